@@ -1,0 +1,125 @@
+import { spawn } from 'node:child_process';
+import { closeSync, fstatSync, openSync, readFileSync } from 'node:fs';
+import { basename } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
+
+/** What every sandbox server accepts when it starts. */
+export interface StartOptions {
+  /** Receives one line for each step that takes noticeable time. */
+  onProgress?: (line: string) => void;
+  /** Cancels start-up and removes what was started. It has no effect on a server that is ready. */
+  signal?: AbortSignal;
+  /** Called when a program that was ready exits without being asked to. */
+  onCrash?: (error: Error) => void;
+}
+
+export interface Command {
+  program: string;
+  args: string[];
+  /** Standard output and error are appended here. */
+  logFile: string;
+  /** Default: PATH alone, so that the user's proxy, ETCD_* and KUBE* settings have no effect. */
+  env?: NodeJS.ProcessEnv;
+}
+
+export interface Subprocess {
+  pid: number;
+  /** Resolves once the program is gone. SIGSTOP and SIGCONT resolve at once. Default: SIGKILL. */
+  kill(signal?: NodeJS.Signals): Promise<void>;
+}
+
+interface TetheredProcess extends Subprocess {
+  /** The exit code, or the name of the fatal signal. */
+  exited: Promise<number | string>;
+  wasKilled(): boolean;
+  readLog(): string;
+  failure(what: string): Error;
+}
+
+const READY_TIMEOUT_SECONDS = 90;
+const POLL_INTERVAL_MS = 25;
+const LOG_TAIL_LINES = 15;
+
+// The pipe on standard input closes when the program or this process ends, even by SIGKILL. A subshell
+// waits for that and kills the program's process group. `exec` leaves the program with the pid we know.
+const TETHER = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-';
+
+/** Starts a long-running program and resolves once `isReady` holds. On failure the program is gone. */
+export async function startServer(
+  command: Command,
+  isReady: (log: string) => boolean | Promise<boolean>,
+  { signal, onCrash }: StartOptions,
+): Promise<Subprocess> {
+  signal?.throwIfAborted();
+  const server = spawnTethered(command);
+  const deadline = performance.now() + READY_TIMEOUT_SECONDS * 1000;
+  try {
+    while (!(await isReady(server.readLog()))) {
+      const status = await Promise.race([server.exited, delay(POLL_INTERVAL_MS)]);
+      signal?.throwIfAborted();
+      if (status !== undefined) throw server.failure(`exited (${status}) before it was ready`);
+      if (performance.now() > deadline) throw server.failure(`was not ready in ${READY_TIMEOUT_SECONDS} s`);
+    }
+  } catch (error) {
+    await server.kill();
+    throw error;
+  }
+  void server.exited.then((status) => {
+    if (!server.wasKilled()) onCrash?.(server.failure(`exited (${status})`));
+  });
+  return server;
+}
+
+/** Runs a program to its end, and rejects with the tail of its log unless it succeeds. */
+export async function runToCompletion(command: Command, signal?: AbortSignal): Promise<void> {
+  signal?.throwIfAborted();
+  const child = spawnTethered(command);
+  const cancel = (): void => void child.kill();
+  signal?.addEventListener('abort', cancel);
+  const status = await child.exited;
+  signal?.removeEventListener('abort', cancel);
+  signal?.throwIfAborted();
+  if (status !== 0) throw child.failure(`failed (${status})`);
+}
+
+function spawnTethered({ program, args, logFile, env }: Command): TetheredProcess {
+  const log = openSync(logFile, 'a', 0o600);
+  const logStart = fstatSync(log).size;
+  // In a process group of its own the program misses Ctrl-C, so it still serves while its clients shut down.
+  const child = spawn('/bin/sh', ['-c', TETHER, 'sh', program, ...args], {
+    detached: true,
+    stdio: ['pipe', log, log],
+    env: env ?? { PATH: process.env.PATH },
+  });
+  closeSync(log);
+
+  const exited = new Promise<number | string>((resolve) => {
+    child.once('exit', (code, signal) => resolve(code ?? String(signal)));
+    child.on('error', (error) => resolve(error.message));
+  });
+  let wasKilled = false;
+  const readLog = (): string => {
+    try {
+      return readFileSync(logFile).toString('utf8', logStart);
+    } catch (error) {
+      return `(no log: ${String(error)})`;
+    }
+  };
+
+  return {
+    pid: child.pid ?? Number.NaN,
+    exited,
+    readLog,
+    wasKilled: () => wasKilled,
+    failure(what) {
+      const tail = readLog().trimEnd().split('\n').slice(-LOG_TAIL_LINES).join('\n');
+      return new Error(`${basename(program)} ${what}. Its log ends:\n${tail}`);
+    },
+    async kill(signal = 'SIGKILL') {
+      child.kill(signal);
+      if (signal === 'SIGSTOP' || signal === 'SIGCONT') return;
+      wasKilled = true;
+      await exited;
+    },
+  };
+}

@@ -1,0 +1,108 @@
+import { execFile } from 'node:child_process';
+import { devNull } from 'node:os';
+import { promisify } from 'node:util';
+import { cachedPath, findInstaller, installIntoCache } from './conda-cache.ts';
+import { executablesIn, isExecutable } from './executables.ts';
+
+export type Program =
+  'etcd' | 'etcdctl' | 'kube-apiserver' | 'kube-controller-manager' | 'kubectl' | 'redis-server';
+
+interface Requirement {
+  pin: string;
+  versionArgs: string[];
+  /** Inclusive bounds. `newest` is a minor release and admits all of its patches. */
+  oldest: string;
+  newest?: string;
+}
+
+const ETCD = { pin: 'etcd=3.4.16', oldest: '3.4.16' };
+const KUBERNETES = {
+  pin: 'kubernetes-server=1.34.3',
+  versionArgs: ['--version'],
+  oldest: '1.32',
+  newest: '1.35',
+};
+
+const REQUIREMENTS: Record<Program, Requirement> = {
+  etcd: { ...ETCD, versionArgs: ['--version'] },
+  // `snapshot restore` left etcdctl in 3.6.
+  etcdctl: { ...ETCD, versionArgs: ['version'], newest: '3.5' },
+  'kube-apiserver': KUBERNETES,
+  'kube-controller-manager': KUBERNETES,
+  // kubectl supports servers within one minor release of its own.
+  kubectl: {
+    pin: 'kubernetes-client=1.34.3',
+    versionArgs: ['version', '--client'],
+    oldest: '1.33',
+    newest: '1.35',
+  },
+  'redis-server': { pin: 'redis-server=8.8.0', versionArgs: ['--version'], oldest: '7.0' },
+};
+
+export const ALL_PROGRAMS = Object.keys(REQUIREMENTS) as Program[];
+
+/** etcd before 3.5 refuses to run on Arm without this. */
+export const ETCD_ENV = process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {};
+
+/**
+ * Returns the path of each program. It looks in KUBEBUILDER_ASSETS, the cache and PATH, in that order, and
+ * installs the rest from conda-forge into the cache. A cached program is trusted without running it.
+ */
+export async function findPrograms<N extends Program>(
+  names: N[],
+  onProgress?: (line: string) => void,
+  signal?: AbortSignal,
+): Promise<Record<N, string>> {
+  const programs = await Promise.all(
+    names.map(async (name) => ({ name, pin: REQUIREMENTS[name].pin, path: await locate(name) })),
+  );
+  const missing = programs.filter(({ path }) => !path);
+  if (missing.length > 0) {
+    const installer = findInstaller();
+    if (!installer) throw new Error(describeMissing(missing.map(({ name }) => name)));
+    await installIntoCache(installer, missing, { onProgress, signal });
+  }
+  const paths = programs.map((program) => [program.name, program.path ?? cachedPath(program)]);
+  return Object.fromEntries(paths) as Record<N, string>;
+}
+
+async function locate(name: Program): Promise<string | undefined> {
+  const cached = cachedPath({ name, pin: REQUIREMENTS[name].pin });
+  return (
+    (await firstSuitable(process.env.KUBEBUILDER_ASSETS, name)) ??
+    (isExecutable(cached) ? cached : await firstSuitable(process.env.PATH, name))
+  );
+}
+
+async function firstSuitable(searchPath: string | undefined, name: Program): Promise<string | undefined> {
+  const { versionArgs, oldest, newest } = REQUIREMENTS[name];
+  for (const file of executablesIn(searchPath, name)) {
+    const version = await probeVersion(file, versionArgs);
+    if (!version || compareVersions(version, oldest) < 0) continue;
+    if (!newest || compareVersions(version.replace(/\.\d+$/, ''), newest) <= 0) return file;
+  }
+  return undefined;
+}
+
+async function probeVersion(file: string, args: string[]): Promise<string | undefined> {
+  const env = { ...process.env, ...ETCD_ENV, KUBECONFIG: devNull };
+  const output = await promisify(execFile)(file, args, { env, timeout: 10_000 }).catch(() => undefined);
+  return output?.stdout.match(/\d+\.\d+\.\d+/)?.[0];
+}
+
+function compareVersions(left: string, right: string): number {
+  return left.localeCompare(right, 'en', { numeric: true });
+}
+
+function describeMissing(names: Program[]): string {
+  const wanted = names.map((name) => {
+    const { oldest, newest } = REQUIREMENTS[name];
+    return `  ${name} ${oldest} ${newest ? `to ${newest}` : 'or newer'}`;
+  });
+  return [
+    'These programs are missing, or their version is unsuitable:',
+    ...wanted,
+    'Install micromamba (https://mamba.readthedocs.io), mamba or conda and run this again: Longshore then',
+    'fetches them from conda-forge. Or install them yourself, on PATH or in the directory KUBEBUILDER_ASSETS.',
+  ].join('\n');
+}
