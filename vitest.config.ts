@@ -5,6 +5,8 @@ export default defineConfig({
   resolve: { alias: { longshore: fileURLToPath(new URL('worker/sdk/index.ts', import.meta.url)) } },
   test: {
     include: ['test/**/*.test.ts'],
+    globalSetup: ['test/support/fetch-programs.ts'],
+    reporters: ['default', './test/support/summary-reporter.ts'],
     testTimeout: 90_000,
     hookTimeout: 120_000,
     maxWorkers: 2,

@@ -1,0 +1,14 @@
+import type { Reporter, TestModule } from 'vitest/node';
+
+/** Ends the run with a plain `N passed, N failed` line for CI. An error outside any test counts as a failure. */
+export default class SummaryReporter implements Reporter {
+  onTestRunEnd(modules: readonly TestModule[], unhandledErrors: readonly unknown[]) {
+    const count = (state: 'passed' | 'failed') =>
+      modules.flatMap((module) => [...module.children.allTests(state)]).length;
+    const brokenSuites = modules
+      .flatMap((module) => [module, ...module.children.allSuites()])
+      .filter((suite) => suite.errors().length > 0);
+    const failed = count('failed') + brokenSuites.length + unhandledErrors.length;
+    console.log(`${count('passed')} passed, ${failed} failed`);
+  }
+}
