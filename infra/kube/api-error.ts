@@ -1,0 +1,22 @@
+/** The API server refused a request. */
+export class ApiError extends Error {
+  override readonly name = 'ApiError';
+  /** The HTTP status, such as 404 or 409. */
+  readonly status: number;
+  /** The API server's word for the cause, such as `AlreadyExists` or `Conflict`. */
+  readonly reason: string;
+  /** How long the server asked the client to wait, if it did. */
+  readonly retryAfterMs: number | undefined;
+
+  constructor(status: number, reason: string, message: string, retryAfterMs?: number) {
+    super(message);
+    this.status = status;
+    this.reason = reason;
+    this.retryAfterMs = retryAfterMs;
+  }
+}
+
+/** Whether `error` is a refusal by the API server, with one of `statuses` if any are given. */
+export function isApiError(error: unknown, ...statuses: number[]): error is ApiError {
+  return error instanceof ApiError && (statuses.length === 0 || statuses.includes(error.status));
+}

@@ -1,0 +1,116 @@
+/** Where the API server serves one kind. The core group is `''`. */
+export interface ResourceType {
+  readonly group: string;
+  readonly version: string;
+  readonly kind: string;
+  readonly plural: string;
+  readonly namespaced: boolean;
+}
+
+/** A link from an object to the one whose deletion removes it. */
+export interface OwnerReference {
+  apiVersion: string;
+  kind: string;
+  name: string;
+  uid: string;
+  controller?: boolean;
+  blockOwnerDeletion?: boolean;
+}
+
+/** The fields that one writer owns, as server-side apply records them. */
+export interface ManagedFieldsEntry {
+  manager?: string;
+  operation?: string;
+  subresource?: string;
+  fieldsV1?: object;
+}
+
+/** The metadata of any object. Times are RFC 3339 text. */
+export interface ObjectMeta {
+  name: string;
+  namespace?: string;
+  uid?: string;
+  resourceVersion?: string;
+  generation?: number;
+  creationTimestamp?: string;
+  deletionTimestamp?: string;
+  labels?: Record<string, string>;
+  annotations?: Record<string, string>;
+  finalizers?: string[];
+  ownerReferences?: OwnerReference[];
+  managedFields?: ManagedFieldsEntry[];
+}
+
+/** What every Kubernetes object has. */
+export interface KubeObject {
+  apiVersion: string;
+  kind: string;
+  metadata: ObjectMeta;
+}
+
+/** An object that came from a cluster, and so has an identity and a version. */
+export type Stored<T extends KubeObject = KubeObject> = T & {
+  metadata: { uid: string; resourceVersion: string };
+};
+
+export interface ApiRequest {
+  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+  type: ResourceType;
+  namespace?: string;
+  name?: string;
+  subresource?: string;
+  query?: Record<string, string | undefined>;
+  /** Sent as JSON. */
+  body?: unknown;
+  /** Required with PATCH. */
+  patchType?: 'merge' | 'apply' | 'json';
+  signal?: AbortSignal;
+  /**
+   * Called last thing before the request goes on an open connection, after every wait (credentials, connecting,
+   * a free connection, Retry-After) and again before each retry. If it throws, nothing is sent.
+   */
+  beforeSend?: () => void;
+}
+
+export interface Collection {
+  type: ResourceType;
+  /** Every namespace when absent. */
+  namespace?: string;
+  /** Ask for PartialObjectMetadata, so that the rest never leaves the API server. */
+  metadataOnly?: boolean;
+  labelSelector?: string;
+  signal?: AbortSignal;
+}
+
+export interface ListPage {
+  /** With the `apiVersion` and `kind` of the collection's type. */
+  items: Stored[];
+  resourceVersion: string;
+}
+
+export interface WatchEvent {
+  type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
+  /** With the `apiVersion` and `kind` of the collection's type. A bookmark has only a resourceVersion. */
+  object: Stored;
+}
+
+/** One cluster's API server, over pooled connections. A refusal is thrown as `ApiError`. */
+export interface KubeClient {
+  /** The kubeconfig context, or `in-cluster`. */
+  readonly name: string;
+  readonly server: string;
+  /** Eight hex digits that tell clusters of one name apart: a digest of the CA, else of the address. */
+  readonly identity: string;
+  request<T = Stored>(request: ApiRequest): Promise<T>;
+  /** A consistent list, at least one page. The next page is fetched only when asked for. */
+  list(collection: Collection, pageSize?: number): AsyncIterable<ListPage>;
+  /**
+   * One watch request with bookmarks. Yields what has arrived, in order and in bounded batches, and reads on only
+   * when asked. Returns when the server ends the watch in good order. Throws when the connection breaks or goes
+   * silent, and throws an ERROR event as `ApiError`. `onOpen` is called once the server has accepted the watch.
+   */
+  watch(collection: Collection, resourceVersion: string, onOpen?: () => void): AsyncIterable<WatchEvent[]>;
+  /** Whether discovery lists the subresource. Cached for a few seconds when it does not, and longer when it does. */
+  serves(type: ResourceType, subresource: string): Promise<boolean>;
+  close(): Promise<void>;
+}

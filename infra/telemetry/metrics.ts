@@ -1,0 +1,39 @@
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+
+const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300];
+
+/** Every metric of one process. No label holds an object's name or contents. */
+export class Metrics {
+  readonly registry = new Registry();
+
+  readonly queueDepth = this.gauge('queue_depth', 'Keys by state', ['cluster', 'controller', 'state']);
+  readonly dueWork = this.gauge('due_work', 'Keys that need a worker now', ['cluster', 'controller']);
+  readonly failingKeys = this.gauge('failing_keys', 'Keys whose last run failed', ['cluster', 'controller']);
+  readonly queueWait = this.histogram('queue_wait_seconds', 'From due to started', ['controller']);
+  readonly reconcileTime = this.histogram('reconcile_seconds', 'Length of a run', ['controller']);
+  readonly reconciles = this.counter('reconciles_total', 'Runs by result', [
+    'cluster',
+    'controller',
+    'result',
+  ]);
+  readonly watchLag = this.histogram('watch_lag_seconds', 'From an event arriving to its commit', ['kind']);
+  readonly watchEvents = this.counter('watch_events_total', 'Changes committed', ['cluster', 'kind']);
+  readonly relists = this.counter('relists_total', 'Full lists by cause', ['cluster', 'kind', 'cause']);
+  readonly resyncs = this.counter('resyncs_total', 'Passes over every key', ['cluster', 'controller']);
+  readonly streams = this.gauge('streams', 'Streams that this watcher holds', ['cluster', 'state']);
+  readonly apiRequests = this.counter('api_requests_total', 'API requests', ['cluster', 'method', 'code']);
+  readonly apiRequestTime = this.histogram('api_request_seconds', 'Time to an API answer', ['method']);
+
+  private gauge<Label extends string>(name: string, help: string, labelNames: Label[]): Gauge<Label> {
+    return new Gauge({ name: `longshore_${name}`, help, labelNames, registers: [this.registry] });
+  }
+
+  private counter<Label extends string>(name: string, help: string, labelNames: Label[]): Counter<Label> {
+    return new Counter({ name: `longshore_${name}`, help, labelNames, registers: [this.registry] });
+  }
+
+  private histogram<Label extends string>(name: string, help: string, labelNames: Label[]): Histogram<Label> {
+    const registers = [this.registry];
+    return new Histogram({ name: `longshore_${name}`, help, labelNames, registers, buckets: SECONDS });
+  }
+}

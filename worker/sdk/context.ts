@@ -1,0 +1,92 @@
+import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import type { Kind, ObjectKey } from './kind.ts';
+import type { LabelSelector } from './selector.ts';
+import type { Index } from './sources.ts';
+
+/** Options of every read. */
+export interface ReadOptions {
+  /** Ask the API server, not the mirror. Secrets and `readsLive` kinds are always read live. */
+  live?: boolean;
+}
+
+/** Narrows a list. */
+export interface ListOptions extends ReadOptions {
+  /** Default: every namespace that Longshore watches. */
+  namespace?: string;
+  selector?: LabelSelector;
+}
+
+/**
+ * Reads from the mirror. A read throws `NotSyncedError` while the mirror of that kind and namespace is incomplete,
+ * so "not found" is never a guess. Left uncaught, it has the key run again once the mirror is ready.
+ */
+export interface Reader {
+  readonly cluster: { readonly name: string };
+  /** The namespaces that Longshore is confined to, or undefined for all. */
+  readonly namespaces: readonly string[] | undefined;
+  /** One object, or undefined. In a reconcile, the namespace defaults to that of the key. */
+  get<T extends KubeObject>(
+    kind: Kind<T>,
+    key: string | ObjectKey,
+    options?: ReadOptions,
+  ): Promise<Stored<T> | undefined>;
+  /** The objects of a kind. With a namespace, the cost is that of the namespace. */
+  list<T extends KubeObject>(kind: Kind<T>, options?: ListOptions): Promise<Stored<T>[]>;
+  /** The objects that an index files under `value`. The cost is that of the result. */
+  find<T extends KubeObject>(index: Index<T>, value: string, options?: ListOptions): Promise<Stored<T>[]>;
+}
+
+/** A JSON merge patch: objects merge, arrays are replaced, and null removes a field. */
+export type MergePatch<T> = T extends readonly unknown[]
+  ? T
+  : T extends object
+    ? { [K in keyof T]?: MergePatch<T[K]> | null }
+    : T;
+
+/** A Kubernetes Event to record. */
+export interface EventInput {
+  /** Default: `Normal`. */
+  type?: 'Normal' | 'Warning';
+  /** One UpperCamelCase word. */
+  reason: string;
+  message: string;
+  /** Default: the object being reconciled. A keyed controller must give it. */
+  regarding?: Stored;
+}
+
+/** Writes one log line: `log.info('text')` or `log.info({ field }, 'text')`. */
+export interface LogMethod {
+  (message: string): void;
+  (fields: object, message: string): void;
+}
+
+/** A logger whose lines carry the controller, cluster and key. */
+export type Log = Record<'debug' | 'info' | 'warn' | 'error', LogMethod>;
+
+/**
+ * What a reconcile can do. A write is sent only while this run holds the key's lock, and the key's next run sees it.
+ * A refusal by the API server is thrown as `ApiError`.
+ */
+export interface Context extends Reader {
+  readonly log: Log;
+  /** Aborted on timeout, on a lost lock, and when a stopping worker hands the key back. */
+  readonly signal: AbortSignal;
+  /** True under `longshore plan`: writes are shown and not sent. Skip side effects of your own. */
+  readonly dryRun: boolean;
+  /**
+   * Creates or updates by server-side apply, and sends nothing when nothing would change. The namespace defaults to
+   * that of the key. An object of an `owns` kind gets the reconciled object as its controller; one that already has
+   * another controller is refused.
+   */
+  apply<T extends KubeObject>(desired: T): Promise<Stored<T>>;
+  /** Creates an object, with the defaults of `apply`. Fails with 409 if the name is taken. */
+  create<T extends KubeObject>(desired: T): Promise<Stored<T>>;
+  /** Changes an object that was read, unless nothing would change. Fails with 409 if it has changed since. */
+  patch<T extends KubeObject>(current: Stored<T>, patch: NoInfer<MergePatch<T>>): Promise<Stored<T>>;
+  /** Deletes an object that was read, if it still exists. Fails with 409 if it has changed since. */
+  delete(current: Stored): Promise<void>;
+  /** Records an Event, unless the key's previous run recorded the same one. Never fails the reconcile. */
+  event(event: EventInput): void;
+  /** Has another key run after this run ends, even if it ends in an error. */
+  enqueue(controller: string, key: ObjectKey): void;
+}

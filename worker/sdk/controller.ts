@@ -1,0 +1,108 @@
+import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { checkDefinition } from './check-definition.ts';
+import type { Context } from './context.ts';
+import type { Kind, ObjectKey } from './kind.ts';
+import type { Index, Predicate, Source } from './sources.ts';
+
+/** A standard condition, as stored in a status. */
+export interface Condition {
+  type: string;
+  status: 'True' | 'False' | 'Unknown';
+  reason: string;
+  message: string;
+  lastTransitionTime: string;
+  observedGeneration?: number;
+}
+
+/** A condition to set. Longshore adds the time of the transition and the generation. */
+export interface ConditionInput extends Pick<Condition, 'type' | 'reason'> {
+  status: boolean | 'Unknown';
+  message?: string;
+}
+
+type StatusOf<T> = T extends { status?: infer S }
+  ? Partial<Omit<NonNullable<S>, 'conditions' | 'observedGeneration'>>
+  : never;
+
+/** What a reconcile may return. */
+export interface Result<T = unknown> {
+  /** Each field given replaces the stored one, and `undefined` removes it. Written only if it differs. */
+  status?: StatusOf<T>;
+  /** Merged by type. `Ready` is set to true unless it is given here. */
+  conditions?: ConditionInput[];
+  /** Milliseconds until the key runs again. A change runs it sooner. */
+  requeueAfter?: number;
+}
+
+/** A Kubernetes RBAC rule that a function needs beyond what its kinds imply. */
+export interface Permission {
+  apiGroups: string[];
+  resources: string[];
+  verbs: string[];
+  resourceNames?: string[];
+  /** Needs a ClusterRole even when Longshore is confined to some namespaces. Default: false. */
+  clusterWide?: boolean;
+}
+
+/** What both forms of controller share. */
+export interface ControllerOptions {
+  /** A DNS label, unique in the installation. It names the queues, the finalizer and the field manager. */
+  name: string;
+  /** Other kinds whose changes run this controller, each as `on(kind, { map })`. */
+  watches?: Source[];
+  /** Kinds that are mirrored for reading. Their changes run nothing. */
+  reads?: Kind[];
+  /** Kinds that are read from the API server alone, and so are neither watched nor mirrored. */
+  readsLive?: Kind[];
+  /** Kinds that are mirrored and may be written, with no owner reference added. */
+  writes?: Kind[];
+  indexes?: Index[];
+  permissions?: Permission[];
+  /** JSON that the function's behaviour depends on. When it differs from before, every key runs again. */
+  settings?: unknown;
+  /** Runs at once in each worker. Default: the worker's `--concurrency`. */
+  concurrency?: number;
+  /** Milliseconds after which a run is aborted and counts as failed. Default: ten minutes. */
+  timeout?: number;
+  /** Milliseconds before a retry, doubling with each failure, with jitter. Default: 100 up to five minutes. */
+  backoff?: { initial?: number; max?: number };
+}
+
+/** A controller whose keys are the objects of one kind. */
+export interface ObjectController<T extends KubeObject = KubeObject> extends ControllerOptions {
+  for: Kind<T>;
+  /** Which updates of the object run it. Default: all but the controller's own status writes. */
+  when?: Predicate<T>;
+  /** Kinds that it creates. A change to one runs the object named by its controller reference. */
+  owns?: (Kind | Source)[];
+  /** Keep `Ready`, `Stalled` and `observedGeneration`. Default: true for a resource defined with a status. */
+  standardStatus?: boolean;
+  /** Brings the cluster in line with the object. Not called for an object that is gone or being deleted. */
+  reconcile(object: Stored<T>, ctx: Context): Promise<Result<T> | void> | Result<T> | void;
+  /**
+   * Cleans up before the object goes. A finalizer is added before the first reconcile, and removed once this
+   * returns without `requeueAfter`.
+   */
+  finalize?(object: Stored<T>, ctx: Context): Promise<Result<T> | void> | Result<T> | void;
+}
+
+/**
+ * A controller whose keys are whatever its `watches` map to. A resync finds them by mapping every watched object.
+ * A key's namespace is the unit of fairness, and keys outside the watched namespaces are dropped.
+ */
+export interface KeyedController extends ControllerOptions {
+  for?: undefined;
+  watches: Source[];
+  reconcile(key: ObjectKey, ctx: Context): Promise<Result | void> | Result | void;
+}
+
+/** What `defineController` returns, and what a functions module exports by default, alone or in an array. */
+export type Controller = ObjectController | KeyedController;
+
+/** Checks a controller's definition, and throws a `TypeError` that says how to mend a wrong one. */
+export function defineController<T extends KubeObject>(definition: ObjectController<T>): Controller;
+export function defineController(definition: KeyedController): Controller;
+export function defineController(definition: Controller): Controller {
+  checkDefinition(definition);
+  return definition;
+}
