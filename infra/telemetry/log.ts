@@ -1,11 +1,18 @@
 import { type Logger, pino } from 'pino';
 
 export type { Logger };
+export { messageOf } from './message.ts';
 
 /** JSON lines on stderr, or readable lines when that is a terminal. */
 export async function createLogger(level: string, readable = process.stderr.isTTY): Promise<Logger> {
   const destination = readable
-    ? (await import('pino-pretty')).build({ destination: 2, sync: true, singleLine: true })
+    ? (await import('pino-pretty')).build({
+        destination: 2,
+        sync: true,
+        singleLine: true,
+        colorize: process.stderr.isTTY === true && !process.env.NO_COLOR,
+        translateTime: 'SYS:HH:MM:ss.l',
+      })
     : pino.destination({ dest: 2, sync: true });
   return pino(
     {
@@ -13,12 +20,9 @@ export async function createLogger(level: string, readable = process.stderr.isTT
       base: undefined,
       timestamp: pino.stdTimeFunctions.isoTime,
       formatters: { level: (label) => ({ level: label }) },
+      // ioredis hangs a failed command's arguments on the error, and those of the handshake hold the password.
+      redact: { paths: ['err.command'], remove: true },
     },
     destination,
   );
-}
-
-/** The text of anything thrown. */
-export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
 }

@@ -1,0 +1,82 @@
+import { spawn } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { expect } from 'vitest';
+
+export const MAIN = fileURLToPath(new URL('../../dist/worker/cli/main.js', import.meta.url));
+
+export type Env = Record<string, string | undefined>;
+
+/** One parsed log line. */
+export type LogLine = { level: string; msg: string } & Record<string, any>;
+
+/** The built `longshore` command as a child process. It inherits none of the variables that configure it. */
+export class CliProcess {
+  readonly pid: number;
+  stdout = '';
+  stderr = '';
+  /** The exit code, or the name of the fatal signal. The output is complete by then. */
+  readonly exited: Promise<number | string>;
+  running = true;
+  private readonly child;
+
+  constructor(args: string[], options: { env?: Env; cwd?: string } = {}) {
+    const { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS } = process.env;
+    const env = { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS };
+    this.child = spawn(process.execPath, [MAIN, ...args], {
+      cwd: options.cwd,
+      // The path keeps a test that gives no kubeconfig away from the developer's own clusters.
+      env: { ...env, KUBECONFIG: '/nonexistent/kubeconfig', ...options.env },
+      stdio: ['ignore', 'pipe', 'pipe'],
+    });
+    this.pid = this.child.pid!;
+    this.child.stdout.setEncoding('utf8').on('data', (text) => (this.stdout += text));
+    this.child.stderr.setEncoding('utf8').on('data', (text) => (this.stderr += text));
+    this.exited = new Promise((resolve) => {
+      this.child.once('close', (code, signal) => {
+        this.running = false;
+        resolve(code ?? signal!);
+      });
+    });
+  }
+
+  get logs(): LogLine[] {
+    const completeLines = this.stderr.split('\n').slice(0, -1);
+    return completeLines.filter((line) => line.startsWith('{')).map((line) => JSON.parse(line));
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    this.child.kill(signal);
+  }
+
+  stop(signal: NodeJS.Signals = 'SIGTERM'): Promise<number | string> {
+    this.signal(signal);
+    return this.exited;
+  }
+
+  /** Requests a path from the process's listener, once that has logged its address. */
+  async fetch(path: string, init?: RequestInit): Promise<Response> {
+    const address = () => this.logs.find((line) => line.msg === 'Listening')?.url;
+    await expect.poll(() => address() !== undefined || !this.running).toBe(true);
+    if (!this.running) throw new Error(`longshore has exited:\n${this.stderr}`);
+    return fetch(address() + path, init);
+  }
+
+  /** The reason that /readyz gives, or undefined once it answers 200. */
+  async unready(): Promise<string | undefined> {
+    const response = await this.fetch('/readyz');
+    const reason = await response.text();
+    return response.ok ? undefined : reason;
+  }
+
+  async ready(): Promise<void> {
+    await this.fetch('/healthz');
+    await expect.poll(() => this.unready()).toBeUndefined();
+  }
+}
+
+/** Runs a command to its end. */
+export async function runCli(args: string[], options?: { env?: Env; cwd?: string }) {
+  const child = new CliProcess(args, options);
+  const code = await child.exited;
+  return { code, stdout: child.stdout, stderr: child.stderr, logs: child.logs };
+}

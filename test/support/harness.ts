@@ -1,0 +1,296 @@
+/**
+ * Runs Longshore on a real control plane and Redis, under exactly the permissions that `rbacOf` generates.
+ *
+ *   let harness: Harness;
+ *   beforeAll(async () => void (harness = await startHarness()));   // one for each file
+ *   afterEach(() => harness.reset());                               // ends every installation
+ *   afterAll(() => harness.stop());
+ *
+ *   const app = await harness.install([website], { namespaces: ['shop'] }); // CRDs, RBAC, a token
+ *   await app.start();                       // a watcher and a pool in this process, ready
+ *   await harness.admin.apply(site);         // also get, list, create, patch, delete: see admin.ts
+ *   await expect.poll(() => harness.admin.get(Deployment, 'shop/site')).toBeDefined();
+ *   await app.settled();
+ *   app.logs;  await app.writes();  await app.metric('longshore_reconciles_total', { result: 'error' });
+ *
+ *   const worker = app.spawn(['work', '--functions', 'rbac']);      // a process: see cli-process.ts
+ *   await worker.ready();  worker.signal('SIGSTOP');  await worker.stop();
+ *
+ * Each installation has its own ServiceAccount and Redis prefix. Objects that a test makes stay in the cluster.
+ * Processes run from dist/, which `npx tsc` refreshes. TEST_LOG=1 prints the logs of in-process roles.
+ */
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
+import { pino } from 'pino';
+import { expect } from 'vitest';
+import { connectCluster } from '../../infra/kube/connect.ts';
+import type { KubeClient } from '../../infra/kube/types.ts';
+import {
+  type ControlPlane,
+  type ControlPlaneOptions,
+  startControlPlane,
+} from '../../infra/sandbox/control-plane.ts';
+import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
+import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
+import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { readRedisSettings } from '../../worker/cli/redis-settings.ts';
+import { crdsOf } from '../../worker/manifests/crds.ts';
+import { rbacOf } from '../../worker/manifests/rbac.ts';
+import type { Role, Runtime } from '../../worker/runtime/runtime.ts';
+import type { Controller } from '../../worker/sdk/controller.ts';
+import { Admin } from './admin.ts';
+import { CliProcess, type Env, type LogLine } from './cli-process.ts';
+
+export const SYSTEM_NAMESPACE = 'longshore-system';
+const WRITE_VERBS = ['create', 'update', 'patch', 'delete', 'deletecollection'];
+const IDLE_READS = 5;
+
+const AUDIT_POLICY = {
+  omitStages: ['RequestReceived'],
+  rules: [{ level: 'Metadata', userGroups: [`system:serviceaccounts:${SYSTEM_NAMESPACE}`] }],
+};
+
+export interface InstallOptions {
+  /** As WATCH_NAMESPACE. They are created. Default: all. */
+  namespaces?: string[];
+  /** False leaves the CRDs to the test. */
+  crds?: boolean;
+  /** Variables that name another Redis, such as REDIS_URL. Default: the harness's own. */
+  redis?: Env;
+}
+
+/** A request in the audit log. A watch is listed when it opens. */
+export interface AuditedRequest {
+  verb: string;
+  resource?: string;
+  subresource?: string;
+  namespace?: string;
+  name?: string;
+  code: number;
+  uri: string;
+  userAgent: string;
+}
+
+export interface Harness {
+  plane: ControlPlane;
+  redis: RedisServer;
+  admin: Admin;
+  install(controllers: Controller[], options?: InstallOptions): Promise<Installation>;
+  /** Ends the roles and processes of every installation. */
+  reset(): Promise<void>;
+  stop(): Promise<void>;
+}
+
+/** kube-controller-manager, and so garbage collection, runs only with `controllerManager: true`. */
+export async function startHarness(
+  options: ControlPlaneOptions & { redis?: RedisOptions } = {},
+): Promise<Harness> {
+  const [plane, redis] = await Promise.all([
+    startControlPlane({ controllerManager: false, auditPolicy: AUDIT_POLICY, ...options }),
+    startRedis(options.redis),
+  ]);
+  const admin = new Admin(plane);
+  const installations: Installation[] = [];
+  let installed = 0;
+  const harness: Harness = {
+    plane,
+    redis,
+    admin,
+    async install(controllers, installOptions = {}) {
+      const installation = new Installation(harness, `longshore-${++installed}`, controllers, installOptions);
+      installations.push(installation);
+      await installation.prepare();
+      return installation;
+    },
+    async reset() {
+      await Promise.all(installations.splice(0).map((installation) => installation.stop()));
+    },
+    async stop() {
+      await harness.reset();
+      admin.close();
+      await Promise.all([plane.stop(), redis.stop()]);
+    },
+  };
+  return harness;
+}
+
+export class Installation {
+  /** The name of its ServiceAccount, and its Redis prefix. */
+  readonly name: string;
+  readonly user: string;
+  readonly kubeconfig: string;
+  /** What `rbacOf` gave. Delete one and apply it again to take a permission away for a while. */
+  readonly rbac: any[];
+  /** The variables that `spawn` sets. */
+  readonly env: Env;
+  /** What its in-process roles logged, debug lines included. */
+  readonly logs: LogLine[] = [];
+  readonly metrics = new Metrics();
+  /** What its in-process roles get. Pass it to `drain`, `plan` or `WorkReport`. */
+  runtime!: Runtime;
+  private client?: KubeClient;
+  private readonly harness: Harness;
+  private readonly controllers: Controller[];
+  private readonly options: InstallOptions;
+  private readonly roles = new Set<Role>();
+  private readonly processes: CliProcess[] = [];
+  private readonly watcherProcesses: CliProcess[] = [];
+
+  constructor(harness: Harness, name: string, controllers: Controller[], options: InstallOptions) {
+    const { namespaces } = options;
+    this.harness = harness;
+    this.name = name;
+    this.controllers = controllers;
+    this.options = options;
+    this.user = `system:serviceaccount:${SYSTEM_NAMESPACE}:${name}`;
+    this.kubeconfig = join(harness.plane.directory, `${name}.kubeconfig`);
+    this.rbac = rbacOf(controllers, { namespaces, systemNamespace: SYSTEM_NAMESPACE, serviceAccount: name });
+    this.env = {
+      ...(options.redis ?? { REDIS_URL: harness.redis.url }),
+      KUBECONFIG: this.kubeconfig,
+      WATCH_NAMESPACE: namespaces?.join(','),
+      LONGSHORE_REDIS_PREFIX: name,
+      LONGSHORE_LISTEN: '127.0.0.1:0',
+    };
+  }
+
+  /** Called by `Harness.install`. */
+  async prepare(): Promise<void> {
+    const { admin, plane } = this.harness;
+    const { namespaces, crds = true } = this.options;
+    for (const name of [SYSTEM_NAMESPACE, ...(namespaces ?? [])]) {
+      if (!(await admin.get({ apiVersion: 'v1', kind: 'Namespace' }, name)))
+        await admin.createNamespace(name);
+    }
+    const metadata = { namespace: SYSTEM_NAMESPACE, name: this.name };
+    await admin.apply({ apiVersion: 'v1', kind: 'ServiceAccount', metadata });
+    for (const object of [...this.rbac, ...(crds ? crdsOf(this.controllers) : [])]) await admin.apply(object);
+    const tokenPath = `/api/v1/namespaces/${SYSTEM_NAMESPACE}/serviceaccounts/${this.name}/token`;
+    const { status } = await admin.request('POST', tokenPath, { spec: { expirationSeconds: 86_400 } });
+    await writeKubeconfig(this.kubeconfig, {
+      server: plane.server,
+      caFile: plane.caFile,
+      token: status.token,
+    });
+
+    this.client = await connectCluster({ kubeconfig: this.kubeconfig });
+    const write = (line: string) => {
+      this.logs.push(JSON.parse(line));
+      if (process.env.TEST_LOG) process.stderr.write(line);
+    };
+    this.runtime = {
+      controllers: this.controllers.map((controller) => ({ controller, version: 'test' })),
+      clusters: [{ name: this.client.name, client: this.client, namespaces }],
+      redis: readRedisSettings({}, this.env)!,
+      log: pino(
+        { level: 'debug', base: undefined, formatters: { level: (level) => ({ level }) } },
+        { write },
+      ),
+      metrics: this.metrics,
+    };
+  }
+
+  /** `runtime` replaces parts of the installation's, such as `controllers` with another version. */
+  async startWatcher(options: { resyncPeriod?: number } = {}, runtime?: Partial<Runtime>): Promise<Role> {
+    const { startWatcher } = await import('../../worker/watcher/watcher.ts');
+    return this.track(startWatcher({ ...this.runtime, ...runtime }, { resyncPeriod: 36e6, ...options }));
+  }
+
+  async startPool(
+    options: { concurrency?: number; shutdownGrace?: number } = {},
+    runtime?: Partial<Runtime>,
+  ): Promise<Role> {
+    const { startPool } = await import('../../worker/pool/pool.ts');
+    const defaults = { concurrency: 16, shutdownGrace: 2000 };
+    return this.track(startPool({ ...this.runtime, ...runtime }, { ...defaults, ...options }));
+  }
+
+  /** Starts a watcher and a pool in this process, and waits until they have settled. */
+  async start(): Promise<{ watcher: Role; pool: Role }> {
+    const [watcher, pool] = await Promise.all([this.startWatcher(), this.startPool()]);
+    await this.settled();
+    return { watcher, pool };
+  }
+
+  /** Starts `longshore` with this installation's kubeconfig, Redis and namespaces, on a free port. */
+  spawn(args: string[], env?: Env): CliProcess {
+    const child = new CliProcess(args, { env: { ...this.env, ...env } });
+    this.processes.push(child);
+    if (args[0] === 'watch' || args[0] === 'run') this.watcherProcesses.push(child);
+    return child;
+  }
+
+  /**
+   * Waits until the roles and spawned watchers are ready, and nothing has been due or running for a few reads in
+   * a row. A change made just before may still be on its way to the watcher: poll for its effect first.
+   */
+  async settled(timeout = 30_000): Promise<void> {
+    const { WorkReport } = await import('../../worker/runtime/work-report.ts');
+    const report = new WorkReport({ ...this.runtime, metrics: new Metrics() });
+    const unsettled = async () => {
+      for (let read = 0; read < IDLE_READS; read++) {
+        const watchers = this.watcherProcesses.filter((child) => child.running);
+        const reasons = [...this.roles].map((role) => role.unready());
+        reasons.push(...(await Promise.all(watchers.map((child) => child.unready()))));
+        const { controllers } = await report.read();
+        const busy = controllers.filter((work) => work.due + work.pending + work.queued + work.running > 0);
+        const found = [...reasons.filter(Boolean), ...busy];
+        if (found.length > 0) return found;
+        await delay(25);
+      }
+      return [];
+    };
+    try {
+      await expect.poll(unsettled, { timeout }).toEqual([]);
+    } finally {
+      await report.close();
+    }
+  }
+
+  /** Every request that this installation has made, oldest first. */
+  async requests(): Promise<AuditedRequest[]> {
+    const completeLines = (await readFile(this.harness.plane.auditLog, 'utf8')).split('\n').slice(0, -1);
+    const events = completeLines.map((line) => JSON.parse(line));
+    const seen = new Set<string>();
+    return events
+      .filter(({ user, auditID }) => user.username === this.user && !seen.has(auditID) && seen.add(auditID))
+      .map(({ verb, objectRef = {}, responseStatus, requestURI: uri, userAgent }) => {
+        const { resource, subresource, namespace, name } = objectRef;
+        return { verb, resource, subresource, namespace, name, code: responseStatus?.code, uri, userAgent };
+      });
+  }
+
+  /** The requests that tried to change something, Events and dry runs included. */
+  async writes(): Promise<AuditedRequest[]> {
+    return (await this.requests()).filter(({ verb }) => WRITE_VERBS.includes(verb));
+  }
+
+  /** The sum of an in-process counter or gauge over the series that have `labels`. */
+  async metric(name: string, labels: Record<string, string> = {}): Promise<number> {
+    const { values } = await this.metrics.registry.getSingleMetric(name)!.get();
+    return values
+      .filter((series) => Object.entries(labels).every(([label, value]) => series.labels[label] === value))
+      .reduce((sum, { value }) => sum + value, 0);
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all([
+      ...[...this.roles].map((role) => role.stop()),
+      ...this.processes.map((child) => child.stop('SIGKILL')),
+    ]);
+    await this.client?.close();
+    this.client = undefined;
+  }
+
+  private track(role: Role): Role {
+    const tracked: Role = {
+      unready: () => role.unready(),
+      stop: async () => {
+        if (this.roles.delete(tracked)) await role.stop();
+      },
+    };
+    this.roles.add(tracked);
+    return tracked;
+  }
+}
