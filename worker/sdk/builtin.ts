@@ -1,0 +1,277 @@
+import type { models, Wire, WireObject } from '../../infra/kube/models.ts';
+import type { KubeObject } from '../../infra/kube/types.ts';
+import { defineKind, type Kind } from './kind.ts';
+
+function namespaced<T extends KubeObject>(apiVersion: string, kind: string, plural: string): Kind<T> {
+  const [version = '', group = ''] = apiVersion.split('/').reverse();
+  return defineKind({ group, version, kind, plural, namespaced: true });
+}
+
+function clusterScoped<T extends KubeObject>(apiVersion: string, kind: string, plural: string): Kind<T> {
+  return { ...namespaced<T>(apiVersion, kind, plural), namespaced: false };
+}
+
+/** A ConfigMap, as JSON. */
+export interface ConfigMap extends WireObject<models.V1ConfigMap> {}
+/** The namespaced kind in `v1`. */
+export const ConfigMap = namespaced<ConfigMap>('v1', 'ConfigMap', 'configmaps');
+
+/** A LimitRange, as JSON. */
+export interface LimitRange extends WireObject<models.V1LimitRange> {}
+/** The namespaced kind in `v1`. */
+export const LimitRange = namespaced<LimitRange>('v1', 'LimitRange', 'limitranges');
+
+/** A Namespace, as JSON. */
+export interface Namespace extends WireObject<models.V1Namespace> {}
+/** The cluster-scoped kind in `v1`. */
+export const Namespace = clusterScoped<Namespace>('v1', 'Namespace', 'namespaces');
+
+/** A Node, as JSON. */
+export interface Node extends WireObject<models.V1Node> {}
+/** The cluster-scoped kind in `v1`. */
+export const Node = clusterScoped<Node>('v1', 'Node', 'nodes');
+
+/** A PersistentVolume, as JSON. */
+export interface PersistentVolume extends WireObject<models.V1PersistentVolume> {}
+/** The cluster-scoped kind in `v1`. */
+export const PersistentVolume = clusterScoped<PersistentVolume>(
+  'v1',
+  'PersistentVolume',
+  'persistentvolumes',
+);
+
+/** A PersistentVolumeClaim, as JSON. */
+export interface PersistentVolumeClaim extends WireObject<models.V1PersistentVolumeClaim> {}
+/** The namespaced kind in `v1`. */
+export const PersistentVolumeClaim = namespaced<PersistentVolumeClaim>(
+  'v1',
+  'PersistentVolumeClaim',
+  'persistentvolumeclaims',
+);
+
+/** A Pod, as JSON. */
+export interface Pod extends WireObject<models.V1Pod> {}
+/** The namespaced kind in `v1`. */
+export const Pod = namespaced<Pod>('v1', 'Pod', 'pods');
+
+/** A ReplicationController, as JSON. */
+export interface ReplicationController extends WireObject<models.V1ReplicationController> {}
+/** The namespaced kind in `v1`. */
+export const ReplicationController = namespaced<ReplicationController>(
+  'v1',
+  'ReplicationController',
+  'replicationcontrollers',
+);
+
+/** A ResourceQuota, as JSON. */
+export interface ResourceQuota extends WireObject<models.V1ResourceQuota> {}
+/** The namespaced kind in `v1`. */
+export const ResourceQuota = namespaced<ResourceQuota>('v1', 'ResourceQuota', 'resourcequotas');
+
+/** A Secret, as JSON. */
+export interface Secret extends WireObject<models.V1Secret> {}
+/** The kind in `v1`. Only its metadata is mirrored, so every read is live. */
+export const Secret = namespaced<Secret>('v1', 'Secret', 'secrets');
+
+/** A Service, as JSON. */
+export interface Service extends WireObject<models.V1Service> {}
+/** The namespaced kind in `v1`. */
+export const Service = namespaced<Service>('v1', 'Service', 'services');
+
+/** A ServiceAccount, as JSON. */
+export interface ServiceAccount extends WireObject<models.V1ServiceAccount> {}
+/** The namespaced kind in `v1`. */
+export const ServiceAccount = namespaced<ServiceAccount>('v1', 'ServiceAccount', 'serviceaccounts');
+
+/** A DaemonSet, as JSON. */
+export interface DaemonSet extends WireObject<models.V1DaemonSet> {}
+/** The namespaced kind in `apps/v1`. */
+export const DaemonSet = namespaced<DaemonSet>('apps/v1', 'DaemonSet', 'daemonsets');
+
+/** A Deployment, as JSON. */
+export interface Deployment extends WireObject<models.V1Deployment> {}
+/** The namespaced kind in `apps/v1`. */
+export const Deployment = namespaced<Deployment>('apps/v1', 'Deployment', 'deployments');
+
+/** A ReplicaSet, as JSON. */
+export interface ReplicaSet extends WireObject<models.V1ReplicaSet> {}
+/** The namespaced kind in `apps/v1`. */
+export const ReplicaSet = namespaced<ReplicaSet>('apps/v1', 'ReplicaSet', 'replicasets');
+
+/** A StatefulSet, as JSON. */
+export interface StatefulSet extends WireObject<models.V1StatefulSet> {}
+/** The namespaced kind in `apps/v1`. */
+export const StatefulSet = namespaced<StatefulSet>('apps/v1', 'StatefulSet', 'statefulsets');
+
+/** A CronJob, as JSON. */
+export interface CronJob extends WireObject<models.V1CronJob> {}
+/** The namespaced kind in `batch/v1`. */
+export const CronJob = namespaced<CronJob>('batch/v1', 'CronJob', 'cronjobs');
+
+/** A Job, as JSON. */
+export interface Job extends WireObject<models.V1Job> {}
+/** The namespaced kind in `batch/v1`. */
+export const Job = namespaced<Job>('batch/v1', 'Job', 'jobs');
+
+/** A HorizontalPodAutoscaler, as JSON. */
+export interface HorizontalPodAutoscaler extends WireObject<models.V2HorizontalPodAutoscaler> {}
+/** The namespaced kind in `autoscaling/v2`. */
+export const HorizontalPodAutoscaler = namespaced<HorizontalPodAutoscaler>(
+  'autoscaling/v2',
+  'HorizontalPodAutoscaler',
+  'horizontalpodautoscalers',
+);
+
+/** A PodDisruptionBudget, as JSON. */
+export interface PodDisruptionBudget extends WireObject<models.V1PodDisruptionBudget> {}
+/** The namespaced kind in `policy/v1`. */
+export const PodDisruptionBudget = namespaced<PodDisruptionBudget>(
+  'policy/v1',
+  'PodDisruptionBudget',
+  'poddisruptionbudgets',
+);
+
+/** An Ingress, as JSON. */
+export interface Ingress extends WireObject<models.V1Ingress> {}
+/** The namespaced kind in `networking.k8s.io/v1`. */
+export const Ingress = namespaced<Ingress>('networking.k8s.io/v1', 'Ingress', 'ingresses');
+
+/** An IngressClass, as JSON. */
+export interface IngressClass extends WireObject<models.V1IngressClass> {}
+/** The cluster-scoped kind in `networking.k8s.io/v1`. */
+export const IngressClass = clusterScoped<IngressClass>(
+  'networking.k8s.io/v1',
+  'IngressClass',
+  'ingressclasses',
+);
+
+/** A NetworkPolicy, as JSON. */
+export interface NetworkPolicy extends WireObject<models.V1NetworkPolicy> {}
+/** The namespaced kind in `networking.k8s.io/v1`. */
+export const NetworkPolicy = namespaced<NetworkPolicy>(
+  'networking.k8s.io/v1',
+  'NetworkPolicy',
+  'networkpolicies',
+);
+
+/** An EndpointSlice, as JSON. */
+export interface EndpointSlice extends WireObject<models.V1EndpointSlice> {}
+/** The namespaced kind in `discovery.k8s.io/v1`. */
+export const EndpointSlice = namespaced<EndpointSlice>(
+  'discovery.k8s.io/v1',
+  'EndpointSlice',
+  'endpointslices',
+);
+
+/** A StorageClass, as JSON. */
+export interface StorageClass extends WireObject<models.V1StorageClass> {}
+/** The cluster-scoped kind in `storage.k8s.io/v1`. */
+export const StorageClass = clusterScoped<StorageClass>(
+  'storage.k8s.io/v1',
+  'StorageClass',
+  'storageclasses',
+);
+
+/** A PriorityClass, as JSON. */
+export interface PriorityClass extends WireObject<models.V1PriorityClass> {}
+/** The cluster-scoped kind in `scheduling.k8s.io/v1`. */
+export const PriorityClass = clusterScoped<PriorityClass>(
+  'scheduling.k8s.io/v1',
+  'PriorityClass',
+  'priorityclasses',
+);
+
+/** A ClusterRole, as JSON. */
+export interface ClusterRole extends WireObject<models.V1ClusterRole> {}
+/** The cluster-scoped kind in `rbac.authorization.k8s.io/v1`. */
+export const ClusterRole = clusterScoped<ClusterRole>(
+  'rbac.authorization.k8s.io/v1',
+  'ClusterRole',
+  'clusterroles',
+);
+
+/** A ClusterRoleBinding, as JSON. */
+export interface ClusterRoleBinding extends WireObject<models.V1ClusterRoleBinding> {}
+/** The cluster-scoped kind in `rbac.authorization.k8s.io/v1`. */
+export const ClusterRoleBinding = clusterScoped<ClusterRoleBinding>(
+  'rbac.authorization.k8s.io/v1',
+  'ClusterRoleBinding',
+  'clusterrolebindings',
+);
+
+/** A Role, as JSON. */
+export interface Role extends WireObject<models.V1Role> {}
+/** The namespaced kind in `rbac.authorization.k8s.io/v1`. */
+export const Role = namespaced<Role>('rbac.authorization.k8s.io/v1', 'Role', 'roles');
+
+/** A RoleBinding, as JSON. */
+export interface RoleBinding extends WireObject<models.V1RoleBinding> {}
+/** The namespaced kind in `rbac.authorization.k8s.io/v1`. */
+export const RoleBinding = namespaced<RoleBinding>(
+  'rbac.authorization.k8s.io/v1',
+  'RoleBinding',
+  'rolebindings',
+);
+
+/** A CustomResourceDefinition, as JSON. */
+export interface CustomResourceDefinition extends WireObject<models.V1CustomResourceDefinition> {}
+/** The cluster-scoped kind in `apiextensions.k8s.io/v1`. */
+export const CustomResourceDefinition = clusterScoped<CustomResourceDefinition>(
+  'apiextensions.k8s.io/v1',
+  'CustomResourceDefinition',
+  'customresourcedefinitions',
+);
+
+/** A MutatingWebhookConfiguration, as JSON. */
+export interface MutatingWebhookConfiguration extends WireObject<models.V1MutatingWebhookConfiguration> {}
+/** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
+export const MutatingWebhookConfiguration = clusterScoped<MutatingWebhookConfiguration>(
+  'admissionregistration.k8s.io/v1',
+  'MutatingWebhookConfiguration',
+  'mutatingwebhookconfigurations',
+);
+
+/** A ValidatingWebhookConfiguration, as JSON. */
+export interface ValidatingWebhookConfiguration extends WireObject<models.V1ValidatingWebhookConfiguration> {}
+/** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
+export const ValidatingWebhookConfiguration = clusterScoped<ValidatingWebhookConfiguration>(
+  'admissionregistration.k8s.io/v1',
+  'ValidatingWebhookConfiguration',
+  'validatingwebhookconfigurations',
+);
+
+/** A ValidatingAdmissionPolicy, as JSON. */
+export interface ValidatingAdmissionPolicy extends WireObject<models.V1ValidatingAdmissionPolicy> {}
+/** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
+export const ValidatingAdmissionPolicy = clusterScoped<ValidatingAdmissionPolicy>(
+  'admissionregistration.k8s.io/v1',
+  'ValidatingAdmissionPolicy',
+  'validatingadmissionpolicies',
+);
+
+/** A ValidatingAdmissionPolicyBinding, as JSON. */
+export interface ValidatingAdmissionPolicyBinding extends WireObject<models.V1ValidatingAdmissionPolicyBinding> {}
+/** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
+export const ValidatingAdmissionPolicyBinding = clusterScoped<ValidatingAdmissionPolicyBinding>(
+  'admissionregistration.k8s.io/v1',
+  'ValidatingAdmissionPolicyBinding',
+  'validatingadmissionpolicybindings',
+);
+
+/** One container of a Pod. */
+export interface Container extends Wire<models.V1Container> {}
+
+/** The spec of a Pod. */
+export interface PodSpec extends Wire<models.V1PodSpec> {}
+
+/** The template of a workload's Pods. */
+export interface PodTemplateSpec extends Wire<models.V1PodTemplateSpec> {}
+
+/** One rule of a Role or ClusterRole. */
+export interface PolicyRule extends Wire<models.V1PolicyRule> {}
+
+/** The role that a binding grants. */
+export interface RoleRef extends Wire<models.V1RoleRef> {}
+
+/** A user, group or ServiceAccount in a binding. */
+export interface Subject extends Wire<models.RbacV1Subject> {}
