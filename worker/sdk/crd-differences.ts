@@ -1,0 +1,118 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { CustomResourceDefinition } from './builtin.ts';
+import type { CrdVersion } from './crd.ts';
+import type { JsonSchema } from './markers.ts';
+
+/** What says nothing about behaviour, or is compared on its own. */
+const SKIPPED_KEYWORDS = [
+  'description',
+  'title',
+  'example',
+  'externalDocs',
+  'properties',
+  'items',
+  'additionalProperties',
+];
+const UNORDERED = ['required', 'enum', 'shortNames', 'categories'];
+const MAX_VALUE_LENGTH = 100;
+
+/**
+ * How an installed CRD differs from the wanted one, a line each: `v1 spec.size: missing`. Descriptions, metadata and
+ * conversion settings are not compared, so an empty list means that the API server treats objects alike.
+ */
+export function crdDifferences(
+  wanted: CustomResourceDefinition,
+  installed: CustomResourceDefinition,
+): string[] {
+  const [want, have] = [wanted.spec, installed.spec];
+  const byName = (versions: CrdVersion[]): Record<string, CrdVersion> =>
+    Object.fromEntries(versions.map((version) => [version.name, version]));
+  return [
+    ...settingDifferences(
+      'CRD',
+      { group: want.group, scope: want.scope, ...want.names },
+      { group: have.group, scope: have.scope, ...have.names },
+    ),
+    ...memberDifferences(byName(want.versions), byName(have.versions), (name) => name, versionDifferences),
+  ];
+}
+
+function versionDifferences(name: string, wanted: CrdVersion, installed: CrdVersion): string[] {
+  const settings = ({
+    schema: _schema,
+    subresources,
+    additionalPrinterColumns,
+    ...rest
+  }: CrdVersion): object => ({
+    ...rest,
+    'status subresource': subresources?.status !== undefined,
+    'scale subresource': subresources?.scale,
+    columns: additionalPrinterColumns?.map(({ name, type, jsonPath, priority = 0 }) => [
+      name,
+      type,
+      jsonPath,
+      priority,
+    ]),
+  });
+  const root = ({ schema }: CrdVersion): JsonSchema => (schema?.openAPIV3Schema ?? {}) as JsonSchema;
+  return [
+    ...settingDifferences(name, settings(wanted), settings(installed)),
+    ...schemaDifferences(`${name} `, root(wanted), root(installed)),
+  ];
+}
+
+/** The place of a root schema ends in a space, which its fields' names follow. */
+function schemaDifferences(place: string, wanted: JsonSchema, installed: JsonSchema): string[] {
+  const isRoot = place.endsWith(' ');
+  const keywords = (node: JsonSchema): object =>
+    Object.fromEntries(Object.entries(node).filter(([keyword]) => !SKIPPED_KEYWORDS.includes(keyword)));
+  const children = ({ properties, items, additionalProperties }: JsonSchema): Record<string, JsonSchema> => ({
+    // The API server knows these three whether or not a schema lists them.
+    ...(isRoot && { apiVersion: { type: 'string' }, kind: { type: 'string' }, metadata: { type: 'object' } }),
+    ...properties,
+    ...(items && { '[]': items }),
+    ...(additionalProperties && { '*': additionalProperties }),
+  });
+  const placeOf = (name: string): string => (isRoot || name === '[]' ? place + name : `${place}.${name}`);
+  return [
+    ...settingDifferences(place.trimEnd(), keywords(wanted), keywords(installed)),
+    ...memberDifferences(children(wanted), children(installed), placeOf, schemaDifferences),
+  ];
+}
+
+function memberDifferences<T>(
+  wanted: Record<string, T>,
+  installed: Record<string, T>,
+  placeOf: (name: string) => string,
+  compare: (place: string, wanted: T, installed: T) => string[],
+): string[] {
+  return Object.keys({ ...wanted, ...installed }).flatMap((name) => {
+    if (!Object.hasOwn(installed, name)) return [`${placeOf(name)}: missing`];
+    if (!Object.hasOwn(wanted, name)) return [`${placeOf(name)}: not in the definition`];
+    return compare(placeOf(name), wanted[name]!, installed[name]!);
+  });
+}
+
+function settingDifferences(place: string, wanted: object, installed: object): string[] {
+  return Object.keys({ ...wanted, ...installed }).flatMap((name) => {
+    const [want, have] = [wanted, installed].map((settings) => normalised(name, Reflect.get(settings, name)));
+    return isDeepStrictEqual(want, have)
+      ? []
+      : [`${place}: ${name} is ${show(have)}, should be ${show(want)}`];
+  });
+}
+
+/** The API server leaves out false and empty settings, but keeps such a default. */
+function normalised(name: string, value: unknown): unknown {
+  if (value === undefined) return undefined;
+  const json: unknown = JSON.parse(JSON.stringify(value));
+  if (name === 'default') return json;
+  if (json === false || (Array.isArray(json) && json.length === 0)) return undefined;
+  if (!Array.isArray(json) || !UNORDERED.includes(name)) return json;
+  return json.sort((a, b) => (String(a) < String(b) ? -1 : 1));
+}
+
+function show(value: unknown): string {
+  const text = JSON.stringify(value) ?? 'unset';
+  return text.length > MAX_VALUE_LENGTH ? `${text.slice(0, MAX_VALUE_LENGTH)}…` : text;
+}
