@@ -1,5 +1,6 @@
 import { Cluster, Redis, type RedisOptions } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
+import { logOutages } from './outage-log.ts';
 
 export type RedisClient = Redis | Cluster;
 
@@ -12,22 +13,94 @@ export interface RedisSettings {
   clusterNodes?: { host: string; port: number }[];
 }
 
+const STORE: RedisOptions = {
+  maxRetriesPerRequest: 0,
+  enableOfflineQueue: false,
+  autoResendUnfulfilledCommands: false,
+  commandTimeout: 2000,
+  socketTimeout: 3000,
+};
+
+const QUEUE: RedisOptions = {
+  maxRetriesPerRequest: null,
+  // BullMQ copies these options to a connection that blocks for up to ten seconds.
+  socketTimeout: 12_000,
+};
+
 /**
  * A `store` connection fails a command at once while it is down, gives up on one after two seconds, and never sends
  * one twice. A `queue` connection is for a BullMQ worker, and waits. Both reconnect for ever and soon, follow a
- * failover, and log an outage once.
+ * failover, replace a connection that leaves a command unanswered, and log an outage once. Neither needs an admin
+ * or dangerous command.
  */
 export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue', log: Logger): RedisClient {
-  const store = purpose === 'store';
   const options: RedisOptions = {
+    ...(purpose === 'store' ? STORE : QUEUE),
+    retryStrategy: retryDelay,
+    reconnectOnError: isDemoted,
+    connectTimeout: 5000,
+    // How long a connection that is given up may take to close. A silent one never does.
+    disconnectTimeout: 100,
+    disableClientInfo: true,
+    maintNotifications: 'disabled',
+    // The check needs INFO. It is worth a warning where that is denied only to catch a Sentinel naming a replica.
+    enableReadyCheck: settings.options.sentinels !== undefined,
+    failoverDetector: true,
+    sentinelCommandTimeout: 2000,
+    sentinelRetryStrategy: retryDelay,
+    sentinelReconnectStrategy: () => 1000,
     ...settings.options,
-    retryStrategy: (attempt) => Math.min(attempt * 50, 500),
-    maxRetriesPerRequest: store ? 0 : null,
-    ...(store && { enableOfflineQueue: false, autoResendUnfulfilledCommands: false, commandTimeout: 2000 }),
   };
   const client = settings.clusterNodes
-    ? new Cluster(settings.clusterNodes, { redisOptions: options })
-    : new Redis(options);
-  client.on('error', (error: Error) => log.debug(error.message));
+    ? connectToCluster(settings.clusterNodes, options, purpose)
+    : connectToServer(options);
+  logOutages(client, settings, log);
   return client;
+}
+
+function connectToServer(options: RedisOptions): Redis {
+  const client = new Redis(options);
+  client.on('error', (error: { command?: { name: string } }) => {
+    // ioredis would carry on in database 0, which may be someone else's.
+    if (error.command?.name === 'select') client.disconnect(true);
+  });
+  return client;
+}
+
+function connectToCluster(
+  nodes: { host: string; port: number }[],
+  redisOptions: RedisOptions,
+  purpose: 'store' | 'queue',
+): Cluster {
+  const shared = {
+    redisOptions,
+    clusterRetryStrategy: retryDelay,
+    slotsRefreshInterval: 5000,
+    slotsRefreshTimeout: 2000,
+    // Keeps host names, which certificates are checked against.
+    dnsLookup: (host: string, found: (error: null, host: string) => void) => found(null, host),
+  };
+  // Each try during a failover counts as a redirection, about twenty a second.
+  if (purpose === 'queue') return new Cluster(nodes, { ...shared, maxRedirections: 1200 });
+
+  const cluster = new Cluster(nodes, {
+    ...shared,
+    enableOfflineQueue: false,
+    commandTimeoutIncludesOfflineQueue: true,
+    retryDelayOnFailover: 0,
+    retryDelayOnClusterDown: 0,
+  });
+  // Nodes are dialled on first use, and without the offline queue ioredis refuses commands until one answers.
+  cluster.on('ready', () => (cluster.options.enableOfflineQueue = true));
+  cluster.on('close', () => (cluster.options.enableOfflineQueue = false));
+  return cluster;
+}
+
+function retryDelay(attempt: number): number {
+  return Math.min(attempt * 50, 500);
+}
+
+/** A master that became a replica refuses writes and ends blocking reads. Its name may lead to the new master. */
+function isDemoted({ message }: Error): boolean {
+  return /\bREADONLY\b|^UNBLOCKED\b|^MASTERDOWN\b/.test(message);
 }

@@ -107,7 +107,7 @@ export function redisSettings(topology: Topology, access: RedisAccess): RedisSet
 }
 
 /** Where the settings point, without credentials. */
-export function describeRedis({ options, clusterNodes }: RedisSettings): string {
+export function describeRedis({ options, clusterNodes }: Omit<RedisSettings, 'prefix'>): string {
   const join = (nodes: Partial<NodeAddress>[]): string =>
     nodes.map(({ host = '', port }) => `${isIP(host) === 6 ? `[${host}]` : host}:${port}`).join(',');
   if (clusterNodes) return `cluster ${join(clusterNodes)}`;

@@ -1,4 +1,5 @@
 import { isIP } from 'node:net';
+import { hideCredentials } from './output.ts';
 
 const DNS_LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 const MILLISECONDS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
@@ -11,7 +12,8 @@ export interface ListenAddress {
 }
 
 export function quote(text: string): string {
-  return JSON.stringify(text.length > 80 ? `${text.slice(0, 80)}…` : text);
+  const shown = hideCredentials(text);
+  return JSON.stringify(shown.length > 80 ? `${shown.slice(0, 80)}…` : shown);
 }
 
 export function verbatim(text: string): string {

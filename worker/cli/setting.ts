@@ -25,7 +25,7 @@ export type Values<Table extends SettingTable> = {
 
 /** The flag and the variable of a setting, for a message. */
 export function nameOf({ flag, variable }: Setting): string {
-  return flag ? `${flag.split(' ')[0]} (${variable})` : variable;
+  return flag ? `${/--[\w-]+/.exec(flag)?.[0]} (${variable})` : variable;
 }
 
 /** Parses every setting of a table. An empty value counts as unset. */

@@ -1,0 +1,87 @@
+import { Cluster, type Redis } from 'ioredis';
+import type { Logger } from '../telemetry/log.ts';
+import { connectRedis, type RedisClient, type RedisSettings } from './connection.ts';
+import { describeRedis } from './settings.ts';
+
+export interface RedisCheck {
+  /** Resolves once the findings are logged, or the check is cancelled. It never rejects. */
+  done: Promise<void>;
+  cancel(): void;
+}
+
+/**
+ * Waits for Redis in the background, and logs what is unsafe or wrong about it. Wrong credentials are logged by
+ * the connection itself.
+ */
+export function checkRedis(settings: RedisSettings, log: Logger): RedisCheck {
+  const client = connectRedis(settings, 'store', log);
+  let cancel!: () => void;
+  const done = new Promise<void>((resolve) => {
+    let retry: NodeJS.Timeout | undefined;
+    let isOver = false;
+    cancel = () => {
+      if (!isOver) client.disconnect();
+      isOver = true;
+      clearTimeout(retry);
+      resolve();
+    };
+    const attempt = (): void => {
+      report(client, settings, log).then(cancel, () => {
+        if (!isOver) retry = setTimeout(attempt, 500);
+      });
+    };
+    client.once('ready', attempt);
+  });
+  return { done, cancel };
+}
+
+/** Logs nothing unless every master has answered. */
+async function report(client: RedisClient, settings: RedisSettings, log: Logger): Promise<void> {
+  const masters = client instanceof Cluster ? client.nodes('master') : [client];
+  if (client.status !== 'ready') throw new Error('Redis is not ready');
+  const answers = await Promise.all(
+    masters.map(async (master) => ({
+      redis: describeRedis(master === client ? settings : { options: master.options }),
+      policy: await evictionPolicy(master),
+      hello: await unlessRefused(master.hello()),
+    })),
+  );
+
+  for (const { redis, policy, hello = [] } of answers) {
+    const field = (name: string): unknown => hello[hello.indexOf(name) + 1];
+    if (field('mode') === 'sentinel') {
+      log.error({ redis }, 'This server is a Sentinel; name it in REDIS_SENTINELS');
+    } else if (field('mode') === 'cluster' && !settings.clusterNodes) {
+      log.error({ redis }, 'This server is a node of a Redis Cluster; name it in REDIS_CLUSTER_NODES');
+    } else if (field('role') === 'replica') {
+      log.warn({ redis }, 'This Redis is a replica, and refuses writes');
+    } else if (policy === undefined) {
+      log.info({ redis }, 'Redis does not show its maxmemory-policy; make sure that it is noeviction');
+    } else if (policy !== 'noeviction') {
+      const risk = 'When memory runs out it may drop locks and jobs; set it to noeviction';
+      log.warn({ redis, policy }, `Redis has maxmemory-policy ${policy}. ${risk}`);
+    }
+  }
+
+  const { password, path, tls } = settings.options;
+  if (!password && !path && !tls?.cert) {
+    const redis = describeRedis(settings);
+    log.warn({ redis }, 'Redis has no password. Whoever can reach it can steer the workers');
+  }
+}
+
+async function evictionPolicy(master: Redis): Promise<string | undefined> {
+  const info = await unlessRefused(master.info('memory'));
+  const shown = info?.match(/^maxmemory_policy:(\S+)/m)?.[1];
+  return (
+    shown ?? ((await unlessRefused(master.config('GET', 'maxmemory-policy'))) as string[] | undefined)?.[1]
+  );
+}
+
+/** Undefined when the server denies the command or has none of that name. */
+function unlessRefused<T>(answer: Promise<T>): Promise<T | undefined> {
+  return answer.catch((error: Error) => {
+    if (error.name !== 'ReplyError' || /^(LOADING|BUSY)\b/.test(error.message)) throw error;
+    return undefined;
+  });
+}

@@ -1,0 +1,23 @@
+import { plan as makePlan } from '../../pool/plan.ts';
+import { logUnhandledRejections } from '../lifetime.ts';
+import { loadFunctions } from '../loader/load-functions.ts';
+import { openCluster, openLog } from '../open-runtime.ts';
+import { print } from '../output.ts';
+import { renderDiff, renderJson } from '../plan-output.ts';
+import { type Given, readSettings } from '../setting.ts';
+import { CLUSTER, FUNCTIONS, LOG, OUTPUT } from '../settings.ts';
+
+/** Exits like `kubectl diff`: 0 for no change, 1 for changes, 2 for an error. */
+export async function plan(given: Given): Promise<number> {
+  const settings = readSettings({ ...FUNCTIONS, ...CLUSTER, ...OUTPUT, ...LOG }, given, process.env);
+  const log = await openLog(settings);
+  logUnhandledRejections(log);
+  const controllers = (await loadFunctions(settings)).map(({ controller }) => controller);
+  const cluster = await openCluster(settings);
+  const result = await makePlan({ controllers, cluster, log }).finally(() => cluster.client.close());
+
+  const inColour = process.stdout.isTTY && !process.env.NO_COLOR;
+  await print(settings.output === 'json' ? renderJson(result) : renderDiff(result, inColour));
+  if (result.failures.length > 0) return 2;
+  return result.changes.length > 0 ? 1 : 0;
+}

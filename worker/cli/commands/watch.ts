@@ -1,0 +1,20 @@
+import { startWatcher } from '../../watcher/watcher.ts';
+import { superviseProcess } from '../lifetime.ts';
+import { openLog, openRuntime } from '../open-runtime.ts';
+import { requireRedisSettings } from '../redis-settings.ts';
+import { runRoles } from '../service.ts';
+import { type Given, readSettings } from '../setting.ts';
+import { CLUSTER, FUNCTIONS, LISTENER, LOG, WATCHER } from '../settings.ts';
+
+export async function watch(given: Given): Promise<void> {
+  const settings = readSettings(
+    { ...FUNCTIONS, ...CLUSTER, ...WATCHER, ...LISTENER, ...LOG },
+    given,
+    process.env,
+  );
+  const redis = requireRedisSettings(given, process.env, 'a watcher reaches its workers through one');
+  const log = await openLog(settings);
+  const stop = superviseProcess(log);
+  const runtime = { ...(await openRuntime(settings, log)), redis };
+  await runRoles(runtime, settings.listen, stop.signal, () => [startWatcher(runtime, settings)]);
+}

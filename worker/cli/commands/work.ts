@@ -1,0 +1,34 @@
+import { drain } from '../../pool/drain.ts';
+import { startPool } from '../../pool/pool.ts';
+import { superviseProcess } from '../lifetime.ts';
+import { openLog, openRuntime } from '../open-runtime.ts';
+import { print } from '../output.ts';
+import { requireRedisSettings } from '../redis-settings.ts';
+import { runRoles, startService } from '../service.ts';
+import { type Given, nameOf, readSettings } from '../setting.ts';
+import { CLUSTER, DRAIN, FUNCTIONS, LISTENER, LOG, POOL } from '../settings.ts';
+
+export async function work(given: Given): Promise<void> {
+  const table = { ...FUNCTIONS, ...CLUSTER, ...POOL, ...DRAIN, ...LISTENER, ...LOG };
+  const settings = readSettings(table, given, process.env);
+  if (settings.deadline !== undefined && !settings.drain) {
+    throw new Error(`${nameOf(DRAIN.deadline)} needs ${nameOf(DRAIN.drain)}`);
+  }
+  const redis = requireRedisSettings(given, process.env, 'a worker takes its jobs from one');
+  const log = await openLog(settings);
+  const stop = superviseProcess(log, settings.shutdownGrace);
+  const runtime = { ...(await openRuntime(settings, log)), redis };
+  if (!settings.drain) {
+    return runRoles(runtime, settings.listen, stop.signal, () => [startPool(runtime, settings)]);
+  }
+
+  const service = await startService(runtime, settings.listen, () => []);
+  try {
+    // Whoever set the deadline counts from the start of the process.
+    const deadline = settings.deadline && Math.max(settings.deadline - Math.round(performance.now()), 1);
+    const result = await drain(runtime, { concurrency: settings.concurrency, deadline, signal: stop.signal });
+    await print(`${JSON.stringify(result)}\n`);
+  } finally {
+    await service.stop();
+  }
+}

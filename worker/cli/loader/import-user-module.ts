@@ -1,0 +1,36 @@
+import Module, { register } from 'node:module';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+
+const SDK = new URL('../../sdk/index.js', import.meta.url);
+
+let isTypeScriptRegistered = false;
+let isSdkRegistered = false;
+
+/**
+ * Imports a user's module so that its `longshore` is the running copy, whether it has another installed or none.
+ * With two copies, errors would fail `instanceof`.
+ */
+export async function importUserModule(file: string, hasTypeScript: boolean): Promise<unknown> {
+  // Hooks slow every later import, and the SDK must be loaded before CommonJS can require it without a wait.
+  await import('../../sdk/index.ts');
+  if (hasTypeScript && !isTypeScriptRegistered) {
+    (await import('tsx/esm/api')).register();
+    isTypeScriptRegistered = true;
+    // The hooks registered last run first.
+    isSdkRegistered = false;
+  }
+  if (!isSdkRegistered) {
+    register('./hooks.js', import.meta.url, { data: SDK.href });
+    redirectRequire();
+    isSdkRegistered = true;
+  }
+  return import(pathToFileURL(file).href);
+}
+
+/** Before Node 22.15, no public hook reaches `require`. */
+function redirectRequire(): void {
+  const commonJs = Module as unknown as { _resolveFilename: (request: string, ...rest: unknown[]) => string };
+  const original = commonJs._resolveFilename;
+  commonJs._resolveFilename = (request, ...rest) =>
+    request === 'longshore' ? fileURLToPath(SDK) : original.call(Module, request, ...rest);
+}

@@ -1,0 +1,109 @@
+import { resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { KubeObject } from '../../../infra/kube/types.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import type { LoadedController } from '../../runtime/runtime.ts';
+import { checkDefinition } from '../../sdk/check-definition.ts';
+import type { Controller } from '../../sdk/controller.ts';
+import { quote } from '../parsers.ts';
+import { nameOf, type Values } from '../setting.ts';
+import { FUNCTIONS } from '../settings.ts';
+import { findModule, readSourceFiles } from './source-files.ts';
+import { versionOf } from './version.ts';
+
+interface Bundled {
+  load(): Promise<unknown>;
+  examples(): Promise<{ default: KubeObject[] }>;
+}
+
+const BUNDLED = new Map<string, Bundled>([
+  [
+    'rbac',
+    {
+      load: () => import('../../../functions/rbac/index.ts'),
+      examples: () => import('../../../functions/rbac/examples.ts'),
+    },
+  ],
+]);
+
+/** Imports bundled functions and users' modules. Paths are taken from the working directory. */
+export async function loadFunctions(settings: Values<typeof FUNCTIONS>): Promise<LoadedController[]> {
+  // Functions read it as they load, and the flag or a cleaned list may differ from it.
+  process.env.WATCH_NAMESPACE = settings.namespaces?.join(',') ?? '';
+  const loaded: LoadedController[] = [];
+  const origins = new Map<string, string>();
+  for (const entry of settings.functions) {
+    try {
+      for (const found of await loadEntry(entry)) {
+        const { name } = found.controller;
+        const origin = origins.get(name);
+        if (origin) throw new Error(`the controller ${quote(name)} is also defined by ${quote(origin)}`);
+        origins.set(name, entry);
+        loaded.push(found);
+      }
+    } catch (error) {
+      const problem = `${nameOf(FUNCTIONS.functions)} cannot load ${quote(entry)}: ${messageOf(error)}`;
+      throw new Error(problem + placeOf(error), { cause: error });
+    }
+  }
+  return loaded;
+}
+
+/** The example objects of the bundled functions among `entries`. */
+export async function loadExamples(entries: string[]): Promise<KubeObject[]> {
+  const modules = await Promise.all(entries.flatMap((entry) => BUNDLED.get(entry)?.examples() ?? []));
+  return modules.flatMap((module) => module.default);
+}
+
+/** Checks what a module exports by default, or what a caller passes as its controllers. */
+export function controllersOf(value: unknown, what: string): Controller[] {
+  const controllers = [value].flat() as (Controller | undefined)[];
+  if (controllers.length === 0 || controllers.some((item) => typeof item?.reconcile !== 'function')) {
+    throw new Error(`${what} must be a controller from defineController, or an array of them`);
+  }
+  for (const controller of controllers as Controller[]) checkDefinition(controller);
+  return controllers as Controller[];
+}
+
+async function loadEntry(entry: string): Promise<LoadedController[]> {
+  const bundled = BUNDLED.get(entry);
+  const file = findModule(
+    bundled ? fileURLToPath(new URL(`../../../functions/${entry}`, import.meta.url)) : pathOf(entry),
+  );
+  if (!file) throw new Error(`there is no module at ${resolve(entry)}`);
+  const sources = readSourceFiles(file);
+  const hasTypeScript = [...sources.keys()].some((path) => /\.(m?ts|tsx)$/.test(path));
+  const module = await (bundled?.load() ??
+    (await import('./import-user-module.ts')).importUserModule(file, hasTypeScript));
+  return controllersOf(defaultExportOf(module), 'its default export').map((controller) => ({
+    controller,
+    version: versionOf(controller, [...sources.values()]),
+  }));
+}
+
+function pathOf(entry: string): string {
+  if (/[./]/.test(entry)) return resolve(entry);
+  const names = [...BUNDLED.keys()].join(', ');
+  throw new Error(
+    `it is not a bundled function (${names}). For a module, write a path such as ./${entry}.ts`,
+  );
+}
+
+function defaultExportOf(module: unknown): unknown {
+  const exported = (module as { default?: { __esModule?: boolean; default?: unknown } }).default;
+  // A module compiled to CommonJS has its default export one level down.
+  return exported?.__esModule ? exported.default : exported;
+}
+
+/** The line of the user's code that threw, in place of a stack trace. */
+function placeOf(error: unknown): string {
+  const home = fileURLToPath(new URL('../../..', import.meta.url));
+  const places = String((error as Error | undefined)?.stack).matchAll(
+    /(?:^|at |\()(?:file:\/\/)?(\/[^\n()]+:\d+)\)?$/gm,
+  );
+  const isOurs = (place: string): boolean =>
+    place.includes('/node_modules/') ||
+    ['worker', 'functions'].some((folder) => place.startsWith(home + folder));
+  const place = [...places].map(([, found = '']) => found).find((found) => !isOurs(found));
+  return place ? ` (at ${place})` : '';
+}

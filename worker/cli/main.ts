@@ -1,0 +1,97 @@
+#!/usr/bin/env node
+import { Command, Option } from 'commander';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { hideCredentials } from './output.ts';
+import { REDIS } from './redis-settings.ts';
+import type { Given, Setting, SettingTable } from './setting.ts';
+import { CLUSTER, DRAIN, FUNCTIONS, IDENTITY, LISTENER, LOG, OUTPUT, POOL, WATCHER } from './settings.ts';
+import { VERSION } from './version.ts';
+
+interface CommandSpec {
+  summary: string;
+  settings: SettingTable;
+  /** The exit code of any error. Default: 1. */
+  errorCode?: number;
+  /** Imports the command, which resolves to its exit code, or to nothing for 0. */
+  load(): Promise<(given: Given) => Promise<number | void>>;
+}
+
+const program = new Command('longshore')
+  .description('Runs Kubernetes controllers as functions on a queue.')
+  .version(VERSION)
+  .configureOutput({
+    // An unknown option is repeated with its value, which may be a password.
+    outputError: (text, write) => write(hideCredentials(text.replace(/(unknown option '[^=']*)=.*'/, "$1'"))),
+  });
+
+define(program, 'dev', {
+  summary: 'start a sandbox control plane and Redis, run every role, and apply examples',
+  settings: { ...FUNCTIONS, ...WATCHER, ...POOL, ...LISTENER, ...LOG },
+  load: async () => (await import('./commands/dev.ts')).dev,
+});
+define(program, 'run', {
+  summary: 'run every role in one process, with a private Redis unless one is given',
+  settings: { ...FUNCTIONS, ...CLUSTER, ...WATCHER, ...POOL, ...LISTENER, ...LOG, ...REDIS },
+  load: async () => (await import('./commands/run.ts')).run,
+});
+define(program, 'watch', {
+  summary: "mirror the cluster's changes into Redis, and queue the keys that they affect",
+  settings: { ...FUNCTIONS, ...CLUSTER, ...WATCHER, ...LISTENER, ...LOG, ...REDIS },
+  load: async () => (await import('./commands/watch.ts')).watch,
+});
+define(program, 'work', {
+  summary: 'reconcile queued keys',
+  settings: { ...FUNCTIONS, ...CLUSTER, ...POOL, ...DRAIN, ...LISTENER, ...LOG, ...REDIS },
+  load: async () => (await import('./commands/work.ts')).work,
+});
+define(program, 'plan', {
+  summary: 'show what would change and write nothing; exits 0 for no change, 1 for changes, 2 for an error',
+  settings: { ...FUNCTIONS, ...CLUSTER, ...OUTPUT, ...LOG },
+  errorCode: 2,
+  load: async () => (await import('./commands/plan.ts')).plan,
+});
+
+const manifests = program
+  .command('manifests')
+  .description("print YAML generated from the functions' definitions");
+define(manifests, 'crds', {
+  summary: 'print the CustomResourceDefinitions',
+  settings: FUNCTIONS,
+  load: async () => (await import('./commands/manifests.ts')).crds,
+});
+define(manifests, 'rbac', {
+  summary: 'print the least permissions that the functions need',
+  settings: { ...FUNCTIONS, ...IDENTITY },
+  load: async () => (await import('./commands/manifests.ts')).rbac,
+});
+
+// A failed write reaches `print` through its callback.
+process.stdout.on('error', () => undefined);
+await program.parseAsync();
+
+function define(parent: Command, name: string, spec: CommandSpec): void {
+  const { summary, settings, errorCode = 1 } = spec;
+  const command = parent.command(name).description(summary);
+  const variablesOnly: string[] = [];
+  for (const [key, setting] of Object.entries(settings)) {
+    if (!setting.flag) variablesOnly.push(`  ${setting.variable.padEnd(25)}${setting.help}`);
+    else command.addOption(optionOf(setting.flag, setting).helpGroup(key in REDIS ? 'Redis:' : 'Options:'));
+  }
+  if (variablesOnly.length > 0) {
+    command.addHelpText('after', `\nVariables without a flag:\n${variablesOnly.join('\n')}`);
+  }
+  command.exitOverride(({ exitCode }) => process.exit(exitCode && errorCode));
+  command.action(async (given: Given) => {
+    // A function may leave timers or sockets open, so the process is ended and not left to run dry.
+    try {
+      const execute = await spec.load();
+      process.exit((await execute(given)) ?? 0);
+    } catch (error) {
+      process.stderr.write(`error: ${hideCredentials(messageOf(error))}\n`, () => process.exit(errorCode));
+    }
+  });
+}
+
+function optionOf(flag: string, { help, variable, default: text }: Setting): Option {
+  return new Option(flag, `${help} (${text ? `default: ${text}, ` : ''}env: ${variable})`);
+}

@@ -1,0 +1,94 @@
+import { styleText } from 'node:util';
+import { structuredPatch } from 'diff';
+import type { KubeObject } from '../../infra/kube/types.ts';
+import type { plan } from '../pool/plan.ts';
+import { toYaml } from './yaml.ts';
+
+type Plan = Awaited<ReturnType<typeof plan>>;
+type Change = Plan['changes'][number];
+type Values = Record<string, unknown> | undefined;
+type Secret = KubeObject & { data?: Values; stringData?: Values };
+
+const SERVER_FIELDS = ['uid', 'resourceVersion', 'generation', 'creationTimestamp', 'managedFields'];
+const COLOURS = { '+': 'green', '-': 'red', '@': 'cyan' } as const;
+
+export function renderJson({ changes, warnings, failures }: Plan): string {
+  return `${JSON.stringify({ changes: changes.map(presentable), warnings, failures }, undefined, 2)}\n`;
+}
+
+/** A unified diff of each object, then the warnings, the failures and a summary. */
+export function renderDiff({ changes, warnings, failures }: Plan, inColour = false): string {
+  const note = (label: string, entry: Plan['warnings'][number]): string =>
+    `${label}: ${entry.controller} ${entry.key}: ${entry.message}`;
+  const count = (action: Change['action']): string =>
+    `${changes.filter((change) => change.action === action).length} to ${action}`;
+  const summary = [
+    changes.length > 0 ? `Plan: ${count('create')}, ${count('update')}, ${count('delete')}.` : 'No changes.',
+    ...(failures.length > 0 ? [`It is incomplete: ${failures.length} failed.`] : []),
+  ];
+  const lines = [
+    ...changes.map(presentable).flatMap(diffLines),
+    ...warnings.map((entry) => note('Warning', entry)),
+    ...failures.map((entry) => note('Failed', entry)),
+    summary.join(' '),
+  ].map(withoutControls);
+  return `${(inColour ? lines.map(coloured) : lines).join('\n')}\n`;
+}
+
+function diffLines({ action, controller, before, after }: Change): string[] {
+  const { kind, metadata } = (after ?? before)!;
+  const name = metadata.namespace ? `${metadata.namespace}/${metadata.name}` : metadata.name;
+  const [old, next] = [before, after].map((object) =>
+    object ? toYaml(object, { sortMapEntries: true }) : '',
+  );
+  const { hunks } = structuredPatch(name, name, old!, next!, undefined, undefined, { context: 3 });
+  const body = hunks.flatMap(({ lines }, index) => (index > 0 ? ['@@', ...lines] : lines));
+  return [`# ${action} ${kind} ${name} (${controller})`, ...body, ''];
+}
+
+function coloured(line: string): string {
+  const style = line.startsWith('#') ? 'bold' : COLOURS[line[0] as keyof typeof COLOURS];
+  return style ? styleText(style, line) : line;
+}
+
+/** Messages repeat text from the cluster, which must not move the cursor or pass for a line of the plan. */
+function withoutControls(line: string): string {
+  return line.replace(/\p{Cc}/gu, ' ');
+}
+
+/** The change without the server's bookkeeping, and without a Secret's values. */
+function presentable(change: Change): Change {
+  const [before, after] = [change.before, change.after].map((object) => {
+    if (!object) return undefined;
+    const kept = Object.entries(object.metadata).filter(([field]) => !SERVER_FIELDS.includes(field));
+    return { ...object, metadata: Object.fromEntries(kept) } as unknown as KubeObject;
+  });
+  const { apiVersion, kind } = (after ?? before)!;
+  if (apiVersion !== 'v1' || kind !== 'Secret') return { ...change, before, after };
+  return {
+    ...change,
+    before: before && maskSecret(before, after, 'before'),
+    after: after && maskSecret(after, before, 'after'),
+  };
+}
+
+/** Annotations are masked too, because kubectl and other tools copy the data into them. */
+function maskSecret(secret: Secret, other: Secret | undefined, side: string): Secret {
+  const mask = (values: Values, others: Values): Record<string, string> | undefined =>
+    values &&
+    Object.fromEntries(
+      Object.entries(values).map(([key, value]) => {
+        const differs = others?.[key] !== undefined && others[key] !== value;
+        return [key, differs ? `*** (${side})` : '***'];
+      }),
+    );
+  return {
+    ...secret,
+    metadata: {
+      ...secret.metadata,
+      annotations: mask(secret.metadata.annotations, other?.metadata.annotations),
+    },
+    data: mask(secret.data, other?.data),
+    stringData: mask(secret.stringData, other?.stringData),
+  };
+}

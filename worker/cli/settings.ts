@@ -1,0 +1,146 @@
+import {
+  boolean,
+  commaList,
+  dnsLabel,
+  duration,
+  integer,
+  listenAddress,
+  matching,
+  oneOf,
+  verbatim,
+} from './parsers.ts';
+import type { SettingTable } from './setting.ts';
+
+export const DEFAULT_LISTEN = { host: '127.0.0.1', port: 8080 };
+
+export const FUNCTIONS = {
+  functions: {
+    flag: '--functions <list>',
+    variable: 'LONGSHORE_FUNCTIONS',
+    help: 'comma list of bundled names and module paths',
+    default: 'rbac',
+    parse: (text) => commaList(text, 'function'),
+  },
+  namespaces: {
+    flag: '--namespaces <list>',
+    variable: 'WATCH_NAMESPACE',
+    help: 'comma list of the namespaces to work in; unset or empty for all',
+    parse: (text) => commaList(text, 'namespace').map(dnsLabel).sort(),
+  },
+} satisfies SettingTable;
+
+export const CLUSTER = {
+  kubeconfig: {
+    flag: '--kubeconfig <path>',
+    variable: 'KUBECONFIG',
+    help: "as in kubectl; without one, the pod's service account",
+    parse: verbatim,
+  },
+  context: {
+    flag: '--context <name>',
+    variable: 'LONGSHORE_CONTEXT',
+    help: 'kubeconfig context, in place of the current one',
+    parse: verbatim,
+  },
+  clusterName: {
+    flag: '--cluster-name <name>',
+    variable: 'LONGSHORE_CLUSTER_NAME',
+    help: "name of the cluster in logs, metrics and Redis, in place of the context's",
+    parse: matching(/^[!-~]{1,253}$/, 'at most 253 printable ASCII characters, without spaces'),
+  },
+} satisfies SettingTable;
+
+export const WATCHER = {
+  resyncPeriod: {
+    flag: '--resync-period <duration>',
+    variable: 'LONGSHORE_RESYNC_PERIOD',
+    help: 'how often every key runs although nothing changed',
+    default: '10h',
+    parse: duration('1s'),
+  },
+} satisfies SettingTable;
+
+export const POOL = {
+  concurrency: {
+    flag: '--concurrency <number>',
+    variable: 'LONGSHORE_CONCURRENCY',
+    help: 'runs of each controller at once in this process',
+    default: '16',
+    parse: integer(1, 10_000),
+  },
+  shutdownGrace: {
+    flag: '--shutdown-grace <duration>',
+    variable: 'LONGSHORE_SHUTDOWN_GRACE',
+    help: 'how long runs may go on after SIGTERM before they are handed back',
+    default: '20s',
+    parse: duration('0'),
+  },
+} satisfies SettingTable;
+
+export const LISTENER = {
+  listen: {
+    flag: '--listen <host:port>',
+    variable: 'LONGSHORE_LISTEN',
+    help: `address of the probes and metrics; unless given, ${DEFAULT_LISTEN.host}:${DEFAULT_LISTEN.port}, or a free port when that is taken`,
+    parse: listenAddress,
+  },
+} satisfies SettingTable;
+
+export const LOG = {
+  logLevel: {
+    flag: '--log-level <level>',
+    variable: 'LONGSHORE_LOG_LEVEL',
+    help: 'debug, info, warn or error',
+    default: 'info',
+    parse: oneOf('debug', 'info', 'warn', 'error'),
+  },
+  logFormat: {
+    flag: '--log-format <format>',
+    variable: 'LONGSHORE_LOG_FORMAT',
+    help: 'json, text, or auto for text on a terminal',
+    default: 'auto',
+    parse: oneOf('auto', 'json', 'text'),
+  },
+} satisfies SettingTable;
+
+export const DRAIN = {
+  drain: {
+    flag: '--drain',
+    variable: 'LONGSHORE_DRAIN',
+    help: 'run what is due, print the counts as JSON, and exit',
+    parse: boolean,
+  },
+  deadline: {
+    flag: '--deadline <duration>',
+    variable: 'LONGSHORE_DEADLINE',
+    help: 'with --drain: hand back what is unfinished after this long',
+    parse: duration('1ms'),
+  },
+} satisfies SettingTable;
+
+export const IDENTITY = {
+  systemNamespace: {
+    flag: '--system-namespace <name>',
+    variable: 'POD_NAMESPACE',
+    help: 'namespace that Longshore runs in',
+    default: 'longshore-system',
+    parse: dnsLabel,
+  },
+  serviceAccount: {
+    flag: '--service-account <name>',
+    variable: 'LONGSHORE_SERVICE_ACCOUNT',
+    help: 'ServiceAccount that Longshore runs as',
+    default: 'longshore',
+    parse: dnsLabel,
+  },
+} satisfies SettingTable;
+
+export const OUTPUT = {
+  output: {
+    flag: '-o, --output <format>',
+    variable: 'LONGSHORE_OUTPUT',
+    help: 'diff or json',
+    default: 'diff',
+    parse: oneOf('diff', 'json'),
+  },
+} satisfies SettingTable;
