@@ -1,0 +1,59 @@
+import { type Context, isApiError, type KubeObject, type Subject } from 'longshore';
+import { type Change, describeChange } from './situation.ts';
+import { subjectId } from './subjects.ts';
+
+export interface Outcome {
+  written: number;
+  /** Writes that lost a race with another writer. */
+  raced: number;
+  failures: Error[];
+}
+
+/** Tries every change, whatever becomes of the others. */
+export async function execute(ctx: Context, changes: Change[]): Promise<Outcome> {
+  const outcome: Outcome = { written: 0, raced: 0, failures: [] };
+  for (const change of changes) {
+    try {
+      await send(ctx, change);
+      outcome.written++;
+      if (!ctx.dryRun) logChange(ctx, change);
+    } catch (cause) {
+      ctx.signal.throwIfAborted();
+      if (isApiError(cause, 404, 409)) outcome.raced++;
+      else {
+        const reason = cause instanceof Error ? cause.message : String(cause);
+        outcome.failures.push(new Error(`cannot ${describeChange(change)}: ${reason}`, { cause }));
+      }
+    }
+  }
+  return outcome;
+}
+
+function send(ctx: Context, change: Change): Promise<unknown> {
+  if (change.action === 'create') return ctx.create(change.object);
+  if (change.action === 'update') return ctx.patch<KubeObject>(change.object, change.patch);
+  return ctx.delete(change.object);
+}
+
+function logChange({ log }: Context, change: Change): void {
+  const { action, object } = change;
+  const fields = { action, object: `${object.kind}/${object.metadata.name}` };
+  if (!('roleRef' in object)) return log.info(fields, 'ServiceAccount changed');
+
+  const listed = object.subjects ?? [];
+  const before = action === 'create' ? [] : listed;
+  const after = action === 'update' ? (change.patch.subjects ?? listed) : action === 'create' ? listed : [];
+  const role = `${object.roleRef.kind}/${object.roleRef.name}`;
+  const granted = onlyIn(after, before);
+  const revoked = onlyIn(before, after);
+  if (granted.length > 0) log.info({ ...fields, role, subjects: granted }, 'access granted');
+  if (revoked.length > 0) log.info({ ...fields, role, subjects: revoked }, 'access revoked');
+  if (granted.length + revoked.length === 0) log.info({ ...fields, role }, 'binding changed');
+}
+
+function onlyIn(subjects: Subject[], others: Subject[]): string[] {
+  const excluded = new Set(others.map(subjectId));
+  return subjects
+    .filter((subject) => !excluded.has(subjectId(subject)))
+    .map(({ kind, namespace, name }) => [kind, namespace, name].filter(Boolean).join('/'));
+}

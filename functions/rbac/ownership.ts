@@ -1,0 +1,83 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { KubeObject, OwnerReference } from 'longshore';
+import { RBACDefinition } from './resource.ts';
+
+export const MANAGED_LABEL = { 'rbac-manager': 'reactiveops' };
+
+/** Annotations that list what a definition put on a ServiceAccount, so that nothing else is ever removed. */
+export const MANAGED_PULL_SECRETS = 'rbacmanager.reactiveops.io/managed-pull-secrets';
+export const MANAGED_LABELS = 'longshore.dev/managed-labels';
+export const MANAGED_ANNOTATIONS = 'longshore.dev/managed-annotations';
+
+/**
+ * Names the definition on a binding that has other owners too. When such a definition is deleted, the garbage
+ * collector drops its reference and keeps the binding, so nothing else would tell whose access to revoke.
+ */
+export const DEFINITION_ANNOTATION = 'longshore.dev/rbac-definition';
+
+export interface Identity {
+  name: string;
+  uid: string;
+}
+
+function isDefinition({ apiVersion, kind }: OwnerReference): boolean {
+  return kind === RBACDefinition.kind && apiVersion.startsWith(`${RBACDefinition.group}/`);
+}
+
+/**
+ * The names of the definitions that an object belongs to: one for a binding, several for a shared account.
+ * The label plays no part, and neither does the UID, so a recreated definition inherits its predecessor's children.
+ */
+export function ownersOf({ kind, metadata }: KubeObject): string[] {
+  const references = metadata.ownerReferences ?? [];
+  const definitions = references.filter(isDefinition);
+  if (kind === 'ServiceAccount') return [...new Set(definitions.map(({ name }) => name))];
+  const annotated = references.length > 0 ? metadata.annotations?.[DEFINITION_ANNOTATION] : undefined;
+  const owner = definitions.find(({ controller }) => controller)?.name ?? annotated ?? definitions[0]?.name;
+  return owner ? [owner] : [];
+}
+
+export function withoutOwner(references: OwnerReference[] = [], name: string): OwnerReference[] {
+  return references.filter((reference) => !(isDefinition(reference) && reference.name === name));
+}
+
+/** Adds or mends the definition's reference, in place. Kubernetes allows one controller, so the first keeps that. */
+export function withOwner(references: OwnerReference[] = [], { name, uid }: Identity): OwnerReference[] {
+  const others = withoutOwner(references, name);
+  const own: OwnerReference = {
+    apiVersion: RBACDefinition.apiVersion,
+    kind: RBACDefinition.kind,
+    name,
+    uid,
+    ...(!others.some(({ controller }) => controller) && { controller: true }),
+    blockOwnerDeletion: true,
+  };
+  const position = references.findIndex((reference) => !others.includes(reference));
+  return others.toSpliced(position < 0 ? others.length : position, 0, own);
+}
+
+/** The metadata to set, where null removes a label or annotation. */
+export interface WantedMetadata {
+  ownerReferences: OwnerReference[];
+  labels?: Record<string, string | null>;
+  annotations?: Record<string, string | null>;
+}
+
+/** The part of `wanted` that the object lacks, or undefined if none. */
+export function metadataPatch(
+  { metadata }: KubeObject,
+  wanted: WantedMetadata,
+): Partial<WantedMetadata> | undefined {
+  const patch: Partial<WantedMetadata> = {};
+  if (!isDeepStrictEqual(metadata.ownerReferences ?? [], wanted.ownerReferences)) {
+    patch.ownerReferences = wanted.ownerReferences;
+  }
+  for (const part of ['labels', 'annotations'] as const) {
+    const current = new Map(Object.entries(metadata[part] ?? {}));
+    const differing = Object.entries(wanted[part] ?? {}).filter(
+      ([key, value]) => (current.get(key) ?? null) !== value,
+    );
+    if (differing.length > 0) patch[part] = Object.fromEntries(differing);
+  }
+  return Object.keys(patch).length > 0 ? patch : undefined;
+}

@@ -1,0 +1,96 @@
+import { isDeepStrictEqual } from 'node:util';
+import { ClusterRoleBinding, RoleBinding, type Stored, type Subject } from 'longshore';
+import type { WantedBinding } from './desired.ts';
+import { RBAC_GROUP, sameRole } from './limits.ts';
+import {
+  DEFINITION_ANNOTATION,
+  type Identity,
+  MANAGED_LABEL,
+  metadataPatch,
+  ownersOf,
+  withOwner,
+} from './ownership.ts';
+import { type Problem, scopeProblem } from './problems.ts';
+import type { Binding, Change, Plan, Situation } from './situation.ts';
+import { subjectId, union } from './subjects.ts';
+
+/** New bindings come before the removal of old ones, so that renaming an entry interrupts nobody. */
+export function planBindings({ name, owner, scope, desired, bindings }: Situation): Plan {
+  const changes: Change[] = [];
+  const removals: Change[] = [];
+  const problems: Problem[] = [];
+  const conflict = ({ kind, metadata }: Binding, cause: string): void =>
+    void problems.push(scopeProblem('Conflict', scope.namespace, `${kind} ${metadata.name} ${cause}`));
+
+  for (const current of bindings) {
+    const wanted = desired.bindings.get(current.metadata.name);
+    const [holder] = ownersOf(current);
+    if (holder !== name) {
+      const cause = holder
+        ? `belongs to RBACDefinition ${holder}`
+        : 'exists and belongs to no RBACDefinition';
+      if (wanted) conflict(current, cause);
+      continue;
+    }
+    const subjects = subjectsToKeep(current, wanted, desired.heldBindings.get(current.metadata.name));
+    if (owner && subjects) {
+      changes.push(...mend(current, subjects, owner));
+    } else if (owner && wanted) {
+      // A roleRef cannot be changed.
+      changes.push(...remove(current));
+      if (current.metadata.deletionTimestamp)
+        conflict(current, 'has the wrong role, and a finalizer holds it');
+      else changes.push(create(current.metadata.name, scope.namespace, wanted, owner));
+    } else {
+      removals.push(...remove(current));
+    }
+  }
+
+  const taken = new Set(bindings.map(({ metadata }) => metadata.name));
+  for (const [bindingName, wanted] of desired.bindings) {
+    if (owner && !taken.has(bindingName)) changes.push(create(bindingName, scope.namespace, wanted, owner));
+  }
+  return { changes: [...changes, ...removals], problems };
+}
+
+/** Undefined if the binding cannot stay. */
+function subjectsToKeep(
+  current: Binding,
+  wanted: WantedBinding | undefined,
+  held: WantedBinding | undefined,
+): Subject[] | undefined {
+  if (wanted && !sameRole(wanted.role, current.roleRef)) return undefined;
+  if (!held || !sameRole(held.role, current.roleRef)) return wanted?.subjects;
+  const listed = new Set(held.subjects.map(subjectId));
+  const kept = (current.subjects ?? []).filter((subject) => listed.has(subjectId(subject)));
+  return wanted ? union([wanted.subjects, kept], subjectId) : kept;
+}
+
+function create(name: string, namespace: string | undefined, wanted: WantedBinding, owner: Identity): Change {
+  const metadata = { name, labels: MANAGED_LABEL, ownerReferences: withOwner([], owner) };
+  const body = { roleRef: { apiGroup: RBAC_GROUP, ...wanted.role }, subjects: wanted.subjects };
+  const object =
+    namespace === undefined
+      ? ClusterRoleBinding.of({ metadata, ...body })
+      : RoleBinding.of({ metadata: { ...metadata, namespace }, ...body });
+  return { action: 'create', object };
+}
+
+function mend(current: Stored<Binding>, subjects: Subject[], owner: Identity): Change[] {
+  const ownerReferences = withOwner(current.metadata.ownerReferences, owner);
+  const metadata = metadataPatch(current, {
+    ownerReferences,
+    labels: MANAGED_LABEL,
+    annotations: { [DEFINITION_ANNOTATION]: ownerReferences.length > 1 ? owner.name : null },
+  });
+  const sameSubjects = isDeepStrictEqual((current.subjects ?? []).map(subjectId), subjects.map(subjectId));
+  if (!metadata && sameSubjects) return [];
+  const patch = { ...(metadata && { metadata }), ...(!sameSubjects && { subjects }) };
+  return [{ action: 'update', object: current, patch }];
+}
+
+/** A binding that a finalizer holds goes on granting, so it is emptied. */
+function remove(current: Stored<Binding>): Change[] {
+  if (!current.metadata.deletionTimestamp) return [{ action: 'delete', object: current }];
+  return current.subjects?.length ? [{ action: 'update', object: current, patch: { subjects: [] } }] : [];
+}

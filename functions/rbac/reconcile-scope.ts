@@ -1,0 +1,52 @@
+import { type Context, NotSyncedError, type ObjectKey, type Result } from 'longshore';
+import { confirm } from './confirm.ts';
+import { desiredIn, wantsAnything } from './desired.ts';
+import { warn } from './events.ts';
+import { execute } from './execute.ts';
+import type { Limits } from './limits.ts';
+import { planFor, shortfall } from './plan.ts';
+import { forbiddenProblem, type Problem } from './problems.ts';
+import { RBACDefinition } from './resource.ts';
+import { statusIsBehind } from './status.ts';
+import { readScope, Survey } from './survey.ts';
+
+export const STATUS_CONTROLLER = 'rbac';
+
+/** The other writer's change usually runs the key sooner. */
+const RETRY_AFTER_RACE = 1000;
+
+/** Brings one definition's children in one namespace, or its ClusterRoleBindings, in line. */
+export async function reconcileScope(
+  { name, namespace }: ObjectKey,
+  ctx: Context,
+  limits: Limits,
+): Promise<Result> {
+  const [definition, scope] = await Promise.all([ctx.get(RBACDefinition, name), readScope(ctx, namespace)]);
+  const survey = new Survey(ctx, name, definition, limits);
+  const active = survey.owner?.state === 'active' ? definition : undefined;
+  const tellStatus = (found: Problem[]): void => {
+    if (active && statusIsBehind(active, namespace, found, Date.now()))
+      ctx.enqueue(STATUS_CONTROLLER, { name });
+  };
+
+  const situation = await survey.read(scope).catch((error: unknown) => {
+    const maybeForbidden = error instanceof NotSyncedError && ctx.namespaces !== undefined;
+    if (maybeForbidden && wantsAnything(desiredIn(scope, survey.owner?.intent))) {
+      tellStatus([forbiddenProblem(namespace)]);
+    }
+    throw error;
+  });
+  const mirrored = planFor(situation);
+  const settled = mirrored.changes.length === 0;
+  const plan = settled || ctx.dryRun ? mirrored : await confirm(ctx, situation, mirrored.changes, limits);
+  const { written, raced, failures } = await execute(ctx, plan.changes);
+
+  const refusals = failures.map(({ message }) => ({ reason: 'WriteFailed', namespace, message }));
+  if (active) warn(ctx, active, [...refusals, ...plan.problems]);
+  // A write runs the key again, and that run sees what the status key will see.
+  if (settled || (written === 0 && failures.length > 0)) tellStatus(shortfall(mirrored, namespace));
+
+  const [failure] = failures;
+  if (failure) throw failure;
+  return raced > 0 ? { requeueAfter: RETRY_AFTER_RACE } : {};
+}

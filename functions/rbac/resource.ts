@@ -1,0 +1,86 @@
+import { defineResource, type ObjectOf, z } from 'longshore';
+import { PROBLEM_REASONS } from './problems.ts';
+
+// No stricter than rbac-manager's schema, so that every stored definition can still be updated.
+
+const textMap = z.record(z.string(), z.string());
+
+const subject = z.object({
+  kind: z.enum(['Group', 'ServiceAccount', 'User']),
+  name: z.string(),
+  namespace: z
+    .string()
+    .optional()
+    .describe("Where a ServiceAccount is. Without it, each RoleBinding means its own namespace's account."),
+  imagePullSecrets: z
+    .array(z.string())
+    .optional()
+    .describe('Added to the ServiceAccount. Secrets that others add stay.'),
+  automountServiceAccountToken: z.boolean().optional().describe('Set on the ServiceAccount.'),
+  labels: textMap.optional().describe('Set on the ServiceAccount.'),
+  annotations: textMap.optional().describe('Set on the ServiceAccount.'),
+  create: z.boolean().optional().describe('False binds a ServiceAccount that something else manages.'),
+  perNamespace: z
+    .boolean()
+    .optional()
+    .describe("True creates the ServiceAccount in each namespace that this entry's roleBindings reach."),
+});
+
+const namespaceSelector = z.object({
+  matchLabels: textMap.optional().describe('An empty map with no other term selects every namespace.'),
+  matchExpressions: z
+    .array(
+      z.object({
+        key: z.string(),
+        operator: z.enum(['DoesNotExist', 'Exists', 'In', 'NotIn']),
+        values: z.array(z.string()).optional(),
+      }),
+    )
+    .optional(),
+  matchNames: z
+    .array(z.string())
+    .optional()
+    .describe('The name must match one of these patterns, where * is any text and ? is one character.'),
+});
+
+const roleBinding = z.object({
+  clusterRole: z.string().optional().describe('The ClusterRole to grant. It wins over role.'),
+  role: z.string().optional().describe('The Role to grant.'),
+  namespace: z.string().optional(),
+  namespaceSelector: namespaceSelector.optional().describe('Every term must hold. It wins over namespace.'),
+});
+
+const entry = z.object({
+  name: z.string().describe('Part of the name of each binding.'),
+  subjects: z.array(subject),
+  clusterRoleBindings: z.array(z.object({ clusterRole: z.string() })).optional(),
+  roleBindings: z.array(roleBinding).optional(),
+});
+
+const problem = z.object({
+  reason: z.enum(PROBLEM_REASONS),
+  message: z.string(),
+  field: z.string().optional(),
+  namespace: z.string().optional(),
+});
+
+export const RBACDefinition = defineResource({
+  group: 'rbacmanager.reactiveops.io',
+  version: 'v1beta1',
+  kind: 'RBACDefinition',
+  scope: 'Cluster',
+  shortNames: ['rbd', 'rbacdef'],
+  description: 'Grants roles to users, groups and ServiceAccounts, and creates those accounts.',
+  fields: z.object({ rbacBindings: z.array(entry) }),
+  status: z.object({
+    problems: z.array(problem).describe('Where the cluster falls short of the definition, worst first.'),
+    truncated: z.boolean().describe('There are more problems than are listed.'),
+  }),
+  columns: [{ name: 'Reason', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }],
+});
+
+export type RBACDefinition = ObjectOf<typeof RBACDefinition>;
+export type Entry = z.output<typeof entry>;
+export type SubjectEntry = z.output<typeof subject>;
+export type RoleBindingEntry = z.output<typeof roleBinding>;
+export type NamespaceSelector = z.output<typeof namespaceSelector>;

@@ -1,0 +1,101 @@
+import type { Condition, Result } from 'longshore';
+import { describeProblem, type Problem, PROBLEM_REASONS } from './problems.ts';
+import type { RBACDefinition } from './resource.ts';
+
+export const MAX_PROBLEMS = 50;
+
+const RECONCILING = 'Reconciling';
+const MIN_DELAY = 250;
+const MAX_DELAY = 60_000;
+const DELAY_PER_PENDING_SCOPE = 2;
+/** A definition that has no status at this age is under rbac-manager's CRD, which cannot store one. */
+const STATUS_GRACE = 60_000;
+
+function rank({ reason }: Problem): number {
+  return PROBLEM_REASONS.indexOf(reason);
+}
+
+/** Equal for equal problems, and sorts them worst first. */
+function problemId(problem: Problem): string {
+  return JSON.stringify([rank(problem), problem.namespace ?? '', problem.field ?? '', problem.message]);
+}
+
+export function worstFirst(problems: Problem[]): Problem[] {
+  const byId = new Map(problems.map((problem) => [problemId(problem), problem]));
+  return [...byId.keys()].sort().map((id) => byId.get(id)!);
+}
+
+export function sameProblems(one: Problem[], other: Problem[]): boolean {
+  const [first, second] = [one, other].map((problems) => worstFirst(problems).map(problemId).join());
+  return first === second;
+}
+
+/** The scopes that the status has something against. Undefined stands for the ClusterRoleBindings. */
+export function scopesInStatus({ status }: RBACDefinition): (string | undefined)[] {
+  const scoped = (status?.problems ?? []).filter(({ field }) => field === undefined);
+  return [...new Set(scoped.map(({ namespace }) => namespace))];
+}
+
+/** The `Reconciling` condition, if a pass over this generation wrote it. */
+export function currentProgress({ metadata, status }: RBACDefinition): Condition | undefined {
+  return status?.conditions?.find(
+    ({ type, observedGeneration }) => type === RECONCILING && observedGeneration === metadata.generation,
+  );
+}
+
+/** Whether the status key should run, given what one scope's key has found. */
+export function statusIsBehind(
+  definition: RBACDefinition,
+  namespace: string | undefined,
+  found: Problem[],
+  now: number,
+): boolean {
+  const { status, metadata } = definition;
+  if (!status && now - Date.parse(metadata.creationTimestamp ?? '') > STATUS_GRACE) return false;
+  const { problems = [], truncated } = status ?? {};
+  // A large rollout is polled. Waking for each namespace would keep one pass running after another.
+  if (truncated && currentProgress(definition)?.status === 'True') return false;
+
+  const shown = problems.filter((problem) => problem.field === undefined && problem.namespace === namespace);
+  const shownIds = new Set(shown.map(problemId));
+  const last = truncated ? problems.at(-1) : undefined;
+  const worthShowing = found.filter(
+    (problem) => !last || rank(problem) < rank(last) || shownIds.has(problemId(problem)),
+  );
+  return !sameProblems(shown, worthShowing);
+}
+
+export function statusFor(definition: RBACDefinition, found: Problem[], now: number): Result<RBACDefinition> {
+  const problems = worstFirst(found);
+  const blocking = problems.filter(({ reason }) => reason !== 'ExistingAccount');
+  const pending = problems.filter(({ reason }) => reason === 'Pending').length;
+  const [worst] = blocking;
+  const more = blocking.length > 1 ? ' (see status.problems for more)' : '';
+  return {
+    status: {
+      problems: problems.length > 0 ? problems.slice(0, MAX_PROBLEMS) : undefined,
+      truncated: problems.length > MAX_PROBLEMS || undefined,
+    },
+    conditions: [
+      worst
+        ? {
+            type: 'Ready',
+            status: false,
+            reason: worst.reason === 'Pending' ? 'Progressing' : worst.reason,
+            message: describeProblem(worst) + more,
+          }
+        : { type: 'Ready', status: true, reason: 'Granted', message: 'Every binding is in place' },
+      { type: RECONCILING, status: pending > 0, reason: pending > 0 ? 'Progressing' : 'Settled' },
+    ],
+    ...(pending > 0 && { requeueAfter: pollDelay(definition, pending, now) }),
+  };
+}
+
+/** Grows with the size and the age of the rollout, which the object itself tells. */
+function pollDelay(definition: RBACDefinition, pending: number, now: number): number {
+  const progress = currentProgress(definition);
+  const rollingSince = progress?.status === 'True' ? progress.lastTransitionTime : undefined;
+  const since = definition.status ? rollingSince : definition.metadata.creationTimestamp;
+  const age = since === undefined ? 0 : now - Date.parse(since);
+  return Math.round(Math.min(MAX_DELAY, Math.max(MIN_DELAY, age / 4, pending * DELAY_PER_PENDING_SCOPE)));
+}

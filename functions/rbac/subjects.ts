@@ -1,0 +1,110 @@
+import type { Subject } from 'longshore';
+import { RBAC_GROUP } from './limits.ts';
+import { isAnnotationKey, isLabel, isNamespaceName, isSubdomain } from './names.ts';
+import { MANAGED_ANNOTATIONS, MANAGED_LABEL, MANAGED_LABELS, MANAGED_PULL_SECRETS } from './ownership.ts';
+import type { Report } from './problems.ts';
+import type { SubjectEntry } from './resource.ts';
+
+/** What a definition sets on a ServiceAccount. */
+export interface AccountSettings {
+  pullSecrets: string[];
+  automount?: boolean;
+  labels: Record<string, string>;
+  annotations: Record<string, string>;
+}
+
+const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS];
+
+/** Why the subject is left out of its bindings, or undefined if it is sound. */
+export function subjectProblem(subject: SubjectEntry): string | undefined {
+  const { kind, name, namespace, perNamespace, create } = subject;
+  if (kind !== 'ServiceAccount') return name === '' ? 'needs a name' : undefined;
+  if (!isSubdomain(name)) return `${JSON.stringify(name)} is not a valid ServiceAccount name`;
+  if (namespace && !isNamespaceName(namespace)) {
+    return `${JSON.stringify(namespace)} is not a valid namespace name`;
+  }
+  if (perNamespace && namespace) return 'has both namespace and perNamespace';
+  if (perNamespace && create === false) return 'has both perNamespace and create: false';
+  return undefined;
+}
+
+/** The subject as the API server stores it. `namespace` is that of the binding. */
+export function bindingSubject(subject: SubjectEntry, namespace: string | undefined): Subject {
+  const isAccount = subject.kind === 'ServiceAccount';
+  const home = isAccount && subject.perNamespace ? namespace : subject.namespace;
+  return {
+    kind: subject.kind,
+    name: subject.name,
+    ...(home && { namespace: home }),
+    ...(!isAccount && { apiGroup: RBAC_GROUP }),
+  };
+}
+
+/** Equal for subjects that mean the same. */
+export function subjectId({ kind, namespace, name }: Subject): string {
+  return JSON.stringify([kind, namespace ?? '', name]);
+}
+
+/** The first list as it is, then what each later one adds. */
+export function union<T>([first = [], ...rest]: T[][], id: (item: T) => string): T[] {
+  const seen = new Set(first.map(id));
+  return [...first, ...rest.flat().filter((item) => !seen.has(id(item)) && seen.add(id(item)))];
+}
+
+/** Leaves out and reports each setting that the API server would refuse, so that the account is still made. */
+export function accountSettings(subject: SubjectEntry, field: string, report: Report): AccountSettings {
+  const refuse = (part: string, text: string, cause: string): false => {
+    report('Invalid', `${field}.${part}`, `${JSON.stringify(text)} ${cause}`);
+    return false;
+  };
+  const pullSecrets = (subject.imagePullSecrets ?? []).filter(
+    (name) => /^[^,]+$/.test(name) || refuse('imagePullSecrets', name, 'is not the name of a Secret'),
+  );
+  const labels = Object.entries(subject.labels ?? {}).filter(([key, value]) => {
+    if (Object.hasOwn(MANAGED_LABEL, key)) return refuse('labels', key, 'is reserved');
+    return isLabel(key, value) || refuse('labels', `${key}=${value}`, 'is not a valid label');
+  });
+  const annotations = Object.entries(subject.annotations ?? {}).filter(([key]) => {
+    if (RESERVED_ANNOTATIONS.includes(key)) return refuse('annotations', key, 'is reserved');
+    return isAnnotationKey(key) || refuse('annotations', key, 'is not a valid annotation key');
+  });
+  return {
+    pullSecrets,
+    automount: subject.automountServiceAccountToken,
+    labels: Object.fromEntries(labels),
+    annotations: Object.fromEntries(annotations),
+  };
+}
+
+export function setsAnything({ pullSecrets, automount, labels, annotations }: AccountSettings): boolean {
+  const counts = [pullSecrets, Object.keys(labels), Object.keys(annotations)].map(({ length }) => length);
+  return automount !== undefined || counts.some(Boolean);
+}
+
+/** Pull secrets add up. For any other setting, the first to give it wins. */
+export function mergeSettings(all: AccountSettings[]): AccountSettings {
+  const lastFirst = all.toReversed();
+  return {
+    pullSecrets: union(
+      all.map(({ pullSecrets }) => pullSecrets),
+      (name) => name,
+    ),
+    automount: all.find(({ automount }) => automount !== undefined)?.automount,
+    labels: Object.fromEntries(lastFirst.flatMap(({ labels }) => Object.entries(labels))),
+    annotations: Object.fromEntries(lastFirst.flatMap(({ annotations }) => Object.entries(annotations))),
+  };
+}
+
+/** The settings of `wanted` that lost in a merge. */
+export function overriddenSettings(wanted: AccountSettings, merged: AccountSettings): string[] {
+  const lost = (part: 'labels' | 'annotations'): string[] =>
+    Object.keys(wanted[part])
+      .filter((key) => wanted[part][key] !== merged[part][key])
+      .map((key) => `${part}[${key}]`);
+  const automountLost = wanted.automount !== undefined && wanted.automount !== merged.automount;
+  return [
+    ...(automountLost ? ['automountServiceAccountToken'] : []),
+    ...lost('labels'),
+    ...lost('annotations'),
+  ];
+}

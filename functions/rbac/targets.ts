@@ -1,0 +1,75 @@
+import { matchesSelector, type Namespace, selectorProblem } from 'longshore';
+import type { Limits } from './limits.ts';
+import { isNamespaceName, isNamespacePattern, matchesPattern } from './names.ts';
+import type { Report } from './problems.ts';
+import type { NamespaceSelector, RoleBindingEntry } from './resource.ts';
+
+/** Where an object is wanted. `unknown` stands for an invalid selector, which could have meant any namespace. */
+export type Target =
+  | { type: 'cluster' }
+  | { type: 'namespace'; name: string }
+  | { type: 'selector'; selector: NamespaceSelector }
+  | { type: 'unknown' };
+
+/** The part of a cluster that one key looks after: a namespace, or with none the ClusterRoleBindings. */
+export interface Scope {
+  namespace?: string;
+  /** Undefined if the namespace does not exist. */
+  object?: Namespace;
+}
+
+export function reaches(target: Target, { namespace, object }: Scope): boolean {
+  if (target.type === 'cluster') return namespace === undefined;
+  if (target.type === 'namespace') return target.name === namespace;
+  if (target.type === 'unknown' || !object) return false;
+  const { name, labels } = object.metadata;
+  const named = target.selector.matchNames?.some((pattern) => matchesPattern(pattern, name)) ?? true;
+  return named && matchesSelector(target.selector, labels);
+}
+
+export function clusterTarget(field: string, limits: Limits, report: Report): Target | undefined {
+  if (!limits.confined) return { type: 'cluster' };
+  report('OutsideWatchedNamespaces', field, 'a ClusterRoleBinding would grant outside WATCH_NAMESPACE');
+  return undefined;
+}
+
+export function namespaceTarget(
+  name: string,
+  field: string,
+  limits: Limits,
+  report: Report,
+): Target | undefined {
+  if (!isNamespaceName(name)) {
+    report('Invalid', field, `${JSON.stringify(name)} is not a valid namespace name`);
+    return undefined;
+  }
+  if (limits.namespaces && !limits.namespaces.includes(name)) {
+    report('OutsideWatchedNamespaces', field, `namespace ${name} is not in WATCH_NAMESPACE`);
+    return undefined;
+  }
+  return { type: 'namespace', name };
+}
+
+export function roleBindingTarget(
+  { namespace, namespaceSelector: selector }: RoleBindingEntry,
+  field: string,
+  limits: Limits,
+  report: Report,
+): Target | undefined {
+  // As in rbac-manager, an empty matchLabels selects everything while an empty matchExpressions is no selector.
+  if (selector && (selector.matchLabels || selector.matchExpressions?.length || selector.matchNames)) {
+    const problem = selectorProblem(selector) ?? patternProblem(selector);
+    if (!problem) return { type: 'selector', selector };
+    report('Invalid', `${field}.namespaceSelector`, problem);
+    return { type: 'unknown' };
+  }
+  if (namespace) return namespaceTarget(namespace, `${field}.namespace`, limits, report);
+  report('Invalid', field, 'needs a namespace or a namespaceSelector');
+  return undefined;
+}
+
+function patternProblem({ matchNames = [] }: NamespaceSelector): string | undefined {
+  const position = matchNames.findIndex((pattern) => !isNamespacePattern(pattern));
+  if (position < 0) return undefined;
+  return `matchNames[${position}]: a pattern is 1 to 127 lower-case letters, digits, "-", "*" and "?"`;
+}

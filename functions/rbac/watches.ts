@@ -1,0 +1,114 @@
+import { isDeepStrictEqual } from 'node:util';
+import {
+  anyOf,
+  ClusterRoleBinding,
+  generationChanged,
+  labelsChanged,
+  Namespace,
+  type ObjectKey,
+  on,
+  type Predicate,
+  type Reader,
+  RoleBinding,
+  ServiceAccount,
+  type Source,
+  type Stored,
+} from 'longshore';
+import { desiredIn } from './desired.ts';
+import {
+  accountsByHolder,
+  definitionsByInterest,
+  namespaceValues,
+  ownedBy,
+  roleBindingsByHolder,
+  wanting,
+} from './indexes.ts';
+import { intentOf, targetsOf } from './intent.ts';
+import { ownersOf } from './ownership.ts';
+import { RBACDefinition } from './resource.ts';
+import type { Child } from './situation.ts';
+import { scopesInStatus } from './status.ts';
+import { readScope, reachedScopes } from './survey.ts';
+import { reaches } from './targets.ts';
+
+/** A relist can show a deletion and a creation as one update. */
+const lifeChanged: Predicate = ({ metadata: before }, { metadata: after }) =>
+  before.uid !== after.uid ||
+  before.deletionTimestamp !== after.deletionTimestamp ||
+  (after.deletionTimestamp !== undefined && !isDeepStrictEqual(before.finalizers, after.finalizers));
+
+const intentChanged = anyOf(generationChanged, lifeChanged);
+
+const problemsChanged: Predicate<RBACDefinition> = (before, after) =>
+  !isDeepStrictEqual(before.status?.problems, after.status?.problems);
+
+export const clusterWatches: Source[] = [
+  on(RBACDefinition, {
+    when: anyOf<RBACDefinition>(intentChanged, problemsChanged),
+    map: ({ metadata: { name } }) => [{ name }],
+  }),
+  on(ClusterRoleBinding, { map: keysOfChild }),
+];
+
+export const namespaceWatches: Source[] = [
+  on(RBACDefinition, { when: intentChanged, map: keysOfDefinition }),
+  // Each namespace checks what a new status says of it, since it may have changed while the status was written.
+  on(RBACDefinition, {
+    when: problemsChanged,
+    map: (definition) => keysIn(scopesInStatus(definition), definition.metadata.name),
+  }),
+  on(Namespace, { when: anyOf(labelsChanged, lifeChanged), map: keysOfNamespace }),
+  on(RoleBinding, { map: keysOfChild }),
+  on(ServiceAccount, { map: keysOfChild }),
+];
+
+function keysIn(namespaces: readonly (string | undefined)[], name: string): ObjectKey[] {
+  return [...new Set(namespaces)].flatMap((namespace) =>
+    namespace === undefined ? [] : { namespace, name },
+  );
+}
+
+async function keysOfDefinition(definition: Stored<RBACDefinition>, mirror: Reader): Promise<ObjectKey[]> {
+  const { name } = definition.metadata;
+  // No read, so a forbidden namespace cannot keep the others from being named.
+  if (mirror.namespaces) return keysIn(mirror.namespaces, name);
+  const [reached, bindings, accounts] = await Promise.all([
+    reachedScopes(mirror, intentOf(definition)),
+    mirror.find(roleBindingsByHolder, ownedBy(name)),
+    mirror.find(accountsByHolder, ownedBy(name)),
+  ]);
+  const occupied = [...bindings, ...accounts].map(({ metadata }) => metadata);
+  return keysIn(
+    [...reached, ...occupied].map(({ namespace }) => namespace),
+    name,
+  );
+}
+
+async function keysOfNamespace(object: Stored<Namespace>, mirror: Reader): Promise<ObjectKey[]> {
+  const scope = { namespace: object.metadata.name, object };
+  if (mirror.namespaces && !mirror.namespaces.includes(scope.namespace)) return [];
+  const found = await Promise.all(
+    namespaceValues(object).map((value) => mirror.find(definitionsByInterest, value)),
+  );
+  const candidates = new Map(found.flat().map((definition) => [definition.metadata.name, definition]));
+  return [...candidates]
+    .filter(([, definition]) => targetsOf(intentOf(definition)).some((target) => reaches(target, scope)))
+    .map(([name]) => ({ namespace: scope.namespace, name }));
+}
+
+/** Its owners, and the definitions that want its name, for which it is a conflict or an account to share. */
+async function keysOfChild(child: Stored<Child>, mirror: Reader): Promise<ObjectKey[]> {
+  const { namespace, name } = child.metadata;
+  const definitions = ownersOf(child);
+  const found = await mirror.find(definitionsByInterest, wanting(child.kind, name));
+  const rivals = found.filter(({ metadata }) => !definitions.includes(metadata.name));
+  if (rivals.length > 0) {
+    const scope = await readScope(mirror, namespace);
+    for (const rival of rivals) {
+      const { accounts, bindings } = desiredIn(scope, intentOf(rival));
+      const wanted = child.kind === ServiceAccount.kind ? accounts : bindings;
+      if (wanted.has(name)) definitions.push(rival.metadata.name);
+    }
+  }
+  return definitions.map((definition) => ({ namespace, name: definition }));
+}
