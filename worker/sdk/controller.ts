@@ -20,9 +20,14 @@ export interface ConditionInput extends Pick<Condition, 'type' | 'reason'> {
   message?: string;
 }
 
-type StatusOf<T> = T extends { status?: infer S }
-  ? Partial<Omit<NonNullable<S>, 'conditions' | 'observedGeneration'>>
-  : never;
+type Literals = '' | 0 | boolean | Literals[] | { [field: string]: Literals };
+
+/** The first branch is never taken. While `T` is being inferred, it keeps a returned `'Ready'` from widening to string. */
+type StatusOf<T> = [T] extends [never]
+  ? Record<string, Literals>
+  : T extends { status?: infer S }
+    ? Partial<Omit<NonNullable<S>, 'conditions' | 'observedGeneration'>>
+    : never;
 
 /** What a reconcile may return. */
 export interface Result<T = unknown> {

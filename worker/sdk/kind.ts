@@ -8,7 +8,7 @@ export interface Kind<T extends KubeObject = KubeObject> extends ResourceType {
   /** Whether its status has `conditions` and `observedGeneration` for Longshore to keep. */
   readonly standardStatus: boolean;
   /** Builds an object of this kind by adding `apiVersion` and `kind`. */
-  of(fields: Omit<T, 'apiVersion' | 'kind'>): T;
+  of(fields: Omit<NoInfer<T>, 'apiVersion' | 'kind'>): T;
 }
 
 /** The type of a kind's objects: `ObjectOf<typeof Website>`. */

@@ -6,16 +6,19 @@ import type { Kind, ObjectKey } from './kind.ts';
 /** Decides whether an update matters. Creations, deletions and resyncs always do. */
 export type Predicate<T extends KubeObject = KubeObject> = (before: Stored<T>, after: Stored<T>) => boolean;
 
+/** Generic, so that beside another predicate in `anyOf` it does not decide the kind. */
+type AnyKindPredicate = <T extends KubeObject>(before: Stored<T>, after: Stored<T>) => boolean;
+
 /** Passes when the generation moved, which for most kinds means that the spec changed. */
-export const generationChanged: Predicate = (before, after) =>
+export const generationChanged: AnyKindPredicate = (before, after) =>
   before.metadata.generation !== after.metadata.generation;
 
 /** Passes when a label was added, changed or removed. */
-export const labelsChanged: Predicate = (before, after) =>
+export const labelsChanged: AnyKindPredicate = (before, after) =>
   !isDeepStrictEqual(before.metadata.labels ?? {}, after.metadata.labels ?? {});
 
 /** Passes when an annotation was added, changed or removed. */
-export const annotationsChanged: Predicate = (before, after) =>
+export const annotationsChanged: AnyKindPredicate = (before, after) =>
   !isDeepStrictEqual(before.metadata.annotations ?? {}, after.metadata.annotations ?? {});
 
 /** Passes when any of the predicates does. */
@@ -35,7 +38,10 @@ export interface Source<T extends KubeObject = KubeObject> {
 }
 
 /** An entry of `watches`, which needs `map`, or an entry of `owns` with a predicate. */
-export function on<T extends KubeObject>(kind: Kind<T>, options: Omit<Source<T>, 'kind'>): Source<T> {
+export function on<T extends KubeObject>(
+  kind: Kind<T>,
+  options: Omit<Source<NoInfer<T>>, 'kind'>,
+): Source<T> {
   return { ...options, kind };
 }
 
