@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import { z } from 'zod';
 import { type JsonSchema, markerKeywords } from './markers.ts';
 import { goPattern } from './schema-pattern.ts';
 
@@ -9,7 +9,6 @@ type FormatOptions = Partial<Omit<z.core.$ZodURLDef, 'format'> & Omit<z.core.$Zo
 /** Zod's string formats that the API server knows, by its name for them. It ignores a format that it does not know. */
 const FORMATS: Record<string, string> = {
   base64: 'byte',
-  cidrv6: 'cidr',
   date: 'date',
   datetime: 'date-time',
   email: 'email',
@@ -21,14 +20,15 @@ const FORMATS: Record<string, string> = {
 };
 
 /** Formats whose pattern in zod is missing, only a first filter, or beyond Go. The API server's check stands in. */
-const FORMAT_ALONE = ['base64', 'cidrv6', 'email', 'hostname', 'ipv6', 'url'];
+const FORMAT_ALONE = ['base64', 'email', 'hostname', 'ipv6', 'url'];
 
 /** Formats that zod checks in code, and the API server not at all. */
 const UNENFORCEABLE = ['base64url', 'credit_card', 'iban', 'jwt'];
 
+/** The API server does not check the range that a format implies. */
 const NUMBER_FORMATS: Record<z.core.$ZodNumberFormats, JsonSchema> = {
   safeint: { type: 'integer', format: 'int64' },
-  int32: { type: 'integer', format: 'int32' },
+  int32: { type: 'integer', format: 'int32', minimum: -(2 ** 31), maximum: 2 ** 31 - 1 },
   uint32: { type: 'integer', format: 'int64', minimum: 0, maximum: 2 ** 32 - 1 },
   float32: { format: 'float' },
   float64: { format: 'double' },
@@ -114,12 +114,15 @@ function addStringFormat(node: JsonSchema, check: StringFormat, path: string): v
       `${path}: the API server has no options for a URL. Use z.url() with regex() or cel().`,
     );
   }
-  const alone = FORMAT_ALONE.includes(format);
+  // z.stringFormat and z.email({ pattern }) bring a check of their own, whatever the format is called.
+  const custom =
+    ('fn' in check && format !== 'hostname') || (format === 'email' && pattern !== z.regexes.email);
+  const alone = !custom && FORMAT_ALONE.includes(format);
   if (UNENFORCEABLE.includes(format) || !(alone || pattern)) {
     throw new TypeError(`${path}: the API server cannot check the format "${format}". Use regex() or cel().`);
   }
   // A time without a zone or without seconds is no RFC 3339 date-time.
-  const known = options.local || options.precision === -1 ? undefined : FORMATS[format];
+  const known = custom || options.local || options.precision === -1 ? undefined : FORMATS[format];
   if (known) addAlso(node, 'format', known);
   if (pattern && !alone) addAlso(node, 'pattern', goPattern(pattern, path));
 }

@@ -13,6 +13,7 @@ interface Place {
 }
 
 const PRESERVE = 'x-kubernetes-preserve-unknown-fields';
+const ANYTHING: JsonSchema = { [PRESERVE]: true, nullable: true };
 const ONE_OBJECT = 'Use one object with optional fields, and cel() to say which go together.';
 
 const ALTERNATIVES: Partial<Record<Schema['_zod']['def']['type'], string>> = {
@@ -65,7 +66,7 @@ function nodeOfType(schema: Schema, place: Place): JsonSchema {
       return { type: def.type };
     case 'any':
     case 'unknown':
-      return { [PRESERVE]: true };
+      return { ...ANYTHING };
     case 'enum':
     case 'literal':
       return enumNode([...(schema._zod.values ?? [])], place.path);
@@ -146,7 +147,7 @@ function unionNode({ options }: z.core.$ZodUnionDef, place: Place): JsonSchema {
 }
 
 function alternativesNode(nodes: JsonSchema[], path: string): JsonSchema {
-  const plain = ['type', 'enum', 'nullable', 'description'];
+  const plain = ['type', 'enum', 'description'];
   const types = [...new Set(nodes.map(({ type }) => type))].sort((a = '', b = '') => a.localeCompare(b));
   if (types.join() === 'integer,string' && nodes.length === 2) return intOrStringNode(nodes, path);
   if (nodes.every((node) => node.enum && Object.keys(node).every((keyword) => plain.includes(keyword)))) {
@@ -185,8 +186,9 @@ function enumNode(given: unknown[], path: string): JsonSchema {
   return given.includes(null) ? nullable(node) : node;
 }
 
-function nullable(node: JsonSchema): JsonSchema {
-  return { ...node, nullable: true, ...(node.enum && { enum: [...new Set([...node.enum, null])] }) };
+/** The API server refuses null beside an `enum`, even one that lists it, but skips `allOf` for null. */
+function nullable({ enum: values, ...node }: JsonSchema): JsonSchema {
+  return { ...node, nullable: true, ...(values && { allOf: [...(node.allOf ?? []), { enum: values }] }) };
 }
 
 function defaultOf(def: z.core.$ZodDefaultDef | z.core.$ZodPrefaultDef, path: string): unknown {
@@ -219,7 +221,7 @@ function checkMarkers(node: JsonSchema, path: string): void {
 }
 
 function isAnything(node: JsonSchema): boolean {
-  return isDeepStrictEqual(node, { [PRESERVE]: true });
+  return isDeepStrictEqual(node, ANYTHING);
 }
 
 function fail(path: string, problem: string): never {

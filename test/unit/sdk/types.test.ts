@@ -1,0 +1,44 @@
+import { rm } from 'node:fs/promises';
+import { fileURLToPath } from 'node:url';
+import ts from 'typescript';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { writeExamples } from '../../support/doc-examples.ts';
+
+const pathOf = (relative: string) => fileURLToPath(new URL(relative, import.meta.url));
+const root = pathOf('../../..');
+let examples: Awaited<ReturnType<typeof writeExamples>>;
+let program: ts.Program;
+
+beforeAll(async () => {
+  examples = await writeExamples(new URL('../../../docs/sdk.md', import.meta.url));
+  const { config } = ts.readConfigFile(`${root}/tsconfig.json`, ts.sys.readFile);
+  const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root, undefined, `${root}/tsconfig.json`);
+  program = ts.createProgram([...examples.files, pathOf('type-flow.ts')], { ...options, rootDir: '/' });
+});
+afterAll(() => rm(examples.directory, { recursive: true }));
+
+function errorsIn(file: string): string {
+  const diagnostics = ts.getPreEmitDiagnostics(program, program.getSourceFile(file));
+  return ts.formatDiagnostics(diagnostics, ts.createCompilerHost({}));
+}
+
+test('types flow from a kind to its callbacks', () => {
+  expect(errorsIn(pathOf('type-flow.ts'))).toBe('');
+});
+
+test('the examples of docs/sdk.md compile', () => {
+  expect(examples.files.length).toBeGreaterThan(0);
+  expect(examples.files.map(errorsIn).join('')).toBe('');
+});
+
+test('every export has a doc comment', () => {
+  const checker = program.getTypeChecker();
+  const index = checker.getSymbolAtLocation(program.getSourceFile(pathOf('../../../worker/sdk/index.ts'))!)!;
+  const exports = checker.getExportsOfModule(index).filter(({ name }) => name !== 'z');
+  const undocumented = exports.filter((symbol) => {
+    const target = symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol;
+    return target.getDocumentationComment(checker).length === 0;
+  });
+  expect(exports.map(({ name }) => name)).toContain('defineController');
+  expect(undocumented.map(({ name }) => name)).toEqual([]);
+});
