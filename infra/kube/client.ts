@@ -1,0 +1,227 @@
+import { createHash, X509Certificate } from 'node:crypto';
+import { onAbort } from './abort.ts';
+import { isApiError } from './api-error.ts';
+import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
+import { readStoredCredential } from './credential-files.ts';
+import { ConnectionError } from './errors.ts';
+import { isMapping } from './fields.ts';
+import { parseJson } from './json.ts';
+import { groupVersionPath, resourcePath } from './paths.ts';
+import { type Call, type RequestReport, Sender } from './sender.ts';
+import type {
+  ApiRequest,
+  Collection,
+  KubeClient,
+  ListPage,
+  ResourceType,
+  Stored,
+  WatchEvent,
+} from './types.ts';
+import { decodeWatch, withType } from './watch-events.ts';
+
+const JSON_TYPE = 'application/json';
+const PATCH_TYPES = {
+  merge: 'application/merge-patch+json',
+  apply: 'application/apply-patch+yaml',
+  json: 'application/json-patch+json',
+};
+const DEFAULT_PAGE_SIZE = 500;
+const SERVED_CACHE_MS = 60_000;
+const UNSERVED_CACHE_MS = 3000;
+/** Without pings only a watch's end shows that its connection lives, so it is made this many times shorter. */
+const UNPINGED_WATCH_DIVISOR = 10;
+
+export interface ClientOptions {
+  /** Default: `longshore`. The API server takes the field manager's default name from it. */
+  userAgent?: string;
+  /** Called for each attempt, retries included. */
+  onRequest?: (report: RequestReport) => void;
+  timeouts?: Partial<Timeouts>;
+}
+
+/** Reads and checks the files that the config names. It sends no request and runs no plugin. */
+export async function createClient(config: ClusterConfig, options: ClientOptions = {}): Promise<KubeClient> {
+  const { userAgent = 'longshore', onRequest } = options;
+  const timeouts = { ...DEFAULT_TIMEOUTS, ...options.timeouts };
+  const stored = await readStoredCredential(config);
+  const { ca } = stored.tls;
+  // The first certificate's bytes, so that a pod's ca.crt and a kubeconfig agree however their text is laid out.
+  const digest = createHash('sha256').update(ca ? new X509Certificate(ca).raw : config.server);
+  const sender = new Sender(config, stored, { userAgent, onRequest, timeouts });
+  return new Client(config, digest.digest('hex').slice(0, 8), sender, timeouts);
+}
+
+class Client implements KubeClient {
+  readonly name: string;
+  readonly server: string;
+  readonly identity: string;
+  readonly #sender: Sender;
+  readonly #timeouts: Timeouts;
+  readonly #discovery = new Map<string, { askedAt: number; names: Promise<Set<unknown>> }>();
+
+  constructor({ name, server }: ClusterConfig, identity: string, sender: Sender, timeouts: Timeouts) {
+    this.name = name;
+    this.server = server;
+    this.identity = identity;
+    this.#sender = sender;
+    this.#timeouts = timeouts;
+  }
+
+  async request<T = Stored>(request: ApiRequest): Promise<T> {
+    const { method, type, name, subresource, body, patchType, signal, beforeSend } = request;
+    if (method === 'PATCH' && !patchType) throw new TypeError('A PATCH needs a patchType');
+    const text = body === undefined ? undefined : serialise(body, patchType);
+    const headers: Call['headers'] = { accept: JSON_TYPE };
+    if (text !== undefined) {
+      headers['content-type'] = method === 'PATCH' && patchType ? PATCH_TYPES[patchType] : JSON_TYPE;
+      // Node would send the body of a DELETE with no length at all.
+      headers['content-length'] = String(Buffer.byteLength(text));
+    }
+    const isRead = method === 'GET';
+    const answer = await this.#json({
+      method,
+      path: resourcePath(request),
+      headers,
+      body: text,
+      signal,
+      beforeSend,
+      deadlineMs: this.#timeouts.request * (isRead && name === undefined ? 2 : 1),
+      firstDeadlineMs: isRead && name !== undefined ? this.#timeouts.silence : undefined,
+      repeatable: isRepeatable(request),
+      keeps429: subresource === 'eviction',
+      hideValues: !isRead && type.group === '' && type.plural === 'secrets',
+    });
+    return answer as T;
+  }
+
+  async *list(collection: Collection, pageSize = DEFAULT_PAGE_SIZE): AsyncGenerator<ListPage> {
+    const { type, namespace, labelSelector, metadataOnly, signal } = collection;
+    const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
+    let next: string | undefined;
+    do {
+      const query = { labelSelector, limit: String(pageSize), continue: next };
+      const path = resourcePath({ type, namespace, query });
+      const page = await this.#json(readCall(path, accept, this.#timeouts.request * 2, signal));
+      const { metadata, items } = page;
+      // Anything else must not pass for an empty collection.
+      if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
+        throw new ConnectionError('broken', `${this.server} did not answer with a list of ${type.plural}`);
+      }
+      next = (metadata.continue as string | undefined) || undefined;
+      yield {
+        items: ((items ?? []) as object[]).map((item) => withType(type, item)),
+        resourceVersion: (metadata.resourceVersion as string | undefined) ?? '',
+      };
+    } while (next);
+  }
+
+  async *watch(
+    collection: Collection,
+    resourceVersion: string,
+    onOpen?: () => void,
+  ): AsyncGenerator<WatchEvent[]> {
+    const { type, namespace, labelSelector, metadataOnly, signal } = collection;
+    const query = { watch: 'true', allowWatchBookmarks: 'true', resourceVersion, labelSelector };
+    const path = resourcePath({ type, namespace, query });
+    const accept = metadataOnly ? metadataType('PartialObjectMetadata') : JSON_TYPE;
+    let seconds = 0;
+    const { stream } = await this.#sender.send({
+      ...readCall(path, accept, this.#timeouts.request, signal),
+      watchPath: (isPinged) => {
+        const leastMs = this.#timeouts.watch / (isPinged ? 1 : UNPINGED_WATCH_DIVISOR);
+        seconds = Math.ceil((leastMs * (1 + Math.random())) / 1000);
+        return `${path}&timeoutSeconds=${seconds}`;
+      },
+    });
+    if (!stream) throw new ConnectionError('broken', `${this.server} did not answer with a watch`);
+
+    // Bookmarks are not promised, so only a wait that outlasts the watch itself proves that something is wrong.
+    const idleMs = seconds * 1000 + this.#timeouts.silence;
+    const giveUp = (): void =>
+      stream.cancel(new ConnectionError('silent', `A watch on ${this.server} was silent past its timeout`));
+    const read = (): Promise<Buffer | undefined> => {
+      const idle = setTimeout(giveUp, idleMs);
+      return stream.read().finally(() => clearTimeout(idle));
+    };
+    const signals = [signal, this.#sender.closed];
+    const stops = signals.map((each) => onAbort(each, (reason) => stream.cancel(reason)));
+    try {
+      for (const each of signals) each?.throwIfAborted();
+      onOpen?.();
+      for await (const batch of decodeWatch(read, type)) {
+        for (const each of signals) each?.throwIfAborted();
+        yield batch;
+      }
+    } finally {
+      for (const stop of stops) stop();
+      stream.cancel();
+    }
+  }
+
+  async serves(type: ResourceType, subresource: string): Promise<boolean> {
+    const path = groupVersionPath(type);
+    const wanted = subresource ? `${type.plural}/${subresource}` : type.plural;
+    const cached = this.#discovery.get(path);
+    if (cached) {
+      const isServed = (await cached.names).has(wanted);
+      const age = performance.now() - cached.askedAt;
+      if (age < (isServed ? SERVED_CACHE_MS : UNSERVED_CACHE_MS)) return isServed;
+    }
+    let entry = this.#discovery.get(path);
+    if (!entry || entry === cached) {
+      entry = { askedAt: performance.now(), names: this.#discover(path) };
+      this.#discovery.set(path, entry);
+    }
+    return (await entry.names).has(wanted);
+  }
+
+  close(): Promise<void> {
+    this.#sender.close();
+    return Promise.resolve();
+  }
+
+  async #discover(path: string): Promise<Set<unknown>> {
+    try {
+      const { resources } = await this.#json(readCall(path, JSON_TYPE, this.#timeouts.request));
+      return new Set(Array.isArray(resources) ? resources.filter(isMapping).map(({ name }) => name) : []);
+    } catch (error) {
+      if (isApiError(error, 404)) return new Set();
+      this.#discovery.delete(path);
+      throw error;
+    }
+  }
+
+  async #json(call: Call): Promise<Record<string, unknown>> {
+    const { status, text } = await this.#sender.send(call);
+    const body = parseJson(text);
+    if (isMapping(body)) return body;
+    throw new ConnectionError('broken', `${this.server} answered ${status}, but not with a JSON object`);
+  }
+}
+
+function readCall(path: string, accept: string, deadlineMs: number, signal?: AbortSignal): Call {
+  return { method: 'GET', path, headers: { accept }, deadlineMs, signal, repeatable: true };
+}
+
+/** No plain JSON is offered as a second choice: a server that cannot leave the data out must refuse. */
+function metadataType(kind: string): string {
+  return `${JSON_TYPE};as=${kind};g=meta.k8s.io;v=v1`;
+}
+
+/** The server reads an apply patch as YAML, which forbids or folds some characters that JSON leaves bare. */
+function serialise(body: unknown, patchType: ApiRequest['patchType']): string {
+  const text = JSON.stringify(body);
+  if (patchType !== 'apply') return text;
+  return text.replace(
+    /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
+/** A second create of a named object is refused, but a generated name or a JSON patch would take effect twice. */
+function isRepeatable({ method, body, patchType, subresource }: ApiRequest): boolean {
+  if (method !== 'POST') return patchType !== 'json';
+  return (
+    subresource === undefined && isMapping(body) && isMapping(body.metadata) && Boolean(body.metadata.name)
+  );
+}

@@ -1,0 +1,79 @@
+/** PEM text, or the absolute path of a file that holds it and is read again now and then. */
+export type Pem = { data: string } | { file: string };
+
+export interface ExecConfig {
+  apiVersion: string;
+  command: string;
+  args: string[];
+  env: Record<string, string>;
+  installHint?: string;
+  provideClusterInfo: boolean;
+  /** The cluster's `client.authentication.k8s.io/exec` extension. */
+  clusterExtension?: unknown;
+}
+
+export interface OidcConfig {
+  issuer: string;
+  clientId: string;
+  clientSecret?: string;
+  idToken?: string;
+  refreshToken?: string;
+  ca?: Pem;
+}
+
+/** Where the Authorization header comes from. An exec plugin may give a client certificate instead. */
+export type Login =
+  | { type: 'none' }
+  | { type: 'token'; token: string }
+  | { type: 'tokenFile'; file: string }
+  | { type: 'basic'; username: string; password: string }
+  | { type: 'exec'; exec: ExecConfig }
+  | { type: 'oidc'; oidc: OidcConfig };
+
+export interface Impersonation {
+  user: string;
+  uid?: string;
+  groups: string[];
+  extra: Record<string, string[]>;
+}
+
+/** All that it takes to reach one cluster, already checked. It holds credentials: never log it. */
+export interface ClusterConfig {
+  name: string;
+  /** An http or https URL, perhaps with a path, without a trailing slash. */
+  server: string;
+  /** Default: Node's trust store. */
+  ca?: Pem;
+  tlsServerName?: string;
+  insecureSkipTlsVerify?: boolean;
+  proxyUrl?: string;
+  clientCertificate?: { cert: Pem; key: Pem };
+  login: Login;
+  impersonate?: Impersonation;
+}
+
+/** In milliseconds. */
+export interface Timeouts {
+  /** For TCP, the proxy and TLS together. */
+  connect: number;
+  /** For one attempt at a request, or at opening a watch. A list gets twice this. */
+  request: number;
+  /** How long a connection may leave a ping or a read of one object unanswered. */
+  silence: number;
+  /** For an exec plugin or an OIDC refresh. */
+  login: number;
+  /** How often token and certificate files are read again. */
+  reread: number;
+  /** The least time for which a watch is asked to last. The most is twice this. */
+  watch: number;
+}
+
+export const DEFAULT_TIMEOUTS: Timeouts = {
+  connect: 5000,
+  // Just over the 34 s after which the API server gives up on a write.
+  request: 35_000,
+  silence: 5000,
+  login: 30_000,
+  reread: 10_000,
+  watch: 300_000,
+};

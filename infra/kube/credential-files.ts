@@ -1,0 +1,85 @@
+import { X509Certificate } from 'node:crypto';
+import { readFile } from 'node:fs/promises';
+import { createSecureContext, type SecureContext } from 'node:tls';
+import type { ClusterConfig, Pem } from './config.ts';
+import { describeCause, KubeconfigError } from './errors.ts';
+
+export interface TlsFiles {
+  ca?: string;
+  cert?: string;
+  key?: string;
+}
+
+/** The same object for as long as the certificates stay the same. */
+export interface TlsIdentity extends TlsFiles {
+  context: SecureContext;
+}
+
+/** What the kubeconfig gives without a login. */
+export interface StoredCredential {
+  authorization: string | undefined;
+  tls: TlsIdentity;
+}
+
+export async function readStoredCredential(
+  config: ClusterConfig,
+  previous?: StoredCredential,
+): Promise<StoredCredential> {
+  try {
+    const { ca, clientCertificate } = config;
+    const files = {
+      ca: ca && (await readPem(ca, 'certificate authority')),
+      cert: clientCertificate && (await readPem(clientCertificate.cert, 'client certificate')),
+      key: clientCertificate && (await readPem(clientCertificate.key, 'client key')),
+    };
+    return { tls: tlsIdentity(files, previous?.tls), authorization: await readAuthorization(config) };
+  } catch (error) {
+    throw new KubeconfigError(`cluster ${config.name}: ${describeCause(error)}`);
+  }
+}
+
+export function tlsIdentity({ ca, cert, key }: TlsFiles, previous?: TlsIdentity): TlsIdentity {
+  if (previous && previous.ca === ca && previous.cert === cert && previous.key === key) return previous;
+  // createSecureContext accepts any text as a CA, and then trusts nobody.
+  if (ca !== undefined)
+    explain('the certificate authority is not a PEM certificate', () => new X509Certificate(ca));
+  if (cert === '' || key === '') throw new Error('the client certificate or its key is empty');
+  const context = explain('the client certificate and key are not a usable pair', () =>
+    createSecureContext({ ca, cert, key }),
+  );
+  return { ca, cert, key, context };
+}
+
+export function bearer(token: string): string {
+  if (/^[ -~]+$/.test(token)) return `Bearer ${token}`;
+  throw new Error('the token is empty, or has a line break or a character outside ASCII');
+}
+
+export async function readPem(pem: Pem, what: string): Promise<string> {
+  return 'data' in pem ? pem.data : readTrimmed(pem.file, what);
+}
+
+async function readAuthorization({ login }: ClusterConfig): Promise<string | undefined> {
+  if (login.type === 'token') return bearer(login.token);
+  if (login.type === 'tokenFile') return bearer(await readTrimmed(login.file, 'token file'));
+  if (login.type !== 'basic') return undefined;
+  return `Basic ${Buffer.from(`${login.username}:${login.password}`).toString('base64')}`;
+}
+
+async function readTrimmed(file: string, what: string): Promise<string> {
+  try {
+    return (await readFile(file, 'utf8')).trim();
+  } catch (error) {
+    // A key or a token pasted in place of its path would otherwise be quoted.
+    const path = /\n|[^/]{100}/.test(file) ? ', whose path looks like its content' : ` ${file}`;
+    throw new Error(`cannot read the ${what}${path} (${(error as NodeJS.ErrnoException).code})`);
+  }
+}
+
+function explain<T>(problem: string, step: () => T): T {
+  try {
+    return step();
+  } catch (error) {
+    throw new Error(`${problem} (${(error as NodeJS.ErrnoException).code})`);
+  }
+}

@@ -1,0 +1,32 @@
+import type { IncomingHttpHeaders } from 'node:http';
+
+/** One attempt at a request. */
+export interface Outgoing {
+  method: string;
+  path: string;
+  headers: Record<string, string | string[]>;
+  body?: string;
+  /** For the whole answer, or for the headers of one that is streamed. */
+  deadlineMs: number;
+  signal?: AbortSignal;
+  beforeSend?: () => void;
+}
+
+/** The body of an accepted watch. */
+export interface BodyStream {
+  /** The next bytes, or undefined after an orderly end. Throws `ConnectionError` after any other. */
+  read(): Promise<Buffer | undefined>;
+  /** Frees the stream. A `read` that is waiting throws `reason`. */
+  cancel(reason?: Error): void;
+}
+
+export interface Answer {
+  status: number;
+  headers: IncomingHttpHeaders;
+  /** Empty when `stream` is there. */
+  text: string;
+  stream?: BodyStream;
+}
+
+/** Node cannot make a string of much more than twice this. */
+export const MAX_ANSWER_BYTES = 256 * 2 ** 20;

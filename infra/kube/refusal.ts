@@ -1,0 +1,61 @@
+import { STATUS_CODES } from 'node:http';
+import { ApiError } from './api-error.ts';
+import type { Answer } from './exchange.ts';
+import { isMapping } from './fields.ts';
+import { parseJson } from './json.ts';
+
+/** Refusals in the API server's own fixed words, which hold names and never values. */
+const VALUE_FREE_MESSAGES = [
+  /^secrets (?:"[^"]*" )?is forbidden: User "[^"]*" cannot \w+ resource "[^"]*" in API group "" (?:in the namespace "[^"]*"|at the cluster scope)/,
+  /^secrets "[^"]*" is forbidden: (?:unable to create new content in namespace \S+ because it is being terminated|exceeded quota: [\w.-]+|cannot set (?:blockOwnerDeletion|an ownerRef)[\w' ]+)/,
+  /^(?:secrets|namespaces) "[^"]*" (?:not found|already exists)$/,
+  /^Operation cannot be fulfilled on secrets "[^"]*": the object has been modified/,
+  /^admission webhook "[^"]*" denied the request/,
+  /^secrets "[^"]*" is forbidden: ValidatingAdmissionPolicy '[^']*' with binding '[^']*' denied request/,
+];
+
+/** With `hideValues`, nothing is kept that could quote the object sent or stored. */
+export function refusalOf({ status, headers, text }: Answer, hideValues: boolean): ApiError {
+  const body = parseJson(text);
+  const fields = isMapping(body) && body.kind === 'Status' ? body : { message: text.trim().slice(0, 300) };
+  return statusError({ ...fields, code: status }, hideValues, parseRetryAfter(headers['retry-after']));
+}
+
+/** Turns a Kubernetes Status into an error. */
+export function statusError(status: Record<string, unknown>, hideValues = false, waitMs?: number): ApiError {
+  const code = typeof status.code === 'number' ? status.code : 500;
+  const phrase = STATUS_CODES[code] ?? 'Unknown';
+  const reason = textOf(status.reason) || phrase.replaceAll(' ', '');
+  const details = isMapping(status.details) ? status.details : {};
+  const { retryAfterSeconds } = details;
+  const retryAfterMs =
+    waitMs ?? (typeof retryAfterSeconds === 'number' ? retryAfterSeconds * 1000 : undefined);
+  const message = textOf(status.message) || `${code} ${phrase}`;
+  return new ApiError(
+    code,
+    reason,
+    hideValues ? withoutValues(message, reason, details) : message,
+    retryAfterMs,
+  );
+}
+
+function withoutValues(message: string, reason: string, details: Record<string, unknown>): string {
+  const known = VALUE_FREE_MESSAGES.map((pattern) => pattern.exec(message)?.[0]).find(Boolean);
+  if (known) return known;
+  const causes = (Array.isArray(details.causes) ? details.causes : [])
+    .filter(isMapping)
+    .filter(({ field }) => textOf(field))
+    .map((cause) => `${textOf(cause.field)} (${textOf(cause.reason)})`);
+  const fields = causes.length > 0 ? `: ${causes.join(', ')}` : '';
+  return `The request for a Secret was refused as ${reason}${fields}. The server's message is withheld, as it may quote a value`;
+}
+
+function parseRetryAfter(header: string | undefined): number | undefined {
+  if (!header) return undefined;
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+  return Number.isNaN(ms) ? undefined : Math.max(ms, 0);
+}
+
+function textOf(value: unknown): string {
+  return typeof value === 'string' ? value : '';
+}

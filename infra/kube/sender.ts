@@ -1,0 +1,205 @@
+import { sleep, unlessAborted } from './abort.ts';
+import type { ApiError } from './api-error.ts';
+import type { ClusterConfig, Impersonation, Timeouts } from './config.ts';
+import type { StoredCredential, TlsIdentity } from './credential-files.ts';
+import { type Credential, Credentials } from './credentials.ts';
+import { createDial } from './dial.ts';
+import { ConnectionError } from './errors.ts';
+import type { Answer, Outgoing } from './exchange.ts';
+import { refusalOf } from './refusal.ts';
+import { Throttle } from './throttle.ts';
+import { Transport } from './transport.ts';
+
+const MAX_IN_FLIGHT = 100;
+const MAX_RECONNECTS = 2;
+const MAX_WAITS = 10;
+/** For the waits of one request together, and for one hold on the client. */
+const MAX_WAIT_MS = 30_000;
+const MIN_WAIT_MS = 1000;
+/** These ask for patience with one kind, whose cache is behind. Holding back the others would not help. */
+const TROUBLE_OF_ONE_KIND = /storage is \(re\)initializing|Too large resource version/;
+
+/** One attempt that went out. `seconds` runs to the end of the answer, or to the headers of a watch. */
+export interface RequestReport {
+  method: string;
+  code: number | 'error';
+  seconds: number;
+}
+
+export interface SenderOptions {
+  userAgent: string;
+  timeouts: Timeouts;
+  onRequest?: (report: RequestReport) => void;
+}
+
+/** A request, with what decides whether it may be tried again. */
+export interface Call extends Outgoing {
+  /** A shorter deadline for the first attempt, after which it is tried on a new connection. */
+  firstDeadlineMs?: number;
+  /** Whether sending it twice can do no more than sending it once. */
+  repeatable: boolean;
+  /** A 429 is then the answer itself, as for an eviction. */
+  keeps429?: boolean;
+  hideValues?: boolean;
+  /** Makes it a watch, and gives the path in place of `path`. */
+  watchPath?: (isPinged: boolean) => string;
+}
+
+/** Sends requests to one cluster with the current credential, and retries where that is safe. */
+export class Sender {
+  readonly #config: ClusterConfig;
+  readonly #options: SenderOptions;
+  readonly #closing = new AbortController();
+  readonly #throttle = new Throttle(MAX_IN_FLIGHT, this.#closing.signal);
+  readonly #credentials: Credentials;
+  readonly #pathPrefix: string;
+  readonly #headers: Outgoing['headers'];
+  #current: { tls: TlsIdentity; transport: Transport } | undefined;
+  #retired: Transport[] = [];
+
+  constructor(config: ClusterConfig, stored: StoredCredential, options: SenderOptions) {
+    this.#config = config;
+    this.#options = options;
+    this.#credentials = new Credentials(config, stored, options.timeouts, this.#closing.signal);
+    this.#pathPrefix = new URL(config.server).pathname.replace(/\/$/, '');
+    this.#headers = { 'user-agent': options.userAgent, ...impersonationHeaders(config.impersonate) };
+  }
+
+  get closed(): AbortSignal {
+    return this.#closing.signal;
+  }
+
+  /** Resolves with a 2xx answer. */
+  async send(call: Call): Promise<Answer> {
+    let [reconnects, waits, waitedMs, reauthenticated] = [0, 0, 0, false];
+    for (;;) {
+      let answer: Answer;
+      let credential: Credential;
+      const isHasty = reconnects === 0 && call.firstDeadlineMs !== undefined;
+      try {
+        [answer, credential] = await this.#attempt(call, isHasty ? call.firstDeadlineMs! : call.deadlineMs);
+      } catch (error) {
+        this.closed.throwIfAborted();
+        if (reconnects++ < MAX_RECONNECTS && maySendAgain(call, error, isHasty)) continue;
+        throw error;
+      }
+      if (answer.status >= 200 && answer.status < 300) return answer;
+
+      const refusal = refusalOf(answer, call.hideValues ?? false);
+      if (answer.status === 401 && !reauthenticated) {
+        reauthenticated = true;
+        this.#credentials.refused(credential);
+        continue;
+      }
+      const waitMs = requestedWait(call, refusal);
+      if (waitMs === undefined) throw refusal;
+      if (!TROUBLE_OF_ONE_KIND.test(answer.text)) this.#throttle.hold(Math.min(waitMs, MAX_WAIT_MS));
+      waitedMs += waitMs;
+      if (++waits > MAX_WAITS || waitedMs > MAX_WAIT_MS) throw refusal;
+      await sleep(waitMs + Math.random() * 250, call.signal, this.closed);
+    }
+  }
+
+  close(): void {
+    const reason = new Error(`The client of cluster ${this.#config.name} is closed`);
+    this.#closing.abort(reason);
+    this.#current?.transport.close(reason);
+    for (const transport of this.#retired) transport.close(reason);
+  }
+
+  async #attempt(call: Call, deadlineMs: number): Promise<[Answer, Credential]> {
+    const { signal } = call;
+    const queued = this.#throttle.enter(signal);
+    if (queued) await queued;
+    try {
+      this.closed.throwIfAborted();
+      while (this.#throttle.isHeld) await this.#throttle.waitOutHold(signal);
+      const credential =
+        this.#credentials.fresh() ?? (await unlessAborted(this.#credentials.refresh(), signal, this.closed));
+      return [await this.#exchange(call, credential, deadlineMs), credential];
+    } finally {
+      this.#throttle.leave();
+    }
+  }
+
+  async #exchange(call: Call, { authorization, tls }: Credential, deadlineMs: number): Promise<Answer> {
+    const { method, body, signal, beforeSend, watchPath } = call;
+    const headers = { ...this.#headers, ...call.headers };
+    if (authorization) headers.authorization = authorization;
+    const outgoing = {
+      method,
+      path: this.#pathPrefix + call.path,
+      headers,
+      body,
+      deadlineMs,
+      signal,
+      beforeSend,
+    };
+    const transport = this.#transportFor(tls);
+    const startedAt = performance.now();
+    let code: RequestReport['code'] | undefined;
+    try {
+      const answer = await (watchPath
+        ? transport.stream(outgoing, (isPinged) => this.#pathPrefix + watchPath(isPinged))
+        : transport.send(outgoing));
+      code = answer.status;
+      return answer;
+    } catch (error) {
+      // An abort or a closed fence says nothing about the server.
+      if (error instanceof ConnectionError && !this.closed.aborted) code = 'error';
+      throw error;
+    } finally {
+      if (code) this.#options.onRequest?.({ method, code, seconds: (performance.now() - startedAt) / 1000 });
+    }
+  }
+
+  /** A connection keeps the certificate of its handshake, so a new certificate needs new connections. */
+  #transportFor(tls: TlsIdentity): Transport {
+    if (this.#current?.tls === tls) return this.#current.transport;
+    this.#retired = this.#retired.filter(({ isEmpty }) => !isEmpty);
+    if (this.#current) {
+      this.#current.transport.retire();
+      this.#retired.push(this.#current.transport);
+    }
+    const { timeouts } = this.#options;
+    const dial = createDial(this.#config, tls.context, timeouts.connect, this.closed);
+    this.#current = { tls, transport: new Transport(this.#config.server, dial, timeouts) };
+    return this.#current.transport;
+  }
+}
+
+function maySendAgain(call: Call, error: unknown, wasHasty: boolean): boolean {
+  if (!(error instanceof ConnectionError)) return false;
+  switch (error.failure) {
+    case 'unsent':
+      return true;
+    case 'stale':
+      return call.repeatable;
+    case 'silent':
+    case 'broken':
+      return call.method === 'GET';
+    case 'deadline':
+      return wasHasty;
+    case 'unreachable':
+      return false;
+  }
+}
+
+function requestedWait(call: Call, { status, retryAfterMs }: ApiError): number | undefined {
+  const asked = status === 429 ? !call.keeps429 : status >= 500 && retryAfterMs !== undefined;
+  return asked ? Math.max(retryAfterMs ?? 0, MIN_WAIT_MS) : undefined;
+}
+
+function impersonationHeaders(impersonate: Impersonation | undefined): Outgoing['headers'] {
+  if (!impersonate) return {};
+  // Node writes a header one byte per character, and the API server reads it as UTF-8.
+  const bytes = (text: string): string => Buffer.from(text).toString('latin1');
+  const headers: Outgoing['headers'] = { 'impersonate-user': bytes(impersonate.user) };
+  if (impersonate.uid) headers['impersonate-uid'] = bytes(impersonate.uid);
+  if (impersonate.groups.length > 0) headers['impersonate-group'] = impersonate.groups.map(bytes);
+  for (const [key, values] of Object.entries(impersonate.extra)) {
+    const escaped = encodeURIComponent(key).replaceAll('(', '%28').replaceAll(')', '%29');
+    if (values.length > 0) headers[`impersonate-extra-${escaped}`] = values.map(bytes);
+  }
+  return headers;
+}

@@ -1,0 +1,78 @@
+import { ConnectionError } from './errors.ts';
+import { isMapping } from './fields.ts';
+import { parseJson } from './json.ts';
+import { statusError } from './refusal.ts';
+import type { ResourceType, Stored, WatchEvent } from './types.ts';
+
+export const MAX_BATCH_EVENTS = 200;
+export const MAX_BATCH_BYTES = 2 ** 20;
+/** etcd stores 1.5 MiB by default, and JSON escapes can make that six times as long. */
+export const MAX_LINE_BYTES = 16 * 2 ** 20;
+const NEWLINE = 0x0a;
+const EVENT_TYPES = new Set<unknown>(['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK']);
+
+/**
+ * Puts the real `apiVersion` and `kind` first. The server leaves them out of list items and misnames them in
+ * metadata-only answers, and an object must serialise the same whether it was listed or watched.
+ */
+export function withType({ group, version, kind }: ResourceType, object: object): Stored {
+  const apiVersion = group ? `${group}/${version}` : version;
+  const typed = { apiVersion, kind, ...object };
+  typed.apiVersion = apiVersion;
+  typed.kind = kind;
+  return typed as Stored;
+}
+
+/** Decodes a watch, one JSON object a line. The events before a bad line are yielded before it is thrown. */
+export async function* decodeWatch(
+  read: () => Promise<Buffer | undefined>,
+  type: ResourceType,
+): AsyncGenerator<WatchEvent[]> {
+  // Kept as bytes until the line is whole, since a chunk may end inside a character.
+  let partial: Buffer[] = [];
+  let partialBytes = 0;
+  for (let chunk = await read(); chunk; chunk = await read()) {
+    let batch: WatchEvent[] = [];
+    let batchBytes = 0;
+    let failure: Error | undefined;
+    for (let start = 0; start < chunk.length && !failure;) {
+      const newline = chunk.indexOf(NEWLINE, start);
+      const piece = chunk.subarray(start, newline < 0 ? chunk.length : newline);
+      start += piece.length + 1;
+      partial.push(piece);
+      partialBytes += piece.length;
+      if (partialBytes > MAX_LINE_BYTES) {
+        failure = malformed(type, `has an event of more than ${MAX_LINE_BYTES / 2 ** 20} MiB`);
+      } else if (newline >= 0) {
+        const event = decodeLine((partial.length === 1 ? piece : Buffer.concat(partial)).toString(), type);
+        if (event instanceof Error) failure = event;
+        else if (event) batch.push(event);
+        batchBytes += partialBytes;
+        [partial, partialBytes] = [[], 0];
+      }
+      if (batch.length >= MAX_BATCH_EVENTS || (batch.length > 0 && batchBytes >= MAX_BATCH_BYTES)) {
+        yield batch;
+        [batch, batchBytes] = [[], 0];
+      }
+    }
+    if (batch.length > 0) yield batch;
+    if (failure) throw failure;
+  }
+  if (partialBytes > 0) throw malformed(type, 'ended in the middle of an event');
+}
+
+function decodeLine(line: string, type: ResourceType): WatchEvent | Error | undefined {
+  const event = parseJson(line);
+  if (isMapping(event) && isMapping(event.object)) {
+    if (event.type === 'ERROR') return statusError(event.object);
+    const { metadata } = event.object;
+    if (EVENT_TYPES.has(event.type) && isMapping(metadata) && typeof metadata.resourceVersion === 'string') {
+      return { type: event.type as WatchEvent['type'], object: withType(type, event.object) };
+    }
+  }
+  return line.trim() ? malformed(type, 'has a line that is not an event') : undefined;
+}
+
+function malformed({ plural }: ResourceType, problem: string): ConnectionError {
+  return new ConnectionError('broken', `The watch of ${plural} ${problem}`);
+}
