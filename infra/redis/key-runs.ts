@@ -1,0 +1,199 @@
+import { LOCK_MS, type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
+import { defineScript, type Shard } from './script.ts';
+
+/** A write that the mirror has yet to show. For a deletion, `version` is the one that was deleted. */
+export type Write = [stream: string, version: string, deletedKey?: string];
+
+/** Why a key is failing. */
+export interface Failure {
+  count: number;
+  message: string;
+}
+
+/** A key's lock, and what its run starts from. */
+export interface Begun {
+  token: string;
+  epoch: string;
+  waitedMs: number;
+  cause: string;
+  /** Undefined when the stream is not synced; null when it is, and has no such object. */
+  object: string | null | undefined;
+  /** Writes of earlier runs that the mirror does not show yet. */
+  unseen: Write[];
+  /** What the previous run asked to keep. */
+  memo: string;
+  failures: number;
+}
+
+export interface Ending {
+  /** Milliseconds until the key runs again, if it should without a change. */
+  delay?: number;
+  failure?: Failure;
+  /** The run was interrupted, so its failures stand as they were. */
+  interrupted?: boolean;
+  writes: Write[];
+  /** The resourceVersion that the run's own status write made. */
+  echo?: string;
+  memo: string;
+  enqueue: [controller: string, key: string][];
+}
+
+const SEEN = `
+local function seen(write)
+  local checkpoint = redis.call('HGET', base .. 'stream:' .. write[1], 'checkpoint') or ''
+  if #checkpoint < #write[2] or (#checkpoint == #write[2] and checkpoint < write[2]) then return false end
+  local object = write[3] and redis.call('HGET', base .. 'objects:' .. write[1], write[3])
+  return not (object and string.find(object, '"resourceVersion":"' .. write[2] .. '"', 1, true))
+end
+local function allSeen(writes)
+  for _, write in ipairs(writes) do
+    if not seen(write) then return false end
+  end
+  return true
+end
+`;
+
+type BeginReply = [string, number, string, 0 | 1, string, string, string, string] | null;
+
+const begin = defineScript<BeginReply>(
+  'begin',
+  `${SCHEDULING}${SEEN}
+local token, lane, key, stream = ARGV[1], laneOf(ARGV[2]), ARGV[3], ARGV[5]
+local since, cause, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
+if not open or ticket ~= ARGV[4] then return false end
+redis.call('HSET', lane .. 'keys', key, 'running ' .. token)
+redis.call('ZADD', lane .. 'locks', now + ${LOCK_MS}, key)
+dequeue(lane, key, class)
+
+local written = redis.call('HGET', lane .. 'written', key)
+local earlier = written and cjson.decode(written)
+local behind = earlier and earlier.epoch == epoch and not allSeen(earlier.writes)
+local synced = stream ~= '' and redis.call('HGET', base .. 'stream:' .. stream, 'synced') == epoch
+return {
+  epoch, now - since, cause, synced and 1 or 0,
+  synced and redis.call('HGET', base .. 'objects:' .. stream, key) or '',
+  behind and written or '',
+  redis.call('HGET', lane .. 'memos', key) or '',
+  redis.call('HGET', lane .. 'failures', key) or '',
+}`,
+);
+
+/** Trades a ticket for the key's lock. Undefined if the ticket is stale or reconciling is on hold. */
+export async function beginRun(shard: Shard, offer: Offer, stream = ''): Promise<Begun | undefined> {
+  const token = uniqueToken();
+  const reply = await begin(shard, token, offer.controller, offer.key, offer.ticket, stream);
+  if (!reply) return undefined;
+  const [epoch, waitedMs, cause, synced, object, written, memo, failure] = reply;
+  return {
+    token,
+    epoch,
+    waitedMs,
+    cause,
+    object: synced ? object || null : undefined,
+    unseen: written ? (JSON.parse(written) as { writes: Write[] }).writes : [],
+    memo,
+    failures: failure ? (JSON.parse(failure) as Failure).count : 0,
+  };
+}
+
+const checkSeen = defineScript<0 | 1>('seen', `${SEEN} return allSeen(cjson.decode(ARGV[1])) and 1 or 0`);
+
+export async function mirrorHasSeen(shard: Shard, writes: Write[]): Promise<boolean> {
+  return (await checkSeen(shard, JSON.stringify(writes))) === 1;
+}
+
+const renew = defineScript<(0 | 1)[]>(
+  'renew',
+  `
+local kept = {}
+for i = 1, #ARGV, 4 do
+  local lane, key = base .. 'lane:' .. ARGV[i] .. ':', ARGV[i + 1]
+  local held = epoch == ARGV[i + 3] and redis.call('HGET', lane .. 'keys', key) == 'running ' .. ARGV[i + 2]
+  if held then redis.call('ZADD', lane .. 'locks', now + ${LOCK_MS}, key) end
+  kept[#kept + 1] = held and 1 or 0
+end
+return kept`,
+);
+
+export type HeldKey = Pick<Offer, 'controller' | 'key'> & Pick<Begun, 'token' | 'epoch'>;
+
+/** Extends locks, and says of each whether it is still held. */
+export async function renewLocks(shard: Shard, locks: HeldKey[]): Promise<boolean[]> {
+  const args = locks.flatMap(({ controller, key, token, epoch }) => [controller, key, token, epoch]);
+  return (await renew(shard, args)).map(Boolean);
+}
+
+const finish = defineScript<OfferReply[]>(
+  'finish',
+  `${SCHEDULING}
+local controller, key, token, delay, echo, written, memo, failure = unpack(ARGV, 2, 9)
+local lane = laneOf(controller)
+local function keep(hash, value)
+  if value == '' then redis.call('HDEL', lane .. hash, key) else redis.call('HSET', lane .. hash, key, value) end
+end
+
+if redis.call('HGET', lane .. 'keys', key) == 'running ' .. token then
+  local list, cause, version = string.match(redis.call('HGET', lane .. 'again', key) or '', '^(%a+) (%S+) (.*)')
+  redis.call('ZREM', lane .. 'locks', key)
+  keep('again', '')
+  keep('written', written)
+  keep('memos', memo)
+  if failure ~= 'unchanged' then
+    keep('failures', failure)
+    keep('deaths', '')
+  end
+  if list and (version == '' or version ~= echo) then
+    pend(lane, key, list, cause)
+  elseif delay == '0' then
+    pend(lane, key, 'fresh', 'requeue')
+  elseif delay ~= '' then
+    keep('keys', 'delayed')
+    redis.call('ZADD', lane .. 'delayed', now + delay, key)
+  else
+    keep('keys', '')
+  end
+  marked[controller] = true
+else
+  -- A write of this run may have landed after its successor read the object.
+  mark(controller, key, 'fresh', 'lost-lock')
+end
+for i = 10, #ARGV, 2 do mark(ARGV[i], ARGV[i + 1], 'fresh', 'enqueue') end
+return dispatchMarked()`,
+);
+
+/** Releases the lock and schedules what follows. Safe to repeat, and to call with a lock that was lost. */
+export async function finishRun(shard: Shard, held: HeldKey, ending: Ending): Promise<Offer[]> {
+  const { delay, echo = '', writes, failure } = ending;
+  const reply = await finish(
+    shard,
+    uniqueToken(),
+    held.controller,
+    held.key,
+    held.token,
+    delay === undefined ? '' : Math.ceil(delay),
+    echo,
+    writes.length > 0 ? JSON.stringify({ epoch: held.epoch, echo, writes }) : '',
+    ending.memo,
+    ending.interrupted ? 'unchanged' : failure ? JSON.stringify(failure) : '',
+    ending.enqueue.flat(),
+  );
+  return parseOffers(reply);
+}
+
+const reissue = defineScript<OfferReply[]>(
+  'reissue',
+  `${SCHEDULING}
+local lane, key = laneOf(ARGV[2]), ARGV[3]
+local since, cause, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
+if ticket == ARGV[4] then
+  dequeue(lane, key, class)
+  pend(lane, key, CLASS[class].from, cause, since)
+  dispatch(ARGV[2])
+end
+return offers`,
+);
+
+/** Gives back a ticket that this worker will not use. */
+export async function returnTicket(shard: Shard, offer: Offer): Promise<Offer[]> {
+  return parseOffers(await reissue(shard, uniqueToken(), offer.controller, offer.key, offer.ticket));
+}

@@ -1,0 +1,161 @@
+import { LOCK_MS, type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
+import { defineScript, type Shard } from './script.ts';
+
+/** One controller's keys in one cluster, counted. */
+export interface LaneCounts {
+  /** Waiting for room in a queue. */
+  pending: number;
+  queued: number;
+  running: number;
+  delayed: number;
+  failing: number;
+  /** Pending and queued keys, delays that have ended and locks that have expired. */
+  due: number;
+  /** A pass over every key is wanted or under way. */
+  resyncing: boolean;
+}
+
+const markKeys = defineScript<OfferReply[]>(
+  'mark',
+  `${SCHEDULING}
+local controller, list, cause, resync, stream, batch = unpack(ARGV, 2, 7)
+for i = 8, #ARGV do mark(controller, ARGV[i], list, cause) end
+if resync == '1' then wantResync(controller) end
+local field = 'unmapped:' .. controller
+if stream ~= '' and redis.call('HGET', base .. 'stream:' .. stream, field) == batch then
+  redis.call('HDEL', base .. 'stream:' .. stream, field)
+end
+return dispatchMarked()`,
+);
+
+export interface Marking {
+  controller: string;
+  keys: string[];
+  list: 'fresh' | 'backlog';
+  /** One word, for diagnosis. */
+  cause: string;
+  resync?: boolean;
+  /** The commit up to which a stream's changes have now been mapped. */
+  mapped?: { stream: string; batch: string };
+}
+
+export async function mark(shard: Shard, marking: Marking): Promise<Offer[]> {
+  const { controller, list, cause, resync, mapped, keys } = marking;
+  const [stream, batch] = [mapped?.stream ?? '', mapped?.batch ?? ''];
+  return parseOffers(
+    await markKeys(shard, uniqueToken(), controller, list, cause, resync ? 1 : 0, stream, batch, keys),
+  );
+}
+
+const sweepLanes = defineScript<OfferReply[]>(
+  'sweep',
+  `${SCHEDULING}
+local function overdue(set) return redis.call('ZRANGEBYSCORE', set, '-inf', now, 'LIMIT', 0, 500) end
+
+-- The first death is taken for chance. From the second the key runs alone, and from the third it backs off.
+local function reclaim(lane, key)
+  local deaths = redis.call('HINCRBY', lane .. 'deaths', key, 1)
+  redis.call('ZREM', lane .. 'locks', key)
+  if deaths >= 2 then
+    local message = 'a worker died or stalled while running this key, ' .. deaths .. ' times in a row'
+    redis.call('HSET', lane .. 'failures', key, cjson.encode({ count = deaths, message = message }))
+  end
+  if redis.call('HDEL', lane .. 'again', key) == 1 or deaths <= 2 then
+    pend(lane, key, 'fresh', 'lost-lock')
+  else
+    redis.call('HSET', lane .. 'keys', key, 'delayed')
+    redis.call('ZADD', lane .. 'delayed', now + math.min(1000 * 2 ^ (deaths - 3), 300000), key)
+  end
+end
+
+-- Every key runs again once a single version of the function is left, so that its results are the last ones.
+local function trackVersions(controller, lane, version)
+  local resync, versions = base .. 'resync:' .. controller, lane .. 'versions'
+  local settled = redis.call('HGET', resync, 'workers')
+  if version ~= '' then
+    redis.call('ZADD', versions, now + ${LOCK_MS}, version)
+    if settled ~= version then
+      settled = settled and 'mixed' or version
+      redis.call('HSET', resync, 'workers', settled)
+    end
+  end
+  if settled == 'mixed' and redis.call('ZCOUNT', versions, now, '+inf') <= 1 then
+    redis.call('ZREMRANGEBYRANK', versions, 0, -2)
+    redis.call('HSET', resync, 'workers', redis.call('ZRANGE', versions, 0, 0)[1])
+    wantResync(controller)
+  end
+end
+
+for i = 2, #ARGV, 2 do
+  local controller, lane = ARGV[i], laneOf(ARGV[i])
+  trackVersions(controller, lane, ARGV[i + 1])
+  if open then
+    for _, key in ipairs(overdue(lane .. 'locks')) do reclaim(lane, key) end
+    for _, key in ipairs(overdue(lane .. 'delayed')) do
+      redis.call('ZREM', lane .. 'delayed', key)
+      pend(lane, key, 'fresh', 'requeue')
+    end
+    for _, key in ipairs(overdue(lane .. 'offered')) do
+      local _, _, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
+      offer(controller, lane, key, CLASS[class], ticket, 3000)
+    end
+    dispatch(controller)
+  end
+end
+return offers`,
+);
+
+/**
+ * Does what time has made due: reclaims expired locks, ends delays, and repeats offers that nobody took, in case
+ * their jobs were lost. A worker gives the `version` of each controller that it runs.
+ */
+export async function sweep(
+  shard: Shard,
+  lanes: { controller: string; version?: string }[],
+): Promise<Offer[]> {
+  const args = lanes.flatMap(({ controller, version = '' }) => [controller, version]);
+  return parseOffers(await sweepLanes(shard, uniqueToken(), args));
+}
+
+type CountsReply = [number, number, number, number, number, number, 0 | 1];
+
+const count = defineScript<[0 | 1, CountsReply[]]>(
+  'count',
+  `
+local lanes = {}
+for i, controller in ipairs(ARGV) do
+  local lane = base .. 'lane:' .. controller .. ':'
+  local resync = redis.call('HMGET', base .. 'resync:' .. controller, 'wanted', 'done', 'workers')
+  lanes[i] = {
+    redis.call('HLEN', lane .. 'keys'),
+    redis.call('ZCARD', lane .. 'offered'),
+    redis.call('ZCARD', lane .. 'locks'),
+    redis.call('ZCARD', lane .. 'delayed'),
+    redis.call('HLEN', lane .. 'failures'),
+    redis.call('ZCOUNT', lane .. 'delayed', '-inf', now) + redis.call('ZCOUNT', lane .. 'locks', '-inf', now),
+    (not resync[1] or resync[1] ~= resync[2] or resync[3] == 'mixed') and 1 or 0,
+  }
+end
+return { epoch and 1 or 0, lanes }`,
+);
+
+/** `watched` is false until a watcher has begun an epoch; no key can run before that. */
+export async function countLanes(
+  shard: Shard,
+  controllers: string[],
+): Promise<{ watched: boolean; lanes: LaneCounts[] }> {
+  const [watched, replies] = await count(shard, controllers);
+  const lanes = replies.map(([all, queued, running, delayed, failing, overdue, resyncing]) => {
+    const pending = all - queued - running - delayed;
+    return {
+      pending,
+      queued,
+      running,
+      delayed,
+      failing,
+      due: pending + queued + overdue,
+      resyncing: !!resyncing,
+    };
+  });
+  return { watched: watched === 1, lanes };
+}

@@ -1,0 +1,120 @@
+import { defineScript, type Shard } from './script.ts';
+
+/** The mirror cannot answer. The message says why. */
+export class UnsyncedError extends Error {}
+
+export interface StreamState {
+  /** Complete in the current epoch. */
+  synced: boolean;
+  /** Why its watcher cannot list or watch. */
+  problem: string;
+  /** The problem is that the API server forbids it, or does not serve the kind. */
+  refused: boolean;
+  /** A relist is under way, or changes wait for a mapper. */
+  busy: boolean;
+}
+
+const PAGE = 500;
+
+const read = defineScript<string | string[]>(
+  'read',
+  `
+local stream, mode = ARGV[2], ARGV[3]
+if epoch ~= ARGV[1] then return superseded('the mirror is being rebuilt') end
+local state = redis.call('HMGET', base .. 'stream:' .. stream, 'synced', 'problem', 'indexes')
+if state[1] ~= epoch then return state[2] or 'no watcher has finished listing it' end
+local objects = base .. 'objects:' .. stream
+if mode == 'get' then return { redis.call('HGET', objects, ARGV[4]) or nil } end
+
+local index, filedUnder, keyPrefix, after = unpack(ARGV, 4, 7)
+if index ~= '' and not string.find(state[3], ' ' .. index .. ' ', 1, true) then
+  return 'no watcher keeps the index ' .. index
+end
+local from = after == '' and '[' .. filedUnder .. keyPrefix or '(' .. filedUnder .. after
+local to = '(' .. filedUnder .. keyPrefix .. string.char(255)
+local set = base .. (index == '' and 'names:' or 'index:') .. stream
+local reply = {}
+for _, member in ipairs(redis.call('ZRANGEBYLEX', set, from, to, 'LIMIT', 0, ${PAGE})) do
+  local key = string.sub(member, #filedUnder + 1)
+  reply[#reply + 1] = key
+  reply[#reply + 1] = mode == 'objects' and redis.call('HGET', objects, key) or ''
+end
+return reply`,
+);
+
+async function readSynced(shard: Shard, ...args: string[]): Promise<string[]> {
+  const reply = await read(shard, args);
+  if (typeof reply === 'string') throw new UnsyncedError(reply);
+  return reply;
+}
+
+/** What stands before an object's key in the index. Quoting keeps one value from being the start of another. */
+export function indexPrefix(index: string, value: string): string {
+  return `${index}=${JSON.stringify(value)}`;
+}
+
+export async function readObject(
+  shard: Shard,
+  epoch: string,
+  stream: string,
+  key: string,
+): Promise<string | undefined> {
+  return (await readSynced(shard, epoch, stream, 'get', key))[0];
+}
+
+export interface Scan {
+  stream: string;
+  namespace?: string;
+  index?: { name: string; value: string };
+  /** Leave each entry's `json` empty. */
+  keysOnly?: boolean;
+}
+
+/** Pages through a stream in key order. */
+export async function* scanMirror(
+  shard: Shard,
+  epoch: string,
+  { stream, namespace, index, keysOnly }: Scan,
+): AsyncGenerator<{ key: string; json: string }[]> {
+  const args = [
+    keysOnly ? 'keys' : 'objects',
+    index?.name ?? '',
+    index ? indexPrefix(index.name, index.value) : '',
+    namespace === undefined ? '' : `${namespace}/`,
+  ];
+  for (let after = ''; ;) {
+    const reply = await readSynced(shard, epoch, stream, ...args, after);
+    const page = Array.from({ length: reply.length / 2 }, (_, i) => ({
+      key: reply[2 * i]!,
+      json: reply[2 * i + 1]!,
+    }));
+    yield page;
+    if (page.length < PAGE) return;
+    after = page.at(-1)!.key;
+  }
+}
+
+const states = defineScript<[0 | 1, string, string, 0 | 1][]>(
+  'stream-states',
+  `
+local reply = {}
+for i, stream in ipairs(ARGV) do
+  local state = redis.call('HMGET', base .. 'stream:' .. stream, 'synced', 'problem', 'refused', 'listing')
+  local busy = state[4]
+  for _, field in ipairs(redis.call('HKEYS', base .. 'stream:' .. stream)) do
+    busy = busy or string.find(field, '^unmapped:')
+  end
+  reply[i] = { epoch and state[1] == epoch and 1 or 0, state[2] or '', state[3] or '', busy and 1 or 0 }
+end
+return reply`,
+);
+
+export async function streamStates(shard: Shard, streams: string[]): Promise<StreamState[]> {
+  const replies = await states(shard, streams);
+  return replies.map(([synced, problem, refused, busy]) => ({
+    synced: synced === 1,
+    problem,
+    refused: refused === '1',
+    busy: busy === 1,
+  }));
+}

@@ -1,0 +1,239 @@
+import type { Duty } from './duties.ts';
+import { type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
+import { defineScript, type Shard } from './script.ts';
+
+/** One object's new state. Index members are those of `indexPrefix`, followed by the key. */
+export interface Entry {
+  key: string;
+  /** Empty for a deletion. */
+  json: string;
+  unfile: string[];
+  file: string[];
+}
+
+/** A key that a change runs. `version` is given when the change is one write to the key's own object. */
+export interface Trigger {
+  controller: string;
+  key: string;
+  cause: string;
+  version?: string;
+}
+
+export interface Commit {
+  entries: Entry[];
+  triggers: Trigger[];
+  /** Controllers whose mappers have yet to see these changes. */
+  unmapped: string[];
+  /** Where a watch resumes after this commit. A page of a list has none. */
+  checkpoint?: string;
+}
+
+export interface StreamSetup {
+  /** A digest of what is dropped and indexed. A mirror of another shape is rebuilt. */
+  shape: string;
+  indexes: string[];
+  /** The version of each controller that uses the stream. */
+  controllers: Record<string, string>;
+}
+
+const FENCE = `
+local stream = ARGV[2]
+local state = base .. 'stream:' .. stream
+local objects, names, index = base .. 'objects:' .. stream, base .. 'names:' .. stream, base .. 'index:' .. stream
+local listed = base .. 'listed:' .. stream
+if not holds(stream, ARGV[3]) then return superseded('another watcher or epoch has the stream') end
+`;
+
+const openStream = defineScript<[string, 0 | 1, 0 | 1, number]>(
+  'open-stream',
+  `${FENCE}
+local shape, indexes, controllers = unpack(ARGV, 4, 6)
+redis.call('ZADD', base .. 'streams', now, stream)
+local was = redis.call('HMGET', state, 'synced', 'shape', 'controllers', 'checkpoint', 'listing', 'listedAt')
+local synced = was[1] == epoch and was[2] == shape
+if synced then
+  local served = cjson.decode(was[3])
+  for controller, version in pairs(cjson.decode(controllers)) do
+    local unmapped = redis.call('HDEL', state, 'unmapped:' .. controller) == 1
+    if unmapped or served[controller] ~= version then wantResync(controller) end
+    served[controller] = nil
+  end
+  for controller in pairs(served) do redis.call('HDEL', state, 'unmapped:' .. controller) end
+else
+  local problem = redis.call('HMGET', state, 'problem', 'refused')
+  redis.call('UNLINK', state, objects, names, index)
+  if problem[1] then redis.call('HSET', state, 'problem', problem[1], 'refused', problem[2]) end
+end
+redis.call('HSET', state, 'shape', shape, 'indexes', indexes, 'controllers', controllers)
+if not synced then return { '', 0, 0, 0 } end
+return { was[4], 1, was[5] and 1 or 0, now - was[6] }`,
+);
+
+const commit = defineScript<OfferReply[]>(
+  'commit',
+  `${FENCE}
+if (redis.call('HGET', state, 'checkpoint') or '') ~= ARGV[4] then return superseded('the checkpoint has moved') end
+-- Written first: a Redis that is out of memory refuses a script's first write or none.
+redis.call('HSET', state, 'checkpoint', ARGV[5])
+${SCHEDULING}
+local at = 5
+local function take() at = at + 1 return ARGV[at] end
+for _ = 1, take() do
+  local key, json = take(), take()
+  if json == '' then
+    redis.call('HDEL', objects, key)
+    redis.call('ZREM', names, key)
+  elseif redis.call('HSET', objects, key, json) == 1 then
+    redis.call('ZADD', names, 0, key)
+  end
+  for _ = 1, take() do redis.call('ZREM', index, take()) end
+  for _ = 1, take() do redis.call('ZADD', index, 0, take()) end
+end
+for _ = 1, take() do
+  local controller, key, cause, version = take(), take(), take(), take()
+  mark(controller, key, 'fresh', cause, version ~= '' and version)
+end
+for _ = 1, take() do redis.call('HSET', state, 'unmapped:' .. take(), ARGV[1]) end
+return dispatchMarked()`,
+);
+
+const list = defineScript<string[] | null>(
+  'list',
+  `${FENCE}
+local step = ARGV[4]
+if step == 'begin' then
+  redis.call('HSET', state, 'listing', 1)
+  redis.call('HDEL', state, 'problem', 'refused')
+  redis.call('UNLINK', listed)
+elseif step == 'saw' then
+  redis.call('SADD', listed, unpack(ARGV, 5))
+elseif step == 'unseen' then
+  local page = redis.call('ZRANGEBYLEX', names, '(' .. ARGV[5], '+', 'LIMIT', 0, 500)
+  local reply = { page[500] or '' }
+  for _, key in ipairs(page) do
+    if redis.call('SISMEMBER', listed, key) == 0 then reply[#reply + 1] = key end
+  end
+  return reply
+else
+  local was = redis.call('HMGET', state, 'synced', 'controllers')
+  redis.call('HSET', state, 'synced', epoch, 'checkpoint', ARGV[5], 'listedAt', now)
+  redis.call('HDEL', state, 'listing')
+  redis.call('UNLINK', listed)
+  if was[1] ~= epoch then
+    for controller in pairs(cjson.decode(was[2])) do wantResync(controller) end
+  end
+end`,
+);
+
+const report = defineScript<null>(
+  'report',
+  `${FENCE}
+if ARGV[4] == '' then
+  redis.call('HDEL', state, 'problem', 'refused')
+else
+  redis.call('HSET', state, 'problem', ARGV[4], 'refused', ARGV[5])
+end`,
+);
+
+/** The mirror of one stream, for the watcher that holds it. Every write is fenced by the duty's token. */
+export class MirrorWriter {
+  /** Where the watch resumes. */
+  checkpoint = '';
+  private readonly shard: Shard;
+  private readonly duty: Duty;
+
+  constructor(shard: Shard, duty: Duty) {
+    this.shard = shard;
+    this.duty = duty;
+  }
+
+  /** Picks up where the last holder stopped. A mirror that is not synced starts empty. */
+  async open(setup: StreamSetup): Promise<{ synced: boolean; listing: boolean; msSinceList: number }> {
+    const [checkpoint, synced, listing, msSinceList] = await openStream(
+      this.shard,
+      this.fence(),
+      setup.shape,
+      ` ${setup.indexes.join(' ')} `,
+      JSON.stringify(setup.controllers),
+    );
+    this.checkpoint = checkpoint;
+    return { synced: synced === 1, listing: listing === 1, msSinceList };
+  }
+
+  /** What is stored now. Safe to build a commit on, since only the holder writes and the commit is fenced. */
+  async stored(keys: string[]): Promise<(string | null)[]> {
+    return keys.length === 0
+      ? []
+      : this.shard.redis.hmget(`${this.shard.base}objects:${this.duty.id}`, ...keys);
+  }
+
+  /** Changes the mirror, moves the checkpoint and marks the keys, all or nothing. `batch` names this commit. */
+  async commit(changes: Commit): Promise<{ offers: Offer[]; batch: string }> {
+    const { entries, triggers, unmapped, checkpoint = this.checkpoint } = changes;
+    const fence = this.fence();
+    const args = [this.checkpoint, checkpoint, String(entries.length)];
+    for (const { key, json, unfile, file } of entries) {
+      args.push(key, json, String(unfile.length), ...unfile, String(file.length), ...file);
+    }
+    args.push(String(triggers.length));
+    for (const { controller, key, cause, version = '' } of triggers)
+      args.push(controller, key, cause, version);
+    args.push(String(unmapped.length), ...unmapped);
+    const offers = parseOffers(await commit(this.shard, fence, args));
+    this.checkpoint = checkpoint;
+    return { offers, batch: fence[0]! };
+  }
+
+  async beginList(): Promise<void> {
+    await list(this.shard, this.fence(), 'begin');
+  }
+
+  async noteListed(keys: string[]): Promise<void> {
+    for (let at = 0; at < keys.length; at += 1000) {
+      await list(this.shard, this.fence(), 'saw', keys.slice(at, at + 1000));
+    }
+  }
+
+  /** Pages through the stored keys that the list did not have. */
+  async *unlisted(): AsyncGenerator<string[]> {
+    let after = '';
+    do {
+      const [last, ...keys] = (await list(this.shard, this.fence(), 'unseen', after))!;
+      if (keys.length > 0) yield keys;
+      after = last!;
+    } while (after);
+  }
+
+  /** Marks the mirror complete. The first list of an epoch asks for a resync of every controller that uses it. */
+  async finishList(checkpoint: string): Promise<void> {
+    await list(this.shard, this.fence(), 'finish', checkpoint);
+    this.checkpoint = checkpoint;
+  }
+
+  /** Says why the stream is stuck, or with `''` that it no longer is. */
+  async reportProblem(problem: string, refused = false): Promise<void> {
+    await report(this.shard, this.fence(), problem, Number(refused));
+  }
+
+  private fence(): string[] {
+    return [uniqueToken(), this.duty.id, this.duty.token];
+  }
+}
+
+const forget = defineScript<null>(
+  'forget-streams',
+  `
+for i = 2, #ARGV do redis.call('ZADD', base .. 'streams', now, ARGV[i]) end
+for _, stream in ipairs(redis.call('ZRANGEBYSCORE', base .. 'streams', '-inf', now - ARGV[1])) do
+  for _, part in ipairs({ 'stream:', 'objects:', 'names:', 'index:', 'listed:' }) do
+    redis.call('UNLINK', base .. part .. stream)
+  end
+  redis.call('HDEL', base .. 'holders', stream)
+  redis.call('ZREM', base .. 'streams', stream)
+end`,
+);
+
+/** Notes that `wanted` are in use, and removes the mirrors that no watcher has wanted for `unusedMs`. */
+export async function forgetUnusedStreams(shard: Shard, wanted: string[], unusedMs: number): Promise<void> {
+  await forget(shard, unusedMs, wanted);
+}

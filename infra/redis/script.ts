@@ -1,0 +1,61 @@
+import type { RedisClient } from './connection.ts';
+
+/** The version of the layout in docs/architecture.md. Data of any other version is refused, and left as it is. */
+export const LAYOUT_VERSION = 1;
+
+/** One cluster's data. It shares a hash tag, so one script can change any of it and a failover rolls it back whole. */
+export interface Shard {
+  redis: RedisClient;
+  /** Starts each of its keys. */
+  base: string;
+}
+
+export function shardOf(redis: RedisClient, prefix: string, clusterId: string): Shard {
+  return { redis, base: `${prefix}:{${encodeURIComponent(clusterId)}}:` };
+}
+
+/** What the caller was doing rested on an epoch, a duty or a checkpoint that is no longer the one in Redis. */
+export class SupersededError extends Error {
+  override readonly name = 'SupersededError';
+}
+
+const SUPERSEDED = 'SUPERSEDED ';
+
+/** Every script starts with the time and the epoch, which is false once Redis may have lost writes. */
+const PRELUDE = `
+local meta = KEYS[1]
+local base = string.sub(meta, 1, -5)
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local marker = redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt')
+if marker[1] and marker[1] ~= '${LAYOUT_VERSION}' then
+  return redis.error_reply('LAYOUT Redis holds data in layout ' .. marker[1] ..
+    ', and this Longshore knows layout ${LAYOUT_VERSION}: upgrade it, or give it another --redis-prefix')
+end
+-- An ACL may deny INFO. The marker alone then tells of a loss.
+local info = redis.pcall('INFO', 'replication')
+local replication = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
+local epoch = (replication == '' or marker[3] == '' or marker[3] == replication) and marker[2]
+local open = epoch and now >= tonumber(marker[4])
+
+local function superseded(what) return redis.error_reply('${SUPERSEDED}' .. what) end
+local function holds(duty, token) return epoch and redis.call('HGET', base .. 'holders', duty) == token end
+local function wantResync(controller) redis.call('HINCRBY', base .. 'resync:' .. controller, 'wanted', 1) end
+`;
+
+export type Script<Reply> = (shard: Shard, ...args: (string | number | string[])[]) => Promise<Reply>;
+
+/** A Lua script over one cluster's data. Array arguments are flattened. */
+export function defineScript<Reply>(name: string, lua: string): Script<Reply> {
+  const command = `longshore:${name}`;
+  return async ({ redis, base }, ...args) => {
+    const commands = redis as unknown as Record<string, (...args: unknown[]) => Promise<Reply>>;
+    if (!commands[command]) redis.defineCommand(command, { numberOfKeys: 1, lua: PRELUDE + lua });
+    try {
+      return await commands[command]!(`${base}meta`, ...args);
+    } catch (error) {
+      const { message } = error as Error;
+      throw message.startsWith(SUPERSEDED) ? new SupersededError(message.slice(SUPERSEDED.length)) : error;
+    }
+  };
+}

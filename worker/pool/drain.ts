@@ -1,0 +1,70 @@
+import { countLanes } from '../../infra/redis/lanes.ts';
+import { messageOf } from '../../infra/telemetry/log.ts';
+import type { Runtime } from '../runtime/runtime.ts';
+import { whenConnected } from '../runtime/store.ts';
+import { pause } from '../runtime/waiting.ts';
+import { Pool } from './pool.ts';
+
+const POLL_MS = 25;
+/** Redis may be out of reach for this long before a drain gives up. */
+const PATIENCE_MS = 10_000;
+/** Kept free at the end for interrupted runs to wind down and be handed back. */
+const HAND_BACK_MS = 1500;
+
+export interface DrainOptions {
+  concurrency: number;
+  /** Milliseconds from now by which to return. */
+  deadline?: number | undefined;
+  /** Stops taking jobs, as a deadline does. */
+  signal?: AbortSignal | undefined;
+  /** Milliseconds that runs get to finish after `signal` aborts. Default: 20 s. */
+  shutdownGrace?: number | undefined;
+}
+
+export interface Drained {
+  runs: number;
+  failed: number;
+  /** Keys that were still due when it stopped taking jobs, or were handed back. */
+  remaining: number;
+}
+
+async function countDue({ store }: Pool, controllers: string[]): Promise<{ due: number; runnable: number }> {
+  const counts = await Promise.all(store.clusters.map(({ shard }) => countLanes(shard, controllers)));
+  const sum = (of: typeof counts): number =>
+    of.flatMap(({ lanes }) => lanes).reduce((all, { due }) => all + due, 0);
+  return { due: sum(counts), runnable: sum(counts.filter(({ watched }) => watched)) };
+}
+
+/** Runs what is due and returns, holding no lock, job, timer or connection. */
+export async function drain(runtime: Runtime, options: DrainOptions): Promise<Drained> {
+  const { concurrency, deadline = Infinity, signal, shutdownGrace = 20_000 } = options;
+  const startedAt = performance.now();
+  const interruptAt = startedAt + deadline - Math.min(HAND_BACK_MS, deadline / 4);
+  const lastJobAt = interruptAt - Math.min(5000, deadline / 4);
+  const controllers = runtime.controllers.map(({ controller }) => controller.name);
+  const pool = new Pool(runtime, { concurrency, shutdownGrace });
+  let remaining: number | undefined;
+  let failure: unknown = 'it did not answer in time';
+  try {
+    await whenConnected(pool.store, Math.min(500, deadline / 4));
+    let answeredAt = performance.now();
+    do {
+      try {
+        const wasIdle = pool.idle && pool.unready() === undefined;
+        const { due, runnable } = await countDue(pool, controllers);
+        [remaining, answeredAt] = [due, performance.now()];
+        if (runnable === 0 && wasIdle && pool.idle) break;
+      } catch (error) {
+        failure = error;
+        remaining = undefined;
+        if (performance.now() - answeredAt > PATIENCE_MS) break;
+      }
+      await pause(POLL_MS, signal);
+    } while (!signal?.aborted && performance.now() < lastJobAt);
+  } finally {
+    await pool.stop(Math.max(0, Math.min(shutdownGrace, interruptAt - performance.now())));
+  }
+  if (remaining === undefined) throw new Error(`Cannot drain without Redis: ${messageOf(failure)}`);
+  const { runs, failed, interrupted } = pool.tally;
+  return { runs, failed, remaining: remaining + interrupted };
+}

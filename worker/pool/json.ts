@@ -1,0 +1,36 @@
+import { isDeepStrictEqual } from 'node:util';
+
+export type Fields = Record<string, unknown>;
+
+export function isFields(value: unknown): value is Fields {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+/** A value as the API server would receive it: no `undefined`, and dates as text. */
+export function asSent<T>(value: T): T {
+  return JSON.parse(JSON.stringify(value)) as T;
+}
+
+/** Applies a JSON merge patch (RFC 7386), leaving `target` as it is. */
+export function merged(target: unknown, patch: unknown): unknown {
+  if (!isFields(patch)) return patch;
+  const fields = new Map(Object.entries(isFields(target) ? target : {}));
+  for (const [name, value] of Object.entries(patch)) {
+    if (value === null) fields.delete(name);
+    else fields.set(name, merged(fields.get(name), value));
+  }
+  return Object.fromEntries(fields);
+}
+
+/** The JSON merge patch that turns `from` into `to`. */
+export function difference(from: Fields, to: Fields): Fields {
+  const removed = Object.keys(from).filter((name) => !Object.hasOwn(to, name));
+  const changed = Object.entries(to).filter(([name, value]) => !isDeepStrictEqual(from[name], value));
+  return Object.fromEntries([
+    ...removed.map((name) => [name, null]),
+    ...changed.map(([name, value]) => {
+      const was = from[name];
+      return [name, isFields(was) && isFields(value) ? difference(was, value) : value];
+    }),
+  ]) as Fields;
+}

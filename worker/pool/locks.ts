@@ -1,0 +1,105 @@
+import { type HeldKey, renewLocks } from '../../infra/redis/key-runs.ts';
+import { LOCK_MS } from '../../infra/redis/scheduling.ts';
+import type { Shard } from '../../infra/redis/script.ts';
+
+const TICK_MS = 100;
+const RENEW_AFTER_MS = 400;
+/** The lock ends here before it does in Redis, in case the two clocks run at different rates. */
+const LOCAL_LIFE_MS = LOCK_MS - 100;
+
+/** Both clocks: the monotonic one stands still while a machine is suspended, and the wall clock can be set back. */
+export interface Moment {
+  monotonic: number;
+  wall: number;
+}
+
+export function moment(): Moment {
+  return { monotonic: performance.now(), wall: Date.now() };
+}
+
+/** A key's lock as its holder sees it. It counts from when Redis was asked, not from when Redis answered. */
+export class Lock {
+  readonly held: HeldKey;
+  readonly shard: Shard;
+  confirmedAt: Moment;
+  renewing = false;
+  private readonly abort = new AbortController();
+  readonly signal = this.abort.signal;
+
+  constructor(shard: Shard, held: HeldKey, askedAt: Moment) {
+    this.shard = shard;
+    this.held = held;
+    this.confirmedAt = askedAt;
+  }
+
+  get age(): number {
+    return Math.max(performance.now() - this.confirmedAt.monotonic, Date.now() - this.confirmedAt.wall);
+  }
+
+  get expired(): boolean {
+    return this.age >= LOCAL_LIFE_MS;
+  }
+
+  /** Throws unless a write may start now. It reads the clock, since timers do not run in a stopped process. */
+  check(): void {
+    this.abortIfExpired();
+    this.signal.throwIfAborted();
+  }
+
+  abortIfExpired(): void {
+    if (this.expired) this.interrupt('the lock on this key could not be renewed in time');
+  }
+
+  interrupt(reason: string): void {
+    if (!this.signal.aborted) this.abort.abort(new Error(reason));
+  }
+}
+
+/** Renews this worker's locks, one script for each cluster. */
+export class LockKeeper {
+  private readonly locks = new Set<Lock>();
+  private readonly timer = setInterval(() => this.tick(), TICK_MS);
+  private closing: string | undefined;
+
+  keep(lock: Lock): void {
+    this.locks.add(lock);
+    if (this.closing) lock.interrupt(this.closing);
+  }
+
+  forget(lock: Lock): void {
+    this.locks.delete(lock);
+  }
+
+  /** Interrupts every run, also those whose lock is still on its way. */
+  interruptAll(reason: string): void {
+    this.closing = reason;
+    for (const lock of this.locks) lock.interrupt(reason);
+  }
+
+  close(): void {
+    clearInterval(this.timer);
+  }
+
+  private tick(): void {
+    const due = new Map<Shard, Lock[]>();
+    for (const lock of this.locks) {
+      lock.abortIfExpired();
+      if (lock.renewing || lock.age < RENEW_AFTER_MS || lock.expired) continue;
+      if (!due.has(lock.shard)) due.set(lock.shard, []);
+      due.get(lock.shard)!.push(lock);
+    }
+    for (const [shard, locks] of due) void this.renew(shard, locks);
+  }
+
+  private async renew(shard: Shard, locks: Lock[]): Promise<void> {
+    const askedAt = moment();
+    for (const lock of locks) lock.renewing = true;
+    const held = locks.map((lock) => lock.held);
+    const kept = await renewLocks(shard, held).catch(() => undefined);
+    for (const [i, lock] of locks.entries()) {
+      lock.renewing = false;
+      if (kept?.[i]) lock.confirmedAt = askedAt;
+      else if (kept) lock.interrupt('the lock on this key was lost');
+    }
+  }
+}

@@ -1,0 +1,83 @@
+import { isApiError } from '../../infra/kube/api-error.ts';
+import type { Stored } from '../../infra/kube/types.ts';
+import type { ObjectSource } from '../runtime/object-sources.ts';
+import { MANAGER_PREFIX, OWN_PREFIX } from '../runtime/projection.ts';
+import type { Cluster } from '../runtime/runtime.ts';
+import type { ObjectController } from '../sdk/controller.ts';
+import { statusPatch, type StatusReport } from './status.ts';
+import { guardedPatch, type Send } from './writer.ts';
+
+const ATTEMPTS = 4;
+
+export interface OwnObjectSetup {
+  controller: ObjectController;
+  cluster: Cluster;
+  live: ObjectSource;
+  send: Send;
+}
+
+/** The runtime's writes to the object being reconciled: its finalizer and its status. */
+export class OwnObject {
+  /** Undefined once it turns out to be gone. */
+  current: Stored | undefined;
+  /** The resourceVersion that the status write made. */
+  echo: string | undefined;
+  private readonly setup: OwnObjectSetup;
+  private readonly finalizer: string;
+
+  constructor(setup: OwnObjectSetup, object: Stored) {
+    this.setup = setup;
+    this.current = object;
+    this.finalizer = OWN_PREFIX + setup.controller.name;
+  }
+
+  get hasFinalizer(): boolean {
+    return this.current?.metadata.finalizers?.includes(this.finalizer) ?? false;
+  }
+
+  async setFinalizer(wanted: boolean): Promise<void> {
+    await this.update(({ metadata }) => {
+      if (this.hasFinalizer === wanted || (wanted && metadata.deletionTimestamp)) return undefined;
+      const others = (metadata.finalizers ?? []).filter((name) => name !== this.finalizer);
+      return { metadata: { finalizers: wanted ? [...others, this.finalizer] : others } };
+    });
+  }
+
+  /** Writes nothing where the installed CRD has no status subresource. */
+  async setStatus(report: StatusReport): Promise<void> {
+    const { cluster, controller } = this.setup;
+    if (!this.current || !statusPatch(this.current, report)) return;
+    if (!(await cluster.client.serves(controller.for, 'status'))) return;
+    this.echo = await this.update((object) => {
+      const status = statusPatch(object, report);
+      return status && { status };
+    }, 'status');
+  }
+
+  /** Patches the object, deciding again on a live copy after a conflict. Returns the version that it made. */
+  private async update(
+    decide: (object: Stored) => object | undefined,
+    subresource?: string,
+  ): Promise<string | undefined> {
+    const { controller, live, send } = this.setup;
+    const query = { fieldManager: MANAGER_PREFIX + controller.name };
+    for (let attempt = 1; this.current; attempt++) {
+      const before = this.current;
+      const patch = decide(before);
+      if (!patch) break;
+      try {
+        this.current = await send(
+          { ...guardedPatch(controller.for, before, patch), subresource, query },
+          before,
+        );
+        const { resourceVersion } = this.current.metadata;
+        return resourceVersion === before.metadata.resourceVersion ? undefined : resourceVersion;
+      } catch (error) {
+        if (!isApiError(error, 404, 409) || attempt === ATTEMPTS) throw error;
+        const latest = await live.get(controller.for, before.metadata);
+        this.current = latest?.metadata.uid === before.metadata.uid ? latest : undefined;
+      }
+    }
+    return undefined;
+  }
+}

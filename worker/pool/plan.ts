@@ -1,0 +1,126 @@
+import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import { type Catalog, catalogOf, scopesOf } from '../runtime/catalog.ts';
+import { displayKey, keyText, parseKey } from '../runtime/keys.ts';
+import { mapperOf } from '../runtime/mapping.ts';
+import { liveSource, type ObjectSource } from '../runtime/object-sources.ts';
+import { createReader } from '../runtime/reader.ts';
+import type { Cluster } from '../runtime/runtime.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { isSecret } from '../sdk/declarations.ts';
+import type { Kind } from '../sdk/kind.ts';
+import { merged } from './json.ts';
+import { reconcile } from './reconcile.ts';
+import { takeSnapshot } from './snapshot.ts';
+import type { Send } from './writer.ts';
+
+export interface PlannedChange {
+  action: 'create' | 'update' | 'delete';
+  controller: string;
+  before?: KubeObject;
+  after?: KubeObject;
+}
+
+export interface Remark {
+  controller: string;
+  key: string;
+  message: string;
+}
+
+export interface Plan {
+  changes: PlannedChange[];
+  /** The Warning Events that would be recorded. */
+  warnings: Remark[];
+  /** Where the plan is incomplete, because a function failed. */
+  failures: Remark[];
+}
+
+interface Survey {
+  cluster: Cluster;
+  catalog: Catalog;
+  mirror: ObjectSource;
+  plan: Plan;
+}
+
+/** Notes a write, and answers as the server roughly would. Status is left out: it only reports. */
+function pretend({ plan }: Survey, controller: string): Send {
+  return async ({ method, subresource, body }, before) => {
+    if (subresource) return before!;
+    if (method === 'DELETE') {
+      plan.changes.push({ action: 'delete', controller, before });
+      return before!;
+    }
+    const after = merged(before, body) as Stored;
+    if (!before) delete (after as KubeObject).metadata.resourceVersion;
+    plan.changes.push({ action: before ? 'update' : 'create', controller, before, after });
+    return before
+      ? after
+      : { ...after, metadata: { ...after.metadata, uid: 'planned', resourceVersion: '0' } };
+  };
+}
+
+async function keysOf({ cluster, mirror, plan }: Survey, controller: Controller): Promise<string[]> {
+  const keys = new Set<string>();
+  const map = mapperOf(
+    controller,
+    cluster,
+    createReader({ controller, cluster, mirror, live: liveSource(cluster) }),
+  );
+  const note = (key: string, error: unknown): void =>
+    void plan.failures.push({ controller: controller.name, key, message: messageOf(error) });
+  async function objectsOf(kind: Kind): Promise<Stored[]> {
+    const lists = scopesOf(cluster, kind).map((namespace) =>
+      mirror.list({ kind, namespace }).catch((error: unknown) => (note(kind.plural, error), [])),
+    );
+    return (await Promise.all(lists)).flat();
+  }
+
+  if (controller.for) return (await objectsOf(controller.for)).map(({ metadata }) => keyText(metadata));
+  for (const source of controller.watches) {
+    for (const object of await objectsOf(source.kind)) {
+      try {
+        for (const key of await map({ source, object })) keys.add(key);
+      } catch (error) {
+        note(displayKey(keyText(object.metadata)), error);
+      }
+    }
+  }
+  return [...keys].sort();
+}
+
+/** Runs every key once against a snapshot of the cluster, and returns the writes instead of sending them. */
+export async function plan(options: {
+  controllers: Controller[];
+  cluster: Cluster;
+  log: Logger;
+}): Promise<Plan> {
+  const { cluster } = options;
+  const catalog = catalogOf(options.controllers.map((controller) => ({ controller, version: '' })));
+  const controllers = new Map(options.controllers.map((controller) => [controller.name, controller]));
+  const mirror = await takeSnapshot(cluster, catalog);
+  const survey: Survey = { cluster, catalog, mirror, plan: { changes: [], warnings: [], failures: [] } };
+  const { signal } = new AbortController();
+
+  for (const controller of options.controllers) {
+    for (const text of await keysOf(survey, controller)) {
+      const key = parseKey(text);
+      const about = { controller: controller.name, key: displayKey(text) };
+      const outcome = await reconcile({
+        ...{ controller, controllers, cluster, catalog, key, mirror, signal },
+        object: () => (isSecret(controller.for!) ? liveSource(cluster) : mirror).get(controller.for!, key),
+        receipts: { earlier: new Set(), kept: new Set() },
+        live: (runSignal) => liveSource(cluster, runSignal),
+        send: () => pretend(survey, controller.name),
+        log: options.log.child(about),
+        dryRun: true,
+        failures: 0,
+      });
+      if (outcome.message !== undefined) survey.plan.failures.push({ ...about, message: outcome.message });
+      for (const { type, message } of outcome.events) {
+        if (type === 'Warning' && message !== outcome.message)
+          survey.plan.warnings.push({ ...about, message });
+      }
+    }
+  }
+  return survey.plan;
+}

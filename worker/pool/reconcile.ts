@@ -1,0 +1,214 @@
+import { isApiError } from '../../infra/kube/api-error.ts';
+import type { Stored } from '../../infra/kube/types.ts';
+import { messageOf } from '../../infra/telemetry/log.ts';
+import { checkedKey } from '../runtime/keys.ts';
+import { createReader } from '../runtime/reader.ts';
+import { settlesWithin } from '../runtime/waiting.ts';
+import type { Context, Log } from '../sdk/context.ts';
+import type { ConditionInput, Controller, ObjectController, Result } from '../sdk/controller.ts';
+import { keepsStandardStatus } from '../sdk/declarations.ts';
+import { NotSyncedError, TerminalError } from '../sdk/errors.ts';
+import type { ObjectKey } from '../sdk/kind.ts';
+import type { KubeEvent } from './events.ts';
+import { asSent } from './json.ts';
+import { OwnObject } from './own-object.ts';
+import { createWriter, type Send, type WriterSetup } from './writer.ts';
+
+const DEFAULT_TIMEOUT_MS = 600_000;
+/** How long an aborted function may take to wind down before its key is released. */
+const WIND_DOWN_MS = 1000;
+/** A conflict is a stale read, and is shown as a failure only when it keeps happening. */
+const QUIET_CONFLICTS = 3;
+const MAX_MESSAGE_LENGTH = 1000;
+
+/** One run of one key, on the queue or in a plan. */
+export interface Attempt extends Pick<
+  WriterSetup,
+  'controller' | 'cluster' | 'catalog' | 'mirror' | 'receipts'
+> {
+  /** Every controller that `ctx.enqueue` may name. */
+  controllers: ReadonlyMap<string, Controller>;
+  key: ObjectKey;
+  /** The key's object, for a controller with `for`. */
+  object(): Promise<Stored | undefined>;
+  live(signal: AbortSignal): WriterSetup['live'];
+  send(signal: AbortSignal): Send;
+  /** Aborts when the run may no longer write. */
+  signal: AbortSignal;
+  log: Log;
+  dryRun: boolean;
+  /** Failures in a row so far. */
+  failures: number;
+}
+
+export type Verdict = 'success' | 'error' | 'terminal' | 'timeout' | 'conflict' | 'unsynced' | 'interrupted';
+
+export interface Outcome {
+  verdict: Verdict;
+  error?: unknown;
+  /** The error's text, at a length fit to store. */
+  message?: string;
+  requeueAfter?: number | undefined;
+  echo?: string | undefined;
+  events: KubeEvent[];
+  enqueue: [controller: string, key: string][];
+}
+
+class TimeoutError extends Error {
+  override readonly name = 'TimeoutError';
+}
+
+const ENDED = new Error('The reconcile has ended: await every write before returning');
+
+function contextOf(
+  attempt: Attempt,
+  outcome: Outcome,
+  owner: Stored | undefined,
+  signal: AbortSignal,
+): Context {
+  const { controller, cluster, catalog, mirror, receipts, log, dryRun } = attempt;
+  const reads = {
+    controller,
+    cluster,
+    mirror,
+    live: attempt.live(signal),
+    defaultNamespace: attempt.key.namespace,
+  };
+  return {
+    ...createReader(reads),
+    ...createWriter({ ...reads, catalog, receipts, owner, send: attempt.send(signal) }),
+    log,
+    signal,
+    dryRun,
+    event({ regarding = owner, ...event }) {
+      if (regarding) outcome.events.push({ ...event, message: String(event.message), regarding });
+      else log.warn(`the Event ${event.reason} is about nothing: a keyed controller must give \`regarding\``);
+    },
+    enqueue(name, key) {
+      const target = attempt.controllers.get(name);
+      if (!target)
+        throw new TypeError(`Cannot enqueue for "${name}": this process has loaded no such controller`);
+      const text = checkedKey(target, cluster, key);
+      if (text) outcome.enqueue.push([name, text]);
+    },
+  };
+}
+
+/** Calls user code. It is cut off on timeout or interruption, and can write nothing once this returns. */
+async function call(
+  attempt: Attempt,
+  outcome: Outcome,
+  owner: Stored | undefined,
+  fn: (ctx: Context) => unknown,
+): Promise<Result<{ status: object }>> {
+  const abort = new AbortController();
+  const timeout = attempt.controller.timeout ?? DEFAULT_TIMEOUT_MS;
+  let cutOff!: (reason: unknown) => void;
+  const cut = new Promise<never>((_, reject) => (cutOff = reject));
+  const interrupt = (): void => cutOff(attempt.signal.reason);
+  attempt.signal.throwIfAborted();
+  attempt.signal.addEventListener('abort', interrupt);
+  const timer = setTimeout(() => cutOff(new TimeoutError(`timed out after ${timeout / 1000} s`)), timeout);
+  const running = (async () => fn(contextOf(attempt, outcome, owner, abort.signal)))();
+  try {
+    const result = ((await Promise.race([running, cut])) ?? {}) as Result<{ status: object }>;
+    const { requeueAfter } = result;
+    if (requeueAfter !== undefined && !(requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER)) {
+      throw new TypeError(`requeueAfter must be milliseconds, not ${String(requeueAfter)}`);
+    }
+    outcome.requeueAfter = requeueAfter;
+    return result;
+  } catch (error) {
+    abort.abort(error);
+    await settlesWithin(running, WIND_DOWN_MS);
+    throw error;
+  } finally {
+    clearTimeout(timer);
+    attempt.signal.removeEventListener('abort', interrupt);
+    abort.abort(ENDED);
+  }
+}
+
+function fail(attempt: Attempt, outcome: Outcome, error: unknown): void {
+  outcome.error = error;
+  outcome.message = messageOf(error).slice(0, MAX_MESSAGE_LENGTH);
+  outcome.requeueAfter = undefined;
+  if (attempt.signal.aborted) outcome.verdict = 'interrupted';
+  else if (error instanceof TerminalError) outcome.verdict = 'terminal';
+  else if (error instanceof TimeoutError) outcome.verdict = 'timeout';
+  else if (error instanceof NotSyncedError) outcome.verdict = 'unsynced';
+  else outcome.verdict = isApiError(error, 409) && attempt.failures < QUIET_CONFLICTS ? 'conflict' : 'error';
+}
+
+/** Whether the outcome is a failure that the object's users should hear of. */
+export function isReported({ verdict }: Outcome): boolean {
+  return verdict === 'error' || verdict === 'terminal' || verdict === 'timeout';
+}
+
+async function reconcileObject(
+  attempt: Attempt,
+  controller: ObjectController,
+  outcome: Outcome,
+): Promise<void> {
+  const object = await attempt.object();
+  if (!object) return;
+  const { cluster, signal } = attempt;
+  const own = new OwnObject(
+    { controller, cluster, live: attempt.live(signal), send: attempt.send(signal) },
+    object,
+  );
+  const standard = keepsStandardStatus(controller);
+  let { generation } = object.metadata;
+  async function report(fields: object, conditions: ConditionInput[]): Promise<void> {
+    await own.setStatus({ fields: { ...fields }, conditions, standard, generation });
+    outcome.echo = own.echo;
+  }
+
+  try {
+    if (controller.finalize) await own.setFinalizer(true);
+    const { current } = own;
+    const deleting = current?.metadata.deletionTimestamp !== undefined;
+    if (!current || (deleting && !(controller.finalize && own.hasFinalizer))) return;
+    generation = current.metadata.generation;
+    // The function gets a copy, so that editing it cannot hide a difference in status.
+    const result = await call(attempt, outcome, current, (ctx) =>
+      deleting ? controller.finalize!(asSent(current), ctx) : controller.reconcile(asSent(current), ctx),
+    );
+    if (deleting && result.requeueAfter === undefined) return await own.setFinalizer(false);
+    const conditions = [...(result.conditions ?? [])];
+    if (standard && !conditions.some(({ type }) => type === 'Ready')) {
+      conditions.unshift({
+        type: 'Ready',
+        status: !deleting,
+        reason: deleting ? 'Finalizing' : 'Reconciled',
+      });
+    }
+    await report(result.status ?? {}, conditions);
+  } catch (error) {
+    fail(attempt, outcome, error);
+    if (!isReported(outcome)) return;
+    const terminal = error instanceof TerminalError;
+    const cause = { reason: terminal ? error.reason : 'ReconcileFailed', message: outcome.message! };
+    outcome.events.push({ type: 'Warning', ...cause, regarding: object });
+    if (!standard) return;
+    const conditions = [{ type: 'Ready', status: false, ...cause }];
+    if (terminal) conditions.push({ type: 'Stalled', status: true, ...cause });
+    await report({}, conditions).catch((statusError: unknown) => {
+      // Nothing else would retry a terminal error, and its status would never show.
+      if (terminal) throw statusError;
+    });
+  }
+}
+
+/** Runs a key's function, with its finalizer and status around it. Never throws. */
+export async function reconcile(attempt: Attempt): Promise<Outcome> {
+  const { controller } = attempt;
+  const outcome: Outcome = { verdict: 'success', events: [], enqueue: [] };
+  try {
+    if (controller.for) await reconcileObject(attempt, controller, outcome);
+    else await call(attempt, outcome, undefined, (ctx) => controller.reconcile(attempt.key, ctx));
+  } catch (error) {
+    fail(attempt, outcome, error);
+  }
+  return outcome;
+}

@@ -1,0 +1,169 @@
+import type { Stored } from '../../infra/kube/types.ts';
+import { beginRun, type Begun, type Ending, finishRun } from '../../infra/redis/key-runs.ts';
+import type { Offer } from '../../infra/redis/scheduling.ts';
+import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Metrics } from '../../infra/telemetry/metrics.ts';
+import { type Catalog, streamId } from '../runtime/catalog.ts';
+import { displayKey, parseKey } from '../runtime/keys.ts';
+import { liveSource, mirrorSource } from '../runtime/object-sources.ts';
+import type { StoredCluster } from '../runtime/store.ts';
+import { backoff, pause } from '../runtime/waiting.ts';
+import type { Log, LogMethod } from '../sdk/context.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { isSecret } from '../sdk/declarations.ts';
+import type { EventRecorder } from './events.ts';
+import { Lock, type LockKeeper, moment } from './locks.ts';
+import { isReported, type Outcome, reconcile } from './reconcile.ts';
+import { WriteTrail } from './write-trail.ts';
+
+/** What a worker's runs in one cluster work with. */
+export interface Bench {
+  cluster: StoredCluster;
+  controllers: ReadonlyMap<string, Controller>;
+  catalog: Catalog;
+  locks: LockKeeper;
+  events: EventRecorder;
+  log: Logger;
+  metrics: Metrics;
+  send(offers: Offer[]): void;
+}
+
+/** What one run of a key leaves for the next: digests only. */
+interface Memo {
+  receipts: string[];
+  events: string[];
+}
+
+const MAX_MEMO_ENTRIES = 1000;
+
+/** Cheaper than a child logger, which most runs would never use. */
+function logFor(log: Logger, bindings: object): Log {
+  const method =
+    (level: keyof Log): LogMethod =>
+    (first: object | string, message?: string) =>
+      typeof first === 'string'
+        ? log[level](bindings, first)
+        : log[level]({ ...bindings, ...first }, message);
+  return { debug: method('debug'), info: method('info'), warn: method('warn'), error: method('error') };
+}
+
+function schedule(controller: Controller, outcome: Outcome, failures: number): Partial<Ending> {
+  if (outcome.verdict === 'success') return { delay: outcome.requeueAfter };
+  if (outcome.verdict === 'interrupted') return { delay: 0, interrupted: true };
+  const failure = { count: failures + 1, message: outcome.message! };
+  if (outcome.verdict === 'terminal') return { failure };
+  const { initial = 100, max = 300_000 } = controller.backoff ?? {};
+  return { failure, delay: backoff(failure.count, initial, max) };
+}
+
+async function runLocked(
+  bench: Bench,
+  controller: Controller,
+  lock: Lock,
+  begun: Begun,
+): Promise<[Outcome, Ending]> {
+  const { cluster, catalog, controllers } = bench;
+  const key = parseKey(lock.held.key);
+  const log = logFor(bench.log, { controller: controller.name, key: displayKey(lock.held.key) });
+  const trail = new WriteTrail(cluster, lock);
+  const waited = begun.unseen.length > 0;
+  const trusted = !waited || (await trail.catchUp(begun.unseen));
+  const live = liveSource(cluster, lock.signal);
+  const mirror = trusted ? mirrorSource(cluster, begun.epoch) : live;
+  const earlier: Memo = begun.memo ? (JSON.parse(begun.memo) as Memo) : { receipts: [], events: [] };
+  const receipts = { earlier: new Set(earlier.receipts), kept: new Set<string>() };
+
+  const outcome = await reconcile({
+    ...{ controller, controllers, cluster, catalog, key, mirror, receipts, log },
+    async object() {
+      const kind = controller.for!;
+      if (isSecret(kind)) return live.get(kind, key);
+      if (waited || begun.object === undefined) return mirror.get(kind, key);
+      return begun.object === null ? undefined : (JSON.parse(begun.object) as Stored);
+    },
+    live: (signal) => liveSource(cluster, signal),
+    send: (signal) => trail.sender(signal),
+    signal: lock.signal,
+    dryRun: false,
+    failures: begun.failures,
+  });
+
+  const events = await bench.events.record(controller.name, outcome.events, earlier.events, (request) =>
+    cluster.client.request({ ...request, signal: lock.signal, beforeSend: () => lock.check() }),
+  );
+  // A run that stopped early may not have reached what the one before it had.
+  const keep = (now: Iterable<string>, before: string[]): string[] =>
+    [...new Set([...now, ...(outcome.verdict === 'success' ? [] : before)])].slice(0, MAX_MEMO_ENTRIES);
+  const memo: Memo = {
+    receipts: keep(receipts.kept, earlier.receipts),
+    events: keep(events, earlier.events),
+  };
+
+  const next = schedule(controller, outcome, begun.failures);
+  const details = {
+    cause: begun.cause,
+    result: outcome.verdict,
+    nextInMs: next.delay && Math.round(next.delay),
+  };
+  if (isReported(outcome)) {
+    const stack =
+      outcome.verdict === 'error' && begun.failures === 0 ? (outcome.error as Error)?.stack : undefined;
+    log.error({ ...details, stack }, `reconcile failed: ${outcome.message}`);
+  } else if (outcome.verdict === 'interrupted') {
+    log.warn(details, `reconcile interrupted: ${messageOf(lock.signal.reason)}`);
+  } else {
+    log.debug(details, outcome.message ?? 'reconciled');
+  }
+  const ending: Ending = {
+    ...next,
+    writes: trail.writes,
+    echo: outcome.echo,
+    enqueue: outcome.enqueue,
+    memo: memo.receipts.length + memo.events.length > 0 ? JSON.stringify(memo) : '',
+  };
+  return [outcome, ending];
+}
+
+/** If Redis stays out of reach, the lock expires and the key runs again. */
+async function release(bench: Bench, lock: Lock, ending: Ending): Promise<void> {
+  for (;;) {
+    try {
+      return bench.send(await finishRun(bench.cluster.shard, lock.held, ending));
+    } catch (error) {
+      if (lock.expired) throw error;
+      await pause(100);
+    }
+  }
+}
+
+/** Takes a key's lock, reconciles it and releases it. Undefined if the ticket was stale. Throws if Redis fails. */
+export async function runKey(
+  bench: Bench,
+  controller: Controller,
+  offer: Offer,
+): Promise<Outcome | undefined> {
+  const { cluster, locks, metrics } = bench;
+  const stream = controller.for && streamId(cluster, controller.for, parseKey(offer.key).namespace);
+  const askedAt = moment();
+  const begun = await beginRun(cluster.shard, offer, stream);
+  if (!begun) return undefined;
+
+  const { name } = controller;
+  const lock = new Lock(
+    cluster.shard,
+    { controller: name, key: offer.key, token: begun.token, epoch: begun.epoch },
+    askedAt,
+  );
+  locks.keep(lock);
+  try {
+    metrics.queueWait.observe({ controller: name }, begun.waitedMs / 1000);
+    lock.abortIfExpired();
+    const [outcome, ending] = await runLocked(bench, controller, lock, begun);
+    metrics.reconcileTime.observe({ controller: name }, (performance.now() - askedAt.monotonic) / 1000);
+    metrics.reconciles.inc({ cluster: cluster.name, controller: name, result: outcome.verdict });
+    await release(bench, lock, ending);
+    return outcome;
+  } finally {
+    locks.forget(lock);
+  }
+}

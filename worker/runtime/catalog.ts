@@ -1,0 +1,78 @@
+import { createHash } from 'node:crypto';
+import { kindId, mirroredKinds } from '../sdk/declarations.ts';
+import type { Kind } from '../sdk/kind.ts';
+import type { Index } from '../sdk/sources.ts';
+import type { Cluster, LoadedController } from './runtime.ts';
+
+/** A kind in the mirror, with what all the controllers that use it ask of it. */
+export interface MirroredKind {
+  kind: Kind;
+  dropped: (readonly string[])[];
+  indexes: Index[];
+  controllers: LoadedController[];
+}
+
+/** Every mirrored kind, by `kindId`. */
+export type Catalog = ReadonlyMap<string, MirroredKind>;
+
+/** One kind in one namespace, or in all. */
+export interface Stream extends MirroredKind {
+  id: string;
+  namespace: string | undefined;
+}
+
+export function digest(value: unknown): string {
+  return createHash('sha256').update(JSON.stringify(value)).digest('base64url').slice(0, 16);
+}
+
+export function catalogOf(controllers: LoadedController[]): Catalog {
+  const catalog = new Map<string, MirroredKind>();
+  for (const loaded of controllers) {
+    for (const kind of mirroredKinds(loaded.controller)) {
+      const entry = catalog.get(kindId(kind)) ?? { kind, dropped: [], indexes: [], controllers: [] };
+      catalog.set(kindId(kind), entry);
+      entry.dropped.push(...kind.dropped);
+      if (!entry.controllers.includes(loaded)) entry.controllers.push(loaded);
+    }
+    for (const index of loaded.controller.indexes ?? []) {
+      const { indexes } = catalog.get(kindId(index.kind))!;
+      if (indexes.includes(index)) continue;
+      if (indexes.some(({ name }) => name === index.name)) {
+        throw new TypeError(
+          `Two controllers define an index "${index.name}" on ${index.kind.kind}: share one, or rename one`,
+        );
+      }
+      indexes.push(index);
+    }
+  }
+  return catalog;
+}
+
+/** Changes when stored objects would differ. An index is code, so any change to its controller counts. */
+export function shapeOf({ dropped, controllers, kind }: MirroredKind): string {
+  const indexing = controllers.filter(({ controller }) =>
+    controller.indexes?.some((index) => kindId(index.kind) === kindId(kind)),
+  );
+  const paths = new Set(dropped.map((path) => JSON.stringify(path)));
+  return digest([[...paths].sort(), indexing.map(({ version }) => version).sort()]);
+}
+
+/** The stream that holds a namespace's objects of a kind. */
+export function streamId(cluster: Cluster, kind: Kind, namespace: string | undefined): string {
+  return kind.namespaced && cluster.namespaces ? `${kindId(kind)}@${namespace}` : kindId(kind);
+}
+
+/** The namespaces to list one by one for all objects of a kind; `undefined` stands for the whole cluster. */
+export function scopesOf(cluster: Cluster, kind: Kind): readonly (string | undefined)[] {
+  return (kind.namespaced && cluster.namespaces) || [undefined];
+}
+
+export function streamsOf(catalog: Catalog, cluster: Cluster): Stream[] {
+  return [...catalog.values()].flatMap((entry) =>
+    scopesOf(cluster, entry.kind).map((namespace) => ({
+      ...entry,
+      id: streamId(cluster, entry.kind, namespace),
+      namespace,
+    })),
+  );
+}

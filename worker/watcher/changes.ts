@@ -1,0 +1,105 @@
+import type { Stored } from '../../infra/kube/types.ts';
+import { indexPrefix } from '../../infra/redis/mirror-reads.ts';
+import type { Entry, Trigger } from '../../infra/redis/mirror-writes.ts';
+import type { MirroredKind } from '../runtime/catalog.ts';
+import { keyText } from '../runtime/keys.ts';
+import type { Mapping } from '../runtime/mapping.ts';
+import { filedUnder } from '../runtime/projection.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { kindId, ownedSources } from '../sdk/declarations.ts';
+import type { Kind } from '../sdk/kind.ts';
+import type { Source } from '../sdk/sources.ts';
+
+/** One object before and after. A creation has no `before`, and a deletion no `after`. */
+export interface Change {
+  key: string;
+  before?: Stored | undefined;
+  after?: Stored | undefined;
+  /** `after` as the mirror stores it. */
+  json: string;
+  /** It is a single write, as a watch reports it. A relist may fold several into one. */
+  single: boolean;
+}
+
+/** What changes mean for the controllers. */
+export interface Consequences {
+  triggers: Trigger[];
+  /** By controller name. */
+  mappings: Map<string, Mapping[]>;
+}
+
+export function entryOf({ indexes }: MirroredKind, { key, before, after, json }: Change): Entry {
+  const members = (object: Stored | undefined): string[] =>
+    indexes.flatMap((index) =>
+      object ? filedUnder(index, object).map((value) => indexPrefix(index.name, value) + key) : [],
+    );
+  const [was, is] = [new Set(members(before)), new Set(members(after))];
+  return {
+    key,
+    json,
+    unfile: [...was].filter((member) => !is.has(member)),
+    file: [...is].filter((member) => !was.has(member)),
+  };
+}
+
+function matters(source: Pick<Source, 'when'>, { before, after }: Change): boolean {
+  if (!source.when || !before || !after || before.metadata.uid !== after.metadata.uid) return true;
+  if (before.metadata.deletionTimestamp !== after.metadata.deletionTimestamp) return true;
+  try {
+    return source.when(before, after);
+  } catch {
+    return true;
+  }
+}
+
+function ownerKey(owner: Kind, { metadata }: Stored): string | undefined {
+  const reference = metadata.ownerReferences?.find(({ controller }) => controller);
+  const group = reference?.apiVersion.includes('/') ? reference.apiVersion.split('/')[0] : '';
+  if (reference?.kind !== owner.kind || group !== owner.group) return undefined;
+  return keyText({ namespace: owner.namespaced ? metadata.namespace : undefined, name: reference.name });
+}
+
+/** Builds the pure function from a kind's changes to the keys that they run. */
+export function routerOf({ kind, controllers }: MirroredKind): (changes: Change[]) => Consequences {
+  const isThisKind = (other: Kind): boolean => kindId(other) === kindId(kind);
+  const routes = controllers.map(({ controller }) => ({
+    controller,
+    primary: controller.for && isThisKind(controller.for) ? { when: controller.when } : undefined,
+    owned: ownedSources(controller).filter((source) => isThisKind(source.kind)),
+    watched: (controller.watches ?? []).filter((source) => isThisKind(source.kind)),
+  }));
+
+  return (changes) => {
+    const triggers = new Map<string, Trigger>();
+    const mappings = new Map<string, Mapping[]>();
+    function trigger({ name }: Controller, key: string, version?: string): void {
+      const id = `${name} ${key}`;
+      triggers.set(id, {
+        controller: name,
+        key,
+        cause: kind.kind,
+        version: triggers.has(id) ? undefined : version,
+      });
+    }
+
+    for (const change of changes) {
+      const sides = [change.before, change.after].filter((side) => side !== undefined);
+      for (const { controller, primary, owned, watched } of routes) {
+        if (primary && matters(primary, change)) {
+          trigger(controller, change.key, change.single ? change.after?.metadata.resourceVersion : undefined);
+        }
+        if (owned.some((source) => matters(source, change))) {
+          for (const side of sides) {
+            const key = ownerKey(controller.for!, side);
+            if (key) trigger(controller, key);
+          }
+        }
+        for (const source of watched.filter((source) => matters(source, change))) {
+          if (!mappings.has(controller.name)) mappings.set(controller.name, []);
+          mappings.get(controller.name)!.push(...sides.map((object) => ({ source, object })));
+        }
+      }
+    }
+    return { triggers: [...triggers.values()], mappings };
+  };
+}

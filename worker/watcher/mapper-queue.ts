@@ -1,0 +1,105 @@
+import type { Duty } from '../../infra/redis/duties.ts';
+import { mark } from '../../infra/redis/lanes.ts';
+import { messageOf } from '../../infra/telemetry/log.ts';
+import { displayKey, keyText } from '../runtime/keys.ts';
+import type { Mapping, MapToKeys } from '../runtime/mapping.ts';
+import { pause } from '../runtime/waiting.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { NotSyncedError } from '../sdk/errors.ts';
+import { mapperAt, type Post } from './post.ts';
+
+const CONCURRENCY = 32;
+const MAX_WAITING = 10_000;
+const MAX_UNMARKED = 100_000;
+const KEYS_PER_MARK = 1000;
+
+export function logMapperError(post: Post, controller: Controller, mapping: Mapping, error: unknown): void {
+  const object = `${mapping.object.kind} ${displayKey(keyText(mapping.object.metadata))}`;
+  const level = error instanceof NotSyncedError ? 'debug' : 'error';
+  post.log[level]({ controller: controller.name }, `map failed for ${object}: ${messageOf(error)}`);
+}
+
+/**
+ * Runs one controller's mappers over one stream's changes, without holding the stream up. They run after the commit:
+ * two changes that each looked the other up beforehand would both find nothing. The commit leaves a note in Redis
+ * that this queue clears; whatever keeps it from mapping a change leads to a resync of the controller.
+ */
+export class MapperQueue {
+  private waiting: Mapping[] = [];
+  private running = 0;
+  private readonly keys = new Set<string>();
+  private incomplete = false;
+  private lastBatch: string | undefined;
+  private marking = false;
+  private closed = false;
+  private readonly post: Post;
+  private readonly controller: Controller;
+  private readonly stream: string;
+  private readonly cause: string;
+  private readonly map: MapToKeys;
+
+  constructor(post: Post, controller: Controller, duty: Duty, cause: string) {
+    this.post = post;
+    this.controller = controller;
+    this.stream = duty.id;
+    this.cause = cause;
+    this.map = mapperAt(post, controller, duty.epoch);
+  }
+
+  get idle(): boolean {
+    return this.lastBatch === undefined;
+  }
+
+  push(mappings: Mapping[], batch: string): void {
+    this.lastBatch = batch;
+    if (this.waiting.length > MAX_WAITING || this.keys.size > MAX_UNMARKED) this.incomplete = true;
+    else this.waiting = this.waiting.concat(mappings);
+    while (this.running < CONCURRENCY && this.waiting.length > 0) void this.mapWaiting();
+    void this.markKeys();
+  }
+
+  close(): void {
+    this.closed = true;
+    this.waiting = [];
+  }
+
+  private async mapWaiting(): Promise<void> {
+    this.running++;
+    for (let mapping; (mapping = this.waiting.shift());) {
+      try {
+        for (const key of await this.map(mapping)) this.keys.add(key);
+      } catch (error) {
+        this.incomplete = true;
+        logMapperError(this.post, this.controller, mapping, error);
+      }
+      void this.markKeys();
+    }
+    this.running--;
+    void this.markKeys();
+  }
+
+  private async markKeys(): Promise<void> {
+    if (this.marking) return;
+    this.marking = true;
+    // Mappers that need no I/O finish first, so that one script marks their keys and clears the note.
+    await new Promise(setImmediate);
+    while (!this.closed && (this.keys.size > 0 || this.incomplete || (this.running === 0 && !this.idle))) {
+      const keys = [...this.keys].slice(0, KEYS_PER_MARK);
+      keys.forEach((key) => this.keys.delete(key));
+      const resync = this.incomplete;
+      this.incomplete = false;
+      const batch = this.running === 0 && this.keys.size === 0 ? this.lastBatch : undefined;
+      try {
+        const mapped = batch === undefined ? undefined : { stream: this.stream, batch };
+        const marking = { controller: this.controller.name, keys, cause: this.cause, resync, mapped };
+        this.post.send(await mark(this.post.cluster.shard, { ...marking, list: 'fresh' }));
+        if (batch === this.lastBatch) this.lastBatch = undefined;
+      } catch {
+        keys.forEach((key) => this.keys.add(key));
+        this.incomplete ||= resync;
+        await pause(200);
+      }
+    }
+    this.marking = false;
+  }
+}

@@ -1,0 +1,102 @@
+import type { Stored, WatchEvent } from '../../infra/kube/types.ts';
+import type { Duty } from '../../infra/redis/duties.ts';
+import type { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
+import type { Stream } from '../runtime/catalog.ts';
+import { keyText } from '../runtime/keys.ts';
+import { project } from '../runtime/projection.ts';
+import { pause } from '../runtime/waiting.ts';
+import { type Change, type Consequences, entryOf, routerOf } from './changes.ts';
+import { MapperQueue } from './mapper-queue.ts';
+import type { Post } from './post.ts';
+
+const HANDOVER_MS = 300;
+
+const parse = (json: string | null | undefined): Stored | undefined =>
+  json ? (JSON.parse(json) as Stored) : undefined;
+
+/** Turns what the API server says about one stream into commits. */
+export class Recorder {
+  private readonly post: Post;
+  private readonly stream: Stream;
+  private readonly mirror: MirrorWriter;
+  private readonly route: (changes: Change[]) => Consequences;
+  private readonly mappers: Map<string, MapperQueue>;
+
+  constructor(post: Post, stream: Stream, duty: Duty, mirror: MirrorWriter) {
+    this.post = post;
+    this.stream = stream;
+    this.mirror = mirror;
+    this.route = routerOf(stream);
+    this.mappers = new Map(
+      stream.controllers.map(({ controller }) => [
+        controller.name,
+        new MapperQueue(post, controller, duty, stream.kind.kind),
+      ]),
+    );
+  }
+
+  async watched(events: WatchEvent[]): Promise<void> {
+    const observe = this.post.metrics.watchLag.startTimer({ kind: this.stream.kind.kind });
+    const real = events.filter(({ type }) => type !== 'BOOKMARK');
+    const keys = real.map(({ object }) => keyText(object.metadata));
+    const stored = await this.mirror.stored(keys);
+    const latest = new Map<string, Stored | undefined>();
+    const changes = real.map(({ type, object }, i): Change => {
+      const key = keys[i]!;
+      const before = latest.has(key) ? latest.get(key) : parse(stored[i]);
+      const after = type === 'DELETED' ? undefined : project(object, this.stream);
+      latest.set(key, after);
+      return { key, before, after, json: after ? JSON.stringify(after) : '', single: true };
+    });
+    await this.commit(changes, events.at(-1)!.object.metadata.resourceVersion);
+    if (real.length > 0) observe();
+  }
+
+  /** A page of the first list. It runs nothing: a resync follows that list. */
+  async filled(objects: Stored[]): Promise<void> {
+    const entries = objects.map((object) => entryOf(this.stream, this.asListed(object)));
+    await this.mirror.commit({ entries, triggers: [], unmapped: [] });
+  }
+
+  /** A page of a later list. Text is compared, since a restored etcd can reuse a resourceVersion. */
+  async relisted(objects: Stored[]): Promise<void> {
+    const listed = objects.map((object) => this.asListed(object));
+    const keys = listed.map(({ key }) => key);
+    const stored = await this.mirror.stored(keys);
+    await this.mirror.noteListed(keys);
+    await this.commit(
+      listed.flatMap((change, i) =>
+        change.json === stored[i] ? [] : { ...change, before: parse(stored[i]) },
+      ),
+    );
+  }
+
+  async vanished(keys: string[]): Promise<void> {
+    const stored = await this.mirror.stored(keys);
+    await this.commit(keys.map((key, i) => ({ key, before: parse(stored[i]), json: '', single: false })));
+  }
+
+  /** Gives the mappers a moment to finish, which spares the stream's next holder a resync. */
+  async close(): Promise<void> {
+    const mappers = [...this.mappers.values()];
+    const until = performance.now() + HANDOVER_MS;
+    while (mappers.some(({ idle }) => !idle) && performance.now() < until) await pause(5);
+    mappers.forEach((mapper) => mapper.close());
+  }
+
+  private asListed(object: Stored): Change {
+    const after = project(object, this.stream);
+    return { key: keyText(after.metadata), after, json: JSON.stringify(after), single: false };
+  }
+
+  private async commit(changes: Change[], checkpoint?: string): Promise<void> {
+    const entries = changes.map((change) => entryOf(this.stream, change));
+    const { triggers, mappings } = this.route(changes);
+    const unmapped = [...mappings.keys()];
+    const { offers, batch } = await this.mirror.commit({ entries, triggers, unmapped, checkpoint });
+    this.post.send(offers);
+    for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, batch);
+    const labels = { cluster: this.post.cluster.name, kind: this.stream.kind.kind };
+    this.post.metrics.watchEvents.inc(labels, changes.length);
+  }
+}

@@ -1,0 +1,117 @@
+import type { Stored } from '../../infra/kube/types.ts';
+import type { Duty } from '../../infra/redis/duties.ts';
+import { mark } from '../../infra/redis/lanes.ts';
+import { scanMirror, streamStates } from '../../infra/redis/mirror-reads.ts';
+import { dueResync, finishResync } from '../../infra/redis/resyncs.ts';
+import { SupersededError } from '../../infra/redis/script.ts';
+import { messageOf } from '../../infra/telemetry/log.ts';
+import type { Stream } from '../runtime/catalog.ts';
+import type { LoadedController } from '../runtime/runtime.ts';
+import { pause } from '../runtime/waiting.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { kindId } from '../sdk/declarations.ts';
+import { NotSyncedError } from '../sdk/errors.ts';
+import { logMapperError } from './mapper-queue.ts';
+import { mapperAt, type Post } from './post.ts';
+
+const POLL_MS = 200;
+const KEYS_PER_MARK = 250;
+const ATTEMPTS = 3;
+/** Many objects can map to one key. Remembering this many spares most of the repeats. */
+const REMEMBERED_KEYS = 50_000;
+
+interface Pass {
+  post: Post;
+  controller: Controller;
+  epoch: string;
+  streams: Stream[];
+  /** Set when a mapper failed for a reason that a later sync will not report. */
+  incomplete: boolean;
+}
+
+async function* objectKeys({ post, controller, epoch, streams }: Pass): AsyncGenerator<string[]> {
+  for (const { id } of streams.filter(({ kind }) => kindId(kind) === kindId(controller.for!))) {
+    for await (const page of scanMirror(post.cluster.shard, epoch, { stream: id, keysOnly: true })) {
+      yield page.map(({ key }) => key);
+    }
+  }
+}
+
+async function* mappedKeys(pass: Pass): AsyncGenerator<string[]> {
+  const { post, controller, epoch, streams } = pass;
+  const map = mapperAt(post, controller, epoch);
+  const known = new Set<string>();
+  for (const source of controller.watches ?? []) {
+    for (const { id } of streams.filter(({ kind }) => kindId(kind) === kindId(source.kind))) {
+      for await (const page of scanMirror(post.cluster.shard, epoch, { stream: id })) {
+        let found: string[] = [];
+        for (const { json } of page) {
+          const mapping = { source, object: JSON.parse(json) as Stored };
+          try {
+            if (known.size > REMEMBERED_KEYS) known.clear();
+            for (const key of await map(mapping)) if (!known.has(key) && known.add(key)) found.push(key);
+          } catch (error) {
+            pass.incomplete ||= !(error instanceof NotSyncedError);
+            logMapperError(post, controller, mapping, error);
+          }
+          if (found.length < KEYS_PER_MARK) continue;
+          yield found;
+          found = [];
+        }
+        yield found;
+      }
+    }
+  }
+}
+
+async function markAll(pass: Pass, signal: AbortSignal): Promise<void> {
+  const { post, controller } = pass;
+  post.metrics.resyncs.inc({ cluster: post.cluster.name, controller: controller.name });
+  for await (const found of controller.for ? objectKeys(pass) : mappedKeys(pass)) {
+    for (let at = 0; at < found.length; at += KEYS_PER_MARK) {
+      signal.throwIfAborted();
+      const keys = found.slice(at, at + KEYS_PER_MARK);
+      post.send(
+        await mark(post.cluster.shard, {
+          controller: controller.name,
+          keys,
+          list: 'backlog',
+          cause: 'resync',
+        }),
+      );
+    }
+  }
+}
+
+/** Marks every key of a controller at low priority whenever that is due. Returns on abort, or if the duty is lost. */
+export async function runResyncs(
+  post: Post,
+  { controller, version }: LoadedController,
+  streams: Stream[],
+  duty: Duty,
+  signal: AbortSignal,
+): Promise<void> {
+  const { shard } = post.cluster;
+  const ids = streams.map(({ id }) => id);
+  let attempts = 0;
+  while (!signal.aborted) {
+    const startedAt = performance.now();
+    try {
+      const number = await dueResync(shard, duty, controller.name, version, post.resyncPeriod);
+      const states = number === null ? [] : await streamStates(shard, ids);
+      // A stream with a problem is not waited for. It asks for another pass when it syncs.
+      if (number !== null && states.every(({ synced, problem }) => synced || problem)) {
+        const synced = streams.filter((_, i) => states[i]!.synced);
+        const pass: Pass = { post, controller, epoch: duty.epoch, streams: synced, incomplete: false };
+        await markAll(pass, signal);
+        attempts = pass.incomplete ? (attempts + 1) % ATTEMPTS : 0;
+        if (attempts === 0) await finishResync(shard, duty, controller.name, version, number);
+      }
+    } catch (error) {
+      if (error instanceof SupersededError) return;
+      post.log.debug({ controller: controller.name }, `resync postponed: ${messageOf(error)}`);
+    }
+    // Resting as long as the pass took keeps a mapper that always fails from filling the watcher's time.
+    await pause(POLL_MS + attempts * 1000 + performance.now() - startedAt, signal);
+  }
+}
