@@ -64,7 +64,8 @@ async function report(client: RedisClient, settings: RedisSettings, log: Logger)
   }
 
   const { password, path, tls } = settings.options;
-  if (!password && !path && !tls?.cert) {
+  const hasCertificate = typeof tls === 'object' && tls.cert !== undefined;
+  if (!password && !path && !hasCertificate) {
     const redis = describeRedis(settings);
     log.warn({ redis }, 'Redis has no password. Whoever can reach it can steer the workers');
   }

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { Agent, request } from 'node:https';
 import { text } from 'node:stream/consumers';
-import { expect } from 'vitest';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
+import { until } from './until.ts';
 
 /** A `Kind` of the SDK, or any object of that kind. */
 export interface KindName {
@@ -56,7 +56,7 @@ export class Admin {
     if (object.kind === 'CustomResourceDefinition') {
       const { group, versions, names } = object.spec;
       const kind = { apiVersion: `${group}/${versions[0].name}`, kind: names.kind };
-      await expect.poll(() => this.list(kind)).toBeDefined();
+      await until(() => this.list(kind));
     }
     return stored;
   }

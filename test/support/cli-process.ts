@@ -1,6 +1,7 @@
+import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
-import { expect } from 'vitest';
+import { until } from './until.ts';
 
 export const MAIN = fileURLToPath(new URL('../../dist/worker/cli/main.js', import.meta.url));
 
@@ -56,7 +57,7 @@ export class CliProcess {
   /** Requests a path from the process's listener, once that has logged its address. */
   async fetch(path: string, init?: RequestInit): Promise<Response> {
     const address = () => this.logs.find((line) => line.msg === 'Listening')?.url;
-    await expect.poll(() => address() !== undefined || !this.running).toBe(true);
+    await until(() => assert.ok(address() ?? !this.running, `longshore is not listening:\n${this.stderr}`));
     if (!this.running) throw new Error(`longshore has exited:\n${this.stderr}`);
     return fetch(address() + path, init);
   }
@@ -70,7 +71,7 @@ export class CliProcess {
 
   async ready(): Promise<void> {
     await this.fetch('/healthz');
-    await expect.poll(() => this.unready()).toBeUndefined();
+    await until(async () => assert.equal(await this.unready(), undefined));
   }
 }
 

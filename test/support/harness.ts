@@ -22,8 +22,6 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { pino } from 'pino';
-import { expect } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 import {
@@ -40,7 +38,9 @@ import { rbacOf } from '../../worker/manifests/rbac.ts';
 import type { Role, Runtime } from '../../worker/runtime/runtime.ts';
 import type { Controller } from '../../worker/sdk/controller.ts';
 import { Admin } from './admin.ts';
+import { capturedLog } from './captured-log.ts';
 import { CliProcess, type Env, type LogLine } from './cli-process.ts';
+import { until } from './until.ts';
 
 export const SYSTEM_NAMESPACE = 'longshore-system';
 const WRITE_VERBS = ['create', 'update', 'patch', 'delete', 'deletecollection'];
@@ -175,18 +175,11 @@ export class Installation {
     });
 
     this.client = await connectCluster({ kubeconfig: this.kubeconfig });
-    const write = (line: string) => {
-      this.logs.push(JSON.parse(line));
-      if (process.env.TEST_LOG) process.stderr.write(line);
-    };
     this.runtime = {
       controllers: this.controllers.map((controller) => ({ controller, version: 'test' })),
       clusters: [{ name: this.client.name, client: this.client, namespaces }],
       redis: readRedisSettings({}, this.env)!,
-      log: pino(
-        { level: 'debug', base: undefined, formatters: { level: (level) => ({ level }) } },
-        { write },
-      ),
+      log: capturedLog(this.logs),
       metrics: this.metrics,
     };
   }
@@ -228,23 +221,21 @@ export class Installation {
   async settled(timeout = 30_000): Promise<void> {
     const { WorkReport } = await import('../../worker/runtime/work-report.ts');
     const report = new WorkReport({ ...this.runtime, metrics: new Metrics() });
-    const unsettled = async () => {
+    const expectSettled = async () => {
       for (let read = 0; read < IDLE_READS; read++) {
         const watchers = this.watcherProcesses.filter((child) => child.running);
         const reasons = [...this.roles].map((role) => role.unready());
         reasons.push(...(await Promise.all(watchers.map((child) => child.unready()))));
-        const { controllers } = await report.read();
-        const busy = controllers.filter((work) => work.due + work.pending + work.queued + work.running > 0);
-        const found = [...reasons.filter(Boolean), ...busy];
-        if (found.length > 0) return found;
+        const work = await report.read();
+        if (reasons.some(Boolean) || !work.settled)
+          throw new Error(`Not settled: ${JSON.stringify([...reasons.filter(Boolean), work])}`);
         await delay(25);
       }
-      return [];
     };
     try {
-      await expect.poll(unsettled, { timeout }).toEqual([]);
+      await until(expectSettled, timeout);
     } finally {
-      await report.close();
+      report.close();
     }
   }
 

@@ -41,9 +41,11 @@ export function superviseProcess(log: Logger, shutdownGrace = 0): AbortControlle
   return stop;
 }
 
-/** A promise that a function left behind must not end the other functions' work. */
-export function logUnhandledRejections(log: Logger): void {
-  process.on('unhandledRejection', (error) => log.error(describe(error), 'Unhandled promise rejection'));
+/** A promise that a function left behind must not end the other functions' work. The result undoes this. */
+export function logUnhandledRejections(log: Logger): () => void {
+  const report = (error: unknown): void => log.error(describe(error), 'Unhandled promise rejection');
+  process.on('unhandledRejection', report);
+  return () => process.off('unhandledRejection', report);
 }
 
 export function whenAborted(signal: AbortSignal): Promise<void> {

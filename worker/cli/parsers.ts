@@ -1,5 +1,4 @@
 import { isIP } from 'node:net';
-import { hideCredentials } from './output.ts';
 
 const DNS_LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 const MILLISECONDS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
@@ -11,8 +10,9 @@ export interface ListenAddress {
   port: number;
 }
 
+/** Repeats a value in a message. It may be a URL given to the wrong setting, so credentials are left out. */
 export function quote(text: string): string {
-  const shown = hideCredentials(text);
+  const shown = text.replace(/:\/\/.*@/s, '://***@');
   return JSON.stringify(shown.length > 80 ? `${shown.slice(0, 80)}…` : shown);
 }
 

@@ -7,7 +7,7 @@ import { WorkReport } from '../runtime/work-report.ts';
 
 export interface Routes {
   handle: RequestListener;
-  close(): Promise<void>;
+  close(): void;
 }
 
 export function createRoutes(runtime: Runtime): Routes {
@@ -42,5 +42,5 @@ export function createRoutes(runtime: Runtime): Routes {
     response.status(404).type('text').send('Not found. Try /healthz, /readyz, /metrics or /due\n');
   });
 
-  return { handle: app, close: async () => report.close() };
+  return { handle: app, close: () => report.close() };
 }

@@ -20,7 +20,7 @@ import { FUNCTIONS, LISTENER, LOG, POOL, WATCHER } from '../settings.ts';
 
 const SETTLE_LIMIT_MS = 30_000;
 const SETTLE_POLL_MS = 50;
-const IDLE_READS = 6;
+const IDLE_READS = 3;
 const MOST_LISTED = 30;
 
 export async function dev(given: Given): Promise<void> {
@@ -96,19 +96,22 @@ async function waitUntilSettled(
   signal: AbortSignal,
 ): Promise<string | undefined> {
   const report = new WorkReport(runtime);
-  const isBusy = async (): Promise<boolean> =>
-    (await report.read()).controllers.some(({ due, running }) => due + running > 0);
+  const isSettled = (): Promise<boolean> =>
+    report.read().then(
+      ({ settled }) => settled,
+      () => false,
+    );
   const limit = performance.now() + SETTLE_LIMIT_MS;
   try {
     for (let idleReads = 0; idleReads < IDLE_READS;) {
       await delay(SETTLE_POLL_MS, undefined, { signal });
-      const amiss = service.unready() ?? ((await isBusy().catch(() => true)) ? 'keys are still running' : '');
+      const amiss = service.unready() ?? ((await isSettled()) ? '' : 'keys are still running');
       if (amiss && performance.now() > limit) return amiss;
       idleReads = amiss ? 0 : idleReads + 1;
     }
     return undefined;
   } finally {
-    await report.close();
+    report.close();
   }
 }
 
