@@ -70,19 +70,19 @@ class Client implements KubeClient {
   async request<T = Stored>(request: ApiRequest): Promise<T> {
     const { method, type, name, subresource, body, patchType, signal, beforeSend } = request;
     if (method === 'PATCH' && !patchType) throw new TypeError('A PATCH needs a patchType');
-    const text = body === undefined ? undefined : serialise(body, patchType);
+    const bytes = body === undefined ? undefined : Buffer.from(serialise(body, patchType));
     const headers: Call['headers'] = { accept: JSON_TYPE };
-    if (text !== undefined) {
+    if (bytes) {
       headers['content-type'] = method === 'PATCH' && patchType ? PATCH_TYPES[patchType] : JSON_TYPE;
       // Node would send the body of a DELETE with no length at all.
-      headers['content-length'] = String(Buffer.byteLength(text));
+      headers['content-length'] = String(bytes.length);
     }
     const isRead = method === 'GET';
     const answer = await this.#json({
       method,
       path: resourcePath(request),
       headers,
-      body: text,
+      body: bytes,
       signal,
       beforeSend,
       deadlineMs: this.#timeouts.request * (isRead && name === undefined ? 2 : 1),

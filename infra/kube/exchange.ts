@@ -5,7 +5,8 @@ export interface Outgoing {
   method: string;
   path: string;
   headers: Record<string, string | string[]>;
-  body?: string;
+  /** Bytes, since with a string Node would encode the headers as UTF-8 too. */
+  body?: Buffer;
   /** For the whole answer, or for the headers of one that is streamed. */
   deadlineMs: number;
   signal?: AbortSignal;

@@ -11,7 +11,9 @@ import { Throttle } from './throttle.ts';
 import { Transport } from './transport.ts';
 
 const MAX_IN_FLIGHT = 100;
-const MAX_RECONNECTS = 2;
+const MAX_RESENDS = 2;
+/** Higher, as the server did no work, and one GOAWAY can turn away a whole burst of watches. */
+const MAX_RESENDS_OF_UNSENT = 10;
 const MAX_WAITS = 10;
 /** For the waits of one request together, and for one hold on the client. */
 const MAX_WAIT_MS = 30_000;
@@ -71,16 +73,16 @@ export class Sender {
 
   /** Resolves with a 2xx answer. */
   async send(call: Call): Promise<Answer> {
-    let [reconnects, waits, waitedMs, reauthenticated] = [0, 0, 0, false];
+    let [resends, waits, waitedMs, reauthenticated] = [0, 0, 0, false];
     for (;;) {
       let answer: Answer;
       let credential: Credential;
-      const isHasty = reconnects === 0 && call.firstDeadlineMs !== undefined;
+      const isHasty = resends === 0 && call.firstDeadlineMs !== undefined;
       try {
         [answer, credential] = await this.#attempt(call, isHasty ? call.firstDeadlineMs! : call.deadlineMs);
       } catch (error) {
         this.closed.throwIfAborted();
-        if (reconnects++ < MAX_RECONNECTS && maySendAgain(call, error, isHasty)) continue;
+        if (resends++ < resendLimit(call, error, isHasty)) continue;
         throw error;
       }
       if (answer.status >= 200 && answer.status < 300) return answer;
@@ -168,20 +170,20 @@ export class Sender {
   }
 }
 
-function maySendAgain(call: Call, error: unknown, wasHasty: boolean): boolean {
-  if (!(error instanceof ConnectionError)) return false;
+function resendLimit(call: Call, error: unknown, wasHasty: boolean): number {
+  if (!(error instanceof ConnectionError)) return 0;
   switch (error.failure) {
     case 'unsent':
-      return true;
+      return MAX_RESENDS_OF_UNSENT;
     case 'stale':
-      return call.repeatable;
+      return call.repeatable ? MAX_RESENDS : 0;
     case 'silent':
     case 'broken':
-      return call.method === 'GET';
+      return call.method === 'GET' ? MAX_RESENDS : 0;
     case 'deadline':
-      return wasHasty;
+      return wasHasty ? 1 : 0;
     case 'unreachable':
-      return false;
+      return 0;
   }
 }
 

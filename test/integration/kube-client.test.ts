@@ -1,0 +1,571 @@
+import { spawnSync } from 'node:child_process';
+import { readFile } from 'node:fs/promises';
+import { createServer, request as httpsRequest } from 'node:https';
+import { setTimeout as delay } from 'node:timers/promises';
+import { inspect } from 'node:util';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { connectCluster } from '../../infra/kube/connect.ts';
+import type { ApiRequest, Collection, KubeClient, ResourceType, Stored } from '../../infra/kube/types.ts';
+import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
+import {
+  type ClientSetup,
+  currentVersion,
+  follow,
+  listen,
+  testClient,
+  typeOf,
+  unique,
+} from '../support/kube-harness.ts';
+import { selfSigned } from '../support/self-signed.ts';
+import { startTcpProxy } from '../support/tcp-proxy.ts';
+
+const ConfigMap = typeOf('v1', 'ConfigMap');
+const Secret = typeOf('v1', 'Secret');
+const Namespace = typeOf('v1', 'Namespace', false);
+const Widget = typeOf('example.com/v1', 'Widget');
+const readDefault: ApiRequest = { method: 'GET', type: Namespace, name: 'default' };
+
+let plane: ControlPlane;
+let admin: KubeClient;
+
+beforeAll(async () => {
+  plane = await startControlPlane({ controllerManager: false });
+  admin = await connectCluster({ kubeconfig: plane.kubeconfig });
+});
+
+afterAll(async () => {
+  await admin?.close();
+  await plane?.stop();
+});
+
+function creation(type: ResourceType, namespace: string | undefined, name: string, fields = {}): ApiRequest {
+  const apiVersion = type.group ? `${type.group}/${type.version}` : type.version;
+  return {
+    method: 'POST',
+    type,
+    namespace,
+    body: { apiVersion, kind: type.kind, metadata: { name }, ...fields },
+  };
+}
+
+function create(...args: Parameters<typeof creation>) {
+  return admin.request(creation(...args));
+}
+
+/** The ConfigMaps of a new namespace. */
+async function newCollection() {
+  const namespace = unique('space');
+  await create(Namespace, undefined, namespace);
+  return { type: ConfigMap, namespace };
+}
+
+async function listAll(collection: Collection): Promise<Stored[]> {
+  const items: Stored[] = [];
+  for await (const page of admin.list(collection)) items.push(...page.items);
+  return items;
+}
+
+async function behindProxy(setup: ClientSetup = {}) {
+  const proxy = await startTcpProxy(Number(new URL(plane.server).port));
+  onTestFinished(() => proxy.stop());
+  return {
+    proxy,
+    ...(await testClient(plane, { ...setup, cluster: { server: `https://127.0.0.1:${proxy.port}` } })),
+  };
+}
+
+function blockEventLoop(ms: number): void {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+}
+
+describe('requests', () => {
+  test('every verb and patch type works, over one pooled connection and its sentinel', async () => {
+    const { client, proxy, codes } = await behindProxy();
+    const { namespace } = await newCollection();
+    const target = { type: ConfigMap, namespace, name: 'a' };
+    const patch = (patchType: ApiRequest['patchType'], body: unknown) =>
+      client.request({ ...target, method: 'PATCH', patchType, body, query: { fieldManager: 'a&b c' } });
+    const awkward = 'é😀 \u007f\u0085\u2028\ufeff\uffff';
+
+    const created = await client.request(creation(ConfigMap, namespace, 'a'));
+    await client.request({ ...target, method: 'PUT', body: { ...created, data: { put: '1' } } });
+    await patch('merge', { data: { merge: '2' } });
+    await patch('json', [{ op: 'add', path: '/data/json', value: '3' }]);
+    await patch('apply', creation(ConfigMap, namespace, 'a', { data: { awkward } }).body);
+    expect(await client.request({ ...target, method: 'GET' })).toMatchObject({
+      data: { put: '1', merge: '2', json: '3', awkward },
+      metadata: { managedFields: expect.arrayContaining([expect.objectContaining({ manager: 'a&b c' })]) },
+    });
+    const remove = (uid: string) =>
+      client.request({ ...target, method: 'DELETE', body: { preconditions: { uid } } });
+    await expect(remove('another')).rejects.toMatchObject({
+      name: 'ApiError',
+      status: 409,
+      reason: 'Conflict',
+    });
+    await remove(created.metadata.uid);
+
+    expect(codes).toEqual([201, 200, 200, 200, 200, 200, 409, 200]);
+    await expect.poll(() => proxy.accepted).toBe(2);
+    await client.close();
+    await expect.poll(() => proxy.open).toBe(0);
+    await expect(client.request(readDefault)).rejects.toThrow('is closed');
+  });
+
+  test('a name stays a name', async () => {
+    const { client, codes } = await testClient(plane);
+    const type = typeOf('rbac.authorization.k8s.io/v1', 'ClusterRole', false);
+    const name = 'odd: ?x=1#é 😀';
+    await create(type, undefined, name);
+    expect((await client.request({ method: 'GET', type, name })).metadata.name).toBe(name);
+    for (const bad of ['', '.', '..', 'a/status']) {
+      await expect(client.request({ method: 'GET', type, name: bad })).rejects.toThrow('not a valid name');
+      await expect(client.request({ method: 'GET', type: ConfigMap, namespace: bad })).rejects.toThrow(
+        'not a valid namespace',
+      );
+    }
+    await expect(client.request({ method: 'GET', type: ConfigMap, name: 'a' })).rejects.toThrow(
+      'needs a namespace',
+    );
+    expect(codes).toEqual([200]);
+  });
+
+  test('a refusal of a Secret keeps field paths and missing permissions, and no value', async () => {
+    const { namespace } = await newCollection();
+    await create(Secret, namespace, 'stored', { stringData: { a: 'hunter2' } });
+    const refusals = await Promise.all(
+      [
+        create(Secret, namespace, 'a', { metadata: { name: 'a', labels: { a: 'hunter2 !' } } }),
+        admin.request({
+          method: 'PATCH',
+          type: Secret,
+          namespace,
+          name: 'stored',
+          patchType: 'merge',
+          body: { data: { b: 'hunter2 !' } },
+        }),
+        create(Secret, namespace, 'stored'),
+      ].map((request) => request.catch((error: unknown) => error)),
+    );
+    expect(refusals).toMatchObject([
+      { status: 422, reason: 'Invalid', message: expect.stringContaining('metadata.labels') },
+      { status: 422 },
+      { status: 409, message: 'secrets "stored" already exists' },
+    ]);
+    expect(inspect(refusals)).not.toMatch(/hunter2|aHVudGVyMg/);
+
+    const { client } = await testClient(plane, { user: { token: plane.adminToken, as: 'nobody' } });
+    await expect(client.request(creation(Secret, namespace, 'b'))).rejects.toThrow(
+      `User "nobody" cannot create resource "secrets" in API group "" in the namespace "${namespace}"`,
+    );
+  });
+
+  test('a burst is served on a bounded number of connections', async () => {
+    const { client, proxy } = await behindProxy({ timeouts: { silence: 30_000, connect: 30_000 } });
+    const { signal } = new AbortController();
+    const answers = await Promise.all(
+      Array.from({ length: 300 }, () => client.request({ ...readDefault, signal })),
+    );
+    expect(answers.filter(({ metadata }) => metadata.name === 'default')).toHaveLength(300);
+    expect(proxy.accepted).toBeLessThanOrEqual(101);
+  });
+});
+
+describe('the fence', () => {
+  test('is asked after connecting, and when it throws nothing is sent', async () => {
+    const { client, proxy, codes } = await behindProxy();
+    const collection = await newCollection();
+    let holdsLock = true;
+    const beforeSend = () => {
+      if (!holdsLock) throw new Error('lock lost');
+    };
+    proxy.silence();
+    const write = client.request({ ...creation(ConfigMap, collection.namespace, 'late'), beforeSend });
+    await expect.poll(() => proxy.accepted).toBe(1);
+    holdsLock = false;
+    proxy.resume();
+    await expect(write).rejects.toThrow('lock lost');
+    expect(codes).toEqual([]);
+    expect(await listAll(collection)).toEqual([]);
+  });
+
+  test.each(['new', 'reused'])(
+    'no other code runs between it and the write, on a %s connection',
+    async (state) => {
+      const { client } = await testClient(plane);
+      const { namespace } = await newCollection();
+      if (state === 'reused') await client.request(readDefault);
+      const wait = ['wait', '--for=create', 'configmap/a', '-n', namespace, '--timeout=20s'];
+      let landedWhileBlocked = false;
+      const beforeSend = () =>
+        process.nextTick(() => {
+          const args = ['--kubeconfig', plane.kubeconfig, '--cache-dir', plane.directory, ...wait];
+          landedWhileBlocked = spawnSync(plane.kubectl, args).status === 0;
+        });
+      await client.request({ ...creation(ConfigMap, namespace, 'a'), beforeSend });
+      expect(landedWhileBlocked).toBe(true);
+    },
+  );
+});
+
+describe('lists and watches', () => {
+  test('a list is paged on demand, from one version', async () => {
+    const { client, codes } = await testClient(plane);
+    const collection = await newCollection();
+    for (const name of ['a', 'b', 'c']) await create(ConfigMap, collection.namespace, name);
+    const pages: string[][] = [];
+    for await (const { items } of client.list(collection, 2)) {
+      pages.push(items.map(({ metadata }) => metadata.name));
+      expect(codes).toHaveLength(pages.length);
+      await create(ConfigMap, collection.namespace, unique('later'));
+    }
+    expect(pages).toEqual([['a', 'b'], ['c']]);
+    expect(await listAll({ ...collection, labelSelector: 'a in (b, c)' })).toEqual([]);
+  });
+
+  test('discovery finds a CRD installed later', async () => {
+    expect(await admin.serves(Widget, 'status')).toBe(false);
+    const openAPIV3Schema = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true };
+    const version = {
+      name: 'v1',
+      served: true,
+      storage: true,
+      schema: { openAPIV3Schema },
+      subresources: { status: {} },
+    };
+    const names = { kind: 'Widget', plural: 'widgets' };
+    await create(
+      typeOf('apiextensions.k8s.io/v1', 'CustomResourceDefinition', false),
+      undefined,
+      'widgets.example.com',
+      {
+        spec: { group: 'example.com', scope: 'Namespaced', names, versions: [version] },
+      },
+    );
+    await expect.poll(() => admin.serves(Widget, 'status')).toBe(true);
+    expect(await admin.serves(Widget, 'scale')).toBe(false);
+  });
+
+  test.each([
+    [ConfigMap, false],
+    [Secret, true],
+    [Widget, false],
+    [Widget, true],
+  ])('a listed and a watched object are the same text (%#)', async (type, metadataOnly) => {
+    const collection = { ...(await newCollection()), type, metadataOnly };
+    const watch = await follow(admin, collection);
+    const created = await create(type, collection.namespace, 'a', { data: { key: 'dmFsdWU=' } });
+    await expect.poll(watch.names).toEqual(['a']);
+    const [listed] = await listAll(collection);
+    expect(JSON.stringify(listed)).toBe(
+      JSON.stringify(watch.events.find(({ type }) => type === 'ADDED')?.object),
+    );
+    expect(listed).toMatchObject({ apiVersion: created.apiVersion, kind: type.kind });
+    expect('data' in listed!).toBe(!metadataOnly);
+  });
+
+  test('a watch ends in good order at its timeout, and throws when aborted or closed', async () => {
+    const collection = await newCollection();
+    const brief = await testClient(plane, { timeouts: { watch: 500 } });
+    expect(await (await follow(brief.client, collection)).ended).toBe('in good order');
+
+    const { client } = await testClient(plane);
+    const stop = new AbortController();
+    const [aborted, closed] = [
+      await follow(client, { ...collection, signal: stop.signal }),
+      await follow(client, collection),
+    ];
+    stop.abort(new Error('stopped'));
+    expect(await aborted.ended).toBe(stop.signal.reason);
+    await client.close();
+    expect(await closed.ended).toMatchObject({ message: expect.stringContaining('is closed') });
+  });
+
+  test('a forbidden watch names the permission and never opens', async () => {
+    const { client } = await testClient(plane, { user: { token: plane.adminToken, as: 'nobody' } });
+    expect(await (await follow(client, { type: Secret }, '1')).ended).toMatchObject({
+      status: 403,
+      message: expect.stringContaining('cannot watch resource "secrets"'),
+    });
+  });
+
+  test('a consumer that does not read is not silence, and holds up nobody', async () => {
+    const { client, proxy } = await behindProxy({ timeouts: { silence: 1500 } });
+    const collection = await newCollection();
+    const version = await currentVersion(client, collection);
+    const slow = client.watch(collection, version)[Symbol.asyncIterator]();
+    const first = slow.next();
+    const quick = await follow(client, collection, version);
+    const text = '😀é'.repeat(150_000);
+    const names = Array.from({ length: 10 }, (_, index) => `big-${index}`);
+    for (const name of names)
+      await client.request(creation(ConfigMap, collection.namespace, name, { data: { text } }));
+    await expect.poll(quick.names).toEqual(names);
+    // Twice the time after which a silent connection is given up.
+    await delay(3000);
+
+    const seen: Stored[] = [];
+    for (let next = await first; !next.done; next = await slow.next()) {
+      seen.push(...next.value.filter(({ type }) => type === 'ADDED').map(({ object }) => object));
+      if (seen.length === names.length) break;
+    }
+    expect(seen).toMatchObject(names.map((name) => ({ metadata: { name }, data: { text } })));
+    expect(proxy.accepted).toBe(2);
+  });
+
+  test('watches share connections, and open another when one is full', async () => {
+    const { client, proxy } = await behindProxy();
+    const collection = await newCollection();
+    const version = await currentVersion(admin, collection);
+    const watches = await Promise.all(Array.from({ length: 130 }, () => follow(client, collection, version)));
+    await create(ConfigMap, collection.namespace, 'a');
+    await expect.poll(() => watches.flatMap(({ names }) => names())).toHaveLength(130);
+    expect(proxy.accepted).toBe(2);
+  });
+
+  test('an expired continue token is a 410', async () => {
+    // Events have no watch cache, so their pages come from etcd.
+    const type = typeOf('v1', 'Event');
+    const { namespace } = await newCollection();
+    for (const name of ['a', 'b']) await create(type, namespace, name, { involvedObject: { namespace } });
+    const pages = admin.list({ type, namespace }, 1)[Symbol.asyncIterator]();
+    await pages.next();
+    const { metadata } = await create(ConfigMap, namespace, 'later');
+    const body = JSON.stringify({ revision: metadata.resourceVersion, physical: true });
+    expect((await fetch(`${plane.etcdUrl}/v3/kv/compaction`, { method: 'POST', body })).status).toBe(200);
+    await expect(pages.next()).rejects.toMatchObject({ status: 410, reason: 'Expired' });
+  });
+
+  test('a gateway with a path prefix and no HTTP/2 serves both, and a silent watch ends', async () => {
+    const ca = await readFile(plane.caFile);
+    const pair = selfSigned('gateway');
+    const gateway = createServer(pair, (request, response) => {
+      const [, path] = request.url!.split('/k8s/c-1');
+      const { method, headers } = request;
+      const onward = httpsRequest(plane.server + path, { method, headers, ca }, (answer) => {
+        response.writeHead(answer.statusCode!, answer.headers).flushHeaders();
+        answer.pipe(response);
+      });
+      request.pipe(onward.on('error', () => response.destroy()));
+    });
+    const proxy = await startTcpProxy(await listen(gateway));
+    onTestFinished(() => proxy.stop());
+    const cluster = {
+      server: `https://127.0.0.1:${proxy.port}/k8s/c-1/`,
+      'certificate-authority': '',
+      'certificate-authority-data': btoa(pair.cert),
+    };
+    const { client } = await testClient(plane, { cluster, timeouts: { watch: 10_000, silence: 1000 } });
+    const collection = await newCollection();
+    const version = await currentVersion(client, collection);
+    await client.request(creation(ConfigMap, collection.namespace, 'a'));
+    const whole = await follow(client, collection, version);
+    expect(await whole.ended).toBe('in good order');
+    expect(whole.names()).toEqual(['a']);
+
+    const cut = await follow(client, collection);
+    proxy.cut();
+    expect(await cut.ended).toMatchObject({ failure: 'broken' });
+    const silent = await follow(client, collection);
+    proxy.silence();
+    expect(await silent.ended).toMatchObject({ failure: 'silent' });
+  });
+});
+
+describe('faults', () => {
+  test('a stale connection is replaced, with the fence asked again, unless a repeat could count twice', async () => {
+    const { client, proxy, codes } = await behindProxy();
+    const { namespace } = await newCollection();
+    let fenced = 0;
+    const cutFirst = () => {
+      if (fenced++ === 0) proxy.cut();
+    };
+    await client.request(readDefault);
+    await client.request({ ...creation(ConfigMap, namespace, 'a'), beforeSend: cutFirst });
+    expect(fenced).toBe(2);
+    expect(codes).toEqual([200, 'error', 201]);
+
+    const generated = creation(ConfigMap, namespace, '', { metadata: { generateName: 'a-' } });
+    await expect(client.request({ ...generated, beforeSend: proxy.cut })).rejects.toMatchObject({
+      failure: 'stale',
+    });
+  });
+
+  test('a cut watch throws, and does not pass for an orderly end', async () => {
+    const { client, proxy } = await behindProxy();
+    const watch = await follow(client, await newCollection());
+    proxy.cut();
+    expect(await watch.ended).toMatchObject({ name: 'ConnectionError', failure: 'broken' });
+  });
+
+  test('silent connections fail their watches and writes, and are replaced', async () => {
+    const { client, proxy } = await behindProxy({ timeouts: { silence: 1500 } });
+    const collection = await newCollection();
+    const watch = await follow(client, collection);
+    proxy.silenceOpen();
+    await expect(client.request(creation(ConfigMap, collection.namespace, 'lost'))).rejects.toMatchObject({
+      failure: 'silent',
+    });
+    expect(await watch.ended).toMatchObject({ failure: 'silent' });
+
+    const next = await follow(client, collection);
+    await client.request(creation(ConfigMap, collection.namespace, 'found'));
+    await expect.poll(next.names).toEqual(['found']);
+    proxy.silenceOpen();
+    expect((await client.request(readDefault)).metadata.name).toBe('default');
+  });
+
+  test('a client with no watch notices silence too', async () => {
+    const { client, proxy } = await behindProxy({ timeouts: { silence: 1500, connect: 1500 } });
+    const { namespace } = await newCollection();
+    await client.request(readDefault);
+    // The sentinel is ready once a watch has run on it.
+    const stop = new AbortController();
+    await follow(client, { type: ConfigMap, namespace, signal: stop.signal });
+    stop.abort();
+    proxy.silence();
+    await expect(client.request(creation(ConfigMap, namespace, 'a'))).rejects.toMatchObject({
+      failure: 'silent',
+    });
+    await expect(client.request(readDefault)).rejects.toThrow(/Cannot reach .*: no connection within 1.5 s/);
+    proxy.resume();
+    expect((await client.request(readDefault)).metadata.name).toBe('default');
+  });
+
+  test('a blocked event loop is not taken for silence', async () => {
+    const { client } = await testClient(plane, { timeouts: { silence: 1000 } });
+    const collection = await newCollection();
+    const watch = await follow(client, collection);
+    blockEventLoop(2000);
+    await create(ConfigMap, collection.namespace, 'a');
+    await expect.poll(watch.names).toEqual(['a']);
+  });
+
+  test('a request ends at its deadline, or when aborted', async () => {
+    const { client, proxy } = await behindProxy({ timeouts: { request: 500, silence: 60_000 } });
+    const write = creation(ConfigMap, 'default', 'never');
+    await expect(client.request({ ...write, beforeSend: proxy.silenceOpen })).rejects.toMatchObject({
+      failure: 'deadline',
+    });
+    proxy.silence();
+    await expect(client.request({ ...write, signal: AbortSignal.timeout(50) })).rejects.toMatchObject({
+      name: 'TimeoutError',
+    });
+  });
+
+  test('a 429 holds the whole client back, and is retried behind the fence', async () => {
+    const flowControl = (kind: string) => typeOf('flowcontrol.apiserver.k8s.io/v1', kind, false);
+    const limited = {
+      nominalConcurrencyShares: 0,
+      borrowingLimitPercent: 0,
+      limitResponse: { type: 'Reject' },
+    };
+    await create(flowControl('PriorityLevelConfiguration'), undefined, 'tight', {
+      spec: { type: 'Limited', limited },
+    });
+    const subjects = [{ kind: 'User', name: 'eager' }];
+    await create(typeOf('rbac.authorization.k8s.io/v1', 'ClusterRoleBinding', false), undefined, 'eager', {
+      subjects,
+      roleRef: { kind: 'ClusterRole', name: 'cluster-admin' },
+    });
+    const everything = {
+      verbs: ['*'],
+      apiGroups: ['*'],
+      resources: ['*'],
+      namespaces: ['*'],
+      clusterScope: true,
+    };
+    await create(flowControl('FlowSchema'), undefined, 'tight', {
+      spec: {
+        priorityLevelConfiguration: { name: 'tight' },
+        matchingPrecedence: 2,
+        rules: [{ subjects: [{ kind: 'User', user: { name: 'eager' } }], resourceRules: [everything] }],
+      },
+    });
+    // A request whose body never comes takes the level's only seat.
+    const headers = {
+      authorization: `Bearer ${plane.adminToken}`,
+      'impersonate-user': 'eager',
+      'content-length': 9,
+    };
+    const ca = await readFile(plane.caFile);
+    const seats: ReturnType<typeof httpsRequest>[] = [];
+    const release = () => seats.forEach((seat) => seat.destroy());
+    onTestFinished(release);
+    const setup = { user: { token: plane.adminToken, as: 'eager' } };
+    const probe = await testClient(plane, setup);
+    await expect
+      .poll(async () => {
+        const seat = httpsRequest(`${plane.server}/api/v1/namespaces`, {
+          method: 'POST',
+          headers,
+          ca,
+          agent: false,
+        });
+        seats.push(seat.on('error', () => {}));
+        seat.flushHeaders();
+        await probe.client.request({ ...readDefault, signal: AbortSignal.timeout(300) }).catch(() => {});
+        return probe.codes;
+      })
+      .toContain(429);
+
+    const { client, codes } = await testClient(plane, setup);
+    let fenced = 0;
+    const first = client.request({
+      ...creation(ConfigMap, 'default', 'patient'),
+      beforeSend: () => fenced++,
+    });
+    await expect.poll(() => codes, { interval: 1 }).toEqual([429]);
+    const held = client.request({ ...readDefault, signal: AbortSignal.timeout(100) });
+    await expect(held).rejects.toMatchObject({ name: 'TimeoutError' });
+    expect(codes).toEqual([429]);
+    release();
+    expect((await first).metadata.name).toBe('patient');
+    expect(fenced).toBe(codes.length);
+  });
+
+  test('watches that a GOAWAY turns away are opened again, and those it leaves end in good order', async () => {
+    const shedding = await startControlPlane({
+      controllerManager: false,
+      apiServerFlags: ['--goaway-chance=0.02'],
+    });
+    onTestFinished(() => shedding.stop());
+    const { client, codes } = await testClient(shedding, { timeouts: { silence: 2500 } });
+    const collection = { type: ConfigMap, namespace: 'default' };
+    const version = await currentVersion(client, collection);
+    const endings: unknown[] = [];
+    const openMore = async () => {
+      const watches = await Promise.all(
+        Array.from({ length: 50 }, () => follow(client, collection, version)),
+      );
+      for (const { ended } of watches) void ended.then((ending) => endings.push(ending));
+      return codes;
+    };
+    await expect.poll(openMore).toContain('error');
+    await expect.poll(() => endings).not.toEqual([]);
+    expect(new Set(endings)).toEqual(new Set(['in good order']));
+  });
+
+  test('after a restart of the API server the client carries on, and an old version is a 410', async () => {
+    const { client } = await testClient(plane);
+    const collection = await newCollection();
+    const before = await currentVersion(client, collection);
+    const watch = await follow(client, collection, before);
+    await create(ConfigMap, collection.namespace, 'a');
+    await plane.stopApiServer();
+    expect(await watch.ended).toMatchObject({ name: 'ConnectionError' });
+    await expect(client.request(readDefault)).rejects.toMatchObject({ failure: 'unreachable' });
+
+    await plane.startApiServer();
+    expect(await (await follow(client, collection, before)).ended).toMatchObject({
+      status: 410,
+      reason: 'Expired',
+    });
+    const next = await follow(client, collection);
+    await client.request(creation(ConfigMap, collection.namespace, 'b'));
+    await expect.poll(next.names).toEqual(['b']);
+
+    await plane.stopApiServer('SIGTERM');
+    expect(await next.ended).toBe('in good order');
+  });
+});
