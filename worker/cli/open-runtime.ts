@@ -1,7 +1,7 @@
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
-import type { Cluster, Runtime } from '../runtime/runtime.ts';
+import type { Cluster, LoadedController, Runtime } from '../runtime/runtime.ts';
 import { loadFunctions } from './loader/load-functions.ts';
 import type { Values } from './setting.ts';
 import type { CLUSTER, FUNCTIONS, LOG } from './settings.ts';
@@ -36,4 +36,10 @@ export async function openRuntime(
   const metrics = new Metrics();
   const controllers = await loadFunctions(settings);
   return { controllers, clusters: [await openCluster(settings, metrics)], log, metrics };
+}
+
+/** Throws for a schema that no CRD can express. Workers leave this to the watcher, to start sooner. */
+export async function checkSchemas(controllers: LoadedController[]): Promise<void> {
+  const { crdsOf } = await import('../manifests/crds.ts');
+  crdsOf(controllers.map(({ controller }) => controller));
 }

@@ -1,11 +1,9 @@
 import { styleText } from 'node:util';
 import { structuredPatch } from 'diff';
 import type { KubeObject } from '../../infra/kube/types.ts';
-import type { plan } from '../pool/plan.ts';
+import type { Plan, PlannedChange as Change, Remark } from '../pool/plan.ts';
 import { toYaml } from './yaml.ts';
 
-type Plan = Awaited<ReturnType<typeof plan>>;
-type Change = Plan['changes'][number];
 type Values = Record<string, unknown> | undefined;
 type Secret = KubeObject & { data?: Values; stringData?: Values };
 
@@ -18,7 +16,7 @@ export function renderJson({ changes, warnings, failures }: Plan): string {
 
 /** A unified diff of each object, then the warnings, the failures and a summary. */
 export function renderDiff({ changes, warnings, failures }: Plan, inColour = false): string {
-  const note = (label: string, entry: Plan['warnings'][number]): string =>
+  const note = (label: string, entry: Remark): string =>
     `${label}: ${entry.controller} ${entry.key}: ${entry.message}`;
   const count = (action: Change['action']): string =>
     `${changes.filter((change) => change.action === action).length} to ${action}`;

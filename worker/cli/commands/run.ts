@@ -3,7 +3,7 @@ import { startPool } from '../../pool/pool.ts';
 import type { Role } from '../../runtime/runtime.ts';
 import { startWatcher } from '../../watcher/watcher.ts';
 import { superviseProcess, throwIfFailed } from '../lifetime.ts';
-import { openLog, openRuntime } from '../open-runtime.ts';
+import { checkSchemas, openLog, openRuntime } from '../open-runtime.ts';
 import { startPrivateRedis } from '../private-redis.ts';
 import { readRedisSettings, requireRedisSettings } from '../redis-settings.ts';
 import { runRoles } from '../service.ts';
@@ -19,6 +19,7 @@ export async function run(given: Given): Promise<void> {
   const log = await openLog(settings);
   const stop = superviseProcess(log, settings.shutdownGrace);
   const opened = await openRuntime(settings, log);
+  await checkSchemas(opened.controllers);
 
   function runEveryRole(redis: RedisSettings): Promise<void> {
     const runtime = { ...opened, redis };

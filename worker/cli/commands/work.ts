@@ -24,9 +24,7 @@ export async function work(given: Given): Promise<void> {
 
   const service = await startService(runtime, settings.listen, () => []);
   try {
-    // Whoever set the deadline counts from the start of the process.
-    const deadline = settings.deadline && Math.max(settings.deadline - Math.round(performance.now()), 1);
-    const result = await drain(runtime, { concurrency: settings.concurrency, deadline, signal: stop.signal });
+    const result = await drain(runtime, { ...settings, signal: stop.signal });
     await print(`${JSON.stringify(result)}\n`);
   } finally {
     await service.stop();
