@@ -1,0 +1,506 @@
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import examples from '../../functions/rbac/examples.ts';
+import { RBACDefinition, rbacControllers } from '../../functions/rbac/index.ts';
+import {
+  ClusterRoleBinding,
+  type Controller,
+  Namespace,
+  RoleBinding,
+  ServiceAccount,
+  ValidatingAdmissionPolicy,
+  ValidatingAdmissionPolicyBinding,
+} from '../../worker/sdk/index.ts';
+import type { Admin } from '../support/admin.ts';
+import { type Harness, type Installation, startHarness } from '../support/harness.ts';
+import { RbacCluster } from '../support/rbac-cluster.ts';
+import {
+  account,
+  binding,
+  definition,
+  LABEL,
+  ownerReference,
+  PULL_SECRETS,
+  RBAC_GROUP,
+  secretNames,
+  user,
+  viewers,
+} from '../support/rbac.ts';
+
+let harness: Harness;
+let admin: Admin;
+let app: Installation;
+let cluster: RbacCluster;
+let roles: Awaited<ReturnType<Installation['start']>>;
+const runs: string[] = [];
+
+const recordingRuns = (controller: any): Controller => ({
+  ...controller,
+  reconcile(subject: any, ctx: any) {
+    const { namespace = '', name } = subject.metadata ?? subject;
+    runs.push(`${controller.name} ${namespace}/${name}`);
+    return controller.reconcile(subject, ctx);
+  },
+});
+
+beforeAll(async () => {
+  harness = await startHarness();
+  admin = harness.admin;
+  cluster = new RbacCluster(admin);
+  await admin.createNamespace('a', { env: 'dev', team: 'x' });
+  await admin.createNamespace('b', { env: 'prod', team: 'x' });
+  await admin.createNamespace('c', { env: 'dev' });
+  app = await harness.install(rbacControllers().map(recordingRuns));
+  roles = await app.start();
+});
+afterAll(() => harness.stop());
+
+const withAccount = (name: string, fields?: object) =>
+  definition(name, { name: 'b', subjects: [account(name, 'a', fields)] });
+
+describe("rbac-manager's contract", () => {
+  test('names, marks and fills each kind of child', async () => {
+    const subjects = [
+      user('ann'),
+      { kind: 'Group', name: 'ops' },
+      user('ann'),
+      account('shape', 'c', { imagePullSecrets: ['two', 'one'], automountServiceAccountToken: false }),
+    ];
+    const given = definition(
+      'shape',
+      {
+        name: 'b',
+        subjects,
+        clusterRoleBindings: [{ clusterRole: 'system:no-such-role' }],
+        roleBindings: [
+          { clusterRole: 'view', role: 'ignored', namespace: 'a' },
+          { role: 'r', namespace: 'b' },
+          { role: 'r', namespaceSelector: { matchLabels: { env: 'prod' } } },
+          { role: 'r', namespace: 'c', namespaceSelector: { matchLabels: { env: 'prod' } } },
+        ],
+      },
+      viewers('nobody', 'a'),
+      { name: 'no-roles', subjects: [account('plain', 'b')] },
+      { ...viewers('local', 'a'), subjects: [account('local')] },
+    );
+    given.metadata.labels = { inherited: 'no' };
+    const stored = await cluster.apply(given);
+
+    expect(await cluster.childKeys('shape')).toEqual([
+      'a/shape-b-view',
+      'a/shape-local-view',
+      'a/shape-nobody-view',
+      'b/plain',
+      'b/shape-b-r-',
+      'b/shape-b-r-b',
+      'b/shape-b-r-c',
+      'c/shape',
+      'shape-b-system:no-such-role',
+    ]);
+    for (const { metadata } of await cluster.children('shape')) {
+      expect([metadata.labels, metadata.ownerReferences]).toEqual([LABEL, [ownerReference(stored)]]);
+    }
+    expect(await cluster.binding('b/shape-b-r-b')).toMatchObject({
+      roleRef: { apiGroup: RBAC_GROUP, kind: 'Role', name: 'r' },
+      subjects: [user('ann'), { kind: 'Group', name: 'ops' }, user('ann'), account('shape', 'c')],
+    });
+    expect((await cluster.binding('a/shape-b-view')).roleRef).toMatchObject({
+      kind: 'ClusterRole',
+      name: 'view',
+    });
+    expect(await cluster.subjects('a/shape-nobody-view')).toEqual([]);
+    expect((await cluster.binding('a/shape-local-view')).subjects).toEqual([account('local')]);
+    expect(await cluster.account('c/shape')).toMatchObject({
+      metadata: { annotations: { [PULL_SECRETS]: 'two,one' } },
+      imagePullSecrets: [{ name: 'two' }, { name: 'one' }],
+      automountServiceAccountToken: false,
+    });
+    const plain = await cluster.account('b/plain');
+    expect(plain.metadata.annotations).toEqual({ [PULL_SECRETS]: '' });
+    expect(plain).not.toHaveProperty('automountServiceAccountToken');
+    expect(stored.metadata.finalizers).toBeUndefined();
+
+    await cluster.apply(definition('shape'));
+    expect(await cluster.childKeys('shape')).toEqual([]);
+  });
+
+  const term = (key: string, operator: string, ...values: string[]) => ({ key, operator, values });
+  test.each<[string, string | undefined, object, string[] | 'Invalid']>([
+    ['anded', undefined, { matchLabels: { env: 'dev' }, matchExpressions: [term('team', 'Exists')] }, ['a']],
+    ['in', undefined, { matchExpressions: [term('env', 'In', 'prod', 'dev')] }, ['a', 'b', 'c']],
+    ['not-in', undefined, { matchExpressions: [term('team', 'NotIn', 'x')] }, ['c', 'kube-system']],
+    ['absent', undefined, { matchExpressions: [term('env', 'DoesNotExist')] }, ['kube-system']],
+    ['selector-wins', 'a', { matchLabels: { env: 'prod' } }, ['b']],
+    ['empty', 'a', {}, ['a']],
+    ['no-terms', 'a', { matchExpressions: [] }, ['a']],
+    ['everywhere', 'a', { matchLabels: {} }, ['a', 'b', 'c', 'kube-system']],
+    ['patterns', undefined, { matchNames: ['kube-s*', 'c'] }, ['c', 'kube-system']],
+    ['pattern-and-label', undefined, { matchNames: ['?'], matchLabels: { env: 'dev' } }, ['a', 'c']],
+    ['nowhere', undefined, {}, 'Invalid'],
+    ['no-values', 'a', { matchExpressions: [term('env', 'In')] }, 'Invalid'],
+  ])('targets namespaces: %s', async (name, namespace, namespaceSelector, expected) => {
+    const roleBindings = [{ clusterRole: 'view', namespace, namespaceSelector }];
+    const reason = expected === 'Invalid' ? expected : 'Granted';
+    await cluster.apply(definition('targets', { name, subjects: [user('ann')], roleBindings }), reason);
+    const reached = (await cluster.children('targets')).map(({ metadata }) => metadata.namespace);
+    expect(reached.filter((one) => ['a', 'b', 'c', 'kube-system'].includes(one))).toEqual(
+      expected === 'Invalid' ? [] : expected,
+    );
+  });
+
+  test('the examples become ready', async () => {
+    for (const object of examples) {
+      await (object.kind === 'Namespace' ? admin.apply(object) : cluster.apply(object));
+    }
+    await expect.poll(() => cluster.subjects('web-staging/platform-deployer-edit')).toEqual(['deployer']);
+  });
+});
+
+describe("rbac-manager's defects", () => {
+  test('1: subjects change in place, and each grant and revocation is logged', async () => {
+    const withUsers = (...names: string[]) =>
+      definition('edit', { ...viewers('b', 'a', ...names), clusterRoleBindings: [{ clusterRole: 'view' }] });
+    const uids = async () => (await cluster.children('edit')).map(({ metadata }) => metadata.uid);
+    await cluster.apply(withUsers('ann', 'bob'));
+    const before = await uids();
+    for (const names of [
+      ['bob', 'ann'],
+      ['bob', 'cy'],
+    ]) {
+      await cluster.apply(withUsers(...names));
+      expect([await cluster.subjects('a/edit-b-view'), await cluster.subjects('edit-b-view')]).toEqual([
+        names,
+        names,
+      ]);
+    }
+    expect(await uids()).toEqual(before);
+    const logged = app.logs.filter(
+      ({ object, subjects }) => object === 'RoleBinding/edit-b-view' && subjects,
+    );
+    expect(logged).toMatchObject([
+      { msg: 'access granted', role: 'ClusterRole/view', subjects: ['User/ann', 'User/bob'] },
+      { msg: 'access granted', subjects: ['User/cy'] },
+      { msg: 'access revoked', subjects: ['User/ann'] },
+    ]);
+  });
+
+  test('2: pull secrets change in place, and those of others stay', async () => {
+    await cluster.apply(withAccount('pull', { imagePullSecrets: ['one', 'two'] }));
+    const { metadata } = await admin.patch(ServiceAccount, 'a/pull', {
+      metadata: { annotations: { foreign: 'kept', [PULL_SECRETS]: null } },
+      imagePullSecrets: [{ name: 'openshift' }, { name: 'one' }],
+    });
+    await expect
+      .poll(async () => secretNames(await cluster.account('a/pull')))
+      .toEqual(['openshift', 'one', 'two']);
+
+    await cluster.apply(withAccount('pull', { imagePullSecrets: ['three', 'two'] }));
+    expect(await cluster.account('a/pull')).toMatchObject({
+      metadata: { uid: metadata.uid, annotations: { foreign: 'kept', [PULL_SECRETS]: 'three,two' } },
+      imagePullSecrets: [{ name: 'openshift' }, { name: 'two' }, { name: 'three' }],
+    });
+    await cluster.apply(withAccount('pull'));
+    expect(secretNames(await cluster.account('a/pull'))).toEqual(['openshift']);
+  });
+
+  test('3: automount follows the definition', async () => {
+    for (const automountServiceAccountToken of [true, false, undefined]) {
+      await cluster.apply(withAccount('mount', { automountServiceAccountToken }));
+      expect((await cluster.account('a/mount')).automountServiceAccountToken).toBe(
+        automountServiceAccountToken,
+      );
+    }
+  });
+
+  test('4: an invalid entry stops no grant and no revocation, and keeps its own bindings', async () => {
+    const prod = { matchLabels: { env: 'prod' } };
+    await cluster.apply(
+      definition('typo', viewers('broken', prod, 'ann', 'bob'), viewers('old', 'a', 'ann')),
+    );
+    const { status } = await cluster.apply(
+      definition(
+        'typo',
+        viewers('broken', { matchLabels: { env: 'prod!' } }, 'ann', 'cy'),
+        { name: 'no-role', subjects: [], roleBindings: [{ namespace: 'a' }] },
+        {
+          name: 'new',
+          subjects: [account('lost'), user('ann')],
+          clusterRoleBindings: [{ clusterRole: 'view' }],
+        },
+      ),
+      'Invalid',
+    );
+    expect(await cluster.childKeys('typo')).toEqual(['b/typo-broken-view', 'typo-new-view']);
+    expect(await cluster.subjects('b/typo-broken-view')).toEqual(['ann']);
+    expect(await cluster.subjects('typo-new-view')).toEqual(['ann']);
+    expect(status.problems.map(({ field }: any) => field)).toEqual([
+      'rbacBindings[0].roleBindings[0].namespaceSelector',
+      'rbacBindings[1].roleBindings[0]',
+      'rbacBindings[2].subjects[0]',
+    ]);
+    await expect
+      .poll(() => cluster.warnings('typo'))
+      .toContain('Invalid: rbacBindings[1].roleBindings[0]: needs a clusterRole or a role');
+  });
+
+  test('5: a late namespace is bound, and a removed label revokes', async () => {
+    const roleBindings = [
+      { clusterRole: 'view', namespace: 'late' },
+      { clusterRole: 'edit', namespace: 'late', namespaceSelector: { matchLabels: { late: 'yes' } } },
+    ];
+    const given = definition('late', { name: 'b', subjects: [account('bot', 'late')], roleBindings });
+    await cluster.apply(given, 'NamespaceMissing');
+    await expect
+      .poll(() => cluster.warnings('late'))
+      .toContain('NamespaceMissing: namespace late: the namespace does not exist');
+    await admin.createNamespace('late', { late: 'yes' });
+    await cluster.reaches('late', 'Granted');
+    expect(await cluster.childKeys('late')).toEqual(['late/bot', 'late/late-b-edit', 'late/late-b-view']);
+    await admin.patch(Namespace, 'late', { metadata: { labels: { late: null } } });
+    await expect.poll(() => cluster.childKeys('late')).toEqual(['late/bot', 'late/late-b-view']);
+  });
+
+  test('7: a refused write shows, stops no other, and is retried', async () => {
+    await cluster.apply(definition('refused', viewers('old', 'c', 'ann')));
+    const metadata = { name: 'refuse' };
+    const rule = { apiGroups: [RBAC_GROUP], apiVersions: ['v1'], operations: ['CREATE'], resources: ['*'] };
+    const validations = [{ expression: "object.metadata.name != 'refused-bad-view'", message: 'not today' }];
+    await admin.apply(
+      ValidatingAdmissionPolicy.of({
+        metadata,
+        spec: { matchConstraints: { resourceRules: [rule] }, validations },
+      }),
+    );
+    await admin.apply(
+      ValidatingAdmissionPolicyBinding.of({
+        metadata,
+        spec: { policyName: 'refuse', validationActions: ['Deny'] },
+      }),
+    );
+    const path = `/apis/${RBAC_GROUP}/v1/namespaces/c/rolebindings?dryRun=All`;
+    const trial = binding('c/refused-bad-view', 'ClusterRole/view', []);
+    await expect.poll(() => admin.request('POST', path, trial).catch(String)).toMatch('not today');
+
+    const dev = { matchLabels: { refused: 'yes' } };
+    const given = definition('refused', viewers('bad', dev, 'ann'), viewers('good', dev, 'ann'));
+    given.rbacBindings.push(
+      viewers('old', { matchExpressions: [{ key: 'refused', operator: 'DoesNotExist' }] }),
+    );
+    await cluster.apply(given);
+    await admin.patch(Namespace, 'c', { metadata: { labels: dev.matchLabels } });
+    const { status } = await cluster.reaches('refused', 'Progressing');
+    expect(status.problems).toMatchObject([
+      { namespace: 'c', message: expect.stringMatching('refused-bad-view') },
+    ]);
+    expect((await cluster.childKeys('refused')).filter((key) => key.startsWith('c/'))).toEqual([
+      'c/refused-good-view',
+    ]);
+    await expect
+      .poll(() => cluster.warnings('refused'))
+      .toContainEqual(expect.stringMatching(/^WriteFailed.*not today/));
+
+    await admin.delete(ValidatingAdmissionPolicyBinding, 'refuse');
+    await cluster.reaches('refused', 'Granted');
+    expect(await cluster.subjects('c/refused-bad-view')).toEqual(['ann']);
+  });
+
+  test('8: entries of one name share a binding, and a name goes to the next definition when it is free', async () => {
+    await cluster.apply(definition('x-y', viewers('z', 'a', 'ann'), viewers('z', 'a', 'bob', 'ann')));
+    const { status } = await cluster.apply(definition('x', viewers('y-z', 'a', 'cy')), 'Conflict');
+    expect(status.problems).toEqual([
+      { reason: 'Conflict', namespace: 'a', message: 'RoleBinding x-y-z-view belongs to RBACDefinition x-y' },
+    ]);
+    expect(await cluster.subjects('a/x-y-z-view')).toEqual(['ann', 'bob']);
+    await cluster.apply(definition('x-y'));
+    await cluster.reaches('x', 'Granted');
+    expect(await cluster.subjects('a/x-y-z-view')).toEqual(['cy']);
+  });
+
+  test('9: a binding stays managed without its label and with another owner', async () => {
+    const stored = await cluster.apply(definition('marks', viewers('b', 'a', 'ann')));
+    const { metadata } = await admin.get(Namespace, 'a');
+    const ownerReferences = [
+      { apiVersion: 'v1', kind: 'Namespace', name: 'a', uid: metadata.uid },
+      ownerReference(stored),
+    ];
+    await admin.patch(RoleBinding, 'a/marks-b-view', { metadata: { labels: null, ownerReferences } });
+    await cluster.apply(definition('marks', viewers('b', 'a', 'bob')));
+    expect(await cluster.binding('a/marks-b-view')).toMatchObject({
+      metadata: { labels: LABEL, ownerReferences },
+      subjects: [user('bob')],
+    });
+    await cluster.apply(definition('marks'));
+    expect(await cluster.binding('a/marks-b-view')).toBeUndefined();
+  });
+
+  test('13: labelling a namespace runs only the keys of that namespace that select it', async () => {
+    await admin.createNamespace('local');
+    for (const name of ['red', 'blue']) {
+      await cluster.apply(definition(name, viewers('b', { matchLabels: { colour: name } }, 'ann')));
+    }
+    await app.settled();
+    runs.length = 0;
+    const before = (await app.requests()).length;
+    await admin.patch(Namespace, 'local', { metadata: { labels: { colour: 'red' } } });
+    await expect.poll(() => cluster.subjects('local/red-b-view')).toEqual(['ann']);
+    await app.settled();
+    // `refused` selects every namespace without its label.
+    expect(new Set(runs)).toEqual(new Set(['rbac-namespace local/red', 'rbac-namespace local/refused']));
+    const requests = (await app.requests()).slice(before).filter(({ verb }) => verb !== 'watch');
+    expect(requests.map(({ verb, resource }) => `${verb} ${resource}`).sort()).toEqual([
+      'create rolebindings',
+      'get namespaces',
+      'get rbacdefinitions',
+    ]);
+  });
+});
+
+describe('drift', () => {
+  beforeAll(async () => {
+    const entry = { ...viewers('b', 'a'), subjects: [account('drift', 'a')] };
+    await cluster.apply(definition('drift', { ...entry, clusterRoleBindings: [{ clusterRole: 'view' }] }));
+  });
+
+  test.each(['a/drift-b-view', 'drift-b-view'])(
+    'a subject that another manager adds to %s goes',
+    async (key) => {
+      const { metadata } = await admin.apply(
+        binding(key, 'ClusterRole/view', [account('drift', 'a'), user('eve')]),
+        'someone-else',
+      );
+      await expect.poll(() => cluster.subjects(key)).toEqual(['drift']);
+      expect((await cluster.binding(key)).metadata.uid).toBe(metadata.uid);
+    },
+  );
+
+  test('deleted children come back', async () => {
+    await admin.delete(RoleBinding, 'a/drift-b-view');
+    await admin.delete(ClusterRoleBinding, 'drift-b-view');
+    await admin.delete(ServiceAccount, 'a/drift');
+    await expect
+      .poll(() => cluster.childKeys('drift'))
+      .toEqual(['a/drift', 'a/drift-b-view', 'drift-b-view']);
+  });
+
+  test('a binding whose name now means another role is replaced', async () => {
+    const granting = (role: object) =>
+      definition('role', { name: 'b', subjects: [user('ann')], roleBindings: [{ ...role, namespace: 'a' }] });
+    await cluster.apply(granting({ clusterRole: 'r-a' }));
+    await cluster.apply(granting({ role: 'r' }));
+    expect((await cluster.binding('a/role-b-r-a')).roleRef).toMatchObject({ kind: 'Role', name: 'r' });
+  });
+
+  test('a revoked binding that a finalizer holds is emptied', async () => {
+    await cluster.apply(definition('held', viewers('b', 'a', 'ann')));
+    await admin.patch(RoleBinding, 'a/held-b-view', { metadata: { finalizers: ['example.com/hold'] } });
+    await cluster.apply(definition('held'));
+    expect(await cluster.subjects('a/held-b-view')).toEqual([]);
+  });
+});
+
+describe("other people's objects", () => {
+  test('bindings are left alone and reported until they go', async () => {
+    const selector = { matchLabels: { taken: 'yes' } };
+    const foreign = [
+      await admin.create(binding('b/taken-b-view', 'ClusterRole/view', [user('eve')], { labels: LABEL })),
+      await admin.create(binding('taken-b-view', 'ClusterRole/edit', [user('eve')])),
+    ];
+    const entry = { ...viewers('b', selector, 'ann'), clusterRoleBindings: [{ clusterRole: 'view' }] };
+    await cluster.apply(definition('taken', entry, viewers('free', 'b', 'ann')), 'Conflict');
+    await admin.patch(Namespace, 'b', { metadata: { labels: selector.matchLabels } });
+    await expect.poll(async () => (await admin.get(RBACDefinition, 'taken')).status.problems).toHaveLength(2);
+    await expect
+      .poll(() => cluster.warnings('taken'))
+      .toContain('Conflict: namespace b: RoleBinding taken-b-view exists and belongs to no RBACDefinition');
+    expect([await cluster.binding('b/taken-b-view'), await cluster.binding('taken-b-view')]).toEqual(foreign);
+    expect(await cluster.childKeys('taken')).toEqual(['b/taken-free-view']);
+
+    await admin.delete(RoleBinding, 'b/taken-b-view');
+    await admin.delete(ClusterRoleBinding, 'taken-b-view');
+    await cluster.reaches('taken', 'Granted');
+    expect(await cluster.childKeys('taken')).toEqual(['b/taken-b-view', 'b/taken-free-view', 'taken-b-view']);
+  });
+
+  test('an account is bound, and never adopted, changed or deleted', async () => {
+    const foreign = await admin.create(ServiceAccount.of({ metadata: { name: 'theirs', namespace: 'a' } }));
+    const using = (fields?: object) =>
+      definition('borrow', { ...viewers('b', 'a'), subjects: [account('theirs', 'a', fields)] });
+    expect((await cluster.apply(using())).status.problems).toMatchObject([{ reason: 'ExistingAccount' }]);
+    expect(await cluster.subjects('a/borrow-b-view')).toEqual(['theirs']);
+    await cluster.apply(using({ imagePullSecrets: ['one'] }), 'Conflict');
+    expect((await cluster.apply(using({ create: false }))).status.problems).toBeUndefined();
+    await cluster.apply(definition('borrow'));
+    expect(await cluster.account('a/theirs')).toEqual(foreign);
+  });
+});
+
+describe('extensions', () => {
+  test('labels and annotations of an account follow the definition, and those of others stay', async () => {
+    await cluster.apply(
+      withAccount('meta', { labels: { old: '1', tier: '1' }, annotations: { 'iam/role': 'r' } }),
+    );
+    const foreign = { labels: { theirs: '1' }, annotations: { theirs: '1' } };
+    expect((await admin.patch(ServiceAccount, 'a/meta', { metadata: foreign })).metadata).toMatchObject({
+      labels: { old: '1', tier: '1' },
+      annotations: { 'iam/role': 'r' },
+    });
+    await cluster.apply(withAccount('meta', { labels: { tier: '2' } }));
+    const { labels, annotations } = (await cluster.account('a/meta')).metadata;
+    expect(labels).toEqual({ ...LABEL, tier: '2', theirs: '1' });
+    expect(annotations).toEqual({ [PULL_SECRETS]: '', 'longshore.dev/managed-labels': 'tier', theirs: '1' });
+  });
+
+  test('create: false makes no account, and hands over one that was managed', async () => {
+    await cluster.apply(withAccount('handover', { create: false }));
+    expect(await cluster.account('a/handover')).toBeUndefined();
+    await cluster.apply(withAccount('handover'));
+    const { uid } = (await cluster.account('a/handover')).metadata;
+    await cluster.apply(withAccount('handover', { create: false }));
+    const { metadata } = await cluster.account('a/handover');
+    expect([metadata.uid, metadata.ownerReferences, metadata.labels]).toEqual([uid, undefined, undefined]);
+  });
+
+  test('perNamespace makes and binds an account wherever the entry reaches', async () => {
+    const selector = { matchLabels: { each: 'yes' } };
+    await admin.createNamespace('each-1', selector.matchLabels);
+    const subjects = [account('runner', undefined, { perNamespace: true })];
+    await cluster.apply(definition('each', { ...viewers('b', selector), subjects }));
+    await admin.createNamespace('each-2', selector.matchLabels);
+    await admin.patch(Namespace, 'each-1', { metadata: { labels: { each: null } } });
+    await expect.poll(() => cluster.childKeys('each')).toEqual(['each-2/each-b-view', 'each-2/runner']);
+    expect((await cluster.binding('each-2/each-b-view')).subjects).toEqual([account('runner', 'each-2')]);
+  });
+});
+
+test('a rollout larger than a status can list is Ready only once every binding exists', async () => {
+  const names = Array.from({ length: 70 }, (_, n) => `wide-${n}`);
+  await Promise.all(names.map((name) => admin.createNamespace(name)));
+  await expect
+    .poll(() => cluster.childKeys('refused').then((keys) => keys.join().split('wide-').length))
+    .toBe(71);
+  await cluster.apply(definition('wide', viewers('b', { matchNames: ['wide-*'] }, 'ann')));
+  expect(await cluster.children('wide')).toHaveLength(70);
+});
+
+test('6: drift is still repaired after the API server has closed every watch', async () => {
+  await cluster.apply(definition('reconnect', viewers('b', 'a', 'ann')));
+  await harness.plane.startApiServer();
+  await admin.patch(RoleBinding, 'a/reconnect-b-view', { subjects: [user('eve')] });
+  await expect.poll(() => cluster.subjects('a/reconnect-b-view')).toEqual(['ann']);
+});
+
+test('once converged, running every key again makes no request', async () => {
+  await app.settled();
+  const before = (await app.requests()).length;
+  runs.length = 0;
+  const controllers = app.runtime.controllers.map((loaded) => ({ ...loaded, version: 'next' }));
+  await Promise.all([roles.watcher.stop(), roles.pool.stop()]);
+  await Promise.all([app.startWatcher({}, { controllers }), app.startPool({}, { controllers })]);
+  await expect
+    .poll(() => runs)
+    .toEqual(expect.arrayContaining(['rbac /wide', 'rbac-namespace wide-69/wide']));
+  await app.settled();
+  const requests = (await app.requests()).slice(before);
+  expect(requests.filter(({ verb, resource }) => resource && verb !== 'watch' && verb !== 'list')).toEqual(
+    [],
+  );
+});
