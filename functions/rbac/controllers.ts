@@ -72,7 +72,7 @@ export function rbacControllers({ allowedRoles, confined = false }: RbacOptions 
       ...bindPermissions(settings, 'ClusterRole').map((rule) => ({ ...rule, clusterWide: true })),
     ],
     settings,
-    reconcile: (key, ctx) => (ctx.namespaces ? {} : reconcileScope(key, ctx, limitsIn(ctx))),
+    reconcile: (key, ctx) => (ctx.namespaces ? undefined : reconcileScope(key, ctx, limitsIn(ctx))),
   });
 
   return confined ? [status, inNamespaces] : [status, inNamespaces, inCluster];

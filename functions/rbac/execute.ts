@@ -4,14 +4,14 @@ import { subjectId } from './subjects.ts';
 
 export interface Outcome {
   written: number;
-  /** Writes that lost a race with another writer. */
-  raced: number;
+  /** A write that lost a race with another writer. The runtime retries such an error quietly. */
+  race?: Error;
   failures: Error[];
 }
 
 /** Tries every change, whatever becomes of the others. */
 export async function execute(ctx: Context, changes: Change[]): Promise<Outcome> {
-  const outcome: Outcome = { written: 0, raced: 0, failures: [] };
+  const outcome: Outcome = { written: 0, failures: [] };
   for (const change of changes) {
     try {
       await send(ctx, change);
@@ -19,7 +19,7 @@ export async function execute(ctx: Context, changes: Change[]): Promise<Outcome>
       if (!ctx.dryRun) logChange(ctx, change);
     } catch (cause) {
       ctx.signal.throwIfAborted();
-      if (isApiError(cause, 404, 409)) outcome.raced++;
+      if (isApiError(cause, 409)) outcome.race = cause;
       else {
         const reason = cause instanceof Error ? cause.message : String(cause);
         outcome.failures.push(new Error(`cannot ${describeChange(change)}: ${reason}`, { cause }));

@@ -1,4 +1,4 @@
-import { type Context, NotSyncedError, type ObjectKey, type Result } from 'longshore';
+import { type Context, NotSyncedError, type ObjectKey } from 'longshore';
 import { confirm } from './confirm.ts';
 import { desiredIn, wantsAnything } from './desired.ts';
 import { warn } from './events.ts';
@@ -12,15 +12,12 @@ import { readScope, Survey } from './survey.ts';
 
 export const STATUS_CONTROLLER = 'rbac';
 
-/** The other writer's change usually runs the key sooner. */
-const RETRY_AFTER_RACE = 1000;
-
 /** Brings one definition's children in one namespace, or its ClusterRoleBindings, in line. */
 export async function reconcileScope(
   { name, namespace }: ObjectKey,
   ctx: Context,
   limits: Limits,
-): Promise<Result> {
+): Promise<void> {
   const [definition, scope] = await Promise.all([ctx.get(RBACDefinition, name), readScope(ctx, namespace)]);
   const survey = new Survey(ctx, name, definition, limits);
   const active = survey.owner?.state === 'active' ? definition : undefined;
@@ -39,14 +36,13 @@ export async function reconcileScope(
   const mirrored = planFor(situation);
   const settled = mirrored.changes.length === 0;
   const plan = settled || ctx.dryRun ? mirrored : await confirm(ctx, situation, mirrored.changes, limits);
-  const { written, raced, failures } = await execute(ctx, plan.changes);
+  const { written, race, failures } = await execute(ctx, plan.changes);
 
   const refusals = failures.map(({ message }) => ({ reason: 'WriteFailed', namespace, message }));
   if (active) warn(ctx, active, [...refusals, ...plan.problems]);
   // A write runs the key again, and that run sees what the status key will see.
   if (settled || (written === 0 && failures.length > 0)) tellStatus(shortfall(mirrored, namespace));
 
-  const [failure] = failures;
+  const failure = failures[0] ?? race;
   if (failure) throw failure;
-  return raced > 0 ? { requeueAfter: RETRY_AFTER_RACE } : {};
 }
