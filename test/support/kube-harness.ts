@@ -6,8 +6,9 @@ import { onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
 import type { Timeouts } from '../../infra/kube/config.ts';
 import { connectCluster } from '../../infra/kube/connect.ts';
-import type { Collection, KubeClient, ResourceType, WatchEvent } from '../../infra/kube/types.ts';
+import type { ApiRequest, Collection, KubeClient, ResourceType, WatchEvent } from '../../infra/kube/types.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
+import { startTcpProxy } from './tcp-proxy.ts';
 
 let counter = 0;
 
@@ -45,6 +46,31 @@ export async function testClient(plane: ControlPlane, { cluster, user, timeouts 
   const client = await connectCluster({ kubeconfig, timeouts, onRequest: ({ code }) => codes.push(code) });
   onTestFinished(() => client.close());
   return { client, codes };
+}
+
+/** The same, through a proxy that can misbehave. */
+export async function behindProxy(plane: ControlPlane, setup: ClientSetup = {}) {
+  const proxy = await startTcpProxy(Number(new URL(plane.server).port));
+  onTestFinished(() => proxy.stop());
+  return {
+    proxy,
+    ...(await testClient(plane, { ...setup, cluster: { server: `https://127.0.0.1:${proxy.port}` } })),
+  };
+}
+
+export function creation(
+  type: ResourceType,
+  namespace: string | undefined,
+  name: string,
+  fields = {},
+): ApiRequest {
+  const apiVersion = type.group ? `${type.group}/${type.version}` : type.version;
+  return {
+    method: 'POST',
+    type,
+    namespace,
+    body: { apiVersion, kind: type.kind, metadata: { name }, ...fields },
+  };
 }
 
 /** Listens on a free loopback port until the test ends. */
