@@ -24,7 +24,7 @@ export class Lock {
   confirmedAt: Moment;
   renewing = false;
   private readonly abort = new AbortController();
-  readonly signal = this.abort.signal;
+  readonly signal: AbortSignal = this.abort.signal;
 
   constructor(shard: Shard, held: HeldKey, askedAt: Moment) {
     this.shard = shard;

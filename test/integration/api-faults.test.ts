@@ -1,0 +1,73 @@
+import { ConfigMap } from 'longshore';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { connectCluster } from '../../infra/kube/connect.ts';
+import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
+import { type Harness, startHarness } from '../support/harness.ts';
+import { Site, sitesIn } from '../support/sites.ts';
+import { startTcpProxy } from '../support/tcp-proxy.ts';
+
+let harness: Harness;
+beforeAll(async () => void (harness = await startHarness()));
+afterEach(() => harness.reset());
+afterAll(() => harness.stop());
+
+test('an expired checkpoint leads to a relist that runs only what differs', async () => {
+  const { app, put, text, runsOf, namespace } = await sitesIn(harness);
+  await Promise.all([put('same'), put('changed'), put('orphaned', 'kept')]);
+  await (await app.start()).watcher.stop();
+  const runs = runsOf('same');
+  await put('changed', 'new');
+  await harness.admin.delete(ConfigMap, `${namespace}/orphaned`);
+  await harness.plane.stopApiServer();
+  await app.startWatcher();
+  await harness.plane.startApiServer();
+
+  await expect.poll(async () => [await text('changed'), await text('orphaned')]).toEqual(['new', 'kept']);
+  await app.settled();
+  expect(await app.metric('longshore_relists_total', { cause: 'expired' })).toBeGreaterThan(0);
+  expect(runsOf('same')).toBe(runs);
+});
+
+test('an etcd restored to an older revision begins a new epoch', async () => {
+  const { app, put, text, runs, namespace } = await sitesIn(harness);
+  await put('a', 'before');
+  await app.start();
+  const snapshot = await harness.plane.snapshot();
+  await put('undone');
+  for (let i = 0; i < 200; i++)
+    await harness.admin.patch(Site, `${namespace}/a`, { spec: { text: `after ${i}` } });
+  await expect.poll(() => text('a')).toBe('after 199');
+  await app.settled();
+
+  runs.length = 0;
+  await harness.plane.restore(snapshot);
+  await expect.poll(() => runs).toEqual([{ name: 'a', namespace, text: 'before' }]);
+  await put('a', 'restored');
+  await expect.poll(() => text('a')).toBe('restored');
+  expect(await text('undone')).toBeUndefined();
+});
+
+test('a watcher whose connections go silent reconnects, and one that stays cut off yields its streams', async () => {
+  const { plane } = harness;
+  const proxy = await startTcpProxy(Number(new URL(plane.server).port));
+  const { app, put, text } = await sitesIn(harness);
+  const kubeconfig = `${app.kubeconfig}.proxied`;
+  const server = `https://127.0.0.1:${proxy.port}`;
+  await writeKubeconfig(kubeconfig, { server, caFile: plane.caFile, token: plane.adminToken });
+  const client = await connectCluster({ kubeconfig });
+  await app.startWatcher({}, { clusters: [{ ...app.runtime.clusters[0]!, client }] });
+  await app.startPool();
+  await app.settled();
+
+  proxy.silenceOpen();
+  await put('a', 'heard');
+  await expect.poll(() => text('a')).toBe('heard');
+
+  proxy.refuse();
+  await app.startWatcher();
+  await put('a', 'heard by the other');
+  await expect.poll(() => text('a')).toBe('heard by the other');
+  expect(await app.metric('longshore_relists_total')).toBe(2);
+  await app.stop();
+  await Promise.all([client.close(), proxy.stop()]);
+});

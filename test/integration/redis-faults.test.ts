@@ -1,0 +1,121 @@
+import { Redis } from 'ioredis';
+import { ConfigMap, NotSyncedError } from 'longshore';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { readRedisSettings } from '../../worker/cli/redis-settings.ts';
+import { type Harness, startHarness } from '../support/harness.ts';
+import { aborted, gate, publish, sitesIn } from '../support/sites.ts';
+import { startTcpProxy } from '../support/tcp-proxy.ts';
+
+let harness: Harness;
+beforeAll(async () => void (harness = await startHarness({ redis: { tcp: true } })));
+afterEach(() => harness.reset());
+afterAll(() => harness.stop());
+
+async function redisCommand(command: string, ...args: string[]) {
+  const redis = new Redis(harness.redis.url);
+  await redis.call(command, ...args).finally(() => redis.disconnect());
+}
+
+test.for([
+  ['is flushed', () => redisCommand('FLUSHALL'), async () => {}],
+  ['restarts empty', () => harness.redis.kill(), () => harness.redis.restart()],
+  [
+    'runs out of memory',
+    () => redisCommand('CONFIG', 'SET', 'maxmemory', '1'),
+    () => redisCommand('CONFIG', 'SET', 'maxmemory', '0'),
+  ],
+] as const)(
+  'when Redis %s, changes made meanwhile are caught up and nothing else is written',
+  async ([, fault, mend]) => {
+    const { app, put, text, namespace } = await sitesIn(harness);
+    await Promise.all([put('same', 'same'), put('changed'), put('orphaned', 'kept')]);
+    const { watcher } = await app.start();
+    const writes = (await app.writes()).length;
+
+    await fault();
+    await Promise.all([put('changed', 'new'), put('added', 'new')]);
+    await harness.admin.delete(ConfigMap, `${namespace}/orphaned`);
+    await expect
+      .poll(() => watcher.unready() ?? app.logs.find(({ msg }) => msg.includes('new epoch')))
+      .toBeDefined();
+    await mend();
+
+    await expect
+      .poll(() => Promise.all(['changed', 'added', 'orphaned'].map((name) => text(name))))
+      .toEqual(['new', 'new', 'kept']);
+    await app.settled();
+    expect((await app.writes()).slice(writes).filter(({ name }) => name === 'same')).toEqual([]);
+  },
+);
+
+test('a run under way when Redis is flushed cannot read the empty mirror, and ends before the next begins', async () => {
+  const flushed = gate();
+  const steps: unknown[] = [];
+  let holding = false;
+  async function reconcile(site, ctx) {
+    if (!holding) return void steps.push('ran');
+    holding = false;
+    steps.push('held');
+    await flushed.opened;
+    steps.push(await ctx.get(ConfigMap, 'any').catch((error) => error.constructor));
+    if (!ctx.signal.aborted) await aborted(ctx.signal);
+    steps.push(
+      await ctx.create(ConfigMap.of({ metadata: { name: 'stale' } })).catch((error) => error.message),
+    );
+  }
+  const { app, put, child } = await sitesIn(harness, { reconcile, standardStatus: false });
+  await Promise.all([app.start(), app.startPool()]);
+  holding = true;
+  await put('a');
+  await expect.poll(() => steps).toEqual(['held']);
+  await redisCommand('FLUSHALL');
+  flushed.open();
+  await expect
+    .poll(() => steps.slice(0, 4))
+    .toEqual(['held', NotSyncedError, 'the lock on this key was lost', 'ran']);
+  expect(await child('stale')).toBeUndefined();
+});
+
+test('a worker cut off from Redis stops writing before another takes its key', async () => {
+  const proxy = await startTcpProxy(harness.redis.port!);
+  const steps: string[] = [];
+  async function reconcile(site, ctx) {
+    if (steps.push('began') > 1) return publish(site, ctx);
+    await aborted(ctx.signal);
+    steps.push(
+      await ctx.create(ConfigMap.of({ metadata: { name: 'stale' } })).catch((error) => error.message),
+    );
+  }
+  const { app, put, text, child } = await sitesIn(harness, { reconcile });
+  const url = Object.assign(new URL(harness.redis.url), { port: proxy.port }).href;
+  await app.startWatcher();
+  const cutOff = await app.startPool({}, { redis: readRedisSettings({}, { ...app.env, REDIS_URL: url })! });
+  await put('a', 'elsewhere');
+  await expect.poll(() => steps).toEqual(['began']);
+  proxy.silence();
+  await app.startPool();
+  await expect.poll(() => text('a')).toBe('elsewhere');
+  expect(steps.slice(0, 3)).toEqual(['began', 'the lock on this key could not be renewed in time', 'began']);
+  expect(await child('stale')).toBeUndefined();
+
+  expect(cutOff.unready()).toMatch(/^Redis/);
+  proxy.resume();
+  await expect.poll(() => cutOff.unready()).toBeUndefined();
+  await app.stop();
+  await proxy.stop();
+});
+
+test('roles that start while Redis is down wait for it, and can stop while it is down', async () => {
+  const { app, put, text } = await sitesIn(harness);
+  await harness.redis.kill();
+  const roles = await Promise.all([app.startWatcher(), app.startPool()]);
+  await put('a', 'patient');
+  await expect
+    .poll(() => roles.map((role) => role.unready()))
+    .toEqual(Array(2).fill(expect.stringMatching(/^Redis/)));
+  await harness.redis.restart();
+  await expect.poll(() => text('a')).toBe('patient');
+  await harness.redis.kill();
+  await app.stop();
+  await harness.redis.restart();
+});

@@ -1,0 +1,184 @@
+import fc from 'fast-check';
+import { Redis } from 'ioredis';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { claimDuty, heartbeat, leaveRoster } from '../../infra/redis/duties.ts';
+import { beginRun, finishRun, type HeldKey, renewLocks, returnTicket } from '../../infra/redis/key-runs.ts';
+import { countLanes, mark, sweep } from '../../infra/redis/lanes.ts';
+import { readObject, UnsyncedError } from '../../infra/redis/mirror-reads.ts';
+import { forgetUnusedStreams, MirrorWriter } from '../../infra/redis/mirror-writes.ts';
+import type { Offer } from '../../infra/redis/scheduling.ts';
+import { type Shard, shardOf, SupersededError } from '../../infra/redis/script.ts';
+import { type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
+
+let server: RedisServer;
+let redis: Redis;
+let shards = 0;
+beforeAll(async () => {
+  server = await startRedis({ args: ['--enable-debug-command', 'yes'] });
+  redis = new Redis(server.url);
+});
+afterAll(async () => {
+  redis.disconnect();
+  await server.stop();
+});
+
+/** A cluster's data in a new epoch, with the wait that follows a loss cut out. */
+async function openShard() {
+  const shard = shardOf(redis, 'test', `a {cluster} ${++shards}`);
+  const { epoch } = await heartbeat(shard, 'first', {});
+  await redis.hset(`${shard.base}meta`, 'opensAt', 0);
+  return { shard, epoch };
+}
+
+const ENDING = { writes: [], memo: '', enqueue: [] };
+const SETUP = { shape: 'plain', indexes: [], controllers: { c: 'v1' } };
+
+async function holdStream(shard: Shard, watcher: string) {
+  const mirror = new MirrorWriter(shard, (await claimDuty(shard, watcher, 'things'))!);
+  await mirror.open(SETUP);
+  return mirror;
+}
+
+const putting = (json: string, checkpoint: string) => ({
+  entries: [{ key: 'ns/a', json, file: [], unfile: [] }],
+  triggers: [{ controller: 'c', key: 'ns/a', cause: 'Thing' }],
+  unmapped: [],
+  checkpoint,
+});
+
+test('whatever the order of marks, deliveries and deaths, a key runs alone and after its last mark', async () => {
+  const keys = fc.constantFrom('a/1', 'a/2', 'b/with space', '/cluster-scoped');
+  const step = fc.oneof(
+    fc.record({ do: fc.constantFrom('fresh', 'backlog'), key: keys }),
+    fc.record({
+      do: fc.constantFrom(
+        'deliver',
+        'deliver twice',
+        'lose job',
+        'give back',
+        'finish',
+        'fail',
+        'die',
+        'sweep',
+      ),
+      pick: fc.nat(),
+    }),
+  );
+  const property = fc.asyncProperty(fc.array(step, { maxLength: 60, size: 'max' }), async (steps: any[]) => {
+    const { shard } = await openShard();
+    const lane = `${shard.base}lane:c:`;
+    const jobs: Offer[] = [];
+    const running: HeldKey[] = [];
+    const owed = new Set<string>();
+    const takeFrom = <T>(list: T[], pick: number) => list.splice(pick % list.length, 1)[0];
+    async function deliver(job: Offer) {
+      const begun = await beginRun(shard, job);
+      if (!begun) return;
+      expect(running.map(({ key }) => key)).not.toContain(job.key);
+      running.push({ controller: 'c', key: job.key, token: begun.token, epoch: begun.epoch });
+      owed.delete(job.key);
+    }
+    async function passTime(...sets: string[]) {
+      for (const set of sets) await redis.zunionstore(lane + set, 1, lane + set, 'WEIGHTS', 0);
+      jobs.push(...(await sweep(shard, [{ controller: 'c' }])));
+    }
+
+    for (const { do: action, key, pick } of steps) {
+      if (key) {
+        owed.add(key);
+        jobs.push(...(await mark(shard, { controller: 'c', keys: [key], list: action, cause: 'test' })));
+      } else if (action === 'sweep') {
+        await passTime('offered');
+      } else if (['finish', 'fail', 'die'].includes(action)) {
+        const held = takeFrom(running, pick);
+        if (held && action !== 'finish') owed.add(held.key);
+        if (held && action === 'die') await redis.zadd(`${lane}locks`, 0, held.key);
+        else if (held) {
+          const delay = action === 'fail' ? 60_000 : undefined;
+          jobs.push(...(await finishRun(shard, held, { ...ENDING, delay })));
+        }
+      } else {
+        const job = takeFrom(jobs, pick);
+        if (job && action === 'deliver twice') jobs.push(job);
+        if (job && action === 'give back') jobs.push(...(await returnTicket(shard, job)));
+        else if (job && action !== 'lose job') await deliver(job);
+      }
+    }
+
+    for (let round = 0; round < 4; round++) {
+      for (const held of running.splice(0)) jobs.push(...(await finishRun(shard, held, ENDING)));
+      await passTime('offered', 'delayed');
+      for (const job of jobs.splice(0)) await deliver(job);
+    }
+    expect([...owed]).toEqual([]);
+    expect((await countLanes(shard, ['c'])).lanes).toMatchObject([
+      { due: 0, running: 0, delayed: 0, failing: 0 },
+    ]);
+    expect(await redis.exists(...['keys', 'load', 'again', 'deaths'].map((name) => lane + name))).toBe(0);
+  });
+  await fc.assert(property, { seed: 20, numRuns: 100 });
+});
+
+test('a key outlives any number of workers, and a holder that comes back cannot release its successor', async () => {
+  const { shard, epoch } = await openShard();
+  const lane = `${shard.base}lane:c:`;
+  let [job] = await mark(shard, { controller: 'c', keys: ['ns/a'], list: 'fresh', cause: 'test' });
+  const holders: HeldKey[] = [];
+  const alone: boolean[] = [];
+  for (let deaths = 0; deaths < 50; deaths++) {
+    alone.push(job!.alone);
+    holders.push({ controller: 'c', key: 'ns/a', epoch, token: (await beginRun(shard, job!))!.token });
+    if (deaths === 49) break;
+    await redis.zadd(`${lane}locks`, 0, 'ns/a');
+    [job] = await sweep(shard, [{ controller: 'c' }]);
+    expect(job === undefined).toBe(deaths >= 2);
+    await redis.zadd(`${lane}delayed`, 'XX', 0, 'ns/a');
+    job ??= (await sweep(shard, [{ controller: 'c' }]))[0];
+  }
+  expect(alone.indexOf(true)).toBe(2);
+  expect(await finishRun(shard, holders[0]!, ENDING)).toEqual([]);
+  expect(await renewLocks(shard, [holders[0]!, holders[49]!])).toEqual([false, true]);
+  expect(await finishRun(shard, holders[49]!, ENDING)).toMatchObject([{ key: 'ns/a', alone: false }]);
+});
+
+test('a watcher that lost its stream moves neither the mirror nor the checkpoint', async () => {
+  const { shard, epoch } = await openShard();
+  const stale = await holdStream(shard, 'first');
+  await expect(readObject(shard, epoch, 'things', 'ns/a')).rejects.toThrow(UnsyncedError);
+  await stale.finishList('10');
+  await heartbeat(shard, 'second', {});
+  expect(await claimDuty(shard, 'second', 'things')).toBeUndefined();
+
+  await leaveRoster(shard, 'first');
+  const current = await holdStream(shard, 'second');
+  await expect(stale.commit(putting('"old"', '11'))).rejects.toThrow(SupersededError);
+  await current.commit(putting('"new"', '12'));
+  await expect(stale.finishList('11')).rejects.toThrow(SupersededError);
+  expect(await readObject(shard, epoch, 'things', 'ns/a')).toBe('"new"');
+  expect(await redis.hget(`${shard.base}stream:things`, 'checkpoint')).toBe('12');
+});
+
+test('a change of replication ID ends the epoch before any watcher has noticed', async () => {
+  const { shard, epoch } = await openShard();
+  const mirror = await holdStream(shard, 'first');
+  await mirror.finishList('10');
+  const { offers } = await mirror.commit(putting('{}', '11'));
+  await redis.call('DEBUG', 'CHANGE-REPL-ID');
+
+  expect(await beginRun(shard, offers[0]!)).toBeUndefined();
+  await expect(readObject(shard, epoch, 'things', 'ns/a')).rejects.toThrow(SupersededError);
+  const next = await heartbeat(shard, 'first', {});
+  await expect(readObject(shard, next.epoch, 'things', 'ns/a')).rejects.toThrow(UnsyncedError);
+  expect(await beginRun(shard, offers[0]!)).toBeUndefined();
+});
+
+test('a mirror that no watcher wants any more is removed', async () => {
+  const { shard } = await openShard();
+  await (await holdStream(shard, 'first')).commit(putting('{}', '11'));
+  await redis.zadd(`${shard.base}streams`, 0, 'things');
+  await forgetUnusedStreams(shard, ['things'], 60_000);
+  expect(await redis.exists(`${shard.base}objects:things`)).toBe(1);
+  await redis.zadd(`${shard.base}streams`, 0, 'things');
+  await forgetUnusedStreams(shard, [], 60_000);
+  expect(await redis.keys(`${shard.base}*things`)).toEqual([]);
+});

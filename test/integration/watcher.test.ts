@@ -1,0 +1,160 @@
+import { Redis } from 'ioredis';
+import { ConfigMap, defineController, defineResource, on, ServiceAccount, z } from 'longshore';
+import { afterAll, beforeAll, describe, test } from 'vitest';
+import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { type Harness, startHarness } from '../support/harness.ts';
+import { gate, Site, sitesIn } from '../support/sites.ts';
+
+let harness: Harness;
+beforeAll(async () => void (harness = await startHarness()));
+afterAll(() => harness.stop());
+
+const warnings = (app) => app.logs.filter(({ level }) => level === 'warn').map(({ msg }) => msg);
+const watching = async (metrics: Metrics) =>
+  (await metrics.streams.get()).values.find(({ labels }) => labels.state === 'watching')?.value ?? 0;
+
+describe.concurrent('a watcher', () => {
+  test('serves the other namespaces while one is forbidden, and that one once it is granted', async ({
+    expect,
+  }) => {
+    const { app, put, text } = await sitesIn(harness, {}, { extraNamespaces: ['guarded'] });
+    const binding = app.rbac.find(
+      ({ kind, metadata }) => kind === 'RoleBinding' && metadata.namespace === 'guarded',
+    );
+    await harness.admin.delete(binding, `guarded/${binding.metadata.name}`);
+    await Promise.all([put('a', 'open'), put('a', 'closed', 'guarded'), put('a', 'unwatched', 'default')]);
+    await app.start();
+    expect(await text('a')).toBe('open');
+    expect(await text('a', 'guarded')).toBeUndefined();
+
+    await harness.admin.apply(binding);
+    await expect.poll(() => text('a', 'guarded')).toBe('closed');
+    expect(await text('a', 'default')).toBeUndefined();
+    expect(warnings(app).sort()).toEqual([
+      expect.stringContaining('missing permission to list and watch configmaps in namespace guarded'),
+      expect.stringContaining(
+        'missing permission to list and watch sites.test.longshore.dev in namespace guarded',
+      ),
+    ]);
+  });
+
+  test('picks up a CRD that is installed after it started', async ({ expect }) => {
+    const Late = defineResource({
+      group: 'late.longshore.dev',
+      version: 'v1',
+      kind: 'Late',
+      spec: z.object({}),
+    });
+    const names: string[] = [];
+    const late = defineController({
+      name: 'late',
+      for: Late,
+      reconcile: ({ metadata }) => void names.push(metadata.name),
+    });
+    const app = await harness.install([late], { crds: false });
+    await app.start();
+    expect(warnings(app)).toEqual([expect.stringContaining('waiting for its CRD')]);
+    await harness.admin.apply(Late.crd());
+    await harness.admin.apply(Late.of({ metadata: { name: 'arrival', namespace: 'default' }, spec: {} }));
+    await expect.poll(() => names).toContain('arrival');
+  });
+
+  test('resumes from its checkpoint, and runs only what changed meanwhile', async ({ expect }) => {
+    const { app, put, text, runsOf, namespace } = await sitesIn(harness);
+    await Promise.all([put('same'), put('changed'), put('orphaned', 'kept')]);
+    const { watcher, pool } = await app.start();
+    await Promise.all([watcher.stop(), pool.stop()]);
+    const [lists, runs] = [await app.metric('longshore_relists_total'), runsOf('same')];
+
+    await put('changed', 'new');
+    await harness.admin.delete(ConfigMap, `${namespace}/orphaned`);
+    await app.start();
+    await expect.poll(async () => [await text('changed'), await text('orphaned')]).toEqual(['new', 'kept']);
+    expect([await app.metric('longshore_relists_total'), runsOf('same')]).toEqual([lists, runs]);
+  });
+
+  test('shares the streams with another, and takes them over with no relist', async ({ expect }) => {
+    const extraNamespaces = Array.from({ length: 11 }, (_, i) => `shared-${i}`);
+    const { app, put, text } = await sitesIn(harness, {}, { extraNamespaces });
+    const { watcher } = await app.start();
+    await expect.poll(() => watching(app.metrics)).toBe(24);
+    const metrics = new Metrics();
+    await app.startWatcher({}, { metrics });
+    await expect.poll(() => watching(metrics)).toBeGreaterThan(0);
+    await expect.poll(async () => (await watching(app.metrics)) + (await watching(metrics))).toBe(24);
+    expect(await watching(app.metrics)).toBeGreaterThan(0);
+
+    await watcher.stop();
+    await put('a', 'handed over');
+    await expect.poll(() => text('a')).toBe('handed over');
+    await expect.poll(() => watching(metrics)).toBe(24);
+    expect((await metrics.relists.get()).values).toEqual([]);
+    await app.stop();
+  });
+
+  test('has every key run when it stops before a mapper has seen a change', async ({ expect }) => {
+    const [called, never] = [gate(), gate()];
+    const map = () => (called.open(), never.opened.then(() => []));
+    const { app, put, runs, namespace } = await sitesIn(harness, {
+      watches: [on(ServiceAccount, { map })],
+      reconcile() {},
+    });
+    await put('a');
+    const { watcher } = await app.start();
+    await harness.admin.create(ServiceAccount.of({ metadata: { name: 'trigger', namespace } }));
+    await called.opened;
+    await watcher.stop();
+    expect(runs).toHaveLength(1);
+    await app.startWatcher();
+    await expect.poll(() => runs).toHaveLength(2);
+    never.open();
+  });
+
+  test('runs every key again each resync period, with no write', async ({ expect }) => {
+    const { app, put, runs, condition } = await sitesIn(harness);
+    await put('a');
+    await Promise.all([app.startWatcher({ resyncPeriod: 300 }), app.startPool()]);
+    await expect.poll(() => condition('a')).toBeDefined();
+    await expect.poll(() => runs.length).toBeGreaterThan(5);
+    expect(await app.writes()).toHaveLength(2);
+    await app.stop();
+  });
+
+  test('leaves the results of the version that outlives the other', async ({ expect }) => {
+    const saying = (note: string) => ({
+      controller: defineController({
+        name: 'site',
+        for: Site,
+        owns: [ConfigMap],
+        reconcile: () => ({ status: { note } }),
+      }),
+      version: note,
+    });
+    const { app, put, namespace } = await sitesIn(harness);
+    const notes = async () =>
+      (await harness.admin.list(Site, { namespace })).map(({ status }) => status?.note);
+    await app.startWatcher();
+    const old = await app.startPool({}, { controllers: [saying('old')] });
+    await Promise.all([put('a'), put('b')]);
+    await expect.poll(notes).toEqual(['old', 'old']);
+    await app.startPool({}, { controllers: [saying('new')] });
+    await Promise.all(['c', 'd', 'e', 'f'].map((name) => put(name)));
+    await expect.poll(notes).not.toContain(undefined);
+    await old.stop();
+    await expect.poll(notes).toEqual(Array(6).fill('new'));
+  });
+
+  test('refuses data of a layout that it does not know, and leaves it alone', async ({ expect }) => {
+    const { app } = await sitesIn(harness);
+    const { client } = app.runtime.clusters[0]!;
+    const redis = new Redis(harness.redis.url);
+    const meta = `${app.name}:{${client.name}.${client.identity}}:meta`;
+    await redis.hset(meta, 'layout', '2');
+    for (const role of [await app.startWatcher(), await app.startPool()]) {
+      await expect.poll(() => role.unready()).toMatch(/layout 2.*--redis-prefix/);
+    }
+    await app.stop();
+    expect(await redis.keys(`${app.name}:*`)).toEqual([meta]);
+    redis.disconnect();
+  });
+});
