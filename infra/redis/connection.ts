@@ -1,4 +1,5 @@
-import { Cluster, Redis, type RedisOptions } from 'ioredis';
+import { once } from 'node:events';
+import { Cluster, type ClusterOptions, Redis, type RedisOptions } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
 import { logOutages } from './outage-log.ts';
 
@@ -12,6 +13,9 @@ export interface RedisSettings {
   /** Seed nodes, for Redis Cluster. */
   clusterNodes?: { host: string; port: number }[];
 }
+
+/** How long a connection that is given up may take to close. A silent one never does. */
+const DISCONNECT_MS = 100;
 
 const STORE: RedisOptions = {
   maxRetriesPerRequest: 0,
@@ -27,6 +31,16 @@ const QUEUE: RedisOptions = {
   socketTimeout: 12_000,
 };
 
+const CLUSTER_STORE: ClusterOptions = {
+  enableOfflineQueue: false,
+  commandTimeoutIncludesOfflineQueue: true,
+  retryDelayOnFailover: 0,
+  retryDelayOnClusterDown: 0,
+};
+
+/** Each try during a failover counts as a redirection, about twenty a second. */
+const CLUSTER_QUEUE: ClusterOptions = { maxRedirections: 1200 };
+
 /**
  * A `store` connection fails a command at once while it is down, gives up on one after two seconds, and never sends
  * one twice. A `queue` connection is for a BullMQ worker, and waits. Both reconnect for ever and soon, follow a
@@ -39,8 +53,7 @@ export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue'
     retryStrategy: retryDelay,
     reconnectOnError: isDemoted,
     connectTimeout: 5000,
-    // How long a connection that is given up may take to close. A silent one never does.
-    disconnectTimeout: 100,
+    disconnectTimeout: DISCONNECT_MS,
     disableClientInfo: true,
     maintNotifications: 'disabled',
     // The check needs INFO. It is worth a warning where that is denied only to catch a Sentinel naming a replica.
@@ -56,6 +69,13 @@ export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue'
     : connectToServer(options);
   logOutages(client, settings, log);
   return client;
+}
+
+/** Resolves once the sockets are closed, so that the process may be frozen straight after. */
+export async function disconnectRedis(client: RedisClient): Promise<void> {
+  const ended = once(client, 'end', { signal: AbortSignal.timeout(2 * DISCONNECT_MS) });
+  client.disconnect();
+  await ended.catch(() => undefined);
 }
 
 function connectToServer(options: RedisOptions): Redis {
@@ -80,19 +100,19 @@ function connectToCluster(
     // Keeps host names, which certificates are checked against.
     dnsLookup: (host: string, found: (error: null, host: string) => void) => found(null, host),
   };
-  // Each try during a failover counts as a redirection, about twenty a second.
-  if (purpose === 'queue') return new Cluster(nodes, { ...shared, maxRedirections: 1200 });
-
-  const cluster = new Cluster(nodes, {
-    ...shared,
-    enableOfflineQueue: false,
-    commandTimeoutIncludesOfflineQueue: true,
-    retryDelayOnFailover: 0,
-    retryDelayOnClusterDown: 0,
+  const cluster = new Cluster(nodes, { ...shared, ...(purpose === 'store' ? CLUSTER_STORE : CLUSTER_QUEUE) });
+  // With every known node gone, ioredis stays ready and never returns to the seeds, whose names may lead elsewhere.
+  cluster.on('node error', () => {
+    if (cluster.status !== 'ready') return;
+    cluster.refreshSlotsCache((error) => {
+      if (error?.name === 'ClusterAllFailedError' && cluster.status === 'ready') cluster.disconnect(true);
+    });
   });
-  // Nodes are dialled on first use, and without the offline queue ioredis refuses commands until one answers.
-  cluster.on('ready', () => (cluster.options.enableOfflineQueue = true));
-  cluster.on('close', () => (cluster.options.enableOfflineQueue = false));
+  if (purpose === 'store') {
+    // Nodes are dialled on first use, and without the offline queue ioredis refuses commands until one answers.
+    cluster.on('ready', () => (cluster.options.enableOfflineQueue = true));
+    cluster.on('close', () => (cluster.options.enableOfflineQueue = false));
+  }
   return cluster;
 }
 

@@ -1,3 +1,4 @@
+import type { Redis } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
 import { messageOf } from '../telemetry/message.ts';
 import type { RedisClient, RedisSettings } from './connection.ts';
@@ -14,27 +15,52 @@ const EXPLANATIONS: [RegExp, string][] = [
   [/cluster support disabled/, 'This Redis is not a Redis Cluster; name it in REDIS_URL'],
 ];
 
-/** What has been logged of the present outage. The connections made from one settings object share it. */
-const outages = new WeakMap<RedisSettings, Set<string>>();
+interface Outage {
+  /** The explanations that have been logged. */
+  explanations: Set<string>;
+  /** The addresses of a Redis Cluster's masters that have been logged as unreachable. */
+  masters: Set<string>;
+}
+
+/** The connections made from one settings object share an outage. */
+const outages = new WeakMap<RedisSettings, Outage>();
+
+/** Why Redis cannot be reached, while that is so. */
+export function outageOf(settings: RedisSettings): string | undefined {
+  return [...(outages.get(settings)?.explanations ?? [])].at(-1);
+}
 
 /** Logs each cause of an outage once, and its end, however many connections and attempts it hits. */
 export function logOutages(client: RedisClient, settings: RedisSettings, log: Logger): void {
-  const logged = outages.get(settings) ?? new Set();
-  outages.set(settings, logged);
+  if (!outages.has(settings)) outages.set(settings, { explanations: new Set(), masters: new Set() });
+  const { explanations, masters } = outages.get(settings)!;
   const redis = describeRedis(settings);
 
   client.on('error', (error: Error & { lastNodeError?: Error }) => {
-    // A server that does not know a command repeats its arguments, which in a handshake hold the password.
-    const cause = messageOf(error.lastNodeError ?? error).replace(/, with args beginning with.*/s, '');
+    const cause = causeOf(error.lastNodeError ?? error);
     const explanation = EXPLANATIONS.find(([pattern]) => pattern.test(cause))?.[1] ?? UNREACHABLE;
-    if (logged.has(explanation)) return;
-    logged.add(explanation);
+    if (explanations.has(explanation)) return;
+    explanations.add(explanation);
     log[explanation === UNREACHABLE ? 'warn' : 'error']({ redis, cause }, explanation);
   });
   client.on('ready', () => {
     // A connection that was dropped for its database number still reports that it is ready.
     if ('stream' in client && !client.stream.writable) return;
-    if (logged.size > 0) log.info({ redis }, 'Redis is reachable again');
-    logged.clear();
+    if (explanations.size > 0) log.info({ redis }, 'Redis is reachable again');
+    explanations.clear();
   });
+  client.on('+node', (node: Redis) => {
+    const address = describeRedis(node);
+    node.on('ready', () => masters.delete(address));
+    node.on('error', (error) => {
+      if (node.options.readOnly || masters.has(address)) return;
+      masters.add(address);
+      log.warn({ redis: address, cause: causeOf(error) }, 'A master of the Redis Cluster is unreachable');
+    });
+  });
+}
+
+/** A server that does not know a command repeats its arguments, which in a handshake hold the password. */
+function causeOf(error: unknown): string {
+  return messageOf(error).replace(/, with args beginning with.*/s, '');
 }

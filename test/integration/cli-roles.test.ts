@@ -8,7 +8,8 @@ import type { CliProcess, Env } from '../support/cli-process.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import note from '../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../support/notes.ts';
-import { descendantsOf, survivorsOf } from '../support/process-tree.ts';
+import { descendantsOf, isFrozen, survivorsOf } from '../support/process-tree.ts';
+import { startRestricted } from '../support/redis-topologies.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));
@@ -60,7 +61,7 @@ describe('run', () => {
     const child = app.spawn(['run']);
 
     expect((await child.fetch('/healthz')).status).toBe(200);
-    expect(await child.unready()).toContain('Redis');
+    await expect.poll(() => child.unready()).toContain('Redis is unreachable');
     expect((await child.fetch('/due')).status).toBe(503);
     const metrics = await child.fetch('/metrics');
     expect(metrics.status).toBe(200);
@@ -144,19 +145,28 @@ describe('work', () => {
 });
 
 describe('the handler for function platforms', () => {
-  it('runs what is due at each call, and then holds nothing that keeps a process alive', async () => {
-    const { app, notes } = await setUp('serverless');
-    await notes.write('a', 'text');
-    const watcher = app.spawn(['watch']);
+  it('holds no connection while frozen between calls, and nothing that keeps its process alive', async () => {
+    const redis = await startRestricted();
+    onTestFinished(() => redis.stop());
+    const { app, notes } = await setUp('serverless', redis.env);
+    await notes.write('a', 'first');
+    const watcher = app.spawn(['watch'], { REDIS_URL: redis.env.REDIS_URL!.replace('tenant', 'default') });
     await expect.poll(() => due(watcher)).toBe(1);
 
     const script = fileURLToPath(new URL('../support/call-handler.mjs', import.meta.url));
-    const { stdout } = await promisify(execFile)(process.execPath, [script], { env: app.env });
-    const { results, held } = JSON.parse(stdout);
+    const platform = promisify(execFile)(process.execPath, [script], { env: app.env });
+    onTestFinished(() => void platform.child.kill('SIGKILL'));
+    await expect.poll(() => isFrozen(platform.child.pid!)).toBe(true);
+    expect(await notes.copyOf('a')).toBe('first');
+    await expect.poll(() => redis.node.call('CLIENT', 'LIST')).not.toContain('user=tenant');
+
+    await notes.write('a', 'second');
+    await expect.poll(() => due(watcher)).toBe(1);
+    platform.child.kill('SIGCONT');
+    const results = JSON.parse((await platform).stdout);
     expect(results).toMatchObject([{ failed: 0 }, { failed: 0, remaining: 0 }]);
-    expect(results[0].runs).toBeGreaterThan(0);
-    expect(held).toEqual([]);
-    expect(await notes.copyOf('a')).toBe('text');
+    expect(results[1].runs).toBeGreaterThan(0);
+    expect(await notes.copyOf('a')).toBe('second');
   });
 
   it('takes controllers and settings from code, and refuses wrong ones', async () => {

@@ -66,7 +66,7 @@ describe.each([
 });
 
 describe('Redis Cluster', () => {
-  it('serves commands as soon as it is ready, and reports each master that evicts', async () => {
+  it('serves commands as soon as it is ready, and reports each evicting master and an outage', async () => {
     const { redis, app } = await setUp('evicting', startCluster());
     const store = connectRedis(app.runtime.redis, 'store', app.runtime.log);
     onTestFinished(() => store.disconnect());
@@ -84,6 +84,10 @@ describe('Redis Cluster', () => {
     const options = { ...app.runtime.redis.options, host: '127.0.0.1', port: evicting[0]!.port };
     await checkRedis({ prefix: 'longshore', options }, app.runtime.log).done;
     expect(app.logs.at(-1)!.msg).toContain('name it in REDIS_CLUSTER_NODES');
+
+    await redis.stop();
+    await expect.poll(() => store.ping().catch(() => app.logs.at(-1)!.msg)).toContain('Redis is unreachable');
+    await expect(store.ping()).rejects.toThrow("Cluster isn't ready");
   });
 });
 
@@ -94,7 +98,7 @@ describe('one server', () => {
     await app.start();
     await notes.converge('a', 'text');
     await expect.poll(() => distrustful.stderr).toContain('The TLS handshake with Redis failed');
-    expect(await distrustful.unready()).toContain('Redis');
+    expect(await distrustful.unready()).toContain('TLS');
   });
 
   it('converges, also after FLUSHALL, under an ACL that denies admin and dangerous commands', async () => {
@@ -110,7 +114,7 @@ describe('one server', () => {
     const denied = (await redis.node.call('ACL', 'LOG', 100)).map(
       (entry: any[]) => entry[entry.indexOf('object') + 1],
     );
-    expect(new Set(denied)).toEqual(new Set(['info', 'config|get']));
+    expect(new Set(denied)).toEqual(new Set(['info', 'config|get', 'client|setname']));
   });
 
   it('reports an evicting policy at start, and works on', async () => {

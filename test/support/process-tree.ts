@@ -28,3 +28,8 @@ export async function descendantsOf(pid: number): Promise<ProcessEntry[]> {
 export async function survivorsOf(processes: ProcessEntry[]): Promise<ProcessEntry[]> {
   return (await liveProcesses()).filter((live) => processes.some(({ pid }) => pid === live.pid));
 }
+
+export async function isFrozen(pid: number): Promise<boolean> {
+  const { stdout } = await promisify(execFile)('ps', ['-o', 'stat=', '-p', String(pid)]);
+  return stdout.trim().startsWith('T');
+}

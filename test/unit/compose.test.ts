@@ -1,6 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
+import { REDIS } from '../../worker/cli/redis-settings.ts';
+import { readSettings } from '../../worker/cli/setting.ts';
+import { CLUSTER, FUNCTIONS, LISTENER } from '../../worker/cli/settings.ts';
 
 const read = (path: string) => readFileSync(new URL(`../../${path}`, import.meta.url), 'utf8');
 const compose = parse(read('docker-compose.yml'), { merge: true });
@@ -20,6 +23,16 @@ describe('docker-compose.yml', () => {
     const [, password] = config.match(/requirepass "(.+)"/);
     for (const role of [compose.services.watcher, compose.services.worker]) {
       expect(role.environment.REDIS_URL).toBe(`redis://:${password}@redis:6379`);
+    }
+  });
+
+  it('gives the roles only variables that they read, and checks the port that they listen on', () => {
+    const table = { ...FUNCTIONS, ...CLUSTER, ...LISTENER, ...REDIS };
+    const known = Object.values(table).map(({ variable }) => variable);
+    for (const { environment, healthcheck } of [compose.services.watcher, compose.services.worker]) {
+      const env = JSON.parse(JSON.stringify(environment).replace(/\$\{\w+:-(.*?)\}/g, '$1'));
+      expect(known).toEqual(expect.arrayContaining(Object.keys(env)));
+      expect(healthcheck.test.join(' ')).toContain(`127.0.0.1:${readSettings(table, {}, env).listen?.port}/`);
     }
   });
 

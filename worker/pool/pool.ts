@@ -1,4 +1,4 @@
-import { connectRedis, type RedisClient } from '../../infra/redis/connection.ts';
+import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { returnTicket } from '../../infra/redis/key-runs.ts';
 import { sweep } from '../../infra/redis/lanes.ts';
 import { type Consumer, consumeJobs, JobSender } from '../../infra/redis/queues.ts';
@@ -57,7 +57,12 @@ export class Pool implements Role {
     for (const cluster of this.store.clusters) {
       const log = runtime.log.child({ cluster: cluster.name });
       this.benches.set(cluster.id, {
-        ...{ cluster, controllers, catalog, log, locks: this.locks, metrics: runtime.metrics },
+        cluster,
+        controllers,
+        catalog,
+        log,
+        locks: this.locks,
+        metrics: runtime.metrics,
         events: new EventRecorder(log),
         send: (offers) => this.sender.send(cluster.id, offers),
       });
@@ -87,8 +92,7 @@ export class Pool implements Role {
     await Promise.all([runsEnded(), this.sweeping]);
     await this.sender.close();
     this.locks.close();
-    this.queueRedis.disconnect();
-    this.store.redis.disconnect();
+    await Promise.all([this.queueRedis, this.store.redis].map(disconnectRedis));
   }
 
   private async sweepUntilStopped(): Promise<void> {
@@ -128,14 +132,12 @@ export class Pool implements Role {
     for (const queue of QUEUES) {
       this.consumers.push(
         consumeJobs({
-          ...{
-            redis: this.queueRedis,
-            prefix: redis.prefix,
-            controller: controller.name,
-            queue,
-            concurrency,
-            log,
-          },
+          redis: this.queueRedis,
+          prefix: redis.prefix,
+          controller: controller.name,
+          queue,
+          concurrency,
+          log,
           take: (cluster, offer) => this.take(controller, slots, cluster, offer),
         }),
       );
