@@ -1,4 +1,5 @@
 import { createHash, X509Certificate } from 'node:crypto';
+import { inClientSpan } from '../telemetry/spans.ts';
 import { onAbort } from './abort.ts';
 import { isApiError } from './api-error.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
@@ -78,7 +79,7 @@ class Client implements KubeClient {
       headers['content-length'] = String(bytes.length);
     }
     const isRead = method === 'GET';
-    const answer = await this.#json({
+    const call: Call = {
       method,
       path: resourcePath(request),
       headers,
@@ -90,7 +91,8 @@ class Client implements KubeClient {
       repeatable: isRepeatable(request),
       keeps429: subresource === 'eviction',
       hideValues: !isRead && type.group === '' && type.plural === 'secrets',
-    });
+    };
+    const answer = await this.#traced(subresource ? `${type.plural}/${subresource}` : type.plural, call);
     return answer as T;
   }
 
@@ -101,7 +103,10 @@ class Client implements KubeClient {
     do {
       const query = { labelSelector, limit: String(pageSize), continue: next };
       const path = resourcePath({ type, namespace, query });
-      const page = await this.#json(readCall(path, accept, this.#timeouts.request * 2, signal));
+      const page = await this.#traced(
+        type.plural,
+        readCall(path, accept, this.#timeouts.request * 2, signal),
+      );
       const { metadata, items } = page;
       // Anything else must not pass for an empty collection.
       if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
@@ -189,6 +194,14 @@ class Client implements KubeClient {
       this.#discovery.delete(path);
       throw error;
     }
+  }
+
+  #traced(resource: string, call: Call): Promise<Record<string, unknown>> {
+    const { method, path, headers } = call;
+    return inClientSpan(
+      () => [`${method} ${resource}`, { 'http.request.method': method, 'url.path': path.split('?')[0] }],
+      (traceparent) => this.#json(traceparent ? { ...call, headers: { ...headers, traceparent } } : call),
+    );
   }
 
   async #json(call: Call): Promise<Record<string, unknown>> {

@@ -32,10 +32,10 @@ export interface Ending {
   /** The run was interrupted, so its failures stand as they were. */
   interrupted?: boolean;
   writes: Write[];
-  /** The resourceVersion that the run's own status write made. */
-  echo?: string;
+  /** The versions that the run wrote and whose events would tell it nothing new. See `Trigger.versions`. */
+  echoes: string[];
   memo: string;
-  enqueue: [controller: string, key: string][];
+  enqueue: [controller: string, key: string, cause: string][];
 }
 
 const SEEN = `
@@ -126,14 +126,14 @@ export async function renewLocks(shard: Shard, locks: HeldKey[]): Promise<boolea
 const finish = defineScript<OfferReply[]>(
   'finish',
   `${SCHEDULING}
-local controller, key, token, delay, echo, written, memo, failure = unpack(ARGV, 2, 9)
+local controller, key, token, delay, echoes, written, memo, failure = unpack(ARGV, 2, 9)
 local lane = laneOf(controller)
 local function keep(hash, value)
   if value == '' then redis.call('HDEL', lane .. hash, key) else redis.call('HSET', lane .. hash, key, value) end
 end
 
 if redis.call('HGET', lane .. 'keys', key) == 'running ' .. token then
-  local list, cause, version = string.match(redis.call('HGET', lane .. 'again', key) or '', '^(%a+) (%S+) (.*)')
+  local list, cause, versions = string.match(redis.call('HGET', lane .. 'again', key) or '', '^(%a+) (%S+) (.*)')
   redis.call('ZREM', lane .. 'locks', key)
   keep('again', '')
   keep('written', written)
@@ -142,7 +142,7 @@ if redis.call('HGET', lane .. 'keys', key) == 'running ' .. token then
     keep('failures', failure)
     keep('deaths', '')
   end
-  if list and (version == '' or version ~= echo) then
+  if list and not onlyEchoes(versions, echoes) then
     pend(lane, key, list, cause)
   elseif delay == '0' then
     pend(lane, key, 'fresh', 'requeue')
@@ -157,13 +157,14 @@ else
   -- A write of this run may have landed after its successor read the object.
   mark(controller, key, 'fresh', 'lost-lock')
 end
-for i = 10, #ARGV, 2 do mark(ARGV[i], ARGV[i + 1], 'fresh', 'enqueue') end
+for i = 10, #ARGV, 3 do mark(ARGV[i], ARGV[i + 1], 'fresh', ARGV[i + 2]) end
 return dispatchMarked()`,
 );
 
 /** Releases the lock and schedules what follows. Safe to repeat, and to call with a lock that was lost. */
 export async function finishRun(shard: Shard, held: HeldKey, ending: Ending): Promise<Offer[]> {
-  const { delay, echo = '', writes, failure } = ending;
+  const { delay, writes, failure } = ending;
+  const echoes = ending.echoes.join(' ');
   const reply = await finish(
     shard,
     uniqueToken(),
@@ -171,8 +172,8 @@ export async function finishRun(shard: Shard, held: HeldKey, ending: Ending): Pr
     held.key,
     held.token,
     delay === undefined ? '' : Math.ceil(delay),
-    echo,
-    writes.length > 0 ? JSON.stringify({ epoch: held.epoch, echo, writes }) : '',
+    echoes,
+    writes.length > 0 ? JSON.stringify({ epoch: held.epoch, echoes, writes }) : '',
     ending.memo,
     ending.interrupted ? 'unchanged' : failure ? JSON.stringify(failure) : '',
     ending.enqueue.flat(),

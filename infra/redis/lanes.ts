@@ -18,8 +18,8 @@ export interface LaneCounts {
 const markKeys = defineScript<OfferReply[]>(
   'mark',
   `${SCHEDULING}
-local controller, list, cause, resync, stream, batch = unpack(ARGV, 2, 7)
-for i = 8, #ARGV do mark(controller, ARGV[i], list, cause) end
+local controller, list, resync, stream, batch = unpack(ARGV, 2, 6)
+for i = 7, #ARGV, 2 do mark(controller, ARGV[i], list, ARGV[i + 1]) end
 if resync == '1' then wantResync(controller) end
 local field = 'unmapped:' .. controller
 if stream ~= '' and redis.call('HGET', base .. 'stream:' .. stream, field) == batch then
@@ -30,20 +30,19 @@ return dispatchMarked()`,
 
 export interface Marking {
   controller: string;
-  keys: string[];
+  /** A cause is one word, for diagnosis. */
+  keys: [key: string, cause: string][];
   list: 'fresh' | 'backlog';
-  /** One word, for diagnosis. */
-  cause: string;
   resync?: boolean;
   /** The commit up to which a stream's changes have now been mapped. */
   mapped?: { stream: string; batch: string };
 }
 
 export async function mark(shard: Shard, marking: Marking): Promise<Offer[]> {
-  const { controller, list, cause, resync, mapped, keys } = marking;
+  const { controller, list, resync, mapped, keys } = marking;
   const [stream, batch] = [mapped?.stream ?? '', mapped?.batch ?? ''];
   return parseOffers(
-    await markKeys(shard, uniqueToken(), controller, list, cause, resync ? 1 : 0, stream, batch, keys),
+    await markKeys(shard, uniqueToken(), controller, list, resync ? 1 : 0, stream, batch, keys.flat()),
   );
 }
 

@@ -11,12 +11,13 @@ export interface Entry {
   file: string[];
 }
 
-/** A key that a change runs. `version` is given when the change is one write to the key's own object. */
+/** A key that changes run. */
 export interface Trigger {
   controller: string;
   key: string;
   cause: string;
-  version?: string;
+  /** One word for each write behind it, if all are known, by which a run's own are told apart. */
+  versions?: string[] | undefined;
 }
 
 export interface Commit {
@@ -90,8 +91,8 @@ for _ = 1, take() do
   for _ = 1, take() do redis.call('ZADD', index, 0, take()) end
 end
 for _ = 1, take() do
-  local controller, key, cause, version = take(), take(), take(), take()
-  mark(controller, key, 'fresh', cause, version ~= '' and version)
+  local controller, key, cause, versions = take(), take(), take(), take()
+  mark(controller, key, 'fresh', cause, versions ~= '' and versions)
 end
 for _ = 1, take() do redis.call('HSET', state, 'unmapped:' .. take(), ARGV[1]) end
 return dispatchMarked()`,
@@ -176,8 +177,8 @@ export class MirrorWriter {
       args.push(key, json, String(unfile.length), ...unfile, String(file.length), ...file);
     }
     args.push(String(triggers.length));
-    for (const { controller, key, cause, version = '' } of triggers)
-      args.push(controller, key, cause, version);
+    for (const { controller, key, cause, versions = [] } of triggers)
+      args.push(controller, key, cause, versions.join(' '));
     args.push(String(unmapped.length), ...unmapped);
     const offers = parseOffers(await commit(this.shard, fence, args));
     this.checkpoint = checkpoint;

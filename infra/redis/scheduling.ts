@@ -94,26 +94,33 @@ local function dequeue(lane, key, className)
   end
 end
 
--- 'version' is the resourceVersion of a change to the key's own object, by which a run's status write is known.
-local function mark(controller, key, list, cause, version)
+-- Both are lists of versions with spaces between them. Changes with no versions are never a run's own.
+local function onlyEchoes(versions, echoes)
+  for version in string.gmatch(versions, '%S+') do
+    if not string.find(' ' .. echoes .. ' ', ' ' .. version .. ' ', 1, true) then return false end
+  end
+  return versions ~= ''
+end
+
+-- 'versions' name the writes behind this mark, if they are known. A run's own writes do not run its key again.
+local function mark(controller, key, list, cause, versions)
   local lane = laneOf(controller)
+  local written = versions and redis.call('HGET', lane .. 'written', key)
+  local last = written and cjson.decode(written)
+  if last and last.epoch == epoch and onlyEchoes(versions, last.echoes) then return end
   marked[controller] = true
   local state = redis.call('HGET', lane .. 'keys', key) or ''
   local phase = string.match(state, '^%a*')
   if phase == 'running' then
     local before = redis.call('HGET', lane .. 'again', key)
-    if before and list == 'backlog' then
-      if string.match(before, '^fresh %S+ .') then
-        redis.call('HSET', lane .. 'again', key, string.match(before, '^fresh %S+ '))
-      end
-    else
-      redis.call('HSET', lane .. 'again', key, list .. ' ' .. cause .. ' ' .. (not before and version or ''))
+    local head = list .. ' ' .. cause .. ' '
+    if before then
+      local earlierHead, earlier = string.match(before, '^(%a+ %S+ )(.*)')
+      if list == 'backlog' then head = earlierHead end
+      versions = versions and earlier ~= '' and #earlier < 4096 and earlier .. ' ' .. versions
     end
+    redis.call('HSET', lane .. 'again', key, head .. (versions or ''))
     return
-  end
-  if version then
-    local written = redis.call('HGET', lane .. 'written', key)
-    if written and string.find(written, '"epoch":"' .. epoch .. '","echo":"' .. version .. '"', 1, true) then return end
   end
   if phase == 'delayed' then
     redis.call('ZREM', lane .. 'delayed', key)

@@ -55,6 +55,21 @@ describe.concurrent('a controller', () => {
     expect(runs).toHaveLength(2);
   });
 
+  test('is not run again by the child that it applied, unless it also read that kind', async ({ expect }) => {
+    async function reconcile(site, ctx) {
+      const existed = site.spec.text === 'reads' && (await ctx.get(ConfigMap, site.metadata.name));
+      await publish(site, ctx);
+      return { status: { note: existed ? 'seen' : 'unseen' } };
+    }
+    const { app, put, site, runsOf } = await sitesIn(harness, { reconcile, finalize() {} });
+    await app.start();
+    await Promise.all([put('blind'), put('reader', 'reads')]);
+    await expect.poll(() => site('reader').then(({ status }) => status?.note)).toBe('seen');
+    await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'ConfigMap' })).toBe(2);
+    await app.settled();
+    expect([runsOf('blind'), runsOf('reader')]).toEqual([1, 2]);
+  });
+
   test('coalesces the changes made during a run into one more run, of the last', async ({ expect }) => {
     const held = gate();
     const reconcile = () => held.opened;

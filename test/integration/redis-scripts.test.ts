@@ -30,7 +30,7 @@ async function openShard() {
   return { shard, epoch };
 }
 
-const ENDING = { writes: [], memo: '', enqueue: [] };
+const ENDING = { writes: [], echoes: [], memo: '', enqueue: [] };
 const SETUP = { shape: 'plain', indexes: [], controllers: { c: 'v1' } };
 
 async function holdStream(shard: Shard, watcher: string) {
@@ -86,7 +86,7 @@ test('whatever the order of marks, deliveries and deaths, a key runs alone and a
     for (const { do: action, key, pick } of steps) {
       if (key) {
         owed.add(key);
-        jobs.push(...(await mark(shard, { controller: 'c', keys: [key], list: action, cause: 'test' })));
+        jobs.push(...(await mark(shard, { controller: 'c', keys: [[key, 'test']], list: action })));
       } else if (action === 'sweep') {
         await passTime('offered');
       } else if (['finish', 'fail', 'die'].includes(action)) {
@@ -122,7 +122,7 @@ test('whatever the order of marks, deliveries and deaths, a key runs alone and a
 test('a key outlives any number of workers, and a holder that comes back cannot release its successor', async () => {
   const { shard, epoch } = await openShard();
   const lane = `${shard.base}lane:c:`;
-  let [job] = await mark(shard, { controller: 'c', keys: ['ns/a'], list: 'fresh', cause: 'test' });
+  let [job] = await mark(shard, { controller: 'c', keys: [['ns/a', 'test']], list: 'fresh' });
   const holders: HeldKey[] = [];
   const alone: boolean[] = [];
   for (let deaths = 0; deaths < 50; deaths++) {
@@ -139,6 +139,28 @@ test('a key outlives any number of workers, and a holder that comes back cannot 
   expect(await finishRun(shard, holders[0]!, ENDING)).toEqual([]);
   expect(await renewLocks(shard, [holders[0]!, holders[49]!])).toEqual([false, true]);
   expect(await finishRun(shard, holders[49]!, ENDING)).toMatchObject([{ key: 'ns/a', alone: false }]);
+});
+
+test("only a run's own writes are dropped, whenever their events arrive", async () => {
+  const event = fc.record({ version: fc.constantFrom('k:1', 'k:2', 'k:12', undefined), early: fc.boolean() });
+  const property = fc.asyncProperty(fc.array(event, { maxLength: 4 }), async (events) => {
+    const { shard, epoch } = await openShard();
+    const mirror = await holdStream(shard, 'first');
+    const [job] = (await mirror.commit(putting('{}', '1'))).offers;
+    const held = { controller: 'c', key: 'ns/a', epoch, token: (await beginRun(shard, job!))!.token };
+    async function deliver(early: boolean) {
+      for (const { version } of events.filter((each) => each.early === early)) {
+        const triggers = [{ controller: 'c', key: 'ns/a', cause: 'Thing', versions: version && [version] }];
+        await mirror.commit({ entries: [], triggers, unmapped: [] });
+      }
+    }
+    await deliver(true);
+    await finishRun(shard, held, { ...ENDING, writes: [['things', '2']], echoes: ['k:1', 'k:2'] });
+    await deliver(false);
+    const foreign = events.some(({ version }) => version !== 'k:1' && version !== 'k:2');
+    expect((await countLanes(shard, ['c'])).lanes[0]!.due).toBe(foreign ? 1 : 0);
+  });
+  await fc.assert(property, { seed: 21, numRuns: 100 });
 });
 
 test('a watcher that lost its stream moves neither the mirror nor the checkpoint', async () => {

@@ -84,7 +84,10 @@ test('slots hold their limit, favour express jobs without starving bulk, and giv
   let endRun!: () => void;
   const submit = (id: string) =>
     slots.submit({
-      ...{ id, cluster: 'c', namespace: id, express: id.startsWith('e') },
+      id,
+      cluster: 'c',
+      namespace: id,
+      express: id.startsWith('e'),
       run: () => new Promise((resolve) => void (log.push(id), (endRun = resolve))),
       giveBack: async () => void log.push(`back ${id}`),
     });

@@ -4,6 +4,7 @@ import type { ObjectSource } from '../runtime/object-sources.ts';
 import { MANAGER_PREFIX, OWN_PREFIX } from '../runtime/projection.ts';
 import type { Cluster } from '../runtime/runtime.ts';
 import type { ObjectController } from '../sdk/controller.ts';
+import type { Echoes } from './echoes.ts';
 import { statusPatch, type StatusReport } from './status.ts';
 import { guardedPatch, type Send } from './writer.ts';
 
@@ -14,14 +15,13 @@ export interface OwnObjectSetup {
   cluster: Cluster;
   live: ObjectSource;
   send: Send;
+  echoes: Echoes;
 }
 
 /** The runtime's writes to the object being reconciled: its finalizer and its status. */
 export class OwnObject {
   /** Undefined once it turns out to be gone. */
   current: Stored | undefined;
-  /** The resourceVersion that the status write made. */
-  echo: string | undefined;
   private readonly setup: OwnObjectSetup;
   private readonly finalizer: string;
 
@@ -48,18 +48,15 @@ export class OwnObject {
     const { cluster, controller } = this.setup;
     if (!this.current || !statusPatch(this.current, report)) return;
     if (!(await cluster.client.serves(controller.for, 'status'))) return;
-    this.echo = await this.update((object) => {
+    await this.update((object) => {
       const status = statusPatch(object, report);
       return status && { status };
     }, 'status');
   }
 
-  /** Patches the object, deciding again on a live copy after a conflict. Returns the version that it made. */
-  private async update(
-    decide: (object: Stored) => object | undefined,
-    subresource?: string,
-  ): Promise<string | undefined> {
-    const { controller, live, send } = this.setup;
+  /** Patches the object, deciding again on a live copy after a conflict. */
+  private async update(decide: (object: Stored) => object | undefined, subresource?: string): Promise<void> {
+    const { controller, live, send, echoes } = this.setup;
     const query = { fieldManager: MANAGER_PREFIX + controller.name };
     for (let attempt = 1; this.current; attempt++) {
       const before = this.current;
@@ -70,14 +67,15 @@ export class OwnObject {
           { ...guardedPatch(controller.for, before, patch), subresource, query },
           before,
         );
-        const { resourceVersion } = this.current.metadata;
-        return resourceVersion === before.metadata.resourceVersion ? undefined : resourceVersion;
+        if (this.current.metadata.resourceVersion !== before.metadata.resourceVersion) {
+          echoes.noteOwn(controller.for, this.current);
+        }
+        return;
       } catch (error) {
         if (!isApiError(error, 404, 409) || attempt === ATTEMPTS) throw error;
         const latest = await live.get(controller.for, before.metadata);
         this.current = latest?.metadata.uid === before.metadata.uid ? latest : undefined;
       }
     }
-    return undefined;
   }
 }

@@ -106,7 +106,13 @@ export async function plan(options: {
       const key = parseKey(text);
       const about = { controller: controller.name, key: displayKey(text) };
       const outcome = await reconcile({
-        ...{ controller, controllers, cluster, catalog, key, mirror, signal },
+        controller,
+        controllers,
+        cluster,
+        catalog,
+        key,
+        mirror,
+        signal,
         object: () => (isSecret(controller.for!) ? liveSource(cluster) : mirror).get(controller.for!, key),
         receipts: { earlier: new Set(), kept: new Set() },
         live: (runSignal) => liveSource(cluster, runSignal),

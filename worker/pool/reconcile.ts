@@ -9,6 +9,7 @@ import type { ConditionInput, Controller, ObjectController, Result } from '../sd
 import { keepsStandardStatus } from '../sdk/declarations.ts';
 import { NotSyncedError, TerminalError } from '../sdk/errors.ts';
 import type { ObjectKey } from '../sdk/kind.ts';
+import { Echoes } from './echoes.ts';
 import type { KubeEvent } from './events.ts';
 import { asSent } from './json.ts';
 import { OwnObject } from './own-object.ts';
@@ -49,7 +50,7 @@ export interface Outcome {
   /** The error's text, at a length fit to store. */
   message?: string;
   requeueAfter?: number | undefined;
-  echo?: string | undefined;
+  echoes: Echoes;
   events: KubeEvent[];
   enqueue: [controller: string, key: string][];
 }
@@ -75,8 +76,15 @@ function contextOf(
     defaultNamespace: attempt.key.namespace,
   };
   return {
-    ...createReader(reads),
-    ...createWriter({ ...reads, catalog, receipts, owner, send: attempt.send(signal) }),
+    ...createReader({ ...reads, onRead: (kind) => outcome.echoes.noteRead(kind) }),
+    ...createWriter({
+      ...reads,
+      catalog,
+      receipts,
+      owner,
+      send: attempt.send(signal),
+      onApplied: (kind, result) => outcome.echoes.noteApplied(kind, result),
+    }),
     log,
     signal,
     dryRun,
@@ -152,17 +160,16 @@ async function reconcileObject(
 ): Promise<void> {
   const object = await attempt.object();
   if (!object) return;
+  outcome.echoes.noteRead(controller.for);
   const { cluster, signal } = attempt;
   const own = new OwnObject(
-    { controller, cluster, live: attempt.live(signal), send: attempt.send(signal) },
+    { controller, cluster, live: attempt.live(signal), send: attempt.send(signal), echoes: outcome.echoes },
     object,
   );
   const standard = keepsStandardStatus(controller);
   let { generation } = object.metadata;
-  async function report(fields: object, conditions: ConditionInput[]): Promise<void> {
-    await own.setStatus({ fields: { ...fields }, conditions, standard, generation });
-    outcome.echo = own.echo;
-  }
+  const report = (fields: object, conditions: ConditionInput[]): Promise<void> =>
+    own.setStatus({ fields: { ...fields }, conditions, standard, generation });
 
   try {
     if (controller.finalize) await own.setFinalizer(true);
@@ -203,7 +210,7 @@ async function reconcileObject(
 /** Runs a key's function, with its finalizer and status around it. Never throws. */
 export async function reconcile(attempt: Attempt): Promise<Outcome> {
   const { controller } = attempt;
-  const outcome: Outcome = { verdict: 'success', events: [], enqueue: [] };
+  const outcome: Outcome = { verdict: 'success', events: [], enqueue: [], echoes: new Echoes() };
   try {
     if (controller.for) await reconcileObject(attempt, controller, outcome);
     else await call(attempt, outcome, undefined, (ctx) => controller.reconcile(attempt.key, ctx));

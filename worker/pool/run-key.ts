@@ -1,8 +1,10 @@
+import { type Span, SpanKind, trace } from '@opentelemetry/api';
 import type { Stored } from '../../infra/kube/types.ts';
 import { beginRun, type Begun, type Ending, finishRun } from '../../infra/redis/key-runs.ts';
 import type { Offer } from '../../infra/redis/scheduling.ts';
 import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
 import type { Metrics } from '../../infra/telemetry/metrics.ts';
+import { inSpan, markFailed, parseCause, tracedCause, tracer } from '../../infra/telemetry/spans.ts';
 import { type Catalog, streamId } from '../runtime/catalog.ts';
 import { displayKey, parseKey } from '../runtime/keys.ts';
 import { liveSource, mirrorSource } from '../runtime/object-sources.ts';
@@ -61,10 +63,15 @@ async function runLocked(
   controller: Controller,
   lock: Lock,
   begun: Begun,
+  span: Span,
 ): Promise<[Outcome, Ending]> {
   const { cluster, catalog, controllers } = bench;
   const key = parseKey(lock.held.key);
-  const log = logFor(bench.log, { controller: controller.name, key: displayKey(lock.held.key) });
+  const log = logFor(bench.log, {
+    controller: controller.name,
+    key: displayKey(lock.held.key),
+    trace_id: span.isRecording() ? span.spanContext().traceId : undefined,
+  });
   const trail = new WriteTrail(cluster, lock);
   const waited = begun.unseen.length > 0;
   const trusted = !waited || (await trail.catchUp(begun.unseen));
@@ -74,7 +81,14 @@ async function runLocked(
   const receipts = { earlier: new Set(earlier.receipts), kept: new Set<string>() };
 
   const outcome = await reconcile({
-    ...{ controller, controllers, cluster, catalog, key, mirror, receipts, log },
+    controller,
+    controllers,
+    cluster,
+    catalog,
+    key,
+    mirror,
+    receipts,
+    log,
     async object() {
       const kind = controller.for!;
       if (isSecret(kind)) return live.get(kind, key);
@@ -105,7 +119,9 @@ async function runLocked(
     result: outcome.verdict,
     nextInMs: next.delay && Math.round(next.delay),
   };
+  span.setAttribute('longshore.result', outcome.verdict);
   if (isReported(outcome)) {
+    markFailed(span, outcome.message);
     const stack =
       outcome.verdict === 'error' && begun.failures === 0 ? (outcome.error as Error)?.stack : undefined;
     log.error({ ...details, stack }, `reconcile failed: ${outcome.message}`);
@@ -117,11 +133,32 @@ async function runLocked(
   const ending: Ending = {
     ...next,
     writes: trail.writes,
-    echo: outcome.echo,
-    enqueue: outcome.enqueue,
+    echoes: outcome.echoes.versions,
+    enqueue: outcome.enqueue.map((target) => [...target, tracedCause('enqueue', span)]),
     memo: memo.receipts.length + memo.events.length > 0 ? JSON.stringify(memo) : '',
   };
   return [outcome, ending];
+}
+
+/** Carries on the trace of what caused the run: first the wait in the queue, then the run itself. */
+function runTraced(
+  bench: Bench,
+  controller: Controller,
+  lock: Lock,
+  begun: Begun,
+): Promise<[Outcome, Ending]> {
+  const { cause, parent } = parseCause(begun.cause);
+  const attributes = {
+    'k8s.cluster.name': bench.cluster.name,
+    'longshore.key': displayKey(lock.held.key),
+    'longshore.cause': cause,
+  };
+  const wait = { kind: SpanKind.CONSUMER, attributes, startTime: Date.now() - begun.waitedMs };
+  const queued = tracer.startSpan(`queue ${controller.name}`, wait, parent);
+  queued.end();
+  return inSpan(`reconcile ${controller.name}`, { attributes }, trace.setSpan(parent, queued), (span) =>
+    runLocked(bench, controller, lock, { ...begun, cause }, span),
+  );
 }
 
 /** If Redis stays out of reach, the lock expires and the key runs again. */
@@ -158,7 +195,7 @@ export async function runKey(
   try {
     metrics.queueWait.observe({ controller: name }, begun.waitedMs / 1000);
     lock.abortIfExpired();
-    const [outcome, ending] = await runLocked(bench, controller, lock, begun);
+    const [outcome, ending] = await runTraced(bench, controller, lock, begun);
     metrics.reconcileTime.observe({ controller: name }, (performance.now() - askedAt.monotonic) / 1000);
     metrics.reconciles.inc({ cluster: cluster.name, controller: name, result: outcome.verdict });
     await release(bench, lock, ending);

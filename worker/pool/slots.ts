@@ -21,7 +21,7 @@ interface Waiter {
   /** The names of the groups that it counts in, each with its limit. */
   groups: [string, number][];
   /** Lets the queue fetch another job. */
-  makeRoom(): void;
+  makeRoom: () => void;
 }
 
 class Tally extends Map<string, number> {

@@ -21,6 +21,8 @@ export interface WriterSetup extends ReaderSetup {
   owner: Stored | undefined;
   /** From the key's previous run, and for its next. */
   receipts: { earlier: ReadonlySet<string>; kept: Set<string> };
+  /** Hears of each object that an apply has sent, as the server stored it. */
+  onApplied: (kind: Kind, result: Stored) => void;
 }
 
 export type Writer = Pick<Context, 'apply' | 'create' | 'patch' | 'delete'>;
@@ -147,6 +149,7 @@ export function createWriter(setup: WriterSetup): Writer {
       { method: 'PATCH', patchType: 'apply', type: kind, namespace, name, query, body },
       current,
     );
+    setup.onApplied(kind, result);
     const receipt = isApplied(desired, result, fieldManager) ? undefined : receiptFor(result);
     if (receipt) receipts.kept.add(receipt);
     return result;

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { Stored } from '../../infra/kube/types.ts';
 import { kindId, mirroredKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Index } from '../sdk/sources.ts';
@@ -60,6 +61,11 @@ export function shapeOf({ dropped, controllers, kind }: MirroredKind): string {
 /** The stream that holds a namespace's objects of a kind. */
 export function streamId(cluster: Cluster, kind: Kind, namespace: string | undefined): string {
   return kind.namespaced && cluster.namespaces ? `${kindId(kind)}@${namespace}` : kindId(kind);
+}
+
+/** Names one write among all of a cluster's. A resourceVersion alone is unique only within its kind. */
+export function versionId(kind: Kind, { metadata }: Stored): string {
+  return `${kindId(kind)}:${metadata.resourceVersion}`;
 }
 
 /** The namespaces to list one by one for all objects of a kind; `undefined` stands for the whole cluster. */

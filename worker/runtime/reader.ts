@@ -17,6 +17,8 @@ export interface ReaderSetup {
   live: ObjectSource;
   /** Of a key that is given without one. */
   defaultNamespace?: string | undefined;
+  /** Hears of each read. */
+  onRead?: (kind: Kind) => void;
 }
 
 /** The namespace that a read or write of `kind` goes to. Throws if there is none, or if it is out of bounds. */
@@ -60,6 +62,7 @@ export function createReader(setup: ReaderSetup): Reader {
     { namespace, selector }: ListOptions,
   ): Promise<Stored<T>[]> {
     const { kind } = query;
+    setup.onRead?.(kind);
     const problem = selector && selectorProblem(selector);
     if (problem) throw new TypeError(`The selector for ${kind.plural} is invalid: ${problem}`);
     const scopes = namespace
@@ -78,6 +81,7 @@ export function createReader(setup: ReaderSetup): Reader {
     async get<T extends KubeObject>(kind: Kind<T>, key: string | ObjectKey, options: ReadOptions = {}) {
       const given = typeof key === 'string' ? { name: key } : key;
       const source = sourceFor(kind, options);
+      setup.onRead?.(kind);
       const found = await source.get(kind, {
         name: given.name,
         namespace: resolveNamespace(setup, kind, given),

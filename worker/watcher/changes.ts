@@ -1,7 +1,7 @@
 import type { Stored } from '../../infra/kube/types.ts';
 import { indexPrefix } from '../../infra/redis/mirror-reads.ts';
 import type { Entry, Trigger } from '../../infra/redis/mirror-writes.ts';
-import type { MirroredKind } from '../runtime/catalog.ts';
+import { type MirroredKind, versionId } from '../runtime/catalog.ts';
 import { keyText } from '../runtime/keys.ts';
 import type { Mapping } from '../runtime/mapping.ts';
 import { filedUnder } from '../runtime/projection.ts';
@@ -21,11 +21,16 @@ export interface Change {
   single: boolean;
 }
 
+/** A mapping, with the cause that its keys run for. */
+export interface CausedMapping extends Mapping {
+  cause: string;
+}
+
 /** What changes mean for the controllers. */
 export interface Consequences {
   triggers: Trigger[];
   /** By controller name. */
-  mappings: Map<string, Mapping[]>;
+  mappings: Map<string, CausedMapping[]>;
 }
 
 export function entryOf({ indexes }: MirroredKind, { key, before, after, json }: Change): Entry {
@@ -59,8 +64,11 @@ function ownerKey(owner: Kind, { metadata }: Stored): string | undefined {
   return keyText({ namespace: owner.namespaced ? metadata.namespace : undefined, name: reference.name });
 }
 
+/** `causeOf` is asked once about each change that runs something. */
+export type Router = (changes: Change[], causeOf: (change: Change) => string) => Consequences;
+
 /** Builds the pure function from a kind's changes to the keys that they run. */
-export function routerOf({ kind, controllers }: MirroredKind): (changes: Change[]) => Consequences {
+export function routerOf({ kind, controllers }: MirroredKind): Router {
   const isThisKind = (other: Kind): boolean => kindId(other) === kindId(kind);
   const routes = controllers.map(({ controller }) => ({
     controller,
@@ -69,34 +77,31 @@ export function routerOf({ kind, controllers }: MirroredKind): (changes: Change[
     watched: (controller.watches ?? []).filter((source) => isThisKind(source.kind)),
   }));
 
-  return (changes) => {
+  return (changes, causeOf) => {
     const triggers = new Map<string, Trigger>();
-    const mappings = new Map<string, Mapping[]>();
-    function trigger({ name }: Controller, key: string, version?: string): void {
+    const mappings = new Map<string, CausedMapping[]>();
+    function trigger({ name }: Controller, key: string, cause: string, version?: string): void {
       const id = `${name} ${key}`;
-      triggers.set(id, {
-        controller: name,
-        key,
-        cause: kind.kind,
-        version: triggers.has(id) ? undefined : version,
-      });
+      const earlier = triggers.has(id) ? triggers.get(id)!.versions : [];
+      const versions = version && earlier ? [...earlier, version] : undefined;
+      triggers.set(id, { controller: name, key, cause, versions });
     }
 
     for (const change of changes) {
       const sides = [change.before, change.after].filter((side) => side !== undefined);
+      const version = change.single && change.after ? versionId(kind, change.after) : undefined;
+      let known: string | undefined;
+      const cause = (): string => (known ??= causeOf(change));
       for (const { controller, primary, owned, watched } of routes) {
-        if (primary && matters(primary, change)) {
-          trigger(controller, change.key, change.single ? change.after?.metadata.resourceVersion : undefined);
-        }
+        if (primary && matters(primary, change)) trigger(controller, change.key, cause(), version);
         if (owned.some((source) => matters(source, change))) {
-          for (const side of sides) {
-            const key = ownerKey(controller.for!, side);
-            if (key) trigger(controller, key);
+          for (const key of new Set(sides.map((side) => ownerKey(controller.for!, side)))) {
+            if (key) trigger(controller, key, cause(), version);
           }
         }
         for (const source of watched.filter((source) => matters(source, change))) {
           if (!mappings.has(controller.name)) mappings.set(controller.name, []);
-          mappings.get(controller.name)!.push(...sides.map((object) => ({ source, object })));
+          mappings.get(controller.name)!.push(...sides.map((object) => ({ source, object, cause: cause() })));
         }
       }
     }

@@ -6,6 +6,7 @@ import type { Mapping, MapToKeys } from '../runtime/mapping.ts';
 import { pause } from '../runtime/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
+import type { CausedMapping } from './changes.ts';
 import { mapperAt, type Post } from './post.ts';
 
 const CONCURRENCY = 32;
@@ -25,9 +26,10 @@ export function logMapperError(post: Post, controller: Controller, mapping: Mapp
  * that this queue clears; whatever keeps it from mapping a change leads to a resync of the controller.
  */
 export class MapperQueue {
-  private waiting: Mapping[] = [];
+  private waiting: CausedMapping[] = [];
   private running = 0;
-  private readonly keys = new Set<string>();
+  /** The cause of each key that has yet to be marked. */
+  private readonly keys = new Map<string, string>();
   private incomplete = false;
   private lastBatch: string | undefined;
   private marking = false;
@@ -35,14 +37,12 @@ export class MapperQueue {
   private readonly post: Post;
   private readonly controller: Controller;
   private readonly stream: string;
-  private readonly cause: string;
   private readonly map: MapToKeys;
 
-  constructor(post: Post, controller: Controller, duty: Duty, cause: string) {
+  constructor(post: Post, controller: Controller, duty: Duty) {
     this.post = post;
     this.controller = controller;
     this.stream = duty.id;
-    this.cause = cause;
     this.map = mapperAt(post, controller, duty.epoch);
   }
 
@@ -50,7 +50,7 @@ export class MapperQueue {
     return this.lastBatch === undefined;
   }
 
-  push(mappings: Mapping[], batch: string): void {
+  push(mappings: CausedMapping[], batch: string): void {
     this.lastBatch = batch;
     if (this.waiting.length > MAX_WAITING || this.keys.size > MAX_UNMARKED) this.incomplete = true;
     else this.waiting = this.waiting.concat(mappings);
@@ -67,7 +67,7 @@ export class MapperQueue {
     this.running++;
     for (let mapping; (mapping = this.waiting.shift());) {
       try {
-        for (const key of await this.map(mapping)) this.keys.add(key);
+        for (const key of await this.map(mapping)) this.keys.set(key, mapping.cause);
       } catch (error) {
         this.incomplete = true;
         logMapperError(this.post, this.controller, mapping, error);
@@ -85,17 +85,17 @@ export class MapperQueue {
     await new Promise(setImmediate);
     while (!this.closed && (this.keys.size > 0 || this.incomplete || (this.running === 0 && !this.idle))) {
       const keys = [...this.keys].slice(0, KEYS_PER_MARK);
-      keys.forEach((key) => this.keys.delete(key));
+      keys.forEach(([key]) => this.keys.delete(key));
       const resync = this.incomplete;
       this.incomplete = false;
       const batch = this.running === 0 && this.keys.size === 0 ? this.lastBatch : undefined;
       try {
         const mapped = batch === undefined ? undefined : { stream: this.stream, batch };
-        const marking = { controller: this.controller.name, keys, cause: this.cause, resync, mapped };
+        const marking = { controller: this.controller.name, keys, resync, mapped };
         this.post.send(await mark(this.post.cluster.shard, { ...marking, list: 'fresh' }));
         if (batch === this.lastBatch) this.lastBatch = undefined;
       } catch {
-        keys.forEach((key) => this.keys.add(key));
+        keys.forEach(([key, cause]) => this.keys.set(key, cause));
         this.incomplete ||= resync;
         await pause(200);
       }

@@ -1,11 +1,13 @@
+import { ROOT_CONTEXT, type Span, SpanKind } from '@opentelemetry/api';
 import type { Stored, WatchEvent } from '../../infra/kube/types.ts';
 import type { Duty } from '../../infra/redis/duties.ts';
 import type { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
+import { tracedCause, tracer } from '../../infra/telemetry/spans.ts';
 import type { Stream } from '../runtime/catalog.ts';
-import { keyText } from '../runtime/keys.ts';
+import { displayKey, keyText } from '../runtime/keys.ts';
 import { project } from '../runtime/projection.ts';
 import { pause } from '../runtime/waiting.ts';
-import { type Change, type Consequences, entryOf, routerOf } from './changes.ts';
+import { type Change, entryOf, type Router, routerOf } from './changes.ts';
 import { MapperQueue } from './mapper-queue.ts';
 import type { Post } from './post.ts';
 
@@ -19,7 +21,7 @@ export class Recorder {
   private readonly post: Post;
   private readonly stream: Stream;
   private readonly mirror: MirrorWriter;
-  private readonly route: (changes: Change[]) => Consequences;
+  private readonly route: Router;
   private readonly mappers: Map<string, MapperQueue>;
 
   constructor(post: Post, stream: Stream, duty: Duty, mirror: MirrorWriter) {
@@ -28,10 +30,7 @@ export class Recorder {
     this.mirror = mirror;
     this.route = routerOf(stream);
     this.mappers = new Map(
-      stream.controllers.map(({ controller }) => [
-        controller.name,
-        new MapperQueue(post, controller, duty, stream.kind.kind),
-      ]),
+      stream.controllers.map(({ controller }) => [controller.name, new MapperQueue(post, controller, duty)]),
     );
   }
 
@@ -89,12 +88,27 @@ export class Recorder {
     return { key: keyText(after.metadata), after, json: JSON.stringify(after), single: false };
   }
 
+  private startTrace({ key, before, after }: Change): Span {
+    const attributes = {
+      'k8s.cluster.name': this.post.cluster.name,
+      'longshore.object': displayKey(key),
+      'longshore.change': !after ? 'deleted' : before ? 'updated' : 'created',
+    };
+    const options = { kind: SpanKind.PRODUCER, attributes };
+    return tracer.startSpan(`watch ${this.stream.kind.kind}`, options, ROOT_CONTEXT);
+  }
+
   private async commit(changes: Change[], checkpoint?: string): Promise<void> {
     const entries = changes.map((change) => entryOf(this.stream, change));
-    const { triggers, mappings } = this.route(changes);
+    const spans: Span[] = [];
+    const { triggers, mappings } = this.route(changes, (change) => {
+      spans.push(this.startTrace(change));
+      return tracedCause(this.stream.kind.kind, spans.at(-1));
+    });
     const unmapped = [...mappings.keys()];
     const { offers, batch } = await this.mirror.commit({ entries, triggers, unmapped, checkpoint });
     this.post.send(offers);
+    for (const span of spans) span.end();
     for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, batch);
     const labels = { cluster: this.post.cluster.name, kind: this.stream.kind.kind };
     this.post.metrics.watchEvents.inc(labels, changes.length);

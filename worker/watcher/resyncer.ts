@@ -70,15 +70,8 @@ async function markAll(pass: Pass, signal: AbortSignal): Promise<void> {
   for await (const found of controller.for ? objectKeys(pass) : mappedKeys(pass)) {
     for (let at = 0; at < found.length; at += KEYS_PER_MARK) {
       signal.throwIfAborted();
-      const keys = found.slice(at, at + KEYS_PER_MARK);
-      post.send(
-        await mark(post.cluster.shard, {
-          controller: controller.name,
-          keys,
-          list: 'backlog',
-          cause: 'resync',
-        }),
-      );
+      const keys = found.slice(at, at + KEYS_PER_MARK).map((key): [string, string] => [key, 'resync']);
+      post.send(await mark(post.cluster.shard, { controller: controller.name, keys, list: 'backlog' }));
     }
   }
 }

@@ -1,0 +1,46 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import type { Logger } from './log.ts';
+
+const FLUSH_LIMIT_MS = 2000;
+
+export interface Tracing {
+  /** Sends the spans that have ended. It gives up on a slow collector, and never rejects. */
+  flush(): Promise<void>;
+}
+
+let started: Promise<Tracing> | undefined;
+
+/** Exports this process's spans if OpenTelemetry's standard variables name a collector. The first call counts. */
+export function startTracing(log: Logger, version: string): Promise<Tracing> {
+  return (started ??= start(log, version));
+}
+
+async function start(log: Logger, version: string): Promise<Tracing> {
+  const off: Tracing = { flush: () => Promise.resolve() };
+  const { env } = process;
+  const endpoint = env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT || env.OTEL_EXPORTER_OTLP_ENDPOINT;
+  if (!endpoint || env.OTEL_SDK_DISABLED?.toLowerCase() === 'true' || env.OTEL_TRACES_EXPORTER === 'none') {
+    return off;
+  }
+  // These variables are often injected into every pod, so a value that does not suit must not stop the work.
+  const protocol = env.OTEL_EXPORTER_OTLP_TRACES_PROTOCOL || env.OTEL_EXPORTER_OTLP_PROTOCOL;
+  if (protocol && protocol !== 'http/protobuf') {
+    log.warn(`Tracing is off: OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, not ${protocol}`);
+    return off;
+  }
+  if (!/^https?:\/\//i.test(endpoint) || !URL.canParse(endpoint)) {
+    log.warn('Tracing is off: OTEL_EXPORTER_OTLP_ENDPOINT must be an http:// or https:// URL');
+    return off;
+  }
+
+  const provider = (await import('./otlp-provider.ts')).registerOtlpProvider(log, version);
+  return {
+    async flush() {
+      const flushed = new AbortController();
+      const limit = delay(FLUSH_LIMIT_MS, undefined, { signal: flushed.signal });
+      // The exporter has logged its failure.
+      await Promise.race([provider.forceFlush(), limit]).catch(() => undefined);
+      flushed.abort();
+    },
+  };
+}
