@@ -42,7 +42,12 @@ export function rbacControllers({ allowedRoles, confined = false }: RbacOptions 
     name: STATUS_CONTROLLER,
     for: RBACDefinition,
     reads: [Namespace],
-    indexes: [roleBindingsByHolder, accountsByHolder, ...(confined ? [] : [clusterRoleBindingsByHolder])],
+    indexes: [
+      definitionsByInterest,
+      roleBindingsByHolder,
+      accountsByHolder,
+      ...(confined ? [] : [clusterRoleBindingsByHolder]),
+    ],
     settings,
     reconcile: (definition, ctx) => reconcileStatus(definition, ctx, limitsIn(ctx)),
   });

@@ -5,7 +5,7 @@ import type { Identity } from './ownership.ts';
 import { type Problem, scopeProblem } from './problems.ts';
 import type { RBACDefinition } from './resource.ts';
 import { type AccountSettings, bindingSubject, subjectId, union } from './subjects.ts';
-import { reaches, type Scope } from './targets.ts';
+import { mayReach, reaches, type Scope } from './targets.ts';
 
 /** A definition that still wants its children. */
 export interface Owner extends Identity {
@@ -23,7 +23,7 @@ export interface WantedBinding {
 export interface Desired {
   bindings: Map<string, WantedBinding>;
   accounts: Map<string, AccountSettings[]>;
-  /** Behind an invalid selector. They stay where they exist, and only lose subjects. */
+  /** Behind an invalid selector. They stay where they exist and its valid terms hold, and only lose subjects. */
   heldBindings: Map<string, WantedBinding>;
   heldAccounts: Set<string>;
   /** Accounts to let go of and not to delete. */
@@ -58,13 +58,13 @@ export function desiredIn(scope: Scope, intent: Intent = NO_INTENT): Desired {
         scopeProblem('Conflict', namespace, `${loser.field}: ${collisionMessage(loser, winner)}`),
       ),
   );
-  const held = intent.grants.filter(({ target }) => namespace !== undefined && target.type === 'unknown');
+  const held = intent.grants.filter(({ target }) => target.type === 'unknown' && mayReach(target, scope));
 
   const accounts = new Map<string, AccountSettings[]>();
   const heldAccounts = new Set<string>();
   for (const { name, settings, targets } of intent.accounts) {
     if (targets.some((target) => reaches(target, scope))) append(accounts, name, settings);
-    else if (targets.some(({ type }) => type === 'unknown')) heldAccounts.add(name);
+    else if (targets.some((target) => mayReach(target, scope))) heldAccounts.add(name);
   }
   const references = intent.references.filter((subject) => (subject.namespace || namespace) === namespace);
   return {

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { type Context, isApiError, type KubeObject, type Subject } from 'longshore';
 import { type Change, describeChange } from './situation.ts';
 import { subjectId } from './subjects.ts';
@@ -12,7 +13,8 @@ export interface Outcome {
 /** Tries every change, whatever becomes of the others. */
 export async function execute(ctx: Context, changes: Change[]): Promise<Outcome> {
   const outcome: Outcome = { written: 0, failures: [] };
-  for (const change of changes) {
+  const queue = [...changes];
+  for (let change; (change = queue.shift());) {
     try {
       await send(ctx, change);
       outcome.written++;
@@ -23,10 +25,21 @@ export async function execute(ctx: Context, changes: Change[]): Promise<Outcome>
       else {
         const reason = cause instanceof Error ? cause.message : String(cause);
         outcome.failures.push(new Error(`cannot ${describeChange(change)}: ${reason}`, { cause }));
+        queue.unshift(...revocationIn(change));
       }
     }
   }
   return outcome;
+}
+
+/** The part of an update that only removes subjects, so that a refused grant does not keep them in. */
+function revocationIn(change: Change): Change[] {
+  if (change.action !== 'update' || !('roleRef' in change.object) || !change.patch.subjects) return [];
+  const wanted = new Set(change.patch.subjects.map(subjectId));
+  const listed = change.object.subjects ?? [];
+  const patch = { subjects: listed.filter((subject) => wanted.has(subjectId(subject))) };
+  const helps = patch.subjects.length < listed.length && !isDeepStrictEqual(patch, change.patch);
+  return helps ? [{ ...change, patch }] : [];
 }
 
 function send(ctx: Context, change: Change): Promise<unknown> {

@@ -5,13 +5,14 @@ import {
   type Kind,
   type KubeObject,
   type Namespace,
+  type Reader,
   RoleBinding,
   ServiceAccount,
 } from 'longshore';
 import { type Intent, intentOf, targetsOf } from './intent.ts';
 import { ownersOf } from './ownership.ts';
 import { RBACDefinition } from './resource.ts';
-import type { Target } from './targets.ts';
+import { mayReach, type Target } from './targets.ts';
 
 export function ownedBy(definition: string, namespace?: string): string {
   return namespace === undefined ? `owned/${definition}` : `owned/${definition}/${namespace}`;
@@ -34,8 +35,9 @@ export const roleBindingsByHolder = holderIndex(RoleBinding);
 export const clusterRoleBindingsByHolder = holderIndex(ClusterRoleBinding);
 export const accountsByHolder = holderIndex(ServiceAccount);
 
-export function wanting(kind: string, name: string): string {
-  return `${kind}/${name}`;
+/** A binding's name has its definition's in it. Accounts often share a name, so theirs goes with the namespace. */
+export function wanting(kind: string, name: string, namespace = '*'): string {
+  return `${kind}/${namespace}/${name}`;
 }
 
 function wantedNames({ grants, accounts }: Intent): string[] {
@@ -43,25 +45,43 @@ function wantedNames({ grants, accounts }: Intent): string[] {
     ...grants.map(({ name, target }) =>
       wanting(target.type === 'cluster' ? ClusterRoleBinding.kind : RoleBinding.kind, name),
     ),
-    ...accounts.map(({ name }) => wanting(ServiceAccount.kind, name)),
+    ...accounts.flatMap(({ name, targets }) =>
+      targets.map((target) =>
+        wanting(ServiceAccount.kind, name, target.type === 'namespace' ? target.name : undefined),
+      ),
+    ),
   ];
 }
 
-/** Files a selector under one label that it requires, so that most namespaces never meet it. */
+/** Files a selector under one thing that it requires, so that most namespaces never meet it. */
 function targetValues(target: Target): string[] {
+  if (target.type === 'cluster') return [];
   if (target.type === 'namespace') return [`namespace/${target.name}`];
-  if (target.type !== 'selector') return [];
-  const { matchLabels = {}, matchExpressions = [] } = target.selector;
+  const { matchLabels = {}, matchExpressions = [], matchNames } = target.selector;
   const [label] = Object.entries(matchLabels);
   if (label) return [`label/${label.join('=')}`];
-  const term = matchExpressions.find(({ operator }) => operator === 'In');
-  return term?.values?.map((value) => `label/${term.key}=${value}`) ?? ['any-namespace'];
+  const listed = matchExpressions.find(({ operator }) => operator === 'In');
+  if (listed?.values) return listed.values.map((value) => `label/${listed.key}=${value}`);
+  const present = matchExpressions.find(({ operator }) => operator === 'Exists');
+  if (present) return [`label/${present.key}`];
+  return matchNames?.map(patternValue) ?? ['prefix/'];
 }
 
-/** Every definition that reaches the namespace is filed under one of these. */
+/** The whole words before the first wildcard: `team-a-` for `team-a-dev*`. */
+function patternValue(pattern: string): string {
+  const wildcard = pattern.search(/[*?]/);
+  if (wildcard < 0) return `namespace/${pattern}`;
+  return `prefix/${pattern.slice(0, pattern.lastIndexOf('-', wildcard) + 1)}`;
+}
+
+/** Every definition that may reach the namespace is filed under one of these. */
 export function namespaceValues({ metadata: { name, labels = {} } }: Namespace): string[] {
-  const labelValues = Object.entries(labels).map((label) => `label/${label.join('=')}`);
-  return ['any-namespace', `namespace/${name}`, ...labelValues];
+  const prefixes = ['', ...[...name.matchAll(/-/g)].map(({ index }) => name.slice(0, index + 1))];
+  return [
+    `namespace/${name}`,
+    ...prefixes.map((prefix) => `prefix/${prefix}`),
+    ...Object.entries(labels).flatMap(([key, value]) => [`label/${key}`, `label/${key}=${value}`]),
+  ];
 }
 
 /** By the namespaces they may reach and the names they want. Limits only narrow both, so they are left out. */
@@ -69,3 +89,15 @@ export const definitionsByInterest = defineIndex(RBACDefinition, 'rbac-interest'
   const intent = intentOf(definition);
   return [...new Set([...targetsOf(intent).flatMap(targetValues), ...wantedNames(intent)])];
 });
+
+/** The names of the definitions that may want something in the namespace. */
+export async function definitionsReaching(mirror: Reader, object: Namespace): Promise<string[]> {
+  const scope = { namespace: object.metadata.name, object };
+  const found = await Promise.all(
+    namespaceValues(object).map((value) => mirror.find(definitionsByInterest, value)),
+  );
+  const candidates = new Map(found.flat().map((definition) => [definition.metadata.name, definition]));
+  return [...candidates]
+    .filter(([, definition]) => targetsOf(intentOf(definition)).some((target) => mayReach(target, scope)))
+    .map(([name]) => name);
+}

@@ -24,11 +24,22 @@ function isDefinition({ apiVersion, kind }: OwnerReference): boolean {
   return kind === RBACDefinition.kind && apiVersion.startsWith(`${RBACDefinition.group}/`);
 }
 
+/** Someone may tie an object of their own to a definition's lifetime. It then has none of these marks. */
+function isMarked({ metadata: { labels, annotations = {}, ownerReferences = [] } }: KubeObject): boolean {
+  return (
+    ownerReferences.some((reference) => reference.controller && isDefinition(reference)) ||
+    Object.entries(MANAGED_LABEL).every(([key, value]) => labels?.[key] === value) ||
+    [MANAGED_PULL_SECRETS, DEFINITION_ANNOTATION].some((key) => key in annotations)
+  );
+}
+
 /**
  * The names of the definitions that an object belongs to: one for a binding, several for a shared account.
- * The label plays no part, and neither does the UID, so a recreated definition inherits its predecessor's children.
+ * The UID plays no part, so a recreated definition inherits its predecessor's children.
  */
-export function ownersOf({ kind, metadata }: KubeObject): string[] {
+export function ownersOf(object: KubeObject): string[] {
+  if (!isMarked(object)) return [];
+  const { kind, metadata } = object;
   const references = metadata.ownerReferences ?? [];
   const definitions = references.filter(isDefinition);
   if (kind === 'ServiceAccount') return [...new Set(definitions.map(({ name }) => name))];

@@ -42,7 +42,7 @@ export function planAccounts(situation: Situation): Plan {
     const accountName = current.metadata.name;
     const stays = desired.accounts.has(accountName) || desired.heldAccounts.has(accountName);
     if (stays || !ownersOf(current).includes(name) || current.metadata.deletionTimestamp) continue;
-    changes.push(release(current, name, desired.references.has(accountName)));
+    changes.push(release(current, situation));
   }
   return { changes, problems };
 }
@@ -130,14 +130,27 @@ function mend(current: Stored<ServiceAccount>, settings: AccountSettings, owner:
   return Object.keys(patch).length > 0 ? [{ action: 'update', object: current, patch }] : [];
 }
 
-/** An account goes with its last owner. The owners that remain take out what this one declared. */
-function release(current: Stored<ServiceAccount>, name: string, stillReferenced: boolean): Change {
-  const ownerReferences = withoutOwner(current.metadata.ownerReferences, name);
-  if (ownerReferences.length === 0 && !stillReferenced) return { action: 'delete', object: current };
-  const unmarked = ownersOf(current).length === 1 && {
-    labels: removing(Object.keys(MANAGED_LABEL)),
-    annotations: removing([MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS]),
-  };
+/** A definition that wants the account, and whose own key may not have run yet. */
+function heirOf({ metadata }: ServiceAccount, { scope, sharers }: Situation): Owner | undefined {
+  return [...sharers.values()].find(
+    ({ state, intent }) => state === 'active' && desiredIn(scope, intent).accounts.has(metadata.name),
+  );
+}
+
+/** An account goes once no definition wants it. The owners that remain take out what this one declared. */
+function release(current: Stored<ServiceAccount>, situation: Situation): Change {
+  const others = withoutOwner(current.metadata.ownerReferences, situation.name);
+  const isLastOwner = ownersOf(current).length === 1;
+  const heir = isLastOwner ? heirOf(current, situation) : undefined;
+  const ownerReferences = heir ? withOwner(others, heir) : others;
+  if (ownerReferences.length === 0 && !situation.desired.references.has(current.metadata.name)) {
+    return { action: 'delete', object: current };
+  }
+  const unmarked = isLastOwner &&
+    !heir && {
+      labels: removing(Object.keys(MANAGED_LABEL)),
+      annotations: removing([MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS]),
+    };
   const metadata = metadataPatch(current, { ownerReferences, ...unmarked });
   return { action: 'update', object: current, patch: { metadata } };
 }

@@ -8,9 +8,6 @@ import { describeChange, type Plan, type Situation } from './situation.ts';
 export function planFor(situation: Situation): Plan {
   const { owner, scope, desired } = situation;
   if (owner?.state === 'orphaning') return { changes: [], problems: [] };
-  if (scope.namespace !== undefined && !scope.object) {
-    return { changes: [], problems: namespaceProblems(situation, 'does not exist') };
-  }
 
   const accounts = planAccounts(situation);
   const bindings = planBindings(situation);
@@ -19,6 +16,11 @@ export function planFor(situation: Situation): Plan {
     ...bindings.changes,
     ...accounts.changes.filter(({ action }) => action === 'delete'),
   ];
+  if (scope.namespace !== undefined && !scope.object) {
+    // A namespace that was removed by force leaves its objects behind. They still grant, and can only be deleted.
+    const deletions = changes.filter(({ action }) => action === 'delete');
+    return { changes: deletions, problems: namespaceProblems(situation, 'does not exist') };
+  }
   const withoutCreations = changes.filter(({ action }) => action !== 'create');
   if (scope.object?.metadata.deletionTimestamp) {
     return { changes: withoutCreations, problems: namespaceProblems(situation, 'is being deleted') };

@@ -11,13 +11,14 @@ import { statusIsBehind } from './status.ts';
 import { readScope, Survey } from './survey.ts';
 
 export const STATUS_CONTROLLER = 'rbac';
+const RECHECK_DELAY = 5000;
 
 /** Brings one definition's children in one namespace, or its ClusterRoleBindings, in line. */
 export async function reconcileScope(
   { name, namespace }: ObjectKey,
   ctx: Context,
   limits: Limits,
-): Promise<void> {
+): Promise<{ requeueAfter?: number }> {
   const [definition, scope] = await Promise.all([ctx.get(RBACDefinition, name), readScope(ctx, namespace)]);
   const survey = new Survey(ctx, name, definition, limits);
   const active = survey.owner?.state === 'active' ? definition : undefined;
@@ -45,4 +46,6 @@ export async function reconcileScope(
 
   const failure = failures[0] ?? race;
   if (failure) throw failure;
+  // The API server disagreed with the mirror. If that is undone before a relist, no event will run the key again.
+  return !settled && written === 0 ? { requeueAfter: RECHECK_DELAY } : {};
 }

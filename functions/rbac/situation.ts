@@ -19,7 +19,7 @@ export interface Situation extends Children {
   owner: Owner | undefined;
   scope: Scope;
   desired: Desired;
-  /** The other definitions that own one of `accounts`, by name. */
+  /** The other definitions that own one of `accounts`, or may want one that this one drops, by name. */
   sharers: ReadonlyMap<string, Owner>;
 }
 

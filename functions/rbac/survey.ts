@@ -10,7 +10,13 @@ import {
   type Stored,
 } from 'longshore';
 import { desiredIn, type Owner, ownerFrom } from './desired.ts';
-import { accountsByHolder, clusterRoleBindingsByHolder, ownedBy, roleBindingsByHolder } from './indexes.ts';
+import {
+  accountsByHolder,
+  clusterRoleBindingsByHolder,
+  definitionsReaching,
+  ownedBy,
+  roleBindingsByHolder,
+} from './indexes.ts';
 import { type Intent, targetsOf } from './intent.ts';
 import type { Limits } from './limits.ts';
 import { ownersOf } from './ownership.ts';
@@ -90,7 +96,13 @@ export class Survey {
     desired = desiredIn(scope, this.owner?.intent),
   ): Promise<Situation> {
     const wanted = accounts.filter(({ metadata }) => desired.accounts.has(metadata.name));
-    const others = [...new Set(wanted.flatMap(ownersOf))].filter((owner) => owner !== this.name);
+    const dropsOne = accounts.some(
+      ({ metadata: { name } }) => !desired.accounts.has(name) && !desired.heldAccounts.has(name),
+    );
+    const heirs = dropsOne && scope.object ? await definitionsReaching(this.reader, scope.object) : [];
+    const others = [...new Set([...wanted.flatMap(ownersOf), ...heirs])].filter(
+      (owner) => owner !== this.name,
+    );
     const found = await Promise.all(others.map((other) => this.readSharer(other)));
     const sharers = new Map(found.flatMap((sharer) => (sharer ? [[sharer.name, sharer]] : [])));
     return { name: this.name, owner: this.owner, scope, desired, bindings, accounts, sharers };

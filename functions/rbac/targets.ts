@@ -1,15 +1,15 @@
 import { matchesSelector, type Namespace, selectorProblem } from 'longshore';
 import type { Limits } from './limits.ts';
-import { isNamespaceName, isNamespacePattern, matchesPattern } from './names.ts';
+import { isLabel, isNamespaceName, isNamespacePattern, matchesPattern } from './names.ts';
 import type { Report } from './problems.ts';
 import type { NamespaceSelector, RoleBindingEntry } from './resource.ts';
 
-/** Where an object is wanted. `unknown` stands for an invalid selector, which could have meant any namespace. */
+/** Where an object is wanted. `unknown` stands for an invalid selector, and has the terms of it that are valid. */
 export type Target =
   | { type: 'cluster' }
   | { type: 'namespace'; name: string }
   | { type: 'selector'; selector: NamespaceSelector }
-  | { type: 'unknown' };
+  | { type: 'unknown'; selector: NamespaceSelector };
 
 /** The part of a cluster that one key looks after: a namespace, or with none the ClusterRoleBindings. */
 export interface Scope {
@@ -18,10 +18,15 @@ export interface Scope {
   object?: Namespace;
 }
 
-export function reaches(target: Target, { namespace, object }: Scope): boolean {
+export function reaches(target: Target, scope: Scope): boolean {
+  return target.type !== 'unknown' && mayReach(target, scope);
+}
+
+/** Also true where an invalid selector could have been meant to match. */
+export function mayReach(target: Target, { namespace, object }: Scope): boolean {
   if (target.type === 'cluster') return namespace === undefined;
   if (target.type === 'namespace') return target.name === namespace;
-  if (target.type === 'unknown' || !object) return false;
+  if (!object) return false;
   const { name, labels } = object.metadata;
   const named = target.selector.matchNames?.some((pattern) => matchesPattern(pattern, name)) ?? true;
   return named && matchesSelector(target.selector, labels);
@@ -61,11 +66,20 @@ export function roleBindingTarget(
     const problem = selectorProblem(selector) ?? patternProblem(selector);
     if (!problem) return { type: 'selector', selector };
     report('Invalid', `${field}.namespaceSelector`, problem);
-    return { type: 'unknown' };
+    return { type: 'unknown', selector: validTerms(selector) };
   }
   if (namespace) return namespaceTarget(namespace, `${field}.namespace`, limits, report);
   report('Invalid', field, 'needs a namespace or a namespaceSelector');
   return undefined;
+}
+
+function validTerms(selector: NamespaceSelector): NamespaceSelector {
+  const { matchLabels = {}, matchExpressions = [], matchNames } = selector;
+  return {
+    matchLabels: Object.fromEntries(Object.entries(matchLabels).filter((label) => isLabel(...label))),
+    matchExpressions: matchExpressions.filter((term) => !selectorProblem({ matchExpressions: [term] })),
+    ...(!patternProblem(selector) && { matchNames }),
+  };
 }
 
 function patternProblem({ matchNames = [] }: NamespaceSelector): string | undefined {

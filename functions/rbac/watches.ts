@@ -18,18 +18,17 @@ import { desiredIn } from './desired.ts';
 import {
   accountsByHolder,
   definitionsByInterest,
-  namespaceValues,
+  definitionsReaching,
   ownedBy,
   roleBindingsByHolder,
   wanting,
 } from './indexes.ts';
-import { intentOf, targetsOf } from './intent.ts';
+import { intentOf } from './intent.ts';
 import { ownersOf } from './ownership.ts';
 import { RBACDefinition } from './resource.ts';
 import type { Child } from './situation.ts';
 import { scopesInStatus } from './status.ts';
 import { readScope, reachedScopes } from './survey.ts';
-import { reaches } from './targets.ts';
 
 /** A relist can show a deletion and a creation as one update. */
 const lifeChanged: Predicate = ({ metadata: before }, { metadata: after }) =>
@@ -85,23 +84,19 @@ async function keysOfDefinition(definition: Stored<RBACDefinition>, mirror: Read
 }
 
 async function keysOfNamespace(object: Stored<Namespace>, mirror: Reader): Promise<ObjectKey[]> {
-  const scope = { namespace: object.metadata.name, object };
-  if (mirror.namespaces && !mirror.namespaces.includes(scope.namespace)) return [];
-  const found = await Promise.all(
-    namespaceValues(object).map((value) => mirror.find(definitionsByInterest, value)),
-  );
-  const candidates = new Map(found.flat().map((definition) => [definition.metadata.name, definition]));
-  return [...candidates]
-    .filter(([, definition]) => targetsOf(intentOf(definition)).some((target) => reaches(target, scope)))
-    .map(([name]) => ({ namespace: scope.namespace, name }));
+  const namespace = object.metadata.name;
+  if (mirror.namespaces && !mirror.namespaces.includes(namespace)) return [];
+  return (await definitionsReaching(mirror, object)).map((name) => ({ namespace, name }));
 }
 
-/** Its owners, and the definitions that want its name, for which it is a conflict or an account to share. */
+/** Its owners, and the definitions that want its name and cannot have it. */
 async function keysOfChild(child: Stored<Child>, mirror: Reader): Promise<ObjectKey[]> {
   const { namespace, name } = child.metadata;
   const definitions = ownersOf(child);
-  const found = await mirror.find(definitionsByInterest, wanting(child.kind, name));
-  const rivals = found.filter(({ metadata }) => !definitions.includes(metadata.name));
+  const found = await Promise.all(
+    rivalValues(child).map((value) => mirror.find(definitionsByInterest, value)),
+  );
+  const rivals = found.flat().filter(({ metadata }) => !definitions.includes(metadata.name));
   if (rivals.length > 0) {
     const scope = await readScope(mirror, namespace);
     for (const rival of rivals) {
@@ -111,4 +106,14 @@ async function keysOfChild(child: Stored<Child>, mirror: Reader): Promise<Object
     }
   }
   return definitions.map((definition) => ({ namespace, name: definition }));
+}
+
+/** A managed account has no rivals: a definition that wants it becomes one more owner, or retries until it is. */
+function rivalValues(child: Child): string[] {
+  const {
+    kind,
+    metadata: { name, namespace },
+  } = child;
+  if (kind !== ServiceAccount.kind) return [wanting(kind, name)];
+  return ownersOf(child).length > 0 ? [] : [wanting(kind, name), wanting(kind, name, namespace)];
 }

@@ -1,11 +1,10 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { parseAllowedRoles, RBACDefinition, rbacControllers } from '../../functions/rbac/index.ts';
 import { plan } from '../../worker/pool/plan.ts';
-import { WorkReport } from '../../worker/runtime/work-report.ts';
 import { Namespace, RoleBinding, ServiceAccount } from '../../worker/sdk/index.ts';
 import type { Admin } from '../support/admin.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
-import { RbacCluster } from '../support/rbac-cluster.ts';
+import { RbacCluster, unfinishedKeys } from '../support/rbac-cluster.ts';
 import { RBAC_MANAGER_CRD } from '../support/rbac-manager-crd.ts';
 import {
   account,
@@ -45,14 +44,6 @@ async function planOf({ runtime: { controllers, clusters, log } }: Installation)
     changes: changes.map(({ action, before, after }) => `${action} ${keyOf(after ?? before)}`).sort(),
     warnings: warnings.map(({ message }) => message),
   };
-}
-
-async function unfinishedKeys({ runtime }: Installation, controller?: string) {
-  const report = new WorkReport(runtime);
-  const { controllers } = await report.read().finally(() => report.close());
-  return controllers
-    .filter((lane) => controller === undefined || lane.controller === controller)
-    .reduce((sum, { due, running, delayed }) => sum + due + running + delayed, 0);
 }
 
 async function clear(name: string) {
@@ -184,7 +175,7 @@ describe('taking over from rbac-manager', () => {
   });
 });
 
-test('a stale mirror causes no grant and no revocation', async () => {
+test('a stale mirror causes no grant and no revocation, and is asked again', async () => {
   const selector = { matchLabels: { stale: 'yes' } };
   const label = (name: string, stale: string | null) =>
     admin.patch(Namespace, name, { metadata: { labels: { stale } } });
@@ -206,10 +197,13 @@ test('a stale mirror causes no grant and no revocation', async () => {
 
   const before = (await app.requests()).length;
   await app.startPool();
-  await expect.poll(() => unfinishedKeys(app, 'rbac-namespace')).toBe(0);
+  await expect.poll(() => unfinishedKeys(app, 'rbac-namespace', ['delayed'])).toBe(3);
   const requests = (await app.requests()).slice(before);
-  expect(requests.filter(({ resource }) => resource === 'namespaces')).toHaveLength(3);
   expect(requests.filter(({ verb, resource }) => verb !== 'get' && resource === 'rolebindings')).toEqual([]);
+
+  // As when a relist finds the label as the mirror has it: no event tells of this change.
+  await label('a', null);
+  await expect.poll(() => cluster.binding('a/stale-b-view')).toBeUndefined();
   await harness.reset();
   await Promise.all(['stale', 'withdrawn'].map(clear));
 });

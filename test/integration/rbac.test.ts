@@ -1,12 +1,10 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import examples from '../../functions/rbac/examples.ts';
-import { RBACDefinition, rbacControllers } from '../../functions/rbac/index.ts';
+import { rbacControllers } from '../../functions/rbac/index.ts';
 import {
-  ClusterRoleBinding,
   type Controller,
   Namespace,
   RoleBinding,
-  ServiceAccount,
   ValidatingAdmissionPolicy,
   ValidatingAdmissionPolicyBinding,
 } from '../../worker/sdk/index.ts';
@@ -21,7 +19,6 @@ import {
   ownerReference,
   PULL_SECRETS,
   RBAC_GROUP,
-  secretNames,
   user,
   viewers,
 } from '../support/rbac.ts';
@@ -53,9 +50,6 @@ beforeAll(async () => {
   roles = await app.start();
 });
 afterAll(() => harness.stop());
-
-const withAccount = (name: string, fields?: object) =>
-  definition(name, { name: 'b', subjects: [account(name, 'a', fields)] });
 
 describe("rbac-manager's contract", () => {
   test('names, marks and fills each kind of child', async () => {
@@ -183,34 +177,6 @@ describe("rbac-manager's defects", () => {
     ]);
   });
 
-  test('2: pull secrets change in place, and those of others stay', async () => {
-    await cluster.apply(withAccount('pull', { imagePullSecrets: ['one', 'two'] }));
-    const { metadata } = await admin.patch(ServiceAccount, 'a/pull', {
-      metadata: { annotations: { foreign: 'kept', [PULL_SECRETS]: null } },
-      imagePullSecrets: [{ name: 'openshift' }, { name: 'one' }],
-    });
-    await expect
-      .poll(async () => secretNames(await cluster.account('a/pull')))
-      .toEqual(['openshift', 'one', 'two']);
-
-    await cluster.apply(withAccount('pull', { imagePullSecrets: ['three', 'two'] }));
-    expect(await cluster.account('a/pull')).toMatchObject({
-      metadata: { uid: metadata.uid, annotations: { foreign: 'kept', [PULL_SECRETS]: 'three,two' } },
-      imagePullSecrets: [{ name: 'openshift' }, { name: 'two' }, { name: 'three' }],
-    });
-    await cluster.apply(withAccount('pull'));
-    expect(secretNames(await cluster.account('a/pull'))).toEqual(['openshift']);
-  });
-
-  test('3: automount follows the definition', async () => {
-    for (const automountServiceAccountToken of [true, false, undefined]) {
-      await cluster.apply(withAccount('mount', { automountServiceAccountToken }));
-      expect((await cluster.account('a/mount')).automountServiceAccountToken).toBe(
-        automountServiceAccountToken,
-      );
-    }
-  });
-
   test('4: an invalid entry stops no grant and no revocation, and keeps its own bindings', async () => {
     const prod = { matchLabels: { env: 'prod' } };
     await cluster.apply(
@@ -259,11 +225,19 @@ describe("rbac-manager's defects", () => {
     await expect.poll(() => cluster.childKeys('late')).toEqual(['late/bot', 'late/late-b-view']);
   });
 
-  test('7: a refused write shows, stops no other, and is retried', async () => {
+  test('7: a refused write shows, stops no other and no revocation, and is retried', async () => {
     await cluster.apply(definition('refused', viewers('old', 'c', 'ann')));
     const metadata = { name: 'refuse' };
-    const rule = { apiGroups: [RBAC_GROUP], apiVersions: ['v1'], operations: ['CREATE'], resources: ['*'] };
-    const validations = [{ expression: "object.metadata.name != 'refused-bad-view'", message: 'not today' }];
+    const rule = {
+      apiGroups: [RBAC_GROUP],
+      apiVersions: ['v1'],
+      operations: ['CREATE', 'UPDATE'],
+      resources: ['*'],
+    };
+    const validations = [
+      { expression: "object.metadata.name != 'refused-bad-view'", message: 'not today' },
+      { expression: "!object.?subjects.orValue([]).exists(s, s.name == 'barred')" },
+    ];
     await admin.apply(
       ValidatingAdmissionPolicy.of({
         metadata,
@@ -287,18 +261,24 @@ describe("rbac-manager's defects", () => {
     );
     await cluster.apply(given);
     await admin.patch(Namespace, 'c', { metadata: { labels: dev.matchLabels } });
+    await expect
+      .poll(async () => (await cluster.childKeys('refused')).filter((key) => key.startsWith('c/')))
+      .toEqual(['c/refused-good-view']);
     const { status } = await cluster.reaches('refused', 'Progressing');
     expect(status.problems).toMatchObject([
       { namespace: 'c', message: expect.stringMatching('refused-bad-view') },
-    ]);
-    expect((await cluster.childKeys('refused')).filter((key) => key.startsWith('c/'))).toEqual([
-      'c/refused-good-view',
     ]);
     await expect
       .poll(() => cluster.warnings('refused'))
       .toContainEqual(expect.stringMatching(/^WriteFailed.*not today/));
 
+    await cluster.apply(definition('swap', viewers('b', 'a', 'ann', 'leaver')));
+    await admin.apply(definition('swap', viewers('b', 'a', 'ann', 'barred')));
+    await expect.poll(() => cluster.subjects('a/swap-b-view')).toEqual(['ann']);
+
     await admin.delete(ValidatingAdmissionPolicyBinding, 'refuse');
+    await expect.poll(() => cluster.subjects('a/swap-b-view')).toEqual(['ann', 'barred']);
+    await cluster.reaches('swap', 'Granted');
     await cluster.reaches('refused', 'Granted');
     expect(await cluster.subjects('c/refused-bad-view')).toEqual(['ann']);
   });
@@ -315,24 +295,19 @@ describe("rbac-manager's defects", () => {
     expect(await cluster.subjects('a/x-y-z-view')).toEqual(['cy']);
   });
 
-  test('9: a binding stays managed without its label and with another owner', async () => {
-    const stored = await cluster.apply(definition('marks', viewers('b', 'a', 'ann')));
-    const { metadata } = await admin.get(Namespace, 'a');
-    const ownerReferences = [
-      { apiVersion: 'v1', kind: 'Namespace', name: 'a', uid: metadata.uid },
-      ownerReference(stored),
-    ];
-    await admin.patch(RoleBinding, 'a/marks-b-view', { metadata: { labels: null, ownerReferences } });
-    await cluster.apply(definition('marks', viewers('b', 'a', 'bob')));
-    expect(await cluster.binding('a/marks-b-view')).toMatchObject({
-      metadata: { labels: LABEL, ownerReferences },
-      subjects: [user('bob')],
-    });
-    await cluster.apply(definition('marks'));
-    expect(await cluster.binding('a/marks-b-view')).toBeUndefined();
+  test('5: a namespace that is removed by force keeps no binding for its successor', async () => {
+    const matchLabels = { forced: 'yes' };
+    await admin.createNamespace('forced', matchLabels);
+    await cluster.apply(definition('forced', viewers('b', { matchLabels }, 'ann')));
+    await admin.delete(Namespace, 'forced');
+    const terminating = await admin.get(Namespace, 'forced');
+    await admin.request('PUT', '/api/v1/namespaces/forced/finalize', { ...terminating, spec: {} });
+    expect(await admin.get(Namespace, 'forced')).toBeUndefined();
+    await expect.poll(() => cluster.childKeys('forced')).toEqual([]);
   });
 
   test('13: labelling a namespace runs only the keys of that namespace that select it', async () => {
+    for (const invalid of ['targets', 'typo']) await cluster.apply(definition(invalid));
     await admin.createNamespace('local');
     for (const name of ['red', 'blue']) {
       await cluster.apply(definition(name, viewers('b', { matchLabels: { colour: name } }, 'ann')));
@@ -351,123 +326,6 @@ describe("rbac-manager's defects", () => {
       'get namespaces',
       'get rbacdefinitions',
     ]);
-  });
-});
-
-describe('drift', () => {
-  beforeAll(async () => {
-    const entry = { ...viewers('b', 'a'), subjects: [account('drift', 'a')] };
-    await cluster.apply(definition('drift', { ...entry, clusterRoleBindings: [{ clusterRole: 'view' }] }));
-  });
-
-  test.each(['a/drift-b-view', 'drift-b-view'])(
-    'a subject that another manager adds to %s goes',
-    async (key) => {
-      const { metadata } = await admin.apply(
-        binding(key, 'ClusterRole/view', [account('drift', 'a'), user('eve')]),
-        'someone-else',
-      );
-      await expect.poll(() => cluster.subjects(key)).toEqual(['drift']);
-      expect((await cluster.binding(key)).metadata.uid).toBe(metadata.uid);
-    },
-  );
-
-  test('deleted children come back', async () => {
-    await admin.delete(RoleBinding, 'a/drift-b-view');
-    await admin.delete(ClusterRoleBinding, 'drift-b-view');
-    await admin.delete(ServiceAccount, 'a/drift');
-    await expect
-      .poll(() => cluster.childKeys('drift'))
-      .toEqual(['a/drift', 'a/drift-b-view', 'drift-b-view']);
-  });
-
-  test('a binding whose name now means another role is replaced', async () => {
-    const granting = (role: object) =>
-      definition('role', { name: 'b', subjects: [user('ann')], roleBindings: [{ ...role, namespace: 'a' }] });
-    await cluster.apply(granting({ clusterRole: 'r-a' }));
-    await cluster.apply(granting({ role: 'r' }));
-    expect((await cluster.binding('a/role-b-r-a')).roleRef).toMatchObject({ kind: 'Role', name: 'r' });
-  });
-
-  test('a revoked binding that a finalizer holds is emptied', async () => {
-    await cluster.apply(definition('held', viewers('b', 'a', 'ann')));
-    await admin.patch(RoleBinding, 'a/held-b-view', { metadata: { finalizers: ['example.com/hold'] } });
-    await cluster.apply(definition('held'));
-    expect(await cluster.subjects('a/held-b-view')).toEqual([]);
-  });
-});
-
-describe("other people's objects", () => {
-  test('bindings are left alone and reported until they go', async () => {
-    const selector = { matchLabels: { taken: 'yes' } };
-    const foreign = [
-      await admin.create(binding('b/taken-b-view', 'ClusterRole/view', [user('eve')], { labels: LABEL })),
-      await admin.create(binding('taken-b-view', 'ClusterRole/edit', [user('eve')])),
-    ];
-    const entry = { ...viewers('b', selector, 'ann'), clusterRoleBindings: [{ clusterRole: 'view' }] };
-    await cluster.apply(definition('taken', entry, viewers('free', 'b', 'ann')), 'Conflict');
-    await admin.patch(Namespace, 'b', { metadata: { labels: selector.matchLabels } });
-    await expect.poll(async () => (await admin.get(RBACDefinition, 'taken')).status.problems).toHaveLength(2);
-    await expect
-      .poll(() => cluster.warnings('taken'))
-      .toContain('Conflict: namespace b: RoleBinding taken-b-view exists and belongs to no RBACDefinition');
-    expect([await cluster.binding('b/taken-b-view'), await cluster.binding('taken-b-view')]).toEqual(foreign);
-    expect(await cluster.childKeys('taken')).toEqual(['b/taken-free-view']);
-
-    await admin.delete(RoleBinding, 'b/taken-b-view');
-    await admin.delete(ClusterRoleBinding, 'taken-b-view');
-    await cluster.reaches('taken', 'Granted');
-    expect(await cluster.childKeys('taken')).toEqual(['b/taken-b-view', 'b/taken-free-view', 'taken-b-view']);
-  });
-
-  test('an account is bound, and never adopted, changed or deleted', async () => {
-    const foreign = await admin.create(ServiceAccount.of({ metadata: { name: 'theirs', namespace: 'a' } }));
-    const using = (fields?: object) =>
-      definition('borrow', { ...viewers('b', 'a'), subjects: [account('theirs', 'a', fields)] });
-    expect((await cluster.apply(using())).status.problems).toMatchObject([{ reason: 'ExistingAccount' }]);
-    expect(await cluster.subjects('a/borrow-b-view')).toEqual(['theirs']);
-    await cluster.apply(using({ imagePullSecrets: ['one'] }), 'Conflict');
-    expect((await cluster.apply(using({ create: false }))).status.problems).toBeUndefined();
-    await cluster.apply(definition('borrow'));
-    expect(await cluster.account('a/theirs')).toEqual(foreign);
-  });
-});
-
-describe('extensions', () => {
-  test('labels and annotations of an account follow the definition, and those of others stay', async () => {
-    await cluster.apply(
-      withAccount('meta', { labels: { old: '1', tier: '1' }, annotations: { 'iam/role': 'r' } }),
-    );
-    const foreign = { labels: { theirs: '1' }, annotations: { theirs: '1' } };
-    expect((await admin.patch(ServiceAccount, 'a/meta', { metadata: foreign })).metadata).toMatchObject({
-      labels: { old: '1', tier: '1' },
-      annotations: { 'iam/role': 'r' },
-    });
-    await cluster.apply(withAccount('meta', { labels: { tier: '2' } }));
-    const { labels, annotations } = (await cluster.account('a/meta')).metadata;
-    expect(labels).toEqual({ ...LABEL, tier: '2', theirs: '1' });
-    expect(annotations).toEqual({ [PULL_SECRETS]: '', 'longshore.dev/managed-labels': 'tier', theirs: '1' });
-  });
-
-  test('create: false makes no account, and hands over one that was managed', async () => {
-    await cluster.apply(withAccount('handover', { create: false }));
-    expect(await cluster.account('a/handover')).toBeUndefined();
-    await cluster.apply(withAccount('handover'));
-    const { uid } = (await cluster.account('a/handover')).metadata;
-    await cluster.apply(withAccount('handover', { create: false }));
-    const { metadata } = await cluster.account('a/handover');
-    expect([metadata.uid, metadata.ownerReferences, metadata.labels]).toEqual([uid, undefined, undefined]);
-  });
-
-  test('perNamespace makes and binds an account wherever the entry reaches', async () => {
-    const selector = { matchLabels: { each: 'yes' } };
-    await admin.createNamespace('each-1', selector.matchLabels);
-    const subjects = [account('runner', undefined, { perNamespace: true })];
-    await cluster.apply(definition('each', { ...viewers('b', selector), subjects }));
-    await admin.createNamespace('each-2', selector.matchLabels);
-    await admin.patch(Namespace, 'each-1', { metadata: { labels: { each: null } } });
-    await expect.poll(() => cluster.childKeys('each')).toEqual(['each-2/each-b-view', 'each-2/runner']);
-    expect((await cluster.binding('each-2/each-b-view')).subjects).toEqual([account('runner', 'each-2')]);
   });
 });
 

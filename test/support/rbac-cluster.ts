@@ -1,7 +1,9 @@
 import { expect, vi } from 'vitest';
 import { RBACDefinition } from '../../functions/rbac/index.ts';
+import { WorkReport } from '../../worker/runtime/work-report.ts';
 import { ClusterRoleBinding, RoleBinding, ServiceAccount } from '../../worker/sdk/index.ts';
 import type { Admin } from './admin.ts';
+import type { Installation } from './harness.ts';
 import { keyOf, subjectNames } from './rbac.ts';
 
 /** Looks at definitions and their children as the administrator. */
@@ -71,4 +73,17 @@ export class RbacCluster {
       .filter(({ involvedObject, type }) => involvedObject.name === name && type === 'Warning')
       .map(({ reason, message }) => `${reason}: ${message}`);
   }
+}
+
+export async function unfinishedKeys(
+  { runtime }: Installation,
+  controller?: string,
+  states = ['due', 'running', 'delayed'],
+) {
+  const report = new WorkReport(runtime);
+  const { controllers } = await report.read().finally(() => report.close());
+  return controllers
+    .filter((lane) => controller === undefined || lane.controller === controller)
+    .flatMap((lane: any) => states.map((state) => lane[state]))
+    .reduce((sum, count) => sum + count, 0);
 }

@@ -33,6 +33,10 @@ export const viewers = (name: string, where: string | object, ...users: string[]
   ],
 });
 
+/** A definition of nothing but a ServiceAccount of the same name, in namespace `a`. */
+export const withAccount = (name: string, fields?: object) =>
+  definition(name, { name: 'b', subjects: [account(name, 'a', fields)] });
+
 export const ownerReference = ({ metadata: { name, uid } }: any) => ({
   apiVersion: API_VERSION,
   kind: 'RBACDefinition',

@@ -6,7 +6,7 @@ import { intentOf, targetsOf } from '../../functions/rbac/intent.ts';
 import type { Limits } from '../../functions/rbac/limits.ts';
 import { planFor } from '../../functions/rbac/plan.ts';
 import type { Change } from '../../functions/rbac/situation.ts';
-import { reaches } from '../../functions/rbac/targets.ts';
+import { mayReach } from '../../functions/rbac/targets.ts';
 import {
   account,
   binding,
@@ -109,6 +109,19 @@ describe('a plan', () => {
     expect(place.settle()).toEqual(['delete d-b-view']);
   });
 
+  test('behind an invalid selector revokes where a valid term no longer holds', () => {
+    const place = new Place();
+    const selecting = (matchLabels: object) =>
+      definition('d', {
+        ...viewers('b', { matchLabels }),
+        subjects: [account('bot', undefined, { perNamespace: true })],
+      });
+    place.settle(selecting({ team: 'x' }));
+    expect(place.settle(selecting({ team: 'x', env: 'prod!' }))).toEqual([]);
+    place.namespace.metadata.labels = {};
+    expect(place.settle()).toEqual(['delete d-b-view', 'delete bot']);
+  });
+
   test('reports a collision where two selectors overlap', () => {
     const place = new Place();
     const roleBindings = [
@@ -126,6 +139,14 @@ describe('a plan', () => {
     const added = { ...ownerReference(place.definitions.get('d-b')), controller: false };
     place.get('d-b-view').metadata.ownerReferences.unshift(added);
     expect(place.settle()).toEqual(['update d-b-view']);
+  });
+
+  test('hands a dropped account to a definition that wants it and has not run yet', () => {
+    const place = new Place();
+    place.settle(withAccount('d', { imagePullSecrets: ['old'] }));
+    const done = place.settle(definition('d'), withAccount('d-b', { imagePullSecrets: ['new'] }));
+    expect(done).toEqual(['update bot', 'update bot']);
+    expect(secretNames(place.get('bot'))).toEqual(['new']);
   });
 
   test('gives a shared setting to the first owner, and tells the other', () => {
@@ -161,6 +182,17 @@ describe('a plan', () => {
   });
 });
 
+test.each([
+  { matchLabels: { team: 'y' } },
+  { matchExpressions: [{ key: 'team', operator: 'In', values: ['y'] }] },
+  { matchExpressions: [{ key: 'tier', operator: 'Exists' }] },
+  { matchNames: ['team-y-*', 'other'] },
+])('a change to a namespace of another team never reads a definition that selects %j', (selector) => {
+  const namespace: any = { metadata: { name: 'team-x-dev', labels: { team: 'x' } } };
+  const filed = definitionsByInterest.values(definition('d', viewers('b', selector)));
+  expect(namespaceValues(namespace).filter((value) => filed.includes(value))).toEqual([]);
+});
+
 describe('for any definitions', () => {
   const some = <T>(item: fc.Arbitrary<T>, maxLength = 3) => fc.array(item, { maxLength });
   const partial = <T>(fields: { [K in keyof T]: fc.Arbitrary<T[K]> }, ...requiredKeys: (keyof T)[]) =>
@@ -168,7 +200,7 @@ describe('for any definitions', () => {
   const labels = fc.dictionary(fc.constantFrom('team', 'tier'), fc.constantFrom('x', 'y'));
   const selector = partial({
     matchLabels: labels,
-    matchNames: some(fc.constantFrom('a', '*', 'b*')),
+    matchNames: some(fc.constantFrom('a', '*', 'b*', 'a-*', 'a-b', 'a-b*', 'a-?-c', '*-b', 'B')),
     matchExpressions: some(
       fc.constantFrom<object>(
         { key: 'team', operator: 'In', values: ['y', 'x'] },
@@ -281,13 +313,18 @@ describe('for any definitions', () => {
 
   test('the index finds each definition that reaches a namespace', () => {
     check(
-      fc.property(entries, labels, (rbacBindings, namespaceLabels) => {
-        const one = definition('d', ...rbacBindings);
-        const object: any = { metadata: { name: 'a', labels: namespaceLabels } };
-        fc.pre(targetsOf(intentOf(one)).some((target) => reaches(target, { namespace: 'a', object })));
-        const filed = definitionsByInterest.values(one);
-        expect(namespaceValues(object).filter((value) => filed.includes(value))).not.toEqual([]);
-      }),
+      fc.property(
+        entries,
+        fc.constantFrom('a', 'a-b', 'a-b-c'),
+        labels,
+        (rbacBindings, name, namespaceLabels) => {
+          const one = definition('d', ...rbacBindings);
+          const object: any = { metadata: { name, labels: namespaceLabels } };
+          fc.pre(targetsOf(intentOf(one)).some((target) => mayReach(target, { namespace: name, object })));
+          const filed = definitionsByInterest.values(one);
+          expect(namespaceValues(object).filter((value) => filed.includes(value))).not.toEqual([]);
+        },
+      ),
     );
   });
 });
