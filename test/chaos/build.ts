@@ -1,0 +1,77 @@
+import { cp, readFile, symlink, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+
+type Patch = [file: string, find: RegExp, replacement: string];
+
+const NO_FENCE: Patch = ['worker/pool/locks.js', /this\.abort\.abort\(/g, 'void ('];
+
+/** Safeguards that can be cut out of the private copy, to show that the checker notices. */
+export const BREAKS = {
+  /** A change to a running key starts a second run, and neither is stopped. */
+  lock: [['infra/redis/scheduling.js', /if phase == 'running' then/g, 'if false then'], NO_FENCE],
+  /** Redis still gives a key to one worker, but a worker that has lost it writes on. */
+  fence: [NO_FENCE],
+  /** An empty or half-filled mirror is read as if it were complete. */
+  sync: [
+    ['infra/redis/mirror-reads.js', /if epoch ~= ARGV\[1\] then/g, 'if false then'],
+    ['infra/redis/mirror-reads.js', /if state\[1\] ~= epoch then/g, 'if false then'],
+  ],
+} satisfies Record<string, Patch[]>;
+
+export type Break = keyof typeof BREAKS;
+
+function replaceOnce(text: string, [file, find, replacement]: Patch): string {
+  const found = text.match(find)?.length ?? 0;
+  if (found !== 1)
+    throw new Error(`${file} has ${found} matches of ${find}, not 1: update test/chaos/build.ts`);
+  return text.replace(find, replacement);
+}
+
+/** A copy of dist/ that a later build cannot disturb. */
+export class Build {
+  readonly main: string;
+  /** The release of the tally function that new processes load. */
+  release = 0;
+  private readonly directory: string;
+
+  private constructor(directory: string) {
+    this.directory = directory;
+    this.main = join(directory, 'dist/worker/cli/main.js');
+  }
+
+  static async copy(directory: string, broken?: Break): Promise<Build> {
+    await cp(join(ROOT, 'dist'), join(directory, 'dist'), { recursive: true });
+    await cp(join(ROOT, 'package.json'), join(directory, 'package.json'));
+    await symlink(join(ROOT, 'node_modules'), join(directory, 'node_modules'));
+    for (const patch of broken ? BREAKS[broken] : []) {
+      const file = join(directory, 'dist', patch[0]);
+      await writeFile(file, replaceOnce(await readFile(file, 'utf8'), patch as Patch));
+    }
+    const build = new Build(directory);
+    await build.publishRelease();
+    return build;
+  }
+
+  /** The value of `--functions`. */
+  get functions(): string {
+    return `rbac,${this.moduleOf(this.release)}`;
+  }
+
+  async publishRelease(): Promise<void> {
+    const next = this.release + 1;
+    const name = 'tally-function.mjs';
+    const source = await readFile(new URL(name, import.meta.url), 'utf8');
+    await writeFile(
+      this.moduleOf(next),
+      replaceOnce(source, [name, /RELEASE = '1'/g, `RELEASE = '${next}'`]),
+    );
+    this.release = next;
+  }
+
+  private moduleOf(release: number): string {
+    return join(this.directory, `tally-${release}.mjs`);
+  }
+}

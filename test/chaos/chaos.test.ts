@@ -1,0 +1,57 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { text } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+
+const MAIN = fileURLToPath(new URL('main.ts', import.meta.url));
+/** For a machine many times slower than a quiet one. */
+const TIMEOUT_MS = 600_000;
+
+async function chaos(flags: string) {
+  const child = spawn(process.execPath, ['--import', 'tsx', MAIN, ...flags.split(' ')]);
+  onTestFinished(() => void child.kill());
+  const [stdout, stderr, [code]] = await Promise.all([
+    text(child.stdout),
+    text(child.stderr),
+    once(child, 'exit'),
+  ]);
+  return { code, output: stdout + stderr };
+}
+
+test(
+  'the guarantees hold through every fault once',
+  async () => {
+    const { code, output } = await chaos('--seed 1');
+    expect(output).toMatch(/^PASS$/m);
+    expect(code).toBe(0);
+  },
+  TIMEOUT_MS,
+);
+
+// A run ends at its first finding, which as a rule comes within a few faults. The rest are there for a slow machine.
+test.for([
+  ['lock', 'function-blocks,worker-freeze', /^FAIL overlap: run \S+ began a write/m],
+  ['sync', 'redis-flush-unwatched', /^FAIL deletion: delete configmaps\//m],
+] as const)(
+  'without the %s check, the checker fails',
+  { timeout: TIMEOUT_MS },
+  async ([what, only, finding]) => {
+    const flags = `--seed 1 --break ${what} --only ${only} --faults 40`;
+    const { code, output } = await chaos(flags);
+    expect(output).toMatch(finding);
+    expect(output).toContain(`Repeat: npm run chaos -- ${flags}`);
+    expect(code).toBe(1);
+    const logs = /^Logs: (.+)/m.exec(output)![1]!;
+    expect(existsSync(`${logs}/logs/audit.log`)).toBe(true);
+    await rm(logs, { recursive: true });
+  },
+);
+
+test('an unknown fault is refused, with the names of the known ones', async () => {
+  const { code, output } = await chaos('--only redis-failover');
+  expect(output).toMatch(/"redis-failover" is no fault of the single topology. It has: watcher-kill, /);
+  expect(code).toBe(2);
+});

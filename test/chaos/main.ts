@@ -1,0 +1,93 @@
+import { randomInt } from 'node:crypto';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { createScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
+import { type Break, BREAKS } from './build.ts';
+import type { Finding } from './checker/rules.ts';
+import { TOPOLOGIES } from './redis.ts';
+import { Rig } from './rig.ts';
+import { runChaos } from './run.ts';
+import { faultsFor, schedule, type ScheduleOptions } from './schedule.ts';
+
+const SHOWN_FINDINGS = 20;
+/** 1 is kept for a broken guarantee. */
+const CANNOT_RUN = 2;
+
+interface Options extends ScheduleOptions {
+  break?: Break;
+  recovery?: boolean;
+  trials: number;
+}
+
+function count(text: string): number {
+  if (!/^[1-9]\d{0,5}$/.test(text)) throw new InvalidArgumentError('Give a number from 1 to 999999.');
+  return Number(text);
+}
+
+const command = new Command('npm run chaos --')
+  .description('Runs Longshore under a random schedule of faults, and checks its guarantees.')
+  .option('--seed <text>', 'fixes the schedule and the changes', String(randomInt(1e6)))
+  .option('--faults <count>', 'how many faults to inject (default: each once)', count)
+  .option('--only <names>', 'comma list of the faults to draw from', (text) => text.split(','))
+  .addOption(new Option('--topology <name>', 'the Redis set-up').choices(TOPOLOGIES).default('single'))
+  .addOption(
+    new Option('--break <what>', 'remove a safeguard; the run must fail').choices(Object.keys(BREAKS)),
+  )
+  .addOption(
+    new Option('--recovery', 'measure recovery times instead').conflicts([
+      'faults',
+      'only',
+      'topology',
+      'break',
+    ]),
+  )
+  .option('--trials <count>', 'for --recovery: trials of each quick fault', count, 5)
+  .exitOverride(({ exitCode }) => process.exit(exitCode && CANNOT_RUN));
+
+const options = command.parse().opts<Options>();
+const known = faultsFor(options.topology);
+const unknown = options.only?.find((name) => !known.includes(name));
+if (unknown !== undefined)
+  command.error(
+    `error: "${unknown}" is no fault of the ${options.topology} topology. It has: ${known.join(', ')}`,
+  );
+
+// The exit handlers end every process that the run has started.
+for (const signal of ['SIGINT', 'SIGTERM'] as const) process.on(signal, () => process.exit(CANNOT_RUN));
+
+const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-chaos-'));
+
+async function run(): Promise<Finding[]> {
+  const { seed, topology, break: broken } = options;
+  if (options.recovery) {
+    const { measureRecovery } = await import('./recovery/report.ts');
+    for await (const line of measureRecovery(scratch.path, options.trials)) console.log(line);
+    return [];
+  }
+  console.log(`Seed ${seed}, ${topology} Redis${broken ? `, without the ${broken} check` : ''}`);
+  const rig = await Rig.start({ directory: scratch.path, seed, topology, broken });
+  const findings = await runChaos(rig, schedule(options), console.log).finally(() => rig.stop());
+  if (findings.length === 0) console.log('PASS');
+  return findings;
+}
+
+let exitCode = CANNOT_RUN;
+try {
+  const findings = await run();
+  for (const { rule, detail } of findings.slice(0, SHOWN_FINDINGS)) console.log(`FAIL ${rule}: ${detail}`);
+  if (findings.length > SHOWN_FINDINGS) console.log(`and ${findings.length - SHOWN_FINDINGS} more`);
+  exitCode = findings.length > 0 ? 1 : 0;
+} catch (error) {
+  console.error(error);
+}
+
+if (exitCode === 0) {
+  await scratch.remove();
+} else {
+  await scratch.keep();
+  const seed = command.getOptionValueSource('seed') === 'default' ? ['--seed', options.seed] : [];
+  console.log(`Logs: ${scratch.path}`);
+  console.log(`Repeat: npm run chaos -- ${[...seed, ...process.argv.slice(2)].join(' ')}`);
+}
+process.exit(exitCode);
