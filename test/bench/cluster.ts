@@ -1,0 +1,140 @@
+import { execFile } from 'node:child_process';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { parseAllDocuments } from 'yaml';
+import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
+import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
+import { Admin } from '../support/admin.ts';
+import { binding, RBAC_GROUP } from '../support/rbac.ts';
+import type { Programs } from './programs.ts';
+import { metricTotal, type Roles } from './usage.ts';
+
+const run = promisify(execFile);
+
+export const WIDGET = { apiVersion: 'bench.longshore.dev/v1', kind: 'Widget' };
+export const CHILD = { apiVersion: 'v1', kind: 'ConfigMap' };
+export const PATIENCE_MS = 600_000;
+
+const NAMESPACES = 10;
+const SYSTEM_NAMESPACE = 'longshore-system';
+const WORKLOAD_RULES = [
+  { apiGroups: ['bench.longshore.dev'], resources: ['*'], verbs: ['*'] },
+  { apiGroups: [''], resources: ['configmaps', 'events', 'namespaces'], verbs: ['*'] },
+  { apiGroups: ['coordination.k8s.io'], resources: ['leases'], verbs: ['*'] },
+];
+
+/** As `keyOf` in driver/seed.go. */
+export const keyOf = (number: number) =>
+  `bench-${number % NAMESPACES}/widget-${String(number).padStart(7, '0')}`;
+
+/** The wall-clock times of one change, in milliseconds. */
+export type Sample = Record<'sent' | 'stored' | 'child' | 'status', number>;
+
+export type Flags = Record<string, string | number | boolean>;
+
+/** A control plane with the workload installed, and the load generator that drives it. */
+export class Cluster {
+  readonly plane: ControlPlane;
+  readonly admin: Admin;
+  readonly programs: Programs;
+
+  private constructor(plane: ControlPlane, programs: Programs) {
+    this.plane = plane;
+    this.admin = new Admin(plane);
+    this.programs = programs;
+  }
+
+  static async start(programs: Programs, onCrash: (error: Error) => void): Promise<Cluster> {
+    return new Cluster(await startControlPlane({ controllerManager: false, onCrash }), programs);
+  }
+
+  get roles(): Roles {
+    const { apiServer, etcd } = this.plane.pids;
+    return { apiServer: [apiServer], etcd: [etcd], harness: [process.pid] };
+  }
+
+  kubeconfigOf(account: string): string {
+    return join(this.plane.directory, `${account}.kubeconfig`);
+  }
+
+  /** Installs the workload, and gives both sides and the load generator a ServiceAccount token. */
+  async prepare(): Promise<void> {
+    const { admin } = this;
+    await admin.createNamespace(SYSTEM_NAMESPACE);
+    for (let n = 0; n < NAMESPACES; n++) await admin.createNamespace(`bench-${n}`);
+    await this.install(this.programs.workload);
+    for (const name of ['peer', 'driver']) {
+      const account = { name, namespace: SYSTEM_NAMESPACE };
+      await admin.apply({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: account });
+      const role = { apiVersion: `${RBAC_GROUP}/v1`, kind: 'ClusterRole', metadata: { name } };
+      await admin.apply({ ...role, rules: WORKLOAD_RULES });
+      await admin.apply(binding(name, `ClusterRole/${name}`, [{ kind: 'ServiceAccount', ...account }]));
+    }
+    for (const name of ['longshore', 'peer', 'driver']) {
+      const path = `/api/v1/namespaces/${SYSTEM_NAMESPACE}/serviceaccounts/${name}/token`;
+      const { status } = await admin.request('POST', path, { spec: { expirationSeconds: 86_400 } });
+      await writeKubeconfig(this.kubeconfigOf(name), { ...this.plane, token: status.token });
+    }
+    await this.drive('capture');
+  }
+
+  /** Applies the CRDs and permissions that Longshore generates for `functions`. */
+  async install(functions: string): Promise<void> {
+    const print = (what: string) =>
+      run(process.execPath, [this.programs.longshore, 'manifests', what, '--functions', functions], {
+        env: {},
+      });
+    for (const { stdout } of await Promise.all([print('crds'), print('rbac')])) {
+      for (const document of parseAllDocuments(stdout)) await this.admin.apply(document.toJS());
+    }
+  }
+
+  /** Runs a command of driver/main.go. Aborting `finish` ends a probe that has no count. */
+  async drive<Result>(command: string, flags: Flags = {}, finish?: AbortSignal): Promise<Result> {
+    const { etcdUrl: etcd, directory } = this.plane;
+    const kubeconfig = this.kubeconfigOf('driver');
+    const all = { etcd, kubeconfig, template: join(directory, 'template.json'), ...flags };
+    const args = Object.entries(all).map(([name, value]) => `-${name}=${value}`);
+    const running = run(this.programs.driver, [...args, command], {
+      env: {},
+      timeout: PATIENCE_MS,
+      maxBuffer: Infinity,
+    });
+    finish?.addEventListener('abort', () => running.child.stdin!.write('\n'));
+    return JSON.parse((await running).stdout);
+  }
+
+  /** Leaves exactly `count` converged widgets. No controller may be running. */
+  async populate(count: number): Promise<void> {
+    await this.drive('clear');
+    await this.drive('seed', { count });
+  }
+
+  /** Changes widgets ten times a second, and returns the time at which the first child was written. */
+  async firstServed(among: number): Promise<number> {
+    const samples = await this.drive<Sample[]>('probe', { among, interval: '100ms', 'until-served': true });
+    return Math.min(...samples.map(({ child }) => child));
+  }
+
+  /** The API server's own count of requests for the workload's kinds, and of writes to Leases. */
+  async requests(): Promise<{ reads: number; writes: number; leases: number }> {
+    const { kubectl, kubeconfig } = this.plane;
+    const { stdout } = await run(kubectl, ['--kubeconfig', kubeconfig, 'get', '--raw', '/metrics'], {
+      env: {},
+      maxBuffer: Infinity,
+    });
+    const total = (resource: RegExp, verb: RegExp) =>
+      metricTotal(stdout, 'apiserver_request_total', { resource, verb });
+    const writing = /^(POST|PUT|PATCH|APPLY|DELETE)$/;
+    return {
+      reads: total(/^(widgets|configmaps)$/, /^(GET|LIST)$/),
+      writes: total(/^(widgets|configmaps|events)$/, writing),
+      leases: total(/^leases$/, writing),
+    };
+  }
+
+  async stop(): Promise<void> {
+    this.admin.close();
+    await this.plane.stop();
+  }
+}

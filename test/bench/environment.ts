@@ -1,0 +1,28 @@
+import { execFileSync } from 'node:child_process';
+import { availableParallelism, cpus, totalmem } from 'node:os';
+import { findPrograms } from '../../infra/sandbox/programs.ts';
+import { type Programs, ROOT } from './programs.ts';
+import type { RowResult } from './report/results.ts';
+
+const output = (program: string, ...args: string[]) =>
+  execFileSync(program, args, { cwd: ROOT, encoding: 'utf8' }).trim();
+
+const versionIn = (text: string) => /\d+\.\d+\.\d+/.exec(text)![0];
+
+/** What a figure was measured on. */
+export async function describeEnvironment({ peer }: Programs): Promise<Omit<RowResult, 'series' | 'rounds'>> {
+  const servers = await findPrograms(['kube-apiserver', 'etcd', 'redis-server']);
+  const build = output('go', 'version', '-m', peer);
+  const versions = [
+    `Node ${process.versions.node}`,
+    `Go ${versionIn(build.slice(peer.length))}`,
+    `controller-runtime ${versionIn(build.split('sigs.k8s.io/controller-runtime')[1]!)}`,
+    ...Object.entries(servers).map(([name, path]) => `${name} ${versionIn(output(path, '--version'))}`),
+  ];
+  return {
+    date: new Date().toISOString().slice(0, 10),
+    commit: output('git', 'describe', '--always', '--dirty'),
+    machine: `${availableParallelism()} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB`,
+    versions: versions.join(', '),
+  };
+}

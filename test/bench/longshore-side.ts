@@ -1,0 +1,127 @@
+import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
+import { Redis } from 'ioredis';
+import { defineScript } from '../../infra/redis/script.ts';
+import type { RedisServer } from '../../infra/sandbox/redis.ts';
+import type { Work } from '../../worker/runtime/work-report.ts';
+import type { Cluster } from './cluster.ts';
+import { CONCURRENCY, type Deployment, type Member, poll, read, Side } from './side.ts';
+import type { Roles } from './usage.ts';
+
+/** Long enough for two watchers to divide the streams. */
+const REBALANCE_MS = 2000;
+/** Due keys. Fresh changes may keep their number above zero. */
+const NEARLY_NONE = 100;
+
+const askForResync = defineScript('bench-resync', `wantResync('widget')`);
+
+/** `longshore watch`, `longshore work` and their Redis. */
+export class LongshoreSide extends Side {
+  readonly name = 'longshore';
+  functions: string;
+  private readonly server: RedisServer;
+  private readonly redis: Redis;
+  private readonly profiles: string | undefined;
+  private launched = 0;
+  /** Starts each key of the cluster. */
+  private base: string | undefined;
+
+  constructor(cluster: Cluster, onCrash: (error: Error) => void, server: RedisServer, profiles?: string) {
+    super(cluster, onCrash);
+    this.functions = cluster.programs.workload;
+    this.server = server;
+    this.redis = new Redis(server.url);
+    this.profiles = profiles;
+  }
+
+  override get roles(): Roles {
+    return { ...super.roles, redis: [this.server.pid] };
+  }
+
+  async launch({ replicas = 1, concurrency = CONCURRENCY, waitMs = 0 }: Deployment = {}): Promise<void> {
+    if (this.withRole('watcher').length === 0) await this.spawnRole('watcher', ['watch']);
+    while (this.withRole('worker').length < replicas) {
+      await this.spawnRole('worker', ['work', `--concurrency=${concurrency}`], waitMs);
+    }
+  }
+
+  async settled(): Promise<void> {
+    await Promise.all(this.members.map((member) => read(member, '/readyz')));
+    // One quiet moment could fall between a write and its watch event.
+    await this.idle();
+    await delay(200);
+    await this.idle();
+  }
+
+  async addStandby(): Promise<Member> {
+    await this.spawnRole('watcher', ['watch']);
+    await this.settled();
+    await delay(REBALANCE_MS);
+    const [first, second] = this.withRole('watcher') as [Member, Member];
+    const before = await this.events([first], /^Widget$/);
+    await this.cluster.drive('probe', { count: 1 });
+    await this.settled();
+    return (await this.events([first], /^Widget$/)) > before ? first : second;
+  }
+
+  stopReconcilers(): Promise<void> {
+    return this.stop(this.withRole('worker'));
+  }
+
+  async resync(population: number): Promise<void> {
+    const before = await this.reconciles();
+    this.base ??= (await this.redis.keys('*:resync:widget'))[0]!.replace(/resync:widget$/, '');
+    await askForResync({ redis: this.redis, base: this.base });
+    // Scraping the worker all along would delay the changes that are being timed.
+    await poll('the resync is nearly over', async () => {
+      const { due, controllers } = await this.work();
+      return due <= NEARLY_NONE && !controllers[0]!.resyncing;
+    });
+    await poll('the resync is over', async () => (await this.reconciles()) >= before + population);
+  }
+
+  reconciles(): Promise<number> {
+    return this.total('longshore_reconciles_total', {}, this.withRole('worker'));
+  }
+
+  lists(): Promise<number> {
+    return this.total('longshore_relists_total', {}, this.withRole('watcher'));
+  }
+
+  events(watchers = this.withRole('watcher'), kind = /./): Promise<number> {
+    return this.total('longshore_watch_events_total', { kind }, watchers);
+  }
+
+  async redisBytes(): Promise<number> {
+    return Number(/^used_memory:(\d+)/m.exec(await this.redis.info('memory'))![1]);
+  }
+
+  override async reset(): Promise<void> {
+    await this.stop();
+    await this.redis.flushall('SYNC');
+  }
+
+  override async close(): Promise<void> {
+    await this.stop();
+    this.redis.disconnect();
+    await this.server.stop();
+  }
+
+  private async work(): Promise<Work> {
+    return JSON.parse(await read(this.withRole('watcher')[0]!, '/due'));
+  }
+
+  private idle(): Promise<void> {
+    return poll('Longshore is idle', async () => (await this.work()).settled);
+  }
+
+  private spawnRole(role: string, args: string[], waitMs = 0): Promise<Member> {
+    const directory = this.profiles && join(this.profiles, `${++this.launched}-${role}`);
+    const node = [process.execPath, ...(directory ? ['--cpu-prof', `--cpu-prof-dir=${directory}`] : [])];
+    return this.spawn(role, [...node, this.cluster.programs.longshore, ...args], {
+      LONGSHORE_FUNCTIONS: this.functions,
+      REDIS_URL: this.server.url,
+      WIDGET_WAIT_MS: String(waitMs),
+    });
+  }
+}

@@ -1,0 +1,43 @@
+import { readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { format, resolveConfig } from 'prettier';
+import { ROOT, SOURCE } from '../programs.ts';
+import { plot } from './plot.ts';
+import type { Results } from './results.ts';
+import { sizingModel } from './sizing.ts';
+import { costsTable, lossesTable, provenance, resultsTable } from './tables.ts';
+
+const RESULTS = join(SOURCE, 'results.json');
+const PAGE = join(ROOT, 'docs/performance.md');
+const PLOT = join(ROOT, 'docs/performance.svg');
+
+const SECTIONS = {
+  results: resultsTable,
+  runs: provenance,
+  costs: costsTable,
+  losses: lossesTable,
+  sizing: sizingModel,
+};
+
+/** Replaces what stands between each `<!-- generated: NAME -->` and the next `<!-- end -->`. */
+export function fillPage(page: string, results: Results): string {
+  return Object.entries(SECTIONS).reduce((text, [name, render]) => {
+    const start = `<!-- generated: ${name} -->`;
+    const section = new RegExp(`${start}[^]*?<!-- end -->`);
+    if (!section.test(text))
+      throw new Error(`docs/performance.md has no section from ${start} to <!-- end -->`);
+    return text.replace(section, () => `${start}\n\n${render(results)}\n\n<!-- end -->`);
+  }, page);
+}
+
+async function writeFormatted(filepath: string, text: string): Promise<void> {
+  await writeFile(filepath, await format(text, { ...(await resolveConfig(filepath)), filepath }));
+}
+
+/** Replaces these rows among the recorded ones, and generates the page's figures and the plot from them all. */
+export async function record(rows: Results): Promise<void> {
+  const results: Results = { ...JSON.parse(await readFile(RESULTS, 'utf8')), ...rows };
+  await writeFormatted(RESULTS, JSON.stringify(results));
+  await writeFormatted(PAGE, fillPage(await readFile(PAGE, 'utf8'), results));
+  await writeFile(PLOT, plot(results));
+}
