@@ -77,6 +77,10 @@ export const RBACDefinition = defineResource({
     truncated: z.boolean().describe('There are more problems than are listed.'),
   }),
   columns: [{ name: 'Reason', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }],
+  // Imported late, because the checks depend on modules that import this one.
+  validate: async (definition, ctx) => (await import('./admission.ts')).validateDefinition(definition, ctx),
+  // A stopped Longshore must not keep an administrator from revoking access. The status reports the same problems.
+  admission: { failurePolicy: 'Ignore', timeout: 2000 },
 });
 
 export type RBACDefinition = ObjectOf<typeof RBACDefinition>;

@@ -97,11 +97,11 @@ class Client implements KubeClient {
   }
 
   async *list(collection: Collection, pageSize = DEFAULT_PAGE_SIZE): AsyncGenerator<ListPage> {
-    const { type, namespace, labelSelector, metadataOnly, signal } = collection;
+    const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
     const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
     let next: string | undefined;
     do {
-      const query = { labelSelector, limit: String(pageSize), continue: next };
+      const query = { labelSelector, fieldSelector, limit: String(pageSize), continue: next };
       const path = resourcePath({ type, namespace, query });
       const page = await this.#traced(
         type.plural,
@@ -125,8 +125,14 @@ class Client implements KubeClient {
     resourceVersion: string,
     onOpen?: () => void,
   ): AsyncGenerator<WatchEvent[]> {
-    const { type, namespace, labelSelector, metadataOnly, signal } = collection;
-    const query = { watch: 'true', allowWatchBookmarks: 'true', resourceVersion, labelSelector };
+    const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
+    const query = {
+      watch: 'true',
+      allowWatchBookmarks: 'true',
+      resourceVersion,
+      labelSelector,
+      fieldSelector,
+    };
     const path = resourcePath({ type, namespace, query });
     const accept = metadataOnly ? metadataType('PartialObjectMetadata') : JSON_TYPE;
     let seconds = 0;

@@ -79,6 +79,7 @@ export interface Collection {
   /** Ask for PartialObjectMetadata, so that the rest never leaves the API server. */
   metadataOnly?: boolean;
   labelSelector?: string;
+  fieldSelector?: string;
   signal?: AbortSignal;
 }
 

@@ -8,6 +8,7 @@
  *
  *   const app = await harness.install([website], { namespaces: ['shop'] }); // CRDs, RBAC, a token
  *   await app.start();                       // a watcher and a pool in this process, ready
+ *   await app.startWebhooks();               // served on loopback, registered, ready
  *   await harness.admin.apply(site);         // also get, list, create, patch, delete: see admin.ts
  *   await expect.poll(() => harness.admin.get(Deployment, 'shop/site')).toBeDefined();
  *   await app.settled();
@@ -19,6 +20,7 @@
  * Each installation has its own ServiceAccount and Redis prefix. Objects that a test makes stay in the cluster.
  * Processes run from dist/, which `npx tsc` refreshes. TEST_LOG=1 prints the logs of in-process roles.
  */
+import assert from 'node:assert/strict';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
@@ -33,10 +35,10 @@ import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { readRedisSettings } from '../../worker/cli/redis-settings.ts';
-import { crdsOf } from '../../worker/manifests/crds.ts';
+import type { WebhookOptions } from '../../worker/gateway/webhooks/role.ts';
+import { crdsOf, type Definition, isController } from '../../worker/manifests/crds.ts';
 import { rbacOf } from '../../worker/manifests/rbac.ts';
 import type { Role, Runtime } from '../../worker/runtime/runtime.ts';
-import type { Controller } from '../../worker/sdk/controller.ts';
 import { Admin } from './admin.ts';
 import { capturedLog } from './captured-log.ts';
 import { CliProcess, type Env, type LogLine } from './cli-process.ts';
@@ -76,7 +78,7 @@ export interface Harness {
   plane: ControlPlane;
   redis: RedisServer;
   admin: Admin;
-  install(controllers: Controller[], options?: InstallOptions): Promise<Installation>;
+  install(definitions: Definition[], options?: InstallOptions): Promise<Installation>;
   /** Ends the roles and processes of every installation. */
   reset(): Promise<void>;
   stop(): Promise<void>;
@@ -97,8 +99,8 @@ export async function startHarness(
     plane,
     redis,
     admin,
-    async install(controllers, installOptions = {}) {
-      const installation = new Installation(harness, `longshore-${++installed}`, controllers, installOptions);
+    async install(definitions, installOptions = {}) {
+      const installation = new Installation(harness, `longshore-${++installed}`, definitions, installOptions);
       installations.push(installation);
       await installation.prepare();
       return installation;
@@ -131,26 +133,27 @@ export class Installation {
   runtime!: Runtime;
   private client?: KubeClient;
   private readonly harness: Harness;
-  private readonly controllers: Controller[];
+  private readonly definitions: Definition[];
   private readonly options: InstallOptions;
   private readonly roles = new Set<Role>();
   private readonly processes: CliProcess[] = [];
   private readonly watcherProcesses: CliProcess[] = [];
 
-  constructor(harness: Harness, name: string, controllers: Controller[], options: InstallOptions) {
+  constructor(harness: Harness, name: string, definitions: Definition[], options: InstallOptions) {
     const { namespaces } = options;
     this.harness = harness;
     this.name = name;
-    this.controllers = controllers;
+    this.definitions = definitions;
     this.options = options;
     this.user = `system:serviceaccount:${SYSTEM_NAMESPACE}:${name}`;
     this.kubeconfig = join(harness.plane.directory, `${name}.kubeconfig`);
-    this.rbac = rbacOf(controllers, { namespaces, systemNamespace: SYSTEM_NAMESPACE, serviceAccount: name });
+    this.rbac = rbacOf(definitions, { namespaces, systemNamespace: SYSTEM_NAMESPACE, serviceAccount: name });
     this.env = {
       ...(options.redis ?? { REDIS_URL: harness.redis.url }),
       KUBECONFIG: this.kubeconfig,
       WATCH_NAMESPACE: namespaces?.join(','),
       LONGSHORE_REDIS_PREFIX: name,
+      LONGSHORE_SERVICE_ACCOUNT: name,
       LONGSHORE_LISTEN: '127.0.0.1:0',
     };
   }
@@ -165,7 +168,7 @@ export class Installation {
     }
     const metadata = { namespace: SYSTEM_NAMESPACE, name: this.name };
     await admin.apply({ apiVersion: 'v1', kind: 'ServiceAccount', metadata });
-    for (const object of [...this.rbac, ...(crds ? crdsOf(this.controllers) : [])]) await admin.apply(object);
+    for (const object of [...this.rbac, ...(crds ? crdsOf(this.definitions) : [])]) await admin.apply(object);
     const tokenPath = `/api/v1/namespaces/${SYSTEM_NAMESPACE}/serviceaccounts/${this.name}/token`;
     const { status } = await admin.request('POST', tokenPath, { spec: { expirationSeconds: 86_400 } });
     await writeKubeconfig(this.kubeconfig, {
@@ -176,7 +179,9 @@ export class Installation {
 
     this.client = await connectCluster({ kubeconfig: this.kubeconfig });
     this.runtime = {
-      controllers: this.controllers.map((controller) => ({ controller, version: 'test' })),
+      controllers: this.definitions
+        .filter(isController)
+        .map((controller) => ({ controller, version: 'test' })),
       clusters: [{ name: this.client.name, client: this.client, namespaces }],
       redis: readRedisSettings({}, this.env)!,
       log: capturedLog(this.logs),
@@ -197,6 +202,17 @@ export class Installation {
     const { startPool } = await import('../../worker/pool/pool.ts');
     const defaults = { concurrency: 16, shutdownGrace: 2000 };
     return this.track(startPool({ ...this.runtime, ...runtime }, { ...defaults, ...options }));
+  }
+
+  /** Serves the webhooks in this process, and waits until they are registered. They stay so after it stops. */
+  async startWebhooks(options: Partial<WebhookOptions> = {}, definitions = this.definitions): Promise<Role> {
+    const { startWebhooks } = await import('../../worker/gateway/webhooks/role.ts');
+    const identity = { systemNamespace: SYSTEM_NAMESPACE, serviceAccount: this.name };
+    const role = this.track(
+      await startWebhooks({ ...this.runtime, definitions }, { address: 'loopback', ...identity, ...options }),
+    );
+    await until(() => assert.equal(role.unready(), undefined));
+    return role;
   }
 
   /** Starts a watcher and a pool in this process, and waits until they have settled. */

@@ -1,8 +1,8 @@
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
-import type { Cluster, LoadedController, Runtime } from '../runtime/runtime.ts';
-import { loadFunctions } from './loader/load-functions.ts';
+import type { Cluster, Runtime } from '../runtime/runtime.ts';
+import { type LoadedFunctions, loadFunctions } from './loader/load-functions.ts';
 import type { Values } from './setting.ts';
 import type { CLUSTER, FUNCTIONS, LOG } from './settings.ts';
 import { VERSION } from './version.ts';
@@ -32,14 +32,8 @@ export async function openCluster(settings: ClusterSettings, metrics?: Metrics):
 export async function openRuntime(
   settings: Values<typeof FUNCTIONS> & ClusterSettings,
   log: Logger,
-): Promise<Omit<Runtime, 'redis'>> {
+): Promise<Omit<Runtime, 'redis'> & LoadedFunctions> {
   const metrics = new Metrics();
-  const controllers = await loadFunctions(settings);
-  return { controllers, clusters: [await openCluster(settings, metrics)], log, metrics };
-}
-
-/** Throws for a schema that no CRD can express. Workers leave this to the watcher, to start sooner. */
-export async function checkSchemas(controllers: LoadedController[]): Promise<void> {
-  const { crdsOf } = await import('../manifests/crds.ts');
-  crdsOf(controllers.map(({ controller }) => controller));
+  const loaded = await loadFunctions(settings);
+  return { ...loaded, clusters: [await openCluster(settings, metrics)], log, metrics };
 }

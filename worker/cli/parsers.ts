@@ -64,14 +64,14 @@ export function integer(least: number, most: number): (text: string) => number {
 }
 
 /** Reads a duration as Kubernetes writes it, such as `1h30m`, into milliseconds. */
-export function duration(shortest: string): (text: string) => number {
+export function duration(shortest: string, longest = LONGEST_DURATION): (text: string) => number {
   return (text) => {
     const value = millisecondsOf(text.trim());
     if (Number.isNaN(value)) {
       throw new Error(`must be a duration with a unit, such as 500ms, 20s or 1h30m, not ${quote(text)}`);
     }
-    if (value >= millisecondsOf(shortest) && value <= millisecondsOf(LONGEST_DURATION)) return value;
-    throw new Error(`must be from ${shortest} to ${LONGEST_DURATION}, not ${quote(text)}`);
+    if (value >= millisecondsOf(shortest) && value <= millisecondsOf(longest)) return value;
+    throw new Error(`must be from ${shortest} to ${longest}, not ${quote(text)}`);
   };
 }
 

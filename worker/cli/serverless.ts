@@ -1,6 +1,7 @@
 import { checkRedis } from '../../infra/redis/check.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { startTracing } from '../../infra/telemetry/tracing.ts';
 import { drain } from '../pool/drain.ts';
 import type { LoadedController } from '../runtime/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -11,6 +12,7 @@ import { openCluster, openLog } from './open-runtime.ts';
 import { REDIS, requireRedisSettings } from './redis-settings.ts';
 import { readSettings } from './setting.ts';
 import { CLUSTER, FUNCTIONS, LOG, POOL } from './settings.ts';
+import { VERSION } from './version.ts';
 
 const SETTINGS = { ...FUNCTIONS, ...CLUSTER, concurrency: POOL.concurrency, ...LOG };
 
@@ -64,7 +66,8 @@ export function createHandler(
       throw new TypeError('deadline must be a number of milliseconds from now, not a point in time');
     }
     log ??= await openLog(settings);
-    loaded ??= await loadFunctions(settings);
+    loaded ??= (await loadFunctions(settings)).controllers;
+    const tracing = await startTracing(log, VERSION);
     const cluster = await openCluster(settings);
     const stopLoggingRejections = logUnhandledRejections(log);
     const check = isRedisChecked ? undefined : checkRedis(redis, log);
@@ -81,7 +84,7 @@ export function createHandler(
     } finally {
       check?.cancel();
       stopLoggingRejections();
-      await cluster.client.close();
+      await Promise.all([cluster.client.close(), tracing.flush()]);
     }
   };
 }

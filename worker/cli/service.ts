@@ -1,8 +1,11 @@
 import { checkRedis } from '../../infra/redis/check.ts';
+import { outageOf } from '../../infra/redis/outage-log.ts';
 import { describeRedis } from '../../infra/redis/settings.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { startTracing } from '../../infra/telemetry/tracing.ts';
 import { type Listener, startListener } from '../gateway/listener.ts';
-import type { Role, Runtime } from '../runtime/runtime.ts';
+import type { ListenerRuntime } from '../gateway/routes.ts';
+import type { Role } from '../runtime/runtime.ts';
 import { whenAborted } from './lifetime.ts';
 import type { ListenAddress } from './parsers.ts';
 import { nameOf } from './setting.ts';
@@ -14,36 +17,55 @@ const READY_POLL_MS = 50;
 export interface Service {
   url: string;
   unready(): string | undefined;
-  /** Stops the roles together, then the listener, and closes the clusters' clients. */
+  /** Stops the roles together, then the webhooks and the listener, and closes the clusters' clients. */
   stop(): Promise<void>;
 }
 
-/** Starts roles behind a listener. It comes first, so that a taken port ends the process before any work. */
+/**
+ * Starts roles behind a listener. It comes first, so that a taken port ends the process before any work. The webhooks
+ * start before the roles and stop after them, because the roles' own writes may need them.
+ */
 export async function startService(
-  runtime: Runtime,
+  runtime: ListenerRuntime,
   address: ListenAddress | undefined,
   startRoles: () => Role[],
+  startWebhooks?: () => Promise<Role | undefined>,
 ): Promise<Service> {
-  const { log, controllers, clusters } = runtime;
+  const { log, controllers, clusters, redis } = runtime;
   let roles: Role[] = [];
+  let webhooks: Role | undefined;
   let phase: string | undefined = 'starting';
-  const unready = (): string | undefined =>
-    phase ?? ([...new Set(roles.flatMap((role) => role.unready() ?? []))].join('; ') || undefined);
+  function unready(): string | undefined {
+    const reasons = new Set(roles.flatMap((role) => role.unready() ?? []));
+    // A role sees only that its commands fail, and the connection knows why.
+    const reason = reasons.size > 0 ? ((redis && outageOf(redis)) ?? [...reasons].join('; ')) : undefined;
+    return phase ?? reason ?? webhooks?.unready();
+  }
 
-  const listener = await listen(address, (at) => startListener(runtime, at, unready));
+  const probes = new Map([
+    ['/healthz', () => undefined],
+    ['/readyz', unready],
+    ['/readyz/webhooks', () => phase ?? webhooks?.unready()],
+  ]);
+  const listener = await listen(address, (at) => startListener(runtime, at, probes));
   log.info(
     {
       version: VERSION,
       controllers: controllers.map(({ controller }) => controller.name),
       clusters: clusters.map(({ name, namespaces }) => ({ name, namespaces })),
-      redis: describeRedis(runtime.redis),
+      redis: redis && describeRedis(redis),
     },
     'Starting',
   );
   log.info({ url: listener.url }, 'Listening');
+  const tracing = await startTracing(log, VERSION);
+  webhooks = await startWebhooks?.().catch(async (error: unknown) => {
+    await listener.close();
+    throw error;
+  });
   roles = startRoles();
   phase = undefined;
-  const check = checkRedis(runtime.redis, log);
+  const check = redis && checkRedis(redis, log);
   const announcement = setInterval(() => {
     if (unready()) return;
     clearInterval(announcement);
@@ -56,9 +78,10 @@ export async function startService(
     async stop() {
       phase = 'stopping';
       clearInterval(announcement);
-      check.cancel();
+      check?.cancel();
       const results = await Promise.allSettled(roles.map((role) => role.stop()));
-      await Promise.all([listener.close(), ...clusters.map(({ client }) => client.close())]);
+      results.push(...(await Promise.allSettled([webhooks?.stop()])));
+      await Promise.all([listener.close(), tracing.flush(), ...clusters.map(({ client }) => client.close())]);
       for (const result of results) if (result.status === 'rejected') throw result.reason;
     },
   };
@@ -66,13 +89,14 @@ export async function startService(
 
 /** Runs roles until `stop` aborts. */
 export async function runRoles(
-  runtime: Runtime,
+  runtime: ListenerRuntime,
   address: ListenAddress | undefined,
   stop: AbortSignal,
   startRoles: () => Role[],
+  startWebhooks?: () => Promise<Role | undefined>,
 ): Promise<void> {
   if (stop.aborted) return;
-  const service = await startService(runtime, address, startRoles);
+  const service = await startService(runtime, address, startRoles, startWebhooks);
   await whenAborted(stop);
   await service.stop();
 }

@@ -2,8 +2,7 @@ import { once } from 'node:events';
 import { createServer, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Runtime } from '../runtime/runtime.ts';
-import type { Routes } from './routes.ts';
+import type { ListenerRuntime, Routes } from './routes.ts';
 
 export interface Listener {
   url: string;
@@ -15,15 +14,17 @@ export interface Listener {
  * first other request, because probes arrive as a worker starts and the import would hold up its first job.
  */
 export async function startListener(
-  runtime: Runtime,
+  runtime: ListenerRuntime,
   { host, port }: { host: string; port: number },
-  unready: () => string | undefined,
+  /** By path, each probe's reason for failing. */
+  probes: ReadonlyMap<string, () => string | undefined>,
 ): Promise<Listener> {
   let routes: Promise<Routes> | undefined;
   const server = createServer((request, response) => {
-    const probe = ['GET', 'HEAD'].includes(request.method ?? '') && request.url?.split('?')[0];
-    if (probe === '/healthz' || probe === '/readyz') {
-      const reason = probe === '/readyz' ? unready() : undefined;
+    const probe =
+      ['GET', 'HEAD'].includes(request.method ?? '') && probes.get(request.url?.split('?')[0] ?? '');
+    if (probe) {
+      const reason = probe();
       answer(response, reason ? 503 : 200, reason ?? 'ok');
       return;
     }

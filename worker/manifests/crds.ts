@@ -3,25 +3,45 @@ import type { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { crdDifferences } from '../sdk/crd-differences.ts';
 import { mirroredKinds } from '../sdk/declarations.ts';
-import { isResource } from '../sdk/resource.ts';
+import { isResource, type Resource } from '../sdk/resource.ts';
+
+/** What a functions module exports: controllers, and resources that need none. */
+export type Definition = Controller | Resource;
 
 interface Declared {
+  resource: Resource;
   crd: CustomResourceDefinition;
-  controller: string;
+  origin: string;
 }
 
-/** The CRD of each `defineResource` kind that the controllers declare, once, sorted by name. */
-export function crdsOf(controllers: readonly Controller[]): CustomResourceDefinition[] {
+export function isController(definition: Definition): definition is Controller {
+  return 'reconcile' in definition;
+}
+
+/** The CRD of each `defineResource` kind that is exported or declared, once, sorted by name. */
+export function crdsOf(definitions: readonly Definition[]): CustomResourceDefinition[] {
+  return resourcesOf(definitions).map((resource) => resource.crd());
+}
+
+/** One resource for each CRD, sorted by its name. Throws if a schema is unsound or two definitions disagree. */
+export function resourcesOf(definitions: readonly Definition[]): Resource[] {
   const found: Declared[] = [];
-  for (const controller of controllers) {
-    for (const kind of [...mirroredKinds(controller), ...(controller.readsLive ?? [])].filter(isResource)) {
-      const declared = { crd: kind.crd(), controller: controller.name };
-      const earlier = found.find(({ crd }) => claimSameName(crd, declared.crd));
-      if (!earlier) found.push(declared);
-      else if (!isDeepStrictEqual(earlier.crd, declared.crd)) throw conflict(earlier, declared);
-    }
+  for (const declared of definitions.flatMap(declaredBy)) {
+    const earlier = found.find(({ crd }) => claimSameName(crd, declared.crd));
+    const difference = earlier && differenceOf(earlier, declared);
+    if (!earlier) found.push(declared);
+    else if (difference) throw conflict(earlier, declared, difference);
   }
-  return found.map(({ crd }) => crd).sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
+  return found
+    .sort((a, b) => (a.crd.metadata.name < b.crd.metadata.name ? -1 : 1))
+    .map(({ resource }) => resource);
+}
+
+function declaredBy(definition: Definition): Declared[] {
+  const [kinds, origin] = isController(definition)
+    ? [[...mirroredKinds(definition), ...(definition.readsLive ?? [])], `"${definition.name}"`]
+    : [[definition], "a module's exports"];
+  return kinds.filter(isResource).map((resource) => ({ resource, crd: resource.crd(), origin }));
 }
 
 function claimSameName(
@@ -31,9 +51,26 @@ function claimSameName(
   return a.group === b.group && (a.names.plural === b.names.plural || a.names.kind === b.names.kind);
 }
 
-function conflict(first: Declared, second: Declared): TypeError {
-  const users = [...new Set([first.controller, second.controller])].map((name) => `"${name}"`).join(' and ');
-  const [difference = 'their descriptions or order differ'] = crdDifferences(second.crd, first.crd);
+function differenceOf(first: Declared, second: Declared): string | undefined {
+  if (!isDeepStrictEqual(first.crd, second.crd)) {
+    return crdDifferences(second.crd, first.crd)[0] ?? 'their descriptions or order differ';
+  }
+  // By their text, since a module that is loaded twice has two copies of each function.
+  const hooksOf = ({ resource }: Declared): string =>
+    JSON.stringify(
+      resource.hooks.map(({ validate, mutate, convert, admission }) => [
+        validate,
+        mutate,
+        convert,
+        admission,
+      ]),
+      (_key, value: unknown) => (typeof value === 'function' ? String(value) : value),
+    );
+  return hooksOf(first) === hooksOf(second) ? undefined : 'their webhooks differ';
+}
+
+function conflict(first: Declared, second: Declared, difference: string): TypeError {
+  const users = [...new Set([first.origin, second.origin])].join(' and ');
   return new TypeError(
     `${first.crd.metadata.name} has two different definitions, in ${users} (${difference}). ` +
       'Share one defineResource, and add other versions to it with withVersion.',

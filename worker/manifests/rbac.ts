@@ -1,9 +1,30 @@
 import type { KubeObject } from '../../infra/kube/types.ts';
-import { ClusterRole, ClusterRoleBinding, Role, RoleBinding, ServiceAccount } from '../sdk/builtin.ts';
+import {
+  ClusterRole,
+  ClusterRoleBinding,
+  CustomResourceDefinition,
+  Role,
+  RoleBinding,
+  Secret,
+  ServiceAccount,
+} from '../sdk/builtin.ts';
 import type { Controller, Permission } from '../sdk/controller.ts';
 import { mirroredKinds, ownedSources, writableKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
+import type { Resource } from '../sdk/resource.ts';
+import { type Definition, isController, resourcesOf } from './crds.ts';
 import { covers, type Grant, policyRules } from './policy-rules.ts';
+import {
+  ADMISSION_VERBS,
+  admissionRoutes,
+  CONFIGURATION_KINDS,
+  configurationName,
+  converts,
+  crdName,
+  hasWebhooks,
+  type Identity,
+  secretName,
+} from './webhooks.ts';
 
 export interface RbacOptions {
   /** The namespaces that Longshore is confined to, or undefined for all. */
@@ -12,20 +33,30 @@ export interface RbacOptions {
   systemNamespace: string;
   /** Default: `longshore`. */
   serviceAccount?: string;
+  /** The webhooks' certificate comes from files, so no Secret is needed. */
+  certificateFiles?: boolean;
 }
 
-/** A grant and where it is needed: cluster-wide, in the watched namespaces, or in `default`. */
+/** A grant and where it is needed: cluster-wide, in the watched namespaces, in the system namespace, or in `default`. */
 interface Need extends Grant {
-  scope: 'cluster' | 'watched' | 'default';
+  scope: 'cluster' | 'watched' | 'system' | 'default';
 }
 
 /** The API server refuses an Event about a cluster-scoped object in a namespace of our own. */
 const CLUSTER_EVENTS_NAMESPACE = 'default';
 
-/** The ServiceAccount, roles and bindings that allow what the controllers' declarations need, and nothing else. */
-export function rbacOf(controllers: readonly Controller[], options: RbacOptions): KubeObject[] {
+/** The ServiceAccount, roles and bindings that allow what the definitions need, and nothing else. */
+export function rbacOf(definitions: readonly Definition[], options: RbacOptions): KubeObject[] {
   const { namespaces, systemNamespace, serviceAccount = 'longshore' } = options;
-  const needs = controllers.flatMap(needsOf);
+  const identity = { systemNamespace, serviceAccount };
+  const resources = resourcesOf(definitions);
+  const needs = [
+    ...definitions.filter(isController).flatMap(needsOf),
+    ...webhookNeeds(resources, identity, options.certificateFiles),
+  ];
+  // These are not worth a ClusterRole to an installation that otherwise needs only Roles.
+  if (!namespaces || needs.some(({ scope }) => scope === 'cluster'))
+    needs.push(...upkeepNeeds(resources, identity));
   const clusterWide = needs.filter(
     ({ scope }) => scope === 'cluster' || (scope === 'watched' && !namespaces),
   );
@@ -47,10 +78,14 @@ export function rbacOf(controllers: readonly Controller[], options: RbacOptions)
       ClusterRoleBinding.of({ metadata: { name }, ...binding(ClusterRole) }),
     );
   }
-  for (const namespace of [...new Set([...(namespaces ?? []), CLUSTER_EVENTS_NAMESPACE])].sort()) {
-    const grants = local.filter(({ scope }) =>
-      scope === 'watched' ? namespaces?.includes(namespace) : namespace === CLUSTER_EVENTS_NAMESPACE,
-    );
+  const places = {
+    cluster: [],
+    watched: namespaces ?? [],
+    system: [systemNamespace],
+    default: [CLUSTER_EVENTS_NAMESPACE],
+  };
+  for (const namespace of [...new Set(Object.values(places).flat())].sort()) {
+    const grants = local.filter(({ scope }) => places[scope].some((place) => place === namespace));
     if (grants.length === 0) continue;
     objects.push(
       Role.of({ metadata: { name, namespace }, rules: policyRules(grants) }),
@@ -58,6 +93,39 @@ export function rbacOf(controllers: readonly Controller[], options: RbacOptions)
     );
   }
   return objects;
+}
+
+/** Objects are created by server-side apply, which unlike a POST can be limited to a name. */
+function webhookNeeds(resources: Resource[], identity: Identity, certificateFiles = false): Need[] {
+  const keep = ['get', 'watch', 'create', 'patch'];
+  const verbs = ADMISSION_VERBS.filter((verb) => admissionRoutes(resources, verb).length > 0);
+  return [
+    ...verbs.flatMap((verb) => onNamed(CONFIGURATION_KINDS[verb], configurationName(identity), keep)),
+    ...resources
+      .filter(converts)
+      .flatMap((resource) => onNamed(CustomResourceDefinition, crdName(resource), ['get', 'watch', 'patch'])),
+    ...(resources.some(hasWebhooks) && !certificateFiles ? onNamed(Secret, secretName(identity), keep) : []),
+  ];
+}
+
+/** To report an outdated CRD, and to remove a configuration whose last webhook has left the code. */
+function upkeepNeeds(resources: Resource[], identity: Identity): Need[] {
+  return resources.flatMap((resource) => [
+    ...onNamed(CustomResourceDefinition, crdName(resource), ['get']),
+    ...Object.values(CONFIGURATION_KINDS).flatMap((kind) =>
+      onNamed(kind, configurationName(identity), ['get', 'delete']),
+    ),
+  ]);
+}
+
+function onNamed({ group, plural, namespaced }: Kind, name: string, verbs: string[]): Need[] {
+  return verbs.map((verb) => ({
+    group,
+    resource: plural,
+    verb,
+    name,
+    scope: namespaced ? 'system' : 'cluster',
+  }));
 }
 
 function needsOf(controller: Controller): Need[] {

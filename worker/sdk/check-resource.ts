@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { AdmissionOptions, VersionHooks } from './hooks.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
 import type { ResourceNames, VersionDefinition } from './resource-definition.ts';
 import { unknownOption } from './unknown-option.ts';
@@ -24,7 +25,19 @@ const VERSION_OPTIONS = Object.keys({
   scale: 0,
   deprecated: 0,
   served: 0,
-} satisfies Record<keyof VersionDefinition, 0>);
+  validate: 0,
+  mutate: 0,
+  admission: 0,
+  convert: 0,
+} satisfies Record<keyof (VersionDefinition & VersionHooks), 0>);
+
+const ADMISSION_OPTIONS = Object.keys({ failurePolicy: 0, timeout: 0 } satisfies Record<
+  keyof AdmissionOptions,
+  0
+>);
+
+/** The API server waits at most 30 s, and the answer that a function took too long must still reach it. */
+const LONGEST_TIMEOUT_MS = 29_000;
 
 const LOWER_CASE = 'lower-case letters, digits and inner hyphens, starting with a letter';
 
@@ -35,20 +48,28 @@ export function withDefaultNames(names: ResourceNames): Required<ResourceNames> 
 }
 
 /** Checks the argument of `defineResource`, leaving the inside of its schemas to `crd()`. */
-export function checkNames(definition: ResourceNames & VersionDefinition): void {
+export function checkNames(definition: ResourceNames & VersionDefinition & VersionHooks): void {
   const problem =
     unknownOption(definition, [...NAME_OPTIONS, ...VERSION_OPTIONS]) ??
     namesProblem(definition) ??
-    versionProblem(definition);
+    versionProblem(definition) ??
+    (definition.convert &&
+      'convert belongs in withVersion: each other version converts to and from this one.') ??
+    hooksProblem(definition);
   if (problem) throw new TypeError(`Resource ${definition.kind}: ${problem}`);
 }
 
 /** Checks the argument of `withVersion`. */
-export function checkVersion(kind: string, added: VersionDefinition, present: VersionDefinition[]): void {
+export function checkVersion(
+  kind: string,
+  added: VersionDefinition & VersionHooks,
+  present: VersionDefinition[],
+): void {
   const repeated = present.some(({ version }) => version === added.version);
   const problem =
     unknownOption(added, VERSION_OPTIONS) ??
     versionProblem(added) ??
+    hooksProblem(added) ??
     (repeated ? `the version ${added.version} is defined twice.` : undefined);
   if (problem) throw new TypeError(`Resource ${kind}: ${problem}`);
 }
@@ -87,6 +108,29 @@ function versionProblem({ version, spec, status, fields }: VersionDefinition): s
     taken &&
     `fields cannot hold ${taken}. Every object has apiVersion, kind and metadata; spec and status are options.`
   );
+}
+
+function hooksProblem(hooks: VersionHooks): string | undefined {
+  const { convert, admission = {} } = hooks;
+  const notFunction = (['validate', 'mutate'] as const).find(
+    (name) => !['undefined', 'function'].includes(typeof hooks[name]),
+  );
+  if (notFunction) return `${notFunction} must be a function.`;
+  if (
+    convert !== undefined &&
+    (typeof convert?.toStorage !== 'function' || typeof convert.fromStorage !== 'function')
+  ) {
+    return 'convert must be { toStorage, fromStorage }, two functions.';
+  }
+  if (typeof admission !== 'object' || !admission) return 'admission must be { failurePolicy, timeout }.';
+  const { failurePolicy = 'Fail', timeout = 1 } = admission;
+  if (!['Fail', 'Ignore'].includes(failurePolicy))
+    return 'admission.failurePolicy must be "Fail" or "Ignore".';
+  if (typeof timeout !== 'number' || !(timeout >= 1 && timeout <= LONGEST_TIMEOUT_MS)) {
+    return `admission.timeout must be from 1 to ${LONGEST_TIMEOUT_MS} milliseconds.`;
+  }
+  const unknown = unknownOption(admission, ADMISSION_OPTIONS);
+  return unknown && `admission has an ${unknown}`;
 }
 
 function isName(text: unknown): boolean {

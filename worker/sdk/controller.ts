@@ -78,7 +78,10 @@ export interface ObjectController<T extends KubeObject = KubeObject> extends Con
   for: Kind<T>;
   /** Which updates of the object run it. Default: all but the controller's own status writes. */
   when?: Predicate<T>;
-  /** Kinds that it creates. A change to one runs the object named by its controller reference. */
+  /**
+   * Kinds that it creates. A change to one runs the object named by its controller reference, unless it is that
+   * owner's own apply and the run did not read the kind.
+   */
   owns?: (Kind | Source)[];
   /** Keep `Ready`, `Stalled` and `observedGeneration`. Default: true for a resource defined with a status. */
   standardStatus?: boolean;

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { CustomResourceDefinition } from './builtin.ts';
+import type { VersionHooks } from './hooks.ts';
 import type { JsonSchema } from './markers.ts';
 import type { PrinterColumn, ResourceNames, ScalePaths, VersionDefinition } from './resource-definition.ts';
 import { addKeywords } from './schema-checks.ts';
@@ -39,13 +40,14 @@ const AGE: PrinterColumn = { name: 'Age', jsonPath: '.metadata.creationTimestamp
 
 export function buildCrd(
   { group, scope, kind, plural, singular, shortNames, categories }: Required<ResourceNames>,
-  storage: VersionDefinition,
-  others: VersionDefinition[],
+  storage: VersionDefinition & VersionHooks,
+  others: (VersionDefinition & VersionHooks)[],
 ): CustomResourceDefinition {
   const versions = [storage, ...others].map((definition) => {
     try {
       const version = buildVersion(definition, definition === storage);
-      if (definition !== storage) checkStorable(rootSchema(definition), rootSchema(storage), '');
+      if (definition !== storage && !definition.convert)
+        checkStorable(rootSchema(definition), rootSchema(storage), '');
       return version;
     } catch (cause) {
       throw new TypeError(`Resource ${kind} ${definition.version}: ${(cause as Error).message}`, { cause });
@@ -162,7 +164,9 @@ function fieldAt(root: JsonSchema, jsonPath: string, user: string): JsonSchema |
 function checkStorable(node: JsonSchema, stored: JsonSchema | undefined, path: string): void {
   if (stored?.['x-kubernetes-preserve-unknown-fields'] && !stored.type) return;
   if (!stored || stored.type !== node.type) {
-    throw new TypeError(`${path}: the storage version has no field of this name and type to keep it in.`);
+    throw new TypeError(
+      `${path}: the storage version has no field of this name and type to keep it in. Give this version a convert.`,
+    );
   }
   if (node.items) checkStorable(node.items, stored.items, `${path}[]`);
   const fields = Object.entries(node.properties ?? {});

@@ -4,6 +4,7 @@ export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra
 export type * from './context.ts';
 export * from './controller.ts';
 export * from './errors.ts';
+export type * from './hooks.ts';
 export * from './kind.ts';
 export * from './sources.ts';
 export * from './builtin.ts';

@@ -3,6 +3,7 @@ import type { KubeObject } from '../../infra/kube/types.ts';
 import type { CustomResourceDefinition } from './builtin.ts';
 import { checkNames, checkVersion, withDefaultNames } from './check-resource.ts';
 import { buildCrd } from './crd.ts';
+import type { AdmissionHooks, Conversion, VersionHooks } from './hooks.ts';
 import { defineKind, type Kind } from './kind.ts';
 import type { ResourceNames, ResourceObject, VersionDefinition } from './resource-definition.ts';
 
@@ -10,8 +11,13 @@ import type { ResourceNames, ResourceObject, VersionDefinition } from './resourc
 export interface Resource<T extends KubeObject = KubeObject, Input = T> extends Kind<T> {
   /** Builds an object to write. Defaults are left to the API server, so that the writer does not own them. */
   of(fields: Omit<Input, 'apiVersion' | 'kind'> | Omit<T, 'apiVersion' | 'kind'>): T;
-  /** The CRD, with every version. Throws a `TypeError` with the path of a field that Kubernetes cannot express. */
+  /**
+   * The CRD, with every version, and without the conversion webhook's address, which `manifests crds` adds.
+   * Throws a `TypeError` with the path of a field that Kubernetes cannot express.
+   */
   crd(): CustomResourceDefinition;
+  /** The webhook functions of every version, the storage version first. */
+  readonly hooks: readonly VersionHooks[];
 }
 
 /** The storage version of a resource, through which its other versions are added and reached. */
@@ -29,7 +35,16 @@ export interface StorageResource<
     Status extends z.ZodObject | undefined = undefined,
     Fields extends z.ZodObject | undefined = undefined,
   >(
-    definition: VersionDefinition<Spec, Status, Fields, Version>,
+    definition: VersionDefinition<Spec, Status, Fields, Version> &
+      AdmissionHooks<NoInfer<ResourceObject<Spec, Status, Fields>>> & {
+        /** Needed when the storage version has no field of the same name and type for each of this one's. */
+        convert?: Conversion<
+          NoInfer<ResourceObject<Spec, Status, Fields>>,
+          T,
+          NoInfer<ResourceObject<Spec, Status, Fields, 'input'>>,
+          Input
+        >;
+      },
   ): StorageResource<
     T,
     Input,
@@ -47,7 +62,9 @@ export function defineResource<
   Status extends z.ZodObject | undefined = undefined,
   Fields extends z.ZodObject | undefined = undefined,
 >(
-  definition: ResourceNames & VersionDefinition<Spec, Status, Fields>,
+  definition: ResourceNames &
+    VersionDefinition<Spec, Status, Fields> &
+    AdmissionHooks<NoInfer<ResourceObject<Spec, Status, Fields>>>,
 ): StorageResource<ResourceObject<Spec, Status, Fields>, ResourceObject<Spec, Status, Fields, 'input'>>;
 export function defineResource(definition: ResourceNames & VersionDefinition): unknown {
   checkNames(definition);
@@ -61,8 +78,8 @@ export function isResource(kind: Kind): kind is Resource {
 
 function assemble(
   names: Required<ResourceNames>,
-  storage: VersionDefinition,
-  others: VersionDefinition[],
+  storage: VersionDefinition & VersionHooks,
+  others: (VersionDefinition & VersionHooks)[],
 ): Resource {
   let built: CustomResourceDefinition | undefined;
 
@@ -70,13 +87,14 @@ function assemble(
     return {
       ...defineKind({ ...names, version, namespaced: names.scope === 'Namespaced' }),
       standardStatus: status !== undefined,
+      hooks: [storage, ...others],
       crd: () => structuredClone((built ??= buildCrd(names, storage, others))),
     };
   }
 
   return Object.assign(resourceOf(storage), {
     versions: Object.fromEntries(others.map((other) => [other.version, resourceOf(other)])),
-    withVersion(this: Resource, added: VersionDefinition): Resource {
+    withVersion(this: Resource, added: VersionDefinition & VersionHooks): Resource {
       checkVersion(names.kind, added, [storage, ...others]);
       return { ...assemble(names, storage, [...others, added]), dropped: this.dropped };
     },

@@ -1,24 +1,55 @@
-import type { Controller } from '../../sdk/controller.ts';
-import { crdsOf } from '../../manifests/crds.ts';
+import { readBundleFile } from '../../gateway/certificates/files.ts';
+import { resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
+import { configurationsOf, converts, type Registration, registeredCrd } from '../../manifests/webhooks.ts';
 import { loadFunctions } from '../loader/load-functions.ts';
 import { print } from '../output.ts';
 import { type Given, readSettings, type Values } from '../setting.ts';
 import { FUNCTIONS, IDENTITY } from '../settings.ts';
+import { ADDRESS_SETTINGS, addressOf, CERTIFICATE_SOURCE, WEBHOOK_ADDRESS } from '../webhook-settings.ts';
 import { toYaml } from '../yaml.ts';
 
+const REGISTRATION = { ...FUNCTIONS, ...WEBHOOK_ADDRESS, ...CERTIFICATE_SOURCE, ...IDENTITY };
+
 export async function crds(given: Given): Promise<void> {
-  const settings = readSettings(FUNCTIONS, given, process.env);
-  await printDocuments(crdsOf(await loadControllers(settings)));
+  const settings = readSettings(REGISTRATION, given, process.env);
+  const resources = resourcesOf((await loadFunctions(settings)).definitions);
+  // Without its webhook, such a CRD would drop the fields that differ between versions.
+  const converted = resources.find(converts);
+  const registration =
+    converted && (await registrationOf(settings, `${converted.kind} has a convert, so its CRD`));
+  await printDocuments(
+    resources.map((resource) => (registration ? registeredCrd(resource, registration) : resource.crd())),
+  );
 }
 
 export async function rbac(given: Given): Promise<void> {
-  const settings = readSettings({ ...FUNCTIONS, ...IDENTITY }, given, process.env);
-  await printDocuments(rbacOf(await loadControllers(settings), settings));
+  const settings = readSettings(
+    { ...FUNCTIONS, ...IDENTITY, webhookCertDir: CERTIFICATE_SOURCE.webhookCertDir },
+    given,
+    process.env,
+  );
+  const { definitions } = await loadFunctions(settings);
+  await printDocuments(
+    rbacOf(definitions, { ...settings, certificateFiles: Boolean(settings.webhookCertDir) }),
+  );
 }
 
-async function loadControllers(settings: Values<typeof FUNCTIONS>): Promise<Controller[]> {
-  return (await loadFunctions(settings)).map(({ controller }) => controller);
+export async function webhooks(given: Given): Promise<void> {
+  const settings = readSettings(REGISTRATION, given, process.env);
+  const registration = await registrationOf(settings, 'manifests webhooks');
+  await printDocuments(
+    configurationsOf(resourcesOf((await loadFunctions(settings)).definitions), registration),
+  );
+}
+
+/** Only the user's own CA is printed. Any other is injected, and a GitOps tool would fight the injector for it. */
+async function registrationOf(settings: Values<typeof REGISTRATION>, user: string): Promise<Registration> {
+  const { webhookCertDir: directory, webhookCertManager: certManager } = settings;
+  const address = addressOf(settings);
+  if (!address) throw new Error(`${user} needs ${ADDRESS_SETTINGS}`);
+  const bundle = directory && !certManager ? (await readBundleFile(directory))?.join('') : undefined;
+  return { ...settings, address, certManager, bundle };
 }
 
 function printDocuments(objects: object[]): Promise<void> {

@@ -12,7 +12,7 @@ export async function plan(given: Given): Promise<number> {
   const settings = readSettings({ ...FUNCTIONS, ...CLUSTER, ...OUTPUT, ...LOG }, given, process.env);
   const log = await openLog(settings);
   logUnhandledRejections(log);
-  const controllers = (await loadFunctions(settings)).map(({ controller }) => controller);
+  const controllers = (await loadFunctions(settings)).controllers.map(({ controller }) => controller);
   const cluster = await openCluster(settings);
   const result = await makePlan({ controllers, cluster, log }).finally(() => cluster.client.close());
 

@@ -1,30 +1,51 @@
 import type { RedisSettings } from '../../../infra/redis/connection.ts';
+import { resourcesOf } from '../../manifests/crds.ts';
+import { converts, hasWebhooks } from '../../manifests/webhooks.ts';
 import { startPool } from '../../pool/pool.ts';
 import type { Role } from '../../runtime/runtime.ts';
 import { startWatcher } from '../../watcher/watcher.ts';
 import { superviseProcess, throwIfFailed } from '../lifetime.ts';
-import { checkSchemas, openLog, openRuntime } from '../open-runtime.ts';
+import { openLog, openRuntime } from '../open-runtime.ts';
+import { startCrdCheck } from '../outdated-crds.ts';
 import { startPrivateRedis } from '../private-redis.ts';
 import { readRedisSettings, requireRedisSettings } from '../redis-settings.ts';
 import { runRoles } from '../service.ts';
 import { type Given, readSettings } from '../setting.ts';
 import { CLUSTER, FUNCTIONS, LISTENER, LOG, POOL, WATCHER } from '../settings.ts';
+import { ADDRESS_SETTINGS, webhookOptionsOf, WEBHOOKS } from '../webhook-settings.ts';
 
 export async function run(given: Given): Promise<void> {
-  const table = { ...FUNCTIONS, ...CLUSTER, ...WATCHER, ...POOL, ...LISTENER, ...LOG };
+  const table = { ...FUNCTIONS, ...CLUSTER, ...WATCHER, ...POOL, ...WEBHOOKS, ...LISTENER, ...LOG };
   const settings = readSettings(table, given, process.env);
+  const webhooks = webhookOptionsOf(settings, process.env);
   const sharedRedis = process.env.KUBERNETES_SERVICE_HOST
     ? requireRedisSettings(given, process.env, 'in a pod a private one would let replicas share no locks')
     : readRedisSettings(given, process.env);
   const log = await openLog(settings);
-  const stop = superviseProcess(log, settings.shutdownGrace);
+  const stop = superviseProcess(log, settings.shutdownGrace + (webhooks?.shutdownDelay ?? 0));
   const opened = await openRuntime(settings, log);
-  await checkSchemas(opened.controllers);
+  const resources = resourcesOf(opened.definitions);
+
+  async function startWebhooks(): Promise<Role | undefined> {
+    if (webhooks) {
+      const role = await import('../../gateway/webhooks/role.ts');
+      return role.startWebhooks(opened, { ...webhooks, optional: true });
+    }
+    const kinds = resources.filter(hasWebhooks).map(({ kind }) => kind);
+    if (kinds.length === 0) return undefined;
+    const level = resources.some(converts) ? 'warn' : 'info';
+    log[level]({ kinds }, `This process serves and registers no webhooks: it has no ${ADDRESS_SETTINGS}`);
+    return undefined;
+  }
 
   function runEveryRole(redis: RedisSettings): Promise<void> {
     const runtime = { ...opened, redis };
-    const startRoles = (): Role[] => [startWatcher(runtime, settings), startPool(runtime, settings)];
-    return runRoles(runtime, settings.listen, stop.signal, startRoles);
+    const startRoles = (): Role[] => [
+      startWatcher(runtime, settings),
+      startPool(runtime, settings),
+      startCrdCheck(runtime, resources),
+    ];
+    return runRoles(runtime, settings.listen, stop.signal, startRoles, startWebhooks);
   }
   if (sharedRedis) return runEveryRole(sharedRedis);
 

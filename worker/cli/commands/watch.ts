@@ -1,6 +1,8 @@
+import { resourcesOf } from '../../manifests/crds.ts';
 import { startWatcher } from '../../watcher/watcher.ts';
 import { superviseProcess } from '../lifetime.ts';
-import { checkSchemas, openLog, openRuntime } from '../open-runtime.ts';
+import { openLog, openRuntime } from '../open-runtime.ts';
+import { startCrdCheck } from '../outdated-crds.ts';
 import { requireRedisSettings } from '../redis-settings.ts';
 import { runRoles } from '../service.ts';
 import { type Given, readSettings } from '../setting.ts';
@@ -16,6 +18,9 @@ export async function watch(given: Given): Promise<void> {
   const log = await openLog(settings);
   const stop = superviseProcess(log);
   const runtime = { ...(await openRuntime(settings, log)), redis };
-  await checkSchemas(runtime.controllers);
-  await runRoles(runtime, settings.listen, stop.signal, () => [startWatcher(runtime, settings)]);
+  const resources = resourcesOf(runtime.definitions);
+  await runRoles(runtime, settings.listen, stop.signal, () => [
+    startWatcher(runtime, settings),
+    startCrdCheck(runtime, resources),
+  ]);
 }

@@ -2,9 +2,11 @@ import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import { type Definition, isController } from '../../manifests/crds.ts';
 import type { LoadedController } from '../../runtime/runtime.ts';
 import { checkDefinition } from '../../sdk/check-definition.ts';
 import type { Controller } from '../../sdk/controller.ts';
+import type { Resource } from '../../sdk/resource.ts';
 import { quote } from '../parsers.ts';
 import { nameOf, type Values } from '../setting.ts';
 import { FUNCTIONS } from '../settings.ts';
@@ -14,6 +16,12 @@ import { versionOf } from './version.ts';
 interface Bundled {
   load(): Promise<unknown>;
   examples(): Promise<{ default: KubeObject[] }>;
+}
+
+export interface LoadedFunctions {
+  controllers: LoadedController[];
+  /** Everything that the modules export: the controllers, and resources that need none. */
+  definitions: Definition[];
 }
 
 const BUNDLED = new Map<string, Bundled>([
@@ -27,19 +35,21 @@ const BUNDLED = new Map<string, Bundled>([
 ]);
 
 /** Imports bundled functions and users' modules. Paths are taken from the working directory. */
-export async function loadFunctions(settings: Values<typeof FUNCTIONS>): Promise<LoadedController[]> {
+export async function loadFunctions(settings: Values<typeof FUNCTIONS>): Promise<LoadedFunctions> {
   // Functions read it as they load, and the flag or a cleaned list may differ from it.
   process.env.WATCH_NAMESPACE = settings.namespaces?.join(',') ?? '';
-  const loaded: LoadedController[] = [];
+  const loaded: LoadedFunctions = { controllers: [], definitions: [] };
   const origins = new Map<string, string>();
   for (const entry of settings.functions) {
     try {
-      for (const found of await loadEntry(entry)) {
+      const { controllers, definitions } = await loadEntry(entry);
+      loaded.definitions.push(...definitions);
+      for (const found of controllers) {
         const { name } = found.controller;
         const origin = origins.get(name);
         if (origin) throw new Error(`the controller ${quote(name)} is also defined by ${quote(origin)}`);
         origins.set(name, entry);
-        loaded.push(found);
+        loaded.controllers.push(found);
       }
     } catch (error) {
       const problem = `${nameOf(FUNCTIONS.functions)} cannot load ${quote(entry)}: ${messageOf(error)}`;
@@ -65,7 +75,17 @@ export function controllersOf(value: unknown, what: string): Controller[] {
   return controllers as Controller[];
 }
 
-async function loadEntry(entry: string): Promise<LoadedController[]> {
+/** As `controllersOf`, where resources may be given too. */
+export function definitionsOf(value: unknown, what: string): Definition[] {
+  const items = [value].flat() as (Resource | undefined)[];
+  const resources = items.filter((item): item is Resource => typeof item?.crd === 'function');
+  const others = items.filter((item) => typeof item?.crd !== 'function');
+  return resources.length > 0 && others.length === 0
+    ? resources
+    : [...controllersOf(others, what), ...resources];
+}
+
+async function loadEntry(entry: string): Promise<LoadedFunctions> {
   const bundled = BUNDLED.get(entry);
   const file = findModule(
     bundled ? fileURLToPath(new URL(`../../../functions/${entry}`, import.meta.url)) : pathOf(entry),
@@ -75,10 +95,11 @@ async function loadEntry(entry: string): Promise<LoadedController[]> {
   const hasTypeScript = [...sources.keys()].some((path) => /\.(m?ts|tsx)$/.test(path));
   const module = await (bundled?.load() ??
     (await import('./import-user-module.ts')).importUserModule(file, hasTypeScript));
-  return controllersOf(defaultExportOf(module), 'its default export').map((controller) => ({
-    controller,
-    version: versionOf(controller, [...sources.values()]),
-  }));
+  const definitions = definitionsOf(defaultExportOf(module), 'its default export');
+  const controllers = definitions
+    .filter(isController)
+    .map((controller) => ({ controller, version: versionOf(controller, [...sources.values()]) }));
+  return { controllers, definitions };
 }
 
 function pathOf(entry: string): string {

@@ -1,0 +1,82 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { rootCertificates } from 'node:tls';
+import { pause } from '../../runtime/waiting.ts';
+import { anchorsOf, bundleOf, certificatesIn, expiryOf, pairProblem } from './pem.ts';
+import type { Certificates, CertificateSource, Published } from './source.ts';
+
+const POLL_MS = 1000;
+/** Replicas see a changed volume minutes apart, and until then serve a certificate from the old CA. */
+const OVERLAP_MS = 3_600_000;
+
+/** The CAs in a directory's ca.crt, or undefined if it has no such file or an empty one. */
+export async function readBundleFile(directory: string): Promise<string[] | undefined> {
+  const path = join(directory, 'ca.crt');
+  const text = await readFile(path, 'utf8').catch((error: NodeJS.ErrnoException) => {
+    if (error.code !== 'ENOENT') throw error;
+  });
+  if (!text) return undefined;
+  const bundle = certificatesIn(text);
+  if (bundle.length === 0) throw new Error(`${path} holds no certificate`);
+  return bundle;
+}
+
+/** A pair that someone else renews: tls.crt, tls.key and ca.crt, as in a mounted Secret. */
+export class CertificateFiles implements CertificateSource {
+  readonly #directory: string;
+  readonly #host: string;
+  readonly #isInjected: boolean;
+  /** When each published CA that is not in ca.crt leaves the bundle. */
+  #retirements = new Map<string, number>();
+
+  /** With `isInjected`, another program publishes the CA. */
+  constructor(directory: string, host: string, isInjected: boolean) {
+    this.#directory = directory;
+    this.#host = host;
+    this.#isInjected = isInjected;
+  }
+
+  async refresh(published: Published): Promise<Certificates> {
+    const [cert, key, own] = await Promise.all([
+      this.#read('tls.crt'),
+      this.#read('tls.key'),
+      readBundleFile(this.#directory),
+    ]);
+    const pair = { cert: certificatesIn(cert).join(''), key: key.replace(/^\uFEFF/, '') };
+    const problem = pairProblem(pair, this.#host, own);
+    if (problem) throw new Error(`In ${this.#directory}, ${problem}`);
+    const expiry = expiryOf(pair.cert);
+    if (this.#isInjected) return { pair, bundle: undefined, dueAt: expiry };
+    if (!own && anchorsOf(pair.cert, rootCertificates).length === 0) {
+      throw new Error(`${this.#directory} has no ca.crt, and tls.crt is not from a public CA`);
+    }
+    if (!own) return { pair, bundle: [], dueAt: expiry };
+
+    const now = Date.now();
+    const others = published.anywhere.filter((ca) => !own.includes(ca));
+    this.#retirements = new Map(others.map((ca) => [ca, this.#retirements.get(ca) ?? now + OVERLAP_MS]));
+    const kept = [...this.#retirements].filter(([, at]) => at > now);
+    return {
+      pair,
+      bundle: bundleOf([...own, ...kept.map(([ca]) => ca)]),
+      dueAt: Math.min(expiry, ...kept.map(([, at]) => at)),
+    };
+  }
+
+  /** By content, since the kubelet swaps a link above the files and no file event need arrive. */
+  async follow(changed: () => void, signal: AbortSignal): Promise<void> {
+    let seen: string | undefined;
+    while (!signal.aborted) {
+      const texts = await Promise.all(
+        ['tls.crt', 'tls.key', 'ca.crt'].map((name) => this.#read(name).catch(() => '')),
+      );
+      if (texts.join() !== seen) changed();
+      seen = texts.join();
+      await pause(POLL_MS, signal);
+    }
+  }
+
+  #read(name: string): Promise<string> {
+    return readFile(join(this.#directory, name), 'utf8');
+  }
+}

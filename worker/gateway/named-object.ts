@@ -1,0 +1,75 @@
+import { isApiError } from '../../infra/kube/api-error.ts';
+import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
+import { backoff, pause } from '../runtime/waiting.ts';
+import type { Kind } from '../sdk/kind.ts';
+
+/** One object that replicas keep together, through requests that RBAC can limit to its name. */
+export class NamedObject<T extends KubeObject> {
+  readonly #client: KubeClient;
+  readonly #place: { type: Kind<T>; name: string; namespace: string | undefined };
+
+  constructor(client: KubeClient, type: Kind<T>, name: string, namespace?: string) {
+    this.#client = client;
+    this.#place = { type, name, namespace };
+  }
+
+  async read(signal: AbortSignal): Promise<Stored<T> | undefined> {
+    try {
+      return await this.#request({ method: 'GET', signal });
+    } catch (error) {
+      if (isApiError(error, 404)) return undefined;
+      throw error;
+    }
+  }
+
+  /** Creates it empty. If another replica was first, this changes nothing and returns what that one wrote. */
+  create(signal: AbortSignal): Promise<Stored<T>> {
+    const { type, name, namespace } = this.#place;
+    const body = { apiVersion: type.apiVersion, kind: type.kind, metadata: { name, namespace } };
+    return this.#request({
+      method: 'PATCH',
+      patchType: 'apply',
+      query: { fieldManager: 'longshore-create' },
+      body,
+      signal,
+    });
+  }
+
+  /** A merge patch, refused with 409 if the object has changed since it was read. */
+  async patch(seen: Stored, patch: { metadata?: object }, signal: AbortSignal): Promise<void> {
+    const { uid, resourceVersion } = seen.metadata;
+    const body = { ...patch, metadata: { ...patch.metadata, uid, resourceVersion } };
+    await this.#request({ method: 'PATCH', patchType: 'merge', body, signal });
+  }
+
+  async delete({ metadata: { uid, resourceVersion } }: Stored, signal: AbortSignal): Promise<void> {
+    await this.#request({ method: 'DELETE', body: { preconditions: { uid, resourceVersion } }, signal });
+  }
+
+  /** Calls `changed` whenever it may have changed. Errors are left for the next read to report. */
+  async follow(changed: () => void, signal: AbortSignal): Promise<void> {
+    const { type, name, namespace } = this.#place;
+    const collection = {
+      type,
+      namespace,
+      fieldSelector: `metadata.name=${name}`,
+      metadataOnly: true,
+      signal,
+    };
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        for await (const events of this.#client.watch(collection, '', changed)) {
+          failures = 1;
+          if (events.some((event) => event.type !== 'BOOKMARK')) changed();
+        }
+      } catch {
+        // A refused or broken watch is opened again, like one that ended.
+      }
+      await pause(backoff(failures, 500, 30_000), signal);
+    }
+  }
+
+  #request(request: Omit<ApiRequest, 'type'>): Promise<Stored<T>> {
+    return this.#client.request<Stored<T>>({ ...this.#place, ...request });
+  }
+}

@@ -1,0 +1,122 @@
+import { isDeepStrictEqual } from 'node:util';
+import { createPatch, type Operation, type Pointer } from 'rfc6902';
+import { z } from 'zod';
+import { isMapping } from '../../../infra/kube/fields.ts';
+import type { KubeObject } from '../../../infra/kube/types.ts';
+import type { AdmissionRoute } from '../../manifests/webhooks.ts';
+import { TerminalError } from '../../sdk/errors.ts';
+import type { AdmissionContext, FieldProblem } from '../../sdk/hooks.ts';
+import { type Answer, type Endpoint, parseReview } from './review.ts';
+
+/** An object and its old version, each within the API server's 3 MiB, and room to spare. */
+const MOST_BYTES = 8 * 2 ** 20;
+const MOST_LISTED = 50;
+const REVIEW = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview' } as const;
+const PROBLEMS = z.array(z.object({ field: z.string().optional(), message: z.string() })).nullish();
+
+type Verdict = { result: Answer['result']; response: object };
+
+export function admissionEndpoint(route: AdmissionRoute): Endpoint {
+  const { resource, hooks, path, timeout } = route;
+  const object = z.object({
+    apiVersion: z.literal(`${resource.group}/${hooks.version}`),
+    kind: z.literal(resource.kind),
+    metadata: z.object({ name: z.string().optional() }),
+  });
+  const strings = z.array(z.string());
+  const schema = z.object({
+    apiVersion: z.literal(REVIEW.apiVersion),
+    kind: z.literal(REVIEW.kind),
+    request: z.object({
+      uid: z.string(),
+      operation: z.enum(['CREATE', 'UPDATE']),
+      object,
+      oldObject: object.nullish(),
+      dryRun: z.boolean().nullish(),
+      userInfo: z.object({
+        username: z.string().optional(),
+        uid: z.string().optional(),
+        groups: strings.optional(),
+        extra: z.record(z.string(), strings).optional(),
+      }),
+    }),
+  });
+
+  return {
+    path,
+    timeout,
+    mostBytes: MOST_BYTES,
+    async answer(body, context) {
+      const { request } = parseReview(body, schema, REVIEW.kind);
+      const { username = '', uid, groups = [], extra = {} } = request.userInfo;
+      const warnings = new Set<string>();
+      const { result, response } = await decide(route, request.object as KubeObject, {
+        ...context,
+        operation: request.operation,
+        old: (request.oldObject as KubeObject | null | undefined) ?? undefined,
+        user: { username, uid, groups, extra },
+        dryRun: request.dryRun === true,
+        // A warning travels in a header, and the API server drops one with a line break.
+        warn: (message) => void warnings.add(message.replace(/\p{Cc}+/gu, ' ')),
+      });
+      const listed = [...warnings].slice(0, MOST_LISTED);
+      return { result, body: { ...REVIEW, response: { uid: request.uid, ...response, warnings: listed } } };
+    },
+  };
+}
+
+async function decide(route: AdmissionRoute, object: KubeObject, ctx: AdmissionContext): Promise<Verdict> {
+  const { verb, hooks } = route;
+  try {
+    if (verb === 'mutate') {
+      const draft = structuredClone(object);
+      return patched(object, (await hooks.mutate?.(draft, ctx)) ?? draft);
+    }
+    const problems = PROBLEMS.safeParse(await hooks.validate?.(object, ctx));
+    if (!problems.success)
+      throw new TypeError('validate must return a list of { field, message }, or nothing');
+    return problems.data?.length
+      ? denied(route, object, problems.data)
+      : { result: 'allowed', response: { allowed: true } };
+  } catch (error) {
+    if (error instanceof TerminalError) return denied(route, object, [error]);
+    throw error;
+  }
+}
+
+function patched(before: KubeObject, after: unknown): Verdict {
+  if (!isMapping(after) || after.kind !== before.kind || after.apiVersion !== before.apiVersion) {
+    throw new TypeError(`mutate must return a whole ${before.kind}, or nothing`);
+  }
+  const operations = createPatch(before, JSON.parse(JSON.stringify(after)), replaceLists);
+  if (operations.length === 0) return { result: 'allowed', response: { allowed: true } };
+  const patch = Buffer.from(JSON.stringify(operations)).toString('base64');
+  return { result: 'patched', response: { allowed: true, patchType: 'JSONPatch', patch } };
+}
+
+/** The library's search for the shortest edit of a list takes quadratic time. */
+function replaceLists(before: unknown, after: unknown, pointer: Pointer): Operation[] | undefined {
+  if (!Array.isArray(before) || !Array.isArray(after)) return undefined;
+  return isDeepStrictEqual(before, after) ? [] : [{ op: 'replace', path: pointer.toString(), value: after }];
+}
+
+/** Shaped like the API server's own refusal of an invalid object, which clients know how to show. */
+function denied(
+  { resource: { group, kind } }: AdmissionRoute,
+  { metadata: { name } }: KubeObject,
+  problems: FieldProblem[],
+): Verdict {
+  const listed = problems.slice(0, MOST_LISTED);
+  if (problems.length > listed.length)
+    listed.push({ message: `${problems.length - listed.length} more problems` });
+  const message = listed
+    .map((problem) => (problem.field ? `${problem.field}: ` : '') + problem.message)
+    .join('; ');
+  const causes = listed.map((problem) => ({
+    reason: 'FieldValueInvalid',
+    field: problem.field ?? kind,
+    message: problem.message,
+  }));
+  const status = { code: 422, reason: 'Invalid', message, details: { group, kind, name, causes } };
+  return { result: 'denied', response: { allowed: false, status } };
+}

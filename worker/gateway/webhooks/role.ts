@@ -1,0 +1,119 @@
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import { type Definition, resourcesOf } from '../../manifests/crds.ts';
+import {
+  ADMISSION_VERBS,
+  admissionRoutes,
+  converts,
+  hostOf,
+  type Identity,
+  type WebhookAddress,
+} from '../../manifests/webhooks.ts';
+import type { Cluster, Role, Runtime } from '../../runtime/runtime.ts';
+import { CertificateFiles } from '../certificates/files.ts';
+import { expiryOf } from '../certificates/pem.ts';
+import { SelfSigned } from '../certificates/self-signed.ts';
+import { admissionEndpoint } from './admission.ts';
+import { conversionEndpoint } from './conversion.ts';
+import { Keeper } from './keeper.ts';
+import { webhookMetrics } from './metrics.ts';
+import { targetsOf } from './registrations.ts';
+import { startServer } from './server.ts';
+
+const DEFAULT_PORT = 9443;
+const YEAR_MS = 365 * 24 * 3_600_000;
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[?::1\]?)$/;
+
+export interface WebhookOptions extends Identity {
+  /** `loopback` takes a free port, for an API server on this machine. */
+  address: WebhookAddress | 'loopback';
+  /** Default: port 9443 on every interface, or the address of a loopback URL. */
+  listen?: { host: string; port: number };
+  /** Holds tls.crt, tls.key and ca.crt. Default: a self-signed certificate, in a Secret in the first cluster. */
+  certDir?: string;
+  /** With `certDir`: `namespace/name` of the Certificate whose CA cert-manager injects. */
+  certManager?: string;
+  /** Of a self-signed certificate, in milliseconds. Default: a year. */
+  validity?: number;
+  /** How long `stop` goes on accepting requests, in milliseconds. Default: 0. */
+  shutdownDelay?: number;
+  /** The process has other work, so a missing permission is logged and does not make it unready. */
+  optional?: boolean;
+}
+
+export type WebhookRuntime = Pick<Runtime, 'clusters' | 'log' | 'metrics'> & {
+  definitions: readonly Definition[];
+};
+
+/**
+ * Answers the definitions' webhooks and keeps them registered. With none it opens no port, and only removes stale
+ * registrations. Stopping leaves the registrations in place, for the other replicas.
+ */
+export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOptions): Promise<Role> {
+  const { clusters, log } = runtime;
+  const { certDir, certManager, validity = YEAR_MS, shutdownDelay = 0, optional = false } = options;
+  const resources = resourcesOf(runtime.definitions);
+  const metrics = webhookMetrics(runtime.metrics.registry);
+  const endpoints = [
+    ...ADMISSION_VERBS.flatMap((verb) => admissionRoutes(resources, verb)).map(admissionEndpoint),
+    ...resources.filter(converts).map(conversionEndpoint),
+  ];
+  const host =
+    options.address === 'loopback' ? '127.0.0.1' : hostOf(options.address, options.systemNamespace);
+  for (const cluster of clusters) checkReachable(host, cluster);
+
+  const listen = options.listen ?? defaultListen(options.address, host);
+  const server =
+    endpoints.length === 0
+      ? undefined
+      : await startServer(endpoints, listen, { log, metrics }).catch((error: unknown) => {
+          throw new Error(`The webhooks cannot listen: ${messageOf(error)}. See --webhook-listen`, {
+            cause: error,
+          });
+        });
+  const address =
+    options.address === 'loopback'
+      ? { url: `https://${host}:${server?.port ?? DEFAULT_PORT}` }
+      : options.address;
+  if (server)
+    log.info(
+      { port: server.port, address, paths: endpoints.map(({ path }) => path) },
+      'Listening for webhooks',
+    );
+
+  const source = certDir
+    ? new CertificateFiles(certDir, host, certManager !== undefined)
+    : new SelfSigned(clusters[0]!.client, options, { host, validity }, log);
+  const keeper = new Keeper({
+    targets: clusters.flatMap((cluster) => targetsOf(cluster, resources, { ...options, address })),
+    source: server && source,
+    optional,
+    log,
+    serve(pair) {
+      server?.use(pair);
+      metrics.expiry.set({ host }, expiryOf(pair.cert) / 1000);
+    },
+    report: (isRegistered) => metrics.registered.set(Number(isRegistered)),
+  });
+  return {
+    unready: () => keeper.unready(),
+    async stop() {
+      // The certificate is kept current for as long as it is served.
+      await server?.close(shutdownDelay);
+      await keeper.stop();
+    },
+  };
+}
+
+function checkReachable(host: string, { client }: Cluster): void {
+  if (!LOOPBACK.test(host) || LOOPBACK.test(new URL(client.server).hostname)) return;
+  throw new Error(
+    `The API server ${client.server} cannot reach webhooks at ${host}, which to it means itself. See --webhook-url`,
+  );
+}
+
+function defaultListen(address: WebhookOptions['address'], host: string): { host: string; port: number } {
+  if (address === 'loopback') return { host, port: 0 };
+  if ('url' in address && LOOPBACK.test(host))
+    return { host, port: Number(new URL(address.url).port || 443) };
+  return { host: '', port: DEFAULT_PORT };
+}

@@ -1,0 +1,134 @@
+import { once } from 'node:events';
+import { createServer } from 'node:https';
+import type { AddressInfo } from 'node:net';
+import express, { type ErrorRequestHandler, type RequestHandler, type Response } from 'express';
+import type { Logger } from '../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import { pause } from '../../runtime/waiting.ts';
+import type { Pair } from '../certificates/pem.ts';
+import type { WebhookMetrics } from './metrics.ts';
+import { type Endpoint, Refusal } from './review.ts';
+
+/** Longer than the 90 s for which an API server keeps an idle connection, so that it never sends on one as we close it. */
+const KEEP_ALIVE_MS = 120_000;
+const RECEIVE_MS = 30_000;
+
+export interface WebhookServer {
+  port: number;
+  /** New connections get this certificate. Until the first call, every handshake fails. */
+  use(pair: Pair): void;
+  /** Goes on accepting for `delay` ms while callers are steered away, then finishes the requests in progress. */
+  close(delay: number): Promise<void>;
+}
+
+interface Instruments {
+  log: Logger;
+  metrics: WebhookMetrics;
+}
+
+export async function startServer(
+  endpoints: Endpoint[],
+  { host, port }: { host: string; port: number },
+  instruments: Instruments,
+): Promise<WebhookServer> {
+  let isClosing = false;
+  const send = (response: Response, status: number, body: object): void => {
+    // A caller that is told so does not reuse the connection, and so cannot lose a request to its closing.
+    if (isClosing) response.set('connection', 'close');
+    response.status(status).json(body);
+  };
+
+  const app = express().disable('x-powered-by').disable('etag').set('env', 'production');
+  for (const endpoint of endpoints) {
+    const read = express.raw({ type: 'application/json', limit: endpoint.mostBytes, inflate: false });
+    app
+      .route(endpoint.path)
+      .post(refuseOversized(endpoint), read, answerWith(endpoint, send, instruments))
+      .all(() => {
+        throw new Refusal(405, 'A review must be sent with POST');
+      });
+  }
+  app.use(() => {
+    throw new Refusal(404, 'This Longshore has no webhook at this path');
+  });
+  app.use(((error: Error & { status?: number }, request, response, _next) => {
+    const code = error.status ?? 500;
+    const webhook = (request.route as { path: string } | undefined)?.path ?? '';
+    instruments.metrics.requests.inc({ webhook, result: code < 500 ? 'refused' : 'error' });
+    // Spares reading the rest of a request that was refused for its size.
+    if (code === 413) response.set('connection', 'close');
+    // The API server passes the message of a Status on to its client.
+    send(response, code, {
+      apiVersion: 'v1',
+      kind: 'Status',
+      status: 'Failure',
+      code,
+      message: error.message,
+    });
+  }) satisfies ErrorRequestHandler);
+
+  const server = createServer(
+    { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: RECEIVE_MS, handshakeTimeout: 5000 },
+    app,
+  );
+  await once(server.listen(port, host || undefined), 'listening');
+  return {
+    port: (server.address() as AddressInfo).port,
+    use: (pair) => server.setSecureContext(pair),
+    async close(delay) {
+      isClosing = true;
+      await pause(delay);
+      const closed = once(server.close(), 'close');
+      // Closing stops Node's own deadline for a caller that never finishes its request.
+      const longest = Math.max(...endpoints.map(({ timeout }) => timeout));
+      const deadline = setTimeout(() => server.closeAllConnections(), longest + 1000);
+      await closed.finally(() => clearTimeout(deadline));
+    },
+  };
+}
+
+/** The body parser would read the whole request before it refuses. */
+function refuseOversized({ mostBytes }: Endpoint): RequestHandler {
+  return (request, _response, next) => {
+    const isOversized = Number(request.get('content-length')) > mostBytes;
+    next(isOversized ? new Refusal(413, `The request is larger than ${mostBytes / 2 ** 20} MiB`) : undefined);
+  };
+}
+
+function answerWith(
+  endpoint: Endpoint,
+  send: (response: Response, status: number, body: object) => void,
+  instruments: Instruments,
+): RequestHandler {
+  const { path: webhook, timeout } = endpoint;
+  const { metrics } = instruments;
+  const log = instruments.log.child({ webhook });
+  return async (request, response) => {
+    if (!Buffer.isBuffer(request.body))
+      throw new Refusal(415, 'A review must be a body of type application/json');
+    const stopTimer = metrics.time.startTimer({ webhook });
+    const abort = new AbortController();
+    const { signal } = abort;
+    const aborted = new Promise<never>((_resolve, reject) =>
+      signal.addEventListener('abort', () => reject(signal.reason as Error)),
+    );
+    const timer = setTimeout(() => abort.abort(new Error(`it took longer than ${timeout} ms`)), timeout);
+    response.once('close', () => response.writableEnded || abort.abort(new Error('the caller has left')));
+    try {
+      const { result, body } = await Promise.race([aborted, endpoint.answer(request.body, { log, signal })]);
+      send(response, 200, body);
+      metrics.requests.inc({ webhook, result });
+    } catch (error) {
+      if (error instanceof Refusal) throw error;
+      // An error status, and not a denial, so that the API server applies the failure policy.
+      log.error(
+        { error: messageOf(error), stack: signal.aborted ? undefined : (error as Error | undefined)?.stack },
+        'A webhook failed',
+      );
+      throw new Error(`The webhook failed: ${messageOf(error)}`, { cause: error });
+    } finally {
+      clearTimeout(timer);
+      stopTimer();
+    }
+  };
+}
