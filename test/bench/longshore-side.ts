@@ -3,17 +3,14 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { defineScript } from '../../infra/redis/script.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
-import type { Work } from '../../worker/runtime/work-report.ts';
 import type { Cluster } from './cluster.ts';
 import { CONCURRENCY, type Deployment, type Member, poll, read, Side } from './side.ts';
 import type { Roles } from './usage.ts';
 
 /** Long enough for two watchers to divide the streams. */
 const REBALANCE_MS = 2000;
-/** Due keys. Fresh changes may keep their number above zero. */
-const NEARLY_NONE = 100;
 
-const askForResync = defineScript('bench-resync', `wantResync('widget')`);
+const wantResync = defineScript('bench-resync', `wantResync('widget')`);
 
 /** `longshore watch`, `longshore work` and their Redis. */
 export class LongshoreSide extends Side {
@@ -68,16 +65,9 @@ export class LongshoreSide extends Side {
     return this.stop(this.withRole('worker'));
   }
 
-  async resync(population: number): Promise<void> {
-    const before = await this.reconciles();
+  protected async askForResync(): Promise<void> {
     this.base ??= (await this.redis.keys('*:resync:widget'))[0]!.replace(/resync:widget$/, '');
-    await askForResync({ redis: this.redis, base: this.base });
-    // Scraping the worker all along would delay the changes that are being timed.
-    await poll('the resync is nearly over', async () => {
-      const { due, controllers } = await this.work();
-      return due <= NEARLY_NONE && !controllers[0]!.resyncing;
-    });
-    await poll('the resync is over', async () => (await this.reconciles()) >= before + population);
+    await wantResync({ redis: this.redis, base: this.base });
   }
 
   reconciles(): Promise<number> {
@@ -107,12 +97,9 @@ export class LongshoreSide extends Side {
     await this.server.stop();
   }
 
-  private async work(): Promise<Work> {
-    return JSON.parse(await read(this.withRole('watcher')[0]!, '/due'));
-  }
-
   private idle(): Promise<void> {
-    return poll('Longshore is idle', async () => (await this.work()).settled);
+    const watcher = this.withRole('watcher')[0]!;
+    return poll('Longshore is idle', async () => JSON.parse(await read(watcher, '/due')).settled);
   }
 
   private spawnRole(role: string, args: string[], waitMs = 0): Promise<Member> {

@@ -37,10 +37,8 @@ export class PeerSide extends Side {
     return this.stop();
   }
 
-  async resync(population: number): Promise<void> {
-    const before = await this.reconciles();
+  protected async askForResync(): Promise<void> {
     process.kill(this.members[0]!.pid, 'SIGUSR1');
-    await poll('the peer has resynced', async () => (await this.reconciles()) >= before + population);
   }
 
   reconciles(): Promise<number> {

@@ -62,8 +62,8 @@ export abstract class Side {
   abstract addStandby(population: number): Promise<Member>;
   /** Stops the processes that reconcile. */
   abstract stopReconcilers(): Promise<void>;
-  /** Reconciles all of `population` widgets at the priority of a periodic resync. */
-  abstract resync(population: number): Promise<void>;
+  /** Queues every widget at the priority of a periodic resync. */
+  protected abstract askForResync(): Promise<void>;
   /** Since the running processes started. */
   abstract reconciles(): Promise<number>;
 
@@ -76,6 +76,21 @@ export abstract class Side {
   async start(population: number, deployment?: Deployment): Promise<void> {
     await this.launch(deployment);
     await this.settled(population);
+  }
+
+  /** Resolves after as many reconciles as there are widgets. */
+  async resync(population: number): Promise<void> {
+    const before = await this.reconciles();
+    const start = performance.now();
+    await this.askForResync();
+    await poll(`${this.name} has resynced`, async () => {
+      const done = (await this.reconciles()) - before;
+      if (done >= population) return true;
+      // A scrape delays the changes that are being timed, so skip part of the time that seems to remain.
+      const elapsed = performance.now() - start;
+      await delay((elapsed * Math.min(1, population / done - 1)) / 4);
+      return false;
+    });
   }
 
   /** Gracefully, unless another signal is given. */

@@ -133,7 +133,12 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
     { label: 'One resync of 50,000 objects, s', metric: 'seconds', better: 'lower' },
   ],
   requests: [
-    { label: 'API reads in over 5,000 reconciles', metric: 'reads', better: 'lower', target: none('reads') },
+    {
+      label: 'API reads while adding, changing and resyncing',
+      metric: 'reads',
+      better: 'lower',
+      target: none('reads'),
+    },
     { label: 'API writes once converged', metric: 'writes', better: 'lower', target: none('writes') },
     { label: 'Lease writes in that time', metric: 'leases', better: 'lower' },
   ],

@@ -79,7 +79,7 @@ export function lossesTable(results: Results): string {
 export function provenance(results: Results): string {
   const runs = new Map<string, string[]>();
   for (const [row, { date, commit, machine, versions, rounds }] of Object.entries(results)) {
-    const run = `${date}, commit ${commit}, ${rounds} rounds. ${machine}. ${versions}.`;
+    const run = `${date}, commit ${commit}, rounds: ${rounds}. ${machine}. ${versions}.`;
     runs.set(run, [...(runs.get(run) ?? []), `\`${row}\``]);
   }
   return [...runs].map(([run, rows]) => `- ${rows.join(', ')}: ${run}`).join('\n') || NOT_MEASURED;
