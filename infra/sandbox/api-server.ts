@@ -12,6 +12,7 @@ export interface ApiServerSettings {
   etcdUrl: string;
   credentials: Credentials;
   auditPolicy?: object;
+  ownerPermissions: boolean;
   extraFlags?: string[];
 }
 
@@ -38,7 +39,7 @@ export async function startApiServer(
     `--cert-dir=${directory}`,
     `--token-auth-file=${credentials.tokenFile}`,
     '--authorization-mode=RBAC',
-    '--enable-admission-plugins=OwnerReferencesPermissionEnforcement',
+    ...(settings.ownerPermissions ? ['--enable-admission-plugins=OwnerReferencesPermissionEnforcement'] : []),
     '--service-account-issuer=https://kubernetes.default.svc',
     `--service-account-key-file=${credentials.serviceAccountKeyFile}`,
     `--service-account-signing-key-file=${credentials.serviceAccountKeyFile}`,

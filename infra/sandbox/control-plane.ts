@@ -18,6 +18,11 @@ export interface ControlPlaneOptions extends StartOptions {
   controllerManager?: boolean;
   /** An `audit.k8s.io/v1` Policy; `rules` is enough. Events go to `auditLog`, one JSON object a line. */
   auditPolicy?: object;
+  /**
+   * Enforce the permissions of owner references, as OpenShift does. The admission plugin learns of new kinds every
+   * 30 s, and until then refuses their children. Default: true.
+   */
+  ownerPermissions?: boolean;
   /** More kube-apiserver flags. They come last, so they override the defaults. */
   apiServerFlags?: string[];
   /** The API server's port. Default: a free one. */
@@ -46,6 +51,11 @@ export interface ControlPlane {
   stopApiServer(signal?: NodeJS.Signals): Promise<void>;
   /** Starts the API server on the same port and data. One that still runs is killed first. */
   startApiServer(): Promise<void>;
+  /**
+   * Starts kube-controller-manager, in place of one that runs. A new one collects the garbage of every installed CRD
+   * at once, where a running one looks for new kinds only every 30 s.
+   */
+  startControllerManager(): Promise<void>;
   /** Saves etcd's data and returns the file's path, which is valid until `stop`. */
   snapshot(): Promise<string>;
   /** Takes etcd back to the revision of a snapshot, and restarts every program. */
@@ -56,7 +66,8 @@ export interface ControlPlane {
 
 /** Starts a real Kubernetes control plane, without nodes, on loopback. It never outlives this process. */
 export async function startControlPlane(options: ControlPlaneOptions = {}): Promise<ControlPlane> {
-  const { controllerManager: withControllerManager = true, onProgress, onCrash } = options;
+  const { onProgress, onCrash } = options;
+  let withControllerManager = options.controllerManager ?? true;
   const names: Program[] = ['etcd', 'kube-apiserver', 'kubectl'];
   if (withControllerManager) names.push('kube-controller-manager');
   const programs = await findPrograms(names, onProgress, options.signal);
@@ -80,7 +91,9 @@ export async function startControlPlane(options: ControlPlaneOptions = {}): Prom
   async function startControllers(settings: ApiServerSettings, start: StartOptions): Promise<void> {
     if (!withControllerManager) return;
     start.onProgress?.('Starting kube-controller-manager');
-    const program = programs['kube-controller-manager'];
+    const name = 'kube-controller-manager';
+    const program = (await findPrograms([name], onProgress, start.signal))[name];
+    await running.controllerManager?.kill();
     running.controllerManager = await startControllerManager(program, settings, start);
   }
 
@@ -112,6 +125,7 @@ export async function startControlPlane(options: ControlPlaneOptions = {}): Prom
         etcdUrl: etcd.clientUrl,
         credentials,
         auditPolicy: options.auditPolicy,
+        ownerPermissions: options.ownerPermissions ?? true,
         extraFlags: options.apiServerFlags,
       };
       running.apiServer = await startApiServer(settings, options);
@@ -157,6 +171,11 @@ export async function startControlPlane(options: ControlPlaneOptions = {}): Prom
     },
     stopApiServer: (signal) => running.apiServer!.kill(signal),
     startApiServer: () => unlessStopped(restartApiServer),
+    startControllerManager: () =>
+      unlessStopped(() => {
+        withControllerManager = true;
+        return startControllers(apiServer, restart);
+      }),
     snapshot: () =>
       unlessStopped(async () => {
         const file = join(directory, `snapshot-${randomUUID()}.db`);

@@ -1,0 +1,71 @@
+import { readFile } from 'node:fs/promises';
+import type { KubeObject } from '../../../infra/kube/types.ts';
+import type { Controller } from '../../sdk/controller.ts';
+import { writableKinds } from '../../sdk/declarations.ts';
+import type { PlaneAccess } from '../../testing/admin.ts';
+import { shellWord } from '../output.ts';
+
+const MOST_LISTED = 30;
+
+/** Records the functions' writes, for `createdObjects`. */
+export const AUDIT_POLICY = {
+  omitStages: ['RequestReceived'],
+  rules: [{ level: 'Metadata', userGroups: ['system:serviceaccounts'], verbs: ['create', 'patch'] }],
+};
+
+interface AuditEvent {
+  objectRef: { resource: string; namespace?: string; name: string };
+  responseStatus: { code: number };
+}
+
+export function say(text: string): void {
+  if (text) process.stdout.write(`${text}\n`);
+}
+
+export function describeObject({
+  kind,
+  metadata: { namespace, name },
+}: Omit<KubeObject, 'apiVersion'>): string {
+  return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
+}
+
+/** Names the objects that the controllers have created. */
+export async function createdObjects(auditLog: string, controllers: Controller[]): Promise<string[]> {
+  const kinds = controllers.flatMap(writableKinds);
+  const completeLines = (await readFile(auditLog, 'utf8')).split('\n').slice(0, -1);
+  return completeLines
+    .map((line) => JSON.parse(line) as AuditEvent)
+    .filter(({ responseStatus }) => responseStatus.code === 201)
+    .flatMap(({ objectRef: { resource, ...metadata } }) => {
+      const kind = kinds.find(({ plural }) => plural === resource)?.kind;
+      return kind ? describeObject({ kind, metadata }) : [];
+    })
+    .sort();
+}
+
+export function listing(title: string, entries: string[]): string {
+  const shown = entries.slice(0, MOST_LISTED);
+  if (entries.length > shown.length) shown.push(`and ${entries.length - shown.length} more`);
+  return entries.length > 0 ? ['', title, ...shown.map((entry) => `  ${entry}`)].join('\n') : '';
+}
+
+export function nextSteps(
+  { kubectl, kubeconfig }: PlaneAccess,
+  controllers: Controller[],
+  url: string,
+): string {
+  const kinds = controllers.flatMap((controller) => controller.for ?? controller.watches?.[0]?.kind ?? []);
+  const resources = new Set(kinds.map(({ plural, group }) => (group ? `${plural}.${group}` : plural)));
+  const get = [
+    'get',
+    [...resources].join(',') || 'crds',
+    ...(kinds.some((kind) => kind.namespaced) ? ['-A'] : []),
+  ];
+  return [
+    '',
+    'Try this in another terminal:',
+    `  ${[kubectl, '--kubeconfig', kubeconfig, ...get].map(shellWord).join(' ')}`,
+    '',
+    `Metrics are at ${url}/metrics. Ctrl-C stops everything and removes the sandbox.`,
+  ].join('\n');
+}

@@ -1,0 +1,4 @@
+export type { Admin } from './admin.ts';
+export { readObjects } from './read-objects.ts';
+export { type Sandbox, type SandboxOptions, startSandbox } from './sandbox.ts';
+export type { FailingKey, SettleOptions } from './settler.ts';

@@ -1,0 +1,100 @@
+import { join } from 'node:path';
+import type { KubeObject } from '../../infra/kube/types.ts';
+import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
+import { startWebhooks } from '../gateway/webhooks/role.ts';
+import { crdsOf, type Definition, resourcesOf } from '../manifests/crds.ts';
+import { rbacOf } from '../manifests/rbac.ts';
+import {
+  ADMISSION_VERBS,
+  admissionRoutes,
+  CONFIGURATION_KINDS,
+  configurationName,
+  converts,
+  crdName,
+} from '../manifests/webhooks.ts';
+import type { Role as RunningRole, Runtime } from '../runtime/runtime.ts';
+import {
+  ClusterRole,
+  ClusterRoleBinding,
+  CustomResourceDefinition,
+  Namespace,
+  Role,
+  RoleBinding,
+  ServiceAccount,
+} from '../sdk/builtin.ts';
+import type { Admin, AdminConnection } from './admin.ts';
+
+/** Who the functions are in a sandbox. */
+const SANDBOX_IDENTITY = { systemNamespace: 'longshore-system', serviceAccount: 'longshore' };
+
+const GENERATED = { 'longshore.dev/sandbox': 'generated' };
+const YEAR_SECONDS = 365 * 24 * 3600;
+
+export interface Installation {
+  definitions: Definition[];
+  namespaces: readonly string[] | undefined;
+  /** Those of kinds that are someone else's. */
+  crds: readonly KubeObject[];
+}
+
+/**
+ * Installs the CRDs and the least permissions, in place of earlier ones, and returns the path of a kubeconfig that
+ * has only those permissions. If the API server refuses a CRD, nothing is changed.
+ */
+export async function install(
+  { admin, client, plane }: AdminConnection,
+  { definitions, namespaces, crds: foreign }: Installation,
+): Promise<string> {
+  const { systemNamespace, serviceAccount } = SANDBOX_IDENTITY;
+  const crds = [...foreign, ...crdsOf(definitions)];
+  await Promise.all(crds.map((crd) => admin.apply(crd, { dryRun: true })));
+  await Promise.all(crds.map((crd) => admin.apply(crd)));
+  for (const name of [systemNamespace, ...(namespaces ?? [])]) {
+    await admin.apply(Namespace.of({ metadata: { name } }));
+  }
+  await replacePermissions(admin, rbacOf(definitions, { namespaces, ...SANDBOX_IDENTITY }));
+
+  const { status } = await client.request<{ status: { token: string } }>({
+    method: 'POST',
+    type: ServiceAccount,
+    namespace: systemNamespace,
+    name: serviceAccount,
+    subresource: 'token',
+    body: { spec: { expirationSeconds: YEAR_SECONDS } },
+  });
+  const kubeconfig = join(plane.directory, 'longshore.kubeconfig');
+  await writeKubeconfig(kubeconfig, { server: plane.server, caFile: plane.caFile, token: status.token });
+  return kubeconfig;
+}
+
+/** Serves the webhooks at a loopback URL, and registers them under the permissions that `install` gave. */
+export function startSandboxWebhooks(runtime: Runtime, definitions: Definition[]): Promise<RunningRole> {
+  return startWebhooks({ ...runtime, definitions }, { address: 'loopback', ...SANDBOX_IDENTITY });
+}
+
+/** Unregisters the webhooks that have left the code. The permission to do so may have left with them. */
+export async function removeStaleWebhooks(admin: Admin, definitions: Definition[]): Promise<void> {
+  const resources = resourcesOf(definitions);
+  const name = configurationName(SANDBOX_IDENTITY);
+  for (const verb of ADMISSION_VERBS.filter((each) => admissionRoutes(resources, each).length === 0)) {
+    const kind = CONFIGURATION_KINDS[verb];
+    if (await admin.get<KubeObject>(kind, name)) await admin.delete(kind, name);
+  }
+  for (const resource of resources.filter((each) => !converts(each))) {
+    const conversion = { strategy: 'None', webhook: null };
+    await admin.patch(CustomResourceDefinition, crdName(resource), { spec: { conversion } });
+  }
+}
+
+async function replacePermissions(admin: Admin, objects: KubeObject[]): Promise<void> {
+  const wanted = new Set<string>();
+  for (const object of objects) {
+    const labels = { ...object.metadata.labels, ...GENERATED };
+    wanted.add((await admin.apply({ ...object, metadata: { ...object.metadata, labels } })).metadata.uid);
+  }
+  for (const kind of [ClusterRoleBinding, RoleBinding, ClusterRole, Role]) {
+    for (const { metadata } of await admin.list<KubeObject>(kind, { selector: { matchLabels: GENERATED } })) {
+      if (!wanted.has(metadata.uid)) await admin.delete(kind, metadata);
+    }
+  }
+}

@@ -1,0 +1,155 @@
+import type { KubeClient } from '../../infra/kube/types.ts';
+import { mirrorHasSeen } from '../../infra/redis/key-runs.ts';
+import { describeLane } from '../../infra/redis/lane-details.ts';
+import { countLanes } from '../../infra/redis/lanes.ts';
+import { streamStates } from '../../infra/redis/mirror-reads.ts';
+import { defineScript } from '../../infra/redis/script.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { catalogOf, type Stream, streamsOf } from '../runtime/catalog.ts';
+import { displayKey } from '../runtime/keys.ts';
+import type { Runtime } from '../runtime/runtime.ts';
+import { openStore, type Store, type StoredCluster, whenConnected } from '../runtime/store.ts';
+import { pause } from '../runtime/waiting.ts';
+import { differences, garbageIn, liveCensus, mirrorCensus, type StreamCensus } from './census.ts';
+
+const DEFAULT_TIMEOUT_MS = 20_000;
+const POLL_MS = 20;
+const MOST_LISTED = 20;
+
+const readEpoch = defineScript<string>('epoch', `return epoch or ''`);
+
+/** How `settled` waits. */
+export interface SettleOptions {
+  /** Milliseconds after which it throws. Default: 20,000. */
+  timeout?: number;
+  /** Counts a key that waits to be retried as settled, for a test of a failure. Default: false. */
+  allowRetries?: boolean;
+}
+
+/** A key whose last run threw. */
+export interface FailingKey {
+  controller: string;
+  /** `namespace/name`, or `name` for a cluster-scoped object. */
+  key: string;
+  message: string;
+  /** Failures in a row. */
+  count: number;
+  /** False after a `TerminalError`. */
+  retrying: boolean;
+}
+
+export function describeFailure({ controller, key, count, message }: FailingKey): string {
+  return `${controller} ${key} failed ${count === 1 ? 'once' : `${count} times`}: ${message}`;
+}
+
+/** Tells when the controllers of a runtime with one cluster have nothing left to do. */
+export class Settler {
+  private readonly store: Store;
+  private readonly cluster: StoredCluster;
+  private readonly streams: Stream[];
+  private readonly controllers: string[];
+  private readonly admin: KubeClient;
+  private readonly unready: () => string | undefined;
+
+  constructor(runtime: Runtime, admin: KubeClient, unready: () => string | undefined) {
+    this.store = openStore(runtime);
+    this.cluster = this.store.clusters[0]!;
+    this.streams = streamsOf(catalogOf(runtime.controllers), this.cluster);
+    this.controllers = runtime.controllers.map(({ controller }) => controller.name);
+    this.admin = admin;
+    this.unready = unready;
+  }
+
+  async settled(signal: AbortSignal, options: SettleOptions = {}): Promise<void> {
+    const { timeout = DEFAULT_TIMEOUT_MS, allowRetries = false } = options;
+    if (!(timeout >= 0)) throw new TypeError(`timeout must be milliseconds, not ${String(timeout)}`);
+    const deadline = performance.now() + timeout;
+    for (;;) {
+      signal.throwIfAborted();
+      const obstacles = await this.obstacles(allowRetries).catch((error: unknown) => [messageOf(error)]);
+      if (obstacles.length === 0) return;
+      if (performance.now() > deadline && !signal.aborted) {
+        const lines = obstacles.slice(0, MOST_LISTED);
+        if (obstacles.length > lines.length) lines.push(`and ${obstacles.length - lines.length} more`);
+        throw new Error([`Not settled after ${timeout / 1000} s:`, ...lines].join('\n  '));
+      }
+      await pause(POLL_MS, signal);
+    }
+  }
+
+  async failures(): Promise<FailingKey[]> {
+    await whenConnected(this.store, 500);
+    const lanes = this.controllers.map(async (controller) => {
+      const { failing } = await describeLane(this.cluster.shard, controller);
+      return failing.map((failure) => ({ ...failure, controller, key: displayKey(failure.key) }));
+    });
+    return (await Promise.all(lanes)).flat();
+  }
+
+  close(): void {
+    this.store.redis.disconnect();
+  }
+
+  /**
+   * The order is the proof. A change enters the mirror in the same script that marks its keys. So if the mirror
+   * matches the cluster, and after that no key is marked or running, and after that the cluster is still the same,
+   * then every change has been reconciled and none is on its way.
+   */
+  private async obstacles(allowRetries: boolean): Promise<string[]> {
+    const retrying = async (): Promise<string[]> =>
+      allowRetries ? [] : (await this.failures()).filter((key) => key.retrying).map(describeFailure);
+    await whenConnected(this.store, 500);
+    const unready = this.unready();
+    if (unready) return [unready];
+    // Costs the API server nothing, and is what most looks end with.
+    const known = [...(await retrying()), ...(await this.workUnderWay())];
+    if (known.length > 0) return known;
+
+    const before = await liveCensus(this.admin, this.streams);
+    const unseen = await this.unseenChanges(before);
+    const work = [...(await this.workUnderWay()), ...(await retrying())];
+    const after = await liveCensus(this.admin, this.streams);
+    const changed = after.flatMap((now) =>
+      differences(now, before.find(({ stream }) => stream === now.stream)?.objects),
+    );
+    return [
+      ...work,
+      ...unseen,
+      ...changed.map((name) => `${name} is still changing`),
+      ...garbageIn(after).map((name) => `${name} waits for the garbage collector`),
+    ];
+  }
+
+  private async unseenChanges(census: StreamCensus[]): Promise<string[]> {
+    const { shard } = this.cluster;
+    // A child that was created and deleted again leaves no difference to find, yet its events run the owner.
+    const lanes = await Promise.all(this.controllers.map((name) => describeLane(shard, name)));
+    const writes = lanes.flatMap((lane) => lane.writes);
+    if (!(await mirrorHasSeen(shard, writes))) return ["the watcher has yet to see a controller's write"];
+    const epoch = await readEpoch(shard);
+    const names = census.map(async (live) =>
+      differences(live, await mirrorCensus(shard, epoch, live.stream)),
+    );
+    return (await Promise.all(names)).flat().map((name) => `the watcher has yet to see a change to ${name}`);
+  }
+
+  /** Read in the direction that work flows, so that none can slip past: mappers, resyncs, then all keys at once. */
+  private async workUnderWay(): Promise<string[]> {
+    const { shard } = this.cluster;
+    const ids = this.streams.map(({ id }) => id);
+    const states = await streamStates(shard, ids);
+    const work = ids
+      .filter((_, i) => states[i]!.busy)
+      .map((id) => `changes to ${id} are being listed or mapped`);
+    const { lanes } = await countLanes(shard, this.controllers);
+    for (const [i, { due, running, resyncing }] of lanes.entries()) {
+      const controller = this.controllers[i]!;
+      if (resyncing) work.push(`${controller} is about to run every key`);
+      if (due + running === 0) continue;
+      const { active } = await describeLane(shard, controller);
+      const keys = active.map(({ key, running }) => `${displayKey(key)} is ${running ? 'running' : 'due'}`);
+      work.push(...(keys.length > 0 ? keys : ['has keys due']).map((text) => `${controller} ${text}`));
+    }
+    return work;
+  }
+}
