@@ -1,10 +1,19 @@
-import { exec } from 'node:child_process';
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { exec, execFile } from 'node:child_process';
+import {
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { CliProcess } from '../support/cli-process.ts';
+import { CliProcess, runCli } from '../support/cli-process.ts';
+import { readExamples } from '../support/doc-examples.ts';
 import { NOTE_FUNCTION } from '../support/notes.ts';
 import { descendantsOf, type ProcessEntry, survivorsOf } from '../support/process-tree.ts';
 
@@ -42,7 +51,91 @@ function startDev(...args: string[]) {
   };
 }
 
+/** A scaffolded project, and the arguments that its `npm run dev` has. */
+async function scaffold() {
+  const project = mkdtempSync(join(tmpdir(), 'dev-project-'));
+  onTestFinished(() => rmSync(project, { recursive: true }));
+  expect((await runCli(['init', project])).code).toBe(0);
+  const textOf = (name: string) => readFileSync(join(project, name), 'utf8');
+  const words: string[] = JSON.parse(textOf('package.json')).scripts.dev.split(' ').slice(2);
+  return {
+    args: words.map((word) => (word.startsWith('--') ? word : join(project, word))),
+    textOf,
+    /** Saves as vim and JetBrains editors do. */
+    save(name: string, text: string) {
+      writeFileSync(join(project, `${name}~`), text);
+      renameSync(join(project, `${name}~`), join(project, name));
+    },
+  };
+}
+
 describe('dev', () => {
+  it('reloads through the steps of the tutorial, and survives mistakes', async () => {
+    const { args, textOf, save } = await scaffold();
+    const { dev, reach, expectNothingLeft } = startDev(...args);
+    const atFirst = await reach('Ctrl-C stops everything');
+    expect(dev.stdout).toContain('Longshore created:\n  ConfigMap default/home\n');
+    const [, program, kubeconfig] = /another terminal:\n {2}(\S+) --kubeconfig (\S+)/.exec(dev.stdout)!;
+    const env = { KUBECONFIG: kubeconfig, HOME: join(kubeconfig!, '..') };
+    const kubectl = async (...words: string[]) =>
+      (await promisify(execFile)(program!, words, { env })).stdout;
+    const patchPage = (spec: object) =>
+      kubectl('patch', 'page/home', '--type=merge', '-p', JSON.stringify({ spec }));
+    const published = () => kubectl('get', 'configmap/home', '-o', 'jsonpath={.data}');
+    /** Saves files, and resolves to what `dev` has said by the time it says `line`. */
+    async function edit(files: Record<string, string>, line: string): Promise<string> {
+      const from = dev.stdout.length;
+      for (const [name, text] of Object.entries(files)) save(name, text);
+      await expect.poll(() => dev.stdout.slice(from), { timeout: 80_000 }).toContain(line);
+      return dev.stdout.slice(from);
+    }
+
+    const keeps = 'The last good version keeps running';
+    expect(await edit({ 'controller.ts': 'export default {{' }, keeps)).toMatch(
+      /error: [^]*controller\.ts:1:/,
+    );
+    await patchPage({ html: 'Still here' });
+    await expect.poll(published).toContain('Still here');
+
+    // A module that never finishes loading gives way to the next save.
+    await edit({ 'controller.ts': 'console.log("Spinning"); for (;;);' }, 'Spinning');
+    const examples = await readExamples(new URL('../../docs/tutorial.md', import.meta.url));
+    const tutorial = Object.fromEntries(examples.map(({ name, code }) => [name, code]));
+    expect(await edit(tutorial, 'Reloaded')).toContain('Applied as examples:\n  Theme default/plain\n');
+    await expect.poll(published).toMatch(/Still here.*color: black/);
+    await expect(patchPage({ language: 'zz' })).rejects.toThrow('not a known language');
+
+    const badRule = textOf('page.ts').replace("kind: 'Page',", "$& rules: [{ rule: 'self.absent' }],");
+    expect(await edit({ 'page.ts': badRule }, keeps)).toContain("undefined field 'absent'");
+
+    const noHooks = tutorial['page.ts']!.replace(/^ {2}mutate\([^]*/m, '});');
+    const controller = textOf('controller.ts').replace('body {', 'main {');
+    await edit({ 'page.ts': noHooks, 'controller.ts': controller }, 'Reloaded');
+    await patchPage({ language: 'zz' });
+    await expect.poll(published).toContain('main {');
+    await kubectl('delete', 'page/home');
+    await expect.poll(() => kubectl('get', 'configmaps', '-o', 'name'), { timeout: 15_000 }).toBe('');
+
+    const sessionsIn = (processes: ProcessEntry[]) =>
+      processes.filter(({ command }) => /^\S+ \S+session-main\.js$/.test(command));
+    const atLast = await descendantsOf(dev.pid);
+    expect([atFirst, atLast].map((processes) => sessionsIn(processes).length)).toEqual([1, 1]);
+    process.kill(sessionsIn(atLast)[0]!.pid, 'SIGKILL');
+    await reach("The functions' process exited (SIGKILL). Nothing runs until the next save");
+    await edit({ 'examples.yaml': textOf('examples.yaml').replace('Hello', 'Again') }, 'Reloaded');
+    await expect.poll(published).toContain('Again');
+
+    const processes = [...atFirst, ...atLast, ...(await descendantsOf(dev.pid))];
+    expect(await dev.stop('SIGINT')).toBe(0);
+    await expectNothingLeft(processes);
+  }, 240_000);
+
+  it('reports a module that does not load before it starts a server', async () => {
+    const { code, stdout, stderr } = await runCli(['dev', '--functions', './absent.ts']);
+    expect([code, stdout]).toEqual([1, '']);
+    expect(stderr).toContain('there is no module at');
+  });
+
   it('converges the examples with the least permissions, and gives a kubectl line that works', async () => {
     const { dev, reach, expectNothingLeft } = startDev();
     const processes = await reach('Ctrl-C stops everything');

@@ -2,14 +2,23 @@ import { mkdtemp, readFile, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 
-/** Writes each TypeScript block of a page to a new temporary directory, under the name in its first line. */
+/** The TypeScript and YAML blocks of a page, in order, each with the file name in its first line. */
+export async function readExamples(page: URL): Promise<{ name: string; code: string }[]> {
+  const blocks = (await readFile(page, 'utf8')).matchAll(/^```(ts|yaml)\r?\n(.*?)^```/gms);
+  return [...blocks].flatMap(([, language, code = '']) => {
+    const name = /^(?:\/\/|#) ([\w.-]+\.(?:ts|yaml))\b/.exec(code)?.[1];
+    if (!name && language === 'ts') throw new Error(`An example must start with "// name.ts":\n${code}`);
+    return name ? { name, code } : [];
+  });
+}
+
+/** Writes each TypeScript block of a page to a new temporary directory. */
 export async function writeExamples(page: URL): Promise<{ directory: string; files: string[] }> {
   const directory = await mkdtemp(join(tmpdir(), 'longshore-examples-'));
   await writeFile(join(directory, 'package.json'), '{ "type": "module" }');
   const files: string[] = [];
-  for (const [, code = ''] of (await readFile(page, 'utf8')).matchAll(/^```ts\r?\n(.*?)^```/gms)) {
-    const name = /^\/\/ ([\w-]+\.ts)\b/.exec(code)?.[1];
-    if (!name) throw new Error(`An example must start with "// name.ts":\n${code}`);
+  for (const { name, code } of await readExamples(page)) {
+    if (!name.endsWith('.ts')) continue;
     files.push(join(directory, name));
     await writeFile(join(directory, name), code);
   }
