@@ -54,7 +54,8 @@ if (unknown !== undefined)
   );
 
 // The exit handlers end every process that the run has started.
-for (const signal of ['SIGINT', 'SIGTERM'] as const) process.on(signal, () => process.exit(CANNOT_RUN));
+for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM'] as const)
+  process.on(signal, () => process.exit(CANNOT_RUN));
 
 const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-chaos-'));
 

@@ -30,7 +30,8 @@ export class Longshore {
 
   constructor(args: string[], env: Env, logFile: string) {
     const log = openSync(logFile, 'a');
-    this.child = spawn(process.execPath, args, { env, stdio: ['ignore', log, log] });
+    // In a session of its own, as in a pod, it gets no signal from the terminal and shares no CPU quota with the rest.
+    this.child = spawn(process.execPath, args, { env, detached: true, stdio: ['ignore', log, log] });
     closeSync(log);
     alive.add(this.child);
     this.pid = this.child.pid!;
