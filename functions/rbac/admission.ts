@@ -19,6 +19,9 @@ interface Admission {
  * access can be revoked from a flawed definition without mending it first.
  */
 export function validateDefinition(definition: DefinitionText, ctx: Admission): FieldProblem[] {
+  for (const field of emptySelectors(definition)) {
+    ctx.warn(`${field} selects every namespace; Kubernetes drops a label that has no value`);
+  }
   const tolerated = new Map<string, number>();
   for (const key of ctx.old ? definitionProblems(ctx.old).map(keyOf) : []) {
     tolerated.set(key, (tolerated.get(key) ?? 0) + 1);
@@ -30,6 +33,19 @@ export function validateDefinition(definition: DefinitionText, ctx: Admission): 
     ctx.warn(describeProblem(problem));
     return false;
   });
+}
+
+/** A template that leaves a label's value blank ends up as one of these. */
+function emptySelectors({ rbacBindings }: DefinitionText): string[] {
+  return rbacBindings.flatMap(({ roleBindings = [] }, entry) =>
+    roleBindings.flatMap(
+      ({ namespaceSelector: { matchLabels, matchExpressions, matchNames } = {} }, position) => {
+        const isEmpty =
+          matchLabels && Object.keys(matchLabels).length === 0 && !matchExpressions?.length && !matchNames;
+        return isEmpty ? [`rbacBindings[${entry}].roleBindings[${position}].namespaceSelector`] : [];
+      },
+    ),
+  );
 }
 
 /** Removing an entry moves the later ones, and can change which side of a collision wins. */

@@ -154,7 +154,7 @@ describe("a user's module", () => {
     };
     const loader = pathToFileURL(join(dirname(MAIN), 'loader/load-functions.js'));
     const script = `const { loadFunctions } = await import('${loader}');
-      console.log((await loadFunctions({ functions: ['a.mjs'] }))[0].version);`;
+      console.log((await loadFunctions({ functions: ['a.mjs'] })).controllers[0].version);`;
     async function versionOf(changes: Record<string, string>, SETTINGS = '{"x":1,"y":2}') {
       const cwd = project({ ...files, ...changes, 'show.mjs': script });
       return (await promisify(execFile)(process.execPath, ['show.mjs'], { cwd, env: { SETTINGS } })).stdout;

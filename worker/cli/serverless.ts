@@ -29,11 +29,13 @@ export interface HandlerOptions extends Partial<Record<SettingName, string | num
   version?: string;
 }
 
+/** The limits of one call of a handler. */
 export interface Invocation {
   /** Milliseconds from now after which unfinished keys are handed back. Default: none. */
   deadline?: number;
 }
 
+/** What one call of a handler did. */
 export interface HandlerResult {
   runs: number;
   failed: number;

@@ -33,7 +33,7 @@ export async function startService(
 ): Promise<Service> {
   const { log, controllers, clusters, redis } = runtime;
   let roles: Role[] = [];
-  let webhooks: Role | undefined;
+  /** While it is set, the probes look no further. */
   let phase: string | undefined = 'starting';
   function unready(): string | undefined {
     const reasons = new Set(roles.flatMap((role) => role.unready() ?? []));
@@ -59,7 +59,7 @@ export async function startService(
   );
   log.info({ url: listener.url }, 'Listening');
   const tracing = await startTracing(log, VERSION);
-  webhooks = await startWebhooks?.().catch(async (error: unknown) => {
+  const webhooks = await startWebhooks?.().catch(async (error: unknown) => {
     await listener.close();
     throw error;
   });

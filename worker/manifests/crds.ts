@@ -8,6 +8,8 @@ import { isResource, type Resource } from '../sdk/resource.ts';
 /** What a functions module exports: controllers, and resources that need none. */
 export type Definition = Controller | Resource;
 
+const HOOK_OPTIONS = ['validate', 'mutate', 'convert', 'admission'] as const;
+
 interface Declared {
   resource: Resource;
   crd: CustomResourceDefinition;
@@ -58,12 +60,7 @@ function differenceOf(first: Declared, second: Declared): string | undefined {
   // By their text, since a module that is loaded twice has two copies of each function.
   const hooksOf = ({ resource }: Declared): string =>
     JSON.stringify(
-      resource.hooks.map(({ validate, mutate, convert, admission }) => [
-        validate,
-        mutate,
-        convert,
-        admission,
-      ]),
+      resource.hooks.map((hooks) => HOOK_OPTIONS.map((name) => hooks[name])),
       (_key, value: unknown) => (typeof value === 'function' ? String(value) : value),
     );
   return hooksOf(first) === hooksOf(second) ? undefined : 'their webhooks differ';

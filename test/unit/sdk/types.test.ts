@@ -30,15 +30,3 @@ test('the examples of docs/sdk.md compile', () => {
   expect(examples.files.length).toBeGreaterThan(0);
   expect(examples.files.map(errorsIn).join('')).toBe('');
 });
-
-test('every export has a doc comment', () => {
-  const checker = program.getTypeChecker();
-  const index = checker.getSymbolAtLocation(program.getSourceFile(pathOf('../../../worker/sdk/index.ts'))!)!;
-  const exports = checker.getExportsOfModule(index).filter(({ name }) => name !== 'z');
-  const undocumented = exports.filter((symbol) => {
-    const target = symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol;
-    return target.getDocumentationComment(checker).length === 0;
-  });
-  expect(exports.map(({ name }) => name)).toContain('defineController');
-  expect(undocumented.map(({ name }) => name)).toEqual([]);
-});

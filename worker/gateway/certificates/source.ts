@@ -11,7 +11,7 @@ export interface Certificates {
 
 /** What the clusters' registrations hold. */
 export interface Published {
-  /** The CAs in any of them. */
+  /** The CAs in any of them that this installation wrote. */
   anywhere: string[];
   /** Whether all of them could be read, and hold all of these CAs. */
   holds(bundle: readonly string[]): boolean;

@@ -92,6 +92,7 @@ export class Keeper {
     // Nothing is registered that this replica could not answer.
     if (certificates && !this.#served) this.#serve(certificates.pair);
 
+    let isPublished = errors.length === 0;
     for (const { target, stored } of readings) {
       try {
         if (!(await target.update(stored, certificates?.bundle, signal))) continue;
@@ -102,9 +103,10 @@ export class Keeper {
         this.#wake.abort();
       } catch (error) {
         errors.push(error);
+        if (target.isWanted) isPublished = false;
       }
     }
-    const switchAt = certificates && this.#switchTo(certificates, errors.length === 0);
+    const switchAt = certificates && this.#switchTo(certificates, isPublished);
     if (errors.length > 0) return undefined;
     if (this.#unready && source) await pause(PROPAGATION_MS, signal);
     this.#unready = undefined;
@@ -172,8 +174,12 @@ function publishedIn(readings: Reading[], isComplete: boolean): Published {
   const bundles = readings.flatMap(({ target, stored }) =>
     target.isWanted && stored ? target.bundlesOf(stored) : [],
   );
+  // Another installation's CA must not come to be trusted in our configurations.
+  const own = readings.flatMap(({ target, stored }) =>
+    stored && target.isOurs(stored) ? target.bundlesOf(stored) : [],
+  );
   return {
-    anywhere: bundleOf(bundles.flat()),
+    anywhere: bundleOf(own.flat()),
     holds: (bundle) => isComplete && bundles.every((trusted) => bundle.every((ca) => trusted.includes(ca))),
   };
 }

@@ -33,6 +33,8 @@ export interface Target {
   object: NamedObject<KubeObject>;
   /** False when the code has no webhook for it, so that only leftovers are removed. */
   isWanted: boolean;
+  /** Whether this installation was the last to register in it. */
+  isOurs(stored: Stored): boolean;
   /** The CAs that each of its entries trusts. */
   bundlesOf(stored: Stored): string[][];
   /** Resolves to whether it wrote. An undefined bundle keeps the one that is there. */
@@ -79,6 +81,7 @@ function configurationTarget(
     description: `${kind.kind} ${name}`,
     object,
     isWanted: webhooks.length > 0,
+    isOurs: (stored) => claim.isOurs(stored),
     bundlesOf: (stored) => shape.clientsOf(stored).map(trustOf),
     async update(stored, bundle, signal) {
       if (webhooks.length === 0) {
@@ -109,6 +112,7 @@ function conversionTarget(cluster: Cluster, resource: Resource, registration: Re
     description: `CustomResourceDefinition ${name}`,
     object,
     isWanted: converts(resource),
+    isOurs: (stored) => claim.isOurs(stored),
     bundlesOf: (stored) => shape.clientsOf(stored).map(trustOf),
     async update(stored, bundle, signal) {
       // The CRD is the user's to install. Its watch tells when that has happened.

@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import express, { type ErrorRequestHandler, type RequestHandler, type Response } from 'express';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { pause } from '../../runtime/waiting.ts';
+import { pause, settlesWithin } from '../../runtime/waiting.ts';
 import type { Pair } from '../certificates/pem.ts';
 import type { WebhookMetrics } from './metrics.ts';
 import { type Endpoint, Refusal } from './review.ts';
@@ -12,6 +12,8 @@ import { type Endpoint, Refusal } from './review.ts';
 /** Longer than the 90 s for which an API server keeps an idle connection, so that it never sends on one as we close it. */
 const KEEP_ALIVE_MS = 120_000;
 const RECEIVE_MS = 30_000;
+/** Lets a connection that has just been accepted send its request. */
+const LINGER_MS = 500;
 
 export interface WebhookServer {
   port: number;
@@ -71,6 +73,11 @@ export async function startServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: RECEIVE_MS, handshakeTimeout: 5000 },
     app,
   );
+  let inProgress = 0;
+  server.on('request', (_request, response) => {
+    inProgress++;
+    response.once('close', () => inProgress--);
+  });
   await once(server.listen(port, host || undefined), 'listening');
   return {
     port: (server.address() as AddressInfo).port,
@@ -79,10 +86,11 @@ export async function startServer(
       isClosing = true;
       await pause(delay);
       const closed = once(server.close(), 'close');
-      // Closing stops Node's own deadline for a caller that never finishes its request.
-      const longest = Math.max(...endpoints.map(({ timeout }) => timeout));
-      const deadline = setTimeout(() => server.closeAllConnections(), longest + 1000);
-      await closed.finally(() => clearTimeout(deadline));
+      // An API server may hold a connection that it has never used, which Node does not count as idle.
+      const deadline = performance.now() + Math.max(...endpoints.map(({ timeout }) => timeout));
+      while (!(await settlesWithin(closed, LINGER_MS))) {
+        if (inProgress === 0 || performance.now() > deadline) server.closeAllConnections();
+      }
     },
   };
 }
