@@ -104,7 +104,6 @@ const list = defineScript<string[] | null>(
 local step = ARGV[4]
 if step == 'begin' then
   redis.call('HSET', state, 'listing', 1)
-  redis.call('HDEL', state, 'problem', 'refused')
   redis.call('UNLINK', listed)
 elseif step == 'saw' then
   redis.call('SADD', listed, unpack(ARGV, 5))

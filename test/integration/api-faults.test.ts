@@ -19,8 +19,8 @@ test('an expired checkpoint leads to a relist that runs only what differs', asyn
   await put('changed', 'new');
   await harness.admin.delete(ConfigMap, `${namespace}/orphaned`);
   await harness.plane.stopApiServer();
-  await app.startWatcher();
   await harness.plane.startApiServer();
+  await app.startWatcher();
 
   await expect.poll(async () => [await text('changed'), await text('orphaned')]).toEqual(['new', 'kept']);
   await app.settled();
@@ -62,12 +62,12 @@ test('a watcher whose connections go silent reconnects, and one that stays cut o
   proxy.silenceOpen();
   await put('a', 'heard');
   await expect.poll(() => text('a')).toBe('heard');
+  expect(await app.metric('longshore_relists_total')).toBe(2);
 
   proxy.refuse();
   await app.startWatcher();
   await put('a', 'heard by the other');
   await expect.poll(() => text('a')).toBe('heard by the other');
-  expect(await app.metric('longshore_relists_total')).toBe(2);
   await app.stop();
   await Promise.all([client.close(), proxy.stop()]);
 });

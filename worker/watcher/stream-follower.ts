@@ -1,4 +1,5 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
+import { ConnectionError } from '../../infra/kube/errors.ts';
 import type { Collection } from '../../infra/kube/types.ts';
 import { type Duty, endEpoch } from '../../infra/redis/duties.ts';
 import { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
@@ -21,12 +22,20 @@ function isBehind(version: string, checkpoint: string): boolean {
   return /^\d+ \d+$/.test(`${version} ${checkpoint}`) && BigInt(version) < BigInt(checkpoint);
 }
 
+/** An outage may be an etcd restore, which no revision gives away once the cluster has passed the checkpoint again. */
+function isOutage(error: unknown): boolean {
+  return (
+    isApiError(error, 502, 503, 504) || (error instanceof ConnectionError && error.failure === 'unreachable')
+  );
+}
+
 /** The list and watch loop of one stream, for as long as this watcher holds it. */
 export class StreamFollower {
   health: StreamHealth = 'listing';
   private problem = '';
   private failures = 0;
-  private expired = false;
+  /** Why the checkpoint cannot be resumed from. */
+  private relistCause: 'expired' | 'outage' | undefined;
   private readonly post: Post;
   private readonly stream: Stream;
   private readonly duty: Duty;
@@ -59,7 +68,12 @@ export class StreamFollower {
         await this.follow();
       } catch (error) {
         if (this.signal.aborted || error instanceof SupersededError) break;
-        if (isApiError(error, 410)) this.expired = true;
+        if (isOutage(error)) {
+          this.relistCause = 'outage';
+          // An unfinished list tells the stream's next holder too.
+          await this.mirror.beginList().catch(() => {});
+        }
+        if (isApiError(error, 410)) this.relistCause = 'expired';
         else await this.report(error);
         const asked = isApiError(error) ? (error.retryAfterMs ?? 0) : 0;
         await pause(Math.max(asked, backoff(++this.failures, 100, MAX_RETRY_MS)), this.signal);
@@ -78,13 +92,7 @@ export class StreamFollower {
       ),
     });
     let listedAt = Date.now() - state.msSinceList;
-    let cause = !state.synced
-      ? 'first'
-      : this.expired
-        ? 'expired'
-        : state.listing
-          ? 'interrupted'
-          : undefined;
+    let cause = state.synced ? (this.relistCause ?? (state.listing ? 'interrupted' : undefined)) : 'first';
     for (;;) {
       if (cause !== 'first') await this.checkForRestore();
       cause ??= Date.now() - listedAt > this.post.resyncPeriod ? 'periodic' : undefined;
@@ -114,6 +122,7 @@ export class StreamFollower {
         this.health = 'listing';
         metrics.relists.inc({ cluster: cluster.name, kind: this.stream.kind.kind, cause });
         await this.mirror.beginList();
+        await this.mirror.reportProblem('');
       }
       version = page.resourceVersion;
       await (cause === 'first' ? this.recorder.filled(page.items) : this.recorder.relisted(page.items));
@@ -121,7 +130,7 @@ export class StreamFollower {
     if (cause !== 'first')
       for await (const keys of this.mirror.unlisted()) await this.recorder.vanished(keys);
     await this.mirror.finishList(version!);
-    this.expired = false;
+    this.relistCause = undefined;
     this.log.debug({ cause }, 'listed');
   }
 
