@@ -122,7 +122,12 @@ func run() error {
 		For(&widget.Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Owns(&corev1.ConfigMap{}, builder.WithPredicates(unlessCreated)).
 		WatchesRawSource(source.Func(r.resyncOnSignal)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: *concurrency, EnableWarmup: new(true)}).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: *concurrency,
+			EnableWarmup:            new(true),
+			// The default of two minutes is too short for 100,000 widgets on a slow machine.
+			CacheSyncTimeout: 10 * time.Minute,
+		}).
 		Complete(r)
 	if err != nil {
 		return err
