@@ -1,7 +1,7 @@
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { createLogger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
-import { controllersOf } from '../cli/loader/load-functions.ts';
+import { definitionsOf } from '../cli/loader/load-functions.ts';
 import { openCluster } from '../cli/open-runtime.ts';
 import { readSettings } from '../cli/setting.ts';
 import { POOL, WATCHER } from '../cli/settings.ts';
@@ -73,9 +73,7 @@ function checkOptions(options: SandboxOptions): Definition[] {
   if (options.namespaces?.length === 0) throw new TypeError('namespaces is empty: leave it out for all');
   const stranger = options.crds?.find((object) => !isCrd(object));
   if (stranger) throw new TypeError(`crds holds a ${stranger.kind}: write other objects with sandbox.apply`);
-  const definitions = [options.controllers].flat();
-  const others = definitions.filter((item) => typeof (item as Resource | undefined)?.crd !== 'function');
-  if (others.length > 0 || definitions.length === 0) controllersOf(others, 'controllers');
+  const definitions = definitionsOf(options.controllers, 'controllers');
   const names = definitions.filter(isController).map(({ name }) => name);
   const repeated = names.find((name, index) => names.indexOf(name) < index);
   if (repeated) throw new TypeError(`controllers has "${repeated}" twice`);
