@@ -46,7 +46,9 @@ export async function advance(
   const now = Date.now();
   const stage = Math.min(policy.validity / 8, LONGEST_STAGE_MS);
 
-  if (next ? pairProblem(next, policy.host, bundle) : requested || now >= renewalOf(rotation, policy)) {
+  // A retirement in progress comes first, or slow steps would leave every old CA trusted until it expires.
+  const isDue = requested || (stepAt === undefined && now >= renewalOf(rotation, policy));
+  if (next ? pairProblem(next, policy.host, bundle) : isDue) {
     const hosts = [...new Set([policy.host, ...(next ? hostsOf(next) : [])])].slice(0, MOST_HOSTS);
     const { ca, ...issued } = await issue(hosts, policy.validity);
     return {
@@ -55,7 +57,8 @@ export async function advance(
     };
   }
   const needed = anchorsOf(current.cert, bundle);
-  if (!isPublished || (!next && needed.length === bundle.length)) return undefined;
+  if (!next && needed.length === bundle.length) return stepAt ? { rotation: { current, bundle } } : undefined;
+  if (!isPublished) return undefined;
   // The wait counts from publication, however long that took.
   if (stepAt === undefined) return { rotation: { ...rotation, stepAt: now + (next ? stage : 2 * stage) } };
   if (now < stepAt) return undefined;
@@ -66,8 +69,8 @@ export async function advance(
 
 /** When `advance` may next have something to do. */
 export function dueAt(rotation: Rotation, policy: Policy): number {
-  const { current, next, stepAt = Infinity } = rotation;
-  return Math.min(stepAt, next ? expiryOf(current.cert) : renewalOf(rotation, policy));
+  const { current, next, stepAt } = rotation;
+  return Math.min(stepAt ?? (next ? Infinity : renewalOf(rotation, policy)), expiryOf(current.cert));
 }
 
 /** Halfway through a lifetime, which leaves months to notice a rotation that is stuck. */
