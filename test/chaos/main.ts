@@ -87,7 +87,8 @@ if (exitCode === 0) {
   await scratch.remove();
 } else {
   await scratch.keep();
-  const seed = command.getOptionValueSource('seed') === 'default' ? ['--seed', options.seed] : [];
+  const isDrawn = command.getOptionValueSource('seed') === 'default' && !options.recovery;
+  const seed = isDrawn ? ['--seed', options.seed] : [];
   console.log(`Logs: ${scratch.path}`);
   console.log(`Repeat: npm run chaos -- ${[...seed, ...process.argv.slice(2)].join(' ')}`);
 }

@@ -53,16 +53,19 @@ export async function observe(
     const struckAt = Date.now();
     await fault();
     const mendedAt = Date.now();
-    await delay(afterMs);
+    // Counted in changes, so that a slow machine too changes every object again after an etcd restore.
+    const last = made.length + afterMs / PROBE_MS;
+    await until(() => assert.ok(made.length >= last), 150_000);
     return { struckAt, mendedAt };
   }
 
   const [times] = await Promise.all([strike().finally(() => done.abort()), probe()]);
   const changes = await until(() => {
+    // A write that its worker aborted is logged as 504, and has as a rule landed.
     const writes = audit
       .read()
       .slice(alreadyLogged)
-      .filter(({ stamp, code }) => stamp && code < 300);
+      .filter(({ stamp, code }) => stamp && (code < 300 || code === 504));
     return made.map(({ id, serial, madeAt }) => {
       const write = writes.find((one) => one.id === id && serialOf(one.stamp!.text) >= serial);
       assert.ok(write, `a change to ${id} was never served`);

@@ -31,13 +31,14 @@ const read = (replicas: Replica[], series: RegExp) =>
   Promise.all(replicas.map(({ current }) => current.metric(series)));
 
 /** The watcher that holds the stream of Tallies, and the other. */
-async function byTallyStream(rig: Rig): Promise<Replica[]> {
-  const before = await read(rig.watchers, TALLY_EVENTS);
-  await rig.workload.putTally('probe-0', { steps: 1 });
+function byTallyStream(rig: Rig): Promise<Replica[]> {
   return until(async () => {
-    const grown = (await read(rig.watchers, TALLY_EVENTS)).map((count, i) => count > before[i]!);
-    assert.ok(grown.includes(true));
-    return grown[0] ? rig.watchers : rig.watchers.toReversed();
+    const before = await read(rig.watchers, TALLY_EVENTS);
+    await rig.workload.putTally('probe-0', { steps: 1 });
+    await delay(300);
+    const holders = (await read(rig.watchers, TALLY_EVENTS)).map((count, i) => count > before[i]!);
+    assert.notEqual(holders[0], holders[1], 'no single watcher has seen a change');
+    return holders[0] ? rig.watchers : rig.watchers.toReversed();
   });
 }
 
@@ -143,7 +144,7 @@ async function floodWithoutWorkers(rig: Rig): Promise<Figures> {
       for (let i = 0; i < 100; i++) await workload.putTally(name, { steps: 1 });
     }),
   );
-  await until(async () => assert.ok((await committed()) >= before + 10_000));
+  await until(async () => assert.ok((await committed()) >= before + 10_000, 'changes are uncommitted'));
 
   const connection = new Redis(rig.redis.env.REDIS_URL!);
   const queues = ['express', 'bulk'].map(
