@@ -1,4 +1,4 @@
-import Module, { register } from 'node:module';
+import Module, { createRequire, register } from 'node:module';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
 const SDK = new URL('../../sdk/index.js', import.meta.url);
@@ -19,12 +19,21 @@ export async function importUserModule(file: string, hasTypeScript: boolean): Pr
     // The hooks registered last run first.
     isSdkRegistered = false;
   }
-  if (!isSdkRegistered) {
+  // Hooks run on a thread of their own, which a compiled project that runs its own copy can do without.
+  if (!isSdkRegistered && (hasTypeScript || !findsRunningCopy(file))) {
     register('./hooks.js', import.meta.url, { data: SDK.href });
     redirectRequire();
     isSdkRegistered = true;
   }
   return import(pathToFileURL(file).href);
+}
+
+function findsRunningCopy(file: string): boolean {
+  try {
+    return createRequire(file).resolve('longshore') === fileURLToPath(SDK);
+  } catch {
+    return false;
+  }
 }
 
 /** Before Node 22.15, no public hook reaches `require`. */
