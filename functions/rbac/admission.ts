@@ -1,5 +1,5 @@
 import type { FieldProblem } from 'longshore';
-import { definitionProblems } from './intent.ts';
+import { definitionProblems, intentOf } from './intent.ts';
 import { describeProblem, type Problem } from './problems.ts';
 import type { Entry } from './resource.ts';
 
@@ -23,13 +23,16 @@ export function validateDefinition(definition: DefinitionText, ctx: Admission): 
     ctx.warn(`${field} selects every namespace; Kubernetes drops a label that has no value`);
   }
   const tolerated = new Map<string, number>();
-  for (const key of ctx.old ? definitionProblems(ctx.old).map(keyOf) : []) {
+  const { old } = ctx;
+  for (const key of old ? definitionProblems(old).map((problem) => keyOf(problem, old)) : []) {
     tolerated.set(key, (tolerated.get(key) ?? 0) + 1);
   }
   return definitionProblems(definition).filter((problem) => {
-    const left = tolerated.get(keyOf(problem)) ?? 0;
+    const key = keyOf(problem, definition);
+    const left = tolerated.get(key) ?? 0;
     if (left === 0) return true;
-    tolerated.set(keyOf(problem), left - 1);
+    // How many grants lose a contested name depends on which comes first, so the name counts once.
+    if (problem.reason !== 'Conflict') tolerated.set(key, left - 1);
     ctx.warn(describeProblem(problem));
     return false;
   });
@@ -49,6 +52,17 @@ function emptySelectors({ rbacBindings }: DefinitionText): string[] {
 }
 
 /** Removing an entry moves the later ones, and can change which side of a collision wins. */
-function keyOf(problem: Problem): string {
-  return problem.reason === 'Conflict' ? problem.reason : describeProblem(problem).replace(/\[\d+\]/g, '[]');
+function keyOf(problem: Problem, definition: DefinitionText): string {
+  if (problem.reason === 'Conflict') return placeOf(problem.field!, definition);
+  return describeProblem(problem).replace(/\[\d+\]/g, '[]');
+}
+
+/** The name and target of the binding at a field. It is read alone, so that it loses to no other. */
+function placeOf(field: string, { metadata, rbacBindings }: DefinitionText): string {
+  const [entryAt, position] = field.match(/\d+/g)!.map(Number) as [number, number];
+  const entry = rbacBindings[entryAt]!;
+  const list = field.includes('.roleBindings[') ? 'roleBindings' : 'clusterRoleBindings';
+  const alone = { name: entry.name, subjects: [], [list]: [entry[list]![position]] };
+  const { name, target } = intentOf({ metadata, rbacBindings: [alone] }).grants[0]!;
+  return JSON.stringify([name, target]);
 }
