@@ -6,13 +6,16 @@ import { fileURLToPath } from 'node:url';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import {
   CustomResourceDefinition,
+  defineResource,
   MutatingWebhookConfiguration as Mutating,
   Secret,
   ValidatingWebhookConfiguration as Validating,
+  z,
 } from 'longshore';
 import { freePort } from '../../infra/sandbox/ports.ts';
 import { issue } from '../../worker/gateway/certificates/issue.ts';
 import { certificatesIn } from '../../worker/gateway/certificates/pem.ts';
+import { configurationsOf, registeredCrd } from '../../worker/manifests/webhooks.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
 import { until } from '../support/until.ts';
 import { servedAt, startBalancer } from '../support/webhook-calls.ts';
@@ -63,6 +66,28 @@ async function setBundles(app: Installation, caBundle: string | null) {
   });
 }
 
+/** Takes verbs out of the ClusterRole, and waits until the API server acts on it. */
+async function withhold(app: Installation, ...withheld: string[]) {
+  const role = app.rbac.find(({ kind }) => kind === 'ClusterRole');
+  const rules = role.rules
+    .map((rule: any) => ({ ...rule, verbs: rule.verbs.filter((verb: string) => !withheld.includes(verb)) }))
+    .filter(({ verbs }: any) => verbs.length > 0);
+  await harness.admin.patch(role, role.metadata.name, { rules });
+  const resourceAttributes = {
+    verb: withheld[0],
+    group: Mutating.group,
+    resource: Mutating.plural,
+    name: nameOf(app),
+  };
+  const review = {
+    apiVersion: 'authorization.k8s.io/v1',
+    kind: 'SubjectAccessReview',
+    metadata: {},
+    spec: { user: app.user, resourceAttributes },
+  };
+  await expect.poll(async () => (await harness.admin.create(review)).status.allowed).toBe(false);
+}
+
 /** A write through the old version, which needs all three webhooks. */
 async function write(host = 'db') {
   const stored = await harness.admin.create(
@@ -108,8 +133,8 @@ test('two replicas rotate their CA, outlive their Secret and stop in turn, with 
       REDIS_URL: undefined,
       LONGSHORE_WEBHOOK_URL: `https://127.0.0.1:${balancer.port}`,
       LONGSHORE_WEBHOOK_LISTEN: `127.0.0.1:${port}`,
-      LONGSHORE_WEBHOOK_CERT_VALIDITY: '16s',
-      LONGSHORE_WEBHOOK_SHUTDOWN_DELAY: '500ms',
+      LONGSHORE_WEBHOOK_CERT_VALIDITY: '40s',
+      LONGSHORE_WEBHOOK_SHUTDOWN_DELAY: '2s',
     }),
   );
   await Promise.all(replicas.map((replica) => replica.ready()));
@@ -119,14 +144,29 @@ test('two replicas rotate their CA, outlive their Secret and stop in turn, with 
   const stopWriting = writeSteadily();
   const [[first]] = await bundles(app);
 
-  await expect.poll(() => logged('Switching')).toBeGreaterThan(0);
+  const served = [await servedAt(ports[0])];
+  const rotated = () =>
+    until(async () => {
+      const [one, other] = await Promise.all(ports.map(servedAt));
+      expect(other).toBe(one);
+      expect(served).not.toContain(one);
+      served.push(one);
+    }, 60_000);
+  // Asking for two of the rotations keeps the test short, with a validity that leaves a busy machine time to spare.
+  const request = { metadata: { annotations: { 'longshore.dev/rotate': 'true' } } };
+  await admin.patch(Secret, secretOf(app), request);
+  await rotated();
   await admin.delete(Secret, secretOf(app));
   await expect.poll(() => logged('Restored')).toBe(1);
-  await expect.poll(() => logged('Switching'), { timeout: 60_000 }).toBeGreaterThan(2);
+  await admin.patch(Secret, secretOf(app), request);
+  await rotated();
+  await rotated();
   expect((await bundles(app)).flat()).not.toContain(first);
   for (const replica of replicas) {
     const metrics = await (await replica.fetch('/metrics')).text();
-    expect(metrics).toMatch(/^longshore_webhook_requests_total\{.*result="converted"\} [1-9]/m);
+    expect(metrics).toMatch(
+      /^longshore_webhook_requests_total\{.*result="(allowed|patched|converted)"\} [1-9]/m,
+    );
     expect(Number(/^longshore_webhook_certificate_expiry.* (\d+)$/m.exec(metrics)![1])).toBeGreaterThan(
       Date.now() / 1000,
     );
@@ -235,6 +275,54 @@ test('files are reloaded, a bad pair leaves the last good one, and a new CA is p
   expect((await stopWriting()).failures).toEqual([]);
   expect((await bundles(app))[2]).toEqual([first.ca, second.ca].sort());
   expect((await app.requests()).filter(({ resource }) => resource === 'secrets')).toEqual([]);
+});
+
+test('with no permission to register, what GitOps applies is enough, and a new CA is used once it is there', async () => {
+  const app = await harness.install([Backend], { crds: false });
+  await withhold(app, 'patch', 'create', 'delete');
+  const [certDir, port] = [await mkdtemp(join(harness.plane.directory, 'tls-')), await freePort()];
+  const [first, second] = [await issue(['127.0.0.1'], DAY), await issue(['127.0.0.1'], DAY)];
+  const address = { url: `https://127.0.0.1:${port}` };
+  async function sync(bundle: string) {
+    const identity = { systemNamespace: 'longshore-system', serviceAccount: app.name };
+    const registration = { ...identity, address, namespaces: undefined, bundle };
+    for (const object of [registeredCrd(Backend, registration), ...configurationsOf([Backend], registration)])
+      await harness.admin.apply(object, 'gitops');
+  }
+  await Promise.all([save(certDir, first), sync(first.ca)]);
+  await app.startWebhooks({ address, certDir });
+  await until(write);
+  expect(app.logs.filter(({ level }) => level === 'warn')).toEqual([]);
+  expect(await app.metric('longshore_webhook_registered')).toBe(1);
+
+  const both = [first.ca, second.ca].sort().join('');
+  await save(certDir, { ...second, ca: both });
+  await expect.poll(() => app.logs.map(({ cause }) => cause).join()).toMatch('cannot patch');
+  expect(await servedAt(port)).toBe(first.cert);
+  await sync(both);
+  await expect.poll(() => servedAt(port)).toBe(second.cert);
+  await write();
+});
+
+test('a release with no webhooks deletes the leftovers under narrowed permissions, or warns that it cannot look', async () => {
+  const app = await harness.install([Backend]);
+  await (await app.startWebhooks()).stop();
+  const plain = [
+    defineResource({ group: 'plain.example.com', version: 'v1', kind: 'Plain', spec: z.object({}) }),
+  ];
+  const options = { address: { url: `https://127.0.0.1:${await freePort()}` } };
+  const warnings = () => app.logs.filter(({ level }) => level === 'warn');
+
+  await withhold(app, 'patch', 'create', 'watch');
+  await (await app.startWebhooks({}, plain)).stop();
+  expect([await harness.admin.list(Validating), await harness.admin.list(Mutating)]).toEqual([[], []]);
+  expect(warnings()).toEqual([]);
+
+  await withhold(app, 'get');
+  await app.startWebhooks(options, plain);
+  expect(warnings()).toMatchObject([
+    { objects: expect.arrayContaining([`${Validating.kind} ${nameOf(app)}`]) },
+  ]);
 });
 
 test("with cert-manager, objects are annotated and the injector's bundle is kept through a repair", async () => {

@@ -12,6 +12,7 @@ import {
 } from 'longshore';
 import rbac, { RBACDefinition } from '../../functions/rbac/index.ts';
 import { freePort } from '../../infra/sandbox/ports.ts';
+import { CLAIM_ANNOTATION as CLAIM } from '../../worker/gateway/webhooks/claim.ts';
 import { runCli } from '../support/cli-process.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
 import { until } from '../support/until.ts';
@@ -38,14 +39,16 @@ async function uninstall() {
 }
 
 /** Everything that kubectl prints when it creates the object. */
-async function kubectlCreate(object: object, ...flags: string[]) {
+const kubectlCreate = (object: object, ...flags: string[]) => kubectlWith('create', object, ...flags);
+
+async function kubectlWith(verb: string, object: object, ...flags: string[]) {
   const { kubectl, kubeconfig, directory } = harness.plane;
   const args = [
     '--kubeconfig',
     kubeconfig,
     '--cache-dir',
     directory,
-    'create',
+    verb,
     '--validate=false',
     '-f',
     '-',
@@ -131,6 +134,12 @@ describe('with two groups', () => {
     );
   });
 
+  test('a write through an old version cannot pass a required field off with a blank', async () => {
+    await expect(harness.admin.create(backend(Old, 'blank', {}))).rejects.toThrow(
+      'spec.address: Required value',
+    );
+  });
+
   test('malformed, oversized and deeply nested requests are refused with the cause', async () => {
     const { url, caBundle } = (await harness.admin.get(Validating, nameOf(app))).webhooks[0].clientConfig;
     const { port, pathname } = new URL(url);
@@ -212,30 +221,60 @@ describe('an installation', () => {
     const { admin } = harness;
     const names = { group: 'rollout.example.com', version: 'v1', kind: 'Backend', spec: z.object({}) };
     const app = await harness.install([backendIn(names.group)]);
+    const [name, crdName] = [nameOf(app), `backends.${names.group}`];
+    const crd = () => admin.get(CustomResourceDefinition, crdName);
     const address = { url: `https://127.0.0.1:${await freePort()}` };
     const older = await app.startWebhooks({ address });
     const newer = await app.startWebhooks({ address, listen: { host: '127.0.0.1', port: 0 } }, [
       defineResource({ ...names, validate() {}, admission: { timeout: 9000 } }),
     ]);
-    const { metadata, webhooks } = await admin.get(Validating, nameOf(app));
-    expect(webhooks).toMatchObject([{ timeoutSeconds: 10 }]);
-    await older.stop();
-    expect((await admin.get(Validating, nameOf(app))).metadata.generation).toBe(metadata.generation);
 
+    // Conversion stays for as long as the versions differ.
+    const { conversion, versions } = (await crd()).spec;
+    expect(conversion.strategy).toBe('Webhook');
+    const alike = versions.map((version: object) => ({ ...version, schema: versions[0].schema }));
+    await admin.patch(CustomResourceDefinition, crdName, { spec: { versions: alike } });
+    await expect.poll(async () => (await crd()).spec.conversion).toEqual({ strategy: 'None' });
+    expect(warnings(app.logs)).toMatchObject([{ crd: crdName, msg: expect.stringMatching('no convert') }]);
+
+    // The repair shows that the older replica has been through every object.
     await newer.stop();
+    const { webhooks } = await admin.get(Validating, name);
+    expect(webhooks).toMatchObject([{ timeoutSeconds: 10 }]);
+    const clientConfig = { url: webhooks[0].clientConfig.url };
+    await admin.patch(Validating, name, { webhooks: [{ ...webhooks[0], clientConfig }] });
+    await expect.poll(async () => (await admin.get(Validating, name)).webhooks).toEqual(webhooks);
+    expect((await admin.get(Mutating, name)).webhooks).toBeUndefined();
+    expect((await crd()).spec.conversion).toEqual({ strategy: 'None' });
+
+    await older.stop();
     await app.startWebhooks({}, [defineResource(names)]);
-    expect([...(await admin.list(Validating)), ...(await admin.list(Mutating))]).toEqual([]);
-    expect((await admin.get(CustomResourceDefinition, `backends.${names.group}`)).spec.conversion).toEqual({
-      strategy: 'None',
-    });
+    for (const object of [await admin.get(Validating, name), await admin.get(Mutating, name), await crd()]) {
+      const lapsed = object.metadata.annotations[CLAIM].replace(/\S+$/, new Date(0).toISOString());
+      await admin.patch(object, object.metadata.name, { metadata: { annotations: { [CLAIM]: lapsed } } });
+    }
+    const left = async () => [
+      await admin.get(Validating, name),
+      await admin.get(Mutating, name),
+      (await crd()).metadata.annotations?.[CLAIM],
+    ];
+    await expect.poll(left).toEqual([undefined, undefined, undefined]);
+  });
+
+  test('replacing the CRD, as the docs say, ends a conversion that Longshore has registered', async () => {
+    const Replaced = backendIn('replaced.example.com');
+    await (await (await harness.install([Replaced])).startWebhooks()).stop();
+    const crd = Replaced.crd();
+    expect(await kubectlWith('replace', crd)).toMatch('replaced\n');
+    expect((await harness.admin.get(crd, crd.metadata.name)).spec.conversion).toEqual({ strategy: 'None' });
   });
 
   test('admission stays inside the watched namespaces', async () => {
     const Confined = backendIn('confined.example.com');
     await (await harness.install([Confined], { namespaces: ['shop'] })).startWebhooks();
-    expect(await kubectlCreate(backend(Confined, 'a', { host: 'a', port: 0 }, 'shop'))).toMatch(
-      'must be positive',
-    );
+    await expect
+      .poll(() => kubectlCreate(backend(Confined, 'a', { host: 'a', port: 0 }, 'shop'), '--dry-run=server'))
+      .toMatch('must be positive');
     expect(await kubectlCreate(backend(Confined, 'a', { host: 'a', port: 0 }))).toMatch('created');
   });
 
@@ -252,6 +291,9 @@ describe('an installation', () => {
     const app = await harness.install(rbac);
     await admin.create(definition('flawed', sound, roleless));
     const role = await app.startWebhooks();
+    await expect
+      .poll(() => kubectlCreate(definition('probe', roleless), '--dry-run=server'))
+      .toMatch('needs a');
 
     const badSelector = entry('a', {
       clusterRole: 'view',
@@ -295,8 +337,10 @@ describe('an installation', () => {
       { msg: expect.stringMatching('manifests rbac'), cause: expect.stringMatching('secrets') },
     ]);
     expect(await harness.admin.list(Validating)).toEqual([]);
+    expect((await refused.fetch('/readyz/webhooks')).status).toBe(503);
     await harness.admin.apply(binding);
-    await expect.poll(() => harness.admin.list(Validating)).toHaveLength(1);
+    await expect.poll(async () => (await refused.fetch('/readyz/webhooks')).status).toBe(200);
+    expect(await harness.admin.list(Validating)).toHaveLength(1);
   });
 
   test('run answers without Redis, registers what manifests prints, and reports an outdated CRD once', async () => {

@@ -1,10 +1,15 @@
+import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import fc from 'fast-check';
 import { applyPatch } from 'rfc6902';
-import { afterEach, describe, expect, test, vi } from 'vitest';
+import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { defineResource, z } from 'longshore';
 import { validateDefinition } from '../../functions/rbac/admission.ts';
+import { webhooks as printWebhooks } from '../../worker/cli/commands/manifests.ts';
 import { readSettings } from '../../worker/cli/setting.ts';
 import { webhookOptionsOf, WEBHOOKS } from '../../worker/cli/webhook-settings.ts';
+import { issue } from '../../worker/gateway/certificates/issue.ts';
 import { pairProblem } from '../../worker/gateway/certificates/pem.ts';
 import { advance, dueAt, startOver } from '../../worker/gateway/certificates/rotation.ts';
 import { admissionEndpoint } from '../../worker/gateway/webhooks/admission.ts';
@@ -22,23 +27,33 @@ const names = { group: 'example.com', version: 'v1', kind: 'Thing', spec: z.obje
 const thing = { apiVersion: 'example.com/v1', kind: 'Thing', metadata: { name: 'a' } };
 const identity = { systemNamespace: 'ops', serviceAccount: 'app' };
 
-async function ask(endpoint: Endpoint, apiVersion: string, kind: string, request: object) {
+async function ask(
+  endpoint: Endpoint,
+  apiVersion: string,
+  kind: string,
+  request: object,
+  signal = new AbortController().signal,
+) {
   const review = Buffer.from(JSON.stringify({ apiVersion, kind, request: { uid: '1', ...request } }));
-  const { body } = await endpoint.answer(review, {
-    log: capturedLog([]),
-    signal: new AbortController().signal,
-  });
+  const { body } = await endpoint.answer(review, { log: capturedLog([]), signal });
   return JSON.parse(JSON.stringify(body)).response;
 }
 
-function admit(hooks: any, object: object) {
-  const [route] = admissionRoutes(
-    [defineResource({ ...names, ...hooks })],
-    hooks.mutate ? 'mutate' : 'validate',
-  );
+function askToConvert(resource: any, objects: unknown, version: string, signal?: AbortSignal) {
+  const request = { objects, desiredAPIVersion: `example.com/${version}` };
+  return ask(conversionEndpoint(resource), 'apiextensions.k8s.io/v1', 'ConversionReview', request, signal);
+}
+
+function admit(
+  hooks: any,
+  object: object,
+  userInfo = {},
+  resource: any = defineResource({ ...names, ...hooks }),
+) {
+  const [route] = admissionRoutes([resource], hooks.mutate ? 'mutate' : 'validate');
   return ask(admissionEndpoint(route), 'admission.k8s.io/v1', 'AdmissionReview', {
     operation: 'CREATE',
-    userInfo: {},
+    userInfo,
     object,
   });
 }
@@ -73,6 +88,44 @@ describe('admission', () => {
     );
   });
 
+  test("an old version's missing field is refused if conversion would make it up, and else left to mutate", async () => {
+    const hooks = { mutate() {} };
+    const resource = defineResource({
+      ...names,
+      ...hooks,
+      spec: z.object({ size: z.int32(), owner: z.string() }),
+    }).withVersion({
+      version: 'v2',
+      spec: z.object({ size: z.string(), owner: z.string() }),
+      convert: {
+        toStorage: ({ spec }) => ({ spec: { ...spec, size: Number(spec.size) } }),
+        fromStorage: ({ spec }) => ({ spec: { ...spec, size: String(spec.size) } }),
+      },
+    });
+    const create = (spec: object) =>
+      admit(hooks, { ...thing, apiVersion: 'example.com/v2', spec }, {}, resource);
+    expect((await create({})).status.message).toBe('spec.size: Required value');
+    expect((await create({ size: '1' })).allowed).toBe(true);
+  });
+
+  test('rbac lets any side of a stored collision be removed, and refuses a collision elsewhere', () => {
+    const [a, b] = [
+      { name: 'x-y', subjects: [], clusterRoleBindings: [{ clusterRole: 'z' }] },
+      { name: 'x', subjects: [], clusterRoleBindings: [{ clusterRole: 'y-z' }] },
+    ];
+    const inShop = [a, b].map(({ name, clusterRoleBindings: [role] }) => ({
+      name,
+      subjects: [],
+      roleBindings: [{ ...role, namespace: 'shop' }],
+    }));
+    const definition = (...rbacBindings: any[]) => ({ metadata: { name: 'd' }, rbacBindings });
+    const ctx = { old: definition(a, b, a, a), warn() {} };
+    expect(validateDefinition(definition(b, a, a), ctx)).toEqual([]);
+    expect(validateDefinition(definition(...inShop), ctx)).toMatchObject([
+      { field: 'rbacBindings[1].roleBindings[0]' },
+    ]);
+  });
+
   test('rbac warns of a selector that a blank label value has emptied', () => {
     const warn = vi.fn();
     const roleBindings = [{ team: 'a' }, {}].map((matchLabels) => ({
@@ -105,12 +158,7 @@ test('conversion goes through the storage version, and can carry a field in an a
       },
     });
   const convert = async (objects: object[], version: string) =>
-    (
-      await ask(conversionEndpoint(resource), 'apiextensions.k8s.io/v1', 'ConversionReview', {
-        objects,
-        desiredAPIVersion: `example.com/${version}`,
-      })
-    ).convertedObjects;
+    (await askToConvert(resource, objects, version)).convertedObjects;
   const v3 = {
     ...thing,
     apiVersion: 'example.com/v3',
@@ -123,6 +171,34 @@ test('conversion goes through the storage version, and can carry a field in an a
   ]);
   expect(await convert(v2, 'v3')).toEqual([v3]);
   expect(await convert([{ ...v3, spec: undefined }], 'v1')).toMatchObject([{ spec: { size: 0 } }]);
+});
+
+describe('a long list', () => {
+  const resource = defineResource(names).withVersion({ version: 'v2', spec: names.spec });
+  const zeros = (length: number) => Array.from({ length }, () => 0);
+
+  test('is refused at its first bad member, or for its length', async () => {
+    const convert = (objects: unknown) => askToConvert(resource, objects, 'v2');
+    await expect(convert([thing, ...zeros(199_999)])).rejects.toThrow('request.objects.1: Invalid input');
+    await expect(convert(zeros(200_001))).rejects.toThrow('request.objects: has more than 200000 members');
+    await expect(convert(zeros(5_000_000))).rejects.toThrow('more than 5000000 values');
+    await expect(convert(undefined)).rejects.toThrow('request.objects: ');
+
+    const admitFor = (user: object) => admit({ validate() {} }, thing, user);
+    await expect(admitFor({ groups: zeros(10_001) })).rejects.toThrow('groups: has more than 10000');
+    await expect(admitFor({ extra: Object.fromEntries(zeros(10_001).entries()) })).rejects.toThrow(
+      'extra: has more than 10000',
+    );
+    await expect(admitFor({ extra: { a: ['x', 0, 0] } })).rejects.toThrow(
+      'userInfo.extra.a.1: Invalid input',
+    );
+    await expect(admitFor({ extra: null })).rejects.toThrow('extra: expected a map');
+  });
+
+  test('lets a timer end its conversion', async () => {
+    const objects = Array.from({ length: 100_000 }, () => thing);
+    await expect(askToConvert(resource, objects, 'v2', AbortSignal.timeout(1))).rejects.toThrow('timeout');
+  });
 });
 
 describe('rotation', () => {
@@ -179,12 +255,28 @@ describe('manifests', () => {
     ).toEqual(
       [
         'convert/webhooks.example.com',
+        'mutate/webhooks.example.com/v1beta1',
         'mutate/webhooks.example.com/v1',
         'validate/webhooks.example.com/v1',
       ].map((path) => ({ service: { ...service, path: `/${path}/backends` } })),
     );
     for (const { metadata } of [crd, ...configurations])
       expect(metadata.annotations).toEqual({ 'cert-manager.io/inject-ca-from': 'ops/hooks' });
+  });
+
+  test('a certificate directory that gives no caBundle is refused', async () => {
+    const directory = await mkdtemp(join(tmpdir(), 'longshore-tls-'));
+    onTestFinished(() => rm(directory, { recursive: true }));
+    const print = (webhookCertDir: string) =>
+      printWebhooks({ webhookUrl: 'https://127.0.0.1', webhookCertDir });
+    await expect(print(join(directory, 'typo'))).rejects.toThrow(
+      'typo has no ca.crt, and no tls.crt: ENOENT',
+    );
+    const expired = await issue(['127.0.0.1'], -1000);
+    await writeFile(join(directory, 'tls.crt'), expired.cert);
+    await expect(print(directory)).rejects.toThrow('tls.crt is not from a public CA');
+    await writeFile(join(directory, 'ca.crt'), expired.ca);
+    await expect(print(directory)).rejects.toThrow('ca.crt has expired');
   });
 
   test('every permission names its object, and only what is used may be written', () => {

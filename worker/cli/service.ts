@@ -5,6 +5,7 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { startTracing } from '../../infra/telemetry/tracing.ts';
 import { type Listener, startListener } from '../gateway/listener.ts';
 import type { ListenerRuntime } from '../gateway/routes.ts';
+import type { WebhookRole } from '../gateway/webhooks/role.ts';
 import type { Role } from '../runtime/runtime.ts';
 import { whenAborted } from './lifetime.ts';
 import type { ListenAddress } from './parsers.ts';
@@ -29,7 +30,7 @@ export async function startService(
   runtime: ListenerRuntime,
   address: ListenAddress | undefined,
   startRoles: () => Role[],
-  startWebhooks?: () => Promise<Role | undefined>,
+  startWebhooks?: () => Promise<WebhookRole | undefined>,
 ): Promise<Service> {
   const { log, controllers, clusters, redis } = runtime;
   let roles: Role[] = [];
@@ -45,7 +46,7 @@ export async function startService(
   const probes = new Map([
     ['/healthz', () => undefined],
     ['/readyz', unready],
-    ['/readyz/webhooks', () => phase ?? webhooks?.unready()],
+    ['/readyz/webhooks', () => phase ?? webhooks?.cannotAnswer()],
   ]);
   const listener = await listen(address, (at) => startListener(runtime, at, probes));
   log.info(
@@ -93,7 +94,7 @@ export async function runRoles(
   address: ListenAddress | undefined,
   stop: AbortSignal,
   startRoles: () => Role[],
-  startWebhooks?: () => Promise<Role | undefined>,
+  startWebhooks?: () => Promise<WebhookRole | undefined>,
 ): Promise<void> {
   if (stop.aborted) return;
   const service = await startService(runtime, address, startRoles, startWebhooks);

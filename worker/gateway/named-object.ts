@@ -1,4 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { ApiError, isApiError } from '../../infra/kube/api-error.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { backoff, pause } from '../runtime/waiting.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -35,15 +35,15 @@ export class NamedObject<T extends KubeObject> {
     });
   }
 
-  /** A merge patch, refused with 409 if the object has changed since it was read. */
+  /** A merge patch, refused with 409 if the object has changed or gone since it was read. */
   async patch(seen: Stored, patch: { metadata?: object }, signal: AbortSignal): Promise<void> {
     const { uid, resourceVersion } = seen.metadata;
     const body = { ...patch, metadata: { ...patch.metadata, uid, resourceVersion } };
-    await this.#request({ method: 'PATCH', patchType: 'merge', body, signal });
+    await this.#change({ method: 'PATCH', patchType: 'merge', body, signal });
   }
 
   async delete({ metadata: { uid, resourceVersion } }: Stored, signal: AbortSignal): Promise<void> {
-    await this.#request({ method: 'DELETE', body: { preconditions: { uid, resourceVersion } }, signal });
+    await this.#change({ method: 'DELETE', body: { preconditions: { uid, resourceVersion } }, signal });
   }
 
   /** Calls `changed` whenever it may have changed. Errors are left for the next read to report. */
@@ -67,6 +67,12 @@ export class NamedObject<T extends KubeObject> {
       }
       await pause(backoff(failures, 500, 30_000), signal);
     }
+  }
+
+  async #change(request: Omit<ApiRequest, 'type'>): Promise<void> {
+    await this.#request(request).catch((error: unknown) => {
+      throw isApiError(error, 404) ? new ApiError(409, 'Conflict', error.message) : error;
+    });
   }
 
   #request(request: Omit<ApiRequest, 'type'>): Promise<Stored<T>> {

@@ -81,12 +81,19 @@ export function conversionPath({ group, plural }: Resource): string {
   return `/convert/${group}/${plural}`;
 }
 
+/** Such a version has a mutating webhook even with no `mutate`, to check required fields before they are converted. */
+export function isConvertedToMutate(resource: Resource, hooks: VersionHooks): boolean {
+  return hooks.convert !== undefined && resource.hooks[0]!.mutate !== undefined;
+}
+
 /** In the order of calling: a resource's storage version comes last, and so sees what the others changed. */
 export function admissionRoutes(resources: readonly Resource[], verb: AdmissionVerb): AdmissionRoute[] {
   return resources.flatMap((resource) =>
     resource.hooks
       .toReversed()
-      .filter((hooks) => hooks[verb] !== undefined)
+      .filter(
+        (hooks) => hooks[verb] !== undefined || (verb === 'mutate' && isConvertedToMutate(resource, hooks)),
+      )
       .map((hooks) => ({
         verb,
         resource,

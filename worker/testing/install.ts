@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
-import { startWebhooks } from '../gateway/webhooks/role.ts';
+import { startWebhooks, type WebhookRole } from '../gateway/webhooks/role.ts';
 import { crdsOf, type Definition, resourcesOf } from '../manifests/crds.ts';
 import { rbacOf } from '../manifests/rbac.ts';
 import {
@@ -12,7 +12,7 @@ import {
   converts,
   crdName,
 } from '../manifests/webhooks.ts';
-import type { Role as RunningRole, Runtime } from '../runtime/runtime.ts';
+import type { Runtime } from '../runtime/runtime.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,
@@ -68,7 +68,7 @@ export async function install(
 }
 
 /** Serves the webhooks at a loopback URL, and registers them under the permissions that `install` gave. */
-export function startSandboxWebhooks(runtime: Runtime, definitions: Definition[]): Promise<RunningRole> {
+export function startSandboxWebhooks(runtime: Runtime, definitions: Definition[]): Promise<WebhookRole> {
   return startWebhooks({ ...runtime, definitions }, { address: 'loopback', ...SANDBOX_IDENTITY });
 }
 

@@ -1,4 +1,4 @@
-import { readBundleFile } from '../../gateway/certificates/files.ts';
+import { readPublishedBundle } from '../../gateway/certificates/files.ts';
 import { resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { configurationsOf, converts, type Registration, registeredCrd } from '../../manifests/webhooks.ts';
@@ -48,7 +48,7 @@ async function registrationOf(settings: Values<typeof REGISTRATION>, user: strin
   const { webhookCertDir: directory, webhookCertManager: certManager } = settings;
   const address = addressOf(settings);
   if (!address) throw new Error(`${user} needs ${ADDRESS_SETTINGS}`);
-  const bundle = directory && !certManager ? (await readBundleFile(directory))?.join('') : undefined;
+  const bundle = directory && !certManager ? (await readPublishedBundle(directory)).join('') : undefined;
   return { ...settings, address, certManager, bundle };
 }
 

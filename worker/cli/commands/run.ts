@@ -1,4 +1,5 @@
 import type { RedisSettings } from '../../../infra/redis/connection.ts';
+import type { WebhookRole } from '../../gateway/webhooks/role.ts';
 import { resourcesOf } from '../../manifests/crds.ts';
 import { converts, hasWebhooks } from '../../manifests/webhooks.ts';
 import { startPool } from '../../pool/pool.ts';
@@ -26,7 +27,7 @@ export async function run(given: Given): Promise<void> {
   const opened = await openRuntime(settings, log);
   const resources = resourcesOf(opened.definitions);
 
-  async function startWebhooks(): Promise<Role | undefined> {
+  async function startWebhooks(): Promise<WebhookRole | undefined> {
     if (webhooks) {
       const role = await import('../../gateway/webhooks/role.ts');
       return role.startWebhooks(opened, { ...webhooks, optional: true });

@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { pause } from '../../runtime/waiting.ts';
 import { anchorsOf, bundleOf, certificatesIn, expiryOf, pairProblem } from './pem.ts';
 import type { Certificates, CertificateSource, Published } from './source.ts';
@@ -10,7 +11,7 @@ const POLL_MS = 1000;
 const OVERLAP_MS = 3_600_000;
 
 /** The CAs in a directory's ca.crt, or undefined if it has no such file or an empty one. */
-export async function readBundleFile(directory: string): Promise<string[] | undefined> {
+async function readBundleFile(directory: string): Promise<string[] | undefined> {
   const path = join(directory, 'ca.crt');
   const text = await readFile(path, 'utf8').catch((error: NodeJS.ErrnoException) => {
     if (error.code !== 'ENOENT') throw error;
@@ -19,6 +20,26 @@ export async function readBundleFile(directory: string): Promise<string[] | unde
   const bundle = certificatesIn(text);
   if (bundle.length === 0) throw new Error(`${path} holds no certificate`);
   return bundle;
+}
+
+/** What a replica with this directory publishes: its CAs, or none for a certificate from a public CA. */
+export async function readPublishedBundle(directory: string): Promise<string[]> {
+  const own = await readBundleFile(directory);
+  if (own) {
+    const bundle = bundleOf(own);
+    if (bundle.length === 0) throw new Error(`Every certificate in ${join(directory, 'ca.crt')} has expired`);
+    return bundle;
+  }
+  const cert = await readFile(join(directory, 'tls.crt'), 'utf8').catch((error: unknown) => {
+    throw new Error(`${directory} has no ca.crt, and no tls.crt: ${messageOf(error)}`, { cause: error });
+  });
+  checkPublic(cert, directory);
+  return [];
+}
+
+function checkPublic(cert: string, directory: string): void {
+  if (anchorsOf(cert, rootCertificates).length > 0) return;
+  throw new Error(`${directory} has no ca.crt, and tls.crt is not from a public CA`);
 }
 
 /** A pair that someone else renews: tls.crt, tls.key and ca.crt, as in a mounted Secret. */
@@ -47,10 +68,10 @@ export class CertificateFiles implements CertificateSource {
     if (problem) throw new Error(`In ${this.#directory}, ${problem}`);
     const expiry = expiryOf(pair.cert);
     if (this.#isInjected) return { pair, bundle: undefined, dueAt: expiry };
-    if (!own && anchorsOf(pair.cert, rootCertificates).length === 0) {
-      throw new Error(`${this.#directory} has no ca.crt, and tls.crt is not from a public CA`);
+    if (!own) {
+      checkPublic(pair.cert, this.#directory);
+      return { pair, bundle: [], dueAt: expiry };
     }
-    if (!own) return { pair, bundle: [], dueAt: expiry };
 
     const now = Date.now();
     const others = published.anywhere.filter((ca) => !own.includes(ca));

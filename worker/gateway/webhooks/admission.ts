@@ -3,18 +3,22 @@ import { createPatch, type Operation, type Pointer } from 'rfc6902';
 import { z } from 'zod';
 import { isMapping } from '../../../infra/kube/fields.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
-import type { AdmissionRoute } from '../../manifests/webhooks.ts';
+import { type AdmissionRoute, isConvertedToMutate } from '../../manifests/webhooks.ts';
 import { TerminalError } from '../../sdk/errors.ts';
 import type { AdmissionContext, FieldProblem } from '../../sdk/hooks.ts';
-import { type Answer, type Endpoint, parseReview } from './review.ts';
+import { inventedFieldsOf } from './conversion.ts';
+import { type Answer, type Endpoint, listOf, mapOf, parseReview } from './review.ts';
 
 /** An object and its old version, each within the API server's 3 MiB, and room to spare. */
 const MOST_BYTES = 8 * 2 ** 20;
 const MOST_LISTED = 50;
+/** Of a user's groups, extra keys, and values for one key. */
+const MOST_USER_DETAILS = 10_000;
 const REVIEW = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview' } as const;
 const PROBLEMS = z.array(z.object({ field: z.string().optional(), message: z.string() })).nullish();
 
 type Verdict = { result: Answer['result']; response: object };
+type FindInvented = ReturnType<typeof inventedFieldsOf>;
 
 export function admissionEndpoint(route: AdmissionRoute): Endpoint {
   const { resource, hooks, path, timeout } = route;
@@ -23,7 +27,7 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
     kind: z.literal(resource.kind),
     metadata: z.object({ name: z.string().optional() }),
   });
-  const strings = z.array(z.string());
+  const strings = listOf(z.string(), MOST_USER_DETAILS);
   const schema = z.object({
     apiVersion: z.literal(REVIEW.apiVersion),
     kind: z.literal(REVIEW.kind),
@@ -37,10 +41,11 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
         username: z.string().optional(),
         uid: z.string().optional(),
         groups: strings.optional(),
-        extra: z.record(z.string(), strings).optional(),
+        extra: mapOf(strings, MOST_USER_DETAILS).optional(),
       }),
     }),
   });
+  const findInvented = isConvertedToMutate(resource, hooks) ? inventedFieldsOf(resource) : undefined;
 
   return {
     path,
@@ -50,7 +55,7 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
       const { request } = parseReview(body, schema, REVIEW.kind);
       const { username = '', uid, groups = [], extra = {} } = request.userInfo;
       const warnings = new Set<string>();
-      const { result, response } = await decide(route, request.object as KubeObject, {
+      const { result, response } = await decide(route, findInvented, request.object as KubeObject, {
         ...context,
         operation: request.operation,
         old: (request.oldObject as KubeObject | null | undefined) ?? undefined,
@@ -65,12 +70,21 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
   };
 }
 
-async function decide(route: AdmissionRoute, object: KubeObject, ctx: AdmissionContext): Promise<Verdict> {
+async function decide(
+  route: AdmissionRoute,
+  findInvented: FindInvented | undefined,
+  object: KubeObject,
+  ctx: AdmissionContext,
+): Promise<Verdict> {
   const { verb, hooks } = route;
   try {
     if (verb === 'mutate') {
       const draft = structuredClone(object);
-      return patched(object, (await hooks.mutate?.(draft, ctx)) ?? draft);
+      const mutated = (await hooks.mutate?.(draft, ctx)) ?? draft;
+      const verdict = patched(object, mutated);
+      const invented = (await findInvented?.(mutated, ctx)) ?? [];
+      const lacks = invented.map((field) => ({ field, message: 'Required value' }));
+      return lacks.length > 0 ? denied(route, object, lacks) : verdict;
     }
     const problems = PROBLEMS.safeParse(await hooks.validate?.(object, ctx));
     if (!problems.success)

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { isMapping } from '../../../infra/kube/fields.ts';
@@ -7,20 +8,16 @@ import { conversionPath } from '../../manifests/webhooks.ts';
 import type { Conversion, Converted, HookContext } from '../../sdk/hooks.ts';
 import type { JsonSchema } from '../../sdk/markers.ts';
 import type { Resource } from '../../sdk/resource.ts';
-import { type Endpoint, parseReview } from './review.ts';
+import { missingRequired, withRequired } from './required.ts';
+import { type Endpoint, listOf, parseReview } from './review.ts';
 
 /** A review can hold a whole list. */
 const MOST_BYTES = 64 * 2 ** 20;
+const MOST_OBJECTS = 200_000;
 const TIMEOUT_MS = 25_000;
+/** How long a list may keep timers, probes and other requests waiting. */
+const TURN_MS = 5;
 const REVIEW = { apiVersion: 'apiextensions.k8s.io/v1', kind: 'ConversionReview' } as const;
-const EMPTY: Record<string, unknown> = {
-  string: '',
-  integer: 0,
-  number: 0,
-  boolean: false,
-  array: [],
-  object: {},
-};
 
 type Versioned = KubeObject & { status?: { conditions?: unknown; observedGeneration?: unknown } };
 
@@ -31,15 +28,7 @@ interface Version {
 }
 
 export function conversionEndpoint(resource: Resource): Endpoint {
-  const schemas = new Map(
-    resource.crd().spec.versions.map(({ name, schema }) => [name, schema?.openAPIV3Schema]),
-  );
-  const versions = resource.hooks.map(({ version, convert }): Version => ({
-    apiVersion: `${resource.group}/${version}`,
-    schema: schemas.get(version) as JsonSchema,
-    convert,
-  }));
-  const versionOf = (name: string): Version => versions.find(({ apiVersion }) => apiVersion === name)!;
+  const versions = versionsOf(resource);
   const known = z.enum(versions.map(({ apiVersion }) => apiVersion));
   const schema = z.object({
     apiVersion: z.literal(REVIEW.apiVersion),
@@ -47,27 +36,16 @@ export function conversionEndpoint(resource: Resource): Endpoint {
     request: z.object({
       uid: z.string(),
       desiredAPIVersion: known,
-      objects: z.array(
+      objects: listOf(
         z.object({
           apiVersion: known,
           kind: z.literal(resource.kind),
           metadata: z.object({ name: z.string().optional() }).optional(),
         }),
+        MOST_OBJECTS,
       ),
     }),
   });
-
-  async function convert(object: Versioned, to: Version, ctx: HookContext): Promise<Versioned> {
-    const [from, storage] = [versionOf(object.apiVersion), versions[0]!];
-    if (from === to) return object;
-    const stored = await hop(
-      object,
-      from,
-      storage,
-      from.convert && ((input) => from.convert!.toStorage(input, ctx)),
-    );
-    return hop(stored, storage, to, to.convert && ((input) => to.convert!.fromStorage(input, ctx)));
-  }
 
   return {
     path: conversionPath(resource),
@@ -76,11 +54,16 @@ export function conversionEndpoint(resource: Resource): Endpoint {
     async answer(body, ctx) {
       const { uid, desiredAPIVersion, objects } = parseReview(body, schema, REVIEW.kind).request;
       const convertedObjects: Versioned[] = [];
+      let turnEndsAt = performance.now() + TURN_MS;
       for (const sent of objects) {
+        if (performance.now() > turnEndsAt) {
+          await nextTurn();
+          turnEndsAt = performance.now() + TURN_MS;
+        }
         const object = { metadata: {}, ...sent } as Versioned;
         ctx.signal.throwIfAborted();
         try {
-          convertedObjects.push(await convert(object, versionOf(desiredAPIVersion), ctx));
+          convertedObjects.push(await convert(versions, object, desiredAPIVersion, ctx));
         } catch (error) {
           const key = [object.metadata.namespace, object.metadata.name].filter(Boolean).join('/');
           const message = `${resource.kind} ${key} cannot be converted to ${desiredAPIVersion}: ${messageOf(error)}`;
@@ -97,6 +80,65 @@ export function conversionEndpoint(resource: Resource): Endpoint {
       };
     },
   };
+}
+
+/**
+ * For the storage version's `mutate`, the API server converts a write there and back before it checks the schema.
+ * The result finds the required fields that a write lacks and that this trip would make up.
+ */
+export function inventedFieldsOf(
+  resource: Resource,
+): (object: KubeObject, ctx: HookContext) => Promise<string[]> {
+  const versions = versionsOf(resource);
+  return async (object, ctx) => {
+    const { apiVersion, schema } = versionOf(versions, object.apiVersion);
+    const missing = missingRequired(object, schema);
+    if (missing.length === 0) return [];
+    try {
+      const stored = await convert(versions, object, versions[0]!.apiVersion, ctx);
+      const stillMissing = new Set(missingRequired(await convert(versions, stored, apiVersion, ctx), schema));
+      return missing.filter((field) => !stillMissing.has(field));
+    } catch {
+      return missing;
+    }
+  };
+}
+
+/** The storage version comes first. */
+function versionsOf(resource: Resource): Version[] {
+  const schemas = new Map(
+    resource.crd().spec.versions.map(({ name, schema }) => [name, schema?.openAPIV3Schema]),
+  );
+  return resource.hooks.map((hooks) => ({
+    apiVersion: `${resource.group}/${hooks.version}`,
+    schema: schemas.get(hooks.version) as JsonSchema,
+    convert: hooks.convert,
+  }));
+}
+
+function versionOf(versions: Version[], name: string): Version {
+  return versions.find(({ apiVersion }) => apiVersion === name)!;
+}
+
+async function convert(
+  versions: Version[],
+  object: Versioned,
+  apiVersion: string,
+  ctx: HookContext,
+): Promise<Versioned> {
+  const [from, storage, to] = [
+    versionOf(versions, object.apiVersion),
+    versions[0]!,
+    versionOf(versions, apiVersion),
+  ];
+  if (from === to) return object;
+  const stored = await hop(
+    object,
+    from,
+    storage,
+    from.convert && ((input) => from.convert!.toStorage(input, ctx)),
+  );
+  return hop(stored, storage, to, to.convert && ((input) => to.convert!.fromStorage(input, ctx)));
 }
 
 async function hop(
@@ -128,20 +170,4 @@ async function hop(
   const { conditions, observedGeneration } = object.status ?? {};
   const status = fields.status ? { ...fields.status, conditions, observedGeneration } : object.status;
   return { ...fields, apiVersion, kind: object.kind, metadata, ...(status && { status }) };
-}
-
-/** A copy in which every missing field that the schema requires has its default, or is empty. */
-function withRequired(value: unknown, schema: JsonSchema): unknown {
-  const { items, properties = {}, additionalProperties, required = [] } = schema;
-  if (Array.isArray(value)) return items ? value.map((item) => withRequired(item, items)) : value;
-  if (!isMapping(value)) return value;
-  const blanks = Object.entries(properties)
-    .filter(([name, field]) => required.includes(name) || field.default !== undefined)
-    .map(([name, field]): [string, unknown] => [name, field.default ?? EMPTY[field.type ?? 'string']]);
-  return Object.fromEntries(
-    Object.entries({ ...Object.fromEntries(blanks), ...value }).map(([name, member]) => {
-      const field = Object.hasOwn(properties, name) ? properties[name] : additionalProperties;
-      return [name, field ? withRequired(member, field) : member];
-    }),
-  );
 }

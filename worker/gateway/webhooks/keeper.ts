@@ -9,6 +9,8 @@ import type { Target } from './registrations.ts';
 
 /** For when a watch is refused, or has gone silent. */
 const RECHECK_MS = 60_000;
+/** For an object that this release has left and an older one may still want. It may not be ours to watch. */
+const CONTESTED_RECHECK_MS = 2000;
 /** Bounds the cost of a fight with another writer. */
 const LEAST_INTERVAL_MS = 100;
 /** An API server acts on a registration only once its own watch has delivered it. */
@@ -20,8 +22,8 @@ export interface KeeperOptions {
   targets: Target[];
   /** Undefined when there is nothing to serve. */
   source: CertificateSource | undefined;
-  /** A missing permission does not count as unready. */
-  optional: boolean;
+  /** Whether to warn that leftovers may not be looked for. */
+  suspectsLeftovers: boolean;
   serve(pair: Pair): void;
   report(isRegistered: boolean): void;
   log: Logger;
@@ -43,9 +45,13 @@ export class Keeper {
   /** Since when each CA has been seen in every registration. */
   #publishedAt = new Map<string, number>();
   #logged: string | undefined;
+  #wasForbidden = false;
+  #suspectsLeftovers: boolean;
+  #contestedAt = -Infinity;
 
   constructor(options: KeeperOptions) {
     this.#options = options;
+    this.#suspectsLeftovers = options.suspectsLeftovers;
     const followed = options.targets.filter(({ isWanted }) => isWanted).map(({ object }) => object);
     const watches = [...followed, ...(options.source ? [options.source] : [])].map((each) =>
       each.follow(() => this.#wake.abort(), this.#stop.signal),
@@ -56,6 +62,11 @@ export class Keeper {
   /** Once ready, it stays so: a replica that cannot reach the API server may still be reached by it. */
   unready(): string | undefined {
     return this.#unready;
+  }
+
+  /** Whether a pass has failed for nothing but missing permissions. */
+  wasForbidden(): boolean {
+    return this.#wasForbidden;
   }
 
   async stop(): Promise<void> {
@@ -88,12 +99,13 @@ export class Keeper {
     const { signal } = this.#stop;
     // Read before the certificates, so that a bundle which is out of date by now loses its conditional write.
     const readings = await this.#read(errors);
-    const certificates = await source?.refresh(publishedIn(readings, errors.length === 0), signal);
+    const published = publishedIn(readings, errors.length === 0);
+    const certificates = await source?.refresh(published, signal);
     // Nothing is registered that this replica could not answer.
     if (certificates && !this.#served) this.#serve(certificates.pair);
 
-    let isPublished = errors.length === 0;
     for (const { target, stored } of readings) {
+      if (!target.isWanted && stored && target.claim.isRecent(stored)) this.#contestedAt = Date.now();
       try {
         if (!(await target.update(stored, certificates?.bundle, signal))) continue;
         log.info(
@@ -103,33 +115,45 @@ export class Keeper {
         this.#wake.abort();
       } catch (error) {
         errors.push(error);
-        if (target.isWanted) isPublished = false;
       }
     }
-    const switchAt = certificates && this.#switchTo(certificates, isPublished);
-    if (errors.length > 0) return undefined;
+    const switchAt = certificates && this.#switchTo(certificates, published);
+    if (errors.length > 0) return switchAt;
     if (this.#unready && source) await pause(PROPAGATION_MS, signal);
     this.#unready = undefined;
-    return Math.min(certificates?.dueAt ?? Infinity, switchAt ?? Infinity);
+    const now = Date.now();
+    const recheckAt = now - this.#contestedAt < RECHECK_MS ? now + CONTESTED_RECHECK_MS : Infinity;
+    return Math.min(certificates?.dueAt ?? Infinity, switchAt ?? Infinity, recheckAt);
   }
 
   async #read(errors: unknown[]): Promise<Reading[]> {
-    const readings = this.#options.targets.map(async (target): Promise<Reading[]> => {
+    const unread: string[] = [];
+    const reads = this.#options.targets.map(async (target): Promise<Reading[]> => {
       try {
         return [{ target, stored: await target.object.read(this.#stop.signal) }];
       } catch (error) {
         // What may not be read was not registered under these permissions.
         if (target.isWanted || !isApiError(error, 403)) errors.push(error);
+        else unread.push(target.description);
         return [];
       }
     });
-    return (await Promise.all(readings)).flat();
+    const readings = (await Promise.all(reads)).flat();
+    if (unread.length > 0 && this.#suspectsLeftovers) {
+      this.#suspectsLeftovers = false;
+      this.#options.log.warn(
+        { objects: unread.sort() },
+        'This release has a webhook address but no webhooks, and may not look for those of an earlier one. ' +
+          'Remove any that are left, since they can refuse writes',
+      );
+    }
+    return readings;
   }
 
   /** Serves a new pair once the API servers trust it. Returns when that will be, if it has to wait. */
-  #switchTo({ pair, bundle = [] }: Certificates, isPublished: boolean): number | undefined {
+  #switchTo({ pair, bundle = [] }: Certificates, published: Published): number | undefined {
     const now = Date.now();
-    const known = bundle.filter((ca) => isPublished || this.#publishedAt.has(ca));
+    const known = bundle.filter((ca) => this.#publishedAt.has(ca) || published.holds([ca]));
     this.#publishedAt = new Map(known.map((ca) => [ca, this.#publishedAt.get(ca) ?? now]));
     const served = this.#served;
     if (!served || served.cert === pair.cert) return undefined;
@@ -153,13 +177,14 @@ export class Keeper {
   }
 
   #report(problems: unknown[]): void {
-    const { log, optional } = this.#options;
+    const { log, source } = this.#options;
     this.#options.report(problems.length === 0);
     const isForbidden = problems.length > 0 && problems.every((error) => isApiError(error, 403));
+    this.#wasForbidden ||= isForbidden;
     const cause = problems.length > 0 ? [...new Set(problems.map(messageOf))].sort().join('; ') : undefined;
     if (cause && this.#unready) {
       // A replica with a certificate is of use to whoever does the registering in its place.
-      const isUsable = isForbidden && (optional || this.#served !== undefined);
+      const isUsable = isForbidden && (!source || this.#served !== undefined);
       this.#unready = isUsable ? undefined : `the webhooks are not registered: ${cause}`;
     }
     if (cause === this.#logged) return;
@@ -176,7 +201,7 @@ function publishedIn(readings: Reading[], isComplete: boolean): Published {
   );
   // Another installation's CA must not come to be trusted in our configurations.
   const own = readings.flatMap(({ target, stored }) =>
-    stored && target.isOurs(stored) ? target.bundlesOf(stored) : [],
+    stored && target.claim.isOurs(stored) ? target.bundlesOf(stored) : [],
   );
   return {
     anywhere: bundleOf(own.flat()),

@@ -1,7 +1,8 @@
-import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import { isApiError } from '../../../infra/kube/api-error.ts';
 import { isMapping } from '../../../infra/kube/fields.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import type { Logger } from '../../../infra/telemetry/log.ts';
 import {
   ADMISSION_VERBS,
   type AdmissionVerb,
@@ -18,13 +19,11 @@ import {
 } from '../../manifests/webhooks.ts';
 import type { Cluster } from '../../runtime/runtime.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
+import { crdDifferences } from '../../sdk/crd-differences.ts';
 import type { Resource } from '../../sdk/resource.ts';
 import { certificatesIn } from '../certificates/pem.ts';
 import { NamedObject } from '../named-object.ts';
-
-const CLAIM_ANNOTATION = 'longshore.dev/registered';
-/** How long an older replica leaves a newer one's entries alone. After that, the rollout may have been undone. */
-const CLAIM_MS = 300_000;
+import { Claim, CLAIM_ANNOTATION } from './claim.ts';
 
 /** One object through which an API server learns of the webhooks. */
 export interface Target {
@@ -33,17 +32,20 @@ export interface Target {
   object: NamedObject<KubeObject>;
   /** False when the code has no webhook for it, so that only leftovers are removed. */
   isWanted: boolean;
-  /** Whether this installation was the last to register in it. */
-  isOurs(stored: Stored): boolean;
+  claim: Claim;
   /** The CAs that each of its entries trusts. */
   bundlesOf(stored: Stored): string[][];
   /** Resolves to whether it wrote. An undefined bundle keeps the one that is there. */
   update(stored: Stored | undefined, bundle: string[] | undefined, signal: AbortSignal): Promise<boolean>;
 }
 
-/** The part of an object that is ours, as a merge patch. */
+/** The part of an object that is ours, and how to keep it. */
 interface Shape<T extends KubeObject> {
-  wanted(): object;
+  object: NamedObject<T>;
+  claim: Claim;
+  certManager: string | undefined;
+  /** As a merge patch. */
+  wanted: object | undefined;
   installed(stored: T): object;
   clientsOf(object: Partial<T>): ClientConfig[];
 }
@@ -52,11 +54,12 @@ export function targetsOf(
   cluster: Cluster,
   resources: Resource[],
   settings: Omit<Registration, 'namespaces'>,
+  log: Logger,
 ): Target[] {
   const registration = { ...settings, namespaces: cluster.namespaces };
   // Conversion comes first, because admission through another version depends on it.
   return [
-    ...resources.map((resource) => conversionTarget(cluster, resource, registration)),
+    ...resources.map((resource) => conversionTarget(cluster, resource, registration, log)),
     ...ADMISSION_VERBS.map((verb) => configurationTarget(cluster, resources, verb, registration)),
   ];
 }
@@ -71,135 +74,148 @@ function configurationTarget(
   const name = configurationName(registration);
   const object = new NamedObject<Configuration>(cluster.client, kind, name);
   const webhooks = entriesOf(resources, verb, registration);
+  const wanted = webhooks.length > 0 ? { webhooks } : undefined;
+  const claim = new Claim(wanted, registration);
   const shape: Shape<Configuration> = {
-    wanted: () => structuredClone({ webhooks }),
+    object,
+    claim,
+    wanted,
+    certManager: registration.certManager,
     installed: (stored) => ({ webhooks: stored.webhooks }),
     clientsOf: (configuration) => configuration.webhooks?.map(({ clientConfig }) => clientConfig) ?? [],
   };
-  const claim = new Claim(shape, registration);
+
+  /** It stays, empty, until the claim lapses, or an older replica would create it again. */
+  async function remove(stored: Stored, signal: AbortSignal): Promise<boolean> {
+    if (claim.yields(stored)) return false;
+    const isEmptied = claim.agrees(stored) && shape.clientsOf(stored).length === 0;
+    if (isEmptied && claim.isRecent(stored)) return false;
+    const emptied = { metadata: claim.metadata(), webhooks: [] };
+    // Once the permissions are narrowed, the older replicas cannot create it either.
+    if (isEmptied || !(await isAllowed(object.patch(stored, emptied, signal))))
+      await object.delete(stored, signal);
+    return true;
+  }
+
   return {
     description: `${kind.kind} ${name}`,
     object,
-    isWanted: webhooks.length > 0,
-    isOurs: (stored) => claim.isOurs(stored),
+    claim,
+    isWanted: wanted !== undefined,
     bundlesOf: (stored) => shape.clientsOf(stored).map(trustOf),
     async update(stored, bundle, signal) {
-      if (webhooks.length === 0) {
-        if (!stored || claim.yields(stored)) return false;
-        await object.delete(stored, signal);
-        return true;
-      }
-      const present = stored ?? (await object.create(signal));
-      const patch = claim.patchFor(present, bundle);
-      if (patch) await object.patch(present, patch, signal);
-      return patch !== undefined;
+      if (wanted) return register(shape, stored ?? (await object.create(signal)), bundle, signal);
+      return stored ? remove(stored, signal) : false;
     },
   };
 }
 
-function conversionTarget(cluster: Cluster, resource: Resource, registration: Registration): Target {
+function conversionTarget(
+  cluster: Cluster,
+  resource: Resource,
+  registration: Registration,
+  log: Logger,
+): Target {
   const name = crdName(resource);
   const object = new NamedObject(cluster.client, CustomResourceDefinition, name);
+  const wanted = converts(resource)
+    ? { spec: { conversion: conversionOf(resource, registration) } }
+    : undefined;
+  const claim = new Claim(wanted, registration);
   const shape: Shape<CustomResourceDefinition> = {
-    wanted: () => ({
-      spec: { conversion: converts(resource) ? conversionOf(resource, registration) : undefined },
-    }),
+    object,
+    claim,
+    wanted,
+    certManager: registration.certManager,
     installed: ({ spec }) => ({ spec: { conversion: spec.conversion } }),
     clientsOf: ({ spec }) => [spec?.conversion?.webhook?.clientConfig ?? []].flat(),
   };
-  const claim = new Claim(shape, registration);
+  let hasWarned = false;
+
+  async function remove(crd: Stored<CustomResourceDefinition>, signal: AbortSignal): Promise<boolean> {
+    // Conversion settings that someone else made, before our reset or after it, are not ours to remove.
+    if (!claim.isOurs(crd) || claim.yields(crd)) return false;
+    if (crd.spec.conversion?.strategy !== 'Webhook' || claim.agrees(crd)) {
+      const unclaimed = { metadata: { annotations: { [CLAIM_ANNOTATION]: null } } };
+      return !claim.isRecent(crd) && isAllowed(object.patch(crd, unclaimed, signal));
+    }
+    if (needsConversion(crd, resource)) {
+      if (!hasWarned) {
+        log.warn(
+          { cluster: cluster.name, crd: name },
+          "This release has no convert, but the installed CRD's versions differ. Its conversion webhook stays, so " +
+            'requests that need it fail and lose no fields. Restore the convert, or apply `longshore manifests crds`',
+        );
+      }
+      hasWarned = true;
+      return false;
+    }
+    const reset = { metadata: claim.metadata(), spec: { conversion: { strategy: 'None', webhook: null } } };
+    await object.patch(crd, reset, signal);
+    return true;
+  }
+
   return {
     description: `CustomResourceDefinition ${name}`,
     object,
-    isWanted: converts(resource),
-    isOurs: (stored) => claim.isOurs(stored),
+    claim,
+    isWanted: wanted !== undefined,
     bundlesOf: (stored) => shape.clientsOf(stored).map(trustOf),
     async update(stored, bundle, signal) {
       // The CRD is the user's to install. Its watch tells when that has happened.
       if (!stored) return false;
       const crd = stored as Stored<CustomResourceDefinition>;
-      const patch = converts(resource) ? claim.patchFor(crd, bundle) : removalFor(crd, claim);
-      if (patch) await object.patch(stored, patch, signal);
-      return patch !== undefined;
+      return wanted ? register(shape, crd, bundle, signal) : remove(crd, signal);
     },
   };
 }
 
-/** Conversion settings that someone else made are not ours to remove. */
-function removalFor(
-  crd: CustomResourceDefinition,
-  claim: Claim<CustomResourceDefinition>,
-): object | undefined {
-  if (crd.spec.conversion?.strategy !== 'Webhook' || !claim.isOurs(crd) || claim.yields(crd))
-    return undefined;
-  return {
-    metadata: { annotations: { [CLAIM_ANNOTATION]: null, [INJECT_ANNOTATION]: null } },
-    spec: { conversion: { strategy: 'None', webhook: null } },
-  };
+/** With no webhook, the API server drops the fields that the other version lacks. */
+function needsConversion(installed: CustomResourceDefinition, resource: Resource): boolean {
+  const schemas = installed.spec.versions.map(({ schema }) => schema);
+  const areAlike = schemas.every((schema) => isDeepStrictEqual(schema, schemas[0]));
+  return !areAlike && crdDifferences(resource.crd(), installed).length > 0;
 }
 
-/**
- * Keeps replicas of two releases from undoing each other's writes during a rollout: the one that started later
- * decides the entries. An annotation says which installation wrote what, when its replica started, and when.
- */
-class Claim<T extends KubeObject> {
-  readonly #shape: Shape<T>;
-  readonly #certManager: string | undefined;
-  readonly #owner: string;
-  readonly #digest: string;
-  readonly #startedAt = Date.now();
+/** Resolves to whether it wrote. In a later replica's entries, only the bundle is kept current. */
+async function register<T extends KubeObject>(
+  shape: Shape<T>,
+  stored: Stored<T>,
+  bundle: string[] | undefined,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const { object, claim } = shape;
+  const installed = shape.installed(stored);
+  const yields = claim.yields(stored);
+  if (yields && !(claim.isOurs(stored) && bundle)) return false;
 
-  constructor(shape: Shape<T>, registration: Registration) {
-    this.#shape = shape;
-    this.#certManager = registration.certManager;
-    this.#owner = configurationName(registration);
-    const text = JSON.stringify([shape.wanted(), registration.certManager]);
-    this.#digest = createHash('sha256').update(text).digest('hex').slice(0, 16);
+  const wanted = structuredClone(yields ? installed : shape.wanted!);
+  const caBundle = bundle
+    ? Buffer.from(bundle.join('')).toString('base64')
+    : shape.clientsOf(stored).find((client) => client.caBundle)?.caBundle;
+  for (const client of shape.clientsOf(wanted)) {
+    if (caBundle) client.caBundle = caBundle;
+    else delete client.caBundle;
   }
-
-  isOurs(stored: KubeObject): boolean {
-    return claimOf(stored)[0] === this.#owner;
+  const isInjected = stored.metadata.annotations?.[INJECT_ANNOTATION] === shape.certManager;
+  if (isDeepStrictEqual(wanted, installed) && (yields || isInjected)) {
+    if (yields || claim.agrees(stored)) return false;
+    // What a GitOps tool applied works without a claim.
+    return isAllowed(object.patch(stored, { metadata: claim.metadata() }, signal));
   }
-
-  yields(stored: KubeObject): boolean {
-    const [, digest, startedAt = '', writtenAt = ''] = claimOf(stored);
-    const isRecent = Math.abs(Date.now() - Date.parse(writtenAt)) < CLAIM_MS;
-    return digest !== this.#digest && isRecent && Date.parse(startedAt) > this.#startedAt;
-  }
-
-  /** Undefined if the object is as it should be. */
-  patchFor(stored: T, bundle: string[] | undefined): object | undefined {
-    const shape = this.#shape;
-    const installed = shape.installed(stored);
-    const yields = this.yields(stored);
-    if (yields && !(this.isOurs(stored) && bundle)) return undefined;
-
-    const wanted = yields ? structuredClone(installed) : shape.wanted();
-    const caBundle = bundle
-      ? Buffer.from(bundle.join('')).toString('base64')
-      : shape.clientsOf(stored).find((client) => client.caBundle)?.caBundle;
-    for (const client of shape.clientsOf(wanted)) {
-      if (caBundle) client.caBundle = caBundle;
-      else delete client.caBundle;
-    }
-    const isCurrent = isDeepStrictEqual(wanted, installed);
-    if (yields) return isCurrent ? undefined : mergePatch(installed, wanted);
-
-    const isAnnotated =
-      claimOf(stored)[1] === this.#digest &&
-      stored.metadata.annotations?.[INJECT_ANNOTATION] === this.#certManager;
-    if (isCurrent && isAnnotated) return undefined;
-    const times = [this.#startedAt, Date.now()].map((time) => new Date(time).toISOString());
-    const annotations = {
-      [CLAIM_ANNOTATION]: [this.#owner, this.#digest, ...times].join(' '),
-      [INJECT_ANNOTATION]: this.#certManager ?? null,
-    };
-    return { ...mergePatch(installed, wanted), metadata: { annotations } };
-  }
+  const patch = { ...mergePatch(installed, wanted), metadata: yields ? undefined : claim.metadata() };
+  await object.patch(stored, patch, signal);
+  return true;
 }
 
-function claimOf({ metadata }: KubeObject): string[] {
-  return metadata.annotations?.[CLAIM_ANNOTATION]?.split(' ') ?? [];
+async function isAllowed(write: Promise<void>): Promise<boolean> {
+  try {
+    await write;
+    return true;
+  } catch (error) {
+    if (isApiError(error, 403)) return false;
+    throw error;
+  }
 }
 
 function trustOf({ caBundle = '' }: ClientConfig): string[] {

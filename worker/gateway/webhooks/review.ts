@@ -1,9 +1,12 @@
-import type { z } from 'zod';
+import { z } from 'zod';
+import { isMapping } from '../../../infra/kube/fields.ts';
 import type { HookContext } from '../../sdk/hooks.ts';
 
 /** Deeper objects would overflow the stack of code that walks them. */
 const DEEPEST = 500;
-const [QUOTE, BACKSLASH, OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP] = Buffer.from('"\\[]{}');
+/** A value takes far more memory than its text, which can be as short as `{},`. */
+const MOST_VALUES = 5_000_000;
+const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP] = Buffer.from('"\\,[]{}');
 
 /** A request that is not a review which this webhook can answer. */
 export class Refusal extends Error {
@@ -36,7 +39,7 @@ export function parseReview<Schema extends z.ZodType>(
   schema: Schema,
   kind: string,
 ): z.input<Schema> {
-  if (isTooDeep(body)) throw new Refusal(400, `The request is nested more than ${DEEPEST} levels deep`);
+  checkExtent(body);
   let review: unknown;
   try {
     review = JSON.parse(new TextDecoder().decode(body));
@@ -52,15 +55,54 @@ export function parseReview<Schema extends z.ZodType>(
   return review as z.input<Schema>;
 }
 
-function isTooDeep(json: Buffer): boolean {
+/** Unlike `z.array`, it stops at the first bad member, and does not build an issue for each. */
+export function listOf<T>(member: z.ZodType<unknown, T>, most: number): z.ZodType<T[], T[]> {
+  return z.custom<T[]>(Array.isArray, 'expected a list').superRefine((list, ctx) => {
+    const issue = firstIssue(list.entries(), list.length, member, most);
+    if (issue) ctx.addIssue({ code: 'custom', ...issue });
+  });
+}
+
+/** The same for `z.record`. */
+export function mapOf<T>(
+  member: z.ZodType<unknown, T>,
+  most: number,
+): z.ZodType<Record<string, T>, Record<string, T>> {
+  return z.custom<Record<string, T>>(isMapping, 'expected a map').superRefine((map, ctx) => {
+    const entries = Object.entries(map);
+    const issue = firstIssue(entries, entries.length, member, most);
+    if (issue) ctx.addIssue({ code: 'custom', ...issue });
+  });
+}
+
+function firstIssue(
+  members: Iterable<[PropertyKey, unknown]>,
+  count: number,
+  schema: z.ZodType,
+  most: number,
+): { path: PropertyKey[]; message: string } | undefined {
+  if (count > most) return { path: [], message: `has more than ${most} members` };
+  for (const [key, member] of members) {
+    const issue = schema.safeParse(member).error?.issues[0];
+    if (issue) return { path: [key, ...issue.path], message: issue.message };
+  }
+  return undefined;
+}
+
+/** Counts in the text, so that nothing is built for a request that is refused. */
+function checkExtent(json: Buffer): void {
   let depth = 0;
+  let values = 0;
   let inString = false;
   for (let index = 0; index < json.length; index++) {
     const byte = json[index];
     if (byte === QUOTE) inString = !inString;
     else if (inString) index += Number(byte === BACKSLASH);
     else if (byte === CLOSE_LIST || byte === CLOSE_MAP) depth--;
-    else if ((byte === OPEN_LIST || byte === OPEN_MAP) && ++depth > DEEPEST) return true;
+    else if (byte === COMMA || byte === OPEN_LIST || byte === OPEN_MAP) {
+      if (byte !== COMMA && ++depth > DEEPEST)
+        throw new Refusal(400, `The request is nested more than ${DEEPEST} levels deep`);
+      if (++values > MOST_VALUES) throw new Refusal(400, `The request has more than ${MOST_VALUES} values`);
+    }
   }
-  return false;
 }

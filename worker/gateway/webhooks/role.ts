@@ -36,8 +36,13 @@ export interface WebhookOptions extends Identity {
   validity?: number;
   /** How long `stop` goes on accepting requests, in milliseconds. Default: 0. */
   shutdownDelay?: number;
-  /** The process has other work, so a missing permission is logged and does not make it unready. */
+  /** The process has other work, so a missing permission is logged and shows only in `cannotAnswer`. */
   optional?: boolean;
+}
+
+export interface WebhookRole extends Role {
+  /** Why no API server should be sent to this replica yet, even if the webhooks are `optional`. */
+  cannotAnswer(): string | undefined;
 }
 
 export type WebhookRuntime = Pick<Runtime, 'clusters' | 'log' | 'metrics'> & {
@@ -48,7 +53,7 @@ export type WebhookRuntime = Pick<Runtime, 'clusters' | 'log' | 'metrics'> & {
  * Answers the definitions' webhooks and keeps them registered. With none it opens no port, and only removes stale
  * registrations. Stopping leaves the registrations in place, for the other replicas.
  */
-export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOptions): Promise<Role> {
+export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOptions): Promise<WebhookRole> {
   const { clusters, log } = runtime;
   const { certDir, certManager, validity = YEAR_MS, shutdownDelay = 0, optional = false } = options;
   const resources = resourcesOf(runtime.definitions);
@@ -84,9 +89,10 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
     ? new CertificateFiles(certDir, host, certManager !== undefined)
     : new SelfSigned(clusters[0]!.client, options, { host, validity }, log);
   const keeper = new Keeper({
-    targets: clusters.flatMap((cluster) => targetsOf(cluster, resources, { ...options, address })),
+    targets: clusters.flatMap((cluster) => targetsOf(cluster, resources, { ...options, address }, log)),
     source: server && source,
-    optional,
+    // Someone who gives an address is likely to have had webhooks. A sandbox always has one.
+    suspectsLeftovers: !server && options.address !== 'loopback',
     log,
     serve(pair) {
       server?.use(pair);
@@ -95,7 +101,8 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
     report: (isRegistered) => metrics.registered.set(Number(isRegistered)),
   });
   return {
-    unready: () => keeper.unready(),
+    unready: () => (optional && keeper.wasForbidden() ? undefined : keeper.unready()),
+    cannotAnswer: () => keeper.unready(),
     async stop() {
       // The certificate is kept current for as long as it is served.
       await server?.close(shutdownDelay);
