@@ -90,7 +90,7 @@ class Client implements KubeClient {
       firstDeadlineMs: isRead && name !== undefined ? this.#timeouts.silence : undefined,
       repeatable: isRepeatable(request),
       keeps429: subresource === 'eviction',
-      hideValues: !isRead && type.group === '' && type.plural === 'secrets',
+      hideValues: request.hideValues || (!isRead && type.group === '' && type.plural === 'secrets'),
     };
     const answer = await this.#traced(subresource ? `${type.plural}/${subresource}` : type.plural, call);
     return answer as T;

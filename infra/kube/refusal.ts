@@ -6,12 +6,12 @@ import { parseJson } from './json.ts';
 
 /** Refusals in the API server's own fixed words, which hold names and never values. */
 const VALUE_FREE_MESSAGES = [
-  /^secrets (?:"[^"]*" )?is forbidden: User "[^"]*" cannot \w+ resource "[^"]*" in API group "" (?:in the namespace "[^"]*"|at the cluster scope)/,
-  /^secrets "[^"]*" is forbidden: (?:unable to create new content in namespace \S+ because it is being terminated|exceeded quota: [\w.-]+|cannot set (?:blockOwnerDeletion|an ownerRef)[\w' ]+)/,
-  /^(?:secrets|namespaces) "[^"]*" (?:not found|already exists)$/,
-  /^Operation cannot be fulfilled on secrets "[^"]*": the object has been modified/,
+  /^[\w.-]+ (?:"[^"]*" )?is forbidden: User "[^"]*" cannot \w+ resource "[^"]*" in API group "[^"]*" (?:in the namespace "[^"]*"|at the cluster scope)/,
+  /^[\w.-]+ "[^"]*" is forbidden: (?:unable to create new content in namespace \S+ because it is being terminated|exceeded quota: [\w.-]+|cannot set (?:blockOwnerDeletion|an ownerRef)[\w' ]+)/,
+  /^[\w.-]+ "[^"]*" (?:not found|already exists)$/,
+  /^Operation cannot be fulfilled on [\w.-]+ "[^"]*": the object has been modified/,
   /^admission webhook "[^"]*" denied the request/,
-  /^secrets "[^"]*" is forbidden: ValidatingAdmissionPolicy '[^']*' with binding '[^']*' denied request/,
+  /^[\w.-]+ "[^"]*" is forbidden: ValidatingAdmissionPolicy '[^']*' with binding '[^']*' denied request/,
 ];
 
 /** With `hideValues`, nothing is kept that could quote the object sent or stored. */
@@ -47,7 +47,7 @@ function withoutValues(message: string, reason: string, details: Record<string, 
     .filter(({ field }) => textOf(field))
     .map((cause) => `${textOf(cause.field)} (${textOf(cause.reason)})`);
   const fields = causes.length > 0 ? `: ${causes.join(', ')}` : '';
-  return `The request for a Secret was refused as ${reason}${fields}. The server's message is withheld, as it may quote a value`;
+  return `The request was refused as ${reason}${fields}. The server's message is withheld, as it may quote a value`;
 }
 
 function parseRetryAfter(header: string | undefined): number | undefined {

@@ -70,6 +70,8 @@ export interface ApiRequest {
    * a free connection, Retry-After) and again before each retry. If it throws, nothing is sent.
    */
   beforeSend?: () => void;
+  /** Withholds any part of a refusal that could quote the object. Always so for a write of a Secret. */
+  hideValues?: boolean;
 }
 
 export interface Collection {

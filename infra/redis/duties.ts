@@ -1,5 +1,5 @@
 import { LOCK_MS, uniqueToken } from './scheduling.ts';
-import { defineScript, LAYOUT_VERSION, type Shard } from './script.ts';
+import { defineScript, LAYOUT_VERSION, pairs, type Shard } from './script.ts';
 
 /** A watcher that has not been heard from for this long loses its duties to the others. */
 export const WATCHER_LIFE_MS = 900;
@@ -45,10 +45,6 @@ for i = 1, #watchers, 2 do
 end
 return { epoch, live, redis.call('HGETALL', base .. 'holders') }`,
 );
-
-function pairs(flat: string[]): [string, string][] {
-  return Array.from({ length: flat.length / 2 }, (_, i) => [flat[2 * i]!, flat[2 * i + 1]!]);
-}
 
 /** Keeps a watcher alive, and begins an epoch if there is none. */
 export async function heartbeat(shard: Shard, watcher: string, abilities: Abilities): Promise<Roster> {

@@ -1,3 +1,4 @@
+import { batched } from './batched.ts';
 import { LOCK_MS, type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
 import { defineScript, type Shard } from './script.ts';
 
@@ -16,8 +17,8 @@ export interface Begun {
   epoch: string;
   waitedMs: number;
   cause: string;
-  /** Undefined when the stream is not synced; null when it is, and has no such object. */
-  object: string | null | undefined;
+  /** By stream, for those that are synced: the object with the key's name as JSON, or `''` if there is none. */
+  objects: Map<string, string>;
   /** Writes of earlier runs that the mirror does not show yet. */
   unseen: Write[];
   /** What the previous run asked to keep. */
@@ -38,7 +39,8 @@ export interface Ending {
   enqueue: [controller: string, key: string, cause: string][];
 }
 
-const SEEN = `
+/** Lua that tells whether the mirror shows a `Write`. */
+export const SEEN = `
 local function seen(write)
   local checkpoint = redis.call('HGET', base .. 'stream:' .. write[1], 'checkpoint') or ''
   if #checkpoint < #write[2] or (#checkpoint == #write[2] and checkpoint < write[2]) then return false end
@@ -53,43 +55,70 @@ local function allSeen(writes)
 end
 `;
 
-type BeginReply = [string, number, string, 0 | 1, string, string, string, string] | null;
+type BeginReply = [string, number, string, (string | 0)[], string, string, string] | 0;
 
-const begin = defineScript<BeginReply>(
+const beginAll = defineScript<BeginReply[]>(
   'begin',
   `${SCHEDULING}${SEEN}
-local token, lane, key, stream = ARGV[1], laneOf(ARGV[2]), ARGV[3], ARGV[5]
-local since, cause, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
-if not open or ticket ~= ARGV[4] then return false end
-redis.call('HSET', lane .. 'keys', key, 'running ' .. token)
-redis.call('ZADD', lane .. 'locks', now + ${LOCK_MS}, key)
-dequeue(lane, key, class)
+local function begin(token, controller, key, offered, streams)
+  local lane = laneOf(controller)
+  local since, cause, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
+  if not open or ticket ~= offered then return 0 end
+  redis.call('HSET', lane .. 'keys', key, 'running ' .. token)
+  redis.call('ZADD', lane .. 'locks', now + ${LOCK_MS}, key)
+  dequeue(lane, key, class)
 
-local written = redis.call('HGET', lane .. 'written', key)
-local earlier = written and cjson.decode(written)
-local behind = earlier and earlier.epoch == epoch and not allSeen(earlier.writes)
-local synced = stream ~= '' and redis.call('HGET', base .. 'stream:' .. stream, 'synced') == epoch
-return {
-  epoch, now - since, cause, synced and 1 or 0,
-  synced and redis.call('HGET', base .. 'objects:' .. stream, key) or '',
-  behind and written or '',
-  redis.call('HGET', lane .. 'memos', key) or '',
-  redis.call('HGET', lane .. 'failures', key) or '',
-}`,
+  local written = redis.call('HGET', lane .. 'written', key)
+  local earlier = written and cjson.decode(written)
+  local behind = earlier and earlier.epoch == epoch and not allSeen(earlier.writes)
+  local objects = {}
+  for stream in string.gmatch(streams, '%S+') do
+    local synced = redis.call('HGET', base .. 'stream:' .. stream, 'synced') == epoch
+    objects[#objects + 1] = synced and (redis.call('HGET', base .. 'objects:' .. stream, key) or '') or 0
+  end
+  return {
+    epoch, now - since, cause, objects,
+    behind and written or '',
+    redis.call('HGET', lane .. 'memos', key) or '',
+    redis.call('HGET', lane .. 'failures', key) or '',
+  }
+end
+
+local replies = {}
+for i = 1, #ARGV, 5 do replies[#replies + 1] = begin(unpack(ARGV, i, i + 4)) end
+return replies`,
 );
 
-/** Trades a ticket for the key's lock. Undefined if the ticket is stale or reconciling is on hold. */
-export async function beginRun(shard: Shard, offer: Offer, stream = ''): Promise<Begun | undefined> {
+const begin = batched((shard, calls: string[][]) => beginAll(shard, ...calls));
+
+/**
+ * Trades a ticket for the key's lock, and reads the objects of that name in `streams`. Undefined if the ticket is
+ * stale or reconciling is on hold.
+ */
+export async function beginRun(
+  shard: Shard,
+  offer: Offer,
+  streams: string[] = [],
+): Promise<Begun | undefined> {
   const token = uniqueToken();
-  const reply = await begin(shard, token, offer.controller, offer.key, offer.ticket, stream);
+  const [replies, place] = await begin(shard, [
+    token,
+    offer.controller,
+    offer.key,
+    offer.ticket,
+    streams.join(' '),
+  ]);
+  const reply = replies[place];
   if (!reply) return undefined;
-  const [epoch, waitedMs, cause, synced, object, written, memo, failure] = reply;
+  const [epoch, waitedMs, cause, found, written, memo, failure] = reply;
+  const objects = new Map<string, string>();
+  for (const [i, json] of found.entries()) if (json !== 0) objects.set(streams[i]!, json);
   return {
     token,
     epoch,
     waitedMs,
     cause,
-    object: synced ? object || null : undefined,
+    objects,
     unseen: written ? (JSON.parse(written) as { writes: Write[] }).writes : [],
     memo,
     failures: failure ? (JSON.parse(failure) as Failure).count : 0,
@@ -123,19 +152,22 @@ export async function renewLocks(shard: Shard, locks: HeldKey[]): Promise<boolea
   return (await renew(shard, args)).map(Boolean);
 }
 
-const finish = defineScript<OfferReply[]>(
+const finishAll = defineScript<OfferReply[]>(
   'finish',
   `${SCHEDULING}
-local controller, key, token, delay, echoes, written, memo, failure = unpack(ARGV, 2, 9)
-local lane = laneOf(controller)
-local function keep(hash, value)
-  if value == '' then redis.call('HDEL', lane .. hash, key) else redis.call('HSET', lane .. hash, key, value) end
-end
+local function finish(controller, key, token, delay, echoes, written, memo, failure)
+  local lane = laneOf(controller)
+  local function keep(hash, value)
+    if value == '' then redis.call('HDEL', lane .. hash, key) else redis.call('HSET', lane .. hash, key, value) end
+  end
+  if redis.call('HGET', lane .. 'keys', key) ~= 'running ' .. token then
+    -- A write of this run may have landed after its successor read the object.
+    return mark(controller, key, 'fresh', 'lost-lock')
+  end
 
-if redis.call('HGET', lane .. 'keys', key) == 'running ' .. token then
   local list, cause, versions = string.match(redis.call('HGET', lane .. 'again', key) or '', '^(%a+) (%S+) (.*)')
   redis.call('ZREM', lane .. 'locks', key)
-  keep('again', '')
+  if list then keep('again', '') end
   keep('written', written)
   keep('memos', memo)
   if failure ~= 'unchanged' then
@@ -153,32 +185,43 @@ if redis.call('HGET', lane .. 'keys', key) == 'running ' .. token then
     keep('keys', '')
   end
   marked[controller] = true
-else
-  -- A write of this run may have landed after its successor read the object.
-  mark(controller, key, 'fresh', 'lost-lock')
 end
-for i = 10, #ARGV, 3 do mark(ARGV[i], ARGV[i + 1], 'fresh', ARGV[i + 2]) end
+
+local at = 2
+while at <= #ARGV do
+  finish(unpack(ARGV, at, at + 7))
+  local enqueued = tonumber(ARGV[at + 8])
+  at = at + 9
+  for _ = 1, enqueued do
+    mark(ARGV[at], ARGV[at + 1], 'fresh', ARGV[at + 2])
+    at = at + 3
+  end
+end
 return dispatchMarked()`,
 );
 
-/** Releases the lock and schedules what follows. Safe to repeat, and to call with a lock that was lost. */
+const finish = batched((shard, calls: string[][]) => finishAll(shard, uniqueToken(), ...calls));
+
+/**
+ * Releases the lock and schedules what follows. Safe to repeat, and to call with a lock that was lost. Of the runs
+ * that finish together, the first gets the offers.
+ */
 export async function finishRun(shard: Shard, held: HeldKey, ending: Ending): Promise<Offer[]> {
-  const { delay, writes, failure } = ending;
+  const { delay, writes, failure, enqueue } = ending;
   const echoes = ending.echoes.join(' ');
-  const reply = await finish(
-    shard,
-    uniqueToken(),
+  const [offers, place] = await finish(shard, [
     held.controller,
     held.key,
     held.token,
-    delay === undefined ? '' : Math.ceil(delay),
+    delay === undefined ? '' : String(Math.ceil(delay)),
     echoes,
     writes.length > 0 ? JSON.stringify({ epoch: held.epoch, echoes, writes }) : '',
     ending.memo,
     ending.interrupted ? 'unchanged' : failure ? JSON.stringify(failure) : '',
-    ending.enqueue.flat(),
-  );
-  return parseOffers(reply);
+    String(enqueue.length),
+    ...enqueue.flat(),
+  ]);
+  return place === 0 ? parseOffers(offers) : [];
 }
 
 const reissue = defineScript<OfferReply[]>(

@@ -1,5 +1,5 @@
 import type { Failure, Write } from './key-runs.ts';
-import { defineScript, type Shard } from './script.ts';
+import { defineScript, pairs, type Shard } from './script.ts';
 
 /** Every key of one controller that is not at rest or has left something behind. */
 export interface LaneDetails {
@@ -22,19 +22,15 @@ return {
 }`,
 );
 
-function entriesOf(flat: string[]): [string, string][] {
-  return Array.from({ length: flat.length / 2 }, (_, i) => [flat[2 * i]!, flat[2 * i + 1]!]);
-}
-
 /** Reads a whole lane in one script, which suits a sandbox and not a large cluster. */
 export async function describeLane(shard: Shard, controller: string): Promise<LaneDetails> {
   const [keys, failures, written] = await describe(shard, controller);
-  const states = new Map(entriesOf(keys));
+  const states = new Map(pairs(keys));
   return {
     active: [...states]
       .filter(([, state]) => state !== 'delayed')
       .map(([key, state]) => ({ key, running: state.startsWith('running') })),
-    failing: entriesOf(failures).map(([key, json]) => ({
+    failing: pairs(failures).map(([key, json]) => ({
       ...(JSON.parse(json) as Failure),
       key,
       retrying: states.has(key),

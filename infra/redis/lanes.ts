@@ -85,7 +85,28 @@ local function trackVersions(controller, lane, version)
   end
 end
 
-for i = 2, #ARGV, 2 do
+local function isAbandoned(key)
+  local namespace = namespaceOf(key)
+  return ARGV[2] ~= '' and namespace ~= '' and not string.find(ARGV[2], ' ' .. namespace .. ' ', 1, true)
+end
+
+-- Should the namespace be watched again, it is listed as if for the first time, and so every key runs.
+local abandoned = {}
+local function abandon(lane, key, class)
+  dequeue(lane, key, class)
+  for _, hash in ipairs({ 'keys', 'written', 'memos', 'failures', 'deaths' }) do redis.call('HDEL', lane .. hash, key) end
+  local ending = '@' .. namespaceOf(key)
+  if abandoned[ending] then return end
+  abandoned[ending] = true
+  for _, stream in ipairs(redis.call('ZRANGE', base .. 'streams', 0, -1)) do
+    if string.sub(stream, -#ending) == ending then
+      redis.call('HDEL', base .. 'stream:' .. stream, 'synced')
+      redis.call('HDEL', base .. 'holders', stream)
+    end
+  end
+end
+
+for i = 3, #ARGV, 2 do
   local controller, lane = ARGV[i], laneOf(ARGV[i])
   trackVersions(controller, lane, ARGV[i + 1])
   if open then
@@ -96,7 +117,7 @@ for i = 2, #ARGV, 2 do
     end
     for _, key in ipairs(overdue(lane .. 'offered')) do
       local _, _, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
-      offer(controller, lane, key, CLASS[class], ticket, 3000)
+      if isAbandoned(key) then abandon(lane, key, class) else offer(controller, lane, key, CLASS[class], ticket, 3000) end
     end
     dispatch(controller)
   end
@@ -106,14 +127,17 @@ return offers`,
 
 /**
  * Does what time has made due: reclaims expired locks, ends delays, and repeats offers that nobody took, in case
- * their jobs were lost. A worker gives the `version` of each controller that it runs.
+ * their jobs were lost. A worker gives the `version` of each controller that it runs. A watcher gives the
+ * `namespaces` that the live watchers are confined to, and the untaken keys of any other are dropped.
  */
 export async function sweep(
   shard: Shard,
   lanes: { controller: string; version?: string }[],
+  namespaces?: string[],
 ): Promise<Offer[]> {
   const args = lanes.flatMap(({ controller, version = '' }) => [controller, version]);
-  return parseOffers(await sweepLanes(shard, uniqueToken(), args));
+  const scope = namespaces ? ` ${namespaces.join(' ')} ` : '';
+  return parseOffers(await sweepLanes(shard, uniqueToken(), scope, args));
 }
 
 type CountsReply = [number, number, number, number, number, number, 0 | 1];

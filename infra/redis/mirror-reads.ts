@@ -1,4 +1,4 @@
-import { defineScript, type Shard } from './script.ts';
+import { defineScript, pairs, type Shard } from './script.ts';
 
 /** The mirror cannot answer. The message says why. */
 export class UnsyncedError extends Error {}
@@ -84,10 +84,7 @@ export async function* scanMirror(
   ];
   for (let after = ''; ;) {
     const reply = await readSynced(shard, epoch, stream, ...args, after);
-    const page = Array.from({ length: reply.length / 2 }, (_, i) => ({
-      key: reply[2 * i]!,
-      json: reply[2 * i + 1]!,
-    }));
+    const page = pairs(reply).map(([key, json]) => ({ key, json }));
     yield page;
     if (page.length < PAGE) return;
     after = page.at(-1)!.key;

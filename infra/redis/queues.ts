@@ -1,19 +1,20 @@
-import { Queue, Worker } from 'bullmq';
+import { Queue } from 'bullmq';
 import { type Logger, messageOf } from '../telemetry/log.ts';
 import type { RedisClient } from './connection.ts';
-import { type Offer, type QueueName } from './scheduling.ts';
+import type { Offer, QueueName } from './scheduling.ts';
 
-interface JobData {
+export interface JobData {
   cluster: string;
   key: string;
+  backlog: boolean;
   alone: boolean;
 }
 
 /** The braces are a hash tag: each queue lives on one shard of a Redis Cluster. */
-const nameOf = (controller: string, queue: QueueName): string => `{${controller}.${queue}}`;
+export const nameOf = (controller: string, queue: QueueName): string => `{${controller}.${queue}}`;
 
 /** BullMQ's version check needs INFO, which a managed Redis may deny. */
-const sharedOptions = (prefix: string): { prefix: string; skipVersionCheck: true } => ({
+export const sharedOptions = (prefix: string): { prefix: string; skipVersionCheck: true } => ({
   prefix: `${prefix}:queue`,
   skipVersionCheck: true,
 });
@@ -35,14 +36,18 @@ export class JobSender {
   /** Does not wait or fail: an offer that nobody takes is repeated by a sweep. */
   send(cluster: string, offers: Offer[]): void {
     const jobs = new Map<string, { name: string; data: JobData; opts: { jobId: string } }[]>();
-    for (const { controller, queue, ticket, key, alone } of offers) {
+    for (const { controller, queue, ticket, key, backlog, alone } of offers) {
       const name = nameOf(controller, queue);
       if (!jobs.has(name)) jobs.set(name, []);
-      jobs.get(name)!.push({ name: 'reconcile', data: { cluster, key, alone }, opts: { jobId: ticket } });
+      jobs
+        .get(name)!
+        .push({ name: 'reconcile', data: { cluster, key, backlog, alone }, opts: { jobId: ticket } });
     }
     for (const [name, batch] of jobs) {
-      const sent: Promise<unknown> = this.queue(name)
-        .addBulk(batch)
+      const [queue, first] = [this.queue(name), batch[0]!];
+      // Setting up the pipeline of a bulk add takes longer than adding one job.
+      const adding = batch.length > 1 ? queue.addBulk(batch) : queue.add(first.name, first.data, first.opts);
+      const sent: Promise<unknown> = adding
         .catch((error) => this.log.debug(`jobs will be offered again: ${messageOf(error)}`))
         .finally(() => this.sending.delete(sent));
       this.sending.add(sent);
@@ -69,63 +74,4 @@ export class JobSender {
     }
     return queue;
   }
-}
-
-export interface Consumer {
-  /** Stops taking jobs, and waits for those that it has. */
-  close(): Promise<void>;
-}
-
-export interface ConsumerOptions {
-  redis: RedisClient;
-  prefix: string;
-  controller: string;
-  queue: QueueName;
-  concurrency: number;
-  log: Logger;
-  /** Resolves when the job's place is free for the next one. */
-  take(cluster: string, offer: Offer): Promise<void>;
-}
-
-const ERROR_PAUSE_MS = 250;
-
-export function consumeJobs(options: ConsumerOptions): Consumer {
-  const { controller, queue, log } = options;
-  const worker = new Worker<JobData>(
-    nameOf(controller, queue),
-    ({ id, data: { cluster, key, alone } }) =>
-      options.take(cluster, { controller, queue, ticket: id!, key, alone }),
-    {
-      ...sharedOptions(options.prefix),
-      connection: options.redis,
-      concurrency: options.concurrency,
-      // A job's own lock only brings back a job that a dead worker took and never began.
-      lockDuration: 2500,
-      lockRenewTime: 500,
-      stalledInterval: 500,
-      maxStalledCount: 1_000_000,
-      // A frozen worker can swallow the wake-up of the others, so they look again each second.
-      drainDelay: 1,
-      runRetryDelay: ERROR_PAUSE_MS,
-      removeOnComplete: { count: 0 },
-      removeOnFail: { count: 0 },
-    },
-  );
-  let resuming: NodeJS.Timeout | undefined;
-  worker.on('error', (error) => {
-    log.debug(`queue ${worker.name}: ${error.message}`);
-    // BullMQ repeats a refused fetch at once, which would spin against a Redis that is out of memory.
-    if (resuming || worker.closing || error.name !== 'ReplyError') return;
-    void worker.pause(true);
-    resuming = setTimeout(() => {
-      resuming = undefined;
-      void worker.resume();
-    }, ERROR_PAUSE_MS);
-  });
-  return {
-    close() {
-      clearTimeout(resuming);
-      return worker.close();
-    },
-  };
 }

@@ -14,18 +14,28 @@ export interface Offer {
   ticket: string;
   /** `namespace/name`. */
   key: string;
+  /** It is part of a resync. */
+  backlog: boolean;
   /** Workers have died while running it. */
   alone: boolean;
 }
 
-export type OfferReply = [controller: string, queue: QueueName, ticket: string, key: string, alone: 0 | 1];
+export type OfferReply = [
+  controller: string,
+  queue: QueueName,
+  ticket: string,
+  key: string,
+  backlog: 0 | 1,
+  alone: 0 | 1,
+];
 
 export function parseOffers(replies: OfferReply[]): Offer[] {
-  return replies.map(([controller, queue, ticket, key, alone]) => ({
+  return replies.map(([controller, queue, ticket, key, backlog, alone]) => ({
     controller,
     queue,
     ticket,
     key,
+    backlog: backlog === 1,
     alone: alone === 1,
   }));
 }
@@ -137,7 +147,7 @@ end
 local function offer(controller, lane, key, class, ticket, retryMs)
   redis.call('ZADD', lane .. 'offered', now + retryMs, key)
   local deaths = tonumber(redis.call('HGET', lane .. 'deaths', key)) or 0
-  offers[#offers + 1] = { controller, class.queue, ticket, key, deaths >= 2 and 1 or 0 }
+  offers[#offers + 1] = { controller, class.queue, ticket, key, class == CLASS.backlog and 1 or 0, deaths >= 2 and 1 or 0 }
 end
 
 -- Gives the namespace's first waiting key a ticket. An entry is stale if its key has moved to the other list.

@@ -59,3 +59,8 @@ export function defineScript<Reply>(name: string, lua: string): Script<Reply> {
     }
   };
 }
+
+/** The fields and values of a flat reply, such as that of HGETALL. */
+export function pairs(flat: string[]): [string, string][] {
+  return Array.from({ length: flat.length / 2 }, (_, i) => [flat[2 * i]!, flat[2 * i + 1]!]);
+}

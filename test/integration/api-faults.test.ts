@@ -1,9 +1,9 @@
-import { ConfigMap } from 'longshore';
+import { ConfigMap, generationChanged } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
-import { Site, sitesIn } from '../support/sites.ts';
+import { gate, publish, Site, sitesIn } from '../support/sites.ts';
 import { startTcpProxy } from '../support/tcp-proxy.ts';
 
 let harness: Harness;
@@ -12,9 +12,24 @@ afterEach(() => harness.reset());
 afterAll(() => harness.stop());
 
 test('an expired checkpoint leads to a relist that runs only what differs', async () => {
-  const { app, put, text, runsOf, namespace } = await sitesIn(harness);
+  const held = gate();
+  const reconcile = async (site, ctx) => {
+    if (site.metadata.name === 'fleeting') await held.opened;
+    return publish(site, ctx);
+  };
+  const { app, put, text, condition, runsOf, namespace } = await sitesIn(harness, {
+    reconcile,
+    when: generationChanged,
+  });
   await Promise.all([put('same'), put('changed'), put('orphaned', 'kept')]);
-  await (await app.start()).watcher.stop();
+  const { watcher } = await app.start();
+  await put('fleeting', 'unseen');
+  await expect.poll(() => runsOf('fleeting')).toBe(1);
+  await watcher.stop();
+  // This child comes and goes while nobody watches, so it is in neither the mirror nor the list.
+  held.open();
+  await expect.poll(() => condition('fleeting')).toBeDefined();
+  await harness.admin.delete(ConfigMap, `${namespace}/fleeting`);
   const runs = runsOf('same');
   await put('changed', 'new');
   await harness.admin.delete(ConfigMap, `${namespace}/orphaned`);
@@ -22,7 +37,9 @@ test('an expired checkpoint leads to a relist that runs only what differs', asyn
   await harness.plane.startApiServer();
   await app.startWatcher();
 
-  await expect.poll(async () => [await text('changed'), await text('orphaned')]).toEqual(['new', 'kept']);
+  await expect
+    .poll(() => Promise.all(['changed', 'orphaned', 'fleeting'].map((name) => text(name))))
+    .toEqual(['new', 'kept', 'unseen']);
   await app.settled();
   expect(await app.metric('longshore_relists_total', { cause: 'expired' })).toBeGreaterThan(0);
   expect(runsOf('same')).toBe(runs);

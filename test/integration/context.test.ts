@@ -243,6 +243,41 @@ describe.concurrent('guards', () => {
     expect(stored + JSON.stringify(app.logs)).not.toMatch(new RegExp(`hunter2|${btoa('hunter2-s')}`));
   });
 
+  test('stay silent for a normalised value of a kind with dropped fields, and withhold its refusals', async ({
+    expect,
+  }) => {
+    const Private = dropFields(Deployment, 'spec.template.spec.containers.env');
+    async function reconcile({ spec: { text } }, ctx) {
+      const labels = { app: 'a' };
+      const env = text ? [text.startsWith('=') ? { name: text } : { name: 'TOKEN', value: text }] : undefined;
+      const containers = [{ name: 'a', image: 'a', env, resources: { limits: { cpu: '1000m' } } }];
+      const spec = {
+        selector: { matchLabels: labels },
+        template: { metadata: { labels }, spec: { containers } },
+      };
+      await ctx.apply(Private.of({ metadata: { name: 'a' }, spec }));
+    }
+    const { app, put, runs, condition, namespace } = await sitesIn(harness, { owns: [Private], reconcile });
+    const applies = async () => (await app.writes()).filter(({ resource }) => resource === 'deployments');
+    await app.start();
+    for (const [i, text] of ['hunter2-a', 'hunter2-b', ''].entries()) {
+      await put('a', text);
+      await expect.poll(() => condition('a')).toMatchObject({ observedGeneration: i + 1 });
+      const before = runs.length;
+      await harness.admin.patch(Site, `${namespace}/a`, { metadata: { labels: { touched: `${i}` } } });
+      await expect.poll(() => runs.length).toBeGreaterThan(before);
+      await app.settled();
+      expect(await applies()).toHaveLength(i + 1);
+    }
+
+    await put('a', '=hunter2');
+    await expect
+      .poll(() => condition('a'))
+      .toMatchObject({ message: expect.stringContaining('env[0].name') });
+    expect(JSON.stringify([await condition('a'), app.logs])).not.toContain('hunter2');
+    await app.stop();
+  });
+
   test.for([
     ['an undeclared read', (ctx) => ctx.get(Service, 'x'), 'add it to `reads` or `readsLive`'],
     [

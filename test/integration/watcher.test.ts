@@ -1,7 +1,8 @@
 import { Redis } from 'ioredis';
-import { ConfigMap, defineController, defineResource, on, ServiceAccount, z } from 'longshore';
+import { ConfigMap, defineController, defineResource, on, ServiceAccount, TerminalError, z } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { WorkReport } from '../../worker/runtime/work-report.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import { gate, Site, sitesIn } from '../support/sites.ts';
 
@@ -142,6 +143,44 @@ describe.concurrent('a watcher', () => {
     await expect.poll(notes).not.toContain(undefined);
     await old.stop();
     await expect.poll(notes).toEqual(Array(6).fill('new'));
+  });
+
+  test('drops the waiting keys of a namespace that it leaves, and runs them if it returns', async ({
+    expect,
+  }) => {
+    const { app, put, text, namespace } = await sitesIn(harness, {}, { extraNamespaces: ['left'] });
+    const { watcher, pool } = await app.start();
+    await pool.stop();
+    await put('a', 'waited', 'left');
+    await expect.poll(() => app.metric('longshore_watch_events_total')).toBe(1);
+    await watcher.stop();
+
+    const narrow = { clusters: [{ ...app.runtime.clusters[0]!, namespaces: [namespace] }] };
+    const roles = await Promise.all([app.startWatcher({}, narrow), app.startPool({}, narrow)]);
+    const report = new WorkReport({ ...app.runtime, ...narrow, metrics: new Metrics() });
+    await expect.poll(() => report.read()).toMatchObject({ due: 0, settled: true });
+    report.close();
+    expect(await text('a', 'left')).toBeUndefined();
+
+    await Promise.all(roles.map((role) => role.stop()));
+    await app.start();
+    expect(await text('a', 'left')).toBe('waited');
+  });
+
+  test('clears, at a resync, the failure of an object whose deletion it never saw', async ({ expect }) => {
+    const reconcile = () => Promise.reject(new TerminalError('wrong'));
+    const { app, put, namespace } = await sitesIn(harness, { reconcile });
+    await put('a');
+    await (await app.start()).watcher.stop();
+    const redis = new Redis(harness.redis.url);
+    const left = () => redis.keys(`${app.name}:*:lane:site:[fmw]*`);
+    expect(await left()).toHaveLength(3);
+
+    await harness.admin.delete(Site, `${namespace}/a`);
+    await redis.hdel((await redis.keys(`${app.name}:{*}:meta`))[0]!, 'epoch');
+    await app.startWatcher();
+    await expect.poll(left).toEqual([]);
+    redis.disconnect();
   });
 
   test('refuses data of a layout that it does not know, and leaves it alone', async ({ expect }) => {

@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { isApplied } from '../../worker/pool/applied.ts';
 import { difference, merged } from '../../worker/pool/json.ts';
 import { Slots } from '../../worker/pool/slots.ts';
@@ -102,6 +102,23 @@ test('slots hold their limit, favour express jobs without starving bulk, and giv
   endRun();
   await closed;
   expect(log).toEqual(['b0', 'e1', 'e2', 'e3', 'b1', 'e4', 'back e5', 'back b2']);
+});
+
+test('backlog runs leave a young express run the event loop, and start once it ends', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  vi.advanceTimersByTime(1000);
+  const slots = new Slots(8);
+  const ends = new Map<string, () => void>();
+  for (const id of ['express', 'b1', 'b2', 'b3']) {
+    const express = id === 'express';
+    const run = () => new Promise<void>((resolve) => ends.set(id, resolve));
+    void slots.submit({ id, cluster: 'c', namespace: '', express, backlog: !express, run, giveBack: run });
+  }
+  expect([...ends.keys()]).toEqual(['express', 'b1']);
+  ends.get('express')!();
+  await vi.advanceTimersByTimeAsync(0);
+  expect([...ends.keys()]).toEqual(['express', 'b1', 'b2', 'b3']);
 });
 
 test('a duty goes to a watcher that knows it and is fit, and a newcomer takes only its own share', () => {

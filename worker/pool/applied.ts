@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import { digest } from '../runtime/catalog.ts';
-import { type Fields, isFields } from './json.ts';
+import { digest, type MirroredKind } from '../runtime/catalog.ts';
+import { drop, project } from '../runtime/projection.ts';
+import { isSecret } from '../sdk/declarations.ts';
+import { asSent, type Fields, isFields } from './json.ts';
 
 /** A node of `fieldsV1`: `f:name` is a field, `k:{...}` an item of a keyed list, and `v:...` an item of a set. */
 interface Owned {
@@ -77,10 +79,23 @@ function sortedKeys(value: unknown): unknown {
     .map((name) => [name, sortedKeys(value[name])]);
 }
 
-/** Remembers that applying `desired` gave `result`, for objects that the server does not store as they were sent. */
-export function receiptOf(desired: KubeObject, result: Stored): string {
-  const { uid, labels, annotations, finalizers, ownerReferences } = result.metadata;
+/**
+ * Remembers that applying `desired` gave `result`, for objects that the server does not store as they were sent. Not
+ * even a digest of what the mirror may not hold goes to Redis: there is no receipt for a Secret, or unless the dropped
+ * fields that are desired were stored unchanged.
+ */
+export function receiptOf(desired: KubeObject, result: Stored, mirrored: MirroredKind): string | undefined {
+  if (isSecret(mirrored.kind)) return undefined;
+  const [wanted, stored] = [asSent(desired), asSent(result)];
+  const setsDropped: boolean[] = [];
+  for (const path of mirrored.dropped) {
+    const values = drop(wanted, path);
+    const isSet = values.flat(Infinity).length > 0;
+    if (isSet && !isDeepStrictEqual(values, drop(stored, path))) return undefined;
+    setsDropped.push(isSet);
+  }
+  const { uid, labels, annotations, finalizers, ownerReferences } = project(stored, mirrored).metadata;
   const metadata = { uid, labels, annotations, finalizers, ownerReferences };
-  const status = 'status' in desired && 'status' in result ? result.status : undefined;
-  return digest(sortedKeys([desired, { ...result, metadata, status }]));
+  const status = 'status' in wanted && 'status' in stored ? stored.status : undefined;
+  return digest(sortedKeys([wanted, setsDropped, { ...stored, metadata, status }]));
 }

@@ -62,7 +62,8 @@ export class EventRecorder {
         event,
       ]),
     );
-    const fresh = [...distinct].filter(([id]) => !earlier.includes(id)).slice(0, MAX_PER_RUN);
+    const fresh = [...distinct].filter(([id]) => !earlier.includes(id));
+    for (const [id] of fresh.splice(MAX_PER_RUN)) distinct.delete(id);
     await Promise.all(
       fresh.map(async ([id, event]) => {
         const post = requestFor(controller, event);

@@ -1,7 +1,8 @@
 import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
+import { Consumer } from '../../infra/redis/consumer.ts';
 import { returnTicket } from '../../infra/redis/key-runs.ts';
 import { sweep } from '../../infra/redis/lanes.ts';
-import { type Consumer, consumeJobs, JobSender } from '../../infra/redis/queues.ts';
+import { JobSender } from '../../infra/redis/queues.ts';
 import { type Offer, QUEUES } from '../../infra/redis/scheduling.ts';
 import { messageOf } from '../../infra/telemetry/log.ts';
 import { catalogOf } from '../runtime/catalog.ts';
@@ -131,7 +132,7 @@ export class Pool implements Role {
     this.slots.push(slots);
     for (const queue of QUEUES) {
       this.consumers.push(
-        consumeJobs({
+        new Consumer({
           redis: this.queueRedis,
           prefix: redis.prefix,
           controller: controller.name,
@@ -164,6 +165,7 @@ export class Pool implements Role {
       cluster: clusterId,
       namespace,
       express: offer.queue === 'express',
+      backlog: offer.backlog,
       run: () => this.quarantine.admit(offer.alone, run),
       giveBack: () => returnTicket(bench.cluster.shard, offer).then((offers) => bench.send(offers), postpone),
     });

@@ -1,11 +1,10 @@
 import { type Span, SpanKind, trace } from '@opentelemetry/api';
-import type { Stored } from '../../infra/kube/types.ts';
 import { beginRun, type Begun, type Ending, finishRun } from '../../infra/redis/key-runs.ts';
 import type { Offer } from '../../infra/redis/scheduling.ts';
 import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
 import type { Metrics } from '../../infra/telemetry/metrics.ts';
 import { inSpan, markFailed, parseCause, tracedCause, tracer } from '../../infra/telemetry/spans.ts';
-import { type Catalog, streamId } from '../runtime/catalog.ts';
+import type { Catalog } from '../runtime/catalog.ts';
 import { displayKey, parseKey } from '../runtime/keys.ts';
 import { liveSource, mirrorSource } from '../runtime/object-sources.ts';
 import type { StoredCluster } from '../runtime/store.ts';
@@ -15,6 +14,7 @@ import type { Controller } from '../sdk/controller.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { EventRecorder } from './events.ts';
 import { Lock, type LockKeeper, moment } from './locks.ts';
+import { namesakeStreams, withNamesakes } from './namesakes.ts';
 import { isReported, type Outcome, reconcile } from './reconcile.ts';
 import { WriteTrail } from './write-trail.ts';
 
@@ -72,11 +72,12 @@ async function runLocked(
     key: displayKey(lock.held.key),
     trace_id: span.isRecording() ? span.spanContext().traceId : undefined,
   });
-  const trail = new WriteTrail(cluster, lock);
+  const trail = new WriteTrail(cluster, catalog, lock);
   const waited = begun.unseen.length > 0;
   const trusted = !waited || (await trail.catchUp(begun.unseen));
   const live = liveSource(cluster, lock.signal);
-  const mirror = trusted ? mirrorSource(cluster, begun.epoch) : live;
+  const stored = trusted ? mirrorSource(cluster, begun.epoch) : live;
+  const mirror = waited ? stored : withNamesakes(stored, cluster, lock.held.key, begun.objects);
   const earlier: Memo = begun.memo ? (JSON.parse(begun.memo) as Memo) : { receipts: [], events: [] };
   const receipts = { earlier: new Set(earlier.receipts), kept: new Set<string>() };
 
@@ -89,12 +90,7 @@ async function runLocked(
     mirror,
     receipts,
     log,
-    async object() {
-      const kind = controller.for!;
-      if (isSecret(kind)) return live.get(kind, key);
-      if (waited || begun.object === undefined) return mirror.get(kind, key);
-      return begun.object === null ? undefined : (JSON.parse(begun.object) as Stored);
-    },
+    object: () => (isSecret(controller.for!) ? live : mirror).get(controller.for!, key),
     live: (signal) => liveSource(cluster, signal),
     send: (signal) => trail.sender(signal),
     signal: lock.signal,
@@ -180,9 +176,8 @@ export async function runKey(
   offer: Offer,
 ): Promise<Outcome | undefined> {
   const { cluster, locks, metrics } = bench;
-  const stream = controller.for && streamId(cluster, controller.for, parseKey(offer.key).namespace);
   const askedAt = moment();
-  const begun = await beginRun(cluster.shard, offer, stream);
+  const begun = await beginRun(cluster.shard, offer, namesakeStreams(cluster, controller, offer.key));
   if (!begun) return undefined;
 
   const { name } = controller;

@@ -1,8 +1,14 @@
+import { settlesWithin } from '../runtime/waiting.ts';
+
 /** A run that takes longer than this stops counting against other namespaces and clusters. */
 const SLOW_MS = 1000;
 const MAX_PARKED = 1000;
 /** Every so many starts, a bulk job goes before the express ones. */
 const BULK_TURN = 4;
+
+/** While an express run is younger than this, backlog runs start one by one, and leave it the event loop. */
+const RIGHT_OF_WAY_MS = 50;
+const BACKLOG_SPACING_MS = 10;
 
 export interface Task {
   /** A task whose id is already waiting is dropped. */
@@ -10,6 +16,7 @@ export interface Task {
   cluster: string;
   namespace: string;
   express: boolean;
+  backlog: boolean;
   /** Never rejects. */
   run(): Promise<void>;
   /** Called in place of `run` when the worker stops. Never rejects. */
@@ -48,6 +55,8 @@ export class Slots {
   private readonly work = new Set<Promise<void>>();
   private total = 0;
   private quick = 0;
+  private backlogStartedAt = 0;
+  private withRightOfWay = 0;
   private started = 0;
   private closed = false;
 
@@ -100,7 +109,10 @@ export class Slots {
   }
 
   private takeNext(waiting: Map<string, Waiter>): Waiter | undefined {
+    const backlogWaits =
+      this.withRightOfWay > 0 && performance.now() - this.backlogStartedAt < BACKLOG_SPACING_MS;
     for (const waiter of waiting.values()) {
+      if (waiter.task.backlog && backlogWaits) continue;
       const full = waiter.groups.filter(([group, limit]) => (this.running.get(group) ?? 0) >= limit);
       if (full.length === 0 && waiting.delete(waiter.task.id)) return waiter;
       if (full.some(([group]) => this.slow.has(group))) waiter.makeRoom();
@@ -122,7 +134,11 @@ export class Slots {
     this.quick++;
     this.running.add(groups, 1);
 
-    await task.run();
+    if (task.backlog) this.backlogStartedAt = performance.now();
+    const running = task.run();
+    if (task.express) void this.giveWayTo(running);
+
+    await running;
 
     clearTimeout(timer);
     this.total--;
@@ -130,6 +146,13 @@ export class Slots {
     else this.quick--;
     this.running.add(groups, -1);
     makeRoom();
+    this.pump();
+  }
+
+  private async giveWayTo(run: Promise<void>): Promise<void> {
+    this.withRightOfWay++;
+    await settlesWithin(run, RIGHT_OF_WAY_MS);
+    this.withRightOfWay--;
     this.pump();
   }
 

@@ -1,10 +1,11 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { mirrorHasSeen, type Write } from '../../infra/redis/key-runs.ts';
-import { streamId } from '../runtime/catalog.ts';
+import { type Catalog, streamId } from '../runtime/catalog.ts';
 import { keyText } from '../runtime/keys.ts';
 import type { StoredCluster } from '../runtime/store.ts';
 import { pause } from '../runtime/waiting.ts';
+import { kindId } from '../sdk/declarations.ts';
 import type { Lock } from './locks.ts';
 import type { Send } from './writer.ts';
 
@@ -14,12 +15,14 @@ const MAX_DELETIONS = 100;
 /** Sends a run's writes under its lock, and keeps what the mirror must show before the key's next run trusts it. */
 export class WriteTrail {
   private readonly cluster: StoredCluster;
+  private readonly catalog: Catalog;
   private readonly lock: Lock;
   private readonly latest = new Map<string, string>();
   private deletions: Write[] = [];
 
-  constructor(cluster: StoredCluster, lock: Lock) {
+  constructor(cluster: StoredCluster, catalog: Catalog, lock: Lock) {
     this.cluster = cluster;
+    this.catalog = catalog;
     this.lock = lock;
   }
 
@@ -53,8 +56,10 @@ export class WriteTrail {
       const stream = streamId(this.cluster, request.type, request.namespace);
       const noteGone = ({ metadata }: Stored): void =>
         this.note([stream, metadata.resourceVersion, keyText(metadata)]);
+      // An error's text goes to Redis, where dropped fields may not.
+      const hideValues = this.catalog.get(kindId(request.type))!.dropped.length > 0;
       try {
-        const result = await this.cluster.client.request({ ...request, signal, beforeSend });
+        const result = await this.cluster.client.request({ ...request, signal, beforeSend, hideValues });
         // Neither a deletion nor the removal of the last finalizer answers with a version of its own.
         const removes =
           request.method === 'DELETE' ||

@@ -3,7 +3,7 @@ import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ApiRequest, KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
 import type { Catalog } from '../runtime/catalog.ts';
 import { displayKey, keyText } from '../runtime/keys.ts';
-import { MANAGER_PREFIX, project } from '../runtime/projection.ts';
+import { MANAGER_PREFIX } from '../runtime/projection.ts';
 import { type ReaderSetup, resolveNamespace } from '../runtime/reader.ts';
 import type { Context } from '../sdk/context.ts';
 import { isSecret, kindId, ownedSources, writableKinds } from '../sdk/declarations.ts';
@@ -128,9 +128,7 @@ export function createWriter(setup: WriterSetup): Writer {
 
   async function applyOver(kind: Kind, desired: KubeObject, current: Stored | undefined): Promise<Stored> {
     const mirrored = catalog.get(kindId(kind))!;
-    // Not even a digest of what the mirror may not hold goes to Redis.
-    const receiptFor = (object: Stored): string | undefined =>
-      holdsSecrets(kind) ? undefined : receiptOf(desired, project(asSent(object), mirrored));
+    const receiptFor = (object: Stored): string | undefined => receiptOf(desired, object, mirrored);
     if (current) {
       refuseIfTaken(desired, current);
       if (isApplied(desired, current, fieldManager)) return current;
@@ -144,7 +142,8 @@ export function createWriter(setup: WriterSetup): Writer {
     const { uid, resourceVersion } = current?.metadata ?? { resourceVersion: '1' };
     const { name, namespace } = desired.metadata;
     const body = { ...desired, metadata: { ...desired.metadata, uid, resourceVersion } };
-    const query = { fieldManager, force: 'true' };
+    // An apply refuses unknown fields regardless. Validation would only parse it again, for duplicates.
+    const query = { fieldManager, force: 'true', fieldValidation: 'Ignore' };
     const result = await send(
       { method: 'PATCH', patchType: 'apply', type: kind, namespace, name, query, body },
       current,

@@ -6,13 +6,16 @@ import type { MirroredKind } from './catalog.ts';
 export const OWN_PREFIX = 'longshore.dev/';
 export const MANAGER_PREFIX = 'longshore-';
 
-function drop(node: unknown, path: readonly string[]): void {
-  if (Array.isArray(node)) return node.forEach((item) => drop(item, path));
+/** Removes the values at a path, and returns them. */
+export function drop(node: unknown, path: readonly string[]): unknown[] {
+  if (Array.isArray(node)) return node.map((item) => drop(item, path));
   const [field, ...rest] = path as [string, ...string[]];
-  if (typeof node !== 'object' || node === null || !Object.hasOwn(node, field)) return;
+  if (typeof node !== 'object' || node === null || !Object.hasOwn(node, field)) return [];
   const fields = node as Record<string, unknown>;
-  if (rest.length === 0) delete fields[field];
-  else drop(fields[field], rest);
+  const value = fields[field];
+  if (rest.length > 0) return drop(value, rest);
+  delete fields[field];
+  return [value];
 }
 
 /** Strips an object, in place, to what the mirror may hold. */

@@ -15,7 +15,7 @@ import type { Stream } from '../runtime/catalog.ts';
 import type { LoadedController } from '../runtime/runtime.ts';
 import { redisProblem } from '../runtime/store.ts';
 import { pause } from '../runtime/waiting.ts';
-import { assignee } from './assignment.ts';
+import { assignee, confinementOf, scopeAbilities } from './assignment.ts';
 import type { Post } from './post.ts';
 import { runResyncs } from './resyncer.ts';
 import { StreamFollower, type StreamHealth } from './stream-follower.ts';
@@ -93,16 +93,16 @@ export class ClusterWatcher {
   }
 
   private async beat(): Promise<void> {
-    const { shard } = this.post.cluster;
+    const { shard, namespaces } = this.post.cluster;
     const abilities = Object.fromEntries([...this.duties.keys()].map((id) => [id, this.isFit(id)]));
-    const roster = await heartbeat(shard, this.id, abilities);
+    const roster = await heartbeat(shard, this.id, { ...abilities, ...scopeAbilities(namespaces) });
     if (roster.epoch !== this.epoch) {
       if (this.epoch) this.post.log.warn('a new epoch has begun: relisting, and running every key');
       this.epoch = roster.epoch;
       this.unready = 'listing';
     }
     await Promise.all([...this.duties.keys()].map((id) => this.settleDuty(id, roster)));
-    this.post.send(await sweep(shard, this.lanes));
+    this.post.send(await sweep(shard, this.lanes, confinementOf(roster.watchers)));
     await this.checkStreams();
     if (performance.now() - this.tidiedAt > HOUR_MS) {
       await forgetUnusedStreams(shard, this.streamIds, 24 * HOUR_MS);

@@ -2,6 +2,7 @@ import { ROOT_CONTEXT, type Span, SpanKind } from '@opentelemetry/api';
 import type { Stored, WatchEvent } from '../../infra/kube/types.ts';
 import type { Duty } from '../../infra/redis/duties.ts';
 import type { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
+import { markRecentWriters } from '../../infra/redis/revisits.ts';
 import { tracedCause, tracer } from '../../infra/telemetry/spans.ts';
 import type { Stream } from '../runtime/catalog.ts';
 import { displayKey, keyText } from '../runtime/keys.ts';
@@ -10,6 +11,7 @@ import { pause } from '../runtime/waiting.ts';
 import { type Change, entryOf, type Router, routerOf } from './changes.ts';
 import { MapperQueue } from './mapper-queue.ts';
 import type { Post } from './post.ts';
+import { RecentObjects } from './recent-objects.ts';
 
 const HANDOVER_MS = 300;
 
@@ -22,6 +24,7 @@ export class Recorder {
   private readonly stream: Stream;
   private readonly mirror: MirrorWriter;
   private readonly route: Router;
+  private readonly recent = new RecentObjects();
   private readonly mappers: Map<string, MapperQueue>;
 
   constructor(post: Post, stream: Stream, duty: Duty, mirror: MirrorWriter) {
@@ -38,16 +41,17 @@ export class Recorder {
     const observe = this.post.metrics.watchLag.startTimer({ kind: this.stream.kind.kind });
     const real = events.filter(({ type }) => type !== 'BOOKMARK');
     const keys = real.map(({ object }) => keyText(object.metadata));
-    const stored = await this.mirror.stored(keys);
+    const stored = await this.storedBefore(real, keys);
     const latest = new Map<string, Stored | undefined>();
     const changes = real.map(({ type, object }, i): Change => {
       const key = keys[i]!;
-      const before = latest.has(key) ? latest.get(key) : parse(stored[i]);
+      const before = latest.has(key) ? latest.get(key) : parse(stored.get(key));
       const after = type === 'DELETED' ? undefined : project(object, this.stream);
       latest.set(key, after);
       return { key, before, after, json: after ? JSON.stringify(after) : '', single: true };
     });
     await this.commit(changes, events.at(-1)!.object.metadata.resourceVersion);
+    for (const { key, json } of changes) this.recent.keep(key, json);
     if (real.length > 0) observe();
   }
 
@@ -75,12 +79,32 @@ export class Recorder {
     await this.commit(keys.map((key, i) => ({ key, before: parse(stored[i]), json: '', single: false })));
   }
 
+  /** Ends a later list, before the checkpoint moves past the time in which nobody watched. */
+  async bridgeGap(): Promise<void> {
+    for (const { controller } of this.stream.controllers) {
+      const marks = markRecentWriters(this.post.cluster.shard, controller.name, this.stream.id);
+      for await (const offers of marks) this.post.send(offers);
+    }
+  }
+
   /** Gives the mappers a moment to finish, which spares the stream's next holder a resync. */
   async close(): Promise<void> {
     const mappers = [...this.mappers.values()];
     const until = performance.now() + HANDOVER_MS;
     while (mappers.some(({ idle }) => !idle) && performance.now() < until) await pause(5);
     mappers.forEach((mapper) => mapper.close());
+  }
+
+  /** An added object has no past, unless a restore went unnoticed, and then only its index entries would matter. */
+  private async storedBefore(
+    events: WatchEvent[],
+    keys: string[],
+  ): Promise<Map<string, string | null | undefined>> {
+    const isIndexed = this.stream.indexes.length > 0;
+    const stored = new Map<string, string | null | undefined>(keys.map((key) => [key, this.recent.get(key)]));
+    const unknown = keys.filter((key, i) => !stored.get(key) && (isIndexed || events[i]!.type !== 'ADDED'));
+    for (const [i, json] of (await this.mirror.stored(unknown)).entries()) stored.set(unknown[i]!, json);
+    return stored;
   }
 
   private asListed(object: Stored): Change {
@@ -100,6 +124,8 @@ export class Recorder {
 
   private async commit(changes: Change[], checkpoint?: string): Promise<void> {
     const entries = changes.map((change) => entryOf(this.stream, change));
+    // A commit that fails may still have been made.
+    for (const { key } of changes) this.recent.forget(key);
     const spans: Span[] = [];
     const { triggers, mappings } = this.route(changes, (change) => {
       spans.push(this.startTrace(change));

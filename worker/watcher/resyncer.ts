@@ -3,6 +3,8 @@ import type { Duty } from '../../infra/redis/duties.ts';
 import { mark } from '../../infra/redis/lanes.ts';
 import { scanMirror, streamStates } from '../../infra/redis/mirror-reads.ts';
 import { dueResync, finishResync } from '../../infra/redis/resyncs.ts';
+import { tidyLane } from '../../infra/redis/revisits.ts';
+import type { Offer } from '../../infra/redis/scheduling.ts';
 import { SupersededError } from '../../infra/redis/script.ts';
 import { messageOf } from '../../infra/telemetry/log.ts';
 import type { Stream } from '../runtime/catalog.ts';
@@ -15,7 +17,9 @@ import { logMapperError } from './mapper-queue.ts';
 import { mapperAt, type Post } from './post.ts';
 
 const POLL_MS = 200;
-const KEYS_PER_MARK = 250;
+const KEYS_PER_MARK = 100;
+/** Leaves Redis free for fresh changes. Keys are still marked several times faster than a worker can run them. */
+const MARK_PAUSE_MS = 5;
 const ATTEMPTS = 3;
 /** Many objects can map to one key. Remembering this many spares most of the repeats. */
 const REMEMBERED_KEYS = 50_000;
@@ -64,15 +68,24 @@ async function* mappedKeys(pass: Pass): AsyncGenerator<string[]> {
   }
 }
 
+async function* marks(pass: Pass): AsyncGenerator<Offer[]> {
+  const { post, controller } = pass;
+  yield* tidyLane(post.cluster.shard, controller.name);
+  for await (const found of controller.for ? objectKeys(pass) : mappedKeys(pass)) {
+    for (let at = 0; at < found.length; at += KEYS_PER_MARK) {
+      const keys = found.slice(at, at + KEYS_PER_MARK).map((key): [string, string] => [key, 'resync']);
+      yield await mark(post.cluster.shard, { controller: controller.name, keys, list: 'backlog' });
+    }
+  }
+}
+
 async function markAll(pass: Pass, signal: AbortSignal): Promise<void> {
   const { post, controller } = pass;
   post.metrics.resyncs.inc({ cluster: post.cluster.name, controller: controller.name });
-  for await (const found of controller.for ? objectKeys(pass) : mappedKeys(pass)) {
-    for (let at = 0; at < found.length; at += KEYS_PER_MARK) {
-      signal.throwIfAborted();
-      const keys = found.slice(at, at + KEYS_PER_MARK).map((key): [string, string] => [key, 'resync']);
-      post.send(await mark(post.cluster.shard, { controller: controller.name, keys, list: 'backlog' }));
-    }
+  for await (const offers of marks(pass)) {
+    post.send(offers);
+    await pause(MARK_PAUSE_MS, signal);
+    signal.throwIfAborted();
   }
 }
 

@@ -8,6 +8,7 @@ import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
 import { shapeOf, type Stream } from '../runtime/catalog.ts';
 import { backoff, pause } from '../runtime/waiting.ts';
 import { isSecret } from '../sdk/declarations.ts';
+import { Pacer } from './pacer.ts';
 import type { Post } from './post.ts';
 import { Recorder } from './recorder.ts';
 
@@ -127,14 +128,17 @@ export class StreamFollower {
       version = page.resourceVersion;
       await (cause === 'first' ? this.recorder.filled(page.items) : this.recorder.relisted(page.items));
     }
-    if (cause !== 'first')
+    if (cause !== 'first') {
       for await (const keys of this.mirror.unlisted()) await this.recorder.vanished(keys);
+      await this.recorder.bridgeGap();
+    }
     await this.mirror.finishList(version!);
     this.relistCause = undefined;
     this.log.debug({ cause }, 'listed');
   }
 
   private async watch(): Promise<void> {
+    const pacer = new Pacer();
     let openedAt = Infinity;
     const onOpen = (): void => {
       openedAt = performance.now();
@@ -150,6 +154,7 @@ export class StreamFollower {
         onOpen,
       )) {
         await this.recorder.watched(events);
+        await pacer.after(events.length);
       }
     } finally {
       if (performance.now() - openedAt > SOUND_WATCH_MS) this.failures = 0;
