@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 
@@ -39,6 +40,11 @@ export function superviseProcess(log: Logger, shutdownGrace = 0): AbortControlle
     process.exit(1);
   });
   return stop;
+}
+
+/** On a machine with memory to spare, V8 lets garbage grow to several times the live heap, which here is small. */
+export function keepHeapSmall(): void {
+  setFlagsFromString('--heap-growing-percent=25');
 }
 
 /** A promise that a function left behind must not end the other functions' work. The result undoes this. */

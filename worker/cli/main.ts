@@ -2,6 +2,7 @@
 import { Command, Option } from 'commander';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { DEV } from './dev/settings.ts';
+import { keepHeapSmall } from './lifetime.ts';
 import { hideCredentials } from './output.ts';
 import { REDIS } from './redis-settings.ts';
 import type { Given, Setting, SettingTable } from './setting.ts';
@@ -88,6 +89,7 @@ define(manifests, 'webhooks', {
 
 // A failed write reaches `print` through its callback.
 process.stdout.on('error', () => undefined);
+keepHeapSmall();
 await program.parseAsync();
 
 function define(parent: Command, name: string, spec: CommandSpec): void {
