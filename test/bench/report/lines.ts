@@ -95,6 +95,12 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
       target: atLeast(3.6, '×', 'one process', ours('gain')),
       plot: 'Slow objects a second, 4 processes',
     },
+    { label: "The machine's CPU in use with those 4 processes, %", metric: 'busy' },
+    {
+      label: 'The same, one run at a time in each process: 4 processes over 1',
+      metric: 'single.gain',
+    },
+    { label: "The machine's CPU in use then, %", metric: 'single.busy' },
   ],
   failover: [
     {

@@ -1,29 +1,42 @@
+import { availableParallelism } from 'node:os';
 import type { Bench, Experiment } from '../bench.ts';
 import type { Side } from '../side.ts';
+import { sum } from '../usage.ts';
 
-/** Four processes at the default of 16 would ask for more writes than a small machine's API server can take. */
-const CONCURRENCY = 4;
-
-async function rateWith(bench: Bench, side: Side, replicas: number): Promise<number> {
+/** `busy` is the percentage of the machine's cores that all processes used. */
+async function measure(bench: Bench, side: Side, replicas: number, concurrency: number) {
   const { cluster } = bench;
   // Only the peer's leader works, so more objects would only make its turn longer.
-  const working = side === bench.longshore ? replicas : 1;
-  const [warmUp, count] = [bench.size(40) * working, bench.size(160) * working];
+  const slots = concurrency * (side === bench.longshore ? replicas : 1);
+  const [warmUp, count] = [bench.size(10 * slots), bench.size(40 * slots)];
   await cluster.populate(1);
-  await side.start(1, { replicas, concurrency: CONCURRENCY, waitMs: 100 });
+  await side.start(1, { replicas, concurrency, waitMs: 100 });
   await cluster.drive('converge', { from: 1, count: warmUp });
   await side.settled();
+  const cpu = bench.meter(side);
   const ms = await cluster.drive<number>('converge', { from: 1 + warmUp, count });
+  const busy = (100 * sum(Object.values(cpu(ms)))) / availableParallelism();
   await side.reset();
-  return (count / ms) * 1000;
+  return { rate: (count / ms) * 1000, busy };
+}
+
+async function oneAndFour(bench: Bench, side: Side, concurrency: number) {
+  const [one, four] = [
+    await measure(bench, side, 1, concurrency),
+    await measure(bench, side, 4, concurrency),
+  ];
+  return { one: one.rate, four: four.rate, gain: four.rate / one.rate, busy: four.busy };
 }
 
 export const scaling: Experiment = {
   rows: ['scaling'],
   async run(bench) {
     for (const side of bench.turns(bench.sides)) {
-      const [one, four] = [await rateWith(bench, side, 1), await rateWith(bench, side, 4)];
-      bench.note('scaling', side.name, { one, four, gain: four / one });
+      // Four processes at the default of 16 would ask for more writes than a small machine's API server can take.
+      bench.note('scaling', side.name, await oneAndFour(bench, side, 4));
+      // With cores to spare, any loss that is left is the queue's.
+      if (side === bench.longshore)
+        bench.note('scaling', 'longshore.single', await oneAndFour(bench, side, 1));
     }
   },
 };
