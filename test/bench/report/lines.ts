@@ -133,7 +133,7 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
       label: 'Change to child during their resync, p99, ms',
       metric: 'p99',
       better: 'lower',
-      target: atMost(3, '×', 'idle', ours('slowdown')),
+      target: atMost(3, '×', 'idle', ratio('longshore.p99', 'longshore.idleP99')),
       plot: 'Change to child in a resync, p99, ms',
     },
     { label: 'One resync of 50,000 objects, s', metric: 'seconds', better: 'lower' },
