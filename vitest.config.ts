@@ -1,5 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
+import { ChaosFirst } from './test/support/chaos-first.ts';
 
 export default defineConfig({
   resolve: { alias: { longshore: fileURLToPath(new URL('worker/sdk/index.ts', import.meta.url)) } },
@@ -9,7 +10,9 @@ export default defineConfig({
     reporters: ['default', './test/support/summary-reporter.ts'],
     testTimeout: 90_000,
     hookTimeout: 120_000,
-    maxWorkers: 2,
+    // The tests mostly wait for servers, so three keep two cores busy.
+    maxWorkers: 3,
+    sequence: { sequencer: ChaosFirst },
     expect: { poll: { timeout: 30_000, interval: 50 } },
   },
 });
