@@ -8,7 +8,6 @@ import {
   defineController,
   defineKind,
   defineResource,
-  type KubeObject,
   Namespace,
   on,
   Secret,
@@ -16,6 +15,7 @@ import {
   z,
 } from 'longshore';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import type { KubeObject } from '../../infra/kube/types.ts';
 import { type Sandbox, startSandbox } from '../../worker/testing/index.ts';
 import { descendantsOf, survivorsOf } from '../support/process-tree.ts';
 
