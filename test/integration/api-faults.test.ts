@@ -1,10 +1,8 @@
 import { ConfigMap, generationChanged } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
-import { connectCluster } from '../../infra/kube/connect.ts';
-import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
+import { startProxiedWatcher } from '../support/proxied-watcher.ts';
 import { gate, publish, Site, sitesIn } from '../support/sites.ts';
-import { startTcpProxy } from '../support/tcp-proxy.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));
@@ -65,14 +63,8 @@ test('an etcd restored to an older revision begins a new epoch', async () => {
 });
 
 test('a watcher whose connections go silent reconnects, and one that stays cut off yields its streams', async () => {
-  const { plane } = harness;
-  const proxy = await startTcpProxy(Number(new URL(plane.server).port));
   const { app, put, text } = await sitesIn(harness);
-  const kubeconfig = `${app.kubeconfig}.proxied`;
-  const server = `https://127.0.0.1:${proxy.port}`;
-  await writeKubeconfig(kubeconfig, { server, caFile: plane.caFile, token: plane.adminToken });
-  const client = await connectCluster({ kubeconfig });
-  await app.startWatcher({}, { clusters: [{ ...app.runtime.clusters[0]!, client }] });
+  const proxy = await startProxiedWatcher(harness, app);
   await app.startPool();
   await app.settled();
 
@@ -85,6 +77,4 @@ test('a watcher whose connections go silent reconnects, and one that stays cut o
   await app.startWatcher();
   await put('a', 'heard by the other');
   await expect.poll(() => text('a')).toBe('heard by the other');
-  await app.stop();
-  await Promise.all([client.close(), proxy.stop()]);
 });

@@ -2,10 +2,9 @@ import { rename, writeFile } from 'node:fs/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { WorkReport } from '../../worker/runtime/work-report.ts';
-import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import { type Harness, startHarness, SYSTEM_NAMESPACE } from '../support/harness.ts';
+import { startProxiedWatcher } from '../support/proxied-watcher.ts';
 import { gate, publish, sitesIn } from '../support/sites.ts';
-import { startTcpProxy } from '../support/tcp-proxy.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));
@@ -67,12 +66,7 @@ test('a key that hangs shows as failing and backs off, while the rest proceed', 
 test('an etcd restore is caught up although the cluster has passed the checkpoint again', async () => {
   const { plane } = harness;
   const { app, put, text } = await sitesIn(harness);
-  const proxy = await startTcpProxy(Number(new URL(plane.server).port));
-  const kubeconfig = `${app.kubeconfig}.proxied`;
-  const server = `https://127.0.0.1:${proxy.port}`;
-  await writeKubeconfig(kubeconfig, { server, caFile: plane.caFile, token: plane.adminToken });
-  const client = await connectCluster({ kubeconfig });
-  await app.startWatcher({}, { clusters: [{ ...app.runtime.clusters[0]!, client }] });
+  const proxy = await startProxiedWatcher(harness, app);
   await app.startPool();
   const snapshot = await plane.snapshot();
   for (let i = 0; i <= 30; i++) await put('undone', `${i}`);
@@ -87,6 +81,4 @@ test('an etcd restore is caught up although the cluster has passed the checkpoin
   await expect
     .poll(() => Promise.all([text('busy'), text('early')]))
     .toEqual(['120', 'below the checkpoint']);
-  await app.stop();
-  await Promise.all([client.close(), proxy.stop()]);
 }, 180_000);
