@@ -87,12 +87,13 @@ end
 
 local function isAbandoned(key)
   local namespace = namespaceOf(key)
-  return ARGV[2] ~= '' and namespace ~= '' and not string.find(ARGV[2], ' ' .. namespace .. ' ', 1, true)
+  return namespace ~= '' and not string.find(ARGV[2], ' ' .. namespace .. ' ', 1, true)
 end
 
 -- Should the namespace be watched again, it is listed as if for the first time, and so every key runs.
 local abandoned = {}
-local function abandon(lane, key, class)
+local function abandon(lane, key)
+  local _, _, class = parseQueued(redis.call('HGET', lane .. 'keys', key))
   dequeue(lane, key, class)
   for _, hash in ipairs({ 'keys', 'written', 'memos', 'failures', 'deaths' }) do redis.call('HDEL', lane .. hash, key) end
   local ending = '@' .. namespaceOf(key)
@@ -115,9 +116,15 @@ for i = 3, #ARGV, 2 do
       redis.call('ZREM', lane .. 'delayed', key)
       pend(lane, key, 'fresh', 'requeue')
     end
+    if ARGV[2] ~= '' then
+      -- Looks ahead, or a worker's sweep could always be first to repeat the offer.
+      for _, key in ipairs(redis.call('ZRANGEBYSCORE', lane .. 'offered', '-inf', now + 500)) do
+        if isAbandoned(key) then abandon(lane, key) end
+      end
+    end
     for _, key in ipairs(overdue(lane .. 'offered')) do
       local _, _, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
-      if isAbandoned(key) then abandon(lane, key, class) else offer(controller, lane, key, CLASS[class], ticket, 3000) end
+      offer(controller, lane, key, CLASS[class], ticket, 3000)
     end
     dispatch(controller)
   end
