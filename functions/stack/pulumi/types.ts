@@ -1,0 +1,94 @@
+import type { Context } from 'longshore';
+
+export type Operation = 'up' | 'preview' | 'destroy';
+
+export type EngineContext = Pick<Context, 'cluster' | 'exec' | 'lease' | 'log' | 'signal' | 'tempDir'>;
+
+/** What `Pulumi.yaml` says of a project, which is enough to destroy its stacks. */
+export interface ProjectInfo {
+  name: string;
+  runtime: string;
+  /** The backend that the file names, unless its URL holds a login. */
+  backend?: string | undefined;
+}
+
+/** A Stack's references, resolved. */
+export interface PulumiInputs {
+  /** Any JSON. A key without a colon belongs to the project. */
+  config: Record<string, unknown>;
+  /** Configuration that Pulumi encrypts. It wins over `config`. */
+  secrets: Record<string, string>;
+  env: Record<string, string>;
+  /** Values that no message or output may show, beside those of `secrets`. */
+  sensitive: string[];
+}
+
+export interface PulumiRequest {
+  operation: Operation;
+  /** The Stack's. */
+  namespace: string;
+  /** The directory that has `Pulumi.yaml`. A destroy can do with what an earlier outcome said of it. */
+  project: string | ProjectInfo;
+  inputs: PulumiInputs;
+  stack: string;
+  backend?: string | undefined;
+  secretsProvider?: string | undefined;
+  useLocalStackOnly?: boolean | undefined;
+  environment?: string[] | undefined;
+  refresh?: boolean | undefined;
+  /** A destroy takes no notice of these two: it removes the whole stack. */
+  targets?: string[] | undefined;
+  targetDependents?: boolean | undefined;
+  /** Has a refresh or destroy run the program. It needs a directory. */
+  runProgram?: boolean | undefined;
+  /** For the backend's history. */
+  message?: string | undefined;
+  /** The ids of locks whose holders a person knows to be gone, with commas between them. */
+  unlock?: string | undefined;
+  /** The `token` of the pending operations that a person wants cleared, or `always`. */
+  clearPending?: string | undefined;
+  /** The text that `saveClaims` or an outcome last gave for this Stack. */
+  claims?: string | undefined;
+  /**
+   * Must store the text where the next run finds it, even after a SIGKILL and a loss of Redis. It is called before
+   * each command that locks the stack, and is the only proof that a lock is ours. It has no secret, and under 1 KiB.
+   */
+  saveClaims(claims: string): Promise<void>;
+  /** Called once the lease is held, before anything is changed. */
+  onStart?(project: ProjectInfo): Promise<void> | void;
+}
+
+export interface PendingOperation {
+  /** Such as `creating`. */
+  type: string;
+  urn: string;
+}
+
+export type Ending =
+  | {
+      state: 'succeeded';
+      /** After `up`. Secrets are `[secret]`. */
+      outputs?: Record<string, unknown> | undefined;
+      permalink?: string | undefined;
+      /** A destroy found no such stack in the backend. */
+      wasAbsent?: boolean;
+    }
+  /** Worth another try. */
+  | { state: 'failed'; permalink?: string | undefined }
+  /** Nothing ran, and nothing will until the Stack, its source or the worker's settings change. */
+  | { state: 'refused'; reason: 'SpecInvalid' | 'PulumiVersionTooLow' }
+  /** Someone holds the backend's lock, or may. Nothing ran. The lock can go at any time, so look again. */
+  | { state: 'locked'; ids: string[] }
+  /** An earlier update was cut off in these. Nothing ran. */
+  | { state: 'pending'; operations: PendingOperation[]; token: string };
+
+export type PulumiOutcome = Ending & {
+  /** For people: at most 2,000 characters, and no secret. */
+  message: string;
+  /** Undefined if `Pulumi.yaml` could not be read. */
+  project: ProjectInfo | undefined;
+  /** Replaces what `saveClaims` stored. Undefined removes that. */
+  claims: string | undefined;
+  /** What was done on the way, such as the release of a lock. Each is worth a Warning Event. */
+  notes: { reason: 'LockReleased' | 'PendingOperationsCleared' | 'PendingOperations'; message: string }[];
+};
