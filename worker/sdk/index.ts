@@ -4,6 +4,7 @@ export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra
 export type * from './context.ts';
 export * from './controller.ts';
 export * from './duration.ts';
+export * from './environment.ts';
 export * from './errors.ts';
 export * from './findings.ts';
 export * from './guarded-agent.ts';
