@@ -1,0 +1,33 @@
+export type StalledReason =
+  | 'SpecInvalid'
+  | 'CrossNamespaceRefForbidden'
+  | 'SourceUnavailable'
+  | 'WorkspaceFailed'
+  | 'PulumiVersionTooLow'
+  | 'UpdateConflict'
+  | 'UpdateFailed'
+  | 'PrerequisiteCycle'
+  | 'CrdOutdated';
+
+/** Only an edit of a Stack mends these, and an edit runs it anyway. */
+const LASTING = new Set<StalledReason>(['SpecInvalid', 'CrossNamespaceRefForbidden', 'PrerequisiteCycle']);
+
+const MAX_MESSAGE_LENGTH = 2000;
+
+/**
+ * Why a Stack cannot run, shown as its Stalled condition. The message goes to the status, Events and Redis, so it
+ * holds no secret. It should be the same each time that the cause is, or every retry writes the status.
+ */
+export class StackProblem extends Error {
+  override readonly name = 'StackProblem';
+  readonly reason: StalledReason;
+  /** It may pass without an edit of the Stack, as a missing Secret does, so the Stack is tried again on a timer. */
+  readonly retry: boolean;
+
+  constructor(reason: StalledReason, message: string, { retry = !LASTING.has(reason) } = {}) {
+    // The round trip replaces half of a surrogate pair, which the API server would store as something else.
+    super(Buffer.from(message.slice(0, MAX_MESSAGE_LENGTH)).toString());
+    this.reason = reason;
+    this.retry = retry;
+  }
+}
