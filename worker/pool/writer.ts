@@ -186,7 +186,9 @@ export function createWriter(setup: WriterSetup): Writer {
     },
 
     async patch<T extends KubeObject>(current: Stored<T>, given: unknown) {
-      const kind = kindOf(current);
+      // A finalizer already needs this verb, and `writes` would add create and delete.
+      const isOwnKind = controller.for && controller.finalize && isOf(controller.for, current);
+      const kind = isOwnKind ? controller.for : kindOf(current);
       resolveNamespace(setup, kind, current.metadata);
       const patch = asSent(given) as object;
       if (isDeepStrictEqual(merged(current, patch), current)) return current;
