@@ -3,7 +3,14 @@ import { type Environment, parseCount, parseDelay, type Parser, readSetting } fr
 import { isDnsLabel } from './names.ts';
 
 export type { Environment, Parser } from 'longshore';
-export { parseCount, parseDelay, parseFlag, parseList, parsePeriod as parseDuration, readSetting } from 'longshore';
+export {
+  parseCount,
+  parseDelay,
+  parseFlag,
+  parseList,
+  parsePeriod as parseDuration,
+  readSetting,
+} from 'longshore';
 
 export const parseNamespace: Parser<string> = (text) => {
   if (isDnsLabel(text)) return text;
