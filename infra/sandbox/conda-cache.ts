@@ -11,7 +11,7 @@ export interface PinnedProgram {
   pin: string;
 }
 
-function cacheDirectory(): string {
+export function cacheDirectory(): string {
   const { LONGSHORE_CACHE, XDG_CACHE_HOME } = process.env;
   return resolve(LONGSHORE_CACHE || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'longshore'));
 }

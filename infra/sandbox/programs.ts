@@ -5,11 +5,22 @@ import { cachedPath, findInstaller, installIntoCache } from './conda-cache.ts';
 import { executablesIn, isExecutable } from './executables.ts';
 
 export type Program =
-  'etcd' | 'etcdctl' | 'kube-apiserver' | 'kube-controller-manager' | 'kubectl' | 'redis-server' | 'trivy';
+  | 'etcd'
+  | 'etcdctl'
+  | 'kube-apiserver'
+  | 'kube-controller-manager'
+  | 'kubectl'
+  | 'pulumi'
+  | 'pulumi-language-python'
+  | 'python3.11'
+  | 'redis-server'
+  | 'sshd'
+  | 'trivy';
 
 interface Requirement {
   pin: string;
-  versionArgs: string[];
+  /** Without them, only the pinned package will do. */
+  versionArgs?: string[];
   /** Inclusive bounds. `newest` is a minor release and admits all of its patches. */
   oldest: string;
   newest?: string;
@@ -39,6 +50,11 @@ const REQUIREMENTS: Record<Program, Requirement> = {
   'redis-server': { pin: 'redis-server=8.8.0', versionArgs: ['--version'], oldest: '7.0' },
   // Only the tests ask for it. They compare with its checks, which change from release to release.
   trivy: { pin: 'trivy=0.70.0', versionArgs: ['--version'], oldest: '0.70', newest: '0.70' },
+  // These too are for the tests. Pulumi's Python library of that release does not install on a newer Python.
+  pulumi: { pin: 'pulumi-core=3.125.0', oldest: '3.125' },
+  'pulumi-language-python': { pin: 'pulumi-sdk-python=3.125.0', oldest: '3.125' },
+  'python3.11': { pin: 'python=3.11', oldest: '3.11' },
+  sshd: { pin: 'openssh=10.5p1', oldest: '10.5' },
 };
 
 export const ALL_PROGRAMS = Object.keys(REQUIREMENTS) as Program[];
@@ -78,6 +94,7 @@ async function locate(name: Program): Promise<string | undefined> {
 
 async function firstSuitable(searchPath: string | undefined, name: Program): Promise<string | undefined> {
   const { versionArgs, oldest, newest } = REQUIREMENTS[name];
+  if (!versionArgs) return undefined;
   for (const file of executablesIn(searchPath, name)) {
     const version = await probeVersion(file, versionArgs);
     if (!version || compareVersions(version, oldest) < 0) continue;

@@ -8,13 +8,16 @@ const TETHER = [
   '(read _ <&3; for stat in /proc/[0-9]*/stat; do',
   'read -r line <"$stat" && set -- ${line##*) } && [ "$4" = $$ ] && [ "$3" != $$ ] && kill -9 "-$3";',
   'done 2>/dev/null; kill -9 0) &',
-  'trap - HUP INT TERM; exec "$@" </dev/null 3<&-',
+  'trap - HUP INT TERM;',
 ].join(' ');
+const START = 'exec "$@" </dev/null 3<&-';
+const START_ON_CUE = 'read _ <&4 && exec "$@" <&4 3<&- 4<&-';
 
 /**
  * The arguments of `spawn` for a program that ends with this process, and takes all that it started along. Spawn it
  * `detached`, with a pipe for standard input. The shell only passes `command` on, and interprets none of it.
+ * With `onCue`, the program starts once a line has come on descriptor 4, and reads the rest as its input.
  */
-export function tethered(command: readonly string[]): [program: string, args: string[]] {
-  return ['/bin/sh', ['-c', TETHER, 'sh', ...command]];
+export function tethered(command: readonly string[], onCue = false): [program: string, args: string[]] {
+  return ['/bin/sh', ['-c', `${TETHER} ${onCue ? START_ON_CUE : START}`, 'sh', ...command]];
 }

@@ -1,10 +1,11 @@
 import { setFlagsFromString } from 'node:v8';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { windDownEnd } from '../runtime/wind-down.ts';
 
 /** `npm start` passes on the SIGINT that the terminal has already sent to the whole process group. */
 const ECHO_WINDOW_MS = 1000;
-/** What stopping may take beyond the grace period. */
+/** What stopping may take beyond the grace period, and beyond the time that programs were given to stop. */
 const STOP_ALLOWANCE_MS = 8000;
 
 /**
@@ -15,12 +16,15 @@ export function superviseProcess(log: Logger, shutdownGrace = 0): AbortControlle
   const stop = new AbortController();
   let stoppedAt = Number.POSITIVE_INFINITY;
 
+  function exitIfOverdue(): void {
+    const left = windDownEnd() + STOP_ALLOWANCE_MS - performance.now();
+    if (left > 0) return void setTimeout(exitIfOverdue, Math.min(left, STOP_ALLOWANCE_MS));
+    log.error('Stopping took too long; exiting now. Unfinished keys will run again');
+    process.exit(1);
+  }
   stop.signal.addEventListener('abort', () => {
     stoppedAt = performance.now();
-    setTimeout(() => {
-      log.error('Stopping took too long; exiting now. Unfinished keys will run again');
-      process.exit(1);
-    }, shutdownGrace + STOP_ALLOWANCE_MS);
+    setTimeout(exitIfOverdue, shutdownGrace + STOP_ALLOWANCE_MS);
   });
   for (const signal of ['SIGTERM', 'SIGINT'] as const) {
     process.on(signal, () => {

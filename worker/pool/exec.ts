@@ -1,11 +1,13 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
+import type { Writable } from 'node:stream';
 import { z } from 'zod';
 import { executablesIn, isExecutable } from '../../infra/sandbox/executables.ts';
 import { tethered } from '../../infra/sandbox/tether.ts';
 import { settlesWithin } from '../runtime/waiting.ts';
+import { allowWindDown } from '../runtime/wind-down.ts';
 import { ExecError } from '../sdk/errors.ts';
 import type { ExecOptions, ExecResult } from '../sdk/programs.ts';
 
@@ -23,6 +25,13 @@ const Command = z.strictObject({
   args: z.array(text),
   env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), text.optional()).default({}),
   cwd: text.optional(),
+  stdin: z.string().optional(),
+  beforeStart: z
+    .custom<NonNullable<ExecOptions['beforeStart']>>(
+      (value) => typeof value === 'function',
+      'must be a function',
+    )
+    .optional(),
   timeout: milliseconds.positive().optional(),
   // Node cannot make a string of much more than twice this.
   maxOutput: z
@@ -71,22 +80,28 @@ async function run(command: Command, signal: AbortSignal): Promise<ExecResult> {
   const env = { PATH: process.env.PATH, ...command.env };
   // Set from outside, the priority could miss the program's first threads.
   const nice = lowPriority ? [locate('nice', `${SYSTEM_PATH}:${process.env.PATH}`), '-n', '15'] : [];
-  const child = spawn(...tethered([...nice, locate(program, env.PATH), ...args]), {
+  const onCue = command.stdin !== undefined || command.beforeStart !== undefined;
+  const child = spawn(...tethered([...nice, locate(program, env.PATH), ...args], onCue), {
     detached: true,
     cwd,
     env,
-  });
+    stdio: ['pipe', 'pipe', 'pipe', 'ignore', onCue ? 'pipe' : 'ignore'],
+  }) as ChildProcessWithoutNullStreams;
   if (child.pid === undefined) throw (await once(child, 'error'))[0];
   const group = -child.pid;
   const closed = new Promise((done) => child.once('close', done));
+  // A program need not read its input.
+  const input = (child.stdio[4] as Writable | null)?.on('error', () => {});
 
   const stdout: Buffer[] = [];
   let [stdoutBytes, stderr] = [0, Buffer.alloc(0)];
   let stopped: (() => unknown) | undefined;
   let killer: NodeJS.Timeout | undefined;
+  let endWindDown: (() => void) | undefined;
   function stop(why: () => unknown): void {
     if (stopped) return;
     stopped = why;
+    if (!input?.writableEnded) input?.destroy();
     if (child.exitCode !== null || child.signalCode !== null) return;
     try {
       process.kill(group, stopSignal);
@@ -95,6 +110,7 @@ async function run(command: Command, signal: AbortSignal): Promise<ExecResult> {
     }
     // With the program gone, the tether kills the rest.
     killer = setTimeout(() => child.kill('SIGKILL'), killAfter);
+    endWindDown = allowWindDown(killAfter);
   }
   const stopAtLimit = (reason: ExecError['reason'], what: string): void =>
     stop(() => new ExecError(reason, `${basename(program)} ${what}`, stderr.toString()));
@@ -111,12 +127,22 @@ async function run(command: Command, signal: AbortSignal): Promise<ExecResult> {
   );
   signal.addEventListener('abort', abort);
   const timer = timeout && setTimeout(stopAtLimit, timeout, 'Timeout', `timed out after ${timeout / 1000} s`);
+  if (input) {
+    Promise.resolve(child.pid)
+      .then(command.beforeStart)
+      .then(
+        () => input.end(`\n${command.stdin ?? ''}`),
+        (error: unknown) => stop(() => error),
+      );
+  }
 
   const status = await new Promise<ExecResult['status']>((done) =>
     child.once('exit', (code, name) => done(code ?? name!)),
   );
   clearTimeout(timer);
   clearTimeout(killer);
+  endWindDown?.();
+  input?.destroy();
   signal.removeEventListener('abort', abort);
   // The second wait reads what is in the pipes, should a blocked event loop have used up the first.
   if (!(await settlesWithin(closed, DRAIN_MS))) await settlesWithin(closed, 100);

@@ -4,6 +4,10 @@ export interface ExecOptions {
   env?: Record<string, string | undefined>;
   /** Default: the worker's own. */
   cwd?: string;
+  /** What it reads from standard input. Default: nothing. */
+  stdin?: string;
+  /** Gets the id that its process will have. The program starts once this resolves, and not at all if it throws. */
+  beforeStart?: (pid: number) => Promise<void> | void;
   /** Milliseconds after which it is stopped. Default: none but the run's. */
   timeout?: number;
   /** Bytes of standard output past which it is stopped. Default: 16 MiB. */

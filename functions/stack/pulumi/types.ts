@@ -36,11 +36,15 @@ export interface PulumiRequest {
   useLocalStackOnly?: boolean | undefined;
   environment?: string[] | undefined;
   refresh?: boolean | undefined;
+  /** Fails an `up` or a preview whose refresh finds a change. */
+  expectNoRefreshChanges?: boolean | undefined;
   /** A destroy takes no notice of these two: it removes the whole stack. */
   targets?: string[] | undefined;
   targetDependents?: boolean | undefined;
-  /** Has a refresh or destroy run the program. It needs a directory. */
+  /** Has a destroy run the program. It needs a directory. */
   runProgram?: boolean | undefined;
+  /** Milliseconds for all commands together. Pulumi is then interrupted, and the outcome is `failed`. */
+  timeout?: number | undefined;
   /** For the backend's history. */
   message?: string | undefined;
   /** The ids of locks whose holders a person knows to be gone, with commas between them. */

@@ -122,3 +122,21 @@ test('durations are read as Go writes them', () => {
   for (const text of ['', '5', '1d', '-1s', '1h 30m', 's', '1e3s', '9999999h'])
     expect(parseDuration(text)).toBeUndefined();
 });
+
+test('a program gets its input, and starts only once its process id is known', async () => {
+  const { ctx } = run();
+  const marker = join(await ctx.tempDir(), 'started');
+  const script = ['-c', 'touch "$0"; echo $$; cat', marker];
+  const refuse = () => Promise.reject(new Error('not now'));
+  await expect(ctx.exec('sh', script, { beforeStart: refuse })).rejects.toThrow('not now');
+  await expect(
+    ctx.exec('sh', script, { beforeStart: () => new Promise(() => {}), timeout: 50 }),
+  ).rejects.toThrow('timed out');
+  expect(existsSync(marker)).toBe(false);
+
+  let known = 0;
+  const stdin = `\né${'x'.repeat(1e6)}`;
+  const { stdout } = await ctx.exec('sh', script, { stdin, beforeStart: (pid) => void (known = pid) });
+  expect(stdout === `${known}\n${stdin}`).toBe(true);
+  expect((await ctx.exec('true', [], { stdin })).status).toBe(0);
+});

@@ -1,0 +1,111 @@
+// The commands of a Stack that may have left a lock in the backend. Each is recorded before it starts.
+import { hostname } from 'node:os';
+import { Beacon, type Holder, judge, shortDigest, type Verdict } from './holder.ts';
+
+const MAX_CLAIMS = 8;
+/** Pulumi locks a stack as it starts. A later lock is that of another process with the same id. */
+const LOCKS_WITHIN_S = 600;
+const CLAIM = /^(\w+):([1-9]\d{0,8}):(\d+):(\d*):(\w*):(\w*):(\w{0,32}):(ended|begun)$/;
+const LOCK = /^\s*\S.*?\/([\w-]+)\.json: created by .*@(\S*) \(pid (\d+)\) at (\S+)\s*$/gm;
+
+/** A lock in a bucket or directory, as Pulumi reports it. */
+export interface BackendLock {
+  id: string;
+  host: string;
+  pid: number;
+  time: string;
+}
+
+interface Claim extends Holder {
+  /** A digest. */
+  host: string;
+  /** In epoch seconds, by the clock that also dates its lock. */
+  at: number;
+  /** Its worker saw it end. */
+  hasEnded: boolean;
+}
+
+/** Undefined unless the text lists every lock that it counts. */
+export function parseLocks(stderr: string): BackendLock[] | undefined {
+  const count = Number(/the stack is currently locked by (\d+) lock/.exec(stderr)?.[1]);
+  const locks = [...stderr.matchAll(LOCK)].map(([, id, host, pid, time]) => ({
+    id: id!,
+    host: host!,
+    pid: Number(pid),
+    time: time!,
+  }));
+  return count > 0 && locks.length === count ? locks : undefined;
+}
+
+function parseClaim(text: string): Claim[] {
+  const [, host, pid, at, startTicks = '', pidSpace = '', netSpace = '', beacon = '', end] =
+    CLAIM.exec(text) ?? [];
+  if (!host) return [];
+  return [
+    {
+      host,
+      pid: Number(pid),
+      at: Number(at),
+      startTicks,
+      pidSpace,
+      netSpace,
+      beacon,
+      hasEnded: end === 'ended',
+    },
+  ];
+}
+
+function claimText({ host, pid, at, startTicks, pidSpace, netSpace, beacon, hasEnded }: Claim): string {
+  return [host, pid, at, startTicks, pidSpace, netSpace, beacon, hasEnded ? 'ended' : 'begun'].join(':');
+}
+
+function explains(claim: Claim, lock: BackendLock): boolean {
+  const delay = Date.parse(lock.time) / 1000 - claim.at;
+  return (
+    claim.host === shortDigest(lock.host) && claim.pid === lock.pid && delay >= 0 && delay <= LOCKS_WITHIN_S
+  );
+}
+
+export class Claims {
+  private claims: Claim[];
+  private readonly beacon = new Beacon();
+
+  constructor(text = '') {
+    this.claims = text.split(',').flatMap(parseClaim).slice(0, MAX_CLAIMS);
+  }
+
+  get text(): string | undefined {
+    return this.claims.map(claimText).join(',') || undefined;
+  }
+
+  /** Call the result once the process and all that it started are gone. */
+  async add(pid: number): Promise<() => void> {
+    const holder = await this.beacon.describe(pid);
+    const claim = {
+      ...holder,
+      host: shortDigest(hostname()),
+      at: Math.floor(Date.now() / 1000),
+      hasEnded: false,
+    };
+    // The first may have left the lock that all the others ran into.
+    if (this.claims.length === MAX_CLAIMS) this.claims.splice(1, 1);
+    this.claims.push(claim);
+    return () => void (claim.hasEnded = true);
+  }
+
+  /** Forgets the commands that left none of the stack's present locks. */
+  keepFor(locks: BackendLock[]): void {
+    this.claims = this.claims.filter((claim) => locks.some((lock) => explains(claim, lock)));
+  }
+
+  async judge(lock: BackendLock): Promise<Verdict | 'foreign'> {
+    const own = this.claims.filter((claim) => explains(claim, lock));
+    if (own.length === 0) return 'foreign';
+    const verdicts = await Promise.all(own.map(async (claim) => (claim.hasEnded ? 'gone' : judge(claim))));
+    return verdicts.find((verdict) => verdict !== 'gone') ?? 'gone';
+  }
+
+  close(): Promise<void> {
+    return this.beacon.close();
+  }
+}

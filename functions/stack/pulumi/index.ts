@@ -1,0 +1,162 @@
+import { stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { loadAutomation } from './automation.ts';
+import { findTarget } from './backend.ts';
+import { Claims } from './claims.ts';
+import { CommandFailure, openCli } from './cli.ts';
+import { checkVariables, passedEnv, prepareEnvironment } from './environment.ts';
+import { Halt, invalid } from './halt.ts';
+import { openProject, type Project, writeProject } from './project.ts';
+import { Redactor, secretsInUrl } from './secrecy.ts';
+import type { PulumiSettings } from './settings.ts';
+import { checkKeys } from './stack-file.ts';
+import type { EngineContext, ProjectInfo, PulumiOutcome, PulumiRequest } from './types.ts';
+import { permalinkIn, runUpdate, type Conclusion } from './update.ts';
+import { checkVersion, versionOf } from './version.ts';
+
+export * from './annotations.ts';
+export { type PulumiSettings, readPulumiSettings } from './settings.ts';
+export type * from './types.ts';
+
+const MAX_MESSAGE_LENGTH = 2000;
+const SECRET_NAME = /TOKEN|SECRET|PASS|KEY|CREDENTIAL/i;
+
+/** Throws unless this process can run Stacks. It loads the SDK, so that the first Stack need not. */
+export async function checkPulumi(settings: PulumiSettings): Promise<void> {
+  const [version] = await Promise.all([versionOf(settings), loadAutomation()]);
+  checkVersion(version, false);
+  const { pluginDir } = settings;
+  if (pluginDir && !(await stat(pluginDir).catch(() => undefined))?.isDirectory()) {
+    throw new Error(`LONGSHORE_STACK_PLUGIN_DIR must be a directory, and ${pluginDir} is none`);
+  }
+}
+
+/** Throws if the directory has no valid `Pulumi.yaml`. */
+export async function readProject(directory: string): Promise<ProjectInfo> {
+  return (await openProject(directory)).info;
+}
+
+/**
+ * Runs one operation under the pool-wide lease of its backend stack. What Pulumi or the request is to blame for is an
+ * outcome. It throws `BusyError` while another run has the lease, and the reason of `ctx.signal` once Pulumi has stopped.
+ */
+export async function runPulumi(
+  ctx: EngineContext,
+  settings: PulumiSettings,
+  request: PulumiRequest,
+): Promise<PulumiOutcome> {
+  const claims = new Claims(request.claims);
+  const notes: PulumiOutcome['notes'] = [];
+  let project: Project | undefined;
+  let ending: Conclusion;
+  try {
+    project = await (typeof request.project === 'string'
+      ? openProject(request.project)
+      : writeProject(await ctx.tempDir(), request.project));
+    const redactor = redactorOf(settings, request, project);
+    ending = await runProject({ ctx, settings, request, project, claims, notes, redactor });
+  } catch (error) {
+    ctx.signal.throwIfAborted();
+    ending = endingOf(error);
+  } finally {
+    await claims.close();
+  }
+  const redactor = redactorOf(settings, request, project);
+  const shown = (message: string): string => shorten(redactor.message(message));
+  return {
+    ...ending,
+    message: shown(ending.message),
+    project: project?.info,
+    claims: claims.text,
+    notes: notes.map(({ reason, message }) => ({ reason, message: shown(message) })),
+  };
+}
+
+interface Run extends Pick<PulumiOutcome, 'notes'> {
+  ctx: EngineContext;
+  settings: PulumiSettings;
+  request: PulumiRequest;
+  project: Project;
+  claims: Claims;
+  redactor: Redactor;
+}
+
+async function runProject(run: Run): Promise<Conclusion> {
+  const { ctx, settings, request, project, claims } = run;
+  const { directory } = project;
+  checkRequest(request);
+  const target = await findTarget(request, project, settings, ctx.cluster.name);
+  const [version, openStack] = await Promise.all([versionOf(settings), loadAutomation()]);
+  checkVersion(version, request.operation === 'destroy' && Boolean(request.runProgram));
+
+  return ctx.lease({ name: target.lease }, async () => {
+    await request.onStart?.(project.info);
+    const own = await ctx.tempDir();
+    const env = await prepareEnvironment(own, settings, {
+      ...request.inputs.env,
+      PULUMI_BACKEND_URL: target.url,
+    });
+    const saveClaims = target.isService ? undefined : (text: string) => request.saveClaims(text);
+    const cli = openCli({ ctx, settings, directory, env, claims, saveClaims, timeout: request.timeout });
+    const { stack: name, secretsProvider } = request;
+    const stack = await openStack({ name, directory, secretsProvider, version, run: (args) => cli(args) });
+    const configFile = join(own, `Pulumi.${target.name}.yaml`);
+    return runUpdate({ ...run, target, cli, stack, configFile, installs: settings.install });
+  });
+}
+
+function checkRequest({
+  operation,
+  project,
+  inputs,
+  targets = [],
+  secretsProvider = '',
+  runProgram,
+}: PulumiRequest): void {
+  if (typeof project !== 'string' && (operation !== 'destroy' || runProgram)) {
+    throw invalid('The program cannot run without its source');
+  }
+  checkVariables(inputs.env);
+  checkKeys(inputs);
+  if (targets.some((urn) => urn === '' || urn.includes('\0') || urn.length > 10_000)) {
+    throw invalid('spec.targets must list URNs');
+  }
+  if (!/^(|default|passphrase|[a-z]+:\/\/[^\0\s]{0,10000})$/.test(secretsProvider)) {
+    throw invalid('spec.secretsProvider must be default, passphrase, or a URL such as awskms://alias/name');
+  }
+}
+
+function redactorOf(settings: PulumiSettings, request: PulumiRequest, project?: Project): Redactor {
+  const { secrets, sensitive, env } = request.inputs;
+  const variables = [...Object.entries(passedEnv(settings)), ...Object.entries(env)];
+  const urls = [
+    request.backend,
+    request.secretsProvider,
+    project?.backend,
+    ...variables.map(([, value]) => value),
+  ];
+  return new Redactor([
+    ...Object.values(secrets),
+    ...sensitive,
+    ...variables.filter(([name]) => SECRET_NAME.test(name)).map(([, value]) => value),
+    ...urls.flatMap(secretsInUrl),
+  ]);
+}
+
+function endingOf(error: unknown): Conclusion {
+  if (error instanceof Halt) return { ...error.ending, message: error.message };
+  if (!(error instanceof CommandFailure)) throw error;
+  const message = [error.message, error.explanation].filter(Boolean).join(': ');
+  return { state: 'failed', permalink: permalinkIn(error.result.stdout), message };
+}
+
+/** The start says what failed, and the end of a traceback says why. */
+function shorten(message: string): string {
+  const kept = MAX_MESSAGE_LENGTH / 4;
+  const short =
+    message.length > MAX_MESSAGE_LENGTH
+      ? `${message.slice(0, kept - 3)}\n…\n${message.slice(-3 * kept)}`
+      : message;
+  // A cut can leave half of a surrogate pair, which the API server would store as something else.
+  return Buffer.from(short).toString();
+}

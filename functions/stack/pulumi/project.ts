@@ -1,0 +1,97 @@
+import { existsSync } from 'node:fs';
+import { readFile, stat, writeFile } from 'node:fs/promises';
+import { basename, join, resolve } from 'node:path';
+import { z } from 'longshore';
+import { type Document, parseDocument } from 'yaml';
+import { invalid } from './halt.ts';
+import type { ProjectInfo } from './types.ts';
+
+/** In the order in which Pulumi looks. */
+const EXTENSIONS = ['.json', '.yaml', '.yml'];
+const MAX_FILE_BYTES = 2 * 2 ** 20;
+const PYTHON_MANIFESTS = ['requirements.txt', 'pyproject.toml'];
+
+const ProjectFile = z.object({
+  name: z
+    .string()
+    .regex(/^[\w.-]{1,100}$/, 'must be up to 100 letters, digits, dots, hyphens and underscores'),
+  runtime: z.preprocess(
+    (runtime) => (typeof runtime === 'string' ? { name: runtime } : runtime),
+    z.object({ name: z.string().min(1).max(100), options: z.unknown().optional() }),
+  ),
+  main: z.string().nullish(),
+  backend: z.object({ url: z.string().nullish() }).nullish(),
+  stackConfigDir: z.string().nullish(),
+  /** As text, it is the old name of `stackConfigDir`. */
+  config: z.unknown().optional(),
+  packages: z.unknown().optional(),
+});
+
+export interface Project {
+  directory: string;
+  info: ProjectInfo;
+  backend: string | undefined;
+  /** Whether `pulumi install` could have anything to do that an update does not do by itself. */
+  hasDependencies: boolean;
+  /** Where the project keeps the settings of the stack with this short name. */
+  stackFile(name: string): string;
+}
+
+/** A file of the source, which may be missing. No error quotes it, since it may hold a secret. */
+export async function readYaml(path: string, schema = 'core'): Promise<Document | undefined> {
+  const stats = await stat(path).catch(() => undefined);
+  if (!stats) return undefined;
+  const name = basename(path);
+  if (!stats.isFile() || stats.size > MAX_FILE_BYTES)
+    throw invalid(`${name} must be a file of at most 2 MiB`);
+  const document = parseDocument(await readFile(path, 'utf8'), { schema, uniqueKeys: false, merge: true });
+  // Pulumi reads the first document alone.
+  const error = document.errors.find(({ code }) => code !== 'MULTIPLE_DOCS');
+  if (error) throw invalid(`${name} is not valid YAML at line ${error.linePos?.[0].line}: ${error.code}`);
+  document.errors = [];
+  return document;
+}
+
+export function plainValue(document: Document, path: string): unknown {
+  try {
+    return JSON.parse(JSON.stringify(document.toJS()));
+  } catch {
+    throw invalid(`${basename(path)} has an alias that is unknown, circular or expands too far`);
+  }
+}
+
+export async function openProject(directory: string): Promise<Project> {
+  const extension = EXTENSIONS.find((its) => existsSync(join(directory, `Pulumi${its}`))) ?? '.yaml';
+  const path = join(directory, `Pulumi${extension}`);
+  const document = await readYaml(path);
+  if (!document) throw invalid('The source has no Pulumi.yaml');
+  const parsed = ProjectFile.safeParse(plainValue(document, path));
+  if (!parsed.success) {
+    const [issue] = parsed.error.issues as [z.core.$ZodIssue];
+    throw invalid([basename(path), issue.path.join('.'), issue.message].filter(Boolean).join(': '));
+  }
+  const { name, runtime, main, stackConfigDir, config, packages } = parsed.data;
+  const backend = parsed.data.backend?.url || undefined;
+  const configDir = stackConfigDir ?? (typeof config === 'string' ? config : '');
+  const hasManifest = [directory, resolve(directory, main ?? '')].some((place) =>
+    PYTHON_MANIFESTS.some((manifest) => existsSync(join(place, manifest))),
+  );
+  const isBare = runtime.name === 'yaml' || (runtime.name === 'python' && !runtime.options && !hasManifest);
+  return {
+    directory,
+    info: { name, runtime: runtime.name, ...(backend && !/@|password/i.test(backend) && { backend }) },
+    backend,
+    hasDependencies: Boolean(packages) || !isBare,
+    stackFile: (stack) => join(directory, configDir, `Pulumi.${stack}${extension}`),
+  };
+}
+
+/** A project without a program, which can only be destroyed. */
+export async function writeProject(
+  directory: string,
+  { name, runtime, backend }: ProjectInfo,
+): Promise<Project> {
+  const file = { name, runtime, ...(backend && { backend: { url: backend } }) };
+  await writeFile(join(directory, 'Pulumi.yaml'), JSON.stringify(file));
+  return { ...(await openProject(directory)), hasDependencies: false };
+}

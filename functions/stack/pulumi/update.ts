@@ -1,0 +1,218 @@
+// The steps of one operation on one stack. The caller holds the stack's lease.
+import { writeFile } from 'node:fs/promises';
+import { CLEAR_PENDING_ANNOTATION, UNLOCK_ANNOTATION } from './annotations.ts';
+import type { AutomatedStack, StepOptions } from './automation.ts';
+import type { Target } from './backend.ts';
+import { type BackendLock, type Claims, parseLocks } from './claims.ts';
+import { type Cli, CommandFailure } from './cli.ts';
+import { failed, Halt } from './halt.ts';
+import type { Project } from './project.ts';
+import type { Redactor } from './secrecy.ts';
+import { composeStackFile, fullKey } from './stack-file.ts';
+import { parseState, publicOutputs, type State } from './state.ts';
+import type { Ending, PendingOperation, PulumiOutcome, PulumiRequest } from './types.ts';
+
+const LISTED = 3;
+
+const WHY_LOCKED = {
+  gone: 'which is gone',
+  alive: 'an earlier update of this Stack, which still runs',
+  unknown: 'an earlier update of this Stack, which this worker cannot see',
+  foreign: 'which is no update of this Stack',
+};
+
+export interface Update {
+  request: PulumiRequest;
+  project: Project;
+  target: Target;
+  cli: Cli;
+  stack: AutomatedStack;
+  claims: Claims;
+  redactor: Redactor;
+  /** A path in the run's own directory. */
+  configFile: string;
+  installs: boolean;
+  notes: PulumiOutcome['notes'];
+}
+
+export type Conclusion = Ending & { message: string };
+
+export function permalinkIn(stdout: string): string | undefined {
+  return /^(?:View Live|View in Browser|Permalink)[^:\n]*: (https?:\/\/\S{1,500})\s*$/m.exec(stdout)?.[1];
+}
+
+const isConflict = (error: unknown): error is CommandFailure =>
+  error instanceof CommandFailure && error.isConflict;
+
+export async function runUpdate(update: Update): Promise<Conclusion> {
+  for (let hasUnlocked = false; ; hasUnlocked = true) {
+    try {
+      return await attempt(update);
+    } catch (error) {
+      if (!isConflict(error)) throw error;
+      await unlock(update, error, !hasUnlocked);
+    }
+  }
+}
+
+/** `pulumi cancel` removes every lock of a stack, even under a live update, so each of them must be accounted for. */
+async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boolean): Promise<void> {
+  const { request, target, claims, stack, notes } = update;
+  const locks = target.isService ? undefined : parseLocks(conflict.result.stderr);
+  if (!locks) {
+    throw new Halt(
+      { state: 'locked', ids: [] },
+      'Another update of the stack is in progress. If it is known to be over, run pulumi cancel',
+    );
+  }
+  const vouched = (request.unlock ?? '').split(',').map((id) => id.trim());
+  const judged = await Promise.all(locks.map(async (lock) => ({ lock, verdict: await claims.judge(lock) })));
+  const isFree = judged.every(
+    ({ lock, verdict }) => verdict === 'gone' || (verdict !== 'alive' && vouched.includes(lock.id)),
+  );
+  const ids = locks.map(({ id }) => id);
+  if (!isFree || !mayUnlock || request.operation === 'preview') {
+    const holders = judged
+      .slice(0, LISTED)
+      .map(({ lock, verdict }) => `${holderOf(lock)}, ${WHY_LOCKED[verdict]}`);
+    const advice = judged.some(({ verdict }) => verdict === 'alive')
+      ? ''
+      : `. Once that process is known to be gone, set the annotation ${UNLOCK_ANNOTATION}=${ids.join(',')}`;
+    throw new Halt({ state: 'locked', ids }, `The stack is locked by ${holders.join('; and by ')}${advice}`);
+  }
+  await stack.cancel();
+  claims.keepFor([]);
+  for (const { lock, verdict } of judged) {
+    const why =
+      verdict === 'gone' ? 'an earlier update of this Stack that is gone' : 'as the annotation asks';
+    notes.push({ reason: 'LockReleased', message: `Released the lock of ${holderOf(lock)}, ${why}` });
+  }
+}
+
+const holderOf = ({ pid, host, time }: BackendLock): string => `process ${pid} on ${host} since ${time}`;
+
+function listOf(operations: PendingOperation[]): string {
+  const listed = operations.slice(0, LISTED).map(({ type, urn }) => `${type} ${urn.slice(0, 300)}`);
+  return listed.join(', ') + (operations.length > LISTED ? ` and ${operations.length - LISTED} more` : '');
+}
+
+/** Undefined if the backend has no such stack. */
+async function readState({ cli, request }: Update): Promise<State | undefined> {
+  try {
+    return parseState((await cli(['stack', 'export', '--stack', request.stack])).stdout);
+  } catch (error) {
+    if (error instanceof CommandFailure && error.says(/^error: no stack named .* found/m)) return undefined;
+    throw error;
+  }
+}
+
+/** A live update has pending operations too. Only a state that nobody has locked tells of an interruption. */
+async function readSettledState(update: Update): Promise<State | undefined> {
+  const state = await readState(update);
+  if (!state?.pending.length || update.target.isService || update.request.operation === 'preview')
+    return state;
+  // No command lists locks. This one takes the lock, finds that the stack exists, and changes nothing.
+  await update.cli(['stack', 'init', update.request.stack]).catch((error: unknown) => {
+    if (!(error instanceof CommandFailure && error.says(/already exists/))) throw error;
+  });
+  update.claims.keepFor([]);
+  return readState(update);
+}
+
+async function configure(update: Update, state: State | undefined): Promise<void> {
+  const { request, project, target, cli, configFile } = update;
+  const { name } = project.info;
+  const setup = {
+    path: project.stackFile(target.name),
+    project: name,
+    request,
+    inUse: state?.secretsProvider,
+  };
+  await writeFile(configFile, await composeStackFile(setup), { mode: 0o600 });
+  // Without a project, nothing reads them.
+  if (typeof request.project !== 'string') return;
+  for (const [key, value] of Object.entries(request.inputs.secrets)) {
+    const flags = ['--secret', '--stack', request.stack, '--config-file', configFile];
+    // Every user can read arguments. Pulumi drops one line end from its input.
+    await cli(['config', 'set', ...flags, '--', fullKey(key, name)], `${value}\r\n`);
+  }
+}
+
+async function attempt(update: Update): Promise<Conclusion> {
+  const { request, stack, cli, notes } = update;
+  const { operation, clearPending } = request;
+  const state = await readSettledState(update);
+  if (!state && operation === 'destroy') {
+    return {
+      state: 'succeeded',
+      wasAbsent: true,
+      message: `The backend has no stack ${request.stack} to destroy`,
+    };
+  }
+  if (!state && request.useLocalStackOnly) {
+    throw failed(`The backend has no stack ${request.stack}, and spec.useLocalStackOnly forbids creating it`);
+  }
+  if (!state) await stack.create();
+
+  const pending = state?.pending ?? [];
+  const clears = pending.length > 0 && operation !== 'preview';
+  if (clears && clearPending !== 'always' && clearPending !== state!.token) {
+    throw new Halt(
+      { state: 'pending', operations: pending, token: state!.token },
+      `An update ${update.target.isService ? 'is in progress or ' : ''}was cut off while ${listOf(pending)}. ` +
+        'Going on could duplicate or leave behind a resource. Check what exists, then set the annotation ' +
+        `${CLEAR_PENDING_ANNOTATION}=${state!.token}`,
+    );
+  }
+
+  await configure(update, state);
+  if (update.installs && update.project.hasDependencies) await cli(['install']);
+  const common: StepOptions = {
+    configFile: update.configFile,
+    color: 'never',
+    userAgent: 'longshore',
+    message: request.message,
+    suppressOutputs: true,
+  };
+  if (clears) {
+    await stack.refresh({ ...common, clearPendingCreates: true });
+    notes.push({ reason: 'PendingOperationsCleared', message: `Cleared the record of ${listOf(pending)}` });
+  } else if (pending.length > 0) {
+    notes.push({
+      reason: 'PendingOperations',
+      message: `An update is in progress or was cut off: ${listOf(pending)}`,
+    });
+  }
+  return perform(update, common);
+}
+
+async function perform(update: Update, common: StepOptions): Promise<Conclusion> {
+  const { request, stack, redactor } = update;
+  const { operation, refresh, targets: target, targetDependents } = request;
+  const done = (stdout: string, message: string): Conclusion & { state: 'succeeded' } => {
+    const changes = /^Resources:\n((?: +\S.*\n)+)/m.exec(stdout)?.[1]?.match(/\d+ (to )?[a-z]+$/gm);
+    return {
+      state: 'succeeded',
+      permalink: permalinkIn(stdout),
+      message: changes ? `${message}: ${changes.join(', ')}` : message,
+    };
+  };
+
+  if (operation === 'destroy') {
+    const { stdout } = await stack.destroy({
+      ...common,
+      refresh,
+      runProgram: request.runProgram || undefined,
+    });
+    await stack.remove();
+    return done(stdout, 'The stack was destroyed');
+  }
+  const refreshesApart = refresh && request.expectNoRefreshChanges;
+  // A real refresh would record the change before it fails, and the retry would then find none.
+  if (refreshesApart) await stack.refresh({ ...common, target, expectNoChanges: true, previewOnly: true });
+  const options = { ...common, refresh: refresh && !refreshesApart, target, targetDependents };
+  if (operation === 'preview') return done((await stack.preview(options)).stdout, 'The preview succeeded');
+  const { stdout } = await stack.up(options);
+  const outputs = publicOutputs((await readState(update))?.outputs ?? {}, redactor);
+  return { ...done(stdout, 'The update succeeded'), outputs };
+}

@@ -1,0 +1,2 @@
+name: site
+runtime: python
