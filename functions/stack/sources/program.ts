@@ -1,0 +1,40 @@
+import { createHash } from 'node:crypto';
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { valueProblem } from '../inputs/config.ts';
+import { checkName } from '../inputs/references.ts';
+import { Program } from '../resources.ts';
+import { type Source, unavailable } from './types.ts';
+
+export function programSource(name: string): Source {
+  checkName('spec.programRef.name', name);
+  return {
+    type: 'program',
+    polls: false,
+    dir: { field: '', path: '.' },
+    async resolve(namespace, ctx) {
+      // A Program that is applied with its Stack may not be mirrored yet, and its old version must not run.
+      const program = await ctx.get(Program, { name, namespace }, { live: true });
+      if (!program) throw unavailable(`spec.programRef: Program ${name} does not exist`);
+      const text = projectFileOf(program);
+      const digest = createHash('sha256').update(text).digest('hex').slice(0, 12);
+      return {
+        // A Program that is deleted and created again starts at the same generation.
+        id: `${program.metadata.generation}@sha256:${digest}`,
+        writeTo: (root) => writeFile(join(root, 'Pulumi.yaml'), text),
+      };
+    },
+  };
+}
+
+/** `Pulumi.yaml` as JSON, which is YAML in which no string can be taken for a date, a number or a boolean. */
+export function projectFileOf({ metadata: { name }, program = {} }: Program): string {
+  const reserved = ['name', 'runtime'].find((field) => field in program);
+  const problem = reserved ? `may not set program.${reserved}` : valueProblem(program);
+  if (problem) throw unavailable(`Program ${name} ${problem}`);
+  // JSON leaves these as they are, and YAML refuses them or reads them as line breaks.
+  return `${JSON.stringify({ name, runtime: 'yaml', ...program }, null, 2)}\n`.replace(
+    /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
