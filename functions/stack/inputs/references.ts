@@ -37,7 +37,8 @@ export class References {
     }
     const wanted = ref.type.toLowerCase();
     const stray = Object.keys(ref).find((name) => name !== 'type' && name !== wanted);
-    if (stray) throw new StackProblem('SpecInvalid', `${field}.${stray} does not go with the type ${ref.type}`);
+    if (stray)
+      throw new StackProblem('SpecInvalid', `${field}.${stray} does not go with the type ${ref.type}`);
     if (ref.literal) return ref.literal.value;
     if (!ref.secret) throw new StackProblem('SpecInvalid', `${field}.${wanted} is missing`);
     if (ref.secret.namespace && ref.secret.namespace !== this.namespace) {

@@ -20,7 +20,9 @@ const KINDS = [
 
 /** For `readsLive`. They are not watched, since most clusters have no such CRDs. */
 export const FLUX_KINDS: Kind<FluxObject>[] = KINDS.flatMap(([kind, plural, ...versions]) =>
-  versions.map((version) => defineKind<FluxObject>({ group: GROUP, version, kind, plural, namespaced: true })),
+  versions.map((version) =>
+    defineKind<FluxObject>({ group: GROUP, version, kind, plural, namespaced: true }),
+  ),
 );
 
 const ArtifactStatus = z.object({
@@ -33,9 +35,11 @@ const ArtifactStatus = z.object({
 
 const DIGEST = /^(sha256:[\da-f]{64}|sha384:[\da-f]{96}|sha512:[\da-f]{128})$/;
 
-export function fluxSource({ sourceRef, dir }: FluxSource): Source {
+export function fluxSource({ sourceRef, dir }: FluxSource, namespace: string): Source {
   const field = 'spec.fluxSource.sourceRef';
-  const kind = FLUX_KINDS.find((each) => each.apiVersion === sourceRef.apiVersion && each.kind === sourceRef.kind);
+  const kind = FLUX_KINDS.find(
+    (each) => each.apiVersion === sourceRef.apiVersion && each.kind === sourceRef.kind,
+  );
   if (!kind) {
     throw invalid(`${field} must name one of ${KINDS.map(([name]) => name).join(', ')} in ${GROUP}/v1`);
   }
@@ -45,12 +49,14 @@ export function fluxSource({ sourceRef, dir }: FluxSource): Source {
     type: 'flux',
     polls: true,
     dir: parseDirectory('spec.fluxSource.dir', dir),
-    async resolve(namespace, reader) {
+    async resolve(reader) {
       const found = await reader.get(kind, { name, namespace }).catch((error: unknown) => {
         throw isApiError(error, 403) ? unavailable(`${field}: Longshore may not read ${title}`) : error;
       });
       if (!found) {
-        throw unavailable(`${field}: ${title} does not exist, or the cluster does not serve ${kind.apiVersion}`);
+        throw unavailable(
+          `${field}: ${title} does not exist, or the cluster does not serve ${kind.apiVersion}`,
+        );
       }
       const artifact = artifactOf(found, title);
       return {

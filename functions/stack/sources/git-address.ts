@@ -56,7 +56,8 @@ const BAD_REF = /[\p{Cc} ~^:?*[\\]|\.\.|@\{|\/\/|(^|\/)\.|\.lock(\/|$)|^[-+/]|[.
 
 /** The refs that `spec.branch` may mean, the likeliest first. */
 export function refsOf(branch: string): string[] {
-  if (branch.length > 1024 || BAD_REF.test(branch)) throw invalid('spec.branch is not a valid name for a branch');
+  if (branch.length > 1024 || BAD_REF.test(branch))
+    throw invalid('spec.branch is not a valid name for a branch');
   const name = branch.replace(/^refs\/remotes\/origin\//, 'refs/heads/');
   return name === 'HEAD' || name.startsWith('refs/') ? [name] : [`refs/heads/${name}`, `refs/tags/${name}`];
 }

@@ -102,7 +102,9 @@ export async function withGit<T>(
     async explain({ status, stderr }) {
       if (status === 'SIGXFSZ' || /died of signal 25|File too large/.test(stderr)) return tooLarge(settings);
       if (stderr.includes('terminal prompts disabled')) {
-        return cannotRead(login ? 'it redirects to another host, which wants a login' : 'it needs spec.gitAuth');
+        return cannotRead(
+          login ? 'it redirects to another host, which wants a login' : 'it needs spec.gitAuth',
+        );
       }
       const cause = ssh && (await explainSsh(stderr, ctx, env));
       // A URL with a user name alone has the token there.
@@ -127,7 +129,8 @@ function configFor(transport: Repository['transport'], url: string, hasLogin: bo
 
 /** Says the same of a path outside whether or not it exists. */
 async function allowedPath(path: string, { localRepositories }: SourceSettings): Promise<string> {
-  const real = (each: string): Promise<string | undefined> => realpath(each).catch((): undefined => undefined);
+  const real = (each: string): Promise<string | undefined> =>
+    realpath(each).catch((): undefined => undefined);
   const isIn = (inner: string, roots: (string | undefined)[]): boolean =>
     roots.some((root) => root !== undefined && join(inner, '/').startsWith(join(root, '/')));
   const found = await real(path);
@@ -140,7 +143,11 @@ async function allowedPath(path: string, { localRepositories }: SourceSettings):
 export function summarize(stderr: string, secret: string | undefined): string {
   const lines = (secret ? stderr.replaceAll(secret, '[secret]') : stderr)
     .split(/[\r\n]+/)
-    .map((line) => line.replace(/^(fatal|error): |unable to access '[^']*': | after \d+ ms|\p{Cc}/gu, '').trim())
-    .filter((line) => line && !/^(hint:|warning:|remote:$|Please make sure|and the repository exists)/.test(line));
+    .map((line) =>
+      line.replace(/^(fatal|error): |unable to access '[^']*': | after \d+ ms|\p{Cc}/gu, '').trim(),
+    )
+    .filter(
+      (line) => line && !/^(hint:|warning:|remote:$|Please make sure|and the repository exists)/.test(line),
+    );
   return [...new Set(lines)].slice(0, 3).join('; ').slice(0, 500);
 }

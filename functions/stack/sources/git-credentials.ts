@@ -49,7 +49,10 @@ export async function resolveCredentials(
   function oneLine(text: string): string {
     const line = text.replace(/^\uFEFF/, '').replace(/\r?\n$/, '');
     if (/[\0\r\n]/.test(line) || line.length > 16_384) {
-      throw refs.unusable(field, 'a user name, password or token must be one line of at most 16,384 characters');
+      throw refs.unusable(
+        field,
+        'a user name, password or token must be one line of at most 16,384 characters',
+      );
     }
     return line;
   }
@@ -77,7 +80,8 @@ async function fromFields(auth: GitAuth, repository: Repository, refs: Reference
   const { sshPrivateKey, password } = sshAuth!;
   const privateKey = await refs.resolve(`${field}.sshPrivateKey`, sshPrivateKey);
   const passphrase = password && (await refs.resolve(`${field}.password`, password));
-  const hosts = sshPrivateKey.secret && (await optional(field, sshPrivateKey.secret.name, KNOWN_HOSTS_KEY, refs));
+  const hosts =
+    sshPrivateKey.secret && (await optional(field, sshPrivateKey.secret.name, KNOWN_HOSTS_KEY, refs));
   return { ssh: { privateKey, passphrase, knownHosts: hosts ?? '' } };
 }
 
@@ -98,7 +102,12 @@ async function fromSecret(name: string, repository: Repository, refs: References
   return { login: { username, password: await required('password') } };
 }
 
-async function optional(field: string, name: string, key: string, refs: References): Promise<string | undefined> {
+async function optional(
+  field: string,
+  name: string,
+  key: string,
+  refs: References,
+): Promise<string | undefined> {
   const keys = await refs.keys(field, 'Secret', name);
   return keys.includes(key) ? refs.value(field, 'Secret', { name, key }) : undefined;
 }

@@ -1,5 +1,5 @@
 import { References } from '../inputs/references.ts';
-import type { StackSpec } from '../resources.ts';
+import type { Stack } from '../resources.ts';
 import { COMMIT_ID, parseCommit, parseRepository, refsOf } from './git-address.ts';
 import { type Git, type Remote, withGit } from './git-client.ts';
 import { checkAuth, resolveCredentials } from './git-credentials.ts';
@@ -20,19 +20,28 @@ export const GIT_FIELDS = [
 /** A poll holds one of the worker's slots, so it gets less time than a download. */
 const POLL_MS = 60_000;
 /** How servers refuse to send a commit by its id, or without its history. */
-const NEEDS_EVERYTHING = /unadvertised object|not our ref|does not support shallow|not valid|Cannot obtain needed/;
+const NEEDS_EVERYTHING =
+  /unadvertised object|not our ref|does not support shallow|not valid|Cannot obtain needed/;
 
-export function gitSource(spec: StackSpec): Source {
+export function gitSource({ metadata, spec }: Stack): Source {
   if (!spec.projectRepo) throw invalid('A git source needs spec.projectRepo');
-  if (!spec.branch === !spec.commit) throw invalid('A git source needs spec.branch or spec.commit, and not both');
+  if (!spec.branch === !spec.commit)
+    throw invalid('A git source needs spec.branch or spec.commit, and not both');
   const repository = parseRepository(spec.projectRepo);
   const refs = spec.branch ? refsOf(spec.branch) : [];
   const pinned = spec.commit && parseCommit(spec.commit);
   checkAuth(spec, repository);
 
-  async function connect<T>(namespace: string, ctx: SourceContext, settings: SourceSettings, work: (git: Git) => Promise<T>): Promise<T> {
-    const references = new References(ctx, namespace);
-    const remote: Remote = { repository, credentials: await resolveCredentials(spec, repository, references) };
+  async function connect<T>(
+    ctx: SourceContext,
+    settings: SourceSettings,
+    work: (git: Git) => Promise<T>,
+  ): Promise<T> {
+    const references = new References(ctx, metadata.namespace!);
+    const remote: Remote = {
+      repository,
+      credentials: await resolveCredentials(spec, repository, references),
+    };
     return withGit(remote, ctx, settings, work);
   }
 
@@ -40,14 +49,15 @@ export function gitSource(spec: StackSpec): Source {
     type: 'git',
     polls: !pinned,
     dir: parseDirectory('spec.repoDir', spec.repoDir),
-    async resolve(namespace, asking, limits) {
+    async resolve(asking, limits) {
       const timeout = Math.min(limits.timeout, POLL_MS);
-      const id = pinned || (await connect(namespace, asking, limits, (git) => findCommit(git, refs, timeout)));
+      const id = pinned || (await connect(asking, limits, (git) => findCommit(git, refs, timeout)));
       if (!id) throw unavailable(`${repository.url} has no branch or tag ${spec.branch}`);
       const wanted = { commit: id, shallow: spec.shallow ?? false };
       return {
         id,
-        writeTo: (root, ctx, settings) => connect(namespace, ctx, settings, (git) => checkOut(git, root, wanted, settings)),
+        writeTo: (root, ctx, settings) =>
+          connect(ctx, settings, (git) => checkOut(git, root, wanted, settings)),
       };
     },
   };
@@ -57,7 +67,9 @@ async function findCommit(git: Git, refs: string[], timeout: number): Promise<st
   // A tag with a message is an object of its own, and `^{}` is its commit.
   const names = refs.flatMap((ref) => [`${ref}^{}`, ref]);
   // These spare the server from listing every pull request.
-  const kinds = refs.flatMap((ref) => /^refs\/(heads|tags)\//.exec(ref)?.[1] ?? []).map((kind) => `--${kind}`);
+  const kinds = refs
+    .flatMap((ref) => /^refs\/(heads|tags)\//.exec(ref)?.[1] ?? [])
+    .map((kind) => `--${kind}`);
   const listed = await git.run(['ls-remote', ...kinds, '--', git.url, ...names], { timeout });
   // A pattern also matches the end of a longer name.
   const ids = new Map(listed.split('\n').map((line) => line.split('\t').reverse() as [string, string]));

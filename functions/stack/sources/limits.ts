@@ -4,7 +4,9 @@ import { type SourceSettings, unavailable } from './types.ts';
 type Limits = Pick<SourceSettings, 'maxBytes' | 'maxFiles'>;
 
 export function tooLarge({ maxBytes }: Limits): StackProblem {
-  return unavailable(`The source has over ${maxBytes / 1e6} MB, the limit of LONGSHORE_STACK_MAX_SOURCE_MEGABYTES`);
+  return unavailable(
+    `The source has over ${maxBytes / 1e6} MB, the limit of LONGSHORE_STACK_MAX_SOURCE_MEGABYTES`,
+  );
 }
 
 export function tooManyFiles({ maxFiles }: Limits): StackProblem {

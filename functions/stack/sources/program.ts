@@ -3,24 +3,22 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { valueProblem } from '../inputs/config.ts';
 import { checkName } from '../inputs/references.ts';
-import { Program } from '../resources.ts';
+import { Program, type Stack } from '../resources.ts';
 import { type Source, unavailable } from './types.ts';
 
-export function programSource(name: string): Source {
-  checkName('spec.programRef.name', name);
+export function programSource(name: string, stack: Stack): Source {
+  const key = { name: checkName('spec.programRef.name', name), namespace: stack.metadata.namespace! };
   return {
     type: 'program',
     polls: false,
     dir: { field: '', path: '.' },
-    async resolve(namespace, ctx) {
+    async resolve(ctx) {
       // A Program that is applied with its Stack may not be mirrored yet, and its old version must not run.
-      const program = await ctx.get(Program, { name, namespace }, { live: true });
+      const program = await ctx.get(Program, key, { live: true });
       if (!program) throw unavailable(`spec.programRef: Program ${name} does not exist`);
       const text = projectFileOf(program);
-      const digest = createHash('sha256').update(text).digest('hex').slice(0, 12);
       return {
-        // A Program that is deleted and created again starts at the same generation.
-        id: `${program.metadata.generation}@sha256:${digest}`,
+        id: revisionOf(program, text, stack),
         writeTo: (root) => writeFile(join(root, 'Pulumi.yaml'), text),
       };
     },
@@ -37,4 +35,16 @@ export function projectFileOf({ metadata: { name }, program = {} }: Program): st
     /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
+}
+
+/**
+ * A Program that is deleted and created again starts at the same generation, so its content is part of the revision.
+ * The Pulumi operator recorded `GENERATION`, or `NAME/GENERATION` in 1.x, and what it ran must not count as changed.
+ */
+function revisionOf({ metadata }: Program, text: string, { status }: Stack): string {
+  const { name, generation, creationTimestamp = '' } = metadata;
+  const { lastAttemptedCommit: recorded = '', lastResyncTime = '' } = status?.lastUpdate ?? {};
+  const isNewer = Date.parse(creationTimestamp) > Date.parse(lastResyncTime);
+  if ([`${generation}`, `${name}/${generation}`].includes(recorded) && !isNewer) return recorded;
+  return `${generation}@sha256:${createHash('sha256').update(text).digest('hex').slice(0, 12)}`;
 }

@@ -44,8 +44,7 @@ async function checkLinks(root: string, directory: string, seen: Set<string>): P
 
 /** Where a path in `root` leads. Unlike `realpath`, it also judges a link to a file that does not exist yet. */
 async function follow(root: string, path: string): Promise<string> {
-  const refusal = (what: string): Error =>
-    unavailable(`The symbolic link ${JSON.stringify(path)} ${what}`);
+  const refusal = (what: string): Error => unavailable(`The symbolic link ${JSON.stringify(path)} ${what}`);
   const reached: string[] = [];
   const ahead = path.split('/');
   let links = 0;

@@ -13,7 +13,7 @@ export interface Source {
   polls: boolean;
   /** The project's directory in the source, and the field that names it. */
   dir: { field: string; path: string };
-  resolve(namespace: string, ctx: SourceContext, settings: SourceSettings): Promise<Content>;
+  resolve(ctx: SourceContext, settings: SourceSettings): Promise<Content>;
 }
 
 /** A source as it is at one moment. */

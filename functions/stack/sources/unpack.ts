@@ -18,7 +18,12 @@ const OVERHEAD_BYTES = 2048;
 const TAR_OPTIONS = { strict: true, maxDecompressionRatio: 0 };
 
 /** Unpacks a .tar.gz of files and directories into `root`. Nothing is written there unless every entry passes. */
-export async function unpack(archive: string, root: string, limits: Limits, signal: AbortSignal): Promise<void> {
+export async function unpack(
+  archive: string,
+  root: string,
+  limits: Limits,
+  signal: AbortSignal,
+): Promise<void> {
   const { extract } = await import('tar');
   const file = `${archive}.checked`;
   try {
@@ -34,7 +39,12 @@ export async function unpack(archive: string, root: string, limits: Limits, sign
   }
 }
 
-async function inflateAndCheck(archive: string, file: string, limits: Limits, signal: AbortSignal): Promise<void> {
+async function inflateAndCheck(
+  archive: string,
+  file: string,
+  limits: Limits,
+  signal: AbortSignal,
+): Promise<void> {
   const { Parser } = await import('tar');
   const count = fileCounter(limits);
   const parser = new Parser(TAR_OPTIONS);
