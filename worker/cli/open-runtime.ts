@@ -7,6 +7,7 @@ import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import type { Fleet } from '../fleet/fleet.ts';
 import { memberOf, whenKnown } from '../fleet/members.ts';
 import type { Cluster, LoadedController, Runtime } from '../runtime/runtime.ts';
+import { checkSetup } from './check-setup.ts';
 import { checkFleetSettings, FLEET, type FleetSettings, isFleet } from './fleet-settings.ts';
 import { hiddenFields } from './loader/hidden-fields.ts';
 import { type LoadedFunctions, loadFunctions } from './loader/load-functions.ts';
@@ -63,10 +64,11 @@ export async function openFleet(given: ClusterSettings, user: FleetUser): Promis
 export async function openRuntime(
   settings: Values<typeof FUNCTIONS> & ClusterSettings,
   log: Logger,
-  isBrief = false,
+  { role, isBrief = false }: { role?: 'watcher' | 'worker'; isBrief?: boolean } = {},
 ): Promise<Omit<Runtime, 'redis'> & LoadedFunctions> {
   const metrics = new Metrics();
   const loaded = await loadFunctions(settings);
+  if (role) await checkSetup(loaded.controllers, settings, role);
   for (const hidden of hiddenFields(loaded))
     log.warn(
       hidden,

@@ -5,6 +5,7 @@ import { startTracing } from '../../infra/telemetry/tracing.ts';
 import { drain } from '../pool/drain.ts';
 import type { LoadedController } from '../runtime/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
+import { checkSetup } from './check-setup.ts';
 import { checkFleetSettings, FLEET } from './fleet-settings.ts';
 import { logUnhandledRejections } from './lifetime.ts';
 import { controllersOf, loadFunctions } from './loader/load-functions.ts';
@@ -74,6 +75,7 @@ export function createHandler(
     }
     log ??= await openLog(settings);
     loaded ??= await loadFunctions(settings);
+    await checkSetup(loaded.controllers, settings, 'worker');
     const tracing = await startTracing(log, VERSION);
     const fleet = await openFleet(settings, { ...loaded, log, isBrief: true });
     const stopLoggingRejections = logUnhandledRejections(log);

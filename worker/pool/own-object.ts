@@ -28,7 +28,7 @@ export class OwnObject {
   constructor(setup: OwnObjectSetup, object: Stored) {
     this.setup = setup;
     this.current = object;
-    this.finalizer = OWN_PREFIX + setup.controller.name;
+    this.finalizer = setup.controller.finalizer ?? OWN_PREFIX + setup.controller.name;
   }
 
   get hasFinalizer(): boolean {

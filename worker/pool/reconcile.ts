@@ -68,16 +68,23 @@ class TimeoutError extends Error {
   override readonly name = 'TimeoutError';
 }
 
+/** The object of a run, and the way to its status. */
+interface Subject {
+  owner: Stored;
+  setStatus: Context['setStatus'];
+}
+
 const ENDED = new Error('The reconcile has ended: await every write before returning');
 
 function contextOf(
   attempt: Attempt,
   outcome: Outcome,
-  owner: Stored | undefined,
+  subject: Subject | undefined,
   signal: AbortSignal,
   belongings: Belongings,
 ): Context {
   const { controller, cluster, catalog, mirror, receipts, log, dryRun } = attempt;
+  const owner = subject?.owner;
   const reads = {
     controller,
     cluster,
@@ -97,6 +104,11 @@ function contextOf(
       onApplied: (kind, result) => outcome.echoes.noteApplied(kind, result),
     }),
     ...belongings.methods(),
+    async setStatus(report) {
+      signal.throwIfAborted();
+      if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
+      await subject.setStatus(report);
+    },
     podLog: (pod, options) => readPodLog({ ...reads, signal }, pod, options),
     log,
     signal,
@@ -125,7 +137,7 @@ function contextOf(
 async function call(
   attempt: Attempt,
   outcome: Outcome,
-  owner: Stored | undefined,
+  subject: Subject | undefined,
   fn: (ctx: Context) => unknown,
 ): Promise<Result<{ status: object }>> {
   const abort = new AbortController();
@@ -140,7 +152,7 @@ async function call(
   const belongings = new Belongings({ commons, controller, log, signal: abort.signal, waits: outcome.waits });
   const running = (async () => {
     try {
-      return await fn(contextOf(attempt, outcome, owner, abort.signal, belongings));
+      return await fn(contextOf(attempt, outcome, subject, abort.signal, belongings));
     } catch (error) {
       // One refusal in a `Promise.all` must not abort the work that did get its turn.
       if (error instanceof BusyError) await belongings.idle();
@@ -201,6 +213,10 @@ async function reconcileObject(
   let { generation } = object.metadata;
   const report = (fields: object, conditions: ConditionInput[]): Promise<void> =>
     own.setStatus({ fields: { ...fields }, conditions, standard, generation });
+  const setStatus: Context['setStatus'] = async ({ status = {}, conditions = [] }) => {
+    await report(status, conditions);
+    if (!own.current) throw new Error(`The ${controller.for.kind} is gone, so its status cannot be set`);
+  };
 
   try {
     if (controller.finalize) await own.setFinalizer(true);
@@ -209,7 +225,7 @@ async function reconcileObject(
     if (!current || (deleting && !(controller.finalize && own.hasFinalizer))) return;
     generation = current.metadata.generation;
     // The function gets a copy, so that editing it cannot hide a difference in status.
-    const result = await call(attempt, outcome, current, (ctx) =>
+    const result = await call(attempt, outcome, { owner: current, setStatus }, (ctx) =>
       deleting ? controller.finalize!(asSent(current), ctx) : controller.reconcile(asSent(current), ctx),
     );
     if (deleting && result.requeueAfter === undefined) return await own.setFinalizer(false);

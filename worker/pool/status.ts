@@ -6,7 +6,7 @@ import { asSent, difference, type Fields, merged } from './json.ts';
 export interface StatusReport {
   fields: Fields;
   conditions: ConditionInput[];
-  /** Keep `observedGeneration`, and drop `Stalled` unless it is in `conditions`. */
+  /** Keep `observedGeneration`, and drop `Stalled` and `Reconciling` unless they are in `conditions`. */
   standard: boolean;
   /** The generation that was reconciled. */
   generation: number | undefined;
@@ -14,7 +14,9 @@ export interface StatusReport {
 
 function mergeConditions(stored: Condition[], report: StatusReport, now: Date): Condition[] {
   const byType = new Map(stored.map((condition) => [condition.type, condition]));
-  if (report.standard && !report.conditions.some(({ type }) => type === 'Stalled')) byType.delete('Stalled');
+  for (const passing of report.standard ? ['Stalled', 'Reconciling'] : []) {
+    if (!report.conditions.some(({ type }) => type === passing)) byType.delete(passing);
+  }
   for (const { type, reason, message = '', ...input } of report.conditions) {
     const status = input.status === 'Unknown' ? 'Unknown' : input.status ? 'True' : 'False';
     const was = byType.get(type);

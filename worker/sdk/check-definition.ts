@@ -2,7 +2,7 @@ import { inspect } from 'node:util';
 import type { Controller, KeyedController, ObjectController, Permission } from './controller.ts';
 import { kindId, mirroredKinds, ownedSources } from './declarations.ts';
 import type { Kind } from './kind.ts';
-import { isDnsLabel } from './names.ts';
+import { isDnsLabel, isDnsSubdomain } from './names.ts';
 import type { RemoteOptions } from './remote.ts';
 import type { Index, Source } from './sources.ts';
 import { unknownOption } from './unknown-option.ts';
@@ -13,6 +13,7 @@ type Definition = Partial<Record<Option, unknown>>;
 type Check = (value: unknown, path: string) => string | undefined;
 
 const MAX_NAME_LENGTH = 50;
+const QUALIFIED_NAME = /^(?:([^/]+)\/)?[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?$/;
 /** A Node timer fires at once when its delay is longer. */
 const MAX_MILLISECONDS = 2 ** 31 - 1;
 
@@ -35,9 +36,12 @@ const CHECKS: Record<Option, Check> = {
   timeout: durationProblem,
   backoff: backoffProblem,
   maxSharedBytes: countProblem,
+  dedicated: booleanProblem,
+  checkSetup: functionProblem,
   standardStatus: booleanProblem,
   reconcile: functionProblem,
   finalize: functionProblem,
+  finalizer: finalizerProblem,
 };
 
 /** Throws a `TypeError` that says how to mend the first mistake. Plain JavaScript gets no other check. */
@@ -60,6 +64,8 @@ function optionsProblem(definition: Definition): string | undefined {
 
 function formProblem(definition: Definition): string | undefined {
   if (!definition.reconcile) return 'reconcile is missing. Add `async reconcile(object, ctx) { ... }`.';
+  if (definition.finalizer && !definition.finalize)
+    return 'finalizer needs `finalize`. Add it, or remove the name.';
   if (definition.for) return undefined;
   if (definition.owns !== undefined) {
     return 'owns needs `for`, the kind of the owner. Add it, or list the kinds in `writes`.';
@@ -92,6 +98,13 @@ function kindsProblem(controller: Controller): string | undefined {
 function nameProblem(name: unknown): string | undefined {
   if (isDnsLabel(name) && name.length <= MAX_NAME_LENGTH) return undefined;
   return `name must be at most ${MAX_NAME_LENGTH} lower-case letters, digits and inner hyphens, such as "website".`;
+}
+
+function finalizerProblem(value: unknown, path: string): string | undefined {
+  // Kubernetes prefers a prefix, but operators of long standing have none.
+  const [, prefix] = (typeof value === 'string' && QUALIFIED_NAME.exec(value)) || [undefined, ''];
+  if (prefix === undefined || isDnsSubdomain(prefix)) return undefined;
+  return `${path} must be a name such as "example.com/clean-up", not ${show(value)}.`;
 }
 
 function kindProblem(value: unknown, path: string): string | undefined {

@@ -1,4 +1,5 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import type { Result } from './controller.ts';
 import type { Publication } from './findings.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 import type { PodLog, PodLogOptions } from './pod-log.ts';
@@ -96,6 +97,11 @@ export interface Context extends Reader, Sharing, Programs {
   patch<T extends KubeObject>(current: Stored<T>, patch: NoInfer<MergePatch<T>>): Promise<Stored<T>>;
   /** Deletes an object that was read, if it still exists. Fails with 409 if it has changed since. */
   delete(current: Stored): Promise<void>;
+  /**
+   * Writes the status of the object being reconciled now, as returning it would, but implies no `Ready`. For progress,
+   * and for what the next run must know should this one die. Throws if the object is gone.
+   */
+  setStatus(report: Pick<Result<{ status: object }>, 'status' | 'conditions'>): Promise<void>;
   /** Reads a Pod's log from the API server. Needs `podLogPermission()` in `permissions`. */
   podLog(pod: string | ObjectKey, options?: PodLogOptions): Promise<PodLog>;
   /** Records an Event, unless the key's previous run recorded the same one. Never fails the reconcile. */

@@ -52,6 +52,16 @@ export interface Permission {
   namespace?: string | undefined;
 }
 
+/** How a process that has loaded a controller is set up. */
+export interface Setup {
+  /** False in a process that only watches. */
+  works: boolean;
+  /** The namespaces that Longshore is confined to, or undefined for all. */
+  namespaces: readonly string[] | undefined;
+  /** Whether it may serve more than one cluster. */
+  fleet: boolean;
+}
+
 /** What both forms of controller share. */
 export interface ControllerOptions {
   /** A DNS label, unique in the installation. It names the queues, the finalizer and the field manager. */
@@ -82,6 +92,10 @@ export interface ControllerOptions {
   backoff?: { initial?: number; max?: number };
   /** Bytes of Redis for the results of `ctx.share`. Past that, those that expire soonest go. Default: 64 MiB. */
   maxSharedBytes?: number;
+  /** It needs workers of its own: a worker refuses to start if it also has a controller that is not dedicated. */
+  dedicated?: boolean;
+  /** Called as a watcher or a worker starts. What it throws ends the process. */
+  checkSetup?(setup: Setup): Promise<void> | void;
 }
 
 /** A controller whose keys are the objects of one kind. */
@@ -94,7 +108,7 @@ export interface ObjectController<T extends KubeObject = KubeObject> extends Con
    * owner's own apply and the run did not read the kind.
    */
   owns?: (Kind | Source)[];
-  /** Keep `Ready`, `Stalled` and `observedGeneration`. Default: true for a resource defined with a status. */
+  /** Keep `Ready`, `Stalled`, `Reconciling` and `observedGeneration`. Default: true for a resource defined with a status. */
   standardStatus?: boolean;
   /** Brings the cluster in line with the object. Not called for an object that is gone or being deleted. */
   reconcile(object: Stored<T>, ctx: Context): Promise<Result<T> | void> | Result<T> | void;
@@ -103,6 +117,8 @@ export interface ObjectController<T extends KubeObject = KubeObject> extends Con
    * returns without `requeueAfter`.
    */
   finalize?(object: Stored<T>, ctx: Context): Promise<Result<T> | void> | Result<T> | void;
+  /** The finalizer's name, to take over the objects of another operator. Default: `longshore.dev/` and `name`. */
+  finalizer?: string;
 }
 
 /**

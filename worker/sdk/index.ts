@@ -1,6 +1,7 @@
 export { z } from 'zod';
 export { ApiError, isApiError } from '../../infra/kube/api-error.ts';
 export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra/kube/types.ts';
+export { messageOf } from '../../infra/telemetry/message.ts';
 export type * from './context.ts';
 export * from './controller.ts';
 export * from './duration.ts';

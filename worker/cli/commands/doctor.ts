@@ -22,7 +22,9 @@ const POLL_MS = 20;
 export async function doctor(given: Given): Promise<number> {
   const settings = readSettings(DOCTOR, given, process.env);
   const redis = readRedisSettings(given, process.env);
-  const { fleet, definitions } = await openRuntime(settings, await createLogger('silent', false), true);
+  const { fleet, definitions } = await openRuntime(settings, await createLogger('silent', false), {
+    isBrief: true,
+  });
   const examination = { settings, definitions };
   const known = awaitRegistrations(fleet, settings.timeout);
   const sections = await Promise.all([

@@ -18,7 +18,10 @@ export async function work(given: Given): Promise<void> {
   const redis = requireRedisSettings(given, process.env, 'a worker takes its jobs from one');
   const log = await openLog(settings);
   const stop = superviseProcess(log, settings.shutdownGrace);
-  const runtime = { ...(await openRuntime(settings, log, settings.drain)), redis };
+  const runtime = {
+    ...(await openRuntime(settings, log, { role: 'worker', isBrief: settings.drain })),
+    redis,
+  };
   if (!settings.drain) {
     return runRoles(runtime, settings.listen, stop.signal, () => [startPool(runtime, settings)]);
   }

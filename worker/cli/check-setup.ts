@@ -1,0 +1,23 @@
+import type { LoadedController } from '../runtime/runtime.ts';
+import { type FleetSettings, isFleet } from './fleet-settings.ts';
+
+/** Throws unless every controller accepts this process. */
+export async function checkSetup(
+  loaded: LoadedController[],
+  settings: FleetSettings & { namespaces?: string[] | undefined },
+  role: 'watcher' | 'worker',
+): Promise<void> {
+  const controllers = loaded.map(({ controller }) => controller);
+  const works = role === 'worker';
+  const dedicated = controllers.find((controller) => controller.dedicated);
+  const other = controllers.find((controller) => !controller.dedicated);
+  if (works && dedicated && other) {
+    throw new Error(
+      `The controller "${dedicated.name}" needs workers of its own, and cannot run beside "${other.name}". ` +
+        'Give both to `longshore watch`, and each to a `longshore work` of its own',
+    );
+  }
+  for (const controller of controllers) {
+    await controller.checkSetup?.({ works, namespaces: settings.namespaces, fleet: isFleet(settings) });
+  }
+}
