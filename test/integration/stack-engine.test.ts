@@ -43,7 +43,7 @@ test('a program gets its inputs exactly, and nothing of the worker', async ({ ex
   });
   expect(outcome).toMatchObject({ state: 'succeeded', claims: undefined, project: { name: 'site' } });
   expect(outcome.outputs).toEqual({ content: 'with [secret] inside', token: '[secret]' });
-  expect(verbs(outcome.commands)).toEqual(['stack export', 'stack init', 'config set', 'up', 'stack export']);
+  expect(verbs(outcome.commands)).toEqual(['stack export', 'stack init', 'up', 'stack export']);
   expect(JSON.stringify(outcome)).not.toMatch(/line of a key|from-a-secret|correct horse/);
 
   const seen = JSON.parse(pulumi.read('seen.json')!);
@@ -62,15 +62,44 @@ test('a program gets its inputs exactly, and nothing of the worker', async ({ ex
   expect([seen.env.HOME, seen.env.TMPDIR].map(existsSync)).toEqual([false, false]);
 });
 
-test('a failure tells why, without secrets', async ({ expect }) => {
-  const config = { crash: 'the password is hunter2-hunter2' };
-  const { state, message } = await runEngine(pulumi, 'failing', {
+test('Pulumi encrypts what the worker cannot, and a failure tells why without secrets', async ({
+  expect,
+}) => {
+  const [token, file] = ['-a secret token\r\n', join(pulumi.world, 'passphrase')];
+  writeFileSync(file, pulumi.passphrase);
+  const { state, message, commands } = await runEngine(pulumi, 'failing', {
     operation: 'preview',
-    config,
+    config: { report: join(pulumi.world, 'failing.json'), crash: 'the password is hunter2-hunter2' },
+    secrets: { token },
+    passphraseFile: file,
     env: { DB_PASSWORD: 'hunter2-hunter2' },
   });
   expect(state).toBe('failed');
   expect(message).toMatch(/^pulumi preview failed: .*Exception: the password is \[secret\]/s);
+  expect(verbs(commands)).toContain('config set');
+  expect(commands.join()).not.toContain('secret token');
+  expect(JSON.parse(pulumi.read('failing.json')!).config['site:token']).toBe(token);
+});
+
+test('drift fails a run that expects none, and is mended only within the targets', async ({ expect }) => {
+  const config = pulumi.config('drifting');
+  await runEngine(pulumi, 'drifting', { config });
+  writeFileSync(config.path, 'changed by hand');
+  expect(
+    await runEngine(pulumi, 'drifting', { config, refresh: true, expectNoRefreshChanges: true }),
+  ).toMatchObject({
+    state: 'failed',
+    message: expect.stringContaining('no changes were expected'),
+  });
+  const within = async (urn: string) => {
+    const targets = [`urn:pulumi:drifting::site::${urn}`];
+    return [
+      (await runEngine(pulumi, 'drifting', { config, refresh: true, targets })).state,
+      pulumi.read('drifting'),
+    ];
+  };
+  expect(await within('pulumi:pulumi:Stack::site-drifting')).toEqual(['succeeded', 'changed by hand']);
+  expect(await within('pulumi-python:dynamic:Resource::page')).toEqual(['succeeded', 'hello']);
 });
 
 test('an absent stack is neither created against orders nor destroyed', async ({ expect }) => {
@@ -112,13 +141,15 @@ test("another's lock goes only when a person names it", async ({ expect }) => {
   expect(pulumi.hasStack('foreign')).toBe(false);
 });
 
-test('dependencies are installed before the program runs', async ({ expect }) => {
+test("dependencies are installed first, and not into the worker's Python", async ({ expect }) => {
   const outcome = await runEngine(pulumi, 'failing', {
-    project: pulumi.project({ 'requirements.txt': './vendored-library\n' }),
+    project: pulumi.project({ 'requirements.txt': 'pulumi\n' }),
     env: { PIP_NO_INDEX: '1', PIP_DISABLE_PIP_VERSION_CHECK: '1' },
     settings: { LONGSHORE_STACK_INSTALL: 'true' },
   });
-  expect(outcome.message).toMatch(/^pulumi install failed: .*vendored-library/s);
+  expect(outcome.message).toMatch(
+    /^pulumi install failed: .*No matching distribution.*longshore-run-\w+\/venv/s,
+  );
   expect(verbs(outcome.commands)).not.toContain('up');
 });
 

@@ -5,11 +5,14 @@ import { localCommons } from '../../worker/pool/commons.ts';
 import type { PulumiFixture } from './pulumi.ts';
 
 export type Changes = Partial<Omit<PulumiRequest, 'inputs'>> &
-  Partial<PulumiRequest['inputs']> & { settings?: Record<string, string> };
+  Partial<PulumiRequest['inputs']> & { settings?: Record<string, string>; passphraseFile?: string };
 
 /** `commands` gains the arguments of each call of the CLI. */
 export async function runEngine(pulumi: PulumiFixture, stack: string, changes: Changes = {}) {
-  const { config = {}, secrets = {}, env, sensitive = [], settings, ...rest } = changes;
+  const { config = {}, secrets = {}, env, sensitive = [], settings, passphraseFile, ...rest } = changes;
+  const key: Record<string, string> = passphraseFile
+    ? { PULUMI_CONFIG_PASSPHRASE_FILE: passphraseFile }
+    : { PULUMI_CONFIG_PASSPHRASE: pulumi.passphrase };
   const [abort, commands] = [new AbortController(), [] as string[][]];
   const quiet = () => {};
   const log = { debug: quiet, info: quiet, warn: quiet, error: quiet };
@@ -31,7 +34,7 @@ export async function runEngine(pulumi: PulumiFixture, stack: string, changes: C
         project: rest.project ?? pulumi.project(),
         stack,
         backend: pulumi.backend,
-        inputs: { config, secrets, sensitive, env: { PULUMI_CONFIG_PASSPHRASE: pulumi.passphrase, ...env } },
+        inputs: { config, secrets, sensitive, env: { ...key, ...env } },
         saveClaims: async () => {},
         ...rest,
       },

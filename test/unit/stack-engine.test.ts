@@ -10,6 +10,7 @@ import { Claims, parseLocks } from '../../functions/stack/pulumi/claims.ts';
 import { checkVariables } from '../../functions/stack/pulumi/environment.ts';
 import { Beacon, judge } from '../../functions/stack/pulumi/holder.ts';
 import { checkPulumi, readPulumiSettings } from '../../functions/stack/pulumi/index.ts';
+import { passphraseCipher } from '../../functions/stack/pulumi/passphrase.ts';
 import { openProject } from '../../functions/stack/pulumi/project.ts';
 import { Redactor, secretsInUrl } from '../../functions/stack/pulumi/secrecy.ts';
 import { checkKeys, composeStackFile } from '../../functions/stack/pulumi/stack-file.ts';
@@ -149,12 +150,13 @@ describe('a lock', () => {
 });
 
 describe("a stack's file", () => {
-  function compose(text: string | undefined, request = {}, inUse?: any) {
+  async function compose(text: string | undefined, request = {}, inUse?: any) {
     const path = join(
       directoryWith(text === undefined ? {} : { 'Pulumi.dev.yaml': text }),
       'Pulumi.dev.yaml',
     );
-    return composeStackFile({ path, project: 'site', request: { inputs, ...request }, inUse });
+    const setup = { path, project: 'site', request: { inputs, ...request }, inUse, passphrase: 'wrong' };
+    return (await composeStackFile(setup)).text;
   }
   const salted = { type: 'passphrase', state: { salt: 'of-state' } };
   const kms = { type: 'cloud', state: { url: 'awskms://a', encryptedkey: 'of-state' } };
@@ -175,7 +177,7 @@ describe("a stack's file", () => {
       environment: ['b', 'a'],
       inputs: { ...inputs, secrets: { token: 'hidden' } },
     });
-    expect(text).toMatch(/v: 1\.10\n {2}n: 007\n$/);
+    expect(text).toMatch(/v: 1\.10\n {2}n: 007\n {2}"site:token": ""\n$/);
     expect(parse(text).environment).toEqual(['a', 'b']);
     const inline = await compose('environment: { values: { x: 1 } }', { environment: ['b'] });
     expect(parse(inline).environment).toEqual({ values: { x: 1 }, imports: ['b'] });
@@ -205,6 +207,14 @@ test('a project tells its backend without a login, and whether it needs an insta
 });
 
 describe('secrets', () => {
+  test('are left to Pulumi unless the passphrase is proven', async () => {
+    // Made by the CLI, with the passphrase x.
+    const salt = 'v1:xdx7IAIGz+M=:v1:5WqF2do2B/usxB5C:6anAD/dsI43+MUOJHkrxB1fPbG8ZYw==';
+    const ciphers = await Promise.all(['x', 'y'].map((passphrase) => passphraseCipher(passphrase, salt)));
+    expect(ciphers.map(Boolean)).toEqual([true, false]);
+    expect(ciphers[0]!('same')).not.toBe(ciphers[0]!('same'));
+  });
+
   test('are masked as programs print them, also where they overlap', () => {
     const key = 'first line of the key\nsecond line of the key\n';
     const redactor = new Redactor([
@@ -226,15 +236,14 @@ describe('secrets', () => {
     expect(redactor.message(`1 ${printed.join(' ')}`)).toBe(`1${' [secret]'.repeat(6)}`);
   });
 
-  test('are masked at any depth of the outputs, which stay small enough for a status', () => {
+  test('are masked at any depth of the outputs', () => {
     const secret = {
       '4dabf18193072939515e22adb298388d': '1b47061264138c4ac30d75fd1eb44270',
       ciphertext: 'x',
     };
-    const outputs = { list: [{ secret }, 1, null], big: 'x'.repeat(6e5), url: 'db://known-secret@h' };
+    const outputs = { list: [{ secret }, 1, null], url: 'db://known-secret@h' };
     expect(publicOutputs(outputs, new Redactor(['known-secret']))).toEqual({
       list: [{ secret: '[secret]' }, 1, null],
-      big: '[too large]',
       url: 'db://[secret]@h',
     });
   });

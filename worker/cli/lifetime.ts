@@ -6,7 +6,7 @@ import { windDownEnd } from '../runtime/wind-down.ts';
 /** `npm start` passes on the SIGINT that the terminal has already sent to the whole process group. */
 const ECHO_WINDOW_MS = 1000;
 /** What stopping may take beyond the grace period, and beyond the time that programs were given to stop. */
-const STOP_ALLOWANCE_MS = 8000;
+export const STOP_ALLOWANCE_MS = 8000;
 
 /**
  * Takes charge of signals and stray errors for a command that keeps running. The result aborts when the command

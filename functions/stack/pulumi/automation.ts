@@ -1,6 +1,5 @@
 // The only module that touches Pulumi's SDK. Its exports name none of that package's types, which a user may lack.
 import type { PulumiCommand } from '@pulumi/pulumi/automation/cmd.js';
-import { messageOf } from 'longshore';
 
 /** Runs one command of the CLI, and throws unless it succeeds. */
 export type Runner = (args: string[]) => Promise<{ stdout: string; stderr: string }>;
@@ -39,7 +38,7 @@ export interface StackSetup {
 export async function loadAutomation(): Promise<(setup: StackSetup) => Promise<AutomatedStack>> {
   const { LocalWorkspace, Stack } = await import('@pulumi/pulumi/automation/index.js').catch(
     (error: unknown) => {
-      const [cause] = messageOf(error).split('\n');
+      const [cause] = String(error).split('\n');
       throw new Error(`The stack function needs Pulumi's SDK: npm install @pulumi/pulumi (${cause})`, {
         cause: error,
       });

@@ -83,8 +83,6 @@ export function openCli({ ctx, settings, directory, env, claims, saveClaims, tim
         beforeStart: locks ? claim : undefined,
         timeout: deadline && Math.max(1, deadline - startedAt),
         maxOutput: MAX_OUTPUT_BYTES,
-        // A worker that is starved of CPU loses its locks.
-        lowPriority: true,
         // Pulumi then finishes the steps that it has begun, saves the state and unlocks. SIGTERM would do none of it.
         stopSignal: 'SIGINT',
         killAfter: settings.stopTimeout,

@@ -101,7 +101,13 @@ async function runProject(run: Run): Promise<Conclusion> {
     const { stack: name, secretsProvider } = request;
     const stack = await openStack({ name, directory, secretsProvider, version, run: (args) => cli(args) });
     const configFile = join(own, `Pulumi.${target.name}.yaml`);
-    return runUpdate({ ...run, target, cli, stack, configFile, installs: settings.install });
+    async function install(): Promise<void> {
+      if (!settings.install || !project.hasDependencies) return;
+      await project.confineInstall(join(own, 'venv'));
+      await cli(['install']);
+    }
+    const passphrase = env.PULUMI_CONFIG_PASSPHRASE;
+    return runUpdate({ ...run, target, cli, stack, configFile, passphrase, install });
   });
 }
 

@@ -8,8 +8,9 @@ import type { ProjectInfo } from './types.ts';
 
 /** In the order in which Pulumi looks. */
 const EXTENSIONS = ['.json', '.yaml', '.yml'];
+/** By these Pulumi picks a Python toolchain that makes a virtual environment by itself. */
+const LOCK_FILES = ['poetry.lock', 'uv.lock'];
 const MAX_FILE_BYTES = 2 * 2 ** 20;
-const PYTHON_MANIFESTS = ['requirements.txt', 'pyproject.toml'];
 
 const ProjectFile = z.object({
   name: z
@@ -17,7 +18,7 @@ const ProjectFile = z.object({
     .regex(/^[\w.-]{1,100}$/, 'must be up to 100 letters, digits, dots, hyphens and underscores'),
   runtime: z.preprocess(
     (runtime) => (typeof runtime === 'string' ? { name: runtime } : runtime),
-    z.object({ name: z.string().min(1).max(100), options: z.unknown().optional() }),
+    z.object({ name: z.string().min(1).max(100), options: z.record(z.string(), z.unknown()).nullish() }),
   ),
   main: z.string().nullish(),
   backend: z.object({ url: z.string().nullish() }).nullish(),
@@ -33,6 +34,8 @@ export interface Project {
   backend: string | undefined;
   /** Whether `pulumi install` could have anything to do that an update does not do by itself. */
   hasDependencies: boolean;
+  /** Gives a Python project a virtual environment if it names none, or pip would install for every Stack of the worker. */
+  confineInstall(virtualenv: string): Promise<void>;
   /** Where the project keeps the settings of the stack with this short name. */
   stackFile(name: string): string;
 }
@@ -73,17 +76,34 @@ export async function openProject(directory: string): Promise<Project> {
   const { name, runtime, main, stackConfigDir, config, packages } = parsed.data;
   const backend = parsed.data.backend?.url || undefined;
   const configDir = stackConfigDir ?? (typeof config === 'string' ? config : '');
-  const hasManifest = [directory, resolve(directory, main ?? '')].some((place) =>
-    PYTHON_MANIFESTS.some((manifest) => existsSync(join(place, manifest))),
-  );
-  const isBare = runtime.name === 'yaml' || (runtime.name === 'python' && !runtime.options && !hasManifest);
+  const has = (file: string): boolean =>
+    [directory, resolve(directory, main ?? '')].some((place) => existsSync(join(place, file)));
+  const { virtualenv, toolchain } = runtime.options ?? {};
+  const usesWorkersPython =
+    runtime.name === 'python' && !virtualenv && (toolchain ? toolchain === 'pip' : !LOCK_FILES.some(has));
+  const hasManifest = has('requirements.txt') || has('pyproject.toml');
+  const isBare = runtime.name === 'yaml' || (usesWorkersPython && !hasManifest);
   return {
     directory,
     info: { name, runtime: runtime.name, ...(backend && !/@|password/i.test(backend) && { backend }) },
     backend,
     hasDependencies: Boolean(packages) || !isBare,
+    async confineInstall(place) {
+      if (usesWorkersPython && hasManifest) {
+        await setRuntime(path, { ...runtime, options: { ...runtime.options, virtualenv: place } });
+      }
+    },
     stackFile: (stack) => join(directory, configDir, `Pulumi.${stack}${extension}`),
   };
+}
+
+async function setRuntime(path: string, runtime: object): Promise<void> {
+  const document = (await readYaml(path))!;
+  document.set('runtime', document.createNode(runtime));
+  await writeFile(
+    path,
+    path.endsWith('.json') ? JSON.stringify(document) : document.toString({ lineWidth: 0 }),
+  );
 }
 
 /** A project without a program, which can only be destroyed. */

@@ -3,6 +3,7 @@
 import { z } from 'longshore';
 import { Document, isMap, isScalar, Scalar, visit, YAMLMap } from 'yaml';
 import { invalid } from './halt.ts';
+import { passphraseCipher } from './passphrase.ts';
 import { plainValue, readYaml } from './project.ts';
 import type { State } from './state.ts';
 import type { PulumiInputs, PulumiRequest } from './types.ts';
@@ -32,7 +33,7 @@ export function checkKeys({ config, secrets }: PulumiInputs): void {
   }
 }
 
-export function fullKey(key: string, project: string): string {
+function fullKey(key: string, project: string): string {
   return key.includes(':') ? key.replace(':config:', ':') : `${project}:${key}`;
 }
 
@@ -43,10 +44,14 @@ export interface StackFileSetup {
   request: Pick<PulumiRequest, 'inputs' | 'environment' | 'secretsProvider'>;
   /** The one that the state is encrypted with. */
   inUse: State['secretsProvider'];
+  passphrase: string | undefined;
 }
 
-/** The file's text without the Stack's secrets, which Pulumi has to encrypt. */
-export async function composeStackFile({ path, project, request, inUse }: StackFileSetup): Promise<string> {
+/** The file's text, and the secrets that are missing from it because Pulumi has to encrypt them. */
+export async function composeStackFile(
+  setup: StackFileSetup,
+): Promise<{ text: string; left: Map<string, string> }> {
+  const { path, project, request, inUse, passphrase } = setup;
   const parsed = StackFile.safeParse(plainValue((await readYaml(path)) ?? new Document(null), path));
   if (!parsed.success) {
     const [issue] = parsed.error.issues as [z.core.$ZodIssue];
@@ -76,17 +81,22 @@ export async function composeStackFile({ path, project, request, inUse }: StackF
     );
   }
 
-  const { config, secrets } = request.inputs;
-  const replaced = new Set([config, secrets].flatMap(Object.keys).map((key) => fullKey(key, project)));
+  const byFullKey = <T>(values: Record<string, T>): Map<string, T> =>
+    new Map(Object.entries(values).map(([key, value]) => [fullKey(key, project), value]));
+  const [own, secrets] = [byFullKey(request.inputs.config), byFullKey(request.inputs.secrets)];
+  const encrypt = secrets.size > 0 && (await passphraseCipher(passphrase, encryption.encryptionsalt));
+  // Pulumi replaces an empty value later.
+  for (const [key, secret] of secrets) own.set(key, encrypt ? { secure: encrypt(secret) } : '');
+
   const given = document.get('config');
   const values = isMap(given) ? given : new YAMLMap();
   values.items = values.items.filter(
-    ({ key }) => !replaced.has(fullKey(String(isScalar(key) ? key.value : key), project)),
+    ({ key }) => !own.has(fullKey(String(isScalar(key) ? key.value : key), project)),
   );
-  const plain = new Map(Object.entries(config).map(([key, value]) => [fullKey(key, project), value]));
-  for (const [key, value] of plain) values.items.push(document.createPair(quoted(key), quoted(value ?? '')));
+  for (const [key, value] of own) values.items.push(document.createPair(quoted(key), quoted(value ?? '')));
   document.set('config', values);
-  return document.toString({ lineWidth: 0, doubleQuotedAsJSON: true });
+  const text = document.toString({ lineWidth: 0, doubleQuotedAsJSON: true });
+  return { text, left: encrypt ? new Map() : secrets };
 }
 
 /** JSON as a node of the failsafe schema. All text is quoted, since Pulumi gives bare words such as `no` a meaning. */

@@ -8,8 +8,6 @@ import type { PendingOperation } from './types.ts';
 /** Pulumi marks special values with this key. */
 const SIGNATURE = '4dabf18193072939515e22adb298388d';
 const SECRET = '1b47061264138c4ac30d75fd1eb44270';
-/** An object in etcd may have 1.5 MiB. */
-const MAX_OUTPUT_BYTES = 512 * 1024;
 const MAX_DEPTH = 50;
 const OMITTED = '[too large]';
 
@@ -71,7 +69,7 @@ export function parseState(text: string): State {
   };
 }
 
-/** Outputs that are fit for a status. The largest give way if they are too many bytes together. */
+/** Masks what Pulumi marks as secret, at any depth, and what the Stack read from Secrets. */
 export function publicOutputs(outputs: Record<string, unknown>, redactor: Redactor): Record<string, unknown> {
   function mask(value: unknown, depth: number): unknown {
     if (typeof value === 'string') return redactor.output(value);
@@ -83,14 +81,5 @@ export function publicOutputs(outputs: Record<string, unknown>, redactor: Redact
       Object.entries(value).map(([key, item]) => [redactor.output(key), mask(item, depth + 1)]),
     );
   }
-  const sizeOf = (value: unknown): number => Buffer.byteLength(JSON.stringify(value));
-  const masked = mask(outputs, 0) as Record<string, unknown>;
-  const bySize = Object.entries(masked).map(([key, value]) => ({ key, bytes: sizeOf(value) }));
-  let excess = sizeOf(masked) - MAX_OUTPUT_BYTES;
-  for (const { key, bytes } of bySize.sort((a, b) => b.bytes - a.bytes)) {
-    if (excess <= 0) break;
-    masked[key] = OMITTED;
-    excess -= bytes - sizeOf(OMITTED);
-  }
-  return excess > 0 ? { [OMITTED]: `${bySize.length} outputs` } : masked;
+  return mask(outputs, 0) as Record<string, unknown>;
 }

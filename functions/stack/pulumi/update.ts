@@ -8,7 +8,7 @@ import { type Cli, CommandFailure } from './cli.ts';
 import { failed, Halt } from './halt.ts';
 import type { Project } from './project.ts';
 import type { Redactor } from './secrecy.ts';
-import { composeStackFile, fullKey } from './stack-file.ts';
+import { composeStackFile } from './stack-file.ts';
 import { parseState, publicOutputs, type State } from './state.ts';
 import type { Ending, PendingOperation, PulumiOutcome, PulumiRequest } from './types.ts';
 
@@ -31,7 +31,9 @@ export interface Update {
   redactor: Redactor;
   /** A path in the run's own directory. */
   configFile: string;
-  installs: boolean;
+  passphrase: string | undefined;
+  /** Gets what the project depends on. */
+  install(): Promise<void>;
   notes: PulumiOutcome['notes'];
 }
 
@@ -121,25 +123,25 @@ async function readSettledState(update: Update): Promise<State | undefined> {
 
 async function configure(update: Update, state: State | undefined): Promise<void> {
   const { request, project, target, cli, configFile } = update;
-  const { name } = project.info;
-  const setup = {
+  const { text, left } = await composeStackFile({
     path: project.stackFile(target.name),
-    project: name,
-    request,
+    project: project.info.name,
+    // Without a program, nothing reads the secrets.
+    request:
+      typeof request.project === 'string'
+        ? request
+        : { ...request, inputs: { ...request.inputs, secrets: {} } },
     inUse: state?.secretsProvider,
-  };
-  await writeFile(configFile, await composeStackFile(setup), { mode: 0o600 });
-  // Without a project, nothing reads them.
-  if (typeof request.project !== 'string') return;
-  for (const [key, value] of Object.entries(request.inputs.secrets)) {
-    const flags = ['--secret', '--stack', request.stack, '--config-file', configFile];
-    // Every user can read arguments. Pulumi drops one line end from its input.
-    await cli(['config', 'set', ...flags, '--', fullKey(key, name)], `${value}\r\n`);
-  }
+    passphrase: update.passphrase,
+  });
+  await writeFile(configFile, text, { mode: 0o600 });
+  const flags = ['--secret', '--stack', request.stack, '--config-file', configFile];
+  // Every user can read arguments. Pulumi drops one line feed from the end of its input.
+  for (const [key, secret] of left) await cli(['config', 'set', ...flags, '--', key], `${secret}\n`);
 }
 
 async function attempt(update: Update): Promise<Conclusion> {
-  const { request, stack, cli, notes } = update;
+  const { request, stack, notes } = update;
   const { operation, clearPending } = request;
   const state = await readSettledState(update);
   if (!state && operation === 'destroy') {
@@ -166,7 +168,7 @@ async function attempt(update: Update): Promise<Conclusion> {
   }
 
   await configure(update, state);
-  if (update.installs && update.project.hasDependencies) await cli(['install']);
+  await update.install();
   const common: StepOptions = {
     configFile: update.configFile,
     color: 'never',

@@ -47,12 +47,16 @@ class FileProvider(dynamic.ResourceProvider):
         os.remove(path)
 
 
+class File(dynamic.Resource):
+    pass
+
+
 config = pulumi.Config()
 path = config.get("path")
 content = config.get("content") or "hello"
 
 if path:
-    dynamic.Resource(FileProvider(), "page", {"path": path, "content": content})
+    File(FileProvider(), "page", {"path": path, "content": content})
     pulumi.export("path", path)
 pulumi.export("content", content)
 
