@@ -2,10 +2,10 @@ export type StalledReason =
   | 'SpecInvalid'
   | 'CrossNamespaceRefForbidden'
   | 'SourceUnavailable'
-  | 'WorkspaceFailed'
   | 'PulumiVersionTooLow'
   | 'UpdateConflict'
   | 'UpdateFailed'
+  | 'PendingOperations'
   | 'PrerequisiteCycle'
   | 'CrdOutdated';
 

@@ -44,7 +44,6 @@ const prerequisite = z.object({
     .optional(),
 });
 
-// Loose, so that a field unknown here stalls the Stack, where the API server would drop it.
 const fields = z.object({
   stack: z.string().describe("The stack's name in the backend: NAME, ORG/NAME or ORG/PROJECT/NAME."),
   backend: text('Where the state is kept, such as s3://bucket. Default: Pulumi Cloud.'),
@@ -82,7 +81,10 @@ const fields = z.object({
 
   resyncFrequencySeconds: z.int().optional().describe('How often to poll and resync. Default and least: 60.'),
   continueResyncOnCommitMatch: flag('Update at every resync, even if nothing has changed.'),
-  retryMaxBackoffDurationSeconds: z.int().optional().describe('The longest wait for a retry. Default: a day.'),
+  retryMaxBackoffDurationSeconds: z
+    .int()
+    .optional()
+    .describe('The longest wait for a retry. Default: a day.'),
   retryOnUpdateConflict: flag('Keep trying while something else has locked the stack.'),
 
   paths: texts(UNSUPPORTED),
@@ -91,6 +93,8 @@ const fields = z.object({
   updateTemplate: unsupported,
   workspaceReclaimPolicy: text('Only Delete is supported: no workspace outlives its update.'),
 });
+
+// Loose, so that an unknown field stalls the Stack, where the API server would drop it.
 const spec = fields.loose() as unknown as typeof fields;
 
 const currentUpdate = z
@@ -113,7 +117,7 @@ const lastUpdate = z
   })
   .partial();
 
-const projectInfo = z.object({ name: z.string(), runtime: z.string() });
+const projectInfo = z.object({ name: z.string(), runtime: z.string(), backend: z.string().optional() });
 
 const status = z.object({
   observedReconcileRequest: z.string(),
@@ -168,7 +172,7 @@ export const Stack = dropFields(
   ...PRIVATE_FIELDS.map((field) => `spec.${field}`),
 );
 
-export const Program = defineResource({
+const program = defineResource({
   ...names,
   kind: 'Program',
   version: 'v1',
@@ -188,6 +192,9 @@ export const Program = defineResource({
     artifact: z.looseObject({}).describe('Written by the Pulumi operator. Longshore serves no artifact.'),
   }),
 });
+
+/** A program can hold secrets too. */
+export const Program = dropFields(program, 'program');
 
 export type Stack = ObjectOf<typeof Stack>;
 export type Program = ObjectOf<typeof Program>;

@@ -67,6 +67,13 @@ const BUNDLED = new Map<string, Bundled>([
       load: () => import('../../../functions/cis/index.ts'),
     },
   ],
+  [
+    'stack',
+    {
+      folder: 'stack',
+      load: () => import('../../../functions/stack/index.ts'),
+    },
+  ],
 ]);
 
 /** Imports bundled functions and users' modules. Paths are taken from the working directory. */

@@ -1,0 +1,97 @@
+import { parseDuration } from 'longshore';
+import { endOf, isCurrent, isUnfinished, lastUpdateOf } from './history.ts';
+import { StackProblem } from './problem.ts';
+import type { Prerequisite, Stack } from './resources.ts';
+
+/** A success is timed to the second, and must last until its dependent starts, or the prerequisite would run for ever. */
+const SHORTEST_REQUIREMENT_MS = 10_000;
+const MAX_NAMED = 10;
+
+export interface Unmet<S> {
+  message: string;
+  /** Stacks that must run again, each with the request that has it do so once, however many ask. */
+  reruns: { stack: S; request: string }[];
+}
+
+export function namesOf(stack: Stack): string[] {
+  return (stack.spec?.prerequisites ?? []).map(({ name }) => name);
+}
+
+/** Reads a Stack's prerequisites, and theirs in turn. One that does not exist is undefined. */
+export async function gather<S extends Stack>(
+  stack: S,
+  get: (name: string) => Promise<S | undefined>,
+): Promise<Map<string, S | undefined>> {
+  const found = new Map<string, S | undefined>([[stack.metadata.name, stack]]);
+  for (const one of found.values()) {
+    for (const name of one ? namesOf(one) : []) if (!found.has(name)) found.set(name, await get(name));
+  }
+  return found;
+}
+
+/** What keeps a Stack waiting, if anything. Throws if no wait could help. */
+export function unmetOf<S extends Stack>(
+  stack: Stack,
+  others: ReadonlyMap<string, S | undefined>,
+  now: number,
+): Unmet<S> | undefined {
+  const cycle = cycleThrough(stack.metadata.name, others);
+  if (cycle)
+    throw new StackProblem('PrerequisiteCycle', `The prerequisites form a cycle: ${cycle.join(' -> ')}`);
+  const blocking: string[] = [];
+  const expired: string[] = [];
+  const reruns: Unmet<S>['reruns'] = [];
+  for (const [index, prerequisite] of (stack.spec.prerequisites ?? []).entries()) {
+    const { name, requirement } = prerequisite;
+    const maxAge = maxAgeOf(prerequisite, index);
+    const other = others.get(name);
+    const obstacle = obstacleOf(other);
+    const last = other && lastUpdateOf(other);
+    if (obstacle || !last) blocking.push(`${name} ${obstacle}`);
+    else if (now - endOf(last) > maxAge) {
+      expired.push(`${name} has not succeeded within ${requirement?.succeededWithinDuration}`);
+      reruns.push({ stack: other, request: `after-${last.name ?? last.lastResyncTime}` });
+    }
+  }
+  const all = [...blocking, ...expired];
+  if (all.length === 0) return undefined;
+  const rest = all.length > MAX_NAMED ? [`and ${all.length - MAX_NAMED} more`] : [];
+  // While another prerequisite blocks, a new success would only expire again.
+  return {
+    message: [...all.slice(0, MAX_NAMED), ...rest].join('; '),
+    reruns: blocking.length > 0 ? [] : reruns,
+  };
+}
+
+function obstacleOf(stack: Stack | undefined): string | undefined {
+  if (!stack) return 'does not exist';
+  if (stack.metadata.deletionTimestamp) return 'is being deleted';
+  const last = lastUpdateOf(stack);
+  if (!last || !isCurrent(last, stack) || isUnfinished(stack)) return 'has yet to finish an update';
+  return last.state === 'succeeded' ? undefined : 'has failed';
+}
+
+function maxAgeOf({ requirement }: Prerequisite, index: number): number {
+  const text = requirement?.succeededWithinDuration;
+  const maxAge = text ? parseDuration(text) : Infinity;
+  if (maxAge !== undefined && maxAge >= SHORTEST_REQUIREMENT_MS) return maxAge;
+  const field = `spec.prerequisites[${index}].requirement.succeededWithinDuration`;
+  throw new StackProblem('SpecInvalid', `${field} must be a duration of at least 10s, such as 30m or 24h`);
+}
+
+/** The shortest way from a Stack back to itself. */
+function cycleThrough(start: string, stacks: ReadonlyMap<string, Stack | undefined>): string[] | undefined {
+  const cameFrom = new Map<string, string | undefined>([[start, undefined]]);
+  for (const name of cameFrom.keys()) {
+    const stack = stacks.get(name);
+    for (const next of stack ? namesOf(stack) : []) {
+      if (!cameFrom.has(next)) cameFrom.set(next, name);
+      if (next !== start) continue;
+      const cycle = [start];
+      for (let step: string | undefined = name; step !== undefined; step = cameFrom.get(step))
+        cycle.push(step);
+      return cycle.reverse();
+    }
+  }
+  return undefined;
+}

@@ -1,0 +1,154 @@
+// Runs Pulumi once for a Stack, and turns how it went into a status.
+import { randomBytes } from 'node:crypto';
+import { BusyError } from 'longshore';
+import { conditionsAfter, reconciling } from './conditions.ts';
+import { type Attempt, claimsOf, lastUpdateAfter, requestOf, withClaims } from './history.ts';
+import { fitOutputs } from './outputs.ts';
+import { StackProblem } from './problem.ts';
+import { CLEAR_PENDING_ANNOTATION, runPulumi, UNLOCK_ANNOTATION } from './pulumi/index.ts';
+import type { Operation, ProjectInfo, PulumiOutcome, PulumiRequest } from './pulumi/types.ts';
+import type { CurrentUpdate, LastUpdate } from './resources.ts';
+import { after, readLive, type Report, report, reportProblem, type Run } from './run.ts';
+import { patienceOf, resyncPeriodOf } from './schedule.ts';
+
+export interface Plan extends Pick<PulumiRequest, 'operation' | 'project' | 'inputs'> {
+  commit: string | undefined;
+  /** Why it runs, for people. */
+  cause: string;
+  /** Has the last word on what Pulumi reports. */
+  judge?(outcome: PulumiOutcome): PulumiOutcome;
+}
+
+export interface Update {
+  report: Report;
+  /** Undefined if Pulumi did not get to run. The report then says when to come back. */
+  last?: LastUpdate;
+  wasRefused?: boolean;
+}
+
+export function operationOf({ stack }: Run): Operation {
+  return stack.spec.preview ? 'preview' : 'up';
+}
+
+export function reportDryRun(run: Run, operation: Operation, cause: string): Report {
+  return report(run, reconciling('StackProcessing', `Would run pulumi ${operation}, because ${cause}`));
+}
+
+export async function update(run: Run, plan: Plan): Promise<Update> {
+  const { stack, ctx, settings } = run;
+  const attempt: Attempt = {
+    name: `${stack.metadata.name}-${randomBytes(5).toString('hex')}`,
+    type: plan.operation,
+    generation: stack.metadata.generation,
+    reconcileRequest: requestOf(stack),
+    commit: plan.commit,
+  };
+  let outcome: PulumiOutcome;
+  try {
+    outcome = await runPulumi(ctx, settings.pulumi, {
+      ...requestFor(run, plan),
+      ...journal(run, plan, attempt),
+    });
+  } catch (error) {
+    if (!(error instanceof BusyError)) throw error;
+    const waiting = reconciling('StackProcessing', 'Waiting for another update of the same backend stack');
+    // The lease calls the key when it is its turn.
+    return { report: after(resyncPeriodOf(stack.spec), report(run, waiting)) };
+  }
+  for (const note of outcome.notes) ctx.event({ type: 'Warning', ...note });
+  return conclude(run, attempt, plan.judge?.(outcome) ?? outcome);
+}
+
+function requestFor({ stack, settings }: Run, plan: Plan): Omit<PulumiRequest, 'saveClaims'> {
+  const { spec, metadata } = stack;
+  return {
+    operation: plan.operation,
+    project: plan.project,
+    inputs: plan.inputs,
+    namespace: metadata.namespace!,
+    stack: spec.stack,
+    backend: spec.backend || undefined,
+    secretsProvider: spec.secretsProvider || undefined,
+    useLocalStackOnly: spec.useLocalStackOnly,
+    environment: spec.environment,
+    refresh: spec.refresh,
+    expectNoRefreshChanges: spec.expectNoRefreshChanges,
+    targets: spec.targets,
+    targetDependents: spec.targetDependents,
+    runProgram: spec.runProgram,
+    timeout: settings.timeout,
+    message: `Stack ${metadata.namespace}/${metadata.name}: ${plan.cause}`,
+    unlock: metadata.annotations?.[UNLOCK_ANNOTATION],
+    clearPending: metadata.annotations?.[CLEAR_PENDING_ANNOTATION],
+    claims: claimsOf(stack),
+  };
+}
+
+/** Writes to the status what the next run must know if this one is killed. */
+function journal(run: Run, plan: Plan, attempt: Attempt): Pick<PulumiRequest, 'onStart' | 'saveClaims'> {
+  const { stack, ctx } = run;
+  const { type, ...current } = attempt;
+  const running = reconciling('StackProcessing', `Running pulumi ${type}, because ${plan.cause}`);
+  let projectInfo = stack.status?.projectInfo;
+  const save = (claims: string | undefined): Promise<void> =>
+    ctx.setStatus(report(run, running, { currentUpdate: withClaims(current, claims), projectInfo }));
+  return {
+    async onStart(project: ProjectInfo) {
+      projectInfo ??= project;
+      await save(claimsOf(stack));
+      checkKept(current, (await readLive(stack, ctx)).status?.currentUpdate);
+      ctx.log.info(`Running pulumi ${type}, because ${plan.cause}`);
+    },
+    saveClaims: save,
+  };
+}
+
+/** An old CRD drops these from the status without a word, and a Stack that cannot record an update repeats it. */
+function checkKept(written: CurrentUpdate, kept: CurrentUpdate | undefined): void {
+  if (kept?.generation === written.generation && kept?.reconcileRequest === written.reconcileRequest) return;
+  throw new StackProblem(
+    'CrdOutdated',
+    'The installed Stack CRD cannot record an update. Replace it with that of `longshore manifests crds --functions stack`',
+  );
+}
+
+function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome): Update {
+  const { stack, ctx } = run;
+  const { status } = stack;
+  if (outcome.state !== 'succeeded' && outcome.state !== 'failed') {
+    const blocked = reportBlocked(run, outcome);
+    // Nothing ran, so what the journal wrote is taken back.
+    const restored = {
+      currentUpdate: withClaims(status?.currentUpdate, outcome.claims),
+      projectInfo: status?.projectInfo,
+    };
+    const wasRefused = outcome.state === 'refused';
+    return { report: { ...blocked, status: { ...blocked.status, ...restored } }, wasRefused };
+  }
+  const last = lastUpdateAfter(stack, attempt, outcome, Date.now());
+  const fields: Report['status'] = {
+    lastUpdate: last,
+    currentUpdate: withClaims(undefined, outcome.claims),
+    projectInfo: status?.projectInfo ?? outcome.project,
+  };
+  if (outcome.state === 'succeeded' && attempt.type !== 'preview') {
+    fields.outputs = fitOutputs(outcome.outputs ?? {});
+    fields.projectInfo = outcome.project;
+  }
+  const message = `pulumi ${attempt.type} ${outcome.state} (${attempt.name}): ${outcome.message}`;
+  if (outcome.state === 'succeeded') ctx.event({ reason: 'StackUpdateSuccessful', message });
+  else ctx.event({ type: 'Warning', reason: 'StackUpdateFailure', message });
+  ctx.log[outcome.state === 'succeeded' ? 'info' : 'warn'](`pulumi ${attempt.type} ${outcome.state}`);
+  return { report: report(run, conditionsAfter(last), fields), last };
+}
+
+function reportBlocked(run: Run, outcome: PulumiOutcome): Report {
+  const { message } = outcome;
+  if (outcome.state === 'refused') return reportProblem(run, new StackProblem(outcome.reason, message));
+  const delay = patienceOf(run.stack, Date.now());
+  if (outcome.state === 'locked' && run.stack.spec.retryOnUpdateConflict) {
+    return after(delay, report(run, reconciling('RetryingAfterFailure', message)));
+  }
+  const reason = outcome.state === 'locked' ? 'UpdateConflict' : 'PendingOperations';
+  return after(delay, reportProblem(run, new StackProblem(reason, message)));
+}
