@@ -25,10 +25,3 @@ export class ScanFailure extends Error {
     this.reason = reason;
   }
 }
-
-export function messageOf(error: unknown): string {
-  if (!(error instanceof Error)) return String(error);
-  const { cause } = error;
-  if (error instanceof AggregateError && !error.message) return messageOf(error.errors[0]);
-  return error instanceof TypeError && cause ? messageOf(cause) : error.message;
-}

@@ -1,7 +1,7 @@
 import http, { type Agent, type IncomingMessage, type RequestOptions } from 'node:http';
 import https from 'node:https';
-import { guardedAgent } from 'longshore';
-import { messageOf, ScanFailure } from './failure.ts';
+import { guardedAgent, messageOf } from 'longshore';
+import { ScanFailure } from './failure.ts';
 import type { Settings } from './settings.ts';
 
 const LIST_TITLE = 'LONGSHORE_VULNERABILITIES_REGISTRIES';

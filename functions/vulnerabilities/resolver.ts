@@ -1,4 +1,5 @@
-import { messageOf, ScanFailure } from './failure.ts';
+import { messageOf } from 'longshore';
+import { ScanFailure } from './failure.ts';
 import { type KeyringEntry, type Login, loginsFor } from './keyring.ts';
 import {
   digestOf,

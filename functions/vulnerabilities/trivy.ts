@@ -1,8 +1,8 @@
 import { mkdir, rm, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Context, z } from 'longshore';
+import { type Context, z, messageOf } from 'longshore';
 import { Downloads, type Edition, Metadata, readMetadata } from './downloads.ts';
-import { messageOf, ScanFailure } from './failure.ts';
+import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
 import { Memo } from './memo.ts';
 import { readResult, type ScanResult } from './result.ts';
@@ -129,6 +129,8 @@ async function askServer(server: string): Promise<Metadata> {
     if (answer) return answer.VulnerabilityDB;
     throw new Error(`it answered ${response.status}, without the version of a database`);
   } catch (error) {
-    throw new ScanFailure('ScannerUnavailable', `Cannot use the Trivy server ${server}: ${messageOf(error)}`);
+    // All that fetch itself says is that it failed.
+    const cause = messageOf((error as Error).cause ?? error);
+    throw new ScanFailure('ScannerUnavailable', `Cannot use the Trivy server ${server}: ${cause}`);
   }
 }

@@ -55,6 +55,32 @@ describe.concurrent('a controller', () => {
     expect(runs).toHaveLength(2);
   });
 
+  test('shows progress during a run, builds on it, and is not run again by it', async ({ expect }) => {
+    const finish = gate();
+    async function reconcile(_, ctx) {
+      const conditions = [{ type: 'Reconciling', status: true, reason: 'Copying' }];
+      await ctx.setStatus({ status: { note: 'begun' }, conditions });
+      await finish.opened;
+      return { status: { size: 1 } };
+    }
+    const options = { reconcile, finalize() {}, finalizer: 'finalizer.site.example.com' };
+    const { app, put, site, runs } = await sitesIn(harness, options);
+    await app.start();
+    await put('a');
+    await expect
+      .poll(() => site('a'))
+      .toMatchObject({
+        metadata: { finalizers: ['finalizer.site.example.com'] },
+        status: { note: 'begun', conditions: [{ type: 'Reconciling' }] },
+      });
+    finish.open();
+    await expect
+      .poll(() => site('a').then(({ status }) => status))
+      .toMatchObject({ note: 'begun', size: 1, conditions: [{ type: 'Ready', status: 'True' }] });
+    await app.settled();
+    expect(runs).toHaveLength(1);
+  });
+
   test('is not run again by the child that it applied, unless it also read that kind', async ({ expect }) => {
     async function reconcile(site, ctx) {
       const existed = site.spec.text === 'reads' && (await ctx.get(ConfigMap, site.metadata.name));
