@@ -31,7 +31,10 @@ export function operationOf({ stack }: Run): Operation {
 }
 
 export function reportDryRun(run: Run, operation: Operation, cause: string): Report {
-  return report(run, reconciling('StackProcessing', `Would run pulumi ${operation}, because ${cause}`));
+  const message = `Would run pulumi ${operation}, because ${cause}`;
+  // A plan shows warnings, and no status.
+  run.ctx.event({ type: 'Warning', reason: 'UpdateWithheld', message });
+  return report(run, reconciling('StackProcessing', message));
 }
 
 export async function update(run: Run, plan: Plan): Promise<Update> {
