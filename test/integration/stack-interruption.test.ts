@@ -46,7 +46,7 @@ describe.concurrent('a worker in the middle of an update', { timeout: 180_000 },
     await app.startPool();
     const { status } = await reach('a', 'ProcessingCompleted');
     expect([pulumi.creations('stopped'), status.currentUpdate]).toEqual([1, undefined]);
-    expect(await events()).toEqual(['a StackUpdateSuccessful']);
+    await expect.poll(events).toEqual(['a StackUpdateSuccessful']);
     await app.stop();
   });
 

@@ -5,7 +5,8 @@ import { failed } from './halt.ts';
 import type { PulumiSettings } from './settings.ts';
 import type { EngineContext } from './types.ts';
 
-const LOCKING = /^(up|refresh|destroy|stack (init|rm))( |$)/;
+/** `cancel` takes no lock, but storing its claim proves that this run still has its lease. */
+const LOCKING = /^(up|refresh|destroy|cancel|stack (init|rm))( |$)/;
 const MAX_OUTPUT_BYTES = 256 * 2 ** 20;
 const NOISE = /^(@ |Outputs:|Resources:|Duration:)/;
 

@@ -83,7 +83,6 @@ async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boole
     throw new Halt({ state: 'locked', ids }, `The stack is locked by ${holders.join('; and by ')}${advice}`);
   }
   await stack.cancel();
-  claims.keepFor([]);
   for (const { lock, verdict } of judged) {
     const why =
       verdict === 'gone' ? 'an earlier update of this Stack that is gone' : 'as the annotation asks';
