@@ -14,6 +14,16 @@ import { until } from '../support/until.ts';
 const READY = 'ProcessingCompleted';
 const LONG_AGO = '2020-01-01T00:00:00Z';
 
+const moduleOf = (code: string) => `data:text/javascript,${encodeURIComponent(code)}`;
+const HIDE_SDK = moduleOf(`export function resolve(name, context, next) {
+  return next(name.replace('@pulumi/', '@absent/'), context);
+}`);
+/** The variables of a process for which neither Pulumi nor its SDK is installed. */
+const WITHOUT_PULUMI = {
+  LONGSHORE_PULUMI: '/nonexistent',
+  NODE_OPTIONS: `--import=${moduleOf(`import { register } from "node:module"; register(${JSON.stringify(HIDE_SDK)})`)}`,
+};
+
 let harness: Harness;
 let pulumi: PulumiFixture;
 let redis: Redis;
@@ -48,8 +58,7 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     const stacks = await stacksIn(harness, pulumi, 'life');
     const { app } = stacks;
     const startWorker = () => app.spawn(['work', '--functions', 'stack'], stacks.env);
-    // A watcher needs no Pulumi.
-    app.spawn(['watch', '--functions', 'stack'], { LONGSHORE_PULUMI: '/nonexistent' });
+    app.spawn(['watch', '--functions', 'stack'], WITHOUT_PULUMI);
     const worker = startWorker();
     const specWith = (content: string) => ({
       config: { ...pulumi.config('life'), content },
@@ -76,6 +85,8 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     });
 
     await app.settled();
+    // One for the first spec and one for the last: neither its own writes nor the spec between ran it.
+    expect(await stacks.events()).toEqual(['site StackUpdateSuccessful', 'site StackUpdateSuccessful']);
     const keys = await redis.keys(`${app.name}:*`);
     const hashes = await Promise.all(keys.map((key) => redis.hgetall(key).catch(() => '')));
     const exposed = JSON.stringify([hashes, worker.stderr]);
@@ -235,6 +246,29 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     await stacks.app.stop();
   });
 
+  test('a destroy that may have looked in the wrong backend keeps the finalizer', async ({ expect }) => {
+    const stacks = await stacksIn(harness, pulumi, 'lost');
+    const { app } = stacks;
+    const status = { ...deployed(stacks.head), projectInfo: { name: 'renamed', runtime: 'python' } };
+    for (const [name, spec] of Object.entries({
+      unsure: { backend: undefined },
+      program: { runProgram: true },
+    })) {
+      await stacks.put(name, { ...spec, destroyOnFinalize: true }, { finalizers: [FINALIZER] });
+      await stacks.patch(name, { status });
+      await stacks.delete(name);
+    }
+    const fallback = { PULUMI_BACKEND_URL: pulumi.backend, LONGSHORE_STACK_PASS_ENV: 'PULUMI_BACKEND_URL' };
+    app.spawn(['run', '--functions', 'stack'], { ...stacks.env, ...fallback });
+    expect(messageOf(await stacks.reach('unsure', 'RetryingAfterFailure'))).toContain('spec.backend');
+    expect(messageOf(await stacks.reach('program', 'SourceUnavailable'))).toContain('the project renamed');
+
+    await stacks.patch('unsure', { spec: { backend: pulumi.backend } });
+    await stacks.patch('program', { spec: { destroyOnFinalize: false } });
+    await Promise.all([stacks.gone('unsure'), stacks.gone('program')]);
+    await app.stop();
+  });
+
   test('a plan says what would run, and runs nothing', async ({ expect }) => {
     const stacks = await stacksIn(harness, pulumi, 'planned');
     await stacks.put('new');
@@ -252,11 +286,13 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     await stacks.app.stop();
   });
 
-  test('a worker refuses every namespace, and the company of other functions', async ({ expect }) => {
+  test('a worker refuses every namespace, other functions, and a missing SDK', async ({ expect }) => {
     const { app, env } = await stacksIn(harness, pulumi, 'refused');
     const everywhere = app.spawn(['work', '--functions', 'stack'], { ...env, WATCH_NAMESPACE: '' });
     const mixed = app.spawn(['work', '--functions', 'stack,rbac'], env);
-    expect(await Promise.all([everywhere.exited, mixed.exited])).toEqual([1, 1]);
+    const bare = app.spawn(['work', '--functions', 'stack'], { ...WITHOUT_PULUMI, ...env });
+    expect(await Promise.all([everywhere.exited, mixed.exited, bare.exited])).toEqual([1, 1, 1]);
+    expect(bare.stderr).toContain('npm install @pulumi/pulumi');
     expect(everywhere.stderr).toContain('INSECURE_NO_NAMESPACE_ISOLATION');
     expect(mixed.stderr).toContain('of its own');
     await app.stop();
