@@ -1,4 +1,4 @@
-import { mkdir, realpath, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, realpath, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { ExecError, type ExecResult } from 'longshore';
 import type { StackProblem } from '../problem.ts';
@@ -87,7 +87,9 @@ export async function withGit<T>(
       const blocks = String(Math.ceil(settings.maxBytes / 512));
       try {
         if (!isDownload) return await ctx.exec('git', args, options);
-        return await ctx.exec('/bin/sh', ['-c', WITH_FILE_LIMIT, 'sh', blocks, ...args], options);
+        const result = await ctx.exec('/bin/sh', ['-c', WITH_FILE_LIMIT, 'sh', blocks, ...args], options);
+        if (result.status !== 0 && (await largestPack(cwd)) >= settings.maxBytes) throw tooLarge(settings);
+        return result;
       } catch (error) {
         if (!(error instanceof ExecError)) throw error;
         if (error.reason === 'OutputTooLarge' && args[0] === 'ls-tree') throw tooManyFiles(settings);
@@ -100,7 +102,6 @@ export async function withGit<T>(
       return result.stdout;
     },
     async explain({ status, stderr }) {
-      if (status === 'SIGXFSZ' || /died of signal 25|File too large/.test(stderr)) return tooLarge(settings);
       if (stderr.includes('terminal prompts disabled')) {
         return cannotRead(
           login ? 'it redirects to another host, which wants a login' : 'it needs spec.gitAuth',
@@ -117,6 +118,13 @@ export async function withGit<T>(
   } finally {
     await rm(home, { recursive: true, force: true });
   }
+}
+
+/** Git does not say that `ulimit` stopped it, but leaves the file that reached the limit. */
+async function largestPack(checkout: string): Promise<number> {
+  const directory = join(checkout, '.git/objects/pack');
+  const files = await Promise.all((await readdir(directory)).map((name) => stat(join(directory, name))));
+  return Math.max(0, ...files.map(({ size }) => size));
 }
 
 function configFor(transport: Repository['transport'], url: string, hasLogin: boolean): string {
@@ -140,7 +148,7 @@ async function allowedPath(path: string, { localRepositories }: SourceSettings):
 }
 
 /** Git's complaint, without its advice and without what differs from one try to the next. */
-export function summarize(stderr: string, secret: string | undefined): string {
+function summarize(stderr: string, secret: string | undefined): string {
   const lines = (secret ? stderr.replaceAll(secret, '[secret]') : stderr)
     .split(/[\r\n]+/)
     .map((line) =>

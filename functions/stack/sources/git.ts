@@ -20,8 +20,7 @@ export const GIT_FIELDS = [
 /** A poll holds one of the worker's slots, so it gets less time than a download. */
 const POLL_MS = 60_000;
 /** How servers refuse to send a commit by its id, or without its history. */
-const NEEDS_EVERYTHING =
-  /unadvertised object|not our ref|does not support shallow|not valid|Cannot obtain needed/;
+const NEEDS_EVERYTHING = /unadvertised object|not our ref|does not support shallow|Cannot obtain needed/;
 
 export function gitSource({ metadata, spec }: Stack): Source {
   if (!spec.projectRepo) throw invalid('A git source needs spec.projectRepo');
