@@ -1,7 +1,7 @@
 // A report with `requeueAfter` keeps the finalizer, and one without lets the Stack go.
 import type { Context, Stored } from 'longshore';
 import { conditionsAfter } from './conditions.ts';
-import { hasBegun, isCurrent, isUnfinished, lastUpdateOf } from './history.ts';
+import { isCurrent, isUnfinished, lastUpdateOf } from './history.ts';
 import { resolveInputs } from './inputs/index.ts';
 import { StackProblem } from './problem.ts';
 import { readProject } from './pulumi/index.ts';
@@ -32,7 +32,7 @@ export async function finalize(mirrored: Stored<Stack>, ctx: Context, settings: 
     return await destroy(run);
   } catch (error) {
     if (!(error instanceof StackProblem)) throw error;
-    return giveWay(run, reportProblem(run, error));
+    return hold(run, reportProblem(run, error));
   }
 }
 
@@ -54,8 +54,7 @@ async function destroy(run: Run): Promise<Report> {
     cause: CAUSE,
     judge,
   });
-  if (done.wasRefused) return giveWay(run, done.report);
-  if (!done.last) return done.report;
+  if (!done.last) return hold(run, done.report);
   if (done.last.state === 'failed') return retryLater(run, done.last, done.report);
   // For a crash before the finalizer goes, and for a Stack that another finalizer keeps.
   await ctx.setStatus(done.report);
@@ -66,12 +65,9 @@ function retryLater({ stack }: Run, last: LastUpdate, result: Report): Report {
   return after(Math.max(repeatTimeOf(stack.spec, last) - Date.now(), 0), result);
 }
 
-/** A destroy could not start. That holds up only a Stack that may have made something. */
-function giveWay({ stack, ctx }: Run, result: Report): Report {
-  if (hasBegun(stack)) return after(patienceOf(stack, Date.now()), result);
-  const message = 'Nothing was destroyed: Pulumi never ran for this Stack, and cannot now';
-  ctx.event({ type: 'Warning', reason: 'DestroySkipped', message });
-  return RELEASE;
+/** A destroy could not start. Even a Stack with no status may have resources, as after a restore from a backup. */
+function hold({ stack }: Run, result: Report): Report {
+  return after(result.requeueAfter ?? patienceOf(stack, Date.now()), result);
 }
 
 /** ConfigMaps are often deleted along with their Stack, and only the program needs its configuration. */

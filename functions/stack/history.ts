@@ -42,11 +42,6 @@ export function isUnfinished(stack: Stack): boolean {
   return stack.status?.currentUpdate?.generation !== undefined;
 }
 
-/** Whether Pulumi may ever have run for this object. */
-export function hasBegun({ status }: Stack): boolean {
-  return Boolean(status?.lastUpdate ?? status?.currentUpdate ?? status?.projectInfo);
-}
-
 /** The operator leaves the count out after a first failure. */
 export function failuresOf(last: LastUpdate): number {
   return last.state === 'succeeded' ? 0 : Math.max(1, last.failures ?? 0);

@@ -1,14 +1,10 @@
+import type { Setup } from 'longshore';
 import { checkPulumi } from './pulumi/index.ts';
 import { NO_ISOLATION, type Settings } from './settings.ts';
 import { checkSourceSettings } from './sources/settings.ts';
 
-interface Reach {
-  namespaces: readonly string[] | undefined;
-  fleet: boolean;
-}
-
 /** Throws unless the Stacks that share these workers are of one namespace, or the operator has accepted the risk. */
-export function checkIsolation({ namespaces, fleet }: Reach, { noIsolation }: Settings): void {
+export function checkIsolation({ namespaces, fleet }: Omit<Setup, 'works'>, { noIsolation }: Settings): void {
   if (noIsolation || (!fleet && namespaces?.length === 1)) return;
   const reach = fleet ? 'several clusters' : namespaces?.length ? 'several namespaces' : 'every namespace';
   throw new Error(
@@ -17,7 +13,7 @@ export function checkIsolation({ namespaces, fleet }: Reach, { noIsolation }: Se
   );
 }
 
-export async function checkSetup(setup: Reach & { works: boolean }, settings: Settings): Promise<void> {
+export async function checkSetup(setup: Setup, settings: Settings): Promise<void> {
   checkIsolation(setup, settings);
   if (setup.works) await Promise.all([checkSourceSettings(settings.sources), checkPulumi(settings.pulumi)]);
 }

@@ -23,7 +23,6 @@ export interface Update {
   report: Report;
   /** Undefined if Pulumi did not get to run. The report then says when to come back. */
   last?: LastUpdate;
-  wasRefused?: boolean;
 }
 
 export function operationOf({ stack }: Run): Operation {
@@ -125,8 +124,7 @@ function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome): Update {
       currentUpdate: withClaims(status?.currentUpdate, outcome.claims),
       projectInfo: status?.projectInfo,
     };
-    const wasRefused = outcome.state === 'refused';
-    return { report: { ...blocked, status: { ...blocked.status, ...restored } }, wasRefused };
+    return { report: { ...blocked, status: { ...blocked.status, ...restored } } };
   }
   const last = lastUpdateAfter(stack, attempt, outcome, Date.now());
   const fields: Report['status'] = {

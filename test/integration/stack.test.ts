@@ -240,8 +240,12 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     await stacks.put('c', { prerequisites: [{ name: 'missing' }] });
     for (const name of ['a', 'b', 'c']) await stacks.reach(name, 'PrerequisiteNotSatisfied');
     for (const [name] of cases) await stacks.delete(name);
+    await stacks.app.settled();
+    for (const [name, , reason] of cases.filter(([name]) => name.length > 1)) {
+      expect((await stacks.reach(name, reason)).metadata.finalizers).toEqual([FINALIZER]);
+      await stacks.patch(name, { spec: { destroyOnFinalize: false } });
+    }
     for (const [name] of cases) await stacks.gone(name);
-    await until(async () => expect(await stacks.events()).toContain('backend DestroySkipped'));
     await expect(stacks.put('x'.repeat(43))).rejects.toThrow('at most 42 characters');
     await stacks.app.stop();
   });

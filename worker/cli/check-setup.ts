@@ -1,17 +1,17 @@
 import type { LoadedController } from '../runtime/runtime.ts';
 import { type FleetSettings, isFleet } from './fleet-settings.ts';
 
-/** Throws unless every controller accepts this process. */
+/** Throws unless every controller accepts this process. A sandbox has nothing to protect, so it may mix them. */
 export async function checkSetup(
   loaded: LoadedController[],
   settings: FleetSettings & { namespaces?: string[] | undefined },
-  role: 'watcher' | 'worker',
+  role: 'watcher' | 'worker' | 'sandbox',
 ): Promise<void> {
   const controllers = loaded.map(({ controller }) => controller);
-  const works = role === 'worker';
+  const works = role !== 'watcher';
   const dedicated = controllers.find((controller) => controller.dedicated);
   const other = controllers.find((controller) => !controller.dedicated);
-  if (works && dedicated && other) {
+  if (role === 'worker' && dedicated && other) {
     throw new Error(
       `The controller "${dedicated.name}" needs workers of its own, and cannot run beside "${other.name}". ` +
         'Give both to `longshore watch`, and each to a `longshore work` of its own',

@@ -21,6 +21,7 @@ import {
 import { readObjects } from '../../testing/read-objects.ts';
 import { describeFailure } from '../../testing/settler.ts';
 import { startWatcher } from '../../watcher/watcher.ts';
+import { checkSetup } from '../check-setup.ts';
 import { FLEET } from '../fleet-settings.ts';
 import { type LoadedFunctions, loadExamples, loadFunctions } from '../loader/load-functions.ts';
 import { enablementFor } from '../open-live-fleet.ts';
@@ -79,11 +80,12 @@ export class Session {
 
   /** Finds every mistake that needs no cluster. Returns the names of the CRDs. */
   async load(): Promise<string[]> {
-    const { functions, examples = [] } = this.settings;
+    const { functions, namespaces, clusters, examples = [] } = this.settings;
     this.loaded = await loadFunctions(this.settings);
     const { controllers, definitions, origins } = this.loaded;
     this.controllers = controllers.map(({ controller }) => controller);
     enablementFor(this.fleetSettings, this.loaded);
+    await checkSetup(controllers, { namespaces, hub: clusters > 1 }, 'sandbox');
     const inMembers = new Set(
       this.controllers.flatMap(({ name, hubOnly }) => (hubOnly ? [] : origins.get(name))),
     );
