@@ -117,6 +117,12 @@ describe("a project's directory", () => {
     expect(await find(links)).toBe(join(root, 'site'));
   });
 
+  test('may have a directory whose name is not UTF-8', async () => {
+    mkdirSync(join(root, 'site'));
+    mkdirSync(Buffer.from(join(root, 'site/café'), 'latin1'));
+    expect(await find({})).toBe(join(root, 'site'));
+  });
+
   test.each([
     ['to a file that would be created', { 'site/Pulumi.dev.yaml': { link: '../../new' } }, 'leads out'],
     ['that is absolute', { 'site/a/b': { link: '/nonexistent' } }, 'leads out'],

@@ -32,7 +32,9 @@ export async function findProject(root: string, { field, path }: Source['dir']):
 async function checkLinks(root: string, directory: string, seen: Set<string>): Promise<void> {
   if (seen.has(directory)) return;
   seen.add(directory);
-  for (const entry of await readdir(join(root, directory), { withFileTypes: true })) {
+  // A directory whose name is not UTF-8 is not found again, here or by anything else in the worker.
+  const entries = await readdir(join(root, directory), { withFileTypes: true }).catch(unlessAbsent);
+  for (const entry of entries ?? []) {
     const path = posix.join(directory, entry.name);
     if (entry.isDirectory()) await checkLinks(root, path, seen);
     if (!entry.isSymbolicLink()) continue;
@@ -54,7 +56,7 @@ async function follow(root: string, path: string): Promise<string> {
       if (reached.pop() === undefined) throw refusal('leads out of the source');
       continue;
     }
-    const bytes = await readlink(join(root, ...reached, part), 'buffer').catch(noLink);
+    const bytes = await readlink(join(root, ...reached, part), 'buffer').catch(unlessAbsent);
     const target = bytes?.toString();
     if (target === undefined) reached.push(part);
     else if (target.startsWith('/')) throw refusal('leads out of the source');
@@ -65,7 +67,8 @@ async function follow(root: string, path: string): Promise<string> {
   return reached.join('/') || '.';
 }
 
-function noLink({ code }: NodeJS.ErrnoException): undefined {
+/** `EINVAL` is what `readlink` says of a file that is no link. */
+function unlessAbsent({ code }: NodeJS.ErrnoException): undefined {
   if (code === 'EINVAL' || code === 'ENOENT' || code === 'ENOTDIR') return undefined;
   throw unavailable(`A path in the source cannot be followed: ${code}`);
 }
