@@ -29,18 +29,21 @@ function fail(error: unknown): never {
 
 function tableOf(timings: Timings): string {
   const seconds = (values: number[]) => formatSpread(values.map((ms) => ms / 1000));
-  const rows = Object.entries(timings).map(([step, { bare, stack }]) => {
-    const ratio = median(stack) / median(bare);
-    const verdict = ratio <= TARGET ? 'Met' : 'Missed';
-    return `| ${TITLES[step as Step]} | ${seconds(bare)} | ${seconds(stack)} | ${ratio.toFixed(2)} | ${verdict} |`;
+  const rows = Object.entries(timings).map(([step, { stack, same, shortest }]) => {
+    const beside = (bare: number[]) => {
+      const ratio = median(stack) / median(bare);
+      return `${seconds(bare)} | ${ratio.toFixed(2)}: ${ratio <= TARGET ? 'met' : 'missed'}`;
+    };
+    return `| ${TITLES[step as Step]} | ${seconds(stack)} | ${beside(same)} | ${beside(shortest)} |`;
   });
-  const head = `| Step | Bare CLI, seconds | Stack, seconds | Ratio | At most ${TARGET} |`;
-  return [head, '| --- | --: | --: | --: | --- |', ...rows].join('\n');
+  const target = `Ratio, at most ${TARGET}`;
+  const head = `| Seconds | Stack | Same commands | ${target} | Fewest commands | ${target} |`;
+  return [head, '| --- | --: | --: | --- | --: | --- |', ...rows].join('\n');
 }
 
 const { rounds, record } = new Command('npm run bench:stack --')
   .description('Measures Stacks beside the same steps with the bare Pulumi CLI')
-  .option('--rounds <count>', 'how many', parseRounds, 5)
+  .option('--rounds <count>', 'how many', parseRounds, 3)
   .option('--record', 'updates docs/stack-performance.md')
   .parse()
   .opts<{ rounds: number; record?: boolean }>();

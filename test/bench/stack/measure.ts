@@ -5,13 +5,14 @@ import { type CliProcess, runCli } from '../../support/cli-process.ts';
 import { gitRepository } from '../../support/git.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { type PulumiFixture, pulumiFixture } from '../../support/pulumi.ts';
-import { bareSide, NAMESPACE, type Side, stackSide } from './sides.ts';
+import { bareSides, NAMESPACE, type Side, stackSide, watchStacks } from './sides.ts';
 
 const WORKERS = 4;
+const SIDES = ['shortest', 'same', 'stack'] as const;
 
 export type Step = 'create' | 'change' | 'destroy' | 'four';
 /** Milliseconds, one for each round. */
-export type Timings = Record<Step, Record<'bare' | 'stack', number[]>>;
+export type Timings = Record<Step, Record<(typeof SIDES)[number], number[]>>;
 
 const fourOf = (name: string) => Array.from({ length: WORKERS }, (_, index) => `${name}-${index}`);
 
@@ -83,22 +84,23 @@ export async function measure(rounds: number, onCrash: (error: Error) => void) {
   ]);
   const { path } = gitRepository(pulumi.project());
   const workers = await startLongshore(harness, pulumi, dirname(path));
+  const watch = watchStacks(harness.plane, onCrash);
   const sides = {
-    bare: bareSide(pulumi, `file://${path}`),
-    stack: stackSide(pulumi, `file://${path}`, harness.admin),
+    ...bareSides(pulumi, `file://${path}`),
+    stack: stackSide(pulumi, `file://${path}`, harness.admin, watch),
   };
 
   console.error('Holding four Stacks in the middle of a create');
   await proveParallel(sides.stack, pulumi, workers);
-  await take('create', sides.bare, 'warm', pulumi);
+  await take('create', sides.shortest, 'warm', pulumi);
 
   const steps: Step[] = ['create', 'change', 'destroy', 'four'];
   const timings = Object.fromEntries(
-    steps.map((step) => [step, { bare: [] as number[], stack: [] as number[] }]),
+    steps.map((step) => [step, { shortest: [] as number[], same: [] as number[], stack: [] as number[] }]),
   );
   for (let round = 1; round <= rounds; round++) {
     console.error(`Round ${round}`);
-    const order = round % 2 ? (['bare', 'stack'] as const) : (['stack', 'bare'] as const);
+    const order = SIDES.map((_, index) => SIDES[(index + round) % SIDES.length]!);
     for (const step of steps) {
       for (const side of order)
         timings[step]![side].push(await take(step, sides[side], `${side}-${round}`, pulumi));
@@ -106,6 +108,7 @@ export async function measure(rounds: number, onCrash: (error: Error) => void) {
     await Promise.all(fourOf(`stack-${round}`).map((name) => sides.stack.destroy(name)));
   }
   const version = (await pulumi.cli(['version'])).trim().replace(/^v/, '');
+  watch.close();
   await harness.stop();
   await pulumi.close();
   return { timings: timings as Timings, version };
