@@ -1,9 +1,9 @@
 import { readFile, writeFile } from 'node:fs/promises';
-import { get } from 'node:https';
+import { Agent, get } from 'node:https';
 import { join } from 'node:path';
 import type { Credentials } from './credentials.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
-import { type StartOptions, startServer, type Subprocess } from './process.ts';
+import { type Command, type StartOptions, startServer, type Subprocess } from './process.ts';
 
 export interface ApiServerSettings {
   program: string;
@@ -57,22 +57,40 @@ export async function startApiServer(
     ...(await prepareAudit(settings)),
     ...(settings.extraFlags ?? []),
   ];
-  const admin = adminAccess(settings);
-  return startServer(
-    { program, args, logFile: join(directory, 'kube-apiserver.log') },
-    async () => (await answersOk(admin, '/readyz')) && answersOk(admin, '/api/v1/namespaces/default'),
-    options,
-  );
+  const command = { program, args, logFile: join(directory, 'kube-apiserver.log') };
+  // /readyz runs dozens of checks, so the cheaper question comes first.
+  return startUntilOk(command, adminAccess(settings), ['/api/v1/namespaces/default', '/readyz'], options);
 }
 
-/** Whether a GET answers 200. A server that is not listening yet counts as no. */
-export async function answersOk({ server, caFile, token }: ClusterAccess, path: string): Promise<boolean> {
+/** Starts a program, and resolves once a GET of each path has answered 200, in that order. */
+export async function startUntilOk(
+  command: Command,
+  access: ClusterAccess,
+  paths: string[],
+  options: StartOptions,
+): Promise<Subprocess> {
+  // A TLS handshake for each poll would cost a fifth as much as the start itself.
+  const agent = new Agent({ keepAlive: true });
+  const awaited = [...paths];
+  async function isReady(): Promise<boolean> {
+    while (awaited[0] && (await answersOk(access, awaited[0], agent))) awaited.shift();
+    return awaited.length === 0;
+  }
+  return startServer(command, isReady, options).finally(() => agent.destroy());
+}
+
+/** A server that is not listening yet counts as no. */
+async function answersOk(
+  { server, caFile, token }: ClusterAccess,
+  path: string,
+  agent: Agent,
+): Promise<boolean> {
   const ca = await readFile(caFile).catch(() => undefined);
   if (!ca?.length) return false;
   const headers = { authorization: `Bearer ${token}` };
   return new Promise((resolve) => {
-    get(server + path, { ca, headers, agent: false, signal: AbortSignal.timeout(2000) }, (response) => {
-      resolve(response.resume().statusCode === 200);
+    get(server + path, { ca, headers, agent, signal: AbortSignal.timeout(2000) }, (response) => {
+      response.resume().once('close', () => resolve(response.statusCode === 200));
     }).on('error', () => resolve(false));
   });
 }

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
-import { adminAccess, answersOk, type ApiServerSettings } from './api-server.ts';
+import { adminAccess, type ApiServerSettings, startUntilOk } from './api-server.ts';
 import { writeKubeconfig } from './kubeconfig.ts';
-import { type StartOptions, startServer, type Subprocess } from './process.ts';
+import type { StartOptions, Subprocess } from './process.ts';
 
 const CONTROLLERS_WITHOUT_NODES = [
   'clusterrole-aggregation-controller',
@@ -37,9 +37,10 @@ export async function startControllerManager(
     '--kube-api-qps=200',
     '--kube-api-burst=400',
   ];
-  return startServer(
+  return startUntilOk(
     { program, args, logFile: join(directory, 'kube-controller-manager.log') },
-    () => answersOk(access, '/api/v1/namespaces/default/serviceaccounts/default'),
+    access,
+    ['/api/v1/namespaces/default/serviceaccounts/default'],
     options,
   );
 }

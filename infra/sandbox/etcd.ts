@@ -1,6 +1,6 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { runToCompletion, type StartOptions, startServer, type Subprocess } from './process.ts';
+import { runToCompletion, serverEnv, type StartOptions, startServer, type Subprocess } from './process.ts';
 import { ETCD_ENV, findPrograms } from './programs.ts';
 
 export interface EtcdSettings {
@@ -19,14 +19,14 @@ export function startEtcd(etcd: EtcdSettings, options: StartOptions): Promise<Su
     `--advertise-client-urls=${etcd.clientUrl}`,
     `--listen-peer-urls=${etcd.peerUrl}`,
     `--unsafe-no-fsync=${!etcd.fsync}`,
-    // Even a lone member waits for an election before it serves.
-    '--heartbeat-interval=20',
-    '--election-timeout=100',
+    // Even a lone member waits for an election before it serves. Shorter times would cost CPU while it idles.
+    '--heartbeat-interval=50',
+    '--election-timeout=250',
   ];
   const logFile = join(etcd.directory, 'etcd.log');
   // Readiness comes from the log: an answer on the port could be from an etcd that won the race for it.
   return startServer(
-    { program: etcd.program, args, logFile, env: { PATH: process.env.PATH, ...ETCD_ENV } },
+    { program: etcd.program, args, logFile, env: { ...serverEnv(), ...ETCD_ENV } },
     (log) => log.includes('ready to serve client requests'),
     options,
   );

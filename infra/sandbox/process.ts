@@ -19,7 +19,7 @@ export interface Command {
   args: string[];
   /** Standard output and error are appended here. */
   logFile: string;
-  /** Default: PATH and GOGC alone, so that the user's proxy, ETCD_* and KUBE* settings have no effect. */
+  /** Default: `serverEnv()`. */
   env?: NodeJS.ProcessEnv;
 }
 
@@ -40,6 +40,12 @@ interface TetheredProcess extends Subprocess {
 const READY_TIMEOUT_SECONDS = 90;
 const POLL_INTERVAL_MS = 25;
 const LOG_TAIL_LINES = 15;
+
+/** PATH and the tuning of Go's runtime alone, so that the user's proxy, ETCD_* and KUBE* settings have no effect. */
+export function serverEnv(): NodeJS.ProcessEnv {
+  const { PATH, GOGC, GOMAXPROCS } = process.env;
+  return { PATH, GOGC, GOMAXPROCS };
+}
 
 /** Starts a long-running program and resolves once `isReady` holds. On failure the program is gone. */
 export async function startServer(
@@ -95,7 +101,7 @@ function spawnTethered({ program, args, logFile, env }: Command): TetheredProces
   const child = spawn(...tethered([program, ...args]), {
     detached: true,
     stdio: ['pipe', log, log],
-    env: env ?? { PATH: process.env.PATH, GOGC: process.env.GOGC },
+    env: env ?? serverEnv(),
   });
   closeSync(log);
 
