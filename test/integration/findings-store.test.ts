@@ -1,5 +1,4 @@
 import fc from 'fast-check';
-import { Redis } from 'ioredis';
 import { ConfigMap, defineController, type FindingsPart, SEVERITIES } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { attendRoster, endEpoch } from '../../infra/redis/duties.ts';
@@ -11,26 +10,17 @@ import {
   readSubject,
 } from '../../infra/redis/findings-reads.ts';
 import { forgetUnusedFindings, storedVersion, storeFindings } from '../../infra/redis/findings.ts';
-import { type Shard, shardOf } from '../../infra/redis/script.ts';
+import type { Shard } from '../../infra/redis/script.ts';
 import { closeLanes } from '../../infra/redis/sweeps.ts';
-import { type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
 import { worstOf } from '../../worker/gateway/api/findings-ranking.ts';
 import { prepareFindings } from '../../worker/pool/findings.ts';
 import { parseKey } from '../../worker/runtime/keys.ts';
+import { closeRedis, newShard, openRedis, redis } from '../support/own-redis.ts';
 
 const controller = defineController({ name: 'c', for: ConfigMap, findings: true, reconcile() {} });
 
-let server: RedisServer;
-let redis: Redis;
-let shards = 0;
-beforeAll(async () => {
-  server = await startRedis();
-  redis = new Redis(server.url);
-});
-afterAll(async () => {
-  redis.disconnect();
-  await server.stop();
-});
+beforeAll(() => openRedis());
+afterAll(closeRedis);
 
 const prepare = (key: string, parts: any, more = {}) =>
   prepareFindings(
@@ -46,7 +36,7 @@ const cves = (prefix: string, length: number) =>
 const keysOf = (shard: Shard) => redis.keys(`${shard.base}lane:c:findings:*`);
 
 async function openLane() {
-  const shard = shardOf(redis, 'test', `cluster-${++shards}`);
+  const shard = newShard('cluster-');
   const { epoch } = await attendRoster(shard, 'watcher', { abilities: {}, watchers: ['watcher'] });
   async function hold(key: string) {
     await redis.hset(`${shard.base}lane:c:keys`, key, 'running token');

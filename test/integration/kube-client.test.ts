@@ -4,9 +4,7 @@ import { createServer, request as httpsRequest } from 'node:https';
 import { setTimeout as delay } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { connectCluster } from '../../infra/kube/connect.ts';
-import type { ApiRequest, Collection, KubeClient, Stored } from '../../infra/kube/types.ts';
-import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
+import type { ApiRequest, Collection, Stored } from '../../infra/kube/types.ts';
 import {
   behindProxy,
   creation,
@@ -17,38 +15,24 @@ import {
   typeOf,
   unique,
 } from '../support/kube-harness.ts';
+import {
+  admin,
+  ConfigMap,
+  create,
+  newCollection,
+  plane,
+  readDefault,
+  startPlane,
+  stopPlane,
+} from '../support/kube-plane.ts';
 import { selfSigned } from '../support/self-signed.ts';
 import { startTcpProxy } from '../support/tcp-proxy.ts';
 
-const ConfigMap = typeOf('v1', 'ConfigMap');
 const Secret = typeOf('v1', 'Secret');
-const Namespace = typeOf('v1', 'Namespace', false);
 const Widget = typeOf('example.com/v1', 'Widget');
-const readDefault: ApiRequest = { method: 'GET', type: Namespace, name: 'default' };
 
-let plane: ControlPlane;
-let admin: KubeClient;
-
-beforeAll(async () => {
-  plane = await startControlPlane({ controllerManager: false });
-  admin = await connectCluster({ kubeconfig: plane.kubeconfig });
-});
-
-afterAll(async () => {
-  await admin?.close();
-  await plane?.stop();
-});
-
-function create(...args: Parameters<typeof creation>) {
-  return admin.request(creation(...args));
-}
-
-/** The ConfigMaps of a new namespace. */
-async function newCollection() {
-  const namespace = unique('space');
-  await create(Namespace, undefined, namespace);
-  return { type: ConfigMap, namespace };
-}
+beforeAll(startPlane);
+afterAll(stopPlane);
 
 async function listAll(collection: Collection): Promise<Stored[]> {
   const items: Stored[] = [];

@@ -1,9 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { request as httpsRequest } from 'node:https';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { connectCluster } from '../../infra/kube/connect.ts';
-import type { ApiRequest, KubeClient } from '../../infra/kube/types.ts';
-import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
+import { startControlPlane } from '../../infra/sandbox/control-plane.ts';
 import {
   behindProxy,
   creation,
@@ -11,36 +9,19 @@ import {
   follow,
   testClient,
   typeOf,
-  unique,
 } from '../support/kube-harness.ts';
+import {
+  ConfigMap,
+  create,
+  newCollection,
+  plane,
+  readDefault,
+  startPlane,
+  stopPlane,
+} from '../support/kube-plane.ts';
 
-const ConfigMap = typeOf('v1', 'ConfigMap');
-const Namespace = typeOf('v1', 'Namespace', false);
-const readDefault: ApiRequest = { method: 'GET', type: Namespace, name: 'default' };
-
-let plane: ControlPlane;
-let admin: KubeClient;
-
-beforeAll(async () => {
-  plane = await startControlPlane({ controllerManager: false });
-  admin = await connectCluster({ kubeconfig: plane.kubeconfig });
-});
-
-afterAll(async () => {
-  await admin?.close();
-  await plane?.stop();
-});
-
-function create(...args: Parameters<typeof creation>) {
-  return admin.request(creation(...args));
-}
-
-/** The ConfigMaps of a new namespace. */
-async function newCollection() {
-  const namespace = unique('space');
-  await create(Namespace, undefined, namespace);
-  return { type: ConfigMap, namespace };
-}
+beforeAll(startPlane);
+afterAll(stopPlane);
 
 function blockEventLoop(ms: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);

@@ -2,10 +2,10 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { parseAllowedRoles, RBACDefinition, rbacControllers } from '../../functions/rbac/index.ts';
 import { plan } from '../../worker/pool/plan.ts';
 import { Namespace, RoleBinding, ServiceAccount } from '../../worker/sdk/index.ts';
-import type { Admin } from '../support/admin.ts';
-import { type Harness, type Installation, startHarness } from '../support/harness.ts';
-import { RbacCluster, unfinishedKeys } from '../support/rbac-cluster.ts';
+import type { Installation } from '../support/harness.ts';
+import { unfinishedKeys } from '../support/rbac-cluster.ts';
 import { RBAC_MANAGER_CRD } from '../support/rbac-manager-crd.ts';
+import { admin, cluster, harness, startWorld } from '../support/rbac-world.ts';
 import {
   account,
   binding,
@@ -18,16 +18,7 @@ import {
   viewers,
 } from '../support/rbac.ts';
 
-let harness: Harness;
-let admin: Admin;
-let cluster: RbacCluster;
-
-beforeAll(async () => {
-  harness = await startHarness();
-  admin = harness.admin;
-  cluster = new RbacCluster(admin);
-  for (const name of ['a', 'b', 'c']) await admin.createNamespace(name, { team: 'x' });
-});
+beforeAll(() => startWorld({ a: { team: 'x' }, b: { team: 'x' }, c: { team: 'x' } }));
 afterEach(() => harness.reset());
 afterAll(() => harness.stop());
 

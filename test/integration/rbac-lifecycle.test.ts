@@ -1,9 +1,8 @@
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
 import { RBACDefinition, rbacControllers } from '../../functions/rbac/index.ts';
 import { ClusterRoleBinding, Namespace, RoleBinding, ServiceAccount } from '../../worker/sdk/index.ts';
-import type { Admin } from '../support/admin.ts';
-import { type Harness, type Installation, startHarness } from '../support/harness.ts';
-import { RbacCluster, unfinishedKeys } from '../support/rbac-cluster.ts';
+import { unfinishedKeys } from '../support/rbac-cluster.ts';
+import { admin, app, cluster, harness, roles, startRbac, startWorld } from '../support/rbac-world.ts';
 import {
   account,
   API_VERSION,
@@ -17,12 +16,6 @@ import {
   viewers,
   withAccount,
 } from '../support/rbac.ts';
-
-let harness: Harness;
-let admin: Admin;
-let app: Installation;
-let cluster: RbacCluster;
-let roles: Awaited<ReturnType<Installation['start']>>;
 
 const remove = (name: string, propagationPolicy: string) =>
   admin.request(
@@ -39,14 +32,9 @@ const everyKind = (name: string) =>
   });
 
 beforeAll(async () => {
-  harness = await startHarness({ controllerManager: true });
-  admin = harness.admin;
-  cluster = new RbacCluster(admin);
-  for (const name of ['a', 'b']) await admin.createNamespace(name);
-  app = await harness.install(rbacControllers());
-  // The garbage collector looks for new kinds at its start, and then only every 30 s. A restore restarts it.
-  await harness.plane.restore(await harness.plane.snapshot());
-  roles = await app.start();
+  await startWorld({ a: {}, b: {} });
+  // The garbage collector looks for new kinds at its start, and then only every 30 s.
+  await startRbac(rbacControllers(), () => harness.plane.startControllerManager());
 });
 afterAll(() => harness.stop());
 

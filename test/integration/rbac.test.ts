@@ -8,9 +8,7 @@ import {
   ValidatingAdmissionPolicy,
   ValidatingAdmissionPolicyBinding,
 } from '../../worker/sdk/index.ts';
-import type { Admin } from '../support/admin.ts';
-import { type Harness, type Installation, startHarness } from '../support/harness.ts';
-import { RbacCluster } from '../support/rbac-cluster.ts';
+import { admin, app, cluster, harness, roles, startRbac, startWorld } from '../support/rbac-world.ts';
 import {
   account,
   binding,
@@ -23,11 +21,6 @@ import {
   viewers,
 } from '../support/rbac.ts';
 
-let harness: Harness;
-let admin: Admin;
-let app: Installation;
-let cluster: RbacCluster;
-let roles: Awaited<ReturnType<Installation['start']>>;
 const runs: string[] = [];
 
 const recordingRuns = (controller: any): Controller => ({
@@ -40,14 +33,8 @@ const recordingRuns = (controller: any): Controller => ({
 });
 
 beforeAll(async () => {
-  harness = await startHarness();
-  admin = harness.admin;
-  cluster = new RbacCluster(admin);
-  await admin.createNamespace('a', { env: 'dev', team: 'x' });
-  await admin.createNamespace('b', { env: 'prod', team: 'x' });
-  await admin.createNamespace('c', { env: 'dev' });
-  app = await harness.install(rbacControllers().map(recordingRuns));
-  roles = await app.start();
+  await startWorld({ a: { env: 'dev', team: 'x' }, b: { env: 'prod', team: 'x' }, c: { env: 'dev' } });
+  await startRbac(rbacControllers().map(recordingRuns));
 });
 afterAll(() => harness.stop());
 

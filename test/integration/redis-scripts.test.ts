@@ -1,5 +1,4 @@
 import fc from 'fast-check';
-import { Redis } from 'ioredis';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { attendRoster, claimDuty, leaveRoster } from '../../infra/redis/duties.ts';
 import { beginRun, finishRun, type HeldKey, renewLocks, returnTicket } from '../../infra/redis/key-runs.ts';
@@ -7,21 +6,12 @@ import { countLanes, mark } from '../../infra/redis/lanes.ts';
 import { readObject, UnsyncedError } from '../../infra/redis/mirror-reads.ts';
 import { forgetUnusedStreams, MirrorWriter } from '../../infra/redis/mirror-writes.ts';
 import type { Offer } from '../../infra/redis/scheduling.ts';
-import { type Shard, shardOf, SupersededError } from '../../infra/redis/script.ts';
+import { type Shard, SupersededError } from '../../infra/redis/script.ts';
 import { sweepCluster } from '../../infra/redis/sweeps.ts';
-import { type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
+import { closeRedis, newShard, openRedis, redis } from '../support/own-redis.ts';
 
-let server: RedisServer;
-let redis: Redis;
-let shards = 0;
-beforeAll(async () => {
-  server = await startRedis({ args: ['--enable-debug-command', 'yes'] });
-  redis = new Redis(server.url);
-});
-afterAll(async () => {
-  redis.disconnect();
-  await server.stop();
-});
+beforeAll(() => openRedis({ args: ['--enable-debug-command', 'yes'] }));
+afterAll(closeRedis);
 
 const attend = (shard: Shard, watcher: string) =>
   attendRoster(shard, watcher, { abilities: {}, watchers: ['first', 'second'] });
@@ -30,7 +20,7 @@ const sweep = async (shard: Shard) =>
 
 /** A cluster's data in a new epoch, with the wait that follows a loss cut out. */
 async function openShard() {
-  const shard = shardOf(redis, 'test', `a {cluster} ${++shards}`);
+  const shard = newShard('a {cluster} ');
   const { epoch } = await attend(shard, 'first');
   await redis.hset(`${shard.base}meta`, 'opensAt', 0);
   return { shard, epoch };

@@ -1,4 +1,3 @@
-import { Redis } from 'ioredis';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { KEPT_STEPS, quantileOf, readActivity } from '../../infra/redis/activity.ts';
 import { beginRun, type Ending, finishRun } from '../../infra/redis/key-runs.ts';
@@ -6,22 +5,13 @@ import { isCursor, readFailing } from '../../infra/redis/lane-pages.ts';
 import { mark } from '../../infra/redis/lanes.ts';
 import { KEYS_PER_LANE, readRuns, RUNS_PER_KEY } from '../../infra/redis/run-history.ts';
 import { LAYOUT_VERSION, type Shard, shardOf } from '../../infra/redis/script.ts';
-import { type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
+import { closeRedis, newShard, openRedis, redis } from '../support/own-redis.ts';
 
-let server: RedisServer;
-let redis: Redis;
-let shards = 0;
-beforeAll(async () => {
-  server = await startRedis();
-  redis = new Redis(server.url);
-});
-afterAll(async () => {
-  redis.disconnect();
-  await server.stop();
-});
+beforeAll(() => openRedis());
+afterAll(closeRedis);
 
 async function openShard() {
-  const shard = shardOf(redis, 'test', `cluster.${++shards}`);
+  const shard = newShard('cluster.');
   await redis.hset(`${shard.base}meta`, { layout: LAYOUT_VERSION, epoch: 'e', replication: '', opensAt: 0 });
   return shard;
 }
