@@ -1,20 +1,26 @@
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
-import { ChaosFirst } from './test/support/chaos-first.ts';
+import { LongestFirst } from './test/support/longest-first.ts';
 
 export default defineConfig({
   resolve: { alias: { longshore: fileURLToPath(new URL('worker/sdk/index.ts', import.meta.url)) } },
   test: {
     include: ['test/**/*.test.ts'],
-    globalSetup: ['test/support/fetch-programs.ts'],
+    globalSetup: ['test/support/fetch-programs.ts', 'test/support/compiled-functions.ts'],
+    isolate: false,
+    setupFiles: ['test/support/fresh-modules.ts'],
     reporters: ['default', './test/support/summary-reporter.ts'],
     testTimeout: 90_000,
     hookTimeout: 120_000,
     // The tests mostly wait for servers, so three keep two cores busy.
     maxWorkers: 3,
-    // The API servers then use more memory and less CPU.
-    env: { GOGC: '400' },
-    sequence: { sequencer: ChaosFirst },
+    env: {
+      // The API servers and etcd then use more memory and less CPU.
+      GOGC: '400',
+      // A spawned `longshore` ends before optimised code pays for itself.
+      TEST_NODE_FLAGS: '--no-opt --min-semi-space-size=16 --single-threaded-gc',
+    },
+    sequence: { sequencer: LongestFirst },
     expect: { poll: { timeout: 30_000, interval: 50 } },
   },
 });

@@ -3,7 +3,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import type { Env } from '../support/cli-process.ts';
+import { type Env, NODE_FLAGS } from '../support/cli-process.ts';
 import type { TcpProxy } from '../support/tcp-proxy.ts';
 import { until } from '../support/until.ts';
 import type { Build } from './build.ts';
@@ -150,7 +150,7 @@ export class Replica {
   spawn(...flags: string[]): Longshore {
     const { name, command, build, env, logDirectory, report } = this.setup;
     assert.notEqual(this.state, 'closed');
-    const args = [build.main, command, '--functions', build.functions, ...flags];
+    const args = [...NODE_FLAGS, build.main, command, '--functions', build.functions, ...flags];
     const started = new Longshore(args, env, `${logDirectory}/${name}.${++this.started}.log`);
     this.processes.add(started);
     void started.exited.then((finding) => {

@@ -1,14 +1,14 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
 import { ConfigMap } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { LOCK_MS } from '../../infra/redis/scheduling.ts';
 import { WorkReport } from '../../worker/runtime/work-report.ts';
+import { compiled } from '../support/compiled-functions.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import chores, { Chore } from '../support/misbehaving.ts';
 import { until } from '../support/until.ts';
 
-const FUNCTIONS = fileURLToPath(new URL('../support/misbehaving.ts', import.meta.url));
+const FUNCTIONS = compiled('misbehaving');
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));

@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { Redis } from 'ioredis';
 import {
   ConfigMap,
@@ -21,13 +20,14 @@ import { startCrdCheck } from '../../worker/cli/outdated-crds.ts';
 import { crdsOf } from '../../worker/manifests/crds.ts';
 import { plan } from '../../worker/pool/plan.ts';
 import { WorkReport } from '../../worker/runtime/work-report.ts';
+import { compiled } from '../support/compiled-functions.ts';
 import errands, { Errand } from '../support/errands.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
 import { startKubelet } from '../support/kubelet.ts';
 import { descendantsOf, survivorsOf } from '../support/process-tree.ts';
 import { until } from '../support/until.ts';
 
-const FUNCTIONS = fileURLToPath(new URL('../support/errands.ts', import.meta.url));
+const FUNCTIONS = compiled('errands');
 
 let harness: Harness;
 beforeAll(async () => {

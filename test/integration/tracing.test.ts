@@ -1,7 +1,7 @@
-import { fileURLToPath } from 'node:url';
 import { ServiceAccount } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, it, onTestFinished } from 'vitest';
 import type { Env } from '../support/cli-process.ts';
+import { compiled } from '../support/compiled-functions.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import { notesIn } from '../support/notes.ts';
 import { startSpanCollector } from '../support/span-collector.ts';
@@ -17,7 +17,7 @@ async function setUp(namespace: string, env: Env = {}) {
   onTestFinished(() => collector.close());
   const app = await harness.install(controllers, { namespaces: [namespace] });
   Object.assign(app.env, {
-    LONGSHORE_FUNCTIONS: fileURLToPath(new URL('../support/traced-functions.ts', import.meta.url)),
+    LONGSHORE_FUNCTIONS: compiled('traced-functions'),
     OTEL_EXPORTER_OTLP_ENDPOINT: collector.url,
     ...env,
   });

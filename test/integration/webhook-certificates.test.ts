@@ -2,7 +2,6 @@ import { X509Certificate } from 'node:crypto';
 import { mkdtemp, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import {
   CustomResourceDefinition,
@@ -16,12 +15,13 @@ import { freePort } from '../../infra/sandbox/ports.ts';
 import { issue } from '../../worker/gateway/certificates/issue.ts';
 import { certificatesIn } from '../../worker/gateway/certificates/pem.ts';
 import { configurationsOf, registeredCrd } from '../../worker/manifests/webhooks.ts';
+import { compiled } from '../support/compiled-functions.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
 import { until } from '../support/until.ts';
 import { servedAt, startBalancer } from '../support/webhook-calls.ts';
 import { Backend } from '../support/webhook-kinds.ts';
 
-const MODULE = fileURLToPath(new URL('../support/webhook-kinds.ts', import.meta.url));
+const MODULE = compiled('webhook-kinds');
 const CRD = 'backends.webhooks.example.com';
 const DAY = 86_400_000;
 

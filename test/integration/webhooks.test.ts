@@ -1,5 +1,4 @@
 import { execFile } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
@@ -14,12 +13,13 @@ import rbac, { RBACDefinition } from '../../functions/rbac/index.ts';
 import { freePort } from '../../infra/sandbox/ports.ts';
 import { CLAIM_ANNOTATION as CLAIM } from '../../worker/gateway/webhooks/claim.ts';
 import { runCli } from '../support/cli-process.ts';
+import { compiled } from '../support/compiled-functions.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
 import { until } from '../support/until.ts';
 import { post } from '../support/webhook-calls.ts';
 import { Backend, backendIn } from '../support/webhook-kinds.ts';
 
-const MODULE = fileURLToPath(new URL('../support/webhook-kinds.ts', import.meta.url));
+const MODULE = compiled('webhook-kinds');
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));

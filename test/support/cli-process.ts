@@ -5,6 +5,9 @@ import { until } from './until.ts';
 
 export const MAIN = fileURLToPath(new URL('../../dist/worker/cli/main.js', import.meta.url));
 
+/** V8's flags for a spawned `longshore`. Only vitest sets them, so that a benchmark measures the real thing. */
+export const NODE_FLAGS = process.env.TEST_NODE_FLAGS?.split(' ') ?? [];
+
 export type Env = Record<string, string | undefined>;
 
 /** One parsed log line. */
@@ -23,7 +26,7 @@ export class CliProcess {
   constructor(args: string[], options: { env?: Env; cwd?: string } = {}) {
     const { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS, GOGC } = process.env;
     const env = { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS, GOGC };
-    this.child = spawn(process.execPath, [MAIN, ...args], {
+    this.child = spawn(process.execPath, [...NODE_FLAGS, MAIN, ...args], {
       cwd: options.cwd,
       // The path keeps a test that gives no kubeconfig away from the developer's own clusters.
       env: { ...env, KUBECONFIG: '/nonexistent/kubeconfig', ...options.env },

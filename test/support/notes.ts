@@ -1,10 +1,10 @@
-import { fileURLToPath } from 'node:url';
 import { ConfigMap } from 'longshore';
 import { expect } from 'vitest';
 import type { Admin } from './admin.ts';
+import { compiled } from './compiled-functions.ts';
 import { Note } from './note-function.ts';
 
-export const NOTE_FUNCTION = fileURLToPath(new URL('note-function.ts', import.meta.url));
+export const NOTE_FUNCTION = compiled('note-function');
 
 /** The Notes of one namespace, and what the function of note-function.ts has made of them. */
 export function notesIn(admin: Admin, namespace: string) {
