@@ -1,11 +1,12 @@
 // A report with `requeueAfter` keeps the finalizer, and one without lets the Stack go.
 import type { Context, Stored } from 'longshore';
-import { conditionsAfter } from './conditions.ts';
+import { conditionsAfter, reconciling } from './conditions.ts';
+import { deployedProjectOf, judgeAbsence } from './deployments.ts';
 import { isCurrent, isUnfinished, lastUpdateOf } from './history.ts';
 import { resolveInputs } from './inputs/index.ts';
 import { StackProblem } from './problem.ts';
 import { readProject } from './pulumi/index.ts';
-import type { ProjectInfo, PulumiInputs, PulumiOutcome } from './pulumi/types.ts';
+import type { ProjectInfo, PulumiInputs } from './pulumi/types.ts';
 import type { LastUpdate, Stack } from './resources.ts';
 import { after, readLive, type Report, report, reportProblem, type Run } from './run.ts';
 import { patienceOf, repeatTimeOf } from './schedule.ts';
@@ -24,8 +25,9 @@ export async function finalize(mirrored: Stored<Stack>, ctx: Context, settings: 
   const run = { stack, ctx, settings };
   const last = lastUpdateOf(stack);
   if (last?.type === 'destroy' && !isUnfinished(stack)) {
-    if (last.state === 'succeeded') return RELEASE;
-    const isResting = isCurrent(last, stack) && Date.now() < repeatTimeOf(stack.spec, last);
+    if (last.state === 'succeeded' && !stack.status?.deployments?.length) return RELEASE;
+    const isResting =
+      last.state !== 'succeeded' && isCurrent(last, stack) && Date.now() < repeatTimeOf(stack.spec, last);
     if (isResting) return retryLater(run, last, report(run, conditionsAfter(last)));
   }
   try {
@@ -42,20 +44,25 @@ async function destroy(run: Run): Promise<Report> {
   const inputs = await inputsFor(run);
   if (ctx.dryRun) return after(patienceOf(stack, Date.now()), reportDryRun(run, 'destroy', CAUSE));
   const project = await projectFor(run);
-  const isBackendKnown =
-    typeof project === 'string' ||
-    Boolean(stack.spec.backend || inputs.env.PULUMI_BACKEND_URL || project.backend);
-  const judge = isBackendKnown ? (outcome: PulumiOutcome) => outcome : distrustAbsence;
+  const fallback =
+    typeof project === 'string' && !stack.spec.runProgram ? deployedProjectOf(stack) : undefined;
+  const namesBackend = (used: string | ProjectInfo): boolean =>
+    typeof used === 'string' || Boolean(stack.spec.backend || inputs.env.PULUMI_BACKEND_URL || used.backend);
   const done = await update(run, {
     operation: 'destroy',
     project,
     inputs,
     commit: undefined,
     cause: CAUSE,
-    judge,
+    fallback,
+    judge: (outcome, used) => judgeAbsence(stack, outcome, namesBackend(used)),
   });
   if (!done.last) return hold(run, done.report);
   if (done.last.state === 'failed') return retryLater(run, done.last, done.report);
+  if (done.report.status?.deployments?.length) {
+    const conditions = reconciling('StackProcessing', 'A stack that was deployed earlier is left to destroy');
+    return after(0, { ...done.report, conditions });
+  }
   // For a crash before the finalizer goes, and for a Stack that another finalizer keeps.
   await ctx.setStatus(done.report);
   return RELEASE;
@@ -83,7 +90,7 @@ async function inputsFor({ stack, ctx }: Run): Promise<PulumiInputs> {
 /** The source is preferred, since it has the stack's settings file and what a dynamic provider needs. */
 async function projectFor({ stack, ctx, settings }: Run): Promise<string | ProjectInfo> {
   const { spec, status } = stack;
-  const known = status?.projectInfo;
+  const known = deployedProjectOf(stack);
   const commit = status?.lastUpdate?.lastSuccessfulCommit;
   // With runProgram, a new commit must be able to mend a destroy that fails.
   const isPinned = spec.projectRepo && commit && known && !spec.runProgram;
@@ -93,19 +100,14 @@ async function projectFor({ stack, ctx, settings }: Run): Promise<string | Proje
     const { projectDir } = await fetchSource(revision, ctx, settings.sources);
     if (!known) return projectDir;
     const found = await readProject(projectDir).catch(() => undefined);
-    if (found?.name === known.name) return projectDir;
-    throw new StackProblem('SourceUnavailable', `The source no longer has the project ${known.name}`);
+    if (found?.name === known.name && (!known.backend || found.backend === known.backend)) return projectDir;
+    throw new StackProblem(
+      'SourceUnavailable',
+      `The source no longer has the project ${known.name} as it was deployed`,
+    );
   } catch (error) {
     if (!(error instanceof StackProblem) || !known || spec.runProgram) throw error;
     ctx.log.info(`Destroying without the source: ${error.message}`);
     return known;
   }
-}
-
-/** The lost source may have named the backend, and then the stack is absent only because Pulumi looked elsewhere. */
-function distrustAbsence(outcome: PulumiOutcome): PulumiOutcome {
-  if (outcome.state !== 'succeeded' || !outcome.wasAbsent) return outcome;
-  const message =
-    'The source is gone, and the default backend has no such stack. Name its backend in spec.backend';
-  return { ...outcome, state: 'failed', message };
 }

@@ -1,15 +1,17 @@
+import { createHash } from 'node:crypto';
 import { parseDuration } from 'longshore';
-import { endOf, isCurrent, isUnfinished, lastUpdateOf } from './history.ts';
+import { endOf, isCurrent, isUnfinished, lastUpdateOf, requestOf } from './history.ts';
 import { StackProblem } from './problem.ts';
-import type { Prerequisite, Stack } from './resources.ts';
+import type { LastUpdate, Prerequisite, Stack } from './resources.ts';
 
-/** A success is timed to the second, and must last until its dependent starts, or the prerequisite would run for ever. */
+/** A success is timed to the second, and a shorter one would be over before any dependent could use it. */
 const SHORTEST_REQUIREMENT_MS = 10_000;
 const MAX_NAMED = 10;
+const MAX_TICKETS = 100;
 
 export interface Unmet<S> {
   message: string;
-  /** Stacks that must run again, each with the request that has it do so once, however many ask. */
+  /** Stacks that must run again, each with the request that has it do so. */
   reruns: { stack: S; request: string }[];
 }
 
@@ -38,6 +40,7 @@ export function unmetOf<S extends Stack>(
   const cycle = cycleThrough(stack.metadata.name, others);
   if (cycle)
     throw new StackProblem('PrerequisiteCycle', `The prerequisites form a cycle: ${cycle.join(' -> ')}`);
+  const ticket = ticketOf(stack);
   const blocking: string[] = [];
   const expired: string[] = [];
   const reruns: Unmet<S>['reruns'] = [];
@@ -48,9 +51,11 @@ export function unmetOf<S extends Stack>(
     const obstacle = obstacleOf(other);
     const last = other && lastUpdateOf(other);
     if (obstacle || !last) blocking.push(`${name} ${obstacle}`);
-    else if (now - endOf(last) > maxAge) {
+    else if (now - endOf(last) > maxAge && !ticketsOf(last).includes(ticket)) {
       expired.push(`${name} has not succeeded within ${requirement?.succeededWithinDuration}`);
-      reruns.push({ stack: other, request: `after-${last.name ?? last.lastResyncTime}` });
+      // The earlier ones stay, or two waiting dependents would undo each other's for ever.
+      const tickets = [...ticketsOf(last), ticket].slice(-MAX_TICKETS).join('.');
+      reruns.push({ stack: other, request: `after-${last.name ?? last.lastResyncTime}-for-${tickets}` });
     }
   }
   const all = [...blocking, ...expired];
@@ -61,6 +66,17 @@ export function unmetOf<S extends Stack>(
     message: [...all.slice(0, MAX_NAMED), ...rest].join('; '),
     reruns: blocking.length > 0 ? [] : reruns,
   };
+}
+
+/** Names a dependent's next attempt. A success that it asked for serves until that attempt has a result. */
+function ticketOf(stack: Stack): string {
+  const { uid, name, generation } = stack.metadata;
+  const attempt = JSON.stringify([uid, name, generation, requestOf(stack), stack.status?.lastUpdate?.name]);
+  return createHash('sha256').update(attempt).digest('hex').slice(0, 8);
+}
+
+function ticketsOf({ reconcileRequest = '' }: LastUpdate): string[] {
+  return /^after-.*-for-([\da-f.]+)$/.exec(reconcileRequest)?.[1]?.split('.') ?? [];
 }
 
 function obstacleOf(stack: Stack | undefined): string | undefined {

@@ -1,5 +1,6 @@
 import { type Context, isApiError, NotSyncedError, type Stored } from 'longshore';
 import { conditionsAfter, reconciling } from './conditions.ts';
+import { isCurrent, lastUpdateOf } from './history.ts';
 import { resolveInputs } from './inputs/index.ts';
 import { gather, unmetOf } from './prerequisites.ts';
 import { StackProblem } from './problem.ts';
@@ -15,6 +16,7 @@ export async function reconcile(mirrored: Stored<Stack>, ctx: Context, settings:
   const stack = await readLive(mirrored, ctx);
   if (stack.metadata.deletionTimestamp) throw new NotSyncedError('The Stack is being deleted');
   const run = { stack, ctx, settings };
+  await adoptRecord(run);
   let nextPoll: number | undefined;
   try {
     checkHonoured(stack.spec);
@@ -27,6 +29,16 @@ export async function reconcile(mirrored: Stored<Stack>, ctx: Context, settings:
     // A new revision may mend even what a retry cannot.
     return after(error.retry ? patienceOf(stack, Date.now()) : nextPoll, reportProblem(run, error));
   }
+}
+
+/** An older operator's record rests on its Ready condition, which the first error would replace. */
+async function adoptRecord(run: Run): Promise<void> {
+  const { stack, ctx } = run;
+  const [last, stored] = [lastUpdateOf(stack), stack.status?.lastUpdate];
+  if (!last || (last.generation === stored?.generation && last.reconcileRequest === stored?.reconcileRequest))
+    return;
+  const due = reconciling('StackProcessing', 'The Stack has changed since its last update');
+  await ctx.setStatus(report(run, isCurrent(last, stack) ? conditionsAfter(last) : due));
 }
 
 async function converge(run: Run, polls: boolean): Promise<Report> {
@@ -60,6 +72,8 @@ async function awaitPrerequisites(run: Run): Promise<Report | undefined> {
   const { stack, ctx } = run;
   const unmet = unmetOf(stack, await gather(stack, (name) => ctx.get(Stack, name)), Date.now());
   if (!unmet) return undefined;
+  // No prerequisite runs again for a Stack that could not start afterwards.
+  if (unmet.reruns.length > 0) await resolveInputs(stack, ctx);
   for (const { stack: other, request } of unmet.reruns) {
     await ctx
       .patch(other, { metadata: { annotations: { [REQUEST_ANNOTATION]: request } } })

@@ -2,12 +2,13 @@
 import { randomBytes } from 'node:crypto';
 import { BusyError } from 'longshore';
 import { conditionsAfter, reconciling } from './conditions.ts';
+import { checkDeployed, without } from './deployments.ts';
 import { type Attempt, claimsOf, lastUpdateAfter, requestOf, withClaims } from './history.ts';
 import { fitOutputs } from './outputs.ts';
 import { StackProblem } from './problem.ts';
 import { CLEAR_PENDING_ANNOTATION, runPulumi, UNLOCK_ANNOTATION } from './pulumi/index.ts';
 import type { Operation, ProjectInfo, PulumiOutcome, PulumiRequest } from './pulumi/types.ts';
-import type { CurrentUpdate, LastUpdate } from './resources.ts';
+import type { CurrentUpdate, LastUpdate, Stack } from './resources.ts';
 import { after, readLive, type Report, report, reportProblem, type Run } from './run.ts';
 import { patienceOf, resyncPeriodOf } from './schedule.ts';
 
@@ -15,8 +16,10 @@ export interface Plan extends Pick<PulumiRequest, 'operation' | 'project' | 'inp
   commit: string | undefined;
   /** Why it runs, for people. */
   cause: string;
-  /** Has the last word on what Pulumi reports. */
-  judge?(outcome: PulumiOutcome): PulumiOutcome;
+  /** Takes the place of a source that is in the way of a destroy. */
+  fallback?: ProjectInfo | undefined;
+  /** Has the last word on what Pulumi reports of that project. */
+  judge?(outcome: PulumiOutcome, project: Plan['project']): PulumiOutcome;
 }
 
 export interface Update {
@@ -24,6 +27,9 @@ export interface Update {
   /** Undefined if Pulumi did not get to run. The report then says when to come back. */
   last?: LastUpdate;
 }
+
+/** What a destroy will need. Pulumi's steps change it as they go. */
+type Whereabouts = Pick<NonNullable<Stack['status']>, 'projectInfo' | 'deployments'>;
 
 export function operationOf({ stack }: Run): Operation {
   return stack.spec.preview ? 'preview' : 'up';
@@ -45,20 +51,30 @@ export async function update(run: Run, plan: Plan): Promise<Update> {
     reconcileRequest: requestOf(stack),
     commit: plan.commit,
   };
+  const where: Whereabouts = {
+    projectInfo: stack.status?.projectInfo,
+    deployments: stack.status?.deployments,
+  };
+  const request = { ...requestFor(run, plan), ...journal(run, plan, attempt, where) };
+  const startedAt = Date.now();
   let outcome: PulumiOutcome;
   try {
-    outcome = await runPulumi(ctx, settings.pulumi, {
-      ...requestFor(run, plan),
-      ...journal(run, plan, attempt),
-    });
+    outcome = await runPulumi(ctx, settings.pulumi, request);
+    for (const note of outcome.notes) ctx.event({ type: 'Warning', ...note });
+    if (plan.fallback && outcome.state === 'failed' && outcome.isSourceAtFault) {
+      ctx.log.info(`Destroying without the source: ${outcome.message.split(':')[0]}`);
+      request.project = plan.fallback;
+      const timeout = Math.max(1, settings.timeout - (Date.now() - startedAt));
+      outcome = await runPulumi(ctx, settings.pulumi, { ...request, claims: outcome.claims, timeout });
+      for (const note of outcome.notes) ctx.event({ type: 'Warning', ...note });
+    }
   } catch (error) {
     if (!(error instanceof BusyError)) throw error;
     const waiting = reconciling('StackProcessing', 'Waiting for another update of the same backend stack');
     // The lease calls the key when it is its turn.
     return { report: after(resyncPeriodOf(stack.spec), report(run, waiting)) };
   }
-  for (const note of outcome.notes) ctx.event({ type: 'Warning', ...note });
-  return conclude(run, attempt, plan.judge?.(outcome) ?? outcome);
+  return conclude(run, attempt, plan.judge?.(outcome, request.project) ?? outcome, where);
 }
 
 function requestFor({ stack, settings }: Run, plan: Plan): Omit<PulumiRequest, 'saveClaims'> {
@@ -87,21 +103,39 @@ function requestFor({ stack, settings }: Run, plan: Plan): Omit<PulumiRequest, '
 }
 
 /** Writes to the status what the next run must know if this one is killed. */
-function journal(run: Run, plan: Plan, attempt: Attempt): Pick<PulumiRequest, 'onStart' | 'saveClaims'> {
+function journal(
+  run: Run,
+  plan: Plan,
+  attempt: Attempt,
+  where: Whereabouts,
+): Pick<PulumiRequest, 'onStart' | 'onUp' | 'onEmptied' | 'saveClaims'> {
   const { stack, ctx } = run;
   const { type, ...current } = attempt;
   const running = reconciling('StackProcessing', `Running pulumi ${type}, because ${plan.cause}`);
-  let projectInfo = stack.status?.projectInfo;
-  const save = (claims: string | undefined): Promise<void> =>
-    ctx.setStatus(report(run, running, { currentUpdate: withClaims(current, claims), projectInfo }));
+  let claims = claimsOf(stack);
+  const save = (): Promise<void> =>
+    ctx.setStatus(report(run, running, { currentUpdate: withClaims(current, claims), ...where }));
   return {
-    async onStart(project: ProjectInfo) {
-      projectInfo ??= project;
-      await save(claimsOf(stack));
+    async onStart(project, id) {
+      if (type === 'destroy') checkDeployed(stack, id);
+      where.projectInfo ??= project;
+      await save();
       checkKept(current, (await readLive(stack, ctx)).status?.currentUpdate);
       ctx.log.info(`Running pulumi ${type}, because ${plan.cause}`);
     },
-    saveClaims: save,
+    onUp(project, id) {
+      where.projectInfo = project;
+      where.deployments = [...without(where.deployments, id), { id, stack: stack.spec.stack, project }];
+      return save();
+    },
+    onEmptied(id) {
+      where.deployments = without(where.deployments, id);
+      return save();
+    },
+    saveClaims(text) {
+      claims = text;
+      return save();
+    },
   };
 }
 
@@ -114,7 +148,7 @@ function checkKept(written: CurrentUpdate, kept: CurrentUpdate | undefined): voi
   );
 }
 
-function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome): Update {
+function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome, where: Whereabouts): Update {
   const { stack, ctx } = run;
   const { status } = stack;
   if (outcome.state !== 'succeeded' && outcome.state !== 'failed') {
@@ -123,6 +157,7 @@ function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome): Update {
     const restored = {
       currentUpdate: withClaims(status?.currentUpdate, outcome.claims),
       projectInfo: status?.projectInfo,
+      deployments: status?.deployments,
     };
     return { report: { ...blocked, status: { ...blocked.status, ...restored } } };
   }
@@ -130,11 +165,11 @@ function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome): Update {
   const fields: Report['status'] = {
     lastUpdate: last,
     currentUpdate: withClaims(undefined, outcome.claims),
-    projectInfo: status?.projectInfo ?? outcome.project,
+    projectInfo: where.projectInfo ?? outcome.project,
+    deployments: where.deployments,
   };
   if (outcome.state === 'succeeded' && attempt.type !== 'preview') {
     fields.outputs = fitOutputs(outcome.outputs ?? {});
-    fields.projectInfo = outcome.project;
   }
   const message = `pulumi ${attempt.type} ${outcome.state} (${attempt.name}): ${outcome.message}`;
   if (outcome.state === 'succeeded') ctx.event({ reason: 'StackUpdateSuccessful', message });

@@ -151,6 +151,7 @@ test("dependencies are installed first, and not into the worker's Python", async
     /^pulumi install failed: .*No matching distribution.*longshore-run-\w+\/venv/s,
   );
   expect(verbs(outcome.commands)).not.toContain('up');
+  expect(outcome.isSourceAtFault).toBe(true);
 });
 
 test('the time limit covers all commands', async ({ expect }) => {

@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { Redis } from 'ioredis';
 import { ConfigMap, CustomResourceDefinition, Secret } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
@@ -81,6 +81,7 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
       conditions: [expect.objectContaining({ type: 'Ready', status: 'True' })],
       outputs: { ...pulumi.config('life'), content: 'last', token: '[secret]' },
       projectInfo: { name: 'site', runtime: 'python' },
+      deployments: [{ id: expect.any(String), stack: 'life-site', project: status.projectInfo }],
       lastUpdate: expect.objectContaining({ type: 'up', generation: 3, lastSuccessfulCommit: stacks.head }),
     });
 
@@ -183,7 +184,10 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     expect(status.lastUpdate.message).toContain('to create');
     expect(status.outputs).toBeUndefined();
     const base = (await stacks.get('base')).status;
-    expect(base.lastUpdate).toMatchObject({ state: 'succeeded', reconcileRequest: 'after-by-the-operator' });
+    expect(base.lastUpdate).toMatchObject({
+      state: 'succeeded',
+      reconcileRequest: expect.stringMatching(/^after-by-the-operator-for-/),
+    });
     expect(base.outputs).toEqual({ content: 'hello' });
     await stacks.delete('site');
     await stacks.gone('site');
@@ -191,10 +195,20 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     await stacks.app.stop();
   });
 
-  test('three failures stall a Stack until its branch moves', async ({ expect }) => {
+  test('three failures stall a Stack until its branch moves, and both projects are destroyed', async ({
+    expect,
+  }) => {
     const stacks = await stacksIn(harness, pulumi, 'broken');
     const bad = stacks.commit({ '__main__.py': 'raise Exception("not today")' });
-    await stacks.put('site', { retryMaxBackoffDurationSeconds: 1, resyncFrequencySeconds: 900 });
+    await harness.admin.apply(
+      ConfigMap.of({ metadata: { name: 'text', namespace: 'broken' }, data: { a: 'b' } }),
+    );
+    await stacks.put('site', {
+      retryMaxBackoffDurationSeconds: 1,
+      resyncFrequencySeconds: 900,
+      configRef: { needed: { name: 'text', key: 'a' } },
+      destroyOnFinalize: true,
+    });
     await Promise.all([stacks.app.startWatcher(), stacks.app.startPool()]);
     const lastUpdate = { failures: 3, lastAttemptedCommit: bad };
     expect(messageOf(await stacks.reach('site', 'UpdateFailed', { lastUpdate }))).toContain('not today');
@@ -203,11 +217,20 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     const nextPoll = Number(await redis.zscore(delayed!, 'broken/site'));
     expect((nextPoll - Date.now()) / 1000).toBeCloseTo(900, -2);
 
-    const good = stacks.commit(pulumi.files);
+    // Another project, whose required value will be gone at the destroy.
+    const project = 'name: next\nruntime: python\nconfig: { needed: { type: string } }\n';
+    const good = stacks.commit({ ...pulumi.files, 'Pulumi.yaml': project });
     // Any annotation brings the next poll forward.
     await stacks.patch('site', { metadata: { annotations: { note: 'mended' } } });
     const { status } = await stacks.reach('site', READY, { lastUpdate: { lastSuccessfulCommit: good } });
     expect([status.lastUpdate.failures, status.conditions.length]).toEqual([undefined, 1]);
+    expect(status.deployments.map(({ project }) => project.name)).toEqual(['site', 'next']);
+
+    await harness.admin.delete(ConfigMap, 'broken/text');
+    await stacks.delete('site');
+    await stacks.gone('site');
+    const hasNext = existsSync(new URL(`${pulumi.backend}/.pulumi/stacks/next/broken-site.json`));
+    expect([hasNext, pulumi.hasStack('broken-site')]).toEqual([false, false]);
     await stacks.app.stop();
   });
 
@@ -268,6 +291,9 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     expect(messageOf(await stacks.reach('program', 'SourceUnavailable'))).toContain('the project renamed');
 
     await stacks.patch('unsure', { spec: { backend: pulumi.backend } });
+    const absent = await stacks.reach('unsure', 'RetryingAfterFailure', { lastUpdate: { generation: 3 } });
+    expect(messageOf(absent)).toMatch(/though this Stack deployed it.*destroyOnFinalize to false/);
+    await stacks.patch('unsure', { spec: { destroyOnFinalize: false } });
     await stacks.patch('program', { spec: { destroyOnFinalize: false } });
     await Promise.all([stacks.gone('unsure'), stacks.gone('program')]);
     await app.stop();

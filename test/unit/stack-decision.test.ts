@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { conditionsAfter } from '../../functions/stack/conditions.ts';
+import { checkDeployed, judgeAbsence } from '../../functions/stack/deployments.ts';
 import {
   claimsOf,
   isUnfinished,
@@ -10,6 +11,7 @@ import {
 } from '../../functions/stack/history.ts';
 import { fitOutputs } from '../../functions/stack/outputs.ts';
 import { gather, unmetOf } from '../../functions/stack/prerequisites.ts';
+import { reconcile } from '../../functions/stack/reconcile.ts';
 import { REQUEST_ANNOTATION } from '../../functions/stack/resources.ts';
 import { decide, patienceOf, repeatTimeOf, restOf } from '../../functions/stack/schedule.ts';
 
@@ -150,6 +152,17 @@ describe("the operator's records", () => {
     expect(decide(settled({ ...older, status: observed, request: 'y' }), 'a', END).run).toBe(true);
   });
 
+  test('a record of version 1 is completed before an error can replace Ready', async () => {
+    const stack = settled({ ...older, status: observed, spec: { programRef: { name: 'page' } } });
+    const ctx: any = {
+      get: async ({ kind }) => (kind === 'Stack' ? stack : Promise.reject(new Error('no answer'))),
+      setStatus: async ({ status }) => Object.assign(stack.status, status),
+    };
+    await expect(reconcile(stack, ctx, {} as any)).rejects.toThrow('no answer');
+    stack.status.conditions = [{ type: 'Ready', status: 'False' }];
+    expect(decide(stack, 'a', END).run).toBe(false);
+  });
+
   test('what was only observed does not pass for deployed', () => {
     const waiting = { ...observed, conditions: [{ type: 'Ready', status: 'False' }] };
     expect(lastUpdateOf(settled({ ...older, status: waiting }))?.generation).toBeUndefined();
@@ -205,6 +218,26 @@ describe('recording an attempt', () => {
   });
 });
 
+describe('a destroy', () => {
+  const deployments = [{ id: 'one', stack: 'old', project: { name: 'site', runtime: 'go' } }];
+
+  test.each([
+    ['never deployed', { lastUpdate: undefined }, 'succeeded'],
+    ['deployed by the operator', {}, 'failed'],
+    ['whose only up failed', { lastUpdate: undefined, deployments }, 'failed'],
+    ['emptied just before a crash', { deployments: [] }, 'succeeded'],
+  ])('that finds nothing of a Stack %s', (_, status, state) => {
+    const absent: any = { state: 'succeeded', wasAbsent: true, message: '' };
+    expect(judgeAbsence(settled({ status }), absent, true).state).toBe(state);
+  });
+
+  test('keeps to the stacks that were deployed', () => {
+    const stack = settled({ status: { deployments } });
+    expect(() => checkDeployed(stack, 'one')).not.toThrow();
+    expect(() => checkDeployed(stack, 'two')).toThrow(/stack old of the project site.*destroyOnFinalize/);
+  });
+});
+
 describe('prerequisites', () => {
   const needing = (name: string, ...needs: any[]) =>
     settled({ name, spec: { prerequisites: needs.map((need) => (need.name ? need : { name: need })) } });
@@ -237,9 +270,21 @@ describe('prerequisites', () => {
     expect(await unmet(needing('app', within('db', '1h')), [db], 3600)).toBeUndefined();
     expect(await unmet(needing('app', within('db', '1h')), [db], 3601)).toEqual({
       message: 'db has not succeeded within 1h',
-      reruns: [{ stack: db, request: 'after-db-1' }],
+      reruns: [{ stack: db, request: expect.stringMatching(/^after-db-1-for-/) }],
     });
     expect((await unmet(needing('app', within('db', '1h'), 'cache'), [db], 3601))?.reruns).toEqual([]);
+  });
+
+  test('a success that was asked for serves each dependent until it has a result', async () => {
+    const [app, web] = ['app', 'web'].map((name) => needing(name, within('db', '1h')));
+    let db = settled({ name: 'db' });
+    for (const dependent of [app, web]) {
+      const { request } = (await unmet(dependent, [db], 9999))!.reruns[0]!;
+      db = settled({ name: 'db', request, last: { reconcileRequest: request } });
+    }
+    expect([await unmet(app, [db], 9999), await unmet(web, [db], 9999)]).toEqual([undefined, undefined]);
+    app.status.lastUpdate.name = 'app-2';
+    expect((await unmet(app, [db], 9999))?.reruns).toHaveLength(1);
   });
 
   test.each(['1d', '0s', '-5m'])('the duration %s is refused by name', async (text) => {

@@ -6,15 +6,17 @@ import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { findTarget } from '../../functions/stack/pulumi/backend.ts';
+import { CommandFailure } from '../../functions/stack/pulumi/cli.ts';
 import { Claims, parseLocks } from '../../functions/stack/pulumi/claims.ts';
 import { checkVariables } from '../../functions/stack/pulumi/environment.ts';
 import { Beacon, judge } from '../../functions/stack/pulumi/holder.ts';
-import { checkPulumi, readPulumiSettings } from '../../functions/stack/pulumi/index.ts';
+import { checkPulumi, readPulumiSettings, runPulumi } from '../../functions/stack/pulumi/index.ts';
 import { passphraseCipher } from '../../functions/stack/pulumi/passphrase.ts';
 import { openProject } from '../../functions/stack/pulumi/project.ts';
 import { Redactor, secretsInUrl } from '../../functions/stack/pulumi/secrecy.ts';
 import { checkKeys, composeStackFile } from '../../functions/stack/pulumi/stack-file.ts';
 import { parseState, publicOutputs } from '../../functions/stack/pulumi/state.ts';
+import { runUpdate } from '../../functions/stack/pulumi/update.ts';
 
 const root = realpathSync(mkdtempSync(join(tmpdir(), 'longshore-engine-')));
 afterAll(() => rmSync(root, { recursive: true }));
@@ -47,6 +49,7 @@ describe('a backend', () => {
     expect(
       await leases(
         target('s3://bucket/team'),
+        target('s3://bucket?prefix=team/'),
         target('s3://bucket/team/?region=eu-west-1', { stack: 'organization/site/dev' }),
         target('s3://bucket//te%61m', { stack: 'organization/dev' }),
         target(undefined, { env: { PULUMI_BACKEND_URL: 's3://bucket/team' }, inProject: 's3://other' }),
@@ -203,6 +206,10 @@ test('a project tells its backend without a login, and whether it needs an insta
     info: { runtime: 'go', backend: 's3://b' },
     hasDependencies: true,
   });
+  for (const name of ['token', 'secret', 'sig']) {
+    const { info } = await open(`name: a\nruntime: go\nbackend: { url: "azblob://b?${name}=x" }`);
+    expect(info).toEqual({ name: 'a', runtime: 'go' });
+  }
   await expect(open('name: a/b\nruntime: go')).rejects.toThrow('Pulumi.yml: name: must be');
 });
 
@@ -256,6 +263,74 @@ test('consent to clear pending operations does not cover a later interruption', 
   expect(at('1').pending).toEqual([{ type: 'creating', urn: 'urn:a' }]);
   expect(at('1').token).toBe(at('1').token);
   expect(at('1').token).not.toBe(at('2').token);
+});
+
+describe('the steps of an update', () => {
+  /** Records what Pulumi is asked to do with a stack in this state. */
+  async function stepsOf(request: object, deployment: object, conflict?: string) {
+    const steps: [string, any][] = [];
+    const step = (name: string) => async (options: unknown) => {
+      steps.push([name, options]);
+      if (conflict && steps.length === 1) throw new CommandFailure(name, { stderr: conflict } as any);
+      return { stdout: '' };
+    };
+    const directory = directoryWith({ 'Pulumi.yaml': 'name: site\nruntime: go' });
+    await runUpdate({
+      request: { operation: 'up', stack: 'dev', project: directory, inputs, ...request },
+      project: await openProject(directory),
+      target: { name: 'dev' },
+      cli: async (args) =>
+        args[1] === 'init' ? step('init')(args) : { stdout: JSON.stringify({ deployment }) },
+      stack: Object.fromEntries(['up', 'preview', 'refresh', 'cancel'].map((name) => [name, step(name)])),
+      claims: new Claims(),
+      configFile: join(directory, 'config.yaml'),
+      install: async () => {},
+      notes: [],
+    } as any);
+    return steps;
+  }
+
+  test('probe with the key service, and clear pending operations without hiding drift', async () => {
+    const deployment = {
+      secrets_providers: { type: 'cloud', state: { url: 'awskms://a' } },
+      resources: ['pulumi:pulumi:Stack', 'changed', 'other'].map((type) => ({ type, urn: type })),
+      pending_operations: ['changed', 'new'].map((urn) => ({ type: 'updating', resource: { urn } })),
+    };
+    expect(await stepsOf({ clearPending: 'always', expectNoRefreshChanges: true }, deployment)).toMatchObject(
+      [
+        ['init', ['stack', 'init', 'dev', '--secrets-provider=awskms://a']],
+        ['refresh', { clearPendingCreates: true, target: ['pulumi:pulumi:Stack', 'changed'] }],
+        ['refresh', { expectNoChanges: true, previewOnly: true }],
+        ['up', {}],
+      ],
+    );
+  });
+
+  test('of a preview release a lock that a person names', async () => {
+    const conflict =
+      'the stack is currently locked by 1 lock(s).\n  s3://b/one.json: created by a@pod (pid 7) at 2025-01-02T03:04:05Z';
+    const steps = await stepsOf({ operation: 'preview', unlock: 'one' }, {}, conflict);
+    expect(steps.map(([name]) => name)).toEqual(['preview', 'cancel', 'preview']);
+  });
+
+  test('do not begin with a credential in the secrets provider', async () => {
+    const project = directoryWith({ 'Pulumi.yaml': 'name: site\nruntime: go' });
+    const request: any = {
+      operation: 'up',
+      project,
+      inputs,
+      secretsProvider: 'hashivault://key?token=hunter2',
+    };
+    const outcome = await runPulumi(
+      { signal: new AbortController().signal } as any,
+      readPulumiSettings({}),
+      request,
+    );
+    expect(outcome).toMatchObject({
+      reason: 'SpecInvalid',
+      message: expect.stringContaining('no credential'),
+    });
+  });
 });
 
 test('wrong variables, keys and settings are refused by name', async () => {

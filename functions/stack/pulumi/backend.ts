@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { realpath } from 'node:fs/promises';
 import { posix, resolve } from 'node:path';
 import { passedEnv } from './environment.ts';
@@ -20,6 +21,8 @@ export interface Target {
   name: string;
   /** The same for every spelling. Different stacks may share one, which only makes them take turns. */
   lease: string;
+  /** Like the lease, but a digest, and it tells the organizations of a service apart. */
+  id: string;
 }
 
 type Request = Pick<PulumiRequest, 'stack' | 'backend' | 'namespace' | 'inputs' | 'environment'>;
@@ -62,7 +65,13 @@ export async function findTarget(
     throw invalid('spec.environment needs Pulumi Cloud as the backend');
   }
   // The organization is left out: only the backend knows which one a short name means.
-  return { url, isService, name, lease: JSON.stringify([place, projectName, name]).toLowerCase() };
+  const lease = JSON.stringify([place, projectName, name]).toLowerCase();
+  const organization = isService ? request.stack.slice(0, request.stack.indexOf('/') + 1).toLowerCase() : '';
+  const id = createHash('sha256')
+    .update(organization + lease)
+    .digest('hex')
+    .slice(0, 16);
+  return { url, isService, name, lease, id };
 }
 
 /** A kubeconfig's context can be any text. */
@@ -79,8 +88,10 @@ function remote(given: string): { url: string; place: string } {
     const host = url.host.replace(/\.(?=:|$)/, '').replace(/^app\./, 'api.');
     return { url: given.replace(/^https?/i, url.protocol.slice(0, -1)), place: host };
   }
-  // The query says how to reach the storage: a region, an endpoint, a profile.
-  const path = posix.join('/', url.pathname.replace(/%([\da-f]{2})/gi, decodeByte), '/');
+  // But for `prefix`, which goes before every key, the query says how to reach the storage: a region, a profile.
+  const folder = url.pathname.replace(/%([\da-f]{2})/gi, decodeByte).replace(/^\/+/, '');
+  const prefix = Buffer.from(url.searchParams.get('prefix') ?? '').toString('latin1');
+  const path = posix.join('/', prefix + folder, '/');
   return { url: given, place: `${url.protocol}//${url.hostname}${path}` };
 }
 

@@ -33,6 +33,10 @@ export class CommandFailure extends Error {
     );
   }
 
+  get isSourceAtFault(): boolean {
+    return this.message.startsWith('pulumi install') || this.says(/^error: validating stack config/m);
+  }
+
   /** The parts of the output that tell why, without progress and timings, which differ each time. */
   get explanation(): string {
     const { stdout, stderr } = this.result;

@@ -90,7 +90,7 @@ async function runProject(run: Run): Promise<Conclusion> {
   checkVersion(version, request.operation === 'destroy' && Boolean(request.runProgram));
 
   return ctx.lease({ name: target.lease }, async () => {
-    await request.onStart?.(project.info);
+    await request.onStart?.(project.info, target.id);
     const own = await ctx.tempDir();
     const env = await prepareEnvironment(own, settings, {
       ...request.inputs.env,
@@ -130,6 +130,11 @@ function checkRequest({
   if (!/^(|default|passphrase|[a-z]+:\/\/[^\0\s]{0,10000})$/.test(secretsProvider)) {
     throw invalid('spec.secretsProvider must be default, passphrase, or a URL such as awskms://alias/name');
   }
+  if (secretsInUrl(secretsProvider).length > 0) {
+    throw invalid(
+      'spec.secretsProvider becomes an argument, so it must hold no credential. Use spec.envRefs',
+    );
+  }
 }
 
 function redactorOf(settings: PulumiSettings, request: PulumiRequest, project?: Project): Redactor {
@@ -153,7 +158,12 @@ function endingOf(error: unknown): Conclusion {
   if (error instanceof Halt) return { ...error.ending, message: error.message };
   if (!(error instanceof CommandFailure)) throw error;
   const message = [error.message, error.explanation].filter(Boolean).join(': ');
-  return { state: 'failed', permalink: permalinkIn(error.result.stdout), message };
+  return {
+    state: 'failed',
+    permalink: permalinkIn(error.result.stdout),
+    message,
+    isSourceAtFault: error.isSourceAtFault,
+  };
 }
 
 /** The start says what failed, and the end of a traceback says why. */

@@ -4,6 +4,7 @@ import { basename, join, resolve } from 'node:path';
 import { z } from 'longshore';
 import { type Document, parseDocument } from 'yaml';
 import { invalid } from './halt.ts';
+import { secretsInUrl } from './secrecy.ts';
 import type { ProjectInfo } from './types.ts';
 
 /** In the order in which Pulumi looks. */
@@ -83,9 +84,10 @@ export async function openProject(directory: string): Promise<Project> {
     runtime.name === 'python' && !virtualenv && (toolchain ? toolchain === 'pip' : !LOCK_FILES.some(has));
   const hasManifest = has('requirements.txt') || has('pyproject.toml');
   const isBare = runtime.name === 'yaml' || (usesWorkersPython && !hasManifest);
+  const isPublic = backend && !/@|password/i.test(backend) && secretsInUrl(backend).length === 0;
   return {
     directory,
-    info: { name, runtime: runtime.name, ...(backend && !/@|password/i.test(backend) && { backend }) },
+    info: { name, runtime: runtime.name, ...(isPublic && { backend }) },
     backend,
     hasDependencies: Boolean(packages) || !isBare,
     async confineInstall(place) {

@@ -26,6 +26,7 @@ const Export = z.object({
       resources: z
         .array(
           z.object({
+            urn: z.string(),
             type: z.string(),
             parent: z.string().optional(),
             outputs: z.record(z.string(), z.unknown()).nullish(),
@@ -43,6 +44,8 @@ export interface State {
   secretsProvider: z.output<typeof SecretsProvider> | undefined;
   outputs: Record<string, unknown>;
   pending: PendingOperation[];
+  /** The URNs to refresh when those are cleared: theirs that are in the state, and the root, since none means all. */
+  unsettled: string[];
   /** Names these pending operations, and not the same ones of a later interruption. */
   token: string;
 }
@@ -64,6 +67,9 @@ export function parseState(text: string): State {
     secretsProvider: deployment?.secrets_providers ?? undefined,
     outputs: root?.outputs ?? {},
     pending,
+    unsettled: (deployment?.resources ?? [])
+      .filter((resource) => resource === root || pending.some(({ urn }) => urn === resource.urn))
+      .map(({ urn }) => urn),
     // The letter keeps YAML from reading it as a number.
     token: `p${createHash('sha256').update(identity).digest('hex').slice(0, 11)}`,
   };

@@ -8,7 +8,7 @@ export type EngineContext = Pick<Context, 'cluster' | 'exec' | 'lease' | 'log' |
 export interface ProjectInfo {
   name: string;
   runtime: string;
-  /** The backend that the file names, unless its URL holds a login. */
+  /** The backend that the file names, unless its URL holds a login or a token. */
   backend?: string | undefined;
 }
 
@@ -36,7 +36,7 @@ export interface PulumiRequest {
   useLocalStackOnly?: boolean | undefined;
   environment?: string[] | undefined;
   refresh?: boolean | undefined;
-  /** Fails an `up` or a preview whose refresh finds a change. */
+  /** Fails an `up` or a preview if a refresh would find a change. */
   expectNoRefreshChanges?: boolean | undefined;
   /** A destroy takes no notice of these two: it removes the whole stack. */
   targets?: string[] | undefined;
@@ -58,8 +58,12 @@ export interface PulumiRequest {
    * each command that locks the stack, and is the only proof that a lock is ours. It has no secret, and under 1 KiB.
    */
   saveClaims(claims: string): Promise<void>;
-  /** Called once the lease is held, before anything is changed. */
-  onStart?(project: ProjectInfo): Promise<void> | void;
+  /** Called once the lease is held, before anything is changed. `id` names the backend stack, and has no secret. */
+  onStart?(project: ProjectInfo, id: string): Promise<void> | void;
+  /** Called just before `up`, from when the stack may have resources. */
+  onUp?(project: ProjectInfo, id: string): Promise<void>;
+  /** Called once a destroy has left no resource, before the stack is removed. */
+  onEmptied?(id: string): Promise<void>;
 }
 
 export interface PendingOperation {
@@ -78,7 +82,12 @@ export type Ending =
       wasAbsent?: boolean;
     }
   /** Worth another try. */
-  | { state: 'failed'; permalink?: string | undefined }
+  | {
+      state: 'failed';
+      permalink?: string | undefined;
+      /** The project's dependencies or required configuration stopped the run, which a destroy can do without. */
+      isSourceAtFault?: boolean;
+    }
   /** Nothing ran, and nothing will until the Stack, its source or the worker's settings change. */
   | { state: 'refused'; reason: 'SpecInvalid' | 'PulumiVersionTooLow' }
   /** Someone holds the backend's lock, or may. Nothing ran. The lock can go at any time, so look again. */

@@ -7,7 +7,7 @@ import { type BackendLock, type Claims, parseLocks } from './claims.ts';
 import { type Cli, CommandFailure } from './cli.ts';
 import { failed, Halt } from './halt.ts';
 import type { Project } from './project.ts';
-import type { Redactor } from './secrecy.ts';
+import { type Redactor, secretsInUrl } from './secrecy.ts';
 import { composeStackFile } from './stack-file.ts';
 import { parseState, publicOutputs, type State } from './state.ts';
 import type { Ending, PendingOperation, PulumiOutcome, PulumiRequest } from './types.ts';
@@ -73,7 +73,7 @@ async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boole
     ({ lock, verdict }) => verdict === 'gone' || (verdict !== 'alive' && vouched.includes(lock.id)),
   );
   const ids = locks.map(({ id }) => id);
-  if (!isFree || !mayUnlock || request.operation === 'preview') {
+  if (!isFree || !mayUnlock) {
     const holders = judged
       .slice(0, LISTED)
       .map(({ lock, verdict }) => `${holderOf(lock)}, ${WHY_LOCKED[verdict]}`);
@@ -113,7 +113,10 @@ async function readSettledState(update: Update): Promise<State | undefined> {
   if (!state?.pending.length || update.target.isService || update.request.operation === 'preview')
     return state;
   // No command lists locks. This one takes the lock, finds that the stack exists, and changes nothing.
-  await update.cli(['stack', 'init', update.request.stack]).catch((error: unknown) => {
+  // Newer CLIs set up encryption first, and would ask a stack that uses a key service for a passphrase.
+  const url = state.secretsProvider?.type === 'cloud' ? state.secretsProvider.state?.url : undefined;
+  const provider = url && secretsInUrl(url).length === 0 ? [`--secrets-provider=${url}`] : [];
+  await update.cli(['stack', 'init', update.request.stack, ...provider]).catch((error: unknown) => {
     if (!(error instanceof CommandFailure && error.says(/already exists/))) throw error;
   });
   update.claims.keepFor([]);
@@ -176,7 +179,8 @@ async function attempt(update: Update): Promise<Conclusion> {
     suppressOutputs: true,
   };
   if (clears) {
-    await stack.refresh({ ...common, clearPendingCreates: true });
+    // A whole refresh would pass over spec.targets, and hide drift from expectNoRefreshChanges.
+    await stack.refresh({ ...common, clearPendingCreates: true, target: state!.unsettled });
     notes.push({ reason: 'PendingOperationsCleared', message: `Cleared the record of ${listOf(pending)}` });
   } else if (pending.length > 0) {
     notes.push({
@@ -205,14 +209,16 @@ async function perform(update: Update, common: StepOptions): Promise<Conclusion>
       refresh,
       runProgram: request.runProgram || undefined,
     });
+    await request.onEmptied?.(update.target.id);
     await stack.remove();
     return done(stdout, 'The stack was destroyed');
   }
-  const refreshesApart = refresh && request.expectNoRefreshChanges;
+  const refreshesApart = request.expectNoRefreshChanges;
   // A real refresh would record the change before it fails, and the retry would then find none.
   if (refreshesApart) await stack.refresh({ ...common, target, expectNoChanges: true, previewOnly: true });
   const options = { ...common, refresh: refresh && !refreshesApart, target, targetDependents };
   if (operation === 'preview') return done((await stack.preview(options)).stdout, 'The preview succeeded');
+  await request.onUp?.(update.project.info, update.target.id);
   const { stdout } = await stack.up(options);
   const outputs = publicOutputs((await readState(update))?.outputs ?? {}, redactor);
   return { ...done(stdout, 'The update succeeded'), outputs };
