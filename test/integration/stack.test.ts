@@ -10,19 +10,10 @@ import { type Harness, startHarness } from '../support/harness.ts';
 import { type PulumiFixture, pulumiFixture } from '../support/pulumi.ts';
 import { messageOf, stacksIn } from '../support/stacks.ts';
 import { until } from '../support/until.ts';
+import { WITHOUT_PULUMI } from '../support/without-pulumi.ts';
 
 const READY = 'ProcessingCompleted';
 const LONG_AGO = '2020-01-01T00:00:00Z';
-
-const moduleOf = (code: string) => `data:text/javascript,${encodeURIComponent(code)}`;
-const HIDE_SDK = moduleOf(`export function resolve(name, context, next) {
-  return next(name.replace('@pulumi/', '@absent/'), context);
-}`);
-/** The variables of a process for which neither Pulumi nor its SDK is installed. */
-const WITHOUT_PULUMI = {
-  LONGSHORE_PULUMI: '/nonexistent',
-  NODE_OPTIONS: `--import=${moduleOf(`import { register } from "node:module"; register(${JSON.stringify(HIDE_SDK)})`)}`,
-};
 
 let harness: Harness;
 let pulumi: PulumiFixture;
