@@ -1,5 +1,6 @@
 import { type Job, Worker } from 'bullmq';
-import { type Logger, messageOf } from '../telemetry/log.ts';
+import type { Logger } from '../telemetry/log.ts';
+import { messageOf } from '../telemetry/message.ts';
 import type { RedisClient } from './connection.ts';
 import { type JobData, nameOf, sharedOptions } from './queues.ts';
 import type { Offer, QueueName } from './scheduling.ts';

@@ -1,5 +1,6 @@
 import { Queue } from 'bullmq';
-import { type Logger, messageOf } from '../telemetry/log.ts';
+import type { Logger } from '../telemetry/log.ts';
+import { messageOf } from '../telemetry/message.ts';
 import type { RedisClient } from './connection.ts';
 import type { Offer, QueueName } from './scheduling.ts';
 

@@ -1,9 +1,9 @@
 import { mkdir, rename, symlink } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
-import { executablesIn, isExecutable } from './executables.ts';
+import { executablesIn, isExecutable } from '../os/executables.ts';
+import { createScratchDirectory } from '../os/scratch-directory.ts';
 import { runToCompletion, type StartOptions } from './process.ts';
-import { createScratchDirectory } from './scratch-directory.ts';
 
 /** A program and the pinned conda-forge package, as `name=version`, that holds it. */
 export interface PinnedProgram {

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { access, mkdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { createScratchDirectory } from '../os/scratch-directory.ts';
 import { adminAccess, type ApiServerSettings, auditLogPath, startApiServer } from './api-server.ts';
 import { startControllerManager } from './controller-manager.ts';
 import { ensureCredentials } from './credentials.ts';
@@ -10,7 +11,6 @@ import { writeKubeconfig } from './kubeconfig.ts';
 import { freePort, retryLostPort } from './ports.ts';
 import type { StartOptions, Subprocess } from './process.ts';
 import { findPrograms, type Program } from './programs.ts';
-import { createScratchDirectory } from './scratch-directory.ts';
 import { createSequence } from './sequence.ts';
 
 export interface ControlPlaneOptions extends StartOptions {

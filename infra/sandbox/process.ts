@@ -1,8 +1,8 @@
-import { type ChildProcess, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { closeSync, fstatSync, openSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { tethered } from './tether.ts';
+import { tethered } from '../os/tether.ts';
 
 /** What every sandbox server accepts when it starts. */
 export interface StartOptions {
@@ -83,15 +83,6 @@ export async function runToCompletion(command: Command, signal?: AbortSignal): P
   signal?.removeEventListener('abort', cancel);
   signal?.throwIfAborted();
   if (status !== 0) throw child.failure(`failed (${status})`);
-}
-
-/** Starts a Node.js module with this process's output and an IPC channel. It and its children end with this process. */
-export function forkTethered(module: string): ChildProcess {
-  return spawn(...tethered([process.execPath, module]), {
-    detached: true,
-    // The tether uses descriptor 3.
-    stdio: ['pipe', 'inherit', 'inherit', 'ignore', 'ipc'],
-  });
 }
 
 function spawnTethered({ program, args, logFile, env }: Command): TetheredProcess {

@@ -1,8 +1,8 @@
 import { execFile } from 'node:child_process';
 import { devNull } from 'node:os';
 import { promisify } from 'node:util';
+import { executablesIn, isExecutable } from '../os/executables.ts';
 import { cachedPath, findInstaller, installIntoCache } from './conda-cache.ts';
-import { executablesIn, isExecutable } from './executables.ts';
 
 export type Program =
   | 'etcd'

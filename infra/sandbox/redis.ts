@@ -2,10 +2,10 @@ import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { createScratchDirectory } from '../os/scratch-directory.ts';
 import { freePort, retryLostPort } from './ports.ts';
 import { type StartOptions, startServer, type Subprocess } from './process.ts';
 import { findPrograms } from './programs.ts';
-import { createScratchDirectory } from './scratch-directory.ts';
 import { createSequence } from './sequence.ts';
 
 export interface RedisOptions extends StartOptions {

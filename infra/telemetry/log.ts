@@ -1,7 +1,6 @@
 import { type Logger, pino } from 'pino';
 
 export type { Logger };
-export { messageOf } from './message.ts';
 
 /** JSON lines on stderr, or readable lines when that is a terminal. */
 export async function createLogger(level: string, readable = process.stderr.isTTY): Promise<Logger> {

@@ -8,7 +8,8 @@ import {
   resourceFromAttributes,
 } from '@opentelemetry/resources';
 import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from '@opentelemetry/sdk-trace-base';
-import { type Logger, messageOf } from './log.ts';
+import type { Logger } from './log.ts';
+import { messageOf } from './message.ts';
 
 /** Logs an outage of the collector once. */
 function loggingExporter(log: Logger): SpanExporter {

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { format } from 'prettier';
-import { createScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Options, runExperiment } from './bench.ts';
 import { describeEnvironment } from './environment.ts';

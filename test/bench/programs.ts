@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { cp, mkdir, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { executablesIn } from '../../infra/sandbox/executables.ts';
+import { executablesIn } from '../../infra/os/executables.ts';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const SOURCE = join(ROOT, 'test/bench');

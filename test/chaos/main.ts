@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { createScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { type Break, BREAKS } from './build.ts';
 import type { Finding } from './checker/rules.ts';
 import { TOPOLOGIES } from './redis.ts';

@@ -7,7 +7,7 @@ import { Network } from '../../functions/vulnerabilities/network.ts';
 import { pull } from '../../functions/vulnerabilities/pull.ts';
 import { parseImageId, parseReference } from '../../functions/vulnerabilities/reference.ts';
 import { Resolver } from '../../functions/vulnerabilities/resolver.ts';
-import { createScratchDirectory, type ScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
+import { createScratchDirectory, type ScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { alpineImage, indexOf, sha256 } from '../support/images.ts';
 import {
   ENCODED_LOGIN,

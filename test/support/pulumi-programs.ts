@@ -3,9 +3,9 @@ import { existsSync } from 'node:fs';
 import { mkdir, rename, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { cacheDirectory } from '../../infra/sandbox/conda-cache.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { createScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
 
 const LIBRARY = 'pulumi==3.125.0';
 

@@ -14,7 +14,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import { createScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { pulumiPrograms } from './pulumi-programs.ts';
 import { until } from './until.ts';
 

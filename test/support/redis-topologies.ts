@@ -7,10 +7,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { Redis } from 'ioredis';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { freePort, retryLostPort } from '../../infra/sandbox/ports.ts';
 import { startServer, type Subprocess } from '../../infra/sandbox/process.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { createScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
 import type { Env } from './cli-process.ts';
 import { until } from './until.ts';
 

@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Member } from '../fleet/fleet.ts';
 import { kindsOf } from '../manifests/crds.ts';
 import { converts, crdName, type Identity } from '../manifests/webhooks.ts';

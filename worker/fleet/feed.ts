@@ -1,6 +1,7 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Collection, KubeClient, Stored } from '../../infra/kube/types.ts';
-import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { backoff, pause } from '../runtime/waiting.ts';
 
 /** A hub restored from a backup leaves a watch silent, and only a list shows that. */

@@ -1,4 +1,4 @@
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Programs } from '../sdk/programs.ts';
 import type { Sharing } from '../sdk/sharing.ts';
 import { RunSharing, type SharingSetup } from './run-sharing.ts';

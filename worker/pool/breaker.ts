@@ -1,6 +1,6 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { ConnectionError, LoginError } from '../../infra/kube/errors.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { streamsOf } from '../runtime/catalog.ts';
 import type { StoredCluster } from '../runtime/store.ts';
 import { backoff, pause } from '../runtime/waiting.ts';

@@ -2,7 +2,7 @@
 import { isHeld, type NewResult, type Wanted } from '../../infra/redis/leases.ts';
 import { uniqueToken } from '../../infra/redis/scheduling.ts';
 import { readResult } from '../../infra/redis/shared-results.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Bench } from './bench.ts';
 import type { Lock } from './locks.ts';

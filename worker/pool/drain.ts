@@ -1,4 +1,4 @@
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { readHealth } from '../runtime/health.ts';
 import type { Runtime } from '../runtime/runtime.ts';
 import { whenConnected } from '../runtime/store.ts';

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ApiRequest, ResourceType, Stored } from '../../infra/kube/types.ts';
-import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { digest } from '../runtime/catalog.ts';
 import type { EventInput } from '../sdk/context.ts';
 

@@ -13,7 +13,8 @@ import {
   type Wanted,
 } from '../../infra/redis/leases.ts';
 import { type Offer, uniqueToken } from '../../infra/redis/scheduling.ts';
-import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Store } from '../runtime/store.ts';
 import { type Lock, type Moment, moment, RENEW_AFTER_MS } from './locks.ts';
 

@@ -1,5 +1,6 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import type { Fleet, Member } from '../fleet/fleet.ts';
 import { memberOf } from '../fleet/members.ts';

@@ -5,7 +5,7 @@ import { Consumer } from '../../infra/redis/consumer.ts';
 import { holdCluster, returnTicket } from '../../infra/redis/key-runs.ts';
 import { JobSender } from '../../infra/redis/queues.ts';
 import { type Offer, QUEUES } from '../../infra/redis/scheduling.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { VERSION } from '../cli/version.ts';
 import type { MemberChange } from '../fleet/fleet.ts';
 import { isWatched, parseKey } from '../runtime/keys.ts';

@@ -1,7 +1,7 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { FindingsChange } from '../../infra/redis/findings.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Reach, remoteClusters } from '../remote/remote-cluster.ts';
 import { checkedKey } from '../runtime/keys.ts';
 import { createReader } from '../runtime/reader.ts';

@@ -6,7 +6,7 @@ import {
   withdrawWorker,
   type WorkerReport,
 } from '../../infra/redis/workers.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../runtime/runtime.ts';
 import type { Store } from '../runtime/store.ts';
 import type { Bench } from './bench.ts';

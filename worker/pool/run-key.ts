@@ -4,7 +4,8 @@ import { beginRun, type Begun, type Ending, finishRun } from '../../infra/redis/
 import { showVisit } from '../../infra/redis/lane-pages.ts';
 import type { RunRecord } from '../../infra/redis/run-history.ts';
 import type { Offer } from '../../infra/redis/scheduling.ts';
-import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { inSpan, markFailed, parseCause, tracedCause, tracer } from '../../infra/telemetry/spans.ts';
 import { causeType, describeCause, enqueueCause } from '../runtime/causes.ts';
 import { displayKey, parseKey } from '../runtime/keys.ts';

@@ -1,7 +1,7 @@
 import { lstat, readdir, rm, utimes } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { createScratchDirectory } from '../../infra/sandbox/scratch-directory.ts';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 
 const PREFIX = 'longshore-run-';
 const TOUCH_MS = 60_000;

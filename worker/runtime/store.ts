@@ -1,6 +1,7 @@
 import { connectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { type Shard, shardOf } from '../../infra/redis/script.ts';
-import { type Logger, messageOf } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Fleet, Member } from '../fleet/fleet.ts';
 import { runsIn } from '../remote/grants.ts';
 import { type Catalog, catalogOf, narrowed } from './catalog.ts';

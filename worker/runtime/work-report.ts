@@ -1,6 +1,6 @@
 import type { LaneCounts } from '../../infra/redis/lanes.ts';
 import { SEVERITIES } from '../../infra/redis/severity.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { readStandings } from './findings.ts';
 import { readHealth } from './health.ts';
 import type { Runtime } from './runtime.ts';

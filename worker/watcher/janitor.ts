@@ -1,6 +1,6 @@
 import type { JobSender } from '../../infra/redis/queues.ts';
 import { type Claim, eraseCluster, renewClaims, withdrawClaims } from '../../infra/redis/removal.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Presence } from '../runtime/presence.ts';
 import type { Runtime } from '../runtime/runtime.ts';
 import type { Store } from '../runtime/store.ts';

@@ -1,6 +1,6 @@
 import type { Duty } from '../../infra/redis/duties.ts';
 import { mark } from '../../infra/redis/lanes.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { displayKey, keyText } from '../runtime/keys.ts';
 import type { Mapping, MapToKeys } from '../runtime/mapping.ts';
 import { pause } from '../runtime/waiting.ts';

@@ -6,7 +6,7 @@ import { dueResync, finishResync } from '../../infra/redis/resyncs.ts';
 import { tidyFindings, tidyLane } from '../../infra/redis/revisits.ts';
 import type { Offer } from '../../infra/redis/scheduling.ts';
 import { SupersededError } from '../../infra/redis/script.ts';
-import { messageOf } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../runtime/catalog.ts';
 import { pause } from '../runtime/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';

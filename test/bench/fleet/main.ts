@@ -3,7 +3,7 @@ import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { createScratchDirectory } from '../../../infra/sandbox/scratch-directory.ts';
+import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { describeEnvironment } from '../environment.ts';
 import { CACHE, preparePrograms } from '../programs.ts';

@@ -10,7 +10,7 @@ import { expect } from 'vitest';
 import { Program, Stack } from '../../../functions/stack/resources.ts';
 import { fetchSource, FLUX_KINDS, resolveRevision } from '../../../functions/stack/sources/index.ts';
 import { readSourceSettings } from '../../../functions/stack/sources/settings.ts';
-import { createScratchDirectory } from '../../../infra/sandbox/scratch-directory.ts';
+import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
 import { type Files, gitRepository } from '../../support/git.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 

@@ -1,7 +1,7 @@
 import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { forkTethered } from '../../../infra/sandbox/process.ts';
+import { forkTethered } from '../../../infra/os/tether.ts';
 import { settlesWithin } from '../../runtime/waiting.ts';
 import type { DevSettings, Session } from './session.ts';
 

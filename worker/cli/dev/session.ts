@@ -1,6 +1,7 @@
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import type { RedisSettings } from '../../../infra/redis/connection.ts';
-import { type Logger, messageOf } from '../../../infra/telemetry/log.ts';
+import type { Logger } from '../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { Metrics } from '../../../infra/telemetry/metrics.ts';
 import { refText } from '../../fleet/entry.ts';
 import type { Member } from '../../fleet/fleet.ts';

@@ -4,7 +4,8 @@ import { connectRedis, type RedisClient, type RedisSettings } from '../../../inf
 import { outageOf } from '../../../infra/redis/outage-log.ts';
 import { LAYOUT_VERSION } from '../../../infra/redis/script.ts';
 import { describeRedis } from '../../../infra/redis/settings.ts';
-import { createLogger, messageOf } from '../../../infra/telemetry/log.ts';
+import { createLogger } from '../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
 
 const OLDEST_MAJOR = 7;

@@ -1,3 +1,5 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+
 /**
  * The pipe on standard input closes when the program or this process ends, even by SIGKILL. A subshell waits for that,
  * deaf to the signals that ask the program's group to stop. It kills the session's other process groups, where /proc
@@ -20,4 +22,13 @@ const START_ON_CUE = 'read _ <&4 && exec "$@" <&4 3<&- 4<&-';
  */
 export function tethered(command: readonly string[], onCue = false): [program: string, args: string[]] {
   return ['/bin/sh', ['-c', `${TETHER} ${onCue ? START_ON_CUE : START}`, 'sh', ...command]];
+}
+
+/** Starts a Node.js module with this process's output and an IPC channel. It and its children end with this process. */
+export function forkTethered(module: string): ChildProcess {
+  return spawn(...tethered([process.execPath, module]), {
+    detached: true,
+    // The tether uses descriptor 3.
+    stdio: ['pipe', 'inherit', 'inherit', 'ignore', 'ipc'],
+  });
 }
