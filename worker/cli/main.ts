@@ -1,18 +1,18 @@
 #!/usr/bin/env node
 import { Command, Option } from 'commander';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { API, REQUEUE, STATUS } from './api-settings.ts';
+import { REQUEUE, STATUS } from './api-settings.ts';
+import { PERMISSIONS, PLAN, REGISTRATION, RUN, SERVE, WATCH, WORK } from './command-settings.ts';
 import { DEV } from './dev/settings.ts';
 import { DOCTOR } from './doctor/settings.ts';
-import { FLEET, RBAC_TARGET } from './fleet-settings.ts';
+import { FLEET } from './fleet-settings.ts';
 import { keepHeapSmall } from './lifetime.ts';
 import { CLUSTER_ADD, CLUSTER_LIST, HUB } from './onboarding/settings.ts';
 import { hideCredentials } from './output.ts';
 import { REDIS } from './redis-settings.ts';
 import type { Given, Setting, SettingTable } from './setting.ts';
-import { CLUSTER, DRAIN, FUNCTIONS, IDENTITY, LISTENER, LOG, OUTPUT, POOL, WATCHER } from './settings.ts';
+import { IDENTITY } from './settings.ts';
 import { VERSION } from './version.ts';
-import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS, WEBHOOKS } from './webhook-settings.ts';
 
 interface CommandSpec {
   summary: string;
@@ -38,38 +38,27 @@ define(program, 'dev', {
 });
 define(program, 'run', {
   summary: 'run every role in one process, with a private Redis unless one is given',
-  settings: {
-    ...FUNCTIONS,
-    ...CLUSTER,
-    ...FLEET,
-    ...WATCHER,
-    ...POOL,
-    ...WEBHOOKS,
-    ...LISTENER,
-    ...API,
-    ...LOG,
-    ...REDIS,
-  },
+  settings: { ...RUN, ...REDIS },
   load: async () => (await import('./commands/run.ts')).run,
 });
 define(program, 'watch', {
   summary: "mirror the cluster's changes into Redis, and queue the keys that they affect",
-  settings: { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...WATCHER, ...LISTENER, ...LOG, ...REDIS },
+  settings: { ...WATCH, ...REDIS },
   load: async () => (await import('./commands/watch.ts')).watch,
 });
 define(program, 'work', {
   summary: 'reconcile queued keys',
-  settings: { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...POOL, ...DRAIN, ...LISTENER, ...LOG, ...REDIS },
+  settings: { ...WORK, ...REDIS },
   load: async () => (await import('./commands/work.ts')).work,
 });
 define(program, 'serve', {
   summary: 'serve the API, the console and the webhooks',
-  settings: { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...WEBHOOKS, ...LISTENER, ...API, ...LOG, ...REDIS },
+  settings: { ...SERVE, ...REDIS },
   load: async () => (await import('./commands/serve.ts')).serve,
 });
 define(program, 'plan', {
   summary: 'show what would change and write nothing; exits 0 for no change, 1 for changes, 2 for an error',
-  settings: { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...OUTPUT, ...LOG },
+  settings: PLAN,
   errorCode: 2,
   load: async () => (await import('./commands/plan.ts')).plan,
 });
@@ -135,17 +124,17 @@ const manifests = program
   .description("print YAML generated from the functions' definitions");
 define(manifests, 'crds', {
   summary: 'print the CustomResourceDefinitions',
-  settings: { ...FUNCTIONS, ...WEBHOOK_ADDRESS, ...CERTIFICATE_SOURCE, ...IDENTITY },
+  settings: REGISTRATION,
   load: async () => (await import('./commands/manifests.ts')).crds,
 });
 define(manifests, 'rbac', {
   summary: 'print the least permissions that the functions need',
-  settings: { ...FUNCTIONS, ...RBAC_TARGET, ...FLEET, webhookCertDir: CERTIFICATE_SOURCE.webhookCertDir },
+  settings: PERMISSIONS,
   load: async () => (await import('./commands/manifests.ts')).rbac,
 });
 define(manifests, 'webhooks', {
   summary: 'print the webhook configurations',
-  settings: { ...FUNCTIONS, ...WEBHOOK_ADDRESS, ...CERTIFICATE_SOURCE, ...IDENTITY },
+  settings: REGISTRATION,
   load: async () => (await import('./commands/manifests.ts')).webhooks,
 });
 

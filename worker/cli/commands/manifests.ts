@@ -2,15 +2,13 @@ import { readPublishedBundle } from '../../gateway/certificates/files.ts';
 import { resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { configurationsOf, converts, type Registration, registeredCrd } from '../../manifests/webhooks.ts';
-import { checkFleetSettings, FLEET, hubAccessOf, RBAC_TARGET } from '../fleet-settings.ts';
+import { PERMISSIONS, REGISTRATION } from '../command-settings.ts';
+import { checkFleetSettings, hubAccessOf } from '../fleet-settings.ts';
 import { loadFunctions } from '../loader/load-functions.ts';
 import { print } from '../output.ts';
 import { type Given, readSettings, type Values } from '../setting.ts';
-import { FUNCTIONS, IDENTITY } from '../settings.ts';
-import { ADDRESS_SETTINGS, addressOf, CERTIFICATE_SOURCE, WEBHOOK_ADDRESS } from '../webhook-settings.ts';
+import { ADDRESS_SETTINGS, addressOf } from '../webhook-settings.ts';
 import { toYaml } from '../yaml.ts';
-
-const REGISTRATION = { ...FUNCTIONS, ...WEBHOOK_ADDRESS, ...CERTIFICATE_SOURCE, ...IDENTITY };
 
 export async function crds(given: Given): Promise<void> {
   const settings = readSettings(REGISTRATION, given, process.env);
@@ -25,11 +23,7 @@ export async function crds(given: Given): Promise<void> {
 }
 
 export async function rbac(given: Given): Promise<void> {
-  const settings = readSettings(
-    { ...FUNCTIONS, ...FLEET, ...RBAC_TARGET, webhookCertDir: CERTIFICATE_SOURCE.webhookCertDir },
-    given,
-    process.env,
-  );
+  const settings = readSettings(PERMISSIONS, given, process.env);
   checkFleetSettings(settings);
   // A member's namespaces are not those that the functions are loaded with.
   const { definitions } = await loadFunctions(

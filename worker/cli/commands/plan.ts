@@ -1,20 +1,16 @@
 import { plan as makePlan } from '../../pool/plan.ts';
-import { FLEET, isFleet } from '../fleet-settings.ts';
+import { PLAN } from '../command-settings.ts';
+import { isFleet } from '../fleet-settings.ts';
 import { logUnhandledRejections } from '../lifetime.ts';
 import { loadFunctions } from '../loader/load-functions.ts';
 import { awaitFleet, openFleet, openLog } from '../open-runtime.ts';
 import { print } from '../output.ts';
 import { renderDiff, renderJson } from '../plan-output.ts';
 import { type Given, readSettings } from '../setting.ts';
-import { CLUSTER, FUNCTIONS, LOG, OUTPUT } from '../settings.ts';
 
 /** Exits like `kubectl diff`: 0 for no change, 1 for changes, 2 for an error. */
 export async function plan(given: Given): Promise<number> {
-  const settings = readSettings(
-    { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...OUTPUT, ...LOG },
-    given,
-    process.env,
-  );
+  const settings = readSettings(PLAN, given, process.env);
   const log = await openLog(settings);
   logUnhandledRejections(log);
   const loaded = await loadFunctions(settings);

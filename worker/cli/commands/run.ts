@@ -5,8 +5,8 @@ import { converts, hasWebhooks } from '../../manifests/webhooks.ts';
 import { startPool } from '../../pool/pool.ts';
 import type { Role } from '../../runtime/runtime.ts';
 import { startWatcher } from '../../watcher/watcher.ts';
-import { API } from '../api-settings.ts';
-import { FLEET, refusePoolCredentials } from '../fleet-settings.ts';
+import { RUN } from '../command-settings.ts';
+import { refusePoolCredentials } from '../fleet-settings.ts';
 import { superviseProcess, throwIfFailed } from '../lifetime.ts';
 import { openLog, openRuntime } from '../open-runtime.ts';
 import { startCrdCheck } from '../outdated-crds.ts';
@@ -14,22 +14,10 @@ import { startPrivateRedis } from '../private-redis.ts';
 import { readRedisSettings, requireRedisSettings } from '../redis-settings.ts';
 import { runRoles } from '../service.ts';
 import { type Given, readSettings } from '../setting.ts';
-import { CLUSTER, FUNCTIONS, LISTENER, LOG, POOL, WATCHER } from '../settings.ts';
-import { ADDRESS_SETTINGS, webhookOptionsOf, WEBHOOKS } from '../webhook-settings.ts';
+import { ADDRESS_SETTINGS, webhookOptionsOf } from '../webhook-settings.ts';
 
 export async function run(given: Given): Promise<void> {
-  const table = {
-    ...FUNCTIONS,
-    ...CLUSTER,
-    ...FLEET,
-    ...WATCHER,
-    ...POOL,
-    ...WEBHOOKS,
-    ...LISTENER,
-    ...API,
-    ...LOG,
-  };
-  const settings = readSettings(table, given, process.env);
+  const settings = readSettings(RUN, given, process.env);
   refusePoolCredentials(settings);
   const webhooks = webhookOptionsOf(settings, process.env);
   const sharedRedis = process.env.KUBERNETES_SERVICE_HOST

@@ -1,24 +1,22 @@
 import { startWebhooks } from '../../gateway/webhooks/role.ts';
 import { resourcesOf } from '../../manifests/crds.ts';
 import type { Role } from '../../runtime/runtime.ts';
-import { API } from '../api-settings.ts';
-import { FLEET, refusePoolCredentials } from '../fleet-settings.ts';
+import { SERVE } from '../command-settings.ts';
+import { refusePoolCredentials } from '../fleet-settings.ts';
 import { superviseProcess } from '../lifetime.ts';
 import { openLog, openRuntime } from '../open-runtime.ts';
 import { startCrdCheck } from '../outdated-crds.ts';
 import { readRedisSettings, REDIS } from '../redis-settings.ts';
 import { runRoles } from '../service.ts';
 import { type Given, nameOf, readSettings } from '../setting.ts';
-import { CLUSTER, FUNCTIONS, LISTENER, LOG } from '../settings.ts';
-import { ADDRESS_SETTINGS, webhookOptionsOf, WEBHOOKS } from '../webhook-settings.ts';
+import { ADDRESS_SETTINGS, webhookOptionsOf } from '../webhook-settings.ts';
 
 /** No API server waits longer for a webhook. */
 const LONGEST_REQUEST_MS = 30_000;
 
 /** The gateway: the API and the console if it has a Redis, and the webhooks if they have an address. */
 export async function serve(given: Given): Promise<void> {
-  const table = { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...WEBHOOKS, ...API, ...LISTENER, ...LOG };
-  const settings = readSettings(table, given, process.env);
+  const settings = readSettings(SERVE, given, process.env);
   refusePoolCredentials(settings);
   const webhooks = webhookOptionsOf(settings, process.env);
   const redis = readRedisSettings(given, process.env);

@@ -1,20 +1,16 @@
 import { resourcesOf } from '../../manifests/crds.ts';
 import { startWatcher } from '../../watcher/watcher.ts';
-import { FLEET, refusePoolCredentials } from '../fleet-settings.ts';
+import { WATCH } from '../command-settings.ts';
+import { refusePoolCredentials } from '../fleet-settings.ts';
 import { superviseProcess } from '../lifetime.ts';
 import { openLog, openRuntime } from '../open-runtime.ts';
 import { startCrdCheck } from '../outdated-crds.ts';
 import { requireRedisSettings } from '../redis-settings.ts';
 import { runRoles } from '../service.ts';
 import { type Given, readSettings } from '../setting.ts';
-import { CLUSTER, FUNCTIONS, LISTENER, LOG, WATCHER } from '../settings.ts';
 
 export async function watch(given: Given): Promise<void> {
-  const settings = readSettings(
-    { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...WATCHER, ...LISTENER, ...LOG },
-    given,
-    process.env,
-  );
+  const settings = readSettings(WATCH, given, process.env);
   refusePoolCredentials(settings);
   const redis = requireRedisSettings(given, process.env, 'a watcher reaches its workers through one');
   const log = await openLog(settings);

@@ -1,19 +1,17 @@
 import { drain } from '../../pool/drain.ts';
 import { startPool } from '../../pool/pool.ts';
-import { FLEET } from '../fleet-settings.ts';
+import { WORK } from '../command-settings.ts';
 import { superviseProcess } from '../lifetime.ts';
 import { awaitFleet, openLog, openRuntime } from '../open-runtime.ts';
 import { print } from '../output.ts';
 import { requireRedisSettings } from '../redis-settings.ts';
 import { runRoles, startService } from '../service.ts';
 import { type Given, nameOf, readSettings } from '../setting.ts';
-import { CLUSTER, DRAIN, FUNCTIONS, LISTENER, LOG, POOL } from '../settings.ts';
 
 export async function work(given: Given): Promise<void> {
-  const table = { ...FUNCTIONS, ...CLUSTER, ...FLEET, ...POOL, ...DRAIN, ...LISTENER, ...LOG };
-  const settings = readSettings(table, given, process.env);
+  const settings = readSettings(WORK, given, process.env);
   if (settings.deadline !== undefined && !settings.drain) {
-    throw new Error(`${nameOf(DRAIN.deadline)} needs ${nameOf(DRAIN.drain)}`);
+    throw new Error(`${nameOf(WORK.deadline)} needs ${nameOf(WORK.drain)}`);
   }
   const redis = requireRedisSettings(given, process.env, 'a worker takes its jobs from one');
   const log = await openLog(settings);
