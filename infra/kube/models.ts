@@ -1,7 +1,7 @@
 import type { KubeObject } from './types.ts';
 
-/** The client's generated models. Types only: loading the package takes over a second. */
-export type * as models from '@kubernetes/client-node';
+/** The models that the official Kubernetes client generates. */
+export type * as models from './client-models.ts';
 
 /** The generator renames fields that are reserved words or not identifiers. */
 interface JsonNames {
