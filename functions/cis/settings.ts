@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { type LabelSelector, selectorProblem, z } from 'longshore';
+import { isDnsSubdomain, type LabelSelector, selectorProblem, z } from 'longshore';
 import {
   type Environment,
   isLabelValue,
@@ -101,9 +101,11 @@ const listOf =
   (text) => [...new Set(parseList(text).map(parse))];
 
 const parseImage = checked('the name of an image', (text) => /^[a-z\d[][\w.:/@[\]-]*$/i.test(text));
-const parseName = checked('the name of an object', (text) => /^[a-z\d]([a-z\d.-]*[a-z\d])?$/.test(text));
+const parseName = checked('the name of an object', isDnsSubdomain);
 const parseWord = checked('one word of letters, digits, dots and dashes', isLabelValue);
-const parsePath = checked('an absolute path below /', (text) => /^\/[^:]*[^:/]/.test(posix.normalize(text)));
+const parsePath = checked('an absolute path below /, without a colon', (text) =>
+  /^\/[^:]+$/.test(posix.normalize(text)),
+);
 
 const parseSelector: Parser<LabelSelector> = (text) => {
   const selector = json(Selector)(text);

@@ -129,6 +129,8 @@ describe('settings', () => {
     ['TOLERATIONS', 'key=value'],
     ['NODE_SELECTOR', '{"matchExpressions":[{"key":"a","operator":"In"}]}'],
     ['HOST_PATHS', '/etc/..'],
+    ['HOST_PATHS', '/etc/kubernetes:/var/lib/rancher'],
+    ['PULL_SECRETS', 'mirror..old'],
     ['TARGETS', 'node,--outputfile=x'],
     ['REPORT_TTL', '1d'],
   ])('a wrong %s is named', ([name, value]) => {

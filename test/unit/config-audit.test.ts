@@ -35,6 +35,8 @@ const service = Service.of({
   metadata: { name: 'web', namespace: 'shop' },
   spec: { externalName: 'example.com' },
 });
+const failedBy = (object: any) =>
+  evaluate(object, BUILT_IN_CHECKS).flatMap(({ check, messages }) => (messages.length > 0 ? check.id : []));
 
 describe('checks', () => {
   it("include Starboard's 37 and Trivy's additions", () => {
@@ -56,6 +58,25 @@ describe('checks', () => {
       const object = { ...kind.of({ metadata: { name: 'a' } }), roleRef: {} };
       expect(evaluate(object, BUILT_IN_CHECKS).filter(({ isBroken }) => isBroken)).toEqual([]);
     }
+  });
+
+  it.each([
+    ['*/exec', ['KSV053']],
+    ['*/proxy', ['KSV047']],
+    ['*/status', []],
+  ])('read %s in a role as that subresource of any resource', (resource, ids) => {
+    const rules = [{ apiGroups: [''], resources: [resource], verbs: ['create'] }];
+    expect(failedBy(ClusterRole.of({ metadata: { name: 'a' }, rules }))).toEqual(ids);
+  });
+
+  it.each([
+    [{ AWS_SECRET_ACCESS_KEY: 'a' }, ['KSV109']],
+    [{ 'api-key': 'a' }, ['KSV109']],
+    [{ 'app.yaml': 'store:\n  secret-key: a' }, ['KSV109']],
+    [{ credentials: 'aws_secret_access_key = a' }, ['KSV109']],
+    [{ 'app.yaml': 'api-key: ${API_KEY}', 'sort-key': 'name', 'api-key-file': '/key' }, []],
+  ])('look for a credential in %o', (data, ids) => {
+    expect(failedBy(ConfigMap.of({ metadata: { name: 'a' }, data }))).toEqual(ids);
   });
 
   it('keep their messages short and few', () => {

@@ -11,6 +11,7 @@ export * from './findings.ts';
 export * from './guarded-agent.ts';
 export type * from './hooks.ts';
 export * from './kind.ts';
+export * from './names.ts';
 export * from './pod-log.ts';
 export type * from './programs.ts';
 export type * from './remote.ts';

@@ -2,7 +2,8 @@
 import { ConfigMap, type LabelSelector, LimitRange, NetworkPolicy, ResourceQuota, Service } from 'longshore';
 import { defineCheck } from '../check.ts';
 
-const CREDENTIAL = '(?:password|passwd|passphrase|pwd|secret|secret_?key|token|api_?key|access_key_id)';
+const CREDENTIAL =
+  '(?:password|passwd|passphrase|pwd|secret|token|(?:secret|api|access)[_.-]?key|access[_.-]?key[_.-]?id)';
 const CREDENTIAL_KEY = new RegExp(`${CREDENTIAL}$`, 'i');
 /** A value that starts like `${`, `$(` or `{{` is filled in later. */
 const CREDENTIAL_LINE = new RegExp(

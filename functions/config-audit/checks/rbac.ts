@@ -27,10 +27,14 @@ const WORKLOADS = {
   batch: ['jobs', 'cronjobs'],
 };
 
+/** A wildcard before the slash stands for that subresource of every resource. */
+const lists = (resources: string[], name: string): boolean =>
+  resources.includes(name) || resources.includes(name.replace(/^.*\//, '*/'));
+
 function granted({ apiGroups = [], resources = [] }: PolicyRule, targets: Targets): string[] {
   return Object.entries(targets).flatMap(([group, names]) =>
     group === '*' || apiGroups.includes('*') || apiGroups.includes(group)
-      ? names.filter((name) => resources.includes(name))
+      ? names.filter((name) => lists(resources, name))
       : [],
   );
 }
