@@ -5,6 +5,8 @@ import { executablesIn, isExecutable } from '../os/executables.ts';
 import { cachedPath, findInstaller, installIntoCache } from './conda-cache.ts';
 
 export type Program =
+  | 'actionlint'
+  | 'docker-compose'
   | 'etcd'
   | 'etcdctl'
   | 'kube-apiserver'
@@ -48,12 +50,14 @@ const REQUIREMENTS: Record<Program, Requirement> = {
     newest: '1.35',
   },
   'redis-server': { pin: 'redis-server=8.8.0', versionArgs: ['--version'], oldest: '7.0' },
-  // Only the tests ask for it. They compare with its checks, which change from release to release.
+  // For the image and the tests. The tests compare with its checks, which change from release to release.
   trivy: { pin: 'trivy=0.70.0', versionArgs: ['--version'], oldest: '0.70', newest: '0.70' },
   // These too are for the tests. Pulumi's Python library of that release does not install on a newer Python.
   pulumi: { pin: 'pulumi-core=3.125.0', oldest: '3.125' },
   'pulumi-language-python': { pin: 'pulumi-sdk-python=3.125.0', oldest: '3.125' },
   'python3.11': { pin: 'python=3.11', oldest: '3.11' },
+  actionlint: { pin: 'actionlint=1.7.12', oldest: '1.7' },
+  'docker-compose': { pin: 'docker-compose=5.5.1', oldest: '5.5' },
   sshd: { pin: 'openssh=10.5p1', oldest: '10.5' },
 };
 
