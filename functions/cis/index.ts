@@ -1,4 +1,5 @@
-import { CISKubeBenchReport, parseFlag, readSetting } from '../reports/index.ts';
+import { parseFlag, readSetting } from 'longshore';
+import { CISKubeBenchReport } from '../reports/index.ts';
 import { cisController } from './controller.ts';
 import { readCisSettings } from './settings.ts';
 

@@ -3,6 +3,7 @@ import {
   type Context,
   isApiError,
   type Job,
+  messageOf,
   Node,
   NotSyncedError,
   type Result,
@@ -58,7 +59,7 @@ async function follow(situation: Situation, job: Stored<Job>): Promise<Result> {
   } catch (error) {
     if (ctx.signal.aborted || error instanceof NotSyncedError || isApiError(error, 409)) throw error;
     const isFinal = error instanceof ScanFailure;
-    const cause = `${isFinal ? '' : "Cannot collect the scan's results: "}${(error as Error).message}`;
+    const cause = `${isFinal ? '' : "Cannot collect the scan's results: "}${messageOf(error)}`;
     publish(situation, cause);
     // A kubelet or API server that fails just now is asked again, while the Job has time left.
     if (!isFinal && left > 0) throw new Error(cause, { cause: error });

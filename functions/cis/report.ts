@@ -5,6 +5,7 @@ import {
   type Draft,
   ReportStore,
   subjectOfReport,
+  timestamp,
 } from '../reports/index.ts';
 import { ScanFailure } from './output.ts';
 import { type CisReport, type Scan, SCAN_DIGEST } from './scan.ts';
@@ -42,7 +43,7 @@ export function draftOf(scan: Scan, job: Stored, sections: CisSection[], now: nu
     owner: scan.node,
     annotations: { [SCAN_DIGEST]: scan.digest, [SCAN_JOB]: job.metadata.uid },
     report: {
-      updateTimestamp: new Date(now).toISOString().replace(/\.\d+/, ''),
+      updateTimestamp: timestamp(now),
       scanner: { name: 'kube-bench', vendor: 'Aqua Security', version: versionOf(scan.settings.image) },
       summary: {
         passCount: total('pass'),

@@ -1,16 +1,17 @@
 import { posix } from 'node:path';
-import { isDnsSubdomain, type LabelSelector, selectorProblem, z } from 'longshore';
 import {
   type Environment,
-  isLabelValue,
-  parseDuration,
+  isDnsSubdomain,
+  type LabelSelector,
+  messageOf,
   parseList,
-  parseNamespace,
+  parsePeriod,
   type Parser,
-  readScanLimits,
   readSetting,
-  type ScanLimits,
-} from '../reports/index.ts';
+  selectorProblem,
+  z,
+} from 'longshore';
+import { isLabelValue, parseNamespace, readScanLimits, type ScanLimits } from '../reports/index.ts';
 
 export interface CisSettings extends ScanLimits {
   /** Where the Jobs run. */
@@ -80,7 +81,7 @@ function json<T>(schema: z.ZodType<T>): Parser<T> {
     try {
       value = JSON.parse(text);
     } catch (cause) {
-      throw new Error(`must be JSON: ${(cause as Error).message}`, { cause });
+      throw new Error(`must be JSON: ${messageOf(cause)}`, { cause });
     }
     const result = schema.safeParse(value);
     if (result.success) return result.data;
@@ -138,6 +139,6 @@ export function readCisSettings(env: Environment): CisSettings {
     benchmark: read('BENCHMARK', parseWord),
     targets: read('TARGETS', listOf(parseWord)) ?? [],
     skip: read('SKIP', listOf(parseWord)) ?? [],
-    ttl: read('REPORT_TTL', parseDuration) ?? 0,
+    ttl: read('REPORT_TTL', parsePeriod) ?? 0,
   };
 }

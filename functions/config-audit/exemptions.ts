@@ -1,5 +1,4 @@
-import type { KubeObject } from 'longshore';
-import { matchesGlob } from '../reports/index.ts';
+import { type KubeObject, matchesGlob } from 'longshore';
 import { canonicalId } from './check.ts';
 
 export const EXEMPT_ANNOTATION = 'longshore.dev/audit-exempt';

@@ -1,12 +1,5 @@
-import {
-  type Environment,
-  parseFlag,
-  parseList,
-  parseNamespacePatterns,
-  readScope,
-  readSetting,
-  type Scope,
-} from '../reports/index.ts';
+import { type Environment, parseFlag, parseList, readSetting } from 'longshore';
+import { parseNamespacePatterns, readScope, type Scope } from '../reports/index.ts';
 import { canonicalId, type Check, defineCheck } from './check.ts';
 import { BUILT_IN_CHECKS } from './checks/index.ts';
 import { ALL, type Exemption, type ExemptionRules, parseExemption } from './exemptions.ts';

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { type Context, isApiError, type KubeObject, type Subject } from 'longshore';
+import { type Context, isApiError, type KubeObject, messageOf, type Subject } from 'longshore';
 import { type Change, describeChange } from './situation.ts';
 import { subjectId } from './subjects.ts';
 
@@ -23,8 +23,7 @@ export async function execute(ctx: Context, changes: Change[]): Promise<Outcome>
       ctx.signal.throwIfAborted();
       if (isApiError(cause, 409)) outcome.race = cause;
       else {
-        const reason = cause instanceof Error ? cause.message : String(cause);
-        outcome.failures.push(new Error(`cannot ${describeChange(change)}: ${reason}`, { cause }));
+        outcome.failures.push(new Error(`cannot ${describeChange(change)}: ${messageOf(cause)}`, { cause }));
         queue.unshift(...revocationIn(change));
       }
     }

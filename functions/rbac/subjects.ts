@@ -1,6 +1,6 @@
-import type { Subject } from 'longshore';
+import { isDnsLabel, isDnsSubdomain, type Subject } from 'longshore';
 import { RBAC_GROUP } from './limits.ts';
-import { isAnnotationKey, isLabel, isNamespaceName, isSubdomain } from './names.ts';
+import { isAnnotationKey, isLabel } from './names.ts';
 import { MANAGED_ANNOTATIONS, MANAGED_LABEL, MANAGED_LABELS, MANAGED_PULL_SECRETS } from './ownership.ts';
 import type { Report } from './problems.ts';
 import type { SubjectEntry } from './resource.ts';
@@ -19,8 +19,8 @@ const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNO
 export function subjectProblem(subject: SubjectEntry): string | undefined {
   const { kind, name, namespace, perNamespace, create } = subject;
   if (kind !== 'ServiceAccount') return name === '' ? 'needs a name' : undefined;
-  if (!isSubdomain(name)) return `${JSON.stringify(name)} is not a valid ServiceAccount name`;
-  if (namespace && !isNamespaceName(namespace)) {
+  if (!isDnsSubdomain(name)) return `${JSON.stringify(name)} is not a valid ServiceAccount name`;
+  if (namespace && !isDnsLabel(namespace)) {
     return `${JSON.stringify(namespace)} is not a valid namespace name`;
   }
   if (perNamespace && namespace) return 'has both namespace and perNamespace';

@@ -1,6 +1,6 @@
-import { matchesSelector, type Namespace, selectorProblem } from 'longshore';
+import { isDnsLabel, matchesGlob, matchesSelector, type Namespace, selectorProblem } from 'longshore';
 import type { Limits } from './limits.ts';
-import { isLabel, isNamespaceName, isNamespacePattern, matchesPattern } from './names.ts';
+import { isLabel, isNamespacePattern } from './names.ts';
 import type { Report } from './problems.ts';
 import type { NamespaceSelector, RoleBindingEntry } from './resource.ts';
 
@@ -28,7 +28,7 @@ export function mayReach(target: Target, { namespace, object }: Scope): boolean 
   if (target.type === 'namespace') return target.name === namespace;
   if (!object) return false;
   const { name, labels } = object.metadata;
-  const named = target.selector.matchNames?.some((pattern) => matchesPattern(pattern, name)) ?? true;
+  const named = target.selector.matchNames?.some((pattern) => matchesGlob(pattern, name)) ?? true;
   return named && matchesSelector(target.selector, labels);
 }
 
@@ -44,7 +44,7 @@ export function namespaceTarget(
   limits: Limits,
   report: Report,
 ): Target | undefined {
-  if (!isNamespaceName(name)) {
+  if (!isDnsLabel(name)) {
     report('Invalid', field, `${JSON.stringify(name)} is not a valid namespace name`);
     return undefined;
   }

@@ -66,10 +66,15 @@ function metadataFor(
   };
 }
 
+/** In whole seconds, as Kubernetes writes its times. */
+export function timestamp(now = Date.now()): string {
+  return new Date(now).toISOString().replace(/\.\d+/, '');
+}
+
 function bodyFor({ report }: Draft): Report['report'] {
   return {
     ...report,
-    updateTimestamp: report.updateTimestamp ?? new Date().toISOString().replace(/\.\d+/, ''),
+    updateTimestamp: report.updateTimestamp ?? timestamp(),
   };
 }
 

@@ -1,6 +1,5 @@
 // What config-audit, vulnerabilities and cis share. It is no function of its own.
-export { type Draft, isIntact, isOurs, SPEC_HASH_LABEL } from './draft.ts';
-export * from './glob.ts';
+export { type Draft, isIntact, isOurs, SPEC_HASH_LABEL, timestamp } from './draft.ts';
 export * from './kinds.ts';
 export * from './names.ts';
 export * from './scope.ts';

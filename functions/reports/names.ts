@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
+import { isDnsLabel } from 'longshore';
 
 const ALPHABET = 'bcdfghjklmnpqrstvwxz2456789';
 
 export const isLabelValue = (text: string): boolean => /^([a-z\d]([\w.-]{0,61}[a-z\d])?)?$/i.test(text);
-export const isDnsLabel = (text: string): boolean => /^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/.test(text);
 
 /** The hash that both operators put in names and labels: 32-bit FNV-1a, each decimal digit as a letter. */
 export function nameHash(text: string): string {

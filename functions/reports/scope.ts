@@ -1,5 +1,5 @@
-import { matchesGlob } from './glob.ts';
-import { type Environment, parseFlag, parseList, parseNamespace, readSetting } from './settings.ts';
+import { type Environment, matchesGlob, parseFlag, parseList, readSetting } from 'longshore';
+import { parseNamespace } from './settings.ts';
 import { WORKLOAD_KINDS } from './workload-kinds.ts';
 
 /** Which objects get reports, among those that Longshore watches. It is JSON, for a controller's `settings`. */

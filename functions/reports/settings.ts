@@ -1,16 +1,5 @@
 // Settings come from the environment. Each has a name of Longshore's, which wins, and may have the operators' too.
-import { type Environment, parseCount, parseDelay, type Parser, readSetting } from 'longshore';
-import { isDnsLabel } from './names.ts';
-
-export type { Environment, Parser } from 'longshore';
-export {
-  parseCount,
-  parseDelay,
-  parseFlag,
-  parseList,
-  parsePeriod as parseDuration,
-  readSetting,
-} from 'longshore';
+import { type Environment, isDnsLabel, parseCount, parseDelay, type Parser, readSetting } from 'longshore';
 
 export const parseNamespace: Parser<string> = (text) => {
   if (isDnsLabel(text)) return text;

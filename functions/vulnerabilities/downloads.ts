@@ -2,7 +2,7 @@ import { rmSync } from 'node:fs';
 import { mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
-import { type Context, z, messageOf } from 'longshore';
+import { type Context, messageOf, z } from 'longshore';
 import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
 import type { TrivySettings } from './settings.ts';

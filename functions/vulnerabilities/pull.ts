@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path';
 import { PassThrough, type Transform } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import zlib from 'node:zlib';
-import { z, messageOf } from 'longshore';
+import { messageOf, z } from 'longshore';
 import { ScanFailure } from './failure.ts';
 import { type Blob, digestOf, jsonIn, OCI_MANIFEST } from './manifests.ts';
 import type { Resolved } from './resolver.ts';

@@ -1,6 +1,6 @@
 // What a report says. Longshore's own facts are annotations, since an installed CRD may prune other fields.
 import type { ObjectOf, Stored } from 'longshore';
-import type { Draft, Vulnerability, VulnerabilityReport } from '../reports/index.ts';
+import { type Draft, timestamp, type Vulnerability, type VulnerabilityReport } from '../reports/index.ts';
 import type { ScanFailure } from './failure.ts';
 import { DOCKER_HUB, parseReference, type Reference } from './reference.ts';
 import { digestsOf, type Resolved } from './resolver.ts';
@@ -95,7 +95,7 @@ export function failureNotes(
   const hasChanged = earlier && notes.image && !isAbout(earlier, target, platform);
   return {
     'scan-error': `${reason}: ${message}`,
-    'failing-since': notes['failing-since'] ?? now(),
+    'failing-since': notes['failing-since'] ?? timestamp(),
     outdated: hasChanged
       ? image.slice(0, MAX_IMAGE_LENGTH) + (running ? `@${running.digest}` : '')
       : undefined,
@@ -160,7 +160,7 @@ function heading(
 ): Pick<Report['report'], 'updateTimestamp' | 'scanner' | 'registry' | 'artifact'> {
   const { registry = '', path = '', tag } = reference ?? {};
   return {
-    updateTimestamp: now(),
+    updateTimestamp: timestamp(),
     scanner: { name: 'Trivy', vendor: 'Aqua Security', version },
     registry: { server: registry === DOCKER_HUB ? 'index.docker.io' : registry },
     artifact: { repository: path, ...(tag && { tag }), ...(digest && { digest }) },
@@ -173,8 +173,4 @@ function referenceIn(image: string): Reference | undefined {
   } catch {
     return undefined;
   }
-}
-
-function now(): string {
-  return new Date().toISOString().replace(/\.\d+/, '');
 }

@@ -4,15 +4,12 @@ import {
   type Environment,
   parseCount,
   parseDelay,
-  parseDuration,
   parseFlag,
   parseList,
-  readScanLimits,
-  readScope,
+  parsePeriod,
   readSetting,
-  type ScanLimits,
-  type Scope,
-} from '../reports/index.ts';
+} from 'longshore';
+import { readScanLimits, readScope, type ScanLimits, type Scope } from '../reports/index.ts';
 
 export interface Settings extends ScanLimits {
   enabled: boolean;
@@ -53,7 +50,7 @@ const REPORT_BYTES = { least: 20_000, usual: 1_000_000, most: 1_400_000 };
 export function readSettings(env: Environment): Settings {
   const read = <T>(name: string, parse: (text: string) => T, ...aliases: string[]): T | undefined =>
     readSetting(env, [`${OWN}_${name}`, ...aliases.map((alias) => `OPERATOR_${alias}`)], parse);
-  const ttl = read('REPORT_TTL', parseDuration, 'VULNERABILITY_SCANNER_REPORT_TTL', 'SCANNER_REPORT_TTL');
+  const ttl = read('REPORT_TTL', parsePeriod, 'VULNERABILITY_SCANNER_REPORT_TTL', 'SCANNER_REPORT_TTL');
   return {
     ...readScanLimits(env, OWN),
     enabled: read('ENABLED', parseFlag, 'VULNERABILITY_SCANNER_ENABLED') ?? true,

@@ -1,5 +1,13 @@
 // What a pull depends on beside the image's name: the workload's pull secrets, and its node's platform.
-import { type Context, isApiError, Node, type PodSpec, Secret, ServiceAccount } from 'longshore';
+import {
+  type Context,
+  isApiError,
+  isDnsSubdomain,
+  Node,
+  type PodSpec,
+  Secret,
+  ServiceAccount,
+} from 'longshore';
 import { entriesOf, type KeyringEntry } from './keyring.ts';
 import { Memo } from './memo.ts';
 
@@ -9,7 +17,6 @@ export interface Keyring {
   unusable: string[];
 }
 
-const OBJECT_NAME = /^[a-z\d]([a-z\d.-]{0,251}[a-z\d])?$/;
 const MAX_SECRETS = 50;
 const NODE_LIFETIME_MS = 10 * 60_000;
 
@@ -21,7 +28,7 @@ function unlessForbidden(error: unknown): undefined {
 export async function keyringOf(ctx: Context, spec: PodSpec): Promise<Keyring> {
   const account = await ctx.get(ServiceAccount, spec.serviceAccountName || 'default').catch(unlessForbidden);
   const listed = [...(spec.imagePullSecrets ?? []), ...(account?.imagePullSecrets ?? [])];
-  const names = [...new Set(listed.map(({ name = '' }) => name))].filter((name) => OBJECT_NAME.test(name));
+  const names = [...new Set(listed.map(({ name = '' }) => name))].filter(isDnsSubdomain);
   const keyring: Keyring = { entries: [], unusable: [] };
   for (const name of names.slice(0, MAX_SECRETS)) {
     const secret = await ctx.get(Secret, name).catch(unlessForbidden);

@@ -1,6 +1,6 @@
 import { mkdir, rm, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Context, z, messageOf } from 'longshore';
+import { type Context, messageOf, z } from 'longshore';
 import { Downloads, type Edition, Metadata, readMetadata } from './downloads.ts';
 import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';

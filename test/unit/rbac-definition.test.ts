@@ -1,4 +1,3 @@
-import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import examples from '../../functions/rbac/examples.ts';
 import {
@@ -7,7 +6,6 @@ import {
   RBACDefinition,
   rbacControllers,
 } from '../../functions/rbac/index.ts';
-import { matchesPattern } from '../../functions/rbac/names.ts';
 import { type Problem, scopeProblem } from '../../functions/rbac/problems.ts';
 import { MAX_PROBLEMS, statusFor, statusIsBehind } from '../../functions/rbac/status.ts';
 import { rbacOf } from '../../worker/manifests/rbac.ts';
@@ -80,16 +78,6 @@ describe('definitionProblems', () => {
     const definitions = [repeated, ...examples.filter(({ kind }) => kind === RBACDefinition.kind)];
     expect(definitions.map((one) => definitionProblems(one))).toEqual([[], [], []]);
   });
-});
-
-test('a name pattern agrees with the regular expression that it stands for', () => {
-  const text = (...units: string[]) => fc.string({ unit: fc.constantFrom(...units), maxLength: 7 });
-  const agrees = fc.property(text('a', 'b', '*', '?'), text('a', 'b'), (pattern, name) => {
-    const expression = new RegExp(`^${pattern.replaceAll('*', '.*').replaceAll('?', '.')}$`);
-    expect(matchesPattern(pattern, name)).toBe(expression.test(name));
-  });
-  fc.assert(agrees, { seed: 1, numRuns: 2000 });
-  expect(matchesPattern(`${'*a'.repeat(40)}b`, 'a'.repeat(63))).toBe(false);
 });
 
 describe('the allow-list', () => {

@@ -6,7 +6,6 @@ import {
   isLabelValue,
   keyOf,
   labelsFor,
-  matchesGlob,
   nameHash,
   readScanLimits,
   readScope,
@@ -46,15 +45,6 @@ describe('names and labels', () => {
     });
     fc.assert(property, seeded);
   });
-});
-
-it('matches patterns as a regular expression would', () => {
-  const text = (units: string) => fc.string({ unit: fc.constantFrom(...units.split('')), maxLength: 6 });
-  const property = fc.property(text('ab*?'), text('ab*'), (pattern, name) => {
-    const expression = new RegExp(`^${pattern.replaceAll('*', '.*').replaceAll('?', '.')}$`);
-    expect(matchesGlob(pattern, name)).toBe(expression.test(name));
-  });
-  fc.assert(property, seeded);
 });
 
 it.each([

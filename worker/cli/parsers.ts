@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { parseDuration } from '../sdk/duration.ts';
+import { isDnsLabel } from '../sdk/names.ts';
 
-const DNS_LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 /** Node fires a timer of over 24.8 days at once. */
 const LONGEST_DURATION = '576h';
 
@@ -29,7 +29,7 @@ export function commaList(text: string, what: string): string[] {
 
 export function dnsLabel(text: string): string {
   const name = text.trim();
-  if (DNS_LABEL.test(name)) return name;
+  if (isDnsLabel(name)) return name;
   throw new Error(
     `has the invalid name ${quote(name)}: a name is at most 63 lower-case letters, digits and hyphens, ` +
       'and starts and ends with a letter or digit',

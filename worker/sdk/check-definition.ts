@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Controller, KeyedController, ObjectController, Permission } from './controller.ts';
 import { kindId, mirroredKinds, ownedSources } from './declarations.ts';
 import type { Kind } from './kind.ts';
@@ -196,7 +197,7 @@ function settingsProblem(value: unknown, path: string): string | undefined {
     JSON.stringify(value);
     return undefined;
   } catch (error) {
-    return `${path} must be JSON: ${(error as Error).message}`;
+    return `${path} must be JSON: ${messageOf(error)}`;
   }
 }
 

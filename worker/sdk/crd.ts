@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { CustomResourceDefinition } from './builtin.ts';
 import type { VersionHooks } from './hooks.ts';
 import type { JsonSchema } from './markers.ts';
@@ -65,7 +66,7 @@ export function buildCrd(
         checkStorable(rootSchema(definition), rootSchema(storage), '');
       return version;
     } catch (cause) {
-      throw new TypeError(`Resource ${kind} ${definition.version}: ${(cause as Error).message}`, { cause });
+      throw new TypeError(`Resource ${kind} ${definition.version}: ${messageOf(cause)}`, { cause });
     }
   });
   const names = {

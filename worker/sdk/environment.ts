@@ -1,4 +1,5 @@
 // Helpers for a function that reads its settings from the environment.
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { parseDuration } from './duration.ts';
 
 export type Environment = Record<string, string | undefined>;
@@ -14,7 +15,7 @@ export function readSetting<T>(env: Environment, names: string[], parse: Parser<
     try {
       return parse(text);
     } catch (cause) {
-      throw new Error(`${name} ${(cause as Error).message}`, { cause });
+      throw new Error(`${name} ${messageOf(cause)}`, { cause });
     }
   }
   return undefined;

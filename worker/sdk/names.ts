@@ -11,3 +11,28 @@ export function isDnsSubdomain(text: unknown): text is string {
     text.split('.').every((label) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(label))
   );
 }
+
+/**
+ * Whether all of `name` fits a pattern in which `*` is any text and `?` one character. A user may write the pattern:
+ * unlike a RegExp, this cannot backtrack without bound on `*a*a*a...`.
+ */
+export function matchesGlob(pattern: string, name: string): boolean {
+  let at = 0;
+  let next = 0;
+  let star = -1;
+  let starEnd = 0;
+  while (at < name.length) {
+    if (pattern[next] === '*') {
+      star = next++;
+      starEnd = at;
+    } else if (pattern[next] === '?' || pattern[next] === name[at]) {
+      next++;
+      at++;
+    } else if (star >= 0) {
+      next = star + 1;
+      at = ++starEnd;
+    } else return false;
+  }
+  while (pattern[next] === '*') next++;
+  return next === pattern.length;
+}

@@ -2,6 +2,7 @@ import {
   ClusterRoleBinding,
   ClusterUnavailableError,
   isApiError,
+  messageOf,
   type RemoteCluster,
   RoleBinding,
 } from 'longshore';
@@ -16,7 +17,7 @@ export function failure(error: unknown): Finding {
   // The copy changed, most likely its status, between the read and the write.
   if (isApiError(error, 409)) return { state: 'Pending', message: 'The copy was changed meanwhile' };
   const hint = isApiError(error, 404) ? ' (is the RBACDefinition CRD installed?)' : '';
-  return { state: 'Failed', message: `${error instanceof Error ? error.message : String(error)}${hint}` };
+  return { state: 'Failed', message: `${messageOf(error)}${hint}` };
 }
 
 /** Makes the cluster's copy current. A create and a guarded patch, unlike an apply, cannot land on another's object. */

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { ConfigMap, type Context, Secret } from 'longshore';
+import { ConfigMap, type Context, isDnsSubdomain, Secret } from 'longshore';
 import { StackProblem } from '../problem.ts';
 import type { ResourceRef } from '../resources.ts';
 
@@ -11,10 +11,8 @@ export interface KeyRef {
 
 export type StoreKind = 'Secret' | 'ConfigMap';
 
-const OBJECT_NAME = /^[a-z\d]([-a-z\d]*[a-z\d])?(\.[a-z\d]([-a-z\d]*[a-z\d])?)*$/;
-
 export function checkName(field: string, name: string): string {
-  if (name.length <= 253 && OBJECT_NAME.test(name)) return name;
+  if (isDnsSubdomain(name)) return name;
   // It is not quoted, since people do put a token where its Secret's name belongs.
   throw new StackProblem('SpecInvalid', `${field} is not a valid name for an object`);
 }
