@@ -1,17 +1,14 @@
-export const FAILURE_REASONS = [
-  'InvalidImage',
-  'RegistryNotAllowed',
-  'RegistryUnavailable',
-  'Unauthorized',
-  'ImageNotFound',
-  'ImageTooLarge',
-  'ScannerUnavailable',
-  'ScannerFailed',
-  'Timeout',
-  'NotScanned',
-] as const;
-
-export type FailureReason = (typeof FAILURE_REASONS)[number];
+export type FailureReason =
+  | 'InvalidImage'
+  | 'RegistryNotAllowed'
+  | 'RegistryUnavailable'
+  | 'Unauthorized'
+  | 'ImageNotFound'
+  | 'ImageTooLarge'
+  | 'ScannerUnavailable'
+  | 'ScannerFailed'
+  | 'Timeout'
+  | 'NotScanned';
 
 const MAX_MESSAGE_LENGTH = 600;
 

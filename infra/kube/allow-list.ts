@@ -20,11 +20,6 @@ const METADATA = ['100.100.100.200/32', '168.63.129.16/32', 'fd00:ec2::/32', 'fd
 const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
 const HOST_PATTERN = /^(\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)$/;
 
-/** Whether an address is loopback, link-local, a metadata service, or in any other range set aside for a purpose. */
-export function isSpecialAddress(text: string): boolean {
-  return isSpecial(ipaddr.process(text));
-}
-
 /** The servers and proxies that an untrusted kubeconfig may name. */
 export class AllowList implements AddressGuard {
   readonly #rules: Rule[];

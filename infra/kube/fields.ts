@@ -1,10 +1,7 @@
 import { resolve } from 'node:path';
 import type { Pem } from './config.ts';
 import { KubeconfigError } from './errors.ts';
-
-export function isMapping(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
+import { isMapping } from './json.ts';
 
 /** Checked access to one mapping of a kubeconfig. Its errors name the place and never the value. */
 export class Fields {

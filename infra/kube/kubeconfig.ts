@@ -21,7 +21,8 @@ export async function readKubeconfig(paths: string): Promise<Kubeconfig | undefi
   const parts: Kubeconfig[] = [];
   for (const path of new Set(paths.split(delimiter).filter(Boolean))) {
     const text = await readIfPresent(path);
-    if (text !== undefined) parts.push(await parseKubeconfig(text, path, dirname(resolve(path))));
+    if (text === undefined) continue;
+    parts.push(kubeconfigOf(await parseYaml(text, `kubeconfig ${path}`), path, dirname(resolve(path))));
   }
   if (parts.length === 0) return undefined;
   const merge = (section: 'clusters' | 'users' | 'contexts'): Map<string, Fields> => {
@@ -40,12 +41,7 @@ export async function readKubeconfig(paths: string): Promise<Kubeconfig | undefi
   };
 }
 
-/** `source` names the text in messages, and relative paths in it start from `directory`. */
-export async function parseKubeconfig(text: string, source: string, directory: string): Promise<Kubeconfig> {
-  return kubeconfigOf(await parseYaml(text, `kubeconfig ${source}`), source, directory);
-}
-
-/** As `parseKubeconfig`, from a value that is parsed already. */
+/** `source` names the value in messages, and relative paths in it start from `directory`. */
 export function kubeconfigOf(value: unknown, source: string, directory: string): Kubeconfig {
   const root = new Fields(value, `kubeconfig ${source}`, directory);
   if ((root.text('kind') ?? 'Config') !== 'Config') root.fail('is not a kubeconfig: its kind is not Config');

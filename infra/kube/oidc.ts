@@ -5,8 +5,7 @@ import type { OidcConfig } from './config.ts';
 import { readPem } from './credential-files.ts';
 import type { LogIn } from './credentials.ts';
 import { describeCause } from './errors.ts';
-import { isMapping } from './fields.ts';
-import { parseJson } from './json.ts';
+import { isMapping, parseJson } from './json.ts';
 
 /** Starts with the kubeconfig's id-token, then trades the refresh token for new ones. Nothing is written back. */
 export function oidcLogIn(oidc: OidcConfig, timeoutMs: number): LogIn {

@@ -1,11 +1,10 @@
 import { ConnectionError } from './errors.ts';
-import { isMapping } from './fields.ts';
-import { parseJson } from './json.ts';
+import { isMapping, parseJson } from './json.ts';
 import { statusError } from './refusal.ts';
 import type { ResourceType, Stored, WatchEvent } from './types.ts';
 
-export const MAX_BATCH_EVENTS = 200;
-export const MAX_BATCH_BYTES = 2 ** 20;
+const MAX_BATCH_EVENTS = 200;
+const MAX_BATCH_BYTES = 2 ** 20;
 /** etcd stores 1.5 MiB by default, and JSON escapes can make that six times as long. */
 export const MAX_LINE_BYTES = 16 * 2 ** 20;
 const NEWLINE = 0x0a;

@@ -16,7 +16,7 @@ import { messageOf } from './message.ts';
 export const tracer = trace.getTracer('longshore');
 
 /** The W3C `traceparent` of a span, or undefined while nothing traces. */
-export function traceparentOf(span: Span | undefined): string | undefined {
+function traceparentOf(span: Span | undefined): string | undefined {
   const ids = span?.spanContext();
   return ids && isSpanContextValid(ids)
     ? `00-${ids.traceId}-${ids.spanId}-0${ids.traceFlags & 1}`

@@ -3,6 +3,7 @@ import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { request as secureRequest } from 'node:https';
 import { text as readText } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
+import { parseJson } from '../../infra/kube/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Problem } from '../gateway/api/schemas.ts';
 import { certificatesIn } from '../gateway/certificates/pem.ts';
@@ -63,20 +64,12 @@ export async function connectApi(settings: Values<typeof API_CLIENT>): Promise<C
       ({ status, text } = await exchange(method, url, body));
     }
     if (status === 204) return undefined as Answer;
-    const answer = jsonOf(text);
+    const answer = parseJson(text);
     if (answer && status < 300) return answer as Answer;
     const { error } = (answer ?? {}) as Partial<Problem>;
     if (typeof error === 'string') throw new Error(harmless(error));
     throw new Error(`${server} answers ${status}, and not as Longshore's API, which run, serve and dev have`);
   };
-}
-
-function jsonOf(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 async function fromFile<Value>(

@@ -1,6 +1,6 @@
-import { boolean, oneOf, quote, verbatim } from './parsers.ts';
+import { boolean, serverUrl, verbatim } from './parsers.ts';
 import type { SettingTable } from './setting.ts';
-import { DEFAULT_LISTEN } from './settings.ts';
+import { DEFAULT_LISTEN, TABLE_OUTPUT } from './settings.ts';
 
 const SHORTEST_TOKEN = 16;
 /** What can follow `Bearer` in a header. */
@@ -40,7 +40,7 @@ export const API_CLIENT = {
     variable: 'LONGSHORE_SERVER',
     help: "address of Longshore's API",
     default: `http://${DEFAULT_LISTEN.host}:${DEFAULT_LISTEN.port}`,
-    parse: serverUrl,
+    parse: serverUrl('http', 'https'),
   },
   caFile: {
     flag: '--ca-file <path>',
@@ -74,13 +74,7 @@ const SELECTION = {
     help: "only this controller's keys",
     parse: verbatim,
   },
-  output: {
-    flag: '-o, --output <format>',
-    variable: 'LONGSHORE_API_OUTPUT',
-    help: 'table or json',
-    default: 'table',
-    parse: oneOf('table', 'json'),
-  },
+  ...TABLE_OUTPUT,
 } satisfies SettingTable;
 
 const failing = {
@@ -118,12 +112,4 @@ function administratorToken(text: string): string {
   const token = bearerToken(text);
   if (token.length >= SHORTEST_TOKEN) return token;
   throw new Error(`must be at least ${SHORTEST_TOKEN} characters. Make one with: openssl rand -hex 32`);
-}
-
-function serverUrl(text: string): string {
-  const url = URL.canParse(text.trim()) ? new URL(text.trim()) : undefined;
-  if (url && /^https?:$/.test(url.protocol) && url.href === url.origin + url.pathname) {
-    return url.href.replace(/\/+$/, '');
-  }
-  throw new Error(`must be http:// or https:// and a host, with no credentials or query, not ${quote(text)}`);
 }

@@ -77,7 +77,7 @@ export async function openLiveFleet(
 }
 
 /** The operator's allow-list and credential profiles. */
-export async function openPolicy({ allowedServers, credentialProfiles }: FleetSettings): Promise<Policy> {
+async function openPolicy({ allowedServers, credentialProfiles }: FleetSettings): Promise<Policy> {
   const profiles = credentialProfiles ? await Profiles.read(credentialProfiles) : new Profiles();
   try {
     return { servers: new AllowList(allowedServers), profiles };

@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../infra/kube/api-error.ts';
+import { getObject } from '../../infra/kube/reads.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Member } from '../fleet/fleet.ts';
@@ -99,7 +100,7 @@ async function keep(task: Task): Promise<void> {
   let [failures, isCompared, hasWarned] = [0, false, false];
   while (!signal.aborted) {
     try {
-      const installed = await read(task);
+      const installed = await getObject(member.client, CustomResourceDefinition, crd.metadata, signal);
       if (!installed && installer) await apply(task);
       // Only once, or the old and new watchers of an upgrade would undo each other's work.
       if (installed && !isCompared) await compare(task, installed);
@@ -139,17 +140,6 @@ async function compare(task: Task, installed: CustomResourceDefinition): Promise
     },
     'The installed CRD differs from its definition, so fields may be dropped or refused. Apply `longshore manifests crds`',
   );
-}
-
-async function read({ member, crd, signal }: Task): Promise<CustomResourceDefinition | undefined> {
-  const { name } = crd.metadata;
-  try {
-    const type = CustomResourceDefinition;
-    return await member.client.request<CustomResourceDefinition>({ method: 'GET', type, name, signal });
-  } catch (error) {
-    if (isApiError(error, 404)) return undefined;
-    throw error;
-  }
 }
 
 /** An apply, which unlike a POST can be allowed for one name. */

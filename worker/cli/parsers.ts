@@ -79,6 +79,18 @@ function millisecondsOf(text: string): number {
   return parseDuration(text) ?? Number.NaN;
 }
 
+/** A server's address, perhaps with a path, and without a slash at the end. */
+export function serverUrl(...schemes: string[]): (text: string) => string {
+  return (text) => {
+    const url = URL.canParse(text.trim()) ? new URL(text.trim()) : undefined;
+    if (url && schemes.includes(url.protocol.slice(0, -1)) && url.href === url.origin + url.pathname) {
+      return url.href.replace(/\/+$/, '');
+    }
+    const starts = schemes.map((scheme) => `${scheme}://`).join(' or ');
+    throw new Error(`must be ${starts} and a host, with no credentials or query, not ${quote(text)}`);
+  };
+}
+
 /** Reads `host:port`, `[ipv6]:port` or `:port`. As in Go, an empty host means every interface. */
 export function listenAddress(text: string): ListenAddress {
   const [, ipv6, host = ipv6, port] = /^(?:\[(.+)\]|([\w.-]*)):(\d+)$/.exec(text.trim()) ?? [];

@@ -2,6 +2,7 @@ import { styleText } from 'node:util';
 import { structuredPatch } from 'diff';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import type { Plan, PlannedChange as Change, Remark } from '../pool/plan.ts';
+import { renderJson } from './table.ts';
 import { toYaml } from './yaml.ts';
 
 type Values = Record<string, unknown> | undefined;
@@ -10,8 +11,8 @@ type Secret = KubeObject & { data?: Values; stringData?: Values };
 const SERVER_FIELDS = ['uid', 'resourceVersion', 'generation', 'creationTimestamp', 'managedFields'];
 const COLOURS = { '+': 'green', '-': 'red', '@': 'cyan' } as const;
 
-export function renderJson({ changes, warnings, failures }: Plan): string {
-  return `${JSON.stringify({ changes: changes.map(presentable), warnings, failures }, undefined, 2)}\n`;
+export function renderPlanJson({ changes, warnings, failures }: Plan): string {
+  return renderJson({ changes: changes.map(presentable), warnings, failures });
 }
 
 /** A unified diff of each object, then the warnings, the failures and a summary. */

@@ -151,3 +151,13 @@ export const OUTPUT = {
     parse: oneOf('diff', 'json'),
   },
 } satisfies SettingTable;
+
+export const TABLE_OUTPUT = {
+  output: {
+    flag: '-o, --output <format>',
+    variable: 'LONGSHORE_API_OUTPUT',
+    help: 'table or json',
+    default: 'table',
+    parse: oneOf('table', 'json'),
+  },
+} satisfies SettingTable;

@@ -1,4 +1,5 @@
 import type { Cluster, FailingKey, KeyReport, ObservedPage, Run, Write } from '../gateway/api/schemas.ts';
+import { counted } from './output.ts';
 import { type Cell, harmless, renderTable } from './table.ts';
 
 type Named = Pick<Write, 'namespace' | 'name'>;
@@ -7,10 +8,6 @@ const keyOf = ({ namespace, name }: Named): string => (namespace ? `${namespace}
 const streamsOf = ({ streams }: Cluster): Cell => streams && `${streams.synced}/${streams.total}`;
 const milliseconds = (ms: number): string =>
   ms < 1000 ? `${Math.round(ms)}ms` : `${(ms / 1000).toFixed(1)}s`;
-
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? '' : 's'}`;
-}
 
 function tableOr(nothing: string, headings: string[], rows: Cell[][]): string {
   return rows.length > 0 ? renderTable([headings, ...rows]) : `${nothing}\n`;

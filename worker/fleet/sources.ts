@@ -1,4 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { getObject } from '../../infra/kube/reads.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { Secret } from '../sdk/builtin.ts';
 import {
@@ -145,19 +145,11 @@ export class Sources {
     previous: Entry | undefined,
   ): Promise<Entry | undefined> {
     if (!isRegistration(source, object.metadata)) return undefined;
-    const secret = source === 'capi' ? await this.#fetch(object) : (object as Stored<Secret>);
+    const { hub, signal } = this.#following;
+    const secret =
+      source === 'capi' ? await getObject(hub, Secret, object.metadata, signal) : (object as Stored<Secret>);
     if (secret?.metadata.uid !== object.metadata.uid) return undefined;
     return withLastGood(await readEntry(source, secret, this.#options.policy), previous);
-  }
-
-  async #fetch({ metadata: { namespace, name } }: Stored): Promise<Stored<Secret> | undefined> {
-    const { hub, signal } = this.#following;
-    try {
-      return await hub.request<Stored<Secret>>({ method: 'GET', type: Secret, namespace, name, signal });
-    } catch (error) {
-      if (isApiError(error, 404)) return undefined;
-      throw error;
-    }
   }
 }
 

@@ -1,4 +1,5 @@
 import { ApiError, isApiError } from '../../infra/kube/api-error.ts';
+import { getObject } from '../../infra/kube/reads.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { backoff, pause } from '../runtime/waiting.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -13,13 +14,8 @@ export class NamedObject<T extends KubeObject> {
     this.#place = { type, name, namespace };
   }
 
-  async read(signal: AbortSignal): Promise<Stored<T> | undefined> {
-    try {
-      return await this.#request({ method: 'GET', signal });
-    } catch (error) {
-      if (isApiError(error, 404)) return undefined;
-      throw error;
-    }
+  read(signal: AbortSignal): Promise<Stored<T> | undefined> {
+    return getObject(this.#client, this.#place.type, this.#place, signal);
   }
 
   /** Creates it empty. If another replica was first, this changes nothing and returns what that one wrote. */

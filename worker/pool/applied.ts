@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
+import { isMapping } from '../../infra/kube/json.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { digest, type MirroredKind } from '../runtime/catalog.ts';
 import { drop, project } from '../runtime/projection.ts';
 import { isSecret } from '../sdk/declarations.ts';
-import { asSent, type Fields, isFields } from './json.ts';
+import { asSent, type Fields } from './json.ts';
 
 /** A node of `fieldsV1`: `f:name` is a field, `k:{...}` an item of a keyed list, and `v:...` an item of a set. */
 export interface Owned {
@@ -29,7 +30,7 @@ export function isItem(entry: string, item: unknown): boolean {
   const identity: unknown = JSON.parse(entry.slice(2));
   if (entry.startsWith('v:')) return isDeepStrictEqual(identity, item);
   return (
-    isFields(item) &&
+    isMapping(item) &&
     Object.entries(identity as Fields).every(([name, value]) => (item[name] ?? value) === value)
   );
 }
@@ -43,7 +44,7 @@ function itemsMatch(desired: unknown[], current: unknown[], owned: Owned): boole
     const position = entry ? current.findIndex((candidate) => isItem(entry, candidate)) : -1;
     if (position <= previous) return false;
     previous = position;
-    return !isFields(item) || fieldsMatch(item, current[position] as Fields, owned[entry!]);
+    return !isMapping(item) || fieldsMatch(item, current[position] as Fields, owned[entry!]);
   });
 }
 
@@ -52,7 +53,7 @@ function valueMatches(desired: unknown, current: unknown, owned: Owned | undefin
   // What is owned whole, or not at all, may be atomic, and then an addition by someone else is drift.
   if (!owned || isEmpty(owned)) return isDeepStrictEqual(desired, current);
   if (Array.isArray(desired)) return Array.isArray(current) && itemsMatch(desired, current, owned);
-  return isFields(desired) && isFields(current) && fieldsMatch(desired, current, owned);
+  return isMapping(desired) && isMapping(current) && fieldsMatch(desired, current, owned);
 }
 
 /** The fields of an object that `manager` has applied. */
@@ -78,7 +79,7 @@ export function isApplied(desired: KubeObject, current: Stored, manager: string)
 
 function sortedKeys(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(sortedKeys);
-  if (!isFields(value)) return value;
+  if (!isMapping(value)) return value;
   return Object.keys(value)
     .sort()
     .map((name) => [name, sortedKeys(value[name])]);

@@ -1,14 +1,15 @@
 import { isDeepStrictEqual } from 'node:util';
+import { isMapping } from '../../infra/kube/json.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { isItem, type Owned, ownedBy } from './applied.ts';
-import { type Fields, isFields } from './json.ts';
+import type { Fields } from './json.ts';
 
 type Path = (string | number)[];
 
 const PLAIN_NAME = /^[\w-]+$/;
 
 const fieldOf = (fields: unknown, name: string): unknown =>
-  isFields(fields) && Object.hasOwn(fields, name) ? fields[name] : undefined;
+  isMapping(fields) && Object.hasOwn(fields, name) ? fields[name] : undefined;
 
 /** `owned` is undefined for a merge patch, which drops no field unasked and replaces a list whole. */
 function* differences(
@@ -18,7 +19,7 @@ function* differences(
   path: Path,
 ): Generator<Path> {
   if (wanted === undefined || (wanted === null && current === undefined)) return;
-  if (isFields(wanted)) yield* fieldDifferences(wanted, current, owned, path);
+  if (isMapping(wanted)) yield* fieldDifferences(wanted, current, owned, path);
   else if (owned && Array.isArray(wanted)) yield* itemDifferences(wanted, current ?? [], owned, path);
   else if (!isDeepStrictEqual(wanted, current)) yield path;
 }

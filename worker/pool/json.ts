@@ -1,10 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import { isMapping } from '../../infra/kube/json.ts';
 
 export type Fields = Record<string, unknown>;
-
-export function isFields(value: unknown): value is Fields {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
 
 /** A value as the API server would receive it: no `undefined`, and dates as text. */
 export function asSent<T>(value: T): T {
@@ -13,8 +10,8 @@ export function asSent<T>(value: T): T {
 
 /** Applies a JSON merge patch (RFC 7386), leaving `target` as it is. */
 export function merged(target: unknown, patch: unknown): unknown {
-  if (!isFields(patch)) return patch;
-  const fields = new Map(Object.entries(isFields(target) ? target : {}));
+  if (!isMapping(patch)) return patch;
+  const fields = new Map(Object.entries(isMapping(target) ? target : {}));
   for (const [name, value] of Object.entries(patch)) {
     if (value === null) fields.delete(name);
     else fields.set(name, merged(fields.get(name), value));
@@ -30,7 +27,7 @@ export function difference(from: Fields, to: Fields): Fields {
     ...removed.map((name) => [name, null]),
     ...changed.map(([name, value]) => {
       const was = from[name];
-      return [name, isFields(was) && isFields(value) ? difference(was, value) : value];
+      return [name, isMapping(was) && isMapping(value) ? difference(was, value) : value];
     }),
   ]) as Fields;
 }

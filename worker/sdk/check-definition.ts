@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { isMapping } from '../../infra/kube/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Controller, KeyedController, ObjectController, Permission } from './controller.ts';
 import { kindId, mirroredKinds, ownedSources } from './declarations.ts';
@@ -47,7 +48,7 @@ const CHECKS: Record<Option, Check> = {
 
 /** Throws a `TypeError` that says how to mend the first mistake. Plain JavaScript gets no other check. */
 export function checkDefinition(controller: Controller): void {
-  if (!isObject(controller)) {
+  if (!isMapping(controller)) {
     throw new TypeError(`A controller is an object with name and reconcile, not ${show(controller)}.`);
   }
   const problem = optionsProblem(controller) ?? formProblem(controller) ?? kindsProblem(controller);
@@ -110,12 +111,12 @@ function finalizerProblem(value: unknown, path: string): string | undefined {
 
 function kindProblem(value: unknown, path: string): string | undefined {
   if (isKind(value)) return undefined;
-  if (isObject(value) && isKind(value.kind)) return `${path} takes the kind itself: ${value.kind.kind}.`;
+  if (isMapping(value) && isKind(value.kind)) return `${path} takes the kind itself: ${value.kind.kind}.`;
   return `${path} is not a kind but ${show(value)}. Import a built-in kind from 'longshore', or make one with defineResource or defineKind.`;
 }
 
 function sourceProblem(value: unknown, path: string): string | undefined {
-  if (!isObject(value)) return kindProblem(value, path);
+  if (!isMapping(value)) return kindProblem(value, path);
   if (typeof value.kind === 'string') return kindProblem(value, path);
   const unknown = unknownOption(value, ['kind', 'map', 'when'] satisfies (keyof Source)[]);
   return (
@@ -143,7 +144,7 @@ function ownedProblem(value: unknown, path: string): string | undefined {
 }
 
 function indexProblem(value: unknown, path: string): string | undefined {
-  if (!isObject(value) || typeof value.values !== 'function') {
+  if (!isMapping(value) || typeof value.values !== 'function') {
     return `${path} is not an index. Make one with defineIndex(kind, name, values).`;
   }
   const { kind, name } = value as Partial<Record<keyof Index, unknown>>;
@@ -154,7 +155,7 @@ function indexProblem(value: unknown, path: string): string | undefined {
 }
 
 function permissionProblem(value: unknown, path: string): string | undefined {
-  if (!isObject(value)) return `${path} must be { apiGroups, resources, verbs }, not ${show(value)}.`;
+  if (!isMapping(value)) return `${path} must be { apiGroups, resources, verbs }, not ${show(value)}.`;
   const lists = ['apiGroups', 'resources', 'verbs', 'resourceNames'] satisfies (keyof Permission)[];
   const unknown = unknownOption(value, [...lists, 'clusterWide', 'namespace']);
   if (unknown) return `${path}: ${unknown}`;
@@ -178,7 +179,7 @@ function permissionProblem(value: unknown, path: string): string | undefined {
 }
 
 function remoteProblem(value: unknown, path: string): string | undefined {
-  if (!isObject(value)) return `${path} must be { reads, writes }, not ${show(value)}.`;
+  if (!isMapping(value)) return `${path} must be { reads, writes }, not ${show(value)}.`;
   const checks: Record<keyof RemoteOptions, Check> = {
     reads: listOf(kindProblem),
     writes: listOf(kindProblem),
@@ -202,7 +203,7 @@ function settingsProblem(value: unknown, path: string): string | undefined {
 }
 
 function backoffProblem(value: unknown, path: string): string | undefined {
-  if (!isObject(value)) return `${path} must be { initial, max }, in milliseconds, not ${show(value)}.`;
+  if (!isMapping(value)) return `${path} must be { initial, max }, in milliseconds, not ${show(value)}.`;
   const unknown = unknownOption(value, ['initial', 'max']);
   return (
     (unknown && `${path}: ${unknown}`) ??
@@ -243,15 +244,11 @@ function optional(check: Check): Check {
 
 function isKind(value: unknown): value is Kind {
   return (
-    isObject(value) &&
+    isMapping(value) &&
     ['group', 'version', 'kind', 'plural', 'apiVersion'].every((name) => typeof value[name] === 'string') &&
     typeof value.namespaced === 'boolean' &&
     Array.isArray(value.dropped)
   );
-}
-
-function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 function show(value: unknown): string {

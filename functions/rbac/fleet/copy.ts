@@ -5,7 +5,7 @@ import { RBACDefinition } from '../resource.ts';
 import type { ClusterStatus, FleetRBACDefinition } from './resource.ts';
 
 export const TENANT_LABEL = 'longshore.dev/fleet-tenant';
-export const DEFINITION_LABEL = 'longshore.dev/fleet-definition';
+const DEFINITION_LABEL = 'longshore.dev/fleet-definition';
 
 export type Copy = Stored<RBACDefinition>;
 export type Finding = Pick<ClusterStatus, 'state' | 'message' | 'uid'>;

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { renderDiff, renderJson } from '../../../worker/cli/plan-output.ts';
+import { renderDiff, renderPlanJson } from '../../../worker/cli/plan-output.ts';
 
 const object = (kind: string, fields: object, metadata: object = {}): any => ({
   apiVersion: 'v1',
@@ -46,7 +46,7 @@ describe('the output of plan', () => {
       { action: 'create', controller: 'c', after },
       { action: 'delete', controller: 'c', before },
     );
-    expect(renderDiff(plan) + renderJson(plan)).not.toContain('hidden');
+    expect(renderDiff(plan) + renderPlanJson(plan)).not.toContain('hidden');
     expect(renderDiff(plan)).toContain(
       '-  changed: "*** (before)"\n+  changed: "*** (after)"\n   same: "***"',
     );

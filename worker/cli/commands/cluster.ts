@@ -1,6 +1,7 @@
 import { createClient } from '../../../infra/kube/client.ts';
 import { connectCluster, findClusterConfig, kubeconfigPaths } from '../../../infra/kube/connect.ts';
 import { readKubeconfig } from '../../../infra/kube/kubeconfig.ts';
+import { listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { poolSecretName, TYPE_LABEL } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
@@ -9,12 +10,10 @@ import { Secret } from '../../sdk/builtin.ts';
 import { clusterName } from '../api-selection.ts';
 import { loadFunctions } from '../loader/load-functions.ts';
 import { addCluster, previewCluster } from '../onboarding/add.ts';
-import { unlessForbidden } from '../onboarding/objects.ts';
 import { awaitUptake, formatAdded, formatPreview, formatRemoved, MODE_WORDS } from '../onboarding/outcome.ts';
 import { ACCOUNT_ANNOTATION } from '../onboarding/proposal.ts';
 import {
   type Hub,
-  listAll,
   readRecords,
   readRegistered,
   type Registered,

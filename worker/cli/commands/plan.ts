@@ -5,7 +5,7 @@ import { logUnhandledRejections } from '../lifetime.ts';
 import { loadFunctions } from '../loader/load-functions.ts';
 import { awaitFleet, openFleet, openLog } from '../open-runtime.ts';
 import { print } from '../output.ts';
-import { renderDiff, renderJson } from '../plan-output.ts';
+import { renderDiff, renderPlanJson } from '../plan-output.ts';
 import { type Given, readSettings } from '../setting.ts';
 
 /** Exits like `kubectl diff`: 0 for no change, 1 for changes, 2 for an error. */
@@ -21,7 +21,7 @@ export async function plan(given: Given): Promise<number> {
     .finally(() => fleet.close());
 
   const inColour = process.stdout.isTTY && !process.env.NO_COLOR;
-  await print(settings.output === 'json' ? renderJson(result) : renderDiff(result, inColour));
+  await print(settings.output === 'json' ? renderPlanJson(result) : renderDiff(result, inColour));
   if (result.failures.length > 0) return 2;
   return result.changes.length > 0 ? 1 : 0;
 }

@@ -3,9 +3,8 @@ import type { Requeued } from '../../gateway/api/schemas.ts';
 import { connectApi } from '../api-client.ts';
 import { clusterName, namedKey } from '../api-selection.ts';
 import { REQUEUE } from '../api-settings.ts';
-import { print } from '../output.ts';
+import { counted, print } from '../output.ts';
 import { type Given, readSettings } from '../setting.ts';
-import { counted } from '../status-output.ts';
 import { renderJson } from '../table.ts';
 
 export async function requeue(given: Given, [cluster, key]: string[]): Promise<void> {

@@ -2,16 +2,9 @@ import type { ClusterList, FailingKey, KeyReport, ObservedPage, Summary } from '
 import { type CallApi, type CallOptions, connectApi } from '../api-client.ts';
 import { type ClusterName, clusterName, findCluster, namedKey, pathOf } from '../api-selection.ts';
 import { STATUS } from '../api-settings.ts';
-import { print } from '../output.ts';
+import { counted, print } from '../output.ts';
 import { type Given, readSettings, type Values } from '../setting.ts';
-import {
-  counted,
-  renderCluster,
-  renderFailing,
-  renderFleet,
-  renderKey,
-  renderObserved,
-} from '../status-output.ts';
+import { renderCluster, renderFailing, renderFleet, renderKey, renderObserved } from '../status-output.ts';
 import { harmless, renderJson } from '../table.ts';
 
 const PAGE_SIZE = '500';

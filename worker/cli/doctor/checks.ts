@@ -1,5 +1,6 @@
 import { isApiError } from '../../../infra/kube/api-error.ts';
 import { LoginError } from '../../../infra/kube/errors.ts';
+import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { type Definition, isController, kindsOf, resourcesOf } from '../../manifests/crds.ts';
@@ -11,7 +12,6 @@ import { isSomeoneElses } from '../../sdk/crd.ts';
 import type { Kind } from '../../sdk/kind.ts';
 import { isResource, type Resource } from '../../sdk/resource.ts';
 import { describeExpiry, type Expiry } from '../onboarding/expiry.ts';
-import { getObject, unlessForbidden } from '../onboarding/objects.ts';
 import { describePermissions, missingPermissions } from '../onboarding/permissions.ts';
 import { type Check, failure, type Finding, ok, skipped, warning } from './finding.ts';
 

@@ -4,6 +4,7 @@ import { isApiError } from '../../../infra/kube/api-error.ts';
 import { createClient } from '../../../infra/kube/client.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
+import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
 import type { Fleet } from '../../fleet/fleet.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
@@ -12,8 +13,7 @@ import { rbacOf } from '../../manifests/rbac.ts';
 import { hasWebhooks, secretName } from '../../manifests/webhooks.ts';
 import { Secret, ServiceAccount } from '../../sdk/builtin.ts';
 import { hubAccessOf, isFleet } from '../fleet-settings.ts';
-import { getObject, unlessForbidden } from '../onboarding/objects.ts';
-import { shellWord } from '../output.ts';
+import { counted, shellWord } from '../output.ts';
 import { checkCrds, checkExpiry, checkPermissions, guarded, type Patient } from './checks.ts';
 import { failure, type Finding, ok, type Section, skipped } from './finding.ts';
 import {
@@ -23,7 +23,6 @@ import {
   patientOf,
   registrationFinding,
 } from './member.ts';
-import { counted } from './report.ts';
 
 /** The cluster of Longshore's own kubeconfig. `known` resolves once the fleet is known, or to why it is not. */
 export async function examineHome(

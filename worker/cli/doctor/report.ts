@@ -1,3 +1,4 @@
+import { counted } from '../output.ts';
 import { harmless } from '../table.ts';
 import type { Finding, Section } from './finding.ts';
 
@@ -29,10 +30,6 @@ export function formatReport({ errors, warnings, sections }: Report): string {
       : `${counted(errors, 'error')}, ${counted(warnings, 'warning')}.`;
   // A member's API server chooses some of this text.
   return `${[...blocks.flat(), summary].map(harmless).join('\n')}\n`;
-}
-
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
 
 function linesOf({ check, status, message, details = [], fix }: Finding): string[] {

@@ -1,9 +1,8 @@
 import { API } from '../api-settings.ts';
 import { FLEET } from '../fleet-settings.ts';
-import { TABLE_OUTPUT } from '../onboarding/settings.ts';
 import { boolean, duration } from '../parsers.ts';
 import type { SettingTable } from '../setting.ts';
-import { CLUSTER, FUNCTIONS } from '../settings.ts';
+import { CLUSTER, FUNCTIONS, TABLE_OUTPUT } from '../settings.ts';
 import { CERTIFICATE_SOURCE } from '../webhook-settings.ts';
 
 export const DOCTOR = {

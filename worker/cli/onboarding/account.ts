@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { parseJson } from '../../../infra/kube/json.ts';
+import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject } from '../../../infra/kube/types.ts';
 import type { ClusterRef } from '../../fleet/fleet.ts';
 import { policyRules } from '../../manifests/policy-rules.ts';
@@ -8,7 +9,7 @@ import { ClusterRole, ClusterRoleBinding, Role, RoleBinding, ServiceAccount } fr
 import type { Kind, ObjectKey } from '../../sdk/kind.ts';
 import { describeObject } from '../dev/summary.ts';
 import { shellWord } from '../output.ts';
-import { applyObject, deleteObject, getObject, unlessForbidden } from './objects.ts';
+import { applyObject, deleteObject } from './objects.ts';
 import { grantsOf, rulesOf } from './permissions.ts';
 
 /** On every object that is made for an account, with the account's name. */

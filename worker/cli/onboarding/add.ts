@@ -1,4 +1,5 @@
 import { ConnectionError } from '../../../infra/kube/errors.ts';
+import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { converts, crdName } from '../../manifests/webhooks.ts';
@@ -8,7 +9,7 @@ import { isSomeoneElses } from '../../sdk/crd.ts';
 import { describeObject } from '../dev/summary.ts';
 import { type Report, revokeCommand } from './account.ts';
 import { checkEndpoint, hubSecretOf, merged, writeHubSecret } from './hub-secret.ts';
-import { applyObject, getObject, unlessForbidden } from './objects.ts';
+import { applyObject } from './objects.ts';
 import { type AddRequest, ANCHOR_ANNOTATION, type MemberAccess, type Proposal, propose } from './proposal.ts';
 import type { Hub } from './registrations.ts';
 import { issueToken, listAnchors, revokeToken, tokenAnchor } from './token.ts';

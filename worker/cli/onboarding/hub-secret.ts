@@ -1,10 +1,11 @@
 import { isApiError } from '../../../infra/kube/api-error.ts';
+import { getObject } from '../../../infra/kube/reads.ts';
 import type { Stored } from '../../../infra/kube/types.ts';
 import { parseUntrusted, vetKubeconfig } from '../../../infra/kube/untrusted.ts';
 import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import { toYaml } from '../yaml.ts';
-import { FIELD_MANAGER, getObject } from './objects.ts';
+import { FIELD_MANAGER } from './objects.ts';
 import { ACCOUNT_ANNOTATION, ANCHOR_ANNOTATION, CLUSTER_UID_ANNOTATION, type Proposal } from './proposal.ts';
 import { ANY_SERVER, type Hub } from './registrations.ts';
 

@@ -6,20 +6,6 @@ import type { Kind, ObjectKey } from '../../sdk/kind.ts';
 export const FIELD_MANAGER = 'longshore-cluster-add';
 const POLL_MS = 100;
 
-export async function getObject<T extends KubeObject>(
-  client: KubeClient,
-  type: Kind<T>,
-  { name, namespace }: ObjectKey,
-  signal?: AbortSignal,
-): Promise<Stored<T> | undefined> {
-  try {
-    return await client.request<Stored<T>>({ method: 'GET', type, name, namespace, signal });
-  } catch (error) {
-    if (isApiError(error, 404)) return undefined;
-    throw error;
-  }
-}
-
 export function applyObject(client: KubeClient, type: Kind, body: KubeObject): Promise<Stored> {
   const { name, namespace } = body.metadata;
   const query = { fieldManager: FIELD_MANAGER, force: 'true' };
@@ -39,11 +25,6 @@ export async function deleteObject(
     if (isApiError(error, 404)) return false;
     throw error;
   }
-}
-
-/** For a read that is good to have. */
-export function unlessForbidden(error: unknown): undefined {
-  if (!isApiError(error, 403)) throw error;
 }
 
 /** Repeats a step until it resolves. After `limitMs` its error stands. */

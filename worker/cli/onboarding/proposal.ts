@@ -1,6 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { readPem } from '../../../infra/kube/credential-files.ts';
+import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
 import {
   checked,
@@ -20,7 +21,6 @@ import type { Values } from '../setting.ts';
 import { FUNCTIONS } from '../settings.ts';
 import { harmless } from '../table.ts';
 import { Account, accountName, type Terms } from './account.ts';
-import { getObject, unlessForbidden } from './objects.ts';
 import { findRegistered, type Hub, type Registered } from './registrations.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from './settings.ts';
 
@@ -143,7 +143,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   };
 }
 
-export function memberResources(definitions: readonly Definition[]): Resource[] {
+function memberResources(definitions: readonly Definition[]): Resource[] {
   return resourcesOf(definitions.filter((definition) => isController(definition) && !definition.hubOnly));
 }
 

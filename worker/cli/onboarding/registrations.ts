@@ -1,7 +1,8 @@
 import { AllowList } from '../../../infra/kube/allow-list.ts';
 import { isApiError } from '../../../infra/kube/api-error.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
-import type { Collection, KubeClient, Stored } from '../../../infra/kube/types.ts';
+import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
+import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import {
   CLUSTER_ANNOTATION,
   contextSecret,
@@ -21,7 +22,6 @@ import {
   type SecretSource,
 } from '../../fleet/secret-entries.ts';
 import { Secret } from '../../sdk/builtin.ts';
-import { getObject, unlessForbidden } from './objects.ts';
 
 const SOURCES: SecretSource[] = ['longshore', 'capi', 'argocd'];
 
@@ -157,10 +157,4 @@ async function readContexts(
     const known = { server, labels, namespaces, grants, mode, secret };
     return { ref: { tenant, name }, source: 'kubeconfig', ...known, problem: undefined, config: undefined };
   });
-}
-
-export async function listAll(client: KubeClient, collection: Collection): Promise<Stored[]> {
-  const objects: Stored[] = [];
-  for await (const { items } of client.list(collection)) objects.push(...items);
-  return objects;
 }

@@ -1,7 +1,7 @@
 import { FLEET } from '../fleet-settings.ts';
-import { boolean, commaList, dnsLabel, duration, oneOf, quote, verbatim } from '../parsers.ts';
+import { boolean, commaList, dnsLabel, duration, oneOf, quote, serverUrl, verbatim } from '../parsers.ts';
 import type { SettingTable } from '../setting.ts';
-import { CLUSTER, FUNCTIONS, IDENTITY } from '../settings.ts';
+import { CLUSTER, FUNCTIONS, IDENTITY, TABLE_OUTPUT } from '../settings.ts';
 
 export const DEFAULT_TOKEN_LIFETIME = '8760h';
 
@@ -16,16 +16,6 @@ export const HUB = {
   kubeconfig: { ...CLUSTER.kubeconfig, help: 'as in kubectl, for your own access to the hub' },
   context: { ...CLUSTER.context, help: "the hub's context, in place of the current one" },
   ...IDENTITY,
-} satisfies SettingTable;
-
-export const TABLE_OUTPUT = {
-  output: {
-    flag: '-o, --output <format>',
-    variable: 'LONGSHORE_API_OUTPUT',
-    help: 'table or json',
-    default: 'table',
-    parse: oneOf('table', 'json'),
-  },
 } satisfies SettingTable;
 
 export const CLUSTER_LIST = { ...HUB, ...TABLE_OUTPUT } satisfies SettingTable;
@@ -84,7 +74,7 @@ export const CLUSTER_ADD = {
     flag: '--member-server <url>',
     variable: 'LONGSHORE_MEMBER_SERVER',
     help: "address at which Longshore reaches the member, in place of the kubeconfig's",
-    parse: serverUrl,
+    parse: serverUrl('https'),
   },
   crds: {
     flag: '--crds',
@@ -157,11 +147,4 @@ function subject(text: string): { kind: 'User' | 'Group'; name: string } {
   const [, kind, name] = /^(user|group):(.+)$/i.exec(text) ?? [];
   if (!kind || !name) throw new Error(`must have user:NAME or group:NAME, not ${quote(text)}`);
   return { kind: kind.toLowerCase() === 'user' ? 'User' : 'Group', name };
-}
-
-function serverUrl(text: string): string {
-  const url = URL.canParse(text.trim()) ? new URL(text.trim()) : undefined;
-  if (url?.protocol === 'https:' && url.href === url.origin + url.pathname)
-    return url.href.replace(/\/+$/, '');
-  throw new Error(`must be https:// and a host, with no credentials or query, not ${quote(text)}`);
 }

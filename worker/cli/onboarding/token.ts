@@ -1,8 +1,9 @@
 import { randomBytes } from 'node:crypto';
+import { getObject, listAll } from '../../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import { Secret, ServiceAccount } from '../../sdk/builtin.ts';
 import { ACCOUNT_LABEL, type AccountRef, type Report, type Terms } from './account.ts';
-import { deleteObject, eventually, FIELD_MANAGER, getObject } from './objects.ts';
+import { deleteObject, eventually, FIELD_MANAGER } from './objects.ts';
 
 /** How long the member's token controller has to fill a Secret. */
 const FILL_LIMIT_MS = 15_000;
@@ -67,12 +68,9 @@ export async function issueToken(
 }
 
 export async function listAnchors(client: KubeClient, { namespace, name }: AccountRef): Promise<string[]> {
-  const names: string[] = [];
   const labelSelector = `${ACCOUNT_LABEL}=${name}`;
-  for await (const { items } of client.list({ type: Secret, namespace, labelSelector, metadataOnly: true })) {
-    names.push(...items.map(({ metadata }) => metadata.name));
-  }
-  return names;
+  const secrets = await listAll(client, { type: Secret, namespace, labelSelector, metadataOnly: true });
+  return secrets.map(({ metadata }) => metadata.name);
 }
 
 export async function revokeToken(

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { createPatch, type Operation, type Pointer } from 'rfc6902';
 import { z } from 'zod';
-import { isMapping } from '../../../infra/kube/fields.ts';
+import { isMapping } from '../../../infra/kube/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { type AdmissionRoute, isConvertedToMutate } from '../../manifests/webhooks.ts';
 import { TerminalError } from '../../sdk/errors.ts';

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
-import { isMapping } from '../../../infra/kube/fields.ts';
+import { isMapping } from '../../../infra/kube/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { conversionPath } from '../../manifests/webhooks.ts';

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { isApiError } from '../../../infra/kube/api-error.ts';
-import { isMapping } from '../../../infra/kube/fields.ts';
+import { isMapping } from '../../../infra/kube/json.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import {

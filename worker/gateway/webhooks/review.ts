@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { isMapping } from '../../../infra/kube/fields.ts';
+import { isMapping } from '../../../infra/kube/json.ts';
 import type { HookContext } from '../../sdk/hooks.ts';
 
 /** Deeper objects would overflow the stack of code that walks them. */

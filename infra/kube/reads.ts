@@ -1,0 +1,32 @@
+import { isApiError } from './api-error.ts';
+import type { Collection, KubeClient, KubeObject, ResourceType, Stored } from './types.ts';
+
+/** The `of` of a kind gives the answer its type. */
+type Typed<T> = ResourceType & { of(fields: never): T };
+
+/** Undefined if there is no such object. */
+export async function getObject<T extends KubeObject>(
+  client: KubeClient,
+  type: Typed<T>,
+  { name, namespace }: { name: string; namespace?: string | undefined },
+  signal?: AbortSignal,
+): Promise<Stored<T> | undefined> {
+  try {
+    return await client.request<Stored<T>>({ method: 'GET', type, name, namespace, signal });
+  } catch (error) {
+    if (isApiError(error, 404)) return undefined;
+    throw error;
+  }
+}
+
+/** Every page of a list at once, so it is for small collections. */
+export async function listAll(client: KubeClient, collection: Collection): Promise<Stored[]> {
+  const objects: Stored[] = [];
+  for await (const { items } of client.list(collection)) objects.push(...items);
+  return objects;
+}
+
+/** For the `catch` of a read that is good to have. */
+export function unlessForbidden(error: unknown): undefined {
+  if (!isApiError(error, 403)) throw error;
+}
