@@ -9,6 +9,7 @@ export type Program =
   | 'docker-compose'
   | 'etcd'
   | 'etcdctl'
+  | 'helm'
   | 'kube-apiserver'
   | 'kube-controller-manager'
   | 'kubectl'
@@ -58,6 +59,7 @@ const REQUIREMENTS: Record<Program, Requirement> = {
   'python3.11': { pin: 'python=3.11', oldest: '3.11' },
   actionlint: { pin: 'actionlint=1.7.12', oldest: '1.7' },
   'docker-compose': { pin: 'docker-compose=5.5.1', oldest: '5.5' },
+  helm: { pin: 'kubernetes-helm=4.2.0', oldest: '4.2' },
   sshd: { pin: 'openssh=10.5p1', oldest: '10.5' },
 };
 

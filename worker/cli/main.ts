@@ -11,7 +11,7 @@ import { CLUSTER_ADD, CLUSTER_LIST, HUB } from './onboarding/settings.ts';
 import { hideCredentials } from './output.ts';
 import { REDIS } from './redis-settings.ts';
 import type { Given, Setting, SettingTable } from './setting.ts';
-import { IDENTITY } from './settings.ts';
+import { FUNCTIONS, IDENTITY } from './settings.ts';
 import { VERSION } from './version.ts';
 
 interface CommandSpec {
@@ -136,6 +136,11 @@ define(manifests, 'webhooks', {
   summary: 'print the webhook configurations',
   settings: REGISTRATION,
   load: async () => (await import('./commands/manifests.ts')).webhooks,
+});
+define(manifests, 'values', {
+  summary: 'print the values with which the Helm chart runs your own functions',
+  settings: FUNCTIONS,
+  load: async () => (await import('./commands/manifests.ts')).values,
 });
 
 // A failed write reaches `print` through its callback.

@@ -44,7 +44,7 @@ export interface RbacOptions {
 }
 
 /** A grant and where it is needed: cluster-wide, in the watched namespaces, in the system namespace, or in `default`. */
-interface Need extends Grant {
+export interface Need extends Grant {
   scope: 'cluster' | 'watched' | 'system' | 'default';
   /** Narrows `watched` to one of them. */
   onlyIn?: string | undefined;
@@ -105,11 +105,7 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ide
   const controllers = definitions.filter(isController);
   const running = controllers.filter(({ hubOnly }) => !(member && hubOnly));
   const resources = resourcesOf(member ? running : definitions);
-  // A confined cluster takes no cluster-scoped write from another.
-  const reached = controllers
-    .flatMap(remotePermissions)
-    .flatMap(fromPermission)
-    .filter(({ scope, verb }) => !namespaces || scope !== 'cluster' || ['get', 'list'].includes(verb));
+  const reached = remoteNeeds(controllers, namespaces !== undefined);
   const local = running.flatMap(needsOf);
   const needs = [...(member && namespaces ? confined(local, running) : local), ...reached];
   if (hub?.pool) return needs;
@@ -127,6 +123,25 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ide
     onNamed(CustomResourceDefinition, crdName(resource), ['get']),
   );
   return [...needs, ...readCrds, { ...IDENTIFY_CLUSTER, scope: 'cluster' }];
+}
+
+/** What each role needs for these controllers, apart from the webhooks and the hub. */
+export function needsByRole(
+  controllers: Controller[],
+  isConfined: boolean,
+): Record<'watcher' | 'worker', Need[]> {
+  return {
+    watcher: controllers.flatMap(mirrorNeeds),
+    worker: [...controllers.flatMap(needsOf), ...remoteNeeds(controllers, isConfined)],
+  };
+}
+
+/** A confined cluster takes no cluster-scoped write from another. */
+function remoteNeeds(controllers: Controller[], isConfined: boolean): Need[] {
+  return controllers
+    .flatMap(remotePermissions)
+    .flatMap(fromPermission)
+    .filter(({ scope, verb }) => !isConfined || scope !== 'cluster' || ['get', 'list'].includes(verb));
 }
 
 /**
@@ -175,9 +190,13 @@ function onNamed({ group, plural, namespaced }: Kind, name: string, verbs: strin
   }));
 }
 
+function mirrorNeeds(controller: Controller): Need[] {
+  return mirroredKinds(controller).flatMap((kind) => onKind(kind, ['get', 'list', 'watch']));
+}
+
 function needsOf(controller: Controller): Need[] {
   const needs = [
-    ...mirroredKinds(controller).flatMap((kind) => onKind(kind, ['get', 'list', 'watch'])),
+    ...mirrorNeeds(controller),
     ...writableKinds(controller).flatMap((kind) => onKind(kind, ['create', 'patch', 'delete'])),
     ...(controller.readsLive ?? []).flatMap((kind) => onKind(kind, ['get', 'list'])),
     ...eventSubjects(controller).map(eventsAbout),

@@ -1,5 +1,6 @@
 import { readPublishedBundle } from '../../gateway/certificates/files.ts';
-import { resourcesOf } from '../../manifests/crds.ts';
+import { chartValuesOf } from '../../manifests/chart-values.ts';
+import { type Definition, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { configurationsOf, converts, type Registration, registeredCrd } from '../../manifests/webhooks.ts';
 import { PERMISSIONS, REGISTRATION } from '../command-settings.ts';
@@ -7,6 +8,7 @@ import { checkFleetSettings, hubAccessOf } from '../fleet-settings.ts';
 import { loadFunctions } from '../loader/load-functions.ts';
 import { print } from '../output.ts';
 import { type Given, readSettings, type Values } from '../setting.ts';
+import { FUNCTIONS } from '../settings.ts';
 import { ADDRESS_SETTINGS, addressOf } from '../webhook-settings.ts';
 import { toYaml } from '../yaml.ts';
 
@@ -43,6 +45,15 @@ export async function webhooks(given: Given): Promise<void> {
   await printDocuments(
     configurationsOf(resourcesOf((await loadFunctions(settings)).definitions), registration),
   );
+}
+
+export async function values(given: Given): Promise<void> {
+  const settings = readSettings(FUNCTIONS, given, process.env);
+  const entries = new Map<string, Definition[]>();
+  for (const entry of settings.functions) {
+    entries.set(entry, (await loadFunctions({ ...settings, functions: [entry] })).definitions);
+  }
+  await print(toYaml(chartValuesOf(entries, settings.namespaces !== undefined)));
 }
 
 /** Only the user's own CA is printed. Any other is injected, and a GitOps tool would fight the injector for it. */

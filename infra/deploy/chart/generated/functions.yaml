@@ -1,0 +1,664 @@
+# Generated from the functions' definitions by `npm run chart`.
+rbac:
+  entry: rbac
+  confined: false
+  dedicated: false
+  controllers:
+    - rbac
+    - rbac-namespace
+    - rbac-cluster
+  crds:
+    - rbacdefinitions.rbacmanager.reactiveops.io
+  admission:
+    - validate
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - namespaces
+          - serviceaccounts
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - clusterrolebindings
+          - rolebindings
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - rbacmanager.reactiveops.io
+        resources:
+          - rbacdefinitions
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - namespaces
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - serviceaccounts
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - clusterrolebindings
+          - rolebindings
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - clusterroles
+          - roles
+        verbs:
+          - bind
+      - scope: cluster
+        apiGroups:
+          - rbacmanager.reactiveops.io
+        resources:
+          - rbacdefinitions
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - rbacmanager.reactiveops.io
+        resources:
+          - rbacdefinitions/finalizers
+        verbs:
+          - update
+      - scope: cluster
+        apiGroups:
+          - rbacmanager.reactiveops.io
+        resources:
+          - rbacdefinitions/status
+        verbs:
+          - patch
+fleet-rbac:
+  entry: fleet-rbac
+  confined: false
+  dedicated: false
+  controllers:
+    - fleet-rbac
+    - fleet-rbac-patrol
+  crds:
+    - fleetrbacdefinitions.longshore.dev
+  admission:
+    - validate
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - namespaces
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - longshore.dev
+        resources:
+          - fleetrbacdefinitions
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - namespaces
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - longshore.dev
+        resources:
+          - fleetrbacdefinitions
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - scope: cluster
+        apiGroups:
+          - longshore.dev
+        resources:
+          - fleetrbacdefinitions/status
+        verbs:
+          - patch
+      - scope: cluster
+        apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - clusterrolebindings
+          - rolebindings
+        verbs:
+          - get
+          - list
+      - scope: cluster
+        apiGroups:
+          - rbacmanager.reactiveops.io
+        resources:
+          - rbacdefinitions
+        verbs:
+          - get
+          - list
+          - create
+          - patch
+          - delete
+config-audit:
+  entry: config-audit
+  confined: false
+  dedicated: false
+  controllers:
+    - config-audit
+    - config-audit-cluster
+  crds:
+    - clusterconfigauditreports.aquasecurity.github.io
+    - configauditreports.aquasecurity.github.io
+  admission: []
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - limitranges
+          - pods
+          - replicationcontrollers
+          - resourcequotas
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - apps
+        resources:
+          - daemonsets
+          - deployments
+          - replicasets
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - aquasecurity.github.io
+        resources:
+          - clusterconfigauditreports
+          - configauditreports
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - batch
+        resources:
+          - cronjobs
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - networking.k8s.io
+        resources:
+          - networkpolicies
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - clusterrolebindings
+          - clusterroles
+          - rolebindings
+          - roles
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - limitranges
+          - pods
+          - replicationcontrollers
+          - resourcequotas
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - apps
+        resources:
+          - daemonsets
+          - deployments
+          - replicasets
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - aquasecurity.github.io
+        resources:
+          - clusterconfigauditreports
+          - configauditreports
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - batch
+        resources:
+          - cronjobs
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - networking.k8s.io
+        resources:
+          - networkpolicies
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - clusterrolebindings
+          - clusterroles
+          - rolebindings
+          - roles
+        verbs:
+          - get
+          - list
+          - watch
+vulnerabilities:
+  entry: vulnerabilities
+  confined: false
+  dedicated: false
+  controllers:
+    - vulnerabilities
+  crds:
+    - vulnerabilityreports.aquasecurity.github.io
+  admission: []
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - pods
+          - replicationcontrollers
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - apps
+        resources:
+          - daemonsets
+          - deployments
+          - replicasets
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - aquasecurity.github.io
+        resources:
+          - vulnerabilityreports
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - batch
+        resources:
+          - cronjobs
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - nodes
+          - secrets
+          - serviceaccounts
+        verbs:
+          - get
+          - list
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - pods
+          - replicationcontrollers
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - apps
+        resources:
+          - daemonsets
+          - deployments
+          - replicasets
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - aquasecurity.github.io
+        resources:
+          - vulnerabilityreports
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - batch
+        resources:
+          - cronjobs
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+cis:
+  entry: cis
+  confined: false
+  dedicated: false
+  controllers:
+    - cis
+  crds:
+    - ciskubebenchreports.aquasecurity.github.io
+  admission: []
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - nodes
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - aquasecurity.github.io
+        resources:
+          - ciskubebenchreports
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: watched
+        namespace: longshore-system
+        apiGroups:
+          - batch
+        resources:
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - nodes
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - aquasecurity.github.io
+        resources:
+          - ciskubebenchreports
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: default
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: watched
+        namespace: longshore-system
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - get
+          - list
+          - create
+      - scope: watched
+        namespace: longshore-system
+        apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+      - scope: watched
+        namespace: longshore-system
+        apiGroups:
+          - ""
+        resources:
+          - pods/log
+        verbs:
+          - get
+      - scope: watched
+        namespace: longshore-system
+        apiGroups:
+          - batch
+        resources:
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+stack:
+  entry: stack
+  confined: false
+  dedicated: true
+  controllers:
+    - stack
+    - stack-program
+  crds:
+    - programs.pulumi.com
+    - stacks.pulumi.com
+  admission: []
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: cluster
+        apiGroups:
+          - pulumi.com
+        resources:
+          - programs
+          - stacks
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - configmaps
+          - secrets
+        verbs:
+          - get
+          - list
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: cluster
+        apiGroups:
+          - pulumi.com
+        resources:
+          - programs
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - pulumi.com
+        resources:
+          - programs/status
+          - stacks/status
+        verbs:
+          - patch
+      - scope: cluster
+        apiGroups:
+          - pulumi.com
+        resources:
+          - stacks
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - scope: cluster
+        apiGroups:
+          - source.toolkit.fluxcd.io
+        resources:
+          - buckets
+          - externalartifacts
+          - gitrepositories
+          - ocirepositories
+        verbs:
+          - get
+          - list

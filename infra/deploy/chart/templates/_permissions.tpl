@@ -1,0 +1,86 @@
+{{/*
+Takes (list ROOT PLAN PART). The part's rules as JSON, by namespace, with "*" for cluster-wide.
+A test holds the accounts together to what `longshore manifests rbac` prints.
+*/}}
+{{- define "longshore.rules" -}}
+{{- $root := index . 0 }}{{ $plan := index . 1 }}{{ $part := index . 2 }}{{ $values := $root.Values -}}
+{{- $needs := include "longshore.installationNeeds" . | fromYamlArray -}}
+{{- range $function := $part.functions -}}
+  {{- range $need := get (get $plan.functions $function).permissions $part.component | default list -}}
+    {{- if and (eq $function "cis") $need.namespace }}{{ $need = merge (dict "namespace" $values.cis.namespace) $need }}{{ end -}}
+    {{- $places := get (dict "cluster" (list "*") "default" (list "default") "watched" ($values.namespaces | default (list "*"))) $need.scope -}}
+    {{- with $need.namespace }}{{ $places = or (has "*" $places) (has . $places) | ternary (list .) list }}{{ end -}}
+    {{- $need = merge (dict "in" $places) (omit $need "scope" "namespace") -}}
+    {{- if and (eq $function "rbac") (has "bind" $need.verbs) $values.rbac.allowedRoles -}}
+      {{- range $resource := $need.resources -}}
+        {{- $names := list -}}
+        {{- range $values.rbac.allowedRoles -}}
+          {{- if eq (hasPrefix "Role/" .) (eq $resource "roles") }}{{ $names = append $names (splitList "/" . | last) }}{{ end -}}
+        {{- end -}}
+        {{- /* A rule with no resourceNames would allow every name. */ -}}
+        {{- if $names }}{{ $needs = append $needs (merge (dict "resources" (list $resource) "resourceNames" $names) $need) }}{{ end -}}
+      {{- end -}}
+    {{- else -}}
+      {{- $needs = append $needs $need -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- $rules := dict -}}
+{{- range $need := $needs -}}
+  {{- range $need.in }}{{ $_ := set $rules . (append (get $rules . | default list) (omit $need "in") | uniq) }}{{ end -}}
+{{- end -}}
+{{- toJson $rules -}}
+{{- end -}}
+
+{{/* What a part needs whatever its controllers do: rules, each with the places where it holds under `in`. */}}
+{{- define "longshore.installationNeeds" -}}
+{{- $root := index . 0 }}{{ $plan := index . 1 }}{{ $part := index . 2 }}{{ $values := $root.Values -}}
+{{- $system := list $root.Release.Namespace | toJson -}}
+{{- $crds := "in: ['*'], apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions]" -}}
+
+{{- /* The warning of an outdated CRD is not worth a ClusterRole to a release that otherwise needs only Roles. */ -}}
+{{- $isWide := or (empty $values.namespaces) $plan.webhooks -}}
+{{- range $plan.functions }}{{ range .permissions.worker }}{{ if eq .scope "cluster" }}{{ $isWide = true }}{{ end }}{{ end }}{{ end -}}
+{{- if and $isWide $plan.crds (not $part.pool) }}
+- { {{ $crds }}, resourceNames: {{ toJson $plan.crds }}, verbs: [get] }
+{{- end }}
+
+{{- if and (eq $part.component "gateway") $plan.webhooks }}
+{{- /* Helm creates and deletes the configurations. With `create`, a gateway would put one back during an uninstall. */}}
+{{- range $verb, $resource := dict "validate" "validatingwebhookconfigurations" "mutate" "mutatingwebhookconfigurations" }}
+- in: ['*']
+  apiGroups: [admissionregistration.k8s.io]
+  resources: [{{ $resource }}]
+  resourceNames: [{{ include "longshore.configurationName" $root }}]
+  verbs: {{ has $verb $plan.admission | ternary "[get, watch, patch]" "[get]" }}
+{{- end }}
+{{- with $plan.conversions }}
+- { {{ $crds }}, resourceNames: {{ keys . | sortAlpha | toJson }}, verbs: [get, watch, patch] }
+{{- end }}
+{{- if eq $values.webhooks.certificate "selfSigned" }}
+- in: {{ $system }}
+  apiGroups: ['']
+  resources: [secrets]
+  resourceNames: [{{ include "longshore.fullname" $root }}-webhook-tls]
+  verbs: [get, watch, create, patch]
+{{- end }}
+{{- end }}
+
+{{- if $part.credentialsNamespace }}
+- { in: {{ $system }}, apiGroups: [''], resources: [configmaps], verbs: [list, watch] }
+- { in: [{{ quote $part.credentialsNamespace }}], apiGroups: [''], resources: [secrets], verbs: [list, watch] }
+{{- else if $values.hub.enabled }}
+{{- $sources := $values.hub.clusterSources }}
+{{- $tenants := empty $values.hub.tenants | ternary (list "*") (append $values.hub.tenants $root.Release.Namespace) | toJson }}
+- { in: {{ $tenants }}, apiGroups: [''], resources: [secrets], verbs: [{{ if has "capi" $sources }}get, {{ end }}list, watch] }
+- { in: {{ $system }}, apiGroups: [''], resources: [configmaps], verbs: [list, watch, create, update, delete] }
+- { in: ['*'], apiGroups: [''], resources: [namespaces], resourceNames: [kube-system], verbs: [get] }
+{{- /* Only the API changes registrations and checks tokens. */}}
+{{- if eq $part.component "gateway" }}
+- { in: {{ $tenants }}, apiGroups: [''], resources: [secrets], verbs: [patch{{ if has "longshore" $sources }}, create, delete{{ end }}] }
+- { in: {{ $system }}, apiGroups: [''], resources: [secrets], verbs: [create] }
+- { in: ['*'], apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
+- { in: ['*'], apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
+{{- end }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,67 @@
+{{- /* Combinations of values that the schema cannot see, and that would install and then fail or be unsafe. */ -}}
+{{- $plan := include "longshore.plan" . | fromJson -}}
+{{- $values := .Values -}}
+{{- $hub := $values.hub -}}
+
+{{- range $function, $definition := $plan.functions -}}
+  {{- if eq $definition.confined (empty $values.namespaces) -}}
+    {{- fail (printf "definitions.%s: print it again %s --namespaces, to match namespaces" $function (ternary "without" "with" $definition.confined)) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- range $pool := $plan.pools -}}
+  {{- range $pool.functions -}}
+    {{- if and (get $plan.functions .).dedicated (gt (len $pool.functions) 1) -}}
+      {{- fail (printf "pools.%s.functions: %q needs a pool of its own" $pool.pool .) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- if gt (int $pool.autoscaling.minReplicas) (int $pool.autoscaling.maxReplicas) -}}
+    {{- fail (printf "pools.%s.autoscaling: minReplicas is above maxReplicas" $pool.pool) -}}
+  {{- end -}}
+  {{- with $pool.credentialsNamespace -}}
+    {{- if not $hub.enabled }}{{ fail (printf "pools.%s.credentialsNamespace needs hub.enabled" $pool.pool) }}{{ end -}}
+    {{- if has . (append $hub.tenants $.Release.Namespace) -}}
+      {{- fail (printf "pools.%s.credentialsNamespace must be a namespace of its own: the pool can read every Secret in it" $pool.pool) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if and (not $hub.enabled) (or $hub.tenants $hub.enable) }}{{ fail "hub.tenants and hub.enable need hub.enabled" }}{{ end -}}
+{{- range $function, $_ := $hub.enable -}}
+  {{- if not (has $function $values.functions) }}{{ fail (printf "hub.enable: %q is not in functions" $function) }}{{ end -}}
+{{- end -}}
+{{- if and (has "fleet-rbac" $values.functions) (not $hub.enabled) }}{{ fail "functions: fleet-rbac needs hub.enabled" }}{{ end -}}
+
+{{- if has "stack" $values.functions -}}
+  {{- if and (or $hub.enabled (ne (len $values.namespaces) 1)) (not $values.stack.insecureNoNamespaceIsolation) -}}
+    {{- fail "namespaces: stack needs exactly one, and no hub, because its programs can reach each other's secrets. Or set stack.insecureNoNamespaceIsolation" -}}
+  {{- end -}}
+  {{- if and (gt (len $values.functions) 1) (not $values.stack.insecureSharedRedis) -}}
+    {{- fail "functions: give stack a release of its own, because its programs can steer other workers through Redis. Or set stack.insecureSharedRedis" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if has "cis" $values.functions -}}
+  {{- $scans := required "cis.namespace must name the namespace of the scan Jobs" $values.cis.namespace -}}
+  {{- if eq $scans .Release.Namespace -}}
+    {{- fail "cis.namespace must not be the release's: a Job there could run as any of Longshore's accounts" -}}
+  {{- end -}}
+  {{- if and $values.namespaces (not (has $scans $values.namespaces)) }}{{ fail "cis.namespace must be one of namespaces" }}{{ end -}}
+{{- end -}}
+
+{{- if and $plan.conversions (not $plan.webhooks) -}}
+  {{- fail (printf "webhooks.enabled and gateway.enabled must be true: %s has a convert" (keys $plan.conversions | sortAlpha | first)) -}}
+{{- end -}}
+{{- with $values.webhooks -}}
+  {{- if eq (eq .certificate "secret") (empty .secretName) }}{{ fail "webhooks.secretName and webhooks.certificate=secret go together" }}{{ end -}}
+  {{- if and .issuerRef (ne .certificate "certManager") }}{{ fail "webhooks.issuerRef needs webhooks.certificate=certManager" }}{{ end -}}
+{{- end -}}
+
+{{- with $values.redis -}}
+  {{- $addresses := list .external.url .external.sentinels .external.clusterNodes | compact | len -}}
+  {{- $access := or .external.username .external.tls .external.caSecret .external.clientCertificateSecret .external.sentinelPasswordKey -}}
+  {{- if and .bundled (or $addresses $access) }}{{ fail "redis.external needs redis.bundled=false" }}{{ end -}}
+  {{- if and (not .bundled) (ne $addresses 1) }}{{ fail "redis.external needs exactly one of url, sentinels and clusterNodes" }}{{ end -}}
+  {{- if regexMatch "://[^/]*:.*@" .external.url }}{{ fail "redis.external.url must hold no password: put it in redis.existingSecret" }}{{ end -}}
+  {{- if and .external.sentinelPasswordKey (not .existingSecret) }}{{ fail "redis.external.sentinelPasswordKey needs redis.existingSecret" }}{{ end -}}
+{{- end -}}

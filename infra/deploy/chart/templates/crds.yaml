@@ -1,0 +1,17 @@
+{{- /* Not in crds/, where Helm would install those of every function and never upgrade them. */}}
+{{- $plan := include "longshore.plan" . | fromJson }}
+{{- $service := printf "%s-webhooks" (include "longshore.fullname" .) }}
+{{- range $name := ternary $plan.crds list .Values.crds.install }}
+{{- $crd := get $.Values.customResourceDefinitions $name | default ($.Files.Get (printf "generated/crds/%s.yaml" $name) | fromYaml) | deepCopy }}
+{{- if not $crd }}{{ fail (printf "customResourceDefinitions lacks %s" $name) }}{{ end }}
+{{- /* Deleting a CRD deletes its objects, and the garbage collector then all that they own. */}}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
+{{- $_ := merge $crd.metadata (dict "annotations" $keep "labels" (include "longshore.labels" $ | fromYaml)) }}
+{{- with get $plan.conversions $name }}
+{{- $client := dict "service" (dict "namespace" $.Release.Namespace "name" $service "port" 443 "path" .) }}
+{{- $webhook := dict "clientConfig" $client "conversionReviewVersions" (list "v1") }}
+{{- $_ := set $crd.spec "conversion" (dict "strategy" "Webhook" "webhook" $webhook) }}
+{{- end }}
+---
+{{ toYaml $crd }}
+{{- end }}

@@ -1,0 +1,61 @@
+{{- $plan := include "longshore.plan" . | fromJson }}
+{{- if $plan.webhooks }}
+{{- $name := printf "%s-webhooks" (include "longshore.fullname" .) }}
+{{- $metadata := include "longshore.metadata" (list . (dict "name" $name "component" "gateway")) }}
+apiVersion: v1
+kind: Service
+metadata: {{- $metadata | nindent 2 }}
+spec:
+  selector: {{- include "longshore.selector" (list . $plan.gateway) | nindent 4 }}
+  ports: [{ name: webhooks, port: 443, targetPort: webhooks }]
+
+{{- /* They are empty until a gateway can answer, and fills them in. Helm owns them, so an uninstall leaves none. */}}
+{{- range $plan.admission }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ eq . "validate" | ternary "Validating" "Mutating" }}WebhookConfiguration
+metadata:
+  name: {{ include "longshore.configurationName" $ }}
+  labels: {{- include "longshore.labels" $ | nindent 4 }}
+{{- end }}
+
+{{- if eq .Values.webhooks.certificate "certManager" }}
+{{- if not .Values.webhooks.issuerRef }}
+{{- /* A lasting CA, so that a renewed certificate needs no new caBundle. */}}
+{{- $ca := include "longshore.metadata" (list . (dict "name" (printf "%s-ca" $name) "component" "gateway")) }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata: {{- $ca | nindent 2 }}
+spec:
+  selfSigned: {}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {{- $ca | nindent 2 }}
+spec:
+  isCA: true
+  commonName: {{ $name }}-ca
+  secretName: {{ $name }}-ca
+  duration: 87600h
+  privateKey: { algorithm: ECDSA, size: 256, rotationPolicy: Never }
+  issuerRef: { kind: Issuer, name: {{ $name }}-ca }
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata: {{- $metadata | nindent 2 }}
+spec:
+  ca: { secretName: {{ $name }}-ca }
+{{- end }}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {{- $metadata | nindent 2 }}
+spec:
+  secretName: {{ $name }}-issued
+  dnsNames: [{{ $name }}.{{ .Release.Namespace }}.svc]
+  usages: [digital signature, server auth]
+  privateKey: { algorithm: ECDSA, size: 256, rotationPolicy: Always }
+  issuerRef: {{ .Values.webhooks.issuerRef | default (dict "kind" "Issuer" "name" $name) | toJson }}
+{{- end }}
+{{- end }}

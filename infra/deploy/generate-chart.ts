@@ -1,0 +1,41 @@
+// Writes chart/generated from the bundled functions' definitions. `npm run chart` runs it, in dist/.
+import { execFile } from 'node:child_process';
+import { mkdir, rm, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { parse, stringify } from 'yaml';
+
+const FUNCTIONS = 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack';
+const HEADER = "# Generated from the functions' definitions by `npm run chart`.\n";
+const CLI = fileURLToPath(new URL('../../worker/cli/main.js', import.meta.url));
+
+interface Values {
+  definitions: object;
+  customResourceDefinitions: Record<string, object>;
+}
+
+/** A function reads its settings as it loads, so each mode takes a process, and none of the caller's variables. */
+async function valuesOf(...flags: string[]): Promise<Values> {
+  const args = [CLI, 'manifests', 'values', '--functions', FUNCTIONS, ...flags];
+  const { stdout } = await promisify(execFile)(process.execPath, args, { env: {} });
+  return parse(stdout) as Values;
+}
+
+const [directory] = process.argv.slice(2);
+if (!directory) throw new Error("Give the chart's directory");
+const [everywhere, confined] = await Promise.all([valuesOf(), valuesOf('--namespaces', 'any')]);
+const files: [string, object][] = [
+  ['functions', everywhere.definitions],
+  ['functions-confined', confined.definitions],
+  ...Object.entries(everywhere.customResourceDefinitions).map(([name, crd]): [string, object] => [
+    `crds/${name}`,
+    crd,
+  ]),
+];
+await rm(join(directory, 'generated'), { recursive: true, force: true });
+for (const [name, content] of files) {
+  const file = join(directory, 'generated', `${name}.yaml`);
+  await mkdir(dirname(file), { recursive: true });
+  await writeFile(file, HEADER + stringify(content, { compat: 'yaml-1.1', lineWidth: 0 }));
+}

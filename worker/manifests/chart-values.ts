@@ -1,0 +1,100 @@
+import type { CustomResourceDefinition, PolicyRule } from '../sdk/builtin.ts';
+import { type Definition, isController, resourcesOf } from './crds.ts';
+import { covers, policyRules } from './policy-rules.ts';
+import { type Need, needsByRole } from './rbac.ts';
+import {
+  ADMISSION_VERBS,
+  admissionRoutes,
+  type AdmissionVerb,
+  conversionPath,
+  converts,
+  crdName,
+} from './webhooks.ts';
+
+/** A pool's name ends up in a CronJob's, which has 52 characters. */
+const LONGEST_NAME = 20;
+
+/** The chart puts it where the release's namespaces say. `namespace` narrows `watched` to one. */
+type ScopedRule = PolicyRule & { scope: Need['scope']; namespace?: string | undefined };
+
+/** All that the Helm chart knows of a function. Nothing in it depends on a release's name or namespaces. */
+interface ChartFunction {
+  /** As in `--functions`. */
+  entry: string;
+  /** Whether it was loaded with `--namespaces`, since a function may then declare less. */
+  confined: boolean;
+  dedicated: boolean;
+  controllers: string[];
+  crds: string[];
+  admission: AdmissionVerb[];
+  /** The webhook's path, by CRD. */
+  conversions: Record<string, string>;
+  permissions: Record<'watcher' | 'worker', ScopedRule[]>;
+}
+
+export interface ChartValues {
+  functions: string[];
+  definitions: Record<string, ChartFunction>;
+  customResourceDefinitions: Record<string, CustomResourceDefinition>;
+}
+
+/** Values for the Helm chart. `entries` has the definitions of each entry of `--functions`. */
+export function chartValuesOf(entries: ReadonlyMap<string, Definition[]>, confined: boolean): ChartValues {
+  const functions = new Map<string, ChartFunction>();
+  for (const [entry, definitions] of entries) {
+    const name = nameOf(entry, definitions);
+    const namesake = functions.get(name);
+    if (namesake)
+      throw new Error(`${namesake.entry} and ${entry} would both be named "${name}" in the chart`);
+    functions.set(name, describe(entry, definitions, confined));
+  }
+  const resources = resourcesOf([...entries.values()].flat());
+  return {
+    functions: [...functions.keys()],
+    definitions: Object.fromEntries(functions),
+    customResourceDefinitions: Object.fromEntries(resources.map((each) => [crdName(each), each.crd()])),
+  };
+}
+
+/** A bundled function keeps its name. A module gets that of its first controller, or else of its first resource. */
+function nameOf(entry: string, definitions: Definition[]): string {
+  if (!/[./]/.test(entry)) return entry;
+  const name = definitions.find(isController)?.name ?? resourcesOf(definitions)[0]!.plural;
+  return name.slice(0, LONGEST_NAME).replace(/-+$/, '');
+}
+
+function describe(entry: string, definitions: Definition[], confined: boolean): ChartFunction {
+  const controllers = definitions.filter(isController);
+  const resources = resourcesOf(definitions);
+  const { watcher, worker } = needsByRole(controllers, confined);
+  return {
+    entry,
+    confined,
+    dedicated: controllers.some(({ dedicated }) => dedicated),
+    controllers: controllers.map(({ name }) => name),
+    crds: resources.map(crdName),
+    admission: ADMISSION_VERBS.filter((verb) => admissionRoutes(resources, verb).length > 0),
+    conversions: Object.fromEntries(
+      resources.filter(converts).map((each) => [crdName(each), conversionPath(each)]),
+    ),
+    permissions: { watcher: scopedRules(watcher, confined), worker: scopedRules(worker, confined) },
+  };
+}
+
+function scopedRules(needs: Need[], confined: boolean): ScopedRule[] {
+  const isWide = ({ scope, onlyIn }: Need): boolean =>
+    !onlyIn && (scope === 'cluster' || (scope === 'watched' && !confined));
+  const wide = needs.filter(isWide);
+  const narrow = needs.filter((need) => !wide.some((wider) => covers(wider, need)));
+  const inScope = (scope: Need['scope'], namespace?: string): ScopedRule[] =>
+    policyRules(
+      narrow.filter((need) => need.onlyIn === namespace && (namespace || need.scope === scope)),
+    ).map((rule) => ({ scope, namespace, ...rule }));
+  const namespaces = [...new Set(narrow.flatMap(({ onlyIn }) => onlyIn ?? []))].sort();
+  return [
+    ...policyRules(wide).map((rule): ScopedRule => ({ scope: 'cluster', ...rule })),
+    ...inScope('watched'),
+    ...inScope('default'),
+    ...namespaces.flatMap((namespace) => inScope('watched', namespace)),
+  ];
+}
