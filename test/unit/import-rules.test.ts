@@ -41,6 +41,7 @@ const cases = [
   ['infra/redis', 'longshore', 'rejected'],
   ['infra/redis', '../../functions/rbac/index.ts', 'rejected'],
   ['infra/sandbox', '../kube/client.ts', 'rejected'],
+  ['infra/sandbox', '../os/tether.ts', 'allowed'],
   ['test/unit', '../../functions/rbac/index.ts', 'allowed'],
 ].map(([folder, specifier, verdict], index) => ({ folder, specifier, verdict, index }));
 

@@ -77,3 +77,17 @@ export function Facts(props: { of: Record<string, ComponentChildren> }): VNode {
     </dl>
   );
 }
+
+/** The headline numbers of a view, each under its term. */
+export function Figures(props: { of: Record<string, VNode> }): VNode {
+  return (
+    <dl class="figures">
+      {Object.entries(props.of).map(([term, figure]) => (
+        <div key={term}>
+          <dt>{term}</dt>
+          <dd>{figure}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}

@@ -3,7 +3,7 @@ import { SEVERITIES } from '../../../../../infra/redis/severity.ts';
 import type { FindingsSummary, Publication, SubjectPage, Tally } from '../../../api/findings-schemas.ts';
 import { count, plural } from '../format.ts';
 import { useIdentity } from '../identity.ts';
-import { Badge, Count, Empty, Heading, Panel } from '../parts/basics.tsx';
+import { Badge, Count, Empty, Figures, Heading, Panel } from '../parts/basics.tsx';
 import {
   Caveats,
   IdLookUp,
@@ -116,14 +116,7 @@ function Glance({ summary, params }: { summary: FindingsSummary; params: Params 
             )}
           </div>
         </div>
-        <dl class="figures">
-          {Object.entries(figures).map(([term, figure]) => (
-            <div key={term}>
-              <dt>{term}</dt>
-              <dd>{figure}</dd>
-            </div>
-          ))}
-        </dl>
+        <Figures of={figures} />
       </div>
       <SeverityBar totals={totals} />
     </section>

@@ -3,7 +3,7 @@ import type { Cluster, ClusterList, Summary } from '../../../api/schemas.ts';
 import { count, plural } from '../format.ts';
 import { useIdentity } from '../identity.ts';
 import { Activity } from '../parts/activity.tsx';
-import { Count, Empty } from '../parts/basics.tsx';
+import { Count, Empty, Figures } from '../parts/basics.tsx';
 import { ClusterTable, isWanted, StateChips } from '../parts/cluster-table.tsx';
 import { FailingPreview } from '../parts/failing-preview.tsx';
 import { Loaded } from '../parts/loaded.tsx';
@@ -71,14 +71,7 @@ function Glance({ clusters, params }: { clusters: Cluster[]; params: Params }): 
           <h1>{verdictOn(clusters)}</h1>
           <StateChips clusters={clusters} params={params} />
         </div>
-        <dl class="figures">
-          {Object.entries(figures).map(([term, figure]) => (
-            <div key={term}>
-              <dt>{term}</dt>
-              <dd>{figure}</dd>
-            </div>
-          ))}
-        </dl>
+        <Figures of={figures} />
       </div>
       {/* The table has the same links, for the keyboard and for screen readers. */}
       <div class={isFew ? 'cells named' : 'cells'} aria-hidden="true">
