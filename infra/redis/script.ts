@@ -1,6 +1,6 @@
 import type { RedisClient } from './connection.ts';
 
-/** The version of the layout in docs/architecture.md. Data of any other version is refused, and left as it is. */
+/** The version of the layout in docs/redis-layout.md. Data of any other version is refused, and left as it is. */
 export const LAYOUT_VERSION = 1;
 
 /** One cluster's data. It shares a hash tag, so one script can change any of it and a failover rolls it back whole. */
@@ -20,6 +20,12 @@ export class SupersededError extends Error {
 }
 
 const SUPERSEDED = 'SUPERSEDED ';
+const OTHER_LAYOUT = 'LAYOUT Redis holds data in layout ';
+
+/** Whether a problem is data of another layout. Waiting does not mend that, and the text names no key. */
+export function isLayoutRefusal(problem: string | undefined): boolean {
+  return problem?.includes(OTHER_LAYOUT) ?? false;
+}
 
 /**
  * Every script starts with the time, and these:
@@ -35,7 +41,7 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local marker = redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil', 'shared')
 if marker[1] and marker[1] ~= '${LAYOUT_VERSION}' then
-  return redis.error_reply('LAYOUT Redis holds data in layout ' .. marker[1] ..
+  return redis.error_reply('${OTHER_LAYOUT}' .. marker[1] ..
     ', and this Longshore knows layout ${LAYOUT_VERSION}: upgrade it, or give it another --redis-prefix')
 end
 -- An ACL may deny INFO. The marker alone then tells of a loss.

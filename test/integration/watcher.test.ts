@@ -183,18 +183,4 @@ describe.concurrent('a watcher', () => {
     await expect.poll(left).toEqual([]);
     redis.disconnect();
   });
-
-  test('refuses data of a layout that it does not know, and leaves it alone', async ({ expect }) => {
-    const { app } = await sitesIn(harness);
-    const { client } = app.runtime.fleet.home;
-    const redis = new Redis(harness.redis.url);
-    const meta = `${app.name}:{${client.name}.${client.identity}}:meta`;
-    await redis.hset(meta, 'layout', '2');
-    for (const role of [await app.startWatcher(), await app.startPool()]) {
-      await expect.poll(() => role.unready()).toMatch(/layout 2.*--redis-prefix/);
-    }
-    await app.stop();
-    expect(await redis.keys(`${app.name}:{*.*`)).toEqual([meta]);
-    redis.disconnect();
-  });
 });

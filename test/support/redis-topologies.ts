@@ -14,8 +14,8 @@ import { findPrograms } from '../../infra/sandbox/programs.ts';
 import type { Env } from './cli-process.ts';
 import { until } from './until.ts';
 
-/** What docs/configuration.md gives as enough, for the default prefix and the harness's. */
-export const RESTRICTED_ACL = '~longshore* &longshore* +@all -@admin -@dangerous -client';
+/** What docs/redis-layout.md gives as enough, widened to the harness's prefixes. */
+export const RESTRICTED_ACL = '~longshore* +@all -@admin -@dangerous -client';
 
 const HOST = '127.0.0.1';
 

@@ -1,3 +1,4 @@
+import { isLayoutRefusal } from '../../infra/redis/script.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { readHealth } from '../runtime/health.ts';
 import type { Runtime } from '../runtime/runtime.ts';
@@ -50,8 +51,10 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
     await whenConnected(pool.store, Math.min(500, deadline / 4));
     let answeredAt = performance.now();
     do {
+      const problem = pool.unready();
+      if (isLayoutRefusal(problem)) throw new Error(`Cannot drain. ${problem}`);
       try {
-        const wasIdle = pool.idle && pool.unready() === undefined;
+        const wasIdle = pool.idle && problem === undefined;
         const unknown = runtime.fleet.unready();
         if (unknown) throw new Error(unknown);
         const { due, runnable } = await countDue(pool);

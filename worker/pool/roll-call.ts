@@ -30,7 +30,7 @@ export class RollCall {
   private readonly store: Store;
   private readonly identity: WorkerIdentity;
   private readonly benches: ReadonlyMap<string, Bench>;
-  private readonly timer = setInterval(() => this.answer(), BEAT_MS);
+  private timer: NodeJS.Timeout | undefined;
   private answering = Promise.resolve();
   private isQueued = false;
   private isStopped = false;
@@ -42,10 +42,11 @@ export class RollCall {
     this.benches = benches;
   }
 
-  /** Reports now, or straight after the report that is under way. */
+  /** Reports now, or straight after the report that is under way. Nothing is written before the first call. */
   answer(): void {
     if (this.isQueued || this.isStopped) return;
     this.isQueued = true;
+    this.timer ??= setInterval(() => this.answer(), BEAT_MS);
     this.answering = this.answering.then(async () => {
       this.isQueued = false;
       await this.report().catch((error: unknown) =>
@@ -58,6 +59,7 @@ export class RollCall {
     this.isStopped = true;
     clearInterval(this.timer);
     await this.answering;
+    if (!this.timer) return;
     await withdrawWorker(this.store.redis, this.runtime.redis.prefix, this.identity.id).catch(() => {});
   }
 

@@ -1,7 +1,7 @@
 import { liveProcesses } from '../../../infra/redis/board.ts';
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { outageOf } from '../../../infra/redis/outage-log.ts';
-import type { Shard } from '../../../infra/redis/script.ts';
+import { isLayoutRefusal, type Shard } from '../../../infra/redis/script.ts';
 import { readWorkers, type WorkerReport } from '../../../infra/redis/workers.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member, Registration } from '../../fleet/fleet.ts';
@@ -68,10 +68,11 @@ export class FleetData {
       if (error instanceof Refusal) throw error;
       const outage = outageOf(this.runtime.redis);
       if (outage) throw new Refusal('unavailable', outage);
-      // Redis's own words can name any tenant's keys.
       const cause = messageOf(error);
       if (cause !== this.logged) this.runtime.log.warn({ cause }, 'The API cannot use Redis');
       this.logged = cause;
+      if (isLayoutRefusal(cause)) throw new Refusal('unavailable', cause);
+      // Redis's own words can name any tenant's keys.
       throw new Refusal('unavailable', "Redis cannot be used. Longshore's log has the cause");
     }
   }
