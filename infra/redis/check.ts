@@ -1,4 +1,4 @@
-import { Cluster, type Redis } from 'ioredis';
+import type { Redis } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
 import { connectRedis, type RedisClient, type RedisSettings } from './connection.ts';
 import { describeRedis } from './settings.ts';
@@ -51,7 +51,30 @@ async function report(client: RedisClient, settings: RedisSettings, log: Logger)
 }
 
 export function mastersOf(client: RedisClient): Redis[] {
-  return client instanceof Cluster ? client.nodes('master') : [client];
+  return 'nodes' in client ? client.nodes('master') : [client];
+}
+
+export interface MemoryUse {
+  /** The master's address in a Redis Cluster, else `master`, which stays the same across a failover. */
+  server: string;
+  usedBytes: number;
+  /** 0 without a `maxmemory`. */
+  limitBytes: number;
+}
+
+/** Leaves out a master that is down or denies INFO. */
+export async function readMemory(client: RedisClient): Promise<MemoryUse[]> {
+  const answers = await Promise.all(
+    mastersOf(client).map(async (master): Promise<MemoryUse[]> => {
+      const info = await master.info('memory').catch(() => '');
+      const [used, limit] = [/^used_memory:(\d+)/m, /^maxmemory:(\d+)/m].map(
+        (field) => field.exec(info)?.[1],
+      );
+      const server = master === client ? 'master' : `${master.options.host}:${master.options.port}`;
+      return used ? [{ server, usedBytes: Number(used), limitBytes: Number(limit ?? 0) }] : [];
+    }),
+  );
+  return answers.flat();
 }
 
 /** The masters' distinct versions, and what is unsafe or wrong. It rejects unless every master answers. */

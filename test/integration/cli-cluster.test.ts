@@ -11,10 +11,10 @@ import {
 } from 'longshore';
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { parseAllDocuments } from 'yaml';
+import { tokenExpiry } from '../../infra/kube/token-expiry.ts';
 import { createClient } from '../../infra/kube/client.ts';
 import { connectRedis } from '../../infra/redis/connection.ts';
 import { ACCOUNT_LABEL } from '../../worker/cli/onboarding/account.ts';
-import { tokenExpiry } from '../../worker/cli/onboarding/expiry.ts';
 import note from '../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../support/notes.ts';
 import { type Onboarding, startOnboarding } from '../support/onboarding.ts';

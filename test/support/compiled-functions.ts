@@ -2,7 +2,14 @@
 import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { fileURLToPath } from 'node:url';
 
-const NAMES = ['errands', 'misbehaving', 'note-function', 'traced-functions', 'webhook-kinds'] as const;
+const NAMES = [
+  'busy-function',
+  'errands',
+  'misbehaving',
+  'note-function',
+  'traced-functions',
+  'webhook-kinds',
+] as const;
 /** Inside the package, where `longshore` resolves to dist/. */
 const FOLDER = fileURLToPath(new URL('../.compiled', import.meta.url));
 

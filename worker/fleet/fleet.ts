@@ -42,6 +42,8 @@ export interface Registration {
   member: Member | undefined;
   /** Why it is refused, or what is amiss with it. Fit for its tenant to read. */
   problem: string | undefined;
+  /** In epoch milliseconds, for a token that says so and that nothing renews. */
+  tokenExpiresAt?: number | undefined;
 }
 
 /** One member added, changed or gone. Both sides have the same `id`. */

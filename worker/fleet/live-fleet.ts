@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
+import { tokenExpiry } from '../../infra/kube/token-expiry.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -116,9 +117,10 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
 
     // All in one step, with the registrations first, so that no subscriber sees half of a change.
     const before = new Map(this.registrations().map((each) => [refText(each.ref), each]));
-    const registrations = listed.map(({ listing }): Registration => {
+    const registrations = listed.map(({ listing, target }): Registration => {
       const { ref, source, server, labels, namespaces, mode, grants } = listing;
       const problem = failures.get(listing) ?? listing.problem;
+      const login = target?.config.login;
       return {
         ref,
         source,
@@ -129,6 +131,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
         grants,
         member: this.#memberOf(listing),
         problem,
+        tokenExpiresAt: login?.type === 'token' ? tokenExpiry(login.token) : undefined,
       };
     });
     this.#registrations = registrations.sort((a, b) => (refText(a.ref) < refText(b.ref) ? -1 : 1));

@@ -32,6 +32,7 @@ export async function startListener(
   { probes, api, tls }: ListenerOptions,
 ): Promise<Listener> {
   let routes: Promise<Routes> | undefined;
+  const isReady = (): boolean => !probes.get('/readyz')?.();
   const handle: RequestListener = (request, response) => {
     const probe =
       ['GET', 'HEAD'].includes(request.method ?? '') && probes.get(request.url?.split('?')[0] ?? '');
@@ -40,7 +41,7 @@ export async function startListener(
       answer(response, reason ? 503 : 200, reason ?? 'ok');
       return;
     }
-    routes ??= import('./routes.ts').then(({ createRoutes }) => createRoutes(runtime, api));
+    routes ??= import('./routes.ts').then(({ createRoutes }) => createRoutes(runtime, isReady, api));
     routes
       .then((loaded) => loaded.handle(request, response))
       .catch((error: unknown) => answer(response, 500, messageOf(error)));

@@ -4,9 +4,10 @@ import { collectDefaultMetrics } from 'prom-client';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../runtime/runtime.ts';
-import { WorkReport } from '../runtime/work-report.ts';
+import { demandOf, WorkReport } from '../runtime/work-report.ts';
 import type { Api } from './api/api.ts';
 import type { ApiOptions } from './api/options.ts';
+import { processVitals, redisVitals } from './vitals.ts';
 
 export interface Routes {
   handle: RequestListener;
@@ -16,7 +17,7 @@ export interface Routes {
 /** `serve` may have no Redis, and then has neither due work nor an API. */
 export type ListenerRuntime = Omit<Runtime, 'redis'> & Partial<Pick<Runtime, 'redis'>>;
 
-export function createRoutes(runtime: ListenerRuntime, options?: ApiOptions): Routes {
+export function createRoutes(runtime: ListenerRuntime, isReady: () => boolean, options?: ApiOptions): Routes {
   const { metrics, redis, fleet } = runtime;
   collectDefaultMetrics({ register: metrics.registry });
   const report = redis && new WorkReport({ ...runtime, redis });
@@ -24,9 +25,20 @@ export function createRoutes(runtime: ListenerRuntime, options?: ApiOptions): Ro
   // Requests that overlap share one read, so that a slow Redis does not pile them up.
   let reading: ReturnType<WorkReport['read']> | undefined;
   const readWork = (): typeof reading => (reading ??= report?.read().finally(() => (reading = undefined)));
-  let counting: Promise<void> | undefined;
-  const readFindings = (): typeof counting =>
-    (counting ??= report?.readFindings().finally(() => (counting = undefined)));
+  let scraping: Promise<unknown> | undefined;
+
+  const setProcessVitals = processVitals(metrics.registry, fleet, isReady);
+  const setRedisVitals = report && redisVitals(metrics.registry, report.store);
+  async function hasWorkData(): Promise<boolean> {
+    try {
+      return !(await readWork())?.unreadable.length;
+    } catch {
+      // No series is better than an old one, or than a zero that would scale the workers away.
+      for (const gauge of [metrics.queueDepth, metrics.dueWork, metrics.failingKeys]) gauge.reset();
+      // A fleet that is not known yet is no fault of Redis.
+      return fleet.unready() !== undefined;
+    }
+  }
 
   const app = express().disable('x-powered-by').disable('etag').set('env', 'production');
 
@@ -46,19 +58,27 @@ export function createRoutes(runtime: ListenerRuntime, options?: ApiOptions): Ro
     };
 
   app.get('/metrics', guard('/metrics'), async (_request, response) => {
-    const findings = readFindings();
-    await readWork()?.catch(() => {
-      // No series is better than an old one, or than a zero that would scale the workers away.
-      for (const gauge of [metrics.queueDepth, metrics.dueWork, metrics.failingKeys]) gauge.reset();
-    });
-    await findings;
+    scraping ??= Promise.all([report?.readFindings(), setRedisVitals?.(hasWorkData())]).finally(
+      () => (scraping = undefined),
+    );
+    await scraping;
+    setProcessVitals();
     response.set('content-type', metrics.registry.contentType).end(await metrics.registry.metrics());
   });
 
-  app.get('/due', guard('/due'), async (_request, response, next) => {
+  app.get('/due', guard('/due'), async (request, response, next) => {
     if (!redis) return next();
+    const loaded = runtime.controllers.map(({ controller }) => controller.name);
+    const given = new URLSearchParams(request.url.split('?')[1]).getAll('controllers');
+    const names = given.length > 0 ? given.flatMap((list) => list.split(',')) : loaded;
+    // Zero for a mistyped name would keep its pool without workers.
+    const unknown = names.find((name) => !loaded.includes(name));
+    if (unknown !== undefined) {
+      response.status(400).json({ error: `No controller is named ${JSON.stringify(unknown)}` });
+      return;
+    }
     try {
-      response.json(await readWork());
+      response.json(demandOf((await readWork())!, names));
     } catch (error) {
       response.status(503).json({ error: outageOf(redis) ?? `Redis cannot be read: ${messageOf(error)}` });
     }

@@ -16,10 +16,17 @@ export interface Work {
   unreadable: { cluster: string; problem: string }[];
 }
 
+/** The work of some controllers, for the autoscaler of their pool. `demand` also counts the keys that are running. */
+export function demandOf(work: Work, names: readonly string[]): Work & { demand: number } {
+  const controllers = work.controllers.filter(({ controller }) => names.includes(controller));
+  const sum = (count: 'due' | 'running'): number => controllers.reduce((all, lane) => all + lane[count], 0);
+  return { ...work, due: sum('due'), demand: sum('due') + sum('running'), controllers };
+}
+
 /** Counts the work in Redis. It needs no worker, so an autoscaler can start the first one by it. */
 export class WorkReport {
+  readonly store: Store;
   private readonly runtime: Runtime;
-  private readonly store: Store;
 
   constructor(runtime: Runtime) {
     this.runtime = runtime;

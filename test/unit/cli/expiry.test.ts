@@ -1,6 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { checkExpiry } from '../../../worker/cli/doctor/checks.ts';
-import { expiriesOf, tokenExpiry } from '../../../worker/cli/onboarding/expiry.ts';
+import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
+import { expiriesOf } from '../../../worker/cli/onboarding/expiry.ts';
 import { issue } from '../../../worker/gateway/certificates/issue.ts';
 
 const DAY = 86_400_000;

@@ -1,6 +1,6 @@
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { readPem } from '../../../infra/kube/credential-files.ts';
-import { parseJson } from '../../../infra/kube/json.ts';
+import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
 
 const DAY_MS = 86_400_000;
@@ -9,15 +9,6 @@ export interface Expiry {
   what: string;
   /** In epoch milliseconds. */
   at: number;
-}
-
-/** When a token that is a JWT expires. Undefined for any other, and for one that never does. */
-export function tokenExpiry(token: string): number | undefined {
-  const claims = parseJson(Buffer.from(token.split('.')[1] ?? '', 'base64url').toString());
-  const seconds = (claims as { exp?: unknown } | null | undefined)?.exp;
-  return typeof seconds === 'number' && !Number.isNaN(new Date(seconds * 1000).getTime())
-    ? seconds * 1000
-    : undefined;
 }
 
 /** What expires among a config's credentials. A token that a plugin or the kubelet renews is left out. */
