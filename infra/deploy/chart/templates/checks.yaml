@@ -62,6 +62,6 @@
   {{- $access := or .external.username .external.tls .external.caSecret .external.clientCertificateSecret .external.sentinelPasswordKey -}}
   {{- if and .bundled (or $addresses $access) }}{{ fail "redis.external needs redis.bundled=false" }}{{ end -}}
   {{- if and (not .bundled) (ne $addresses 1) }}{{ fail "redis.external needs exactly one of url, sentinels and clusterNodes" }}{{ end -}}
-  {{- if regexMatch "://[^/]*:.*@" .external.url }}{{ fail "redis.external.url must hold no password: put it in redis.existingSecret" }}{{ end -}}
+  {{- if regexMatch "://.*:.*@" .external.url }}{{ fail "redis.external.url must hold no password: put it in redis.existingSecret" }}{{ end -}}
   {{- if and .external.sentinelPasswordKey (not .existingSecret) }}{{ fail "redis.external.sentinelPasswordKey needs redis.existingSecret" }}{{ end -}}
 {{- end -}}
