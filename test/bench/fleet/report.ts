@@ -1,7 +1,8 @@
-import { readFile, writeFile } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { format, resolveConfig } from 'prettier';
+import { format } from 'prettier';
 import { ROOT, SOURCE } from '../programs.ts';
+import { record as recordSingleCluster, replaceSection, writeFormatted } from '../report/document.ts';
 import { formatNumber, formatSpread } from '../report/statistics.ts';
 import { sum } from '../usage.ts';
 import type { Delays, Scale } from './scale.ts';
@@ -9,7 +10,6 @@ import { trendOf } from './trend.ts';
 
 const RESULTS = join(SOURCE, 'fleet/results.json');
 const PAGE = join(ROOT, 'docs/performance-fleet.md');
-const SECTION = /(<!-- generated: fleet -->)[^]*?(<!-- end -->)/;
 const ROLES = ['watcher', 'worker', 'redis'];
 const HEADS = ['Watcher', 'Worker', 'Redis', 'In all'];
 
@@ -134,21 +134,13 @@ export function render({ scale, isolation }: FleetResults): Promise<string> {
   return format(parts.join('\n\n') || 'No run is recorded.', { parser: 'markdown' });
 }
 
-async function writeFormatted(filepath: string, text: string): Promise<void> {
-  await writeFile(filepath, await format(text, { ...(await resolveConfig(filepath)), filepath }));
-}
-
 /** Replaces these rows among the recorded ones, and generates the page's figures from them all. */
 export async function record(rows: FleetResults): Promise<void> {
   const results: FleetResults = { ...JSON.parse(await readFile(RESULTS, 'utf8')), ...rows };
-  const [page, figures] = [await readFile(PAGE, 'utf8'), await render(results)];
   const rounded = (_: string, value: unknown) =>
     typeof value === 'number' ? Number(value.toPrecision(6)) : value;
   await writeFormatted(RESULTS, JSON.stringify(results, rounded));
-  if (!SECTION.test(page))
-    throw new Error(`${PAGE} has no section from <!-- generated: fleet --> to <!-- end -->`);
-  await writeFormatted(
-    PAGE,
-    page.replace(SECTION, (_, start, end) => `${start}\n\n${figures}\n${end}`),
-  );
+  await replaceSection(PAGE, 'fleet', await render(results));
+  // The sizing on the other page rests on the idle figures.
+  await recordSingleCluster({});
 }

@@ -1,17 +1,19 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { format, resolveConfig } from 'prettier';
+import type { FleetResults } from '../fleet/report.ts';
 import { ROOT, SOURCE } from '../programs.ts';
 import { plot } from './plot.ts';
 import type { Results } from './results.ts';
-import { sizingModel } from './sizing.ts';
+import { type IdleFleet, sizingModel } from './sizing.ts';
 import { costsTable, lossesTable, provenance, resultsTable } from './tables.ts';
 
 const RESULTS = join(SOURCE, 'results.json');
+const FLEET_RESULTS = join(SOURCE, 'fleet/results.json');
 const PAGE = join(ROOT, 'docs/performance.md');
 const PLOT = join(ROOT, 'docs/performance.svg');
 
-const SECTIONS = {
+const SECTIONS: Record<string, (results: Results, idle: IdleFleet | undefined) => string> = {
   results: resultsTable,
   runs: provenance,
   costs: costsTable,
@@ -27,9 +29,9 @@ function withSection(page: string, name: string, content: string, file = 'docs/p
   return page.replace(section, () => `${start}\n\n${content}\n\n<!-- end -->`);
 }
 
-export function fillPage(page: string, results: Results): string {
+export function fillPage(page: string, results: Results, idle: IdleFleet | undefined): string {
   return Object.entries(SECTIONS).reduce(
-    (text, [name, render]) => withSection(text, name, render(results)),
+    (text, [name, render]) => withSection(text, name, render(results, idle)),
     page,
   );
 }
@@ -38,14 +40,15 @@ export async function replaceSection(file: string, name: string, content: string
   await writeFormatted(file, withSection(await readFile(file, 'utf8'), name, content, file));
 }
 
-async function writeFormatted(filepath: string, text: string): Promise<void> {
+export async function writeFormatted(filepath: string, text: string): Promise<void> {
   await writeFile(filepath, await format(text, { ...(await resolveConfig(filepath)), filepath }));
 }
 
 /** Replaces these rows among the recorded ones, and generates the page's figures and the plot from them all. */
 export async function record(rows: Results): Promise<void> {
   const results: Results = { ...JSON.parse(await readFile(RESULTS, 'utf8')), ...rows };
+  const { scale }: FleetResults = JSON.parse(await readFile(FLEET_RESULTS, 'utf8'));
   await writeFormatted(RESULTS, JSON.stringify(results));
-  await writeFormatted(PAGE, fillPage(await readFile(PAGE, 'utf8'), results));
+  await writeFormatted(PAGE, fillPage(await readFile(PAGE, 'utf8'), results, scale?.idle));
   await writeFile(PLOT, plot(results));
 }

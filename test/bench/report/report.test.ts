@@ -53,24 +53,39 @@ it('lists every loss, also where the target is met', () => {
   ]);
 });
 
-it('sizes Redis by the larger of its CPU and its data', () => {
+it('charges each process for the idle fleet, and sizes Redis by the larger of its CPU and its data', () => {
+  const roles = (prefix: string, value: number) =>
+    Object.fromEntries(
+      ['watcher', 'worker', 'redis'].map((role) => [`longshore.${prefix}.${role}`, [value]]),
+    );
+  const idle = (clusters: number, percent: number, rss: number) => ({
+    clusters,
+    cpu: { watcher: percent, worker: percent, redis: percent },
+    memory: { 'watcher.rss': rss, 'worker.rss': rss, 'redis.rss': 10 },
+  });
   const model = (bytes: number) =>
-    sizingModel({
-      converge: row({}),
-      latency: row({ 'longshore.cpu.redis': [1.2] }),
-      requests: row({ 'longshore.resyncCpu.redis': [0.36], 'longshore.idleCpu.redis': [1] }),
-      memory: row({ 'longshore.large.bytesPerObject': [bytes] }),
-    });
-  expect(model(1000)).toContain('| Redis masters | 1 | 0.05 | 1 | 5 | 10 |');
-  expect(model(3000)).toContain('| Redis masters | 1 | 0.05 | 1 | 8 | 30 |');
+    sizingModel(
+      {
+        converge: row({}),
+        latency: row(roles('cpu', 1.2)),
+        requests: row(roles('resyncCpu', 0.36)),
+        memory: row({ ...roles('large', 100), 'longshore.large.bytesPerObject': [bytes] }),
+      },
+      [idle(1, 5, 90), idle(112, 7, 190)],
+    );
+  // With 1,000 clusters a process idles at 0.23 of a core, and holds 900 MB more.
+  expect(model(1000)).toContain('| Watchers | 1 | 0.05 | 0.92 | 4 | 4 |');
+  expect(model(1000)).toContain('| Redis masters | 1 | 0.05 | 0.92 | 4 | 10 |');
+  expect(model(3000)).toContain('| Redis masters | 1 | 0.05 | 0.92 | 8 | 30 |');
 });
 
 it('has the page and the plot show the recorded results', () => {
   const read = (path: string) => readFileSync(new URL(path, import.meta.url), 'utf8');
   const results = JSON.parse(read('../results.json'));
+  const { idle } = JSON.parse(read('../fleet/results.json')).scale;
   const page = read('../../../docs/performance.md');
   const unpadded = (text: string) => text.replace(/ +/g, ' ').replace(/-{3,}/g, '---');
-  expect(unpadded(page)).toBe(unpadded(fillPage(page, results)));
+  expect(unpadded(page)).toBe(unpadded(fillPage(page, results, idle)));
   expect(read('../../../docs/performance.svg')).toBe(plot(results));
-  expect(() => fillPage('# Performance', results)).toThrow('<!-- generated: results -->');
+  expect(() => fillPage('# Performance', results, idle)).toThrow('<!-- generated: results -->');
 });
