@@ -1,7 +1,10 @@
 import { once } from 'node:events';
-import { Cluster, type ClusterOptions, Redis, type RedisOptions } from 'ioredis';
+import type { Cluster, ClusterOptions, Redis, RedisOptions } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
+import { requireLibrary } from './libraries.ts';
 import { logOutages } from './outage-log.ts';
+
+const ioredis = requireLibrary('ioredis');
 
 export type RedisClient = Redis | Cluster;
 
@@ -79,7 +82,8 @@ export async function disconnectRedis(client: RedisClient): Promise<void> {
 }
 
 function connectToServer(options: RedisOptions): Redis {
-  const client = new Redis(options);
+  const client = new ioredis.Redis(options);
+  joinWrites(client);
   client.on('error', (error: { command?: { name: string } }) => {
     // ioredis would carry on in database 0, which may be someone else's.
     if (error.command?.name === 'select') client.disconnect(true);
@@ -100,7 +104,11 @@ function connectToCluster(
     // Keeps host names, which certificates are checked against.
     dnsLookup: (host: string, found: (error: null, host: string) => void) => found(null, host),
   };
-  const cluster = new Cluster(nodes, { ...shared, ...(purpose === 'store' ? CLUSTER_STORE : CLUSTER_QUEUE) });
+  const cluster = new ioredis.Cluster(nodes, {
+    ...shared,
+    ...(purpose === 'store' ? CLUSTER_STORE : CLUSTER_QUEUE),
+  });
+  cluster.on('+node', joinWrites);
   // With every known node gone, ioredis stays ready and never returns to the seeds, whose names may lead elsewhere.
   cluster.on('node error', () => {
     if (cluster.status !== 'ready') return;
@@ -114,6 +122,25 @@ function connectToCluster(
     cluster.on('close', () => (cluster.options.enableOfflineQueue = false));
   }
   return cluster;
+}
+
+/**
+ * Sends the commands of one tick in one write. ioredis makes a system call for each, and Redis then reads and answers
+ * each by itself. Its own auto-pipelining would hold a command back until the earlier ones are answered.
+ */
+function joinWrites(client: Redis): void {
+  client.on('connect', () => {
+    const { stream } = client;
+    const write = stream.write.bind(stream);
+    const uncork = stream.uncork.bind(stream);
+    stream.write = (chunk: string | Uint8Array) => {
+      if (!stream.writableCorked) {
+        stream.cork();
+        process.nextTick(uncork);
+      }
+      return write(chunk);
+    };
+  });
 }
 
 function retryDelay(attempt: number): number {

@@ -1,9 +1,12 @@
-import { type Job, Worker } from 'bullmq';
+import type { Job } from 'bullmq';
 import type { Logger } from '../telemetry/log.ts';
 import { messageOf } from '../telemetry/message.ts';
 import type { RedisClient } from './connection.ts';
+import { requireLibrary } from './libraries.ts';
 import { type JobData, nameOf, sharedOptions } from './queues.ts';
 import type { Offer, QueueName } from './scheduling.ts';
+
+const { Worker } = requireLibrary('bullmq');
 
 const ERROR_PAUSE_MS = 250;
 const CHECK_MS = 1000;
@@ -86,10 +89,10 @@ export class Consumer {
 
   private take(job: Job<JobData>): void {
     const { controller, queue, log } = this.options;
-    const { cluster, ...details } = job.data;
+    const { cluster, key, backlog, alone } = job.data;
     this.silentChecks = 0;
     const taking = this.options
-      .take(cluster, { ...details, controller, queue, ticket: job.id! })
+      .take(cluster, { controller, queue, ticket: job.id!, key, backlog, alone })
       .catch((error: unknown) => log.warn(`dropped a job that cannot be read: ${messageOf(error)}`))
       .finally(() => this.taken.delete(job));
     this.taken.set(job, taking);

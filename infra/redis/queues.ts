@@ -1,14 +1,25 @@
-import { Queue } from 'bullmq';
+import type * as BullMQ from 'bullmq';
 import type { Logger } from '../telemetry/log.ts';
 import { messageOf } from '../telemetry/message.ts';
 import type { RedisClient } from './connection.ts';
+import { requireLibrary } from './libraries.ts';
 import type { Offer, QueueName } from './scheduling.ts';
+
+const { Queue } = requireLibrary('bullmq');
 
 export interface JobData {
   cluster: string;
   key: string;
   backlog: boolean;
   alone: boolean;
+}
+
+type JobQueue = BullMQ.Queue<JobData>;
+
+interface NewJob {
+  name: string;
+  data: JobData;
+  opts: { jobId: string };
 }
 
 /** The braces are a hash tag: each queue lives on one shard of a Redis Cluster. */
@@ -20,9 +31,26 @@ export const sharedOptions = (prefix: string): { prefix: string; skipVersionChec
   skipVersionCheck: true,
 });
 
+function jobsByQueue(cluster: string, offers: Offer[]): Map<string, NewJob[]> {
+  const jobs = new Map<string, NewJob[]>();
+  for (const { controller, queue, ticket, key, backlog, alone } of offers) {
+    const name = nameOf(controller, queue);
+    if (!jobs.has(name)) jobs.set(name, []);
+    jobs
+      .get(name)!
+      .push({ name: 'reconcile', data: { cluster, key, backlog, alone }, opts: { jobId: ticket } });
+  }
+  return jobs;
+}
+
+/** The connection joins these into one write, which is cheaper than the pipeline that `addBulk` sets up. */
+function add(queue: JobQueue, jobs: NewJob[]): Promise<unknown> {
+  return Promise.all(jobs.map(({ name, data, opts }) => queue.add(name, data, opts)));
+}
+
 /** Turns offers into BullMQ jobs. The ticket is the job's id, so repeating an offer adds nothing. */
 export class JobSender {
-  private readonly queues = new Map<string, Queue<JobData>>();
+  private readonly queues = new Map<string, JobQueue>();
   private readonly sending = new Set<Promise<unknown>>();
   private readonly redis: RedisClient;
   private readonly prefix: string;
@@ -36,23 +64,13 @@ export class JobSender {
 
   /** Does not wait or fail: an offer that nobody takes is repeated by a sweep. */
   send(cluster: string, offers: Offer[]): void {
-    const jobs = new Map<string, { name: string; data: JobData; opts: { jobId: string } }[]>();
-    for (const { controller, queue, ticket, key, backlog, alone } of offers) {
-      const name = nameOf(controller, queue);
-      if (!jobs.has(name)) jobs.set(name, []);
-      jobs
-        .get(name)!
-        .push({ name: 'reconcile', data: { cluster, key, backlog, alone }, opts: { jobId: ticket } });
-    }
-    for (const [name, batch] of jobs) {
-      const [queue, first] = [this.queue(name), batch[0]!];
-      // Setting up the pipeline of a bulk add takes longer than adding one job.
-      const adding = batch.length > 1 ? queue.addBulk(batch) : queue.add(first.name, first.data, first.opts);
-      const sent: Promise<unknown> = adding
-        .catch((error) => this.log.debug(`jobs will be offered again: ${messageOf(error)}`))
-        .finally(() => this.sending.delete(sent));
-      this.sending.add(sent);
-    }
+    for (const [name, jobs] of jobsByQueue(cluster, offers)) this.track(add(this.queue(name), jobs));
+  }
+
+  /** Like `send`, for a sweep's offers. In a flood their jobs are all still waiting, which one command can tell. */
+  resend(cluster: string, offers: Offer[]): void {
+    for (const [name, jobs] of jobsByQueue(cluster, offers))
+      this.track(this.addUnlessAllExist(this.queue(name), jobs));
   }
 
   /** Removes the jobs of tickets that will not be honoured. One that stays is dropped by the worker that takes it. */
@@ -67,7 +85,19 @@ export class JobSender {
     await Promise.all([...this.queues.values()].map((queue) => queue.close()));
   }
 
-  private queue(name: string): Queue<JobData> {
+  private async addUnlessAllExist(queue: JobQueue, jobs: NewJob[]): Promise<void> {
+    const keys = jobs.map(({ opts }) => queue.toKey(opts.jobId));
+    if (jobs.length === 1 || (await this.redis.exists(keys)) < jobs.length) await add(queue, jobs);
+  }
+
+  private track(adding: Promise<unknown>): void {
+    const sent: Promise<unknown> = adding
+      .catch((error) => this.log.debug(`jobs will be offered again: ${messageOf(error)}`))
+      .finally(() => this.sending.delete(sent));
+    this.sending.add(sent);
+  }
+
+  private queue(name: string): JobQueue {
     let queue = this.queues.get(name);
     if (!queue) {
       queue = new Queue<JobData>(name, {

@@ -6,6 +6,8 @@ import { defineScript, type Shard } from './script.ts';
 
 /** How often a state is looked at whose end no deadline in the cluster tells. */
 const POLL_MS = 500;
+/** In a flood some ticket is always about to be due again, so a sweep for those alone waits until there are several. */
+const GATHER_REPEATS_MS = 250;
 
 export interface Sweep {
   /** The enabled controllers. A worker gives the `version` of each that it runs. */
@@ -100,9 +102,9 @@ open = not paused and now >= opensAt
 ${SCHEDULING}${LIVENESS}${ACTIVITY}
 local nextAt, wantsResync, depth = nil, 0, 0
 local function dueAt(time) nextAt = math.min(nextAt or math.huge, math.max(time, opensAt)) end
-local function dueAtFirst(set)
-  local first = redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]
-  if first then dueAt(tonumber(first)) end
+local function dueAtFirst(set, gatherMs)
+  local first = tonumber(redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2])
+  if first then dueAt(first > now and math.max(first, now + (gatherMs or 0)) or first) end
 end
 local function overdue(set) return redis.call('ZRANGEBYSCORE', set, '-inf', now, 'LIMIT', 0, 500) end
 local function askForResync(controller)
@@ -136,7 +138,7 @@ local function giveTickets(controller, lane)
     if isUnwatched(key) then abandon(lane, key, class) else offer(controller, lane, key, CLASS[class], ticket, 3000) end
   end
   dispatch(controller)
-  dueAtFirst(offered)
+  dueAtFirst(offered, ${GATHER_REPEATS_MS})
 end
 
 local function sweepLane(controller, lane)

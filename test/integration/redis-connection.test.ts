@@ -139,3 +139,20 @@ describe('the check at start', () => {
     expect((await found).at(-1)).toContain('warn: Redis has no password');
   });
 });
+
+it('sends the commands of one tick in one write, in order, also after reconnecting', async () => {
+  const server = await started(startRedis({ tcp: true }));
+  const client = open(settingsOf({ REDIS_URL: server.url }), 'queue');
+  const reads = async () => Number(/total_reads_processed:(\d+)/.exec(await client.info('stats'))![1]);
+  for (const key of ['first', 'second']) {
+    await once(client, 'ready');
+    const before = await reads();
+    const counts = [client.incr(key), client.incr(key)];
+    // Time for Redis to read what has been written so far.
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+    expect(await Promise.all([...counts, client.incr(key)])).toEqual([1, 2, 3]);
+    // The other read is the INFO itself.
+    expect((await reads()) - before).toBe(2);
+    client.disconnect(true);
+  }
+});

@@ -5,9 +5,11 @@ import { beginRun, finishRun, type HeldKey, renewLocks, returnTicket } from '../
 import { countLanes, mark } from '../../infra/redis/lanes.ts';
 import { readObject, UnsyncedError } from '../../infra/redis/mirror-reads.ts';
 import { forgetUnusedStreams, MirrorWriter } from '../../infra/redis/mirror-writes.ts';
+import { JobSender } from '../../infra/redis/queues.ts';
 import type { Offer } from '../../infra/redis/scheduling.ts';
 import { type Shard, SupersededError } from '../../infra/redis/script.ts';
 import { sweepCluster } from '../../infra/redis/sweeps.ts';
+import { capturedLog } from '../support/captured-log.ts';
 import { closeRedis, newShard, openRedis, redis } from '../support/own-redis.ts';
 
 beforeAll(() => openRedis({ args: ['--enable-debug-command', 'yes'] }));
@@ -199,4 +201,49 @@ test('a mirror that no watcher wants any more is removed', async () => {
   await redis.zadd(`${shard.base}streams`, 0, 'things');
   await forgetUnusedStreams(shard, [], 60_000);
   expect(await redis.keys(`${shard.base}*things`)).toEqual([]);
+});
+
+test('tickets that fall due close together share a sweep, and an ending delay does not wait for it', async () => {
+  const { shard } = await openShard();
+  await mark(shard, { controller: 'c', list: 'fresh', keys: [['ns/a', 'Thing']] });
+  const nextWith = async (set: string) => {
+    const [seconds, micros] = await redis.time();
+    await redis.zadd(
+      `${shard.base}lane:c:${set}`,
+      seconds! * 1000 + Math.floor(micros! / 1000) + 200,
+      'ns/a',
+    );
+    return sweepCluster(shard, { lanes: [{ controller: 'c' }], mode: 'active', workers: [] });
+  };
+  // On a slow machine the 200 ms may have passed, and the next repeat is later still.
+  expect((await nextWith('offered')).nextInMs).toBeGreaterThanOrEqual(250);
+  const { nextInMs, offers } = await nextWith('delayed');
+  expect(offers.length > 0 || nextInMs! <= 200).toBe(true);
+});
+
+test('repeated offers add nothing while their jobs wait, and bring back one that is lost', async () => {
+  const queue = 'resent:queue:{c.bulk}';
+  const offers = ['t1', 't2'].map((ticket): Offer => ({
+    controller: 'c',
+    queue: 'bulk',
+    ticket,
+    key: `ns/${ticket}`,
+    backlog: false,
+    alone: false,
+  }));
+  const resend = async () => {
+    const sender = new JobSender(redis, 'resent', capturedLog([]));
+    sender.resend('cluster', offers);
+    await sender.close();
+    return {
+      waiting: (await redis.lrange(`${queue}:wait`, 0, -1)).sort(),
+      events: await redis.xlen(`${queue}:events`),
+    };
+  };
+  const first = await resend();
+  expect(first.waiting).toEqual(['t1', 't2']);
+  expect(await resend()).toEqual(first);
+
+  await redis.multi().del(`${queue}:t2`).lrem(`${queue}:wait`, 0, 't2').exec();
+  expect((await resend()).waiting).toEqual(['t1', 't2']);
 });

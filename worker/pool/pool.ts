@@ -71,7 +71,12 @@ export class Pool implements Role {
     const send: Workshop['send'] = (cluster, offers) => this.sender.send(cluster, offers);
     const expect: Workshop['expect'] = (cluster, ms) => this.sweeper.expect(cluster, ms);
     const leases = new LeaseKeeper({ store: this.store, log, send, expect });
-    this.sweeper = new Sweeper(runtime, this.store, send, () => leases.look());
+    this.sweeper = new Sweeper(
+      runtime,
+      this.store,
+      (cluster, offers) => this.sender.resend(cluster, offers),
+      () => leases.look(),
+    );
     this.workshop = {
       worker,
       fleet,

@@ -141,7 +141,7 @@ export class ClusterWatcher {
       shared: runtime.fleet.members().length > 1,
       workers: presence.living('workers'),
     });
-    sender.send(id, swept.offers);
+    sender.resend(id, swept.offers);
     const isClosing = await this.clearUnwanted(roster);
     for (const [state, count] of Object.entries(this.duties.countStreams())) {
       runtime.metrics.streams.set({ cluster: name, state }, count);

@@ -1,0 +1,14 @@
+import { createRequire } from 'node:module';
+
+interface Libraries {
+  bullmq: typeof import('bullmq');
+  ioredis: typeof import('ioredis');
+}
+
+/**
+ * Both are CommonJS. To `import` one, Node first scans every file that it re-exports for names, which takes longer
+ * than loading it and would be a third of a worker's start.
+ */
+export const requireLibrary: <Name extends keyof Libraries>(name: Name) => Libraries[Name] = createRequire(
+  import.meta.url,
+);
