@@ -99,7 +99,7 @@ export class RequestPool {
         }
         this.#collect(response, broke, (text) => {
           settle();
-          resolve({ ...head, text });
+          resolve({ text, ...head });
         });
       });
     });

@@ -64,7 +64,7 @@ export class OwnObject {
       if (!patch) break;
       try {
         this.current = await send(
-          { ...guardedPatch(controller.for, before, patch), subresource, query },
+          { subresource, query, ...guardedPatch(controller.for, before, patch) },
           before,
         );
         if (this.current.metadata.resourceVersion !== before.metadata.resourceVersion) {

@@ -92,18 +92,19 @@ function contextOf(
     live: attempt.live(signal),
     defaultNamespace: attempt.key.namespace,
   };
+  // In V8, a literal that starts with a spread and adds fields is some ten times slower than one that ends with it.
+  const reader = createReader({ onRead: (kind) => outcome.echoes.noteRead(kind), ...reads });
+  const writer = createWriter({
+    catalog,
+    receipts,
+    owner,
+    send: attempt.send(signal),
+    onApplied: (kind, result) => outcome.echoes.noteApplied(kind, result),
+    ...reads,
+  });
+  const methods = belongings.methods();
   let clusters: RemoteCluster[] | undefined;
-  return {
-    ...createReader({ ...reads, onRead: (kind) => outcome.echoes.noteRead(kind) }),
-    ...createWriter({
-      ...reads,
-      catalog,
-      receipts,
-      owner,
-      send: attempt.send(signal),
-      onApplied: (kind, result) => outcome.echoes.noteApplied(kind, result),
-    }),
-    ...belongings.methods(),
+  const rest: Omit<Context, keyof (typeof reader & typeof writer & typeof methods)> = {
     async setStatus(report) {
       signal.throwIfAborted();
       if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
@@ -131,6 +132,7 @@ function contextOf(
       if (text) outcome.enqueue.push([name, text]);
     },
   };
+  return Object.assign(rest, reader, writer, methods);
 }
 
 /** Calls user code. It is cut off on timeout or interruption, and can write nothing once this returns. */

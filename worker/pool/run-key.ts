@@ -163,7 +163,6 @@ async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
     memo.shown !== undefined && memo.shown === earlier.shown && causeType(begun.cause) === 'enqueue';
   const enqueued = (goesRound ? [] : outcome.enqueue).filter(([name]) => bench.enables(name));
   const ending: Ending = {
-    ...next,
     writes: writes.trail.writes,
     echoes: writes.dryRun ? [] : outcome.echoes.versions,
     enqueue: enqueued.map((target) => [
@@ -172,6 +171,7 @@ async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
     ]),
     memo: memoText(memo),
     history: historyEntry(record, begun.cause, outcome),
+    ...next,
   };
   return [outcome, ending];
 }
@@ -191,7 +191,7 @@ function runTraced(run: Run): Promise<[Outcome, Ending]> {
   const queued = tracer.startSpan(`queue ${controller.name}`, wait, parent);
   queued.end();
   return inSpan(`reconcile ${controller.name}`, { attributes }, trace.setSpan(parent, queued), (span) =>
-    runLocked({ ...run, begun: { ...begun, cause } }, span),
+    runLocked(cause === begun.cause ? run : { ...run, begun: { ...begun, cause } }, span),
   );
 }
 

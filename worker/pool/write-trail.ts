@@ -59,7 +59,9 @@ export class WriteTrail {
       // An error's text goes to Redis, where dropped fields may not.
       const hideValues = this.catalog.get(kindId(request.type))!.dropped.length > 0;
       try {
-        const result = await this.cluster.client.request({ ...request, signal, beforeSend, hideValues });
+        const result = await this.cluster.client.request(
+          Object.assign({}, request, { signal, beforeSend, hideValues }),
+        );
         // Neither a deletion nor the removal of the last finalizer answers with a version of its own.
         const removes =
           request.method === 'DELETE' ||

@@ -49,10 +49,10 @@ function withDataOnly(
 /** A merge patch that the server accepts only for the very object and version that were read. */
 export function guardedPatch(type: Kind, current: Stored, patch: object): ApiRequest & { type: Kind } {
   const { name, namespace, uid, resourceVersion } = current.metadata;
-  const body = {
-    ...patch,
-    metadata: { ...('metadata' in patch && (patch.metadata as object)), uid, resourceVersion },
-  };
+  const body =
+    'metadata' in patch
+      ? { ...patch, metadata: { ...(patch.metadata as object), uid, resourceVersion } }
+      : { metadata: { uid, resourceVersion }, ...patch };
   return { method: 'PATCH', patchType: 'merge', type, namespace, name, body };
 }
 
@@ -143,7 +143,7 @@ export function createWriter(setup: WriterSetup): Writer {
     // Without a uid, the server creates a missing object whatever the version, and refuses an existing one.
     const { uid, resourceVersion } = current?.metadata ?? { resourceVersion: '1' };
     const { name, namespace } = desired.metadata;
-    const body = { ...desired, metadata: { ...desired.metadata, uid, resourceVersion } };
+    const body = { ...desired, metadata: { uid, resourceVersion, ...desired.metadata } };
     // An apply refuses unknown fields regardless. Validation would only parse it again, for duplicates.
     const query = { fieldManager, force: 'true', fieldValidation: 'Ignore' };
     const result = await send(
