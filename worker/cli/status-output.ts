@@ -79,11 +79,23 @@ function writeLines({ writes, moreWrites }: Pick<Run, 'writes' | 'moreWrites'>):
   return moreWrites > 0 ? [...lines, `and ${moreWrites} more`] : lines;
 }
 
-export function renderObserved({ mode }: Cluster, keys: ObservedPage['items']): string {
+/** Why an observed cluster's list may lack writes, or null. A key shows its writes only once it has run. */
+export function whyIncomplete({ mode, health, problem, lanes }: Cluster): string | null {
+  if (mode === 'active') return null;
+  if (mode === 'paused') return 'The cluster is paused, so nothing runs';
+  if (health !== 'healthy' || !lanes) return problem ?? `The cluster's health is ${health}`;
+  const isBusy = lanes.some(({ counts, resyncing }) => resyncing || counts.due + counts.running > 0);
+  return isBusy ? 'Some keys have yet to run' : null;
+}
+
+export function renderObserved(cluster: Cluster, keys: ObservedPage['items']): string {
   const rows = keys.flatMap((key) => writeLines(key).map((line) => [key.controller, keyOf(key), line]));
+  const headings = ['CONTROLLER', 'KEY', 'WOULD'];
+  const gap = whyIncomplete(cluster);
+  if (gap) return `${tableOr('Nothing so far.', headings, rows)}\nThe list is incomplete: ${harmless(gap)}\n`;
   const nothing =
-    mode === 'active' ? 'The cluster is active, so its writes are sent.' : 'Nothing would change.';
-  return tableOr(nothing, ['CONTROLLER', 'KEY', 'WOULD'], rows);
+    cluster.mode === 'active' ? 'The cluster is active, so its writes are sent.' : 'Nothing would change.';
+  return tableOr(nothing, headings, rows);
 }
 
 /** Each run's error and writes are indented below it. */

@@ -4,7 +4,14 @@ import { type ClusterName, clusterName, findCluster, namedKey, pathOf } from '..
 import { STATUS } from '../api-settings.ts';
 import { counted, print } from '../output.ts';
 import { type Given, readSettings, type Values } from '../setting.ts';
-import { renderCluster, renderFailing, renderFleet, renderKey, renderObserved } from '../status-output.ts';
+import {
+  renderCluster,
+  renderFailing,
+  renderFleet,
+  renderKey,
+  renderObserved,
+  whyIncomplete,
+} from '../status-output.ts';
 import { harmless, renderJson } from '../table.ts';
 
 const PAGE_SIZE = '500';
@@ -79,7 +86,12 @@ async function showObserved(
   const items = await everyPage<ObservedPage['items'][number]>(call, `${pathOf(found)}/observed`, {
     controller,
   });
-  return { json: { items }, text: renderObserved(found, items), isWell: items.length === 0 };
+  const incomplete = whyIncomplete(found);
+  return {
+    json: { items, incomplete },
+    text: renderObserved(found, items),
+    isWell: items.length === 0 && !incomplete,
+  };
 }
 
 async function showKey(
