@@ -87,7 +87,7 @@ describe('dev', () => {
     const { args, textOf, save } = await scaffold();
     const { dev, reach, expectNothingLeft } = startDev(...args);
     const atFirst = await reach('Ctrl-C stops everything');
-    expect(dev.stdout).toContain('Longshore created:\n  ConfigMap default/home\n');
+    expect(dev.stdout).toContain('Longshore created:\n  ConfigMap default/home\n\n');
     const [, program, kubeconfig] = /another terminal:\n {2}(\S+) --kubeconfig (\S+)/.exec(dev.stdout)!;
     const env = { KUBECONFIG: kubeconfig, HOME: join(kubeconfig!, '..') };
     const kubectl = async (...words: string[]) =>

@@ -1,10 +1,11 @@
+import { SANDBOX_IDENTITY } from '../../testing/install.ts';
 import { startServers } from '../../testing/servers.ts';
 import { Teardown } from '../../testing/teardown.ts';
 import { openEntrance } from '../dev/entrance.ts';
 import { Reloader } from '../dev/reloader.ts';
 import { DEV } from '../dev/settings.ts';
 import { SourceWatcher } from '../dev/source-watcher.ts';
-import { AUDIT_POLICY, say } from '../dev/summary.ts';
+import { auditPolicyFor, say } from '../dev/summary.ts';
 import { superviseProcess, throwIfFailed } from '../lifetime.ts';
 import { openLog } from '../open-runtime.ts';
 import { type Given, readSettings } from '../setting.ts';
@@ -29,7 +30,7 @@ export async function dev(given: Given): Promise<void> {
     const started = await startServers(
       teardown,
       stop,
-      { onProgress: say, auditPolicy: AUDIT_POLICY },
+      { onProgress: say, auditPolicy: auditPolicyFor(SANDBOX_IDENTITY.systemNamespace) },
       clusters - 1,
     );
     const servers = { ...started, entrance: await openEntrance(started) };

@@ -9,10 +9,18 @@ const MOST_LISTED = 30;
 const MOST_OF_A_KIND = 12;
 
 /** Records the functions' writes, for `createdObjects`. */
-export const AUDIT_POLICY = {
+export const auditPolicyFor = (systemNamespace: string): object => ({
   omitStages: ['RequestReceived'],
-  rules: [{ level: 'Metadata', userGroups: ['system:serviceaccounts'], verbs: ['create', 'patch'] }],
-};
+  rules: [
+    // Longshore's own fleet records and webhook certificate are no function's work.
+    {
+      level: 'None',
+      namespaces: [systemNamespace],
+      resources: [{ group: '', resources: ['configmaps', 'secrets'] }],
+    },
+    { level: 'Metadata', userGroups: ['system:serviceaccounts'], verbs: ['create', 'patch'] },
+  ],
+});
 
 interface AuditEvent {
   objectRef: { resource: string; namespace?: string; name: string };
