@@ -21,12 +21,13 @@ export function merged(target: unknown, patch: unknown): unknown {
 
 /** The JSON merge patch that turns `from` into `to`. */
 export function difference(from: Fields, to: Fields): Fields {
+  const own = (name: string): unknown => (Object.hasOwn(from, name) ? from[name] : undefined);
   const removed = Object.keys(from).filter((name) => !Object.hasOwn(to, name));
-  const changed = Object.entries(to).filter(([name, value]) => !isDeepStrictEqual(from[name], value));
+  const changed = Object.entries(to).filter(([name, value]) => !isDeepStrictEqual(own(name), value));
   return Object.fromEntries([
     ...removed.map((name) => [name, null]),
     ...changed.map(([name, value]) => {
-      const was = from[name];
+      const was = own(name);
       return [name, isMapping(was) && isMapping(value) ? difference(was, value) : value];
     }),
   ]) as Fields;
