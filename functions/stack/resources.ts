@@ -71,7 +71,7 @@ const fields = z.object({
   accessTokenSecret: text('Deprecated: use envRefs.'),
 
   refresh: flag('Refresh the state before each update.'),
-  expectNoRefreshChanges: flag('Fail if that refresh finds a change.'),
+  expectNoRefreshChanges: flag('Fail if a refresh would find a change.'),
   preview: flag('Only preview. Nothing is applied or destroyed.'),
   targets: texts('The URNs of the only resources to update.'),
   targetDependents: flag('Also update what depends on the targets.'),
@@ -119,12 +119,19 @@ const lastUpdate = z
 
 const projectInfo = z.object({ name: z.string(), runtime: z.string(), backend: z.string().optional() });
 
+const deployment = z.object({
+  id: z.string().describe('A digest of the backend, project and stack.'),
+  stack: z.string(),
+  project: projectInfo,
+});
+
 const status = z.object({
   observedReconcileRequest: z.string(),
   outputs: anyValues.describe('The outputs of the last successful update. A secret one is [secret].'),
   currentUpdate: currentUpdate.describe('An update that has begun and has no result yet.'),
   lastUpdate,
   projectInfo: projectInfo.describe('What a destroy needs to know when the source is gone.'),
+  deployments: z.array(deployment).describe('The backend stacks that may have its resources, oldest first.'),
 });
 
 const reasonOf = (type: string): PrinterColumn => ({
@@ -206,4 +213,5 @@ export type FluxSource = z.output<typeof fluxSource>;
 export type Prerequisite = z.output<typeof prerequisite>;
 export type CurrentUpdate = z.output<typeof currentUpdate>;
 export type LastUpdate = z.output<typeof lastUpdate>;
+export type Deployment = z.output<typeof deployment>;
 export type ProjectInfo = z.output<typeof projectInfo>;
