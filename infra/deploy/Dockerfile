@@ -1,35 +1,69 @@
 # From the repository's root: docker build --file infra/deploy/Dockerfile --tag longshore .
+# The targets are `longshore` (the default), `tools` and `control-plane`. See docs/compose.md.
 
-FROM node:24 AS build
+FROM node:24 AS manifest
 WORKDIR /app
 COPY package.json package-lock.json ./
-RUN npm ci
-COPY . .
-RUN npm run build && npm prune --omit=dev
 
-FROM build AS programs
+FROM manifest AS dependencies
+RUN npm ci --omit=dev --ignore-scripts
+
+# Pulumi's SDK is locked as a development dependency. Here it becomes a real one, at the same version.
+FROM manifest AS dependencies-with-pulumi
+RUN npm pkg set "dependencies.@pulumi/pulumi=$(node --print "require('./package.json').devDependencies['@pulumi/pulumi']")" \
+ && npm pkg delete devDependencies peerDependencies peerDependenciesMeta \
+ && npm install --ignore-scripts
+
+FROM manifest AS build
+RUN npm ci --ignore-scripts
+COPY . .
+RUN npm run build
+
+# From conda-forge, at the versions that the tests run. They are linked statically.
+FROM build AS fetcher
 COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
-RUN node dist/infra/deploy/copy-programs.js /programs
+
+FROM fetcher AS kubernetes
+RUN node dist/infra/deploy/copy-programs.js /programs etcd kube-apiserver kube-controller-manager kubectl
+
+FROM fetcher AS trivy
+RUN node dist/infra/deploy/copy-programs.js /programs trivy
 
 FROM node:24-slim AS base
-ENV NODE_ENV=production
+ENV NODE_ENV=production LONGSHORE_LISTEN=0.0.0.0:8080
 WORKDIR /app
-COPY --from=build /app/package.json ./
-COPY --from=build /app/node_modules node_modules
+COPY --from=build /app/package.json /app/LICENSE ./
+COPY --from=build /app/worker/cli/template worker/cli/template
 COPY --from=build /app/dist dist
 RUN ln -s /app/dist/worker/cli/main.js /usr/local/bin/longshore
 
-# For docker-compose.yml: etcd, kube-apiserver, kube-controller-manager and kubectl.
+# For docker-compose.yml.
 FROM base AS control-plane
-COPY --from=programs /programs /usr/local/bin
+COPY --from=dependencies /app/node_modules node_modules
+COPY --from=kubernetes /programs /usr/local/bin
 # A new volume takes its owner from the directory that it is mounted on.
 RUN install -d -o node -g node -m 0700 /state /access
 USER 1000:1000
 
+# For the workers of `vulnerabilities` and `stack`.
+FROM base AS tools
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends ca-certificates git openssh-client tini \
+ && rm -rf /var/lib/apt/lists/*
+COPY --from=dependencies-with-pulumi /app/node_modules node_modules
+COPY --from=trivy /programs /usr/local/bin
+# conda-forge has the CLI, but not the hosts for Node.js and YAML programs.
+COPY --from=pulumi/pulumi-base:3.248.0 /pulumi/bin /usr/local/bin
+USER 1000:1000
+EXPOSE 8080
+# Pulumi's programs leave orphans, and Node as process 1 would never reap them.
+ENTRYPOINT ["tini", "-s", "--", "longshore"]
+CMD ["--help"]
+
 FROM base AS longshore
+COPY --from=dependencies /app/node_modules node_modules
 # A number, because Kubernetes cannot check `runAsNonRoot` against a name.
 USER 1000:1000
-ENV LONGSHORE_LISTEN=0.0.0.0:8080
 EXPOSE 8080
 ENTRYPOINT ["longshore"]
 CMD ["--help"]

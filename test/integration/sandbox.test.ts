@@ -1,15 +1,6 @@
 import { execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import {
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from 'node:fs';
+import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -17,7 +8,6 @@ import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
 import { Redis } from 'ioredis';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { parse } from 'yaml';
 import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { freePort, retryLostPort } from '../../infra/sandbox/ports.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
@@ -274,49 +264,5 @@ describe('an interrupted sandbox leaves nothing behind', () => {
     );
     expect(readdirSync(directory)).toEqual([]);
     await expect.poll(() => processesMentioning(directory)).toEqual([]);
-  });
-});
-
-describe("the compose service's control plane", () => {
-  const root = new URL('../../', import.meta.url);
-  const { services } = parse(readFileSync(new URL('docker-compose.yml', root), 'utf8'));
-
-  async function startService(volumes: string, port: number) {
-    const [, ...args] = services['control-plane'].command.map((argument: string) =>
-      argument
-        .replace('=/', `=${volumes}/`)
-        .replace('0.0.0.0', '127.0.0.1')
-        .replace(/\$\{API_SERVER_PORT.*\}/, String(port)),
-    );
-    const child = spawn(process.execPath, args, { cwd: root, stdio: ['ignore', 'pipe', 'inherit'] });
-    onTestFinished(() => void child.kill());
-    for await (const line of createInterface(child.stdout)) if (line.includes('ready')) return child;
-    throw new Error('The service exited before it was ready');
-  }
-
-  it('serves the host and other containers, and keeps data and credentials over a restart', async () => {
-    const [volumes, port, programs] = [
-      temporaryDirectory(),
-      await freePort(),
-      await findPrograms(['kubectl']),
-    ];
-    const kubectl = (command: string) =>
-      execFileSync(programs.kubectl, [`--cache-dir=${volumes}/cache`, ...command.split(' ')]).toString();
-    mkdirSync(join(volumes, 'access'));
-
-    const first = await startService(volumes, port);
-    kubectl(`--kubeconfig=${volumes}/state/kubeconfig create configmap kept`);
-    const shared = readFileSync(`${volumes}/access/kubeconfig`, 'utf8');
-    first.kill();
-    await expect.poll(() => processesMentioning(volumes)).toEqual([]);
-
-    const second = await startService(volumes, port);
-    expect(readFileSync(`${volumes}/access/kubeconfig`, 'utf8')).toBe(shared);
-    const [alias] = services['control-plane'].networks.default.aliases;
-    expect(shared).toContain(`server: https://${alias}:${port}`);
-    const viaAlias = `--server=https://127.0.0.1:${port} --tls-server-name=${alias}`;
-    expect(kubectl(`--kubeconfig=${volumes}/access/kubeconfig ${viaAlias} get configmaps`)).toContain('kept');
-    second.kill();
-    await expect.poll(() => processesMentioning(volumes)).toEqual([]);
   });
 });

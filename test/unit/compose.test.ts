@@ -1,56 +1,113 @@
-import { readFileSync } from 'node:fs';
-import { describe, expect, it } from 'vitest';
-import { parse } from 'yaml';
-import { REDIS } from '../../worker/cli/redis-settings.ts';
-import { readSettings } from '../../worker/cli/setting.ts';
-import { CLUSTER, FUNCTIONS, LISTENER } from '../../worker/cli/settings.ts';
+import { execFile } from 'node:child_process';
+import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, relative } from 'node:path';
+import { promisify } from 'node:util';
+import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { findPrograms } from '../../infra/sandbox/programs.ts';
+import { composeModel, imageOf, instructionsOf, ROOT } from '../support/compose-file.ts';
 
-const read = (path: string) => readFileSync(new URL(`../../${path}`, import.meta.url), 'utf8');
-const compose = parse(read('docker-compose.yml'), { merge: true });
-const services: any[] = Object.values(compose.services);
+const WITH_FUNCTIONS = ['setup', 'watcher', 'worker', 'gateway'];
+const read = (path: string) => readFileSync(join(ROOT, path), 'utf8');
 
 describe('docker-compose.yml', () => {
-  it('publishes ports on loopback only', () => {
-    const ports = services.flatMap((service) => service.ports ?? []);
-    expect(ports).not.toEqual([]);
-    for (const port of ports) expect(port).toMatch(/^127\.0\.0\.1:/);
+  const directory = mkdtempSync(join(tmpdir(), 'compose-test-'));
+  let services: Record<string, any>;
+
+  beforeAll(async () => void ({ services } = await composeModel(directory)));
+  afterAll(() => rmSync(directory, { recursive: true }));
+
+  it('publishes the API server and the console, on loopback only', () => {
+    const ports = Object.values(services).flatMap((service) => service.ports ?? []);
+    expect(ports.map(({ host_ip, published }) => `${host_ip}:${published}`)).toEqual([
+      '127.0.0.1:6443',
+      '127.0.0.1:8080',
+    ]);
   });
 
-  it('gives Redis persistence, no eviction and the password that the roles use', () => {
-    const config = compose.configs.redis.content;
-    expect(config).toContain('appendonly yes');
-    expect(config).toContain('maxmemory-policy noeviction');
-    const [, password] = config.match(/requirepass "(.+)"/);
-    for (const role of [compose.services.watcher, compose.services.worker]) {
-      expect(role.environment.REDIS_URL).toBe(`redis://:${password}@redis:6379`);
+  it('names no container, so that services can scale', () => {
+    expect(Object.values(services).filter((service) => service.container_name)).toEqual([]);
+  });
+
+  it('runs nothing as root or with capabilities', () => {
+    for (const { user, build, cap_drop } of Object.values(services)) {
+      expect(user ?? imageOf(build.target).user).toMatch(/^(redis|1000:1000)$/);
+      expect(cap_drop).toEqual(['ALL']);
     }
   });
 
-  it('gives the roles only variables that they read, and checks the port that they listen on', () => {
-    const table = { ...FUNCTIONS, ...CLUSTER, ...LISTENER, ...REDIS };
-    const known = Object.values(table).map(({ variable }) => variable);
-    for (const { environment, healthcheck } of [compose.services.watcher, compose.services.worker]) {
-      const env = JSON.parse(JSON.stringify(environment).replace(/\$\{\w+:-(.*?)\}/g, '$1'));
-      expect(known).toEqual(expect.arrayContaining(Object.keys(env)));
-      expect(healthcheck.test.join(' ')).toContain(`127.0.0.1:${readSettings(table, {}, env).listen?.port}/`);
+  it('waits for health where there is a check, and for success otherwise', () => {
+    const waits = Object.values(services).flatMap((service) => Object.entries<any>(service.depends_on ?? {}));
+    expect(waits).not.toEqual([]);
+    for (const [name, { condition }] of waits) {
+      expect(condition).toBe(
+        services[name].healthcheck ? 'service_healthy' : 'service_completed_successfully',
+      );
+    }
+    expect(Object.values(services).filter((service) => service.restart && !service.healthcheck)).toEqual([]);
+  });
+
+  it("keeps the administrator's credentials from the roles", () => {
+    const mountsState = (name: string) =>
+      services[name].volumes.some(({ source }: any) => source === 'state');
+    expect(Object.keys(services).filter(mountsState)).toEqual(['control-plane', 'setup']);
+  });
+
+  it('mounts the example project unless told otherwise, read-only', () => {
+    for (const name of WITH_FUNCTIONS) {
+      const mount = services[name].volumes.find(({ type }: any) => type === 'bind');
+      expect(mount).toMatchObject({ target: services[name].working_dir, read_only: true });
+      expect(existsSync(join(ROOT, relative(directory, mount.source), 'controller.ts'))).toBe(true);
     }
   });
 
-  it('lets workers scale', () => {
-    expect(compose.services.worker).not.toHaveProperty('ports');
-    expect(compose.services.worker).not.toHaveProperty('container_name');
-  });
-
-  it('checks the health of every service that keeps running', () => {
-    expect(services.filter((service) => service.restart && !service.healthcheck)).toEqual([]);
-  });
-
-  it('builds only stages that exist and drop root', () => {
-    const builds = services.flatMap((service) => service.build ?? []);
-    expect(builds).not.toEqual([]);
-    for (const { dockerfile, target } of builds) {
-      const stages = read(dockerfile).split(/^FROM /m);
-      expect(stages.find((stage) => stage.includes(` AS ${target}\n`))).toMatch(/^USER [1-9]/m);
+  it('passes .env to the functions, but lets it point no service at another cluster or Redis', async () => {
+    const dotenv = 'GREETING=hello\nWORKER_TARGET=tools\nKUBECONFIG=/other\nREDIS_URL=redis://other\n';
+    const changed = (await composeModel(directory, dotenv)).services;
+    for (const name of WITH_FUNCTIONS) {
+      expect(changed[name].environment).toMatchObject({ ...services[name].environment, GREETING: 'hello' });
     }
+    expect(WITH_FUNCTIONS.filter((name) => changed[name].build.target === 'tools')).toEqual(['worker']);
+  });
+});
+
+describe('the Dockerfile', () => {
+  const dockerfile = read('infra/deploy/Dockerfile');
+
+  it('builds `longshore` by default', () => {
+    expect(dockerfile.match(/^FROM .*/gm)!.at(-1)).toMatch(/ AS longshore$/);
+  });
+
+  it.each(['longshore', 'tools'])('gives %s the user and the entrypoint that the chart assumes', (target) => {
+    const { user, entrypoint, workdir } = imageOf(target);
+    expect([user, entrypoint.at(-1), workdir]).toEqual(['1000:1000', 'longshore', '/app']);
+  });
+
+  it('copies only files that exist and that .dockerignore lets through', () => {
+    const allowed = read('.dockerignore').match(/(?<=^!).*/gm)!;
+    const sources = instructionsOf('longshore')
+      .filter(([name, rest]) => name === 'COPY' && rest.startsWith('--from=build '))
+      .flatMap(([, rest]) => rest.match(/(?<=\/app\/)\S+/g)!)
+      .filter((path) => path !== 'dist');
+    expect(sources).not.toEqual([]);
+    for (const path of sources) expect(allowed).toContain(path.split('/')[0]);
+    expect([...sources, ...allowed].filter((path) => !existsSync(join(ROOT, path)))).toEqual([]);
+  });
+
+  it("takes Pulumi's CLI from the release of its SDK", () => {
+    const { version } = JSON.parse(read('package-lock.json')).packages['node_modules/@pulumi/pulumi'];
+    expect(dockerfile).toContain(`--from=pulumi/pulumi-base:${version} `);
+  });
+});
+
+describe('the GitHub workflow', () => {
+  it('passes actionlint', async () => {
+    const { actionlint } = await findPrograms(['actionlint']);
+    // It would use these two where they happen to be installed.
+    const args = ['-shellcheck=', '-pyflakes=', '.github/workflows/ci.yml'];
+    const { stdout } = await promisify(execFile)(actionlint, args, { cwd: ROOT }).catch((error) => ({
+      stdout: `${error.message}\n${error.stdout}`,
+    }));
+    expect(stdout).toBe('');
   });
 });
