@@ -1,4 +1,3 @@
-import { execFile } from 'node:child_process';
 import {
   mkdirSync,
   mkdtempSync,
@@ -10,54 +9,19 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
+import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
 import { packageName } from '../../worker/cli/commands/init.ts';
+import { CHECKOUT, Shell } from '../package/shell.ts';
 import { runCli } from '../support/cli-process.ts';
 import { readExamples } from '../support/doc-examples.ts';
 
-const CHECKOUT = fileURLToPath(new URL('../..', import.meta.url));
 const root = realpathSync(mkdtempSync(join(tmpdir(), 'init-')));
 afterAll(() => rmSync(root, { recursive: true }));
 
-/** Runs a program with npm kept offline. A failure shows all the output. */
-async function run(cwd: string, program: string, ...args: string[]): Promise<string> {
-  const env = { ...process.env, npm_config_offline: 'true', npm_config_update_notifier: 'false' };
-  const { stdout } = await promisify(execFile)(program, args, { cwd, env }).catch((error) => {
-    throw new Error(`${error.message}\n${error.stdout}`);
-  });
-  return stdout;
-}
-
-/** What `npm install` makes of the tarball, with links in place of the downloads, and so no dev dependency. */
-async function installTarball(directory: string): Promise<string> {
-  const home = join(directory, 'node_modules/longshore');
-  mkdirSync(home, { recursive: true });
-  const tarball = (await run(directory, 'npm', 'pack', '--silent', CHECKOUT)).trim();
-  await run(directory, 'tar', '-xzf', tarball, '-C', home, '--strip-components=1');
-  const { dependencies, bin } = JSON.parse(readFileSync(join(home, 'package.json'), 'utf8'));
-  for (const name of Object.keys(dependencies)) {
-    const link = join(directory, 'node_modules', name);
-    mkdirSync(dirname(link), { recursive: true });
-    symlinkSync(join(CHECKOUT, 'node_modules', name), link);
-  }
-  return join(home, bin.longshore);
-}
+const shell = new Shell(process.execPath, { npm_config_offline: 'true' });
 
 describe('init', () => {
-  it('scaffolds, from a packed copy, a project whose test passes at once', async () => {
-    const main = await installTarball(join(root, 'packed'));
-    expect(await run(root, process.execPath, main, 'init', 'My Pages!')).toContain("cd 'My Pages!'");
-    const project = join(root, 'My Pages!');
-    expect(JSON.parse(readFileSync(join(project, 'package.json'), 'utf8'))).toMatchObject({
-      name: 'my-pages',
-      dependencies: { longshore: `file:${root}/packed/node_modules/longshore` },
-    });
-    expect(await run(project, 'npm', 'test')).toMatch(/ pass 1\n. fail 0\n/);
-  }, 180_000);
-
   it('replaces nothing, and writes nothing if it would have to', async () => {
     const project = join(root, 'taken');
     mkdirSync(project);
@@ -110,7 +74,7 @@ describe('the tutorial', () => {
     ]) {
       writeFileSync(join(project, name), code);
     }
-    await run(project, 'npm', 'run', 'typecheck');
-    expect(await run(project, 'npm', 'test')).toMatch(/ pass 5\n. fail 0\n/);
+    await shell.run(project, 'npm', 'run', 'typecheck');
+    expect(await shell.run(project, 'npm', 'test')).toMatch(/ pass 5\n. fail 0\n/);
   }, 180_000);
 });

@@ -23,10 +23,12 @@ export class CliProcess {
   running = true;
   private readonly child;
 
-  constructor(args: string[], options: { env?: Env; cwd?: string } = {}) {
+  /** `program` is an installed `longshore` command to run in place of the checkout's. */
+  constructor(args: string[], options: { env?: Env; cwd?: string; program?: string } = {}) {
     const { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS, GOGC } = process.env;
     const env = { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS, GOGC };
-    this.child = spawn(process.execPath, [...NODE_FLAGS, MAIN, ...args], {
+    const [program, ...first] = options.program ? [options.program] : [process.execPath, ...NODE_FLAGS, MAIN];
+    this.child = spawn(program!, [...first, ...args], {
       cwd: options.cwd,
       // The path keeps a test that gives no kubeconfig away from the developer's own clusters.
       env: { ...env, KUBECONFIG: '/nonexistent/kubeconfig', ...options.env },

@@ -11,6 +11,7 @@ const LONGEST = [
   'scheduling',
   'webhook-certificates',
   'redis-topologies',
+  'package',
   'cli-init',
   'vulnerabilities',
   'api',
