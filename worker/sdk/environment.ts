@@ -2,6 +2,7 @@
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { parseDuration } from './duration.ts';
 
+/** Variables by name, such as `process.env`. */
 export type Environment = Record<string, string | undefined>;
 
 /** Throws an error whose message completes "NAME …". */
@@ -31,9 +32,11 @@ export const parseFlag: Parser<boolean> = (text) => {
   return /^(0|f|false)$/i.test(text) ? false : refuse('true or false', text);
 };
 
+/** A whole number above 0. */
 export const parseCount: Parser<number> = (text) =>
   /^[1-9]\d{0,8}$/.test(text) ? Number(text) : refuse('a whole number above 0', text);
 
+/** The distinct entries of a list that commas or white space separate. */
 export const parseList: Parser<string[]> = (text) => [...new Set(text.split(/[\s,]+/).filter(Boolean))];
 
 /** A Go duration such as `1h30m`, in milliseconds. It may be 0. */

@@ -1,4 +1,5 @@
 import type { Context } from 'longshore';
+import { isVariableName } from '../pulumi/settings.ts';
 import type { StackSpec } from '../resources.ts';
 import type { References, StoreKind } from './references.ts';
 
@@ -7,7 +8,6 @@ export interface Variable {
   isSecret: boolean;
 }
 
-const VARIABLE_NAME = /^[A-Za-z_]\w*$/;
 /** Linux starts no program that has a longer `NAME=value`. */
 const MAX_VARIABLE_BYTES = 128 * 1024 - 1;
 
@@ -29,11 +29,11 @@ export async function resolveEnvironment(
 
   async function setAll(field: string, kind: StoreKind, name: string): Promise<void> {
     const keys = await refs.keys(field, kind, name);
-    for (const key of keys.filter((each) => VARIABLE_NAME.test(each))) {
+    for (const key of keys.filter(isVariableName)) {
       set(field, key, await refs.value(field, kind, { name, key }), kind === 'Secret');
     }
     // The object may serve other uses too, with keys such as ca.crt.
-    const skipped = keys.filter((each) => !VARIABLE_NAME.test(each));
+    const skipped = keys.filter((each) => !isVariableName(each));
     if (skipped.length === 0) return;
     const message = `${field}: these keys of ${kind} ${name} are not names of variables: ${skipped.join(', ')}`;
     ctx.event({ type: 'Warning', reason: 'VariablesSkipped', message });
