@@ -20,7 +20,7 @@ function problemId(problem: Problem): string {
   return JSON.stringify([rank(problem), problem.namespace ?? '', problem.field ?? '', problem.message]);
 }
 
-export function worstFirst(problems: Problem[]): Problem[] {
+function worstFirst(problems: Problem[]): Problem[] {
   const byId = new Map(problems.map((problem) => [problemId(problem), problem]));
   return [...byId.keys()].sort().map((id) => byId.get(id)!);
 }

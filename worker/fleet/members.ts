@@ -2,7 +2,7 @@ import type { Cluster } from '../runtime/runtime.ts';
 import { pause } from '../runtime/waiting.ts';
 import type { Fleet, Member, MemberChange } from './fleet.ts';
 
-export const DEFAULT_TENANT = 'longshore-system';
+const DEFAULT_TENANT = 'longshore-system';
 
 /** A kubeconfig's cluster as a member: active, and with every controller enabled unless `rest` says otherwise. */
 export function memberOf(cluster: Cluster, rest: Partial<Member> = {}): Member {
