@@ -221,6 +221,7 @@ describe('the chart', () => {
     [{ pools: { rbak: { replicas: 1 } } }, 'pools.rbak: no function has this name'],
     [{ pools: { a: { functions: ['rbac'] }, b: { functions: ['rbac'] } } }, 'is also in pools.a'],
     [{ env: { WATCH_NAMESPACE: 'a' } }, 'env.WATCH_NAMESPACE: the chart sets this'],
+    [{ commonLabels: { 'app.kubernetes.io/name': 'a' } }, 'commonLabels: the chart sets'],
     [{ functions: ['stack'] }, 'stack needs exactly one'],
     [{ ...STACK, functions: ['stack', 'rbac'] }, 'give stack a release of its own'],
     [

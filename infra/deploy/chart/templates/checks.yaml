@@ -3,6 +3,12 @@
 {{- $values := .Values -}}
 {{- $hub := $values.hub -}}
 
+{{- range $label, $_ := $values.commonLabels -}}
+  {{- if regexMatch "^(app.kubernetes.io/(name|instance|component|version|managed-by)|helm.sh/chart|longshore.dev/pool)$" $label -}}
+    {{- fail (printf "commonLabels: the chart sets %s, and selects its pods by such labels" $label) -}}
+  {{- end -}}
+{{- end -}}
+
 {{- range $function, $definition := $plan.functions -}}
   {{- if eq $definition.confined (empty $values.namespaces) -}}
     {{- fail (printf "definitions.%s: print it again %s --namespaces, to match namespaces" $function (ternary "without" "with" $definition.confined)) -}}
