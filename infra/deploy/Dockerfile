@@ -19,7 +19,7 @@ RUN npm ci --ignore-scripts
 COPY . .
 RUN npm run build
 
-# From conda-forge, at the versions that the tests run. They are linked statically.
+# From conda-forge, at the versions that the tests run. They need no library of their conda environment.
 FROM build AS fetcher
 COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
 

@@ -50,7 +50,8 @@ describe("docker-compose.yml's services, as local processes", () => {
     ];
     model = await composeModel(scratch.path, dotenv.join('\r\n'));
     compose = new LocalCompose(model, scratch.path);
-    await compose.up();
+    // Each replica costs seconds of CPU.
+    await compose.up(undefined, { watcher: 1, worker: 1 });
     writeFileSync(inScratch('kubeconfig'), compose.read('control-plane', '/state/kubeconfig'));
     token = compose.read('gateway', '/access/api-token').trim();
   });
@@ -80,7 +81,7 @@ describe("docker-compose.yml's services, as local processes", () => {
     );
     await expect
       .poll(() => kubectl('apply', '--dry-run=server', '-f', file).catch(String), { interval: 1000 })
-      .toContain('denied the request');
+      .toContain('roleBindings[0]: needs a clusterRole or a role');
   });
 
   it('runs the roles under the generated permissions, through a name that the certificate has', async () => {
@@ -106,9 +107,9 @@ describe("docker-compose.yml's services, as local processes", () => {
 
   it('scales the workers', async () => {
     const counts = async () => (await api('/summary')).json();
-    await expect.poll(counts).toMatchObject({ watchers: 2, workers: 2 });
-    await compose.up(['worker'], { worker: 3 });
-    await expect.poll(counts).toMatchObject({ watchers: 2, workers: 3 });
+    await expect.poll(counts).toMatchObject({ watchers: 1, workers: 1 });
+    await compose.up(['worker'], { worker: 2 });
+    await expect.poll(counts).toMatchObject({ watchers: 1, workers: 2 });
   });
 
   it('logs no secret', () => {
@@ -147,7 +148,7 @@ describe("docker-compose.yml's services, as local processes", () => {
       .toMatchObject({ code: 1, output: expect.stringContaining('Redis') });
     await compose.up(['redis']);
     const codes = await Promise.all(['worker', 'watcher', 'gateway'].map((name) => compose.stop(name)));
-    expect(codes).toEqual([[0, 0, 0], [0, 0], [0]]);
+    expect(codes).toEqual([[0, 0], [0], [0]]);
   });
 
   it('keeps objects, Redis data and credentials from one `up` to the next', async () => {
