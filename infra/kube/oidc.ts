@@ -6,6 +6,7 @@ import { readPem } from './credential-files.ts';
 import type { LogIn } from './credentials.ts';
 import { describeCause } from './errors.ts';
 import { isMapping, parseJson } from './json.ts';
+import { tokenExpiry } from './token-expiry.ts';
 
 /** Starts with the kubeconfig's id-token, then trades the refresh token for new ones. Nothing is written back. */
 export function oidcLogIn(oidc: OidcConfig, timeoutMs: number): LogIn {
@@ -64,6 +65,5 @@ async function call(url: string, options: RequestOptions, body?: string): Promis
 
 /** A token that states no expiry is used until the API server refuses it. */
 function expiryOf(jwt: string): number {
-  const claims = parseJson(Buffer.from(jwt.split('.')[1] ?? '', 'base64url').toString());
-  return isMapping(claims) && typeof claims.exp === 'number' ? claims.exp * 1000 : Infinity;
+  return tokenExpiry(jwt) ?? Infinity;
 }

@@ -175,6 +175,9 @@ export function monitoringTests() {
       ...variables.flatMap((query) => unknownNames(query.replace(/, (\w+)\)$/, ' by ($1)'), '', all)),
     ]).toEqual([]);
 
+    const misspelt = 'sum by (lane) (longshore_due{job="longshore"} + longshore_streams{state="stuck"})';
+    expect(unknownNames(misspelt, '{{cluster}}', all)).toHaveLength(4);
+
     // How long the webhooks took depends on this machine's load.
     const rules = chart.rules.filter(({ alert }) => alert !== 'LongshoreWebhookSlow');
     const firing = (...names: string[]) => names.map((name) => `Longshore${name}`);
