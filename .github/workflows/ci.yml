@@ -40,6 +40,7 @@ jobs:
           path: ~/.cache/longshore
           key: programs-${{ runner.os }}-${{ hashFiles('.ci/run', 'infra/sandbox/programs.ts', 'test/support/pulumi-programs.ts') }}
       - run: .ci/run
+      - run: npm run check:package
 
   images:
     runs-on: ubuntu-24.04

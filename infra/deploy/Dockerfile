@@ -30,6 +30,11 @@ FROM fetcher AS trivy
 RUN node dist/infra/deploy/copy-programs.js /programs trivy
 
 FROM node:24-slim AS base
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends tini \
+ && rm -rf /var/lib/apt/lists/*
+# Every `ctx.exec` leaves an orphan, as do Pulumi's programs, and Node as process 1 would never reap them.
+ENTRYPOINT ["tini", "-s", "--"]
 ENV NODE_ENV=production LONGSHORE_LISTEN=0.0.0.0:8080
 WORKDIR /app
 COPY --from=build /app/package.json /app/LICENSE ./
@@ -48,7 +53,7 @@ USER 1000:1000
 # For the workers of `vulnerabilities` and `stack`.
 FROM base AS tools
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates git openssh-client tini \
+ && apt-get install --yes --no-install-recommends ca-certificates git openssh-client \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=dependencies-with-pulumi /app/node_modules node_modules
 COPY --from=trivy /programs /usr/local/bin
@@ -56,7 +61,6 @@ COPY --from=trivy /programs /usr/local/bin
 COPY --from=pulumi/pulumi-base:3.248.0 /pulumi/bin /usr/local/bin
 USER 1000:1000
 EXPOSE 8080
-# Pulumi's programs leave orphans, and Node as process 1 would never reap them.
 ENTRYPOINT ["tini", "-s", "--", "longshore"]
 CMD ["--help"]
 
@@ -65,5 +69,5 @@ COPY --from=dependencies /app/node_modules node_modules
 # A number, because Kubernetes cannot check `runAsNonRoot` against a name.
 USER 1000:1000
 EXPOSE 8080
-ENTRYPOINT ["longshore"]
+ENTRYPOINT ["tini", "-s", "--", "longshore"]
 CMD ["--help"]

@@ -151,10 +151,14 @@ test('the bundled Redis wants its password, and never evicts', async () => {
   expect(await redis.info('memory')).toMatch(/maxmemory_human:640.00M\s+maxmemory_policy:noeviction/);
 });
 
-test('an upgrade to no standing workers keeps the passwords and the webhook', async () => {
+test('an upgrade to no standing workers keeps the passwords, the certificate and the webhook', async () => {
   const before = [await passwords(), (await configuration()).webhooks];
+  const certificate = await stored('Secret', 'webhook-tls');
+  expect(certificate.data).toHaveProperty(['tls.key']);
   await deploy({ ...withNotes, worker: { mode: 'jobs' }, pools: { note: { mode: 'keda' } } });
   expect([await passwords(), (await configuration()).webhooks]).toEqual(before);
+  // The same resourceVersion too, since the gateway would repair a wiped one.
+  expect(await stored('Secret', 'webhook-tls')).toEqual(certificate);
   const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' });
   expect(deployments.map(({ metadata }) => metadata.name)).not.toContain('longshore-worker-rbac');
 });

@@ -100,7 +100,7 @@ export async function createAccess({ plane, admin }: MemberPlane, options: Acces
   const serviceAccount = `member-${++accounts}`;
   const user = `system:serviceaccount:${SYSTEM_NAMESPACE}:${serviceAccount}`;
   const identity = { systemNamespace: SYSTEM_NAMESPACE, serviceAccount };
-  const rbac = rbacOf(definitions, { namespaces, ...identity, member: { installCrds: !crds } });
+  const rbac = rbacOf(definitions, { namespaces, ...identity, member: true, installCrds: !crds });
   const local = definitions.filter((definition) => !(isController(definition) && definition.hubOnly));
   await ensureNamespaces(admin, [SYSTEM_NAMESPACE, ...(namespaces ?? [])]);
   for (const object of [...rbac, ...(crds ? crdsOf(local) : [])]) await admin.apply(object);

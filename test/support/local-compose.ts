@@ -118,7 +118,9 @@ export class LocalCompose {
 
   private async startService(name: string, count?: number): Promise<void> {
     const service = this.model.services[name];
-    const entrypoint = service.entrypoint ?? (service.build ? imageOf(service.build.target).entrypoint : []);
+    const declared = service.entrypoint ?? (service.build ? imageOf(service.build.target).entrypoint : []);
+    // Outside a container, the machine's own process 1 reaps orphans.
+    const entrypoint = declared[0] === 'tini' ? declared.slice(declared.indexOf('--') + 1) : declared;
     const replicas = this.replicas.get(name) ?? [];
     this.replicas.set(name, replicas);
     const starts = Array.from({ length: count ?? service.deploy?.replicas ?? 1 }, async (_, index) => {

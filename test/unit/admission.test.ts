@@ -180,7 +180,7 @@ test('with --tenants, Secrets are allowed in those namespaces alone', () => {
 });
 
 test('a confined member gets no cluster-wide right to grant access', () => {
-  const options = { namespaces: ['a'], systemNamespace: 'system', member: {} };
+  const options = { namespaces: ['a'], systemNamespace: 'system', member: true };
   const { rules } = (rbacOf(rbacControllers(), options) as any[]).find(({ kind }) => kind === 'ClusterRole');
   const writing = rules.filter(({ verbs }: any) =>
     verbs.some((verb: string) => !/^(get|list|watch)$/.test(verb)),

@@ -37,7 +37,8 @@ async function printed(env: Record<string, string>): Promise<string[]> {
   const { stdout, stderr } = await runCli(['manifests', 'rbac'], { env });
   expect(stderr).toBe('');
   // In a release, Helm does that.
-  return grantsIn(objectsIn(stdout)).filter((grant) => !/webhookconfigurations (create|delete) /.test(grant));
+  const byHelm = /webhookconfigurations (create|delete) |secrets create longshore-webhook-tls$/;
+  return grantsIn(objectsIn(stdout)).filter((grant) => !byHelm.test(grant));
 }
 
 const rendered = (values: object) => render({ ...values, crds: { install: false } });
@@ -95,6 +96,7 @@ describe("the chart's accounts", () => {
       new Set(['get', 'list', 'watch']),
     );
     expect(of('gateway').filter((grant) => grant.endsWith(' *'))).toEqual([]);
+    expect(of('gateway').join()).not.toMatch(/ create /);
     expect(of('worker-rbac').join()).toMatch(/ bind /);
     expect(of('worker-rbac').join()).not.toMatch(/secrets|reports|webhook/);
     expect(of('worker-config-audit').join()).not.toMatch(/ bind |rolebindings create|webhook/);

@@ -71,6 +71,15 @@ describe('the chart', () => {
     expect(objects.filter(({ metadata }) => metadata.name.includes('worker'))).toEqual([]);
   });
 
+  it('ends a Job with no deadline at its backstop, and starts every role through the entrypoint', async () => {
+    const objects = await render({ functions: ['rbac', 'vulnerabilities'], worker: { mode: 'cron' } });
+    const limitOf = (pool: string) =>
+      named(objects, 'CronJob', `worker-${pool}`).spec.jobTemplate.spec.activeDeadlineSeconds;
+    expect(['rbac', 'vulnerabilities'].map(limitOf)).toEqual([1200, 21_600]);
+    const replacing = objects.filter((object) => podOf(object) && containerOf(object).command);
+    expect(replacing.map(({ metadata }) => metadata.name)).toEqual(['longshore-redis']);
+  });
+
   it('gives stack the tools, the time to stop, no deadline and no webhook', async () => {
     const objects = await render({ ...STACK, worker: { mode: 'jobs' }, image: { tag: '7' } });
     const job = named(objects, 'ScaledJob', 'worker-stack');

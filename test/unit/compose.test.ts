@@ -36,6 +36,11 @@ describe('docker-compose.yml', () => {
     }
   });
 
+  it('gives an init to a service that replaces the entrypoint, and so tini', () => {
+    const replacing = Object.values(services).filter((service) => service.entrypoint);
+    expect(replacing.map(({ init }) => init)).toEqual([true]);
+  });
+
   it('waits for health where there is a check, and for success otherwise', () => {
     const waits = Object.values(services).flatMap((service) => Object.entries<any>(service.depends_on ?? {}));
     expect(waits).not.toEqual([]);
@@ -82,6 +87,14 @@ describe('the Dockerfile', () => {
     const { user, entrypoint, workdir } = imageOf(target);
     expect([user, entrypoint.at(-1), workdir]).toEqual(['1000:1000', 'longshore', '/app']);
   });
+
+  it.each(['longshore', 'tools', 'control-plane'])(
+    'starts %s through tini, which reaps orphans',
+    (target) => {
+      expect(imageOf(target).entrypoint.slice(0, 3)).toEqual(['tini', '-s', '--']);
+      expect(instructionsOf(target).join('\n')).toMatch(/^RUN,.*apt-get install [^&]* tini /m);
+    },
+  );
 
   it('copies only files that exist and that .dockerignore lets through', () => {
     const allowed = read('.dockerignore').match(/(?<=^!).*/gm)!;

@@ -38,7 +38,7 @@ export interface RbacOptions {
   certificateFiles?: boolean;
   installCrds?: boolean | undefined;
   /** For a member of a fleet, which has no webhooks and no hub-only controllers. */
-  member?: { installCrds?: boolean | undefined } | undefined;
+  member?: boolean | undefined;
   /** For the hub of a fleet. A pool with its own credentials gets the ServiceAccount `NAME-NAMESPACE`. */
   hub?: HubAccess | undefined;
 }
@@ -110,7 +110,7 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ide
   const needs = [...(member && namespaces ? confined(local, running) : local), ...reached];
   if (hub?.pool) return needs;
   if (!member) needs.push(...webhookNeeds(resources, options, options.certificateFiles));
-  if (options.installCrds ?? member?.installCrds) {
+  if (options.installCrds) {
     const names = resources.filter((resource) => !converts(resource)).map(crdName);
     needs.push(
       ...names.flatMap((name) => onNamed(CustomResourceDefinition, name, ['get', 'create', 'patch'])),

@@ -65,8 +65,8 @@ export async function install(
   const { systemNamespace, serviceAccount } = SANDBOX_IDENTITY;
   const { definitions, namespaces, hub, isMember } = installation;
   await installKinds(admin, installation);
-  const member = isMember ? {} : undefined;
-  await replacePermissions(admin, rbacOf(definitions, { namespaces, hub, member, ...SANDBOX_IDENTITY }));
+  const permissions = rbacOf(definitions, { namespaces, hub, member: isMember, ...SANDBOX_IDENTITY });
+  await replacePermissions(admin, permissions);
 
   const { status } = await client.request<{ status: { token: string } }>({
     method: 'POST',

@@ -95,6 +95,8 @@ worker:
   drain:
     # 0 lets a Job run until nothing is due.
     deadlineSeconds: 900
+    # With no deadline, Kubernetes ends a Job after this long, even one that never started. 0 is never.
+    backstopSeconds: 21600
     schedule: '* * * * *'
 
 # Each function has a pool of its name. An entry here overrides `worker` for that pool, or with `functions: [a, b]`
@@ -112,8 +114,8 @@ pools:
       requests: { cpu: 500m, memory: 1Gi }
       limits: { memory: 4Gi }
     autoscaling: { keysPerReplica: 4 }
-    # A deadline would interrupt updates.
-    drain: { deadlineSeconds: 0 }
+    # Either would interrupt updates.
+    drain: { deadlineSeconds: 0, backstopSeconds: 0 }
 
 gateway:
   enabled: true

@@ -32,7 +32,7 @@ export async function rbac(given: Given): Promise<void> {
     settings.member ? { ...settings, namespaces: undefined } : settings,
   );
   const target = settings.member
-    ? { member: {}, hub: undefined }
+    ? { member: true, hub: undefined }
     : { member: undefined, hub: hubAccessOf(settings) };
   await printDocuments(
     rbacOf(definitions, { ...settings, ...target, certificateFiles: Boolean(settings.webhookCertDir) }),

@@ -43,7 +43,7 @@ export async function examineMember(
     namespaces,
     systemNamespace,
     installCrds,
-    member: {},
+    member: true,
   });
   const checks = isReached
     ? [

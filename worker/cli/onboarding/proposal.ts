@@ -120,7 +120,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
     ...identity,
     namespaces: terms.namespaces,
     installCrds: terms.installCrds,
-    member: {},
+    member: true,
   });
   const missing = await missingNamespaces(member.client, [namespace, ...(terms.namespaces ?? [])]);
   const absent = missing.find((name) => name !== namespace);

@@ -58,11 +58,12 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 - { {{ $crds }}, resourceNames: {{ keys . | sortAlpha | toJson }}, verbs: [get, watch, patch] }
 {{- end }}
 {{- if eq $values.webhooks.certificate "selfSigned" }}
+{{- /* Helm creates it. With `create`, a gateway could make it a token of any account here: RBAC does not limit the type. */}}
 - in: {{ $system }}
   apiGroups: ['']
   resources: [secrets]
   resourceNames: [{{ include "longshore.fullname" $root }}-webhook-tls]
-  verbs: [get, watch, create, patch]
+  verbs: [get, watch, patch]
 {{- end }}
 {{- end }}
 

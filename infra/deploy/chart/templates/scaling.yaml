@@ -6,6 +6,11 @@ backoffLimit: 0
 {{- with int $pool.drain.deadlineSeconds }}
 {{- /* Five minutes more, to be scheduled and pull the image. */}}
 activeDeadlineSeconds: {{ add . 300 }}
+{{- else }}
+{{- /* A Job that cannot start never ends by itself, and counts as running. */}}
+{{- with int $pool.drain.backstopSeconds }}
+activeDeadlineSeconds: {{ . }}
+{{- end }}
 {{- end }}
 template: {{- include "longshore.pod" . | nindent 2 }}
 {{- end -}}

@@ -19,6 +19,16 @@ metadata:
   labels: {{- include "longshore.labels" $ | nindent 4 }}
 {{- end }}
 
+{{- if eq .Values.webhooks.certificate "selfSigned" }}
+{{- /* A gateway fills it in, but cannot change its type. With no `data` here, an upgrade leaves the certificate alone. */}}
+{{- $secret := printf "%s-webhook-tls" (include "longshore.fullname" .) }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "longshore.metadata" (list . (dict "name" $secret "component" "gateway")) | nindent 2 }}
+type: Opaque
+{{- end }}
+
 {{- if eq .Values.webhooks.certificate "certManager" }}
 {{- if not .Values.webhooks.issuerRef }}
 {{- /* A lasting CA, so that a renewed certificate needs no new caBundle. */}}
