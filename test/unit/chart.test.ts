@@ -190,7 +190,10 @@ describe('the chart', () => {
       gateway,
       redis: { bundled: false, existingSecret: 'mine', external },
     });
-    expect(objects.filter(({ kind }) => ['Secret', 'StatefulSet'].includes(kind))).toEqual([]);
+    const stores = objects.filter(({ kind }) => ['Secret', 'StatefulSet'].includes(kind));
+    expect(stores.map(({ metadata, data }) => [metadata.name, data])).toEqual([
+      ['longshore-webhook-tls', undefined],
+    ]);
     const served = named(objects, 'Deployment', 'gateway');
     expect(envOf(served)).toMatchObject({
       ...expected,
