@@ -341,6 +341,12 @@ const ROLES: Case[] = [
     ],
     { ours: '043 046 047 050 053' },
   ),
+  role(
+    'ClusterRole',
+    'subresources of every resource',
+    [rule('', '*/log', 'delete'), rule('', '*/proxy', 'get'), rule('', '*/exec', 'create')],
+    { ours: '042 047 053' },
+  ),
   role('Role', 'watching everything', [rule('', '*', 'watch')], { ours: '112' }),
   binding('RoleBinding', 'ClusterRole/view', ['web']),
   binding('RoleBinding', 'ClusterRole/edit', OUTSIDERS, { both: '111 122 123' }),
