@@ -7,34 +7,23 @@ import { harmless, renderJson, renderTable } from '../../worker/cli/table.ts';
 import { Allowance } from '../../worker/gateway/api/allowance.ts';
 import { hasBoardSession, passFor } from '../../worker/gateway/api/board-session.ts';
 import { pageOver } from '../../worker/gateway/api/lanes.ts';
-import { Answers, Recent } from '../../worker/gateway/api/recent.ts';
+import { Answers } from '../../worker/gateway/api/answers.ts';
 
 afterEach(() => void vi.useRealTimers());
 
 describe('caches and limits', () => {
-  it('forgets the oldest entry when full, and any entry after its lifetime', () => {
-    vi.useFakeTimers();
-    const recent = new Recent<string>(2);
-    for (const key of ['a', 'b', 'c']) recent.set(key, key, key === 'b' ? 5000 : 1000);
-    expect(['a', 'b', 'c'].map((key) => recent.get(key))).toEqual([undefined, 'b', 'c']);
-    vi.advanceTimersByTime(1001);
-    expect(['b', 'c'].map((key) => recent.get(key))).toEqual(['b', undefined]);
-  });
-
   it('shares an answer until its lifetime ends, and keeps no failure', async () => {
-    vi.useFakeTimers();
     const answers = new Answers<number>(10);
     let asked = 0;
     const get = () =>
       answers.get(
         'key',
-        () => 1000,
+        () => 200,
         async () => (++asked === 1 ? Promise.reject(new Error('down')) : asked),
       );
     await expect(get()).rejects.toThrow('down');
     expect([...(await Promise.all([get(), get()])), await get()]).toEqual([2, 2, 2]);
-    vi.advanceTimersByTime(1001);
-    expect(await get()).toBe(3);
+    await expect.poll(get).toBe(3);
   });
 
   it("refills an allowance with time, apart from others' spending", () => {

@@ -1,5 +1,6 @@
-import { isAbsolute, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { type Environment, parseDelay, parseFlag, parseList, readSetting } from 'longshore';
+import { parseDirectories } from '../directory-list.ts';
 
 export interface PulumiSettings {
   /** A path, or a name in `PATH`. */
@@ -34,13 +35,6 @@ export function readPulumiSettings(env: Environment): PulumiSettings {
     install: read('INSTALL', parseFlag) ?? true,
     stopTimeout: read('STOP_TIMEOUT', parseDelay) ?? 5 * 60_000,
   };
-}
-
-function parseDirectories(text: string): string[] {
-  const directories = parseList(text);
-  const relative = directories.find((directory) => !isAbsolute(directory));
-  if (relative) throw new Error(`must list absolute paths, not ${JSON.stringify(relative)}`);
-  return directories;
 }
 
 function parseVariables(text: string): string[] {

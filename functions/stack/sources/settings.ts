@@ -1,6 +1,7 @@
 import { access } from 'node:fs/promises';
-import { isAbsolute, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { type Environment, guardedAgent, parseCount, parseDelay, parseList, readSetting } from 'longshore';
+import { parseDirectories } from '../directory-list.ts';
 
 export interface SourceSettings {
   /** Directories of the worker whose git repositories a Stack may name. */
@@ -50,10 +51,4 @@ export async function checkSourceSettings({ artifactHosts, knownHosts }: SourceS
   await access(knownHosts).catch((cause: unknown) => {
     throw new Error(`${KNOWN_HOSTS} names ${knownHosts}, which does not exist`, { cause });
   });
-}
-
-function parseDirectories(text: string): string[] {
-  const directories = text.split(',').flatMap((each) => each.trim() || []);
-  if (directories.every(isAbsolute)) return directories;
-  throw new Error('must list absolute paths, with commas between them');
 }

@@ -1,10 +1,10 @@
-import { Recent } from './recent.ts';
+import { LRUCache } from 'lru-cache';
 
 const MOST_SPENDERS = 10_000;
 
 /** A token bucket for each of many spenders. */
 export class Allowance {
-  private readonly buckets = new Recent<{ left: number; at: number }>(MOST_SPENDERS);
+  private readonly buckets = new LRUCache<string, { left: number; at: number }>({ max: MOST_SPENDERS });
   private readonly burst: number;
   private readonly perMs: number;
 
@@ -27,7 +27,7 @@ export class Allowance {
     const bucket = this.buckets.get(spender) ?? { left: this.burst, at };
     const left = Math.min(this.burst, bucket.left + (at - bucket.at) * this.perMs) + amount;
     if (left < 0) return false;
-    this.buckets.set(spender, { left, at }, this.burst / this.perMs);
+    this.buckets.set(spender, { left, at }, { ttl: this.burst / this.perMs });
     return true;
   }
 }

@@ -4,7 +4,7 @@ import { readStandings, type Standing } from '../../runtime/findings.ts';
 import type { FindingsSummary, Tally } from './findings-schemas.ts';
 import { type FleetData, membersOf } from './fleet-data.ts';
 import type { Lane } from './lanes.ts';
-import { Answers } from './recent.ts';
+import { Answers } from './answers.ts';
 import { Refusal } from './refusal.ts';
 
 const FRESH_MS = 1000;

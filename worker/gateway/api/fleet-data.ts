@@ -9,7 +9,7 @@ import { type Health, readHealth } from '../../runtime/health.ts';
 import { Requeuer } from '../../runtime/requeuer.ts';
 import type { Runtime } from '../../runtime/runtime.ts';
 import { openStore, type Store, type StoredCluster, whenConnected } from '../../runtime/store.ts';
-import { Answers } from './recent.ts';
+import { Answers } from './answers.ts';
 import { Refusal } from './refusal.ts';
 
 /** However many consoles are open, Redis is asked about a cluster once in this time. */

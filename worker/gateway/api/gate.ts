@@ -1,5 +1,6 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { Request, Response } from 'express';
+import { LRUCache } from 'lru-cache';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Fleet } from '../../fleet/fleet.ts';
@@ -8,7 +9,6 @@ import { AuditLog, noteOf } from './audit.ts';
 import { ADMINISTRATOR, type Caller, hubCaller } from './caller.ts';
 import { HubReviews } from './hub-reviews.ts';
 import type { ApiOptions } from './options.ts';
-import { Recent } from './recent.ts';
 import { Refusal, refusalOf } from './refusal.ts';
 import type { Problem } from './schemas.ts';
 
@@ -30,7 +30,7 @@ export class Gate {
    * Tokens that an address has shown before are no guesses. So a page that polls with an expired token locks nobody
    * out, and a guesser does not lock out those who are signed in through the same proxy.
    */
-  private readonly familiar = new Recent<true>(10_000);
+  private readonly familiar = new LRUCache<string, true>({ max: 10_000 });
 
   constructor({ fleet, log }: { fleet: Fleet; log: Logger }, { token, audience }: ApiOptions) {
     this.log = log;
@@ -75,11 +75,11 @@ export class Gate {
       throw new Refusal('too-many', 'Too many failed log-ins from this address');
     }
     // Requests that arrive together with a new token are one attempt.
-    if (isGuess) this.familiar.set(sighting, true, FAMILIAR_MS.refused);
+    if (isGuess) this.familiar.set(sighting, true, { ttl: FAMILIAR_MS.refused });
     const caller = await this.holderOf(token, digest);
     if (!caller) throw new Refusal('unauthenticated', 'The token is not valid, or has expired');
     if (isGuess) this.failedLogins.refund(address);
-    this.familiar.set(sighting, true, FAMILIAR_MS.accepted);
+    this.familiar.set(sighting, true, { ttl: FAMILIAR_MS.accepted });
     return caller;
   }
 

@@ -1,8 +1,9 @@
+import { LRUCache } from 'lru-cache';
 import type { KubeClient, ResourceType } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { Allowance } from './allowance.ts';
-import { Answers, Recent } from './recent.ts';
+import { Answers } from './answers.ts';
 import { Refusal } from './refusal.ts';
 
 /** The group of the virtual resources. No CRD serves it, so a grant on Longshore's own kinds gives nothing here. */
@@ -43,7 +44,7 @@ export type Question =
 export class HubReviews {
   private readonly users = new Answers<HubUser | undefined>(2000);
   private readonly verdicts = new Answers<boolean>(20_000);
-  private readonly surveyedRefusals = new Recent<true>(50_000);
+  private readonly surveyedRefusals = new LRUCache<string, true>({ max: 50_000 });
   private readonly accessReviews = new Allowance(ACCESS_REVIEWS);
   private readonly client: KubeClient;
   private readonly audience: string | undefined;
@@ -95,7 +96,7 @@ export class HubReviews {
     const key = digest + JSON.stringify(question);
     if (this.surveyedRefusals.get(key)) return false;
     const allowed = await this.allows(user, digest, question);
-    if (!allowed) this.surveyedRefusals.set(key, true, SURVEYED_NO_MS);
+    if (!allowed) this.surveyedRefusals.set(key, true, { ttl: SURVEYED_NO_MS });
     return allowed;
   }
 

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import {
   type Activity,
   KEPT_STEPS,
@@ -9,7 +10,7 @@ import type { Member } from '../../fleet/fleet.ts';
 import { digest } from '../../runtime/catalog.ts';
 import type { FleetData } from './fleet-data.ts';
 import { isoTime } from './key-views.ts';
-import { Answers, Recent } from './recent.ts';
+import { Answers } from './answers.ts';
 import type { Series } from './schemas.ts';
 
 const FRESH_MS = 2000;
@@ -24,7 +25,9 @@ type Point = Series['points'][number];
 export class SeriesReader {
   private readonly data: FleetData;
   private readonly answers = new Answers<Series>(MOST_SCOPES);
-  private readonly earlier = new Recent<{ current: number; points: Map<number, Point> }>(MOST_SCOPES);
+  private readonly earlier = new LRUCache<string, { current: number; points: Map<number, Point> }>({
+    max: MOST_SCOPES,
+  });
 
   constructor(data: FleetData) {
     this.data = data;
@@ -60,7 +63,7 @@ export class SeriesReader {
       const known = step < since ? earlier?.points.get(step) : undefined;
       points.set(step, known ?? pointOf(step, sums.get(step)));
     }
-    this.earlier.set(scope, { current, points }, KEPT_MS);
+    this.earlier.set(scope, { current, points }, { ttl: KEPT_MS });
     return { stepSeconds: STEP_MS / 1000, points: [...points.values()] };
   }
 }

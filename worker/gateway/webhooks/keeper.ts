@@ -189,7 +189,9 @@ export class Keeper {
     }
     if (cause === this.#logged) return;
     this.#logged = cause;
-    const advice = isForbidden ? 'Apply `longshore manifests rbac`' : 'Trying again';
+    const advice = isForbidden
+      ? 'Apply `longshore manifests rbac`, or upgrade the Helm release'
+      : 'Trying again';
     if (cause) log.warn({ cause }, `The webhooks' certificate or registration cannot be updated. ${advice}`);
     else log.info("The webhooks' certificate and registration are current");
   }
