@@ -96,8 +96,13 @@ async function restoreEtcd({ rig: { plane, workload }, ms }: Strike): Promise<vo
   );
   await delay(ms);
   await workload.exclusively(async () => {
+    // The fault that made such a Tally has ended, so nothing else would delete it again.
+    const revived = Object.keys(inputs.tallies).filter(
+      (name) => inputs.tallies[name]!.mishap && !model.inputs.tallies[name],
+    );
     model.change((current) => Object.assign(current, inputs));
     await plane.restore(snapshot);
+    for (const name of revived) await workload.deleteTally(name);
   });
   await rm(snapshot);
 }
