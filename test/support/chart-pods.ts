@@ -63,6 +63,8 @@ export class LocalPods {
       for (const [key, text] of Object.entries(secret ? await this.secret(namespace, secret.secretName) : {}))
         await writeFile(join(root, mountPath, key), text);
       for (const [variable, value] of Object.entries(env)) {
+        // A function's path stands for one in the image, and the checkout may lie under a mount such as /tmp.
+        if (variable === 'LONGSHORE_FUNCTIONS') continue;
         if (value === mountPath || value.startsWith(`${mountPath}/`)) env[variable] = root + value;
       }
     }
