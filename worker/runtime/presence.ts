@@ -7,7 +7,7 @@ import {
   WATCHER_LIFE_MS,
 } from '../../infra/redis/board.ts';
 import { LOCK_MS, uniqueToken } from '../../infra/redis/scheduling.ts';
-import type { Shard } from '../../infra/redis/script.ts';
+import { isLayoutRefusal, type Shard } from '../../infra/redis/script.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { redisProblem } from './store.ts';
 
@@ -26,6 +26,8 @@ export class Presence {
   readonly id = uniqueToken();
   /** Why the board did not answer last time. */
   problem: string | undefined = 'connecting to Redis';
+  /** The board was in another layout when it last answered. */
+  isForeign = false;
   private readonly board: Shard;
   private readonly role: ProcessRole;
   private readonly log: Logger;
@@ -62,10 +64,12 @@ export class Presence {
       const watcherLeft = before?.watchers.some((watcher) => !state.watchers.includes(watcher)) ?? false;
       const workerLeft = before?.workers.some((worker) => !state.workers.includes(worker)) ?? false;
       [this.state, this.askedAt, this.problem] = [state, askedAt, undefined];
+      this.isForeign = false;
       return { upset, watcherLeft, workerLeft, notices: state.notices };
     } catch (error) {
       for (const cluster of notices) this.notify(cluster);
       this.problem = redisProblem(error, this.problem, this.log);
+      this.isForeign ||= isLayoutRefusal(this.problem);
       return { upset: false, watcherLeft: false, workerLeft: false, notices: [] };
     }
   }

@@ -1,5 +1,4 @@
 import { JobSender } from '../../infra/redis/queues.ts';
-import { isLayoutRefusal } from '../../infra/redis/script.ts';
 import type { Member, MemberChange } from '../fleet/fleet.ts';
 import { Presence } from '../runtime/presence.ts';
 import { Rounds } from '../runtime/rounds.ts';
@@ -109,7 +108,7 @@ class Watcher implements Role {
   private async visit(id: string): Promise<number | undefined> {
     const cluster = this.store.cluster(id);
     // Another layout may name its clusters otherwise, so their own markers would not stop this watcher.
-    if (!cluster || isLayoutRefusal(this.station.presence.problem)) return undefined;
+    if (!cluster || this.station.presence.isForeign) return undefined;
     if (!this.clusters.has(id)) this.clusters.set(id, new ClusterWatcher(this.station, cluster));
     return this.clusters.get(id)!.visit(cluster);
   }
