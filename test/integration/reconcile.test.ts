@@ -81,6 +81,25 @@ describe.concurrent('a controller', () => {
     expect(runs).toHaveLength(1);
   });
 
+  test('does not claim a generation by a note, and sends no progress that outlives its run', async ({
+    expect,
+  }) => {
+    let early, late;
+    async function reconcile(_, ctx) {
+      await ctx.setStatus({ status: { note: 'begun' } });
+      early = (await site('a')).status;
+      late = ctx.setStatus({ status: { note: 'late' } }).catch((error) => error);
+      throw new TerminalError('No');
+    }
+    const { app, put, site } = await sitesIn(harness, { reconcile });
+    await app.start();
+    await put('a');
+    await expect.poll(() => site('a')).toMatchObject({ status: { observedGeneration: 1 } });
+    expect(early).toEqual({ note: 'begun' });
+    expect(await late).toBeInstanceOf(Error);
+    expect((await site('a')).status.note).toBe('begun');
+  });
+
   test('is not run again by the child that it applied, unless it also read that kind', async ({ expect }) => {
     async function reconcile(site, ctx) {
       const existed = site.spec.text === 'reads' && (await ctx.get(ConfigMap, site.metadata.name));

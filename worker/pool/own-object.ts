@@ -10,11 +10,15 @@ import { guardedPatch, type Send } from './writer.ts';
 
 const ATTEMPTS = 4;
 
-export interface OwnObjectSetup {
-  controller: ObjectController;
-  cluster: Cluster;
+/** The way to the API server, which closes when its signal aborts. */
+interface Access {
   live: ObjectSource;
   send: Send;
+}
+
+export interface OwnObjectSetup extends Access {
+  controller: ObjectController;
+  cluster: Cluster;
   echoes: Echoes;
 }
 
@@ -44,19 +48,24 @@ export class OwnObject {
   }
 
   /** Writes nothing where the installed CRD has no status subresource. */
-  async setStatus(report: StatusReport): Promise<void> {
+  async setStatus(report: StatusReport, access: Access = this.setup): Promise<void> {
     const { cluster, controller } = this.setup;
     if (!this.current || !statusPatch(this.current, report)) return;
     if (!(await cluster.client.serves(controller.for, 'status'))) return;
-    await this.update((object) => {
+    const decide = (object: Stored): object | undefined => {
       const status = statusPatch(object, report);
       return status && { status };
-    }, 'status');
+    };
+    await this.update(decide, 'status', access);
   }
 
   /** Patches the object, deciding again on a live copy after a conflict. */
-  private async update(decide: (object: Stored) => object | undefined, subresource?: string): Promise<void> {
-    const { controller, live, send, echoes } = this.setup;
+  private async update(
+    decide: (object: Stored) => object | undefined,
+    subresource?: string,
+    { live, send }: Access = this.setup,
+  ): Promise<void> {
+    const { controller, echoes } = this.setup;
     const query = { fieldManager: MANAGER_PREFIX + controller.name };
     for (let attempt = 1; this.current; attempt++) {
       const before = this.current;

@@ -27,6 +27,7 @@ const WIND_DOWN_MS = 1000;
 /** A conflict is a stale read, and is shown as a failure only when it keeps happening. */
 const QUIET_CONFLICTS = 3;
 const MAX_MESSAGE_LENGTH = 1000;
+const STANDARD_CONDITIONS = ['Ready', 'Reconciling', 'Stalled'];
 
 /** One run of one key, on the queue or in a plan. */
 export interface Attempt extends Reach, Pick<WriterSetup, 'mirror'> {
@@ -71,7 +72,7 @@ class TimeoutError extends Error {
 /** The object of a run, and the way to its status. */
 interface Subject {
   owner: Stored;
-  setStatus: Context['setStatus'];
+  setStatus(progress: Parameters<Context['setStatus']>[0], signal: AbortSignal): Promise<void>;
 }
 
 const ENDED = new Error('The reconcile has ended: await every write before returning');
@@ -108,7 +109,7 @@ function contextOf(
     async setStatus(report) {
       signal.throwIfAborted();
       if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
-      await subject.setStatus(report);
+      await subject.setStatus(report, signal);
     },
     podLog: (pod, options) => readPodLog({ ...reads, signal }, pod, options),
     log,
@@ -215,8 +216,13 @@ async function reconcileObject(
   let { generation } = object.metadata;
   const report = (fields: object, conditions: ConditionInput[]): Promise<void> =>
     own.setStatus({ fields: { ...fields }, conditions, standard, generation });
-  const setStatus: Context['setStatus'] = async ({ status = {}, conditions = [] }) => {
-    await report(status, conditions);
+  const setStatus: Subject['setStatus'] = async ({ status, conditions = [] }, call) => {
+    // Beside an old `Ready`, a new `observedGeneration` would read as done.
+    const isJudged = conditions.some(({ type }) => STANDARD_CONDITIONS.includes(type));
+    await own.setStatus(
+      { fields: { ...status }, conditions, standard: standard && isJudged, generation },
+      { live: attempt.live(call), send: attempt.send(call) },
+    );
     if (!own.current) throw new Error(`The ${controller.for.kind} is gone, so its status cannot be set`);
   };
 
