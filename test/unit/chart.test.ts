@@ -6,7 +6,7 @@ import { promisify } from 'node:util';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { parse } from 'yaml';
 import { readRedisSettings } from '../../worker/cli/redis-settings.ts';
-import { VERSION } from '../../worker/cli/version.ts';
+import { VERSION } from '../../worker/runtime/release.ts';
 import { chartValuesOf } from '../../worker/manifests/chart-values.ts';
 import { registeredCrd } from '../../worker/manifests/webhooks.ts';
 import { CHART, helm, podOf, render } from '../support/chart.ts';

@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { Command, Option } from 'commander';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { VERSION } from '../runtime/release.ts';
 import { REQUEUE, STATUS } from './api-settings.ts';
 import { PERMISSIONS, PLAN, REGISTRATION, RUN, SERVE, WATCH, WORK } from './command-settings.ts';
 import { DEV } from './dev/settings.ts';
@@ -12,7 +13,6 @@ import { hideCredentials } from './output.ts';
 import { REDIS } from './redis-settings.ts';
 import type { Given, Setting, SettingTable } from './setting.ts';
 import { FUNCTIONS, IDENTITY } from './settings.ts';
-import { VERSION } from './version.ts';
 
 interface CommandSpec {
   summary: string;

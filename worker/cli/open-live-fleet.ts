@@ -13,12 +13,12 @@ import { PoolDirectory } from '../fleet/pool-directory.ts';
 import { createProbe } from '../fleet/probe.ts';
 import { Profiles } from '../fleet/profiles.ts';
 import type { Policy } from '../fleet/secret-entries.ts';
+import { VERSION } from '../runtime/release.ts';
 import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
 import { FLEET, type FleetSettings } from './fleet-settings.ts';
 import type { ClusterSettings, FleetUser } from './open-runtime.ts';
 import { quote } from './parsers.ts';
 import { nameOf, type Values } from './setting.ts';
-import { VERSION } from './version.ts';
 
 /** The fleet of `--hub` and `--all-contexts`. A single cluster never loads this. */
 export async function openLiveFleet(

@@ -6,6 +6,7 @@ import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import type { Fleet } from '../fleet/fleet.ts';
 import { memberOf, whenKnown } from '../fleet/members.ts';
+import { VERSION } from '../runtime/release.ts';
 import type { Cluster, LoadedController, Runtime } from '../runtime/runtime.ts';
 import { checkSetup } from './check-setup.ts';
 import { checkFleetSettings, FLEET, type FleetSettings, isFleet } from './fleet-settings.ts';
@@ -13,7 +14,6 @@ import { hiddenFields } from './loader/hidden-fields.ts';
 import { type LoadedFunctions, loadFunctions } from './loader/load-functions.ts';
 import { readSettings, type Values } from './setting.ts';
 import type { CLUSTER, FUNCTIONS, LOG } from './settings.ts';
-import { VERSION } from './version.ts';
 
 const FLEET_PATIENCE_MS = 30_000;
 

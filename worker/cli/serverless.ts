@@ -3,6 +3,7 @@ import type { Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { startTracing } from '../../infra/telemetry/tracing.ts';
 import { drain } from '../pool/drain.ts';
+import { VERSION } from '../runtime/release.ts';
 import type { LoadedController } from '../runtime/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { checkSetup } from './check-setup.ts';
@@ -14,7 +15,6 @@ import { awaitFleet, type FleetUser, openFleet, openLog } from './open-runtime.t
 import { REDIS, requireRedisSettings } from './redis-settings.ts';
 import { readSettings } from './setting.ts';
 import { CLUSTER, FUNCTIONS, LOG, POOL } from './settings.ts';
-import { VERSION } from './version.ts';
 
 const { concurrency, clusterShare } = POOL;
 const SETTINGS = { ...FUNCTIONS, ...CLUSTER, ...FLEET, concurrency, clusterShare, ...LOG };

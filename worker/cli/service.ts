@@ -7,13 +7,13 @@ import { type Listener, type ListenerOptions, startListener } from '../gateway/l
 import type { ListenerRuntime } from '../gateway/routes.ts';
 import { readPair } from '../gateway/tls-files.ts';
 import type { WebhookRole } from '../gateway/webhooks/role.ts';
+import { VERSION } from '../runtime/release.ts';
 import type { Role } from '../runtime/runtime.ts';
 import { API } from './api-settings.ts';
 import { whenAborted } from './lifetime.ts';
 import type { ListenAddress } from './parsers.ts';
 import { nameOf, type Values } from './setting.ts';
 import { DEFAULT_LISTEN, LISTENER } from './settings.ts';
-import { VERSION } from './version.ts';
 
 const READY_POLL_MS = 50;
 

@@ -6,6 +6,7 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import { poolSecretName, TYPE_LABEL } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
 import type { ClusterRef, Mode } from '../../fleet/fleet.ts';
+import { VERSION } from '../../runtime/release.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import { clusterName } from '../api-selection.ts';
 import { loadFunctions } from '../loader/load-functions.ts';
@@ -25,7 +26,6 @@ import { quote } from '../parsers.ts';
 import { type Given, readSettings, type Values } from '../setting.ts';
 import { FUNCTIONS } from '../settings.ts';
 import { harmless, renderJson, renderTable } from '../table.ts';
-import { VERSION } from '../version.ts';
 
 const userAgent = `longshore/${VERSION}`;
 
