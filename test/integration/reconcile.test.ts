@@ -84,7 +84,7 @@ describe.concurrent('a controller', () => {
   test('does not claim a generation by a note, and sends no progress that outlives its run', async ({
     expect,
   }) => {
-    let early, late;
+    let early, late: Promise<unknown> | undefined;
     async function reconcile(_, ctx) {
       await ctx.setStatus({ status: { note: 'begun' } });
       early = (await site('a')).status;
