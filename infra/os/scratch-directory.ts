@@ -9,8 +9,8 @@ export interface ScratchDirectory {
   remove(): Promise<void>;
 }
 
-// End of input without a line means that the owner died. Its programs may write for a moment longer.
-const JANITOR = 'read _ || rm -rf "$1" || { sleep 1; rm -rf "$1"; }';
+// End of input without a line means that the owner died. Its programs may write, or make it anew, for a moment longer.
+const JANITOR = 'read _ || { rm -rf "$1"; sleep 1; rm -rf "$1"; }';
 
 /** Creates a directory with mode 0700 that disappears when this process ends, even by SIGKILL. */
 export async function createScratchDirectory(prefix: string): Promise<ScratchDirectory> {
