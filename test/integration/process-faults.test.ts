@@ -93,8 +93,10 @@ describe.concurrent('a worker', () => {
         return failing;
       });
     for (let deaths = 0; deaths < 3; deaths++) await die();
-    // Bystanders may have died twice too. Those whose turn alone came after the killer's need one more worker.
-    if ((await failingAtBackoff()) > 1) await die();
+    // Bystanders die with it, or get no turn before it. They run while a further worker waits out its backoff.
+    const areHeldUp = async () =>
+      (await failingAtBackoff()) > 1 || (await Promise.all(bystanders.map(doneBy))).includes(NaN);
+    for (let more = 0; more < 4 && (await areHeldUp()); more++) await die();
     expect(await failingAtBackoff()).toBe(1);
     expect(await Promise.all(bystanders.map(doneBy))).not.toContain(NaN);
 
