@@ -5,7 +5,7 @@ import { isApiError } from './api-error.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
 import { readStoredCredential } from './credential-files.ts';
 import { ConnectionError } from './errors.ts';
-import { isMapping, parseJson } from './json.ts';
+import { encodeJson, isMapping, parseJson } from './json.ts';
 import { groupVersionPath, resourcePath } from './paths.ts';
 import { type Call, type RequestReport, Sender } from './sender.ts';
 import { DEFAULT_LIMITS, type Limits } from './throttle.ts';
@@ -278,7 +278,7 @@ function metadataType(kind: string): string {
 
 /** The server reads an apply patch as YAML, which forbids or folds some characters that JSON leaves bare. */
 function serialise(body: unknown, patchType: ApiRequest['patchType']): string {
-  const text = JSON.stringify(body);
+  const text = encodeJson(body);
   if (patchType !== 'apply') return text;
   return text.replace(
     /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g,

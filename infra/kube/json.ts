@@ -1,7 +1,81 @@
+// JSON as the API server reads and writes it. Kubernetes has 64-bit integers, which `JSON.parse` rounds, and accepts
+// nesting that overflows `JSON.stringify`. Every object from or for a cluster goes through these two functions.
+
+/** No integer of fewer digits is rounded. */
+const LONG_NUMBER = /(?:^|[:,[])\s*-?\d{16}/;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|[-\d][-+.\deE]*/g;
+
+type Node = Record<string, unknown>;
+
+const isNode = (value: unknown): value is Node => typeof value === 'object' && value !== null;
+const isRounded = (token: string): boolean => /^-?\d{16,19}$/.test(token) && String(Number(token)) !== token;
+
+/** `JSON.parse`, except that an integer of up to 19 digits which a number would change becomes a bigint. */
+export function decodeJson(text: string): unknown {
+  const root: Node = { value: JSON.parse(text) };
+  if (!LONG_NUMBER.test(text)) return root.value;
+  const quoted = text.replace(STRING_OR_NUMBER, (token) => (isRounded(token) ? `"${token}"` : token));
+  if (quoted.length === text.length) return root.value;
+  const pending: [rounded: Node, exact: Node][] = [[root, { value: JSON.parse(quoted) }]];
+  for (const [rounded, exact] of pending) {
+    for (const [name, value] of Object.entries(exact)) {
+      if (isNode(value)) pending.push([rounded[name] as Node, value]);
+      else if (typeof value !== typeof rounded[name]) rounded[name] = BigInt(value as string);
+    }
+  }
+  return root.value;
+}
+
+/** `JSON.stringify`, except that it writes a bigint as an integer, and takes any depth. */
+export function encodeJson(value: unknown): string {
+  try {
+    return JSON.stringify(value);
+  } catch {
+    return encodeWithoutRecursion(value);
+  }
+}
+
+function encodeWithoutRecursion(root: unknown): string {
+  const open: { node: Node; rest: Iterator<[string | number, unknown]>; comma: string }[] = [];
+  const ancestors = new Set<Node>();
+
+  function begin(given: unknown): string | undefined {
+    const value = isNode(given) && typeof given.toJSON === 'function' ? (given.toJSON() as unknown) : given;
+    if (!isNode(value)) return typeof value === 'bigint' ? String(value) : JSON.stringify(value);
+    if (ancestors.has(value)) throw new TypeError('A value that contains itself cannot be written as JSON');
+    ancestors.add(value);
+    const isList = Array.isArray(value);
+    open.push({ node: value, rest: isList ? value.entries() : Object.entries(value).values(), comma: '' });
+    return isList ? '[' : '{';
+  }
+
+  let text = begin(root)!;
+  for (let parent; (parent = open.at(-1));) {
+    const isList = Array.isArray(parent.node);
+    const next = parent.rest.next();
+    if (next.done) {
+      text += isList ? ']' : '}';
+      ancestors.delete(open.pop()!.node);
+      continue;
+    }
+    const [name, value] = next.value;
+    const start = begin(value) ?? (isList ? 'null' : undefined);
+    if (start === undefined) continue;
+    text += isList ? parent.comma + start : `${parent.comma}${JSON.stringify(name)}:${start}`;
+    parent.comma = ',';
+  }
+  return text;
+}
+
+/** A copy as the API server would receive it: no `undefined`, and dates as text. */
+export function asSent<T>(value: T): T {
+  return decodeJson(encodeJson(value)) as T;
+}
+
 /** Undefined for text that is not JSON. The parser's own error would quote the text, which may be a secret. */
 export function parseJson(text: string): unknown {
   try {
-    return JSON.parse(text);
+    return decodeJson(text);
   } catch {
     return undefined;
   }
@@ -9,5 +83,5 @@ export function parseJson(text: string): unknown {
 
 /** A JSON object, as opposed to a list, a scalar or null. */
 export function isMapping(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
+  return isNode(value) && !Array.isArray(value);
 }

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isMapping } from '../../infra/kube/json.ts';
+import { asSent, decodeJson, isMapping } from '../../infra/kube/json.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { digest, type MirroredKind } from '../runtime/catalog.ts';
 import { drop, project } from '../runtime/projection.ts';
 import { isSecret } from '../sdk/declarations.ts';
-import { asSent, type Fields } from './json.ts';
+import type { Fields } from './json.ts';
 
 /** A node of `fieldsV1`: `f:name` is a field, `k:{...}` an item of a keyed list, and `v:...` an item of a set. */
 export interface Owned {
@@ -27,7 +27,7 @@ function fieldsMatch(desired: Fields, current: Fields, owned: Owned = {}): boole
 
 /** A desired item may leave out a key field that the server defaults, such as a port's protocol. */
 export function isItem(entry: string, item: unknown): boolean {
-  const identity: unknown = JSON.parse(entry.slice(2));
+  const identity = decodeJson(entry.slice(2));
   if (entry.startsWith('v:')) return isDeepStrictEqual(identity, item);
   return (
     isMapping(item) &&

@@ -3,11 +3,6 @@ import { isMapping } from '../../infra/kube/json.ts';
 
 export type Fields = Record<string, unknown>;
 
-/** A value as the API server would receive it: no `undefined`, and dates as text. */
-export function asSent<T>(value: T): T {
-  return JSON.parse(JSON.stringify(value)) as T;
-}
-
 /** Applies a JSON merge patch (RFC 7386), leaving `target` as it is. */
 export function merged(target: unknown, patch: unknown): unknown {
   if (!isMapping(patch)) return patch;

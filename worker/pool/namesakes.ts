@@ -1,4 +1,5 @@
 // A key's object comes with its lock. So do the children that have the same name, as most do.
+import { decodeJson } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { streamId } from '../runtime/catalog.ts';
 import { keyText, parseKey } from '../runtime/keys.ts';
@@ -33,7 +34,7 @@ export function withNamesakes(
       const isAtHand = keyText(wanted) === key && performance.now() < staleAt;
       const json = isAtHand ? objects.get(streamId(cluster, kind, wanted.namespace)) : undefined;
       if (json === undefined) return mirror.get(kind, wanted);
-      return json ? (JSON.parse(json) as Stored) : undefined;
+      return json ? (decodeJson(json) as Stored) : undefined;
     },
   };
 }

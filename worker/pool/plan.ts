@@ -9,6 +9,7 @@ import { type Catalog, catalogOf, scopesOf } from '../runtime/catalog.ts';
 import { displayKey, keyText, parseKey } from '../runtime/keys.ts';
 import { mapperOf } from '../runtime/mapping.ts';
 import { liveSource, type ObjectSource } from '../runtime/object-sources.ts';
+import { outlineOf } from '../runtime/outline.ts';
 import { createReader } from '../runtime/reader.ts';
 import type { Cluster } from '../runtime/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -109,7 +110,12 @@ export async function plan(options: {
     fleet.members().find(({ client }) => client === options.cluster.client) ?? memberOf(options.cluster);
   const enabled = options.controllers.filter((controller) => runsIn(fleet, cluster, controller));
   const catalog = catalogOf(enabled.map((controller) => ({ controller, version: '' })));
-  const controllers = new Map(options.controllers.map((controller) => [controller.name, controller]));
+  const controllers = new Map(
+    options.controllers.map((controller) => [
+      controller.name,
+      { ...outlineOf(controller), enabled: enabled.includes(controller) },
+    ]),
+  );
   const mirror = await takeSnapshot(cluster, catalog);
   const survey: Survey = { cluster, catalog, mirror, plan: { changes: [], warnings: [], failures: [] } };
   const { signal } = new AbortController();

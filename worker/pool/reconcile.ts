@@ -1,13 +1,15 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
+import { asSent } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { FindingsChange } from '../../infra/redis/findings.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Reach, remoteClusters } from '../remote/remote-cluster.ts';
 import { checkedKey } from '../runtime/keys.ts';
+import type { KnownController } from '../runtime/outline.ts';
 import { createReader } from '../runtime/reader.ts';
 import { settlesWithin } from '../runtime/waiting.ts';
 import type { Context, Log } from '../sdk/context.ts';
-import type { ConditionInput, Controller, ObjectController, Result } from '../sdk/controller.ts';
+import type { ConditionInput, ObjectController, Result } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
 import { BusyError, NotSyncedError, TerminalError } from '../sdk/errors.ts';
 import type { RemoteCluster } from '../sdk/remote.ts';
@@ -16,7 +18,6 @@ import type { Commons } from './commons.ts';
 import { Echoes } from './echoes.ts';
 import type { KubeEvent } from './events.ts';
 import { prepareFindings } from './findings.ts';
-import { asSent } from './json.ts';
 import { OwnObject } from './own-object.ts';
 import { readPodLog } from './pod-log.ts';
 import { createWriter, type Send, type WriterSetup } from './writer.ts';
@@ -31,8 +32,8 @@ const STANDARD_CONDITIONS = ['Ready', 'Reconciling', 'Stalled'];
 
 /** One run of one key, on the queue or in a plan. */
 export interface Attempt extends Reach, Pick<WriterSetup, 'mirror'> {
-  /** Every controller that `ctx.enqueue` may name. */
-  controllers: ReadonlyMap<string, Controller>;
+  /** Every controller of the installation, by name. */
+  controllers: ReadonlyMap<string, KnownController>;
   /** The key's object, for a controller with `for`. */
   object(): Promise<Stored | undefined>;
   live(signal: AbortSignal): WriterSetup['live'];

@@ -10,6 +10,7 @@ import { inSpan, markFailed, parseCause, tracedCause, tracer } from '../../infra
 import { causeType, describeCause, enqueueCause } from '../runtime/causes.ts';
 import { displayKey, parseKey } from '../runtime/keys.ts';
 import { liveSource, mirrorSource } from '../runtime/object-sources.ts';
+import { outlineOf } from '../runtime/outline.ts';
 import type { StoredCluster } from '../runtime/store.ts';
 import { pause } from '../runtime/waiting.ts';
 import type { Log, LogMethod } from '../sdk/context.ts';
@@ -63,7 +64,9 @@ async function attempt(
 
   const outcome = await reconcile({
     controller,
-    controllers,
+    controllers: new Map(
+      [...controllers].map(([name, each]) => [name, { ...outlineOf(each), enabled: bench.enables(name) }]),
+    ),
     cluster,
     fleet,
     catalog: store.catalog,

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
+import { decodeJson, encodeJson } from '../../infra/kube/json.ts';
 import type { NewResult, Wanted } from '../../infra/redis/leases.ts';
 import { RESULT_OVERHEAD_BYTES } from '../../infra/redis/shared-results.ts';
 import type { Log } from '../sdk/context.ts';
@@ -40,8 +41,8 @@ async function unpack(stored: string): Promise<string> {
 }
 
 /** In a wrapper, so that `undefined` is a result too. */
-const toJson = (value: unknown): string => JSON.stringify({ value });
-const fromJson = <T>(json: string): T => (JSON.parse(json) as { value: T }).value;
+const toJson = (value: unknown): string => encodeJson({ value });
+const fromJson = <T>(json: string): T => (decodeJson(json) as { value: T }).value;
 
 function checkedTtl(ttl: unknown): number {
   if (typeof ttl === 'number' && ttl >= 0) return Math.ceil(Math.min(ttl, MAX_TTL_MS));

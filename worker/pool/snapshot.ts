@@ -1,4 +1,5 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
+import { asSent } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { type Catalog, type Stream, streamId, streamsOf } from '../runtime/catalog.ts';
 import { keyText } from '../runtime/keys.ts';
@@ -52,12 +53,15 @@ export async function takeSnapshot(cluster: Cluster, catalog: Catalog): Promise<
     return listing;
   }
   return {
-    get: async (kind, key) => structuredClone(listingOf(kind, key.namespace).byKey.get(keyText(key))),
+    get: async (kind, key) => {
+      const object = listingOf(kind, key.namespace).byKey.get(keyText(key));
+      return object && asSent(object);
+    },
     async list(query) {
       const { byKey, groups } = listingOf(query.kind, query.namespace);
       const group = query.filed ? `${query.filed.index.name}=${query.filed.value}` : query.namespace;
       const candidates = group === undefined ? [...byKey.values()] : (groups.get(group) ?? []);
-      return structuredClone(candidates.filter((object) => matchesQuery(query, object)));
+      return asSent(candidates.filter((object) => matchesQuery(query, object)));
     },
   };
 }

@@ -1,6 +1,7 @@
+import { asSent } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { Condition, ConditionInput } from '../sdk/controller.ts';
-import { asSent, difference, type Fields, merged } from './json.ts';
+import { difference, type Fields, merged } from './json.ts';
 
 /** What a run has to say in its object's status. */
 export interface StatusReport {

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { isApiError } from '../../infra/kube/api-error.ts';
+import { asSent } from '../../infra/kube/json.ts';
 import type { ApiRequest, KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
 import type { Catalog } from '../runtime/catalog.ts';
 import { displayKey, keyText } from '../runtime/keys.ts';
@@ -9,7 +10,7 @@ import type { Context } from '../sdk/context.ts';
 import { isSecret, kindId, ownedSources, writableKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { isApplied, receiptOf } from './applied.ts';
-import { asSent, merged } from './json.ts';
+import { merged } from './json.ts';
 
 /** Sends a write. `current` is the object that it was decided on, if there is one. */
 export type Send = (request: ApiRequest & { type: Kind }, current?: Stored) => Promise<Stored>;

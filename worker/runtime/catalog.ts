@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { encodeJson } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { kindId, mirroredKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -26,7 +27,7 @@ export interface Stream extends MirroredKind {
 }
 
 export function digest(value: unknown): string {
-  return createHash('sha256').update(JSON.stringify(value)).digest('base64url').slice(0, 16);
+  return createHash('sha256').update(encodeJson(value)).digest('base64url').slice(0, 16);
 }
 
 /** What any controller keeps out of Redis. A kind that is confined to a namespace is no exception. */

@@ -1,5 +1,4 @@
-import type { Controller } from '../sdk/controller.ts';
-import type { ObjectKey } from '../sdk/kind.ts';
+import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import type { Cluster } from './runtime.ts';
 
 const NAMESPACE = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
@@ -26,7 +25,11 @@ export function isWatched(cluster: Cluster, namespace: string | undefined): bool
 }
 
 /** Checks a key that a function named. Undefined for one in a namespace that is not watched or cannot exist. */
-export function checkedKey(controller: Controller, cluster: Cluster, key: ObjectKey): string | undefined {
+export function checkedKey(
+  controller: { name: string; for?: Pick<Kind, 'kind' | 'namespaced'> | undefined },
+  cluster: Cluster,
+  key: ObjectKey,
+): string | undefined {
   if (typeof key?.name !== 'string' || key.name === '' || key.name.length > MAX_NAME_LENGTH) {
     throw new TypeError(`A key of ${controller.name} needs a name of 1 to ${MAX_NAME_LENGTH} characters`);
   }

@@ -1,4 +1,5 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
+import { decodeJson } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { readObject, scanMirror, UnsyncedError } from '../../infra/redis/mirror-reads.ts';
 import { SupersededError } from '../../infra/redis/script.ts';
@@ -82,7 +83,7 @@ export function mirrorSource(cluster: StoredCluster, epoch: string): ObjectSourc
           streamId(cluster, kind, key.namespace),
           keyText(key),
         );
-        return json === undefined ? undefined : (JSON.parse(json) as Stored);
+        return json === undefined ? undefined : (decodeJson(json) as Stored);
       } catch (error) {
         throw explain(error, kind, key.namespace);
       }
@@ -93,7 +94,7 @@ export function mirrorSource(cluster: StoredCluster, epoch: string): ObjectSourc
       const found: Stored[] = [];
       try {
         for await (const page of scanMirror(cluster.shard, epoch, { stream, namespace, index })) {
-          const objects = page.map(({ json }) => JSON.parse(json) as Stored);
+          const objects = page.map(({ json }) => decodeJson(json) as Stored);
           found.push(...objects.filter((object) => matchesQuery({ kind, namespace, selector }, object)));
         }
       } catch (error) {

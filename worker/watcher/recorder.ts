@@ -1,4 +1,5 @@
 import { ROOT_CONTEXT, type Span, SpanKind } from '@opentelemetry/api';
+import { decodeJson, encodeJson } from '../../infra/kube/json.ts';
 import type { Stored, WatchEvent } from '../../infra/kube/types.ts';
 import type { Duty } from '../../infra/redis/duties.ts';
 import type { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
@@ -17,7 +18,7 @@ import type { Post } from './post.ts';
 const HANDOVER_MS = 300;
 
 const parse = (json: string | null | undefined): Stored | undefined =>
-  json ? (JSON.parse(json) as Stored) : undefined;
+  json ? (decodeJson(json) as Stored) : undefined;
 
 const natureOf = ({ before, after }: Change): 'created' | 'updated' | 'deleted' =>
   !after ? 'deleted' : before ? 'updated' : 'created';
@@ -54,7 +55,7 @@ export class Recorder {
       const before = latest.has(key) ? latest.get(key) : parse(stored.get(key));
       const after = type === 'DELETED' ? undefined : project(object, this.stream);
       latest.set(key, after);
-      return { key, before, after, json: after ? JSON.stringify(after) : '', single: true };
+      return { key, before, after, json: after ? encodeJson(after) : '', single: true };
     });
     await this.commit(changes, events.at(-1)!.object.metadata.resourceVersion);
     for (const { key, json } of changes) this.post.recent.keep(this.tenure + key, json);
@@ -117,7 +118,7 @@ export class Recorder {
 
   private asListed(object: Stored): Change {
     const after = project(object, this.stream);
-    return { key: keyText(after.metadata), after, json: JSON.stringify(after), single: false };
+    return { key: keyText(after.metadata), after, json: encodeJson(after), single: false };
   }
 
   private startTrace(change: Change): Span {

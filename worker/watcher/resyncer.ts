@@ -1,3 +1,4 @@
+import { decodeJson } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { Duty } from '../../infra/redis/duties.ts';
 import { mark } from '../../infra/redis/lanes.ts';
@@ -50,7 +51,7 @@ async function* mappedKeys(pass: Pass): AsyncGenerator<string[]> {
       for await (const page of scanMirror(post.cluster.shard, epoch, { stream: id })) {
         let found: string[] = [];
         for (const { json } of page) {
-          const mapping = { source, object: JSON.parse(json) as Stored };
+          const mapping = { source, object: decodeJson(json) as Stored };
           try {
             if (known.size > REMEMBERED_KEYS) known.clear();
             for (const key of await map(mapping)) if (!known.has(key) && known.add(key)) found.push(key);

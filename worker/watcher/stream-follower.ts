@@ -1,5 +1,6 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { ConnectionError } from '../../infra/kube/errors.ts';
+import { decodeJson } from '../../infra/kube/json.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
 import { type Duty, endEpoch, isSameCluster } from '../../infra/redis/duties.ts';
 import { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
@@ -140,7 +141,7 @@ export class StreamFollower {
   private async contradicts({ metadata }: Stored): Promise<boolean> {
     if (isBefore(this.mirror.checkpoint, metadata.resourceVersion) !== false) return false;
     const [json] = await this.mirror.stored([keyText(metadata)]);
-    if (json && (JSON.parse(json) as Stored).metadata.uid === metadata.uid) return false;
+    if (json && (decodeJson(json) as Stored).metadata.uid === metadata.uid) return false;
     // Throws if the stream has another holder by now, who may have changed the mirror.
     await this.mirror.beginList();
     return true;

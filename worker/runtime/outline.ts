@@ -1,0 +1,28 @@
+import type { Controller } from '../sdk/controller.ts';
+import { keepsStandardStatus } from '../sdk/declarations.ts';
+
+/** What a process must know of a controller whose code it may not have loaded. It is JSON. */
+export interface Outline {
+  name: string;
+  /** Absent for a keyed controller. */
+  for?: {
+    group: string;
+    kind: string;
+    namespaced: boolean;
+    /** The one namespace that the kind is confined to. */
+    onlyIn?: string | undefined;
+    standardStatus: boolean;
+  };
+}
+
+export function outlineOf(controller: Controller): Outline {
+  if (!controller.for) return { name: controller.name };
+  const { group, kind, namespaced, onlyIn } = controller.for;
+  const standardStatus = keepsStandardStatus(controller);
+  return { name: controller.name, for: { group, kind, namespaced, onlyIn, standardStatus } };
+}
+
+/** A controller of the installation, as one cluster has it. */
+export interface KnownController extends Outline {
+  enabled: boolean;
+}
