@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { encodeJson } from 'longshore';
 import { isDnsLabel } from 'longshore';
 
 const ALPHABET = 'bcdfghjklmnpqrstvwxz2456789';
@@ -14,7 +15,7 @@ export function nameHash(text: string): string {
 
 /** Sixteen hex digits that stand for some JSON, and fit a label. The order of keys counts. */
 export function digestOf(value: unknown): string {
-  return createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 16);
+  return createHash('sha256').update(encodeJson(value)).digest('hex').slice(0, 16);
 }
 
 /** The name that trivy-operator gives the report on an object, or on one of its containers. */

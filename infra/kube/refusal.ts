@@ -14,9 +14,13 @@ const VALUE_FREE_MESSAGES = [
   /^[\w.-]+ "[^"]*" is forbidden: (?:unable to create new content in namespace \S+ because it is being terminated|exceeded quota: [\w.-]+|cannot set (?:blockOwnerDeletion|an ownerRef)[\w' ]+)/,
   /^[\w.-]+ "[^"]*" (?:not found|already exists)$/,
   /^Operation cannot be fulfilled on [\w.-]+ "[^"]*": the object has been modified/,
+  /^strict decoding error: unknown field "[\w.[\]]+"/,
   /^admission webhook "[^"]*" denied the request/,
   /^[\w.-]+ "[^"]*" is forbidden: ValidatingAdmissionPolicy '[^']*' with binding '[^']*' denied request/,
 ];
+
+/** Before the cause, the refusal of a patch quotes the whole patched object. */
+const PATCHED_OBJECT = /^ "" is invalid: patch: Invalid value: "[^"\\]*(?:\\.[^"\\]*)*": /;
 
 export interface Discretion {
   /** Keep nothing that could quote the object sent or stored. */
@@ -46,7 +50,7 @@ export function statusError(status: Record<string, unknown>, hideValues = false,
   const { retryAfterSeconds } = details;
   const retryAfterMs =
     waitMs ?? (typeof retryAfterSeconds === 'number' ? retryAfterSeconds * 1000 : undefined);
-  const message = textOf(status.message) || `${code} ${phrase}`;
+  const message = textOf(status.message).replace(PATCHED_OBJECT, '') || `${code} ${phrase}`;
   const shown = hideValues ? withoutValues(message, reason, details) : message;
   // A copy, since a slice would keep the whole text alive.
   return new ApiError(code, reason, structuredClone(shown.slice(0, MAX_MESSAGE_LENGTH)), retryAfterMs);

@@ -33,7 +33,7 @@ export interface Prepared {
   /** The namespace is empty for a cluster-scoped object. */
   subject: { kind: string; namespace: string; name: string };
   /** The objects without which the findings go. */
-  needs: [kindId: string, key: string][];
+  needs: [mirrorId: string, key: string][];
   parts: PartRecord[];
   version: string | undefined;
   /** Each list's text, by its digest. */

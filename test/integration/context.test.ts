@@ -1,4 +1,3 @@
-import { Redis } from 'ioredis';
 import {
   ConfigMap,
   defineController,
@@ -11,25 +10,13 @@ import {
   ServiceAccount,
 } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
+import { dumpRedis } from '../support/dump-redis.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import { gate, publish, Site, sitesIn } from '../support/sites.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));
 afterAll(() => harness.stop());
-
-/** Every key and value of an installation, as text. */
-async function dumpRedis(prefix: string): Promise<string> {
-  const redis = new Redis(harness.redis.url);
-  const readers = { hash: ['HGETALL'], zset: ['ZRANGE', 0, -1], list: ['LRANGE', 0, -1], set: ['SMEMBERS'] };
-  const parts: unknown[] = [];
-  for (const key of await redis.keys(`${prefix}:*`)) {
-    const [command, ...args] = readers[await redis.type(key)] ?? ['DUMP'];
-    parts.push(key, await redis.call(command, key, ...args));
-  }
-  redis.disconnect();
-  return JSON.stringify(parts);
-}
 
 describe.concurrent('apply', () => {
   test('is silent for objects that the server defaults or normalises, and removes dropped fields', async ({
@@ -237,7 +224,7 @@ describe.concurrent('guards', () => {
 
     expect(atob((await harness.admin.get(Secret, `${namespace}/copy`)).data.token)).toBe('hunter2-swordfish');
     expect((await app.writes()).map(({ resource }) => resource)).toEqual(['secrets', 'configmaps', 'sites']);
-    const stored = await dumpRedis(app.name);
+    const stored = await dumpRedis(harness.redis.url, app.name);
     expect(stored).toMatch(/own-annotation/);
     expect(stored).toMatch(/public-name/);
     expect(stored + JSON.stringify(app.logs)).not.toMatch(new RegExp(`hunter2|${btoa('hunter2-s')}`));

@@ -6,7 +6,6 @@ import type { Member } from '../../worker/fleet/fleet.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
 import { localCommons } from '../../worker/pool/commons.ts';
 import { reconcile } from '../../worker/pool/reconcile.ts';
-import { catalogOf } from '../../worker/runtime/catalog.ts';
 import { liveSource } from '../../worker/runtime/object-sources.ts';
 import { ClusterRoleBinding } from '../../worker/sdk/index.ts';
 import { copyNameOf, fleetDefinition, states } from '../support/fleet-rbac.ts';
@@ -54,10 +53,11 @@ async function run(key: string, { east, problem, diesAfter = Infinity, mirrored 
     controller: controllers[0]!,
     controllers: new Map(),
     cluster: memberOf(home),
-    catalog: catalogOf(app.runtime.controllers),
     key: { namespace, name },
-    object: async () => mirrored ?? live.get(FleetRBACDefinition, { namespace, name }),
-    mirror: live,
+    mirror: {
+      ...live,
+      get: async (kind, wanted) => (kind.kind === mirrored?.kind ? mirrored : live.get(kind, wanted)),
+    },
     live: () => live,
     fleet,
     send,

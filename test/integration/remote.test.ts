@@ -241,12 +241,12 @@ test("shows remote writes in the run's history", async () => {
   }).finally(() => redis.disconnect());
 });
 
-test('keeps out of the history what a controller that runs only in the members drops', async () => {
-  const keeper = defineController({ name: 'keeper', for: dropFields(ConfigMap, 'data'), reconcile() {} });
+test('keeps out of the history what a controller drops of a kind that it writes elsewhere', async () => {
   const editor = defineController({
     name: 'editor',
     for: ServiceAccount,
     hubOnly: true,
+    reads: [dropFields(ConfigMap, 'data')],
     remote: { writes: [ConfigMap] },
     async reconcile(_, ctx) {
       const east = ctx.clusters()[0]!;
@@ -255,7 +255,7 @@ test('keeps out of the history what a controller that runs only in the members d
       await east.create({ ...note('discreet'), data: { 'bad name': '' } });
     },
   });
-  const other = await harness.install([keeper, editor], { namespaces: ['discreet'] });
+  const other = await harness.install([editor], { namespaces: ['discreet'] });
   const its = other.runtime.fleet as FixedFleet;
   const hub = its.members()[0]!;
   const ref = { tenant: 'discreet', name: 'east' };

@@ -1,19 +1,9 @@
-import {
-  ClusterRole,
-  ConfigMap,
-  defineController,
-  defineKind,
-  Deployment,
-  Ingress,
-  Secret,
-  Service,
-} from 'longshore';
+import { ClusterRole, ConfigMap, defineKind, Ingress, Secret, Service } from 'longshore';
 import { describe, expect, it } from 'vitest';
 import { auditedKinds } from '../../functions/config-audit/audited-kinds.ts';
 import { exemptionsOf } from '../../functions/config-audit/exemptions.ts';
 import { BUILT_IN_CHECKS, configAudit, defineCheck, evaluate } from '../../functions/config-audit/library.ts';
 import { readSettings } from '../../functions/config-audit/settings.ts';
-import { hiddenFields } from '../../worker/cli/loader/hidden-fields.ts';
 import { hardenedPod, workload, WORKLOAD_VERSIONS } from '../support/workloads.ts';
 
 const own = (fields: object = {}): any => ({
@@ -192,23 +182,4 @@ describe('exemptions', () => {
     expect(spared({ SELF_EXEMPT: '*' }, asking(role, 'all'))).toEqual(['ALL']);
     expect(spared({ SELF_EXEMPT: '*' }, asking(set, 'all'), deployment)).toEqual([]);
   });
-});
-
-it("names another function's controller whose reads it strips", () => {
-  const mine = defineController({
-    name: 'mine',
-    for: Service,
-    owns: [Deployment, ConfigMap],
-    reconcile() {},
-  });
-  const controllers = [mine, ...configAudit({ env: {} })].map((controller: any) => ({
-    controller,
-    version: '',
-  }));
-  const origins = new Map(
-    controllers.map(({ controller: { name } }) => [name, name === 'mine' ? './mine.ts' : 'config-audit']),
-  );
-  expect(hiddenFields({ controllers, origins })).toEqual([
-    { controller: 'mine', kind: 'Deployment', droppedBy: ['config-audit'] },
-  ]);
 });

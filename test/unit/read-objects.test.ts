@@ -27,8 +27,12 @@ it('reads the files of a directory by name, as people save them', () => {
 });
 
 it('reads scalars as Kubernetes does', () => {
-  const directory = directoryOf({ 'a.yaml': `${yamlOf('a')}spec: [0644, no, 2026-01-02, 12:30]\n` });
-  expect(readObjects(directory)).toMatchObject([{ spec: [420, false, '2026-01-02', '12:30'] }]);
+  const directory = directoryOf({
+    'a.yaml': `${yamlOf('a')}spec: [0644, no, 2026-01-02, 12:30, 1234567890123456789]\n`,
+  });
+  expect(readObjects(directory)).toMatchObject([
+    { spec: [420, false, '2026-01-02', '12:30', 1234567890123456789n] },
+  ]);
 });
 
 it('names the file and the place of a mistake', () => {

@@ -10,7 +10,6 @@ import { VERSION } from '../runtime/release.ts';
 import type { Cluster, LoadedController, Runtime } from '../runtime/runtime.ts';
 import { checkSetup } from './check-setup.ts';
 import { checkFleetSettings, FLEET, type FleetSettings, isFleet } from './fleet-settings.ts';
-import { hiddenFields } from './loader/hidden-fields.ts';
 import { type LoadedFunctions, loadFunctions } from './loader/load-functions.ts';
 import { readSettings, type Values } from './setting.ts';
 import type { CLUSTER, FUNCTIONS, LOG } from './settings.ts';
@@ -69,11 +68,6 @@ export async function openRuntime(
   const metrics = new Metrics();
   const loaded = await loadFunctions(settings);
   if (role) await checkSetup(loaded.controllers, settings, role);
-  for (const hidden of hiddenFields(loaded))
-    log.warn(
-      hidden,
-      'Another function keeps fields of this kind out of the mirror. Read them with { live: true }',
-    );
   return { ...loaded, fleet: await openFleet(settings, { ...loaded, log, metrics, isBrief }), log, metrics };
 }
 

@@ -1,13 +1,19 @@
-import { styleText } from 'node:util';
+import { isDeepStrictEqual, styleText } from 'node:util';
 import { structuredPatch } from 'diff';
+import { isMapping } from '../../infra/kube/json.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
+import { fieldOf } from '../pool/json.ts';
 import type { Plan, PlannedChange as Change, Remark } from '../pool/plan.ts';
 import { renderJson } from './table.ts';
 import { toYaml } from './yaml.ts';
 
-type Values = Record<string, unknown> | undefined;
-type Secret = KubeObject & { data?: Values; stringData?: Values };
-
+const PLAIN_FIELDS = new Set([
+  'apiVersion',
+  'kind',
+  'type',
+  'immutable',
+  ...['name', 'namespace', 'labels', 'ownerReferences', 'finalizers'].map((name) => `metadata\n${name}`),
+]);
 const SERVER_FIELDS = ['uid', 'resourceVersion', 'generation', 'creationTimestamp', 'managedFields'];
 const COLOURS = { '+': 'green', '-': 'red', '@': 'cyan' } as const;
 
@@ -71,23 +77,21 @@ function presentable(change: Change): Change {
   };
 }
 
-/** Annotations are masked too, because kubectl and other tools copy the data into them. */
-function maskSecret(secret: Secret, other: Secret | undefined, side: string): Secret {
-  const mask = (values: Values, others: Values): Record<string, string> | undefined =>
-    values &&
-    Object.fromEntries(
-      Object.entries(values).map(([key, value]) => {
-        const differs = others?.[key] !== undefined && others[key] !== value;
-        return [key, differs ? `*** (${side})` : '***'];
-      }),
+/**
+ * Masks all but the fields that are known to hold no value, since a misspelt field may hold the data. Annotations are
+ * masked too, because kubectl and other tools copy the data into them.
+ */
+function maskSecret(secret: KubeObject, other: KubeObject | undefined, side: string): KubeObject {
+  function mask(value: unknown, others: unknown, path: string[]): unknown {
+    if (PLAIN_FIELDS.has(path.join('\n'))) return value;
+    if (!isMapping(value))
+      return others === undefined || isDeepStrictEqual(value, others) ? '***' : `*** (${side})`;
+    return Object.fromEntries(
+      Object.entries(value).map(([name, inner]) => [
+        name,
+        mask(inner, fieldOf(others, name), [...path, name]),
+      ]),
     );
-  return {
-    ...secret,
-    metadata: {
-      ...secret.metadata,
-      annotations: mask(secret.metadata.annotations, other?.metadata.annotations),
-    },
-    data: mask(secret.data, other?.data),
-    stringData: mask(secret.stringData, other?.stringData),
-  };
+  }
+  return mask(secret, other, []) as KubeObject;
 }

@@ -1,3 +1,5 @@
+import { randomUUID } from 'node:crypto';
+
 /** Controls, line separators, and the marks that change the direction of text. */
 const UNPRINTABLE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 
@@ -8,9 +10,15 @@ export function harmless(text: string): string {
   return text.replace(/[\t\r\n]+/g, ' ').replace(UNPRINTABLE, escaped);
 }
 
-/** JSON leaves some controls as they are. Escaped, they parse to the same value. */
+/** JSON leaves some controls as they are. Escaped, they parse to the same value. A bigint is written as an integer. */
 export function renderJson(value: unknown): string {
-  const lines = JSON.stringify(value, undefined, 2).split('\n');
+  const tag = randomUUID();
+  const tagged = JSON.stringify(
+    value,
+    (_, each: unknown) => (typeof each === 'bigint' ? tag + each : each),
+    2,
+  );
+  const lines = tagged.replace(new RegExp(`"${tag}(-?\\d+)"`, 'g'), '$1').split('\n');
   return `${lines.map((line) => line.replace(UNPRINTABLE, escaped)).join('\n')}\n`;
 }
 

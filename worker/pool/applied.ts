@@ -1,27 +1,47 @@
+// Whether a server-side apply would change an object, judged from the object and its managed fields alone.
 import { isDeepStrictEqual } from 'node:util';
-import { asSent, decodeJson, isMapping } from '../../infra/kube/json.ts';
+import { decodeJson, isMapping } from '../../infra/kube/json.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import { digest, type MirroredKind } from '../runtime/catalog.ts';
-import { drop, project } from '../runtime/projection.ts';
-import { isSecret } from '../sdk/declarations.ts';
-import type { Fields } from './json.ts';
+import { fieldOf, type Fields } from './json.ts';
 
 /** A node of `fieldsV1`: `f:name` is a field, `k:{...}` an item of a keyed list, and `v:...` an item of a set. */
 export interface Owned {
   [entry: string]: Owned;
 }
 
-function isEmpty(value: unknown): boolean {
-  return value === null || (typeof value === 'object' && Object.keys(value).length === 0);
-}
+/** The API groups of Kubernetes itself, whose types keep no null and no empty list. Others under k8s.io are CRDs. */
+const BUILT_IN =
+  /^(?:(?:\w+|(?:networking|rbac\.authorization|storage|discovery|admissionregistration)\.k8s\.io)\/)?v\w+$/;
+/** Wherever a built-in kind has one of these, it is a map that is not stored when empty. An empty struct is stored. */
+const MAPS = new Set([
+  'labels',
+  'annotations',
+  'data',
+  'binaryData',
+  'matchLabels',
+  'nodeSelector',
+  'limits',
+  'requests',
+]);
 
-function fieldsMatch(desired: Fields, current: Fields, owned: Owned = {}): boolean {
+/** Whether the server stores a field with this value as if it had not been given. */
+type IsOmitted = (name: string, value: unknown) => boolean;
+
+const isEmpty = (value: object): boolean => Object.keys(value).length === 0;
+const omittedByBuiltIn: IsOmitted = (name, value) =>
+  value === null || ((Array.isArray(value) || (isMapping(value) && MAPS.has(name))) && isEmpty(value));
+
+function fieldsMatch(desired: Fields, current: Fields, owned: Owned = {}, isOmitted?: IsOmitted): boolean {
   const dropsField = Object.keys(owned).some(
-    (entry) => entry.startsWith('f:') && !(entry.slice(2) in desired),
+    (entry) => entry.startsWith('f:') && !Object.hasOwn(desired, entry.slice(2)),
   );
   return (
     !dropsField &&
-    Object.entries(desired).every(([name, value]) => valueMatches(value, current[name], owned[`f:${name}`]))
+    Object.entries(desired).every(([name, value]) =>
+      Object.hasOwn(current, name)
+        ? valueMatches(value, current[name], owned[`f:${name}`], isOmitted)
+        : isOmitted?.(name, value),
+    )
   );
 }
 
@@ -31,11 +51,11 @@ export function isItem(entry: string, item: unknown): boolean {
   if (entry.startsWith('v:')) return isDeepStrictEqual(identity, item);
   return (
     isMapping(item) &&
-    Object.entries(identity as Fields).every(([name, value]) => (item[name] ?? value) === value)
+    Object.entries(identity as Fields).every(([name, value]) => (fieldOf(item, name) ?? value) === value)
   );
 }
 
-function itemsMatch(desired: unknown[], current: unknown[], owned: Owned): boolean {
+function itemsMatch(desired: unknown[], current: unknown[], owned: Owned, isOmitted?: IsOmitted): boolean {
   const entries = Object.keys(owned).filter((entry) => entry !== '.');
   if (entries.length !== desired.length) return false;
   let previous = -1;
@@ -44,16 +64,20 @@ function itemsMatch(desired: unknown[], current: unknown[], owned: Owned): boole
     const position = entry ? current.findIndex((candidate) => isItem(entry, candidate)) : -1;
     if (position <= previous) return false;
     previous = position;
-    return !isMapping(item) || fieldsMatch(item, current[position] as Fields, owned[entry!]);
+    return !isMapping(item) || fieldsMatch(item, current[position] as Fields, owned[entry!], isOmitted);
   });
 }
 
-function valueMatches(desired: unknown, current: unknown, owned: Owned | undefined): boolean {
-  if (current === undefined) return isEmpty(desired);
+function valueMatches(
+  desired: unknown,
+  current: unknown,
+  owned: Owned | undefined,
+  isOmitted?: IsOmitted,
+): boolean {
   // What is owned whole, or not at all, may be atomic, and then an addition by someone else is drift.
   if (!owned || isEmpty(owned)) return isDeepStrictEqual(desired, current);
-  if (Array.isArray(desired)) return Array.isArray(current) && itemsMatch(desired, current, owned);
-  return isMapping(desired) && isMapping(current) && fieldsMatch(desired, current, owned);
+  if (Array.isArray(desired)) return Array.isArray(current) && itemsMatch(desired, current, owned, isOmitted);
+  return isMapping(desired) && isMapping(current) && fieldsMatch(desired, current, owned, isOmitted);
 }
 
 /** The fields of an object that `manager` has applied. */
@@ -72,36 +96,7 @@ export function isApplied(desired: KubeObject, current: Stored, manager: string)
   const { 'f:metadata': ownedMetadata, ...owned } = ownedBy(manager, current);
   const { metadata, ...rest } = desired;
   return (
-    fieldsMatch({ ...metadata }, { ...current.metadata }, ownedMetadata) &&
-    fieldsMatch(rest, { ...current }, owned)
+    fieldsMatch({ ...metadata }, { ...current.metadata }, ownedMetadata, omittedByBuiltIn) &&
+    fieldsMatch(rest, { ...current }, owned, BUILT_IN.test(desired.apiVersion) ? omittedByBuiltIn : undefined)
   );
-}
-
-function sortedKeys(value: unknown): unknown {
-  if (Array.isArray(value)) return value.map(sortedKeys);
-  if (!isMapping(value)) return value;
-  return Object.keys(value)
-    .sort()
-    .map((name) => [name, sortedKeys(value[name])]);
-}
-
-/**
- * Remembers that applying `desired` gave `result`, for objects that the server does not store as they were sent. Not
- * even a digest of what the mirror may not hold goes to Redis: there is no receipt for a Secret, or unless the dropped
- * fields that are desired were stored unchanged.
- */
-export function receiptOf(desired: KubeObject, result: Stored, mirrored: MirroredKind): string | undefined {
-  if (isSecret(mirrored.kind)) return undefined;
-  const [wanted, stored] = [asSent(desired), asSent(result)];
-  const setsDropped: boolean[] = [];
-  for (const path of mirrored.dropped) {
-    const values = drop(wanted, path);
-    const isSet = values.flat(Infinity).length > 0;
-    if (isSet && !isDeepStrictEqual(values, drop(stored, path))) return undefined;
-    setsDropped.push(isSet);
-  }
-  const { uid, labels, annotations, finalizers, ownerReferences } = project(stored, mirrored).metadata;
-  const metadata = { uid, labels, annotations, finalizers, ownerReferences };
-  const status = 'status' in wanted && 'status' in stored ? stored.status : undefined;
-  return digest(sortedKeys([wanted, setsDropped, { ...stored, metadata, status }]));
 }

@@ -2,14 +2,11 @@ import { isDeepStrictEqual } from 'node:util';
 import { isMapping } from '../../infra/kube/json.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { isItem, type Owned, ownedBy } from './applied.ts';
-import type { Fields } from './json.ts';
+import { fieldOf, type Fields } from './json.ts';
 
 type Path = (string | number)[];
 
 const PLAIN_NAME = /^[\w-]+$/;
-
-const fieldOf = (fields: unknown, name: string): unknown =>
-  isMapping(fields) && Object.hasOwn(fields, name) ? fields[name] : undefined;
 
 /** `owned` is undefined for a merge patch, which drops no field unasked and replaces a list whole. */
 function* differences(

@@ -12,11 +12,13 @@ import type { HeldKey } from '../../infra/redis/key-runs.ts';
 import { LOCK_MS } from '../../infra/redis/scheduling.ts';
 import type { Shard } from '../../infra/redis/script.ts';
 import { SEVERITIES, totalsOf } from '../../infra/redis/severity.ts';
+import { mirrorId } from '../runtime/catalog.ts';
 import { keyText } from '../runtime/keys.ts';
 import { pause } from '../runtime/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { kindId } from '../sdk/declarations.ts';
+import { declaredKind } from '../sdk/declarations.ts';
 import type { Publication } from '../sdk/findings.ts';
+import type { Kind } from '../sdk/kind.ts';
 import type { ObjectKey } from '../sdk/kind.ts';
 import { isDnsLabel } from '../sdk/names.ts';
 
@@ -126,8 +128,9 @@ export function prepareFindings(
     return { ...part, error, totals, list, listed: listed.length };
   });
 
-  const needs: Prepared['needs'] = [[kindId(kind), keyText({ namespace, name: subject.name })]];
-  if (controller.for) needs.push([kindId(controller.for), keyText(key)]);
+  const mirrorOf = (each: Kind): string => mirrorId(declaredKind(controller, each) ?? each);
+  const needs: Prepared['needs'] = [[mirrorOf(kind), keyText({ namespace, name: subject.name })]];
+  if (controller.for) needs.push([mirrorOf(controller.for), keyText(key)]);
   return {
     subject: { kind: kind.kind, namespace, name: subject.name },
     needs,

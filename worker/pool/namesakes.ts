@@ -6,7 +6,7 @@ import { keyText, parseKey } from '../runtime/keys.ts';
 import type { ObjectSource } from '../runtime/object-sources.ts';
 import type { Cluster } from '../runtime/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { ownedSources } from '../sdk/declarations.ts';
+import { declaredKind, ownedSources } from '../sdk/declarations.ts';
 
 /** A function that has been waiting for longer reads the mirror again. */
 const FRESH_MS = 50;
@@ -17,7 +17,7 @@ export function namesakeStreams(cluster: Cluster, controller: Controller, key: s
   const { namespace } = parseKey(key);
   return [own, ...ownedSources(controller).map(({ kind }) => kind)]
     .filter(({ namespaced }) => namespaced === own.namespaced)
-    .map((kind) => streamId(cluster, kind, namespace));
+    .map((kind) => streamId(cluster, declaredKind(controller, kind)!, namespace));
 }
 
 /** Answers from `objects`, the JSON by stream that came with the lock of `key`, where it can. */

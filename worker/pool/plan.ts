@@ -5,7 +5,7 @@ import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import type { Fleet, Member } from '../fleet/fleet.ts';
 import { memberOf } from '../fleet/members.ts';
 import { runsIn } from '../remote/grants.ts';
-import { type Catalog, catalogOf, scopesOf } from '../runtime/catalog.ts';
+import { catalogOf, scopesOf } from '../runtime/catalog.ts';
 import { displayKey, keyText, parseKey } from '../runtime/keys.ts';
 import { mapperOf } from '../runtime/mapping.ts';
 import { liveSource, type ObjectSource } from '../runtime/object-sources.ts';
@@ -13,7 +13,7 @@ import { outlineOf } from '../runtime/outline.ts';
 import { createReader } from '../runtime/reader.ts';
 import type { Cluster } from '../runtime/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { isSecret } from '../sdk/declarations.ts';
+import { declaredKind } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { localCommons } from './commons.ts';
 import { reconcile } from './reconcile.ts';
@@ -46,7 +46,6 @@ export interface Plan {
 
 interface Survey {
   cluster: Member;
-  catalog: Catalog;
   mirror: ObjectSource;
   plan: Plan;
 }
@@ -79,7 +78,9 @@ async function keysOf({ cluster, mirror, plan }: Survey, controller: Controller)
     void plan.failures.push({ controller: controller.name, key, message: messageOf(error) });
   async function objectsOf(kind: Kind): Promise<Stored[]> {
     const lists = scopesOf(cluster, kind).map((namespace) =>
-      mirror.list({ kind, namespace }).catch((error: unknown) => (note(kind.plural, error), [])),
+      mirror
+        .list({ kind: declaredKind(controller, kind)!, namespace })
+        .catch((error: unknown) => (note(kind.plural, error), [])),
     );
     return (await Promise.all(lists)).flat();
   }
@@ -117,7 +118,7 @@ export async function plan(options: {
     ]),
   );
   const mirror = await takeSnapshot(cluster, catalog);
-  const survey: Survey = { cluster, catalog, mirror, plan: { changes: [], warnings: [], failures: [] } };
+  const survey: Survey = { cluster, mirror, plan: { changes: [], warnings: [], failures: [] } };
   const { signal } = new AbortController();
   const commons = localCommons();
 
@@ -133,12 +134,10 @@ export async function plan(options: {
         controller,
         controllers,
         cluster,
-        catalog,
         key,
         mirror,
         signal,
         commons,
-        object: () => (isSecret(controller.for!) ? liveSource(cluster) : mirror).get(controller.for!, key),
         receipts: { earlier: new Set(), kept: new Set() },
         live: (runSignal) => liveSource(cluster, runSignal),
         send: () => pretend(survey, { controller: controller.name }),

@@ -3,6 +3,7 @@ import { resolveNamespace } from '../runtime/reader.ts';
 import { Pod } from '../sdk/builtin.ts';
 import type { ObjectKey } from '../sdk/kind.ts';
 import type { PodLog, PodLogOptions } from '../sdk/pod-log.ts';
+import { checkOptions } from '../sdk/unknown-option.ts';
 
 const DEFAULT_BYTES = 2 ** 20;
 const MAX_BYTES = 64 * 2 ** 20;
@@ -10,8 +11,10 @@ const MAX_BYTES = 64 * 2 ** 20;
 export async function readPodLog(
   run: { cluster: Member; defaultNamespace: string | undefined; signal: AbortSignal },
   pod: string | ObjectKey,
-  { container, maxBytes = DEFAULT_BYTES, tailLines, previous }: PodLogOptions = {},
+  options: PodLogOptions = {},
 ): Promise<PodLog> {
+  checkOptions('podLog', options, ['container', 'maxBytes', 'tailLines', 'previous']);
+  const { container, maxBytes = DEFAULT_BYTES, tailLines, previous } = options;
   if (!(Number.isInteger(maxBytes) && maxBytes > 0 && maxBytes <= MAX_BYTES)) {
     throw new TypeError(`maxBytes must be a whole number from 1 to ${MAX_BYTES}, not ${String(maxBytes)}`);
   }

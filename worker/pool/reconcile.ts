@@ -1,25 +1,30 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent } from '../../infra/kube/json.ts';
+import { asSent, isMapping } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { FindingsChange } from '../../infra/redis/findings.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Reach, remoteClusters } from '../remote/remote-cluster.ts';
-import { checkedKey } from '../runtime/keys.ts';
-import type { KnownController } from '../runtime/outline.ts';
+import { checkedKey, describeObject } from '../runtime/keys.ts';
+import { type KnownController, statusKeepers } from '../runtime/outline.ts';
 import { createReader } from '../runtime/reader.ts';
 import { settlesWithin } from '../runtime/waiting.ts';
 import type { Context, Log } from '../sdk/context.ts';
 import type { ConditionInput, ObjectController, Result } from '../sdk/controller.ts';
-import { keepsStandardStatus } from '../sdk/declarations.ts';
+import { declaredKind, isSecret, keepsStandardStatus } from '../sdk/declarations.ts';
 import { BusyError, NotSyncedError, TerminalError } from '../sdk/errors.ts';
 import type { RemoteCluster } from '../sdk/remote.ts';
+import { checkOptions } from '../sdk/unknown-option.ts';
 import { Belongings } from './belongings.ts';
 import type { Commons } from './commons.ts';
 import { Echoes } from './echoes.ts';
 import type { KubeEvent } from './events.ts';
 import { prepareFindings } from './findings.ts';
+import { depthProblem } from './json.ts';
 import { OwnObject } from './own-object.ts';
+import { NotOwnedError } from './ownership.ts';
 import { readPodLog } from './pod-log.ts';
+import { SecretValues } from './secrets.ts';
+import { STANDARD_CONDITIONS, type StatusReport } from './status.ts';
 import { createWriter, type Send, type WriterSetup } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 600_000;
@@ -28,14 +33,12 @@ const WIND_DOWN_MS = 1000;
 /** A conflict is a stale read, and is shown as a failure only when it keeps happening. */
 const QUIET_CONFLICTS = 3;
 const MAX_MESSAGE_LENGTH = 1000;
-const STANDARD_CONDITIONS = ['Ready', 'Reconciling', 'Stalled'];
+const RESULT_FIELDS = ['status', 'conditions', 'requeueAfter'] satisfies (keyof Result)[];
 
 /** One run of one key, on the queue or in a plan. */
 export interface Attempt extends Reach, Pick<WriterSetup, 'mirror'> {
   /** Every controller of the installation, by name. */
   controllers: ReadonlyMap<string, KnownController>;
-  /** The key's object, for a controller with `for`. */
-  object(): Promise<Stored | undefined>;
   live(signal: AbortSignal): WriterSetup['live'];
   send(signal: AbortSignal): Send;
   commons: Commons;
@@ -47,6 +50,8 @@ export interface Attempt extends Reach, Pick<WriterSetup, 'mirror'> {
   publishedVersion?: Context['publishedVersion'];
   /** Failures in a row so far. */
   failures: number;
+  /** The key's backoff has run out, as opposed to being cut short. */
+  isRetry?: boolean;
 }
 
 export type Verdict =
@@ -57,6 +62,8 @@ export interface Outcome {
   error?: unknown;
   /** The error's text, at a length fit to store. */
   message?: string;
+  stack?: string | undefined;
+  secrets: SecretValues;
   requeueAfter?: number | undefined;
   echoes: Echoes;
   /** The leases that the key now queues for. */
@@ -85,22 +92,21 @@ function contextOf(
   signal: AbortSignal,
   belongings: Belongings,
 ): Context {
-  const { controller, cluster, catalog, mirror, receipts, log, dryRun } = attempt;
+  const { controller, cluster, mirror, receipts, log, dryRun } = attempt;
   const owner = subject?.owner;
   const reads = {
     controller,
     cluster,
     mirror,
-    live: attempt.live(signal),
+    live: outcome.secrets.reading(attempt.live(signal)),
     defaultNamespace: attempt.key.namespace,
   };
   // In V8, a literal that starts with a spread and adds fields is some ten times slower than one that ends with it.
   const reader = createReader({ onRead: (kind) => outcome.echoes.noteRead(kind), ...reads });
   const writer = createWriter({
-    catalog,
     receipts,
     owner,
-    send: attempt.send(signal),
+    send: outcome.secrets.sending(attempt.send(signal)),
     onApplied: (kind, result) => outcome.echoes.noteApplied(kind, result),
     ...reads,
   });
@@ -110,13 +116,14 @@ function contextOf(
     async setStatus(report) {
       signal.throwIfAborted();
       if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
+      checkOptions('setStatus', report, ['status', 'conditions']);
       await subject.setStatus(report, signal);
     },
     podLog: (pod, options) => readPodLog({ ...reads, signal }, pod, options),
     log,
     signal,
     dryRun,
-    clusters: () => [...(clusters ??= remoteClusters(attempt, signal))],
+    clusters: () => [...(clusters ??= remoteClusters(attempt, signal, outcome.secrets))],
     event({ regarding = owner, ...event }) {
       if (regarding) outcome.events.push({ ...event, message: String(event.message), regarding });
       else log.warn(`the Event ${event.reason} is about nothing: a keyed controller must give \`regarding\``);
@@ -129,12 +136,19 @@ function contextOf(
     enqueue(name, key) {
       const target = attempt.controllers.get(name);
       if (!target)
-        throw new TypeError(`Cannot enqueue for "${name}": this process has loaded no such controller`);
+        throw new TypeError(`Cannot enqueue for "${name}": the installation has no such controller`);
       const text = checkedKey(target, cluster, key);
       if (text) outcome.enqueue.push([name, text]);
     },
   };
   return Object.assign(rest, reader, writer, methods);
+}
+
+/** A function of one expression may return whatever its last call did, such as the object that it applied. */
+function resultOf(returned: unknown): Result<{ status: object }> {
+  if (!isMapping(returned) || 'apiVersion' in returned) return {};
+  checkOptions('The result of a reconcile', returned, RESULT_FIELDS);
+  return returned;
 }
 
 /** Calls user code. It is cut off on timeout or interruption, and can write nothing once this returns. */
@@ -164,7 +178,7 @@ async function call(
     }
   })();
   try {
-    const result = ((await Promise.race([running, cut])) ?? {}) as Result<{ status: object }>;
+    const result = resultOf(await Promise.race([running, cut]));
     const { requeueAfter } = result;
     if (requeueAfter !== undefined && !(requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER)) {
       throw new TypeError(`requeueAfter must be milliseconds, not ${String(requeueAfter)}`);
@@ -185,7 +199,8 @@ async function call(
 
 function fail(attempt: Attempt, outcome: Outcome, error: unknown): void {
   outcome.error = error;
-  outcome.message = messageOf(error).slice(0, MAX_MESSAGE_LENGTH);
+  outcome.message = outcome.secrets.hide(messageOf(error)).slice(0, MAX_MESSAGE_LENGTH);
+  outcome.stack = error instanceof Error && error.stack ? outcome.secrets.hide(error.stack) : undefined;
   outcome.requeueAfter = undefined;
   if (attempt.signal.aborted) outcome.verdict = 'interrupted';
   else if (error instanceof BusyError && outcome.waits.size > 0) outcome.verdict = 'waiting';
@@ -200,44 +215,82 @@ export function isReported({ verdict }: Outcome): boolean {
   return verdict === 'error' || verdict === 'terminal' || verdict === 'timeout';
 }
 
+/** Says how to release an object that carries the finalizer of a controller which no longer has `finalize`. */
+function finalizerLeft(
+  { name, for: kind }: ObjectController,
+  { metadata }: Stored,
+  finalizer: string,
+): TerminalError {
+  const path = `/metadata/finalizers/${metadata.finalizers!.indexOf(finalizer)}`;
+  const patch = JSON.stringify([
+    { op: 'test', path, value: finalizer },
+    { op: 'remove', path },
+  ]);
+  const object = `${[kind.plural, kind.group].filter(Boolean).join('.')} '${metadata.name.replaceAll("'", "'\\''")}'`;
+  const where = metadata.namespace ? ` -n ${metadata.namespace}` : '';
+  return new TerminalError(
+    `The finalizer ${finalizer} blocks the deletion, and the controller ${name} no longer has \`finalize\`. An empty \`finalize() {}\` releases every object. To release this one: kubectl patch ${object}${where} --type json -p '${patch}'`,
+    { reason: 'FinalizerLeft' },
+  );
+}
+
+function reasonOf(error: unknown): string {
+  if (error instanceof TerminalError) return error.reason;
+  return error instanceof NotOwnedError ? 'NotOwned' : 'ReconcileFailed';
+}
+
 async function reconcileObject(
   attempt: Attempt,
   controller: ObjectController,
   outcome: Outcome,
 ): Promise<void> {
-  const object = await attempt.object();
+  const { cluster, signal, receipts, key } = attempt;
+  const kind = declaredKind(controller, controller.for)!;
+  const live = attempt.live(signal);
+  const object = outcome.secrets.note(kind, await (isSecret(kind) ? live : attempt.mirror).get(kind, key));
   if (!object) return;
-  outcome.echoes.noteRead(controller.for);
-  const { cluster, signal } = attempt;
+  const { echoes } = outcome;
+  echoes.noteRead(kind);
   const own = new OwnObject(
-    { controller, cluster, live: attempt.live(signal), send: attempt.send(signal), echoes: outcome.echoes },
+    { controller, cluster, live, send: attempt.send(signal), echoes, receipts },
     object,
   );
   const standard = keepsStandardStatus(controller);
   let { generation } = object.metadata;
-  const report = (fields: object, conditions: ConditionInput[]): Promise<void> =>
-    own.setStatus({ fields: { ...fields }, conditions, standard, generation });
-  const setStatus: Subject['setStatus'] = async ({ status, conditions = [] }, call) => {
+  const all = standard ? statusKeepers(attempt.controllers.values(), kind, key.namespace) : [];
+  const reportOf = (fields: object, conditions: ConditionInput[], keepsMessage = false): StatusReport => ({
+    fields: { ...fields },
+    conditions,
+    standard,
+    generation,
+    shared: all.length > 1 ? { controller: controller.name, all, keepsMessage } : undefined,
+  });
+  const setStatus: Subject['setStatus'] = async ({ status = {}, conditions = [] }, call) => {
     // Beside an old `Ready`, a new `observedGeneration` would read as done.
     const isJudged = conditions.some(({ type }) => STANDARD_CONDITIONS.includes(type));
     await own.setStatus(
-      { fields: { ...status }, conditions, standard: standard && isJudged, generation },
+      { ...reportOf(status, conditions), standard: standard && isJudged },
       { live: attempt.live(call), send: attempt.send(call) },
     );
-    if (!own.current) throw new Error(`The ${controller.for.kind} is gone, so its status cannot be set`);
+    if (!own.current) throw new Error(`The ${kind.kind} is gone, so its status cannot be set`);
   };
 
   try {
-    if (controller.finalize) await own.setFinalizer(true);
+    const tooDeep = !object.metadata.deletionTimestamp && depthProblem(object);
+    if (tooDeep) throw new TerminalError(`${describeObject(object)} ${tooDeep}`, { reason: 'TooDeep' });
+    if (controller.finalize) await own.addFinalizer();
     const { current } = own;
-    const deleting = current?.metadata.deletionTimestamp !== undefined;
-    if (!current || (deleting && !(controller.finalize && own.hasFinalizer))) return;
+    if (!current) return;
+    const deleting = current.metadata.deletionTimestamp !== undefined;
+    const finalizers = deleting ? await own.ownFinalizers() : [];
+    if (deleting && finalizers.length === 0) return;
+    if (deleting && !controller.finalize) throw finalizerLeft(controller, current, finalizers[0]!);
     generation = current.metadata.generation;
     // The function gets a copy, so that editing it cannot hide a difference in status.
     const result = await call(attempt, outcome, { owner: current, setStatus }, (ctx) =>
       deleting ? controller.finalize!(asSent(current), ctx) : controller.reconcile(asSent(current), ctx),
     );
-    if (deleting && result.requeueAfter === undefined) return await own.setFinalizer(false);
+    if (deleting && result.requeueAfter === undefined) return await own.removeFinalizers(finalizers);
     const conditions = [...(result.conditions ?? [])];
     if (standard && !conditions.some(({ type }) => type === 'Ready')) {
       conditions.unshift({
@@ -246,17 +299,19 @@ async function reconcileObject(
         reason: deleting ? 'Finalizing' : 'Reconciled',
       });
     }
-    await report(result.status ?? {}, conditions);
+    await own.setStatus(reportOf(result.status ?? {}, conditions));
   } catch (error) {
     fail(attempt, outcome, error);
     if (!isReported(outcome)) return;
     const terminal = error instanceof TerminalError;
-    const cause = { reason: terminal ? error.reason : 'ReconcileFailed', message: outcome.message! };
+    const cause = { reason: reasonOf(error), message: outcome.message! };
     outcome.events.push({ type: 'Warning', ...cause, regarding: object });
     if (!standard) return;
     const conditions = [{ type: 'Ready', status: false, ...cause }];
     if (terminal) conditions.push({ type: 'Stalled', status: true, ...cause });
-    await report({}, conditions).catch((statusError: unknown) => {
+    // Two controllers whose errors differ each time would wake each other with every new message, and never back off.
+    const keepsMessage = attempt.failures > 0 && !attempt.isRetry;
+    await own.setStatus(reportOf({}, conditions, keepsMessage)).catch((statusError: unknown) => {
       // Nothing else would retry a terminal error, and its status would never show.
       if (terminal) throw statusError;
     });
@@ -272,6 +327,7 @@ export async function reconcile(attempt: Attempt): Promise<Outcome> {
     enqueue: [],
     echoes: new Echoes(),
     waits: new Set(),
+    secrets: new SecretValues(),
   };
   try {
     if (controller.for) await reconcileObject(attempt, controller, outcome);

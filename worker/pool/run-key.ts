@@ -15,7 +15,6 @@ import type { StoredCluster } from '../runtime/store.ts';
 import { pause } from '../runtime/waiting.ts';
 import type { Log, LogMethod } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { isSecret } from '../sdk/declarations.ts';
 import type { Bench } from './bench.ts';
 import { poolCommons } from './commons.ts';
 import { historyEntry, memoText, nextMemo, parseMemo, schedule } from './ending.ts';
@@ -54,7 +53,7 @@ async function attempt(
   log: Log,
 ): Promise<Outcome> {
   const { bench, cluster, controller, lock, begun } = run;
-  const { controllers, fleet, store } = bench.workshop;
+  const { controllers, fleet } = bench.workshop;
   const key = parseKey(lock.held.key);
   const waited = begun.unseen.length > 0;
   const trusted = !waited || (await writes.trail.catchUp(begun.unseen));
@@ -69,12 +68,10 @@ async function attempt(
     ),
     cluster,
     fleet,
-    catalog: store.catalog,
     key,
     mirror,
     receipts,
     log,
-    object: () => (isSecret(controller.for!) ? live : mirror).get(controller.for!, key),
     live: (signal) => liveSource(cluster, signal),
     send: (signal) => writes.sender(signal),
     sendTo: (target, signal) => writes.senderTo(target, signal),
@@ -83,6 +80,7 @@ async function attempt(
     dryRun: writes.dryRun,
     publishedVersion: () => storedVersion(cluster.shard, lock.held),
     failures: begun.failures,
+    isRetry: begun.cause === 'retry',
   });
   if (outcome.verdict === 'success') return outcome;
   // The breaker interrupts the run if the cluster is to blame, and then the key's backoff stays as it is.
@@ -102,12 +100,12 @@ async function showVisits(run: Run, { visits }: RunWrites, visited: string[]): P
 }
 
 function report({ begun }: Run, outcome: Outcome, delay: number | undefined, log: Log, span: Span): void {
-  const { verdict, message, error } = outcome;
+  const { verdict, message } = outcome;
   const details = { cause: causeType(begun.cause), result: verdict, nextInMs: delay && Math.round(delay) };
   span.setAttribute('longshore.result', verdict);
   if (isReported(outcome)) {
     markFailed(span, message);
-    const stack = verdict === 'error' && begun.failures === 0 ? (error as Error)?.stack : undefined;
+    const stack = verdict === 'error' && begun.failures === 0 ? outcome.stack : undefined;
     log.error({ ...details, stack }, `reconcile failed: ${message}`);
   } else if (verdict === 'interrupted') {
     log.warn(details, `reconcile interrupted: ${message}`);
@@ -118,13 +116,13 @@ function report({ begun }: Run, outcome: Outcome, delay: number | undefined, log
 
 async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
   const { bench, cluster, controller, lock, begun } = run;
-  const { fleet, store, metrics, worker, leases } = bench.workshop;
+  const { fleet, metrics, worker, leases } = bench.workshop;
   const log = logFor(bench.log, {
     controller: controller.name,
     key: displayKey(lock.held.key),
     trace_id: span.isRecording() ? span.spanContext().traceId : undefined,
   });
-  const writes = new RunWrites({ cluster, catalog: store.catalog, fleet, lock, log });
+  const writes = new RunWrites({ cluster, fleet, lock, log });
   const earlier = parseMemo(begun.memo);
   const receipts = { earlier: new Set(earlier.receipts), kept: new Set<string>() };
 

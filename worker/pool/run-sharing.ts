@@ -8,6 +8,7 @@ import type { Log } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { BusyError } from '../sdk/errors.ts';
 import type { Lease, LeaseOptions, ShareOptions } from '../sdk/sharing.ts';
+import { checkOptions } from '../sdk/unknown-option.ts';
 import type { Commons, Grant } from './commons.ts';
 
 const MIB = 2 ** 20;
@@ -82,6 +83,7 @@ export class RunSharing {
 
   /** Each caller gets a copy that has been through JSON, so the one that computed it sees what the others do. */
   async share<T>(options: ShareOptions<T>, compute: () => Promise<T> | T): Promise<T> {
+    checkOptions('share', options, ['name', 'ttl', 'lease']);
     const name = this.nameOf('result', options.name);
     const wanted = [{ name, limit: 1 }, ...this.wanted(options.lease ?? [])];
     if (typeof options.ttl !== 'function') checkedTtl(options.ttl);
@@ -196,6 +198,7 @@ export class RunSharing {
 
   private wanted(options: LeaseOptions | LeaseOptions[]): Wanted[] {
     const wanted = [options].flat().map((lease) => {
+      checkOptions('lease', lease, ['name', 'limit']);
       const name = this.nameOf('lease', lease?.name);
       const { limit = 1 } = lease;
       if (Number.isSafeInteger(limit) && limit > 0) return { name, limit };

@@ -1,7 +1,6 @@
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import type { ShownWrite } from '../../infra/redis/run-history.ts';
 import type { Fleet, Member } from '../fleet/fleet.ts';
-import type { Catalog } from '../runtime/catalog.ts';
 import { displayKey, keyText } from '../runtime/keys.ts';
 import type { StoredCluster } from '../runtime/store.ts';
 import type { Log } from '../sdk/context.ts';
@@ -14,8 +13,6 @@ import type { Send } from './writer.ts';
 
 export interface RunWritesSetup {
   cluster: StoredCluster;
-  /** Not the cluster's own: a controller that is disabled here may drop fields of a kind that is written elsewhere. */
-  catalog: Catalog;
   fleet: Fleet;
   lock: Lock;
   log: Log;
@@ -37,13 +34,13 @@ export class RunWrites {
   constructor(setup: RunWritesSetup) {
     this.setup = setup;
     this.dryRun = setup.cluster.mode === 'observe';
-    this.trail = new WriteTrail(setup.cluster, setup.cluster.catalog, setup.lock);
+    this.trail = new WriteTrail(setup.cluster, setup.lock);
   }
 
   sender(signal: AbortSignal): Send {
     const send = this.trail.sender(signal);
     return async (request, current) => {
-      const write = describeWrite(request, current, this.setup.catalog);
+      const write = describeWrite(request, current);
       if (this.dryRun) {
         this.withhold(write, signal);
         return pretendedResult(request, current);
@@ -55,9 +52,9 @@ export class RunWrites {
   }
 
   senderTo(target: Member, signal: AbortSignal): Send {
-    const { fleet, lock, catalog } = this.setup;
+    const { fleet, lock } = this.setup;
     return async (request, current) => {
-      const described = describeWrite(request, current, catalog);
+      const described = describeWrite(request, current);
       const write = { ...described, cluster: target.ref.name };
       if (this.dryRun || target.mode === 'observe') {
         this.withhold({ ...write, withheld: true }, signal);

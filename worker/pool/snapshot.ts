@@ -24,7 +24,7 @@ async function listStream({ client }: Cluster, stream: Stream): Promise<Listing 
       for (const object of items.map((item) => project(item, stream))) {
         listing.byKey.set(keyText(object.metadata), object);
         const filed = stream.indexes.flatMap((index) =>
-          filedUnder(index, object).map((value) => `${index.name}=${value}`),
+          filedUnder(index, kind, object).map((value) => `${index.name}=${value}`),
         );
         for (const group of new Set([object.metadata.namespace ?? '', ...filed])) {
           if (!listing.groups.has(group)) listing.groups.set(group, []);

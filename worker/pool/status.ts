@@ -1,7 +1,14 @@
+// Works out an object's next status from what a run reports.
+//
+// Several controllers may keep the standard conditions of one kind. Each then has its own copies, such as
+// `NAME.longshore.dev/Ready`, and the standard ones sum those up, so that no controller overwrites another's verdict.
 import { asSent } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { Condition, ConditionInput } from '../sdk/controller.ts';
-import { difference, type Fields, merged } from './json.ts';
+import { difference, fieldOf, type Fields, merged } from './json.ts';
+
+export const STANDARD_CONDITIONS = ['Ready', 'Reconciling', 'Stalled'];
+const COPY = /^([^./]+)\.longshore\.dev\/(?:Ready|Reconciling|Stalled)$/;
 
 /** What a run has to say in its object's status. */
 export interface StatusReport {
@@ -11,33 +18,92 @@ export interface StatusReport {
   standard: boolean;
   /** The generation that was reconciled. */
   generation: number | undefined;
+  /** Set when other controllers keep the standard conditions too. `all` has this one as well, in order of name. */
+  shared?: { controller: string; all: string[]; keepsMessage: boolean } | undefined;
 }
 
-function mergeConditions(stored: Condition[], report: StatusReport, now: Date): Condition[] {
-  const byType = new Map(stored.map((condition) => [condition.type, condition]));
-  for (const passing of report.standard ? ['Stalled', 'Reconciling'] : []) {
-    if (!report.conditions.some(({ type }) => type === passing)) byType.delete(passing);
+type Conditions = Map<string, Condition>;
+
+const copyOf = (controller: string, type: string): string => `${controller}.longshore.dev/${type}`;
+
+function set(conditions: Conditions, next: Omit<Condition, 'lastTransitionTime'>, now: Date): void {
+  const was = conditions.get(next.type);
+  const lastTransitionTime =
+    was?.status === next.status ? was.lastTransitionTime : now.toISOString().replace(/\.\d+/, '');
+  conditions.set(next.type, { ...next, lastTransitionTime });
+}
+
+function setReported(conditions: Conditions, report: StatusReport, now: Date): void {
+  const { standard, shared } = report;
+  const typeOf = (type: string): string =>
+    shared && STANDARD_CONDITIONS.includes(type) ? copyOf(shared.controller, type) : type;
+  for (const passing of standard ? ['Stalled', 'Reconciling'] : []) {
+    if (!report.conditions.some(({ type }) => type === passing)) conditions.delete(typeOf(passing));
   }
-  for (const { type, reason, message = '', ...input } of report.conditions) {
+  for (const { reason, message = '', ...input } of report.conditions) {
+    const type = typeOf(input.type);
     const status = input.status === 'Unknown' ? 'Unknown' : input.status ? 'True' : 'False';
-    const was = byType.get(type);
-    const lastTransitionTime =
-      was?.status === status ? was.lastTransitionTime : now.toISOString().replace(/\.\d+/, '');
-    // Most built-in kinds prune it from a condition, which would then never look up to date.
-    const observedGeneration = report.standard ? report.generation : undefined;
-    byType.set(type, { type, status, reason, message, lastTransitionTime, observedGeneration });
+    // Most built-in kinds prune it from a condition.
+    const observedGeneration = standard ? report.generation : undefined;
+    const was = conditions.get(type);
+    const isRepeat =
+      was?.status === status && was.reason === reason && was.observedGeneration === observedGeneration;
+    if (!(shared?.keepsMessage && isRepeat))
+      set(conditions, { type, status, reason, message, observedGeneration }, now);
   }
-  return [...byType.values()];
+}
+
+/** `Ready` is the worst of all controllers' verdicts, and the others hold if they hold for any. */
+function sumUp(
+  conditions: Conditions,
+  controllers: string[],
+  generation: number | undefined,
+  now: Date,
+): void {
+  for (const type of STANDARD_CONDITIONS) {
+    const waiting = { status: 'Unknown', reason: 'Pending', message: 'has not run yet' } as const;
+    const verdicts = controllers.flatMap((controller) => {
+      const own = conditions.get(copyOf(controller, type)) ?? (type === 'Ready' ? waiting : undefined);
+      return own
+        ? {
+            ...own,
+            type,
+            message: own.message && `${controller}: ${own.message}`,
+            observedGeneration: generation,
+          }
+        : [];
+    });
+    const order = type === 'Ready' ? ['False', 'Unknown', 'True'] : ['True', 'Unknown', 'False'];
+    const [worst] = verdicts.sort((a, b) => order.indexOf(a.status) - order.indexOf(b.status));
+    if (worst) set(conditions, worst, now);
+    else conditions.delete(type);
+  }
+}
+
+/** The latest generation that every controller has seen. */
+function observedByAll(conditions: Conditions, { shared, generation }: StatusReport): number | undefined {
+  const others = shared?.all.filter((name) => name !== shared.controller) ?? [];
+  const seen = others.map((name) => conditions.get(copyOf(name, 'Ready'))?.observedGeneration ?? Infinity);
+  return generation && Math.min(generation, ...seen);
 }
 
 /** The merge patch for an object's status, or undefined if it already says this. */
 export function statusPatch(object: Stored, report: StatusReport, now = new Date()): Fields | undefined {
-  const stored = ('status' in object ? object.status : {}) as Fields;
+  const stored = (fieldOf(object, 'status') ?? {}) as Fields;
   const next = { ...stored, ...report.fields };
+  const conditions: Conditions = new Map();
   if (report.conditions.length > 0) {
-    next.conditions = mergeConditions((stored.conditions ?? []) as Condition[], report, now);
+    for (const condition of (stored.conditions ?? []) as Condition[]) {
+      const author = COPY.exec(condition.type)?.[1];
+      if (!report.standard || !author || report.shared?.all.includes(author))
+        conditions.set(condition.type, condition);
+    }
+    setReported(conditions, report, now);
+    if (report.shared && report.standard)
+      sumUp(conditions, report.shared.all, observedByAll(conditions, report), now);
+    next.conditions = [...conditions.values()];
   }
-  if (report.standard) next.observedGeneration = report.generation;
+  if (report.standard) next.observedGeneration = observedByAll(conditions, report);
   // Merging into nothing removes nulls, which the server would not store.
   const patch = difference(stored, merged({}, asSent(next)) as Fields);
   return Object.keys(patch).length > 0 ? patch : undefined;

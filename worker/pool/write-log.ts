@@ -1,7 +1,6 @@
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { ShownWrite, ShownWrites } from '../../infra/redis/run-history.ts';
-import type { Catalog } from '../runtime/catalog.ts';
-import { isSecret, kindId } from '../sdk/declarations.ts';
+import { privatePaths } from '../runtime/projection.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { changedPaths } from './changed-paths.ts';
 
@@ -11,15 +10,8 @@ const MAX_PATH_LENGTH = 120;
 /** Of JSON, for the writes that one run lists. */
 const MAX_LENGTH = 3000;
 
-/** The mirror holds not even the names of what is in these. */
-const SECRET_FIELDS = [['data'], ['stringData'], ['metadata', 'annotations']];
-
 /** `current` is the object that the write was decided on. */
-export function describeWrite(
-  request: ApiRequest & { type: Kind },
-  current: Stored | undefined,
-  catalog: Catalog,
-): ShownWrite {
+export function describeWrite(request: ApiRequest & { type: Kind }, current: Stored | undefined): ShownWrite {
   const { type, method, namespace, subresource } = request;
   const about = {
     kind: type.kind,
@@ -28,15 +20,10 @@ export function describeWrite(
   };
   if (method === 'DELETE') return { action: 'delete', ...about };
   if (!current) return { action: 'create', ...about };
-  const hidden = [
-    ...type.dropped,
-    ...(catalog.get(kindId(type))?.dropped ?? []),
-    ...(isSecret(type) ? SECRET_FIELDS : []),
-  ];
   return {
     action: subresource ? 'status' : 'update',
     ...about,
-    fields: changedPaths(request, current, hidden),
+    fields: changedPaths(request, current, privatePaths(type)),
   };
 }
 

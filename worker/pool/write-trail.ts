@@ -1,11 +1,10 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { mirrorHasSeen, type Write } from '../../infra/redis/key-runs.ts';
-import { type Catalog, streamId } from '../runtime/catalog.ts';
+import { streamId } from '../runtime/catalog.ts';
 import { keyText } from '../runtime/keys.ts';
 import type { StoredCluster } from '../runtime/store.ts';
 import { pause } from '../runtime/waiting.ts';
-import { kindId } from '../sdk/declarations.ts';
 import type { Lock } from './locks.ts';
 import type { Send } from './writer.ts';
 
@@ -15,14 +14,12 @@ const MAX_DELETIONS = 100;
 /** Sends a run's writes under its lock, and keeps what the mirror must show before the key's next run trusts it. */
 export class WriteTrail {
   private readonly cluster: StoredCluster;
-  private readonly catalog: Catalog;
   private readonly lock: Lock;
   private readonly latest = new Map<string, string>();
   private deletions: Write[] = [];
 
-  constructor(cluster: StoredCluster, catalog: Catalog, lock: Lock) {
+  constructor(cluster: StoredCluster, lock: Lock) {
     this.cluster = cluster;
-    this.catalog = catalog;
     this.lock = lock;
   }
 
@@ -57,7 +54,7 @@ export class WriteTrail {
       const noteGone = ({ metadata }: Stored): void =>
         this.note([stream, metadata.resourceVersion, keyText(metadata)]);
       // An error's text goes to Redis, where dropped fields may not.
-      const hideValues = this.catalog.get(kindId(request.type))!.dropped.length > 0;
+      const hideValues = request.type.dropped.length > 0;
       try {
         const result = await this.cluster.client.request(
           Object.assign({}, request, { signal, beforeSend, hideValues }),

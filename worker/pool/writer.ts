@@ -1,27 +1,30 @@
-import { isDeepStrictEqual } from 'node:util';
+// The writes of a function. Each does what was asked or throws, and is skipped only if it would change nothing.
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent } from '../../infra/kube/json.ts';
+import { asSent, isMapping } from '../../infra/kube/json.ts';
 import type { ApiRequest, KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
-import type { Catalog } from '../runtime/catalog.ts';
-import { displayKey, keyText } from '../runtime/keys.ts';
-import { MANAGER_PREFIX } from '../runtime/projection.ts';
+import { describeObject } from '../runtime/keys.ts';
+import { MANAGER_PREFIX, privatePaths } from '../runtime/projection.ts';
 import { type ReaderSetup, resolveNamespace } from '../runtime/reader.ts';
-import type { Context } from '../sdk/context.ts';
-import { isSecret, kindId, ownedSources, writableKinds } from '../sdk/declarations.ts';
+import type { ApplyOptions, Context } from '../sdk/context.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { declaredKind, isSecret, kindId, ownedSources, writableKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
-import { isApplied, receiptOf } from './applied.ts';
-import { merged } from './json.ts';
+import { checkOptions } from '../sdk/unknown-option.ts';
+import { isApplied } from './applied.ts';
+import { depthProblem } from './json.ts';
+import { changes, guardedPatch, reachesUnmirrored, refuseBlindReplacement } from './merge-patch.ts';
+import { APPLIED_BY, controllerOf, NotOwnedError, takeoverProblem } from './ownership.ts';
+import { type Change, hasReceipt, keepReceipt, type Receipts } from './receipts.ts';
+import { withDataOnly } from './secrets.ts';
 
-/** Sends a write. `current` is the object that it was decided on, if there is one. */
+/** Sends a write. `type` is a declared kind, and `current` the object that the write was decided on, if there is one. */
 export type Send = (request: ApiRequest & { type: Kind }, current?: Stored) => Promise<Stored>;
 
 export interface WriterSetup extends ReaderSetup {
-  catalog: Catalog;
   send: Send;
   /** The object being reconciled. */
   owner: Stored | undefined;
-  /** From the key's previous run, and for its next. */
-  receipts: { earlier: ReadonlySet<string>; kept: Set<string> };
+  receipts: Receipts;
   /** Hears of each object that an apply has sent, as the server stored it. */
   onApplied: (kind: Kind, result: Stored) => void;
 }
@@ -29,38 +32,62 @@ export interface WriterSetup extends ReaderSetup {
 export type Writer = Pick<Context, 'apply' | 'create' | 'patch' | 'delete'>;
 
 const APPLY_ATTEMPTS = 3;
+/** An object that was read and edited carries these, and the server sets them. */
+const SERVER_FIELDS = ['uid', 'resourceVersion', 'generation', 'creationTimestamp', 'managedFields'] as const;
 
-const describe = ({ kind, metadata }: KubeObject): string => `${kind} ${displayKey(keyText(metadata))}`;
 const isOf = (kind: Kind, object: KubeObject): boolean =>
-  kind.kind === object.kind && kind.apiVersion === object.apiVersion;
+  kind.kind === object?.kind && kind.apiVersion === object.apiVersion;
 
-/** `stringData` is write-only, so a Secret can be compared only in the form that is stored. */
-function withDataOnly(
-  secret: KubeObject & { data?: object; stringData?: Record<string, string> },
-): KubeObject {
-  const { stringData, ...rest } = secret;
-  if (!stringData) return rest;
-  const encoded = Object.entries(stringData).map(([name, text]) => [
-    name,
-    Buffer.from(text).toString('base64'),
-  ]);
-  return Object.assign(rest, { data: { ...rest.data, ...Object.fromEntries(encoded) } });
+/** Generated manifests often carry a status such as `{ loadBalancer: {} }`, which asks for nothing. */
+const isBlank = (value: unknown): boolean =>
+  typeof value === 'object' ? Object.values(value ?? {}).every(isBlank) : value === undefined;
+
+/** A field that the server does not know is refused, where by default it would be dropped with a warning. */
+export function queryFor(
+  controller: Controller,
+  kind: Kind,
+): { fieldManager: string; fieldValidation?: string } {
+  const fieldManager = MANAGER_PREFIX + controller.name;
+  return kind.sharedCrd ? { fieldManager } : { fieldManager, fieldValidation: 'Strict' };
 }
 
-/** A merge patch that the server accepts only for the very object and version that were read. */
-export function guardedPatch(type: Kind, current: Stored, patch: object): ApiRequest & { type: Kind } {
-  const { name, namespace, uid, resourceVersion } = current.metadata;
-  const body =
-    'metadata' in patch
-      ? { ...patch, metadata: { ...(patch.metadata as object), uid, resourceVersion } }
-      : { metadata: { uid, resourceVersion }, ...patch };
-  return { method: 'PATCH', patchType: 'merge', type, namespace, name, body };
+/** A copy of an object or patch, in the form in which the server stores it. */
+function checked<T extends object>(kind: Kind, given: T): T {
+  const copy = asSent(given);
+  const problem = depthProblem(copy);
+  if (problem) throw new TypeError(`The ${kind.kind} to write ${problem}`);
+  return isSecret(kind) ? withDataOnly(copy) : copy;
+}
+
+function statusAdvice({ group, plural }: Kind): string {
+  return `ctx.patch(object, { status }) with { apiGroups: ['${group}'], resources: ['${plural}/status'], verbs: ['patch'] } in \`permissions\``;
+}
+
+function mayPatchStatus({ for: own, permissions = [] }: Controller, kind: Kind): boolean {
+  const has = (list: string[], ...names: string[]): boolean =>
+    ['*', ...names].some((name) => list.includes(name));
+  return (
+    (own?.group === kind.group && own.plural === kind.plural) ||
+    permissions.some(
+      ({ apiGroups, resources, verbs }) =>
+        has(apiGroups, kind.group) &&
+        has(resources, `${kind.plural}/status`, '*/status') &&
+        has(verbs, 'patch'),
+    )
+  );
 }
 
 /** The writes of one run, held to what its controller declared. The methods work unbound. */
 export function createWriter(setup: WriterSetup): Writer {
-  const { controller, catalog, send, owner, receipts } = setup;
+  const { controller, cluster, owner, receipts, live, mirror } = setup;
   const fieldManager = MANAGER_PREFIX + controller.name;
+  /** The objects that this run has written, of which the mirror may still have the earlier state. */
+  const written = new Set<string>();
+
+  function send(object: KubeObject, ...write: Parameters<Send>): Promise<Stored> {
+    written.add(describeObject(object));
+    return setup.send(...write);
+  }
 
   function kindOf(object: KubeObject): Kind {
     if (!object?.apiVersion || !object.kind || !object.metadata?.name) {
@@ -71,20 +98,19 @@ export function createWriter(setup: WriterSetup): Writer {
     const kinds = writableKinds(controller).filter((candidate) => isOf(candidate, object));
     const { namespace } = object.metadata;
     const kind = kinds.find(({ onlyIn }) => !onlyIn || !namespace || onlyIn === namespace) ?? kinds[0];
-    if (kind) return kind;
+    if (kind) return declaredKind(controller, kind)!;
     throw new TypeError(
       `${controller.name} writes ${object.kind} (${object.apiVersion}) without declaring it: add it to \`owns\` or \`writes\``,
     );
   }
 
   function ownerReference(kind: Kind, child: KubeObject): OwnerReference | undefined {
-    if (!owner || !ownedSources(controller).some((source) => kindId(source.kind) === kindId(kind)))
-      return undefined;
-    if (child.metadata.ownerReferences?.some((reference) => reference.controller)) return undefined;
+    const isOwned = ownedSources(controller).some((source) => kindId(source.kind) === kindId(kind));
+    if (!owner || !isOwned || controllerOf(child)) return undefined;
     const { name, namespace, uid } = owner.metadata;
     if (namespace && namespace !== child.metadata.namespace) {
       throw new TypeError(
-        `${describe(owner)} cannot own ${describe(child)} in another namespace: declare ${kind.kind} in \`writes\``,
+        `${describeObject(owner)} cannot own ${describeObject(child)} in another namespace: declare ${kind.kind} in \`writes\``,
       );
     }
     return {
@@ -97,20 +123,19 @@ export function createWriter(setup: WriterSetup): Writer {
     };
   }
 
+  /** Takes out of an object or patch a status that the server accepts only through the subresource. */
+  async function takeStatus(kind: Kind, body: object): Promise<unknown> {
+    if (!('status' in body) || !(await cluster.client.serves(kind, 'status'))) return undefined;
+    const { status } = body;
+    delete body.status;
+    return status;
+  }
+
   function prepare(given: KubeObject): { kind: Kind; desired: KubeObject } {
     const kind = kindOf(given);
-    const desired = asSent(isSecret(kind) ? withDataOnly(given) : given);
+    const desired = checked(kind, given);
     const { metadata } = desired;
-    // An object that was read and edited carries these, and the server sets them.
-    for (const field of [
-      'uid',
-      'resourceVersion',
-      'generation',
-      'creationTimestamp',
-      'managedFields',
-    ] as const) {
-      delete metadata[field];
-    }
+    for (const field of SERVER_FIELDS) delete metadata[field];
     if (kind.namespaced) metadata.namespace = resolveNamespace(setup, kind, metadata);
     else delete metadata.namespace;
     const reference = ownerReference(kind, desired);
@@ -118,100 +143,149 @@ export function createWriter(setup: WriterSetup): Writer {
     return { kind, desired };
   }
 
-  function refuseIfTaken(desired: KubeObject, current: Stored): void {
-    const [ours, theirs] = [desired, current].map(({ metadata }) =>
-      metadata.ownerReferences?.find((reference) => reference.controller),
+  /** A status that is only passed on from the object as it was read asks for nothing. */
+  function statusRefusal(kind: Kind, status: unknown, current: Stored | undefined): Error | undefined {
+    if (isBlank(status) || (current && !changes({ status }, current))) return undefined;
+    return new TypeError(
+      `A ${kind.kind}'s status is written apart from it: leave it out, or use ${statusAdvice(kind)}`,
     );
-    if (ours && theirs && ours.uid !== theirs.uid) {
-      throw new Error(
-        `${describe(current)} is already controlled by ${theirs.kind} ${theirs.name} (${theirs.uid})`,
-      );
-    }
   }
 
-  async function applyOver(kind: Kind, desired: KubeObject, current: Stored | undefined): Promise<Stored> {
-    const mirrored = catalog.get(kindId(kind))!;
-    const receiptFor = (object: Stored): string | undefined => receiptOf(desired, object, mirrored);
-    if (current) {
-      refuseIfTaken(desired, current);
-      if (isApplied(desired, current, fieldManager)) return current;
-      const receipt = receipts.earlier.size > 0 ? receiptFor(current) : undefined;
-      if (receipt && receipts.earlier.has(receipt)) {
-        receipts.kept.add(receipt);
-        return current;
-      }
-    }
+  function marked(desired: KubeObject): KubeObject {
+    const annotations = { ...desired.metadata.annotations, [APPLIED_BY]: controller.name };
+    return { ...desired, metadata: { ...desired.metadata, annotations } };
+  }
+
+  async function sendApply(kind: Kind, desired: KubeObject, current: Stored | undefined): Promise<Stored> {
     // Without a uid, the server creates a missing object whatever the version, and refuses an existing one.
     const { uid, resourceVersion } = current?.metadata ?? { resourceVersion: '1' };
     const { name, namespace } = desired.metadata;
     const body = { ...desired, metadata: { uid, resourceVersion, ...desired.metadata } };
     // An apply refuses unknown fields regardless. Validation would only parse it again, for duplicates.
     const query = { fieldManager, force: 'true', fieldValidation: 'Ignore' };
-    const result = await send(
-      { method: 'PATCH', patchType: 'apply', type: kind, namespace, name, query, body },
-      current,
-    );
+    const request = {
+      method: 'PATCH',
+      patchType: 'apply',
+      type: kind,
+      namespace,
+      name,
+      query,
+      body,
+    } as const;
+    const result = await send(desired, request, current);
     setup.onApplied(kind, result);
-    const receipt = isApplied(desired, result, fieldManager) ? undefined : receiptFor(result);
-    if (receipt) receipts.kept.add(receipt);
+    if (!isApplied(desired, result, fieldManager))
+      keepReceipt(receipts, { kind, patchType: 'apply', body: desired }, result);
     return result;
   }
 
-  function holdsSecrets(kind: Kind): boolean {
-    return isSecret(kind) || catalog.get(kindId(kind))!.dropped.length > 0;
+  async function apply(given: KubeObject, options?: ApplyOptions): Promise<Stored> {
+    checkOptions('apply', options, ['adopt']);
+    const { kind, desired } = prepare(given);
+    const status = await takeStatus(kind, desired);
+    const isOwner = (current: Stored | undefined): boolean =>
+      !!owner && current?.metadata.uid === owner.metadata.uid;
+    const needsLive = privatePaths(kind).length > 0 || written.has(describeObject(desired));
+
+    for (let attempt = 1; ; attempt++) {
+      const source = attempt > 1 || needsLive ? live : mirror;
+      const current = await source.get(kind, desired.metadata);
+      const adopts = (options?.adopt ?? kind.adopts) === true || isOwner(current);
+      const isMarked = current?.metadata.annotations?.[APPLIED_BY] === controller.name;
+      // The mark goes with a write that is due anyway, and is never the reason for one.
+      const body = isMarked ? marked(desired) : desired;
+      let refusal = statusRefusal(kind, status, current);
+      if (current && !refusal) {
+        if (given.metadata.uid === current.metadata.uid)
+          refuseBlindReplacement(kind, desired, desired, current);
+        const isDone =
+          isApplied(body, current, fieldManager) ||
+          hasReceipt(receipts, { kind, patchType: 'apply', body }, current);
+        if (isDone) return current;
+        const problem = takeoverProblem(controller.name, desired, current, adopts);
+        if (problem) refusal = new NotOwnedError(problem);
+      }
+      // The mirror may be behind, and lacks some of the evidence, so only the API server's word refuses an apply.
+      if (refusal && source === live) throw refusal;
+      if (refusal) continue;
+      try {
+        return await sendApply(kind, adopts || controllerOf(desired) ? body : marked(desired), current);
+      } catch (error) {
+        if (!isApiError(error, 409) || attempt === APPLY_ATTEMPTS) throw error;
+      }
+    }
   }
 
-  return {
-    async apply<T extends KubeObject>(given: T) {
-      const { kind, desired } = prepare(given);
-      for (let attempt = 1; ; attempt++) {
-        const source = attempt > 1 || holdsSecrets(kind) ? setup.live : setup.mirror;
-        try {
-          return (await applyOver(kind, desired, await source.get(kind, desired.metadata))) as Stored<T>;
-        } catch (error) {
-          if (!isApiError(error, 409) || attempt === APPLY_ATTEMPTS) throw error;
-        }
-      }
-    },
+  async function create(given: KubeObject, options?: unknown): Promise<Stored> {
+    checkOptions('create', options, []);
+    const { kind, desired: body } = prepare(given);
+    const refusal = statusRefusal(kind, await takeStatus(kind, body), undefined);
+    if (refusal) throw refusal;
+    const { namespace } = body.metadata;
+    return send(body, { method: 'POST', type: kind, namespace, query: queryFor(controller, kind), body });
+  }
 
-    async create<T extends KubeObject>(given: T) {
-      const { kind, desired: body } = prepare(given);
-      const { namespace } = body.metadata;
-      return (await send({
-        method: 'POST',
-        type: kind,
-        namespace,
-        query: { fieldManager },
-        body,
-      })) as Stored<T>;
-    },
+  /** The object to judge a patch by. The function's copy may lack fields, or have been edited into the patch. */
+  async function basisOf(kind: Kind, read: Stored, patch: object): Promise<Stored> {
+    const isPartial = reachesUnmirrored(kind, patch);
+    if (!isPartial && changes(patch, read)) return read;
+    const mirrored = isPartial || isSecret(kind) ? undefined : await mirror.get(kind, read.metadata);
+    if (mirrored?.metadata.resourceVersion === read.metadata.resourceVersion) return mirrored;
+    const whole = await live.get(kind, read.metadata);
+    return whole?.metadata.uid === read.metadata.uid ? whole : read;
+  }
 
-    async patch<T extends KubeObject>(current: Stored<T>, given: unknown) {
-      // A finalizer already needs this verb, and `writes` would add create and delete.
-      const isOwnKind = controller.for && controller.finalize && isOf(controller.for, current);
-      const kind = isOwnKind ? controller.for : kindOf(current);
-      resolveNamespace(setup, kind, current.metadata);
-      const patch = asSent(given) as object;
-      if (isDeepStrictEqual(merged(current, patch), current)) return current;
-      return (await send(
-        { ...guardedPatch(kind, current, patch), query: { fieldManager } },
-        current,
-      )) as Stored<T>;
-    },
+  async function patchPart(kind: Kind, read: Stored, body: object, subresource?: string): Promise<Stored> {
+    if (Object.keys(body).length === 0) return read;
+    const change: Change = { kind, patchType: 'merge', body };
+    const basis = await basisOf(kind, read, body);
+    if (!changes(body, basis) || hasReceipt(receipts, change, basis)) return read;
+    refuseBlindReplacement(kind, body, read, basis);
+    if (subresource && !mayPatchStatus(controller, kind)) {
+      throw new TypeError(
+        `${controller.name} writes a ${kind.kind}'s status without declaring it: use ${statusAdvice(kind)}`,
+      );
+    }
+    const request = { subresource, query: queryFor(controller, kind), ...guardedPatch(kind, read, body) };
+    const result = await send(read, request, basis);
+    if (changes(body, result)) keepReceipt(receipts, change, result);
+    return result;
+  }
 
-    async delete(current: Stored) {
-      const kind = kindOf(current);
-      const { name, uid, resourceVersion, deletionTimestamp } = current.metadata;
-      if (!uid || !resourceVersion)
-        throw new TypeError(`Read ${describe(current)} first, and delete what was read`);
-      const namespace = resolveNamespace(setup, kind, current.metadata);
-      if (deletionTimestamp) return;
-      const body = { preconditions: { uid, resourceVersion }, propagationPolicy: 'Background' };
-      try {
-        await send({ method: 'DELETE', type: kind, namespace, name, body }, current);
-      } catch (error) {
-        if (!isApiError(error, 404)) throw error;
-      }
-    },
-  };
+  async function patch(read: Stored, given: unknown, options?: unknown): Promise<Stored> {
+    checkOptions('patch', options, []);
+    if (!isMapping(given))
+      throw new TypeError('patch takes a merge patch: an object with the fields to change');
+    // A finalizer already needs this verb, and `writes` would add create and delete.
+    const isOwnKind = controller.for && controller.finalize && isOf(controller.for, read);
+    const kind = isOwnKind ? declaredKind(controller, controller.for)! : kindOf(read);
+    checkRead(read, 'patch');
+    resolveNamespace(setup, kind, read.metadata);
+    const body = checked(kind, given);
+    const status = await takeStatus(kind, body);
+    const result = await patchPart(kind, read, body);
+    return status === undefined ? result : patchPart(kind, result, { status }, 'status');
+  }
+
+  async function remove(read: Stored, options?: unknown): Promise<void> {
+    checkOptions('delete', options, []);
+    const kind = kindOf(read);
+    checkRead(read, 'delete');
+    const { name, uid, resourceVersion, deletionTimestamp } = read.metadata;
+    const namespace = resolveNamespace(setup, kind, read.metadata);
+    if (deletionTimestamp) return;
+    const body = { preconditions: { uid, resourceVersion }, propagationPolicy: 'Background' };
+    try {
+      await send(read, { method: 'DELETE', type: kind, namespace, name, body }, read);
+    } catch (error) {
+      if (!isApiError(error, 404)) throw error;
+    }
+  }
+
+  return { apply, create, patch, delete: remove } as Writer;
+}
+
+function checkRead(object: Stored, verb: string): void {
+  if (object.metadata.uid && object.metadata.resourceVersion) return;
+  throw new TypeError(`Read ${describeObject(object)} first, and ${verb} what was read`);
 }

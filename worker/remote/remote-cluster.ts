@@ -1,11 +1,11 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Fleet, Member, Registration } from '../fleet/fleet.ts';
+import type { SecretValues } from '../pool/secrets.ts';
 import { createWriter, type Send, type WriterSetup } from '../pool/writer.ts';
-import { type Catalog, catalogOf, droppedOf } from '../runtime/catalog.ts';
-import { liveSource, type ObjectSource } from '../runtime/object-sources.ts';
+import { liveSource } from '../runtime/object-sources.ts';
 import { createReader } from '../runtime/reader.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { kindId, remoteKinds } from '../sdk/declarations.ts';
+import { declaredKind, kindId, remoteKinds } from '../sdk/declarations.ts';
 import { ClusterUnavailableError, NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { RemoteCluster } from '../sdk/remote.ts';
@@ -15,7 +15,7 @@ import { Link } from './link.ts';
 const DEFAULT_TIMEOUT_MS = 10_000;
 
 /** What a run needs to reach other clusters. */
-export interface Reach extends Caller, Pick<WriterSetup, 'catalog' | 'receipts'> {
+export interface Reach extends Caller, Pick<WriterSetup, 'receipts'> {
   fleet: Fleet;
   /** Sends under the run's lock, or shows the write if either cluster is observe-only. */
   sendTo(target: Member, signal: AbortSignal): Send;
@@ -24,16 +24,28 @@ export interface Reach extends Caller, Pick<WriterSetup, 'catalog' | 'receipts'>
 type Calls = Pick<RemoteCluster, 'get' | 'list' | 'apply' | 'create' | 'patch' | 'delete'>;
 
 /** The controller as it acts in another cluster: it owns nothing there. */
-function visitorOf({ controller, catalog }: Reach): { controller: Controller; catalog: Catalog } {
-  const { reads, writes } = controller.remote!;
-  const visitor = { name: controller.name, watches: [], reads, writes, reconcile() {} };
-  const kinds = catalogOf([{ controller: visitor, version: '' }]);
-  // What any controller keeps out of Redis must stay out of the errors and digests of these writes too.
-  for (const { kind, dropped } of kinds.values()) dropped.push(...droppedOf(catalog, kind));
-  return { controller: visitor, catalog: kinds };
+function visitorOf({ controller }: Reach): Controller {
+  const { reads = [], writes, permissions } = controller.remote!;
+  // What it keeps out of Redis in its own cluster must stay out of the errors and digests of these writes too.
+  const local = remoteKinds(controller).flatMap((kind) => declaredKind(controller, kind) ?? []);
+  const dropping = local.map((kind) => ({ ...kind, adopts: false }));
+  return {
+    name: controller.name,
+    watches: [],
+    reads: [...reads, ...dropping],
+    writes,
+    permissions,
+    reconcile() {},
+  };
 }
 
-function callsTo(reach: Reach, target: Member, visitor: ReturnType<typeof visitorOf>, link: Link): Calls {
+function callsTo(
+  reach: Reach,
+  target: Member,
+  visitor: Controller,
+  link: Link,
+  secrets: SecretValues,
+): Calls {
   const { controller, fleet } = reach;
   const { name } = target.ref;
   const allows = grantOf(fleet, reach);
@@ -53,16 +65,16 @@ function callsTo(reach: Reach, target: Member, visitor: ReturnType<typeof visito
     throw new ClusterUnavailableError('Unusable', `The cluster ${name} is no longer registered`);
   }
 
-  const live: ObjectSource = {
+  const live = secrets.reading({
     get: (kind, key) => link.call((signal) => liveSource(current(), signal).get(kind, key)).then(seen),
     async list(query) {
       return (await link.call((signal, onPage) => liveSource(current(), signal, onPage).list(query))).map(
         seen,
       );
     },
-  };
+  });
 
-  const send: Send = async (request, before) => {
+  const send = secrets.sending(async (request, before) => {
     const { type, namespace, query, method } = request;
     const beforeSend = (): void => {
       const { mode, namespaces } = current();
@@ -82,12 +94,12 @@ function callsTo(reach: Reach, target: Member, visitor: ReturnType<typeof visito
     }
     // Clusters differ in their CRDs, and a field that one dropped in silence would change the object's meaning.
     const strict = method === 'DELETE' ? query : { fieldValidation: 'Strict', ...query };
-    const hideValues = visitor.catalog.get(kindId(type))!.dropped.length > 0;
+    const hideValues = type.dropped.length > 0;
     const checked = { ...request, query: strict, beforeSend, hideValues };
     return seen(await link.call((signal) => reach.sendTo(current(), signal)(checked, before)));
-  };
+  });
 
-  const setup = { ...visitor, cluster: target, mirror: live, live };
+  const setup = { controller: visitor, cluster: target, mirror: live, live };
   const reader = createReader(setup);
   const writer = createWriter({ ...setup, send, owner: undefined, receipts: reach.receipts, onApplied() {} });
 
@@ -109,12 +121,12 @@ function callsTo(reach: Reach, target: Member, visitor: ReturnType<typeof visito
   }
 
   return {
-    get: async (kind, key) => reader.get(readable(kind), key),
+    get: async (kind, ...rest) => reader.get(readable(kind), ...rest),
     list: async (kind, options) => reader.list(readable(kind), options),
-    apply: async (desired) => writer.apply(writable(desired)),
-    create: async (desired) => writer.create(writable(desired)),
-    patch: async (object, patch) => writer.patch(writable(object), patch),
-    delete: async (object) => writer.delete(writable(object)),
+    apply: async (desired, ...rest) => writer.apply(writable(desired), ...rest),
+    create: async (desired, ...rest) => writer.create(writable(desired), ...rest),
+    patch: async (object, ...rest) => writer.patch(writable(object), ...rest),
+    delete: async (object, ...rest) => writer.delete(writable(object), ...rest),
   };
 }
 
@@ -125,7 +137,7 @@ function refusals(name: string, problem: string): Calls {
 }
 
 /** The clusters that a run is granted. Their calls end when `signal` aborts. */
-export function remoteClusters(reach: Reach, signal: AbortSignal): RemoteCluster[] {
+export function remoteClusters(reach: Reach, signal: AbortSignal, secrets: SecretValues): RemoteCluster[] {
   const { controller, fleet } = reach;
   if (!controller.remote) {
     throw new TypeError(`${controller.name} asks for other clusters without declaring \`remote\``);
@@ -146,7 +158,7 @@ export function remoteClusters(reach: Reach, signal: AbortSignal): RemoteCluster
       return { ...info, problem, ...refusals(ref.name, problem) };
     }
     const link = new Link(ref.name, timeout, signal, inFlight);
-    return { ...info, problem: undefined, ...callsTo(reach, member, visitor, link) };
+    return { ...info, problem: undefined, ...callsTo(reach, member, visitor, link, secrets) };
   }
   return grantedClusters(fleet, reach).map(open);
 }

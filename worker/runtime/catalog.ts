@@ -1,23 +1,22 @@
 import { createHash } from 'node:crypto';
 import { encodeJson } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
-import { kindId, mirroredKinds } from '../sdk/declarations.ts';
+import { declaredKind, kindId, mirroredKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Index } from '../sdk/sources.ts';
 import { isWatched } from './keys.ts';
 import type { Cluster, LoadedController } from './runtime.ts';
 
-/** A kind in the mirror, with what all the controllers that use it ask of it. */
+/** A kind in the mirror, with the controllers that declare it alike, and their indexes. */
 export interface MirroredKind {
   kind: Kind;
-  dropped: (readonly string[])[];
   indexes: Index[];
   controllers: LoadedController[];
   /** Changes when stored objects would differ. */
   shape: string;
 }
 
-/** Every mirrored kind, by `kindId`. */
+/** Every mirrored kind, by `mirrorId`. */
 export type Catalog = ReadonlyMap<string, MirroredKind>;
 
 /** One kind in one namespace, or in all. */
@@ -30,29 +29,31 @@ export function digest(value: unknown): string {
   return createHash('sha256').update(encodeJson(value)).digest('base64url').slice(0, 16);
 }
 
-/** What any controller keeps out of Redis. A kind that is confined to a namespace is no exception. */
-export function droppedOf(catalog: Catalog, kind: Kind): MirroredKind['dropped'] {
-  const typeOf = (each: Kind): string => kindId({ ...each, onlyIn: undefined });
-  return [...catalog.values()].flatMap((entry) => (typeOf(entry.kind) === typeOf(kind) ? entry.dropped : []));
+const mirrorIds = new WeakMap<Kind, string>();
+
+/**
+ * Names what the mirror holds of a declared kind. Controllers share a mirror only if they drop and keep the same
+ * fields, so no declaration changes what another controller reads, in this process or any other.
+ */
+export function mirrorId(kind: Kind): string {
+  const { dropped, keptAnnotations = [] } = kind;
+  if (dropped.length + keptAnnotations.length === 0) return kindId(kind);
+  if (!mirrorIds.has(kind))
+    mirrorIds.set(kind, `${kindId(kind)}~${digest([dropped, keptAnnotations]).slice(0, 8)}`);
+  return mirrorIds.get(kind)!;
 }
 
 export function catalogOf(controllers: LoadedController[]): Catalog {
   const catalog = new Map<string, MirroredKind>();
   for (const loaded of controllers) {
-    for (const kind of mirroredKinds(loaded.controller)) {
-      const entry = catalog.get(kindId(kind)) ?? {
-        kind,
-        dropped: [],
-        indexes: [],
-        controllers: [],
-        shape: '',
-      };
-      catalog.set(kindId(kind), entry);
-      entry.dropped.push(...kind.dropped);
+    const declared = (kind: Kind): Kind => declaredKind(loaded.controller, kind)!;
+    for (const kind of mirroredKinds(loaded.controller).map(declared)) {
+      const entry = catalog.get(mirrorId(kind)) ?? { kind, indexes: [], controllers: [], shape: '' };
+      catalog.set(mirrorId(kind), entry);
       if (!entry.controllers.includes(loaded)) entry.controllers.push(loaded);
     }
     for (const index of loaded.controller.indexes ?? []) {
-      const { indexes } = catalog.get(kindId(index.kind))!;
+      const { indexes } = catalog.get(mirrorId(declared(index.kind)))!;
       if (indexes.includes(index)) continue;
       if (indexes.some(({ name }) => name === index.name)) {
         throw new TypeError(
@@ -62,12 +63,7 @@ export function catalogOf(controllers: LoadedController[]): Catalog {
       indexes.push(index);
     }
   }
-  const entries = [...catalog.values()];
-  const dropped = entries.map(({ kind }) => droppedOf(catalog, kind));
-  for (const [i, entry] of entries.entries()) {
-    entry.dropped = dropped[i]!;
-    entry.shape = shapeOf(entry);
-  }
+  for (const entry of catalog.values()) entry.shape = shapeOf(entry);
   return catalog;
 }
 
@@ -82,19 +78,18 @@ export function narrowed(catalog: Catalog, enabled: LoadedController[]): Catalog
 }
 
 /** An index is code, so any change to its controller counts. */
-function shapeOf({ dropped, controllers, kind }: MirroredKind): string {
+function shapeOf({ controllers, kind }: MirroredKind): string {
   const indexing = controllers.filter(({ controller }) =>
     controller.indexes?.some((index) => kindId(index.kind) === kindId(kind)),
   );
-  const paths = new Set(dropped.map((path) => JSON.stringify(path)));
-  return digest([[...paths].sort(), indexing.map(({ version }) => version).sort()]);
+  return digest([kind.dropped, indexing.map(({ version }) => version).sort()]);
 }
 
-/** The stream that holds a namespace's objects of a kind. */
+/** The stream that holds a namespace's objects of a kind, as `declaredKind` gives it. */
 export function streamId(cluster: Cluster, kind: Kind, namespace: string | undefined): string {
   return kind.namespaced && cluster.namespaces && !kind.onlyIn
-    ? `${kindId(kind)}@${namespace}`
-    : kindId(kind);
+    ? `${mirrorId(kind)}@${namespace}`
+    : mirrorId(kind);
 }
 
 /** Names one write among all of a cluster's. A resourceVersion alone is unique only within its kind. */

@@ -1,3 +1,4 @@
+import type { KubeObject } from '../../infra/kube/types.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import type { Cluster } from './runtime.ts';
 
@@ -18,6 +19,10 @@ export function parseKey(text: string): ObjectKey {
 /** As kubectl would show it. */
 export function displayKey(text: string): string {
   return text.startsWith('/') ? text.slice(1) : text;
+}
+
+export function describeObject({ kind, metadata }: KubeObject): string {
+  return `${kind} ${displayKey(keyText(metadata))}`;
 }
 
 export function isWatched(cluster: Cluster, namespace: string | undefined): boolean {

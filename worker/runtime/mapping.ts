@@ -1,6 +1,8 @@
 import type { Stored } from '../../infra/kube/types.ts';
 import type { Reader } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
+import { declaredKind } from '../sdk/declarations.ts';
+import { guarded } from '../sdk/secret-metadata.ts';
 import type { Source } from '../sdk/sources.ts';
 import { checkedKey } from './keys.ts';
 import type { Cluster } from './runtime.ts';
@@ -18,7 +20,7 @@ export type MapToKeys = (mapping: Mapping) => Promise<string[]>;
 /** Calls a controller's mappers, and checks what they return. */
 export function mapperOf(controller: Controller, cluster: Cluster, mirror: Reader): MapToKeys {
   return async ({ source, object }) => {
-    const result = source.map!(object, mirror);
+    const result = source.map!(guarded(declaredKind(controller, source.kind)!, object), mirror);
     if (result instanceof Promise && !(await settlesWithin(result, MAP_TIMEOUT_MS))) {
       throw new Error(`it took over ${MAP_TIMEOUT_MS / 1000} s`);
     }

@@ -28,11 +28,11 @@ export interface ObjectSource {
   list(query: Query): Promise<Stored[]>;
 }
 
-export function matchesQuery({ namespace, selector, filed }: Query, object: Stored): boolean {
+export function matchesQuery({ kind, namespace, selector, filed }: Query, object: Stored): boolean {
   return (
     (namespace === undefined || object.metadata.namespace === namespace) &&
     (!selector || matchesSelector(selector, object.metadata.labels)) &&
-    (!filed || filedUnder(filed.index, object).includes(filed.value))
+    (!filed || filedUnder(filed.index, kind, object).includes(filed.value))
   );
 }
 

@@ -1,5 +1,6 @@
 import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
+import type { Kind } from '../sdk/kind.ts';
 
 /** What a process must know of a controller whose code it may not have loaded. It is JSON. */
 export interface Outline {
@@ -25,4 +26,19 @@ export function outlineOf(controller: Controller): Outline {
 /** A controller of the installation, as one cluster has it. */
 export interface KnownController extends Outline {
   enabled: boolean;
+}
+
+/** The controllers that keep the standard conditions of a kind's objects in a namespace, in order of name. */
+export function statusKeepers(
+  known: Iterable<KnownController>,
+  { group, kind }: Pick<Kind, 'group' | 'kind'>,
+  namespace: string | undefined,
+): string[] {
+  const names: string[] = [];
+  for (const { name, enabled, for: own } of known) {
+    const isSameKind = own?.group === group && own.kind === kind;
+    if (enabled && isSameKind && own.standardStatus && (own.onlyIn ?? namespace) === namespace)
+      names.push(name);
+  }
+  return names.sort();
 }

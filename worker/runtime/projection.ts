@@ -1,25 +1,42 @@
+import { isMapping } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { isSecret } from '../sdk/declarations.ts';
-import type { MirroredKind } from './catalog.ts';
+import type { Kind } from '../sdk/kind.ts';
+import { guarded, keepsAnnotation, LAST_APPLIED, NotMirroredError } from '../sdk/secret-metadata.ts';
+import type { Index } from '../sdk/sources.ts';
 
-/** Starts Longshore's own annotations and finalizers. */
-export const OWN_PREFIX = 'longshore.dev/';
 export const MANAGER_PREFIX = 'longshore-';
+/** What an index files a Secret under when it reads a part that the mirror does not hold. */
+export const UNINDEXED = '\0unindexed';
 
-/** Removes the values at a path, and returns them. */
-export function drop(node: unknown, path: readonly string[]): unknown[] {
-  if (Array.isArray(node)) return node.map((item) => drop(item, path));
-  const [field, ...rest] = path as [string, ...string[]];
-  if (typeof node !== 'object' || node === null || !Object.hasOwn(node, field)) return [];
-  const fields = node as Record<string, unknown>;
-  const value = fields[field];
-  if (rest.length > 0) return drop(value, rest);
-  delete fields[field];
-  return [value];
+/** The fields of a kind that no error, digest or history may tell anything of, the names within them included. */
+export function privatePaths(kind: Kind): Kind['dropped'] {
+  return isSecret(kind) ? [['data'], ['stringData'], ['metadata', 'annotations']] : kind.dropped;
+}
+
+/** The values at a path, with `undefined` for each item of a list that has none. It takes lists of any depth. */
+export function valuesAt(root: unknown, path: readonly string[]): unknown[] {
+  return path.reduce<unknown[]>(
+    (nodes, field) =>
+      itemsOf(nodes).map((node) => (isMapping(node) && Object.hasOwn(node, field) ? node[field] : undefined)),
+    [root],
+  );
+}
+
+function itemsOf(nodes: unknown[]): unknown[] {
+  const all = [...nodes];
+  for (const node of all) if (Array.isArray(node)) for (const item of node) all.push(item);
+  return all.filter((node) => !Array.isArray(node));
+}
+
+/** Removes the values at a path. */
+export function drop(root: unknown, path: readonly string[]): void {
+  for (const parent of itemsOf(valuesAt(root, path.slice(0, -1))))
+    if (isMapping(parent)) delete parent[path.at(-1)!];
 }
 
 /** Strips an object, in place, to what the mirror may hold. */
-export function project(object: Stored, { kind, dropped }: MirroredKind): Stored {
+export function project(object: Stored, { kind }: { kind: Kind }): Stored {
   const { metadata } = object;
   const secret = isSecret(kind);
 
@@ -38,22 +55,21 @@ export function project(object: Stored, { kind, dropped }: MirroredKind): Stored
   }
 
   if (metadata.annotations) {
-    // kubectl keeps a copy of the whole object here, dropped fields included.
-    delete metadata.annotations['kubectl.kubernetes.io/last-applied-configuration'];
+    delete metadata.annotations[LAST_APPLIED];
     if (secret) {
-      const own = Object.entries(metadata.annotations).filter(([name]) => name.startsWith(OWN_PREFIX));
-      metadata.annotations = Object.fromEntries(own);
+      const kept = Object.entries(metadata.annotations).filter(([name]) => keepsAnnotation(kind, name));
+      metadata.annotations = Object.fromEntries(kept);
     }
   }
-  for (const path of dropped) drop(object, path);
+  for (const path of kind.dropped) drop(object, path);
   return secret ? { apiVersion: object.apiVersion, kind: object.kind, metadata } : object;
 }
 
-/** The values that an index files an object under. */
-export function filedUnder(index: MirroredKind['indexes'][number], object: Stored): string[] {
+/** The values that an index files an object under. `kind` is the declared kind. */
+export function filedUnder(index: Index, kind: Kind, object: Stored): string[] {
   try {
-    return index.values(object).map(String);
-  } catch {
-    return [];
+    return index.values(guarded(kind, object)).map(String);
+  } catch (error) {
+    return error instanceof NotMirroredError ? [UNINDEXED] : [];
   }
 }

@@ -2,13 +2,17 @@ import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Member } from '../fleet/fleet.ts';
 import type { ListOptions, Reader, ReadOptions } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { isSecret, kindId, mirroredKinds } from '../sdk/declarations.ts';
+import { declaredKind, isSecret, kindId } from '../sdk/declarations.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { selectorProblem } from '../sdk/selector.ts';
 import type { Index } from '../sdk/sources.ts';
+import { checkOptions } from '../sdk/unknown-option.ts';
 import { scopesOf } from './catalog.ts';
-import { isWatched } from './keys.ts';
+import { isWatched, keyText } from './keys.ts';
 import type { ObjectSource, Query } from './object-sources.ts';
+import { UNINDEXED } from './projection.ts';
+
+const LIST_OPTIONS = ['live', 'namespace', 'selector'] satisfies (keyof ListOptions)[];
 
 export interface ReaderSetup {
   controller: Controller;
@@ -39,24 +43,21 @@ export function resolveNamespace(
   return namespace;
 }
 
-const mirroredIds = new WeakMap<Controller, Set<string>>();
-
-function isMirrored(controller: Controller, kind: Kind): boolean {
-  if (!mirroredIds.has(controller))
-    mirroredIds.set(controller, new Set(mirroredKinds(controller).map(kindId)));
-  return mirroredIds.get(controller)!.has(kindId(kind));
-}
-
 /** The reads of one controller, held to what it declared. The methods work unbound. */
 export function createReader(setup: ReaderSetup): Reader {
   const { controller, cluster } = setup;
 
-  function sourceFor(kind: Kind, options: ReadOptions): ObjectSource {
-    if (isMirrored(controller, kind)) return options.live || isSecret(kind) ? setup.live : setup.mirror;
-    if (controller.readsLive?.some((declared) => kindId(declared) === kindId(kind))) return setup.live;
+  function declared(kind: Kind): Kind {
+    const found = declaredKind(controller, kind);
+    if (found) return found;
     throw new TypeError(
       `${controller.name} reads ${kind.kind} without declaring it: add it to \`reads\` or \`readsLive\``,
     );
+  }
+
+  function sourceFor(kind: Kind, options: ReadOptions): ObjectSource {
+    const isUnwatched = controller.readsLive?.some((other) => kindId(other) === kindId(kind));
+    return options.live || isSecret(kind) || isUnwatched ? setup.live : setup.mirror;
   }
 
   async function search<T extends KubeObject>(
@@ -81,32 +82,41 @@ export function createReader(setup: ReaderSetup): Reader {
     cluster: { name: cluster.ref.name, tenant: cluster.ref.tenant, labels: { ...cluster.labels } },
     namespaces: cluster.namespaces,
 
-    async get<T extends KubeObject>(kind: Kind<T>, key: string | ObjectKey, options: ReadOptions = {}) {
-      const given = typeof key === 'string' ? { name: key } : key;
-      const source = sourceFor(kind, options);
+    async get<T extends KubeObject>(given: Kind<T>, key: string | ObjectKey, options: ReadOptions = {}) {
+      checkOptions('get', options, ['live']);
+      const kind = declared(given);
+      const wanted = typeof key === 'string' ? { name: key } : key;
       setup.onRead?.(kind);
-      const found = await source.get(kind, {
-        name: given.name,
-        namespace: resolveNamespace(setup, kind, given),
-      });
-      return found as Stored<T> | undefined;
+      const namespace = resolveNamespace(setup, kind, wanted);
+      return (await sourceFor(kind, options).get(kind, { name: wanted.name, namespace })) as
+        Stored<T> | undefined;
     },
 
-    async list<T extends KubeObject>(kind: Kind<T>, options: Parameters<Reader['list']>[1] = {}) {
+    async list<T extends KubeObject>(given: Kind<T>, options: Parameters<Reader['list']>[1] = {}) {
+      checkOptions('list', options, [...LIST_OPTIONS, 'fields']);
+      const kind = declared(given);
       const { fields } = options;
       return search<T>(sourceFor(kind, fields ? { live: true } : options), { kind, fields }, options);
     },
 
     async find<T extends KubeObject>(index: Index<T>, value: string, options: ListOptions = {}) {
-      const { kind } = index;
+      checkOptions('find', options, LIST_OPTIONS);
       if (!controller.indexes?.includes(index)) {
         throw new TypeError(`${controller.name} uses the index "${index.name}": add it to \`indexes\``);
       }
-      const query = { kind, filed: { index, value } };
-      if (options.live || !isSecret(kind)) return search<T>(sourceFor(kind, options), query, options);
+      const kind = declared(index.kind);
+      const source = options.live ? setup.live : setup.mirror;
+      const found = await search<T>(source, { kind, filed: { index, value } }, options);
+      if (!isSecret(kind)) return found;
+      const [unindexed] = await search(source, { kind, filed: { index, value: UNINDEXED } }, options);
+      if (unindexed) {
+        throw new TypeError(
+          `The index "${index.name}" reads a part of the Secret ${keyText(unindexed.metadata)} that the mirror does not hold: see keepAnnotations`,
+        );
+      }
+      if (options.live) return found;
       // The index knows which Secrets, and only the API server knows what is in them.
-      const named = await search<T>(setup.mirror, query, options);
-      const secrets = await Promise.all(named.map(({ metadata }) => setup.live.get(kind, metadata)));
+      const secrets = await Promise.all(found.map(({ metadata }) => setup.live.get(kind, metadata)));
       return secrets.filter((secret) => secret !== undefined) as Stored<T>[];
     },
   };

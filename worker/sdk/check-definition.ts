@@ -1,11 +1,14 @@
 import { inspect } from 'node:util';
 import { isMapping } from '../../infra/kube/json.ts';
+import type { Stored } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import type { Reader } from './context.ts';
 import type { Controller, KeyedController, ObjectController, Permission } from './controller.ts';
-import { kindId, mirroredKinds, ownedSources } from './declarations.ts';
+import { declaredKind, isSecret, kindId, mirroredKinds, ownedSources } from './declarations.ts';
 import type { Kind } from './kind.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
 import type { RemoteOptions } from './remote.ts';
+import { guarded } from './secret-metadata.ts';
 import type { Index, Source } from './sources.ts';
 import { unknownOption } from './unknown-option.ts';
 
@@ -51,7 +54,11 @@ export function checkDefinition(controller: Controller): void {
   if (!isMapping(controller)) {
     throw new TypeError(`A controller is an object with name and reconcile, not ${show(controller)}.`);
   }
-  const problem = optionsProblem(controller) ?? formProblem(controller) ?? kindsProblem(controller);
+  const problem =
+    optionsProblem(controller) ??
+    formProblem(controller) ??
+    kindsProblem(controller) ??
+    secretsProblem(controller);
   if (problem) throw new TypeError(`Controller ${show(controller.name)}: ${problem}`);
 }
 
@@ -95,6 +102,37 @@ function kindsProblem(controller: Controller): string | undefined {
     indexes.slice(0, position).some((other) => other.name === name && kindId(other.kind) === kindId(kind)),
   );
   return repeated && `${repeated.kind.kind} has two indexes named "${repeated.name}". Rename or remove one.`;
+}
+
+/** Tries each map and index of Secrets on an empty one. A `when` that reads too much is no fault: it passes. */
+function secretsProblem(controller: Controller): string | undefined {
+  const never = (): Promise<never> => new Promise(() => {});
+  const mirror: Reader = {
+    cluster: { name: '', tenant: '', labels: {} },
+    namespaces: undefined,
+    get: never,
+    list: never,
+    find: never,
+  };
+  const metadata = { name: 'example', namespace: 'default', uid: '', resourceVersion: '', labels: {} };
+  let problem: string | undefined;
+  function attempt(path: string, kind: Kind, call: (secret: Stored) => unknown): void {
+    if (!isSecret(kind)) return;
+    const empty = { apiVersion: kind.apiVersion, kind: kind.kind, metadata };
+    const secret = guarded(
+      declaredKind(controller, kind)!,
+      empty,
+      ({ message }) => (problem ??= `${path} ${message}`),
+    );
+    new Promise((resolve) => resolve(call(secret))).catch(() => {});
+  }
+  controller.watches?.forEach((source, i) =>
+    attempt(`watches[${i}].map`, source.kind, (secret) => source.map!(secret, mirror)),
+  );
+  controller.indexes?.forEach((index, i) =>
+    attempt(`indexes[${i}]`, index.kind, (secret) => index.values(secret)),
+  );
+  return problem;
 }
 
 function nameProblem(name: unknown): string | undefined {

@@ -55,6 +55,12 @@ export type MergePatch<T> = T extends readonly unknown[]
     ? { [K in keyof T]?: MergePatch<T[K]> | null }
     : T;
 
+/** Options of `ctx.apply`. */
+export interface ApplyOptions {
+  /** Take over an object that someone else made. Default: false, unless the kind is declared with `adopting`. */
+  adopt?: boolean;
+}
+
 /** A Kubernetes Event to record. */
 export interface EventInput {
   /** Default: `Normal`. */
@@ -87,13 +93,16 @@ export interface Context extends Reader, Sharing, Programs {
   readonly dryRun: boolean;
   /**
    * Creates or updates by server-side apply, and sends nothing when nothing would change. The namespace defaults to
-   * that of the key. An object of an `owns` kind gets the reconciled object as its controller; one that already has
-   * another controller is refused.
+   * that of the key. An object of an `owns` kind gets the reconciled object as its controller. An existing object
+   * that this controller did not make is refused unless it is adopted, and always if it has another controller.
    */
-  apply<T extends KubeObject>(desired: T): Promise<Stored<T>>;
+  apply<T extends KubeObject>(desired: T, options?: ApplyOptions): Promise<Stored<T>>;
   /** Creates an object, with the defaults of `apply`. Fails with 409 if the name is taken. */
   create<T extends KubeObject>(desired: T): Promise<Stored<T>>;
-  /** Changes an object that was read, unless nothing would change. Fails with 409 if it has changed since. */
+  /**
+   * Changes an object that was read, unless nothing would change. Fails with 409 if it has changed since. A `status`
+   * goes to the status subresource, which needs `patch` on that in `permissions`.
+   */
   patch<T extends KubeObject>(current: Stored<T>, patch: NoInfer<MergePatch<T>>): Promise<Stored<T>>;
   /** Deletes an object that was read, if it still exists. Fails with 409 if it has changed since. */
   delete(current: Stored): Promise<void>;

@@ -64,3 +64,30 @@ export function remotePermissions(controller: Controller): Permission[] {
     ...permissions,
   ];
 }
+
+const declarations = new WeakMap<Controller, Map<string, Kind>>();
+
+/**
+ * A kind with all that the controller's declarations of it say, in whichever namespace: what any of them drops, keeps
+ * or adopts. No other controller has a say. Undefined if the controller does not use the kind in its own cluster.
+ */
+export function declaredKind(controller: Controller, kind: Kind): Kind | undefined {
+  if (!declarations.has(controller)) {
+    const all = [...mirroredKinds(controller), ...(controller.readsLive ?? [])];
+    declarations.set(controller, new Map(all.map((each) => [kindId(each), joined(each, all)])));
+  }
+  return declarations.get(controller)!.get(kindId(kind));
+}
+
+function joined(kind: Kind, all: Kind[]): Kind {
+  const alike = all.filter(
+    ({ apiVersion, plural }) => apiVersion === kind.apiVersion && plural === kind.plural,
+  );
+  const paths = new Set(alike.flatMap(({ dropped }) => dropped.map((path) => JSON.stringify(path))));
+  return {
+    ...kind,
+    dropped: [...paths].sort().map((path) => JSON.parse(path) as string[]),
+    keptAnnotations: [...new Set(alike.flatMap(({ keptAnnotations = [] }) => keptAnnotations))].sort(),
+    adopts: alike.some((other) => other.adopts && other.onlyIn === kind.onlyIn),
+  };
+}

@@ -1,11 +1,20 @@
 import type { KubeObject, ResourceType } from '../../infra/kube/types.ts';
-import { isDnsLabel } from './names.ts';
+import { isSecret } from './declarations.ts';
+import { isDnsLabel, isDnsSubdomain } from './names.ts';
+import { LAST_APPLIED } from './secret-metadata.ts';
+import { checkOptions } from './unknown-option.ts';
 
 /** A kind that a controller can watch, read or write. `T` is the type of its objects. */
 export interface Kind<T extends KubeObject = KubeObject> extends ResourceType {
   readonly apiVersion: string;
   /** Paths of the fields that the mirror drops. */
   readonly dropped: readonly (readonly string[])[];
+  /** The annotations of a Secret that `keepAnnotations` lets the mirror hold. */
+  readonly keptAnnotations?: readonly string[];
+  /** Whether `adopting` lets an apply take over objects that others made. */
+  readonly adopts?: boolean;
+  /** Whether the installed CRD may be another project's, which lacks some fields. */
+  readonly sharedCrd?: boolean;
   /** The one namespace that `inNamespace` confined it to. */
   readonly onlyIn?: string;
   /** Whether its status has `conditions` and `observedGeneration` for Longshore to keep. */
@@ -23,8 +32,30 @@ export interface ObjectKey {
   namespace?: string;
 }
 
+const TYPE_FIELDS: Record<keyof ResourceType, [isValid: (value: unknown) => boolean, wanted: string]> = {
+  group: [
+    (group) => group === '' || isDnsSubdomain(group),
+    'an API group such as "apps", or "" for the core group',
+  ],
+  version: [isDnsLabel, 'a version such as "v1"'],
+  kind: [(kind) => typeof kind === 'string' && /^[a-z][a-z\d-]*$/i.test(kind), 'a name such as "Deployment"'],
+  plural: [isDnsLabel, 'the lower-case name that `kubectl api-resources` shows'],
+  namespaced: [(namespaced) => typeof namespaced === 'boolean', 'true or false'],
+};
+
+function checkType(type: ResourceType): void {
+  // Another kind may serve as the description.
+  if (!Object.hasOwn(type ?? {}, 'of')) checkOptions('defineKind', type, Object.keys(TYPE_FIELDS));
+  for (const [field, [isValid, wanted]] of Object.entries(TYPE_FIELDS)) {
+    const value = type?.[field as keyof ResourceType];
+    if (!isValid(value))
+      throw new TypeError(`defineKind: ${field} must be ${wanted}, not ${JSON.stringify(value)}.`);
+  }
+}
+
 /** Describes a kind whose definition is someone else's, so that no CRD is generated for it. */
 export function defineKind<T extends KubeObject = KubeObject>(type: ResourceType): Kind<T> {
+  checkType(type);
   const { group, version, kind, plural, namespaced } = type;
   const apiVersion = group ? `${group}/${version}` : version;
   return {
@@ -52,7 +83,7 @@ export function inNamespace<K extends Kind>(kind: K, namespace: string): K {
 }
 
 /**
- * The same kind with fields that never reach Redis, for every controller that reads it; live reads still have them.
+ * The same kind with fields that the mirror of the declaring controller never holds; live reads still have them.
  * A path is `'spec.password'`, or a list of names where one has a dot. It passes through arrays.
  */
 export function dropFields<K extends Kind>(kind: K, ...paths: (string | string[])[]): K {
@@ -64,4 +95,23 @@ export function dropFields<K extends Kind>(kind: K, ...paths: (string | string[]
     }
   }
   return { ...kind, dropped: [...kind.dropped, ...added] };
+}
+
+/**
+ * Secrets with these annotations in the mirror, for `map`, `when` and indexes to read. Their values go to Redis, so
+ * name none that holds a secret.
+ */
+export function keepAnnotations<K extends Kind>(kind: K, ...names: string[]): K {
+  if (!isSecret(kind))
+    throw new TypeError(`keepAnnotations is for Secret: ${kind.kind} keeps its annotations`);
+  if (names.includes(LAST_APPLIED)) throw new TypeError(`${LAST_APPLIED} holds a copy of the Secret's data`);
+  return { ...kind, keptAnnotations: [...(kind.keptAnnotations ?? []), ...names] };
+}
+
+/**
+ * The same kind for `owns` or `writes`, with `ctx.apply` allowed to take over an object that someone else made. An
+ * owned object is then deleted with its owner.
+ */
+export function adopting<K extends Kind>(kind: K): K {
+  return { ...kind, adopts: true };
 }

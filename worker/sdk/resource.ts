@@ -81,11 +81,13 @@ function assemble(
   storage: VersionDefinition & VersionHooks,
   others: (VersionDefinition & VersionHooks)[],
 ): Resource {
+  const { group, kind, plural, scope, sharedCrd } = names;
   let built: CustomResourceDefinition | undefined;
 
   function resourceOf({ version, status }: VersionDefinition): Resource {
     return {
-      ...defineKind({ ...names, version, namespaced: names.scope === 'Namespaced' }),
+      ...defineKind({ group, version, kind, plural, namespaced: scope === 'Namespaced' }),
+      sharedCrd,
       standardStatus: status !== undefined,
       hooks: [storage, ...others],
       crd: () => structuredClone((built ??= buildCrd(names, storage, others))),

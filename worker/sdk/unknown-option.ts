@@ -1,3 +1,13 @@
+import { isMapping } from '../../infra/kube/json.ts';
+
+/** Throws for options that `call` would ignore. A number is the index that `Array.map` passes to an unbound method. */
+export function checkOptions(call: string, options: unknown, known: readonly string[]): void {
+  if (options === undefined || typeof options === 'number') return;
+  if (known.length === 0) throw new TypeError(`${call} takes no options.`);
+  const problem = isMapping(options) ? unknownOption(options, known) : 'the options must be an object.';
+  if (problem) throw new TypeError(`${call}: ${problem}`);
+}
+
 /** Names the first option that is not known, with the one that was probably meant. */
 export function unknownOption(options: object, known: readonly string[]): string | undefined {
   const unknown = Object.keys(options).find((name) => !known.includes(name));

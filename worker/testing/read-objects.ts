@@ -2,6 +2,7 @@ import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseAllDocuments } from 'yaml';
+import { asSent } from '../../infra/kube/json.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 
@@ -32,11 +33,12 @@ function parseObjects(text: string): KubeObject[] {
   // Kubernetes reads YAML 1.1, in which 0644 is octal and a bare `no` is a boolean. It leaves times as text.
   const documents = parseAllDocuments(text, {
     version: '1.1',
+    intAsBigInt: true,
     customTags: (tags) => tags.filter((tag) => typeof tag === 'string' || !isTimeTag(tag)),
   });
   return documents.flatMap((document, index) => {
     if (document.errors[0]) throw document.errors[0];
-    const value = document.toJS() as (KubeObject & { items?: KubeObject[] }) | null;
+    const value = asSent(document.toJS()) as (KubeObject & { items?: KubeObject[] }) | null;
     if (value === null) return [];
     const objects = value.kind === 'List' && Array.isArray(value.items) ? value.items : [value];
     if (objects.every((object) => object?.apiVersion && object.kind && object.metadata?.name)) return objects;

@@ -8,6 +8,7 @@ import { filedUnder } from '../runtime/projection.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { kindId, ownedSources } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
+import { guarded } from '../sdk/secret-metadata.ts';
 import type { Source } from '../sdk/sources.ts';
 
 /** One object before and after. A creation has no `before`, and a deletion no `after`. */
@@ -33,10 +34,10 @@ export interface Consequences {
   mappings: Map<string, CausedMapping[]>;
 }
 
-export function entryOf({ indexes }: MirroredKind, { key, before, after, json }: Change): Entry {
+export function entryOf({ kind, indexes }: MirroredKind, { key, before, after, json }: Change): Entry {
   const members = (object: Stored | undefined): string[] =>
     indexes.flatMap((index) =>
-      object ? filedUnder(index, object).map((value) => indexPrefix(index.name, value) + key) : [],
+      object ? filedUnder(index, kind, object).map((value) => indexPrefix(index.name, value) + key) : [],
     );
   const [was, is] = [new Set(members(before)), new Set(members(after))];
   return {
@@ -47,11 +48,11 @@ export function entryOf({ indexes }: MirroredKind, { key, before, after, json }:
   };
 }
 
-function matters(source: Pick<Source, 'when'>, { before, after }: Change): boolean {
+function matters(kind: Kind, source: Pick<Source, 'when'>, { before, after }: Change): boolean {
   if (!source.when || !before || !after || before.metadata.uid !== after.metadata.uid) return true;
   if (before.metadata.deletionTimestamp !== after.metadata.deletionTimestamp) return true;
   try {
-    return source.when(before, after);
+    return source.when(guarded(kind, before), guarded(kind, after));
   } catch {
     return true;
   }
@@ -93,13 +94,13 @@ export function routerOf({ kind, controllers }: MirroredKind): Router {
       let known: string | undefined;
       const cause = (): string => (known ??= causeOf(change));
       for (const { controller, primary, owned, watched } of routes) {
-        if (primary && matters(primary, change)) trigger(controller, change.key, cause(), version);
-        if (owned.some((source) => matters(source, change))) {
+        if (primary && matters(kind, primary, change)) trigger(controller, change.key, cause(), version);
+        if (owned.some((source) => matters(kind, source, change))) {
           for (const key of new Set(sides.map((side) => ownerKey(controller.for!, side)))) {
             if (key) trigger(controller, key, cause(), version);
           }
         }
-        for (const source of watched.filter((source) => matters(source, change))) {
+        for (const source of watched.filter((source) => matters(kind, source, change))) {
           if (!mappings.has(controller.name)) mappings.set(controller.name, []);
           mappings.get(controller.name)!.push(...sides.map((object) => ({ source, object, cause: cause() })));
         }

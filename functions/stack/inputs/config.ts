@@ -41,7 +41,7 @@ function parseJson(text: string): unknown {
 
 /** Why a JSON value would not reach Pulumi as it was written. A long id would arrive rounded. */
 export function valueProblem(value: unknown, depth = 0): string | undefined {
-  if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+  if (typeof value === 'bigint' || (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER)) {
     return 'has a number too large to keep exactly: write it as a string';
   }
   if (typeof value !== 'object' || value === null) return undefined;

@@ -37,10 +37,16 @@ describe('the output of plan', () => {
   it('tells which keys of a Secret change, and never their values', () => {
     const annotations = { 'kubectl.kubernetes.io/last-applied-configuration': 'hidden-copy' };
     const before = object('Secret', { data: { same: 'hidden-1', changed: 'hidden-2' } }, { annotations });
-    const after = object('Secret', {
-      data: { same: 'hidden-1', changed: 'hidden-3' },
-      stringData: { n: 'hidden-4' },
-    });
+    const after = object(
+      'Secret',
+      {
+        data: { same: 'hidden-1', changed: 'hidden-3' },
+        stringData: { n: 'hidden-4' },
+        stringdata: { n: 'hidden-5' },
+        values: ['hidden-6'],
+      },
+      { anotations: { n: 'hidden-7' } },
+    );
     const plan = planOf(
       { action: 'update', controller: 'c', before, after },
       { action: 'create', controller: 'c', after },
@@ -50,6 +56,16 @@ describe('the output of plan', () => {
     expect(renderDiff(plan)).toContain(
       '-  changed: "*** (before)"\n+  changed: "*** (after)"\n   same: "***"',
     );
+  });
+
+  it('shows a 64-bit integer as it is', () => {
+    const plan = planOf({
+      action: 'create',
+      controller: 'c',
+      after: object('Thing', { id: 1234567890123456789n }),
+    });
+    expect(renderDiff(plan)).toContain('+id: 1234567890123456789\n');
+    expect(renderPlanJson(plan)).toContain('"id": 1234567890123456789\n');
   });
 
   it('keeps a message on its own line, and says that a plan with failures is incomplete', () => {

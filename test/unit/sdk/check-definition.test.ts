@@ -4,7 +4,9 @@ import {
   ConfigMap,
   defineController,
   defineIndex,
+  defineKind,
   dropFields,
+  keepAnnotations,
   Namespace,
   on,
   Pod,
@@ -15,6 +17,7 @@ const map = () => [];
 const valid = { name: 'site', for: ConfigMap, reconcile() {} };
 const keyed = { name: 'site', watches: [on(Pod, { map })], reconcile() {} };
 const index = (name: string, kind: any = Pod) => defineIndex(kind, name, () => []);
+const site = ({ metadata }) => metadata.annotations?.site ?? [];
 const permission = { apiGroups: [''], resources: ['pods/log'], verbs: ['get'] };
 
 test.each<[string, any]>([
@@ -59,6 +62,18 @@ test.each<[string, any]>([
   ['cannot own a cluster-scoped ClusterRole', { ...valid, owns: [on(ClusterRole, {})] }],
   ['permissions[0].verbs must be a list', { ...valid, permissions: [{ ...permission, verbs: 'get' }] }],
   ['Kubernetes reads as every name', { ...valid, permissions: [{ ...permission, resourceNames: [] }] }],
+  [
+    'indexes[0] reads the annotation "site" of a Secret',
+    { ...valid, indexes: [defineIndex(Secret, 'i', site)] },
+  ],
+  [
+    "Declare keepAnnotations(Secret, 'site')",
+    { ...valid, watches: [on(Secret, { map: async (secret) => site(secret) })] },
+  ],
+  [
+    'watches[0].map reads "type" of a Secret',
+    { ...valid, watches: [on(Secret, { map: ({ type }) => (type ? [] : []) })] },
+  ],
 ])('refuses with: %s', (message, definition) => {
   expect(() => defineController(definition)).toThrow(message);
   expect(() => defineController(definition)).toThrow(TypeError);
@@ -66,9 +81,27 @@ test.each<[string, any]>([
 
 test.each<any>([
   keyed,
+  { ...valid, watches: [on(keepAnnotations(Secret, 'site'), { map: site })] },
   { ...valid, name: 'a'.repeat(50), finalize: undefined, readsLive: [Secret], permissions: [permission] },
   { ...valid, for: Namespace, owns: [ClusterRole, on(Pod, { when: () => true })] },
   { ...valid, indexes: [index('node'), index('node', Secret)], backoff: { initial: 5 } },
 ])('accepts valid definition %#', (definition) => {
   expect(defineController(definition)).toBe(definition);
+});
+
+const type = { group: 'example.com', version: 'v1', kind: 'Cache', plural: 'caches', namespaced: true };
+
+test.each<[string, any]>([
+  ['plural must be the lower-case name', { ...type, plural: undefined }],
+  ['plural must be the lower-case name', { ...type, plural: 'Caches' }],
+  ['group must be an API group', { ...type, group: 'example.com/v1' }],
+  ['namespaced must be true or false', { ...type, namespaced: 'false' }],
+  ['unknown option "scope"', { ...type, scope: 'Cluster' }],
+  ['group must be', undefined],
+])('defineKind refuses with: %s', (message, given) => {
+  expect(() => defineKind(given)).toThrow(message);
+});
+
+test('keepAnnotations refuses the copy that kubectl keeps', () => {
+  expect(() => keepAnnotations(Secret, 'kubectl.kubernetes.io/last-applied-configuration')).toThrow('a copy');
 });

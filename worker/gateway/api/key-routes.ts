@@ -12,6 +12,7 @@ import { readRuns } from '../../../infra/redis/run-history.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member, Registration } from '../../fleet/fleet.ts';
 import { streamId } from '../../runtime/catalog.ts';
+import { declaredKind } from '../../sdk/declarations.ts';
 import { checkedKey } from '../../runtime/keys.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import type { ObjectKey } from '../../sdk/kind.ts';
@@ -145,7 +146,8 @@ export async function lookUpKey(
   const shard = data.shard(member);
   const [{ state, nextRunAt, failure, runs }, exists = null] = await Promise.all([
     readRuns(shard, controller, key),
-    definition.for && isMirrored(shard, streamId(member, definition.for, named.namespace), key),
+    definition.for &&
+      isMirrored(shard, streamId(member, declaredKind(definition, definition.for)!, named.namespace), key),
   ]);
   const report: KeyReport = {
     tenant: member.ref.tenant,
