@@ -48,11 +48,12 @@ function receiptOf({ kind, patchType, body }: Change, result: Stored): string | 
     const [values, held] = [valuesAt(wanted, path), valuesAt(stored, path)];
     const isSet = values.some((value) => value !== undefined);
     // Others may add keys to the maps of a Secret, so there the receipt covers the names of those that were set.
+    const keys = values[0] ?? (patchType === 'apply' ? {} : null);
     const isHeld = isSecret(kind)
-      ? isDeepStrictEqual(merged(held[0], values[0]) ?? {}, held[0] ?? {})
+      ? isDeepStrictEqual(merged(held[0], keys) ?? {}, held[0] ?? {})
       : isDeepStrictEqual(values, held);
     if (isSet && !isHeld) return undefined;
-    setsPrivate.push(isSet && isSecret(kind) ? Object.keys(values[0] ?? {}).sort() : isSet);
+    setsPrivate.push(isSet && isSecret(kind) ? Object.keys(keys ?? {}).sort() : isSet);
     drop(wanted, path);
     drop(stored, path);
   }

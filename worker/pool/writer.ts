@@ -42,6 +42,11 @@ const isOf = (kind: Kind, object: KubeObject): boolean =>
 const isBlank = (value: unknown): boolean =>
   typeof value === 'object' ? Object.values(value ?? {}).every(isBlank) : value === undefined;
 
+function hasEmpty(value: unknown): boolean {
+  const inner = typeof value === 'object' && value !== null ? Object.values(value) : undefined;
+  return inner !== undefined && (inner.length === 0 || inner.some(hasEmpty));
+}
+
 /** A field that the server does not know is refused, where by default it would be dropped with a warning. */
 export function queryFor(
   controller: Controller,
@@ -156,7 +161,12 @@ export function createWriter(setup: WriterSetup): Writer {
     return { ...desired, metadata: { ...desired.metadata, annotations } };
   }
 
-  async function sendApply(kind: Kind, desired: KubeObject, current: Stored | undefined): Promise<Stored> {
+  async function sendApply(
+    kind: Kind,
+    desired: KubeObject,
+    current: Stored | undefined,
+    isRepeat = false,
+  ): Promise<Stored> {
     // Without a uid, the server creates a missing object whatever the version, and refuses an existing one.
     const { uid, resourceVersion } = current?.metadata ?? { resourceVersion: '1' };
     const { name, namespace } = desired.metadata;
@@ -174,8 +184,12 @@ export function createWriter(setup: WriterSetup): Writer {
     } as const;
     const result = await send(desired, request, current);
     setup.onApplied(kind, result);
-    if (!isApplied(desired, result, fieldManager))
-      keepReceipt(receipts, { kind, patchType: 'apply', body: desired }, result);
+    if (isApplied(desired, result, fieldManager)) return result;
+    // The server removes a list or map together with its last entry, and stores the empty one only when asked again.
+    const mayLack =
+      !isRepeat && current && result.metadata.resourceVersion !== resourceVersion && hasEmpty(desired);
+    if (mayLack) return sendApply(kind, desired, result, true);
+    keepReceipt(receipts, { kind, patchType: 'apply', body: desired }, result);
     return result;
   }
 

@@ -50,6 +50,15 @@ describe.concurrent('a write', () => {
     expect(Object.keys((await get(ConfigMap)).data)).toEqual(['a']);
   });
 
+  test('empties a keyed list, which the server does in two steps', async ({ expect }) => {
+    const { run, get } = await runnerOf({ owns: [Thing] });
+    const apply = (items) => run((ctx) => ctx.apply(Thing.of({ metadata, spec: { items, maybe: '' } })));
+    await apply([{ name: 'x' }]);
+    await apply([]);
+    expect((await get(Thing)).spec.items).toEqual([]);
+    expect((await apply([])).writes).toBe(0);
+  });
+
   test('is not skipped for what the mirror has yet to hear of in the same run', async ({ expect }) => {
     const { run, get, mirror, namespace } = await runnerOf({ writes: [ConfigMap] });
     const page = ConfigMap.of({ metadata, data: { text: 'one' } });

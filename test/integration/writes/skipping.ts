@@ -66,13 +66,14 @@ const KINDS: [kind: any, base: object, fields: Record<string, unknown[]>][] = [
       'spec.replicas': [0, 1],
       'spec.strategy': [{}, { type: 'RollingUpdate' }],
       ...under('spec.template.spec', {
-        affinity: [{}, { nodeAffinity: {} }],
+        affinity: [{}, { nodeAffinity: {} }, { podAffinity: {} }],
         nodeSelector: maps,
         volumes: [[], [{ name: 'v', emptyDir: {} }], [{ name: 'v' }]],
         containers: [
           { resources: { limits: { cpu: '0.5' } } },
           { resources: { limits: {} } },
           { securityContext: {} },
+          { securityContext: { runAsUser: 1 } },
           ...lists.map((env) => ({ env })),
         ].map((more) => [{ name: 'web', image: 'web:1', ...more }]),
       }),
