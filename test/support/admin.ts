@@ -27,6 +27,7 @@ export class Admin {
     this.agent = new Agent({ keepAlive: true, maxSockets: 16, ca: readFileSync(plane.caFile) });
   }
 
+  /** A body is sent as JSON, or as it is if it is a Buffer. */
   request(method: string, path: string, body?: unknown, contentType = 'application/json'): Promise<any> {
     const headers = {
       authorization: `Bearer ${this.plane.adminToken}`,
@@ -44,7 +45,7 @@ export class Admin {
           .then(resolve, reject);
       })
         .on('error', reject)
-        .end(body === undefined ? undefined : JSON.stringify(body));
+        .end(body === undefined || Buffer.isBuffer(body) ? body : JSON.stringify(body));
     });
   }
 

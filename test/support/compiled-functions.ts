@@ -7,6 +7,7 @@ const NAMES = [
   'errands',
   'misbehaving',
   'note-function',
+  'page',
   'traced-functions',
   'webhook-kinds',
 ] as const;
