@@ -1,6 +1,8 @@
 import { uniqueToken } from './scheduling.ts';
 import { defineScript, LAYOUT_VERSION, type Shard } from './script.ts';
 
+/** What the board's shard has in place of a cluster's id. No member's id is without a dot. */
+export const BOARD = 'fleet';
 /** A watcher that has not been heard from for this long loses its duties to the others. */
 export const WATCHER_LIFE_MS = 900;
 const NOTICE_LIFE_MS = 60_000;
@@ -107,3 +109,59 @@ local function isAlive(living, process, expires)
   return tonumber(expires) >= now or living == '*' or isOnBoard(living, process)
 end
 `;
+
+const publish = defineScript<null>(
+  'publish-coverage',
+  `
+local coverage = base .. 'coverage'
+for _, field in ipairs(redis.call('HKEYS', coverage)) do
+  local watcher = string.match(field, '^%S+')
+  local expires = tonumber(redis.call('ZSCORE', base .. 'processes', 'watcher ' .. watcher)) or 0
+  if watcher == ARGV[1] or expires < now then redis.call('HDEL', coverage, field) end
+end
+redis.call('HSET', coverage, ARGV[1] .. ' ' .. ARGV[2], ARGV[3])`,
+);
+
+/** Stores what a watcher follows, and removes what dead ones have left. */
+export async function publishCoverage(
+  board: Shard,
+  watcher: string,
+  digest: string,
+  json: string,
+): Promise<void> {
+  await publish(board, watcher, digest, json);
+}
+
+export interface StoredCoverage {
+  /** The live watchers, and how many of them have published. */
+  watchers: number;
+  published: number;
+  /** Changes when `documents` would. */
+  revision: string;
+  /** Those of the live watchers, or else the last that were published. Empty if the caller has this revision. */
+  documents: string[];
+}
+
+const read = defineScript<[number, number, string, string[]]>(
+  'read-coverage',
+  `
+local watchers, isLive = 0, {}
+for _, process in ipairs(redis.call('ZRANGEBYSCORE', base .. 'processes', now, '+inf')) do
+  local watcher = string.match(process, '^watcher (.*)')
+  if watcher then watchers, isLive[watcher] = watchers + 1, true end
+end
+local all, live = redis.call('HKEYS', base .. 'coverage'), {}
+for _, field in ipairs(all) do
+  if isLive[string.match(field, '^%S+')] then live[#live + 1] = field end
+end
+local fields = #live > 0 and live or all
+table.sort(fields)
+local revision = table.concat(fields, ' ')
+local isNews = #fields > 0 and revision ~= ARGV[1]
+return { watchers, #live, revision, isNews and redis.call('HMGET', base .. 'coverage', unpack(fields)) or {} }`,
+);
+
+export async function readCoverage(board: Shard, knownRevision = ''): Promise<StoredCoverage> {
+  const [watchers, published, revision, documents] = await read(board, knownRevision);
+  return { watchers, published, revision, documents };
+}

@@ -13,6 +13,10 @@ export interface LaneCounts {
   due: number;
   /** A pass over every key is wanted or under way. */
   resyncing: boolean;
+  /** Workers run more than one version, so that pass has to wait until one is left. */
+  mixedVersions: boolean;
+  /** How long the next of the queued keys has been due. Zero if none is queued. */
+  waitedMs: number;
   /** Writes have been withheld, so every key is to run again once the cluster is active. */
   observed: boolean;
 }
@@ -48,7 +52,48 @@ export async function mark(shard: Shard, marking: Marking): Promise<Offer[]> {
   );
 }
 
-type CountsReply = [number, number, number, number, number, number, 0 | 1, 0 | 1];
+/** The more namespaces wait in a lane, the longer each is deferred, so that stalled ones cause few jobs. */
+const DEFERRAL = { leastMs: 3000, msPerNamespace: 100, mostMs: 30_000 };
+
+const defer = defineScript<OfferReply[]>(
+  'defer-ticket',
+  `${SCHEDULING}
+local lane, key = laneOf(ARGV[2]), ARGV[3]
+local since, cause, className, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
+if ticket ~= ARGV[4] then return offers end
+local list = CLASS[className].from
+dequeue(lane, key, className)
+pend(lane, key, list, cause, since)
+local waiting = redis.call('ZCARD', lane .. 'ring:' .. className)
+local ms = math.min(${DEFERRAL.leastMs} + ${DEFERRAL.msPerNamespace} * waiting, ${DEFERRAL.mostMs})
+for _, class in ipairs(CLASSES) do
+  if class.from == list then redis.call('ZADD', lane .. 'ring:' .. class.name, turn + ms * 1000, namespaceOf(key)) end
+end
+dispatch(ARGV[2])
+return offers`,
+);
+
+/** Gives a ticket back, and has its namespace get none for a few seconds, so that the room goes to the others. */
+export async function deferTicket(shard: Shard, { controller, key, ticket }: Offer): Promise<Offer[]> {
+  return parseOffers(await defer(shard, uniqueToken(), controller, key, ticket));
+}
+
+const resume = defineScript<OfferReply[]>(
+  'resume-namespace',
+  `${SCHEDULING}
+for _, class in ipairs(CLASSES) do
+  redis.call('ZADD', laneOf(ARGV[2]) .. 'ring:' .. class.name, 'XX', 'LT', turn, namespaceOf(ARGV[3]))
+end
+dispatch(ARGV[2])
+return offers`,
+);
+
+/** Ends the deferral of a key's namespace, if there is one. */
+export async function resumeNamespace(shard: Shard, { controller, key }: Offer): Promise<Offer[]> {
+  return parseOffers(await resume(shard, uniqueToken(), controller, key));
+}
+
+type CountsReply = [number, number, number, number, number, number, 0 | 1, 0 | 1, 0 | 1, number];
 
 const count = defineScript<[0 | 1, number, CountsReply[]]>(
   'count',
@@ -57,6 +102,8 @@ local lanes = {}
 for i, controller in ipairs(ARGV) do
   local lane = base .. 'lane:' .. controller .. ':'
   local resync = redis.call('HMGET', base .. 'resync:' .. controller, 'wanted', 'done', 'workers', 'observed')
+  local first = redis.call('ZRANGE', lane .. 'offered', 0, 0)[1]
+  local since = first and string.match(redis.call('HGET', lane .. 'keys', first) or '', '^queued (%d+)')
   lanes[i] = {
     redis.call('HLEN', lane .. 'keys'),
     redis.call('ZCARD', lane .. 'offered'),
@@ -66,6 +113,8 @@ for i, controller in ipairs(ARGV) do
     redis.call('ZCOUNT', lane .. 'delayed', '-inf', now) + redis.call('ZCOUNT', lane .. 'locks', '-inf', now),
     (not resync[1] or resync[1] ~= resync[2] or resync[3] == 'mixed') and 1 or 0,
     resync[4] and 1 or 0,
+    resync[3] == 'mixed' and 1 or 0,
+    since and now - since or 0,
   }
 end
 return { epoch and 1 or 0, held and marker[6] - now or 0, lanes }`,
@@ -77,7 +126,8 @@ export async function countLanes(
   controllers: string[],
 ): Promise<{ watched: boolean; heldMs: number; lanes: LaneCounts[] }> {
   const [watched, heldMs, replies] = await count(shard, controllers);
-  const lanes = replies.map(([all, queued, running, delayed, failing, overdue, resyncing, observed]) => {
+  const lanes = replies.map((reply) => {
+    const [all, queued, running, delayed, failing, overdue, resyncing, observed, mixed, waitedMs] = reply;
     const pending = all - queued - running - delayed;
     return {
       pending,
@@ -87,6 +137,8 @@ export async function countLanes(
       failing,
       due: pending + queued + overdue,
       resyncing: !!resyncing,
+      mixedVersions: !!mixed,
+      waitedMs,
       observed: !!observed,
     };
   });

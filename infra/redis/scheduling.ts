@@ -167,6 +167,13 @@ local function offerNext(controller, lane, class, namespace)
   return true
 end
 
+-- A namespace's place in a ring is the time in microseconds. One that is deferred has a place in the future.
+local function takeTurn(ring)
+  local namespace, place = unpack(redis.call('ZPOPMIN', ring))
+  if not namespace or tonumber(place) < turn + 100000 then return namespace end
+  redis.call('ZADD', ring, place, namespace)
+end
+
 -- Namespaces take turns. One that is at its limit leaves the ring, and 'dequeue' brings it back. Queues are
 -- first come, first served, so a cluster that shares them keeps fewer tickets there.
 local function dispatch(controller)
@@ -177,7 +184,7 @@ local function dispatch(controller)
     if redis.call('EXISTS', ring) == 1 then
       local room = (shared and class.ifShared or class.perLane) - (tonumber(redis.call('HGET', lane .. 'load', class.name)) or 0)
       for _ = 1, 2000 do
-        local namespace = room > 0 and redis.call('ZPOPMIN', ring)[1]
+        local namespace = room > 0 and takeTurn(ring)
         if not namespace then break end
         local load = redis.call('HMGET', lane .. 'load', class.name .. ':' .. namespace, 'bulk:' .. namespace)
         local flooding = class.name == 'express' and load[2]

@@ -13,6 +13,23 @@ export interface BreakerReport {
   reason: string;
 }
 
+export interface RunReport {
+  /** A member's id. */
+  cluster: string;
+  controller: string;
+  key: string;
+  /** In epoch milliseconds. */
+  startedAt: number;
+}
+
+/** A difference between a worker and the watchers that keeps keys from running. */
+export interface Mismatch {
+  /** It is fit for the tenant of each cluster to read. */
+  problem: string;
+  /** Members' ids. */
+  clusters: string[];
+}
+
 /** What a worker says of itself. It covers every tenant, so filter it by `cluster` before you show it to one. */
 export interface WorkerReport {
   id: string;
@@ -23,8 +40,12 @@ export interface WorkerReport {
   concurrency: number;
   controllers: { name: string; version: string }[];
   running: number;
-  /** The oldest of the runs in progress. `cluster` is a member's id. */
-  runs: { cluster: string; controller: string; key: string; startedAt: number }[];
+  /** The oldest of the runs in progress. */
+  runs: RunReport[];
+  /** Every run that is stuck. Absent if there is none. */
+  stuck?: RunReport[] | undefined;
+  /** Absent if there is none. */
+  mismatches?: Mismatch[] | undefined;
   /** Those that are not closed. */
   breakers: BreakerReport[];
 }
@@ -72,6 +93,16 @@ return reports`,
 export async function readWorkers(redis: RedisClient, prefix: string): Promise<WorkerReport[]> {
   const reports = (await read(boardOf(redis, prefix))).map((json) => JSON.parse(json) as WorkerReport);
   return reports.sort((a, b) => a.startedAt - b.startedAt || a.id.localeCompare(b.id));
+}
+
+/** The stuck runs of every worker by their cluster's id, oldest first. */
+export function stuckRunsOf(workers: WorkerReport[]): Map<string, RunReport[]> {
+  const byCluster = new Map<string, RunReport[]>();
+  for (const run of workers.flatMap(({ stuck = [] }) => stuck).sort((a, b) => a.startedAt - b.startedAt)) {
+    if (!byCluster.has(run.cluster)) byCluster.set(run.cluster, []);
+    byCluster.get(run.cluster)!.push(run);
+  }
+  return byCluster;
 }
 
 /** Each worker has a breaker of its own for a cluster. This is the worst of them, or undefined if all are closed. */

@@ -2,7 +2,7 @@ import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300];
 
-/** Every metric of one process. No label holds an object's name or contents. */
+/** Every metric of one process. No label holds an object's contents, and only that of a stuck run its name. */
 export class Metrics {
   readonly registry = new Registry();
   private readonly byCluster: (Counter | Gauge)[] = [];
@@ -10,6 +10,13 @@ export class Metrics {
   readonly queueDepth = this.gauge('queue_depth', 'Keys by state', ['cluster', 'controller', 'state']);
   readonly dueWork = this.gauge('due_work', 'Keys that need a worker now', ['cluster', 'controller']);
   readonly failingKeys = this.gauge('failing_keys', 'Keys whose last run failed', ['cluster', 'controller']);
+  readonly stuckRuns = this.gauge('stuck_runs', 'Runs that make no progress', ['cluster', 'controller']);
+  readonly stuckRunTime = this.gauge('stuck_run_seconds', 'The age of the oldest stuck runs', [
+    'cluster',
+    'controller',
+    'key',
+  ]);
+  readonly mismatches = this.gauge('worker_mismatches', 'Differences from the watchers', ['worker']);
   readonly findings = this.gauge('findings', 'Findings by severity', ['cluster', 'controller', 'severity']);
   readonly failedScans = this.gauge('failed_scans', 'Subjects whose last scan failed', [
     'cluster',

@@ -1,15 +1,22 @@
 import { ConfigMap, defineController, dropFields, Secret, TerminalError } from 'longshore';
-import { afterAll, beforeAll, describe, test } from 'vitest';
+import { afterAll, beforeAll, describe, test, type TestContext } from 'vitest';
 import { createClient } from '../../infra/kube/client.ts';
 import { readActivity } from '../../infra/redis/activity.ts';
 import { readObserved, readObservedVisits } from '../../infra/redis/lane-pages.ts';
 import { countLanes } from '../../infra/redis/lanes.ts';
 import { readRuns } from '../../infra/redis/run-history.ts';
 import { breakerOf } from '../../infra/redis/workers.ts';
+import { examineRedis } from '../../worker/cli/doctor/redis.ts';
+import { renderCluster } from '../../worker/cli/status-output.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
+import { memberOf } from '../../worker/fleet/members.ts';
+import { describeClusters } from '../../worker/gateway/api/cluster-views.ts';
+import { FleetData } from '../../worker/gateway/api/fleet-data.ts';
 import { drain } from '../../worker/pool/drain.ts';
-import { type Harness, startHarness } from '../support/harness.ts';
-import { aborted, gate, publish, Site } from '../support/sites.ts';
+import { WorkReport } from '../../worker/runtime/work-report.ts';
+import { type Harness, type Installation, startHarness } from '../support/harness.ts';
+import { inRedis } from '../support/site-fleet.ts';
+import { aborted, gate, publish, Site, sitesIn } from '../support/sites.ts';
 import { twoMembers } from '../support/two-members.ts';
 
 let harness: Harness;
@@ -322,5 +329,208 @@ describe.concurrent('isolation', () => {
     const stranger = await createClient({ ...config, login: { type: 'token', token: 'revoked' } });
     await expect(stranger.probe()).rejects.toMatchObject({ status: 401 });
     await stranger.close();
+  });
+});
+
+/** What `status`, `doctor` and the metrics say of an installation, until the test ends. */
+function observers(app: Installation, context: TestContext) {
+  const [data, report] = [new FleetData(app.runtime), new WorkReport(app.runtime)];
+  context.onTestFinished(async () => {
+    report.close();
+    await Promise.all([data.close(), app.stop()]);
+  });
+  return {
+    data,
+    status: async () => (await describeClusters(data, app.runtime.fleet.registrations())).items[0]!,
+    metric: (name: string, labels?: Record<string, string>) =>
+      report.read().then(() => app.metric(name, labels)),
+    doctor: async () =>
+      (await examineRedis(app.runtime.redis, AbortSignal.timeout(30_000))).findings.filter(
+        ({ check }) => check === 'processes',
+      ),
+  };
+}
+
+const only = (app: Installation, name: string, version = 'test') => ({
+  controllers: app.runtime.controllers
+    .filter(({ controller }) => controller.name === name)
+    .map((loaded) => ({ ...loaded, version })),
+});
+
+describe.concurrent('runs that never settle', () => {
+  test('hold neither the places nor the tickets of other namespaces, and show by key', async (context) => {
+    const { expect } = context;
+    const release = gate();
+    const stuck = Array.from({ length: 5 }, (_, i) => `stuck-${i}`);
+    const reconcile = (site, ctx) =>
+      stuck.includes(site.metadata.namespace) ? release.opened : publish(site, ctx);
+    const patient = defineController({
+      name: 'patient',
+      for: Site,
+      standardStatus: false,
+      timeout: 3_600_000,
+      reconcile: ({ metadata }) => (metadata.name === 'long' ? release.opened : undefined),
+    });
+    const options = { reconcile, concurrency: 1, standardStatus: false };
+    const { app, put, text, runsOf } = await sitesIn(harness, options, {
+      extraNamespaces: stuck,
+      others: [patient],
+    });
+    const { data, status, metric } = observers(app, context);
+    // With a second cluster the lane has 32 tickets for a resync, and these keys would keep them all.
+    const { home } = app.runtime.fleet;
+    const fleet = new FixedFleet(home, [
+      app.runtime.fleet.members()[0],
+      memberOf({ ...home, name: 'idle', namespaces: [] }),
+    ]);
+    await Promise.all(stuck.flatMap((into) => names(8).map((name) => put(name, '', into))));
+    await put('long', 'written');
+    await Promise.all([app.startWatcher({}, { fleet }), app.startPool({}, { fleet })]);
+    await expect.poll(() => text('long')).toBe('written');
+    await expect
+      .poll(() => app.metric('longshore_reconciles_total', { result: 'interrupted' }))
+      .toBeGreaterThan(0);
+
+    await data.requeuer.all(data.stored(fleet.members()[0]), 'site');
+    await expect.poll(() => runsOf('long')).toBe(2);
+    await put('late', 'first');
+    await expect.poll(() => text('late')).toBe('first');
+    await expect
+      .poll(status, { timeout: 60_000 })
+      .toMatchObject({ health: 'degraded', problem: expect.stringMatching(/stuck/) });
+    const cluster = await status();
+    const [oldest] = cluster.stuck!.runs;
+    const key = `${oldest.namespace}/${oldest.name}`;
+    expect(key).toMatch(/^stuck-\d\/site-\d$/);
+    expect(renderCluster(cluster)).toMatch(new RegExp(`STUCK KEY.*\n${key} +site`));
+    expect(await metric('longshore_stuck_run_seconds', { key })).toBeGreaterThan(15);
+    expect(await metric('longshore_stuck_runs', { controller: 'site' })).toBeGreaterThan(0);
+    expect(cluster.lanes).toMatchObject([
+      { controller: 'site' },
+      { controller: 'patient', counts: { running: 1 } },
+    ]);
+    expect(cluster.lanes![0].counts.running).toBeLessThanOrEqual(3);
+    await expect.poll(() => metric('longshore_stuck_runs', { controller: 'site' })).toBeGreaterThan(1);
+    expect(await metric('longshore_stuck_runs', { controller: 'patient' })).toBe(0);
+
+    release.open();
+    await expect
+      .poll(status)
+      .toMatchObject({ health: 'healthy', stuck: { total: 0 }, counts: { due: 0, running: 0 } });
+  }, 180_000);
+});
+
+describe.concurrent('a drain', () => {
+  test('runs the resync that its version causes, and counts one that it cannot wait for', async (context) => {
+    const { expect } = context;
+    const { app, put, runs } = await sitesIn(harness, { standardStatus: false, reconcile() {} });
+    context.onTestFinished(() => app.stop());
+    const drainAs = (version: string) =>
+      drain({ ...app.runtime, ...only(app, 'site', version) }, { concurrency: 4 });
+    await Promise.all(names(3).map((name) => put(name)));
+    await app.startWatcher();
+    await expect.poll(() => drainAs('1').then(() => runs.length)).toBeGreaterThanOrEqual(3);
+
+    expect(await drainAs('2')).toEqual({ runs: 3, failed: 0, remaining: 0 });
+    expect(await drainAs('2')).toEqual({ runs: 0, failed: 0, remaining: 0 });
+
+    const standing = await app.startPool({}, only(app, 'site', '2'));
+    await expect.poll(() => standing.unready()).toBeUndefined();
+    expect(await drainAs('3')).toEqual({ runs: 0, failed: 0, remaining: 1 });
+  }, 120_000);
+
+  test('returns when no watcher can make its resync, and says why', async (context) => {
+    const { expect } = context;
+    const extra = defineController({ name: 'extra', for: Site, standardStatus: false, reconcile() {} });
+    const { app } = await sitesIn(harness, {}, { others: [extra] });
+    context.onTestFinished(() => app.stop());
+    const watcher = await app.startWatcher({}, only(app, 'site'));
+    await expect.poll(() => watcher.unready()).toBeUndefined();
+    expect(await drain({ ...app.runtime, ...only(app, 'extra') }, { concurrency: 1 })).toEqual({
+      runs: 0,
+      failed: 0,
+      remaining: 1,
+    });
+    expect(app.logs).toContainEqual(
+      expect.objectContaining({
+        level: 'warn',
+        msg: expect.stringContaining('No watcher has the controller extra'),
+      }),
+    );
+  });
+});
+
+describe.concurrent('pools with different functions', () => {
+  test('show a function that no watcher has until one has it, and keys that no worker takes', async (context) => {
+    const { expect } = context;
+    const extra = defineController({ name: 'extra', for: Site, standardStatus: false, reconcile() {} });
+    const { app, put, namespace } = await sitesIn(harness, {}, { others: [extra] });
+    const { status, metric, doctor } = observers(app, context);
+    const problem = expect.stringContaining('No watcher has the controller extra');
+    await Promise.all([
+      app.startWatcher({}, only(app, 'site')),
+      app.startPool({}, only(app, 'extra', 'newer')),
+    ]);
+    await expect.poll(status).toMatchObject({ health: 'degraded', problem });
+    expect(app.logs).toContainEqual(expect.objectContaining({ level: 'warn', msg: problem }));
+    await expect.poll(doctor).toMatchObject([{ status: 'error', message: problem }]);
+    await expect.poll(() => metric('longshore_worker_mismatches')).toBe(1);
+
+    await Promise.all([app.startWatcher(), put('a')]);
+    await expect.poll(status).toMatchObject({ health: 'healthy', lanes: [{ counts: { queued: 1 } }, {}] });
+    await expect
+      .poll(doctor)
+      .toMatchObject([{ status: 'warning', message: expect.stringMatching(/settings of extra$/) }]);
+    await expect.poll(() => metric('longshore_worker_mismatches')).toBe(0);
+
+    const keys = `${app.name}:{${encodeURIComponent(app.runtime.fleet.members()[0].id)}}:lane:site:keys`;
+    await inRedis(harness, async (redis) => {
+      const state = await redis.hget(keys, `${namespace}/a`);
+      await redis.hset(
+        keys,
+        `${namespace}/a`,
+        state!.replace(/\d+/, (since) => String(Number(since) - 360_000)),
+      );
+    });
+    await expect.poll(status).toMatchObject({
+      health: 'degraded',
+      problem: expect.stringContaining('No worker has the controller site'),
+    });
+  });
+
+  test("enqueue each other's keys where those are enabled, for as long as a watcher has them", async (context) => {
+    const { expect } = context;
+    const called: string[] = [];
+    const follower = defineController({
+      name: 'follower',
+      watches: [{ kind: Site, map: () => [] }],
+      reconcile: ({ name }) => void called.push(name),
+    });
+    const reconcile = ({ metadata, spec }, ctx) => ctx.enqueue(spec.text, metadata);
+    const { app, east, west } = await twoMembers(harness, context, { reconcile, standardStatus: false }, [
+      follower,
+    ]);
+    west.change({ runs: (name) => name !== 'follower' });
+    // A worker's fleet knows only whether its own controllers are enabled.
+    const members = [east, west].map(({ member }) => ({ ...member, runs: (name) => name === 'site' }));
+    await app.startPool({}, { ...only(app, 'site'), fleet: new FixedFleet(app.runtime.fleet.home, members) });
+    await app.startPool({}, only(app, 'follower'));
+    await Promise.all([east.put('a', 'follower'), east.put('typo', 'folower'), west.put('b', 'follower')]);
+    const watcher = await app.startWatcher();
+
+    await expect.poll(() => called).toContain('a');
+    await expect.poll(async () => (await west.history('b')).runs).toMatchObject([{ result: 'success' }]);
+    expect((await east.history('a')).runs).toMatchObject([{ result: 'success' }]);
+    expect((await countLanes(west.shard, ['follower'])).lanes).toMatchObject([{ due: 0 }]);
+    const unknown = (name: string) =>
+      expect.objectContaining({ message: expect.stringContaining(`Cannot enqueue for "${name}"`) });
+    await expect.poll(east.failing).toEqual([unknown('folower')]);
+
+    await app.startWatcher({}, only(app, 'site'));
+    await watcher.stop();
+    let count = 0;
+    await expect
+      .poll(() => east.put(`c-${count++}`, 'follower').then(east.failing), { interval: 500 })
+      .toContainEqual(unknown('follower'));
   });
 });

@@ -21,7 +21,16 @@ describe('slots shared by clusters', () => {
         const run = () =>
           new Promise<void>((end) => void (started.push(cluster), running.push({ cluster, end })));
         blocking.add(id);
-        const task = { id, cluster, namespace: id, express, backlog: false, run, giveBack: run };
+        const task = {
+          id,
+          cluster,
+          namespace: id,
+          express,
+          backlog: false,
+          run,
+          giveBack: run,
+          resume: async () => {},
+        };
         void slots.submit(task).then(() => blocking.delete(id));
       }
       return vi.advanceTimersByTimeAsync(0);
@@ -62,13 +71,13 @@ describe('slots shared by clusters', () => {
     expect(started.join('')).toBe('abcabcabc');
   });
 
-  test('a hung cluster stops at twice its share, and leaves every slot to the others', async () => {
+  test('a hung cluster stops at three times its share, and leaves every slot to the others', async () => {
     const { started, submit } = slotsOf(4, () => 2);
     await submit('hung', 100);
     await vi.advanceTimersByTimeAsync(10_000);
-    expect(started).toHaveLength(4);
+    expect(started).toHaveLength(6);
     await Promise.all([submit('a', 9), submit('b', 9)]);
-    expect(started.slice(4).join('')).toBe('aabb');
+    expect(started.slice(6).join('')).toBe('aabb');
   });
 
   test('a flood starts one run at a time beside another cluster’s change, and for a while after', async () => {
@@ -83,7 +92,7 @@ describe('slots shared by clusters', () => {
     await vi.advanceTimersByTimeAsync(20);
     expect(started).toHaveLength(9);
 
-    await vi.advanceTimersByTimeAsync(2500);
+    await vi.advanceTimersByTimeAsync(3500);
     const before = started.length;
     for (let i = 0; i < 4; i++) await end('flood');
     expect(started).toHaveLength(before + 4);
@@ -98,6 +107,76 @@ describe('slots shared by clusters', () => {
     slots.pump();
     for (let i = 0; i < 1004; i++) await end();
     expect([started.length, slots.idle]).toEqual([1004, true]);
+  });
+});
+
+describe('slots with runs that never end', () => {
+  beforeEach(() => void vi.useFakeTimers());
+  afterEach(() => void vi.useRealTimers());
+
+  /** Tasks hang unless they are given a length. Like a key, one that is preempted or deferred comes back. */
+  function slotsOf(limit: number, allowance?: Allowance) {
+    const slots = new Slots(limit, allowance);
+    const seen = { running: 0, most: 0, preempted: [] as string[], ended: [] as string[] };
+    function submit(id: string, { ms = Infinity, isPreemptible = true } = {}) {
+      const [cluster, namespace] = id.split('/');
+      const again = async () => void setTimeout(() => submit(id, { ms, isPreemptible }), 3000);
+      let end!: () => void;
+      let timer: NodeJS.Timeout | undefined;
+      async function run() {
+        seen.most = Math.max(seen.most, ++seen.running);
+        if (ms < Infinity) timer = setTimeout(() => (seen.ended.push(id), end()), ms);
+        await new Promise<void>((resolve) => (end = resolve));
+        seen.running--;
+      }
+      const preempt = () => void (seen.preempted.push(id), clearTimeout(timer), end(), again());
+      const rest = { express: true, backlog: false, defer: again, giveBack: again, resume: async () => {} };
+      void slots.submit({
+        id,
+        cluster,
+        namespace,
+        run,
+        preempt: isPreemptible ? preempt : undefined,
+        ...rest,
+      });
+    }
+    return { seen, submit };
+  }
+  const ids = (count: number, id: (i: number) => string) => Array.from({ length: count }, (_, i) => id(i));
+
+  test.for([
+    ['two namespaces', ids(32, (i) => `c/ns-${i % 2}/${i}`), undefined, 3],
+    ['40 namespaces', ids(80, (i) => `c/ns-${i % 40}/${i}`), undefined, 3],
+    ['40 clusters', ids(80, (i) => `c-${i % 40}/ns/${i}`), () => 2, 5],
+    ['8 namespaces in each of 5 clusters', ids(40, (i) => `c-${i % 5}/ns-${i}/a`), () => 2, 5],
+  ] as const)(
+    'in %s leave a bounded number running, and others proceed',
+    async ([, hung, allowance, shares]) => {
+      const { seen, submit } = slotsOf(4, allowance);
+      for (const id of hung) submit(id);
+      await vi.advanceTimersByTimeAsync(100_000);
+      const fine = ids(10, (i) => `${hung[0].split('/')[0]}/fine/${i}`);
+      for (const id of fine) submit(id, { ms: 10 });
+      await vi.advanceTimersByTimeAsync(10_000);
+      expect(seen.ended).toEqual(fine);
+      expect(seen.most).toBeLessThanOrEqual(shares * 4);
+      // Each abandoned run may hold memory, so a namespace is tried ever more rarely.
+      expect(seen.preempted.length).toBeLessThanOrEqual(3 * 40);
+    },
+  );
+
+  test('do not include long ones, which all end though there are too many to run at once', async () => {
+    const { seen, submit } = slotsOf(4);
+    for (const id of ids(40, (i) => `c/ns-${i}/a`)) submit(id, { ms: 60_000 });
+    await vi.advanceTimersByTimeAsync(6 * 60_000);
+    expect(seen.ended).toHaveLength(40);
+  });
+
+  test('never cut short a run that may not be preempted', async () => {
+    const { seen, submit } = slotsOf(4);
+    for (const id of ids(40, (i) => `c/ns-${i}/a`)) submit(id, { isPreemptible: false });
+    await vi.advanceTimersByTimeAsync(60_000);
+    expect(seen).toMatchObject({ running: 12, preempted: [] });
   });
 });
 

@@ -24,6 +24,8 @@ const HEALTHY = {
   [`* due_work ${LANE}`]: '900',
   [`* queue_depth ${LANE} state=running`]: '4',
   [`* failing_keys ${LANE}`]: '0',
+  [`* stuck_runs ${LANE}`]: '0',
+  '* worker_mismatches worker=a': '0',
   [`* findings_complete ${LANE}`]: '1',
   [`* failed_scans ${LANE}`]: '0',
   '* token_expiry_timestamp_seconds cluster=east': String(15 * DAY),
@@ -46,7 +48,7 @@ const HEALTHY = {
 
 /** For each alert, what differs from HEALTHY when it, and no other, fires. An empty value removes a series. */
 const FAULTS = {
-  NoWatcher: { '* processes role=watcher': '0' },
+  NoWatcher: { '* processes role=watcher': '0', '* worker_mismatches worker=a': '1' },
   RedisUnavailable: REDIS_DOWN,
   RedisMemoryHigh: { '* redis_memory_bytes server=master': '85' },
   NoGateway: { 'gateway up': '' },
@@ -55,6 +57,8 @@ const FAULTS = {
   WorkStalled: { [`* queue_depth ${LANE} state=running`]: '0', 'worker breaker_state cluster=east': '' },
   Backlog: { [`* due_work ${LANE}`]: '1001' },
   KeysFailing: { [`* failing_keys ${LANE}`]: '1' },
+  RunsStuck: { [`* stuck_runs ${LANE}`]: '1 1 1 1 0 1' },
+  WorkerMismatch: { '* worker_mismatches worker=a': '1' },
   StreamRefused: { 'watcher streams cluster=east state=refused': '1' },
   StreamFailing: { 'watcher streams cluster=east state=failing': '1 1 1 0 1 1 1 0 1' },
   ClusterUnreachable: {

@@ -42,7 +42,7 @@ export interface Invocation {
 export interface HandlerResult {
   runs: number;
   failed: number;
-  /** Keys that were still due when the call ended. */
+  /** Keys that were still due when the call ended, and one for each resync that is still owed. */
   remaining: number;
 }
 

@@ -54,9 +54,11 @@ export function renderCluster(cluster: Cluster): string {
     failing,
   ]);
   const problems = (cluster.streams?.problems ?? []).map(({ stream, problem }) => [stream, problem]);
+  const stuck = (cluster.stuck?.runs ?? []).map((run) => [keyOf(run), run.controller, run.startedAt]);
   const tables = [
     [['CONTROLLER', 'DUE', 'RUNNING', 'DELAYED', 'FAILING'], ...lanes],
     [['STREAM', 'PROBLEM'], ...problems],
+    [['STUCK KEY', 'CONTROLLER', 'RUNNING SINCE'], ...stuck],
   ];
   return [facts, ...tables.filter((rows) => rows.length > 1).map(renderTable)].join('\n');
 }

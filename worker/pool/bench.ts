@@ -4,8 +4,8 @@ import type { Metrics } from '../../infra/telemetry/metrics.ts';
 import type { Fleet } from '../fleet/fleet.ts';
 import { isWatched, parseKey } from '../runtime/keys.ts';
 import type { Store, StoredCluster } from '../runtime/store.ts';
-import type { Controller } from '../sdk/controller.ts';
 import { Breaker } from './breaker.ts';
+import type { ControllerIndex } from './controller-index.ts';
 import { EventRecorder } from './events.ts';
 import type { LeaseKeeper } from './lease-keeper.ts';
 import type { Lock, LockKeeper } from './locks.ts';
@@ -17,7 +17,7 @@ export interface Workshop {
   worker: string;
   fleet: Fleet;
   store: Store;
-  controllers: ReadonlyMap<string, Controller>;
+  controllers: ControllerIndex;
   locks: LockKeeper;
   leases: LeaseKeeper;
   log: Logger;
@@ -26,6 +26,13 @@ export interface Workshop {
   /** Has a cluster swept within `ms`. */
   expect(cluster: string, ms: number): void;
   onBreaker(bench: Bench): void;
+}
+
+/** The times of a run in progress, in epoch milliseconds. */
+export interface Progress {
+  startedAt: number;
+  /** When it counts as stuck, unless it writes before then. */
+  stuckAt: number;
 }
 
 /** A worker's part in one cluster. It interrupts the runs that may not go on as the cluster changes. */
@@ -37,8 +44,8 @@ export class Bench {
   readonly log: Logger;
   readonly events: EventRecorder;
   readonly breaker: Breaker;
-  /** The locks of the runs in progress, each with when it began in epoch milliseconds. */
-  readonly runs = new Map<Lock, number>();
+  /** The runs in progress, by their locks. */
+  readonly runs = new Map<Lock, Progress>();
   private wasClosed = true;
 
   constructor(workshop: Workshop, cluster: StoredCluster) {
@@ -66,15 +73,23 @@ export class Bench {
   }
 
   /** Looks after a lock until `end`. The cluster may have changed while the lock was on its way. */
-  begin(lock: Lock): void {
+  begin(lock: Lock, progress: Progress): void {
     this.workshop.locks.keep(lock);
-    this.runs.set(lock, Date.now());
+    this.runs.set(lock, progress);
     this.review(lock);
   }
 
   end(lock: Lock): void {
     this.workshop.locks.forget(lock);
     this.runs.delete(lock);
+  }
+
+  /** Interrupts a key's run, so that a namespace with no run can have its place. */
+  preempt({ controller, key }: Offer): void {
+    for (const lock of this.runs.keys()) {
+      if (lock.held.controller !== controller || lock.held.key !== key) continue;
+      lock.interrupt('the worker is full of runs that do not end, and another namespace needs this place');
+    }
   }
 
   follow(cluster: StoredCluster): void {

@@ -1,3 +1,4 @@
+import { LOCK_MS } from '../../infra/redis/scheduling.ts';
 import { isLayoutRefusal } from '../../infra/redis/script.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { readHealth } from '../runtime/health.ts';
@@ -10,6 +11,10 @@ const POLL_MS = 25;
 const POLL_MS_PER_CLUSTER = 2;
 /** Redis or the hub may be out of reach for this long before a drain gives up. */
 const PATIENCE_MS = 10_000;
+/** A worker that has just ended counts for one lock's life, and a watcher that restarts is back about as soon. */
+const SETTLING_MS = LOCK_MS + 2000;
+/** How long a drain with nothing to run waits for a watcher's resync. */
+const RESYNC_PATIENCE_MS = 30_000;
 /** Kept free at the end for interrupted runs to wind down and be handed back. */
 const HAND_BACK_MS = 1500;
 
@@ -25,20 +30,43 @@ export interface DrainOptions extends Pick<PoolOptions, 'concurrency' | 'cluster
 export interface Drained {
   runs: number;
   failed: number;
-  /** Keys that were still due when it stopped taking jobs, or were handed back. A paused cluster has none. */
+  /**
+   * Keys that were still due when it stopped taking jobs, or were handed back, and one for each controller that is
+   * owed a resync in a cluster. A paused cluster has none.
+   */
   remaining: number;
 }
 
-/** A drain does not wait for a cluster that it cannot reach. */
-async function countDue(pool: Pool): Promise<{ due: number; runnable: number }> {
-  const { clusters } = pool.store;
-  const counts = await Promise.all(clusters.map(readHealth));
-  const sum = (of: typeof counts): number => of.reduce((all, { due }) => all + due, 0);
-  const runnable = counts.filter(({ watched }, i) => watched && !pool.isCutOff(clusters[i]!.id));
-  return { due: sum(counts), runnable: sum(runnable) };
+interface WorkLeft {
+  /** As `Drained.remaining`. The rest leaves out clusters that no watcher has begun, or this worker cannot reach. */
+  all: number;
+  isRunnable: boolean;
+  isResyncOwed: boolean;
+  /** A live watcher can make one of those resyncs, and no worker of another version holds it back. */
+  isResyncComing: boolean;
 }
 
-/** Runs what is due and returns, holding no lock, job, timer or connection. */
+async function workLeft(pool: Pool): Promise<WorkLeft> {
+  const clusters = pool.store.clusters.filter(({ mode }) => mode !== 'paused');
+  const healths = await Promise.all(clusters.map(readHealth));
+  const left: WorkLeft = { all: 0, isRunnable: false, isResyncOwed: false, isResyncComing: false };
+  for (const [i, { watched, due, lanes, streams }] of healths.entries()) {
+    const { id } = clusters[i]!;
+    // A stream's first list in an epoch asks for a resync only as it ends.
+    const isListing = streams.some(({ synced, problem }) => !synced && !problem);
+    const owed = lanes.filter(({ resyncing }) => resyncing || isListing);
+    left.all += due + owed.length;
+    if (!watched || pool.isCutOff(id)) continue;
+    left.isRunnable ||= due > 0;
+    left.isResyncOwed ||= owed.length > 0;
+    left.isResyncComing ||= owed.some(
+      ({ controller, mixedVersions }) => !mixedVersions && pool.controllers.mayBeWatched(id, controller),
+    );
+  }
+  return left;
+}
+
+/** Runs what is due, with the resyncs that its own versions cause. It returns holding no lock, job, timer or connection. */
 export async function drain(runtime: Runtime, options: DrainOptions): Promise<Drained> {
   const { concurrency, clusterShare, deadline = Infinity, signal, shutdownGrace = 20_000 } = options;
   const startedAt = performance.now();
@@ -50,6 +78,7 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
   try {
     await whenConnected(pool.store, Math.min(500, deadline / 4));
     let answeredAt = performance.now();
+    let [readyAt, activeAt] = [answeredAt, answeredAt];
     do {
       const problem = pool.unready();
       if (isLayoutRefusal(problem)) throw new Error(`Cannot drain. ${problem}`);
@@ -57,9 +86,19 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
         const wasIdle = pool.idle && problem === undefined;
         const unknown = runtime.fleet.unready();
         if (unknown) throw new Error(unknown);
-        const { due, runnable } = await countDue(pool);
-        [remaining, answeredAt] = [due, performance.now()];
-        if (runnable === 0 && wasIdle && pool.idle) break;
+        const left = await workLeft(pool);
+        answeredAt = performance.now();
+        // Until this worker has announced its versions, nobody knows whether they call for a resync.
+        remaining = Math.max(left.all, problem === undefined ? 0 : 1);
+        if (problem !== undefined) readyAt = answeredAt;
+        if (left.isRunnable || !wasIdle || !pool.idle) activeAt = answeredAt;
+        else if (!left.isResyncOwed) break;
+        else if (
+          left.isResyncComing
+            ? answeredAt - activeAt > RESYNC_PATIENCE_MS
+            : answeredAt - readyAt > SETTLING_MS
+        )
+          break;
       } catch (error) {
         failure = error;
         remaining = undefined;
@@ -74,6 +113,8 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
     const missing = runtime.fleet.unready() ? 'the hub' : 'Redis';
     throw new Error(`Cannot drain without ${missing}: ${messageOf(failure)}`);
   }
+  // A drain may end before a mismatch has lasted long enough for the worker to log it.
+  for (const problem of pool.unloggedMismatches()) runtime.log.warn(problem);
   const { runs, failed, interrupted } = pool.tally;
   return { runs, failed, remaining: remaining + interrupted };
 }

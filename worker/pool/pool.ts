@@ -3,6 +3,7 @@ import { hostname } from 'node:os';
 import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { Consumer } from '../../infra/redis/consumer.ts';
 import { holdCluster, returnTicket } from '../../infra/redis/key-runs.ts';
+import { deferTicket, resumeNamespace } from '../../infra/redis/lanes.ts';
 import { JobSender } from '../../infra/redis/queues.ts';
 import { type Offer, QUEUES } from '../../infra/redis/scheduling.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -15,6 +16,7 @@ import { Sweeper } from '../runtime/sweeper.ts';
 import { settlesWithin } from '../runtime/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { Bench, type Workshop } from './bench.ts';
+import { ControllerIndex } from './controller-index.ts';
 import { LeaseKeeper } from './lease-keeper.ts';
 import { LockKeeper } from './locks.ts';
 import { Quarantine } from './quarantine.ts';
@@ -39,6 +41,7 @@ export interface PoolOptions {
 /** One worker: it takes jobs of every loaded controller, for every cluster. */
 export class Pool implements Role {
   readonly store: Store;
+  readonly controllers: ControllerIndex;
   readonly tally = { runs: 0, failed: 0, interrupted: 0 };
   private readonly runtime: Runtime;
   private readonly options: PoolOptions;
@@ -66,6 +69,7 @@ export class Pool implements Role {
     this.runtime = runtime;
     this.options = options;
     this.store = openStore(runtime);
+    this.controllers = new ControllerIndex(runtime, this.store);
     this.queueRedis = connectRedis(runtime.redis, 'queue', log);
     this.sender = new JobSender(this.store.redis, runtime.redis.prefix, log);
     const send: Workshop['send'] = (cluster, offers) => this.sender.send(cluster, offers);
@@ -83,7 +87,7 @@ export class Pool implements Role {
       log,
       metrics,
       store: this.store,
-      controllers: new Map(controllers.map(({ controller }) => [controller.name, controller])),
+      controllers: this.controllers,
       locks: new LockKeeper(),
       leases,
       send,
@@ -98,7 +102,7 @@ export class Pool implements Role {
       concurrency: options.concurrency,
       controllers: controllers.map(({ controller, version }) => ({ name: controller.name, version })),
     };
-    this.rollCall = new RollCall(runtime, this.store, identity, this.benches);
+    this.rollCall = new RollCall(runtime, this.store, identity, this.benches, this.controllers);
     this.unsubscribe = fleet.subscribe((change) => this.follow(change));
     void this.sweeper.started.then(() => this.start());
   }
@@ -110,6 +114,10 @@ export class Pool implements Role {
   /** Whether this worker's breaker keeps it from running anything in a cluster. */
   isCutOff(cluster: string): boolean {
     return this.benches.get(cluster)?.breaker.state === 'open';
+  }
+
+  unloggedMismatches(): string[] {
+    return this.rollCall.unloggedMismatches();
   }
 
   unready(): string | undefined {
@@ -145,6 +153,7 @@ export class Pool implements Role {
     const { id, name } = (after ?? before)!;
     const bench = this.benches.get(id);
     this.sharing.clear();
+    this.controllers.followFleet();
     if (after) {
       bench?.follow(this.store.cluster(id)!);
     } else {
@@ -230,6 +239,8 @@ export class Pool implements Role {
       if (outcome && isReported(outcome)) this.tally.failed++;
       if (outcome?.verdict === 'interrupted' && this.isStopping) this.tally.interrupted++;
     };
+    const tell = (script: typeof returnTicket): Promise<void> =>
+      script(bench.cluster.shard, offer).then((offers) => bench.send(offers), postpone);
     await slots.submit({
       id: offer.ticket,
       cluster,
@@ -237,7 +248,11 @@ export class Pool implements Role {
       express: offer.queue === 'express',
       backlog: offer.backlog,
       run: () => this.quarantine.admit(offer.alone, run),
-      giveBack: () => returnTicket(bench.cluster.shard, offer).then((offers) => bench.send(offers), postpone),
+      // A controller that sets a timeout expects long runs, and may lose much if one is cut short.
+      preempt: controller.timeout === undefined ? () => bench.preempt(offer) : undefined,
+      defer: () => tell(deferTicket),
+      resume: () => tell(resumeNamespace),
+      giveBack: () => tell(returnTicket),
     });
   }
 

@@ -10,13 +10,12 @@ import { inSpan, markFailed, parseCause, tracedCause, tracer } from '../../infra
 import { causeType, describeCause, enqueueCause } from '../runtime/causes.ts';
 import { displayKey, parseKey } from '../runtime/keys.ts';
 import { liveSource, mirrorSource } from '../runtime/object-sources.ts';
-import { outlineOf } from '../runtime/outline.ts';
 import type { StoredCluster } from '../runtime/store.ts';
 import { pause } from '../runtime/waiting.ts';
 import type { Log, LogMethod } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { isSecret } from '../sdk/declarations.ts';
-import type { Bench } from './bench.ts';
+import type { Bench, Progress } from './bench.ts';
 import { poolCommons } from './commons.ts';
 import { historyEntry, memoText, nextMemo, parseMemo, schedule } from './ending.ts';
 import { keepFindings } from './findings.ts';
@@ -24,6 +23,10 @@ import { Lock, moment } from './locks.ts';
 import { namesakeStreams, withNamesakes } from './namesakes.ts';
 import { type Attempt, isReported, type Outcome, reconcile } from './reconcile.ts';
 import { RunWrites } from './run-writes.ts';
+import type { Send } from './writer.ts';
+
+/** A run is stuck when it has written nothing for this long, and its controller's own `timeout`, if any, is as long past. */
+const STUCK_MS = 15_000;
 
 /** One run of one key. */
 interface Run {
@@ -34,6 +37,25 @@ interface Run {
   begun: Begun;
   /** By `performance.now()`. */
   startedAt: number;
+  progress: Progress;
+}
+
+function notingProgress({ progress }: Run, send: Send): Send {
+  return (request, current) => {
+    progress.stuckAt = Math.max(progress.stuckAt, Date.now() + STUCK_MS);
+    return send(request, current);
+  };
+}
+
+/** Leaves out the keys of controllers that are not enabled in the cluster. */
+async function enabledOnly({ bench }: Run, keys: Outcome['enqueue']): Promise<Outcome['enqueue']> {
+  const { controllers } = bench.workshop;
+  const isEnabled = ([name]: Outcome['enqueue'][number]): boolean =>
+    controllers.in(bench.cluster).get(name)?.enabled ?? false;
+  if (keys.every(isEnabled)) return keys;
+  // One of another pool may just have been enabled, and be past the resync that would make up for a dropped key.
+  await controllers.refresh().catch(() => {});
+  return keys.filter(isEnabled);
 }
 
 /** Cheaper than a child logger, which most runs would never use. */
@@ -64,9 +86,7 @@ async function attempt(
 
   const outcome = await reconcile({
     controller,
-    controllers: new Map(
-      [...controllers].map(([name, each]) => [name, { ...outlineOf(each), enabled: bench.enables(name) }]),
-    ),
+    controllers: controllers.in(cluster),
     cluster,
     fleet,
     catalog: store.catalog,
@@ -76,8 +96,8 @@ async function attempt(
     log,
     object: () => (isSecret(controller.for!) ? live : mirror).get(controller.for!, key),
     live: (signal) => liveSource(cluster, signal),
-    send: (signal) => writes.sender(signal),
-    sendTo: (target, signal) => writes.senderTo(target, signal),
+    send: (signal) => notingProgress(run, writes.sender(signal)),
+    sendTo: (target, signal) => notingProgress(run, writes.senderTo(target, signal)),
     commons: poolCommons(bench, lock),
     signal: lock.signal,
     dryRun: writes.dryRun,
@@ -164,7 +184,7 @@ async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
   // Keys that enqueue each other until a write has landed would go round for ever.
   const goesRound =
     memo.shown !== undefined && memo.shown === earlier.shown && causeType(begun.cause) === 'enqueue';
-  const enqueued = (goesRound ? [] : outcome.enqueue).filter(([name]) => bench.enables(name));
+  const enqueued = goesRound || outcome.enqueue.length === 0 ? [] : await enabledOnly(run, outcome.enqueue);
   const ending: Ending = {
     writes: writes.trail.writes,
     echoes: writes.dryRun ? [] : outcome.echoes.versions,
@@ -218,7 +238,8 @@ export async function runKey(
   controller: Controller,
   offer: Offer,
 ): Promise<Outcome | undefined> {
-  const { metrics } = bench.workshop;
+  const { metrics, controllers } = bench.workshop;
+  await controllers.prepare(bench.cluster);
   const askedAt = moment();
   const begun = await beginRun(
     bench.cluster.shard,
@@ -231,8 +252,9 @@ export async function runKey(
   const { name } = controller;
   const held = { controller: name, key: offer.key, token: begun.token, epoch: begun.epoch };
   const lock = new Lock(cluster.shard, held, askedAt);
-  const run: Run = { bench, cluster, controller, lock, begun, startedAt: askedAt.monotonic };
-  bench.begin(lock);
+  const progress = { startedAt: askedAt.wall, stuckAt: askedAt.wall + (controller.timeout ?? 0) + STUCK_MS };
+  const run: Run = { bench, cluster, controller, lock, begun, startedAt: askedAt.monotonic, progress };
+  bench.begin(lock, progress);
   try {
     metrics.queueWait.observe({ controller: name }, begun.waitedMs / 1000);
     lock.abortIfExpired();

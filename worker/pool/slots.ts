@@ -2,6 +2,10 @@ import { settlesWithin } from '../runtime/waiting.ts';
 
 /** A run that takes longer than this stops counting against other namespaces and clusters. */
 const SLOW_MS = 1000;
+/** A run that takes longer than this may never end, so others no longer wait for it. */
+const STALLED_MS = 3000;
+/** A namespace whose run was preempted stays out of the spare places for this long, doubling each time. */
+const PENALTY_MS = 30_000;
 /** Of each queue. */
 const MAX_PARKED = 1000;
 /** Every so many starts, a bulk job goes before the express ones. */
@@ -28,6 +32,12 @@ export interface Task {
   backlog: boolean;
   /** Never rejects. */
   run(): Promise<void>;
+  /** Has `run` end soon. A task without it is never preempted. */
+  preempt?: (() => void) | undefined;
+  /** Called in place of `run` while its namespace is stalled, to free its ticket for another. Never rejects. */
+  defer(): Promise<void>;
+  /** Called when it ends after stalling, since its namespace's deferred tasks may now run. Never rejects. */
+  resume(): Promise<void>;
   /** Called in place of `run` when the worker stops. Never rejects. */
   giveBack(): Promise<void>;
 }
@@ -41,6 +51,26 @@ interface Waiter {
   task: Task;
   /** Lets the queue fetch another job. */
   makeRoom: () => void;
+}
+
+interface Occupant {
+  task: Task;
+  isStalled: boolean;
+  isPreempted: boolean;
+}
+
+const namespaceId = ({ cluster, namespace }: Task): string => `${cluster} ${namespace}`;
+
+/** Frees `wanted` of the places after the first `regular`. Older runs stay, so long runs do not displace each other. */
+function preemptAmong(occupants: Set<Occupant>, regular: number, wanted: number): void {
+  if (wanted === 0) return;
+  const spare = [...occupants].slice(regular).filter(({ task, isStalled }) => isStalled && task.preempt);
+  let freed = spare.filter(({ isPreempted }) => isPreempted).length;
+  for (const occupant of spare) {
+    if (occupant.isPreempted || freed++ >= wanted) continue;
+    occupant.isPreempted = true;
+    occupant.task.preempt!();
+  }
 }
 
 class Tally extends Map<string, number> {
@@ -58,16 +88,22 @@ class Tally extends Map<string, number> {
 class Line {
   readonly express = new Map<string, Waiter>();
   readonly bulk = new Map<string, Waiter>();
+  /** Oldest first. */
+  readonly occupants = new Set<Occupant>();
   /** By namespace. */
   readonly running = new Tally();
   readonly slow = new Tally();
-  total = 0;
+  readonly stalled = new Tally();
   quick = 0;
   withRightOfWay = 0;
   /** The number of its latest start among all starts. */
   turn = 0;
   startedAt = -Infinity;
   backlogStartedAt = -Infinity;
+
+  get total(): number {
+    return this.occupants.size;
+  }
 
   get waiting(): number {
     return this.express.size + this.bulk.size;
@@ -77,10 +113,14 @@ class Line {
 /**
  * Decides when one controller's jobs start in this worker. `limit` run at once, and a free slot goes to the cluster
  * with the fewest. So that runs which hang cannot hold up the rest, slow ones count only against their namespace (the
- * cluster's allowance), their cluster (twice that) and a ceiling of four times `limit`.
+ * cluster's allowance), their cluster (twice that) and the worker (four times `limit`).
+ *
+ * Beyond those regular places, a cluster has one more allowance of spare ones and the worker one more `limit`. They
+ * are for namespaces with no run. When they are full too, such a namespace preempts a stalled run in one of them.
  *
  * All clusters share the queues, so a job that waits behind its own cluster's, or behind slow neighbours, is parked:
- * the queue moves on to the jobs of others, and in time offers this one again elsewhere.
+ * the queue moves on to the jobs of others, and in time offers this one again elsewhere. A cluster has few tickets,
+ * so the jobs of a namespace in which every run has stalled are deferred.
  */
 export class Slots {
   private readonly limit: number;
@@ -88,7 +128,10 @@ export class Slots {
   private readonly lines = new Map<string, Line>();
   private readonly waiting = { express: 0, bulk: 0 };
   private readonly work = new Set<Promise<void>>();
-  private total = 0;
+  /** Oldest first. */
+  private readonly occupants = new Set<Occupant>();
+  /** By `namespaceId`. */
+  private readonly penalties = new Map<string, { ms: number; until: number }>();
   private quick = 0;
   private withRightOfWay = 0;
   private lastChange: { cluster: string; at: number } | undefined;
@@ -124,10 +167,10 @@ export class Slots {
 
   /** Starts what can start. Call it when an allowance has changed. */
   pump(): void {
-    while (this.quick < this.limit && this.total < 4 * this.limit) {
+    while (this.quick < this.limit) {
       const [first, second]: [Queue, Queue] =
         this.started % BULK_TURN === 0 ? ['bulk', 'express'] : ['express', 'bulk'];
-      if (!this.startNext(first) && !this.startNext(second)) return;
+      if (!this.startNext(first) && !this.startNext(second)) return this.unblock();
     }
   }
 
@@ -223,33 +266,78 @@ export class Slots {
       return undefined;
     }
     const backlogWaits = this.withRightOfWay > 0 && now - line.backlogStartedAt < SPACING_MS;
-    const isStuck = line.total >= 2 * allowed;
+    const isFull = line.total >= 2 * allowed || this.occupants.size >= 4 * this.limit;
+    const hasSpare = line.total < 3 * allowed && this.occupants.size < 5 * this.limit;
     for (const waiter of line[queue].values()) {
-      const { namespace, backlog } = waiter.task;
-      if (backlog && backlogWaits) continue;
-      if (!isStuck && line.running.of(namespace) < allowed) return waiter;
-      if (isStuck || line.slow.has(namespace)) waiter.makeRoom();
+      const { task } = waiter;
+      if (task.backlog && backlogWaits) continue;
+      const running = line.running.of(task.namespace);
+      if (isFull ? hasSpare && running === 0 && !this.isPenalized(task) : running < allowed) return waiter;
+      if (isFull || line.slow.has(task.namespace)) waiter.makeRoom();
     }
     return undefined;
+  }
+
+  private isPenalized(task: Task): boolean {
+    return this.penalties.size > 0 && (this.penalties.get(namespaceId(task))?.until ?? 0) > performance.now();
+  }
+
+  /** Deals with the tasks that stalled runs keep from starting: it defers them, or frees places for them. */
+  private unblock(): void {
+    if (this.occupants.size === this.quick) return;
+    let wantedOfWorker = 0;
+    for (const [cluster, line] of this.lines) {
+      const allowed = this.allowance(cluster) ?? this.limit;
+      if (line.waiting === 0 || allowed === 0) continue;
+      const isFull = line.total >= 2 * allowed || this.occupants.size >= 4 * this.limit;
+      if (!isFull && line.stalled.size === 0) continue;
+      const withoutRun = new Set<string>();
+      for (const queue of ['express', 'bulk'] as const) {
+        for (const waiter of line[queue].values()) {
+          const { namespace } = waiter.task;
+          const running = line.running.of(namespace);
+          if (running > line.stalled.of(namespace) || (!isFull && running < allowed)) continue;
+          if (running > 0 || this.isPenalized(waiter.task)) this.defer(line, queue, waiter);
+          else withoutRun.add(namespace);
+        }
+      }
+      if (line.total >= 3 * allowed) preemptAmong(line.occupants, 2 * allowed, withoutRun.size);
+      else wantedOfWorker += withoutRun.size;
+      this.tidy(cluster, line);
+    }
+    if (this.occupants.size >= 5 * this.limit) preemptAmong(this.occupants, 4 * this.limit, wantedOfWorker);
+  }
+
+  private defer(line: Line, queue: Queue, { task, makeRoom }: Waiter): void {
+    line[queue].delete(task.id);
+    this.waiting[queue]--;
+    void this.track(task.defer());
+    makeRoom();
   }
 
   private async start(line: Line, { task, makeRoom }: Waiter): Promise<void> {
     const count = (quick: number, slow: number): void => {
       this.quick += quick;
-      this.total += quick + slow;
       line.quick += quick;
-      line.total += quick + slow;
       line.running.add(task.namespace, quick + slow);
       if (slow !== 0) line.slow.add(task.namespace, slow);
     };
     let isSlow = false;
-    const timer = setTimeout(() => {
+    const occupant: Occupant = { task, isStalled: false, isPreempted: false };
+    let timer = setTimeout(() => {
       isSlow = true;
       count(-1, 1);
       makeRoom();
       this.pump();
+      timer = setTimeout(() => {
+        occupant.isStalled = true;
+        line.stalled.add(task.namespace, 1);
+        this.pump();
+      }, STALLED_MS - SLOW_MS);
     }, SLOW_MS);
     count(1, 0);
+    this.occupants.add(occupant);
+    line.occupants.add(occupant);
     line.turn = ++this.started;
     line.startedAt = performance.now();
     if (task.backlog) line.backlogStartedAt = line.startedAt;
@@ -266,9 +354,24 @@ export class Slots {
     clearTimeout(timer);
     if (isSlow) count(0, -1);
     else count(-1, 0);
+    this.vacate(line, occupant);
     makeRoom();
     this.pump();
     this.tidy(task.cluster, line);
+  }
+
+  private vacate(line: Line, occupant: Occupant): void {
+    const { task, isStalled, isPreempted } = occupant;
+    this.occupants.delete(occupant);
+    line.occupants.delete(occupant);
+    if (isStalled) line.stalled.add(task.namespace, -1);
+    if (isPreempted) {
+      const ms = 2 * (this.penalties.get(namespaceId(task))?.ms ?? PENALTY_MS / 2);
+      this.penalties.set(namespaceId(task), { ms, until: performance.now() + ms });
+    } else if (isStalled) {
+      void this.track(task.resume());
+    }
+    if (this.occupants.size === 0 && this.penalties.size > 0) this.penalties.clear();
   }
 
   private async giveWayTo(line: Line, run: Promise<void>): Promise<void> {

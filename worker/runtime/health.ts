@@ -3,6 +3,9 @@ import { type StreamState, streamStates } from '../../infra/redis/mirror-reads.t
 import { streamsOf } from './catalog.ts';
 import type { StoredCluster } from './store.ts';
 
+/** How many of a cluster's stuck runs are shown by key. */
+export const MOST_STUCK_RUNS = 50;
+
 /** One cluster as Redis shows it. It covers the enabled controllers and their streams. */
 export interface Health {
   /** A watcher has begun an epoch. No key can run before that. */

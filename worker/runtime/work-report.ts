@@ -1,8 +1,10 @@
 import type { LaneCounts } from '../../infra/redis/lanes.ts';
 import { SEVERITIES } from '../../infra/redis/severity.ts';
+import { readWorkers, stuckRunsOf, type WorkerReport } from '../../infra/redis/workers.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { readStandings } from './findings.ts';
-import { readHealth } from './health.ts';
+import { MOST_STUCK_RUNS, readHealth } from './health.ts';
+import { displayKey } from './keys.ts';
 import type { Runtime } from './runtime.ts';
 import { openStore, type Store, whenConnected } from './store.ts';
 
@@ -33,13 +35,17 @@ export class WorkReport {
     this.store = openStore(runtime);
   }
 
-  /** Also sets the queue gauges. Throws when no cluster can be read, or the fleet is not known: that is not "no work". */
+  /** Also sets the gauges of queues and workers. Throws when no cluster can be read, or the fleet is not known: that is not "no work". */
   async read(): Promise<Work> {
     await whenConnected(this.store, 500);
     const unknown = this.runtime.fleet.unready();
     if (unknown) throw new Error(unknown);
     const { clusters } = this.store;
-    const results = await Promise.allSettled(clusters.map(readHealth));
+    const [results, workers] = await Promise.all([
+      Promise.allSettled(clusters.map(readHealth)),
+      readWorkers(this.store.redis, this.runtime.redis.prefix).catch(() => undefined),
+    ]);
+    this.setWorkerGauges(workers);
     const work: Work = { due: 0, settled: true, controllers: [], unreadable: [] };
     for (const [i, result] of results.entries()) {
       const cluster = clusters[i]!.name;
@@ -82,6 +88,23 @@ export class WorkReport {
 
   close(): void {
     this.store.redis.disconnect();
+  }
+
+  /** Without the workers' reports there are no series, since a zero may be untrue. */
+  private setWorkerGauges(workers: WorkerReport[] | undefined): void {
+    const { stuckRuns, stuckRunTime, mismatches } = this.runtime.metrics;
+    for (const gauge of [stuckRuns, stuckRunTime, mismatches]) gauge.reset();
+    if (!workers) return;
+    for (const worker of workers) mismatches.set({ worker: worker.id }, worker.mismatches?.length ?? 0);
+    const stuck = stuckRunsOf(workers);
+    for (const { id, name: cluster, controllers } of this.store.clusters) {
+      for (const { controller } of controllers) stuckRuns.set({ cluster, controller: controller.name }, 0);
+      for (const [i, { controller, key, startedAt }] of (stuck.get(id) ?? []).entries()) {
+        stuckRuns.inc({ cluster, controller });
+        if (i >= MOST_STUCK_RUNS) continue;
+        stuckRunTime.set({ cluster, controller, key: displayKey(key) }, (Date.now() - startedAt) / 1000);
+      }
+    }
   }
 
   private setGauges({ controllers }: Work): void {

@@ -7,6 +7,7 @@ import { isLone, openStore, type Store, whenConnected } from '../runtime/store.t
 import { Versions } from '../runtime/versions.ts';
 import { pause } from '../runtime/waiting.ts';
 import { ClusterWatcher, type Station } from './cluster-watcher.ts';
+import { CoveragePublisher } from './coverage-publisher.ts';
 import { Gate } from './gate.ts';
 import { Janitor } from './janitor.ts';
 import { RecentObjects } from './recent-objects.ts';
@@ -22,6 +23,7 @@ class Watcher implements Role {
   private readonly store: Store;
   private readonly station: Station;
   private readonly janitor: Janitor;
+  private readonly coverage: CoveragePublisher;
   private readonly clusters = new Map<string, ClusterWatcher>();
   /** Clusters whose streams are being stopped. One that is back already starts again after that. */
   private readonly leaving = new Map<string, Promise<void>>();
@@ -36,6 +38,7 @@ class Watcher implements Role {
     const sender = new JobSender(store.redis, runtime.redis.prefix, runtime.log);
     this.store = store;
     this.janitor = new Janitor(runtime, store, presence, sender);
+    this.coverage = new CoveragePublisher(runtime, store, presence.id);
     this.station = {
       runtime,
       resyncPeriod,
@@ -83,6 +86,7 @@ class Watcher implements Role {
 
   private follow(change: MemberChange): void {
     const { rounds, versions, presence } = this.station;
+    this.coverage.invalidate();
     if (!change.after) this.leave(change.before!);
     else if (!this.leaving.has(change.after.id)) rounds.add(change.after.id);
     if (!presence.problem) rounds.some(versions.touchedBy(change));
@@ -106,6 +110,8 @@ class Watcher implements Role {
   }
 
   private async visit(id: string): Promise<number | undefined> {
+    // This comes first, so that a worker which gets a job of the cluster can learn what is enabled there.
+    if (!this.station.presence.problem) await this.coverage.flush();
     const cluster = this.store.cluster(id);
     // Another layout may name its clusters otherwise, so their own markers would not stop this watcher.
     if (!cluster || this.station.presence.isForeign) return undefined;
@@ -120,6 +126,8 @@ class Watcher implements Role {
       const { upset, watcherLeft, notices } = await presence.beat();
       if (signal.aborted) return;
       if (upset) this.janitor.hurry();
+      if (upset || watcherLeft) this.coverage.invalidate();
+      if (!presence.problem) void this.coverage.flush();
       if (upset || watcherLeft || this.alarmed) rounds.all();
       else rounds.some(notices);
       this.alarmed = false;

@@ -1,4 +1,5 @@
-export type Check = 'connection' | 'settings' | 'layout' | 'registration' | 'permissions' | 'crds' | 'expiry';
+export type Check =
+  'connection' | 'settings' | 'layout' | 'processes' | 'registration' | 'permissions' | 'crds' | 'expiry';
 
 export interface Finding {
   check: Check;

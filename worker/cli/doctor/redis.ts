@@ -7,6 +7,7 @@ import { describeRedis } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
+import { processFindings } from './processes.ts';
 
 const OLDEST_MAJOR = 7;
 
@@ -23,7 +24,9 @@ export async function examineRedis(
   try {
     await once(client, 'ready', { signal });
     findings.push(...(await serverFindings(client, settings)));
-    findings.push(await layoutFinding(client, settings.prefix, signal));
+    const layout = await layoutFinding(client, settings.prefix, signal);
+    findings.push(layout);
+    if (layout.status === 'ok') findings.push(...(await processFindings(client, settings.prefix)));
   } catch (error) {
     const cause = signal.aborted
       ? 'No answer in time'

@@ -1,11 +1,16 @@
-import { breakerOf } from '../../../infra/redis/workers.ts';
+import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../../infra/redis/workers.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Registration } from '../../fleet/fleet.ts';
-import type { Health } from '../../runtime/health.ts';
+import type { Fleet, Registration } from '../../fleet/fleet.ts';
+import { type Health, MOST_STUCK_RUNS } from '../../runtime/health.ts';
+import { displayKey } from '../../runtime/keys.ts';
+import { isLone } from '../../runtime/store.ts';
 import type { FleetData, Processes } from './fleet-data.ts';
+import { isoTime, keyFields } from './key-views.ts';
 import type { Cluster, ClusterList, Counts } from './schemas.ts';
 
 const MOST_STREAM_PROBLEMS = 20;
+/** A pool may have no worker for a while, as when it scales from zero. */
+const NO_WORKER_MS = 5 * 60_000;
 
 /** Describes clusters. What Redis cannot tell is null, and the rest is still there. */
 export async function describeClusters(data: FleetData, clusters: Registration[]): Promise<ClusterList> {
@@ -18,10 +23,13 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
     data.processes().catch(unknown),
     Promise.all(clusters.map(async ({ member }) => member && data.health(member).catch(unknown))),
   ]);
+  const stuckRuns = stuckRunsOf(processes?.workers ?? []);
+  const mismatches = mismatchesOf(processes?.workers ?? [], data.runtime.fleet);
   const items = clusters.map((registration, index): Cluster => {
     const { ref, source, server = null, labels, namespaces, mode, member } = registration;
     const state = states[index];
     const problems = state?.streams.filter(({ problem }) => problem) ?? [];
+    const stuck = (member && stuckRuns.get(member.id)) ?? [];
     return {
       tenant: ref.tenant,
       name: ref.name,
@@ -31,7 +39,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
       labels,
       namespaces: namespaces ? [...namespaces] : null,
       mode,
-      ...verdictOf(registration, state, processes),
+      ...verdictOf(registration, state, processes, stuck, member && mismatches.get(member.id)),
       breaker: member && processes ? (breakerOf(processes.workers, member.id)?.state ?? 'closed') : null,
       streams: state
         ? {
@@ -42,6 +50,16 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
               .map(({ id, problem }) => ({ stream: id, problem })),
           }
         : null,
+      stuck:
+        member && processes
+          ? {
+              total: stuck.length,
+              runs: stuck.slice(0, MOST_STUCK_RUNS).map(({ controller, key, startedAt }) => ({
+                ...keyFields(controller, key),
+                startedAt: isoTime(startedAt),
+              })),
+            }
+          : null,
       counts: state ? sumOf(state.lanes) : null,
       lanes:
         state?.lanes.map((lane) => ({
@@ -61,10 +79,45 @@ export function sumOf(all: Counts[]): Counts {
   return sum;
 }
 
+/** One mismatch of each cluster that has any, by its id. */
+function mismatchesOf(workers: WorkerReport[], fleet: Fleet): Map<string, string> {
+  const byCluster = new Map<string, string>();
+  for (const { problem, clusters } of workers.flatMap(({ mismatches = [] }) => mismatches)) {
+    for (const id of clusters) {
+      // With a lone cluster, a worker that knows it by another name is meant for it all the same.
+      byCluster.set(isLone(fleet) ? fleet.members()[0]!.id : id, problem);
+    }
+  }
+  return byCluster;
+}
+
+function stuckProblem([oldest, ...others]: RunReport[]): string | undefined {
+  if (!oldest) return undefined;
+  const run = `${oldest.controller} ${displayKey(oldest.key)}`;
+  return others.length === 0
+    ? `The run of ${run} is stuck`
+    : `${others.length + 1} runs are stuck, the longest being ${run}`;
+}
+
+function unservedProblem({ lanes }: Health, workers: WorkerReport[]): string | undefined {
+  const lane = lanes.find(
+    ({ controller, due, waitedMs }) =>
+      due > 0 &&
+      waitedMs >= NO_WORKER_MS &&
+      !workers.some(({ controllers }) => controllers.some(({ name }) => name === controller)),
+  );
+  return (
+    lane &&
+    `No worker has the controller ${lane.controller}, whose keys have waited ${Math.floor(lane.waitedMs / 60_000)} minutes`
+  );
+}
+
 function verdictOf(
   { member, problem }: Registration,
   state: Health | undefined,
   processes: Processes | undefined,
+  stuck: RunReport[],
+  mismatch: string | undefined,
 ): Pick<Cluster, 'health' | 'problem'> {
   if (!member) return { health: 'refused', problem: problem ?? null };
   if (!state || !processes) return { health: 'unknown', problem: problem ?? null };
@@ -79,7 +132,10 @@ function verdictOf(
   const amiss =
     problem ??
     (processes.watchers === 0 ? 'No watcher is running, so changes go unseen' : undefined) ??
+    mismatch ??
     (broken && `${broken.id}: ${broken.problem}`) ??
+    stuckProblem(stuck) ??
+    unservedProblem(state, processes.workers) ??
     (failing > 0 ? `${failing} ${failing === 1 ? 'key is' : 'keys are'} failing` : undefined);
   if (amiss) return { health: 'degraded', problem: amiss };
   return { health: streams.every(({ synced }) => synced) ? 'healthy' : 'syncing', problem: null };

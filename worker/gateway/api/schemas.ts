@@ -60,7 +60,7 @@ export type Counts = z.infer<typeof Counts>;
 export const Health = z
   .enum(['healthy', 'syncing', 'degraded', 'unreachable', 'refused', 'unknown'])
   .describe(
-    'degraded: a stream or a key fails. refused: the registration is unusable. unknown: Redis is down',
+    'degraded: a stream or a key fails, a run is stuck, or keys cannot run. refused: the registration is unusable. unknown: Redis is down',
   );
 export type Health = z.infer<typeof Health>;
 
@@ -88,6 +88,15 @@ export const Cluster = named(
         problems: z.array(z.object({ stream: z.string(), problem: z.string() })).describe('At most 20'),
       })
       .nullable(),
+    stuck: z
+      .object({
+        total: count,
+        runs: z.array(z.object({ ...ofKey, startedAt: time })).describe('The oldest 50'),
+      })
+      .nullable()
+      .describe(
+        "Runs that have written nothing for 15 s, and are past their controller's own timeout if it has one",
+      ),
     counts: Counts.nullable(),
     lanes: z
       .array(z.object({ controller: z.string(), counts: Counts, resyncing: z.boolean() }))

@@ -63,6 +63,20 @@ alerts:
     threshold: 0
     expr: max by (cluster, controller) (longshore_failing_keys{$scope}) > $threshold
     summary: '{{ $value }} keys of {{ $labels.controller }} fail in {{ $labels.cluster }}.'
+  # A stuck run starts again after each timeout, and for a moment does not count.
+  LongshoreRunsStuck:
+    severity: warning
+    for: 10m
+    threshold: 0
+    expr: max by (cluster, controller) (max_over_time(longshore_stuck_runs{$scope}[2m])) > $threshold
+    summary: '{{ $value }} runs of {{ $labels.controller }} are stuck in {{ $labels.cluster }}.'
+  LongshoreWorkerMismatch:
+    severity: warning
+    for: 15m
+    expr: >-
+      max(longshore_worker_mismatches{$scope}) > 0
+      unless on () max(longshore_processes{$scope, role="watcher"}) == 0
+    summary: A worker has functions or settings that the watchers lack, so some keys never run.
 
   # A stream in trouble moves between watchers, and reads as listing for a moment each time.
   LongshoreStreamRefused:

@@ -36,9 +36,10 @@ rows:
       - title: Keys by state
         queries:
           '{{state}}': sum by (state) (max by (cluster, controller, state) (longshore_queue_depth{$lanes}))
-      - title: Most failing keys
+      - title: Most failing keys and stuck runs
         queries:
           '{{cluster}} {{controller}}': topk(10, max by (cluster, controller) (longshore_failing_keys{$lanes}) > 0)
+          'stuck: {{cluster}} {{controller}}': topk(10, max by (cluster, controller) (longshore_stuck_runs{$lanes}) > 0)
       - title: Wait for a worker, p99
         description: In all clusters. Resyncs wait behind changes, and are included.
         unit: s

@@ -4,8 +4,9 @@ import { clusterPath, type InCluster } from '../api.ts';
 import { count } from '../format.ts';
 import { may, useIdentity } from '../identity.ts';
 import { Activity } from '../parts/activity.tsx';
-import { Badge, Count, Empty, Facts, Heading, Notice, Panel } from '../parts/basics.tsx';
+import { Badge, Count, Empty, Facts, Heading, Notice, Panel, Time } from '../parts/basics.tsx';
 import { FailingPreview } from '../parts/failing-preview.tsx';
+import { ObjectLink } from '../parts/links.tsx';
 import { Loaded } from '../parts/loaded.tsx';
 import { ModeButtons } from '../parts/mode-buttons.tsx';
 import { Observed } from '../parts/observed.tsx';
@@ -63,6 +64,7 @@ function Page({ of, cursor }: { of: InCluster; cursor: Params['cursor'] }): VNod
               <div class="split">
                 <div class="stack">
                   <StreamProblems {...it} />
+                  <StuckRuns of={of} stuck={it.stuck} />
                   <Controllers of={of} lanes={it.lanes} />
                   {it.mode === 'observe' && <Observed of={of} cursor={cursor} />}
                 </div>
@@ -115,6 +117,24 @@ function StreamProblems({ streams }: Cluster): VNode | null {
           <li key={stream}>
             <b class="message">{stream}</b>
             <code class="message">{problem}</code>
+          </li>
+        ))}
+      </ul>
+    </Panel>
+  );
+}
+
+function StuckRuns({ of, stuck }: { of: InCluster; stuck: Cluster['stuck'] }): VNode | null {
+  if (!stuck?.total) return null;
+  return (
+    <Panel title={`Stuck runs: ${count(stuck.total)}`}>
+      <ul class="items">
+        {stuck.runs.map((run) => (
+          <li key={`${run.controller} ${run.namespace}/${run.name}`}>
+            <ObjectLink of={{ ...of, ...run }} />
+            <span class="muted">
+              {run.controller}, started <Time at={run.startedAt} />
+            </span>
           </li>
         ))}
       </ul>

@@ -1,0 +1,101 @@
+import { readCoverage } from '../../infra/redis/board.ts';
+import type { Mismatch } from '../../infra/redis/workers.ts';
+import { type Coverage, coverageOf, mismatchesIn } from '../runtime/coverage.ts';
+import { type KnownController, outlineOf } from '../runtime/outline.ts';
+import type { Runtime } from '../runtime/runtime.ts';
+import type { Store, StoredCluster } from '../runtime/store.ts';
+
+/** Every controller of the installation: a worker's own, and those that the watchers have published. */
+export class ControllerIndex {
+  private readonly runtime: Runtime;
+  private readonly store: Store;
+  /** It outlasts the watchers and a loss of Redis, so that a controller does not vanish while they restart. */
+  private published: Coverage[] = [];
+  private revision = '';
+  /** Those of the live watchers. Undefined while one of them has yet to publish. */
+  private live: Coverage[] | undefined;
+  private byCluster = new WeakMap<StoredCluster, ReadonlyMap<string, KnownController>>();
+  private readonly refreshedFor = new WeakSet<StoredCluster>();
+  private found: Mismatch[] | undefined;
+  private reading: Promise<unknown> = Promise.resolve();
+  private nextRead: Promise<void> | undefined;
+
+  constructor(runtime: Runtime, store: Store) {
+    this.runtime = runtime;
+    this.store = store;
+  }
+
+  /** Resolves at the end of a read that began no earlier than this call. Throws if Redis fails. */
+  refresh(): Promise<void> {
+    if (this.nextRead) return this.nextRead;
+    this.nextRead = this.reading.then(() => {
+      this.nextRead = undefined;
+      return this.read();
+    });
+    this.reading = this.nextRead.catch(() => {});
+    return this.nextRead;
+  }
+
+  /** Call it before a run. It asks Redis only for a cluster that is new to this worker or has changed. */
+  async prepare(cluster: StoredCluster): Promise<void> {
+    if (this.refreshedFor.has(cluster)) return;
+    await this.refresh().catch((error: unknown) => {
+      // The board's shard may be down while the cluster's is up, and then the last copy has to do.
+      if (this.published.length === 0) throw error;
+    });
+    this.refreshedFor.add(cluster);
+  }
+
+  /** By name. A worker's own definition of a controller wins over the watchers'. */
+  in(cluster: StoredCluster): ReadonlyMap<string, KnownController> {
+    const cached = this.byCluster.get(cluster);
+    if (cached) return cached;
+    const known = new Map<string, KnownController>();
+    const enabled = new Set(this.published.flatMap(({ clusters }) => clusters[cluster.id]?.enabled ?? []));
+    for (const { outline } of this.published.flatMap(({ controllers }) => controllers)) {
+      known.set(outline.name, { ...outline, enabled: enabled.has(outline.name) });
+    }
+    for (const loaded of this.runtime.controllers) {
+      const outline = outlineOf(loaded.controller);
+      known.set(outline.name, { ...outline, enabled: cluster.controllers.includes(loaded) });
+    }
+    this.byCluster.set(cluster, known);
+    return known;
+  }
+
+  /** False if it is certain that no live watcher has the controller enabled in the cluster. */
+  mayBeWatched(cluster: string, controller: string): boolean {
+    return this.live?.some(({ clusters }) => clusters[cluster]?.enabled.includes(controller)) ?? true;
+  }
+
+  /** How this worker differed from the watchers at the last read. */
+  mismatches(): Mismatch[] {
+    if (this.found || !this.live) return this.found ?? [];
+    const own = coverageOf(this.runtime.controllers, this.store.clusters);
+    const byProblem = new Map<string, string[]>();
+    for (const cluster of Object.keys(own.clusters)) {
+      for (const problem of mismatchesIn(cluster, own, this.live)) {
+        if (!byProblem.has(problem)) byProblem.set(problem, []);
+        byProblem.get(problem)!.push(cluster);
+      }
+    }
+    return (this.found = [...byProblem].map(([problem, clusters]) => ({ problem, clusters })));
+  }
+
+  /** Call it when a member has changed. */
+  followFleet(): void {
+    this.found = undefined;
+  }
+
+  private async read(): Promise<void> {
+    const { watchers, published, revision, documents } = await readCoverage(this.store.board, this.revision);
+    if (documents.length > 0) {
+      this.published = documents.map((json) => JSON.parse(json) as Coverage);
+      this.revision = revision;
+      this.byCluster = new WeakMap();
+    }
+    const live = published < watchers ? undefined : watchers > 0 ? this.published : [];
+    if (live !== this.live) this.found = undefined;
+    this.live = live;
+  }
+}

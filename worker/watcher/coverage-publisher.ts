@@ -1,0 +1,40 @@
+import { publishCoverage } from '../../infra/redis/board.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { digest } from '../runtime/catalog.ts';
+import { coverageOf } from '../runtime/coverage.ts';
+import type { Runtime } from '../runtime/runtime.ts';
+import type { Store } from '../runtime/store.ts';
+
+/** Tells the workers which controllers a watcher has, and where each is enabled. */
+export class CoveragePublisher {
+  private readonly runtime: Runtime;
+  private readonly store: Store;
+  private readonly watcher: string;
+  private isOutdated = true;
+  private publishing = Promise.resolve();
+
+  constructor(runtime: Runtime, store: Store, watcher: string) {
+    this.runtime = runtime;
+    this.store = store;
+    this.watcher = watcher;
+  }
+
+  /** Call it when the fleet has changed, or the board may have lost this watcher's entry or kept a dead one's. */
+  invalidate(): void {
+    this.isOutdated = true;
+  }
+
+  /** Resolves once the board is up to date, or has failed. After a failure the next call tries again. */
+  flush(): Promise<void> {
+    const { controllers, fleet, log } = this.runtime;
+    if (!this.isOutdated || fleet.unready()) return this.publishing;
+    this.isOutdated = false;
+    const json = JSON.stringify(coverageOf(controllers, this.store.clusters));
+    return (this.publishing = publishCoverage(this.store.board, this.watcher, digest(json), json).catch(
+      (error: unknown) => {
+        this.isOutdated = true;
+        log.debug(`controllers not published: ${messageOf(error)}`);
+      },
+    ));
+  }
+}
