@@ -129,7 +129,9 @@ function contextOf(
     enqueue(name, key) {
       const target = attempt.controllers.get(name);
       if (!target)
-        throw new TypeError(`Cannot enqueue for "${name}": this process has loaded no such controller`);
+        throw new TypeError(
+          `Cannot enqueue for "${name}": no watcher has such a controller, nor has this process`,
+        );
       const text = checkedKey(target, cluster, key);
       if (text) outcome.enqueue.push([name, text]);
     },

@@ -1,3 +1,4 @@
+import { BOARD } from '../../infra/redis/board.ts';
 import { connectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { type Shard, shardOf } from '../../infra/redis/script.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
@@ -6,9 +7,6 @@ import type { Fleet, Member } from '../fleet/fleet.ts';
 import { runsIn } from '../remote/grants.ts';
 import { type Catalog, catalogOf, narrowed } from './catalog.ts';
 import type { LoadedController, Runtime } from './runtime.ts';
-
-/** No member's id is without a dot. */
-const BOARD = 'fleet';
 
 /** A member together with its data in Redis. Like the member, it is a snapshot. */
 export interface StoredCluster extends Member {
