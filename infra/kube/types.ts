@@ -25,7 +25,6 @@ export interface ManagedFieldsEntry {
   manager?: string;
   operation?: string;
   subresource?: string;
-  time?: string;
   fieldsV1?: object;
 }
 

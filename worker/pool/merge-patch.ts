@@ -2,7 +2,7 @@
 // so a patch that reaches such a field is judged against the whole object.
 import { isDeepStrictEqual } from 'node:util';
 import { isMapping } from '../../infra/kube/json.ts';
-import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
+import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { describeObject } from '../runtime/keys.ts';
 import { valuesAt } from '../runtime/projection.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -42,9 +42,29 @@ export function reachesUnmirrored(kind: Kind, patch: object): boolean {
   return [...kind.dropped, ...NEVER_MIRRORED].some((path) => reach(patch, path).value !== undefined);
 }
 
-/** Throws if `written` replaces a list whose items hold dropped values in `whole` that the function has not `seen`. */
-export function refuseBlindReplacement(kind: Kind, written: object, seen: object, whole: Stored): void {
-  const has = (object: object, path: readonly string[]): boolean =>
+/** The objects with dropped fields that a function has been given whole: each one's uid, with that version. */
+export class WholeReads extends Map<string, string> {
+  note<T extends Stored | undefined>(kind: Kind, object: T): T {
+    if (object && kind.dropped.length > 0) this.set(object.metadata.uid, object.metadata.resourceVersion);
+    return object;
+  }
+
+  includes({ metadata: { uid = '', resourceVersion } }: KubeObject): boolean {
+    return this.has(uid) && this.get(uid) === resourceVersion;
+  }
+}
+
+/**
+ * Throws if `written` replaces a list whose items hold dropped values in `whole` that the function has not seen. `seen`
+ * is the function's copy, if that can have been whole.
+ */
+export function refuseBlindReplacement(
+  kind: Kind,
+  written: object,
+  seen: object | undefined,
+  whole: Stored,
+): void {
+  const has = (object: unknown, path: readonly string[]): boolean =>
     valuesAt(object, path).some((value) => value !== undefined);
   const lost = kind.dropped.find((path) => {
     const { value, isParent } = reach(written, path);

@@ -2,7 +2,7 @@ import { isApiError } from '../../infra/kube/api-error.ts';
 import { asSent } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { ObjectSource } from '../runtime/object-sources.ts';
-import { drop, MANAGER_PREFIX, valuesAt } from '../runtime/projection.ts';
+import { drop, FINALIZER_MANAGER, MANAGER_PREFIX, valuesAt } from '../runtime/projection.ts';
 import type { Cluster } from '../runtime/runtime.ts';
 import type { ObjectController } from '../sdk/controller.ts';
 import { declaredKind, keepsStandardStatus } from '../sdk/declarations.ts';
@@ -10,7 +10,7 @@ import type { Kind } from '../sdk/kind.ts';
 import { isResource } from '../sdk/resource.ts';
 import { OWN_PREFIX } from '../sdk/secret-metadata.ts';
 import type { Echoes } from './echoes.ts';
-import { guardedPatch, refuseBlindReplacement } from './merge-patch.ts';
+import { guardedPatch, refuseBlindReplacement, type WholeReads } from './merge-patch.ts';
 import { type Change, hasReceipt, keepReceipt, type Receipts } from './receipts.ts';
 import { statusPatch, type StatusReport } from './status.ts';
 import { queryFor, type Send } from './writer.ts';
@@ -28,6 +28,7 @@ export interface OwnObjectSetup extends Access {
   cluster: Cluster;
   echoes: Echoes;
   receipts: Receipts;
+  wholeReads: WholeReads;
 }
 
 /** The runtime's writes to the object being reconciled: its finalizer and its status. */
@@ -54,25 +55,18 @@ export class OwnObject {
     );
   }
 
-  /**
-   * The object's finalizers that this controller put there, under whichever name an earlier release of it had. Only
-   * the API server has the managed fields that tell.
-   */
-  async ownFinalizers(): Promise<string[]> {
-    const { controller, live } = this.setup;
-    const { metadata } = this.current!;
-    const { finalizers = [] } = metadata;
-    const known = finalizers.filter(
-      (name) => name === this.finalizer || name === OWN_PREFIX + controller.name,
-    );
-    if (known.length === finalizers.length) return known;
-    const entries = (await live.get(this.kind, metadata))?.metadata.managedFields ?? [];
-    const ours = entries.filter(
-      ({ manager, operation }) => manager === MANAGER_PREFIX + controller.name && operation === 'Update',
+  /** The object's finalizers that the runtime added for this controller, under whichever name that had then. */
+  get ownFinalizers(): string[] {
+    const { finalizers = [], managedFields = [] } = this.current!.metadata;
+    const { name: controller } = this.setup.controller;
+    const entry = managedFields.find(
+      ({ manager }) => manager === MANAGER_PREFIX + controller + FINALIZER_MANAGER,
     );
     const wasAdded = (name: string): boolean =>
-      valuesAt(ours, ['fieldsV1', 'f:metadata', 'f:finalizers', `v:"${name}"`]).some(Boolean);
-    return finalizers.filter((name) => known.includes(name) || wasAdded(name));
+      valuesAt(entry?.fieldsV1, ['f:metadata', 'f:finalizers', `v:"${name}"`]).some(Boolean);
+    return finalizers.filter(
+      (name) => name === this.finalizer || name === OWN_PREFIX + controller || wasAdded(name),
+    );
   }
 
   async removeFinalizers(names: string[]): Promise<void> {
@@ -84,8 +78,7 @@ export class OwnObject {
 
   async setStatus(report: StatusReport, access: Access = this.setup): Promise<void> {
     const { kind } = this;
-    const { cluster, receipts } = this.setup;
-    const seen = this.current;
+    const { cluster, receipts, wholeReads } = this.setup;
     const hidden = kind.dropped.filter(([first]) => first === 'status');
     if (hidden.length > 0) await this.refresh(access.live);
     const pendingOn = (object: Stored): Change | undefined => {
@@ -95,7 +88,12 @@ export class OwnObject {
     const decide = (object: Stored): object | undefined => {
       const change = pendingOn(object);
       if (!change || hasReceipt(receipts, change, object)) return undefined;
-      refuseBlindReplacement(kind, change.body, seen!, object);
+      refuseBlindReplacement(
+        kind,
+        change.body,
+        wholeReads.has(object.metadata.uid) ? object : undefined,
+        object,
+      );
       return change.body;
     };
     if (!this.current || !decide(this.current)) return;
@@ -125,6 +123,7 @@ export class OwnObject {
     const { kind } = this;
     const { controller, echoes } = this.setup;
     const query = queryFor(controller, kind);
+    if (!subresource) query.fieldManager += FINALIZER_MANAGER;
     // Someone else's kind may lack a field that the runtime adds, which is no fault of the function.
     if (keepsStandardStatus(controller) && !kind.standardStatus) delete query.fieldValidation;
     for (let attempt = 1; this.current; attempt++) {

@@ -1,14 +1,14 @@
 // Whether `ctx.apply` may change an object that exists. It may if the controller made it, or was told to adopt it.
-import type { KubeObject, ManagedFieldsEntry, OwnerReference, Stored } from '../../infra/kube/types.ts';
+import type { KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
 import { describeObject } from '../runtime/keys.ts';
 import { MANAGER_PREFIX } from '../runtime/projection.ts';
 import { OWN_PREFIX } from '../sdk/secret-metadata.ts';
 
 /**
- * Names the controller on an applied object that has no owner. Managed fields would not do: the entry of a manager
+ * Names the controller on an object that it made without an owner. Managed fields would not do: the entry of a manager
  * goes when someone edits the last of its fields.
  */
-export const APPLIED_BY = `${OWN_PREFIX}applied-by`;
+export const MADE_BY = `${OWN_PREFIX}made-by`;
 
 export class NotOwnedError extends Error {
   override readonly name = 'NotOwnedError';
@@ -33,13 +33,10 @@ export function takeoverProblem(
   return `${describeObject(current)} exists, and the controller ${controller} did not make it. Delete it or choose another name; a function takes it over with { adopt: true }`;
 }
 
-/** The mirror holds only the entries of applies, so there it can miss an object that came from `ctx.create`. */
+/** An object without the mark is the controller's if it has applied to it, or is the only one to have written it. */
 function isMadeBy(controller: string, { metadata }: Stored): boolean {
-  if (metadata.annotations?.[APPLIED_BY] === controller) return true;
-  const isOurs = ({ manager }: ManagedFieldsEntry): boolean => manager === MANAGER_PREFIX + controller;
+  if (metadata.annotations?.[MADE_BY] === controller) return true;
   const entries = metadata.managedFields?.filter(({ subresource }) => !subresource) ?? [];
-  // A create and a patch leave the same entry, but only a create comes before those of all other managers.
-  const isFirst = ({ time = '' }: ManagedFieldsEntry): boolean =>
-    entries.every((other) => isOurs(other) || time < (other.time ?? ''));
-  return entries.some((entry) => isOurs(entry) && (entry.operation === 'Apply' || isFirst(entry)));
+  const ours = entries.filter(({ manager }) => manager === MANAGER_PREFIX + controller);
+  return ours.some(({ operation }) => operation === 'Apply' || ours.length === entries.length);
 }

@@ -5,6 +5,7 @@ import type { FindingsChange } from '../../infra/redis/findings.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Reach, remoteClusters } from '../remote/remote-cluster.ts';
 import { checkedKey, describeObject } from '../runtime/keys.ts';
+import { tapped } from '../runtime/object-sources.ts';
 import { type KnownController, statusKeepers } from '../runtime/outline.ts';
 import { createReader } from '../runtime/reader.ts';
 import { settlesWithin } from '../runtime/waiting.ts';
@@ -19,7 +20,8 @@ import type { Commons } from './commons.ts';
 import { Echoes } from './echoes.ts';
 import type { KubeEvent } from './events.ts';
 import { prepareFindings } from './findings.ts';
-import { depthProblem } from './json.ts';
+import { depthProblem, fieldOf } from './json.ts';
+import { WholeReads } from './merge-patch.ts';
 import { OwnObject } from './own-object.ts';
 import { NotOwnedError } from './ownership.ts';
 import { readPodLog } from './pod-log.ts';
@@ -64,6 +66,7 @@ export interface Outcome {
   message?: string;
   stack?: string | undefined;
   secrets: SecretValues;
+  wholeReads: WholeReads;
   requeueAfter?: number | undefined;
   echoes: Echoes;
   /** The leases that the key now queues for. */
@@ -93,6 +96,7 @@ function contextOf(
   belongings: Belongings,
 ): Context {
   const { controller, cluster, mirror, receipts, log, dryRun } = attempt;
+  const { wholeReads } = outcome;
   const owner = subject?.owner;
   const reads = {
     controller,
@@ -102,9 +106,14 @@ function contextOf(
     defaultNamespace: attempt.key.namespace,
   };
   // In V8, a literal that starts with a spread and adds fields is some ten times slower than one that ends with it.
-  const reader = createReader({ onRead: (kind) => outcome.echoes.noteRead(kind), ...reads });
+  const reader = createReader({
+    onRead: (kind) => outcome.echoes.noteRead(kind),
+    ...reads,
+    live: tapped(reads.live, (kind, object) => wholeReads.note(kind, object)),
+  });
   const writer = createWriter({
     receipts,
+    wholeReads,
     owner,
     send: outcome.secrets.sending(attempt.send(signal)),
     onApplied: (kind, result) => outcome.echoes.noteApplied(kind, result),
@@ -144,9 +153,14 @@ function contextOf(
   return Object.assign(rest, reader, writer, methods);
 }
 
-/** A function of one expression may return whatever its last call did, such as the object that it applied. */
-function resultOf(returned: unknown): Result<{ status: object }> {
-  if (!isMapping(returned) || 'apiVersion' in returned) return {};
+/** A function of one expression may return the object that it wrote. Only its own object's status is a result. */
+function resultOf(returned: unknown, owner: Stored | undefined): Result<{ status: object }> {
+  if (!isMapping(returned)) return {};
+  if ('apiVersion' in returned) {
+    return owner && fieldOf(returned.metadata, 'uid') === owner.metadata.uid
+      ? { status: returned.status as object }
+      : {};
+  }
   checkOptions('The result of a reconcile', returned, RESULT_FIELDS);
   return returned;
 }
@@ -178,7 +192,7 @@ async function call(
     }
   })();
   try {
-    const result = resultOf(await Promise.race([running, cut]));
+    const result = resultOf(await Promise.race([running, cut]), subject?.owner);
     const { requeueAfter } = result;
     if (requeueAfter !== undefined && !(requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER)) {
       throw new TypeError(`requeueAfter must be milliseconds, not ${String(requeueAfter)}`);
@@ -249,10 +263,10 @@ async function reconcileObject(
   const live = attempt.live(signal);
   const object = outcome.secrets.note(kind, await (isSecret(kind) ? live : attempt.mirror).get(kind, key));
   if (!object) return;
-  const { echoes } = outcome;
+  const { echoes, wholeReads } = outcome;
   echoes.noteRead(kind);
   const own = new OwnObject(
-    { controller, cluster, live, send: attempt.send(signal), echoes, receipts },
+    { controller, cluster, live, send: attempt.send(signal), echoes, receipts, wholeReads },
     object,
   );
   const standard = keepsStandardStatus(controller);
@@ -282,7 +296,7 @@ async function reconcileObject(
     const { current } = own;
     if (!current) return;
     const deleting = current.metadata.deletionTimestamp !== undefined;
-    const finalizers = deleting ? await own.ownFinalizers() : [];
+    const finalizers = deleting ? own.ownFinalizers : [];
     if (deleting && finalizers.length === 0) return;
     if (deleting && !controller.finalize) throw finalizerLeft(controller, current, finalizers[0]!);
     generation = current.metadata.generation;
@@ -328,6 +342,7 @@ export async function reconcile(attempt: Attempt): Promise<Outcome> {
     echoes: new Echoes(),
     waits: new Set(),
     secrets: new SecretValues(),
+    wholeReads: new WholeReads(),
   };
   try {
     if (controller.for) await reconcileObject(attempt, controller, outcome);

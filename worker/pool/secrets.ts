@@ -1,6 +1,6 @@
 // Keeps the values of Secrets out of the errors of a run, which go to logs, status, Events and Redis.
 import { isMapping } from '../../infra/kube/json.ts';
-import type { ObjectSource } from '../runtime/object-sources.ts';
+import { type ObjectSource, tapped } from '../runtime/object-sources.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { fieldOf, type Fields } from './json.ts';
@@ -26,15 +26,19 @@ export function withDataOnly<T extends object>(secret: T): T {
   return { ...rest, data: { ...(rest.data as Fields), ...Object.fromEntries(encoded) } } as T;
 }
 
+/** Spells out a patch's `data: null` key by key, so that it can be joined with `stringData`. */
+export function withKeysRemoved(patch: Fields, secret: object): Fields {
+  if (patch.data !== null || !patch.stringData) return patch;
+  const names = Object.keys(fieldOf(secret, 'data') ?? {});
+  return { ...patch, data: Object.fromEntries(names.map((name) => [name, null])) };
+}
+
 /** The values of the Secrets that one run has read or written. */
 export class SecretValues {
   private readonly encoded = new Set<string>();
 
   reading(source: ObjectSource): ObjectSource {
-    return {
-      get: async (kind, key) => this.note(kind, await source.get(kind, key)),
-      list: async (query) => (await source.list(query)).map((object) => this.note(query.kind, object)),
-    };
+    return tapped(source, (kind, object) => this.note(kind, object));
   }
 
   sending(send: Send): Send {

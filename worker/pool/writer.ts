@@ -12,10 +12,16 @@ import type { Kind } from '../sdk/kind.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 import { isApplied } from './applied.ts';
 import { depthProblem } from './json.ts';
-import { changes, guardedPatch, reachesUnmirrored, refuseBlindReplacement } from './merge-patch.ts';
-import { APPLIED_BY, controllerOf, NotOwnedError, takeoverProblem } from './ownership.ts';
+import {
+  changes,
+  guardedPatch,
+  reachesUnmirrored,
+  refuseBlindReplacement,
+  type WholeReads,
+} from './merge-patch.ts';
+import { MADE_BY, controllerOf, NotOwnedError, takeoverProblem } from './ownership.ts';
 import { type Change, hasReceipt, keepReceipt, type Receipts } from './receipts.ts';
-import { withDataOnly } from './secrets.ts';
+import { withDataOnly, withKeysRemoved } from './secrets.ts';
 
 /** Sends a write. `type` is a declared kind, and `current` the object that the write was decided on, if there is one. */
 export type Send = (request: ApiRequest & { type: Kind }, current?: Stored) => Promise<Stored>;
@@ -25,6 +31,7 @@ export interface WriterSetup extends ReaderSetup {
   /** The object being reconciled. */
   owner: Stored | undefined;
   receipts: Receipts;
+  wholeReads: WholeReads;
   /** Hears of each object that an apply has sent, as the server stored it. */
   onApplied: (kind: Kind, result: Stored) => void;
 }
@@ -84,14 +91,15 @@ function mayPatchStatus({ for: own, permissions = [] }: Controller, kind: Kind):
 
 /** The writes of one run, held to what its controller declared. The methods work unbound. */
 export function createWriter(setup: WriterSetup): Writer {
-  const { controller, cluster, owner, receipts, live, mirror } = setup;
+  const { controller, cluster, owner, receipts, wholeReads, live, mirror } = setup;
   const fieldManager = MANAGER_PREFIX + controller.name;
   /** The objects that this run has written, of which the mirror may still have the earlier state. */
   const written = new Set<string>();
 
-  function send(object: KubeObject, ...write: Parameters<Send>): Promise<Stored> {
+  async function send(object: KubeObject, request: Parameters<Send>[0], current?: Stored): Promise<Stored> {
     written.add(describeObject(object));
-    return setup.send(...write);
+    const result = await setup.send(request, current);
+    return request.method === 'DELETE' ? result : wholeReads.note(request.type, result);
   }
 
   function kindOf(object: KubeObject): Kind {
@@ -157,7 +165,7 @@ export function createWriter(setup: WriterSetup): Writer {
   }
 
   function marked(desired: KubeObject): KubeObject {
-    const annotations = { ...desired.metadata.annotations, [APPLIED_BY]: controller.name };
+    const annotations = { ...desired.metadata.annotations, [MADE_BY]: controller.name };
     return { ...desired, metadata: { ...desired.metadata, annotations } };
   }
 
@@ -205,21 +213,21 @@ export function createWriter(setup: WriterSetup): Writer {
       const source = attempt > 1 || needsLive ? live : mirror;
       const current = await source.get(kind, desired.metadata);
       const adopts = (options?.adopt ?? kind.adopts) === true || isOwner(current);
-      const isMarked = current?.metadata.annotations?.[APPLIED_BY] === controller.name;
+      const isMarked = current?.metadata.annotations?.[MADE_BY] === controller.name;
       // The mark goes with a write that is due anyway, and is never the reason for one.
       const body = isMarked ? marked(desired) : desired;
       let refusal = statusRefusal(kind, status, current);
       if (current && !refusal) {
         if (given.metadata.uid === current.metadata.uid)
-          refuseBlindReplacement(kind, desired, desired, current);
+          refuseBlindReplacement(kind, desired, wholeReads.includes(given) ? current : undefined, current);
         const isDone =
           isApplied(body, current, fieldManager) ||
           hasReceipt(receipts, { kind, patchType: 'apply', body }, current);
-        if (isDone) return current;
+        if (isDone) return wholeReads.note(kind, current);
         const problem = takeoverProblem(controller.name, desired, current, adopts);
         if (problem) refusal = new NotOwnedError(problem);
       }
-      // The mirror may be behind, and lacks some of the evidence, so only the API server's word refuses an apply.
+      // The mirror may be behind, and lacks some managed fields, so only the API server's word refuses an apply.
       if (refusal && source === live) throw refusal;
       if (refusal) continue;
       try {
@@ -232,9 +240,10 @@ export function createWriter(setup: WriterSetup): Writer {
 
   async function create(given: KubeObject, options?: unknown): Promise<Stored> {
     checkOptions('create', options, []);
-    const { kind, desired: body } = prepare(given);
-    const refusal = statusRefusal(kind, await takeStatus(kind, body), undefined);
+    const { kind, desired } = prepare(given);
+    const refusal = statusRefusal(kind, await takeStatus(kind, desired), undefined);
     if (refusal) throw refusal;
+    const body = controllerOf(desired) ? desired : marked(desired);
     const { namespace } = body.metadata;
     return send(body, { method: 'POST', type: kind, namespace, query: queryFor(controller, kind), body });
   }
@@ -249,21 +258,29 @@ export function createWriter(setup: WriterSetup): Writer {
     return whole?.metadata.uid === read.metadata.uid ? whole : read;
   }
 
-  async function patchPart(kind: Kind, read: Stored, body: object, subresource?: string): Promise<Stored> {
-    if (Object.keys(body).length === 0) return read;
+  /** Checks one part of a patch. Resolves to what sends it over the latest version, unless it would change nothing. */
+  async function planPatch(
+    kind: Kind,
+    read: Stored,
+    body: object,
+    subresource?: string,
+  ): Promise<((latest: Stored) => Promise<Stored>) | undefined> {
+    if (Object.keys(body).length === 0) return undefined;
     const change: Change = { kind, patchType: 'merge', body };
     const basis = await basisOf(kind, read, body);
-    if (!changes(body, basis) || hasReceipt(receipts, change, basis)) return read;
-    refuseBlindReplacement(kind, body, read, basis);
+    if (!changes(body, basis) || hasReceipt(receipts, change, basis)) return undefined;
+    refuseBlindReplacement(kind, body, wholeReads.includes(read) ? read : undefined, basis);
     if (subresource && !mayPatchStatus(controller, kind)) {
       throw new TypeError(
         `${controller.name} writes a ${kind.kind}'s status without declaring it: use ${statusAdvice(kind)}`,
       );
     }
-    const request = { subresource, query: queryFor(controller, kind), ...guardedPatch(kind, read, body) };
-    const result = await send(read, request, basis);
-    if (changes(body, result)) keepReceipt(receipts, change, result);
-    return result;
+    return async (latest) => {
+      const request = { subresource, query: queryFor(controller, kind), ...guardedPatch(kind, latest, body) };
+      const result = await send(read, request, latest === read ? basis : latest);
+      if (changes(body, result)) keepReceipt(receipts, change, result);
+      return result;
+    };
   }
 
   async function patch(read: Stored, given: unknown, options?: unknown): Promise<Stored> {
@@ -275,10 +292,16 @@ export function createWriter(setup: WriterSetup): Writer {
     const kind = isOwnKind ? declaredKind(controller, controller.for)! : kindOf(read);
     checkRead(read, 'patch');
     resolveNamespace(setup, kind, read.metadata);
-    const body = checked(kind, given);
+    const body = checked(kind, isSecret(kind) ? withKeysRemoved(given, read) : given);
     const status = await takeStatus(kind, body);
-    const result = await patchPart(kind, read, body);
-    return status === undefined ? result : patchPart(kind, result, { status }, 'status');
+    // Both parts are checked before either is sent.
+    const parts = [
+      await planPatch(kind, read, body),
+      status === undefined ? undefined : await planPatch(kind, read, { status }, 'status'),
+    ];
+    let latest = read;
+    for (const part of parts) if (part) latest = await part(latest);
+    return latest;
   }
 
   async function remove(read: Stored, options?: unknown): Promise<void> {

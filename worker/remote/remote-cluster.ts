@@ -1,8 +1,9 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Fleet, Member, Registration } from '../fleet/fleet.ts';
+import { WholeReads } from '../pool/merge-patch.ts';
 import type { SecretValues } from '../pool/secrets.ts';
 import { createWriter, type Send, type WriterSetup } from '../pool/writer.ts';
-import { liveSource } from '../runtime/object-sources.ts';
+import { liveSource, tapped } from '../runtime/object-sources.ts';
 import { createReader } from '../runtime/reader.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, kindId, remoteKinds } from '../sdk/declarations.ts';
@@ -99,9 +100,18 @@ function callsTo(
     return seen(await link.call((signal) => reach.sendTo(current(), signal)(checked, before)));
   });
 
-  const setup = { controller: visitor, cluster: target, mirror: live, live };
+  const wholeReads = new WholeReads();
+  const whole = tapped(live, (kind, object) => wholeReads.note(kind, object));
+  const setup = { controller: visitor, cluster: target, mirror: whole, live: whole };
   const reader = createReader(setup);
-  const writer = createWriter({ ...setup, send, owner: undefined, receipts: reach.receipts, onApplied() {} });
+  const writer = createWriter({
+    ...setup,
+    send,
+    owner: undefined,
+    receipts: reach.receipts,
+    wholeReads,
+    onApplied() {},
+  });
 
   function readable<K extends Kind>(kind: K): K {
     if (remoteKinds(controller).some((declared) => kindId(declared) === kindId(kind))) return kind;

@@ -1,4 +1,5 @@
-import { kindId, mirroredKinds } from '../sdk/declarations.ts';
+import { declaredKind, mirroredKinds } from '../sdk/declarations.ts';
+import { mirrorId } from './catalog.ts';
 import { type Outline, outlineOf } from './outline.ts';
 import type { LoadedController } from './runtime.ts';
 import type { StoredCluster } from './store.ts';
@@ -15,7 +16,7 @@ export function coverageOf(controllers: LoadedController[], clusters: StoredClus
     controllers: controllers.map(({ controller, version }) => ({
       outline: outlineOf(controller),
       version,
-      kinds: [...new Set(mirroredKinds(controller).map(kindId))],
+      kinds: [...new Set(mirroredKinds(controller).map((kind) => mirrorId(declaredKind(controller, kind)!)))],
     })),
     clusters: Object.fromEntries(
       clusters.map(({ id, namespaces, controllers: enabled }) => [

@@ -28,6 +28,17 @@ export interface ObjectSource {
   list(query: Query): Promise<Stored[]>;
 }
 
+/** The same source, with `note` called for each object that it gives. */
+export function tapped(
+  source: ObjectSource,
+  note: <T extends Stored | undefined>(kind: Kind, object: T) => T,
+): ObjectSource {
+  return {
+    get: async (kind, key) => note(kind, await source.get(kind, key)),
+    list: async (query) => (await source.list(query)).map((object) => note(query.kind, object)),
+  };
+}
+
 export function matchesQuery({ kind, namespace, selector, filed }: Query, object: Stored): boolean {
   return (
     (namespace === undefined || object.metadata.namespace === namespace) &&

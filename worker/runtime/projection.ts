@@ -6,6 +6,8 @@ import { guarded, keepsAnnotation, LAST_APPLIED, NotMirroredError } from '../sdk
 import type { Index } from '../sdk/sources.ts';
 
 export const MANAGER_PREFIX = 'longshore-';
+/** Ends the name of the field manager that adds a controller's finalizer, to tell it from those that a function adds. */
+export const FINALIZER_MANAGER = '/finalizer';
 /** What an index files a Secret under when it reads a part that the mirror does not hold. */
 export const UNINDEXED = '\0unindexed';
 
@@ -40,9 +42,12 @@ export function project(object: Stored, { kind }: { kind: Kind }): Stored {
   const { metadata } = object;
   const secret = isSecret(kind);
 
-  // Only what Longshore applied is needed, to tell when a function stops setting a field.
+  // Only two sorts are needed: applies, to tell when a function stops setting a field, and the runtime's finalizers.
   const applied = metadata.managedFields?.filter(
-    ({ manager, operation }) => !secret && operation === 'Apply' && manager?.startsWith(MANAGER_PREFIX),
+    ({ manager, operation }) =>
+      !secret &&
+      manager?.startsWith(MANAGER_PREFIX) &&
+      (operation === 'Apply' || manager.endsWith(FINALIZER_MANAGER)),
   );
   if (applied?.length) {
     metadata.managedFields = applied.map(({ manager, operation, fieldsV1 }) => ({

@@ -94,7 +94,7 @@ export interface Context extends Reader, Sharing, Programs {
   /**
    * Creates or updates by server-side apply, and sends nothing when nothing would change. The namespace defaults to
    * that of the key. An object of an `owns` kind gets the reconciled object as its controller. An existing object
-   * that this controller did not make is refused unless it is adopted, and always if it has another controller.
+   * that this controller did not make is refused unless it is adopted, and a child of another controller always.
    */
   apply<T extends KubeObject>(desired: T, options?: ApplyOptions): Promise<Stored<T>>;
   /** Creates an object, with the defaults of `apply`. Fails with 409 if the name is taken. */

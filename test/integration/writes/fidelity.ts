@@ -124,6 +124,11 @@ describe.concurrent('a write', () => {
     expect(
       (await run(async (ctx) => ctx.apply(await ctx.get(Quiet, 'a'), { adopt: true }))).message,
     ).toContain(erases);
+    const withVariable = (read) => {
+      read.spec.template.spec.containers[0].env.push({ name: 'NEW', value: '1' });
+      return withImage(read, 'web:2');
+    };
+    expect((await patch(withVariable)).message).toContain(erases);
     await patch((read) => withImage(read, 'web:3'), { live: true });
     expect((await get(Deployment)).spec.template.spec.containers).toMatchObject([
       { ...container, image: 'web:3' },
@@ -152,6 +157,22 @@ describe.concurrent('a write', () => {
     expect((await get(Thing)).status.map).toBeUndefined();
   });
 
+  test('of a status never erases dropped values in a list, and takes the returned object’s', async ({
+    expect,
+  }) => {
+    const { run, get, create } = await runnerOf({ for: dropFields(Thing, 'status.plain.value') });
+    await create(Thing, { spec: {} });
+    const plain = [{ name: 'a', value: 'hidden' }];
+    await run((_, thing) => ({ ...thing, status: { plain } }));
+    const append = (options?) => async (ctx) => {
+      await ctx.setStatus({ status: { maybe: 'busy' } });
+      return { status: { plain: [...(await ctx.get(Thing, 'a', options)).status.plain, { name: 'b' }] } };
+    };
+    expect((await run(append())).message).toContain('would erase status.plain.value');
+    await run(append({ live: true }));
+    expect((await get(Thing)).status.plain).toEqual([...plain, { name: 'b' }]);
+  });
+
   test('of another kind’s status goes through with the permission, and otherwise says how', async ({
     expect,
   }) => {
@@ -169,6 +190,7 @@ describe.concurrent('a write', () => {
     ]) {
       expect((await denied.run(write)).message).toContain("resources: ['deployments/status']");
     }
+    expect((await denied.get(Deployment)).metadata.labels).toBeUndefined();
     const { run, get } = await runnerOf({ owns: [Deployment], permissions: [permission] });
     await run(patch);
     expect(await get(Deployment)).toMatchObject({ metadata: { labels: { a: 'b' } }, status });

@@ -97,7 +97,7 @@ describe.concurrent('a finalizer that an earlier release added', () => {
     },
   );
 
-  test('is finalized under its new name', async ({ expect }) => {
+  test('is finalized under its new name, and one that the function added stays', async ({ expect }) => {
     let finalized = 0;
     const { run, get, namespace } = await runnerOf({
       finalizer: 'example.com/new',
@@ -106,8 +106,11 @@ describe.concurrent('a finalizer that an earlier release added', () => {
       },
     });
     await run(() => {}, earlier('example.com/old'));
+    await run((ctx, site) =>
+      ctx.patch(site, { metadata: { finalizers: [...site.metadata.finalizers, 'example.com/hold'] } }),
+    );
     await world.harness.admin.delete(Site, `${namespace}/a`);
     await run(() => {});
-    expect([finalized, await get(Site)]).toEqual([1, undefined]);
+    expect([finalized, (await get(Site)).metadata.finalizers]).toEqual([1, ['example.com/hold']]);
   });
 });

@@ -30,14 +30,15 @@ describe.concurrent('an apply', () => {
   ] as const)(
     'refuses %s of someone else, even after a patch of it',
     async ([, declared, kind], { expect }) => {
-      const { run, get, create } = await runnerOf(declared);
+      const { run, get, create, namespace } = await runnerOf(declared);
       await create(kind, { data: { text: 'bWluZQ==' } });
       const { message } = await run(async (ctx) => {
         await ctx.patch(await ctx.get(kind, 'a'), { metadata: { labels: { seen: 'yes' } } });
+        await world.harness.admin.patch(kind, `${namespace}/a`, { data: { more: 'bWluZQ==' } });
         await ctx.apply(kind.of({ metadata: { name: 'a' }, data: { text: 'b3Vycw==' } }));
       });
       expect(message).toContain('did not make it');
-      expect((await get(kind)).data).toEqual({ text: 'bWluZQ==' });
+      expect((await get(kind)).data).toEqual({ text: 'bWluZQ==', more: 'bWluZQ==' });
       expect((await get(kind)).metadata.ownerReferences).toBeUndefined();
     },
   );
@@ -80,6 +81,7 @@ describe.concurrent('an apply', () => {
     );
     expect(await run((ctx) => ctx.apply(page('old')))).toMatchObject({ verdict: 'success', writes: 0 });
     await run((ctx) => ctx.create(page('old', 'b')));
+    await world.harness.admin.patch(ConfigMap, `${namespace}/b`, { data: { text: 'edited' } });
     await run((ctx) => Promise.all(['a', 'b'].map((name) => page('new', name)).map(ctx.apply)));
     expect([(await get(ConfigMap)).data.text, (await get(ConfigMap, 'b')).data.text]).toEqual(['new', 'new']);
   });

@@ -44,6 +44,15 @@ describe.concurrent('a Secret', () => {
     );
   });
 
+  test('loses its old keys to a patch that clears the data and gives new', async ({ expect }) => {
+    const { run, get, create } = await runnerOf({ writes: [Secret] });
+    await create(Secret, { stringData: { old: '1' } });
+    const rotate = async (ctx) =>
+      ctx.patch(await ctx.get(Secret, 'a'), { data: null, stringData: { fresh: '2' } });
+    expect([(await run(rotate)).writes, (await run(rotate)).writes]).toEqual([1, 0]);
+    expect((await get(Secret)).data).toEqual({ fresh: btoa('2') });
+  });
+
   test('is quoted by no error', async ({ expect }) => {
     const { run, create } = await runnerOf({ owns: [Secret] });
     await create(Secret, { stringData: { password: '73914628 and a "tail"' } });
