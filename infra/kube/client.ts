@@ -111,6 +111,22 @@ class Client implements KubeClient {
     }
   }
 
+  /** Each answer has the uid of the priority level that served it. For `/livez` that is `exempt`, whoever asks. */
+  async uid(): Promise<string | undefined> {
+    let uid: string | undefined;
+    const onHeaders: Call['onHeaders'] = (headers) => {
+      uid = headers['x-kubernetes-pf-prioritylevel-uid']?.toString();
+    };
+    try {
+      await this.#sender.send({ ...readCall('/livez', '*/*', PROBE_MS), isProbe: true, onHeaders });
+    } catch (error) {
+      const isHidden = isApiError(error) && error.status < 500 && !isApiError(error, 401, 429);
+      if (!uid && !isHidden) throw error;
+    }
+    if (uid === '') throw new ConnectionError('broken', `${this.server} is still starting`);
+    return uid;
+  }
+
   async request<T = Stored>(request: ApiRequest): Promise<T> {
     const { method, type, name, subresource, body, patchType, signal, beforeSend } = request;
     if (method === 'PATCH' && !patchType) throw new TypeError('A PATCH needs a patchType');

@@ -45,6 +45,8 @@ export interface Call extends Outgoing {
   hideValues?: boolean;
   /** It passes the limits and holds, and is not repeated when the server asks for patience. */
   isProbe?: boolean;
+  /** Sees the headers of each answer, refusals included. */
+  onHeaders?: (headers: Answer['headers']) => void;
   /** Makes it a watch, and gives the path in place of `path`. */
   watchPath?: (isPinged: boolean) => string;
 }
@@ -117,6 +119,7 @@ export class Sender {
         if (resends++ < resendLimit(call, error, isHasty)) continue;
         throw error;
       }
+      call.onHeaders?.(answer.headers);
       if (answer.status >= 200 && answer.status < 300) return answer;
 
       const refusal = refusalOf(answer, {

@@ -125,6 +125,11 @@ export interface KubeClient {
    * unwell still passes if it can list `witness`.
    */
   probe(witness?: Pick<Collection, 'type' | 'namespace'>): Promise<void>;
+  /**
+   * Tells the cluster from every other for as long as its etcd lasts, and needs no permission. Undefined if API
+   * Priority and Fairness is off, or a proxy hides it. Throws if there is no telling just now.
+   */
+  uid(): Promise<string | undefined>;
   request<T = Stored>(request: ApiRequest): Promise<T>;
   /** A consistent list, at least one page. The next page is fetched only when asked for. */
   list(collection: Collection, pageSize?: number): AsyncIterable<ListPage>;
