@@ -8,6 +8,7 @@ import { digest, targetOf } from '../fleet/entry.ts';
 import type { Fleet } from '../fleet/fleet.ts';
 import { HubDirectory, type HubOptions } from '../fleet/hub-directory.ts';
 import { HubRegistry } from '../fleet/hub-registry.ts';
+import { Keyspaces } from '../fleet/keyspaces.ts';
 import { LiveFleet, type LiveFleetOptions } from '../fleet/live-fleet.ts';
 import { PoolDirectory } from '../fleet/pool-directory.ts';
 import { createProbe } from '../fleet/probe.ts';
@@ -38,10 +39,12 @@ export async function openLiveFleet(
   const sources = hub ? settings.clusterSources : [];
   const { allowedServers, maxClustersPerTenant: maxPerTenant } = settings;
   const scope = [sources, tenants, allowedServers, maxPerTenant, Boolean(allContexts), poolCredentials];
+  const client = await createClient(config, clientOptions(name, limits));
   const common: LiveFleetOptions = {
-    home: { name, namespaces, client: await createClient(config, clientOptions(name, limits)) },
+    home: { name, namespaces, client },
     homeRevision: target.revision,
-    view: digest(name, target.identity, systemNamespace, scope),
+    settings: digest(systemNamespace, scope),
+    keyspaces: user.redis && sources.length === 0 ? new Keyspaces(client, user.redis, user.log) : undefined,
     log: user.log,
     limits,
     enablement,

@@ -1,9 +1,10 @@
 import type { ClientOptions } from '../../infra/kube/client.ts';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { DEFAULT_LIMITS, FLEET_LIMITS, type Limits } from '../../infra/kube/throttle.ts';
+import type { RedisSettings } from '../../infra/redis/connection.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
-import { FixedFleet } from '../fleet/fixed-fleet.ts';
+import { FixedFleet, openLoneFleet } from '../fleet/fixed-fleet.ts';
 import type { Fleet } from '../fleet/fleet.ts';
 import { memberOf, whenKnown } from '../fleet/members.ts';
 import { VERSION } from '../runtime/release.ts';
@@ -26,6 +27,8 @@ export interface FleetUser {
   origins?: ReadonlyMap<string, string>;
   log: Logger;
   metrics?: Metrics;
+  /** The Redis that the process works with, if it is shared. Without it, a member's id may not be the others'. */
+  redis?: RedisSettings | undefined;
   /** For a process that ends soon: it follows the fleet, and leaves the hub's records to the others. */
   isBrief?: boolean;
 }
@@ -55,16 +58,17 @@ export async function openFleet(given: ClusterSettings, user: FleetUser): Promis
     );
   }
   const home = await openCluster(settings, user.metrics);
-  return new FixedFleet(home, [
-    memberOf(home, { ref: { tenant: settings.systemNamespace, name: home.name } }),
-  ]);
+  const member = memberOf(home, { ref: { tenant: settings.systemNamespace, name: home.name } });
+  if (!user.redis) return new FixedFleet(home, [member]);
+  const { Keyspaces } = await import('../fleet/keyspaces.ts');
+  return openLoneFleet(home, member, new Keyspaces(home.client, user.redis, user.log));
 }
 
 /** Everything that a role needs but Redis. It finds each mistake in the functions and the kubeconfig. */
 export async function openRuntime(
   settings: Values<typeof FUNCTIONS> & ClusterSettings,
   log: Logger,
-  { role, isBrief = false }: { role?: 'watcher' | 'worker'; isBrief?: boolean } = {},
+  { role, ...use }: { role?: 'watcher' | 'worker' } & Pick<FleetUser, 'isBrief' | 'redis'> = {},
 ): Promise<Omit<Runtime, 'redis'> & LoadedFunctions> {
   const metrics = new Metrics();
   const loaded = await loadFunctions(settings);
@@ -74,7 +78,7 @@ export async function openRuntime(
       hidden,
       'Another function keeps fields of this kind out of the mirror. Read them with { live: true }',
     );
-  return { ...loaded, fleet: await openFleet(settings, { ...loaded, log, metrics, isBrief }), log, metrics };
+  return { ...loaded, fleet: await openFleet(settings, { ...loaded, ...use, log, metrics }), log, metrics };
 }
 
 /** For a command that ends: an unknown fleet would look like nothing to do. Returns what is left of the deadline. */

@@ -11,9 +11,9 @@ const MAX_PROBLEM_LENGTH = 400;
 /** How to reach a cluster. It holds credentials. */
 export interface Target {
   config: ClusterConfig;
-  /** A digest of the first CA certificate, else of the address. It names the hub, which pods reach by another address. */
+  /** A digest of the first CA certificate, else of the address. It gives the hub its first id. */
   identity: string;
-  /** A digest of the address and the identity. */
+  /** A digest of the address and the identity. It gives any other cluster its first id. */
   place: string;
   site: Site;
   /** Changes with anything in `config`. */

@@ -1,12 +1,13 @@
 import type { Cluster } from '../runtime/runtime.ts';
 import type { Fleet, Member, Registration } from './fleet.ts';
+import type { Keyspaces } from './keyspaces.ts';
 import { memberOf, MemberSet } from './members.ts';
 
 /** A fleet without a hub: its members are whatever its owner puts in it. */
 export class FixedFleet extends MemberSet implements Fleet {
   readonly home: Cluster;
   readonly registry = undefined;
-  readonly view: string;
+  view: string;
 
   constructor(home: Cluster, members: Member[] = [memberOf(home)], view = memberOf(home).id) {
     super();
@@ -41,4 +42,24 @@ export class FixedFleet extends MemberSet implements Fleet {
     const clients = new Set([this.home, ...this.members()].map(({ client }) => client));
     await Promise.all([...clients].map((client) => client.close()));
   }
+}
+
+/** One cluster, under the id that the installation's processes agree on. Closing the fleet closes `keyspaces`. */
+export async function openLoneFleet(home: Cluster, member: Member, keyspaces: Keyspaces): Promise<Fleet> {
+  const fleet = new (class extends FixedFleet {
+    override async close(): Promise<void> {
+      await Promise.all([keyspaces.close(), super.close()]);
+    }
+  })(home, []);
+
+  function rename(): void {
+    const keyspace = keyspaces.of(member);
+    for (const { id } of fleet.members()) if (id !== keyspace.id) fleet.drop(id);
+    fleet.view = keyspace.id;
+    fleet.put({ ...member, ...keyspace });
+  }
+
+  await keyspaces.track([member], rename);
+  rename();
+  return fleet;
 }

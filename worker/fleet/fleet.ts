@@ -14,9 +14,11 @@ export interface ClusterRef {
 export interface Member extends Cluster {
   /**
    * Names its data in Redis, and differs between clusters that have shared a name. While it stays the same, so does
-   * `client`, even as its credentials change.
+   * `client`, even as its credentials and its CA change.
    */
   id: string;
+  /** Other processes may know the cluster by another id, so nothing may run in it yet. */
+  isProvisional?: boolean | undefined;
   ref: ClusterRef;
   labels: Readonly<Record<string, string>>;
   mode: Mode;

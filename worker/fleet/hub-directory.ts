@@ -56,8 +56,10 @@ export class HubDirectory implements Directory {
   }
 
   read(): Listed[] {
+    const records = this.#records?.feed.values().flatMap(({ record }) => record ?? []) ?? [];
+    const recorded = new Map(records.map(({ key, listing }) => [key, listing]));
+    const last = new Map(this.verdicts.map(({ entry }, index) => [entry.key, this.#listed?.[index]?.listing]));
     if (this.#records) {
-      const records = this.#records.feed.values().flatMap(({ record }) => record ?? []);
       this.#proofs = new Map(records.flatMap(({ key, proof }) => (proof ? [[key, proof]] : [])));
     }
     this.verdicts = admit(
@@ -66,7 +68,7 @@ export class HubDirectory implements Directory {
       this.#options.maxPerTenant,
     );
     this.#listed = this.verdicts.map((verdict) => ({
-      listing: listingOf(verdict),
+      listing: listingOf(verdict, [recorded.get(verdict.entry.key), last.get(verdict.entry.key)]),
       target: verdict.entry.target,
     }));
     this.#keepUp();

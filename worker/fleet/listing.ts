@@ -19,6 +19,7 @@ const listingSchema = z.object({
   /** Absent while it is refused. */
   id: text,
   server: text,
+  address: text,
   place: text,
   isHub: z.boolean(),
   isFirst: z.boolean(),
@@ -60,6 +61,7 @@ export interface StoredRecord {
 export interface Listed {
   listing: Listing;
   target: Target | undefined;
+  isProvisional?: boolean | undefined;
 }
 
 /** Where a live fleet learns of its clusters. */
@@ -74,17 +76,26 @@ export interface Installation {
   serviceAccount: string;
 }
 
-export function listingOf({ entry, isAdmitted, isFirst, problem }: Verdict): Listing {
+/**
+ * A registration keeps the id of the first of its `earlier` listings that has its address, whatever its CA has become.
+ * The hub keeps it at any address. Nothing that a cluster says has a bearing on it.
+ */
+export function listingOf(verdict: Verdict, earlier: (Listing | undefined)[]): Listing {
+  const { entry, isAdmitted, isFirst, problem } = verdict;
   const { key, ref, source, isHub, mode, terms, target } = entry;
   const name = source === 'kubeconfig' ? ref.name : refText(ref);
+  const kept = earlier.find(
+    (other) => other?.id && other.name === name && (isHub || other.address === target?.site.address),
+  );
   return {
     ref,
     name,
     source,
     id: isAdmitted
-      ? `${name}.${digest(key, isHub ? target?.identity : target?.place).slice(0, 12)}`
+      ? (kept?.id ?? `${name}.${digest(key, isHub ? target?.identity : target?.place).slice(0, 12)}`)
       : undefined,
     server: target?.config.server,
+    address: target?.site.address,
     place: target?.place,
     isHub,
     isFirst,

@@ -11,6 +11,7 @@ import type { Enablement } from './enablement.ts';
 import { digest, refText, type Target } from './entry.ts';
 import type { Following } from './feed.ts';
 import type { Fleet, Member, Registration, Registry } from './fleet.ts';
+import type { Candidate, Keyspaces } from './keyspaces.ts';
 import type { Directory, Listed, Listing } from './listing.ts';
 import { MemberSet } from './members.ts';
 
@@ -23,7 +24,10 @@ export interface LiveFleetOptions {
   home: Cluster;
   /** The revision of the config that `home.client` was made with. */
   homeRevision: string;
-  view: string;
+  /** A digest of the settings that decide membership. */
+  settings: string;
+  /** Names the members' keyspaces, where the hub keeps no records. The fleet closes it. */
+  keyspaces?: Keyspaces | undefined;
   log: Logger;
   /** The most that a registration may ask for. */
   limits: Limits;
@@ -44,7 +48,6 @@ interface Connection {
 /** A fleet that follows a directory. */
 export class LiveFleet<D extends Directory = Directory> extends MemberSet implements Fleet {
   readonly home: Cluster;
-  readonly view: string;
   readonly directory: D;
   registry: Registry | undefined;
   readonly #options: LiveFleetOptions;
@@ -60,12 +63,16 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     super();
     const { home, homeRevision, limits, log } = options;
     this.home = home;
-    this.view = options.view;
     this.#options = options;
     this.#homeConnection = { client: home.client, revision: homeRevision, limits: digest(limits) };
     const { signal } = this.#closing;
     setMaxListeners(0, signal);
     this.directory = openDirectory({ hub: home.client, log, signal, changed: () => this.#changed() });
+  }
+
+  get view(): string {
+    const hub = this.members().find(({ isHub }) => isHub);
+    return digest(hub?.id, this.#options.settings);
   }
 
   registrations(): Registration[] {
@@ -85,7 +92,8 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     this.#closing.abort();
     await this.#applying;
     const clients = [this.#homeConnection, ...this.#connections.values()].map(({ client }) => client);
-    await Promise.all([...this.#retiring, ...clients.map((client) => client.close())]);
+    const closing = [this.#options.keyspaces, ...clients].map(async (each) => each?.close());
+    await Promise.all([...this.#retiring, ...closing]);
   }
 
   #changed(): void {
@@ -105,7 +113,25 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
       });
   }
 
-  async #apply(listed: Listed[]): Promise<void> {
+  /** Gives each member the id that the installation's processes agree on. */
+  async #withKeyspaces(listed: Listed[]): Promise<Listed[]> {
+    const { keyspaces } = this.#options;
+    if (!keyspaces) return listed;
+    const candidates = listed.map(({ listing: { name, id, address, isHub } }): Candidate | undefined =>
+      id ? { name, id, address: isHub ? undefined : address } : undefined,
+    );
+    await keyspaces.track(
+      candidates.flatMap((each) => each ?? []),
+      () => this.#changed(),
+    );
+    return listed.map((each, index) => {
+      const { id, isProvisional } = candidates[index] ? keyspaces.of(candidates[index]) : {};
+      return { ...each, listing: { ...each.listing, id }, isProvisional };
+    });
+  }
+
+  async #apply(read: Listed[]): Promise<void> {
+    const listed = await this.#withKeyspaces(read);
     const failures = new Map<Listing, string>();
     for (const { listing, target } of listed) {
       if (!listing.id || !target) continue;
@@ -117,7 +143,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
 
     // All in one step, with the registrations first, so that no subscriber sees half of a change.
     const before = new Map(this.registrations().map((each) => [refText(each.ref), each]));
-    const registrations = listed.map(({ listing, target }): Registration => {
+    const registrations = listed.map(({ listing, target, isProvisional }): Registration => {
       const { ref, source, server, labels, namespaces, mode, grants } = listing;
       const problem = failures.get(listing) ?? listing.problem;
       const login = target?.config.login;
@@ -129,7 +155,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
         namespaces,
         mode,
         grants,
-        member: this.#memberOf(listing),
+        member: this.#memberOf(listing, isProvisional),
         problem,
         tokenExpiresAt: login?.type === 'token' ? tokenExpiry(login.token) : undefined,
       };
@@ -157,17 +183,18 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     if (isRenewed) this.#options.log.info({ cluster: listing.name }, 'Using new credentials');
   }
 
-  #memberOf(listing: Listing): Member | undefined {
+  #memberOf(listing: Listing, isProvisional: boolean | undefined): Member | undefined {
     const { id, name, ref, labels, namespaces, mode, isHub, grants } = listing;
     const connection = id === undefined ? undefined : this.#connections.get(id);
     if (id === undefined || !connection) return undefined;
     const enabled = this.#options.enablement(listing);
-    const shape = digest(labels, namespaces, mode, grants, enabled);
+    const shape = digest(labels, namespaces, mode, grants, enabled, isProvisional);
     const current = this.member(id);
     if (current && connection.shape === shape) return current;
     connection.shape = shape;
     const runs = (controller: string): boolean => enabled.includes(controller);
-    return { id, name, ref, client: connection.client, labels, namespaces, mode, isHub, grants, runs };
+    const { client } = connection;
+    return { id, isProvisional, name, ref, client, labels, namespaces, mode, isHub, grants, runs };
   }
 
   #retire(id: string): void {

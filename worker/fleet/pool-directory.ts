@@ -75,8 +75,9 @@ export class PoolDirectory implements Directory {
     if (!own) return refused(`this pool has no credentials for it in ${this.#options.namespace}`);
     const problem = own.problem && `this pool's credentials: ${own.problem}`;
     if (!own.target) return refused(problem!);
-    if (own.target.place !== listing.place)
-      return refused("this pool's credentials name another server or CA");
+    // The two Secrets cannot take a new CA at the same moment.
+    if (own.target.site.address !== listing.address && own.target.place !== listing.place)
+      return refused("this pool's credentials name another server");
     return { listing: { ...listing, problem: problem ?? listing.problem }, target: own.target };
   }
 }

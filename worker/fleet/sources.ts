@@ -94,10 +94,10 @@ export class Sources {
     return [...own, ...this.#secrets.flatMap((feed) => feed.values())];
   }
 
-  /** The hub takes new credentials from the file, but stays the cluster that this process started with. */
+  /** The hub takes new credentials and a new CA from the file, but stays at the address that this process started with. */
   #homeContext(inFile: Context | undefined): Context {
     const { target } = this.#own.get('hub') ?? this.#options.home;
-    if (!inFile?.target || inFile.target.place === target?.place)
+    if (!inFile?.target || inFile.target.site.address === target?.site.address)
       return inFile ?? { target, problem: undefined };
     return {
       target,

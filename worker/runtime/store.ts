@@ -8,7 +8,7 @@ import { type Catalog, catalogOf, narrowed } from './catalog.ts';
 import type { LoadedController, Runtime } from './runtime.ts';
 
 /** No member's id is without a dot. */
-const BOARD = 'fleet';
+export const BOARD = 'fleet';
 
 /** A member together with its data in Redis. Like the member, it is a snapshot. */
 export interface StoredCluster extends Member {
@@ -70,7 +70,7 @@ export function isLone(fleet: Fleet): boolean {
 }
 
 /** Resolves when the connection is up, or after `ms`. Until then its commands fail at once. */
-export async function whenConnected({ redis }: Store, ms: number): Promise<void> {
+export async function whenConnected({ redis }: Pick<Store, 'redis'>, ms: number): Promise<void> {
   if (redis.status === 'ready') return;
   await new Promise<void>((resolve) => {
     const done = (): void => {

@@ -70,7 +70,7 @@ export class Sweeper {
   /** Whether a key of the cluster may run here. None may before this worker's versions are announced there. */
   async admits(cluster: string): Promise<boolean> {
     const standing = this.standings.get(cluster);
-    if (!standing) return false;
+    if (!standing || this.store.cluster(cluster)?.isProvisional) return false;
     const { changes } = standing;
     if (standing.announced < changes) await this.rounds.now(cluster);
     return standing.announced >= changes;

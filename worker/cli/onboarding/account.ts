@@ -15,6 +15,7 @@ import { grantsOf, rulesOf } from './permissions.ts';
 /** On every object that is made for an account, with the account's name. */
 export const ACCOUNT_LABEL = 'onboarding.longshore.dev/account';
 const TERMS_ANNOTATION = 'onboarding.longshore.dev/terms';
+const OWNER_ANNOTATION = 'onboarding.longshore.dev/owner';
 const PLACES_ANNOTATION = 'onboarding.longshore.dev/places';
 /** Stands for the cluster scope among the places of an account's roles. */
 const CLUSTER_WIDE = '*';
@@ -70,30 +71,40 @@ export class Account {
   /** Undefined for an account that is yet to be made. */
   readonly terms: Terms | undefined;
   readonly #client: KubeClient;
+  /** Stands for the registration, as the name does, but outlasts the hub's CA. */
+  readonly #owner: string;
   /** Where earlier runs, finished or not, may have left a role. */
   readonly #places: string[];
 
-  private constructor(client: KubeClient, ref: AccountRef, annotations: Record<string, string>) {
+  private constructor(client: KubeClient, ref: AccountRef, owner: string, annotations: Record<string, string>) {
     this.#client = client;
+    this.#owner = owner;
     this.ref = ref;
     this.terms = termsSchema.safeParse(parseJson(annotations[TERMS_ANNOTATION] ?? '')).data;
     this.#places = annotations[PLACES_ANNOTATION]?.split(',').filter(Boolean) ?? [];
   }
 
-  static async read(client: KubeClient, ref: AccountRef): Promise<Account> {
+  static async read(client: KubeClient, ref: AccountRef, owner: string): Promise<Account> {
     const found = await getObject(client, ServiceAccount, ref);
     if (found && found.metadata.labels?.[ACCOUNT_LABEL] !== ref.name) {
       throw new Error(
         `The member has a ServiceAccount ${ref.namespace}/${ref.name} that \`cluster add\` did not make`,
       );
     }
-    return new Account(client, ref, found?.metadata.annotations ?? {});
+    return new Account(client, ref, owner, found?.metadata.annotations ?? {});
+  }
+
+  /** Undefined unless the member says that it is `owner`'s, since a tenant can have its registration name any. */
+  static async ownedBy(client: KubeClient, ref: AccountRef, owner: string): Promise<Account | undefined> {
+    const found = await getObject(client, ServiceAccount, ref).catch(unlessForbidden);
+    const annotations = found?.metadata.annotations;
+    return annotations?.[OWNER_ANNOTATION] === owner ? new Account(client, ref, owner, annotations) : undefined;
   }
 
   /** What `rbacOf` generated, labelled as this account's and bound to the subjects of the terms too. */
   objectsOf(generated: readonly KubeObject[], terms: Terms, places = placesOf(generated)): KubeObject[] {
     const subjects = terms.subjects.map((subject) => ({ apiGroup: Role.group, ...subject }));
-    const annotations = { [TERMS_ANNOTATION]: JSON.stringify(terms), [PLACES_ANNOTATION]: places.join() };
+    const annotations = { [OWNER_ANNOTATION]: this.#owner, [TERMS_ANNOTATION]: JSON.stringify(terms), [PLACES_ANNOTATION]: places.join() };
     return generated.map((object) => ({
       ...object,
       ...('subjects' in object && { subjects: [...(object as RoleBinding).subjects!, ...subjects] }),

@@ -15,6 +15,7 @@ import type { ClusterRef, NewRegistration } from '../../fleet/fleet.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { Namespace, Secret } from '../../sdk/builtin.ts';
+import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
 import { shellWord } from '../output.ts';
 import type { Values } from '../setting.ts';
@@ -72,7 +73,8 @@ export interface Proposal {
 export async function propose(hub: Hub, member: MemberAccess, request: AddRequest): Promise<Proposal> {
   const { ref, pool, definitions } = request;
   checkRequest(request);
-  const [registered, kubeSystem] = await Promise.all([
+  const [hubUid, registered, kubeSystem] = await Promise.all([
+    hub.client.uid(),
     findRegistered(hub, ref),
     getObject(member.client, Namespace, { name: 'kube-system' }).catch(unlessForbidden),
   ]);
@@ -80,8 +82,14 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   const clusterUid = kubeSystem?.metadata.uid;
   const own = await endpointOf(member.config);
   const known = registered?.config && (await endpointOf(registered.config));
-  const isMoving =
-    registered !== undefined && !isSameCluster(registered, known, clusterUid, own, request.server);
+  const owner = accountName(hubUid ?? hub.client.identity, ref, pool);
+  const [notedNamespace, notedName] = previous?.metadata.annotations?.[ACCOUNT_ANNOTATION]?.split('/') ?? [];
+  const noted =
+    isDnsLabel(notedNamespace) && isDnsLabel(notedName)
+      ? await Account.ownedBy(member.client, { namespace: notedNamespace, name: notedName }, owner)
+      : undefined;
+  const seen = { ...own, uid: clusterUid, hasAccount: noted !== undefined };
+  const isMoving = registered !== undefined && !isSameCluster(registered, known, seen, request.server);
   if (isMoving && (pool || !request.replace)) {
     const advice = pool ? '' : '. Give --replace to move the name to this one';
     throw new Error(
@@ -90,12 +98,10 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   }
 
   const kept = isMoving ? undefined : previous;
-  const [keptNamespace] = kept?.metadata.annotations?.[ACCOUNT_ANNOTATION]?.split('/') ?? [];
-  const namespace = request.accountNamespace ?? keptNamespace ?? hub.systemNamespace;
-  const account = await Account.read(member.client, {
-    namespace,
-    name: accountName(hub.client.identity, ref, pool),
-  });
+  const namespace = request.accountNamespace ?? (kept && notedNamespace) ?? hub.systemNamespace;
+  const name = accountName(hub.client.identity, ref, pool);
+  const account =
+    noted?.ref.namespace === namespace ? noted : await Account.read(member.client, { namespace, name }, owner);
   const terms = termsOf(request, account.terms, registered, previous !== undefined);
   const choice =
     request.profile || request.tokenLifetime || !kept ? request : readProfileChoice(kept.metadata);
@@ -123,10 +129,10 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
     member: true,
   });
   const missing = await missingNamespaces(member.client, [namespace, ...(terms.namespaces ?? [])]);
-  const absent = missing.find((name) => name !== namespace);
+  const absent = missing.find((each) => each !== namespace);
   if (absent) throw new Error(`The member has no namespace ${absent}. Create it first`);
 
-  // A pool must name the very server and CA of the registration. The user's proxy is seldom Longshore's.
+  // A pool names the server and CA of the registration. The user's proxy is seldom Longshore's.
   const trust = !pool && { ca: own.ca, insecureSkipTlsVerify: own.insecureSkipTlsVerify };
   const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
   return {
@@ -225,20 +231,21 @@ function termsOf(
   };
 }
 
-/** Clusters can share a CA, and a new one can take over an address, so their own word outranks both. */
+/**
+ * Clusters can share a CA, and a new one can take over an address, so their own word outranks both. Where the CA
+ * has changed, the registration's account shows that it is still the same cluster.
+ */
 function isSameCluster(
   { secret }: Registered,
   known: Endpoint | undefined,
-  uid: string | undefined,
-  own: Endpoint,
+  own: Endpoint & { uid: string | undefined; hasAccount: boolean },
   server: string | undefined,
 ): boolean {
   const knownUid = secret?.metadata.annotations?.[CLUSTER_UID_ANNOTATION];
-  if (uid && knownUid) return uid === knownUid;
+  if (own.uid && knownUid) return own.uid === knownUid;
   const authority = ({ ca }: Endpoint): string | undefined => ca && new X509Certificate(ca).fingerprint256;
-  return (
-    known !== undefined && [own.server, server].includes(known.server) && authority(known) === authority(own)
-  );
+  if (!known || ![own.server, server].includes(known.server)) return false;
+  return own.hasAccount || authority(known) === authority(own);
 }
 
 async function endpointOf(config: ClusterConfig): Promise<Endpoint> {

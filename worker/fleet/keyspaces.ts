@@ -1,0 +1,130 @@
+import type { KubeClient } from '../../infra/kube/types.ts';
+import { connectRedis, disconnectRedis, type RedisSettings } from '../../infra/redis/connection.ts';
+import { agreeOnKeyspaces } from '../../infra/redis/keyspaces.ts';
+import { type Shard, shardOf } from '../../infra/redis/script.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { BOARD, whenConnected } from '../runtime/store.ts';
+import { pause, settlesWithin } from '../runtime/waiting.ts';
+import { digest } from './entry.ts';
+import type { Member } from './fleet.ts';
+
+/** Well within the 3 s for which a new epoch runs nothing, so that after a loss of data all agree again in time. */
+const ROUND_MS = 500;
+/** For how long a start waits for Redis and for the home cluster, before it goes on with provisional ids. */
+const CONNECT_MS = 1000;
+const UID_MS = 3000;
+/** A cluster may be rebuilt behind its address. */
+const UID_FRESH_MS = 60_000;
+/** The roles' own connections and requests report an outage sooner. */
+const ROUNDS_BEFORE_WARNING = 20;
+
+/** A cluster of the operator's kubeconfig. */
+export interface Candidate {
+  name: string;
+  /** The id that follows from its present CA. */
+  id: string;
+  /** Undefined for the home cluster, which has one address in a pod and another outside, and is known by its uid. */
+  address?: string | undefined;
+}
+
+export type Keyspace = Pick<Member, 'id' | 'isProvisional'>;
+
+/**
+ * Keeps the ids of clusters across a change of CA, where no hub keeps records of them. The first process to name a
+ * cluster's keyspace leaves the name in Redis, and the others use it. After a loss of data each proposes the name that
+ * it was using, and those that come too late move.
+ */
+export class Keyspaces {
+  readonly #home: KubeClient;
+  readonly #board: Shard;
+  readonly #log: Logger;
+  readonly #closing = new AbortController();
+  readonly #agreed = new Map<string, string>();
+  #candidates: Candidate[] = [];
+  #uid: { value: string | undefined; askedAt: number } | undefined;
+  #askingUid: Promise<void> | undefined;
+  #problem: string | undefined;
+  #changed = (): void => {};
+
+  constructor(home: KubeClient, redis: RedisSettings, log: Logger) {
+    this.#home = home;
+    this.#log = log;
+    this.#board = shardOf(connectRedis(redis, 'store', log), redis.prefix, BOARD);
+    void this.#follow();
+  }
+
+  /**
+   * Replaces the clusters, and resolves after one attempt at those that are new. `changed` is called whenever `of`
+   * has another answer after that.
+   */
+  async track(candidates: Candidate[], changed: () => void): Promise<void> {
+    const known = new Set(this.#candidates.map(keyOf));
+    const keys = new Set(candidates.map(keyOf));
+    for (const key of this.#agreed.keys()) if (!keys.has(key)) this.#agreed.delete(key);
+    this.#candidates = candidates;
+    if (known.size === 0) await Promise.all([settlesWithin(this.#askUid(), UID_MS), whenConnected(this.#board, CONNECT_MS)]);
+    if ([...keys].some((key) => !known.has(key))) await this.#agree();
+    this.#changed = changed;
+  }
+
+  of(candidate: Candidate): Keyspace {
+    const id = this.#agreed.get(keyOf(candidate));
+    return id ? { id } : { id: candidate.id, isProvisional: true };
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await disconnectRedis(this.#board.redis);
+  }
+
+  async #follow(): Promise<void> {
+    const { signal } = this.#closing;
+    let unsettledRounds = 0;
+    for (await pause(ROUND_MS, signal); !signal.aborted; await pause(ROUND_MS, signal)) {
+      if (!this.#uid || performance.now() - this.#uid.askedAt > UID_FRESH_MS) void this.#askUid();
+      await this.#agree();
+      const unsettled = this.#candidates.find((each) => !this.#agreed.has(keyOf(each)));
+      unsettledRounds = unsettled ? unsettledRounds + 1 : 0;
+      if (unsettledRounds === ROUNDS_BEFORE_WARNING) {
+        const fields = { cluster: unsettled!.name, problem: this.#problem };
+        this.#log.warn(fields, "This process runs nothing until it has learnt the cluster's keyspace");
+      }
+    }
+  }
+
+  #askUid(): Promise<void> {
+    const askedAt = performance.now();
+    if (this.#uid) this.#uid.askedAt = askedAt;
+    return (this.#askingUid ??= this.#home
+      .uid()
+      .then(
+        (value) => void (this.#uid = { value, askedAt }),
+        (error: unknown) => void (this.#problem = messageOf(error)),
+      )
+      .finally(() => (this.#askingUid = undefined)));
+  }
+
+  async #agree(): Promise<void> {
+    const uid = this.#uid;
+    const askable = this.#candidates.filter(({ address }) => address ?? uid);
+    if (askable.length === 0) return;
+    // A cluster that tells no uid is known by its CA alone. The name keeps any answer from reaching another's keyspace.
+    const proposals = askable.map((each): [string, string] => [
+      digest(each.name, each.address ?? uid?.value ?? each.id),
+      this.of(each).id,
+    ]);
+    try {
+      const ids = await agreeOnKeyspaces(this.#board, proposals);
+      const isNews = askable.some((each, index) => this.#agreed.get(keyOf(each)) !== ids[index]);
+      for (const [index, each] of askable.entries()) this.#agreed.set(keyOf(each), ids[index]!);
+      if (isNews && !this.#closing.signal.aborted) this.#changed();
+    } catch (error) {
+      this.#problem = `Redis: ${messageOf(error)}`;
+    }
+  }
+}
+
+function keyOf({ name, address }: Candidate): string {
+  return `${address} ${name}`;
+}
