@@ -77,7 +77,7 @@ export function createHandler(
     loaded ??= await loadFunctions(settings);
     await checkSetup(loaded.controllers, settings, 'worker');
     const tracing = await startTracing(log, VERSION);
-    const fleet = await openFleet(settings, { ...loaded, log, isBrief: true });
+    const fleet = await openFleet(settings, { ...loaded, log, redis, isBrief: true });
     const stopLoggingRejections = logUnhandledRejections(log);
     const check = isRedisChecked ? undefined : checkRedis(redis, log);
     isRedisChecked = true;

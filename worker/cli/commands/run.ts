@@ -25,7 +25,7 @@ export async function run(given: Given): Promise<void> {
     : readRedisSettings(given, process.env);
   const log = await openLog(settings);
   const stop = superviseProcess(log, settings.shutdownGrace + (webhooks?.shutdownDelay ?? 0));
-  const opened = await openRuntime(settings, log, { role: 'worker' });
+  const opened = await openRuntime(settings, log, { role: 'worker', redis: sharedRedis });
   const resources = resourcesOf(opened.definitions);
 
   async function startWebhooks(): Promise<WebhookRole | undefined> {

@@ -29,7 +29,7 @@ export async function serve(given: Given): Promise<void> {
   if (!redis)
     log[settings.apiToken ? 'warn' : 'info'](`This process serves no API: it has no ${nameOf(REDIS.redis)}`);
   const stop = superviseProcess(log, (webhooks?.shutdownDelay ?? 0) + LONGEST_REQUEST_MS);
-  const runtime = { ...(await openRuntime(settings, log)), redis };
+  const runtime = { ...(await openRuntime(settings, log, { redis })), redis };
   const resources = resourcesOf(runtime.definitions);
   // Redis has no say in readiness: the webhooks need none, nor do the cluster list and pausing.
   const registrations: Role = {

@@ -15,7 +15,7 @@ export async function watch(given: Given): Promise<void> {
   const redis = requireRedisSettings(given, process.env, 'a watcher reaches its workers through one');
   const log = await openLog(settings);
   const stop = superviseProcess(log);
-  const runtime = { ...(await openRuntime(settings, log, { role: 'watcher' })), redis };
+  const runtime = { ...(await openRuntime(settings, log, { role: 'watcher', redis })), redis };
   const resources = resourcesOf(runtime.definitions);
   await runRoles(runtime, settings.listen, stop.signal, () => [
     startWatcher(runtime, settings),

@@ -17,7 +17,7 @@ export async function work(given: Given): Promise<void> {
   const log = await openLog(settings);
   const stop = superviseProcess(log, settings.shutdownGrace);
   const runtime = {
-    ...(await openRuntime(settings, log, { role: 'worker', isBrief: settings.drain })),
+    ...(await openRuntime(settings, log, { role: 'worker', isBrief: settings.drain, redis })),
     redis,
   };
   if (!settings.drain) {
