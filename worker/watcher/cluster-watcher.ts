@@ -3,7 +3,7 @@ import { forgetUnusedFindings } from '../../infra/redis/findings.ts';
 import { streamStates } from '../../infra/redis/mirror-reads.ts';
 import { dropStreams, forgetUnusedStreams } from '../../infra/redis/mirror-writes.ts';
 import type { JobSender } from '../../infra/redis/queues.ts';
-import { closeLanes, sweepCluster } from '../../infra/redis/sweeps.ts';
+import { closeLanes } from '../../infra/redis/sweeps.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Presence } from '../runtime/presence.ts';
 import type { Rounds } from '../runtime/rounds.ts';
@@ -131,14 +131,12 @@ export class ClusterWatcher {
 
   private async look(): Promise<number> {
     const { presence, sender, runtime } = this.station;
-    const { id, name, shard, mode, controllers } = this.cluster;
+    const { id, name, controllers } = this.cluster;
     const roster = await this.attend();
     await this.duties.settle(roster);
     this.passOnResyncs(roster);
-    const swept = await sweepCluster(shard, {
+    const swept = await this.cluster.sweep({
       lanes: controllers.map(({ controller }) => ({ controller: controller.name })),
-      mode,
-      shared: runtime.fleet.members().length > 1,
       workers: presence.living('workers'),
     });
     sender.resend(id, swept.offers);
