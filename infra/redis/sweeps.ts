@@ -9,12 +9,22 @@ const POLL_MS = 500;
 /** In a flood some ticket is always about to be due again, so a sweep for those alone waits until there are several. */
 const GATHER_REPEATS_MS = 250;
 
+/** How long ago a process learnt what it believes of a cluster's registration, and of the size of the fleet. */
+export interface ViewAge {
+  registrationMs: number;
+  sizeMs: number;
+}
+
 export interface Sweep {
   /** The enabled controllers. A worker gives the `version` of each that it runs. */
   lanes: { controller: string; version?: string }[];
   mode: 'active' | 'paused' | 'observe';
+  /** A digest of what else the registration says that bears on a run. */
+  terms?: string;
   /** Other clusters use the same queues. */
   shared?: boolean;
+  /** Default: it is all current. */
+  age?: ViewAge;
   /** The worker that sweeps. */
   worker?: string;
   workers: Living;
@@ -30,7 +40,22 @@ export interface Swept {
   nextInMs: number | undefined;
   /** It asked for a resync, which only a watcher can make. */
   wantsResync: boolean;
+  /** Another process has learnt otherwise of the registration since, and the sweep went by that. */
+  isOverruled: boolean;
 }
+
+// What was learnt last wins. The hub's resourceVersions cannot order it: they go back when the hub is restored, and a
+// Secret that is deleted has none. Ages are turned into times here, so that only Redis's clock counts.
+const NEWEST = `
+local function newest(field, value, ageMs)
+  local at, theirs = string.match(redis.call('HGET', meta, field) or '', '^(%d+) (.*)')
+  local learntAt = now - ageMs
+  at = tonumber(at)
+  if at and at <= now and at > learntAt then return theirs end
+  redis.call('HSET', meta, field, learntAt .. ' ' .. value)
+  return value
+end
+`;
 
 // Every key runs again once a single version of the function is left, so that its results are the last ones.
 const VERSIONS = `
@@ -86,16 +111,19 @@ local function abandon(lane, key, class)
 end
 `;
 
-const sweepLanes = defineScript<[string, number, 0 | 1, OfferReply[]]>(
+const sweepLanes = defineScript<[string, number, 0 | 1, OfferReply[], 0 | 1]>(
   'sweep-cluster',
   `
-if not epoch then return { '', -1, 0, {} } end
-local mode, isShared, worker, workers, repeatOffers = unpack(ARGV, 2, 6)
+if not epoch then return { '', -1, 0, {}, 0 } end
+local believed, registrationAge, size, sizeAge, worker, workers, repeatOffers = unpack(ARGV, 2, 8)
+${NEWEST}
+local registration = newest('registration', believed, registrationAge)
+local mode, isShared = string.match(registration, '^%a+'), newest('size', size, sizeAge) == 'several'
 local function keepFlag(name, was, is)
   if is and not was then redis.call('HSET', meta, name, 1) elseif was and not is then redis.call('HDEL', meta, name) end
   return is
 end
-paused, shared = keepFlag('paused', paused, mode == 'paused'), keepFlag('shared', shared, isShared == '1')
+paused, shared = keepFlag('paused', paused, mode == 'paused'), keepFlag('shared', shared, isShared)
 local opensAt, wasStopped = tonumber(marker[4]), redis.call('HGET', meta, 'stopped')
 local stopped = keepFlag('stopped', wasStopped, paused or held)
 open = not paused and now >= opensAt
@@ -153,7 +181,7 @@ local function sweepLane(controller, lane)
   dueAtFirst(lane .. 'delayed')
 end
 
-for i = 7, #ARGV, 2 do
+for i = 9, #ARGV, 2 do
   local controller, lane = ARGV[i], laneOf(ARGV[i])
   trackVersions(controller, lane, ARGV[i + 1])
   if mode == 'active' and redis.call('HDEL', base .. 'resync:' .. controller, 'observed') == 1 then
@@ -167,19 +195,24 @@ for i = 7, #ARGV, 2 do
   end
 end
 noteDepth(depth)
-return { epoch, nextAt and math.max(0, nextAt - now) or -1, wantsResync, offers }`,
+return { epoch, nextAt and math.max(0, nextAt - now) or -1, wantsResync, offers, registration == believed and 0 or 1 }`,
 );
 
 /**
  * Does what time has made due: reclaims expired locks, ends delays, and repeats offers that nobody took, in case
  * their jobs were lost. Untaken keys of a namespace that no watcher works in are dropped. It also copies the
- * cluster's mode into Redis.
+ * cluster's mode into Redis, unless a newer one is there.
  */
 export async function sweepCluster(shard: Shard, sweep: Sweep): Promise<Swept> {
-  const { lanes, mode, shared, worker = '', workers, repeatOffers } = sweep;
-  const [epoch, nextInMs, wantsResync, offers] = await sweepLanes(
+  const { lanes, mode, terms = '', shared, age, worker = '', workers, repeatOffers } = sweep;
+  const [epoch, nextInMs, wantsResync, offers, isOverruled] = await sweepLanes(
     shard,
-    [uniqueToken(), mode, shared ? '1' : '', worker, livingArgument(workers), repeatOffers ? '1' : ''],
+    uniqueToken(),
+    `${mode} ${terms}`,
+    Math.ceil(age?.registrationMs ?? 0),
+    shared ? 'several' : 'one',
+    Math.ceil(age?.sizeMs ?? 0),
+    [worker, livingArgument(workers), repeatOffers ? '1' : ''],
     lanes.flatMap(({ controller, version = '' }) => [controller, version]),
   );
   return {
@@ -187,6 +220,7 @@ export async function sweepCluster(shard: Shard, sweep: Sweep): Promise<Swept> {
     epoch: epoch || undefined,
     nextInMs: nextInMs < 0 ? undefined : nextInMs,
     wantsResync: wantsResync === 1,
+    isOverruled: isOverruled === 1,
   };
 }
 

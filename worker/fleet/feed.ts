@@ -1,3 +1,4 @@
+import { onAbort } from '../../infra/kube/abort.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Collection, KubeClient, Stored } from '../../infra/kube/types.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
@@ -7,6 +8,8 @@ import { backoff, pause } from '../runtime/waiting.ts';
 /** A hub restored from a backup leaves a watch silent, and only a list shows that. */
 const RELIST_MS = 600_000;
 const BRIEF_WATCH_MS = 1000;
+/** A list that is asked for is made no sooner than this after the last one. */
+const RELIST_PAUSE_MS = 2000;
 
 /** What the parts of a live fleet share. */
 export interface Following {
@@ -25,9 +28,12 @@ export class Feed<T> {
   isListed = false;
   isForbidden = false;
   problem: string | undefined;
+  /** When the last list began or the last change arrived, by `performance.now()`. */
+  heardAt = 0;
   readonly #following: Following;
   readonly #read: Read<T>;
   #items = new Map<string, { version: string; value: T }>();
+  #watching: { since: number; abort: AbortController } | undefined;
 
   constructor(following: Following, collection: Collection, read: Read<T>) {
     this.#following = following;
@@ -42,6 +48,11 @@ export class Feed<T> {
 
   values(): T[] {
     return [...this.#items.values()].map(({ value }) => value);
+  }
+
+  /** Gives up a watch that may have gone silent, and lists again. */
+  relist(): void {
+    if (this.#watching && performance.now() - this.#watching.since > RELIST_PAUSE_MS) this.#watching.abort.abort();
   }
 
   get #title(): string {
@@ -73,30 +84,49 @@ export class Feed<T> {
 
   async #list(): Promise<string> {
     const items = new Map<string, { version: string; value: T }>();
+    const startedAt = performance.now();
     let version = '';
     for await (const page of this.#following.hub.list(this.collection, 100)) {
       for (const object of page.items) await this.#put(items, object);
       version = page.resourceVersion;
     }
     this.#items = items;
+    this.heardAt = startedAt;
     this.isListed = true;
     this.#following.changed();
     return version;
   }
 
   async #watch(from: string, onOpen: () => void): Promise<void> {
-    const { hub, signal, changed } = this.#following;
+    const abort = new AbortController();
+    const stopListening = onAbort(this.#following.signal, (reason) => abort.abort(reason));
+    this.#watching = { since: performance.now(), abort };
+    try {
+      this.#following.signal.throwIfAborted();
+      await this.#takeEvents(from, abort.signal, onOpen);
+    } catch (error) {
+      if (!abort.signal.aborted) throw error;
+    } finally {
+      stopListening();
+    }
+  }
+
+  async #takeEvents(from: string, signal: AbortSignal, onOpen: () => void): Promise<void> {
+    const { hub, changed } = this.#following;
     const relistAt = performance.now() + RELIST_MS;
     let version = from;
     while (performance.now() < relistAt) {
       const openedAt = performance.now();
-      for await (const events of hub.watch(this.collection, version, onOpen)) {
+      for await (const events of hub.watch({ ...this.collection, signal }, version, onOpen)) {
+        const arrivedAt = performance.now();
         for (const { type, object } of events) {
           if (type === 'DELETED') this.#items.delete(object.metadata.uid);
           else if (type !== 'BOOKMARK') await this.#put(this.#items, object);
           version = object.metadata.resourceVersion;
         }
-        if (events.some(({ type }) => type !== 'BOOKMARK')) changed();
+        if (events.every(({ type }) => type === 'BOOKMARK')) continue;
+        this.heardAt = arrivedAt;
+        changed();
       }
       if (performance.now() - openedAt < BRIEF_WATCH_MS) await pause(200, signal);
     }

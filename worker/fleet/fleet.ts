@@ -1,4 +1,5 @@
 import type { Limits } from '../../infra/kube/throttle.ts';
+import type { ViewAge } from '../../infra/redis/sweeps.ts';
 import type { Cluster } from '../runtime/runtime.ts';
 
 /** `paused` runs nothing. `observe` runs the functions, and shows their writes without sending them. */
@@ -97,6 +98,10 @@ export interface Fleet {
   members(): Member[];
   member(id: string): Member | undefined;
   registrations(): Registration[];
+  /** How old this process's knowledge of a member is. Absent where no hub can know better. */
+  ageOf?(id: string): ViewAge;
+  /** Reads a member's registration from the hub again soon, since another process has heard otherwise. */
+  reread?(id: string): void;
   /** Hears of each later change, synchronously. Returns a function that ends the subscription. */
   subscribe(listener: (change: MemberChange) => void): () => void;
   /** Why the registrations are not known yet. Until they are, a cluster's absence means nothing. */

@@ -67,10 +67,12 @@ export class HubDirectory implements Directory {
       (key) => this.#proofs.get(key),
       this.#options.maxPerTenant,
     );
-    this.#listed = this.verdicts.map((verdict) => ({
-      listing: listingOf(verdict, [recorded.get(verdict.entry.key), last.get(verdict.entry.key)]),
-      target: verdict.entry.target,
-    }));
+    this.#listed = this.verdicts.map((verdict) => {
+      const { key, target } = verdict.entry;
+      const listing = listingOf(verdict, [recorded.get(key), last.get(key)]);
+      const feed = this.#sources.feedOf(verdict.entry);
+      return { listing, target, heardAt: feed.heardAt, reread: () => feed.relist() };
+    });
     this.#keepUp();
     return this.#listed;
   }

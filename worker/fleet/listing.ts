@@ -55,6 +55,8 @@ export interface StoredRecord {
   version: string;
   /** Undefined if someone has spoilt it. */
   record: FleetRecord | undefined;
+  /** When this version arrived, by `performance.now()`. */
+  heardAt: number;
 }
 
 /** A listing, and how this process reaches the cluster. */
@@ -62,6 +64,10 @@ export interface Listed {
   listing: Listing;
   target: Target | undefined;
   isProvisional?: boolean | undefined;
+  /** When this process learnt that the listing was current, by `performance.now()`. */
+  heardAt: number;
+  /** Asks the hub again. Absent where that could give no better than a copy. */
+  reread?: () => void;
 }
 
 /** Where a live fleet learns of its clusters. */
@@ -119,6 +125,6 @@ export function recordOf(object: Stored): FleetRecord | undefined {
 export function followRecords(following: Following, installation: Installation): Feed<StoredRecord> {
   return new Feed(following, recordsOf(installation), (object) => {
     const { name, resourceVersion: version } = object.metadata;
-    return { name, version, record: recordOf(object) };
+    return { name, version, record: recordOf(object), heardAt: performance.now() };
   });
 }

@@ -3,6 +3,7 @@ import type { ClusterConfig } from '../../infra/kube/config.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import { tokenExpiry } from '../../infra/kube/token-expiry.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
+import type { ViewAge } from '../../infra/redis/sweeps.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster } from '../runtime/runtime.ts';
@@ -56,6 +57,9 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
   readonly #homeConnection: Connection;
   readonly #retiring = new Set<Promise<void>>();
   #registrations: Registration[] | undefined;
+  /** By id, what each member was made from. */
+  #listed = new Map<string | undefined, Listed>();
+  #resizedAt = 0;
   #applying: Promise<void> | undefined;
   #isStale = false;
 
@@ -77,6 +81,15 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
 
   registrations(): Registration[] {
     return this.#registrations ?? [];
+  }
+
+  ageOf(id: string): ViewAge {
+    const now = performance.now();
+    return { registrationMs: now - (this.#listed.get(id)?.heardAt ?? 0), sizeMs: now - this.#resizedAt };
+  }
+
+  reread(id: string): void {
+    this.#listed.get(id)?.reread?.();
   }
 
   unready(): string | undefined {
@@ -160,6 +173,8 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
         tokenExpiresAt: login?.type === 'token' ? tokenExpiry(login.token) : undefined,
       };
     });
+    this.#listed = new Map(listed.map((each) => [each.listing.id, each]));
+    if (registrations.length !== before.size) this.#resizedAt = performance.now();
     this.#registrations = registrations.sort((a, b) => (refText(a.ref) < refText(b.ref) ? -1 : 1));
     const members = registrations.flatMap(({ member }) => member ?? []);
     const ids = new Set(members.map(({ id }) => id));

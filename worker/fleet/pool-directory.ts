@@ -61,14 +61,16 @@ export class PoolDirectory implements Directory {
   read(): Listed[] {
     const sorted = this.#credentials.values().sort((a, b) => (a.secret < b.secret ? 1 : -1));
     const byCluster = new Map(sorted.map((each) => [each.cluster, each]));
-    const listings = this.#records.values().flatMap(({ record }) => record?.listing ?? []);
-    return listings.map((listing) => this.#withCredentials(listing, byCluster.get(refText(listing.ref))));
+    return this.#records.values().flatMap(({ record, heardAt }) => {
+      if (!record) return [];
+      return { ...this.#withCredentials(record.listing, byCluster.get(refText(record.listing.ref))), heardAt };
+    });
   }
 
-  #withCredentials(listing: Listing, own: PoolCredentials | undefined): Listed {
+  #withCredentials(listing: Listing, own: PoolCredentials | undefined): Omit<Listed, 'heardAt'> {
     if (listing.isHub || !listing.id)
       return { listing, target: listing.isHub ? this.#options.home : undefined };
-    const refused = (problem: string): Listed => ({
+    const refused = (problem: string): Omit<Listed, 'heardAt'> => ({
       listing: { ...listing, id: undefined, problem },
       target: undefined,
     });

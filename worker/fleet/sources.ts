@@ -84,6 +84,14 @@ export class Sources {
     );
   }
 
+  /** Where an entry's mode and terms come from. */
+  feedOf({ source, ref }: Entry): Pick<Feed<unknown>, 'heardAt' | 'relist'> {
+    const { labelSelector } = source === 'kubeconfig' ? this.#settings.collection : collectionOf(source, undefined);
+    return [this.#settings, ...this.#secrets].find(
+      ({ collection }) => collection.labelSelector === labelSelector && (collection.namespace ?? ref.tenant) === ref.tenant,
+    )!;
+  }
+
   entries(): Entry[] {
     const { home } = this.#options;
     const contexts = new Map(this.#contexts?.byName);

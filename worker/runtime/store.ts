@@ -1,11 +1,13 @@
 import { connectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { type Shard, shardOf } from '../../infra/redis/script.ts';
+import { type Sweep, sweepCluster, type Swept } from '../../infra/redis/sweeps.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Fleet, Member } from '../fleet/fleet.ts';
 import { runsIn } from '../remote/grants.ts';
-import { type Catalog, catalogOf, narrowed } from './catalog.ts';
+import { type Catalog, catalogOf, digest, narrowed } from './catalog.ts';
 import type { LoadedController, Runtime } from './runtime.ts';
+import { labelsOf } from './versions.ts';
 
 /** No member's id is without a dot. */
 export const BOARD = 'fleet';
@@ -16,6 +18,8 @@ export interface StoredCluster extends Member {
   /** The controllers that are enabled in it, and the kinds that they use. */
   controllers: LoadedController[];
   catalog: Catalog;
+  /** Sweeps it with what this process knows of its registration by now. If that is overruled, it asks the hub again. */
+  sweep(sweep: Pick<Sweep, 'lanes' | 'worker' | 'workers' | 'repeatOffers'>): Promise<Swept>;
 }
 
 /** The fleet's data in Redis. It follows the fleet. */
@@ -43,7 +47,21 @@ export function openStore(runtime: Runtime): Store {
     if (!cluster) {
       const controllers = runtime.controllers.filter(({ controller }) => runsIn(fleet, member, controller));
       const shard = shardOf(redis, settings.prefix, member.id);
-      cluster = { ...member, shard, controllers, catalog: narrowed(catalog, controllers) };
+      const sweep: StoredCluster['sweep'] = async (given) => {
+        const { id } = member;
+        const current = fleet.member(id) ?? member;
+        const swept = await sweepCluster(shard, {
+          ...given,
+          mode: current.mode,
+          terms: digest([...labelsOf(current), ...current.grants]),
+          // A pool with credentials of its own has fewer members than the others, but the same registrations.
+          shared: fleet.registrations().length > 1,
+          age: fleet.ageOf?.(id),
+        });
+        if (swept.isOverruled) fleet.reread?.(id);
+        return swept;
+      };
+      cluster = { ...member, shard, controllers, catalog: narrowed(catalog, controllers), sweep };
       snapshots.set(member, cluster);
     }
     return cluster;

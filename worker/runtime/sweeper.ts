@@ -1,5 +1,4 @@
 import type { Offer } from '../../infra/redis/scheduling.ts';
-import { sweepCluster } from '../../infra/redis/sweeps.ts';
 import type { MemberChange } from '../fleet/fleet.ts';
 import { Presence } from './presence.ts';
 import { Rounds } from './rounds.ts';
@@ -10,6 +9,8 @@ import { pause } from './waiting.ts';
 
 const BEAT_MS = 500;
 const RETRY_MS = 1000;
+/** Every change reaches some process first, so it is no trouble to be behind for less than this. */
+const BEHIND_MS = 3000;
 
 /** What a worker knows of its standing in one cluster. */
 interface Standing {
@@ -22,6 +23,8 @@ interface Standing {
   fleetChanges: number;
   epoch?: string | undefined;
   problem?: string | undefined;
+  /** Since when another process has known better of the cluster's registration. */
+  overruled?: { since: number; isLogged: boolean } | undefined;
 }
 
 /** A worker's upkeep of every cluster: it announces the versions that it runs, and sweeps where something is due. */
@@ -67,13 +70,16 @@ export class Sweeper {
     return this.presence.problem ?? fleet.unready() ?? problem ?? (this.hasStarted ? undefined : 'starting');
   }
 
-  /** Whether a key of the cluster may run here. None may before this worker's versions are announced there. */
+  /**
+   * Whether a key of the cluster may run here. None may before this worker's versions are announced there, nor while
+   * it is behind on the registration: it might write to a cluster that is only to be observed.
+   */
   async admits(cluster: string): Promise<boolean> {
     const standing = this.standings.get(cluster);
     if (!standing || this.store.cluster(cluster)?.isProvisional) return false;
     const { changes } = standing;
     if (standing.announced < changes) await this.rounds.now(cluster);
-    return standing.announced >= changes;
+    return standing.announced >= changes && !standing.overruled;
   }
 
   /** Has the cluster swept within `ms`. */
@@ -147,6 +153,17 @@ export class Sweeper {
     }
   }
 
+  private noteOverruling(cluster: string, standing: Standing, isOverruled: boolean): void {
+    const overruled = standing.overruled ?? { since: performance.now(), isLogged: false };
+    standing.overruled = isOverruled ? overruled : undefined;
+    if (!isOverruled || overruled.isLogged || performance.now() - overruled.since < BEHIND_MS) return;
+    overruled.isLogged = true;
+    this.runtime.log.warn(
+      { cluster },
+      "The cluster's registration has changed, and this worker runs nothing there until it hears from the hub",
+    );
+  }
+
   private async sweep(id: string): Promise<number | undefined> {
     const [cluster, standing] = [this.store.cluster(id), this.standings.get(id)];
     if (!cluster || !standing) return undefined;
@@ -159,10 +176,8 @@ export class Sweeper {
       version: this.versions.ofRuns(cluster, loaded) + passing,
     }));
     try {
-      const { offers, epoch, nextInMs, wantsResync } = await sweepCluster(cluster.shard, {
+      const { offers, epoch, nextInMs, wantsResync, isOverruled } = await cluster.sweep({
         lanes,
-        mode: cluster.mode,
-        shared: this.standings.size > 1,
         worker: this.presence.id,
         workers: this.presence.living('workers'),
         repeatOffers,
@@ -172,7 +187,9 @@ export class Sweeper {
       if (standing.problem || (standing.epoch && standing.epoch !== epoch)) this.alarmed = true;
       Object.assign(standing, { epoch, announced: epoch ? changes : 0, problem: undefined });
       standing.fleetChanges -= fleetChanges;
-      return passing ? 0 : nextInMs;
+      this.noteOverruling(cluster.name, standing, isOverruled);
+      if (passing) return 0;
+      return isOverruled ? Math.min(nextInMs ?? RETRY_MS, RETRY_MS) : nextInMs;
     } catch (error) {
       standing.repeatOffers ||= repeatOffers;
       standing.problem = redisProblem(error, standing.problem ?? this.presence.problem, this.runtime.log);

@@ -8,7 +8,7 @@ const FRESH_MS = 250;
 /** No tenant has this name. */
 const WHOLE_FLEET = '';
 
-function labelsOf({ labels }: Pick<Member, 'labels'>): string[] {
+export function labelsOf({ labels }: Pick<Member, 'labels'>): string[] {
   return Object.entries(labels)
     .map((label) => label.join('='))
     .sort();
