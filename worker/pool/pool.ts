@@ -107,9 +107,9 @@ export class Pool implements Role {
     return this.slots.every(({ idle }) => idle);
   }
 
-  /** Whether this worker's breaker keeps it from running anything in a cluster. */
+  /** Whether this worker's breaker or its doubts keep it from running anything in a cluster. */
   isCutOff(cluster: string): boolean {
-    return this.benches.get(cluster)?.breaker.state === 'open';
+    return this.benches.get(cluster)?.breaker.state === 'open' || this.sweeper.isInDoubt(cluster);
   }
 
   unready(): string | undefined {
