@@ -9,15 +9,19 @@ import {
   Secret,
   ServiceAccount,
 } from 'longshore';
-import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 import { tokenExpiry } from '../../infra/kube/token-expiry.ts';
 import { createClient } from '../../infra/kube/client.ts';
+import { readPem } from '../../infra/kube/credential-files.ts';
 import { connectRedis } from '../../infra/redis/connection.ts';
 import { ACCOUNT_LABEL } from '../../worker/cli/onboarding/account.ts';
+import { addCluster } from '../../worker/cli/onboarding/add.ts';
+import { ACCOUNT_ANNOTATION, CLUSTER_UID_ANNOTATION } from '../../worker/cli/onboarding/proposal.ts';
 import note from '../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../support/notes.ts';
 import { type Onboarding, startOnboarding } from '../support/onboarding.ts';
+import { selfSigned } from '../support/self-signed.ts';
 import { startTcpProxy } from '../support/tcp-proxy.ts';
 
 const MODE = 'longshore.dev/mode';
@@ -239,6 +243,36 @@ describe('cluster', () => {
     await add('blog/own', { definitions }, owner);
     expect(await statusWith((await registered('blog/own')).token, 'namespaces/three/configmaps')).toBe(200);
     await owner.client.close();
+  });
+
+  it("finds its account again after a change of either cluster's CA, and never another's", async () => {
+    const { rig, hub, east, add } = site;
+    const rotated = async ({ config }: typeof hub) => {
+      const data = selfSigned('next').cert + (await readPem(config.ca!, 'CA'));
+      const next = { ...config, ca: { data } };
+      const client = await createClient(next);
+      onTestFinished(() => client.close());
+      return { config: next, client };
+    };
+    const [own, other] = [await add('shop/rotating'), await add('blog/rotating')].map(
+      ({ proposal }) => proposal.account.ref,
+    );
+    const annotate = (annotations: object) =>
+      rig.admin.patch(Secret, 'shop/rotating', { metadata: { annotations } });
+    await annotate({ [CLUSTER_UID_ANNOTATION]: null });
+    const nextHub = {
+      ...(await rotated(hub)),
+      systemNamespace: 'longshore-system',
+      serviceAccount: 'longshore',
+    };
+    const request = { ref: { tenant: 'shop', name: 'rotating' }, definitions: [note] };
+    const { proposal } = await addCluster(nextHub, await rotated(east), request);
+    expect(proposal).toMatchObject({ account: { ref: own }, isMoving: false });
+
+    await annotate({ [ACCOUNT_ANNOTATION]: `${other!.namespace}/${other!.name}` });
+    await expect(addCluster(nextHub, east, request)).rejects.toThrow(
+      'The member has no account for this yet',
+    );
   });
 
   it.each([

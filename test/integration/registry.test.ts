@@ -1,12 +1,18 @@
+import { createHash, X509Certificate } from 'node:crypto';
 import { readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ConfigMap, defineController, Secret } from 'longshore';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { attendRoster } from '../../infra/redis/duties.ts';
+import { sweepCluster } from '../../infra/redis/sweeps.ts';
 import { createHandler } from '../../worker/cli/serverless.ts';
 import { clusterSecret } from '../../worker/fleet/cluster-secret.ts';
+import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
 import type { Fleet, MemberChange } from '../../worker/fleet/fleet.ts';
+import { drain } from '../../worker/pool/drain.ts';
+import { openStore, whenConnected } from '../../worker/runtime/store.ts';
 import { createAccess, type FleetRig, type MemberPlane, startFleetRig } from '../support/fleet.ts';
-import { SYSTEM_NAMESPACE } from '../support/harness.ts';
+import { type Installation, SYSTEM_NAMESPACE } from '../support/harness.ts';
 import { follow, unique } from '../support/kube-harness.ts';
 import {
   adminKubeconfig,
@@ -16,6 +22,8 @@ import {
   kubeconfigText,
   registrationIn,
 } from '../support/registrations.ts';
+import { selfSigned } from '../support/self-signed.ts';
+import { inRedis } from '../support/site-fleet.ts';
 import { startTcpProxy } from '../support/tcp-proxy.ts';
 
 const definitions = [defineController({ name: 'idle', for: ConfigMap, reconcile() {} })];
@@ -63,6 +71,19 @@ async function proved(tenant: string, name: string) {
   await expect.poll(async () => (await record())?.proof?.since).toBeDefined();
 }
 
+async function saved(kubeconfig: string): Promise<string> {
+  const path = join(rig.plane.directory, unique('kubeconfig'));
+  await writeFile(path, kubeconfig);
+  return path;
+}
+
+/** A process that reaches the hub through a proxy. */
+async function proxiedProcess(app: Installation) {
+  const { proxy, server } = await proxyTo(rig);
+  const kubeconfig = await saved((await readFile(app.kubeconfig, 'utf8')).replace(rig.plane.server, server));
+  return { proxy, fleet: await anotherProcess(app, { kubeconfig }) };
+}
+
 describe('a Secret', () => {
   test('changes its credentials and terms under one id, survives a bad edit, and is removed', async () => {
     const { app, fleet, shop } = await install();
@@ -101,11 +122,10 @@ describe('a Secret', () => {
     await expect.poll(records).toHaveLength(1);
   });
 
-  test('gives a new id to another address, another CA or another Secret under the old name', async () => {
+  test('gives a new id to another address or another Secret under the old name', async () => {
     const { fleet, shop } = await install();
     const ref = `${shop}/east`;
     const { server } = await proxyTo(member);
-    const otherCa = kubeconfigText(clusterOf(rig.plane, server), {});
     const ids = new Set<string | undefined>();
     const changesId = async (rest: object) => {
       await put(ref, rest);
@@ -117,7 +137,6 @@ describe('a Secret', () => {
     await changesId({ kubeconfig: adminKubeconfig(member.plane, server) });
     await rig.admin.delete(Secret, ref);
     await changesId({});
-    await changesId({ kubeconfig: otherCa.replace(server, `${server}/other`) });
     expect(fleet.members()).toHaveLength(2);
   });
 
@@ -313,4 +332,208 @@ test('--all-contexts follows the file, goes on beside a broken context, and keep
   await expect(fleet.registry!.remove(ref)).rejects.toThrow('Remove its context');
   await save({ home: 'hub' });
   await expect.poll(() => fleet.members()).toHaveLength(1);
+});
+
+describe('after a change of CA', () => {
+  const idsOf = (fleet: Fleet) =>
+    fleet
+      .members()
+      .map(({ id, isProvisional }) => (isProvisional ? '?' : id))
+      .sort();
+
+  /** Midway through a rotation, when the new certificate comes first in the bundle. */
+  async function rotated({ plane }: MemberPlane, server = plane.server) {
+    const bundle = selfSigned(unique('ca')).cert + (await readFile(plane.caFile, 'utf8'));
+    return { server, 'certificate-authority-data': base64(bundle) };
+  }
+
+  test('a confined cluster keeps its keyspace, through a loss of data, and another of its name has its own', async () => {
+    const app = await rig.install(definitions, { namespaces: [unique('confined')] });
+    const token = /token\W+([\w.-]+)/.exec(await readFile(app.kubeconfig, 'utf8'))![1];
+    const open = async (cluster: object, user = { token }) =>
+      anotherProcess(app, { kubeconfig: await saved(kubeconfigText(cluster, user)) });
+    const before = await open(clusterOf(rig.plane));
+    const { raw } = new X509Certificate(await readFile(rig.plane.caFile));
+    const ids = [`x.${createHash('sha256').update(raw).digest('hex').slice(0, 8)}`];
+    expect(idsOf(before)).toEqual(ids);
+    const after = await open(await rotated(rig), { token: rig.plane.adminToken });
+    expect([idsOf(after), after.view]).toEqual([ids, before.view]);
+    const other = await open(await rotated(member), { token: member.plane.adminToken });
+    expect(idsOf(other)).toEqual([expect.stringMatching(/^x\./)]);
+    expect(idsOf(other)).not.toEqual(ids);
+
+    // As if a process with the new CA had been the first to come after Redis lost its data.
+    const late = `x.${after.home.client.identity}`;
+    await inRedis(rig, async (redis) => {
+      const keys = await redis.keys(`${app.name}:{fleet}:keyspace:*`);
+      const values = await redis.mget(keys);
+      await redis.mset(keys.flatMap((key, index) => (values[index] === ids[0] ? [key, late] : [])));
+    });
+    await expect.poll(() => [before, after].flatMap(idsOf)).toEqual([late, late]);
+    await inRedis(rig, (redis) => redis.flushall());
+    const third = await open(await rotated(rig));
+    await expect.poll(() => new Set([before, after, third].flatMap(idsOf)).size).toBe(1);
+    expect(idsOf(third)).not.toEqual(idsOf(other));
+  });
+
+  test('a worker runs nothing until it can tell the keyspace, and then the keys that wait there', async () => {
+    const namespace = unique('rotating');
+    const runs: string[] = [];
+    const noting = defineController({
+      name: 'noting',
+      for: ConfigMap,
+      reconcile: ({ metadata }) => void runs.push(metadata.name),
+    });
+    const app = await rig.install([noting], { namespaces: [namespace] });
+    await rig.admin.create(ConfigMap.of({ metadata: { namespace, name: 'waiting' } }));
+    const user = { token: rig.plane.adminToken };
+    const before = await anotherProcess(app, {
+      kubeconfig: await saved(kubeconfigText(clusterOf(rig.plane), user)),
+    });
+    const watcher = await app.startWatcher({}, { fleet: before });
+    await expect.poll(() => watcher.unready()).toBeUndefined();
+    const unsure = new FixedFleet(before.home, [{ ...before.members()[0]!, isProvisional: true }]);
+    const drained = () => drain({ ...app.runtime, fleet: unsure }, { concurrency: 1 });
+    await expect.poll(async () => (await drained()).remaining).toBeGreaterThan(0);
+    expect(runs).toEqual([]);
+
+    const { proxy, server } = await proxyTo(rig);
+    proxy.refuse();
+    const after = await anotherProcess(app, {
+      kubeconfig: await saved(kubeconfigText(await rotated(rig, server), user)),
+    });
+    await app.startPool({}, { fleet: after });
+    expect(idsOf(after)).toEqual(['?']);
+    proxy.resume();
+    await expect.poll(() => runs).toContain('waiting');
+    expect(idsOf(after)).toEqual(idsOf(before));
+    await app.stop();
+  });
+
+  test('the hub and a registered cluster keep their ids, with no help from Redis', async () => {
+    const { app, fleet, shop } = await install();
+    await put(`${shop}/east`);
+    await proved(shop, 'east');
+    const ids = idsOf(fleet);
+    const changes: MemberChange[] = [];
+    fleet.subscribe((change) => changes.push(change));
+    const kubeconfig = kubeconfigText(await rotated(member), { token: member.plane.adminToken });
+    await put(`${shop}/east`, { kubeconfig, labels: { ca: 'new' } });
+    await shows(fleet, `${shop}/east`).toMatchObject({ ...working, labels: { ca: 'new' } });
+    expect(changes.filter(({ before, after }) => !before || !after)).toEqual([]);
+
+    const ofHub = await saved(kubeconfigText(await rotated(rig), { token: rig.plane.adminToken }));
+    const restarted = await anotherProcess(app, { kubeconfig: ofHub });
+    expect([idsOf(restarted), restarted.view]).toEqual([ids, fleet.view]);
+    expect(await inRedis(rig, (redis) => redis.keys(`${app.name}:*`))).toEqual([]);
+  });
+
+  test('the contexts of --all-contexts keep their ids', async () => {
+    const app = await rig.install(definitions, { fleet: { allContexts: true } });
+    const open = async (clusterFor: (target: MemberPlane) => object) => {
+      const targets = Object.entries({ home: rig, east: member });
+      const config = {
+        'current-context': 'home',
+        clusters: await Promise.all(
+          targets.map(async ([name, target]) => ({ name, cluster: await clusterFor(target) })),
+        ),
+        users: targets.map(([name, { plane }]) => ({ name, user: { token: plane.adminToken } })),
+        contexts: targets.map(([name]) => ({ name, context: { cluster: name, user: name } })),
+      };
+      return anotherProcess(app, { kubeconfig: await saved(JSON.stringify(config)) });
+    };
+    const ids = idsOf(await open(({ plane }) => clusterOf(plane)));
+    expect(ids).toEqual([expect.stringMatching(/^east\./), expect.stringMatching(/^home\./)]);
+    expect(idsOf(await open(rotated))).toEqual(ids);
+  });
+});
+
+describe('a process that is cut off from the hub', () => {
+  const hub = { tenant: SYSTEM_NAMESPACE, name: 'hub' };
+  const modeIn = (fleet: Fleet) => expect.poll(() => fleet.members().find(({ isHub }) => isHub)!.mode);
+  const deleteModes = () =>
+    rig.admin.request(
+      'DELETE',
+      `/api/v1/namespaces/${SYSTEM_NAMESPACE}/secrets?labelSelector=longshore.dev/secret-type`,
+    );
+  afterEach(deleteModes);
+
+  /** Sweeps the hub's data as a process with that fleet, and gives the flags that are in Redis after that. */
+  async function sweeperOf(app: Installation, fleet: Fleet) {
+    const store = openStore({ ...app.runtime, fleet });
+    onTestFinished(() => store.redis.disconnect());
+    await whenConnected(store, 30_000);
+    const cluster = store.clusters.find(({ isHub }) => isHub)!;
+    const { shard } = cluster;
+    await attendRoster(shard, 'watcher', { abilities: {}, watchers: undefined });
+    async function sweep() {
+      await cluster.sweep({ lanes: [], workers: undefined });
+      const meta = await store.redis.hgetall(`${shard.base}meta`);
+      return ['paused', 'shared'].filter((flag) => flag in meta);
+    }
+    return { sweep, shard };
+  }
+
+  test('leaves a newer mode and size of the fleet as they are, also when a Secret is deleted and made again', async () => {
+    const { app, fleet, registry, shop } = await install();
+    await deleteModes();
+    await registry.setMode(hub, 'active');
+    const { proxy, fleet: cutOff } = await proxiedProcess(app);
+    const [fresh, stale] = await Promise.all([sweeperOf(app, fleet), sweeperOf(app, cutOff)]);
+    proxy.refuse();
+    await deleteModes();
+    await expect.poll(() => registry.setMode(hub, 'paused')).toBeDefined();
+    await put(`${shop}/east`);
+    await shows(fleet, `${shop}/east`).toMatchObject(working);
+    expect(await stale.sweep()).toEqual([]);
+    expect([await fresh.sweep(), await stale.sweep()]).toEqual([
+      ['paused', 'shared'],
+      ['paused', 'shared'],
+    ]);
+
+    // A change that reached some process late passes for the newest, until another has asked the hub again.
+    await sweepCluster(fresh.shard, { lanes: [], mode: 'active', shared: true, workers: undefined });
+    await expect.poll(fresh.sweep).toContain('paused');
+  });
+
+  test('writes nothing to a cluster that has been put in observe mode', async () => {
+    const namespace = unique('observed');
+    const runs: string[] = [];
+    const noting = defineController({
+      name: 'noting',
+      for: ConfigMap,
+      reconcile: ({ metadata }) => void runs.push(metadata.name),
+    });
+    const app = await rig.install([noting], {
+      namespaces: [namespace],
+      fleet: { hub: true, tenants: [namespace] },
+    });
+    await rig.admin.create(ConfigMap.of({ metadata: { namespace, name: 'waiting' } }));
+    const { proxy, fleet } = await proxiedProcess(app);
+    proxy.refuse();
+    await app.runtime.fleet.registry!.setMode(hub, 'observe');
+    await app.startWatcher();
+    await app.startPool({}, { fleet });
+    await expect
+      .poll(() => JSON.stringify(app.logs))
+      .toContain('runs nothing there until it hears from the hub');
+    expect(runs).toEqual([]);
+    proxy.resume();
+    await expect.poll(() => runs).toContain('waiting');
+    await modeIn(fleet).toBe('observe');
+    await app.stop();
+  });
+
+  test('does not outrank a hub that was restored to an earlier version', async () => {
+    const { app, fleet, registry } = await install();
+    const snapshot = await rig.plane.snapshot();
+    await registry.setMode(hub, 'paused');
+    const { proxy, fleet: cutOff } = await proxiedProcess(app);
+    const [fresh, stale] = await Promise.all([sweeperOf(app, fleet), sweeperOf(app, cutOff)]);
+    proxy.refuse();
+    expect(await stale.sweep()).toEqual(['paused']);
+    await rig.plane.restore(snapshot);
+    await expect.poll(fresh.sweep, { timeout: 30_000 }).toEqual([]);
+    expect(await stale.sweep()).toEqual([]);
+  });
 });

@@ -15,6 +15,7 @@ export const base64 = (text: string) => Buffer.from(text).toString('base64');
 /** A kubeconfig of one context, as JSON. */
 export function kubeconfigText(cluster: object, user: object): string {
   return JSON.stringify({
+    'current-context': 'x',
     clusters: [{ name: 'c', cluster }],
     users: [{ name: 'u', user }],
     contexts: [{ name: 'x', context: { cluster: 'c', user: 'u' } }],
@@ -32,7 +33,8 @@ export function adminKubeconfig(plane: ControlPlane, server?: string): string {
 /** The fleet as another process of the installation would see it. It is closed when the test ends. */
 export async function anotherProcess(app: Installation, given: Record<string, unknown> = {}): Promise<Fleet> {
   const settings = readSettings({ ...FUNCTIONS, ...CLUSTER, ...FLEET }, given, app.env);
-  const fleet = await openFleet(settings, { controllers: app.runtime.controllers, log: capturedLog([]) });
+  const { controllers, redis } = app.runtime;
+  const fleet = await openFleet(settings, { controllers, redis, log: capturedLog([]) });
   onTestFinished(() => fleet.close());
   await whenKnown(fleet, 30_000);
   return fleet;

@@ -52,7 +52,8 @@ export class Feed<T> {
 
   /** Gives up a watch that may have gone silent, and lists again. */
   relist(): void {
-    if (this.#watching && performance.now() - this.#watching.since > RELIST_PAUSE_MS) this.#watching.abort.abort();
+    if (this.#watching && performance.now() - this.#watching.since > RELIST_PAUSE_MS)
+      this.#watching.abort.abort();
   }
 
   get #title(): string {

@@ -58,7 +58,9 @@ export class HubDirectory implements Directory {
   read(): Listed[] {
     const records = this.#records?.feed.values().flatMap(({ record }) => record ?? []) ?? [];
     const recorded = new Map(records.map(({ key, listing }) => [key, listing]));
-    const last = new Map(this.verdicts.map(({ entry }, index) => [entry.key, this.#listed?.[index]?.listing]));
+    const last = new Map(
+      this.verdicts.map(({ entry }, index) => [entry.key, this.#listed?.[index]?.listing]),
+    );
     if (this.#records) {
       this.#proofs = new Map(records.flatMap(({ key, proof }) => (proof ? [[key, proof]] : [])));
     }

@@ -1,6 +1,6 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { connectRedis, disconnectRedis, type RedisSettings } from '../../infra/redis/connection.ts';
-import { agreeOnKeyspaces } from '../../infra/redis/keyspaces.ts';
+import { agreeOnKeyspaces, type Proposal } from '../../infra/redis/keyspaces.ts';
 import { type Shard, shardOf } from '../../infra/redis/script.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -63,8 +63,12 @@ export class Keyspaces {
     const keys = new Set(candidates.map(keyOf));
     for (const key of this.#agreed.keys()) if (!keys.has(key)) this.#agreed.delete(key);
     this.#candidates = candidates;
-    if (known.size === 0) await Promise.all([settlesWithin(this.#askUid(), UID_MS), whenConnected(this.#board, CONNECT_MS)]);
+    if (known.size === 0) await whenConnected(this.#board, CONNECT_MS);
     if ([...keys].some((key) => !known.has(key))) await this.#agree();
+    if (known.size === 0 && this.#unsettled() && !this.#problem) {
+      await settlesWithin(this.askUid(), UID_MS);
+      await this.#agree();
+    }
     this.#changed = changed;
   }
 
@@ -82,9 +86,9 @@ export class Keyspaces {
     const { signal } = this.#closing;
     let unsettledRounds = 0;
     for (await pause(ROUND_MS, signal); !signal.aborted; await pause(ROUND_MS, signal)) {
-      if (!this.#uid || performance.now() - this.#uid.askedAt > UID_FRESH_MS) void this.#askUid();
+      if (!this.#uid || performance.now() - this.#uid.askedAt > UID_FRESH_MS) void this.askUid();
       await this.#agree();
-      const unsettled = this.#candidates.find((each) => !this.#agreed.has(keyOf(each)));
+      const unsettled = this.#unsettled();
       unsettledRounds = unsettled ? unsettledRounds + 1 : 0;
       if (unsettledRounds === ROUNDS_BEFORE_WARNING) {
         const fields = { cluster: unsettled!.name, problem: this.#problem };
@@ -93,7 +97,8 @@ export class Keyspaces {
     }
   }
 
-  #askUid(): Promise<void> {
+  /** Call it when the home cluster's credentials change, since they may be another cluster's. It never rejects. */
+  askUid(): Promise<void> {
     const askedAt = performance.now();
     if (this.#uid) this.#uid.askedAt = askedAt;
     return (this.#askingUid ??= this.#home
@@ -106,22 +111,42 @@ export class Keyspaces {
   }
 
   async #agree(): Promise<void> {
-    const uid = this.#uid;
-    const askable = this.#candidates.filter(({ address }) => address ?? uid);
-    if (askable.length === 0) return;
-    // A cluster that tells no uid is known by its CA alone. The name keeps any answer from reaching another's keyspace.
-    const proposals = askable.map((each): [string, string] => [
-      digest(each.name, each.address ?? uid?.value ?? each.id),
-      this.of(each).id,
-    ]);
+    const candidates = this.#candidates;
+    if (candidates.length === 0) return;
     try {
-      const ids = await agreeOnKeyspaces(this.#board, proposals);
-      const isNews = askable.some((each, index) => this.#agreed.get(keyOf(each)) !== ids[index]);
-      for (const [index, each] of askable.entries()) this.#agreed.set(keyOf(each), ids[index]!);
+      const ids = await agreeOnKeyspaces(
+        this.#board,
+        candidates.map((each) => this.#proposalFor(each)),
+      );
+      let isNews = false;
+      for (const [index, key] of candidates.map(keyOf).entries()) {
+        const id = ids[index];
+        if (!id || id === this.#agreed.get(key)) continue;
+        this.#agreed.set(key, id);
+        isNews = true;
+      }
       if (isNews && !this.#closing.signal.aborted) this.#changed();
     } catch (error) {
       this.#problem = `Redis: ${messageOf(error)}`;
     }
+  }
+
+  /**
+   * The home cluster's CA is an alias too, so that a start seldom waits for the uid. Each alias covers the name, so no
+   * answer of a cluster leads to a keyspace of another name.
+   */
+  #proposalFor(candidate: Candidate): Proposal {
+    const { name, id, address } = candidate;
+    const marks = address ? [address] : [this.#uid?.value ?? [], id].flat();
+    const mayPropose = address ?? this.#uid ?? this.#agreed.has(keyOf(candidate));
+    return {
+      aliases: marks.map((mark) => digest(name, mark)),
+      id: mayPropose ? this.of(candidate).id : undefined,
+    };
+  }
+
+  #unsettled(): Candidate | undefined {
+    return this.#candidates.find((each) => !this.#agreed.has(keyOf(each)));
   }
 }
 

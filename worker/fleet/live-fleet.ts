@@ -195,6 +195,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     if (!isRenewed && connection.limits === digest(limits)) return;
     await connection.client.update({ config: isRenewed ? config : undefined, limits });
     Object.assign(connection, { revision, limits: digest(limits) });
+    if (isRenewed && listing.isHub) void this.#options.keyspaces?.askUid();
     if (isRenewed) this.#options.log.info({ cluster: listing.name }, 'Using new credentials');
   }
 

@@ -63,7 +63,10 @@ export class PoolDirectory implements Directory {
     const byCluster = new Map(sorted.map((each) => [each.cluster, each]));
     return this.#records.values().flatMap(({ record, heardAt }) => {
       if (!record) return [];
-      return { ...this.#withCredentials(record.listing, byCluster.get(refText(record.listing.ref))), heardAt };
+      return {
+        ...this.#withCredentials(record.listing, byCluster.get(refText(record.listing.ref))),
+        heardAt,
+      };
     });
   }
 

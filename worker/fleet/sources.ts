@@ -86,9 +86,11 @@ export class Sources {
 
   /** Where an entry's mode and terms come from. */
   feedOf({ source, ref }: Entry): Pick<Feed<unknown>, 'heardAt' | 'relist'> {
-    const { labelSelector } = source === 'kubeconfig' ? this.#settings.collection : collectionOf(source, undefined);
+    const { labelSelector } =
+      source === 'kubeconfig' ? this.#settings.collection : collectionOf(source, undefined);
     return [this.#settings, ...this.#secrets].find(
-      ({ collection }) => collection.labelSelector === labelSelector && (collection.namespace ?? ref.tenant) === ref.tenant,
+      ({ collection }) =>
+        collection.labelSelector === labelSelector && (collection.namespace ?? ref.tenant) === ref.tenant,
     )!;
   }
 

@@ -71,15 +71,20 @@ export class Sweeper {
   }
 
   /**
-   * Whether a key of the cluster may run here. None may before this worker's versions are announced there, nor while
-   * it is behind on the registration: it might write to a cluster that is only to be observed.
+   * Whether this worker is unsure of the cluster's keyspace, or behind on its registration. It might then share no
+   * locks with the others, or write to a cluster that is only to be observed.
    */
+  isInDoubt(cluster: string): boolean {
+    return Boolean(this.store.cluster(cluster)?.isProvisional ?? this.standings.get(cluster)?.overruled);
+  }
+
+  /** Whether a key of the cluster may run here. None may before this worker's versions are announced there. */
   async admits(cluster: string): Promise<boolean> {
     const standing = this.standings.get(cluster);
-    if (!standing || this.store.cluster(cluster)?.isProvisional) return false;
+    if (!standing) return false;
     const { changes } = standing;
     if (standing.announced < changes) await this.rounds.now(cluster);
-    return standing.announced >= changes && !standing.overruled;
+    return standing.announced >= changes && !this.isInDoubt(cluster);
   }
 
   /** Has the cluster swept within `ms`. */

@@ -76,7 +76,12 @@ export class Account {
   /** Where earlier runs, finished or not, may have left a role. */
   readonly #places: string[];
 
-  private constructor(client: KubeClient, ref: AccountRef, owner: string, annotations: Record<string, string>) {
+  private constructor(
+    client: KubeClient,
+    ref: AccountRef,
+    owner: string,
+    annotations: Record<string, string>,
+  ) {
     this.#client = client;
     this.#owner = owner;
     this.ref = ref;
@@ -98,13 +103,19 @@ export class Account {
   static async ownedBy(client: KubeClient, ref: AccountRef, owner: string): Promise<Account | undefined> {
     const found = await getObject(client, ServiceAccount, ref).catch(unlessForbidden);
     const annotations = found?.metadata.annotations;
-    return annotations?.[OWNER_ANNOTATION] === owner ? new Account(client, ref, owner, annotations) : undefined;
+    return annotations?.[OWNER_ANNOTATION] === owner
+      ? new Account(client, ref, owner, annotations)
+      : undefined;
   }
 
   /** What `rbacOf` generated, labelled as this account's and bound to the subjects of the terms too. */
   objectsOf(generated: readonly KubeObject[], terms: Terms, places = placesOf(generated)): KubeObject[] {
     const subjects = terms.subjects.map((subject) => ({ apiGroup: Role.group, ...subject }));
-    const annotations = { [OWNER_ANNOTATION]: this.#owner, [TERMS_ANNOTATION]: JSON.stringify(terms), [PLACES_ANNOTATION]: places.join() };
+    const annotations = {
+      [OWNER_ANNOTATION]: this.#owner,
+      [TERMS_ANNOTATION]: JSON.stringify(terms),
+      [PLACES_ANNOTATION]: places.join(),
+    };
     return generated.map((object) => ({
       ...object,
       ...('subjects' in object && { subjects: [...(object as RoleBinding).subjects!, ...subjects] }),

@@ -101,7 +101,9 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   const namespace = request.accountNamespace ?? (kept && notedNamespace) ?? hub.systemNamespace;
   const name = accountName(hub.client.identity, ref, pool);
   const account =
-    noted?.ref.namespace === namespace ? noted : await Account.read(member.client, { namespace, name }, owner);
+    noted?.ref.namespace === namespace
+      ? noted
+      : await Account.read(member.client, { namespace, name }, owner);
   const terms = termsOf(request, account.terms, registered, previous !== undefined);
   const choice =
     request.profile || request.tokenLifetime || !kept ? request : readProfileChoice(kept.metadata);
