@@ -1,6 +1,7 @@
 import { execFile } from 'node:child_process';
+import { request } from 'node:https';
 import { promisify } from 'node:util';
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 import {
   CustomResourceDefinition,
@@ -10,6 +11,9 @@ import {
   z,
 } from 'longshore';
 import rbac, { RBACDefinition } from '../../functions/rbac/index.ts';
+import { connectCluster } from '../../infra/kube/connect.ts';
+import { decodeJson, encodeJson } from '../../infra/kube/json.ts';
+import { listAll } from '../../infra/kube/reads.ts';
 import { freePort } from '../../infra/sandbox/ports.ts';
 import { CLAIM_ANNOTATION as CLAIM } from '../../worker/gateway/webhooks/claim.ts';
 import { runCli } from '../support/cli-process.ts';
@@ -154,7 +158,7 @@ describe('with two groups', () => {
     expect(await refusal(JSON.stringify(review), {}, '/convert/strict.example.com/backends')).toMatch(
       '400 The request is no ConversionReview v1',
     );
-    expect(await refusal('['.repeat(100_000))).toBe('400 The request is nested more than 500 levels deep');
+    expect(await refusal('['.repeat(100_000))).toBe('400 The request is nested more than 10003 levels deep');
     expect(await refusal(JSON.stringify(['\\"', '['.repeat(1000)]))).toMatch('no AdmissionReview');
     expect(await refusal('', { headers: { 'content-length': 9 * 2 ** 20 } })).toBe(
       '413 The request is larger than 8 MiB',
@@ -162,6 +166,39 @@ describe('with two groups', () => {
     expect(await refusal('{}', { headers: { 'content-type': 'text/plain' } })).toMatch('415');
     expect(await refusal('', { method: 'GET' })).toMatch('405');
     expect(await refusal('{}', {}, '/validate/other')).toBe('404 This Longshore has no webhook at this path');
+  });
+
+  test('slow senders hold a bounded sum of bytes, and reviews are still answered', async () => {
+    const { url, caBundle } = (await harness.admin.get(Validating, nameOf(app))).webhooks[0].clientConfig;
+    const { port, pathname } = new URL(url);
+    const most = Buffer.alloc(8 * 2 ** 20 - 1, ' ');
+    const headers = { 'content-type': 'application/json', 'content-length': most.length + 1 };
+    const refusals: unknown[] = [];
+    for (let sender = 0; sender < 12; sender++) {
+      const slow = request({
+        host: '127.0.0.1',
+        port,
+        path: pathname,
+        ca: atob(caBundle),
+        method: 'POST',
+        headers,
+      });
+      slow
+        .on('error', () => {})
+        .on('response', (answer) =>
+          refusals.push([sender, answer.statusCode, answer.headers['retry-after']]),
+        );
+      onTestFinished(() => void slow.destroy());
+      await new Promise((resolve) => slow.write(most, resolve));
+    }
+    await expect
+      .poll(() => refusals.slice(0, 2))
+      .toEqual([
+        [0, 429, '1'],
+        [1, 429, '1'],
+      ]);
+    const { spec } = await harness.admin.create(backend(Strict, 'amid-slow', { host: 'a', port: 1 }));
+    expect(spec.owner).toBeDefined();
   });
 
   test('drift is repaired, and with none a second replica writes nothing', async () => {
@@ -267,6 +304,51 @@ describe('an installation', () => {
     const crd = Replaced.crd();
     expect(await kubectlWith('replace', crd)).toMatch('replaced\n');
     expect((await harness.admin.get(crd, crd.metadata.name)).spec.conversion).toEqual({ strategy: 'None' });
+  });
+
+  test('a 64-bit integer and an object nested 5,000 deep pass through every webhook', async () => {
+    const spec = z.object({ items: z.array(z.unknown()) });
+    const Opaque = defineResource({
+      group: 'opaque.example.com',
+      version: 'v1',
+      kind: 'Opaque',
+      spec,
+      mutate: ({ spec }) => void spec.items.push('added'),
+      validate: ({ spec }) => (spec.items.includes('bad') ? [{ message: 'has a bad item' }] : []),
+    }).withVersion({
+      version: 'v2',
+      spec,
+      convert: { toStorage: ({ spec }) => ({ spec }), fromStorage: ({ spec }) => ({ spec }) },
+    });
+    await (await harness.install([Opaque])).startWebhooks();
+    const client = await connectCluster({ kubeconfig: harness.plane.kubeconfig });
+    onTestFinished(() => client.close());
+    const create = (name: string, ...items: unknown[]) =>
+      client.request({
+        method: 'POST',
+        type: Opaque,
+        namespace: 'default',
+        body: backend(Opaque, name, { items }),
+      });
+    const deep = `${'{"a":'.repeat(5000)}1${'}'.repeat(5000)}`;
+    await until(async () => {
+      const body = backend(Opaque, 'refused', { items: [decodeJson(deep), 'bad'] });
+      const dryRun = client.request({
+        method: 'POST',
+        type: Opaque,
+        namespace: 'default',
+        body,
+        query: { dryRun: 'All' },
+      });
+      await expect(dryRun).rejects.toThrow('has a bad item');
+    });
+    await create('deep', decodeJson(deep));
+    await create('long', 1234567890123456789n);
+    const listed = await listAll(client, { type: Opaque.versions.v2, namespace: 'default' });
+    expect(listed.map(({ spec }: any) => encodeJson(spec.items))).toEqual([
+      `[${deep},"added"]`,
+      '[1234567890123456789,"added"]',
+    ]);
   });
 
   test('admission stays inside the watched namespaces', async () => {

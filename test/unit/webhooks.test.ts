@@ -35,8 +35,8 @@ async function ask(
   signal = new AbortController().signal,
 ) {
   const review = Buffer.from(JSON.stringify({ apiVersion, kind, request: { uid: '1', ...request } }));
-  const { body } = await endpoint.answer(review, { log: capturedLog([]), signal });
-  return JSON.parse(JSON.stringify(body)).response;
+  const { json } = await endpoint.answer(review, { log: capturedLog([]), signal });
+  return JSON.parse(json).response;
 }
 
 function askToConvert(resource: any, objects: unknown, version: string, signal?: AbortSignal) {

@@ -1,12 +1,16 @@
 import { once } from 'node:events';
 import { createServer, type RequestListener, type Server, type ServerResponse } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
-import type { AddressInfo, Socket } from 'node:net';
+import type { AddressInfo } from 'node:net';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { ApiOptions } from './api/options.ts';
 import type { Pair } from './certificates/pem.ts';
+import { limitConnections } from './connection-limit.ts';
 import type { ListenerRuntime, Routes } from './routes.ts';
 import { followPair, type TlsFiles } from './tls-files.ts';
+
+/** Each can hold a body of 256 KiB for the API. */
+const MOST_CONNECTIONS = 256;
 
 export interface ListenerOptions {
   /** By path, each probe's reason for failing. */
@@ -48,23 +52,19 @@ export async function startListener(
   };
   const secure = tls && createSecureServer(tls.pair, handle);
   const server: Server = secure ?? createServer(handle);
+  const endConnections = limitConnections(server, MOST_CONNECTIONS);
   await once(server.listen(port, host || undefined), 'listening');
 
   const stop = new AbortController();
   const use = (pair: Pair): void => secure?.setSecureContext(pair);
   const following = tls && followPair(tls, tls.pair, { use, log: runtime.log, signal: stop.signal });
-  // A connection that has not finished its handshake is unknown to `closeAllConnections`.
-  const sockets = new Set<Socket>();
-  server.on('connection', (socket: Socket) =>
-    sockets.add(socket.once('close', () => sockets.delete(socket))),
-  );
 
   const bound = server.address() as AddressInfo;
   return {
     url: `${tls ? 'https' : 'http'}://${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`,
     async close() {
       const closed = once(server.close(), 'close');
-      for (const socket of sockets) socket.destroy();
+      endConnections();
       stop.abort();
       await Promise.allSettled([closed, following, routes?.then((loaded) => loaded.close())]);
     },

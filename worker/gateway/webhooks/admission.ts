@@ -1,7 +1,6 @@
-import { isDeepStrictEqual } from 'node:util';
 import { createPatch, type Operation, type Pointer } from 'rfc6902';
 import { z } from 'zod';
-import { isMapping } from '../../../infra/kube/json.ts';
+import { asSent, encodeJson, isMapping } from '../../../infra/kube/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { type AdmissionRoute, isConvertedToMutate } from '../../manifests/webhooks.ts';
 import { TerminalError } from '../../sdk/errors.ts';
@@ -14,6 +13,8 @@ const MOST_BYTES = 8 * 2 ** 20;
 const MOST_LISTED = 50;
 /** Of a user's groups, extra keys, and values for one key. */
 const MOST_USER_DETAILS = 10_000;
+/** A patch replaces a value this far down whole, so that its depth cannot overflow the stack. */
+const DEEPEST_PATH = 32;
 const REVIEW = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview' } as const;
 const PROBLEMS = z.array(z.object({ field: z.string().optional(), message: z.string() })).nullish();
 
@@ -65,7 +66,10 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
         warn: (message) => void warnings.add(message.replace(/\p{Cc}+/gu, ' ')),
       });
       const listed = [...warnings].slice(0, MOST_LISTED);
-      return { result, body: { ...REVIEW, response: { uid: request.uid, ...response, warnings: listed } } };
+      return {
+        result,
+        json: encodeJson({ ...REVIEW, response: { uid: request.uid, ...response, warnings: listed } }),
+      };
     },
   };
 }
@@ -79,7 +83,7 @@ async function decide(
   const { verb, hooks } = route;
   try {
     if (verb === 'mutate') {
-      const draft = structuredClone(object);
+      const draft = asSent(object);
       const mutated = (await hooks.mutate?.(draft, ctx)) ?? draft;
       const verdict = patched(object, mutated);
       const invented = (await findInvented?.(mutated, ctx)) ?? [];
@@ -102,16 +106,18 @@ function patched(before: KubeObject, after: unknown): Verdict {
   if (!isMapping(after) || after.kind !== before.kind || after.apiVersion !== before.apiVersion) {
     throw new TypeError(`mutate must return a whole ${before.kind}, or nothing`);
   }
-  const operations = createPatch(before, JSON.parse(JSON.stringify(after)), replaceLists);
+  const operations = createPatch(before, asSent(after), replaceWhole);
   if (operations.length === 0) return { result: 'allowed', response: { allowed: true } };
-  const patch = Buffer.from(JSON.stringify(operations)).toString('base64');
+  const patch = Buffer.from(encodeJson(operations)).toString('base64');
   return { result: 'patched', response: { allowed: true, patchType: 'JSONPatch', patch } };
 }
 
-/** The library's search for the shortest edit of a list takes quadratic time. */
-function replaceLists(before: unknown, after: unknown, pointer: Pointer): Operation[] | undefined {
-  if (!Array.isArray(before) || !Array.isArray(after)) return undefined;
-  return isDeepStrictEqual(before, after) ? [] : [{ op: 'replace', path: pointer.toString(), value: after }];
+/** Leaves only maps to the library, whose search for the shortest edit of a list takes quadratic time. */
+function replaceWhole(before: unknown, after: unknown, pointer: Pointer): Operation[] | undefined {
+  if (isMapping(before) && isMapping(after) && pointer.tokens.length <= DEEPEST_PATH) return undefined;
+  return encodeJson(before) === encodeJson(after)
+    ? []
+    : [{ op: 'replace', path: pointer.toString(), value: after }];
 }
 
 /** Shaped like the API server's own refusal of an invalid object, which clients know how to show. */

@@ -1,7 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
-import { isMapping } from '../../../infra/kube/json.ts';
+import { asSent, encodeJson, isMapping } from '../../../infra/kube/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { conversionPath } from '../../manifests/webhooks.ts';
@@ -53,7 +52,8 @@ export function conversionEndpoint(resource: Resource): Endpoint {
     mostBytes: MOST_BYTES,
     async answer(body, ctx) {
       const { uid, desiredAPIVersion, objects } = parseReview(body, schema, REVIEW.kind).request;
-      const convertedObjects: Versioned[] = [];
+      // Each is encoded by itself, so that a deep one or one with a bigint slows down no other.
+      const converted: string[] = [];
       let turnEndsAt = performance.now() + TURN_MS;
       for (const sent of objects) {
         if (performance.now() > turnEndsAt) {
@@ -63,21 +63,19 @@ export function conversionEndpoint(resource: Resource): Endpoint {
         const object = { metadata: {}, ...sent } as Versioned;
         ctx.signal.throwIfAborted();
         try {
-          convertedObjects.push(await convert(versions, object, desiredAPIVersion, ctx));
+          converted.push(encodeJson(await convert(versions, object, desiredAPIVersion, ctx)));
         } catch (error) {
           const key = [object.metadata.namespace, object.metadata.name].filter(Boolean).join('/');
           const message = `${resource.kind} ${key} cannot be converted to ${desiredAPIVersion}: ${messageOf(error)}`;
           ctx.log.error({ error: message }, 'A webhook failed');
           return {
             result: 'error',
-            body: { ...REVIEW, response: { uid, result: { status: 'Failure', message } } },
+            json: encodeJson({ ...REVIEW, response: { uid, result: { status: 'Failure', message } } }),
           };
         }
       }
-      return {
-        result: 'converted',
-        body: { ...REVIEW, response: { uid, result: { status: 'Success' }, convertedObjects } },
-      };
+      const head = encodeJson({ ...REVIEW, response: { uid, result: { status: 'Success' } } }).slice(0, -2);
+      return { result: 'converted', json: `${head},"convertedObjects":[${converted.join()}]}}` };
     },
   };
 }
@@ -150,12 +148,13 @@ async function hop(
   if (!call) return { ...object, apiVersion };
   let fields: Converted<Versioned>;
   try {
-    fields = await call(structuredClone(object));
+    fields = await call(asSent(object));
   } catch (error) {
     // To find what an apply removes, the API server converts the object with that manager's fields taken out.
     const filled = withRequired(object, from.schema) as Versioned;
-    if (isDeepStrictEqual(filled, object)) throw error;
-    fields = await call(structuredClone(filled));
+    const wasWhole = encodeJson(filled).length === encodeJson(object).length;
+    if (wasWhole) throw error;
+    fields = await call(asSent(filled));
   }
   if (!isMapping(fields as unknown)) throw new TypeError("convert must return the other version's fields");
 

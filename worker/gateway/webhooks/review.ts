@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { isMapping } from '../../../infra/kube/json.ts';
+import { isMapping, parseJson } from '../../../infra/kube/json.ts';
 import type { HookContext } from '../../sdk/hooks.ts';
 
-/** Deeper objects would overflow the stack of code that walks them. */
-const DEEPEST = 500;
+/** The API server's own limit for an object, and the levels of a review around it. */
+const DEEPEST = 10_003;
 /** A value takes far more memory than its text, which can be as short as `{},`. */
 const MOST_VALUES = 5_000_000;
 const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP] = Buffer.from('"\\,[]{}');
@@ -19,7 +19,7 @@ export class Refusal extends Error {
 }
 
 export interface Answer {
-  body: object;
+  json: string;
   /** The metric's label. */
   result: 'allowed' | 'patched' | 'denied' | 'converted' | 'error';
 }
@@ -40,12 +40,8 @@ export function parseReview<Schema extends z.ZodType>(
   kind: string,
 ): z.input<Schema> {
   checkExtent(body);
-  let review: unknown;
-  try {
-    review = JSON.parse(new TextDecoder().decode(body));
-  } catch {
-    throw new Refusal(400, 'The request is not JSON');
-  }
+  const review = parseJson(new TextDecoder().decode(body));
+  if (review === undefined) throw new Refusal(400, 'The request is not JSON');
   const [issue] = schema.safeParse(review).error?.issues ?? [];
   if (issue)
     throw new Refusal(

@@ -6,6 +6,8 @@ import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { pause, settlesWithin } from '../../runtime/waiting.ts';
 import type { Pair } from '../certificates/pem.ts';
+import { limitConnections } from '../connection-limit.ts';
+import { BodyReader } from './body-reader.ts';
 import type { WebhookMetrics } from './metrics.ts';
 import { type Endpoint, Refusal } from './review.ts';
 
@@ -14,6 +16,9 @@ const KEEP_ALIVE_MS = 120_000;
 const RECEIVE_MS = 30_000;
 /** Lets a connection that has just been accepted send its request. */
 const LINGER_MS = 500;
+/** What the bodies in flight may take beside the largest that is allowed. */
+const SPARE_BYTES = 24 * 2 ** 20;
+const MOST_CONNECTIONS = 1024;
 
 export interface WebhookServer {
   port: number;
@@ -34,18 +39,18 @@ export async function startServer(
   instruments: Instruments,
 ): Promise<WebhookServer> {
   let isClosing = false;
-  const send = (response: Response, status: number, body: object): void => {
+  const send = (response: Response, status: number, json: string): void => {
     // A caller that is told so does not reuse the connection, and so cannot lose a request to its closing.
     if (isClosing) response.set('connection', 'close');
-    response.status(status).json(body);
+    response.status(status).type('json').send(json);
   };
 
   const app = express().disable('x-powered-by').disable('etag').set('env', 'production');
+  const reader = new BodyReader(Math.max(0, ...endpoints.map(({ mostBytes }) => mostBytes)) + SPARE_BYTES);
   for (const endpoint of endpoints) {
-    const read = express.raw({ type: 'application/json', limit: endpoint.mostBytes, inflate: false });
     app
       .route(endpoint.path)
-      .post(refuseOversized(endpoint), read, answerWith(endpoint, send, instruments))
+      .post(answerWith(endpoint, reader, send, instruments))
       .all(() => {
         throw new Refusal(405, 'A review must be sent with POST');
       });
@@ -59,20 +64,18 @@ export async function startServer(
     instruments.metrics.requests.inc({ webhook, result: code < 500 ? 'refused' : 'error' });
     // Spares reading the rest of a request that was refused for its size.
     if (code === 413) response.set('connection', 'close');
-    // The API server passes the message of a Status on to its client.
-    send(response, code, {
-      apiVersion: 'v1',
-      kind: 'Status',
-      status: 'Failure',
-      code,
-      message: error.message,
-    });
+    // The API server sends a review again when it is told how long to wait.
+    if (code === 429) response.set('retry-after', '1');
+    // It passes the message of a Status on to its client.
+    const status = { apiVersion: 'v1', kind: 'Status', status: 'Failure', code, message: error.message };
+    send(response, code, JSON.stringify(status));
   }) satisfies ErrorRequestHandler);
 
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: RECEIVE_MS, handshakeTimeout: 5000 },
     app,
   );
+  limitConnections(server, MOST_CONNECTIONS);
   let inProgress = 0;
   server.on('request', (_request, response) => {
     inProgress++;
@@ -95,25 +98,17 @@ export async function startServer(
   };
 }
 
-/** The body parser would read the whole request before it refuses. */
-function refuseOversized({ mostBytes }: Endpoint): RequestHandler {
-  return (request, _response, next) => {
-    const isOversized = Number(request.get('content-length')) > mostBytes;
-    next(isOversized ? new Refusal(413, `The request is larger than ${mostBytes / 2 ** 20} MiB`) : undefined);
-  };
-}
-
 function answerWith(
   endpoint: Endpoint,
-  send: (response: Response, status: number, body: object) => void,
+  reader: BodyReader,
+  send: (response: Response, status: number, json: string) => void,
   instruments: Instruments,
 ): RequestHandler {
   const { path: webhook, timeout } = endpoint;
   const { metrics } = instruments;
   const log = instruments.log.child({ webhook });
   return async (request, response) => {
-    if (!Buffer.isBuffer(request.body))
-      throw new Refusal(415, 'A review must be a body of type application/json');
+    const review = await reader.read(request, response, endpoint.mostBytes);
     const stopTimer = metrics.time.startTimer({ webhook });
     const abort = new AbortController();
     const { signal } = abort;
@@ -123,8 +118,8 @@ function answerWith(
     const timer = setTimeout(() => abort.abort(new Error(`it took longer than ${timeout} ms`)), timeout);
     response.once('close', () => response.writableEnded || abort.abort(new Error('the caller has left')));
     try {
-      const { result, body } = await Promise.race([aborted, endpoint.answer(request.body, { log, signal })]);
-      send(response, 200, body);
+      const { result, json } = await Promise.race([aborted, endpoint.answer(review, { log, signal })]);
+      send(response, 200, json);
       metrics.requests.inc({ webhook, result });
     } catch (error) {
       if (error instanceof Refusal) throw error;
