@@ -136,8 +136,12 @@ function readImpersonation(user: Fields): Impersonation | undefined {
     }
     return undefined;
   }
-  if ([name, uid ?? '', ...groups, ...Object.values(extra).flat()].some((text) => /\p{Cc}/u.test(text))) {
-    user.fail('an impersonated name has a control character');
+  if (
+    [name, uid ?? '', ...groups, ...Object.entries(extra).flat(2)].some((text) =>
+      /[\p{Cc}\p{Cs}]/u.test(text),
+    )
+  ) {
+    user.fail('an impersonated name has a control character, or is not valid Unicode');
   }
   return { user: name, uid, groups, extra };
 }

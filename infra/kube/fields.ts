@@ -13,7 +13,9 @@ export class Fields {
   constructor(values: unknown, place: string, directory: string) {
     this.place = place;
     this.directory = directory;
-    if (values != null && !isMapping(values)) this.fail('must be a mapping');
+    // A YAML tag can make a Map, a Set or a Date, which would pass for an empty mapping.
+    if (values != null && !(isMapping(values) && Object.getPrototypeOf(values) === Object.prototype))
+      this.fail('must be a mapping');
     this.#values = values ?? {};
   }
 

@@ -5,6 +5,8 @@ import { describeCause, KubeconfigError } from './errors.ts';
 import { Fields } from './fields.ts';
 
 const MAX_KUBECONFIG_BYTES = 16 * 2 ** 20;
+/** The parser recurses, and Node can abort when a regular expression is compiled on a full stack. */
+const MAX_DEPTH = 24;
 
 /** One or more kubeconfig files. An entry is checked only when a context uses it. */
 export interface Kubeconfig {
@@ -78,19 +80,39 @@ async function readIfPresent(path: string): Promise<string | undefined> {
   throw new KubeconfigError(`kubeconfig ${path}: is larger than ${MAX_KUBECONFIG_BYTES / 2 ** 20} MiB`);
 }
 
-/** The parser's own messages quote the source, so only its error codes and positions are passed on. */
-export async function parseYaml(text: string, place: string): Promise<unknown> {
+/**
+ * The parser's own messages quote the source, so only its error codes and positions are passed on. `onToken` sees each
+ * token before anything is built, and may throw.
+ */
+export async function parseYaml(
+  text: string,
+  place: string,
+  onToken?: (token: string) => void,
+): Promise<unknown> {
   if (text.includes('\0')) throw new KubeconfigError(`${place}: is not UTF-8 text; save it as UTF-8`);
-  const { parseAllDocuments } = await import('yaml');
-  const values = parseAllDocuments(text, { merge: true, logLevel: 'silent' }).map((document): unknown => {
+  const { Lexer, LineCounter, Parser, parseAllDocuments } = await import('yaml');
+  const parser = new Parser();
+  for (const token of new Lexer().lex(text)) {
+    Array.from(parser.next(token));
+    onToken?.(token);
+    if (parser.stack.length > MAX_DEPTH)
+      throw new KubeconfigError(`${place}: is nested more than ${MAX_DEPTH} deep`);
+  }
+  // Pretty errors each copy their line, which takes quadratic time for a line with many.
+  const lineCounter = new LineCounter();
+  const options = { merge: true, logLevel: 'silent', prettyErrors: false, lineCounter } as const;
+  const values = parseAllDocuments(text, options).map((document): unknown => {
     const [error] = document.errors;
     if (error) {
       const problem = error.code.toLowerCase().replaceAll('_', ' ');
-      const { line, col } = error.linePos?.[0] ?? { line: 1, col: 1 };
+      const { line, col } = lineCounter.linePos(error.pos[0]);
       throw new KubeconfigError(`${place}: is not valid YAML at line ${line}, column ${col} (${problem})`);
     }
     try {
-      return document.toJS();
+      const value: unknown = document.toJS();
+      // It throws for a value that contains itself.
+      JSON.stringify(value);
+      return value;
     } catch {
       throw new KubeconfigError(`${place}: is not valid YAML (an alias is undefined or expands too far)`);
     }

@@ -6,8 +6,8 @@ import { Fields } from './fields.ts';
 import { kubeconfigOf, parseYaml } from './kubeconfig.ts';
 
 export const MAX_UNTRUSTED_BYTES = 128 * 1024;
-const MAX_DEPTH = 24;
 const MAX_ALIASES = 16;
+const MAX_ESCAPES = 2000;
 const MAX_TOKENS = 10_000;
 const MAX_URL_LENGTH = 512;
 const SOURCE = 'of the registration';
@@ -31,17 +31,16 @@ export interface Vetting {
 export async function parseUntrusted(text: string): Promise<unknown> {
   if (Buffer.byteLength(text) > MAX_UNTRUSTED_BYTES)
     refuse(`is larger than ${MAX_UNTRUSTED_BYTES / 1024} KiB`);
-  const { Lexer, Parser } = await import('yaml');
-  const parser = new Parser();
-  let [tokens, aliases] = [0, 0];
-  for (const token of new Lexer().lex(text)) {
-    Array.from(parser.next(token));
+  let [tokens, aliases, escapes] = [0, 0, 0];
+  const value = await parseYaml(text, PLACE, (token) => {
+    // Each escape can cost the parser an error of its own.
+    if (token.startsWith('"') && (escapes += token.split('\\').length - 1) > MAX_ESCAPES)
+      refuse(`has more than ${MAX_ESCAPES} backslashes in quoted text`);
     if (++tokens > MAX_TOKENS) refuse('has too many entries; keep only the context in use');
     if (token.startsWith('*') && ++aliases > MAX_ALIASES) refuse(`has more than ${MAX_ALIASES} YAML aliases`);
-    if (parser.stack.length > MAX_DEPTH) refuse(`is nested more than ${MAX_DEPTH} deep`);
-  }
+  });
   // A copy, since a parsed string is a slice that would keep the whole text alive.
-  return structuredClone(await parseYaml(text, PLACE));
+  return structuredClone(value);
 }
 
 /** Checks the current context, or the only one. The result names no file and no program of the author's choice. */
