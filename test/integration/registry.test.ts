@@ -430,7 +430,7 @@ describe('after a change of CA', () => {
 
   test('the contexts of --all-contexts keep their ids', async () => {
     const app = await rig.install(definitions, { fleet: { allContexts: true } });
-    const open = async (clusterFor: (target: MemberPlane) => object) => {
+    const open = async (clusterFor: (target: MemberPlane) => Promise<object>) => {
       const targets = Object.entries({ home: rig, east: member });
       const config = {
         'current-context': 'home',
@@ -442,7 +442,7 @@ describe('after a change of CA', () => {
       };
       return anotherProcess(app, { kubeconfig: await saved(JSON.stringify(config)) });
     };
-    const ids = idsOf(await open(({ plane }) => clusterOf(plane)));
+    const ids = idsOf(await open(async ({ plane }) => clusterOf(plane)));
     expect(ids).toEqual([expect.stringMatching(/^east\./), expect.stringMatching(/^home\./)]);
     expect(idsOf(await open(rotated))).toEqual(ids);
   });
