@@ -12,6 +12,7 @@ import busy from '../../support/busy-function.ts';
 import note from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { startRestricted } from '../../support/redis-topologies.ts';
+import { anotherProcess } from '../../support/registrations.ts';
 import { Site, sitesIn } from '../../support/sites.ts';
 import { harness, redis } from './world.ts';
 
@@ -65,6 +66,7 @@ export function layoutTests() {
     await server.node.call('CONFIG', 'SET', 'notify-keyspace-events', 'EA');
     await listener.psubscribe('__keyevent@0__:*');
 
+    await (await anotherProcess(app)).close();
     const { home } = app.runtime.fleet;
     app.runtime.fleet = new FixedFleet(home, [
       memberOf({ ...home, name: 'east', namespaces: ['busy'] }),
