@@ -341,6 +341,12 @@ describe('after a change of CA', () => {
       .map(({ id, isProvisional }) => (isProvisional ? '?' : id))
       .sort();
 
+  async function agreed(app: Installation, given: Record<string, unknown>) {
+    const fleet = await anotherProcess(app, given);
+    await expect.poll(() => idsOf(fleet)).not.toContain('?');
+    return fleet;
+  }
+
   /** Midway through a rotation, when the new certificate comes first in the bundle. */
   async function rotated({ plane }: MemberPlane, server = plane.server) {
     const bundle = selfSigned(unique('ca')).cert + (await readFile(plane.caFile, 'utf8'));
@@ -351,7 +357,7 @@ describe('after a change of CA', () => {
     const app = await rig.install(definitions, { namespaces: [unique('confined')] });
     const token = /token\W+([\w.-]+)/.exec(await readFile(app.kubeconfig, 'utf8'))![1];
     const open = async (cluster: object, user = { token }) =>
-      anotherProcess(app, { kubeconfig: await saved(kubeconfigText(cluster, user)) });
+      agreed(app, { kubeconfig: await saved(kubeconfigText(cluster, user)) });
     const before = await open(clusterOf(rig.plane));
     const { raw } = new X509Certificate(await readFile(rig.plane.caFile));
     const ids = [`x.${createHash('sha256').update(raw).digest('hex').slice(0, 8)}`];
@@ -387,7 +393,7 @@ describe('after a change of CA', () => {
     const app = await rig.install([noting], { namespaces: [namespace] });
     await rig.admin.create(ConfigMap.of({ metadata: { namespace, name: 'waiting' } }));
     const user = { token: rig.plane.adminToken };
-    const before = await anotherProcess(app, {
+    const before = await agreed(app, {
       kubeconfig: await saved(kubeconfigText(clusterOf(rig.plane), user)),
     });
     const watcher = await app.startWatcher({}, { fleet: before });
@@ -440,7 +446,7 @@ describe('after a change of CA', () => {
         users: targets.map(([name, { plane }]) => ({ name, user: { token: plane.adminToken } })),
         contexts: targets.map(([name]) => ({ name, context: { cluster: name, user: name } })),
       };
-      return anotherProcess(app, { kubeconfig: await saved(JSON.stringify(config)) });
+      return agreed(app, { kubeconfig: await saved(JSON.stringify(config)) });
     };
     const ids = idsOf(await open(async ({ plane }) => clusterOf(plane)));
     expect(ids).toEqual([expect.stringMatching(/^east\./), expect.stringMatching(/^home\./)]);

@@ -9,6 +9,8 @@ import { pause } from './waiting.ts';
 
 const BEAT_MS = 500;
 const RETRY_MS = 1000;
+/** For how long a start waits for provisional ids to be settled, so that a drain does not end for a slow answer. */
+const SETTLING_MS = 5000;
 /** Every change reaches some process first, so it is no trouble to be behind for less than this. */
 const BEHIND_MS = 3000;
 
@@ -132,9 +134,13 @@ export class Sweeper {
   private async start(): Promise<void> {
     const { signal } = this.stopping;
     await whenConnected(this.store, 500);
+    let settledBy: number | undefined;
+    const isSettling = (): boolean =>
+      this.store.clusters.some(({ isProvisional }) => isProvisional) &&
+      performance.now() < (settledBy ??= performance.now() + SETTLING_MS);
     while (!signal.aborted) {
       await this.presence.beat();
-      if (!this.presence.problem && !this.runtime.fleet.unready()) {
+      if (!this.presence.problem && !this.runtime.fleet.unready() && !isSettling()) {
         await Promise.all([...this.standings.keys()].map((id) => this.rounds.now(id)));
         this.hasStarted = true;
         if (!this.unready()) return;

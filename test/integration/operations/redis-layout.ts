@@ -66,7 +66,9 @@ export function layoutTests() {
     await server.node.call('CONFIG', 'SET', 'notify-keyspace-events', 'EA');
     await listener.psubscribe('__keyevent@0__:*');
 
-    await (await anotherProcess(app)).close();
+    const lone = await anotherProcess(app);
+    await expect.poll(() => lone.members()[0]!.isProvisional).toBeUndefined();
+    await lone.close();
     const { home } = app.runtime.fleet;
     app.runtime.fleet = new FixedFleet(home, [
       memberOf({ ...home, name: 'east', namespaces: ['busy'] }),
