@@ -56,8 +56,12 @@ export class HubDirectory implements Directory {
   }
 
   read(): Listed[] {
+    const records = this.#records?.feed.values().flatMap(({ record }) => record ?? []) ?? [];
+    const recorded = new Map(records.map(({ key, listing }) => [key, listing]));
+    const last = new Map(
+      this.verdicts.map(({ entry }, index) => [entry.key, this.#listed?.[index]?.listing]),
+    );
     if (this.#records) {
-      const records = this.#records.feed.values().flatMap(({ record }) => record ?? []);
       this.#proofs = new Map(records.flatMap(({ key, proof }) => (proof ? [[key, proof]] : [])));
     }
     this.verdicts = admit(
@@ -65,10 +69,12 @@ export class HubDirectory implements Directory {
       (key) => this.#proofs.get(key),
       this.#options.maxPerTenant,
     );
-    this.#listed = this.verdicts.map((verdict) => ({
-      listing: listingOf(verdict),
-      target: verdict.entry.target,
-    }));
+    this.#listed = this.verdicts.map((verdict) => {
+      const { key, target } = verdict.entry;
+      const listing = listingOf(verdict, [recorded.get(key), last.get(key)]);
+      const feed = this.#sources.feedOf(verdict.entry);
+      return { listing, target, heardAt: feed.heardAt, reread: () => feed.relist() };
+    });
     this.#keepUp();
     return this.#listed;
   }

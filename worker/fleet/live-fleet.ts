@@ -3,6 +3,7 @@ import type { ClusterConfig } from '../../infra/kube/config.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import { tokenExpiry } from '../../infra/kube/token-expiry.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
+import type { ViewAge } from '../../infra/redis/sweeps.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster } from '../runtime/runtime.ts';
@@ -11,6 +12,7 @@ import type { Enablement } from './enablement.ts';
 import { digest, refText, type Target } from './entry.ts';
 import type { Following } from './feed.ts';
 import type { Fleet, Member, Registration, Registry } from './fleet.ts';
+import type { Candidate, Keyspaces } from './keyspaces.ts';
 import type { Directory, Listed, Listing } from './listing.ts';
 import { MemberSet } from './members.ts';
 
@@ -23,7 +25,10 @@ export interface LiveFleetOptions {
   home: Cluster;
   /** The revision of the config that `home.client` was made with. */
   homeRevision: string;
-  view: string;
+  /** A digest of the settings that decide membership. */
+  settings: string;
+  /** Names the members' keyspaces, where the hub keeps no records. The fleet closes it. */
+  keyspaces?: Keyspaces | undefined;
   log: Logger;
   /** The most that a registration may ask for. */
   limits: Limits;
@@ -44,7 +49,6 @@ interface Connection {
 /** A fleet that follows a directory. */
 export class LiveFleet<D extends Directory = Directory> extends MemberSet implements Fleet {
   readonly home: Cluster;
-  readonly view: string;
   readonly directory: D;
   registry: Registry | undefined;
   readonly #options: LiveFleetOptions;
@@ -53,6 +57,9 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
   readonly #homeConnection: Connection;
   readonly #retiring = new Set<Promise<void>>();
   #registrations: Registration[] | undefined;
+  /** By id, what each member was made from. */
+  #listed = new Map<string | undefined, Listed>();
+  #resizedAt = 0;
   #applying: Promise<void> | undefined;
   #isStale = false;
 
@@ -60,7 +67,6 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     super();
     const { home, homeRevision, limits, log } = options;
     this.home = home;
-    this.view = options.view;
     this.#options = options;
     this.#homeConnection = { client: home.client, revision: homeRevision, limits: digest(limits) };
     const { signal } = this.#closing;
@@ -68,8 +74,22 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     this.directory = openDirectory({ hub: home.client, log, signal, changed: () => this.#changed() });
   }
 
+  get view(): string {
+    const hub = this.members().find(({ isHub }) => isHub);
+    return digest(hub?.id, this.#options.settings);
+  }
+
   registrations(): Registration[] {
     return this.#registrations ?? [];
+  }
+
+  ageOf(id: string): ViewAge {
+    const now = performance.now();
+    return { registrationMs: now - (this.#listed.get(id)?.heardAt ?? 0), sizeMs: now - this.#resizedAt };
+  }
+
+  reread(id: string): void {
+    this.#listed.get(id)?.reread?.();
   }
 
   unready(): string | undefined {
@@ -85,7 +105,8 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     this.#closing.abort();
     await this.#applying;
     const clients = [this.#homeConnection, ...this.#connections.values()].map(({ client }) => client);
-    await Promise.all([...this.#retiring, ...clients.map((client) => client.close())]);
+    const closing = [this.#options.keyspaces, ...clients].map(async (each) => each?.close());
+    await Promise.all([...this.#retiring, ...closing]);
   }
 
   #changed(): void {
@@ -105,7 +126,25 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
       });
   }
 
-  async #apply(listed: Listed[]): Promise<void> {
+  /** Gives each member the id that the installation's processes agree on. */
+  async #withKeyspaces(listed: Listed[]): Promise<Listed[]> {
+    const { keyspaces } = this.#options;
+    if (!keyspaces) return listed;
+    const candidates = listed.map(({ listing: { name, id, address, isHub } }): Candidate | undefined =>
+      id ? { name, id, address: isHub ? undefined : address } : undefined,
+    );
+    await keyspaces.track(
+      candidates.flatMap((each) => each ?? []),
+      () => this.#changed(),
+    );
+    return listed.map((each, index) => {
+      const { id, isProvisional } = candidates[index] ? keyspaces.of(candidates[index]) : {};
+      return { ...each, listing: { ...each.listing, id }, isProvisional };
+    });
+  }
+
+  async #apply(read: Listed[]): Promise<void> {
+    const listed = await this.#withKeyspaces(read);
     const failures = new Map<Listing, string>();
     for (const { listing, target } of listed) {
       if (!listing.id || !target) continue;
@@ -117,7 +156,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
 
     // All in one step, with the registrations first, so that no subscriber sees half of a change.
     const before = new Map(this.registrations().map((each) => [refText(each.ref), each]));
-    const registrations = listed.map(({ listing, target }): Registration => {
+    const registrations = listed.map(({ listing, target, isProvisional }): Registration => {
       const { ref, source, server, labels, namespaces, mode, grants } = listing;
       const problem = failures.get(listing) ?? listing.problem;
       const login = target?.config.login;
@@ -129,11 +168,13 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
         namespaces,
         mode,
         grants,
-        member: this.#memberOf(listing),
+        member: this.#memberOf(listing, isProvisional),
         problem,
         tokenExpiresAt: login?.type === 'token' ? tokenExpiry(login.token) : undefined,
       };
     });
+    this.#listed = new Map(listed.map((each) => [each.listing.id, each]));
+    if (registrations.length !== before.size) this.#resizedAt = performance.now();
     this.#registrations = registrations.sort((a, b) => (refText(a.ref) < refText(b.ref) ? -1 : 1));
     const members = registrations.flatMap(({ member }) => member ?? []);
     const ids = new Set(members.map(({ id }) => id));
@@ -154,20 +195,22 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     if (!isRenewed && connection.limits === digest(limits)) return;
     await connection.client.update({ config: isRenewed ? config : undefined, limits });
     Object.assign(connection, { revision, limits: digest(limits) });
+    if (isRenewed && listing.isHub) void this.#options.keyspaces?.askUid();
     if (isRenewed) this.#options.log.info({ cluster: listing.name }, 'Using new credentials');
   }
 
-  #memberOf(listing: Listing): Member | undefined {
+  #memberOf(listing: Listing, isProvisional: boolean | undefined): Member | undefined {
     const { id, name, ref, labels, namespaces, mode, isHub, grants } = listing;
     const connection = id === undefined ? undefined : this.#connections.get(id);
     if (id === undefined || !connection) return undefined;
     const enabled = this.#options.enablement(listing);
-    const shape = digest(labels, namespaces, mode, grants, enabled);
+    const shape = digest(labels, namespaces, mode, grants, enabled, isProvisional);
     const current = this.member(id);
     if (current && connection.shape === shape) return current;
     connection.shape = shape;
     const runs = (controller: string): boolean => enabled.includes(controller);
-    return { id, name, ref, client: connection.client, labels, namespaces, mode, isHub, grants, runs };
+    const { client } = connection;
+    return { id, isProvisional, name, ref, client, labels, namespaces, mode, isHub, grants, runs };
   }
 
   #retire(id: string): void {

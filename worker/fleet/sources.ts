@@ -84,6 +84,16 @@ export class Sources {
     );
   }
 
+  /** Where an entry's mode and terms come from. */
+  feedOf({ source, ref }: Entry): Pick<Feed<unknown>, 'heardAt' | 'relist'> {
+    const { labelSelector } =
+      source === 'kubeconfig' ? this.#settings.collection : collectionOf(source, undefined);
+    return [this.#settings, ...this.#secrets].find(
+      ({ collection }) =>
+        collection.labelSelector === labelSelector && (collection.namespace ?? ref.tenant) === ref.tenant,
+    )!;
+  }
+
   entries(): Entry[] {
     const { home } = this.#options;
     const contexts = new Map(this.#contexts?.byName);
@@ -94,10 +104,10 @@ export class Sources {
     return [...own, ...this.#secrets.flatMap((feed) => feed.values())];
   }
 
-  /** The hub takes new credentials from the file, but stays the cluster that this process started with. */
+  /** The hub takes new credentials and a new CA from the file, but stays at the address that this process started with. */
   #homeContext(inFile: Context | undefined): Context {
     const { target } = this.#own.get('hub') ?? this.#options.home;
-    if (!inFile?.target || inFile.target.place === target?.place)
+    if (!inFile?.target || inFile.target.site.address === target?.site.address)
       return inFile ?? { target, problem: undefined };
     return {
       target,

@@ -12,6 +12,7 @@ import busy from '../../support/busy-function.ts';
 import note from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { startRestricted } from '../../support/redis-topologies.ts';
+import { anotherProcess } from '../../support/registrations.ts';
 import { Site, sitesIn } from '../../support/sites.ts';
 import { harness, redis } from './world.ts';
 
@@ -65,6 +66,9 @@ export function layoutTests() {
     await server.node.call('CONFIG', 'SET', 'notify-keyspace-events', 'EA');
     await listener.psubscribe('__keyevent@0__:*');
 
+    const lone = await anotherProcess(app);
+    await expect.poll(() => lone.members()[0]!.isProvisional).toBeUndefined();
+    await lone.close();
     const { home } = app.runtime.fleet;
     app.runtime.fleet = new FixedFleet(home, [
       memberOf({ ...home, name: 'east', namespaces: ['busy'] }),
