@@ -5,6 +5,7 @@ import { isApiError } from './api-error.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
 import { readStoredCredential } from './credential-files.ts';
 import { ConnectionError } from './errors.ts';
+import type { Answer } from './exchange.ts';
 import { encodeJson, isMapping, parseJson } from './json.ts';
 import { groupVersionPath, resourcePath } from './paths.ts';
 import { type Call, type RequestReport, Sender } from './sender.ts';
@@ -28,6 +29,9 @@ const PATCH_TYPES = {
   json: 'application/json-patch+json',
 };
 const DEFAULT_PAGE_SIZE = 500;
+const MAX_PAGE_BYTES = 2 * 2 ** 20;
+/** A page that is too long is asked for again with this many times fewer objects. */
+const PAGE_DIVISOR = 8;
 const PROBE_MS = 3000;
 const SERVED_CACHE_MS = 60_000;
 const UNSERVED_CACHE_MS = 3000;
@@ -144,25 +148,37 @@ class Client implements KubeClient {
     const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
     const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
     let next: string | undefined;
-    do {
-      const query = { labelSelector, fieldSelector, limit: String(pageSize), continue: next };
-      const path = resourcePath({ type, namespace, query });
-      const page = await this.#traced(
-        type.plural,
-        readCall(path, accept, this.#timeouts.request * 2, signal),
-        (traced) => this.#json(traced),
+    // The server limits a page by count alone, so the count follows the size of the objects that it sends.
+    for (let limit = pageSize; ;) {
+      const query = { labelSelector, fieldSelector, limit: String(limit), continue: next };
+      const call = readCall(
+        resourcePath({ type, namespace, query }),
+        accept,
+        this.#timeouts.request * 2,
+        signal,
       );
-      const { metadata, items } = page;
+      if (limit > 1) call.maxBytes = MAX_PAGE_BYTES;
+      const answer = await this.#traced(type.plural, call, (traced) => this.#sender.send(traced));
+      if (answer.isTooLong) {
+        limit = Math.ceil(limit / PAGE_DIVISOR);
+        continue;
+      }
+      const { metadata, items } = this.#decode(answer);
       // Anything else must not pass for an empty collection.
       if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
         throw new ConnectionError('broken', `${this.server} did not answer with a list of ${type.plural}`);
       }
+      const bytes = Buffer.byteLength(answer.text);
+      const forHalfAPage = Math.ceil((limit * MAX_PAGE_BYTES) / 2 / bytes);
+      limit = Math.min(forHalfAPage, 2 * limit, pageSize);
       next = (metadata.continue as string | undefined) || undefined;
       yield {
         items: ((items ?? []) as object[]).map((item) => withType(type, item)),
         resourceVersion: (metadata.resourceVersion as string | undefined) ?? '',
+        bytes,
       };
-    } while (next);
+      if (!next) return;
+    }
   }
 
   async *watch(
@@ -260,7 +276,10 @@ class Client implements KubeClient {
   }
 
   async #json(call: Call): Promise<Record<string, unknown>> {
-    const { status, text } = await this.#sender.send(call);
+    return this.#decode(await this.#sender.send(call));
+  }
+
+  #decode({ status, text }: Answer): Record<string, unknown> {
     const body = parseJson(text);
     if (isMapping(body)) return body;
     throw new ConnectionError('broken', `${this.server} answered ${status}, but not with a JSON object`);

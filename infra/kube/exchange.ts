@@ -9,6 +9,8 @@ export interface Outgoing {
   body?: Buffer;
   /** For the whole answer, or for the headers of one that is streamed. */
   deadlineMs: number;
+  /** A 200 with a longer body is not read to its end, and comes back as `isTooLong`. */
+  maxBytes?: number | undefined;
   signal?: AbortSignal;
   beforeSend?: () => void;
 }
@@ -24,8 +26,9 @@ export interface BodyStream {
 export interface Answer {
   status: number;
   headers: IncomingHttpHeaders;
-  /** Empty when `stream` is there. */
+  /** Empty with `stream` or `isTooLong`. */
   text: string;
+  isTooLong?: boolean;
   stream?: BodyStream;
 }
 

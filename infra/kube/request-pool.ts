@@ -42,7 +42,7 @@ export class RequestPool {
 
   /** With `streamed`, a 200 resolves at its headers. */
   send(outgoing: Outgoing, streamed = false): Promise<Answer> {
-    const { method, path, headers, body, deadlineMs, signal } = outgoing;
+    const { method, path, headers, body, deadlineMs, maxBytes, signal } = outgoing;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
       const sending = request({
@@ -97,9 +97,12 @@ export class RequestPool {
           resolve({ ...head, text: '', stream: bodyStream(response, this.#server, () => response.complete) });
           return;
         }
-        this.#collect(response, broke, (text) => {
+        const mayBeCut = maxBytes !== undefined && head.status === 200;
+        this.#collect(response, mayBeCut ? maxBytes : MAX_ANSWER_BYTES, broke, (text) => {
+          if (text === undefined && !mayBeCut)
+            return broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
           settle();
-          resolve({ text, ...head });
+          resolve({ text: text ?? '', isTooLong: text === undefined, ...head });
         });
       });
     });
@@ -119,7 +122,13 @@ export class RequestPool {
     for (const socket of this.#heardAt.keys()) socket.destroy(reason);
   }
 
-  #collect(response: IncomingMessage, broke: (cause: Error) => void, done: (text: string) => void): void {
+  /** Past `maxBytes` it gives no text, and closes the connection. */
+  #collect(
+    response: IncomingMessage,
+    maxBytes: number,
+    broke: (cause: Error) => void,
+    done: (text?: string) => void,
+  ): void {
     const { socket } = response;
     const chunks: Buffer[] = [];
     let size = 0;
@@ -128,7 +137,9 @@ export class RequestPool {
       if (!socket.destroyed) this.#heardAt.set(socket, performance.now());
       chunks.push(chunk);
       size += chunk.length;
-      if (size > MAX_ANSWER_BYTES) broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
+      if (size <= maxBytes) return;
+      done();
+      response.destroy();
     });
     response.on('end', () => done((chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks)).toString()));
   }

@@ -189,7 +189,7 @@ export class Sender {
   }
 
   async #exchange(call: Call, { authorization, tls }: Credential, deadlineMs: number): Promise<Answer> {
-    const { method, body, signal, beforeSend, watchPath } = call;
+    const { method, body, maxBytes, signal, beforeSend, watchPath } = call;
     const { pathPrefix } = this.#access;
     const headers = { ...this.#access.headers, ...call.headers };
     if (authorization) headers.authorization = authorization;
@@ -199,6 +199,7 @@ export class Sender {
       headers,
       body,
       deadlineMs,
+      maxBytes,
       signal,
       beforeSend,
     };

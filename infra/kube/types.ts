@@ -94,12 +94,16 @@ export interface ListPage {
   /** With the `apiVersion` and `kind` of the collection's type. */
   items: Stored[];
   resourceVersion: string;
+  /** As it was sent. */
+  bytes: number;
 }
 
 export interface WatchEvent {
   type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
   /** With the `apiVersion` and `kind` of the collection's type. A bookmark has only a resourceVersion. */
   object: Stored;
+  /** As it was sent. */
+  bytes: number;
 }
 
 export interface ClientUpdate {
@@ -126,7 +130,10 @@ export interface KubeClient {
    */
   probe(witness?: Pick<Collection, 'type' | 'namespace'>): Promise<void>;
   request<T = Stored>(request: ApiRequest): Promise<T>;
-  /** A consistent list, at least one page. The next page is fetched only when asked for. */
+  /**
+   * A consistent list, at least one page. A page has up to `pageSize` objects and 2 MiB, or else a single object.
+   * The next page is fetched only when asked for.
+   */
   list(collection: Collection, pageSize?: number): AsyncIterable<ListPage>;
   /**
    * One watch request with bookmarks. Yields what has arrived, in order and in bounded batches, and reads on only

@@ -10,6 +10,13 @@ export const MAX_LINE_BYTES = 16 * 2 ** 20;
 const NEWLINE = 0x0a;
 const EVENT_TYPES = new Set<unknown>(['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK']);
 
+/** A watch from the same version would meet the same line again. */
+export class UnreadableEventError extends ConnectionError {
+  constructor({ plural }: ResourceType, problem: string) {
+    super('broken', `The watch of ${plural} ${problem}`);
+  }
+}
+
 /**
  * Puts the real `apiVersion` and `kind` first. The server leaves them out of list items and misnames them in
  * metadata-only answers, and an object must serialise the same whether it was listed or watched.
@@ -41,9 +48,9 @@ export async function* decodeWatch(
       partial.push(piece);
       partialBytes += piece.length;
       if (partialBytes > MAX_LINE_BYTES) {
-        failure = malformed(type, `has an event of more than ${MAX_LINE_BYTES / 2 ** 20} MiB`);
+        failure = new UnreadableEventError(type, `has an event of more than ${MAX_LINE_BYTES / 2 ** 20} MiB`);
       } else if (newline >= 0) {
-        const event = decodeLine((partial.length === 1 ? piece : Buffer.concat(partial)).toString(), type);
+        const event = decodeLine(partial.length === 1 ? piece : Buffer.concat(partial), type);
         if (event instanceof Error) failure = event;
         else if (event) batch.push(event);
         batchBytes += partialBytes;
@@ -57,21 +64,25 @@ export async function* decodeWatch(
     if (batch.length > 0) yield batch;
     if (failure) throw failure;
   }
-  if (partialBytes > 0) throw malformed(type, 'ended in the middle of an event');
+  if (partialBytes > 0)
+    throw new ConnectionError('broken', `The watch of ${type.plural} ended in the middle of an event`);
 }
 
-function decodeLine(line: string, type: ResourceType): WatchEvent | Error | undefined {
+function decodeLine(bytes: Buffer, type: ResourceType): WatchEvent | Error | undefined {
+  const line = bytes.toString();
   const event = parseJson(line);
   if (isMapping(event) && isMapping(event.object)) {
     if (event.type === 'ERROR') return statusError(event.object);
     const { metadata } = event.object;
-    if (EVENT_TYPES.has(event.type) && isMapping(metadata) && typeof metadata.resourceVersion === 'string') {
-      return { type: event.type as WatchEvent['type'], object: withType(type, event.object) };
+    const has = (field: string): boolean =>
+      isMapping(metadata) && typeof metadata[field] === 'string' && metadata[field] !== '';
+    if (EVENT_TYPES.has(event.type) && has('resourceVersion') && (event.type === 'BOOKMARK' || has('name'))) {
+      return {
+        type: event.type as WatchEvent['type'],
+        object: withType(type, event.object),
+        bytes: bytes.length,
+      };
     }
   }
-  return line.trim() ? malformed(type, 'has a line that is not an event') : undefined;
-}
-
-function malformed({ plural }: ResourceType, problem: string): ConnectionError {
-  return new ConnectionError('broken', `The watch of ${plural} ${problem}`);
+  return line.trim() ? new UnreadableEventError(type, 'has a line that is not an event') : undefined;
 }

@@ -185,6 +185,21 @@ describe('lists and watches', () => {
     expect(await listAll({ ...collection, labelSelector: 'a in (b, c)' })).toEqual([]);
   });
 
+  test('a page is bounded in bytes, also where large objects follow small ones', async () => {
+    const collection = await newCollection();
+    const names = 'abcdefghijklmnopqrstuvwxyz'.split('');
+    const textOf = (name: string) => ('klmnopq'.includes(name) ? 'x'.repeat(500_000) : '');
+    await Promise.all(
+      names.map((name) => create(ConfigMap, collection.namespace, name, { data: { text: textOf(name) } })),
+    );
+    const { client, codes } = await testClient(plane);
+    const pages: Stored[][] = [];
+    for await (const { items } of client.list(collection, 64)) pages.push(items);
+    expect(pages.flat().map(({ metadata }) => metadata.name)).toEqual(names);
+    expect(Math.max(...pages.map((page) => JSON.stringify(page).length))).toBeLessThan(2 * 2 ** 20);
+    expect(new Set(codes)).toEqual(new Set([200]));
+  });
+
   test('discovery finds a CRD installed later', async () => {
     expect(await admin.serves(Widget, 'status')).toBe(false);
     const openAPIV3Schema = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true };
