@@ -1,4 +1,5 @@
 import { LIVENESS, type Living, livingArgument, WATCHER_LIFE_MS } from './board.ts';
+import { RETIRING } from './mirror-state.ts';
 import { LOCK_MS, uniqueToken } from './scheduling.ts';
 import { defineScript, LAYOUT_VERSION, pairs, type Shard } from './script.ts';
 
@@ -53,7 +54,8 @@ end
 
 const attend = defineScript<[string, string[], string[], 'joined' | 'updated' | '', number, string[]]>(
   'attend',
-  `${LIVENESS}${SCOPE}
+  `${LIVENESS}${SCOPE}${RETIRING}
+evenIfFull()
 local watcher, entry, nextEpoch, living, period = unpack(ARGV, 1, 5)
 local before = redis.call('HGET', roster, watcher)
 local change = not before and 'joined' or string.match(before, ' (.*)') ~= entry and 'updated' or ''
@@ -80,6 +82,17 @@ for i = 1, #entries, 2 do
   end
 end
 if change ~= '' then noteScope() end
+redis.call('HSET', meta, 'attendedAt', now)
+-- The roster is compared, since it is also changed by scripts that know nothing of the streams.
+local members = redis.sha1hex(table.concat(live))
+if redis.call('HGET', meta, 'reviewed') ~= members then
+  local followed = {}
+  for i = 2, #live, 2 do
+    for duty in pairs(cjson.decode(live[i])) do followed[duty] = true end
+  end
+  local own = cjson.decode(before and string.match(before, '^%d+ %S+ (.*)') or '{}')
+  redis.call('HSET', meta, 'reviewed', retireStreams(followed, own) and members or '')
+end
 local due = {}
 for i = 6, #ARGV, 2 do
   local state = redis.call('HMGET', base .. 'resync:' .. ARGV[i], 'wanted', 'done', 'mappedBy', 'at')
@@ -91,7 +104,10 @@ end
 return { epoch, live, redis.call('HGETALL', base .. 'holders'), change, nextIn, due }`,
 );
 
-/** Puts a watcher on a cluster's roster, takes the dead ones off, and begins an epoch if there is none. */
+/**
+ * Puts a watcher on a cluster's roster, takes the dead ones off, and begins an epoch if there is none. It retires
+ * the streams that nobody on the roster has.
+ */
 export async function attendRoster(shard: Shard, watcher: string, attendance: Attendance): Promise<Roster> {
   const { abilities, namespaces, resyncs } = attendance;
   const entry = `${namespaces ? `${namespaces.join()},` : '*'} ${JSON.stringify(abilities)}`;
@@ -118,6 +134,7 @@ const claim = defineScript<string | null>(
 local holder = redis.call('HGET', base .. 'holders', ARGV[1])
 local alive = holder and redis.call('HEXISTS', base .. 'watchers', string.match(holder, '^[^/]*')) == 1
 if not epoch or (alive and holder ~= ARGV[3]) then return false end
+evenIfFull()
 redis.call('HSET', base .. 'holders', ARGV[1], ARGV[2])
 return epoch`,
 );
@@ -169,6 +186,7 @@ const identify = defineScript<0 | 1>(
   `
 if epoch ~= ARGV[1] then return superseded('the epoch has ended') end
 local was = redis.call('HGET', meta, 'uid')
+evenIfFull()
 redis.call('HSET', meta, 'uid', ARGV[2])
 if not was or was == ARGV[2] then return 1 end
 redis.call('HDEL', meta, 'epoch')

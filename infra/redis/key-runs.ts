@@ -1,5 +1,6 @@
 import { ACTIVITY, type CountedRun, countsOf } from './activity.ts';
 import { batched } from './batched.ts';
+import { SYNCED } from './mirror-state.ts';
 import { HISTORY, type HistoryEntry } from './run-history.ts';
 import { LOCK_MS, type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
 import { defineScript, type Shard } from './script.ts';
@@ -65,7 +66,7 @@ type BeginReply = [string, number, string, (string | 0)[], string, string, strin
 
 const beginAll = defineScript<BeginReply[]>(
   'begin',
-  `${SCHEDULING}${SEEN}
+  `${SCHEDULING}${SEEN}${SYNCED}
 local function begin(token, controller, key, offered, streams)
   local lane = laneOf(controller)
   local since, cause, class, ticket = parseQueued(redis.call('HGET', lane .. 'keys', key))
@@ -79,7 +80,7 @@ local function begin(token, controller, key, offered, streams)
   local behind = earlier and earlier.epoch == epoch and not allSeen(earlier.writes)
   local objects = {}
   for stream in string.gmatch(streams, '%S+') do
-    local synced = redis.call('HGET', base .. 'stream:' .. stream, 'synced') == epoch
+    local synced = not whyUnsynced(stream)
     objects[#objects + 1] = synced and (redis.call('HGET', base .. 'objects:' .. stream, key) or '') or 0
   end
   return {

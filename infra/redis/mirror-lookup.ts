@@ -1,9 +1,10 @@
+import { SYNCED } from './mirror-state.ts';
 import { defineScript, type Shard } from './script.ts';
 
 const lookUp = defineScript<-1 | 0 | 1>(
   'is-mirrored',
-  `
-if not epoch or redis.call('HGET', base .. 'stream:' .. ARGV[1], 'synced') ~= epoch then return -1 end
+  `${SYNCED}
+if whyUnsynced(ARGV[1]) then return -1 end
 return redis.call('HEXISTS', base .. 'objects:' .. ARGV[1], ARGV[2])`,
 );
 

@@ -1,10 +1,11 @@
+import { BATCH_BYTES, SYNCED } from './mirror-state.ts';
 import { defineScript, pairs, type Shard } from './script.ts';
 
 /** The mirror cannot answer. The message says why. */
 export class UnsyncedError extends Error {}
 
 export interface StreamState {
-  /** Complete in the current epoch. */
+  /** Complete in the current epoch, and followed. */
   synced: boolean;
   /** Why its watcher cannot list or watch. */
   problem: string;
@@ -18,27 +19,40 @@ const PAGE = 500;
 
 const read = defineScript<string | string[]>(
   'read',
-  `
+  `${SYNCED}
 local stream, mode = ARGV[2], ARGV[3]
 if epoch ~= ARGV[1] then return superseded('the mirror is being rebuilt') end
-local state = redis.call('HMGET', base .. 'stream:' .. stream, 'synced', 'problem', 'indexes')
-if state[1] ~= epoch then return state[2] or 'no watcher has finished listing it' end
+local unsynced = whyUnsynced(stream)
+if unsynced then return unsynced end
 local objects = base .. 'objects:' .. stream
 if mode == 'get' then return { redis.call('HGET', objects, ARGV[4]) or nil } end
 
 local index, filedUnder, keyPrefix, after = unpack(ARGV, 4, 7)
-if index ~= '' and not string.find(state[3], ' ' .. index .. ' ', 1, true) then
+if index ~= '' and not string.find(redis.call('HGET', base .. 'stream:' .. stream, 'indexes'), ' ' .. index .. ' ', 1, true) then
   return 'no watcher keeps the index ' .. index
 end
 local from = after == '' and '[' .. filedUnder .. keyPrefix or '(' .. filedUnder .. after
 local to = '(' .. filedUnder .. keyPrefix .. string.char(255)
 local set = base .. (index == '' and 'names:' or 'index:') .. stream
-local reply = {}
-for _, member in ipairs(redis.call('ZRANGEBYLEX', set, from, to, 'LIMIT', 0, ${PAGE})) do
+local members = redis.call('ZRANGEBYLEX', set, from, to, 'LIMIT', 0, ${PAGE})
+-- The reply starts with the key after which the next page begins, if there is one.
+local reply, bytes, last = { '' }, 0, nil
+for _, member in ipairs(members) do
   local key = string.sub(member, #filedUnder + 1)
-  reply[#reply + 1] = key
-  reply[#reply + 1] = mode == 'objects' and redis.call('HGET', objects, key) or ''
+  if mode == 'objects' then bytes = bytes + redis.call('HSTRLEN', objects, key) end
+  if last and bytes > ${BATCH_BYTES} then
+    reply[1] = last
+    return reply
+  end
+  -- An index function that does not always give the same values leaves entries of objects that are gone.
+  local json = mode == 'keys' and '' or redis.call('HGET', objects, key)
+  if json then
+    reply[#reply + 1] = key
+    reply[#reply + 1] = json
+  end
+  last = key
 end
+if #members == ${PAGE} then reply[1] = last end
 return reply`,
 );
 
@@ -70,7 +84,7 @@ export interface Scan {
   keysOnly?: boolean;
 }
 
-/** Pages through a stream in key order. */
+/** Pages through a stream in key order. A page is bounded in objects and in bytes. */
 export async function* scanMirror(
   shard: Shard,
   epoch: string,
@@ -82,26 +96,25 @@ export async function* scanMirror(
     index ? indexPrefix(index.name, index.value) : '',
     namespace === undefined ? '' : `${namespace}/`,
   ];
-  for (let after = ''; ;) {
-    const reply = await readSynced(shard, epoch, stream, ...args, after);
-    const page = pairs(reply).map(([key, json]) => ({ key, json }));
-    yield page;
-    if (page.length < PAGE) return;
-    after = page.at(-1)!.key;
-  }
+  let after = '';
+  do {
+    const [last, ...found] = await readSynced(shard, epoch, stream, ...args, after);
+    yield pairs(found).map(([key, json]) => ({ key, json }));
+    after = last!;
+  } while (after);
 }
 
 const states = defineScript<[0 | 1, string, string, 0 | 1][]>(
   'stream-states',
-  `
+  `${SYNCED}
 local reply = {}
 for i, stream in ipairs(ARGV) do
-  local state = redis.call('HMGET', base .. 'stream:' .. stream, 'synced', 'problem', 'refused', 'listing')
-  local busy = state[4]
+  local state = redis.call('HMGET', base .. 'stream:' .. stream, 'problem', 'refused', 'listing')
+  local busy = state[3]
   for _, field in ipairs(redis.call('HKEYS', base .. 'stream:' .. stream)) do
     busy = busy or string.find(field, '^unmapped:')
   end
-  reply[i] = { epoch and state[1] == epoch and 1 or 0, state[2] or '', state[3] or '', busy and 1 or 0 }
+  reply[i] = { whyUnsynced(stream) and 0 or 1, state[1] or '', state[2] or '', busy and 1 or 0 }
 end
 return reply`,
 );

@@ -1,4 +1,5 @@
 import type { Duty } from './duties.ts';
+import { BATCH_BYTES, GRACE_MS, RESYNC_USERS } from './mirror-state.ts';
 import { type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
 import { defineScript, type Shard } from './script.ts';
 
@@ -26,7 +27,9 @@ export interface Commit {
   /** Controllers whose mappers have yet to see these changes. */
   unmapped: string[];
   /** Where a watch resumes after this commit. A page of a list has none. */
-  checkpoint?: string;
+  checkpoint?: string | undefined;
+  /** The mirror does not grow by it, so a Redis that is out of memory takes it too. */
+  shrinks?: boolean;
 }
 
 export interface StreamSetup {
@@ -45,21 +48,33 @@ local listed = base .. 'listed:' .. stream
 if not holds(stream, ARGV[3]) then return superseded('another watcher or epoch has the stream') end
 `;
 
+const PROBLEMS = `${RESYNC_USERS}
+local function clearProblem()
+  -- Reads have been refused, and resyncs have passed the stream over.
+  if now - (redis.call('HGET', state, 'problemAt') or now) >= ${GRACE_MS} then resyncUsers(stream) end
+  redis.call('HDEL', state, 'problem', 'refused', 'problemAt')
+end
+`;
+
 const openStream = defineScript<[string, 0 | 1, 0 | 1, number]>(
   'open-stream',
   `${FENCE}
+evenIfFull()
 local shape, indexes, controllers = unpack(ARGV, 4, 6)
 redis.call('ZADD', base .. 'streams', now, stream)
-local was = redis.call('HMGET', state, 'synced', 'shape', 'controllers', 'checkpoint', 'listing', 'listedAt')
-local synced = was[1] == epoch and was[2] == shape
+redis.call('HDEL', meta, 'reviewed')
+local was = redis.call('HMGET', state, 'synced', 'shape', 'controllers', 'checkpoint', 'listing', 'listedAt', 'wasSynced')
+local synced = (was[1] or was[7]) == epoch and was[2] == shape
 if synced then
-  local served = cjson.decode(was[3])
+  -- An abandoned stream has served nobody: its keys may have failed, or been dropped.
+  local served = was[7] and {} or cjson.decode(was[3])
+  redis.call('HDEL', state, 'abandonedAt', 'wasSynced')
+  redis.call('HSET', state, 'synced', epoch)
   for controller, version in pairs(cjson.decode(controllers)) do
     local unmapped = redis.call('HDEL', state, 'unmapped:' .. controller) == 1
     if unmapped or served[controller] ~= version then wantResync(controller) end
-    served[controller] = nil
   end
-  for controller in pairs(served) do redis.call('HDEL', state, 'unmapped:' .. controller) end
+  for controller in pairs(cjson.decode(was[3])) do redis.call('HDEL', state, 'unmapped:' .. controller) end
 else
   local problem = redis.call('HMGET', state, 'problem', 'refused')
   redis.call('UNLINK', state, objects, names, index)
@@ -70,14 +85,27 @@ if not synced then return { '', 0, 0, 0 } end
 return { was[4], 1, was[5] and 1 or 0, now - was[6] }`,
 );
 
+const stored = defineScript<string[]>(
+  'stored',
+  `
+local objects, reply, bytes = base .. 'objects:' .. ARGV[1], {}, 0
+for i = 2, #ARGV do
+  bytes = bytes + redis.call('HSTRLEN', objects, ARGV[i])
+  if i > 2 and bytes > ${BATCH_BYTES} then break end
+  reply[i - 1] = redis.call('HGET', objects, ARGV[i]) or ''
+end
+return reply`,
+);
+
 const commit = defineScript<OfferReply[]>(
   'commit',
   `${FENCE}
 if (redis.call('HGET', state, 'checkpoint') or '') ~= ARGV[4] then return superseded('the checkpoint has moved') end
--- Written first: a Redis that is out of memory refuses a script's first write or none.
+if ARGV[6] == '1' then evenIfFull() end
+-- Written first, so that a Redis that is out of memory refuses any other commit whole.
 redis.call('HSET', state, 'checkpoint', ARGV[5])
 ${SCHEDULING}
-local at = 5
+local at = 6
 local function take() at = at + 1 return ARGV[at] end
 for _ = 1, take() do
   local key, json = take(), take()
@@ -100,7 +128,8 @@ return dispatchMarked()`,
 
 const list = defineScript<string[] | null>(
   'list',
-  `${FENCE}
+  `${FENCE}${PROBLEMS}
+evenIfFull()
 local step = ARGV[4]
 if step == 'begin' then
   redis.call('HSET', state, 'listing', 1)
@@ -115,24 +144,20 @@ elseif step == 'unseen' then
   end
   return reply
 else
-  local was = redis.call('HMGET', state, 'synced', 'controllers')
+  if redis.call('HGET', state, 'synced') ~= epoch then resyncUsers(stream) end
   redis.call('HSET', state, 'synced', epoch, 'checkpoint', ARGV[5], 'listedAt', now)
   redis.call('HDEL', state, 'listing')
   redis.call('UNLINK', listed)
-  if was[1] ~= epoch then
-    for controller in pairs(cjson.decode(was[2])) do wantResync(controller) end
-  end
+  clearProblem()
 end`,
 );
 
 const report = defineScript<null>(
   'report',
-  `${FENCE}
-if ARGV[4] == '' then
-  redis.call('HDEL', state, 'problem', 'refused')
-else
-  redis.call('HSET', state, 'problem', ARGV[4], 'refused', ARGV[5])
-end`,
+  `${FENCE}${PROBLEMS}
+evenIfFull()
+if ARGV[4] == '' then return clearProblem() end
+if redis.call('HSET', state, 'problem', ARGV[4], 'refused', ARGV[5]) > 0 then redis.call('HSET', state, 'problemAt', now) end`,
 );
 
 /** The mirror of one stream, for the watcher that holds it. Every write is fenced by the duty's token. */
@@ -160,20 +185,26 @@ export class MirrorWriter {
     return { synced: synced === 1, listing: listing === 1, msSinceList };
   }
 
-  /** What is stored now. Safe to build a commit on, since only the holder writes and the commit is fenced. */
-  async stored(keys: string[]): Promise<(string | null)[]> {
-    return keys.length === 0
-      ? []
-      : this.shard.redis.hmget(`${this.shard.base}objects:${this.duty.id}`, ...keys);
+  /**
+   * What is stored now, or `''`, for as many of the first keys as fit in a batch. Safe to build a commit on, since
+   * only the holder writes and the commit is fenced.
+   */
+  async stored(keys: string[]): Promise<string[]> {
+    return keys.length === 0 ? [] : stored(this.shard, this.duty.id, keys);
   }
 
   /** Changes the mirror, moves the checkpoint and marks the keys, all or nothing. `batch` names this commit. */
   async commit(changes: Commit): Promise<{ offers: Offer[]; batch: string }> {
-    const { entries, triggers, unmapped, checkpoint = this.checkpoint } = changes;
+    const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
     const fence = this.fence();
-    const args = [this.checkpoint, checkpoint, String(entries.length)];
+    const args = [this.checkpoint, checkpoint, shrinks ? '1' : '', String(entries.length)];
     for (const { key, json, unfile, file } of entries) {
-      args.push(key, json, String(unfile.length), ...unfile, String(file.length), ...file);
+      args.push(key, json);
+      for (const members of [unfile, file]) {
+        args.push(String(members.length));
+        // One object can have more index entries than a call can have arguments.
+        for (const member of members) args.push(member);
+      }
     }
     args.push(String(triggers.length));
     for (const { controller, key, cause, versions = [] } of triggers)
@@ -204,7 +235,7 @@ export class MirrorWriter {
     } while (after);
   }
 
-  /** Marks the mirror complete. The first list of an epoch asks for a resync of every controller that uses it. */
+  /** Marks the mirror complete, and ends its problem. The first list of an epoch asks for a resync of every controller that uses it. */
   async finishList(checkpoint: string): Promise<void> {
     await list(this.shard, this.fence(), 'finish', checkpoint);
     this.checkpoint = checkpoint;
@@ -218,33 +249,4 @@ export class MirrorWriter {
   private fence(): string[] {
     return [uniqueToken(), this.duty.id, this.duty.token];
   }
-}
-
-const DROP = `
-local function drop(stream)
-  for _, part in ipairs({ 'stream:', 'objects:', 'names:', 'index:', 'listed:' }) do
-    redis.call('UNLINK', base .. part .. stream)
-  end
-  redis.call('HDEL', base .. 'holders', stream)
-  redis.call('ZREM', base .. 'streams', stream)
-end
-`;
-
-const forget = defineScript<null>(
-  'forget-streams',
-  `${DROP}
-if not known then return end
-for i = 2, #ARGV do redis.call('ZADD', base .. 'streams', now, ARGV[i]) end
-for _, stream in ipairs(redis.call('ZRANGEBYSCORE', base .. 'streams', '-inf', now - ARGV[1])) do drop(stream) end`,
-);
-
-/** Notes that `wanted` are in use, and removes the mirrors that no watcher has wanted for `unusedMs`. */
-export async function forgetUnusedStreams(shard: Shard, wanted: string[], unusedMs: number): Promise<void> {
-  await forget(shard, unusedMs, wanted);
-}
-
-const drop = defineScript<null>('drop-streams', `${DROP} for _, stream in ipairs(ARGV) do drop(stream) end`);
-
-export async function dropStreams(shard: Shard, streams: string[]): Promise<void> {
-  await drop(shard, streams);
 }

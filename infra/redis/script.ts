@@ -27,12 +27,20 @@ export function isLayoutRefusal(problem: string | undefined): boolean {
   return problem?.includes(OTHER_LAYOUT) ?? false;
 }
 
+/** Whether Redis refused a write because it has reached its `maxmemory`. */
+export function isOutOfMemory(error: unknown): boolean {
+  return error instanceof Error && error.message.includes('OOM command not allowed');
+}
+
 /**
  * Every script starts with the time, and these:
  *   known    a watcher has begun the cluster. Until then, and once it is removed, no other script may add a key
  *   epoch    false once Redis may have lost writes
  *   open     runs may begin
  *   held     runs may begin, but no ticket is given or repeated: the workers cannot reach the cluster
+ *
+ * A Redis that is out of memory refuses a script's first write or none, and never refuses a deletion. So a script
+ * that calls `evenIfFull` first goes through. That is for upkeep of a bounded size, and for what frees memory.
  */
 const PRELUDE = `
 local meta = KEYS[1]
@@ -53,6 +61,7 @@ local open = epoch and not paused and now >= tonumber(marker[4])
 local held = now < (tonumber(marker[6]) or 0)
 
 local function superseded(what) return redis.error_reply('${SUPERSEDED}' .. what) end
+local function evenIfFull() redis.call('HDEL', meta, '') end
 local function holds(duty, token) return epoch and redis.call('HGET', base .. 'holders', duty) == token end
 local function wantResync(controller)
   if known then redis.call('HINCRBY', base .. 'resync:' .. controller, 'wanted', 1) end

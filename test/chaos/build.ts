@@ -17,7 +17,7 @@ export const BREAKS = {
   /** An empty or half-filled mirror is read as if it were complete. */
   sync: [
     ['infra/redis/mirror-reads.js', /if epoch ~= ARGV\[1\] then/g, 'if false then'],
-    ['infra/redis/mirror-reads.js', /if state\[1\] ~= epoch then/g, 'if false then'],
+    ['infra/redis/mirror-reads.js', /if unsynced then/g, 'if false then'],
   ],
 } satisfies Record<string, Patch[]>;
 

@@ -1,6 +1,7 @@
 import { Redis } from 'ioredis';
 import { ConfigMap, NotSyncedError } from 'longshore';
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
 import { readRedisSettings } from '../../worker/cli/redis-settings.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import { aborted, gate, publish, sitesIn } from '../support/sites.ts';
@@ -13,8 +14,86 @@ afterAll(() => harness.stop());
 
 async function redisCommand(command: string, ...args: string[]) {
   const redis = new Redis(harness.redis.url);
-  await redis.call(command, ...args).finally(() => redis.disconnect());
+  return (await redis.call(command, ...args).finally(() => redis.disconnect())) as any;
 }
+
+/** ConfigMaps that no Site owns. They are in the mirror all the same. */
+function bulkIn(namespace: string) {
+  const { admin } = harness;
+  const each = (work: (name: string) => Promise<unknown>) => (names: string) =>
+    Promise.all(names.split('').map((name) => work(`bulk-${name}`)));
+  return {
+    fill: (names: string, text: string) =>
+      each((name) => admin.apply(ConfigMap.of({ metadata: { namespace, name }, data: { text } })))(names),
+    remove: each((name) => admin.delete(ConfigMap, `${namespace}/${name}`)),
+    mirrored: async () => {
+      const [objects = 'none'] = await redisCommand('KEYS', `*:objects:configmaps*@${namespace}`);
+      const keys: string[] = await redisCommand('HKEYS', objects);
+      return keys
+        .flatMap((key) => key.split('bulk-')[1] ?? [])
+        .sort()
+        .join('');
+    },
+  };
+}
+
+test('commits and reads of the mirror are bounded in bytes, in a list, a replay and a relist', async () => {
+  const spies = [vi.spyOn(MirrorWriter.prototype, 'commit'), vi.spyOn(MirrorWriter.prototype, 'stored')];
+  onTestFinished(() => spies.forEach((spy) => spy.mockRestore()));
+  const { app, namespace } = await sitesIn(harness);
+  const { fill, remove, mirrored } = bulkIn(namespace);
+  await fill('abcdefghijkl', 'x'.repeat(300_000));
+  async function catchUp(expected: string) {
+    const watcher = await app.startWatcher();
+    await expect.poll(mirrored).toBe(expected);
+    await app.settled();
+    await watcher.stop();
+  }
+  await catchUp('abcdefghijkl');
+  // Small events, each of which replaces a large object.
+  await fill('abcd', '');
+  await fill('m', '');
+  await catchUp('abcdefghijklm');
+  await fill('efgh', 'y'.repeat(300_000));
+  await remove('ijkl');
+  await redisCommand(
+    'HSET',
+    (await redisCommand('KEYS', `*:stream:configmaps*@${namespace}`))[0],
+    'listing',
+    '1',
+  );
+  await catchUp('abcdefghm');
+
+  const largest = (values: unknown[]) => Math.max(...values.map((value) => JSON.stringify(value).length));
+  for (const size of [largest(spies[0]!.mock.calls), largest(spies[1]!.mock.settledResults)]) {
+    expect(size).toBeGreaterThan(300_000);
+    expect(size).toBeLessThan(2 ** 20);
+  }
+});
+
+test('a stream that a full Redis stops is a problem, and makes room by its deletions, even under a new watcher', async () => {
+  const { app, put, text, namespace } = await sitesIn(harness);
+  const { fill, remove, mirrored } = bulkIn(namespace);
+  await fill('wxyz', 'x'.repeat(900_000));
+  const { watcher } = await app.start();
+  const used = Number(/used_memory:(\d+)/.exec(await redisCommand('INFO', 'memory'))![1]);
+  await redisCommand('CONFIG', 'SET', 'maxmemory', String(used - 1_500_000));
+  onTestFinished(() => redisCommand('CONFIG', 'SET', 'maxmemory', '0'));
+  // It comes before the deletions, both in the watch and in a list.
+  await fill('a', 'x'.repeat(100_000));
+  await expect.poll(() => app.metric('longshore_relists_total', { cause: 'stuck' })).toBeGreaterThan(0);
+  await expect.poll(() => watcher.unready()).toBe('Redis is out of memory (following configmaps)');
+  await watcher.stop();
+  expect(await mirrored()).toBe('wxyz');
+
+  await remove('wx');
+  await fill('yz', '');
+  await put('site', 'served');
+  await app.startWatcher();
+  await expect.poll(mirrored).toBe('ayz');
+  await expect.poll(() => text('site')).toBe('served');
+  await app.settled();
+});
 
 test.for([
   ['is flushed', () => redisCommand('FLUSHALL'), async () => {}],

@@ -1,22 +1,25 @@
 import fc from 'fast-check';
+import { ConfigMap, defineController, on } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { attendRoster, claimDuty, leaveRoster } from '../../infra/redis/duties.ts';
 import { beginRun, finishRun, type HeldKey, renewLocks, returnTicket } from '../../infra/redis/key-runs.ts';
 import { countLanes, mark } from '../../infra/redis/lanes.ts';
-import { readObject, UnsyncedError } from '../../infra/redis/mirror-reads.ts';
-import { forgetUnusedStreams, MirrorWriter } from '../../infra/redis/mirror-writes.ts';
+import { readObject, scanMirror, UnsyncedError } from '../../infra/redis/mirror-reads.ts';
+import { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
 import { JobSender } from '../../infra/redis/queues.ts';
 import type { Offer } from '../../infra/redis/scheduling.ts';
 import { type Shard, SupersededError } from '../../infra/redis/script.ts';
 import { sweepCluster } from '../../infra/redis/sweeps.ts';
+import { MapperQueue } from '../../worker/watcher/mapper-queue.ts';
 import { capturedLog } from '../support/captured-log.ts';
 import { closeRedis, newShard, openRedis, redis } from '../support/own-redis.ts';
+import { gate } from '../support/sites.ts';
 
 beforeAll(() => openRedis({ args: ['--enable-debug-command', 'yes'] }));
 afterAll(closeRedis);
 
-const attend = (shard: Shard, watcher: string) =>
-  attendRoster(shard, watcher, { abilities: {}, watchers: ['first', 'second'] });
+const attend = (shard: Shard, watcher: string, stream = 'things') =>
+  attendRoster(shard, watcher, { abilities: { [stream]: true }, watchers: ['first', 'second'] });
 const sweep = async (shard: Shard) =>
   (await sweepCluster(shard, { lanes: [{ controller: 'c' }], mode: 'active', workers: [] })).offers;
 
@@ -192,15 +195,108 @@ test('a change of replication ID ends the epoch before any watcher has noticed',
   expect(await beginRun(shard, offers[0]!)).toBeUndefined();
 });
 
-test('a mirror that no watcher wants any more is removed', async () => {
-  const { shard } = await openShard();
-  await (await holdStream(shard, 'first')).commit(putting('{}', '11'));
-  await redis.zadd(`${shard.base}streams`, 0, 'things');
-  await forgetUnusedStreams(shard, ['things'], 60_000);
-  expect(await redis.exists(`${shard.base}objects:things`)).toBe(1);
-  await redis.zadd(`${shard.base}streams`, 0, 'things');
-  await forgetUnusedStreams(shard, [], 60_000);
+/** The watcher `first` holds `things`, which has one object. */
+async function syncedShard() {
+  const { shard, epoch } = await openShard();
+  const mirror = await holdStream(shard, 'first');
+  await mirror.finishList('10');
+  await mirror.commit(putting('{}', '11'));
+  return {
+    shard,
+    epoch,
+    mirror,
+    state: `${shard.base}stream:things`,
+    read: () => readObject(shard, epoch, 'things', 'ns/a').catch(({ message }) => message),
+    resyncs: async () => Number(await redis.hget(`${shard.base}resync:c`, 'wanted')),
+  };
+}
+
+test('a mirror that no watcher has is not read, is resumed if one returns soon, and else is removed', async () => {
+  const { shard, epoch, state, read, resyncs } = await syncedShard();
+  await attend(shard, 'second', 'others');
+  expect([await read(), await resyncs()]).toEqual(['{}', 1]);
+
+  await leaveRoster(shard, 'first');
+  await attend(shard, 'second', 'others');
+  expect([await read(), await resyncs()]).toEqual([expect.stringContaining('no watcher follows it'), 2]);
+  expect(await redis.hget(state, 'synced')).toBeNull();
+
+  await attend(shard, 'first');
+  expect((await holdStream(shard, 'first')).checkpoint).toBe('11');
+  expect([await read(), await resyncs(), await redis.hget(state, 'synced')]).toEqual(['{}', 3, epoch]);
+
+  await leaveRoster(shard, 'first');
+  await attend(shard, 'second', 'others');
+  await redis.hincrby(state, 'abandonedAt', -60_000);
+  await attend(shard, 'second', 'others');
   expect(await redis.keys(`${shard.base}*things`)).toEqual([]);
+});
+
+test('a mirror is read for a minute without any watcher, and resumed after any time', async () => {
+  const { shard, read, resyncs } = await syncedShard();
+  await leaveRoster(shard, 'first');
+  expect(await read()).toBe('{}');
+  await redis.hincrby(`${shard.base}meta`, 'attendedAt', -60_000);
+  expect(await read()).toBe('no watcher is running');
+  const [job] = await mark(shard, { controller: 'c', keys: [['ns/b', 'test']], list: 'fresh' });
+  expect((await beginRun(shard, job!, ['things']))!.objects.size).toBe(0);
+
+  await attend(shard, 'second');
+  expect((await holdStream(shard, 'second')).checkpoint).toBe('11');
+  expect([await read(), await resyncs()]).toEqual(['{}', 1]);
+});
+
+test('a mirror is read for a minute while its stream has a problem, and every key runs after a longer one', async () => {
+  const { mirror, state, read, resyncs } = await syncedShard();
+  await mirror.reportProblem('brief');
+  expect(await read()).toBe('{}');
+  await mirror.reportProblem('');
+  await mirror.reportProblem('failing');
+  await redis.hincrby(state, 'problemAt', -60_000);
+  await mirror.reportProblem('forbidden', true);
+  expect([await read(), await resyncs()]).toEqual(['forbidden', 1]);
+  await mirror.reportProblem('');
+  expect([await read(), await resyncs()]).toEqual(['{}', 2]);
+});
+
+test('a scan is paged by bytes and by count, and passes over an index entry without an object', async () => {
+  const { shard, epoch } = await openShard();
+  const mirror = new MirrorWriter(shard, (await claimDuty(shard, 'first', 'things'))!);
+  await mirror.open({ ...SETUP, indexes: ['all'] });
+  const sizes = [1_200_000, 400_000, 400_000, 400_000, 0, ...Array(600).fill(1)];
+  const entries = sizes.map((size, i) => {
+    const key = `ns/${1000 + i}`;
+    return { key, json: 'x'.repeat(size), file: [`all=""${key}`], unfile: [] };
+  });
+  await mirror.commit({ entries, triggers: [], unmapped: [] });
+  await mirror.finishList('10');
+  const pages: string[][] = [];
+  for await (const page of scanMirror(shard, epoch, { stream: 'things', index: { name: 'all', value: '' } }))
+    pages.push(page.map(({ key }) => key));
+  expect(pages.map(({ length }) => length)).toEqual([1, 2, 499, 102]);
+  expect(pages.flat()).toEqual(entries.filter(({ json }) => json).map(({ key }) => key));
+});
+
+test('the objects that wait for a mapper are bounded in bytes over all streams, and a resync makes up for the rest', async () => {
+  const { shard, epoch, resyncs } = await syncedShard();
+  const held = gate();
+  let calls = 0;
+  const source = on(ConfigMap, { map: () => (calls++, held.opened.then(() => [])) });
+  const controller = defineController({ name: 'c', watches: [source], reconcile() {} });
+  const post: any = { cluster: { shard, ref: {} }, log: capturedLog([]), send() {}, stir() {} };
+  const queues = ['a', 'b'].map((id) => new MapperQueue(post, controller, { id, epoch, token: '' }));
+  const object: any = ConfigMap.of({ metadata: { name: 'large' } });
+  const pushTen = () => {
+    for (let i = 0; i < 10; i++) queues[i % 2]!.push([{ source, object, cause: 'test', bytes: 3e6 }], `${i}`);
+  };
+  pushTen();
+  expect(calls).toBe(6);
+  await expect.poll(resyncs).toBeGreaterThan(1);
+  held.open();
+  await expect.poll(() => queues.every(({ idle }) => idle)).toBe(true);
+  pushTen();
+  expect(calls).toBe(12);
+  queues.forEach((queue) => queue.close());
 });
 
 test('tickets that fall due close together share a sweep, and an ending delay does not wait for it', async () => {

@@ -1,11 +1,22 @@
+import assert from 'node:assert/strict';
 import { Redis } from 'ioredis';
-import { ConfigMap, defineController, defineResource, on, ServiceAccount, TerminalError, z } from 'longshore';
+import {
+  ConfigMap,
+  defineController,
+  defineIndex,
+  defineResource,
+  on,
+  ServiceAccount,
+  TerminalError,
+  z,
+} from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
+import { connectCluster } from '../../infra/kube/connect.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
 import { WorkReport } from '../../worker/runtime/work-report.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
-import { gate, Site, sitesIn } from '../support/sites.ts';
+import { gate, publish, Site, sitesIn } from '../support/sites.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));
@@ -168,6 +179,50 @@ describe.concurrent('a watcher', () => {
     expect(await text('a', 'left')).toBe('waited');
   });
 
+  test('keeps a slower worker from a mirror that it has left, and loses no edit', async ({ expect }) => {
+    const { app, put, text, namespace } = await sitesIn(harness, { backoff: { max: 500 } });
+    // The same namespace, in a stream of another name.
+    const wide = await connectCluster({ kubeconfig: harness.plane.kubeconfig });
+    const before = {
+      fleet: new FixedFleet({ ...app.runtime.fleet.home, client: wide, namespaces: undefined }),
+    };
+    const confined = defineController({
+      ...app.runtime.controllers[0]!.controller,
+      reconcile: (site, ctx) => (site.metadata.namespace === namespace ? publish(site, ctx) : undefined),
+      standardStatus: false,
+    });
+    const old = { ...before, controllers: [{ controller: confined, version: 'test' }] };
+    const [watcher, pool] = await Promise.all([app.startWatcher({}, old), app.startPool({}, old)]);
+    await put('a', 'first');
+    await expect.poll(() => text('a')).toBe('first');
+
+    await watcher.stop();
+    await app.startWatcher();
+    await put('a', 'edited');
+    await expect
+      .poll(() => app.metric('longshore_reconciles_total', { result: 'unsynced' }))
+      .toBeGreaterThan(0);
+    expect(await text('a')).toBe('first');
+    await pool.stop();
+    await app.startPool();
+    await expect.poll(() => text('a')).toBe('edited');
+    await app.stop();
+    await wide.close();
+  });
+
+  test('has every key run again when the workers follow it into more namespaces', async ({ expect }) => {
+    const seen: number[] = [];
+    const reconcile = (_, ctx) => void seen.push(ctx.namespaces.length);
+    const { app, put, namespace } = await sitesIn(harness, { reconcile }, { extraNamespaces: ['gained'] });
+    const narrow = { fleet: new FixedFleet({ ...app.runtime.fleet.home, namespaces: [namespace] }) };
+    await put('a');
+    const [, pool] = await Promise.all([app.startWatcher(), app.startPool({}, narrow)]);
+    await app.settled();
+    await pool.stop();
+    await app.startPool();
+    await expect.poll(() => [...new Set(seen)]).toEqual([1, 2]);
+  });
+
   test('clears, at a resync, the failure of an object whose deletion it never saw', async ({ expect }) => {
     const reconcile = () => Promise.reject(new TerminalError('wrong'));
     const { app, put, namespace } = await sitesIn(harness, { reconcile });
@@ -183,4 +238,59 @@ describe.concurrent('a watcher', () => {
     await expect.poll(left).toEqual([]);
     redis.disconnect();
   });
+});
+
+// By itself, since it keeps Redis busy.
+test('a stream goes on past an object that is deep, too long for a watch, or too much for an index or a predicate', async ({
+  expect,
+}) => {
+  const Odd = defineResource({ group: 'odd.longshore.dev', version: 'v1', kind: 'Odd', spec: z.object({}) });
+  const define = (item: object) => {
+    const crd: any = Odd.crd();
+    const properties = { items: { type: 'array', items: { type: 'object', properties: { item } } } };
+    const spec = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true, properties };
+    crd.spec.versions[0].schema.openAPIV3Schema.properties.spec = spec;
+    return harness.admin.apply(crd);
+  };
+  const byName = defineIndex(Odd, 'name', ({ metadata: { name } }) => {
+    if (name === 'deep') throw new Error('no value');
+    return name === 'wide' ? Array.from({ length: 130_000 }, (_, i) => `${i}`) : [name];
+  });
+  const when = () => assert.fail('no verdict');
+  let seen: string[][] = [];
+  const namesOf = (objects) => objects.map(({ metadata }) => metadata.name);
+  const census = defineController({
+    name: 'census',
+    watches: [on(Odd, { when, map: () => [{ namespace: 'odd', name: 'all' }] })],
+    indexes: [byName],
+    reconcile: async (_, ctx) =>
+      void (seen = [await ctx.list(Odd), await ctx.find(byName, '129999')].map(namesOf)),
+  });
+  const app = await harness.install([census], { namespaces: ['odd'], crds: false });
+  const client = await connectCluster({ kubeconfig: harness.plane.kubeconfig });
+  const create = (name: string, spec = {}) =>
+    client.request({
+      method: 'POST',
+      type: Odd,
+      namespace: 'odd',
+      body: { ...Odd.of({ metadata: { name }, spec: {} }), spec },
+    });
+  await define({ type: 'string' });
+  await create('long', { items: Array(170).fill({}) });
+  // A default is added as the object is read, so it can be far larger than etcd would store.
+  await define({ type: 'string', default: 'x'.repeat(100_000) });
+  await expect
+    .poll(async () => (await harness.admin.get(Odd, 'odd/long')).spec.items[0].item?.length)
+    .toBe(100_000);
+  await app.start();
+  expect(seen).toEqual([['long'], []]);
+
+  await create('deep', { nested: JSON.parse('['.repeat(5000) + ']'.repeat(5000)) });
+  await harness.admin.delete(Odd, 'odd/long');
+  await create('wide');
+  await expect.poll(() => seen).toEqual([['deep', 'wide'], ['wide']]);
+  expect(await app.metric('longshore_relists_total', { cause: 'stuck' })).toBeGreaterThan(0);
+  expect(warnings(app)).toContain('Odd odd/deep fails the index "name": no value');
+  await app.stop();
+  await client.close();
 });

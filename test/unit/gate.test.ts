@@ -26,6 +26,17 @@ test('a gate bounds work in all and for each cluster, and work that hangs gives 
   expect(await after(100)).toContain('a2');
 });
 
+test('work that was only slow counts again, so that no more is let in beside it', async () => {
+  const { begun, ask, after } = gateWithWork();
+  for (const name of ['a1', 'b1', 'c1', 'd1', 'e1']) void ask(name);
+  expect(await after(110)).toEqual(['a1', 'b1', 'c1', 'd1']);
+  begun.get('a1')!.progress();
+  begun.get('c1')!.end();
+  expect(await after(0)).not.toContain('e1');
+  begun.get('a1')!.end();
+  expect(await after(0)).toContain('e1');
+});
+
 test('work that is called off while it waits at a gate never begins, and takes no turn', async () => {
   const { begun, ask, after } = gateWithWork();
   const abort = new AbortController();

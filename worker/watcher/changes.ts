@@ -17,6 +17,8 @@ export interface Change {
   after?: Stored | undefined;
   /** `after` as the mirror stores it. */
   json: string;
+  /** Of both sides as JSON. */
+  bytes: number;
   /** It is a single write, as a watch reports it. A relist may fold several into one. */
   single: boolean;
 }
@@ -24,6 +26,8 @@ export interface Change {
 /** A mapping, with the cause that its keys run for. */
 export interface CausedMapping extends Mapping {
   cause: string;
+  /** Roughly what it keeps in memory. */
+  bytes: number;
 }
 
 /** What changes mean for the controllers. */
@@ -90,6 +94,7 @@ export function routerOf({ kind, controllers }: MirroredKind): Router {
     for (const change of changes) {
       const sides = [change.before, change.after].filter((side) => side !== undefined);
       const version = change.single && change.after ? versionId(kind, change.after) : undefined;
+      const bytes = Math.ceil(change.bytes / sides.length);
       let known: string | undefined;
       const cause = (): string => (known ??= causeOf(change));
       for (const { controller, primary, owned, watched } of routes) {
@@ -101,7 +106,9 @@ export function routerOf({ kind, controllers }: MirroredKind): Router {
         }
         for (const source of watched.filter((source) => matters(source, change))) {
           if (!mappings.has(controller.name)) mappings.set(controller.name, []);
-          mappings.get(controller.name)!.push(...sides.map((object) => ({ source, object, cause: cause() })));
+          mappings
+            .get(controller.name)!
+            .push(...sides.map((object) => ({ source, object, cause: cause(), bytes })));
         }
       }
     }

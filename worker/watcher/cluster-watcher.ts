@@ -1,7 +1,6 @@
 import { attendRoster, leaveRoster, type Roster } from '../../infra/redis/duties.ts';
 import { forgetUnusedFindings } from '../../infra/redis/findings.ts';
 import { streamStates } from '../../infra/redis/mirror-reads.ts';
-import { dropStreams, forgetUnusedStreams } from '../../infra/redis/mirror-writes.ts';
 import type { JobSender } from '../../infra/redis/queues.ts';
 import { closeLanes, sweepCluster } from '../../infra/redis/sweeps.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
@@ -22,6 +21,8 @@ const RETRY_MS = 1000;
 const STIR_MS = 20;
 /** A ticket is first repeated after this long. By then a sweep also sees what its run has left. */
 const FOLLOW_UP_MS = 1000;
+/** How often a watcher that is ready looks whether a stream has got stuck. */
+const RECHECK_MS = 1000;
 
 /** What a watcher's clusters share. */
 export interface Station {
@@ -47,13 +48,11 @@ function outlineOf({ namespaces, labels, controllers }: StoredCluster): string {
 
 /** One watcher's part in one cluster: it stays on the roster, and does the duties that fall to it. */
 export class ClusterWatcher {
-  /** Why the cluster is not being watched yet. Only a cluster that is alone is asked. */
+  /** Why the cluster is not being watched. Only a cluster that is alone is asked. */
   unready: string | undefined = 'starting';
   private readonly station: Station;
   private readonly log: Logger;
   private readonly identity: Identity;
-  /** Streams that a change of the cluster has left behind. */
-  private readonly left = new Set<string>();
   /** The last resync of each controller that the other watchers were told of. */
   private readonly told = new Map<string, string>();
   private cluster: StoredCluster;
@@ -61,6 +60,7 @@ export class ClusterWatcher {
   private epoch: string | undefined;
   private failed = false;
   private tidiedAt = -Infinity;
+  private checkedAt = -Infinity;
 
   constructor(station: Station, cluster: StoredCluster) {
     this.station = station;
@@ -104,7 +104,8 @@ export class ClusterWatcher {
         metrics: runtime.metrics,
         resyncPeriod,
         recent,
-        fleet: isLone(runtime.fleet) ? undefined : { gates, identity: this.identity, intake },
+        gates,
+        fleet: isLone(runtime.fleet) ? undefined : { identity: this.identity, intake },
         send(offers) {
           sender.send(cluster.id, offers);
           rounds.expect(cluster.id, FOLLOW_UP_MS);
@@ -114,7 +115,7 @@ export class ClusterWatcher {
           presence.notify(cluster.id);
         },
       },
-      (loaded) => versions.ofResyncs(cluster, loaded),
+      (loaded) => versions.ofRuns(cluster, loaded),
     );
   }
 
@@ -124,9 +125,7 @@ export class ClusterWatcher {
     this.cluster = cluster;
     if (!isReshaped) return;
     await this.duties.giveUp();
-    for (const id of this.duties.streamIds) this.left.add(id);
     this.duties = this.dutiesIn(cluster);
-    for (const id of this.duties.streamIds) this.left.delete(id);
   }
 
   private async look(): Promise<number> {
@@ -146,8 +145,10 @@ export class ClusterWatcher {
     for (const [state, count] of Object.entries(this.duties.countStreams())) {
       runtime.metrics.streams.set({ cluster: name, state }, count);
     }
-    if (this.unready !== undefined)
+    if (this.unready !== undefined || performance.now() - this.checkedAt > RECHECK_MS) {
       this.unready = isLone(runtime.fleet) ? await this.awaitedStream() : undefined;
+      this.checkedAt = performance.now();
+    }
     if (swept.wantsResync) return 0;
     const waits = [
       roster.nextInMs,
@@ -169,7 +170,7 @@ export class ClusterWatcher {
         periodMs: resyncPeriod,
         versions: cluster.controllers.map((loaded) => [
           loaded.controller.name,
-          versions.ofResyncs(cluster, loaded),
+          versions.ofRuns(cluster, loaded),
         ]),
       },
     });
@@ -195,16 +196,12 @@ export class ClusterWatcher {
     }
   }
 
-  /** Clears the lanes and mirrors that no live watcher has a use for. True while a cleared lane has runs left. */
+  /** Clears the lanes that no live watcher has a use for. True while a cleared lane has runs left. */
   private async clearUnwanted({ watchers }: Roster): Promise<boolean> {
     const { shard, controllers } = this.cluster;
     const isUnwanted = (duty: string): boolean =>
       ![...watchers.values()].some((abilities) => duty in abilities);
-    const left = [...this.left].filter(isUnwanted);
-    if (left.length > 0) await dropStreams(shard, left);
-    for (const id of left) this.left.delete(id);
     if (performance.now() - this.tidiedAt > HOUR_MS) {
-      await forgetUnusedStreams(shard, this.duties.streamIds, 24 * HOUR_MS);
       const publishers = controllers.flatMap(({ controller }) =>
         controller.findings ? controller.name : [],
       );
@@ -219,11 +216,11 @@ export class ClusterWatcher {
     return disabled.length > 0 && closeLanes(shard, disabled);
   }
 
-  /** Ready once each stream is synced, by whichever watcher, or is refused: the others work without it. */
+  /** Ready while each stream is synced and advances, under whichever watcher, or is refused: the others work without it. */
   private async awaitedStream(): Promise<string | undefined> {
     const { streamIds } = this.duties;
     const states = await streamStates(this.cluster.shard, streamIds);
-    const waiting = states.findIndex(({ synced, refused }) => !synced && !refused);
+    const waiting = states.findIndex(({ synced, problem, refused }) => (!synced || problem) && !refused);
     return waiting < 0
       ? undefined
       : states[waiting]!.problem || `listing ${streamIds[waiting]} in ${this.cluster.name}`;

@@ -3,7 +3,7 @@ import { onAbort } from '../../infra/kube/abort.ts';
 interface Allowance {
   /** Turns at once. */
   turns: number;
-  /** A turn that shows no progress for this long stops counting. Its work goes on. */
+  /** A turn that shows no progress for this long stops counting until it shows some. Its work goes on. */
   patienceMs: number;
 }
 
@@ -26,20 +26,30 @@ class Line {
     signal.throwIfAborted();
     if (this.taken < this.allowance.turns) this.taken++;
     else await this.wait(signal);
-    let counts = true;
-    const end = (): void => {
-      if (!counts) return;
-      counts = false;
-      clearTimeout(patience);
-      const [next] = this.waiting;
-      if (next) next();
-      else this.taken--;
+    let state: 'counts' | 'hangs' | 'ended' = 'counts';
+    const leave = (next: typeof state): void => {
+      if (state === 'counts') this.free();
+      state = next;
     };
-    const patience = setTimeout(end, this.allowance.patienceMs);
-    const progress = (): void => {
-      if (counts) patience.refresh();
+    const patience = setTimeout(leave, this.allowance.patienceMs, 'hangs');
+    return {
+      end() {
+        clearTimeout(patience);
+        leave('ended');
+      },
+      progress: () => {
+        if (state === 'ended') return;
+        if (state === 'hangs') this.taken++;
+        state = 'counts';
+        patience.refresh();
+      },
     };
-    return { end, progress };
+  }
+
+  private free(): void {
+    const [next] = this.waiting;
+    if (next && this.taken <= this.allowance.turns) next();
+    else this.taken--;
   }
 
   private wait(signal: AbortSignal): Promise<void> {
@@ -97,12 +107,4 @@ export class Gate {
       if (--own.users === 0) this.clusters.delete(cluster);
     }
   }
-}
-
-/** Passes the gate, if there is one. */
-export function through(
-  gate: Gate | undefined,
-  ...[cluster, signal, work]: Parameters<Gate['pass']>
-): Promise<void> {
-  return gate ? gate.pass(cluster, signal, work) : work(() => {});
 }

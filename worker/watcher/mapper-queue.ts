@@ -10,9 +10,12 @@ import type { CausedMapping } from './changes.ts';
 import { mapperAt, type Post } from './post.ts';
 
 const CONCURRENCY = 32;
-const MAX_WAITING = 10_000;
+/** For the objects that wait for one controller's mappers or are with them, in all of a process's streams. */
+const MAX_HELD_BYTES = 16 * 2 ** 20;
 const MAX_UNMARKED = 100_000;
 const KEYS_PER_MARK = 1000;
+
+const heldBytes = new WeakMap<Controller, number>();
 
 export function logMapperError(post: Post, controller: Controller, mapping: Mapping, error: unknown): void {
   const object = `${mapping.object.kind} ${displayKey(keyText(mapping.object.metadata))}`;
@@ -52,15 +55,25 @@ export class MapperQueue {
 
   push(mappings: CausedMapping[], batch: string): void {
     this.lastBatch = batch;
-    if (this.waiting.length > MAX_WAITING || this.keys.size > MAX_UNMARKED) this.incomplete = true;
-    else this.waiting = this.waiting.concat(mappings);
+    // A queue that keeps up is not made to pay for those that do not.
+    const isFull = this.running > 0 && heldBytes.get(this.controller)! > MAX_HELD_BYTES;
+    if (isFull || this.keys.size > MAX_UNMARKED) {
+      this.incomplete = true;
+    } else {
+      this.waiting = this.waiting.concat(mappings);
+      for (const { bytes } of mappings) this.hold(bytes);
+    }
     while (this.running < CONCURRENCY && this.waiting.length > 0) void this.mapWaiting();
     void this.markKeys();
   }
 
   close(): void {
     this.closed = true;
-    this.waiting = [];
+    for (const { bytes } of this.waiting.splice(0)) this.hold(-bytes);
+  }
+
+  private hold(bytes: number): void {
+    heldBytes.set(this.controller, (heldBytes.get(this.controller) ?? 0) + bytes);
   }
 
   private async mapWaiting(): Promise<void> {
@@ -72,6 +85,7 @@ export class MapperQueue {
         this.incomplete = true;
         logMapperError(this.post, this.controller, mapping, error);
       }
+      this.hold(-mapping.bytes);
       void this.markKeys();
     }
     this.running--;

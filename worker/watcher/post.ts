@@ -11,13 +11,15 @@ import type { Identity } from './identity.ts';
 import type { Intake } from './intake.ts';
 import type { RecentObjects } from './recent-objects.ts';
 
-/** Keeps many clusters from doing at once what costs time or memory. */
+/** Keeps many clusters or streams from doing at once what costs time or memory. */
 export interface Gates {
   /** First requests, which may have to connect. */
   probes: Gate;
   /** Only a cluster that has just answered a probe waits here, so one that hangs takes no turn. */
   lists: Gate;
   resyncs: Gate;
+  /** Large batches. Too many at once would also keep the heartbeat waiting on the connection to Redis. */
+  commits: Gate;
 }
 
 /** What a watcher's duties in one cluster work with. They start afresh when what they read of `cluster` changes. */
@@ -27,11 +29,17 @@ export interface Post {
   metrics: Metrics;
   resyncPeriod: number;
   recent: RecentObjects;
+  gates: Gates;
   /** Undefined for a cluster that is alone. */
-  fleet: { gates: Gates; identity: Identity; intake: Intake } | undefined;
+  fleet: { identity: Identity; intake: Intake } | undefined;
   send(offers: Offer[]): void;
   /** Has every watcher look at the cluster: a duty is free, a stream's state has changed or a resync is wanted. */
   stir(): void;
+}
+
+/** Whose share of a gate a duty uses. A cluster that is alone has no neighbour to leave turns for. */
+export function shareOf({ cluster, fleet }: Post, duty: string): string {
+  return fleet ? cluster.id : duty;
 }
 
 export function mapperAt({ cluster }: Post, controller: Controller, epoch: string): MapToKeys {

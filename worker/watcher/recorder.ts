@@ -2,28 +2,63 @@ import { ROOT_CONTEXT, type Span, SpanKind } from '@opentelemetry/api';
 import { decodeJson, encodeJson } from '../../infra/kube/json.ts';
 import type { Stored, WatchEvent } from '../../infra/kube/types.ts';
 import type { Duty } from '../../infra/redis/duties.ts';
-import type { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
+import { BATCH_BYTES } from '../../infra/redis/mirror-state.ts';
+import type { Entry, MirrorWriter } from '../../infra/redis/mirror-writes.ts';
 import { markRecentWriters } from '../../infra/redis/revisits.ts';
 import { uniqueToken } from '../../infra/redis/scheduling.ts';
+import { isOutOfMemory } from '../../infra/redis/script.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { tracedCause, tracer } from '../../infra/telemetry/spans.ts';
 import type { Stream } from '../runtime/catalog.ts';
 import { changeCause } from '../runtime/causes.ts';
 import { displayKey, keyText } from '../runtime/keys.ts';
 import { project } from '../runtime/projection.ts';
 import { pause } from '../runtime/waiting.ts';
+import type { Index } from '../sdk/sources.ts';
 import { type Change, entryOf, type Router, routerOf } from './changes.ts';
 import { MapperQueue } from './mapper-queue.ts';
 import type { Post } from './post.ts';
 
 const HANDOVER_MS = 300;
 
-const parse = (json: string | null | undefined): Stored | undefined =>
-  json ? (decodeJson(json) as Stored) : undefined;
+/** What the API server says of one object. */
+interface Update extends Pick<Change, 'key' | 'after' | 'json' | 'single'> {
+  /** The mirror need not be asked what it held before. */
+  isNew?: boolean;
+  /** Of a watch event. */
+  version?: string;
+}
+
+/** An update, compared with the mirror. */
+interface Difference extends Change, Update {
+  entry: Entry;
+  /** Bytes that the mirror gains by it. */
+  growth: number;
+}
+
+const deletion = (key: string, single: boolean): Update => ({ key, json: '', single });
 
 const natureOf = ({ before, after }: Change): 'created' | 'updated' | 'deleted' =>
   !after ? 'deleted' : before ? 'updated' : 'created';
 
-/** Turns what the API server says about one stream into commits. */
+/** Names the first object for which the index throws, since nothing else would show that `find` misses it. */
+function withWarning(index: Index, log: Logger): Index {
+  let hasWarned = false;
+  function values(object: Stored): string[] {
+    try {
+      return index.values(object).map(String);
+    } catch (error) {
+      const name = `${object.kind} ${displayKey(keyText(object.metadata))}`;
+      if (!hasWarned) log.warn(`${name} fails the index "${index.name}": ${messageOf(error)}`);
+      hasWarned = true;
+      throw error;
+    }
+  }
+  return { ...index, values };
+}
+
+/** Turns what the API server says about one stream into commits, each bounded in bytes. */
 export class Recorder {
   private readonly post: Post;
   private readonly stream: Stream;
@@ -35,7 +70,7 @@ export class Recorder {
 
   constructor(post: Post, stream: Stream, duty: Duty, mirror: MirrorWriter) {
     this.post = post;
-    this.stream = stream;
+    this.stream = { ...stream, indexes: stream.indexes.map((index) => withWarning(index, post.log)) };
     this.mirror = mirror;
     this.tenure = `${uniqueToken()} `;
     this.route = routerOf(stream);
@@ -47,43 +82,54 @@ export class Recorder {
   async watched(events: WatchEvent[]): Promise<void> {
     const observe = this.post.metrics.watchLag.startTimer({ kind: this.stream.kind.kind });
     const real = events.filter(({ type }) => type !== 'BOOKMARK');
-    const keys = real.map(({ object }) => keyText(object.metadata));
-    const stored = await this.storedBefore(real, keys);
-    const latest = new Map<string, Stored | undefined>();
-    const changes = real.map(({ type, object }, i): Change => {
-      const key = keys[i]!;
-      const before = latest.has(key) ? latest.get(key) : parse(stored.get(key));
-      const after = type === 'DELETED' ? undefined : project(object, this.stream);
-      latest.set(key, after);
-      return { key, before, after, json: after ? encodeJson(after) : '', single: true };
+    const checkpoint = events.at(-1)!.object.metadata.resourceVersion;
+    const updates = real.map(({ type, object }) => {
+      const update =
+        type === 'DELETED' ? deletion(keyText(object.metadata), true) : this.updateOf(object, true);
+      // An added object has no past, unless a restore went unnoticed, and then only its index entries would matter.
+      update.isNew = type === 'ADDED' && this.stream.indexes.length === 0;
+      update.version = object.metadata.resourceVersion;
+      return update;
     });
-    await this.commit(changes, events.at(-1)!.object.metadata.resourceVersion);
-    for (const { key, json } of changes) this.post.recent.keep(this.tenure + key, json);
+    for await (const batch of this.compare(updates)) {
+      await this.commit(batch, batch.at(-1)!.version);
+      for (const { key, json } of batch) this.post.recent.keep(this.tenure + key, json);
+    }
+    if (this.mirror.checkpoint !== checkpoint) await this.commit([], checkpoint);
     if (real.length > 0) observe();
   }
 
   /** A page of the first list. It runs nothing: a resync follows that list. */
   async filled(objects: Stored[]): Promise<void> {
-    const entries = objects.map((object) => entryOf(this.stream, this.asListed(object)));
-    await this.mirror.commit({ entries, triggers: [], unmapped: [] });
+    const updates = objects.map((object) => Object.assign(this.updateOf(object, false), { isNew: true }));
+    for await (const batch of this.compare(updates)) {
+      await this.mirror.commit({ entries: batch.map(({ entry }) => entry), triggers: [], unmapped: [] });
+    }
   }
 
-  /** A page of a later list. Text is compared, since a restored etcd can reuse a resourceVersion. */
-  async relisted(objects: Stored[]): Promise<void> {
-    const listed = objects.map((object) => this.asListed(object));
-    const keys = listed.map(({ key }) => key);
-    const stored = await this.mirror.stored(keys);
-    await this.mirror.noteListed(keys);
-    await this.commit(
-      listed.flatMap((change, i) =>
-        change.json === stored[i] ? [] : { ...change, before: parse(stored[i]) },
-      ),
-    );
+  /**
+   * A page of a later list. If Redis is out of memory, the objects that have not grown are committed all the same
+   * and `onRefusal` is told, so that the list can go on to whatever else makes room.
+   */
+  async relisted(objects: Stored[], onRefusal: (error: unknown) => void): Promise<void> {
+    const updates = objects.map((object) => this.updateOf(object, false));
+    await this.mirror.noteListed(updates.map(({ key }) => key));
+    for await (const batch of this.compare(updates)) {
+      try {
+        await this.commit(batch);
+      } catch (error) {
+        if (!isOutOfMemory(error)) throw error;
+        onRefusal(error);
+        await this.commit(batch.filter(({ growth }) => growth <= 0));
+      }
+    }
   }
 
-  async vanished(keys: string[]): Promise<void> {
-    const stored = await this.mirror.stored(keys);
-    await this.commit(keys.map((key, i) => ({ key, before: parse(stored[i]), json: '', single: false })));
+  async vanished(keys: string[], progress: () => void): Promise<void> {
+    for await (const batch of this.compare(keys.map((key) => deletion(key, false)))) {
+      await this.commit(batch);
+      progress();
+    }
   }
 
   /** Ends a later list, before the checkpoint moves past the time in which nobody watched. */
@@ -102,23 +148,52 @@ export class Recorder {
     mappers.forEach((mapper) => mapper.close());
   }
 
-  /** An added object has no past, unless a restore went unnoticed, and then only its index entries would matter. */
-  private async storedBefore(
-    events: WatchEvent[],
-    keys: string[],
-  ): Promise<Map<string, string | null | undefined>> {
-    const isIndexed = this.stream.indexes.length > 0;
-    const stored = new Map<string, string | null | undefined>(
-      keys.map((key) => [key, this.post.recent.get(this.tenure + key)]),
-    );
-    const unknown = keys.filter((key, i) => !stored.get(key) && (isIndexed || events[i]!.type !== 'ADDED'));
+  private updateOf(object: Stored, single: boolean): Update {
+    const after = project(object, this.stream);
+    return { key: keyText(after.metadata), after, json: encodeJson(after), single };
+  }
+
+  /**
+   * Pairs updates with what the mirror holds, in order and in batches that are bounded in bytes on both sides.
+   * Commit each batch before asking for the next. A listed object is left out if its text is the same: its
+   * resourceVersion proves nothing, since a restored etcd can reuse one.
+   */
+  private async *compare(updates: Update[]): AsyncGenerator<Difference[]> {
+    for (let at = 0; at < updates.length;) {
+      const stored = await this.storedBefore(updates.slice(at));
+      const batch: Difference[] = [];
+      for (let bytes = 0; at < updates.length; at++) {
+        const update = updates[at]!;
+        const was = stored.get(update.key) ?? (update.isNew ? '' : undefined);
+        if (was === undefined) break;
+        if (was === update.json && !update.single) continue;
+        const difference = this.differenceOf(update, was);
+        const { file, unfile } = difference.entry;
+        bytes += [...file, ...unfile].reduce((sum, member) => sum + member.length, difference.bytes);
+        if (bytes > BATCH_BYTES && batch.length > 0) break;
+        batch.push(difference);
+        stored.set(update.key, update.json);
+      }
+      if (batch.length > 0) yield batch;
+    }
+  }
+
+  /** The JSON by key, for as many of the first updates as fit in a batch. */
+  private async storedBefore(updates: Update[]): Promise<Map<string, string | undefined>> {
+    const stored = new Map<string, string | undefined>();
+    for (const { key, single, isNew } of updates) {
+      if (!isNew) stored.set(key, single ? this.post.recent.get(this.tenure + key) : undefined);
+    }
+    const unknown = [...stored.keys()].filter((key) => stored.get(key) === undefined);
     for (const [i, json] of (await this.mirror.stored(unknown)).entries()) stored.set(unknown[i]!, json);
     return stored;
   }
 
-  private asListed(object: Stored): Change {
-    const after = project(object, this.stream);
-    return { key: keyText(after.metadata), after, json: encodeJson(after), single: false };
+  private differenceOf({ key, after, json, single, version }: Update, was: string): Difference {
+    const [gained, lost] = [Buffer.byteLength(json), Buffer.byteLength(was)];
+    const before = was ? (decodeJson(was) as Stored) : undefined;
+    const change = { key, before, after, json, single, bytes: gained + lost };
+    return Object.assign(change, { version, entry: entryOf(this.stream, change), growth: gained - lost });
   }
 
   private startTrace(change: Change): Span {
@@ -131,8 +206,9 @@ export class Recorder {
     return tracer.startSpan(`watch ${this.stream.kind.kind}`, options, ROOT_CONTEXT);
   }
 
-  private async commit(changes: Change[], checkpoint?: string): Promise<void> {
-    const entries = changes.map((change) => entryOf(this.stream, change));
+  private async commit(changes: Difference[], checkpoint?: string): Promise<void> {
+    const entries = changes.map(({ entry }) => entry);
+    const shrinks = changes.reduce((sum, { growth }) => sum + growth, 0) <= 0;
     // A commit that fails may still have been made.
     for (const { key } of changes) this.post.recent.forget(this.tenure + key);
     const spans: Span[] = [];
@@ -141,7 +217,7 @@ export class Recorder {
       return tracedCause(changeCause(this.stream.kind.kind, natureOf(change), change.key), spans.at(-1));
     });
     const unmapped = [...mappings.keys()];
-    const { offers, batch } = await this.mirror.commit({ entries, triggers, unmapped, checkpoint });
+    const { offers, batch } = await this.mirror.commit({ entries, triggers, unmapped, checkpoint, shrinks });
     this.post.send(offers);
     for (const span of spans) span.end();
     for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, batch);

@@ -13,9 +13,8 @@ import { pause } from '../runtime/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { kindId } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
-import { through } from './gate.ts';
 import { logMapperError } from './mapper-queue.ts';
-import { mapperAt, type Post } from './post.ts';
+import { mapperAt, type Post, shareOf } from './post.ts';
 
 const REST_MS = 200;
 const KEYS_PER_MARK = 100;
@@ -83,7 +82,7 @@ async function* marks(pass: Pass): AsyncGenerator<Offer[]> {
 
 async function markAll(pass: Pass, signal: AbortSignal): Promise<void> {
   const { post, controller } = pass;
-  await through(post.fleet?.gates.resyncs, post.cluster.id, signal, async (progress) => {
+  await post.gates.resyncs.pass(shareOf(post, controller.name), signal, async (progress) => {
     post.metrics.resyncs.inc({ cluster: post.cluster.name, controller: controller.name });
     for await (const offers of marks(pass)) {
       post.send(offers);

@@ -2,24 +2,26 @@ import { isApiError } from '../../infra/kube/api-error.ts';
 import { ConnectionError } from '../../infra/kube/errors.ts';
 import { decodeJson } from '../../infra/kube/json.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
+import { UnreadableEventError } from '../../infra/kube/watch-events.ts';
 import { type Duty, endEpoch, isSameCluster } from '../../infra/redis/duties.ts';
 import { MirrorWriter } from '../../infra/redis/mirror-writes.ts';
-import { SupersededError } from '../../infra/redis/script.ts';
+import { isOutOfMemory, SupersededError } from '../../infra/redis/script.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../runtime/catalog.ts';
 import { keyText } from '../runtime/keys.ts';
 import { backoff, pause } from '../runtime/waiting.ts';
 import { isSecret } from '../sdk/declarations.ts';
-import { through } from './gate.ts';
 import { Pacer } from './pacer.ts';
-import type { Post } from './post.ts';
+import { type Post, shareOf } from './post.ts';
 import { Recorder } from './recorder.ts';
 
 /** A watch that lasted this long was sound, so its end starts the backoff afresh. */
 const SOUND_WATCH_MS = 2000;
+/** A smaller batch waits for no turn to be committed. */
+const LARGE_BATCH_BYTES = 256 * 1024;
 const MAX_RETRY_MS = 4000;
-/** A fleet may have a stream refused in every cluster, for days. */
+/** A fleet may have a stream refused in every cluster, by the API server or by Redis, for days. */
 const MAX_REFUSED_RETRY_MS = 30_000;
 
 /** `refused`: the API server forbids the stream or does not serve the kind, which no other watcher can mend. */
@@ -43,7 +45,11 @@ export class StreamFollower {
   private problem = '';
   private failures = 0;
   /** Why the checkpoint cannot be resumed from. */
-  private relistCause: 'expired' | 'outage' | undefined;
+  private relistCause: 'expired' | 'outage' | 'stuck' | undefined;
+  /** The checkpoint at which an event could last not be read or committed. */
+  private stalledAt: string | undefined;
+  /** How long the last list took, if Redis had no room for it. */
+  private refusedListMs: number | undefined;
   private readonly post: Post;
   private readonly stream: Stream;
   private readonly duty: Duty;
@@ -76,40 +82,50 @@ export class StreamFollower {
         await this.follow();
       } catch (error) {
         if (this.signal.aborted || error instanceof SupersededError) break;
-        if (isOutage(error)) {
-          this.relistCause = 'outage';
-          // An unfinished list tells the stream's next holder too.
-          await this.mirror.beginList().catch(() => {});
-        }
+        if (isOutage(error)) this.relistCause = 'outage';
+        // An unfinished list tells the stream's next holder too.
+        if (this.relistCause) await this.mirror.beginList().catch(() => {});
         if (isApiError(error, 410)) this.relistCause = 'expired';
         else await this.report(error);
-        const asked = isApiError(error) ? (error.retryAfterMs ?? 0) : 0;
-        const most = this.post.fleet && this.health === 'refused' ? MAX_REFUSED_RETRY_MS : MAX_RETRY_MS;
-        await pause(Math.max(asked, backoff(++this.failures, 100, most)), this.signal);
+        const isFull = isOutOfMemory(error);
+        // That discards a first list that did not fit, which would only take the room of other streams.
+        if (isFull) await this.open().catch(() => {});
+        const asked = isApiError(error) ? Math.min(error.retryAfterMs ?? 0, MAX_REFUSED_RETRY_MS) : 0;
+        const least = isFull ? (this.refusedListMs ?? 0) : asked;
+        const isRefused = isFull || this.health === 'refused';
+        const most = this.post.fleet && isRefused ? MAX_REFUSED_RETRY_MS : MAX_RETRY_MS;
+        await pause(Math.max(least, backoff(++this.failures, 100, most)), this.signal);
       }
     }
     await this.recorder.close();
   }
 
-  private async follow(): Promise<void> {
+  private open(): ReturnType<MirrorWriter['open']> {
     const { stream } = this;
-    const state = await this.mirror.open({
+    return this.mirror.open({
       shape: stream.shape,
       indexes: stream.indexes.map(({ name }) => name),
       controllers: Object.fromEntries(
         stream.controllers.map(({ controller, version }) => [controller.name, version]),
       ),
     });
+  }
+
+  private async follow(): Promise<void> {
+    const state = await this.open();
     let listedAt = Date.now() - state.msSinceList;
     let cause = state.synced ? (this.relistCause ?? (state.listing ? 'interrupted' : undefined)) : 'first';
-    const { cluster, fleet } = this.post;
-    await through(fleet?.gates.probes, cluster.id, this.signal, () => this.checkOrigin(state.synced));
+    const { cluster, fleet, gates } = this.post;
+    const probe = (): Promise<void> => this.checkOrigin(state.synced);
+    await (fleet ? gates.probes.pass(cluster.id, this.signal, probe) : probe());
     // Opening a stream can ask for a resync.
     if (state.synced) this.post.stir();
     for (;;) {
       cause ??= Date.now() - listedAt > this.post.resyncPeriod ? 'periodic' : undefined;
       if (cause) {
-        await through(fleet?.gates.lists, cluster.id, this.signal, (progress) => this.list(cause!, progress));
+        await gates.lists.pass(shareOf(this.post, this.stream.id), this.signal, (progress) =>
+          this.list(cause!, progress),
+        );
         [cause, listedAt] = [undefined, Date.now()];
       }
       await this.watch();
@@ -158,33 +174,49 @@ export class StreamFollower {
     this.health = health;
   }
 
-  private take<T>(items: T[], record: (items: T[]) => Promise<void>): Promise<void> {
-    return this.post.fleet?.intake.take(items, this.signal, record) ?? record(items);
+  private take<T>(items: T[], bytes: number, record: (items: T[]) => Promise<void>): Promise<void> {
+    const { post, stream, signal } = this;
+    const inTurn = (slice: T[]): Promise<void> =>
+      (bytes * slice.length) / items.length > LARGE_BATCH_BYTES
+        ? post.gates.commits.pass(shareOf(post, stream.id), signal, () => record(slice))
+        : record(slice);
+    return post.fleet?.intake.take(items, signal, inTurn) ?? inTurn(items);
   }
 
+  /** The mirror of a later list is behind until the list has ended, so its problem stands until then. */
   private async list(cause: string, progress: () => void): Promise<void> {
     const { cluster, metrics } = this.post;
+    const startedAt = performance.now();
     let version: string | undefined;
-    for await (const page of cluster.client.list(this.collection)) {
-      if (version === undefined) {
-        this.setHealth('listing');
-        metrics.relists.inc({ cluster: cluster.name, kind: this.stream.kind.kind, cause });
-        await this.mirror.beginList();
-        await this.mirror.reportProblem('');
-      }
-      version = page.resourceVersion;
-      await this.take(page.items, (objects) => {
+    let refusal: unknown;
+    try {
+      for await (const page of cluster.client.list(this.collection)) {
+        if (version === undefined) {
+          this.setHealth('listing');
+          metrics.relists.inc({ cluster: cluster.name, kind: this.stream.kind.kind, cause });
+          await this.mirror.beginList();
+          if (cause === 'first' && this.refusedListMs === undefined) await this.mirror.reportProblem('');
+        }
+        version = page.resourceVersion;
         progress();
-        return cause === 'first' ? this.recorder.filled(objects) : this.recorder.relisted(objects);
-      });
-    }
-    if (cause !== 'first') {
-      for await (const keys of this.mirror.unlisted()) await this.recorder.vanished(keys);
-      await this.recorder.bridgeGap();
+        await this.take(page.items, page.bytes, (objects) => {
+          progress();
+          if (cause === 'first') return this.recorder.filled(objects);
+          return this.recorder.relisted(objects, (error) => (refusal = error));
+        });
+      }
+      if (cause !== 'first') {
+        for await (const keys of this.mirror.unlisted()) await this.recorder.vanished(keys, progress);
+        if (refusal) throw refusal;
+        await this.recorder.bridgeGap();
+      }
+    } catch (error) {
+      if (isOutOfMemory(error)) this.refusedListMs = performance.now() - startedAt;
+      throw error;
     }
     await this.mirror.finishList(version!);
     this.post.stir();
-    this.relistCause = undefined;
+    this.relistCause = this.refusedListMs = undefined;
     this.log.debug({ cause }, 'listed');
   }
 
@@ -204,14 +236,25 @@ export class StreamFollower {
         this.mirror.checkpoint,
         onOpen,
       )) {
-        await this.take(events, (slice) => this.recorder.watched(slice));
+        const bytes = events.reduce((sum, event) => sum + event.bytes, 0);
+        await this.take(events, bytes, (slice) => this.recorder.watched(slice));
         await pacer.after(events.length);
       }
+    } catch (error) {
+      const isCut = error instanceof ConnectionError && !(error instanceof UnreadableEventError);
+      if (openedAt < Infinity && !isCut && !isApiError(error, 410)) this.noteStall();
+      throw error;
     } finally {
       if (performance.now() - openedAt > SOUND_WATCH_MS) this.failures = 0;
     }
     // A server that ends every watch at once must not be asked in a tight loop.
     if (this.failures++ > 0) await pause(backoff(this.failures, 100, MAX_RETRY_MS), this.signal);
+  }
+
+  /** An event that fails twice would be replayed for ever. A list goes past it, to the objects as they are now. */
+  private noteStall(): void {
+    if (this.stalledAt === this.mirror.checkpoint) this.relistCause = 'stuck';
+    this.stalledAt = this.mirror.checkpoint;
   }
 
   /** Logs a problem once, and leaves it in Redis as the reason that reads fail. */
@@ -223,7 +266,7 @@ export class StreamFollower {
       ? `missing permission to list and watch ${resource} ${where}; grant what \`longshore manifests rbac\` prints`
       : isApiError(error, 404)
         ? `the API server does not serve ${resource} ${kind.version}; waiting for its CRD`
-        : `${messageOf(error)} (following ${resource})`;
+        : `${isOutOfMemory(error) ? 'Redis is out of memory' : messageOf(error)} (following ${resource})`;
     const refused = isApiError(error, 403, 404);
     if (problem !== this.problem) this.log.warn(problem);
     this.problem = problem;
