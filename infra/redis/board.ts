@@ -42,6 +42,8 @@ function byRole(entries: string[]): LiveProcesses {
 const beat = defineScript<[string, number, 0 | 1, 0 | 1, string[], string[]]>(
   'board-beat',
   `
+-- A watcher's deletions are what makes room, and it can take over a stream only while the board answers.
+if string.find(ARGV[1], '^watcher') then evenIfFull() end
 local processes, notices = base .. 'processes', base .. 'notices'
 local expired = redis.call('ZADD', processes, 'NX', 0, ARGV[1]) == 1
   or tonumber(redis.call('ZSCORE', processes, ARGV[1])) < now
