@@ -20,8 +20,8 @@ function factsOf(registration: Registration): string {
 }
 
 /**
- * A controller's version in a cluster covers what it can see of the fleet: the cluster's labels, and with `remote`
- * the registrations. So a change to those runs every key as new code would, and neither downtime nor a worker that
+ * A controller's version in a cluster covers what it can see of the fleet: the cluster's labels and namespaces,
+ * and with `remote` the registrations. So a change to those runs every key as new code would, and neither downtime nor a worker that
  * hears of it late can lose it.
  */
 export class Versions {
@@ -35,19 +35,14 @@ export class Versions {
     this.close = runtime.fleet.subscribe(() => this.digests.clear());
   }
 
-  /** What a worker announces. */
+  /** What a worker announces, and what a watcher makes a resync with. */
   ofRuns(member: Member, { controller, version }: LoadedController): string {
     const seen = labelsOf(member);
     if (controller.remote) {
       seen.push(this.digestOf(actsAsHub(this.runtime.fleet, member) ? WHOLE_FLEET : member.ref.tenant));
     }
+    if (member.namespaces) seen.push(digest(member.namespaces.toSorted()));
     return seen.length > 0 ? `${version}.${digest(seen)}` : version;
-  }
-
-  /** What a watcher makes a resync with. */
-  ofResyncs(member: Member, loaded: LoadedController): string {
-    const version = this.ofRuns(member, loaded);
-    return member.namespaces ? `${version}.${digest(member.namespaces.toSorted())}` : version;
   }
 
   /** The members in which a change may have changed a version. */
