@@ -7,9 +7,10 @@ import type { TallyInput } from './checker/model.ts';
 import type { Replica } from './processes.ts';
 import { callMasters, type TopologyName } from './redis.ts';
 import type { Rig } from './rig.ts';
+import { NAMESPACES } from './workload.ts';
 
 /** `worker` and `watcher` stand for one replica, picked by the schedule. */
-export type Target = 'worker' | 'watcher' | 'workers' | 'watchers' | 'redis' | 'api' | 'tally';
+export type Target = 'worker' | 'watcher' | 'workers' | 'watchers' | 'redis' | 'api' | 'tally' | 'bulk';
 
 export interface Strike {
   rig: Rig;
@@ -82,6 +83,52 @@ async function roll({ replicas }: Strike): Promise<void> {
   for (const replica of replicas) await replica.roll('listening');
 }
 
+/** Confines the watchers to the workload's namespaces for a while. The workers go on reading the streams of all. */
+async function rollNamespaces(strike: Strike): Promise<void> {
+  for (const namespaces of [NAMESPACES.join(), undefined]) {
+    for (const { setup } of strike.replicas) setup.env.WATCH_NAMESPACE = namespaces;
+    await roll(strike);
+    if (namespaces) await delay(strike.ms);
+  }
+}
+
+/** Together they are more than a page of a list holds. */
+async function addLargeObjects({ rig: { api, workload }, ms }: Strike): Promise<void> {
+  const names = Array.from({ length: 6 }, () => workload.newName('large'));
+  const data = { text: 'x'.repeat(1_000_000) };
+  for (const name of names)
+    await api.apply({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { namespace: 'east', name }, data });
+  await delay(ms);
+  for (const name of names) await api.delete(`configmaps/east/${name}`);
+}
+
+async function addDeepObject({ rig: { api, workload }, ms }: Strike): Promise<void> {
+  const name = workload.newName('deep');
+  const load = (cargo: string) => api.patch(`tallies/east/${name}`, `{"spec":{"cargo":${cargo}}}`);
+  await workload.exclusively(() => workload.putTally(name, { namespace: 'east' }));
+  await load('['.repeat(5000) + ']'.repeat(5000));
+  await delay(ms);
+  await load('null');
+  await workload.exclusively(() => workload.deleteTally(name));
+}
+
+/** The limit stays until Longshore works again, so it has to make room by itself. */
+async function fillRedis(strike: Strike): Promise<void> {
+  const { api, redis, workload, watchers, findings } = strike.rig;
+  const [memory] = await callMasters(redis, 'INFO', 'memory');
+  const limit = Number(/used_memory:(\d+)/.exec(memory)![1]) + 4_000_000;
+  await callMasters(redis, 'CONFIG', 'SET', 'maxmemory', String(limit));
+  await addLargeObjects(strike);
+  const name = workload.newName('witness');
+  await workload.exclusively(() => workload.putTally(name, { namespace: 'east' }));
+  await until(async () => {
+    assert.ok(await api.get(`configmaps/east/${name}`), `${name} has no sheet`);
+    await Promise.all(watchers.map(({ current }) => current.get('/readyz')));
+  }, 120_000).catch((error) => findings.push({ rule: 'state', detail: `after Redis was full: ${error}` }));
+  await callMasters(redis, 'CONFIG', 'SET', 'maxmemory', '0');
+  await workload.exclusively(() => workload.deleteTally(name));
+}
+
 async function restartRedis({ rig, ms }: Strike): Promise<void> {
   const [server] = await rig.redis.masters();
   await server!.kill();
@@ -148,6 +195,11 @@ export const FAULTS: Record<string, Fault> = {
     (strike) => strike.rig.build.publishRelease().then(() => roll(strike)),
     rerunsAll,
   ),
+  'namespaces-rollout': fault(['watchers'], 1, [1000, 3000], rollNamespaces, rerunsAll),
+
+  'large-objects': fault(['bulk'], 2, [500, 3000], addLargeObjects),
+  // A restore of etcd must not bring it back.
+  'deep-object': fault(['api'], 2, [500, 2500], addDeepObject),
 
   'function-throws': fault(['tally'], 3, [500, 2500], misbehave({ mishap: 'throw' })),
   'function-hangs': fault(['tally'], 2, [500, 2500], misbehave({ mishap: 'hang' })),
@@ -177,6 +229,7 @@ export const FAULTS: Record<string, Fault> = {
     await delay(ms);
     await callMasters(rig.redis, 'CONFIG', 'SET', 'maxmemory', '0');
   }),
+  'redis-fills': fault(['redis', 'api', 'bulk'], 2, [1000, 3000], fillRedis, single),
   'redis-failover': fault(
     ['redis'],
     6,

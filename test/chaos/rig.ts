@@ -41,8 +41,8 @@ export class Rig {
   readonly workload: Workload;
   readonly watchers: Replica[] = [];
   readonly workers: Replica[] = [];
-  /** Processes that ended unasked. */
-  readonly exits: Finding[] = [];
+  /** Processes that ended unasked, and what a fault found while it lasted. */
+  readonly findings: Finding[] = [];
   /** When each connection to the API server was opened. */
   readonly connections: number[] = [];
   private readonly directory: string;
@@ -162,7 +162,7 @@ export class Rig {
     const url = env.REDIS_URL ? new URL(env.REDIS_URL) : undefined;
     const redisProxy = url && (await startTcpProxy(Number(url.port)));
     if (url) env.REDIS_URL = Object.assign(url, { port: redisProxy!.port }).href;
-    const report = (finding: Finding) => void this.exits.push(finding);
+    const report = (finding: Finding) => void this.findings.push(finding);
     const { build, logs: logDirectory } = this;
     return new Replica({ name, command, build, env, logDirectory, apiProxy, redisProxy, report });
   }

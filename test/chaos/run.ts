@@ -68,7 +68,7 @@ export async function runChaos(rig: Rig, rounds: Step[][], say: (line: string) =
 
   const history = () => [
     ...checkHistory({ requests: rig.audit.read(), connections, model: workload.model, steadySince }),
-    ...rig.exits,
+    ...rig.findings,
   ];
 
   async function playRounds(): Promise<Finding[]> {

@@ -18,6 +18,7 @@ const Tally = defineResource({
     text: z.string(),
     steps: z.int32(),
     mishap: z.enum(['throw', 'hang', 'kill', 'block']).optional(),
+    cargo: z.unknown().optional(),
   }),
   status: z.object({}),
 });

@@ -50,8 +50,8 @@ export class Api {
     return this.send('PATCH', path, object, 'application/apply-patch+yaml');
   }
 
-  /** Does nothing to an object that is missing. */
-  async patch(id: ObjectId, patch: object): Promise<void> {
+  /** Does nothing to an object that is missing. Text is sent as it is. */
+  async patch(id: ObjectId, patch: object | string): Promise<void> {
     await this.send('PATCH', pathOf(id), patch, 'application/merge-patch+json', true);
   }
 
@@ -68,7 +68,13 @@ export class Api {
   }
 
   /** A 404 is repeated too unless `mayBeMissing`, since a server that is starting does not serve every kind yet. */
-  async send(method: string, path: string, body?: object, type = 'application/json', mayBeMissing = false) {
+  async send(
+    method: string,
+    path: string,
+    body?: object | string,
+    type = 'application/json',
+    mayBeMissing = false,
+  ) {
     const deadline = performance.now() + PATIENCE_MS;
     for (;;) {
       const { status, answer } = await this.exchange(method, path, body, type).catch((error) => ({
@@ -101,14 +107,14 @@ export class Api {
     return request(this.server + path, { method, agent: this.agent, headers: { authorization, ...headers } });
   }
 
-  private exchange(method: string, path: string, body: object | undefined, type: string) {
+  private exchange(method: string, path: string, body: object | string | undefined, type: string) {
     return new Promise<{ status: number; answer: string }>((resolve, reject) => {
       this.open(method, path, { 'content-type': type })
         .on('error', reject)
         .on('response', (response) => {
           text(response).then((answer) => resolve({ status: response.statusCode!, answer }), reject);
         })
-        .end(body && JSON.stringify(body));
+        .end(typeof body === 'object' ? JSON.stringify(body) : body);
     });
   }
 }

@@ -17,7 +17,7 @@ function rowsOf(fault: string, results: Figures[]): string[] {
 }
 
 async function settle(rig: Rig): Promise<void> {
-  const [finding] = [...(await converge(rig, { quietMs: 100 })), ...rig.exits];
+  const [finding] = [...(await converge(rig, { quietMs: 100 })), ...rig.findings];
   if (finding) throw new Error(`Cannot measure, since a guarantee is broken: ${finding.detail}`);
 }
 
