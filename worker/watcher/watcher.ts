@@ -49,7 +49,7 @@ class Watcher implements Role {
         probes: new Gate({ turns: 16, patienceMs: 250 }, { turns: 2, patienceMs: 2000 }),
         lists: new Gate({ turns: 8, patienceMs: 3000 }, { turns: 2, patienceMs: 5000 }),
         resyncs: new Gate({ turns: 8, patienceMs: 1000 }, { turns: 2, patienceMs: 1000 }),
-        commits: new Gate({ turns: 2, patienceMs: 1000 }, { turns: 1, patienceMs: 1000 }),
+        commits: new Gate({ turns: 2, patienceMs: 5000 }, { turns: 1, patienceMs: 5000 }),
       },
       alarm: () => (this.alarmed = true),
       joined: () => this.janitor.hurry(),
