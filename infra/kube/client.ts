@@ -145,38 +145,18 @@ class Client implements KubeClient {
   }
 
   async *list(collection: Collection, pageSize = DEFAULT_PAGE_SIZE): AsyncGenerator<ListPage> {
-    const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
-    const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
     let next: string | undefined;
     // The server limits a page by count alone, so the count follows the size of the objects that it sends.
     for (let limit = pageSize; ;) {
-      const query = { labelSelector, fieldSelector, limit: String(limit), continue: next };
-      const call = readCall(
-        resourcePath({ type, namespace, query }),
-        accept,
-        this.#timeouts.request * 2,
-        signal,
-      );
-      if (limit > 1) call.maxBytes = MAX_PAGE_BYTES;
-      const answer = await this.#traced(type.plural, call, (traced) => this.#sender.send(traced));
-      if (answer.isTooLong) {
+      const page = await this.#page(collection, limit, next);
+      if (!page) {
         limit = Math.ceil(limit / PAGE_DIVISOR);
         continue;
       }
-      const { metadata, items } = this.#decode(answer);
-      // Anything else must not pass for an empty collection.
-      if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
-        throw new ConnectionError('broken', `${this.server} did not answer with a list of ${type.plural}`);
-      }
-      const bytes = Buffer.byteLength(answer.text);
-      const forHalfAPage = Math.ceil((limit * MAX_PAGE_BYTES) / 2 / bytes);
-      limit = Math.min(forHalfAPage, 2 * limit, pageSize);
-      next = (metadata.continue as string | undefined) || undefined;
-      yield {
-        items: ((items ?? []) as object[]).map((item) => withType(type, item)),
-        resourceVersion: (metadata.resourceVersion as string | undefined) ?? '',
-        bytes,
-      };
+      const forHalfAPage = Math.floor((limit * MAX_PAGE_BYTES) / 2 / page.bytes);
+      limit = Math.max(1, Math.min(forHalfAPage, 2 * limit, pageSize));
+      next = page.next;
+      yield page;
       if (!next) return;
     }
   }
@@ -185,6 +165,7 @@ class Client implements KubeClient {
     collection: Collection,
     resourceVersion: string,
     onOpen?: () => void,
+    onData?: (bytes: number) => Promise<void>,
   ): AsyncGenerator<WatchEvent[]> {
     const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
     const query = {
@@ -213,9 +194,12 @@ class Client implements KubeClient {
     const idleMs = seconds * 1000 + this.#timeouts.silence;
     const giveUp = (): void =>
       stream.cancel(new ConnectionError('silent', `A watch on ${this.server} was silent past its timeout`));
-    const read = (): Promise<Buffer | undefined> => {
+    let bytes = 0;
+    const read = async (): Promise<Buffer | undefined> => {
       const idle = setTimeout(giveUp, idleMs);
-      return stream.read().finally(() => clearTimeout(idle));
+      const chunk = await stream.read().finally(() => clearTimeout(idle));
+      if (chunk) await onData?.((bytes += chunk.length));
+      return chunk;
     };
     const signals = [signal, this.#sender.closed, replaced];
     const stops = signals.map((each) => onAbort(each, (reason) => stream.cancel(reason)));
@@ -224,6 +208,7 @@ class Client implements KubeClient {
       onOpen?.();
       for await (const batch of decodeWatch(read, type)) {
         for (const each of signals) each?.throwIfAborted();
+        bytes = 0;
         yield batch;
       }
     } catch (error) {
@@ -254,6 +239,36 @@ class Client implements KubeClient {
   close(): Promise<void> {
     this.#sender.close();
     return Promise.resolve();
+  }
+
+  /** Undefined if it has several objects and is too long. */
+  async #page(
+    { type, namespace, labelSelector, fieldSelector, metadataOnly, signal }: Collection,
+    limit: number,
+    from: string | undefined,
+  ): Promise<(ListPage & { next: string | undefined }) | undefined> {
+    const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
+    const query = { labelSelector, fieldSelector, limit: String(limit), continue: from };
+    const call = readCall(
+      resourcePath({ type, namespace, query }),
+      accept,
+      this.#timeouts.request * 2,
+      signal,
+    );
+    if (limit > 1) call.maxBytes = MAX_PAGE_BYTES;
+    const answer = await this.#traced(type.plural, call, (traced) => this.#sender.send(traced));
+    if (answer.isTooLong) return undefined;
+    const { metadata, items } = this.#decode(answer);
+    // Anything else must not pass for an empty collection.
+    if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
+      throw new ConnectionError('broken', `${this.server} did not answer with a list of ${type.plural}`);
+    }
+    return {
+      items: ((items ?? []) as object[]).map((item) => withType(type, item)),
+      resourceVersion: (metadata.resourceVersion as string | undefined) ?? '',
+      bytes: Buffer.byteLength(answer.text),
+      next: (metadata.continue as string | undefined) || undefined,
+    };
   }
 
   async #discover(path: string): Promise<Set<unknown>> {

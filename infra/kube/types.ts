@@ -103,8 +103,6 @@ export interface WatchEvent {
   type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
   /** With the `apiVersion` and `kind` of the collection's type. A bookmark has only a resourceVersion. */
   object: Stored;
-  /** As it was sent. */
-  bytes: number;
 }
 
 export interface ClientUpdate {
@@ -140,8 +138,14 @@ export interface KubeClient {
    * One watch request with bookmarks. Yields what has arrived, in order and in bounded batches, and reads on only
    * when asked. Returns when the server ends the watch in good order. Throws when the connection breaks or goes
    * silent, and throws an ERROR event as `ApiError`. `onOpen` is called once the server has accepted the watch.
+   * `onData` hears how many bytes have come since the last batch, and reading waits for what it returns.
    */
-  watch(collection: Collection, resourceVersion: string, onOpen?: () => void): AsyncIterable<WatchEvent[]>;
+  watch(
+    collection: Collection,
+    resourceVersion: string,
+    onOpen?: () => void,
+    onData?: (bytes: number) => Promise<void>,
+  ): AsyncIterable<WatchEvent[]>;
   /** Whether discovery lists the subresource. Cached for a few seconds when it does not, and longer when it does. */
   serves(type: ResourceType, subresource: string): Promise<boolean>;
   close(): Promise<void>;

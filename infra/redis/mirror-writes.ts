@@ -97,6 +97,13 @@ end
 return reply`,
 );
 
+const hasUid = defineScript<0 | 1>(
+  'has-uid',
+  `
+local json = redis.call('HGET', base .. 'objects:' .. ARGV[1], ARGV[2])
+return json and string.find(json, ARGV[3], 1, true) and 1 or 0`,
+);
+
 const commit = defineScript<OfferReply[]>(
   'commit',
   `${FENCE}
@@ -191,6 +198,11 @@ export class MirrorWriter {
    */
   async stored(keys: string[]): Promise<string[]> {
     return keys.length === 0 ? [] : stored(this.shard, this.duty.id, keys);
+  }
+
+  /** Whether the object stored under `key` has this UID. The object stays in Redis, since it may be large. */
+  async has(key: string, uid: string | undefined): Promise<boolean> {
+    return (await hasUid(this.shard, this.duty.id, key, uid ? `"uid":${JSON.stringify(uid)}` : '')) === 1;
   }
 
   /** Changes the mirror, moves the checkpoint and marks the keys, all or nothing. `batch` names this commit. */

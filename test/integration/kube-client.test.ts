@@ -200,6 +200,20 @@ describe('lists and watches', () => {
     expect(new Set(codes)).toEqual(new Set([200]));
   });
 
+  test('a watch can be held back in the middle of a large event', async () => {
+    const collection = await newCollection();
+    const version = await currentVersion(admin, collection);
+    await create(ConfigMap, collection.namespace, 'a', { data: { text: 'x'.repeat(1_000_000) } });
+    const heard: number[] = [];
+    const refuse = async (bytes: number) => {
+      heard.push(bytes);
+      if (bytes > 100_000) throw new Error('no room');
+    };
+    const batches = admin.watch(collection, version, undefined, refuse)[Symbol.asyncIterator]();
+    await expect(batches.next()).rejects.toThrow('no room');
+    expect(heard.at(-1)).toBeLessThan(1_000_000);
+  });
+
   test('discovery finds a CRD installed later', async () => {
     expect(await admin.serves(Widget, 'status')).toBe(false);
     const openAPIV3Schema = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true };

@@ -244,6 +244,9 @@ test('a mirror is read for a minute without any watcher, and resumed after any t
   await attend(shard, 'second');
   expect((await holdStream(shard, 'second')).checkpoint).toBe('11');
   expect([await read(), await resyncs()]).toEqual(['{}', 1]);
+  // A watcher of the last release leaves only its entry on the roster.
+  await redis.hdel(`${shard.base}meta`, 'attendedAt');
+  expect(await read()).toBe('{}');
 });
 
 test('a mirror is read for a minute while its stream has a problem, and every key runs after a longer one', async () => {

@@ -51,6 +51,6 @@ test.each<[string, Buffer, object]>([
   ['an ERROR event', lines({ type: 'ERROR', object: { code: 410, reason: 'Expired' } }), { status: 410 }],
 ])('%s is thrown after the events before it', async (_name, tail, expected) => {
   const { events, error } = await decode(Buffer.concat([lines(event('a')), tail]));
-  expect(events).toEqual([{ ...event('a'), bytes: lines(event('a')).length - 1 }]);
+  expect(events).toEqual([event('a')]);
   expect(error).toMatchObject(expected);
 });

@@ -7,7 +7,7 @@ interface Allowance {
   patienceMs: number;
 }
 
-interface Turn {
+export interface Turn {
   progress(): void;
   end(): void;
 }
@@ -82,29 +82,43 @@ export class Gate {
     this.perCluster = perCluster;
   }
 
-  /** The signal ends the wait, not the work. */
-  async pass(
-    cluster: string,
-    signal: AbortSignal,
-    work: (progress: () => void) => Promise<void>,
-  ): Promise<void> {
+  /** Waits for a turn, which the caller must end once. The signal ends the wait. */
+  async enter(cluster: string, signal: AbortSignal): Promise<Turn> {
     const own = this.clusters.get(cluster) ?? { line: new Line(this.perCluster), users: 0 };
     this.clusters.set(cluster, own);
     own.users++;
     const turns: Turn[] = [];
     const progress = (): void => turns.forEach((turn) => turn.progress());
+    const end = (): void => {
+      for (const turn of turns) turn.end();
+      if (--own.users === 0) this.clusters.delete(cluster);
+    };
     // Waiting in the common line is no hang.
     const waiting = setInterval(progress, this.perCluster.patienceMs / 2);
     try {
       turns.push(await own.line.enter(signal));
       turns.push(await this.common.enter(signal));
-      clearInterval(waiting);
-      progress();
-      await work(progress);
+    } catch (error) {
+      end();
+      throw error;
     } finally {
       clearInterval(waiting);
-      for (const turn of turns) turn.end();
-      if (--own.users === 0) this.clusters.delete(cluster);
+    }
+    progress();
+    return { progress, end };
+  }
+
+  /** Does the work in a turn. */
+  async pass(
+    cluster: string,
+    signal: AbortSignal,
+    work: (progress: () => void) => Promise<void>,
+  ): Promise<void> {
+    const turn = await this.enter(cluster, signal);
+    try {
+      await work(() => turn.progress());
+    } finally {
+      turn.end();
     }
   }
 }

@@ -125,10 +125,9 @@ export class Recorder {
     }
   }
 
-  async vanished(keys: string[], progress: () => void): Promise<void> {
+  async vanished(keys: string[]): Promise<void> {
     for await (const batch of this.compare(keys.map((key) => deletion(key, false)))) {
       await this.commit(batch);
-      progress();
     }
   }
 

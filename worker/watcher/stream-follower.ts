@@ -1,6 +1,5 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { ConnectionError } from '../../infra/kube/errors.ts';
-import { decodeJson } from '../../infra/kube/json.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
 import { UnreadableEventError } from '../../infra/kube/watch-events.ts';
 import { type Duty, endEpoch, isSameCluster } from '../../infra/redis/duties.ts';
@@ -12,14 +11,15 @@ import type { Stream } from '../runtime/catalog.ts';
 import { keyText } from '../runtime/keys.ts';
 import { backoff, pause } from '../runtime/waiting.ts';
 import { isSecret } from '../sdk/declarations.ts';
+import type { Turn } from './gate.ts';
 import { Pacer } from './pacer.ts';
 import { type Post, shareOf } from './post.ts';
 import { Recorder } from './recorder.ts';
 
 /** A watch that lasted this long was sound, so its end starts the backoff afresh. */
 const SOUND_WATCH_MS = 2000;
-/** A smaller batch waits for no turn to be committed. */
-const LARGE_BATCH_BYTES = 256 * 1024;
+/** A smaller batch waits for no turn. */
+const LARGE_BATCH_BYTES = 128 * 1024;
 const MAX_RETRY_MS = 4000;
 /** A fleet may have a stream refused in every cluster, by the API server or by Redis, for days. */
 const MAX_REFUSED_RETRY_MS = 30_000;
@@ -39,6 +39,13 @@ function isOutage(error: unknown): boolean {
   );
 }
 
+/** Only an API server can hang. A list that lost its turn while its page waits would let in more pages to wait. */
+async function keepingTurn(progress: () => void, recording: Promise<void>): Promise<void> {
+  const timer = setInterval(progress, 500);
+  progress();
+  await recording.finally(() => clearInterval(timer));
+}
+
 /** The list and watch loop of one stream, for as long as this watcher holds it. */
 export class StreamFollower {
   health: StreamHealth = 'listing';
@@ -50,6 +57,8 @@ export class StreamFollower {
   private stalledAt: string | undefined;
   /** How long the last list took, if Redis had no room for it. */
   private refusedListMs: number | undefined;
+  /** At the gate for commits, while a large batch is read and recorded. */
+  private turn: Turn | undefined;
   private readonly post: Post;
   private readonly stream: Stream;
   private readonly duty: Duty;
@@ -156,8 +165,7 @@ export class StreamFollower {
   /** An object that has not changed since the checkpoint must be in the mirror. */
   private async contradicts({ metadata }: Stored): Promise<boolean> {
     if (isBefore(this.mirror.checkpoint, metadata.resourceVersion) !== false) return false;
-    const [json] = await this.mirror.stored([keyText(metadata)]);
-    if (json && (decodeJson(json) as Stored).metadata.uid === metadata.uid) return false;
+    if (await this.mirror.has(keyText(metadata), metadata.uid)) return false;
     // Throws if the stream has another holder by now, who may have changed the mirror.
     await this.mirror.beginList();
     return true;
@@ -174,13 +182,25 @@ export class StreamFollower {
     this.health = health;
   }
 
-  private take<T>(items: T[], bytes: number, record: (items: T[]) => Promise<void>): Promise<void> {
-    const { post, stream, signal } = this;
-    const inTurn = (slice: T[]): Promise<void> =>
-      (bytes * slice.length) / items.length > LARGE_BATCH_BYTES
-        ? post.gates.commits.pass(shareOf(post, stream.id), signal, () => record(slice))
-        : record(slice);
-    return post.fleet?.intake.take(items, signal, inTurn) ?? inTurn(items);
+  /** Waits for a turn once the batch at hand is large. What a watch has not read by then waits at the API server. */
+  private async admit(bytes: number): Promise<void> {
+    if (bytes <= LARGE_BATCH_BYTES) return;
+    this.turn ??= await this.post.gates.commits.enter(shareOf(this.post, this.stream.id), this.signal);
+  }
+
+  private endTurn(): void {
+    this.turn?.end();
+    this.turn = undefined;
+  }
+
+  /** Ends the turn, and empties `items`, which the generators that made it would keep until their next batch. */
+  private async take<T>(items: T[], record: (items: T[]) => Promise<void>): Promise<void> {
+    try {
+      await (this.post.fleet?.intake.take(items, this.signal, record) ?? record(items));
+      items.length = 0;
+    } finally {
+      this.endTurn();
+    }
   }
 
   /** The mirror of a later list is behind until the list has ended, so its problem stands until then. */
@@ -198,15 +218,18 @@ export class StreamFollower {
           if (cause === 'first' && this.refusedListMs === undefined) await this.mirror.reportProblem('');
         }
         version = page.resourceVersion;
-        progress();
-        await this.take(page.items, page.bytes, (objects) => {
-          progress();
-          if (cause === 'first') return this.recorder.filled(objects);
-          return this.recorder.relisted(objects, (error) => (refusal = error));
-        });
+        const record = (objects: Stored[]): Promise<void> =>
+          cause === 'first'
+            ? this.recorder.filled(objects)
+            : this.recorder.relisted(objects, (error) => (refusal = error));
+        await keepingTurn(
+          progress,
+          this.admit(page.bytes).then(() => this.take(page.items, record)),
+        );
       }
       if (cause !== 'first') {
-        for await (const keys of this.mirror.unlisted()) await this.recorder.vanished(keys, progress);
+        for await (const keys of this.mirror.unlisted())
+          await keepingTurn(progress, this.recorder.vanished(keys));
         if (refusal) throw refusal;
         await this.recorder.bridgeGap();
       }
@@ -228,24 +251,28 @@ export class StreamFollower {
       this.setHealth('watching');
       if (this.problem) this.log.info('watching again');
       this.problem = '';
-      this.mirror.reportProblem('').catch(() => {});
+      void this.clearProblem();
     };
+    const isSound = (): boolean => performance.now() - openedAt > SOUND_WATCH_MS;
     try {
       for await (const events of this.post.cluster.client.watch(
         this.collection,
         this.mirror.checkpoint,
         onOpen,
+        (bytes) => this.admit(bytes),
       )) {
-        const bytes = events.reduce((sum, event) => sum + event.bytes, 0);
-        await this.take(events, bytes, (slice) => this.recorder.watched(slice));
-        await pacer.after(events.length);
+        const count = events.length;
+        await this.take(events, (slice) => this.recorder.watched(slice));
+        await pacer.after(count);
       }
     } catch (error) {
-      const isCut = error instanceof ConnectionError && !(error instanceof UnreadableEventError);
-      if (openedAt < Infinity && !isCut && !isApiError(error, 410)) this.noteStall();
+      const wasCut =
+        error instanceof ConnectionError && !(error instanceof UnreadableEventError) && isSound();
+      if (openedAt < Infinity && !wasCut && !isApiError(error, 410)) this.noteStall();
       throw error;
     } finally {
-      if (performance.now() - openedAt > SOUND_WATCH_MS) this.failures = 0;
+      this.endTurn();
+      if (isSound()) this.failures = 0;
     }
     // A server that ends every watch at once must not be asked in a tight loop.
     if (this.failures++ > 0) await pause(backoff(this.failures, 100, MAX_RETRY_MS), this.signal);
@@ -255,6 +282,18 @@ export class StreamFollower {
   private noteStall(): void {
     if (this.stalledAt === this.mirror.checkpoint) this.relistCause = 'stuck';
     this.stalledAt = this.mirror.checkpoint;
+  }
+
+  /** Tries until it succeeds, since a problem that is left in Redis would come to keep readers from the mirror. */
+  private async clearProblem(): Promise<void> {
+    while (!this.signal.aborted && !this.problem) {
+      try {
+        return await this.mirror.reportProblem('');
+      } catch (error) {
+        if (error instanceof SupersededError) return;
+        await pause(MAX_RETRY_MS, this.signal);
+      }
+    }
   }
 
   /** Logs a problem once, and leaves it in Redis as the reason that reads fail. */

@@ -27,13 +27,12 @@ const event = fc.record({
 const chunkSizes = fc.array(fc.integer({ min: 1, max: 300 }), { minLength: 1 });
 
 async function decode(bytes: Buffer, sizes = [bytes.length]) {
-  const events: Omit<WatchEvent, 'bytes'>[] = [];
+  const events: WatchEvent[] = [];
   let [at, reads] = [0, 0];
   const read = async () =>
     at < bytes.length ? bytes.subarray(at, (at += sizes[reads++ % sizes.length]!)) : undefined;
   try {
-    for await (const batch of decodeWatch(read, type))
-      events.push(...batch.map(({ type, object }) => ({ type, object })));
+    for await (const batch of decodeWatch(read, type)) events.push(...batch);
   } catch (error) {
     return { events, error };
   }
