@@ -50,9 +50,7 @@ export async function* decodeWatch(
       if (partialBytes > MAX_LINE_BYTES) {
         failure = new UnreadableEventError(type, `has an event of more than ${MAX_LINE_BYTES / 2 ** 20} MiB`);
       } else if (newline >= 0) {
-        const event = decodeLine((partial.length === 1 ? piece : Buffer.concat(partial)).toString(), type);
-        if (event instanceof Error) failure = event;
-        else if (event) batch.push(event);
+        failure = addLine(batch, partial.length === 1 ? piece : Buffer.concat(partial), type);
         batchBytes += partialBytes;
         [partial, partialBytes] = [[], 0];
       }
@@ -68,7 +66,9 @@ export async function* decodeWatch(
     throw new ConnectionError('broken', `The watch of ${type.plural} ended in the middle of an event`);
 }
 
-function decodeLine(line: string, type: ResourceType): WatchEvent | Error | undefined {
+/** Apart from the generator, whose variables would keep the last event of every idle watch in memory. */
+function addLine(batch: WatchEvent[], bytes: Buffer, type: ResourceType): Error | undefined {
+  const line = bytes.toString();
   const event = parseJson(line);
   if (isMapping(event) && isMapping(event.object)) {
     if (event.type === 'ERROR') return statusError(event.object);
@@ -76,7 +76,8 @@ function decodeLine(line: string, type: ResourceType): WatchEvent | Error | unde
     const has = (field: string): boolean =>
       isMapping(metadata) && typeof metadata[field] === 'string' && metadata[field] !== '';
     if (EVENT_TYPES.has(event.type) && has('resourceVersion') && (event.type === 'BOOKMARK' || has('name'))) {
-      return { type: event.type as WatchEvent['type'], object: withType(type, event.object) };
+      batch.push({ type: event.type as WatchEvent['type'], object: withType(type, event.object) });
+      return undefined;
     }
   }
   return line.trim() ? new UnreadableEventError(type, 'has a line that is not an event') : undefined;
