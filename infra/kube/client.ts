@@ -5,6 +5,7 @@ import { isApiError } from './api-error.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
 import { readStoredCredential } from './credential-files.ts';
 import { ConnectionError } from './errors.ts';
+import type { Answer } from './exchange.ts';
 import { encodeJson, isMapping, parseJson } from './json.ts';
 import { groupVersionPath, resourcePath } from './paths.ts';
 import { type Call, type RequestReport, Sender } from './sender.ts';
@@ -28,6 +29,9 @@ const PATCH_TYPES = {
   json: 'application/json-patch+json',
 };
 const DEFAULT_PAGE_SIZE = 500;
+const MAX_PAGE_BYTES = 2 * 2 ** 20;
+/** A page that is too long is asked for again with this many times fewer objects. */
+const PAGE_DIVISOR = 8;
 const PROBE_MS = 3000;
 const SERVED_CACHE_MS = 60_000;
 const UNSERVED_CACHE_MS = 3000;
@@ -157,34 +161,27 @@ class Client implements KubeClient {
   }
 
   async *list(collection: Collection, pageSize = DEFAULT_PAGE_SIZE): AsyncGenerator<ListPage> {
-    const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
-    const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
     let next: string | undefined;
-    do {
-      const query = { labelSelector, fieldSelector, limit: String(pageSize), continue: next };
-      const path = resourcePath({ type, namespace, query });
-      const page = await this.#traced(
-        type.plural,
-        readCall(path, accept, this.#timeouts.request * 2, signal),
-        (traced) => this.#json(traced),
-      );
-      const { metadata, items } = page;
-      // Anything else must not pass for an empty collection.
-      if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
-        throw new ConnectionError('broken', `${this.server} did not answer with a list of ${type.plural}`);
+    // The server limits a page by count alone, so the count follows the size of the objects that it sends.
+    for (let limit = pageSize; ;) {
+      const page = await this.#page(collection, limit, next);
+      if (!page) {
+        limit = Math.ceil(limit / PAGE_DIVISOR);
+        continue;
       }
-      next = (metadata.continue as string | undefined) || undefined;
-      yield {
-        items: ((items ?? []) as object[]).map((item) => withType(type, item)),
-        resourceVersion: (metadata.resourceVersion as string | undefined) ?? '',
-      };
-    } while (next);
+      const forHalfAPage = Math.floor((limit * MAX_PAGE_BYTES) / 2 / page.bytes);
+      limit = Math.max(1, Math.min(forHalfAPage, 2 * limit, pageSize));
+      next = page.next;
+      yield page;
+      if (!next) return;
+    }
   }
 
   async *watch(
     collection: Collection,
     resourceVersion: string,
     onOpen?: () => void,
+    onData?: (bytes: number) => Promise<void>,
   ): AsyncGenerator<WatchEvent[]> {
     const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
     const query = {
@@ -213,9 +210,12 @@ class Client implements KubeClient {
     const idleMs = seconds * 1000 + this.#timeouts.silence;
     const giveUp = (): void =>
       stream.cancel(new ConnectionError('silent', `A watch on ${this.server} was silent past its timeout`));
-    const read = (): Promise<Buffer | undefined> => {
+    let bytes = 0;
+    const read = async (): Promise<Buffer | undefined> => {
       const idle = setTimeout(giveUp, idleMs);
-      return stream.read().finally(() => clearTimeout(idle));
+      const chunk = await stream.read().finally(() => clearTimeout(idle));
+      if (chunk) await onData?.((bytes += chunk.length));
+      return chunk;
     };
     const signals = [signal, this.#sender.closed, replaced];
     const stops = signals.map((each) => onAbort(each, (reason) => stream.cancel(reason)));
@@ -224,6 +224,7 @@ class Client implements KubeClient {
       onOpen?.();
       for await (const batch of decodeWatch(read, type)) {
         for (const each of signals) each?.throwIfAborted();
+        bytes = 0;
         yield batch;
       }
     } catch (error) {
@@ -256,6 +257,36 @@ class Client implements KubeClient {
     return Promise.resolve();
   }
 
+  /** Undefined if it has several objects and is too long. */
+  async #page(
+    { type, namespace, labelSelector, fieldSelector, metadataOnly, signal }: Collection,
+    limit: number,
+    from: string | undefined,
+  ): Promise<(ListPage & { next: string | undefined }) | undefined> {
+    const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
+    const query = { labelSelector, fieldSelector, limit: String(limit), continue: from };
+    const call = readCall(
+      resourcePath({ type, namespace, query }),
+      accept,
+      this.#timeouts.request * 2,
+      signal,
+    );
+    if (limit > 1) call.maxBytes = MAX_PAGE_BYTES;
+    const answer = await this.#traced(type.plural, call, (traced) => this.#sender.send(traced));
+    if (answer.isTooLong) return undefined;
+    const { metadata, items } = this.#decode(answer);
+    // Anything else must not pass for an empty collection.
+    if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
+      throw new ConnectionError('broken', `${this.server} did not answer with a list of ${type.plural}`);
+    }
+    return {
+      items: ((items ?? []) as object[]).map((item) => withType(type, item)),
+      resourceVersion: (metadata.resourceVersion as string | undefined) ?? '',
+      bytes: Buffer.byteLength(answer.text),
+      next: (metadata.continue as string | undefined) || undefined,
+    };
+  }
+
   async #discover(path: string): Promise<Set<unknown>> {
     try {
       const { resources } = await this.#json(readCall(path, JSON_TYPE, this.#timeouts.request));
@@ -276,7 +307,10 @@ class Client implements KubeClient {
   }
 
   async #json(call: Call): Promise<Record<string, unknown>> {
-    const { status, text } = await this.#sender.send(call);
+    return this.#decode(await this.#sender.send(call));
+  }
+
+  #decode({ status, text }: Answer): Record<string, unknown> {
     const body = parseJson(text);
     if (isMapping(body)) return body;
     throw new ConnectionError('broken', `${this.server} answered ${status}, but not with a JSON object`);

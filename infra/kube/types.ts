@@ -94,6 +94,8 @@ export interface ListPage {
   /** With the `apiVersion` and `kind` of the collection's type. */
   items: Stored[];
   resourceVersion: string;
+  /** As it was sent. */
+  bytes: number;
 }
 
 export interface WatchEvent {
@@ -131,14 +133,23 @@ export interface KubeClient {
    */
   uid(): Promise<string | undefined>;
   request<T = Stored>(request: ApiRequest): Promise<T>;
-  /** A consistent list, at least one page. The next page is fetched only when asked for. */
+  /**
+   * A consistent list, at least one page. A page has up to `pageSize` objects and 2 MiB, or else a single object.
+   * The next page is fetched only when asked for.
+   */
   list(collection: Collection, pageSize?: number): AsyncIterable<ListPage>;
   /**
    * One watch request with bookmarks. Yields what has arrived, in order and in bounded batches, and reads on only
    * when asked. Returns when the server ends the watch in good order. Throws when the connection breaks or goes
    * silent, and throws an ERROR event as `ApiError`. `onOpen` is called once the server has accepted the watch.
+   * `onData` hears how many bytes have come since the last batch, and reading waits for what it returns.
    */
-  watch(collection: Collection, resourceVersion: string, onOpen?: () => void): AsyncIterable<WatchEvent[]>;
+  watch(
+    collection: Collection,
+    resourceVersion: string,
+    onOpen?: () => void,
+    onData?: (bytes: number) => Promise<void>,
+  ): AsyncIterable<WatchEvent[]>;
   /** Whether discovery lists the subresource. Cached for a few seconds when it does not, and longer when it does. */
   serves(type: ResourceType, subresource: string): Promise<boolean>;
   close(): Promise<void>;

@@ -185,6 +185,35 @@ describe('lists and watches', () => {
     expect(await listAll({ ...collection, labelSelector: 'a in (b, c)' })).toEqual([]);
   });
 
+  test('a page is bounded in bytes, also where large objects follow small ones', async () => {
+    const collection = await newCollection();
+    const names = 'abcdefghijklmnopqrstuvwxyz'.split('');
+    const textOf = (name: string) => ('klmnopq'.includes(name) ? 'x'.repeat(500_000) : '');
+    await Promise.all(
+      names.map((name) => create(ConfigMap, collection.namespace, name, { data: { text: textOf(name) } })),
+    );
+    const { client, codes } = await testClient(plane);
+    const pages: Stored[][] = [];
+    for await (const { items } of client.list(collection, 64)) pages.push(items);
+    expect(pages.flat().map(({ metadata }) => metadata.name)).toEqual(names);
+    expect(Math.max(...pages.map((page) => JSON.stringify(page).length))).toBeLessThan(2 * 2 ** 20);
+    expect(new Set(codes)).toEqual(new Set([200]));
+  });
+
+  test('a watch can be held back in the middle of a large event', async () => {
+    const collection = await newCollection();
+    const version = await currentVersion(admin, collection);
+    await create(ConfigMap, collection.namespace, 'a', { data: { text: 'x'.repeat(1_000_000) } });
+    const heard: number[] = [];
+    const refuse = async (bytes: number) => {
+      heard.push(bytes);
+      if (bytes > 100_000) throw new Error('no room');
+    };
+    const batches = admin.watch(collection, version, undefined, refuse)[Symbol.asyncIterator]();
+    await expect(batches.next()).rejects.toThrow('no room');
+    expect(heard.at(-1)).toBeLessThan(1_000_000);
+  });
+
   test('discovery finds a CRD installed later', async () => {
     expect(await admin.serves(Widget, 'status')).toBe(false);
     const openAPIV3Schema = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true };

@@ -3,11 +3,11 @@ import { onAbort } from '../../infra/kube/abort.ts';
 interface Allowance {
   /** Turns at once. */
   turns: number;
-  /** A turn that shows no progress for this long stops counting. Its work goes on. */
+  /** A turn that shows no progress for this long stops counting until it shows some. Its work goes on. */
   patienceMs: number;
 }
 
-interface Turn {
+export interface Turn {
   progress(): void;
   end(): void;
 }
@@ -26,20 +26,30 @@ class Line {
     signal.throwIfAborted();
     if (this.taken < this.allowance.turns) this.taken++;
     else await this.wait(signal);
-    let counts = true;
-    const end = (): void => {
-      if (!counts) return;
-      counts = false;
-      clearTimeout(patience);
-      const [next] = this.waiting;
-      if (next) next();
-      else this.taken--;
+    let state: 'counts' | 'hangs' | 'ended' = 'counts';
+    const leave = (next: typeof state): void => {
+      if (state === 'counts') this.free();
+      state = next;
     };
-    const patience = setTimeout(end, this.allowance.patienceMs);
-    const progress = (): void => {
-      if (counts) patience.refresh();
+    const patience = setTimeout(leave, this.allowance.patienceMs, 'hangs');
+    return {
+      end() {
+        clearTimeout(patience);
+        leave('ended');
+      },
+      progress: () => {
+        if (state === 'ended') return;
+        if (state === 'hangs') this.taken++;
+        state = 'counts';
+        patience.refresh();
+      },
     };
-    return { end, progress };
+  }
+
+  private free(): void {
+    const [next] = this.waiting;
+    if (next && this.taken <= this.allowance.turns) next();
+    else this.taken--;
   }
 
   private wait(signal: AbortSignal): Promise<void> {
@@ -72,37 +82,43 @@ export class Gate {
     this.perCluster = perCluster;
   }
 
-  /** The signal ends the wait, not the work. */
-  async pass(
-    cluster: string,
-    signal: AbortSignal,
-    work: (progress: () => void) => Promise<void>,
-  ): Promise<void> {
+  /** Waits for a turn, which the caller must end once. The signal ends the wait. */
+  async enter(cluster: string, signal: AbortSignal): Promise<Turn> {
     const own = this.clusters.get(cluster) ?? { line: new Line(this.perCluster), users: 0 };
     this.clusters.set(cluster, own);
     own.users++;
     const turns: Turn[] = [];
     const progress = (): void => turns.forEach((turn) => turn.progress());
+    const end = (): void => {
+      for (const turn of turns) turn.end();
+      if (--own.users === 0) this.clusters.delete(cluster);
+    };
     // Waiting in the common line is no hang.
     const waiting = setInterval(progress, this.perCluster.patienceMs / 2);
     try {
       turns.push(await own.line.enter(signal));
       turns.push(await this.common.enter(signal));
-      clearInterval(waiting);
-      progress();
-      await work(progress);
+    } catch (error) {
+      end();
+      throw error;
     } finally {
       clearInterval(waiting);
-      for (const turn of turns) turn.end();
-      if (--own.users === 0) this.clusters.delete(cluster);
+    }
+    progress();
+    return { progress, end };
+  }
+
+  /** Does the work in a turn. */
+  async pass(
+    cluster: string,
+    signal: AbortSignal,
+    work: (progress: () => void) => Promise<void>,
+  ): Promise<void> {
+    const turn = await this.enter(cluster, signal);
+    try {
+      await work(() => turn.progress());
+    } finally {
+      turn.end();
     }
   }
-}
-
-/** Passes the gate, if there is one. */
-export function through(
-  gate: Gate | undefined,
-  ...[cluster, signal, work]: Parameters<Gate['pass']>
-): Promise<void> {
-  return gate ? gate.pass(cluster, signal, work) : work(() => {});
 }
