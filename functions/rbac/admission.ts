@@ -1,12 +1,13 @@
 import type { FieldProblem } from 'longshore';
+import type { Annotated } from './blanks.ts';
 import { definitionProblems, intentOf } from './intent.ts';
 import { describeProblem, type Problem } from './problems.ts';
-import type { Entry } from './resource.ts';
+import type { WrittenEntry } from './resource.ts';
 
 /** Spelt out, since the type of an RBACDefinition cannot depend on itself. */
 interface DefinitionText {
-  metadata: { name: string };
-  rbacBindings: Entry[];
+  metadata: Annotated & { name: string };
+  rbacBindings: WrittenEntry[];
 }
 
 interface Admission {
@@ -19,9 +20,6 @@ interface Admission {
  * access can be revoked from a flawed definition without mending it first.
  */
 export function validateDefinition(definition: DefinitionText, ctx: Admission): FieldProblem[] {
-  for (const field of emptySelectors(definition)) {
-    ctx.warn(`${field} selects every namespace; Kubernetes drops a label that has no value`);
-  }
   const tolerated = new Map<string, number>();
   const { old } = ctx;
   for (const key of old ? definitionProblems(old).map((problem) => keyOf(problem, old)) : []) {
@@ -36,19 +34,6 @@ export function validateDefinition(definition: DefinitionText, ctx: Admission): 
     ctx.warn(describeProblem(problem));
     return false;
   });
-}
-
-/** A template that leaves a label's value blank ends up as one of these. */
-function emptySelectors({ rbacBindings }: DefinitionText): string[] {
-  return rbacBindings.flatMap(({ roleBindings = [] }, entry) =>
-    roleBindings.flatMap(
-      ({ namespaceSelector: { matchLabels, matchExpressions, matchNames } = {} }, position) => {
-        const isEmpty =
-          matchLabels && Object.keys(matchLabels).length === 0 && !matchExpressions?.length && !matchNames;
-        return isEmpty ? [`rbacBindings[${entry}].roleBindings[${position}].namespaceSelector`] : [];
-      },
-    ),
-  );
 }
 
 /** Removing an entry moves the later ones, and can change which side of a collision wins. */

@@ -11,6 +11,11 @@ function childId({ kind, metadata }: KubeObject): string {
   return `${kind}/${metadata.name}`;
 }
 
+export interface Confirmed extends Plan {
+  /** The API server's copy of the definition has a blank value that the mirror cannot show. */
+  hasHiddenBlank?: boolean;
+}
+
 /**
  * Decides again from the API server's copy of the definitions, the namespace and each object about to be changed.
  * A mirror that is stale, or that someone has written to, can thus delay a change but not cause one.
@@ -20,7 +25,7 @@ export async function confirm(
   mirrored: Situation,
   changes: Change[],
   limits: Limits,
-): Promise<Plan> {
+): Promise<Confirmed> {
   const { name, scope } = mirrored;
   const touched = new Set(
     changes.filter(({ action }) => action !== 'create').map(({ object }) => childId(object)),
@@ -45,5 +50,8 @@ export async function confirm(
   const confirmed = plan.changes.filter(
     ({ action, object }) => action === 'create' || touched.has(childId(object)),
   );
-  return { ...plan, changes: confirmed };
+  const hasHiddenBlank =
+    definition?.metadata.generation === mirrored.owner?.generation &&
+    survey.owner?.intent.problems.length !== mirrored.owner?.intent.problems.length;
+  return { ...plan, changes: confirmed, hasHiddenBlank };
 }

@@ -9,6 +9,7 @@ import { mayReach, reaches, type Scope } from './targets.ts';
 
 /** A definition that still wants its children. */
 export interface Owner extends Identity {
+  generation: number | undefined;
   intent: Intent;
   /** While `deleting`, nothing is created. While `orphaning`, nothing is touched. */
   state: 'active' | 'deleting' | 'orphaning';
@@ -17,6 +18,7 @@ export interface Owner extends Identity {
 export interface WantedBinding {
   role: RoleName;
   subjects: Subject[];
+  heldAccounts: Set<string>;
 }
 
 /** What one definition wants in one scope, by name. */
@@ -36,12 +38,13 @@ const NO_INTENT: Intent = { grants: [], accounts: [], references: [], problems: 
 /** Undefined once the children should go: the definition is gone, or waits for them in a foreground deletion. */
 export function ownerFrom(definition: Stored<RBACDefinition> | undefined, limits: Limits): Owner | undefined {
   if (!definition) return undefined;
-  const { name, uid, deletionTimestamp, finalizers = [] } = definition.metadata;
+  const { name, uid, generation, deletionTimestamp, finalizers = [] } = definition.metadata;
   if (deletionTimestamp && finalizers.includes('foregroundDeletion')) return undefined;
   const whileDeleted = finalizers.includes('orphan') ? 'orphaning' : 'deleting';
   return {
     name,
     uid,
+    generation,
     intent: intentOf(definition, limits),
     state: deletionTimestamp ? whileDeleted : 'active',
   };
@@ -104,7 +107,8 @@ function mergeByName(
     const lists = [...new Set(group.map(({ subjects }) => subjects))].map((subjects) =>
       subjects.map((subject) => bindingSubject(subject, namespace)),
     );
-    merged.set(name, { role: group[0]!.role, subjects: union(lists, subjectId) });
+    const heldAccounts = new Set(group.flatMap((grant) => grant.heldAccounts));
+    merged.set(name, { role: group[0]!.role, subjects: union(lists, subjectId), heldAccounts });
   }
   return merged;
 }

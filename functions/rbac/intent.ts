@@ -1,8 +1,9 @@
+import { type Annotated, lastApplied, markedEntries } from './blanks.ts';
 import { ALLOWED_ROLES_VARIABLE, allowsRole, type Limits, type RoleName, sameRole } from './limits.ts';
 import { isRbacName } from './names.ts';
 import { fieldProblem, type Problem, type Report } from './problems.ts';
 import type { Entry, RBACDefinition, RoleBindingEntry, SubjectEntry } from './resource.ts';
-import { type AccountSettings, accountSettings, setsAnything, subjectProblem } from './subjects.ts';
+import { type AccountSettings, accountSettings, hasBlankNamespace, mergeSettings, setsAnything, subjectProblem } from './subjects.ts';
 import { clusterTarget, namespaceTarget, roleBindingTarget, type Target } from './targets.ts';
 
 /** A binding that is wanted wherever its target reaches. */
@@ -11,6 +12,8 @@ export interface Grant {
   name: string;
   role: RoleName;
   subjects: SubjectEntry[];
+  /** The names of accounts whose namespace is blank. They stay in the binding, whatever their namespace is there. */
+  heldAccounts: string[];
   target: Target;
 }
 
@@ -31,7 +34,7 @@ export interface Intent {
 }
 
 /** What the decision needs of a definition. An object under admission has this much too. */
-export type DefinitionText = Pick<RBACDefinition, 'rbacBindings'> & { metadata: { name: string } };
+export type DefinitionText = Pick<RBACDefinition, 'rbacBindings'> & { metadata: Annotated & { name: string } };
 
 interface Reading {
   intent: Intent;
@@ -47,7 +50,8 @@ export function definitionProblems(definition: DefinitionText, limits: Limits = 
 export function intentOf(definition: DefinitionText, limits: Limits = {}): Intent {
   const intent: Intent = { grants: [], accounts: [], references: [], problems: [] };
   const report: Report = (...problem) => void intent.problems.push(fieldProblem(...problem));
-  for (const [position, entry] of definition.rbacBindings.entries()) {
+  const entries = markedEntries(definition.rbacBindings, lastApplied(definition.metadata, 'rbacBindings'));
+  for (const [position, entry] of entries.entries()) {
     const prefix = `${definition.metadata.name}-${entry.name}`;
     readEntry(entry, `rbacBindings[${position}]`, prefix, { intent, limits, report });
   }
@@ -71,9 +75,13 @@ function readEntry(entry: Entry, field: string, prefix: string, reading: Reading
       if (problem) report('Invalid', field, problem);
       return !problem;
     });
-  const add = (grant: Omit<Grant, 'target'>, target: Target | undefined): void => {
-    const lostEverySubject = grant.subjects.length === 0 && entry.subjects.length > 0;
-    if (isGrantable(grant, reading) && target && !lostEverySubject) intent.grants.push({ ...grant, target });
+  const heldAccounts = entry.subjects.filter(hasBlankNamespace).map(({ name }) => name);
+  for (const name of heldAccounts) {
+    intent.accounts.push({ name, settings: mergeSettings([]), targets: [{ type: 'unknown', selector: {} }] });
+  }
+  const add = (grant: Omit<Grant, 'target' | 'heldAccounts'>, target: Target | undefined): void => {
+    const lostEverySubject = grant.subjects.length + heldAccounts.length === 0 && entry.subjects.length > 0;
+    if (isGrantable(grant, reading) && target && !lostEverySubject) intent.grants.push({ ...grant, heldAccounts, target });
   };
 
   const clusterSubjects = sound
@@ -119,7 +127,7 @@ function roleAndName(
   return undefined;
 }
 
-function isGrantable({ field, name, role }: Omit<Grant, 'target'>, { limits, report }: Reading): boolean {
+function isGrantable({ field, name, role }: Pick<Grant, 'field' | 'name' | 'role'>, { limits, report }: Reading): boolean {
   if (!isRbacName(role.name)) {
     report('Invalid', field, `${JSON.stringify(role.name)} is not a valid ${role.kind} name`);
   } else if (!isRbacName(name)) {

@@ -60,9 +60,12 @@ function subjectsToKeep(
   held: WantedBinding | undefined,
 ): Subject[] | undefined {
   if (wanted && !sameRole(wanted.role, current.roleRef)) return undefined;
-  if (!held || !sameRole(held.role, current.roleRef)) return wanted?.subjects;
-  const listed = new Set(held.subjects.map(subjectId));
-  const kept = (current.subjects ?? []).filter((subject) => listed.has(subjectId(subject)));
+  const holding = held && sameRole(held.role, current.roleRef) ? held : undefined;
+  if (!holding && !wanted?.heldAccounts.size) return wanted?.subjects;
+  const listed = new Set(holding?.subjects.map(subjectId));
+  const isHeldAccount = ({ kind, name }: Subject): boolean =>
+    kind === 'ServiceAccount' && [wanted, holding].some((binding) => binding?.heldAccounts.has(name));
+  const kept = (current.subjects ?? []).filter((subject) => listed.has(subjectId(subject)) || isHeldAccount(subject));
   return wanted ? union([wanted.subjects, kept], subjectId) : kept;
 }
 

@@ -1,5 +1,5 @@
 import { type Context, NotSyncedError, type ObjectKey } from 'longshore';
-import { confirm } from './confirm.ts';
+import { confirm, type Confirmed } from './confirm.ts';
 import { desiredIn, wantsAnything } from './desired.ts';
 import { warn } from './events.ts';
 import { execute } from './execute.ts';
@@ -7,11 +7,13 @@ import type { Limits } from './limits.ts';
 import { planFor, shortfall } from './plan.ts';
 import { forbiddenProblem, type Problem } from './problems.ts';
 import { RBACDefinition } from './resource.ts';
-import { statusIsBehind } from './status.ts';
+import { isReady, statusIsBehind } from './status.ts';
 import { readScope, Survey } from './survey.ts';
 
 export const STATUS_CONTROLLER = 'rbac';
 const RECHECK_DELAY = 5000;
+/** Mending a hidden blank runs the key through the status, unless the CRD is rbac-manager's and stores none. */
+const HIDDEN_BLANK_DELAY = 600_000;
 
 /** Brings one definition's children in one namespace, or its ClusterRoleBindings, in line. */
 export async function reconcileScope(
@@ -36,7 +38,7 @@ export async function reconcileScope(
   });
   const mirrored = planFor(situation);
   const settled = mirrored.changes.length === 0;
-  const plan = settled || ctx.dryRun ? mirrored : await confirm(ctx, situation, mirrored.changes, limits);
+  const plan: Confirmed = settled || ctx.dryRun ? mirrored : await confirm(ctx, situation, mirrored.changes, limits);
   const { written, race, failures } = await execute(ctx, plan.changes);
 
   const refusals = failures.map(({ message }) => ({ reason: 'WriteFailed', namespace, message }));
@@ -46,6 +48,10 @@ export async function reconcileScope(
 
   const failure = failures[0] ?? race;
   if (failure) throw failure;
+  if (plan.hasHiddenBlank) {
+    if (active && isReady(active)) ctx.enqueue(STATUS_CONTROLLER, { name });
+    return { requeueAfter: HIDDEN_BLANK_DELAY };
+  }
   // The API server disagreed with the mirror. If that is undone before a relist, no event will run the key again.
   return !settled && written === 0 ? { requeueAfter: RECHECK_DELAY } : {};
 }

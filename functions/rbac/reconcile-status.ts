@@ -6,9 +6,9 @@ import { type Intent, intentOf } from './intent.ts';
 import type { Limits } from './limits.ts';
 import { planFor, shortfall } from './plan.ts';
 import { forbiddenProblem, type Problem } from './problems.ts';
-import type { RBACDefinition } from './resource.ts';
+import { RBACDefinition } from './resource.ts';
 import type { Children } from './situation.ts';
-import { currentProgress, sameProblems, scopesInStatus, statusFor } from './status.ts';
+import { currentProgress, isReady, sameProblems, scopesInStatus, statusFor } from './status.ts';
 import { namedNamespaces, reachedScopes, readScope, Survey } from './survey.ts';
 import type { Scope } from './targets.ts';
 
@@ -24,10 +24,13 @@ interface Run {
 
 /** Works the status out from the mirror, with the decision that the other keys act on. It writes no child. */
 export async function reconcileStatus(
-  definition: Stored<RBACDefinition>,
+  mirrored: Stored<RBACDefinition>,
   ctx: Context,
   limits: Limits,
 ): Promise<Result<RBACDefinition>> {
+  // Only the API server's annotations tell of the blanks that kubectl dropped. A definition at rest costs no request.
+  const live = isReady(mirrored) ? undefined : await ctx.get(RBACDefinition, mirrored.metadata, { live: true });
+  const definition = { ...mirrored, metadata: { ...mirrored.metadata, annotations: live?.metadata.annotations } };
   const survey = new Survey(ctx, definition.metadata.name, definition, limits);
   const intent = survey.owner?.intent ?? intentOf(definition, limits);
   const run = { ctx, definition, intent, limits, survey };

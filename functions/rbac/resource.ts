@@ -2,6 +2,7 @@ import { defineResource, type ObjectOf, z } from 'longshore';
 import { PROBLEM_REASONS } from './problems.ts';
 
 // No stricter than rbac-manager's schema, so that every stored definition can still be updated.
+// Some fields are nullable so that the API server keeps a blank value for blanks.ts to find.
 
 const textMap = z.record(z.string(), z.string());
 
@@ -10,7 +11,7 @@ const subject = z.object({
   name: z.string(),
   namespace: z
     .string()
-    .optional()
+    .nullish()
     .describe("Where a ServiceAccount is. Without it, each RoleBinding means its own namespace's account."),
   imagePullSecrets: z
     .array(z.string())
@@ -27,7 +28,7 @@ const subject = z.object({
 });
 
 const namespaceSelector = z.object({
-  matchLabels: textMap.optional().describe('An empty map with no other term selects every namespace.'),
+  matchLabels: z.record(z.string(), z.string().nullable()).nullish().describe("An empty map is invalid. To select every namespace, use matchNames: ['*']."),
   matchExpressions: z
     .array(
       z.object({
@@ -36,10 +37,10 @@ const namespaceSelector = z.object({
         values: z.array(z.string()).optional(),
       }),
     )
-    .optional(),
+    .nullish(),
   matchNames: z
     .array(z.string())
-    .optional()
+    .nullish()
     .describe('The name must match one of these patterns, where * is any text and ? is one character.'),
 });
 
@@ -84,7 +85,18 @@ export const RBACDefinition = defineResource({
 });
 
 export type RBACDefinition = ObjectOf<typeof RBACDefinition>;
-export type Entry = z.output<typeof entry>;
-export type SubjectEntry = z.output<typeof subject>;
-export type RoleBindingEntry = z.output<typeof roleBinding>;
-export type NamespaceSelector = z.output<typeof namespaceSelector>;
+export type WrittenEntry = z.output<typeof entry>;
+export type WrittenSelector = z.output<typeof namespaceSelector>;
+
+// The same once their nulls are marked.
+export interface NamespaceSelector {
+  matchLabels?: Record<string, string>;
+  matchExpressions?: NonNullable<WrittenSelector['matchExpressions']>;
+  matchNames?: string[];
+}
+export type SubjectEntry = z.output<typeof subject> & { namespace?: string };
+export type RoleBindingEntry = Omit<z.output<typeof roleBinding>, 'namespaceSelector'> & { namespaceSelector?: NamespaceSelector };
+export interface Entry extends WrittenEntry {
+  subjects: SubjectEntry[];
+  roleBindings?: RoleBindingEntry[];
+}

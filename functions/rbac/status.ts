@@ -43,6 +43,12 @@ export function currentProgress({ metadata, status }: RBACDefinition): Condition
   );
 }
 
+/** Whether a pass over this generation has found everything in place. */
+export function isReady(definition: RBACDefinition): boolean {
+  const ready = definition.status?.conditions?.find(({ type }) => type === 'Ready');
+  return ready?.status === 'True' && currentProgress(definition) !== undefined;
+}
+
 /** Whether the status key should run, given what one scope's key has found. */
 export function statusIsBehind(
   definition: RBACDefinition,

@@ -15,11 +15,17 @@ export interface AccountSettings {
 
 const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS];
 
+/** Read as no namespace, a blank one would bind the account of that name in every namespace that is reached. */
+export function hasBlankNamespace({ kind, namespace, perNamespace }: SubjectEntry): boolean {
+  return kind === 'ServiceAccount' && namespace === '' && !perNamespace;
+}
+
 /** Why the subject is left out of its bindings, or undefined if it is sound. */
 export function subjectProblem(subject: SubjectEntry): string | undefined {
   const { kind, name, namespace, perNamespace, create } = subject;
   if (kind !== 'ServiceAccount') return name === '' ? 'needs a name' : undefined;
   if (!isDnsSubdomain(name)) return `${JSON.stringify(name)} is not a valid ServiceAccount name`;
+  if (hasBlankNamespace(subject)) return 'has a blank namespace';
   if (namespace && !isDnsLabel(namespace)) {
     return `${JSON.stringify(namespace)} is not a valid namespace name`;
   }

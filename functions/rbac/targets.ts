@@ -1,4 +1,5 @@
 import { isDnsLabel, matchesGlob, matchesSelector, type Namespace, selectorProblem } from 'longshore';
+import { blankProblem } from './blanks.ts';
 import type { Limits } from './limits.ts';
 import { isLabel, isNamespacePattern } from './names.ts';
 import type { Report } from './problems.ts';
@@ -61,9 +62,9 @@ export function roleBindingTarget(
   limits: Limits,
   report: Report,
 ): Target | undefined {
-  // As in rbac-manager, an empty matchLabels selects everything while an empty matchExpressions is no selector.
+  // As in rbac-manager, an empty matchExpressions is no selector.
   if (selector && (selector.matchLabels || selector.matchExpressions?.length || selector.matchNames)) {
-    const problem = selectorProblem(selector) ?? patternProblem(selector);
+    const problem = blankProblem(selector) ?? selectorProblem(selector) ?? patternProblem(selector);
     if (!problem) return { type: 'selector', selector };
     report('Invalid', `${field}.namespaceSelector`, problem);
     return { type: 'unknown', selector: validTerms(selector) };
@@ -73,7 +74,7 @@ export function roleBindingTarget(
   return undefined;
 }
 
-function validTerms(selector: NamespaceSelector): NamespaceSelector {
+export function validTerms(selector: NamespaceSelector): NamespaceSelector {
   const { matchLabels = {}, matchExpressions = [], matchNames } = selector;
   return {
     matchLabels: Object.fromEntries(Object.entries(matchLabels).filter((label) => isLabel(...label))),

@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
-import { type ClusterInfo, matchesSelector, type ObjectKey, selectorProblem, type Stored } from 'longshore';
+import { type ClusterInfo, matchesSelector, type ObjectKey, type Stored } from 'longshore';
 import { describeProblem } from '../problems.ts';
-import { RBACDefinition } from '../resource.ts';
+import { RBACDefinition, type WrittenEntry } from '../resource.ts';
 import type { ClusterStatus, FleetRBACDefinition } from './resource.ts';
+import { clusterSelection, entriesOf } from './spec.ts';
 
 export const TENANT_LABEL = 'longshore.dev/fleet-tenant';
 const DEFINITION_LABEL = 'longshore.dev/fleet-definition';
@@ -15,11 +16,30 @@ export function copyName({ namespace, name }: ObjectKey): string {
   return `fleet.${namespace}.${name}`;
 }
 
-export function copyOf({ metadata, spec }: FleetRBACDefinition): RBACDefinition {
+export function copyOf(definition: FleetRBACDefinition): RBACDefinition {
+  const { metadata } = definition;
   const labels = { [TENANT_LABEL]: metadata.namespace!, [DEFINITION_LABEL]: metadata.name };
-  return RBACDefinition.of({
-    metadata: { name: copyName(metadata), labels },
-    rbacBindings: spec.rbacBindings,
+  return RBACDefinition.of({ metadata: { name: copyName(metadata), labels }, rbacBindings: entriesOf(definition) });
+}
+
+type Place = NonNullable<WrittenEntry['roleBindings']>[number];
+
+const idOf = ({ kind, name, namespace }: WrittenEntry['subjects'][number]): string => JSON.stringify([kind, name, namespace]);
+const roleId = ({ clusterRole, role, namespace }: Place): string => JSON.stringify([clusterRole || [role], namespace ?? '']);
+
+/** A copy's entries less the subjects and roles that `wanted` no longer lists. They gain nothing. */
+export function narrowed(held: WrittenEntry[], wanted: WrittenEntry[]): WrittenEntry[] {
+  return held.map((entry) => {
+    const namesakes = wanted.filter(({ name }) => name === entry.name);
+    const listed = new Set(namesakes.flatMap(({ subjects }) => subjects.map(idOf)));
+    // An account whose namespace is blank may be meant in any.
+    const subjects = entry.subjects.filter((subject) => listed.has(idOf(subject)) || listed.has(idOf({ ...subject, namespace: '' })));
+    const kept = { ...entry, subjects };
+    for (const list of ['clusterRoleBindings', 'roleBindings'] as const) {
+      const roles = new Set(namesakes.flatMap((namesake) => namesake[list]?.map(roleId) ?? []));
+      if (entry[list]) Object.assign(kept, { [list]: entry[list].filter((place) => roles.has(roleId(place))) });
+    }
+    return kept;
   });
 }
 
@@ -34,18 +54,15 @@ export function isOwn(holder: Copy, recorded: ClusterStatus | undefined): boolea
   return originOf(holder) !== undefined || holder.metadata.uid === recorded?.uid;
 }
 
-export function isCurrent(copy: Copy, definition: FleetRBACDefinition): boolean {
-  return originOf(copy) !== undefined && isDeepStrictEqual(copy.rbacBindings, definition.spec.rbacBindings);
+export function isCurrent(copy: Copy, wanted: RBACDefinition): boolean {
+  return originOf(copy) !== undefined && isDeepStrictEqual(copy.rbacBindings, wanted.rbacBindings);
 }
 
-/** An invalid selector selects nothing, so that no mistake in it keeps access in place. */
-export function wants({ metadata, spec }: FleetRBACDefinition, { labels }: ClusterInfo): boolean {
-  const { clusterSelector } = spec;
-  return (
-    !metadata.deletionTimestamp &&
-    !selectorProblem(clusterSelector) &&
-    matchesSelector(clusterSelector, labels)
-  );
+/** An invalid selector might have meant any cluster that its valid terms match. It holds a copy there, and makes none. */
+export function stanceOn(definition: FleetRBACDefinition, { labels }: ClusterInfo): 'grant' | 'hold' | 'revoke' {
+  const { terms, problem } = clusterSelection(definition);
+  if (definition.metadata.deletionTimestamp || !matchesSelector(terms, labels)) return 'revoke';
+  return problem ? 'hold' : 'grant';
 }
 
 /** What the cluster's own `rbac` function has made of a current copy. */

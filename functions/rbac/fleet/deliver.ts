@@ -9,7 +9,7 @@ import {
 import { MANAGED_LABEL, ownersOf } from '../ownership.ts';
 import { RBACDefinition } from '../resource.ts';
 import type { Binding } from '../situation.ts';
-import { type Copy, copyName, copyOf, type Finding, isCurrent, isOwn, resultOf } from './copy.ts';
+import { type Copy, copyName, copyOf, type Finding, isCurrent, isOwn, narrowed, resultOf } from './copy.ts';
 import type { ClusterStatus, FleetRBACDefinition } from './resource.ts';
 
 export function failure(error: unknown): Finding {
@@ -27,12 +27,31 @@ export async function deliver(
   recorded: ClusterStatus | undefined,
 ): Promise<Finding> {
   const wanted = copyOf(definition);
-  const { name, labels } = wanted.metadata;
+  const { name } = wanted.metadata;
   const copy = await cluster.get(RBACDefinition, name);
   if (copy && !isOwn(copy, recorded)) {
     return { state: 'Conflict', message: `RBACDefinition ${name} exists, and is not a copy of this one` };
   }
-  if (copy && isCurrent(copy, definition)) return resultOf(copy);
+  return write(cluster, copy, wanted);
+}
+
+/** Only takes away from the cluster's copy. Undefined if it has none. */
+export async function hold(
+  cluster: RemoteCluster,
+  definition: FleetRBACDefinition,
+  recorded: ClusterStatus,
+): Promise<Finding | undefined> {
+  const wanted = copyOf(definition);
+  const copy = await cluster.get(RBACDefinition, wanted.metadata.name);
+  if (!copy || !isOwn(copy, recorded)) return undefined;
+  const found = await write(cluster, copy, { ...wanted, rbacBindings: narrowed(copy.rbacBindings, wanted.rbacBindings) });
+  if (found.state !== 'Applied') return found;
+  return { ...found, state: 'NotReady', message: 'The copy gains nothing until spec.clusterSelector is valid' };
+}
+
+async function write(cluster: RemoteCluster, copy: Copy | undefined, wanted: RBACDefinition): Promise<Finding> {
+  if (copy && isCurrent(copy, wanted)) return resultOf(copy);
+  const { labels } = wanted.metadata;
   const written = await (copy
     ? cluster.patch(copy, { metadata: { labels }, rbacBindings: wanted.rbacBindings })
     : cluster.create(wanted));

@@ -1,7 +1,7 @@
 import { type Context, isApiError, type RemoteCluster, type Result } from 'longshore';
 import { clip } from '../problems.ts';
 import { RBACDefinition } from '../resource.ts';
-import { type Copy, copyName, isCurrent, originOf, resultOf, TENANT_LABEL, wants } from './copy.ts';
+import { type Copy, copyName, copyOf, isCurrent, originOf, resultOf, stanceOn, TENANT_LABEL } from './copy.ts';
 import { failure, removeCopy } from './deliver.ts';
 import { type ClusterStatus, FleetRBACDefinition } from './resource.ts';
 
@@ -14,7 +14,7 @@ function recordOf({ status }: FleetRBACDefinition, cluster: RemoteCluster): Clus
 /** Whether the definition's own key has the cluster in hand, be it to grant or to withdraw. */
 function accountsFor(definition: FleetRBACDefinition | undefined, cluster: RemoteCluster): boolean {
   return (
-    definition !== undefined && (wants(definition, cluster) || recordOf(definition, cluster) !== undefined)
+    definition !== undefined && (stanceOn(definition, cluster) === 'grant' || recordOf(definition, cluster) !== undefined)
   );
 }
 
@@ -22,7 +22,7 @@ function accountsFor(definition: FleetRBACDefinition | undefined, cluster: Remot
 function hasMoved(definition: FleetRBACDefinition, cluster: RemoteCluster, copy: Copy | undefined): boolean {
   const recorded = recordOf(definition, cluster);
   if (recorded?.state !== 'Applied' && recorded?.state !== 'NotReady') return false;
-  if (!copy || !isCurrent(copy, definition)) return true;
+  if (!copy || !isCurrent(copy, copyOf(definition))) return true;
   const { state, uid, message = '' } = resultOf(copy);
   return (
     state !== recorded.state || uid !== recorded.uid || (recorded.message ?? clip(message)) !== clip(message)

@@ -1,6 +1,6 @@
 import type { Context, RemoteCluster, Result, Stored } from 'longshore';
-import { copyName, wants } from './copy.ts';
-import { deliver, failure, withdraw } from './deliver.ts';
+import { copyName, stanceOn } from './copy.ts';
+import { deliver, failure, hold, withdraw } from './deliver.ts';
 import { type ClusterStatus, FleetRBACDefinition } from './resource.ts';
 import { statusFor } from './status.ts';
 
@@ -33,6 +33,13 @@ async function grantIn(
   return { ...known, ...(await deliver(cluster, definition, recorded).catch(failure)) };
 }
 
+async function holdIn(run: Run, cluster: RemoteCluster, recorded: ClusterStatus | undefined): Promise<ClusterStatus | undefined> {
+  if (!mayHoldCopy(recorded)) return undefined;
+  if (cluster.problem !== undefined || cluster.namespaces) return grantIn(run, cluster, recorded);
+  const found = await hold(cluster, run.definition, recorded).catch(failure);
+  return found ? { name: cluster.name, uid: recorded.uid, ...found } : revokeIn(run, cluster, recorded);
+}
+
 async function revokeIn(
   { ctx, definition }: Run,
   cluster: RemoteCluster,
@@ -47,6 +54,8 @@ async function revokeIn(
   if (!ctx.dryRun) ctx.log.info({ target: name }, 'withdrawn: no binding is left');
   return undefined;
 }
+
+const STEPS = { grant: grantIn, hold: holdIn, revoke: revokeIn };
 
 function leftBehind({ ctx, definition }: Run, { name, uid, removedAt }: ClusterStatus): ClusterStatus {
   const message =
@@ -73,7 +82,7 @@ export async function reconcileDefinition(
   const records = new Map(definition.status?.clusters?.map((recorded) => [recorded.name, recorded]));
   const found = await Promise.all(
     clusters.map((cluster) =>
-      (wants(definition, cluster) ? grantIn : revokeIn)(run, cluster, records.get(cluster.name)),
+      STEPS[stanceOn(definition, cluster)](run, cluster, records.get(cluster.name)),
     ),
   );
   ctx.signal.throwIfAborted();

@@ -4,11 +4,11 @@ import {
   type FieldProblem,
   listMap,
   type ObjectOf,
-  selectorProblem,
   z,
 } from 'longshore';
 import { validateDefinition } from '../admission.ts';
 import { entry } from '../resource.ts';
+import { clusterSelection, entriesOf } from './spec.ts';
 
 /** Worst first: `Ready` takes its reason from the first that any cluster is in. */
 export const STATES = [
@@ -41,11 +41,11 @@ const requirement = z
 
 const clusterSelector = z.object({
   matchLabels: z
-    .record(z.string(), z.string())
-    // The API server drops a label with no value, and what is left would select every cluster.
+    .record(z.string(), z.string().nullable())
+    // kubectl drops a label with no value, and what is left would select every cluster.
     .check(cel('size(self) > 0', 'has no label with a value; to select every cluster, leave matchLabels out'))
-    .optional(),
-  matchExpressions: z.array(requirement).max(64).optional(),
+    .nullish(),
+  matchExpressions: z.array(requirement).max(64).nullish(),
 });
 
 const clusterStatus = z.object({
@@ -80,13 +80,14 @@ export const FleetRBACDefinition = defineResource({
     { name: 'Applied', jsonPath: '.status.summary' },
     { name: 'Reason', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
   ],
-  validate({ metadata, spec }, ctx) {
-    const old = ctx.old && { metadata, rbacBindings: ctx.old.spec.rbacBindings };
+  validate(definition, ctx) {
+    const old = ctx.old && { metadata: ctx.old.metadata, rbacBindings: entriesOf(ctx.old) };
     const warn = (message: string): void => ctx.warn(`spec.${message}`);
-    const problems = validateDefinition({ metadata, rbacBindings: spec.rbacBindings }, { old, warn }).map(
+    const given = { metadata: definition.metadata, rbacBindings: entriesOf(definition) };
+    const problems = validateDefinition(given, { old, warn }).map(
       ({ field, message }): FieldProblem => ({ field: `spec.${field}`, message }),
     );
-    const message = selectorProblem(spec.clusterSelector);
+    const message = clusterSelection(definition).problem;
     return message ? [{ field: 'spec.clusterSelector', message }, ...problems] : problems;
   },
   // A stopped Longshore must not keep anyone from recording a revocation.

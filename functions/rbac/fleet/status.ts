@@ -1,6 +1,7 @@
-import { type Result, selectorProblem } from 'longshore';
+import type { Result } from 'longshore';
 import { clip } from '../problems.ts';
 import { type ClusterStatus, type FleetRBACDefinition, type State, STATES } from './resource.ts';
+import { clusterSelection } from './spec.ts';
 
 const MAX_MESSAGES = 50;
 const MAX_REMOVED = 20;
@@ -32,8 +33,8 @@ function readiness(
   definition: FleetRBACDefinition,
   clusters: ClusterStatus[],
 ): { reason: string; message: string } {
-  const invalid = selectorProblem(definition.spec.clusterSelector);
-  if (invalid) return { reason: 'Invalid', message: `spec.clusterSelector selects no cluster: ${invalid}` };
+  const invalid = clusterSelection(definition).problem;
+  if (invalid) return { reason: 'Invalid', message: `spec.clusterSelector: ${invalid}` };
   const [worst, ...others] = clusters.filter(({ state }) => state !== 'Applied' && state !== 'Removed');
   if (worst) {
     const more = others.length > 0 ? ` (and ${others.length} more in status.clusters)` : '';
