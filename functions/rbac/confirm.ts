@@ -38,11 +38,14 @@ export async function confirm(
     return (await Promise.all(objects.map(read))).filter((object) => object !== undefined);
   }
 
-  const [definition, liveScope, bindings, accounts] = await Promise.all([
-    reader.get(RBACDefinition, name, LIVE),
-    readScope(reader, scope.namespace, LIVE),
+  const [bindings, accounts] = await Promise.all([
     refresh(bindingKind(scope), mirrored.bindings),
     refresh(ServiceAccount, mirrored.accounts),
+  ]);
+  // Read last, so that a child which an orphan deletion has let go is never seen beside a definition from before.
+  const [definition, liveScope] = await Promise.all([
+    reader.get(RBACDefinition, name, LIVE),
+    readScope(reader, scope.namespace, LIVE),
   ]);
   const survey = new Survey(reader, name, definition, limits, LIVE);
   const plan = planFor(await survey.situation(liveScope, { bindings, accounts }));

@@ -10,10 +10,11 @@ import {
   ServiceAccount,
 } from 'longshore';
 import { type Intent, intentOf, targetsOf } from './intent.ts';
-import { ownersOf } from './ownership.ts';
+import { ownersOf, possibleOwnersOf } from './ownership.ts';
 import { RBACDefinition } from './resource.ts';
 import { mayReach, type Target } from './targets.ts';
 
+/** What a definition owns, and the bindings that it may have lost. */
 export function ownedBy(definition: string, namespace?: string): string {
   return namespace === undefined ? `owned/${definition}` : `owned/${definition}/${namespace}`;
 }
@@ -22,12 +23,17 @@ export function unownedNamed(name: string): string {
   return `unowned/${name}`;
 }
 
+export function possiblyOwnedBy(definition: string): string {
+  return `possibly-owned/${definition}`;
+}
+
 function holderIndex<T extends KubeObject>(kind: Kind<T>): Index<T> {
   return defineIndex(kind, 'rbac-holder', (object) => {
     const { namespace, name } = object.metadata;
     const owners = ownersOf(object);
-    if (owners.length === 0) return [unownedNamed(name)];
-    return [...new Set(owners.flatMap((owner) => [ownedBy(owner), ownedBy(owner, namespace)]))];
+    const possible = possibleOwnersOf(object);
+    const held = [...owners, ...possible].flatMap((owner) => [ownedBy(owner), ownedBy(owner, namespace)]);
+    return [...new Set(held), ...possible.map(possiblyOwnedBy), ...(owners.length === 0 ? [unownedNamed(name)] : [])];
   });
 }
 

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { KubeObject, OwnerReference } from 'longshore';
+import { isDnsSubdomain, type KubeObject, type ObjectKey, type OwnerReference } from 'longshore';
 import { RBACDefinition } from './resource.ts';
 
 export const MANAGED_LABEL = { 'rbac-manager': 'reactiveops' };
@@ -15,6 +15,14 @@ export const MANAGED_ANNOTATIONS = 'longshore.dev/managed-annotations';
  */
 export const DEFINITION_ANNOTATION = 'longshore.dev/rbac-definition';
 
+/**
+ * `DEFINITIONS/NAMESPACE/NAME`. It outlasts the owner references, which a restore from a backup may drop. It names the
+ * object too, so that a duplicate which someone makes under another name is not taken for ours.
+ */
+export const ORIGIN_ANNOTATION = 'longshore.dev/rbac-origin';
+
+const MAX_DEFINITION_NAME = 253;
+
 export interface Identity {
   name: string;
   uid: string;
@@ -24,20 +32,21 @@ function isDefinition({ apiVersion, kind }: OwnerReference): boolean {
   return kind === RBACDefinition.kind && apiVersion.startsWith(`${RBACDefinition.group}/`);
 }
 
+function isLabelled({ metadata: { labels } }: KubeObject): boolean {
+  return Object.entries(MANAGED_LABEL).every(([key, value]) => labels?.[key] === value);
+}
+
 /** Someone may tie an object of their own to a definition's lifetime. It then has none of these marks. */
-function isMarked({ metadata: { labels, annotations = {}, ownerReferences = [] } }: KubeObject): boolean {
+function isMarked(object: KubeObject): boolean {
+  const { annotations = {}, ownerReferences = [] } = object.metadata;
   return (
     ownerReferences.some((reference) => reference.controller && isDefinition(reference)) ||
-    Object.entries(MANAGED_LABEL).every(([key, value]) => labels?.[key] === value) ||
+    isLabelled(object) ||
     [MANAGED_PULL_SECRETS, DEFINITION_ANNOTATION].some((key) => key in annotations)
   );
 }
 
-/**
- * The names of the definitions that an object belongs to: one for a binding, several for a shared account.
- * The UID plays no part, so a recreated definition inherits its predecessor's children.
- */
-export function ownersOf(object: KubeObject): string[] {
+function referencedOwners(object: KubeObject): string[] {
   if (!isMarked(object)) return [];
   const { kind, metadata } = object;
   const references = metadata.ownerReferences ?? [];
@@ -46,6 +55,37 @@ export function ownersOf(object: KubeObject): string[] {
   const annotated = references.length > 0 ? metadata.annotations?.[DEFINITION_ANNOTATION] : undefined;
   const owner = definitions.find(({ controller }) => controller)?.name ?? annotated ?? definitions[0]?.name;
   return owner ? [owner] : [];
+}
+
+export function originAnnotation({ namespace = '', name }: ObjectKey, owners: string[]): Record<string, string> {
+  return { [ORIGIN_ANNOTATION]: `${owners.join(',')}/${namespace}/${name}` };
+}
+
+/**
+ * The names of the definitions that an object belongs to: one for a binding, several for a shared account.
+ * The UID plays no part, so a recreated or restored definition inherits its predecessor's children.
+ */
+export function ownersOf(object: KubeObject): string[] {
+  const referenced = referencedOwners(object);
+  const origin = object.metadata.annotations?.[ORIGIN_ANNOTATION];
+  if (referenced.length > 0 || origin === undefined || !isLabelled(object)) return referenced;
+  const owners = origin.split('/')[0]!.split(',').filter(isDnsSubdomain);
+  return originAnnotation(object.metadata, owners)[ORIGIN_ANNOTATION] === origin ? owners : [];
+}
+
+/**
+ * Whether only its annotation tells whose the object is. While that definition is absent, the object is left alone:
+ * the definition was deleted with `--cascade=orphan`, or has yet to be restored.
+ */
+export function isOrphan(object: KubeObject): boolean {
+  return referencedOwners(object).length === 0 && ownersOf(object).length > 0;
+}
+
+/** For a binding that has our label and no owner, the definitions that its name could stem from. That proves nothing. */
+export function possibleOwnersOf(object: KubeObject): string[] {
+  if (object.kind === 'ServiceAccount' || !isLabelled(object) || ownersOf(object).length > 0) return [];
+  const start = object.metadata.name.slice(0, MAX_DEFINITION_NAME + 1);
+  return [...start.matchAll(/-/g)].map(({ index }) => start.slice(0, index)).filter(isDnsSubdomain);
 }
 
 export function withoutOwner(references: OwnerReference[] = [], name: string): OwnerReference[] {
@@ -72,6 +112,15 @@ export interface WantedMetadata {
   ownerReferences: OwnerReference[];
   labels?: Record<string, string | null>;
   annotations?: Record<string, string | null>;
+}
+
+/** The metadata of an update. Every write records the origin, but none is made for that alone. */
+export function withOrigin(
+  object: KubeObject,
+  patch: Partial<WantedMetadata> | undefined,
+  owners: string[],
+): Partial<WantedMetadata> {
+  return { ...patch, annotations: { ...patch?.annotations, ...originAnnotation(object.metadata, owners) } };
 }
 
 /** The part of `wanted` that the object lacks, or undefined if none. */

@@ -5,7 +5,11 @@ import {
   MANAGED_LABEL,
   MANAGED_LABELS,
   MANAGED_PULL_SECRETS,
+  isOrphan,
   metadataPatch,
+  ORIGIN_ANNOTATION,
+  originAnnotation,
+  withOrigin,
   ownersOf,
   withOwner,
   withoutOwner,
@@ -42,7 +46,7 @@ export function planAccounts(situation: Situation): Plan {
     const accountName = current.metadata.name;
     const stays = desired.accounts.has(accountName) || desired.heldAccounts.has(accountName);
     if (stays || !ownersOf(current).includes(name) || current.metadata.deletionTimestamp) continue;
-    changes.push(release(current, situation));
+    if (owner || !isOrphan(current)) changes.push(release(current, situation));
   }
   return { changes, problems };
 }
@@ -79,7 +83,7 @@ function create(
       name,
       namespace,
       labels: { ...labels, ...MANAGED_LABEL },
-      annotations: annotationsFor(settings),
+      annotations: { ...annotationsFor(settings), ...originAnnotation({ namespace, name }, [owner.name]) },
       ownerReferences: withOwner([], owner),
     },
     ...(pullSecrets.length > 0 && { imagePullSecrets: pullSecrets.map((secret) => ({ name: secret })) }),
@@ -121,13 +125,14 @@ function mend(current: Stored<ServiceAccount>, settings: AccountSettings, owner:
   const added = [...declared].filter((secret) => !keptNames.has(secret)).map((name) => ({ name }));
 
   const patch = {
-    ...(metadata && { metadata }),
     ...((added.length > 0 || kept.length < present.length) && { imagePullSecrets: [...kept, ...added] }),
     ...(current.automountServiceAccountToken !== settings.automount && {
       automountServiceAccountToken: settings.automount ?? null,
     }),
   };
-  return Object.keys(patch).length > 0 ? [{ action: 'update', object: current, patch }] : [];
+  if (!metadata && Object.keys(patch).length === 0) return [];
+  const owners = [...new Set([...ownersOf(current), owner.name])];
+  return [{ action: 'update', object: current, patch: { ...patch, metadata: withOrigin(current, metadata, owners) } }];
 }
 
 /** A definition that wants the account, and whose own key may not have run yet. */
@@ -140,18 +145,21 @@ function heirOf({ metadata }: ServiceAccount, { scope, sharers }: Situation): Ow
 /** An account goes once no definition wants it. The owners that remain take out what this one declared. */
 function release(current: Stored<ServiceAccount>, situation: Situation): Change {
   const others = withoutOwner(current.metadata.ownerReferences, situation.name);
-  const isLastOwner = ownersOf(current).length === 1;
-  const heir = isLastOwner ? heirOf(current, situation) : undefined;
+  const remaining = ownersOf(current).filter((owner) => owner !== situation.name);
+  const heir = remaining.length === 0 ? heirOf(current, situation) : undefined;
+  const owners = heir ? [heir.name] : remaining;
   const ownerReferences = heir ? withOwner(others, heir) : others;
-  if (ownerReferences.length === 0 && !situation.desired.references.has(current.metadata.name)) {
+  if (owners.length + ownerReferences.length === 0 && !situation.desired.references.has(current.metadata.name)) {
     return { action: 'delete', object: current };
   }
-  const unmarked = isLastOwner &&
-    !heir && {
-      labels: removing(Object.keys(MANAGED_LABEL)),
-      annotations: removing([MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS]),
-    };
-  const metadata = metadataPatch(current, { ownerReferences, ...unmarked });
+  const marks =
+    owners.length > 0
+      ? { annotations: originAnnotation(current.metadata, owners) }
+      : {
+          labels: removing(Object.keys(MANAGED_LABEL)),
+          annotations: removing([MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS, ORIGIN_ANNOTATION]),
+        };
+  const metadata = metadataPatch(current, { ownerReferences, ...marks });
   return { action: 'update', object: current, patch: { metadata } };
 }
 

@@ -1,10 +1,13 @@
-import { isDeepStrictEqual } from 'node:util';
 import { ClusterRoleBinding, RoleBinding, type Stored, type Subject } from 'longshore';
 import type { WantedBinding } from './desired.ts';
 import { RBAC_GROUP, sameRole } from './limits.ts';
 import {
   DEFINITION_ANNOTATION,
   type Identity,
+  isOrphan,
+  originAnnotation,
+  possibleOwnersOf,
+  withOrigin,
   MANAGED_LABEL,
   metadataPatch,
   ownersOf,
@@ -12,7 +15,11 @@ import {
 } from './ownership.ts';
 import { type Problem, scopeProblem } from './problems.ts';
 import type { Binding, Change, Plan, Situation } from './situation.ts';
-import { subjectId, union } from './subjects.ts';
+import { sameSubjects, subjectId, union } from './subjects.ts';
+
+const UNOWNED = 'exists and belongs to no RBACDefinition';
+const UNPROVEN =
+  'still grants, and may be one of this definition that lost its owner reference; delete it, or remove its label rbac-manager';
 
 /** New bindings come before the removal of old ones, so that renaming an entry interrupts nobody. */
 export function planBindings({ name, owner, scope, desired, bindings }: Situation): Plan {
@@ -25,13 +32,13 @@ export function planBindings({ name, owner, scope, desired, bindings }: Situatio
   for (const current of bindings) {
     const wanted = desired.bindings.get(current.metadata.name);
     const [holder] = ownersOf(current);
-    if (holder !== name) {
-      const cause = holder
-        ? `belongs to RBACDefinition ${holder}`
-        : 'exists and belongs to no RBACDefinition';
-      if (wanted) conflict(current, cause);
+    const mayBeOurs = possibleOwnersOf(current).includes(name);
+    if (holder !== name && !(mayBeOurs && isAsWanted(current, wanted))) {
+      if (wanted) conflict(current, holder ? `belongs to RBACDefinition ${holder}` : UNOWNED);
+      else if (mayBeOurs && current.subjects?.length) conflict(current, UNPROVEN);
       continue;
     }
+    if (!owner && isOrphan(current)) continue;
     const subjects = subjectsToKeep(current, wanted, desired.heldBindings.get(current.metadata.name));
     if (owner && subjects) {
       changes.push(...mend(current, subjects, owner));
@@ -53,6 +60,16 @@ export function planBindings({ name, owner, scope, desired, bindings }: Situatio
   return { changes: [...changes, ...removals], problems };
 }
 
+/** A binding from before the origin was recorded is known by being just what would be made. */
+function isAsWanted({ metadata, roleRef, subjects }: Binding, wanted: WantedBinding | undefined): boolean {
+  return (
+    wanted !== undefined &&
+    !metadata.ownerReferences?.length &&
+    sameRole(wanted.role, roleRef) &&
+    sameSubjects(wanted.subjects, subjects)
+  );
+}
+
 /** Undefined if the binding cannot stay. */
 function subjectsToKeep(
   current: Binding,
@@ -70,7 +87,8 @@ function subjectsToKeep(
 }
 
 function create(name: string, namespace: string | undefined, wanted: WantedBinding, owner: Identity): Change {
-  const metadata = { name, labels: MANAGED_LABEL, ownerReferences: withOwner([], owner) };
+  const annotations = originAnnotation({ namespace, name }, [owner.name]);
+  const metadata = { name, labels: MANAGED_LABEL, annotations, ownerReferences: withOwner([], owner) };
   const body = { roleRef: { apiGroup: RBAC_GROUP, ...wanted.role }, subjects: wanted.subjects };
   const object =
     namespace === undefined
@@ -86,9 +104,9 @@ function mend(current: Stored<Binding>, subjects: Subject[], owner: Identity): C
     labels: MANAGED_LABEL,
     annotations: { [DEFINITION_ANNOTATION]: ownerReferences.length > 1 ? owner.name : null },
   });
-  const sameSubjects = isDeepStrictEqual((current.subjects ?? []).map(subjectId), subjects.map(subjectId));
-  if (!metadata && sameSubjects) return [];
-  const patch = { ...(metadata && { metadata }), ...(!sameSubjects && { subjects }) };
+  const isSame = sameSubjects(subjects, current.subjects);
+  if (!metadata && isSame) return [];
+  const patch = { metadata: withOrigin(current, metadata, [owner.name]), ...(!isSame && { subjects }) };
   return [{ action: 'update', object: current, patch }];
 }
 

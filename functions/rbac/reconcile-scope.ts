@@ -1,7 +1,7 @@
 import { type Context, NotSyncedError, type ObjectKey } from 'longshore';
 import { confirm, type Confirmed } from './confirm.ts';
 import { desiredIn, wantsAnything } from './desired.ts';
-import { warn } from './events.ts';
+import { warn, warnOfOrphans } from './events.ts';
 import { execute } from './execute.ts';
 import type { Limits } from './limits.ts';
 import { planFor, shortfall } from './plan.ts';
@@ -43,6 +43,7 @@ export async function reconcileScope(
 
   const refusals = failures.map(({ message }) => ({ reason: 'WriteFailed', namespace, message }));
   if (active) warn(ctx, active, [...refusals, ...plan.problems]);
+  if (!definition && settled) warnOfOrphans(ctx, situation);
   // A write runs the key again, and that run sees what the status key will see.
   if (settled || (written === 0 && failures.length > 0)) tellStatus(shortfall(mirrored, namespace));
 

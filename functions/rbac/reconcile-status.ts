@@ -1,7 +1,7 @@
 import { type Context, isApiError, NotSyncedError, type Result, type Stored } from 'longshore';
 import { append, desiredIn, wantsAnything } from './desired.ts';
 import { warn } from './events.ts';
-import { accountsByHolder, ownedBy, roleBindingsByHolder, unownedNamed } from './indexes.ts';
+import { accountsByHolder, ownedBy, possiblyOwnedBy, roleBindingsByHolder, unownedNamed } from './indexes.ts';
 import { type Intent, intentOf } from './intent.ts';
 import type { Limits } from './limits.ts';
 import { planFor, shortfall } from './plan.ts';
@@ -68,11 +68,12 @@ async function checkLikelyNamespaces(run: Run, cluster: Problem[]): Promise<Prob
   return sameProblems(shown, [...intent.problems, ...cluster, ...found]) ? undefined : found;
 }
 
-/** Where someone else's object has a name that a selector may want. */
-async function namespacesOfUnownedHolders({ ctx, intent }: Run): Promise<string[]> {
+/** Where someone else's object has a name that a selector may want, or a binding may have lost its owner. */
+async function namespacesOfUnownedHolders({ ctx, definition, intent }: Run): Promise<string[]> {
   const grants = intent.grants.filter(({ target }) => target.type === 'selector');
   const accounts = intent.accounts.filter(({ targets }) => targets.some(({ type }) => type === 'selector'));
   const found = await Promise.all([
+    ctx.find(roleBindingsByHolder, possiblyOwnedBy(definition.metadata.name)),
     ...grants.map(({ name }) => ctx.find(roleBindingsByHolder, unownedNamed(name))),
     ...accounts.map(({ name }) => ctx.find(accountsByHolder, unownedNamed(name))),
   ]);

@@ -1,7 +1,7 @@
 import { isDnsLabel, isDnsSubdomain, type Subject } from 'longshore';
 import { RBAC_GROUP } from './limits.ts';
 import { isAnnotationKey, isLabel } from './names.ts';
-import { MANAGED_ANNOTATIONS, MANAGED_LABEL, MANAGED_LABELS, MANAGED_PULL_SECRETS } from './ownership.ts';
+import { MANAGED_ANNOTATIONS, MANAGED_LABEL, MANAGED_LABELS, MANAGED_PULL_SECRETS, ORIGIN_ANNOTATION } from './ownership.ts';
 import type { Report } from './problems.ts';
 import type { SubjectEntry } from './resource.ts';
 
@@ -13,7 +13,7 @@ export interface AccountSettings {
   annotations: Record<string, string>;
 }
 
-const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS];
+const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS, ORIGIN_ANNOTATION];
 
 /** Read as no namespace, a blank one would bind the account of that name in every namespace that is reached. */
 export function hasBlankNamespace({ kind, namespace, perNamespace }: SubjectEntry): boolean {
@@ -49,6 +49,17 @@ export function bindingSubject(subject: SubjectEntry, namespace: string | undefi
 /** Equal for subjects that mean the same. */
 export function subjectId({ kind, namespace, name }: Subject): string {
   return JSON.stringify([kind, namespace ?? '', name]);
+}
+
+/** Whether two lists mean the same, in order. It runs on every binding, so it builds no text. */
+export function sameSubjects(one: Subject[], other: Subject[] = []): boolean {
+  return (
+    one.length === other.length &&
+    one.every(({ kind, namespace = '', name }, position) => {
+      const subject = other[position]!;
+      return name === subject.name && kind === subject.kind && namespace === (subject.namespace ?? '');
+    })
+  );
 }
 
 /** The first list as it is, then what each later one adds. */

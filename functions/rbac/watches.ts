@@ -24,7 +24,7 @@ import {
   wanting,
 } from './indexes.ts';
 import { intentOf } from './intent.ts';
-import { ownersOf } from './ownership.ts';
+import { ownersOf, possibleOwnersOf } from './ownership.ts';
 import { RBACDefinition } from './resource.ts';
 import type { Child } from './situation.ts';
 import { scopesInStatus } from './status.ts';
@@ -89,10 +89,10 @@ async function keysOfNamespace(object: Stored<Namespace>, mirror: Reader): Promi
   return (await definitionsReaching(mirror, object)).map((name) => ({ namespace, name }));
 }
 
-/** Its owners, and the definitions that want its name and cannot have it. */
+/** Its owners or possible owners, and the definitions that want its name and cannot have it. */
 async function keysOfChild(child: Stored<Child>, mirror: Reader): Promise<ObjectKey[]> {
   const { namespace, name } = child.metadata;
-  const definitions = ownersOf(child);
+  const definitions = [...ownersOf(child), ...possibleOwnersOf(child)];
   const found = await Promise.all(
     rivalValues(child).map((value) => mirror.find(definitionsByInterest, value)),
   );

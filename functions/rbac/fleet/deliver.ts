@@ -6,7 +6,7 @@ import {
   type RemoteCluster,
   RoleBinding,
 } from 'longshore';
-import { MANAGED_LABEL, ownersOf } from '../ownership.ts';
+import { ownersOf, possibleOwnersOf } from '../ownership.ts';
 import { RBACDefinition } from '../resource.ts';
 import type { Binding } from '../situation.ts';
 import { type Copy, copyName, copyOf, type Finding, isCurrent, isOwn, narrowed, resultOf } from './copy.ts';
@@ -68,13 +68,8 @@ export async function removeCopy(cluster: RemoteCluster, copy: Copy): Promise<vo
 /** Includes what `kubectl delete --cascade=orphan` has cut loose from a copy, which only a person can delete. */
 function stemsFrom(name: string, binding: Binding): boolean {
   const { metadata, subjects } = binding;
-  const owners = ownersOf(binding);
-  const isLoose =
-    owners.length === 0 &&
-    metadata.name.startsWith(`${name}-`) &&
-    metadata.labels?.['rbac-manager'] === MANAGED_LABEL['rbac-manager'];
   const isSpent = metadata.deletionTimestamp !== undefined && !subjects?.length;
-  return (isLoose || owners.includes(name)) && !isSpent;
+  return [...ownersOf(binding), ...possibleOwnersOf(binding)].includes(name) && !isSpent;
 }
 
 /** Takes the next step of a withdrawal. Returns what it waits for, or undefined once no copy and no binding is left. */
@@ -95,6 +90,10 @@ export async function withdraw(
     return finalizers.length > 0
       ? `The copy is held by ${finalizers.join(', ')}`
       : 'The copy has been deleted';
+  }
+  // A restore gives a copy a new UID, so one that has also lost its labels cannot be told from another's.
+  if (copy?.rbacBindings.length && recorded.uid !== undefined) {
+    return `RBACDefinition ${name} still grants, and has neither the labels nor the UID of the copy; delete it`;
   }
   // Another's RBACDefinition under this name inherits whatever a copy left, and its bindings are its own.
   if (copy) return undefined;
