@@ -24,7 +24,9 @@ const HOST_LABEL = '[a-z0-9](?:[a-z0-9-]*[a-z0-9])?';
 const REGISTRY = new RegExp(`^(?:${HOST_LABEL}(?:\\.${HOST_LABEL})*|\\[[0-9a-f:]+\\])(?::\\d{1,5})?$`, 'i');
 const PATH_PART = /^[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*$/;
 const TAG = /^\w[\w.-]{0,127}$/;
-const MAX_NAME_LENGTH = 255;
+/** Runtimes take this for the id of an image, and refuse it as a name. */
+const IMAGE_ID = /^[0-9a-f]{64}$/;
+const MAX_PATH_LENGTH = 255;
 const MAX_LENGTH = 600;
 
 /** Reads an image name as a container runtime does. Each part of the result is safe in a URL's host or path. */
@@ -57,17 +59,23 @@ function split(text: string): Reference | undefined {
   const parts = name.split('/');
   const hasRegistry = parts.length > 1 && /[.:A-Z]|^localhost$/.test(parts[0]!);
   const host = hasRegistry ? parts.shift()! : DOCKER_HUB;
+  const registry = host === 'index.docker.io' ? DOCKER_HUB : host;
+  if (registry === DOCKER_HUB && parts.length === 1) parts.unshift('library');
+  const path = parts.join('/');
   const isValid =
     extra.length === 0 &&
-    name.length <= MAX_NAME_LENGTH &&
+    !IMAGE_ID.test(text) &&
+    path.length <= MAX_PATH_LENGTH &&
     REGISTRY.test(host) &&
-    URL.canParse(`https://${host}`) &&
+    isSameInUrl(host) &&
     parts.every((part) => PATH_PART.test(part)) &&
     (tag === undefined || TAG.test(tag)) &&
     (digest === undefined || DIGEST.test(digest));
-  if (!isValid) return undefined;
+  return isValid ? { registry, path, tag, digest } : undefined;
+}
 
-  const registry = host === 'index.docker.io' ? DOCKER_HUB : host;
-  if (registry === DOCKER_HUB && parts.length === 1) parts.unshift('library');
-  return { registry, path: parts.join('/'), tag, digest };
+/** A URL reads `010.0.0.1` or `0x7f` as another address than a runtime does, and the image's login would go there. */
+function isSameInUrl(host: string): boolean {
+  if (!URL.canParse(`https://${host}`)) return false;
+  return host.startsWith('[') || new URL(`https://${host}`).hostname === host.split(':')[0]!.toLowerCase();
 }

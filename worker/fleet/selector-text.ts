@@ -1,23 +1,43 @@
 import { type LabelRequirement, type LabelSelector, selectorProblem } from '../sdk/selector.ts';
 
+const WORD = '[^ !=(),]';
+/** One term and the comma after it, in text that has no two spaces in a row. That keeps the match linear. */
+const TERM = new RegExp(
+  ` ?(?:! ?(?<absent>${WORD}+)|(?<key>${WORD}+)(?: ?(?<sign>==|!=|=) ?(?<value>${WORD}*)| (?<word>in|notin) ?\\((?<list>[^()]*)\\))?) ?(?:,(?!$)|$)`,
+  'gy',
+);
+
 /** Reads a selector as kubectl takes it, such as `env in (a,b),!legacy,tier!=free`. Empty text matches all. */
-export function parseSelector(text: string): LabelSelector {
-  const terms = text.trim() ? text.split(/,(?![^(]*\))/) : [];
-  const selector = { matchExpressions: terms.map((term) => parseTerm(term.trim())) };
+export function parseSelector(given: string): LabelSelector {
+  const text = trimmed(given.replace(/[ \t\r\n]+/g, ' '));
+  const terms = [...text.matchAll(TERM)];
+  const rest = text.slice(terms.reduce((length, [term]) => length + term.length, 0));
+  if (rest) {
+    throw new Error(
+      `expected KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (…) or KEY notin (…) at ${JSON.stringify(rest.slice(0, 80))}`,
+    );
+  }
+  const selector = { matchExpressions: terms.map(({ groups }) => requirementOf(groups!)) };
   const problem = selectorProblem(selector);
   if (problem) throw new Error(problem.replace(/^matchExpressions\[\d+\]: /, ''));
   return selector;
 }
 
-function parseTerm(term: string): LabelRequirement {
-  const [, setKey, word, list = ''] = /^(\S+)\s+(in|notin)\s*\((.*)\)$/s.exec(term) ?? [];
-  if (setKey) {
-    const values = list.split(',').map((value) => value.trim());
-    return { key: setKey, operator: word === 'in' ? 'In' : 'NotIn', values };
-  }
-  const [, key, sign, value = ''] = /^([^!=]+?)\s*(==|!=|=)\s*(.*)$/s.exec(term) ?? [];
-  if (key) return { key, operator: sign === '!=' ? 'NotIn' : 'In', values: [value] };
-  return term.startsWith('!')
-    ? { key: term.slice(1).trim(), operator: 'DoesNotExist' }
-    : { key: term, operator: 'Exists' };
+/** Unlike `trim`, it leaves the characters that Kubernetes does not take for a space. */
+function trimmed(text: string): string {
+  return text.replace(/^ | $/g, '');
+}
+
+function requirementOf({
+  absent,
+  key = '',
+  sign,
+  value = '',
+  word,
+  list,
+}: Record<string, string | undefined>): LabelRequirement {
+  if (absent) return { key: absent, operator: 'DoesNotExist' };
+  if (!sign && !word) return { key, operator: 'Exists' };
+  const operator = sign === '!=' || word === 'notin' ? 'NotIn' : 'In';
+  return { key, operator, values: list?.split(',').map(trimmed) ?? [value] };
 }

@@ -1,3 +1,4 @@
+import { encodeJson, isMapping } from '../../infra/kube/json.ts';
 import { isDnsSubdomain } from './names.ts';
 
 /** One term of a label selector. */
@@ -35,6 +36,12 @@ export function matchesSelector(
 
 /** Why Kubernetes would refuse the selector, or undefined if it is valid. */
 export function selectorProblem(selector: LabelSelector): string | undefined {
+  // A selector may come from a field with no schema. In any other shape it would have no terms, and match everything.
+  if (!isMapping(selector as unknown)) return `${quote(selector)} is not a map`;
+  if (!isMapping(selector.matchLabels ?? {}))
+    return `matchLabels: ${quote(selector.matchLabels)} is not a map`;
+  if (!Array.isArray(selector.matchExpressions ?? []))
+    return `matchExpressions: ${quote(selector.matchExpressions)} is not a list`;
   for (const [key, value] of Object.entries(selector.matchLabels ?? {})) {
     const problem = keyProblem(key) ?? valueProblem(value);
     if (problem) return `matchLabels: ${problem}`;
@@ -70,7 +77,10 @@ function validRequirements(selector: LabelSelector): LabelRequirement[] {
   ];
 }
 
-function requirementProblem({ key, operator, values }: LabelRequirement): string | undefined {
+function requirementProblem(requirement: LabelRequirement): string | undefined {
+  if (!isMapping(requirement as unknown)) return `${quote(requirement)} is not a map`;
+  const { key, operator, values } = requirement;
+  if (!Array.isArray(values ?? [])) return `the values ${quote(values)} are not a list`;
   if (operator === 'In' || operator === 'NotIn') {
     if (!values?.length) return `${operator} needs at least one value`;
   } else if (operator === 'Exists' || operator === 'DoesNotExist') {
@@ -95,8 +105,8 @@ function valueProblem(value: unknown): string | undefined {
   return value === '' || WORD.test(value) ? undefined : `the value ${quote(value)} must be ${WORD_RULE}`;
 }
 
-/** Short, since problems end up in conditions and Events. */
+/** Short, since problems end up in conditions and Events. It is cut between code points, or a status would never match. */
 function quote(value: unknown): string {
-  const text = JSON.stringify(value) ?? 'undefined';
-  return text.length > 80 ? `${text.slice(0, 80)}…` : text;
+  const text = encodeJson(value) ?? 'undefined';
+  return text.length > 80 ? `${text.slice(0, 80).replace(/[\uD800-\uDBFF]$/, '')}…` : text;
 }
