@@ -29,7 +29,8 @@ function at(root: unknown, ...path: (string | number)[]): unknown {
 
 /** Whether `stored` is what is left of `applied` without its nulls. If not, the field was written since. */
 function stemsFrom(stored: unknown, applied: unknown): boolean {
-  if (typeof stored !== 'object' || typeof applied !== 'object' || !stored || !applied) return stored === applied;
+  if (typeof stored !== 'object' || typeof applied !== 'object' || !stored || !applied)
+    return stored === applied;
   const names = Object.keys(applied).filter((name) => Array.isArray(applied) || at(applied, name) !== null);
   return (
     Array.isArray(stored) === Array.isArray(applied) &&
@@ -58,20 +59,27 @@ export function markedEntries(stored: WrittenEntry[], applied: unknown): Entry[]
     ...entry,
     subjects: subjects.map((subject, index) => {
       const given = at(applied, position, 'subjects', index);
-      const isBlank = subject.namespace === null || (at(given, 'namespace') === null && stemsFrom(subject, given));
+      const isBlank =
+        subject.namespace === null || (at(given, 'namespace') === null && stemsFrom(subject, given));
       return (isBlank ? { ...subject, namespace: '' } : subject) as Entry['subjects'][number];
     }),
     ...(roleBindings && {
       roleBindings: roleBindings.map(({ namespaceSelector, ...rest }, index) => {
         const given = at(applied, position, 'roleBindings', index, 'namespaceSelector');
-        return namespaceSelector ? { ...rest, namespaceSelector: markedSelector(namespaceSelector, given) } : rest;
+        return namespaceSelector
+          ? { ...rest, namespaceSelector: markedSelector(namespaceSelector, given) }
+          : rest;
       }),
     }),
   }));
 }
 
 /** Which term of a marked selector is blank, or undefined if none. */
-export function blankProblem({ matchLabels, matchExpressions = [], matchNames }: NamespaceSelector): string | undefined {
+export function blankProblem({
+  matchLabels,
+  matchExpressions = [],
+  matchNames,
+}: NamespaceSelector): string | undefined {
   const labels = Object.entries(matchLabels ?? {});
   const [blankLabel] = labels.find(([, value]) => value === BLANK) ?? [];
   if (blankLabel !== undefined) return `matchLabels: the label ${JSON.stringify(blankLabel)} has no value`;
@@ -79,6 +87,8 @@ export function blankProblem({ matchLabels, matchExpressions = [], matchNames }:
   if (matchExpressions.some(({ key }) => key === BLANK)) return 'matchExpressions has no value';
   if (matchNames?.includes(BLANK)) return 'matchNames has no value';
   // A blank variable in quotes excludes nothing.
-  const position = matchExpressions.findIndex(({ operator, values }) => operator === 'NotIn' && values?.includes(''));
+  const position = matchExpressions.findIndex(
+    ({ operator, values }) => operator === 'NotIn' && values?.includes(''),
+  );
   return position < 0 ? undefined : `matchExpressions[${position}]: NotIn has an empty value`;
 }

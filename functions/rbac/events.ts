@@ -19,6 +19,7 @@ export function warn(
 export function warnOfOrphans(ctx: Context, { name, bindings, accounts }: Situation): void {
   const message = `RBACDefinition ${name} made this and does not exist, so nothing will revoke it`;
   for (const regarding of [...bindings, ...accounts]) {
-    if (isOrphan(regarding) && ownersOf(regarding).includes(name)) ctx.event({ type: 'Warning', reason: 'Orphaned', message, regarding });
+    if (isOrphan(regarding) && ownersOf(regarding).includes(name))
+      ctx.event({ type: 'Warning', reason: 'Orphaned', message, regarding });
   }
 }

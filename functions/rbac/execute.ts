@@ -1,7 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Context, isApiError, type KubeObject, messageOf, type Subject } from 'longshore';
+import { clip } from './problems.ts';
 import { type Change, describeChange } from './situation.ts';
 import { subjectId } from './subjects.ts';
+
+const MAX_LOGGED_SUBJECTS = 10;
 
 export interface Outcome {
   written: number;
@@ -58,14 +61,23 @@ function logChange({ log }: Context, change: Change): void {
   const role = `${object.roleRef.kind}/${object.roleRef.name}`;
   const granted = onlyIn(after, before);
   const revoked = onlyIn(before, after);
-  if (granted.length > 0) log.info({ ...fields, role, subjects: granted }, 'access granted');
-  if (revoked.length > 0) log.info({ ...fields, role, subjects: revoked }, 'access revoked');
+  if (granted.length > 0) log.info({ ...fields, role, ...listing(granted) }, 'access granted');
+  if (revoked.length > 0) log.info({ ...fields, role, ...listing(revoked) }, 'access revoked');
   if (granted.length + revoked.length === 0) log.info({ ...fields, role }, 'binding changed');
 }
 
-function onlyIn(subjects: Subject[], others: Subject[]): string[] {
+function onlyIn(subjects: Subject[], others: Subject[]): Subject[] {
+  if (subjects.length === 0 || others.length === 0) return subjects;
   const excluded = new Set(others.map(subjectId));
-  return subjects
-    .filter((subject) => !excluded.has(subjectId(subject)))
-    .map(({ kind, namespace, name }) => [kind, namespace, name].filter(Boolean).join('/'));
+  return subjects.filter((subject) => !excluded.has(subjectId(subject)));
+}
+
+function listing(subjects: Subject[]): { subjects: string[]; moreSubjects: number | undefined } {
+  const listed = subjects.slice(0, MAX_LOGGED_SUBJECTS);
+  return {
+    subjects: listed.map(({ kind, namespace, name }) =>
+      clip([kind, namespace, name].filter(Boolean).join('/')),
+    ),
+    moreSubjects: subjects.length - listed.length || undefined,
+  };
 }

@@ -33,7 +33,11 @@ function holderIndex<T extends KubeObject>(kind: Kind<T>): Index<T> {
     const owners = ownersOf(object);
     const possible = possibleOwnersOf(object);
     const held = [...owners, ...possible].flatMap((owner) => [ownedBy(owner), ownedBy(owner, namespace)]);
-    return [...new Set(held), ...possible.map(possiblyOwnedBy), ...(owners.length === 0 ? [unownedNamed(name)] : [])];
+    return [
+      ...new Set(held),
+      ...possible.map(possiblyOwnedBy),
+      ...(owners.length === 0 ? [unownedNamed(name)] : []),
+    ];
   });
 }
 

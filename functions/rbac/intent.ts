@@ -3,7 +3,14 @@ import { ALLOWED_ROLES_VARIABLE, allowsRole, type Limits, type RoleName, sameRol
 import { isRbacName } from './names.ts';
 import { fieldProblem, type Problem, type Report } from './problems.ts';
 import type { Entry, RBACDefinition, RoleBindingEntry, SubjectEntry } from './resource.ts';
-import { type AccountSettings, accountSettings, hasBlankNamespace, mergeSettings, setsAnything, subjectProblem } from './subjects.ts';
+import {
+  type AccountSettings,
+  accountSettings,
+  hasBlankNamespace,
+  mergeSettings,
+  setsAnything,
+  subjectProblem,
+} from './subjects.ts';
 import { clusterTarget, namespaceTarget, roleBindingTarget, type Target } from './targets.ts';
 
 /** A binding that is wanted wherever its target reaches. */
@@ -34,7 +41,9 @@ export interface Intent {
 }
 
 /** What the decision needs of a definition. An object under admission has this much too. */
-export type DefinitionText = Pick<RBACDefinition, 'rbacBindings'> & { metadata: Annotated & { name: string } };
+export type DefinitionText = Pick<RBACDefinition, 'rbacBindings'> & {
+  metadata: Annotated & { name: string };
+};
 
 interface Reading {
   intent: Intent;
@@ -81,7 +90,8 @@ function readEntry(entry: Entry, field: string, prefix: string, reading: Reading
   }
   const add = (grant: Omit<Grant, 'target' | 'heldAccounts'>, target: Target | undefined): void => {
     const lostEverySubject = grant.subjects.length + heldAccounts.length === 0 && entry.subjects.length > 0;
-    if (isGrantable(grant, reading) && target && !lostEverySubject) intent.grants.push({ ...grant, heldAccounts, target });
+    if (isGrantable(grant, reading) && target && !lostEverySubject)
+      intent.grants.push({ ...grant, heldAccounts, target });
   };
 
   const clusterSubjects = sound
@@ -127,7 +137,10 @@ function roleAndName(
   return undefined;
 }
 
-function isGrantable({ field, name, role }: Pick<Grant, 'field' | 'name' | 'role'>, { limits, report }: Reading): boolean {
+function isGrantable(
+  { field, name, role }: Pick<Grant, 'field' | 'name' | 'role'>,
+  { limits, report }: Reading,
+): boolean {
   if (!isRbacName(role.name)) {
     report('Invalid', field, `${JSON.stringify(role.name)} is not a valid ${role.kind} name`);
   } else if (!isRbacName(name)) {

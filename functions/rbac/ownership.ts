@@ -57,7 +57,10 @@ function referencedOwners(object: KubeObject): string[] {
   return owner ? [owner] : [];
 }
 
-export function originAnnotation({ namespace = '', name }: ObjectKey, owners: string[]): Record<string, string> {
+export function originAnnotation(
+  { namespace = '', name }: ObjectKey,
+  owners: string[],
+): Record<string, string> {
   return { [ORIGIN_ANNOTATION]: `${owners.join(',')}/${namespace}/${name}` };
 }
 

@@ -132,7 +132,13 @@ function mend(current: Stored<ServiceAccount>, settings: AccountSettings, owner:
   };
   if (!metadata && Object.keys(patch).length === 0) return [];
   const owners = [...new Set([...ownersOf(current), owner.name])];
-  return [{ action: 'update', object: current, patch: { ...patch, metadata: withOrigin(current, metadata, owners) } }];
+  return [
+    {
+      action: 'update',
+      object: current,
+      patch: { ...patch, metadata: withOrigin(current, metadata, owners) },
+    },
+  ];
 }
 
 /** A definition that wants the account, and whose own key may not have run yet. */
@@ -149,7 +155,10 @@ function release(current: Stored<ServiceAccount>, situation: Situation): Change 
   const heir = remaining.length === 0 ? heirOf(current, situation) : undefined;
   const owners = heir ? [heir.name] : remaining;
   const ownerReferences = heir ? withOwner(others, heir) : others;
-  if (owners.length + ownerReferences.length === 0 && !situation.desired.references.has(current.metadata.name)) {
+  if (
+    owners.length + ownerReferences.length === 0 &&
+    !situation.desired.references.has(current.metadata.name)
+  ) {
     return { action: 'delete', object: current };
   }
   const marks =
@@ -157,7 +166,12 @@ function release(current: Stored<ServiceAccount>, situation: Situation): Change 
       ? { annotations: originAnnotation(current.metadata, owners) }
       : {
           labels: removing(Object.keys(MANAGED_LABEL)),
-          annotations: removing([MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS, ORIGIN_ANNOTATION]),
+          annotations: removing([
+            MANAGED_PULL_SECRETS,
+            MANAGED_LABELS,
+            MANAGED_ANNOTATIONS,
+            ORIGIN_ANNOTATION,
+          ]),
         };
   const metadata = metadataPatch(current, { ownerReferences, ...marks });
   return { action: 'update', object: current, patch: { metadata } };

@@ -82,7 +82,9 @@ function subjectsToKeep(
   const listed = new Set(holding?.subjects.map(subjectId));
   const isHeldAccount = ({ kind, name }: Subject): boolean =>
     kind === 'ServiceAccount' && [wanted, holding].some((binding) => binding?.heldAccounts.has(name));
-  const kept = (current.subjects ?? []).filter((subject) => listed.has(subjectId(subject)) || isHeldAccount(subject));
+  const kept = (current.subjects ?? []).filter(
+    (subject) => listed.has(subjectId(subject)) || isHeldAccount(subject),
+  );
   return wanted ? union([wanted.subjects, kept], subjectId) : kept;
 }
 

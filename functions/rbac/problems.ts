@@ -41,6 +41,10 @@ export function scopeProblem(reason: ProblemReason, namespace: string | undefine
   return { reason, message: clip(message), ...(namespace !== undefined && { namespace }) };
 }
 
+export function isPending({ reason }: Problem): boolean {
+  return reason === 'Pending';
+}
+
 /** The problem as one line that says where it is. */
 export function describeProblem({ field, namespace, message }: Omit<Problem, 'reason'>): string {
   if (field !== undefined) return `${field}: ${message}`;

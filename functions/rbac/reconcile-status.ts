@@ -1,18 +1,19 @@
-import { type Context, isApiError, NotSyncedError, type Result, type Stored } from 'longshore';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type Context, isApiError, Namespace, NotSyncedError, type Result, type Stored } from 'longshore';
 import { append, desiredIn, wantsAnything } from './desired.ts';
 import { warn } from './events.ts';
 import { accountsByHolder, ownedBy, possiblyOwnedBy, roleBindingsByHolder, unownedNamed } from './indexes.ts';
 import { type Intent, intentOf } from './intent.ts';
 import type { Limits } from './limits.ts';
 import { planFor, shortfall } from './plan.ts';
-import { forbiddenProblem, type Problem } from './problems.ts';
+import { forbiddenProblem, isPending, type Problem } from './problems.ts';
 import { RBACDefinition } from './resource.ts';
 import type { Children } from './situation.ts';
-import { currentProgress, isReady, sameProblems, scopesInStatus, statusFor } from './status.ts';
+import { currentProgress, isReady, MAX_PROBLEMS, sameProblems, scopesInStatus, statusFor } from './status.ts';
 import { namedNamespaces, reachedScopes, readScope, Survey } from './survey.ts';
 import type { Scope } from './targets.ts';
 
-const SCOPES_AT_ONCE = 200;
+const SCOPES_AT_ONCE = 25;
 
 interface Run {
   ctx: Context;
@@ -29,8 +30,13 @@ export async function reconcileStatus(
   limits: Limits,
 ): Promise<Result<RBACDefinition>> {
   // Only the API server's annotations tell of the blanks that kubectl dropped. A definition at rest costs no request.
-  const live = isReady(mirrored) ? undefined : await ctx.get(RBACDefinition, mirrored.metadata, { live: true });
-  const definition = { ...mirrored, metadata: { ...mirrored.metadata, annotations: live?.metadata.annotations } };
+  const live = isReady(mirrored)
+    ? undefined
+    : await ctx.get(RBACDefinition, mirrored.metadata, { live: true });
+  const definition = {
+    ...mirrored,
+    metadata: { ...mirrored.metadata, annotations: live?.metadata.annotations },
+  };
   const survey = new Survey(ctx, definition.metadata.name, definition, limits);
   const intent = survey.owner?.intent ?? intentOf(definition, limits);
   const run = { ctx, definition, intent, limits, survey };
@@ -38,12 +44,35 @@ export async function reconcileStatus(
   const cluster = limits.confined ? [] : await checkScope(survey, {});
   const namespaced = ctx.namespaces
     ? await inBatches(ctx.namespaces, (namespace) => checkWatchedNamespace(run, namespace))
-    : ((await checkLikelyNamespaces(run, cluster)) ?? (await checkEveryNamespace(run)));
+    : ((await checkRollout(run)) ??
+      (await checkLikelyNamespaces(run, cluster)) ??
+      (await checkEveryNamespace(run)));
   return statusFor(definition, [...intent.problems, ...cluster, ...namespaced], Date.now());
 }
 
 async function checkScope(survey: Survey, scope: Scope, owned?: Children): Promise<Problem[]> {
   return shortfall(planFor(await survey.read(scope, owned)), scope.namespace);
+}
+
+/**
+ * While more writes are due than a status can list, finds only enough of them to fill it. Each poll goes on in name
+ * order from where the list ends, so that all of them together read each binding about once.
+ */
+async function checkRollout({ ctx, definition, survey }: Run): Promise<Problem[] | undefined> {
+  const { problems = [], truncated } = definition.status ?? {};
+  const { reason, namespace: last = '' } = problems.at(-1) ?? {};
+  if (!currentProgress(definition) || !truncated || reason !== 'Pending') return undefined;
+  const shown = scopesInStatus(definition).filter((namespace) => namespace !== undefined);
+  const later = (await ctx.list(Namespace))
+    .map(({ metadata }) => metadata.name)
+    .filter((name) => name > last);
+  const isFull = (found: Problem[]): boolean => found.filter(isPending).length > MAX_PROBLEMS;
+  const found = await inBatches(
+    [...new Set([...shown, ...later.sort()])],
+    async (namespace) => checkScope(survey, await readScope(ctx, namespace)),
+    isFull,
+  );
+  return isFull(found) ? found : undefined;
 }
 
 /**
@@ -124,10 +153,16 @@ function byNamespace<T extends Stored>(objects: T[]): Map<string | undefined, T[
   return groups;
 }
 
-async function inBatches<T>(items: readonly T[], check: (item: T) => Promise<Problem[]>): Promise<Problem[]> {
-  const found: Problem[][] = [];
-  for (let start = 0; start < items.length; start += SCOPES_AT_ONCE) {
-    found.push(...(await Promise.all(items.slice(start, start + SCOPES_AT_ONCE).map(check))));
+async function inBatches<T>(
+  items: readonly T[],
+  check: (item: T) => Promise<Problem[]>,
+  isEnough: (found: Problem[]) => boolean = () => false,
+): Promise<Problem[]> {
+  const found: Problem[] = [];
+  for (let start = 0; start < items.length && !isEnough(found); start += SCOPES_AT_ONCE) {
+    // A scope whose children are at hand needs no read, so nothing else would let the worker renew its locks.
+    if (start > 0) await nextTurn();
+    found.push(...(await Promise.all(items.slice(start, start + SCOPES_AT_ONCE).map(check))).flat());
   }
-  return found.flat();
+  return found;
 }

@@ -28,7 +28,10 @@ const subject = z.object({
 });
 
 const namespaceSelector = z.object({
-  matchLabels: z.record(z.string(), z.string().nullable()).nullish().describe("An empty map is invalid. To select every namespace, use matchNames: ['*']."),
+  matchLabels: z
+    .record(z.string(), z.string().nullable())
+    .nullish()
+    .describe("An empty map is invalid. To select every namespace, use matchNames: ['*']."),
   matchExpressions: z
     .array(
       z.object({
@@ -95,7 +98,9 @@ export interface NamespaceSelector {
   matchNames?: string[];
 }
 export type SubjectEntry = z.output<typeof subject> & { namespace?: string };
-export type RoleBindingEntry = Omit<z.output<typeof roleBinding>, 'namespaceSelector'> & { namespaceSelector?: NamespaceSelector };
+export type RoleBindingEntry = Omit<z.output<typeof roleBinding>, 'namespaceSelector'> & {
+  namespaceSelector?: NamespaceSelector;
+};
 export interface Entry extends WrittenEntry {
   subjects: SubjectEntry[];
   roleBindings?: RoleBindingEntry[];

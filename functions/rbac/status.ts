@@ -1,5 +1,5 @@
 import type { Condition, Result } from 'longshore';
-import { describeProblem, type Problem, PROBLEM_REASONS } from './problems.ts';
+import { describeProblem, isPending, type Problem, PROBLEM_REASONS } from './problems.ts';
 import type { RBACDefinition } from './resource.ts';
 
 export const MAX_PROBLEMS = 50;
@@ -74,7 +74,7 @@ export function statusIsBehind(
 export function statusFor(definition: RBACDefinition, found: Problem[], now: number): Result<RBACDefinition> {
   const problems = worstFirst(found);
   const blocking = problems.filter(({ reason }) => reason !== 'ExistingAccount');
-  const pending = problems.filter(({ reason }) => reason === 'Pending').length;
+  const pending = problems.filter(isPending).length;
   const [worst] = blocking;
   const more = blocking.length > 1 ? ' (see status.problems for more)' : '';
   return {

@@ -1,7 +1,13 @@
 import { isDnsLabel, isDnsSubdomain, type Subject } from 'longshore';
 import { RBAC_GROUP } from './limits.ts';
 import { isAnnotationKey, isLabel } from './names.ts';
-import { MANAGED_ANNOTATIONS, MANAGED_LABEL, MANAGED_LABELS, MANAGED_PULL_SECRETS, ORIGIN_ANNOTATION } from './ownership.ts';
+import {
+  MANAGED_ANNOTATIONS,
+  MANAGED_LABEL,
+  MANAGED_LABELS,
+  MANAGED_PULL_SECRETS,
+  ORIGIN_ANNOTATION,
+} from './ownership.ts';
 import type { Report } from './problems.ts';
 import type { SubjectEntry } from './resource.ts';
 
@@ -38,12 +44,10 @@ export function subjectProblem(subject: SubjectEntry): string | undefined {
 export function bindingSubject(subject: SubjectEntry, namespace: string | undefined): Subject {
   const isAccount = subject.kind === 'ServiceAccount';
   const home = isAccount && subject.perNamespace ? namespace : subject.namespace;
-  return {
-    kind: subject.kind,
-    name: subject.name,
-    ...(home && { namespace: home }),
-    ...(!isAccount && { apiGroup: RBAC_GROUP }),
-  };
+  const bound: Subject = { kind: subject.kind, name: subject.name };
+  if (home) bound.namespace = home;
+  if (!isAccount) bound.apiGroup = RBAC_GROUP;
+  return bound;
 }
 
 /** Equal for subjects that mean the same. */
@@ -64,6 +68,7 @@ export function sameSubjects(one: Subject[], other: Subject[] = []): boolean {
 
 /** The first list as it is, then what each later one adds. */
 export function union<T>([first = [], ...rest]: T[][], id: (item: T) => string): T[] {
+  if (rest.length === 0) return first;
   const seen = new Set(first.map(id));
   return [...first, ...rest.flat().filter((item) => !seen.has(id(item)) && seen.add(id(item)))];
 }

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { FleetRBACDefinition, fleetRbacControllers } from '../../functions/rbac/fleet/index.ts';
-import { RBACDefinition } from '../../functions/rbac/index.ts';
+import { definitionProblems, RBACDefinition } from '../../functions/rbac/index.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
 import type { Member } from '../../worker/fleet/fleet.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
@@ -160,6 +160,61 @@ test.concurrent("another's RBACDefinition under the copy's name is neither chang
   expect(await copy(key)).toEqual(theirs);
 });
 
+test.concurrent("a copy that cannot be told from another's is reported, not forgotten", async () => {
+  const key = 'shop/restored';
+  await delivered(key);
+  const { metadata, rbacBindings } = await copy(key);
+  await harness.admin.delete(RBACDefinition, metadata.name);
+  const restored = await harness.admin.create(
+    RBACDefinition.of({ metadata: { name: metadata.name }, rbacBindings }),
+  );
+  await harness.admin.delete(FleetRBACDefinition, key);
+  expect(await settle(key)).toBe('east=Withdrawing');
+  expect((await lineOf(key)).message).toMatch('still grants');
+  expect(await copy(key)).toEqual(restored);
+  // With its labels, the new UID is no obstacle.
+  await harness.admin.patch(RBACDefinition, metadata.name, { metadata: { labels: metadata.labels } });
+  expect([await settle(key), await copy(key)]).toEqual(['gone', undefined]);
+});
+
+test.concurrent.for([
+  { name: 'label', selector: { matchLabels: { env: null } } },
+  { name: 'labels', selector: { matchLabels: null } },
+])(
+  'a cluster selector with blank $name makes no copy, and only takes from one',
+  async ({ name, selector }) => {
+    const [had, never] = [`shop/${name}-had`, `shop/${name}-never`];
+    await harness.admin.apply(fleetDefinition(had, ['ann', 'bob']));
+    await settle(had);
+    const [entry] = fleetDefinition(had, ['ann']).spec.rbacBindings;
+    for (const key of [had, never]) {
+      const edited = fleetDefinition(key, ['ann', 'eve'], selector);
+      edited.spec.rbacBindings[0]!.clusterRoleBindings = [{ clusterRole: 'admin' }];
+      await harness.admin.apply(edited);
+      await settle(key);
+      expect((await harness.admin.get(FleetRBACDefinition, key)).status.conditions).toMatchObject([
+        { status: 'False', reason: 'Invalid' },
+      ]);
+    }
+    expect((await copy(had)).rbacBindings).toEqual([{ ...entry, clusterRoleBindings: [] }]);
+    expect(await copy(never)).toBeUndefined();
+  },
+);
+
+test.concurrent('a blank namespace label is still invalid in the copy', async () => {
+  const key = 'shop/carried';
+  await delivered(key);
+  const edited = fleetDefinition(key);
+  edited.spec.rbacBindings[0]!.roleBindings![0]!.namespaceSelector = {
+    matchLabels: { env: 'prod', team: null },
+  };
+  await harness.admin.apply(edited);
+  await settle(key);
+  expect(definitionProblems(await copy(key))).toMatchObject([
+    { message: expect.stringMatching('"team" has no value') },
+  ]);
+});
+
 test.concurrent('a forged mirror grants nothing, and deletes nothing', async () => {
   const key = 'shop/forged';
   await delivered(key);
@@ -174,7 +229,7 @@ test.concurrent('a forged mirror grants nothing, and deletes nothing', async () 
 });
 
 test.concurrent.for([
-  { key: 'shop/blank', selector: { matchLabels: { env: null } }, cause: 'has no label with a value' },
+  { key: 'shop/blank', selector: { matchLabels: {} }, cause: 'has no label with a value' },
   {
     key: 'shop/bare',
     selector: { matchExpressions: [{ key: 'env', operator: 'In' }] },

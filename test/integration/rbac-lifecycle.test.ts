@@ -9,6 +9,7 @@ import {
   binding,
   definition,
   LABEL,
+  ORIGIN,
   ownerReference,
   PULL_SECRETS,
   secretNames,
@@ -196,7 +197,12 @@ describe('extensions', () => {
     await cluster.apply(withAccount('meta', { labels: { tier: '2' } }));
     const { labels, annotations } = (await cluster.account('a/meta')).metadata;
     expect(labels).toEqual({ ...LABEL, tier: '2', theirs: '1' });
-    expect(annotations).toEqual({ [PULL_SECRETS]: '', 'longshore.dev/managed-labels': 'tier', theirs: '1' });
+    expect(annotations).toEqual({
+      [PULL_SECRETS]: '',
+      [ORIGIN]: 'meta/a/meta',
+      'longshore.dev/managed-labels': 'tier',
+      theirs: '1',
+    });
   });
 
   test('create: false makes no account, and hands over one that was managed', async () => {
@@ -242,6 +248,9 @@ describe('deletions', () => {
     expect(await cluster.account('a/orphan')).toBeDefined();
     const writes = (await app.writes()).slice(before);
     expect(writes.filter(({ resource = '' }) => /bindings|accounts/.test(resource))).toEqual([]);
+    await expect
+      .poll(() => cluster.warnings('orphan-b-view'))
+      .toContainEqual(expect.stringMatching(/^Orphaned: RBACDefinition orphan /));
   });
 
   test('defect 9: a binding that has another owner goes with its definition', async () => {

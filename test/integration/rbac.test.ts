@@ -1,6 +1,8 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import examples from '../../functions/rbac/examples.ts';
-import { rbacControllers } from '../../functions/rbac/index.ts';
+import { RBACDefinition, rbacControllers } from '../../functions/rbac/index.ts';
 import {
   type Controller,
   Namespace,
@@ -13,7 +15,9 @@ import {
   account,
   binding,
   definition,
+  keyOf,
   LABEL,
+  ORIGIN,
   ownerReference,
   PULL_SECRETS,
   RBAC_GROUP,
@@ -22,13 +26,27 @@ import {
 } from '../support/rbac.ts';
 
 const runs: string[] = [];
+/** How many RoleBindings the status controller has read. */
+let bindingsRead = 0;
+/** The keys that are put off, as `namespace/name`. */
+const postponed = new Set<string>();
+
+const counting =
+  (read: any) =>
+  async (...args: unknown[]) => {
+    const found = await read(...args);
+    bindingsRead += [found].flat().filter((object) => object?.kind === 'RoleBinding').length;
+    return found;
+  };
 
 const recordingRuns = (controller: any): Controller => ({
   ...controller,
   reconcile(subject: any, ctx: any) {
     const { namespace = '', name } = subject.metadata ?? subject;
     runs.push(`${controller.name} ${namespace}/${name}`);
-    return controller.reconcile(subject, ctx);
+    if (postponed.has(`${namespace}/${name}`)) return { requeueAfter: 1000 };
+    const counted = controller.name === 'rbac' && { get: counting(ctx.get), find: counting(ctx.find) };
+    return controller.reconcile(subject, { ...ctx, ...counted });
   },
 });
 
@@ -96,7 +114,7 @@ describe("rbac-manager's contract", () => {
       automountServiceAccountToken: false,
     });
     const plain = await cluster.account('b/plain');
-    expect(plain.metadata.annotations).toEqual({ [PULL_SECRETS]: '' });
+    expect(plain.metadata.annotations).toEqual({ [PULL_SECRETS]: '', [ORIGIN]: 'shape/b/plain' });
     expect(plain).not.toHaveProperty('automountServiceAccountToken');
     expect(stored.metadata.finalizers).toBeUndefined();
 
@@ -113,7 +131,8 @@ describe("rbac-manager's contract", () => {
     ['selector-wins', 'a', { matchLabels: { env: 'prod' } }, ['b']],
     ['empty', 'a', {}, ['a']],
     ['no-terms', 'a', { matchExpressions: [] }, ['a']],
-    ['everywhere', 'a', { matchLabels: {} }, ['a', 'b', 'c', 'kube-system']],
+    ['no-labels', 'a', { matchLabels: {} }, 'Invalid'],
+    ['everywhere', 'a', { matchNames: ['*'] }, ['a', 'b', 'c', 'kube-system']],
     ['patterns', undefined, { matchNames: ['kube-s*', 'c'] }, ['c', 'kube-system']],
     ['pattern-and-label', undefined, { matchNames: ['?'], matchLabels: { env: 'dev' } }, ['a', 'c']],
     ['nowhere', undefined, {}, 'Invalid'],
@@ -134,6 +153,81 @@ describe("rbac-manager's contract", () => {
     }
     await expect.poll(() => cluster.subjects('web-staging/platform-deployer-edit')).toEqual(['deployer']);
   });
+});
+
+describe('a blank template variable', () => {
+  async function kubectlApply(object: object) {
+    const { kubectl, kubeconfig, directory } = harness.plane;
+    const flags = ['--kubeconfig', kubeconfig, '--cache-dir', directory, '--validate=false'];
+    const running = promisify(execFile)(kubectl, [...flags, 'apply', '-f', '-']);
+    running.child.stdin!.end(JSON.stringify(object));
+    await running;
+  }
+
+  test.each([
+    ['alone', {}, (object: object) => admin.apply(object)],
+    ['beside', { env: 'dev' }, (object: object) => admin.apply(object)],
+    ['kubectl', { env: 'dev' }, kubectlApply],
+  ])('grants nothing new, and what exists stays: %s', async (name, others, apply) => {
+    const withLabels = (labels: object) =>
+      definition(name, viewers('b', { matchLabels: { ...others, ...labels } }, 'ann'));
+    await apply(withLabels({ team: 'x' }));
+    await cluster.reaches(name, 'Granted');
+    const before = await cluster.children(name);
+    await apply(withLabels({ team: null }));
+    await cluster.reaches(name, 'Invalid');
+    await app.settled();
+    expect(await cluster.children(name)).toEqual(before);
+
+    // Under kubectl, this changes only the annotation.
+    await apply(withLabels({ env: 'dev' }));
+    await cluster.reaches(name, 'Granted');
+    expect(await cluster.childKeys(name)).toEqual([`a/${name}-b-view`, `c/${name}-b-view`]);
+    await cluster.apply(definition(name));
+  });
+});
+
+describe('after a restore', () => {
+  test.each([
+    ['stripped', () => null],
+    ['stale', (owner: any) => [{ ...owner, uid: '00000000-0000-4000-8000-000000000000' }]],
+  ])('what is revoked goes and the rest is owned again, if the references are %s', async (name, restored) => {
+    const entry = (entryName: string) => ({
+      ...viewers(entryName, 'a'),
+      subjects: [account(`${name}-${entryName}`, 'a')],
+      clusterRoleBindings: [{ clusterRole: 'view' }],
+    });
+    const owner = ownerReference(await cluster.apply(definition(name, entry('kept'), entry('revoked'))));
+    const children = await cluster.children(name);
+    await roles.pool.stop();
+    for (const child of children)
+      await admin.patch(child, keyOf(child), { metadata: { ownerReferences: restored(owner) } });
+    await admin.apply(definition(name, entry('kept')));
+    roles.pool = await app.startPool();
+    await cluster.reaches(name, 'Granted');
+    const now = () =>
+      Promise.all(children.map(async (child) => (await admin.get(child, keyOf(child)))?.metadata));
+    await expect
+      .poll(now)
+      .toMatchObject(
+        children.map(({ metadata }) =>
+          metadata.name.includes('kept') ? { uid: metadata.uid, ownerReferences: [owner] } : undefined,
+        ),
+      );
+  });
+
+  test.each(['b/unproven-old-view', 'unproven-old-view'])(
+    '%s, which has no origin, is reported until it goes',
+    async (key) => {
+      await cluster.apply(definition('unproven'));
+      const loose = await admin.create(binding(key, 'ClusterRole/view', [user('eve')], { labels: LABEL }));
+      const { status } = await cluster.reaches('unproven', 'Conflict');
+      expect(status.problems[0].message).toMatch('unproven-old-view still grants');
+      expect(await cluster.binding(key)).toEqual(loose);
+      await admin.delete(loose, key);
+      await cluster.reaches('unproven', 'Granted');
+    },
+  );
 });
 
 describe("rbac-manager's defects", () => {
@@ -316,14 +410,34 @@ describe("rbac-manager's defects", () => {
   });
 });
 
-test('a rollout larger than a status can list is Ready only once every binding exists', async () => {
+test('a rollout larger than a status can list is polled without reading what is done, logs little, and is Ready only at its end', async () => {
   const names = Array.from({ length: 70 }, (_, n) => `wide-${n}`);
   await Promise.all(names.map((name) => admin.createNamespace(name)));
   await expect
     .poll(() => cluster.childKeys('refused').then((keys) => keys.join().split('wide-').length))
     .toBe(71);
-  await cluster.apply(definition('wide', viewers('b', { matchNames: ['wide-*'] }, 'ann')));
+  const users = Array.from({ length: 200 }, (_, n) => `person-${n}@example.com`);
+  const later = names.toSorted().slice(15);
+  for (const namespace of later) postponed.add(`${namespace}/wide`);
+  await admin.apply(definition('wide', viewers('b', { matchNames: ['wide-*'] }, ...users)));
+  await expect
+    .poll(async () => (await admin.get(RBACDefinition, 'wide')).status?.problems[0].namespace)
+    .toBe(later[0]);
+  const polls = () => runs.filter((run) => run === 'rbac /wide').length;
+  bindingsRead = 0;
+  for (const poke of ['one', 'two']) {
+    const before = polls();
+    await admin.patch(RBACDefinition, 'wide', { metadata: { annotations: { poke } } });
+    await expect.poll(polls).toBeGreaterThan(before);
+  }
+  expect(bindingsRead).toBe(0);
+
+  postponed.clear();
+  await cluster.reaches('wide', 'Granted');
   expect(await cluster.children('wide')).toHaveLength(70);
+  const logged = app.logs.filter(({ object }) => object === 'RoleBinding/wide-b-view');
+  expect(logged).toMatchObject(names.map(() => ({ msg: 'access granted', moreSubjects: 190 })));
+  expect(JSON.stringify(logged).length).toBeLessThan(70 * 700);
 });
 
 test('6: drift is still repaired after the API server has closed every watch', async () => {

@@ -3,6 +3,7 @@
 export const API_VERSION = 'rbacmanager.reactiveops.io/v1beta1';
 export const RBAC_GROUP = 'rbac.authorization.k8s.io';
 export const PULL_SECRETS = 'rbacmanager.reactiveops.io/managed-pull-secrets';
+export const ORIGIN = 'longshore.dev/rbac-origin';
 export const LABEL = { 'rbac-manager': 'reactiveops' };
 
 export const user = (name: string) => ({ kind: 'User' as const, name });

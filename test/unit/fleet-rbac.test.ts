@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { wants } from '../../functions/rbac/fleet/copy.ts';
+import { stanceOn } from '../../functions/rbac/fleet/copy.ts';
 import { type ClusterStatus, FleetRBACDefinition } from '../../functions/rbac/fleet/resource.ts';
 import { statusFor } from '../../functions/rbac/fleet/status.ts';
 
@@ -58,9 +58,17 @@ test('what makes no progress is looked at ever less often, and its status stands
   expect(later[1]!.status).toEqual(first.status);
 });
 
-test('an invalid selector selects nothing, and says so', () => {
-  const invalid = definition({ matchExpressions: [{ key: 'not a key', operator: 'DoesNotExist' }] });
-  expect(wants(invalid, { name: 'east', tenant: 'shop', labels: {} })).toBe(false);
+test.each([
+  { matchLabels: { env: 'prod' }, matchExpressions: [{ key: 'not a key', operator: 'DoesNotExist' }] },
+  { matchLabels: { env: 'prod' }, matchExpressions: [{ key: 'tier', operator: 'NotIn', values: [''] }] },
+  { matchLabels: { env: 'prod' }, matchExpressions: null },
+  { matchLabels: { env: 'prod', tier: null } },
+])('the selector %j only holds copies where its valid terms match, and says so', (selector) => {
+  const invalid = definition(selector);
+  const stances = ['prod', 'dev'].map((env) =>
+    stanceOn(invalid, { name: 'east', tenant: 'shop', labels: { env } }),
+  );
+  expect(stances).toEqual(['hold', 'revoke']);
   expect(statusFor(invalid, [], NOW, 30_000).conditions).toMatchObject([
     { status: false, reason: 'Invalid' },
   ]);

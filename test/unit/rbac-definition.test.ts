@@ -29,6 +29,18 @@ describe('definitionProblems', () => {
     [selecting({ matchExpressions: [{ key: 'a', operator: 'Exists', values: ['b'] }] }), /takes no values/],
     [selecting({ matchLabels: { 'a b': 'c' } }), /matchLabels: the key "a b"/],
     [selecting({ matchNames: ['ok-*', 'team-[ab]'] }), /matchNames\[1\]/],
+    [selecting({ matchLabels: {} }), /namespaceSelector: matchLabels has no label with a value/],
+    [selecting({ matchLabels: {}, matchNames: ['*'] }), /matchLabels has no label with a value/],
+    [selecting({ matchLabels: null, matchNames: ['*'] }), /matchLabels has no label with a value/],
+    [selecting({ matchLabels: { a: 'b', team: null } }), /the label "team" has no value/],
+    [selecting({ matchLabels: { a: 'b' }, matchNames: null }), /matchNames has no value/],
+    [selecting({ matchLabels: { a: 'b' }, matchExpressions: null }), /matchExpressions has no value/],
+    [
+      selecting({ matchExpressions: [{ key: 'a', operator: 'NotIn', values: ['b', ''] }] }),
+      /NotIn has an empty value/,
+    ],
+    [{ subjects: [{ ...account('bot'), namespace: '' }] }, /^Invalid subjects\[0\]: has a blank namespace/],
+    [{ subjects: [{ ...account('bot'), namespace: null }] }, /^Invalid subjects\[0\]: has a blank namespace/],
     [{ roleBindings: [{ role: 'r', namespace: 'No' }] }, /roleBindings\[0\]\.namespace: "No" is not/],
     [{ clusterRoleBindings: [{ clusterRole: '' }] }, /"" is not a valid ClusterRole name/],
     [{ name: 'a/b', clusterRoleBindings: [{ clusterRole: 'view' }] }, /cannot hold "\/"/],
@@ -55,6 +67,25 @@ describe('definitionProblems', () => {
     ],
   ])('%j', (entry, problem) => {
     expect(found(entry)).toEqual([expect.stringMatching(problem)]);
+  });
+
+  test('finds the nulls that kubectl dropped, unless the field was written since', () => {
+    const written = (namespace, matchLabels) =>
+      definition('d', { ...viewers('b', { matchLabels }), subjects: [{ ...account('bot'), ...namespace }] });
+    const fields = (
+      stored: any,
+      applied = JSON.stringify(written({ namespace: null }, { a: 'b', team: null })),
+    ) => {
+      stored.metadata.annotations = { 'kubectl.kubernetes.io/last-applied-configuration': applied };
+      return definitionProblems(stored).map(({ field }) => field);
+    };
+    expect(fields(written({}, { a: 'b' }))).toEqual([
+      'rbacBindings[0].subjects[0]',
+      'rbacBindings[0].roleBindings[0].namespaceSelector',
+    ]);
+    expect(fields(written({ namespace: 'a' }, { a: 'b', team: 'x' }))).toEqual([]);
+    for (const applied of ['null', '{null', '{"rbacBindings":[null]}'])
+      expect(fields(written({}, { a: 'b' }), applied)).toEqual([]);
   });
 
   test('reports what the installation forbids', () => {

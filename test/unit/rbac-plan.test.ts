@@ -11,6 +11,8 @@ import {
   account,
   binding,
   definition,
+  LABEL,
+  ORIGIN,
   ownerReference,
   secretNames,
   subjectNames,
@@ -102,7 +104,7 @@ describe('a plan', () => {
 
   test('behind an invalid selector only takes subjects away, unless the role is no longer allowed', () => {
     const place = new Place();
-    place.settle(definition('d', viewers('b', { matchLabels: {} }, 'ann', 'bob')));
+    place.settle(definition('d', viewers('b', { matchNames: ['*'] }, 'ann', 'bob')));
     place.settle(definition('d', viewers('b', { matchLabels: { '': '' } }, 'ann', 'cy')));
     expect(subjectNames(place.get('d-b-view'))).toEqual(['ann']);
     place.limits = { allowedRoles: [{ kind: 'Role', name: 'view' }] };
@@ -122,10 +124,54 @@ describe('a plan', () => {
     expect(place.settle()).toEqual(['delete d-b-view', 'delete bot']);
   });
 
+  test('keeps an account whose namespace is blank, and binds no other in its place', () => {
+    const place = new Place();
+    const bound = (namespace: string | null, ...more: object[]) => ({
+      ...viewers('b', 'a'),
+      subjects: [{ ...account('bot'), namespace }, ...more],
+    });
+    place.settle(definition('d', bound('a', user('ann'))));
+    expect(place.settle(definition('d', bound(null)))).toEqual(['update d-b-view']);
+    expect(place.get('d-b-view').subjects).toEqual([account('bot', 'a')]);
+  });
+
+  test('takes a binding with no origin back only if it is just as wanted, and reports the others', () => {
+    const place = new Place();
+    const loose = (name: string, who: string, annotations?: object) =>
+      stored(binding(`a/${name}`, 'ClusterRole/view', [user(who)], { labels: LABEL, annotations }));
+    place.objects = [
+      loose('d-same-view', 'ann'),
+      loose('d-edited-view', 'eve'),
+      loose('d-revoked-view', 'eve'),
+      loose('d-duplicate', 'eve', { [ORIGIN]: 'd/a/d-same-view' }),
+      loose('other-b-view', 'eve'),
+    ];
+    expect(place.settle(definition('d', viewers('same', 'a', 'ann'), viewers('edited', 'a', 'ann')))).toEqual(
+      ['update d-same-view'],
+    );
+    expect(place.plan('d').problems.map(({ message }) => message.split(' ')[1])).toEqual([
+      'd-edited-view',
+      'd-revoked-view',
+      'd-duplicate',
+    ]);
+  });
+
+  test('leaves what has lost its owner reference while its definition is absent', () => {
+    const place = new Place();
+    const sharing = (name: string) =>
+      definition(name, { ...viewers('b', 'a'), subjects: [account('bot', 'a')] });
+    place.settle(sharing('d'), sharing('d-b'));
+    for (const { metadata } of place.objects) delete metadata.ownerReferences;
+    place.definitions.clear();
+    expect(place.settle()).toEqual([]);
+    expect(place.settle(definition('d'))).toEqual(['update bot', 'delete d-b-view']);
+    expect(place.settle(definition('d-b'))).toEqual(['delete d-b-b-view', 'delete bot']);
+  });
+
   test('reports a collision where two selectors overlap', () => {
     const place = new Place();
     const roleBindings = [
-      { clusterRole: 'r-', namespaceSelector: { matchLabels: {} } },
+      { clusterRole: 'r-', namespaceSelector: { matchNames: ['*'] } },
       { role: 'r', namespaceSelector: { matchNames: ['a'] } },
     ];
     place.settle(definition('d', { name: 'b', subjects: [], roleBindings }));
@@ -199,7 +245,7 @@ describe('for any definitions', () => {
     fc.record(fields, { requiredKeys });
   const labels = fc.dictionary(fc.constantFrom('team', 'tier'), fc.constantFrom('x', 'y'));
   const selector = partial({
-    matchLabels: labels,
+    matchLabels: labels.filter((some) => Object.keys(some).length > 0),
     matchNames: some(fc.constantFrom('a', '*', 'b*', 'a-*', 'a-b', 'a-b*', 'a-?-c', '*-b', 'B')),
     matchExpressions: some(
       fc.constantFrom<object>(
@@ -280,6 +326,18 @@ describe('for any definitions', () => {
           const now = edited.get(metadata.name);
           if (now && now.roleRef?.name === roleRef?.name) expect(now.metadata.uid).toBe(metadata.uid);
         }
+      }),
+    );
+  });
+
+  test('a restore without owner references changes nothing about what follows', () => {
+    check(
+      fc.property(entries, entries, (before, after) => {
+        const [restored, untouched] = [new Place(), new Place()];
+        for (const place of [restored, untouched]) place.settle(definition('d', ...before));
+        for (const { metadata } of restored.objects) delete metadata.ownerReferences;
+        for (const place of [restored, untouched]) place.settle(definition('d', ...after));
+        expect(restored.objects).toEqual(untouched.objects);
       }),
     );
   });

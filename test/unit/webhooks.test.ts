@@ -126,17 +126,18 @@ describe('admission', () => {
     ]);
   });
 
-  test('rbac warns of a selector that a blank label value has emptied', () => {
+  test('rbac refuses a selector that a blank label value has emptied, and warns of a stored one', () => {
     const warn = vi.fn();
     const roleBindings = [{ team: 'a' }, {}].map((matchLabels) => ({
       clusterRole: 'view',
       namespaceSelector: { matchLabels },
     }));
     const definition = { metadata: { name: 'a' }, rbacBindings: [{ name: 'a', subjects: [], roleBindings }] };
-    expect(validateDefinition(definition, { old: undefined, warn })).toEqual([]);
-    expect(warn.mock.calls).toEqual([
-      [expect.stringContaining('roleBindings[1].namespaceSelector selects every')],
+    expect(validateDefinition(definition, { old: undefined, warn })).toMatchObject([
+      { field: 'rbacBindings[0].roleBindings[1].namespaceSelector' },
     ]);
+    expect(validateDefinition(definition, { old: definition, warn })).toEqual([]);
+    expect(warn.mock.calls).toEqual([[expect.stringContaining('has no label with a value')]]);
   });
 });
 

@@ -19,13 +19,18 @@ export function copyName({ namespace, name }: ObjectKey): string {
 export function copyOf(definition: FleetRBACDefinition): RBACDefinition {
   const { metadata } = definition;
   const labels = { [TENANT_LABEL]: metadata.namespace!, [DEFINITION_LABEL]: metadata.name };
-  return RBACDefinition.of({ metadata: { name: copyName(metadata), labels }, rbacBindings: entriesOf(definition) });
+  return RBACDefinition.of({
+    metadata: { name: copyName(metadata), labels },
+    rbacBindings: entriesOf(definition),
+  });
 }
 
 type Place = NonNullable<WrittenEntry['roleBindings']>[number];
 
-const idOf = ({ kind, name, namespace }: WrittenEntry['subjects'][number]): string => JSON.stringify([kind, name, namespace]);
-const roleId = ({ clusterRole, role, namespace }: Place): string => JSON.stringify([clusterRole || [role], namespace ?? '']);
+const idOf = ({ kind, name, namespace }: WrittenEntry['subjects'][number]): string =>
+  JSON.stringify([kind, name, namespace]);
+const roleId = ({ clusterRole, role, namespace }: Place): string =>
+  JSON.stringify([clusterRole || [role], namespace ?? '']);
 
 /** A copy's entries less the subjects and roles that `wanted` no longer lists. They gain nothing. */
 export function narrowed(held: WrittenEntry[], wanted: WrittenEntry[]): WrittenEntry[] {
@@ -33,11 +38,14 @@ export function narrowed(held: WrittenEntry[], wanted: WrittenEntry[]): WrittenE
     const namesakes = wanted.filter(({ name }) => name === entry.name);
     const listed = new Set(namesakes.flatMap(({ subjects }) => subjects.map(idOf)));
     // An account whose namespace is blank may be meant in any.
-    const subjects = entry.subjects.filter((subject) => listed.has(idOf(subject)) || listed.has(idOf({ ...subject, namespace: '' })));
+    const subjects = entry.subjects.filter(
+      (subject) => listed.has(idOf(subject)) || listed.has(idOf({ ...subject, namespace: '' })),
+    );
     const kept = { ...entry, subjects };
     for (const list of ['clusterRoleBindings', 'roleBindings'] as const) {
       const roles = new Set(namesakes.flatMap((namesake) => namesake[list]?.map(roleId) ?? []));
-      if (entry[list]) Object.assign(kept, { [list]: entry[list].filter((place) => roles.has(roleId(place))) });
+      if (entry[list])
+        Object.assign(kept, { [list]: entry[list].filter((place) => roles.has(roleId(place))) });
     }
     return kept;
   });
@@ -59,7 +67,10 @@ export function isCurrent(copy: Copy, wanted: RBACDefinition): boolean {
 }
 
 /** An invalid selector might have meant any cluster that its valid terms match. It holds a copy there, and makes none. */
-export function stanceOn(definition: FleetRBACDefinition, { labels }: ClusterInfo): 'grant' | 'hold' | 'revoke' {
+export function stanceOn(
+  definition: FleetRBACDefinition,
+  { labels }: ClusterInfo,
+): 'grant' | 'hold' | 'revoke' {
   const { terms, problem } = clusterSelection(definition);
   if (definition.metadata.deletionTimestamp || !matchesSelector(terms, labels)) return 'revoke';
   return problem ? 'hold' : 'grant';

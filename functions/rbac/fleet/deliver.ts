@@ -44,12 +44,23 @@ export async function hold(
   const wanted = copyOf(definition);
   const copy = await cluster.get(RBACDefinition, wanted.metadata.name);
   if (!copy || !isOwn(copy, recorded)) return undefined;
-  const found = await write(cluster, copy, { ...wanted, rbacBindings: narrowed(copy.rbacBindings, wanted.rbacBindings) });
+  const found = await write(cluster, copy, {
+    ...wanted,
+    rbacBindings: narrowed(copy.rbacBindings, wanted.rbacBindings),
+  });
   if (found.state !== 'Applied') return found;
-  return { ...found, state: 'NotReady', message: 'The copy gains nothing until spec.clusterSelector is valid' };
+  return {
+    ...found,
+    state: 'NotReady',
+    message: 'The copy gains nothing until spec.clusterSelector is valid',
+  };
 }
 
-async function write(cluster: RemoteCluster, copy: Copy | undefined, wanted: RBACDefinition): Promise<Finding> {
+async function write(
+  cluster: RemoteCluster,
+  copy: Copy | undefined,
+  wanted: RBACDefinition,
+): Promise<Finding> {
   if (copy && isCurrent(copy, wanted)) return resultOf(copy);
   const { labels } = wanted.metadata;
   const written = await (copy

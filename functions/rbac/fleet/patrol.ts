@@ -1,7 +1,16 @@
 import { type Context, isApiError, type RemoteCluster, type Result } from 'longshore';
 import { clip } from '../problems.ts';
 import { RBACDefinition } from '../resource.ts';
-import { type Copy, copyName, copyOf, isCurrent, originOf, resultOf, stanceOn, TENANT_LABEL } from './copy.ts';
+import {
+  type Copy,
+  copyName,
+  copyOf,
+  isCurrent,
+  originOf,
+  resultOf,
+  stanceOn,
+  TENANT_LABEL,
+} from './copy.ts';
 import { failure, removeCopy } from './deliver.ts';
 import { type ClusterStatus, FleetRBACDefinition } from './resource.ts';
 
@@ -14,7 +23,8 @@ function recordOf({ status }: FleetRBACDefinition, cluster: RemoteCluster): Clus
 /** Whether the definition's own key has the cluster in hand, be it to grant or to withdraw. */
 function accountsFor(definition: FleetRBACDefinition | undefined, cluster: RemoteCluster): boolean {
   return (
-    definition !== undefined && (stanceOn(definition, cluster) === 'grant' || recordOf(definition, cluster) !== undefined)
+    definition !== undefined &&
+    (stanceOn(definition, cluster) === 'grant' || recordOf(definition, cluster) !== undefined)
   );
 }
 

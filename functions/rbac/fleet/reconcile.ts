@@ -33,7 +33,11 @@ async function grantIn(
   return { ...known, ...(await deliver(cluster, definition, recorded).catch(failure)) };
 }
 
-async function holdIn(run: Run, cluster: RemoteCluster, recorded: ClusterStatus | undefined): Promise<ClusterStatus | undefined> {
+async function holdIn(
+  run: Run,
+  cluster: RemoteCluster,
+  recorded: ClusterStatus | undefined,
+): Promise<ClusterStatus | undefined> {
   if (!mayHoldCopy(recorded)) return undefined;
   if (cluster.problem !== undefined || cluster.namespaces) return grantIn(run, cluster, recorded);
   const found = await hold(cluster, run.definition, recorded).catch(failure);
@@ -81,9 +85,7 @@ export async function reconcileDefinition(
   const registered = new Set(clusters.map(({ name }) => name));
   const records = new Map(definition.status?.clusters?.map((recorded) => [recorded.name, recorded]));
   const found = await Promise.all(
-    clusters.map((cluster) =>
-      STEPS[stanceOn(definition, cluster)](run, cluster, records.get(cluster.name)),
-    ),
+    clusters.map((cluster) => STEPS[stanceOn(definition, cluster)](run, cluster, records.get(cluster.name))),
   );
   ctx.signal.throwIfAborted();
   const removed = [...records.values()]

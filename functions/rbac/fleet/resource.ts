@@ -1,11 +1,4 @@
-import {
-  cel,
-  defineResource,
-  type FieldProblem,
-  listMap,
-  type ObjectOf,
-  z,
-} from 'longshore';
+import { cel, defineResource, type FieldProblem, listMap, type ObjectOf, z } from 'longshore';
 import { validateDefinition } from '../admission.ts';
 import { entry } from '../resource.ts';
 import { clusterSelection, entriesOf } from './spec.ts';
@@ -84,9 +77,10 @@ export const FleetRBACDefinition = defineResource({
     const old = ctx.old && { metadata: ctx.old.metadata, rbacBindings: entriesOf(ctx.old) };
     const warn = (message: string): void => ctx.warn(`spec.${message}`);
     const given = { metadata: definition.metadata, rbacBindings: entriesOf(definition) };
-    const problems = validateDefinition(given, { old, warn }).map(
-      ({ field, message }): FieldProblem => ({ field: `spec.${field}`, message }),
-    );
+    const problems = validateDefinition(given, { old, warn }).map(({ field, message }): FieldProblem => ({
+      field: `spec.${field}`,
+      message,
+    }));
     const message = clusterSelection(definition).problem;
     return message ? [{ field: 'spec.clusterSelector', message }, ...problems] : problems;
   },

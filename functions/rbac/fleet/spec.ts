@@ -15,7 +15,10 @@ export function entriesOf({ metadata, spec }: DefinitionText): Entry[] {
 }
 
 /** The valid terms of the cluster selector, and what is wrong with the rest. */
-export function clusterSelection({ metadata, spec }: DefinitionText): { terms: LabelSelector; problem: string | undefined } {
+export function clusterSelection({ metadata, spec }: DefinitionText): {
+  terms: LabelSelector;
+  problem: string | undefined;
+} {
   const selector = markedSelector(spec.clusterSelector, lastApplied(metadata, 'spec', 'clusterSelector'));
   return { terms: validTerms(selector), problem: blankProblem(selector) ?? selectorProblem(selector) };
 }
