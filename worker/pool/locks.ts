@@ -26,7 +26,8 @@ export class Lock {
   readonly held: HeldKey;
   readonly shard: Shard;
   confirmedAt: Moment;
-  renewing = false;
+  /** By `performance.now()`, when Redis was last asked for it. */
+  askedAt: number;
   /** The run's leases, without which it may not write either. */
   readonly leases = new Set<{ confirmedAt: Moment }>();
   private readonly abort = new AbortController();
@@ -36,6 +37,7 @@ export class Lock {
     this.shard = shard;
     this.held = held;
     this.confirmedAt = askedAt;
+    this.askedAt = askedAt.monotonic;
   }
 
   get age(): number {
@@ -64,7 +66,10 @@ export class Lock {
   }
 }
 
-/** Renews this worker's locks, one script for each cluster. */
+/**
+ * Renews this worker's locks, one script for each cluster. A renewal does not wait for the answer to the last one,
+ * which may be behind large reads on the connection. If it did, a lock would have to outlast two such delays.
+ */
 export class LockKeeper {
   private readonly locks = new Set<Lock>();
   private readonly timer = setInterval(() => this.tick(), TICK_MS);
@@ -93,7 +98,7 @@ export class LockKeeper {
     const due = new Map<Shard, Lock[]>();
     for (const lock of this.locks) {
       lock.abortIfExpired();
-      if (lock.renewing || lock.age < RENEW_AFTER_MS || lock.expired) continue;
+      if (performance.now() - lock.askedAt < RENEW_AFTER_MS || lock.expired) continue;
       if (!due.has(lock.shard)) due.set(lock.shard, []);
       due.get(lock.shard)!.push(lock);
     }
@@ -102,11 +107,10 @@ export class LockKeeper {
 
   private async renew(shard: Shard, locks: Lock[]): Promise<void> {
     const askedAt = moment();
-    for (const lock of locks) lock.renewing = true;
+    for (const lock of locks) lock.askedAt = askedAt.monotonic;
     const held = locks.map((lock) => lock.held);
     const kept = await renewLocks(shard, held).catch(() => undefined);
     for (const [i, lock] of locks.entries()) {
-      lock.renewing = false;
       if (kept?.[i]) lock.confirmedAt = askedAt;
       else if (kept) lock.interrupt('the lock on this key was lost');
     }
