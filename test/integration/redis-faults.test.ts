@@ -2,6 +2,7 @@ import { Redis } from 'ioredis';
 import { ConfigMap, NotSyncedError } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { readRedisSettings } from '../../worker/cli/redis-settings.ts';
+import { Lock, LockKeeper, moment } from '../../worker/pool/locks.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import { aborted, gate, publish, sitesIn } from '../support/sites.ts';
 import { startTcpProxy } from '../support/tcp-proxy.ts';
@@ -74,6 +75,37 @@ test('a run under way when Redis is flushed cannot read the empty mirror, and en
     .poll(() => steps.slice(0, 4))
     .toEqual(['held', NotSyncedError, 'the lock on this key was lost', 'ran']);
   expect(await child('stale')).toBeUndefined();
+});
+
+test('a lock is renewed again while the last answer is still on its way', async () => {
+  const proxy = await startTcpProxy(harness.redis.port!);
+  const redis = new Redis(Object.assign(new URL(harness.redis.url), { port: proxy.port }).href);
+  await redis.ping();
+  proxy.silence();
+  const keeper = new LockKeeper();
+  keeper.keep(
+    new Lock({ redis, base: 'late:' }, { controller: 'c', key: '/k', token: 't', epoch: 'e' }, moment()),
+  );
+  try {
+    await expect.poll(() => redis.commandQueue.length).toBeGreaterThan(1);
+  } finally {
+    keeper.close();
+    redis.disconnect();
+    await proxy.stop();
+  }
+});
+
+test('a run keeps its lock though the work on answers that arrive together outlasts it', async () => {
+  async function reconcile(site, ctx) {
+    const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50);
+    await Promise.all(Array.from({ length: 64 }, () => ctx.get(ConfigMap, 'none').then(block)));
+    return publish(site, ctx);
+  }
+  const { app, put, text } = await sitesIn(harness, { reconcile });
+  await app.start();
+  await put('a', 'written');
+  await expect.poll(() => text('a')).toBe('written');
+  expect(app.logs.filter(({ result }) => result === 'interrupted')).toEqual([]);
 });
 
 test('a worker cut off from Redis stops writing before another takes its key', async () => {

@@ -24,6 +24,7 @@ import { Lock, moment } from './locks.ts';
 import { namesakeStreams, withNamesakes } from './namesakes.ts';
 import { type Attempt, isReported, type Outcome, reconcile } from './reconcile.ts';
 import { RunWrites } from './run-writes.ts';
+import { readingInTurn, sendingInTurn } from './turns.ts';
 
 /** One run of one key. */
 interface Run {
@@ -71,12 +72,12 @@ async function attempt(
     fleet,
     catalog: store.catalog,
     key,
-    mirror,
+    mirror: readingInTurn(mirror),
     receipts,
     log,
     object: () => (isSecret(controller.for!) ? live : mirror).get(controller.for!, key),
-    live: (signal) => liveSource(cluster, signal),
-    send: (signal) => writes.sender(signal),
+    live: (signal) => readingInTurn(liveSource(cluster, signal)),
+    send: (signal) => sendingInTurn(writes.sender(signal)),
     sendTo: (target, signal) => writes.senderTo(target, signal),
     commons: poolCommons(bench, lock),
     signal: lock.signal,
