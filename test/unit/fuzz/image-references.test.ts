@@ -38,7 +38,7 @@ test('any text is refused, or has parts that a URL keeps and that read back as t
     try {
       reference = parseReference(parts.join(''));
     } catch (error) {
-      return void expect(String(error)).toMatch('is not an image name');
+      return expect(String(error)).toMatch('is not an image name');
     }
     const { registry, path, tag, digest } = reference;
     const name = repositoryName(reference);

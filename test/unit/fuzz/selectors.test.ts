@@ -44,7 +44,7 @@ describe('a selector of any shape', () => {
     );
     const property = fc.property(selectors, labels, (selector: any, given) => {
       const problem = selectorProblem(selector);
-      if (problem) return void expect(problem.length).toBeLessThan(250);
+      if (problem) return expect(problem.length).toBeLessThan(250);
       expect(matchesSelector(parseSelector(selectorText(selector)), given)).toBe(
         matchesSelector(selector, given),
       );
@@ -77,7 +77,7 @@ describe('the text of a selector', () => {
       try {
         selector = parseSelector(text);
       } catch (error) {
-        return void expect(String(error)).toMatch(/^Error: (expected KEY|the key|the value)/);
+        return expect(String(error)).toMatch(/^Error: (expected KEY|the key|the value)/);
       }
       expect(selector.matchExpressions!.length === 0).toBe(text.trim() === '');
       expect(matchesSelector(parseSelector(selectorText(selector)), given)).toBe(
