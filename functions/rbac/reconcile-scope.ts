@@ -38,8 +38,7 @@ export async function reconcileScope(
   });
   const mirrored = planFor(situation);
   const settled = mirrored.changes.length === 0;
-  const plan: Confirmed =
-    settled || ctx.dryRun ? mirrored : await confirm(ctx, situation, mirrored.changes, limits);
+  const plan: Confirmed = settled ? mirrored : await confirm(ctx, situation, mirrored.changes, limits);
   const { written, race, failures } = await execute(ctx, plan.changes);
 
   const refusals = failures.map(({ message }) => ({ reason: 'WriteFailed', namespace, message }));

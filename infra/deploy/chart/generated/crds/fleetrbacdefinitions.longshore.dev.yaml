@@ -52,9 +52,11 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                        nullable: true
                       x-kubernetes-validations:
                         - rule: size(self) > 0
                           message: has no label with a value; to select every cluster, leave matchLabels out
+                      nullable: true
                     matchExpressions:
                       type: array
                       items:
@@ -80,6 +82,7 @@ spec:
                           - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                             message: In and NotIn need values, and the other operators take none
                       maxItems: 64
+                      nullable: true
                   description: Every term must hold, so {} selects every cluster.
                 rbacBindings:
                   type: array
@@ -104,6 +107,7 @@ spec:
                               type: string
                             namespace:
                               type: string
+                              nullable: true
                               description: Where a ServiceAccount is. Without it, each RoleBinding means its own namespace's account.
                             imagePullSecrets:
                               type: array
@@ -161,7 +165,9 @@ spec:
                                   type: object
                                   additionalProperties:
                                     type: string
-                                  description: An empty map with no other term selects every namespace.
+                                    nullable: true
+                                  nullable: true
+                                  description: "An empty map is invalid. To select every namespace, use matchNames: ['*']."
                                 matchExpressions:
                                   type: array
                                   items:
@@ -183,10 +189,12 @@ spec:
                                     required:
                                       - key
                                       - operator
+                                  nullable: true
                                 matchNames:
                                   type: array
                                   items:
                                     type: string
+                                  nullable: true
                                   description: The name must match one of these patterns, where * is any text and ? is one character.
                               description: Every term must hold. It wins over namespace.
                     required:

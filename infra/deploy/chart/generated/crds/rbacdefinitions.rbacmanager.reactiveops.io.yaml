@@ -63,6 +63,7 @@ spec:
                           type: string
                         namespace:
                           type: string
+                          nullable: true
                           description: Where a ServiceAccount is. Without it, each RoleBinding means its own namespace's account.
                         imagePullSecrets:
                           type: array
@@ -120,7 +121,9 @@ spec:
                               type: object
                               additionalProperties:
                                 type: string
-                              description: An empty map with no other term selects every namespace.
+                                nullable: true
+                              nullable: true
+                              description: "An empty map is invalid. To select every namespace, use matchNames: ['*']."
                             matchExpressions:
                               type: array
                               items:
@@ -142,10 +145,12 @@ spec:
                                 required:
                                   - key
                                   - operator
+                              nullable: true
                             matchNames:
                               type: array
                               items:
                                 type: string
+                              nullable: true
                               description: The name must match one of these patterns, where * is any text and ? is one character.
                           description: Every term must hold. It wins over namespace.
                 required:
