@@ -1,3 +1,4 @@
+import { inReadWindow } from './read-window.ts';
 import { defineScript, pairs, type Shard } from './script.ts';
 
 /** The mirror cannot answer. The message says why. */
@@ -43,7 +44,7 @@ return reply`,
 );
 
 async function readSynced(shard: Shard, ...args: string[]): Promise<string[]> {
-  const reply = await read(shard, args);
+  const reply = await inReadWindow(shard, () => read(shard, args));
   if (typeof reply === 'string') throw new UnsyncedError(reply);
   return reply;
 }
