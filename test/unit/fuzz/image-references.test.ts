@@ -38,7 +38,8 @@ test('any text is refused, or has parts that a URL keeps and that read back as t
     try {
       reference = parseReference(parts.join(''));
     } catch (error) {
-      return expect(String(error)).toMatch('is not an image name');
+      expect(String(error)).toMatch('is not an image name');
+      return;
     }
     const { registry, path, tag, digest } = reference;
     const name = repositoryName(reference);

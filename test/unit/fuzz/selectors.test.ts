@@ -44,7 +44,10 @@ describe('a selector of any shape', () => {
     );
     const property = fc.property(selectors, labels, (selector: any, given) => {
       const problem = selectorProblem(selector);
-      if (problem) return expect(problem.length).toBeLessThan(250);
+      if (problem) {
+        expect(problem.length).toBeLessThan(250);
+        return;
+      }
       expect(matchesSelector(parseSelector(selectorText(selector)), given)).toBe(
         matchesSelector(selector, given),
       );
@@ -77,7 +80,8 @@ describe('the text of a selector', () => {
       try {
         selector = parseSelector(text);
       } catch (error) {
-        return expect(String(error)).toMatch(/^Error: (expected KEY|the key|the value)/);
+        expect(String(error)).toMatch(/^Error: (expected KEY|the key|the value)/);
+        return;
       }
       expect(selector.matchExpressions!.length === 0).toBe(text.trim() === '');
       expect(matchesSelector(parseSelector(selectorText(selector)), given)).toBe(
