@@ -11,6 +11,11 @@ function childId({ kind, metadata }: KubeObject): string {
   return `${kind}/${metadata.name}`;
 }
 
+export interface Confirmed extends Plan {
+  /** The API server's copy of the definition has a blank value that the mirror cannot show. */
+  hasHiddenBlank?: boolean;
+}
+
 /**
  * Decides again from the API server's copy of the definitions, the namespace and each object about to be changed.
  * A mirror that is stale, or that someone has written to, can thus delay a change but not cause one.
@@ -20,7 +25,7 @@ export async function confirm(
   mirrored: Situation,
   changes: Change[],
   limits: Limits,
-): Promise<Plan> {
+): Promise<Confirmed> {
   const { name, scope } = mirrored;
   const touched = new Set(
     changes.filter(({ action }) => action !== 'create').map(({ object }) => childId(object)),
@@ -33,11 +38,14 @@ export async function confirm(
     return (await Promise.all(objects.map(read))).filter((object) => object !== undefined);
   }
 
-  const [definition, liveScope, bindings, accounts] = await Promise.all([
-    reader.get(RBACDefinition, name, LIVE),
-    readScope(reader, scope.namespace, LIVE),
+  const [bindings, accounts] = await Promise.all([
     refresh(bindingKind(scope), mirrored.bindings),
     refresh(ServiceAccount, mirrored.accounts),
+  ]);
+  // Read last, so that a child which an orphan deletion has let go is never seen beside a definition from before.
+  const [definition, liveScope] = await Promise.all([
+    reader.get(RBACDefinition, name, LIVE),
+    readScope(reader, scope.namespace, LIVE),
   ]);
   const survey = new Survey(reader, name, definition, limits, LIVE);
   const plan = planFor(await survey.situation(liveScope, { bindings, accounts }));
@@ -45,5 +53,8 @@ export async function confirm(
   const confirmed = plan.changes.filter(
     ({ action, object }) => action === 'create' || touched.has(childId(object)),
   );
-  return { ...plan, changes: confirmed };
+  const hasHiddenBlank =
+    definition?.metadata.generation === mirrored.owner?.generation &&
+    survey.owner?.intent.problems.length !== mirrored.owner?.intent.problems.length;
+  return { ...plan, changes: confirmed, hasHiddenBlank };
 }

@@ -1,5 +1,5 @@
 import type { Condition, Result } from 'longshore';
-import { describeProblem, type Problem, PROBLEM_REASONS } from './problems.ts';
+import { describeProblem, isPending, type Problem, PROBLEM_REASONS } from './problems.ts';
 import type { RBACDefinition } from './resource.ts';
 
 export const MAX_PROBLEMS = 50;
@@ -43,6 +43,12 @@ export function currentProgress({ metadata, status }: RBACDefinition): Condition
   );
 }
 
+/** Whether a pass over this generation has found everything in place. */
+export function isReady(definition: RBACDefinition): boolean {
+  const ready = definition.status?.conditions?.find(({ type }) => type === 'Ready');
+  return ready?.status === 'True' && currentProgress(definition) !== undefined;
+}
+
 /** Whether the status key should run, given what one scope's key has found. */
 export function statusIsBehind(
   definition: RBACDefinition,
@@ -68,7 +74,7 @@ export function statusIsBehind(
 export function statusFor(definition: RBACDefinition, found: Problem[], now: number): Result<RBACDefinition> {
   const problems = worstFirst(found);
   const blocking = problems.filter(({ reason }) => reason !== 'ExistingAccount');
-  const pending = problems.filter(({ reason }) => reason === 'Pending').length;
+  const pending = problems.filter(isPending).length;
   const [worst] = blocking;
   const more = blocking.length > 1 ? ' (see status.problems for more)' : '';
   return {

@@ -1,7 +1,13 @@
 import { isDnsLabel, isDnsSubdomain, type Subject } from 'longshore';
 import { RBAC_GROUP } from './limits.ts';
 import { isAnnotationKey, isLabel } from './names.ts';
-import { MANAGED_ANNOTATIONS, MANAGED_LABEL, MANAGED_LABELS, MANAGED_PULL_SECRETS } from './ownership.ts';
+import {
+  MANAGED_ANNOTATIONS,
+  MANAGED_LABEL,
+  MANAGED_LABELS,
+  MANAGED_PULL_SECRETS,
+  ORIGIN_ANNOTATION,
+} from './ownership.ts';
 import type { Report } from './problems.ts';
 import type { SubjectEntry } from './resource.ts';
 
@@ -13,13 +19,19 @@ export interface AccountSettings {
   annotations: Record<string, string>;
 }
 
-const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS];
+const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS, ORIGIN_ANNOTATION];
+
+/** Read as no namespace, a blank one would bind the account of that name in every namespace that is reached. */
+export function hasBlankNamespace({ kind, namespace, perNamespace }: SubjectEntry): boolean {
+  return kind === 'ServiceAccount' && namespace === '' && !perNamespace;
+}
 
 /** Why the subject is left out of its bindings, or undefined if it is sound. */
 export function subjectProblem(subject: SubjectEntry): string | undefined {
   const { kind, name, namespace, perNamespace, create } = subject;
   if (kind !== 'ServiceAccount') return name === '' ? 'needs a name' : undefined;
   if (!isDnsSubdomain(name)) return `${JSON.stringify(name)} is not a valid ServiceAccount name`;
+  if (hasBlankNamespace(subject)) return 'has a blank namespace';
   if (namespace && !isDnsLabel(namespace)) {
     return `${JSON.stringify(namespace)} is not a valid namespace name`;
   }
@@ -32,12 +44,10 @@ export function subjectProblem(subject: SubjectEntry): string | undefined {
 export function bindingSubject(subject: SubjectEntry, namespace: string | undefined): Subject {
   const isAccount = subject.kind === 'ServiceAccount';
   const home = isAccount && subject.perNamespace ? namespace : subject.namespace;
-  return {
-    kind: subject.kind,
-    name: subject.name,
-    ...(home && { namespace: home }),
-    ...(!isAccount && { apiGroup: RBAC_GROUP }),
-  };
+  const bound: Subject = { kind: subject.kind, name: subject.name };
+  if (home) bound.namespace = home;
+  if (!isAccount) bound.apiGroup = RBAC_GROUP;
+  return bound;
 }
 
 /** Equal for subjects that mean the same. */
@@ -45,8 +55,20 @@ export function subjectId({ kind, namespace, name }: Subject): string {
   return JSON.stringify([kind, namespace ?? '', name]);
 }
 
+/** Whether two lists mean the same, in order. It runs on every binding, so it builds no text. */
+export function sameSubjects(one: Subject[], other: Subject[] = []): boolean {
+  return (
+    one.length === other.length &&
+    one.every(({ kind, namespace = '', name }, position) => {
+      const subject = other[position]!;
+      return name === subject.name && kind === subject.kind && namespace === (subject.namespace ?? '');
+    })
+  );
+}
+
 /** The first list as it is, then what each later one adds. */
 export function union<T>([first = [], ...rest]: T[][], id: (item: T) => string): T[] {
+  if (rest.length === 0) return first;
   const seen = new Set(first.map(id));
   return [...first, ...rest.flat().filter((item) => !seen.has(id(item)) && seen.add(id(item)))];
 }

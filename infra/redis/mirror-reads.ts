@@ -1,4 +1,5 @@
 import { BATCH_BYTES, SYNCED } from './mirror-state.ts';
+import { inReadWindow } from './read-window.ts';
 import { defineScript, pairs, type Shard } from './script.ts';
 
 /** The mirror cannot answer. The message says why. */
@@ -57,7 +58,7 @@ return reply`,
 );
 
 async function readSynced(shard: Shard, ...args: string[]): Promise<string[]> {
-  const reply = await read(shard, args);
+  const reply = await inReadWindow(shard, () => read(shard, args));
   if (typeof reply === 'string') throw new UnsyncedError(reply);
   return reply;
 }

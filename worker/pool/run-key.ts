@@ -22,6 +22,7 @@ import { Lock, moment } from './locks.ts';
 import { namesakeStreams, withNamesakes } from './namesakes.ts';
 import { type Attempt, isReported, type Outcome, reconcile } from './reconcile.ts';
 import { RunWrites } from './run-writes.ts';
+import { readingInTurn, sendingInTurn } from './turns.ts';
 import type { Send } from './writer.ts';
 
 /** A run is stuck when it has written nothing for this long, and its controller's own `timeout`, if any, is as long past. */
@@ -89,11 +90,11 @@ async function attempt(
     cluster,
     fleet,
     key,
-    mirror,
+    mirror: readingInTurn(mirror),
     receipts,
     log,
-    live: (signal) => liveSource(cluster, signal),
-    send: (signal) => notingProgress(run, writes.sender(signal)),
+    live: (signal) => readingInTurn(liveSource(cluster, signal)),
+    send: (signal) => notingProgress(run, sendingInTurn(writes.sender(signal))),
     sendTo: (target, signal) => notingProgress(run, writes.senderTo(target, signal)),
     commons: poolCommons(bench, lock),
     signal: lock.signal,

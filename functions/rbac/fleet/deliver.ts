@@ -6,10 +6,10 @@ import {
   type RemoteCluster,
   RoleBinding,
 } from 'longshore';
-import { MANAGED_LABEL, ownersOf } from '../ownership.ts';
+import { ownersOf, possibleOwnersOf } from '../ownership.ts';
 import { RBACDefinition } from '../resource.ts';
 import type { Binding } from '../situation.ts';
-import { type Copy, copyName, copyOf, type Finding, isCurrent, isOwn, resultOf } from './copy.ts';
+import { type Copy, copyName, copyOf, type Finding, isCurrent, isOwn, narrowed, resultOf } from './copy.ts';
 import type { ClusterStatus, FleetRBACDefinition } from './resource.ts';
 
 export function failure(error: unknown): Finding {
@@ -27,12 +27,42 @@ export async function deliver(
   recorded: ClusterStatus | undefined,
 ): Promise<Finding> {
   const wanted = copyOf(definition);
-  const { name, labels } = wanted.metadata;
+  const { name } = wanted.metadata;
   const copy = await cluster.get(RBACDefinition, name);
   if (copy && !isOwn(copy, recorded)) {
     return { state: 'Conflict', message: `RBACDefinition ${name} exists, and is not a copy of this one` };
   }
-  if (copy && isCurrent(copy, definition)) return resultOf(copy);
+  return write(cluster, copy, wanted);
+}
+
+/** Only takes away from the cluster's copy. Undefined if it has none. */
+export async function hold(
+  cluster: RemoteCluster,
+  definition: FleetRBACDefinition,
+  recorded: ClusterStatus,
+): Promise<Finding | undefined> {
+  const wanted = copyOf(definition);
+  const copy = await cluster.get(RBACDefinition, wanted.metadata.name);
+  if (!copy || !isOwn(copy, recorded)) return undefined;
+  const found = await write(cluster, copy, {
+    ...wanted,
+    rbacBindings: narrowed(copy.rbacBindings, wanted.rbacBindings),
+  });
+  if (found.state !== 'Applied') return found;
+  return {
+    ...found,
+    state: 'NotReady',
+    message: 'The copy gains nothing until spec.clusterSelector is valid',
+  };
+}
+
+async function write(
+  cluster: RemoteCluster,
+  copy: Copy | undefined,
+  wanted: RBACDefinition,
+): Promise<Finding> {
+  if (copy && isCurrent(copy, wanted)) return resultOf(copy);
+  const { labels } = wanted.metadata;
   const written = await (copy
     ? cluster.patch(copy, { metadata: { labels }, rbacBindings: wanted.rbacBindings })
     : cluster.create(wanted));
@@ -49,13 +79,8 @@ export async function removeCopy(cluster: RemoteCluster, copy: Copy): Promise<vo
 /** Includes what `kubectl delete --cascade=orphan` has cut loose from a copy, which only a person can delete. */
 function stemsFrom(name: string, binding: Binding): boolean {
   const { metadata, subjects } = binding;
-  const owners = ownersOf(binding);
-  const isLoose =
-    owners.length === 0 &&
-    metadata.name.startsWith(`${name}-`) &&
-    metadata.labels?.['rbac-manager'] === MANAGED_LABEL['rbac-manager'];
   const isSpent = metadata.deletionTimestamp !== undefined && !subjects?.length;
-  return (isLoose || owners.includes(name)) && !isSpent;
+  return [...ownersOf(binding), ...possibleOwnersOf(binding)].includes(name) && !isSpent;
 }
 
 /** Takes the next step of a withdrawal. Returns what it waits for, or undefined once no copy and no binding is left. */
@@ -76,6 +101,10 @@ export async function withdraw(
     return finalizers.length > 0
       ? `The copy is held by ${finalizers.join(', ')}`
       : 'The copy has been deleted';
+  }
+  // A restore gives a copy a new UID, so one that has also lost its labels cannot be told from another's.
+  if (copy?.rbacBindings.length && recorded.uid !== undefined) {
+    return `RBACDefinition ${name} still grants, and has neither the labels nor the UID of the copy; delete it`;
   }
   // Another's RBACDefinition under this name inherits whatever a copy left, and its bindings are its own.
   if (copy) return undefined;
