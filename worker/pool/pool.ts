@@ -80,6 +80,7 @@ export class Pool implements Role {
       this.store,
       (cluster, offers) => this.sender.resend(cluster, offers),
       () => leases.look(),
+      (cluster) => this.controllers.prepare(cluster).then(() => this.controllers.in(cluster)),
     );
     this.workshop = {
       worker,

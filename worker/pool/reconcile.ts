@@ -271,7 +271,9 @@ async function reconcileObject(
   );
   const standard = keepsStandardStatus(controller);
   let { generation } = object.metadata;
-  const all = standard ? statusKeepers(attempt.controllers.values(), kind, key.namespace) : [];
+  const all = (standard ? statusKeepers(attempt.controllers, kind) : []).flatMap(({ name, for: theirs }) =>
+    (theirs!.onlyIn ?? key.namespace) === key.namespace ? name : [],
+  );
   const reportOf = (fields: object, conditions: ConditionInput[], keepsMessage = false): StatusReport => ({
     fields: { ...fields },
     conditions,

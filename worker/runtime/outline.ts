@@ -28,17 +28,14 @@ export interface KnownController extends Outline {
   enabled: boolean;
 }
 
-/** The controllers that keep the standard conditions of a kind's objects in a namespace, in order of name. */
+/** The enabled controllers that keep the standard conditions of a kind, in order of name. */
 export function statusKeepers(
-  known: Iterable<KnownController>,
+  known: ReadonlyMap<string, KnownController>,
   { group, kind }: Pick<Kind, 'group' | 'kind'>,
-  namespace: string | undefined,
-): string[] {
-  const names: string[] = [];
-  for (const { name, enabled, for: own } of known) {
-    const isSameKind = own?.group === group && own.kind === kind;
-    if (enabled && isSameKind && own.standardStatus && (own.onlyIn ?? namespace) === namespace)
-      names.push(name);
-  }
-  return names.sort();
+): KnownController[] {
+  return [...known.values()]
+    .filter(
+      ({ enabled, for: own }) => enabled && own?.standardStatus && own.group === group && own.kind === kind,
+    )
+    .sort((a, b) => (a.name < b.name ? -1 : 1));
 }

@@ -1,9 +1,13 @@
 import type { Offer } from '../../infra/redis/scheduling.ts';
 import type { MemberChange } from '../fleet/fleet.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { keepsStandardStatus } from '../sdk/declarations.ts';
+import { digest } from './catalog.ts';
+import { type KnownController, statusKeepers } from './outline.ts';
 import { Presence } from './presence.ts';
 import { Rounds } from './rounds.ts';
 import type { Runtime } from './runtime.ts';
-import { isLone, redisProblem, type Store, whenConnected } from './store.ts';
+import { isLone, redisProblem, type Store, type StoredCluster, whenConnected } from './store.ts';
 import { Versions } from './versions.ts';
 import { pause } from './waiting.ts';
 
@@ -29,6 +33,14 @@ interface Standing {
   overruled?: { since: number; isLogged: boolean } | undefined;
 }
 
+type ControllersIn = (cluster: StoredCluster) => Promise<ReadonlyMap<string, KnownController>>;
+
+/** `Ready` sums up every controller of the kind, so all keys run again when one of those comes or goes. */
+function peersSuffix(controller: Controller, known: ReadonlyMap<string, KnownController>): string {
+  const keepers = keepsStandardStatus(controller) ? statusKeepers(known, controller.for!) : [];
+  return keepers.length > 1 ? `.${digest(keepers.map(({ name }) => name))}` : '';
+}
+
 /** A worker's upkeep of every cluster: it announces the versions that it runs, and sweeps where something is due. */
 export class Sweeper {
   /** Resolves once Redis has answered and every known cluster has been swept, or on `stop`. */
@@ -37,6 +49,7 @@ export class Sweeper {
   private readonly store: Store;
   private readonly send: (cluster: string, offers: Offer[]) => void;
   private readonly onWorkerLeft: () => void;
+  private readonly controllersIn: ControllersIn;
   private readonly presence: Presence;
   private readonly versions: Versions;
   private readonly rounds = new Rounds((id) => this.sweep(id));
@@ -53,7 +66,9 @@ export class Sweeper {
     store: Store,
     send: (cluster: string, offers: Offer[]) => void,
     onWorkerLeft: () => void,
+    controllersIn: ControllersIn,
   ) {
+    this.controllersIn = controllersIn;
     this.onWorkerLeft = onWorkerLeft;
     this.runtime = runtime;
     this.store = store;
@@ -182,11 +197,12 @@ export class Sweeper {
     standing.repeatOffers = false;
     // A run may have seen a change that the next one undid. A version that lasts for one sweep runs every key again.
     const passing = fleetChanges > 1 && standing.epoch ? '.passing' : '';
-    const lanes = cluster.controllers.map((loaded) => ({
-      controller: loaded.controller.name,
-      version: this.versions.ofRuns(cluster, loaded) + passing,
-    }));
     try {
+      const known = await this.controllersIn(cluster);
+      const lanes = cluster.controllers.map((loaded) => ({
+        controller: loaded.controller.name,
+        version: this.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + passing,
+      }));
       const { offers, epoch, nextInMs, wantsResync, isOverruled } = await cluster.sweep({
         lanes,
         worker: this.presence.id,
