@@ -1,4 +1,4 @@
-import type { Stored, Subject } from 'longshore';
+import { encodeJson, type Stored, type Subject } from 'longshore';
 import { collisionMessage, type Grant, type Intent, intentOf } from './intent.ts';
 import { type Limits, type RoleName, sameRole } from './limits.ts';
 import type { Identity } from './ownership.ts';
@@ -35,6 +35,23 @@ export interface Desired {
 
 const NO_INTENT: Intent = { grants: [], accounts: [], references: [], problems: [] };
 
+const MAX_RECENT = 16;
+const recent = new Map<string, Intent>();
+
+/**
+ * Every namespace's key reads the whole definition, so its intent is worked out once for all. It is kept by content and
+ * not by version, so that a forged mirror cannot stand in for the API server's copy.
+ */
+function recentIntentOf(definition: RBACDefinition, limits: Limits): Intent {
+  const { name, annotations } = definition.metadata;
+  const content = encodeJson([name, annotations, definition.rbacBindings, limits]);
+  const intent = recent.get(content) ?? intentOf(definition, limits);
+  recent.delete(content);
+  recent.set(content, intent);
+  if (recent.size > MAX_RECENT) recent.delete(recent.keys().next().value!);
+  return intent;
+}
+
 /** Undefined once the children should go: the definition is gone, or waits for them in a foreground deletion. */
 export function ownerFrom(definition: Stored<RBACDefinition> | undefined, limits: Limits): Owner | undefined {
   if (!definition) return undefined;
@@ -45,7 +62,7 @@ export function ownerFrom(definition: Stored<RBACDefinition> | undefined, limits
     name,
     uid,
     generation,
-    intent: intentOf(definition, limits),
+    intent: recentIntentOf(definition, limits),
     state: deletionTimestamp ? whileDeleted : 'active',
   };
 }

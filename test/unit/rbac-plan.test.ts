@@ -239,6 +239,12 @@ test.each([
   expect(namespaceValues(namespace).filter((value) => filed.includes(value))).toEqual([]);
 });
 
+test('the intent of a definition is worked out once for the same content, whatever its version says', () => {
+  const intent = (who: string) => ownerFrom(stored(definition('d', viewers('b', 'a', who))), {})!.intent;
+  expect(intent('ann')).toBe(intent('ann'));
+  expect(intent('eve').grants[0]!.subjects).toEqual([user('eve')]);
+});
+
 describe('for any definitions', () => {
   const some = <T>(item: fc.Arbitrary<T>, maxLength = 3) => fc.array(item, { maxLength });
   const partial = <T>(fields: { [K in keyof T]: fc.Arbitrary<T[K]> }, ...requiredKeys: (keyof T)[]) =>
