@@ -10,8 +10,9 @@ export default defineConfig({
     isolate: false,
     setupFiles: ['test/support/fresh-modules.ts'],
     reporters: ['default', './test/support/summary-reporter.ts'],
-    testTimeout: 90_000,
-    hookTimeout: 120_000,
+    // Only a failure takes this long on a usual machine. Some are four times slower.
+    testTimeout: 400_000,
+    hookTimeout: 400_000,
     // The tests mostly wait for servers, so three keep two cores busy.
     maxWorkers: 3,
     env: {
@@ -21,6 +22,6 @@ export default defineConfig({
       TEST_NODE_FLAGS: '--no-opt --min-semi-space-size=16 --single-threaded-gc',
     },
     sequence: { sequencer: LongestFirst },
-    expect: { poll: { timeout: 30_000, interval: 50 } },
+    expect: { poll: { timeout: 120_000, interval: 100 } },
   },
 });

@@ -37,7 +37,7 @@ function startDev(...args: string[]) {
     dev,
     /** Waits for a line of output, and returns the processes that run by then. */
     async reach(line: string): Promise<ProcessEntry[]> {
-      await expect.poll(() => dev.stdout.includes(line) || !dev.running, { timeout: 80_000 }).toBe(true);
+      await expect.poll(() => dev.stdout.includes(line) || !dev.running).toBe(true);
       expect(dev.stdout, dev.stderr).toContain(line);
       return descendantsOf(dev.pid);
     },
@@ -99,7 +99,7 @@ describe('dev', () => {
     async function edit(files: Record<string, string>, line: string): Promise<string> {
       const from = dev.stdout.length;
       for (const [name, text] of Object.entries(files)) save(name, text);
-      await expect.poll(() => dev.stdout.slice(from), { timeout: 80_000 }).toContain(line);
+      await expect.poll(() => dev.stdout.slice(from)).toContain(line);
       return dev.stdout.slice(from);
     }
 
@@ -147,7 +147,7 @@ describe('dev', () => {
     const processes = [...atFirst, ...atLast, ...(await descendantsOf(dev.pid))];
     expect(await dev.stop('SIGINT')).toBe(0);
     await expectNothingLeft(processes);
-  }, 240_000);
+  });
 
   it('reports a module that does not load before it starts a server', async () => {
     const { code, stdout, stderr } = await runCli(['dev', '--functions', './absent.ts']);

@@ -76,5 +76,5 @@ describe('the tutorial', () => {
     }
     await shell.run(project, 'npm', 'run', 'typecheck');
     expect(await shell.run(project, 'npm', 'test')).toMatch(/ pass 5\n. fail 0\n/);
-  }, 180_000);
+  });
 });

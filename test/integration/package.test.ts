@@ -80,7 +80,7 @@ describe('the packed package', () => {
     await useProjectTest(installation, project);
     link('@types/node', project);
     await useTypes(installation, project);
-  }, 180_000);
+  });
 });
 
 describe("npm's hooks", () => {

@@ -395,9 +395,7 @@ describe.concurrent('runs that never settle', () => {
     await expect.poll(() => runsOf('long')).toBe(2);
     await put('late', 'first');
     await expect.poll(() => text('late')).toBe('first');
-    await expect
-      .poll(status, { timeout: 60_000 })
-      .toMatchObject({ health: 'degraded', problem: expect.stringMatching(/stuck/) });
+    await expect.poll(status).toMatchObject({ health: 'degraded', problem: expect.stringMatching(/stuck/) });
     const cluster = await status();
     const [oldest] = cluster.stuck!.runs;
     const key = `${oldest.namespace}/${oldest.name}`;
@@ -417,7 +415,7 @@ describe.concurrent('runs that never settle', () => {
     await expect
       .poll(status)
       .toMatchObject({ health: 'healthy', stuck: { total: 0 }, counts: { due: 0, running: 0 } });
-  }, 180_000);
+  });
 });
 
 describe.concurrent('a drain', () => {
@@ -437,7 +435,7 @@ describe.concurrent('a drain', () => {
     const standing = await app.startPool({}, only(app, 'site', '2'));
     await expect.poll(() => standing.unready()).toBeUndefined();
     expect(await drainAs('3')).toEqual({ runs: 0, failed: 0, remaining: 1 });
-  }, 120_000);
+  });
 
   test('returns when no watcher can make its resync, and says why', async (context) => {
     const { expect } = context;

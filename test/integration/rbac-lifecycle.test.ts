@@ -24,7 +24,7 @@ const remove = (name: string, propagationPolicy: string) =>
     `/apis/${API_VERSION}/rbacdefinitions/${name}?propagationPolicy=${propagationPolicy}`,
   );
 const gone = (name: string) =>
-  vi.waitFor(async () => expect(await admin.get(RBACDefinition, name)).toBeUndefined(), 60_000);
+  vi.waitFor(async () => expect(await admin.get(RBACDefinition, name)).toBeUndefined(), 120_000);
 const everyKind = (name: string) =>
   definition(name, {
     ...viewers('b', 'a'),

@@ -192,7 +192,7 @@ test("a pool works with its own credentials or not at all, and may not read the 
   await app.spawn(['watch', '--functions', NOTE_FUNCTION]).ready();
   const flags = ['--kubeconfig', kubeconfig, '--context', 'x', '--pool-credentials', 'pool'];
   app.spawn(['work', '--functions', NOTE_FUNCTION, ...flags]);
-  await expect.poll(() => notes.copyOf('first'), { timeout: 60_000 }).toBe('hello');
+  await expect.poll(() => notes.copyOf('first')).toBe('hello');
   const written = async () => (await narrow.writes()).map(({ objectRef }) => objectRef.resource);
   await expect.poll(written).toContain('configmaps');
 

@@ -539,7 +539,7 @@ describe('a process that is cut off from the hub', () => {
     proxy.refuse();
     expect(await stale.sweep()).toEqual(['paused']);
     await rig.plane.restore(snapshot);
-    await expect.poll(fresh.sweep, { timeout: 30_000 }).toEqual([]);
+    await expect.poll(fresh.sweep).toEqual([]);
     expect(await stale.sweep()).toEqual([]);
   });
 });

@@ -82,4 +82,4 @@ test('an etcd restore is caught up although the cluster has passed the checkpoin
   await expect
     .poll(() => Promise.all([text('busy'), text('early')]))
     .toEqual(['120', 'below the checkpoint']);
-}, 180_000);
+});

@@ -45,7 +45,7 @@ test('10,000 changes to 100 objects wait as 100 jobs, and converge when a worker
   await app.startPool();
   await app.settled();
   expect(runs.map(({ text }) => text)).toEqual(Array(100).fill('99'));
-}, 180_000);
+});
 
 test('a fresh change passes a resync backlog and another namespace’s flood, and neither starves', async () => {
   const { app, put, runs } = await sitesIn(

@@ -31,7 +31,7 @@ async function midCreate(name: string) {
   return { ...stacks, step, worker, children, locks, annotate };
 }
 
-describe.concurrent('a worker in the middle of an update', { timeout: 180_000 }, () => {
+describe.concurrent('a worker in the middle of an update', () => {
   test('waits after SIGTERM until Pulumi has saved its step', async ({ expect }) => {
     const { app, step, worker, children, locks, get, reach, events } = await midCreate('stopped');
     worker.signal('SIGTERM');

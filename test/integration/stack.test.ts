@@ -44,7 +44,7 @@ function deployed(
   };
 }
 
-describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
+describe.concurrent('with Pulumi', { timeout: 600_000 }, () => {
   test('a Stack is deployed, changed during its update, left alone, and destroyed', async ({ expect }) => {
     const stacks = await stacksIn(harness, pulumi, 'life');
     const { app } = stacks;
@@ -92,7 +92,7 @@ describe.concurrent('with Pulumi', { timeout: 300_000 }, () => {
     expect(await worker.stop()).toBe(0);
     await redis.del(await redis.keys(`${app.name}:*`));
     startWorker();
-    await until(async () => expect((await looks()).length).toBeGreaterThan(looked.length), 60_000);
+    await until(async () => expect((await looks()).length).toBeGreaterThan(looked.length));
     await app.settled();
     expect(await app.writes()).toEqual(writes);
 

@@ -180,7 +180,7 @@ test('two replicas rotate their CA, outlive their Secret and stop in turn, with 
   expect(logged('Issued')).toBe(1);
   expect(logged('Retiring the old webhook CA')).toBeGreaterThan(0);
   expect(replicas.flatMap(({ logs }) => logs).filter(({ level }) => level !== 'info')).toEqual([]);
-}, 150_000);
+});
 
 test('stopping finishes the requests in progress', async () => {
   const app = await harness.install([Backend]);

@@ -196,7 +196,7 @@ export class Installation {
     const fleet = await openFleet({ ...this.settings, kubeconfig: this.kubeconfig, namespaces }, user);
     this.runtime = { ...user, fleet, redis: readRedisSettings({}, this.env)!, metrics: this.metrics };
     this.fleet = fleet;
-    await whenKnown(fleet, 30_000);
+    await whenKnown(fleet, 120_000);
   }
 
   /** `runtime` replaces parts of the installation's, such as `controllers` with another version. */
@@ -244,7 +244,7 @@ export class Installation {
    * Waits until the roles and spawned watchers are ready, and nothing has been due or running for a few reads in
    * a row. A change made just before may still be on its way to the watcher: poll for its effect first.
    */
-  async settled(timeout = 30_000): Promise<void> {
+  async settled(timeout?: number): Promise<void> {
     const { WorkReport } = await import('../../worker/runtime/work-report.ts');
     const report = new WorkReport({ ...this.runtime, metrics: new Metrics() });
     const expectSettled = async () => {

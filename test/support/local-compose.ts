@@ -15,7 +15,7 @@ import { imageOf, ROOT } from './compose-file.ts';
 
 /** Those that a service listens on without publishing them. */
 const INNER_PORTS = ['6379', '8080', '9443'];
-const HEALTHY_WITHIN_MS = 90_000;
+const HEALTHY_WITHIN_MS = 180_000;
 const HEALTH_INTERVAL_MS = 1000;
 
 const handedOut = new Set<number>();

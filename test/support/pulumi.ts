@@ -80,7 +80,7 @@ export async function pulumiFixture() {
       const [marker, before] = [join(world, `${name}.hold`), steps(name).length];
       writeFileSync(marker, '');
       return {
-        reached: () => until(() => assert.ok(steps(name).length > before, `no step on ${name}`), 80_000),
+        reached: () => until(() => assert.ok(steps(name).length > before, `no step on ${name}`)),
         release: () => rmSync(marker, { force: true }),
       };
     },

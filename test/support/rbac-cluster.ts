@@ -38,7 +38,7 @@ export class RbacCluster {
       ready: reason === 'Granted' ? 'True' : 'False',
       reconciling: reason === 'Progressing' ? 'True' : 'False',
     };
-    await vi.waitFor(async () => expect(await state()).toEqual(wanted), 30_000);
+    await vi.waitFor(async () => expect(await state()).toEqual(wanted), 120_000);
     return stored;
   }
 

@@ -36,7 +36,7 @@ export async function anotherProcess(app: Installation, given: Record<string, un
   const { controllers, redis } = app.runtime;
   const fleet = await openFleet(settings, { controllers, redis, log: capturedLog([]) });
   onTestFinished(() => fleet.close());
-  await whenKnown(fleet, 30_000);
+  await whenKnown(fleet, 120_000);
   return fleet;
 }
 

@@ -10,7 +10,7 @@ import type { PulumiFixture } from './pulumi.ts';
 import { until } from './until.ts';
 
 /** Several Pulumi runs share two cores with the other test files. */
-const PATIENCE_MS = 150_000;
+const PATIENCE_MS = 300_000;
 
 /** The reason of Stalled or Reconciling, or else of Ready, once the status is of the present generation. */
 export function stateOf(stack: any): string | undefined {

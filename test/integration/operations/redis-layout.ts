@@ -96,7 +96,7 @@ export function layoutTests() {
             !rare.test(name) && ![...made.keys()].some((key) => pattern.test(key.slice(app.name.length + 1))),
         )
         .map(({ name }) => name);
-    await expect.poll(unseen, { timeout: 15_000 }).toEqual([]);
+    await expect.poll(unseen).toEqual([]);
 
     const undocumented = [...made].filter(([key, type]) => {
       const rest = key.replace(`${app.name}:`, '');

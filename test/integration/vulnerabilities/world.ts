@@ -30,7 +30,7 @@ export const IMAGES = {
 };
 
 /** Trivy runs at low priority, so it is slow beside other tests. */
-const SCAN_WAIT_MS = 60_000;
+const SCAN_WAIT_MS = 180_000;
 
 export const world = {} as { harness: Harness; registry: Registry; redis: Redis; trivy: string };
 

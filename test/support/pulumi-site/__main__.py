@@ -1,11 +1,13 @@
 """Keeps one file. Beside it, a test can put NAME.hold to make a step wait, or NAME.fail to make it fail."""
 
+import asyncio
 import json
 import os
 import time
 
 import pulumi
 from pulumi import dynamic
+from pulumi.runtime.sync_await import _sync_await
 
 
 def step(verb, path):
@@ -58,6 +60,8 @@ content = config.get("content") or "hello"
 if path:
     File(FileProvider(), "page", {"path": path, "content": content})
     pulumi.export("path", path)
+    # Pulumi's library sleeps on the calls that have begun when the program ends. For later ones it spins, on a full core.
+    _sync_await(asyncio.sleep(0.01))
 pulumi.export("content", content)
 
 if config.get("token") is not None:
