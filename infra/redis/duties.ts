@@ -1,5 +1,5 @@
 import { LIVENESS, type Living, livingArgument, WATCHER_LIFE_MS } from './board.ts';
-import { RETIRING } from './mirror-state.ts';
+import { RETIRING, RETURNING, SYNCED } from './mirror-state.ts';
 import { LOCK_MS, uniqueToken } from './scheduling.ts';
 import { defineScript, LAYOUT_VERSION, pairs, type Shard } from './script.ts';
 
@@ -54,8 +54,9 @@ end
 
 const attend = defineScript<[string, string[], string[], 'joined' | 'updated' | '', number, string[]]>(
   'attend',
-  `${LIVENESS}${SCOPE}${RETIRING}
+  `${LIVENESS}${SCOPE}${RETIRING}${SYNCED}${RETURNING}
 evenIfFull()
+if epoch then distrustIfUnattended() end
 local watcher, entry, nextEpoch, living, period = unpack(ARGV, 1, 5)
 local before = redis.call('HGET', roster, watcher)
 local change = not before and 'joined' or string.match(before, ' (.*)') ~= entry and 'updated' or ''

@@ -4,7 +4,7 @@
 //   the cluster has no watcher at all    it is read until the grace has passed
 //   its watcher reports a problem        likewise
 //
-// A watcher that comes back in time resumes from the checkpoint in each case.
+// A watcher that comes back in time resumes from the checkpoint in each case. One that comes later lists again.
 
 /** Covers a watcher's restart, and several of its patrols of a large fleet. */
 export const GRACE_MS = 60_000;
@@ -31,6 +31,21 @@ local function whyUnsynced(stream)
   if problem and problemAt and now - problemAt >= ${GRACE_MS} then return problem end
   isWatched = isWatched or hasWatcher()
   if not isWatched then return 'no watcher is running' end
+end
+`;
+
+/** Lua, after `SYNCED`. When a watcher returns too late, no mirror may be read until it has been listed again. */
+export const RETURNING = `
+local function distrustIfUnattended()
+  if hasWatcher() then return end
+  for _, stream in ipairs(redis.call('ZRANGE', base .. 'streams', 0, -1)) do
+    local state = base .. 'stream:' .. stream
+    if redis.call('HGET', state, 'synced') == epoch then
+      redis.call('HSET', state, 'listing', 1, 'problem', 'it is being listed after a time without a watcher',
+        'refused', 0, 'problemAt', now - ${GRACE_MS})
+      redis.call('HDEL', base .. 'holders', stream)
+    end
+  end
 end
 `;
 

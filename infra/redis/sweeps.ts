@@ -52,7 +52,8 @@ local function newest(field, value, ageMs)
   local learntAt = now - ageMs
   at = tonumber(at)
   if at and at <= now and at > learntAt then return theirs end
-  redis.call('HSET', meta, field, learntAt .. ' ' .. value)
+  -- A Redis that is out of memory refuses this, which must not stop the rest of the sweep.
+  redis.pcall('HSET', meta, field, learntAt .. ' ' .. value)
   return value
 end
 `;

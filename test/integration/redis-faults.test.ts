@@ -84,6 +84,7 @@ test('a stream that a full Redis stops is a problem, and makes room by its delet
   await fill('a', 'x'.repeat(100_000));
   await expect.poll(() => app.metric('longshore_relists_total', { cause: 'stuck' })).toBeGreaterThan(0);
   await expect.poll(() => watcher.unready()).toBe('Redis is out of memory (following configmaps)');
+  await expect.poll(() => app.metric('longshore_streams', { state: 'failing' })).toBe(1);
   await watcher.stop();
   expect(await mirrored()).toBe('wxyz');
 

@@ -232,7 +232,7 @@ test('a mirror that no watcher has is not read, is resumed if one returns soon, 
   expect(await redis.keys(`${shard.base}*things`)).toEqual([]);
 });
 
-test('a mirror is read for a minute without any watcher, and resumed after any time', async () => {
+test('a mirror is read for a minute without any watcher, and then not until it has been listed again', async () => {
   const { shard, read, resyncs } = await syncedShard();
   await leaveRoster(shard, 'first');
   expect(await read()).toBe('{}');
@@ -242,8 +242,10 @@ test('a mirror is read for a minute without any watcher, and resumed after any t
   expect((await beginRun(shard, job!, ['things']))!.objects.size).toBe(0);
 
   await attend(shard, 'second');
-  expect((await holdStream(shard, 'second')).checkpoint).toBe('11');
-  expect([await read(), await resyncs()]).toEqual(['{}', 1]);
+  const mirror = await holdStream(shard, 'second');
+  expect(await read()).toContain('after a time without a watcher');
+  await mirror.finishList('12');
+  expect([await read(), await resyncs()]).toEqual(['{}', 2]);
   // A watcher of the last release leaves only its entry on the roster.
   await redis.hdel(`${shard.base}meta`, 'attendedAt');
   expect(await read()).toBe('{}');

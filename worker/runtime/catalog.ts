@@ -77,12 +77,15 @@ export function narrowed(catalog: Catalog, enabled: LoadedController[]): Catalog
   return kinds;
 }
 
+/** Raise it when the same object would be mirrored as other text, so that every mirror is listed afresh. */
+const MIRROR_FORMAT = 2;
+
 /** An index is code, so any change to its controller counts. */
 function shapeOf({ controllers, kind }: MirroredKind): string {
   const indexing = controllers.filter(({ controller }) =>
     controller.indexes?.some((index) => kindId(index.kind) === kindId(kind)),
   );
-  return digest([kind.dropped, indexing.map(({ version }) => version).sort()]);
+  return digest([MIRROR_FORMAT, kind.dropped, indexing.map(({ version }) => version).sort()]);
 }
 
 /** The stream that holds a namespace's objects of a kind, as `declaredKind` gives it. */

@@ -134,15 +134,15 @@ export class ClusterWatcher {
     const roster = await this.attend();
     await this.duties.settle(roster);
     this.passOnResyncs(roster);
+    for (const [state, count] of Object.entries(this.duties.countStreams())) {
+      runtime.metrics.streams.set({ cluster: name, state }, count);
+    }
     const swept = await this.cluster.sweep({
       lanes: controllers.map(({ controller }) => ({ controller: controller.name })),
       workers: presence.living('workers'),
     });
     sender.resend(id, swept.offers);
     const isClosing = await this.clearUnwanted(roster);
-    for (const [state, count] of Object.entries(this.duties.countStreams())) {
-      runtime.metrics.streams.set({ cluster: name, state }, count);
-    }
     if (this.unready !== undefined || performance.now() - this.checkedAt > RECHECK_MS) {
       this.unready = isLone(runtime.fleet) ? await this.awaitedStream() : undefined;
       this.checkedAt = performance.now();

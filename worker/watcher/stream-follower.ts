@@ -95,7 +95,8 @@ export class StreamFollower {
         // An unfinished list tells the stream's next holder too.
         if (this.relistCause) await this.mirror.beginList().catch(() => {});
         if (isApiError(error, 410)) this.relistCause = 'expired';
-        else await this.report(error);
+        // A watch's checkpoint expires now and then. A list that expires may never get to its end.
+        if (!isApiError(error, 410) || this.health !== 'watching') await this.report(error);
         const isFull = isOutOfMemory(error);
         // That discards a first list that did not fit, which would only take the room of other streams.
         if (isFull) await this.open().catch(() => {});
