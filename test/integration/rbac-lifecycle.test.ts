@@ -260,7 +260,7 @@ describe('deletions', () => {
     await admin.patch(RoleBinding, 'a/extra-b-view', { metadata: { ownerReferences } });
     await expect
       .poll(async () => (await cluster.binding('a/extra-b-view')).metadata.annotations)
-      .toBeDefined();
+      .toMatchObject({ 'longshore.dev/rbac-definition': 'extra' });
 
     await roles.pool.stop();
     await remove('extra', 'Background');

@@ -18,6 +18,8 @@ import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { pulumiPrograms } from './pulumi-programs.ts';
 import { until } from './until.ts';
 
+/** Several Pulumi runs share two cores with the other test files. */
+export const PATIENCE_MS = 300_000;
 const SITE = fileURLToPath(new URL('pulumi-site', import.meta.url));
 
 export type PulumiFixture = Awaited<ReturnType<typeof pulumiFixture>>;
@@ -80,7 +82,7 @@ export async function pulumiFixture() {
       const [marker, before] = [join(world, `${name}.hold`), steps(name).length];
       writeFileSync(marker, '');
       return {
-        reached: () => until(() => assert.ok(steps(name).length > before, `no step on ${name}`)),
+        reached: () => until(() => assert.ok(steps(name).length > before, `no step on ${name}`), PATIENCE_MS),
         release: () => rmSync(marker, { force: true }),
       };
     },

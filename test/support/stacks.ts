@@ -6,11 +6,8 @@ import { Stack } from '../../functions/stack/resources.ts';
 import { readSettings } from '../../functions/stack/settings.ts';
 import { gitRepository } from './git.ts';
 import type { Harness } from './harness.ts';
-import type { PulumiFixture } from './pulumi.ts';
+import { PATIENCE_MS, type PulumiFixture } from './pulumi.ts';
 import { until } from './until.ts';
-
-/** Several Pulumi runs share two cores with the other test files. */
-const PATIENCE_MS = 300_000;
 
 /** The reason of Stalled or Reconciling, or else of Ready, once the status is of the present generation. */
 export function stateOf(stack: any): string | undefined {
