@@ -12,8 +12,10 @@ import {
 } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
+import { isMirrored } from '../../infra/redis/mirror-lookup.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
+import { openStore } from '../../worker/runtime/store.ts';
 import { WorkReport } from '../../worker/runtime/work-report.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import { gate, publish, Site, sitesIn } from '../support/sites.ts';
@@ -194,7 +196,12 @@ describe.concurrent('a watcher', () => {
     const old = { ...before, controllers: [{ controller: confined, version: 'test' }] };
     const [watcher, pool] = await Promise.all([app.startWatcher({}, old), app.startPool({}, old)]);
     await put('a', 'first');
-    await expect.poll(() => text('a')).toBe('first');
+    // Were its write not in the mirror, the key's next run would read from the API server.
+    const store = openStore({ ...app.runtime, ...old });
+    await expect
+      .poll(() => isMirrored(store.clusters[0]!.shard, 'configmaps.v1', `${namespace}/a`))
+      .toBe(true);
+    store.redis.disconnect();
 
     await watcher.stop();
     await app.startWatcher();

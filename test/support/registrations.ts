@@ -30,12 +30,16 @@ export function adminKubeconfig(plane: ControlPlane, server?: string): string {
   return kubeconfigText(clusterOf(plane, server), { token: plane.adminToken });
 }
 
-/** The fleet as another process of the installation would see it. It is closed when the test ends. */
-export async function anotherProcess(app: Installation, given: Record<string, unknown> = {}): Promise<Fleet> {
+/** The fleet as another process of the installation would see it. It is closed when the test ends: a concurrent test passes its own hook. */
+export async function anotherProcess(
+  app: Installation,
+  given: Record<string, unknown> = {},
+  whenFinished = onTestFinished,
+): Promise<Fleet> {
   const settings = readSettings({ ...FUNCTIONS, ...CLUSTER, ...FLEET }, given, app.env);
   const { controllers, redis } = app.runtime;
   const fleet = await openFleet(settings, { controllers, redis, log: capturedLog([]) });
-  onTestFinished(() => fleet.close());
+  whenFinished(() => fleet.close());
   await whenKnown(fleet, 120_000);
   return fleet;
 }

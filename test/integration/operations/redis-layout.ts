@@ -66,7 +66,7 @@ export function layoutTests() {
     await server.node.call('CONFIG', 'SET', 'notify-keyspace-events', 'EA');
     await listener.psubscribe('__keyevent@0__:*');
 
-    const lone = await anotherProcess(app);
+    const lone = await anotherProcess(app, {}, onTestFinished);
     await expect.poll(() => lone.members()[0]!.isProvisional).toBeUndefined();
     await lone.close();
     const { home } = app.runtime.fleet;
