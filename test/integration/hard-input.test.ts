@@ -16,7 +16,7 @@ let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));
 afterAll(() => harness.stop());
 
-test('watch and work converge beside large, deep and hand-made objects', { timeout: 600_000 }, async () => {
+test('watch and work converge beside large, deep and hand-made objects', async () => {
   const { admin } = harness;
   const app = await harness.install([...rbac, page]);
   await admin.createNamespace(namespace);

@@ -20,6 +20,7 @@ const LONGEST = [
   'process-faults',
   'reliability',
   'tracing',
+  'writes',
   'stack-sources',
 ];
 
