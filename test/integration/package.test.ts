@@ -49,7 +49,7 @@ describe('the packed package', () => {
       .filter((entry) => !entry.isDirectory())
       .map((entry) => relative(CHECKOUT, join(entry.parentPath, entry.name)));
     expect(files.filter((file) => !file.startsWith('dist/')).sort()).toEqual(
-      ['LICENSE', 'README.md', 'package.json', ...whole].sort(),
+      ['CHANGELOG.md', 'LICENSE', 'README.md', 'package.json', ...whole].sort(),
     );
   });
 
