@@ -85,3 +85,8 @@ export function parseJson(text: string): unknown {
 export function isMapping(value: unknown): value is Record<string, unknown> {
   return isNode(value) && !Array.isArray(value);
 }
+
+/** Objects from a cluster can have any name as a field, `constructor` included. */
+export function fieldOf(fields: unknown, name: string): unknown {
+  return isMapping(fields) && Object.hasOwn(fields, name) ? fields[name] : undefined;
+}

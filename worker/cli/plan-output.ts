@@ -1,8 +1,7 @@
 import { isDeepStrictEqual, styleText } from 'node:util';
 import { structuredPatch } from 'diff';
-import { isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/kube/json.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
-import { fieldOf } from '../pool/json.ts';
 import type { Plan, PlannedChange as Change, Remark } from '../pool/plan.ts';
 import { renderJson } from './table.ts';
 import { toYaml } from './yaml.ts';

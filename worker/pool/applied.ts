@@ -1,8 +1,8 @@
 // Whether a server-side apply would change an object, judged from the object and its managed fields alone.
 import { isDeepStrictEqual } from 'node:util';
-import { decodeJson, isMapping } from '../../infra/kube/json.ts';
+import { decodeJson, fieldOf, isMapping } from '../../infra/kube/json.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import { fieldOf, type Fields } from './json.ts';
+import type { Fields } from './json.ts';
 
 /** A node of `fieldsV1`: `f:name` is a field, `k:{...}` an item of a keyed list, and `v:...` an item of a set. */
 export interface Owned {

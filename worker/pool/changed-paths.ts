@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/kube/json.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { isItem, type Owned, ownedBy } from './applied.ts';
-import { fieldOf, type Fields } from './json.ts';
+import type { Fields } from './json.ts';
 
 type Path = (string | number)[];
 

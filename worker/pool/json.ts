@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/kube/json.ts';
 
 export type Fields = Record<string, unknown>;
 
@@ -19,11 +19,6 @@ export function depthProblem(value: object): string | undefined {
     level = next;
   }
   return undefined;
-}
-
-/** Objects from a cluster can have any name as a field, `constructor` included. */
-export function fieldOf(fields: unknown, name: string): unknown {
-  return isMapping(fields) && Object.hasOwn(fields, name) ? fields[name] : undefined;
 }
 
 /** Applies a JSON merge patch (RFC 7386), leaving `target` as it is. */

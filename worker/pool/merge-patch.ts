@@ -1,13 +1,13 @@
 // JSON merge patches of an object that was read. The copy that a function holds may lack fields that the mirror drops,
 // so a patch that reaches such a field is judged against the whole object.
 import { isDeepStrictEqual } from 'node:util';
-import { isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/kube/json.ts';
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { describeObject } from '../runtime/keys.ts';
 import { valuesAt } from '../runtime/projection.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { LAST_APPLIED } from '../sdk/secret-metadata.ts';
-import { fieldOf, merged } from './json.ts';
+import { merged } from './json.ts';
 
 const NEVER_MIRRORED = [
   ['metadata', 'annotations', LAST_APPLIED],

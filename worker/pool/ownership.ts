@@ -1,6 +1,6 @@
 // Whether `ctx.apply` may change an object that exists. It may if the controller made it, or was told to adopt it.
-import type { KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
-import { describeObject } from '../runtime/keys.ts';
+import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { controllerOf, describeObject } from '../runtime/keys.ts';
 import { MANAGER_PREFIX } from '../runtime/projection.ts';
 import { OWN_PREFIX } from '../sdk/secret-metadata.ts';
 
@@ -12,10 +12,6 @@ export const MADE_BY = `${OWN_PREFIX}made-by`;
 
 export class NotOwnedError extends Error {
   override readonly name = 'NotOwnedError';
-}
-
-export function controllerOf({ metadata }: KubeObject): OwnerReference | undefined {
-  return metadata.ownerReferences?.find(({ controller }) => controller);
 }
 
 /** Why `controller` may not apply `desired` over `current`, if it may not. */

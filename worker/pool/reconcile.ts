@@ -1,5 +1,5 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent, isMapping } from '../../infra/kube/json.ts';
+import { asSent, fieldOf, isMapping } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { FindingsChange } from '../../infra/redis/findings.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -20,7 +20,7 @@ import type { Commons } from './commons.ts';
 import { Echoes } from './echoes.ts';
 import type { KubeEvent } from './events.ts';
 import { prepareFindings } from './findings.ts';
-import { depthProblem, fieldOf } from './json.ts';
+import { depthProblem } from './json.ts';
 import { WholeReads } from './merge-patch.ts';
 import { OwnObject } from './own-object.ts';
 import { NotOwnedError } from './ownership.ts';

@@ -1,9 +1,9 @@
 // Keeps the values of Secrets out of the errors of a run, which go to logs, status, Events and Redis.
-import { isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/kube/json.ts';
 import { type ObjectSource, tapped } from '../runtime/object-sources.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
-import { fieldOf, type Fields } from './json.ts';
+import type { Fields } from './json.ts';
 import type { Send } from './writer.ts';
 
 /** A shorter value, such as `true` or a port, is no secret, and hiding it would garble the rest. */

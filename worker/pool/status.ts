@@ -2,10 +2,10 @@
 //
 // Several controllers may keep the standard conditions of one kind. Each then has its own copies, such as
 // `NAME.longshore.dev/Ready`, and the standard ones sum those up, so that no controller overwrites another's verdict.
-import { asSent } from '../../infra/kube/json.ts';
+import { asSent, fieldOf } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { Condition, ConditionInput } from '../sdk/controller.ts';
-import { difference, fieldOf, type Fields, merged } from './json.ts';
+import { difference, type Fields, merged } from './json.ts';
 
 export const STANDARD_CONDITIONS = ['Ready', 'Reconciling', 'Stalled'];
 const COPY = /^([^./]+)\.longshore\.dev\/(?:Ready|Reconciling|Stalled)$/;

@@ -2,7 +2,7 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { asSent, isMapping } from '../../infra/kube/json.ts';
 import type { ApiRequest, KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
-import { describeObject } from '../runtime/keys.ts';
+import { controllerOf, describeObject } from '../runtime/keys.ts';
 import { MANAGER_PREFIX, privatePaths } from '../runtime/projection.ts';
 import { type ReaderSetup, resolveNamespace } from '../runtime/reader.ts';
 import type { ApplyOptions, Context } from '../sdk/context.ts';
@@ -19,7 +19,7 @@ import {
   refuseBlindReplacement,
   type WholeReads,
 } from './merge-patch.ts';
-import { MADE_BY, controllerOf, NotOwnedError, takeoverProblem } from './ownership.ts';
+import { MADE_BY, NotOwnedError, takeoverProblem } from './ownership.ts';
 import { type Change, hasReceipt, keepReceipt, type Receipts } from './receipts.ts';
 import { withDataOnly, withKeysRemoved } from './secrets.ts';
 

@@ -1,4 +1,4 @@
-import type { KubeObject } from '../../infra/kube/types.ts';
+import type { KubeObject, OwnerReference } from '../../infra/kube/types.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import type { Cluster } from './runtime.ts';
 
@@ -19,6 +19,10 @@ export function parseKey(text: string): ObjectKey {
 /** As kubectl would show it. */
 export function displayKey(text: string): string {
   return text.startsWith('/') ? text.slice(1) : text;
+}
+
+export function controllerOf({ metadata }: KubeObject): OwnerReference | undefined {
+  return metadata.ownerReferences?.find(({ controller }) => controller);
 }
 
 export function describeObject({ kind, metadata }: KubeObject): string {

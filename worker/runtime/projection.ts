@@ -1,4 +1,4 @@
-import { isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -18,11 +18,7 @@ export function privatePaths(kind: Kind): Kind['dropped'] {
 
 /** The values at a path, with `undefined` for each item of a list that has none. It takes lists of any depth. */
 export function valuesAt(root: unknown, path: readonly string[]): unknown[] {
-  return path.reduce<unknown[]>(
-    (nodes, field) =>
-      itemsOf(nodes).map((node) => (isMapping(node) && Object.hasOwn(node, field) ? node[field] : undefined)),
-    [root],
-  );
+  return path.reduce<unknown[]>((nodes, field) => itemsOf(nodes).map((node) => fieldOf(node, field)), [root]);
 }
 
 function itemsOf(nodes: unknown[]): unknown[] {

@@ -2,7 +2,7 @@ import type { Stored } from '../../infra/kube/types.ts';
 import { indexPrefix } from '../../infra/redis/mirror-reads.ts';
 import type { Entry, Trigger } from '../../infra/redis/mirror-writes.ts';
 import { type MirroredKind, versionId } from '../runtime/catalog.ts';
-import { keyText } from '../runtime/keys.ts';
+import { controllerOf, keyText } from '../runtime/keys.ts';
 import type { Mapping } from '../runtime/mapping.ts';
 import { filedUnder } from '../runtime/projection.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -62,11 +62,14 @@ function matters(kind: Kind, source: Pick<Source, 'when'>, { before, after }: Ch
   }
 }
 
-function ownerKey(owner: Kind, { metadata }: Stored): string | undefined {
-  const reference = metadata.ownerReferences?.find(({ controller }) => controller);
+function ownerKey(owner: Kind, child: Stored): string | undefined {
+  const reference = controllerOf(child);
   const group = reference?.apiVersion.includes('/') ? reference.apiVersion.split('/')[0] : '';
   if (reference?.kind !== owner.kind || group !== owner.group) return undefined;
-  return keyText({ namespace: owner.namespaced ? metadata.namespace : undefined, name: reference.name });
+  return keyText({
+    namespace: owner.namespaced ? child.metadata.namespace : undefined,
+    name: reference.name,
+  });
 }
 
 /** `causeOf` is asked once about each change that runs something. */
