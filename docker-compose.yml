@@ -1,4 +1,4 @@
-# All of Longshore for local development, with a control plane of its own. See docs/compose.md.
+# All of Longshore for local development, with a control plane of its own. See docs/start/compose.md.
 name: longshore
 
 x-unprivileged: &unprivileged

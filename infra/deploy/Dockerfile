@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file infra/deploy/Dockerfile --tag longshore .
-# The targets are `longshore` (the default), `tools` and `control-plane`. See docs/compose.md.
+# The targets are `longshore` (the default), `tools` and `control-plane`. See docs/start/compose.md.
 
 FROM node:24 AS manifest
 WORKDIR /app

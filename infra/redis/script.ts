@@ -1,6 +1,6 @@
 import type { RedisClient } from './connection.ts';
 
-/** The version of the layout in docs/redis-layout.md. Data of any other version is refused, and left as it is. */
+/** The version of the layout in docs/reference/redis-layout.md. Data of any other version is refused, and left as it is. */
 export const LAYOUT_VERSION = 1;
 
 /** One cluster's data. It shares a hash tag, so one script can change any of it and a failover rolls it back whole. */

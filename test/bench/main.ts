@@ -1,4 +1,4 @@
-// `npm run bench`. docs/performance.md has the method.
+// `npm run bench`. docs/reference/performance.md has the method.
 import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';

@@ -1,5 +1,5 @@
 /**
- * Takes docs/findings.png from a real fleet with made-up findings. After `npm run build`:
+ * Takes docs/controllers/findings.png from a real fleet with made-up findings. After `npm run build`:
  *
  *   node --import tsx test/console/findings-picture.ts [--stay]
  *
@@ -11,7 +11,7 @@ import { parseArgs } from 'node:util';
 import { launchBrowser } from './browser.ts';
 import { startConsoleFleet, TOKEN } from './fleet.ts';
 
-const PICTURE = fileURLToPath(new URL('../../docs/findings.png', import.meta.url));
+const PICTURE = fileURLToPath(new URL('../../docs/controllers/findings.png', import.meta.url));
 const CLUSTERS = ['payments/eu-west', 'payments/us-east', 'search/eu-west', 'shop/eu-north', 'shop/staging'];
 const SITES = ['storefront', 'checkout', 'catalog', 'docs'];
 const PACKAGES = ['openssl', 'zlib', 'curl', 'busybox', 'libxml2'];

@@ -1,5 +1,5 @@
 /**
- * Takes docs/console.png from a real fleet under load. After `npm run build`:
+ * Takes docs/operate/console.png from a real fleet under load. After `npm run build`:
  *
  *   node --import tsx test/console/picture.ts [--seconds 300] [--stay]
  *
@@ -12,7 +12,7 @@ import { startTcpProxy } from '../support/tcp-proxy.ts';
 import { launchBrowser } from './browser.ts';
 import { type ConsoleFleet, startConsoleFleet, TOKEN } from './fleet.ts';
 
-const PICTURE = fileURLToPath(new URL('../../docs/console.png', import.meta.url));
+const PICTURE = fileURLToPath(new URL('../../docs/operate/console.png', import.meta.url));
 const TENANTS = ['payments', 'search', 'shop'];
 const REGIONS = ['eu-west', 'eu-north', 'us-east', 'us-west', 'ap-south'];
 const SITES = ['storefront', 'checkout', 'catalog', 'docs'];

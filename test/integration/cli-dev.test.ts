@@ -118,7 +118,7 @@ describe('dev', () => {
 
     // A module that never finishes loading gives way to the next save.
     await edit({ 'controller.ts': 'console.log("Spinning"); for (;;);' }, 'Spinning');
-    const examples = await readExamples(new URL('../../docs/tutorial.md', import.meta.url));
+    const examples = await readExamples(new URL('../../docs/start/tutorial.md', import.meta.url));
     const tutorial = Object.fromEntries(examples.map(({ name, code }) => [name, code]));
     expect(await edit(tutorial, 'Reloaded')).toContain('Applied as examples:\n  Theme default/plain\n');
     await expect.poll(published).toMatch(/Still here.*color: black/);

@@ -56,11 +56,11 @@ describe('the tutorial', () => {
 
   it('starts from the scaffold, whose controller has a child and status in 15 lines', async () => {
     const scaffold = readFileSync(join(CHECKOUT, 'worker/cli/template/controller.ts'), 'utf8');
-    expect((await examplesOf('tutorial.md'))[0]!.code).toBe(`// controller.ts\n${scaffold}`);
+    expect((await examplesOf('start/tutorial.md'))[0]!.code).toBe(`// controller.ts\n${scaffold}`);
     expect(scaffold.trimEnd().split('\n').length).toBeLessThanOrEqual(15);
   });
 
-  it('compiles and passes its tests, as do the scaffold and docs/testing.md', async () => {
+  it('compiles and passes its tests, as do the scaffold and docs/controllers/testing.md', async () => {
     const project = join(root, 'pages');
     expect((await runCli(['init', project])).code).toBe(0);
     // One type check covers the scaffold's files too, under other names.
@@ -69,8 +69,8 @@ describe('the tutorial', () => {
     for (const name of ['controller.ts', 'controller.test.ts'])
       writeFileSync(join(project, 'scaffold', name), textOf(name));
     for (const { name, code } of [
-      ...(await examplesOf('tutorial.md')),
-      ...(await examplesOf('testing.md')),
+      ...(await examplesOf('start/tutorial.md')),
+      ...(await examplesOf('controllers/testing.md')),
     ]) {
       writeFileSync(join(project, name), code);
     }

@@ -65,7 +65,7 @@ it('differs in keeping the checks for limits and quotas to their kinds', () => {
 });
 
 it('documents every check, and exactly the differences that are asserted', () => {
-  const page = readFileSync(new URL('../../docs/config-audit.md', import.meta.url), 'utf8');
+  const page = readFileSync(new URL('../../docs/functions/config-audit.md', import.meta.url), 'utf8');
   const section = (title: string) => page.split(`\n## ${title}\n`)[1]!.split('\n## ')[0]!;
   const listed = [...section('Checks').matchAll(/^\| (KSV\d+) +\| (\w+) +\| (.*?) +\|/gm)].map((row) =>
     row.slice(1),

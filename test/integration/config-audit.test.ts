@@ -270,7 +270,9 @@ describe.concurrent('with its own CRDs', () => {
   });
 
   it("runs the manual's module from outside the package", async () => {
-    const { directory, files } = await writeExamples(new URL('../../docs/config-audit.md', import.meta.url));
+    const { directory, files } = await writeExamples(
+      new URL('../../docs/functions/config-audit.md', import.meta.url),
+    );
     const { stdout, stderr } = await runCli(['manifests', 'rbac', '--functions', files[0]!]);
     await rm(directory, { recursive: true });
     expect(stdout, stderr).toMatch(/ingresses/);

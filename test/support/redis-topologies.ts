@@ -14,7 +14,7 @@ import { findPrograms } from '../../infra/sandbox/programs.ts';
 import type { Env } from './cli-process.ts';
 import { until } from './until.ts';
 
-/** What docs/redis-layout.md gives as enough, widened to the harness's prefixes. */
+/** What docs/reference/redis-layout.md gives as enough, widened to the harness's prefixes. */
 export const RESTRICTED_ACL = '~longshore* +@all -@admin -@dangerous -client';
 
 const HOST = '127.0.0.1';

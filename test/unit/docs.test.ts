@@ -45,7 +45,9 @@ function brokenLinks(pages: Map<string, ReturnType<typeof parse>>) {
   );
 }
 
-const docs = readdirSync(new URL('docs', ROOT)).map((name) => `docs/${name}`);
+const docs = readdirSync(new URL('docs', ROOT), { recursive: true })
+  .map((name) => `docs/${name}`)
+  .filter((path) => posix.extname(path));
 const manual = new Map(
   ['README.md', ...docs.filter((path) => path.endsWith('.md'))].map((path) => [
     path,

@@ -189,7 +189,7 @@ describe('the alerts', () => {
   });
 
   it('each have a section in the docs that gives their severity and time', async () => {
-    const page = await readFile(new URL('../../docs/operations.md', import.meta.url), 'utf8');
+    const page = await readFile(new URL('../../docs/operate/operations.md', import.meta.url), 'utf8');
     const sections = [...page.matchAll(/^### (Longshore\w+)\n\n(\w+) after (\d+) (m|h)/gm)];
     expect(
       sections.map(([, name, severity, n, unit]) => [name, severity.toLowerCase(), n + unit]).sort(),

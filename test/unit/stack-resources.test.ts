@@ -9,7 +9,7 @@ import { checkHonoured, UNHONOURED } from '../../functions/stack/unhonoured.ts';
 import { rbacOf } from '../../worker/manifests/rbac.ts';
 import { readExamples } from '../support/doc-examples.ts';
 
-const PAGE = new URL('../../docs/stack.md', import.meta.url);
+const PAGE = new URL('../../docs/functions/stack.md', import.meta.url);
 const schema: any = Stack.crd().spec.versions[0]!.schema!.openAPIV3Schema;
 const fields = Object.keys(schema.properties.spec.properties);
 const check = (spec: object) => () => checkHonoured({ stack: 'dev', ...spec });

@@ -1,4 +1,4 @@
-# docs/helm.md explains these values, and values.schema.json checks them.
+# docs/operate/helm.md explains these values, and values.schema.json checks them.
 
 # No image is published. Build infra/deploy/Dockerfile, push it, and name it here.
 image:
@@ -197,7 +197,7 @@ networkPolicy:
   # Egress rules. Empty leaves egress open. With any, only DNS, the bundled Redis and these are allowed.
   egress: []
 
-# docs/operations.md explains these. The first two need the Prometheus Operator, which may select them by `labels`.
+# docs/operate/operations.md explains these. The first two need the Prometheus Operator, which may select them by `labels`.
 monitoring:
   serviceMonitor:
     enabled: false
@@ -212,7 +212,7 @@ monitoring:
     labels: {}
     # Added to every alert.
     alertLabels: {}
-    # Where you publish docs/operations.md. Each alert links to its section.
+    # Where you publish docs/operate/operations.md. Each alert links to its section.
     runbookUrl: ''
     # Such as LongshoreBacklog: { threshold: 5000, for: 1h, severity: critical }, or { enabled: false }.
     alerts: {}

@@ -1,4 +1,4 @@
-// `npm run bench:audit`. docs/config-audit.md has the method.
+// `npm run bench:audit`. docs/functions/config-audit.md has the method.
 import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf } from '../../../infra/telemetry/message.ts';
@@ -39,7 +39,7 @@ const { workloads, rounds, record } = new Command('npm run bench:audit --')
   .description('Measures config-audit beside one batched run of trivy config')
   .option('--workloads <count>', 'how many', parseCount, 1000)
   .option('--rounds <count>', "Longshore's rounds. Trivy runs once", parseCount, 3)
-  .addOption(new Option('--record', 'updates docs/config-audit.md').conflicts('workloads'))
+  .addOption(new Option('--record', 'updates docs/functions/config-audit.md').conflicts('workloads'))
   .parse()
   .opts<{ workloads: number; rounds: number; record?: boolean }>();
 
@@ -47,4 +47,4 @@ const { date, commit, machine, versions } = await describeRun(['trivy']);
 const table = tableOf(await measure(workloads, rounds, fail).catch(fail), workloads);
 const text = `${table}\n\nThe median and range of ${rounds} rounds, and one run of Trivy, on ${date} at ${commit}: ${machine}.\n${versions}.`;
 console.log(text);
-if (record) await replaceSection(join(ROOT, 'docs/config-audit.md'), 'results', text);
+if (record) await replaceSection(join(ROOT, 'docs/functions/config-audit.md'), 'results', text);

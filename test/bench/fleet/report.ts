@@ -9,7 +9,7 @@ import type { Delays, Scale } from './scale.ts';
 import { trendOf } from './trend.ts';
 
 const RESULTS = join(SOURCE, 'fleet/results.json');
-const PAGE = join(ROOT, 'docs/performance-fleet.md');
+const PAGE = join(ROOT, 'docs/reference/performance-fleet.md');
 const ROLES = ['watcher', 'worker', 'redis'];
 const HEADS = ['Watcher', 'Worker', 'Redis', 'In all'];
 

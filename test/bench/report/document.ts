@@ -10,8 +10,8 @@ import { costsTable, lossesTable, provenance, resultsTable } from './tables.ts';
 
 const RESULTS = join(SOURCE, 'results.json');
 const FLEET_RESULTS = join(SOURCE, 'fleet/results.json');
-const PAGE = join(ROOT, 'docs/performance.md');
-const PLOT = join(ROOT, 'docs/performance.svg');
+const PAGE = join(ROOT, 'docs/reference/performance.md');
+const PLOT = join(ROOT, 'docs/reference/performance.svg');
 
 const SECTIONS: Record<string, (results: Results, idle: IdleFleet | undefined) => string> = {
   results: resultsTable,
@@ -22,7 +22,12 @@ const SECTIONS: Record<string, (results: Results, idle: IdleFleet | undefined) =
 };
 
 /** Replaces what stands between `<!-- generated: NAME -->` and the next `<!-- end -->`. */
-function withSection(page: string, name: string, content: string, file = 'docs/performance.md'): string {
+function withSection(
+  page: string,
+  name: string,
+  content: string,
+  file = 'docs/reference/performance.md',
+): string {
   const start = `<!-- generated: ${name} -->`;
   const section = new RegExp(`${start}[^]*?<!-- end -->`);
   if (!section.test(page)) throw new Error(`${file} has no section from ${start} to <!-- end -->`);

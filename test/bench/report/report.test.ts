@@ -83,9 +83,9 @@ it('has the page and the plot show the recorded results', () => {
   const read = (path: string) => readFileSync(new URL(path, import.meta.url), 'utf8');
   const results = JSON.parse(read('../results.json'));
   const { idle } = JSON.parse(read('../fleet/results.json')).scale;
-  const page = read('../../../docs/performance.md');
+  const page = read('../../../docs/reference/performance.md');
   const unpadded = (text: string) => text.replace(/ +/g, ' ').replace(/-{3,}/g, '---');
   expect(unpadded(page)).toBe(unpadded(fillPage(page, results, idle)));
-  expect(read('../../../docs/performance.svg')).toBe(plot(results));
+  expect(read('../../../docs/reference/performance.svg')).toBe(plot(results));
   expect(() => fillPage('# Performance', results, idle)).toThrow('<!-- generated: results -->');
 });

@@ -1,4 +1,4 @@
-// Extrapolates the measured costs of work and of idle clusters. docs/performance.md states these assumptions.
+// Extrapolates the measured costs of work and of idle clusters. docs/reference/performance.md states these assumptions.
 import type { Scale } from '../fleet/scale.ts';
 import { sum } from '../usage.ts';
 import { medianOf, type Results } from './results.ts';

@@ -1,4 +1,4 @@
-// docs/redis-layout.md against real processes: the keys, the refusal of other layouts, and a shared Redis.
+// docs/reference/redis-layout.md against real processes: the keys, the refusal of other layouts, and a shared Redis.
 import { readFile } from 'node:fs/promises';
 import { Redis } from 'ioredis';
 import { test } from 'vitest';
@@ -16,7 +16,7 @@ import { anotherProcess } from '../../support/registrations.ts';
 import { Site, sitesIn } from '../../support/sites.ts';
 import { harness, redis } from './world.ts';
 
-const PAGE = await readFile(new URL('../../../docs/redis-layout.md', import.meta.url), 'utf8');
+const PAGE = await readFile(new URL('../../../docs/reference/redis-layout.md', import.meta.url), 'utf8');
 const NEWER = LAYOUT_VERSION + 1;
 const REFUSAL = `layout ${NEWER}, and this Longshore knows layout ${LAYOUT_VERSION}: upgrade it, or give it another --redis-prefix`;
 const TYPES = { Hash: 'hash', 'Sorted set': 'zset', Set: 'set', List: 'list', String: 'string' };

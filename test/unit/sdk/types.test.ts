@@ -10,9 +10,13 @@ let examples: Awaited<ReturnType<typeof writeExamples>>;
 let program: ts.Program;
 
 beforeAll(async () => {
-  const pages = ['sdk', 'sharing', 'cross-cluster', 'config-audit', 'findings'].map(
-    (page) => new URL(`../../../docs/${page}.md`, import.meta.url),
-  );
+  const pages = [
+    'controllers/sdk',
+    'controllers/sharing',
+    'controllers/cross-cluster',
+    'controllers/findings',
+    'functions/config-audit',
+  ].map((page) => new URL(`../../../docs/${page}.md`, import.meta.url));
   examples = await writeExamples(...pages);
   const { config } = ts.readConfigFile(`${root}/tsconfig.json`, ts.sys.readFile);
   const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root, undefined, `${root}/tsconfig.json`);

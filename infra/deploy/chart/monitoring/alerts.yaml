@@ -1,4 +1,4 @@
-# The alerts of docs/operations.md. templates/monitoring/rules.yaml fills in $scope, which selects one release, and
+# The alerts of docs/operate/operations.md. templates/monitoring/rules.yaml fills in $scope, which selects one release, and
 # $threshold. Gauges that are read from Redis are the same in every process, and so are combined with max.
 alerts:
   LongshoreNoWatcher:
