@@ -13,7 +13,7 @@ x-image: &image
 # The default is the project that `longshore init` makes.
 x-own-functions: &own-functions
   type: bind
-  source: ${FUNCTIONS_DIR:-./worker/cli/template}
+  source: ${FUNCTIONS_DIR:-./worker/tools/init/template}
   target: /functions
   read_only: true
   bind: { create_host_path: false }

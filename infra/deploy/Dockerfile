@@ -38,7 +38,7 @@ ENTRYPOINT ["tini", "-s", "--"]
 ENV NODE_ENV=production LONGSHORE_LISTEN=0.0.0.0:8080
 WORKDIR /app
 COPY --from=build /app/package.json /app/LICENSE ./
-COPY --from=build /app/worker/cli/template worker/cli/template
+COPY --from=build /app/worker/tools/init/template worker/tools/init/template
 COPY --from=build /app/dist dist
 RUN ln -s /app/dist/worker/cli/main.js /usr/local/bin/longshore
 

@@ -1,6 +1,6 @@
 import { createHash, X509Certificate } from 'node:crypto';
 import { inClientSpan } from '../telemetry/spans.ts';
-import { onAbort } from './abort.ts';
+import { onAbort } from '../primitives/abort.ts';
 import { isApiError } from './api-error.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
 import { readStoredCredential } from './credential-files.ts';

@@ -1,6 +1,6 @@
 import type { AddressGuard, ClusterConfig, ExecConfig } from './config.ts';
 import { selectContext } from './context.ts';
-import { addressOf } from './dial.ts';
+import { addressOf } from '../net/dial.ts';
 import { describeCause, KubeconfigError } from './errors.ts';
 import { Fields } from './fields.ts';
 import { kubeconfigOf, parseYaml } from './kubeconfig.ts';

@@ -6,13 +6,13 @@
 import assert from 'node:assert/strict';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
-import { attendRoster } from '../../infra/redis/duties.ts';
-import { type Prepared, storeFindings } from '../../infra/redis/findings.ts';
-import { shardOf } from '../../infra/redis/script.ts';
-import { startService } from '../../worker/cli/service.ts';
+import { attendRoster } from '../../worker/store/membership/duties.ts';
+import { type Prepared, storeFindings } from '../../worker/store/findings/findings.ts';
+import { shardOf } from '../../worker/store/keyspace.ts';
+import { startService } from '../../worker/manager/service.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
-import { prepareFindings } from '../../worker/pool/findings.ts';
+import { prepareFindings } from '../../worker/reconcile/findings.ts';
 import { ConfigMap, defineController, SEVERITIES } from '../../worker/sdk/index.ts';
 import { ADMIN_TOKEN } from '../support/api.ts';
 import { startHarness } from '../support/harness.ts';

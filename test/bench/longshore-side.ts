@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
-import { defineScript } from '../../infra/redis/script.ts';
+import { defineScript } from '../../worker/store/keyspace.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
 import type { Cluster } from './cluster.ts';
 import { CONCURRENCY, type Deployment, type Member, poll, read, Side } from './side.ts';

@@ -1,10 +1,10 @@
 // Two tenants, each with a cluster named `east`, behind one API. Every cluster is a namespace of the hub's own server.
 import assert from 'node:assert/strict';
 import { ConfigMap, defineController, TerminalError } from 'longshore';
-import { showVisit } from '../../infra/redis/lane-pages.ts';
+import { showVisit } from '../../worker/store/workqueue/lane-pages.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
-import { startService } from '../../worker/cli/service.ts';
-import { openStore, whenConnected } from '../../worker/runtime/store.ts';
+import { startService } from '../../worker/manager/service.ts';
+import { openStore, whenConnected } from '../../worker/store/store.ts';
 import { ADMIN_TOKEN, ApiProbe } from './api.ts';
 import { startFleetRig } from './fleet.ts';
 import { Note } from './note-function.ts';

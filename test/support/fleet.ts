@@ -16,7 +16,7 @@ import {
   startControlPlane,
 } from '../../infra/sandbox/control-plane.ts';
 import { clusterSecret, MODE_ANNOTATION } from '../../worker/fleet/cluster-secret.ts';
-import type { Mode, NewRegistration } from '../../worker/fleet/fleet.ts';
+import type { Mode, NewRegistration } from '../../worker/model/cluster.ts';
 import { crdsOf, type Definition, isController } from '../../worker/manifests/crds.ts';
 import { rbacOf } from '../../worker/manifests/rbac.ts';
 import { Secret } from '../../worker/sdk/builtin.ts';

@@ -32,16 +32,16 @@ import {
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
-import { FLEET, hubAccessOf } from '../../worker/cli/fleet-settings.ts';
-import { openFleet } from '../../worker/cli/open-runtime.ts';
-import { readRedisSettings } from '../../worker/cli/redis-settings.ts';
-import { readSettings, type Values } from '../../worker/cli/setting.ts';
-import type { Fleet } from '../../worker/fleet/fleet.ts';
+import { FLEET, hubAccessOf } from '../../worker/manager/settings/fleet.ts';
+import { openFleet } from '../../worker/manager/open-runtime.ts';
+import { readRedisSettings } from '../../worker/manager/settings/redis.ts';
+import { readSettings, type Values } from '../../worker/manager/settings/setting.ts';
+import type { Fleet } from '../../worker/model/cluster.ts';
 import { whenKnown } from '../../worker/fleet/members.ts';
 import type { WebhookOptions } from '../../worker/gateway/webhooks/role.ts';
 import { crdsOf, type Definition, isController } from '../../worker/manifests/crds.ts';
 import { rbacOf } from '../../worker/manifests/rbac.ts';
-import type { Role, Runtime } from '../../worker/runtime/runtime.ts';
+import type { Role, Runtime } from '../../worker/model/runtime.ts';
 import { Admin } from './admin.ts';
 import { capturedLog } from './captured-log.ts';
 import { CliProcess, type Env, type LogLine } from './cli-process.ts';
@@ -245,7 +245,7 @@ export class Installation {
    * a row. A change made just before may still be on its way to the watcher: poll for its effect first.
    */
   async settled(timeout?: number): Promise<void> {
-    const { WorkReport } = await import('../../worker/runtime/work-report.ts');
+    const { WorkReport } = await import('../../worker/gateway/work-report.ts');
     const report = new WorkReport({ ...this.runtime, metrics: new Metrics() });
     const expectSettled = async () => {
       for (let read = 0; read < IDLE_READS; read++) {

@@ -1,6 +1,6 @@
 // The Redis of a file that tests scripts, and a connection to it. `openRedis` fills them.
 import { Redis } from 'ioredis';
-import { type Shard, shardOf } from '../../infra/redis/script.ts';
+import { type Shard, shardOf } from '../../worker/store/keyspace.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
 
 export let redis: Redis;

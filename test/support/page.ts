@@ -1,2 +1,2 @@
 // The README's controller, as `longshore init` writes it.
-export { default } from '../../worker/cli/template/controller.ts';
+export { default } from '../../worker/tools/init/template/controller.ts';

@@ -1,7 +1,7 @@
 // Calls the Pulumi engine with a run's real programs and directories, and no cluster.
 import { type PulumiRequest, readPulumiSettings, runPulumi } from '../../functions/stack/pulumi/index.ts';
-import { Belongings } from '../../worker/pool/belongings.ts';
-import { localCommons } from '../../worker/pool/commons.ts';
+import { Belongings } from '../../worker/reconcile/run-resources.ts';
+import { localCommons } from '../../worker/reconcile/commons.ts';
 import type { PulumiFixture } from './pulumi.ts';
 
 export type Changes = Partial<Omit<PulumiRequest, 'inputs'>> &

@@ -1,6 +1,6 @@
 import { expect, vi } from 'vitest';
 import { RBACDefinition } from '../../functions/rbac/index.ts';
-import { WorkReport } from '../../worker/runtime/work-report.ts';
+import { WorkReport } from '../../worker/gateway/work-report.ts';
 import { ClusterRoleBinding, RoleBinding, ServiceAccount } from '../../worker/sdk/index.ts';
 import type { Admin } from './admin.ts';
 import type { Installation } from './harness.ts';

@@ -1,9 +1,9 @@
 /** A fleet whose members are namespaces of the harness's cluster, and that a test changes with no hub. */
 import { Redis } from 'ioredis';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
-import type { Member } from '../../worker/fleet/fleet.ts';
+import type { Member } from '../../worker/model/cluster.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
-import { WorkReport } from '../../worker/runtime/work-report.ts';
+import { WorkReport } from '../../worker/gateway/work-report.ts';
 import type { Harness } from './harness.ts';
 import { sitesIn } from './sites.ts';
 

@@ -7,9 +7,9 @@ import { parseJson } from '../../infra/kube/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Problem } from '../gateway/api/schemas.ts';
 import { certificatesIn } from '../gateway/certificates/pem.ts';
-import { API_CLIENT, bearerToken } from './api-settings.ts';
-import { nameOf, type Setting, type Values } from './setting.ts';
-import { harmless } from './table.ts';
+import { API_CLIENT, bearerToken } from '../manager/settings/api.ts';
+import { nameOf, type Setting, type Values } from '../manager/settings/setting.ts';
+import { harmless } from '../tools/table.ts';
 
 const ANSWER_LIMIT_MS = 30_000;
 const RATE_LIMIT_RETRIES = 3;

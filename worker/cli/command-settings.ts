@@ -1,9 +1,9 @@
 // What each command reads. They stand apart from the commands, so that `--help` loads none of those.
 // `REDIS` is in no table here: `readRedisSettings` reads it as a whole.
-import { API } from './api-settings.ts';
-import { FLEET, RBAC_TARGET } from './fleet-settings.ts';
-import { CLUSTER, DRAIN, FUNCTIONS, IDENTITY, LISTENER, LOG, OUTPUT, POOL, WATCHER } from './settings.ts';
-import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS, WEBHOOKS } from './webhook-settings.ts';
+import { API } from '../manager/settings/api.ts';
+import { FLEET, RBAC_TARGET } from '../manager/settings/fleet.ts';
+import { CLUSTER, DRAIN, FUNCTIONS, IDENTITY, LISTENER, LOG, OUTPUT, POOL, WATCHER } from '../manager/settings/settings.ts';
+import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS, WEBHOOKS } from '../manager/settings/webhooks.ts';
 
 const INSTALLATION = { ...FUNCTIONS, ...CLUSTER, ...FLEET };
 

@@ -1,18 +1,18 @@
 #!/usr/bin/env node
 import { Command, Option } from 'commander';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { VERSION } from '../runtime/release.ts';
-import { REQUEUE, STATUS } from './api-settings.ts';
+import { VERSION } from '../model/release.ts';
+import { REQUEUE, STATUS } from '../manager/settings/api.ts';
 import { PERMISSIONS, PLAN, REGISTRATION, RUN, SERVE, WATCH, WORK } from './command-settings.ts';
-import { DEV } from './dev/settings.ts';
-import { DOCTOR } from './doctor/settings.ts';
-import { FLEET } from './fleet-settings.ts';
-import { keepHeapSmall } from './lifetime.ts';
-import { CLUSTER_ADD, CLUSTER_LIST, HUB } from './onboarding/settings.ts';
-import { hideCredentials } from './output.ts';
-import { REDIS } from './redis-settings.ts';
-import type { Given, Setting, SettingTable } from './setting.ts';
-import { FUNCTIONS, IDENTITY } from './settings.ts';
+import { DEV } from '../tools/dev/settings.ts';
+import { DOCTOR } from '../tools/doctor/settings.ts';
+import { FLEET } from '../manager/settings/fleet.ts';
+import { keepHeapSmall } from '../manager/lifetime.ts';
+import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../tools/onboarding/settings.ts';
+import { hideCredentials } from '../tools/output.ts';
+import { REDIS } from '../manager/settings/redis.ts';
+import type { Given, Setting, SettingTable } from '../manager/settings/setting.ts';
+import { FUNCTIONS, IDENTITY } from '../manager/settings/settings.ts';
 
 interface CommandSpec {
   summary: string;
@@ -114,7 +114,7 @@ define(program, 'init <directory>', {
   summary: 'scaffold a project with a controller and its test',
   settings: {},
   async load() {
-    const { init } = await import('./commands/init.ts');
+    const { init } = await import('../tools/init/init.ts');
     return (_given, [directory = '']) => init(directory);
   },
 });

@@ -1,6 +1,6 @@
 import type { Cluster, FailingKey, KeyReport, ObservedPage, Run, Write } from '../gateway/api/schemas.ts';
-import { counted } from './output.ts';
-import { type Cell, harmless, renderTable } from './table.ts';
+import { counted } from '../tools/output.ts';
+import { type Cell, harmless, renderTable } from '../tools/table.ts';
 
 type Named = Pick<Write, 'namespace' | 'name'>;
 

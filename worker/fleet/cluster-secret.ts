@@ -6,7 +6,7 @@ import { Secret } from '../sdk/builtin.ts';
 import { isDnsLabel, isDnsSubdomain } from '../sdk/names.ts';
 import { selectorProblem } from '../sdk/selector.ts';
 import { digest } from './entry.ts';
-import type { ClusterRef, Mode, NewRegistration } from './fleet.ts';
+import type { ClusterRef, Mode, NewRegistration } from '../model/cluster.ts';
 
 /** Its value is `cluster`, `context` or `pool-credentials`. */
 export const TYPE_LABEL = 'longshore.dev/secret-type';

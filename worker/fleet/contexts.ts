@@ -3,7 +3,7 @@ import { delimiter } from 'node:path';
 import { selectContext } from '../../infra/kube/context.ts';
 import { readKubeconfig } from '../../infra/kube/kubeconfig.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { pause } from '../runtime/waiting.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import { attempt, type Target, targetOf } from './entry.ts';
 import type { Following } from './feed.ts';
 

@@ -4,7 +4,7 @@ import { readStoredCredential } from '../../infra/kube/credential-files.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Site } from './claims.ts';
 import type { Terms } from './cluster-secret.ts';
-import type { ClusterRef, Mode, Registration } from './fleet.ts';
+import type { ClusterRef, Mode, Registration } from '../model/cluster.ts';
 
 const MAX_PROBLEM_LENGTH = 400;
 

@@ -1,5 +1,5 @@
-import type { Cluster } from '../runtime/runtime.ts';
-import type { Fleet, Member, Registration } from './fleet.ts';
+import type { Cluster } from '../model/runtime.ts';
+import type { Fleet, Member, Registration } from '../model/cluster.ts';
 import type { Keyspaces } from './keyspaces.ts';
 import { memberOf, MemberSet } from './members.ts';
 

@@ -1,4 +1,4 @@
-import { admit, type Verdict } from './admission.ts';
+import { admit, type Verdict } from './conflicts.ts';
 import type { Proof } from './claims.ts';
 import type { Feed, Following } from './feed.ts';
 import {
@@ -10,7 +10,7 @@ import {
   type StoredRecord,
 } from './listing.ts';
 import type { Probe } from './probe.ts';
-import { Prover } from './prover.ts';
+import { Prover } from './claim-verifier.ts';
 import { RecordKeeper } from './record-keeper.ts';
 import { type SourceOptions, Sources } from './sources.ts';
 

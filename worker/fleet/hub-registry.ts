@@ -1,12 +1,12 @@
-import { AddressRefused } from '../../infra/kube/allow-list.ts';
+import { AddressRefused } from '../../infra/net/allow-list.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
-import { addressOf } from '../../infra/kube/dial.ts';
+import { addressOf } from '../../infra/net/dial.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { pause, settlesWithin } from '../runtime/waiting.ts';
+import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
 import { Secret } from '../sdk/builtin.ts';
-import { claimOf, duplicateProblem, limitProblem, type Verdict } from './admission.ts';
+import { claimOf, duplicateProblem, limitProblem, type Verdict } from './conflicts.ts';
 import { type Claim, overlaps } from './claims.ts';
 import {
   checked,
@@ -23,7 +23,7 @@ import {
   type Registration,
   type Registry,
   RegistryError,
-} from './fleet.ts';
+} from '../model/cluster.ts';
 import type { HubDirectory, HubOptions } from './hub-directory.ts';
 import type { LiveFleet } from './live-fleet.ts';
 import { whenKnown } from './members.ts';

@@ -1,14 +1,14 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
-import { BOARD } from '../../infra/redis/board.ts';
+import { BOARD } from '../store/membership/board.ts';
 import { connectRedis, disconnectRedis, type RedisSettings } from '../../infra/redis/connection.ts';
-import { agreeOnKeyspaces, type Proposal } from '../../infra/redis/keyspaces.ts';
-import { type Shard, shardOf } from '../../infra/redis/script.ts';
+import { agreeOnKeyspaces, type Proposal } from '../store/membership/keyspaces.ts';
+import { type Shard, shardOf } from '../store/keyspace.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { whenConnected } from '../runtime/store.ts';
-import { pause, settlesWithin } from '../runtime/waiting.ts';
+import { whenConnected } from '../store/store.ts';
+import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
 import { digest } from './entry.ts';
-import type { Member } from './fleet.ts';
+import type { Member } from '../model/cluster.ts';
 
 /** Well within the 3 s for which a new epoch runs nothing, so that after a loss of data all agree again in time. */
 const ROUND_MS = 500;

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { parseJson } from '../../infra/kube/json.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
-import type { Verdict } from './admission.ts';
+import type { Verdict } from './conflicts.ts';
 import { digest, refText, type Target } from './entry.ts';
 import { Feed, type Following } from './feed.ts';
 

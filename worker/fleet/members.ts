@@ -1,6 +1,6 @@
-import type { Cluster } from '../runtime/runtime.ts';
-import { pause } from '../runtime/waiting.ts';
-import type { Fleet, Member, MemberChange } from './fleet.ts';
+import type { Cluster } from '../model/runtime.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
+import type { Fleet, Member, MemberChange } from '../model/cluster.ts';
 
 const DEFAULT_TENANT = 'longshore-system';
 

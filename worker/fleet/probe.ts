@@ -1,4 +1,4 @@
-import { onAbort } from '../../infra/kube/abort.ts';
+import { onAbort } from '../../infra/primitives/abort.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { createClient } from '../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';

@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { dirname, resolve, sep } from 'node:path';
 import { z } from 'zod';
-import { AllowList } from '../../infra/kube/allow-list.ts';
+import { AllowList } from '../../infra/net/allow-list.ts';
 import type { ExecConfig } from '../../infra/kube/config.ts';
 import { parseYaml } from '../../infra/kube/kubeconfig.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';

@@ -1,7 +1,7 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ApiRequest } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { backoff } from '../runtime/waiting.ts';
+import { backoff } from '../../infra/primitives/waiting.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
 import { digest } from './entry.ts';
 import type { Following } from './feed.ts';

@@ -1,4 +1,4 @@
-import { type AllowList, bothOf } from '../../infra/kube/allow-list.ts';
+import { type AllowList, bothOf } from '../../infra/net/allow-list.ts';
 import type { Collection, ObjectMeta, Stored } from '../../infra/kube/types.ts';
 import { parseUntrusted, vetKubeconfig } from '../../infra/kube/untrusted.ts';
 import { Secret } from '../sdk/builtin.ts';
@@ -16,7 +16,7 @@ import {
   TYPE_LABEL,
 } from './cluster-secret.ts';
 import { attempt, type Consent, type Entry, refText, type Target, targetOf } from './entry.ts';
-import type { ClusterRef } from './fleet.ts';
+import type { ClusterRef } from '../model/cluster.ts';
 import type { Profiles } from './profiles.ts';
 
 export type SecretSource = 'longshore' | 'capi' | 'argocd';

@@ -1,7 +1,7 @@
 import { ApiError, isApiError } from '../../infra/kube/api-error.ts';
 import { getObject } from '../../infra/kube/reads.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
-import { backoff, pause } from '../runtime/waiting.ts';
+import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import type { Kind } from '../sdk/kind.ts';
 
 /** One object that replicas keep together, through requests that RBAC can limit to its name. */

@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { pause } from '../runtime/waiting.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { Pair } from './certificates/pem.ts';
 
 const POLL_MS = 1000;

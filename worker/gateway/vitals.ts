@@ -1,9 +1,9 @@
 import { Gauge, type Registry } from 'prom-client';
-import { liveProcesses } from '../../infra/redis/board.ts';
+import { liveProcesses } from '../store/membership/board.ts';
 import { readMemory } from '../../infra/redis/check.ts';
 import { refText } from '../fleet/entry.ts';
-import type { Fleet } from '../fleet/fleet.ts';
-import { type Store, whenConnected } from '../runtime/store.ts';
+import type { Fleet } from '../model/cluster.ts';
+import { type Store, whenConnected } from '../store/store.ts';
 
 // These gauges are set at each scrape, and exist only in a process that is scraped.
 

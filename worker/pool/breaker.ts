@@ -1,9 +1,9 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { ConnectionError, LoginError } from '../../infra/kube/errors.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { streamsOf } from '../runtime/catalog.ts';
-import type { StoredCluster } from '../runtime/store.ts';
-import { backoff, pause } from '../runtime/waiting.ts';
+import { streamsOf } from '../model/catalog.ts';
+import type { StoredCluster } from '../store/store.ts';
+import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
 
 /** Requests that have had no answer for this long call for a probe. */

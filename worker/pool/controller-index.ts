@@ -1,9 +1,9 @@
-import { readCoverage } from '../../infra/redis/board.ts';
-import type { Mismatch } from '../../infra/redis/workers.ts';
-import { type Coverage, coverageOf, mismatchesIn } from '../runtime/coverage.ts';
-import { type KnownController, outlineOf } from '../runtime/outline.ts';
-import type { Runtime } from '../runtime/runtime.ts';
-import type { Store, StoredCluster } from '../runtime/store.ts';
+import { readCoverage } from '../store/membership/board.ts';
+import type { Mismatch } from '../store/membership/workers.ts';
+import { type Coverage, coverageOf, mismatchesIn } from '../model/coverage.ts';
+import { type KnownController, outlineOf } from '../model/outline.ts';
+import type { Runtime } from '../model/runtime.ts';
+import type { Store, StoredCluster } from '../store/store.ts';
 
 /** Every controller of the installation: a worker's own, and those that the watchers have published. */
 export class ControllerIndex {

@@ -1,10 +1,10 @@
-import { LOCK_MS } from '../../infra/redis/scheduling.ts';
-import { isLayoutRefusal } from '../../infra/redis/script.ts';
+import { LOCK_MS } from '../store/workqueue/scheduling.ts';
+import { isLayoutRefusal } from '../store/keyspace.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { readHealth } from '../runtime/health.ts';
-import type { Runtime } from '../runtime/runtime.ts';
-import { whenConnected } from '../runtime/store.ts';
-import { pause } from '../runtime/waiting.ts';
+import { readHealth } from '../store/health.ts';
+import type { Runtime } from '../model/runtime.ts';
+import { whenConnected } from '../store/store.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import { Pool, type PoolOptions } from './pool.ts';
 
 const POLL_MS = 25;

@@ -11,11 +11,11 @@ import {
   type Waiter,
   wakeKeys,
   type Wanted,
-} from '../../infra/redis/leases.ts';
-import { type Offer, uniqueToken } from '../../infra/redis/scheduling.ts';
+} from '../store/leases/leases.ts';
+import { type Offer, uniqueToken } from '../store/workqueue/scheduling.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Store } from '../runtime/store.ts';
+import type { Store } from '../store/store.ts';
 import { type Lock, type Moment, moment, RENEW_AFTER_MS } from './locks.ts';
 
 /** Leases as their holder sees them. Like the key's lock, they count from when Redis was asked. */

@@ -1,6 +1,6 @@
-import { type HeldKey, renewLocks } from '../../infra/redis/key-runs.ts';
-import { LOCK_MS } from '../../infra/redis/scheduling.ts';
-import type { Shard } from '../../infra/redis/script.ts';
+import { type HeldKey, renewLocks } from '../store/workqueue/key-runs.ts';
+import { LOCK_MS } from '../store/workqueue/scheduling.ts';
+import type { Shard } from '../store/keyspace.ts';
 
 const TICK_MS = 100;
 export const RENEW_AFTER_MS = 400;

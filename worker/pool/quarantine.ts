@@ -1,4 +1,4 @@
-import { settlesWithin } from '../runtime/waiting.ts';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
 
 /** Neither side waits longer than this, so a long run on either cannot stop the worker. */
 const MAX_WAIT_MS = 1000;

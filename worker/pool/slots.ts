@@ -1,4 +1,4 @@
-import { settlesWithin } from '../runtime/waiting.ts';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
 
 /** A run that takes longer than this stops counting against other namespaces and clusters. */
 const SLOW_MS = 1000;

@@ -1,7 +1,7 @@
 // Locks are renewed by a timer, which cannot fire while answers are being handled. Without a limit, all the answers that
 // have arrived would be handled in one turn of the event loop, each with the work that its function does next.
-import type { ObjectSource } from '../runtime/object-sources.ts';
-import type { Send } from './writer.ts';
+import type { ObjectSource } from '../reconcile/object-sources.ts';
+import type { Send } from '../reconcile/writer.ts';
 
 /** How long runs may be resumed before timers and sockets are served again. */
 const SLICE_MS = 20;

@@ -1,7 +1,7 @@
-import type { Severity } from '../../infra/redis/severity.ts';
+import type { Severity } from '../model/findings.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 
-export { SEVERITIES, type Severity } from '../../infra/redis/severity.ts';
+export { SEVERITIES, type Severity } from '../model/findings.ts';
 
 /** One thing that is wrong, such as a CVE in a package or a failed check. */
 export interface Finding {

@@ -24,6 +24,6 @@ export interface GuardedAgentOptions {
  * neither a redirect nor DNS leads elsewhere. Throws for an entry that makes no sense. Call its `destroy` when done.
  */
 export async function guardedAgent(options: GuardedAgentOptions): Promise<Agent> {
-  const { createGuardedAgent } = await import('../../infra/kube/guarded-agent.ts');
+  const { createGuardedAgent } = await import('../../infra/net/guarded-agent.ts');
   return createGuardedAgent(options);
 }

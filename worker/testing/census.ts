@@ -1,9 +1,9 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { KubeClient, Stored } from '../../infra/kube/types.ts';
-import { scanMirror } from '../../infra/redis/mirror-reads.ts';
-import type { Shard } from '../../infra/redis/script.ts';
-import type { Stream } from '../runtime/catalog.ts';
-import { displayKey, keyText } from '../runtime/keys.ts';
+import { scanMirror } from '../store/mirror/mirror-reads.ts';
+import type { Shard } from '../store/keyspace.ts';
+import type { Stream } from '../model/catalog.ts';
+import { displayKey, keyText } from '../model/key.ts';
 import type { Kind } from '../sdk/kind.ts';
 
 /** The metadata of the objects in one stream, by key. */

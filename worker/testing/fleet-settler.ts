@@ -1,6 +1,6 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Runtime } from '../runtime/runtime.ts';
+import type { Runtime } from '../model/runtime.ts';
 import { Namespace } from '../sdk/builtin.ts';
 import { type FailingKey, type SettleOptions, Settler } from './settler.ts';
 

@@ -13,7 +13,7 @@ import {
   converts,
   crdName,
 } from '../manifests/webhooks.ts';
-import type { Runtime } from '../runtime/runtime.ts';
+import type { Runtime } from '../model/runtime.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,

@@ -5,7 +5,7 @@ import {
   startControlPlane,
 } from '../../infra/sandbox/control-plane.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { startPrivateRedis } from '../cli/private-redis.ts';
+import { startPrivateRedis } from '../manager/private-redis.ts';
 import type { Teardown } from './teardown.ts';
 
 export interface Servers {

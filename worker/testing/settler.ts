@@ -1,14 +1,14 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
-import { mirrorHasSeen } from '../../infra/redis/key-runs.ts';
-import { describeLane } from '../../infra/redis/lane-details.ts';
-import { defineScript } from '../../infra/redis/script.ts';
+import { mirrorHasSeen } from '../store/workqueue/key-runs.ts';
+import { describeLane } from '../store/workqueue/lane-details.ts';
+import { defineScript } from '../store/keyspace.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { streamsOf } from '../runtime/catalog.ts';
-import { readHealth } from '../runtime/health.ts';
-import { displayKey } from '../runtime/keys.ts';
-import type { Runtime } from '../runtime/runtime.ts';
-import { openStore, type Store, type StoredCluster, whenConnected } from '../runtime/store.ts';
-import { pause } from '../runtime/waiting.ts';
+import { streamsOf } from '../model/catalog.ts';
+import { readHealth } from '../store/health.ts';
+import { displayKey } from '../model/key.ts';
+import type { Runtime } from '../model/runtime.ts';
+import { openStore, type Store, type StoredCluster, whenConnected } from '../store/store.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import { differences, garbageIn, liveCensus, mirrorCensus, type StreamCensus } from './census.ts';
 
 const DEFAULT_TIMEOUT_MS = 20_000;

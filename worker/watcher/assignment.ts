@@ -1,5 +1,5 @@
-import { digest } from '../runtime/catalog.ts';
-import type { Abilities } from '../../infra/redis/duties.ts';
+import { digest } from '../model/catalog.ts';
+import type { Abilities } from '../store/membership/duties.ts';
 
 /**
  * The watcher that should hold a duty: among those that know it, a fit one if there is any, picked by rendezvous

@@ -1,10 +1,10 @@
 import type { Stored } from '../../infra/kube/types.ts';
-import { indexPrefix } from '../../infra/redis/mirror-reads.ts';
-import type { Entry, Trigger } from '../../infra/redis/mirror-writes.ts';
-import { type MirroredKind, versionId } from '../runtime/catalog.ts';
-import { controllerOf, keyText } from '../runtime/keys.ts';
-import type { Mapping } from '../runtime/mapping.ts';
-import { filedUnder } from '../runtime/projection.ts';
+import { indexPrefix } from '../store/mirror/mirror-reads.ts';
+import type { Entry, Trigger } from '../store/mirror/mirror-writes.ts';
+import { type MirroredKind, versionId } from '../model/catalog.ts';
+import { controllerOf, keyText } from '../model/key.ts';
+import type { Mapping } from '../reconcile/mapping.ts';
+import { filedUnder } from '../model/projection.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { kindId, ownedSources } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';

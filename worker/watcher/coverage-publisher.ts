@@ -1,9 +1,9 @@
-import { publishCoverage } from '../../infra/redis/board.ts';
+import { publishCoverage } from '../store/membership/board.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { digest } from '../runtime/catalog.ts';
-import { coverageOf } from '../runtime/coverage.ts';
-import type { Runtime } from '../runtime/runtime.ts';
-import type { Store } from '../runtime/store.ts';
+import { digest } from '../model/catalog.ts';
+import { coverageOf } from '../model/coverage.ts';
+import type { Runtime } from '../model/runtime.ts';
+import type { Store } from '../store/store.ts';
 
 /** Tells the workers which controllers a watcher has, and where each is enabled. */
 export class CoveragePublisher {

@@ -5,13 +5,13 @@ import {
   isHeldBy,
   releaseDuty,
   type Roster,
-} from '../../infra/redis/duties.ts';
-import { streamsOf } from '../runtime/catalog.ts';
-import type { LoadedController } from '../runtime/runtime.ts';
+} from '../store/membership/duties.ts';
+import { streamsOf } from '../model/catalog.ts';
+import type { LoadedController } from '../model/runtime.ts';
 import { assignee } from './assignment.ts';
 import type { Post } from './post.ts';
 import { Resyncer } from './resyncer.ts';
-import { StreamFollower, type StreamHealth } from './stream-follower.ts';
+import { StreamFollower, type StreamHealth } from './reflector.ts';
 
 /** After failing at a stream for this long, a watcher lets another try it for a while. */
 const UNFIT_AFTER_MS = 5000;

@@ -1,4 +1,4 @@
-import { onAbort } from '../../infra/kube/abort.ts';
+import { onAbort } from '../../infra/primitives/abort.ts';
 
 interface Allowance {
   /** Turns at once. */

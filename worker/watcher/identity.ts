@@ -1,4 +1,4 @@
-import { unlessAborted } from '../../infra/kube/abort.ts';
+import { unlessAborted } from '../../infra/primitives/abort.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { Namespace } from '../sdk/builtin.ts';

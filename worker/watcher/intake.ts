@@ -1,4 +1,4 @@
-import { pause } from '../runtime/waiting.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 
 /** A cluster floods once it is this many objects ahead of the calm rate. */
 const FLOOD_OBJECTS = 500;

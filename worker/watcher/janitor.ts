@@ -1,9 +1,9 @@
-import type { JobSender } from '../../infra/redis/queues.ts';
-import { type Claim, eraseCluster, renewClaims, withdrawClaims } from '../../infra/redis/removal.ts';
+import type { JobSender } from '../store/workqueue/queues.ts';
+import { type Claim, eraseCluster, renewClaims, withdrawClaims } from '../store/membership/removal.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Presence } from '../runtime/presence.ts';
-import type { Runtime } from '../runtime/runtime.ts';
-import type { Store } from '../runtime/store.ts';
+import type { Presence } from '../store/membership/presence.ts';
+import type { Runtime } from '../model/runtime.ts';
+import type { Store } from '../store/store.ts';
 
 const ROUND_MS = 30_000;
 const RETRY_MS = 1000;

@@ -1,9 +1,9 @@
-import type { Duty } from '../../infra/redis/duties.ts';
-import { mark } from '../../infra/redis/lanes.ts';
+import type { Duty } from '../store/membership/duties.ts';
+import { mark } from '../store/workqueue/lanes.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { displayKey, keyText } from '../runtime/keys.ts';
-import type { Mapping, MapToKeys } from '../runtime/mapping.ts';
-import { pause } from '../runtime/waiting.ts';
+import { displayKey, keyText } from '../model/key.ts';
+import type { Mapping, MapToKeys } from '../reconcile/mapping.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { CausedMapping } from './changes.ts';

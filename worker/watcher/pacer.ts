@@ -1,4 +1,4 @@
-import { pause } from '../runtime/waiting.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 
 const WINDOW_MS = 200;
 /** A hundred events a second. */

@@ -1,11 +1,11 @@
-import type { Offer } from '../../infra/redis/scheduling.ts';
+import type { Offer } from '../store/workqueue/scheduling.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Metrics } from '../../infra/telemetry/metrics.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { type MapToKeys, mapperOf } from '../runtime/mapping.ts';
-import { liveSource, mirrorSource } from '../runtime/object-sources.ts';
-import { createReader } from '../runtime/reader.ts';
-import type { StoredCluster } from '../runtime/store.ts';
+import { type MapToKeys, mapperOf } from '../reconcile/mapping.ts';
+import { liveSource, mirrorSource } from '../reconcile/object-sources.ts';
+import { createReader } from '../reconcile/reader.ts';
+import type { StoredCluster } from '../store/store.ts';
 import type { Gate } from './gate.ts';
 import type { Identity } from './identity.ts';
 import type { Intake } from './intake.ts';

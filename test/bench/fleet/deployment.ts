@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Redis } from 'ioredis';
 import { freePort } from '../../../infra/sandbox/ports.ts';
 import { startServer } from '../../../infra/sandbox/process.ts';
-import type { Work } from '../../../worker/runtime/work-report.ts';
+import type { Work } from '../../../worker/gateway/work-report.ts';
 import type { FleetRig } from '../../support/fleet.ts';
 import { until } from '../../support/until.ts';
 import type { Programs } from '../programs.ts';

@@ -1,14 +1,14 @@
 import { SANDBOX_IDENTITY } from '../../testing/install.ts';
 import { startServers } from '../../testing/servers.ts';
 import { Teardown } from '../../testing/teardown.ts';
-import { openEntrance } from '../dev/entrance.ts';
-import { Reloader } from '../dev/reloader.ts';
-import { DEV } from '../dev/settings.ts';
-import { SourceWatcher } from '../dev/source-watcher.ts';
-import { auditPolicyFor, say } from '../dev/summary.ts';
-import { superviseProcess, throwIfFailed } from '../lifetime.ts';
-import { openLog } from '../open-runtime.ts';
-import { type Given, readSettings } from '../setting.ts';
+import { openEntrance } from '../../tools/dev/entrance.ts';
+import { Reloader } from '../../tools/dev/reloader.ts';
+import { DEV } from '../../tools/dev/settings.ts';
+import { SourceWatcher } from '../../tools/dev/source-watcher.ts';
+import { auditPolicyFor, say } from '../../tools/dev/summary.ts';
+import { superviseProcess, throwIfFailed } from '../../manager/lifetime.ts';
+import { openLog } from '../../manager/open-runtime.ts';
+import { type Given, readSettings } from '../../manager/settings/setting.ts';
 
 export async function dev(given: Given): Promise<void> {
   const settings = readSettings(DEV, given, process.env);

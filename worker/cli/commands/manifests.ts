@@ -4,13 +4,13 @@ import { type Definition, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { configurationsOf, converts, type Registration, registeredCrd } from '../../manifests/webhooks.ts';
 import { PERMISSIONS, REGISTRATION } from '../command-settings.ts';
-import { checkFleetSettings, hubAccessOf } from '../fleet-settings.ts';
-import { loadFunctions } from '../loader/load-functions.ts';
-import { print } from '../output.ts';
-import { type Given, readSettings, type Values } from '../setting.ts';
-import { FUNCTIONS } from '../settings.ts';
-import { ADDRESS_SETTINGS, addressOf } from '../webhook-settings.ts';
-import { toYaml } from '../yaml.ts';
+import { checkFleetSettings, hubAccessOf } from '../../manager/settings/fleet.ts';
+import { loadFunctions } from '../../manager/loader/load-functions.ts';
+import { print } from '../../tools/output.ts';
+import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
+import { FUNCTIONS } from '../../manager/settings/settings.ts';
+import { ADDRESS_SETTINGS, addressOf } from '../../manager/settings/webhooks.ts';
+import { toYaml } from '../../tools/yaml.ts';
 
 export async function crds(given: Given): Promise<void> {
   const settings = readSettings(REGISTRATION, given, process.env);

@@ -1,13 +1,13 @@
 import { resourcesOf } from '../../manifests/crds.ts';
 import { startWatcher } from '../../watcher/watcher.ts';
 import { WATCH } from '../command-settings.ts';
-import { refusePoolCredentials } from '../fleet-settings.ts';
-import { superviseProcess } from '../lifetime.ts';
-import { openLog, openRuntime } from '../open-runtime.ts';
-import { startCrdCheck } from '../outdated-crds.ts';
-import { requireRedisSettings } from '../redis-settings.ts';
-import { runRoles } from '../service.ts';
-import { type Given, readSettings } from '../setting.ts';
+import { refusePoolCredentials } from '../../manager/settings/fleet.ts';
+import { superviseProcess } from '../../manager/lifetime.ts';
+import { openLog, openRuntime } from '../../manager/open-runtime.ts';
+import { startCrdCheck } from '../../manager/outdated-crds.ts';
+import { requireRedisSettings } from '../../manager/settings/redis.ts';
+import { runRoles } from '../../manager/service.ts';
+import { type Given, readSettings } from '../../manager/settings/setting.ts';
 
 export async function watch(given: Given): Promise<void> {
   const settings = readSettings(WATCH, given, process.env);

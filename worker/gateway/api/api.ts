@@ -5,7 +5,7 @@ import express, {
   type Response,
   type Router,
 } from 'express';
-import type { Runtime } from '../../runtime/runtime.ts';
+import type { Runtime } from '../../model/runtime.ts';
 import { consoleRouter } from '../console/router.ts';
 import { isChange } from './audit.ts';
 import { BOARD_PATH, boardSessionRoutes, hasBoardSession } from './board-session.ts';

@@ -3,7 +3,7 @@ import { BullMQAdapter } from '@bull-board/api/bullMQAdapter';
 import { ExpressAdapter } from '@bull-board/express';
 import { Queue } from 'bullmq';
 import type { Express, RequestHandler } from 'express';
-import { nameOf, sharedOptions } from '../../../infra/redis/queues.ts';
+import { nameOf, sharedOptions } from '../../store/workqueue/queues.ts';
 import { BOARD_PATH } from './board-session.ts';
 import type { FleetData } from './fleet-data.ts';
 

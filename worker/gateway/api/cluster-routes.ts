@@ -1,6 +1,6 @@
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { newRegistrationSchema } from '../../fleet/cluster-secret.ts';
-import { type Mode, type Registration, type Registry, RegistryError } from '../../fleet/fleet.ts';
+import { type Mode, type Registration, type Registry, RegistryError } from '../../model/cluster.ts';
 import { describeClusters } from './cluster-views.ts';
 import type { FleetData } from './fleet-data.ts';
 import { Refusal } from './refusal.ts';

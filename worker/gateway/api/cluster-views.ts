@@ -1,9 +1,9 @@
-import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../../infra/redis/workers.ts';
+import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../store/membership/workers.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Fleet, Registration } from '../../fleet/fleet.ts';
-import { type Health, MOST_STUCK_RUNS } from '../../runtime/health.ts';
-import { displayKey } from '../../runtime/keys.ts';
-import { isLone } from '../../runtime/store.ts';
+import type { Fleet, Registration } from '../../model/cluster.ts';
+import { type Health, MOST_STUCK_RUNS } from '../../store/health.ts';
+import { displayKey } from '../../model/key.ts';
+import { isLone } from '../../store/store.ts';
 import type { FleetData, Processes } from './fleet-data.ts';
 import { isoTime, keyFields } from './key-views.ts';
 import type { Cluster, ClusterList, Counts } from './schemas.ts';

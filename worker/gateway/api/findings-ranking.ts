@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Published, Ranked, Ranking } from '../../../infra/redis/findings-reads.ts';
+import type { Published, Ranked, Ranking } from '../../store/findings/findings-reads.ts';
 import { badCursor } from './lanes.ts';
 
 /** A place in the fleet's order, which is by rank, lane and key. It is no way into another lane. */

@@ -5,9 +5,9 @@ import {
   Ranking,
   readOccurrences,
   readSubject,
-} from '../../../infra/redis/findings-reads.ts';
-import { isCut } from '../../../infra/redis/findings.ts';
-import { SEVERITIES, sumTotals } from '../../../infra/redis/severity.ts';
+} from '../../store/findings/findings-reads.ts';
+import { isCut } from '../../store/findings/findings.ts';
+import { SEVERITIES, sumTotals } from '../../model/findings.ts';
 import { CLUSTER_PATH } from './cluster-routes.ts';
 import { readCursor, worstOf, writeCursor } from './findings-ranking.ts';
 import {

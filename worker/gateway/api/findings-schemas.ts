@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { SEVERITIES } from '../../../infra/redis/severity.ts';
+import { SEVERITIES } from '../../model/findings.ts';
 import { count, inCluster, named, next, ofKey, time } from './schemas.ts';
 
 const Severity = z.enum(SEVERITIES);

@@ -1,6 +1,6 @@
-import { SEVERITIES, sumTotals } from '../../../infra/redis/severity.ts';
-import type { Registration } from '../../fleet/fleet.ts';
-import { readStandings, type Standing } from '../../runtime/findings.ts';
+import { SEVERITIES, sumTotals } from '../../model/findings.ts';
+import type { Registration } from '../../model/cluster.ts';
+import { readStandings, type Standing } from '../../store/findings/standings.ts';
 import type { FindingsSummary, Tally } from './findings-schemas.ts';
 import { type FleetData, membersOf } from './fleet-data.ts';
 import type { Lane } from './lanes.ts';

@@ -1,14 +1,14 @@
-import { liveProcesses } from '../../../infra/redis/board.ts';
+import { liveProcesses } from '../../store/membership/board.ts';
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { outageOf } from '../../../infra/redis/outage-log.ts';
-import { isLayoutRefusal, type Shard } from '../../../infra/redis/script.ts';
-import { readWorkers, type WorkerReport } from '../../../infra/redis/workers.ts';
+import { isLayoutRefusal, type Shard } from '../../store/keyspace.ts';
+import { readWorkers, type WorkerReport } from '../../store/membership/workers.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Member, Registration } from '../../fleet/fleet.ts';
-import { type Health, readHealth } from '../../runtime/health.ts';
-import { Requeuer } from '../../runtime/requeuer.ts';
-import type { Runtime } from '../../runtime/runtime.ts';
-import { openStore, type Store, type StoredCluster, whenConnected } from '../../runtime/store.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
+import { type Health, readHealth } from '../../store/health.ts';
+import { Requeuer } from '../../store/requeuer.ts';
+import type { Runtime } from '../../model/runtime.ts';
+import { openStore, type Store, type StoredCluster, whenConnected } from '../../store/store.ts';
 import { Answers } from './answers.ts';
 import { Refusal } from './refusal.ts';
 

@@ -3,7 +3,7 @@ import type { Request, Response } from 'express';
 import { LRUCache } from 'lru-cache';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Fleet } from '../../fleet/fleet.ts';
+import type { Fleet } from '../../model/cluster.ts';
 import { Allowance } from './allowance.ts';
 import { AuditLog, noteOf } from './audit.ts';
 import { ADMINISTRATOR, type Caller, hubCaller } from './caller.ts';

@@ -6,14 +6,14 @@ import {
   readObserved,
   readObservedVisits,
   VISITORS,
-} from '../../../infra/redis/lane-pages.ts';
-import { isMirrored } from '../../../infra/redis/mirror-lookup.ts';
-import { readRuns } from '../../../infra/redis/run-history.ts';
+} from '../../store/workqueue/lane-pages.ts';
+import { isMirrored } from '../../store/mirror/mirror-lookup.ts';
+import { readRuns } from '../../store/history/run-history.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Member, Registration } from '../../fleet/fleet.ts';
-import { streamId } from '../../runtime/catalog.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
+import { streamId } from '../../model/catalog.ts';
 import { declaredKind } from '../../sdk/declarations.ts';
-import { checkedKey } from '../../runtime/keys.ts';
+import { checkedKey } from '../../model/key.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import type { ObjectKey } from '../../sdk/kind.ts';
 import { CLUSTER_PATH } from './cluster-routes.ts';

@@ -1,5 +1,5 @@
-import type { Run as StoredRun, ShownWrites } from '../../../infra/redis/run-history.ts';
-import { parseKey } from '../../runtime/keys.ts';
+import type { Run as StoredRun, ShownWrites } from '../../store/history/run-history.ts';
+import { parseKey } from '../../model/key.ts';
 import type { KeyReport, Run } from './schemas.ts';
 
 export function isoTime(epochMs: number): string {

@@ -1,5 +1,5 @@
-import { isCursor, type Page, type PageRequest } from '../../../infra/redis/lane-pages.ts';
-import type { Member, Registration } from '../../fleet/fleet.ts';
+import { isCursor, type Page, type PageRequest } from '../../store/workqueue/lane-pages.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import { type FleetData, membersOf } from './fleet-data.ts';
 import { Refusal } from './refusal.ts';

@@ -1,4 +1,4 @@
-import type { Registration } from '../../fleet/fleet.ts';
+import type { Registration } from '../../model/cluster.ts';
 import type { Caller } from './caller.ts';
 import { describeClusters, sumOf } from './cluster-views.ts';
 import { type FleetData, membersOf } from './fleet-data.ts';

@@ -1,4 +1,4 @@
-import { RegistryError } from '../../fleet/fleet.ts';
+import { RegistryError } from '../../model/cluster.ts';
 
 const STATUSES = {
   invalid: 400,

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { SEVERITIES } from '../../../infra/redis/severity.ts';
+import { SEVERITIES } from '../../model/findings.ts';
 
 export const LARGEST_BODY_BYTES = 256 * 1024;
 

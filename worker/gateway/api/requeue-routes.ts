@@ -1,6 +1,6 @@
-import type { Member, Registration } from '../../fleet/fleet.ts';
-import { requestCause } from '../../runtime/causes.ts';
-import { displayKey } from '../../runtime/keys.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
+import { requestCause } from '../../model/cause.ts';
+import { displayKey } from '../../model/key.ts';
 import { sumOf } from './cluster-views.ts';
 import type { FleetData } from './fleet-data.ts';
 import { lookUpKey } from './key-routes.ts';

@@ -1,6 +1,6 @@
 import type { Request, Response } from 'express';
 import type { z } from 'zod';
-import type { Registration } from '../../fleet/fleet.ts';
+import type { Registration } from '../../model/cluster.ts';
 import type { Caller } from './caller.ts';
 import type { Verb } from './schemas.ts';
 

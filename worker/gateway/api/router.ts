@@ -1,6 +1,6 @@
 import express, { type Request, type Response, type Router } from 'express';
 import type { z } from 'zod';
-import type { Fleet } from '../../fleet/fleet.ts';
+import type { Fleet } from '../../model/cluster.ts';
 import { noteOf } from './audit.ts';
 import type { Caller } from './caller.ts';
 import type { Gate } from './gate.ts';

@@ -1,4 +1,4 @@
-import type { Fleet, Registration } from '../../fleet/fleet.ts';
+import type { Fleet, Registration } from '../../model/cluster.ts';
 import type { Caller } from './caller.ts';
 import { API_GROUP, homeOf } from './hub-reviews.ts';
 import { Refusal } from './refusal.ts';

@@ -5,9 +5,9 @@ import {
   quantileOf,
   readActivity,
   STEP_MS,
-} from '../../../infra/redis/activity.ts';
-import type { Member } from '../../fleet/fleet.ts';
-import { digest } from '../../runtime/catalog.ts';
+} from '../../store/history/activity.ts';
+import type { Member } from '../../model/cluster.ts';
+import { digest } from '../../model/catalog.ts';
 import type { FleetData } from './fleet-data.ts';
 import { isoTime } from './key-views.ts';
 import { Answers } from './answers.ts';

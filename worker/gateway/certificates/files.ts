@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { pause } from '../../runtime/waiting.ts';
+import { pause } from '../../../infra/primitives/waiting.ts';
 import { anchorsOf, bundleOf, certificatesIn, expiryOf, pairProblem } from './pem.ts';
 import type { Certificates, CertificateSource, Published } from './source.ts';
 

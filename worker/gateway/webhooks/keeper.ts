@@ -2,7 +2,7 @@ import { isApiError } from '../../../infra/kube/api-error.ts';
 import type { Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { backoff, pause } from '../../runtime/waiting.ts';
+import { backoff, pause } from '../../../infra/primitives/waiting.ts';
 import { anchorsOf, bundleOf, expiryOf, type Pair } from '../certificates/pem.ts';
 import type { Certificates, CertificateSource, Published } from '../certificates/source.ts';
 import type { Target } from './registrations.ts';

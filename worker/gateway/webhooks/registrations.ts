@@ -17,7 +17,7 @@ import {
   INJECT_ANNOTATION,
   type Registration,
 } from '../../manifests/webhooks.ts';
-import type { Cluster } from '../../runtime/runtime.ts';
+import type { Cluster } from '../../model/runtime.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import type { Resource } from '../../sdk/resource.ts';

@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import express, { type ErrorRequestHandler, type RequestHandler, type Response } from 'express';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { pause, settlesWithin } from '../../runtime/waiting.ts';
+import { pause, settlesWithin } from '../../../infra/primitives/waiting.ts';
 import type { Pair } from '../certificates/pem.ts';
 import { limitConnections } from '../connection-limit.ts';
 import { BodyReader } from './body-reader.ts';

@@ -1,0 +1,161 @@
+import { once } from 'node:events';
+import { type IncomingMessage, request } from 'node:http';
+import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
+import { unescape } from 'node:querystring';
+import { setImmediate } from 'node:timers/promises';
+import { checkServerIdentity, connect as connectTls, type SecureContext } from 'node:tls';
+import { onAbort, unlessAborted } from '../primitives/abort.ts';
+import type { AddressGuard, ClusterConfig } from '../kube/config.ts';
+import { ConnectionError, describeCause } from '../kube/errors.ts';
+
+/** Resolves with a socket that is ready for the first byte of HTTP. `protocols` are offered in TLS. */
+export type Dial = (protocols: string[]) => Promise<Socket>;
+
+interface Address {
+  host: string;
+  port: number;
+}
+
+export const TCP_KEEPALIVE_MS = 5000;
+const DEFAULT_PORTS: Record<string, number> = { 'http:': 80, 'https:': 443, 'socks5:': 1080 };
+
+type Route = Pick<
+  ClusterConfig,
+  'server' | 'guard' | 'proxyUrl' | 'tlsServerName' | 'insecureSkipTlsVerify'
+> & {
+  /** The proxy is the operator's own, so the guard judges only where it leads. */
+  trustsProxy?: boolean;
+};
+
+export function createDial(
+  config: Route,
+  secureContext: SecureContext,
+  timeoutMs: number,
+  closed: AbortSignal,
+): Dial {
+  const { guard } = config;
+  const server = new URL(config.server);
+  const proxy = config.proxyUrl ? new URL(config.proxyUrl) : undefined;
+  const route = proxy ? `${config.server} through the proxy ${proxy.host}` : config.server;
+
+  async function establish(tcp: Socket, protocols: string[], signal: AbortSignal): Promise<Socket> {
+    await once(tcp, 'connect', { signal });
+    const socket = proxy ? await tunnel(tcp, proxy, await destinationOf(server, guard, signal), signal) : tcp;
+    if (server.protocol === 'http:') return socket;
+    const name = config.tlsServerName ?? addressOf(server).host;
+    const secure = connectTls({
+      socket,
+      secureContext,
+      ...verifying(name),
+      ALPNProtocols: protocols,
+      rejectUnauthorized: !config.insecureSkipTlsVerify,
+    }).on('error', ignore);
+    await once(secure, 'secureConnect', { signal });
+    // Inside the handshake's callback, TLS would hold a write back until other code had run.
+    await setImmediate();
+    return secure;
+  }
+
+  return async (protocols) => {
+    closed.throwIfAborted();
+    const { host, port } = addressOf(proxy ?? server);
+    const hopGuard = proxy && config.trustsProxy ? undefined : guard;
+    try {
+      hopGuard?.check(host, port);
+    } catch (cause) {
+      throw new ConnectionError('unreachable', `Cannot reach ${route}: ${describeCause(cause)}`);
+    }
+    const giveUp = new AbortController();
+    const timer = setTimeout(() => giveUp.abort(), timeoutMs);
+    const stopListening = onAbort(closed, () => giveUp.abort());
+    const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: TCP_KEEPALIVE_MS };
+    const tcp = connect({ host, port, lookup: hopGuard && guardedLookup(hopGuard, port), ...options }).on(
+      'error',
+      ignore,
+    );
+    giveUp.signal.addEventListener('abort', () => tcp.destroy());
+    try {
+      const socket = await establish(tcp, protocols, giveUp.signal);
+      if (socket.destroyed || tcp.destroyed)
+        throw socket.errored ?? new Error('the connection closed at once');
+      return socket;
+    } catch (cause) {
+      tcp.destroy();
+      closed.throwIfAborted();
+      const why = giveUp.signal.aborted ? `no connection within ${timeoutMs / 1000} s` : describeCause(cause);
+      throw new ConnectionError('unreachable', `Cannot reach ${route}: ${why}`);
+    } finally {
+      clearTimeout(timer);
+      stopListening();
+    }
+  };
+}
+
+/** The socket gets the very addresses that were checked, so a second answer from DNS changes nothing. */
+function guardedLookup(guard: AddressGuard, port: number): LookupFunction {
+  return (host, { all }, done) => {
+    guard.resolve(host, port).then(
+      (found) => {
+        const addresses = found.map((address) => ({ address, family: isIP(address) }));
+        if (all) done(null, addresses);
+        else done(null, addresses[0]!.address, addresses[0]!.family);
+      },
+      (error: Error) => done(error, []),
+    );
+  };
+}
+
+/** A proxy would look a name up where no guard sees it, so it is given the checked address. */
+async function destinationOf(
+  server: URL,
+  guard: AddressGuard | undefined,
+  signal: AbortSignal,
+): Promise<Address> {
+  const { host, port } = addressOf(server);
+  if (!guard || guard.listsName(host, port)) return { host, port };
+  const [address] = await unlessAborted(guard.resolve(host, port), signal);
+  return { host: address!, port };
+}
+
+async function tunnel(tcp: Socket, proxy: URL, destination: Address, signal: AbortSignal): Promise<Socket> {
+  const [userId, password] = [unescape(proxy.username), unescape(proxy.password)];
+  if (proxy.protocol === 'socks5:') {
+    const { SocksClient } = await import('socks');
+    const { socket } = await SocksClient.createConnection({
+      command: 'connect',
+      existing_socket: tcp,
+      destination,
+      proxy: { type: 5, ...addressOf(proxy), userId, password },
+    });
+    return socket;
+  }
+  let socket = tcp;
+  if (proxy.protocol === 'https:') {
+    socket = connectTls({ socket, ...verifying(addressOf(proxy).host) }).on('error', ignore);
+    await once(socket, 'secureConnect', { signal });
+  }
+  const { host, port } = destination;
+  const path = `${isIP(host) === 6 ? `[${host}]` : host}:${port}`;
+  const login = Buffer.from(`${userId}:${password}`).toString('base64');
+  const headers = { host: path, ...(userId && { 'proxy-authorization': `Basic ${login}` }) };
+  const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket });
+  asking.on('error', ignore).end();
+  const [{ statusCode }] = (await once(asking, 'connect', { signal })) as [IncomingMessage];
+  if (statusCode !== 200) throw new Error(`the proxy answered ${statusCode}`);
+  return socket;
+}
+
+/** SNI may not carry an IP address, but the certificate is checked against it all the same. */
+function verifying(name: string): { servername?: string; checkServerIdentity: typeof checkServerIdentity } {
+  return {
+    servername: isIP(name) ? undefined : name,
+    checkServerIdentity: (_host, certificate) => checkServerIdentity(name, certificate),
+  };
+}
+
+export function addressOf({ hostname, port, protocol }: URL): Address {
+  return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || DEFAULT_PORTS[protocol]) };
+}
+
+/** Whoever uses the socket hears of its errors. This keeps one that falls between two users from being thrown. */
+function ignore(): void {}

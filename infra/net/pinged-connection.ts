@@ -1,0 +1,156 @@
+import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from 'node:http2';
+import type { Socket } from 'node:net';
+import { text } from 'node:stream/consumers';
+import { onAbort } from '../primitives/abort.ts';
+import { bodyStream } from '../kube/body-stream.ts';
+import { ConnectionError, describeCause } from '../kube/errors.ts';
+import type { Answer, Outgoing } from '../kube/exchange.ts';
+
+/** The most that one watch buffers for a consumer that is not reading. */
+const STREAM_WINDOW_BYTES = 512 * 1024;
+const CONNECTION_WINDOW_BYTES = 8 * 2 ** 20;
+const MAX_STREAMS = 100;
+/** Silence is counted in ticks, not read off a clock, so that a pause of this process is not blamed on the server. */
+const TICKS_TO_DEATH = 5;
+const TICKS_TO_PING = 2;
+
+export interface PingedConnectionOptions {
+  server: string;
+  silenceMs: number;
+  /** Whether to stay open without a watch. */
+  isNeeded(): boolean;
+  onSilent(error: ConnectionError): void;
+  onClose(): void;
+}
+
+/** One HTTP/2 connection that carries watches, and is given up when it stops answering pings. */
+export class PingedConnection {
+  /** Resolves once the server has said how many streams it takes. */
+  readonly ready: Promise<void>;
+  readonly #session: ClientHttp2Session;
+  readonly #socket: Socket;
+  readonly #options: PingedConnectionOptions;
+  readonly #streams = new Set<ClientHttp2Stream>();
+  #capacity = 0;
+  #bytesSeen = 0;
+  #quietTicks = 0;
+  #lastAcceptedStream = Infinity;
+
+  constructor(socket: Socket, options: PingedConnectionOptions) {
+    this.#socket = socket;
+    this.#options = options;
+    const session = connect(new URL(options.server).origin, {
+      createConnection: () => socket,
+      settings: { enablePush: false, initialWindowSize: STREAM_WINDOW_BYTES },
+    });
+    this.#session = session;
+    const ticker = setInterval(() => this.#tick(), options.silenceMs / TICKS_TO_DEATH).unref();
+    session.once('connect', () => session.destroyed || session.setLocalWindowSize(CONNECTION_WINDOW_BYTES));
+    session.on('goaway', (_code, lastStream) => (this.#lastAcceptedStream = lastStream));
+    this.ready = new Promise((resolve, reject) => {
+      const lost = (cause: unknown): void =>
+        reject(new ConnectionError('unreachable', `Cannot reach ${options.server}: ${describeCause(cause)}`));
+      session.on('remoteSettings', ({ maxConcurrentStreams = MAX_STREAMS }) => {
+        this.#capacity = Math.min(maxConcurrentStreams, MAX_STREAMS);
+        if (this.#streams.size === 0) session.unref();
+        resolve();
+      });
+      session.on('error', lost);
+      session.once('close', () => {
+        lost(new Error('the connection closed'));
+        clearInterval(ticker);
+        options.onClose();
+      });
+    });
+  }
+
+  get isOpen(): boolean {
+    return !this.#session.closed && !this.#session.destroyed;
+  }
+
+  get hasRoom(): boolean {
+    return this.isOpen && this.#streams.size < this.#capacity;
+  }
+
+  /** A 200 resolves at its headers. Call it only while `hasRoom`. */
+  open({ path, headers, deadlineMs, signal }: Outgoing): Promise<Answer> {
+    const { server } = this.#options;
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const stream = this.#session.request({ ':path': path, ...headers }, { endStream: true });
+      const { id = 0 } = stream;
+      this.#track(stream);
+      const settle = (): void => {
+        clearTimeout(deadline);
+        stopListening();
+      };
+      const fail = (error: Error): void => {
+        settle();
+        reject(error);
+        stream.destroy();
+      };
+      const broke = (cause: unknown): void => {
+        if (cause instanceof ConnectionError) return fail(cause);
+        const refused = stream.rstCode === constants.NGHTTP2_REFUSED_STREAM || id > this.#lastAcceptedStream;
+        const message = `A watch on ${server} broke: ${describeCause(cause)}`;
+        fail(new ConnectionError(refused ? 'unsent' : 'broken', message));
+      };
+      const closedEarly = (): void => broke(new Error('the connection closed'));
+      const stopListening = onAbort(signal, fail);
+      const deadline = setTimeout(() => {
+        fail(new ConnectionError('deadline', `${server} did not answer within ${deadlineMs / 1000} s`));
+      }, deadlineMs);
+
+      stream.on('error', broke).on('close', closedEarly);
+      stream.once('response', (received) => {
+        const head = { status: received[':status'] ?? 0, headers: received };
+        stream.off('close', closedEarly);
+        if (head.status !== 200) {
+          text(stream)
+            .then((body) => resolve({ ...head, text: body }), broke)
+            .finally(settle);
+          return;
+        }
+        settle();
+        // Node ends the streams of a cut connection as if in good order, but with a reset code.
+        const body = bodyStream(stream, server, () => !stream.rstCode);
+        stream.off('error', broke);
+        resolve({ ...head, text: '', stream: body });
+      });
+    });
+  }
+
+  close(reason?: Error): void {
+    this.#session.destroy(reason);
+    // The session alone would wait for a peer that may never answer.
+    this.#socket.destroy();
+  }
+
+  #track(stream: ClientHttp2Stream): void {
+    this.#streams.add(stream);
+    this.#session.ref();
+    stream.once('close', () => {
+      this.#streams.delete(stream);
+      if (this.#streams.size === 0) this.#session.unref();
+    });
+  }
+
+  #tick(): void {
+    const { bytesRead } = this.#socket;
+    this.#quietTicks = bytesRead === this.#bytesSeen ? this.#quietTicks + 1 : 0;
+    this.#bytesSeen = bytesRead;
+    if (this.#quietTicks < TICKS_TO_PING) return;
+    if (this.#streams.size === 0 && !(this.isOpen && this.#options.isNeeded())) return this.close();
+    if (!this.isOpen) {
+      // After a GOAWAY Node sends no pings. Ending the watches moves them to a connection that has them.
+      for (const stream of this.#streams) stream.close();
+    } else if (this.#quietTicks === TICKS_TO_PING) {
+      this.#session.ping(() => {});
+    } else if (this.#quietTicks >= TICKS_TO_DEATH) {
+      const { server, silenceMs } = this.#options;
+      const error = new ConnectionError('silent', `${server} has been silent for ${silenceMs / 1000} s`);
+      this.close(error);
+      this.#options.onSilent(error);
+    }
+  }
+}

@@ -1,0 +1,153 @@
+import { Agent, type ClientRequest, type IncomingMessage, request } from 'node:http';
+import type { Socket } from 'node:net';
+import { onAbort } from '../primitives/abort.ts';
+import { bodyStream } from '../kube/body-stream.ts';
+import { type Dial, TCP_KEEPALIVE_MS } from './dial.ts';
+import { ConnectionError, describeCause } from '../kube/errors.ts';
+import { type Answer, MAX_ANSWER_BYTES, type Outgoing } from '../kube/exchange.ts';
+
+/** Below the idle limits of the API server (90 s) and of common load balancers (60 s). */
+const IDLE_MS = 30_000;
+
+/**
+ * HTTP/1.1 keep-alive connections. Requests use these and not HTTP/2, which costs more CPU and puts off its writes
+ * to a later turn of the event loop: code that blocked in between would carry a write past `beforeSend`.
+ */
+export class RequestPool {
+  readonly #server: string;
+  readonly #host: string;
+  readonly #agent = new Agent({ keepAlive: true, keepAliveMsecs: TCP_KEEPALIVE_MS, timeout: IDLE_MS });
+  /** Every open connection that serves requests, and when it last showed life. */
+  readonly #heardAt = new Map<Socket, number>();
+  readonly #onSent: () => void;
+
+  constructor(server: string, dial: Dial, onSent: () => void) {
+    this.#server = server;
+    this.#host = new URL(server).host;
+    this.#onSent = onSent;
+    // The agent sees a socket only after its handshake, so a request never waits once it has one.
+    const createConnection = (_options: unknown, done: (error: unknown, socket?: Socket) => void): void => {
+      dial(['http/1.1']).then((socket) => {
+        this.#heardAt.set(socket, performance.now());
+        socket.once('close', () => this.#heardAt.delete(socket));
+        done(null, socket);
+      }, done);
+    };
+    Object.assign(this.#agent, { createConnection });
+  }
+
+  get isEmpty(): boolean {
+    return this.#heardAt.size === 0;
+  }
+
+  /** With `streamed`, a 200 resolves at its headers. */
+  send(outgoing: Outgoing, streamed = false): Promise<Answer> {
+    const { method, path, headers, body, deadlineMs, maxBytes, signal } = outgoing;
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const sending = request({
+        agent: this.#agent,
+        method,
+        path,
+        headers: { host: this.#host, ...headers },
+      });
+      let bytesBefore: number | undefined;
+      let settled = false;
+      const settle = (): void => {
+        settled = true;
+        clearTimeout(deadline);
+        stopListening();
+      };
+      const fail = (error: unknown): void => {
+        settle();
+        reject(error as Error);
+        sending.destroy();
+      };
+      const broke = (cause: unknown): void => {
+        if (settled) return;
+        const error = this.#classify(cause, sending, bytesBefore);
+        // Whatever ended this connection has probably ended its idle neighbours.
+        this.dropIdle();
+        fail(error);
+      };
+      const stopListening = onAbort(signal, fail);
+      const deadline = setTimeout(() => {
+        broke(
+          new ConnectionError('deadline', `${this.#server} did not answer within ${deadlineMs / 1000} s`),
+        );
+      }, deadlineMs);
+
+      sending.on('error', broke);
+      sending.on('socket', (socket) => {
+        if (settled) return;
+        if (!socket.writable) return broke(new Error('the connection had closed'));
+        try {
+          outgoing.beforeSend?.();
+        } catch (error) {
+          return fail(error);
+        }
+        bytesBefore = socket.bytesRead;
+        sending.end(body);
+        this.#onSent();
+      });
+      sending.on('response', (response) => {
+        const head = { status: response.statusCode ?? 0, headers: response.headers };
+        if (streamed && head.status === 200) {
+          settle();
+          resolve({ ...head, text: '', stream: bodyStream(response, this.#server, () => response.complete) });
+          return;
+        }
+        const mayBeCut = maxBytes !== undefined && head.status === 200;
+        this.#collect(response, mayBeCut ? maxBytes : MAX_ANSWER_BYTES, broke, (text) => {
+          if (text === undefined && !mayBeCut)
+            return broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
+          settle();
+          resolve({ text: text ?? '', isTooLong: text === undefined, ...head });
+        });
+      });
+    });
+  }
+
+  /** Ends the connections that have shown no life for `ms`, and the requests on them. */
+  dropSilent(ms: number, error: ConnectionError): void {
+    const since = performance.now() - ms;
+    for (const [socket, heardAt] of this.#heardAt) if (heardAt < since) socket.destroy(error);
+  }
+
+  dropIdle(): void {
+    for (const socket of Object.values(this.#agent.freeSockets).flat()) socket?.destroy();
+  }
+
+  close(reason: Error): void {
+    for (const socket of this.#heardAt.keys()) socket.destroy(reason);
+  }
+
+  /** Past `maxBytes` it gives no text, and closes the connection. */
+  #collect(
+    response: IncomingMessage,
+    maxBytes: number,
+    broke: (cause: Error) => void,
+    done: (text?: string) => void,
+  ): void {
+    const { socket } = response;
+    const chunks: Buffer[] = [];
+    let size = 0;
+    response.on('error', broke);
+    response.on('data', (chunk: Buffer) => {
+      if (!socket.destroyed) this.#heardAt.set(socket, performance.now());
+      chunks.push(chunk);
+      size += chunk.length;
+      if (size <= maxBytes) return;
+      done();
+      response.destroy();
+    });
+    response.on('end', () => done((chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks)).toString()));
+  }
+
+  #classify(cause: unknown, sending: ClientRequest, bytesBefore: number | undefined): ConnectionError {
+    if (cause instanceof ConnectionError) return cause;
+    const unanswered = sending.reusedSocket && sending.socket?.bytesRead === bytesBefore;
+    const failure = bytesBefore === undefined ? 'unsent' : unanswered ? 'stale' : 'broken';
+    return new ConnectionError(failure, `A request to ${this.#server} broke: ${describeCause(cause)}`);
+  }
+}

@@ -1,0 +1,356 @@
+import { ConfigMap } from 'longshore';
+import type { Browser, BrowserContextOptions, Locator, Page } from 'playwright-core';
+import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { NOTE_FUNCTION } from '../../support/notes.ts';
+import { startTcpProxy } from '../../support/tcp-proxy.ts';
+import { until } from '../../support/until.ts';
+import { launchBrowser } from './browser.ts';
+import { type ConsoleFleet, startConsoleFleet, TOKEN } from './fleet.ts';
+
+const MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>&amp; "\'';
+const ODD_NAME = '<b>a&b=c?#%2F+.';
+const ODD_CLUSTER = 'arn:aws:eks/<i>hub?#%2F&x=';
+
+const CVE = { id: 'CVE-2024-3094', severity: 'critical', detail: 'xz 5.6.0, fixed in 5.6.2' };
+const APP = {
+  name: 'app',
+  image: 'shop/app:1',
+  findings: [CVE, { id: ODD_NAME, severity: 'low', detail: MARKUP }],
+};
+
+let fleet: ConsoleFleet;
+let browser: Browser;
+let gateway: Awaited<ReturnType<ConsoleFleet['start']>>;
+
+beforeAll(async () => {
+  [fleet, browser] = await Promise.all([
+    startConsoleFleet().then((started) => (fleet = started)),
+    launchBrowser().then((launched) => (browser = launched)),
+  ]);
+  const starting = fleet.start('run', { LONGSHORE_CLUSTER_NAME: ODD_CLUSTER });
+  await fleet.register('shop/east', { labels: { env: 'production' } });
+  await fleet.register('shop/west', { labels: { env: 'staging' } });
+  await fleet.register('shop/trial', { mode: 'observe' });
+  await fleet.register('bank/vault');
+  await Promise.all([
+    fleet.put('east/home', { parts: [APP, { name: 'proxy', image: MARKUP, error: MARKUP, findings: [] }] }),
+    fleet.put('west/home'),
+    fleet.put('trial/home', {
+      parts: [{ name: 'app', findings: [{ ...CVE, id: 'CVE-1', severity: 'high' }] }],
+    }),
+    fleet.put('vault/teller', { parts: [{ ...APP, findings: [CVE, { ...CVE, detail: 'liblzma' }] }] }),
+    fleet.put('east/broken', { invalid: MARKUP }),
+    fleet.put('vault/ledger', { invalid: 'a secret of the bank' }),
+  ]);
+  gateway = await starting;
+  await until(async () => {
+    const answer = await gateway.fetch('/api/v1/summary', { headers: { authorization: `Bearer ${TOKEN}` } });
+    expect(await answer.json()).toMatchObject({ health: { healthy: 3, degraded: 2 } });
+  });
+});
+
+afterAll(() => Promise.all([browser?.close(), fleet?.rig.stop()]));
+
+interface Visit extends BrowserContextOptions {
+  token?: string | null;
+  origin?: string;
+  /** The failed requests that the test brings about. Chromium logs each as an error. */
+  expected?: RegExp;
+}
+
+/** Opens a tab of its own, and fails on any error in it or any request to another origin. */
+async function visit(address: string, options: Visit, use: (page: Page) => Promise<void>) {
+  const { token = TOKEN, origin = gateway.url, expected, ...rest } = options;
+  const context = await browser.newContext(rest);
+  const complaints: string[] = [];
+  context.on('weberror', (error) => complaints.push(String(error.error())));
+  context.on('console', (line) => {
+    if (line.type() === 'error' && !expected?.test(line.text())) complaints.push(line.text());
+  });
+  context.on('request', (request) => {
+    if (new URL(request.url()).origin !== origin || request.url().includes('token'))
+      complaints.push(`Requested ${request.url()}`);
+  });
+  try {
+    const page = await context.newPage();
+    const secret = token
+      ? `${address.includes('?') ? '&' : address && '?'}token=${encodeURIComponent(token)}`
+      : '';
+    await page.goto(`${origin}/#${address}${secret}`);
+    await use(page);
+    expect(complaints).toEqual([]);
+  } finally {
+    await context.close();
+  }
+}
+
+const button = (within: Page | Locator, name: string) => within.getByRole('button', { name, exact: true });
+const link = (within: Page | Locator, name: string) => within.getByRole('link', { name, exact: true });
+const region = (page: Page, name: string) => page.getByRole('region', { name, exact: true });
+const clustersOn = (page: Page) => region(page, 'Clusters').getByRole('link').allInnerTexts();
+const sees = (within: Page | Locator, text: string | RegExp) => within.getByText(text).first().waitFor();
+
+describe.concurrent('the console', () => {
+  it('signs in and out by token, and keeps it from the address and from lasting storage', async () => {
+    await visit('/workers', { token: null, expected: /401/ }, async (page) => {
+      await page.getByLabel('Token').fill('wrong');
+      await page.keyboard.press('Enter');
+      await sees(page.getByRole('alert'), /token/i);
+      await page.getByLabel('Token').fill(` Bearer ${TOKEN} `);
+      await page.keyboard.press('Enter');
+      await sees(page.getByRole('table'), 'website');
+      await page.reload();
+      await button(page, 'Sign out').click();
+      await page.getByLabel('Token').waitFor();
+      expect(await page.evaluate('sessionStorage.length')).toBe(0);
+
+      // Pasted into an open tab, and with its plus sign unescaped.
+      await page.goto(`${gateway.url}/#token=${TOKEN}`);
+      await region(page, 'Clusters').waitFor();
+      expect(page.url()).toBe(`${gateway.url}/#/`);
+      expect(await page.context().storageState()).toEqual({ cookies: [], origins: [] });
+      await page.goBack();
+      expect(page.url()).toBe(`${gateway.url}/#/workers`);
+    });
+  });
+
+  it('lists the worst first, and keeps a filter through refreshes and the back button', async () => {
+    await visit('', {}, async (page) => {
+      await sees(page, '2 of 5 clusters need attention');
+      expect((await clustersOn(page)).slice(0, 2)).toEqual(['bank/vault', 'shop/east']);
+      await sees(region(page, 'Throughput'), 'runs/min');
+      await sees(region(page, 'Live workers'), /running · up/);
+
+      await page.keyboard.press('/');
+      await page.keyboard.type('SHOP env=');
+      await page.waitForResponse('**/api/v1/clusters');
+      await page.keyboard.type('stag');
+      await until(async () => expect(await clustersOn(page)).toEqual(['shop/west']));
+      await link(page, 'shop/west').click();
+      await sees(region(page, 'Details'), '3 of 3 synced');
+      await page.goBack();
+      expect(await page.getByRole('searchbox').inputValue()).toBe('SHOP env=stag');
+
+      await page.getByRole('searchbox').fill('nowhere');
+      await button(page, 'Clear the filter').click();
+      await button(page, '1 observe-only').click();
+      await until(async () => expect(await clustersOn(page)).toEqual(['shop/trial']));
+    });
+  });
+
+  it('keeps a selection and the scroll on a narrow screen, and asks nothing while hidden', async () => {
+    await visit('', { viewport: { width: 375, height: 500 }, colorScheme: 'dark' }, async (page) => {
+      await region(page, 'Latency').waitFor();
+      const error = region(page, 'Failing objects').getByText('a secret of the bank');
+      await error.scrollIntoViewIfNeeded();
+      await error.selectText();
+      const place = await page.evaluate('scrollY');
+      expect(place).toBeGreaterThan(0);
+      await (await page.waitForResponse('**/api/v1/failing?*')).finished();
+      expect(
+        await page.evaluate('[scrollY, String(getSelection()), document.documentElement.scrollWidth]'),
+      ).toEqual([place, 'a secret of the bank', 375]);
+      await page.evaluate(`location.hash = '#/workers'`);
+      await page.getByRole('heading', { name: 'Workers', exact: true }).waitFor();
+      await page.goBack();
+      await until(async () => expect(await page.evaluate('scrollY')).toBe(place));
+
+      // A headless tab is never hidden by itself.
+      const setHidden = (value: boolean) =>
+        page.evaluate(`Object.defineProperty(document, 'hidden', { value: ${value}, configurable: true });
+          document.dispatchEvent(new Event('visibilitychange'))`);
+      await setHidden(true);
+      await expect(page.waitForRequest('**/api/**', { timeout: 4000 })).rejects.toThrow('Timeout');
+      await Promise.all([page.waitForRequest('**/api/v1/summary'), setHidden(false)]);
+    });
+  });
+
+  it('tells why an object ran, and requeues it', async () => {
+    await visit('/object', {}, async (page) => {
+      await page.getByLabel('Cluster').selectOption('shop/east');
+      await page.getByLabel('Namespace').fill('east');
+      await page.getByLabel('Website name').fill('home');
+      await page.keyboard.press('Enter');
+      const runs = region(page, 'Recent runs');
+      await sees(runs, 'create ConfigMap east/home');
+      await fleet.rig.admin.delete(ConfigMap, 'east/home');
+      await sees(runs, 'ConfigMap east/home deleted');
+      await button(page, 'Requeue').click();
+      await sees(page.getByRole('status'), 'Requeued east/home.');
+      await sees(runs, 'requeued by longshore:administrator');
+    });
+  });
+
+  it('shows names and errors as text', async () => {
+    await visit('/failing?tenant=shop', {}, async (page) => {
+      expect(await page.locator('td code').textContent()).toBe(MARKUP);
+      page.once('dialog', (question) => question.accept());
+      await button(page, 'Requeue all 1').click();
+      await sees(page.getByRole('status'), 'Requeued 1 object.');
+      await link(page, 'east/broken').click();
+      await sees(region(page, 'Recent runs'), MARKUP);
+      expect(await page.locator('main :is(img, script)').count()).toBe(0);
+
+      await page.getByLabel('Website name').fill(ODD_NAME);
+      await page.keyboard.press('Enter');
+      await sees(page, 'No run is on record');
+      await page.reload();
+      await sees(page.locator('h1'), `east/${ODD_NAME}`);
+      await sees(page.locator('h1'), 'Does not exist');
+
+      await link(page, 'Fleet').click();
+      await link(region(page, 'Clusters'), `longshore-system/${ODD_CLUSTER}`).click();
+      await sees(region(page, 'Details'), 'The hub');
+      await sees(page.locator('h1'), ODD_CLUSTER);
+    });
+  });
+
+  it('shows what observe-only would change', async () => {
+    await visit('/cluster?tenant=shop&cluster=trial', {}, async (page) => {
+      await sees(region(page, 'What would change'), 'create Service trial/home');
+      page.once('dialog', (question) => question.dismiss());
+      await button(page, 'Resume').click();
+      await link(region(page, 'What would change'), 'trial/home').click();
+      await sees(region(page, 'Recent runs'), 'Not sent');
+      expect(await fleet.rig.admin.get(ConfigMap, 'trial/home')).toBeUndefined();
+    });
+  });
+
+  it("lets a tenant pause and resume its own cluster, and see no other's", async () => {
+    const token = await fleet.tokenFor('shop', 'operator', ['get', 'pause']);
+    await visit('', { token, expected: /403/ }, async (page) => {
+      await sees(region(page, 'Failing objects'), 'east/broken');
+      expect((await clustersOn(page)).sort()).toEqual(['east', 'trial', 'west']);
+      expect(await page.content()).not.toMatch(/vault|bank|Queues/);
+
+      await link(region(page, 'Clusters'), 'west').click();
+      await button(page, 'Pause').click();
+      await sees(page, 'Nothing runs.');
+      await fleet.put('west/late');
+      await sees(region(page, 'Controllers').locator('td').nth(1), '1');
+      expect(await page.getByRole('button', { name: 'Requeue' }).count()).toBe(0);
+      expect(await fleet.rig.admin.get(ConfigMap, 'west/late')).toBeUndefined();
+      await button(page, 'Resume').click();
+      await until(async () => expect(await fleet.rig.admin.get(ConfigMap, 'west/late')).toBeDefined());
+
+      await page.goto(`${gateway.url}/#/cluster?tenant=bank&cluster=vault`);
+      await sees(page, /Not allowed.*may not get/);
+    });
+  });
+
+  it('gives a reader no buttons', async () => {
+    const token = await fleet.tokenFor('bank', 'reader', ['get']);
+    await visit('/cluster?tenant=bank&cluster=vault', { token }, async (page) => {
+      await sees(page, 'a secret of the bank');
+      expect(await page.getByRole('button').allInnerTexts()).toEqual(['Sign out']);
+      await link(page, 'See all 1').click();
+      await sees(page, 'Stalled');
+      expect(await page.getByRole('button').allInnerTexts()).toEqual(['Sign out']);
+    });
+  });
+
+  it('lets an administrator into Bull Board until they sign out', async () => {
+    await visit('/workers', {}, async (page) => {
+      await button(page, 'Queues').click();
+      await sees(page, /website.express/);
+      const board = page.url();
+      await page.goBack();
+      await button(page, 'Sign out').click();
+      await until(async () => expect((await page.request.get(board)).status()).toBe(401));
+    });
+  });
+
+  it('says when the API is away, keeps what it knew, and recovers', async () => {
+    const proxy = await startTcpProxy(Number(new URL(gateway.url).port));
+    const origin = `http://127.0.0.1:${proxy.port}`;
+    await visit('/failing?tenant=bank', { origin, expected: /net::ERR_/ }, async (page) => {
+      await sees(page, 'vault/ledger');
+      proxy.refuse();
+      await button(page, 'Requeue').click();
+      await sees(page.getByRole('status'), 'The gateway does not answer.');
+      await sees(page.getByRole('alert'), 'The API is away.');
+      await sees(page, 'vault/ledger');
+      proxy.resume();
+      await sees(page, /^Live$/);
+    }).finally(() => proxy.stop());
+  });
+
+  it('leads from the worst workloads to their findings, to where a CVE runs and to why it ran', async () => {
+    await visit('', {}, async (page) => {
+      const worst = () => region(page, 'Worst first').locator('td:first-child > a').allInnerTexts();
+      await link(page, 'Findings').click();
+      await sees(page, 'At least 3 critical findings');
+      await sees(page, /This view is incomplete.*Some objects are failing/);
+      await until(async () => expect(await worst()).toEqual(['vault/teller', 'east/home', 'trial/home']));
+      await button(page, '3 critical').click();
+      await until(async () => expect(await worst()).toEqual(['vault/teller', 'east/home']));
+      await button(page, 'Only failed scans').click();
+      await page.reload();
+      await until(async () => expect(await worst()).toEqual(['east/home']));
+
+      await link(page, 'east/home').click();
+      await sees(region(page, 'website'), 'Scan failed');
+      expect(await region(page, 'website').locator('code').textContent()).toBe(MARKUP);
+      await page.getByRole('searchbox').pressSequentially('onerror');
+      await sees(region(page, '1 finding listed'), MARKUP);
+      await link(page, ODD_NAME).click();
+      await sees(region(page, 'In 1 place, in 1 cluster'), MARKUP);
+      expect(await page.locator('main :is(img, script)').count()).toBe(0);
+
+      await page.getByLabel('CVE or check').fill(' cve-2024-3094 ');
+      await page.keyboard.press('Enter');
+      await sees(region(page, 'In 2 places, in 2 clusters'), 'liblzma');
+      await link(page, 'Runs').first().click();
+      await sees(region(page, 'Recent runs'), 'create ConfigMap vault/teller');
+    });
+  });
+
+  it('shows a tenant its own findings alone, and calls clean only what is known to be', async () => {
+    const token = await fleet.tokenFor('shop', 'auditor', ['get']);
+    await visit(
+      `/occurrences?id=${CVE.id}`,
+      { token, viewport: { width: 375, height: 700 } },
+      async (page) => {
+        await sees(region(page, 'In 1 place, in 1 cluster'), 'east/home');
+        await page.getByLabel('CVE or check').fill('CVE-0');
+        await page.keyboard.press('Enter');
+        await sees(page, 'It is in none of the findings that are known');
+        await link(page, 'Findings').click();
+        await sees(region(page, 'Worst first'), 'trial/home');
+        expect(await page.content()).not.toMatch(/vault|bank|teller/);
+        expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(375);
+        await page.getByLabel('Cluster', { exact: true }).selectOption('shop/west');
+        await sees(page, 'Nothing was found');
+      },
+    );
+  });
+
+  it('has no view of findings where no function publishes any', async () => {
+    const { url } = await fleet.start('serve', {}, NOTE_FUNCTION);
+    await visit('/findings', { origin: url }, async (page) => {
+      await sees(page, 'There is no such page');
+      expect(await link(page, 'Findings').count()).toBe(0);
+    });
+  });
+
+  it('is served under a policy that allows only its own files', async () => {
+    const { headers } = await gateway.fetch('/');
+    expect(headers.get('content-security-policy')).toMatch(/^default-src 'none'; script-src 'self';/);
+    expect(headers.get('content-security-policy')).not.toMatch(/unsafe|\*|http|data:/);
+    expect(headers.get('x-content-type-options')).toBe('nosniff');
+    expect((await gateway.fetch('/router.js')).status).toBe(404);
+  });
+});
+
+it('says when Redis is away, and still lists the clusters', async () => {
+  await fleet.rig.redis.kill();
+  await visit('', { expected: /503/ }, async (page) => {
+    await sees(page.getByRole('alert'), 'Redis is away.');
+    await sees(page, 'The health of 5 clusters is unknown');
+    await sees(region(page, 'Failing objects'), 'Not available');
+    expect(await clustersOn(page)).toHaveLength(5);
+    await link(page, 'Findings').click();
+    await sees(page, 'Not available');
+    expect(await region(page, 'Totals').count()).toBe(0);
+  });
+});

@@ -1,0 +1,210 @@
+// docs/reference/redis-layout.md against real processes: the keys, the refusal of other layouts, and a shared Redis.
+import { readFile } from 'node:fs/promises';
+import { Redis } from 'ioredis';
+import { test } from 'vitest';
+import { LAYOUT_VERSION } from '../../../worker/store/keyspace.ts';
+import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
+import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
+import { memberOf } from '../../../worker/fleet/members.ts';
+import { drain } from '../../../worker/pool/drain.ts';
+import { ADMIN_TOKEN } from '../../support/api.ts';
+import busy from '../../support/busy-function.ts';
+import note from '../../support/note-function.ts';
+import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
+import { startRestricted } from '../../support/redis-topologies.ts';
+import { anotherProcess } from '../../support/registrations.ts';
+import { Site, sitesIn } from '../../support/sites.ts';
+import { harness, redis } from './world.ts';
+
+const PAGE = await readFile(new URL('../../../docs/reference/redis-layout.md', import.meta.url), 'utf8');
+const NEWER = LAYOUT_VERSION + 1;
+const REFUSAL = `layout ${NEWER}, and this Longshore knows layout ${LAYOUT_VERSION}: upgrade it, or give it another --redis-prefix`;
+const TYPES = { Hash: 'hash', 'Sorted set': 'zset', Set: 'set', List: 'list', String: 'string' };
+
+/** The rows of the page's tables of keys, each under the stem that its section gives. */
+function documentedKeys() {
+  return PAGE.split(/^#+ /m).flatMap((section) => {
+    const stem = /start with `PREFIX:(\S+)`/.exec(section)?.[1];
+    const rows = section.matchAll(/^\| (`.+?`) +\| (Hash|Sorted set|Set|List|String) /gm);
+    return [...rows].flatMap(([, names, type]) =>
+      [...names.matchAll(/`(.+?)`/g)].map(([, name]) => {
+        const literal = (stem + name).replace(/[{}.]/g, '\\$&');
+        const pattern = literal.replace('STREAM', '.+').replace(/\b[A-Z]{2,}\b/g, '[^:]*');
+        return { name: stem + name, pattern: new RegExp(`^${pattern}$`), type: TYPES[type] };
+      }),
+    );
+  });
+}
+
+/** Every key that matches, with its exact contents. */
+async function dump(pattern: string) {
+  const keys = await redis.keys(pattern);
+  return Object.fromEntries(await Promise.all(keys.map(async (key) => [key, await redis.dumpBuffer(key)])));
+}
+
+export function layoutTests() {
+  test('lists every key that a busy installation makes, with its type', async ({
+    expect,
+    onTestFinished,
+  }) => {
+    // Its own server, because Redis tells of every new key: many last for less than a millisecond.
+    const server = await startRestricted();
+    const listener = new Redis(server.env.REDIS_URL!.replace('tenant', 'default'));
+    const app = await harness.install([busy], { namespaces: ['busy', 'observed'], redis: server.env });
+    onTestFinished(async () => {
+      await app.stop();
+      listener.disconnect();
+      await server.stop();
+    });
+    const made = new Map<string, string>();
+    const typeOf = { h: 'hash', z: 'zset', l: 'list', r: 'list', sadd: 'set', set: 'string' };
+    listener.on('pmessage', (_pattern, channel: string, key: string) => {
+      const command = channel.split(':')[1];
+      if (/^(hset|hincrby|zadd|zincr|[lr]push|sadd|set)$/.test(command))
+        made.set(key, typeOf[command] ?? typeOf[command[0]]);
+    });
+    await server.node.call('CONFIG', 'SET', 'notify-keyspace-events', 'EA');
+    await listener.psubscribe('__keyevent@0__:*');
+
+    const lone = await anotherProcess(app, {}, onTestFinished);
+    await expect.poll(() => lone.members()[0]!.isProvisional).toBeUndefined();
+    await lone.close();
+    const { home } = app.runtime.fleet;
+    app.runtime.fleet = new FixedFleet(home, [
+      memberOf({ ...home, name: 'east', namespaces: ['busy'] }),
+      memberOf({ ...home, name: 'west', namespaces: ['observed'] }, { mode: 'observe' }),
+    ]);
+    const put = (name: string, text: string, namespace = 'busy') =>
+      harness.admin.apply(Site.of({ metadata: { namespace, name }, spec: { text } }));
+    await put('listed', 'plain');
+    await put('withheld', 'plain', 'observed');
+    await Promise.all([app.startWatcher(), app.startPool({ shutdownGrace: 0 })]);
+    await app.settled();
+    for (const text of ['invalid', 'throws', 'unscannable', 'holds']) await put(text, text);
+    await put('waits', 'holds');
+    const has = (end: string) => [...made.keys()].some((key) => key.endsWith(end));
+    await expect.poll(() => has(':findings:awaited')).toBe(true);
+    for (const name of ['holds', 'waits']) await put(name, 'plain');
+
+    const documented = documentedKeys();
+    // These take a worker's death, a relist, or a lease that is handed on.
+    const rare = /:(deaths|listed:STREAM|turns|calls)$/;
+    const unseen = () =>
+      documented
+        .filter(
+          ({ name, pattern }) =>
+            !rare.test(name) && ![...made.keys()].some((key) => pattern.test(key.slice(app.name.length + 1))),
+        )
+        .map(({ name }) => name);
+    await expect.poll(unseen).toEqual([]);
+
+    const undocumented = [...made].filter(([key, type]) => {
+      const rest = key.replace(`${app.name}:`, '');
+      if (/^queue:\{busy\.(express|bulk)\}:/.test(rest)) return false;
+      return !documented.some((row) => row.pattern.test(rest) && row.type === type);
+    });
+    expect(undocumented).toEqual([]);
+    expect(PAGE).toContain(`This is layout ${LAYOUT_VERSION}.`);
+  });
+
+  test('is refused when newer by watcher, worker, gateway and drain, which change nothing', async ({
+    expect,
+  }) => {
+    const app = await harness.install([note], { namespaces: ['newer'] });
+    app.env.LONGSHORE_FUNCTIONS = NOTE_FUNCTION;
+    const notes = notesIn(harness.admin, 'newer');
+    await notes.write('a', 'text');
+    // No marker for the cluster: a newer layout may well name it otherwise.
+    await redis.hset(`${app.name}:{fleet}:meta`, 'layout', NEWER);
+    await redis.zadd(`${app.name}:{workers}:alive`, 1, 'a newer worker');
+    const before = await dump(`${app.name}:*`);
+
+    const standing = [app.spawn(['watch']), app.spawn(['work'])];
+    const gateway = app.spawn(['serve'], { LONGSHORE_API_TOKEN: ADMIN_TOKEN });
+    const brief = app.spawn(['work', '--drain']);
+    for (const child of standing) {
+      await expect.poll(() => child.unready()).toContain(REFUSAL);
+      const errors = () => child.logs.filter(({ level }) => level === 'error');
+      await expect.poll(errors).toMatchObject([{ msg: expect.stringContaining(REFUSAL) }]);
+    }
+    const headers = { authorization: `Bearer ${ADMIN_TOKEN}` };
+    const answer = await gateway.fetch('/api/v1/workers', { headers });
+    expect([answer.status, await answer.text()]).toEqual([503, expect.stringContaining(REFUSAL)]);
+    expect(await (await gateway.fetch('/metrics')).text()).toMatch(/^longshore_redis_up 0$/m);
+    expect([await brief.exited, brief.stdout]).toEqual([1, '']);
+    expect(brief.stderr).toMatch(new RegExp(`^error: Cannot drain.*${REFUSAL}$`, 'm'));
+
+    expect(await Promise.all([standing[1].stop(), gateway.stop()])).toEqual([0, 0]);
+    expect(await dump(`${app.name}:*`)).toEqual(before);
+    expect(await app.writes()).toEqual([]);
+
+    // Once that data is gone, the same watcher carries on.
+    await redis.del(Object.keys(before));
+    await app.startPool();
+    await expect.poll(() => notes.copyOf('a')).toBe('text');
+    await app.stop();
+  });
+
+  test("is refused when one cluster's is newer, by a drain too", async ({ expect }) => {
+    const { app } = await sitesIn(harness);
+    await redis.hset(`${app.name}:{${app.runtime.fleet.members()[0].id}}:meta`, 'layout', NEWER);
+    const before = await dump(`${app.name}:{*.*`);
+    for (const role of [await app.startWatcher(), await app.startPool()])
+      await expect.poll(() => role.unready()).toContain(REFUSAL);
+    await expect(drain(app.runtime, { concurrency: 1 })).rejects.toThrow(REFUSAL);
+    await app.stop();
+    expect(await dump(`${app.name}:{*.*`)).toEqual(before);
+  });
+
+  test('keeps two installations apart, under the ACL of the docs', async ({ expect, onTestFinished }) => {
+    const rules = /^user \S+ on >\S+ (.*)$/m.exec(PAGE)![1];
+    const server = await startRestricted(rules.replaceAll('longshore', 'a'));
+    const { password } = new URL(server.env.REDIS_URL!);
+    const theirRules = rules.replaceAll('longshore', 'a.b').split(' ');
+    await server.node.call('ACL', 'SETUSER', 'other', 'on', `>${password}`, ...theirRules);
+    const keysOf = (prefix: string): Promise<string[]> => server.node.call('KEYS', `${prefix}:{same.*`);
+
+    // One prefix starts the other, and the cluster and the controller have the same names in both.
+    async function install(prefix: string, user: string) {
+      const sites = await sitesIn(harness);
+      const { runtime } = sites.app;
+      const REDIS_URL = server.env.REDIS_URL!.replace('tenant', user);
+      const member = memberOf({ ...runtime.fleet.home, name: 'same' });
+      const fleet = new FixedFleet(runtime.fleet.home, [member]);
+      Object.assign(runtime, { fleet, redis: readRedisSettings({ redisPrefix: prefix }, { REDIS_URL }) });
+      await sites.put('home', prefix);
+      await sites.app.start();
+      return { ...sites, leave: () => fleet.drop(member.id) };
+    }
+    const [short, long] = await Promise.all([install('a', 'tenant'), install('a.b', 'other')]);
+    const client = new Redis(server.env.REDIS_URL!, { enableReadyCheck: false, disableClientInfo: true });
+    onTestFinished(async () => {
+      client.disconnect();
+      await Promise.all([short.app.stop(), long.app.stop()]);
+      await server.stop();
+    });
+    expect([await short.text('home'), await long.text('home')]).toEqual(['a', 'a.b']);
+    await expect(client.hgetall('a.b:{fleet}:meta')).rejects.toThrow('NOPERM');
+
+    const objects = (await keysOf('a.b')).filter((key) => key.includes(':objects:'));
+    expect(objects).not.toEqual([]);
+    const lists = await long.app.metric('longshore_relists_total');
+    short.leave();
+    await expect.poll(() => keysOf('a')).toEqual([]);
+    expect(await keysOf('a.b')).toEqual(expect.arrayContaining(objects));
+    await long.put('home', 'still served');
+    await expect.poll(() => long.text('home')).toBe('still served');
+    expect(await long.app.metric('longshore_relists_total')).toBe(lists);
+    for (const { runs, namespace } of [short, long])
+      expect(runs.filter((run) => run.namespace !== namespace)).toEqual([]);
+  });
+
+  test.for(['a:b', 'a*', 'a?', '[a]', '{a}', 'a b'])(
+    'cannot have the prefix %s',
+    (redisPrefix, { expect }) => {
+      expect(() => readRedisSettings({ redisPrefix }, { REDIS_URL: harness.redis.url })).toThrow(
+        /--redis-prefix .*must be at most 63 letters/,
+      );
+    },
+  );
+}

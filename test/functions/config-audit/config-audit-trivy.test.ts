@@ -1,0 +1,80 @@
+import { readFileSync } from 'node:fs';
+import { beforeAll, expect, it } from 'vitest';
+import { canonicalId } from '../../../functions/config-audit/check.ts';
+import { BUILT_IN_CHECKS, evaluate } from '../../../functions/config-audit/library.ts';
+import { CASES } from '../../support/audit-cases.ts';
+import { trivyConfig } from '../../support/trivy-config.ts';
+
+const IDS = BUILT_IN_CHECKS.map(({ id }) => id);
+const idsIn = (numbers = '') => numbers.split(' ').flatMap((number) => (number ? `KSV${number}` : []));
+/** Trivy has given the check for the root group another number. */
+const ourId = (id: string) => canonicalId(id).replace('KSV116', 'KSV029');
+
+/** Once a batch has a LimitRange or a ResourceQuota, Trivy fails objects of other kinds for not being one. */
+const MISAPPLIED = ['KSV039', 'KSV040'];
+
+let verdicts: { ran: string[]; ours: string[]; trivys: Map<string, string>; misapplied: string[] }[];
+
+beforeAll(async () => {
+  const objects = CASES.map(({ object }) => object);
+  // The checks for registries are deprecated there.
+  const { failures } = await trivyConfig(objects, ['--include-deprecated-checks']);
+  verdicts = objects.map((object, index) => {
+    const outcomes = evaluate(JSON.parse(JSON.stringify(object)), BUILT_IN_CHECKS);
+    expect(outcomes.filter(({ isBroken }) => isBroken)).toEqual([]);
+    const trivys = [...failures[index]!].map(([id, severity]) => [ourId(id), severity] as const);
+    const ran = outcomes.map(({ check }) => check.id);
+    const misapplied = trivys.map(([id]) => id).filter((id) => MISAPPLIED.includes(id) && !ran.includes(id));
+    return {
+      ran,
+      misapplied,
+      ours: outcomes.filter(({ messages }) => messages.length > 0).map(({ check }) => check.id),
+      trivys: new Map(trivys.filter(([id]) => IDS.includes(id) && !misapplied.includes(id))),
+    };
+  });
+});
+
+it.each(CASES.map((one, index) => ({ ...one, index })))('$name', ({ index, ...expected }) => {
+  const { ours, trivys } = verdicts[index]!;
+  expect({
+    both: ours.filter((id) => trivys.has(id)),
+    ours: ours.filter((id) => !trivys.has(id)),
+    trivys: [...trivys.keys()].filter((id) => !ours.includes(id)).sort(),
+  }).toEqual({
+    both: expect.arrayContaining(idsIn(expected.both)),
+    ours: idsIn(expected.ours),
+    trivys: idsIn(expected.trivys),
+  });
+});
+
+it('has every check pass in both and fail in both, at the same severity', () => {
+  for (const { id, severity } of BUILT_IN_CHECKS) {
+    const ran = verdicts.filter((verdict) => verdict.ran.includes(id));
+    expect(
+      ran.some(({ ours, trivys }) => !ours.includes(id) && !trivys.has(id)),
+      `${id} passes`,
+    ).toBe(true);
+    expect(ran.find(({ ours, trivys }) => ours.includes(id) && trivys.has(id))?.trivys.get(id), id).toBe(
+      severity,
+    );
+  }
+});
+
+it('differs in keeping the checks for limits and quotas to their kinds', () => {
+  expect(new Set(verdicts.flatMap(({ misapplied }) => misapplied))).toEqual(new Set(MISAPPLIED));
+});
+
+it('documents every check, and exactly the differences that are asserted', () => {
+  const page = readFileSync(new URL('../../../docs/functions/config-audit.md', import.meta.url), 'utf8');
+  const section = (title: string) => page.split(`\n## ${title}\n`)[1]!.split('\n## ')[0]!;
+  const listed = [...section('Checks').matchAll(/^\| (KSV\d+) +\| (\w+) +\| (.*?) +\|/gm)].map((row) =>
+    row.slice(1),
+  );
+  expect(listed.sort()).toEqual(BUILT_IN_CHECKS.map(({ id, severity, title }) => [id, severity, title]));
+
+  const firstCells = section('Differences from Trivy')
+    .match(/^\|[^|]*/gm)!
+    .join();
+  const differing = CASES.flatMap(({ ours, trivys }) => [...idsIn(ours), ...idsIn(trivys)]);
+  expect(new Set(firstCells.match(/KSV\d+/g))).toEqual(new Set([...differing, ...MISAPPLIED]));
+});

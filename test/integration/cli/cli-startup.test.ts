@@ -1,0 +1,171 @@
+// What the built command does before it needs a cluster: help, settings, loading functions, manifests.
+import { execFile } from 'node:child_process';
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { promisify } from 'node:util';
+import { afterAll, describe, expect, it } from 'vitest';
+import { parseAllDocuments } from 'yaml';
+import manifest from '../../../package.json' with { type: 'json' };
+import { type Env, MAIN, runCli } from '../../support/cli-process.ts';
+
+const root = mkdtempSync(join(tmpdir(), 'longshore-cli-'));
+afterAll(() => rmSync(root, { recursive: true }));
+
+/** A directory with these files, and with no package.json or node_modules above it. */
+function project(files: Record<string, string>): string {
+  const directory = mkdtempSync(join(root, 'project-'));
+  for (const [name, text] of Object.entries(files)) {
+    mkdirSync(dirname(join(directory, name)), { recursive: true });
+    writeFileSync(join(directory, name), text);
+  }
+  return directory;
+}
+
+const documents = (text: string): any[] => parseAllDocuments(text).map((document) => document.toJS());
+const IMPORT = "import { defineController, Namespace, Pod } from 'longshore';";
+const controller = (name: string, more = '') =>
+  `defineController({ name: '${name}', for: Pod, reconcile() {}, ${more} })`;
+
+describe('help', () => {
+  it('gives the version and the commands', async () => {
+    expect(await runCli(['--version'])).toMatchObject({ code: 0, stdout: `${manifest.version}\n` });
+    const { stdout } = await runCli(['--help']);
+    for (const name of ['dev', 'run', 'watch', 'work', 'plan', 'manifests'])
+      expect(stdout).toContain(`\n  ${name} `);
+  });
+
+  it('names variables and defaults, never their values', async () => {
+    const env = { REDIS_URL: 'redis://:hunter2@127.0.0.1', REDIS_PASSWORD: 'hunter2' };
+    const { code, stdout } = await runCli(['work', '--help'], { env });
+    expect(code).toBe(0);
+    expect(stdout.replace(/\s+/g, ' ')).toContain('(default: 16, env: LONGSHORE_CONCURRENCY)');
+    expect(stdout).toContain('REDIS_PASSWORD');
+    expect(stdout).not.toContain('hunter2');
+  });
+});
+
+describe('a wrong setting', () => {
+  const REDIS_URL = `unix://${root}/absent.sock`;
+
+  it.each<[string, Env, number, RegExp]>([
+    ['run', { WATCH_NAMESPACE: ' , ,' }, 1, /WATCH_NAMESPACE.* names no namespace/],
+    ['watch', { WATCH_NAMESPACE: 'default,Foo' }, 1, /WATCH_NAMESPACE.* invalid name "Foo"/],
+    ['dev', { WATCH_NAMESPACE: 'a/b' }, 1, /WATCH_NAMESPACE.* invalid name "a\/b"/],
+    ['manifests rbac', { WATCH_NAMESPACE: ',' }, 1, /WATCH_NAMESPACE.* names no namespace/],
+    ['plan', { WATCH_NAMESPACE: ',' }, 2, /WATCH_NAMESPACE.* names no namespace/],
+    ['plan --drain', {}, 2, /unknown option '--drain'/],
+    ['work', {}, 1, /No Redis is given.*REDIS_URL/],
+    ['run', { KUBERNETES_SERVICE_HOST: '127.0.0.1' }, 1, /in a pod.*REDIS_URL/],
+    ['work --deadline 5s', { REDIS_URL }, 1, /--deadline .* needs --drain/],
+    ['work', { REDIS_URL }, 1, /kubeconfig \/nonexistent\/kubeconfig: no such file/],
+    ['work --redis redis://:hunter2/x@127.0.0.1', {}, 1, /--redis .* Percent-encode/],
+    ['work --redis-password=hunter2', {}, 1, /unknown option '--redis-password'/],
+    ['manifests crds --functions redis://:hunter2@127.0.0.1', {}, 1, /there is no module/],
+    ['manifests crds --functions rbca', {}, 1, /not a bundled function \(rbac, fleet-rbac, /],
+  ])('ends `%s` with %j', async (command, env, expectedCode, message) => {
+    const { code, stdout, stderr } = await runCli(command.split(' '), { env });
+    expect(stderr).toMatch(message);
+    expect(stderr).not.toMatch(/^\s+at |hunter2/m);
+    expect({ code, stdout }).toEqual({ code: expectedCode, stdout: '' });
+  });
+});
+
+describe('manifests', () => {
+  it('prints the CRD of the default function', async () => {
+    const { code, stdout } = await runCli(['manifests', 'crds']);
+    expect(code).toBe(0);
+    expect(documents(stdout)).toMatchObject([{ spec: { names: { kind: 'RBACDefinition' } } }]);
+  });
+
+  it('prints Roles for the listed namespaces, and shows functions the cleaned list', async () => {
+    const show = 'console.error(process.env.WATCH_NAMESPACE);';
+    const cwd = project({ 'a.mjs': `${IMPORT} ${show} export default ${controller('a')};` });
+    const args = ['manifests', 'rbac', '--functions=a.mjs', '--namespaces', ' on , default,'];
+    const { stdout, stderr } = await runCli(args, {
+      cwd,
+      env: { POD_NAMESPACE: 'ops', WATCH_NAMESPACE: 'x' },
+    });
+    expect(stderr).toBe('default,on\n');
+    expect(stdout).toContain('namespace: "on"');
+    expect(documents(stdout).map(({ kind, metadata }) => `${kind} ${metadata.namespace}`)).toEqual([
+      'ServiceAccount ops',
+      'Role default',
+      'RoleBinding default',
+      'Role on',
+      'RoleBinding on',
+    ]);
+  });
+});
+
+describe("a user's module", () => {
+  const OTHER_COPY = {
+    'node_modules/longshore/package.json': '{ "name": "longshore" }',
+    'node_modules/longshore/index.js': 'throw new Error("the installed copy was loaded");',
+  };
+
+  it.each<[string, Record<string, string>]>([
+    ['./a.js', { 'a.js': `\uFEFF${IMPORT}\r\nexport default [${controller('a')}];\r\n` }],
+    ['a.mjs', { 'a.mjs': `${IMPORT} export default ${controller('a')};`, ...OTHER_COPY }],
+    [
+      'a.cjs',
+      {
+        'a.cjs': `const { defineController, Pod } = require('longshore'); module.exports = ${controller('a')};`,
+      },
+    ],
+    [
+      './my function',
+      {
+        'package.json': '{}',
+        'my function/index.ts': "export { default } from './a.js';",
+        'my function/a.ts': `${IMPORT} enum Size { One = 1 } export default ${controller('a', 'concurrency: Size.One')};`,
+        ...OTHER_COPY,
+      },
+    ],
+  ])('%s gets the running SDK', async (path, files) => {
+    const { code, stdout, stderr } = await runCli(['manifests', 'rbac', '--functions', path], {
+      cwd: project(files),
+    });
+    expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
+    expect(stdout).toContain('- pods\n');
+  });
+
+  it.each<[string, string, RegExp]>([
+    ['a.mjs', 'export const a = 1;', /"a.mjs": its default export must be a controller/],
+    ['a.mjs', 'export default [];', /its default export must be a controller/],
+    ['a.mjs', "export default { name: 'Bad Name', reconcile() {} };", /"a.mjs": .*name/],
+    ['a.mjs', `${IMPORT} export default [${controller('a')}, ${controller('a')}];`, /"a" is also defined/],
+    ['a.mjs', "\nthrow new Error('no token');", /"a.mjs": no token \(at .*a.mjs:2:7\)/],
+    ['a.ts', '\n\nexport default {;', /a\.ts:3/],
+  ])('%s with %j is refused', async (name, text, message) => {
+    const { code, stderr } = await runCli(['manifests', 'crds', '--functions', name], {
+      cwd: project({ [name]: text }),
+    });
+    expect(stderr).toMatch(message);
+    expect(stderr).toMatch(/^error: --functions \(LONGSHORE_FUNCTIONS\) cannot load/);
+    expect(code).toBe(1);
+  });
+
+  it('has a version that follows its code and settings, and nothing else', async () => {
+    const files = {
+      'a.mjs': `${IMPORT}\nimport './lib/helper.mjs';\nexport default ${controller('a', 'settings: JSON.parse(process.env.SETTINGS)')};\n`,
+      'lib/helper.mjs': "import '../a.mjs';\nexport const size = 1;\n",
+    };
+    const loader = pathToFileURL(join(dirname(MAIN), 'loader/load-functions.js'));
+    const script = `const { loadFunctions } = await import('${loader}');
+      console.log((await loadFunctions({ functions: ['a.mjs'] })).controllers[0].version);`;
+    async function versionOf(changes: Record<string, string>, SETTINGS = '{"x":1,"y":2}') {
+      const cwd = project({ ...files, ...changes, 'show.mjs': script });
+      return (await promisify(execFile)(process.execPath, ['show.mjs'], { cwd, env: { SETTINGS } })).stdout;
+    }
+
+    const version = await versionOf({});
+    const resaved = { 'a.mjs': `\uFEFF${files['a.mjs'].replaceAll('\n', '\r\n')}`, 'unused.mjs': '' };
+    expect(await versionOf(resaved, '{"y":2,"x":1}')).toBe(version);
+    expect(await versionOf({ 'lib/helper.mjs': files['lib/helper.mjs'].replace('1', '2') })).not.toBe(
+      version,
+    );
+    expect(await versionOf({}, '{"x":1,"y":3}')).not.toBe(version);
+  });
+});

@@ -1,0 +1,457 @@
+import { execFile } from 'node:child_process';
+import { request } from 'node:https';
+import { promisify } from 'node:util';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { parseAllDocuments } from 'yaml';
+import {
+  CustomResourceDefinition,
+  defineResource,
+  MutatingWebhookConfiguration as Mutating,
+  ValidatingWebhookConfiguration as Validating,
+  z,
+} from 'longshore';
+import rbac, { RBACDefinition } from '../../../functions/rbac/index.ts';
+import { connectCluster } from '../../../infra/kube/connect.ts';
+import { decodeJson, encodeJson } from '../../../infra/kube/json.ts';
+import { listAll } from '../../../infra/kube/reads.ts';
+import { freePort } from '../../../infra/sandbox/ports.ts';
+import { CLAIM_ANNOTATION as CLAIM } from '../../../worker/gateway/webhooks/claim.ts';
+import { runCli } from '../../support/cli-process.ts';
+import { compiled } from '../../support/compiled-functions.ts';
+import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
+import { until } from '../../support/until.ts';
+import { post } from '../../support/webhook-calls.ts';
+import { Backend, backendIn } from '../../support/webhook-kinds.ts';
+
+const MODULE = compiled('webhook-kinds');
+
+let harness: Harness;
+beforeAll(async () => void (harness = await startHarness()));
+afterAll(() => harness.stop());
+
+const nameOf = (app: Installation) => `${app.name}.longshore-system.longshore.dev`;
+const backend = (kind: any, name: string, spec: object, namespace = 'default') =>
+  kind.of({ metadata: { name, namespace }, spec });
+const warnings = (logs: any[]) => logs.filter(({ level }) => level === 'warn');
+
+async function uninstall() {
+  await harness.reset();
+  for (const kind of [Validating, Mutating]) {
+    for (const { metadata } of await harness.admin.list(kind))
+      await harness.admin.delete(kind, metadata.name);
+  }
+}
+
+/** Everything that kubectl prints when it creates the object. */
+const kubectlCreate = (object: object, ...flags: string[]) => kubectlWith('create', object, ...flags);
+
+async function kubectlWith(verb: string, object: object, ...flags: string[]) {
+  const { kubectl, kubeconfig, directory } = harness.plane;
+  const args = [
+    '--kubeconfig',
+    kubeconfig,
+    '--cache-dir',
+    directory,
+    verb,
+    '--validate=false',
+    '-f',
+    '-',
+    ...flags,
+  ];
+  const running = promisify(execFile)(kubectl, args);
+  running.child.stdin!.end(JSON.stringify(object));
+  const { stdout, stderr } = await running.catch((error) => error);
+  return stdout + stderr;
+}
+
+describe('with two groups', () => {
+  const [Strict, Lenient] = [backendIn('strict.example.com'), backendIn('lenient.example.com', 'Ignore')];
+  const Old = Strict.versions.v1beta1;
+  let app: Installation;
+  let role: Awaited<ReturnType<Installation['startWebhooks']>>;
+  beforeAll(async () => {
+    app = await harness.install([Strict, Lenient]);
+    role = await app.startWebhooks();
+    await until(async () =>
+      expect(await kubectlCreate(backend(Old, 'probe', { address: 'a:0' }), '--dry-run=server')).toMatch(
+        'must be positive',
+      ),
+    );
+    return uninstall;
+  });
+
+  test('mutate sees the user and the old object, and validate compares with it', async () => {
+    const { admin } = harness;
+    const { spec } = await admin.create(backend(Strict, 'owned', { host: 'a', port: 1 }));
+    const whoami = await admin.create({
+      apiVersion: 'authentication.k8s.io/v1',
+      kind: 'SelfSubjectReview',
+      metadata: {},
+    });
+    expect(spec.owner).toBe(whoami.status.userInfo.username);
+    expect((await admin.patch(Strict, 'default/owned', { spec: { owner: null, port: 2 } })).spec).toEqual({
+      ...spec,
+      port: 2,
+    });
+    await expect(admin.patch(Strict, 'default/owned', { spec: { owner: 'x' } })).rejects.toThrow(
+      `spec.owner: was ${spec.owner}`,
+    );
+  });
+
+  test('kubectl shows field paths and warnings, and a dry run is marked', async () => {
+    expect(await kubectlCreate(backend(Strict, 'bad', { host: 'a', port: 0 }))).toBe(
+      'The Backend "bad" is invalid: spec.port: must be positive\n',
+    );
+    expect(await kubectlCreate(backend(Strict, 'dry', { host: 'a', port: 80 }), '--dry-run=server')).toMatch(
+      'Warning: port 80 is not encrypted (dry run)',
+    );
+  });
+
+  test('a function that throws or hangs meets the failure policy, and a TerminalError always refuses', async () => {
+    const create = (kind: any, host: string) => harness.admin.create(backend(kind, host, { host, port: 1 }));
+    await Promise.all([
+      expect(create(Strict, 'throws')).rejects.toThrow('The webhook failed: a bug'),
+      expect(create(Strict, 'hangs')).rejects.toThrow('it took longer than 2000 ms'),
+      expect(create(Lenient, 'throws')).resolves.toBeDefined(),
+      expect(create(Lenient, 'hangs')).resolves.toBeDefined(),
+      expect(create(Lenient, 'terminal')).rejects.toThrow('never this host'),
+    ]);
+    expect(await app.metric('longshore_webhook_requests_total', { result: 'error' })).toBe(4);
+  });
+
+  test('versions convert in every group, through applies by two managers and lists', async () => {
+    const { admin } = harness;
+    for (const kind of [Strict, Lenient]) {
+      const old = kind.versions.v1beta1;
+      await admin.apply(backend(old, 'both', { address: 'db:5432' }), 'first');
+      await admin.patch(kind, 'default/both', { status: { note: 'kept', observedGeneration: 1 } }, 'status');
+      await admin.apply(backend(kind, 'both', { host: 'db', port: 1 }), 'second');
+      await admin.apply(backend(old, 'both', { address: 'cache:6379' }), 'first');
+      await admin.apply(backend(kind, 'both', { host: 'cache', port: 2 }), 'first');
+      expect((await admin.list(old)).find(({ metadata }) => metadata.name === 'both')).toMatchObject({
+        spec: { address: 'cache:2' },
+        status: { note: 'kept', observedGeneration: 1 },
+      });
+    }
+    await expect(admin.create(backend(Old, 'odd', { address: 'unconvertible' }))).rejects.toThrow(
+      'Backend default/odd cannot be converted to strict.example.com/v1: no port',
+    );
+  });
+
+  test('a write through an old version cannot pass a required field off with a blank', async () => {
+    await expect(harness.admin.create(backend(Old, 'blank', {}))).rejects.toThrow(
+      'spec.address: Required value',
+    );
+  });
+
+  test('malformed, oversized and deeply nested requests are refused with the cause', async () => {
+    const { url, caBundle } = (await harness.admin.get(Validating, nameOf(app))).webhooks[0].clientConfig;
+    const { port, pathname } = new URL(url);
+    const refusal = async (body: string, options?: object, path = pathname) => {
+      const answer = await post(Number(port), atob(caBundle), path, body, options);
+      return `${answer.status} ${answer.body.message}`;
+    };
+    const review = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview' };
+    expect(await refusal('{"a":')).toBe('400 The request is not JSON');
+    expect(await refusal('null')).toMatch('400 The request is no AdmissionReview v1');
+    expect(await refusal(JSON.stringify({ ...review, request: {} }))).toMatch(/^400 .* request.uid/);
+    expect(await refusal(JSON.stringify(review), {}, '/convert/strict.example.com/backends')).toMatch(
+      '400 The request is no ConversionReview v1',
+    );
+    expect(await refusal('['.repeat(100_000))).toBe('400 The request is nested more than 10003 levels deep');
+    expect(await refusal(JSON.stringify(['\\"', '['.repeat(1000)]))).toMatch('no AdmissionReview');
+    expect(await refusal('', { headers: { 'content-length': 9 * 2 ** 20 } })).toBe(
+      '413 The request is larger than 8 MiB',
+    );
+    expect(await refusal('{}', { headers: { 'content-type': 'text/plain' } })).toMatch('415');
+    expect(await refusal('', { method: 'GET' })).toMatch('405');
+    expect(await refusal('{}', {}, '/validate/other')).toBe('404 This Longshore has no webhook at this path');
+  });
+
+  test('slow senders hold a bounded sum of bytes, and reviews are still answered', async () => {
+    const { url, caBundle } = (await harness.admin.get(Validating, nameOf(app))).webhooks[0].clientConfig;
+    const { port, pathname } = new URL(url);
+    const most = Buffer.alloc(8 * 2 ** 20 - 1, ' ');
+    const headers = { 'content-type': 'application/json', 'content-length': most.length + 1 };
+    const refusals: unknown[] = [];
+    for (let sender = 0; sender < 12; sender++) {
+      const slow = request({
+        host: '127.0.0.1',
+        port,
+        path: pathname,
+        ca: atob(caBundle),
+        method: 'POST',
+        headers,
+      });
+      slow
+        .on('error', () => {})
+        .on('response', (answer) =>
+          refusals.push([sender, answer.statusCode, answer.headers['retry-after']]),
+        );
+      onTestFinished(() => void slow.destroy());
+      await new Promise((resolve) => slow.write(most, resolve));
+    }
+    await expect
+      .poll(() => refusals.slice(0, 2))
+      .toEqual([
+        [0, 429, '1'],
+        [1, 429, '1'],
+      ]);
+    const { spec } = await harness.admin.create(backend(Strict, 'amid-slow', { host: 'a', port: 1 }));
+    expect(spec.owner).toBeDefined();
+  });
+
+  test('drift is repaired, and with none a second replica writes nothing', async () => {
+    const { admin } = harness;
+    const crd = 'backends.strict.example.com';
+    const read = async () => [
+      (await admin.get(Validating, nameOf(app))).webhooks,
+      (await admin.get(Mutating, nameOf(app)))?.webhooks,
+      (await admin.get(CustomResourceDefinition, crd)).spec.conversion,
+    ];
+    const before = await read();
+    const [entry] = before[0];
+    await admin.patch(Validating, nameOf(app), {
+      webhooks: [
+        { ...entry, failurePolicy: 'Fail' },
+        { ...entry, name: 'stale.example.com' },
+      ],
+    });
+    await admin.delete(Mutating, nameOf(app));
+    await admin.patch(CustomResourceDefinition, crd, {
+      spec: { conversion: { strategy: 'None', webhook: null } },
+    });
+    await expect.poll(read).toEqual(before);
+
+    const written = (await app.writes()).length;
+    const address = { url: new URL(entry.clientConfig.url).origin };
+    await (await app.startWebhooks({ address, listen: { host: '127.0.0.1', port: 0 } })).stop();
+    expect((await app.writes()).slice(written)).toEqual([]);
+    expect((await app.requests()).filter(({ code }) => code === 403)).toEqual([]);
+  });
+
+  test('status, finalizers and deletion work while no webhook answers', async () => {
+    const { admin } = harness;
+    await admin.create(backend(Strict, 'held', { host: 'a', port: 1 }));
+    await role.stop();
+    await expect(admin.patch(Strict, 'default/held', { spec: { port: 2 } })).rejects.toThrow(
+      'failed calling webhook',
+    );
+    await expect(admin.patch(Strict, 'default/held', { metadata: { labels: { a: 'b' } } })).rejects.toThrow(
+      'failed calling webhook',
+    );
+    await admin.patch(Strict, 'default/held', { status: { note: 'written' } }, 'status');
+    await admin.patch(Strict, 'default/held', { metadata: { finalizers: ['example.com/hold'] } });
+    await admin.delete(Strict, 'default/held');
+    await expect(admin.patch(Strict, 'default/held', { spec: { port: 2 } })).rejects.toThrow(
+      'failed calling webhook',
+    );
+    await admin.patch(Strict, 'default/held', { metadata: { finalizers: null } });
+    expect(await admin.get(Strict, 'default/held')).toBeUndefined();
+  });
+});
+
+describe('an installation', () => {
+  afterEach(uninstall);
+
+  test('a newer release decides the entries during a rollout, and removes what it no longer has', async () => {
+    const { admin } = harness;
+    const names = { group: 'rollout.example.com', version: 'v1', kind: 'Backend', spec: z.object({}) };
+    const app = await harness.install([backendIn(names.group)]);
+    const [name, crdName] = [nameOf(app), `backends.${names.group}`];
+    const crd = () => admin.get(CustomResourceDefinition, crdName);
+    const address = { url: `https://127.0.0.1:${await freePort()}` };
+    const older = await app.startWebhooks({ address });
+    const newer = await app.startWebhooks({ address, listen: { host: '127.0.0.1', port: 0 } }, [
+      defineResource({ ...names, validate() {}, admission: { timeout: 9000 } }),
+    ]);
+
+    // Conversion stays for as long as the versions differ.
+    const { conversion, versions } = (await crd()).spec;
+    expect(conversion.strategy).toBe('Webhook');
+    const alike = versions.map((version: object) => ({ ...version, schema: versions[0].schema }));
+    await admin.patch(CustomResourceDefinition, crdName, { spec: { versions: alike } });
+    await expect.poll(async () => (await crd()).spec.conversion).toEqual({ strategy: 'None' });
+    expect(warnings(app.logs)).toMatchObject([{ crd: crdName, msg: expect.stringMatching('no convert') }]);
+
+    // The repair shows that the older replica has been through every object.
+    await newer.stop();
+    const { webhooks } = await admin.get(Validating, name);
+    expect(webhooks).toMatchObject([{ timeoutSeconds: 10 }]);
+    const clientConfig = { url: webhooks[0].clientConfig.url };
+    await admin.patch(Validating, name, { webhooks: [{ ...webhooks[0], clientConfig }] });
+    await expect.poll(async () => (await admin.get(Validating, name)).webhooks).toEqual(webhooks);
+    expect((await admin.get(Mutating, name)).webhooks).toBeUndefined();
+    expect((await crd()).spec.conversion).toEqual({ strategy: 'None' });
+
+    await older.stop();
+    await app.startWebhooks({}, [defineResource(names)]);
+    for (const object of [await admin.get(Validating, name), await admin.get(Mutating, name), await crd()]) {
+      const lapsed = object.metadata.annotations[CLAIM].replace(/\S+$/, new Date(0).toISOString());
+      await admin.patch(object, object.metadata.name, { metadata: { annotations: { [CLAIM]: lapsed } } });
+    }
+    const left = async () => [
+      await admin.get(Validating, name),
+      await admin.get(Mutating, name),
+      (await crd()).metadata.annotations?.[CLAIM],
+    ];
+    await expect.poll(left).toEqual([undefined, undefined, undefined]);
+  });
+
+  test('replacing the CRD, as the docs say, ends a conversion that Longshore has registered', async () => {
+    const Replaced = backendIn('replaced.example.com');
+    await (await (await harness.install([Replaced])).startWebhooks()).stop();
+    const crd = Replaced.crd();
+    expect(await kubectlWith('replace', crd)).toMatch('replaced\n');
+    expect((await harness.admin.get(crd, crd.metadata.name)).spec.conversion).toEqual({ strategy: 'None' });
+  });
+
+  test('a 64-bit integer and an object nested 5,000 deep pass through every webhook', async () => {
+    const spec = z.object({ items: z.array(z.unknown()) });
+    const Opaque = defineResource({
+      group: 'opaque.example.com',
+      version: 'v1',
+      kind: 'Opaque',
+      spec,
+      mutate: ({ spec }) => void spec.items.push('added'),
+      validate: ({ spec }) => (spec.items.includes('bad') ? [{ message: 'has a bad item' }] : []),
+    }).withVersion({
+      version: 'v2',
+      spec,
+      convert: { toStorage: ({ spec }) => ({ spec }), fromStorage: ({ spec }) => ({ spec }) },
+    });
+    await (await harness.install([Opaque])).startWebhooks();
+    const client = await connectCluster({ kubeconfig: harness.plane.kubeconfig });
+    onTestFinished(() => client.close());
+    const create = (name: string, ...items: unknown[]) =>
+      client.request({
+        method: 'POST',
+        type: Opaque,
+        namespace: 'default',
+        body: backend(Opaque, name, { items }),
+      });
+    const deep = `${'{"a":'.repeat(5000)}1${'}'.repeat(5000)}`;
+    await until(async () => {
+      const body = backend(Opaque, 'refused', { items: [decodeJson(deep), 'bad'] });
+      const dryRun = client.request({
+        method: 'POST',
+        type: Opaque,
+        namespace: 'default',
+        body,
+        query: { dryRun: 'All' },
+      });
+      await expect(dryRun).rejects.toThrow('has a bad item');
+    });
+    await create('deep', decodeJson(deep));
+    await create('long', 1234567890123456789n);
+    const listed = await listAll(client, { type: Opaque.versions.v2, namespace: 'default' });
+    expect(listed.map(({ spec }: any) => encodeJson(spec.items))).toEqual([
+      `[${deep},"added"]`,
+      '[1234567890123456789,"added"]',
+    ]);
+  });
+
+  test('admission stays inside the watched namespaces', async () => {
+    const Confined = backendIn('confined.example.com');
+    await (await harness.install([Confined], { namespaces: ['shop'] })).startWebhooks();
+    await expect
+      .poll(() => kubectlCreate(backend(Confined, 'a', { host: 'a', port: 0 }, 'shop'), '--dry-run=server'))
+      .toMatch('must be positive');
+    expect(await kubectlCreate(backend(Confined, 'a', { host: 'a', port: 0 }))).toMatch('created');
+  });
+
+  test('rbac refuses new problems, and lets access be revoked from a flawed definition or while it is down', async () => {
+    const { admin } = harness;
+    const subjects = [{ kind: 'User', name: 'ann' }];
+    const entry = (name: string, ...roleBindings: object[]) => ({ name, subjects, roleBindings });
+    const definition = (name: string, ...rbacBindings: any[]) =>
+      RBACDefinition.of({ metadata: { name }, rbacBindings });
+    const [sound, roleless] = [
+      entry('a', { clusterRole: 'view', namespace: 'x' }),
+      entry('b', { namespace: 'x' }),
+    ];
+    const app = await harness.install(rbac);
+    await admin.create(definition('flawed', sound, roleless));
+    const role = await app.startWebhooks();
+    await expect
+      .poll(() => kubectlCreate(definition('probe', roleless), '--dry-run=server'))
+      .toMatch('needs a');
+
+    const badSelector = entry('a', {
+      clusterRole: 'view',
+      namespaceSelector: { matchExpressions: [{ key: 'a', operator: 'In' }] },
+    });
+    const colliding = [
+      entry('a-b', { clusterRole: 'c', namespace: 'x' }),
+      entry('a', { clusterRole: 'b-c', namespace: 'x' }),
+    ];
+    await expect(admin.create(definition('new', badSelector))).rejects.toThrow(
+      'rbacBindings[0].roleBindings[0].namespaceSelector: ',
+    );
+    await expect(admin.create(definition('new', roleless))).rejects.toThrow('needs a clusterRole or a role');
+    await expect(admin.create(definition('new', ...colliding))).rejects.toThrow(
+      'the name new-a-b-c is taken',
+    );
+    await expect(admin.apply(definition('flawed', roleless, roleless))).rejects.toThrow(
+      'rbacBindings[1].roleBindings[0]: needs',
+    );
+    expect((await admin.apply(definition('flawed', roleless))).rbacBindings).toEqual([roleless]);
+    await role.stop();
+    expect((await admin.apply(definition('flawed'))).rbacBindings).toEqual([]);
+  });
+
+  test('run keeps working, says so once and registers nothing, without an address or without permission', async () => {
+    const app = await harness.install(rbac);
+    const withoutAddress = app.spawn(['run']);
+    await withoutAddress.ready();
+    await withoutAddress.stop();
+    expect(withoutAddress.logs.filter(({ msg }) => /webhook/.test(msg))).toMatchObject([
+      { kinds: ['RBACDefinition'] },
+    ]);
+
+    const binding = app.rbac.find(
+      ({ kind, metadata }) => kind === 'RoleBinding' && metadata.namespace === 'longshore-system',
+    );
+    await harness.admin.delete(binding, `longshore-system/${binding.metadata.name}`);
+    const refused = app.spawn(['run', '--webhook-url', `https://127.0.0.1:${await freePort()}`]);
+    await refused.ready();
+    expect(warnings(refused.logs)).toMatchObject([
+      { msg: expect.stringMatching('manifests rbac'), cause: expect.stringMatching('secrets') },
+    ]);
+    expect(await harness.admin.list(Validating)).toEqual([]);
+    expect((await refused.fetch('/readyz/webhooks')).status).toBe(503);
+    await harness.admin.apply(binding);
+    await expect.poll(async () => (await refused.fetch('/readyz/webhooks')).status).toBe(200);
+    expect(await harness.admin.list(Validating)).toHaveLength(1);
+  });
+
+  test('run answers without Redis, registers what manifests prints, and reports an outdated CRD once', async () => {
+    const { admin } = harness;
+    const redis = { REDIS_URL: `unix://${harness.plane.directory}/no-redis.sock` };
+    const app = await harness.install([...rbac, Backend], { redis });
+    const args = ['--functions', `rbac,${MODULE}`, '--webhook-url', `https://127.0.0.1:${await freePort()}`];
+    const printed = async (what: string) => {
+      const { stdout } = await runCli(['manifests', what, ...args], { env: app.env });
+      expect(stdout).not.toMatch('caBundle');
+      return parseAllDocuments(stdout).map((document) => document.toJS());
+    };
+    const [configurations, [crd]] = await Promise.all([printed('webhooks'), printed('crds')]);
+    delete crd.spec.versions[0].schema.openAPIV3Schema.properties.status.properties.note;
+    await admin.patch(crd, crd.metadata.name, { spec: { versions: crd.spec.versions } });
+
+    const run = app.spawn(['run', ...args]);
+    await expect.poll(async () => (await run.fetch('/readyz/webhooks')).status).toBe(200);
+    expect(await run.unready()).toMatch('Redis');
+    await expect
+      .poll(() =>
+        kubectlCreate(backend(Backend.versions.v1beta1, 'a', { address: 'a:0' }), '--dry-run=server'),
+      )
+      .toMatch('must be positive');
+    expect(configurations.map(({ kind }) => kind)).toEqual([Mutating.kind, Validating.kind]);
+    for (const object of configurations) expect(await admin.get(object, nameOf(app))).toMatchObject(object);
+    expect((await admin.get(crd, crd.metadata.name)).spec.conversion).toMatchObject(crd.spec.conversion);
+    expect(run.logs.filter(({ msg }) => /installed CRD/.test(msg))).toMatchObject([
+      { crd: crd.metadata.name, differences: ['v1 status.note: missing'] },
+    ]);
+  });
+});

@@ -1,0 +1,142 @@
+import { Queue } from 'bullmq';
+import { Redis } from 'ioredis';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { drain } from '../../../worker/pool/drain.ts';
+import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { type Harness, startHarness } from '../../support/harness.ts';
+import { aborted, gate, publish, Site, sitesIn } from '../../support/sites.ts';
+
+let harness: Harness;
+beforeAll(async () => void (harness = await startHarness()));
+afterEach(() => harness.reset());
+afterAll(() => harness.stop());
+
+const names = (prefix: string, count: number) => Array.from({ length: count }, (_, i) => `${prefix}-${i}`);
+const quiet = { standardStatus: false, reconcile() {} };
+
+async function lane(app) {
+  const report = new WorkReport(app.runtime);
+  return report
+    .read()
+    .then(({ controllers }) => controllers[0]!)
+    .finally(() => report.close());
+}
+
+test('10,000 changes to 100 objects wait as 100 jobs, and converge when a worker returns', async () => {
+  const { app, put, runs, namespace } = await sitesIn(harness, quiet);
+  await (await app.start()).pool.stop();
+  await Promise.all(
+    names('site', 100).map(async (name) => {
+      await put(name);
+      for (let i = 1; i < 100; i++)
+        await harness.admin.patch(Site, `${namespace}/${name}`, { spec: { text: `${i}` } });
+    }),
+  );
+  await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'Site' })).toBe(10_000);
+  const connection = new Redis(harness.redis.url);
+  const queues = ['express', 'bulk'].map(
+    (name) => new Queue(`{site.${name}}`, { connection, prefix: `${app.name}:queue` }),
+  );
+  const jobs = await Promise.all(queues.map((queue) => queue.count()));
+  connection.disconnect();
+  expect(jobs[0]! + jobs[1]!).toBe(100);
+  expect(await lane(app)).toMatchObject({ due: 100 });
+
+  await app.startPool();
+  await app.settled();
+  expect(runs.map(({ text }) => text)).toEqual(Array(100).fill('99'));
+});
+
+test('a fresh change passes a resync backlog and another namespace’s flood, and neither starves', async () => {
+  const { app, put, runs } = await sitesIn(
+    harness,
+    { ...quiet, concurrency: 1 },
+    { extraNamespaces: ['flooded'] },
+  );
+  await Promise.all(names('old', 200).map((name) => put(name)));
+  await app.startWatcher();
+  await expect.poll(() => lane(app)).toMatchObject({ due: 200, queued: 32 });
+  await Promise.all(names('flood', 400).map((name) => put(name, '', 'flooded')));
+  await put('old-99', 'fresh');
+  await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'Site' })).toBe(401);
+
+  await app.startPool();
+  await app.settled();
+  const order = runs.map(({ name }) => name);
+  expect(order).toHaveLength(600);
+  expect(order.indexOf('old-99')).toBeLessThan(30);
+  const duringFlood = order.slice(
+    0,
+    order.findLastIndex((name) => name.startsWith('flood')),
+  );
+  const backlogServed = duringFlood.filter((name) => name.startsWith('old')).length;
+  expect(backlogServed).toBeGreaterThan(50);
+  expect(backlogServed).toBeLessThan(200);
+});
+
+test('a namespace whose runs hang fills its own slots and no others', async () => {
+  const release = gate();
+  const reconcile = ({ metadata }) => (metadata.namespace === 'stuck' ? release.opened : undefined);
+  const options = { ...quiet, reconcile, concurrency: 2 };
+  const { app, put, runs, namespace } = await sitesIn(harness, options, { extraNamespaces: ['stuck'] });
+  const runsIn = (wanted: string) => runs.filter((run) => run.namespace === wanted).length;
+  await app.start();
+  await Promise.all(names('hang', 40).map((name) => put(name, '', 'stuck')));
+  await expect.poll(() => runsIn('stuck')).toBe(2);
+  await Promise.all(names('fine', 40).map((name) => put(name)));
+  await expect.poll(() => runsIn(namespace)).toBe(40);
+  expect(runsIn('stuck')).toBe(2);
+  release.open();
+  await app.settled();
+  expect(runsIn('stuck')).toBe(40);
+});
+
+test('a stopping worker finishes a short run and hands a long one to another', async () => {
+  const finish = gate();
+  let stopping = false;
+  async function reconcile(site, ctx) {
+    if (!stopping) await (site.metadata.name === 'short' ? finish.opened : aborted(ctx.signal));
+    return publish(site, ctx);
+  }
+  const { app, put, text, runs } = await sitesIn(harness, { reconcile });
+  const { pool } = await app.start();
+  await Promise.all([put('short', 'done'), put('long', 'done')]);
+  await expect.poll(() => runs).toHaveLength(2);
+  stopping = true;
+  const stopped = pool.stop();
+  finish.open();
+  await stopped;
+  expect([await text('short'), await text('long')]).toEqual(['done', undefined]);
+  expect(await lane(app)).toMatchObject({ running: 0, failing: 0 });
+  await app.startPool();
+  await expect.poll(() => text('long')).toBe('done');
+});
+
+test('a drain runs what is due, leaves what is not, and abandons nothing at its deadline', async () => {
+  async function reconcile({ spec }, ctx) {
+    if (spec.text === 'endless') await aborted(ctx.signal);
+    if (spec.text === 'later') return { requeueAfter: 3_600_000 };
+  }
+  const { app, put } = await sitesIn(harness, { ...quiet, reconcile });
+  await Promise.all([put('later', 'later'), ...names('now', 20).map((name) => put(name))]);
+  await app.startWatcher();
+  await expect.poll(() => lane(app)).toMatchObject({ due: 21 });
+  expect(await drain(app.runtime, { concurrency: 4 })).toEqual({ runs: 21, failed: 0, remaining: 0 });
+  expect(await lane(app)).toMatchObject({ due: 0, delayed: 1, running: 0 });
+
+  await put('endless', 'endless');
+  await expect.poll(() => lane(app)).toMatchObject({ due: 1 });
+  expect(await drain(app.runtime, { concurrency: 4, deadline: 3000 })).toMatchObject({ remaining: 1 });
+  expect(await lane(app)).toMatchObject({ due: 1, running: 0, failing: 0 });
+});
+
+test('a delay that ends counts as due work while no process runs', async () => {
+  const { app, put, runs } = await sitesIn(harness, { ...quiet, reconcile: () => ({ requeueAfter: 2000 }) });
+  await put('a');
+  await Promise.all([app.startWatcher(), app.startPool()]).then(async (roles) => {
+    await expect.poll(() => runs).not.toEqual([]);
+    await Promise.all(roles.map((role) => role.stop()));
+  });
+  await expect.poll(() => lane(app)).toMatchObject({ due: 1 });
+  expect(await app.metric('longshore_due_work')).toBe(1);
+});

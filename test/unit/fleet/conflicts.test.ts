@@ -1,0 +1,192 @@
+import fc from 'fast-check';
+import { ConfigMap, defineController, Namespace } from 'longshore';
+import { describe, expect, test } from 'vitest';
+import { rbacControllers } from '../../../functions/rbac/controllers.ts';
+import { checkFleetSettings, FLEET } from '../../../worker/manager/settings/fleet.ts';
+import { enablementFor } from '../../../worker/manager/open-live-fleet.ts';
+import { readSettings } from '../../../worker/manager/settings/setting.ts';
+import { admit } from '../../../worker/fleet/conflicts.ts';
+import { dateOf, overlaps } from '../../../worker/fleet/claims.ts';
+import { parseSelector } from '../../../worker/fleet/selector-text.ts';
+import { rbacOf } from '../../../worker/manifests/rbac.ts';
+import { matchesSelector } from '../../../worker/sdk/selector.ts';
+
+const site = { address: 'one', authority: 'ca' };
+
+function entry(key: string, age: number, namespaces?: string[], at: object = site): any {
+  const [tenant, name] = key.split('/');
+  const createdAt = String(99 - age);
+  return {
+    key,
+    ref: { tenant, name },
+    source: 'longshore',
+    createdAt,
+    terms: { namespaces },
+    target: { site: at },
+  };
+}
+
+const proof = (since: number | undefined, namespaces?: string[], at = {}) => ({
+  since,
+  claim: { ...site, ...at, namespaces },
+});
+const verdictsOf = (entries: any[], proofs: any = {}, limit = 9) =>
+  admit(entries, (key) => proofs[key], limit);
+const admitted = (entries: any[], proofs?: any, limit?: number) =>
+  verdictsOf(entries, proofs, limit).flatMap(({ isAdmitted, entry: { key } }) => (isAdmitted ? [key] : []));
+
+describe('duplicates', () => {
+  test('whatever the order of arrival, the same are admitted, and no two of them overlap', () => {
+    const word = fc.constantFrom('a', 'b', 'c');
+    const shape = fc.record({
+      age: fc.nat(3),
+      namespaces: fc.option(fc.uniqueArray(word, { minLength: 1 }), { nil: undefined }),
+      at: fc.record({ address: word, authority: word }),
+      since: fc.option(fc.nat(3), { nil: undefined }),
+    });
+    const property = fc.property(fc.array(shape, { maxLength: 8 }), (shapes) => {
+      const entries = shapes.map(({ age, namespaces, at }, i) => entry(`t/${i}`, age, namespaces, at));
+      const proofs = Object.fromEntries(shapes.map((s, i) => [`t/${i}`, proof(s.since, s.namespaces, s.at)]));
+      expect(admitted(entries.toReversed(), proofs)).toEqual(admitted(entries, proofs));
+      const claims = verdictsOf(entries, proofs).flatMap(({ isAdmitted, claim }) =>
+        isAdmitted ? [claim!] : [],
+      );
+      expect(claims.filter((a) => claims.some((b) => a !== b && overlaps(a, b)))).toEqual([]);
+    });
+    fc.assert(property, { seed: 6, numRuns: 200 });
+  });
+
+  test('an older Secret that is widened loses to the holder, whom the message does not name', () => {
+    const proofs = { 'old/x': proof(1, ['a']), 'new/secret-name': proof(2, ['b']) };
+    const [holder, loser] = verdictsOf(
+      [entry('old/x', 9, ['a', 'b']), entry('new/secret-name', 1, ['b'])],
+      proofs,
+    );
+    expect([holder!.isAdmitted, loser!.isAdmitted]).toEqual([true, false]);
+    expect(loser!.problem).toBe('this cluster is registered already, with overlapping namespaces');
+  });
+
+  test('a holder that is edited stays ahead of one that waits', () => {
+    const proofs = { 'a/x': proof(5, ['a']), 'b/x': proof(undefined, ['a']) };
+    expect(admitted([entry('a/x', 1, ['a', 'b']), entry('b/x', 9, ['a'])], proofs)).toEqual(['a/x']);
+  });
+
+  test('a claim that waits gets no date until it is free', () => {
+    const waiting = proof(undefined, ['a', 'b']);
+    expect(dateOf(waiting.claim, waiting, [waiting, proof(1, ['a'])], 7)).toBeUndefined();
+    expect(dateOf(waiting.claim, waiting, [waiting, proof(1, ['c'])], 7)).toBe(7);
+  });
+
+  test('an older Secret that moves to a cluster does not take its cluster-scoped objects', () => {
+    const proofs = {
+      'old/x': proof(1, ['a'], { address: 'two', authority: 'other' }),
+      'new/x': proof(2, ['b']),
+    };
+    const verdicts = verdictsOf([entry('old/x', 9, ['a']), entry('new/x', 1, ['b'])], proofs);
+    expect(verdicts.map((each) => [each.entry.key, each.isFirst])).toEqual([
+      ['new/x', true],
+      ['old/x', false],
+    ]);
+  });
+
+  test('clusters that share a CA are told apart by their uids', () => {
+    const entries = [entry('t/a', 2), entry('t/b', 1, undefined, { ...site, address: 'two' })];
+    expect(verdictsOf(entries)[1]!.problem).toMatch(/already as a.*kube-system/);
+    const proofs = {
+      't/a': proof(1, undefined, { uid: '1' }),
+      't/b': proof(2, undefined, { address: 'two', uid: '2' }),
+    };
+    expect(admitted(entries, proofs)).toEqual(['t/a', 't/b']);
+  });
+
+  test('a broken Secret keeps its claim', () => {
+    const entries = [{ ...entry('a/x', 1), target: undefined }, entry('b/x', 2)];
+    expect(admitted(entries, { 'a/x': proof(1) })).toEqual([]);
+  });
+});
+
+test("a tenant's oldest registrations fill its limit", () => {
+  const entries = [entry('a/new', 1, ['a']), entry('a/old', 2, ['b']), entry('b/x', 0, ['c'])];
+  expect(admitted(entries, {}, 1)).toEqual(['a/old', 'b/x']);
+});
+
+describe('--enable', () => {
+  test.each([
+    ['', true],
+    ['env=prod', true],
+    [' env == prod , tier != free ', true],
+    ['env in (dev, prod),!legacy', true],
+    ['env notin (prod)', false],
+    ['env,tier', false],
+    ['empty=', true],
+  ])('the selector %j gives %s', (text, verdict) => {
+    expect(matchesSelector(parseSelector(text), { env: 'prod', empty: '' })).toBe(verdict);
+  });
+
+  test.each(['env=prod', 'a:env in (x', 'a:env=a b', 'a:env=x,', 'a:=x', 'a:x;a:y'])(
+    '%j is refused',
+    (enable) => {
+      expect(() => readSettings(FLEET, { enable }, {})).toThrow(/^--enable \(LONGSHORE_ENABLE\) /);
+    },
+  );
+
+  const controllers = [
+    defineController({ name: 'one', for: ConfigMap, reconcile() {} }),
+    defineController({ name: 'two', for: ConfigMap, reconcile() {} }),
+    defineController({ name: 'wide', for: Namespace, reconcile() {} }),
+    defineController({ name: 'central', for: ConfigMap, hubOnly: true, reconcile() {} }),
+  ].map((controller) => ({ controller, version: '' }));
+  const origins = new Map(['one', 'two'].map((name) => [name, './pair.ts']));
+  const enabled = (enable: string, listing: object) =>
+    enablementFor(readSettings(FLEET, { enable }, {}), { controllers, origins })({
+      ref: { tenant: 'shop', name: 'east' },
+      labels: {},
+      ...listing,
+    } as any);
+
+  test("a controller's rule wins over its function's", () => {
+    const rules = './pair.ts:env=prod;two:longshore.dev/tenant=shop';
+    expect(enabled(rules, {})).toEqual(['two']);
+    expect(enabled(rules, { labels: { env: 'prod' }, isFirst: true })).toEqual(['one', 'two', 'wide']);
+    expect(enabled('', { isHub: true })).toEqual(['one', 'two', 'central']);
+  });
+
+  test('a name that is not loaded is refused', () => {
+    expect(() => enabled('onr:env=prod', {})).toThrow('"onr", which is no function or controller');
+  });
+});
+
+test.each([
+  [{ enable: 'a:b' }, 'needs --hub'],
+  [{ poolCredentials: 'pool' }, 'needs --hub'],
+  [{ hub: true, poolCredentials: 'longshore-system' }, 'a namespace of its own'],
+  [{ hub: true, poolCredentials: 'pool', allContexts: true }, 'cannot be used with --all-contexts'],
+])('the settings %j are refused', (given, cause) => {
+  expect(() => checkFleetSettings(readSettings(FLEET, given, {}))).toThrow(cause);
+});
+
+test('with --tenants, Secrets are allowed in those namespaces alone', () => {
+  const hub = { sources: ['argocd'], tenants: ['argocd'] };
+  const roles = (rbacOf([], { namespaces: undefined, systemNamespace: 'system', hub }) as any[]).flatMap(
+    ({ metadata, rules = [] }) =>
+      rules.flatMap(({ resources, verbs }: any) =>
+        resources.includes('secrets') ? [[metadata.namespace, verbs]] : [],
+      ),
+  );
+  expect(roles).toEqual([
+    ['argocd', ['list', 'watch', 'patch']],
+    ['system', ['list', 'watch', 'create', 'patch']],
+  ]);
+});
+
+test('a confined member gets no cluster-wide right to grant access', () => {
+  const options = { namespaces: ['a'], systemNamespace: 'system', member: true };
+  const { rules } = (rbacOf(rbacControllers(), options) as any[]).find(({ kind }) => kind === 'ClusterRole');
+  const writing = rules.filter(({ verbs }: any) =>
+    verbs.some((verb: string) => !/^(get|list|watch)$/.test(verb)),
+  );
+  expect(writing.flatMap(({ resources }: any) => resources)).toEqual([
+    'rbacdefinitions/finalizers',
+    'rbacdefinitions/status',
+  ]);
+});

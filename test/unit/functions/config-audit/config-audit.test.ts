@@ -1,0 +1,185 @@
+import { ClusterRole, ConfigMap, defineKind, Ingress, Secret, Service } from 'longshore';
+import { describe, expect, it } from 'vitest';
+import { auditedKinds } from '../../../../functions/config-audit/audited-kinds.ts';
+import { exemptionsOf } from '../../../../functions/config-audit/exemptions.ts';
+import { BUILT_IN_CHECKS, configAudit, defineCheck, evaluate } from '../../../../functions/config-audit/library.ts';
+import { readSettings } from '../../../../functions/config-audit/settings.ts';
+import { hardenedPod, workload, WORKLOAD_VERSIONS } from '../../../support/workloads.ts';
+
+const own = (fields: object = {}): any => ({
+  id: 'OWN1',
+  title: 'Own',
+  severity: 'LOW',
+  kinds: [Service],
+  run: () => [],
+  ...fields,
+});
+const settingsOf = (variables: Record<string, string>, added: any[] = []) =>
+  readSettings(
+    Object.fromEntries(
+      Object.entries(variables).map(([name, value]) => [`LONGSHORE_CONFIG_AUDIT_${name}`, value]),
+    ),
+    added,
+  );
+const service = Service.of({
+  metadata: { name: 'web', namespace: 'shop' },
+  spec: { externalName: 'example.com' },
+});
+const failedBy = (object: any) =>
+  evaluate(object, BUILT_IN_CHECKS).flatMap(({ check, messages }) => (messages.length > 0 ? check.id : []));
+
+describe('checks', () => {
+  it("include Starboard's 37 and Trivy's additions", () => {
+    const upTo40 = Array.from({ length: 40 }, (_, index) => index + 1).filter(
+      (n) => ![19, 31, 34, 35].includes(n),
+    );
+    const wanted = [...upTo40, 102, 104, 106, 118].map((n) => `KSV${String(n).padStart(3, '0')}`);
+    expect(BUILT_IN_CHECKS.map(({ id }) => id)).toEqual(expect.arrayContaining(wanted));
+  });
+
+  it.each(Object.keys(WORKLOAD_VERSIONS))('pass a hardened %s', (kind) => {
+    const outcomes = evaluate(workload(kind, 'shop/web', hardenedPod()), settingsOf({}).checks);
+    expect(outcomes.length).toBeGreaterThan(30);
+    expect(outcomes.flatMap(({ messages }) => messages)).toEqual([]);
+  });
+
+  it('cope with an object that has nothing but a name', () => {
+    for (const kind of auditedKinds(settingsOf({ ENABLE: 'all' }))) {
+      const object = { ...kind.of({ metadata: { name: 'a' } }), roleRef: {} };
+      expect(evaluate(object, BUILT_IN_CHECKS).filter(({ isBroken }) => isBroken)).toEqual([]);
+    }
+  });
+
+  it.each([
+    ['*/exec', ['KSV053']],
+    ['*/proxy', ['KSV047']],
+    ['*/status', []],
+  ])('read %s in a role as that subresource of any resource', (resource, ids) => {
+    const rules = [{ apiGroups: [''], resources: [resource], verbs: ['create'] }];
+    expect(failedBy(ClusterRole.of({ metadata: { name: 'a' }, rules }))).toEqual(ids);
+  });
+
+  it.each([
+    [{ AWS_SECRET_ACCESS_KEY: 'a' }, ['KSV109']],
+    [{ 'api-key': 'a' }, ['KSV109']],
+    [{ 'app.yaml': 'store:\n  secret-key: a' }, ['KSV109']],
+    [{ credentials: 'aws_secret_access_key = a' }, ['KSV109']],
+    [{ 'app.yaml': 'api-key: ${API_KEY}', 'sort-key': 'name', 'api-key-file': '/key' }, []],
+  ])('look for a credential in %o', (data, ids) => {
+    expect(failedBy(ConfigMap.of({ metadata: { name: 'a' }, data }))).toEqual(ids);
+  });
+
+  it('keep their messages short and few', () => {
+    const [outcome] = evaluate(service, [own({ run: () => Array(500).fill('a'.repeat(5000)) })]);
+    expect(outcome!.messages.map(({ length }) => length)).toEqual([...Array(10).fill(300), 12]);
+    expect(outcome!.messages.at(-1)).toBe('and 490 more');
+  });
+
+  it.each([
+    [{ run: () => JSON.parse('hunter2') }, /not valid JSON/],
+    [{ run: () => JSON.parse('hunter2'), live: true }, /run: it threw a SyntaxError$/],
+    [{ run: () => Promise.reject(new Error('late')) }, /cannot be async/],
+    [{ run: () => false }, /must return an array of strings/],
+  ])("of one's own fail alone when they break", (fields, message) => {
+    const outcomes = evaluate(service, settingsOf({}, [own(fields), own({ id: 'OWN2' })]).checks);
+    expect(outcomes).toMatchObject([
+      { isBroken: false, messages: ['It leads to example.com'] },
+      { isBroken: true, messages: [expect.stringMatching(message)] },
+      { isBroken: false, messages: [] },
+    ]);
+  });
+
+  it("of one's own cannot change what the next one sees", () => {
+    const vandal = own({ run: (object: any) => [String(delete object.spec)] });
+    const witness = own({ id: 'OWN2', run: (object: any) => [object.spec.externalName] });
+    expect(evaluate(service, settingsOf({}, [vandal, witness]).checks).at(-1)!.messages).toEqual([
+      'example.com',
+    ]);
+  });
+
+  it.each([
+    [{ id: 'two words' }, 'id: must be up to 63'],
+    [{ id: 'All' }, 'stands for every check'],
+    [{ severity: 'high' }, 'severity:'],
+    [{ kinds: ['Service'] }, 'kinds.0: must be a kind'],
+    [{ kinds: [Secret] }, 'Secrets are not audited'],
+    [{ remedy: 'a' }, 'remedy'],
+    [{ run: undefined }, 'run: must be a function'],
+  ])('are refused with %o', (fields, cause) => {
+    expect(() => defineCheck(own(fields))).toThrow(cause);
+  });
+
+  it('are refused with a taken ID, or a kind that has the name of another', () => {
+    expect(() => configAudit({ env: {}, checks: [own({ id: 'ksv-0001' })] })).toThrow('the ID KSV001');
+    const knative = defineKind({ ...Service, group: 'serving.knative.dev' });
+    expect(() => configAudit({ env: {}, checks: [own({ kinds: [knative] })] })).toThrow(
+      'cannot tell a Service',
+    );
+  });
+});
+
+describe('settings', () => {
+  it('choose the checks, and with them the kinds that are watched', () => {
+    const off = (variables: Record<string, string>) => {
+      const { checks } = settingsOf(variables);
+      return BUILT_IN_CHECKS.filter((check) => !checks.includes(check)).map(({ id }) => id);
+    };
+    expect(off({})).toEqual(['KSV032', 'KSV033', 'KSV109']);
+    expect(off({ ENABLE: 'all', DISABLE: 'AVD-KSV-0001, ksv12' })).toEqual(['KSV001', 'KSV012']);
+    const few = settingsOf({ DISABLE: 'all', ENABLE: 'KSV109,own1' }, [own({ kinds: [Ingress] })]);
+    expect(auditedKinds(few)).toMatchObject([
+      { kind: 'ConfigMap', dropped: expect.arrayContaining([['data'], ['binaryData']]) },
+      { kind: 'Ingress' },
+    ]);
+  });
+
+  it.each([
+    ['DISABLE', 'KSV999', 'DISABLE has "KSV999", which is the ID of no check'],
+    ['EXEMPT', 'shop/*/*=KSV999', 'EXEMPT has "KSV999"'],
+    ['EXEMPT', 'shop/web', 'Write it like shop/Deployment/web'],
+    ['EXEMPT', 'shop/Pod/web=', 'Write it like'],
+  ])('refuse %s=%s', (name, value, cause) => {
+    expect(() => settingsOf({ [name]: value })).toThrow(cause);
+  });
+
+  it.each([
+    [{}, 2],
+    [{ WATCH_NAMESPACE: 'shop' }, 1],
+    [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false' }, 0],
+    [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false', OPERATOR_CONFIG_AUDIT_SCANNER_BUILTIN: 'true' }, 2],
+    [{ OPERATOR_CONFIG_AUDIT_SCANNER_BUILTIN: 'false' }, 0],
+    [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false', LONGSHORE_CONFIG_AUDIT_ENABLED: 'true' }, 2],
+  ])('%o make %i controllers', (env, count) => {
+    expect(configAudit({ env }).filter((one) => 'reconcile' in one)).toHaveLength(count);
+  });
+});
+
+describe('exemptions', () => {
+  const asking = (object: any, ids: string) => ({
+    ...object,
+    metadata: { ...object.metadata, annotations: { 'longshore.dev/audit-exempt': ids } },
+  });
+  const spared = (variables: Record<string, string>, object: any, deployment?: any) => [
+    ...exemptionsOf(settingsOf(variables), object, deployment).ids,
+  ];
+  const [set, deployment] = [
+    workload('ReplicaSet', 'shop/web-1', {}),
+    workload('Deployment', 'shop/web', {}),
+  ];
+  const role = ClusterRole.of({ metadata: { name: 'system:node' } });
+
+  it("by the operator reach a Deployment's ReplicaSets, and keep namespaces and the cluster apart", () => {
+    const EXEMPT = 'shop/Deployment/web=KSV001+KSV-0012, */*/*=KSV013\nClusterRole/system:*';
+    expect(spared({ EXEMPT }, set, deployment)).toEqual(['KSV001', 'KSV012', 'KSV013']);
+    expect(spared({ EXEMPT }, set)).toEqual(['KSV013']);
+    expect(spared({ EXEMPT }, role)).toEqual(['ALL']);
+  });
+
+  it('by annotation count only where the operator allows them', () => {
+    expect(exemptionsOf(settingsOf({}), asking(set, 'all'))).toEqual({ ids: new Set(), isRefused: true });
+    expect(spared({ SELF_EXEMPT: 'sh*' }, asking(set, 'ksv1, KSV012'))).toEqual(['KSV001', 'KSV012']);
+    expect(spared({ SELF_EXEMPT: 'sh*' }, asking(role, 'all'))).toEqual([]);
+    expect(spared({ SELF_EXEMPT: '*' }, asking(role, 'all'))).toEqual(['ALL']);
+    expect(spared({ SELF_EXEMPT: '*' }, asking(set, 'all'), deployment)).toEqual([]);
+  });
+});

@@ -1,0 +1,260 @@
+import { execFile } from 'node:child_process';
+import { mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, relative } from 'node:path';
+import { promisify } from 'node:util';
+import { describe, expect, it, onTestFinished } from 'vitest';
+import { parse } from 'yaml';
+import { readRedisSettings } from '../../../../worker/manager/settings/redis.ts';
+import { VERSION } from '../../../../worker/model/release.ts';
+import { chartValuesOf } from '../../../../worker/manifests/chart-values.ts';
+import { registeredCrd } from '../../../../worker/manifests/webhooks.ts';
+import { CHART, helm, podOf, render } from '../../../support/chart.ts';
+import { MAIN } from '../../../support/cli-process.ts';
+import note from '../../../support/note-function.ts';
+import { Backend } from '../../../support/webhook-kinds.ts';
+
+const NO_CRDS = { crds: { install: false } };
+const STACK = { functions: ['stack'], namespaces: ['infra'] };
+const OWN = chartValuesOf(new Map([['./backend.ts', [Backend]]]), false);
+
+const named = (objects: any[], kind: string, suffix: string) =>
+  objects.find((each) => each.kind === kind && each.metadata.name === `longshore-${suffix}`);
+const containerOf = (workload: any) => podOf(workload).spec.containers[0];
+const envOf = (workload: any) =>
+  Object.fromEntries(
+    containerOf(workload).env.map(({ name, value, valueFrom }: any) => [name, value ?? valueFrom]),
+  );
+
+async function filesIn(directory: string) {
+  const entries = await readdir(directory, { recursive: true, withFileTypes: true });
+  const paths = entries
+    .filter((entry) => entry.isFile())
+    .map(({ parentPath, name }) => join(parentPath, name));
+  return Object.fromEntries(
+    await Promise.all(paths.map(async (path) => [relative(directory, path), await readFile(path, 'utf8')])),
+  );
+}
+
+describe('the chart', () => {
+  it('has what `npm run chart` generates', async () => {
+    const directory = await mkdtemp(join(tmpdir(), 'chart-'));
+    onTestFinished(() => rm(directory, { recursive: true }));
+    await promisify(execFile)(process.execPath, [
+      join(MAIN, '../../../infra/deploy/generate-chart.js'),
+      directory,
+    ]);
+    expect(await filesIn(join(CHART, 'generated'))).toEqual(await filesIn(join(directory, 'generated')));
+  });
+
+  it("passes Helm's linter, and has the package's version", async () => {
+    await helm(['lint', '--strict', CHART]);
+    expect(parse(await readFile(join(CHART, 'Chart.yaml'), 'utf8'))).toMatchObject({
+      version: VERSION,
+      appVersion: VERSION,
+    });
+  });
+
+  it("renders a user's CRD with its conversion, and a configuration for each kind of webhook", async () => {
+    const objects = await render(OWN);
+    const identity = {
+      systemNamespace: 'longshore-system',
+      serviceAccount: 'longshore',
+      namespaces: undefined,
+    };
+    const { spec } = registeredCrd(Backend, {
+      ...identity,
+      address: { service: 'longshore-webhooks', port: 443 },
+    });
+    expect(objects.find(({ kind }) => kind === 'CustomResourceDefinition').spec).toEqual(spec);
+    expect(objects.filter(({ kind }) => kind.endsWith('WebhookConfiguration'))).toHaveLength(2);
+    expect(objects.filter(({ metadata }) => metadata.name.includes('worker'))).toEqual([]);
+  });
+
+  it('ends a Job with no deadline at its backstop, and starts every role through the entrypoint', async () => {
+    const objects = await render({ functions: ['rbac', 'vulnerabilities'], worker: { mode: 'cron' } });
+    const limitOf = (pool: string) =>
+      named(objects, 'CronJob', `worker-${pool}`).spec.jobTemplate.spec.activeDeadlineSeconds;
+    expect(['rbac', 'vulnerabilities'].map(limitOf)).toEqual([1200, 21_600]);
+    const replacing = objects.filter((object) => podOf(object) && containerOf(object).command);
+    expect(replacing.map(({ metadata }) => metadata.name)).toEqual(['longshore-redis']);
+  });
+
+  it('gives stack the tools, the time to stop, no deadline and no webhook', async () => {
+    const objects = await render({ ...STACK, worker: { mode: 'jobs' }, image: { tag: '7' } });
+    const job = named(objects, 'ScaledJob', 'worker-stack');
+    expect(containerOf(job)).toMatchObject({ image: 'longshore:7-tools', args: ['work', '--drain'] });
+    expect(podOf(job).spec.terminationGracePeriodSeconds).toBe(330);
+    expect(job.spec.jobTargetRef.activeDeadlineSeconds).toBeUndefined();
+    expect(envOf(job)).not.toHaveProperty('LONGSHORE_API_TOKEN');
+    expect(objects.filter(({ kind }) => /Webhook|ClusterRole/.test(kind))).toEqual([]);
+    const crd = objects.find(({ metadata }) => metadata.name === 'stacks.pulumi.com');
+    expect(crd.spec).toEqual(
+      parse(await readFile(join(CHART, 'generated/crds/stacks.pulumi.com.yaml'), 'utf8')).spec,
+    );
+  });
+
+  it("groups functions, lets a pool override the defaults, and keeps users' text as it is", async () => {
+    const text = 'a: "b" # {{ c }}\n$d';
+    const objects = await render({
+      ...NO_CRDS,
+      functions: ['rbac', 'config-audit', 'vulnerabilities'],
+      hub: { enabled: true, enable: { rbac: 'env in (a,b)', 'config-audit': 'audit' } },
+      env: { TEXT: text, BIG: 10_000_000, OFF: false, SHARED: 'all' },
+      worker: { mode: 'keda' },
+      pools: {
+        rbac: { mode: 'standing', replicas: 0, env: { SHARED: '' }, nodeSelector: { disk: 'true' } },
+        reports: { functions: ['config-audit', 'vulnerabilities'], autoscaling: { maxReplicas: 3 } },
+      },
+    });
+    const [rbac, reports] = ['rbac', 'reports'].map((pool) => named(objects, 'Deployment', `worker-${pool}`));
+    expect([rbac.spec.replicas, reports.spec.replicas]).toEqual([0, undefined]);
+    expect(podOf(rbac).spec.nodeSelector).toEqual({ disk: 'true' });
+    expect(envOf(rbac)).toMatchObject({
+      TEXT: text,
+      BIG: '10000000',
+      OFF: 'false',
+      SHARED: '',
+      LONGSHORE_ENABLE: 'rbac:env in (a,b)',
+    });
+    expect(envOf(reports)).toMatchObject({
+      SHARED: 'all',
+      LONGSHORE_FUNCTIONS: 'config-audit,vulnerabilities',
+    });
+    expect(containerOf(reports).image).toMatch(/-tools$/);
+    const { spec } = named(objects, 'ScaledObject', 'worker-reports');
+    expect(spec).toMatchObject({
+      minReplicaCount: 0,
+      maxReplicaCount: 3,
+      scaleTargetRef: { name: reports.metadata.name },
+    });
+    expect(spec.triggers[0].metadata.url).toMatch(/=config-audit,config-audit-cluster,vulnerabilities$/);
+  });
+
+  it('selects one workload with each Service, budget and policy, and keeps names valid', async () => {
+    const pools = { ['p'.repeat(20)]: { functions: ['config-audit'], mode: 'cron' } };
+    const release = { name: `1.${'x'.repeat(51)}`, namespace: '1'.repeat(63) };
+    const objects = await render({ ...NO_CRDS, functions: ['rbac', 'config-audit'], pools }, release);
+    const pods = objects.map(podOf).filter(Boolean);
+    const selecting = objects.filter(({ kind }) =>
+      ['Service', 'PodDisruptionBudget', 'NetworkPolicy'].includes(kind),
+    );
+    expect(selecting).toHaveLength(5 + 3 + 5);
+    for (const { metadata, spec } of selecting) {
+      const selector = Object.entries(
+        spec.podSelector?.matchLabels ?? spec.selector.matchLabels ?? spec.selector,
+      );
+      expect(
+        pods.filter((pod) => selector.every(([key, value]) => pod.metadata.labels[key] === value)),
+      ).toHaveLength(1);
+      expect(metadata).toMatchObject({
+        name: expect.stringMatching(/^[a-z][a-z\d-]{0,51}$/),
+        namespace: release.namespace,
+      });
+    }
+    const env = envOf(objects.find(({ kind }) => kind === 'CronJob'));
+    expect(readRedisSettings({}, { ...env, REDIS_PASSWORD: 'x' })).toBeDefined();
+  });
+
+  it('admits nobody where no peer is listed, but for the webhooks', async () => {
+    const objects = await render({
+      ...NO_CRDS,
+      networkPolicy: { metricsFrom: [] },
+      worker: { mode: 'keda' },
+    });
+    const ingress = (suffix: string) => named(objects, 'NetworkPolicy', suffix).spec.ingress;
+    expect(ingress('worker-rbac')).toBeUndefined();
+    expect(ingress('gateway')).toEqual([{ ports: [{ port: 9443 }] }]);
+    const keda = { namespaceSelector: { matchLabels: { 'kubernetes.io/metadata.name': 'keda' } } };
+    expect(ingress('watcher')).toEqual([{ from: [keda], ports: [{ port: 8080 }] }]);
+  });
+
+  it.each([
+    [{ url: 'rediss://app@cache:6380/2' }, { REDIS_URL: 'rediss://app@cache:6380/2' }],
+    [
+      { clusterNodes: ['a', 'b'], tls: true },
+      { REDIS_CLUSTER_NODES: 'a,b', REDIS_TLS: 'true' },
+    ],
+    [
+      { sentinels: ['a:1', 'b:2'], sentinelPasswordKey: 'other', caSecret: 'ca' },
+      {
+        REDIS_SENTINELS: 'a:1,b:2',
+        REDIS_SENTINEL_PASSWORD: { secretKeyRef: { name: 'mine', key: 'other' } },
+        REDIS_CA_FILE: '/etc/longshore/redis-ca/ca.crt',
+      },
+    ],
+  ])('uses the managed Redis %j, and generates no Secret that is given', async (external, expected) => {
+    const gateway = { existingTokenSecret: 'token', tlsSecret: 'https' };
+    const objects = await render({
+      ...NO_CRDS,
+      gateway,
+      redis: { bundled: false, existingSecret: 'mine', external },
+    });
+    const stores = objects.filter(({ kind }) => ['Secret', 'StatefulSet'].includes(kind));
+    expect(stores.map(({ metadata, data }) => [metadata.name, data])).toEqual([
+      ['longshore-webhook-tls', undefined],
+    ]);
+    const served = named(objects, 'Deployment', 'gateway');
+    expect(envOf(served)).toMatchObject({
+      ...expected,
+      REDIS_PASSWORD: { secretKeyRef: { name: 'mine', key: 'password' } },
+    });
+    const { volumeMounts, readinessProbe } = containerOf(served);
+    expect(readinessProbe.httpGet.scheme).toBe('HTTPS');
+    for (const [name, path] of Object.entries<string>(envOf(served)).filter(([key]) => key.endsWith('_FILE')))
+      expect(
+        volumeMounts.map(({ mountPath }: any) => mountPath),
+        name,
+      ).toContain(join(path, '..'));
+  });
+
+  it('leaves out what is switched off, and the user IDs on OpenShift', async () => {
+    const off = { enabled: false };
+    const values = {
+      ...NO_CRDS,
+      gateway: off,
+      networkPolicy: off,
+      podDisruptionBudgets: off,
+      permissions: { create: false },
+    };
+    const objects = await render(values, { flags: ['--api-versions', 'security.openshift.io/v1'] });
+    expect(new Set(objects.map(({ kind }) => kind))).toEqual(
+      new Set(['ServiceAccount', 'Secret', 'Service', 'Deployment', 'StatefulSet']),
+    );
+    expect(JSON.stringify(objects)).not.toMatch(/gateway|runAsUser/);
+  });
+
+  it.each([
+    [{ namespace: ['a'] }, "'namespace' not allowed"],
+    [{ namespaces: ['Shop'] }, '/namespaces/0'],
+    [{ pools: { rbac: { mode: 'lambda' } } }, '/pools/rbac/mode'],
+    [{ rbac: { allowedRoles: ['view*'] } }, '/rbac/allowedRoles/0'],
+    [{ functions: ['rbak'] }, '"rbak" is neither bundled nor in definitions'],
+    [{ pools: { rbak: { replicas: 1 } } }, 'pools.rbak: no function has this name'],
+    [{ pools: { a: { functions: ['rbac'] }, b: { functions: ['rbac'] } } }, 'is also in pools.a'],
+    [{ env: { WATCH_NAMESPACE: 'a' } }, 'env.WATCH_NAMESPACE: the chart sets this'],
+    [{ commonLabels: { 'app.kubernetes.io/name': 'a' } }, 'commonLabels: the chart sets'],
+    [{ functions: ['stack'] }, 'stack needs exactly one'],
+    [{ ...STACK, functions: ['stack', 'rbac'] }, 'give stack a release of its own'],
+    [
+      { ...STACK, functions: ['stack', 'rbac'], pools: { all: { functions: ['stack', 'rbac'] } } },
+      'needs a pool of its own',
+    ],
+    [{ functions: ['cis'] }, 'cis.namespace must name'],
+    [{ functions: ['cis'], cis: { namespace: 'longshore-system' } }, "must not be the release's"],
+    [{ hub: { tenants: ['a'] } }, 'need hub.enabled'],
+    [{ webhooks: { certificate: 'secret' } }, 'webhooks.secretName'],
+    [{ redis: { bundled: false } }, 'exactly one of url'],
+    [{ redis: { external: { url: 'redis://a' } } }, 'needs redis.bundled=false'],
+    [{ redis: { bundled: false, external: { url: 'redis://:p/w@a' } } }, 'must hold no password'],
+    [{ ...OWN, namespaces: ['a'] }, 'print it again with --namespaces'],
+    [{ ...OWN, webhooks: { enabled: false } }, 'has a convert'],
+  ])('refuses bad values by name (%#)', async (values, cause) => {
+    await expect(render(values)).rejects.toThrow(cause);
+  });
+
+  it('cannot be given two modules that would have one name', () => {
+    const entries = new Map(['./a.ts', './b.ts'].map((entry) => [entry, [note]]));
+    expect(() => chartValuesOf(entries, false)).toThrow('./a.ts and ./b.ts would both be named "note"');
+  });
+});

@@ -1,0 +1,121 @@
+import type { LaneCounts } from '../store/workqueue/lanes.ts';
+import { SEVERITIES } from '../model/findings.ts';
+import { readWorkers, stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { readStandings } from '../store/findings/standings.ts';
+import { MOST_STUCK_RUNS, readHealth } from '../store/health.ts';
+import { displayKey } from '../model/key.ts';
+import type { Runtime } from '../model/runtime.ts';
+import { openStore, type Store, whenConnected } from '../store/store.ts';
+
+export interface Work {
+  /** Keys that need a worker now. */
+  due: number;
+  /** Every stream is synced or refused, and no key is due, running, or about to be marked. */
+  settled: boolean;
+  controllers: ({ cluster: string; controller: string } & LaneCounts)[];
+  /** Clusters whose data Redis did not give. They are left out of the rest. */
+  unreadable: { cluster: string; problem: string }[];
+}
+
+/** The work of some controllers, for the autoscaler of their pool. `demand` also counts the keys that are running. */
+export function demandOf(work: Work, names: readonly string[]): Work & { demand: number } {
+  const controllers = work.controllers.filter(({ controller }) => names.includes(controller));
+  const sum = (count: 'due' | 'running'): number => controllers.reduce((all, lane) => all + lane[count], 0);
+  return { ...work, due: sum('due'), demand: sum('due') + sum('running'), controllers };
+}
+
+/** Counts the work in Redis. It needs no worker, so an autoscaler can start the first one by it. */
+export class WorkReport {
+  readonly store: Store;
+  private readonly runtime: Runtime;
+
+  constructor(runtime: Runtime) {
+    this.runtime = runtime;
+    this.store = openStore(runtime);
+  }
+
+  /** Also sets the gauges of queues and workers. Throws when no cluster can be read, or the fleet is not known: that is not "no work". */
+  async read(): Promise<Work> {
+    await whenConnected(this.store, 500);
+    const unknown = this.runtime.fleet.unready();
+    if (unknown) throw new Error(unknown);
+    const { clusters } = this.store;
+    const [results, workers] = await Promise.all([
+      Promise.allSettled(clusters.map(readHealth)),
+      readWorkers(this.store.redis, this.runtime.redis.prefix).catch(() => undefined),
+    ]);
+    this.setWorkerGauges(workers);
+    const work: Work = { due: 0, settled: true, controllers: [], unreadable: [] };
+    for (const [i, result] of results.entries()) {
+      const cluster = clusters[i]!.name;
+      if (result.status === 'fulfilled') {
+        work.controllers.push(...result.value.lanes.map((lane) => ({ cluster, ...lane })));
+        work.due += result.value.due;
+        work.settled &&= result.value.settled;
+      } else {
+        if (work.unreadable.push({ cluster, problem: messageOf(result.reason) }) === clusters.length)
+          throw result.reason;
+        work.settled = false;
+      }
+    }
+    this.setGauges(work);
+    return work;
+  }
+
+  /** Sets the gauges of findings. A cluster that cannot be read has none. Never throws. */
+  async readFindings(): Promise<void> {
+    if (!this.runtime.controllers.some(({ controller }) => controller.findings)) return;
+    await whenConnected(this.store, 500);
+    const { clusters } = this.store;
+    const read = await Promise.all(clusters.map((cluster) => readStandings(cluster).catch(() => [])));
+    const { findings, failedScans, pendingScans, findingsComplete } = this.runtime.metrics;
+    for (const gauge of [findings, failedScans, pendingScans, findingsComplete]) gauge.reset();
+    for (const [i, standings] of read.entries()) {
+      for (const { controller, counts, gap } of standings) {
+        const labels = { cluster: clusters[i]!.name, controller };
+        // A zero that may be untrue would read as clean.
+        const isShown = (value: number): boolean => value > 0 || gap === undefined;
+        for (const severity of SEVERITIES) {
+          if (isShown(counts[severity])) findings.set({ ...labels, severity }, counts[severity]);
+        }
+        if (isShown(counts.failed)) failedScans.set(labels, counts.failed);
+        if (isShown(counts.pending)) pendingScans.set(labels, counts.pending);
+        findingsComplete.set(labels, Number(gap === undefined));
+      }
+    }
+  }
+
+  close(): void {
+    this.store.redis.disconnect();
+  }
+
+  /** Without the workers' reports there are no series, since a zero may be untrue. */
+  private setWorkerGauges(workers: WorkerReport[] | undefined): void {
+    const { stuckRuns, stuckRunTime, mismatches } = this.runtime.metrics;
+    for (const gauge of [stuckRuns, stuckRunTime, mismatches]) gauge.reset();
+    if (!workers) return;
+    for (const worker of workers) mismatches.set({ worker: worker.id }, worker.mismatches?.length ?? 0);
+    const stuck = stuckRunsOf(workers);
+    for (const { id, name: cluster, controllers } of this.store.clusters) {
+      for (const { controller } of controllers) stuckRuns.set({ cluster, controller: controller.name }, 0);
+      for (const [i, { controller, key, startedAt }] of (stuck.get(id) ?? []).entries()) {
+        stuckRuns.inc({ cluster, controller });
+        if (i >= MOST_STUCK_RUNS) continue;
+        stuckRunTime.set({ cluster, controller, key: displayKey(key) }, (Date.now() - startedAt) / 1000);
+      }
+    }
+  }
+
+  private setGauges({ controllers }: Work): void {
+    const { queueDepth, dueWork, failingKeys } = this.runtime.metrics;
+    for (const gauge of [queueDepth, dueWork, failingKeys]) gauge.reset();
+    for (const { cluster, controller, ...lane } of controllers) {
+      for (const state of ['pending', 'queued', 'running', 'delayed'] as const) {
+        queueDepth.set({ cluster, controller, state }, lane[state]);
+      }
+      dueWork.set({ cluster, controller }, lane.due);
+      failingKeys.set({ cluster, controller }, lane.failing);
+    }
+  }
+}

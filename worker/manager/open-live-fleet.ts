@@ -1,0 +1,105 @@
+import { AllowList } from '../../infra/net/allow-list.ts';
+import { type ClientOptions, createClient } from '../../infra/kube/client.ts';
+import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts';
+import type { Limits } from '../../infra/kube/throttle.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { type Enablement, enablementOf } from '../fleet/enablement.ts';
+import { digest, targetOf } from '../fleet/entry.ts';
+import type { Fleet } from '../model/cluster.ts';
+import { HubDirectory, type HubOptions } from '../fleet/hub-directory.ts';
+import { HubRegistry } from '../fleet/hub-registry.ts';
+import { Keyspaces } from '../fleet/keyspaces.ts';
+import { LiveFleet, type LiveFleetOptions } from '../fleet/live-fleet.ts';
+import { PoolDirectory } from '../fleet/pool-directory.ts';
+import { createProbe } from '../fleet/probe.ts';
+import { Profiles } from '../fleet/profiles.ts';
+import type { Policy } from '../fleet/secret-entries.ts';
+import { VERSION } from '../model/release.ts';
+import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
+import { FLEET, type FleetSettings } from './settings/fleet.ts';
+import type { ClusterSettings, FleetUser } from './open-runtime.ts';
+import { quote } from './settings/parsers.ts';
+import { nameOf, type Values } from './settings/setting.ts';
+
+/** The fleet of `--hub` and `--all-contexts`. A single cluster never loads this. */
+export async function openLiveFleet(
+  settings: ClusterSettings & Values<typeof FLEET>,
+  user: FleetUser,
+  limits: Limits,
+  clientOptions: (cluster: string, limits: Limits) => ClientOptions,
+): Promise<Fleet> {
+  const { hub, allContexts, poolCredentials, systemNamespace, serviceAccount, tenants, namespaces } =
+    settings;
+  const enablement = enablementFor(settings, user);
+  const policy = await openPolicy(settings);
+  const config = await findClusterConfig(settings);
+  const target = await targetOf(config);
+  // Each pod and each kubeconfig has a name of its own for the hub, and all must agree.
+  const name = settings.clusterName ?? (allContexts ? config.name : 'hub');
+  const sources = hub ? settings.clusterSources : [];
+  const { allowedServers, maxClustersPerTenant: maxPerTenant } = settings;
+  const scope = [sources, tenants, allowedServers, maxPerTenant, Boolean(allContexts), poolCredentials];
+  const client = await createClient(config, clientOptions(name, limits));
+  const common: LiveFleetOptions = {
+    home: { name, namespaces, client },
+    homeRevision: target.revision,
+    settings: digest(systemNamespace, scope),
+    keyspaces: user.redis && sources.length === 0 ? new Keyspaces(client, user.redis, user.log) : undefined,
+    log: user.log,
+    limits,
+    enablement,
+    forget: (cluster) => user.metrics?.forgetCluster(cluster),
+    connect: (cluster, its, itsLimits) => createClient(its, clientOptions(cluster, itsLimits)),
+  };
+  if (poolCredentials) {
+    const options = { systemNamespace, serviceAccount, namespace: poolCredentials, policy, home: target };
+    return new LiveFleet(common, (following) => new PoolDirectory(options, following));
+  }
+
+  const controllers = user.controllers.map(({ controller }) => controller);
+  const kinds = controllers.flatMap((each) => [
+    ...(each.hubOnly ? [] : mirroredKinds(each)),
+    ...remoteKinds(each),
+  ]);
+  const options: HubOptions = {
+    systemNamespace,
+    serviceAccount,
+    sources,
+    tenants,
+    policy,
+    home: { name, context: config.name, target },
+    allContexts: allContexts ? kubeconfigPaths(settings.kubeconfig) : undefined,
+    namespaces,
+    maxPerTenant,
+    probe: createProbe([...new Set(kinds)], `longshore/${VERSION}`),
+    keepsRecords: !user.isBrief,
+  };
+  const fleet = new LiveFleet(common, (following) => new HubDirectory(options, following));
+  fleet.registry = new HubRegistry(fleet, options);
+  return fleet;
+}
+
+/** The operator's allow-list and credential profiles. */
+async function openPolicy({ allowedServers, credentialProfiles }: FleetSettings): Promise<Policy> {
+  const profiles = credentialProfiles ? await Profiles.read(credentialProfiles) : new Profiles();
+  try {
+    return { servers: new AllowList(allowedServers), profiles };
+  } catch (error) {
+    throw new Error(`${nameOf(FLEET.allowedServers)} ${messageOf(error)}`, { cause: error });
+  }
+}
+
+/** A mistyped name would leave its function enabled everywhere. */
+export function enablementFor(
+  { enable = new Map() }: FleetSettings,
+  { controllers, origins = new Map() }: Pick<FleetUser, 'controllers' | 'origins'>,
+): Enablement {
+  const definitions = controllers.map(({ controller }) => controller);
+  const known = new Set([...origins.values(), ...definitions.map(({ name }) => name)]);
+  const unknown = [...enable.keys()].find((name) => !known.has(name));
+  if (unknown === undefined) return enablementOf(definitions, origins, enable);
+  const names = [...known].join(', ');
+  throw new Error(
+    `${nameOf(FLEET.enable)} names ${quote(unknown)}, which is no function or controller (${names})`,
+  );
+}

@@ -1,0 +1,163 @@
+import { setMaxListeners } from 'node:events';
+import { isApiError } from '../../infra/kube/api-error.ts';
+import { getObject } from '../../infra/kube/reads.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import type { Member } from '../model/cluster.ts';
+import { kindsOf } from '../manifests/crds.ts';
+import { converts, crdName, type Identity } from '../manifests/webhooks.ts';
+import type { Role, Runtime } from '../model/runtime.ts';
+import { backoff, pause } from '../../infra/primitives/waiting.ts';
+import { CustomResourceDefinition } from '../sdk/builtin.ts';
+import { crdDifferences } from '../sdk/crd-differences.ts';
+import { isSomeoneElses } from '../sdk/crd.ts';
+import { isResource, type Resource } from '../sdk/resource.ts';
+
+const MOST_DIFFERENCES = 10;
+const INSTALLER_ANNOTATION = 'longshore.dev/installed-by';
+/** How soon a deleted CRD is installed again. */
+const RECHECK_MS = 60_000;
+
+export interface CrdOptions extends Partial<Identity> {
+  /** Whether to look in every member, as the watcher does. Default: only in Longshore's own cluster. */
+  inMembers?: boolean;
+  installCrds?: boolean | undefined;
+}
+
+/** One CRD in one cluster. */
+interface Task {
+  member: Member;
+  crd: CustomResourceDefinition;
+  /** Set if it may be installed: the name of this installation. */
+  installer: string | undefined;
+  log: Logger;
+  signal: AbortSignal;
+}
+
+/** Warns once of each installed CRD that differs from its definition, or installs it. It holds nothing up. */
+export function startCrdCheck(
+  { fleet, log, controllers }: Pick<Runtime, 'fleet' | 'log' | 'controllers'>,
+  resources: Resource[],
+  { inMembers, installCrds, systemNamespace, serviceAccount }: CrdOptions = {},
+): Role {
+  const all = resources.map((resource) => ({
+    crd: resource.crd(),
+    // Its conversion webhook is served for the home cluster alone, and without one it would lose fields.
+    isInstallable: !converts(resource),
+    users: controllers
+      .filter(({ controller }) =>
+        kindsOf(controller).filter(isResource).map(crdName).includes(crdName(resource)),
+      )
+      .map(({ controller }) => controller.name),
+  }));
+  for (const { crd, isInstallable } of installCrds ? all : []) {
+    if (!isInstallable)
+      log.warn({ crd: crd.metadata.name }, 'A CRD with a conversion webhook is not installed');
+  }
+  const started = new Map<string, { plan: string; stop: AbortController }>();
+  const running = new Set<Promise<void>>();
+
+  function follow(id: string, member: Member | undefined): void {
+    const isHome = member?.client === fleet.home.client;
+    const isLooked = member && member.mode !== 'paused' && (isHome || inMembers);
+    const wanted = isLooked
+      ? all.filter(({ users }) => (users.length > 0 ? users.some((name) => member.runs(name)) : isHome))
+      : [];
+    const installs = installCrds && member?.mode === 'active';
+    const plan = `${installs} ${wanted.map(({ crd }) => crd.metadata.name).join()}`;
+    if (started.get(id)?.plan === plan) return;
+    started.get(id)?.stop.abort();
+    started.delete(id);
+    if (!member) return;
+    const stop = new AbortController();
+    setMaxListeners(0, stop.signal);
+    started.set(id, { plan, stop });
+    for (const { crd, isInstallable } of wanted) {
+      const installer = installs && isInstallable ? `${systemNamespace}:${serviceAccount}` : undefined;
+      const task: Promise<void> = keep({ member, crd, installer, log, signal: stop.signal }).finally(() =>
+        running.delete(task),
+      );
+      running.add(task);
+    }
+  }
+
+  for (const member of fleet.members()) follow(member.id, member);
+  const unsubscribe = fleet.subscribe(({ before, after }) => follow((after ?? before)!.id, after));
+  return {
+    unready: () => undefined,
+    async stop() {
+      unsubscribe();
+      for (const { stop } of started.values()) stop.abort();
+      await Promise.all(running);
+    },
+  };
+}
+
+/** Waits for an API server that is down, and for a CRD that is installed later. */
+async function keep(task: Task): Promise<void> {
+  const { member, crd, installer, log, signal } = task;
+  const fields = { cluster: member.name, crd: crd.metadata.name };
+  let [failures, isCompared, hasWarned] = [0, false, false];
+  while (!signal.aborted) {
+    try {
+      const installed = await getObject(member.client, CustomResourceDefinition, crd.metadata, signal);
+      if (!installed && installer) await apply(task);
+      // Only once, or the old and new watchers of an upgrade would undo each other's work.
+      if (installed && !isCompared) await compare(task, installed);
+      if (installed && !installer) return;
+      isCompared = installer !== undefined;
+      failures = installer ? 0 : failures + 1;
+    } catch (error) {
+      if (!installer && isApiError(error, 403)) return;
+      if (installer && isApiError(error) && !hasWarned) {
+        log.warn({ ...fields, error: messageOf(error) }, 'Cannot install the CRD');
+        hasWarned = true;
+      }
+      failures++;
+    }
+    await pause(failures > 0 ? backoff(failures, 2000, 60_000) : backoff(1, RECHECK_MS, RECHECK_MS), signal);
+  }
+}
+
+async function compare(task: Task, installed: CustomResourceDefinition): Promise<void> {
+  const { member, crd, installer, log } = task;
+  const differences = crdDifferences(crd, installed);
+  if (differences.length === 0 || isSomeoneElses(crd, installed)) return;
+  if (installer && installed.metadata.annotations?.[INSTALLER_ANNOTATION] === installer) {
+    try {
+      return await apply(task, installed.metadata.uid);
+    } catch (error) {
+      // The apply is not forced, so a field that someone else has taken over stays theirs.
+      if (!isApiError(error, 409)) throw error;
+    }
+  }
+  log.warn(
+    {
+      cluster: member.name,
+      crd: crd.metadata.name,
+      differences: differences.slice(0, MOST_DIFFERENCES),
+      count: differences.length,
+    },
+    'The installed CRD differs from its definition, so fields may be dropped or refused. Apply `longshore manifests crds`',
+  );
+}
+
+/** An apply, which unlike a POST can be allowed for one name. */
+async function apply({ member, crd, installer, log, signal }: Task, uid?: string): Promise<void> {
+  const { name, annotations } = crd.metadata;
+  const metadata = {
+    ...crd.metadata,
+    uid,
+    annotations: { ...annotations, [INSTALLER_ANNOTATION]: installer },
+  };
+  await member.client.request({
+    method: 'PATCH',
+    patchType: 'apply',
+    type: CustomResourceDefinition,
+    name,
+    query: { fieldManager: 'longshore-crds' },
+    body: { ...crd, metadata },
+    signal,
+  });
+  log.info({ cluster: member.name, crd: name }, uid ? 'Updated the CRD' : 'Installed the CRD');
+}

@@ -1,0 +1,146 @@
+import { checkRedis } from '../../infra/redis/check.ts';
+import { outageOf } from '../../infra/redis/outage-log.ts';
+import { describeRedis } from '../../infra/redis/settings.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { startTracing } from '../../infra/telemetry/tracing.ts';
+import { type Listener, type ListenerOptions, startListener } from '../gateway/listener.ts';
+import type { ListenerRuntime } from '../gateway/routes.ts';
+import { readPair } from '../gateway/tls-files.ts';
+import type { WebhookRole } from '../gateway/webhooks/role.ts';
+import { VERSION } from '../model/release.ts';
+import type { Role } from '../model/runtime.ts';
+import { API } from './settings/api.ts';
+import { whenAborted } from './lifetime.ts';
+import type { ListenAddress } from './settings/parsers.ts';
+import { nameOf, type Values } from './settings/setting.ts';
+import { DEFAULT_LISTEN, LISTENER } from './settings/settings.ts';
+
+const READY_POLL_MS = 50;
+
+export type ApiSettings = Partial<Values<typeof API>>;
+
+export interface Service {
+  url: string;
+  unready(): string | undefined;
+  /** Stops the roles together, then the webhooks and the listener, and closes the clusters' clients. */
+  stop(): Promise<void>;
+}
+
+/**
+ * Starts roles behind a listener. It comes first, so that a taken port ends the process before any work. The webhooks
+ * start before the roles and stop after them, because the roles' own writes may need them. With `api`, the listener
+ * serves the API and the console too.
+ */
+export async function startService(
+  runtime: ListenerRuntime,
+  address: ListenAddress | undefined,
+  startRoles: () => Role[],
+  startWebhooks?: () => Promise<WebhookRole | undefined>,
+  api?: ApiSettings,
+): Promise<Service> {
+  const { log, controllers, fleet, redis } = runtime;
+  let roles: Role[] = [];
+  /** While it is set, the probes look no further. */
+  let phase: string | undefined = 'starting';
+  function unready(): string | undefined {
+    const reasons = new Set(roles.flatMap((role) => role.unready() ?? []));
+    // A role sees only that its commands fail, and the connection knows why.
+    const reason = reasons.size > 0 ? ((redis && outageOf(redis)) ?? [...reasons].join('; ')) : undefined;
+    return phase ?? reason ?? webhooks?.unready();
+  }
+
+  const probes = new Map([
+    ['/healthz', () => undefined],
+    ['/readyz', unready],
+    ['/readyz/webhooks', () => phase ?? webhooks?.cannotAnswer()],
+  ]);
+  const options: ListenerOptions = {
+    probes,
+    api: api && redis && { token: api.apiToken, audience: api.apiAudience, version: VERSION },
+    tls: api && (await tlsOf(api)),
+  };
+  const listener = await listen(address, (at) => startListener(runtime, at, options));
+  log.info(
+    {
+      version: VERSION,
+      controllers: controllers.map(({ controller }) => controller.name),
+      clusters: fleet.members().map(({ name, namespaces }) => ({ name, namespaces })),
+      redis: redis && describeRedis(redis),
+    },
+    'Starting',
+  );
+  log.info({ url: listener.url }, 'Listening');
+  const tracing = await startTracing(log, VERSION);
+  const webhooks = await startWebhooks?.().catch(async (error: unknown) => {
+    await listener.close();
+    throw error;
+  });
+  roles = startRoles();
+  phase = undefined;
+  const check = redis && checkRedis(redis, log);
+  const announcement = setInterval(() => {
+    if (unready()) return;
+    clearInterval(announcement);
+    log.info('Ready');
+  }, READY_POLL_MS);
+
+  return {
+    url: listener.url,
+    unready,
+    async stop() {
+      phase = 'stopping';
+      clearInterval(announcement);
+      check?.cancel();
+      const results = await Promise.allSettled(roles.map((role) => role.stop()));
+      results.push(...(await Promise.allSettled([webhooks?.stop()])));
+      await Promise.all([listener.close(), tracing.flush(), fleet.close()]);
+      for (const result of results) if (result.status === 'rejected') throw result.reason;
+    },
+  };
+}
+
+/** Runs roles until `stop` aborts. */
+export async function runRoles(
+  runtime: ListenerRuntime,
+  address: ListenAddress | undefined,
+  stop: AbortSignal,
+  startRoles: () => Role[],
+  startWebhooks?: () => Promise<WebhookRole | undefined>,
+  api?: ApiSettings,
+): Promise<void> {
+  if (stop.aborted) return;
+  const service = await startService(runtime, address, startRoles, startWebhooks, api);
+  await whenAborted(stop);
+  await service.stop();
+}
+
+async function tlsOf({
+  tlsCertFile: certFile,
+  tlsKeyFile: keyFile,
+}: ApiSettings): Promise<ListenerOptions['tls']> {
+  const both = `${nameOf(API.tlsCertFile)} and ${nameOf(API.tlsKeyFile)}`;
+  if (!certFile && !keyFile) return undefined;
+  if (!certFile || !keyFile) throw new Error(`Give both ${both}, or neither`);
+  try {
+    return { certFile, keyFile, pair: await readPair({ certFile, keyFile }) };
+  } catch (error) {
+    throw new Error(`${both} cannot be used: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+/** Only the default address gives way to a free port: a probe relies on one that was asked for. */
+async function listen(
+  address: ListenAddress | undefined,
+  start: (address: ListenAddress) => Promise<Listener>,
+): Promise<Listener> {
+  try {
+    return await start(address ?? DEFAULT_LISTEN);
+  } catch (error) {
+    const isTaken = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
+    if (isTaken && !address) return start({ ...DEFAULT_LISTEN, port: 0 });
+    const hint = isTaken ? '. Choose another port, or 0 for a free one' : '';
+    throw new Error(`${nameOf(LISTENER.listen)} cannot be used: ${messageOf(error)}${hint}`, {
+      cause: error,
+    });
+  }
+}

@@ -1,0 +1,117 @@
+import { createHash } from 'node:crypto';
+import { encodeJson } from '../../infra/kube/json.ts';
+import type { Stored } from '../../infra/kube/types.ts';
+import { declaredKind, kindId, mirroredKinds } from '../sdk/declarations.ts';
+import type { Kind } from '../sdk/kind.ts';
+import type { Index } from '../sdk/sources.ts';
+import { isWatched } from './key.ts';
+import type { Cluster, LoadedController } from './runtime.ts';
+
+/** A kind in the mirror, with the controllers that declare it alike, and their indexes. */
+export interface MirroredKind {
+  kind: Kind;
+  indexes: Index[];
+  controllers: LoadedController[];
+  /** Changes when stored objects would differ. */
+  shape: string;
+}
+
+/** Every mirrored kind, by `mirrorId`. */
+export type Catalog = ReadonlyMap<string, MirroredKind>;
+
+/** One kind in one namespace, or in all. */
+export interface Stream extends MirroredKind {
+  id: string;
+  namespace: string | undefined;
+}
+
+export function digest(value: unknown): string {
+  return createHash('sha256').update(encodeJson(value)).digest('base64url').slice(0, 16);
+}
+
+const mirrorIds = new WeakMap<Kind, string>();
+
+/**
+ * Names what the mirror holds of a declared kind. Controllers share a mirror only if they drop and keep the same
+ * fields, so no declaration changes what another controller reads, in this process or any other.
+ */
+export function mirrorId(kind: Kind): string {
+  const { dropped, keptAnnotations = [] } = kind;
+  if (dropped.length + keptAnnotations.length === 0) return kindId(kind);
+  if (!mirrorIds.has(kind))
+    mirrorIds.set(kind, `${kindId(kind)}~${digest([dropped, keptAnnotations]).slice(0, 8)}`);
+  return mirrorIds.get(kind)!;
+}
+
+export function catalogOf(controllers: LoadedController[]): Catalog {
+  const catalog = new Map<string, MirroredKind>();
+  for (const loaded of controllers) {
+    const declared = (kind: Kind): Kind => declaredKind(loaded.controller, kind)!;
+    for (const kind of mirroredKinds(loaded.controller).map(declared)) {
+      const entry = catalog.get(mirrorId(kind)) ?? { kind, indexes: [], controllers: [], shape: '' };
+      catalog.set(mirrorId(kind), entry);
+      if (!entry.controllers.includes(loaded)) entry.controllers.push(loaded);
+    }
+    for (const index of loaded.controller.indexes ?? []) {
+      const { indexes } = catalog.get(mirrorId(declared(index.kind)))!;
+      if (indexes.includes(index)) continue;
+      if (indexes.some(({ name }) => name === index.name)) {
+        throw new TypeError(
+          `Two controllers define an index "${index.name}" on ${index.kind.kind}: share one, or rename one`,
+        );
+      }
+      indexes.push(index);
+    }
+  }
+  for (const entry of catalog.values()) entry.shape = shapeOf(entry);
+  return catalog;
+}
+
+/** The kinds that some of the controllers use. Each keeps its shape, so enabling another rebuilds no mirror. */
+export function narrowed(catalog: Catalog, enabled: LoadedController[]): Catalog {
+  const kinds = new Map<string, MirroredKind>();
+  for (const [id, entry] of catalog) {
+    const controllers = entry.controllers.filter((loaded) => enabled.includes(loaded));
+    if (controllers.length > 0) kinds.set(id, { ...entry, controllers });
+  }
+  return kinds;
+}
+
+/** Raise it when the same object would be mirrored as other text, so that every mirror is listed afresh. */
+const MIRROR_FORMAT = 2;
+
+/** An index is code, so any change to its controller counts. */
+function shapeOf({ controllers, kind }: MirroredKind): string {
+  const indexing = controllers.filter(({ controller }) =>
+    controller.indexes?.some((index) => kindId(index.kind) === kindId(kind)),
+  );
+  return digest([MIRROR_FORMAT, kind.dropped, indexing.map(({ version }) => version).sort()]);
+}
+
+/** The stream that holds a namespace's objects of a kind, as `declaredKind` gives it. */
+export function streamId(cluster: Cluster, kind: Kind, namespace: string | undefined): string {
+  return kind.namespaced && cluster.namespaces && !kind.onlyIn
+    ? `${mirrorId(kind)}@${namespace}`
+    : mirrorId(kind);
+}
+
+/** Names one write among all of a cluster's. A resourceVersion alone is unique only within its kind. */
+export function versionId(kind: Kind, { metadata }: Stored): string {
+  return `${kindId(kind)}:${metadata.resourceVersion}`;
+}
+
+/** The namespaces to list one by one for all objects of a kind; `undefined` stands for the whole cluster. */
+export function scopesOf(cluster: Cluster, kind: Kind): readonly (string | undefined)[] {
+  if (kind.onlyIn) return isWatched(cluster, kind.onlyIn) ? [kind.onlyIn] : [];
+  return (kind.namespaced && cluster.namespaces) || [undefined];
+}
+
+export function streamsOf(catalog: Catalog, cluster: Cluster): Stream[] {
+  return [...catalog.values()].flatMap((entry) =>
+    scopesOf(cluster, entry.kind).map((namespace) => ({
+      ...entry,
+      id: streamId(cluster, entry.kind, namespace),
+      namespace,
+    })),
+  );
+}

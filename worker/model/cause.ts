@@ -1,0 +1,45 @@
+// In Redis a cause is one word: a plain one such as `resync`, or escaped parts with colons between them.
+import { displayKey } from './key.ts';
+
+const MAX_PART_LENGTH = 320;
+
+/** Through bytes, since half of a surrogate pair cannot be escaped. */
+const word = (...parts: string[]): string =>
+  parts.map((part) => encodeURIComponent(Buffer.from(part.slice(0, MAX_PART_LENGTH)).toString())).join(':');
+
+export function changeCause(kind: string, change: 'created' | 'updated' | 'deleted', key: string): string {
+  return word(kind, change, key);
+}
+
+export function enqueueCause(controller: string, key: string): string {
+  return word('enqueue', controller, key);
+}
+
+/** A requeue that a person asked for. */
+export function requestCause(user: string): string {
+  return word('request', user);
+}
+
+/** The part of a cause that names no object: a kind, or a plain word. */
+export function causeType(cause: string): string {
+  return cause.split(':', 1)[0]!;
+}
+
+const PLAIN = new Map([
+  ['resync', 'resync'],
+  ['relist', 'relist after a gap in the watch'],
+  ['requeue', 'requeueAfter'],
+  ['retry', 'retry after a failure'],
+  ['interrupted', 'the previous run was interrupted'],
+  ['turn', 'its turn at a lease, or a shared result is ready'],
+  ['lost-lock', 'the previous run lost its lock'],
+]);
+
+/** A cause in words, such as `ConfigMap shop/site deleted`. */
+export function describeCause(cause: string): string {
+  const [type = '', detail, key = ''] = cause.split(':').map(decodeURIComponent);
+  if (detail === undefined) return PLAIN.get(type) ?? type;
+  if (type === 'request') return `requeued by ${detail}`;
+  if (type === 'enqueue') return `enqueued by ${detail} ${displayKey(key)}`;
+  return `${type} ${displayKey(key)} ${detail}`;
+}

@@ -1,0 +1,71 @@
+import { declaredKind, mirroredKinds } from '../sdk/declarations.ts';
+import { mirrorId } from './catalog.ts';
+import { type Outline, outlineOf } from './outline.ts';
+import type { LoadedController } from './runtime.ts';
+import type { StoredCluster } from '../store/store.ts';
+
+/** The controllers that a process has loaded, and where it works. It is JSON, and watchers publish theirs. */
+export interface Coverage {
+  controllers: { outline: Outline; version: string; kinds: string[] }[];
+  /** By member's id. `namespaces` is absent for all. */
+  clusters: Record<string, { enabled: string[]; namespaces?: readonly string[] | undefined }>;
+}
+
+export function coverageOf(controllers: LoadedController[], clusters: StoredCluster[]): Coverage {
+  return {
+    controllers: controllers.map(({ controller, version }) => ({
+      outline: outlineOf(controller),
+      version,
+      kinds: [...new Set(mirroredKinds(controller).map((kind) => mirrorId(declaredKind(controller, kind)!)))],
+    })),
+    clusters: Object.fromEntries(
+      clusters.map(({ id, namespaces, controllers: enabled }) => [
+        id,
+        { enabled: enabled.map(({ controller }) => controller.name), namespaces },
+      ]),
+    ),
+  };
+}
+
+function listOf(namespaces: (readonly string[] | undefined)[]): string {
+  if (namespaces.includes(undefined)) return 'all namespaces';
+  return [...new Set(namespaces.flatMap((each) => each ?? []))].sort().join(', ') || 'no namespace';
+}
+
+/**
+ * What keeps a worker's keys in one cluster from running, given the live watchers. Versions are not compared: those of
+ * one function differ between a handler and a watcher, and with settings that only its runs use.
+ */
+export function mismatchesIn(cluster: string, worker: Coverage, watchers: Coverage[]): string[] {
+  const { enabled, namespaces } = worker.clusters[cluster]!;
+  if (enabled.length === 0) return [];
+  if (watchers.length === 0) return ['No watcher is running, so changes go unseen'];
+  const present = watchers.filter(({ clusters }) => clusters[cluster]);
+  if (present.length === 0) {
+    return ["No watcher follows a worker's cluster: give both the same kubeconfig and --cluster-name"];
+  }
+  const problems = enabled.flatMap((name) => {
+    const kindsIn = ({ controllers }: Coverage): string[] | undefined =>
+      controllers.find(({ outline }) => outline.name === name)?.kinds;
+    if (!watchers.some(kindsIn)) {
+      return `No watcher has the controller ${name}, so it never runs: add its function to the watchers' --functions`;
+    }
+    const following = present.filter(({ clusters }) => clusters[cluster]!.enabled.includes(name));
+    if (following.length === 0) {
+      return `No watcher has ${name} enabled here, so it never runs: give watchers and workers the same --enable`;
+    }
+    const missing = kindsIn(worker)!.filter(
+      (kind) => !following.some((each) => kindsIn(each)!.includes(kind)),
+    );
+    if (missing.length === 0) return [];
+    return `No watcher follows ${missing.join(', ')} for ${name}: give watchers and workers the same version of it`;
+  });
+  const [ours, theirs] = [
+    listOf([namespaces]),
+    listOf(present.map((each) => each.clusters[cluster]!.namespaces)),
+  ];
+  if (ours !== theirs) {
+    problems.push(`The watchers follow ${theirs}, and a worker ${ours}: give both the same --namespaces`);
+  }
+  return problems;
+}

@@ -1,0 +1,36 @@
+import type { KubeClient } from '../../infra/kube/types.ts';
+import type { RedisSettings } from '../../infra/redis/connection.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import type { Metrics } from '../../infra/telemetry/metrics.ts';
+import type { Fleet } from './cluster.ts';
+import type { Controller } from '../sdk/controller.ts';
+
+export interface Cluster {
+  /** Shown in logs and metrics: a context's name, or `TENANT/NAME` for a cluster registered in the hub. */
+  name: string;
+  client: KubeClient;
+  /** Undefined for all. */
+  namespaces: readonly string[] | undefined;
+}
+
+export interface LoadedController {
+  controller: Controller;
+  /** A digest of its code and settings: equal in processes that run the same function. */
+  version: string;
+}
+
+/** What a role is started with. The caller closes the fleet; a role closes its own Redis connections. */
+export interface Runtime {
+  controllers: LoadedController[];
+  fleet: Fleet;
+  redis: RedisSettings;
+  log: Logger;
+  metrics: Metrics;
+}
+
+export interface Role {
+  /** Why the role cannot work yet, or undefined once it can. */
+  unready(): string | undefined;
+  /** Finishes or hands back its work. */
+  stop(): Promise<void>;
+}

@@ -1,0 +1,72 @@
+import type { Member, MemberChange, Registration } from './cluster.ts';
+import { actsAsHub } from './grants.ts';
+import { digest } from './catalog.ts';
+import type { LoadedController, Runtime } from './runtime.ts';
+
+/** A refused registration changes unannounced, so the digests are kept only this long. */
+const FRESH_MS = 250;
+/** No tenant has this name. */
+const WHOLE_FLEET = '';
+
+export function labelsOf({ labels }: Pick<Member, 'labels'>): string[] {
+  return Object.entries(labels)
+    .map((label) => label.join('='))
+    .sort();
+}
+
+function factsOf(registration: Registration): string {
+  const { ref, mode, namespaces, grants, member } = registration;
+  return JSON.stringify([ref.tenant, ref.name, labelsOf(registration), mode, namespaces, grants, member?.id]);
+}
+
+/**
+ * A controller's version in a cluster covers what it can see of the fleet: the cluster's labels and namespaces,
+ * and with `remote` the registrations. So a change to those runs every key as new code would, and neither downtime nor a worker that
+ * hears of it late can lose it.
+ */
+export class Versions {
+  readonly close: () => void;
+  private readonly runtime: Runtime;
+  private readonly digests = new Map<string, string>();
+  private clearedAt = 0;
+
+  constructor(runtime: Runtime) {
+    this.runtime = runtime;
+    this.close = runtime.fleet.subscribe(() => this.digests.clear());
+  }
+
+  /** What a worker announces, and what a watcher makes a resync with. */
+  ofRuns(member: Member, { controller, version }: LoadedController): string {
+    const seen = labelsOf(member);
+    if (controller.remote) {
+      seen.push(this.digestOf(actsAsHub(this.runtime.fleet, member) ? WHOLE_FLEET : member.ref.tenant));
+    }
+    if (member.namespaces) seen.push(digest(member.namespaces.toSorted()));
+    return seen.length > 0 ? `${version}.${digest(seen)}` : version;
+  }
+
+  /** The members in which a change may have changed a version. */
+  touchedBy({ before, after }: MemberChange): string[] {
+    const { fleet, controllers } = this.runtime;
+    const remote = controllers.filter(({ controller }) => controller.remote);
+    const { tenant } = (after ?? before)!.ref;
+    const seesIt = (member: Member): boolean =>
+      remote.some(
+        ({ controller }) => actsAsHub(fleet, member) || (!controller.hubOnly && member.ref.tenant === tenant),
+      );
+    return fleet.members().flatMap((member) => (member.id === after?.id || seesIt(member) ? member.id : []));
+  }
+
+  private digestOf(tenant: string): string {
+    if (performance.now() - this.clearedAt > FRESH_MS) {
+      this.digests.clear();
+      this.clearedAt = performance.now();
+    }
+    if (!this.digests.has(tenant)) {
+      const all = this.runtime.fleet.registrations();
+      const seen = all.filter(({ ref }) => tenant === WHOLE_FLEET || ref.tenant === tenant);
+      this.digests.set(tenant, digest(seen.map(factsOf).sort()));
+    }
+    return this.digests.get(tenant)!;
+  }
+}

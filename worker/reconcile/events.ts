@@ -1,0 +1,91 @@
+import { randomBytes } from 'node:crypto';
+import { isApiError } from '../../infra/kube/api-error.ts';
+import type { ApiRequest, ResourceType, Stored } from '../../infra/kube/types.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { digest } from '../model/catalog.ts';
+import type { EventInput } from '../sdk/context.ts';
+
+export type KubeEvent = EventInput & { regarding: Stored };
+
+const EVENTS: ResourceType = { group: '', version: 'v1', kind: 'Event', plural: 'events', namespaced: true };
+const MAX_PER_RUN = 25;
+const MAX_MESSAGE_LENGTH = 1024;
+const QUIET_AFTER_REFUSAL_MS = 10 * 60_000;
+
+function requestFor(controller: string, event: KubeEvent): ApiRequest & { namespace: string } {
+  const { apiVersion, kind, metadata } = event.regarding;
+  // The API server takes Events about cluster-scoped objects only in `default`.
+  const namespace = metadata.namespace ?? 'default';
+  const now = new Date().toISOString().replace(/\.\d+/, '');
+  const body = {
+    apiVersion: 'v1',
+    kind: 'Event',
+    metadata: { name: `${metadata.name.slice(0, 200)}.${randomBytes(8).toString('hex')}`, namespace },
+    involvedObject: {
+      apiVersion,
+      kind,
+      name: metadata.name,
+      namespace: metadata.namespace,
+      uid: metadata.uid,
+    },
+    type: event.type ?? 'Normal',
+    reason: event.reason,
+    message: event.message.slice(0, MAX_MESSAGE_LENGTH),
+    source: { component: controller },
+    reportingComponent: controller,
+    firstTimestamp: now,
+    lastTimestamp: now,
+    count: 1,
+  };
+  return { method: 'POST', type: EVENTS, namespace, body };
+}
+
+/** Records the Events of one cluster. */
+export class EventRecorder {
+  private readonly warnedAt = new Map<string, number>();
+  private readonly log: Logger;
+
+  constructor(log: Logger) {
+    this.log = log;
+  }
+
+  /** Sends those that are not among `earlier`, and returns what the key's next run should take as sent. */
+  async record(
+    controller: string,
+    events: KubeEvent[],
+    earlier: readonly string[],
+    request: (request: ApiRequest, regarding: Stored) => Promise<unknown>,
+  ): Promise<string[]> {
+    const distinct = new Map(
+      events.map((event) => [
+        digest([event.regarding.metadata.uid, event.type, event.reason, event.message]),
+        event,
+      ]),
+    );
+    const fresh = [...distinct].filter(([id]) => !earlier.includes(id));
+    for (const [id] of fresh.splice(MAX_PER_RUN)) distinct.delete(id);
+    await Promise.all(
+      fresh.map(async ([id, event]) => {
+        const post = requestFor(controller, event);
+        try {
+          await request(post, event.regarding);
+        } catch (error) {
+          if (isApiError(error, 403)) return this.noteRefusal(post.namespace, error.message);
+          distinct.delete(id);
+          this.log.debug(`an Event was not recorded: ${messageOf(error)}`);
+        }
+      }),
+    );
+    return [...distinct.keys()];
+  }
+
+  private noteRefusal(namespace: string, message: string): void {
+    const now = performance.now();
+    for (const [warned, at] of this.warnedAt)
+      if (now - at > QUIET_AFTER_REFUSAL_MS) this.warnedAt.delete(warned);
+    if (this.warnedAt.has(namespace) || message.includes('being terminated')) return;
+    this.warnedAt.set(namespace, now);
+    this.log.warn(`no permission to create events in namespace ${namespace}`);
+  }
+}

@@ -1,0 +1,153 @@
+import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { statSync } from 'node:fs';
+import { basename, resolve } from 'node:path';
+import type { Writable } from 'node:stream';
+import { z } from 'zod';
+import { executablesIn, isExecutable } from '../../infra/os/executables.ts';
+import { tethered } from '../../infra/os/tether.ts';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { allowWindDown } from '../../infra/os/wind-down.ts';
+import { ExecError } from '../sdk/errors.ts';
+import type { ExecOptions, ExecResult } from '../sdk/programs.ts';
+
+const STDERR_BYTES = 64 * 1024;
+/** A process that left the session is out of the tether's reach, and may keep the pipes open for ever. */
+const DRAIN_MS = 2000;
+const SYSTEM_PATH = '/usr/bin:/bin';
+
+const text = z.string().refine((value) => !value.includes('\0'), 'must not contain a NUL');
+const milliseconds = z.number().max(2 ** 31 - 1);
+
+/** Its messages quote no value, since one may be a secret. */
+const Command = z.strictObject({
+  program: text.min(1),
+  args: z.array(text),
+  env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), text.optional()).default({}),
+  cwd: text.optional(),
+  stdin: z.string().optional(),
+  beforeStart: z
+    .custom<NonNullable<ExecOptions['beforeStart']>>(
+      (value) => typeof value === 'function',
+      'must be a function',
+    )
+    .optional(),
+  timeout: milliseconds.positive().optional(),
+  // Node cannot make a string of much more than twice this.
+  maxOutput: z
+    .int()
+    .min(0)
+    .max(256 * 2 ** 20)
+    .default(16 * 2 ** 20),
+  lowPriority: z.boolean().default(false),
+  stopSignal: z.enum(['SIGTERM', 'SIGINT']).default('SIGTERM'),
+  killAfter: milliseconds.min(0).default(1000),
+});
+type Command = z.output<typeof Command>;
+
+function locate(program: string, searchPath: string | undefined): string {
+  const isPath = program.includes('/');
+  const [found] = isPath ? [resolve(program)].filter(isExecutable) : executablesIn(searchPath, program);
+  if (found) return found;
+  throw new ExecError(
+    'NotFound',
+    `${JSON.stringify(program)} is not an executable file${isPath ? '' : ' in PATH'}`,
+  );
+}
+
+/** Settles only once the program and all that it started are gone. */
+export async function exec(
+  signal: AbortSignal,
+  program: string,
+  args: readonly string[] = [],
+  options: ExecOptions = {},
+): Promise<ExecResult> {
+  const parsed = Command.safeParse({ ...options, program, args });
+  if (!parsed.success) {
+    const [{ path, message }] = parsed.error.issues as [z.core.$ZodIssue];
+    throw new TypeError(`ctx.exec: ${path.join('.') || 'options'}: ${message}`);
+  }
+  const { cwd } = parsed.data;
+  if (cwd !== undefined && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory()) {
+    throw new ExecError('NotFound', `${JSON.stringify(cwd)} is not a directory`);
+  }
+  signal.throwIfAborted();
+  return run(parsed.data, signal);
+}
+
+async function run(command: Command, signal: AbortSignal): Promise<ExecResult> {
+  const { program, args, cwd, timeout, maxOutput, lowPriority, stopSignal, killAfter } = command;
+  const env = { PATH: process.env.PATH, ...command.env };
+  // Set from outside, the priority could miss the program's first threads.
+  const nice = lowPriority ? [locate('nice', `${SYSTEM_PATH}:${process.env.PATH}`), '-n', '15'] : [];
+  const onCue = command.stdin !== undefined || command.beforeStart !== undefined;
+  const child = spawn(...tethered([...nice, locate(program, env.PATH), ...args], onCue), {
+    detached: true,
+    cwd,
+    env,
+    stdio: ['pipe', 'pipe', 'pipe', 'ignore', onCue ? 'pipe' : 'ignore'],
+  }) as ChildProcessWithoutNullStreams;
+  if (child.pid === undefined) throw (await once(child, 'error'))[0];
+  const group = -child.pid;
+  const closed = new Promise((done) => child.once('close', done));
+  // A program need not read its input.
+  const input = (child.stdio[4] as Writable | null)?.on('error', () => {});
+
+  const stdout: Buffer[] = [];
+  let [stdoutBytes, stderr] = [0, Buffer.alloc(0)];
+  let stopped: (() => unknown) | undefined;
+  let killer: NodeJS.Timeout | undefined;
+  let endWindDown: (() => void) | undefined;
+  function stop(why: () => unknown): void {
+    if (stopped) return;
+    stopped = why;
+    if (!input?.writableEnded) input?.destroy();
+    if (child.exitCode !== null || child.signalCode !== null) return;
+    try {
+      process.kill(group, stopSignal);
+    } catch {
+      // It has just ended.
+    }
+    // With the program gone, the tether kills the rest.
+    killer = setTimeout(() => child.kill('SIGKILL'), killAfter);
+    endWindDown = allowWindDown(killAfter);
+  }
+  const stopAtLimit = (reason: ExecError['reason'], what: string): void =>
+    stop(() => new ExecError(reason, `${basename(program)} ${what}`, stderr.toString()));
+  const abort = (): void => stop(() => signal.reason);
+
+  child.stdout.on('data', (chunk: Buffer) => {
+    stdoutBytes += chunk.length;
+    if (stdoutBytes <= maxOutput) stdout.push(chunk);
+    else stopAtLimit('OutputTooLarge', `wrote more than ${maxOutput} bytes`);
+  });
+  child.stderr.on(
+    'data',
+    (chunk: Buffer) => (stderr = Buffer.concat([stderr, chunk]).subarray(-STDERR_BYTES)),
+  );
+  signal.addEventListener('abort', abort);
+  const timer = timeout && setTimeout(stopAtLimit, timeout, 'Timeout', `timed out after ${timeout / 1000} s`);
+  if (input) {
+    Promise.resolve(child.pid)
+      .then(command.beforeStart)
+      .then(
+        () => input.end(`\n${command.stdin ?? ''}`),
+        (error: unknown) => stop(() => error),
+      );
+  }
+
+  const status = await new Promise<ExecResult['status']>((done) =>
+    child.once('exit', (code, name) => done(code ?? name!)),
+  );
+  clearTimeout(timer);
+  clearTimeout(killer);
+  endWindDown?.();
+  input?.destroy();
+  signal.removeEventListener('abort', abort);
+  // The second wait reads what is in the pipes, should a blocked event loop have used up the first.
+  if (!(await settlesWithin(closed, DRAIN_MS))) await settlesWithin(closed, 100);
+  child.stdout.destroy();
+  child.stderr.destroy();
+  if (stopped) throw stopped();
+  return { status, stdout: Buffer.concat(stdout).toString(), stderr: stderr.toString() };
+}

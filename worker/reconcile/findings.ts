@@ -1,0 +1,154 @@
+import { createHash } from 'node:crypto';
+import { z } from 'zod';
+import {
+  type FindingsChange,
+  type Listed,
+  listText,
+  type PartRecord,
+  type Prepared,
+  storeFindings,
+} from '../store/findings/findings.ts';
+import type { HeldKey } from '../store/workqueue/key-runs.ts';
+import { LOCK_MS } from '../store/workqueue/scheduling.ts';
+import type { Shard } from '../store/keyspace.ts';
+import { SEVERITIES, totalsOf } from '../model/findings.ts';
+import { mirrorId } from '../model/catalog.ts';
+import { keyText } from '../model/key.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { declaredKind } from '../sdk/declarations.ts';
+import type { Publication } from '../sdk/findings.ts';
+import type { Kind } from '../sdk/kind.ts';
+import type { ObjectKey } from '../sdk/kind.ts';
+import { isDnsLabel } from '../sdk/names.ts';
+
+const MAX_PARTS = 100;
+const MAX_LISTED_IN_PART = 5000;
+const MAX_LISTED = 20_000;
+const RETRY_MS = 100;
+const UNPRINTABLE = /[\p{Cc}\p{Cs}]+/gu;
+
+const word = (most: number): z.ZodString =>
+  z
+    .string()
+    .min(1)
+    .max(most)
+    .regex(/^[^\p{Cc}\p{Cs}]*$/u, 'must have no control characters');
+
+const prose = (most: number): z.ZodType<string, string | undefined> =>
+  z
+    .string()
+    .transform((text) => text.slice(0, most).replace(UNPRINTABLE, ' ').trim())
+    .default('');
+
+/** Built on first use, since most workers publish nothing. */
+const Checked = z.lazy(() => {
+  const severity = z.enum(SEVERITIES);
+  return z.strictObject({
+    subject: z.object({
+      kind: z.object({ kind: word(63), namespaced: z.boolean() }),
+      namespace: z
+        .string()
+        .refine((name) => name === '' || isDnsLabel(name), 'must be the name of a namespace')
+        .optional(),
+      name: word(1024),
+    }),
+    parts: z
+      .array(
+        z.strictObject({
+          name: prose(253),
+          image: prose(512),
+          findings: z.array(z.object({ id: word(128), severity, detail: prose(200) })),
+          totals: z.partialRecord(severity, z.int().min(0).max(1e9).optional()).optional(),
+          error: prose(500),
+          pending: z.boolean().default(false),
+        }),
+      )
+      .max(MAX_PARTS),
+    version: word(256).optional(),
+  });
+});
+
+function checked(publication: Publication): z.output<typeof Checked> {
+  const result = Checked.safeParse(publication);
+  if (result.success) return result.data;
+  const { path, message } = result.error.issues[0]!;
+  throw new TypeError(`Cannot publish findings: ${path.join('.') || 'the publication'}: ${message}`);
+}
+
+const compare = (a: string, b: string): number => (a < b ? -1 : a > b ? 1 : 0);
+
+/** One order for any input, so that equal findings make equal lists. */
+function worstFirst(a: Listed, b: Listed): number {
+  const bySeverity = SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
+  return bySeverity || compare(a.id, b.id) || compare(a.detail, b.detail);
+}
+
+/** The most that each part may list, so that short lists stay whole and the long ones share what is left. */
+function allowance(lengths: number[]): number {
+  let room = MAX_LISTED;
+  for (const [i, length] of lengths.toSorted((a, b) => a - b).entries()) {
+    const share = Math.min(MAX_LISTED_IN_PART, Math.floor(room / (lengths.length - i)));
+    if (length > share) return share;
+    room -= length;
+  }
+  return MAX_LISTED_IN_PART;
+}
+
+/** Checks a publication and brings it into the form that is stored. Throws a `TypeError` that names a mistake. */
+export function prepareFindings(
+  { controller, key }: { controller: Controller; key: ObjectKey },
+  publication: Publication | null,
+): FindingsChange {
+  if (!controller.findings) {
+    throw new TypeError(
+      `Cannot publish findings: add \`findings: true\` to the controller ${controller.name}`,
+    );
+  }
+  if (publication === null) return 'withdraw';
+  const { subject, parts, version } = checked(publication);
+  const { kind } = publication.subject;
+  const namespace = kind.namespaced ? subject.namespace || key.namespace : '';
+  if (namespace === undefined) {
+    throw new TypeError(`Cannot publish findings: the ${kind.kind} "${subject.name}" needs a namespace`);
+  }
+
+  const most = allowance(parts.map(({ findings }) => findings.length));
+  const lists = new Map<string, string>();
+  const records = parts.map(({ findings, totals: given, ...part }, i): PartRecord => {
+    const counted = totalsOf(() => 0);
+    for (const { severity } of findings) counted[severity]++;
+    const listed = findings.sort(worstFirst).slice(0, most);
+    const text = listText(listed);
+    const list = text && createHash('sha256').update(text).digest('base64url').slice(0, 22);
+    if (list) lists.set(list, text);
+    // A failure without words must still not read as clean.
+    const error = part.error || (publication.parts[i]!.error === undefined ? '' : 'The scan failed');
+    const totals = totalsOf((severity) => Math.max(counted[severity], given?.[severity] ?? 0));
+    return { ...part, error, totals, list, listed: listed.length };
+  });
+
+  const mirrorOf = (each: Kind): string => mirrorId(declaredKind(controller, each) ?? each);
+  const needs: Prepared['needs'] = [[mirrorOf(kind), keyText({ namespace, name: subject.name })]];
+  if (controller.for) needs.push([mirrorOf(controller.for), keyText(key)]);
+  return {
+    subject: { kind: kind.kind, namespace, name: subject.name },
+    needs,
+    parts: records,
+    version,
+    lists,
+  };
+}
+
+/** Throws if Redis stays out of reach. The lock then expires, and the key runs again. */
+export async function keepFindings(shard: Shard, held: HeldKey, change: FindingsChange): Promise<void> {
+  const deadline = performance.now() + LOCK_MS;
+  for (;;) {
+    try {
+      return await storeFindings(shard, held, change);
+    } catch (error) {
+      if (performance.now() > deadline) throw error;
+      await pause(RETRY_MS);
+    }
+  }
+}

@@ -1,0 +1,221 @@
+import { createHash } from 'node:crypto';
+import { promisify } from 'node:util';
+import { gunzip, gzip } from 'node:zlib';
+import { decodeJson, encodeJson } from '../../infra/kube/json.ts';
+import type { NewResult, Wanted } from '../store/leases/leases.ts';
+import { RESULT_OVERHEAD_BYTES } from '../store/leases/shared-results.ts';
+import type { Log } from '../sdk/context.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { BusyError } from '../sdk/errors.ts';
+import type { Lease, LeaseOptions, ShareOptions } from '../sdk/sharing.ts';
+import { checkOptions } from '../sdk/unknown-option.ts';
+import type { Commons, Grant } from './commons.ts';
+
+const MIB = 2 ** 20;
+const DEFAULT_SHARED_BYTES = 64 * MIB;
+const MAX_STORED_BYTES = 4 * MIB;
+const MAX_JSON_BYTES = 64 * MIB;
+const MAX_TTL_MS = 365 * 24 * 3_600_000;
+const MAX_LEASES_AT_ONCE = 16;
+
+export interface SharingSetup {
+  commons: Commons;
+  controller: Controller;
+  log: Log;
+  signal: AbortSignal;
+  /** Gains the name of each lease that the key queues for. */
+  waits: Set<string>;
+}
+
+/** A grant whose work is going on. */
+interface Turn {
+  grant: Grant;
+  names: string[];
+  ended: Promise<void>;
+  end(): void;
+}
+
+async function unpack(stored: string): Promise<string> {
+  return (
+    await promisify(gunzip)(Buffer.from(stored, 'base64'), { maxOutputLength: MAX_JSON_BYTES })
+  ).toString();
+}
+
+/** In a wrapper, so that `undefined` is a result too. */
+const toJson = (value: unknown): string => encodeJson({ value });
+const fromJson = <T>(json: string): T => (decodeJson(json) as { value: T }).value;
+
+function checkedTtl(ttl: unknown): number {
+  if (typeof ttl === 'number' && ttl >= 0) return Math.ceil(Math.min(ttl, MAX_TTL_MS));
+  throw new TypeError(`The ttl of a shared result must be milliseconds, not ${String(ttl)}`);
+}
+
+/** The leases and shared results of one call of a function. */
+export class RunSharing {
+  private readonly setup: SharingSetup;
+  private readonly programsEnded: () => Promise<unknown>;
+  private readonly turns = new Set<Turn>();
+  private readonly calls = new Set<Promise<unknown>>();
+  /** The JSON of results that this run is getting, by name. */
+  private readonly getting = new Map<string, Promise<string>>();
+  /** One request at a time, so that each knows what the run holds. */
+  private asking: Promise<unknown> = Promise.resolve();
+
+  constructor(setup: SharingSetup, programsEnded: () => Promise<unknown>) {
+    this.setup = setup;
+    this.programsEnded = programsEnded;
+  }
+
+  async lease<T>(options: LeaseOptions | LeaseOptions[], work: (lease: Lease) => Promise<T> | T): Promise<T> {
+    const wanted = this.wanted(options);
+    if (wanted.length === 0) throw new TypeError('ctx.lease needs at least one lease');
+    return this.track(async () => {
+      // Results have names of their own, so none can be found here.
+      const turn = (await this.acquire(wanted)) as Turn;
+      try {
+        this.setup.signal.throwIfAborted();
+        return await work({ id: turn.grant.id });
+      } finally {
+        await this.release(turn);
+      }
+    });
+  }
+
+  /** Each caller gets a copy that has been through JSON, so the one that computed it sees what the others do. */
+  async share<T>(options: ShareOptions<T>, compute: () => Promise<T> | T): Promise<T> {
+    checkOptions('share', options, ['name', 'ttl', 'lease']);
+    const name = this.nameOf('result', options.name);
+    const wanted = [{ name, limit: 1 }, ...this.wanted(options.lease ?? [])];
+    if (typeof options.ttl !== 'function') checkedTtl(options.ttl);
+    let json = this.getting.get(name);
+    if (!json) {
+      json = this.track(() => this.get(wanted, options, compute)).finally(() => this.getting.delete(name));
+      this.getting.set(name, json);
+    }
+    return fromJson(await json);
+  }
+
+  async shared<T>(name: string): Promise<T | undefined> {
+    const stored = await this.setup.commons.read(this.nameOf('result', name));
+    return stored === undefined ? undefined : fromJson<T>(await unpack(stored));
+  }
+
+  /** Resolves when no call is under way. */
+  async idle(): Promise<void> {
+    while (this.calls.size > 0) await Promise.allSettled(this.calls);
+  }
+
+  /** Frees what the function still holds. Call it once the signal has aborted. */
+  async close(): Promise<void> {
+    await this.asking;
+    await Promise.all([...this.turns].map((turn) => this.release(turn)));
+  }
+
+  private async get<T>(
+    wanted: Wanted[],
+    { ttl }: ShareOptions<T>,
+    compute: () => Promise<T> | T,
+  ): Promise<string> {
+    const turn = await this.acquire(wanted);
+    if (typeof turn === 'string') return unpack(turn);
+    const { signal } = this.setup;
+    let result: NewResult | undefined;
+    try {
+      signal.throwIfAborted();
+      const value = await compute();
+      // A computation that was cut short may have caught the abort, and returned it as a failure.
+      signal.throwIfAborted();
+      const json = toJson(value);
+      result = await this.pack(json, checkedTtl(typeof ttl === 'function' ? ttl(value) : ttl));
+      return json;
+    } finally {
+      await this.release(turn, result);
+    }
+  }
+
+  private async pack(json: string, ttl: number): Promise<NewResult | undefined> {
+    if (ttl === 0) return undefined;
+    const { controller, log } = this.setup;
+    const maxBytes = controller.maxSharedBytes ?? DEFAULT_SHARED_BYTES;
+    const bytes = Buffer.byteLength(json);
+    const text = bytes <= MAX_JSON_BYTES ? (await promisify(gzip)(json)).toString('base64') : undefined;
+    if (text && text.length <= Math.min(MAX_STORED_BYTES, maxBytes - RESULT_OVERHEAD_BYTES)) {
+      return { text, ttl, maxBytes };
+    }
+    log.warn(
+      { bytes, storedBytes: text?.length },
+      'a result is too large to share, so each run computes its own',
+    );
+    return undefined;
+  }
+
+  /**
+   * Resolves to a stored result, or to a turn. A run that stands in its own way waits here: if it queued, its own
+   * release would run it again, to meet itself as before.
+   */
+  private async acquire(wanted: Wanted[]): Promise<Turn | string> {
+    for (;;) {
+      const asked = this.asking.then(() => this.ask(wanted));
+      this.asking = asked.catch(() => {});
+      const answer = await asked;
+      if (!Array.isArray(answer)) return answer;
+      await Promise.race(answer.map(({ ended }) => ended));
+    }
+  }
+
+  private async ask(wanted: Wanted[]): Promise<Turn | string | Turn[]> {
+    const { commons, signal, waits } = this.setup;
+    signal.throwIfAborted();
+    const names = wanted.map(({ name }) => name);
+    const own = [...this.turns].filter((turn) => turn.names.some((name) => names.includes(name)));
+    const answer = await commons.acquire(wanted, own.length === 0);
+    if (answer.state === 'ready') return answer.result;
+    if (answer.state === 'busy') {
+      if (own.length > 0) return own;
+      waits.add(answer.name);
+      throw new BusyError('Waiting for its turn at a lease or a shared result');
+    }
+    let end!: () => void;
+    const ended = new Promise<void>((resolve) => (end = resolve));
+    const turn = { grant: answer, names, ended, end };
+    this.turns.add(turn);
+    return turn;
+  }
+
+  private async release(turn: Turn, result?: NewResult): Promise<void> {
+    // After an abort the work may end before a program that the lease covers has stopped.
+    if (this.setup.signal.aborted) await this.programsEnded();
+    await turn.grant.release(result);
+    this.turns.delete(turn);
+    turn.end();
+  }
+
+  private track<T>(call: () => Promise<T>): Promise<T> {
+    const tracked = call().finally(() => this.calls.delete(tracked));
+    this.calls.add(tracked);
+    return tracked;
+  }
+
+  private wanted(options: LeaseOptions | LeaseOptions[]): Wanted[] {
+    const wanted = [options].flat().map((lease) => {
+      checkOptions('lease', lease, ['name', 'limit']);
+      const name = this.nameOf('lease', lease?.name);
+      const { limit = 1 } = lease;
+      if (Number.isSafeInteger(limit) && limit > 0) return { name, limit };
+      throw new TypeError(`The limit of a lease must be a positive whole number, not ${String(limit)}`);
+    });
+    if (wanted.length > MAX_LEASES_AT_ONCE || new Set(wanted.map(({ name }) => name)).size < wanted.length) {
+      throw new TypeError(`Take at most ${MAX_LEASES_AT_ONCE} leases at once, each with a name of its own`);
+    }
+    return wanted;
+  }
+
+  /** A whole digest: tenants choose parts of names, and a collision would give one another's result. */
+  private nameOf(sort: 'lease' | 'result', name: unknown): string {
+    if (typeof name !== 'string' || name === '') throw new TypeError(`A ${sort} needs a name`);
+    const digest = createHash('sha256')
+      .update(JSON.stringify([sort, name]))
+      .digest('base64url');
+    return `${this.setup.controller.name}:${digest}`;
+  }
+}

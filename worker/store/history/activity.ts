@@ -1,0 +1,103 @@
+import { defineScript, type Shard } from '../keyspace.ts';
+
+export const STEP_MS = 10_000;
+/** An hour. */
+export const KEPT_STEPS = 360;
+/** The upper ends of a histogram's bins. One more bin holds the rest. */
+const BOUNDS_MS = [1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 15_000, 60_000, 300_000];
+const BINS = BOUNDS_MS.length + 1;
+
+/** What happened in one cluster during one step. */
+export interface Activity {
+  /** Its start in epoch milliseconds, divided by `STEP_MS`. */
+  step: number;
+  /** The most keys that were seen waiting. */
+  depth: number;
+  runs: number;
+  failures: number;
+  writes: number;
+  /** Runs by bin: from due to started, and from started to ended. */
+  waited: number[];
+  took: number[];
+}
+
+export interface CountedRun {
+  failed: boolean;
+  writes: number;
+  waitedMs: number;
+  durationMs: number;
+}
+
+/**
+ * Lua for a cluster's `activity`: a list with one entry for each step in which something happened. An entry is a JSON
+ * array of the step, the depth, and the counts of `countsOf`.
+ */
+export const ACTIVITY = `
+local function noteActivity(depth, counts)
+  local list, step = base .. 'activity', math.floor(now / ${STEP_MS})
+  local last = redis.call('LINDEX', list, -1)
+  local entry = last and cjson.decode(last)
+  local isNew = not entry or entry[1] < step
+  if isNew then entry = { step, 0 } elseif #counts == 0 and depth <= entry[2] then return end
+  entry[2] = math.max(entry[2], depth)
+  for i, count in ipairs(counts) do entry[i + 2] = (entry[i + 2] or 0) + count end
+  if not isNew then return redis.call('LSET', list, -1, cjson.encode(entry)) end
+  redis.call('RPUSH', list, cjson.encode(entry))
+  redis.call('LTRIM', list, -${KEPT_STEPS}, -1)
+  redis.call('PEXPIRE', list, ${KEPT_STEPS * STEP_MS})
+end
+local function noteDepth(depth)
+  if depth > 0 then noteActivity(depth, {}) end
+end
+`;
+
+const zeros = (length: number): number[] => Array<number>(length).fill(0);
+
+function binOf(ms: number): number {
+  const bin = BOUNDS_MS.findIndex((bound) => ms <= bound);
+  return bin < 0 ? BOUNDS_MS.length : bin;
+}
+
+/** The `counts` of `noteActivity`, as JSON. */
+export function countsOf(runs: CountedRun[]): string {
+  const [waited, took] = [zeros(BINS), zeros(BINS)];
+  let [failures, writes] = [0, 0];
+  for (const run of runs) {
+    failures += Number(run.failed);
+    writes += run.writes;
+    waited[binOf(run.waitedMs)]!++;
+    took[binOf(run.durationMs)]!++;
+  }
+  return JSON.stringify([runs.length, failures, writes, ...waited, ...took]);
+}
+
+const read = defineScript<[number, string[]]>(
+  'read-activity',
+  `
+local step = math.floor(now / ${STEP_MS})
+return { step, redis.call('LRANGE', base .. 'activity', -math.max(1, math.min(step - ARGV[1] + 1, ${KEPT_STEPS})), -1) }`,
+);
+
+/** The steps from `since` on, oldest first, without the idle ones. Only the `current` step can still change. */
+export async function readActivity(shard: Shard, since = 0): Promise<{ current: number; steps: Activity[] }> {
+  const [current, entries] = await read(shard, since);
+  const steps = entries.map((json): Activity => {
+    const [step = 0, depth = 0, runs = 0, failures = 0, writes = 0, ...rest] = JSON.parse(json) as number[];
+    const bins = rest.length > 0 ? rest : zeros(2 * BINS);
+    return { step, depth, runs, failures, writes, waited: bins.slice(0, BINS), took: bins.slice(BINS) };
+  });
+  return { current, steps: steps.filter(({ step }) => step >= since && step > current - KEPT_STEPS) };
+}
+
+/** Estimates a quantile in milliseconds from a histogram, or the sum of several. Undefined without a run. */
+export function quantileOf(bins: number[], quantile: number): number | undefined {
+  let rank = quantile * bins.reduce((sum, count) => sum + count, 0);
+  for (const [bin, count] of bins.entries()) {
+    if (count > 0 && rank <= count) {
+      const lower = BOUNDS_MS[bin - 1] ?? 0;
+      return lower + (((BOUNDS_MS[bin] ?? lower) - lower) * rank) / count;
+    }
+    rank -= count;
+  }
+  return undefined;
+}

@@ -1,0 +1,112 @@
+import type { RedisClient } from '../../../infra/redis/connection.ts';
+import { defineScript, type Shard } from '../keyspace.ts';
+
+/** A worker that has not been heard from for this long is taken for dead. */
+const LIFE_MS = 6000;
+
+export interface BreakerReport {
+  /** A member's id. */
+  cluster: string;
+  state: 'open' | 'half-open';
+  /** In epoch milliseconds. */
+  since: number;
+  reason: string;
+}
+
+export interface RunReport {
+  /** A member's id. */
+  cluster: string;
+  controller: string;
+  key: string;
+  /** In epoch milliseconds. */
+  startedAt: number;
+}
+
+/** A difference between a worker and the watchers that keeps keys from running. */
+export interface Mismatch {
+  /** It is fit for the tenant of each cluster to read. */
+  problem: string;
+  /** Members' ids. */
+  clusters: string[];
+}
+
+/** What a worker says of itself. It covers every tenant, so filter it by `cluster` before you show it to one. */
+export interface WorkerReport {
+  id: string;
+  host: string;
+  version: string;
+  /** In epoch milliseconds. */
+  startedAt: number;
+  concurrency: number;
+  controllers: { name: string; version: string }[];
+  running: number;
+  /** The oldest of the runs in progress. */
+  runs: RunReport[];
+  /** Every run that is stuck. Absent if there is none. */
+  stuck?: RunReport[] | undefined;
+  /** Absent if there is none. */
+  mismatches?: Mismatch[] | undefined;
+  /** Those that are not closed. */
+  breakers: BreakerReport[];
+}
+
+/** Workers belong to no cluster. A member's id always has a dot, so none can share this tag. */
+const boardOf = (redis: RedisClient, prefix: string): Shard => ({ redis, base: `${prefix}:{workers}:` });
+
+const announce = defineScript<null>(
+  'announce-worker',
+  `
+local reports, alive = base .. 'reports', base .. 'alive'
+redis.call('ZADD', alive, ARGV[2] == '' and 0 or now + ${LIFE_MS}, ARGV[1])
+redis.call('HSET', reports, ARGV[1], ARGV[2])
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', alive, '-inf', now)) do
+  redis.call('ZREM', alive, id)
+  redis.call('HDEL', reports, id)
+end
+redis.call('PEXPIRE', reports, ${LIFE_MS})
+redis.call('PEXPIRE', alive, ${LIFE_MS})`,
+);
+
+export async function announceWorker(
+  redis: RedisClient,
+  prefix: string,
+  report: WorkerReport,
+): Promise<void> {
+  await announce(boardOf(redis, prefix), report.id, JSON.stringify(report));
+}
+
+export async function withdrawWorker(redis: RedisClient, prefix: string, id: string): Promise<void> {
+  await announce(boardOf(redis, prefix), id, '');
+}
+
+const read = defineScript<string[]>(
+  'read-workers',
+  `
+local reports = {}
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', base .. 'alive', now, '+inf')) do
+  reports[#reports + 1] = redis.call('HGET', base .. 'reports', id) or nil
+end
+return reports`,
+);
+
+/** The live workers, oldest first. */
+export async function readWorkers(redis: RedisClient, prefix: string): Promise<WorkerReport[]> {
+  const reports = (await read(boardOf(redis, prefix))).map((json) => JSON.parse(json) as WorkerReport);
+  return reports.sort((a, b) => a.startedAt - b.startedAt || a.id.localeCompare(b.id));
+}
+
+/** The stuck runs of every worker by their cluster's id, oldest first. */
+export function stuckRunsOf(workers: WorkerReport[]): Map<string, RunReport[]> {
+  const byCluster = new Map<string, RunReport[]>();
+  for (const run of workers.flatMap(({ stuck = [] }) => stuck).sort((a, b) => a.startedAt - b.startedAt)) {
+    if (!byCluster.has(run.cluster)) byCluster.set(run.cluster, []);
+    byCluster.get(run.cluster)!.push(run);
+  }
+  return byCluster;
+}
+
+/** Each worker has a breaker of its own for a cluster. This is the worst of them, or undefined if all are closed. */
+export function breakerOf(workers: WorkerReport[], cluster: string): BreakerReport | undefined {
+  const reports = workers.flatMap(({ breakers }) => breakers.filter((report) => report.cluster === cluster));
+  return reports.find(({ state }) => state === 'open') ?? reports[0];
+}

@@ -1,0 +1,57 @@
+import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import { pause } from '../../../infra/primitives/waiting.ts';
+import { objectFiles } from '../../testing/read-objects.ts';
+import { findModule, readSourceFiles } from '../../manager/loader/source-files.ts';
+
+const POLL_MS = 250;
+/** An editor may save in several steps, and a formatter may follow it. */
+const QUIET_MS = 75;
+
+/**
+ * Tells when the text of the user's modules, of what they import, or of the examples has changed. It reads the files
+ * again and again: file events miss a save by rename, a directory that is new, and a change on a mounted volume.
+ */
+export class SourceWatcher {
+  private readonly modules: string[];
+  private readonly examples: string[];
+  private texts: unknown;
+
+  constructor(functions: string[], examples: string[] = []) {
+    // Any other entry is the name of a bundled function.
+    this.modules = functions.filter((entry) => /[./]/.test(entry)).map((entry) => resolve(entry));
+    this.examples = examples;
+    this.texts = this.read();
+  }
+
+  get isWatching(): boolean {
+    return this.modules.length + this.examples.length > 0;
+  }
+
+  /** Resolves once the files differ from when it last resolved, or when the signal aborts. */
+  async changed(signal: AbortSignal): Promise<void> {
+    for (let previous = this.texts; !signal.aborted;) {
+      await pause(isDeepStrictEqual(previous, this.texts) ? POLL_MS : QUIET_MS, signal);
+      const current = this.read();
+      if (isDeepStrictEqual(current, previous) && !isDeepStrictEqual(current, this.texts)) {
+        this.texts = current;
+        return;
+      }
+      previous = current;
+    }
+  }
+
+  /** A file that cannot be read is one more state, whose error the reload shows. */
+  private read(): unknown {
+    try {
+      return [
+        this.modules.map(findModule).map((file) => file && readSourceFiles(file)),
+        this.examples.flatMap(objectFiles).map((file) => readFileSync(file, 'utf8')),
+      ];
+    } catch (error) {
+      return messageOf(error);
+    }
+  }
+}

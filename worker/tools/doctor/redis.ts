@@ -1,0 +1,81 @@
+import { once } from 'node:events';
+import { inspectRedis, mastersOf } from '../../../infra/redis/check.ts';
+import { connectRedis, type RedisClient, type RedisSettings } from '../../../infra/redis/connection.ts';
+import { outageOf } from '../../../infra/redis/outage-log.ts';
+import { LAYOUT_VERSION } from '../../store/keyspace.ts';
+import { describeRedis } from '../../../infra/redis/settings.ts';
+import { createLogger } from '../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
+import { processFindings } from './processes.ts';
+
+const OLDEST_MAJOR = 7;
+
+export async function examineRedis(
+  settings: RedisSettings | undefined,
+  signal: AbortSignal,
+): Promise<Section> {
+  if (!settings) {
+    const reason = 'None is given, so `run` would start a private one. Set REDIS_URL to check yours';
+    return { subject: 'Redis', address: undefined, findings: [skipped('connection', reason)] };
+  }
+  const client = connectRedis(settings, 'store', await createLogger('silent', false));
+  const findings: Finding[] = [];
+  try {
+    await once(client, 'ready', { signal });
+    findings.push(...(await serverFindings(client, settings)));
+    const layout = await layoutFinding(client, settings.prefix, signal);
+    findings.push(layout);
+    if (layout.status === 'ok') findings.push(...(await processFindings(client, settings.prefix)));
+  } catch (error) {
+    const cause = signal.aborted
+      ? 'No answer in time'
+      : messageOf(error).replace(/, with args beginning.*/s, '');
+    const explanation = outageOf(settings)?.replace('; waiting for it', '');
+    const fix = 'Check that Redis runs, and the REDIS_ variables';
+    findings.push(failure('connection', explanation ? `${explanation} (${cause})` : cause, fix));
+  } finally {
+    client.disconnect();
+  }
+  return { subject: 'Redis', address: describeRedis(settings), findings };
+}
+
+async function serverFindings(client: RedisClient, settings: RedisSettings): Promise<Finding[]> {
+  const { versions, concerns } = await inspectRedis(client, settings);
+  const old = versions.find((version) => Number.parseInt(version) < OLDEST_MAJOR);
+  const reached = old
+    ? failure('connection', `Redis ${old} is too old`, `Upgrade it to ${OLDEST_MAJOR}.0 or newer`)
+    : ok(
+        'connection',
+        versions.length > 0 ? `Redis ${versions.join(', ')}` : 'It answers, and hides its version',
+      );
+  const found = concerns.map(({ level, redis, message, fix }) => {
+    const text = settings.clusterNodes ? `${redis}: ${message}` : message;
+    const finding = level === 'error' ? failure : warning;
+    return level === 'info' ? skipped('settings', text) : finding('settings', text, fix);
+  });
+  return [
+    reached,
+    ...(found.length > 0 ? found : [ok('settings', 'It evicts nothing, and is not open to all')]),
+  ];
+}
+
+async function layoutFinding(client: RedisClient, prefix: string, signal: AbortSignal): Promise<Finding> {
+  const match = `${prefix.replace(/[\\*?[\]]/g, '\\$&')}:{*}:meta`;
+  const layouts = new Set<string>();
+  for (const master of mastersOf(client)) {
+    for await (const keys of master.scanStream({ match, count: 5000 })) {
+      if (signal.aborted) return skipped('layout', 'Redis holds too many keys to look through in time');
+      const found = await Promise.all((keys as string[]).map((key) => client.hget(key, 'layout')));
+      for (const layout of found) if (layout) layouts.add(layout);
+    }
+  }
+  if (layouts.size === 0) return ok('layout', `No data under the prefix ${prefix} yet`);
+  layouts.delete(String(LAYOUT_VERSION));
+  if (layouts.size === 0) return ok('layout', `Layout ${LAYOUT_VERSION} under the prefix ${prefix}`);
+  return failure(
+    'layout',
+    `The prefix ${prefix} holds data in layout ${[...layouts].join(', ')}, and this Longshore knows layout ${LAYOUT_VERSION}`,
+    'Upgrade Longshore, or give it another --redis-prefix',
+  );
+}

@@ -1,0 +1,270 @@
+import { X509Certificate } from 'node:crypto';
+import type { ClusterConfig } from '../../../infra/kube/config.ts';
+import { readPem } from '../../../infra/kube/credential-files.ts';
+import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
+import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
+import {
+  checked,
+  newRegistrationSchema,
+  poolSecretName,
+  readProfileChoice,
+  TYPE_LABEL,
+} from '../../fleet/cluster-secret.ts';
+import { refText } from '../../fleet/entry.ts';
+import type { ClusterRef, NewRegistration } from '../../model/cluster.ts';
+import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
+import { rbacOf } from '../../manifests/rbac.ts';
+import { Namespace, Secret } from '../../sdk/builtin.ts';
+import { isDnsLabel } from '../../sdk/names.ts';
+import type { Resource } from '../../sdk/resource.ts';
+import { shellWord } from '../output.ts';
+import type { Values } from '../../manager/settings/setting.ts';
+import { FUNCTIONS } from '../../manager/settings/settings.ts';
+import { harmless } from '../table.ts';
+import { Account, accountName, type Terms } from './account.ts';
+import { findRegistered, type Hub, type Registered } from './registrations.ts';
+import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from './settings.ts';
+
+/** On a registration: `NAMESPACE/NAME` of its ServiceAccount in the member. */
+export const ACCOUNT_ANNOTATION = 'onboarding.longshore.dev/account';
+/** On a registration: the member's Secret that its token is bound to. */
+export const ANCHOR_ANNOTATION = 'onboarding.longshore.dev/token-secret';
+/** On a registration: the uid of the member's kube-system. */
+export const CLUSTER_UID_ANNOTATION = 'onboarding.longshore.dev/cluster-uid';
+
+export interface AddRequest extends Partial<Values<typeof CLUSTER_ADD>> {
+  ref: ClusterRef;
+  definitions: Definition[];
+}
+
+/** The member, reached with the user's own access. */
+export interface MemberAccess {
+  client: KubeClient;
+  config: ClusterConfig;
+}
+
+/** How Longshore reaches the member. */
+export type Endpoint = Pick<
+  ClusterConfig,
+  'server' | 'tlsServerName' | 'insecureSkipTlsVerify' | 'proxyUrl'
+> & {
+  ca: string | undefined;
+};
+
+/** All that one run of `cluster add` is to make. */
+export interface Proposal {
+  account: Account;
+  terms: Terms;
+  rbac: KubeObject[];
+  /** Of the kinds that are used in the member. */
+  resources: Resource[];
+  endpoint: Endpoint;
+  clusterUid: string | undefined;
+  registration: Omit<NewRegistration, 'kubeconfig'>;
+  /** The hub's Secret that is written over. */
+  previous: Stored<Secret> | undefined;
+  /** Whether the name moves to another cluster. */
+  isMoving: boolean;
+  /** Whether the account's namespace is to be made. */
+  lacksNamespace: boolean;
+}
+
+/** Reads both clusters, and refuses what it can before anything is made. */
+export async function propose(hub: Hub, member: MemberAccess, request: AddRequest): Promise<Proposal> {
+  const { ref, pool, definitions } = request;
+  checkRequest(request);
+  const [hubUid, registered, kubeSystem] = await Promise.all([
+    hub.client.uid(),
+    findRegistered(hub, ref),
+    getObject(member.client, Namespace, { name: 'kube-system' }).catch(unlessForbidden),
+  ]);
+  const previous = await previousSecret(hub, request, registered);
+  const clusterUid = kubeSystem?.metadata.uid;
+  const own = await endpointOf(member.config);
+  const known = registered?.config && (await endpointOf(registered.config));
+  const owner = accountName(hubUid ?? hub.client.identity, ref, pool);
+  const [notedNamespace, notedName] = previous?.metadata.annotations?.[ACCOUNT_ANNOTATION]?.split('/') ?? [];
+  const noted =
+    isDnsLabel(notedNamespace) && isDnsLabel(notedName)
+      ? await Account.ownedBy(member.client, { namespace: notedNamespace, name: notedName }, owner)
+      : undefined;
+  const seen = { ...own, uid: clusterUid, hasAccount: noted !== undefined };
+  const isMoving = registered !== undefined && !isSameCluster(registered, known, seen, request.server);
+  if (isMoving && (pool || !request.replace)) {
+    const advice = pool ? '' : '. Give --replace to move the name to this one';
+    throw new Error(
+      `${refText(ref)} is registered as another cluster (${registered.server ?? 'its address cannot be read'})${advice}`,
+    );
+  }
+
+  const kept = isMoving ? undefined : previous;
+  const namespace = request.accountNamespace ?? (kept && notedNamespace) ?? hub.systemNamespace;
+  const name = accountName(hub.client.identity, ref, pool);
+  const account =
+    noted?.ref.namespace === namespace
+      ? noted
+      : await Account.read(member.client, { namespace, name }, owner);
+  const terms = termsOf(request, account.terms, registered, previous !== undefined);
+  const choice =
+    request.profile || request.tokenLifetime || !kept ? request : readProfileChoice(kept.metadata);
+  if (choice.profile && terms.subjects.length === 0) {
+    throw new Error('--profile needs --subjects: the user or group that the profile logs in as');
+  }
+  if (!choice.profile) terms.subjects = [];
+
+  const registration = {
+    ...ref,
+    labels: request.labels,
+    namespaces: terms.namespaces,
+    // A command that is run again must not undo what was decided since.
+    mode: previous && (!isMoving || registered?.mode === 'paused') ? undefined : request.mode,
+    grants: request.grants,
+    profile: choice.profile,
+    parameters: choice.profile === undefined ? undefined : choice.parameters,
+  };
+  checked(newRegistrationSchema, { ...registration, kubeconfig: '' });
+  const identity = { systemNamespace: namespace, serviceAccount: account.ref.name };
+  const rbac = rbacOf(definitions, {
+    ...identity,
+    namespaces: terms.namespaces,
+    installCrds: terms.installCrds,
+    member: true,
+  });
+  const missing = await missingNamespaces(member.client, [namespace, ...(terms.namespaces ?? [])]);
+  const absent = missing.find((each) => each !== namespace);
+  if (absent) throw new Error(`The member has no namespace ${absent}. Create it first`);
+
+  // A pool names the server and CA of the registration. The user's proxy is seldom Longshore's.
+  const trust = !pool && { ca: own.ca, insecureSkipTlsVerify: own.insecureSkipTlsVerify };
+  const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
+  return {
+    account,
+    terms,
+    rbac,
+    resources: memberResources(definitions),
+    endpoint: request.server ? { ...endpoint, server: request.server, tlsServerName: undefined } : endpoint,
+    clusterUid,
+    registration,
+    previous,
+    isMoving,
+    lacksNamespace: missing.includes(namespace),
+  };
+}
+
+function memberResources(definitions: readonly Definition[]): Resource[] {
+  return resourcesOf(definitions.filter((definition) => isController(definition) && !definition.hubOnly));
+}
+
+function checkRequest(request: AddRequest): void {
+  const flagOf = (name: keyof typeof CLUSTER_ADD): string => CLUSTER_ADD[name].flag.split(' ')[0]!;
+  const refuse = (first: keyof typeof CLUSTER_ADD, others: (keyof typeof CLUSTER_ADD)[]): void => {
+    const clash = request[first] && others.find((name) => request[name]);
+    if (clash) throw new Error(`${flagOf(clash)} cannot be used with ${flagOf(first)}`);
+  };
+  refuse('namespaces', ['allNamespaces']);
+  refuse('profile', ['tokenLifetime']);
+  refuse('pool', ['labels', 'mode', 'grants', 'server', 'replace', 'installCrds']);
+  const stray = (['parameters', 'subjects'] as const).find((name) => request[name]);
+  if (stray && !request.profile) throw new Error(`${flagOf(stray)} needs --profile`);
+  checked(newRegistrationSchema, { ...request.ref, kubeconfig: '' });
+}
+
+async function previousSecret(
+  { client, systemNamespace }: Hub,
+  { ref, pool }: AddRequest,
+  registered: Registered | undefined,
+): Promise<Stored<Secret> | undefined> {
+  if (pool && !registered?.config) {
+    throw new Error(`--pool is for a cluster that a Secret registers. Add ${refText(ref)} without it first`);
+  }
+  if (pool && [systemNamespace, ref.tenant].includes(pool)) {
+    throw new Error('--pool must be a namespace of its own: the pool can read every Secret in it');
+  }
+  if (!pool && registered && registered.source !== 'longshore') {
+    throw new Error(`${refText(ref)} is registered already, from ${registered.source}. Choose another name`);
+  }
+  const key = pool
+    ? { namespace: pool, name: poolSecretName(ref) }
+    : { namespace: ref.tenant, name: ref.name };
+  const found = await getObject(client, Secret, key);
+  if (found && found.metadata.labels?.[TYPE_LABEL] !== (pool ? 'pool-credentials' : 'cluster')) {
+    throw new Error(
+      `The hub has a Secret ${key.namespace}/${key.name} that is not Longshore's. Choose another name`,
+    );
+  }
+  return found;
+}
+
+/** What is not given stays as the member remembers it. */
+function termsOf(
+  request: AddRequest,
+  before: Terms | undefined,
+  registered: Registered | undefined,
+  isUpdate: boolean,
+): Terms {
+  const controllers = request.definitions
+    .filter(isController)
+    .map(({ name }) => name)
+    .sort();
+  if (before && !request.functions && before.controllers.join() !== controllers.join()) {
+    const earlier = shellWord(before.functions?.join() ?? FUNCTIONS.functions.default);
+    throw new Error(
+      harmless(`This cluster was added with --functions ${earlier}. Give that again, or the new list`),
+    );
+  }
+  const isScoped = request.namespaces ?? request.allNamespaces;
+  if (!before && (isUpdate || request.pool) && !(isScoped && request.functions)) {
+    const now = registered?.namespaces ? `--namespaces ${registered.namespaces.join()}` : '--all-namespaces';
+    throw new Error(
+      'The member has no account for this yet, so say what it may do: give --functions, ' +
+        `and --namespaces or --all-namespaces (the registration has ${now})`,
+    );
+  }
+  return {
+    functions: request.functions ?? before?.functions,
+    controllers,
+    namespaces: isScoped ? request.namespaces : before?.namespaces,
+    installCrds: request.installCrds ?? before?.installCrds,
+    subjects: request.subjects ?? before?.subjects ?? [],
+    tokenLifetime:
+      request.tokenLifetime ??
+      before?.tokenLifetime ??
+      CLUSTER_ADD.tokenLifetime.parse(DEFAULT_TOKEN_LIFETIME),
+  };
+}
+
+/**
+ * Clusters can share a CA, and a new one can take over an address, so their own word outranks both. Where the CA
+ * has changed, the registration's account shows that it is still the same cluster.
+ */
+function isSameCluster(
+  { secret }: Registered,
+  known: Endpoint | undefined,
+  own: Endpoint & { uid: string | undefined; hasAccount: boolean },
+  server: string | undefined,
+): boolean {
+  const knownUid = secret?.metadata.annotations?.[CLUSTER_UID_ANNOTATION];
+  if (own.uid && knownUid) return own.uid === knownUid;
+  const authority = ({ ca }: Endpoint): string | undefined => ca && new X509Certificate(ca).fingerprint256;
+  if (!known || ![own.server, server].includes(known.server)) return false;
+  return own.hasAccount || authority(known) === authority(own);
+}
+
+async function endpointOf(config: ClusterConfig): Promise<Endpoint> {
+  const { server, tlsServerName, insecureSkipTlsVerify, proxyUrl } = config;
+  const ca = config.ca && (await readPem(config.ca, 'certificate authority'));
+  return { server, tlsServerName, insecureSkipTlsVerify, proxyUrl, ca };
+}
+
+/** One that the user may not read is taken to exist. */
+async function missingNamespaces(client: KubeClient, names: string[]): Promise<string[]> {
+  const found = await Promise.all(
+    names.map((name) =>
+      getObject(client, Namespace, { name }).then(
+        Boolean,
+        (error: unknown) => unlessForbidden(error) ?? true,
+      ),
+    ),
+  );
+  return names.filter((_, index) => !found[index]);
+}
