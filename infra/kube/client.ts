@@ -1,12 +1,12 @@
 import { createHash, X509Certificate } from 'node:crypto';
+import { onAbort } from '../primitives/waiting.ts';
 import { inClientSpan } from '../telemetry/spans.ts';
-import { onAbort } from '../primitives/abort.ts';
 import { isApiError } from './api-error.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
 import { readStoredCredential } from './credential-files.ts';
 import { ConnectionError } from './errors.ts';
 import type { Answer } from './exchange.ts';
-import { encodeJson, isMapping, parseJson } from './json.ts';
+import { encodeJson, isMapping, parseJson } from '../primitives/json.ts';
 import { groupVersionPath, resourcePath } from './paths.ts';
 import { type Call, type RequestReport, Sender } from './sender.ts';
 import { DEFAULT_LIMITS, type Limits } from './throttle.ts';

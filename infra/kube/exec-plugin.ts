@@ -1,7 +1,7 @@
 import { execFile, type ExecFileException } from 'node:child_process';
 import type { ClusterConfig, ExecConfig } from './config.ts';
 import type { Grant, LogIn } from './credentials.ts';
-import { isMapping, parseJson } from './json.ts';
+import { isMapping, parseJson } from '../primitives/json.ts';
 
 const MAX_OUTPUT_BYTES = 2 ** 20;
 const SECRET_NAME = /secret|token|password|key/i;

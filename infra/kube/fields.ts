@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import type { Pem } from './config.ts';
 import { KubeconfigError } from './errors.ts';
-import { isMapping } from './json.ts';
+import { isMapping } from '../primitives/json.ts';
 
 /** Checked access to one mapping of a kubeconfig. Its errors name the place and never the value. */
 export class Fields {

@@ -5,7 +5,7 @@ import type { OidcConfig } from './config.ts';
 import { readPem } from './credential-files.ts';
 import type { LogIn } from './credentials.ts';
 import { describeCause } from './errors.ts';
-import { isMapping, parseJson } from './json.ts';
+import { isMapping, parseJson } from '../primitives/json.ts';
 import { tokenExpiry } from './token-expiry.ts';
 
 /** Starts with the kubeconfig's id-token, then trades the refresh token for new ones. Nothing is written back. */

@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import { ApiError } from './api-error.ts';
 import type { Answer } from './exchange.ts';
-import { isMapping, parseJson } from './json.ts';
+import { isMapping, parseJson } from '../primitives/json.ts';
 
 /** An error's text goes to logs and Redis, and a server can make it as long as it likes. */
 const MAX_MESSAGE_LENGTH = 8192;

@@ -1,9 +1,9 @@
-import { sleep, unlessAborted } from '../primitives/abort.ts';
+import { createDial } from '../net/dial.ts';
+import { sleep, unlessAborted } from '../primitives/waiting.ts';
 import type { ApiError } from './api-error.ts';
 import type { ClusterConfig, Impersonation, Timeouts } from './config.ts';
 import type { StoredCredential, TlsIdentity } from './credential-files.ts';
 import { type Credential, Credentials } from './credentials.ts';
-import { createDial } from '../net/dial.ts';
 import { ConnectionError } from './errors.ts';
 import type { Answer, Outgoing } from './exchange.ts';
 import { refusalOf } from './refusal.ts';

@@ -1,4 +1,4 @@
-import { onAbort, sleep } from '../primitives/abort.ts';
+import { onAbort, sleep } from '../primitives/waiting.ts';
 
 /** What one process may ask of one cluster. A watch counts until it is open. */
 export interface Limits {

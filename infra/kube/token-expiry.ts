@@ -1,4 +1,4 @@
-import { parseJson } from './json.ts';
+import { parseJson } from '../primitives/json.ts';
 
 /** When a token that is a JWT expires, in epoch milliseconds. Undefined for any other, and for one that never does. */
 export function tokenExpiry(token: string): number | undefined {

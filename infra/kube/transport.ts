@@ -1,11 +1,11 @@
 import type { TLSSocket } from 'node:tls';
-import { unlessAborted } from '../primitives/abort.ts';
-import type { Timeouts } from './config.ts';
 import type { Dial } from '../net/dial.ts';
-import { ConnectionError } from './errors.ts';
-import type { Answer, Outgoing } from './exchange.ts';
 import { PingedConnection } from '../net/pinged-connection.ts';
 import { RequestPool } from '../net/request-pool.ts';
+import { unlessAborted } from '../primitives/waiting.ts';
+import type { Timeouts } from './config.ts';
+import { ConnectionError } from './errors.ts';
+import type { Answer, Outgoing } from './exchange.ts';
 
 const SENTINEL_RETRY_MS = 1000;
 

@@ -1,5 +1,5 @@
 import { ConnectionError } from './errors.ts';
-import { isMapping, parseJson } from './json.ts';
+import { isMapping, parseJson } from '../primitives/json.ts';
 import { statusError } from './refusal.ts';
 import type { ResourceType, Stored, WatchEvent } from './types.ts';
 

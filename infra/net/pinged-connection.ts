@@ -1,10 +1,10 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from 'node:http2';
 import type { Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { onAbort } from '../primitives/abort.ts';
 import { bodyStream } from '../kube/body-stream.ts';
 import { ConnectionError, describeCause } from '../kube/errors.ts';
 import type { Answer, Outgoing } from '../kube/exchange.ts';
+import { onAbort } from '../primitives/waiting.ts';
 
 /** The most that one watch buffers for a consumer that is not reading. */
 const STREAM_WINDOW_BYTES = 512 * 1024;

@@ -1,10 +1,10 @@
 import { Agent, type ClientRequest, type IncomingMessage, request } from 'node:http';
 import type { Socket } from 'node:net';
-import { onAbort } from '../primitives/abort.ts';
 import { bodyStream } from '../kube/body-stream.ts';
-import { type Dial, TCP_KEEPALIVE_MS } from './dial.ts';
 import { ConnectionError, describeCause } from '../kube/errors.ts';
 import { type Answer, MAX_ANSWER_BYTES, type Outgoing } from '../kube/exchange.ts';
+import { onAbort } from '../primitives/waiting.ts';
+import { type Dial, TCP_KEEPALIVE_MS } from './dial.ts';
 
 /** Below the idle limits of the API server (90 s) and of common load balancers (60 s). */
 const IDLE_MS = 30_000;

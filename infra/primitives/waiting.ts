@@ -1,5 +1,45 @@
 import { setTimeout as delay } from 'node:timers/promises';
 
+const callbacksBySignal = new WeakMap<AbortSignal, Set<(reason: Error) => void>>();
+
+/**
+ * Calls back when the signal aborts, until the returned function is called. Requests share one listener, because
+ * Node warns of a leak at the eleventh.
+ */
+export function onAbort(signal: AbortSignal | undefined, callback: (reason: Error) => void): () => void {
+  if (!signal) return () => {};
+  const callbacks = callbacksBySignal.get(signal) ?? listenTo(signal);
+  callbacks.add(callback);
+  return () => void callbacks.delete(callback);
+}
+
+function listenTo(signal: AbortSignal): Set<(reason: Error) => void> {
+  const callbacks = new Set<(reason: Error) => void>();
+  callbacksBySignal.set(signal, callbacks);
+  signal.addEventListener('abort', () => callbacks.forEach((call) => call(signal.reason as Error)), {
+    once: true,
+  });
+  return callbacks;
+}
+
+/** Stops waiting when a signal aborts. The work goes on, since others may be waiting for it too. */
+export function unlessAborted<T>(work: Promise<T>, ...signals: (AbortSignal | undefined)[]): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const stops = signals.map((signal) => onAbort(signal, reject));
+    void work.then(resolve, reject).finally(() => stops.forEach((stop) => stop()));
+    for (const signal of signals) signal?.throwIfAborted();
+  });
+}
+
+export async function sleep(ms: number, ...signals: (AbortSignal | undefined)[]): Promise<void> {
+  let timer: NodeJS.Timeout | undefined;
+  try {
+    await unlessAborted(new Promise((resolve) => (timer = setTimeout(resolve, ms))), ...signals);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
 /** Ends early, and without an error, when the signal aborts. */
 export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
   await delay(ms, undefined, { signal }).catch(() => {});

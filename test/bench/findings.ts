@@ -6,14 +6,14 @@
 import assert from 'node:assert/strict';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
-import { attendRoster } from '../../worker/store/membership/duties.ts';
-import { type Prepared, storeFindings } from '../../worker/store/findings/findings.ts';
-import { shardOf } from '../../worker/store/keyspace.ts';
-import { startService } from '../../worker/manager/service.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
+import { startService } from '../../worker/manager/service.ts';
 import { prepareFindings } from '../../worker/reconcile/findings.ts';
 import { ConfigMap, defineController, SEVERITIES } from '../../worker/sdk/index.ts';
+import { type Prepared, storeFindings } from '../../worker/store/findings/findings.ts';
+import { keyspaceOf } from '../../worker/store/keyspace.ts';
+import { attendRoster } from '../../worker/store/membership/duties.ts';
 import { ADMIN_TOKEN } from '../support/api.ts';
 import { startHarness } from '../support/harness.ts';
 
@@ -48,7 +48,7 @@ try {
   const { home } = runtime.fleet;
   const members = Array.from({ length: CLUSTERS }, (_, i) => memberOf({ ...home, name: `c${i}` }));
   for (const { id } of members) {
-    const shard = shardOf(redis, runtime.redis.prefix, id);
+    const shard = keyspaceOf(redis, runtime.redis.prefix, id);
     const { epoch } = await attendRoster(shard, 'watcher', { abilities: {}, watchers: ['watcher'] });
     const locks = `${shard.base}lane:scanner:keys`;
     await redis.hset(locks, Object.fromEntries(publications.map(({ key }) => [key, 'running token'])));

@@ -29,7 +29,7 @@ async function setUp<T extends Topology>(namespace: string, starting: Promise<T>
 function mirrorKey(app: Installation): string {
   const store = openStore(app.runtime);
   store.redis.disconnect();
-  return `${store.clusters[0]!.shard.base}probe`;
+  return `${store.clusters[0]!.keyspace.base}probe`;
 }
 
 describe.each([

@@ -83,7 +83,7 @@ export async function startApiFleet() {
   /** Notes a withheld write of a hub key to the tenant's cluster, as a worker does. Resolves to its item in the API. */
   async function withholdVisit(tenant: string, controller: string) {
     const store = openStore(app.runtime);
-    const { shard } = store.clusters.find(({ ref }) => ref.tenant === tenant)!;
+    const { keyspace: shard } = store.clusters.find(({ ref }) => ref.tenant === tenant)!;
     const shown = { writes: [{ action: 'create' as const, kind: 'Role', name: 'admin' }], moreWrites: 0 };
     await whenConnected(store, 5000);
     await showVisit(shard, { cluster: 'hub', controller, key: `${tenant}/team` }, shown);

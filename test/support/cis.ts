@@ -22,7 +22,7 @@ export async function installCis(
   await admin.createNamespace(namespace);
   const app = await harness.install([cisIn(namespace, env)], options);
   const store = openStore(app.runtime);
-  const shard = () => store.clusters[0].shard;
+  const shard = () => store.clusters[0].keyspace;
   const full = (name: string) => `${namespace}-${name}`;
   const jobKey = (name: string) => `${namespace}/${jobName(full(name))}`;
   const found = <T>(read: () => Promise<T>) =>

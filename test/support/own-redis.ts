@@ -1,7 +1,7 @@
 // The Redis of a file that tests scripts, and a connection to it. `openRedis` fills them.
 import { Redis } from 'ioredis';
-import { type Shard, shardOf } from '../../worker/store/keyspace.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
+import { type Keyspace, keyspaceOf } from '../../worker/store/keyspace.ts';
 
 export let redis: Redis;
 let server: RedisServer;
@@ -18,6 +18,6 @@ export async function closeRedis() {
 }
 
 /** The keys of a cluster that no other test uses. Its name is `stem` and a number. */
-export function newShard(stem: string): Shard {
-  return shardOf(redis, 'test', `${stem}${++shards}`);
+export function newShard(stem: string): Keyspace {
+  return keyspaceOf(redis, 'test', `${stem}${++shards}`);
 }

@@ -2,13 +2,13 @@ import { Redis } from 'ioredis';
 import type { TestContext } from 'vitest';
 import { createClient } from '../../infra/kube/client.ts';
 import { findClusterConfig } from '../../infra/kube/connect.ts';
-import { readFailing } from '../../worker/store/workqueue/lane-pages.ts';
-import { readRuns } from '../../worker/store/history/run-history.ts';
-import { shardOf } from '../../worker/store/keyspace.ts';
-import { readWorkers } from '../../worker/store/membership/workers.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
-import type { Member } from '../../worker/model/cluster.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
+import type { Member } from '../../worker/model/cluster.ts';
+import { readRuns } from '../../worker/store/history/run-history.ts';
+import { keyspaceOf } from '../../worker/store/keyspace.ts';
+import { readWorkers } from '../../worker/store/membership/workers.ts';
+import { readFailing } from '../../worker/store/workqueue/lane-pages.ts';
 import type { Harness } from './harness.ts';
 import { sitesIn } from './sites.ts';
 import { startTcpProxy } from './tcp-proxy.ts';
@@ -37,7 +37,7 @@ export async function twoMembers(
     const proxy = await startTcpProxy(Number(new URL(harness.plane.server).port));
     const client = await createClient({ ...config, server: `https://127.0.0.1:${proxy.port}` });
     const member = memberOf({ name, client, namespaces: [namespace] });
-    const shard = shardOf(redis, app.name, member.id);
+    const shard = keyspaceOf(redis, app.name, member.id);
     fleet.put(member);
     return {
       member,

@@ -3,13 +3,13 @@ import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { request as secureRequest } from 'node:https';
 import { text as readText } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
-import { parseJson } from '../../infra/kube/json.ts';
+import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Problem } from '../gateway/api/schemas.ts';
 import { certificatesIn } from '../gateway/certificates/pem.ts';
 import { API_CLIENT, bearerToken } from '../manager/settings/api.ts';
 import { nameOf, type Setting, type Values } from '../manager/settings/setting.ts';
-import { harmless } from '../tools/table.ts';
+import { harmless } from '../tools/output.ts';
 
 const ANSWER_LIMIT_MS = 30_000;
 const RATE_LIMIT_RETRIES = 3;

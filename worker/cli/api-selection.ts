@@ -1,6 +1,6 @@
 import type { Cluster, ClusterList, ControllerList } from '../gateway/api/schemas.ts';
+import { harmless } from '../tools/output.ts';
 import type { CallApi } from './api-client.ts';
-import { harmless } from '../tools/table.ts';
 
 export interface ClusterName {
   tenant: string | undefined;

@@ -2,7 +2,17 @@
 // `REDIS` is in no table here: `readRedisSettings` reads it as a whole.
 import { API } from '../manager/settings/api.ts';
 import { FLEET, RBAC_TARGET } from '../manager/settings/fleet.ts';
-import { CLUSTER, DRAIN, FUNCTIONS, IDENTITY, LISTENER, LOG, OUTPUT, POOL, WATCHER } from '../manager/settings/settings.ts';
+import {
+  CLUSTER,
+  DRAIN,
+  FUNCTIONS,
+  IDENTITY,
+  LISTENER,
+  LOG,
+  OUTPUT,
+  POOL,
+  WATCHER,
+} from '../manager/settings/settings.ts';
 import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS, WEBHOOKS } from '../manager/settings/webhooks.ts';
 
 const INSTALLATION = { ...FUNCTIONS, ...CLUSTER, ...FLEET };

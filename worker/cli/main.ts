@@ -1,18 +1,18 @@
 #!/usr/bin/env node
 import { Command, Option } from 'commander';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { VERSION } from '../model/release.ts';
-import { REQUEUE, STATUS } from '../manager/settings/api.ts';
-import { PERMISSIONS, PLAN, REGISTRATION, RUN, SERVE, WATCH, WORK } from './command-settings.ts';
-import { DEV } from '../tools/dev/settings.ts';
-import { DOCTOR } from '../tools/doctor/settings.ts';
-import { FLEET } from '../manager/settings/fleet.ts';
 import { keepHeapSmall } from '../manager/lifetime.ts';
-import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../tools/onboarding/settings.ts';
-import { hideCredentials } from '../tools/output.ts';
+import { REQUEUE, STATUS } from '../manager/settings/api.ts';
+import { FLEET } from '../manager/settings/fleet.ts';
 import { REDIS } from '../manager/settings/redis.ts';
 import type { Given, Setting, SettingTable } from '../manager/settings/setting.ts';
 import { FUNCTIONS, IDENTITY } from '../manager/settings/settings.ts';
+import { VERSION } from '../model/release.ts';
+import { DEV } from '../tools/dev/settings.ts';
+import { DOCTOR } from '../tools/doctor/settings.ts';
+import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../tools/onboarding/settings.ts';
+import { hideCredentials } from '../tools/output.ts';
+import { PERMISSIONS, PLAN, REGISTRATION, RUN, SERVE, WATCH, WORK } from './command-settings.ts';
 
 interface CommandSpec {
   summary: string;

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual, styleText } from 'node:util';
 import { structuredPatch } from 'diff';
-import { fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import type { Plan, PlannedChange as Change, Remark } from '../reconcile/plan.ts';
-import { renderJson } from '../tools/table.ts';
+import { renderJson } from '../tools/output.ts';
 import { toYaml } from '../tools/yaml.ts';
 
 const PLAIN_FIELDS = new Set([

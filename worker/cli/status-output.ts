@@ -1,6 +1,5 @@
 import type { Cluster, FailingKey, KeyReport, ObservedPage, Run, Write } from '../gateway/api/schemas.ts';
-import { counted } from '../tools/output.ts';
-import { type Cell, harmless, renderTable } from '../tools/table.ts';
+import { type Cell, counted, harmless, renderTable } from '../tools/output.ts';
 
 type Named = Pick<Write, 'namespace' | 'name'>;
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { parseJson } from '../../infra/kube/json.ts';
+import { parseJson } from '../../infra/primitives/json.ts';
 import { MAX_UNTRUSTED_BYTES } from '../../infra/kube/untrusted.ts';
 import type { Secret } from '../sdk/builtin.ts';
 import { checked, dataOf } from './cluster-secret.ts';

@@ -1,6 +1,6 @@
 import { backoff } from '../../infra/primitives/waiting.ts';
-import type { Verdict } from './conflicts.ts';
 import { type Claim, dateOf, isSameClaim, isSameCluster, type Proof } from './claims.ts';
+import type { Verdict } from './conflicts.ts';
 import type { Following } from './feed.ts';
 import type { Probe } from './probe.ts';
 
@@ -25,7 +25,7 @@ interface Trial {
 }
 
 /** Tries each registration's credentials on what it claims. Otherwise a public CA certificate would claim a cluster. */
-export class Prover {
+export class ClaimVerifier {
   readonly #probe: Probe;
   readonly #following: Following;
   readonly #trials = new Map<string, Trial>();

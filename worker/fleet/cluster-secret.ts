@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { parseJson } from '../../infra/kube/json.ts';
+import { parseJson } from '../../infra/primitives/json.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import type { ObjectMeta } from '../../infra/kube/types.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
+import type { ClusterRef, Mode, NewRegistration } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { isDnsLabel, isDnsSubdomain } from '../sdk/names.ts';
 import { selectorProblem } from '../sdk/selector.ts';
-import { digest } from './entry.ts';
-import type { ClusterRef, Mode, NewRegistration } from '../model/cluster.ts';
 
 /** Its value is `cluster`, `context` or `pool-credentials`. */
 export const TYPE_LABEL = 'longshore.dev/secret-type';
@@ -22,7 +22,7 @@ const MAX_LIST = 100;
 const LIMIT_ANNOTATIONS = { rate: 'rate', burst: 'burst', inFlight: 'in-flight' } as const;
 
 /** What a registration says about its cluster, apart from the mode and how to reach it. */
-export interface Terms {
+export interface RegistrationSpec {
   labels: Record<string, string>;
   namespaces?: string[] | undefined;
   grants: string[];
@@ -66,7 +66,7 @@ export function clusterSecret(registration: NewRegistration): Secret {
 
 /** The credential-less Secret that keeps the mode of a kubeconfig's cluster, whose name may be any text. */
 export function contextSecret({ tenant: namespace, name: cluster }: ClusterRef, mode: Mode): Secret {
-  const name = `longshore-context-${digest(cluster).slice(0, 12)}`;
+  const name = `longshore-context-${hexDigest(cluster).slice(0, 12)}`;
   const annotations = { [CLUSTER_ANNOTATION]: cluster, [MODE_ANNOTATION]: mode };
   return Secret.of({ metadata: { namespace, name, labels: { [TYPE_LABEL]: 'context' }, annotations } });
 }
@@ -97,7 +97,7 @@ export function readMode({ annotations }: ObjectMeta): { mode: Mode; problem?: s
 }
 
 /** Throws for an annotation that is wrong. `otherNamespaces` is a comma list that applies without the annotation. */
-export function readTerms(metadata: ObjectMeta, otherNamespaces?: string): Terms {
+export function readTerms(metadata: ObjectMeta, otherNamespaces?: string): RegistrationSpec {
   const listed = annotationOf(metadata, 'namespaces') ?? otherNamespaces;
   const figures = Object.entries(LIMIT_ANNOTATIONS).flatMap(([key, name]) => {
     const text = annotationOf(metadata, name);
@@ -111,13 +111,13 @@ export function readTerms(metadata: ObjectMeta, otherNamespaces?: string): Terms
   };
 }
 
-export function readLabels(metadata: ObjectMeta): Terms['labels'] {
+export function readLabels(metadata: ObjectMeta): RegistrationSpec['labels'] {
   const labels = Object.entries(metadata.labels ?? {}).filter(([key]) => !key.startsWith('longshore.dev/'));
   if (labels.length > MAX_LABELS) throw new Error(`it has more than ${MAX_LABELS} labels`);
   return Object.fromEntries(labels);
 }
 
-export function readGrants(metadata: ObjectMeta): Terms['grants'] {
+export function readGrants(metadata: ObjectMeta): RegistrationSpec['grants'] {
   return checked(grants, commaList(annotationOf(metadata, 'grants') ?? ''), 'longshore.dev/grants');
 }
 

@@ -2,8 +2,8 @@ import { stat } from 'node:fs/promises';
 import { delimiter } from 'node:path';
 import { selectContext } from '../../infra/kube/context.ts';
 import { readKubeconfig } from '../../infra/kube/kubeconfig.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { attempt, type Target, targetOf } from './entry.ts';
 import type { Following } from './feed.ts';
 

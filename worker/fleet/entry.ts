@@ -1,10 +1,11 @@
-import { createHash, X509Certificate } from 'node:crypto';
+import { X509Certificate } from 'node:crypto';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
 import { readStoredCredential } from '../../infra/kube/credential-files.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Site } from './claims.ts';
-import type { Terms } from './cluster-secret.ts';
 import type { ClusterRef, Mode, Registration } from '../model/cluster.ts';
+import type { Site } from './claims.ts';
+import type { RegistrationSpec } from './cluster-secret.ts';
 
 const MAX_PROBLEM_LENGTH = 400;
 
@@ -32,7 +33,7 @@ export interface Entry {
   createdAt: string;
   mode: Mode;
   /** Each of these two is undefined if it cannot be read. */
-  terms: Terms | undefined;
+  terms: RegistrationSpec | undefined;
   target: Target | undefined;
   problem: string | undefined;
   /** Read apart from the other terms, so that a mistake in those holds back no revocation. */
@@ -41,23 +42,23 @@ export interface Entry {
 
 /** The terms that decide what may act in a cluster. Each is undefined if it cannot be read. */
 export interface Consent {
-  labels: Terms['labels'] | undefined;
-  grants: Terms['grants'] | undefined;
+  labels: RegistrationSpec['labels'] | undefined;
+  grants: RegistrationSpec['grants'] | undefined;
 }
 
 /** Checks that the credentials are well formed. It sends no request and runs no plugin. */
 export async function targetOf(config: ClusterConfig): Promise<Target> {
   const { ca } = (await readStoredCredential(config)).tls;
-  const address = digest(config.server, config.proxyUrl && new URL(config.proxyUrl).host);
+  const address = hexDigest(config.server, config.proxyUrl && new URL(config.proxyUrl).host);
   // All of the bundle: with one certificate of their own in it, anyone could answer for the rest.
   const blocks = ca?.match(/-----BEGIN[^]+?-----END/g)?.map((block) => block.replace(/\s/g, ''));
-  const identity = ca ? digest(new X509Certificate(ca).fingerprint256) : address;
+  const identity = ca ? hexDigest(new X509Certificate(ca).fingerprint256) : address;
   return {
     config,
     identity,
-    place: digest(address, identity),
-    site: { address, authority: blocks && digest(blocks.sort(), new URL(config.server).pathname) },
-    revision: digest(config),
+    place: hexDigest(address, identity),
+    site: { address, authority: blocks && hexDigest(blocks.sort(), new URL(config.server).pathname) },
+    revision: hexDigest(config),
   };
 }
 
@@ -86,8 +87,4 @@ export async function attempt<T>(problems: string[], step: () => T | Promise<T>)
 
 export function refText({ tenant, name }: ClusterRef): string {
   return `${tenant}/${name}`;
-}
-
-export function digest(...parts: unknown[]): string {
-  return createHash('sha256').update(JSON.stringify(parts)).digest('hex').slice(0, 32);
 }

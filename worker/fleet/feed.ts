@@ -1,9 +1,8 @@
-import { onAbort } from '../../infra/primitives/abort.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Collection, KubeClient, Stored } from '../../infra/kube/types.ts';
+import { backoff, onAbort, pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { backoff, pause } from '../../infra/primitives/waiting.ts';
 
 /** A hub restored from a backup leaves a watch silent, and only a list shows that. */
 const RELIST_MS = 600_000;

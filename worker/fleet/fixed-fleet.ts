@@ -1,5 +1,4 @@
-import type { Cluster } from '../model/runtime.ts';
-import type { Fleet, Member, Registration } from '../model/cluster.ts';
+import type { Cluster, Fleet, Member, Registration } from '../model/cluster.ts';
 import type { Keyspaces } from './keyspaces.ts';
 import { memberOf, MemberSet } from './members.ts';
 

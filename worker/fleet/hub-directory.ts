@@ -1,5 +1,6 @@
-import { admit, type Verdict } from './conflicts.ts';
+import { ClaimVerifier } from './claim-verifier.ts';
 import type { Proof } from './claims.ts';
+import { admit, type Verdict } from './conflicts.ts';
 import type { Feed, Following } from './feed.ts';
 import {
   type Directory,
@@ -10,7 +11,6 @@ import {
   type StoredRecord,
 } from './listing.ts';
 import type { Probe } from './probe.ts';
-import { Prover } from './claim-verifier.ts';
 import { RecordKeeper } from './record-keeper.ts';
 import { type SourceOptions, Sources } from './sources.ts';
 
@@ -30,7 +30,7 @@ export class HubDirectory implements Directory {
   readonly #options: HubOptions;
   readonly #following: Following;
   readonly #sources: Sources;
-  readonly #prover: Prover;
+  readonly #prover: ClaimVerifier;
   /** Without tenants there is nobody to agree with, so proofs stay in this process and the hub is not written to. */
   readonly #records: { feed: Feed<StoredRecord>; keeper: RecordKeeper } | undefined;
   #proofs = new Map<string, Proof>();
@@ -40,7 +40,7 @@ export class HubDirectory implements Directory {
     this.#options = options;
     this.#following = following;
     this.#sources = new Sources(options, following);
-    this.#prover = new Prover(options.probe, following);
+    this.#prover = new ClaimVerifier(options.probe, following);
     if (options.sources.length > 0) {
       this.#records = {
         feed: followRecords(following, options),

@@ -1,21 +1,10 @@
-import { AddressRefused } from '../../infra/net/allow-list.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
-import { addressOf } from '../../infra/net/dial.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
+import { AddressRefused } from '../../infra/net/allow-list.ts';
+import { addressOf } from '../../infra/net/dial.ts';
 import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
-import { Secret } from '../sdk/builtin.ts';
-import { claimOf, duplicateProblem, limitProblem, type Verdict } from './conflicts.ts';
-import { type Claim, overlaps } from './claims.ts';
-import {
-  checked,
-  clusterSecret,
-  contextSecret,
-  MODE_ANNOTATION,
-  newRegistrationSchema,
-} from './cluster-secret.ts';
-import { type Entry, refText } from './entry.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import {
   type ClusterRef,
   type Mode,
@@ -24,6 +13,17 @@ import {
   type Registry,
   RegistryError,
 } from '../model/cluster.ts';
+import { Secret } from '../sdk/builtin.ts';
+import { type Claim, overlaps } from './claims.ts';
+import {
+  checked,
+  clusterSecret,
+  contextSecret,
+  MODE_ANNOTATION,
+  newRegistrationSchema,
+} from './cluster-secret.ts';
+import { claimOf, duplicateProblem, limitProblem, type Verdict } from './conflicts.ts';
+import { type Entry, refText } from './entry.ts';
 import type { HubDirectory, HubOptions } from './hub-directory.ts';
 import type { LiveFleet } from './live-fleet.ts';
 import { whenKnown } from './members.ts';

@@ -1,14 +1,14 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
-import { BOARD } from '../store/membership/board.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
+import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
 import { connectRedis, disconnectRedis, type RedisSettings } from '../../infra/redis/connection.ts';
-import { agreeOnKeyspaces, type Proposal } from '../store/membership/keyspaces.ts';
-import { type Shard, shardOf } from '../store/keyspace.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { whenConnected } from '../store/store.ts';
-import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
-import { digest } from './entry.ts';
 import type { Member } from '../model/cluster.ts';
+import { type Keyspace, keyspaceOf } from '../store/keyspace.ts';
+import { BOARD } from '../store/membership/board.ts';
+import { agreeOnKeyspaces, type Proposal } from '../store/membership/keyspaces.ts';
+import { whenConnected } from '../store/store.ts';
 
 /** Well within the 3 s for which a new epoch runs nothing, so that after a loss of data all agree again in time. */
 const ROUND_MS = 500;
@@ -29,7 +29,7 @@ export interface Candidate {
   address?: string | undefined;
 }
 
-export type Keyspace = Pick<Member, 'id' | 'isProvisional'>;
+export type KeyspaceId = Pick<Member, 'id' | 'isProvisional'>;
 
 /**
  * Keeps the ids of clusters across a change of CA, where no hub keeps records of them. The first process to name a
@@ -38,7 +38,7 @@ export type Keyspace = Pick<Member, 'id' | 'isProvisional'>;
  */
 export class Keyspaces {
   readonly #home: KubeClient;
-  readonly #board: Shard;
+  readonly #board: Keyspace;
   readonly #log: Logger;
   readonly #closing = new AbortController();
   readonly #agreed = new Map<string, string>();
@@ -51,7 +51,7 @@ export class Keyspaces {
   constructor(home: KubeClient, redis: RedisSettings, log: Logger) {
     this.#home = home;
     this.#log = log;
-    this.#board = shardOf(connectRedis(redis, 'store', log), redis.prefix, BOARD);
+    this.#board = keyspaceOf(connectRedis(redis, 'store', log), redis.prefix, BOARD);
     void this.#follow();
   }
 
@@ -73,7 +73,7 @@ export class Keyspaces {
     this.#changed = changed;
   }
 
-  of(candidate: Candidate): Keyspace {
+  of(candidate: Candidate): KeyspaceId {
     const id = this.#agreed.get(keyOf(candidate));
     return id ? { id } : { id: candidate.id, isProvisional: true };
   }
@@ -141,7 +141,7 @@ export class Keyspaces {
     const marks = address ? [address] : [this.#uid?.value ?? [], id].flat();
     const mayPropose = address ?? this.#uid ?? this.#agreed.has(keyOf(candidate));
     return {
-      aliases: marks.map((mark) => digest(name, mark)),
+      aliases: marks.map((mark) => hexDigest(name, mark)),
       id: mayPropose ? this.of(candidate).id : undefined,
     };
   }

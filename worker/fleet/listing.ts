@@ -1,9 +1,10 @@
 import { z } from 'zod';
-import { parseJson } from '../../infra/kube/json.ts';
+import { parseJson } from '../../infra/primitives/json.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
 import type { Verdict } from './conflicts.ts';
-import { digest, refText, type Target } from './entry.ts';
+import { refText, type Target } from './entry.ts';
 import { Feed, type Following } from './feed.ts';
 
 export const RECORD_LABEL = 'longshore.dev/fleet-record';
@@ -98,7 +99,7 @@ export function listingOf(verdict: Verdict, earlier: (Listing | undefined)[]): L
     name,
     source,
     id: isAdmitted
-      ? (kept?.id ?? `${name}.${digest(key, isHub ? target?.identity : target?.place).slice(0, 12)}`)
+      ? (kept?.id ?? `${name}.${hexDigest(key, isHub ? target?.identity : target?.place).slice(0, 12)}`)
       : undefined,
     server: target?.config.server,
     address: target?.site.address,

@@ -3,15 +3,14 @@ import type { ClusterConfig } from '../../infra/kube/config.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import { tokenExpiry } from '../../infra/kube/token-expiry.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
-import type { ViewAge } from '../store/workqueue/sweeps.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Cluster } from '../model/runtime.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
+import type { Cluster, Fleet, Member, Registration, Registry, ViewAge } from '../model/cluster.ts';
 import type { Enablement } from './enablement.ts';
-import { digest, refText, type Target } from './entry.ts';
+import { refText, type Target } from './entry.ts';
 import type { Following } from './feed.ts';
-import type { Fleet, Member, Registration, Registry } from '../model/cluster.ts';
 import type { Candidate, Keyspaces } from './keyspaces.ts';
 import type { Directory, Listed, Listing } from './listing.ts';
 import { MemberSet } from './members.ts';
@@ -68,7 +67,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     const { home, homeRevision, limits, log } = options;
     this.home = home;
     this.#options = options;
-    this.#homeConnection = { client: home.client, revision: homeRevision, limits: digest(limits) };
+    this.#homeConnection = { client: home.client, revision: homeRevision, limits: hexDigest(limits) };
     const { signal } = this.#closing;
     setMaxListeners(0, signal);
     this.directory = openDirectory({ hub: home.client, log, signal, changed: () => this.#changed() });
@@ -76,7 +75,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
 
   get view(): string {
     const hub = this.members().find(({ isHub }) => isHub);
-    return digest(hub?.id, this.#options.settings);
+    return hexDigest(hub?.id, this.#options.settings);
   }
 
   registrations(): Registration[] {
@@ -188,13 +187,13 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     let connection = listing.isHub ? this.#homeConnection : this.#connections.get(id);
     if (!connection) {
       const client = await this.#options.connect(listing.name, config, limits);
-      connection = { client, revision, limits: digest(limits) };
+      connection = { client, revision, limits: hexDigest(limits) };
     }
     this.#connections.set(id, connection);
     const isRenewed = connection.revision !== revision;
-    if (!isRenewed && connection.limits === digest(limits)) return;
+    if (!isRenewed && connection.limits === hexDigest(limits)) return;
     await connection.client.update({ config: isRenewed ? config : undefined, limits });
-    Object.assign(connection, { revision, limits: digest(limits) });
+    Object.assign(connection, { revision, limits: hexDigest(limits) });
     if (isRenewed && listing.isHub) void this.#options.keyspaces?.askUid();
     if (isRenewed) this.#options.log.info({ cluster: listing.name }, 'Using new credentials');
   }
@@ -204,7 +203,7 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     const connection = id === undefined ? undefined : this.#connections.get(id);
     if (id === undefined || !connection) return undefined;
     const enabled = this.#options.enablement(listing);
-    const shape = digest(labels, namespaces, mode, grants, enabled, isProvisional);
+    const shape = hexDigest(labels, namespaces, mode, grants, enabled, isProvisional);
     const current = this.member(id);
     if (current && connection.shape === shape) return current;
     connection.shape = shape;

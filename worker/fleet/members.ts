@@ -1,6 +1,5 @@
-import type { Cluster } from '../model/runtime.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
-import type { Fleet, Member, MemberChange } from '../model/cluster.ts';
+import type { Cluster, Fleet, Member, MemberChange } from '../model/cluster.ts';
 
 const DEFAULT_TENANT = 'longshore-system';
 

@@ -1,8 +1,8 @@
-import { onAbort } from '../../infra/primitives/abort.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { createClient } from '../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
 import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
+import { onAbort } from '../../infra/primitives/waiting.ts';
 import { Namespace } from '../sdk/builtin.ts';
 
 const PROBE_MS = 20_000;

@@ -1,9 +1,9 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ApiRequest } from '../../infra/kube/types.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
-import { digest } from './entry.ts';
 import type { Following } from './feed.ts';
 import { type FleetRecord, type Installation, RECORD_LABEL, type StoredRecord } from './listing.ts';
 
@@ -40,7 +40,7 @@ export class RecordKeeper {
     const found = new Map(stored.map((each) => [each.name, each]));
     const names = new Set<string>();
     for (const record of wanted) {
-      const name = `${this.#installation.serviceAccount}-cluster-${digest(record.key).slice(0, 16)}`;
+      const name = `${this.#installation.serviceAccount}-cluster-${hexDigest(record.key).slice(0, 16)}`;
       names.add(name);
       if (!isUnsure(record.listing.ref.tenant)) this.#update(name, record, found.get(name));
     }
@@ -55,11 +55,12 @@ export class RecordKeeper {
   #update(name: string, wanted: FleetRecord, stored: StoredRecord | undefined): void {
     const standing = this.#standingOf(name);
     const held = stored?.record;
-    const listing = digest(wanted.listing);
+    const listing = hexDigest(wanted.listing);
     standing.orphanedAt = undefined;
-    if (digest(held?.listing) === listing) standing.agreed = listing;
+    if (hexDigest(held?.listing) === listing) standing.agreed = listing;
     const isBehind = Number(held?.secretVersion) < Number(wanted.secretVersion);
-    const isListed = held && standing.agreed === listing && !(isBehind && digest(held.listing) !== listing);
+    const isListed =
+      held && standing.agreed === listing && !(isBehind && hexDigest(held.listing) !== listing);
     if (isListed && held.proof === wanted.proof) return;
     const { systemNamespace: namespace, serviceAccount } = this.#installation;
     const body = ConfigMap.of({

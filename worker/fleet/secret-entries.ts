@@ -1,6 +1,7 @@
-import { type AllowList, bothOf } from '../../infra/net/allow-list.ts';
 import type { Collection, ObjectMeta, Stored } from '../../infra/kube/types.ts';
 import { parseUntrusted, vetKubeconfig } from '../../infra/kube/untrusted.ts';
+import { type AllowList, bothOf } from '../../infra/net/allow-list.ts';
+import type { ClusterRef } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { isDnsSubdomain } from '../sdk/names.ts';
 import { argoKubeconfig } from './argocd.ts';
@@ -16,7 +17,6 @@ import {
   TYPE_LABEL,
 } from './cluster-secret.ts';
 import { attempt, type Consent, type Entry, refText, type Target, targetOf } from './entry.ts';
-import type { ClusterRef } from '../model/cluster.ts';
 import type { Profiles } from './profiles.ts';
 
 export type SecretSource = 'longshore' | 'capi' | 'argocd';

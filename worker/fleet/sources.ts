@@ -6,7 +6,7 @@ import {
   HUB_LABEL,
   readMode,
   readTerms,
-  type Terms,
+  type RegistrationSpec,
   TYPE_LABEL,
 } from './cluster-secret.ts';
 import { type Context, Contexts } from './contexts.ts';
@@ -122,12 +122,12 @@ export class Sources {
       .filter(({ cluster }) => cluster === name)
       .sort((a, b) => (a.secret!.name < b.secret!.name ? -1 : 1));
     const given = settings ? settings.terms : { labels: {}, grants: [], limits: {} };
-    const marked = (labels: Terms['labels']): Terms['labels'] => ({
+    const marked = (labels: RegistrationSpec['labels']): RegistrationSpec['labels'] => ({
       ...labels,
       ...(isHub && { [HUB_LABEL]: 'true' }),
     });
     const { labels, grants } = settings?.consent ?? {};
-    const terms: Terms | undefined = given && {
+    const terms: RegistrationSpec | undefined = given && {
       ...given,
       labels: marked(given.labels),
       namespaces: given.namespaces ?? (namespaces && [...namespaces]),

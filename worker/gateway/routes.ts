@@ -4,10 +4,10 @@ import { collectDefaultMetrics } from 'prom-client';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
-import { demandOf, WorkReport } from './work-report.ts';
 import type { Api } from './api/api.ts';
 import type { ApiOptions } from './api/options.ts';
 import { processVitals, redisVitals } from './vitals.ts';
+import { demandOf, WorkReport } from './work-report.ts';
 
 export interface Routes {
   handle: RequestListener;

@@ -1,8 +1,8 @@
 import { Gauge, type Registry } from 'prom-client';
-import { liveProcesses } from '../store/membership/board.ts';
 import { readMemory } from '../../infra/redis/check.ts';
 import { refText } from '../fleet/entry.ts';
 import type { Fleet } from '../model/cluster.ts';
+import { liveProcesses } from '../store/membership/board.ts';
 import { type Store, whenConnected } from '../store/store.ts';
 
 // These gauges are set at each scrape, and exist only in a process that is scraped.

@@ -1,12 +1,12 @@
-import type { LaneCounts } from '../store/workqueue/lanes.ts';
-import { SEVERITIES } from '../model/findings.ts';
-import { readWorkers, stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { readStandings } from '../store/findings/standings.ts';
-import { MOST_STUCK_RUNS, readHealth } from '../store/health.ts';
+import { SEVERITIES } from '../sdk/severity.ts';
 import { displayKey } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { readStandings } from '../store/findings/standings.ts';
+import { MOST_STUCK_RUNS, readHealth } from '../store/health.ts';
+import { readWorkers, stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
 import { openStore, type Store, whenConnected } from '../store/store.ts';
+import type { LaneCounts } from '../store/workqueue/lanes.ts';
 
 export interface Work {
   /** Keys that need a worker now. */

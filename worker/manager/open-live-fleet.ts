@@ -1,11 +1,11 @@
-import { AllowList } from '../../infra/net/allow-list.ts';
 import { type ClientOptions, createClient } from '../../infra/kube/client.ts';
 import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
+import { AllowList } from '../../infra/net/allow-list.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Enablement, enablementOf } from '../fleet/enablement.ts';
-import { digest, targetOf } from '../fleet/entry.ts';
-import type { Fleet } from '../model/cluster.ts';
+import { targetOf } from '../fleet/entry.ts';
 import { HubDirectory, type HubOptions } from '../fleet/hub-directory.ts';
 import { HubRegistry } from '../fleet/hub-registry.ts';
 import { Keyspaces } from '../fleet/keyspaces.ts';
@@ -14,10 +14,11 @@ import { PoolDirectory } from '../fleet/pool-directory.ts';
 import { createProbe } from '../fleet/probe.ts';
 import { Profiles } from '../fleet/profiles.ts';
 import type { Policy } from '../fleet/secret-entries.ts';
+import type { Fleet } from '../model/cluster.ts';
 import { VERSION } from '../model/release.ts';
 import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
-import { FLEET, type FleetSettings } from './settings/fleet.ts';
 import type { ClusterSettings, FleetUser } from './open-runtime.ts';
+import { FLEET, type FleetSettings } from './settings/fleet.ts';
 import { quote } from './settings/parsers.ts';
 import { nameOf, type Values } from './settings/setting.ts';
 
@@ -43,7 +44,7 @@ export async function openLiveFleet(
   const common: LiveFleetOptions = {
     home: { name, namespaces, client },
     homeRevision: target.revision,
-    settings: digest(systemNamespace, scope),
+    settings: hexDigest(systemNamespace, scope),
     keyspaces: user.redis && sources.length === 0 ? new Keyspaces(client, user.redis, user.log) : undefined,
     log: user.log,
     limits,

@@ -5,13 +5,13 @@ import type { RedisSettings } from '../../infra/redis/connection.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { FixedFleet, openLoneFleet } from '../fleet/fixed-fleet.ts';
-import type { Fleet } from '../model/cluster.ts';
 import { memberOf, whenKnown } from '../fleet/members.ts';
+import type { Cluster, Fleet } from '../model/cluster.ts';
 import { VERSION } from '../model/release.ts';
-import type { Cluster, LoadedController, Runtime } from '../model/runtime.ts';
+import type { LoadedController, Runtime } from '../model/runtime.ts';
 import { checkSetup } from './check-setup.ts';
-import { checkFleetSettings, FLEET, type FleetSettings, isFleet } from './settings/fleet.ts';
 import { type LoadedFunctions, loadFunctions } from './loader/load-functions.ts';
+import { checkFleetSettings, FLEET, type FleetSettings, isFleet } from './settings/fleet.ts';
 import { readSettings, type Values } from './settings/setting.ts';
 import type { CLUSTER, FUNCTIONS, LOG } from './settings/settings.ts';
 

@@ -1,13 +1,13 @@
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { getObject } from '../../infra/kube/reads.ts';
+import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Member } from '../model/cluster.ts';
 import { kindsOf } from '../manifests/crds.ts';
 import { converts, crdName, type Identity } from '../manifests/webhooks.ts';
+import type { Member } from '../model/cluster.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
-import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import { CustomResourceDefinition } from '../sdk/builtin.ts';
 import { crdDifferences } from '../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../sdk/crd.ts';

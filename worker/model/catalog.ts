@@ -1,11 +1,11 @@
-import { createHash } from 'node:crypto';
-import { encodeJson } from '../../infra/kube/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
+import { digest } from '../../infra/primitives/digest.ts';
 import { declaredKind, kindId, mirroredKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Index } from '../sdk/sources.ts';
+import type { Cluster } from './cluster.ts';
 import { isWatched } from './key.ts';
-import type { Cluster, LoadedController } from './runtime.ts';
+import type { LoadedController } from './runtime.ts';
 
 /** A kind in the mirror, with the controllers that declare it alike, and their indexes. */
 export interface MirroredKind {
@@ -23,10 +23,6 @@ export type Catalog = ReadonlyMap<string, MirroredKind>;
 export interface Stream extends MirroredKind {
   id: string;
   namespace: string | undefined;
-}
-
-export function digest(value: unknown): string {
-  return createHash('sha256').update(encodeJson(value)).digest('base64url').slice(0, 16);
 }
 
 const mirrorIds = new WeakMap<Kind, string>();

@@ -1,6 +1,5 @@
 import type { Limits } from '../../infra/kube/throttle.ts';
-import type { ViewAge } from '../store/workqueue/sweeps.ts';
-import type { Cluster } from './runtime.ts';
+import type { KubeClient } from '../../infra/kube/types.ts';
 
 /** `paused` runs nothing. `observe` runs the functions, and shows their writes without sending them. */
 export type Mode = 'active' | 'paused' | 'observe';
@@ -108,4 +107,18 @@ export interface Fleet {
   unready(): string | undefined;
   /** Closes every client, and announces nothing. */
   close(): Promise<void>;
+}
+
+export interface Cluster {
+  /** Shown in logs and metrics: a context's name, or `TENANT/NAME` for a cluster registered in the hub. */
+  name: string;
+  client: KubeClient;
+  /** Undefined for all. */
+  namespaces: readonly string[] | undefined;
+}
+
+/** How long ago a process learnt what it believes of a cluster's registration, and of the size of the fleet. */
+export interface ViewAge {
+  registrationMs: number;
+  sizeMs: number;
 }

@@ -1,8 +1,8 @@
 import { declaredKind, mirroredKinds } from '../sdk/declarations.ts';
+import type { StoredCluster } from '../store/store.ts';
 import { mirrorId } from './catalog.ts';
 import { type Outline, outlineOf } from './outline.ts';
 import type { LoadedController } from './runtime.ts';
-import type { StoredCluster } from '../store/store.ts';
 
 /** The controllers that a process has loaded, and where it works. It is JSON, and watchers publish theirs. */
 export interface Coverage {

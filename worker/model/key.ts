@@ -1,6 +1,6 @@
 import type { KubeObject, OwnerReference } from '../../infra/kube/types.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
-import type { Cluster } from './runtime.ts';
+import type { Cluster } from './cluster.ts';
 
 const NAMESPACE = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 const MAX_NAME_LENGTH = 1024;

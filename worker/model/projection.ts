@@ -1,4 +1,4 @@
-import { fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';

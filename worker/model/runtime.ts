@@ -1,17 +1,8 @@
-import type { KubeClient } from '../../infra/kube/types.ts';
 import type { RedisSettings } from '../../infra/redis/connection.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Metrics } from '../../infra/telemetry/metrics.ts';
-import type { Fleet } from './cluster.ts';
 import type { Controller } from '../sdk/controller.ts';
-
-export interface Cluster {
-  /** Shown in logs and metrics: a context's name, or `TENANT/NAME` for a cluster registered in the hub. */
-  name: string;
-  client: KubeClient;
-  /** Undefined for all. */
-  namespaces: readonly string[] | undefined;
-}
+import type { Fleet } from './cluster.ts';
 
 export interface LoadedController {
   controller: Controller;

@@ -1,6 +1,6 @@
+import { digest } from '../../infra/primitives/digest.ts';
 import type { Member, MemberChange, Registration } from './cluster.ts';
 import { actsAsHub } from './grants.ts';
-import { digest } from './catalog.ts';
 import type { LoadedController, Runtime } from './runtime.ts';
 
 /** A refused registration changes unannounced, so the digests are kept only this long. */

@@ -1,10 +1,10 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { ConnectionError, LoginError } from '../../infra/kube/errors.ts';
+import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { streamsOf } from '../model/catalog.ts';
-import type { StoredCluster } from '../store/store.ts';
-import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
+import type { StoredCluster } from '../store/store.ts';
 
 /** Requests that have had no answer for this long call for a probe. */
 const SILENCE_MS = 2000;

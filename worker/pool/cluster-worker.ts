@@ -1,12 +1,12 @@
-import type { Offer } from '../store/workqueue/scheduling.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Metrics } from '../../infra/telemetry/metrics.ts';
 import type { Fleet } from '../model/cluster.ts';
 import { isWatched, parseKey } from '../model/key.ts';
+import { EventRecorder } from '../reconcile/events.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
+import type { Ticket } from '../store/workqueue/scheduling.ts';
 import { Breaker } from './breaker.ts';
 import type { ControllerIndex } from './controller-index.ts';
-import { EventRecorder } from '../reconcile/events.ts';
 import type { LeaseKeeper } from './lease-keeper.ts';
 import type { Lock, LockKeeper } from './locks.ts';
 
@@ -22,10 +22,10 @@ export interface Workshop {
   leases: LeaseKeeper;
   log: Logger;
   metrics: Metrics;
-  send(cluster: string, offers: Offer[]): void;
+  send(cluster: string, offers: Ticket[]): void;
   /** Has a cluster swept within `ms`. */
   expect(cluster: string, ms: number): void;
-  onBreaker(bench: Bench): void;
+  onBreaker(bench: ClusterWorker): void;
 }
 
 /** The times of a run in progress, in epoch milliseconds. */
@@ -36,7 +36,7 @@ export interface Progress {
 }
 
 /** A worker's part in one cluster. It interrupts the runs that may not go on as the cluster changes. */
-export class Bench {
+export class ClusterWorker {
   /** The latest snapshot. A run keeps the one that it began with. */
   cluster: StoredCluster;
   isRemoved = false;
@@ -65,7 +65,7 @@ export class Bench {
   }
 
   /** Why the fleet does not have a key run here, if it does not. */
-  refusal({ controller, key }: Pick<Offer, 'controller' | 'key'>): string | undefined {
+  refusal({ controller, key }: Pick<Ticket, 'controller' | 'key'>): string | undefined {
     if (this.isRemoved) return 'the cluster was removed';
     if (this.cluster.mode === 'paused') return 'the cluster is paused';
     if (!this.enables(controller)) return 'the controller is not enabled here';
@@ -85,7 +85,7 @@ export class Bench {
   }
 
   /** Interrupts a key's run, so that a namespace with no run can have its place. */
-  preempt({ controller, key }: Offer): void {
+  preempt({ controller, key }: Ticket): void {
     for (const lock of this.runs.keys()) {
       if (lock.held.controller !== controller || lock.held.key !== key) continue;
       lock.interrupt('the worker is full of runs that do not end, and another namespace needs this place');
@@ -107,7 +107,7 @@ export class Bench {
     for (const lock of this.runs.keys()) this.review(lock);
   }
 
-  send(offers: Offer[]): void {
+  send(offers: Ticket[]): void {
     if (!this.isRemoved) this.workshop.send(this.cluster.id, offers);
   }
 

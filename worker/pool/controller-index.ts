@@ -1,8 +1,8 @@
-import { readCoverage } from '../store/membership/board.ts';
-import type { Mismatch } from '../store/membership/workers.ts';
 import { type Coverage, coverageOf, mismatchesIn } from '../model/coverage.ts';
 import { type KnownController, outlineOf } from '../model/outline.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { readCoverage } from '../store/membership/board.ts';
+import type { Mismatch } from '../store/membership/workers.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
 
 /** Every controller of the installation: a worker's own, and those that the watchers have published. */

@@ -1,10 +1,10 @@
-import { LOCK_MS } from '../store/workqueue/scheduling.ts';
-import { isLayoutRefusal } from '../store/keyspace.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
-import { readHealth } from '../store/health.ts';
-import type { Runtime } from '../model/runtime.ts';
-import { whenConnected } from '../store/store.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import type { Runtime } from '../model/runtime.ts';
+import { readHealth } from '../store/health.ts';
+import { isLayoutRefusal } from '../store/keyspace.ts';
+import { whenConnected } from '../store/store.ts';
+import { LOCK_MS } from '../store/workqueue/scheduling.ts';
 import { Pool, type PoolOptions } from './pool.ts';
 
 const POLL_MS = 25;

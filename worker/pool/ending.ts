@@ -1,11 +1,11 @@
 // What a run leaves behind: when its key runs next, a memo for that run, and an entry in its history.
-import type { Ending } from '../store/workqueue/key-runs.ts';
-import type { HistoryEntry, RunRecord } from '../store/history/run-history.ts';
-import { digest } from '../model/catalog.ts';
+import { digest } from '../../infra/primitives/digest.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
-import type { Controller } from '../sdk/controller.ts';
 import { isReported, type Outcome } from '../reconcile/reconcile.ts';
 import type { RunWrites } from '../reconcile/run-writes.ts';
+import type { Controller } from '../sdk/controller.ts';
+import type { HistoryEntry, RunRecord } from '../store/history/run-history.ts';
+import type { Ending } from '../store/workqueue/key-runs.ts';
 
 const MAX_MEMO_ENTRIES = 1000;
 /** After this many failures in a row, a dry run is taken to fail for want of its own writes. */

@@ -1,3 +1,5 @@
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import {
   acquireLeases,
   type Answer,
@@ -12,10 +14,8 @@ import {
   wakeKeys,
   type Wanted,
 } from '../store/leases/leases.ts';
-import { type Offer, uniqueToken } from '../store/workqueue/scheduling.ts';
-import type { Logger } from '../../infra/telemetry/log.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Store } from '../store/store.ts';
+import { type Ticket, uniqueToken } from '../store/workqueue/scheduling.ts';
 import { type Lock, type Moment, moment, RENEW_AFTER_MS } from './locks.ts';
 
 /** Leases as their holder sees them. Like the key's lock, they count from when Redis was asked. */
@@ -27,7 +27,7 @@ export interface Hold extends HeldLeases {
 export interface LeaseKeeperSetup {
   store: Store;
   log: Logger;
-  send(cluster: string, offers: Offer[]): void;
+  send(cluster: string, offers: Ticket[]): void;
   /** Has a cluster swept within `ms`. */
   expect(cluster: string, ms: number): void;
 }
@@ -119,7 +119,7 @@ export class LeaseKeeper {
     const clusters = [...new Set(calls.map(({ cluster }) => cluster))];
     const deliveries = clusters.map(async (cluster) => {
       const its = calls.filter((call) => call.cluster === cluster);
-      const [coming, offers] = await wakeKeys(store.shardOf(cluster), its);
+      const [coming, offers] = await wakeKeys(store.keyspaceOf(cluster), its);
       this.setup.send(cluster, offers);
       if (store.cluster(cluster)) this.setup.expect(cluster, TICKET_MS);
       const answers = its.map((call, i): [Call, boolean] => [call, coming[i]!]);

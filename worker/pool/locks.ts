@@ -1,6 +1,6 @@
+import type { Keyspace } from '../store/keyspace.ts';
 import { type HeldKey, renewLocks } from '../store/workqueue/key-runs.ts';
 import { LOCK_MS } from '../store/workqueue/scheduling.ts';
-import type { Shard } from '../store/keyspace.ts';
 
 const TICK_MS = 100;
 export const RENEW_AFTER_MS = 400;
@@ -24,7 +24,7 @@ function ageOf({ monotonic, wall }: Moment): number {
 /** A key's lock as its holder sees it. It counts from when Redis was asked, not from when Redis answered. */
 export class Lock {
   readonly held: HeldKey;
-  readonly shard: Shard;
+  readonly shard: Keyspace;
   confirmedAt: Moment;
   /** By `performance.now()`, when Redis was last asked for it. */
   askedAt: number;
@@ -33,7 +33,7 @@ export class Lock {
   private readonly abort = new AbortController();
   readonly signal: AbortSignal = this.abort.signal;
 
-  constructor(shard: Shard, held: HeldKey, askedAt: Moment) {
+  constructor(shard: Keyspace, held: HeldKey, askedAt: Moment) {
     this.shard = shard;
     this.held = held;
     this.confirmedAt = askedAt;
@@ -95,7 +95,7 @@ export class LockKeeper {
   }
 
   private tick(): void {
-    const due = new Map<Shard, Lock[]>();
+    const due = new Map<Keyspace, Lock[]>();
     for (const lock of this.locks) {
       lock.abortIfExpired();
       if (performance.now() - lock.askedAt < RENEW_AFTER_MS || lock.expired) continue;
@@ -105,7 +105,7 @@ export class LockKeeper {
     for (const [shard, locks] of due) void this.renew(shard, locks);
   }
 
-  private async renew(shard: Shard, locks: Lock[]): Promise<void> {
+  private async renew(shard: Keyspace, locks: Lock[]): Promise<void> {
     const askedAt = moment();
     for (const lock of locks) lock.askedAt = askedAt.monotonic;
     const held = locks.map((lock) => lock.held);

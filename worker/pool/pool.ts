@@ -1,29 +1,29 @@
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
-import { Consumer } from '../store/workqueue/consumer.ts';
-import { holdCluster, returnTicket } from '../store/workqueue/key-runs.ts';
-import { deferTicket, resumeNamespace } from '../store/workqueue/lanes.ts';
-import { JobSender } from '../store/workqueue/queues.ts';
-import { type Offer, QUEUES } from '../store/workqueue/scheduling.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { MemberChange } from '../model/cluster.ts';
 import { isWatched, parseKey } from '../model/key.ts';
 import { VERSION } from '../model/release.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
-import { isLone, openStore, type Store } from '../store/store.ts';
-import { Sweeper } from './sweeper.ts';
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { isReported } from '../reconcile/reconcile.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { Bench, type Workshop } from './cluster-worker.ts';
+import { isLone, openStore, type Store } from '../store/store.ts';
+import { Consumer } from '../store/workqueue/consumer.ts';
+import { holdCluster, returnTicket } from '../store/workqueue/key-runs.ts';
+import { deferTicket, resumeNamespace } from '../store/workqueue/lanes.ts';
+import { JobSender } from '../store/workqueue/queues.ts';
+import { QUEUES, type Ticket } from '../store/workqueue/scheduling.ts';
+import { ClusterWorker, type Workshop } from './cluster-worker.ts';
 import { ControllerIndex } from './controller-index.ts';
 import { LeaseKeeper } from './lease-keeper.ts';
 import { LockKeeper } from './locks.ts';
 import { Quarantine } from './quarantine.ts';
-import { isReported } from '../reconcile/reconcile.ts';
-import { RollCall } from './status-reporter.ts';
 import { runKey } from './run-key.ts';
 import { Slots } from './slots.ts';
+import { StatusReporter } from './status-reporter.ts';
+import { Sweeper } from './sweeper.ts';
 
 const CLOSE_QUEUES_MS = 1000;
 const SILENCE_CHECK_MS = 500;
@@ -48,10 +48,10 @@ export class Pool implements Role {
   private readonly queueRedis: RedisClient;
   private readonly sender: JobSender;
   private readonly sweeper: Sweeper;
-  private readonly rollCall: RollCall;
+  private readonly rollCall: StatusReporter;
   private readonly workshop: Workshop;
   /** A cluster gets one with its first job. */
-  private readonly benches = new Map<string, Bench>();
+  private readonly benches = new Map<string, ClusterWorker>();
   private readonly slots: Slots[] = [];
   private readonly consumers: Consumer[] = [];
   private readonly quarantine = new Quarantine();
@@ -103,7 +103,7 @@ export class Pool implements Role {
       concurrency: options.concurrency,
       controllers: controllers.map(({ controller, version }) => ({ name: controller.name, version })),
     };
-    this.rollCall = new RollCall(runtime, this.store, identity, this.benches, this.controllers);
+    this.rollCall = new StatusReporter(runtime, this.store, identity, this.benches, this.controllers);
     this.unsubscribe = fleet.subscribe((change) => this.follow(change));
     void this.sweeper.started.then(() => this.start());
   }
@@ -166,12 +166,12 @@ export class Pool implements Role {
     for (const slots of this.slots) slots.pump();
   }
 
-  private followBreaker({ cluster, breaker }: Bench): void {
+  private followBreaker({ cluster, breaker }: ClusterWorker): void {
     this.rollCall.answer();
     for (const slots of this.slots) slots.pump();
     if (breaker.state === 'open') return;
     // If Redis fails here, the hold runs out.
-    holdCluster(cluster.shard, 0).then(
+    holdCluster(cluster.keyspace, 0).then(
       () => this.sweeper.expect(cluster.id, 0),
       () => {},
     );
@@ -217,14 +217,14 @@ export class Pool implements Role {
     }
   }
 
-  private benchOf(id: string): Bench | undefined {
+  private benchOf(id: string): ClusterWorker | undefined {
     const cluster = this.benches.has(id) ? undefined : this.store.cluster(id);
-    if (cluster) this.benches.set(id, new Bench(this.workshop, cluster));
+    if (cluster) this.benches.set(id, new ClusterWorker(this.workshop, cluster));
     return this.benches.get(id);
   }
 
   /** A job is only a ticket. If it is declined, or Redis fails, the key is offered again. */
-  private async take(controller: Controller, slots: Slots, cluster: string, offer: Offer): Promise<void> {
+  private async take(controller: Controller, slots: Slots, cluster: string, offer: Ticket): Promise<void> {
     const bench = this.benchOf(cluster);
     const { namespace = '' } = parseKey(offer.key);
     if (!bench) return this.decline(`the cluster ${cluster}`, 'kubeconfig and --cluster-name');
@@ -241,7 +241,7 @@ export class Pool implements Role {
       if (outcome?.verdict === 'interrupted' && this.isStopping) this.tally.interrupted++;
     };
     const tell = (script: typeof returnTicket): Promise<void> =>
-      script(bench.cluster.shard, offer).then((offers) => bench.send(offers), postpone);
+      script(bench.cluster.keyspace, offer).then((offers) => bench.send(offers), postpone);
     await slots.submit({
       id: offer.ticket,
       cluster,

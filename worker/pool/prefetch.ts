@@ -1,10 +1,10 @@
 // A key's object comes with its lock. So do the children that have the same name, as most do.
-import { decodeJson } from '../../infra/kube/json.ts';
+import { decodeJson } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { streamId } from '../model/catalog.ts';
+import type { Cluster } from '../model/cluster.ts';
 import { keyText, parseKey } from '../model/key.ts';
 import type { ObjectSource } from '../reconcile/object-sources.ts';
-import type { Cluster } from '../model/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, ownedSources } from '../sdk/declarations.ts';
 

@@ -1,36 +1,36 @@
 import { type Span, SpanKind, trace } from '@opentelemetry/api';
-import { storedVersion } from '../store/findings/findings.ts';
-import { beginRun, type Begun, type Ending, finishRun } from '../store/workqueue/key-runs.ts';
-import { showVisit } from '../store/workqueue/lane-pages.ts';
-import type { RunRecord } from '../store/history/run-history.ts';
-import type { Offer } from '../store/workqueue/scheduling.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { inSpan, markFailed, parseCause, tracedCause, tracer } from '../../infra/telemetry/spans.ts';
 import { causeType, describeCause, enqueueCause } from '../model/cause.ts';
 import { displayKey, parseKey } from '../model/key.ts';
-import { liveSource, mirrorSource } from '../reconcile/object-sources.ts';
-import type { StoredCluster } from '../store/store.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
-import type { Log, LogMethod } from '../sdk/context.ts';
-import type { Controller } from '../sdk/controller.ts';
-import type { Bench, Progress } from './cluster-worker.ts';
 import { poolCommons } from '../reconcile/commons.ts';
-import { historyEntry, memoText, nextMemo, parseMemo, schedule } from './ending.ts';
 import { keepFindings } from '../reconcile/findings.ts';
-import { Lock, moment } from './locks.ts';
-import { namesakeStreams, withNamesakes } from './prefetch.ts';
+import { liveSource, mirrorSource } from '../reconcile/object-sources.ts';
 import { type Attempt, isReported, type Outcome, reconcile } from '../reconcile/reconcile.ts';
 import { RunWrites } from '../reconcile/run-writes.ts';
-import { readingInTurn, sendingInTurn } from './turns.ts';
 import type { Send } from '../reconcile/writer.ts';
+import type { Log, LogMethod } from '../sdk/context.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { storedVersion } from '../store/findings/findings.ts';
+import type { RunRecord } from '../store/history/run-history.ts';
+import type { StoredCluster } from '../store/store.ts';
+import { beginRun, type Begun, type Ending, finishRun } from '../store/workqueue/key-runs.ts';
+import { showVisit } from '../store/workqueue/lane-pages.ts';
+import type { Ticket } from '../store/workqueue/scheduling.ts';
+import type { ClusterWorker, Progress } from './cluster-worker.ts';
+import { historyEntry, memoText, nextMemo, parseMemo, schedule } from './ending.ts';
+import { Lock, moment } from './locks.ts';
+import { namesakeStreams, withNamesakes } from './prefetch.ts';
+import { readingInTurn, sendingInTurn } from './turns.ts';
 
 /** A run is stuck when it has written nothing for this long, and its controller's own `timeout`, if any, is as long past. */
 const STUCK_MS = 15_000;
 
 /** One run of one key. */
 interface Run {
-  bench: Bench;
+  bench: ClusterWorker;
   cluster: StoredCluster;
   controller: Controller;
   lock: Lock;
@@ -99,7 +99,7 @@ async function attempt(
     commons: poolCommons(bench, lock),
     signal: lock.signal,
     dryRun: writes.dryRun,
-    publishedVersion: () => storedVersion(cluster.shard, lock.held),
+    publishedVersion: () => storedVersion(cluster.keyspace, lock.held),
     failures: begun.failures,
     isRetry: begun.cause === 'retry',
   });
@@ -117,7 +117,9 @@ async function showVisits(run: Run, { visits }: RunWrites, visited: string[]): P
   const targets = [...new Set([...visited, ...visits.keys()])].flatMap(
     (id) => bench.workshop.store.cluster(id) ?? [],
   );
-  await Promise.allSettled(targets.map(({ id, shard }) => showVisit(shard, visitor, visits.get(id)?.shown)));
+  await Promise.allSettled(
+    targets.map(({ id, keyspace: shard }) => showVisit(shard, visitor, visits.get(id)?.shown)),
+  );
 }
 
 function report({ begun }: Run, outcome: Outcome, delay: number | undefined, log: Log, span: Span): void {
@@ -150,7 +152,7 @@ async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
   const outcome = await attempt(run, writes, receipts, log);
   if (controller.findings) {
     const otherwise = outcome.waits.size > 0 ? 'wait' : 'keep';
-    await keepFindings(cluster.shard, lock.held, outcome.findings ?? otherwise);
+    await keepFindings(cluster.keyspace, lock.held, outcome.findings ?? otherwise);
   }
   const unwanted = earlier.waits?.filter((name) => !outcome.waits.has(name)) ?? [];
   if (unwanted.length > 0) await leases.withdraw({ cluster: cluster.id, key: lock.held.key }, unwanted);
@@ -221,7 +223,7 @@ function runTraced(run: Run): Promise<[Outcome, Ending]> {
 async function release({ bench, cluster, lock }: Run, ending: Ending): Promise<void> {
   for (;;) {
     try {
-      bench.send(await finishRun(cluster.shard, lock.held, ending));
+      bench.send(await finishRun(cluster.keyspace, lock.held, ending));
       if (ending.delay !== undefined) bench.workshop.expect(cluster.id, ending.delay);
       return;
     } catch (error) {
@@ -233,15 +235,15 @@ async function release({ bench, cluster, lock }: Run, ending: Ending): Promise<v
 
 /** Takes a key's lock, reconciles it and releases it. Undefined if the ticket was stale. Throws if Redis fails. */
 export async function runKey(
-  bench: Bench,
+  bench: ClusterWorker,
   controller: Controller,
-  offer: Offer,
+  offer: Ticket,
 ): Promise<Outcome | undefined> {
   const { metrics, controllers } = bench.workshop;
   await controllers.prepare(bench.cluster);
   const askedAt = moment();
   const begun = await beginRun(
-    bench.cluster.shard,
+    bench.cluster.keyspace,
     offer,
     namesakeStreams(bench.cluster, controller, offer.key),
   );
@@ -250,7 +252,7 @@ export async function runKey(
   const { cluster } = bench;
   const { name } = controller;
   const held = { controller: name, key: offer.key, token: begun.token, epoch: begun.epoch };
-  const lock = new Lock(cluster.shard, held, askedAt);
+  const lock = new Lock(cluster.keyspace, held, askedAt);
   const progress = { startedAt: askedAt.wall, stuckAt: askedAt.wall + (controller.timeout ?? 0) + STUCK_MS };
   const run: Run = { bench, cluster, controller, lock, begun, startedAt: askedAt.monotonic, progress };
   bench.begin(lock, progress);

@@ -1,4 +1,5 @@
-import { holdCluster } from '../store/workqueue/key-runs.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import type { Runtime } from '../model/runtime.ts';
 import {
   announceWorker,
   type BreakerReport,
@@ -8,10 +9,9 @@ import {
   withdrawWorker,
   type WorkerReport,
 } from '../store/membership/workers.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Runtime } from '../model/runtime.ts';
 import type { Store } from '../store/store.ts';
-import type { Bench } from './cluster-worker.ts';
+import { holdCluster } from '../store/workqueue/key-runs.ts';
+import type { ClusterWorker } from './cluster-worker.ts';
 import type { ControllerIndex } from './controller-index.ts';
 
 const BEAT_MS = 2000;
@@ -22,7 +22,7 @@ const MISMATCH_GRACE_MS = 3000;
 
 export type WorkerIdentity = Omit<WorkerReport, 'running' | 'runs' | 'stuck' | 'mismatches' | 'breakers'>;
 
-function breakerReport({ cluster, breaker: { state, since, reason } }: Bench): BreakerReport[] {
+function breakerReport({ cluster, breaker: { state, since, reason } }: ClusterWorker): BreakerReport[] {
   return state === 'closed' ? [] : [{ cluster: cluster.id, state, since, reason }];
 }
 
@@ -30,11 +30,11 @@ function breakerReport({ cluster, breaker: { state, since, reason } }: Bench): B
  * Tells the API and the other workers what this one is doing. A cluster that no worker can reach is put on hold,
  * which keeps its tickets out of the shared queues. While one worker can reach it, that one gets them.
  */
-export class RollCall {
+export class StatusReporter {
   private readonly runtime: Runtime;
   private readonly store: Store;
   private readonly identity: WorkerIdentity;
-  private readonly benches: ReadonlyMap<string, Bench>;
+  private readonly benches: ReadonlyMap<string, ClusterWorker>;
   private readonly controllers: ControllerIndex;
   /** When each mismatch was first seen, by `performance.now()`. */
   private mismatchedSince = new Map<string, number>();
@@ -48,7 +48,7 @@ export class RollCall {
     runtime: Runtime,
     store: Store,
     identity: WorkerIdentity,
-    benches: ReadonlyMap<string, Bench>,
+    benches: ReadonlyMap<string, ClusterWorker>,
     controllers: ControllerIndex,
   ) {
     this.runtime = runtime;
@@ -125,11 +125,11 @@ export class RollCall {
     if (breakers.length === 0) return;
 
     const workers = await readWorkers(redis, prefix);
-    const isCutOff = ({ cluster, breaker }: Bench): boolean =>
+    const isCutOff = ({ cluster, breaker }: ClusterWorker): boolean =>
       breaker.state === 'open' &&
       workers.every((worker) =>
         worker.breakers.some((its) => its.cluster === cluster.id && its.state === 'open'),
       );
-    await Promise.all(benches.filter(isCutOff).map(({ cluster }) => holdCluster(cluster.shard, HOLD_MS)));
+    await Promise.all(benches.filter(isCutOff).map(({ cluster }) => holdCluster(cluster.keyspace, HOLD_MS)));
   }
 }

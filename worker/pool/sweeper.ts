@@ -1,15 +1,15 @@
-import type { Offer } from '../store/workqueue/scheduling.ts';
+import { digest } from '../../infra/primitives/digest.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { MemberChange } from '../model/cluster.ts';
+import { type KnownController, statusKeepers } from '../model/outline.ts';
+import type { Runtime } from '../model/runtime.ts';
+import { Versions } from '../model/versions.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
-import { digest } from '../model/catalog.ts';
-import { type KnownController, statusKeepers } from '../model/outline.ts';
 import { Presence } from '../store/membership/presence.ts';
 import { Rounds } from '../store/membership/rounds.ts';
-import type { Runtime } from '../model/runtime.ts';
 import { isLone, redisProblem, type Store, type StoredCluster, whenConnected } from '../store/store.ts';
-import { Versions } from '../model/versions.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
+import type { Ticket } from '../store/workqueue/scheduling.ts';
 
 const BEAT_MS = 500;
 const RETRY_MS = 1000;
@@ -47,7 +47,7 @@ export class Sweeper {
   readonly started: Promise<void>;
   private readonly runtime: Runtime;
   private readonly store: Store;
-  private readonly send: (cluster: string, offers: Offer[]) => void;
+  private readonly send: (cluster: string, offers: Ticket[]) => void;
   private readonly onWorkerLeft: () => void;
   private readonly controllersIn: ControllersIn;
   private readonly presence: Presence;
@@ -64,7 +64,7 @@ export class Sweeper {
   constructor(
     runtime: Runtime,
     store: Store,
-    send: (cluster: string, offers: Offer[]) => void,
+    send: (cluster: string, offers: Ticket[]) => void,
     onWorkerLeft: () => void,
     controllersIn: ControllersIn,
   ) {

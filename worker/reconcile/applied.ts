@@ -1,6 +1,6 @@
 // Whether a server-side apply would change an object, judged from the object and its managed fields alone.
 import { isDeepStrictEqual } from 'node:util';
-import { decodeJson, fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { decodeJson, fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Fields } from './json.ts';
 

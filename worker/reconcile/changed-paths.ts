@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { isItem, type Owned, ownedBy } from './applied.ts';
 import type { Fields } from './json.ts';

@@ -1,11 +1,11 @@
 // Where a run's leases and shared results are kept: in Redis for a worker, and in memory for a plan.
-import { isHeld, type NewResult, type Wanted } from '../store/leases/leases.ts';
-import { uniqueToken } from '../store/workqueue/scheduling.ts';
-import { readResult } from '../store/leases/shared-results.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { NotSyncedError } from '../sdk/errors.ts';
-import type { Bench } from '../pool/cluster-worker.ts';
+import type { ClusterWorker } from '../pool/cluster-worker.ts';
 import type { Lock } from '../pool/locks.ts';
+import { NotSyncedError } from '../sdk/errors.ts';
+import { isHeld, type NewResult, type Wanted } from '../store/leases/leases.ts';
+import { readResult } from '../store/leases/shared-results.ts';
+import { uniqueToken } from '../store/workqueue/scheduling.ts';
 
 export interface Grant {
   state: 'held';
@@ -14,7 +14,7 @@ export interface Grant {
   release(result?: NewResult): Promise<void>;
 }
 
-export interface Commons {
+export interface LeaseStore {
   /** All the leases or none, unless a result is kept under the first one's name. With `mayWait` a refused key queues. */
   acquire(
     wanted: Wanted[],
@@ -28,7 +28,7 @@ function unsynced(error: unknown): never {
   throw new NotSyncedError(`Redis cannot tell of leases and shared results: ${messageOf(error)}`);
 }
 
-export function poolCommons({ workshop: { leases, store }, cluster }: Bench, lock: Lock): Commons {
+export function poolCommons({ workshop: { leases, store }, cluster }: ClusterWorker, lock: Lock): LeaseStore {
   return {
     async acquire(wanted, mayWait) {
       const waiter = { cluster: cluster.id, key: lock.held.key };
@@ -44,7 +44,7 @@ export function poolCommons({ workshop: { leases, store }, cluster }: Bench, loc
 }
 
 /** For runs that take turns in one process. Only the calls of one run can meet, and those wait for each other. */
-export function localCommons(): Commons {
+export function localCommons(): LeaseStore {
   const holds = new Map<string, Wanted[]>();
   const results = new Map<string, { text: string; endsAt: number }>();
   const holders = (name: string): number =>

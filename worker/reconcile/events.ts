@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ApiRequest, ResourceType, Stored } from '../../infra/kube/types.ts';
+import { digest } from '../../infra/primitives/digest.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { digest } from '../model/catalog.ts';
 import type { EventInput } from '../sdk/context.ts';
 
 export type KubeEvent = EventInput & { regarding: Stored };

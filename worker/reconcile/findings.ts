@@ -1,5 +1,14 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
+import { pause } from '../../infra/primitives/waiting.ts';
+import { mirrorId } from '../model/catalog.ts';
+import { SEVERITIES, totalsOf } from '../sdk/severity.ts';
+import { keyText } from '../model/key.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { declaredKind } from '../sdk/declarations.ts';
+import type { Publication } from '../sdk/findings.ts';
+import type { Kind, ObjectKey } from '../sdk/kind.ts';
+import { isDnsLabel } from '../sdk/names.ts';
 import {
   type FindingsChange,
   type Listed,
@@ -8,19 +17,9 @@ import {
   type Prepared,
   storeFindings,
 } from '../store/findings/findings.ts';
+import type { Keyspace } from '../store/keyspace.ts';
 import type { HeldKey } from '../store/workqueue/key-runs.ts';
 import { LOCK_MS } from '../store/workqueue/scheduling.ts';
-import type { Shard } from '../store/keyspace.ts';
-import { SEVERITIES, totalsOf } from '../model/findings.ts';
-import { mirrorId } from '../model/catalog.ts';
-import { keyText } from '../model/key.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
-import type { Controller } from '../sdk/controller.ts';
-import { declaredKind } from '../sdk/declarations.ts';
-import type { Publication } from '../sdk/findings.ts';
-import type { Kind } from '../sdk/kind.ts';
-import type { ObjectKey } from '../sdk/kind.ts';
-import { isDnsLabel } from '../sdk/names.ts';
 
 const MAX_PARTS = 100;
 const MAX_LISTED_IN_PART = 5000;
@@ -141,7 +140,7 @@ export function prepareFindings(
 }
 
 /** Throws if Redis stays out of reach. The lock then expires, and the key runs again. */
-export async function keepFindings(shard: Shard, held: HeldKey, change: FindingsChange): Promise<void> {
+export async function keepFindings(shard: Keyspace, held: HeldKey, change: FindingsChange): Promise<void> {
   const deadline = performance.now() + LOCK_MS;
   for (;;) {
     try {

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 
 export type Fields = Record<string, unknown>;
 

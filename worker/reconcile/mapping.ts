@@ -1,12 +1,12 @@
 import type { Stored } from '../../infra/kube/types.ts';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import type { Cluster } from '../model/cluster.ts';
+import { checkedKey } from '../model/key.ts';
 import type { Reader } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind } from '../sdk/declarations.ts';
 import { guarded } from '../sdk/secret-metadata.ts';
 import type { Source } from '../sdk/sources.ts';
-import { checkedKey } from '../model/key.ts';
-import type { Cluster } from '../model/runtime.ts';
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
 
 const MAP_TIMEOUT_MS = 10_000;
 

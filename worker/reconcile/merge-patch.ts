@@ -1,7 +1,7 @@
 // JSON merge patches of an object that was read. The copy that a function holds may lack fields that the mirror drops,
 // so a patch that reaches such a field is judged against the whole object.
 import { isDeepStrictEqual } from 'node:util';
-import { fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { describeObject } from '../model/key.ts';
 import { valuesAt } from '../model/projection.ts';

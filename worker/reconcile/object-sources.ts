@@ -1,16 +1,16 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { decodeJson } from '../../infra/kube/json.ts';
+import { decodeJson } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
-import { readObject, scanMirror, UnsyncedError } from '../store/mirror/mirror-reads.ts';
-import { SupersededError } from '../store/keyspace.ts';
+import { streamId } from '../model/catalog.ts';
+import type { Cluster } from '../model/cluster.ts';
+import { keyText } from '../model/key.ts';
+import { filedUnder } from '../model/projection.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { type LabelSelector, matchesSelector, selectorText } from '../sdk/selector.ts';
 import type { Index } from '../sdk/sources.ts';
-import { streamId } from '../model/catalog.ts';
-import { keyText } from '../model/key.ts';
-import { filedUnder } from '../model/projection.ts';
-import type { Cluster } from '../model/runtime.ts';
+import { SupersededError } from '../store/keyspace.ts';
+import { readObject, scanMirror, UnsyncedError } from '../store/mirror/mirror-reads.ts';
 import type { StoredCluster } from '../store/store.ts';
 
 export interface Query {
@@ -89,7 +89,7 @@ export function mirrorSource(cluster: StoredCluster, epoch: string): ObjectSourc
     async get(kind, key) {
       try {
         const json = await readObject(
-          cluster.shard,
+          cluster.keyspace,
           epoch,
           streamId(cluster, kind, key.namespace),
           keyText(key),
@@ -104,7 +104,7 @@ export function mirrorSource(cluster: StoredCluster, epoch: string): ObjectSourc
       const index = filed && { name: filed.index.name, value: filed.value };
       const found: Stored[] = [];
       try {
-        for await (const page of scanMirror(cluster.shard, epoch, { stream, namespace, index })) {
+        for await (const page of scanMirror(cluster.keyspace, epoch, { stream, namespace, index })) {
           const objects = page.map(({ json }) => decodeJson(json) as Stored);
           found.push(...objects.filter((object) => matchesQuery({ kind, namespace, selector }, object)));
         }

@@ -1,5 +1,8 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { scopesOf } from '../model/catalog.ts';
 import type { Member } from '../model/cluster.ts';
+import { isWatched, keyText } from '../model/key.ts';
+import { UNINDEXED } from '../model/projection.ts';
 import type { ListOptions, Reader, ReadOptions } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, isSecret, kindId } from '../sdk/declarations.ts';
@@ -7,10 +10,7 @@ import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { selectorProblem } from '../sdk/selector.ts';
 import type { Index } from '../sdk/sources.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import { scopesOf } from '../model/catalog.ts';
-import { isWatched, keyText } from '../model/key.ts';
 import type { ObjectSource, Query } from './object-sources.ts';
-import { UNINDEXED } from '../model/projection.ts';
 
 const LIST_OPTIONS = ['live', 'namespace', 'selector'] satisfies (keyof ListOptions)[];
 

@@ -2,10 +2,10 @@
 // values. Such a write would never look done. A receipt remembers that sending it gave this very object, so that the
 // key's next run need not send it again.
 import { isDeepStrictEqual } from 'node:util';
-import { asSent, isMapping } from '../../infra/kube/json.ts';
+import { asSent, isMapping } from '../../infra/primitives/json.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
-import { digest } from '../model/catalog.ts';
-import { drop, project, privatePaths, valuesAt } from '../model/projection.ts';
+import { digest } from '../../infra/primitives/digest.ts';
+import { drop, privatePaths, project, valuesAt } from '../model/projection.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { merged } from './json.ts';

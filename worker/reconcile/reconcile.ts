@@ -1,30 +1,30 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent, fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { asSent, fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
-import type { FindingsChange } from '../store/findings/findings.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
-import { type Reach, remoteClusters } from './remote.ts';
-import { checkedKey, describeObject } from '../model/key.ts';
-import { tapped } from './object-sources.ts';
-import { type KnownController, statusKeepers } from '../model/outline.ts';
-import { createReader } from './reader.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { checkedKey, describeObject } from '../model/key.ts';
+import { type KnownController, statusKeepers } from '../model/outline.ts';
 import type { Context, Log } from '../sdk/context.ts';
 import type { ConditionInput, ObjectController, Result } from '../sdk/controller.ts';
 import { declaredKind, isSecret, keepsStandardStatus } from '../sdk/declarations.ts';
 import { BusyError, NotSyncedError, TerminalError } from '../sdk/errors.ts';
 import type { RemoteCluster } from '../sdk/remote.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import { Belongings } from './run-resources.ts';
-import type { Commons } from './commons.ts';
+import type { FindingsChange } from '../store/findings/findings.ts';
+import type { LeaseStore } from './commons.ts';
 import { Echoes } from './echoes.ts';
 import type { KubeEvent } from './events.ts';
 import { prepareFindings } from './findings.ts';
 import { depthProblem } from './json.ts';
 import { WholeReads } from './merge-patch.ts';
+import { tapped } from './object-sources.ts';
 import { OwnObject } from './own-object.ts';
 import { NotOwnedError } from './ownership.ts';
 import { readPodLog } from './pod-log.ts';
+import { createReader } from './reader.ts';
+import { type Reach, remoteClusters } from './remote.ts';
+import { RunResources } from './run-resources.ts';
 import { SecretValues } from './secrets.ts';
 import { STANDARD_CONDITIONS, type StatusReport } from './status.ts';
 import { createWriter, type Send, type WriterSetup } from './writer.ts';
@@ -43,7 +43,7 @@ export interface Attempt extends Reach, Pick<WriterSetup, 'mirror'> {
   controllers: ReadonlyMap<string, KnownController>;
   live(signal: AbortSignal): WriterSetup['live'];
   send(signal: AbortSignal): Send;
-  commons: Commons;
+  commons: LeaseStore;
   /** Aborts when the run may no longer write. */
   signal: AbortSignal;
   log: Log;
@@ -93,7 +93,7 @@ function contextOf(
   outcome: Outcome,
   subject: Subject | undefined,
   signal: AbortSignal,
-  belongings: Belongings,
+  belongings: RunResources,
 ): Context {
   const { controller, cluster, mirror, receipts, log, dryRun } = attempt;
   const { wholeReads } = outcome;
@@ -181,7 +181,13 @@ async function call(
   attempt.signal.addEventListener('abort', interrupt);
   const timer = setTimeout(() => cutOff(new TimeoutError(`timed out after ${timeout / 1000} s`)), timeout);
   const { commons, controller, log } = attempt;
-  const belongings = new Belongings({ commons, controller, log, signal: abort.signal, waits: outcome.waits });
+  const belongings = new RunResources({
+    commons,
+    controller,
+    log,
+    signal: abort.signal,
+    waits: outcome.waits,
+  });
   const running = (async () => {
     try {
       return await fn(contextOf(attempt, outcome, subject, abort.signal, belongings));

@@ -5,7 +5,7 @@ import { RunSharing, type SharingSetup } from './run-sharing.ts';
 import type { TempDir } from './temp-dir.ts';
 
 /** What one call of a function holds outside the cluster. Most hold nothing, so all is loaded and made on first use. */
-export class Belongings {
+export class RunResources {
   private readonly setup: SharingSetup;
   private readonly programs = new Set<Promise<unknown>>();
   private readonly directories: Promise<TempDir>[] = [];

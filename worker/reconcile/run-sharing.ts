@@ -1,15 +1,15 @@
 import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
-import { decodeJson, encodeJson } from '../../infra/kube/json.ts';
-import type { NewResult, Wanted } from '../store/leases/leases.ts';
-import { RESULT_OVERHEAD_BYTES } from '../store/leases/shared-results.ts';
+import { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 import type { Log } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { BusyError } from '../sdk/errors.ts';
 import type { Lease, LeaseOptions, ShareOptions } from '../sdk/sharing.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import type { Commons, Grant } from './commons.ts';
+import type { NewResult, Wanted } from '../store/leases/leases.ts';
+import { RESULT_OVERHEAD_BYTES } from '../store/leases/shared-results.ts';
+import type { Grant, LeaseStore } from './commons.ts';
 
 const MIB = 2 ** 20;
 const DEFAULT_SHARED_BYTES = 64 * MIB;
@@ -19,7 +19,7 @@ const MAX_TTL_MS = 365 * 24 * 3_600_000;
 const MAX_LEASES_AT_ONCE = 16;
 
 export interface SharingSetup {
-  commons: Commons;
+  commons: LeaseStore;
   controller: Controller;
   log: Log;
   signal: AbortSignal;

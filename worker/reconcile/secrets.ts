@@ -1,5 +1,5 @@
 // Keeps the values of Secrets out of the errors of a run, which go to logs, status, Events and Redis.
-import { fieldOf, isMapping } from '../../infra/kube/json.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import { type ObjectSource, tapped } from './object-sources.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';

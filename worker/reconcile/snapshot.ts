@@ -1,14 +1,14 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent } from '../../infra/kube/json.ts';
+import { asSent } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { type Catalog, type Stream, streamId, streamsOf } from '../model/catalog.ts';
+import type { Cluster } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';
-import { matchesQuery, type ObjectSource } from './object-sources.ts';
 import { filedUnder, project } from '../model/projection.ts';
-import type { Cluster } from '../model/runtime.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
+import { matchesQuery, type ObjectSource } from './object-sources.ts';
 
 interface Listing {
   byKey: Map<string, Stored>;

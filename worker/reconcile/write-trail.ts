@@ -1,11 +1,11 @@
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Stored } from '../../infra/kube/types.ts';
-import { mirrorHasSeen, type Write } from '../store/workqueue/key-runs.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import { streamId } from '../model/catalog.ts';
 import { keyText } from '../model/key.ts';
-import type { StoredCluster } from '../store/store.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
 import type { Lock } from '../pool/locks.ts';
+import type { StoredCluster } from '../store/store.ts';
+import { mirrorHasSeen, type Write } from '../store/workqueue/key-runs.ts';
 import type { Send } from './writer.ts';
 
 const MIRROR_WAIT_MS = 2000;
@@ -36,7 +36,7 @@ export class WriteTrail {
       wait = Math.min(wait * 2, 50)
     ) {
       await pause(wait);
-      if (await mirrorHasSeen(this.cluster.shard, unseen).catch(() => false)) return true;
+      if (await mirrorHasSeen(this.cluster.keyspace, unseen).catch(() => false)) return true;
     }
     unseen.forEach((write) => this.note(write));
     return false;

@@ -1,6 +1,6 @@
 // The writes of a function. Each does what was asked or throws, and is skipped only if it would change nothing.
 import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent, isMapping } from '../../infra/kube/json.ts';
+import { asSent, isMapping } from '../../infra/primitives/json.ts';
 import type { ApiRequest, KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
 import { controllerOf, describeObject } from '../model/key.ts';
 import { MANAGER_PREFIX, privatePaths } from '../model/projection.ts';

@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { isMapping } from '../../infra/kube/json.ts';
+import { isMapping } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Reader } from './context.ts';

@@ -1,7 +1,7 @@
-import type { Severity } from '../model/findings.ts';
+import type { Severity } from './severity.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 
-export { SEVERITIES, type Severity } from '../model/findings.ts';
+export { SEVERITIES, type Severity } from './severity.ts';
 
 /** One thing that is wrong, such as a CVE in a package or a failed check. */
 export interface Finding {

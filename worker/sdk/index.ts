@@ -1,6 +1,6 @@
 export { z } from 'zod';
 export { ApiError, isApiError } from '../../infra/kube/api-error.ts';
-export { decodeJson, encodeJson } from '../../infra/kube/json.ts';
+export { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra/kube/types.ts';
 export { messageOf } from '../../infra/telemetry/message.ts';
 export type * from './context.ts';

@@ -1,4 +1,4 @@
-import { encodeJson, isMapping } from '../../infra/kube/json.ts';
+import { encodeJson, isMapping } from '../../infra/primitives/json.ts';
 import { isDnsSubdomain } from './names.ts';
 
 /** One term of a label selector. */

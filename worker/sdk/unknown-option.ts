@@ -1,4 +1,4 @@
-import { isMapping } from '../../infra/kube/json.ts';
+import { isMapping } from '../../infra/primitives/json.ts';
 
 /** Throws for options that `call` would ignore. A number is the index that `Array.map` passes to an unbound method. */
 export function checkOptions(call: string, options: unknown, known: readonly string[]): void {

@@ -1,4 +1,4 @@
-import type { Shard } from './keyspace.ts';
+import type { Keyspace } from './keyspace.ts';
 
 /** Keeps each script short, since Redis runs one at a time. */
 const MAX_BATCH = 64;
@@ -13,11 +13,11 @@ interface Batch<Call, Reply> {
  * sides more than the work in it. Each caller gets the whole reply, and its own place among the calls.
  */
 export function batched<Call, Reply>(
-  send: (shard: Shard, calls: Call[]) => Promise<Reply>,
-): (shard: Shard, call: Call) => Promise<[reply: Reply, place: number]> {
-  const open = new WeakMap<Shard, Batch<Call, Reply>>();
+  send: (shard: Keyspace, calls: Call[]) => Promise<Reply>,
+): (shard: Keyspace, call: Call) => Promise<[reply: Reply, place: number]> {
+  const open = new WeakMap<Keyspace, Batch<Call, Reply>>();
 
-  function start(shard: Shard): Batch<Call, Reply> {
+  function start(shard: Keyspace): Batch<Call, Reply> {
     const calls: Call[] = [];
     const replies = new Promise(setImmediate).then(() => {
       if (open.get(shard)?.calls === calls) open.delete(shard);

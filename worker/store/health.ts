@@ -1,7 +1,7 @@
-import { countLanes, type LaneCounts } from './workqueue/lanes.ts';
-import { type StreamState, streamStates } from './mirror/mirror-reads.ts';
 import { streamsOf } from '../model/catalog.ts';
+import { type StreamState, streamStates } from './mirror/mirror-reads.ts';
 import type { StoredCluster } from './store.ts';
+import { countLanes, type LaneCounts } from './workqueue/lanes.ts';
 
 /** How many of a cluster's stuck runs are shown by key. */
 export const MOST_STUCK_RUNS = 50;
@@ -22,7 +22,7 @@ export interface Health {
 
 /** Takes one round trip. Streams are read before lanes, the way that work flows, so that none slips past. */
 export async function readHealth(cluster: StoredCluster): Promise<Health> {
-  const { shard, mode } = cluster;
+  const { keyspace: shard, mode } = cluster;
   const wanted = streamsOf(cluster.catalog, cluster);
   const names = cluster.controllers.map(({ controller }) => controller.name);
   const [states, counts] = await Promise.all([

@@ -4,13 +4,13 @@ import type { RedisClient } from '../../infra/redis/connection.ts';
 export const LAYOUT_VERSION = 1;
 
 /** One cluster's data. It shares a hash tag, so one script can change any of it and a failover rolls it back whole. */
-export interface Shard {
+export interface Keyspace {
   redis: RedisClient;
   /** Starts each of its keys. */
   base: string;
 }
 
-export function shardOf(redis: RedisClient, prefix: string, clusterId: string): Shard {
+export function keyspaceOf(redis: RedisClient, prefix: string, clusterId: string): Keyspace {
   return { redis, base: `${prefix}:{${encodeURIComponent(clusterId)}}:` };
 }
 
@@ -68,7 +68,7 @@ local function wantResync(controller)
 end
 `;
 
-export type Script<Reply> = (shard: Shard, ...args: (string | number | string[])[]) => Promise<Reply>;
+export type Script<Reply> = (shard: Keyspace, ...args: (string | number | string[])[]) => Promise<Reply>;
 
 /** A Lua script over one cluster's data. Array arguments are flattened. */
 export function defineScript<Reply>(name: string, lua: string): Script<Reply> {

@@ -1,9 +1,9 @@
+import type { Runtime } from '../model/runtime.ts';
 import { postNotice } from './membership/board.ts';
+import type { Store, StoredCluster } from './store.ts';
 import { countLanes, mark } from './workqueue/lanes.ts';
 import { JobSender } from './workqueue/queues.ts';
 import { markFailing } from './workqueue/revisits.ts';
-import type { Runtime } from '../model/runtime.ts';
-import type { Store, StoredCluster } from './store.ts';
 
 function enabled({ controllers }: StoredCluster, only: string | undefined): string[] {
   return controllers.map(({ controller }) => controller.name).filter((name) => (only ?? name) === name);
@@ -26,14 +26,14 @@ export class Requeuer {
   async keys(cluster: StoredCluster, controller: string, keys: string[], cause: string): Promise<void> {
     if (enabled(cluster, controller).length === 0) return;
     const caused = keys.map((key): [string, string] => [key, cause]);
-    this.sender.send(cluster.id, await mark(cluster.shard, { controller, keys: caused, list: 'fresh' }));
+    this.sender.send(cluster.id, await mark(cluster.keyspace, { controller, keys: caused, list: 'fresh' }));
     await this.tellWatchers(cluster);
   }
 
   /** Asks for a resync of one controller, or of all. */
   async all(cluster: StoredCluster, only?: string): Promise<void> {
     for (const controller of enabled(cluster, only)) {
-      await mark(cluster.shard, { controller, keys: [], list: 'backlog', resync: true });
+      await mark(cluster.keyspace, { controller, keys: [], list: 'backlog', resync: true });
     }
     await this.tellWatchers(cluster);
   }
@@ -41,9 +41,9 @@ export class Requeuer {
   /** Resolves to the number of keys that were failing. */
   async failing(cluster: StoredCluster, only?: string, cause = 'requeue'): Promise<number> {
     const controllers = enabled(cluster, only);
-    const { lanes } = await countLanes(cluster.shard, controllers);
+    const { lanes } = await countLanes(cluster.keyspace, controllers);
     for (const controller of controllers) {
-      for await (const offers of markFailing(cluster.shard, controller, cause))
+      for await (const offers of markFailing(cluster.keyspace, controller, cause))
         this.sender.send(cluster.id, offers);
     }
     await this.tellWatchers(cluster);

@@ -1,18 +1,19 @@
-import { BOARD } from './membership/board.ts';
+import { digest } from '../../infra/primitives/digest.ts';
 import { connectRedis, type RedisClient } from '../../infra/redis/connection.ts';
-import { type Shard, shardOf } from './keyspace.ts';
-import { type Sweep, sweepCluster, type Swept } from './workqueue/sweeps.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { type Catalog, catalogOf, narrowed } from '../model/catalog.ts';
 import type { Fleet, Member } from '../model/cluster.ts';
 import { runsIn } from '../model/grants.ts';
-import { type Catalog, catalogOf, digest, narrowed } from '../model/catalog.ts';
 import type { LoadedController, Runtime } from '../model/runtime.ts';
 import { labelsOf } from '../model/versions.ts';
+import { type Keyspace, keyspaceOf } from './keyspace.ts';
+import { BOARD } from './membership/board.ts';
+import { type Sweep, sweepCluster, type Swept } from './workqueue/sweeps.ts';
 
 /** A member together with its data in Redis. Like the member, it is a snapshot. */
 export interface StoredCluster extends Member {
-  shard: Shard;
+  keyspace: Keyspace;
   /** The controllers that are enabled in it, and the kinds that they use. */
   controllers: LoadedController[];
   catalog: Catalog;
@@ -24,13 +25,13 @@ export interface StoredCluster extends Member {
 export interface Store {
   redis: RedisClient;
   /** What belongs to no one cluster. */
-  board: Shard;
+  board: Keyspace;
   /** Of every loaded controller, wherever it is enabled. */
   catalog: Catalog;
   readonly clusters: StoredCluster[];
   cluster(id: string): StoredCluster | undefined;
   /** Works for a cluster that is no member, too. */
-  shardOf(id: string): Shard;
+  keyspaceOf(id: string): Keyspace;
 }
 
 /** One connection serves every cluster. */
@@ -44,7 +45,7 @@ export function openStore(runtime: Runtime): Store {
     let cluster = snapshots.get(member);
     if (!cluster) {
       const controllers = runtime.controllers.filter(({ controller }) => runsIn(fleet, member, controller));
-      const shard = shardOf(redis, settings.prefix, member.id);
+      const shard = keyspaceOf(redis, settings.prefix, member.id);
       const sweep: StoredCluster['sweep'] = async (given) => {
         const { id } = member;
         const current = fleet.member(id) ?? member;
@@ -59,7 +60,7 @@ export function openStore(runtime: Runtime): Store {
         if (swept.isOverruled) fleet.reread?.(id);
         return swept;
       };
-      cluster = { ...member, shard, controllers, catalog: narrowed(catalog, controllers), sweep };
+      cluster = { ...member, keyspace: shard, controllers, catalog: narrowed(catalog, controllers), sweep };
       snapshots.set(member, cluster);
     }
     return cluster;
@@ -67,7 +68,7 @@ export function openStore(runtime: Runtime): Store {
 
   return {
     redis,
-    board: shardOf(redis, settings.prefix, BOARD),
+    board: keyspaceOf(redis, settings.prefix, BOARD),
     catalog,
     get clusters() {
       return fleet.members().map(stored);
@@ -76,7 +77,7 @@ export function openStore(runtime: Runtime): Store {
       const member = fleet.member(id);
       return member && stored(member);
     },
-    shardOf: (id) => shardOf(redis, settings.prefix, id),
+    keyspaceOf: (id) => keyspaceOf(redis, settings.prefix, id),
   };
 }
 

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseAllDocuments } from 'yaml';
-import { asSent } from '../../infra/kube/json.ts';
+import { asSent } from '../../infra/primitives/json.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 

@@ -1,14 +1,14 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
-import { mirrorHasSeen } from '../store/workqueue/key-runs.ts';
-import { describeLane } from '../store/workqueue/lane-details.ts';
-import { defineScript } from '../store/keyspace.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { streamsOf } from '../model/catalog.ts';
-import { readHealth } from '../store/health.ts';
 import { displayKey } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { readHealth } from '../store/health.ts';
+import { defineScript } from '../store/keyspace.ts';
 import { openStore, type Store, type StoredCluster, whenConnected } from '../store/store.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
+import { mirrorHasSeen } from '../store/workqueue/key-runs.ts';
+import { describeLane } from '../store/workqueue/lane-details.ts';
 import { differences, garbageIn, liveCensus, mirrorCensus, type StreamCensus } from './census.ts';
 
 const DEFAULT_TIMEOUT_MS = 20_000;
@@ -88,7 +88,7 @@ export class Settler {
   async failures(): Promise<FailingKey[]> {
     await whenConnected(this.store, 500);
     const lanes = this.controllers.map(async (controller) => {
-      const { failing } = await describeLane(this.cluster.shard, controller);
+      const { failing } = await describeLane(this.cluster.keyspace, controller);
       return failing.map((failure) => ({ ...failure, controller, key: displayKey(failure.key) }));
     });
     return (await Promise.all(lanes)).flat();
@@ -132,7 +132,7 @@ export class Settler {
   }
 
   private async unseenChanges(census: StreamCensus[]): Promise<string[]> {
-    const { shard } = this.cluster;
+    const { keyspace: shard } = this.cluster;
     // A child that was created and deleted again leaves no difference to find, yet its events run the owner.
     const lanes = await Promise.all(this.controllers.map((name) => describeLane(shard, name)));
     const writes = lanes.flatMap((lane) => lane.writes);
@@ -146,7 +146,7 @@ export class Settler {
 
   /** Read in the direction that work flows, so that none can slip past: mappers, resyncs, then all keys at once. */
   private async workUnderWay(): Promise<string[]> {
-    const { shard } = this.cluster;
+    const { keyspace: shard } = this.cluster;
     const { streams, lanes } = await readHealth(this.cluster);
     const work = streams
       .filter(({ busy }) => busy)

@@ -1,4 +1,4 @@
-import { digest } from '../model/catalog.ts';
+import { digest } from '../../infra/primitives/digest.ts';
 import type { Abilities } from '../store/membership/duties.ts';
 
 /**

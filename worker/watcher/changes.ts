@@ -1,15 +1,15 @@
 import type { Stored } from '../../infra/kube/types.ts';
-import { indexPrefix } from '../store/mirror/mirror-reads.ts';
-import type { Entry, Trigger } from '../store/mirror/mirror-writes.ts';
 import { type MirroredKind, versionId } from '../model/catalog.ts';
 import { controllerOf, keyText } from '../model/key.ts';
-import type { Mapping } from '../reconcile/mapping.ts';
 import { filedUnder } from '../model/projection.ts';
+import type { Mapping } from '../reconcile/mapping.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { kindId, ownedSources } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { guarded } from '../sdk/secret-metadata.ts';
 import type { Source } from '../sdk/sources.ts';
+import { indexPrefix } from '../store/mirror/mirror-reads.ts';
+import type { Entry, Trigger } from '../store/mirror/mirror-writes.ts';
 
 /** One object before and after. A creation has no `before`, and a deletion no `after`. */
 export interface Change {

@@ -1,14 +1,14 @@
-import { attendRoster, leaveRoster, type Roster } from '../store/membership/duties.ts';
-import { forgetUnusedFindings } from '../store/findings/findings.ts';
-import { streamStates } from '../store/mirror/mirror-reads.ts';
-import type { JobSender } from '../store/workqueue/queues.ts';
-import { closeLanes } from '../store/workqueue/sweeps.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
+import type { Runtime } from '../model/runtime.ts';
+import type { Versions } from '../model/versions.ts';
+import { forgetUnusedFindings } from '../store/findings/findings.ts';
+import { attendRoster, leaveRoster, type Roster } from '../store/membership/duties.ts';
 import type { Presence } from '../store/membership/presence.ts';
 import type { Rounds } from '../store/membership/rounds.ts';
-import type { Runtime } from '../model/runtime.ts';
+import { streamStates } from '../store/mirror/mirror-reads.ts';
 import { isLone, redisProblem, type StoredCluster } from '../store/store.ts';
-import type { Versions } from '../model/versions.ts';
+import type { JobSender } from '../store/workqueue/queues.ts';
+import { closeLanes } from '../store/workqueue/sweeps.ts';
 import { DutyHolder, resyncDuty } from './duty-holder.ts';
 import { Identity } from './identity.ts';
 import { Intake, type Neighbours } from './intake.ts';
@@ -90,7 +90,7 @@ export class ClusterWatcher {
   /** Call it once no visit is under way. */
   async stop(): Promise<void> {
     await this.duties.giveUp();
-    await leaveRoster(this.cluster.shard, this.station.presence.id).catch(() => {});
+    await leaveRoster(this.cluster.keyspace, this.station.presence.id).catch(() => {});
   }
 
   private dutiesIn(cluster: StoredCluster): DutyHolder {
@@ -160,7 +160,7 @@ export class ClusterWatcher {
   private async attend(): Promise<Roster> {
     const { cluster, station } = this;
     const { presence, versions, resyncPeriod } = station;
-    const roster = await attendRoster(cluster.shard, presence.id, {
+    const roster = await attendRoster(cluster.keyspace, presence.id, {
       abilities: this.duties.abilities(),
       namespaces: cluster.namespaces,
       watchers: presence.living('watchers'),
@@ -196,7 +196,7 @@ export class ClusterWatcher {
 
   /** Clears the lanes that no live watcher has a use for. True while a cleared lane has runs left. */
   private async clearUnwanted({ watchers }: Roster): Promise<boolean> {
-    const { shard, controllers } = this.cluster;
+    const { keyspace: shard, controllers } = this.cluster;
     const isUnwanted = (duty: string): boolean =>
       ![...watchers.values()].some((abilities) => duty in abilities);
     if (performance.now() - this.tidiedAt > HOUR_MS) {
@@ -217,7 +217,7 @@ export class ClusterWatcher {
   /** Ready while each stream is synced and advances, under whichever watcher, or is refused: the others work without it. */
   private async awaitedStream(): Promise<string | undefined> {
     const { streamIds } = this.duties;
-    const states = await streamStates(this.cluster.shard, streamIds);
+    const states = await streamStates(this.cluster.keyspace, streamIds);
     const waiting = states.findIndex(({ synced, problem, refused }) => (!synced || problem) && !refused);
     return waiting < 0
       ? undefined

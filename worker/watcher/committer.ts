@@ -1,12 +1,7 @@
 import { ROOT_CONTEXT, type Span, SpanKind } from '@opentelemetry/api';
-import { decodeJson, encodeJson } from '../../infra/kube/json.ts';
+import { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 import type { Stored, WatchEvent } from '../../infra/kube/types.ts';
-import type { Duty } from '../store/membership/duties.ts';
-import { BATCH_BYTES } from '../store/mirror/mirror-state.ts';
-import type { Entry, MirrorWriter } from '../store/mirror/mirror-writes.ts';
-import { markRecentWriters } from '../store/workqueue/revisits.ts';
-import { uniqueToken } from '../store/workqueue/scheduling.ts';
-import { isOutOfMemory } from '../store/keyspace.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { tracedCause, tracer } from '../../infra/telemetry/spans.ts';
@@ -14,8 +9,13 @@ import type { Stream } from '../model/catalog.ts';
 import { changeCause } from '../model/cause.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import { project } from '../model/projection.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
 import type { Index } from '../sdk/sources.ts';
+import { isOutOfMemory } from '../store/keyspace.ts';
+import type { Duty } from '../store/membership/duties.ts';
+import { BATCH_BYTES } from '../store/mirror/mirror-state.ts';
+import type { Entry, MirrorWriter } from '../store/mirror/mirror-writes.ts';
+import { markRecentWriters } from '../store/workqueue/revisits.ts';
+import { uniqueToken } from '../store/workqueue/scheduling.ts';
 import { type Change, entryOf, type Router, routerOf } from './changes.ts';
 import { MapperQueue } from './mapper-queue.ts';
 import type { Post } from './post.ts';
@@ -59,7 +59,7 @@ function withWarning(index: Index, log: Logger): Index {
 }
 
 /** Turns what the API server says about one stream into commits, each bounded in bytes. */
-export class Recorder {
+export class Committer {
   private readonly post: Post;
   private readonly stream: Stream;
   private readonly mirror: MirrorWriter;
@@ -134,7 +134,7 @@ export class Recorder {
   /** Ends a later list, before the checkpoint moves past the time in which nobody watched. */
   async bridgeGap(): Promise<void> {
     for (const { controller } of this.stream.controllers) {
-      const marks = markRecentWriters(this.post.cluster.shard, controller.name, this.stream.id);
+      const marks = markRecentWriters(this.post.cluster.keyspace, controller.name, this.stream.id);
       for await (const offers of marks) this.post.send(offers);
     }
   }

@@ -1,8 +1,8 @@
-import { publishCoverage } from '../store/membership/board.ts';
+import { digest } from '../../infra/primitives/digest.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { digest } from '../model/catalog.ts';
 import { coverageOf } from '../model/coverage.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { publishCoverage } from '../store/membership/board.ts';
 import type { Store } from '../store/store.ts';
 
 /** Tells the workers which controllers a watcher has, and where each is enabled. */

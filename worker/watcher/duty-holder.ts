@@ -1,3 +1,5 @@
+import { streamsOf } from '../model/catalog.ts';
+import type { LoadedController } from '../model/runtime.ts';
 import {
   type Abilities,
   claimDuty,
@@ -6,12 +8,10 @@ import {
   releaseDuty,
   type Roster,
 } from '../store/membership/duties.ts';
-import { streamsOf } from '../model/catalog.ts';
-import type { LoadedController } from '../model/runtime.ts';
 import { assignee } from './assignment.ts';
 import type { Post } from './post.ts';
+import { Reflector, type StreamHealth } from './reflector.ts';
 import { Resyncer } from './resyncer.ts';
-import { StreamFollower, type StreamHealth } from './reflector.ts';
 
 /** After failing at a stream for this long, a watcher lets another try it for a while. */
 const UNFIT_AFTER_MS = 5000;
@@ -19,7 +19,7 @@ const UNFIT_FOR_MS = 30_000;
 
 interface Work {
   done: Promise<void>;
-  follower?: StreamFollower;
+  follower?: Reflector;
   resyncer?: Resyncer;
 }
 
@@ -48,7 +48,7 @@ export class DutyHolder {
     this.streamIds = streams.map(({ id }) => id);
     for (const stream of streams) {
       this.duties.set(stream.id, (duty, signal) => {
-        const follower = new StreamFollower(post, stream, duty, signal);
+        const follower = new Reflector(post, stream, duty, signal);
         return { follower, done: follower.run() };
       });
     }
@@ -115,7 +115,7 @@ export class DutyHolder {
   }
 
   private async settleDuty(id: string, roster: Roster): Promise<void> {
-    const { shard, id: clusterId } = this.post.cluster;
+    const { keyspace: shard, id: clusterId } = this.post.cluster;
     const holder = roster.holders.get(id);
     const mine = assignee(id, clusterId, roster.watchers) === this.watcher;
     const held = this.held.get(id);
@@ -133,7 +133,7 @@ export class DutyHolder {
     const abort = new AbortController();
     const work = this.duties.get(duty.id)!(duty, abort.signal);
     const done = work.done.then(async () => {
-      await releaseDuty(this.post.cluster.shard, duty).catch(() => {});
+      await releaseDuty(this.post.cluster.keyspace, duty).catch(() => {});
       this.held.delete(duty.id);
       this.post.stir();
     });

@@ -1,4 +1,4 @@
-import { onAbort } from '../../infra/primitives/abort.ts';
+import { onAbort } from '../../infra/primitives/waiting.ts';
 
 interface Allowance {
   /** Turns at once. */

@@ -1,6 +1,6 @@
-import { unlessAborted } from '../../infra/primitives/abort.ts';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
+import { unlessAborted } from '../../infra/primitives/waiting.ts';
 import { Namespace } from '../sdk/builtin.ts';
 
 /** Lets the streams that start together share one request. No cluster is rebuilt this fast. */

@@ -1,9 +1,9 @@
-import type { JobSender } from '../store/workqueue/queues.ts';
-import { type Claim, eraseCluster, renewClaims, withdrawClaims } from '../store/membership/removal.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Presence } from '../store/membership/presence.ts';
 import type { Runtime } from '../model/runtime.ts';
+import type { Presence } from '../store/membership/presence.ts';
+import { type Claim, eraseCluster, renewClaims, withdrawClaims } from '../store/membership/removal.ts';
 import type { Store } from '../store/store.ts';
+import type { JobSender } from '../store/workqueue/queues.ts';
 
 const ROUND_MS = 30_000;
 const RETRY_MS = 1000;
@@ -94,7 +94,7 @@ export class Janitor {
     if (fleet.member(cluster) || (!sawRemoval && this.isRefused(cluster))) return true;
     const isWantedElsewhere = claims.some(({ view, ageMs }) => view !== fleet.view && ageMs < CLAIM_LIFE_MS);
     if (sawRemoval || !isWantedElsewhere) {
-      const tickets = await eraseCluster(store.shardOf(cluster), presence.id, presence.living('watchers'));
+      const tickets = await eraseCluster(store.keyspaceOf(cluster), presence.id, presence.living('watchers'));
       if (tickets) {
         await this.sender.withdraw(tickets);
         await withdrawClaims(store.board, claims);

@@ -106,7 +106,7 @@ export class MapperQueue {
       try {
         const mapped = batch === undefined ? undefined : { stream: this.stream, batch };
         const marking = { controller: this.controller.name, keys, resync, mapped };
-        this.post.send(await mark(this.post.cluster.shard, { ...marking, list: 'fresh' }));
+        this.post.send(await mark(this.post.cluster.keyspace, { ...marking, list: 'fresh' }));
         if (resync) this.post.stir();
         if (batch === this.lastBatch) this.lastBatch = undefined;
       } catch {

@@ -1,11 +1,11 @@
-import type { Offer } from '../store/workqueue/scheduling.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Metrics } from '../../infra/telemetry/metrics.ts';
-import type { Controller } from '../sdk/controller.ts';
-import { type MapToKeys, mapperOf } from '../reconcile/mapping.ts';
+import { mapperOf, type MapToKeys } from '../reconcile/mapping.ts';
 import { liveSource, mirrorSource } from '../reconcile/object-sources.ts';
 import { createReader } from '../reconcile/reader.ts';
+import type { Controller } from '../sdk/controller.ts';
 import type { StoredCluster } from '../store/store.ts';
+import type { Ticket } from '../store/workqueue/scheduling.ts';
 import type { Gate } from './gate.ts';
 import type { Identity } from './identity.ts';
 import type { Intake } from './intake.ts';
@@ -32,7 +32,7 @@ export interface Post {
   gates: Gates;
   /** Undefined for a cluster that is alone. */
   fleet: { identity: Identity; intake: Intake } | undefined;
-  send(offers: Offer[]): void;
+  send(offers: Ticket[]): void;
   /** Has every watcher look at the cluster: a duty is free, a stream's state has changed or a resync is wanted. */
   stir(): void;
 }

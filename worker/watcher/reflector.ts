@@ -2,19 +2,19 @@ import { isApiError } from '../../infra/kube/api-error.ts';
 import { ConnectionError } from '../../infra/kube/errors.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
 import { UnreadableEventError } from '../../infra/kube/watch-events.ts';
-import { type Duty, endEpoch, isSameCluster } from '../store/membership/duties.ts';
-import { MirrorWriter } from '../store/mirror/mirror-writes.ts';
-import { isOutOfMemory, SupersededError } from '../store/keyspace.ts';
+import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';
 import { keyText } from '../model/key.ts';
-import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import { isSecret } from '../sdk/declarations.ts';
+import { isOutOfMemory, SupersededError } from '../store/keyspace.ts';
+import { type Duty, endEpoch, isSameCluster } from '../store/membership/duties.ts';
+import { MirrorWriter } from '../store/mirror/mirror-writes.ts';
+import { Committer } from './committer.ts';
 import type { Turn } from './gate.ts';
 import { Pacer } from './pacer.ts';
 import { type Post, shareOf } from './post.ts';
-import { Recorder } from './committer.ts';
 
 /** A watch that lasted this long was sound, so its end starts the backoff afresh. */
 const SOUND_WATCH_MS = 2000;
@@ -47,7 +47,7 @@ async function keepingTurn(progress: () => void, recording: Promise<void>): Prom
 }
 
 /** The list and watch loop of one stream, for as long as this watcher holds it. */
-export class StreamFollower {
+export class Reflector {
   health: StreamHealth = 'listing';
   private problem = '';
   private failures = 0;
@@ -66,7 +66,7 @@ export class StreamFollower {
   private readonly log: Logger;
   private readonly collection: Collection;
   private readonly mirror: MirrorWriter;
-  private readonly recorder: Recorder;
+  private readonly recorder: Committer;
 
   constructor(post: Post, stream: Stream, duty: Duty, signal: AbortSignal) {
     this.post = post;
@@ -80,8 +80,8 @@ export class StreamFollower {
       metadataOnly: isSecret(stream.kind),
       signal,
     };
-    this.mirror = new MirrorWriter(post.cluster.shard, duty);
-    this.recorder = new Recorder(post, stream, duty, this.mirror);
+    this.mirror = new MirrorWriter(post.cluster.keyspace, duty);
+    this.recorder = new Committer(post, stream, duty, this.mirror);
   }
 
   /** Returns when the signal aborts or the duty is lost. */
@@ -152,7 +152,7 @@ export class StreamFollower {
     if (!synced && !fleet) return;
     for await (const { resourceVersion, items } of cluster.client.list(this.collection, 1)) {
       const uid = await fleet?.identity.read(this.signal);
-      if (uid && !(await isSameCluster(cluster.shard, this.duty.epoch, uid))) {
+      if (uid && !(await isSameCluster(cluster.keyspace, this.duty.epoch, uid))) {
         await this.rebuild('another cluster has taken the place of this one');
       } else if (synced && isBefore(resourceVersion, this.mirror.checkpoint)) {
         await this.rebuild(`the API server is at ${resourceVersion}, behind the checkpoint`);
@@ -174,7 +174,7 @@ export class StreamFollower {
 
   private async rebuild(reason: string): Promise<never> {
     this.log.warn(`${reason}; rebuilding the mirror`);
-    await endEpoch(this.post.cluster.shard, this.duty.epoch);
+    await endEpoch(this.post.cluster.keyspace, this.duty.epoch);
     throw new SupersededError('the epoch has ended');
   }
 

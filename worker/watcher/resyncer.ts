@@ -1,18 +1,18 @@
-import { decodeJson } from '../../infra/kube/json.ts';
+import { decodeJson } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
-import type { Duty } from '../store/membership/duties.ts';
-import { mark } from '../store/workqueue/lanes.ts';
-import { scanMirror, streamStates } from '../store/mirror/mirror-reads.ts';
-import { dueResync, finishResync } from '../store/workqueue/resyncs.ts';
-import { tidyFindings, tidyLane } from '../store/workqueue/revisits.ts';
-import type { Offer } from '../store/workqueue/scheduling.ts';
-import { SupersededError } from '../store/keyspace.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { kindId } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
+import { SupersededError } from '../store/keyspace.ts';
+import type { Duty } from '../store/membership/duties.ts';
+import { scanMirror, streamStates } from '../store/mirror/mirror-reads.ts';
+import { mark } from '../store/workqueue/lanes.ts';
+import { dueResync, finishResync } from '../store/workqueue/resyncs.ts';
+import { tidyFindings, tidyLane } from '../store/workqueue/revisits.ts';
+import type { Ticket } from '../store/workqueue/scheduling.ts';
 import { logMapperError } from './mapper-queue.ts';
 import { mapperAt, type Post, shareOf } from './post.ts';
 
@@ -35,7 +35,7 @@ interface Pass {
 
 async function* objectKeys({ post, controller, epoch, streams }: Pass): AsyncGenerator<string[]> {
   for (const { id } of streams.filter(({ kind }) => kindId(kind) === kindId(controller.for!))) {
-    for await (const page of scanMirror(post.cluster.shard, epoch, { stream: id, keysOnly: true })) {
+    for await (const page of scanMirror(post.cluster.keyspace, epoch, { stream: id, keysOnly: true })) {
       yield page.map(({ key }) => key);
     }
   }
@@ -47,7 +47,7 @@ async function* mappedKeys(pass: Pass): AsyncGenerator<string[]> {
   const known = new Set<string>();
   for (const source of controller.watches ?? []) {
     for (const { id } of streams.filter(({ kind }) => kindId(kind) === kindId(source.kind))) {
-      for await (const page of scanMirror(post.cluster.shard, epoch, { stream: id })) {
+      for await (const page of scanMirror(post.cluster.keyspace, epoch, { stream: id })) {
         let found: string[] = [];
         for (const { json } of page) {
           const mapping = { source, object: decodeJson(json) as Stored };
@@ -68,14 +68,14 @@ async function* mappedKeys(pass: Pass): AsyncGenerator<string[]> {
   }
 }
 
-async function* marks(pass: Pass): AsyncGenerator<Offer[]> {
+async function* marks(pass: Pass): AsyncGenerator<Ticket[]> {
   const { post, controller } = pass;
-  yield* tidyLane(post.cluster.shard, controller.name);
-  if (controller.findings) yield* tidyFindings(post.cluster.shard, controller.name);
+  yield* tidyLane(post.cluster.keyspace, controller.name);
+  if (controller.findings) yield* tidyFindings(post.cluster.keyspace, controller.name);
   for await (const found of controller.for ? objectKeys(pass) : mappedKeys(pass)) {
     for (let at = 0; at < found.length; at += KEYS_PER_MARK) {
       const keys = found.slice(at, at + KEYS_PER_MARK).map((key): [string, string] => [key, 'resync']);
-      yield await mark(post.cluster.shard, { controller: controller.name, keys, list: 'backlog' });
+      yield await mark(post.cluster.keyspace, { controller: controller.name, keys, list: 'backlog' });
     }
   }
 }
@@ -140,7 +140,7 @@ export class Resyncer {
 
   private async passIfDue(signal: AbortSignal): Promise<boolean> {
     const { post, controller, streams, duty } = this;
-    const { shard } = post.cluster;
+    const { keyspace: shard } = post.cluster;
     const version = this.version();
     const number = await dueResync(shard, duty, controller.name, version, post.resyncPeriod);
     if (number === null) return false;

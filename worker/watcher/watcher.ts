@@ -1,11 +1,11 @@
-import { JobSender } from '../store/workqueue/queues.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { Member, MemberChange } from '../model/cluster.ts';
+import type { Role, Runtime } from '../model/runtime.ts';
+import { Versions } from '../model/versions.ts';
 import { Presence } from '../store/membership/presence.ts';
 import { Rounds } from '../store/membership/rounds.ts';
-import type { Role, Runtime } from '../model/runtime.ts';
 import { isLone, openStore, type Store, whenConnected } from '../store/store.ts';
-import { Versions } from '../model/versions.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
+import { JobSender } from '../store/workqueue/queues.ts';
 import { ClusterWatcher, type Station } from './cluster-watcher.ts';
 import { CoveragePublisher } from './coverage-publisher.ts';
 import { Gate } from './gate.ts';

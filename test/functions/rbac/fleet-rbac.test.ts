@@ -1,10 +1,10 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { FleetRBACDefinition, fleetRbacControllers } from '../../../functions/rbac/fleet/index.ts';
+import { fleetRbacControllers, FleetRBACDefinition } from '../../../functions/rbac/fleet/index.ts';
 import { rbacControllers, RBACDefinition } from '../../../functions/rbac/index.ts';
 import type { Mode } from '../../../worker/model/cluster.ts';
 import type { Role } from '../../../worker/model/runtime.ts';
-import { openStore, whenConnected } from '../../../worker/store/store.ts';
 import { Secret } from '../../../worker/sdk/index.ts';
+import { openStore, whenConnected } from '../../../worker/store/store.ts';
 import type { Admin } from '../../support/admin.ts';
 import { copyNameOf, fleetDefinition, granted, states } from '../../support/fleet-rbac.ts';
 import { startFleetRig } from '../../support/fleet.ts';

@@ -7,9 +7,9 @@ import { expect, type TestContext } from 'vitest';
 import { VulnerabilityReport } from '../../../functions/reports/index.ts';
 import { vulnerabilitiesController } from '../../../functions/vulnerabilities/controller.ts';
 import { readSettings } from '../../../functions/vulnerabilities/settings.ts';
-import { readSubject } from '../../../worker/store/findings/findings-reads.ts';
-import { shardOf } from '../../../worker/store/keyspace.ts';
 import { findPrograms } from '../../../infra/sandbox/programs.ts';
+import { readSubject } from '../../../worker/store/findings/findings-reads.ts';
+import { keyspaceOf } from '../../../worker/store/keyspace.ts';
 import { installForeignCrds } from '../../support/foreign-crds.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { alpineImage } from '../../support/images.ts';
@@ -135,7 +135,7 @@ export async function scanning(
         `${app.name}:*`,
       ),
     async findings(name: string, kind = 'ReplicaSet', namespace = home) {
-      const shard = shardOf(redis, app.name, app.runtime.fleet.members()[0]!.id);
+      const shard = keyspaceOf(redis, app.name, app.runtime.fleet.members()[0]!.id);
       return (await readSubject(shard, 'vulnerabilities', { kind, namespace, name }))[0];
     },
   };

@@ -3,14 +3,14 @@ import { readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ConfigMap, defineController, Secret } from 'longshore';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { attendRoster } from '../../../worker/store/membership/duties.ts';
-import { sweepCluster } from '../../../worker/store/workqueue/sweeps.ts';
-import { createHandler } from '../../../worker/manager/serverless.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
+import { createHandler } from '../../../worker/manager/serverless.ts';
 import type { Fleet, MemberChange } from '../../../worker/model/cluster.ts';
 import { drain } from '../../../worker/pool/drain.ts';
+import { attendRoster } from '../../../worker/store/membership/duties.ts';
 import { openStore, whenConnected } from '../../../worker/store/store.ts';
+import { sweepCluster } from '../../../worker/store/workqueue/sweeps.ts';
 import { createAccess, type FleetRig, type MemberPlane, startFleetRig } from '../../support/fleet.ts';
 import { type Installation, SYSTEM_NAMESPACE } from '../../support/harness.ts';
 import { follow, unique } from '../../support/kube-harness.ts';
@@ -470,7 +470,7 @@ describe('a process that is cut off from the hub', () => {
     onTestFinished(() => store.redis.disconnect());
     await whenConnected(store, 30_000);
     const cluster = store.clusters.find(({ isHub }) => isHub)!;
-    const { shard } = cluster;
+    const { keyspace: shard } = cluster;
     await attendRoster(shard, 'watcher', { abilities: {}, watchers: undefined });
     async function sweep() {
       await cluster.sweep({ lanes: [], workers: undefined });

@@ -12,7 +12,7 @@ import {
 } from 'longshore';
 import rbac, { RBACDefinition } from '../../../functions/rbac/index.ts';
 import { connectCluster } from '../../../infra/kube/connect.ts';
-import { decodeJson, encodeJson } from '../../../infra/kube/json.ts';
+import { decodeJson, encodeJson } from '../../../infra/primitives/json.ts';
 import { listAll } from '../../../infra/kube/reads.ts';
 import { freePort } from '../../../infra/sandbox/ports.ts';
 import { CLAIM_ANNOTATION as CLAIM } from '../../../worker/gateway/webhooks/claim.ts';

@@ -224,7 +224,7 @@ describe.concurrent('a controller with remote', () => {
 
 test("shows remote writes in the run's history", async () => {
   const { redis, clusters } = openStore(app.runtime);
-  const { shard } = clusters.find((member) => member.client === fleet.home.client)!;
+  const { keyspace: shard } = clusters.find((member) => member.client === fleet.home.client)!;
   const writesOf = async (tenant: string) =>
     (await readRuns(shard, 'courier', `${tenant}/errand`)).runs.flatMap(({ writes }) => writes);
   register('history', 'east');
@@ -269,7 +269,7 @@ test('keeps out of the history what a controller drops of a kind that it writes 
 
   const store = openStore(other.runtime);
   const run = await until(async () => {
-    const { runs } = await readRuns(store.shardOf(hub.id), 'editor', 'discreet/errand');
+    const { runs } = await readRuns(store.keyspaceOf(hub.id), 'editor', 'discreet/errand');
     return runs.find(({ result }) => result === 'error') ?? expect.fail('no run has failed yet');
   }).finally(() => store.redis.disconnect());
   await other.stop();

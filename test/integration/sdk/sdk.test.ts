@@ -230,7 +230,9 @@ test('a cluster-scoped resource can have its fields at the top', async () => {
 test('the examples of docs/controllers/sdk.md load, and their CRDs are accepted', async ({
   onTestFinished,
 }) => {
-  const { directory, files } = await writeExamples(new URL('../../../docs/controllers/sdk.md', import.meta.url));
+  const { directory, files } = await writeExamples(
+    new URL('../../../docs/controllers/sdk.md', import.meta.url),
+  );
   onTestFinished(() => rm(directory, { recursive: true }));
   const modules = await Promise.all(files.map((file) => import(file)));
   const resources = modules.flatMap((module) => Object.values<Resource>(module)).filter(isResource);

@@ -1,7 +1,9 @@
 import fc from 'fast-check';
 import { ConfigMap, defineController, type FindingsPart, SEVERITIES } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { attendRoster, endEpoch } from '../../../worker/store/membership/duties.ts';
+import { worstOf } from '../../../worker/gateway/api/findings-ranking.ts';
+import { parseKey } from '../../../worker/model/key.ts';
+import { prepareFindings } from '../../../worker/reconcile/findings.ts';
 import {
   countFindings,
   countOccurrences,
@@ -9,12 +11,14 @@ import {
   readOccurrences,
   readSubject,
 } from '../../../worker/store/findings/findings-reads.ts';
-import { forgetUnusedFindings, storedVersion, storeFindings } from '../../../worker/store/findings/findings.ts';
-import type { Shard } from '../../../worker/store/keyspace.ts';
+import {
+  forgetUnusedFindings,
+  storedVersion,
+  storeFindings,
+} from '../../../worker/store/findings/findings.ts';
+import type { Keyspace } from '../../../worker/store/keyspace.ts';
+import { attendRoster, endEpoch } from '../../../worker/store/membership/duties.ts';
 import { closeLanes } from '../../../worker/store/workqueue/sweeps.ts';
-import { worstOf } from '../../../worker/gateway/api/findings-ranking.ts';
-import { prepareFindings } from '../../../worker/reconcile/findings.ts';
-import { parseKey } from '../../../worker/model/key.ts';
 import { closeRedis, newShard, openRedis, redis } from '../../support/own-redis.ts';
 
 const controller = defineController({ name: 'c', for: ConfigMap, findings: true, reconcile() {} });
@@ -33,7 +37,7 @@ const cves = (prefix: string, length: number) =>
     severity: SEVERITIES[i % 5],
     detail: `lib${i}`,
   }));
-const keysOf = (shard: Shard) => redis.keys(`${shard.base}lane:c:findings:*`);
+const keysOf = (shard: Keyspace) => redis.keys(`${shard.base}lane:c:findings:*`);
 
 async function openLane() {
   const shard = newShard('cluster-');

@@ -1,8 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { beatOnBoard } from '../../../worker/store/membership/board.ts';
 import { connectRedis, type RedisClient } from '../../../infra/redis/connection.ts';
+import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
+import { localCommons } from '../../../worker/reconcile/commons.ts';
+import { RunSharing } from '../../../worker/reconcile/run-sharing.ts';
+import { type Keyspace, keyspaceOf } from '../../../worker/store/keyspace.ts';
 import {
   acquireLeases,
   isHeld,
@@ -11,11 +14,8 @@ import {
   settleCalls,
   wakeKeys,
 } from '../../../worker/store/leases/leases.ts';
-import { type Shard, shardOf } from '../../../worker/store/keyspace.ts';
 import { readResult, RESULT_OVERHEAD_BYTES } from '../../../worker/store/leases/shared-results.ts';
-import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
-import { localCommons } from '../../../worker/reconcile/commons.ts';
-import { RunSharing } from '../../../worker/reconcile/run-sharing.ts';
+import { beatOnBoard } from '../../../worker/store/membership/board.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 import { startCluster } from '../../support/redis-topologies.ts';
 
@@ -32,12 +32,12 @@ afterAll(async () => {
   await cluster.stop();
 });
 
-const beat = (board: Shard) =>
+const beat = (board: Keyspace) =>
   beatOnBoard(board, { role: 'worker', id: 'w', lifeMs: 3000, since: undefined, notices: [] });
 
 /** A board whose first seconds have passed. A waiter is written `CLUSTER NAMESPACE/NAME`. */
 async function open() {
-  const board = shardOf(redis, randomBytes(4).toString('hex'), 'fleet');
+  const board = keyspaceOf(redis, randomBytes(4).toString('hex'), 'fleet');
   const { epoch } = await beat(board);
   const skipWait = () => redis.hset(`${board.base}meta`, 'opensAt', 0);
   await skipWait();

@@ -1,14 +1,20 @@
 import fc from 'fast-check';
 import { ConfigMap, defineController, on } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { type Keyspace, SupersededError } from '../../../worker/store/keyspace.ts';
 import { attendRoster, claimDuty, leaveRoster } from '../../../worker/store/membership/duties.ts';
-import { beginRun, finishRun, type HeldKey, renewLocks, returnTicket } from '../../../worker/store/workqueue/key-runs.ts';
-import { countLanes, mark } from '../../../worker/store/workqueue/lanes.ts';
 import { readObject, scanMirror, UnsyncedError } from '../../../worker/store/mirror/mirror-reads.ts';
 import { MirrorWriter } from '../../../worker/store/mirror/mirror-writes.ts';
+import {
+  beginRun,
+  finishRun,
+  type HeldKey,
+  renewLocks,
+  returnTicket,
+} from '../../../worker/store/workqueue/key-runs.ts';
+import { countLanes, mark } from '../../../worker/store/workqueue/lanes.ts';
 import { JobSender } from '../../../worker/store/workqueue/queues.ts';
-import type { Offer } from '../../../worker/store/workqueue/scheduling.ts';
-import { type Shard, SupersededError } from '../../../worker/store/keyspace.ts';
+import type { Ticket } from '../../../worker/store/workqueue/scheduling.ts';
 import { sweepCluster } from '../../../worker/store/workqueue/sweeps.ts';
 import { MapperQueue } from '../../../worker/watcher/mapper-queue.ts';
 import { capturedLog } from '../../support/captured-log.ts';
@@ -18,9 +24,9 @@ import { gate } from '../../support/sites.ts';
 beforeAll(() => openRedis({ args: ['--enable-debug-command', 'yes'] }));
 afterAll(closeRedis);
 
-const attend = (shard: Shard, watcher: string, stream = 'things') =>
+const attend = (shard: Keyspace, watcher: string, stream = 'things') =>
   attendRoster(shard, watcher, { abilities: { [stream]: true }, watchers: ['first', 'second'] });
-const sweep = async (shard: Shard) =>
+const sweep = async (shard: Keyspace) =>
   (await sweepCluster(shard, { lanes: [{ controller: 'c' }], mode: 'active', workers: [] })).offers;
 
 /** A cluster's data in a new epoch, with the wait that follows a loss cut out. */
@@ -34,7 +40,7 @@ async function openShard() {
 const ENDING = { writes: [], echoes: [], memo: '', enqueue: [] };
 const SETUP = { shape: 'plain', indexes: [], controllers: { c: 'v1' } };
 
-async function holdStream(shard: Shard, watcher: string) {
+async function holdStream(shard: Keyspace, watcher: string) {
   const mirror = new MirrorWriter(shard, (await claimDuty(shard, watcher, 'things'))!);
   await mirror.open(SETUP);
   return mirror;
@@ -68,11 +74,11 @@ test('whatever the order of marks, deliveries and deaths, a key runs alone and a
   const property = fc.asyncProperty(fc.array(step, { maxLength: 60, size: 'max' }), async (steps: any[]) => {
     const { shard } = await openShard();
     const lane = `${shard.base}lane:c:`;
-    const jobs: Offer[] = [];
+    const jobs: Ticket[] = [];
     const running: HeldKey[] = [];
     const owed = new Set<string>();
     const takeFrom = <T>(list: T[], pick: number) => list.splice(pick % list.length, 1)[0];
-    async function deliver(job: Offer) {
+    async function deliver(job: Ticket) {
       const begun = await beginRun(shard, job);
       if (!begun) return;
       expect(running.map(({ key }) => key)).not.toContain(job.key);
@@ -324,7 +330,7 @@ test('tickets that fall due close together share a sweep, and an ending delay do
 
 test('repeated offers add nothing while their jobs wait, and bring back one that is lost', async () => {
   const queue = 'resent:queue:{c.bulk}';
-  const offers = ['t1', 't2'].map((ticket): Offer => ({
+  const offers = ['t1', 't2'].map((ticket): Ticket => ({
     controller: 'c',
     queue: 'bulk',
     ticket,

@@ -1,10 +1,10 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { KEPT_STEPS, quantileOf, readActivity } from '../../../worker/store/history/activity.ts';
+import { KEYS_PER_LANE, readRuns, RUNS_PER_KEY } from '../../../worker/store/history/run-history.ts';
+import { type Keyspace, keyspaceOf, LAYOUT_VERSION } from '../../../worker/store/keyspace.ts';
 import { beginRun, type Ending, finishRun } from '../../../worker/store/workqueue/key-runs.ts';
 import { isCursor, readFailing } from '../../../worker/store/workqueue/lane-pages.ts';
 import { mark } from '../../../worker/store/workqueue/lanes.ts';
-import { KEYS_PER_LANE, readRuns, RUNS_PER_KEY } from '../../../worker/store/history/run-history.ts';
-import { LAYOUT_VERSION, type Shard, shardOf } from '../../../worker/store/keyspace.ts';
 import { closeRedis, newShard, openRedis, redis } from '../../support/own-redis.ts';
 
 beforeAll(() => openRedis());
@@ -32,7 +32,7 @@ const entry = (sort: any, trigger: string, likeness?: string) => ({
   history: { sort, likeness, record: { ...RECORD, trigger } },
 });
 
-async function run(shard: Shard, keys: string[], ending: Partial<Ending>) {
+async function run(shard: Keyspace, keys: string[], ending: Partial<Ending>) {
   let offers = await mark(shard, { controller: 'c', keys: keys.map((key) => [key, 'test']), list: 'fresh' });
   while (offers.length > 0) {
     const next = offers.map(async (offer) =>
@@ -42,7 +42,7 @@ async function run(shard: Shard, keys: string[], ending: Partial<Ending>) {
   }
 }
 
-const triggersOf = async (shard: Shard, key: string) =>
+const triggersOf = async (shard: Keyspace, key: string) =>
   (await readRuns(shard, 'c', key)).runs.map(({ trigger }) => trigger);
 
 test('a key keeps its newest runs, within a size, and like runs fold', async () => {
@@ -107,7 +107,7 @@ test('activity adds up, keeps an hour, and expires', async () => {
 });
 
 test('a run that ends after its cluster was cleared leaves nothing', async () => {
-  const shard = shardOf(redis, 'test', 'removed.0');
+  const shard = keyspaceOf(redis, 'test', 'removed.0');
   const held = { controller: 'c', key: 'ns/a', token: 't', epoch: 'e' };
   await finishRun(shard, held, { ...ENDING, ...entry('changed', 'change'), interrupted: true });
   expect(await redis.keys(`${shard.base}*`)).toEqual([]);

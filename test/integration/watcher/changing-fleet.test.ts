@@ -2,11 +2,11 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { ConfigMap } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
-import { liveProcesses } from '../../../worker/store/membership/board.ts';
-import { shardOf } from '../../../worker/store/keyspace.ts';
 import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
 import { Metrics } from '../../../infra/telemetry/metrics.ts';
 import { readHealth } from '../../../worker/store/health.ts';
+import { keyspaceOf } from '../../../worker/store/keyspace.ts';
+import { liveProcesses } from '../../../worker/store/membership/board.ts';
 import { openStore } from '../../../worker/store/store.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { startCluster } from '../../support/redis-topologies.ts';
@@ -244,7 +244,7 @@ describe.concurrent('a fleet that changes', () => {
     await (await app.start()).watcher.stop();
     // What an earlier cluster would have left: its UID where that is readable, and objects with other UIDs.
     await inRedis(harness, async (redis) => {
-      const base = (name: string) => shardOf(redis, app.name, member(name).id).base;
+      const base = (name: string) => keyspaceOf(redis, app.name, member(name).id).base;
       expect(await redis.hset(`${base('rebuilt')}meta`, 'uid', 'earlier')).toBe(0);
       const earlier = Site.of({ metadata: { name: 'a', namespace: 'confined', uid: 'earlier' }, spec: {} });
       const [objects] = await redis.keys(`${base('confined')}objects:sites*`);
@@ -315,7 +315,7 @@ test('200 idle clusters are left alone, yet all begin again after Redis loses it
   await expect.poll(() => text('a', 'live')).toBe('recovered');
   expect(said(app, 'new epoch').length).toBeGreaterThanOrEqual(201);
   expect(await keysOf('idle-199')).toContain('meta');
-  const board = await inRedis(harness, (redis) => liveProcesses(shardOf(redis, app.name, 'fleet')));
+  const board = await inRedis(harness, (redis) => liveProcesses(keyspaceOf(redis, app.name, 'fleet')));
   expect([board.watchers.length, board.workers.length]).toEqual([1, 1]);
   await app.stop();
 });

@@ -201,7 +201,7 @@ describe.concurrent('a watcher', () => {
     // Were its write not in the mirror, the key's next run would read from the API server.
     const store = openStore({ ...app.runtime, ...old });
     await expect
-      .poll(() => isMirrored(store.clusters[0]!.shard, 'configmaps.v1', `${namespace}/a`))
+      .poll(() => isMirrored(store.clusters[0]!.keyspace, 'configmaps.v1', `${namespace}/a`))
       .toBe(true);
     store.redis.disconnect();
 

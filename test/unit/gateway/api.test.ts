@@ -1,13 +1,13 @@
 import fc from 'fast-check';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 import { clusterName } from '../../../worker/cli/api-selection.ts';
-import { API, API_CLIENT } from '../../../worker/manager/settings/api.ts';
-import { readSettings } from '../../../worker/manager/settings/setting.ts';
-import { harmless, renderJson, renderTable } from '../../../worker/tools/table.ts';
 import { Allowance } from '../../../worker/gateway/api/allowance.ts';
+import { Answers } from '../../../worker/gateway/api/answers.ts';
 import { hasBoardSession, passFor } from '../../../worker/gateway/api/board-session.ts';
 import { pageOver } from '../../../worker/gateway/api/lanes.ts';
-import { Answers } from '../../../worker/gateway/api/answers.ts';
+import { API, API_CLIENT } from '../../../worker/manager/settings/api.ts';
+import { readSettings } from '../../../worker/manager/settings/setting.ts';
+import { harmless, renderJson, renderTable } from '../../../worker/tools/output.ts';
 
 afterEach(() => void vi.useRealTimers());
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { defineResource, z } from 'longshore';
 import { expect, test } from 'vitest';
-import { asSent, decodeJson, encodeJson } from '../../../infra/kube/json.ts';
+import { asSent, decodeJson, encodeJson } from '../../../infra/primitives/json.ts';
 import { admissionEndpoint } from '../../../worker/gateway/webhooks/admission.ts';
 import { conversionEndpoint } from '../../../worker/gateway/webhooks/conversion.ts';
 import { type Endpoint, Refusal } from '../../../worker/gateway/webhooks/review.ts';

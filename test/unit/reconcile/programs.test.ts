@@ -3,8 +3,8 @@ import { getPriority, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseDuration } from 'longshore';
 import { expect, onTestFinished, test } from 'vitest';
-import { Belongings } from '../../../worker/reconcile/run-resources.ts';
 import { localCommons } from '../../../worker/reconcile/commons.ts';
+import { RunResources } from '../../../worker/reconcile/run-resources.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 import { survivorsOf } from '../../support/process-tree.ts';
 
@@ -16,7 +16,7 @@ function run() {
     signal: abort.signal,
     waits: new Set<string>(),
   };
-  const belongings = new Belongings({ ...setup, controller: { name: 'c' } as any });
+  const belongings = new RunResources({ ...setup, controller: { name: 'c' } as any });
   const end = () => (abort.abort(new Error('ended')), belongings.close());
   onTestFinished(end);
   return { ctx: belongings.methods(), end };

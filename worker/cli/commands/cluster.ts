@@ -5,13 +5,21 @@ import { listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { poolSecretName, TYPE_LABEL } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
+import { loadFunctions } from '../../manager/loader/load-functions.ts';
+import { quote } from '../../manager/settings/parsers.ts';
+import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
+import { FUNCTIONS } from '../../manager/settings/settings.ts';
 import type { ClusterRef, Mode } from '../../model/cluster.ts';
 import { VERSION } from '../../model/release.ts';
 import { Secret } from '../../sdk/builtin.ts';
-import { clusterName } from '../api-selection.ts';
-import { loadFunctions } from '../../manager/loader/load-functions.ts';
 import { addCluster, previewCluster } from '../../tools/onboarding/add.ts';
-import { awaitUptake, formatAdded, formatPreview, formatRemoved, MODE_WORDS } from '../../tools/onboarding/outcome.ts';
+import {
+  awaitUptake,
+  formatAdded,
+  formatPreview,
+  formatRemoved,
+  MODE_WORDS,
+} from '../../tools/onboarding/outcome.ts';
 import { ACCOUNT_ANNOTATION } from '../../tools/onboarding/proposal.ts';
 import {
   type Hub,
@@ -21,11 +29,8 @@ import {
   writeMode,
 } from '../../tools/onboarding/registrations.ts';
 import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../../tools/onboarding/settings.ts';
-import { print } from '../../tools/output.ts';
-import { quote } from '../../manager/settings/parsers.ts';
-import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
-import { FUNCTIONS } from '../../manager/settings/settings.ts';
-import { harmless, renderJson, renderTable } from '../../tools/table.ts';
+import { harmless, print, renderJson, renderTable } from '../../tools/output.ts';
+import { clusterName } from '../api-selection.ts';
 
 const userAgent = `longshore/${VERSION}`;
 

@@ -1,19 +1,18 @@
+import { pause } from '../../../infra/primitives/waiting.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { refText } from '../../fleet/entry.ts';
-import type { Fleet } from '../../model/cluster.ts';
 import { LiveFleet } from '../../fleet/live-fleet.ts';
-import { pause } from '../../../infra/primitives/waiting.ts';
+import { openRuntime } from '../../manager/open-runtime.ts';
+import { readRedisSettings } from '../../manager/settings/redis.ts';
+import { type Given, readSettings } from '../../manager/settings/setting.ts';
+import type { Fleet } from '../../model/cluster.ts';
 import type { Section } from '../../tools/doctor/finding.ts';
 import { examineHome } from '../../tools/doctor/home.ts';
 import { type Examination, examineMember } from '../../tools/doctor/member.ts';
 import { examineRedis } from '../../tools/doctor/redis.ts';
 import { formatReport, reportOf } from '../../tools/doctor/report.ts';
 import { DOCTOR } from '../../tools/doctor/settings.ts';
-import { openRuntime } from '../../manager/open-runtime.ts';
-import { print } from '../../tools/output.ts';
-import { readRedisSettings } from '../../manager/settings/redis.ts';
-import { type Given, readSettings } from '../../manager/settings/setting.ts';
-import { renderJson } from '../../tools/table.ts';
+import { print, renderJson } from '../../tools/output.ts';
 
 /** A cluster's login may be a process of its own. */
 const CLUSTERS_AT_ONCE = 32;

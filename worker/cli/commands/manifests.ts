@@ -1,16 +1,16 @@
 import { readPublishedBundle } from '../../gateway/certificates/files.ts';
-import { chartValuesOf } from '../../manifests/chart-values.ts';
-import { type Definition, resourcesOf } from '../../manifests/crds.ts';
-import { rbacOf } from '../../manifests/rbac.ts';
-import { configurationsOf, converts, type Registration, registeredCrd } from '../../manifests/webhooks.ts';
-import { PERMISSIONS, REGISTRATION } from '../command-settings.ts';
-import { checkFleetSettings, hubAccessOf } from '../../manager/settings/fleet.ts';
 import { loadFunctions } from '../../manager/loader/load-functions.ts';
-import { print } from '../../tools/output.ts';
+import { checkFleetSettings, hubAccessOf } from '../../manager/settings/fleet.ts';
 import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
 import { FUNCTIONS } from '../../manager/settings/settings.ts';
 import { ADDRESS_SETTINGS, addressOf } from '../../manager/settings/webhooks.ts';
+import { chartValuesOf } from '../../manifests/chart-values.ts';
+import { type Definition, resourcesOf } from '../../manifests/crds.ts';
+import { rbacOf } from '../../manifests/rbac.ts';
+import { configurationsOf, converts, registeredCrd, type Registration } from '../../manifests/webhooks.ts';
+import { print } from '../../tools/output.ts';
 import { toYaml } from '../../tools/yaml.ts';
+import { PERMISSIONS, REGISTRATION } from '../command-settings.ts';
 
 export async function crds(given: Given): Promise<void> {
   const settings = readSettings(REGISTRATION, given, process.env);

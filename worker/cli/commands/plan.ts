@@ -1,12 +1,12 @@
-import { plan as makePlan } from '../../reconcile/plan.ts';
-import { PLAN } from '../command-settings.ts';
-import { isFleet } from '../../manager/settings/fleet.ts';
 import { logUnhandledRejections } from '../../manager/lifetime.ts';
 import { loadFunctions } from '../../manager/loader/load-functions.ts';
 import { awaitFleet, openFleet, openLog } from '../../manager/open-runtime.ts';
-import { print } from '../../tools/output.ts';
-import { renderDiff, renderPlanJson } from '../plan-output.ts';
+import { isFleet } from '../../manager/settings/fleet.ts';
 import { type Given, readSettings } from '../../manager/settings/setting.ts';
+import { plan as makePlan } from '../../reconcile/plan.ts';
+import { print } from '../../tools/output.ts';
+import { PLAN } from '../command-settings.ts';
+import { renderDiff, renderPlanJson } from '../plan-output.ts';
 
 /** Exits like `kubectl diff`: 0 for no change, 1 for changes, 2 for an error. */
 export async function plan(given: Given): Promise<number> {

@@ -1,11 +1,10 @@
 import type { Requeue } from '../../gateway/api/requests.ts';
 import type { Requeued } from '../../gateway/api/schemas.ts';
+import { REQUEUE } from '../../manager/settings/api.ts';
+import { type Given, readSettings } from '../../manager/settings/setting.ts';
+import { counted, print, renderJson } from '../../tools/output.ts';
 import { connectApi } from '../api-client.ts';
 import { clusterName, namedKey } from '../api-selection.ts';
-import { REQUEUE } from '../../manager/settings/api.ts';
-import { counted, print } from '../../tools/output.ts';
-import { type Given, readSettings } from '../../manager/settings/setting.ts';
-import { renderJson } from '../../tools/table.ts';
 
 export async function requeue(given: Given, [cluster, key]: string[]): Promise<void> {
   const settings = readSettings(REQUEUE, given, process.env);

@@ -1,20 +1,20 @@
 import type { RedisSettings } from '../../../infra/redis/connection.ts';
 import type { WebhookRole } from '../../gateway/webhooks/role.ts';
-import { resourcesOf } from '../../manifests/crds.ts';
-import { converts, hasWebhooks } from '../../manifests/webhooks.ts';
-import { startPool } from '../../pool/pool.ts';
-import type { Role } from '../../model/runtime.ts';
-import { startWatcher } from '../../watcher/watcher.ts';
-import { RUN } from '../command-settings.ts';
-import { refusePoolCredentials } from '../../manager/settings/fleet.ts';
 import { superviseProcess, throwIfFailed } from '../../manager/lifetime.ts';
 import { openLog, openRuntime } from '../../manager/open-runtime.ts';
 import { startCrdCheck } from '../../manager/outdated-crds.ts';
 import { startPrivateRedis } from '../../manager/private-redis.ts';
-import { readRedisSettings, requireRedisSettings } from '../../manager/settings/redis.ts';
 import { runRoles } from '../../manager/service.ts';
+import { refusePoolCredentials } from '../../manager/settings/fleet.ts';
+import { readRedisSettings, requireRedisSettings } from '../../manager/settings/redis.ts';
 import { type Given, readSettings } from '../../manager/settings/setting.ts';
 import { ADDRESS_SETTINGS, webhookOptionsOf } from '../../manager/settings/webhooks.ts';
+import { resourcesOf } from '../../manifests/crds.ts';
+import { converts, hasWebhooks } from '../../manifests/webhooks.ts';
+import type { Role } from '../../model/runtime.ts';
+import { startPool } from '../../pool/pool.ts';
+import { startWatcher } from '../../watcher/watcher.ts';
+import { RUN } from '../command-settings.ts';
 
 export async function run(given: Given): Promise<void> {
   const settings = readSettings(RUN, given, process.env);

@@ -1,15 +1,15 @@
 import { startWebhooks } from '../../gateway/webhooks/role.ts';
-import { resourcesOf } from '../../manifests/crds.ts';
-import type { Role } from '../../model/runtime.ts';
-import { SERVE } from '../command-settings.ts';
-import { refusePoolCredentials } from '../../manager/settings/fleet.ts';
 import { superviseProcess } from '../../manager/lifetime.ts';
 import { openLog, openRuntime } from '../../manager/open-runtime.ts';
 import { startCrdCheck } from '../../manager/outdated-crds.ts';
-import { readRedisSettings, REDIS } from '../../manager/settings/redis.ts';
 import { runRoles } from '../../manager/service.ts';
+import { refusePoolCredentials } from '../../manager/settings/fleet.ts';
+import { readRedisSettings, REDIS } from '../../manager/settings/redis.ts';
 import { type Given, nameOf, readSettings } from '../../manager/settings/setting.ts';
 import { ADDRESS_SETTINGS, webhookOptionsOf } from '../../manager/settings/webhooks.ts';
+import { resourcesOf } from '../../manifests/crds.ts';
+import type { Role } from '../../model/runtime.ts';
+import { SERVE } from '../command-settings.ts';
 
 /** No API server waits longer for a webhook. */
 const LONGEST_REQUEST_MS = 30_000;

@@ -1,9 +1,9 @@
 import type { ClusterList, FailingKey, KeyReport, ObservedPage, Summary } from '../../gateway/api/schemas.ts';
+import { STATUS } from '../../manager/settings/api.ts';
+import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
+import { counted, harmless, print, renderJson } from '../../tools/output.ts';
 import { type CallApi, type CallOptions, connectApi } from '../api-client.ts';
 import { type ClusterName, clusterName, findCluster, namedKey, pathOf } from '../api-selection.ts';
-import { STATUS } from '../../manager/settings/api.ts';
-import { counted, print } from '../../tools/output.ts';
-import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
 import {
   renderCluster,
   renderFailing,
@@ -12,7 +12,6 @@ import {
   renderObserved,
   whyIncomplete,
 } from '../status-output.ts';
-import { harmless, renderJson } from '../../tools/table.ts';
 
 const PAGE_SIZE = '500';
 

@@ -1,12 +1,12 @@
-import { drain } from '../../pool/drain.ts';
-import { startPool } from '../../pool/pool.ts';
-import { WORK } from '../command-settings.ts';
 import { superviseProcess } from '../../manager/lifetime.ts';
 import { awaitFleet, openLog, openRuntime } from '../../manager/open-runtime.ts';
-import { print } from '../../tools/output.ts';
-import { requireRedisSettings } from '../../manager/settings/redis.ts';
 import { runRoles, startService } from '../../manager/service.ts';
+import { requireRedisSettings } from '../../manager/settings/redis.ts';
 import { type Given, nameOf, readSettings } from '../../manager/settings/setting.ts';
+import { drain } from '../../pool/drain.ts';
+import { startPool } from '../../pool/pool.ts';
+import { print } from '../../tools/output.ts';
+import { WORK } from '../command-settings.ts';
 
 export async function work(given: Given): Promise<void> {
   const settings = readSettings(WORK, given, process.env);

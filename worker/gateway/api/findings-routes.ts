@@ -7,7 +7,7 @@ import {
   readSubject,
 } from '../../store/findings/findings-reads.ts';
 import { isCut } from '../../store/findings/findings.ts';
-import { SEVERITIES, sumTotals } from '../../model/findings.ts';
+import { SEVERITIES, sumTotals } from '../../sdk/severity.ts';
 import { CLUSTER_PATH } from './cluster-routes.ts';
 import { readCursor, worstOf, writeCursor } from './findings-ranking.ts';
 import {

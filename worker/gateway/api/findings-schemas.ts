@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { SEVERITIES } from '../../model/findings.ts';
+import { SEVERITIES } from '../../sdk/severity.ts';
 import { count, inCluster, named, next, ofKey, time } from './schemas.ts';
 
 const Severity = z.enum(SEVERITIES);

@@ -1,4 +1,4 @@
-import { SEVERITIES, sumTotals } from '../../model/findings.ts';
+import { SEVERITIES, sumTotals } from '../../sdk/severity.ts';
 import type { Registration } from '../../model/cluster.ts';
 import { readStandings, type Standing } from '../../store/findings/standings.ts';
 import type { FindingsSummary, Tally } from './findings-schemas.ts';

@@ -1,13 +1,13 @@
-import { liveProcesses } from '../../store/membership/board.ts';
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { outageOf } from '../../../infra/redis/outage-log.ts';
-import { isLayoutRefusal, type Shard } from '../../store/keyspace.ts';
-import { readWorkers, type WorkerReport } from '../../store/membership/workers.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
-import { type Health, readHealth } from '../../store/health.ts';
-import { Requeuer } from '../../store/requeuer.ts';
 import type { Runtime } from '../../model/runtime.ts';
+import { type Health, readHealth } from '../../store/health.ts';
+import { isLayoutRefusal, type Keyspace } from '../../store/keyspace.ts';
+import { liveProcesses } from '../../store/membership/board.ts';
+import { readWorkers, type WorkerReport } from '../../store/membership/workers.ts';
+import { Requeuer } from '../../store/requeuer.ts';
 import { openStore, type Store, type StoredCluster, whenConnected } from '../../store/store.ts';
 import { Answers } from './answers.ts';
 import { Refusal } from './refusal.ts';
@@ -42,8 +42,8 @@ export class FleetData {
     return this.store.redis;
   }
 
-  shard({ id }: Member): Shard {
-    return this.store.shardOf(id);
+  shard({ id }: Member): Keyspace {
+    return this.store.keyspaceOf(id);
   }
 
   stored({ id }: Member): StoredCluster {

@@ -1,3 +1,12 @@
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import { streamId } from '../../model/catalog.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
+import { checkedKey } from '../../model/key.ts';
+import type { Controller } from '../../sdk/controller.ts';
+import { declaredKind } from '../../sdk/declarations.ts';
+import type { ObjectKey } from '../../sdk/kind.ts';
+import { readRuns } from '../../store/history/run-history.ts';
+import { isMirrored } from '../../store/mirror/mirror-lookup.ts';
 import {
   type ObservedKey,
   type Page,
@@ -7,15 +16,6 @@ import {
   readObservedVisits,
   VISITORS,
 } from '../../store/workqueue/lane-pages.ts';
-import { isMirrored } from '../../store/mirror/mirror-lookup.ts';
-import { readRuns } from '../../store/history/run-history.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Member, Registration } from '../../model/cluster.ts';
-import { streamId } from '../../model/catalog.ts';
-import { declaredKind } from '../../sdk/declarations.ts';
-import { checkedKey } from '../../model/key.ts';
-import type { Controller } from '../../sdk/controller.ts';
-import type { ObjectKey } from '../../sdk/kind.ts';
 import { CLUSTER_PATH } from './cluster-routes.ts';
 import type { FleetData } from './fleet-data.ts';
 import { isoTime, keyFields, optionalTime, runView, writeFields } from './key-views.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { SEVERITIES } from '../../model/findings.ts';
+import { SEVERITIES } from '../../sdk/severity.ts';
 
 export const LARGEST_BODY_BYTES = 256 * 1024;
 

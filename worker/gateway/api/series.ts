@@ -1,4 +1,6 @@
 import { LRUCache } from 'lru-cache';
+import { digest } from '../../../infra/primitives/digest.ts';
+import type { Member } from '../../model/cluster.ts';
 import {
   type Activity,
   KEPT_STEPS,
@@ -6,11 +8,9 @@ import {
   readActivity,
   STEP_MS,
 } from '../../store/history/activity.ts';
-import type { Member } from '../../model/cluster.ts';
-import { digest } from '../../model/catalog.ts';
+import { Answers } from './answers.ts';
 import type { FleetData } from './fleet-data.ts';
 import { isoTime } from './key-views.ts';
-import { Answers } from './answers.ts';
 import type { Series } from './schemas.ts';
 
 const FRESH_MS = 2000;

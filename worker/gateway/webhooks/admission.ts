@@ -1,6 +1,6 @@
 import { createPatch, type Operation, type Pointer } from 'rfc6902';
 import { z } from 'zod';
-import { asSent, encodeJson, isMapping } from '../../../infra/kube/json.ts';
+import { asSent, encodeJson, isMapping } from '../../../infra/primitives/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { type AdmissionRoute, isConvertedToMutate } from '../../manifests/webhooks.ts';
 import { TerminalError } from '../../sdk/errors.ts';

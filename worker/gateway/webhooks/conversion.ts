@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
-import { asSent, encodeJson, isMapping } from '../../../infra/kube/json.ts';
+import { asSent, encodeJson, isMapping } from '../../../infra/primitives/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { conversionPath } from '../../manifests/webhooks.ts';

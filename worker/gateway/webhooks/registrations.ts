@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { isApiError } from '../../../infra/kube/api-error.ts';
-import { isMapping } from '../../../infra/kube/json.ts';
+import { isMapping } from '../../../infra/primitives/json.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import {
@@ -17,7 +17,7 @@ import {
   INJECT_ANNOTATION,
   type Registration,
 } from '../../manifests/webhooks.ts';
-import type { Cluster } from '../../model/runtime.ts';
+import type { Cluster } from '../../model/cluster.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import type { Resource } from '../../sdk/resource.ts';

@@ -1,4 +1,4 @@
-import { isMapping } from '../../../infra/kube/json.ts';
+import { isMapping } from '../../../infra/primitives/json.ts';
 import type { JsonSchema } from '../../sdk/markers.ts';
 
 const EMPTY: Record<string, unknown> = {

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { isMapping, parseJson } from '../../../infra/kube/json.ts';
+import { isMapping, parseJson } from '../../../infra/primitives/json.ts';
 import type { HookContext } from '../../sdk/hooks.ts';
 
 /** The API server's own limit for an object, and the levels of a review around it. */

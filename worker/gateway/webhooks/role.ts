@@ -8,7 +8,8 @@ import {
   type Identity,
   type WebhookAddress,
 } from '../../manifests/webhooks.ts';
-import type { Cluster, Role, Runtime } from '../../model/runtime.ts';
+import type { Cluster } from '../../model/cluster.ts';
+import type { Role, Runtime } from '../../model/runtime.ts';
 import { CertificateFiles } from '../certificates/files.ts';
 import { expiryOf } from '../certificates/pem.ts';
 import { SelfSigned } from '../certificates/self-signed.ts';

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { isMapping } from '../../../infra/kube/json.ts';
+import { isMapping } from '../../../infra/primitives/json.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import { ownedSources } from '../../sdk/declarations.ts';
 

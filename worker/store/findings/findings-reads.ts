@@ -1,6 +1,6 @@
+import type { Severity } from '../../sdk/severity.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
 import { COUNTERS, FINDINGS, type Listed, parseList, rankBelow, type SubjectRecord } from './findings.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
-import type { Severity } from '../../model/findings.ts';
 
 /** Occurrences are counted in this many of a lane's lists, so that a count is cheap whatever the id. */
 const LISTS_COUNTED = 100;
@@ -19,7 +19,7 @@ export interface Published extends SubjectRecord {
   changedAt: number;
 }
 
-const storeOf = ({ base }: Shard, controller: string): string => `${base}lane:${controller}:findings:`;
+const storeOf = ({ base }: Keyspace, controller: string): string => `${base}lane:${controller}:findings:`;
 /** As Lua does it, which knows only ASCII. */
 const upperCase = (id: string): string => id.replace(/[a-z]+/g, (letters) => letters.toUpperCase());
 
@@ -77,7 +77,7 @@ return replies`,
 
 /** Each lane's counts, in one namespace or in all, and whether they are the whole truth. */
 export async function countFindings(
-  shard: Shard,
+  shard: Keyspace,
   lanes: { controller: string; streams: string[] }[],
   namespace = '*',
 ): Promise<{ counts: Counts; gap: Gap | undefined; problem: string }[]> {
@@ -96,13 +96,13 @@ export interface Ranked {
 
 /** A lane's subjects that are not clean, worst first. */
 export class Ranking {
-  private readonly shard: Shard;
+  private readonly shard: Keyspace;
   private readonly store: string;
   private readonly prefix: string;
   private readonly end: string;
 
   constructor(
-    shard: Shard,
+    shard: Keyspace,
     controller: string,
     only: { namespace?: string | undefined; severity?: Severity | undefined; failed?: boolean },
   ) {
@@ -158,7 +158,7 @@ return replies`,
 
 /** What a controller has published about a subject, with the list of each part. */
 export async function readSubject(
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   { kind, namespace, name }: SubjectRecord['subject'],
 ): Promise<(Published & { lists: Listed[][] })[]> {
@@ -182,7 +182,7 @@ return total`,
 
 /** How often an id occurs in a lane: once for each key and list that has it. If not exact, it is at least that. */
 export async function countOccurrences(
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   id: string,
 ): Promise<{ total: number; exact: boolean }> {
@@ -233,7 +233,7 @@ export interface Occurrence extends Published {
 
 /** Where an id occurs in a lane, by list and key. */
 export async function readOccurrences(
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   id: string,
   after: Pick<Occurrence, 'list' | 'key'> | undefined,

@@ -1,8 +1,8 @@
 // The findings that keys publish. A list of findings is stored once for all the parts that have it.
+import { SEVERITIES, type Severity, sumTotals, type Totals } from '../../sdk/severity.ts';
 import { batched } from '../batched.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
 import type { HeldKey } from '../workqueue/key-runs.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
-import { SEVERITIES, type Severity, sumTotals, type Totals } from '../../model/findings.ts';
 
 /** The findings in a lane's distinct lists. Past it, parts keep their totals and list nothing. */
 export const MAX_LISTED_IN_LANE = 250_000;
@@ -251,7 +251,7 @@ export type FindingsChange = Prepared | 'withdraw' | 'keep' | 'wait';
 
 /** Changes a key's findings, if its lock is still held. A list is sent only if Redis lacks it. Safe to repeat. */
 export async function storeFindings(
-  shard: Shard,
+  shard: Keyspace,
   { controller, key, token, epoch }: HeldKey,
   prepared: FindingsChange,
   room = MAX_LISTED_IN_LANE,
@@ -279,7 +279,7 @@ export async function storeFindings(
 
 /** The version that a key gave its stored findings. */
 export async function storedVersion(
-  { redis, base }: Shard,
+  { redis, base }: Keyspace,
   { controller, key }: HeldKey,
 ): Promise<string | undefined> {
   const value = await redis.hget(`${base}lane:${controller}:findings:subjects`, key);
@@ -297,6 +297,10 @@ end`,
 );
 
 /** Notes that `wanted` still publish, and removes the findings of those that no watcher has loaded for `unusedMs`. */
-export async function forgetUnusedFindings(shard: Shard, wanted: string[], unusedMs: number): Promise<void> {
+export async function forgetUnusedFindings(
+  shard: Keyspace,
+  wanted: string[],
+  unusedMs: number,
+): Promise<void> {
   await forget(shard, unusedMs, wanted);
 }

@@ -1,6 +1,6 @@
-import { countFindings, type Counts, type Gap } from './findings-reads.ts';
 import { streamsOf } from '../../model/catalog.ts';
 import type { StoredCluster } from '../store.ts';
+import { countFindings, type Counts, type Gap } from './findings-reads.ts';
 
 const GAPS: Record<Exclude<Gap, 'broken'>, string> = {
   unwatched: 'No watcher has begun to follow the cluster',
@@ -26,7 +26,7 @@ export async function readStandings(cluster: StoredCluster, namespace?: string):
     controller: loaded.controller.name,
     streams: streams.filter(({ controllers }) => controllers.includes(loaded)).map(({ id }) => id),
   }));
-  return (await countFindings(cluster.shard, lanes, namespace)).map(({ counts, gap, problem }, i) => ({
+  return (await countFindings(cluster.keyspace, lanes, namespace)).map(({ counts, gap, problem }, i) => ({
     controller: lanes[i]!.controller,
     counts,
     gap: cluster.mode === 'paused' ? 'The cluster is paused' : gap === 'broken' ? problem : gap && GAPS[gap],

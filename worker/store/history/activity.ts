@@ -1,4 +1,4 @@
-import { defineScript, type Shard } from '../keyspace.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
 
 export const STEP_MS = 10_000;
 /** An hour. */
@@ -79,7 +79,10 @@ return { step, redis.call('LRANGE', base .. 'activity', -math.max(1, math.min(st
 );
 
 /** The steps from `since` on, oldest first, without the idle ones. Only the `current` step can still change. */
-export async function readActivity(shard: Shard, since = 0): Promise<{ current: number; steps: Activity[] }> {
+export async function readActivity(
+  shard: Keyspace,
+  since = 0,
+): Promise<{ current: number; steps: Activity[] }> {
   const [current, entries] = await read(shard, since);
   const steps = entries.map((json): Activity => {
     const [step = 0, depth = 0, runs = 0, failures = 0, writes = 0, ...rest] = JSON.parse(json) as number[];

@@ -1,5 +1,5 @@
+import { defineScript, type Keyspace } from '../keyspace.ts';
 import type { Failure } from '../workqueue/key-runs.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
 
 export const RUNS_PER_KEY = 10;
 const BYTES_PER_KEY = 8192;
@@ -118,7 +118,7 @@ function parseRun(line: string): Run {
 }
 
 /** Where a key stands, and its recent runs. */
-export async function readRuns(shard: Shard, controller: string, key: string): Promise<KeyHistory> {
+export async function readRuns(shard: Keyspace, controller: string, key: string): Promise<KeyHistory> {
   const [phase, dueAt, failure, lines] = await read(shard, controller, key);
   return {
     state: phase === 'fresh' || phase === 'backlog' ? 'pending' : (phase as KeyHistory['state']),

@@ -1,7 +1,14 @@
 // Pool-wide leases and shared results. They live on the board, whose epoch tells when Redis may have lost holders.
+import { defineScript, type Keyspace } from '../keyspace.ts';
 import { WATCHER_LIFE_MS } from '../membership/board.ts';
-import { LOCK_MS, type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from '../workqueue/scheduling.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
+import {
+  LOCK_MS,
+  type OfferReply,
+  parseOffers,
+  SCHEDULING,
+  type Ticket,
+  uniqueToken,
+} from '../workqueue/scheduling.ts';
 import { RESULTS } from './shared-results.ts';
 
 /** How long room is saved for a key that has been called. */
@@ -175,7 +182,7 @@ export type Answer =
 
 /** Takes all the leases or none, unless a result is kept under the first one's name. */
 export async function acquireLeases(
-  board: Shard,
+  board: Keyspace,
   request: { id: string; waiter: Waiter; mayWait: boolean; wanted: Wanted[] },
 ): Promise<[Answer, Upkeep]> {
   const { id, waiter, mayWait, wanted } = request;
@@ -213,7 +220,7 @@ return { kept, upkeep() }`,
  * Extends leases, and says of each whether it has been held without a break. One that was lost is entered again all
  * the same, so that nobody is let in while its work winds down.
  */
-export async function renewLeases(board: Shard, held: HeldLeases[]): Promise<[boolean[], Upkeep]> {
+export async function renewLeases(board: Keyspace, held: HeldLeases[]): Promise<[boolean[], Upkeep]> {
   const args = held.flatMap(({ id, epoch, names }) => [id, epoch, names.join(' ')]);
   const [kept, upkeep] = await renew(board, args);
   return [kept.map(Boolean), parseUpkeep(upkeep)];
@@ -242,7 +249,7 @@ end
 return upkeep()`,
 );
 
-export async function releaseLeases(board: Shard, held: HeldLeases, result?: NewResult): Promise<Upkeep> {
+export async function releaseLeases(board: Keyspace, held: HeldLeases, result?: NewResult): Promise<Upkeep> {
   const { text = '', ttl = 0, maxBytes = 0 } = result ?? {};
   return parseUpkeep(await release(board, held.id, held.epoch, text, ttl, maxBytes, held.names));
 }
@@ -263,7 +270,7 @@ return upkeep()`,
 );
 
 /** Ends calls. A waiter that is not coming also gives up its turn and its place in the line. */
-export async function settleCalls(board: Shard, calls: [Call, isComing: boolean][]): Promise<Upkeep> {
+export async function settleCalls(board: Keyspace, calls: [Call, isComing: boolean][]): Promise<Upkeep> {
   const args = calls.flatMap(([call, isComing]) => [call.name, waiterText(call), isComing ? '1' : '0']);
   return parseUpkeep(await settle(board, args));
 }
@@ -275,7 +282,7 @@ return isIn(holds, ARGV[1]) and 1 or granting and 0 or -1`,
 );
 
 /** Undefined just after a loss of data, when a live holder may have yet to renew. */
-export async function isHeld(board: Shard, id: string): Promise<boolean | undefined> {
+export async function isHeld(board: Keyspace, id: string): Promise<boolean | undefined> {
   const reply = await check(board, id);
   return reply === -1 ? undefined : reply === 1;
 }
@@ -294,7 +301,7 @@ return { coming, dispatchMarked() }`,
 );
 
 /** Has one cluster's called keys run, and says of each whether it can do so now. */
-export async function wakeKeys(cluster: Shard, calls: Call[]): Promise<[boolean[], Offer[]]> {
+export async function wakeKeys(cluster: Keyspace, calls: Call[]): Promise<[boolean[], Ticket[]]> {
   const keys = calls.flatMap(({ name, key }) => [name.slice(0, name.indexOf(':')), key]);
   const [coming, offers] = await wake(cluster, uniqueToken(), keys);
   return [coming.map(Boolean), parseOffers(offers)];

@@ -1,4 +1,4 @@
-import { defineScript, type Shard } from '../keyspace.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
 
 /** Roughly what Redis spends on a result's key and its bookkeeping, so that many small ones are bounded too. */
 export const RESULT_OVERHEAD_BYTES = 512;
@@ -40,6 +40,6 @@ const read = defineScript<string | null>(
   `${RESULTS} return redis.call('GET', resultKey(ARGV[1]))`,
 );
 
-export async function readResult(board: Shard, name: string): Promise<string | undefined> {
+export async function readResult(board: Keyspace, name: string): Promise<string | undefined> {
   return (await read(board, name)) ?? undefined;
 }

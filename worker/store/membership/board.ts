@@ -1,5 +1,5 @@
+import { defineScript, type Keyspace, LAYOUT_VERSION } from '../keyspace.ts';
 import { uniqueToken } from '../workqueue/scheduling.ts';
-import { defineScript, LAYOUT_VERSION, type Shard } from '../keyspace.ts';
 
 /** What the board's shard has in place of a cluster's id. No member's id is without a dot. */
 export const BOARD = 'fleet';
@@ -64,7 +64,7 @@ return { epoch, now, expired and 1 or 0, open and 1 or 0, redis.call('ZRANGE', p
 
 /** Keeps a process alive for every cluster at once, and trades notices with the others. */
 export async function beatOnBoard(
-  board: Shard,
+  board: Keyspace,
   { role, id, lifeMs, since, notices }: Beat,
 ): Promise<BoardState> {
   const args = [`${role} ${id}`, lifeMs, uniqueToken(), since ?? '', notices];
@@ -74,14 +74,14 @@ export async function beatOnBoard(
 
 const leave = defineScript<null>('board-leave', `redis.call('ZREM', base .. 'processes', ARGV[1])`);
 
-export async function leaveBoard(board: Shard, role: ProcessRole, id: string): Promise<void> {
+export async function leaveBoard(board: Keyspace, role: ProcessRole, id: string): Promise<void> {
   await leave(board, `${role} ${id}`);
 }
 
 const notify = defineScript<null>('board-notice', `redis.call('ZADD', base .. 'notices', now, ARGV[1])`);
 
 /** Has the watchers look at a cluster soon. Losing a notice only delays that. */
-export async function postNotice(board: Shard, cluster: string): Promise<void> {
+export async function postNotice(board: Keyspace, cluster: string): Promise<void> {
   await notify(board, cluster);
 }
 
@@ -90,7 +90,7 @@ const live = defineScript<string[]>(
   `return redis.call('ZRANGEBYSCORE', base .. 'processes', now, '+inf')`,
 );
 
-export async function liveProcesses(board: Shard): Promise<LiveProcesses> {
+export async function liveProcesses(board: Keyspace): Promise<LiveProcesses> {
   return byRole(await live(board));
 }
 
@@ -126,7 +126,7 @@ redis.call('HSET', coverage, ARGV[1] .. ' ' .. ARGV[2], ARGV[3])`,
 
 /** Stores what a watcher follows, and removes what dead ones have left. */
 export async function publishCoverage(
-  board: Shard,
+  board: Keyspace,
   watcher: string,
   digest: string,
   json: string,
@@ -163,7 +163,7 @@ local isNews = #fields > 0 and revision ~= ARGV[1]
 return { watchers, #live, revision, isNews and redis.call('HMGET', base .. 'coverage', unpack(fields)) or {} }`,
 );
 
-export async function readCoverage(board: Shard, knownRevision = ''): Promise<StoredCoverage> {
+export async function readCoverage(board: Keyspace, knownRevision = ''): Promise<StoredCoverage> {
   const [watchers, published, revision, documents] = await read(board, knownRevision);
   return { watchers, published, revision, documents };
 }

@@ -1,7 +1,7 @@
-import { LIVENESS, type Living, livingArgument, WATCHER_LIFE_MS } from './board.ts';
+import { defineScript, type Keyspace, LAYOUT_VERSION, pairs } from '../keyspace.ts';
 import { RETIRING, RETURNING, SYNCED } from '../mirror/mirror-state.ts';
 import { LOCK_MS, uniqueToken } from '../workqueue/scheduling.ts';
-import { defineScript, LAYOUT_VERSION, pairs, type Shard } from '../keyspace.ts';
+import { LIVENESS, type Living, livingArgument, WATCHER_LIFE_MS } from './board.ts';
 
 /** How soon to look again at a watcher's entry while the board cannot tell whether it lives. */
 const DOUBT_MS = 300;
@@ -109,7 +109,11 @@ return { epoch, live, redis.call('HGETALL', base .. 'holders'), change, nextIn, 
  * Puts a watcher on a cluster's roster, takes the dead ones off, and begins an epoch if there is none. It retires
  * the streams that nobody on the roster has.
  */
-export async function attendRoster(shard: Shard, watcher: string, attendance: Attendance): Promise<Roster> {
+export async function attendRoster(
+  shard: Keyspace,
+  watcher: string,
+  attendance: Attendance,
+): Promise<Roster> {
   const { abilities, namespaces, resyncs } = attendance;
   const entry = `${namespaces ? `${namespaces.join()},` : '*'} ${JSON.stringify(abilities)}`;
   const [epoch, live, held, change, nextInMs, due] = await attend(
@@ -142,7 +146,7 @@ return epoch`,
 
 /** Takes a duty that no live watcher holds, or that this one still holds under a token it has given up. */
 export async function claimDuty(
-  shard: Shard,
+  shard: Keyspace,
   watcher: string,
   id: string,
   ownToken = '',
@@ -161,7 +165,7 @@ const release = defineScript<null>(
   `if holds(ARGV[1], ARGV[2]) then redis.call('HDEL', base .. 'holders', ARGV[1]) end`,
 );
 
-export async function releaseDuty(shard: Shard, duty: Duty): Promise<void> {
+export async function releaseDuty(shard: Keyspace, duty: Duty): Promise<void> {
   await release(shard, duty.id, duty.token);
 }
 
@@ -171,14 +175,14 @@ const leave = defineScript<null>(
 );
 
 /** Frees every duty of a watcher at once. */
-export async function leaveRoster(shard: Shard, watcher: string): Promise<void> {
+export async function leaveRoster(shard: Keyspace, watcher: string): Promise<void> {
   await leave(shard, watcher);
 }
 
 const end = defineScript<null>('end-epoch', `if epoch == ARGV[1] then redis.call('HDEL', meta, 'epoch') end`);
 
 /** Discards what is known of the cluster: every stream relists and every key runs. */
-export async function endEpoch(shard: Shard, epoch: string): Promise<void> {
+export async function endEpoch(shard: Keyspace, epoch: string): Promise<void> {
   await end(shard, epoch);
 }
 
@@ -195,6 +199,6 @@ return 0`,
 );
 
 /** Notes which cluster the data is of. False, and the end of the epoch, if it was of another. */
-export async function isSameCluster(shard: Shard, epoch: string, uid: string): Promise<boolean> {
+export async function isSameCluster(shard: Keyspace, epoch: string, uid: string): Promise<boolean> {
   return (await identify(shard, epoch, uid)) === 1;
 }

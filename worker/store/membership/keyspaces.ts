@@ -1,4 +1,4 @@
-import { defineScript, type Shard } from '../keyspace.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
 
 const DAY_MS = 24 * 3_600_000;
 /** An alias that no process has used in this time is forgotten. */
@@ -31,7 +31,7 @@ return ids`,
 );
 
 /** Resolves to the id of each cluster's keyspace, and has all of its aliases lead there. */
-export function agreeOnKeyspaces(board: Shard, proposals: Proposal[]): Promise<(string | null)[]> {
+export function agreeOnKeyspaces(board: Keyspace, proposals: Proposal[]): Promise<(string | null)[]> {
   return agree(
     board,
     proposals.flatMap(({ aliases, id = '' }) => [aliases.join(' '), id]),

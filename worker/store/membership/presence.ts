@@ -1,3 +1,7 @@
+import type { Logger } from '../../../infra/telemetry/log.ts';
+import { isLayoutRefusal, type Keyspace } from '../keyspace.ts';
+import { redisProblem } from '../store.ts';
+import { LOCK_MS, uniqueToken } from '../workqueue/scheduling.ts';
 import {
   beatOnBoard,
   type BoardState,
@@ -6,10 +10,6 @@ import {
   type ProcessRole,
   WATCHER_LIFE_MS,
 } from './board.ts';
-import { LOCK_MS, uniqueToken } from '../workqueue/scheduling.ts';
-import { isLayoutRefusal, type Shard } from '../keyspace.ts';
-import type { Logger } from '../../../infra/telemetry/log.ts';
-import { redisProblem } from '../store.ts';
 
 export interface News {
   /** Anything may have happened in any cluster: Redis lost data or was away, or this process was taken for dead. */
@@ -28,14 +28,14 @@ export class Presence {
   problem: string | undefined = 'connecting to Redis';
   /** The board was in another layout when it last answered. */
   isForeign = false;
-  private readonly board: Shard;
+  private readonly board: Keyspace;
   private readonly role: ProcessRole;
   private readonly log: Logger;
   private readonly notices = new Set<string>();
   private state: BoardState | undefined;
   private askedAt = -Infinity;
 
-  constructor(board: Shard, role: ProcessRole, log: Logger) {
+  constructor(board: Keyspace, role: ProcessRole, log: Logger) {
     this.board = board;
     this.role = role;
     this.log = log;

@@ -1,6 +1,6 @@
+import { defineScript, type Keyspace, pairs } from '../keyspace.ts';
+import type { QueueName, Ticket } from '../workqueue/scheduling.ts';
 import { LIVENESS, type Living, livingArgument } from './board.ts';
-import type { Offer, QueueName } from '../workqueue/scheduling.ts';
-import { defineScript, pairs, type Shard } from '../keyspace.ts';
 
 /** Says that a cluster has data in Redis, and that watchers with a certain view of the fleet want it. */
 export interface Claim {
@@ -21,7 +21,7 @@ return { now, redis.call('ZRANGEBYSCORE', base .. 'clusters', '-inf', now - 1, '
 );
 
 /** Claims clusters, and resolves to the older claims on the board. */
-export async function renewClaims(board: Shard, view: string, clusters: string[]): Promise<Claim[]> {
+export async function renewClaims(board: Keyspace, view: string, clusters: string[]): Promise<Claim[]> {
   const [now, older] = await renew(
     board,
     clusters.map((cluster) => nameOf(view, cluster)),
@@ -44,7 +44,7 @@ end`,
 );
 
 /** Leaves a claim that has been renewed since it was read. */
-export async function withdrawClaims(board: Shard, claims: Claim[]): Promise<void> {
+export async function withdrawClaims(board: Keyspace, claims: Claim[]): Promise<void> {
   await withdraw(
     board,
     claims.flatMap(({ view, cluster, at }) => [nameOf(view, cluster), String(at)]),
@@ -92,10 +92,10 @@ return tickets`,
  * rest goes in one step, so a cluster that comes back meanwhile finds all of its old epoch or none.
  */
 export async function eraseCluster(
-  shard: Shard,
+  shard: Keyspace,
   watcher: string,
   watchers: Living,
-): Promise<Pick<Offer, 'controller' | 'queue' | 'ticket'>[] | undefined> {
+): Promise<Pick<Ticket, 'controller' | 'queue' | 'ticket'>[] | undefined> {
   if (!(await retire(shard, watcher, livingArgument(watchers)))) return undefined;
   const pattern = `${shard.base.replace(/[\\*?[\]]/g, '\\$&')}*`;
   const keys = new Set<string>();

@@ -1,5 +1,5 @@
 import type { RedisClient } from '../../../infra/redis/connection.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
 
 /** A worker that has not been heard from for this long is taken for dead. */
 const LIFE_MS = 6000;
@@ -51,7 +51,7 @@ export interface WorkerReport {
 }
 
 /** Workers belong to no cluster. A member's id always has a dot, so none can share this tag. */
-const boardOf = (redis: RedisClient, prefix: string): Shard => ({ redis, base: `${prefix}:{workers}:` });
+const boardOf = (redis: RedisClient, prefix: string): Keyspace => ({ redis, base: `${prefix}:{workers}:` });
 
 const announce = defineScript<null>(
   'announce-worker',

@@ -1,6 +1,6 @@
+import { defineScript, type Keyspace, pairs } from '../keyspace.ts';
 import { BATCH_BYTES, SYNCED } from './mirror-state.ts';
 import { inReadWindow } from './read-window.ts';
-import { defineScript, pairs, type Shard } from '../keyspace.ts';
 
 /** The mirror cannot answer. The message says why. */
 export class UnsyncedError extends Error {}
@@ -57,7 +57,7 @@ if #members == ${PAGE} then reply[1] = last end
 return reply`,
 );
 
-async function readSynced(shard: Shard, ...args: string[]): Promise<string[]> {
+async function readSynced(shard: Keyspace, ...args: string[]): Promise<string[]> {
   const reply = await inReadWindow(shard, () => read(shard, args));
   if (typeof reply === 'string') throw new UnsyncedError(reply);
   return reply;
@@ -69,7 +69,7 @@ export function indexPrefix(index: string, value: string): string {
 }
 
 export async function readObject(
-  shard: Shard,
+  shard: Keyspace,
   epoch: string,
   stream: string,
   key: string,
@@ -87,7 +87,7 @@ export interface Scan {
 
 /** Pages through a stream in key order. A page is bounded in objects and in bytes. */
 export async function* scanMirror(
-  shard: Shard,
+  shard: Keyspace,
   epoch: string,
   { stream, namespace, index, keysOnly }: Scan,
 ): AsyncGenerator<{ key: string; json: string }[]> {
@@ -120,7 +120,7 @@ end
 return reply`,
 );
 
-export async function streamStates(shard: Shard, streams: string[]): Promise<StreamState[]> {
+export async function streamStates(shard: Keyspace, streams: string[]): Promise<StreamState[]> {
   const replies = await states(shard, streams);
   return replies.map(([synced, problem, refused, busy]) => ({
     synced: synced === 1,

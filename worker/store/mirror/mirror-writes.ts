@@ -1,7 +1,13 @@
+import { defineScript, type Keyspace } from '../keyspace.ts';
 import type { Duty } from '../membership/duties.ts';
+import {
+  type OfferReply,
+  parseOffers,
+  SCHEDULING,
+  type Ticket,
+  uniqueToken,
+} from '../workqueue/scheduling.ts';
 import { BATCH_BYTES, GRACE_MS, RESYNC_USERS } from './mirror-state.ts';
-import { type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from '../workqueue/scheduling.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
 
 /** One object's new state. Index members are those of `indexPrefix`, followed by the key. */
 export interface Entry {
@@ -171,10 +177,10 @@ if redis.call('HSET', state, 'problem', ARGV[4], 'refused', ARGV[5]) > 0 then re
 export class MirrorWriter {
   /** Where the watch resumes. */
   checkpoint = '';
-  private readonly shard: Shard;
+  private readonly shard: Keyspace;
   private readonly duty: Duty;
 
-  constructor(shard: Shard, duty: Duty) {
+  constructor(shard: Keyspace, duty: Duty) {
     this.shard = shard;
     this.duty = duty;
   }
@@ -206,7 +212,7 @@ export class MirrorWriter {
   }
 
   /** Changes the mirror, moves the checkpoint and marks the keys, all or nothing. `batch` names this commit. */
-  async commit(changes: Commit): Promise<{ offers: Offer[]; batch: string }> {
+  async commit(changes: Commit): Promise<{ offers: Ticket[]; batch: string }> {
     const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
     const fence = this.fence();
     const args = [this.checkpoint, checkpoint, shrinks ? '1' : '', String(entries.length)];

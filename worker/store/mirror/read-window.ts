@@ -1,4 +1,4 @@
-import type { Shard } from '../keyspace.ts';
+import type { Keyspace } from '../keyspace.ts';
 
 /** About how much of one cluster's mirror may be on its way at once. */
 const WINDOW_BYTES = 256 * 1024;
@@ -34,10 +34,10 @@ class ReadWindow {
   }
 }
 
-const windows = new WeakMap<Shard, ReadWindow>();
+const windows = new WeakMap<Keyspace, ReadWindow>();
 
 export function inReadWindow<Reply extends string | string[]>(
-  shard: Shard,
+  shard: Keyspace,
   read: () => Promise<Reply>,
 ): Promise<Reply> {
   if (!windows.has(shard)) windows.set(shard, new ReadWindow());

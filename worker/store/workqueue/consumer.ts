@@ -1,10 +1,10 @@
 import type { Job } from 'bullmq';
-import type { Logger } from '../../../infra/telemetry/log.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { requireLibrary } from '../../../infra/redis/libraries.ts';
+import type { Logger } from '../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { type JobData, nameOf, sharedOptions } from './queues.ts';
-import type { Offer, QueueName } from './scheduling.ts';
+import type { QueueName, Ticket } from './scheduling.ts';
 
 const { Worker } = requireLibrary('bullmq');
 
@@ -21,7 +21,7 @@ export interface ConsumerOptions {
   concurrency: number;
   log: Logger;
   /** Resolves when the job's place is free for the next one. */
-  take(cluster: string, offer: Offer): Promise<void>;
+  take(cluster: string, offer: Ticket): Promise<void>;
 }
 
 class ObservedWorker extends Worker<JobData> {

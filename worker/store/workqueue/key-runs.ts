@@ -1,9 +1,9 @@
-import { ACTIVITY, type CountedRun, countsOf } from '../history/activity.ts';
 import { batched } from '../batched.ts';
-import { SYNCED } from '../mirror/mirror-state.ts';
+import { ACTIVITY, type CountedRun, countsOf } from '../history/activity.ts';
 import { HISTORY, type HistoryEntry } from '../history/run-history.ts';
-import { LOCK_MS, type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
+import { SYNCED } from '../mirror/mirror-state.ts';
+import { LOCK_MS, type OfferReply, parseOffers, SCHEDULING, type Ticket, uniqueToken } from './scheduling.ts';
 
 /** A lane's `observed` lists the writes of this many keys, and only counts those of the rest. */
 const MAX_OBSERVED_IN_FULL = 5000;
@@ -103,8 +103,8 @@ const begin = batched((shard, calls: string[][]) => beginAll(shard, ...calls));
  * stale or reconciling is on hold.
  */
 export async function beginRun(
-  shard: Shard,
-  offer: Offer,
+  shard: Keyspace,
+  offer: Ticket,
   streams: string[] = [],
 ): Promise<Begun | undefined> {
   const token = uniqueToken();
@@ -134,7 +134,7 @@ export async function beginRun(
 
 const checkSeen = defineScript<0 | 1>('seen', `${SEEN} return allSeen(cjson.decode(ARGV[1])) and 1 or 0`);
 
-export async function mirrorHasSeen(shard: Shard, writes: Write[]): Promise<boolean> {
+export async function mirrorHasSeen(shard: Keyspace, writes: Write[]): Promise<boolean> {
   return (await checkSeen(shard, JSON.stringify(writes))) === 1;
 }
 
@@ -151,10 +151,10 @@ end
 return kept`,
 );
 
-export type HeldKey = Pick<Offer, 'controller' | 'key'> & Pick<Begun, 'token' | 'epoch'>;
+export type HeldKey = Pick<Ticket, 'controller' | 'key'> & Pick<Begun, 'token' | 'epoch'>;
 
 /** Extends locks, and says of each whether it is still held. */
-export async function renewLocks(shard: Shard, locks: HeldKey[]): Promise<boolean[]> {
+export async function renewLocks(shard: Keyspace, locks: HeldKey[]): Promise<boolean[]> {
   const args = locks.flatMap(({ controller, key, token, epoch }) => [controller, key, token, epoch]);
   return (await renew(shard, args)).map(Boolean);
 }
@@ -252,7 +252,7 @@ function shownBy({ history, interrupted }: Ending): string {
  * Releases the lock and schedules what follows. Safe to repeat, and to call with a lock that was lost. Of the runs
  * that finish together, the first gets the offers.
  */
-export async function finishRun(shard: Shard, held: HeldKey, ending: Ending): Promise<Offer[]> {
+export async function finishRun(shard: Keyspace, held: HeldKey, ending: Ending): Promise<Ticket[]> {
   const { delay, writes, failure, enqueue, history } = ending;
   const echoes = ending.echoes.join(' ');
   const args = [
@@ -289,7 +289,7 @@ return offers`,
 );
 
 /** Gives back a ticket that this worker will not use. */
-export async function returnTicket(shard: Shard, offer: Offer): Promise<Offer[]> {
+export async function returnTicket(shard: Keyspace, offer: Ticket): Promise<Ticket[]> {
   return parseOffers(await reissue(shard, uniqueToken(), offer.controller, offer.key, offer.ticket));
 }
 
@@ -299,6 +299,6 @@ const hold = defineScript<null>(
 );
 
 /** Has no ticket of the cluster given or repeated for `ms`. Zero ends a hold. */
-export async function holdCluster(shard: Shard, ms: number): Promise<void> {
+export async function holdCluster(shard: Keyspace, ms: number): Promise<void> {
   await hold(shard, ms);
 }

@@ -1,5 +1,5 @@
+import { defineScript, type Keyspace, pairs } from '../keyspace.ts';
 import type { Failure, Write } from './key-runs.ts';
-import { defineScript, pairs, type Shard } from '../keyspace.ts';
 
 /** Every key of one controller that is not at rest or has left something behind. */
 export interface LaneDetails {
@@ -23,7 +23,7 @@ return {
 );
 
 /** Reads a whole lane in one script, which suits a sandbox and not a large cluster. */
-export async function describeLane(shard: Shard, controller: string): Promise<LaneDetails> {
+export async function describeLane(shard: Keyspace, controller: string): Promise<LaneDetails> {
   const [keys, failures, written] = await describe(shard, controller);
   const states = new Map(pairs(keys));
   return {

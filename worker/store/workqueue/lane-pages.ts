@@ -1,6 +1,6 @@
-import type { Failure } from './key-runs.ts';
 import type { ShownWrites } from '../history/run-history.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
+import type { Failure } from './key-runs.ts';
 
 /** A lane with no more entries than this is listed in the order of its keys. */
 const SCAN_COUNT = 500;
@@ -64,7 +64,7 @@ return { redis.call('HLEN', lane .. ARGV[2]), batch[1], #keys > #rows and 1 or 0
 );
 
 async function readPage(
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   hash: string,
   request: PageRequest,
@@ -86,7 +86,7 @@ async function readPage(
 
 /** The keys of a lane whose last run failed. */
 export async function readFailing(
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   request: PageRequest,
 ): Promise<Page<FailingKey>> {
@@ -102,7 +102,7 @@ export async function readFailing(
 
 /** The keys of a lane that would change something if their cluster were active. */
 export async function readObserved(
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   request: PageRequest,
 ): Promise<Page<ObservedKey>> {
@@ -137,7 +137,7 @@ end`,
 
 /** Lists what a key of another cluster would write to this one, or takes it off the list. */
 export async function showVisit(
-  shard: Shard,
+  shard: Keyspace,
   visitor: Visitor,
   shown: ShownWrites | undefined,
 ): Promise<void> {
@@ -147,7 +147,7 @@ export async function showVisit(
 
 /** The keys of other clusters that would change something in this one if it were active. */
 export async function readObservedVisits(
-  shard: Shard,
+  shard: Keyspace,
   request: PageRequest,
 ): Promise<Page<ObservedKey & Visitor>> {
   const page = await readObserved(shard, VISITORS, request);

@@ -1,5 +1,5 @@
-import { type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
+import { type OfferReply, parseOffers, SCHEDULING, type Ticket, uniqueToken } from './scheduling.ts';
 
 /** One controller's keys in one cluster, counted. */
 export interface LaneCounts {
@@ -44,7 +44,7 @@ export interface Marking {
   mapped?: { stream: string; batch: string };
 }
 
-export async function mark(shard: Shard, marking: Marking): Promise<Offer[]> {
+export async function mark(shard: Keyspace, marking: Marking): Promise<Ticket[]> {
   const { controller, list, resync, mapped, keys } = marking;
   const [stream, batch] = [mapped?.stream ?? '', mapped?.batch ?? ''];
   return parseOffers(
@@ -74,7 +74,7 @@ return offers`,
 );
 
 /** Gives a ticket back, and has its namespace get none for a few seconds, so that the room goes to the others. */
-export async function deferTicket(shard: Shard, { controller, key, ticket }: Offer): Promise<Offer[]> {
+export async function deferTicket(shard: Keyspace, { controller, key, ticket }: Ticket): Promise<Ticket[]> {
   return parseOffers(await defer(shard, uniqueToken(), controller, key, ticket));
 }
 
@@ -89,7 +89,7 @@ return offers`,
 );
 
 /** Ends the deferral of a key's namespace, if there is one. */
-export async function resumeNamespace(shard: Shard, { controller, key }: Offer): Promise<Offer[]> {
+export async function resumeNamespace(shard: Keyspace, { controller, key }: Ticket): Promise<Ticket[]> {
   return parseOffers(await resume(shard, uniqueToken(), controller, key));
 }
 
@@ -122,7 +122,7 @@ return { epoch and 1 or 0, held and marker[6] - now or 0, lanes }`,
 
 /** `watched` is false until a watcher has begun an epoch; no key can run before that. */
 export async function countLanes(
-  shard: Shard,
+  shard: Keyspace,
   controllers: string[],
 ): Promise<{ watched: boolean; heldMs: number; lanes: LaneCounts[] }> {
   const [watched, heldMs, replies] = await count(shard, controllers);

@@ -1,9 +1,9 @@
 import type * as BullMQ from 'bullmq';
-import type { Logger } from '../../../infra/telemetry/log.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { requireLibrary } from '../../../infra/redis/libraries.ts';
-import type { Offer, QueueName } from './scheduling.ts';
+import type { Logger } from '../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import type { QueueName, Ticket } from './scheduling.ts';
 
 const { Queue } = requireLibrary('bullmq');
 
@@ -31,7 +31,7 @@ export const sharedOptions = (prefix: string): { prefix: string; skipVersionChec
   skipVersionCheck: true,
 });
 
-function jobsByQueue(cluster: string, offers: Offer[]): Map<string, NewJob[]> {
+function jobsByQueue(cluster: string, offers: Ticket[]): Map<string, NewJob[]> {
   const jobs = new Map<string, NewJob[]>();
   for (const { controller, queue, ticket, key, backlog, alone } of offers) {
     const name = nameOf(controller, queue);
@@ -63,18 +63,18 @@ export class JobSender {
   }
 
   /** Does not wait or fail: an offer that nobody takes is repeated by a sweep. */
-  send(cluster: string, offers: Offer[]): void {
+  send(cluster: string, offers: Ticket[]): void {
     for (const [name, jobs] of jobsByQueue(cluster, offers)) this.track(add(this.queue(name), jobs));
   }
 
   /** Like `send`, for a sweep's offers. In a flood their jobs are all still waiting, which one command can tell. */
-  resend(cluster: string, offers: Offer[]): void {
+  resend(cluster: string, offers: Ticket[]): void {
     for (const [name, jobs] of jobsByQueue(cluster, offers))
       this.track(this.addUnlessAllExist(this.queue(name), jobs));
   }
 
   /** Removes the jobs of tickets that will not be honoured. One that stays is dropped by the worker that takes it. */
-  async withdraw(tickets: Pick<Offer, 'controller' | 'queue' | 'ticket'>[]): Promise<void> {
+  async withdraw(tickets: Pick<Ticket, 'controller' | 'queue' | 'ticket'>[]): Promise<void> {
     await Promise.allSettled(
       tickets.map(({ controller, queue, ticket }) => this.queue(nameOf(controller, queue)).remove(ticket)),
     );

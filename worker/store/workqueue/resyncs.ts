@@ -1,5 +1,5 @@
+import { defineScript, type Keyspace } from '../keyspace.ts';
 import type { Duty } from '../membership/duties.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
 
 const due = defineScript<string | null>(
   'resync-due',
@@ -17,7 +17,7 @@ return redis.call('HGET', resync, 'wanted')`,
 
 /** The number of the pass that is due, if one is: because it was asked for, the code changed, or time has passed. */
 export function dueResync(
-  shard: Shard,
+  shard: Keyspace,
   duty: Duty,
   controller: string,
   version: string,
@@ -35,7 +35,7 @@ redis.call('HSET', base .. 'resync:' .. controller, 'done', pass, 'mappedBy', ve
 );
 
 export async function finishResync(
-  shard: Shard,
+  shard: Keyspace,
   duty: Duty,
   controller: string,
   version: string,

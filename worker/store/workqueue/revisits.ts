@@ -1,7 +1,7 @@
 import { FINDINGS } from '../findings/findings.ts';
+import { defineScript, type Keyspace, type Script } from '../keyspace.ts';
 import { SEEN } from './key-runs.ts';
-import { type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
-import { defineScript, type Script, type Shard } from '../keyspace.ts';
+import { type OfferReply, parseOffers, SCHEDULING, type Ticket, uniqueToken } from './scheduling.ts';
 
 type Page = [cursor: string, offers: OfferReply[]];
 
@@ -22,11 +22,11 @@ return { page[1], dispatchMarked() }`,
 
 async function* scan(
   script: Script<Page>,
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   hash: string,
   ...args: string[]
-): AsyncGenerator<Offer[]> {
+): AsyncGenerator<Ticket[]> {
   let cursor = '0';
   do {
     const [next, offers] = await script(shard, uniqueToken(), controller, hash, cursor, args);
@@ -55,10 +55,10 @@ const markUnseen = defineScan(
  * and deleted while nobody watched. Running keys come first, since a run's writes are recorded as it ends.
  */
 export async function* markRecentWriters(
-  shard: Shard,
+  shard: Keyspace,
   controller: string,
   stream: string,
-): AsyncGenerator<Offer[]> {
+): AsyncGenerator<Ticket[]> {
   await markRunning(shard, controller);
   yield* scan(markUnseen, shard, controller, 'written', stream);
 }
@@ -72,7 +72,7 @@ const forgetSeen = defineScan(
 );
 
 /** Clears what runs have left for keys that no object leads to any more. One more run removes a failure or a memo. */
-export async function* tidyLane(shard: Shard, controller: string): AsyncGenerator<Offer[]> {
+export async function* tidyLane(shard: Keyspace, controller: string): AsyncGenerator<Ticket[]> {
   yield* scan(forgetSeen, shard, controller, 'written');
   yield* scan(markEach, shard, controller, 'failures');
   yield* scan(markEach, shard, controller, 'memos');
@@ -87,13 +87,13 @@ const checkFindings = defineScan(
 );
 
 /** Drops the findings of objects that went unseen, and has every key that had findings run, so that it can withdraw them. */
-export function tidyFindings(shard: Shard, controller: string): AsyncGenerator<Offer[]> {
+export function tidyFindings(shard: Keyspace, controller: string): AsyncGenerator<Ticket[]> {
   return scan(checkFindings, shard, controller, 'findings:subjects');
 }
 
 const markFailed = defineScan('mark-failed', `mark(controller, key, 'fresh', ARGV[5])`);
 
 /** Marks every key whose last run failed. */
-export function markFailing(shard: Shard, controller: string, cause: string): AsyncGenerator<Offer[]> {
+export function markFailing(shard: Keyspace, controller: string, cause: string): AsyncGenerator<Ticket[]> {
   return scan(markFailed, shard, controller, 'failures', cause);
 }

@@ -8,7 +8,7 @@ export const QUEUES = ['express', 'bulk'] as const;
 export type QueueName = (typeof QUEUES)[number];
 
 /** A key's turn to run. Only the latest ticket of a key is honoured, so delivering one twice or late is harmless. */
-export interface Offer {
+export interface Ticket {
   controller: string;
   queue: QueueName;
   ticket: string;
@@ -29,7 +29,7 @@ export type OfferReply = [
   alone: 0 | 1,
 ];
 
-export function parseOffers(replies: OfferReply[]): Offer[] {
+export function parseOffers(replies: OfferReply[]): Ticket[] {
   return replies.map(([controller, queue, ticket, key, backlog, alone]) => ({
     controller,
     queue,

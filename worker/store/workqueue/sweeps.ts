@@ -1,19 +1,14 @@
-import { ACTIVITY } from '../history/activity.ts';
-import { LIVENESS, type Living, livingArgument } from '../membership/board.ts';
+import type { ViewAge } from '../../model/cluster.ts';
 import { FINDINGS } from '../findings/findings.ts';
-import { LOCK_MS, type Offer, type OfferReply, parseOffers, SCHEDULING, uniqueToken } from './scheduling.ts';
-import { defineScript, type Shard } from '../keyspace.ts';
+import { ACTIVITY } from '../history/activity.ts';
+import { defineScript, type Keyspace } from '../keyspace.ts';
+import { LIVENESS, type Living, livingArgument } from '../membership/board.ts';
+import { LOCK_MS, type OfferReply, parseOffers, SCHEDULING, type Ticket, uniqueToken } from './scheduling.ts';
 
 /** How often a state is looked at whose end no deadline in the cluster tells. */
 const POLL_MS = 500;
 /** In a flood some ticket is always about to be due again, so a sweep for those alone waits until there are several. */
 const GATHER_REPEATS_MS = 250;
-
-/** How long ago a process learnt what it believes of a cluster's registration, and of the size of the fleet. */
-export interface ViewAge {
-  registrationMs: number;
-  sizeMs: number;
-}
 
 export interface Sweep {
   /** The enabled controllers. A worker gives the `version` of each that it runs. */
@@ -33,7 +28,7 @@ export interface Sweep {
 }
 
 export interface Swept {
-  offers: Offer[];
+  offers: Ticket[];
   /** Undefined where no watcher has begun one. Nothing was done then, and no version announced. */
   epoch: string | undefined;
   /** When time next makes something due, if it does. */
@@ -204,7 +199,7 @@ return { epoch, nextAt and math.max(0, nextAt - now) or -1, wantsResync, offers,
  * their jobs were lost. Untaken keys of a namespace that no watcher works in are dropped. It also copies the
  * cluster's mode into Redis, unless a newer one is there.
  */
-export async function sweepCluster(shard: Shard, sweep: Sweep): Promise<Swept> {
+export async function sweepCluster(shard: Keyspace, sweep: Sweep): Promise<Swept> {
   const { lanes, mode, terms = '', shared, age, worker = '', workers, repeatOffers } = sweep;
   const [epoch, nextInMs, wantsResync, offers, isOverruled] = await sweepLanes(
     shard,
@@ -264,6 +259,6 @@ return math.min(running, 1)`,
  * Empties the lanes of disabled controllers, and has every key run should one be enabled again. Running keys keep
  * their locks: while there are any it resolves to true, and is to be called again.
  */
-export async function closeLanes(shard: Shard, controllers: string[]): Promise<boolean> {
+export async function closeLanes(shard: Keyspace, controllers: string[]): Promise<boolean> {
   return (await close(shard, controllers)) === 1;
 }

@@ -1,8 +1,8 @@
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { refText } from '../../fleet/entry.ts';
-import type { ClusterRef, Fleet, Member } from '../../model/cluster.ts';
 import { isController } from '../../manifests/crds.ts';
+import type { ClusterRef, Fleet, Member } from '../../model/cluster.ts';
 import { Namespace, Secret } from '../../sdk/builtin.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import type { AdminConnection } from '../../testing/admin.ts';

@@ -1,12 +1,12 @@
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { refText } from '../../fleet/entry.ts';
-import type { Member, Registration } from '../../model/cluster.ts';
+import type { Values } from '../../manager/settings/setting.ts';
 import { type Definition, isController } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
 import { expiriesOf } from '../onboarding/expiry.ts';
 import { MODE_WORDS } from '../onboarding/outcome.ts';
 import { shellWord } from '../output.ts';
-import type { Values } from '../../manager/settings/setting.ts';
 import { checkCrds, checkExpiry, checkPermissions, guarded, type Patient, whoAmI } from './checks.ts';
 import { failure, type Finding, ok, type Section, warning } from './finding.ts';
 import type { DOCTOR } from './settings.ts';

@@ -1,5 +1,4 @@
-import { counted } from '../output.ts';
-import { harmless } from '../table.ts';
+import { counted, harmless } from '../output.ts';
 import type { Finding, Section } from './finding.ts';
 
 const MOST_DETAILS = 12;

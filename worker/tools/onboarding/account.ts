@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { parseJson } from '../../../infra/kube/json.ts';
+import { parseJson } from '../../../infra/primitives/json.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject } from '../../../infra/kube/types.ts';
-import type { ClusterRef } from '../../model/cluster.ts';
 import { policyRules } from '../../manifests/policy-rules.ts';
+import type { ClusterRef } from '../../model/cluster.ts';
 import { ClusterRole, ClusterRoleBinding, Role, RoleBinding, ServiceAccount } from '../../sdk/builtin.ts';
 import type { Kind, ObjectKey } from '../../sdk/kind.ts';
 import { describeObject } from '../dev/summary.ts';

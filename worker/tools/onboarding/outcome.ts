@@ -1,7 +1,7 @@
+import { pause } from '../../../infra/primitives/waiting.ts';
 import { readMode } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
 import type { ClusterRef, Mode } from '../../model/cluster.ts';
-import { pause } from '../../../infra/primitives/waiting.ts';
 import { describeObject } from '../dev/summary.ts';
 import { toYaml } from '../yaml.ts';
 import { revokeCommand } from './account.ts';

@@ -11,16 +11,15 @@ import {
   TYPE_LABEL,
 } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
-import type { ClusterRef, NewRegistration } from '../../model/cluster.ts';
+import type { Values } from '../../manager/settings/setting.ts';
+import { FUNCTIONS } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
+import type { ClusterRef, NewRegistration } from '../../model/cluster.ts';
 import { Namespace, Secret } from '../../sdk/builtin.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
-import { shellWord } from '../output.ts';
-import type { Values } from '../../manager/settings/setting.ts';
-import { FUNCTIONS } from '../../manager/settings/settings.ts';
-import { harmless } from '../table.ts';
+import { harmless, shellWord } from '../output.ts';
 import { Account, accountName, type Terms } from './account.ts';
 import { findRegistered, type Hub, type Registered } from './registrations.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from './settings.ts';

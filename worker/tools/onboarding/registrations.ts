@@ -1,8 +1,8 @@
-import { AllowList } from '../../../infra/net/allow-list.ts';
 import { isApiError } from '../../../infra/kube/api-error.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
+import { AllowList } from '../../../infra/net/allow-list.ts';
 import {
   CLUSTER_ANNOTATION,
   contextSecret,
@@ -11,7 +11,6 @@ import {
   TYPE_LABEL,
 } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
-import type { ClusterRef, Mode, Registration } from '../../model/cluster.ts';
 import { type FleetRecord, type Installation, recordOf, recordsOf } from '../../fleet/listing.ts';
 import { Profiles } from '../../fleet/profiles.ts';
 import {
@@ -21,6 +20,7 @@ import {
   readEntry,
   type SecretSource,
 } from '../../fleet/secret-entries.ts';
+import type { ClusterRef, Mode, Registration } from '../../model/cluster.ts';
 import { Secret } from '../../sdk/builtin.ts';
 
 const SOURCES: SecretSource[] = ['longshore', 'capi', 'argocd'];

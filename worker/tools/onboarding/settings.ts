@@ -1,5 +1,14 @@
 import { FLEET } from '../../manager/settings/fleet.ts';
-import { boolean, commaList, dnsLabel, duration, oneOf, quote, serverUrl, verbatim } from '../../manager/settings/parsers.ts';
+import {
+  boolean,
+  commaList,
+  dnsLabel,
+  duration,
+  oneOf,
+  quote,
+  serverUrl,
+  verbatim,
+} from '../../manager/settings/parsers.ts';
 import type { SettingTable } from '../../manager/settings/setting.ts';
 import { CLUSTER, FUNCTIONS, IDENTITY, TABLE_OUTPUT } from '../../manager/settings/settings.ts';
 

@@ -2,7 +2,12 @@ import { ClusterRole, ConfigMap, defineKind, Ingress, Secret, Service } from 'lo
 import { describe, expect, it } from 'vitest';
 import { auditedKinds } from '../../../../functions/config-audit/audited-kinds.ts';
 import { exemptionsOf } from '../../../../functions/config-audit/exemptions.ts';
-import { BUILT_IN_CHECKS, configAudit, defineCheck, evaluate } from '../../../../functions/config-audit/library.ts';
+import {
+  BUILT_IN_CHECKS,
+  configAudit,
+  defineCheck,
+  evaluate,
+} from '../../../../functions/config-audit/library.ts';
 import { readSettings } from '../../../../functions/config-audit/settings.ts';
 import { hardenedPod, workload, WORKLOAD_VERSIONS } from '../../../support/workloads.ts';
 

@@ -1,13 +1,13 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
-import { AllowList } from '../../../../infra/net/allow-list.ts';
 import { createClient } from '../../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../../infra/kube/config.ts';
 import { selectContext } from '../../../../infra/kube/context.ts';
 import { KubeconfigError } from '../../../../infra/kube/errors.ts';
 import { kubeconfigOf, parseYaml } from '../../../../infra/kube/kubeconfig.ts';
 import { parseUntrusted, vetKubeconfig } from '../../../../infra/kube/untrusted.ts';
+import { AllowList } from '../../../../infra/net/allow-list.ts';
 import { targetOf } from '../../../../worker/fleet/entry.ts';
 import { awkwardJson, damagedText, damagedValue, SEARCH } from '../../../support/damage.ts';
 

@@ -1,7 +1,7 @@
 // What the three views of findings share.
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
-import { SEVERITIES, type Severity, type Totals } from '../../../../model/findings.ts';
+import { SEVERITIES, type Severity, type Totals } from '../../../../sdk/severity.ts';
 import type { FindingsSummary, Publication } from '../../../api/findings-schemas.ts';
 import { count, objectName } from '../format.ts';
 import { usePoll } from '../poll.ts';

@@ -1,5 +1,5 @@
 import type { ComponentChildren, VNode } from 'preact';
-import { SEVERITIES } from '../../../../model/findings.ts';
+import { SEVERITIES } from '../../../../sdk/severity.ts';
 import type { FindingsSummary, Publication, SubjectPage, Tally } from '../../../api/findings-schemas.ts';
 import { count, plural } from '../format.ts';
 import { useIdentity } from '../identity.ts';

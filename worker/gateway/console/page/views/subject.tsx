@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useRef } from 'preact/hooks';
-import { sumTotals } from '../../../../model/findings.ts';
+import { sumTotals } from '../../../../sdk/severity.ts';
 import type { FindingsSummary, Publication, SubjectReport } from '../../../api/findings-schemas.ts';
 import { clusterPath } from '../api.ts';
 import { objectName, plural } from '../format.ts';

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { decodeJson, encodeJson } from '../../../../infra/kube/json.ts';
+import { decodeJson, encodeJson } from '../../../../infra/primitives/json.ts';
 
 it.each([
   ['1234567890123456789', 1234567890123456789n],
