@@ -1,7 +1,7 @@
 import type { KubeObject } from './types.ts';
 
 /** The models that the official Kubernetes client generates. */
-export type * as models from './client-models.ts';
+export type * as models from '@kubernetes/client-node/dist/gen/models/all.js';
 
 /** The generator renames fields that are reserved words or not identifiers. */
 interface JsonNames {
