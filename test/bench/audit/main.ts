@@ -1,9 +1,7 @@
-// `npm run bench:audit`. docs/functions/config-audit.md has the method.
-import { join } from 'node:path';
+// `npm run bench:audit`. docs/reference/performance.md has the method.
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { describeRun } from '../environment.ts';
-import { ROOT } from '../programs.ts';
 import { replaceSection } from '../report/document.ts';
 import { formatNumber, formatSpread, median } from '../report/statistics.ts';
 import { measure, type Timings } from './measure.ts';
@@ -39,7 +37,7 @@ const { workloads, rounds, record } = new Command('npm run bench:audit --')
   .description('Measures config-audit beside one batched run of trivy config')
   .option('--workloads <count>', 'how many', parseCount, 1000)
   .option('--rounds <count>', "Longshore's rounds. Trivy runs once", parseCount, 3)
-  .addOption(new Option('--record', 'updates docs/functions/config-audit.md').conflicts('workloads'))
+  .addOption(new Option('--record', 'updates docs/reference/performance.md').conflicts('workloads'))
   .parse()
   .opts<{ workloads: number; rounds: number; record?: boolean }>();
 
@@ -47,4 +45,4 @@ const { date, commit, machine, versions } = await describeRun(['trivy']);
 const table = tableOf(await measure(workloads, rounds, fail).catch(fail), workloads);
 const text = `${table}\n\nThe median and range of ${rounds} rounds, and one run of Trivy, on ${date} at ${commit}: ${machine}.\n${versions}.`;
 console.log(text);
-if (record) await replaceSection(join(ROOT, 'docs/functions/config-audit.md'), 'results', text);
+if (record) await replaceSection('audit', text);

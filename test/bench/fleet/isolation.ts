@@ -1,4 +1,4 @@
-// One cluster's latency while a second hangs and a third floods. docs/operate/isolation.md has the method.
+// One cluster's latency while a second hangs and a third floods. docs/reference/performance.md has the method.
 // Alone: node --import tsx test/bench/fleet/isolation.ts [--rounds 3] [--scale 1] [--trials NAME]…
 import { existsSync, readdirSync, writeFileSync } from 'node:fs';
 import { setPriority, tmpdir } from 'node:os';

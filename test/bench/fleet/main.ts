@@ -1,4 +1,4 @@
-// `npm run bench:fleet`. docs/reference/performance-fleet.md has the method.
+// `npm run bench:fleet`. docs/reference/performance.md has the method.
 import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';

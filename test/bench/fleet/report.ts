@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { format } from 'prettier';
-import { ROOT, SOURCE } from '../programs.ts';
+import { SOURCE } from '../programs.ts';
 import { record as recordSingleCluster, replaceSection, writeFormatted } from '../report/document.ts';
 import { formatNumber, formatSpread } from '../report/statistics.ts';
 import { sum } from '../usage.ts';
@@ -9,7 +9,6 @@ import type { Delays, Scale } from './scale.ts';
 import { trendOf } from './trend.ts';
 
 const RESULTS = join(SOURCE, 'fleet/results.json');
-const PAGE = join(ROOT, 'docs/reference/performance-fleet.md');
 const ROLES = ['watcher', 'worker', 'redis'];
 const HEADS = ['Watcher', 'Worker', 'Redis', 'In all'];
 
@@ -140,7 +139,7 @@ export async function record(rows: FleetResults): Promise<void> {
   const rounded = (_: string, value: unknown) =>
     typeof value === 'number' ? Number(value.toPrecision(6)) : value;
   await writeFormatted(RESULTS, JSON.stringify(results, rounded));
-  await replaceSection(PAGE, 'fleet', await render(results));
-  // The sizing on the other page rests on the idle figures.
+  await replaceSection('fleet', await render(results));
+  // The page's sizing section is computed from the idle figures.
   await recordSingleCluster({});
 }

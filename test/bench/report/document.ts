@@ -22,15 +22,10 @@ const SECTIONS: Record<string, (results: Results, idle: IdleFleet | undefined) =
 };
 
 /** Replaces what stands between `<!-- generated: NAME -->` and the next `<!-- end -->`. */
-function withSection(
-  page: string,
-  name: string,
-  content: string,
-  file = 'docs/reference/performance.md',
-): string {
+function withSection(page: string, name: string, content: string): string {
   const start = `<!-- generated: ${name} -->`;
   const section = new RegExp(`${start}[^]*?<!-- end -->`);
-  if (!section.test(page)) throw new Error(`${file} has no section from ${start} to <!-- end -->`);
+  if (!section.test(page)) throw new Error(`${PAGE} has no section from ${start} to <!-- end -->`);
   return page.replace(section, () => `${start}\n\n${content}\n\n<!-- end -->`);
 }
 
@@ -41,8 +36,9 @@ export function fillPage(page: string, results: Results, idle: IdleFleet | undef
   );
 }
 
-export async function replaceSection(file: string, name: string, content: string): Promise<void> {
-  await writeFormatted(file, withSection(await readFile(file, 'utf8'), name, content, file));
+/** Replaces one generated section of the performance page. */
+export async function replaceSection(name: string, content: string): Promise<void> {
+  await writeFormatted(PAGE, withSection(await readFile(PAGE, 'utf8'), name, content));
 }
 
 export async function writeFormatted(filepath: string, text: string): Promise<void> {

@@ -1,9 +1,7 @@
-// `npm run bench:stack`. docs/reference/stack-performance.md has the method.
-import { join } from 'node:path';
+// `npm run bench:stack`. docs/reference/performance.md has the method.
 import { Command, InvalidArgumentError } from 'commander';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { describeRun } from '../environment.ts';
-import { ROOT } from '../programs.ts';
 import { replaceSection } from '../report/document.ts';
 import { formatSpread, median } from '../report/statistics.ts';
 import { measure, type Step, type Timings } from './measure.ts';
@@ -44,7 +42,7 @@ function tableOf(timings: Timings): string {
 const { rounds, record } = new Command('npm run bench:stack --')
   .description('Measures Stacks beside the same steps with the bare Pulumi CLI')
   .option('--rounds <count>', 'how many', parseRounds, 3)
-  .option('--record', 'updates docs/reference/stack-performance.md')
+  .option('--record', 'updates docs/reference/performance.md')
   .parse()
   .opts<{ rounds: number; record?: boolean }>();
 
@@ -57,4 +55,4 @@ Four Stacks were in the middle of a create at the same moment, one on each of fo
 The median and range of ${rounds} rounds, on ${date} at ${commit}: ${machine}.
 Pulumi ${version}, ${versions}.`;
 console.log(text);
-if (record) await replaceSection(join(ROOT, 'docs/reference/stack-performance.md'), 'results', text);
+if (record) await replaceSection('stack', text);
