@@ -1,7 +1,6 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { format, resolveConfig } from 'prettier';
-import type { FleetResults } from '../fleet/report.ts';
 import { ROOT, SOURCE } from '../programs.ts';
 import { plot } from './plot.ts';
 import type { Results } from './results.ts';
@@ -48,7 +47,7 @@ export async function writeFormatted(filepath: string, text: string): Promise<vo
 /** Replaces these rows among the recorded ones, and generates the page's figures and the plot from them all. */
 export async function record(rows: Results): Promise<void> {
   const results: Results = { ...JSON.parse(await readFile(RESULTS, 'utf8')), ...rows };
-  const { scale }: FleetResults = JSON.parse(await readFile(FLEET_RESULTS, 'utf8'));
+  const { scale }: { scale?: { idle: IdleFleet } } = JSON.parse(await readFile(FLEET_RESULTS, 'utf8'));
   await writeFormatted(RESULTS, JSON.stringify(results));
   await writeFormatted(PAGE, fillPage(await readFile(PAGE, 'utf8'), results, scale?.idle));
   await writeFile(PLOT, plot(results));
