@@ -11,6 +11,7 @@ let program: ts.Program;
 
 beforeAll(async () => {
   const pages = [
+    'start/from-controller-runtime',
     'controllers/sdk',
     'controllers/sharing',
     'controllers/cross-cluster',
