@@ -7,7 +7,7 @@ import { type Credential, Credentials } from './credentials.ts';
 import { ConnectionError } from './errors.ts';
 import type { Answer, Outgoing } from './exchange.ts';
 import { refusalOf } from './refusal.ts';
-import { type Limits, Throttle } from './throttle.ts';
+import { JITTER_MS, type Limits, Throttle } from './throttle.ts';
 import { Transport } from './transport.ts';
 
 const MAX_RESENDS = 2;
@@ -136,7 +136,7 @@ export class Sender {
       if (!TROUBLE_OF_ONE_KIND.test(answer.text)) this.#throttle.hold(Math.min(waitMs, MAX_WAIT_MS));
       waitedMs += waitMs;
       if (++waits > MAX_WAITS || waitedMs > MAX_WAIT_MS) throw refusal;
-      await sleep(waitMs + Math.random() * 250, call.signal, this.closed);
+      await sleep(waitMs + Math.random() * JITTER_MS, call.signal, this.closed);
     }
   }
 
@@ -156,20 +156,9 @@ export class Sender {
     };
   }
 
-  async #attempt(call: Call, deadlineMs: number): Promise<[Answer, Credential]> {
-    if (call.isProbe) return this.#authenticated(call, deadlineMs);
-    const { signal } = call;
-    const queued = this.#throttle.enter(signal);
-    if (queued) await queued;
-    try {
-      this.closed.throwIfAborted();
-      while (this.#throttle.isHeld) await this.#throttle.waitOutHold(signal);
-      const paying = this.#throttle.pay(signal);
-      if (paying) await paying;
-      return await this.#authenticated(call, deadlineMs);
-    } finally {
-      this.#throttle.leave();
-    }
+  #attempt(call: Call, deadlineMs: number): Promise<[Answer, Credential]> {
+    const send = (): Promise<[Answer, Credential]> => this.#authenticated(call, deadlineMs);
+    return call.isProbe ? send() : this.#throttle.run(call.signal, send);
   }
 
   async #authenticated(call: Call, deadlineMs: number): Promise<[Answer, Credential]> {

@@ -1,11 +1,11 @@
-import { onAbort, sleep } from '../primitives/waiting.ts';
+// Client-side limits on the requests to one cluster: how many are in flight, how many go each second, and a hold on
+// all of them after the server has asked for patience.
 
-/** What one process may ask of one cluster. A watch counts until it is open. */
-export interface Limits {
-  /** Requests a second, or Infinity. */
-  rate: number;
-  /** Requests that may go at once after a quiet time. */
-  burst: number;
+import { type Rate, Semaphore, TokenBucket } from '../primitives/limiters.ts';
+import { sleep } from '../primitives/waiting.ts';
+
+/** What one process may ask of one cluster. `rate` may be Infinity. A watch counts until it is open. */
+export interface Limits extends Rate {
   inFlight: number;
 }
 
@@ -13,86 +13,49 @@ export interface Limits {
 export const DEFAULT_LIMITS: Limits = { rate: Infinity, burst: 400, inFlight: 100 };
 export const FLEET_LIMITS: Limits = { ...DEFAULT_LIMITS, rate: 200 };
 
-/** Holds one client's requests to its limits, and holds all of them back when the server asks. */
+/** Added at random to a wait that the server asked for, so that the waiters do not all return in the same instant. */
+export const JITTER_MS = 250;
+
 export class Throttle {
   readonly #closed: AbortSignal;
-  readonly #waiting = new Set<() => void>();
-  #limits: Limits;
-  #inFlight = 0;
-  /** Negative by the number of requests that wait for a token. */
-  #tokens: number;
-  #filledAt = performance.now();
+  readonly #inFlight: Semaphore;
+  readonly #tokens: TokenBucket;
   #heldUntil = 0;
 
   constructor(limits: Limits, closed: AbortSignal) {
-    this.#limits = limits;
-    this.#tokens = limits.burst;
+    this.#inFlight = new Semaphore(limits.inFlight);
+    this.#tokens = new TokenBucket(limits);
     this.#closed = closed;
   }
 
   setLimits(limits: Limits): void {
-    this.#limits = limits;
-    this.#admitWaiting();
+    this.#tokens.setRate(limits);
+    this.#inFlight.setLimit(limits.inFlight);
   }
 
-  get isHeld(): boolean {
-    return performance.now() < this.#heldUntil;
-  }
-
+  /** Lets no request start for `ms`. */
   hold(ms: number): void {
     this.#heldUntil = Math.max(this.#heldUntil, performance.now() + ms);
   }
 
-  /** Each waiter adds a little, so that they do not all come back in the same instant. */
-  async waitOutHold(signal: AbortSignal | undefined): Promise<void> {
-    await sleep(this.#heldUntil - performance.now() + Math.random() * 250, signal, this.#closed);
-  }
-
-  /** Takes a place, first come first served. Returns a promise only if it has to wait. */
-  enter(signal: AbortSignal | undefined): Promise<void> | undefined {
-    signal?.throwIfAborted();
-    if (this.#inFlight < this.#limits.inFlight) {
-      this.#inFlight++;
-      return undefined;
-    }
-    return new Promise((resolve, reject) => {
-      const admit = (): void => {
-        stopListening();
-        resolve();
-      };
-      const stopListening = onAbort(signal, (reason) => {
-        this.#waiting.delete(admit);
-        reject(reason);
-      });
-      this.#waiting.add(admit);
-    });
-  }
-
-  /** Takes a token, for a request that has its place. Returns a promise only if it has to wait. */
-  pay(signal: AbortSignal | undefined): Promise<void> | undefined {
-    const { rate, burst } = this.#limits;
-    if (rate === Infinity) return undefined;
-    const now = performance.now();
-    this.#tokens = Math.min(burst, this.#tokens + ((now - this.#filledAt) * rate) / 1000) - 1;
-    this.#filledAt = now;
-    if (this.#tokens >= 0) return undefined;
-    return sleep((-this.#tokens * 1000) / rate, signal, this.#closed).catch((error: unknown) => {
-      this.#tokens++;
-      throw error;
-    });
-  }
-
-  leave(): void {
-    this.#inFlight--;
-    this.#admitWaiting();
-  }
-
-  #admitWaiting(): void {
-    for (const admit of this.#waiting) {
-      if (this.#inFlight >= this.#limits.inFlight) return;
-      this.#waiting.delete(admit);
-      this.#inFlight++;
-      admit();
+  /** Calls `send` once the limits allow it: in the same turn of the event loop if nothing has to be waited for. */
+  async run<T>(signal: AbortSignal | undefined, send: () => Promise<T>): Promise<T> {
+    const queued = this.#inFlight.acquire(signal);
+    if (queued) await queued;
+    try {
+      this.#closed.throwIfAborted();
+      while (performance.now() < this.#heldUntil)
+        await sleep(this.#heldUntil - performance.now() + Math.random() * JITTER_MS, signal, this.#closed);
+      const waitMs = this.#tokens.reserve();
+      if (waitMs > 0) {
+        await sleep(waitMs, signal, this.#closed).catch((error: unknown) => {
+          this.#tokens.refund();
+          throw error;
+        });
+      }
+      return await send();
+    } finally {
+      this.#inFlight.release();
     }
   }
 }

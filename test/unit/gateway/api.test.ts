@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 import { clusterName } from '../../../worker/cli/api-selection.ts';
-import { Allowance } from '../../../worker/gateway/api/allowance.ts';
+import { RateLimiter } from '../../../worker/gateway/api/rate-limiter.ts';
 import { Answers } from '../../../worker/gateway/api/answers.ts';
 import { hasBoardSession, passFor } from '../../../worker/gateway/api/board-session.ts';
 import { pageOver } from '../../../worker/gateway/api/lanes.ts';
@@ -28,10 +28,10 @@ describe('caches and limits', () => {
 
   it("refills an allowance with time, apart from others' spending", () => {
     vi.useFakeTimers();
-    const allowance = new Allowance({ burst: 2, perSecond: 1 });
-    expect(['a', 'a', 'a', 'b'].map((who) => allowance.spend(who))).toEqual([true, true, false, true]);
+    const allowance = new RateLimiter({ burst: 2, rate: 1 });
+    expect(['a', 'a', 'a', 'b'].map((who) => allowance.tryTake(who))).toEqual([true, true, false, true]);
     vi.advanceTimersByTime(1100);
-    expect([allowance.spend('a'), allowance.spend('a')]).toEqual([true, false]);
+    expect([allowance.tryTake('a'), allowance.tryTake('a')]).toEqual([true, false]);
   });
 });
 

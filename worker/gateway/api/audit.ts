@@ -1,11 +1,11 @@
 import type { Request } from 'express';
 import type { Logger } from '../../../infra/telemetry/log.ts';
-import { Allowance } from './allowance.ts';
+import { RateLimiter } from './rate-limiter.ts';
 import { clipped, type Refusal, type RefusalCode } from './refusal.ts';
 
 const DENIALS: RefusalCode[] = ['unauthenticated', 'forbidden', 'too-many'];
 /** Requests that no rate limit holds back must not be able to fill the log. */
-const UNMETERED_LINES = { burst: 200, perSecond: 5 };
+const UNMETERED_LINES = { burst: 200, rate: 5 };
 
 /** What is known of a request so far. It never holds a header or a kubeconfig. */
 export interface Note {
@@ -28,7 +28,7 @@ export function isChange({ method }: Request): boolean {
 /** One line for each change, made or not, and for each request that is denied. No log level hides them. */
 export class AuditLog {
   private readonly log: Logger;
-  private readonly unmetered = new Allowance(UNMETERED_LINES);
+  private readonly unmetered = new RateLimiter(UNMETERED_LINES);
   private omitted = 0;
 
   constructor(log: Logger) {
@@ -43,7 +43,7 @@ export class AuditLog {
     if (!isChange(request) && !DENIALS.includes(code)) return;
     const { user } = noteOf(request);
     const isUnmetered = user === undefined || code === 'too-many';
-    if (isUnmetered && !this.unmetered.spend(user ?? request.socket.remoteAddress ?? '')) {
+    if (isUnmetered && !this.unmetered.tryTake(user ?? request.socket.remoteAddress ?? '')) {
       this.omitted++;
       return;
     }

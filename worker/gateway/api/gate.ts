@@ -4,7 +4,7 @@ import { LRUCache } from 'lru-cache';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Fleet } from '../../model/cluster.ts';
-import { Allowance } from './allowance.ts';
+import { RateLimiter } from './rate-limiter.ts';
 import { AuditLog, noteOf } from './audit.ts';
 import { ADMINISTRATOR, type Caller, hubCaller } from './caller.ts';
 import { HubReviews } from './hub-reviews.ts';
@@ -12,8 +12,8 @@ import type { ApiOptions } from './options.ts';
 import { Refusal, refusalOf } from './refusal.ts';
 import type { Problem } from './schemas.ts';
 
-const REQUESTS = { burst: 200, perSecond: 50 };
-const FAILED_LOGINS = { burst: 30, perSecond: 1 };
+const REQUESTS = { burst: 200, rate: 50 };
+const FAILED_LOGINS = { burst: 30, rate: 1 };
 const FAMILIAR_MS = { accepted: 3_600_000, refused: 10_000 };
 
 const digestOf = (token: string): Buffer => createHash('sha256').update(token).digest();
@@ -24,8 +24,8 @@ export class Gate {
   private readonly log: Logger;
   private readonly administrator: Buffer | undefined;
   private readonly hub: HubReviews | undefined;
-  private readonly requests = new Allowance(REQUESTS);
-  private readonly failedLogins = new Allowance(FAILED_LOGINS);
+  private readonly requests = new RateLimiter(REQUESTS);
+  private readonly failedLogins = new RateLimiter(FAILED_LOGINS);
   /**
    * Tokens that an address has shown before are no guesses. So a page that polls with an expired token locks nobody
    * out, and a guesser does not lock out those who are signed in through the same proxy.
@@ -43,8 +43,8 @@ export class Gate {
   async admit(request: Request): Promise<Caller> {
     const caller = await this.authenticate(request);
     noteOf(request).user = caller.user;
-    if (this.requests.spend(caller.user)) return caller;
-    throw new Refusal('too-many', `Too many requests: the limit is ${REQUESTS.perSecond} a second`);
+    if (this.requests.tryTake(caller.user)) return caller;
+    throw new Refusal('too-many', `Too many requests: the limit is ${REQUESTS.rate} a second`);
   }
 
   /** Answers with an error, and records it. */
@@ -71,7 +71,7 @@ export class Gate {
     const address = socket.remoteAddress ?? '';
     const sighting = `${address} ${digest.toString('base64')}`;
     const isGuess = !this.familiar.get(sighting);
-    if (isGuess && !this.failedLogins.spend(address)) {
+    if (isGuess && !this.failedLogins.tryTake(address)) {
       throw new Refusal('too-many', 'Too many failed log-ins from this address');
     }
     // Requests that arrive together with a new token are one attempt.

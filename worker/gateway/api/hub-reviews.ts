@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import type { KubeClient, ResourceType } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { Allowance } from './allowance.ts';
+import { RateLimiter } from './rate-limiter.ts';
 import { Answers } from './answers.ts';
 import { Refusal } from './refusal.ts';
 
@@ -17,7 +17,7 @@ const NO_MS = 2000;
 const SURVEYED_NO_MS = 30_000;
 const REVIEW_LIMIT_MS = 5000;
 /** Reviews share the hub's client with the functions. A list can need one for each tenant. */
-const ACCESS_REVIEWS = { burst: 500, perSecond: 25 };
+const ACCESS_REVIEWS = { burst: 500, rate: 25 };
 
 const review = (group: string, kind: string): ResourceType => ({
   group,
@@ -45,7 +45,7 @@ export class HubReviews {
   private readonly users = new Answers<HubUser | undefined>(2000);
   private readonly verdicts = new Answers<boolean>(20_000);
   private readonly surveyedRefusals = new LRUCache<string, true>({ max: 50_000 });
-  private readonly accessReviews = new Allowance(ACCESS_REVIEWS);
+  private readonly accessReviews = new RateLimiter(ACCESS_REVIEWS);
   private readonly client: KubeClient;
   private readonly audience: string | undefined;
   private readonly log: Logger;
@@ -80,7 +80,7 @@ export class HubReviews {
         : { resourceAttributes: { group: API_GROUP, ...question } };
     const ask = async (): Promise<boolean> => {
       // A namespace counts as one, since its owner can make any number of ServiceAccounts.
-      if (!this.accessReviews.spend(homeOf(username) ?? username)) {
+      if (!this.accessReviews.tryTake(homeOf(username) ?? username)) {
         throw new Refusal('too-many', 'Too many access checks. Naming the tenant takes fewer');
       }
       const spec = { user: username, uid, groups, extra, ...attributes };
