@@ -8,11 +8,11 @@ import type { AddressInfo } from 'node:net';
 import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { freePort } from '../../infra/sandbox/ports.ts';
-import { startServer } from '../../infra/sandbox/process.ts';
-import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { GIT_ENV } from './git.ts';
-import type { KeyPair } from './self-signed.ts';
+import { freePort } from '../../../../infra/sandbox/ports.ts';
+import { startServer } from '../../../../infra/sandbox/process.ts';
+import { findPrograms } from '../../../../infra/sandbox/programs.ts';
+import { GIT_ENV } from '../../../support/git.ts';
+import type { KeyPair } from '../../../support/self-signed.ts';
 
 export async function serve(listener: RequestListener, tls?: KeyPair) {
   const server = (tls ? createSecureServer(tls, listener) : createServer(listener)).listen(0, '127.0.0.1');

@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { fetchSource, resolveRevision } from '../../../../functions/stack/sources/index.ts';
-import { gitBackend, loginOf, serve, sshKey, startSshd } from '../../../support/git-servers.ts';
+import { gitBackend, loginOf, serve, sshKey, startSshd } from './servers.ts';
 import { selfSigned } from '../../../support/self-signed.ts';
 import { literal, problemOf, type Rig, secretRef, stackOf } from './rig.ts';
 

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
 import { archiveOf } from '../../../support/archives.ts';
-import { serve } from '../../../support/git-servers.ts';
+import { serve } from './servers.ts';
 import { until } from '../../../support/until.ts';
 import { NAMESPACE, problemOf, type Rig } from './rig.ts';
 

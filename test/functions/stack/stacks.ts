@@ -1,13 +1,13 @@
 import { dirname } from 'node:path';
 import { Secret } from 'longshore';
 import { expect } from 'vitest';
-import { programController, stackController } from '../../functions/stack/controllers.ts';
-import { Stack } from '../../functions/stack/resources.ts';
-import { readSettings } from '../../functions/stack/settings.ts';
-import { gitRepository } from './git.ts';
-import type { Harness } from './harness.ts';
-import { PATIENCE_MS, type PulumiFixture } from './pulumi.ts';
-import { until } from './until.ts';
+import { programController, stackController } from '../../../functions/stack/controllers.ts';
+import { Stack } from '../../../functions/stack/resources.ts';
+import { readSettings } from '../../../functions/stack/settings.ts';
+import { gitRepository } from '../../support/git.ts';
+import type { Harness } from '../../support/harness.ts';
+import { PATIENCE_MS, type PulumiFixture } from '../../support/pulumi.ts';
+import { until } from '../../support/until.ts';
 
 /** The reason of Stalled or Reconciling, or else of Ready, once the status is of the present generation. */
 export function stateOf(stack: any): string | undefined {

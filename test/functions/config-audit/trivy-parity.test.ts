@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { beforeAll, expect, it } from 'vitest';
 import { canonicalId } from '../../../functions/config-audit/check.ts';
 import { BUILT_IN_CHECKS, evaluate } from '../../../functions/config-audit/library.ts';
-import { CASES } from '../../support/audit-cases.ts';
+import { CASES } from './trivy-cases.ts';
 import { trivyConfig } from '../../support/trivy-config.ts';
 
 const IDS = BUILT_IN_CHECKS.map(({ id }) => id);

@@ -3,9 +3,9 @@ import { parseAllowedRoles, RBACDefinition, rbacControllers } from '../../../fun
 import { plan } from '../../../worker/reconcile/plan.ts';
 import { Namespace, RoleBinding, ServiceAccount } from '../../../worker/sdk/index.ts';
 import type { Installation } from '../../support/harness.ts';
-import { unfinishedKeys } from '../../support/rbac-cluster.ts';
-import { RBAC_MANAGER_CRD } from '../../support/rbac-manager-crd.ts';
-import { admin, cluster, harness, startWorld } from '../../support/rbac-world.ts';
+import { unfinishedKeys } from './cluster.ts';
+import { RBAC_MANAGER_CRD } from './rbac-manager-crd.ts';
+import { admin, cluster, harness, startWorld } from './world.ts';
 import {
   account,
   binding,

@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, test, vi } from 'vitest';
-import { runEngine } from '../../support/pulumi-engine.ts';
+import { runEngine } from './run-engine.ts';
 import { type PulumiFixture, pulumiFixture } from '../../support/pulumi.ts';
 
 let pulumi: PulumiFixture;

@@ -10,7 +10,7 @@ import {
   ValidatingAdmissionPolicy,
   ValidatingAdmissionPolicyBinding,
 } from '../../../worker/sdk/index.ts';
-import { admin, app, cluster, harness, roles, startRbac, startWorld } from '../../support/rbac-world.ts';
+import { admin, app, cluster, harness, roles, startRbac, startWorld } from './world.ts';
 import {
   account,
   binding,

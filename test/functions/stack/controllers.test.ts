@@ -8,9 +8,9 @@ import { memberOf } from '../../../worker/fleet/members.ts';
 import { plan } from '../../../worker/reconcile/plan.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { type PulumiFixture, pulumiFixture } from '../../support/pulumi.ts';
-import { messageOf, stacksIn } from '../../support/stacks.ts';
+import { messageOf, stacksIn } from './stacks.ts';
 import { until } from '../../support/until.ts';
-import { WITHOUT_PULUMI } from '../../support/without-pulumi.ts';
+import { WITHOUT_PULUMI } from './without-pulumi.ts';
 
 const READY = 'ProcessingCompleted';
 const LONG_AGO = '2020-01-01T00:00:00Z';

@@ -1,5 +1,5 @@
 // Manifests for the comparison with Trivy. Checks are named by their numbers.
-import { hardenedContainer, hardenedPod, workload, WORKLOAD_VERSIONS } from './workloads.ts';
+import { hardenedContainer, hardenedPod, workload, WORKLOAD_VERSIONS } from '../../support/workloads.ts';
 
 export interface Case {
   name: string;

@@ -8,7 +8,7 @@ import { crdsOf } from '../../../worker/manifests/crds.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { descendantsOf, survivorsOf } from '../../support/process-tree.ts';
 import { type PulumiFixture, pulumiFixture } from '../../support/pulumi.ts';
-import { messageOf, stacksIn } from '../../support/stacks.ts';
+import { messageOf, stacksIn } from './stacks.ts';
 
 let harness: Harness;
 let pulumi: PulumiFixture;

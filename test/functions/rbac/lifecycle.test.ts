@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
 import { RBACDefinition, rbacControllers } from '../../../functions/rbac/index.ts';
 import { ClusterRoleBinding, Namespace, RoleBinding, ServiceAccount } from '../../../worker/sdk/index.ts';
-import { unfinishedKeys } from '../../support/rbac-cluster.ts';
-import { admin, app, cluster, harness, roles, startRbac, startWorld } from '../../support/rbac-world.ts';
+import { unfinishedKeys } from './cluster.ts';
+import { admin, app, cluster, harness, roles, startRbac, startWorld } from './world.ts';
 import {
   account,
   API_VERSION,

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { fetchSource } from '../../../../functions/stack/sources/index.ts';
 import { freePort } from '../../../../infra/sandbox/ports.ts';
-import { gitBackend, serve } from '../../../support/git-servers.ts';
+import { gitBackend, serve } from './servers.ts';
 import { GIT_ENV } from '../../../support/git.ts';
 import { problemOf, PROJECT, projectFileIn, type Rig } from './rig.ts';
 

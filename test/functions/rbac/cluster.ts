@@ -1,10 +1,10 @@
 import { expect, vi } from 'vitest';
-import { RBACDefinition } from '../../functions/rbac/index.ts';
-import { WorkReport } from '../../worker/gateway/work-report.ts';
-import { ClusterRoleBinding, RoleBinding, ServiceAccount } from '../../worker/sdk/index.ts';
-import type { Admin } from './admin.ts';
-import type { Installation } from './harness.ts';
-import { keyOf, subjectNames } from './rbac.ts';
+import { RBACDefinition } from '../../../functions/rbac/index.ts';
+import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { ClusterRoleBinding, RoleBinding, ServiceAccount } from '../../../worker/sdk/index.ts';
+import type { Admin } from '../../support/admin.ts';
+import type { Installation } from '../../support/harness.ts';
+import { keyOf, subjectNames } from '../../support/rbac.ts';
 
 /** Looks at definitions and their children as the administrator. */
 export class RbacCluster {

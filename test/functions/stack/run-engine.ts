@@ -1,8 +1,8 @@
 // Calls the Pulumi engine with a run's real programs and directories, and no cluster.
-import { type PulumiRequest, readPulumiSettings, runPulumi } from '../../functions/stack/pulumi/index.ts';
-import { localCommons } from '../../worker/reconcile/commons.ts';
-import { RunResources } from '../../worker/reconcile/run-resources.ts';
-import type { PulumiFixture } from './pulumi.ts';
+import { type PulumiRequest, readPulumiSettings, runPulumi } from '../../../functions/stack/pulumi/index.ts';
+import { localCommons } from '../../../worker/reconcile/commons.ts';
+import { RunResources } from '../../../worker/reconcile/run-resources.ts';
+import type { PulumiFixture } from '../../support/pulumi.ts';
 
 export type Changes = Partial<Omit<PulumiRequest, 'inputs'>> &
   Partial<PulumiRequest['inputs']> & { settings?: Record<string, string>; passphraseFile?: string };

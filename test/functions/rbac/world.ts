@@ -1,8 +1,8 @@
 // The control plane of a file that tests `rbac`, and the installation that its tests share. The functions fill them.
-import type { Controller } from '../../worker/sdk/index.ts';
-import type { Admin } from './admin.ts';
-import { type Harness, type Installation, startHarness } from './harness.ts';
-import { RbacCluster } from './rbac-cluster.ts';
+import type { Controller } from '../../../worker/sdk/index.ts';
+import type { Admin } from '../../support/admin.ts';
+import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
+import { RbacCluster } from './cluster.ts';
 
 export let harness: Harness;
 export let admin: Admin;
