@@ -1,7 +1,6 @@
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
-import { defineScript } from '../../worker/store/keyspace.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
 import type { Cluster } from './cluster.ts';
 import { CONCURRENCY, type Deployment, type Member, poll, read, Side } from './side.ts';
@@ -9,8 +8,6 @@ import type { Roles } from './usage.ts';
 
 /** Long enough for two watchers to divide the streams. */
 const REBALANCE_MS = 2000;
-
-const wantResync = defineScript('bench-resync', `wantResync('widget')`);
 
 /** `longshore watch`, `longshore work` and their Redis. */
 export class LongshoreSide extends Side {
@@ -20,8 +17,7 @@ export class LongshoreSide extends Side {
   private readonly redis: Redis;
   private readonly profiles: string | undefined;
   private launched = 0;
-  /** Starts each key of the cluster. */
-  private base: string | undefined;
+  private resyncKey: string | undefined;
 
   constructor(cluster: Cluster, onCrash: (error: Error) => void, server: RedisServer, profiles?: string) {
     super(cluster, onCrash);
@@ -66,8 +62,8 @@ export class LongshoreSide extends Side {
   }
 
   protected async askForResync(): Promise<void> {
-    this.base ??= (await this.redis.keys('*:resync:widget'))[0]!.replace(/resync:widget$/, '');
-    await wantResync({ redis: this.redis, base: this.base });
+    this.resyncKey ??= (await this.redis.keys('*:resync:widget'))[0]!;
+    await this.redis.hincrby(this.resyncKey, 'wanted', 1);
   }
 
   reconciles(): Promise<number> {

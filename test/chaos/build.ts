@@ -11,13 +11,13 @@ const NO_FENCE: Patch = ['worker/pool/locks.js', /this\.abort\.abort\(/g, 'void 
 /** Safeguards that can be cut out of the private copy, to show that the checker notices. */
 export const BREAKS = {
   /** A change to a running key starts a second run, and neither is stopped. */
-  lock: [['worker/store/workqueue/scheduling.js', /if phase == 'running' then/g, 'if false then'], NO_FENCE],
+  lock: [['worker/store/lua/scheduler.lua', /if phase == 'running' then/g, 'if false then'], NO_FENCE],
   /** Redis still gives a key to one worker, but a worker that has lost it writes on. */
   fence: [NO_FENCE],
   /** An empty or half-filled mirror is read as if it were complete. */
   sync: [
-    ['worker/store/mirror/mirror-reads.js', /if epoch ~= ARGV\[1\] then/g, 'if false then'],
-    ['worker/store/mirror/mirror-reads.js', /if unsynced then/g, 'if false then'],
+    ['worker/store/mirror/lua/read.lua', /if epoch ~= readerEpoch then/g, 'if false then'],
+    ['worker/store/mirror/lua/read.lua', /if unsynced then/g, 'if false then'],
   ],
 } satisfies Record<string, Patch[]>;
 

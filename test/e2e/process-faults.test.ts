@@ -1,8 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { ConfigMap } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
-import { LOCK_MS } from '../../worker/store/workqueue/scheduling.ts';
 import { WorkReport } from '../../worker/gateway/work-report.ts';
+import { LOCK_MS } from '../../worker/store/constants.ts';
 import { compiled } from '../support/compiled-functions.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
 import chores, { Chore } from '../support/misbehaving.ts';

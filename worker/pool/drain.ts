@@ -1,10 +1,10 @@
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { LOCK_MS } from '../store/constants.ts';
 import { readHealth } from '../store/health.ts';
-import { isLayoutRefusal } from '../store/keyspace.ts';
+import { isLayoutRefusal } from '../store/script.ts';
 import { whenConnected } from '../store/store.ts';
-import { LOCK_MS } from '../store/workqueue/scheduling.ts';
 import { Pool, type PoolOptions } from './pool.ts';
 
 const POLL_MS = 25;

@@ -1,6 +1,6 @@
+import { LOCK_MS } from '../store/constants.ts';
 import type { Keyspace } from '../store/keyspace.ts';
 import { type HeldKey, renewLocks } from '../store/workqueue/key-runs.ts';
-import { LOCK_MS } from '../store/workqueue/scheduling.ts';
 
 const TICK_MS = 100;
 export const RENEW_AFTER_MS = 400;

@@ -9,6 +9,7 @@ import { declaredKind } from '../sdk/declarations.ts';
 import type { Publication } from '../sdk/findings.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { isDnsLabel } from '../sdk/names.ts';
+import { LOCK_MS } from '../store/constants.ts';
 import {
   type FindingsChange,
   type Listed,
@@ -19,7 +20,6 @@ import {
 } from '../store/findings/findings.ts';
 import type { Keyspace } from '../store/keyspace.ts';
 import type { HeldKey } from '../store/workqueue/key-runs.ts';
-import { LOCK_MS } from '../store/workqueue/scheduling.ts';
 
 const MAX_PARTS = 100;
 const MAX_LISTED_IN_PART = 5000;

@@ -9,8 +9,8 @@ import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { type LabelSelector, matchesSelector, selectorText } from '../sdk/selector.ts';
 import type { Index } from '../sdk/sources.ts';
-import { SupersededError } from '../store/keyspace.ts';
 import { readObject, scanMirror, UnsyncedError } from '../store/mirror/mirror-reads.ts';
+import { SupersededError } from '../store/script.ts';
 import type { StoredCluster } from '../store/store.ts';
 
 export interface Query {

@@ -5,7 +5,7 @@ import { streamsOf } from '../model/catalog.ts';
 import { displayKey } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { readHealth } from '../store/health.ts';
-import { defineScript } from '../store/keyspace.ts';
+import { script } from '../store/script.ts';
 import { openStore, type Store, type StoredCluster, whenConnected } from '../store/store.ts';
 import { mirrorHasSeen } from '../store/workqueue/key-runs.ts';
 import { describeLane } from '../store/workqueue/lane-details.ts';
@@ -15,7 +15,7 @@ const DEFAULT_TIMEOUT_MS = 20_000;
 const POLL_MS = 20;
 const MOST_LISTED = 20;
 
-const readEpoch = defineScript<string>('epoch', `return epoch or ''`);
+const readEpoch = script<string>('mirror/epoch');
 
 /** How `settled` waits. */
 export interface SettleOptions {

@@ -2,11 +2,11 @@
 import { readFile } from 'node:fs/promises';
 import { Redis } from 'ioredis';
 import { test } from 'vitest';
-import { LAYOUT_VERSION } from '../../../worker/store/keyspace.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../../worker/fleet/members.ts';
 import { drain } from '../../../worker/pool/drain.ts';
+import { LAYOUT_VERSION } from '../../../worker/store/constants.ts';
 import { ADMIN_TOKEN } from '../../support/api.ts';
 import busy from '../../support/busy-function.ts';
 import note from '../../support/note-function.ts';

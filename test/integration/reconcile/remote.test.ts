@@ -1,15 +1,12 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
-import { readRuns } from '../../../worker/store/history/run-history.ts';
-import { LOCK_MS } from '../../../worker/store/workqueue/scheduling.ts';
 import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
 import { renderDiff } from '../../../worker/cli/plan-output.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import type { Member } from '../../../worker/model/cluster.ts';
 import { memberOf } from '../../../worker/fleet/members.ts';
 import { plan } from '../../../worker/reconcile/plan.ts';
-import { openStore } from '../../../worker/store/store.ts';
 import {
   ConfigMap,
   type Context,
@@ -21,6 +18,9 @@ import {
   ServiceAccount,
   z,
 } from '../../../worker/sdk/index.ts';
+import { LOCK_MS } from '../../../worker/store/constants.ts';
+import { readRuns } from '../../../worker/store/history/run-history.ts';
+import { openStore } from '../../../worker/store/store.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
 import { startTcpProxy, type TcpProxy } from '../../support/tcp-proxy.ts';
 import { until } from '../../support/until.ts';

@@ -1,10 +1,11 @@
 import fc from 'fast-check';
 import { ConfigMap, defineController, on } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { type Keyspace, SupersededError } from '../../../worker/store/keyspace.ts';
+import type { Keyspace } from '../../../worker/store/keyspace.ts';
 import { attendRoster, claimDuty, leaveRoster } from '../../../worker/store/membership/duties.ts';
 import { readObject, scanMirror, UnsyncedError } from '../../../worker/store/mirror/mirror-reads.ts';
 import { MirrorWriter } from '../../../worker/store/mirror/mirror-writes.ts';
+import { SupersededError } from '../../../worker/store/script.ts';
 import {
   beginRun,
   finishRun,
@@ -294,7 +295,7 @@ test('the objects that wait for a mapper are bounded in bytes over all streams, 
   let calls = 0;
   const source = on(ConfigMap, { map: () => (calls++, held.opened.then(() => [])) });
   const controller = defineController({ name: 'c', watches: [source], reconcile() {} });
-  const post: any = { cluster: { shard, ref: {} }, log: capturedLog([]), send() {}, stir() {} };
+  const post: any = { cluster: { keyspace: shard, ref: {} }, log: capturedLog([]), send() {}, stir() {} };
   const queues = ['a', 'b'].map((id) => new MapperQueue(post, controller, { id, epoch, token: '' }));
   const object: any = ConfigMap.of({ metadata: { name: 'large' } });
   const pushTen = () => {

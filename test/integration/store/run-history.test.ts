@@ -1,11 +1,15 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { KEPT_STEPS, quantileOf, readActivity } from '../../../worker/store/history/activity.ts';
-import { KEYS_PER_LANE, readRuns, RUNS_PER_KEY } from '../../../worker/store/history/run-history.ts';
-import { type Keyspace, keyspaceOf, LAYOUT_VERSION } from '../../../worker/store/keyspace.ts';
+import { KEPT_STEPS, LAYOUT_VERSION } from '../../../worker/store/constants.ts';
+import { quantileOf, readActivity } from '../../../worker/store/history/activity.ts';
+import { readRuns } from '../../../worker/store/history/run-history.ts';
+import { type Keyspace, keyspaceOf } from '../../../worker/store/keyspace.ts';
 import { beginRun, type Ending, finishRun } from '../../../worker/store/workqueue/key-runs.ts';
 import { isCursor, readFailing } from '../../../worker/store/workqueue/lane-pages.ts';
 import { mark } from '../../../worker/store/workqueue/lanes.ts';
 import { closeRedis, newShard, openRedis, redis } from '../../support/own-redis.ts';
+
+const RUNS_PER_KEY = 10;
+const KEYS_PER_LANE = { changed: 1000, routine: 200 };
 
 beforeAll(() => openRedis());
 afterAll(closeRedis);

@@ -1,13 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { digest } from '../../../infra/primitives/digest.ts';
 import type { Member } from '../../model/cluster.ts';
-import {
-  type Activity,
-  KEPT_STEPS,
-  quantileOf,
-  readActivity,
-  STEP_MS,
-} from '../../store/history/activity.ts';
+import { KEPT_STEPS, STEP_MS } from '../../store/constants.ts';
+import { type Activity, quantileOf, readActivity } from '../../store/history/activity.ts';
 import { Answers } from './answers.ts';
 import type { FleetData } from './fleet-data.ts';
 import { isoTime } from './key-views.ts';

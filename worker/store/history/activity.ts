@@ -1,8 +1,7 @@
-import { defineScript, type Keyspace } from '../keyspace.ts';
+import { KEPT_STEPS } from '../constants.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { script } from '../script.ts';
 
-export const STEP_MS = 10_000;
-/** An hour. */
-export const KEPT_STEPS = 360;
 /** The upper ends of a histogram's bins. One more bin holds the rest. */
 const BOUNDS_MS = [1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 15_000, 60_000, 300_000];
 const BINS = BOUNDS_MS.length + 1;
@@ -28,29 +27,6 @@ export interface CountedRun {
   durationMs: number;
 }
 
-/**
- * Lua for a cluster's `activity`: a list with one entry for each step in which something happened. An entry is a JSON
- * array of the step, the depth, and the counts of `countsOf`.
- */
-export const ACTIVITY = `
-local function noteActivity(depth, counts)
-  local list, step = base .. 'activity', math.floor(now / ${STEP_MS})
-  local last = redis.call('LINDEX', list, -1)
-  local entry = last and cjson.decode(last)
-  local isNew = not entry or entry[1] < step
-  if isNew then entry = { step, 0 } elseif #counts == 0 and depth <= entry[2] then return end
-  entry[2] = math.max(entry[2], depth)
-  for i, count in ipairs(counts) do entry[i + 2] = (entry[i + 2] or 0) + count end
-  if not isNew then return redis.call('LSET', list, -1, cjson.encode(entry)) end
-  redis.call('RPUSH', list, cjson.encode(entry))
-  redis.call('LTRIM', list, -${KEPT_STEPS}, -1)
-  redis.call('PEXPIRE', list, ${KEPT_STEPS * STEP_MS})
-end
-local function noteDepth(depth)
-  if depth > 0 then noteActivity(depth, {}) end
-end
-`;
-
 const zeros = (length: number): number[] => Array<number>(length).fill(0);
 
 function binOf(ms: number): number {
@@ -71,12 +47,7 @@ export function countsOf(runs: CountedRun[]): string {
   return JSON.stringify([runs.length, failures, writes, ...waited, ...took]);
 }
 
-const read = defineScript<[number, string[]]>(
-  'read-activity',
-  `
-local step = math.floor(now / ${STEP_MS})
-return { step, redis.call('LRANGE', base .. 'activity', -math.max(1, math.min(step - ARGV[1] + 1, ${KEPT_STEPS})), -1) }`,
-);
+const read = script<[number, string[]]>('history/read-activity');
 
 /** The steps from `since` on, oldest first, without the idle ones. Only the `current` step can still change. */
 export async function readActivity(

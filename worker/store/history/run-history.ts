@@ -1,13 +1,6 @@
-import { defineScript, type Keyspace } from '../keyspace.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { script } from '../script.ts';
 import type { Failure } from '../workqueue/key-runs.ts';
-
-export const RUNS_PER_KEY = 10;
-const BYTES_PER_KEY = 8192;
-/**
- * How many keys of a lane keep their history for each sort of run. A sort pushes out only its own, so a resync of any
- * size costs no failure and no change its place. `repaired` is a resync that wrote.
- */
-export const KEYS_PER_LANE = { failed: 500, changed: 1000, repaired: 500, routine: 200 };
 
 /** A write as people see it. It holds names and paths, and never a value. */
 export interface ShownWrite {
@@ -51,44 +44,10 @@ export interface Run extends RunRecord {
 
 export interface HistoryEntry {
   record: RunRecord;
-  sort: keyof typeof KEYS_PER_LANE;
+  sort: 'failed' | 'changed' | 'repaired' | 'routine';
   /** One word. A run replaces the one before it if both have the same. */
   likeness?: string | undefined;
 }
-
-/** Lua for a lane's `runs`. A key's value has a line `ENDED LIKENESS REPEATS JSON` for each run, newest first. */
-export const HISTORY = `
-local KEYS_PER_LANE = { ${Object.entries(KEYS_PER_LANE)
-  .map(([sort, most]) => `${sort} = ${most}`)
-  .join(', ')} }
-
-local function forgetOldest(lane, sort)
-  local key = redis.call('ZPOPMIN', lane .. 'runs:' .. sort)[1]
-  for other in pairs(KEYS_PER_LANE) do
-    if other ~= sort and redis.call('ZSCORE', lane .. 'runs:' .. other, key) then return end
-  end
-  redis.call('HDEL', lane .. 'runs', key)
-end
-
-local function remember(lane, key, sort, likeness, json)
-  local earlier, repeats = redis.call('HGET', lane .. 'runs', key) or '', 0
-  local like, times = string.match(earlier, '^%d+ (%S+) (%d+)')
-  if like == likeness and like ~= '-' then
-    earlier, repeats = string.sub(earlier, string.find(earlier, '\\n', 1, true) + 1), times + 1
-  end
-  local line, kept = now .. ' ' .. likeness .. ' ' .. repeats .. ' ' .. json .. '\\n', 0
-  for _ = 2, ${RUNS_PER_KEY} do
-    local stop = string.find(earlier, '\\n', kept + 1, true)
-    if not stop or #line + stop > ${BYTES_PER_KEY} then break end
-    kept = stop
-  end
-  redis.call('HSET', lane .. 'runs', key, line .. string.sub(earlier, 1, kept))
-  local order = lane .. 'runs:' .. sort
-  if redis.call('ZADD', order, now, key) == 1 and redis.call('ZCARD', order) > KEYS_PER_LANE[sort] then
-    forgetOldest(lane, sort)
-  end
-end
-`;
 
 export interface KeyHistory {
   state: 'idle' | 'pending' | 'queued' | 'running' | 'delayed';
@@ -99,17 +58,7 @@ export interface KeyHistory {
   runs: Run[];
 }
 
-const read = defineScript<[string, string, string, string]>(
-  'read-runs',
-  `
-local lane, key = base .. 'lane:' .. ARGV[1] .. ':', ARGV[2]
-return {
-  string.match(redis.call('HGET', lane .. 'keys', key) or 'idle', '^%a+'),
-  redis.call('ZSCORE', lane .. 'delayed', key) or '',
-  redis.call('HGET', lane .. 'failures', key) or '',
-  redis.call('HGET', lane .. 'runs', key) or '',
-}`,
-);
+const read = script<[string, string, string, string]>('history/read-runs');
 
 function parseRun(line: string): Run {
   const [head, endedAt, repeats] = /^(\d+) \S+ (\d+) /.exec(line)!;

@@ -1,15 +1,10 @@
 import type { Logger } from '../../../infra/telemetry/log.ts';
-import { isLayoutRefusal, type Keyspace } from '../keyspace.ts';
+import { LOCK_MS, WATCHER_LIFE_MS } from '../constants.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { isLayoutRefusal } from '../script.ts';
 import { redisProblem } from '../store.ts';
-import { LOCK_MS, uniqueToken } from '../workqueue/scheduling.ts';
-import {
-  beatOnBoard,
-  type BoardState,
-  leaveBoard,
-  type Living,
-  type ProcessRole,
-  WATCHER_LIFE_MS,
-} from './board.ts';
+import { uniqueToken } from '../workqueue/scheduling.ts';
+import { beatOnBoard, type BoardState, leaveBoard, type Living, type ProcessRole } from './board.ts';
 
 export interface News {
   /** Anything may have happened in any cluster: Redis lost data or was away, or this process was taken for dead. */

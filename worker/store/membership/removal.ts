@@ -1,6 +1,7 @@
-import { defineScript, type Keyspace, pairs } from '../keyspace.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { pairs, script } from '../script.ts';
 import type { QueueName, Ticket } from '../workqueue/scheduling.ts';
-import { LIVENESS, type Living, livingArgument } from './board.ts';
+import { type Living, livingArgument } from './board.ts';
 
 /** Says that a cluster has data in Redis, and that watchers with a certain view of the fleet want it. */
 export interface Claim {
@@ -13,12 +14,7 @@ export interface Claim {
 
 const nameOf = (view: string, cluster: string): string => `${encodeURIComponent(view)} ${cluster}`;
 
-const renew = defineScript<[number, string[]]>(
-  'renew-claims',
-  `
-for _, claim in ipairs(ARGV) do redis.call('ZADD', base .. 'clusters', now, claim) end
-return { now, redis.call('ZRANGEBYSCORE', base .. 'clusters', '-inf', now - 1, 'WITHSCORES') }`,
-);
+const renew = script<[number, string[]]>('membership/renew-claims');
 
 /** Claims clusters, and resolves to the older claims on the board. */
 export async function renewClaims(board: Keyspace, view: string, clusters: string[]): Promise<Claim[]> {
@@ -33,15 +29,7 @@ export async function renewClaims(board: Keyspace, view: string, clusters: strin
   });
 }
 
-const withdraw = defineScript<null>(
-  'withdraw-claims',
-  `
-for i = 1, #ARGV, 2 do
-  if tonumber(redis.call('ZSCORE', base .. 'clusters', ARGV[i])) == tonumber(ARGV[i + 1]) then
-    redis.call('ZREM', base .. 'clusters', ARGV[i])
-  end
-end`,
-);
+const withdraw = script<null>('membership/withdraw-claims');
 
 /** Leaves a claim that has been renewed since it was read. */
 export async function withdrawClaims(board: Keyspace, claims: Claim[]): Promise<void> {
@@ -51,40 +39,12 @@ export async function withdrawClaims(board: Keyspace, claims: Claim[]): Promise<
   );
 }
 
-const retire = defineScript<0 | 1>(
-  'retire',
-  `${LIVENESS}
-redis.call('HDEL', base .. 'watchers', ARGV[1])
-local entries = redis.call('HGETALL', base .. 'watchers')
-for i = 1, #entries, 2 do
-  if isAlive(ARGV[2], entries[i], string.match(entries[i + 1], '^%d+')) then return 0 end
-end
-redis.call('DEL', meta, base .. 'watchers', base .. 'holders')
-return 1`,
-);
+const retire = script<0 | 1>('membership/begin-erase');
 
 // As a script it reaches the right node of a Redis Cluster.
-const findKeys = defineScript<[string, string[]]>(
-  'find-keys',
-  `return redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 2000)`,
-);
+const findKeys = script<[string, string[]]>('membership/find-keys');
 
-const erase = defineScript<[string, QueueName, string][] | null>(
-  'erase',
-  `
-if known then return false end
-local tickets = {}
-for _, key in ipairs(ARGV) do
-  local controller = string.match(string.sub(key, #base + 1), '^lane:([^:]+):offered$')
-  for _, offered in ipairs(controller and redis.call('ZRANGE', key, 0, -1) or {}) do
-    local state = redis.call('HGET', base .. 'lane:' .. controller .. ':keys', offered) or ''
-    local class, ticket = string.match(state, '^queued %d+ %S+ (%a+) (%S+)')
-    if ticket then tickets[#tickets + 1] = { controller, class == 'express' and class or 'bulk', ticket } end
-  end
-end
-for _, key in ipairs(ARGV) do redis.call('UNLINK', key) end
-return tickets`,
-);
+const erase = script<[string, QueueName, string][] | null>('membership/erase');
 
 /**
  * Removes every key of a cluster, and resolves to the tickets that were out. It does nothing, and resolves to

@@ -1,8 +1,6 @@
 import type { RedisClient } from '../../../infra/redis/connection.ts';
-import { defineScript, type Keyspace } from '../keyspace.ts';
-
-/** A worker that has not been heard from for this long is taken for dead. */
-const LIFE_MS = 6000;
+import type { Keyspace } from '../keyspace.ts';
+import { script } from '../script.ts';
 
 export interface BreakerReport {
   /** A member's id. */
@@ -53,19 +51,7 @@ export interface WorkerReport {
 /** Workers belong to no cluster. A member's id always has a dot, so none can share this tag. */
 const boardOf = (redis: RedisClient, prefix: string): Keyspace => ({ redis, base: `${prefix}:{workers}:` });
 
-const announce = defineScript<null>(
-  'announce-worker',
-  `
-local reports, alive = base .. 'reports', base .. 'alive'
-redis.call('ZADD', alive, ARGV[2] == '' and 0 or now + ${LIFE_MS}, ARGV[1])
-redis.call('HSET', reports, ARGV[1], ARGV[2])
-for _, id in ipairs(redis.call('ZRANGEBYSCORE', alive, '-inf', now)) do
-  redis.call('ZREM', alive, id)
-  redis.call('HDEL', reports, id)
-end
-redis.call('PEXPIRE', reports, ${LIFE_MS})
-redis.call('PEXPIRE', alive, ${LIFE_MS})`,
-);
+const announce = script<null>('membership/report-worker');
 
 export async function announceWorker(
   redis: RedisClient,
@@ -79,15 +65,7 @@ export async function withdrawWorker(redis: RedisClient, prefix: string, id: str
   await announce(boardOf(redis, prefix), id, '');
 }
 
-const read = defineScript<string[]>(
-  'read-workers',
-  `
-local reports = {}
-for _, id in ipairs(redis.call('ZRANGEBYSCORE', base .. 'alive', now, '+inf')) do
-  reports[#reports + 1] = redis.call('HGET', base .. 'reports', id) or nil
-end
-return reports`,
-);
+const read = script<string[]>('membership/read-workers');
 
 /** The live workers, oldest first. */
 export async function readWorkers(redis: RedisClient, prefix: string): Promise<WorkerReport[]> {

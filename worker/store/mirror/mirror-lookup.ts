@@ -1,12 +1,7 @@
-import { defineScript, type Keyspace } from '../keyspace.ts';
-import { SYNCED } from './mirror-state.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { script } from '../script.ts';
 
-const lookUp = defineScript<-1 | 0 | 1>(
-  'is-mirrored',
-  `${SYNCED}
-if whyUnsynced(ARGV[1]) then return -1 end
-return redis.call('HEXISTS', base .. 'objects:' .. ARGV[1], ARGV[2])`,
-);
+const lookUp = script<-1 | 0 | 1>('mirror/contains');
 
 /** Whether the mirror has an object, without reading it. Undefined while its stream is not synced. */
 export async function isMirrored(shard: Keyspace, stream: string, key: string): Promise<boolean | undefined> {

@@ -1,5 +1,5 @@
-import { defineScript, type Keyspace, pairs } from '../keyspace.ts';
-import { BATCH_BYTES, SYNCED } from './mirror-state.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { pairs, script } from '../script.ts';
 import { inReadWindow } from './read-window.ts';
 
 /** The mirror cannot answer. The message says why. */
@@ -16,46 +16,7 @@ export interface StreamState {
   busy: boolean;
 }
 
-const PAGE = 500;
-
-const read = defineScript<string | string[]>(
-  'read',
-  `${SYNCED}
-local stream, mode = ARGV[2], ARGV[3]
-if epoch ~= ARGV[1] then return superseded('the mirror is being rebuilt') end
-local unsynced = whyUnsynced(stream)
-if unsynced then return unsynced end
-local objects = base .. 'objects:' .. stream
-if mode == 'get' then return { redis.call('HGET', objects, ARGV[4]) or nil } end
-
-local index, filedUnder, keyPrefix, after = unpack(ARGV, 4, 7)
-if index ~= '' and not string.find(redis.call('HGET', base .. 'stream:' .. stream, 'indexes'), ' ' .. index .. ' ', 1, true) then
-  return 'no watcher keeps the index ' .. index
-end
-local from = after == '' and '[' .. filedUnder .. keyPrefix or '(' .. filedUnder .. after
-local to = '(' .. filedUnder .. keyPrefix .. string.char(255)
-local set = base .. (index == '' and 'names:' or 'index:') .. stream
-local members = redis.call('ZRANGEBYLEX', set, from, to, 'LIMIT', 0, ${PAGE})
--- The reply starts with the key after which the next page begins, if there is one.
-local reply, bytes, last = { '' }, 0, nil
-for _, member in ipairs(members) do
-  local key = string.sub(member, #filedUnder + 1)
-  if mode == 'objects' then bytes = bytes + redis.call('HSTRLEN', objects, key) end
-  if last and bytes > ${BATCH_BYTES} then
-    reply[1] = last
-    return reply
-  end
-  -- An index function that does not always give the same values leaves entries of objects that are gone.
-  local json = mode == 'keys' and '' or redis.call('HGET', objects, key)
-  if json then
-    reply[#reply + 1] = key
-    reply[#reply + 1] = json
-  end
-  last = key
-end
-if #members == ${PAGE} then reply[1] = last end
-return reply`,
-);
+const read = script<string | string[]>('mirror/read');
 
 async function readSynced(shard: Keyspace, ...args: string[]): Promise<string[]> {
   const reply = await inReadWindow(shard, () => read(shard, args));
@@ -105,20 +66,7 @@ export async function* scanMirror(
   } while (after);
 }
 
-const states = defineScript<[0 | 1, string, string, 0 | 1][]>(
-  'stream-states',
-  `${SYNCED}
-local reply = {}
-for i, stream in ipairs(ARGV) do
-  local state = redis.call('HMGET', base .. 'stream:' .. stream, 'problem', 'refused', 'listing')
-  local busy = state[3]
-  for _, field in ipairs(redis.call('HKEYS', base .. 'stream:' .. stream)) do
-    busy = busy or string.find(field, '^unmapped:')
-  end
-  reply[i] = { whyUnsynced(stream) and 0 or 1, state[1] or '', state[2] or '', busy and 1 or 0 }
-end
-return reply`,
-);
+const states = script<[0 | 1, string, string, 0 | 1][]>('mirror/states');
 
 export async function streamStates(shard: Keyspace, streams: string[]): Promise<StreamState[]> {
   const replies = await states(shard, streams);

@@ -1,13 +1,7 @@
-import { defineScript, type Keyspace } from '../keyspace.ts';
+import type { Keyspace } from '../keyspace.ts';
 import type { Duty } from '../membership/duties.ts';
-import {
-  type OfferReply,
-  parseOffers,
-  SCHEDULING,
-  type Ticket,
-  uniqueToken,
-} from '../workqueue/scheduling.ts';
-import { BATCH_BYTES, GRACE_MS, RESYNC_USERS } from './mirror-state.ts';
+import { script } from '../script.ts';
+import { type OfferReply, parseOffers, type Ticket, uniqueToken } from '../workqueue/scheduling.ts';
 
 /** One object's new state. Index members are those of `indexPrefix`, followed by the key. */
 export interface Entry {
@@ -46,132 +40,17 @@ export interface StreamSetup {
   controllers: Record<string, string>;
 }
 
-const FENCE = `
-local stream = ARGV[2]
-local state = base .. 'stream:' .. stream
-local objects, names, index = base .. 'objects:' .. stream, base .. 'names:' .. stream, base .. 'index:' .. stream
-local listed = base .. 'listed:' .. stream
-if not holds(stream, ARGV[3]) then return superseded('another watcher or epoch has the stream') end
-`;
+const openStream = script<[string, 0 | 1, 0 | 1, number]>('mirror/open');
 
-const PROBLEMS = `${RESYNC_USERS}
-local function clearProblem()
-  -- Reads have been refused, and resyncs have passed the stream over.
-  if now - (redis.call('HGET', state, 'problemAt') or now) >= ${GRACE_MS} then resyncUsers(stream) end
-  redis.call('HDEL', state, 'problem', 'refused', 'problemAt')
-end
-`;
+const stored = script<string[]>('mirror/stored');
 
-const openStream = defineScript<[string, 0 | 1, 0 | 1, number]>(
-  'open-stream',
-  `${FENCE}
-evenIfFull()
-local shape, indexes, controllers = unpack(ARGV, 4, 6)
-redis.call('ZADD', base .. 'streams', now, stream)
-redis.call('HDEL', meta, 'reviewed')
-local was = redis.call('HMGET', state, 'synced', 'shape', 'controllers', 'checkpoint', 'listing', 'listedAt', 'wasSynced')
-local synced = (was[1] or was[7]) == epoch and was[2] == shape
-if synced then
-  -- An abandoned stream has served nobody: its keys may have failed, or been dropped.
-  local served = was[7] and {} or cjson.decode(was[3])
-  redis.call('HDEL', state, 'abandonedAt', 'wasSynced')
-  redis.call('HSET', state, 'synced', epoch)
-  for controller, version in pairs(cjson.decode(controllers)) do
-    local unmapped = redis.call('HDEL', state, 'unmapped:' .. controller) == 1
-    if unmapped or served[controller] ~= version then wantResync(controller) end
-  end
-  for controller in pairs(cjson.decode(was[3])) do redis.call('HDEL', state, 'unmapped:' .. controller) end
-else
-  local problem = redis.call('HMGET', state, 'problem', 'refused')
-  redis.call('UNLINK', state, objects, names, index)
-  if problem[1] then redis.call('HSET', state, 'problem', problem[1], 'refused', problem[2]) end
-end
-redis.call('HSET', state, 'shape', shape, 'indexes', indexes, 'controllers', controllers)
-if not synced then return { '', 0, 0, 0 } end
-return { was[4], 1, was[5] and 1 or 0, now - was[6] }`,
-);
+const hasUid = script<0 | 1>('mirror/has-text');
 
-const stored = defineScript<string[]>(
-  'stored',
-  `
-local objects, reply, bytes = base .. 'objects:' .. ARGV[1], {}, 0
-for i = 2, #ARGV do
-  bytes = bytes + redis.call('HSTRLEN', objects, ARGV[i])
-  if i > 2 and bytes > ${BATCH_BYTES} then break end
-  reply[i - 1] = redis.call('HGET', objects, ARGV[i]) or ''
-end
-return reply`,
-);
+const commit = script<OfferReply[]>('mirror/commit');
 
-const hasUid = defineScript<0 | 1>(
-  'has-uid',
-  `
-local json = redis.call('HGET', base .. 'objects:' .. ARGV[1], ARGV[2])
-return json and string.find(json, ARGV[3], 1, true) and 1 or 0`,
-);
+const list = script<string[] | null>('mirror/list');
 
-const commit = defineScript<OfferReply[]>(
-  'commit',
-  `${FENCE}
-if (redis.call('HGET', state, 'checkpoint') or '') ~= ARGV[4] then return superseded('the checkpoint has moved') end
-if ARGV[6] == '1' then evenIfFull() end
--- Written first, so that a Redis that is out of memory refuses any other commit whole.
-redis.call('HSET', state, 'checkpoint', ARGV[5])
-${SCHEDULING}
-local at = 6
-local function take() at = at + 1 return ARGV[at] end
-for _ = 1, take() do
-  local key, json = take(), take()
-  if json == '' then
-    redis.call('HDEL', objects, key)
-    redis.call('ZREM', names, key)
-  elseif redis.call('HSET', objects, key, json) == 1 then
-    redis.call('ZADD', names, 0, key)
-  end
-  for _ = 1, take() do redis.call('ZREM', index, take()) end
-  for _ = 1, take() do redis.call('ZADD', index, 0, take()) end
-end
-for _ = 1, take() do
-  local controller, key, cause, versions = take(), take(), take(), take()
-  mark(controller, key, 'fresh', cause, versions ~= '' and versions)
-end
-for _ = 1, take() do redis.call('HSET', state, 'unmapped:' .. take(), ARGV[1]) end
-return dispatchMarked()`,
-);
-
-const list = defineScript<string[] | null>(
-  'list',
-  `${FENCE}${PROBLEMS}
-evenIfFull()
-local step = ARGV[4]
-if step == 'begin' then
-  redis.call('HSET', state, 'listing', 1)
-  redis.call('UNLINK', listed)
-elseif step == 'saw' then
-  redis.call('SADD', listed, unpack(ARGV, 5))
-elseif step == 'unseen' then
-  local page = redis.call('ZRANGEBYLEX', names, '(' .. ARGV[5], '+', 'LIMIT', 0, 500)
-  local reply = { page[500] or '' }
-  for _, key in ipairs(page) do
-    if redis.call('SISMEMBER', listed, key) == 0 then reply[#reply + 1] = key end
-  end
-  return reply
-else
-  if redis.call('HGET', state, 'synced') ~= epoch then resyncUsers(stream) end
-  redis.call('HSET', state, 'synced', epoch, 'checkpoint', ARGV[5], 'listedAt', now)
-  redis.call('HDEL', state, 'listing')
-  redis.call('UNLINK', listed)
-  clearProblem()
-end`,
-);
-
-const report = defineScript<null>(
-  'report',
-  `${FENCE}${PROBLEMS}
-evenIfFull()
-if ARGV[4] == '' then return clearProblem() end
-if redis.call('HSET', state, 'problem', ARGV[4], 'refused', ARGV[5]) > 0 then redis.call('HSET', state, 'problemAt', now) end`,
-);
+const report = script<null>('mirror/report-problem');
 
 /** The mirror of one stream, for the watcher that holds it. Every write is fenced by the duty's token. */
 export class MirrorWriter {
@@ -214,7 +93,7 @@ export class MirrorWriter {
   /** Changes the mirror, moves the checkpoint and marks the keys, all or nothing. `batch` names this commit. */
   async commit(changes: Commit): Promise<{ offers: Ticket[]; batch: string }> {
     const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
-    const fence = this.fence();
+    const fence = [uniqueToken(), ...this.fence()];
     const args = [this.checkpoint, checkpoint, shrinks ? '1' : '', String(entries.length)];
     for (const { key, json, unfile, file } of entries) {
       args.push(key, json);
@@ -227,7 +106,7 @@ export class MirrorWriter {
     args.push(String(triggers.length));
     for (const { controller, key, cause, versions = [] } of triggers)
       args.push(controller, key, cause, versions.join(' '));
-    args.push(String(unmapped.length), ...unmapped);
+    args.push(...unmapped);
     const offers = parseOffers(await commit(this.shard, fence, args));
     this.checkpoint = checkpoint;
     return { offers, batch: fence[0]! };
@@ -265,6 +144,6 @@ export class MirrorWriter {
   }
 
   private fence(): string[] {
-    return [uniqueToken(), this.duty.id, this.duty.token];
+    return [this.duty.id, this.duty.token];
   }
 }

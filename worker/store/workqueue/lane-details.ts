@@ -1,4 +1,5 @@
-import { defineScript, type Keyspace, pairs } from '../keyspace.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { pairs, script } from '../script.ts';
 import type { Failure, Write } from './key-runs.ts';
 
 /** Every key of one controller that is not at rest or has left something behind. */
@@ -11,16 +12,7 @@ export interface LaneDetails {
   writes: Write[];
 }
 
-const describe = defineScript<[string[], string[], string[]]>(
-  'describe-lane',
-  `
-local lane = base .. 'lane:' .. ARGV[1] .. ':'
-return {
-  redis.call('HGETALL', lane .. 'keys'),
-  redis.call('HGETALL', lane .. 'failures'),
-  redis.call('HVALS', lane .. 'written'),
-}`,
-);
+const describe = script<[string[], string[], string[]]>('workqueue/describe');
 
 /** Reads a whole lane in one script, which suits a sandbox and not a large cluster. */
 export async function describeLane(shard: Keyspace, controller: string): Promise<LaneDetails> {

@@ -1,9 +1,7 @@
 import type { ShownWrites } from '../history/run-history.ts';
-import { defineScript, type Keyspace } from '../keyspace.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { script } from '../script.ts';
 import type { Failure } from './key-runs.ts';
-
-/** A lane with no more entries than this is listed in the order of its keys. */
-const SCAN_COUNT = 500;
 
 /** Where a listing goes on. Its text is safe in a URL. */
 const CURSOR = /^(\d{1,20})-([\w-]*)$/;
@@ -45,23 +43,7 @@ export function isCursor(text: string): boolean {
 type Row = [key: string, value: string, active: 0 | 1, dueAt: string];
 
 // HSCAN cannot stop at a count, so its batch is sorted, and a page may begin and end within it.
-const scan = defineScript<[total: number, cursor: string, rest: 0 | 1, rows: Row[]]>(
-  'lane-page',
-  `
-local lane = base .. 'lane:' .. ARGV[1] .. ':'
-local batch = redis.call('HSCAN', lane .. ARGV[2], ARGV[3], 'COUNT', ${SCAN_COUNT})
-local keys, values, rows = {}, {}, {}
-for i = 1, #batch[2], 2 do
-  local key = batch[2][i]
-  if key > ARGV[4] and not values[key] then keys[#keys + 1], values[key] = key, batch[2][i + 1] end
-end
-table.sort(keys)
-for i = 1, math.min(#keys, tonumber(ARGV[5])) do
-  local key = keys[i]
-  rows[i] = { key, values[key], redis.call('HEXISTS', lane .. 'keys', key), redis.call('ZSCORE', lane .. 'delayed', key) or '' }
-end
-return { redis.call('HLEN', lane .. ARGV[2]), batch[1], #keys > #rows and 1 or 0, rows }`,
-);
+const scan = script<[total: number, cursor: string, rest: 0 | 1, rows: Row[]]>('workqueue/page');
 
 async function readPage(
   shard: Keyspace,
@@ -124,16 +106,7 @@ export interface Visitor {
   key: string;
 }
 
-const show = defineScript<null>(
-  'show-visit',
-  `
-local observed = base .. 'lane:${VISITORS}:observed'
-if ARGV[2] == '' then
-  redis.call('HDEL', observed, ARGV[1])
-elseif known then
-  redis.call('HSET', observed, ARGV[1], now .. ' ' .. ARGV[2])
-end`,
-);
+const show = script<null>('workqueue/show-withheld');
 
 /** Lists what a key of another cluster would write to this one, or takes it off the list. */
 export async function showVisit(
@@ -142,7 +115,12 @@ export async function showVisit(
   shown: ShownWrites | undefined,
 ): Promise<void> {
   const { cluster, controller, key } = visitor;
-  await show(shard, JSON.stringify({ cluster, controller, key }), shown ? JSON.stringify(shown) : '');
+  await show(
+    shard,
+    VISITORS,
+    JSON.stringify({ cluster, controller, key }),
+    shown ? JSON.stringify(shown) : '',
+  );
 }
 
 /** The keys of other clusters that would change something in this one if it were active. */

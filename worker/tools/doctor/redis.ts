@@ -2,10 +2,10 @@ import { once } from 'node:events';
 import { inspectRedis, mastersOf } from '../../../infra/redis/check.ts';
 import { connectRedis, type RedisClient, type RedisSettings } from '../../../infra/redis/connection.ts';
 import { outageOf } from '../../../infra/redis/outage-log.ts';
-import { LAYOUT_VERSION } from '../../store/keyspace.ts';
 import { describeRedis } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import { LAYOUT_VERSION } from '../../store/constants.ts';
 import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
 import { processFindings } from './processes.ts';
 

@@ -1,0 +1,25 @@
+// The values that TypeScript and Lua both need. Every export of this module is also a local in each script, under the
+// same name, so export only numbers and ASCII strings.
+
+/** The version of the layout in docs/reference/redis-layout.md. Data of any other version is refused, and left as it is. */
+export const LAYOUT_VERSION = 1;
+
+/** How long a key's lock or a lease lasts without renewal, and how long nobody reconciles after Redis loses data. */
+export const LOCK_MS = 3000;
+
+/** A watcher that has had no heartbeat for this long loses its assignments to the others. */
+export const WATCHER_LIFE_MS = 900;
+
+/** The most JSON that one script reads or writes, unless a single object is larger. */
+export const BATCH_BYTES = 2 ** 20;
+
+/** A cluster's activity is counted in steps of this length, and an hour of them is kept. */
+export const STEP_MS = 10_000;
+export const KEPT_STEPS = 360;
+
+/** Starts the id of the assignment to make a controller's resyncs. The controller's name follows. */
+export const RESYNC_ASSIGNMENT = 'resync:';
+
+/** These start the messages of the two errors that scripts raise. */
+export const SUPERSEDED = 'SUPERSEDED ';
+export const OTHER_LAYOUT = 'LAYOUT Redis holds data in layout ';

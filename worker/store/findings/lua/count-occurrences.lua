@@ -1,0 +1,18 @@
+-- Counts the keys that use the lists which have an id.
+--
+-- Input:  controller
+--         id         in upper case
+--         maxLists   how many of those lists to count the keys of
+-- Output: the count
+
+--- @include findings
+
+local controller, id, maxLists = take(3)
+local findings = findingsOf(laneOf(controller))
+
+local from, to = startingWith(id)
+local total = 0
+for _, entry in ipairs(redis.call('ZRANGEBYLEX', findings.ids, from, to, 'LIMIT', 0, maxLists)) do
+  total = total + redis.call('ZLEXCOUNT', findings.users, startingWith(string.sub(entry, #from)))
+end
+return total

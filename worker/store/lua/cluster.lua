@@ -1,0 +1,73 @@
+-- The Redis keys of one cluster, and what many scripts ask of them. docs/reference/redis-layout.md has their types.
+-- Some keys are stored under an older word than the one that the code uses. This file maps one to the other.
+
+-- Each watcher that works in the cluster, to `EXPIRES NAMESPACES ABILITIES`.
+local watchersKey = base .. 'watchers'
+-- Each assignment, to the token of the watcher that holds it.
+local holdersKey = base .. 'holders'
+-- The streams that have a mirror.
+local streamsKey = base .. 'streams'
+
+local laneCache, streamCache = {}, {}
+
+-- The Redis keys of a lane, which is one controller's workqueue in this cluster.
+local function laneOf(controller)
+  if laneCache[controller] then return laneCache[controller] end
+  local prefix = base .. 'lane:' .. controller .. ':'
+  laneCache[controller] = {
+    controller = controller,
+    prefix = prefix,
+    states = prefix .. 'keys', -- Each key that is not idle, to its state. See scheduler.lua.
+    ticketed = prefix .. 'offered', -- Queued keys, by when their ticket is to be repeated.
+    locks = prefix .. 'locks', -- Running keys, by when their lock runs out.
+    delayed = prefix .. 'delayed', -- Delayed keys, by when they are due.
+    load = prefix .. 'load', -- The tickets that are out, for each `CLASS` and each `CLASS:NAMESPACE`.
+    dirty = prefix .. 'again', -- Running keys that have changed since they began, to `LIST CAUSE VERSIONS`.
+    lastWrites = prefix .. 'written', -- What each key's last run wrote. See expectations.lua.
+    carried = prefix .. 'memos', -- The state that each key's last run left for the next.
+    failures = prefix .. 'failures', -- Each failing key, to its count and message as JSON.
+    deaths = prefix .. 'deaths', -- How many workers in a row were lost while running a key.
+    observed = prefix .. 'observed', -- Writes that observe mode withheld, as `AT JSON`.
+    versions = prefix .. 'versions', -- Each worker, to `EXPIRES VERSION` of the function that it runs.
+    runs = prefix .. 'runs', -- Each key's recent runs. See history.lua.
+    resync = base .. 'resync:' .. controller, -- See resyncs.lua.
+  }
+  return laneCache[controller]
+end
+
+-- A namespace's pending keys, oldest first. `list` is `fresh` or `backlog`.
+local function pendingOf(lane, list, namespace) return lane.prefix .. list .. ':' .. namespace end
+
+-- The namespaces that wait for a ticket of a class, in the order of their turns.
+local function ringOf(lane, className) return lane.prefix .. 'ring:' .. className end
+
+-- The Redis keys of a stream's mirror.
+local function streamOf(id)
+  streamCache[id] = streamCache[id] or {
+    id = id,
+    state = base .. 'stream:' .. id, -- The checkpoint, and whether the mirror may be read. See synced.lua.
+    objects = base .. 'objects:' .. id, -- Each object's key, to its JSON.
+    names = base .. 'names:' .. id, -- The objects' keys in order.
+    index = base .. 'index:' .. id, -- Entries of the form `INDEX="VALUE"KEY`.
+    listed = base .. 'listed:' .. id, -- The keys that a list in progress has seen.
+  }
+  return streamCache[id]
+end
+
+-- The field of a stream's state that is set while a controller's mappers have yet to see a commit.
+local function unmappedField(controller) return 'unmapped:' .. controller end
+
+-- The namespace of a key `NAMESPACE/NAME`. It is empty for a cluster-scoped object.
+local function namespaceOf(key) return string.match(key, '^[^/]*') end
+
+-- Whether the watchers are confined to namespaces, and the key is in none of them.
+local function isUnwatched(key)
+  local namespace, watched = namespaceOf(key), redis.call('HGET', meta, 'namespaces')
+  return watched and namespace ~= '' and not string.find(watched, ' ' .. namespace .. ' ', 1, true)
+end
+
+-- Whether a watcher's token still holds an assignment. Every write of a watcher is fenced by this.
+local function holdsAssignment(id, token) return epoch and redis.call('HGET', holdersKey, id) == token end
+
+-- Whether a run's token still holds a key's lock.
+local function holdsLock(lane, key, token) return redis.call('HGET', lane.states, key) == 'running ' .. token end

@@ -1,0 +1,10 @@
+-- Takes a watcher out of a cluster, which frees all of its assignments at once.
+--
+-- Input:  watcher
+-- Output: none
+
+--- @include watched-namespaces
+
+local watcher = take(1)
+
+if redis.call('HDEL', watchersKey, watcher) == 1 and known then storeWatchedNamespaces() end

@@ -1,0 +1,18 @@
+-- Notes why a stream cannot be followed, or that it can be again.
+--
+-- Input:  streamId, token
+--         problem     or empty if it has ended
+--         isRefused   1 if the API server forbids the stream or does not serve the kind
+-- Output: none
+
+--- @include stream-writer
+
+local streamId, token, problem, isRefused = take(4)
+local stream = streamOf(streamId)
+
+if not holdsAssignment(streamId, token) then return lostStream() end
+evenIfFull()
+if problem == '' then return clearProblem(stream) end
+-- The grace period runs from the first problem, however often the words change.
+local isFirst = redis.call('HSET', stream.state, 'problem', problem, 'refused', isRefused) > 0
+if isFirst then redis.call('HSET', stream.state, 'problemAt', now) end

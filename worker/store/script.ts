@@ -1,0 +1,68 @@
+// Loads and runs the store's Lua. The script `workqueue/begin` is the file workqueue/lua/begin.lua. What scripts share
+// is in lua/, and a line `--- @include scheduler` asks for lua/scheduler.lua.
+//
+// Redis gets the constants, the prelude, each included file once, and then the script. So an included file cannot see
+// the script's variables. `npm run lint` checks each script in that form.
+import { readFileSync } from 'node:fs';
+import * as constants from './constants.ts';
+import type { Keyspace } from './keyspace.ts';
+
+/** What the caller was doing rested on an epoch, an assignment or a checkpoint that is no longer the one in Redis. */
+export class SupersededError extends Error {
+  override readonly name = 'SupersededError';
+}
+
+/** Whether a problem is data of another layout. Waiting does not mend that, and the text names no key. */
+export function isLayoutRefusal(problem: string | undefined): boolean {
+  return problem?.includes(constants.OTHER_LAYOUT) ?? false;
+}
+
+/** Whether Redis refused a write because it has reached its `maxmemory`. */
+export function isOutOfMemory(error: unknown): boolean {
+  return error instanceof Error && error.message.includes('OOM command not allowed');
+}
+
+/** The texts that make up the program of a Lua file, in order, by their paths from this folder. */
+export function sourcesOf(path: string): Map<string, string> {
+  const locals = Object.entries(constants).map(
+    ([name, value]) => `local ${name} = ${JSON.stringify(value)}\n`,
+  );
+  const sources = new Map([['constants.ts', locals.join('')]]);
+  function add(file: string): void {
+    if (sources.has(file)) return;
+    const text = readFileSync(new URL(file, import.meta.url), 'utf8');
+    for (const [, name] of text.matchAll(/^--- @include (\S+)/gm)) add(`lua/${name}.lua`);
+    sources.set(file, text);
+  }
+  add('lua/prelude.lua');
+  add(path);
+  return sources;
+}
+
+/** Runs in one keyspace. Array arguments are flattened. */
+export type Script<Reply> = (keyspace: Keyspace, ...args: (string | number | string[])[]) => Promise<Reply>;
+
+/** Declares a script. Its files are read on its first use, so a role loads only the scripts that it runs. */
+export function script<Reply = null>(name: `${string}/${string}`): Script<Reply> {
+  const command = `longshore:${name}`;
+  let lua: string | undefined;
+  return async ({ redis, base }, ...args) => {
+    const commands = redis as unknown as Record<string, (...args: unknown[]) => Promise<Reply>>;
+    if (!commands[command]) {
+      lua ??= [...sourcesOf(`${name.replace('/', '/lua/')}.lua`).values()].join('');
+      redis.defineCommand(command, { numberOfKeys: 1, lua });
+    }
+    try {
+      return await commands[command]!(`${base}meta`, ...args);
+    } catch (error) {
+      const { message } = error as Error;
+      const { SUPERSEDED } = constants;
+      throw message.startsWith(SUPERSEDED) ? new SupersededError(message.slice(SUPERSEDED.length)) : error;
+    }
+  };
+}
+
+/** The fields and values of a flat reply, such as that of HGETALL. */
+export function pairs(flat: string[]): [string, string][] {
+  return Array.from({ length: flat.length / 2 }, (_, i) => [flat[2 * i]!, flat[2 * i + 1]!]);
+}

@@ -1,0 +1,24 @@
+-- Enqueues keys of one controller.
+--
+-- Input:  ticketPrefix, controller
+--         list           `fresh` or `backlog`
+--         wantsResync    1 to request a resync as well
+--         mappedStream   a stream whose changes these keys were mapped from, or empty
+--         mappedCommit   the last commit of that stream that the mappers have now seen
+--         then key, cause for each key
+-- Output: the new tickets
+
+--- @include scheduler
+--- @include resyncs
+
+local ticketPrefix, controller, list, wantsResync, mappedStream, mappedCommit = take(6)
+local lane = laneOf(controller)
+
+for key, cause in takeEach(2) do enqueue(lane, key, list, cause) end
+if wantsResync == '1' then requestResync(lane) end
+if mappedStream ~= '' then
+  local stream, field = streamOf(mappedStream), unmappedField(controller)
+  -- A later commit has replaced the value if more changes wait for the mappers.
+  if redis.call('HGET', stream.state, field) == mappedCommit then redis.call('HDEL', stream.state, field) end
+end
+return dispatchTouched(ticketPrefix)
