@@ -1,3 +1,5 @@
+// The client of Longshore's HTTP API, for `status` and `requeue`, and the reading of operands that name a cluster or
+// a key.
 import { readFile } from 'node:fs/promises';
 import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { request as secureRequest } from 'node:https';
@@ -9,9 +11,10 @@ import type { Problem } from '../gateway/api/schemas.ts';
 import { certificatesIn } from '../gateway/certificates/pem.ts';
 import { API_CLIENT, bearerToken } from '../manager/settings/api.ts';
 import { nameOf, type Setting, type Values } from '../manager/settings/setting.ts';
+import { parseNamed, type Parser } from '../sdk/parsers.ts';
 import { harmless } from '../tools/output.ts';
 
-const ANSWER_LIMIT_MS = 30_000;
+const RESPONSE_TIMEOUT_MS = 30_000;
 const RATE_LIMIT_RETRIES = 3;
 
 export interface CallOptions {
@@ -20,7 +23,7 @@ export interface CallOptions {
 }
 
 /** Calls a path under /api/v1. An error's message is safe to print on a terminal. */
-export type CallApi = <Answer>(method: string, path: string, options?: CallOptions) => Promise<Answer>;
+export type CallApi = <Body>(method: string, path: string, options?: CallOptions) => Promise<Body>;
 
 /** Reads the token and the CA, and sends nothing. No redirect is followed, so the token goes to the server alone. */
 export async function connectApi(settings: Values<typeof API_CLIENT>): Promise<CallApi> {
@@ -39,7 +42,7 @@ export async function connectApi(settings: Values<typeof API_CLIENT>): Promise<C
     url: URL,
     body: unknown,
   ): Promise<{ status: number; text: string }> {
-    const signal = AbortSignal.timeout(ANSWER_LIMIT_MS);
+    const signal = AbortSignal.timeout(RESPONSE_TIMEOUT_MS);
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
         (isSecure ? secureRequest : plainRequest)(url, { method, headers, ca, signal }, resolve)
@@ -48,13 +51,15 @@ export async function connectApi(settings: Values<typeof API_CLIENT>): Promise<C
       });
       return { status: response.statusCode!, text: await readText(response) };
     } catch (error) {
-      const cause = signal.aborted ? `no answer in ${ANSWER_LIMIT_MS / 1000} s` : harmless(messageOf(error));
+      const cause = signal.aborted
+        ? `no answer in ${RESPONSE_TIMEOUT_MS / 1000} s`
+        : harmless(messageOf(error));
       const setting = /certificate/i.test(cause) ? API_CLIENT.caFile : API_CLIENT.server;
       throw new Error(`${server} cannot be reached: ${cause}. See ${nameOf(setting)}`, { cause: error });
     }
   }
 
-  return async <Answer>(method: string, path: string, { query = {}, body }: CallOptions = {}) => {
+  return async <Body>(method: string, path: string, { query = {}, body }: CallOptions = {}) => {
     const url = new URL(`${server}/api/v1${path}`);
     for (const [name, value] of Object.entries(query))
       if (value !== undefined) url.searchParams.set(name, value);
@@ -63,28 +68,20 @@ export async function connectApi(settings: Values<typeof API_CLIENT>): Promise<C
       await delay(1000);
       ({ status, text } = await exchange(method, url, body));
     }
-    if (status === 204) return undefined as Answer;
+    if (status === 204) return undefined as Body;
     const answer = parseJson(text);
-    if (answer && status < 300) return answer as Answer;
+    if (answer && status < 300) return answer as Body;
     const { error } = (answer ?? {}) as Partial<Problem>;
     if (typeof error === 'string') throw new Error(harmless(error));
     throw new Error(`${server} answers ${status}, and not as Longshore's API, which run, serve and dev have`);
   };
 }
 
-async function fromFile<Value>(
-  setting: Setting,
-  path: string,
-  parse: (text: string) => Value,
-): Promise<Value> {
+async function fromFile<Value>(setting: Setting, path: string, parse: Parser<Value>): Promise<Value> {
   const text = await readFile(path, 'utf8').catch((error: unknown) => {
     throw new Error(`${nameOf(setting)} cannot be read: ${messageOf(error)}`, { cause: error });
   });
-  try {
-    return parse(text);
-  } catch (error) {
-    throw new Error(`The text of ${nameOf(setting)} ${messageOf(error)}`, { cause: error });
-  }
+  return parseNamed(`The text of ${nameOf(setting)}`, text, parse);
 }
 
 function someCertificates(text: string): string[] {

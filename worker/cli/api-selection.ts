@@ -9,7 +9,7 @@ export interface ClusterName {
 
 /**
  * Reads `NAME` or `TENANT/NAME`. A context such as an ARN has a slash of its own, so only a namespace's name before
- * the slash counts as a tenant, and none does if the tenant is given apart.
+ * the slash counts as a tenant, and only if `--tenant` does not name another.
  */
 export function clusterName(operand: string | undefined, tenant: string | undefined): ClusterName {
   const [, prefix, name] = /^([a-z0-9-]{1,63})\/(.+)$/.exec(operand ?? '') ?? [];

@@ -1,18 +1,17 @@
 #!/usr/bin/env node
+// The `longshore` command: its subcommands, their flags and their exit codes. A command's module is imported only
+// when it runs, so `--help` loads nothing but the tables of settings.
 import { Command, Option } from 'commander';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { keepHeapSmall } from '../manager/lifetime.ts';
-import { REQUEUE, STATUS } from '../manager/settings/api.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
 import { REDIS } from '../manager/settings/redis.ts';
-import type { Given, Setting, SettingTable } from '../manager/settings/setting.ts';
+import { type Given, readSettings, type Setting, type SettingTable } from '../manager/settings/setting.ts';
 import { FUNCTIONS, IDENTITY } from '../manager/settings/settings.ts';
 import { VERSION } from '../model/release.ts';
-import { DEV } from '../tools/dev/settings.ts';
-import { DOCTOR } from '../tools/doctor/settings.ts';
-import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../tools/onboarding/settings.ts';
 import { hideCredentials } from '../tools/output.ts';
-import { PERMISSIONS, PLAN, REGISTRATION, RUN, SERVE, WATCH, WORK } from './command-settings.ts';
+import { CLUSTER_ADD, CLUSTER_LIST, DEV, DOCTOR, HUB } from '../tools/settings.ts';
+import { PERMISSIONS, PLAN, REGISTRATION, REQUEUE, RUN, SERVE, STATUS, WATCH, WORK } from './settings.ts';
 
 interface CommandSpec {
   summary: string;
@@ -34,27 +33,30 @@ const program = new Command('longshore')
 define(program, 'dev', {
   summary: 'start a sandbox of one or more clusters, run every role, and reload on save',
   settings: DEV,
-  load: async () => (await import('./commands/dev.ts')).dev,
+  async load() {
+    const { dev } = await import('../tools/dev/dev.ts');
+    return (given) => dev(readSettings(DEV, given, process.env));
+  },
 });
 define(program, 'run', {
   summary: 'run every role in one process, with a private Redis unless one is given',
   settings: { ...RUN, ...REDIS },
-  load: async () => (await import('./commands/run.ts')).run,
+  load: async () => (await import('./commands/roles.ts')).run,
 });
 define(program, 'watch', {
   summary: "mirror the cluster's changes into Redis, and queue the keys that they affect",
   settings: { ...WATCH, ...REDIS },
-  load: async () => (await import('./commands/watch.ts')).watch,
+  load: async () => (await import('./commands/roles.ts')).watch,
 });
 define(program, 'work', {
   summary: 'reconcile queued keys',
   settings: { ...WORK, ...REDIS },
-  load: async () => (await import('./commands/work.ts')).work,
+  load: async () => (await import('./commands/roles.ts')).work,
 });
 define(program, 'serve', {
   summary: 'serve the API, the console and the webhooks',
   settings: { ...SERVE, ...REDIS },
-  load: async () => (await import('./commands/serve.ts')).serve,
+  load: async () => (await import('./commands/roles.ts')).serve,
 });
 define(program, 'plan', {
   summary: 'show what would change and write nothing; exits 0 for no change, 1 for changes, 2 for an error',
@@ -72,7 +74,7 @@ define(program, 'status [cluster] [key]', {
 define(program, 'requeue [cluster] [key]', {
   summary: 'run keys again: one, all of a controller or a cluster, or those that fail',
   settings: REQUEUE,
-  load: async () => (await import('./commands/requeue.ts')).requeue,
+  load: async () => (await import('./commands/status.ts')).requeue,
 });
 define(program, 'doctor', {
   summary:
@@ -161,7 +163,7 @@ function define(parent: Command, name: string, spec: CommandSpec): void {
   }
   command.exitOverride(({ exitCode }) => process.exit(exitCode && errorCode));
   command.action(async () => {
-    // A function may leave timers or sockets open, so the process is ended and not left to run dry.
+    // A function may leave timers or sockets open, so the process is ended explicitly.
     try {
       const execute = await spec.load();
       process.exit((await execute(command.opts(), command.args)) ?? 0);

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual, styleText } from 'node:util';
 import { structuredPatch } from 'diff';
-import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
-import type { Plan, PlannedChange as Change, Remark } from '../reconcile/plan.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
+import type { Plan, PlannedChange, Remark } from '../reconcile/plan.ts';
 import { renderJson } from '../tools/output.ts';
 import { toYaml } from '../tools/yaml.ts';
 
@@ -24,7 +24,7 @@ export function renderPlanJson({ changes, warnings, failures }: Plan): string {
 export function renderDiff({ changes, warnings, failures }: Plan, inColour = false): string {
   const note = (label: string, entry: Remark): string =>
     `${label}: ${entry.controller} ${entry.key}: ${entry.message}`;
-  const count = (action: Change['action']): string =>
+  const count = (action: PlannedChange['action']): string =>
     `${changes.filter((change) => change.action === action).length} to ${action}`;
   const summary = [
     changes.length > 0 ? `Plan: ${count('create')}, ${count('update')}, ${count('delete')}.` : 'No changes.',
@@ -39,7 +39,7 @@ export function renderDiff({ changes, warnings, failures }: Plan, inColour = fal
   return `${(inColour ? lines.map(coloured) : lines).join('\n')}\n`;
 }
 
-function diffLines({ action, controller, cluster, before, after }: Change): string[] {
+function diffLines({ action, controller, cluster, before, after }: PlannedChange): string[] {
   const { kind, metadata } = (after ?? before)!;
   const name = metadata.namespace ? `${metadata.namespace}/${metadata.name}` : metadata.name;
   const [old, next] = [before, after].map((object) =>
@@ -61,7 +61,7 @@ function withoutControls(line: string): string {
 }
 
 /** The change without the server's bookkeeping, and without a Secret's values. */
-function presentable(change: Change): Change {
+function presentable(change: PlannedChange): PlannedChange {
   const [before, after] = [change.before, change.after].map((object) => {
     if (!object) return undefined;
     const kept = Object.entries(object.metadata).filter(([field]) => !SERVER_FIELDS.includes(field));

@@ -1,9 +1,9 @@
 import type { Cluster, FailingKey, KeyReport, ObservedPage, Run, Write } from '../gateway/api/schemas.ts';
 import { type Cell, counted, harmless, renderTable } from '../tools/output.ts';
 
-type Named = Pick<Write, 'namespace' | 'name'>;
+type ObjectName = Pick<Write, 'namespace' | 'name'>;
 
-const keyOf = ({ namespace, name }: Named): string => (namespace ? `${namespace}/${name}` : name);
+const keyOf = ({ namespace, name }: ObjectName): string => (namespace ? `${namespace}/${name}` : name);
 const streamsOf = ({ streams }: Cluster): Cell => streams && `${streams.synced}/${streams.total}`;
 const milliseconds = (ms: number): string =>
   ms < 1000 ? `${Math.round(ms)}ms` : `${(ms / 1000).toFixed(1)}s`;

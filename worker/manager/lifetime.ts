@@ -1,10 +1,11 @@
+// The life of a long-running process: signals, a limit on how long stopping takes, and errors that nothing caught.
 import { setFlagsFromString } from 'node:v8';
+import { windDownEnd } from '../../infra/os/wind-down.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { windDownEnd } from '../../infra/os/wind-down.ts';
 
 /** `npm start` passes on the SIGINT that the terminal has already sent to the whole process group. */
-const ECHO_WINDOW_MS = 1000;
+const DUPLICATE_SIGINT_MS = 1000;
 /** What stopping may take beyond the grace period, and beyond the time that programs were given to stop. */
 export const STOP_ALLOWANCE_MS = 8000;
 
@@ -31,7 +32,7 @@ export function superviseProcess(log: Logger, shutdownGrace = 0): AbortControlle
       if (!stop.signal.aborted) {
         log.info({ signal }, 'Stopping');
         stop.abort(signal);
-      } else if (signal === 'SIGINT' && performance.now() - stoppedAt > ECHO_WINDOW_MS) {
+      } else if (signal === 'SIGINT' && performance.now() - stoppedAt > DUPLICATE_SIGINT_MS) {
         log.warn('Interrupted again; exiting now. Unfinished keys will run again');
         process.exit(130);
       }
@@ -51,7 +52,7 @@ export function keepHeapSmall(): void {
   setFlagsFromString('--heap-growing-percent=25');
 }
 
-/** A promise that a function left behind must not end the other functions' work. The result undoes this. */
+/** Keeps one function's unhandled rejection from ending the process. Returns a function that stops this. */
 export function logUnhandledRejections(log: Logger): () => void {
   const report = (error: unknown): void => log.error(describe(error), 'Unhandled promise rejection');
   process.on('unhandledRejection', report);

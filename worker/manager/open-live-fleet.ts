@@ -1,9 +1,14 @@
+// Builds the fleet of `--hub` and `--all-contexts` from the settings. It is a module of its own so that a process
+// with a single cluster never loads it.
 import { type ClientOptions, createClient } from '../../infra/kube/client.ts';
 import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
+import type { RedisSettings } from '../../infra/redis/connection.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import type { Metrics } from '../../infra/telemetry/metrics.ts';
 import { type Enablement, enablementOf } from '../fleet/enablement.ts';
 import { targetOf } from '../fleet/entry.ts';
 import { HubDirectory, type HubOptions } from '../fleet/hub-directory.ts';
@@ -16,26 +21,38 @@ import { Profiles } from '../fleet/profiles.ts';
 import type { Policy } from '../fleet/secret-entries.ts';
 import type { Fleet } from '../model/cluster.ts';
 import { VERSION } from '../model/release.ts';
+import type { LoadedController } from '../model/runtime.ts';
 import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
-import type { ClusterSettings, FleetUser } from './open-runtime.ts';
-import { FLEET, type FleetSettings } from './settings/fleet.ts';
-import { quote } from './settings/parsers.ts';
+import { quote } from '../sdk/parsers.ts';
+import { type ClusterSettings, FLEET, type FleetSettings } from './settings/fleet.ts';
 import { nameOf, type Values } from './settings/setting.ts';
 
-/** The fleet of `--hub` and `--all-contexts`. A single cluster never loads this. */
+/** What a fleet needs from the process that opens it. */
+export interface FleetDeps {
+  controllers: LoadedController[];
+  /** The entry of `--functions` that each controller came from. */
+  origins?: ReadonlyMap<string, string>;
+  log: Logger;
+  metrics?: Metrics;
+  /** The shared Redis, if any, in which processes agree on each member's id. Without it, ids may differ. */
+  redis?: RedisSettings | undefined;
+  /** Set by a process that ends soon. It reads the fleet's records in the hub, and writes none. */
+  isBrief?: boolean;
+}
+
 export async function openLiveFleet(
   settings: ClusterSettings & Values<typeof FLEET>,
-  user: FleetUser,
+  deps: FleetDeps,
   limits: Limits,
   clientOptions: (cluster: string, limits: Limits) => ClientOptions,
 ): Promise<Fleet> {
   const { hub, allContexts, poolCredentials, systemNamespace, serviceAccount, tenants, namespaces } =
     settings;
-  const enablement = enablementFor(settings, user);
+  const enablement = enablementFor(settings, deps);
   const policy = await openPolicy(settings);
   const config = await findClusterConfig(settings);
   const target = await targetOf(config);
-  // Each pod and each kubeconfig has a name of its own for the hub, and all must agree.
+  // Pods and kubeconfigs name the hub differently, so the default is a fixed name on which all processes agree.
   const name = settings.clusterName ?? (allContexts ? config.name : 'hub');
   const sources = hub ? settings.clusterSources : [];
   const { allowedServers, maxClustersPerTenant: maxPerTenant } = settings;
@@ -45,11 +62,11 @@ export async function openLiveFleet(
     home: { name, namespaces, client },
     homeRevision: target.revision,
     settings: hexDigest(systemNamespace, scope),
-    keyspaces: user.redis && sources.length === 0 ? new Keyspaces(client, user.redis, user.log) : undefined,
-    log: user.log,
+    keyspaces: deps.redis && sources.length === 0 ? new Keyspaces(client, deps.redis, deps.log) : undefined,
+    log: deps.log,
     limits,
     enablement,
-    forget: (cluster) => user.metrics?.forgetCluster(cluster),
+    forget: (cluster) => deps.metrics?.forgetCluster(cluster),
     connect: (cluster, its, itsLimits) => createClient(its, clientOptions(cluster, itsLimits)),
   };
   if (poolCredentials) {
@@ -57,7 +74,7 @@ export async function openLiveFleet(
     return new LiveFleet(common, (following) => new PoolDirectory(options, following));
   }
 
-  const controllers = user.controllers.map(({ controller }) => controller);
+  const controllers = deps.controllers.map(({ controller }) => controller);
   const kinds = controllers.flatMap((each) => [
     ...(each.hubOnly ? [] : mirroredKinds(each)),
     ...remoteKinds(each),
@@ -73,7 +90,7 @@ export async function openLiveFleet(
     namespaces,
     maxPerTenant,
     probe: createProbe([...new Set(kinds)], `longshore/${VERSION}`),
-    keepsRecords: !user.isBrief,
+    keepsRecords: !deps.isBrief,
   };
   const fleet = new LiveFleet(common, (following) => new HubDirectory(options, following));
   fleet.registry = new HubRegistry(fleet, options);
@@ -90,10 +107,10 @@ async function openPolicy({ allowedServers, credentialProfiles }: FleetSettings)
   }
 }
 
-/** A mistyped name would leave its function enabled everywhere. */
+/** Reads `--enable`. An unknown name is refused, since a typo would leave its function enabled everywhere. */
 export function enablementFor(
   { enable = new Map() }: FleetSettings,
-  { controllers, origins = new Map() }: Pick<FleetUser, 'controllers' | 'origins'>,
+  { controllers, origins = new Map() }: Pick<FleetDeps, 'controllers' | 'origins'>,
 ): Enablement {
   const definitions = controllers.map(({ controller }) => controller);
   const known = new Set([...origins.values(), ...definitions.map(({ name }) => name)]);

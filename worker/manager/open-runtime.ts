@@ -1,7 +1,12 @@
+// Turns settings into what the roles run on: a logger, the loaded functions, the fleet with its clients, and if need
+// be a private Redis. What only a fleet or a private Redis needs is imported on first use.
 import type { ClientOptions } from '../../infra/kube/client.ts';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { DEFAULT_LIMITS, FLEET_LIMITS, type Limits } from '../../infra/kube/throttle.ts';
 import type { RedisSettings } from '../../infra/redis/connection.ts';
+import { redisSettings } from '../../infra/redis/settings.ts';
+import type { StartOptions } from '../../infra/sandbox/process.ts';
+import type { RedisServer } from '../../infra/sandbox/redis.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { FixedFleet, openLoneFleet } from '../fleet/fixed-fleet.ts';
@@ -9,28 +14,21 @@ import { memberOf, whenKnown } from '../fleet/members.ts';
 import type { Cluster, Fleet } from '../model/cluster.ts';
 import { VERSION } from '../model/release.ts';
 import type { LoadedController, Runtime } from '../model/runtime.ts';
-import { checkSetup } from './check-setup.ts';
-import { type LoadedFunctions, loadFunctions } from './loader/load-functions.ts';
-import { checkFleetSettings, FLEET, type FleetSettings, isFleet } from './settings/fleet.ts';
+import { type LoadedFunctions, loadFunctions } from './loader.ts';
+import type { FleetDeps } from './open-live-fleet.ts';
+import {
+  checkFleetSettings,
+  type ClusterSettings,
+  FLEET,
+  type FleetSettings,
+  isFleet,
+} from './settings/fleet.ts';
 import { readSettings, type Values } from './settings/setting.ts';
-import type { CLUSTER, FUNCTIONS, LOG } from './settings/settings.ts';
+import type { FUNCTIONS, LOG } from './settings/settings.ts';
 
-const FLEET_PATIENCE_MS = 30_000;
+const FLEET_TIMEOUT_MS = 30_000;
 
-export type ClusterSettings = Partial<Values<typeof CLUSTER & Pick<typeof FUNCTIONS, 'namespaces'>>> &
-  FleetSettings;
-
-export interface FleetUser {
-  controllers: LoadedController[];
-  /** The entry of `--functions` that each controller came from. */
-  origins?: ReadonlyMap<string, string>;
-  log: Logger;
-  metrics?: Metrics;
-  /** The Redis that the process works with, if it is shared. Without it, a member's id may not be the others'. */
-  redis?: RedisSettings | undefined;
-  /** For a process that ends soon: it follows the fleet, and leaves the hub's records to the others. */
-  isBrief?: boolean;
-}
+export type OpenedRuntime = Omit<Runtime, 'redis'> & LoadedFunctions;
 
 export function openLog({ logLevel, logFormat }: Values<typeof LOG>): Promise<Logger> {
   return createLogger(logLevel, logFormat === 'auto' ? undefined : logFormat === 'text');
@@ -46,43 +44,46 @@ export async function openCluster(settings: ClusterSettings, metrics?: Metrics):
 }
 
 /** Resolves before the registrations are known: see `Fleet.unready`. A setting left out has its default. */
-export async function openFleet(given: ClusterSettings, user: FleetUser): Promise<Fleet> {
+export async function openFleet(given: ClusterSettings, deps: FleetDeps): Promise<Fleet> {
   const set = Object.entries(given).filter(([, value]) => value !== undefined);
   const settings = { ...readSettings(FLEET, {}, {}), ...(Object.fromEntries(set) as object) };
   checkFleetSettings(settings);
   if (isFleet(settings)) {
     const { openLiveFleet } = await import('./open-live-fleet.ts');
-    return openLiveFleet(settings, user, limitsOf(settings), (name, limits) =>
-      clientOptions(() => name, limits, user.metrics),
+    return openLiveFleet(settings, deps, limitsOf(settings), (name, limits) =>
+      clientOptions(() => name, limits, deps.metrics),
     );
   }
-  const home = await openCluster(settings, user.metrics);
+  const home = await openCluster(settings, deps.metrics);
   const member = memberOf(home, { ref: { tenant: settings.systemNamespace, name: home.name } });
-  if (!user.redis) return new FixedFleet(home, [member]);
+  if (!deps.redis) return new FixedFleet(home, [member]);
   const { Keyspaces } = await import('../fleet/keyspaces.ts');
-  return openLoneFleet(home, member, new Keyspaces(home.client, user.redis, user.log));
+  return openLoneFleet(home, member, new Keyspaces(home.client, deps.redis, deps.log));
 }
 
-/** Everything that a role needs but Redis. It finds each mistake in the functions and the kubeconfig. */
+/** Opens all that a role needs except Redis. It throws for any mistake in the functions or the kubeconfig. */
 export async function openRuntime(
   settings: Values<typeof FUNCTIONS> & ClusterSettings,
   log: Logger,
-  { role, ...use }: { role?: 'watcher' | 'worker' } & Pick<FleetUser, 'isBrief' | 'redis'> = {},
-): Promise<Omit<Runtime, 'redis'> & LoadedFunctions> {
+  { role, ...use }: { role?: 'watcher' | 'worker' } & Pick<FleetDeps, 'isBrief' | 'redis'> = {},
+): Promise<OpenedRuntime> {
   const metrics = new Metrics();
   const loaded = await loadFunctions(settings);
   if (role) await checkSetup(loaded.controllers, settings, role);
   return { ...loaded, fleet: await openFleet(settings, { ...loaded, ...use, log, metrics }), log, metrics };
 }
 
-/** For a command that ends: an unknown fleet would look like nothing to do. Returns what is left of the deadline. */
+/**
+ * Waits until the registrations are known, and returns what is left of the deadline. A command that ends needs this,
+ * or it would take a fleet that is not yet known for an empty one.
+ */
 export async function awaitFleet(
   fleet: Fleet,
   deadline?: number,
   signal?: AbortSignal,
 ): Promise<number | undefined> {
   const startedAt = performance.now();
-  await whenKnown(fleet, Math.min(deadline ?? Infinity, FLEET_PATIENCE_MS), signal);
+  await whenKnown(fleet, Math.min(deadline ?? Infinity, FLEET_TIMEOUT_MS), signal);
   return deadline === undefined ? undefined : Math.max(deadline - (performance.now() - startedAt), 1);
 }
 
@@ -101,4 +102,35 @@ function clientOptions(cluster: () => string, limits: Limits, metrics: Metrics |
       metrics?.apiRequestTime.observe({ method }, seconds);
     },
   };
+}
+
+/** Throws unless every controller accepts this process. Only a worker must keep `dedicated` controllers apart. */
+export async function checkSetup(
+  loaded: LoadedController[],
+  settings: FleetSettings & { namespaces?: string[] | undefined },
+  role: 'watcher' | 'worker' | 'sandbox',
+): Promise<void> {
+  const controllers = loaded.map(({ controller }) => controller);
+  const works = role !== 'watcher';
+  const dedicated = controllers.find((controller) => controller.dedicated);
+  const other = controllers.find((controller) => !controller.dedicated);
+  if (role === 'worker' && dedicated && other) {
+    throw new Error(
+      `The controller "${dedicated.name}" needs workers of its own, and cannot run beside "${other.name}". ` +
+        'Give both to `longshore watch`, and each to a `longshore work` of its own',
+    );
+  }
+  for (const controller of controllers) {
+    await controller.checkSetup?.({ works, namespaces: settings.namespaces, fleet: isFleet(settings) });
+  }
+}
+
+/** A Redis for this process alone, on a socket that only its user can open. */
+export async function startPrivateRedis(
+  options: StartOptions,
+): Promise<{ server: RedisServer; settings: RedisSettings }> {
+  const { startRedis } = await import('../../infra/sandbox/redis.ts');
+  const server = await startRedis(options);
+  const path = server.url.slice('unix://'.length);
+  return { server, settings: redisSettings({ server: { path } }, { prefix: 'longshore' }) };
 }

@@ -1,3 +1,6 @@
+// The role that compares the installed CRDs with their definitions, in each cluster whose controllers use them. With
+// `--install-crds` it also installs missing ones, and updates those that this installation installed. It never
+// changes a CRD that someone else installed.
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../infra/kube/api-error.ts';
 import { getObject } from '../../infra/kube/reads.ts';
@@ -25,7 +28,7 @@ export interface CrdOptions extends Partial<Identity> {
 }
 
 /** One CRD in one cluster. */
-interface Task {
+interface CrdTask {
   member: Member;
   crd: CustomResourceDefinition;
   /** Set if it may be installed: the name of this installation. */
@@ -34,7 +37,7 @@ interface Task {
   signal: AbortSignal;
 }
 
-/** Warns once of each installed CRD that differs from its definition, or installs it. It holds nothing up. */
+/** Warns once of each installed CRD that differs from its definition, or installs it. Readiness does not wait for it. */
 export function startCrdCheck(
   { fleet, log, controllers }: Pick<Runtime, 'fleet' | 'log' | 'controllers'>,
   resources: Resource[],
@@ -42,7 +45,7 @@ export function startCrdCheck(
 ): Role {
   const all = resources.map((resource) => ({
     crd: resource.crd(),
-    // Its conversion webhook is served for the home cluster alone, and without one it would lose fields.
+    // A conversion webhook is served for the home cluster alone, and without it such a CRD would lose fields.
     isInstallable: !converts(resource),
     users: controllers
       .filter(({ controller }) =>
@@ -59,8 +62,8 @@ export function startCrdCheck(
 
   function follow(id: string, member: Member | undefined): void {
     const isHome = member?.client === fleet.home.client;
-    const isLooked = member && member.mode !== 'paused' && (isHome || inMembers);
-    const wanted = isLooked
+    const isChecked = member && member.mode !== 'paused' && (isHome || inMembers);
+    const wanted = isChecked
       ? all.filter(({ users }) => (users.length > 0 ? users.some((name) => member.runs(name)) : isHome))
       : [];
     const installs = installCrds && member?.mode === 'active';
@@ -74,7 +77,7 @@ export function startCrdCheck(
     started.set(id, { plan, stop });
     for (const { crd, isInstallable } of wanted) {
       const installer = installs && isInstallable ? `${systemNamespace}:${serviceAccount}` : undefined;
-      const task: Promise<void> = keep({ member, crd, installer, log, signal: stop.signal }).finally(() =>
+      const task: Promise<void> = checkCrd({ member, crd, installer, log, signal: stop.signal }).finally(() =>
         running.delete(task),
       );
       running.add(task);
@@ -93,8 +96,8 @@ export function startCrdCheck(
   };
 }
 
-/** Waits for an API server that is down, and for a CRD that is installed later. */
-async function keep(task: Task): Promise<void> {
+/** Retries while the API server is down or the CRD is missing. An installer goes on checking until it is stopped. */
+async function checkCrd(task: CrdTask): Promise<void> {
   const { member, crd, installer, log, signal } = task;
   const fields = { cluster: member.name, crd: crd.metadata.name };
   let [failures, isCompared, hasWarned] = [0, false, false];
@@ -102,7 +105,7 @@ async function keep(task: Task): Promise<void> {
     try {
       const installed = await getObject(member.client, CustomResourceDefinition, crd.metadata, signal);
       if (!installed && installer) await apply(task);
-      // Only once, or the old and new watchers of an upgrade would undo each other's work.
+      // A CRD is compared and updated only once, or the old and new watchers of an upgrade would undo each other.
       if (installed && !isCompared) await compare(task, installed);
       if (installed && !installer) return;
       isCompared = installer !== undefined;
@@ -119,7 +122,7 @@ async function keep(task: Task): Promise<void> {
   }
 }
 
-async function compare(task: Task, installed: CustomResourceDefinition): Promise<void> {
+async function compare(task: CrdTask, installed: CustomResourceDefinition): Promise<void> {
   const { member, crd, installer, log } = task;
   const differences = crdDifferences(crd, installed);
   if (differences.length === 0 || isSomeoneElses(crd, installed)) return;
@@ -142,8 +145,8 @@ async function compare(task: Task, installed: CustomResourceDefinition): Promise
   );
 }
 
-/** An apply, which unlike a POST can be allowed for one name. */
-async function apply({ member, crd, installer, log, signal }: Task, uid?: string): Promise<void> {
+/** Uses server-side apply, which RBAC can allow for one name, unlike a POST. */
+async function apply({ member, crd, installer, log, signal }: CrdTask, uid?: string): Promise<void> {
   const { name, annotations } = crd.metadata;
   const metadata = {
     ...crd.metadata,

@@ -1,3 +1,4 @@
+// `longshore/serverless`: a worker for function platforms, which drains the due keys once for each call.
 import { checkRedis } from '../../infra/redis/check.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
@@ -6,11 +7,10 @@ import { VERSION } from '../model/release.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { drain } from '../pool/drain.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { checkSetup } from './check-setup.ts';
 import { logUnhandledRejections } from './lifetime.ts';
-import { controllersOf, loadFunctions } from './loader/load-functions.ts';
-import { functionSources, versionOf } from './loader/version.ts';
-import { awaitFleet, type FleetUser, openFleet, openLog } from './open-runtime.ts';
+import { controllersOf, functionSources, loadFunctions, versionOf } from './loader.ts';
+import type { FleetDeps } from './open-live-fleet.ts';
+import { awaitFleet, checkSetup, openFleet, openLog } from './open-runtime.ts';
 import { checkFleetSettings, FLEET } from './settings/fleet.ts';
 import { REDIS, requireRedisSettings } from './settings/redis.ts';
 import { readSettings } from './settings/setting.ts';
@@ -61,7 +61,7 @@ export function createHandler(
   const settings = readSettings(SETTINGS, given, process.env);
   checkFleetSettings(settings);
   const redis = requireRedisSettings(given, process.env, 'a worker takes its jobs from one');
-  let loaded: Pick<FleetUser, 'controllers' | 'origins'> | undefined = controllers && {
+  let loaded: Pick<FleetDeps, 'controllers' | 'origins'> | undefined = controllers && {
     controllers: withVersions(controllers, version),
   };
   let log: Logger | undefined;

@@ -1,3 +1,7 @@
+// Starts and stops a process's roles behind its listener, and answers the probes for them.
+//
+// The listener starts first, so that a taken port ends the process before any work. The webhooks start before the
+// other roles and stop after them, because those roles' own writes may need them.
 import { checkRedis } from '../../infra/redis/check.ts';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { describeRedis } from '../../infra/redis/settings.ts';
@@ -9,9 +13,8 @@ import { readPair } from '../gateway/tls-files.ts';
 import type { WebhookRole } from '../gateway/webhooks/role.ts';
 import { VERSION } from '../model/release.ts';
 import type { Role } from '../model/runtime.ts';
-import { whenAborted } from './lifetime.ts';
+import type { ListenAddress } from '../sdk/parsers.ts';
 import { API } from './settings/api.ts';
-import type { ListenAddress } from './settings/parsers.ts';
 import { nameOf, type Values } from './settings/setting.ts';
 import { DEFAULT_LISTEN, LISTENER } from './settings/settings.ts';
 
@@ -19,28 +22,24 @@ const READY_POLL_MS = 50;
 
 export type ApiSettings = Partial<Values<typeof API>>;
 
-export interface Service {
+export interface RunningService {
   url: string;
   unready(): string | undefined;
   /** Stops the roles together, then the webhooks and the listener, and closes the clusters' clients. */
   stop(): Promise<void>;
 }
 
-/**
- * Starts roles behind a listener. It comes first, so that a taken port ends the process before any work. The webhooks
- * start before the roles and stop after them, because the roles' own writes may need them. With `api`, the listener
- * serves the API and the console too.
- */
+/** Starts roles behind a listener. With `api` and a Redis, the listener serves the API and the console too. */
 export async function startService(
   runtime: ListenerRuntime,
   address: ListenAddress | undefined,
   startRoles: () => Role[],
   startWebhooks?: () => Promise<WebhookRole | undefined>,
   api?: ApiSettings,
-): Promise<Service> {
+): Promise<RunningService> {
   const { log, controllers, fleet, redis } = runtime;
   let roles: Role[] = [];
-  /** While it is set, the probes look no further. */
+  /** While the service starts or stops, the probes answer with this and ask no role. */
   let phase: string | undefined = 'starting';
   function unready(): string | undefined {
     const reasons = new Set(roles.flatMap((role) => role.unready() ?? []));
@@ -99,21 +98,6 @@ export async function startService(
   };
 }
 
-/** Runs roles until `stop` aborts. */
-export async function runRoles(
-  runtime: ListenerRuntime,
-  address: ListenAddress | undefined,
-  stop: AbortSignal,
-  startRoles: () => Role[],
-  startWebhooks?: () => Promise<WebhookRole | undefined>,
-  api?: ApiSettings,
-): Promise<void> {
-  if (stop.aborted) return;
-  const service = await startService(runtime, address, startRoles, startWebhooks, api);
-  await whenAborted(stop);
-  await service.stop();
-}
-
 async function tlsOf({
   tlsCertFile: certFile,
   tlsKeyFile: keyFile,
@@ -128,7 +112,7 @@ async function tlsOf({
   }
 }
 
-/** Only the default address gives way to a free port: a probe relies on one that was asked for. */
+/** A taken default address falls back to a free port. A given address does not, since probes are sent to it. */
 async function listen(
   address: ListenAddress | undefined,
   start: (address: ListenAddress) => Promise<Listener>,

@@ -1,3 +1,4 @@
+// Describes functions as values for the Helm chart, which cannot load their code.
 import type { CustomResourceDefinition, PolicyRule } from '../sdk/builtin.ts';
 import { type Definition, isController, resourcesOf } from './crds.ts';
 import { covers, policyRules } from './policy-rules.ts';
@@ -14,7 +15,7 @@ import {
 /** A pool's name ends up in a CronJob's, which has 52 characters. */
 const LONGEST_NAME = 20;
 
-/** The chart puts it where the release's namespaces say. `namespace` narrows `watched` to one. */
+/** The chart turns a rule's `scope` into the release's namespaces. `namespace` narrows `watched` to one. */
 type ScopedRule = PolicyRule & { scope: Need['scope']; namespace?: string | undefined };
 
 /** All that the Helm chart knows of a function. Nothing in it depends on a release's name or namespaces. */
@@ -43,9 +44,8 @@ export function chartValuesOf(entries: ReadonlyMap<string, Definition[]>, confin
   const functions = new Map<string, ChartFunction>();
   for (const [entry, definitions] of entries) {
     const name = nameOf(entry, definitions);
-    const namesake = functions.get(name);
-    if (namesake)
-      throw new Error(`${namesake.entry} and ${entry} would both be named "${name}" in the chart`);
+    const clash = functions.get(name);
+    if (clash) throw new Error(`${clash.entry} and ${entry} would both be named "${name}" in the chart`);
     functions.set(name, describe(entry, definitions, confined));
   }
   const resources = resourcesOf([...entries.values()].flat());

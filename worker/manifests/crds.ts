@@ -1,3 +1,4 @@
+// Collects the CRDs that the definitions use, and refuses two different definitions of one CRD.
 import { isDeepStrictEqual } from 'node:util';
 import type { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -11,7 +12,7 @@ export type Definition = Controller | Resource;
 
 const HOOK_OPTIONS = ['validate', 'mutate', 'convert', 'admission'] as const;
 
-interface Declared {
+interface DeclaredResource {
   resource: Resource;
   crd: CustomResourceDefinition;
   origin: string;
@@ -28,7 +29,7 @@ export function crdsOf(definitions: readonly Definition[]): CustomResourceDefini
 
 /** One resource for each CRD, sorted by its name. Throws if a schema is unsound or two definitions disagree. */
 export function resourcesOf(definitions: readonly Definition[]): Resource[] {
-  const found: Declared[] = [];
+  const found: DeclaredResource[] = [];
   for (const declared of definitions.flatMap(declaredBy)) {
     const earlier = found.find(({ crd }) => claimSameName(crd, declared.crd));
     const difference = earlier && differenceOf(earlier, declared);
@@ -45,7 +46,7 @@ export function kindsOf(controller: Controller): Kind[] {
   return [...mirroredKinds(controller), ...(controller.readsLive ?? [])];
 }
 
-function declaredBy(definition: Definition): Declared[] {
+function declaredBy(definition: Definition): DeclaredResource[] {
   const [kinds, origin] = isController(definition)
     ? [kindsOf(definition), `"${definition.name}"`]
     : [[definition], "a module's exports"];
@@ -59,12 +60,12 @@ function claimSameName(
   return a.group === b.group && (a.names.plural === b.names.plural || a.names.kind === b.names.kind);
 }
 
-function differenceOf(first: Declared, second: Declared): string | undefined {
+function differenceOf(first: DeclaredResource, second: DeclaredResource): string | undefined {
   if (!isDeepStrictEqual(first.crd, second.crd)) {
     return crdDifferences(second.crd, first.crd)[0] ?? 'their descriptions or order differ';
   }
   // By their text, since a module that is loaded twice has two copies of each function.
-  const hooksOf = ({ resource }: Declared): string =>
+  const hooksOf = ({ resource }: DeclaredResource): string =>
     JSON.stringify(
       resource.hooks.map((hooks) => HOOK_OPTIONS.map((name) => hooks[name])),
       (_key, value: unknown) => (typeof value === 'function' ? String(value) : value),
@@ -72,7 +73,7 @@ function differenceOf(first: Declared, second: Declared): string | undefined {
   return hooksOf(first) === hooksOf(second) ? undefined : 'their webhooks differ';
 }
 
-function conflict(first: Declared, second: Declared, difference: string): TypeError {
+function conflict(first: DeclaredResource, second: DeclaredResource, difference: string): TypeError {
   const users = [...new Set([first.origin, second.origin])].join(' and ');
   return new TypeError(
     `${first.crd.metadata.name} has two different definitions, in ${users} (${difference}). ` +

@@ -1,7 +1,8 @@
+// Merges single RBAC grants into compact rules that allow nothing more.
 import type { PolicyRule } from '../sdk/builtin.ts';
 
 /** The right to use one verb on one resource, or on one named object of it. */
-export interface Grant {
+export interface RbacGrant {
   group: string;
   resource: string;
   verb: string;
@@ -11,7 +12,7 @@ export interface Grant {
 const VERB_ORDER = ['get', 'list', 'watch', 'create', 'update', 'patch', 'delete', 'deletecollection'];
 
 /** Whether `wider` allows all that `grant` does. */
-export function covers(wider: Grant, grant: Grant): boolean {
+export function covers(wider: RbacGrant, grant: RbacGrant): boolean {
   const parts = ['group', 'resource', 'verb'] as const;
   return (
     parts.every((part) => wider[part] === grant[part] || wider[part] === '*') &&
@@ -20,7 +21,7 @@ export function covers(wider: Grant, grant: Grant): boolean {
 }
 
 /** Rules that allow exactly these grants, merged, and the same in whatever order the grants come. */
-export function policyRules(grants: readonly Grant[]): PolicyRule[] {
+export function policyRules(grants: readonly RbacGrant[]): PolicyRule[] {
   const needed = grants.filter(
     (grant) => !grants.some((other) => covers(other, grant) && !covers(grant, other)),
   );

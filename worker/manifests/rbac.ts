@@ -1,3 +1,5 @@
+// Derives the least RBAC permissions from what the controllers declare, and from what Longshore itself needs for
+// webhooks, CRDs and a hub.
 import type { KubeObject } from '../../infra/kube/types.ts';
 import {
   ClusterRole,
@@ -13,8 +15,7 @@ import { mirroredKinds, ownedSources, remotePermissions, writableKinds } from '.
 import type { Kind } from '../sdk/kind.ts';
 import type { Resource } from '../sdk/resource.ts';
 import { type Definition, isController, kindsOf, resourcesOf } from './crds.ts';
-import { type HubAccess, hubGrants, IDENTIFY_CLUSTER, type PlacedGrant } from './hub-needs.ts';
-import { covers, type Grant, policyRules } from './policy-rules.ts';
+import { covers, policyRules, type RbacGrant } from './policy-rules.ts';
 import {
   ADMISSION_VERBS,
   admissionRoutes,
@@ -44,11 +45,34 @@ export interface RbacOptions {
 }
 
 /** A grant and where it is needed: cluster-wide, in the watched namespaces, in the system namespace, or in `default`. */
-export interface Need extends Grant {
+export interface Need extends RbacGrant {
   scope: 'cluster' | 'watched' | 'system' | 'default';
   /** Narrows `watched` to one of them. */
   onlyIn?: string | undefined;
 }
+
+/** The settings of a fleet that bear on its permissions in the hub. */
+export interface HubAccess {
+  /** Whose Secrets register clusters. Empty for `--all-contexts` alone. */
+  sources: readonly string[];
+  /** Undefined for every namespace. */
+  tenants?: readonly string[] | undefined;
+  /** The namespace of a pool's own credentials. Such a pool reads no other Secret. */
+  pool?: string | undefined;
+}
+
+/** A grant in some namespaces, or cluster-wide without them. */
+interface NamespacedGrant extends RbacGrant {
+  namespaces: readonly string[] | undefined;
+}
+
+/** The uid of kube-system tells one cluster from another. */
+const IDENTIFY_CLUSTER: RbacGrant = {
+  group: '',
+  resource: 'namespaces',
+  verb: 'get',
+  name: 'kube-system',
+};
 
 /** The API server refuses an Event about a cluster-scoped object in a namespace of our own. */
 const CLUSTER_EVENTS_NAMESPACE = 'default';
@@ -58,16 +82,16 @@ export function rbacOf(definitions: readonly Definition[], options: RbacOptions)
   const { namespaces, systemNamespace, hub } = options;
   const installation = options.serviceAccount ?? 'longshore';
   const serviceAccount = hub?.pool ? `${installation}-${hub.pool}` : installation;
-  const places = {
+  const scopes = {
     cluster: undefined,
     watched: namespaces,
     system: [systemNamespace],
     default: [CLUSTER_EVENTS_NAMESPACE],
   };
-  const needs: PlacedGrant[] = [
+  const needs: NamespacedGrant[] = [
     ...allNeeds(definitions, { ...options, serviceAccount }).map(({ onlyIn, ...need }) => ({
       ...need,
-      namespaces: onlyIn ? (namespaces ?? [onlyIn]).filter((name) => name === onlyIn) : places[need.scope],
+      namespaces: onlyIn ? (namespaces ?? [onlyIn]).filter((name) => name === onlyIn) : scopes[need.scope],
     })),
     ...(hub ? hubGrants(hub, systemNamespace) : []),
   ];
@@ -116,9 +140,9 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ide
       ...names.flatMap((name) => onNamed(CustomResourceDefinition, name, ['get', 'create', 'patch'])),
     );
   }
-  // These are not worth a ClusterRole to an installation that otherwise needs only Roles.
+  // The needs that follow are optional, so an installation that otherwise needs only Roles goes without them.
   if (namespaces && !needs.some(({ scope }) => scope === 'cluster')) return needs;
-  if (!member) return [...needs, ...upkeepNeeds(resources, options)];
+  if (!member) return [...needs, ...optionalNeeds(resources, options)];
   const readCrds = resources.flatMap((resource) =>
     onNamed(CustomResourceDefinition, crdName(resource), ['get']),
   );
@@ -145,15 +169,15 @@ function remoteNeeds(controllers: Controller[], isConfined: boolean): Need[] {
 }
 
 /**
- * Functions are loaded once for the whole fleet, so they ask for what a whole cluster takes. Outside its namespaces a
+ * Functions are loaded once for the whole fleet, so they declare their needs for a whole cluster. Outside its namespaces a
  * confined member may only read, and keep the status and finalizers of the objects that it reconciles.
  */
 function confined(needs: Need[], controllers: Controller[]): Need[] {
-  const isUpkeep = ({ group, resource, verb }: Need): boolean =>
+  const isOwnStatus = ({ group, resource, verb }: Need): boolean =>
     ['patch', 'update'].includes(verb) &&
     controllers.some(({ for: kind }) => kind?.group === group && kind.plural === resource.split('/')[0]);
   return needs.filter(
-    (need) => need.scope !== 'cluster' || ['get', 'list', 'watch'].includes(need.verb) || isUpkeep(need),
+    (need) => need.scope !== 'cluster' || ['get', 'list', 'watch'].includes(need.verb) || isOwnStatus(need),
   );
 }
 
@@ -171,7 +195,7 @@ function webhookNeeds(resources: Resource[], identity: Identity, certificateFile
 }
 
 /** To report an outdated CRD, and to remove a configuration whose last webhook has left the code. */
-function upkeepNeeds(resources: Resource[], identity: Identity): Need[] {
+function optionalNeeds(resources: Resource[], identity: Identity): Need[] {
   return resources.flatMap((resource) => [
     ...onNamed(CustomResourceDefinition, crdName(resource), ['get']),
     ...Object.values(CONFIGURATION_KINDS).flatMap((kind) =>
@@ -235,4 +259,44 @@ function fromPermission(permission: Permission): Need[] {
       ),
     ),
   );
+}
+
+/** The grants in the hub to watch and change the registrations, and to check the API's tokens. */
+function hubGrants({ sources, tenants, pool }: HubAccess, systemNamespace: string): NamespacedGrant[] {
+  const system = [systemNamespace];
+  if (pool) {
+    return [
+      ...onCore('configmaps', ['list', 'watch'], system),
+      ...onCore('secrets', ['list', 'watch'], [pool]),
+    ];
+  }
+  const grants: NamespacedGrant[] = [
+    ...onCore('secrets', ['list', 'watch', 'create', 'patch'], system),
+    { ...IDENTIFY_CLUSTER, namespaces: undefined },
+    { group: 'authentication.k8s.io', resource: 'tokenreviews', verb: 'create', namespaces: undefined },
+    {
+      group: 'authorization.k8s.io',
+      resource: 'subjectaccessreviews',
+      verb: 'create',
+      namespaces: undefined,
+    },
+  ];
+  if (sources.length === 0) return grants;
+  const verbs = [
+    ...(sources.includes('capi') ? ['get'] : []),
+    ...(sources.includes('longshore') ? ['create', 'delete'] : []),
+  ];
+  return [
+    ...grants,
+    ...onCore('secrets', ['list', 'watch', 'patch', ...verbs], tenants && [...system, ...tenants]),
+    ...onCore('configmaps', ['list', 'watch', 'create', 'update', 'delete'], system),
+  ];
+}
+
+function onCore(
+  resource: string,
+  verbs: string[],
+  namespaces: readonly string[] | undefined,
+): NamespacedGrant[] {
+  return verbs.map((verb) => ({ group: '', resource, verb, namespaces }));
 }

@@ -1,3 +1,5 @@
+// Derives the webhook configurations and conversion settings from the resources' hooks. The gateway registers the
+// same objects that `manifests webhooks` prints.
 import {
   type CustomResourceDefinition,
   MutatingWebhookConfiguration,

@@ -1,3 +1,4 @@
+// The built-in kinds of Kubernetes. Each name is both a kind and the type of its objects.
 import type { models, Wire, WireObject } from '../../infra/kube/models.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { defineKind, type Kind } from './kind.ts';

@@ -1,13 +1,22 @@
+// What a reconcile is given, and what it returns. These are only types, which worker/reconcile implements.
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Result } from './controller.ts';
 import type { Publication } from './findings.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 import type { PodLog, PodLogOptions } from './pod-log.ts';
 import type { Programs } from './programs.ts';
-import type { ClusterInfo, RemoteCluster } from './remote.ts';
+import type { RemoteCluster } from './remote.ts';
 import type { LabelSelector } from './selector.ts';
 import type { Sharing } from './sharing.ts';
 import type { Index } from './sources.ts';
+
+/** Identifies a cluster. Its name is unique within its tenant. */
+export interface ClusterInfo {
+  readonly name: string;
+  /** The hub namespace that it is registered in. For a kubeconfig's cluster, the system namespace. */
+  readonly tenant: string;
+  readonly labels: Readonly<Record<string, string>>;
+}
 
 /** Options of every read. */
 export interface ReadOptions {

@@ -1,8 +1,7 @@
+// The options of a controller. define-controller.ts checks them, and declarations.ts reads them for the platform.
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import { checkDefinition } from './check-definition.ts';
 import type { Context } from './context.ts';
 import type { Kind, ObjectKey } from './kind.ts';
-import type { RemoteOptions } from './remote.ts';
 import type { Index, Predicate, Source } from './sources.ts';
 
 /** A standard condition, as stored in a status. */
@@ -50,6 +49,22 @@ export interface Permission {
   clusterWide?: boolean;
   /** Needed in this namespace alone, and only if it is watched. Default: in every watched namespace. */
   namespace?: string | undefined;
+}
+
+/** The entry of `permissions` that `ctx.podLog` needs: in one namespace, or by default in all that are watched. */
+export function podLogPermission(namespace?: string): Permission {
+  return { apiGroups: [''], resources: ['pods/log'], verbs: ['get'], namespace };
+}
+
+/** What a controller does in other clusters. Its permissions there are generated from this. */
+export interface RemoteOptions {
+  reads?: Kind[];
+  /** Kinds that may be written, and read. */
+  writes?: Kind[];
+  /** RBAC rules beyond those that the kinds imply. */
+  permissions?: Permission[];
+  /** Milliseconds to wait for one answer. A cluster that misses it is unreachable for the run. Default: 10,000. */
+  timeout?: number;
 }
 
 /** How a process that has loaded a controller is set up. */
@@ -133,11 +148,3 @@ export interface KeyedController extends ControllerOptions {
 
 /** What `defineController` returns, and what a functions module exports by default, alone or in an array. */
 export type Controller = ObjectController | KeyedController;
-
-/** Checks a controller's definition, and throws a `TypeError` that says how to mend a wrong one. */
-export function defineController<T extends KubeObject>(definition: ObjectController<T>): Controller;
-export function defineController(definition: KeyedController): Controller;
-export function defineController(definition: Controller): Controller {
-  checkDefinition(definition);
-  return definition;
-}

@@ -1,9 +1,10 @@
+// Compares an installed CRD with its definition.
 import { isDeepStrictEqual } from 'node:util';
 import type { CustomResourceDefinition } from './builtin.ts';
 import type { CrdVersion } from './crd.ts';
 import type { JsonSchema } from './markers.ts';
 
-/** What says nothing about behaviour, or is compared on its own. */
+/** Keywords that do not affect behaviour, or whose schemas are compared separately. */
 const SKIPPED_KEYWORDS = [
   'description',
   'title',
@@ -61,9 +62,9 @@ function versionDifferences(name: string, wanted: CrdVersion, installed: CrdVers
   ];
 }
 
-/** The place of a root schema ends in a space, which its fields' names follow. */
-function schemaDifferences(place: string, wanted: JsonSchema, installed: JsonSchema): string[] {
-  const isRoot = place.endsWith(' ');
+/** The path of a root schema is its version and a space, so that a field's path reads `v1 spec.size`. */
+function schemaDifferences(path: string, wanted: JsonSchema, installed: JsonSchema): string[] {
+  const isRoot = path.endsWith(' ');
   const keywords = (node: JsonSchema): object =>
     Object.fromEntries(Object.entries(node).filter(([keyword]) => !SKIPPED_KEYWORDS.includes(keyword)));
   const children = ({ properties, items, additionalProperties }: JsonSchema): Record<string, JsonSchema> => ({
@@ -73,32 +74,32 @@ function schemaDifferences(place: string, wanted: JsonSchema, installed: JsonSch
     ...(items && { '[]': items }),
     ...(additionalProperties && { '*': additionalProperties }),
   });
-  const placeOf = (name: string): string => (isRoot || name === '[]' ? place + name : `${place}.${name}`);
+  const pathOf = (name: string): string => (isRoot || name === '[]' ? path + name : `${path}.${name}`);
   return [
-    ...settingDifferences(place.trimEnd(), keywords(wanted), keywords(installed)),
-    ...memberDifferences(children(wanted), children(installed), placeOf, schemaDifferences),
+    ...settingDifferences(path.trimEnd(), keywords(wanted), keywords(installed)),
+    ...memberDifferences(children(wanted), children(installed), pathOf, schemaDifferences),
   ];
 }
 
 function memberDifferences<T>(
   wanted: Record<string, T>,
   installed: Record<string, T>,
-  placeOf: (name: string) => string,
-  compare: (place: string, wanted: T, installed: T) => string[],
+  pathOf: (name: string) => string,
+  compare: (path: string, wanted: T, installed: T) => string[],
 ): string[] {
   return Object.keys({ ...wanted, ...installed }).flatMap((name) => {
-    if (!Object.hasOwn(installed, name)) return [`${placeOf(name)}: missing`];
-    if (!Object.hasOwn(wanted, name)) return [`${placeOf(name)}: not in the definition`];
-    return compare(placeOf(name), wanted[name]!, installed[name]!);
+    if (!Object.hasOwn(installed, name)) return [`${pathOf(name)}: missing`];
+    if (!Object.hasOwn(wanted, name)) return [`${pathOf(name)}: not in the definition`];
+    return compare(pathOf(name), wanted[name]!, installed[name]!);
   });
 }
 
-function settingDifferences(place: string, wanted: object, installed: object): string[] {
+function settingDifferences(path: string, wanted: object, installed: object): string[] {
   return Object.keys({ ...wanted, ...installed }).flatMap((name) => {
     const [want, have] = [wanted, installed].map((settings) => normalised(name, Reflect.get(settings, name)));
     return isDeepStrictEqual(want, have)
       ? []
-      : [`${place}: ${name} is ${show(have)}, should be ${show(want)}`];
+      : [`${path}: ${name} is ${show(have)}, should be ${show(want)}`];
   });
 }
 

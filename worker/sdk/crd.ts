@@ -1,15 +1,15 @@
+// Builds the CRD of a resource from its versions.
 import { z } from 'zod';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { CustomResourceDefinition } from './builtin.ts';
 import type { VersionHooks } from './hooks.ts';
 import type { JsonSchema } from './markers.ts';
 import type { PrinterColumn, ResourceNames, ScalePaths, VersionDefinition } from './resource-definition.ts';
-import { addKeywords } from './schema-checks.ts';
-import { structuralSchema } from './schema.ts';
+import { addKeywords, structuralSchema } from './schema.ts';
 
 export type CrdVersion = CustomResourceDefinition['spec']['versions'][number];
 
-/** Without the patterns and lengths of metav1.Condition: a long error message must not cost the status write. */
+/** These leave out the patterns and lengths of metav1.Condition, so that a long message cannot fail a status write. */
 const STANDARD_STATUS: Record<string, JsonSchema> = {
   conditions: {
     type: 'array',
@@ -120,7 +120,8 @@ function rootSchema({
   if (spec) {
     const node = (root.properties.spec = structuralSchema(spec, 'spec'));
     if (!spec._zod.optin) {
-      // Either way a reader finds a spec. A rule might refuse an empty one, and with it the CRD.
+      // A spec is either defaulted or required, so a reader always finds one. A CEL rule might refuse the empty
+      // default, and the API server would then refuse the whole CRD.
       const mayBeEmpty = node.type === 'object' && !node.required && !node['x-kubernetes-validations'];
       if (mayBeEmpty) node.default = {};
       else root.required = [...(root.required ?? []), 'spec'];

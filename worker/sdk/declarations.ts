@@ -1,3 +1,4 @@
+// What follows from a controller's options: the kinds that it mirrors, writes and reaches in other clusters.
 import type { ResourceType } from '../../infra/kube/types.ts';
 import type { Controller, Permission } from './controller.ts';
 import type { Kind } from './kind.ts';
@@ -68,8 +69,8 @@ export function remotePermissions(controller: Controller): Permission[] {
 const declarations = new WeakMap<Controller, Map<string, Kind>>();
 
 /**
- * A kind with all that the controller's declarations of it say, in whichever namespace: what any of them drops, keeps
- * or adopts. No other controller has a say. Undefined if the controller does not use the kind in its own cluster.
+ * Combines the controller's declarations of one kind: the result drops, keeps and adopts whatever any of them does.
+ * Other controllers' declarations do not count. Undefined if the controller does not use the kind in its own cluster.
  */
 export function declaredKind(controller: Controller, kind: Kind): Kind | undefined {
   if (!declarations.has(controller)) {

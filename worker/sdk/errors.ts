@@ -1,3 +1,5 @@
+// The errors that a function may throw or catch, and what each does to its key.
+
 /** Thrown by a function when retrying cannot help. The key rests until its next change or resync. */
 export class TerminalError extends Error {
   override readonly name = 'TerminalError';

@@ -1,7 +1,6 @@
-import type { Severity } from './severity.ts';
+// The findings that a controller publishes with `ctx.publishFindings`.
 import type { Kind, ObjectKey } from './kind.ts';
-
-export { SEVERITIES, type Severity } from './severity.ts';
+import type { Severity } from './severity.ts';
 
 /** One thing that is wrong, such as a CVE in a package or a failed check. */
 export interface Finding {

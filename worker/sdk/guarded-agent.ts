@@ -1,3 +1,4 @@
+// An HTTP agent that connects only to allowed addresses. Its implementation is loaded on first use.
 import type { Agent } from 'node:http';
 
 /** Where a `guardedAgent` may connect, and how. */

@@ -1,3 +1,4 @@
+// The types of a resource's admission and conversion webhooks.
 import type { KubeObject } from '../../infra/kube/types.ts';
 import type { Log } from './context.ts';
 

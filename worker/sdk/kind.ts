@@ -1,7 +1,6 @@
+// Kinds, and the modifiers that change how one controller mirrors or writes a kind. A modifier returns a copy.
 import type { KubeObject, ResourceType } from '../../infra/kube/types.ts';
-import { isSecret } from './declarations.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
-import { LAST_APPLIED } from './secret-metadata.ts';
 import { checkOptions } from './unknown-option.ts';
 
 /** A kind that a controller can watch, read or write. `T` is the type of its objects. */
@@ -95,17 +94,6 @@ export function dropFields<K extends Kind>(kind: K, ...paths: (string | string[]
     }
   }
   return { ...kind, dropped: [...kind.dropped, ...added] };
-}
-
-/**
- * Secrets with these annotations in the mirror, for `map`, `when` and indexes to read. Their values go to Redis, so
- * name none that holds a secret.
- */
-export function keepAnnotations<K extends Kind>(kind: K, ...names: string[]): K {
-  if (!isSecret(kind))
-    throw new TypeError(`keepAnnotations is for Secret: ${kind.kind} keeps its annotations`);
-  if (names.includes(LAST_APPLIED)) throw new TypeError(`${LAST_APPLIED} holds a copy of the Secret's data`);
-  return { ...kind, keptAnnotations: [...(kind.keptAnnotations ?? []), ...names] };
 }
 
 /**

@@ -1,3 +1,4 @@
+// Markers add to a zod schema what only a CRD can say, as kubebuilder's markers do for a Go type.
 import { z } from 'zod';
 import type { models, Wire } from '../../infra/kube/models.ts';
 

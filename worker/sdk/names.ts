@@ -1,3 +1,5 @@
+// Checks and matches the names of Kubernetes objects.
+
 /** RFC 1123: lower-case letters, digits and inner hyphens, at most 63 characters. */
 export function isDnsLabel(text: unknown): text is string {
   return typeof text === 'string' && text.length <= 63 && /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(text);

@@ -1,5 +1,3 @@
-import type { Permission } from './controller.ts';
-
 /** Which part of a Pod's log to read. */
 export interface PodLogOptions {
   /** Needed if the Pod has several. */
@@ -17,9 +15,4 @@ export interface PodLog {
   text: string;
   /** There was more than `maxBytes`. */
   truncated: boolean;
-}
-
-/** The entry of `permissions` that `ctx.podLog` needs: in one namespace, or by default in all that are watched. */
-export function podLogPermission(namespace?: string): Permission {
-  return { apiGroups: [''], resources: ['pods/log'], verbs: ['get'], namespace };
 }

@@ -1,3 +1,5 @@
+// The part of the context that runs programs.
+
 /** How `ctx.exec` runs a program. */
 export interface ExecOptions {
   /** The program's whole environment, beside the worker's `PATH`. Secrets go here or in a file, not in arguments. */

@@ -1,3 +1,4 @@
+// The options of `defineResource`, and the type of the objects that they describe.
 import type { z } from 'zod';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import type { Condition } from './controller.ts';
@@ -82,7 +83,7 @@ export interface StandardStatus {
 type Side = 'input' | 'output';
 type Value<Schema, S extends Side> = S extends 'input' ? z.input<Schema> : z.output<Schema>;
 /** Zod types an object with no fields as one that can have none, which would forbid those added to it. */
-type Named<T> = T extends Record<string, never> ? (string extends keyof T ? unknown : T) : T;
+type Extensible<T> = T extends Record<string, never> ? (string extends keyof T ? unknown : T) : T;
 type Flat<T> = { [K in keyof T]: T[K] } & {};
 
 type SpecField<Spec, S extends Side> = [Spec] extends [z.ZodType]
@@ -95,8 +96,8 @@ type SpecField<Spec, S extends Side> = [Spec] extends [z.ZodType]
 export type ResourceObject<Spec, Status, Fields, S extends Side = 'output'> = Flat<
   KubeObject &
     SpecField<Spec, S> &
-    ([Fields] extends [z.ZodObject] ? Named<Value<Fields, S>> : unknown) &
+    ([Fields] extends [z.ZodObject] ? Extensible<Value<Fields, S>> : unknown) &
     ([Status] extends [z.ZodObject]
-      ? { status?: Flat<Partial<Named<Value<Status, S>>> & StandardStatus> }
+      ? { status?: Flat<Partial<Extensible<Value<Status, S>>> & StandardStatus> }
       : unknown)
 >;

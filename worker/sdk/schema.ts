@@ -1,13 +1,13 @@
+// Translates a zod schema into a CRD's structural schema: first its type, then its checks and patterns. Whatever the
+// API server could not enforce is refused, and never dropped.
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
-import type { JsonSchema } from './markers.ts';
-import { addChecks, addKeywords } from './schema-checks.ts';
-import { goPattern } from './schema-pattern.ts';
+import { type JsonSchema, markerKeywords } from './markers.ts';
 
 type Schema = z.core.$ZodType;
 
 /** Where a schema is: its field's path, and the schemas around it. */
-interface Place {
+interface SchemaLocation {
   path: string;
   ancestors: readonly Schema[];
 }
@@ -37,7 +37,7 @@ export function structuralSchema(schema: Schema, path = ''): JsonSchema {
   return convert(schema, { path, ancestors: [] });
 }
 
-function convert(schema: Schema, { path, ancestors }: Place): JsonSchema {
+function convert(schema: Schema, { path, ancestors }: SchemaLocation): JsonSchema {
   if (!(schema instanceof z.core.$ZodType))
     fail(path, 'this is not a zod schema. Write z.object({ ... }), z.string() or the like.');
   if (ancestors.includes(schema))
@@ -55,10 +55,10 @@ function convert(schema: Schema, { path, ancestors }: Place): JsonSchema {
   return node;
 }
 
-function nodeOfType(schema: Schema, place: Place): JsonSchema {
+function nodeOfType(schema: Schema, location: SchemaLocation): JsonSchema {
   const { def } = (schema as z.core.$ZodTypes)._zod;
   if ('coerce' in def && def.coerce)
-    fail(place.path, 'the API server does not coerce values. Remove z.coerce.');
+    fail(location.path, 'the API server does not coerce values. Remove z.coerce.');
   switch (def.type) {
     case 'string':
     case 'number':
@@ -69,41 +69,41 @@ function nodeOfType(schema: Schema, place: Place): JsonSchema {
       return { ...ANYTHING };
     case 'enum':
     case 'literal':
-      return enumNode([...(schema._zod.values ?? [])], place.path);
+      return enumNode([...(schema._zod.values ?? [])], location.path);
     case 'template_literal':
-      return { type: 'string', pattern: goPattern(schema._zod.pattern!, place.path) };
+      return { type: 'string', pattern: goPattern(schema._zod.pattern!, location.path) };
     case 'array':
-      return { type: 'array', items: convert(def.element, { ...place, path: `${place.path}[]` }) };
+      return { type: 'array', items: convert(def.element, { ...location, path: `${location.path}[]` }) };
     case 'object':
-      return objectNode(def, place);
+      return objectNode(def, location);
     case 'record':
-      return recordNode(def, place);
+      return recordNode(def, location);
     case 'union':
-      return unionNode(def, place);
+      return unionNode(def, location);
     case 'optional':
     case 'nonoptional':
     case 'readonly':
-      return convert(def.innerType, place);
+      return convert(def.innerType, location);
     case 'nullable':
-      return nullable(convert(def.innerType, place));
+      return nullable(convert(def.innerType, location));
     case 'default':
     case 'prefault':
-      return { ...convert(def.innerType, place), default: defaultOf(def, place.path) };
+      return { ...convert(def.innerType, location), default: defaultOf(def, location.path) };
     case 'lazy':
-      return convert(def.getter(), place);
+      return convert(def.getter(), location);
     default:
-      return fail(place.path, `a CRD has no ${def.type}. ${ALTERNATIVES[def.type] ?? 'Use a JSON type.'}`);
+      return fail(location.path, `a CRD has no ${def.type}. ${ALTERNATIVES[def.type] ?? 'Use a JSON type.'}`);
   }
 }
 
-function objectNode({ shape, catchall }: z.core.$ZodObjectDef, place: Place): JsonSchema {
+function objectNode({ shape, catchall }: z.core.$ZodObjectDef, location: SchemaLocation): JsonSchema {
   const fields = Object.entries(shape);
   const node: JsonSchema = { type: 'object' };
   if (fields.length > 0) {
     node.properties = Object.fromEntries(
       fields.map(([name, field]) => [
         name,
-        convert(field, { ...place, path: place.path ? `${place.path}.${name}` : name }),
+        convert(field, { ...location, path: location.path ? `${location.path}.${name}` : name }),
       ]),
     );
   }
@@ -112,37 +112,40 @@ function objectNode({ shape, catchall }: z.core.$ZodObjectDef, place: Place): Js
     .map(([name]) => name);
   if (required.length > 0) node.required = required;
   if (!catchall || catchall._zod.def.type === 'never') return node;
-  const others = convert(catchall, { ...place, path: `${place.path}.*` });
+  const others = convert(catchall, { ...location, path: `${location.path}.*` });
   if (isAnything(others)) return { ...node, [PRESERVE]: true };
   if (fields.length === 0) return { ...node, additionalProperties: others };
   return fail(
-    place.path,
+    location.path,
     'a CRD cannot mix named fields with a typed catchall. Move the rest into a z.record().',
   );
 }
 
-function recordNode(def: z.core.$ZodRecordDef, place: Place): JsonSchema {
+function recordNode(def: z.core.$ZodRecordDef, location: SchemaLocation): JsonSchema {
   const names = def.keyType._zod.values;
   if (names || ('partial' in def && def.partial && def.keyType._zod.def.type !== 'string')) {
     const value = 'partial' in def && def.partial ? z.optional(def.valueType) : def.valueType;
     const shape = Object.fromEntries([...(names ?? [])].map((name) => [String(name), value]));
-    return objectNode({ type: 'object', shape }, place);
+    return objectNode({ type: 'object', shape }, location);
   }
-  const { description: _description, ...key } = convert(def.keyType, place);
+  const { description: _description, ...key } = convert(def.keyType, location);
   if (!isDeepStrictEqual(key, { type: 'string' })) {
-    fail(place.path, "a CRD cannot check a record's keys. Use z.string(), with cel('self.all(key, ...)').");
+    fail(
+      location.path,
+      "a CRD cannot check a record's keys. Use z.string(), with cel('self.all(key, ...)').",
+    );
   }
-  const values = convert(def.valueType, { ...place, path: `${place.path}.*` });
+  const values = convert(def.valueType, { ...location, path: `${location.path}.*` });
   return {
     type: 'object',
     ...(isAnything(values) ? { [PRESERVE]: true } : { additionalProperties: values }),
   };
 }
 
-function unionNode({ options }: z.core.$ZodUnionDef, place: Place): JsonSchema {
+function unionNode({ options }: z.core.$ZodUnionDef, location: SchemaLocation): JsonSchema {
   const present = options.filter((option) => option._zod.def.type !== 'null');
-  const nodes = present.map((option) => convert(option, place));
-  const node = nodes.length === 1 ? nodes[0]! : alternativesNode(nodes, place.path);
+  const nodes = present.map((option) => convert(option, location));
+  const node = nodes.length === 1 ? nodes[0]! : alternativesNode(nodes, location.path);
   return present.length < options.length ? nullable(node) : node;
 }
 
@@ -226,4 +229,174 @@ function isAnything(node: JsonSchema): boolean {
 
 function fail(path: string, problem: string): never {
   throw new TypeError(`${path}: ${problem}`);
+}
+
+type ZodCheck = z.core.$ZodChecks['_zod']['def'];
+type StringFormat = z.core.$ZodCheckStringFormatDef;
+type FormatOptions = Partial<Omit<z.core.$ZodURLDef, 'format'> & Omit<z.core.$ZodISODateTimeDef, 'format'>>;
+
+/** Zod's string formats that the API server knows, by its name for them. It ignores a format that it does not know. */
+const FORMATS: Record<string, string> = {
+  base64: 'byte',
+  date: 'date',
+  datetime: 'date-time',
+  email: 'email',
+  hostname: 'hostname',
+  ipv4: 'ipv4',
+  ipv6: 'ipv6',
+  url: 'uri',
+  uuid: 'uuid',
+};
+
+/** Formats whose pattern in zod is missing, only a first filter, or beyond Go. The API server's check stands in. */
+const FORMAT_ALONE = ['base64', 'email', 'hostname', 'ipv6', 'url'];
+
+/** Formats that zod checks in code, and the API server not at all. */
+const UNENFORCEABLE = ['base64url', 'credit_card', 'iban', 'jwt'];
+
+/** The API server does not check the range that a format implies. */
+const NUMBER_FORMATS: Record<z.core.$ZodNumberFormats, JsonSchema> = {
+  safeint: { type: 'integer', format: 'int64' },
+  int32: { type: 'integer', format: 'int32', minimum: -(2 ** 31), maximum: 2 ** 31 - 1 },
+  uint32: { type: 'integer', format: 'int64', minimum: 0, maximum: 2 ** 32 - 1 },
+  float32: { format: 'float' },
+  float64: { format: 'double' },
+};
+
+/** Adds the keywords for a zod schema's checks to its node. Throws for one that the API server cannot enforce. */
+function addChecks(node: JsonSchema, schema: z.core.$ZodType, path: string): void {
+  const { def } = schema._zod;
+  // A schema such as z.int() or z.email() is its own first check.
+  const checks = [...('check' in def ? [def] : []), ...(def.checks ?? []).map((check) => check._zod.def)];
+  for (const check of checks as ZodCheck[]) {
+    const keywords = markerKeywords(check);
+    if (keywords) addKeywords(node, keywords);
+    else addCheck(node, check, path);
+  }
+}
+
+/** Sets keywords on a node. CEL rules add up. */
+export function addKeywords(node: JsonSchema, keywords: JsonSchema): void {
+  const rules = [node, keywords].flatMap((part) => part['x-kubernetes-validations'] ?? []);
+  Object.assign(node, structuredClone(keywords), rules.length > 0 && { 'x-kubernetes-validations': rules });
+}
+
+function addCheck(node: JsonSchema, check: ZodCheck, path: string): void {
+  switch (check.check) {
+    case 'greater_than':
+      return addBound(node, 'minimum', Number(check.value), check.inclusive);
+    case 'less_than':
+      return addBound(node, 'maximum', Number(check.value), check.inclusive);
+    case 'multiple_of':
+      return addAlso(node, 'multipleOf', Math.abs(Number(check.value)));
+    case 'number_format':
+      return addNumberFormat(node, check.format);
+    case 'min_length':
+      return addLength(node, 'min', check.minimum);
+    case 'max_length':
+      return addLength(node, 'max', check.maximum);
+    case 'length_equals':
+      addLength(node, 'min', check.length);
+      return addLength(node, 'max', check.length);
+    case 'string_format':
+      return addStringFormat(node, check, path);
+    case 'overwrite':
+      throw new TypeError(
+        `${path}: the API server does not rewrite values, as trim() or toLowerCase() would. Refuse them with regex().`,
+      );
+    default:
+      // These two carry a description or metadata, and check nothing.
+      if (['describe', 'meta'].includes(check.check)) return;
+      throw new TypeError(
+        `${path}: the API server cannot run a refinement. Write it in CEL: .check(cel('self...', 'message')).`,
+      );
+  }
+}
+
+function addBound(node: JsonSchema, side: 'minimum' | 'maximum', value: number, inclusive: boolean): void {
+  const exclusive = side === 'minimum' ? 'exclusiveMinimum' : 'exclusiveMaximum';
+  const present = node[side] ?? (side === 'minimum' ? -Infinity : Infinity);
+  const tighter = side === 'minimum' ? value > present : value < present;
+  if (!Number.isFinite(value) || !(tighter || (value === present && !inclusive))) return;
+  node[side] = value;
+  if (inclusive) delete node[exclusive];
+  else node[exclusive] = true;
+}
+
+function addLength(node: JsonSchema, side: 'min' | 'max', length: number): void {
+  const keyword = `${side}${node.type === 'array' ? 'Items' : 'Length'}` as const;
+  node[keyword] = Math[side === 'min' ? 'max' : 'min'](length, node[keyword] ?? length);
+}
+
+function addNumberFormat(node: JsonSchema, name: z.core.$ZodNumberFormats): void {
+  const { minimum, maximum, ...keywords } = NUMBER_FORMATS[name];
+  if (node.format !== 'int32') Object.assign(node, keywords);
+  if (minimum !== undefined) addBound(node, 'minimum', minimum, true);
+  if (maximum !== undefined) addBound(node, 'maximum', maximum, true);
+}
+
+function addStringFormat(node: JsonSchema, check: StringFormat, path: string): void {
+  const { format, pattern } = check;
+  const options = check as FormatOptions;
+  if (format === 'url' && (options.hostname || options.protocol || options.normalize)) {
+    throw new TypeError(
+      `${path}: the API server has no options for a URL. Use z.url() with regex() or cel().`,
+    );
+  }
+  // z.stringFormat and z.email({ pattern }) bring a check of their own, whatever the format is called.
+  const custom =
+    ('fn' in check && format !== 'hostname') || (format === 'email' && pattern !== z.regexes.email);
+  const alone = !custom && FORMAT_ALONE.includes(format);
+  if (UNENFORCEABLE.includes(format) || !(alone || pattern)) {
+    throw new TypeError(`${path}: the API server cannot check the format "${format}". Use regex() or cel().`);
+  }
+  // A time without a zone or without seconds is no RFC 3339 date-time.
+  const known = custom || options.local || options.precision === -1 ? undefined : FORMATS[format];
+  if (known) addAlso(node, 'format', known);
+  if (pattern && !alone) addAlso(node, 'pattern', goPattern(pattern, path));
+}
+
+/** A node holds one of each keyword, so a second goes into `allOf`. */
+function addAlso<K extends 'pattern' | 'format' | 'multipleOf'>(
+  node: JsonSchema,
+  keyword: K,
+  value: JsonSchema[K],
+): void {
+  if (node[keyword] === undefined) node[keyword] = value;
+  else (node.allOf ??= []).push({ [keyword]: value });
+}
+
+/** An escape, the start of a special group, a counted repeat, an empty class, or one character. */
+const TOKEN = /\\u\{\w+\}|\\u[\da-fA-F]{4}|\\[pP]\{[^}]*\}|\\.|\(\?<?[=!]|\{\d+(?:,\d*)?\}|\[\^?\]|./gsu;
+const MAX_REPEAT = 1000;
+
+/** The same regular expression in the syntax of Go, which runs it in the API server. */
+function goPattern({ source, flags }: RegExp, path: string): string {
+  function refuse(what: string): never {
+    throw new TypeError(
+      `${path}: the API server's regular expressions have no ${what}, as in /${source}/. Rewrite it, or use cel().`,
+    );
+  }
+
+  if (/[vy]/.test(flags)) refuse('v or y flag');
+  let inClass = false;
+  const pattern = source.replace(TOKEN, (token) => {
+    if (/^\\u./.test(token)) return `\\x{${token.replace(/^\\u|[{}]/g, '')}}`;
+    if (/^\\[pP]\{/.test(token)) return token.replace(/\{\w+=/, '{');
+    if (/^\\[1-9k]/.test(token)) refuse('backreferences');
+    if (/^\\[a-zA-Z]/.test(token) && !/[bBdDfnrsStvwWx]/.test(token)) refuse(`escape ${token}`);
+    if (inClass) {
+      inClass = !token.endsWith(']') || token === '\\]';
+      return token.startsWith('[') ? `\\${token}` : token;
+    }
+    if (token === '[]' || token === '[^]') refuse('empty classes');
+    if (token.startsWith('(?')) refuse('lookahead or lookbehind');
+    if (token.startsWith('{') && token.match(/\d+/g)?.some((count) => Number(count) > MAX_REPEAT)) {
+      refuse(`repeats above ${MAX_REPEAT}`);
+    }
+    inClass = token === '[';
+    return token;
+  });
+  const modes = flags.replace(/[^ims]/g, '');
+  return modes ? `(?${modes})${pattern}` : pattern;
 }

@@ -47,3 +47,14 @@ export function guarded(kind: Kind, object: Stored, onMiss?: (error: NotMirrored
   }
   return secret;
 }
+
+/**
+ * Secrets with these annotations in the mirror, for `map`, `when` and indexes to read. Their values go to Redis, so
+ * name none that holds a secret.
+ */
+export function keepAnnotations<K extends Kind>(kind: K, ...names: string[]): K {
+  if (!isSecret(kind))
+    throw new TypeError(`keepAnnotations is for Secret: ${kind.kind} keeps its annotations`);
+  if (names.includes(LAST_APPLIED)) throw new TypeError(`${LAST_APPLIED} holds a copy of the Secret's data`);
+  return { ...kind, keptAnnotations: [...(kind.keptAnnotations ?? []), ...names] };
+}

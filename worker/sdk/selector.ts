@@ -1,3 +1,4 @@
+// Label selectors, validated and matched as the API server does.
 import { encodeJson, isMapping } from '../../infra/primitives/json.ts';
 import { isDnsSubdomain } from './names.ts';
 
@@ -105,7 +106,10 @@ function valueProblem(value: unknown): string | undefined {
   return value === '' || WORD.test(value) ? undefined : `the value ${quote(value)} must be ${WORD_RULE}`;
 }
 
-/** Short, since problems end up in conditions and Events. It is cut between code points, or a status would never match. */
+/**
+ * Quotes a value briefly, since problems end up in conditions and Events. It never splits a surrogate pair: the API
+ * server would store other text than was sent, and the status would be written again on every run.
+ */
 function quote(value: unknown): string {
   const text = encodeJson(value) ?? 'undefined';
   return text.length > 80 ? `${text.slice(0, 80).replace(/[\uD800-\uDBFF]$/, '')}…` : text;

@@ -1,3 +1,5 @@
+// The severities of findings, and counts by severity.
+
 /** Worst first. */
 export const SEVERITIES = ['critical', 'high', 'medium', 'low', 'unknown'] as const;
 /** How bad a finding is. */

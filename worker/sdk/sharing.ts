@@ -1,3 +1,5 @@
+// The part of the context that shares leases and results between runs.
+
 /** Names a lease. A name is any text, belongs to the controller, and means the same in every cluster and tenant. */
 export interface LeaseOptions {
   name: string;

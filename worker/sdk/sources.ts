@@ -1,3 +1,4 @@
+// The sources of a controller's runs, the predicates that filter their updates, and indexes.
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Reader } from './context.ts';

@@ -1,3 +1,4 @@
+// Refuses misspelt options, which would otherwise be ignored.
 import { isMapping } from '../../infra/primitives/json.ts';
 
 /** Throws for options that `call` would ignore. A number is the index that `Array.map` passes to an unbound method. */

@@ -1,9 +1,10 @@
+// The administrator's client of a sandbox, with which a test or `dev` reads and writes any object.
 import { connectCluster } from '../../infra/kube/connect.ts';
 import type { ApiRequest, KubeClient, KubeObject, ResourceType, Stored } from '../../infra/kube/types.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { servedResources } from '../../infra/sandbox/discovery.ts';
 import { liveSource } from '../reconcile/object-sources.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
 import { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { ListOptions, MergePatch } from '../sdk/context.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
@@ -40,7 +41,7 @@ export interface Admin {
   delete(this: void, kind: Kind, key: string | ObjectKey): Promise<void>;
 }
 
-/** As much of a control plane as another process can be told. */
+/** The part of a control plane that is plain JSON, and so can be sent to another process. */
 export type PlaneAccess = Pick<
   ControlPlane,
   'directory' | 'server' | 'caFile' | 'adminToken' | 'kubeconfig' | 'kubectl' | 'auditLog'

@@ -1,3 +1,4 @@
+// Waits until every cluster of a sandbox has settled at the same time.
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
@@ -26,7 +27,7 @@ export class FleetSettler {
     }));
   }
 
-  /** If no cluster changed while each was found settled, none has given another more to do. */
+  /** Settles each cluster, and repeats if any changed meanwhile, since it may have given another more to do. */
   async settled(signal: AbortSignal, options: SettleOptions = {}): Promise<void> {
     if (this.#clusters.length === 1) return this.#clusters[0]!.settler.settled(signal, options);
     const { timeout = DEFAULT_TIMEOUT_MS } = options;

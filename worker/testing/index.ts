@@ -1,3 +1,5 @@
+// The exports of `longshore/testing`.
+
 export type { Admin } from './admin.ts';
 export type { ClusterFailure as FailingKey } from './fleet-settler.ts';
 export { readObjects } from './read-objects.ts';

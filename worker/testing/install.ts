@@ -1,10 +1,11 @@
+// Installs the functions in a sandbox as an operator would: their CRDs, and the least permissions. The roles then run
+// under those permissions, so a test finds one that is missing.
 import { join } from 'node:path';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
-import { startWebhooks, type WebhookRole } from '../gateway/webhooks/role.ts';
+import type { WebhookOptions } from '../gateway/webhooks/role.ts';
 import { crdsOf, type Definition, isController, resourcesOf } from '../manifests/crds.ts';
-import type { HubAccess } from '../manifests/hub-needs.ts';
-import { rbacOf } from '../manifests/rbac.ts';
+import { type HubAccess, rbacOf } from '../manifests/rbac.ts';
 import {
   ADMISSION_VERBS,
   admissionRoutes,
@@ -13,7 +14,6 @@ import {
   converts,
   crdName,
 } from '../manifests/webhooks.ts';
-import type { Runtime } from '../model/runtime.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,
@@ -28,13 +28,16 @@ import type { Admin, AdminConnection } from './admin.ts';
 /** Who the functions are in a sandbox. */
 export const SANDBOX_IDENTITY = { systemNamespace: 'longshore-system', serviceAccount: 'longshore' };
 
+/** Serves the webhooks at a loopback URL, and registers them under the permissions that `install` gave. */
+export const SANDBOX_WEBHOOKS: WebhookOptions = { address: 'loopback', ...SANDBOX_IDENTITY };
+
 const GENERATED = { 'longshore.dev/sandbox': 'generated' };
 const YEAR_SECONDS = 365 * 24 * 3600;
 
-export interface Installation {
+export interface InstallOptions {
   definitions: Definition[];
   namespaces: readonly string[] | undefined;
-  /** Those of kinds that are someone else's. */
+  /** The CRDs of kinds that are someone else's. */
   crds: readonly KubeObject[];
   /** For a hub that follows its registrations. */
   hub?: HubAccess;
@@ -42,7 +45,7 @@ export interface Installation {
 }
 
 /** Installs the CRDs, and creates the namespaces. If the API server refuses a CRD, nothing is changed. */
-export async function installKinds(admin: Admin, installation: Installation): Promise<void> {
+export async function installKinds(admin: Admin, installation: InstallOptions): Promise<void> {
   const { definitions, namespaces, crds: foreign, isMember } = installation;
   const used = definitions.filter((each) => !(isMember && isController(each) && each.hubOnly));
   const given = new Set(foreign.map(({ metadata }) => metadata.name));
@@ -60,7 +63,7 @@ export async function installKinds(admin: Admin, installation: Installation): Pr
  */
 export async function install(
   { admin, client, plane }: AdminConnection,
-  installation: Installation,
+  installation: InstallOptions,
 ): Promise<string> {
   const { systemNamespace, serviceAccount } = SANDBOX_IDENTITY;
   const { definitions, namespaces, hub, isMember } = installation;
@@ -81,12 +84,7 @@ export async function install(
   return kubeconfig;
 }
 
-/** Serves the webhooks at a loopback URL, and registers them under the permissions that `install` gave. */
-export function startSandboxWebhooks(runtime: Runtime, definitions: Definition[]): Promise<WebhookRole> {
-  return startWebhooks({ ...runtime, definitions }, { address: 'loopback', ...SANDBOX_IDENTITY });
-}
-
-/** Unregisters the webhooks that have left the code. The permission to do so may have left with them. */
+/** Unregisters the webhooks that the code no longer has. The administrator must, as Longshore may have lost the right. */
 export async function removeStaleWebhooks(admin: Admin, definitions: Definition[]): Promise<void> {
   const resources = resourcesOf(definitions);
   const name = configurationName(SANDBOX_IDENTITY);

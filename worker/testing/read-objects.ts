@@ -1,9 +1,10 @@
+// Reads Kubernetes objects from YAML and JSON files.
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseAllDocuments } from 'yaml';
-import { asSent } from '../../infra/primitives/json.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
+import { asSent } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 
 /** The file at `path`, or the YAML and JSON files directly in that directory, by name. */

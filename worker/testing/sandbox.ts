@@ -1,10 +1,13 @@
+// `startSandbox`: real control planes and a real Redis, with the webhooks, the watcher and the pool running in the
+// test's own process. It has no listener, and leaves signals to the test runner.
 import type { KubeObject } from '../../infra/kube/types.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { createLogger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import { memberOf } from '../fleet/members.ts';
-import { definitionsOf } from '../manager/loader/load-functions.ts';
+import { startWebhooks } from '../gateway/webhooks/role.ts';
+import { definitionsOf } from '../manager/loader.ts';
 import { openCluster } from '../manager/open-runtime.ts';
 import { readSettings } from '../manager/settings/setting.ts';
 import { POOL, WATCHER } from '../manager/settings/settings.ts';
@@ -20,10 +23,9 @@ import { unknownOption } from '../sdk/unknown-option.ts';
 import { startWatcher } from '../watcher/watcher.ts';
 import { type Admin, type AdminConnection, connectAdmin, isCrd } from './admin.ts';
 import { type ClusterFailure, FleetSettler } from './fleet-settler.ts';
-import { install, startSandboxWebhooks } from './install.ts';
-import { startServers } from './servers.ts';
+import { install, SANDBOX_WEBHOOKS } from './install.ts';
+import { startServers, Teardown } from './servers.ts';
 import type { SettleOptions } from './settler.ts';
-import { Teardown } from './teardown.ts';
 
 const OPTIONS = [
   'controllers',
@@ -97,14 +99,14 @@ export async function startSandbox<Name extends string = never>(
   }
 }
 
-/** Finds what it can before any server starts. */
+/** Throws for each mistake that can be found before a server starts. */
 function checkOptions(options: SandboxOptions): Definition[] {
   if (options?.controllers === undefined) throw new TypeError('Call startSandbox({ controllers: [...] })');
   const unknown = unknownOption(options, OPTIONS);
   if (unknown) throw new TypeError(`startSandbox: ${unknown}`);
   if (options.namespaces?.length === 0) throw new TypeError('namespaces is empty: leave it out for all');
-  const stranger = options.crds?.find((object) => !isCrd(object));
-  if (stranger) throw new TypeError(`crds holds a ${stranger.kind}: write other objects with sandbox.apply`);
+  const notCrd = options.crds?.find((object) => !isCrd(object));
+  if (notCrd) throw new TypeError(`crds holds a ${notCrd.kind}: write other objects with sandbox.apply`);
   for (const [name, cluster] of Object.entries(options.clusters ?? {})) {
     const wrong = [name, cluster.tenant ?? DEFAULT_TENANT].find((text): boolean => !isDnsLabel(text));
     const problem =
@@ -173,7 +175,7 @@ async function start(
     roles.push(role);
     teardown.add(() => role.stop());
   };
-  run(await startSandboxWebhooks(runtime, definitions));
+  run(await startWebhooks({ ...runtime, definitions }, SANDBOX_WEBHOOKS));
   run(startWatcher(runtime, settings));
   run(startPool(runtime, settings));
   const settler = new FleetSettler(runtime, [{ admin: home.client }, ...others], () =>

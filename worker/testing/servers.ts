@@ -1,3 +1,4 @@
+// Starts the control planes and the Redis of a sandbox, and stops them in reverse order.
 import type { RedisSettings } from '../../infra/redis/connection.ts';
 import {
   type ControlPlane,
@@ -5,8 +6,30 @@ import {
   startControlPlane,
 } from '../../infra/sandbox/control-plane.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { startPrivateRedis } from '../manager/private-redis.ts';
-import type { Teardown } from './teardown.ts';
+import { startPrivateRedis } from '../manager/open-runtime.ts';
+
+/** Collects the steps that undo a start-up. */
+export class Teardown {
+  private readonly steps: (() => unknown)[] = [];
+  private running: Promise<void> | undefined;
+
+  add(step: () => unknown): void {
+    this.steps.push(step);
+  }
+
+  /** Runs every step once, the last first, so that roles still have their servers while they finish. */
+  run(): Promise<void> {
+    return (this.running ??= this.runRemaining());
+  }
+
+  private async runRemaining(): Promise<void> {
+    try {
+      await this.steps.pop()?.();
+    } finally {
+      if (this.steps.length > 0) await this.runRemaining();
+    }
+  }
+}
 
 export interface Servers {
   plane: ControlPlane;
@@ -27,7 +50,7 @@ export async function startServers(
 ): Promise<Servers> {
   const onCrash = (error: Error): void => stop.abort(new Error(`The sandbox is broken: ${error.message}`));
   const start = { ...options, signal: stop.signal, onCrash };
-  // Or each plane would download them on a first run.
+  // Finding the programs first keeps each control plane from downloading its own copy on a first run.
   await findPrograms(['etcd', 'kube-apiserver', 'kubectl'], options.onProgress, stop.signal);
   const starts = Array.from({ length: 1 + memberCount }, async (_, index) => {
     const onProgress = index === 0 ? options.onProgress : undefined;
@@ -40,7 +63,7 @@ export async function startServers(
     teardown.add(() => plane.stop());
     return plane;
   });
-  // When one fails, the others must have reached the teardown.
+  // All starts must end before one's failure is thrown, so that the teardown knows every running plane.
   await Promise.allSettled(starts);
   const [plane, ...members] = await Promise.all(starts);
   const redis = await startPrivateRedis(start);

@@ -1,7 +1,17 @@
+// Text for a terminal. Whatever comes from a cluster goes through `harmless`, `renderTable` or `renderJson`, which
+// escape control characters.
 import { randomUUID } from 'node:crypto';
+import type { KubeObject } from '../../infra/kube/types.ts';
+import type { Mode } from '../model/cluster.ts';
 
 /** Controls, line separators, and the marks that change the direction of text. */
 const UNPRINTABLE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
+
+export const MODE_WORDS: Record<Mode, string> = {
+  active: 'active',
+  paused: 'paused',
+  observe: 'observe-only',
+};
 
 const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
 
@@ -57,4 +67,11 @@ export function shellWord(text: string): string {
 
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export function describeObject({
+  kind,
+  metadata: { namespace, name },
+}: Omit<KubeObject, 'apiVersion'>): string {
+  return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
 }

@@ -136,7 +136,7 @@ describe('dev', () => {
     await expect.poll(() => kubectl('get', 'configmaps', '-o', 'name'), { timeout: 15_000 }).toBe('');
 
     const sessionsIn = (processes: ProcessEntry[]) =>
-      processes.filter(({ command }) => /^\S+ \S+session-main\.js$/.test(command));
+      processes.filter(({ command }) => /^\S+ \S+dev\/session\.js$/.test(command));
     const atLast = await descendantsOf(dev.pid);
     expect([atFirst, atLast].map((processes) => sessionsIn(processes).length)).toEqual([1, 1]);
     process.kill(sessionsIn(atLast)[0]!.pid, 'SIGKILL');

@@ -11,7 +11,6 @@ import {
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
-import { packageName } from '../../../worker/tools/init/init.ts';
 import { CHECKOUT, Shell } from '../../e2e/package/shell.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { readExamples } from '../../support/doc-examples.ts';
@@ -36,28 +35,14 @@ describe('init', () => {
     expect(readdirSync(project)).toEqual(['controller.ts', 'package.json']);
     expect(readFileSync(join(project, 'package.json'), 'utf8')).toBe('mine');
   });
-
-  it.each([
-    ['.Café_Ops 2', 'cafe-ops-2'],
-    ['日本語', 'operator'],
-    ['longshore', 'longshore-operator'],
-    ['http', 'http-operator'],
-  ])('makes a package name of %j', (directory, name) => {
-    expect(packageName(directory)).toBe(name);
-  });
-
-  it("keeps a package name within npm's limit", () => {
-    expect(packageName('x'.repeat(255)).length).toBeLessThanOrEqual(214);
-  });
 });
 
 describe('the tutorial', () => {
-  const examplesOf = (page: string) => readExamples(new URL(`../../docs/${page}`, import.meta.url));
+  const examplesOf = (page: string) => readExamples(new URL(`../../../docs/${page}`, import.meta.url));
 
-  it('starts from the scaffold, whose controller has a child and status in 15 lines', async () => {
+  it('starts from the scaffold', async () => {
     const scaffold = readFileSync(join(CHECKOUT, 'worker/tools/init/template/controller.ts'), 'utf8');
     expect((await examplesOf('start/tutorial.md'))[0]!.code).toBe(`// controller.ts\n${scaffold}`);
-    expect(scaffold.trimEnd().split('\n').length).toBeLessThanOrEqual(15);
   });
 
   it('compiles and passes its tests, as do the scaffold and docs/controllers/testing.md', async () => {

@@ -3,6 +3,7 @@ import { promisify } from 'node:util';
 import {
   ClusterRole,
   ConfigMap,
+  CustomResourceDefinition,
   defineController,
   Role,
   RoleBinding,
@@ -11,13 +12,13 @@ import {
 } from 'longshore';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { parseAllDocuments } from 'yaml';
-import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
 import { createClient } from '../../../infra/kube/client.ts';
 import { readPem } from '../../../infra/kube/credential-files.ts';
+import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
 import { connectRedis } from '../../../infra/redis/connection.ts';
 import { ACCOUNT_LABEL } from '../../../worker/tools/onboarding/account.ts';
 import { addCluster } from '../../../worker/tools/onboarding/add.ts';
-import { ACCOUNT_ANNOTATION, CLUSTER_UID_ANNOTATION } from '../../../worker/tools/onboarding/proposal.ts';
+import { ACCOUNT_ANNOTATION, CLUSTER_UID_ANNOTATION } from '../../../worker/tools/onboarding/hub.ts';
 import note from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { type Onboarding, startOnboarding } from '../../support/onboarding.ts';
@@ -25,6 +26,7 @@ import { selfSigned } from '../../support/self-signed.ts';
 import { startTcpProxy } from '../../support/tcp-proxy.ts';
 
 const MODE = 'longshore.dev/mode';
+const NOTE_CRD = 'notes.test.longshore.dev';
 const HOUR = 3_600_000;
 
 let site: Onboarding;
@@ -55,7 +57,12 @@ describe('cluster', () => {
     const app = await rig.install([note], { fleet: { hub: true, allowedServers: '127.0.0.1' } });
     await app.start();
     const env = { LONGSHORE_SERVICE_ACCOUNT: app.name };
-    const add = ['cluster', 'add', 'shop/east', '--functions', NOTE_FUNCTION, '--mode=observe', '--crds'];
+    // The member must lack both the CRD and the account's namespace, whichever tests ran before.
+    const noteCrd = () => member.admin.get(CustomResourceDefinition, NOTE_CRD);
+    if (await noteCrd()) await member.admin.delete(CustomResourceDefinition, NOTE_CRD);
+    await expect.poll(noteCrd).toBeUndefined();
+    const options = ['--functions', NOTE_FUNCTION, '--mode=observe', '--crds', '--account-namespace=rollout'];
+    const add = ['cluster', 'add', 'shop/east', ...options];
 
     const dry = await cli([...add, '--dry-run'], env);
     const objects = parseAllDocuments(dry.stdout).map((document) => document.toJS());
@@ -84,7 +91,7 @@ describe('cluster', () => {
     expect(await statusWith(first.token, 'configmaps')).toBe(200);
     const { changes } = await site.add('shop/east');
     expect(changes.join('\n')).toContain(
-      `deleted Secret longshore-system/${first.annotations['onboarding.longshore.dev/token-secret']}`,
+      `deleted Secret rollout/${first.annotations['onboarding.longshore.dev/token-secret']}`,
     );
     await notes.converge('second', 'rotated');
     expect(app.logs.filter(({ level }) => ['warn', 'error'].includes(level))).toEqual([]);
@@ -100,7 +107,7 @@ describe('cluster', () => {
 
     const { stdout } = await cli(['cluster', 'remove', 'shop/east']);
     expect([await registered('shop/east'), await notes.copyOf('first')]).toEqual([undefined, 'hello']);
-    expect(await madeFor(account)).toContain('ServiceAccount longshore-system');
+    expect(await madeFor(account)).toContain('ServiceAccount rollout');
     const [, revoke] = /kubectl --context MEMBER (.*)/.exec(stdout)!;
     const { kubectl, kubeconfig, directory } = member.plane;
     await promisify(execFile)(kubectl, revoke!.split(' '), {
@@ -326,11 +333,9 @@ describe('doctor', () => {
       server: 'https://127.0.0.2:1',
     });
     await app.stop();
-    const crd = 'notes.test.longshore.dev';
-    const crds = { apiVersion: 'apiextensions.k8s.io/v1', kind: 'CustomResourceDefinition' };
-    const outdated = await rig.admin.get(crds, crd);
+    const outdated = await rig.admin.get(CustomResourceDefinition, NOTE_CRD);
     delete outdated.spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.wait;
-    await rig.admin.patch(crds, crd, { spec: outdated.spec });
+    await rig.admin.patch(CustomResourceDefinition, NOTE_CRD, { spec: outdated.spec });
     const revisions = () =>
       Promise.all(
         [rig, member].map(async ({ admin }) => (await admin.request('GET', '/api/v1/secrets?limit=1')).items),
@@ -384,12 +389,14 @@ describe('doctor', () => {
     const redis = connectRedis(app.runtime.redis, 'queue', app.runtime.log);
     await redis.hset(`${app.name}:{old}:meta`, 'layout', '0');
     await redis.config('SET', 'maxmemory-policy', 'allkeys-lru');
-    redis.disconnect();
     const [unsound, down, wrong] = await Promise.all([
       cli(['doctor'], env),
       cli(['doctor'], { ...env, REDIS_URL: `unix://${rig.redis.directory}/absent.sock` }),
       cli(['doctor', '--timeout=soon']),
-    ]);
+    ]).finally(async () => {
+      await redis.config('SET', 'maxmemory-policy', 'noeviction');
+      redis.disconnect();
+    });
     expect([unsound.code, down.code, wrong.code]).toEqual([1, 1, 2]);
     expect(unsound.stdout).toMatch(/WARNING +settings +.*allkeys-lru[^]*ERROR +layout .*layout 0/);
     expect(unsound.stdout).toMatch(

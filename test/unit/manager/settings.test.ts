@@ -6,12 +6,13 @@ import fc from 'fast-check';
 import { afterAll, describe, expect, it } from 'vitest';
 import { describeRedis } from '../../../infra/redis/settings.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
-import { type Env, type Given, readSettings } from '../../../worker/manager/settings/setting.ts';
+import { type Given, readSettings } from '../../../worker/manager/settings/setting.ts';
 import { FUNCTIONS, LISTENER, LOG, POOL, WATCHER } from '../../../worker/manager/settings/settings.ts';
+import type { Environment } from '../../../worker/sdk/parsers.ts';
 
-const read = (env: Env, given: Given = {}) =>
+const read = (env: Environment, given: Given = {}) =>
   readSettings({ ...FUNCTIONS, ...WATCHER, ...POOL, ...LISTENER, ...LOG }, given, env);
-const redis = (env: Env) => readRedisSettings({}, env)!;
+const redis = (env: Environment) => readRedisSettings({}, env)!;
 
 function errorOf(action: () => unknown): string {
   try {
@@ -144,7 +145,7 @@ describe('Redis settings', () => {
     expect(redis(env).options.tls).toEqual({ ca: pem });
   });
 
-  it.each<[Env, string]>([
+  it.each<[Environment, string]>([
     [{ REDIS_URL: 'cache:6379' }, '--redis (REDIS_URL) must start with redis://'],
     [{ REDIS_URL: 'redis://' }, 'has no host'],
     [{ REDIS_URL: 'redis://cache/one' }, 'database that is not a number'],

@@ -1,5 +1,4 @@
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
 import {
   ConfigMap,
   type Controller,
@@ -13,7 +12,8 @@ import {
   Secret,
   Service,
 } from 'longshore';
-import { type Grant, policyRules } from '../../../worker/manifests/policy-rules.ts';
+import { expect, test } from 'vitest';
+import { policyRules, type RbacGrant } from '../../../worker/manifests/policy-rules.ts';
 import { rbacOf } from '../../../worker/manifests/rbac.ts';
 
 const app = defineController({
@@ -91,7 +91,7 @@ test('merged rules allow exactly the grants, in any order', () => {
   const property = fc.property(
     fc.array(request, { maxLength: 25, size: 'max' }),
     request,
-    (grants: Grant[], asked) => {
+    (grants: RbacGrant[], asked) => {
       const rules = policyRules(grants);
       const granted = grants.some(
         ({ group, resource, verb, name = asked.name }) =>

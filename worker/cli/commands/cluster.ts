@@ -1,57 +1,57 @@
-import { createClient } from '../../../infra/kube/client.ts';
-import { connectCluster, findClusterConfig, kubeconfigPaths } from '../../../infra/kube/connect.ts';
-import { readKubeconfig } from '../../../infra/kube/kubeconfig.ts';
-import { listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
-import { poolSecretName, TYPE_LABEL } from '../../fleet/cluster-secret.ts';
+// The `cluster` commands: their operands and what they print. They work directly on the hub, with the user's own
+// access, and so need no running Longshore.
+import { readMode } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
-import { loadFunctions } from '../../manager/loader/load-functions.ts';
-import { quote } from '../../manager/settings/parsers.ts';
+import { loadFunctions } from '../../manager/loader.ts';
 import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
 import { FUNCTIONS } from '../../manager/settings/settings.ts';
 import type { ClusterRef, Mode } from '../../model/cluster.ts';
-import { VERSION } from '../../model/release.ts';
-import { Secret } from '../../sdk/builtin.ts';
-import { addCluster, previewCluster } from '../../tools/onboarding/add.ts';
+import { quote } from '../../sdk/parsers.ts';
+import { revokeCommand } from '../../tools/onboarding/account.ts';
 import {
-  awaitUptake,
-  formatAdded,
-  formatPreview,
-  formatRemoved,
-  MODE_WORDS,
-} from '../../tools/onboarding/outcome.ts';
-import { ACCOUNT_ANNOTATION } from '../../tools/onboarding/proposal.ts';
+  addCluster,
+  type AddPreview,
+  type AddResult,
+  openMember,
+  previewCluster,
+} from '../../tools/onboarding/add.ts';
 import {
+  describeExpiry,
+  describePermissions,
+  grantsOf,
+  rulesOf,
+} from '../../tools/onboarding/credentials.ts';
+import {
+  type Acceptance,
+  ACCOUNT_ANNOTATION,
+  awaitAcceptance,
   type Hub,
-  readRecords,
+  mayBeContext,
+  openHub,
+  type PoolCredentials,
   readRegistered,
-  type Registered,
+  type RegisteredCluster,
+  removeCluster,
   writeMode,
-} from '../../tools/onboarding/registrations.ts';
-import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../../tools/onboarding/settings.ts';
-import { harmless, print, renderJson, renderTable } from '../../tools/output.ts';
+} from '../../tools/onboarding/hub.ts';
+import type { AddProposal, AddRequest } from '../../tools/onboarding/proposal.ts';
+import { describeObject, harmless, MODE_WORDS, print, renderJson, renderTable } from '../../tools/output.ts';
+import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../../tools/settings.ts';
+import { toYaml } from '../../tools/yaml.ts';
 import { clusterName } from '../api-selection.ts';
 
-const userAgent = `longshore/${VERSION}`;
+const READS = ['get', 'list', 'watch'];
 
 export async function add(given: Given, [name = '']: string[]): Promise<number> {
   const settings = readSettings(CLUSTER_ADD, given, process.env);
   const ref = refOf(name, settings);
-  // As the installation loads them: its WATCH_NAMESPACE is the hub's, and --namespaces here is the member's.
+  // The functions are loaded as the installation loads them, with the hub's WATCH_NAMESPACE. The flag --namespaces
+  // confines only the member.
   const { definitions } = await loadFunctions(
     readSettings(FUNCTIONS, { functions: settings.functions }, process.env),
   );
   const hub = await openHub(settings);
-  const { memberKubeconfig, memberContext = memberKubeconfig ? undefined : ref.name } = settings;
-  const config = await findClusterConfig({
-    kubeconfig: memberKubeconfig ?? settings.kubeconfig,
-    context: memberContext,
-  }).catch((error: unknown) => {
-    throw new Error(`${messageOf(error)}. Name the member with --member-context or --member-kubeconfig`, {
-      cause: error,
-    });
-  });
-  const member = { config, client: await createClient(config, { userAgent }) };
+  const member = await openMember(ref, settings);
   const request = { ...settings, ref, definitions };
   if (settings.dryRun) {
     await print(formatPreview(await previewCluster(hub, member, request)));
@@ -60,9 +60,9 @@ export async function add(given: Given, [name = '']: string[]): Promise<number> 
   const added = await addCluster(hub, member, request);
   await show(formatAdded(request, added));
   if (settings.pool) return 0;
-  const { text, isRefused } = await awaitUptake(hub, ref, added);
-  await show(text);
-  return isRefused ? 1 : 0;
+  const acceptance = await awaitAcceptance(hub, ref, added.secret);
+  await show(formatAcceptance(ref, acceptance));
+  return acceptance?.problem && !acceptance.isMember ? 1 : 0;
 }
 
 export async function list(given: Given): Promise<void> {
@@ -91,7 +91,7 @@ export function modeSetter(mode: Mode): (given: Given, operands: string[]) => Pr
     const hub = await openHub(settings);
     const cluster = await findNamed(hub, name, settings);
     const ref = cluster?.ref ?? refOf(name, settings);
-    if (!cluster && !(await mayBeContext(hub, ref, settings))) throw notRegistered(name);
+    if (!cluster && !(await mayBeContext(hub, ref, settings.kubeconfig))) throw notRegistered(name);
     await writeMode(hub, cluster ?? { ref, secret: undefined }, mode);
     await show(`${refText(ref)} is ${cluster?.mode === mode ? 'still' : 'now'} ${MODE_WORDS[mode]}.\n`);
     if (!cluster)
@@ -104,39 +104,7 @@ export async function remove(given: Given, [name = '']: string[]): Promise<void>
   const hub = await openHub(settings);
   const cluster = await findNamed(hub, name, settings);
   if (!cluster) throw notRegistered(name);
-  const { ref } = cluster;
-  if (cluster.source !== 'longshore') {
-    const owner = { kubeconfig: "Longshore's kubeconfig", capi: 'Cluster API', argocd: 'Argo CD' }[
-      cluster.source
-    ];
-    throw new Error(`${refText(ref)} comes from ${owner}. Remove it there, or pause it`);
-  }
-  const pools = await listAll(hub.client, {
-    type: Secret,
-    labelSelector: `${TYPE_LABEL}=pool-credentials`,
-    fieldSelector: `metadata.name=${poolSecretName(ref)}`,
-    metadataOnly: true,
-  }).catch(unlessForbidden);
-  const body = { preconditions: { uid: cluster.secret?.metadata.uid } };
-  await hub.client.request({ method: 'DELETE', type: Secret, namespace: ref.tenant, name: ref.name, body });
-  const left = (pools ?? []).map(({ metadata }) => ({
-    secret: `${metadata.namespace}/${metadata.name}`,
-    account: metadata.annotations?.[ACCOUNT_ANNOTATION],
-  }));
-  await show(formatRemoved(cluster, left));
-}
-
-async function openHub({
-  kubeconfig,
-  context,
-  systemNamespace,
-  serviceAccount,
-}: Values<typeof HUB>): Promise<Hub> {
-  return {
-    client: await connectCluster({ kubeconfig, context, userAgent }),
-    systemNamespace,
-    serviceAccount,
-  };
+  await show(formatRemoved(cluster, await removeCluster(hub, cluster)));
 }
 
 function refOf(operand: string, settings: Values<typeof HUB>): ClusterRef {
@@ -149,23 +117,13 @@ async function findNamed(
   hub: Hub,
   operand: string,
   settings: Values<typeof HUB>,
-): Promise<Registered | undefined> {
+): Promise<RegisteredCluster | undefined> {
   const { tenant, cluster: name } = clusterName(operand, settings.tenant);
   const found = (await readRegistered(hub, tenant)).filter(({ ref }) => ref.name === name);
   const matches = [...new Set(found.map(({ ref }) => refText(ref)))];
   if (matches.length > 1)
     throw new Error(`Several tenants have that cluster. Name one of: ${matches.join(', ')}`);
   return found[0];
-}
-
-/** Where no record names the kubeconfig's clusters, as before the first start, a likely name is taken on trust. */
-async function mayBeContext(
-  hub: Hub,
-  { tenant, name }: ClusterRef,
-  { kubeconfig }: Values<typeof HUB>,
-): Promise<boolean> {
-  if (tenant !== hub.systemNamespace || (await readRecords(hub)).length > 0) return false;
-  return name === 'hub' || (await readKubeconfig(kubeconfigPaths(kubeconfig)))?.contexts.has(name) === true;
 }
 
 function notRegistered(name: string): Error {
@@ -175,4 +133,95 @@ function notRegistered(name: string): Error {
 /** Some of the text comes from Secrets that a tenant can edit. */
 function show(text: string): Promise<void> {
   return print(text.split('\n').map(harmless).join('\n'));
+}
+
+function formatPreview({ proposal, inMember, inHub, warnings }: AddPreview): string {
+  const { account, rbac, spec, endpoint, registration } = proposal;
+  const documents = (objects: object[]): string[] =>
+    objects.map((object) => `---\n${toYaml(object).trimEnd()}`);
+  const lifetime =
+    spec.tokenLifetime === 'never' ? 'never expires' : describeExpiry(Date.now() + spec.tokenLifetime);
+  const login = registration.profile ? 'no credential' : `a new token that ${lifetime}`;
+  return lines([
+    '# A dry run: nothing was changed. In the member:',
+    ...documents(inMember),
+    ...account
+      .surplus(rbac)
+      .map(({ type, metadata }) => `# Deleted: ${describeObject({ kind: type.kind, metadata })}`),
+    `# In the hub, with a kubeconfig that has ${endpoint.server} and ${login}:`,
+    ...documents([inHub]),
+    ...[...warnings, ...reachWarnings(proposal)].map((warning) => `# Warning: ${warning}`),
+  ]);
+}
+
+function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult): string {
+  const { proposal, secret, token, previousBoundSecret, changes, warnings } = added;
+  const { account, spec, endpoint, previous, isMoving, registration } = proposal;
+  const { mode } = readMode(secret.metadata);
+  const scope = spec.namespaces ? `in ${spec.namespaces.join(', ')}` : 'in all namespaces';
+  const verb = isMoving ? 'Moved' : previous ? 'Updated' : 'Registered';
+  const lifetime = token?.expiresAt
+    ? `${describeExpiry(token.expiresAt)}. Nothing renews it: run this command again before then`
+    : 'never expires. Run this command again to rotate it';
+  const oldAccount = previous?.metadata.annotations?.[ACCOUNT_ANNOTATION];
+  const isAbandoned =
+    oldAccount && (isMoving || oldAccount !== secret.metadata.annotations?.[ACCOUNT_ANNOTATION]);
+  const resume = `\`longshore cluster resume ${refText(ref)}\``;
+  return lines([
+    ...(changes.length > 0 ? ['In the member:', ...changes.map((change) => `  ${change}`), ''] : []),
+    pool
+      ? `${verb} the credentials of the pool ${pool} for ${refText(ref)}, ${scope}.`
+      : `${verb} ${refText(ref)} at ${endpoint.server}: ${MODE_WORDS[mode]}, ${scope}.`,
+    wanted &&
+      wanted !== mode &&
+      '--mode is for a new cluster. Use `longshore cluster pause`, `observe` or `resume`.',
+    !pool && mode !== 'active' && `Nothing is written to it until ${resume}.`,
+    token ? `The token works, and ${lifetime}.` : `It logs in with the profile ${registration.profile}.`,
+    previousBoundSecret &&
+      'The previous token stays valid until the next run. To revoke it now:\n' +
+        `  kubectl --context MEMBER -n ${account.ref.namespace} delete secret ${previousBoundSecret}`,
+    isAbandoned &&
+      `The earlier account is left as it was. To revoke it:\n  ${revokeCommand([oldAccount.split('/').at(-1)!])}`,
+    ...[...warnings, ...reachWarnings(proposal)].map((warning) => `Warning: ${warning}.`),
+  ]);
+}
+
+function formatAcceptance(ref: ClusterRef, acceptance: Acceptance | undefined): string {
+  if (!acceptance) return 'No running Longshore has confirmed it. `longshore doctor --hub` checks it.\n';
+  const { isNew, isMember, problem } = acceptance;
+  if (!problem) return isNew ? 'Longshore has taken it up.\n' : '';
+  if (isMember) return `Longshore reports: ${problem}.\n`;
+  return `Longshore refuses it: ${problem}. Correct that, or run \`longshore cluster remove ${refText(ref)}\`.\n`;
+}
+
+function formatRemoved({ ref, secret }: RegisteredCluster, pools: PoolCredentials[]): string {
+  const accounts = [
+    secret?.metadata.annotations?.[ACCOUNT_ANNOTATION],
+    ...pools.map(({ account }) => account),
+  ].flatMap((account) => account ?? []);
+  const names = accounts.map((account) => account.split('/').at(-1)!);
+  return lines([
+    `Removed ${refText(ref)}. Nothing was deleted in the cluster.`,
+    'What the functions made stays there, with its CRDs and finalizers, and is no longer kept up.',
+    accounts.length > 0
+      ? `Its credentials still work: ServiceAccount ${accounts.join(', ')}. To revoke them:\n  ${revokeCommand(names)}`
+      : 'Its credentials still work. They were not made by `cluster add`, so revoke them where they were issued.',
+    ...pools.map((pool) => `A pool's credentials for it are still in the hub: Secret ${pool.secret}.`),
+  ]);
+}
+
+/** A confined account that can still change something outside its namespaces should not come as a surprise. */
+function reachWarnings({ spec, rbac }: AddProposal): string[] {
+  const clusterWide = rbac.filter(({ metadata }) => spec.namespaces && !metadata.namespace).flatMap(rulesOf);
+  const writes = grantsOf(clusterWide).filter(
+    ({ verb, resource }) => !READS.includes(verb) && !resource.includes('/'),
+  );
+  const described = describePermissions(writes.map((grant) => ({ ...grant, namespace: undefined })));
+  return described.length > 0
+    ? [`The functions need more than those namespaces: ${described.join('; ')}`]
+    : [];
+}
+
+function lines(parts: (string | false | undefined)[]): string {
+  return parts.flatMap((part) => (typeof part === 'string' ? `${part}\n` : [])).join('');
 }

@@ -1,5 +1,6 @@
+// The `manifests` commands, which print YAML generated from the functions' definitions. They contact no cluster.
 import { readPublishedBundle } from '../../gateway/certificates/files.ts';
-import { loadFunctions } from '../../manager/loader/load-functions.ts';
+import { loadFunctions } from '../../manager/loader.ts';
 import { checkFleetSettings, hubAccessOf } from '../../manager/settings/fleet.ts';
 import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
 import { FUNCTIONS } from '../../manager/settings/settings.ts';
@@ -10,7 +11,7 @@ import { rbacOf } from '../../manifests/rbac.ts';
 import { configurationsOf, converts, registeredCrd, type Registration } from '../../manifests/webhooks.ts';
 import { print } from '../../tools/output.ts';
 import { toYaml } from '../../tools/yaml.ts';
-import { PERMISSIONS, REGISTRATION } from '../command-settings.ts';
+import { PERMISSIONS, REGISTRATION } from '../settings.ts';
 
 export async function crds(given: Given): Promise<void> {
   const settings = readSettings(REGISTRATION, given, process.env);
@@ -56,7 +57,7 @@ export async function values(given: Given): Promise<void> {
   await print(toYaml(chartValuesOf(entries, settings.namespaces !== undefined)));
 }
 
-/** Only the user's own CA is printed. Any other is injected, and a GitOps tool would fight the injector for it. */
+/** Prints only the user's own CA. Any other is injected later, and a GitOps tool would keep reverting it. */
 async function registrationOf(settings: Values<typeof REGISTRATION>, user: string): Promise<Registration> {
   const { webhookCertDir: directory, webhookCertManager: certManager } = settings;
   const address = addressOf(settings);

@@ -1,25 +1,14 @@
-import { logUnhandledRejections } from '../../manager/lifetime.ts';
-import { loadFunctions } from '../../manager/loader/load-functions.ts';
-import { awaitFleet, openFleet, openLog } from '../../manager/open-runtime.ts';
-import { isFleet } from '../../manager/settings/fleet.ts';
+// `plan`: prints what the functions would change, as a diff or as JSON. No value of a Secret is printed.
 import { type Given, readSettings } from '../../manager/settings/setting.ts';
-import { plan as makePlan } from '../../reconcile/plan.ts';
 import { print } from '../../tools/output.ts';
-import { PLAN } from '../command-settings.ts';
+import { makePlan } from '../../tools/plan.ts';
 import { renderDiff, renderPlanJson } from '../plan-output.ts';
+import { PLAN } from '../settings.ts';
 
 /** Exits like `kubectl diff`: 0 for no change, 1 for changes, 2 for an error. */
 export async function plan(given: Given): Promise<number> {
   const settings = readSettings(PLAN, given, process.env);
-  const log = await openLog(settings);
-  logUnhandledRejections(log);
-  const loaded = await loadFunctions(settings);
-  const controllers = loaded.controllers.map(({ controller }) => controller);
-  const fleet = await openFleet(settings, { ...loaded, log, isBrief: true });
-  const result = await awaitFleet(fleet)
-    .then(() => makePlan({ controllers, cluster: fleet.home, log, ...(isFleet(settings) && { fleet }) }))
-    .finally(() => fleet.close());
-
+  const result = await makePlan(settings);
   const inColour = process.stdout.isTTY && !process.env.NO_COLOR;
   await print(settings.output === 'json' ? renderPlanJson(result) : renderDiff(result, inColour));
   if (result.failures.length > 0) return 2;

@@ -1,9 +1,19 @@
-import type { ClusterList, FailingKey, KeyReport, ObservedPage, Summary } from '../../gateway/api/schemas.ts';
-import { STATUS } from '../../manager/settings/api.ts';
+// `status` and `requeue`, which ask a running Longshore through its API. Text from a cluster is escaped before it
+// reaches the terminal.
+import type { Requeue } from '../../gateway/api/requests.ts';
+import type {
+  ClusterList,
+  FailingKey,
+  KeyReport,
+  ObservedPage,
+  Requeued,
+  Summary,
+} from '../../gateway/api/schemas.ts';
 import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
 import { counted, harmless, print, renderJson } from '../../tools/output.ts';
 import { type CallApi, type CallOptions, connectApi } from '../api-client.ts';
 import { type ClusterName, clusterName, findCluster, namedKey, pathOf } from '../api-selection.ts';
+import { REQUEUE, STATUS } from '../settings.ts';
 import {
   renderCluster,
   renderFailing,
@@ -15,26 +25,26 @@ import {
 
 const PAGE_SIZE = '500';
 
-interface Finding {
+interface StatusView {
   json: unknown;
   text: string;
-  isWell: boolean;
+  isHealthy: boolean;
 }
 
-/** Exits 0 if all that it shows is well, and 1 if not. */
+/** Exits 0 if all that it shows is healthy, and 1 if not. */
 export async function status(given: Given, [cluster, key]: string[]): Promise<number> {
   const settings = readSettings(STATUS, given, process.env);
   const show = chooseView(settings, clusterName(cluster, settings.tenant), key);
-  const { json, text, isWell } = await show(await connectApi(settings));
+  const { json, text, isHealthy } = await show(await connectApi(settings));
   await print(settings.output === 'json' ? renderJson(json) : text);
-  return isWell ? 0 : 1;
+  return isHealthy ? 0 : 1;
 }
 
 function chooseView(
   { failing, observed, controller }: Values<typeof STATUS>,
   where: ClusterName,
   key: string | undefined,
-): (call: CallApi) => Promise<Finding> {
+): (call: CallApi) => Promise<StatusView> {
   if ([failing, observed, key].filter(Boolean).length > 1) {
     throw new Error('Give only one of a key, --failing and --observed');
   }
@@ -50,7 +60,7 @@ function redisNote({ redisProblem }: ClusterList): string {
   return redisProblem ? `\nHealth is unknown: ${harmless(redisProblem)}\n` : '';
 }
 
-async function showFleet(call: CallApi, { tenant }: ClusterName): Promise<Finding> {
+async function showFleet(call: CallApi, { tenant }: ClusterName): Promise<StatusView> {
   const list = await call<ClusterList>('GET', '/clusters', { query: { tenant } });
   const summary = await call<Summary>('GET', '/summary', { query: { tenant } });
   const { clusters, health, watchers, workers } = summary;
@@ -58,29 +68,29 @@ async function showFleet(call: CallApi, { tenant }: ClusterName): Promise<Findin
   return {
     json: { ...list, summary },
     text: renderFleet(list.items) + (redisNote(list) || footer),
-    isWell: !list.redisProblem && list.items.every((cluster) => cluster.health === 'healthy'),
+    isHealthy: !list.redisProblem && list.items.every((cluster) => cluster.health === 'healthy'),
   };
 }
 
-async function showCluster(call: CallApi, where: ClusterName): Promise<Finding> {
+async function showCluster(call: CallApi, where: ClusterName): Promise<StatusView> {
   const { found, ...list } = await findCluster(call, where);
-  return { json: found, text: renderCluster(found) + redisNote(list), isWell: found.health === 'healthy' };
+  return { json: found, text: renderCluster(found) + redisNote(list), isHealthy: found.health === 'healthy' };
 }
 
 async function showFailing(
   call: CallApi,
   where: ClusterName,
   controller: string | undefined,
-): Promise<Finding> {
+): Promise<StatusView> {
   const items = await everyPage<FailingKey>(call, '/failing', { ...where, controller });
-  return { json: { items }, text: renderFailing(items), isWell: items.length === 0 };
+  return { json: { items }, text: renderFailing(items), isHealthy: items.length === 0 };
 }
 
 async function showObserved(
   call: CallApi,
   where: ClusterName,
   controller: string | undefined,
-): Promise<Finding> {
+): Promise<StatusView> {
   const { found } = await findCluster(call, where);
   const items = await everyPage<ObservedPage['items'][number]>(call, `${pathOf(found)}/observed`, {
     controller,
@@ -89,7 +99,7 @@ async function showObserved(
   return {
     json: { items, incomplete },
     text: renderObserved(found, items),
-    isWell: items.length === 0 && !incomplete,
+    isHealthy: items.length === 0 && !incomplete,
   };
 }
 
@@ -98,11 +108,11 @@ async function showKey(
   where: ClusterName,
   key: string,
   controller: string | undefined,
-): Promise<Finding> {
+): Promise<StatusView> {
   const { found } = await findCluster(call, where);
   const query = await namedKey(call, where, key, controller);
   const report = await call<KeyReport>('GET', `${pathOf(found)}/key`, { query });
-  return { json: report, text: renderKey(report), isWell: !report.failure && report.exists !== false };
+  return { json: report, text: renderKey(report), isHealthy: !report.failure && report.exists !== false };
 }
 
 async function everyPage<Item>(call: CallApi, path: string, query: CallOptions['query']): Promise<Item[]> {
@@ -116,4 +126,25 @@ async function everyPage<Item>(call: CallApi, path: string, query: CallOptions['
     cursor = page.next ?? undefined;
   } while (cursor);
   return items;
+}
+
+export async function requeue(given: Given, [cluster, key]: string[]): Promise<void> {
+  const settings = readSettings(REQUEUE, given, process.env);
+  const { controller, failing } = settings;
+  // An empty variable in a script must not widen the request.
+  if (cluster === '' || key === '') throw new Error('The cluster or the key is empty');
+  if (!cluster && !failing) throw new Error('Name a cluster, or give --failing');
+  if (key && failing) throw new Error('Give a key or --failing, not both');
+  const call = await connectApi(settings);
+  const where = clusterName(cluster, settings.tenant);
+  const what = key ? await namedKey(call, where, key, controller) : { controller, failing };
+  const result = await call<Requeued>('POST', '/requeue', { body: { ...where, ...what } satisfies Requeue });
+  await print(settings.output === 'json' ? renderJson(result) : renderRequeued(result));
+}
+
+function renderRequeued({ clusters, keys, controllers, paused }: Requeued): string {
+  if (keys + controllers === 0) return 'Nothing to requeue.\n';
+  const what = controllers > 0 ? `every key of ${counted(controllers, 'controller')}` : counted(keys, 'key');
+  const note = paused > 0 ? ` Nothing runs in ${counted(paused, 'paused cluster')} until a resume.` : '';
+  return `Requeued ${what} in ${counted(clusters, 'cluster')}.${note}\n`;
 }

@@ -1,6 +1,7 @@
-import { boolean, serverUrl, verbatim } from './parsers.ts';
+// The settings of the HTTP API, for the processes that serve it and for the commands that call it.
+import { serverUrl, verbatim } from '../../sdk/parsers.ts';
 import type { SettingTable } from './setting.ts';
-import { DEFAULT_LISTEN, TABLE_OUTPUT } from './settings.ts';
+import { DEFAULT_LISTEN } from './settings.ts';
 
 const SHORTEST_TOKEN = 16;
 /** What can follow `Bearer` in a header. */
@@ -59,46 +60,6 @@ export const API_CLIENT = {
     help: "the bearer token: the administrator's, or one from the hub",
     parse: bearerToken,
   },
-} satisfies SettingTable;
-
-const SELECTION = {
-  tenant: {
-    flag: '--tenant <namespace>',
-    variable: 'LONGSHORE_TENANT',
-    help: "only this tenant's clusters",
-    parse: verbatim,
-  },
-  controller: {
-    flag: '--controller <name>',
-    variable: 'LONGSHORE_CONTROLLER',
-    help: "only this controller's keys",
-    parse: verbatim,
-  },
-  ...TABLE_OUTPUT,
-} satisfies SettingTable;
-
-const failing = {
-  flag: '--failing',
-  variable: 'LONGSHORE_FAILING',
-  parse: boolean,
-};
-
-export const STATUS = {
-  failing: { ...failing, help: 'list the failing keys, with their last errors' },
-  observed: {
-    flag: '--observed',
-    variable: 'LONGSHORE_OBSERVED',
-    help: 'list what an observed cluster would change',
-    parse: boolean,
-  },
-  ...SELECTION,
-  ...API_CLIENT,
-} satisfies SettingTable;
-
-export const REQUEUE = {
-  failing: { ...failing, help: 'only the keys whose last run failed' },
-  ...SELECTION,
-  ...API_CLIENT,
 } satisfies SettingTable;
 
 /** Trims what a file or a Secret may add. No message repeats the token. */

@@ -1,11 +1,12 @@
+// The settings that say which clusters a process works for, and the checks of their combinations.
 import { FLEET_LIMITS } from '../../../infra/kube/throttle.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { parseSelector } from '../../fleet/selector-text.ts';
-import type { HubAccess } from '../../manifests/hub-needs.ts';
+import type { HubAccess } from '../../manifests/rbac.ts';
+import { boolean, commaList, dnsLabel, integer, oneOf, quote, refuse, verbatim } from '../../sdk/parsers.ts';
 import type { LabelSelector } from '../../sdk/selector.ts';
-import { boolean, commaList, dnsLabel, integer, oneOf, quote, verbatim } from './parsers.ts';
 import { nameOf, type SettingTable, type Values } from './setting.ts';
-import { IDENTITY } from './settings.ts';
+import { type CLUSTER, type FUNCTIONS, IDENTITY } from './settings.ts';
 
 export const FLEET = {
   hub: {
@@ -93,17 +94,11 @@ export const FLEET = {
   ...IDENTITY,
 } satisfies SettingTable;
 
-/** For `manifests rbac`. */
-export const RBAC_TARGET = {
-  member: {
-    flag: '--member',
-    variable: 'LONGSHORE_MEMBER',
-    help: 'print what Longshore needs in a member of a fleet, in place of its own cluster',
-    parse: boolean,
-  },
-} satisfies SettingTable;
-
 export type FleetSettings = Partial<Values<typeof FLEET>>;
+
+/** All that says which clusters a process works for, and how it reaches them. */
+export type ClusterSettings = Partial<Values<typeof CLUSTER & Pick<typeof FUNCTIONS, 'namespaces'>>> &
+  FleetSettings;
 
 export function isFleet({ hub, allContexts }: FleetSettings): boolean {
   return Boolean(hub || allContexts);
@@ -142,7 +137,7 @@ function enableRules(text: string): Map<string, LabelSelector> {
   for (const rule of text.split(/[;\n]/).filter((each) => each.trim())) {
     const colon = rule.lastIndexOf(':');
     const name = rule.slice(0, Math.max(colon, 0)).trim();
-    if (!name) throw new Error(`must be NAME:SELECTOR, such as rbac:env=prod, not ${quote(rule.trim())}`);
+    if (!name) refuse('NAME:SELECTOR, such as rbac:env=prod', rule.trim());
     if (rules.has(name)) throw new Error(`has two rules for ${quote(name)}`);
     try {
       rules.set(name, parseSelector(rule.slice(colon + 1)));

@@ -1,3 +1,4 @@
+// The settings that name a Redis: one server, Sentinels or a Cluster. No error repeats a password.
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import type { RedisSettings } from '../../../infra/redis/connection.ts';
@@ -10,8 +11,17 @@ import {
   type Topology,
 } from '../../../infra/redis/settings.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { boolean, commaList, integer, matching, quote, verbatim } from './parsers.ts';
-import { type Env, type Given, nameOf, readSettings, type SettingTable, type Values } from './setting.ts';
+import {
+  boolean,
+  commaList,
+  type Environment,
+  integer,
+  matching,
+  type Parser,
+  quote,
+  verbatim,
+} from '../../sdk/parsers.ts';
+import { type Given, nameOf, readSettings, type SettingTable, type Values } from './setting.ts';
 
 export const REDIS = {
   redis: {
@@ -99,7 +109,7 @@ export const REDIS = {
 type RedisValues = Values<typeof REDIS>;
 
 /** Undefined when no Redis is named. */
-export function readRedisSettings(given: Given, env: Env): RedisSettings | undefined {
+export function readRedisSettings(given: Given, env: Environment): RedisSettings | undefined {
   const values = readSettings(REDIS, given, env);
   const topology = topologyOf(values);
   if (!topology) return undefined;
@@ -117,7 +127,7 @@ export function readRedisSettings(given: Given, env: Env): RedisSettings | undef
 }
 
 /** `reason` says why this command cannot do without one. */
-export function requireRedisSettings(given: Given, env: Env, reason: string): RedisSettings {
+export function requireRedisSettings(given: Given, env: Environment, reason: string): RedisSettings {
   const settings = readRedisSettings(given, env);
   if (settings) return settings;
   const [url, sentinels, cluster] = [REDIS.redis, REDIS.redisSentinels, REDIS.redisClusterNodes].map(nameOf);
@@ -152,7 +162,7 @@ function tlsOf(values: RedisValues): RedisAccess['tls'] {
   return isImplied || values.redisTls ? { ca, cert, key } : undefined;
 }
 
-function nodeList(defaultPort: number): (text: string) => NodeAddress[] {
+function nodeList(defaultPort: number): Parser<NodeAddress[]> {
   return (text) =>
     commaList(text, 'server').map((entry, index) => {
       try {
@@ -164,7 +174,7 @@ function nodeList(defaultPort: number): (text: string) => NodeAddress[] {
     });
 }
 
-function pemFile(what: string, check: (pem: string) => unknown): (path: string) => string {
+function pemFile(what: string, check: (pem: string) => unknown): Parser<string> {
   return (path) => {
     if (path.includes('-----BEGIN')) throw new Error('must be the path of a file, not its contents');
     let pem: string;

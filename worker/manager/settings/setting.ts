@@ -1,6 +1,4 @@
-import { messageOf } from '../../../infra/telemetry/message.ts';
-
-export type Env = Record<string, string | undefined>;
+import { type Environment, parseNamed, type Parser } from '../../sdk/parsers.ts';
 
 /** Values from the command line or from code, by the setting's name. They win over variables. */
 export type Given = Record<string, unknown>;
@@ -12,8 +10,7 @@ export interface Setting<T = unknown> {
   help: string;
   /** The text that is parsed when nothing is given. */
   default?: string;
-  /** Throws an error whose message reads on from the setting's name. */
-  parse(text: string): T;
+  parse: Parser<T>;
 }
 
 export type SettingTable = Record<string, Setting>;
@@ -28,19 +25,15 @@ export function nameOf({ flag, variable }: Setting): string {
   return flag ? `${/--[\w-]+/.exec(flag)?.[0]} (${variable})` : variable;
 }
 
-/** Parses every setting of a table. An empty value counts as unset. */
+/** Parses every setting of a table. An empty value counts as unset. Text is not trimmed, as it may be a password. */
 export function readSettings<Table extends SettingTable>(
   table: Table,
   given: Given,
-  env: Env,
+  env: Environment,
 ): Values<Table> {
   const values = Object.entries(table).map(([name, setting]) => {
     const text = (textOf(given[name]) ?? env[setting.variable]) || setting.default;
-    try {
-      return [name, text === undefined ? undefined : setting.parse(text)];
-    } catch (error) {
-      throw new Error(`${nameOf(setting)} ${messageOf(error)}`, { cause: error });
-    }
+    return [name, text === undefined ? undefined : parseNamed(nameOf(setting), text, setting.parse)];
   });
   return Object.fromEntries(values) as Values<Table>;
 }

@@ -1,3 +1,5 @@
+// Settings are declared in tables, from which both `--help` and the parsed values come. A flag wins over its
+// variable, and the variable over the default. This file has the reader and the tables that most commands share.
 import {
   boolean,
   commaList,
@@ -8,7 +10,7 @@ import {
   matching,
   oneOf,
   verbatim,
-} from './parsers.ts';
+} from '../../sdk/parsers.ts';
 import type { SettingTable } from './setting.ts';
 
 export const DEFAULT_LISTEN = { host: '127.0.0.1', port: 8080 };
@@ -139,16 +141,6 @@ export const IDENTITY = {
     help: 'ServiceAccount that Longshore runs as',
     default: 'longshore',
     parse: dnsLabel,
-  },
-} satisfies SettingTable;
-
-export const OUTPUT = {
-  output: {
-    flag: '-o, --output <format>',
-    variable: 'LONGSHORE_OUTPUT',
-    help: 'diff or json',
-    default: 'diff',
-    parse: oneOf('diff', 'json'),
   },
 } satisfies SettingTable;
 

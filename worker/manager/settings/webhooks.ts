@@ -1,7 +1,16 @@
+// The settings of the webhooks' address and certificate, and the checks of their combinations.
 import type { WebhookOptions } from '../../gateway/webhooks/role.ts';
 import type { WebhookAddress } from '../../manifests/webhooks.ts';
-import { dnsLabel, duration, listenAddress, matching, quote, verbatim } from './parsers.ts';
-import { type Env, nameOf, type SettingTable, type Values } from './setting.ts';
+import {
+  dnsLabel,
+  duration,
+  type Environment,
+  listenAddress,
+  matching,
+  refuse,
+  verbatim,
+} from '../../sdk/parsers.ts';
+import { nameOf, type SettingTable, type Values } from './setting.ts';
 import { IDENTITY } from './settings.ts';
 
 const SERVICE_SHUTDOWN_DELAY_MS = 5000;
@@ -69,7 +78,10 @@ export function addressOf(settings: Values<typeof WEBHOOK_ADDRESS>): WebhookAddr
 }
 
 /** Undefined without an address. */
-export function webhookOptionsOf(settings: Values<typeof WEBHOOKS>, env: Env): WebhookOptions | undefined {
+export function webhookOptionsOf(
+  settings: Values<typeof WEBHOOKS>,
+  env: Environment,
+): WebhookOptions | undefined {
   const address = addressOf(settings);
   if (!address) {
     const stray = (['webhookListen', 'webhookCertDir', 'webhookCertManager'] as const).find(
@@ -104,12 +116,11 @@ function origin(text: string): WebhookAddress {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   const isOrigin = url?.protocol === 'https:' && url.href === `${url.origin}/`;
   if (isOrigin && url.port !== '0' && !['0.0.0.0', '[::]'].includes(url.hostname)) return { url: url.origin };
-  throw new Error(`must be https://host[:port] as the API server dials it, with no path, not ${quote(text)}`);
+  return refuse('https://host[:port] as the API server dials it, with no path', text);
 }
 
 function service(text: string): WebhookAddress {
   const [, name, port = '443'] = /^([^:]*)(?::([1-9]\d*))?$/.exec(text.trim()) ?? [];
-  if (name === undefined || Number(port) > 65_535)
-    throw new Error(`must be name or name:port, not ${quote(text)}`);
+  if (name === undefined || Number(port) > 65_535) refuse('name or name:port', text);
   return { service: dnsLabel(name), port: Number(port) };
 }

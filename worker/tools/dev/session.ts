@@ -1,3 +1,6 @@
+// The child process of `dev`. It runs one version of the functions, and answers its parent's requests for each step
+// until it gets SIGTERM.
+import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { digest } from '../../../infra/primitives/digest.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
@@ -6,68 +9,66 @@ import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { Metrics } from '../../../infra/telemetry/metrics.ts';
 import { refText } from '../../fleet/entry.ts';
-import { checkSetup } from '../../manager/check-setup.ts';
-import { type LoadedFunctions, loadExamples, loadFunctions } from '../../manager/loader/load-functions.ts';
+import { superviseProcess, whenAborted } from '../../manager/lifetime.ts';
+import { type LoadedFunctions, loadExamples, loadFunctions } from '../../manager/loader.ts';
+import { loadRoles, type StartRoles } from '../../manager/manager.ts';
 import { enablementFor } from '../../manager/open-live-fleet.ts';
-import { openFleet } from '../../manager/open-runtime.ts';
-import { type Service, startService } from '../../manager/service.ts';
+import { checkSetup, openFleet, openLog } from '../../manager/open-runtime.ts';
+import type { RunningService } from '../../manager/service.ts';
 import { FLEET } from '../../manager/settings/fleet.ts';
-import type { ListenAddress } from '../../manager/settings/parsers.ts';
 import { readSettings, type Values } from '../../manager/settings/setting.ts';
-import { crdsOf } from '../../manifests/crds.ts';
-import type { Member } from '../../model/cluster.ts';
-import type { Role } from '../../model/runtime.ts';
-import { startPool } from '../../pool/pool.ts';
+import { crdsOf, isController } from '../../manifests/crds.ts';
+import type { ClusterRef, Fleet, Member } from '../../model/cluster.ts';
+import { Namespace, Secret } from '../../sdk/builtin.ts';
 import type { Controller } from '../../sdk/controller.ts';
+import type { ListenAddress } from '../../sdk/parsers.ts';
 import { type AdminConnection, connectAdmin, isCrd, type PlaneAccess } from '../../testing/admin.ts';
 import { FleetSettler } from '../../testing/fleet-settler.ts';
 import {
   install,
+  installKinds,
+  type InstallOptions,
   removeStaleWebhooks,
   SANDBOX_IDENTITY,
-  startSandboxWebhooks,
+  SANDBOX_WEBHOOKS,
 } from '../../testing/install.ts';
 import { readObjects } from '../../testing/read-objects.ts';
 import { describeFailure } from '../../testing/settler.ts';
-import { startWatcher } from '../../watcher/watcher.ts';
-import type { Entrance } from './entrance.ts';
-import { type ConnectedMember, installMember, isWanted, memberAt } from './fleet.ts';
-import { DEV_MEMBERS, HUB_CONTEXT } from './members.ts';
-import type { DEV } from './settings.ts';
-import { createdObjects, describeObject, listing, nextSteps, say } from './summary.ts';
+import { addCluster } from '../onboarding/add.ts';
+import { describeObject } from '../output.ts';
+import { DEV_MEMBERS, type DevMember, type DevSettings, HUB_CONTEXT } from '../settings.ts';
+import { createdObjects, type DevAccess, listing, nextSteps, say } from './summary.ts';
 
 const READY_LIMIT_MS = 30_000;
 const READY_POLL_MS = 25;
 const SETTLE_LIMIT_MS = 30_000;
 
-export type DevSettings = Values<typeof DEV>;
+type ConnectedMember = DevMember & AdminConnection;
 
 /** A cluster of the sandbox that is in the fleet. */
-interface Site extends AdminConnection {
+interface DevCluster extends AdminConnection {
   member: Member;
   /** Ends a heading, such as ` in shop/staging`. Empty for a single cluster. */
-  place: string;
+  where: string;
 }
 
-/**
- * One version of the user's code. It has a process of its own, since Node cannot unload a module, nor the timers and
- * sockets that it left. `dev` calls the steps in this order, with arguments and results that are JSON.
- */
-export class Session {
+/** One version of the user's code. `dev` calls the steps in this order, with arguments and results that are JSON. */
+export class DevSession {
   private readonly settings: DevSettings;
   private readonly log: Logger;
   private readonly signal: AbortSignal;
   private readonly fleetSettings: Values<typeof FLEET>;
+  private startRoles!: StartRoles;
   private loaded!: LoadedFunctions;
   private controllers: Controller[] = [];
   private examples: KubeObject[] = [];
   private hubExamples: KubeObject[] = [];
   private hub!: AdminConnection;
   private members: ConnectedMember[] = [];
-  private sites: Site[] = [];
+  private clusters: DevCluster[] = [];
   private kubeconfig!: string;
   private settler!: FleetSettler;
-  private service: Service | undefined;
+  private service: RunningService | undefined;
 
   constructor(settings: DevSettings, log: Logger, signal: AbortSignal) {
     this.settings = settings;
@@ -82,6 +83,11 @@ export class Session {
   /** Finds every mistake that needs no cluster. Returns the names of the CRDs. */
   async load(): Promise<string[]> {
     const { functions, namespaces, clusters, examples = [] } = this.settings;
+    this.startRoles = await loadRoles({
+      watcher: this.settings,
+      pool: this.settings,
+      webhooks: SANDBOX_WEBHOOKS,
+    });
     this.loaded = await loadFunctions(this.settings);
     const { controllers, definitions, origins } = this.loaded;
     this.controllers = controllers.map(({ controller }) => controller);
@@ -130,13 +136,8 @@ export class Session {
       clusterName: isAlone ? 'sandbox' : HUB_CONTEXT,
     };
     const fleet = await openFleet({ ...this.fleetSettings, ...home }, { ...loaded, log, metrics });
-    const runtime = { controllers: loaded.controllers, fleet, redis, log, metrics };
-    const startRoles = (): Role[] => [startWatcher(runtime, settings), startPool(runtime, settings)];
-    const startWebhooks = (): ReturnType<typeof startSandboxWebhooks> =>
-      startSandboxWebhooks(runtime, loaded.definitions);
-    const service = await startService(runtime, listen ?? settings.listen, startRoles, startWebhooks, {
-      apiToken,
-    });
+    const runtime = { ...loaded, fleet, redis, log, metrics };
+    const service = await this.startRoles(runtime, listen ?? settings.listen, { apiToken });
     this.service = service;
     const unready = (): string | undefined => fleet.unready() ?? service.unready();
     const deadline = performance.now() + READY_LIMIT_MS;
@@ -147,12 +148,12 @@ export class Session {
     }
 
     const hub = { ...this.hub, ref: { tenant: SANDBOX_IDENTITY.systemNamespace, name: home.clusterName } };
-    this.sites = [hub, ...this.members].flatMap((cluster) => {
+    this.clusters = [hub, ...this.members].flatMap((cluster) => {
       const member = memberAt(fleet, cluster.ref);
       const name = member?.isHub ? 'the hub' : refText(cluster.ref);
-      return member ? { ...cluster, member, place: isAlone ? '' : ` in ${name}` } : [];
+      return member ? { ...cluster, member, where: isAlone ? '' : ` in ${name}` } : [];
     });
-    const settled = this.sites.map(({ member, client }) => ({
+    const settled = this.clusters.map(({ member, client }) => ({
       member: member.isHub ? undefined : member,
       admin: client,
     }));
@@ -168,17 +169,17 @@ export class Session {
     const digests: string[] = [];
     const applied = new Set<string>();
     const refused: string[] = [];
-    for (const { admin, member, place } of this.sites) {
+    for (const { admin, member, where } of this.clusters) {
       const examples = [...this.examples, ...(member.isHub ? this.hubExamples : [])];
       for (const example of examples.filter(
         (each) => !isCrd(each) && isWanted(each, this.controllers, member),
       )) {
-        const stamp = digest([place, example]);
+        const stamp = digest([where, example]);
         try {
           if (!known.includes(stamp)) applied.add(describeObject(await admin.apply(example)));
           digests.push(stamp);
         } catch (error) {
-          refused.push(`${describeObject(example)}${place}: ${messageOf(error)}`);
+          refused.push(`${describeObject(example)}${where}: ${messageOf(error)}`);
         }
       }
     }
@@ -187,14 +188,14 @@ export class Session {
     return digests;
   }
 
-  /** Says how things stand once they have settled: in full with an `entrance`, and briefly for later versions. */
-  async report(entrance: Entrance | null): Promise<void> {
+  /** Prints the result once the clusters have settled: in full with `access`, and briefly for later versions. */
+  async report(access: DevAccess | null): Promise<void> {
     const { settler, signal, controllers } = this;
     const unsettled = await settler
       .settled(signal, { timeout: SETTLE_LIMIT_MS, allowRetries: true })
       .catch(messageOf);
-    const created = (entrance ? this.sites : []).map(async ({ plane, place }) =>
-      listing(`Longshore created${place}:`, await createdObjects(plane.auditLog, controllers)),
+    const created = (access ? this.clusters : []).map(async ({ plane, where }) =>
+      listing(`Longshore created${where}:`, await createdObjects(plane.auditLog, controllers)),
     );
     const listings = await Promise.all(created);
     const failures = (await settler.failures()).map(
@@ -204,7 +205,7 @@ export class Session {
     for (const text of listings) say(text);
     say(listing('Failing:', failures));
     if (unsettled) say(`\n${unsettled}`);
-    if (entrance) say(nextSteps(entrance, controllers, this.service!.url));
+    if (access) say(nextSteps(access, controllers, this.service!.url));
     else if (!unsettled && failures.length === 0) say('Settled');
   }
 
@@ -212,4 +213,81 @@ export class Session {
   async stop(): Promise<void> {
     await this.service?.stop();
   }
+}
+
+/**
+ * Installs a version in a member, and registers it as `cluster add` does. A later version leaves what the user has
+ * done since: a pause, other labels, or a removal.
+ */
+async function installMember(
+  hub: AdminConnection,
+  member: ConnectedMember,
+  installation: InstallOptions & { functions: string[] },
+  isFirst: boolean,
+): Promise<void> {
+  const { ref, labels, client, plane } = member;
+  const { definitions, functions, namespaces } = installation;
+  await installKinds(member.admin, { ...installation, isMember: true });
+  if (isFirst) await hub.admin.apply(Namespace.of({ metadata: { name: ref.tenant } }));
+  else if (!(await hub.admin.get(Secret, { namespace: ref.tenant, name: ref.name }))) return;
+  await addCluster(
+    { client: hub.client, ...SANDBOX_IDENTITY },
+    { client, config: await findClusterConfig({ kubeconfig: plane.kubeconfig }) },
+    {
+      ref,
+      definitions,
+      functions,
+      ...(isFirst && { labels, namespaces: namespaces && [...namespaces] }),
+      grants: definitions.filter(isController).flatMap(({ name, remote }) => (remote ? name : [])),
+    },
+  );
+}
+
+function memberAt(fleet: Fleet, ref: ClusterRef): Member | undefined {
+  return fleet.members().find((member) => refText(member.ref) === refText(ref));
+}
+
+/** An example is left out where every controller of its kind is disabled. */
+function isWanted({ apiVersion, kind }: KubeObject, controllers: Controller[], member: Member): boolean {
+  const users = controllers.filter((each) => each.for?.apiVersion === apiVersion && each.for.kind === kind);
+  return users.length === 0 || users.some(({ name }) => member.runs(name));
+}
+
+export type SessionStep = Exclude<keyof DevSession, 'stop'>;
+
+export interface StepRequest {
+  settings: DevSettings;
+  step: SessionStep;
+  args: unknown[];
+}
+
+export interface StepReply {
+  result?: unknown;
+  error?: string;
+}
+
+let opening: Promise<DevSession> | undefined;
+
+process.on('message', (request: StepRequest) => {
+  void answer(request).then((reply) => process.send?.(reply));
+});
+
+async function answer({ settings, step, args }: StepRequest): Promise<StepReply> {
+  try {
+    const session = await (opening ??= open(settings));
+    return { result: await (session[step] as (...args: unknown[]) => Promise<unknown>)(...args) };
+  } catch (error) {
+    return { error: messageOf(error) };
+  }
+}
+
+async function open(settings: DevSettings): Promise<DevSession> {
+  const log = await openLog(settings);
+  // `dev` already tells the user why this process stops, so its own "Stopping" is not logged.
+  const { signal } = superviseProcess(log.child({}, { level: 'warn' }), settings.shutdownGrace);
+  const session = new DevSession(settings, log, signal);
+  void whenAborted(signal)
+    .then(() => session.stop())
+    .finally(() => process.exit(0));
+  return session;
 }

@@ -1,27 +1,24 @@
+// Tells when the text of the user's modules, of what they import, or of the examples has changed. It polls, because
+// file events miss a save by rename, a new directory, and a change on a mounted volume.
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { messageOf } from '../../../infra/telemetry/message.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import { findModule, isModulePath, readSourceFiles } from '../../manager/loader.ts';
 import { objectFiles } from '../../testing/read-objects.ts';
-import { findModule, readSourceFiles } from '../../manager/loader/source-files.ts';
 
 const POLL_MS = 250;
 /** An editor may save in several steps, and a formatter may follow it. */
 const QUIET_MS = 75;
 
-/**
- * Tells when the text of the user's modules, of what they import, or of the examples has changed. It reads the files
- * again and again: file events miss a save by rename, a directory that is new, and a change on a mounted volume.
- */
 export class SourceWatcher {
   private readonly modules: string[];
   private readonly examples: string[];
   private texts: unknown;
 
   constructor(functions: string[], examples: string[] = []) {
-    // Any other entry is the name of a bundled function.
-    this.modules = functions.filter((entry) => /[./]/.test(entry)).map((entry) => resolve(entry));
+    this.modules = functions.filter(isModulePath).map((entry) => resolve(entry));
     this.examples = examples;
     this.texts = this.read();
   }
@@ -43,7 +40,7 @@ export class SourceWatcher {
     }
   }
 
-  /** A file that cannot be read is one more state, whose error the reload shows. */
+  /** A read error counts as the files' text, so it causes a reload, which shows the error. */
   private read(): unknown {
     try {
       return [

@@ -1,9 +1,8 @@
+// What `dev` prints once the functions have settled: the objects that they created, and commands to try.
 import { readFile } from 'node:fs/promises';
-import type { KubeObject } from '../../../infra/kube/types.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import { writableKinds } from '../../sdk/declarations.ts';
-import { shellWord } from '../output.ts';
-import type { Entrance } from './entrance.ts';
+import { describeObject, shellWord } from '../output.ts';
 
 const MOST_LISTED = 30;
 const MOST_OF_A_KIND = 12;
@@ -27,15 +26,21 @@ interface AuditEvent {
   responseStatus: { code: number };
 }
 
-export function say(text: string): void {
-  if (text) process.stdout.write(`${text}\n`);
+/** How the user reaches a sandbox. It stays the same through every reload. */
+export interface DevAccess {
+  apiToken: string;
+  tokenFile: string;
+  /** The administrator's, with a context for each cluster. */
+  kubeconfig: string;
+  kubectl: string;
+  /** The contexts of a fleet. Empty for a single cluster. */
+  contexts: string[];
+  /** The words that start this program, which need not be on PATH. */
+  longshore: string[];
 }
 
-export function describeObject({
-  kind,
-  metadata: { namespace, name },
-}: Omit<KubeObject, 'apiVersion'>): string {
-  return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
+export function say(text: string): void {
+  if (text) process.stdout.write(`${text}\n`);
 }
 
 /** Names the objects that the controllers have created. A kind with many is counted, or it would hide the rest. */
@@ -64,7 +69,7 @@ export function listing(title: string, entries: string[]): string {
 }
 
 export function nextSteps(
-  { kubectl, kubeconfig, contexts, longshore, apiToken, tokenFile }: Entrance,
+  { kubectl, kubeconfig, contexts, longshore, apiToken, tokenFile }: DevAccess,
   controllers: Controller[],
   url: string,
 ): string {

@@ -1,19 +1,26 @@
+// The checks that `doctor` makes in any cluster: the connection, permissions, CRDs and expiry.
 import { isApiError } from '../../../infra/kube/api-error.ts';
+import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { LoginError } from '../../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
+import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { type Definition, isController, kindsOf, resourcesOf } from '../../manifests/crds.ts';
 import { crdName } from '../../manifests/webhooks.ts';
-import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
 import type { Kind } from '../../sdk/kind.ts';
 import { isResource, type Resource } from '../../sdk/resource.ts';
-import { describeExpiry, type Expiry } from '../onboarding/expiry.ts';
-import { describePermissions, missingPermissions } from '../onboarding/permissions.ts';
-import { type Check, failure, type Finding, ok, skipped, warning } from './finding.ts';
+import {
+  describeExpiry,
+  describePermissions,
+  expiriesOf,
+  type Expiry,
+  missingPermissions,
+} from '../onboarding/credentials.ts';
+import { type CheckName, failure, type Finding, ok, skipped, warning } from './finding.ts';
 
 const SELF_REVIEW: ResourceType = {
   group: 'authentication.k8s.io',
@@ -23,8 +30,8 @@ const SELF_REVIEW: ResourceType = {
   namespaced: false,
 };
 
-/** One cluster under examination. */
-export interface Patient {
+/** The cluster that a check runs against. */
+export interface CheckedCluster {
   client: KubeClient;
   /** Aborts at the deadline. */
   signal: AbortSignal;
@@ -33,25 +40,33 @@ export interface Patient {
   fixes: Record<'credentials' | 'permissions' | 'crds', string>;
 }
 
-/** Never rejects, and resolves by the deadline. */
-export async function guarded(
-  check: Check,
-  patient: Patient,
+export function checkedCluster(
+  client: CheckedCluster['client'],
+  fixes: CheckedCluster['fixes'],
+  timeout: number,
+): CheckedCluster {
+  return { client, fixes, signal: AbortSignal.timeout(timeout), deadline: performance.now() + timeout };
+}
+
+/** Runs one check. An error or a missed deadline becomes a finding, so this never rejects. */
+export async function runCheck(
+  check: CheckName,
+  cluster: CheckedCluster,
   step: () => Promise<Finding[]>,
 ): Promise<Finding[]> {
   const result = step().catch((error: unknown) =>
-    patient.signal.aborted ? undefined : [failureOf(check, error, patient)],
+    cluster.signal.aborted ? undefined : [failureOf(check, error, cluster)],
   );
-  const findings = (await settlesWithin(result, patient.deadline - performance.now())) && (await result);
+  const findings = (await settlesWithin(result, cluster.deadline - performance.now())) && (await result);
   const fix = 'Check that the API server is up and that nothing drops its traffic, or raise --timeout';
   return findings || [failure(check, 'No answer in time', fix)];
 }
 
 /** Who the client is to the cluster. Undefined where the cluster does not say, as before Kubernetes 1.28. */
-export async function whoAmI({
+async function whoAmI({
   client,
   signal,
-}: Pick<Patient, 'client' | 'signal'>): Promise<string | undefined> {
+}: Pick<CheckedCluster, 'client' | 'signal'>): Promise<string | undefined> {
   try {
     const { status } = await client.request<{ status?: { userInfo?: { username?: string } } }>({
       method: 'POST',
@@ -67,7 +82,7 @@ export async function whoAmI({
 }
 
 export async function checkPermissions(
-  { client, signal, fixes }: Patient,
+  { client, signal, fixes }: CheckedCluster,
   rbac: KubeObject[],
   who = 'It',
 ): Promise<Finding[]> {
@@ -78,17 +93,17 @@ export async function checkPermissions(
 
 /** `namespace` is one in which the kinds may be listed. */
 export async function checkCrds(
-  patient: Patient,
+  cluster: CheckedCluster,
   definitions: Definition[],
   namespace: string | undefined,
 ): Promise<Finding[]> {
-  const own = resourcesOf(definitions).map((resource) => checkOwnCrd(patient, resource, namespace));
+  const own = resourcesOf(definitions).map((resource) => checkOwnCrd(cluster, resource, namespace));
   const kinds = definitions.filter(isController).flatMap(kindsOf);
   const others = new Map(
     kinds.filter((kind) => !isResource(kind)).map((kind) => [`${kind.kind} in ${kind.apiVersion}`, kind]),
   );
   const unserved = [...others].map(async ([title, kind]) =>
-    (await isUnserved(patient, kind, namespace))
+    (await isUnserved(cluster, kind, namespace))
       ? [
           failure(
             'crds',
@@ -108,16 +123,16 @@ export function checkExpiry({ what, at }: Expiry, warnWithin: number, fix: strin
 }
 
 async function checkOwnCrd(
-  patient: Patient,
+  cluster: CheckedCluster,
   resource: Resource,
   namespace: string | undefined,
 ): Promise<Finding[]> {
-  const { client, signal, fixes } = patient;
+  const { client, signal, fixes } = cluster;
   const name = crdName(resource);
   const installed = await getObject(client, CustomResourceDefinition, { name }, signal).catch(
     (error: unknown) => unlessForbidden(error) ?? ('forbidden' as const),
   );
-  if (!installed || (installed === 'forbidden' && (await isUnserved(patient, resource, namespace)))) {
+  if (!installed || (installed === 'forbidden' && (await isUnserved(cluster, resource, namespace)))) {
     return [failure('crds', `${name} is not installed`, fixes.crds)];
   }
   if (installed === 'forbidden') return [skipped('crds', `${name} may not be read, so it was not compared`)];
@@ -130,9 +145,9 @@ async function checkOwnCrd(
   ];
 }
 
-/** A refusal tells nothing, and the check of the permissions reports it. */
+/** A 403 does not tell whether the kind is served, so it counts as served. The permissions check reports it. */
 async function isUnserved(
-  { client, signal }: Patient,
+  { client, signal }: CheckedCluster,
   type: Kind,
   namespace: string | undefined,
 ): Promise<boolean> {
@@ -144,7 +159,7 @@ async function isUnserved(
   }
 }
 
-function failureOf(check: Check, error: unknown, { fixes }: Patient): Finding {
+function failureOf(check: CheckName, error: unknown, { fixes }: CheckedCluster): Finding {
   const message = messageOf(error);
   if (isApiError(error, 401)) return failure(check, 'The cluster refuses the credentials', fixes.credentials);
   if (isApiError(error, 403)) return failure(check, message, fixes.permissions);
@@ -158,4 +173,30 @@ function failureOf(check: Check, error: unknown, { fixes }: Patient): Finding {
     message,
     'Check the address, and that the API server is up and can be reached from here',
   );
+}
+
+export async function checkConnection(
+  cluster: CheckedCluster,
+): Promise<{ connection: Finding[]; isReached: boolean; user?: string }> {
+  let user: string | undefined;
+  const connection = await runCheck('connection', cluster, async () => {
+    user = await whoAmI(cluster);
+    return [ok('connection', user ? `Logged in as ${user}` : 'It answers')];
+  });
+  return { connection, isReached: connection[0]?.status === 'ok', user };
+}
+
+export async function expiryFindings(
+  config: ClusterConfig,
+  { fixes }: CheckedCluster,
+  expiryWarning: number,
+): Promise<Finding[]> {
+  return (await expiriesOf(config)).map((expiry) => {
+    const isCa = expiry.what === 'CA certificate';
+    return checkExpiry(
+      expiry,
+      expiryWarning,
+      `${isCa ? "Rotate the cluster's CA. " : ''}${fixes.credentials}`,
+    );
+  });
 }

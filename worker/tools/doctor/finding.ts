@@ -1,8 +1,10 @@
-export type Check =
+// The result of one of `doctor`'s checks. `doctor -o json` prints these as they are.
+
+export type CheckName =
   'connection' | 'settings' | 'layout' | 'processes' | 'registration' | 'permissions' | 'crds' | 'expiry';
 
 export interface Finding {
-  check: Check;
+  check: CheckName;
   /** `skipped` says why a check could not be made. */
   status: 'ok' | 'skipped' | 'warning' | 'error';
   message: string;
@@ -18,18 +20,18 @@ export interface Section {
   findings: Finding[];
 }
 
-export function ok(check: Check, message: string): Finding {
+export function ok(check: CheckName, message: string): Finding {
   return { check, status: 'ok', message };
 }
 
-export function skipped(check: Check, message: string): Finding {
+export function skipped(check: CheckName, message: string): Finding {
   return { check, status: 'skipped', message };
 }
 
-export function warning(check: Check, message: string, fix: string, details?: string[]): Finding {
+export function warning(check: CheckName, message: string, fix: string, details?: string[]): Finding {
   return { check, status: 'warning', message, details, fix };
 }
 
-export function failure(check: Check, message: string, fix: string, details?: string[]): Finding {
+export function failure(check: CheckName, message: string, fix: string, details?: string[]): Finding {
   return { check, status: 'error', message, details, fix };
 }

@@ -1,3 +1,4 @@
+// `longshore init`: copies the template into a new project, and links it to this copy of Longshore.
 import {
   existsSync,
   lstatSync,

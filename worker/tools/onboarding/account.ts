@@ -1,28 +1,42 @@
-import { createHash } from 'node:crypto';
+// Longshore's account in a member: a ServiceAccount with its roles, bindings and tokens. Every such object carries
+// the account's label, so one kubectl command revokes them all.
+import { createHash, randomBytes } from 'node:crypto';
 import { z } from 'zod';
+import { isApiError } from '../../../infra/kube/api-error.ts';
+import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
+import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { parseJson } from '../../../infra/primitives/json.ts';
-import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
-import type { KubeClient, KubeObject } from '../../../infra/kube/types.ts';
+import { pause } from '../../../infra/primitives/waiting.ts';
 import { policyRules } from '../../manifests/policy-rules.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
-import { ClusterRole, ClusterRoleBinding, Role, RoleBinding, ServiceAccount } from '../../sdk/builtin.ts';
+import {
+  ClusterRole,
+  ClusterRoleBinding,
+  Role,
+  RoleBinding,
+  Secret,
+  ServiceAccount,
+} from '../../sdk/builtin.ts';
 import type { Kind, ObjectKey } from '../../sdk/kind.ts';
-import { describeObject } from '../dev/summary.ts';
-import { shellWord } from '../output.ts';
-import { applyObject, deleteObject } from './objects.ts';
-import { grantsOf, rulesOf } from './permissions.ts';
+import { describeObject, shellWord } from '../output.ts';
+import { grantsOf, rulesOf } from './credentials.ts';
 
 /** On every object that is made for an account, with the account's name. */
 export const ACCOUNT_LABEL = 'onboarding.longshore.dev/account';
-const TERMS_ANNOTATION = 'onboarding.longshore.dev/terms';
+/** Holds the account's spec, under its stored name. */
+const SPEC_ANNOTATION = 'onboarding.longshore.dev/terms';
 const OWNER_ANNOTATION = 'onboarding.longshore.dev/owner';
 const PLACES_ANNOTATION = 'onboarding.longshore.dev/places';
 /** Stands for the cluster scope among the places of an account's roles. */
 const CLUSTER_WIDE = '*';
 const KINDS: Kind[] = [ServiceAccount, ClusterRole, ClusterRoleBinding, Role, RoleBinding];
+/** How long the member's token controller has to fill a Secret. */
+const FILL_LIMIT_MS = 15_000;
+export const FIELD_MANAGER = 'longshore-cluster-add';
+const POLL_MS = 100;
 
-const termsSchema = z.object({
-  /** Only for a message. What a member names is never loaded. */
+const specSchema = z.object({
+  /** Used only in a message. A module path that comes from a member is never loaded. */
   functions: z.array(z.string()).optional(),
   controllers: z.array(z.string()),
   namespaces: z.array(z.string()).optional(),
@@ -35,15 +49,15 @@ const termsSchema = z.object({
  * What an account was made for. It is kept in the member: a tenant can edit its registration, and must not thereby
  * widen what the next rotation grants.
  */
-export type Terms = z.infer<typeof termsSchema>;
+export type AccountSpec = z.infer<typeof specSchema>;
 
 export interface AccountRef {
   namespace: string;
   name: string;
 }
 
-/** Says what has been done to a cluster. */
-export type Report = (line: string) => void;
+/** Is told of each change that is made in a member, as a line for the user. */
+export type OnChange = (line: string) => void;
 
 /** Differs for each hub, tenant, cluster name and pool, so that no two registrations share an account. */
 export function accountName(hubIdentity: string, { tenant, name }: ClusterRef, pool?: string): string {
@@ -69,9 +83,9 @@ export function revokeCommand(accounts: readonly string[]): string {
 export class Account {
   readonly ref: AccountRef;
   /** Undefined for an account that is yet to be made. */
-  readonly terms: Terms | undefined;
+  readonly spec: AccountSpec | undefined;
   readonly #client: KubeClient;
-  /** Stands for the registration, as the name does, but outlasts the hub's CA. */
+  /** Identifies the registration by the hub's uid. The name does so by the hub's CA, which can be rotated. */
   readonly #owner: string;
   /** Where earlier runs, finished or not, may have left a role. */
   readonly #places: string[];
@@ -85,7 +99,7 @@ export class Account {
     this.#client = client;
     this.#owner = owner;
     this.ref = ref;
-    this.terms = termsSchema.safeParse(parseJson(annotations[TERMS_ANNOTATION] ?? '')).data;
+    this.spec = specSchema.safeParse(parseJson(annotations[SPEC_ANNOTATION] ?? '')).data;
     this.#places = annotations[PLACES_ANNOTATION]?.split(',').filter(Boolean) ?? [];
   }
 
@@ -99,7 +113,7 @@ export class Account {
     return new Account(client, ref, owner, found?.metadata.annotations ?? {});
   }
 
-  /** Undefined unless the member says that it is `owner`'s, since a tenant can have its registration name any. */
+  /** The account, if the member says that `owner` made it. A tenant can edit its registration to name any account. */
   static async ownedBy(client: KubeClient, ref: AccountRef, owner: string): Promise<Account | undefined> {
     const found = await getObject(client, ServiceAccount, ref).catch(unlessForbidden);
     const annotations = found?.metadata.annotations;
@@ -108,12 +122,12 @@ export class Account {
       : undefined;
   }
 
-  /** What `rbacOf` generated, labelled as this account's and bound to the subjects of the terms too. */
-  objectsOf(generated: readonly KubeObject[], terms: Terms, places = placesOf(generated)): KubeObject[] {
-    const subjects = terms.subjects.map((subject) => ({ apiGroup: Role.group, ...subject }));
+  /** What `rbacOf` generated, labelled as this account's and bound to the subjects of the spec too. */
+  objectsOf(generated: readonly KubeObject[], spec: AccountSpec, places = placesOf(generated)): KubeObject[] {
+    const subjects = spec.subjects.map((subject) => ({ apiGroup: Role.group, ...subject }));
     const annotations = {
       [OWNER_ANNOTATION]: this.#owner,
-      [TERMS_ANNOTATION]: JSON.stringify(terms),
+      [SPEC_ANNOTATION]: JSON.stringify(spec),
       [PLACES_ANNOTATION]: places.join(),
     };
     return generated.map((object) => ({
@@ -128,45 +142,41 @@ export class Account {
   }
 
   /** Adds the permissions and takes none away, since the registration in force may still need them. */
-  async widen(generated: readonly KubeObject[], terms: Terms, report: Report): Promise<void> {
-    const subjects = [...(this.terms?.subjects ?? []), ...terms.subjects];
+  async widen(generated: readonly KubeObject[], spec: AccountSpec, onChange: OnChange): Promise<void> {
+    const subjects = [...(this.spec?.subjects ?? []), ...spec.subjects];
     const distinct = [...new Map(subjects.map((subject) => [JSON.stringify(subject), subject])).values()];
     const places = [...new Set([...this.#places, ...placesOf(generated)])];
-    for (const object of this.objectsOf(
-      generated,
-      { ...(this.terms ?? terms), subjects: distinct },
-      places,
-    )) {
+    for (const object of this.objectsOf(generated, { ...(this.spec ?? spec), subjects: distinct }, places)) {
       const before = await getObject(this.#client, kindOf(object), object.metadata);
       const rules = policyRules(grantsOf([...rulesOf(before), ...rulesOf(object)]));
       const after = await applyObject(this.#client, kindOf(object), {
         ...object,
         ...('rules' in object && { rules }),
       });
-      if (!before) report(`created ${describeObject(object)}`);
+      if (!before) onChange(`created ${describeObject(object)}`);
       else if (after.metadata.resourceVersion !== before.metadata.resourceVersion) {
-        report(`updated ${describeObject(object)}`);
+        onChange(`updated ${describeObject(object)}`);
       }
     }
   }
 
   /** Leaves exactly these permissions. */
-  async narrow(generated: readonly KubeObject[], terms: Terms, report: Report): Promise<void> {
-    if (!this.terms) return;
-    const [account, ...roles] = this.objectsOf(generated, terms);
+  async narrow(generated: readonly KubeObject[], spec: AccountSpec, onChange: OnChange): Promise<void> {
+    if (!this.spec) return;
+    const [account, ...roles] = this.objectsOf(generated, spec);
     for (const object of roles) {
       const before = await getObject(this.#client, kindOf(object), object.metadata).catch(unlessForbidden);
       const after = await applyObject(this.#client, kindOf(object), object);
       if (after.metadata.resourceVersion !== before?.metadata.resourceVersion) {
-        report(`narrowed ${describeObject(object)}`);
+        onChange(`narrowed ${describeObject(object)}`);
       }
     }
     for (const { type, metadata } of this.surplus(generated)) {
       if (await deleteObject(this.#client, type, metadata)) {
-        report(`deleted ${describeObject({ kind: type.kind, metadata })}`);
+        onChange(`deleted ${describeObject({ kind: type.kind, metadata })}`);
       }
     }
-    // Last, as it forgets the places that are given up.
+    // The ServiceAccount comes last, because its annotation is the only record of where the old roles are.
     await applyObject(this.#client, ServiceAccount, account!);
   }
 
@@ -192,4 +202,128 @@ function placesOf(generated: readonly KubeObject[]): string[] {
 
 function kindOf(object: KubeObject): Kind {
   return KINDS.find(({ kind }) => kind === object.kind)!;
+}
+
+export interface IssuedToken {
+  value: string;
+  /** In epoch milliseconds. */
+  expiresAt: number | undefined;
+}
+
+/** The member's Secret to bind a token to. Deleting that Secret is the only way to revoke the token. */
+export function boundSecretOf(
+  { namespace, name }: AccountRef,
+  lifetime: AccountSpec['tokenLifetime'],
+): Secret {
+  const metadata = {
+    namespace,
+    name: `${name}-${randomBytes(4).toString('hex')}`,
+    labels: { [ACCOUNT_LABEL]: name },
+  };
+  if (lifetime !== 'never') return Secret.of({ metadata });
+  const annotations = { 'kubernetes.io/service-account.name': name };
+  return Secret.of({ metadata: { ...metadata, annotations }, type: 'kubernetes.io/service-account-token' });
+}
+
+/** Creates the Secret, and a token that is bound to it. */
+export async function issueToken(
+  client: KubeClient,
+  account: AccountRef,
+  boundSecret: Secret,
+  lifetime: AccountSpec['tokenLifetime'],
+): Promise<IssuedToken> {
+  const { metadata } = await client.request<Stored<Secret>>({
+    method: 'POST',
+    type: Secret,
+    namespace: account.namespace,
+    query: { fieldManager: FIELD_MANAGER },
+    body: boundSecret,
+  });
+  if (lifetime === 'never') return { value: await filledToken(client, boundSecret), expiresAt: undefined };
+
+  const expirationSeconds = Math.round(lifetime / 1000);
+  const boundObjectRef = { apiVersion: 'v1', kind: 'Secret', name: metadata.name, uid: metadata.uid };
+  const { spec, status } = await client.request<{
+    spec: { expirationSeconds: number };
+    status: { token: string; expirationTimestamp: string };
+  }>({
+    method: 'POST',
+    type: ServiceAccount,
+    ...account,
+    subresource: 'token',
+    body: { spec: { expirationSeconds, boundObjectRef } },
+  });
+  if (spec.expirationSeconds < expirationSeconds) {
+    const most =
+      spec.expirationSeconds % 3600 === 0
+        ? `${spec.expirationSeconds / 3600}h`
+        : `${spec.expirationSeconds}s`;
+    throw new Error(
+      `This cluster gives tokens for at most ${most}. Use a --profile, or --token-lifetime never, ` +
+        `or give --token-lifetime ${most} and run this again before each token expires`,
+    );
+  }
+  return { value: status.token, expiresAt: Date.parse(status.expirationTimestamp) };
+}
+
+export async function listBoundSecrets(
+  client: KubeClient,
+  { namespace, name }: AccountRef,
+): Promise<string[]> {
+  const labelSelector = `${ACCOUNT_LABEL}=${name}`;
+  const secrets = await listAll(client, { type: Secret, namespace, labelSelector, metadataOnly: true });
+  return secrets.map(({ metadata }) => metadata.name);
+}
+
+export async function revokeToken(
+  client: KubeClient,
+  { namespace }: AccountRef,
+  name: string,
+  onChange: OnChange,
+): Promise<void> {
+  if (await deleteObject(client, Secret, { namespace, name })) {
+    onChange(`deleted Secret ${namespace}/${name}, which revokes its token`);
+  }
+}
+
+function filledToken(client: KubeClient, boundSecret: Secret): Promise<string> {
+  return eventually(FILL_LIMIT_MS, async () => {
+    const token = (await getObject(client, Secret, boundSecret.metadata))?.data?.token;
+    if (token) return Buffer.from(token, 'base64').toString();
+    throw new Error('This cluster does not fill token Secrets. Give --token-lifetime a duration');
+  });
+}
+
+export function applyObject(client: KubeClient, type: Kind, body: KubeObject): Promise<Stored> {
+  const { name, namespace } = body.metadata;
+  const query = { fieldManager: FIELD_MANAGER, force: 'true' };
+  return client.request({ method: 'PATCH', patchType: 'apply', type, name, namespace, query, body });
+}
+
+/** Whether there was such an object. */
+async function deleteObject(
+  client: KubeClient,
+  type: Kind,
+  { name, namespace }: ObjectKey,
+): Promise<boolean> {
+  try {
+    await client.request({ method: 'DELETE', type, name, namespace });
+    return true;
+  } catch (error) {
+    if (isApiError(error, 404)) return false;
+    throw error;
+  }
+}
+
+/** Repeats a step until it resolves. After `limitMs` its error stands. */
+export async function eventually<T>(limitMs: number, step: () => Promise<T>): Promise<T> {
+  const deadline = performance.now() + limitMs;
+  for (let wait = POLL_MS; ; wait *= 1.5) {
+    try {
+      return await step();
+    } catch (error) {
+      if (performance.now() > deadline) throw error;
+      await pause(wait);
+    }
+  }
 }

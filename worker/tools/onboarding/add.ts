@@ -1,49 +1,111 @@
+// Carries out `cluster add`, in an order that leaves an earlier registration working if any step fails:
+// 1. Widen the account in the member to both the old and the new permissions.
+// 2. Issue a token, and check that it works.
+// 3. Write the registration in the hub, in one request.
+// 4. Narrow the account to the new permissions, and revoke every older token but the one last in use.
+import { isApiError } from '../../../infra/kube/api-error.ts';
+import { createClient } from '../../../infra/kube/client.ts';
+import type { ClusterConfig } from '../../../infra/kube/config.ts';
+import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { ConnectionError } from '../../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
-import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { parseUntrusted, vetKubeconfig } from '../../../infra/kube/untrusted.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
+import type { Values } from '../../manager/settings/setting.ts';
 import { converts, crdName } from '../../manifests/webhooks.ts';
-import { CustomResourceDefinition, Namespace, type Secret } from '../../sdk/builtin.ts';
+import type { ClusterRef } from '../../model/cluster.ts';
+import { VERSION } from '../../model/release.ts';
+import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
-import { describeObject } from '../dev/summary.ts';
-import { type Report, revokeCommand } from './account.ts';
-import { checkEndpoint, hubSecretOf, merged, writeHubSecret } from './hub-secret.ts';
-import { applyObject } from './objects.ts';
-import { type AddRequest, ANCHOR_ANNOTATION, type MemberAccess, type Proposal, propose } from './proposal.ts';
-import type { Hub } from './registrations.ts';
-import { issueToken, listAnchors, revokeToken, tokenAnchor } from './token.ts';
-import { verifySubjects, verifyToken } from './verify.ts';
+import { describeObject } from '../output.ts';
+import type { CLUSTER_ADD } from '../settings.ts';
+import { toYaml } from '../yaml.ts';
+import {
+  applyObject,
+  boundSecretOf,
+  eventually,
+  FIELD_MANAGER,
+  issueToken,
+  listBoundSecrets,
+  type OnChange,
+  revokeCommand,
+  revokeToken,
+} from './account.ts';
+import { describePermissions, missingPermissions } from './credentials.ts';
+import {
+  ACCOUNT_ANNOTATION,
+  ANY_SERVER,
+  BOUND_SECRET_ANNOTATION,
+  CLUSTER_UID_ANNOTATION,
+  type Hub,
+} from './hub.ts';
+import { type AddProposal, type AddRequest, type MemberAccess, propose } from './proposal.ts';
 
-export interface Added {
-  proposal: Proposal;
+/** Each run replaces these annotations, and keeps the others. */
+const REPLACED_ANNOTATIONS = [
+  'longshore.dev/namespaces',
+  'longshore.dev/profile',
+  'longshore.dev/profile-parameters',
+  // This one would hold a copy of the old token.
+  'kubectl.kubernetes.io/last-applied-configuration',
+  BOUND_SECRET_ANNOTATION,
+  CLUSTER_UID_ANNOTATION,
+];
+/** Each API server of a cluster learns of a new account and its roles a moment after they are written. */
+const PROPAGATION_TIMEOUT_MS = 5000;
+const ENDPOINT_TIMEOUT_MS = 6000;
+
+export interface AddResult {
+  proposal: AddProposal;
   secret: Stored<Secret>;
   /** Undefined with a profile. */
   token: { expiresAt: number | undefined } | undefined;
   /** The member's Secret that keeps the previous token valid. */
-  previousAnchor: string | undefined;
+  previousBoundSecret: string | undefined;
   /** What was done in the member. */
   changes: string[];
   warnings: string[];
 }
 
-export interface Preview {
-  proposal: Proposal;
+export interface AddPreview {
+  proposal: AddProposal;
   inMember: KubeObject[];
   /** Without its data. */
   inHub: KubeObject;
   warnings: string[];
 }
 
+/** Connects to a member with the user's own access. Unless a kubeconfig or context is given, the context is its name. */
+export async function openMember(
+  ref: ClusterRef,
+  settings: Values<typeof CLUSTER_ADD>,
+): Promise<MemberAccess> {
+  const { memberKubeconfig, memberContext: context = memberKubeconfig ? undefined : ref.name } = settings;
+  const kubeconfig = memberKubeconfig ?? settings.kubeconfig;
+  const config = await findClusterConfig({ kubeconfig, context }).catch((cause: unknown) => {
+    throw new Error(`${messageOf(cause)}. Name the member with --member-context or --member-kubeconfig`, {
+      cause,
+    });
+  });
+  return { config, client: await createClient(config, { userAgent: `longshore/${VERSION}` }) };
+}
+
 /** What `addCluster` would write. */
-export async function previewCluster(hub: Hub, member: MemberAccess, request: AddRequest): Promise<Preview> {
+export async function previewCluster(
+  hub: Hub,
+  member: MemberAccess,
+  request: AddRequest,
+): Promise<AddPreview> {
   const { proposal, crds, warnings } = await prepare(hub, member, request);
-  const { account, rbac, terms, previous } = proposal;
+  const { account, rbac, spec, previous } = proposal;
   const inMember = [
     ...(proposal.lacksNamespace ? [Namespace.of({ metadata: { name: account.ref.namespace } })] : []),
     ...crds,
-    ...account.objectsOf(rbac, terms),
-    ...(proposal.registration.profile ? [] : [tokenAnchor(account.ref, terms.tokenLifetime)]),
+    ...account.objectsOf(rbac, spec),
+    ...(proposal.registration.profile ? [] : [boundSecretOf(account.ref, spec.tokenLifetime)]),
   ];
   const { apiVersion, kind, metadata } = merged(previous, hubSecretOf(proposal, request.pool));
   const { namespace, name, labels, annotations } = metadata;
@@ -55,36 +117,35 @@ export async function previewCluster(hub: Hub, member: MemberAccess, request: Ad
   };
 }
 
-/**
- * Makes credentials in the member, checks them, and registers them in the hub. Until that last write the earlier
- * registration keeps all that it had, so a failure at any step leaves it working.
- */
-export async function addCluster(hub: Hub, member: MemberAccess, request: AddRequest): Promise<Added> {
+/** Makes credentials in the member, checks them, and registers them in the hub. An error lists what was changed. */
+export async function addCluster(hub: Hub, member: MemberAccess, request: AddRequest): Promise<AddResult> {
   const { proposal, crds, warnings } = await prepare(hub, member, request);
-  const { account, rbac, terms, previous, isMoving } = proposal;
+  const { account, rbac, spec, previous, isMoving } = proposal;
   const { client } = member;
   const changes: string[] = [];
-  const report: Report = (line) => changes.push(line);
-  const anchor = proposal.registration.profile ? undefined : tokenAnchor(account.ref, terms.tokenLifetime);
+  const onChange: OnChange = (line) => changes.push(line);
+  const boundSecret = proposal.registration.profile
+    ? undefined
+    : boundSecretOf(account.ref, spec.tokenLifetime);
   let hubState = previous ? 'The registration is unchanged.' : 'Nothing is registered.';
   let isTokenInUse = false;
   try {
     if (proposal.lacksNamespace) {
       await applyObject(client, Namespace, Namespace.of({ metadata: { name: account.ref.namespace } }));
-      report(`created Namespace ${account.ref.namespace}`);
+      onChange(`created Namespace ${account.ref.namespace}`);
     }
     for (const crd of crds)
-      report(`applied ${describeObject(await applyObject(client, CustomResourceDefinition, crd))}`);
-    await account.widen(rbac, terms, report);
-    // Listed before this run's own, so that the token of a run that starts later is never among them.
-    const older = account.terms ? await listAnchors(client, account.ref) : [];
-    const token = anchor && (await issueToken(client, account.ref, anchor, terms.tokenLifetime));
+      onChange(`applied ${describeObject(await applyObject(client, CustomResourceDefinition, crd))}`);
+    await account.widen(rbac, spec, onChange);
+    // The older tokens are listed before this run makes its own, so that it never revokes that of a later run.
+    const older = account.spec ? await listBoundSecrets(client, account.ref) : [];
+    const token = boundSecret && (await issueToken(client, account.ref, boundSecret, spec.tokenLifetime));
     const { config } = member;
     warnings.push(
       ...(await (token ? verifyToken(config, proposal, token.value) : verifySubjects(config, proposal))),
     );
 
-    const login = token && { token: token.value, anchor: anchor.metadata.name };
+    const login = token && { token: token.value, boundSecret: boundSecret.metadata.name };
     const secret = await writeHubSecret(hub, proposal, hubSecretOf(proposal, request.pool, login)).catch(
       (error: unknown) => {
         if (error instanceof ConnectionError)
@@ -93,26 +154,26 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
       },
     );
     [isTokenInUse, hubState] = [true, 'The cluster is registered, and only the tidying up failed.'];
-    if (anchor) report(`created ${describeObject(anchor)}, which the token is bound to`);
+    if (boundSecret) onChange(`created ${describeObject(boundSecret)}, which the token is bound to`);
 
-    await account.narrow(rbac, terms, report);
+    await account.narrow(rbac, spec, onChange);
     // A process that is cut off from the hub still uses the previous token.
-    const inUse = isMoving ? undefined : previous?.metadata.annotations?.[ANCHOR_ANNOTATION];
+    const inUse = isMoving ? undefined : previous?.metadata.annotations?.[BOUND_SECRET_ANNOTATION];
     for (const name of older.filter((each) => each !== inUse))
-      await revokeToken(client, account.ref, name, report);
-    const previousAnchor = older.find((name) => name === inUse);
+      await revokeToken(client, account.ref, name, onChange);
+    const previousBoundSecret = older.find((name) => name === inUse);
     return {
       proposal,
       secret,
       token: token && { expiresAt: token.expiresAt },
-      previousAnchor,
+      previousBoundSecret,
       changes,
       warnings,
     };
   } catch (error) {
-    if (anchor && !isTokenInUse && changes.length + Number(account.terms !== undefined) > 0) {
-      await revokeToken(client, account.ref, anchor.metadata.name, () => undefined).catch(() =>
-        report(`perhaps created ${describeObject(anchor)}`),
+    if (boundSecret && !isTokenInUse && changes.length + Number(account.spec !== undefined) > 0) {
+      await revokeToken(client, account.ref, boundSecret.metadata.name, () => undefined).catch(() =>
+        onChange(`perhaps created ${describeObject(boundSecret)}`),
       );
     }
     const made =
@@ -120,7 +181,7 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
         ? ['In the member:', ...changes.map((line) => `  ${line}`)]
         : ['The member is as it was.'];
     const undo =
-      changes.length > 0 && !account.terms && !isTokenInUse
+      changes.length > 0 && !account.spec && !isTokenInUse
         ? [`To undo: ${revokeCommand([account.ref.name])}`]
         : [];
     const lines = [messageOf(error), ...made, `${hubState} It is safe to run this again.`, ...undo];
@@ -132,7 +193,7 @@ async function prepare(
   hub: Hub,
   member: MemberAccess,
   request: AddRequest,
-): Promise<{ proposal: Proposal; crds: CustomResourceDefinition[]; warnings: string[] }> {
+): Promise<{ proposal: AddProposal; crds: CustomResourceDefinition[]; warnings: string[] }> {
   const proposal = await propose(hub, member, request);
   await checkEndpoint(proposal);
   await writeHubSecret(hub, proposal, hubSecretOf(proposal, request.pool), true);
@@ -151,7 +212,7 @@ async function prepare(
     if (converts(resource))
       warnings.push(`${state}. It needs a conversion webhook there, so install it yourself`);
     else if (request.crds) crds.push(crd);
-    else if (installed || !proposal.terms.installCrds) warnings.push(`${state}. Run this again with --crds`);
+    else if (installed || !proposal.spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
   }
   const { endpoint } = proposal;
   if (endpoint.insecureSkipTlsVerify)
@@ -159,4 +220,160 @@ async function prepare(
   if (member.config.proxyUrl && !endpoint.proxyUrl)
     warnings.push("Your kubeconfig's proxy-url is not registered");
   return { proposal, crds, warnings };
+}
+
+/** The Secret that a proposal leaves in the hub, before it is merged with the one that is there. */
+function hubSecretOf(
+  proposal: AddProposal,
+  pool: string | undefined,
+  login?: { token: string; boundSecret: string },
+): Secret {
+  const { account, clusterUid } = proposal;
+  const registration = { ...proposal.registration, kubeconfig: kubeconfigOf(proposal, login?.token) };
+  const secret = pool ? poolSecret(pool, registration) : clusterSecret(registration);
+  Object.assign(secret.metadata.annotations!, {
+    [ACCOUNT_ANNOTATION]: `${account.ref.namespace}/${account.ref.name}`,
+    ...(login && { [BOUND_SECRET_ANNOTATION]: login.boundSecret }),
+    ...(clusterUid && { [CLUSTER_UID_ANNOTATION]: clusterUid }),
+  });
+  return secret;
+}
+
+/** Throws for an address that no installation would take, whatever its allow-list. */
+async function checkEndpoint(proposal: AddProposal): Promise<void> {
+  const { name, profile } = proposal.registration;
+  const exec = { apiVersion: '', command: '', args: [], env: {}, provideClusterInfo: false };
+  const kubeconfig = await parseUntrusted(kubeconfigOf(proposal));
+  vetKubeconfig(kubeconfig, { name, guard: ANY_SERVER.servers, exec: profile ? exec : undefined });
+}
+
+/** Writes the registration in one request, so that the fleet goes from the old credentials straight to the new. */
+async function writeHubSecret(
+  { client }: Hub,
+  { previous }: AddProposal,
+  secret: Secret,
+  dryRun = false,
+): Promise<Stored<Secret>> {
+  const { namespace, name } = secret.metadata;
+  const query = { fieldManager: FIELD_MANAGER, dryRun: dryRun ? 'All' : undefined };
+  const target = { type: Secret, namespace, query };
+  // Read again, since a pause may have come meanwhile.
+  const current = await getObject(client, Secret, secret.metadata);
+  const stampOf = (found?: Stored): string =>
+    `${found?.metadata.uid} ${found?.metadata.annotations?.[BOUND_SECRET_ANNOTATION]}`;
+  if (stampOf(current) !== stampOf(previous))
+    throw new Error(`Someone else has just changed ${namespace}/${name} in the hub`);
+  try {
+    if (!current) return await client.request({ ...target, method: 'POST', body: secret });
+    return await client.request({ ...target, method: 'PUT', name, body: merged(current, secret) });
+  } catch (error) {
+    if (!isApiError(error, 404)) throw error;
+    throw new Error(`The hub has no namespace ${namespace}. Create it first`, { cause: error });
+  }
+}
+
+function merged(current: Secret | undefined, secret: Secret): Secret {
+  const { managedFields: _managed, ...metadata } = current?.metadata ?? secret.metadata;
+  const others = Object.entries(metadata.annotations ?? {}).filter(
+    ([key]) => !REPLACED_ANNOTATIONS.includes(key),
+  );
+  const annotations = { ...Object.fromEntries(others), ...secret.metadata.annotations };
+  const labels = { ...metadata.labels, ...secret.metadata.labels };
+  return { ...current, ...secret, metadata: { ...metadata, labels, annotations } };
+}
+
+function kubeconfigOf({ endpoint, registration: { name } }: AddProposal, token?: string): string {
+  const cluster = {
+    server: endpoint.server,
+    'certificate-authority-data': endpoint.ca && Buffer.from(endpoint.ca).toString('base64'),
+    'tls-server-name': endpoint.tlsServerName,
+    'insecure-skip-tls-verify': endpoint.insecureSkipTlsVerify || undefined,
+    'proxy-url': endpoint.proxyUrl,
+  };
+  return toYaml({
+    apiVersion: 'v1',
+    kind: 'Config',
+    clusters: [{ name, cluster }],
+    users: [{ name, user: { token } }],
+    contexts: [{ name, context: { cluster: name, user: name } }],
+    'current-context': name,
+  });
+}
+
+/** Throws unless the token has every permission. Resolves to warnings about what could not be checked. */
+async function verifyToken(
+  own: ClusterConfig,
+  { endpoint, rbac }: AddProposal,
+  token: string,
+): Promise<string[]> {
+  const { name, server, ca, tlsServerName, insecureSkipTlsVerify, proxyUrl } = own;
+  const login = { type: 'token', token } as const;
+  const isDirect = endpoint.server === server && endpoint.proxyUrl === proxyUrl;
+  let ownError: unknown;
+  try {
+    await expectPermissions(
+      { name, server, ca, tlsServerName, insecureSkipTlsVerify, proxyUrl, login },
+      rbac,
+    );
+    if (isDirect) return [];
+  } catch (error) {
+    // The user may come through a gateway that takes only its own logins.
+    if (isDirect || !isApiError(error, 401)) throw error;
+    ownError = error;
+  }
+
+  const config = { ...endpoint, name, ca: endpoint.ca ? { data: endpoint.ca } : undefined, login };
+  try {
+    const signal = AbortSignal.timeout(ENDPOINT_TIMEOUT_MS);
+    const hasRole = rbac.filter((object) => 'rules' in object).slice(0, 1);
+    await withClient(config, (client) => missingPermissions(client, hasRole, signal));
+    if (ownError) await expectPermissions(config, rbac);
+    return [];
+  } catch (error) {
+    const isSilent = (error as Error).name === 'TimeoutError' || error instanceof ConnectionError;
+    if (ownError || !isSilent || /certificate|altnames/i.test(messageOf(error))) {
+      throw new Error(`The new token does not work at ${endpoint.server}: ${messageOf(error)}`, {
+        cause: error,
+      });
+    }
+    return [`${endpoint.server} does not answer from here, so the token was checked at ${server} only`];
+  }
+}
+
+/** Checks a profile's subjects by impersonation, since its login plugin is installed only where Longshore runs. */
+async function verifySubjects(own: ClusterConfig, { spec, rbac }: AddProposal): Promise<string[]> {
+  const named = (wanted: string): string[] =>
+    spec.subjects.filter(({ kind }) => kind === wanted).map(({ name }) => name);
+  const [user = 'longshore-permission-check'] = named('User');
+  try {
+    await expectPermissions({ ...own, impersonate: { user, groups: named('Group'), extra: {} } }, rbac);
+  } catch (error) {
+    if (!isApiError(error, 403)) throw error;
+    return ['You may not impersonate the subjects, so their permissions were not checked'];
+  }
+  return ["The profile's login was not tried. `longshore doctor` tries it, where the profile is installed"];
+}
+
+function expectPermissions(config: ClusterConfig, rbac: KubeObject[]): Promise<void> {
+  return withClient(config, async (client) => {
+    const refusal = await eventually(PROPAGATION_TIMEOUT_MS, async () => {
+      const missing = await missingPermissions(client, rbac).catch((error: unknown) => {
+        if (isApiError(error, 403)) return error;
+        throw error;
+      });
+      if (!Array.isArray(missing)) return missing;
+      if (missing.length === 0) return undefined;
+      throw new Error(`The new credentials may not ${describePermissions(missing).join('; ')}`);
+    });
+    if (refusal) throw refusal;
+  });
+}
+
+async function withClient<T>(config: ClusterConfig, use: (client: KubeClient) => Promise<T>): Promise<T> {
+  const client = await createClient(config);
+  try {
+    return await use(client);
+  } finally {
+    await client.close();
+  }
 }

@@ -1,3 +1,5 @@
+// Decides what one run of `cluster add` is to make, from its flags and from what the hub and the member hold. It only
+// reads. A tenant can edit its registration, so permissions are never taken from there.
 import { X509Certificate } from 'node:crypto';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { readPem } from '../../../infra/kube/credential-files.ts';
@@ -20,16 +22,15 @@ import { Namespace, Secret } from '../../sdk/builtin.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
 import { harmless, shellWord } from '../output.ts';
-import { Account, accountName, type Terms } from './account.ts';
-import { findRegistered, type Hub, type Registered } from './registrations.ts';
-import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from './settings.ts';
-
-/** On a registration: `NAMESPACE/NAME` of its ServiceAccount in the member. */
-export const ACCOUNT_ANNOTATION = 'onboarding.longshore.dev/account';
-/** On a registration: the member's Secret that its token is bound to. */
-export const ANCHOR_ANNOTATION = 'onboarding.longshore.dev/token-secret';
-/** On a registration: the uid of the member's kube-system. */
-export const CLUSTER_UID_ANNOTATION = 'onboarding.longshore.dev/cluster-uid';
+import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from '../settings.ts';
+import { Account, accountName, type AccountSpec } from './account.ts';
+import {
+  ACCOUNT_ANNOTATION,
+  CLUSTER_UID_ANNOTATION,
+  findRegistered,
+  type Hub,
+  type RegisteredCluster,
+} from './hub.ts';
 
 export interface AddRequest extends Partial<Values<typeof CLUSTER_ADD>> {
   ref: ClusterRef;
@@ -43,7 +44,7 @@ export interface MemberAccess {
 }
 
 /** How Longshore reaches the member. */
-export type Endpoint = Pick<
+export type MemberEndpoint = Pick<
   ClusterConfig,
   'server' | 'tlsServerName' | 'insecureSkipTlsVerify' | 'proxyUrl'
 > & {
@@ -51,13 +52,13 @@ export type Endpoint = Pick<
 };
 
 /** All that one run of `cluster add` is to make. */
-export interface Proposal {
+export interface AddProposal {
   account: Account;
-  terms: Terms;
+  spec: AccountSpec;
   rbac: KubeObject[];
   /** Of the kinds that are used in the member. */
   resources: Resource[];
-  endpoint: Endpoint;
+  endpoint: MemberEndpoint;
   clusterUid: string | undefined;
   registration: Omit<NewRegistration, 'kubeconfig'>;
   /** The hub's Secret that is written over. */
@@ -69,7 +70,7 @@ export interface Proposal {
 }
 
 /** Reads both clusters, and refuses what it can before anything is made. */
-export async function propose(hub: Hub, member: MemberAccess, request: AddRequest): Promise<Proposal> {
+export async function propose(hub: Hub, member: MemberAccess, request: AddRequest): Promise<AddProposal> {
   const { ref, pool, definitions } = request;
   checkRequest(request);
   const [hubUid, registered, kubeSystem] = await Promise.all([
@@ -103,18 +104,18 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
     noted?.ref.namespace === namespace
       ? noted
       : await Account.read(member.client, { namespace, name }, owner);
-  const terms = termsOf(request, account.terms, registered, previous !== undefined);
+  const spec = specOf(request, account.spec, registered, previous !== undefined);
   const choice =
     request.profile || request.tokenLifetime || !kept ? request : readProfileChoice(kept.metadata);
-  if (choice.profile && terms.subjects.length === 0) {
+  if (choice.profile && spec.subjects.length === 0) {
     throw new Error('--profile needs --subjects: the user or group that the profile logs in as');
   }
-  if (!choice.profile) terms.subjects = [];
+  if (!choice.profile) spec.subjects = [];
 
   const registration = {
     ...ref,
     labels: request.labels,
-    namespaces: terms.namespaces,
+    namespaces: spec.namespaces,
     // A command that is run again must not undo what was decided since.
     mode: previous && (!isMoving || registered?.mode === 'paused') ? undefined : request.mode,
     grants: request.grants,
@@ -125,11 +126,11 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   const identity = { systemNamespace: namespace, serviceAccount: account.ref.name };
   const rbac = rbacOf(definitions, {
     ...identity,
-    namespaces: terms.namespaces,
-    installCrds: terms.installCrds,
+    namespaces: spec.namespaces,
+    installCrds: spec.installCrds,
     member: true,
   });
-  const missing = await missingNamespaces(member.client, [namespace, ...(terms.namespaces ?? [])]);
+  const missing = await missingNamespaces(member.client, [namespace, ...(spec.namespaces ?? [])]);
   const absent = missing.find((each) => each !== namespace);
   if (absent) throw new Error(`The member has no namespace ${absent}. Create it first`);
 
@@ -138,7 +139,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
   return {
     account,
-    terms,
+    spec,
     rbac,
     resources: memberResources(definitions),
     endpoint: request.server ? { ...endpoint, server: request.server, tlsServerName: undefined } : endpoint,
@@ -171,7 +172,7 @@ function checkRequest(request: AddRequest): void {
 async function previousSecret(
   { client, systemNamespace }: Hub,
   { ref, pool }: AddRequest,
-  registered: Registered | undefined,
+  registered: RegisteredCluster | undefined,
 ): Promise<Stored<Secret> | undefined> {
   if (pool && !registered?.config) {
     throw new Error(`--pool is for a cluster that a Secret registers. Add ${refText(ref)} without it first`);
@@ -194,13 +195,13 @@ async function previousSecret(
   return found;
 }
 
-/** What is not given stays as the member remembers it. */
-function termsOf(
+/** A setting that is not given keeps the value that the account's annotation holds. */
+function specOf(
   request: AddRequest,
-  before: Terms | undefined,
-  registered: Registered | undefined,
+  before: AccountSpec | undefined,
+  registered: RegisteredCluster | undefined,
   isUpdate: boolean,
-): Terms {
+): AccountSpec {
   const controllers = request.definitions
     .filter(isController)
     .map(({ name }) => name)
@@ -233,29 +234,30 @@ function termsOf(
 }
 
 /**
- * Clusters can share a CA, and a new one can take over an address, so their own word outranks both. Where the CA
- * has changed, the registration's account shows that it is still the same cluster.
+ * Clusters can share a CA, and a new one can take over an address, so the uid of kube-system decides if it is known.
+ * Otherwise the address must match. If the CA has changed, the registration's account shows that it is still the same cluster.
  */
 function isSameCluster(
-  { secret }: Registered,
-  known: Endpoint | undefined,
-  own: Endpoint & { uid: string | undefined; hasAccount: boolean },
+  { secret }: RegisteredCluster,
+  known: MemberEndpoint | undefined,
+  own: MemberEndpoint & { uid: string | undefined; hasAccount: boolean },
   server: string | undefined,
 ): boolean {
   const knownUid = secret?.metadata.annotations?.[CLUSTER_UID_ANNOTATION];
   if (own.uid && knownUid) return own.uid === knownUid;
-  const authority = ({ ca }: Endpoint): string | undefined => ca && new X509Certificate(ca).fingerprint256;
+  const authority = ({ ca }: MemberEndpoint): string | undefined =>
+    ca && new X509Certificate(ca).fingerprint256;
   if (!known || ![own.server, server].includes(known.server)) return false;
   return own.hasAccount || authority(known) === authority(own);
 }
 
-async function endpointOf(config: ClusterConfig): Promise<Endpoint> {
+async function endpointOf(config: ClusterConfig): Promise<MemberEndpoint> {
   const { server, tlsServerName, insecureSkipTlsVerify, proxyUrl } = config;
   const ca = config.ca && (await readPem(config.ca, 'certificate authority'));
   return { server, tlsServerName, insecureSkipTlsVerify, proxyUrl, ca };
 }
 
-/** One that the user may not read is taken to exist. */
+/** A namespace that the user may not read is taken to exist. */
 async function missingNamespaces(client: KubeClient, names: string[]): Promise<string[]> {
   const found = await Promise.all(
     names.map((name) =>

@@ -1,0 +1,93 @@
+// The settings that each command reads. They stand apart from the commands, so that `--help` loads none of those.
+// `REDIS` is in no table here, because `readRedisSettings` reads it as a whole.
+import { API, API_CLIENT } from '../manager/settings/api.ts';
+import { FLEET } from '../manager/settings/fleet.ts';
+import type { SettingTable } from '../manager/settings/setting.ts';
+import {
+  CLUSTER,
+  DRAIN,
+  FUNCTIONS,
+  IDENTITY,
+  LISTENER,
+  LOG,
+  POOL,
+  TABLE_OUTPUT,
+  WATCHER,
+} from '../manager/settings/settings.ts';
+import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS, WEBHOOKS } from '../manager/settings/webhooks.ts';
+import { boolean, oneOf, verbatim } from '../sdk/parsers.ts';
+
+const INSTALLATION = { ...FUNCTIONS, ...CLUSTER, ...FLEET };
+
+export const RUN = { ...INSTALLATION, ...WATCHER, ...POOL, ...WEBHOOKS, ...LISTENER, ...API, ...LOG };
+export const WATCH = { ...INSTALLATION, ...WATCHER, ...LISTENER, ...LOG };
+export const WORK = { ...INSTALLATION, ...POOL, ...DRAIN, ...LISTENER, ...LOG };
+export const SERVE = { ...INSTALLATION, ...WEBHOOKS, ...LISTENER, ...API, ...LOG };
+
+export const PLAN = {
+  ...INSTALLATION,
+  output: {
+    flag: '-o, --output <format>',
+    variable: 'LONGSHORE_OUTPUT',
+    help: 'diff or json',
+    default: 'diff',
+    parse: oneOf('diff', 'json'),
+  },
+  ...LOG,
+} satisfies SettingTable;
+
+/** For `manifests crds` and `manifests webhooks`. */
+export const REGISTRATION = { ...FUNCTIONS, ...WEBHOOK_ADDRESS, ...CERTIFICATE_SOURCE, ...IDENTITY };
+
+/** For `manifests rbac`. */
+export const PERMISSIONS = {
+  ...FUNCTIONS,
+  member: {
+    flag: '--member',
+    variable: 'LONGSHORE_MEMBER',
+    help: 'print what Longshore needs in a member of a fleet, in place of its own cluster',
+    parse: boolean,
+  },
+  ...FLEET,
+  webhookCertDir: CERTIFICATE_SOURCE.webhookCertDir,
+};
+
+const SELECTION = {
+  tenant: {
+    flag: '--tenant <namespace>',
+    variable: 'LONGSHORE_TENANT',
+    help: "only this tenant's clusters",
+    parse: verbatim,
+  },
+  controller: {
+    flag: '--controller <name>',
+    variable: 'LONGSHORE_CONTROLLER',
+    help: "only this controller's keys",
+    parse: verbatim,
+  },
+  ...TABLE_OUTPUT,
+} satisfies SettingTable;
+
+const failing = {
+  flag: '--failing',
+  variable: 'LONGSHORE_FAILING',
+  parse: boolean,
+};
+
+export const STATUS = {
+  failing: { ...failing, help: 'list the failing keys, with their last errors' },
+  observed: {
+    flag: '--observed',
+    variable: 'LONGSHORE_OBSERVED',
+    help: 'list what an observed cluster would change',
+    parse: boolean,
+  },
+  ...SELECTION,
+  ...API_CLIENT,
+} satisfies SettingTable;
+
+export const REQUEUE = {
+  failing: { ...failing, help: 'only the keys whose last run failed' },
+  ...SELECTION,
+  ...API_CLIENT,
+} satisfies SettingTable;

@@ -1,0 +1,313 @@
+// `defineController`, and the checks of a definition. Each error names the option and says how to mend it.
+import { inspect } from 'node:util';
+import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { isMapping } from '../../infra/primitives/json.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import type { Reader } from './context.ts';
+import type {
+  Controller,
+  KeyedController,
+  ObjectController,
+  Permission,
+  RemoteOptions,
+} from './controller.ts';
+import { declaredKind, isSecret, kindId, mirroredKinds, ownedSources } from './declarations.ts';
+import type { Kind } from './kind.ts';
+import { isDnsLabel, isDnsSubdomain } from './names.ts';
+import { guarded } from './secret-metadata.ts';
+import type { Index, Source } from './sources.ts';
+import { unknownOption } from './unknown-option.ts';
+
+type Option = keyof ObjectController | keyof KeyedController;
+type UncheckedController = Partial<Record<Option, unknown>>;
+/** Says what is wrong with the value of the option at `path`, if anything. */
+type OptionCheck = (value: unknown, path: string) => string | undefined;
+
+const MAX_NAME_LENGTH = 50;
+const QUALIFIED_NAME = /^(?:([^/]+)\/)?[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?$/;
+/** A Node timer fires at once when its delay is longer. */
+const MAX_MILLISECONDS = 2 ** 31 - 1;
+
+const CHECKS: Record<Option, OptionCheck> = {
+  name: nameProblem,
+  for: kindProblem,
+  when: functionProblem,
+  owns: listOf(ownedProblem),
+  watches: listOf(watchProblem),
+  reads: listOf(kindProblem),
+  readsLive: listOf(kindProblem),
+  writes: listOf(kindProblem),
+  indexes: listOf(indexProblem),
+  permissions: listOf(permissionProblem),
+  hubOnly: booleanProblem,
+  remote: remoteProblem,
+  findings: booleanProblem,
+  settings: settingsProblem,
+  concurrency: countProblem,
+  timeout: durationProblem,
+  backoff: backoffProblem,
+  maxSharedBytes: countProblem,
+  dedicated: booleanProblem,
+  checkSetup: functionProblem,
+  standardStatus: booleanProblem,
+  reconcile: functionProblem,
+  finalize: functionProblem,
+  finalizer: finalizerProblem,
+};
+
+/** Checks a controller's definition, and throws a `TypeError` that says how to mend a wrong one. */
+export function defineController<T extends KubeObject>(definition: ObjectController<T>): Controller;
+export function defineController(definition: KeyedController): Controller;
+export function defineController(definition: Controller): Controller {
+  checkDefinition(definition);
+  return definition;
+}
+
+/** Throws a `TypeError` that says how to mend the first mistake. It checks types too, for plain JavaScript. */
+export function checkDefinition(controller: Controller): void {
+  if (!isMapping(controller)) {
+    throw new TypeError(`A controller is an object with name and reconcile, not ${show(controller)}.`);
+  }
+  const problem =
+    optionsProblem(controller) ??
+    formProblem(controller) ??
+    kindsProblem(controller) ??
+    secretsProblem(controller);
+  if (problem) throw new TypeError(`Controller ${show(controller.name)}: ${problem}`);
+}
+
+function optionsProblem(definition: UncheckedController): string | undefined {
+  const options = Object.keys(CHECKS) as Option[];
+  const given = options.filter((option) => option === 'name' || definition[option] !== undefined);
+  return (
+    unknownOption(definition, options) ??
+    given.map((option) => CHECKS[option](definition[option], option)).find(Boolean)
+  );
+}
+
+function formProblem(definition: UncheckedController): string | undefined {
+  if (!definition.reconcile) return 'reconcile is missing. Add `async reconcile(object, ctx) { ... }`.';
+  if (definition.finalizer && !definition.finalize)
+    return 'finalizer needs `finalize`. Add it, or remove the name.';
+  if (definition.for) return undefined;
+  if (definition.owns !== undefined) {
+    return 'owns needs `for`, the kind of the owner. Add it, or list the kinds in `writes`.';
+  }
+  const needsObject = (['finalize', 'when', 'standardStatus'] as const).find(
+    (option) => definition[option] !== undefined,
+  );
+  if (needsObject) return `${needsObject} applies to the objects of \`for\`. Add \`for\`, or remove it.`;
+  if (Array.isArray(definition.watches) && definition.watches.length > 0) return undefined;
+  return 'nothing would run it. Add `for: Kind`, or `watches: [on(Kind, { map })]`.';
+}
+
+function kindsProblem(controller: Controller): string | undefined {
+  const mirrored = new Set(mirroredKinds(controller).map(kindId));
+  const both = controller.readsLive?.find((kind) => mirrored.has(kindId(kind)));
+  if (both) {
+    return `${both.kind} is in readsLive, but another option mirrors it. Remove it from readsLive, and pass { live: true } to a read.`;
+  }
+  const unownable = ownedSources(controller).find(({ kind }) => !kind.namespaced)?.kind;
+  if (controller.for?.namespaced && unownable) {
+    return `a namespaced ${controller.for.kind} cannot own a cluster-scoped ${unownable.kind}. List it in \`writes\`, and delete it in \`finalize\`.`;
+  }
+  const indexes = controller.indexes ?? [];
+  const repeated = indexes.find(({ kind, name }, position) =>
+    indexes.slice(0, position).some((other) => other.name === name && kindId(other.kind) === kindId(kind)),
+  );
+  return repeated && `${repeated.kind.kind} has two indexes named "${repeated.name}". Rename or remove one.`;
+}
+
+/**
+ * Calls each map and index of Secrets with an empty Secret, to find one that reads what the mirror does not hold.
+ * Predicates are not tried, because a `when` that throws lets the update through and so loses nothing.
+ */
+function secretsProblem(controller: Controller): string | undefined {
+  const never = (): Promise<never> => new Promise(() => {});
+  const mirror: Reader = {
+    cluster: { name: '', tenant: '', labels: {} },
+    namespaces: undefined,
+    get: never,
+    list: never,
+    find: never,
+  };
+  const metadata = { name: 'example', namespace: 'default', uid: '', resourceVersion: '', labels: {} };
+  let problem: string | undefined;
+  function attempt(path: string, kind: Kind, call: (secret: Stored) => unknown): void {
+    if (!isSecret(kind)) return;
+    const empty = { apiVersion: kind.apiVersion, kind: kind.kind, metadata };
+    const secret = guarded(
+      declaredKind(controller, kind)!,
+      empty,
+      ({ message }) => (problem ??= `${path} ${message}`),
+    );
+    new Promise((resolve) => resolve(call(secret))).catch(() => {});
+  }
+  controller.watches?.forEach((source, i) =>
+    attempt(`watches[${i}].map`, source.kind, (secret) => source.map!(secret, mirror)),
+  );
+  controller.indexes?.forEach((index, i) =>
+    attempt(`indexes[${i}]`, index.kind, (secret) => index.values(secret)),
+  );
+  return problem;
+}
+
+function nameProblem(name: unknown): string | undefined {
+  if (isDnsLabel(name) && name.length <= MAX_NAME_LENGTH) return undefined;
+  return `name must be at most ${MAX_NAME_LENGTH} lower-case letters, digits and inner hyphens, such as "website".`;
+}
+
+function finalizerProblem(value: unknown, path: string): string | undefined {
+  // Kubernetes prefers a prefix, but operators of long standing have none.
+  const [, prefix] = (typeof value === 'string' && QUALIFIED_NAME.exec(value)) || [undefined, ''];
+  if (prefix === undefined || isDnsSubdomain(prefix)) return undefined;
+  return `${path} must be a name such as "example.com/clean-up", not ${show(value)}.`;
+}
+
+function kindProblem(value: unknown, path: string): string | undefined {
+  if (isKind(value)) return undefined;
+  if (isMapping(value) && isKind(value.kind)) return `${path} takes the kind itself: ${value.kind.kind}.`;
+  return `${path} is not a kind but ${show(value)}. Import a built-in kind from 'longshore', or make one with defineResource or defineKind.`;
+}
+
+function sourceProblem(value: unknown, path: string): string | undefined {
+  if (!isMapping(value)) return kindProblem(value, path);
+  if (typeof value.kind === 'string') return kindProblem(value, path);
+  const unknown = unknownOption(value, ['kind', 'map', 'when'] satisfies (keyof Source)[]);
+  return (
+    kindProblem(value.kind, `${path}.kind`) ??
+    (unknown && `${path}: ${unknown}`) ??
+    optional(functionProblem)(value.when, `${path}.when`) ??
+    optional(functionProblem)(value.map, `${path}.map`)
+  );
+}
+
+function watchProblem(value: unknown, path: string): string | undefined {
+  const source = isKind(value) ? { kind: value } : value;
+  const problem = sourceProblem(source, path);
+  if (problem) return problem;
+  if ((source as Source).map !== undefined) return undefined;
+  const { kind } = (source as Source).kind;
+  return `${path} has no map to name the keys that a ${kind} runs. Write on(${kind}, { map }), or list ${kind} in \`reads\`.`;
+}
+
+function ownedProblem(value: unknown, path: string): string | undefined {
+  if (isKind(value)) return undefined;
+  const problem = sourceProblem(value, path);
+  if (problem || (value as Source).map === undefined) return problem;
+  return `${path} has a map, but an owned object always runs its owner. Remove the map, or move the entry to \`watches\`.`;
+}
+
+function indexProblem(value: unknown, path: string): string | undefined {
+  if (!isMapping(value) || typeof value.values !== 'function') {
+    return `${path} is not an index. Make one with defineIndex(kind, name, values).`;
+  }
+  const { kind, name } = value as Partial<Record<keyof Index, unknown>>;
+  if (typeof name !== 'string' || !/^[A-Za-z][\w-]{0,62}$/.test(name)) {
+    return `${path}: the name ${show(name)} must be one word of at most 63 letters, digits, "-" and "_" that starts with a letter.`;
+  }
+  return kindProblem(kind, `${path}.kind`);
+}
+
+function permissionProblem(value: unknown, path: string): string | undefined {
+  if (!isMapping(value)) return `${path} must be { apiGroups, resources, verbs }, not ${show(value)}.`;
+  const lists = ['apiGroups', 'resources', 'verbs', 'resourceNames'] satisfies (keyof Permission)[];
+  const unknown = unknownOption(value, [...lists, 'clusterWide', 'namespace']);
+  if (unknown) return `${path}: ${unknown}`;
+  if (value.namespace !== undefined && !isDnsLabel(value.namespace)) {
+    return `${path}.namespace must be the name of a namespace, not ${show(value.namespace)}.`;
+  }
+  if (value.namespace !== undefined && value.clusterWide) {
+    return `${path} has both namespace and clusterWide. Remove one.`;
+  }
+  if (Array.isArray(value.resourceNames) && value.resourceNames.length === 0) {
+    return `${path}.resourceNames is empty, which Kubernetes reads as every name. Leave out resourceNames for all, or the permission for none.`;
+  }
+  for (const name of lists) {
+    const list = value[name];
+    if (name === 'resourceNames' && list === undefined) continue;
+    if (!Array.isArray(list) || list.length === 0 || list.some((entry) => typeof entry !== 'string')) {
+      return `${path}.${name} must be a list of at least one string, not ${show(list)}.`;
+    }
+  }
+  return optional(booleanProblem)(value.clusterWide, `${path}.clusterWide`);
+}
+
+function remoteProblem(value: unknown, path: string): string | undefined {
+  if (!isMapping(value)) return `${path} must be { reads, writes }, not ${show(value)}.`;
+  const checks: Record<keyof RemoteOptions, OptionCheck> = {
+    reads: listOf(kindProblem),
+    writes: listOf(kindProblem),
+    permissions: listOf(permissionProblem),
+    timeout: durationProblem,
+  };
+  const unknown = unknownOption(value, Object.keys(checks));
+  if (unknown) return `${path}: ${unknown}`;
+  return Object.entries(checks)
+    .map(([name, check]) => optional(check)(value[name], `${path}.${name}`))
+    .find(Boolean);
+}
+
+function settingsProblem(value: unknown, path: string): string | undefined {
+  try {
+    JSON.stringify(value);
+    return undefined;
+  } catch (error) {
+    return `${path} must be JSON: ${messageOf(error)}`;
+  }
+}
+
+function backoffProblem(value: unknown, path: string): string | undefined {
+  if (!isMapping(value)) return `${path} must be { initial, max }, in milliseconds, not ${show(value)}.`;
+  const unknown = unknownOption(value, ['initial', 'max']);
+  return (
+    (unknown && `${path}: ${unknown}`) ??
+    optional(durationProblem)(value.initial, `${path}.initial`) ??
+    optional(durationProblem)(value.max, `${path}.max`) ??
+    (Number(value.initial) > Number(value.max) ? `${path}.initial must not exceed ${path}.max.` : undefined)
+  );
+}
+
+function countProblem(value: unknown, path: string): string | undefined {
+  if (Number.isSafeInteger(value) && Number(value) > 0) return undefined;
+  return `${path} must be a positive whole number, not ${show(value)}.`;
+}
+
+function durationProblem(value: unknown, path: string): string | undefined {
+  if (typeof value === 'number' && value > 0 && value <= MAX_MILLISECONDS) return undefined;
+  return `${path} must be a positive number of milliseconds up to ${MAX_MILLISECONDS}, not ${show(value)}.`;
+}
+
+function functionProblem(value: unknown, path: string): string | undefined {
+  return typeof value === 'function' ? undefined : `${path} must be a function, not ${show(value)}.`;
+}
+
+function booleanProblem(value: unknown, path: string): string | undefined {
+  return typeof value === 'boolean' ? undefined : `${path} must be true or false, not ${show(value)}.`;
+}
+
+function listOf(check: OptionCheck): OptionCheck {
+  return (value, path) =>
+    Array.isArray(value)
+      ? Array.from(value, (entry, position) => check(entry, `${path}[${position}]`)).find(Boolean)
+      : `${path} must be an array. Write ${path}: [ ... ].`;
+}
+
+function optional(check: OptionCheck): OptionCheck {
+  return (value, path) => (value === undefined ? undefined : check(value, path));
+}
+
+function isKind(value: unknown): value is Kind {
+  return (
+    isMapping(value) &&
+    ['group', 'version', 'kind', 'plural', 'apiVersion'].every((name) => typeof value[name] === 'string') &&
+    typeof value.namespaced === 'boolean' &&
+    Array.isArray(value.dropped)
+  );
+}
+
+function show(value: unknown): string {
+  return typeof value === 'string'
+    ? JSON.stringify(value)
+    : inspect(value, { depth: 0, breakLength: Infinity });
+}

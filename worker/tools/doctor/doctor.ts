@@ -1,0 +1,279 @@
+// `longshore doctor`: examines Redis, the home cluster and each member, all at once and each within a timeout. It
+// changes nothing, and a cluster that hangs delays no other's results.
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { isApiError } from '../../../infra/kube/api-error.ts';
+import { createClient } from '../../../infra/kube/client.ts';
+import type { ClusterConfig } from '../../../infra/kube/config.ts';
+import { findClusterConfig } from '../../../infra/kube/connect.ts';
+import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
+import { pause } from '../../../infra/primitives/waiting.ts';
+import type { RedisSettings } from '../../../infra/redis/connection.ts';
+import { createLogger } from '../../../infra/telemetry/log.ts';
+import { dataOf } from '../../fleet/cluster-secret.ts';
+import { refText } from '../../fleet/entry.ts';
+import { LiveFleet } from '../../fleet/live-fleet.ts';
+import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
+import { openRuntime } from '../../manager/open-runtime.ts';
+import { hubAccessOf, isFleet } from '../../manager/settings/fleet.ts';
+import type { Values } from '../../manager/settings/setting.ts';
+import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
+import { rbacOf } from '../../manifests/rbac.ts';
+import { hasWebhooks, secretName } from '../../manifests/webhooks.ts';
+import type { Fleet, Member, Registration } from '../../model/cluster.ts';
+import { Secret, ServiceAccount } from '../../sdk/builtin.ts';
+import { counted, MODE_WORDS, shellWord } from '../output.ts';
+import { DOCTOR } from '../settings.ts';
+import {
+  checkConnection,
+  checkCrds,
+  checkedCluster,
+  type CheckedCluster,
+  checkExpiry,
+  checkPermissions,
+  expiryFindings,
+  runCheck,
+} from './checks.ts';
+import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
+import { examineRedis } from './redis.ts';
+
+/** This is bounded because a cluster's login plugin is a process of its own. */
+const CLUSTERS_AT_ONCE = 32;
+const POLL_MS = 20;
+
+interface DoctorInput {
+  settings: Values<typeof DOCTOR>;
+  definitions: Definition[];
+}
+
+export async function runChecks(
+  settings: Values<typeof DOCTOR>,
+  redis: RedisSettings | undefined,
+): Promise<Section[]> {
+  const { fleet, definitions } = await openRuntime(settings, await createLogger('silent', false), {
+    isBrief: true,
+  });
+  const input = { settings, definitions };
+  const known = awaitRegistrations(fleet, settings.timeout);
+  const sections = await Promise.all([
+    examineRedis(redis, AbortSignal.timeout(settings.timeout)),
+    examineHome(input, fleet, known),
+    known.then(() => examineMembers(input, fleet)),
+  ]);
+  return sections.flat();
+}
+
+/** Waits for the registrations, and resolves to the reason if they stay unknown. A repeated refusal ends the wait. */
+async function awaitRegistrations(fleet: Fleet, timeout: number): Promise<string | undefined> {
+  const deadline = performance.now() + timeout;
+  let previous: string | undefined;
+  for (let reason = fleet.unready(); reason; previous = reason, reason = fleet.unready()) {
+    if ((reason === previous && reason.startsWith('cannot read')) || performance.now() > deadline)
+      return reason;
+    await pause(POLL_MS);
+  }
+  return undefined;
+}
+
+async function examineMembers(input: DoctorInput, fleet: Fleet): Promise<Section[]> {
+  if (!(fleet instanceof LiveFleet) || fleet.unready()) return [];
+  const listed = (fleet as LiveFleet).directory.read();
+  const configs = new Map(listed.map(({ listing, target }) => [refText(listing.ref), target?.config]));
+  const waiting = fleet
+    .registrations()
+    .filter(({ member }) => !member?.isHub)
+    .entries();
+  const sections: Section[] = [];
+  const examineNext = async (): Promise<void> => {
+    for (const [index, registration] of waiting) {
+      sections[index] = await examineMember(input, registration, configs.get(refText(registration.ref)));
+    }
+  };
+  await Promise.all(Array.from({ length: CLUSTERS_AT_ONCE }, examineNext));
+  return sections;
+}
+
+/** The cluster of Longshore's own kubeconfig. `known` resolves once the fleet is known, or to why it is not. */
+async function examineHome(
+  input: DoctorInput,
+  fleet: Fleet,
+  known: Promise<string | undefined>,
+): Promise<Section> {
+  const { settings, definitions } = input;
+  const { name, client } = fleet.home;
+  const config = await findClusterConfig(settings);
+  const cluster = checkedCluster(client, homeFixes(settings), settings.timeout);
+  const { connection, isReached, user } = await checkConnection(cluster);
+  const unknown = await known;
+  const own = fleet.registrations().find(({ member }) => member?.client === client);
+  const running = definitions.filter((each) => !isController(each) || (own?.member?.runs(each.name) ?? true));
+  const checks = [
+    ...(isReached
+      ? [
+          runCheck('permissions', cluster, () => checkOwnPermissions(input, cluster, config, user)),
+          runCheck('crds', cluster, () => checkCrds(cluster, running, settings.namespaces?.[0])),
+        ]
+      : []),
+    expiryFindings(config, cluster, settings.expiryWarning),
+    runCheck('expiry', { ...cluster, deadline: Math.max(cluster.deadline, performance.now() + 1000) }, () =>
+      checkServedCertificates(input, isReached ? cluster : undefined),
+    ),
+  ];
+
+  const registrations: Finding[] = [];
+  if (unknown) {
+    const fix = isReached ? cluster.fixes.permissions : 'Mend the connection first';
+    registrations.push(failure('registration', `No other cluster was checked: ${unknown}`, fix));
+  } else if (own && isFleet(settings)) {
+    const others = counted(fleet.registrations().length - 1, 'other cluster');
+    registrations.push(
+      own.problem || own.mode !== 'active' ? registrationFinding(own) : ok('registration', others),
+    );
+  }
+  return {
+    subject: isFleet(settings) ? 'Hub' : `Cluster ${name}`,
+    address: client.server,
+    findings: [...connection, ...registrations, ...(await Promise.all(checks)).flat()],
+  };
+}
+
+/** An administrator's own permissions say nothing of Longshore's, so its ServiceAccount is impersonated if it can be. */
+async function checkOwnPermissions(
+  { settings, definitions }: DoctorInput,
+  cluster: CheckedCluster,
+  config: ClusterConfig,
+  user: string | undefined,
+): Promise<Finding[]> {
+  const options = {
+    ...settings,
+    hub: hubAccessOf(settings),
+    certificateFiles: Boolean(settings.webhookCertDir),
+  };
+  const rbac = rbacOf(definitions, options);
+  const { namespace, name } = rbac.find(({ kind }) => kind === ServiceAccount.kind)!.metadata;
+  const account = `system:serviceaccount:${namespace}:${name}`;
+  if (user === account) return checkPermissions(cluster, rbac);
+  const key = { namespace, name };
+  if (await getObject(cluster.client, ServiceAccount, key, cluster.signal).catch(unlessForbidden)) {
+    const client = await createClient({ ...config, impersonate: { user: account, groups: [], extra: {} } });
+    try {
+      return await checkPermissions({ ...cluster, client }, rbac, `The ServiceAccount ${namespace}/${name}`);
+    } catch (error) {
+      if (!isApiError(error, 403)) throw error;
+    } finally {
+      await client.close();
+    }
+  }
+  return checkPermissions(cluster, rbac, 'This user');
+}
+
+/** The certificates of the webhooks and the listener. If the cluster is not reached, only those in files. */
+async function checkServedCertificates(
+  { settings, definitions }: DoctorInput,
+  cluster: CheckedCluster | undefined,
+): Promise<Finding[]> {
+  const { webhookCertDir, tlsCertFile, expiryWarning, systemNamespace: namespace } = settings;
+  const judge = (what: string, text: string | undefined, fix: string): Finding => {
+    const [leaf] = certificatesIn(text ?? '');
+    return leaf
+      ? checkExpiry({ what, at: expiryOf(leaf) }, expiryWarning, fix)
+      : failure('expiry', `The ${what} cannot be read`, fix);
+  };
+  const inFile = async (what: string, file: string): Promise<Finding> =>
+    judge(what, await readFile(file, 'utf8').catch(() => undefined), `Put a new one in ${file}`);
+
+  const findings = tlsCertFile ? [await inFile("listener's certificate", tlsCertFile)] : [];
+  const what = 'webhook certificate';
+  if (webhookCertDir) return [...findings, await inFile(what, join(webhookCertDir, 'tls.crt'))];
+  if (!cluster || settings.poolCredentials || !resourcesOf(definitions).some(hasWebhooks)) return findings;
+  const name = secretName(settings);
+  const secret = await getObject(cluster.client, Secret, { namespace, name }, cluster.signal).catch(
+    unlessForbidden,
+  );
+  if (!secret)
+    return [...findings, skipped('expiry', `No ${what} can be read from the Secret ${namespace}/${name}`)];
+  return [...findings, judge(what, dataOf(secret, 'tls.crt'), 'Start `longshore serve`, which renews it')];
+}
+
+function homeFixes(settings: DoctorInput['settings']): CheckedCluster['fixes'] {
+  const functions = `--functions ${shellWord(settings.functions.join())}`;
+  return {
+    credentials: 'Renew them in the kubeconfig',
+    permissions: `Apply what this prints, given the same settings: longshore manifests rbac ${functions}${settings.hub ? ' --hub' : ''}`,
+    crds: `longshore manifests crds ${functions} | kubectl apply --server-side -f -`,
+  };
+}
+
+/** Uses the registration's own credentials, through the operator's allow-list, as the roles do. */
+async function examineMember(
+  { settings, definitions }: DoctorInput,
+  registration: Registration,
+  config: ClusterConfig | undefined,
+): Promise<Section> {
+  const { ref, server, member } = registration;
+  const section = {
+    subject: `Cluster ${refText(ref)}`,
+    address: server,
+    findings: [registrationFinding(registration)],
+  };
+  if (!member) return section;
+  const cluster = checkedCluster(member.client, memberFixes(registration, settings), settings.timeout);
+  const { connection, isReached } = await checkConnection(cluster);
+  const running = definitions.filter((each) => isController(each) && member.runs(each.name));
+  const { namespaces } = member;
+  const { systemNamespace } = settings;
+  const installCrds = settings.installCrds && !settings.poolCredentials;
+  const rbac = rbacOf([...running, ...remoteControllersOf(member, definitions)], {
+    namespaces,
+    systemNamespace,
+    installCrds,
+    member: true,
+  });
+  const checks = isReached
+    ? [
+        runCheck('permissions', cluster, () => checkPermissions(cluster, rbac)),
+        runCheck('crds', cluster, () => checkCrds(cluster, running, namespaces?.[0])),
+      ]
+    : [];
+  const expiries = config ? await expiryFindings(config, cluster, settings.expiryWarning) : [];
+  section.findings.push(...connection, ...(await Promise.all(checks)).flat(), ...expiries);
+  return section;
+}
+
+function registrationFinding({ ref, source, mode, namespaces, member, problem }: Registration): Finding {
+  const scope = namespaces ? `in ${namespaces.join(', ')}` : 'in all namespaces';
+  if (!problem) return ok('registration', `From ${source}: ${MODE_WORDS[mode]}, ${scope}`);
+  const where =
+    source === 'kubeconfig' ? `the context ${ref.name}` : `its Secret in the namespace ${ref.tenant}`;
+  const fix = problem.includes('allow-list')
+    ? `Add the address to --allowed-servers, or correct ${where}`
+    : `Correct or remove ${where}`;
+  return member ? warning('registration', problem, fix) : failure('registration', `Refused: ${problem}`, fix);
+}
+
+/** The controllers that reach the member from another cluster. Marked `hubOnly`, they add only their remote needs. */
+function remoteControllersOf(member: Member, definitions: Definition[]): Definition[] {
+  return definitions
+    .filter(isController)
+    .filter(({ name, hubOnly }) => !member.runs(name) && (hubOnly || member.grants.includes(name)))
+    .map((controller) => ({ ...controller, hubOnly: true }));
+}
+
+function memberFixes(
+  { ref, source, namespaces }: Registration,
+  settings: DoctorInput['settings'],
+): CheckedCluster['fixes'] {
+  const { functions, poolCredentials: pool, installCrds } = settings;
+  const options = `--functions ${shellWord(functions.join())}`;
+  const installs = installCrds ? ' --install-crds' : '';
+  if (source === 'longshore' || pool) {
+    const add = `longshore cluster add ${refText(ref)} ${options}${pool ? ` --pool ${pool}` : installs}`;
+    return { credentials: `Renew them: ${add}`, permissions: add, crds: `${add} --crds` };
+  }
+  const scope = namespaces ? ` --namespaces ${namespaces.join()}` : '';
+  return {
+    credentials: `Renew them in ${{ kubeconfig: 'the kubeconfig', capi: 'Cluster API', argocd: 'Argo CD' }[source]}`,
+    permissions: `Bind its user to the roles of: longshore manifests rbac --member ${options}${scope}${installs}`,
+    crds: `Apply there: longshore manifests crds ${options}`,
+  };
+}

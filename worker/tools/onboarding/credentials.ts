@@ -1,0 +1,136 @@
+// Inspects credentials for `cluster add` and `doctor`: which permissions they lack, and when they expire.
+import type { ClusterConfig } from '../../../infra/kube/config.ts';
+import { readPem } from '../../../infra/kube/credential-files.ts';
+import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
+import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
+import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
+import { covers, type RbacGrant } from '../../manifests/policy-rules.ts';
+import type { PolicyRule } from '../../sdk/builtin.ts';
+
+const AUTHORIZATION = { group: 'authorization.k8s.io', version: 'v1', namespaced: false };
+const RULES_REVIEW: ResourceType = {
+  ...AUTHORIZATION,
+  kind: 'SelfSubjectRulesReview',
+  plural: 'selfsubjectrulesreviews',
+};
+const ACCESS_REVIEW: ResourceType = {
+  ...AUTHORIZATION,
+  kind: 'SelfSubjectAccessReview',
+  plural: 'selfsubjectaccessreviews',
+};
+/** A rules review needs a namespace. None can have this name, so only cluster-wide rules answer. */
+const NO_NAMESPACE = 'cluster.wide';
+
+/** A grant in one namespace, or without one in all. */
+export interface ScopedGrant extends RbacGrant {
+  namespace: string | undefined;
+}
+
+export function rulesOf(object: KubeObject | undefined): PolicyRule[] {
+  return (object as { rules?: PolicyRule[] | null } | undefined)?.rules ?? [];
+}
+
+export function grantsOf(rules: readonly PolicyRule[]): RbacGrant[] {
+  return rules.flatMap(({ apiGroups = [], resources = [], resourceNames, verbs }) =>
+    apiGroups.flatMap((group) =>
+      resources.flatMap((resource) =>
+        (resourceNames?.length ? resourceNames : [undefined]).flatMap((name) =>
+          verbs.map((verb) => ({ group, resource, verb, name })),
+        ),
+      ),
+    ),
+  );
+}
+
+/** What the roles among `objects` allow and the client may not do. The reviews that it sends change nothing. */
+export async function missingPermissions(
+  client: KubeClient,
+  objects: readonly KubeObject[],
+  signal?: AbortSignal,
+): Promise<ScopedGrant[]> {
+  const roles = objects.filter((object) => rulesOf(object).length > 0);
+  const missing = roles.map(async (role) => {
+    const { namespace } = role.metadata;
+    const held = await heldGrants(client, namespace, signal);
+    // Only RBAC lists its rules. A cloud's own authorizer may allow the rest, so each is asked for.
+    const doubtful = grantsOf(rulesOf(role))
+      .filter((grant) => !held.some((wider) => covers(wider, grant)))
+      .map((grant) => ({ ...grant, namespace }));
+    const allowed = await Promise.all(doubtful.map((permission) => isAllowed(client, permission, signal)));
+    return doubtful.filter((_, index) => !allowed[index]);
+  });
+  return (await Promise.all(missing)).flat();
+}
+
+/** One line for each resource, such as `list, watch deployments.apps in namespace shop`. */
+export function describePermissions(permissions: readonly ScopedGrant[]): string[] {
+  const verbs = new Map<string, string[]>();
+  for (const { group, resource, name, namespace, verb } of permissions) {
+    const kind = group ? resource.replace(/(?=\/|$)/, `.${group}`) : resource;
+    const target = `${kind}${name ? ` named ${name}` : ''} ${namespace ? `in namespace ${namespace}` : 'cluster-wide'}`;
+    verbs.set(target, [...(verbs.get(target) ?? []), verb]);
+  }
+  return [...verbs].map(([target, list]) => `${list.join(', ')} ${target}`);
+}
+
+async function heldGrants(
+  client: KubeClient,
+  namespace = NO_NAMESPACE,
+  signal?: AbortSignal,
+): Promise<RbacGrant[]> {
+  const { status } = await client.request<{ status?: { resourceRules?: PolicyRule[] | null } }>({
+    method: 'POST',
+    type: RULES_REVIEW,
+    body: { spec: { namespace } },
+    signal,
+  });
+  return grantsOf(status?.resourceRules ?? []);
+}
+
+async function isAllowed(
+  client: KubeClient,
+  permission: ScopedGrant,
+  signal?: AbortSignal,
+): Promise<boolean> {
+  const [resource, subresource] = permission.resource.split('/');
+  const { status } = await client.request<{ status?: { allowed?: boolean } }>({
+    method: 'POST',
+    type: ACCESS_REVIEW,
+    body: { spec: { resourceAttributes: { ...permission, resource, subresource } } },
+    signal,
+  });
+  return status?.allowed === true;
+}
+
+const DAY_MS = 86_400_000;
+
+export interface Expiry {
+  what: string;
+  /** In epoch milliseconds. */
+  at: number;
+}
+
+/** What expires among a config's credentials. A token that a plugin or the kubelet renews is left out. */
+export async function expiriesOf({ login, ca, clientCertificate }: ClusterConfig): Promise<Expiry[]> {
+  const [leaf] = clientCertificate
+    ? certificatesIn(await readPem(clientCertificate.cert, 'client certificate'))
+    : [];
+  const authorities = ca ? certificatesIn(await readPem(ca, 'certificate authority')) : [];
+  const times = {
+    token: login.type === 'token' ? tokenExpiry(login.token) : undefined,
+    'client certificate': leaf && expiryOf(leaf),
+    // A bundle holds the old CA beside its successor during a rotation.
+    'CA certificate': authorities.length > 0 ? Math.max(...authorities.map(expiryOf)) : undefined,
+  };
+  return Object.entries(times).flatMap(([what, at]) => (typeof at === 'number' ? { what, at } : []));
+}
+
+/** Such as `expires on 2027-03-01T12:00:00Z, in 65 days`. */
+export function describeExpiry(at: number): string {
+  const time = new Date(at).toISOString().replace(/\.\d+/, '');
+  const left = at - Date.now();
+  if (left <= 0) return `expired on ${time}`;
+  const [unit, length] =
+    left >= 2 * DAY_MS ? ['days', DAY_MS] : left >= 7_200_000 ? ['hours', 3_600_000] : ['minutes', 60_000];
+  return `expires on ${time}, in ${Math.round(left / length)} ${unit}`;
+}

@@ -1,0 +1,265 @@
+// Reads and changes the registrations directly in a hub, with the user's own access.
+import { isApiError } from '../../../infra/kube/api-error.ts';
+import type { ClusterConfig } from '../../../infra/kube/config.ts';
+import { connectCluster, kubeconfigPaths } from '../../../infra/kube/connect.ts';
+import { readKubeconfig } from '../../../infra/kube/kubeconfig.ts';
+import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
+import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
+import { AllowList } from '../../../infra/net/allow-list.ts';
+import { pause } from '../../../infra/primitives/waiting.ts';
+import {
+  CLUSTER_ANNOTATION,
+  contextSecret,
+  MODE_ANNOTATION,
+  poolSecretName,
+  readMode,
+  TYPE_LABEL,
+} from '../../fleet/cluster-secret.ts';
+import { refText } from '../../fleet/entry.ts';
+import { type FleetRecord, type Installation, recordOf, recordsOf } from '../../fleet/listing.ts';
+import { Profiles } from '../../fleet/profiles.ts';
+import {
+  collectionOf,
+  isRegistration,
+  type Policy,
+  readEntry,
+  type SecretSource,
+} from '../../fleet/secret-entries.ts';
+import type { Values } from '../../manager/settings/setting.ts';
+import type { ClusterRef, Mode, Registration } from '../../model/cluster.ts';
+import { VERSION } from '../../model/release.ts';
+import { Secret } from '../../sdk/builtin.ts';
+import type { HUB } from '../settings.ts';
+
+/** On a registration: `NAMESPACE/NAME` of its ServiceAccount in the member. */
+export const ACCOUNT_ANNOTATION = 'onboarding.longshore.dev/account';
+/** On a registration: the member's Secret that its token is bound to. */
+export const BOUND_SECRET_ANNOTATION = 'onboarding.longshore.dev/token-secret';
+/** On a registration: the uid of the member's kube-system. */
+export const CLUSTER_UID_ANNOTATION = 'onboarding.longshore.dev/cluster-uid';
+
+const ACCEPTANCE_TIMEOUT_MS = 5000;
+const ACCEPTANCE_POLL_MS = 250;
+/** How long a running installation is given to rewrite a record, before the existing one is taken as its answer. */
+const REWRITE_WAIT_MS = 1500;
+const SOURCES: SecretSource[] = ['longshore', 'capi', 'argocd'];
+
+/** A policy that allows every address. It is only for parsing a Secret, where no connection is made. */
+export const ANY_SERVER: Policy = {
+  servers: Object.assign(new AllowList(), { check: () => undefined }),
+  profiles: new Profiles(),
+};
+
+/** The hub, reached with the user's own access. */
+export interface Hub extends Installation {
+  client: KubeClient;
+}
+
+/** A cluster as the hub's Secrets and records describe it, whether or not Longshore runs. */
+export interface RegisteredCluster extends Pick<
+  Registration,
+  'ref' | 'source' | 'labels' | 'namespaces' | 'mode' | 'problem'
+> {
+  server: string | undefined;
+  grants: string[] | undefined;
+  /** Holds its mode. A kubeconfig's cluster has none until its mode is first set. */
+  secret: Stored<Secret> | undefined;
+  /** Undefined if it cannot be read. It holds credentials. */
+  config: ClusterConfig | undefined;
+}
+
+/** What a running installation has decided about a registration. */
+export interface Acceptance {
+  /** Whether the record is about this very version of the Secret. */
+  isNew: boolean;
+  /** False if the registration is refused. */
+  isMember: boolean;
+  problem: string | undefined;
+}
+
+/** A pool's Secret in the hub, and its ServiceAccount in the member, each as `NAMESPACE/NAME`. */
+export interface PoolCredentials {
+  secret: string;
+  account: string | undefined;
+}
+
+export async function openHub({
+  kubeconfig,
+  context,
+  systemNamespace,
+  serviceAccount,
+}: Values<typeof HUB>): Promise<Hub> {
+  const client = await connectCluster({ kubeconfig, context, userAgent: `longshore/${VERSION}` });
+  return { client, systemNamespace, serviceAccount };
+}
+
+/** What the installation's processes last decided. Empty if none has run, or if the user may not read it. */
+async function readRecords(hub: Hub): Promise<FleetRecord[]> {
+  const objects = await listAll(hub.client, recordsOf(hub)).catch(unlessForbidden);
+  return (objects ?? []).flatMap((object) => recordOf(object) ?? []);
+}
+
+/** The clusters of one tenant, or of all. Of two with one name the older comes first, and is the one in use. */
+export async function readRegistered(hub: Hub, tenant: string | undefined): Promise<RegisteredCluster[]> {
+  const [records, ...bySource] = await Promise.all([
+    readRecords(hub),
+    ...SOURCES.map((source) => readSource(hub.client, source, tenant)),
+  ]);
+  const createdAt = ({ secret }: RegisteredCluster): string => secret?.metadata.creationTimestamp ?? '';
+  const fromSecrets = bySource.flat().sort((a, b) => createdAt(a).localeCompare(createdAt(b)));
+  const ofKubeconfig =
+    (tenant ?? hub.systemNamespace) === hub.systemNamespace ? await readContexts(hub, records) : [];
+  return [...ofKubeconfig, ...fromSecrets]
+    .map((cluster) => ({ ...cluster, problem: recordFor(records, cluster.ref)?.listing.problem }))
+    .sort((a, b) => refText(a.ref).localeCompare(refText(b.ref), 'en'));
+}
+
+export async function findRegistered(hub: Hub, ref: ClusterRef): Promise<RegisteredCluster | undefined> {
+  return (await readRegistered(hub, ref.tenant)).find((cluster) => cluster.ref.name === ref.name);
+}
+
+function recordFor(records: FleetRecord[], ref: ClusterRef): FleetRecord | undefined {
+  return records.find(({ listing }) => refText(listing.ref) === refText(ref));
+}
+
+/**
+ * Whether a name is likely that of a kubeconfig's cluster. Before the first start no record names those clusters, and
+ * the user must still be able to set their mode.
+ */
+export async function mayBeContext(
+  hub: Hub,
+  { tenant, name }: ClusterRef,
+  kubeconfig: string | undefined,
+): Promise<boolean> {
+  if (tenant !== hub.systemNamespace || (await readRecords(hub)).length > 0) return false;
+  return name === 'hub' || (await readKubeconfig(kubeconfigPaths(kubeconfig)))?.contexts.has(name) === true;
+}
+
+/**
+ * Waits for a running installation to decide on a Secret, since only it knows its allow-list, tenants and profiles.
+ * Resolves to undefined if none does.
+ */
+export async function awaitAcceptance(
+  hub: Hub,
+  ref: ClusterRef,
+  secret: Stored<Secret>,
+): Promise<Acceptance | undefined> {
+  const startedAt = performance.now();
+  for (;;) {
+    const records = await readRecords(hub).catch(() => []);
+    const record = recordFor(records, ref);
+    const waited = performance.now() - startedAt;
+    const isNew = record?.secretVersion === secret.metadata.resourceVersion;
+    // A record is rewritten only if the decision changes, which a rotation seldom causes.
+    const isUnchanged = record?.key === secret.metadata.uid && waited > REWRITE_WAIT_MS;
+    if (record && (isNew || isUnchanged)) {
+      return { isNew, isMember: Boolean(record.listing.id), problem: record.listing.problem };
+    }
+    if (records.length === 0 || waited > ACCEPTANCE_TIMEOUT_MS) return undefined;
+    await pause(ACCEPTANCE_POLL_MS);
+  }
+}
+
+/** Deletes a cluster's registration, and returns the pools' credentials for it, which stay in the hub. */
+export async function removeCluster(
+  { client }: Hub,
+  { ref, source, secret }: RegisteredCluster,
+): Promise<PoolCredentials[]> {
+  if (source !== 'longshore') {
+    const owner = { kubeconfig: "Longshore's kubeconfig", capi: 'Cluster API', argocd: 'Argo CD' }[source];
+    throw new Error(`${refText(ref)} comes from ${owner}. Remove it there, or pause it`);
+  }
+  const pools = await listAll(client, {
+    type: Secret,
+    labelSelector: `${TYPE_LABEL}=pool-credentials`,
+    fieldSelector: `metadata.name=${poolSecretName(ref)}`,
+    metadataOnly: true,
+  }).catch(unlessForbidden);
+  const body = { preconditions: { uid: secret?.metadata.uid } };
+  await client.request({ method: 'DELETE', type: Secret, namespace: ref.tenant, name: ref.name, body });
+  return (pools ?? []).map(({ metadata }) => ({
+    secret: `${metadata.namespace}/${metadata.name}`,
+    account: metadata.annotations?.[ACCOUNT_ANNOTATION],
+  }));
+}
+
+export async function writeMode(
+  { client }: Hub,
+  { ref, secret }: Pick<RegisteredCluster, 'ref' | 'secret'>,
+  mode: Mode,
+): Promise<void> {
+  const place = { type: Secret, namespace: ref.tenant };
+  if (!secret) {
+    await client.request({ ...place, method: 'POST', body: contextSecret(ref, mode) });
+    return;
+  }
+  const { name, uid } = secret.metadata;
+  const body = { metadata: { uid, annotations: { [MODE_ANNOTATION]: mode } } };
+  await client.request({ ...place, method: 'PATCH', patchType: 'merge', name, body });
+}
+
+async function readSource(
+  client: KubeClient,
+  source: SecretSource,
+  tenant: string | undefined,
+): Promise<RegisteredCluster[]> {
+  const listed = await listAll(client, collectionOf(source, tenant)).catch((error: unknown) => {
+    if (tenant || !isApiError(error, 403)) throw error;
+    throw new Error(`${error.message}. Name your tenant with --tenant`, { cause: error });
+  });
+  const clusters = listed
+    .filter(({ metadata }) => isRegistration(source, metadata))
+    .map(async (object): Promise<RegisteredCluster[]> => {
+      const secret =
+        source === 'capi' ? await getObject(client, Secret, object.metadata) : (object as Stored<Secret>);
+      if (!secret) return [];
+      // The profiles are the operator's, and the address can be read without them.
+      const entries = Object.entries(secret.metadata.annotations ?? {});
+      const annotations = Object.fromEntries(
+        entries.filter(([key]) => !key.startsWith('longshore.dev/profile')),
+      );
+      const plain = { ...secret, metadata: { ...secret.metadata, annotations } };
+      const { ref, mode, terms, target } = await readEntry(source, plain, ANY_SERVER);
+      const { labels = {}, namespaces, grants } = terms ?? {};
+      const config = target?.config;
+      return [
+        {
+          ref,
+          source,
+          server: config?.server,
+          labels,
+          namespaces,
+          grants,
+          mode,
+          problem: undefined,
+          secret,
+          config,
+        },
+      ];
+    });
+  return (await Promise.all(clusters)).flat();
+}
+
+/** The hub itself and the contexts of `--all-contexts`, as far as a record or a mode tells of them. */
+async function readContexts(
+  { client, systemNamespace: tenant }: Hub,
+  records: FleetRecord[],
+): Promise<RegisteredCluster[]> {
+  const collection = {
+    type: Secret,
+    namespace: tenant,
+    labelSelector: `${TYPE_LABEL}=context`,
+    metadataOnly: true,
+  };
+  const secrets = (await listAll(client, collection)) as Stored<Secret>[];
+  const clusterOf = ({ metadata }: Stored): string =>
+    metadata.annotations?.[CLUSTER_ANNOTATION] ?? metadata.name;
+  const listings = records.map(({ listing }) => listing).filter(({ source }) => source === 'kubeconfig');
+  return [...new Set([...listings.map(({ ref }) => ref.name), ...secrets.map(clusterOf)])].map((name) => {
+    const secret = secrets.find((each) => clusterOf(each) === name);
+    const { server, labels = {}, namespaces, grants } = listings.find(({ ref }) => ref.name === name) ?? {};
+    const mode = secret ? readMode(secret.metadata).mode : 'active';
+    const known = { server, labels, namespaces, grants, mode, secret };
+    return { ref: { tenant, name }, source: 'kubeconfig', ...known, problem: undefined, config: undefined };
+  });
+}

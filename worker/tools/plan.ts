@@ -1,0 +1,25 @@
+// Runs the functions once against the clusters and collects their writes, without Redis and without changing
+// anything.
+import { logUnhandledRejections } from '../manager/lifetime.ts';
+import { loadFunctions } from '../manager/loader.ts';
+import { awaitFleet, openFleet, openLog } from '../manager/open-runtime.ts';
+import { type ClusterSettings, isFleet } from '../manager/settings/fleet.ts';
+import type { Values } from '../manager/settings/setting.ts';
+import type { FUNCTIONS, LOG } from '../manager/settings/settings.ts';
+import { type Plan, plan } from '../reconcile/plan.ts';
+
+export async function makePlan(
+  settings: Values<typeof FUNCTIONS & typeof LOG> & ClusterSettings,
+): Promise<Plan> {
+  const log = await openLog(settings);
+  logUnhandledRejections(log);
+  const loaded = await loadFunctions(settings);
+  const controllers = loaded.controllers.map(({ controller }) => controller);
+  const fleet = await openFleet(settings, { ...loaded, log, isBrief: true });
+  try {
+    await awaitFleet(fleet);
+    return await plan({ controllers, cluster: fleet.home, log, ...(isFleet(settings) && { fleet }) });
+  } finally {
+    await fleet.close();
+  }
+}

@@ -1,0 +1,247 @@
+// The settings of `dev`, `doctor` and the `cluster` commands. They stand apart from those tools, so that `--help`
+// loads none of them.
+import { API } from '../manager/settings/api.ts';
+import { FLEET } from '../manager/settings/fleet.ts';
+import type { SettingTable, Values } from '../manager/settings/setting.ts';
+import {
+  CLUSTER,
+  FUNCTIONS,
+  IDENTITY,
+  LISTENER,
+  LOG,
+  POOL,
+  TABLE_OUTPUT,
+  WATCHER,
+} from '../manager/settings/settings.ts';
+import { CERTIFICATE_SOURCE } from '../manager/settings/webhooks.ts';
+import type { ClusterRef } from '../model/cluster.ts';
+import {
+  boolean,
+  commaList,
+  dnsLabel,
+  duration,
+  integer,
+  oneOf,
+  quote,
+  refuse,
+  serverUrl,
+  verbatim,
+} from '../sdk/parsers.ts';
+
+/** The context of the first cluster of `dev`. */
+export const HUB_CONTEXT = 'hub';
+
+export interface DevMember {
+  ref: ClusterRef;
+  labels: Record<string, string>;
+}
+
+/** The clusters beside the hub, in the order in which `--clusters` adds them. A name is also a context. */
+export const DEV_MEMBERS: DevMember[] = [
+  { ref: { tenant: 'shop', name: 'staging' }, labels: { env: 'staging', region: 'us' } },
+  { ref: { tenant: 'shop', name: 'production' }, labels: { env: 'production', region: 'eu' } },
+  { ref: { tenant: 'blog', name: 'preview' }, labels: { env: 'staging', region: 'eu' } },
+  { ref: { tenant: 'blog', name: 'live' }, labels: { env: 'production', region: 'us' } },
+];
+
+export const DEV = {
+  ...FUNCTIONS,
+  examples: {
+    flag: '--examples <list>',
+    variable: 'LONGSHORE_EXAMPLES',
+    help: 'comma list of YAML or JSON files to apply, or directories of them',
+    parse: (text) => commaList(text, 'path'),
+  },
+  clusters: {
+    flag: '--clusters <number>',
+    variable: 'LONGSHORE_DEV_CLUSTERS',
+    help: 'how many clusters to start, up to 5; the first is the hub',
+    default: '1',
+    parse: integer(1, 5),
+  },
+  // Checked here and kept as text, since the settings reach the functions' process as JSON.
+  enable: { ...FLEET.enable, parse: (text) => FLEET.enable.parse(text) && text },
+  ...WATCHER,
+  ...POOL,
+  // The default is short, because every reload waits for it.
+  shutdownGrace: { ...POOL.shutdownGrace, default: '1s' },
+  ...LISTENER,
+  ...LOG,
+} satisfies SettingTable;
+
+export type DevSettings = Values<typeof DEV>;
+
+export const DOCTOR = {
+  timeout: {
+    flag: '--timeout <duration>',
+    variable: 'LONGSHORE_DOCTOR_TIMEOUT',
+    help: 'how long to wait for Redis and the hub, and then for the clusters',
+    default: '15s',
+    parse: duration('100ms'),
+  },
+  expiryWarning: {
+    flag: '--expiry-warning <duration>',
+    variable: 'LONGSHORE_DOCTOR_EXPIRY_WARNING',
+    help: 'warn of a token or certificate that expires within this time',
+    default: '720h',
+    parse: duration('0', '87600h'),
+  },
+  strict: {
+    flag: '--strict',
+    variable: 'LONGSHORE_DOCTOR_STRICT',
+    help: 'exit with 1 for a warning too',
+    parse: boolean,
+  },
+  ...TABLE_OUTPUT,
+  ...FUNCTIONS,
+  ...CLUSTER,
+  ...FLEET,
+  webhookCertDir: CERTIFICATE_SOURCE.webhookCertDir,
+  tlsCertFile: API.tlsCertFile,
+} satisfies SettingTable;
+
+export const DEFAULT_TOKEN_LIFETIME = '8760h';
+
+/** For every `cluster` command. */
+export const HUB = {
+  tenant: {
+    flag: '--tenant <namespace>',
+    variable: 'LONGSHORE_TENANT',
+    help: 'the tenant, which is a namespace of the hub; unless given, any, and for add the system namespace',
+    parse: dnsLabel,
+  },
+  kubeconfig: { ...CLUSTER.kubeconfig, help: 'as in kubectl, for your own access to the hub' },
+  context: { ...CLUSTER.context, help: "the hub's context, in place of the current one" },
+  ...IDENTITY,
+} satisfies SettingTable;
+
+export const CLUSTER_LIST = { ...HUB, ...TABLE_OUTPUT } satisfies SettingTable;
+
+/** None of the member's settings has a default here, because one that is left out keeps its earlier value. */
+export const CLUSTER_ADD = {
+  memberContext: {
+    flag: '--member-context <name>',
+    variable: 'LONGSHORE_MEMBER_CONTEXT',
+    help: "the member's context; unless given, the current one of --member-kubeconfig, or else NAME",
+    parse: verbatim,
+  },
+  memberKubeconfig: {
+    flag: '--member-kubeconfig <path>',
+    variable: 'LONGSHORE_MEMBER_KUBECONFIG',
+    help: "your own access to the member, if it is not in the hub's kubeconfig",
+    parse: verbatim,
+  },
+  functions: {
+    flag: FUNCTIONS.functions.flag,
+    variable: FUNCTIONS.functions.variable,
+    help: `comma list of the functions to give permissions to; ${FUNCTIONS.functions.default} unless given`,
+    parse: FUNCTIONS.functions.parse,
+  },
+  namespaces: {
+    flag: '--namespaces <list>',
+    variable: 'LONGSHORE_MEMBER_NAMESPACES',
+    help: "comma list of the member's namespaces to confine Longshore to; at first, all unless given",
+    parse: FUNCTIONS.namespaces.parse,
+  },
+  allNamespaces: {
+    flag: '--all-namespaces',
+    variable: 'LONGSHORE_MEMBER_ALL_NAMESPACES',
+    help: 'lift an earlier --namespaces',
+    parse: boolean,
+  },
+  labels: {
+    flag: '--labels <list>',
+    variable: 'LONGSHORE_MEMBER_LABELS',
+    help: 'comma list of KEY=VALUE to set',
+    parse: pairs,
+  },
+  mode: {
+    flag: '--mode <mode>',
+    variable: 'LONGSHORE_MEMBER_MODE',
+    help: 'what a new cluster starts as: active, observe or paused; active unless given',
+    parse: oneOf('active', 'observe', 'paused'),
+  },
+  grants: {
+    flag: '--grants <list>',
+    variable: 'LONGSHORE_MEMBER_GRANTS',
+    help: "comma list of the controllers that may reach it from the tenant's other clusters",
+    parse: (text) => commaList(text, 'controller').map(dnsLabel),
+  },
+  server: {
+    flag: '--member-server <url>',
+    variable: 'LONGSHORE_MEMBER_SERVER',
+    help: "address at which Longshore reaches the member, in place of the kubeconfig's",
+    parse: serverUrl('https'),
+  },
+  crds: {
+    flag: '--crds',
+    variable: 'LONGSHORE_MEMBER_CRDS',
+    help: "apply the functions' CRDs to the member now",
+    parse: boolean,
+  },
+  installCrds: { ...FLEET.installCrds, help: 'allow a watcher that has --install-crds to install them' },
+  tokenLifetime: {
+    flag: '--token-lifetime <duration>',
+    variable: 'LONGSHORE_MEMBER_TOKEN_LIFETIME',
+    help: `how long the token lasts, from 10m, or never to have it never expire; ${DEFAULT_TOKEN_LIFETIME} unless given`,
+    parse: (text) => (text.trim() === 'never' ? ('never' as const) : duration('10m', '87600h')(text)),
+  },
+  profile: {
+    flag: '--profile <name>',
+    variable: 'LONGSHORE_MEMBER_PROFILE',
+    help: "one of the operator's credential profiles, in place of a token",
+    parse: dnsLabel,
+  },
+  parameters: {
+    flag: '--parameters <list>',
+    variable: 'LONGSHORE_MEMBER_PARAMETERS',
+    help: "with --profile: comma list of the profile's KEY=VALUE",
+    parse: pairs,
+  },
+  subjects: {
+    flag: '--subjects <list>',
+    variable: 'LONGSHORE_MEMBER_SUBJECTS',
+    help: 'with --profile: whom it logs in as, as a comma list of user:NAME and group:NAME',
+    parse: (text) => commaList(text, 'subject').map(subject),
+  },
+  pool: {
+    flag: '--pool <namespace>',
+    variable: 'LONGSHORE_MEMBER_POOL',
+    help: 'for a registered cluster: make credentials for the workers that have this --pool-credentials',
+    parse: dnsLabel,
+  },
+  accountNamespace: {
+    flag: '--account-namespace <name>',
+    variable: 'LONGSHORE_MEMBER_ACCOUNT_NAMESPACE',
+    help: "the member's namespace for the ServiceAccount; the system namespace unless given",
+    parse: dnsLabel,
+  },
+  replace: {
+    flag: '--replace',
+    variable: 'LONGSHORE_MEMBER_REPLACE',
+    help: 'let the name move to a different cluster',
+    parse: boolean,
+  },
+  dryRun: {
+    flag: '--dry-run',
+    variable: 'LONGSHORE_DRY_RUN',
+    help: 'print the objects that would be made, and change nothing',
+    parse: boolean,
+  },
+  ...HUB,
+} satisfies SettingTable;
+
+function pairs(text: string): Record<string, string> {
+  const entries = commaList(text, 'KEY=VALUE').map((entry) => {
+    const [, key, value = ''] = /^([^=]+)=(.*)$/.exec(entry) ?? [];
+    if (!key) refuse('a comma list of KEY=VALUE', entry);
+    return [key.trim(), value.trim()] as const;
+  });
+  return Object.fromEntries(entries);
+}
+
+function subject(text: string): { kind: 'User' | 'Group'; name: string } {
+  const [, kind, name] = /^(user|group):(.+)$/i.exec(text) ?? [];
+  if (!kind || !name) throw new Error(`must have user:NAME or group:NAME, not ${quote(text)}`);
+  return { kind: kind.toLowerCase() === 'user' ? 'User' : 'Group', name };
+}
