@@ -10,16 +10,16 @@ const FUNCTIONS = 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack';
 const HEADER = "# Generated from the functions' definitions by `npm run chart`.\n";
 const CLI = fileURLToPath(new URL('../../worker/cli/main.js', import.meta.url));
 
-interface Values {
+interface ChartValues {
   definitions: object;
   customResourceDefinitions: Record<string, object>;
 }
 
 /** A function reads its settings as it loads, so each mode takes a process, and none of the caller's variables. */
-async function valuesOf(...flags: string[]): Promise<Values> {
+async function valuesOf(...flags: string[]): Promise<ChartValues> {
   const args = [CLI, 'manifests', 'values', '--functions', FUNCTIONS, ...flags];
   const { stdout } = await promisify(execFile)(process.execPath, args, { env: {} });
-  return parse(stdout) as Values;
+  return parse(stdout) as ChartValues;
 }
 
 const [directory] = process.argv.slice(2);

@@ -1,14 +1,16 @@
+// The Kubernetes client: paths, verbs, paged lists, watches and discovery, over `RestClient`. Memory is bounded in
+// bytes: a list page has a limit, and a watch is read no faster than it is consumed.
+
 import { createHash, X509Certificate } from 'node:crypto';
+import type { HttpResponse } from '../net/exchange.ts';
+import { encodeJson, isMapping, parseJson } from '../primitives/json.ts';
 import { onAbort } from '../primitives/waiting.ts';
 import { inClientSpan } from '../telemetry/spans.ts';
 import { isApiError } from './api-error.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
 import { readStoredCredential } from './credential-files.ts';
 import { ConnectionError } from './errors.ts';
-import type { Answer } from './exchange.ts';
-import { encodeJson, isMapping, parseJson } from '../primitives/json.ts';
-import { groupVersionPath, resourcePath } from './paths.ts';
-import { type Call, type RequestReport, Sender } from './sender.ts';
+import { type RequestAttempt, RestClient, type RestRequest } from './rest-client.ts';
 import { DEFAULT_LIMITS, type Limits } from './throttle.ts';
 import type {
   ApiRequest,
@@ -42,7 +44,7 @@ export interface ClientOptions {
   /** Default: `longshore`. The API server takes the field manager's default name from it. */
   userAgent?: string;
   /** Called for each attempt, retries included. */
-  onRequest?: (report: RequestReport) => void;
+  onRequest?: (report: RequestAttempt) => void;
   timeouts?: Partial<Timeouts>;
   limits?: Partial<Limits>;
 }
@@ -55,13 +57,13 @@ export async function createClient(config: ClusterConfig, options: ClientOptions
   const { ca } = stored.tls;
   // The first certificate's bytes, so that a pod's ca.crt and a kubeconfig agree however their text is laid out.
   const digest = createHash('sha256').update(ca ? new X509Certificate(ca).raw : config.server);
-  const sender = new Sender(config, stored, {
+  const rest = new RestClient(config, stored, {
     userAgent,
     onRequest,
     timeouts,
     limits: withDefaults(options.limits),
   });
-  return new Client(config, digest.digest('hex').slice(0, 8), sender, timeouts);
+  return new Client(config, digest.digest('hex').slice(0, 8), rest, timeouts);
 }
 
 function withDefaults(limits: Partial<Limits> = {}): Limits {
@@ -76,53 +78,56 @@ function withDefaults(limits: Partial<Limits> = {}): Limits {
 class Client implements KubeClient {
   readonly name: string;
   readonly identity: string;
-  readonly #sender: Sender;
+  readonly #rest: RestClient;
   readonly #timeouts: Timeouts;
   readonly #discovery = new Map<string, { askedAt: number; names: Promise<Set<unknown>> }>();
 
-  constructor({ name }: ClusterConfig, identity: string, sender: Sender, timeouts: Timeouts) {
+  constructor({ name }: ClusterConfig, identity: string, rest: RestClient, timeouts: Timeouts) {
     this.name = name;
     this.identity = identity;
-    this.#sender = sender;
+    this.#rest = rest;
     this.#timeouts = timeouts;
   }
 
   get server(): string {
-    return this.#sender.server;
+    return this.#rest.server;
   }
 
   get unansweredMs(): number {
-    return this.#sender.unansweredMs;
+    return this.#rest.unansweredMs;
   }
 
   async update({ config, limits }: ClientUpdate): Promise<void> {
-    if (config) this.#sender.setConfig(config, await readStoredCredential(config));
-    if (limits) this.#sender.setLimits(withDefaults(limits));
+    if (config) this.#rest.setConfig(config, await readStoredCredential(config));
+    if (limits) this.#rest.setLimits(withDefaults(limits));
   }
 
-  async probe(witness?: Pick<Collection, 'type' | 'namespace'>): Promise<void> {
+  async probe(fallback?: Pick<Collection, 'type' | 'namespace'>): Promise<void> {
     const ask = (path: string, accept: string): Promise<unknown> =>
-      this.#sender.send({ ...readCall(path, accept, PROBE_MS), isProbe: true });
+      this.#rest.send({ ...readCall(path, accept, PROBE_MS), isProbe: true });
     try {
       await ask('/livez', '*/*');
     } catch (error) {
       if (!isApiError(error) || error.status === 401) throw error;
       // A proxy may hide the path, and RBAC may deny it.
       if (error.status < 500) return;
-      if (!witness) throw error;
-      const path = resourcePath({ ...witness, query: { limit: '1' } });
+      if (!fallback) throw error;
+      const path = resourcePath({ ...fallback, query: { limit: '1' } });
       await ask(path, metadataType('PartialObjectMetadataList')).catch(() => Promise.reject(error));
     }
   }
 
-  /** Each answer has the uid of the priority level that served it. For `/livez` that is `exempt`, whoever asks. */
+  /**
+   * Each response names the uid of the priority level that served it. For `/livez` that is the built-in level `exempt`,
+   * whoever asks, and its uid is made once for each cluster.
+   */
   async uid(): Promise<string | undefined> {
     let uid: string | undefined;
-    const onHeaders: Call['onHeaders'] = (headers) => {
+    const onHeaders: RestRequest['onHeaders'] = (headers) => {
       uid = headers['x-kubernetes-pf-prioritylevel-uid']?.toString();
     };
     try {
-      await this.#sender.send({ ...readCall('/livez', '*/*', PROBE_MS), isProbe: true, onHeaders });
+      await this.#rest.send({ ...readCall('/livez', '*/*', PROBE_MS), isProbe: true, onHeaders });
     } catch (error) {
       const isHidden = isApiError(error) && error.status < 500 && !isApiError(error, 401, 429);
       if (!uid && !isHidden) throw error;
@@ -135,14 +140,14 @@ class Client implements KubeClient {
     const { method, type, name, subresource, body, patchType, signal, beforeSend } = request;
     if (method === 'PATCH' && !patchType) throw new TypeError('A PATCH needs a patchType');
     const bytes = body === undefined ? undefined : Buffer.from(serialise(body, patchType));
-    const headers: Call['headers'] = { accept: request.asText ? `${JSON_TYPE}, */*` : JSON_TYPE };
+    const headers: RestRequest['headers'] = { accept: request.asText ? `${JSON_TYPE}, */*` : JSON_TYPE };
     if (bytes) {
       headers['content-type'] = method === 'PATCH' && patchType ? PATCH_TYPES[patchType] : JSON_TYPE;
       // Node would send the body of a DELETE with no length at all.
       headers['content-length'] = String(bytes.length);
     }
     const isRead = method === 'GET';
-    const call: Call = {
+    const call: RestRequest = {
       method,
       path: resourcePath(request),
       headers,
@@ -157,7 +162,7 @@ class Client implements KubeClient {
     };
     const resource = subresource ? `${type.plural}/${subresource}` : type.plural;
     if (!request.asText) return (await this.#traced(resource, call, (traced) => this.#json(traced))) as T;
-    return (await this.#traced(resource, call, (traced) => this.#sender.send(traced))).text as T;
+    return (await this.#traced(resource, call, (traced) => this.#rest.send(traced))).text as T;
   }
 
   async *list(collection: Collection, pageSize = DEFAULT_PAGE_SIZE): AsyncGenerator<ListPage> {
@@ -195,8 +200,8 @@ class Client implements KubeClient {
     const accept = metadataOnly ? metadataType('PartialObjectMetadata') : JSON_TYPE;
     let seconds = 0;
     // The server checks a credential only as a watch opens, so a revoked one would go on streaming.
-    const { replaced } = this.#sender;
-    const { stream } = await this.#sender.send({
+    const { replaced } = this.#rest;
+    const { stream } = await this.#rest.send({
       ...readCall(path, accept, this.#timeouts.request, signal),
       watchPath: (isPinged) => {
         const leastMs = this.#timeouts.watch / (isPinged ? 1 : UNPINGED_WATCH_DIVISOR);
@@ -217,7 +222,7 @@ class Client implements KubeClient {
       if (chunk) await onData?.((bytes += chunk.length));
       return chunk;
     };
-    const signals = [signal, this.#sender.closed, replaced];
+    const signals = [signal, this.#rest.closed, replaced];
     const stops = signals.map((each) => onAbort(each, (reason) => stream.cancel(reason)));
     try {
       for (const each of signals) each?.throwIfAborted();
@@ -253,11 +258,11 @@ class Client implements KubeClient {
   }
 
   close(): Promise<void> {
-    this.#sender.close();
+    this.#rest.close();
     return Promise.resolve();
   }
 
-  /** Undefined if it has several objects and is too long. */
+  /** One page of a list, or undefined if it is too long and a smaller `limit` could help. */
   async #page(
     { type, namespace, labelSelector, fieldSelector, metadataOnly, signal }: Collection,
     limit: number,
@@ -272,10 +277,10 @@ class Client implements KubeClient {
       signal,
     );
     if (limit > 1) call.maxBytes = MAX_PAGE_BYTES;
-    const answer = await this.#traced(type.plural, call, (traced) => this.#sender.send(traced));
+    const answer = await this.#traced(type.plural, call, (traced) => this.#rest.send(traced));
     if (answer.isTooLong) return undefined;
     const { metadata, items } = this.#decode(answer);
-    // Anything else must not pass for an empty collection.
+    // A body that is no list must not pass for an empty collection.
     if (!isMapping(metadata) || !(items === null || Array.isArray(items))) {
       throw new ConnectionError('broken', `${this.server} did not answer with a list of ${type.plural}`);
     }
@@ -298,7 +303,7 @@ class Client implements KubeClient {
     }
   }
 
-  #traced<T>(resource: string, call: Call, send: (call: Call) => Promise<T>): Promise<T> {
+  #traced<T>(resource: string, call: RestRequest, send: (call: RestRequest) => Promise<T>): Promise<T> {
     const { method, path, headers } = call;
     return inClientSpan(
       () => [`${method} ${resource}`, { 'http.request.method': method, 'url.path': path.split('?')[0] }],
@@ -306,18 +311,18 @@ class Client implements KubeClient {
     );
   }
 
-  async #json(call: Call): Promise<Record<string, unknown>> {
-    return this.#decode(await this.#sender.send(call));
+  async #json(call: RestRequest): Promise<Record<string, unknown>> {
+    return this.#decode(await this.#rest.send(call));
   }
 
-  #decode({ status, text }: Answer): Record<string, unknown> {
+  #decode({ status, text }: HttpResponse): Record<string, unknown> {
     const body = parseJson(text);
     if (isMapping(body)) return body;
     throw new ConnectionError('broken', `${this.server} answered ${status}, but not with a JSON object`);
   }
 }
 
-function readCall(path: string, accept: string, deadlineMs: number, signal?: AbortSignal): Call {
+function readCall(path: string, accept: string, deadlineMs: number, signal?: AbortSignal): RestRequest {
   return { method: 'GET', path, headers: { accept }, deadlineMs, signal, repeatable: true };
 }
 
@@ -342,4 +347,44 @@ function isRepeatable({ method, body, patchType, subresource }: ApiRequest): boo
   return (
     subresource === undefined && isMapping(body) && isMapping(body.metadata) && Boolean(body.metadata.name)
   );
+}
+
+function groupVersionPath({ group, version }: ResourceType): string {
+  const root = group ? `/apis/${segment(group, 'group')}` : '/api';
+  return `${root}/${segment(version, 'version')}`;
+}
+
+/** The namespace is ignored for a kind that has none. */
+function resourcePath(
+  target: Pick<ApiRequest, 'type' | 'namespace' | 'name' | 'subresource' | 'query'>,
+): string {
+  const { type, namespace, name, subresource, query } = target;
+  let path = groupVersionPath(type);
+  if (type.namespaced && namespace !== undefined) path += `/namespaces/${segment(namespace, 'namespace')}`;
+  path += `/${segment(type.plural, 'plural')}`;
+  if (name !== undefined) {
+    if (type.namespaced && namespace === undefined) {
+      throw new TypeError(`${type.kind} ${JSON.stringify(name)} needs a namespace`);
+    }
+    path += `/${segment(name, 'name')}`;
+  }
+  if (subresource !== undefined) {
+    if (name === undefined) throw new TypeError(`The ${subresource} of a ${type.kind} needs a name`);
+    path += `/${segment(subresource, 'subresource')}`;
+  }
+  let separator = '?';
+  for (const [key, value] of Object.entries(query ?? {})) {
+    if (value === undefined) continue;
+    path += `${separator}${encodeURIComponent(key)}=${encodeURIComponent(value)}`;
+    separator = '&';
+  }
+  return path;
+}
+
+/** The API server decodes a path before it splits it, so even an escaped slash would address something else. */
+function segment(text: string, what: string): string {
+  if (text === '' || text === '.' || text === '..' || text.includes('/') || /\p{Cs}/u.test(text)) {
+    throw new TypeError(`${JSON.stringify(text)} is not a valid ${what}`);
+  }
+  return encodeURIComponent(text);
 }

@@ -1,3 +1,8 @@
+// What it takes to reach one cluster, like client-go's `rest.Config`. A kubeconfig, a pod's ServiceAccount and a
+// tenant's registration are all brought to this one checked form.
+
+import type { AddressGuard } from '../net/dial.ts';
+
 /** PEM text, or the absolute path of a file that holds it and is read again now and then. */
 export type Pem = { data: string } | { file: string };
 
@@ -35,16 +40,6 @@ export interface Impersonation {
   uid?: string;
   groups: string[];
   extra: Record<string, string[]>;
-}
-
-/** Decides where an untrusted config may connect. Each refusal is thrown. */
-export interface AddressGuard {
-  /** Refuses what it can without looking the host up. */
-  check(host: string, port: number): void;
-  /** The allowed addresses of a host, at least one. Only these may be dialled. */
-  resolve(host: string, port: number): Promise<string[]>;
-  /** Whether this very name is listed, so that a proxy may look it up. */
-  listsName(host: string, port: number): boolean;
 }
 
 /** All that it takes to reach one cluster, already checked. It holds credentials: never log it. */

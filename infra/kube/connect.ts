@@ -1,11 +1,13 @@
+// Finds this process's own cluster as controller-runtime does: the flag, KUBECONFIG, ~/.kube/config, and last the
+// pod's ServiceAccount.
+
+import { isIPv6 } from 'node:net';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { type ClientOptions, createClient } from './client.ts';
 import type { ClusterConfig } from './config.ts';
-import { selectContext } from './context.ts';
 import { KubeconfigError } from './errors.ts';
-import { inClusterConfig } from './in-cluster.ts';
-import { readKubeconfig } from './kubeconfig.ts';
+import { readKubeconfig, selectContext } from './kubeconfig.ts';
 import type { KubeClient } from './types.ts';
 
 export interface ConnectOptions extends ClientOptions {
@@ -35,4 +37,23 @@ export async function findClusterConfig({ kubeconfig, context }: ConnectOptions)
   if (found) return selectContext(found, context);
   const advice = given ? '' : '; give --kubeconfig or KUBECONFIG, or run in a pod';
   throw new KubeconfigError(`kubeconfig ${paths}: no such file${advice}`);
+}
+
+/** The pod's own ServiceAccount, or undefined outside a pod. */
+export function inClusterConfig(
+  env: NodeJS.ProcessEnv = process.env,
+  directory = '/var/run/secrets/kubernetes.io/serviceaccount',
+): ClusterConfig | undefined {
+  const host = env.KUBERNETES_SERVICE_HOST;
+  if (!host) return undefined;
+  const address = `https://${isIPv6(host) ? `[${host}]` : host}:${env.KUBERNETES_SERVICE_PORT || 443}`;
+  if (!URL.canParse(address)) {
+    throw new KubeconfigError(`KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT make no URL: ${address}`);
+  }
+  return {
+    name: 'in-cluster',
+    server: new URL(address).origin,
+    ca: { file: join(directory, 'ca.crt') },
+    login: { type: 'tokenFile', file: join(directory, 'token') },
+  };
 }

@@ -1,10 +1,13 @@
+// The credential that a config gives without a login: its certificates and its token, inline or in files.
+
 import { X509Certificate } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { createSecureContext, type SecureContext } from 'node:tls';
+import { describeCause } from '../net/errors.ts';
 import type { ClusterConfig, Pem } from './config.ts';
-import { describeCause, KubeconfigError } from './errors.ts';
+import { KubeconfigError } from './errors.ts';
 
-export interface TlsFiles {
+interface TlsFiles {
   ca?: string;
   cert?: string;
   key?: string;
@@ -16,15 +19,15 @@ export interface TlsIdentity extends TlsFiles {
 }
 
 /** What the kubeconfig gives without a login. */
-export interface StoredCredential {
+export interface Credential {
   authorization: string | undefined;
   tls: TlsIdentity;
 }
 
 export async function readStoredCredential(
   config: ClusterConfig,
-  previous?: StoredCredential,
-): Promise<StoredCredential> {
+  previous?: Credential,
+): Promise<Credential> {
   try {
     const { ca, clientCertificate } = config;
     const files = {

@@ -1,47 +1,38 @@
+// Keeps one cluster's credential current. It has no timer: a request that finds the credential old, or gets a 401, has
+// the files read again and the login repeated. Requests that come meanwhile share that one refresh.
+
+import { describeCause } from '../net/errors.ts';
 import type { ClusterConfig, Timeouts } from './config.ts';
-import { bearer, readStoredCredential, type StoredCredential, tlsIdentity } from './credential-files.ts';
-import { describeCause, LoginError } from './errors.ts';
-
-/** What a plugin or an identity provider hands out. */
-export interface Grant {
-  token?: string;
-  cert?: string;
-  key?: string;
-  /** In epoch milliseconds; Infinity if it lasts until it is refused. */
-  expiresAt: number;
-}
-
-export type LogIn = (ca: string | undefined, signal: AbortSignal) => Promise<Grant>;
-
-export type Credential = StoredCredential;
+import { bearer, type Credential, readStoredCredential, tlsIdentity } from './credential-files.ts';
+import { LoginError } from './errors.ts';
+import type { IssuedCredential, LogIn } from './login.ts';
 
 const RENEW_EARLY_MS = 10_000;
 /** However many requests fail, logins are at least this far apart. */
 const LOGIN_PAUSE_MS = 1000;
 
-/** The credential to send now. Files are read again, and logins repeated, one at a time and only on demand. */
-export class Credentials {
+export class CredentialProvider {
   readonly #config: ClusterConfig;
   readonly #timeouts: Timeouts;
   readonly #closed: AbortSignal;
-  #stored: StoredCredential;
+  #stored: Credential;
   #current: Credential | undefined;
   #freshUntil = 0;
   #refreshing: Promise<Credential> | undefined;
   #logIn: LogIn | undefined;
-  #grant: Grant | undefined;
+  #issued: IssuedCredential | undefined;
   #renewAt = 0;
   #failure: { error: LoginError; until: number } | undefined;
   #ignoreRefusalsUntil = 0;
 
-  constructor(config: ClusterConfig, stored: StoredCredential, timeouts: Timeouts, closed: AbortSignal) {
+  constructor(config: ClusterConfig, stored: Credential, timeouts: Timeouts, closed: AbortSignal) {
     this.#config = config;
     this.#stored = stored;
     this.#timeouts = timeouts;
     this.#closed = closed;
   }
 
-  /** Undefined when it is time for `refresh`. */
+  /** The credential to send now, or undefined when it is time for `refresh`. */
   fresh(): Credential | undefined {
     return Date.now() < this.#freshUntil ? this.#current : undefined;
   }
@@ -63,15 +54,15 @@ export class Credentials {
     this.#stored = await readStoredCredential(this.#config, this.#stored).catch(() => this.#stored);
     const { type } = this.#config.login;
     const logsIn = type === 'exec' || type === 'oidc';
-    this.#current = logsIn ? await this.#granted() : this.#stored;
+    this.#current = logsIn ? await this.#loggedIn() : this.#stored;
     this.#freshUntil = Math.min(Date.now() + this.#timeouts.reread, logsIn ? this.#renewAt : Infinity);
     return this.#current;
   }
 
-  async #granted(): Promise<Credential> {
+  async #loggedIn(): Promise<Credential> {
     if (this.#failure && Date.now() < this.#failure.until) throw this.#failure.error;
     try {
-      const held = Date.now() < this.#renewAt ? this.#grant : undefined;
+      const held = Date.now() < this.#renewAt ? this.#issued : undefined;
       const { token, cert, key } = held ?? (await this.#renew());
       const { tls } = this.#stored;
       return {
@@ -86,21 +77,13 @@ export class Credentials {
     }
   }
 
-  async #renew(): Promise<Grant> {
-    this.#logIn ??= await loadLogIn(this.#config, this.#timeouts.login);
-    const grant = await this.#logIn(this.#stored.tls.ca, this.#closed);
+  async #renew(): Promise<IssuedCredential> {
+    this.#logIn ??= (await import('./login.ts')).createLogIn(this.#config, this.#timeouts.login);
+    const issued = await this.#logIn(this.#stored.tls.ca, this.#closed);
     const pauseEnd = Date.now() + LOGIN_PAUSE_MS;
-    // The first grant may come from a stale cache, so its refusal is acted on at once.
-    if (this.#grant) this.#ignoreRefusalsUntil = pauseEnd;
-    this.#renewAt = Math.max(grant.expiresAt - RENEW_EARLY_MS, pauseEnd);
-    return (this.#grant = grant);
+    // The first credential may come from the plugin's stale cache, so a 401 for it brings a new login at once.
+    if (this.#issued) this.#ignoreRefusalsUntil = pauseEnd;
+    this.#renewAt = Math.max(issued.expiresAt - RENEW_EARLY_MS, pauseEnd);
+    return (this.#issued = issued);
   }
-}
-
-async function loadLogIn(config: ClusterConfig, timeoutMs: number): Promise<LogIn> {
-  const { login } = config;
-  if (login.type === 'exec')
-    return (await import('./exec-plugin.ts')).execLogIn(login.exec, config, timeoutMs);
-  if (login.type === 'oidc') return (await import('./oidc.ts')).oidcLogIn(login.oidc, timeoutMs);
-  throw new TypeError(`${login.type} credentials need no login`);
 }

@@ -1,3 +1,5 @@
+// The errors of the Kubernetes client. A request that got no usable response throws net's `ConnectionError`.
+
 /** The kubeconfig, or a file that it names, cannot be used. The message never quotes a credential. */
 export class KubeconfigError extends Error {
   override readonly name = 'KubeconfigError';
@@ -27,10 +29,4 @@ export class ConnectionError extends Error {
     super(message, options);
     this.failure = failure;
   }
-}
-
-/** Node gives an empty message when every address of a host fails. */
-export function describeCause(error: unknown): string {
-  const { message, code } = error as NodeJS.ErrnoException;
-  return message || code || 'unknown cause';
 }

@@ -1,21 +1,26 @@
+// Reads kubeconfigs by kubectl's rules, and makes a `ClusterConfig` of one context. An entry is checked only when a
+// context uses it. An error names the place and never quotes a value, which may be a credential.
+
 import { createReadStream } from 'node:fs';
-import { delimiter, dirname, resolve } from 'node:path';
+import { delimiter, dirname, resolve, sep } from 'node:path';
 import { text as readText } from 'node:stream/consumers';
-import { describeCause, KubeconfigError } from './errors.ts';
-import { Fields } from './fields.ts';
+import { describeCause } from '../net/errors.ts';
+import { isMapping } from '../primitives/json.ts';
+import type { ClusterConfig, ExecConfig, Impersonation, Login, OidcConfig, Pem } from './config.ts';
+import { KubeconfigError } from './errors.ts';
 
 const MAX_KUBECONFIG_BYTES = 16 * 2 ** 20;
 /** The parser recurses, and Node can abort when a regular expression is compiled on a full stack. */
 const MAX_DEPTH = 24;
 
-/** One or more kubeconfig files. An entry is checked only when a context uses it. */
+/** One or more kubeconfig files. */
 export interface Kubeconfig {
   /** Where it came from, for messages. */
   source: string;
   currentContext: string | undefined;
-  clusters: Map<string, Fields>;
-  users: Map<string, Fields>;
-  contexts: Map<string, Fields>;
+  clusters: Map<string, KubeconfigFields>;
+  users: Map<string, KubeconfigFields>;
+  contexts: Map<string, KubeconfigFields>;
 }
 
 /** Reads a list of paths, separated as in PATH. Undefined if none of the files exists. */
@@ -27,8 +32,8 @@ export async function readKubeconfig(paths: string): Promise<Kubeconfig | undefi
     parts.push(kubeconfigOf(await parseYaml(text, `kubeconfig ${path}`), path, dirname(resolve(path))));
   }
   if (parts.length === 0) return undefined;
-  const merge = (section: 'clusters' | 'users' | 'contexts'): Map<string, Fields> => {
-    const merged = new Map<string, Fields>();
+  const merge = (section: 'clusters' | 'users' | 'contexts'): Map<string, KubeconfigFields> => {
+    const merged = new Map<string, KubeconfigFields>();
     for (const [name, entry] of parts.flatMap((part) => [...part[section]])) {
       if (!merged.has(name)) merged.set(name, entry);
     }
@@ -45,7 +50,7 @@ export async function readKubeconfig(paths: string): Promise<Kubeconfig | undefi
 
 /** `source` names the value in messages, and relative paths in it start from `directory`. */
 export function kubeconfigOf(value: unknown, source: string, directory: string): Kubeconfig {
-  const root = new Fields(value, `kubeconfig ${source}`, directory);
+  const root = new KubeconfigFields(value, `kubeconfig ${source}`, directory);
   if ((root.text('kind') ?? 'Config') !== 'Config') root.fail('is not a kubeconfig: its kind is not Config');
   return {
     source,
@@ -56,8 +61,8 @@ export function kubeconfigOf(value: unknown, source: string, directory: string):
   };
 }
 
-function namedEntries(root: Fields, noun: string): Map<string, Fields> {
-  const entries = new Map<string, Fields>();
+function namedEntries(root: KubeconfigFields, noun: string): Map<string, KubeconfigFields> {
+  const entries = new Map<string, KubeconfigFields>();
   for (const entry of root.mappings(`${noun}s`)) {
     const name = entry.text('name') ?? '';
     if (entries.has(name)) root.fail(`has two ${noun}s named "${name}"`);
@@ -120,4 +125,240 @@ export async function parseYaml(
   const [first, ...others] = values.filter((value) => value !== null);
   if (others.length === 0) return first;
   throw new KubeconfigError(`${place}: holds several YAML documents; list them as separate files`);
+}
+
+/** Checked access to one mapping of a kubeconfig. */
+export class KubeconfigFields {
+  readonly #values: Record<string, unknown>;
+  readonly place: string;
+  /** What relative paths start from. */
+  readonly directory: string;
+
+  constructor(values: unknown, place: string, directory: string) {
+    this.place = place;
+    this.directory = directory;
+    // A YAML tag can make a Map, a Set or a Date, which would pass for an empty mapping.
+    if (values != null && !(isMapping(values) && Object.getPrototypeOf(values) === Object.prototype))
+      this.fail('must be a mapping');
+    this.#values = values ?? {};
+  }
+
+  fail(problem: string): never {
+    throw new KubeconfigError(`${this.place}: ${problem}`);
+  }
+
+  keys(): string[] {
+    return Object.keys(this.#values);
+  }
+
+  /** As in kubectl, null and empty text count as absent. */
+  raw(key: string): unknown {
+    const value = this.#values[key];
+    return value === null || value === '' ? undefined : value;
+  }
+
+  has(key: string): boolean {
+    return this.raw(key) !== undefined;
+  }
+
+  text(key: string): string | undefined {
+    const value = this.raw(key);
+    if (value === undefined || typeof value === 'string') return value;
+    return this.fail(`${key} must be text; put it in quotes`);
+  }
+
+  requiredText(key: string): string {
+    return this.text(key) ?? this.fail(`${key} is missing`);
+  }
+
+  flag(key: string): boolean {
+    const value = this.raw(key) ?? false;
+    return typeof value === 'boolean' ? value : this.fail(`${key} must be true or false, without quotes`);
+  }
+
+  texts(key: string): string[] {
+    return this.#list(key).map((item, index) =>
+      typeof item === 'string' ? item : this.fail(`${key}[${index}] must be text; put it in quotes`),
+    );
+  }
+
+  mapping(key: string, place = `${this.place}: ${key}`): KubeconfigFields {
+    return new KubeconfigFields(this.raw(key), place, this.directory);
+  }
+
+  mappings(key: string): KubeconfigFields[] {
+    return this.#list(key).map(
+      (item, index) => new KubeconfigFields(item, `${this.place}: ${key}[${index}]`, this.directory),
+    );
+  }
+
+  path(key: string): string | undefined {
+    const path = this.text(key);
+    return path && resolve(this.directory, path);
+  }
+
+  /** From the file that `key` names, or from the base64 in `key-data`. */
+  pem(key: string): Pem | undefined {
+    const file = this.path(key);
+    const encoded = this.text(`${key}-data`);
+    if (file && encoded) this.fail(`has both ${key} and ${key}-data; keep one`);
+    if (!encoded) return file ? { file } : undefined;
+    const data = Buffer.from(encoded, 'base64').toString();
+    return data.includes('-----BEGIN ') ? { data } : this.fail(`${key}-data must be PEM, encoded in base64`);
+  }
+
+  url(key: string, schemes: string[]): URL | undefined {
+    const text = this.text(key);
+    if (!text) return undefined;
+    const url = URL.canParse(text) ? new URL(text) : undefined;
+    if (url?.hostname && schemes.includes(url.protocol.slice(0, -1))) return url;
+    return this.fail(`${key} must be a URL that starts with ${schemes.map((s) => `${s}://`).join(' or ')}`);
+  }
+
+  #list(key: string): unknown[] {
+    const value = this.raw(key) ?? [];
+    return Array.isArray(value) ? value : this.fail(`${key} must be a list`);
+  }
+}
+
+const EXEC_VERSIONS = ['client.authentication.k8s.io/v1', 'client.authentication.k8s.io/v1beta1'];
+const REPLACEMENT_PLUGINS = new Map([
+  ['gcp', 'gke-gcloud-auth-plugin'],
+  ['azure', 'kubelogin'],
+]);
+
+/** Checks one context, by default the current one, with its cluster and user. It reads no file. */
+export function selectContext(kubeconfig: Kubeconfig, wanted?: string): ClusterConfig {
+  const name = wanted || kubeconfig.currentContext;
+  const context = name ? kubeconfig.contexts.get(name) : undefined;
+  if (!name || !context) {
+    const problem = name ? `has no context "${name}"` : 'has no current-context, and no context was given';
+    const known = [...kubeconfig.contexts.keys()].join(', ') || 'none';
+    throw new KubeconfigError(`kubeconfig ${kubeconfig.source}: ${problem} (contexts: ${known})`);
+  }
+  const lookUp = (noun: 'cluster' | 'user'): KubeconfigFields => {
+    const entry = context.requiredText(noun);
+    return kubeconfig[`${noun}s`].get(entry) ?? context.fail(`its ${noun} "${entry}" is not defined`);
+  };
+  const cluster = lookUp('cluster');
+  const user = context.has('user') ? lookUp('user') : undefined;
+  const config: ClusterConfig = {
+    name,
+    ...readCluster(cluster),
+    login: { type: 'none' },
+    impersonate: user && readImpersonation(user),
+  };
+  // Like kubectl, never send a credential in the clear.
+  if (!user || config.server.startsWith('http:')) return config;
+  const clientCertificate = readClientCertificate(user);
+  return { ...config, clientCertificate, login: readLogin(user, cluster, clientCertificate !== undefined) };
+}
+
+function readCluster(cluster: KubeconfigFields): Omit<ClusterConfig, 'name' | 'login'> {
+  const url = cluster.url('server', ['https', 'http']) ?? cluster.fail('server is missing');
+  if (url.username || url.password || url.search || url.hash) {
+    cluster.fail('server must have no user name, password, query or fragment');
+  }
+  const ca = cluster.pem('certificate-authority');
+  const insecureSkipTlsVerify = cluster.flag('insecure-skip-tls-verify');
+  if (ca && insecureSkipTlsVerify) {
+    cluster.fail('has both a certificate authority and insecure-skip-tls-verify; keep one');
+  }
+  return {
+    server: url.origin + url.pathname.replace(/\/+$/, ''),
+    ca,
+    insecureSkipTlsVerify,
+    tlsServerName: cluster.text('tls-server-name'),
+    proxyUrl: cluster.url('proxy-url', ['http', 'https', 'socks5'])?.href,
+  };
+}
+
+function readClientCertificate(user: KubeconfigFields): ClusterConfig['clientCertificate'] {
+  const cert = user.pem('client-certificate');
+  const key = user.pem('client-key');
+  if (cert && key) return { cert, key };
+  if (cert || key) user.fail('needs both client-certificate and client-key, or neither');
+  return undefined;
+}
+
+/** The order is kubectl's: a credential written in the file wins over a plugin. */
+function readLogin(user: KubeconfigFields, cluster: KubeconfigFields, hasCertificate: boolean): Login {
+  if (user.has('token-file')) user.fail('token-file is not a kubeconfig field; write tokenFile');
+  if (user.has('exec') && user.has('auth-provider')) user.fail('has both exec and auth-provider; keep one');
+  const file = user.path('tokenFile');
+  const token = user.text('token')?.trim();
+  const username = user.text('username');
+  if (username && (file || token)) user.fail('has both a token and a username; keep one');
+  if (file) return { type: 'tokenFile', file };
+  if (token) return { type: 'token', token };
+  if (username) return { type: 'basic', username, password: user.text('password') ?? '' };
+  if (user.has('auth-provider')) return { type: 'oidc', oidc: readOidc(user.mapping('auth-provider')) };
+  if (user.has('exec') && !hasCertificate) {
+    return { type: 'exec', exec: readExec(user.mapping('exec'), cluster) };
+  }
+  return { type: 'none' };
+}
+
+function readExec(exec: KubeconfigFields, cluster: KubeconfigFields): ExecConfig {
+  const apiVersion = exec.requiredText('apiVersion');
+  if (!EXEC_VERSIONS.includes(apiVersion)) exec.fail(`apiVersion must be ${EXEC_VERSIONS.join(' or ')}`);
+  if (exec.text('interactiveMode') === 'Always') {
+    exec.fail('interactiveMode Always is not supported: a plugin gets no terminal');
+  }
+  const command = exec.requiredText('command');
+  const env = exec.mappings('env').map((entry) => [entry.requiredText('name'), entry.text('value') ?? '']);
+  return {
+    apiVersion,
+    command: command.includes(sep) ? resolve(exec.directory, command) : command,
+    args: exec.texts('args'),
+    env: Object.fromEntries(env) as Record<string, string>,
+    installHint: exec.text('installHint'),
+    provideClusterInfo: exec.flag('provideClusterInfo'),
+    clusterExtension: cluster
+      .mappings('extensions')
+      .find((entry) => entry.text('name') === 'client.authentication.k8s.io/exec')
+      ?.raw('extension'),
+  };
+}
+
+function readOidc(provider: KubeconfigFields): OidcConfig {
+  const name = provider.requiredText('name');
+  if (name !== 'oidc') {
+    const plugin = REPLACEMENT_PLUGINS.get(name);
+    provider.fail(
+      `"${name}" is not supported; use ${plugin ? `the exec plugin ${plugin}` : 'an exec plugin'}`,
+    );
+  }
+  const config = provider.mapping('config');
+  const oidc = {
+    issuer: config.url('idp-issuer-url', ['https'])?.href ?? config.fail('idp-issuer-url is missing'),
+    clientId: config.requiredText('client-id'),
+    clientSecret: config.text('client-secret'),
+    idToken: config.text('id-token'),
+    refreshToken: config.text('refresh-token'),
+    ca: config.pem('idp-certificate-authority'),
+  };
+  return oidc.idToken || oidc.refreshToken ? oidc : config.fail('needs an id-token or a refresh-token');
+}
+
+function readImpersonation(user: KubeconfigFields): Impersonation | undefined {
+  const name = user.text('as');
+  const uid = user.text('as-uid');
+  const groups = user.texts('as-groups');
+  const extras = user.mapping('as-user-extra');
+  const extra = Object.fromEntries(extras.keys().map((key) => [key, extras.texts(key)]));
+  if (!name) {
+    if (uid || groups.length > 0 || extras.keys().length > 0) {
+      user.fail('as-uid, as-groups and as-user-extra need as');
+    }
+    return undefined;
+  }
+  if (
+    [name, uid ?? '', ...groups, ...Object.entries(extra).flat(2)].some((text) =>
+      /[\p{Cc}\p{Cs}]/u.test(text),
+    )
+  ) {
+    user.fail('an impersonated name has a control character, or is not valid Unicode');
+  }
+  return { user: name, uid, groups, extra };
 }

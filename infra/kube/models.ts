@@ -1,3 +1,6 @@
+// The types of the built-in kinds, taken from `@kubernetes/client-node` and corrected to what is on the wire. Only its
+// types may be imported: loading the library would cost every role 0.75 s and 65 MB at its start.
+
 import type { KubeObject } from './types.ts';
 
 /** The models that the official Kubernetes client generates. */

@@ -1,13 +1,15 @@
+// Common reads, on top of `KubeClient`.
+
 import { isApiError } from './api-error.ts';
 import type { Collection, KubeClient, KubeObject, ResourceType, Stored } from './types.ts';
 
 /** The `of` of a kind gives the answer its type. */
-type Typed<T> = ResourceType & { of(fields: never): T };
+type TypedResource<T> = ResourceType & { of(fields: never): T };
 
 /** Undefined if there is no such object. */
 export async function getObject<T extends KubeObject>(
   client: KubeClient,
-  type: Typed<T>,
+  type: TypedResource<T>,
   { name, namespace }: { name: string; namespace?: string | undefined },
   signal?: AbortSignal,
 ): Promise<Stored<T> | undefined> {
@@ -26,7 +28,7 @@ export async function listAll(client: KubeClient, collection: Collection): Promi
   return objects;
 }
 
-/** For the `catch` of a read that is good to have. */
+/** For the `catch` of an optional read: a 403 becomes undefined, and any other error is thrown again. */
 export function unlessForbidden(error: unknown): undefined {
   if (!isApiError(error, 403)) throw error;
 }

@@ -1,5 +1,5 @@
 // Client-side limits on the requests to one cluster: how many are in flight, how many go each second, and a hold on
-// all of them after the server has asked for patience.
+// all of them after a 429 or a Retry-After.
 
 import { type Rate, Semaphore, TokenBucket } from '../primitives/limiters.ts';
 import { sleep } from '../primitives/waiting.ts';

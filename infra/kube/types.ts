@@ -1,3 +1,6 @@
+// The vocabulary of the Kubernetes API, and `KubeClient`, the interface through which all other code reaches a cluster.
+// It holds types alone, so importing it loads nothing.
+
 import type { ClusterConfig } from './config.ts';
 import type { Limits } from './throttle.ts';
 
@@ -124,9 +127,9 @@ export interface KubeClient {
   update(update: ClientUpdate): Promise<void>;
   /**
    * Throws unless the server is live and accepts the credential. No limit delays it. A server that reports itself
-   * unwell still passes if it can list `witness`.
+   * unwell still passes if it can list `fallback`.
    */
-  probe(witness?: Pick<Collection, 'type' | 'namespace'>): Promise<void>;
+  probe(fallback?: Pick<Collection, 'type' | 'namespace'>): Promise<void>;
   /**
    * Tells the cluster from every other for as long as its etcd lasts, and needs no permission. Undefined if API
    * Priority and Fairness is off, or a proxy hides it. Throws if there is no telling just now.

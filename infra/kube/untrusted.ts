@@ -1,9 +1,11 @@
-import type { AddressGuard, ClusterConfig, ExecConfig } from './config.ts';
-import { selectContext } from './context.ts';
-import { addressOf } from '../net/dial.ts';
-import { describeCause, KubeconfigError } from './errors.ts';
-import { Fields } from './fields.ts';
-import { kubeconfigOf, parseYaml } from './kubeconfig.ts';
+// Reads a kubeconfig that a tenant wrote. Its size and its cost to parse are bounded, it may name no file and no
+// program of this host, and every address in it must pass the operator's guard.
+
+import { type AddressGuard, addressOf } from '../net/dial.ts';
+import { describeCause } from '../net/errors.ts';
+import type { ClusterConfig, ExecConfig } from './config.ts';
+import { KubeconfigError } from './errors.ts';
+import { KubeconfigFields, kubeconfigOf, parseYaml, selectContext } from './kubeconfig.ts';
 
 export const MAX_UNTRUSTED_BYTES = 128 * 1024;
 const MAX_ALIASES = 16;
@@ -19,7 +21,7 @@ const FILE_FIELDS = new Map([
   ['tokenFile', 'token'],
 ]);
 
-export interface Vetting {
+export interface VetOptions {
   /** The cluster's name in messages. */
   name: string;
   guard: AddressGuard;
@@ -44,13 +46,13 @@ export async function parseUntrusted(text: string): Promise<unknown> {
 }
 
 /** Checks the current context, or the only one. The result names no file and no program of the author's choice. */
-export function vetKubeconfig(value: unknown, { name, guard, exec }: Vetting): ClusterConfig {
+export function vetKubeconfig(value: unknown, { name, guard, exec }: VetOptions): ClusterConfig {
   const kubeconfig = kubeconfigOf(value, SOURCE, '/');
   const { contexts, clusters, users } = kubeconfig;
   const wanted = kubeconfig.currentContext ?? (contexts.size === 1 ? [...contexts.keys()][0] : undefined);
   const context = contexts.get(wanted ?? '');
   const userName = context?.text('user') ?? '';
-  if (exec) users.set(userName, new Fields({}, PLACE, '/'));
+  if (exec) users.set(userName, new KubeconfigFields({}, PLACE, '/'));
   const user = users.get(userName);
   for (const entry of [clusters.get(context?.text('cluster') ?? ''), user]) {
     for (const [field, inline] of FILE_FIELDS) {

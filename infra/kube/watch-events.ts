@@ -1,6 +1,8 @@
-import { ConnectionError } from './errors.ts';
+// Decodes the byte stream of a watch into batches of events, each bounded in count and in bytes.
+
 import { isMapping, parseJson } from '../primitives/json.ts';
-import { statusError } from './refusal.ts';
+import { ConnectionError } from './errors.ts';
+import { statusError } from './status.ts';
 import type { ResourceType, Stored, WatchEvent } from './types.ts';
 
 const MAX_BATCH_EVENTS = 200;
@@ -10,7 +12,7 @@ export const MAX_LINE_BYTES = 16 * 2 ** 20;
 const NEWLINE = 0x0a;
 const EVENT_TYPES = new Set<unknown>(['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK']);
 
-/** A watch from the same version would meet the same line again. */
+/** A line of a watch is no event, or is too long. A new watch from the same version would meet it again. */
 export class UnreadableEventError extends ConnectionError {
   constructor({ plural }: ResourceType, problem: string) {
     super('broken', `The watch of ${plural} ${problem}`);
@@ -66,7 +68,7 @@ export async function* decodeWatch(
     throw new ConnectionError('broken', `The watch of ${type.plural} ended in the middle of an event`);
 }
 
-/** Apart from the generator, whose variables would keep the last event of every idle watch in memory. */
+/** This is not part of the generator, whose variables would keep the last event of every idle watch in memory. */
 function addLine(batch: WatchEvent[], bytes: Buffer, type: ResourceType): Error | undefined {
   const line = bytes.toString();
   const event = parseJson(line);

@@ -1,14 +1,17 @@
+// The hosts and ports that may be reached when a stranger chose the address, as in a tenant's kubeconfig. Loopback,
+// link-local and the clouds' metadata addresses are "special": no wildcard and no wide network allows them.
+
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import type { AddressGuard } from '../kube/config.ts';
+import type { AddressGuard } from './dial.ts';
 
-type Address = ipaddr.IPv4 | ipaddr.IPv6;
+type IpAddress = ipaddr.IPv4 | ipaddr.IPv6;
 
-interface Rule {
+interface AllowRule {
   /** A name, `*.suffix` or `*`. */
   host?: string;
-  network?: [Address, number];
+  network?: [IpAddress, number];
   ports: [number, number];
 }
 
@@ -20,9 +23,8 @@ const METADATA = ['100.100.100.200/32', '168.63.129.16/32', 'fd00:ec2::/32', 'fd
 const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
 const HOST_PATTERN = /^(\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)$/;
 
-/** The servers and proxies that an untrusted kubeconfig may name. */
 export class AllowList implements AddressGuard {
-  readonly #rules: Rule[];
+  readonly #rules: AllowRule[];
   readonly #title: string;
 
   /** Throws for an entry that makes no sense. `title` names the list in refusals. */
@@ -62,7 +64,7 @@ export class AllowList implements AddressGuard {
     throw new AddressRefused(`${host} port ${port} resolves to no address that is allowed by ${this.#title}`);
   }
 
-  #rulesFor(port: number): Rule[] {
+  #rulesFor(port: number): AllowRule[] {
     return this.#rules.filter(({ ports }) => port >= ports[0] && port <= ports[1]);
   }
 }
@@ -80,12 +82,12 @@ export function bothOf(first: AllowList, second: AllowList): AddressGuard {
   };
 }
 
-function parseRule(entry: string): Rule {
+function parseRule(entry: string): AllowRule {
   const text = entry.trim().toLowerCase();
   const isBareIpv6 = isIP(text.split('/')[0] ?? '') === 6;
   const parts = isBareIpv6 ? [text, text] : /^(?:\[(.+)\]|([^:]+))(?::(\d+)(?:-(\d+))?)?$/.exec(text);
   const [, ipv6, place = ipv6 ?? '', from, to = from] = parts ?? [];
-  const ports: Rule['ports'] = [Number(from ?? 1), Number(to ?? 65_535)];
+  const ports: AllowRule['ports'] = [Number(from ?? 1), Number(to ?? 65_535)];
   if (ports[0] >= 1 && ports[0] <= ports[1] && ports[1] <= 65_535) {
     const family = isIP(place.split('/')[0] ?? '');
     const cidr = place.includes('/') ? place : `${place}/${family === 4 ? 32 : 128}`;
@@ -98,7 +100,7 @@ function parseRule(entry: string): Rule {
   );
 }
 
-function matchesHost({ host: pattern }: Rule, host: string): boolean {
+function matchesHost({ host: pattern }: AllowRule, host: string): boolean {
   if (pattern === '*') return true;
   if (pattern === undefined || isIP(host)) return false;
   return pattern.startsWith('*.') ? plain(host).endsWith(pattern.slice(1)) : plain(host) === pattern;
@@ -108,17 +110,17 @@ function plain(host: string): string {
   return host.toLowerCase().replace(/\.$/, '');
 }
 
-function contains([base, bits]: [Address, number], address: Address): boolean {
+function contains([base, bits]: [IpAddress, number], address: IpAddress): boolean {
   return base.kind() === address.kind() && address.match(base, bits);
 }
 
-function isSpecial(address: Address): boolean {
+function isSpecial(address: IpAddress): boolean {
   const range = address.range();
   if (!ORDINARY_RANGES.includes(range) || METADATA.some((network) => contains(network, address))) return true;
   return address.kind() === 'ipv6' && range === 'unicast' && !contains(GLOBAL_IPV6, address);
 }
 
 /** A wide network such as 0.0.0.0/0 is not a wish to reach the special ranges inside it. */
-function isSpecialNetwork([base, bits]: [Address, number]): boolean {
+function isSpecialNetwork([base, bits]: [IpAddress, number]): boolean {
   return bits >= 8 && isSpecial(base);
 }

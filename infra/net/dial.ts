@@ -1,17 +1,20 @@
+// Opens connections: TCP, then an HTTP or SOCKS5 proxy if there is one, then TLS. With a guard, the address that is
+// dialled is always one that the guard has judged, so a name that changes its answer in DNS gains nothing.
+
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
 import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
 import { unescape } from 'node:querystring';
 import { setImmediate } from 'node:timers/promises';
 import { checkServerIdentity, connect as connectTls, type SecureContext } from 'node:tls';
-import type { AddressGuard, ClusterConfig } from '../kube/config.ts';
-import { ConnectionError, describeCause } from '../kube/errors.ts';
+import { ConnectionError } from '../kube/errors.ts';
 import { onAbort, unlessAborted } from '../primitives/waiting.ts';
+import { describeCause } from './errors.ts';
 
 /** Resolves with a socket that is ready for the first byte of HTTP. `protocols` are offered in TLS. */
 export type Dial = (protocols: string[]) => Promise<Socket>;
 
-interface Address {
+interface HostPort {
   host: string;
   port: number;
 }
@@ -19,16 +22,30 @@ interface Address {
 export const TCP_KEEPALIVE_MS = 5000;
 const DEFAULT_PORTS: Record<string, number> = { 'http:': 80, 'https:': 443, 'socks5:': 1080 };
 
-type Route = Pick<
-  ClusterConfig,
-  'server' | 'guard' | 'proxyUrl' | 'tlsServerName' | 'insecureSkipTlsVerify'
-> & {
+/** Decides where a connection may lead when a stranger chose its address. Each refusal is thrown. */
+export interface AddressGuard {
+  /** Refuses what it can without looking the host up. */
+  check(host: string, port: number): void;
+  /** The allowed addresses of a host, at least one. Only these may be dialled. */
+  resolve(host: string, port: number): Promise<string[]>;
+  /** Whether this very name is listed, so that a proxy may look it up. */
+  listsName(host: string, port: number): boolean;
+}
+
+interface DialRoute {
+  /** An http or https URL. */
+  server: string;
+  tlsServerName?: string;
+  insecureSkipTlsVerify?: boolean;
+  proxyUrl?: string;
+  guard?: AddressGuard;
   /** The proxy is the operator's own, so the guard judges only where it leads. */
   trustsProxy?: boolean;
-};
+}
 
+/** `timeoutMs` is for TCP, the proxy and TLS together. `closed` ends the dials that are under way. */
 export function createDial(
-  config: Route,
+  config: DialRoute,
   secureContext: SecureContext,
   timeoutMs: number,
   closed: AbortSignal,
@@ -110,14 +127,14 @@ async function destinationOf(
   server: URL,
   guard: AddressGuard | undefined,
   signal: AbortSignal,
-): Promise<Address> {
+): Promise<HostPort> {
   const { host, port } = addressOf(server);
   if (!guard || guard.listsName(host, port)) return { host, port };
   const [address] = await unlessAborted(guard.resolve(host, port), signal);
   return { host: address!, port };
 }
 
-async function tunnel(tcp: Socket, proxy: URL, destination: Address, signal: AbortSignal): Promise<Socket> {
+async function tunnel(tcp: Socket, proxy: URL, destination: HostPort, signal: AbortSignal): Promise<Socket> {
   const [userId, password] = [unescape(proxy.username), unescape(proxy.password)];
   if (proxy.protocol === 'socks5:') {
     const { SocksClient } = await import('socks');
@@ -153,7 +170,7 @@ function verifying(name: string): { servername?: string; checkServerIdentity: ty
   };
 }
 
-export function addressOf({ hostname, port, protocol }: URL): Address {
+export function addressOf({ hostname, port, protocol }: URL): HostPort {
   return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || DEFAULT_PORTS[protocol]) };
 }
 

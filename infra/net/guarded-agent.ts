@@ -1,3 +1,5 @@
+// An HTTP agent that dials only what an allow-list permits. It is behind the SDK's `guardedAgent`.
+
 import { setMaxListeners } from 'node:events';
 import { Agent as HttpAgent } from 'node:http';
 import { Agent as HttpsAgent } from 'node:https';
@@ -18,7 +20,6 @@ interface AgentOptions {
   insecure?: boolean | undefined;
 }
 
-/** An agent that dials any host as a registered cluster is dialled. */
 export function createGuardedAgent(options: AgentOptions): HttpAgent {
   const { allow, title = 'the allow-list', secure, proxy, ca, insecure = false } = options;
   let guard: AllowList;

@@ -1,10 +1,13 @@
+// One HTTP/2 connection that carries long streams, such as watches. A quiet stream looks the same as a dead network,
+// so the connection is pinged when no byte has come for a while, and is closed if none comes after that.
+
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from 'node:http2';
 import type { Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { bodyStream } from '../kube/body-stream.ts';
-import { ConnectionError, describeCause } from '../kube/errors.ts';
-import type { Answer, Outgoing } from '../kube/exchange.ts';
+import { ConnectionError } from '../kube/errors.ts';
 import { onAbort } from '../primitives/waiting.ts';
+import { describeCause } from './errors.ts';
+import { bodyStream, type HttpRequest, type HttpResponse } from './exchange.ts';
 
 /** The most that one watch buffers for a consumer that is not reading. */
 const STREAM_WINDOW_BYTES = 512 * 1024;
@@ -23,7 +26,6 @@ export interface PingedConnectionOptions {
   onClose(): void;
 }
 
-/** One HTTP/2 connection that carries watches, and is given up when it stops answering pings. */
 export class PingedConnection {
   /** Resolves once the server has said how many streams it takes. */
   readonly ready: Promise<void>;
@@ -73,7 +75,7 @@ export class PingedConnection {
   }
 
   /** A 200 resolves at its headers. Call it only while `hasRoom`. */
-  open({ path, headers, deadlineMs, signal }: Outgoing): Promise<Answer> {
+  open({ path, headers, deadlineMs, signal }: HttpRequest): Promise<HttpResponse> {
     const { server } = this.#options;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();

@@ -1,18 +1,19 @@
+// HTTP/1.1 keep-alive connections. Requests use these and not HTTP/2, which costs more CPU and puts off its writes
+// to a later turn of the event loop: code that blocked in between would carry a write past `beforeSend`.
+//
+// This is where the write fence holds. Nothing may be awaited between `beforeSend` and `end` in `send`.
+
 import { Agent, type ClientRequest, type IncomingMessage, request } from 'node:http';
 import type { Socket } from 'node:net';
-import { bodyStream } from '../kube/body-stream.ts';
-import { ConnectionError, describeCause } from '../kube/errors.ts';
-import { type Answer, MAX_ANSWER_BYTES, type Outgoing } from '../kube/exchange.ts';
+import { ConnectionError } from '../kube/errors.ts';
 import { onAbort } from '../primitives/waiting.ts';
 import { type Dial, TCP_KEEPALIVE_MS } from './dial.ts';
+import { describeCause } from './errors.ts';
+import { bodyStream, type HttpRequest, type HttpResponse, MAX_ANSWER_BYTES } from './exchange.ts';
 
 /** Below the idle limits of the API server (90 s) and of common load balancers (60 s). */
 const IDLE_MS = 30_000;
 
-/**
- * HTTP/1.1 keep-alive connections. Requests use these and not HTTP/2, which costs more CPU and puts off its writes
- * to a later turn of the event loop: code that blocked in between would carry a write past `beforeSend`.
- */
 export class RequestPool {
   readonly #server: string;
   readonly #host: string;
@@ -41,7 +42,7 @@ export class RequestPool {
   }
 
   /** With `streamed`, a 200 resolves at its headers. */
-  send(outgoing: Outgoing, streamed = false): Promise<Answer> {
+  send(outgoing: HttpRequest, streamed = false): Promise<HttpResponse> {
     const { method, path, headers, body, deadlineMs, maxBytes, signal } = outgoing;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
@@ -66,7 +67,7 @@ export class RequestPool {
       const broke = (cause: unknown): void => {
         if (settled) return;
         const error = this.#classify(cause, sending, bytesBefore);
-        // Whatever ended this connection has probably ended its idle neighbours.
+        // Whatever ended this connection has probably ended the idle ones too.
         this.dropIdle();
         fail(error);
       };

@@ -1,3 +1,5 @@
+// Looks programs up as a shell does.
+
 import { accessSync, constants, statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 

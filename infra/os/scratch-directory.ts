@@ -1,3 +1,6 @@
+// Temporary directories that are removed however this process ends. A small shell waits on a pipe from this process,
+// and removes the directory if the pipe closes without a line.
+
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';

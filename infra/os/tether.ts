@@ -1,3 +1,6 @@
+// Starts programs that cannot outlive this process. Node has no PR_SET_PDEATHSIG, so a shell beside the program waits
+// for a pipe to close and then kills it.
+
 import { type ChildProcess, spawn } from 'node:child_process';
 
 /**

@@ -1,8 +1,10 @@
-// Programs that were asked to stop and have time to do so. A stopping process must not exit under them.
+// The grace periods of child programs that have been asked to stop. A process that is shutting down waits for them,
+// since its exit would kill the programs.
+
 const deadlines = new Set<{ at: number }>();
 let lastEnd = -Infinity;
 
-/** Call the result when the program is gone. */
+/** Starts a grace period of `ms`. Call the result when the program is gone. */
 export function allowWindDown(ms: number): () => void {
   const deadline = { at: performance.now() + ms };
   deadlines.add(deadline);
@@ -12,7 +14,7 @@ export function allowWindDown(ms: number): () => void {
   };
 }
 
-/** When the last of them ended or has to, by `performance.now()`. */
+/** When the last grace period ended or will end, by `performance.now()`. */
 export function windDownEnd(): number {
   return Math.max(lastEnd, ...[...deadlines].map(({ at }) => at));
 }

@@ -5,21 +5,21 @@
 const LONG_NUMBER = /(?:^|[:,[])\s*-?\d{16}/;
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|[-\d][-+.\deE]*/g;
 
-type Node = Record<string, unknown>;
+type JsonNode = Record<string, unknown>;
 
-const isNode = (value: unknown): value is Node => typeof value === 'object' && value !== null;
+const isNode = (value: unknown): value is JsonNode => typeof value === 'object' && value !== null;
 const isRounded = (token: string): boolean => /^-?\d{16,19}$/.test(token) && String(Number(token)) !== token;
 
 /** `JSON.parse`, except that an integer of up to 19 digits which a number would change becomes a bigint. */
 export function decodeJson(text: string): unknown {
-  const root: Node = { value: JSON.parse(text) };
+  const root: JsonNode = { value: JSON.parse(text) };
   if (!LONG_NUMBER.test(text)) return root.value;
   const quoted = text.replace(STRING_OR_NUMBER, (token) => (isRounded(token) ? `"${token}"` : token));
   if (quoted.length === text.length) return root.value;
-  const pending: [rounded: Node, exact: Node][] = [[root, { value: JSON.parse(quoted) }]];
+  const pending: [rounded: JsonNode, exact: JsonNode][] = [[root, { value: JSON.parse(quoted) }]];
   for (const [rounded, exact] of pending) {
     for (const [name, value] of Object.entries(exact)) {
-      if (isNode(value)) pending.push([rounded[name] as Node, value]);
+      if (isNode(value)) pending.push([rounded[name] as JsonNode, value]);
       else if (typeof value !== typeof rounded[name]) rounded[name] = BigInt(value as string);
     }
   }
@@ -36,8 +36,8 @@ export function encodeJson(value: unknown): string {
 }
 
 function encodeWithoutRecursion(root: unknown): string {
-  const open: { node: Node; rest: Iterator<[string | number, unknown]>; comma: string }[] = [];
-  const ancestors = new Set<Node>();
+  const open: { node: JsonNode; rest: Iterator<[string | number, unknown]>; comma: string }[] = [];
+  const ancestors = new Set<JsonNode>();
 
   function begin(given: unknown): string | undefined {
     const value = isNode(given) && typeof given.toJSON === 'function' ? (given.toJSON() as unknown) : given;

@@ -1,9 +1,11 @@
+// Waits that an AbortSignal can end, and the delay between retries.
+
 import { setTimeout as delay } from 'node:timers/promises';
 
 const callbacksBySignal = new WeakMap<AbortSignal, Set<(reason: Error) => void>>();
 
 /**
- * Calls back when the signal aborts, until the returned function is called. Requests share one listener, because
+ * Calls back when the signal aborts, until the returned function is called. The callers share one listener, because
  * Node warns of a leak at the eleventh.
  */
 export function onAbort(signal: AbortSignal | undefined, callback: (reason: Error) => void): () => void {
@@ -31,6 +33,7 @@ export function unlessAborted<T>(work: Promise<T>, ...signals: (AbortSignal | un
   });
 }
 
+/** Rejects with the reason when a signal aborts. */
 export async function sleep(ms: number, ...signals: (AbortSignal | undefined)[]): Promise<void> {
   let timer: NodeJS.Timeout | undefined;
   try {

@@ -1,12 +1,23 @@
+// A real Kubernetes control plane without nodes, for tests and `longshore dev`. Restarts, snapshots and the stop run
+// one at a time. Nothing in this folder uses Longshore's own clients, since it serves to judge them.
+
 import { randomUUID } from 'node:crypto';
 import { access, mkdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { createScratchDirectory } from '../os/scratch-directory.ts';
-import { adminAccess, type ApiServerSettings, auditLogPath, startApiServer } from './api-server.ts';
-import { startControllerManager } from './controller-manager.ts';
-import { ensureCredentials } from './credentials.ts';
-import { type EtcdSettings, restoreSnapshot, saveSnapshot, startEtcd } from './etcd.ts';
+import {
+  adminAccess,
+  type ApiServerSettings,
+  auditLogPath,
+  ensureCredentials,
+  type EtcdSettings,
+  restoreSnapshot,
+  saveSnapshot,
+  startApiServer,
+  startControllerManager,
+  startEtcd,
+} from './components.ts';
 import { writeKubeconfig } from './kubeconfig.ts';
 import { freePort, retryLostPort } from './ports.ts';
 import type { StartOptions, Subprocess } from './process.ts';

@@ -1,3 +1,5 @@
+// Asks a sandbox's API server what it serves, with no cache and without Longshore's client.
+
 import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import type { IncomingMessage } from 'node:http';

@@ -1,3 +1,5 @@
+// Writes kubeconfigs for sandboxes.
+
 import { readFile, writeFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
 

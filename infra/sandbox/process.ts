@@ -1,3 +1,5 @@
+// Runs the sandbox's programs: each on a free port, with a log file, and never for longer than this process.
+
 import { spawn } from 'node:child_process';
 import { closeSync, fstatSync, openSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
@@ -14,7 +16,7 @@ export interface StartOptions {
   onCrash?: (error: Error) => void;
 }
 
-export interface Command {
+export interface CommandLine {
   program: string;
   args: string[];
   /** Standard output and error are appended here. */
@@ -49,7 +51,7 @@ export function serverEnv(): NodeJS.ProcessEnv {
 
 /** Starts a long-running program and resolves once `isReady` holds. On failure the program is gone. */
 export async function startServer(
-  command: Command,
+  command: CommandLine,
   isReady: (log: string) => boolean | Promise<boolean>,
   { signal, onCrash }: StartOptions,
 ): Promise<Subprocess> {
@@ -74,7 +76,7 @@ export async function startServer(
 }
 
 /** Runs a program to its end, and rejects with the tail of its log unless it succeeds. */
-export async function runToCompletion(command: Command, signal?: AbortSignal): Promise<void> {
+export async function runToCompletion(command: CommandLine, signal?: AbortSignal): Promise<void> {
   signal?.throwIfAborted();
   const child = spawnTethered(command);
   const cancel = (): void => void child.kill();
@@ -85,7 +87,7 @@ export async function runToCompletion(command: Command, signal?: AbortSignal): P
   if (status !== 0) throw child.failure(`failed (${status})`);
 }
 
-function spawnTethered({ program, args, logFile, env }: Command): TetheredProcess {
+function spawnTethered({ program, args, logFile, env }: CommandLine): TetheredProcess {
   const log = openSync(logFile, 'a', 0o600);
   const logStart = fstatSync(log).size;
   // In a process group of its own the program misses Ctrl-C, so it still serves while its clients shut down.

@@ -1,3 +1,6 @@
+// Finds the programs that the sandbox and the tests need, in a version that suits, and installs the missing ones from
+// conda-forge into a cache.
+
 import { execFile } from 'node:child_process';
 import { devNull } from 'node:os';
 import { promisify } from 'node:util';

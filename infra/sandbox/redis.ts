@@ -1,3 +1,5 @@
+// A private redis-server, for tests, `longshore dev` and `longshore run` without a Redis of its own.
+
 import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';

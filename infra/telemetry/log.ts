@@ -1,3 +1,5 @@
+// The process's logger. It writes synchronously, so no line is lost at an exit.
+
 import { type Logger, pino } from 'pino';
 
 export type { Logger };

@@ -1,8 +1,9 @@
+// Every Prometheus metric of one process. No label holds an object's contents, and only that of a stuck run its name.
+
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300];
 
-/** Every metric of one process. No label holds an object's contents, and only that of a stuck run its name. */
 export class Metrics {
   readonly registry = new Registry();
   private readonly byCluster: (Counter | Gauge)[] = [];

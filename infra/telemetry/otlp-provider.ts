@@ -1,3 +1,5 @@
+// OpenTelemetry's SDK and exporter. They are slow to load, so this module is imported only when tracing is on.
+
 import { context, trace } from '@opentelemetry/api';
 import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks';
 import { OTLPTraceExporter } from '@opentelemetry/exporter-trace-otlp-proto';

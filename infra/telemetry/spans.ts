@@ -5,8 +5,8 @@ import {
   isSpanContextValid,
   ROOT_CONTEXT,
   type Span,
-  type SpanOptions,
   SpanKind,
+  type SpanOptions,
   SpanStatusCode,
   trace,
 } from '@opentelemetry/api';
@@ -23,7 +23,7 @@ function traceparentOf(span: Span | undefined): string | undefined {
     : undefined;
 }
 
-/** A key's cause is one word in Redis. The span that caused the run rides at its end. */
+/** Appends the span to a key's cause, as `cause@traceparent`, so that the run can continue the trace. */
 export function tracedCause(cause: string, span: Span | undefined): string {
   const traceparent = traceparentOf(span);
   return traceparent ? `${cause}@${traceparent}` : cause;

@@ -1,3 +1,5 @@
+// Tracing with OpenTelemetry. It is off, and its SDK is not loaded, unless the standard variables name a collector.
+
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Logger } from './log.ts';
 

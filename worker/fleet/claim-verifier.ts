@@ -1,7 +1,7 @@
 import { backoff } from '../../infra/primitives/waiting.ts';
 import { type Claim, dateOf, isSameClaim, isSameCluster, type Proof } from './claims.ts';
 import type { Verdict } from './conflicts.ts';
-import type { Following } from './feed.ts';
+import type { Following } from './following.ts';
 import type { Probe } from './probe.ts';
 
 /** A cluster may be rebuilt, or let its credentials read more. */

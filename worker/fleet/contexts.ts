@@ -1,11 +1,10 @@
 import { stat } from 'node:fs/promises';
 import { delimiter } from 'node:path';
-import { selectContext } from '../../infra/kube/context.ts';
-import { readKubeconfig } from '../../infra/kube/kubeconfig.ts';
+import { readKubeconfig, selectContext } from '../../infra/kube/kubeconfig.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { attempt, type Target, targetOf } from './entry.ts';
-import type { Following } from './feed.ts';
+import type { Following } from './following.ts';
 
 const POLL_MS = 500;
 

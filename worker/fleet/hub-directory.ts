@@ -1,7 +1,8 @@
+import type { Informer } from '../../infra/kube/informer.ts';
 import { ClaimVerifier } from './claim-verifier.ts';
 import type { Proof } from './claims.ts';
 import { admit, type Verdict } from './conflicts.ts';
-import type { Feed, Following } from './feed.ts';
+import type { Following } from './following.ts';
 import {
   type Directory,
   followRecords,
@@ -32,7 +33,7 @@ export class HubDirectory implements Directory {
   readonly #sources: Sources;
   readonly #prover: ClaimVerifier;
   /** Without tenants there is nobody to agree with, so proofs stay in this process and the hub is not written to. */
-  readonly #records: { feed: Feed<StoredRecord>; keeper: RecordKeeper } | undefined;
+  readonly #records: { informer: Informer<StoredRecord>; keeper: RecordKeeper } | undefined;
   #proofs = new Map<string, Proof>();
   #listed: Listed[] | undefined;
 
@@ -43,7 +44,7 @@ export class HubDirectory implements Directory {
     this.#prover = new ClaimVerifier(options.probe, following);
     if (options.sources.length > 0) {
       this.#records = {
-        feed: followRecords(following, options),
+        informer: followRecords(following, options),
         keeper: new RecordKeeper(following, options),
       };
     }
@@ -52,11 +53,11 @@ export class HubDirectory implements Directory {
   }
 
   unready(): string | undefined {
-    return this.#sources.unready() ?? this.#records?.feed.unready;
+    return this.#sources.unready() ?? this.#records?.informer.unready;
   }
 
   read(): Listed[] {
-    const records = this.#records?.feed.values().flatMap(({ record }) => record ?? []) ?? [];
+    const records = this.#records?.informer.values().flatMap(({ record }) => record ?? []) ?? [];
     const recorded = new Map(records.map(({ key, listing }) => [key, listing]));
     const last = new Map(
       this.verdicts.map(({ entry }, index) => [entry.key, this.#listed?.[index]?.listing]),
@@ -72,8 +73,8 @@ export class HubDirectory implements Directory {
     this.#listed = this.verdicts.map((verdict) => {
       const { key, target } = verdict.entry;
       const listing = listingOf(verdict, [recorded.get(key), last.get(key)]);
-      const feed = this.#sources.feedOf(verdict.entry);
-      return { listing, target, heardAt: feed.heardAt, reread: () => feed.relist() };
+      const informer = this.#sources.informerOf(verdict.entry);
+      return { listing, target, heardAt: informer.heardAt, reread: () => informer.relist() };
     });
     this.#keepUp();
     return this.#listed;
@@ -88,7 +89,7 @@ export class HubDirectory implements Directory {
       if (fresh.size > 0) this.#following.changed();
       return;
     }
-    const stored = this.#records.feed.values();
+    const stored = this.#records.informer.values();
     // From the very versions that will be written over, which may be newer than the last `read`.
     const held = new Map(stored.map(({ record }) => [record?.key, record?.proof]));
     const wanted = this.verdicts.flatMap(({ entry: { key, secret }, isOverLimit }, index) => {

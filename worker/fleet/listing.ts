@@ -1,11 +1,12 @@
 import { z } from 'zod';
-import { parseJson } from '../../infra/primitives/json.ts';
+import type { Informer } from '../../infra/kube/informer.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
+import { parseJson } from '../../infra/primitives/json.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
 import type { Verdict } from './conflicts.ts';
 import { refText, type Target } from './entry.ts';
-import { Feed, type Following } from './feed.ts';
+import { type Following, hubInformer } from './following.ts';
 
 export const RECORD_LABEL = 'longshore.dev/fleet-record';
 
@@ -123,8 +124,8 @@ export function recordOf(object: Stored): FleetRecord | undefined {
   return recordSchema.safeParse(parseJson((object as ConfigMap).data?.record ?? '')).data;
 }
 
-export function followRecords(following: Following, installation: Installation): Feed<StoredRecord> {
-  return new Feed(following, recordsOf(installation), (object) => {
+export function followRecords(following: Following, installation: Installation): Informer<StoredRecord> {
+  return hubInformer(following, recordsOf(installation), (object) => {
     const { name, resourceVersion: version } = object.metadata;
     return { name, version, record: recordOf(object), heardAt: performance.now() };
   });

@@ -10,7 +10,7 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster, Fleet, Member, Registration, Registry, ViewAge } from '../model/cluster.ts';
 import type { Enablement } from './enablement.ts';
 import { refText, type Target } from './entry.ts';
-import type { Following } from './feed.ts';
+import type { Following } from './following.ts';
 import type { Candidate, Keyspaces } from './keyspaces.ts';
 import type { Directory, Listed, Listing } from './listing.ts';
 import { MemberSet } from './members.ts';

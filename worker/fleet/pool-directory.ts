@@ -1,8 +1,9 @@
+import type { Informer } from '../../infra/kube/informer.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { CLUSTER_ANNOTATION, TYPE_LABEL } from './cluster-secret.ts';
 import { attempt, refText, type Target } from './entry.ts';
-import { Feed, type Following } from './feed.ts';
+import { type Following, hubInformer } from './following.ts';
 import {
   type Directory,
   followRecords,
@@ -30,15 +31,15 @@ interface PoolCredentials {
 /** The fleet of a pool that may not read the registrations: the records that others keep, and its own credentials. */
 export class PoolDirectory implements Directory {
   readonly #options: PoolOptions;
-  readonly #records: Feed<StoredRecord>;
-  readonly #credentials: Feed<PoolCredentials>;
+  readonly #records: Informer<StoredRecord>;
+  readonly #credentials: Informer<PoolCredentials>;
 
   constructor(options: PoolOptions, following: Following) {
     const { namespace, policy } = options;
     this.#options = options;
     this.#records = followRecords(following, options);
     const collection = { type: Secret, namespace, labelSelector: `${TYPE_LABEL}=pool-credentials` };
-    this.#credentials = new Feed<PoolCredentials>(following, collection, async (object, previous) => {
+    this.#credentials = hubInformer<PoolCredentials>(following, collection, async (object, previous) => {
       const cluster = object.metadata.annotations?.[CLUSTER_ANNOTATION] ?? '';
       const [tenant = '', ...rest] = cluster.split('/');
       const ref = { tenant, name: rest.join('/') };

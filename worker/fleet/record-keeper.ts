@@ -4,7 +4,7 @@ import { hexDigest } from '../../infra/primitives/digest.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
-import type { Following } from './feed.ts';
+import type { Following } from './following.ts';
 import { type FleetRecord, type Installation, RECORD_LABEL, type StoredRecord } from './listing.ts';
 
 const MAX_WRITES_AT_ONCE = 4;

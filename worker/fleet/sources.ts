@@ -1,3 +1,4 @@
+import type { Informer } from '../../infra/kube/informer.ts';
 import { getObject } from '../../infra/kube/reads.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { Secret } from '../sdk/builtin.ts';
@@ -11,7 +12,7 @@ import {
 } from './cluster-secret.ts';
 import { type Context, Contexts } from './contexts.ts';
 import { attempt, type Entry, type Target, withLastGood } from './entry.ts';
-import { Feed, type Following } from './feed.ts';
+import { type Following, hubInformer } from './following.ts';
 import {
   collectionOf,
   isRegistration,
@@ -43,8 +44,8 @@ type ContextSettings = Pick<Entry, 'secret' | 'mode' | 'terms' | 'problem' | 'co
 export class Sources {
   readonly #options: SourceOptions;
   readonly #following: Following;
-  readonly #secrets: Feed<Entry>[];
-  readonly #settings: Feed<ContextSettings>;
+  readonly #secrets: Informer<Entry>[];
+  readonly #settings: Informer<ContextSettings>;
   readonly #contexts: Contexts | undefined;
   #own = new Map<string, Entry>();
 
@@ -54,15 +55,14 @@ export class Sources {
     this.#following = following;
     const namespaces = tenants ? [...new Set([systemNamespace, ...tenants])] : [undefined];
     this.#secrets = sources.flatMap((source) =>
-      namespaces.map(
-        (namespace) =>
-          new Feed<Entry>(following, collectionOf(source, namespace), (object, previous) =>
-            this.#readSecret(source, object, previous),
-          ),
+      namespaces.map((namespace) =>
+        hubInformer<Entry>(following, collectionOf(source, namespace), (object, previous) =>
+          this.#readSecret(source, object, previous),
+        ),
       ),
     );
     const settings = { type: Secret, namespace: systemNamespace, labelSelector: `${TYPE_LABEL}=context` };
-    this.#settings = new Feed(following, { ...settings, metadataOnly: true }, ({ metadata }) =>
+    this.#settings = hubInformer(following, { ...settings, metadataOnly: true }, ({ metadata }) =>
       readSettings(metadata),
     );
     this.#contexts = allContexts === undefined ? undefined : new Contexts(allContexts, following);
@@ -85,7 +85,7 @@ export class Sources {
   }
 
   /** Where an entry's mode and terms come from. */
-  feedOf({ source, ref }: Entry): Pick<Feed<unknown>, 'heardAt' | 'relist'> {
+  informerOf({ source, ref }: Entry): Pick<Informer<unknown>, 'heardAt' | 'relist'> {
     const { labelSelector } =
       source === 'kubeconfig' ? this.#settings.collection : collectionOf(source, undefined);
     return [this.#settings, ...this.#secrets].find(
@@ -101,7 +101,7 @@ export class Sources {
     contexts.delete(home.context);
     for (const [name, context] of contexts) own.push(this.#ownEntry(name, context, false));
     this.#own = new Map(own.map((entry) => [entry.key, entry]));
-    return [...own, ...this.#secrets.flatMap((feed) => feed.values())];
+    return [...own, ...this.#secrets.flatMap((informer) => informer.values())];
   }
 
   /** The hub takes new credentials and a new CA from the file, but stays at the address that this process started with. */

@@ -1,10 +1,11 @@
+// One object that replicas keep together, through requests that RBAC can limit to its name.
+
 import { ApiError, isApiError } from '../../infra/kube/api-error.ts';
+import { ListWatch } from '../../infra/kube/list-watch.ts';
 import { getObject } from '../../infra/kube/reads.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
-import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import type { Kind } from '../sdk/kind.ts';
 
-/** One object that replicas keep together, through requests that RBAC can limit to its name. */
 export class NamedObject<T extends KubeObject> {
   readonly #client: KubeClient;
   readonly #place: { type: Kind<T>; name: string; namespace: string | undefined };
@@ -42,8 +43,11 @@ export class NamedObject<T extends KubeObject> {
     await this.#change({ method: 'DELETE', body: { preconditions: { uid, resourceVersion } }, signal });
   }
 
-  /** Calls `changed` whenever it may have changed. Errors are left for the next read to report. */
-  async follow(changed: () => void, signal: AbortSignal): Promise<void> {
+  /**
+   * Calls `changed` whenever the object may have changed, until the signal aborts. The role has no permission to list,
+   * so each watch starts from the object as it is now. Errors are left for the next read to report.
+   */
+  follow(changed: () => void, signal: AbortSignal): Promise<void> {
     const { type, name, namespace } = this.#place;
     const collection = {
       type,
@@ -52,17 +56,16 @@ export class NamedObject<T extends KubeObject> {
       metadataOnly: true,
       signal,
     };
-    for (let failures = 1; !signal.aborted; failures++) {
-      try {
-        for await (const events of this.#client.watch(collection, '', changed)) {
-          failures = 1;
+    return new ListWatch(
+      { client: this.#client, collection, backoff: { initialMs: 500, maxMs: 30_000 } },
+      {
+        resourceVersion: () => '',
+        onOpen: changed,
+        onEvents(events) {
           if (events.some((event) => event.type !== 'BOOKMARK')) changed();
-        }
-      } catch {
-        // A refused or broken watch is opened again, like one that ended.
-      }
-      await pause(backoff(failures, 500, 30_000), signal);
-    }
+        },
+      },
+    ).run();
   }
 
   async #change(request: Omit<ApiRequest, 'type'>): Promise<void> {

@@ -9,7 +9,7 @@ import { text } from 'node:stream/consumers';
 import { inspect } from 'node:util';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { createClient } from '../../../../infra/kube/client.ts';
-import { inClusterConfig } from '../../../../infra/kube/in-cluster.ts';
+import { inClusterConfig } from '../../../../infra/kube/connect.ts';
 import type { KubeClient } from '../../../../infra/kube/types.ts';
 import { type ControlPlane, startControlPlane } from '../../../../infra/sandbox/control-plane.ts';
 import { follow, listen, testClient, typeOf, unique } from '../../../support/kube-harness.ts';

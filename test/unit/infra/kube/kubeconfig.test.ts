@@ -5,9 +5,8 @@ import { inspect } from 'node:util';
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { stringify } from 'yaml';
 import { createClient } from '../../../../infra/kube/client.ts';
-import { connectCluster, findClusterConfig } from '../../../../infra/kube/connect.ts';
+import { connectCluster, findClusterConfig, inClusterConfig } from '../../../../infra/kube/connect.ts';
 import { KubeconfigError } from '../../../../infra/kube/errors.ts';
-import { inClusterConfig } from '../../../../infra/kube/in-cluster.ts';
 import { selfSigned } from '../../../support/self-signed.ts';
 
 const SECRET = 'hunter2-s3cr3t';

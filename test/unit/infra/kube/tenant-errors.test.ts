@@ -1,10 +1,10 @@
 import { createServer } from 'node:https';
 import { Namespace } from 'longshore';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { AllowList } from '../../../../infra/net/allow-list.ts';
 import { createClient } from '../../../../infra/kube/client.ts';
 import type { ClusterConfig, ExecConfig } from '../../../../infra/kube/config.ts';
 import { vetKubeconfig } from '../../../../infra/kube/untrusted.ts';
+import { AllowList } from '../../../../infra/net/allow-list.ts';
 import { listen } from '../../../support/kube-harness.ts';
 import { base64, kubeconfigText } from '../../../support/registrations.ts';
 import { selfSigned } from '../../../support/self-signed.ts';

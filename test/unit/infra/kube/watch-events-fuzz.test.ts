@@ -2,9 +2,9 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { isApiError } from '../../../../infra/kube/api-error.ts';
 import { ConnectionError } from '../../../../infra/kube/errors.ts';
-import { encodeJson } from '../../../../infra/primitives/json.ts';
 import type { WatchEvent } from '../../../../infra/kube/types.ts';
 import { decodeWatch } from '../../../../infra/kube/watch-events.ts';
+import { encodeJson } from '../../../../infra/primitives/json.ts';
 
 /** FUZZ_SECONDS searches for that long from a random seed. */
 const seconds = Number(process.env.FUZZ_SECONDS);

@@ -1,84 +1,91 @@
+// Sends requests to one API server, like client-go's `rest` package. Each attempt passes the throttle, gets the current
+// credential and goes out on a `Transport`. A request is tried again
+// - after a connection failure, if it cannot take effect twice (see `resendLimit`);
+// - once after a 401, with a fresh credential;
+// - after a 429, or a 5xx with Retry-After, when the wait is over. The client's other requests wait too.
+//
+// Every wait lies before the transport, which calls `beforeSend` anew for each attempt.
+
 import { createDial } from '../net/dial.ts';
+import type { HttpRequest, HttpResponse } from '../net/exchange.ts';
+import { Transport } from '../net/transport.ts';
 import { sleep, unlessAborted } from '../primitives/waiting.ts';
 import type { ApiError } from './api-error.ts';
 import type { ClusterConfig, Impersonation, Timeouts } from './config.ts';
-import type { StoredCredential, TlsIdentity } from './credential-files.ts';
-import { type Credential, Credentials } from './credentials.ts';
+import type { Credential, TlsIdentity } from './credential-files.ts';
+import { CredentialProvider } from './credentials.ts';
 import { ConnectionError } from './errors.ts';
-import type { Answer, Outgoing } from './exchange.ts';
-import { refusalOf } from './refusal.ts';
+import { refusalOf } from './status.ts';
 import { JITTER_MS, type Limits, Throttle } from './throttle.ts';
-import { Transport } from './transport.ts';
 
 const MAX_RESENDS = 2;
-/** Higher, as the server did no work, and one GOAWAY can turn away a whole burst of watches. */
+/** This limit is higher, as the server did no work, and one GOAWAY can turn away a whole burst of watches. */
 const MAX_RESENDS_OF_UNSENT = 10;
 const MAX_WAITS = 10;
-/** For the waits of one request together, and for one hold on the client. */
+/** The most that one request waits in all for Retry-After, and the longest hold on the client. */
 const MAX_WAIT_MS = 30_000;
 const MIN_WAIT_MS = 1000;
-/** These ask for patience with one kind, whose cache is behind. Holding back the others would not help. */
+/** With these messages only one kind's watch cache is behind, so holding back other requests would not help. */
 const TROUBLE_OF_ONE_KIND = /storage is \(re\)initializing|Too large resource version/;
 
 /** One attempt that went out. `seconds` runs to the end of the answer, or to the headers of a watch. */
-export interface RequestReport {
+export interface RequestAttempt {
   method: string;
   code: number | 'error';
   seconds: number;
 }
 
-export interface SenderOptions {
+interface RestClientOptions {
   userAgent: string;
   timeouts: Timeouts;
   limits: Limits;
-  onRequest?: (report: RequestReport) => void;
+  onRequest?: (report: RequestAttempt) => void;
 }
 
 /** A request, with what decides whether it may be tried again. */
-export interface Call extends Outgoing {
+export interface RestRequest extends HttpRequest {
   /** A shorter deadline for the first attempt, after which it is tried on a new connection. */
   firstDeadlineMs?: number;
   /** Whether sending it twice can do no more than sending it once. */
   repeatable: boolean;
-  /** A 429 is then the answer itself, as for an eviction. */
+  /** A 429 is thrown and not waited out. For an eviction it means that a disruption budget refuses. */
   keeps429?: boolean;
   hideValues?: boolean;
-  /** It passes the limits and holds, and is not repeated when the server asks for patience. */
+  /** A probe bypasses the throttle, and is not repeated after a 429 or a Retry-After. */
   isProbe?: boolean;
   /** Sees the headers of each answer, refusals included. */
-  onHeaders?: (headers: Answer['headers']) => void;
+  onHeaders?: (headers: HttpResponse['headers']) => void;
   /** Makes it a watch, and gives the path in place of `path`. */
   watchPath?: (isPinged: boolean) => string;
 }
 
-/** What follows from one config. */
-interface Access {
+/** All that is derived from one config, and is replaced with it. */
+interface Endpoint {
   config: ClusterConfig;
-  credentials: Credentials;
+  credentials: CredentialProvider;
   pathPrefix: string;
-  headers: Outgoing['headers'];
+  headers: HttpRequest['headers'];
 }
 
-/** Sends requests to one cluster with the current credential, and retries where that is safe. */
-export class Sender {
-  readonly #options: SenderOptions;
+export class RestClient {
+  readonly #options: RestClientOptions;
   readonly #closing = new AbortController();
   readonly #throttle: Throttle;
-  #access: Access;
+  #endpoint: Endpoint;
   #replacing = new AbortController();
   #underWay = 0;
   #silentSince = 0;
   #current: { tls: TlsIdentity; transport: Transport } | undefined;
   #retired: Transport[] = [];
 
-  constructor(config: ClusterConfig, stored: StoredCredential, options: SenderOptions) {
+  constructor(config: ClusterConfig, stored: Credential, options: RestClientOptions) {
     this.#options = options;
     this.#throttle = new Throttle(options.limits, this.closed);
-    this.#access = this.#accessBy(config, stored);
+    this.#endpoint = this.#endpointOf(config, stored);
   }
 
   get server(): string {
-    return this.#access.config.server;
+    return this.#endpoint.config.server;
   }
 
   get unansweredMs(): number {
@@ -90,9 +97,9 @@ export class Sender {
     return this.#replacing.signal;
   }
 
-  setConfig(config: ClusterConfig, stored: StoredCredential): void {
+  setConfig(config: ClusterConfig, stored: Credential): void {
     const replacing = this.#replacing;
-    this.#access = this.#accessBy(config, stored);
+    this.#endpoint = this.#endpointOf(config, stored);
     this.#replacing = new AbortController();
     replacing.abort(new Error(`The config of cluster ${config.name} was replaced`));
   }
@@ -106,17 +113,20 @@ export class Sender {
   }
 
   /** Resolves with a 2xx answer. */
-  async send(call: Call): Promise<Answer> {
+  async send(call: RestRequest): Promise<HttpResponse> {
     let [resends, waits, waitedMs, reauthenticated] = [0, 0, 0, false];
     for (;;) {
-      let answer: Answer;
+      let answer: HttpResponse;
       let credential: Credential;
-      const isHasty = resends === 0 && call.firstDeadlineMs !== undefined;
+      const hasShortDeadline = resends === 0 && call.firstDeadlineMs !== undefined;
       try {
-        [answer, credential] = await this.#attempt(call, isHasty ? call.firstDeadlineMs! : call.deadlineMs);
+        [answer, credential] = await this.#attempt(
+          call,
+          hasShortDeadline ? call.firstDeadlineMs! : call.deadlineMs,
+        );
       } catch (error) {
         this.closed.throwIfAborted();
-        if (resends++ < resendLimit(call, error, isHasty)) continue;
+        if (resends++ < resendLimit(call, error, hasShortDeadline)) continue;
         throw error;
       }
       call.onHeaders?.(answer.headers);
@@ -124,11 +134,11 @@ export class Sender {
 
       const refusal = refusalOf(answer, {
         hideValues: call.hideValues ?? false,
-        statusOnly: this.#access.config.guard !== undefined,
+        statusOnly: this.#endpoint.config.guard !== undefined,
       });
       if (answer.status === 401 && !reauthenticated) {
         reauthenticated = true;
-        this.#access.credentials.refused(credential);
+        this.#endpoint.credentials.refused(credential);
         continue;
       }
       const waitMs = requestedWait(call, refusal);
@@ -141,36 +151,36 @@ export class Sender {
   }
 
   close(): void {
-    const reason = new Error(`The client of cluster ${this.#access.config.name} is closed`);
+    const reason = new Error(`The client of cluster ${this.#endpoint.config.name} is closed`);
     this.#closing.abort(reason);
     this.#current?.transport.close(reason);
     for (const transport of this.#retired) transport.close(reason);
   }
 
-  #accessBy(config: ClusterConfig, stored: StoredCredential): Access {
+  #endpointOf(config: ClusterConfig, stored: Credential): Endpoint {
     return {
       config,
-      credentials: new Credentials(config, stored, this.#options.timeouts, this.closed),
+      credentials: new CredentialProvider(config, stored, this.#options.timeouts, this.closed),
       pathPrefix: new URL(config.server).pathname.replace(/\/$/, ''),
       headers: { 'user-agent': this.#options.userAgent, ...impersonationHeaders(config.impersonate) },
     };
   }
 
-  #attempt(call: Call, deadlineMs: number): Promise<[Answer, Credential]> {
-    const send = (): Promise<[Answer, Credential]> => this.#authenticated(call, deadlineMs);
+  #attempt(call: RestRequest, deadlineMs: number): Promise<[HttpResponse, Credential]> {
+    const send = (): Promise<[HttpResponse, Credential]> => this.#authenticated(call, deadlineMs);
     return call.isProbe ? send() : this.#throttle.run(call.signal, send);
   }
 
-  async #authenticated(call: Call, deadlineMs: number): Promise<[Answer, Credential]> {
+  async #authenticated(call: RestRequest, deadlineMs: number): Promise<[HttpResponse, Credential]> {
     if (this.#underWay++ === 0) this.#silentSince = performance.now();
     try {
       for (;;) {
         this.closed.throwIfAborted();
-        const { credentials } = this.#access;
+        const { credentials } = this.#endpoint;
         const credential =
           credentials.fresh() ?? (await unlessAborted(credentials.refresh(), call.signal, this.closed));
         // The credential of a replaced config must not go to the new one's address.
-        if (credentials !== this.#access.credentials) continue;
+        if (credentials !== this.#endpoint.credentials) continue;
         const answer = await this.#exchange(call, credential, deadlineMs);
         this.#silentSince = performance.now();
         return [answer, credential];
@@ -180,10 +190,14 @@ export class Sender {
     }
   }
 
-  async #exchange(call: Call, { authorization, tls }: Credential, deadlineMs: number): Promise<Answer> {
+  async #exchange(
+    call: RestRequest,
+    { authorization, tls }: Credential,
+    deadlineMs: number,
+  ): Promise<HttpResponse> {
     const { method, body, maxBytes, signal, beforeSend, watchPath } = call;
-    const { pathPrefix } = this.#access;
-    const headers = { ...this.#access.headers, ...call.headers };
+    const { pathPrefix } = this.#endpoint;
+    const headers = { ...this.#endpoint.headers, ...call.headers };
     if (authorization) headers.authorization = authorization;
     const outgoing = {
       method,
@@ -197,7 +211,7 @@ export class Sender {
     };
     const transport = this.#transportFor(tls);
     const startedAt = performance.now();
-    let code: RequestReport['code'] | undefined;
+    let code: RequestAttempt['code'] | undefined;
     try {
       const answer = await (watchPath
         ? transport.stream(outgoing, (isPinged) => pathPrefix + watchPath(isPinged))
@@ -205,7 +219,7 @@ export class Sender {
       code = answer.status;
       return answer;
     } catch (error) {
-      // An abort or a closed fence says nothing about the server.
+      // An abort, or an error from `beforeSend`, says nothing about the server.
       if (error instanceof ConnectionError && !this.closed.aborted) code = 'error';
       throw error;
     } finally {
@@ -222,14 +236,14 @@ export class Sender {
       this.#retired.push(this.#current.transport);
     }
     const { timeouts } = this.#options;
-    const { config } = this.#access;
+    const { config } = this.#endpoint;
     const dial = createDial(config, tls.context, timeouts.connect, this.closed);
-    this.#current = { tls, transport: new Transport(config.server, dial, timeouts) };
+    this.#current = { tls, transport: new Transport(config.server, dial, timeouts.silence) };
     return this.#current.transport;
   }
 }
 
-function resendLimit(call: Call, error: unknown, wasHasty: boolean): number {
+function resendLimit(call: RestRequest, error: unknown, hadShortDeadline: boolean): number {
   if (!(error instanceof ConnectionError)) return 0;
   switch (error.failure) {
     case 'unsent':
@@ -240,22 +254,22 @@ function resendLimit(call: Call, error: unknown, wasHasty: boolean): number {
     case 'broken':
       return call.method === 'GET' ? MAX_RESENDS : 0;
     case 'deadline':
-      return wasHasty ? 1 : 0;
+      return hadShortDeadline ? 1 : 0;
     case 'unreachable':
       return 0;
   }
 }
 
-function requestedWait(call: Call, { status, retryAfterMs }: ApiError): number | undefined {
+function requestedWait(call: RestRequest, { status, retryAfterMs }: ApiError): number | undefined {
   const asked = status === 429 ? !call.keeps429 : status >= 500 && retryAfterMs !== undefined;
   return asked ? Math.max(retryAfterMs ?? 0, MIN_WAIT_MS) : undefined;
 }
 
-function impersonationHeaders(impersonate: Impersonation | undefined): Outgoing['headers'] {
+function impersonationHeaders(impersonate: Impersonation | undefined): HttpRequest['headers'] {
   if (!impersonate) return {};
   // Node writes a header one byte per character, and the API server reads it as UTF-8.
   const bytes = (text: string): string => Buffer.from(text).toString('latin1');
-  const headers: Outgoing['headers'] = { 'impersonate-user': bytes(impersonate.user) };
+  const headers: HttpRequest['headers'] = { 'impersonate-user': bytes(impersonate.user) };
   if (impersonate.uid) headers['impersonate-uid'] = bytes(impersonate.uid);
   if (impersonate.groups.length > 0) headers['impersonate-group'] = impersonate.groups.map(bytes);
   for (const [key, values] of Object.entries(impersonate.extra)) {

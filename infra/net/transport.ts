@@ -1,36 +1,36 @@
+// The connections to one server under one TLS identity: an HTTP/1.1 pool for requests, and HTTP/2 for long streams.
+// HTTP/1.1 has no ping, so one HTTP/2 connection stays open for as long as the pool has any. When its pings go
+// unanswered, the pool's quiet connections are closed too, and their requests fail long before their deadlines.
+
 import type { TLSSocket } from 'node:tls';
-import type { Dial } from '../net/dial.ts';
-import { PingedConnection } from '../net/pinged-connection.ts';
-import { RequestPool } from '../net/request-pool.ts';
+import { ConnectionError } from '../kube/errors.ts';
 import { unlessAborted } from '../primitives/waiting.ts';
-import type { Timeouts } from './config.ts';
-import { ConnectionError } from './errors.ts';
-import type { Answer, Outgoing } from './exchange.ts';
+import type { Dial } from './dial.ts';
+import type { HttpRequest, HttpResponse } from './exchange.ts';
+import { PingedConnection } from './pinged-connection.ts';
+import { RequestPool } from './request-pool.ts';
 
-const SENTINEL_RETRY_MS = 1000;
+const PING_RECONNECT_MS = 1000;
 
-/**
- * The connections to one server under one TLS identity: a pool for requests, and HTTP/2 for watches. HTTP/1.1 has
- * no ping, so an HTTP/2 connection stays open beside the pool as its sentinel, and takes it along when it goes silent.
- */
 export class Transport {
   readonly #server: string;
   readonly #dial: Dial;
-  readonly #timeouts: Timeouts;
+  readonly #silenceMs: number;
   readonly #pool: RequestPool;
-  /** Apart from the requests, so that a quiet watch is never taken for a silent request. */
+  /** For a server without HTTP/2. It is a pool of its own, so that a quiet watch is never taken for a silent request. */
   readonly #http1Watches: RequestPool;
   readonly #pinged = new Set<PingedConnection>();
   #connecting: Promise<void> | undefined;
   #speaksHttp2: boolean;
-  #nextSentinelAt = 0;
+  #reconnectAt = 0;
 
-  constructor(server: string, dial: Dial, timeouts: Timeouts) {
+  /** `silenceMs` is how long a ping may go unanswered. */
+  constructor(server: string, dial: Dial, silenceMs: number) {
     this.#server = server;
     this.#dial = dial;
-    this.#timeouts = timeouts;
+    this.#silenceMs = silenceMs;
     this.#speaksHttp2 = server.startsWith('https:');
-    this.#pool = new RequestPool(server, dial, () => this.#keepSentinel());
+    this.#pool = new RequestPool(server, dial, () => this.#keepPinging());
     this.#http1Watches = new RequestPool(server, dial, () => {});
   }
 
@@ -38,12 +38,12 @@ export class Transport {
     return this.#pool.isEmpty && this.#http1Watches.isEmpty && this.#pinged.size === 0 && !this.#connecting;
   }
 
-  send(outgoing: Outgoing): Promise<Answer> {
+  send(outgoing: HttpRequest): Promise<HttpResponse> {
     return this.#pool.send(outgoing);
   }
 
   /** Opens a watch. `pathFor` is told whether pings will guard it. */
-  async stream(outgoing: Outgoing, pathFor: (isPinged: boolean) => string): Promise<Answer> {
+  async stream(outgoing: HttpRequest, pathFor: (isPinged: boolean) => string): Promise<HttpResponse> {
     while (this.#speaksHttp2) {
       const connection = [...this.#pinged].find(({ hasRoom }) => hasRoom);
       if (connection) return connection.open({ ...outgoing, path: pathFor(true) });
@@ -64,9 +64,9 @@ export class Transport {
     for (const connection of this.#pinged) connection.close(reason);
   }
 
-  #keepSentinel(): void {
-    if (!this.#speaksHttp2 || this.#pinged.size > 0 || performance.now() < this.#nextSentinelAt) return;
-    this.#nextSentinelAt = performance.now() + SENTINEL_RETRY_MS;
+  #keepPinging(): void {
+    if (!this.#speaksHttp2 || this.#pinged.size > 0 || performance.now() < this.#reconnectAt) return;
+    this.#reconnectAt = performance.now() + PING_RECONNECT_MS;
     // Requests report an unreachable server themselves.
     this.#connect().catch(() => {});
   }
@@ -82,7 +82,7 @@ export class Transport {
       socket.destroy();
       return;
     }
-    const silenceMs = this.#timeouts.silence;
+    const silenceMs = this.#silenceMs;
     const connection: PingedConnection = new PingedConnection(socket, {
       server: this.#server,
       silenceMs,

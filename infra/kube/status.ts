@@ -1,7 +1,10 @@
+// Turns a failed response, or the Status in a watch's ERROR event, into an `ApiError`. The message reaches logs, Redis
+// and tenants, so it is bounded, and can be stripped of all that might quote an object or another service.
+
 import { STATUS_CODES } from 'node:http';
-import { ApiError } from './api-error.ts';
-import type { Answer } from './exchange.ts';
+import type { HttpResponse } from '../net/exchange.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
+import { ApiError } from './api-error.ts';
 
 /** An error's text goes to logs and Redis, and a server can make it as long as it likes. */
 const MAX_MESSAGE_LENGTH = 8192;
@@ -22,7 +25,7 @@ const VALUE_FREE_MESSAGES = [
 /** Before the cause, the refusal of a patch quotes the whole patched object. */
 const PATCHED_OBJECT = /^ "" is invalid: patch: Invalid value: "[^"\\]*(?:\\.[^"\\]*)*": /;
 
-export interface Discretion {
+export interface Redaction {
   /** Keep nothing that could quote the object sent or stored. */
   hideValues: boolean;
   /** A stranger chose the address, and must not get to read what another service answers there. */
@@ -30,8 +33,8 @@ export interface Discretion {
 }
 
 export function refusalOf(
-  { status, headers, text }: Answer,
-  { hideValues, statusOnly }: Discretion,
+  { status, headers, text }: HttpResponse,
+  { hideValues, statusOnly }: Redaction,
 ): ApiError {
   const body = parseJson(text);
   const message = statusOnly

@@ -1,0 +1,141 @@
+// An in-memory copy of a small collection, like client-go's informer with a transform. The copy changes only with a
+// whole list or a watch event, so during an outage it stays as it was last known.
+//
+// A cluster that was restored from a backup accepts a watch from a version that it has not reached, and stays silent.
+// Only a list shows that, so the informer lists after every error, every ten minutes or so, and on request.
+
+import { messageOf } from '../telemetry/message.ts';
+import { isApiError } from './api-error.ts';
+import { ListWatch, type ListWatchOptions } from './list-watch.ts';
+import type { Collection, KubeClient, ListPage, Stored, WatchEvent } from './types.ts';
+
+const RELIST_MS = 600_000;
+/** A request for a list is ignored for this long after the last list. */
+const MIN_RELIST_MS = 2000;
+const PAGE_SIZE = 100;
+const BACKOFF = { initialMs: 200, maxMs: 5000 };
+
+/**
+ * Makes of an object what is kept, once for each resourceVersion. Undefined leaves the object out. `previous` is what
+ * the same object gave before.
+ */
+export type Transform<T> = (
+  object: Stored,
+  previous: T | undefined,
+) => T | undefined | Promise<T | undefined>;
+
+export interface InformerOptions<T> {
+  client: KubeClient;
+  /** Its signal stops the informer. */
+  collection: ListWatchOptions['collection'];
+  /** Names the collection in `unready` and in problems. */
+  title: string;
+  transform: Transform<T>;
+  /** Called after each list, each batch of changes and each error. */
+  onChange(): void;
+  /** Called with the first problem of an outage, and with undefined once a watch is open again. */
+  onOutage(problem: string | undefined): void;
+}
+
+/** By uid, so that an object which is made anew under its old name has no `previous`. */
+type InformerCache<T> = Map<string, { version: string; value: T }>;
+
+/** It starts as it is made. */
+export class Informer<T> {
+  readonly collection: Collection;
+  /** The last error, until a watch is open again. */
+  problem: string | undefined;
+  /** Whether the current outage is a 403. */
+  isForbidden = false;
+  /** When the last list began or the last change arrived, by `performance.now()`. */
+  heardAt = 0;
+  readonly #options: InformerOptions<T>;
+  readonly #loop: ListWatch;
+  #cache: InformerCache<T> = new Map();
+  #version = '';
+  #listedAt: number | undefined;
+
+  constructor(options: InformerOptions<T>) {
+    const { client, collection } = options;
+    this.collection = collection;
+    this.#options = options;
+    this.#loop = new ListWatch(
+      { client, collection, pageSize: PAGE_SIZE, backoff: BACKOFF },
+      {
+        resourceVersion: () => this.#version,
+        prepare: (isRestart) => isRestart || this.#msSinceList >= RELIST_MS,
+        replace: (pages) => this.#replace(pages),
+        onOpen: () => this.#recovered(),
+        onEvents: (events) => this.#apply(events),
+        onError: (error) => this.#failed(error),
+      },
+    );
+    void this.#loop.run();
+  }
+
+  /** Why there has been no whole list yet. Once there has, it is undefined for good. */
+  get unready(): string | undefined {
+    return this.#listedAt === undefined ? (this.problem ?? `reading ${this.#options.title}`) : undefined;
+  }
+
+  values(): T[] {
+    return [...this.#cache.values()].map(({ value }) => value);
+  }
+
+  /** For a caller with reason to think that the watch has gone silent. */
+  relist(): void {
+    if (this.#msSinceList > MIN_RELIST_MS) this.#loop.relist();
+  }
+
+  get #msSinceList(): number {
+    return this.#listedAt === undefined ? 0 : performance.now() - this.#listedAt;
+  }
+
+  async #replace(pages: AsyncIterable<ListPage>): Promise<void> {
+    const cache: InformerCache<T> = new Map();
+    const startedAt = performance.now();
+    for await (const { items, resourceVersion } of pages) {
+      for (const object of items) await this.#put(cache, object);
+      this.#version = resourceVersion;
+    }
+    this.#cache = cache;
+    this.heardAt = startedAt;
+    this.#listedAt = performance.now();
+    this.#options.onChange();
+  }
+
+  async #apply(events: WatchEvent[]): Promise<void> {
+    const arrivedAt = performance.now();
+    for (const { type, object } of events) {
+      if (type === 'DELETED') this.#cache.delete(object.metadata.uid);
+      else if (type !== 'BOOKMARK') await this.#put(this.#cache, object);
+      this.#version = object.metadata.resourceVersion;
+    }
+    if (events.every(({ type }) => type === 'BOOKMARK')) return;
+    this.heardAt = arrivedAt;
+    this.#options.onChange();
+  }
+
+  async #put(cache: InformerCache<T>, object: Stored): Promise<void> {
+    const { uid, resourceVersion: version } = object.metadata;
+    const known = this.#cache.get(uid);
+    const value =
+      known?.version === version ? known.value : await this.#options.transform(object, known?.value);
+    if (value === undefined) cache.delete(uid);
+    else cache.set(uid, { version, value });
+  }
+
+  #failed(error: unknown): void {
+    // A version expires now and then, which is no outage.
+    if (isApiError(error, 410)) return;
+    const problem = `cannot read ${this.#options.title}: ${messageOf(error)}`;
+    if (!this.problem) this.#options.onOutage(problem);
+    [this.problem, this.isForbidden] = [problem, isApiError(error, 403)];
+    this.#options.onChange();
+  }
+
+  #recovered(): void {
+    if (this.problem) this.#options.onOutage(undefined);
+    [this.problem, this.isForbidden] = [undefined, false];
+  }
+}

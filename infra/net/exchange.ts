@@ -1,0 +1,65 @@
+// One HTTP request and its response, in the form that the HTTP/1.1 pool and the HTTP/2 connection share.
+
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Readable } from 'node:stream';
+import { ConnectionError } from '../kube/errors.ts';
+import { describeCause } from './errors.ts';
+
+/** Reads only when asked, so flow control holds the server back. `isComplete` tells an end from a cut. */
+export function bodyStream(source: Readable, server: string, isComplete: () => boolean): BodyStream {
+  const chunks = source.on('error', () => {})[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
+  let cancelled: Error | undefined;
+  return {
+    async read() {
+      try {
+        const { value } = await chunks.next();
+        if (value || (!cancelled && isComplete())) return value;
+        throw new Error('the connection closed');
+      } catch (cause) {
+        if (cancelled) throw cancelled;
+        if (cause instanceof ConnectionError) throw cause;
+        throw new ConnectionError('broken', `A watch on ${server} broke: ${describeCause(cause)}`);
+      }
+    },
+    cancel(reason) {
+      cancelled ??= reason;
+      source.destroy();
+    },
+  };
+}
+
+/** One attempt at a request. */
+export interface HttpRequest {
+  method: string;
+  path: string;
+  headers: Record<string, string | string[]>;
+  /** The body is bytes, since with a string Node would encode the headers as UTF-8 too. */
+  body?: Buffer;
+  /** For the whole answer, or for the headers of one that is streamed. */
+  deadlineMs: number;
+  /** A 200 with a longer body is not read to its end, and comes back as `isTooLong`. */
+  maxBytes?: number | undefined;
+  signal?: AbortSignal;
+  /** Called on an open connection, with nothing awaited between it and the write. If it throws, nothing is sent. */
+  beforeSend?: () => void;
+}
+
+/** The body of a streamed response, such as a watch. */
+export interface BodyStream {
+  /** The next bytes, or undefined after an orderly end. Throws `ConnectionError` after any other. */
+  read(): Promise<Buffer | undefined>;
+  /** Frees the stream. A `read` that is waiting throws `reason`. */
+  cancel(reason?: Error): void;
+}
+
+export interface HttpResponse {
+  status: number;
+  headers: IncomingHttpHeaders;
+  /** Empty with `stream` or `isTooLong`. */
+  text: string;
+  isTooLong?: boolean;
+  stream?: BodyStream;
+}
+
+/** Node cannot make a string of much more than twice this. */
+export const MAX_ANSWER_BYTES = 256 * 2 ** 20;
