@@ -1,5 +1,5 @@
-import { readFileSync } from 'node:fs';
-import { Agent, request } from 'node:https';
+import type { IncomingMessage } from 'node:http';
+import { Agent, request, type RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { until } from './until.ts';
@@ -13,40 +13,54 @@ export interface KindName {
 const APPLY = 'application/apply-patch+yaml';
 const MERGE = 'application/merge-patch+json';
 
+/** The TLS options and the Authorization header that the official client makes of the plane's access. */
+async function requestOptionsOf({ server, caFile, adminToken }: ControlPlane): Promise<RequestOptions> {
+  // The library takes 0.75 s to load, so only a process that makes a request pays for it.
+  const { KubeConfig } = await import('@kubernetes/client-node');
+  const kubeconfig = new KubeConfig();
+  kubeconfig.loadFromClusterAndUser(
+    { name: 'sandbox', server, caFile, skipTLSVerify: false },
+    { name: 'admin', token: adminToken },
+  );
+  const options: RequestOptions = {};
+  await kubeconfig.applyToHTTPSOptions(options);
+  return options;
+}
+
 /**
- * The cluster's administrator. It shares no code with Longshore's client, so it can judge that client's work.
+ * The cluster's administrator. It stands on `@kubernetes/client-node` and shares no code with Longshore's client, so it
+ * can judge that client's work. It does not use the library's generated clients, which make a TLS handshake for each
+ * request, and convert objects to models, so that a test would not see what the server holds.
+ *
  * A key is `name` or `namespace/name`. A refusal is thrown with its `status`.
  */
 export class Admin {
   private readonly plane: ControlPlane;
-  private readonly agent: Agent;
+  private readonly agent = new Agent({ keepAlive: true, maxSockets: 16 });
   private readonly plurals = new Map<string, string>();
+  private options: Promise<RequestOptions> | undefined;
 
   constructor(plane: ControlPlane) {
     this.plane = plane;
-    this.agent = new Agent({ keepAlive: true, maxSockets: 16, ca: readFileSync(plane.caFile) });
   }
 
   /** A body is sent as JSON, or as it is if it is a Buffer. */
-  request(method: string, path: string, body?: unknown, contentType = 'application/json'): Promise<any> {
-    const headers = {
-      authorization: `Bearer ${this.plane.adminToken}`,
-      'content-type': contentType,
-      'user-agent': 'test-admin',
-    };
-    return new Promise((resolve, reject) => {
-      request(this.plane.server + path, { method, headers, agent: this.agent }, (response) => {
-        const status = response.statusCode ?? 0;
-        text(response)
-          .then((answer) => {
-            if (status < 300) return JSON.parse(answer);
-            throw Object.assign(new Error(`${method} ${path}: ${status} ${answer}`), { status });
-          })
-          .then(resolve, reject);
-      })
+  async request(
+    method: string,
+    path: string,
+    body?: unknown,
+    contentType = 'application/json',
+  ): Promise<any> {
+    const options = await (this.options ??= requestOptionsOf(this.plane));
+    const headers = { ...options.headers, 'content-type': contentType, 'user-agent': 'test-admin' };
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      request(this.plane.server + path, { ...options, method, headers, agent: this.agent }, resolve)
         .on('error', reject)
         .end(body === undefined || Buffer.isBuffer(body) ? body : JSON.stringify(body));
     });
+    const [status, answer] = [response.statusCode ?? 0, await text(response)];
+    if (status < 300) return JSON.parse(answer);
+    throw Object.assign(new Error(`${method} ${path}: ${status} ${answer}`), { status });
   }
 
   /** A forced server-side apply. A CRD is served by the time this resolves. */

@@ -1,7 +1,8 @@
-// The control plane of a file that tests the Kubernetes client, and its administrator. `startPlane` fills them.
-import { connectCluster } from '../../infra/kube/connect.ts';
-import type { ApiRequest, KubeClient } from '../../infra/kube/types.ts';
+// The control plane of a file that tests the Kubernetes client, and the independent administrator that sets up and
+// checks its state. `startPlane` fills them.
+import type { ApiRequest, ResourceType } from '../../infra/kube/types.ts';
 import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
+import { Admin } from './admin.ts';
 import { creation, typeOf, unique } from './kube-harness.ts';
 
 export const ConfigMap = typeOf('v1', 'ConfigMap');
@@ -9,20 +10,21 @@ export const Namespace = typeOf('v1', 'Namespace', false);
 export const readDefault: ApiRequest = { method: 'GET', type: Namespace, name: 'default' };
 
 export let plane: ControlPlane;
-export let admin: KubeClient;
+export let admin: Admin;
 
 export async function startPlane() {
   plane = await startControlPlane({ controllerManager: false });
-  admin = await connectCluster({ kubeconfig: plane.kubeconfig });
+  admin = new Admin(plane);
 }
 
 export async function stopPlane() {
-  await admin?.close();
+  admin?.close();
   await plane?.stop();
 }
 
-export function create(...args: Parameters<typeof creation>) {
-  return admin.request(creation(...args));
+export function create(type: ResourceType, namespace: string | undefined, name: string, fields = {}) {
+  const body: any = creation(type, namespace, name, fields).body;
+  return admin.create({ ...body, metadata: { ...body.metadata, namespace } });
 }
 
 /** The ConfigMaps of a new namespace. */

@@ -26,12 +26,12 @@ describe('caches and limits', () => {
     await expect.poll(get).toBe(3);
   });
 
-  it("refills an allowance with time, apart from others' spending", () => {
+  it("refills each key's rate limit with time, apart from the others", () => {
     vi.useFakeTimers();
-    const allowance = new RateLimiter({ burst: 2, rate: 1 });
-    expect(['a', 'a', 'a', 'b'].map((who) => allowance.tryTake(who))).toEqual([true, true, false, true]);
+    const limiter = new RateLimiter({ burst: 2, rate: 1 });
+    expect(['a', 'a', 'a', 'b'].map((who) => limiter.tryTake(who))).toEqual([true, true, false, true]);
     vi.advanceTimersByTime(1100);
-    expect([allowance.tryTake('a'), allowance.tryTake('a')]).toEqual([true, false]);
+    expect([limiter.tryTake('a'), limiter.tryTake('a')]).toEqual([true, false]);
   });
 });
 

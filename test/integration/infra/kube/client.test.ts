@@ -4,7 +4,8 @@ import { createServer, request as httpsRequest } from 'node:https';
 import { setTimeout as delay } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import type { ApiRequest, Collection, Stored } from '../../../../infra/kube/types.ts';
+import * as reads from '../../../../infra/kube/reads.ts';
+import type { ApiRequest, Collection, ResourceType, Stored } from '../../../../infra/kube/types.ts';
 import {
   behindProxy,
   creation,
@@ -31,17 +32,29 @@ import { startTcpProxy } from '../../../support/tcp-proxy.ts';
 const Secret = typeOf('v1', 'Secret');
 const Widget = typeOf('example.com/v1', 'Widget');
 
-beforeAll(startPlane);
+beforeAll(async () => {
+  await startPlane();
+  await installCrd(Widget);
+});
 afterAll(stopPlane);
 
+function installCrd({ group, kind, plural }: ResourceType) {
+  const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
+  const version = { name: 'v1', served: true, storage: true, schema, subresources: { status: {} } };
+  return admin.apply({
+    apiVersion: 'apiextensions.k8s.io/v1',
+    kind: 'CustomResourceDefinition',
+    metadata: { name: `${plural}.${group}` },
+    spec: { group, scope: 'Namespaced', names: { kind, plural }, versions: [version] },
+  });
+}
+
 async function listAll(collection: Collection): Promise<Stored[]> {
-  const items: Stored[] = [];
-  for await (const page of admin.list(collection)) items.push(...page.items);
-  return items;
+  return reads.listAll((await testClient(plane)).client, collection);
 }
 
 describe('requests', () => {
-  test('every verb and patch type works, over one pooled connection and its sentinel', async () => {
+  test('every verb and patch type works, over one pooled connection and the one that is pinged', async () => {
     const { client, proxy, codes } = await behindProxy(plane);
     const { namespace } = await newCollection();
     const target = { type: ConfigMap, namespace, name: 'a' };
@@ -95,10 +108,13 @@ describe('requests', () => {
   test('a refusal of a Secret keeps field paths and missing permissions, and no value', async () => {
     const { namespace } = await newCollection();
     await create(Secret, namespace, 'stored', { stringData: { a: 'hunter2' } });
+    const { client: writer } = await testClient(plane);
     const refusals = await Promise.all(
       [
-        create(Secret, namespace, 'a', { metadata: { name: 'a', labels: { a: 'hunter2 !' } } }),
-        admin.request({
+        writer.request(
+          creation(Secret, namespace, 'a', { metadata: { name: 'a', labels: { a: 'hunter2 !' } } }),
+        ),
+        writer.request({
           method: 'PATCH',
           type: Secret,
           namespace,
@@ -106,7 +122,7 @@ describe('requests', () => {
           patchType: 'merge',
           body: { data: { b: 'hunter2 !' } },
         }),
-        create(Secret, namespace, 'stored'),
+        writer.request(creation(Secret, namespace, 'stored')),
       ].map((request) => request.catch((error: unknown) => error)),
     );
     expect(refusals).toMatchObject([
@@ -148,7 +164,7 @@ describe('the fence', () => {
     proxy.resume();
     await expect(write).rejects.toThrow('lock lost');
     expect(codes).toEqual([]);
-    expect(await listAll(collection)).toEqual([]);
+    expect(await admin.list({ apiVersion: 'v1', kind: 'ConfigMap' }, collection)).toEqual([]);
   });
 
   test.each(['new', 'reused'])(
@@ -201,40 +217,27 @@ describe('lists and watches', () => {
   });
 
   test('a watch can be held back in the middle of a large event', async () => {
+    const { client } = await testClient(plane);
     const collection = await newCollection();
-    const version = await currentVersion(admin, collection);
+    const version = await currentVersion(client, collection);
     await create(ConfigMap, collection.namespace, 'a', { data: { text: 'x'.repeat(1_000_000) } });
     const heard: number[] = [];
     const refuse = async (bytes: number) => {
       heard.push(bytes);
       if (bytes > 100_000) throw new Error('no room');
     };
-    const batches = admin.watch(collection, version, undefined, refuse)[Symbol.asyncIterator]();
+    const batches = client.watch(collection, version, undefined, refuse)[Symbol.asyncIterator]();
     await expect(batches.next()).rejects.toThrow('no room');
     expect(heard.at(-1)).toBeLessThan(1_000_000);
   });
 
   test('discovery finds a CRD installed later', async () => {
-    expect(await admin.serves(Widget, 'status')).toBe(false);
-    const openAPIV3Schema = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true };
-    const version = {
-      name: 'v1',
-      served: true,
-      storage: true,
-      schema: { openAPIV3Schema },
-      subresources: { status: {} },
-    };
-    const names = { kind: 'Widget', plural: 'widgets' };
-    await create(
-      typeOf('apiextensions.k8s.io/v1', 'CustomResourceDefinition', false),
-      undefined,
-      'widgets.example.com',
-      {
-        spec: { group: 'example.com', scope: 'Namespaced', names, versions: [version] },
-      },
-    );
-    await expect.poll(() => admin.serves(Widget, 'status')).toBe(true);
-    expect(await admin.serves(Widget, 'scale')).toBe(false);
+    const { client } = await testClient(plane);
+    const Gadget = typeOf('later.example.com/v1', 'Gadget');
+    expect(await client.serves(Gadget, 'status')).toBe(false);
+    await installCrd(Gadget);
+    await expect.poll(() => client.serves(Gadget, 'status')).toBe(true);
+    expect(await client.serves(Gadget, 'scale')).toBe(false);
   });
 
   test.each([
@@ -244,7 +247,7 @@ describe('lists and watches', () => {
     [Widget, true],
   ])('a listed and a watched object are the same text (%#)', async (type, metadataOnly) => {
     const collection = { ...(await newCollection()), type, metadataOnly };
-    const watch = await follow(admin, collection);
+    const watch = await follow((await testClient(plane)).client, collection);
     const created = await create(type, collection.namespace, 'a', { data: { key: 'dmFsdWU=' } });
     await expect.poll(watch.names).toEqual(['a']);
     const [listed] = await listAll(collection);
@@ -307,7 +310,7 @@ describe('lists and watches', () => {
   test('watches share connections, and open another when one is full', async () => {
     const { client, proxy } = await behindProxy(plane);
     const collection = await newCollection();
-    const version = await currentVersion(admin, collection);
+    const version = await currentVersion((await testClient(plane)).client, collection);
     const watches = await Promise.all(Array.from({ length: 130 }, () => follow(client, collection, version)));
     await create(ConfigMap, collection.namespace, 'a');
     await expect.poll(() => watches.flatMap(({ names }) => names())).toHaveLength(130);
@@ -319,7 +322,8 @@ describe('lists and watches', () => {
     const type = typeOf('v1', 'Event');
     const { namespace } = await newCollection();
     for (const name of ['a', 'b']) await create(type, namespace, name, { involvedObject: { namespace } });
-    const pages = admin.list({ type, namespace }, 1)[Symbol.asyncIterator]();
+    const { client } = await testClient(plane);
+    const pages = client.list({ type, namespace }, 1)[Symbol.asyncIterator]();
     await pages.next();
     const { metadata } = await create(ConfigMap, namespace, 'later');
     const body = JSON.stringify({ revision: metadata.resourceVersion, physical: true });

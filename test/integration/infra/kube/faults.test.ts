@@ -220,6 +220,7 @@ describe('faults', () => {
     await client.request(creation(ConfigMap, collection.namespace, 'b'));
     await expect.poll(next.names).toEqual(['b']);
 
+    onTestFinished(() => plane.startApiServer());
     await plane.stopApiServer('SIGTERM');
     expect(await next.ended).toBe('in good order');
   });

@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
 import { Redis } from 'ioredis';
-import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { afterAll, afterEach, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { type ControlPlane, startControlPlane } from '../../../../infra/sandbox/control-plane.ts';
 import { freePort, retryLostPort } from '../../../../infra/sandbox/ports.ts';
 import { findPrograms } from '../../../../infra/sandbox/programs.ts';
@@ -166,11 +166,13 @@ describe('the control plane', () => {
     return (await promisify(execFile)(plane.kubectl, [...flags, ...command.split(' ')])).stdout.trim();
   }
 
-  beforeAll(async () => {
+  // The tests share a control plane, until one of them stops it.
+  beforeEach(async () => {
+    if (plane && existsSync(plane.directory)) return;
     const rules = [{ level: 'Metadata', verbs: ['create'], users: ['admin'] }];
     plane = await startControlPlane({ auditPolicy: { rules } });
   });
-  afterAll(() => plane.stop());
+  afterAll(() => plane?.stop());
 
   it('holds a service account token to RBAC', async () => {
     const token = await kubectl('create token default');
