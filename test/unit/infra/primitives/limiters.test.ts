@@ -4,7 +4,7 @@ import { Semaphore, TokenBucket } from '../../../../infra/primitives/limiters.ts
 describe('Semaphore', () => {
   /** Queues one waiter for each name. The function that it returns gives those admitted so far, in order. */
   function queue(semaphore, names, signals = {}) {
-    const admitted = [];
+    const admitted: string[] = [];
     for (const name of names) {
       semaphore.acquire(signals[name]).then(
         () => admitted.push(name),
