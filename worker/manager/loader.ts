@@ -34,38 +34,29 @@ export interface LoadedFunctions {
   origins: Map<string, string>;
 }
 
-const BUNDLED = new Map<string, BundledFunction>([
-  [
-    'rbac',
-    {
-      folder: 'rbac',
-      load: () => import('../../functions/rbac/index.ts'),
-      examples: () => import('../../functions/rbac/examples.ts'),
-    },
-  ],
-  [
-    'fleet-rbac',
-    {
-      folder: 'rbac/fleet',
-      load: () => import('../../functions/rbac/fleet/index.ts'),
-      examples: () => import('../../functions/rbac/fleet/examples.ts'),
-    },
-  ],
-  [
-    'config-audit',
-    {
-      folder: 'config-audit',
-      load: () => import('../../functions/config-audit/index.ts'),
-      examples: () => import('../../functions/config-audit/examples.ts'),
-    },
-  ],
-  [
-    'vulnerabilities',
-    { folder: 'vulnerabilities', load: () => import('../../functions/vulnerabilities/index.ts') },
-  ],
-  ['cis', { folder: 'cis', load: () => import('../../functions/cis/index.ts') }],
-  ['stack', { folder: 'stack', load: () => import('../../functions/stack/index.ts') }],
-]);
+const BUNDLED: Record<string, BundledFunction> = {
+  rbac: {
+    folder: 'rbac',
+    load: () => import('../../functions/rbac/index.ts'),
+    examples: () => import('../../functions/rbac/examples.ts'),
+  },
+  'fleet-rbac': {
+    folder: 'rbac/fleet',
+    load: () => import('../../functions/rbac/fleet/index.ts'),
+    examples: () => import('../../functions/rbac/fleet/examples.ts'),
+  },
+  'config-audit': {
+    folder: 'config-audit',
+    load: () => import('../../functions/config-audit/index.ts'),
+    examples: () => import('../../functions/config-audit/examples.ts'),
+  },
+  vulnerabilities: {
+    folder: 'vulnerabilities',
+    load: () => import('../../functions/vulnerabilities/index.ts'),
+  },
+  cis: { folder: 'cis', load: () => import('../../functions/cis/index.ts') },
+  stack: { folder: 'stack', load: () => import('../../functions/stack/index.ts') },
+};
 
 // A match in a comment or a string does no harm: at worst one more file is read.
 const IMPORT =
@@ -102,7 +93,7 @@ export async function loadFunctions(settings: Values<typeof FUNCTIONS>): Promise
 
 /** The example objects of the bundled functions among `entries`. */
 export async function loadExamples(entries: string[]): Promise<KubeObject[]> {
-  const modules = await Promise.all(entries.flatMap((entry) => BUNDLED.get(entry)?.examples?.() ?? []));
+  const modules = await Promise.all(entries.flatMap((entry) => BUNDLED[entry]?.examples?.() ?? []));
   return modules.flatMap((module) => module.default);
 }
 
@@ -126,8 +117,15 @@ export function definitionsOf(value: unknown, what: string): Definition[] {
     : [...controllersOf(others, what), ...resources];
 }
 
+/** Throws if a caller's option `controllers` has one name twice. */
+export function checkDistinct(controllers: Controller[]): void {
+  const names = controllers.map(({ name }) => name);
+  const repeated = names.find((name, index) => names.indexOf(name) < index);
+  if (repeated) throw new TypeError(`controllers has "${repeated}" twice`);
+}
+
 async function loadEntry(entry: string): Promise<Omit<LoadedFunctions, 'origins'>> {
-  const bundled = BUNDLED.get(entry);
+  const bundled = Object.hasOwn(BUNDLED, entry) ? BUNDLED[entry] : undefined;
   const file = findModule(
     bundled ? fileURLToPath(new URL(`../../functions/${bundled.folder}`, import.meta.url)) : pathOf(entry),
   );
@@ -149,7 +147,7 @@ export function isModulePath(entry: string): boolean {
 
 function pathOf(entry: string): string {
   if (isModulePath(entry)) return resolve(entry);
-  const names = [...BUNDLED.keys()].join(', ');
+  const names = Object.keys(BUNDLED).join(', ');
   throw new Error(
     `it is not a bundled function (${names}). For a module, write a path such as ./${entry}.ts`,
   );

@@ -31,7 +31,7 @@ export interface Roles {
   crdCheck?: CrdOptions;
 }
 
-export interface ManagerOptions extends Roles {
+interface ManagerOptions extends Roles {
   /** Without one, a watcher and a pool share a private Redis, and the API is not served. */
   redis: RedisSettings | undefined;
   /** Has the listener serve the API and the console. */

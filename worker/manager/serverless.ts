@@ -8,7 +8,7 @@ import type { LoadedController } from '../model/runtime.ts';
 import { drain } from '../pool/drain.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { logUnhandledRejections } from './lifetime.ts';
-import { controllersOf, functionSources, loadFunctions, versionOf } from './loader.ts';
+import { checkDistinct, controllersOf, functionSources, loadFunctions, versionOf } from './loader.ts';
 import type { FleetDeps } from './open-live-fleet.ts';
 import { awaitFleet, checkSetup, openFleet, openLog } from './open-runtime.ts';
 import { checkFleetSettings, FLEET } from './settings/fleet.ts';
@@ -96,10 +96,10 @@ export function createHandler(
 }
 
 function withVersions(given: Controller | Controller[], version: string | undefined): LoadedController[] {
-  return controllersOf(given, 'controllers').map((controller, index, all) => {
-    if (all.findIndex(({ name }) => name === controller.name) < index) {
-      throw new TypeError(`controllers has "${controller.name}" twice`);
-    }
-    return { controller, version: versionOf(controller, version ? [version] : functionSources(controller)) };
-  });
+  const controllers = controllersOf(given, 'controllers');
+  checkDistinct(controllers);
+  return controllers.map((controller) => ({
+    controller,
+    version: versionOf(controller, version ? [version] : functionSources(controller)),
+  }));
 }

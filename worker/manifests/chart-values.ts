@@ -33,7 +33,7 @@ interface ChartFunction {
   permissions: Record<'watcher' | 'worker', ScopedRule[]>;
 }
 
-export interface ChartValues {
+interface ChartValues {
   functions: string[];
   definitions: Record<string, ChartFunction>;
   customResourceDefinitions: Record<string, CustomResourceDefinition>;

@@ -20,6 +20,19 @@ export function covers(wider: RbacGrant, grant: RbacGrant): boolean {
   );
 }
 
+/** The single grants that the rules allow. */
+export function grantsOf(rules: readonly PolicyRule[]): RbacGrant[] {
+  return rules.flatMap(({ apiGroups = [], resources = [], resourceNames, verbs }) =>
+    apiGroups.flatMap((group) =>
+      resources.flatMap((resource) =>
+        (resourceNames?.length ? resourceNames : [undefined]).flatMap((name) =>
+          verbs.map((verb) => ({ group, resource, verb, name })),
+        ),
+      ),
+    ),
+  );
+}
+
 /** Rules that allow exactly these grants, merged, and the same in whatever order the grants come. */
 export function policyRules(grants: readonly RbacGrant[]): PolicyRule[] {
   const needed = grants.filter(

@@ -15,7 +15,7 @@ import { mirroredKinds, ownedSources, remotePermissions, writableKinds } from '.
 import type { Kind } from '../sdk/kind.ts';
 import type { Resource } from '../sdk/resource.ts';
 import { type Definition, isController, kindsOf, resourcesOf } from './crds.ts';
-import { covers, policyRules, type RbacGrant } from './policy-rules.ts';
+import { covers, grantsOf, policyRules, type RbacGrant } from './policy-rules.ts';
 import {
   ADMISSION_VERBS,
   admissionRoutes,
@@ -249,16 +249,8 @@ function onKind({ group, plural, namespaced, onlyIn }: Kind, verbs: string[], su
   return verbs.map((verb) => ({ group, resource: plural + subresource, verb, scope, onlyIn }));
 }
 
-function fromPermission(permission: Permission): Need[] {
-  const { apiGroups, resources, verbs, resourceNames, clusterWide, namespace: onlyIn } = permission;
-  const scope = clusterWide ? 'cluster' : 'watched';
-  return apiGroups.flatMap((group) =>
-    resources.flatMap((resource) =>
-      verbs.flatMap((verb) =>
-        (resourceNames ?? [undefined]).map((name): Need => ({ group, resource, verb, name, scope, onlyIn })),
-      ),
-    ),
-  );
+function fromPermission({ clusterWide, namespace: onlyIn, ...rule }: Permission): Need[] {
+  return grantsOf([rule]).map((grant) => ({ ...grant, scope: clusterWide ? 'cluster' : 'watched', onlyIn }));
 }
 
 /** The grants in the hub to watch and change the registrations, and to check the API's tokens. */

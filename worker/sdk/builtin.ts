@@ -1,4 +1,4 @@
-// The built-in kinds of Kubernetes. Each name is both a kind and the type of its objects.
+// The built-in kinds of Kubernetes. Each name is both a kind and the type of its objects as JSON.
 import type { models, Wire, WireObject } from '../../infra/kube/models.ts';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { defineKind, type Kind } from './kind.ts';
@@ -12,27 +12,22 @@ function clusterScoped<T extends KubeObject>(apiVersion: string, kind: string, p
   return { ...namespaced<T>(apiVersion, kind, plural), namespaced: false };
 }
 
-/** A ConfigMap, as JSON. */
 export interface ConfigMap extends WireObject<models.V1ConfigMap> {}
 /** The namespaced kind in `v1`. */
 export const ConfigMap = namespaced<ConfigMap>('v1', 'ConfigMap', 'configmaps');
 
-/** A LimitRange, as JSON. */
 export interface LimitRange extends WireObject<models.V1LimitRange> {}
 /** The namespaced kind in `v1`. */
 export const LimitRange = namespaced<LimitRange>('v1', 'LimitRange', 'limitranges');
 
-/** A Namespace, as JSON. */
 export interface Namespace extends WireObject<models.V1Namespace> {}
 /** The cluster-scoped kind in `v1`. */
 export const Namespace = clusterScoped<Namespace>('v1', 'Namespace', 'namespaces');
 
-/** A Node, as JSON. */
 export interface Node extends WireObject<models.V1Node> {}
 /** The cluster-scoped kind in `v1`. */
 export const Node = clusterScoped<Node>('v1', 'Node', 'nodes');
 
-/** A PersistentVolume, as JSON. */
 export interface PersistentVolume extends WireObject<models.V1PersistentVolume> {}
 /** The cluster-scoped kind in `v1`. */
 export const PersistentVolume = clusterScoped<PersistentVolume>(
@@ -41,7 +36,6 @@ export const PersistentVolume = clusterScoped<PersistentVolume>(
   'persistentvolumes',
 );
 
-/** A PersistentVolumeClaim, as JSON. */
 export interface PersistentVolumeClaim extends WireObject<models.V1PersistentVolumeClaim> {}
 /** The namespaced kind in `v1`. */
 export const PersistentVolumeClaim = namespaced<PersistentVolumeClaim>(
@@ -50,12 +44,10 @@ export const PersistentVolumeClaim = namespaced<PersistentVolumeClaim>(
   'persistentvolumeclaims',
 );
 
-/** A Pod, as JSON. */
 export interface Pod extends WireObject<models.V1Pod> {}
 /** The namespaced kind in `v1`. */
 export const Pod = namespaced<Pod>('v1', 'Pod', 'pods');
 
-/** A ReplicationController, as JSON. */
 export interface ReplicationController extends WireObject<models.V1ReplicationController> {}
 /** The namespaced kind in `v1`. */
 export const ReplicationController = namespaced<ReplicationController>(
@@ -64,57 +56,46 @@ export const ReplicationController = namespaced<ReplicationController>(
   'replicationcontrollers',
 );
 
-/** A ResourceQuota, as JSON. */
 export interface ResourceQuota extends WireObject<models.V1ResourceQuota> {}
 /** The namespaced kind in `v1`. */
 export const ResourceQuota = namespaced<ResourceQuota>('v1', 'ResourceQuota', 'resourcequotas');
 
-/** A Secret, as JSON. */
 export interface Secret extends WireObject<models.V1Secret> {}
 /** The kind in `v1`. Only its metadata is mirrored, so every read is live. */
 export const Secret = namespaced<Secret>('v1', 'Secret', 'secrets');
 
-/** A Service, as JSON. */
 export interface Service extends WireObject<models.V1Service> {}
 /** The namespaced kind in `v1`. */
 export const Service = namespaced<Service>('v1', 'Service', 'services');
 
-/** A ServiceAccount, as JSON. */
 export interface ServiceAccount extends WireObject<models.V1ServiceAccount> {}
 /** The namespaced kind in `v1`. */
 export const ServiceAccount = namespaced<ServiceAccount>('v1', 'ServiceAccount', 'serviceaccounts');
 
-/** A DaemonSet, as JSON. */
 export interface DaemonSet extends WireObject<models.V1DaemonSet> {}
 /** The namespaced kind in `apps/v1`. */
 export const DaemonSet = namespaced<DaemonSet>('apps/v1', 'DaemonSet', 'daemonsets');
 
-/** A Deployment, as JSON. */
 export interface Deployment extends WireObject<models.V1Deployment> {}
 /** The namespaced kind in `apps/v1`. */
 export const Deployment = namespaced<Deployment>('apps/v1', 'Deployment', 'deployments');
 
-/** A ReplicaSet, as JSON. */
 export interface ReplicaSet extends WireObject<models.V1ReplicaSet> {}
 /** The namespaced kind in `apps/v1`. */
 export const ReplicaSet = namespaced<ReplicaSet>('apps/v1', 'ReplicaSet', 'replicasets');
 
-/** A StatefulSet, as JSON. */
 export interface StatefulSet extends WireObject<models.V1StatefulSet> {}
 /** The namespaced kind in `apps/v1`. */
 export const StatefulSet = namespaced<StatefulSet>('apps/v1', 'StatefulSet', 'statefulsets');
 
-/** A CronJob, as JSON. */
 export interface CronJob extends WireObject<models.V1CronJob> {}
 /** The namespaced kind in `batch/v1`. */
 export const CronJob = namespaced<CronJob>('batch/v1', 'CronJob', 'cronjobs');
 
-/** A Job, as JSON. */
 export interface Job extends WireObject<models.V1Job> {}
 /** The namespaced kind in `batch/v1`. */
 export const Job = namespaced<Job>('batch/v1', 'Job', 'jobs');
 
-/** A HorizontalPodAutoscaler, as JSON. */
 export interface HorizontalPodAutoscaler extends WireObject<models.V2HorizontalPodAutoscaler> {}
 /** The namespaced kind in `autoscaling/v2`. */
 export const HorizontalPodAutoscaler = namespaced<HorizontalPodAutoscaler>(
@@ -123,7 +104,6 @@ export const HorizontalPodAutoscaler = namespaced<HorizontalPodAutoscaler>(
   'horizontalpodautoscalers',
 );
 
-/** A PodDisruptionBudget, as JSON. */
 export interface PodDisruptionBudget extends WireObject<models.V1PodDisruptionBudget> {}
 /** The namespaced kind in `policy/v1`. */
 export const PodDisruptionBudget = namespaced<PodDisruptionBudget>(
@@ -132,12 +112,10 @@ export const PodDisruptionBudget = namespaced<PodDisruptionBudget>(
   'poddisruptionbudgets',
 );
 
-/** An Ingress, as JSON. */
 export interface Ingress extends WireObject<models.V1Ingress> {}
 /** The namespaced kind in `networking.k8s.io/v1`. */
 export const Ingress = namespaced<Ingress>('networking.k8s.io/v1', 'Ingress', 'ingresses');
 
-/** An IngressClass, as JSON. */
 export interface IngressClass extends WireObject<models.V1IngressClass> {}
 /** The cluster-scoped kind in `networking.k8s.io/v1`. */
 export const IngressClass = clusterScoped<IngressClass>(
@@ -146,7 +124,6 @@ export const IngressClass = clusterScoped<IngressClass>(
   'ingressclasses',
 );
 
-/** A NetworkPolicy, as JSON. */
 export interface NetworkPolicy extends WireObject<models.V1NetworkPolicy> {}
 /** The namespaced kind in `networking.k8s.io/v1`. */
 export const NetworkPolicy = namespaced<NetworkPolicy>(
@@ -155,7 +132,6 @@ export const NetworkPolicy = namespaced<NetworkPolicy>(
   'networkpolicies',
 );
 
-/** An EndpointSlice, as JSON. */
 export interface EndpointSlice extends WireObject<models.V1EndpointSlice> {}
 /** The namespaced kind in `discovery.k8s.io/v1`. */
 export const EndpointSlice = namespaced<EndpointSlice>(
@@ -164,7 +140,6 @@ export const EndpointSlice = namespaced<EndpointSlice>(
   'endpointslices',
 );
 
-/** A StorageClass, as JSON. */
 export interface StorageClass extends WireObject<models.V1StorageClass> {}
 /** The cluster-scoped kind in `storage.k8s.io/v1`. */
 export const StorageClass = clusterScoped<StorageClass>(
@@ -173,7 +148,6 @@ export const StorageClass = clusterScoped<StorageClass>(
   'storageclasses',
 );
 
-/** A PriorityClass, as JSON. */
 export interface PriorityClass extends WireObject<models.V1PriorityClass> {}
 /** The cluster-scoped kind in `scheduling.k8s.io/v1`. */
 export const PriorityClass = clusterScoped<PriorityClass>(
@@ -182,7 +156,6 @@ export const PriorityClass = clusterScoped<PriorityClass>(
   'priorityclasses',
 );
 
-/** A ClusterRole, as JSON. */
 export interface ClusterRole extends WireObject<models.V1ClusterRole> {}
 /** The cluster-scoped kind in `rbac.authorization.k8s.io/v1`. */
 export const ClusterRole = clusterScoped<ClusterRole>(
@@ -191,7 +164,6 @@ export const ClusterRole = clusterScoped<ClusterRole>(
   'clusterroles',
 );
 
-/** A ClusterRoleBinding, as JSON. */
 export interface ClusterRoleBinding extends WireObject<models.V1ClusterRoleBinding> {}
 /** The cluster-scoped kind in `rbac.authorization.k8s.io/v1`. */
 export const ClusterRoleBinding = clusterScoped<ClusterRoleBinding>(
@@ -200,12 +172,10 @@ export const ClusterRoleBinding = clusterScoped<ClusterRoleBinding>(
   'clusterrolebindings',
 );
 
-/** A Role, as JSON. */
 export interface Role extends WireObject<models.V1Role> {}
 /** The namespaced kind in `rbac.authorization.k8s.io/v1`. */
 export const Role = namespaced<Role>('rbac.authorization.k8s.io/v1', 'Role', 'roles');
 
-/** A RoleBinding, as JSON. */
 export interface RoleBinding extends WireObject<models.V1RoleBinding> {}
 /** The namespaced kind in `rbac.authorization.k8s.io/v1`. */
 export const RoleBinding = namespaced<RoleBinding>(
@@ -214,7 +184,6 @@ export const RoleBinding = namespaced<RoleBinding>(
   'rolebindings',
 );
 
-/** A CustomResourceDefinition, as JSON. */
 export interface CustomResourceDefinition extends WireObject<models.V1CustomResourceDefinition> {}
 /** The cluster-scoped kind in `apiextensions.k8s.io/v1`. */
 export const CustomResourceDefinition = clusterScoped<CustomResourceDefinition>(
@@ -223,7 +192,6 @@ export const CustomResourceDefinition = clusterScoped<CustomResourceDefinition>(
   'customresourcedefinitions',
 );
 
-/** A MutatingWebhookConfiguration, as JSON. */
 export interface MutatingWebhookConfiguration extends WireObject<models.V1MutatingWebhookConfiguration> {}
 /** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
 export const MutatingWebhookConfiguration = clusterScoped<MutatingWebhookConfiguration>(
@@ -232,7 +200,6 @@ export const MutatingWebhookConfiguration = clusterScoped<MutatingWebhookConfigu
   'mutatingwebhookconfigurations',
 );
 
-/** A ValidatingWebhookConfiguration, as JSON. */
 export interface ValidatingWebhookConfiguration extends WireObject<models.V1ValidatingWebhookConfiguration> {}
 /** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
 export const ValidatingWebhookConfiguration = clusterScoped<ValidatingWebhookConfiguration>(
@@ -241,7 +208,6 @@ export const ValidatingWebhookConfiguration = clusterScoped<ValidatingWebhookCon
   'validatingwebhookconfigurations',
 );
 
-/** A ValidatingAdmissionPolicy, as JSON. */
 export interface ValidatingAdmissionPolicy extends WireObject<models.V1ValidatingAdmissionPolicy> {}
 /** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
 export const ValidatingAdmissionPolicy = clusterScoped<ValidatingAdmissionPolicy>(
@@ -250,7 +216,6 @@ export const ValidatingAdmissionPolicy = clusterScoped<ValidatingAdmissionPolicy
   'validatingadmissionpolicies',
 );
 
-/** A ValidatingAdmissionPolicyBinding, as JSON. */
 export interface ValidatingAdmissionPolicyBinding extends WireObject<models.V1ValidatingAdmissionPolicyBinding> {}
 /** The cluster-scoped kind in `admissionregistration.k8s.io/v1`. */
 export const ValidatingAdmissionPolicyBinding = clusterScoped<ValidatingAdmissionPolicyBinding>(

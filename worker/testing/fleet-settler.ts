@@ -7,7 +7,7 @@ import { type FailingKey, type SettleOptions, Settler } from './settler.ts';
 
 const DEFAULT_TIMEOUT_MS = 20_000;
 
-export interface SettledCluster {
+interface SettledCluster {
   /** Undefined for the home cluster. */
   member?: { id: string; name: string };
   admin: KubeClient;

@@ -7,7 +7,7 @@ import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import { memberOf } from '../fleet/members.ts';
 import { startWebhooks } from '../gateway/webhooks/role.ts';
-import { definitionsOf } from '../manager/loader.ts';
+import { checkDistinct, definitionsOf } from '../manager/loader.ts';
 import { openCluster } from '../manager/open-runtime.ts';
 import { readSettings } from '../manager/settings/setting.ts';
 import { POOL, WATCHER } from '../manager/settings/settings.ts';
@@ -114,9 +114,7 @@ function checkOptions(options: SandboxOptions): Definition[] {
     if (problem) throw new TypeError(`clusters.${name}: ${problem}`);
   }
   const definitions = definitionsOf(options.controllers, 'controllers');
-  const names = definitions.filter(isController).map(({ name }) => name);
-  const repeated = names.find((name, index) => names.indexOf(name) < index);
-  if (repeated) throw new TypeError(`controllers has "${repeated}" twice`);
+  checkDistinct(definitions.filter(isController));
   crdsOf(definitions);
   return definitions;
 }

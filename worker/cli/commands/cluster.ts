@@ -5,6 +5,7 @@ import { refText } from '../../fleet/entry.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
 import { FUNCTIONS } from '../../manager/settings/settings.ts';
+import { grantsOf } from '../../manifests/policy-rules.ts';
 import type { ClusterRef, Mode } from '../../model/cluster.ts';
 import { quote } from '../../sdk/parsers.ts';
 import { revokeCommand } from '../../tools/onboarding/account.ts';
@@ -15,12 +16,7 @@ import {
   openMember,
   previewCluster,
 } from '../../tools/onboarding/add.ts';
-import {
-  describeExpiry,
-  describePermissions,
-  grantsOf,
-  rulesOf,
-} from '../../tools/onboarding/credentials.ts';
+import { describeExpiry, describePermissions, rulesOf } from '../../tools/onboarding/credentials.ts';
 import {
   type Acceptance,
   ACCOUNT_ANNOTATION,

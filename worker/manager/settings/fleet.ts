@@ -1,9 +1,18 @@
 // The settings that say which clusters a process works for, and the checks of their combinations.
 import { FLEET_LIMITS } from '../../../infra/kube/throttle.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
 import { parseSelector } from '../../fleet/selector-text.ts';
 import type { HubAccess } from '../../manifests/rbac.ts';
-import { boolean, commaList, dnsLabel, integer, oneOf, quote, refuse, verbatim } from '../../sdk/parsers.ts';
+import {
+  boolean,
+  commaList,
+  dnsLabel,
+  integer,
+  oneOf,
+  parseNamed,
+  quote,
+  refuse,
+  verbatim,
+} from '../../sdk/parsers.ts';
 import type { LabelSelector } from '../../sdk/selector.ts';
 import { nameOf, type SettingTable, type Values } from './setting.ts';
 import { type CLUSTER, type FUNCTIONS, IDENTITY } from './settings.ts';
@@ -139,11 +148,8 @@ function enableRules(text: string): Map<string, LabelSelector> {
     const name = rule.slice(0, Math.max(colon, 0)).trim();
     if (!name) refuse('NAME:SELECTOR, such as rbac:env=prod', rule.trim());
     if (rules.has(name)) throw new Error(`has two rules for ${quote(name)}`);
-    try {
-      rules.set(name, parseSelector(rule.slice(colon + 1)));
-    } catch (error) {
-      throw new Error(`has an invalid selector for ${quote(name)}: ${messageOf(error)}`);
-    }
+    const invalid = `has an invalid selector for ${quote(name)}:`;
+    rules.set(name, parseNamed(invalid, rule.slice(colon + 1), parseSelector));
   }
   return rules;
 }

@@ -2,8 +2,6 @@
 // changes nothing, and a cluster that hangs delays no other's results.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { isApiError } from '../../../infra/kube/api-error.ts';
-import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
@@ -22,6 +20,7 @@ import { rbacOf } from '../../manifests/rbac.ts';
 import { hasWebhooks, secretName } from '../../manifests/webhooks.ts';
 import type { Fleet, Member, Registration } from '../../model/cluster.ts';
 import { Secret, ServiceAccount } from '../../sdk/builtin.ts';
+import { withClient } from '../onboarding/credentials.ts';
 import { counted, MODE_WORDS, shellWord } from '../output.ts';
 import { DOCTOR } from '../settings.ts';
 import {
@@ -155,14 +154,11 @@ async function checkOwnPermissions(
   if (user === account) return checkPermissions(cluster, rbac);
   const key = { namespace, name };
   if (await getObject(cluster.client, ServiceAccount, key, cluster.signal).catch(unlessForbidden)) {
-    const client = await createClient({ ...config, impersonate: { user: account, groups: [], extra: {} } });
-    try {
-      return await checkPermissions({ ...cluster, client }, rbac, `The ServiceAccount ${namespace}/${name}`);
-    } catch (error) {
-      if (!isApiError(error, 403)) throw error;
-    } finally {
-      await client.close();
-    }
+    const impersonate = { user: account, groups: [], extra: {} };
+    const findings = await withClient({ ...config, impersonate }, (client) =>
+      checkPermissions({ ...cluster, client }, rbac, `The ServiceAccount ${namespace}/${name}`),
+    ).catch(unlessForbidden);
+    if (findings) return findings;
   }
   return checkPermissions(cluster, rbac, 'This user');
 }

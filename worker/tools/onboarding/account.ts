@@ -7,7 +7,7 @@ import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.t
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { parseJson } from '../../../infra/primitives/json.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
-import { policyRules } from '../../manifests/policy-rules.ts';
+import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import {
   ClusterRole,
@@ -19,7 +19,7 @@ import {
 } from '../../sdk/builtin.ts';
 import type { Kind, ObjectKey } from '../../sdk/kind.ts';
 import { describeObject, shellWord } from '../output.ts';
-import { grantsOf, rulesOf } from './credentials.ts';
+import { rulesOf } from './credentials.ts';
 
 /** On every object that is made for an account, with the account's name. */
 export const ACCOUNT_LABEL = 'onboarding.longshore.dev/account';
@@ -51,7 +51,7 @@ const specSchema = z.object({
  */
 export type AccountSpec = z.infer<typeof specSchema>;
 
-export interface AccountRef {
+interface AccountRef {
   namespace: string;
   name: string;
 }
@@ -204,7 +204,7 @@ function kindOf(object: KubeObject): Kind {
   return KINDS.find(({ kind }) => kind === object.kind)!;
 }
 
-export interface IssuedToken {
+interface IssuedToken {
   value: string;
   /** In epoch milliseconds. */
   expiresAt: number | undefined;

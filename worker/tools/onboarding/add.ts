@@ -9,7 +9,7 @@ import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { ConnectionError } from '../../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
-import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
+import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { parseUntrusted, vetKubeconfig } from '../../../infra/kube/untrusted.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
@@ -34,7 +34,7 @@ import {
   revokeCommand,
   revokeToken,
 } from './account.ts';
-import { describePermissions, missingPermissions } from './credentials.ts';
+import { describePermissions, missingPermissions, withClient } from './credentials.ts';
 import {
   ACCOUNT_ANNOTATION,
   ANY_SERVER,
@@ -367,13 +367,4 @@ function expectPermissions(config: ClusterConfig, rbac: KubeObject[]): Promise<v
     });
     if (refusal) throw refusal;
   });
-}
-
-async function withClient<T>(config: ClusterConfig, use: (client: KubeClient) => Promise<T>): Promise<T> {
-  const client = await createClient(config);
-  try {
-    return await use(client);
-  } finally {
-    await client.close();
-  }
 }

@@ -1,10 +1,11 @@
 // Inspects credentials for `cluster add` and `doctor`: which permissions they lack, and when they expire.
+import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { readPem } from '../../../infra/kube/credential-files.ts';
 import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
-import { covers, type RbacGrant } from '../../manifests/policy-rules.ts';
+import { covers, grantsOf, type RbacGrant } from '../../manifests/policy-rules.ts';
 import type { PolicyRule } from '../../sdk/builtin.ts';
 
 const AUTHORIZATION = { group: 'authorization.k8s.io', version: 'v1', namespaced: false };
@@ -22,24 +23,12 @@ const ACCESS_REVIEW: ResourceType = {
 const NO_NAMESPACE = 'cluster.wide';
 
 /** A grant in one namespace, or without one in all. */
-export interface ScopedGrant extends RbacGrant {
+interface ScopedGrant extends RbacGrant {
   namespace: string | undefined;
 }
 
 export function rulesOf(object: KubeObject | undefined): PolicyRule[] {
   return (object as { rules?: PolicyRule[] | null } | undefined)?.rules ?? [];
-}
-
-export function grantsOf(rules: readonly PolicyRule[]): RbacGrant[] {
-  return rules.flatMap(({ apiGroups = [], resources = [], resourceNames, verbs }) =>
-    apiGroups.flatMap((group) =>
-      resources.flatMap((resource) =>
-        (resourceNames?.length ? resourceNames : [undefined]).flatMap((name) =>
-          verbs.map((verb) => ({ group, resource, verb, name })),
-        ),
-      ),
-    ),
-  );
 }
 
 /** What the roles among `objects` allow and the client may not do. The reviews that it sends change nothing. */
@@ -133,4 +122,17 @@ export function describeExpiry(at: number): string {
   const [unit, length] =
     left >= 2 * DAY_MS ? ['days', DAY_MS] : left >= 7_200_000 ? ['hours', 3_600_000] : ['minutes', 60_000];
   return `expires on ${time}, in ${Math.round(left / length)} ${unit}`;
+}
+
+/** Connects with these credentials for as long as `use` takes. */
+export async function withClient<T>(
+  config: ClusterConfig,
+  use: (client: KubeClient) => Promise<T>,
+): Promise<T> {
+  const client = await createClient(config);
+  try {
+    return await use(client);
+  } finally {
+    await client.close();
+  }
 }

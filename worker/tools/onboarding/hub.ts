@@ -58,10 +58,11 @@ export interface Hub extends Installation {
 /** A cluster as the hub's Secrets and records describe it, whether or not Longshore runs. */
 export interface RegisteredCluster extends Pick<
   Registration,
-  'ref' | 'source' | 'labels' | 'namespaces' | 'mode' | 'problem'
+  'ref' | 'source' | 'labels' | 'namespaces' | 'mode'
 > {
   server: string | undefined;
-  grants: string[] | undefined;
+  /** From the installation's record of it. */
+  problem?: string | undefined;
   /** Holds its mode. A kubeconfig's cluster has none until its mode is first set. */
   secret: Stored<Secret> | undefined;
   /** Undefined if it cannot be read. It holds credentials. */
@@ -220,22 +221,9 @@ async function readSource(
       );
       const plain = { ...secret, metadata: { ...secret.metadata, annotations } };
       const { ref, mode, terms, target } = await readEntry(source, plain, ANY_SERVER);
-      const { labels = {}, namespaces, grants } = terms ?? {};
+      const { labels = {}, namespaces } = terms ?? {};
       const config = target?.config;
-      return [
-        {
-          ref,
-          source,
-          server: config?.server,
-          labels,
-          namespaces,
-          grants,
-          mode,
-          problem: undefined,
-          secret,
-          config,
-        },
-      ];
+      return [{ ref, source, server: config?.server, labels, namespaces, mode, secret, config }];
     });
   return (await Promise.all(clusters)).flat();
 }
@@ -257,9 +245,9 @@ async function readContexts(
   const listings = records.map(({ listing }) => listing).filter(({ source }) => source === 'kubeconfig');
   return [...new Set([...listings.map(({ ref }) => ref.name), ...secrets.map(clusterOf)])].map((name) => {
     const secret = secrets.find((each) => clusterOf(each) === name);
-    const { server, labels = {}, namespaces, grants } = listings.find(({ ref }) => ref.name === name) ?? {};
+    const { server, labels = {}, namespaces } = listings.find(({ ref }) => ref.name === name) ?? {};
     const mode = secret ? readMode(secret.metadata).mode : 'active';
-    const known = { server, labels, namespaces, grants, mode, secret };
-    return { ref: { tenant, name }, source: 'kubeconfig', ...known, problem: undefined, config: undefined };
+    const known = { server, labels, namespaces, mode, secret };
+    return { ref: { tenant, name }, source: 'kubeconfig', ...known, config: undefined };
   });
 }

@@ -44,7 +44,7 @@ export interface MemberAccess {
 }
 
 /** How Longshore reaches the member. */
-export type MemberEndpoint = Pick<
+type MemberEndpoint = Pick<
   ClusterConfig,
   'server' | 'tlsServerName' | 'insecureSkipTlsVerify' | 'proxyUrl'
 > & {
