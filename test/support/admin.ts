@@ -1,4 +1,4 @@
-import type { IncomingMessage } from 'node:http';
+import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import { Agent, request, type RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
@@ -52,7 +52,11 @@ export class Admin {
     contentType = 'application/json',
   ): Promise<any> {
     const options = await (this.options ??= requestOptionsOf(this.plane));
-    const headers = { ...options.headers, 'content-type': contentType, 'user-agent': 'test-admin' };
+    const headers = {
+      ...(options.headers as OutgoingHttpHeaders),
+      'content-type': contentType,
+      'user-agent': 'test-admin',
+    };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       request(this.plane.server + path, { ...options, method, headers, agent: this.agent }, resolve)
         .on('error', reject)

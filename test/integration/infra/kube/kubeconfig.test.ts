@@ -228,6 +228,12 @@ describe('on purpose, we differ from a reference:', () => {
       yaml().replace('clusters:\n', 'clusters:\n  - { name: broken, cluster: {} }\n'),
       { clientNode: 'refused' },
     ],
+    ['lines that end in a lone CR are refused', yaml().replaceAll('\n', '\r'), { ours: 'refused' }],
+    [
+      'a file of another kind is refused, where client-node does not look at the kind',
+      yaml().replace('kind: Config', 'kind: Secret'),
+      { ours: 'refused', kubectl: 'refused' },
+    ],
     [
       'files that were concatenated are refused, where kubectl reads only the first',
       `${yaml()}---\n${yaml({ user: { token: 'second' } })}`,

@@ -29,7 +29,7 @@ describe('Semaphore', () => {
   test('an aborted waiter leaves the queue and holds nothing', async () => {
     const semaphore = new Semaphore(1);
     const [early, late] = [new AbortController(), new AbortController()];
-    semaphore.acquire();
+    void semaphore.acquire();
     const admitted = queue(semaphore, ['a', 'b', 'c'], { a: early.signal, b: late.signal });
     early.abort(new Error('gave up'));
     semaphore.release();
@@ -45,7 +45,7 @@ describe('Semaphore', () => {
 
   test('a higher limit admits at once, and a lower one holds as permits come back', async () => {
     const semaphore = new Semaphore(1);
-    semaphore.acquire();
+    void semaphore.acquire();
     const admitted = queue(semaphore, ['a', 'b', 'c']);
     semaphore.setLimit(2.5);
     expect(await admitted()).toEqual(['a', 'b']);
@@ -59,7 +59,7 @@ describe('Semaphore', () => {
 
   test('a forced permit counts against the limit', async () => {
     const semaphore = new Semaphore(1);
-    semaphore.acquire();
+    void semaphore.acquire();
     semaphore.forceAcquire();
     const admitted = queue(semaphore, ['a']);
     semaphore.release();
