@@ -48,7 +48,7 @@ afterAll(async () => {
   await harness.stop();
 });
 
-// The tests that wait longest come first, since five run at once.
+// Five tests run at once, so those that wait longest stand first to save time.
 describe.concurrent('cis', () => {
   test('a worker that is killed at any step leaves one Job and one report', async ({ expect }) => {
     const killed = await install('killed', NO_RETRY);
@@ -341,7 +341,8 @@ describe.concurrent('cis', () => {
   });
 });
 
-test("under Starboard's CRD, its report is taken over in place", async ({ expect }) => {
+test("under Starboard's CRD, its report is taken over in place", async ({ expect, onTestFinished }) => {
+  onTestFinished(() => admin.apply(CISKubeBenchReport.crd()));
   await admin.apply(FOREIGN_CRDS.starboard.find(({ spec }) => spec.names.kind === CISKubeBenchReport.kind));
   const labels = { 'starboard.resource.kind': 'Node', 'starboard.resource.name': 'main-heir' };
   const report: any = { legacy: true };

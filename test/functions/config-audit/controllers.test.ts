@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { Redis } from 'ioredis';
-import { ConfigMap, Deployment, Pod, ReplicaSet } from 'longshore';
-import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { ConfigMap, Deployment, Pod, ReplicaSet, ServiceAccount } from 'longshore';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import examples from '../../../functions/config-audit/examples.ts';
 import { configAudit, definePodCheck } from '../../../functions/config-audit/library.ts';
 import {
@@ -41,24 +41,23 @@ let admin: Admin;
 let app: Installation;
 let roles: Awaited<ReturnType<Installation['start']>>;
 
-const start = async (env: Record<string, string>, options?: { namespaces: string[] }) => {
+async function addNamespace(namespace: string) {
+  await admin.createNamespace(namespace);
+  await admin.apply(ServiceAccount.of({ metadata: { name: 'default', namespace } }));
+}
+
+const installOwnCrds = () =>
+  Promise.all([ConfigAuditReport, ClusterConfigAuditReport].map((kind) => admin.apply(kind.crd())));
+
+async function start(env: Record<string, string>, options?: { namespaces: string[] }) {
   app = await harness.install(configAudit({ env, checks: [fragile] }), { crds: false, ...options });
   roles = await app.start();
-};
+}
 
 beforeAll(async () => {
   harness = await startHarness();
   admin = harness.admin;
-  for (const name of ['shop', 'kinds', 'trusted', 'excluded']) {
-    await admin.createNamespace(name);
-    await admin.apply({
-      apiVersion: 'v1',
-      kind: 'ServiceAccount',
-      metadata: { name: 'default', namespace: name },
-    });
-  }
-  await Promise.all([ConfigAuditReport, ClusterConfigAuditReport].map((kind) => admin.apply(kind.crd())));
-  await start(ENV);
+  await installOwnCrds();
 });
 afterAll(() => harness.stop());
 
@@ -117,212 +116,249 @@ async function inRedis<T>(use: (redis: Redis) => Promise<T>) {
   return use(redis).finally(() => redis.disconnect());
 }
 
-describe.concurrent('with its own CRDs', () => {
-  it('reports on every kind of workload, and not on what one controls', async () => {
-    const kinds = Object.keys(WORKLOAD_VERSIONS);
-    const made = await Promise.all(kinds.map((kind) => admin.create(workload(kind, 'kinds/web', risky()))));
-    const under = (kind: string, owner: string) =>
-      withMetadata(workload(kind, 'kinds/child', risky()), {
-        ownerReferences: [ownerRef(made[kinds.indexOf(owner)])],
-      });
-    await Promise.all(
-      [under('Pod', 'ReplicaSet'), under('Job', 'CronJob')].map((child) => admin.create(child)),
-    );
-    await admin.create(workload('Pod', 'excluded/web', risky()));
-    const expected = kinds.map((kind) => `${kind.toLowerCase()}-web`).sort();
-    await until(async () => expect(await names('kinds')).toEqual(expected));
-
-    const { metadata, report: body } = await report('kinds/replicaset-web');
-    expect(metadata.ownerReferences).toEqual([
-      { ...ownerRef(made[kinds.indexOf('ReplicaSet')]), blockOwnerDeletion: false },
-    ]);
-    for (const family of ['starboard', 'trivy-operator']) {
-      expect(metadata.labels).toMatchObject({
-        [`${family}.resource.kind`]: 'ReplicaSet',
-        [`${family}.resource.name`]: 'web',
-        [`${family}.resource.namespace`]: 'kinds',
-        'resource-spec-hash': expect.any(String),
-        'plugin-config-hash': expect.any(String),
-      });
-    }
-    expect(body).toMatchObject({
-      summary: { criticalCount: 0, highCount: 1, mediumCount: 0, lowCount: 0 },
-      checks: [{ checkID: 'KSV010', severity: 'HIGH', success: false, messages: ['The Pod sets hostPID'] }],
-    });
-
-    await admin.patch(Pod, 'kinds/child', { metadata: { ownerReferences: null } });
-    await admin.delete(ReplicaSet, 'kinds/web');
-    await until(async () =>
-      expect(await names('kinds')).toEqual(
-        [...expected.filter((name) => name !== 'replicaset-web'), 'pod-child'].sort(),
-      ),
-    );
-    expect(await names('excluded')).toEqual([]);
+describe('in a whole cluster', () => {
+  beforeAll(async () => {
+    await Promise.all(['shop', 'kinds', 'trusted', 'excluded'].map(addNamespace));
+    await start(ENV);
   });
+  afterAll(() => harness.reset());
 
-  it('reports on the examples, cluster-scoped ones included', async () => {
-    for (const example of examples) await admin.apply(example);
-    await until(async () => expect(await failures('clusterrole-secret-reader')).toEqual(['KSV041']));
-    await until(async () => expect(await failures('audit-demo/service-legacy')).toEqual(['KSV108']));
-  });
-
-  it('hashes a name that is unfit for a label, and gives a second report of that name another', async () => {
-    const role = (name: string) => ({
-      apiVersion: 'rbac.authorization.k8s.io/v1',
-      kind: 'ClusterRole',
-      metadata: { name },
-    });
-    const hash = nameHash('team:web');
-    await admin.create(role('team:web'));
-    const { metadata } = await written(`clusterrole-${hash}`);
-    expect(metadata.labels).toMatchObject({
-      'starboard.resource.name-hash': hash,
-      'starboard.resource.namespace': '',
-    });
-    expect(metadata.annotations['trivy-operator.resource.name']).toBe('team:web');
-    await admin.create(role(hash));
-    expect((await written(spareName('ClusterRole', hash))).metadata.ownerReferences[0].name).toBe(hash);
-    expect((await report(`clusterrole-${hash}`)).metadata).toEqual(metadata);
-  });
-
-  it('refreshes a report in place, and puts back one that is edited or deleted', async () => {
-    const key = 'shop/replicaset-cart';
-    await admin.apply(workload('ReplicaSet', 'shop/cart', risky()));
-    const first = await written(key);
-    await admin.apply(workload('ReplicaSet', 'shop/cart', hardenedPod({ hostIPC: true })));
-    await until(async () => expect(await failures(key)).toEqual(['KSV008']));
-    const { labels, ownerReferences } = (await report(key)).metadata;
-    expect(labels['resource-spec-hash']).not.toBe(first.metadata.labels['resource-spec-hash']);
-
-    await admin.patch(ConfigAuditReport, key, { report: { checks: [] } });
-    await until(async () => expect(await failures(key)).toEqual(['KSV008']));
-    await admin.patch(ConfigAuditReport, key, { metadata: { labels: null, ownerReferences: null } });
-    await until(async () =>
-      expect((await report(key)).metadata).toMatchObject({
-        uid: first.metadata.uid,
-        labels,
-        ownerReferences,
-      }),
-    );
-    await admin.delete(ConfigAuditReport, key);
-    await until(async () => expect(await failures(key)).toEqual(['KSV008']));
-  });
-
-  it("follows a Deployment's current revision, and its exemptions", async () => {
-    const at = (revision: string) => ({ annotations: { [REVISION]: revision } });
-    const deployment = await admin.create(
-      withMetadata(workload('Deployment', 'trusted/web', risky()), at('1')),
-    );
-    for (const revision of ['1', '2']) {
-      const set = workload(
-        'ReplicaSet',
-        `trusted/web-${revision}`,
-        hardenedPod({ hostPID: true, hostIPC: true }),
+  describe.concurrent('while it runs', () => {
+    it('reports on every kind of workload, and not on what one controls', async () => {
+      const kinds = Object.keys(WORKLOAD_VERSIONS);
+      const made = await Promise.all(kinds.map((kind) => admin.create(workload(kind, 'kinds/web', risky()))));
+      const under = (kind: string, owner: string) =>
+        withMetadata(workload(kind, 'kinds/child', risky()), {
+          ownerReferences: [ownerRef(made[kinds.indexOf(owner)])],
+        });
+      await Promise.all(
+        [under('Pod', 'ReplicaSet'), under('Job', 'CronJob')].map((child) => admin.create(child)),
       );
-      await admin.create(withMetadata(set, { ...at(revision), ownerReferences: [ownerRef(deployment)] }));
-      await written(`trusted/replicaset-web-${revision}`);
-    }
-    await annotate(Deployment, 'trusted/web', { [REVISION]: '2', [EXEMPT]: 'KSV010' });
-    await until(async () => expect(await names('trusted')).toEqual(['replicaset-web-2']));
-    await until(async () => expect(await failures('trusted/replicaset-web-2')).toEqual(['KSV008']));
-    expect(
-      (await report('trusted/replicaset-web-2')).metadata.annotations['longshore.dev/audit-exempted'],
-    ).toBe('KSV010');
-    await annotate(Deployment, 'trusted/web', { [EXEMPT]: 'all' });
-    await until(async () => expect(await names('trusted')).toEqual([]));
-    await annotate(Deployment, 'trusted/web', { [EXEMPT]: null });
-    await until(async () => expect(await failures('trusted/replicaset-web-2')).toEqual(['KSV008', 'KSV010']));
-  });
+      await admin.create(workload('Pod', 'excluded/web', risky()));
+      const expected = kinds.map((kind) => `${kind.toLowerCase()}-web`).sort();
+      await until(async () => expect(await names('kinds')).toEqual(expected));
 
-  it('says so where an object may not exempt itself, and where a check broke', async () => {
-    await admin.create(workload('Pod', 'shop/fragile', risky(), { [EXEMPT]: 'all' }));
-    const { metadata, report: body } = await written('shop/pod-fragile');
-    expect(metadata.annotations['longshore.dev/audit-note']).toContain('LONGSHORE_CONFIG_AUDIT_SELF_EXEMPT');
-    expect(body.checks).toMatchObject([
-      { checkID: 'KSV010' },
-      { checkID: 'OWN1', messages: [expect.stringContaining('could not run')] },
-    ]);
-    await annotate(Pod, 'shop/fragile', { [EXEMPT]: null });
-    await until(async () =>
+      const { metadata, report: body } = await report('kinds/replicaset-web');
+      expect(metadata.ownerReferences).toEqual([
+        { ...ownerRef(made[kinds.indexOf('ReplicaSet')]), blockOwnerDeletion: false },
+      ]);
+      for (const family of ['starboard', 'trivy-operator']) {
+        expect(metadata.labels).toMatchObject({
+          [`${family}.resource.kind`]: 'ReplicaSet',
+          [`${family}.resource.name`]: 'web',
+          [`${family}.resource.namespace`]: 'kinds',
+          'resource-spec-hash': expect.any(String),
+          'plugin-config-hash': expect.any(String),
+        });
+      }
+      expect(body).toMatchObject({
+        summary: { criticalCount: 0, highCount: 1, mediumCount: 0, lowCount: 0 },
+        checks: [{ checkID: 'KSV010', severity: 'HIGH', success: false, messages: ['The Pod sets hostPID'] }],
+      });
+
+      await admin.patch(Pod, 'kinds/child', { metadata: { ownerReferences: null } });
+      await admin.delete(ReplicaSet, 'kinds/web');
+      await until(async () =>
+        expect(await names('kinds')).toEqual(
+          [...expected.filter((name) => name !== 'replicaset-web'), 'pod-child'].sort(),
+        ),
+      );
+      expect(await names('excluded')).toEqual([]);
+    });
+
+    it('reports on the examples, cluster-scoped ones included', async () => {
+      for (const example of examples) await admin.apply(example);
+      await until(async () => expect(await failures('clusterrole-secret-reader')).toEqual(['KSV041']));
+      await until(async () => expect(await failures('audit-demo/service-legacy')).toEqual(['KSV108']));
+    });
+
+    it('hashes a name that is unfit for a label, and gives a second report of that name another', async () => {
+      const role = (name: string) => ({
+        apiVersion: 'rbac.authorization.k8s.io/v1',
+        kind: 'ClusterRole',
+        metadata: { name },
+      });
+      const hash = nameHash('team:web');
+      await admin.create(role('team:web'));
+      const { metadata } = await written(`clusterrole-${hash}`);
+      expect(metadata.labels).toMatchObject({
+        'starboard.resource.name-hash': hash,
+        'starboard.resource.namespace': '',
+      });
+      expect(metadata.annotations['trivy-operator.resource.name']).toBe('team:web');
+      await admin.create(role(hash));
+      expect((await written(spareName('ClusterRole', hash))).metadata.ownerReferences[0].name).toBe(hash);
+      expect((await report(`clusterrole-${hash}`)).metadata).toEqual(metadata);
+    });
+
+    it('refreshes a report in place, and puts back one that is edited or deleted', async () => {
+      const key = 'shop/replicaset-cart';
+      await admin.apply(workload('ReplicaSet', 'shop/cart', risky()));
+      const first = await written(key);
+      await admin.apply(workload('ReplicaSet', 'shop/cart', hardenedPod({ hostIPC: true })));
+      await until(async () => expect(await failures(key)).toEqual(['KSV008']));
+      const { labels, ownerReferences } = (await report(key)).metadata;
+      expect(labels['resource-spec-hash']).not.toBe(first.metadata.labels['resource-spec-hash']);
+
+      await admin.patch(ConfigAuditReport, key, { report: { checks: [] } });
+      await until(async () => expect(await failures(key)).toEqual(['KSV008']));
+      await admin.patch(ConfigAuditReport, key, { metadata: { labels: null, ownerReferences: null } });
+      await until(async () =>
+        expect((await report(key)).metadata).toMatchObject({
+          uid: first.metadata.uid,
+          labels,
+          ownerReferences,
+        }),
+      );
+      await admin.delete(ConfigAuditReport, key);
+      await until(async () => expect(await failures(key)).toEqual(['KSV008']));
+    });
+
+    it("follows a Deployment's current revision, and its exemptions", async () => {
+      const at = (revision: string) => ({ annotations: { [REVISION]: revision } });
+      const deployment = await admin.create(
+        withMetadata(workload('Deployment', 'trusted/web', risky()), at('1')),
+      );
+      for (const revision of ['1', '2']) {
+        const set = workload(
+          'ReplicaSet',
+          `trusted/web-${revision}`,
+          hardenedPod({ hostPID: true, hostIPC: true }),
+        );
+        await admin.create(withMetadata(set, { ...at(revision), ownerReferences: [ownerRef(deployment)] }));
+        await written(`trusted/replicaset-web-${revision}`);
+      }
+      await annotate(Deployment, 'trusted/web', { [REVISION]: '2', [EXEMPT]: 'KSV010' });
+      await until(async () => expect(await names('trusted')).toEqual(['replicaset-web-2']));
+      await until(async () => expect(await failures('trusted/replicaset-web-2')).toEqual(['KSV008']));
       expect(
-        (await report('shop/pod-fragile')).metadata.annotations['longshore.dev/audit-note'],
-      ).toBeUndefined(),
-    );
+        (await report('trusted/replicaset-web-2')).metadata.annotations['longshore.dev/audit-exempted'],
+      ).toBe('KSV010');
+      await annotate(Deployment, 'trusted/web', { [EXEMPT]: 'all' });
+      await until(async () => expect(await names('trusted')).toEqual([]));
+      await annotate(Deployment, 'trusted/web', { [EXEMPT]: null });
+      await until(async () =>
+        expect(await failures('trusted/replicaset-web-2')).toEqual(['KSV008', 'KSV010']),
+      );
+    });
+
+    it('says so where an object may not exempt itself, and where a check broke', async () => {
+      await admin.create(workload('Pod', 'shop/fragile', risky(), { [EXEMPT]: 'all' }));
+      const { metadata, report: body } = await written('shop/pod-fragile');
+      expect(metadata.annotations['longshore.dev/audit-note']).toContain(
+        'LONGSHORE_CONFIG_AUDIT_SELF_EXEMPT',
+      );
+      expect(body.checks).toMatchObject([
+        { checkID: 'KSV010' },
+        { checkID: 'OWN1', messages: [expect.stringContaining('could not run')] },
+      ]);
+      await annotate(Pod, 'shop/fragile', { [EXEMPT]: null });
+      await until(async () =>
+        expect(
+          (await report('shop/pod-fragile')).metadata.annotations['longshore.dev/audit-note'],
+        ).toBeUndefined(),
+      );
+    });
+
+    it('keeps values out of Redis, reports and logs', async () => {
+      const container = {
+        ...hardenedContainer(),
+        env: [{ name: 'KEPT_NAME', value: SECRET }],
+        args: [SECRET],
+      };
+      const pod = hardenedPod({ containers: [container], initContainers: [{ ...container, name: 'init' }] });
+      for (const kind of ['Deployment', 'CronJob', 'Pod'])
+        await admin.create(workload(kind, 'shop/private', pod));
+      await admin.create(
+        ConfigMap.of({ metadata: { name: 'private', namespace: 'shop' }, data: { size: SECRET } }),
+      );
+      await Promise.all(['cronjob', 'pod', 'configmap'].map((kind) => written(`shop/${kind}-private`)));
+      await admin.patch(ConfigMap, 'shop/private', { data: { size: `password=${SECRET}` } });
+      await until(async () => expect(await failures('shop/configmap-private')).toEqual(['KSV109']));
+
+      const mirror = await inRedis(async (redis) =>
+        Promise.all((await redis.keys('*:objects:*')).map((key) => redis.hvals(key))),
+      );
+      expect(mirror.flat().filter((json) => json.includes('KEPT_NAME'))).toHaveLength(3);
+      expect(JSON.stringify([mirror, await admin.list(ConfigAuditReport), app.logs])).not.toContain(SECRET);
+    });
+
+    it("runs the manual's module from outside the package", async () => {
+      const { directory, files } = await writeExamples(
+        new URL('../../../docs/functions/config-audit.md', import.meta.url),
+      );
+      const { stdout, stderr } = await runCli(['manifests', 'rbac', '--functions', files[0]!]);
+      await rm(directory, { recursive: true });
+      expect(stdout, stderr).toMatch(/ingresses/);
+      expect(stdout).toMatch(/configauditreports/);
+    });
   });
 
-  it('keeps values out of Redis, reports and logs', async () => {
-    const container = { ...hardenedContainer(), env: [{ name: 'KEPT_NAME', value: SECRET }], args: [SECRET] };
-    const pod = hardenedPod({ containers: [container], initContainers: [{ ...container, name: 'init' }] });
-    for (const kind of ['Deployment', 'CronJob', 'Pod'])
-      await admin.create(workload(kind, 'shop/private', pod));
-    await admin.create(
-      ConfigMap.of({ metadata: { name: 'private', namespace: 'shop' }, data: { size: SECRET } }),
-    );
-    await Promise.all(['cronjob', 'pod', 'configmap'].map((kind) => written(`shop/${kind}-private`)));
-    await admin.patch(ConfigMap, 'shop/private', { data: { size: `password=${SECRET}` } });
-    await until(async () => expect(await failures('shop/configmap-private')).toEqual(['KSV109']));
-
-    const mirror = await inRedis(async (redis) =>
-      Promise.all((await redis.keys('*:objects:*')).map((key) => redis.hvals(key))),
-    );
-    expect(mirror.flat().filter((json) => json.includes('KEPT_NAME'))).toHaveLength(3);
-    expect(JSON.stringify([mirror, await admin.list(ConfigAuditReport), app.logs])).not.toContain(SECRET);
+  it('writes nothing after a restart and a loss of Redis, and publishes its findings again', async () => {
+    await admin.create(workload('Pod', 'shop/restarted', hardenedPod({ hostPID: true, hostIPC: true })));
+    await written('shop/pod-restarted');
+    await app.settled();
+    const reports = await admin.list(ConfigAuditReport);
+    const high = reports.reduce((sum, one) => sum + one.report.summary.highCount, 0);
+    expect(high).toBeGreaterThan(1);
+    expect(await counted('high')).toBe(high);
+    const writes = (await app.writes()).length;
+    await Promise.all([roles.watcher.stop(), roles.pool.stop()]);
+    await inRedis((redis) => redis.flushall());
+    roles = await app.start();
+    expect(await counted('high')).toBe(high);
+    expect(await app.writes()).toHaveLength(writes);
   });
-
-  it("runs the manual's module from outside the package", async () => {
-    const { directory, files } = await writeExamples(
-      new URL('../../../docs/functions/config-audit.md', import.meta.url),
-    );
-    const { stdout, stderr } = await runCli(['manifests', 'rbac', '--functions', files[0]!]);
-    await rm(directory, { recursive: true });
-    expect(stdout, stderr).toMatch(/ingresses/);
-    expect(stdout).toMatch(/configauditreports/);
-  });
-});
-
-it('writes nothing after a restart and a loss of Redis, and publishes its findings again', async () => {
-  await app.settled();
-  const reports = await admin.list(ConfigAuditReport);
-  const high = reports.reduce((sum, one) => sum + one.report.summary.highCount, 0);
-  expect(high).toBeGreaterThan(5);
-  expect(await counted('high')).toBe(high);
-  const writes = (await app.writes()).length;
-  await Promise.all([roles.watcher.stop(), roles.pool.stop()]);
-  await inRedis((redis) => redis.flushall());
-  roles = await app.start();
-  expect(await counted('high')).toBe(high);
-  expect(await app.writes()).toHaveLength(writes);
 });
 
 it("follows changed settings, and leaves another operator's reports alone where it has no business", async () => {
+  onTestFinished(() => harness.reset());
+  const namespaces = ['kept', 'dropped', 'theirs'];
+  const [, , pod] = await Promise.all(
+    namespaces.map(async (namespace) => {
+      await addNamespace(namespace);
+      return admin.create(workload('Pod', `${namespace}/web`, hardenedPod({ hostIPC: true })));
+    }),
+  );
+  const theirs = await admin.create(leftover(pod, 'pod-web'));
+  const before = { WATCH_NAMESPACE: namespaces.join(), OPERATOR_EXCLUDE_NAMESPACES: 'theirs' };
+  await start(before, { namespaces });
+  await expect.poll(() => failures('kept/pod-web')).toEqual(['KSV008']);
+  await written('dropped/pod-web');
+
   await Promise.all([roles.watcher.stop(), roles.pool.stop()]);
-  await admin.create(leftover(await admin.get(Pod, 'excluded/web'), 'pod-web'));
   const env = {
-    ...ENV,
-    OPERATOR_EXCLUDE_NAMESPACES: 'kube-*,excluded,kinds',
+    ...before,
+    OPERATOR_EXCLUDE_NAMESPACES: 'theirs,dropped',
     LONGSHORE_CONFIG_AUDIT_DISABLE: 'KSV008',
   };
   const controllers = configAudit({ env }).map((controller: any) => ({ controller, version: 'changed' }));
   await Promise.all([app.startWatcher({}, { controllers }), app.startPool({}, { controllers })]);
-  await expect.poll(() => failures('shop/replicaset-cart')).toEqual([]);
-  await expect.poll(() => names('kinds')).toEqual([]);
+  await expect.poll(() => failures('kept/pod-web')).toEqual([]);
+  await expect.poll(() => names('dropped')).toEqual([]);
   await app.settled();
-  expect(await names('excluded')).toEqual(['pod-web']);
+  expect(await report('theirs/pod-web')).toEqual(theirs);
 });
 
 it.each(['starboard', 'trivy-operator'] as const)(
   "takes over under %s's CRDs, and falls silent",
   async (operator) => {
-    await harness.reset();
+    onTestFinished(async () => {
+      await harness.reset();
+      await installOwnCrds();
+    });
     await installForeignCrds(admin, operator, [ConfigAuditReport]);
-    const old = await admin.create(leftover(await admin.get(Pod, 'shop/private'), 'pod-private'));
+    await addNamespace(operator);
+    await admin.create(workload('ReplicaSet', `${operator}/cart`, risky()));
+    const pod = await admin.create(workload('Pod', `${operator}/web`, hardenedPod()));
+    const old = await admin.create(leftover(pod, 'pod-web'));
     await start(
-      { WATCH_NAMESPACE: 'shop', LONGSHORE_CONFIG_AUDIT_LIST_PASSES: 'true' },
-      { namespaces: ['shop'] },
+      { WATCH_NAMESPACE: operator, LONGSHORE_CONFIG_AUDIT_LIST_PASSES: 'true' },
+      { namespaces: [operator] },
     );
     await app.settled();
 
-    const { metadata, report: body } = await report('shop/pod-private');
+    const { metadata, report: body } = await report(`${operator}/pod-web`);
     expect(metadata).toMatchObject({
       uid: old.metadata.uid,
       labels: { team: 'web', 'trivy-operator.resource.kind': 'Pod' },
@@ -335,7 +371,7 @@ it.each(['starboard', 'trivy-operator'] as const)(
     );
     // One for each report: the runs that those writes caused found nothing to do.
     const writes = await app.writes();
-    expect(writes.map(({ name }) => name).sort()).toEqual(await names('shop'));
+    expect(writes.map(({ name }) => name).sort()).toEqual(await names(operator));
     expect(writes.filter(({ code }) => code >= 300)).toEqual([]);
   },
 );

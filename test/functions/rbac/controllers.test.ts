@@ -1,8 +1,8 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import examples from '../../../functions/rbac/examples.ts';
-import { RBACDefinition, rbacControllers } from '../../../functions/rbac/index.ts';
+import { rbacControllers, RBACDefinition } from '../../../functions/rbac/index.ts';
 import {
   type Controller,
   Namespace,
@@ -10,7 +10,6 @@ import {
   ValidatingAdmissionPolicy,
   ValidatingAdmissionPolicyBinding,
 } from '../../../worker/sdk/index.ts';
-import { admin, app, cluster, harness, roles, startRbac, startWorld } from './world.ts';
 import {
   account,
   binding,
@@ -24,6 +23,7 @@ import {
   user,
   viewers,
 } from '../../support/rbac.ts';
+import { admin, app, cluster, harness, roles, startRbac, startWorld } from './world.ts';
 
 const runs: string[] = [];
 /** How many RoleBindings the status controller has read. */
@@ -53,6 +53,11 @@ const recordingRuns = (controller: any): Controller => ({
 beforeAll(async () => {
   await startWorld({ a: { env: 'dev', team: 'x' }, b: { env: 'prod', team: 'x' }, c: { env: 'dev' } });
   await startRbac(rbacControllers().map(recordingRuns));
+});
+// A definition with a selector would also reach the namespaces of later tests.
+afterEach(async () => {
+  for (const { metadata } of await admin.list(RBACDefinition))
+    await admin.delete(RBACDefinition, metadata.name);
 });
 afterAll(() => harness.stop());
 
@@ -140,8 +145,11 @@ describe("rbac-manager's contract", () => {
   ])('targets namespaces: %s', async (name, namespace, namespaceSelector, expected) => {
     const roleBindings = [{ clusterRole: 'view', namespace, namespaceSelector }];
     const reason = expected === 'Invalid' ? expected : 'Granted';
-    await cluster.apply(definition('targets', { name, subjects: [user('ann')], roleBindings }), reason);
-    const reached = (await cluster.children('targets')).map(({ metadata }) => metadata.namespace);
+    await cluster.apply(
+      definition(`targets-${name}`, { name: 'b', subjects: [user('ann')], roleBindings }),
+      reason,
+    );
+    const reached = (await cluster.children(`targets-${name}`)).map(({ metadata }) => metadata.namespace);
     expect(reached.filter((one) => ['a', 'b', 'c', 'kube-system'].includes(one))).toEqual(
       expected === 'Invalid' ? [] : expected,
     );
@@ -183,7 +191,6 @@ describe('a blank template variable', () => {
     await apply(withLabels({ env: 'dev' }));
     await cluster.reaches(name, 'Granted');
     expect(await cluster.childKeys(name)).toEqual([`a/${name}-b-view`, `c/${name}-b-view`]);
-    await cluster.apply(definition(name));
   });
 });
 
@@ -230,8 +237,8 @@ describe('after a restore', () => {
   );
 });
 
-describe("rbac-manager's defects", () => {
-  test('1: subjects change in place, and each grant and revocation is logged', async () => {
+describe('as definitions and namespaces change', () => {
+  test('subjects change in place, and each grant and revocation is logged', async () => {
     const withUsers = (...names: string[]) =>
       definition('edit', { ...viewers('b', 'a', ...names), clusterRoleBindings: [{ clusterRole: 'view' }] });
     const uids = async () => (await cluster.children('edit')).map(({ metadata }) => metadata.uid);
@@ -258,7 +265,7 @@ describe("rbac-manager's defects", () => {
     ]);
   });
 
-  test('4: an invalid entry stops no grant and no revocation, and keeps its own bindings', async () => {
+  test('an invalid entry stops no grant and no revocation, and keeps its own bindings', async () => {
     const prod = { matchLabels: { env: 'prod' } };
     await cluster.apply(
       definition('typo', viewers('broken', prod, 'ann', 'bob'), viewers('old', 'a', 'ann')),
@@ -289,7 +296,7 @@ describe("rbac-manager's defects", () => {
       .toContain('Invalid: rbacBindings[1].roleBindings[0]: needs a clusterRole or a role');
   });
 
-  test('5: a late namespace is bound, and a removed label revokes', async () => {
+  test('a late namespace is bound, and a removed label revokes', async () => {
     const roleBindings = [
       { clusterRole: 'view', namespace: 'late' },
       { clusterRole: 'edit', namespace: 'late', namespaceSelector: { matchLabels: { late: 'yes' } } },
@@ -306,7 +313,7 @@ describe("rbac-manager's defects", () => {
     await expect.poll(() => cluster.childKeys('late')).toEqual(['late/bot', 'late/late-b-view']);
   });
 
-  test('7: a refused write shows, stops no other and no revocation, and is retried', async () => {
+  test('a refused write shows, stops no other and no revocation, and is retried', async () => {
     await cluster.apply(definition('refused', viewers('old', 'c', 'ann')));
     const metadata = { name: 'refuse' };
     const rule = {
@@ -364,7 +371,7 @@ describe("rbac-manager's defects", () => {
     expect(await cluster.subjects('c/refused-bad-view')).toEqual(['ann']);
   });
 
-  test('8: entries of one name share a binding, and a name goes to the next definition when it is free', async () => {
+  test('entries of one name share a binding, and a name goes to the next definition when it is free', async () => {
     await cluster.apply(definition('x-y', viewers('z', 'a', 'ann'), viewers('z', 'a', 'bob', 'ann')));
     const { status } = await cluster.apply(definition('x', viewers('y-z', 'a', 'cy')), 'Conflict');
     expect(status.problems).toEqual([
@@ -376,7 +383,7 @@ describe("rbac-manager's defects", () => {
     expect(await cluster.subjects('a/x-y-z-view')).toEqual(['cy']);
   });
 
-  test('5: a namespace that is removed by force keeps no binding for its successor', async () => {
+  test('a namespace that is removed by force keeps no binding for its successor', async () => {
     const matchLabels = { forced: 'yes' };
     await admin.createNamespace('forced', matchLabels);
     await cluster.apply(definition('forced', viewers('b', { matchLabels }, 'ann')));
@@ -387,9 +394,12 @@ describe("rbac-manager's defects", () => {
     await expect.poll(() => cluster.childKeys('forced')).toEqual([]);
   });
 
-  test('13: labelling a namespace runs only the keys of that namespace that select it', async () => {
-    for (const invalid of ['targets', 'typo']) await cluster.apply(definition(invalid));
+  test('labelling a namespace runs only the keys of that namespace that select it', async () => {
     await admin.createNamespace('local');
+    const matchExpressions = [{ key: 'size', operator: 'DoesNotExist' }];
+    await cluster.apply(
+      definition('unsized', viewers('b', { matchExpressions, matchNames: ['local'] }, 'ann')),
+    );
     for (const name of ['red', 'blue']) {
       await cluster.apply(definition(name, viewers('b', { matchLabels: { colour: name } }, 'ann')));
     }
@@ -399,8 +409,7 @@ describe("rbac-manager's defects", () => {
     await admin.patch(Namespace, 'local', { metadata: { labels: { colour: 'red' } } });
     await expect.poll(() => cluster.subjects('local/red-b-view')).toEqual(['ann']);
     await app.settled();
-    // `refused` selects every namespace without its label.
-    expect(new Set(runs)).toEqual(new Set(['rbac-namespace local/red', 'rbac-namespace local/refused']));
+    expect(new Set(runs)).toEqual(new Set(['rbac-namespace local/red', 'rbac-namespace local/unsized']));
     const requests = (await app.requests()).slice(before).filter(({ verb }) => verb !== 'watch');
     expect(requests.map(({ verb, resource }) => `${verb} ${resource}`).sort()).toEqual([
       'create rolebindings',
@@ -413,9 +422,9 @@ describe("rbac-manager's defects", () => {
 test('a rollout larger than a status can list is polled without reading what is done, logs little, and is Ready only at its end', async () => {
   const names = Array.from({ length: 70 }, (_, n) => `wide-${n}`);
   await Promise.all(names.map((name) => admin.createNamespace(name)));
-  await expect
-    .poll(() => cluster.childKeys('refused').then((keys) => keys.join().split('wide-').length))
-    .toBe(71);
+  // A watch keeps its order, so the mirror has them all once it has a later one.
+  await admin.createNamespace('last');
+  await cluster.apply(definition('last', viewers('b', 'last', 'ann')));
   const users = Array.from({ length: 200 }, (_, n) => `person-${n}@example.com`);
   const later = names.toSorted().slice(15);
   for (const namespace of later) postponed.add(`${namespace}/wide`);
@@ -440,7 +449,7 @@ test('a rollout larger than a status can list is polled without reading what is 
   expect(JSON.stringify(logged).length).toBeLessThan(70 * 700);
 });
 
-test('6: drift is still repaired after the API server has closed every watch', async () => {
+test('drift is still repaired after the API server has closed every watch', async () => {
   await cluster.apply(definition('reconnect', viewers('b', 'a', 'ann')));
   await harness.plane.startApiServer();
   await admin.patch(RoleBinding, 'a/reconnect-b-view', { subjects: [user('eve')] });
@@ -448,15 +457,23 @@ test('6: drift is still repaired after the API server has closed every watch', a
 });
 
 test('once converged, running every key again makes no request', async () => {
+  const subjects = [
+    user('ann'),
+    account('quiet', 'a', { imagePullSecrets: ['one'], labels: { tier: '1' } }),
+    account('plain', 'b', { automountServiceAccountToken: false }),
+  ];
+  const entry = { ...viewers('b', { matchLabels: { env: 'dev' } }), subjects };
+  await cluster.apply(definition('quiet', { ...entry, clusterRoleBindings: [{ clusterRole: 'view' }] }));
   await app.settled();
   const before = (await app.requests()).length;
   runs.length = 0;
-  const controllers = app.runtime.controllers.map((loaded) => ({ ...loaded, version: 'next' }));
   await Promise.all([roles.watcher.stop(), roles.pool.stop()]);
-  await Promise.all([app.startWatcher({}, { controllers }), app.startPool({}, { controllers })]);
+  // A new version of a controller has all of its keys run again.
+  app.runtime.controllers = app.runtime.controllers.map((loaded) => ({ ...loaded, version: 'next' }));
+  Object.assign(roles, await app.start());
   await expect
     .poll(() => runs)
-    .toEqual(expect.arrayContaining(['rbac /wide', 'rbac-namespace wide-69/wide']));
+    .toEqual(expect.arrayContaining(['rbac /quiet', 'rbac-cluster /quiet', 'rbac-namespace c/quiet']));
   await app.settled();
   const requests = (await app.requests()).slice(before);
   expect(requests.filter(({ verb, resource }) => resource && verb !== 'watch' && verb !== 'list')).toEqual(

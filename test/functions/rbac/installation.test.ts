@@ -1,13 +1,11 @@
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { parseAllowedRoles, RBACDefinition, rbacControllers } from '../../../functions/rbac/index.ts';
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { parseAllowedRoles, rbacControllers, RBACDefinition } from '../../../functions/rbac/index.ts';
 import { plan } from '../../../worker/reconcile/plan.ts';
 import { Namespace, RoleBinding, ServiceAccount } from '../../../worker/sdk/index.ts';
 import type { Installation } from '../../support/harness.ts';
-import { unfinishedKeys } from './cluster.ts';
-import { RBAC_MANAGER_CRD } from './rbac-manager-crd.ts';
-import { admin, cluster, harness, startWorld } from './world.ts';
 import {
   account,
+  API_VERSION,
   binding,
   definition,
   keyOf,
@@ -17,9 +15,20 @@ import {
   user,
   viewers,
 } from '../../support/rbac.ts';
+import { until } from '../../support/until.ts';
+import { unfinishedKeys } from './cluster.ts';
+import { RBAC_MANAGER_CRD } from './rbac-manager-crd.ts';
+import { admin, cluster, harness, startWorld } from './world.ts';
 
 beforeAll(() => startWorld({ a: { team: 'x' }, b: { team: 'x' }, c: { team: 'x' } }));
-afterEach(() => harness.reset());
+// No garbage collector runs here, and the next installation would act on whatever a test left.
+afterEach(async () => {
+  await harness.reset();
+  for (const { metadata } of await admin.list(RBACDefinition)) {
+    await admin.delete(RBACDefinition, metadata.name);
+    for (const child of await cluster.children(metadata.name)) await admin.delete(child, keyOf(child));
+  }
+});
 afterAll(() => harness.stop());
 
 const TEAM = { matchLabels: { team: 'x' } };
@@ -37,12 +46,6 @@ async function planOf({ runtime: { controllers, fleet, log } }: Installation) {
   };
 }
 
-async function clear(name: string) {
-  await admin.delete(RBACDefinition, name);
-  for (const child of await cluster.children(name)) await admin.delete(child, keyOf(child));
-}
-
-// These build on each other, as the steps of a migration do.
 describe('taking over from rbac-manager', () => {
   const subjects = [user('ann'), { kind: 'Group', name: 'ops' }, account('bot', 'a'), user('ann')];
   const entry = {
@@ -59,8 +62,12 @@ describe('taking over from rbac-manager', () => {
   const legacy = definition('old', entry, plain, viewers('nobody', 'a'));
   let converged: any[];
 
-  beforeAll(async () => {
+  beforeEach(async () => {
     await admin.apply(RBAC_MANAGER_CRD);
+    // It may replace Longshore's CRD, which also serves a status subresource.
+    await until(async () =>
+      expect((await admin.request('GET', `/apis/${API_VERSION}`)).resources).toHaveLength(1),
+    );
     const marks = { labels: LABEL, ownerReferences: [ownerReference(await admin.apply(legacy))] };
     const children = [
       binding('old-b-view', 'ClusterRole/view', subjects, marks),
@@ -136,8 +143,6 @@ describe('taking over from rbac-manager', () => {
       'delete c',
       'patch a',
     ]);
-    await harness.reset();
-    await clear('dormant');
   });
 
   test("under Longshore's CRD, writes only the status", async () => {
@@ -149,7 +154,7 @@ describe('taking over from rbac-manager', () => {
     expect(await cluster.children('old')).toEqual(converged);
   });
 
-  test("defect 10: a recreated definition mends and prunes its predecessor's children", async () => {
+  test("a recreated definition mends and prunes its predecessor's children", async () => {
     await admin.delete(RBACDefinition, 'old');
     const successor = await admin.apply(definition('old', { ...entry, subjects: entry.subjects.slice(1) }));
     await (await harness.install(rbacControllers())).start();
@@ -161,8 +166,6 @@ describe('taking over from rbac-manager', () => {
       })),
     );
     expect(await cluster.subjects('old-b-view')).toEqual(['ops', 'bot', 'ann']);
-    await harness.reset();
-    await clear('old');
   });
 });
 
@@ -195,8 +198,6 @@ test('a stale mirror causes no grant and no revocation, and is asked again', asy
   // As when a relist finds the label as the mirror has it: no event tells of this change.
   await label('a', null);
   await expect.poll(() => cluster.binding('a/stale-b-view')).toBeUndefined();
-  await harness.reset();
-  await Promise.all(['stale', 'withdrawn'].map(clear));
 });
 
 test('an allow-list revokes and reports what it leaves out, and the API server holds Longshore to it', async () => {
@@ -225,8 +226,6 @@ test('an allow-list revokes and reports what it leaves out, and the API server h
   ).rejects.toMatchObject({
     status: 403,
   });
-  await harness.reset();
-  await clear('allow');
 });
 
 describe('confined to some namespaces', () => {
@@ -260,8 +259,6 @@ describe('confined to some namespaces', () => {
       'inside-far-view': 'ann',
     });
     expect((await app.requests()).filter(({ code }) => code === 403)).toEqual([]);
-    await harness.reset();
-    await clear('inside');
   });
 
   test('a forbidden namespace stops neither the others nor the status, and recovers', async () => {

@@ -1,8 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
-import { RBACDefinition, rbacControllers } from '../../../functions/rbac/index.ts';
+import { rbacControllers, RBACDefinition } from '../../../functions/rbac/index.ts';
 import { ClusterRoleBinding, Namespace, RoleBinding, ServiceAccount } from '../../../worker/sdk/index.ts';
-import { unfinishedKeys } from './cluster.ts';
-import { admin, app, cluster, harness, roles, startRbac, startWorld } from './world.ts';
 import {
   account,
   API_VERSION,
@@ -17,6 +15,8 @@ import {
   viewers,
   withAccount,
 } from '../../support/rbac.ts';
+import { unfinishedKeys } from './cluster.ts';
+import { admin, app, cluster, harness, roles, startRbac, startWorld } from './world.ts';
 
 const remove = (name: string, propagationPolicy: string) =>
   admin.request(
@@ -40,7 +40,7 @@ beforeAll(async () => {
 afterAll(() => harness.stop());
 
 describe('edits to an account', () => {
-  test('defect 2: pull secrets change in place, and those of others stay', async () => {
+  test('pull secrets change in place, and those of others stay', async () => {
     await cluster.apply(withAccount('pull', { imagePullSecrets: ['one', 'two'] }));
     const { metadata } = await admin.patch(ServiceAccount, 'a/pull', {
       metadata: { annotations: { foreign: 'kept', [PULL_SECRETS]: null } },
@@ -59,7 +59,7 @@ describe('edits to an account', () => {
     expect(secretNames(await cluster.account('a/pull'))).toEqual(['openshift']);
   });
 
-  test('defect 3: automount follows the definition', async () => {
+  test('automount follows the definition', async () => {
     for (const automountServiceAccountToken of [true, false, undefined]) {
       await cluster.apply(withAccount('mount', { automountServiceAccountToken }));
       expect((await cluster.account('a/mount')).automountServiceAccountToken).toBe(
@@ -87,7 +87,7 @@ describe('drift', () => {
     },
   );
 
-  test('defect 9: a binding stays managed without its label and with another owner', async () => {
+  test('a binding stays managed without its label and with another owner', async () => {
     const stored = await cluster.apply(definition('marks', viewers('b', 'a', 'ann')));
     const { metadata } = await admin.get(Namespace, 'a');
     const ownerReferences = [
@@ -253,7 +253,7 @@ describe('deletions', () => {
       .toContainEqual(expect.stringMatching(/^Orphaned: RBACDefinition orphan /));
   });
 
-  test('defect 9: a binding that has another owner goes with its definition', async () => {
+  test('a binding that has another owner goes with its definition', async () => {
     const stored = await cluster.apply(everyKind('extra'));
     const { uid } = (await admin.get(Namespace, 'a')).metadata;
     const ownerReferences = [ownerReference(stored), { apiVersion: 'v1', kind: 'Namespace', name: 'a', uid }];
@@ -270,7 +270,7 @@ describe('deletions', () => {
     await expect.poll(() => cluster.binding('a/extra-b-view')).toBeUndefined();
   });
 
-  test('defect 11: a shared account goes with its last definition', async () => {
+  test('a shared account goes with its last definition', async () => {
     const sharing = (name: string) =>
       definition(name, { name: 'b', subjects: [account('shared', 'a', { imagePullSecrets: [name] })] });
     for (const name of ['first', 'second', 'third']) await cluster.apply(sharing(name));
@@ -306,7 +306,7 @@ describe('deletions', () => {
     expect((await cluster.account('a/mover')).metadata.uid).toBe(uid);
   });
 
-  test('defect 12: a foreground deletion recreates nothing', async () => {
+  test('a foreground deletion recreates nothing', async () => {
     await cluster.apply(everyKind('front'));
     await admin.patch(ServiceAccount, 'a/front', { metadata: { finalizers: ['example.com/hold'] } });
     await app.settled();

@@ -1,4 +1,5 @@
-// The control plane of a file that tests `rbac`, and the installation that its tests share. The functions fill them.
+// The control plane of a file that tests `rbac`, and the installation that its tests share. `startWorld` and
+// `startRbac` set these variables.
 import type { Controller } from '../../../worker/sdk/index.ts';
 import type { Admin } from '../../support/admin.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';

@@ -1,15 +1,15 @@
 import { existsSync, rmSync } from 'node:fs';
 import { Redis } from 'ioredis';
 import { ConfigMap, CustomResourceDefinition, Secret } from 'longshore';
-import { afterAll, beforeAll, describe, test } from 'vitest';
+import { afterAll, beforeAll, describe, onTestFinished, test } from 'vitest';
 import { FINALIZER, Program, REQUEST_ANNOTATION, Stack } from '../../../functions/stack/resources.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../../worker/fleet/members.ts';
 import { plan } from '../../../worker/reconcile/plan.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { type PulumiFixture, pulumiFixture } from '../../support/pulumi.ts';
-import { messageOf, stacksIn } from './stacks.ts';
 import { until } from '../../support/until.ts';
+import { messageOf, stacksIn } from './stacks.ts';
 import { WITHOUT_PULUMI } from './without-pulumi.ts';
 
 const READY = 'ProcessingCompleted';
@@ -321,21 +321,21 @@ describe.concurrent('with Pulumi', { timeout: 600_000 }, () => {
 });
 
 describe("with the operator's CRDs", () => {
-  /** Takes fields out of a kind's status, and waits until the API server drops them. */
+  /** Takes fields out of a kind's status until the test ends. `probe` is a status that has them. */
   async function prune(kind: any, key: string, probe: object, edit: (properties: any) => void) {
+    const status = `/apis/pulumi.com/v1/namespaces/${key.replace('/', `/${kind.plural}/`)}/status`;
+    const path = `${status}?dryRun=All&fieldValidation=Strict`;
+    const write = () =>
+      harness.admin.request('PATCH', path, { status: probe }, 'application/merge-patch+json');
+    onTestFinished(async () => {
+      await harness.admin.apply(kind.crd());
+      await until(write);
+    });
     const crd = await harness.admin.get(CustomResourceDefinition, kind.crd().metadata.name);
     for (const { schema } of crd.spec.versions) edit(schema.openAPIV3Schema.properties.status.properties);
     await harness.admin.patch(crd, crd.metadata.name, { spec: { versions: crd.spec.versions } });
-    const path = `/apis/pulumi.com/v1/namespaces/${key.replace('/', `/${kind.plural}/`)}/status`;
     await until(async () => {
-      const refusal = await harness.admin
-        .request(
-          'PATCH',
-          `${path}?dryRun=All&fieldValidation=Strict`,
-          { status: probe },
-          'application/merge-patch+json',
-        )
-        .then(() => '', String);
+      const refusal = await write().then(() => '', String);
       if (!refusal.includes('unknown field')) throw new Error(`Not pruned yet: ${refusal}`);
     });
   }
@@ -394,5 +394,6 @@ describe("with the operator's CRDs", () => {
     await stacks.put('v1', { config: pulumi.config('moved') });
     await stacks.reach('v1', 'CrdOutdated');
     expect(pulumi.hasStack('moved-v1')).toBe(false);
+    await app.stop();
   });
 });

@@ -1,10 +1,12 @@
-// What only the real CLI can show of the engine. The life of a Stack is in stack.test.ts.
+// What only the real CLI can show of the engine. The life of a Stack is in controllers.test.ts.
 import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, test, vi } from 'vitest';
-import { runEngine } from './run-engine.ts';
+import { checkPulumi, readPulumiSettings } from '../../../functions/stack/pulumi/index.ts';
+import { passphraseCipher } from '../../../functions/stack/pulumi/passphrase.ts';
 import { type PulumiFixture, pulumiFixture } from '../../support/pulumi.ts';
+import { runEngine } from './run-engine.ts';
 
 let pulumi: PulumiFixture;
 beforeAll(async () => {
@@ -142,7 +144,7 @@ test("another's lock goes only when a person names it", async ({ expect }) => {
 });
 
 test("dependencies are installed first, and not into the worker's Python", async ({ expect }) => {
-  const outcome = await runEngine(pulumi, 'failing', {
+  const outcome = await runEngine(pulumi, 'uninstallable', {
     project: pulumi.project({ 'requirements.txt': 'pulumi\n' }),
     env: { PIP_NO_INDEX: '1', PIP_DISABLE_PIP_VERSION_CHECK: '1' },
     settings: { LONGSHORE_STACK_INSTALL: 'true' },
@@ -159,4 +161,17 @@ test('the time limit covers all commands', async ({ expect }) => {
     state: 'failed',
     message: 'pulumi stack export was interrupted at the limit of 0.005 s',
   });
+});
+
+test('a missing CLI is refused with the setting that names it', async ({ expect }) => {
+  const missing = readPulumiSettings({ LONGSHORE_PULUMI: join(pulumi.world, 'pulumi') });
+  await expect(checkPulumi(missing)).rejects.toThrow('set LONGSHORE_PULUMI');
+});
+
+test('secrets are left to Pulumi to encrypt unless the passphrase is proven', async ({ expect }) => {
+  // Made by the CLI, with the passphrase x.
+  const salt = 'v1:xdx7IAIGz+M=:v1:5WqF2do2B/usxB5C:6anAD/dsI43+MUOJHkrxB1fPbG8ZYw==';
+  const ciphers = await Promise.all(['x', 'y'].map((passphrase) => passphraseCipher(passphrase, salt)));
+  expect(ciphers.map(Boolean)).toEqual([true, false]);
+  expect(ciphers[0]!('same')).not.toBe(ciphers[0]!('same'));
 });

@@ -1,13 +1,18 @@
+import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { archiveOf } from '../../../support/archives.ts';
-import { serve } from './servers.ts';
+import { writeFiles } from '../../../support/git.ts';
 import { until } from '../../../support/until.ts';
 import { NAMESPACE, problemOf, type Rig } from './rig.ts';
+import { serve } from './servers.ts';
 
 const SOURCE = { apiVersion: 'source.toolkit.fluxcd.io/v1', kind: 'GitRepository' };
 const ARCHIVE = archiveOf([{ path: 'infra/Pulumi.yaml', text: 'from Flux' }]);
-const digestOf = (algorithm: string) => `${algorithm}:${createHash(algorithm).update(ARCHIVE).digest('hex')}`;
+const digestOf = (algorithm: string, archive: Buffer = ARCHIVE) =>
+  `${algorithm}:${createHash(algorithm).update(archive).digest('hex')}`;
 const specOf = (name: string) => ({ fluxSource: { sourceRef: { ...SOURCE, name }, dir: 'infra' } });
 
 const CRD = {
@@ -61,7 +66,7 @@ export function fluxCases(rig: Rig) {
     { digest: digestOf('sha256') },
     { digest: digestOf('sha512') },
     { digest: undefined, checksum: digestOf('sha256').slice('sha256:'.length) },
-  ])('unpacks an artifact that has its digest: %#', async (digest) => {
+  ])('unpacks an artifact that has its digest: %j', async (digest) => {
     let downloads = 0;
     const url = await server((_, response) => response.end(ARCHIVE, () => downloads++));
     const spec = await source({ url, ...digest });
@@ -69,6 +74,27 @@ export function fluxCases(rig: Rig) {
     expect(downloads).toBe(0);
     expect(await rig.fetch(spec)).toBe('from Flux');
   });
+
+  test.each(['pax', 'ustar'])(
+    "keeps long names, and large and empty files, of tar's format %s",
+    async (format) => {
+      const files = {
+        'infra/Pulumi.yaml': 'from tar',
+        [`${'d'.repeat(90)}/é ${'f'.repeat(80)}`]: 'long',
+        large: 'ab'.repeat(100_000),
+        empty: '',
+      };
+      const directory = join(rig.directory, format);
+      writeFiles(directory, files);
+      const archive = execFileSync('tar', ['-cz', `--format=${format}`, '-C', directory, '.']);
+      const url = await server((_, response) => response.end(archive));
+      const spec = await source({ url, digest: digestOf('sha256', archive) });
+      const texts = await rig.fetch(spec, {}, (_, root) =>
+        Object.keys(files).map((name) => readFileSync(join(root, name), 'utf8')),
+      );
+      expect(texts).toEqual(Object.values(files));
+    },
+  );
 
   test.each([
     [{ digest: `sha256:${'0'.repeat(64)}` }, 'does not have the digest'],

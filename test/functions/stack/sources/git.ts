@@ -1,19 +1,34 @@
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { existsSync, readFileSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
+import { refsOf } from '../../../../functions/stack/sources/git-address.ts';
 import { fetchSource } from '../../../../functions/stack/sources/index.ts';
 import { freePort } from '../../../../infra/sandbox/ports.ts';
-import { gitBackend, serve } from './servers.ts';
 import { GIT_ENV } from '../../../support/git.ts';
 import { problemOf, PROJECT, projectFileIn, type Rig } from './rig.ts';
+import { gitBackend, serve } from './servers.ts';
 
 const gitIn = (cwd: string, ...args: string[]) =>
   execFileSync('git', args, { cwd, env: GIT_ENV, encoding: 'utf8' }).trim();
 
 export function gitCases(rig: Rig) {
+  test("a branch's name is valid where git says so", () => {
+    const piece = fc.constantFrom(...'a a é b/c / . .lock @ { * : ^ - \\'.split(' '), ' ');
+    const names = fc.array(piece, { maxLength: 3 }).map((pieces) => `x${pieces.join('')}`);
+    fc.assert(
+      fc.property(names, (name) => {
+        if (spawnSync('git', ['check-ref-format', `refs/heads/${name}`]).status !== 0)
+          expect(() => refsOf(name)).toThrow('not a valid');
+        else expect(refsOf(name)).toEqual([`refs/heads/${name}`, `refs/tags/${name}`]);
+      }),
+      { seed: 1, numRuns: 60 },
+    );
+  });
+
   test('resolves branches and tags by their exact names', async () => {
     const { path: projectRepo, first, commit, git } = rig.repository();
     git('tag', '--annotate', '--message', 'Release', 'v1');

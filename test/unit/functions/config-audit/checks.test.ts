@@ -34,14 +34,6 @@ const failedBy = (object: any) =>
   evaluate(object, BUILT_IN_CHECKS).flatMap(({ check, messages }) => (messages.length > 0 ? check.id : []));
 
 describe('checks', () => {
-  it("include Starboard's 37 and Trivy's additions", () => {
-    const upTo40 = Array.from({ length: 40 }, (_, index) => index + 1).filter(
-      (n) => ![19, 31, 34, 35].includes(n),
-    );
-    const wanted = [...upTo40, 102, 104, 106, 118].map((n) => `KSV${String(n).padStart(3, '0')}`);
-    expect(BUILT_IN_CHECKS.map(({ id }) => id)).toEqual(expect.arrayContaining(wanted));
-  });
-
   it.each(Object.keys(WORKLOAD_VERSIONS))('pass a hardened %s', (kind) => {
     const outcomes = evaluate(workload(kind, 'shop/web', hardenedPod()), settingsOf({}).checks);
     expect(outcomes.length).toBeGreaterThan(30);

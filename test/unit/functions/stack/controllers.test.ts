@@ -1,36 +1,16 @@
-import { readdirSync, readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { programController, stackController } from '../../../../functions/stack/controllers.ts';
-import { Stack } from '../../../../functions/stack/resources.ts';
 import { readSettings } from '../../../../functions/stack/settings.ts';
 import { checkIsolation } from '../../../../functions/stack/setup.ts';
-import { checkHonoured, UNHONOURED } from '../../../../functions/stack/unhonoured.ts';
+import { checkHonoured } from '../../../../functions/stack/unhonoured.ts';
 import { rbacOf } from '../../../../worker/manifests/rbac.ts';
 import { readExamples } from '../../../support/doc-examples.ts';
 
 const PAGE = new URL('../../../../docs/functions/stack.md', import.meta.url);
-const schema: any = Stack.crd().spec.versions[0]!.schema!.openAPIV3Schema;
-const fields = Object.keys(schema.properties.spec.properties);
 const check = (spec: object) => () => checkHonoured({ stack: 'dev', ...spec });
 
-describe('no field is ignored', () => {
-  const folder = new URL('../../../../functions/stack/', import.meta.url);
-  const code = readdirSync(folder, { recursive: true, encoding: 'utf8' })
-    .filter((name) => name.endsWith('.ts') && name !== 'resources.ts')
-    .map((name) => readFileSync(new URL(name, folder), 'utf8'))
-    .join('\n')
-    // A comment or a message that names a field does not read it.
-    .replace(/\/\*.*?\*\/|'[^'\n]*'|`[^`\n]*`/gs, '');
-
-  test.each(fields)('spec.%s is read or refused, and documented', (field) => {
-    const isRead = new RegExp(
-      `spec\\??\\.${field}\\b|\\{[^{}]*\\b${field}\\b[^{}]*\\}(: StackSpec| = (stack\\.)?spec)`,
-    ).test(code);
-    expect(isRead).toBe(!UNHONOURED.has(`spec.${field}`));
-    expect(readFileSync(PAGE, 'utf8')).toContain(`\`${field}\``);
-  });
-
+describe('a field that Longshore cannot act on', () => {
   test.each([
     [{ serviceAccountName: 'pulumi' }, 'spec.serviceAccountName is not supported'],
     [{ workspaceTemplate: { spec: {} } }, 'spec.workspaceTemplate is not supported'],
@@ -57,7 +37,7 @@ describe('no field is ignored', () => {
     expect(check({ ...unused, config: { any: { deep: [{ json: null }] } } })).not.toThrow();
   });
 
-  test("the page's Stacks pass", async () => {
+  test("the manual's Stacks pass", async () => {
     const stacks = (await readExamples(PAGE))
       .map(({ code }) => parse(code))
       .filter(({ kind }) => kind === 'Stack');

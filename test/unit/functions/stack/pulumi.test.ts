@@ -1,17 +1,13 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { mkdirSync, mkdtempSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { hostname, tmpdir } from 'node:os';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { findTarget } from '../../../../functions/stack/pulumi/backend.ts';
-import { CommandFailure } from '../../../../functions/stack/pulumi/cli.ts';
 import { Claims, parseLocks } from '../../../../functions/stack/pulumi/claims.ts';
+import { CommandFailure } from '../../../../functions/stack/pulumi/cli.ts';
 import { checkVariables } from '../../../../functions/stack/pulumi/environment.ts';
-import { Beacon, judge } from '../../../../functions/stack/pulumi/holder.ts';
-import { checkPulumi, readPulumiSettings, runPulumi } from '../../../../functions/stack/pulumi/index.ts';
-import { passphraseCipher } from '../../../../functions/stack/pulumi/passphrase.ts';
+import { readPulumiSettings, runPulumi } from '../../../../functions/stack/pulumi/index.ts';
 import { openProject } from '../../../../functions/stack/pulumi/project.ts';
 import { Redactor, secretsInUrl } from '../../../../functions/stack/pulumi/secrecy.ts';
 import { checkKeys, composeStackFile } from '../../../../functions/stack/pulumi/stack-file.ts';
@@ -87,69 +83,11 @@ describe('a backend', () => {
   );
 });
 
-describe('a lock', () => {
-  const lockOf = (pid: number, changes = {}) => ({
-    id: 'a',
-    host: hostname(),
-    pid,
-    time: new Date().toISOString(),
-    ...changes,
-  });
-
-  test('is ours only by host, process and time, and gone only with all that the process started', async () => {
-    const leader = spawn('sh', ['-c', 'exec 3<&0; (read _ <&3) & echo; exec sleep 60'], { detached: true });
-    await once(leader.stdout, 'data');
-    const pid = leader.pid!;
-    const first = new Claims();
-    await first.add(pid);
-    await first.close();
-    const claims = new Claims(first.text);
-
-    expect(await claims.judge(lockOf(pid))).toBe('alive');
-    const [before, after] = [-5e3, 7e5].map((ms) => ({ time: new Date(Date.now() + ms).toISOString() }));
-    for (const changes of [{ host: 'other' }, { pid: pid + 1 }, before, after]) {
-      expect(await claims.judge(lockOf(pid, changes))).toBe('foreign');
-    }
-    // Node would close the pipe that keeps the subshell alive.
-    const input = leader.stdin;
-    Object.assign(leader, { stdin: null });
-    leader.kill('SIGKILL');
-    await once(leader, 'exit');
-    expect(await claims.judge(lockOf(pid))).toBe('alive');
-    input.destroy();
-    await expect.poll(() => claims.judge(lockOf(pid))).toBe('gone');
-  });
-
-  test('of another container is judged by its beacon, and of another pod not at all', async () => {
-    const beacon = new Beacon();
-    const holder = await beacon.describe(process.pid);
-    expect(await judge({ ...holder, startTicks: '1' })).toBe('gone');
-    const inContainer = { ...holder, pidSpace: 'other' };
-    expect(await judge(inContainer)).toBe('alive');
-    await beacon.close();
-    expect(await judge(inContainer)).toBe('gone');
-    expect(await judge({ ...inContainer, netSpace: 'other' })).toBe('unknown');
-    expect(await judge({ ...holder, pidSpace: '', netSpace: '' })).toBe('unknown');
-  });
-
-  test('is gone for every worker once its own saw the end, and claims stay short', async () => {
-    const claims = new Claims('garbage,');
-    (await claims.add(process.pid))();
-    for (let more = 0; more < 20; more++) await claims.add(process.ppid);
-    await claims.close();
-    expect(claims.text!.length).toBeLessThan(1024);
-    expect(await new Claims(claims.text).judge(lockOf(process.pid))).toBe('gone');
-  });
-
-  test('is not read from a list that is incomplete', () => {
-    const line =
-      '\n  s3://b/.pulumi/locks/dev/1f-2.json: created by a@b@pod-1 (pid 7) at 2025-01-02T03:04:05Z';
-    const text = (count: number) => `error: the stack is currently locked by ${count} lock(s).${line}\n`;
-    expect(parseLocks(text(1))).toEqual([
-      { id: '1f-2', host: 'pod-1', pid: 7, time: '2025-01-02T03:04:05Z' },
-    ]);
-    expect(parseLocks(text(2))).toBeUndefined();
-  });
+test('locks are not read from a list that is incomplete', () => {
+  const line = '\n  s3://b/.pulumi/locks/dev/1f-2.json: created by a@b@pod-1 (pid 7) at 2025-01-02T03:04:05Z';
+  const text = (count: number) => `error: the stack is currently locked by ${count} lock(s).${line}\n`;
+  expect(parseLocks(text(1))).toEqual([{ id: '1f-2', host: 'pod-1', pid: 7, time: '2025-01-02T03:04:05Z' }]);
+  expect(parseLocks(text(2))).toBeUndefined();
 });
 
 describe("a stack's file", () => {
@@ -187,11 +125,11 @@ describe("a stack's file", () => {
   });
 
   test.each([
-    ['config: [hunter2', /^Pulumi.dev.yaml is not valid YAML at line 1: \w+$/],
-    ['config: hunter2', /wrong at config/],
-    ['config: &a { b: *a }', /circular/],
-    ['#'.repeat(3e6), /at most 2 MiB/],
-  ])('that is wrong is refused (%#)', (text, message) => expect(compose(text)).rejects.toThrow(message));
+    ['invalid YAML', 'config: [hunter2', /^Pulumi.dev.yaml is not valid YAML at line 1: \w+$/],
+    ['a wrong type', 'config: hunter2', /wrong at config/],
+    ['a circular alias', 'config: &a { b: *a }', /circular/],
+    ['too many bytes', '#'.repeat(3e6), /at most 2 MiB/],
+  ])('with %s is refused', (_, text, message) => expect(compose(text)).rejects.toThrow(message));
 });
 
 test('a project tells its backend without a login, and whether it needs an install', async () => {
@@ -214,14 +152,6 @@ test('a project tells its backend without a login, and whether it needs an insta
 });
 
 describe('secrets', () => {
-  test('are left to Pulumi unless the passphrase is proven', async () => {
-    // Made by the CLI, with the passphrase x.
-    const salt = 'v1:xdx7IAIGz+M=:v1:5WqF2do2B/usxB5C:6anAD/dsI43+MUOJHkrxB1fPbG8ZYw==';
-    const ciphers = await Promise.all(['x', 'y'].map((passphrase) => passphraseCipher(passphrase, salt)));
-    expect(ciphers.map(Boolean)).toEqual([true, false]);
-    expect(ciphers[0]!('same')).not.toBe(ciphers[0]!('same'));
-  });
-
   test('are masked as programs print them, also where they overlap', () => {
     const key = 'first line of the key\nsecond line of the key\n';
     const redactor = new Redactor([
@@ -333,7 +263,7 @@ describe('the steps of an update', () => {
   });
 });
 
-test('wrong variables, keys and settings are refused by name', async () => {
+test('wrong variables, keys and settings are refused by name', () => {
   expect(() => checkVariables({ PULUMI_HOME: '/' })).toThrow('cannot set the variable PULUMI_HOME');
   expect(() => checkVariables({ 'a.b': '' })).toThrow('"a.b" must be named');
   expect(() => checkVariables({ A: 'a\0' })).toThrow('A holds a NUL');
@@ -343,6 +273,4 @@ test('wrong variables, keys and settings are refused by name', async () => {
     'cannot pass REDIS_URL',
   );
   expect(() => readPulumiSettings({ LONGSHORE_STACK_STATE_DIRS: 'state' })).toThrow('absolute paths');
-  const missing = readPulumiSettings({ LONGSHORE_PULUMI: join(root, 'pulumi') });
-  await expect(checkPulumi(missing)).rejects.toThrow('set LONGSHORE_PULUMI');
 });

@@ -251,17 +251,18 @@ describe('prerequisites', () => {
   }
 
   test.each([
-    [[settled({ name: 'db' })], undefined],
-    [[], 'db does not exist'],
-    [[failed(1, { name: 'db' })], 'db has failed'],
-    [[settled({ name: 'db', generation: 4 })], 'db has yet to finish an update'],
-    [[settled({ name: 'db', request: 'x' })], 'db has yet to finish an update'],
+    ['has succeeded', [settled({ name: 'db' })], undefined],
+    ['is missing', [], 'db does not exist'],
+    ['has failed', [failed(1, { name: 'db' })], 'db has failed'],
+    ['has a new spec', [settled({ name: 'db', generation: 4 })], 'db has yet to finish an update'],
+    ['has a new request', [settled({ name: 'db', request: 'x' })], 'db has yet to finish an update'],
     [
+      'is updating',
       [settled({ name: 'db', status: { currentUpdate: { generation: 3 } } })],
       'db has yet to finish an update',
     ],
-    [[settled({ name: 'db', deletionTimestamp: 'now' })], 'db is being deleted'],
-  ])('case %#', async (others, message) => {
+    ['is being deleted', [settled({ name: 'db', deletionTimestamp: 'now' })], 'db is being deleted'],
+  ])('what a dependent is told of one that %s', async (_, others, message) => {
     expect((await unmet(needing('app', 'db'), others))?.message).toBe(message);
   });
 

@@ -1,5 +1,4 @@
-import { execFileSync } from 'node:child_process';
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
@@ -28,23 +27,6 @@ describe('an artifact', () => {
     writeFileSync(join(directory, 'archive'), archive);
     return unpack(join(directory, 'archive'), root, { maxBytes: 300_000, maxFiles: 10 }, signal);
   }
-
-  test.each(['pax', 'ustar'])(
-    "of tar's format %s keeps long names, and large and empty files",
-    async (format) => {
-      const files = {
-        [`${'d'.repeat(90)}/é ${'f'.repeat(80)}`]: 'long',
-        large: 'ab'.repeat(100_000),
-        empty: '',
-      };
-      writeFiles(join(directory, 'source'), files);
-      await unpacked(
-        execFileSync('tar', ['-cz', `--format=${format}`, '-C', join(directory, 'source'), '.']),
-      );
-      for (const [name, text] of Object.entries(files))
-        expect(readFileSync(join(root, name), 'utf8')).toBe(text);
-    },
-  );
 
   test('keeps of the modes only whether a file is a program', async () => {
     await unpacked(

@@ -1,8 +1,6 @@
-import { spawnSync } from 'node:child_process';
-import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { parseRepository, refsOf } from '../../../../functions/stack/sources/git-address.ts';
+import { parseRepository } from '../../../../functions/stack/sources/git-address.ts';
 import { sourceOf } from '../../../../functions/stack/sources/index.ts';
 import { projectFileOf } from '../../../../functions/stack/sources/program.ts';
 import { checkSourceSettings, readSourceSettings } from '../../../../functions/stack/sources/settings.ts';
@@ -97,38 +95,9 @@ describe("a repository's address", () => {
     '../a',
     'file://a/b',
     `https://example.com/${'a'.repeat(3000)}`,
-  ])('%# is refused without being quoted', (text) => {
+  ])('%j is refused without being quoted', (text) => {
     expect(() => parseRepository(text)).toThrow(/^spec.projectRepo must be an https.* or USER@HOST:PATH$/);
   });
-});
-
-test("a branch's name is valid where git says so", () => {
-  const piece = fc.constantFrom(
-    'a',
-    'a',
-    'é',
-    'b/c',
-    '/',
-    '.',
-    '.lock',
-    '@',
-    '{',
-    ' ',
-    '*',
-    ':',
-    '^',
-    '-',
-    '\\',
-  );
-  const names = fc.array(piece, { maxLength: 3 }).map((pieces) => `x${pieces.join('')}`);
-  fc.assert(
-    fc.property(names, (name) => {
-      if (spawnSync('git', ['check-ref-format', `refs/heads/${name}`]).status !== 0)
-        expect(() => refsOf(name)).toThrow('not a valid');
-      else expect(refsOf(name)).toEqual([`refs/heads/${name}`, `refs/tags/${name}`]);
-    }),
-    { seed: 1, numRuns: 60 },
-  );
 });
 
 describe("a Program's project file", () => {

@@ -8,6 +8,48 @@ import {
 
 const DIGEST = `sha256:${'a'.repeat(64)}`;
 
+test.for([
+  ['nginx', { registry: 'docker.io', path: 'library/nginx', tag: 'latest' }],
+  ['index.docker.io/nginx:1', { registry: 'docker.io', path: 'library/nginx', tag: '1' }],
+  ['team/app:v1.2', { registry: 'docker.io', path: 'team/app', tag: 'v1.2' }],
+  ['localhost/app', { registry: 'localhost', path: 'app', tag: 'latest' }],
+  [`example.com:5000/a/b@${DIGEST}`, { registry: 'example.com:5000', path: 'a/b', digest: DIGEST }],
+  [
+    `[2001:db8::1]:5000/a:1@${DIGEST}`,
+    { registry: '[2001:db8::1]:5000', path: 'a', tag: '1', digest: DIGEST },
+  ],
+] as const)('reads %s', ([text, parts]) => expect(parseReference(text)).toEqual(parts));
+
+test.for(
+  [
+    '',
+    '--help',
+    '-v',
+    '/image.tar',
+    './image',
+    'a/../b',
+    'unix:///a',
+    'u:p@example.com/a',
+    'a b',
+    'a\n',
+    'a:',
+    'a@',
+    'example.com/a?b',
+    'example.com:99999/a',
+    'a'.repeat(1e5),
+  ].map((text) => [text.slice(0, 30), text]),
+)('refuses %j', ([, text]) => expect(() => parseReference(text!)).toThrow('is not an image name'));
+
+test("reads each runtime's imageID", () => {
+  const repository = { registry: 'docker.io', path: 'library/nginx' };
+  for (const id of [`docker-pullable://nginx@${DIGEST}`, `docker.io/library/nginx@${DIGEST}`]) {
+    expect(parseImageId(id)).toEqual({ digest: DIGEST, repository });
+  }
+  for (const id of [DIGEST, `docker://${DIGEST}`, DIGEST.slice(7)])
+    expect(parseImageId(id)).toEqual({ digest: DIGEST });
+  for (const id of [undefined, '', 'nginx:1', 'sha256:abc']) expect(parseImageId(id)).toBeUndefined();
+});
+
 test.each([
   ["an image's id", 'f'.repeat(64)],
   ['a path that is too long with `library/`', 'a'.repeat(248)],

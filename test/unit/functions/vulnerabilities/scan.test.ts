@@ -2,102 +2,12 @@ import { Readable } from 'node:stream';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { retryDelay, timeLeft } from '../../../../functions/vulnerabilities/freshness.ts';
-import { entriesOf, loginsFor } from '../../../../functions/vulnerabilities/keyring.ts';
-import { parseImageId, parseReference } from '../../../../functions/vulnerabilities/reference.ts';
 import { readSettings } from '../../../../functions/vulnerabilities/settings.ts';
 import { splitJson } from '../../../../functions/vulnerabilities/split-json.ts';
 import { targetsOf } from '../../../../functions/vulnerabilities/targets.ts';
 
 const digestOf = (letter: string) => `sha256:${letter.repeat(64)}`;
 const [A, B] = [digestOf('a'), digestOf('b')];
-
-describe('image names', () => {
-  it.for([
-    ['nginx', { registry: 'docker.io', path: 'library/nginx', tag: 'latest' }],
-    ['index.docker.io/nginx:1', { registry: 'docker.io', path: 'library/nginx', tag: '1' }],
-    ['team/app:v1.2', { registry: 'docker.io', path: 'team/app', tag: 'v1.2' }],
-    ['localhost/app', { registry: 'localhost', path: 'app', tag: 'latest' }],
-    [`example.com:5000/a/b@${A}`, { registry: 'example.com:5000', path: 'a/b', digest: A }],
-    [`[2001:db8::1]:5000/a:1@${A}`, { registry: '[2001:db8::1]:5000', path: 'a', tag: '1', digest: A }],
-  ] as const)('reads %s', ([text, parts]) => expect(parseReference(text)).toEqual(parts));
-
-  it.for(
-    [
-      '',
-      '--help',
-      '-v',
-      '/image.tar',
-      './image',
-      'a/../b',
-      'unix:///a',
-      'u:p@example.com/a',
-      'a b',
-      'a\n',
-      'a:',
-      'a@',
-      'example.com/a?b',
-      'example.com:99999/a',
-      'a'.repeat(1e5),
-    ].map((text) => [text.slice(0, 30), text]),
-  )('refuses %j', ([, text]) => expect(() => parseReference(text!)).toThrow('is not an image name'));
-
-  it("reads each runtime's imageID", () => {
-    const repository = { registry: 'docker.io', path: 'library/nginx' };
-    for (const id of [`docker-pullable://nginx@${A}`, `docker.io/library/nginx@${A}`]) {
-      expect(parseImageId(id)).toEqual({ digest: A, repository });
-    }
-    for (const id of [A, `docker://${A}`, A.slice(7)]) expect(parseImageId(id)).toEqual({ digest: A });
-    for (const id of [undefined, '', 'nginx:1', 'sha256:abc']) expect(parseImageId(id)).toBeUndefined();
-  });
-});
-
-describe('pull secrets', () => {
-  const secret = (text: string): any => ({
-    type: 'kubernetes.io/dockerconfigjson',
-    data: { '.dockerconfigjson': Buffer.from(text).toString('base64') },
-  });
-  const matching = (addresses: string[], image: string) => {
-    const auths = Object.fromEntries(addresses.map((username) => [username, { username, password: 'p' }]));
-    return loginsFor(entriesOf(secret(JSON.stringify({ auths })))!, parseReference(image)).map(
-      (login) => login.username,
-    );
-  };
-
-  it.for([
-    ['example.com', 'example.com/a', true],
-    ['https://example.com/v2/', 'example.com/a', true],
-    ['http://example.com/v1/team', 'example.com/team/a', true],
-    ['example.com/team', 'example.com/teams/a', true],
-    ['example.com/team', 'example.com/other/a', false],
-    ['example.com', 'example.com:5000/a', false],
-    ['example.com:443', 'example.com/a', false],
-    ['*.example.com:5000', 'eu.example.com:5000/a', true],
-    ['e*-*1.example.*', 'eu-west1.example.org/a', true],
-    ['*.example.com', 'example.com/a', false],
-    ['*.example.com', 'a.eu.example.com/a', false],
-    ['ab*ba.com', 'aba.com/a', false],
-    ['example.com', 'example.com.example.org/a', false],
-    ['https://index.docker.io/v1/', 'nginx', true],
-    ['docker.io/library', 'nginx', true],
-    ['registry-1.docker.io', 'nginx', false],
-    ['index.docker.io', 'example.com/a', false],
-  ] as const)('%s for %s: %s', ([address, image, matches]) =>
-    expect(matching([address], image)).toEqual(matches ? [address] : []),
-  );
-
-  it("tries the most specific first, and Docker Hub's old name only if nothing else matches", () => {
-    const addresses = ['*.com', 'example.com/team', 'example.com'];
-    expect(matching(addresses, 'example.com/team/a')).toEqual(['example.com/team', 'example.com', '*.com']);
-    expect(matching(['index.docker.io', 'docker.io'], 'nginx')).toEqual(['docker.io']);
-  });
-
-  it('prefers `auth`, and reads a file with a BOM, CRLF and capitals', () => {
-    const text = `\uFEFF{\r\n"Auths": {"example.com": {"Username": "x", "auth": "${btoa('me:a:b')}"}}}\r\n`;
-    expect(entriesOf(secret(text))).toMatchObject([{ login: { username: 'me', password: 'a:b' } }]);
-    expect(entriesOf(secret('{"auths": oops'))).toBeUndefined();
-    expect(entriesOf({ ...secret(text), type: 'Opaque' })).toBeUndefined();
-  });
-});
 
 describe('what to scan', () => {
   const template = { containers: [{ name: 'app', image: 'app:2' }] };
