@@ -1,13 +1,13 @@
-// What has become of a running Job.
+// Reads the result of a running Job from its pod, or finds out why there is none.
 import type { Context, Job, Pod, Stored } from 'longshore';
 import { type CisSection, controllerOf } from '../reports/index.ts';
 import { CONTAINER, nodeNameOf, writersOf } from './job.ts';
-import { lastWords, parseOutput, ScanFailure } from './output.ts';
+import { logTail, parseOutput, ScanFailure } from './output.ts';
 import type { Setup } from './setup.ts';
 
 const MAX_LOG_BYTES = 8 * 1024 * 1024;
 
-const inWords = (what: { reason?: string; message?: string } | undefined): string =>
+const describeReason = (what: { reason?: string; message?: string } | undefined): string =>
   [what?.reason, what?.message].filter(Boolean).join(': ');
 
 /**
@@ -37,7 +37,7 @@ async function withoutPod(ctx: Context, setup: Setup, job: Stored<Job>, isLate: 
   const failure = conditions?.find(({ type, status }) => type === 'Failed' && status === 'True');
   if (succeeded || failed) {
     throw new ScanFailure(
-      `The pod was gone before its log was read${failure ? `: ${inWords(failure)}` : ''}`,
+      `The pod was gone before its log was read${failure ? `: ${describeReason(failure)}` : ''}`,
     );
   }
   const refusal = await refusalOf(ctx, setup, job);
@@ -48,9 +48,9 @@ async function withoutPod(ctx: Context, setup: Setup, job: Stored<Job>, isLate: 
         `${namespace} pod-security.kubernetes.io/enforce=privileged, or name another in LONGSHORE_CIS_NAMESPACE`,
     );
   }
-  // Other refusals, such as a full quota, may pass.
+  // Other refusals, such as a full quota, may be temporary.
   if (!isLate && !failure) return undefined;
-  const why = refusal ?? inWords(failure);
+  const why = refusal ?? describeReason(failure);
   throw new ScanFailure(`The Job had no pod after ${timeout / 1000} s${why && `: ${why}`}`);
 }
 
@@ -73,21 +73,23 @@ export async function collect(
     if (log.truncated) throw new ScanFailure("kube-bench's log is over 8 MiB");
     return parseOutput(log.text);
   }
-  // As for an eviction, or a kubelet that has no room.
+  // This covers an eviction, and a pod that the kubelet did not admit.
   if (pod.status?.phase === 'Failed' && (pod.status.reason || !terminated)) {
-    throw new ScanFailure(`The pod failed: ${inWords(pod.status) || 'its kubelet gave no reason'}`);
+    throw new ScanFailure(`The pod failed: ${describeReason(pod.status) || 'its kubelet gave no reason'}`);
   }
   if (terminated) {
     const said = await ctx.podLog(pod.metadata, { container: CONTAINER, tailLines: 20 }).then(
-      ({ text }) => lastWords(text),
+      ({ text }) => logTail(text),
       () => '',
     );
-    throw new ScanFailure(`kube-bench exited with ${terminated.exitCode} (${inWords(terminated)})${said}`);
+    throw new ScanFailure(
+      `kube-bench exited with ${terminated.exitCode} (${describeReason(terminated)})${said}`,
+    );
   }
   if (!isLate) return undefined;
   const seconds = setup.settings.timeout / 1000;
   if (running) throw new ScanFailure(`kube-bench was still running after ${seconds} s`);
   throw new ScanFailure(
-    `The pod had not started after ${seconds} s: ${inWords(waiting) || 'its kubelet has said nothing of it'}`,
+    `The pod had not started after ${seconds} s: ${describeReason(waiting) || 'its kubelet has said nothing of it'}`,
   );
 }

@@ -1,3 +1,5 @@
+// The function `cis` runs kube-bench on each node in a Job, and writes a CISKubeBenchReport. One key for each cluster
+// starts the Jobs (dispatch.ts), and one for each node collects the result (reconcile-node.ts).
 import { isDeepStrictEqual } from 'node:util';
 import {
   type Controller,
@@ -24,15 +26,15 @@ const keysOfNode = (name: string): ObjectKey[] => [keyOf({ kind: 'Node', name })
 
 export function cisController(settings: CisSettings): Controller {
   const setup = setupOf(settings);
-  /** A heartbeat changes none of this. */
-  const essence = (node: Stored<Node>): unknown[] => [scanOf(node, settings)?.digest, canStart(node)];
+  /** What a scan depends on. A node's heartbeat changes none of it. */
+  const scanInputs = (node: Stored<Node>): unknown[] => [scanOf(node, settings)?.digest, canStart(node)];
   return defineController({
     name: CONTROLLER,
     settings,
     findings: true,
     watches: [
       on(Node, {
-        when: (before, after) => !isDeepStrictEqual(essence(before), essence(after)),
+        when: (before, after) => !isDeepStrictEqual(scanInputs(before), scanInputs(after)),
         map: ({ metadata }) => keysOfNode(metadata.name),
       }),
       store.watch,

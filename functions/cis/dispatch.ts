@@ -6,12 +6,12 @@ import { readReports, store } from './report.ts';
 import { canStart, type CisReport, dueAt, type Scan, scanOf } from './scan.ts';
 import type { Setup } from './setup.ts';
 
-/** Enough that a few nodes whose Jobs are refused hold up no others. */
+/** A run stops after this many refused Jobs. It is high enough that a few bad nodes hold up no others. */
 const MAX_REFUSALS = 20;
-/** In case the mirror's word, on which a run relied, is not followed by a change. */
+/** A run that relied on a stale mirror may get no further event, so it is repeated after this long. */
 const LOOK_AGAIN_MS = 30_000;
 
-/** When the node's next Job should start. Never, while another has its name and is not waiting for a retry. */
+/** When the node's next Job should start. Never while a Job has its name, unless that one failed and awaits a retry. */
 function startAt(scan: Scan, reports: CisReport[], job: Job | undefined): number {
   if (!canStart(scan.node)) return Infinity;
   if (!job) return dueAt(scan, reports);
@@ -38,7 +38,7 @@ async function waitingList(
     const { name } = node.metadata;
     const job = jobsByName.get(jobName(name));
     const own = reportsByNode.get(name) ?? [];
-    // Whatever else has the name is looked at live when the scan is due, and may prove to be someone else's.
+    // Any other Job of this name is ignored here. `start` reads it live once the scan is due, and sees whose it is.
     const isKnown = job && (running.has(job.metadata.name) || (hasFailed(job) && isJobOf(scan, job)));
     return [{ name, at: startAt(scan, own, isKnown ? job : undefined) }];
   });

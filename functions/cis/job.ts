@@ -17,9 +17,12 @@ const FAILED_AT = 'longshore.dev/cis-failed-at';
 
 const MAX_RETRY_DELAY_MS = 3_600_000;
 const MAX_CAUSE_LENGTH = 900;
-/** The Job controller deletes the pod at its deadline, so Longshore looks for the cause a little sooner. */
+/**
+ * The Job controller deletes the pod at the Job's deadline. That is this much later than Longshore's timeout, so that
+ * the cause can still be read.
+ */
 const DEADLINE_MARGIN_SECONDS = 10;
-/** For when Longshore is gone. It outlasts any delay before a retry. */
+/** Lets Kubernetes delete finished Jobs if Longshore is uninstalled. It is longer than any delay before a retry. */
 const KEPT_SECONDS = 48 * 3600;
 /** The image has its own programs in `/usr/bin`, and looks for the host's here. */
 const MOUNTED_ELSEWHERE: Record<string, string> = { '/usr/bin': '/usr/local/mount-from-host/bin' };
@@ -67,8 +70,8 @@ function podSpecFor({ node, settings, args }: Scan): PodSpec {
 }
 
 const podDigest = (scan: Scan): string => digestOf([podSpecFor(scan), scan.settings.timeout]);
-const noted = ({ metadata }: Job, name: string): string | undefined => metadata.annotations?.[name];
-const failuresOf = (job: Job | undefined): number => Number(job && noted(job, FAILURES)) || 0;
+const annotationOf = ({ metadata }: Job, name: string): string | undefined => metadata.annotations?.[name];
+const failuresOf = (job: Job | undefined): number => Number(job && annotationOf(job, FAILURES)) || 0;
 
 /** A retry takes over the count and the cause of the Job that failed before it. */
 export function jobFor(scan: Scan, failed?: Job): Job {
@@ -110,7 +113,10 @@ export function writersOf({ metadata }: KubeObject, ...path: string[]): (string 
 
 export const nodeNameOf = (job: Job): string | undefined => job.spec?.template.spec?.nodeName;
 
-/** Of a Job that was read live. Names, labels and owners are copied with a manifest, so they prove nothing. */
+/**
+ * Whether Longshore created the Job, which must have been read live. Only managedFields tell: names, labels and owners
+ * can be copied with a manifest.
+ */
 export function isOurJob(job: Job): boolean {
   return (
     job.metadata.name === jobName(nodeNameOf(job) ?? '') &&
@@ -120,13 +126,15 @@ export function isOurJob(job: Job): boolean {
 
 /** False for the Job of an earlier node of this name, or of other settings. */
 export function isJobOf(scan: Scan, job: Job): boolean {
-  return noted(job, NODE_UID) === scan.node.metadata.uid && noted(job, SCAN_DIGEST) === scan.digest;
+  return (
+    annotationOf(job, NODE_UID) === scan.node.metadata.uid && annotationOf(job, SCAN_DIGEST) === scan.digest
+  );
 }
 
 export const hasFailed = ({ metadata }: Job): boolean => metadata.labels?.[STATE] === 'failed';
 
 /** Why this Job failed, or while it runs, why the one before it did. */
-export const causeOf = (job: Job): string | undefined => noted(job, CAUSE);
+export const causeOf = (job: Job): string | undefined => annotationOf(job, CAUSE);
 
 /** Suspending the Job stops a pod that still runs. One that has ended stays, with its log. */
 export function failurePatch(job: Job, cause: string, now: number): MergePatch<Job> {
@@ -138,15 +146,17 @@ export function failurePatch(job: Job, cause: string, now: number): MergePatch<J
   return { metadata: { labels: { [STATE]: 'failed' }, annotations }, spec: { suspend: true } };
 }
 
-/** The delay doubles with each failure in a row. Changed settings may be the remedy, so they end it. */
+/**
+ * When a failed Job is retried. The delay doubles with each failure in a row, and ends at once if the settings change.
+ */
 export function retryAt(scan: Scan, failed: Job): number {
-  if (noted(failed, POD_DIGEST) !== podDigest(scan)) return 0;
+  if (annotationOf(failed, POD_DIGEST) !== podDigest(scan)) return 0;
   const { retryAfter } = scan.settings;
   const delay = Math.min(
     retryAfter * 2 ** (failuresOf(failed) - 1),
     Math.max(retryAfter, MAX_RETRY_DELAY_MS),
   );
-  return (Date.parse(noted(failed, FAILED_AT) ?? '') || 0) + delay;
+  return (Date.parse(annotationOf(failed, FAILED_AT) ?? '') || 0) + delay;
 }
 
 /** The creation time is cut to seconds, so one is added. */

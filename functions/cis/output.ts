@@ -95,8 +95,8 @@ function sectionOf({ tests: groups, ...section }: z.output<typeof Controls>[numb
   };
 }
 
-/** The end of what a log says besides its JSON, as a suffix for a cause. */
-export function lastWords(log: string): string {
+/** The last lines of a log that are not JSON, as a suffix for an error message. */
+export function logTail(log: string): string {
   const lines = log.split('\n').filter((line) => !/":|^\s*["[\]{}]+,?\s*$|^\s+"/.test(line));
   const said = lines
     .slice(-20)
@@ -106,10 +106,13 @@ export function lastWords(log: string): string {
   return said && `: ${said.length > MAX_QUOTED_LENGTH ? '…' : ''}${said.slice(-MAX_QUOTED_LENGTH)}`;
 }
 
-/** Throws `ScanFailure` unless all of the JSON is sound and holds a check, so that no part passes for the whole. */
+/**
+ * Throws `ScanFailure` unless all of the JSON is valid and holds a check, so that a partial result is never reported as
+ * complete.
+ */
 export function parseOutput(log: string): CisSection[] {
   const documents = [...documentsIn(log.replace(/^\uFEFF/, ''))];
-  if (documents.length === 0) throw new ScanFailure(`kube-bench printed no JSON${lastWords(log)}`);
+  if (documents.length === 0) throw new ScanFailure(`kube-bench printed no JSON${logTail(log)}`);
   const parsed = Controls.safeParse(
     documents.flatMap((document) => ('Controls' in document ? (document.Controls ?? []) : document)),
   );
@@ -119,7 +122,7 @@ export function parseOutput(log: string): CisSection[] {
   }
   const sections = parsed.data.map(sectionOf);
   if (!sections.some(({ tests }) => tests.some(({ results }) => results.length > 0))) {
-    throw new ScanFailure(`kube-bench ran no checks${lastWords(log)}`);
+    throw new ScanFailure(`kube-bench ran no checks${logTail(log)}`);
   }
   return sections;
 }

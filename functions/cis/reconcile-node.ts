@@ -21,36 +21,36 @@ import type { Setup } from './setup.ts';
 /** Pods and Events are not watched. The wait between looks at them grows with the Job's age. */
 const POLL_MS = { least: 500, most: 15_000 };
 
-interface Situation {
+interface NodeRun {
   ctx: Context;
   setup: Setup;
   scan: Scan;
   reports: Stored<CisReport>[];
-  /** Of the last good scan. */
+  /** The results of the last successful scan. */
   sections: CisSection[] | undefined;
 }
 
-function publish({ ctx, scan, sections }: Situation, error?: string): void {
+function publish({ ctx, scan, sections }: NodeRun, error?: string): void {
   ctx.publishFindings({
     subject: { kind: Node, name: scan.node.metadata.name },
     parts: [{ findings: findingsOf(sections ?? []), error, pending: !sections && !error }],
   });
 }
 
-/** The key rests as failing. The cluster's key starts the retry, and that runs this one again. */
-function showFailure(situation: Situation, cause = 'The scan failed'): never {
-  publish(situation, cause);
-  situation.ctx.event({
+/** Fails the key without a retry. The cluster's key starts the next Job, whose event runs this key again. */
+function showFailure(run: NodeRun, cause = 'The scan failed'): never {
+  publish(run, cause);
+  run.ctx.event({
     type: 'Warning',
     reason: 'CISScanFailed',
     message: cause,
-    regarding: situation.scan.node,
+    regarding: run.scan.node,
   });
   throw new TerminalError(cause, { reason: 'CISScanFailed' });
 }
 
-async function follow(situation: Situation, job: Stored<Job>): Promise<Result> {
-  const { ctx, setup, scan, reports } = situation;
+async function follow(run: NodeRun, job: Stored<Job>): Promise<Result> {
+  const { ctx, setup, scan, reports } = run;
   const left = deadlineOf(scan, job) - Date.now();
   let sections: CisSection[] | undefined;
   try {
@@ -60,23 +60,23 @@ async function follow(situation: Situation, job: Stored<Job>): Promise<Result> {
     if (ctx.signal.aborted || error instanceof NotSyncedError || isApiError(error, 409)) throw error;
     const isFinal = error instanceof ScanFailure;
     const cause = `${isFinal ? '' : "Cannot collect the scan's results: "}${messageOf(error)}`;
-    publish(situation, cause);
+    publish(run, cause);
     // A kubelet or API server that fails just now is asked again, while the Job has time left.
     if (!isFinal && left > 0) throw new Error(cause, { cause: error });
-    showFailure(situation, causeOf(await ctx.patch(job, failurePatch(job, cause, Date.now()))));
+    showFailure(run, causeOf(await ctx.patch(job, failurePatch(job, cause, Date.now()))));
   }
   if (!sections) {
     const age = scan.settings.timeout - left;
     return { requeueAfter: Math.min(Math.max(age / 2, POLL_MS.least), POLL_MS.most, left) };
   }
-  publish({ ...situation, sections });
+  publish({ ...run, sections });
   await ctx.delete(job);
   return {};
 }
 
 export async function reconcileNode(ctx: Context, setup: Setup, name: string): Promise<Result> {
   const { settings, Jobs } = setup;
-  // The Job comes first: a node that is read after it is the Job's own or a later one.
+  // The Job is read first, so the node that is read next is the Job's own or a newer one, never an older.
   const job = await ctx.get(Jobs, jobName(name), { live: true });
   const [node, found] = await Promise.all([ctx.get(Node, name, { live: true }), readReports(ctx, name)]);
   const scan = scanOf(node, settings);
@@ -95,22 +95,24 @@ export async function reconcileNode(ctx: Context, setup: Setup, name: string): P
 
   const reports = found.filter((report) => !stale.includes(report));
   const report = reports.find((candidate) => describes(candidate, scan.node));
-  const situation = { ctx, setup, scan, reports, sections: report?.report.sections };
+  const run = { ctx, setup, scan, reports, sections: report?.report.sections };
   const isDue = dueAt(scan, reports) <= Date.now();
-  publish(situation);
+  publish(run);
   if (!job) return {};
   if (!ours) {
     if (!isDue) return {};
     const taken = `The Job ${settings.namespace}/${job.metadata.name} is not Longshore's, and has the name of this node's scan`;
-    showFailure(situation, `${taken}. Delete it, and the scan starts`);
+    showFailure(run, `${taken}. Delete it, and the scan starts`);
   }
 
-  const isSpent = hasFailed(ours) ? !isDue : report?.metadata.annotations?.[SCAN_JOB] === ours.metadata.uid;
-  if (isSpent || ours.metadata.deletionTimestamp || !isJobOf(scan, ours)) {
+  const isObsolete = hasFailed(ours)
+    ? !isDue
+    : report?.metadata.annotations?.[SCAN_JOB] === ours.metadata.uid;
+  if (isObsolete || ours.metadata.deletionTimestamp || !isJobOf(scan, ours)) {
     await ctx.delete(ours);
     return {};
   }
-  if (hasFailed(ours)) showFailure(situation, causeOf(ours));
-  publish(situation, causeOf(ours));
-  return follow(situation, ours);
+  if (hasFailed(ours)) showFailure(run, causeOf(ours));
+  publish(run, causeOf(ours));
+  return follow(run, ours);
 }

@@ -14,7 +14,7 @@ const BENCHMARK_LABEL = 'cis-benchmark';
 export interface Scan {
   node: Stored<Node>;
   settings: CisSettings;
-  /** For kube-bench. */
+  /** kube-bench's arguments. */
   args: string[];
   digest: string;
 }
@@ -44,18 +44,18 @@ export function scanOf(node: Stored<Node> | undefined, settings: CisSettings): S
   return { node, settings, args, digest: digestOf([settings.image, args, settings.hostPaths.toSorted()]) };
 }
 
-/** A Job on a node that is down or leaving would only hold a place until its timeout. */
+/** A Job on a node that is down or being deleted would only count against the limit until its timeout. */
 export function canStart({ metadata, status }: Node): boolean {
   const ready = status?.conditions?.find(({ type }) => type === 'Ready');
   return !metadata.deletionTimestamp && (!ready || ready.status === 'True');
 }
 
-/** Whether Longshore wrote it for this very node, and nobody has edited it. */
+/** Whether Longshore wrote the report for the node with this UID, and nobody has edited it. */
 export function describes(report: CisReport, node: Stored<Node>): boolean {
   return isIntact(report) && controllerOf(report)?.uid === node.metadata.uid;
 }
 
-/** When the node needs its next scan. As an order, it puts missing reports first, and then outdated ones. */
+/** When the node needs its next scan. 0 for a missing report and 1 for an outdated one make those sort first. */
 export function dueAt({ node, settings, digest }: Scan, reports: CisReport[]): number {
   const report = reports.find((candidate) => describes(candidate, node));
   if (!report) return 0;

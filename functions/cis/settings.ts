@@ -31,7 +31,10 @@ export interface CisSettings extends ScanLimits {
   ttl: number;
 }
 
-/** Those of kube-bench's own Job, but for `/srv/kubernetes` and `/opt/cni/bin`, which an immutable host cannot make. */
+/**
+ * The mounts of kube-bench's own Job, except `/srv/kubernetes` and `/opt/cni/bin`, which an immutable host cannot
+ * create.
+ */
 const HOST_PATHS = [
   '/etc/cni/net.d',
   '/etc/kubernetes',

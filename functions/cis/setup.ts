@@ -16,7 +16,7 @@ const Event = defineKind<Event>({
   namespaced: true,
 });
 
-/** The settings, and the kinds as they confine them to the scan namespace. */
+/** The settings, and the kinds that the function uses, confined to the namespace of the scans. */
 export interface Setup {
   settings: CisSettings;
   Jobs: Kind<sdk.Job>;

@@ -2,7 +2,10 @@ import { ConfigMap, dropFields, type Kind } from 'longshore';
 import { COPIES, Deployment, WORKLOAD_KINDS } from '../reports/index.ts';
 import type { Settings } from './settings.ts';
 
-/** Whichever copy of these a check names, their secrets stay out of the mirror. */
+/**
+ * The kinds without their sensitive fields. They replace those that a check names, so that no secret reaches the
+ * mirror.
+ */
 const TRIMMED: Kind[] = [
   ...WORKLOAD_KINDS,
   Deployment,

@@ -1,6 +1,17 @@
-import { type Kind, type KubeObject, z } from 'longshore';
-import { podTemplateOf, type Workload, WORKLOAD_KINDS } from '../reports/index.ts';
-import { containersOf, type PodView } from './pod.ts';
+import { type Container, type Kind, type KubeObject, type PodSpec, z } from 'longshore';
+import { type PodTemplate, podTemplateOf, type Workload, WORKLOAD_KINDS } from '../reports/index.ts';
+
+/** A Pod, or the template from which a workload makes them. */
+export interface PodView {
+  metadata: NonNullable<PodTemplate['metadata']>;
+  spec: PodSpec;
+  /** The init, regular and ephemeral containers. */
+  containers: Container[];
+}
+
+export function containersOf(spec: PodSpec): Container[] {
+  return [...(spec.initContainers ?? []), ...(spec.containers ?? []), ...(spec.ephemeralContainers ?? [])];
+}
 
 /** What a report says of a check. */
 export interface CheckInfo {

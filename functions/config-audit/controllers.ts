@@ -1,3 +1,5 @@
+// The function `config-audit` runs checks on objects, and writes a report on each. One controller serves namespaced
+// objects, and another cluster-scoped ones.
 import { type Controller, defineController, type Kind, on, type Source } from 'longshore';
 import {
   ClusterConfigAuditReport,

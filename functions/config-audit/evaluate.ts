@@ -10,7 +10,7 @@ export interface Outcome {
   isBroken: boolean;
 }
 
-/** With these, a report stays far below what etcd takes, whatever the object holds. */
+/** These limits keep a report far below etcd's size limit, whatever the object holds. */
 const MOST_MESSAGES = 10;
 const LONGEST_MESSAGE = 300;
 
@@ -35,7 +35,7 @@ export function outcomeOf(check: Check, object: KubeObject): Outcome {
     const messages: unknown = check.run(object);
     if (Array.isArray(messages) && messages.every((text) => typeof text === 'string'))
       return { check, messages: shortened(messages), isBroken: false };
-    // Nobody else waits for it, and a rejection would end the process.
+    // Nothing awaits this promise, and an unhandled rejection would end the process.
     if (messages instanceof Promise) messages.catch(() => {});
     return broken('it must return an array of strings, and cannot be async');
   } catch (error) {

@@ -2,10 +2,13 @@ import { type KubeObject, matchesGlob } from 'longshore';
 import { canonicalId } from './check.ts';
 
 export const EXEMPT_ANNOTATION = 'longshore.dev/audit-exempt';
-/** In place of a check's ID. */
+/** Stands for every check, where an ID is expected. */
 export const ALL = 'ALL';
 
-/** The operator's. Its first three fields are patterns, and the namespace is empty for a cluster-scoped object. */
+/**
+ * An exemption from the settings. Its first three fields are patterns, and the namespace is empty for a cluster-scoped
+ * object.
+ */
 export interface Exemption {
   namespace: string;
   kind: string;
@@ -38,14 +41,15 @@ function covers(exemption: Exemption, { kind, metadata: { name, namespace = '' }
   );
 }
 
-/** The IDs of the checks that an object is spared, and whether its annotation was passed over. */
+/** The IDs of the checks that an object is exempt from, and whether its own annotation was ignored. */
 export function exemptionsOf(
   { exemptions, selfExempt }: ExemptionRules,
   object: KubeObject,
   deployment?: KubeObject,
 ): { ids: Set<string>; isRefused: boolean } {
   const granted = exemptions.filter((one) => covers(one, object) || (deployment && covers(one, deployment)));
-  // A ReplicaSet has a copy of its Deployment's annotations, from which none is ever removed.
+  // The Deployment's annotation counts, since Kubernetes copies annotations to a ReplicaSet but never removes them
+  // there.
   const { annotations, namespace = '' } = (deployment ?? object).metadata;
   const asked = annotations?.[EXEMPT_ANNOTATION]?.split(/[\s,]+/).filter(Boolean) ?? [];
   const mayAsk = selfExempt.some((pattern) => matchesGlob(pattern, namespace));

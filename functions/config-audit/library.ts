@@ -3,4 +3,4 @@ export { type Check, type CheckInfo, defineCheck, definePodCheck, type PodCheck 
 export { BUILT_IN_CHECKS } from './checks/index.ts';
 export { configAudit, type ConfigAuditOptions } from './controllers.ts';
 export { evaluate, type Outcome } from './evaluate.ts';
-export type { PodView } from './pod.ts';
+export type { PodView } from './check.ts';

@@ -21,17 +21,17 @@ export async function audit(
   { settings, kinds, store }: Auditor,
 ): Promise<void> {
   const subject = subjectOfKey(key);
-  const [standing, existing] = await Promise.all([
+  const [state, existing] = await Promise.all([
     findSubject(ctx, subject, settings.scope, kinds),
     store.find(ctx, subject),
   ]);
   const withdraw = (): Promise<void> => {
     ctx.publishFindings(null);
-    return store.remove(ctx, existing, standing.is);
+    return store.remove(ctx, existing, state.is);
   };
-  if (standing.is !== 'current') return withdraw();
+  if (state.is !== 'current') return withdraw();
 
-  const { object, deployment } = standing;
+  const { object, deployment } = state;
   const { ids, isRefused } = exemptionsOf(settings, object, deployment);
   const applicable = settings.checks.filter((check) => appliesTo(check, object));
   const spared = applicable.filter(({ id }) => ids.size > 0 && (ids.has(ALL) || ids.has(canonicalId(id))));
@@ -40,7 +40,7 @@ export async function audit(
 
   const kind = kinds.find((one) => one.kind === object.kind)!;
   const whole = checks.some(({ live }) => live) ? await ctx.get(kind, subject, { live: true }) : object;
-  // It has just gone, which runs the key again.
+  // The object was just deleted, and that event runs the key again.
   if (!whole) return;
   const outcomes = checks.map((check) => outcomeOf(check, check.live ? whole : object));
   for (const { check, messages } of outcomes.filter(({ isBroken }) => isBroken))

@@ -29,12 +29,12 @@ function resultOf({ check, messages }: Outcome): CheckResult {
   };
 }
 
-/** Stands for the checks that ran, as far as a report shows them. */
+/** A digest of the checks that ran. */
 export function checksHash(outcomes: Outcome[]): string {
   return digestOf(outcomes.map(({ check }) => [check.id, check.severity, check.title]));
 }
 
-/** Of what the mirror holds, so it tells nothing about a secret. A change of replicas leaves it as it is. */
+/** A digest of the mirrored object, so it reveals nothing about a secret. A change of replicas does not alter it. */
 export function specHash(object: KubeObject, isWorkload: boolean): string {
   const content = {
     ...object,
@@ -51,7 +51,7 @@ export function bodyOf(outcomes: Outcome[], listPasses: boolean): Draft<AuditRep
   const count = (severity: string): number =>
     failures.filter(({ check }) => check.severity === severity).length;
   return {
-    // The version of the format. Longshore's own would have every upgrade write every report.
+    // This is the version of the format. With Longshore's version, every upgrade would rewrite every report.
     scanner: { name: 'Longshore', vendor: 'Longshore', version: '1' },
     summary: {
       criticalCount: count('CRITICAL'),

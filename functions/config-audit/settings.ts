@@ -5,7 +5,7 @@ import { BUILT_IN_CHECKS } from './checks/index.ts';
 import { ALL, type Exemption, type ExemptionRules, parseExemption } from './exemptions.ts';
 
 export interface Settings extends ExemptionRules {
-  /** Those that run. */
+  /** The checks that are enabled. */
   checks: Check[];
   listPasses: boolean;
   scope: Scope;
@@ -21,7 +21,7 @@ export function isEnabled(env: Environment): boolean {
   return read(`${PREFIX}ENABLED`) ?? (aliases.includes(true) || !aliases.includes(false));
 }
 
-/** It gets a copy of the object, so that it cannot change what the other checks see. */
+/** Validates a user's check, and gives it a copy of each object so that it cannot change what the other checks see. */
 function guarded(check: Check): Check {
   return { ...defineCheck(check), run: (object) => check.run(structuredClone(object)) };
 }

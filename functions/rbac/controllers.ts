@@ -1,3 +1,8 @@
+// The three controllers that turn an RBACDefinition into its children: RoleBindings, ClusterRoleBindings and
+// ServiceAccounts. Start reading here. One definition can reach thousands of namespaces, so the work is split into
+// scopes. `rbac-namespace` has a key for each definition and namespace, and `rbac-cluster` one for each definition's
+// ClusterRoleBindings. `rbac` writes only the status. All three read a snapshot of a scope (snapshot.ts) and pass it to
+// one pure function, `planFor` (plan.ts): the first two carry the plan out, and the third reports what is left of it.
 import {
   ClusterRoleBinding,
   type Controller,
@@ -9,10 +14,10 @@ import {
   ServiceAccount,
 } from 'longshore';
 import {
-  accountsByHolder,
-  clusterRoleBindingsByHolder,
-  definitionsByInterest,
-  roleBindingsByHolder,
+  accountsByOwner,
+  clusterRoleBindingsByOwner,
+  definitionsByTarget,
+  roleBindingsByOwner,
 } from './indexes.ts';
 import { bindPermissions, type Limits } from './limits.ts';
 import { reconcileScope, STATUS_CONTROLLER } from './reconcile-scope.ts';
@@ -22,7 +27,10 @@ import { clusterWatches, namespaceWatches } from './watches.ts';
 
 export type RbacOptions = Pick<Limits, 'allowedRoles' | 'confined'>;
 
-/** Where OwnerReferencesPermissionEnforcement is on, as in OpenShift, `blockOwnerDeletion` needs this. */
+/**
+ * Setting `blockOwnerDeletion` needs this permission where the admission plugin OwnerReferencesPermissionEnforcement is
+ * on, as in OpenShift.
+ */
 const blockOwnerDeletion: Permission = {
   apiGroups: [RBACDefinition.group],
   resources: [`${RBACDefinition.plural}/finalizers`],
@@ -43,10 +51,10 @@ export function rbacControllers({ allowedRoles, confined = false }: RbacOptions 
     for: RBACDefinition,
     reads: [Namespace],
     indexes: [
-      definitionsByInterest,
-      roleBindingsByHolder,
-      accountsByHolder,
-      ...(confined ? [] : [clusterRoleBindingsByHolder]),
+      definitionsByTarget,
+      roleBindingsByOwner,
+      accountsByOwner,
+      ...(confined ? [] : [clusterRoleBindingsByOwner]),
     ],
     settings,
     reconcile: (definition, ctx) => reconcileStatus(definition, ctx, limitsIn(ctx)),
@@ -56,7 +64,7 @@ export function rbacControllers({ allowedRoles, confined = false }: RbacOptions 
     name: 'rbac-namespace',
     watches: namespaceWatches,
     writes: [RoleBinding, ServiceAccount],
-    indexes: [definitionsByInterest, roleBindingsByHolder, accountsByHolder],
+    indexes: [definitionsByTarget, roleBindingsByOwner, accountsByOwner],
     permissions: [
       blockOwnerDeletion,
       ...bindPermissions(settings, 'ClusterRole'),
@@ -66,12 +74,12 @@ export function rbacControllers({ allowedRoles, confined = false }: RbacOptions 
     reconcile: (key, ctx) => reconcileScope(key, ctx, limitsIn(ctx)),
   });
 
-  // Keyed, not part of the status controller, so that it also runs for a definition that is gone.
+  // This is not part of the status controller, because it must also run for a definition that is gone.
   const inCluster = defineController({
     name: 'rbac-cluster',
     watches: clusterWatches,
     writes: [ClusterRoleBinding],
-    indexes: [definitionsByInterest, clusterRoleBindingsByHolder],
+    indexes: [definitionsByTarget, clusterRoleBindingsByOwner],
     permissions: [
       blockOwnerDeletion,
       ...bindPermissions(settings, 'ClusterRole').map((rule) => ({ ...rule, clusterWide: true })),

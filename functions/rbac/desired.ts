@@ -1,7 +1,8 @@
+// The desired state: the bindings and accounts that one definition wants in one scope. Nothing here does I/O.
 import { encodeJson, type Stored, type Subject } from 'longshore';
-import { collisionMessage, type Grant, type Intent, intentOf } from './intent.ts';
 import { type Limits, type RoleName, sameRole } from './limits.ts';
 import type { Identity } from './ownership.ts';
+import { collisionMessage, type Grant, type ParsedDefinition, parseDefinition } from './parse.ts';
 import { type Problem, scopeProblem } from './problems.ts';
 import type { RBACDefinition } from './resource.ts';
 import { type AccountSettings, bindingSubject, subjectId, union } from './subjects.ts';
@@ -10,7 +11,7 @@ import { mayReach, reaches, type Scope } from './targets.ts';
 /** A definition that still wants its children. */
 export interface Owner extends Identity {
   generation: number | undefined;
-  intent: Intent;
+  parsed: ParsedDefinition;
   /** While `deleting`, nothing is created. While `orphaning`, nothing is touched. */
   state: 'active' | 'deleting' | 'orphaning';
 }
@@ -18,41 +19,44 @@ export interface Owner extends Identity {
 export interface WantedBinding {
   role: RoleName;
   subjects: Subject[];
-  heldAccounts: Set<string>;
+  retainedAccounts: Set<string>;
 }
 
 /** What one definition wants in one scope, by name. */
 export interface Desired {
   bindings: Map<string, WantedBinding>;
   accounts: Map<string, AccountSettings[]>;
-  /** Behind an invalid selector. They stay where they exist and its valid terms hold, and only lose subjects. */
-  heldBindings: Map<string, WantedBinding>;
-  heldAccounts: Set<string>;
-  /** Accounts to let go of and not to delete. */
+  /**
+   * What an invalid selector may have been meant to grant here. These are never created. Existing ones are kept, so
+   * that a typo revokes nothing, but they can only lose subjects.
+   */
+  retainedBindings: Map<string, WantedBinding>;
+  retainedAccounts: Set<string>;
+  /** Accounts with `create: false`. One that the definition used to manage is released instead of deleted. */
   references: Set<string>;
   problems: Problem[];
 }
 
-const NO_INTENT: Intent = { grants: [], accounts: [], references: [], problems: [] };
+const NOTHING_WANTED: ParsedDefinition = { grants: [], accounts: [], references: [], problems: [] };
 
 const MAX_RECENT = 16;
-const recent = new Map<string, Intent>();
+const recent = new Map<string, ParsedDefinition>();
 
 /**
- * Every namespace's key reads the whole definition, so its intent is worked out once for all. It is kept by content and
- * not by version, so that a forged mirror cannot stand in for the API server's copy.
+ * Every namespace's key needs the same definition, so it is parsed once. The cache key is the content and not the
+ * resourceVersion, so that a tampered mirror entry cannot be mistaken for the API server's copy.
  */
-function recentIntentOf(definition: RBACDefinition, limits: Limits): Intent {
+function parseCached(definition: RBACDefinition, limits: Limits): ParsedDefinition {
   const { name, annotations } = definition.metadata;
   const content = encodeJson([name, annotations, definition.rbacBindings, limits]);
-  const intent = recent.get(content) ?? intentOf(definition, limits);
+  const parsed = recent.get(content) ?? parseDefinition(definition, limits);
   recent.delete(content);
-  recent.set(content, intent);
+  recent.set(content, parsed);
   if (recent.size > MAX_RECENT) recent.delete(recent.keys().next().value!);
-  return intent;
+  return parsed;
 }
 
-/** Undefined once the children should go: the definition is gone, or waits for them in a foreground deletion. */
+/** Returns undefined when the children should be deleted: the definition is gone, or is in a foreground deletion. */
 export function ownerFrom(definition: Stored<RBACDefinition> | undefined, limits: Limits): Owner | undefined {
   if (!definition) return undefined;
   const { name, uid, generation, deletionTimestamp, finalizers = [] } = definition.metadata;
@@ -62,36 +66,36 @@ export function ownerFrom(definition: Stored<RBACDefinition> | undefined, limits
     name,
     uid,
     generation,
-    intent: recentIntentOf(definition, limits),
+    parsed: parseCached(definition, limits),
     state: deletionTimestamp ? whileDeleted : 'active',
   };
 }
 
-export function desiredIn(scope: Scope, intent: Intent = NO_INTENT): Desired {
+export function desiredIn(scope: Scope, parsed: ParsedDefinition = NOTHING_WANTED): Desired {
   const { namespace } = scope;
   const problems: Problem[] = [];
   const bindings = mergeByName(
-    intent.grants.filter(({ target }) => reaches(target, scope)),
+    parsed.grants.filter(({ target }) => reaches(target, scope)),
     namespace,
     (loser, winner) =>
       problems.push(
         scopeProblem('Conflict', namespace, `${loser.field}: ${collisionMessage(loser, winner)}`),
       ),
   );
-  const held = intent.grants.filter(({ target }) => target.type === 'unknown' && mayReach(target, scope));
+  const retained = parsed.grants.filter(({ target }) => target.type === 'unknown' && mayReach(target, scope));
 
   const accounts = new Map<string, AccountSettings[]>();
-  const heldAccounts = new Set<string>();
-  for (const { name, settings, targets } of intent.accounts) {
+  const retainedAccounts = new Set<string>();
+  for (const { name, settings, targets } of parsed.accounts) {
     if (targets.some((target) => reaches(target, scope))) append(accounts, name, settings);
-    else if (targets.some((target) => mayReach(target, scope))) heldAccounts.add(name);
+    else if (targets.some((target) => mayReach(target, scope))) retainedAccounts.add(name);
   }
-  const references = intent.references.filter((subject) => (subject.namespace || namespace) === namespace);
+  const references = parsed.references.filter((subject) => (subject.namespace || namespace) === namespace);
   return {
     bindings,
     accounts,
-    heldBindings: mergeByName(held, namespace),
-    heldAccounts,
+    retainedBindings: mergeByName(retained, namespace),
+    retainedAccounts,
     references: new Set(references.map(({ name }) => name)),
     problems,
   };
@@ -124,8 +128,8 @@ function mergeByName(
     const lists = [...new Set(group.map(({ subjects }) => subjects))].map((subjects) =>
       subjects.map((subject) => bindingSubject(subject, namespace)),
     );
-    const heldAccounts = new Set(group.flatMap((grant) => grant.heldAccounts));
-    merged.set(name, { role: group[0]!.role, subjects: union(lists, subjectId), heldAccounts });
+    const retainedAccounts = new Set(group.flatMap((grant) => grant.retainedAccounts));
+    merged.set(name, { role: group[0]!.role, subjects: union(lists, subjectId), retainedAccounts });
   }
   return merged;
 }

@@ -1,40 +1,41 @@
+// Sends the writes of a plan, and logs who gained or lost access.
 import { isDeepStrictEqual } from 'node:util';
 import { type Context, isApiError, type KubeObject, messageOf, type Subject } from 'longshore';
+import { type Change, describeChange } from './plan.ts';
 import { clip } from './problems.ts';
-import { type Change, describeChange } from './situation.ts';
 import { subjectId } from './subjects.ts';
 
 const MAX_LOGGED_SUBJECTS = 10;
 
-export interface Outcome {
+export interface WriteResults {
   written: number;
-  /** A write that lost a race with another writer. The runtime retries such an error quietly. */
-  race?: Error;
+  /** A 409 from the API server. The runtime retries such an error without reporting a failure. */
+  conflict?: Error;
   failures: Error[];
 }
 
-/** Tries every change, whatever becomes of the others. */
-export async function execute(ctx: Context, changes: Change[]): Promise<Outcome> {
-  const outcome: Outcome = { written: 0, failures: [] };
+/** Tries every change, even after one has failed, so that a refused grant cannot block a revocation. */
+export async function execute(ctx: Context, changes: Change[]): Promise<WriteResults> {
+  const results: WriteResults = { written: 0, failures: [] };
   const queue = [...changes];
   for (let change; (change = queue.shift());) {
     try {
       await send(ctx, change);
-      outcome.written++;
+      results.written++;
       if (!ctx.dryRun) logChange(ctx, change);
     } catch (cause) {
       ctx.signal.throwIfAborted();
-      if (isApiError(cause, 409)) outcome.race = cause;
+      if (isApiError(cause, 409)) results.conflict = cause;
       else {
-        outcome.failures.push(new Error(`cannot ${describeChange(change)}: ${messageOf(cause)}`, { cause }));
+        results.failures.push(new Error(`cannot ${describeChange(change)}: ${messageOf(cause)}`, { cause }));
         queue.unshift(...revocationIn(change));
       }
     }
   }
-  return outcome;
+  return results;
 }
 
-/** The part of an update that only removes subjects, so that a refused grant does not keep them in. */
+/** The part of a refused update that only removes subjects. It is sent alone, so that those lose access anyway. */
 function revocationIn(change: Change): Change[] {
   if (change.action !== 'update' || !('roleRef' in change.object) || !change.patch.subjects) return [];
   const wanted = new Set(change.patch.subjects.map(subjectId));
@@ -61,8 +62,8 @@ function logChange({ log }: Context, change: Change): void {
   const role = `${object.roleRef.kind}/${object.roleRef.name}`;
   const granted = onlyIn(after, before);
   const revoked = onlyIn(before, after);
-  if (granted.length > 0) log.info({ ...fields, role, ...listing(granted) }, 'access granted');
-  if (revoked.length > 0) log.info({ ...fields, role, ...listing(revoked) }, 'access revoked');
+  if (granted.length > 0) log.info({ ...fields, role, ...subjectFields(granted) }, 'access granted');
+  if (revoked.length > 0) log.info({ ...fields, role, ...subjectFields(revoked) }, 'access revoked');
   if (granted.length + revoked.length === 0) log.info({ ...fields, role }, 'binding changed');
 }
 
@@ -72,7 +73,7 @@ function onlyIn(subjects: Subject[], others: Subject[]): Subject[] {
   return subjects.filter((subject) => !excluded.has(subjectId(subject)));
 }
 
-function listing(subjects: Subject[]): { subjects: string[]; moreSubjects: number | undefined } {
+function subjectFields(subjects: Subject[]): { subjects: string[]; moreSubjects: number | undefined } {
   const listed = subjects.slice(0, MAX_LOGGED_SUBJECTS);
   return {
     subjects: listed.map(({ kind, namespace, name }) =>

@@ -1,3 +1,6 @@
+// Indexes on the mirror, like controller-runtime's field indexers: children by their owners, and definitions by the
+// namespaces and names that they want. They keep a reconcile's cost independent of the size of the cluster. The
+// indexes' names and values are stored in Redis, so they must not change.
 import {
   ClusterRoleBinding,
   defineIndex,
@@ -9,12 +12,12 @@ import {
   RoleBinding,
   ServiceAccount,
 } from 'longshore';
-import { type Intent, intentOf, targetsOf } from './intent.ts';
 import { ownersOf, possibleOwnersOf } from './ownership.ts';
+import { type ParsedDefinition, parseDefinition, targetsOf } from './parse.ts';
 import { RBACDefinition } from './resource.ts';
 import { mayReach, type Target } from './targets.ts';
 
-/** What a definition owns, and the bindings that it may have lost. */
+/** The index value of what a definition owns, and of the bindings that it possibly owns. */
 export function ownedBy(definition: string, namespace?: string): string {
   return namespace === undefined ? `owned/${definition}` : `owned/${definition}/${namespace}`;
 }
@@ -27,43 +30,49 @@ export function possiblyOwnedBy(definition: string): string {
   return `possibly-owned/${definition}`;
 }
 
-function holderIndex<T extends KubeObject>(kind: Kind<T>): Index<T> {
+function ownerIndex<T extends KubeObject>(kind: Kind<T>): Index<T> {
   return defineIndex(kind, 'rbac-holder', (object) => {
     const { namespace, name } = object.metadata;
     const owners = ownersOf(object);
     const possible = possibleOwnersOf(object);
-    const held = [...owners, ...possible].flatMap((owner) => [ownedBy(owner), ownedBy(owner, namespace)]);
+    const owned = [...owners, ...possible].flatMap((owner) => [ownedBy(owner), ownedBy(owner, namespace)]);
     return [
-      ...new Set(held),
+      ...new Set(owned),
       ...possible.map(possiblyOwnedBy),
       ...(owners.length === 0 ? [unownedNamed(name)] : []),
     ];
   });
 }
 
-export const roleBindingsByHolder = holderIndex(RoleBinding);
-export const clusterRoleBindingsByHolder = holderIndex(ClusterRoleBinding);
-export const accountsByHolder = holderIndex(ServiceAccount);
+export const roleBindingsByOwner = ownerIndex(RoleBinding);
+export const clusterRoleBindingsByOwner = ownerIndex(ClusterRoleBinding);
+export const accountsByOwner = ownerIndex(ServiceAccount);
 
-/** A binding's name has its definition's in it. Accounts often share a name, so theirs goes with the namespace. */
-export function wanting(kind: string, name: string, namespace = '*'): string {
+/**
+ * The index value of the definitions that want an object of this name. A binding's name contains its definition's, so
+ * it is selective alone. Accounts often share a name, so their namespace is included where it is known.
+ */
+export function wantedName(kind: string, name: string, namespace = '*'): string {
   return `${kind}/${namespace}/${name}`;
 }
 
-function wantedNames({ grants, accounts }: Intent): string[] {
+function wantedNames({ grants, accounts }: ParsedDefinition): string[] {
   return [
     ...grants.map(({ name, target }) =>
-      wanting(target.type === 'cluster' ? ClusterRoleBinding.kind : RoleBinding.kind, name),
+      wantedName(target.type === 'cluster' ? ClusterRoleBinding.kind : RoleBinding.kind, name),
     ),
     ...accounts.flatMap(({ name, targets }) =>
       targets.map((target) =>
-        wanting(ServiceAccount.kind, name, target.type === 'namespace' ? target.name : undefined),
+        wantedName(ServiceAccount.kind, name, target.type === 'namespace' ? target.name : undefined),
       ),
     ),
   ];
 }
 
-/** Files a selector under one thing that it requires, so that most namespaces never meet it. */
+/**
+ * The index values of a target. A selector is indexed by one term that it requires, so that most namespaces never look
+ * it up.
+ */
 function targetValues(target: Target): string[] {
   if (target.type === 'cluster') return [];
   if (target.type === 'namespace') return [`namespace/${target.name}`];
@@ -77,14 +86,14 @@ function targetValues(target: Target): string[] {
   return matchNames?.map(patternValue) ?? ['prefix/'];
 }
 
-/** The whole words before the first wildcard: `team-a-` for `team-a-dev*`. */
+/** Indexes a pattern by the whole words before its first wildcard: `team-a-` for `team-a-dev*`. */
 function patternValue(pattern: string): string {
   const wildcard = pattern.search(/[*?]/);
   if (wildcard < 0) return `namespace/${pattern}`;
   return `prefix/${pattern.slice(0, pattern.lastIndexOf('-', wildcard) + 1)}`;
 }
 
-/** Every definition that may reach the namespace is filed under one of these. */
+/** Every definition that may reach the namespace is indexed under one of these values. */
 export function namespaceValues({ metadata: { name, labels = {} } }: Namespace): string[] {
   const prefixes = ['', ...[...name.matchAll(/-/g)].map(({ index }) => name.slice(0, index + 1))];
   return [
@@ -94,20 +103,25 @@ export function namespaceValues({ metadata: { name, labels = {} } }: Namespace):
   ];
 }
 
-/** By the namespaces they may reach and the names they want. Limits only narrow both, so they are left out. */
-export const definitionsByInterest = defineIndex(RBACDefinition, 'rbac-interest', (definition) => {
-  const intent = intentOf(definition);
-  return [...new Set([...targetsOf(intent).flatMap(targetValues), ...wantedNames(intent)])];
+/**
+ * Indexes definitions by the namespaces that they may reach and the names that they want. `Limits` can only narrow
+ * both, so it is ignored here.
+ */
+export const definitionsByTarget = defineIndex(RBACDefinition, 'rbac-interest', (definition) => {
+  const parsed = parseDefinition(definition);
+  return [...new Set([...targetsOf(parsed).flatMap(targetValues), ...wantedNames(parsed)])];
 });
 
 /** The names of the definitions that may want something in the namespace. */
 export async function definitionsReaching(mirror: Reader, object: Namespace): Promise<string[]> {
   const scope = { namespace: object.metadata.name, object };
   const found = await Promise.all(
-    namespaceValues(object).map((value) => mirror.find(definitionsByInterest, value)),
+    namespaceValues(object).map((value) => mirror.find(definitionsByTarget, value)),
   );
   const candidates = new Map(found.flat().map((definition) => [definition.metadata.name, definition]));
   return [...candidates]
-    .filter(([, definition]) => targetsOf(intentOf(definition)).some((target) => mayReach(target, scope)))
+    .filter(([, definition]) =>
+      targetsOf(parseDefinition(definition)).some((target) => mayReach(target, scope)),
+    )
     .map(([name]) => name);
 }

@@ -1,3 +1,4 @@
+// What the administrator lets definitions do, and the `bind` permissions that Longshore needs for it.
 import type { Permission } from 'longshore';
 import { isRbacName } from './names.ts';
 

@@ -1,3 +1,4 @@
+// The API server's rules for names, checked here so that a bad one is reported instead of failing a write.
 import { selectorProblem } from 'longshore';
 
 /** The rule for the names of roles and bindings, which need only fit in a URL path. */

@@ -1,6 +1,8 @@
+// Which definitions own a binding or account. Owner references decide first. Annotations cover the cases in which
+// Kubernetes or a restore removes those references. An object with neither is someone else's, and is left alone.
 import { isDeepStrictEqual } from 'node:util';
 import { isDnsSubdomain, type KubeObject, type ObjectKey, type OwnerReference } from 'longshore';
-import { RBACDefinition } from './resource.ts';
+import { DEFINITION_TYPE } from './schema.ts';
 
 export const MANAGED_LABEL = { 'rbac-manager': 'reactiveops' };
 
@@ -16,8 +18,9 @@ export const MANAGED_ANNOTATIONS = 'longshore.dev/managed-annotations';
 export const DEFINITION_ANNOTATION = 'longshore.dev/rbac-definition';
 
 /**
- * `DEFINITIONS/NAMESPACE/NAME`. It outlasts the owner references, which a restore from a backup may drop. It names the
- * object too, so that a duplicate which someone makes under another name is not taken for ours.
+ * Its value is `DEFINITIONS/NAMESPACE/NAME`. It identifies the owners after a restore from a backup has dropped the
+ * owner references. It names the object too, so that a copy which someone makes under another name is not taken for
+ * ours.
  */
 export const ORIGIN_ANNOTATION = 'longshore.dev/rbac-origin';
 
@@ -29,14 +32,17 @@ export interface Identity {
 }
 
 function isDefinition({ apiVersion, kind }: OwnerReference): boolean {
-  return kind === RBACDefinition.kind && apiVersion.startsWith(`${RBACDefinition.group}/`);
+  return kind === DEFINITION_TYPE.kind && apiVersion.startsWith(`${DEFINITION_TYPE.group}/`);
 }
 
 function isLabelled({ metadata: { labels } }: KubeObject): boolean {
   return Object.entries(MANAGED_LABEL).every(([key, value]) => labels?.[key] === value);
 }
 
-/** Someone may tie an object of their own to a definition's lifetime. It then has none of these marks. */
+/**
+ * Whether the object bears any mark of Longshore or rbac-manager. A plain owner reference is not enough, since someone
+ * may add one to have their own object deleted with the definition.
+ */
 function isMarked(object: KubeObject): boolean {
   const { annotations = {}, ownerReferences = [] } = object.metadata;
   return (
@@ -77,14 +83,17 @@ export function ownersOf(object: KubeObject): string[] {
 }
 
 /**
- * Whether only its annotation tells whose the object is. While that definition is absent, the object is left alone:
- * the definition was deleted with `--cascade=orphan`, or has yet to be restored.
+ * Whether the object has an origin annotation but no owner reference. While its definition is absent, the object is
+ * left alone: the definition was deleted with `--cascade=orphan`, or has yet to be restored.
  */
 export function isOrphan(object: KubeObject): boolean {
   return referencedOwners(object).length === 0 && ownersOf(object).length > 0;
 }
 
-/** For a binding that has our label and no owner, the definitions that its name could stem from. That proves nothing. */
+/**
+ * For a binding that has our label and no owner, every definition whose name is a prefix of its own. That is a guess,
+ * and never enough to delete the binding.
+ */
 export function possibleOwnersOf(object: KubeObject): string[] {
   if (object.kind === 'ServiceAccount' || !isLabelled(object) || ownersOf(object).length > 0) return [];
   const start = object.metadata.name.slice(0, MAX_DEFINITION_NAME + 1);
@@ -95,12 +104,15 @@ export function withoutOwner(references: OwnerReference[] = [], name: string): O
   return references.filter((reference) => !(isDefinition(reference) && reference.name === name));
 }
 
-/** Adds or mends the definition's reference, in place. Kubernetes allows one controller, so the first keeps that. */
+/**
+ * Adds or updates the definition's reference, keeping its position. Kubernetes allows one controller, so only the first
+ * owner is marked as that.
+ */
 export function withOwner(references: OwnerReference[] = [], { name, uid }: Identity): OwnerReference[] {
   const others = withoutOwner(references, name);
   const own: OwnerReference = {
-    apiVersion: RBACDefinition.apiVersion,
-    kind: RBACDefinition.kind,
+    apiVersion: `${DEFINITION_TYPE.group}/${DEFINITION_TYPE.version}`,
+    kind: DEFINITION_TYPE.kind,
     name,
     uid,
     ...(!others.some(({ controller }) => controller) && { controller: true }),
@@ -117,7 +129,10 @@ export interface WantedMetadata {
   annotations?: Record<string, string | null>;
 }
 
-/** The metadata of an update. Every write records the origin, but none is made for that alone. */
+/**
+ * Adds the origin annotation to a patch that is being sent anyway. A missing origin never causes a write by itself, so
+ * taking over from rbac-manager writes nothing.
+ */
 export function withOrigin(
   object: KubeObject,
   patch: Partial<WantedMetadata> | undefined,

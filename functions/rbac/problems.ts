@@ -1,3 +1,6 @@
+// The problems that a definition's status and Events report.
+
+/** Worst first, which is also their order in a status. */
 export const PROBLEM_REASONS = [
   'Invalid',
   'RoleNotAllowed',
@@ -9,7 +12,6 @@ export const PROBLEM_REASONS = [
   'ExistingAccount',
 ] as const;
 
-/** The order of `PROBLEM_REASONS` is the order in a status. */
 export type ProblemReason = (typeof PROBLEM_REASONS)[number];
 
 /** One way in which the cluster falls short of a definition. */
@@ -18,16 +20,21 @@ export interface Problem {
   message: string;
   /** Set when the definition alone shows the problem: `rbacBindings[0].roleBindings[1]`. */
   field?: string;
-  /** Set when the problem is in one namespace. With neither this nor `field`, it is a ClusterRoleBinding's. */
+  /**
+   * Set when the problem is in one namespace. A problem with neither this nor `field` is about a ClusterRoleBinding.
+   */
   namespace?: string;
 }
 
 /** Records a problem of the definition itself. */
-export type Report = (reason: ProblemReason, field: string, message: string) => void;
+export type ReportProblem = (reason: ProblemReason, field: string, message: string) => void;
 
 const MAX_TEXT = 400;
 
-/** Cuts between code points: the API server rewrites half a surrogate pair, and the status would never match. */
+/**
+ * Shortens a message. It never splits a surrogate pair: the API server would rewrite the half, and the stored status
+ * would never equal the computed one.
+ */
 export function clip(text: string): string {
   if (text.length <= MAX_TEXT) return text;
   return `${text.slice(0, MAX_TEXT).replace(/[\uD800-\uDBFF]$/, '')}...`;

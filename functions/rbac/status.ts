@@ -1,4 +1,5 @@
-import type { Condition, Result } from 'longshore';
+// Computes a definition's status from its problems, and tells when a stored status is out of date.
+import type { Condition, Context, Result, Stored } from 'longshore';
 import { describeProblem, isPending, type Problem, PROBLEM_REASONS } from './problems.ts';
 import type { RBACDefinition } from './resource.ts';
 
@@ -30,26 +31,26 @@ export function sameProblems(one: Problem[], other: Problem[]): boolean {
   return first === second;
 }
 
-/** The scopes that the status has something against. Undefined stands for the ClusterRoleBindings. */
+/** The scopes in which the status lists a problem. Undefined stands for the ClusterRoleBindings. */
 export function scopesInStatus({ status }: RBACDefinition): (string | undefined)[] {
   const scoped = (status?.problems ?? []).filter(({ field }) => field === undefined);
   return [...new Set(scoped.map(({ namespace }) => namespace))];
 }
 
-/** The `Reconciling` condition, if a pass over this generation wrote it. */
+/** The `Reconciling` condition, if it was written for the current generation. */
 export function currentProgress({ metadata, status }: RBACDefinition): Condition | undefined {
   return status?.conditions?.find(
     ({ type, observedGeneration }) => type === RECONCILING && observedGeneration === metadata.generation,
   );
 }
 
-/** Whether a pass over this generation has found everything in place. */
+/** Whether the definition is Ready at its current generation. */
 export function isReady(definition: RBACDefinition): boolean {
   const ready = definition.status?.conditions?.find(({ type }) => type === 'Ready');
   return ready?.status === 'True' && currentProgress(definition) !== undefined;
 }
 
-/** Whether the status key should run, given what one scope's key has found. */
+/** Whether the status controller should run, given the problems that one scope's key has just found. */
 export function statusIsBehind(
   definition: RBACDefinition,
   namespace: string | undefined,
@@ -59,7 +60,7 @@ export function statusIsBehind(
   const { status, metadata } = definition;
   if (!status && now - Date.parse(metadata.creationTimestamp ?? '') > STATUS_GRACE) return false;
   const { problems = [], truncated } = status ?? {};
-  // A large rollout is polled. Waking for each namespace would keep one pass running after another.
+  // The status controller polls a large rollout. Enqueuing it for each namespace would keep it running without a pause.
   if (truncated && currentProgress(definition)?.status === 'True') return false;
 
   const shown = problems.filter((problem) => problem.field === undefined && problem.namespace === namespace);
@@ -97,11 +98,22 @@ export function statusFor(definition: RBACDefinition, found: Problem[], now: num
   };
 }
 
-/** Grows with the size and the age of the rollout, which the object itself tells. */
+/** The delay until a rollout is checked again. It grows with the rollout's size and age. */
 function pollDelay(definition: RBACDefinition, pending: number, now: number): number {
   const progress = currentProgress(definition);
   const rollingSince = progress?.status === 'True' ? progress.lastTransitionTime : undefined;
   const since = definition.status ? rollingSince : definition.metadata.creationTimestamp;
   const age = since === undefined ? 0 : now - Date.parse(since);
   return Math.round(Math.min(MAX_DELAY, Math.max(MIN_DELAY, age / 4, pending * DELAY_PER_PENDING_SCOPE)));
+}
+
+/** Records a Warning for each problem, up to as many as a status holds. */
+export function warn(
+  ctx: Context,
+  regarding: Stored,
+  problems: (Omit<Problem, 'reason'> & { reason: string })[],
+): void {
+  for (const problem of problems.slice(0, MAX_PROBLEMS)) {
+    ctx.event({ type: 'Warning', reason: problem.reason, message: describeProblem(problem), regarding });
+  }
 }

@@ -1,3 +1,4 @@
+// The subjects of bindings, and the settings that a definition puts on a ServiceAccount.
 import { isDnsLabel, isDnsSubdomain, type Subject } from 'longshore';
 import { RBAC_GROUP } from './limits.ts';
 import { isAnnotationKey, isLabel } from './names.ts';
@@ -8,8 +9,8 @@ import {
   MANAGED_PULL_SECRETS,
   ORIGIN_ANNOTATION,
 } from './ownership.ts';
-import type { Report } from './problems.ts';
-import type { SubjectEntry } from './resource.ts';
+import type { ReportProblem } from './problems.ts';
+import type { SubjectEntry } from './schema.ts';
 
 /** What a definition sets on a ServiceAccount. */
 export interface AccountSettings {
@@ -21,12 +22,15 @@ export interface AccountSettings {
 
 const RESERVED_ANNOTATIONS = [MANAGED_PULL_SECRETS, MANAGED_LABELS, MANAGED_ANNOTATIONS, ORIGIN_ANNOTATION];
 
-/** Read as no namespace, a blank one would bind the account of that name in every namespace that is reached. */
+/**
+ * A blank namespace must not count as an absent one, which would bind the account of that name in every namespace that
+ * the entry reaches.
+ */
 export function hasBlankNamespace({ kind, namespace, perNamespace }: SubjectEntry): boolean {
   return kind === 'ServiceAccount' && namespace === '' && !perNamespace;
 }
 
-/** Why the subject is left out of its bindings, or undefined if it is sound. */
+/** Why the subject is left out of its bindings, or undefined if it is valid. */
 export function subjectProblem(subject: SubjectEntry): string | undefined {
   const { kind, name, namespace, perNamespace, create } = subject;
   if (kind !== 'ServiceAccount') return name === '' ? 'needs a name' : undefined;
@@ -55,7 +59,7 @@ export function subjectId({ kind, namespace, name }: Subject): string {
   return JSON.stringify([kind, namespace ?? '', name]);
 }
 
-/** Whether two lists mean the same, in order. It runs on every binding, so it builds no text. */
+/** Whether two lists have the same subjects in the same order. It runs on every binding, so it avoids `subjectId`. */
 export function sameSubjects(one: Subject[], other: Subject[] = []): boolean {
   return (
     one.length === other.length &&
@@ -74,7 +78,11 @@ export function union<T>([first = [], ...rest]: T[][], id: (item: T) => string):
 }
 
 /** Leaves out and reports each setting that the API server would refuse, so that the account is still made. */
-export function accountSettings(subject: SubjectEntry, field: string, report: Report): AccountSettings {
+export function accountSettings(
+  subject: SubjectEntry,
+  field: string,
+  report: ReportProblem,
+): AccountSettings {
   const refuse = (part: string, text: string, cause: string): false => {
     report('Invalid', `${field}.${part}`, `${JSON.stringify(text)} ${cause}`);
     return false;
@@ -117,7 +125,7 @@ export function mergeSettings(all: AccountSettings[]): AccountSettings {
   };
 }
 
-/** The settings of `wanted` that lost in a merge. */
+/** The names of the settings in `wanted` that `mergeSettings` overrode with another value. */
 export function overriddenSettings(wanted: AccountSettings, merged: AccountSettings): string[] {
   const lost = (part: 'labels' | 'annotations'): string[] =>
     Object.keys(wanted[part])

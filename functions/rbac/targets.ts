@@ -1,18 +1,19 @@
+// Where a binding or account is wanted (its target), and whether a given scope is such a place.
 import { isDnsLabel, matchesGlob, matchesSelector, type Namespace, selectorProblem } from 'longshore';
 import { blankProblem } from './blanks.ts';
 import type { Limits } from './limits.ts';
 import { isLabel, isNamespacePattern } from './names.ts';
-import type { Report } from './problems.ts';
-import type { NamespaceSelector, RoleBindingEntry } from './resource.ts';
+import type { ReportProblem } from './problems.ts';
+import type { NamespaceSelector, RoleBindingEntry } from './schema.ts';
 
-/** Where an object is wanted. `unknown` stands for an invalid selector, and has the terms of it that are valid. */
+/** Where an object is wanted. `unknown` stands for an invalid selector, and carries only its valid terms. */
 export type Target =
   | { type: 'cluster' }
   | { type: 'namespace'; name: string }
   | { type: 'selector'; selector: NamespaceSelector }
   | { type: 'unknown'; selector: NamespaceSelector };
 
-/** The part of a cluster that one key looks after: a namespace, or with none the ClusterRoleBindings. */
+/** The part of a cluster that one key reconciles: one namespace or, if none is given, the ClusterRoleBindings. */
 export interface Scope {
   namespace?: string;
   /** Undefined if the namespace does not exist. */
@@ -23,7 +24,7 @@ export function reaches(target: Target, scope: Scope): boolean {
   return target.type !== 'unknown' && mayReach(target, scope);
 }
 
-/** Also true where an invalid selector could have been meant to match. */
+/** Like `reaches`, but also true where the valid terms of an invalid selector match. */
 export function mayReach(target: Target, { namespace, object }: Scope): boolean {
   if (target.type === 'cluster') return namespace === undefined;
   if (target.type === 'namespace') return target.name === namespace;
@@ -33,7 +34,7 @@ export function mayReach(target: Target, { namespace, object }: Scope): boolean 
   return named && matchesSelector(target.selector, labels);
 }
 
-export function clusterTarget(field: string, limits: Limits, report: Report): Target | undefined {
+export function clusterTarget(field: string, limits: Limits, report: ReportProblem): Target | undefined {
   if (!limits.confined) return { type: 'cluster' };
   report('OutsideWatchedNamespaces', field, 'a ClusterRoleBinding would grant outside WATCH_NAMESPACE');
   return undefined;
@@ -43,7 +44,7 @@ export function namespaceTarget(
   name: string,
   field: string,
   limits: Limits,
-  report: Report,
+  report: ReportProblem,
 ): Target | undefined {
   if (!isDnsLabel(name)) {
     report('Invalid', field, `${JSON.stringify(name)} is not a valid namespace name`);
@@ -60,7 +61,7 @@ export function roleBindingTarget(
   { namespace, namespaceSelector: selector }: RoleBindingEntry,
   field: string,
   limits: Limits,
-  report: Report,
+  report: ReportProblem,
 ): Target | undefined {
   // As in rbac-manager, an empty matchExpressions is no selector.
   if (selector && (selector.matchLabels || selector.matchExpressions?.length || selector.matchNames)) {

@@ -1,3 +1,4 @@
+// Maps each watch event to the keys that must be reconciled, like controller-runtime's EnqueueRequestsFromMapFunc.
 import { isDeepStrictEqual } from 'node:util';
 import {
   anyOf,
@@ -16,47 +17,50 @@ import {
 } from 'longshore';
 import { desiredIn } from './desired.ts';
 import {
-  accountsByHolder,
-  definitionsByInterest,
+  accountsByOwner,
+  definitionsByTarget,
   definitionsReaching,
   ownedBy,
-  roleBindingsByHolder,
-  wanting,
+  roleBindingsByOwner,
+  wantedName,
 } from './indexes.ts';
-import { intentOf } from './intent.ts';
 import { ownersOf, possibleOwnersOf } from './ownership.ts';
+import { parseDefinition } from './parse.ts';
 import { RBACDefinition } from './resource.ts';
-import type { Child } from './situation.ts';
+import { type Child, reachedScopes, readScope } from './snapshot.ts';
 import { scopesInStatus } from './status.ts';
-import { readScope, reachedScopes } from './survey.ts';
 
-/** A relist can show a deletion and a creation as one update. */
-const lifeChanged: Predicate = ({ metadata: before }, { metadata: after }) =>
+/**
+ * Passes when an object is replaced or its deletion advances. A relist can show a deletion and a creation as one update
+ * with a new UID.
+ */
+const lifecycleChanged: Predicate = ({ metadata: before }, { metadata: after }) =>
   before.uid !== after.uid ||
   before.deletionTimestamp !== after.deletionTimestamp ||
   (after.deletionTimestamp !== undefined && !isDeepStrictEqual(before.finalizers, after.finalizers));
 
-const intentChanged = anyOf(generationChanged, lifeChanged);
+const definitionChanged = anyOf(generationChanged, lifecycleChanged);
 
 const problemsChanged: Predicate<RBACDefinition> = (before, after) =>
   !isDeepStrictEqual(before.status?.problems, after.status?.problems);
 
 export const clusterWatches: Source[] = [
   on(RBACDefinition, {
-    when: anyOf<RBACDefinition>(intentChanged, problemsChanged),
+    when: anyOf<RBACDefinition>(definitionChanged, problemsChanged),
     map: ({ metadata: { name } }) => [{ name }],
   }),
   on(ClusterRoleBinding, { map: keysOfChild }),
 ];
 
 export const namespaceWatches: Source[] = [
-  on(RBACDefinition, { when: intentChanged, map: keysOfDefinition }),
-  // Each namespace checks what a new status says of it, since it may have changed while the status was written.
+  on(RBACDefinition, { when: definitionChanged, map: keysOfDefinition }),
+  // A namespace may have changed while the status was being written, so each one that the new status names is checked
+  // again.
   on(RBACDefinition, {
     when: problemsChanged,
     map: (definition) => keysIn(scopesInStatus(definition), definition.metadata.name),
   }),
-  on(Namespace, { when: anyOf(labelsChanged, lifeChanged), map: keysOfNamespace }),
+  on(Namespace, { when: anyOf(labelsChanged, lifecycleChanged), map: keysOfNamespace }),
   on(RoleBinding, { map: keysOfChild }),
   on(ServiceAccount, { map: keysOfChild }),
 ];
@@ -69,12 +73,13 @@ function keysIn(namespaces: readonly (string | undefined)[], name: string): Obje
 
 async function keysOfDefinition(definition: Stored<RBACDefinition>, mirror: Reader): Promise<ObjectKey[]> {
   const { name } = definition.metadata;
-  // No read, so a forbidden namespace cannot keep the others from being named.
+  // A confined installation enqueues all of its namespaces without reading, so that a forbidden one cannot fail the
+  // mapping.
   if (mirror.namespaces) return keysIn(mirror.namespaces, name);
   const [reached, bindings, accounts] = await Promise.all([
-    reachedScopes(mirror, intentOf(definition)),
-    mirror.find(roleBindingsByHolder, ownedBy(name)),
-    mirror.find(accountsByHolder, ownedBy(name)),
+    reachedScopes(mirror, parseDefinition(definition)),
+    mirror.find(roleBindingsByOwner, ownedBy(name)),
+    mirror.find(accountsByOwner, ownedBy(name)),
   ]);
   const occupied = [...bindings, ...accounts].map(({ metadata }) => metadata);
   return keysIn(
@@ -89,31 +94,34 @@ async function keysOfNamespace(object: Stored<Namespace>, mirror: Reader): Promi
   return (await definitionsReaching(mirror, object)).map((name) => ({ namespace, name }));
 }
 
-/** Its owners or possible owners, and the definitions that want its name and cannot have it. */
+/** The keys of a child's owners or possible owners, and of the definitions that want its name but cannot have it. */
 async function keysOfChild(child: Stored<Child>, mirror: Reader): Promise<ObjectKey[]> {
   const { namespace, name } = child.metadata;
   const definitions = [...ownersOf(child), ...possibleOwnersOf(child)];
   const found = await Promise.all(
-    rivalValues(child).map((value) => mirror.find(definitionsByInterest, value)),
+    contenderValues(child).map((value) => mirror.find(definitionsByTarget, value)),
   );
-  const rivals = found.flat().filter(({ metadata }) => !definitions.includes(metadata.name));
-  if (rivals.length > 0) {
+  const contenders = found.flat().filter(({ metadata }) => !definitions.includes(metadata.name));
+  if (contenders.length > 0) {
     const scope = await readScope(mirror, namespace);
-    for (const rival of rivals) {
-      const { accounts, bindings } = desiredIn(scope, intentOf(rival));
+    for (const contender of contenders) {
+      const { accounts, bindings } = desiredIn(scope, parseDefinition(contender));
       const wanted = child.kind === ServiceAccount.kind ? accounts : bindings;
-      if (wanted.has(name)) definitions.push(rival.metadata.name);
+      if (wanted.has(name)) definitions.push(contender.metadata.name);
     }
   }
   return definitions.map((definition) => ({ namespace, name: definition }));
 }
 
-/** A managed account has no rivals: a definition that wants it becomes one more owner, or retries until it is. */
-function rivalValues(child: Child): string[] {
+/**
+ * The index values of the definitions that may be waiting for this child's name. Nobody waits for a managed account,
+ * since a definition that wants it just becomes another owner.
+ */
+function contenderValues(child: Child): string[] {
   const {
     kind,
     metadata: { name, namespace },
   } = child;
-  if (kind !== ServiceAccount.kind) return [wanting(kind, name)];
-  return ownersOf(child).length > 0 ? [] : [wanting(kind, name), wanting(kind, name, namespace)];
+  if (kind !== ServiceAccount.kind) return [wantedName(kind, name)];
+  return ownersOf(child).length > 0 ? [] : [wantedName(kind, name), wantedName(kind, name, namespace)];
 }

@@ -1,4 +1,4 @@
-// From what a report should say to the write that makes it so.
+// Turns a draft, which is what a report should say, into the create or patch that stores it.
 import { isDeepStrictEqual } from 'node:util';
 import type { Kind, KubeObject, MergePatch, ObjectMeta, Stored } from 'longshore';
 import type { Report } from './kinds.ts';
@@ -9,7 +9,7 @@ export interface Draft<T extends Report = Report> {
   /** What the report is about. */
   owner: Stored;
   container?: string | undefined;
-  /** Beside both families, such as `resource-spec-hash`. */
+  /** Labels to add to those that identify the subject, such as `resource-spec-hash`. */
   labels?: Record<string, string>;
   /** Start their names with `longshore.dev/`. One that a later draft lacks is removed. */
   annotations?: Record<string, string>;
@@ -21,12 +21,15 @@ export const SPEC_HASH_LABEL = 'resource-spec-hash';
 const MANAGED_BY = 'app.kubernetes.io/managed-by';
 
 /**
- * `DIGEST.GENERATION`: the body that was sent, and the generation that it made. So neither the mirror nor an installed
- * CRD has to keep the whole body for a run to know that it is in place, and any edit of it shows.
+ * This annotation holds `DIGEST.GENERATION`: a digest of the body that was sent, and the generation that the write
+ * produced. A run can thus tell that the body is in place although the mirror drops part of it and a CRD may prune it.
+ * Any other edit raises the generation, and so shows.
  */
 const SEAL = 'longshore.dev/report-seal';
 
-/** Includes the operators' `report-ttl` annotations, which Longshore does not go by. */
+/**
+ * Whether Longshore controls a label or annotation. That includes the other operators' `report-ttl`, which it removes.
+ */
 const isManaged = (name: string): boolean =>
   ['longshore.dev/', ...LABEL_FAMILIES.map((family) => `${family}.`)].some((start) => name.startsWith(start));
 
@@ -39,7 +42,7 @@ export function isIntact({ metadata }: KubeObject): boolean {
   return metadata.annotations?.[SEAL]?.endsWith(`.${metadata.generation}`) ?? false;
 }
 
-/** Running a key for its own write would cut short the delay after a failure. */
+/** Whether an update was Longshore's own. Running the key for it would cut short the backoff after a failure. */
 export function isOwnWrite(before: KubeObject, after: KubeObject): boolean {
   return isIntact(after) && before.metadata.annotations?.[SEAL] !== after.metadata.annotations?.[SEAL];
 }
@@ -94,7 +97,7 @@ function replacing(current: unknown, wanted: unknown): unknown {
   return Object.fromEntries(names.map((name) => [name, replacing(current[name], wanted[name])]));
 }
 
-/** What others have added stays. */
+/** The patch for labels or annotations. Those that others have added stay. */
 function changes(current: Record<string, string> = {}, wanted: Record<string, string>): object {
   const stale = Object.keys(current).filter((name) => isManaged(name) && !(name in wanted));
   return Object.fromEntries([
@@ -121,7 +124,7 @@ export function patchFor<T extends Report>(draft: Draft<T>, current: T): MergePa
   } as MergePatch<T>;
 }
 
-/** Mends the seal of a report that was just written, if its generation is not the one foreseen. */
+/** Corrects the seal of a report that was just written, if its generation is not the expected one. */
 export function sealFor<T extends Report>(draft: Draft<T>, stored: T): MergePatch<T> | undefined {
   if (isIntact(stored)) return undefined;
   const annotations = { [SEAL]: `${digestOf(draft.report)}.${stored.metadata.generation}` };

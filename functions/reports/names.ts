@@ -26,7 +26,7 @@ export function reportName(kind: string, name: string, container?: string): stri
   return `${prefix}-${fits(`${prefix}-${rest}`) ? rest : nameHash(rest)}`;
 }
 
-/** For when another report has the usual name, as container `c` of `a-b` has that of container `b-c` of `a`. */
+/** A second name, for when the usual one is taken: container `c` of `a-b` and container `b-c` of `a` get the same. */
 export function spareName(kind: string, name: string, container?: string): string {
   return `${kind.toLowerCase()}-${digestOf([name, container])}`;
 }

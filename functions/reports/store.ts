@@ -53,8 +53,8 @@ export class ReportStore<T extends Report> {
   }
 
   /** For an object that is `out-of-scope`, another operator's reports stay: it may still be in charge there. */
-  async remove(ctx: Context, reports: Stored<T>[], standing?: string): Promise<void> {
-    for (const report of reports) if (standing !== 'out-of-scope' || isOurs(report)) await ctx.delete(report);
+  async remove(ctx: Context, reports: Stored<T>[], state?: string): Promise<void> {
+    for (const report of reports) if (state !== 'out-of-scope' || isOurs(report)) await ctx.delete(report);
   }
 
   private async create(ctx: Context, draft: Draft<T>): Promise<Stored<T> | undefined> {
@@ -80,13 +80,13 @@ export class ReportStore<T extends Report> {
     const patch = patchFor(draft, current);
     if (!patch) return current;
     const stored = await ctx.patch(current, patch);
-    // The generation stays if the CRD prunes all that was new.
+    // The generation does not rise if the CRD pruned every change, and the seal must then be corrected.
     const seal = ctx.dryRun ? undefined : sealFor(draft, stored);
     return seal ? ctx.patch(stored, seal) : stored;
   }
 }
 
-/** Whether nothing in a report says that it is about something else. */
+/** Whether an existing report can be taken over, because nothing in it names another subject. */
 function isFreeFor({ owner, container }: Draft, report: Report): boolean {
   const { kind, name } = subjectOfReport(report) ?? subjectOf(owner);
   return (

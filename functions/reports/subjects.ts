@@ -29,22 +29,25 @@ export function controllerOf({ metadata }: KubeObject): OwnerReference | undefin
   return metadata.ownerReferences?.find(({ controller }) => controller);
 }
 
-function noted({ metadata: { labels, annotations } }: KubeObject, suffix: string): string | undefined {
+function labelOrAnnotation(
+  { metadata: { labels, annotations } }: KubeObject,
+  suffix: string,
+): string | undefined {
   const names = LABEL_FAMILIES.map((family) => `${family}.${suffix}`);
   return names.map((name) => labels?.[name] ?? annotations?.[name]).find(Boolean);
 }
 
-/** By its owner, or else by the labels of either operator. */
+/** A report's subject, from its owner reference or else from the labels of either operator. */
 export function subjectOfReport(report: KubeObject): Subject | undefined {
   const { kind, name } = controllerOf(report) ?? {
-    kind: noted(report, 'resource.kind'),
-    name: noted(report, 'resource.name'),
+    kind: labelOrAnnotation(report, 'resource.kind'),
+    name: labelOrAnnotation(report, 'resource.name'),
   };
   return kind && name ? { kind, name, namespace: report.metadata.namespace } : undefined;
 }
 
 export function containerOfReport(report: KubeObject): string | undefined {
-  return noted(report, 'container.name');
+  return labelOrAnnotation(report, 'container.name');
 }
 
 /** The labels of both families. A name that is unfit for a label becomes an annotation, and its hash the label. */

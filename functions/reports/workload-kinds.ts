@@ -1,4 +1,4 @@
-// The workload kinds as they are mirrored: without the places where people put secrets, and without what is only long.
+// The workload kinds as they are mirrored: without the fields where people put secrets, or bulky annotations.
 import * as sdk from 'longshore';
 import { dropFields, type Kind, type KubeObject, type PodSpec } from 'longshore';
 

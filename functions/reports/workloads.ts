@@ -20,12 +20,15 @@ import { asMirrored, Deployment, ReplicaSet, type Workload, WORKLOAD_KINDS } fro
  * - `retired`: it is gone, superseded or covered by its controller's reports. Any report on it goes.
  * - `out-of-scope`: Longshore's own reports on it go. Those of another operator stay.
  */
-export type Standing<T extends KubeObject = Workload> =
+export type SubjectState<T extends KubeObject = Workload> =
   { is: 'current'; object: Stored<T>; deployment?: Stored | undefined } | { is: 'retired' | 'out-of-scope' };
 
 const REVISION = 'deployment.kubernetes.io/revision';
 
-/** With the API version, since other projects have kinds of the same names, which own no reports. */
+/**
+ * The owners that get the reports, by the kind that they own. The API version counts, since other projects have kinds
+ * of the same names.
+ */
 const COVERED_BY: Record<string, string[]> = {
   Pod: [
     'apps/v1 ReplicaSet',
@@ -37,7 +40,10 @@ const COVERED_BY: Record<string, string[]> = {
   Job: ['batch/v1 CronJob'],
 };
 
-/** Whether its controller's reports stand for it, as a ReplicaSet's do for a Pod and a CronJob's for a Job. */
+/**
+ * Whether the object's controller gets the reports in its place, as a ReplicaSet does for a Pod and a CronJob for a
+ * Job.
+ */
 export function isCovered(object: KubeObject): boolean {
   const owner = controllerOf(object);
   return (owner && COVERED_BY[object.kind]?.includes(`${owner.apiVersion} ${owner.kind}`)) ?? false;
@@ -98,7 +104,7 @@ export async function findSubject<T extends KubeObject>(
   subject: Subject,
   scope: Scope,
   kinds: Kind<T>[],
-): Promise<Standing<T>> {
+): Promise<SubjectState<T>> {
   const kind = kinds.find(
     (one) => one.kind === subject.kind && one.namespaced === Boolean(subject.namespace),
   );
@@ -112,6 +118,6 @@ export async function findSubject<T extends KubeObject>(
   return { is: 'current', object: asMirrored(kind, object), deployment };
 }
 
-export function findWorkload(reader: Reader, subject: Subject, scope: Scope): Promise<Standing> {
+export function findWorkload(reader: Reader, subject: Subject, scope: Scope): Promise<SubjectState> {
   return findSubject(reader, subject, scope, kindsIn(scope));
 }

@@ -1,4 +1,4 @@
-// The operator's conditions. The runtime removes whichever of Reconciling and Stalled is not given.
+// The conditions that the Pulumi operator uses. The runtime removes whichever of Reconciling and Stalled is not given.
 import type { ConditionInput } from 'longshore';
 import { failuresOf } from './history.ts';
 import type { StalledReason } from './problem.ts';

@@ -1,3 +1,5 @@
+// The function `stack` keeps Pulumi Stacks deployed. reconcile.ts decides whether a Stack is due, sources/ fetches its
+// program, inputs/ resolves its configuration, pulumi/ runs the CLI, and update.ts records the result.
 import { isDeepStrictEqual } from 'node:util';
 import {
   annotationsChanged,
@@ -11,16 +13,33 @@ import {
   type KubeObject,
   on,
   Secret,
+  type Setup,
   type Source,
 } from 'longshore';
 import { finalize } from './finalize.ts';
 import { isUnfinished } from './history.ts';
 import { namesOf } from './prerequisites.ts';
+import { checkPulumi } from './pulumi/index.ts';
 import { reconcile } from './reconcile.ts';
 import { FINALIZER, Program, Stack } from './resources.ts';
-import type { Settings } from './settings.ts';
-import { checkSetup } from './setup.ts';
+import { NO_ISOLATION, type Settings } from './settings.ts';
 import { FLUX_KINDS } from './sources/index.ts';
+import { checkSourceSettings } from './sources/settings.ts';
+
+/** Throws unless the Stacks that share these workers are of one namespace, or the operator has accepted the risk. */
+export function checkIsolation({ namespaces, fleet }: Omit<Setup, 'works'>, { noIsolation }: Settings): void {
+  if (noIsolation || (!fleet && namespaces?.length === 1)) return;
+  const reach = fleet ? 'several clusters' : namespaces?.length ? 'several namespaces' : 'every namespace';
+  throw new Error(
+    `The function stack would run the programs of ${reach} in the same workers, where each can reach the others' ` +
+      `secrets. Name one namespace of one cluster with --namespaces (WATCH_NAMESPACE), or set ${NO_ISOLATION}=true`,
+  );
+}
+
+export async function checkSetup(setup: Setup, settings: Settings): Promise<void> {
+  checkIsolation(setup, settings);
+  if (setup.works) await Promise.all([checkSourceSettings(settings.sources), checkPulumi(settings.pulumi)]);
+}
 
 const byPrerequisite = defineIndex(Stack, 'prerequisite', namesOf);
 const byProgram = defineIndex(Stack, 'program', ({ spec }) =>
@@ -35,8 +54,11 @@ function referrers<T extends KubeObject>(index: Index<Stack>): NonNullable<Sourc
   };
 }
 
-/** What a dependent's verdict rests on. Stalled is there so that word of a cycle, or of its end, goes all the way round. */
-function standingOf(stack: Stack): unknown[] {
+/**
+ * What dependent Stacks look at. The Stalled message is included so that every Stack on a cycle learns that it has
+ * formed or ended.
+ */
+function prerequisiteStateOf(stack: Stack): unknown[] {
   const stalled = stack.status?.conditions?.find(({ type }) => type === 'Stalled');
   return [stack.status?.lastUpdate, isUnfinished(stack), stalled?.message];
 }
@@ -57,7 +79,7 @@ export function stackController(settings: Settings): Controller {
       on(Stack, {
         when: anyOf<Stack>(
           specOrAnnotationsChanged,
-          (before, after) => !isDeepStrictEqual(standingOf(before), standingOf(after)),
+          (before, after) => !isDeepStrictEqual(prerequisiteStateOf(before), prerequisiteStateOf(after)),
         ),
         map: referrers(byPrerequisite),
       }),
@@ -78,7 +100,7 @@ export function stackController(settings: Settings): Controller {
   });
 }
 
-/** Stacks read a Program itself, so this only says that it has been seen. */
+/** Stacks read a Program directly, so this controller only marks it as observed. */
 export const programController = defineController({
   name: 'stack-program',
   for: Program,
@@ -88,7 +110,7 @@ export const programController = defineController({
   standardStatus: false,
   reconcile({ metadata: { generation }, status }) {
     if (status?.observedGeneration === generation) return undefined;
-    // The operator's artifact is of an older generation now.
+    // Any artifact that the Pulumi operator published is of an older generation now.
     const seen = { observedGeneration: generation, artifact: undefined };
     return { status: seen, conditions: [{ type: 'Ready', status: true, reason: 'Observed' }] };
   },

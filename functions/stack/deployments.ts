@@ -3,7 +3,7 @@ import { StackProblem } from './problem.ts';
 import type { ProjectInfo, PulumiOutcome } from './pulumi/types.ts';
 import type { Deployment, Stack } from './resources.ts';
 
-const WAY_OUT = 'set spec.destroyOnFinalize to false';
+const SKIP_DESTROY = 'set spec.destroyOnFinalize to false';
 
 export function without(deployments: Deployment[] | undefined, id: string): Deployment[] {
   return (deployments ?? []).filter((deployment) => deployment.id !== id);
@@ -22,11 +22,14 @@ export function checkDeployed({ status }: Stack, id: string): void {
   throw new StackProblem(
     'SpecInvalid',
     `This Stack deployed the stack ${latest.stack} of the project ${latest.project.name}, and spec.stack or ` +
-      `the backend has changed since. To destroy it, change them back. To leave it, ${WAY_OUT}`,
+      `the backend has changed since. To destroy it, change them back. To leave it, ${SKIP_DESTROY}`,
   );
 }
 
-/** A stack is also absent when Pulumi looks in the wrong place, as with an empty mount. */
+/**
+ * Turns a destroy that found no stack into a failure if Pulumi may have looked in the wrong place, such as an empty
+ * mount.
+ */
 export function judgeAbsence(
   { status }: Stack,
   outcome: PulumiOutcome,
@@ -39,6 +42,6 @@ export function judgeAbsence(
   const doubt = isBackendKnown
     ? `${outcome.message}, though this Stack deployed it. Check spec.stack, the backend and its storage`
     : 'The source is not in use, and the default backend has no such stack. Name its backend in spec.backend';
-  const message = `${doubt}. If it is already destroyed, as by another Stack that names it, ${WAY_OUT}`;
+  const message = `${doubt}. If it is already destroyed, as by another Stack that names it, ${SKIP_DESTROY}`;
   return { ...outcome, state: 'failed', message };
 }

@@ -1,4 +1,4 @@
-// A report with `requeueAfter` keeps the finalizer, and one without lets the Stack go.
+// Destroys a deleted Stack's resources. A result with `requeueAfter` keeps the finalizer, and one without removes it.
 import type { Context, Stored } from 'longshore';
 import { conditionsAfter, reconciling } from './conditions.ts';
 import { deployedProjectOf, judgeAbsence } from './deployments.ts';
@@ -8,17 +8,21 @@ import { StackProblem } from './problem.ts';
 import { readProject } from './pulumi/index.ts';
 import type { ProjectInfo, PulumiInputs } from './pulumi/types.ts';
 import type { LastUpdate, Stack } from './resources.ts';
-import { after, readLive, type Report, report, reportProblem, type Run } from './run.ts';
-import { patienceOf, repeatTimeOf } from './schedule.ts';
+import { withRequeue, readLive, type StackResult, report, reportProblem, type StackRun } from './run.ts';
+import { blockedDelayOf, repeatTimeOf } from './schedule.ts';
 import type { Settings } from './settings.ts';
 import { fetchSource, resolveRevision } from './sources/index.ts';
-import { checkHonoured } from './unhonoured.ts';
+import { checkSupported } from './unsupported.ts';
 import { reportDryRun, update } from './update.ts';
 
-const RELEASE: Report = {};
+const RELEASE: StackResult = {};
 const CAUSE = 'the Stack was deleted';
 
-export async function finalize(mirrored: Stored<Stack>, ctx: Context, settings: Settings): Promise<Report> {
+export async function finalize(
+  mirrored: Stored<Stack>,
+  ctx: Context,
+  settings: Settings,
+): Promise<StackResult> {
   const stack = await readLive(mirrored, ctx);
   if (!stack.metadata.deletionTimestamp) throw new Error('The Stack is not being deleted');
   if (!stack.spec.destroyOnFinalize || stack.spec.preview) return RELEASE;
@@ -26,23 +30,23 @@ export async function finalize(mirrored: Stored<Stack>, ctx: Context, settings: 
   const last = lastUpdateOf(stack);
   if (last?.type === 'destroy' && !isUnfinished(stack)) {
     if (last.state === 'succeeded' && !stack.status?.deployments?.length) return RELEASE;
-    const isResting =
+    const isBackingOff =
       last.state !== 'succeeded' && isCurrent(last, stack) && Date.now() < repeatTimeOf(stack.spec, last);
-    if (isResting) return retryLater(run, last, report(run, conditionsAfter(last)));
+    if (isBackingOff) return retryLater(run, last, report(run, conditionsAfter(last)));
   }
   try {
     return await destroy(run);
   } catch (error) {
     if (!(error instanceof StackProblem)) throw error;
-    return hold(run, reportProblem(run, error));
+    return keepFinalizer(run, reportProblem(run, error));
   }
 }
 
-async function destroy(run: Run): Promise<Report> {
+async function destroy(run: StackRun): Promise<StackResult> {
   const { stack, ctx } = run;
-  checkHonoured(stack.spec);
+  checkSupported(stack.spec);
   const inputs = await inputsFor(run);
-  if (ctx.dryRun) return after(patienceOf(stack, Date.now()), reportDryRun(run, 'destroy', CAUSE));
+  if (ctx.dryRun) return withRequeue(blockedDelayOf(stack, Date.now()), reportDryRun(run, 'destroy', CAUSE));
   const project = await projectFor(run);
   const fallback =
     typeof project === 'string' && !stack.spec.runProgram ? deployedProjectOf(stack) : undefined;
@@ -57,28 +61,32 @@ async function destroy(run: Run): Promise<Report> {
     fallback,
     judge: (outcome, used) => judgeAbsence(stack, outcome, namesBackend(used)),
   });
-  if (!done.last) return hold(run, done.report);
+  if (!done.last) return keepFinalizer(run, done.report);
   if (done.last.state === 'failed') return retryLater(run, done.last, done.report);
   if (done.report.status?.deployments?.length) {
     const conditions = reconciling('StackProcessing', 'A stack that was deployed earlier is left to destroy');
-    return after(0, { ...done.report, conditions });
+    return withRequeue(0, { ...done.report, conditions });
   }
-  // For a crash before the finalizer goes, and for a Stack that another finalizer keeps.
+  // The status is written first, in case the worker crashes before the finalizer is removed or another finalizer keeps
+  // the Stack.
   await ctx.setStatus(done.report);
   return RELEASE;
 }
 
-function retryLater({ stack }: Run, last: LastUpdate, result: Report): Report {
-  return after(Math.max(repeatTimeOf(stack.spec, last) - Date.now(), 0), result);
+function retryLater({ stack }: StackRun, last: LastUpdate, result: StackResult): StackResult {
+  return withRequeue(Math.max(repeatTimeOf(stack.spec, last) - Date.now(), 0), result);
 }
 
-/** A destroy could not start. Even a Stack with no status may have resources, as after a restore from a backup. */
-function hold({ stack }: Run, result: Report): Report {
-  return after(result.requeueAfter ?? patienceOf(stack, Date.now()), result);
+/**
+ * Keeps the finalizer when a destroy could not start. Even a Stack with no status may have resources, as after a
+ * restore from a backup.
+ */
+function keepFinalizer({ stack }: StackRun, result: StackResult): StackResult {
+  return withRequeue(result.requeueAfter ?? blockedDelayOf(stack, Date.now()), result);
 }
 
 /** ConfigMaps are often deleted along with their Stack, and only the program needs its configuration. */
-async function inputsFor({ stack, ctx }: Run): Promise<PulumiInputs> {
+async function inputsFor({ stack, ctx }: StackRun): Promise<PulumiInputs> {
   try {
     return await resolveInputs(stack, ctx);
   } catch (error) {
@@ -88,11 +96,11 @@ async function inputsFor({ stack, ctx }: Run): Promise<PulumiInputs> {
 }
 
 /** The source is preferred, since it has the stack's settings file and what a dynamic provider needs. */
-async function projectFor({ stack, ctx, settings }: Run): Promise<string | ProjectInfo> {
+async function projectFor({ stack, ctx, settings }: StackRun): Promise<string | ProjectInfo> {
   const { spec, status } = stack;
   const known = deployedProjectOf(stack);
   const commit = status?.lastUpdate?.lastSuccessfulCommit;
-  // With runProgram, a new commit must be able to mend a destroy that fails.
+  // The deployed commit is used, except with runProgram, where a new commit must be able to fix a failing destroy.
   const isPinned = spec.projectRepo && commit && known && !spec.runProgram;
   try {
     const deployed = isPinned ? { ...stack, spec: { ...spec, branch: undefined, commit } } : stack;

@@ -3,7 +3,7 @@ import type { Condition } from 'longshore';
 import type { Operation } from './pulumi/types.ts';
 import { type CurrentUpdate, type LastUpdate, REQUEST_ANNOTATION, type Stack } from './resources.ts';
 
-/** One attempt, and what it is an attempt at. */
+/** One attempt at an update, with the generation, request and commit that it is for. */
 export interface Attempt {
   name: string;
   type: Operation;
@@ -20,7 +20,10 @@ export function conditionOf(stack: Stack, type: string): Condition | undefined {
   return stack.status?.conditions?.find((condition) => condition.type === type);
 }
 
-/** Older operators left the generation and the request out. While their Ready stands, they are the observed ones. */
+/**
+ * The last update. Older Pulumi operators recorded no generation or request in it, so while Ready is true the observed
+ * ones are filled in.
+ */
 export function lastUpdateOf(stack: Stack): LastUpdate | undefined {
   const { lastUpdate: last, observedGeneration, observedReconcileRequest } = stack.status ?? {};
   if (last?.state !== 'succeeded' || conditionOf(stack, 'Ready')?.status !== 'True') return last;
@@ -31,7 +34,7 @@ export function lastUpdateOf(stack: Stack): LastUpdate | undefined {
   };
 }
 
-/** Whether `last` was for the present spec and request. Taking the annotation away asks for nothing. */
+/** Whether `last` was for the current spec and request. Removing the request annotation does not ask for an update. */
 export function isCurrent(last: LastUpdate, stack: Stack): boolean {
   const request = requestOf(stack);
   return last.generation === stack.metadata.generation && (!request || request === last.reconcileRequest);
@@ -51,7 +54,10 @@ export function endOf(last: LastUpdate): number {
   return Date.parse(last.lastResyncTime ?? '') || 0;
 }
 
-/** The engine's claims to backend locks follow the update's name, since the operator's CRD would drop a new field. */
+/**
+ * The claims to backend locks (pulumi/claims.ts). They are appended to the update's name, since the Pulumi operator's
+ * CRD would prune a new field.
+ */
 export function claimsOf(stack: Stack): string | undefined {
   return /^\S* (.+)$/s.exec(stack.status?.currentUpdate?.name ?? '')?.[1];
 }

@@ -4,8 +4,8 @@ const TOO_LARGE = '[too large]';
 const sizeOf = (value: unknown): number => Buffer.byteLength(JSON.stringify(value) ?? '');
 
 /**
- * Outputs that fit in a status, which the largest values leave first. A status that the API server refuses would
- * lose the update's result, and so have it run again and again.
+ * Replaces the largest outputs until all fit in a status. If the API server refused the status, the update's result
+ * would be lost, and it would run again and again.
  */
 export function fitOutputs(outputs: Record<string, unknown>): Record<string, unknown> | undefined {
   let excess = sizeOf(outputs) - MAX_BYTES;

@@ -4,14 +4,16 @@ import { endOf, isCurrent, isUnfinished, lastUpdateOf, requestOf } from './histo
 import { StackProblem } from './problem.ts';
 import type { LastUpdate, Prerequisite, Stack } from './resources.ts';
 
-/** A success is timed to the second, and a shorter one would be over before any dependent could use it. */
+/**
+ * A success is recorded to the second, and with a shorter requirement it would expire before a dependent could use it.
+ */
 const SHORTEST_REQUIREMENT_MS = 10_000;
 const MAX_NAMED = 10;
-const MAX_TICKETS = 100;
+const MAX_ATTEMPT_IDS = 100;
 
 export interface Unmet<S> {
   message: string;
-  /** Stacks that must run again, each with the request that has it do so. */
+  /** The Stacks that must run again, each with the value for its request annotation. */
   reruns: { stack: S; request: string }[];
 }
 
@@ -20,7 +22,7 @@ export function namesOf(stack: Stack): string[] {
 }
 
 /** Reads a Stack's prerequisites, and theirs in turn. One that does not exist is undefined. */
-export async function gather<S extends Stack>(
+export async function readPrerequisites<S extends Stack>(
   stack: S,
   get: (name: string) => Promise<S | undefined>,
 ): Promise<Map<string, S | undefined>> {
@@ -40,7 +42,7 @@ export function unmetOf<S extends Stack>(
   const cycle = cycleThrough(stack.metadata.name, others);
   if (cycle)
     throw new StackProblem('PrerequisiteCycle', `The prerequisites form a cycle: ${cycle.join(' -> ')}`);
-  const ticket = ticketOf(stack);
+  const attemptId = attemptIdOf(stack);
   const blocking: string[] = [];
   const expired: string[] = [];
   const reruns: Unmet<S>['reruns'] = [];
@@ -51,11 +53,11 @@ export function unmetOf<S extends Stack>(
     const obstacle = obstacleOf(other);
     const last = other && lastUpdateOf(other);
     if (obstacle || !last) blocking.push(`${name} ${obstacle}`);
-    else if (now - endOf(last) > maxAge && !ticketsOf(last).includes(ticket)) {
+    else if (now - endOf(last) > maxAge && !requestedBy(last).includes(attemptId)) {
       expired.push(`${name} has not succeeded within ${requirement?.succeededWithinDuration}`);
-      // The earlier ones stay, or two waiting dependents would undo each other's for ever.
-      const tickets = [...ticketsOf(last), ticket].slice(-MAX_TICKETS).join('.');
-      reruns.push({ stack: other, request: `after-${last.name ?? last.lastResyncTime}-for-${tickets}` });
+      // Earlier IDs stay in the request, or two waiting dependents would overwrite each other's for ever.
+      const attemptIds = [...requestedBy(last), attemptId].slice(-MAX_ATTEMPT_IDS).join('.');
+      reruns.push({ stack: other, request: `after-${last.name ?? last.lastResyncTime}-for-${attemptIds}` });
     }
   }
   const all = [...blocking, ...expired];
@@ -68,14 +70,17 @@ export function unmetOf<S extends Stack>(
   };
 }
 
-/** Names a dependent's next attempt. A success that it asked for serves until that attempt has a result. */
-function ticketOf(stack: Stack): string {
+/**
+ * Identifies a dependent's next attempt. The ID goes into the request for a prerequisite to run again, and that run's
+ * success counts as recent until the attempt has a result.
+ */
+function attemptIdOf(stack: Stack): string {
   const { uid, name, generation } = stack.metadata;
   const attempt = JSON.stringify([uid, name, generation, requestOf(stack), stack.status?.lastUpdate?.name]);
   return createHash('sha256').update(attempt).digest('hex').slice(0, 8);
 }
 
-function ticketsOf({ reconcileRequest = '' }: LastUpdate): string[] {
+function requestedBy({ reconcileRequest = '' }: LastUpdate): string[] {
   return /^after-.*-for-([\da-f.]+)$/.exec(reconcileRequest)?.[1]?.split('.') ?? [];
 }
 

@@ -9,8 +9,8 @@ export type StalledReason =
   | 'PrerequisiteCycle'
   | 'CrdOutdated';
 
-/** Only an edit of a Stack mends these, and an edit runs it anyway. */
-const LASTING = new Set<StalledReason>(['SpecInvalid', 'CrossNamespaceRefForbidden', 'PrerequisiteCycle']);
+/** Only an edit of the Stack fixes these, and an edit runs its key anyway. */
+const NEEDS_EDIT = new Set<StalledReason>(['SpecInvalid', 'CrossNamespaceRefForbidden', 'PrerequisiteCycle']);
 
 const MAX_MESSAGE_LENGTH = 2000;
 
@@ -21,10 +21,13 @@ const MAX_MESSAGE_LENGTH = 2000;
 export class StackProblem extends Error {
   override readonly name = 'StackProblem';
   readonly reason: StalledReason;
-  /** It may pass without an edit of the Stack, as a missing Secret does, so the Stack is tried again on a timer. */
+  /**
+   * Whether the cause may go away without an edit of the Stack, as a missing Secret can. The Stack is then retried on a
+   * timer.
+   */
   readonly retry: boolean;
 
-  constructor(reason: StalledReason, message: string, { retry = !LASTING.has(reason) } = {}) {
+  constructor(reason: StalledReason, message: string, { retry = !NEEDS_EDIT.has(reason) } = {}) {
     // The round trip replaces half of a surrogate pair, which the API server would store as something else.
     super(Buffer.from(message.slice(0, MAX_MESSAGE_LENGTH)).toString());
     this.reason = reason;

@@ -2,37 +2,44 @@ import { type Context, isApiError, NotSyncedError, type Stored } from 'longshore
 import { conditionsAfter, reconciling } from './conditions.ts';
 import { isCurrent, lastUpdateOf } from './history.ts';
 import { resolveInputs } from './inputs/index.ts';
-import { gather, unmetOf } from './prerequisites.ts';
+import { readPrerequisites, unmetOf } from './prerequisites.ts';
 import { StackProblem } from './problem.ts';
 import { REQUEST_ANNOTATION, Stack } from './resources.ts';
-import { after, readLive, type Report, report, reportProblem, type Run } from './run.ts';
-import { decide, patienceOf, restOf, resyncPeriodOf } from './schedule.ts';
+import { withRequeue, readLive, type StackResult, report, reportProblem, type StackRun } from './run.ts';
+import { decide, blockedDelayOf, idleDelayOf, resyncPeriodOf } from './schedule.ts';
 import type { Settings } from './settings.ts';
 import { fetchSource, resolveRevision, sourceOf } from './sources/index.ts';
-import { checkHonoured } from './unhonoured.ts';
+import { checkSupported } from './unsupported.ts';
 import { operationOf, reportDryRun, update } from './update.ts';
 
-export async function reconcile(mirrored: Stored<Stack>, ctx: Context, settings: Settings): Promise<Report> {
+export async function reconcile(
+  mirrored: Stored<Stack>,
+  ctx: Context,
+  settings: Settings,
+): Promise<StackResult> {
   const stack = await readLive(mirrored, ctx);
   if (stack.metadata.deletionTimestamp) throw new NotSyncedError('The Stack is being deleted');
   const run = { stack, ctx, settings };
   await adoptRecord(run);
   let nextPoll: number | undefined;
   try {
-    checkHonoured(stack.spec);
+    checkSupported(stack.spec);
     const { polls } = sourceOf(stack);
     if (polls) nextPoll = resyncPeriodOf(stack.spec);
     const result = await converge(run, polls);
-    return after(result.requeueAfter ?? nextPoll, result);
+    return withRequeue(result.requeueAfter ?? nextPoll, result);
   } catch (error) {
     if (!(error instanceof StackProblem)) throw error;
-    // A new revision may mend even what a retry cannot.
-    return after(error.retry ? patienceOf(stack, Date.now()) : nextPoll, reportProblem(run, error));
+    // A problem that no retry fixes may still be fixed by a new revision, so polling goes on.
+    return withRequeue(error.retry ? blockedDelayOf(stack, Date.now()) : nextPoll, reportProblem(run, error));
   }
 }
 
-/** An older operator's record rests on its Ready condition, which the first error would replace. */
-async function adoptRecord(run: Run): Promise<void> {
+/**
+ * Stores what `lastUpdateOf` inferred from an older operator's Ready condition, before an error can replace that
+ * condition.
+ */
+async function adoptRecord(run: StackRun): Promise<void> {
   const { stack, ctx } = run;
   const [last, stored] = [lastUpdateOf(stack), stack.status?.lastUpdate];
   if (!last || (last.generation === stored?.generation && last.reconcileRequest === stored?.reconcileRequest))
@@ -41,13 +48,13 @@ async function adoptRecord(run: Run): Promise<void> {
   await ctx.setStatus(report(run, isCurrent(last, stack) ? conditionsAfter(last) : due));
 }
 
-async function converge(run: Run, polls: boolean): Promise<Report> {
+async function converge(run: StackRun, polls: boolean): Promise<StackResult> {
   const { stack, ctx, settings } = run;
   const revision = await resolveRevision(stack, ctx, settings.sources);
   const decision = decide(stack, revision.id, Date.now());
   if (!decision.run) {
     const { last } = decision;
-    return after(restOf(stack.spec, last, polls, Date.now()), report(run, conditionsAfter(last)));
+    return withRequeue(idleDelayOf(stack.spec, last, polls, Date.now()), report(run, conditionsAfter(last)));
   }
   const waiting = await awaitPrerequisites(run);
   if (waiting) return waiting;
@@ -64,13 +71,13 @@ async function converge(run: Run, polls: boolean): Promise<Report> {
     commit: revision.id,
     cause,
   });
-  return last ? after(restOf(stack.spec, last, polls, Date.now()), result) : result;
+  return last ? withRequeue(idleDelayOf(stack.spec, last, polls, Date.now()), result) : result;
 }
 
 /** No timer is needed: every change of a prerequisite runs its dependents. */
-async function awaitPrerequisites(run: Run): Promise<Report | undefined> {
+async function awaitPrerequisites(run: StackRun): Promise<StackResult | undefined> {
   const { stack, ctx } = run;
-  const unmet = unmetOf(stack, await gather(stack, (name) => ctx.get(Stack, name)), Date.now());
+  const unmet = unmetOf(stack, await readPrerequisites(stack, (name) => ctx.get(Stack, name)), Date.now());
   if (!unmet) return undefined;
   // No prerequisite runs again for a Stack that could not start afterwards.
   if (unmet.reruns.length > 0) await resolveInputs(stack, ctx);
@@ -78,7 +85,7 @@ async function awaitPrerequisites(run: Run): Promise<Report | undefined> {
     await ctx
       .patch(other, { metadata: { annotations: { [REQUEST_ANNOTATION]: request } } })
       .catch((error: unknown) => {
-        // Another dependent has asked first, most likely. This one then waits like it, on fresher data.
+        // Most likely another dependent asked first. This key is retried once the mirror has caught up.
         throw isApiError(error, 404, 409) ? new NotSyncedError(`${other.metadata.name} has changed`) : error;
       });
   }

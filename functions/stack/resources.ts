@@ -156,7 +156,7 @@ const version = {
 
 const names = { group: 'pulumi.com', categories: ['pulumi'], sharedCrd: true };
 
-/** Each can hold a secret in plain text, so Redis gets none of them, and a run reads its Stack live. */
+/** Each of these fields can hold a secret in plain text, so the mirror drops them, and a run reads its Stack live. */
 const PRIVATE_FIELDS = [
   'backend',
   'secretsProvider',

@@ -5,10 +5,10 @@ import type { StackProblem } from './problem.ts';
 import { Stack } from './resources.ts';
 import type { Settings } from './settings.ts';
 
-export type Report = Result<Stack>;
+export type StackResult = Result<Stack>;
 
-/** One look at a Stack. */
-export interface Run {
+/** One reconcile of a Stack. */
+export interface StackRun {
   /** As the API server had it at the start. */
   stack: Stored<Stack>;
   ctx: Context;
@@ -23,17 +23,21 @@ export async function readLive({ metadata }: Stored<Stack>, ctx: Context): Promi
   return { ...stack, spec: stack.spec ?? { stack: '' } };
 }
 
-/** Every report repeats `lastUpdate`, to keep what only an older operator's Ready condition implied. */
-export function report({ stack }: Run, conditions: ConditionInput[], status: Report['status'] = {}): Report {
-  const standing = { observedReconcileRequest: requestOf(stack), lastUpdate: lastUpdateOf(stack) };
-  return { conditions, status: { ...standing, ...status } };
+/** Every result repeats `lastUpdate`, to keep what `lastUpdateOf` inferred from an older operator's Ready condition. */
+export function report(
+  { stack }: StackRun,
+  conditions: ConditionInput[],
+  status: StackResult['status'] = {},
+): StackResult {
+  const carried = { observedReconcileRequest: requestOf(stack), lastUpdate: lastUpdateOf(stack) };
+  return { conditions, status: { ...carried, ...status } };
 }
 
-export function reportProblem(run: Run, { reason, message }: StackProblem): Report {
+export function reportProblem(run: StackRun, { reason, message }: StackProblem): StackResult {
   run.ctx.event({ type: 'Warning', reason, message });
   return report(run, stalled(reason, message));
 }
 
-export function after(delay: number | undefined, result: Report): Report {
+export function withRequeue(delay: number | undefined, result: StackResult): StackResult {
   return delay === undefined ? result : { ...result, requeueAfter: delay };
 }

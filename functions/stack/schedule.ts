@@ -41,14 +41,22 @@ export function decide(stack: Stack, revision: string, now: number): Decision {
   return because(last.state === 'succeeded' ? 'a resync is due' : 'the last attempt failed');
 }
 
-/** The delay until a resting Stack is looked at again, or undefined if only an event can make it due. */
-export function restOf(spec: StackSpec, last: LastUpdate, polls: boolean, now: number): number | undefined {
+/** The delay until a Stack that is not due is checked again, or undefined if only an event can make it due. */
+export function idleDelayOf(
+  spec: StackSpec,
+  last: LastUpdate,
+  polls: boolean,
+  now: number,
+): number | undefined {
   const delay = Math.min(repeatTimeOf(spec, last) - now, polls ? resyncPeriodOf(spec) : Infinity);
   return delay === Infinity ? undefined : Math.max(delay, 0);
 }
 
-/** The delay until an obstacle is tried again. It grows with the time that the Stack has not been Ready. */
-export function patienceOf(stack: Stack, now: number): number {
+/**
+ * The delay until a Stack that could not start is tried again. It grows with the time that the Stack has not been
+ * Ready.
+ */
+export function blockedDelayOf(stack: Stack, now: number): number {
   const ready = conditionOf(stack, 'Ready');
   const waited = ready?.status === 'False' ? now - Date.parse(ready.lastTransitionTime) : 0;
   const longest = Math.min(resyncPeriodOf(stack.spec), 5 * MINUTE_MS, longestRetryOf(stack.spec));

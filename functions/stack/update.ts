@@ -9,40 +9,40 @@ import { StackProblem } from './problem.ts';
 import { CLEAR_PENDING_ANNOTATION, runPulumi, UNLOCK_ANNOTATION } from './pulumi/index.ts';
 import type { Operation, ProjectInfo, PulumiOutcome, PulumiRequest } from './pulumi/types.ts';
 import type { CurrentUpdate, LastUpdate, Stack } from './resources.ts';
-import { after, readLive, type Report, report, reportProblem, type Run } from './run.ts';
-import { patienceOf, resyncPeriodOf } from './schedule.ts';
+import { withRequeue, readLive, type StackResult, report, reportProblem, type StackRun } from './run.ts';
+import { blockedDelayOf, resyncPeriodOf } from './schedule.ts';
 
 export interface Plan extends Pick<PulumiRequest, 'operation' | 'project' | 'inputs'> {
   commit: string | undefined;
   /** Why it runs, for people. */
   cause: string;
-  /** Takes the place of a source that is in the way of a destroy. */
+  /** The project to destroy without the source, if the source makes the destroy fail. */
   fallback?: ProjectInfo | undefined;
-  /** Has the last word on what Pulumi reports of that project. */
+  /** May replace Pulumi's outcome before it is recorded. */
   judge?(outcome: PulumiOutcome, project: Plan['project']): PulumiOutcome;
 }
 
 export interface Update {
-  report: Report;
+  report: StackResult;
   /** Undefined if Pulumi did not get to run. The report then says when to come back. */
   last?: LastUpdate;
 }
 
-/** What a destroy will need. Pulumi's steps change it as they go. */
-type Whereabouts = Pick<NonNullable<Stack['status']>, 'projectInfo' | 'deployments'>;
+/** What a later destroy will need. The hooks of `statusHooks` update it while Pulumi runs. */
+type DeploymentRecord = Pick<NonNullable<Stack['status']>, 'projectInfo' | 'deployments'>;
 
-export function operationOf({ stack }: Run): Operation {
+export function operationOf({ stack }: StackRun): Operation {
   return stack.spec.preview ? 'preview' : 'up';
 }
 
-export function reportDryRun(run: Run, operation: Operation, cause: string): Report {
+export function reportDryRun(run: StackRun, operation: Operation, cause: string): StackResult {
   const message = `Would run pulumi ${operation}, because ${cause}`;
   // A plan shows warnings, and no status.
   run.ctx.event({ type: 'Warning', reason: 'UpdateWithheld', message });
   return report(run, reconciling('StackProcessing', message));
 }
 
-export async function update(run: Run, plan: Plan): Promise<Update> {
+export async function update(run: StackRun, plan: Plan): Promise<Update> {
   const { stack, ctx, settings } = run;
   const attempt: Attempt = {
     name: `${stack.metadata.name}-${randomBytes(5).toString('hex')}`,
@@ -51,11 +51,11 @@ export async function update(run: Run, plan: Plan): Promise<Update> {
     reconcileRequest: requestOf(stack),
     commit: plan.commit,
   };
-  const where: Whereabouts = {
+  const record: DeploymentRecord = {
     projectInfo: stack.status?.projectInfo,
     deployments: stack.status?.deployments,
   };
-  const request = { ...requestFor(run, plan), ...journal(run, plan, attempt, where) };
+  const request = { ...requestFor(run, plan), ...statusHooks(run, plan, attempt, record) };
   const startedAt = Date.now();
   let outcome: PulumiOutcome;
   try {
@@ -71,13 +71,13 @@ export async function update(run: Run, plan: Plan): Promise<Update> {
   } catch (error) {
     if (!(error instanceof BusyError)) throw error;
     const waiting = reconciling('StackProcessing', 'Waiting for another update of the same backend stack');
-    // The lease calls the key when it is its turn.
-    return { report: after(resyncPeriodOf(stack.spec), report(run, waiting)) };
+    // The key is enqueued when the lease becomes free, so this timer is only a backstop.
+    return { report: withRequeue(resyncPeriodOf(stack.spec), report(run, waiting)) };
   }
-  return conclude(run, attempt, plan.judge?.(outcome, request.project) ?? outcome, where);
+  return conclude(run, attempt, plan.judge?.(outcome, request.project) ?? outcome, record);
 }
 
-function requestFor({ stack, settings }: Run, plan: Plan): Omit<PulumiRequest, 'saveClaims'> {
+function requestFor({ stack, settings }: StackRun, plan: Plan): Omit<PulumiRequest, 'saveClaims'> {
   const { spec, metadata } = stack;
   return {
     operation: plan.operation,
@@ -103,33 +103,33 @@ function requestFor({ stack, settings }: Run, plan: Plan): Omit<PulumiRequest, '
 }
 
 /** Writes to the status what the next run must know if this one is killed. */
-function journal(
-  run: Run,
+function statusHooks(
+  run: StackRun,
   plan: Plan,
   attempt: Attempt,
-  where: Whereabouts,
+  record: DeploymentRecord,
 ): Pick<PulumiRequest, 'onStart' | 'onUp' | 'onEmptied' | 'saveClaims'> {
   const { stack, ctx } = run;
   const { type, ...current } = attempt;
   const running = reconciling('StackProcessing', `Running pulumi ${type}, because ${plan.cause}`);
   let claims = claimsOf(stack);
   const save = (): Promise<void> =>
-    ctx.setStatus(report(run, running, { currentUpdate: withClaims(current, claims), ...where }));
+    ctx.setStatus(report(run, running, { currentUpdate: withClaims(current, claims), ...record }));
   return {
     async onStart(project, id) {
       if (type === 'destroy') checkDeployed(stack, id);
-      where.projectInfo ??= project;
+      record.projectInfo ??= project;
       await save();
       checkKept(current, (await readLive(stack, ctx)).status?.currentUpdate);
       ctx.log.info(`Running pulumi ${type}, because ${plan.cause}`);
     },
     onUp(project, id) {
-      where.projectInfo = project;
-      where.deployments = [...without(where.deployments, id), { id, stack: stack.spec.stack, project }];
+      record.projectInfo = project;
+      record.deployments = [...without(record.deployments, id), { id, stack: stack.spec.stack, project }];
       return save();
     },
     onEmptied(id) {
-      where.deployments = without(where.deployments, id);
+      record.deployments = without(record.deployments, id);
       return save();
     },
     saveClaims(text) {
@@ -139,7 +139,7 @@ function journal(
   };
 }
 
-/** An old CRD drops these from the status without a word, and a Stack that cannot record an update repeats it. */
+/** An old CRD silently prunes these fields, and a Stack that cannot record an update would repeat it for ever. */
 function checkKept(written: CurrentUpdate, kept: CurrentUpdate | undefined): void {
   if (kept?.generation === written.generation && kept?.reconcileRequest === written.reconcileRequest) return;
   throw new StackProblem(
@@ -148,12 +148,12 @@ function checkKept(written: CurrentUpdate, kept: CurrentUpdate | undefined): voi
   );
 }
 
-function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome, where: Whereabouts): Update {
+function conclude(run: StackRun, attempt: Attempt, outcome: PulumiOutcome, record: DeploymentRecord): Update {
   const { stack, ctx } = run;
   const { status } = stack;
   if (outcome.state !== 'succeeded' && outcome.state !== 'failed') {
     const blocked = reportBlocked(run, outcome);
-    // Nothing ran, so what the journal wrote is taken back.
+    // Nothing ran, so what the hooks wrote to the status is undone.
     const restored = {
       currentUpdate: withClaims(status?.currentUpdate, outcome.claims),
       projectInfo: status?.projectInfo,
@@ -162,11 +162,11 @@ function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome, where: Whe
     return { report: { ...blocked, status: { ...blocked.status, ...restored } } };
   }
   const last = lastUpdateAfter(stack, attempt, outcome, Date.now());
-  const fields: Report['status'] = {
+  const fields: StackResult['status'] = {
     lastUpdate: last,
     currentUpdate: withClaims(undefined, outcome.claims),
-    projectInfo: where.projectInfo ?? outcome.project,
-    deployments: where.deployments,
+    projectInfo: record.projectInfo ?? outcome.project,
+    deployments: record.deployments,
   };
   if (outcome.state === 'succeeded' && attempt.type !== 'preview') {
     fields.outputs = fitOutputs(outcome.outputs ?? {});
@@ -178,13 +178,13 @@ function conclude(run: Run, attempt: Attempt, outcome: PulumiOutcome, where: Whe
   return { report: report(run, conditionsAfter(last), fields), last };
 }
 
-function reportBlocked(run: Run, outcome: PulumiOutcome): Report {
+function reportBlocked(run: StackRun, outcome: PulumiOutcome): StackResult {
   const { message } = outcome;
   if (outcome.state === 'refused') return reportProblem(run, new StackProblem(outcome.reason, message));
-  const delay = patienceOf(run.stack, Date.now());
+  const delay = blockedDelayOf(run.stack, Date.now());
   if (outcome.state === 'locked' && run.stack.spec.retryOnUpdateConflict) {
-    return after(delay, report(run, reconciling('RetryingAfterFailure', message)));
+    return withRequeue(delay, report(run, reconciling('RetryingAfterFailure', message)));
   }
   const reason = outcome.state === 'locked' ? 'UpdateConflict' : 'PendingOperations';
-  return after(delay, reportProblem(run, new StackProblem(reason, message)));
+  return withRequeue(delay, reportProblem(run, new StackProblem(reason, message)));
 }

@@ -12,27 +12,28 @@ import {
 } from '../reports/index.ts';
 import { ScanFailure } from './failure.ts';
 import { retryDelay, timeLeft } from './freshness.ts';
+import type { Keyring } from './keyring.ts';
+import type { Platforms } from './platforms.ts';
 import { parseReference } from './reference.ts';
 import {
+  annotationsOf,
   type Content,
   failed,
-  failureNotes,
+  failureAnnotations,
   isAbout,
-  notesOf,
   scanned,
   type StoredReport,
 } from './report.ts';
 import type { Resolver } from './resolver.ts';
 import type { Settings } from './settings.ts';
 import { sharedScan } from './shared-scan.ts';
-import type { Keyring, Platforms } from './surroundings.ts';
 import type { Target } from './targets.ts';
 import type { Scanner } from './trivy.ts';
 
 export const store = new ReportStore(VulnerabilityReport);
 
 /** What the containers of one workload share during a run. */
-export interface Run {
+export interface WorkloadRun {
   ctx: Context;
   settings: Settings;
   resolver: Resolver;
@@ -48,7 +49,7 @@ export interface Run {
 export interface Outcome {
   target: Target;
   report: StoredReport | undefined;
-  /** No scan of what the container has now has ended yet. */
+  /** No scan of the container's current image has ended yet. */
   isPending: boolean;
   /** Milliseconds until it should be looked at again. */
   dueIn: number;
@@ -58,13 +59,13 @@ export function reportOn(existing: StoredReport[], container: string): StoredRep
   return existing.find((report) => containerOfReport(report) === container);
 }
 
-/** The mirror's copy lacks the list. */
+/** Reads a report live unless it already has its list of vulnerabilities, which the mirror drops. */
 export async function readWhole(ctx: Context, report: StoredReport): Promise<StoredReport | undefined> {
   if (report.report?.vulnerabilities) return report;
   return ctx.get(VulnerabilityReport, report.metadata, { live: true });
 }
 
-export async function updateContainer(run: Run, target: Target): Promise<Outcome> {
+export async function updateContainer(run: WorkloadRun, target: Target): Promise<Outcome> {
   const { ctx, settings, scanner } = run;
   const { ttl, retryAfter } = settings;
   const report = reportOn(run.existing, target.container);
@@ -72,12 +73,17 @@ export async function updateContainer(run: Run, target: Target): Promise<Outcome
   const platform = await run.platforms.of(ctx, spec);
   const database = scanner instanceof ScanFailure ? undefined : scanner.database;
   const isOnTarget = report !== undefined && isAbout(report, target, platform);
-  const isGood = isOnTarget && isInPlace(run, target, report) && !notesOf(report)['scan-error'];
+  const isGood = isOnTarget && isInPlace(run, target, report) && !annotationsOf(report)['scan-error'];
   const dueIn = isGood ? timeLeft(report, database, ttl) : 0;
   if (dueIn > 0) return { target, report, isPending: false, dueIn };
 
   try {
-    const content = await scan(run, target, spec, platform ?? notesOf(report).platform ?? settings.platform);
+    const content = await scan(
+      run,
+      target,
+      spec,
+      platform ?? annotationsOf(report).platform ?? settings.platform,
+    );
     if (content) return { target, report: await write(run, target, content), isPending: false, dueIn: ttl };
   } catch (error) {
     ctx.signal.throwIfAborted();
@@ -89,7 +95,7 @@ export async function updateContainer(run: Run, target: Target): Promise<Outcome
 }
 
 /** Whether nobody has edited it, and its owner is the same object with the same spec. */
-function isInPlace({ owner, specHash }: Run, { container }: Target, report: StoredReport): boolean {
+function isInPlace({ owner, specHash }: WorkloadRun, { container }: Target, report: StoredReport): boolean {
   const labels = { ...labelsFor(subjectOf(owner), container).labels, [SPEC_HASH_LABEL]: specHash };
   return (
     isIntact(report) &&
@@ -98,7 +104,12 @@ function isInPlace({ owner, specHash }: Run, { container }: Target, report: Stor
   );
 }
 
-async function scan(run: Run, target: Target, spec: PodSpec, platform: string): Promise<Content | undefined> {
+async function scan(
+  run: WorkloadRun,
+  target: Target,
+  spec: PodSpec,
+  platform: string,
+): Promise<Content | undefined> {
   const { ctx, scanner, settings } = run;
   const reference = parseReference(target.image);
   if (scanner instanceof ScanFailure) throw scanner;
@@ -116,14 +127,14 @@ async function scan(run: Run, target: Target, spec: PodSpec, platform: string): 
 }
 
 async function recordFailure(
-  run: Run,
+  run: WorkloadRun,
   target: Target,
   platform: string | undefined,
   failure: ScanFailure,
 ): Promise<Outcome> {
   const { ctx, owner, settings } = run;
   let report = reportOn(run.existing, target.container);
-  const [before, notes] = [notesOf(report), failureNotes(failure, target, platform, report)];
+  const [before, notes] = [annotationsOf(report), failureAnnotations(failure, target, platform, report)];
   const isRecorded = before['scan-error'] === notes['scan-error'] && before.outdated === notes.outdated;
   if (!report || !isRecorded || !isInPlace(run, target, report)) {
     const earlier = report && (await readWhole(ctx, report));
@@ -135,7 +146,7 @@ async function recordFailure(
   return { target, report, isPending: false, dueIn: retryDelay(notes['failing-since'], settings.retryAfter) };
 }
 
-function write(run: Run, { container }: Target, content: Content): Promise<StoredReport | undefined> {
+function write(run: WorkloadRun, { container }: Target, content: Content): Promise<StoredReport | undefined> {
   const labels = { ...content.labels, [SPEC_HASH_LABEL]: run.specHash };
   return store.write(run.ctx, { ...content, labels, owner: run.owner, container }, run.existing);
 }

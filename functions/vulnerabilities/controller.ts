@@ -1,3 +1,6 @@
+// The function `vulnerabilities` writes a VulnerabilityReport for each container of a workload. It picks the image that
+// runs (targets.ts), resolves it to a digest with the workload's pull secrets (resolver.ts), and scans each digest once
+// for the whole pool (shared-scan.ts).
 import {
   type Context,
   type Controller,
@@ -18,16 +21,17 @@ import {
   WORKLOAD_KINDS,
   workloadSources,
 } from '../reports/index.ts';
-import { type Outcome, reportOn, type Run, store, updateContainer } from './container.ts';
+import { type Outcome, reportOn, store, updateContainer, type WorkloadRun } from './container.ts';
 import { DOWNLOAD_TIMEOUT_MS } from './downloads.ts';
 import { ScanFailure } from './failure.ts';
+import { type Keyring, keyringOf } from './keyring.ts';
 import { Network } from './network.ts';
+import { Platforms } from './platforms.ts';
 import { podIndexes, podsOf, podWatch } from './pods.ts';
 import { publish } from './publish.ts';
 import { reportedDigests } from './report.ts';
 import { Resolver } from './resolver.ts';
 import type { Settings } from './settings.ts';
-import { type Keyring, keyringOf, Platforms } from './surroundings.ts';
 import { type Target, targetsOf } from './targets.ts';
 import { type Scanner, Trivy } from './trivy.ts';
 
@@ -42,15 +46,15 @@ export function vulnerabilitiesController(settings: Settings): Controller {
 
   async function reconcile(key: ObjectKey, ctx: Context): Promise<Result | void> {
     const subject = subjectOfKey(key);
-    const [standing, existing] = await Promise.all([
+    const [found, existing] = await Promise.all([
       findWorkload(ctx, subject, scope),
       store.find(ctx, subject),
     ]);
-    if (standing.is !== 'current') {
+    if (found.is !== 'current') {
       ctx.publishFindings(null);
-      return store.remove(ctx, existing, standing.is);
+      return store.remove(ctx, existing, found.is);
     }
-    const owner = standing.object;
+    const owner = found.object;
     const template = podTemplateOf(owner).spec;
     const targets = targetsOf(template, await podsOf(ctx, owner), (name) =>
       reportedDigests(reportOn(existing, name)),
@@ -91,7 +95,10 @@ export function vulnerabilitiesController(settings: Settings): Controller {
   });
 }
 
-/** A worker that cannot scan still leaves current reports alone, so the failure is a value. */
+/**
+ * Returns a failure instead of throwing it, since a worker that cannot scan can still keep up-to-date reports as they
+ * are.
+ */
 async function openScanner(trivy: Trivy, ctx: Context): Promise<Scanner | ScanFailure> {
   if (ctx.dryRun) return new ScanFailure('NotScanned', 'A dry run scans nothing');
   return trivy.open(ctx).catch((error: unknown) => {
@@ -101,7 +108,10 @@ async function openScanner(trivy: Trivy, ctx: Context): Promise<Scanner | ScanFa
 }
 
 /** What goes wrong for one container, a refused write included, does not stop the others. */
-async function updateAll(run: Run, targets: Target[]): Promise<{ outcomes: Outcome[]; errors: unknown[] }> {
+async function updateAll(
+  run: WorkloadRun,
+  targets: Target[],
+): Promise<{ outcomes: Outcome[]; errors: unknown[] }> {
   const errors: unknown[] = [];
   const update = (target: Target): Promise<Outcome> =>
     updateContainer(run, target).catch((error: unknown) => {

@@ -6,10 +6,10 @@ import { type Context, messageOf, z } from 'longshore';
 import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
 import type { TrivySettings } from './settings.ts';
-import { QUIETLY, runTrivy } from './trivy-command.ts';
+import { QUIET_FLAGS, runTrivy } from './trivy-command.ts';
 
 export const DOWNLOAD_TIMEOUT_MS = 10 * 60_000;
-/** A mirror that has fallen behind serves a database that is always due. */
+/** A registry mirror that lags serves a database that is always due, so a download is not repeated at every check. */
 const CHECKS_BETWEEN_DOWNLOADS = 4;
 
 const time = z.iso.datetime({ offset: true }).transform((text) => new Date(text).toISOString());
@@ -20,7 +20,7 @@ export type Metadata = z.infer<typeof Metadata>;
 export type Folder = 'db' | 'java-db';
 
 /** One download. It is never changed, and is removed once it is replaced and no scan has it. */
-export interface Edition {
+export interface DatabaseCopy {
   directory: string;
   metadata: Metadata;
   release(): Promise<void>;
@@ -38,7 +38,7 @@ export class Downloads {
   private readonly folder: Folder;
   private readonly settings: TrivySettings;
   private readonly retryAfter: number;
-  private latest: (Edition & { users: number }) | undefined;
+  private latest: (DatabaseCopy & { users: number }) | undefined;
   private underWay: Promise<void> | undefined;
   private failure: ScanFailure | undefined;
   private nextAttempt = 0;
@@ -53,8 +53,8 @@ export class Downloads {
     return this.latest !== undefined;
   }
 
-  /** The newest edition, to be released. One run downloads it when due, and others wait only if there is none yet. */
-  async acquire(ctx: Context): Promise<Edition> {
+  /** The newest copy, to be released. One run downloads it when due, and others wait only if there is none yet. */
+  async acquire(ctx: Context): Promise<DatabaseCopy> {
     while (this.underWay && !this.latest) await this.underWay.catch(() => {});
     ctx.signal.throwIfAborted();
     const isDue = !this.latest || Date.parse(this.latest.metadata.NextUpdate) <= Date.now();
@@ -84,12 +84,12 @@ export class Downloads {
     if (isReplaced) await earlier?.release();
   }
 
-  private async download(ctx: Context): Promise<Edition & { users: number }> {
+  private async download(ctx: Context): Promise<DatabaseCopy & { users: number }> {
     const { settings, folder } = this;
     const cache = await mkdtemp(join(await homeIn(settings.downloadTo), `${folder}-`));
     const remove = (): Promise<void> => rm(cache, { recursive: true, force: true });
     const repository = folder === 'db' ? settings.repository : settings.javaRepository;
-    const args = ['image', ...QUIETLY, `--download-${folder}-only`, `--timeout=${DOWNLOAD_TIMEOUT_MS}ms`];
+    const args = ['image', ...QUIET_FLAGS, `--download-${folder}-only`, `--timeout=${DOWNLOAD_TIMEOUT_MS}ms`];
     args.push('--cache-dir=.', ...(repository ? [`--${folder}-repository=${repository}`] : []));
     try {
       await runTrivy(ctx, settings, args, {
@@ -98,13 +98,13 @@ export class Downloads {
         timeout: DOWNLOAD_TIMEOUT_MS,
       });
       const directory = join(cache, folder);
-      const edition = {
+      const copy = {
         directory,
         metadata: await readMetadata(directory),
         users: 1,
-        release: async (): Promise<void> => (--edition.users === 0 ? remove() : undefined),
+        release: async (): Promise<void> => (--copy.users === 0 ? remove() : undefined),
       };
-      return edition;
+      return copy;
     } catch (error) {
       await remove();
       throw error;

@@ -1,4 +1,5 @@
-import { type Secret, z } from 'longshore';
+// A workload's pull secrets, matched to an image as the kubelet's keyring does.
+import { type Context, isApiError, isDnsSubdomain, type PodSpec, Secret, ServiceAccount, z } from 'longshore';
 import { DOCKER_HUB, type Repository } from './reference.ts';
 
 export interface Login {
@@ -94,4 +95,32 @@ function labelMatches(pattern: string, label: string): boolean {
     position = found + piece.length;
   }
   return label.startsWith(first) && label.endsWith(last) && position <= label.length - last.length;
+}
+
+export interface Keyring {
+  entries: KeyringEntry[];
+  /** Names of the Secrets that are missing, forbidden or of no use. */
+  unusable: string[];
+}
+
+const MAX_SECRETS = 50;
+
+/** Treats an object that Longshore may not read as absent. */
+export function unlessForbidden(error: unknown): undefined {
+  if (!isApiError(error, 403)) throw error;
+}
+
+/** The Pod's own pull secrets, then its ServiceAccount's. */
+export async function keyringOf(ctx: Context, spec: PodSpec): Promise<Keyring> {
+  const account = await ctx.get(ServiceAccount, spec.serviceAccountName || 'default').catch(unlessForbidden);
+  const listed = [...(spec.imagePullSecrets ?? []), ...(account?.imagePullSecrets ?? [])];
+  const names = [...new Set(listed.map(({ name = '' }) => name))].filter(isDnsSubdomain);
+  const keyring: Keyring = { entries: [], unusable: [] };
+  for (const name of names.slice(0, MAX_SECRETS)) {
+    const secret = await ctx.get(Secret, name).catch(unlessForbidden);
+    const entries = secret && entriesOf(secret);
+    if (entries) keyring.entries = keyring.entries.concat(entries);
+    else keyring.unusable.push(name);
+  }
+  return keyring;
 }

@@ -16,7 +16,7 @@ const CONFIG_TYPES = [
   'application/vnd.oci.image.config.v1+json',
   'application/vnd.docker.container.image.v1+json',
 ];
-/** Of layers, and of images in an index. Manifests are remembered, so their size is bounded. */
+/** The most layers in an image, and images in an index. Manifests are cached, so their size must be bounded. */
 const MAX_ENTRIES = 500;
 
 const digest = z.string().regex(DIGEST);
@@ -48,7 +48,7 @@ export function parseManifest(bytes: Buffer, expected: string | undefined): Imag
   }
   const json = jsonIn(bytes);
   const [index, image] = [Index.safeParse(json).data, Image.safeParse(json).data];
-  // One that is both could run as one image and be scanned as another.
+  // A manifest that is both an index and an image is refused: it could run as one image and be scanned as another.
   if (!index !== !image) return { ...(index ?? image!), digest: actual };
   throw new ScanFailure('InvalidImage', `${actual} is not a container image in OCI or Docker schema 2 form`);
 }

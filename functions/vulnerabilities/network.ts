@@ -6,7 +6,7 @@ import type { Settings } from './settings.ts';
 
 const LIST_TITLE = 'LONGSHORE_VULNERABILITIES_REGISTRIES';
 
-/** Every request that an image's name leads to goes through here, and so past the operator's lists. */
+/** Every request to a registry, token service or redirect goes through here, and is checked against the allow-lists. */
 export class Network {
   private readonly settings: Settings['registries'];
   private readonly agents = new Map<boolean, Promise<Agent>>();

@@ -1,5 +1,6 @@
 // The Pods of a workload, which know what really runs.
 import { isDeepStrictEqual } from 'node:util';
+import type * as sdk from 'longshore';
 import {
   defineIndex,
   type Index,
@@ -10,7 +11,6 @@ import {
   type Source,
   type Stored,
 } from 'longshore';
-import type * as sdk from 'longshore';
 import {
   controllerOf,
   coversNamespace,

@@ -1,7 +1,7 @@
 import type { Context, FindingsPart, Publication, Severity } from 'longshore';
 import { digestOf } from '../reports/index.ts';
 import { type Outcome, readWhole } from './container.ts';
-import { FAILURE_ID, notesOf, type Report } from './report.ts';
+import { annotationsOf, FAILURE_ID, type Report } from './report.ts';
 
 const MAX_PARTS = 100;
 
@@ -32,7 +32,7 @@ function partFor({ target, isPending }: Outcome, whole: Report | undefined): Fin
   const found = vulnerabilities.filter(
     ({ vulnerabilityID: id }) => id !== FAILURE_ID && /^[ -~]{1,128}$/.test(id),
   );
-  const error = notesOf(whole)['scan-error'];
+  const error = annotationsOf(whole)['scan-error'];
   return {
     name: target.container,
     image: target.image,

@@ -27,7 +27,7 @@ export async function pull(
   signal: AbortSignal,
 ): Promise<void> {
   const { config, layers } = image.manifest;
-  // The config comes last, so that a layer with its digest cannot lend it another size.
+  // The config comes last, so that its own size counts even if a layer declares the same digest.
   const blobs = new Map([...layers, config].map((blob) => [blob.digest, blob]));
   const size = [...blobs.values()].reduce((sum, blob) => sum + blob.size, 0);
   if (size > maxBytes) {

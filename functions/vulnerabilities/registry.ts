@@ -13,7 +13,9 @@ const MAX_TOKEN_BYTES = 1 << 20;
 const headerValue = z.string().regex(/^[!-~]*$/);
 const TokenAnswer = z.object({ token: headerValue.optional(), access_token: headerValue.optional() });
 
-/** Reads one repository as one user, or as nobody. No failure quotes an answer, which may come from any host. */
+/**
+ * Reads one repository with one login, or anonymously. No error quotes a response's body, which may come from any host.
+ */
 export class RegistryClient {
   readonly repository: Repository;
   private readonly network: Network;

@@ -20,14 +20,14 @@ const OF_SCAN = ['image', 'digests', 'platform', 'database', 'unconfirmed', 'omi
 const OF_FAILURE = ['scan-error', 'failing-since', 'outdated'] as const;
 const MAX_IMAGE_LENGTH = 600;
 
-type Notes = Partial<Record<(typeof OF_SCAN | typeof OF_FAILURE)[number], string | undefined>>;
+type ScanAnnotations = Partial<Record<(typeof OF_SCAN | typeof OF_FAILURE)[number], string | undefined>>;
 
-export function notesOf(report: Report | undefined): Notes {
+export function annotationsOf(report: Report | undefined): ScanAnnotations {
   const annotations = report?.metadata.annotations ?? {};
   return Object.fromEntries([...OF_SCAN, ...OF_FAILURE].map((name) => [name, annotations[PREFIX + name]]));
 }
 
-function asAnnotations(notes: Notes): Record<string, string> {
+function asAnnotations(notes: ScanAnnotations): Record<string, string> {
   return Object.fromEntries(
     Object.entries(notes).flatMap(([name, text]) => (text ? [[PREFIX + name, text]] : [])),
   );
@@ -35,13 +35,13 @@ function asAnnotations(notes: Notes): Record<string, string> {
 
 /** Every digest under which a Pod may run the image that was scanned. */
 export function reportedDigests(report: Report | undefined): string[] {
-  const { digests, unconfirmed } = notesOf(report);
+  const { digests, unconfirmed } = annotationsOf(report);
   return [...(digests?.split(',') ?? []), ...(unconfirmed ? [unconfirmed] : [])];
 }
 
 /** Whether its findings are those of what the container has now, as far as the cluster can tell. */
 export function isAbout(report: Report, { image, running }: Target, platform: string | undefined): boolean {
-  const notes = notesOf(report);
+  const notes = annotationsOf(report);
   return (
     notes.image === image &&
     (!running || reportedDigests(report).includes(running.digest)) &&
@@ -83,14 +83,14 @@ export function scanned(
   };
 }
 
-/** The notes that a failure adds to a report. Its time is that of the first in a row. */
-export function failureNotes(
+/** The annotations that a failure adds to a report. `failing-since` is the time of the first failure in a row. */
+export function failureAnnotations(
   { reason, message }: ScanFailure,
   target: Target,
   platform: string | undefined,
   earlier: Report | undefined,
-): Notes {
-  const notes = notesOf(earlier);
+): ScanAnnotations {
+  const notes = annotationsOf(earlier);
   const { image, running } = target;
   const hasChanged = earlier && notes.image && !isAbout(earlier, target, platform);
   return {
@@ -104,12 +104,12 @@ export function failureNotes(
 
 /** The last good report, which must have been read whole, with the failure as its first entry. */
 export function failed(
-  notes: Notes,
+  notes: ScanAnnotations,
   target: Target,
   earlier: Report | undefined,
   maxReportBytes: number,
 ): Content {
-  const before = notesOf(earlier);
+  const before = annotationsOf(earlier);
   const entries = earlier?.report?.vulnerabilities ?? [];
   const found = entries.filter(({ vulnerabilityID }) => vulnerabilityID !== FAILURE_ID);
   const kept = withinBudget(found, maxReportBytes);
@@ -137,7 +137,7 @@ export function failed(
   };
 }
 
-function failureEntry(notes: Notes, { image }: Target): Vulnerability {
+function failureEntry(notes: ScanAnnotations, { image }: Target): Vulnerability {
   const remark = notes.outdated ? ' The other entries are of an earlier image.' : '';
   return {
     vulnerabilityID: FAILURE_ID,

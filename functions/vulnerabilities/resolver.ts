@@ -10,8 +10,8 @@ import {
   MAX_MANIFEST_BYTES,
   parseManifest,
 } from './manifests.ts';
-import { Memo } from './memo.ts';
 import { type Network, readBody } from './network.ts';
+import { PromiseCache } from './promise-cache.ts';
 import { DIGEST, type Reference, type Repository, repositoryName, type RunningImage } from './reference.ts';
 import { RegistryClient } from './registry.ts';
 
@@ -29,8 +29,8 @@ export interface Resolved {
   index: string | undefined;
 }
 
-/** How long a registry's yes stands, and so how long a revoked login or a moved tag goes unnoticed. */
-const PROOF_MS = 60_000;
+/** How long a successful lookup is cached, and so how long a revoked login or a moved tag goes unnoticed. */
+const LOOKUP_LIFETIME_MS = 60_000;
 const LOOKUP_TIMEOUT_MS = 30_000;
 const MAX_LOGINS = 10;
 const MAX_INDEX_DEPTH = 3;
@@ -40,13 +40,16 @@ type Manifest = ImageManifest | IndexManifest;
 /** Turns image names into digests. What it remembers of logins stays in this process. */
 export class Resolver {
   private readonly network: Network;
-  private readonly lookups: Memo<Resolved>;
-  /** By repository too: a registry that merely claims a digest must not learn its layers. */
-  private readonly manifests = new Memo<Manifest>({ answer: Infinity, failure: 0 });
+  private readonly lookups: PromiseCache<Resolved>;
+  /**
+   * Manifests are cached by repository and digest, so that a registry which only claims a digest cannot learn its
+   * layers.
+   */
+  private readonly manifests = new PromiseCache<Manifest>({ success: Infinity, failure: 0 });
 
   constructor(network: Network, { ttl, retryAfter }: { ttl: number; retryAfter: number }) {
     this.network = network;
-    this.lookups = new Memo({ answer: Math.min(PROOF_MS, ttl), failure: retryAfter });
+    this.lookups = new PromiseCache({ success: Math.min(LOOKUP_LIFETIME_MS, ttl), failure: retryAfter });
   }
 
   async resolve({ reference, running, platform }: Wanted, keyring: KeyringEntry[]): Promise<Resolved> {
@@ -91,7 +94,7 @@ export class Resolver {
     throw missing ?? new ScanFailure('Unauthorized', `${failures[0]!.message}. ${tried}`);
   }
 
-  /** Several runs wait for this, so the signal of none of them may end it. */
+  /** Several runs may share this lookup, so it uses its own timeout and none of their signals. */
   private async lookUp(
     repository: Repository,
     login: Login | undefined,
@@ -105,7 +108,7 @@ export class Resolver {
       const head = await client.open('HEAD', `manifests/${version}`, MANIFEST_TYPES, signal);
       const claimed = String(head.resume().headers['docker-content-digest']);
       const named = [version, claimed].find((text) => DIGEST.test(text)) ?? version;
-      // A login page answers 200 too, so only an answer that names the digest opens the memo.
+      // A login page answers 200 too, so the cache is used only if the response names the digest.
       const top = await (named === claimed && DIGEST.test(claimed)
         ? this.read(client, named, signal)
         : download(client, named, signal));

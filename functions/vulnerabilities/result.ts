@@ -8,16 +8,16 @@ import { splitJson } from './split-json.ts';
 /** What one image has. It names no registry, repository or workload, so it can be shared. */
 export interface ScanResult {
   os: { family?: string; name?: string; eosl?: boolean };
-  /** Of all that was found. */
+  /** Counts everything that was found, including what did not fit. */
   totals: Record<Severity, number>;
   /** The most severe that fit the budget, in that order. */
   vulnerabilities: Vulnerability[];
 }
 
-/** For a report's metadata, its heading and the entry that tells of a failure. */
+/** Room for a report's metadata, its heading and the entry that reports a failure. */
 const RESERVED_BYTES = 10_000;
 const MAX_OUTPUT_BYTES = 500e6;
-/** Of a finding in the document, `Results`, one of them, and its `Vulnerabilities`. */
+/** How deep a finding lies: the document, `Results`, one result, its `Vulnerabilities`, the finding. */
 const FINDING_DEPTH = 5;
 
 /** An image's maker chooses much of this text, so it is cut. */

@@ -62,7 +62,7 @@ export async function sharedScan(
 
   function lifetimeOf({ failure }: Attempt): number {
     if (!failure) return ATTEMPT_LIFETIME_MS;
-    // Another workload's login may do better.
+    // A refused login is not cached, since another workload's may be accepted.
     return failure.reason === 'Unauthorized' ? 0 : settings.retryAfter;
   }
 

@@ -35,7 +35,7 @@ export function targetsOf(
   return [...instances].map(([container, all]) => {
     const image = declared.get(container);
     const asDeclared = all.filter((one) => one.image === image);
-    // Otherwise a webhook has rewritten the name, or no Pod has been replaced yet.
+    // If no Pod has the declared image, a webhook has rewritten its name, or no Pod has been replaced yet.
     const others = image === undefined || living.length > 0 ? all : [];
     const candidates = asDeclared.length > 0 ? asDeclared : others;
     const started = candidates.filter(({ running }) => running);
@@ -45,7 +45,7 @@ export function targetsOf(
       started.find(({ running }) => running!.digest === started.at(-1)!.running!.digest) ??
       candidates.at(-1);
     const name = chosen?.image ?? image!;
-    // The runtime has checked a digest in the name, and may give another of the same image.
+    // A digest in the image's name is authoritative. The runtime may report another digest of the same image.
     return {
       container,
       image: name,

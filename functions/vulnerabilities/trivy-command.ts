@@ -3,7 +3,7 @@ import { ScanFailure } from './failure.ts';
 import type { TrivySettings } from './settings.ts';
 
 /** Flags of `trivy image` that keep it from calling its makers. */
-export const QUIETLY = ['--quiet', '--skip-version-check', '--disable-telemetry'];
+export const QUIET_FLAGS = ['--quiet', '--skip-version-check', '--disable-telemetry'];
 
 /** Runs Trivy in an empty directory, where it finds no configuration and no list of findings to ignore. */
 export async function runTrivy(
@@ -26,7 +26,10 @@ export async function runTrivy(
   throw new ScanFailure('ScannerFailed', `Trivy ended with ${status}${cause && `: ${cause}`}`);
 }
 
-/** Without what differs from one attempt to the next. A Go error ends with its root cause, so the end is kept. */
+/**
+ * The cause in Trivy's output, without times and paths that differ between attempts. A Go error ends with its root
+ * cause, so the end is kept.
+ */
 function causeIn(stderr: string, directory: string): string {
   return stderr
     .slice(Math.max(stderr.lastIndexOf('FATAL'), 0))

@@ -1,13 +1,13 @@
 import { mkdir, rm, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Context, messageOf, z } from 'longshore';
-import { Downloads, type Edition, Metadata, readMetadata } from './downloads.ts';
+import { type DatabaseCopy, Downloads, Metadata, readMetadata } from './downloads.ts';
 import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
-import { Memo } from './memo.ts';
+import { PromiseCache } from './promise-cache.ts';
 import { readResult, type ScanResult } from './result.ts';
 import type { Settings } from './settings.ts';
-import { QUIETLY, runTrivy } from './trivy-command.ts';
+import { QUIET_FLAGS, runTrivy } from './trivy-command.ts';
 
 /** A Trivy with one version of the database, for the length of a run. */
 export interface Scanner {
@@ -28,7 +28,7 @@ const SCAN = [
   ['image', `--input=${IMAGE_FOLDER}`, '--scanners=vuln', '--list-all-pkgs=false'],
   ['--format=json', '--output=result.json', '--cache-backend=memory', '--cache-dir=cache'],
   ['--skip-db-update', '--skip-java-db-update', '--skip-check-update', '--skip-vex-repo-update'],
-  ['--offline-scan', ...QUIETLY],
+  ['--offline-scan', ...QUIET_FLAGS],
 ].flat();
 
 const Version = z.object({ Version: z.string().max(100) });
@@ -37,8 +37,8 @@ const ServerVersion = z.object({ VulnerabilityDB: Metadata });
 /** Trivy and its databases, in whichever way the operator provides them. */
 export class Trivy {
   private readonly settings: Settings;
-  private readonly versions: Memo<string>;
-  private readonly databases: Memo<Metadata>;
+  private readonly versions: PromiseCache<string>;
+  private readonly databases: PromiseCache<Metadata>;
   private readonly advisories: Downloads;
   private readonly javaIndex: Downloads;
 
@@ -46,8 +46,8 @@ export class Trivy {
     const { trivy, retryAfter } = settings;
     const lifetime = Math.min(VERSION_LIFETIME_MS, trivy.checkInterval);
     this.settings = settings;
-    this.versions = new Memo({ answer: Infinity, failure: Math.min(lifetime, retryAfter) });
-    this.databases = new Memo({ answer: lifetime, failure: Math.min(lifetime, retryAfter) });
+    this.versions = new PromiseCache({ success: Infinity, failure: Math.min(lifetime, retryAfter) });
+    this.databases = new PromiseCache({ success: lifetime, failure: Math.min(lifetime, retryAfter) });
     this.advisories = new Downloads('db', trivy, retryAfter);
     this.javaIndex = new Downloads('java-db', trivy, retryAfter);
   }
@@ -55,15 +55,15 @@ export class Trivy {
   async open(ctx: Context): Promise<Scanner> {
     const version = await this.versions.get('', () => this.askVersion(ctx));
     const { server, supplied } = this.settings.trivy;
-    const edition = server ? undefined : await this.advisoriesFor(ctx);
-    const metadata = edition?.metadata ?? (await this.databases.get('server', () => askServer(server!)));
+    const copy = server ? undefined : await this.advisoriesFor(ctx);
+    const metadata = copy?.metadata ?? (await this.databases.get('server', () => askServer(server!)));
     return {
       version,
       database: metadata.UpdatedAt,
-      release: async () => edition?.release(),
+      release: async () => copy?.release(),
       scan: async (directory, timeout) => {
         await mkdir(join(directory, 'cache'));
-        if (edition) await symlink(edition.directory, join(directory, 'cache', 'db'));
+        if (copy) await symlink(copy.directory, join(directory, 'cache', 'db'));
         if (supplied) await symlink(join(supplied, 'java-db'), join(directory, 'cache', 'java-db'));
         await (supplied ? this.run(ctx, directory, timeout) : this.runWithJavaIndex(ctx, directory, timeout));
         await rm(join(directory, IMAGE_FOLDER), { recursive: true });
@@ -72,7 +72,7 @@ export class Trivy {
     };
   }
 
-  private async advisoriesFor(ctx: Context): Promise<Edition> {
+  private async advisoriesFor(ctx: Context): Promise<DatabaseCopy> {
     const { supplied } = this.settings.trivy;
     if (!supplied) return this.advisories.acquire(ctx);
     const directory = join(supplied, 'db');

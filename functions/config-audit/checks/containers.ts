@@ -1,5 +1,5 @@
 import type { Container, PodSpec } from 'longshore';
-import type { PodView } from '../pod.ts';
+import type { PodView } from '../check.ts';
 
 type Own = NonNullable<Container['securityContext']>;
 

@@ -73,7 +73,7 @@ export const OBJECT_CHECKS = [
     severity: 'HIGH',
     kinds: [ConfigMap],
     live: true,
-    // It takes the right to read every ConfigMap, and takes their data out of the mirror for every controller.
+    // This check needs permission to read every ConfigMap, and drops their data from the mirror for every controller.
     optIn: true,
     title: 'A ConfigMap seems to hold a credential',
     description: 'More people may read ConfigMaps than Secrets, and they are seldom encrypted.',

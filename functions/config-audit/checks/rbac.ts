@@ -9,7 +9,7 @@ type Targets = Record<string, string[]>;
 
 interface Grant extends CheckInfo {
   kinds?: Kind<AnyRole>[];
-  /** The resource `*` is left to the checks that are about it, so that it is reported once. */
+  /** A rule's resource `*` matches only the target `*`, so that it is not reported by every check. */
   targets: Targets;
   verbs: string[];
   only?: (rule: PolicyRule) => boolean;

@@ -24,7 +24,7 @@ export const SOFTWARE_CHECKS = [
       return !image.includes('@') && tag === 'latest' && `runs ${image}`;
     }),
   }),
-  // No image could pass both of the next two.
+  // The next two are opt-in, since no image could pass both.
   definePodCheck({
     id: 'KSV032',
     severity: 'MEDIUM',

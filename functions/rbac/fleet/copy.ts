@@ -1,7 +1,10 @@
+// The copy of a FleetRBACDefinition in a member: what it should hold, how it is recognised, and what its status means.
+// Nothing here does I/O.
 import { isDeepStrictEqual } from 'node:util';
 import { type ClusterInfo, matchesSelector, type ObjectKey, type Stored } from 'longshore';
 import { describeProblem } from '../problems.ts';
-import { RBACDefinition, type WrittenEntry } from '../resource.ts';
+import { RBACDefinition } from '../resource.ts';
+import type { WrittenEntry } from '../schema.ts';
 import type { ClusterStatus, FleetRBACDefinition } from './resource.ts';
 import { clusterSelection, entriesOf } from './spec.ts';
 
@@ -9,9 +12,9 @@ export const TENANT_LABEL = 'longshore.dev/fleet-tenant';
 const DEFINITION_LABEL = 'longshore.dev/fleet-definition';
 
 export type Copy = Stored<RBACDefinition>;
-export type Finding = Pick<ClusterStatus, 'state' | 'message' | 'uid'>;
+export type CopyStatus = Pick<ClusterStatus, 'state' | 'message' | 'uid'>;
 
-/** A namespace has no dot, so no two definitions share this, and no two tenants a binding's name. */
+/** A namespace's name has no dot, so neither the copies nor the bindings of two tenants can have the same name. */
 export function copyName({ namespace, name }: ObjectKey): string {
   return `fleet.${namespace}.${name}`;
 }
@@ -25,25 +28,25 @@ export function copyOf(definition: FleetRBACDefinition): RBACDefinition {
   });
 }
 
-type Place = NonNullable<WrittenEntry['roleBindings']>[number];
+type RoleBindingEntry = NonNullable<WrittenEntry['roleBindings']>[number];
 
 const idOf = ({ kind, name, namespace }: WrittenEntry['subjects'][number]): string =>
   JSON.stringify([kind, name, namespace]);
-const roleId = ({ clusterRole, role, namespace }: Place): string =>
+const roleId = ({ clusterRole, role, namespace }: RoleBindingEntry): string =>
   JSON.stringify([clusterRole || [role], namespace ?? '']);
 
-/** A copy's entries less the subjects and roles that `wanted` no longer lists. They gain nothing. */
+/** A copy's entries without the subjects and roles that `wanted` no longer lists. Nothing is added. */
 export function narrowed(held: WrittenEntry[], wanted: WrittenEntry[]): WrittenEntry[] {
   return held.map((entry) => {
-    const namesakes = wanted.filter(({ name }) => name === entry.name);
-    const listed = new Set(namesakes.flatMap(({ subjects }) => subjects.map(idOf)));
-    // An account whose namespace is blank may be meant in any.
+    const sameName = wanted.filter(({ name }) => name === entry.name);
+    const listed = new Set(sameName.flatMap(({ subjects }) => subjects.map(idOf)));
+    // An account whose namespace is blank may mean any namespace, so it is kept.
     const subjects = entry.subjects.filter(
       (subject) => listed.has(idOf(subject)) || listed.has(idOf({ ...subject, namespace: '' })),
     );
     const kept = { ...entry, subjects };
     for (const list of ['clusterRoleBindings', 'roleBindings'] as const) {
-      const roles = new Set(namesakes.flatMap((namesake) => namesake[list]?.map(roleId) ?? []));
+      const roles = new Set(sameName.flatMap((other) => other[list]?.map(roleId) ?? []));
       if (entry[list])
         Object.assign(kept, { [list]: entry[list].filter((place) => roles.has(roleId(place))) });
     }
@@ -51,23 +54,31 @@ export function narrowed(held: WrittenEntry[], wanted: WrittenEntry[]): WrittenE
   });
 }
 
-/** The definition that an RBACDefinition is marked as a copy of. A duplicate under another name is nobody's. */
+/**
+ * The FleetRBACDefinition that a copy's labels name. Undefined for a duplicate that someone made under another name.
+ */
 export function originOf({ metadata: { name, labels = {} } }: RBACDefinition): ObjectKey | undefined {
   const origin = { namespace: labels[TENANT_LABEL], name: labels[DEFINITION_LABEL] ?? '' };
   return copyName(origin) === name ? origin : undefined;
 }
 
-/** For the holder of a copy's name. The recorded UID still tells ours after `kubectl replace` has taken its labels. */
-export function isOwn(holder: Copy, recorded: ClusterStatus | undefined): boolean {
-  return originOf(holder) !== undefined || holder.metadata.uid === recorded?.uid;
+/**
+ * Whether the RBACDefinition under the copy's name is our copy. The recorded UID still identifies it after `kubectl
+ * replace` has removed its labels.
+ */
+export function isOwn(existing: Copy, recorded: ClusterStatus | undefined): boolean {
+  return originOf(existing) !== undefined || existing.metadata.uid === recorded?.uid;
 }
 
 export function isCurrent(copy: Copy, wanted: RBACDefinition): boolean {
   return originOf(copy) !== undefined && isDeepStrictEqual(copy.rbacBindings, wanted.rbacBindings);
 }
 
-/** An invalid selector might have meant any cluster that its valid terms match. It holds a copy there, and makes none. */
-export function stanceOn(
+/**
+ * What to do in a cluster. An invalid selector might have meant any cluster that its valid terms match, so the action
+ * there is `hold`: an existing copy is kept and can only lose access, and none is created.
+ */
+export function actionFor(
   definition: FleetRBACDefinition,
   { labels }: ClusterInfo,
 ): 'grant' | 'hold' | 'revoke' {
@@ -76,8 +87,8 @@ export function stanceOn(
   return problem ? 'hold' : 'grant';
 }
 
-/** What the cluster's own `rbac` function has made of a current copy. */
-export function resultOf({ metadata: { uid, generation, deletionTimestamp }, status }: Copy): Finding {
+/** The state of an up-to-date copy, from the status that the member's `rbac` function wrote. */
+export function resultOf({ metadata: { uid, generation, deletionTimestamp }, status }: Copy): CopyStatus {
   if (deletionTimestamp)
     return { state: 'Pending', message: 'The copy is being deleted, and will be made again', uid };
   const ready = status?.conditions?.find(({ type }) => type === 'Ready');

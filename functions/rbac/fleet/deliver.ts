@@ -1,3 +1,4 @@
+// Creates, updates and withdraws the copy in one member.
 import {
   ClusterRoleBinding,
   ClusterUnavailableError,
@@ -8,11 +9,20 @@ import {
 } from 'longshore';
 import { ownersOf, possibleOwnersOf } from '../ownership.ts';
 import { RBACDefinition } from '../resource.ts';
-import type { Binding } from '../situation.ts';
-import { type Copy, copyName, copyOf, type Finding, isCurrent, isOwn, narrowed, resultOf } from './copy.ts';
+import type { Binding } from '../snapshot.ts';
+import {
+  type Copy,
+  copyName,
+  copyOf,
+  type CopyStatus,
+  isCurrent,
+  isOwn,
+  narrowed,
+  resultOf,
+} from './copy.ts';
 import type { ClusterStatus, FleetRBACDefinition } from './resource.ts';
 
-export function failure(error: unknown): Finding {
+export function failureStatus(error: unknown): CopyStatus {
   if (error instanceof ClusterUnavailableError) return { state: error.reason, message: error.message };
   // The copy changed, most likely its status, between the read and the write.
   if (isApiError(error, 409)) return { state: 'Pending', message: 'The copy was changed meanwhile' };
@@ -20,12 +30,15 @@ export function failure(error: unknown): Finding {
   return { state: 'Failed', message: `${messageOf(error)}${hint}` };
 }
 
-/** Makes the cluster's copy current. A create and a guarded patch, unlike an apply, cannot land on another's object. */
+/**
+ * Creates or updates the cluster's copy. It does not use apply, which could take over someone else's object of that
+ * name.
+ */
 export async function deliver(
   cluster: RemoteCluster,
   definition: FleetRBACDefinition,
   recorded: ClusterStatus | undefined,
-): Promise<Finding> {
+): Promise<CopyStatus> {
   const wanted = copyOf(definition);
   const { name } = wanted.metadata;
   const copy = await cluster.get(RBACDefinition, name);
@@ -35,12 +48,14 @@ export async function deliver(
   return write(cluster, copy, wanted);
 }
 
-/** Only takes away from the cluster's copy. Undefined if it has none. */
+/**
+ * Removes from the cluster's copy what the definition no longer lists, and adds nothing. Undefined if there is no copy.
+ */
 export async function hold(
   cluster: RemoteCluster,
   definition: FleetRBACDefinition,
   recorded: ClusterStatus,
-): Promise<Finding | undefined> {
+): Promise<CopyStatus | undefined> {
   const wanted = copyOf(definition);
   const copy = await cluster.get(RBACDefinition, wanted.metadata.name);
   if (!copy || !isOwn(copy, recorded)) return undefined;
@@ -60,7 +75,7 @@ async function write(
   cluster: RemoteCluster,
   copy: Copy | undefined,
   wanted: RBACDefinition,
-): Promise<Finding> {
+): Promise<CopyStatus> {
   if (copy && isCurrent(copy, wanted)) return resultOf(copy);
   const { labels } = wanted.metadata;
   const written = await (copy
@@ -76,11 +91,14 @@ export async function removeCopy(cluster: RemoteCluster, copy: Copy): Promise<vo
   await cluster.delete(held ? await cluster.patch(copy, { rbacBindings: [] }) : copy);
 }
 
-/** Includes what `kubectl delete --cascade=orphan` has cut loose from a copy, which only a person can delete. */
-function stemsFrom(name: string, binding: Binding): boolean {
+/**
+ * Whether a binding came from the named copy. That includes those orphaned by `kubectl delete --cascade=orphan`, which
+ * only a person can delete.
+ */
+function belongsTo(name: string, binding: Binding): boolean {
   const { metadata, subjects } = binding;
-  const isSpent = metadata.deletionTimestamp !== undefined && !subjects?.length;
-  return [...ownersOf(binding), ...possibleOwnersOf(binding)].includes(name) && !isSpent;
+  const isEmptied = metadata.deletionTimestamp !== undefined && !subjects?.length;
+  return [...ownersOf(binding), ...possibleOwnersOf(binding)].includes(name) && !isEmptied;
 }
 
 /** Takes the next step of a withdrawal. Returns what it waits for, or undefined once no copy and no binding is left. */
@@ -102,14 +120,14 @@ export async function withdraw(
       ? `The copy is held by ${finalizers.join(', ')}`
       : 'The copy has been deleted';
   }
-  // A restore gives a copy a new UID, so one that has also lost its labels cannot be told from another's.
+  // A restore gives a copy a new UID, so one that has also lost its labels cannot be told from someone else's.
   if (copy?.rbacBindings.length && recorded.uid !== undefined) {
     return `RBACDefinition ${name} still grants, and has neither the labels nor the UID of the copy; delete it`;
   }
-  // Another's RBACDefinition under this name inherits whatever a copy left, and its bindings are its own.
+  // Someone else's RBACDefinition of this name owns any bindings that a copy left, so there is nothing to wait for.
   if (copy) return undefined;
   const lists = await Promise.all([cluster.list(ClusterRoleBinding), cluster.list(RoleBinding)]);
-  const [first, ...rest] = lists.flat().filter((binding) => stemsFrom(name, binding));
+  const [first, ...rest] = lists.flat().filter((binding) => belongsTo(name, binding));
   if (!first) return undefined;
   const place = [first.metadata.namespace, first.metadata.name].filter(Boolean).join('/');
   return `Waiting for ${first.kind} ${place}${rest.length > 0 ? ` and ${rest.length} more` : ''} to go`;

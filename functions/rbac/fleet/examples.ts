@@ -1,3 +1,4 @@
+// Sample objects for `longshore dev`.
 import { type KubeObject, Namespace } from 'longshore';
 import { FleetRBACDefinition } from './resource.ts';
 

@@ -1,13 +1,16 @@
+// The function `fleet-rbac`. A FleetRBACDefinition in the hub is copied, as an RBACDefinition, to each of its tenant's
+// clusters that it selects. The `rbac` function then makes the bindings there. `status.clusters` records every cluster
+// that may have a copy, so that a revocation reaches it even after a crash or a loss of Redis.
 import { ClusterRoleBinding, type Controller, defineController, Namespace, on, RoleBinding } from 'longshore';
 import { RBACDefinition } from '../resource.ts';
-import { DEFINITION_CONTROLLER, patrol } from './patrol.ts';
+import { DEFINITION_CONTROLLER, syncCopies } from './periodic-sync.ts';
 import { reconcileDefinition } from './reconcile.ts';
 import { FleetRBACDefinition } from './resource.ts';
 
 export { FleetRBACDefinition } from './resource.ts';
 
 export interface FleetRbacOptions {
-  /** Milliseconds between two looks at a cluster. */
+  /** Milliseconds between two periodic syncs of a cluster. */
   interval?: number;
   /** Milliseconds to wait for a cluster's answer. */
   timeout?: number;
@@ -24,7 +27,7 @@ export function fleetRbacControllers({ interval = 30_000, timeout }: FleetRbacOp
     finalize: (definition, ctx) => reconcileDefinition(definition, ctx, interval),
   });
 
-  // Keyed by namespace, so that it also runs for a tenant whose last definition is gone.
+  // The periodic sync. It is keyed by namespace, so that it also runs for a tenant whose last definition is gone.
   const copies = defineController({
     name: 'fleet-rbac-patrol',
     watches: [on(Namespace, { map: ({ metadata }) => [{ namespace: metadata.name, name: 'copies' }] })],
@@ -32,7 +35,7 @@ export function fleetRbacControllers({ interval = 30_000, timeout }: FleetRbacOp
     hubOnly: true,
     remote: { writes: [RBACDefinition], timeout },
     backoff: { max: interval },
-    reconcile: ({ namespace }, ctx) => patrol(namespace!, ctx, interval),
+    reconcile: ({ namespace }, ctx) => syncCopies(namespace!, ctx, interval),
   });
 
   return [definitions, copies];

@@ -1,12 +1,13 @@
+// Reconciles one FleetRBACDefinition in all of its tenant's clusters.
 import type { Context, RemoteCluster, Result, Stored } from 'longshore';
-import { copyName, stanceOn } from './copy.ts';
-import { deliver, failure, hold, withdraw } from './deliver.ts';
+import { actionFor, copyName } from './copy.ts';
+import { deliver, failureStatus, hold, withdraw } from './deliver.ts';
 import { type ClusterStatus, FleetRBACDefinition } from './resource.ts';
 import { statusFor } from './status.ts';
 
 const RECHECK_DELAY = 1000;
 
-interface Run {
+interface DefinitionRun {
   ctx: Context;
   definition: FleetRBACDefinition;
 }
@@ -16,7 +17,7 @@ function mayHoldCopy(recorded: ClusterStatus | undefined): recorded is ClusterSt
 }
 
 async function grantIn(
-  { ctx, definition }: Run,
+  { ctx, definition }: DefinitionRun,
   cluster: RemoteCluster,
   recorded: ClusterStatus | undefined,
 ): Promise<ClusterStatus> {
@@ -28,31 +29,32 @@ async function grantIn(
     const untouched = !mayHoldCopy(recorded) || undefined;
     return { ...known, state: problem === undefined ? 'Confined' : 'Unusable', message, untouched };
   }
-  // A cluster is on record in the hub before anything is sent to it, so no crash can leave a copy that is not.
+  // The cluster is recorded in the hub's status before anything is sent to it, so a crash cannot leave an unrecorded
+  // copy.
   if (!mayHoldCopy(recorded) && !ctx.dryRun) return { name, state: 'Pending', message: 'Selected' };
-  return { ...known, ...(await deliver(cluster, definition, recorded).catch(failure)) };
+  return { ...known, ...(await deliver(cluster, definition, recorded).catch(failureStatus)) };
 }
 
 async function holdIn(
-  run: Run,
+  run: DefinitionRun,
   cluster: RemoteCluster,
   recorded: ClusterStatus | undefined,
 ): Promise<ClusterStatus | undefined> {
   if (!mayHoldCopy(recorded)) return undefined;
   if (cluster.problem !== undefined || cluster.namespaces) return grantIn(run, cluster, recorded);
-  const found = await hold(cluster, run.definition, recorded).catch(failure);
+  const found = await hold(cluster, run.definition, recorded).catch(failureStatus);
   return found ? { name: cluster.name, uid: recorded.uid, ...found } : revokeIn(run, cluster, recorded);
 }
 
 async function revokeIn(
-  { ctx, definition }: Run,
+  { ctx, definition }: DefinitionRun,
   cluster: RemoteCluster,
   recorded: ClusterStatus | undefined,
 ): Promise<ClusterStatus | undefined> {
   if (!mayHoldCopy(recorded)) return undefined;
   const { name, uid } = recorded;
   const message = await withdraw(cluster, definition, recorded).catch(
-    (error: unknown) => failure(error).message,
+    (error: unknown) => failureStatus(error).message,
   );
   if (message !== undefined) return { name, state: 'Withdrawing', message, uid };
   if (!ctx.dryRun) ctx.log.info({ target: name }, 'withdrawn: no binding is left');
@@ -61,7 +63,10 @@ async function revokeIn(
 
 const STEPS = { grant: grantIn, hold: holdIn, revoke: revokeIn };
 
-function leftBehind({ ctx, definition }: Run, { name, uid, removedAt }: ClusterStatus): ClusterStatus {
+function leftBehind(
+  { ctx, definition }: DefinitionRun,
+  { name, uid, removedAt }: ClusterStatus,
+): ClusterStatus {
   const message =
     `The cluster was removed, so RBACDefinition ${copyName(definition.metadata)} may still grant access there. ` +
     'Delete it by hand, or register the cluster in this namespace again';
@@ -71,7 +76,10 @@ function leftBehind({ ctx, definition }: Run, { name, uid, removedAt }: ClusterS
   return { name, state: 'Removed', message, uid, removedAt: removedAt ?? new Date().toISOString() };
 }
 
-/** Both reconciles and finalizes. It goes by the API server's definition, so a forged or stale mirror causes nothing. */
+/**
+ * Serves as both `reconcile` and `finalize`. It reads the definition live, so a stale or tampered mirror causes no
+ * write.
+ */
 export async function reconcileDefinition(
   { metadata }: Stored<FleetRBACDefinition>,
   ctx: Context,
@@ -85,7 +93,7 @@ export async function reconcileDefinition(
   const registered = new Set(clusters.map(({ name }) => name));
   const records = new Map(definition.status?.clusters?.map((recorded) => [recorded.name, recorded]));
   const found = await Promise.all(
-    clusters.map((cluster) => STEPS[stanceOn(definition, cluster)](run, cluster, records.get(cluster.name))),
+    clusters.map((cluster) => STEPS[actionFor(definition, cluster)](run, cluster, records.get(cluster.name))),
   );
   ctx.signal.throwIfAborted();
   const removed = [...records.values()]
@@ -93,11 +101,11 @@ export async function reconcileDefinition(
     .map((recorded) => leftBehind(run, recorded));
   const result = statusFor(
     definition,
-    [...found.filter((line) => line !== undefined), ...removed],
+    [...found.filter((status) => status !== undefined), ...removed],
     Date.now(),
     interval,
   );
-  // No status is stored in a dry run, so each would look like progress and be followed at once.
+  // A dry run stores no status, so every run would look like progress and be requeued at once.
   if (ctx.dryRun && result.requeueAfter) return { ...result, requeueAfter: interval };
   // Without `requeueAfter`, the runtime would take the finalizer off a definition that is not being deleted.
   const onlySeemsDeleted = metadata.deletionTimestamp && !definition.metadata.deletionTimestamp;

@@ -1,6 +1,7 @@
+// The FleetRBACDefinition kind.
 import { cel, defineResource, type FieldProblem, listMap, type ObjectOf, z } from 'longshore';
 import { validateDefinition } from '../admission.ts';
-import { entry } from '../resource.ts';
+import { entry } from '../schema.ts';
 import { clusterSelection, entriesOf } from './spec.ts';
 
 /** Worst first: `Ready` takes its reason from the first that any cluster is in. */

@@ -1,21 +1,24 @@
 // Reads the spec of a FleetRBACDefinition, with its blank values marked.
 import { type LabelSelector, selectorProblem } from 'longshore';
 import { type Annotated, blankProblem, lastApplied, markedEntries, markedSelector } from '../blanks.ts';
-import type { Entry, WrittenEntry, WrittenSelector } from '../resource.ts';
+import type { Entry, WrittenEntry, WrittenSelector } from '../schema.ts';
 import { validTerms } from '../targets.ts';
 
-/** Spelt out, since the type of a FleetRBACDefinition cannot depend on itself. */
-interface DefinitionText {
+/**
+ * The fields are spelt out because the FleetRBACDefinition type is inferred from its `validate` hook, which calls this
+ * file.
+ */
+interface DefinitionContent {
   metadata: Annotated;
   spec: { clusterSelector: WrittenSelector; rbacBindings: WrittenEntry[] };
 }
 
-export function entriesOf({ metadata, spec }: DefinitionText): Entry[] {
+export function entriesOf({ metadata, spec }: DefinitionContent): Entry[] {
   return markedEntries(spec.rbacBindings, lastApplied(metadata, 'spec', 'rbacBindings'));
 }
 
 /** The valid terms of the cluster selector, and what is wrong with the rest. */
-export function clusterSelection({ metadata, spec }: DefinitionText): {
+export function clusterSelection({ metadata, spec }: DefinitionContent): {
   terms: LabelSelector;
   problem: string | undefined;
 } {

@@ -1,3 +1,4 @@
+// Computes a FleetRBACDefinition's status from the state of each cluster.
 import type { Result } from 'longshore';
 import { clip } from '../problems.ts';
 import { type ClusterStatus, type FleetRBACDefinition, type State, STATES } from './resource.ts';
@@ -8,7 +9,10 @@ const MAX_REMOVED = 20;
 const REMOVED_FOR_MS = 7 * 24 * 3_600_000;
 const MIN_DELAY = 100;
 
-/** The patrol notices when one of these changes, and a change of the fleet ends the others. */
+/**
+ * States that need no requeue: the periodic sync notices a change in the first two, and a change of the fleet ends the
+ * others.
+ */
 const AT_REST: State[] = ['Applied', 'NotReady', 'Confined', 'Unusable', 'Removed'];
 
 const worstFirst = (one: ClusterStatus, other: ClusterStatus): number =>
@@ -17,7 +21,10 @@ const byName = (one: ClusterStatus, other: ClusterStatus): number => (one.name <
 const statesOf = (clusters: ClusterStatus[]): string =>
   clusters.map(({ name, state }) => `${name}=${state}`).join();
 
-/** Every cluster that is registered keeps its line, since the lines are the record of what to withdraw. */
+/**
+ * Limits the status's size by dropping messages and old removals. A registered cluster's entry always stays, since it
+ * records what to withdraw.
+ */
 function bounded(found: ClusterStatus[], now: number): ClusterStatus[] {
   const removed = found
     .filter(({ state, removedAt }) => state === 'Removed' && now - Date.parse(removedAt!) < REMOVED_FOR_MS)
@@ -47,7 +54,7 @@ function readiness(
     : { reason: 'NoClusters', message: `No cluster is selected${caveat}` };
 }
 
-/** While something is under way it is looked at again: soon after the last progress, and at worst every `interval`. */
+/** While any cluster is unsettled, the key is requeued: soon after the last progress, and at least every `interval`. */
 export function statusFor(
   definition: FleetRBACDefinition,
   found: ClusterStatus[],

@@ -59,7 +59,7 @@ export class References {
     return [...(await this.store(field, kind, name)).keys()];
   }
 
-  /** For what an edit of another object can mend. */
+  /** A problem that an edit of another object can fix, so the Stack is retried. */
   unusable(field: string, why: string): StackProblem {
     return new StackProblem('SpecInvalid', `${field}: ${why}`, { retry: true });
   }

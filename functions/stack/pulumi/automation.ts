@@ -46,11 +46,12 @@ export async function loadAutomation(): Promise<(setup: StackSetup) => Promise<A
   );
 
   return async ({ name, directory, secretsProvider, version, run }) => {
-    // The SDK's own would give each command the worker's whole environment, and no tether.
+    // The SDK's own runner would give each command the worker's whole environment, and would not end it when the worker
+    // dies.
     const pulumiCommand = { command: 'pulumi', version, run } as unknown as PulumiCommand;
     const workspace = await LocalWorkspace.create({ workDir: directory, secretsProvider, pulumiCommand });
-    // One export before and one after a step do the work of these. They would start the CLI four more times, and
-    // decrypt every secret.
+    // These three calls would start the CLI four more times, and decrypt every secret. update.ts gets the same from one
+    // `stack export` before a step and one after.
     workspace.selectStack = async () => {};
     const stack = await Stack.select(name, workspace);
     stack.outputs = async () => ({});

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { realpath } from 'node:fs/promises';
 import { posix, resolve } from 'node:path';
 import { passedEnv } from './environment.ts';
-import { failed, invalid } from './halt.ts';
+import { failed, invalid } from './early-exit.ts';
 import type { Project } from './project.ts';
 import { type PulumiSettings, STATE_DIRS } from './settings.ts';
 import type { PulumiRequest } from './types.ts';
@@ -12,14 +12,17 @@ const BUCKETS = ['s3:', 'gs:', 'azblob:'];
 const STACK_NAME = /^(?:\w[\w.-]*\/(?:([\w.-]+)\/)?)?(\w[\w.-]{0,99})$/;
 
 /** One stack in one backend. */
-export interface Target {
-  /** For Pulumi. It may hold a login. */
+export interface BackendStack {
+  /** The URL that Pulumi is given. It may hold a login. */
   url: string;
   /** Pulumi Cloud or a server like it, as opposed to plain storage. */
   isService: boolean;
   /** The stack's name without organization and project. */
   name: string;
-  /** The same for every spelling. Different stacks may share one, which only makes them take turns. */
+  /**
+   * The name of the stack's lease, which is the same however the backend is spelt. Different stacks may share one,
+   * which only makes them take turns.
+   */
   lease: string;
   /** Like the lease, but a digest, and it tells the organizations of a service apart. */
   id: string;
@@ -32,7 +35,7 @@ export async function findTarget(
   project: Pick<Project, 'backend' | 'info'>,
   settings: PulumiSettings,
   cluster: string,
-): Promise<Target> {
+): Promise<BackendStack> {
   const [, projectName = project.info.name, name] = STACK_NAME.exec(request.stack) ?? [];
   if (!name)
     throw invalid('spec.stack must be NAME, ORG/NAME or ORG/PROJECT/NAME, of letters, digits and . - _');
@@ -74,7 +77,7 @@ export async function findTarget(
   return { url, isService, name, lease, id };
 }
 
-/** A kubeconfig's context can be any text. */
+/** Escapes a name for use in a path. A cluster's name comes from a kubeconfig's context, and can be any text. */
 function segment(name: string): string {
   return name.replace(/[^\w.-]|^\./g, (char) => `=${Buffer.from(char).toString('hex')}`);
 }

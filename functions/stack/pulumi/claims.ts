@@ -1,6 +1,7 @@
-// The commands of a Stack that may have left a lock in the backend. Each is recorded before it starts.
+// A claim records a Pulumi process before it can lock the backend. When a later run meets a lock, the claims show
+// whether one of this Stack's own processes took it, and whether that process is gone, so that it is safe to release.
 import { hostname } from 'node:os';
-import { Beacon, type Holder, judge, shortDigest, type Verdict } from './holder.ts';
+import { Beacon, type ProcessIdentity, livenessOf, shortDigest, type Liveness } from './liveness.ts';
 
 const MAX_CLAIMS = 8;
 /** Pulumi locks a stack as it starts. A later lock is that of another process with the same id. */
@@ -16,8 +17,8 @@ export interface BackendLock {
   time: string;
 }
 
-interface Claim extends Holder {
-  /** A digest. */
+interface Claim extends ProcessIdentity {
+  /** A digest of the host's name. */
   host: string;
   /** In epoch seconds, by the clock that also dates its lock. */
   at: number;
@@ -80,14 +81,14 @@ export class Claims {
 
   /** Call the result once the process and all that it started are gone. */
   async add(pid: number): Promise<() => void> {
-    const holder = await this.beacon.describe(pid);
+    const identity = await this.beacon.describe(pid);
     const claim = {
-      ...holder,
+      ...identity,
       host: shortDigest(hostname()),
       at: Math.floor(Date.now() / 1000),
       hasEnded: false,
     };
-    // The first may have left the lock that all the others ran into.
+    // The oldest claim is kept, since it may explain the lock that all the later commands ran into.
     if (this.claims.length === MAX_CLAIMS) this.claims.splice(1, 1);
     this.claims.push(claim);
     return () => void (claim.hasEnded = true);
@@ -98,10 +99,12 @@ export class Claims {
     this.claims = this.claims.filter((claim) => locks.some((lock) => explains(claim, lock)));
   }
 
-  async judge(lock: BackendLock): Promise<Verdict | 'foreign'> {
+  async judge(lock: BackendLock): Promise<Liveness | 'foreign'> {
     const own = this.claims.filter((claim) => explains(claim, lock));
     if (own.length === 0) return 'foreign';
-    const verdicts = await Promise.all(own.map(async (claim) => (claim.hasEnded ? 'gone' : judge(claim))));
+    const verdicts = await Promise.all(
+      own.map(async (claim) => (claim.hasEnded ? 'gone' : livenessOf(claim))),
+    );
     return verdicts.find((verdict) => verdict !== 'gone') ?? 'gone';
   }
 

@@ -1,11 +1,14 @@
 import { stripVTControlCharacters } from 'node:util';
 import { ExecError, type ExecResult } from 'longshore';
 import { type Claims, parseLocks } from './claims.ts';
-import { failed } from './halt.ts';
+import { failed } from './early-exit.ts';
 import type { PulumiSettings } from './settings.ts';
 import type { EngineContext } from './types.ts';
 
-/** `cancel` takes no lock, but storing its claim proves that this run still has its lease. */
+/**
+ * The commands that store a claim first. `cancel` takes no lock, but the write proves that this run still has its
+ * lease.
+ */
 const LOCKING = /^(up|refresh|destroy|cancel|stack (init|rm))( |$)/;
 const MAX_OUTPUT_BYTES = 256 * 2 ** 20;
 const NOISE = /^(@ |Outputs:|Resources:|Duration:)/;

@@ -1,6 +1,6 @@
 import { mkdir, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { invalid } from './halt.ts';
+import { invalid } from './early-exit.ts';
 import { isVariableName, type PulumiSettings, RESERVED_VARIABLES } from './settings.ts';
 
 /** Linux starts no program with a longer variable. The sum leaves room under its usual limit of 2 MiB. */

@@ -4,19 +4,18 @@ import { loadAutomation } from './automation.ts';
 import { findTarget } from './backend.ts';
 import { Claims } from './claims.ts';
 import { CommandFailure, openCli } from './cli.ts';
+import { EarlyExit, invalid } from './early-exit.ts';
 import { checkVariables, passedEnv, prepareEnvironment } from './environment.ts';
-import { Halt, invalid } from './halt.ts';
 import { openProject, type Project, writeProject } from './project.ts';
-import { Redactor, secretsInUrl } from './secrecy.ts';
+import { Redactor, secretsInUrl } from './redactor.ts';
 import type { PulumiSettings } from './settings.ts';
 import { checkKeys } from './stack-file.ts';
 import type { EngineContext, ProjectInfo, PulumiOutcome, PulumiRequest } from './types.ts';
-import { permalinkIn, runUpdate, type Conclusion } from './update.ts';
+import { type Conclusion, permalinkIn, runUpdate } from './update.ts';
 import { checkVersion, versionOf } from './version.ts';
 
-export * from './annotations.ts';
+export * from './types.ts';
 export { type PulumiSettings, readPulumiSettings } from './settings.ts';
-export type * from './types.ts';
 
 const MAX_MESSAGE_LENGTH = 2000;
 const SECRET_NAME = /TOKEN|SECRET|PASS|KEY|CREDENTIAL/i;
@@ -155,7 +154,7 @@ function redactorOf(settings: PulumiSettings, request: PulumiRequest, project?: 
 }
 
 function endingOf(error: unknown): Conclusion {
-  if (error instanceof Halt) return { ...error.ending, message: error.message };
+  if (error instanceof EarlyExit) return { ...error.ending, message: error.message };
   if (!(error instanceof CommandFailure)) throw error;
   const message = [error.message, error.explanation].filter(Boolean).join(': ');
   return {

@@ -3,8 +3,8 @@ import { readFile, stat, writeFile } from 'node:fs/promises';
 import { basename, join, resolve } from 'node:path';
 import { z } from 'longshore';
 import { type Document, parseDocument } from 'yaml';
-import { invalid } from './halt.ts';
-import { secretsInUrl } from './secrecy.ts';
+import { invalid } from './early-exit.ts';
+import { secretsInUrl } from './redactor.ts';
 import type { ProjectInfo } from './types.ts';
 
 /** In the order in which Pulumi looks. */

@@ -19,7 +19,7 @@ export interface PulumiSettings {
 
 export const STATE_DIRS = 'LONGSHORE_STACK_STATE_DIRS';
 
-/** They make a run's files private, and choose its programs. */
+/** Variables that no Stack may set, since they keep a run's files private and choose its programs. */
 export const RESERVED_VARIABLES = ['HOME', 'PATH', 'PULUMI_HOME', 'TMPDIR'];
 const WORKERS_OWN = /^(REDIS_|LONGSHORE_|KUBECONFIG$)/;
 

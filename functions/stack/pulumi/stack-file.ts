@@ -2,7 +2,7 @@
 // the place of a `pulumi config` for each value.
 import { z } from 'longshore';
 import { Document, isMap, isScalar, Scalar, visit, YAMLMap } from 'yaml';
-import { invalid } from './halt.ts';
+import { invalid } from './early-exit.ts';
 import { passphraseCipher } from './passphrase.ts';
 import { plainValue, readYaml } from './project.ts';
 import type { State } from './state.ts';
@@ -63,7 +63,7 @@ export async function composeStackFile(
   // This schema takes every scalar for text, so `1.10` and `007` reach Pulumi as they were typed.
   const document = (await readYaml(path, 'failsafe')) ?? new Document('', { schema: 'failsafe' });
   if (!isMap(document.contents)) document.contents = new YAMLMap();
-  // A value that is replaced may have had the anchor.
+  // Aliases are expanded first, since a value that is replaced below may carry their anchor.
   visit(document, { Alias: (_, alias) => alias.resolve(document)?.clone() as Scalar });
 
   const encryption = encryptionOf(file, request.secretsProvider, inUse);

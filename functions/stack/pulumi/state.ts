@@ -1,8 +1,8 @@
 // What `pulumi stack export` tells. It decrypts nothing, so no secret of the state reaches the worker.
 import { createHash } from 'node:crypto';
 import { z } from 'longshore';
-import { failed } from './halt.ts';
-import { MASK, type Redactor } from './secrecy.ts';
+import { failed } from './early-exit.ts';
+import { MASK, type Redactor } from './redactor.ts';
 import type { PendingOperation } from './types.ts';
 
 /** Pulumi marks special values with this key. */
@@ -44,9 +44,12 @@ export interface State {
   secretsProvider: z.output<typeof SecretsProvider> | undefined;
   outputs: Record<string, unknown>;
   pending: PendingOperation[];
-  /** The URNs to refresh when those are cleared: theirs that are in the state, and the root, since none means all. */
+  /**
+   * The URNs to refresh when pending operations are cleared. The root is always among them, since an empty list would
+   * refresh everything.
+   */
   unsettled: string[];
-  /** Names these pending operations, and not the same ones of a later interruption. */
+  /** Identifies these pending operations, so that consent to clear them does not cover a later interruption. */
   token: string;
 }
 

@@ -1,5 +1,11 @@
 import type { Context } from 'longshore';
 
+/** Names the backend locks whose holders a person knows to be gone. */
+export const UNLOCK_ANNOTATION = 'longshore.dev/unlock';
+
+/** Names the pending operations that a person wants cleared. */
+export const CLEAR_PENDING_ANNOTATION = 'longshore.dev/clear-pending-operations';
+
 export type Operation = 'up' | 'preview' | 'destroy';
 
 export type EngineContext = Pick<Context, 'cluster' | 'exec' | 'lease' | 'log' | 'signal' | 'tempDir'>;
@@ -25,7 +31,7 @@ export interface PulumiInputs {
 
 export interface PulumiRequest {
   operation: Operation;
-  /** The Stack's. */
+  /** The Stack's namespace. */
   namespace: string;
   /** The directory that has `Pulumi.yaml`. A destroy can do with what an earlier outcome said of it. */
   project: string | ProjectInfo;

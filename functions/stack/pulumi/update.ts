@@ -1,16 +1,22 @@
 // The steps of one operation on one stack. The caller holds the stack's lease.
 import { writeFile } from 'node:fs/promises';
-import { CLEAR_PENDING_ANNOTATION, UNLOCK_ANNOTATION } from './annotations.ts';
 import type { AutomatedStack, StepOptions } from './automation.ts';
-import type { Target } from './backend.ts';
+import type { BackendStack } from './backend.ts';
 import { type BackendLock, type Claims, parseLocks } from './claims.ts';
 import { type Cli, CommandFailure } from './cli.ts';
-import { failed, Halt } from './halt.ts';
+import { EarlyExit, failed } from './early-exit.ts';
 import type { Project } from './project.ts';
-import { type Redactor, secretsInUrl } from './secrecy.ts';
+import { type Redactor, secretsInUrl } from './redactor.ts';
 import { composeStackFile } from './stack-file.ts';
 import { parseState, publicOutputs, type State } from './state.ts';
-import type { Ending, PendingOperation, PulumiOutcome, PulumiRequest } from './types.ts';
+import {
+  CLEAR_PENDING_ANNOTATION,
+  type Ending,
+  type PendingOperation,
+  type PulumiOutcome,
+  type PulumiRequest,
+  UNLOCK_ANNOTATION,
+} from './types.ts';
 
 const LISTED = 3;
 
@@ -24,7 +30,7 @@ const WHY_LOCKED = {
 export interface Update {
   request: PulumiRequest;
   project: Project;
-  target: Target;
+  target: BackendStack;
   cli: Cli;
   stack: AutomatedStack;
   claims: Claims;
@@ -62,7 +68,7 @@ async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boole
   const { request, target, claims, stack, notes } = update;
   const locks = target.isService ? undefined : parseLocks(conflict.result.stderr);
   if (!locks) {
-    throw new Halt(
+    throw new EarlyExit(
       { state: 'locked', ids: [] },
       'Another update of the stack is in progress. If it is known to be over, run pulumi cancel',
     );
@@ -80,7 +86,10 @@ async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boole
     const advice = judged.some(({ verdict }) => verdict === 'alive')
       ? ''
       : `. Once that process is known to be gone, set the annotation ${UNLOCK_ANNOTATION}=${ids.join(',')}`;
-    throw new Halt({ state: 'locked', ids }, `The stack is locked by ${holders.join('; and by ')}${advice}`);
+    throw new EarlyExit(
+      { state: 'locked', ids },
+      `The stack is locked by ${holders.join('; and by ')}${advice}`,
+    );
   }
   await stack.cancel();
   for (const { lock, verdict } of judged) {
@@ -107,7 +116,10 @@ async function readState({ cli, request }: Update): Promise<State | undefined> {
   }
 }
 
-/** A live update has pending operations too. Only a state that nobody has locked tells of an interruption. */
+/**
+ * Reads the state. A running update has pending operations too, so they mean an interruption only if nobody holds the
+ * lock.
+ */
 async function readSettledState(update: Update): Promise<State | undefined> {
   const state = await readState(update);
   if (!state?.pending.length || update.target.isService || update.request.operation === 'preview')
@@ -138,7 +150,7 @@ async function configure(update: Update, state: State | undefined): Promise<void
   });
   await writeFile(configFile, text, { mode: 0o600 });
   const flags = ['--secret', '--stack', request.stack, '--config-file', configFile];
-  // Every user can read arguments. Pulumi drops one line feed from the end of its input.
+  // The secret goes to standard input, since every user can read arguments. Pulumi drops one line feed from its end.
   for (const [key, secret] of left) await cli(['config', 'set', ...flags, '--', key], `${secret}\n`);
 }
 
@@ -161,7 +173,7 @@ async function attempt(update: Update): Promise<Conclusion> {
   const pending = state?.pending ?? [];
   const clears = pending.length > 0 && operation !== 'preview';
   if (clears && clearPending !== 'always' && clearPending !== state!.token) {
-    throw new Halt(
+    throw new EarlyExit(
       { state: 'pending', operations: pending, token: state!.token },
       `An update ${update.target.isService ? 'is in progress or ' : ''}was cut off while ${listOf(pending)}. ` +
         'Going on could duplicate or leave behind a resource. Check what exists, then set the annotation ' +

@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { tmpdir } from 'node:os';
 import { promisify } from 'node:util';
 import { searchPath } from './environment.ts';
-import { failed, Halt } from './halt.ts';
+import { failed, EarlyExit } from './early-exit.ts';
 import type { PulumiSettings } from './settings.ts';
 
 const OLDEST = '3.125.0';
@@ -32,7 +32,7 @@ export async function versionOf(settings: PulumiSettings): Promise<string> {
 export function checkVersion(version: string, runsProgram: boolean): void {
   const [least, what] = runsProgram ? [RUN_PROGRAM_SINCE, 'spec.runProgram'] : [OLDEST, 'The stack function'];
   if (version.localeCompare(least, 'en', { numeric: true }) >= 0) return;
-  throw new Halt(
+  throw new EarlyExit(
     { state: 'refused', reason: 'PulumiVersionTooLow' },
     `${what} needs Pulumi ${least} or newer, and the worker has ${version}`,
   );

@@ -50,7 +50,7 @@ export async function download(
     stopped.throwIfAborted();
     if (error instanceof StackProblem) throw error;
     const why = deadline.aborted ? `it took over ${settings.timeout / 1000} s` : messageOf(error);
-    // The rest of the URL may be a signed grant.
+    // Only the host is shown, since the rest of the URL may hold a signature.
     throw unavailable(`Cannot download the artifact from ${url.host}: ${why}`);
   } finally {
     agent.destroy();

@@ -36,7 +36,7 @@ function parse(text: string): Repository | undefined {
   if (text.startsWith('/')) return { transport: 'file', url: text };
   if (text.startsWith('file:///')) return { transport: 'file', url: unescape(text.slice('file://'.length)) };
   if (GIT_URL.test(text)) return { transport: 'git', url: text };
-  // Without a user, ssh would log in under the name of the worker's.
+  // The user defaults to git, or ssh would log in under the name of the worker's user.
   const [, user = 'git', place] = SSH_URL.exec(text) ?? SCP_LIKE.exec(text) ?? [];
   if (!place) return undefined;
   return { transport: 'ssh', url: `${SSH_URL.test(text) ? 'ssh://' : ''}${user}@${place}` };

@@ -135,7 +135,9 @@ function configFor(transport: Repository['transport'], url: string, hasLogin: bo
   return `${CONFIG}[credential ${JSON.stringify(new URL(url).origin)}]\nhelper = ${JSON.stringify(HELPER)}\n`;
 }
 
-/** Says the same of a path outside whether or not it exists. */
+/**
+ * Checks a local repository's path. The error for a path outside the allowed ones does not reveal whether it exists.
+ */
 async function allowedPath(path: string, { localRepositories }: SourceSettings): Promise<string> {
   const real = (each: string): Promise<string | undefined> =>
     realpath(each).catch((): undefined => undefined);

@@ -9,7 +9,7 @@ export type SourceContext = Pick<Context, 'get' | 'exec' | 'tempDir' | 'signal'>
 /** Where a Stack's project comes from. */
 export interface Source {
   type: 'git' | 'flux' | 'program';
-  /** It can change with no event that Longshore hears of. */
+  /** Whether the source must be polled, because it can change without any watch event. */
   polls: boolean;
   /** The project's directory in the source, and the field that names it. */
   dir: { field: string; path: string };

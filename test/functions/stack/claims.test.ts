@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { describe, expect, test } from 'vitest';
 import { Claims } from '../../../functions/stack/pulumi/claims.ts';
-import { Beacon, judge } from '../../../functions/stack/pulumi/holder.ts';
+import { Beacon, livenessOf } from '../../../functions/stack/pulumi/liveness.ts';
 
 describe('a lock', () => {
   const lockOf = (pid: number, changes = {}) => ({
@@ -41,14 +41,14 @@ describe('a lock', () => {
 
   test('of another container is judged by its beacon, and of another pod not at all', async () => {
     const beacon = new Beacon();
-    const holder = await beacon.describe(process.pid);
-    expect(await judge({ ...holder, startTicks: '1' })).toBe('gone');
-    const inContainer = { ...holder, pidSpace: 'other' };
-    expect(await judge(inContainer)).toBe('alive');
+    const identity = await beacon.describe(process.pid);
+    expect(await livenessOf({ ...identity, startTicks: '1' })).toBe('gone');
+    const inContainer = { ...identity, pidSpace: 'other' };
+    expect(await livenessOf(inContainer)).toBe('alive');
     await beacon.close();
-    expect(await judge(inContainer)).toBe('gone');
-    expect(await judge({ ...inContainer, netSpace: 'other' })).toBe('unknown');
-    expect(await judge({ ...holder, pidSpace: '', netSpace: '' })).toBe('unknown');
+    expect(await livenessOf(inContainer)).toBe('gone');
+    expect(await livenessOf({ ...inContainer, netSpace: 'other' })).toBe('unknown');
+    expect(await livenessOf({ ...identity, pidSpace: '', netSpace: '' })).toBe('unknown');
   });
 
   test('is gone for every worker once its own saw the end, and claims stay short', async () => {

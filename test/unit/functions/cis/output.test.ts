@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { lastWords, parseOutput } from '../../../../functions/cis/output.ts';
+import { logTail, parseOutput } from '../../../../functions/cis/output.ts';
 import { benchLog, check, COMMAND_LINE, section } from '../../../support/kube-bench.ts';
 
 describe("kube-bench's output", () => {
@@ -72,7 +72,7 @@ describe("kube-bench's output", () => {
     for (const whole of [current, pretty]) {
       for (let length = 0; length < whole.length; length += 7) {
         expect(() => parseOutput(whole.slice(0, length))).toThrow();
-        expect(lastWords(whole.slice(0, length))).not.toContain(COMMAND_LINE);
+        expect(logTail(whole.slice(0, length))).not.toContain(COMMAND_LINE);
       }
     }
   });

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { stanceOn } from '../../../../functions/rbac/fleet/copy.ts';
+import { actionFor } from '../../../../functions/rbac/fleet/copy.ts';
 import { type ClusterStatus, FleetRBACDefinition } from '../../../../functions/rbac/fleet/resource.ts';
 import { statusFor } from '../../../../functions/rbac/fleet/status.ts';
 
@@ -10,10 +10,10 @@ const definition = (clusterSelector = {}) =>
     metadata: { namespace: 'shop', name: 'web', generation: 1 },
     spec: { clusterSelector, rbacBindings: [] },
   });
-const lines = (count: number, prefix: string, line: (i: number) => object) =>
+const lines = (count: number, prefix: string, status: (i: number) => object) =>
   Array.from(
     { length: count },
-    (_, i) => ({ name: `${prefix}-${i}`, uid: crypto.randomUUID(), ...line(i) }) as ClusterStatus,
+    (_, i) => ({ name: `${prefix}-${i}`, uid: crypto.randomUUID(), ...status(i) }) as ClusterStatus,
   );
 
 test('500 failing clusters each keep a line, within 100 kB', () => {
@@ -65,10 +65,10 @@ test.each([
   { matchLabels: { env: 'prod', tier: null } },
 ])('the selector %j only holds copies where its valid terms match, and says so', (selector) => {
   const invalid = definition(selector);
-  const stances = ['prod', 'dev'].map((env) =>
-    stanceOn(invalid, { name: 'east', tenant: 'shop', labels: { env } }),
+  const actions = ['prod', 'dev'].map((env) =>
+    actionFor(invalid, { name: 'east', tenant: 'shop', labels: { env } }),
   );
-  expect(stances).toEqual(['hold', 'revoke']);
+  expect(actions).toEqual(['hold', 'revoke']);
   expect(statusFor(invalid, [], NOW, 30_000).conditions).toMatchObject([
     { status: false, reason: 'Invalid' },
   ]);

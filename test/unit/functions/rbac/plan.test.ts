@@ -1,11 +1,10 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { desiredIn, ownerFrom } from '../../../../functions/rbac/desired.ts';
-import { definitionsByInterest, namespaceValues } from '../../../../functions/rbac/indexes.ts';
-import { intentOf, targetsOf } from '../../../../functions/rbac/intent.ts';
+import { definitionsByTarget, namespaceValues } from '../../../../functions/rbac/indexes.ts';
 import type { Limits } from '../../../../functions/rbac/limits.ts';
-import { planFor } from '../../../../functions/rbac/plan.ts';
-import type { Change } from '../../../../functions/rbac/situation.ts';
+import { parseDefinition, targetsOf } from '../../../../functions/rbac/parse.ts';
+import { type Change, planFor } from '../../../../functions/rbac/plan.ts';
 import { mayReach } from '../../../../functions/rbac/targets.ts';
 import {
   account,
@@ -36,7 +35,7 @@ function merged(target: any, patch: any): any {
 }
 
 /** The objects of namespace `a`, and what becomes of them when plans are carried out. */
-class Place {
+class Simulation {
   objects: any[] = [];
   definitions = new Map<string, any>();
   limits: Limits = {};
@@ -51,10 +50,10 @@ class Place {
       name,
       owner,
       scope,
-      desired: desiredIn(scope, owner?.intent),
+      desired: desiredIn(scope, owner?.parsed),
       bindings: this.objects.filter(({ kind }) => kind === 'RoleBinding'),
       accounts: this.objects.filter(({ kind }) => kind === 'ServiceAccount'),
-      sharers: new Map(owners.map((one) => [one.name, one])),
+      otherDefinitions: new Map(owners.map((one) => [one.name, one])),
     });
   }
 
@@ -94,62 +93,62 @@ const withAccount = (name: string, fields: object = {}) =>
 
 describe('a plan', () => {
   test('creates the new binding before it deletes the old one', () => {
-    const place = new Place();
-    place.settle(definition('d', viewers('old', 'a', 'ann')));
-    expect(place.settle(definition('d', viewers('new', 'a', 'ann')))).toEqual([
+    const simulation = new Simulation();
+    simulation.settle(definition('d', viewers('old', 'a', 'ann')));
+    expect(simulation.settle(definition('d', viewers('new', 'a', 'ann')))).toEqual([
       'create d-new-view',
       'delete d-old-view',
     ]);
   });
 
   test('behind an invalid selector only takes subjects away, unless the role is no longer allowed', () => {
-    const place = new Place();
-    place.settle(definition('d', viewers('b', { matchNames: ['*'] }, 'ann', 'bob')));
-    place.settle(definition('d', viewers('b', { matchLabels: { '': '' } }, 'ann', 'cy')));
-    expect(subjectNames(place.get('d-b-view'))).toEqual(['ann']);
-    place.limits = { allowedRoles: [{ kind: 'Role', name: 'view' }] };
-    expect(place.settle()).toEqual(['delete d-b-view']);
+    const simulation = new Simulation();
+    simulation.settle(definition('d', viewers('b', { matchNames: ['*'] }, 'ann', 'bob')));
+    simulation.settle(definition('d', viewers('b', { matchLabels: { '': '' } }, 'ann', 'cy')));
+    expect(subjectNames(simulation.get('d-b-view'))).toEqual(['ann']);
+    simulation.limits = { allowedRoles: [{ kind: 'Role', name: 'view' }] };
+    expect(simulation.settle()).toEqual(['delete d-b-view']);
   });
 
   test('behind an invalid selector revokes where a valid term no longer holds', () => {
-    const place = new Place();
+    const simulation = new Simulation();
     const selecting = (matchLabels: object) =>
       definition('d', {
         ...viewers('b', { matchLabels }),
         subjects: [account('bot', undefined, { perNamespace: true })],
       });
-    place.settle(selecting({ team: 'x' }));
-    expect(place.settle(selecting({ team: 'x', env: 'prod!' }))).toEqual([]);
-    place.namespace.metadata.labels = {};
-    expect(place.settle()).toEqual(['delete d-b-view', 'delete bot']);
+    simulation.settle(selecting({ team: 'x' }));
+    expect(simulation.settle(selecting({ team: 'x', env: 'prod!' }))).toEqual([]);
+    simulation.namespace.metadata.labels = {};
+    expect(simulation.settle()).toEqual(['delete d-b-view', 'delete bot']);
   });
 
   test('keeps an account whose namespace is blank, and binds no other in its place', () => {
-    const place = new Place();
+    const simulation = new Simulation();
     const bound = (namespace: string | null, ...more: object[]) => ({
       ...viewers('b', 'a'),
       subjects: [{ ...account('bot'), namespace }, ...more],
     });
-    place.settle(definition('d', bound('a', user('ann'))));
-    expect(place.settle(definition('d', bound(null)))).toEqual(['update d-b-view']);
-    expect(place.get('d-b-view').subjects).toEqual([account('bot', 'a')]);
+    simulation.settle(definition('d', bound('a', user('ann'))));
+    expect(simulation.settle(definition('d', bound(null)))).toEqual(['update d-b-view']);
+    expect(simulation.get('d-b-view').subjects).toEqual([account('bot', 'a')]);
   });
 
   test('takes a binding with no origin back only if it is just as wanted, and reports the others', () => {
-    const place = new Place();
+    const simulation = new Simulation();
     const loose = (name: string, who: string, annotations?: object) =>
       stored(binding(`a/${name}`, 'ClusterRole/view', [user(who)], { labels: LABEL, annotations }));
-    place.objects = [
+    simulation.objects = [
       loose('d-same-view', 'ann'),
       loose('d-edited-view', 'eve'),
       loose('d-revoked-view', 'eve'),
       loose('d-duplicate', 'eve', { [ORIGIN]: 'd/a/d-same-view' }),
       loose('other-b-view', 'eve'),
     ];
-    expect(place.settle(definition('d', viewers('same', 'a', 'ann'), viewers('edited', 'a', 'ann')))).toEqual(
-      ['update d-same-view'],
-    );
-    expect(place.plan('d').problems.map(({ message }) => message.split(' ')[1])).toEqual([
+    expect(
+      simulation.settle(definition('d', viewers('same', 'a', 'ann'), viewers('edited', 'a', 'ann'))),
+    ).toEqual(['update d-same-view']);
+    expect(simulation.plan('d').problems.map(({ message }) => message.split(' ')[1])).toEqual([
       'd-edited-view',
       'd-revoked-view',
       'd-duplicate',
@@ -157,54 +156,54 @@ describe('a plan', () => {
   });
 
   test('leaves what has lost its owner reference while its definition is absent', () => {
-    const place = new Place();
+    const simulation = new Simulation();
     const sharing = (name: string) =>
       definition(name, { ...viewers('b', 'a'), subjects: [account('bot', 'a')] });
-    place.settle(sharing('d'), sharing('d-b'));
-    for (const { metadata } of place.objects) delete metadata.ownerReferences;
-    place.definitions.clear();
-    expect(place.settle()).toEqual([]);
-    expect(place.settle(definition('d'))).toEqual(['update bot', 'delete d-b-view']);
-    expect(place.settle(definition('d-b'))).toEqual(['delete d-b-b-view', 'delete bot']);
+    simulation.settle(sharing('d'), sharing('d-b'));
+    for (const { metadata } of simulation.objects) delete metadata.ownerReferences;
+    simulation.definitions.clear();
+    expect(simulation.settle()).toEqual([]);
+    expect(simulation.settle(definition('d'))).toEqual(['update bot', 'delete d-b-view']);
+    expect(simulation.settle(definition('d-b'))).toEqual(['delete d-b-b-view', 'delete bot']);
   });
 
   test('reports a collision where two selectors overlap', () => {
-    const place = new Place();
+    const simulation = new Simulation();
     const roleBindings = [
       { clusterRole: 'r-', namespaceSelector: { matchNames: ['*'] } },
       { role: 'r', namespaceSelector: { matchNames: ['a'] } },
     ];
-    place.settle(definition('d', { name: 'b', subjects: [], roleBindings }));
-    expect(place.get('d-b-r-').roleRef.kind).toBe('ClusterRole');
-    expect(place.plan('d').problems).toMatchObject([{ reason: 'Conflict', namespace: 'a' }]);
+    simulation.settle(definition('d', { name: 'b', subjects: [], roleBindings }));
+    expect(simulation.get('d-b-r-').roleRef.kind).toBe('ClusterRole');
+    expect(simulation.plan('d').problems).toMatchObject([{ reason: 'Conflict', namespace: 'a' }]);
   });
 
   test('leaves a binding to its controller when another definition is added as an owner', () => {
-    const place = new Place();
-    place.settle(definition('d', viewers('b', 'a', 'ann')), definition('d-b'));
-    const added = { ...ownerReference(place.definitions.get('d-b')), controller: false };
-    place.get('d-b-view').metadata.ownerReferences.unshift(added);
-    expect(place.settle()).toEqual(['update d-b-view']);
+    const simulation = new Simulation();
+    simulation.settle(definition('d', viewers('b', 'a', 'ann')), definition('d-b'));
+    const added = { ...ownerReference(simulation.definitions.get('d-b')), controller: false };
+    simulation.get('d-b-view').metadata.ownerReferences.unshift(added);
+    expect(simulation.settle()).toEqual(['update d-b-view']);
   });
 
   test('hands a dropped account to a definition that wants it and has not run yet', () => {
-    const place = new Place();
-    place.settle(withAccount('d', { imagePullSecrets: ['old'] }));
-    const done = place.settle(definition('d'), withAccount('d-b', { imagePullSecrets: ['new'] }));
+    const simulation = new Simulation();
+    simulation.settle(withAccount('d', { imagePullSecrets: ['old'] }));
+    const done = simulation.settle(definition('d'), withAccount('d-b', { imagePullSecrets: ['new'] }));
     expect(done).toEqual(['update bot', 'update bot']);
-    expect(secretNames(place.get('bot'))).toEqual(['new']);
+    expect(secretNames(simulation.get('bot'))).toEqual(['new']);
   });
 
   test('gives a shared setting to the first owner, and tells the other', () => {
-    const place = new Place();
-    place.settle(withAccount('d-b', { automountServiceAccountToken: false, labels: { a: '1' } }));
-    place.settle(withAccount('d', { automountServiceAccountToken: true, labels: { a: '2', b: '2' } }));
-    expect(place.get('bot')).toMatchObject({
+    const simulation = new Simulation();
+    simulation.settle(withAccount('d-b', { automountServiceAccountToken: false, labels: { a: '1' } }));
+    simulation.settle(withAccount('d', { automountServiceAccountToken: true, labels: { a: '2', b: '2' } }));
+    expect(simulation.get('bot')).toMatchObject({
       automountServiceAccountToken: false,
       metadata: { labels: { a: '1', b: '2' } },
     });
-    expect(place.plan('d-b').problems).toEqual([]);
-    expect(place.plan('d').problems[0]?.message).toMatch(/automountServiceAccountToken, labels\[a\]$/);
+    expect(simulation.plan('d-b').problems).toEqual([]);
+    expect(simulation.plan('d').problems[0]?.message).toMatch(/automountServiceAccountToken, labels\[a\]$/);
   });
 
   test.each([
@@ -212,19 +211,19 @@ describe('a plan', () => {
     [['orphan'], []],
     [['foregroundDeletion'], ['delete d-kept-view', 'delete d-old-view']],
   ])('for a definition deleted with the finalizers %j does %j', (finalizers, done) => {
-    const place = new Place();
-    place.settle(definition('d', viewers('kept', 'a'), viewers('old', 'a')));
+    const simulation = new Simulation();
+    simulation.settle(definition('d', viewers('kept', 'a'), viewers('old', 'a')));
     const edited = definition('d', viewers('kept', 'a'), viewers('new', 'a'));
     const metadata = { deletionTimestamp: 'now', finalizers: ['example.com/hold', ...finalizers] };
-    expect(place.settle(stored(edited, metadata))).toEqual(done);
+    expect(simulation.settle(stored(edited, metadata))).toEqual(done);
   });
 
   test('in a terminating namespace revokes and creates nothing', () => {
-    const place = new Place();
-    place.settle(definition('d', viewers('old', 'a')));
-    place.namespace.metadata.deletionTimestamp = 'now';
-    expect(place.settle(definition('d', viewers('new', 'a')))).toEqual(['delete d-old-view']);
-    expect(place.plan('d').problems).toMatchObject([{ reason: 'NamespaceMissing' }]);
+    const simulation = new Simulation();
+    simulation.settle(definition('d', viewers('old', 'a')));
+    simulation.namespace.metadata.deletionTimestamp = 'now';
+    expect(simulation.settle(definition('d', viewers('new', 'a')))).toEqual(['delete d-old-view']);
+    expect(simulation.plan('d').problems).toMatchObject([{ reason: 'NamespaceMissing' }]);
   });
 });
 
@@ -235,14 +234,14 @@ test.each([
   { matchNames: ['team-y-*', 'other'] },
 ])('a change to a namespace of another team never reads a definition that selects %j', (selector) => {
   const namespace: any = { metadata: { name: 'team-x-dev', labels: { team: 'x' } } };
-  const filed = definitionsByInterest.values(definition('d', viewers('b', selector)));
+  const filed = definitionsByTarget.values(definition('d', viewers('b', selector)));
   expect(namespaceValues(namespace).filter((value) => filed.includes(value))).toEqual([]);
 });
 
-test('the intent of a definition is worked out once for the same content, whatever its version says', () => {
-  const intent = (who: string) => ownerFrom(stored(definition('d', viewers('b', 'a', who))), {})!.intent;
-  expect(intent('ann')).toBe(intent('ann'));
-  expect(intent('eve').grants[0]!.subjects).toEqual([user('eve')]);
+test('a definition is parsed once for the same content, whatever its version says', () => {
+  const parsed = (who: string) => ownerFrom(stored(definition('d', viewers('b', 'a', who))), {})!.parsed;
+  expect(parsed('ann')).toBe(parsed('ann'));
+  expect(parsed('eve').grants[0]!.subjects).toEqual([user('eve')]);
 });
 
 describe('for any definitions', () => {
@@ -302,18 +301,18 @@ describe('for any definitions', () => {
     ];
     check(
       fc.property(history, (edits) => {
-        const place = new Place();
-        place.objects = structuredClone(foreign);
-        for (const [name, rbacBindings] of edits) place.settle(definition(name, ...rbacBindings));
-        place.definitions.clear();
-        place.settle();
-        expect(place.objects).toEqual(foreign);
+        const simulation = new Simulation();
+        simulation.objects = structuredClone(foreign);
+        for (const [name, rbacBindings] of edits) simulation.settle(definition(name, ...rbacBindings));
+        simulation.definitions.clear();
+        simulation.settle();
+        expect(simulation.objects).toEqual(foreign);
       }),
     );
   });
 
   test('the result does not depend on the history, and what stays keeps its UID', () => {
-    const essence = ({ objects }: Place) =>
+    const contentOf = ({ objects }: Simulation) =>
       Object.fromEntries(
         objects.map(({ metadata: { uid, ...metadata }, imagePullSecrets, ...rest }) => [
           metadata.name,
@@ -322,12 +321,12 @@ describe('for any definitions', () => {
       );
     check(
       fc.property(entries, entries, (before, after) => {
-        const [edited, fresh] = [new Place(), new Place()];
+        const [edited, fresh] = [new Simulation(), new Simulation()];
         edited.settle(definition('d', ...before));
         const old = [...edited.objects];
         edited.settle(definition('d', ...after));
         fresh.settle(definition('d', ...after));
-        expect(essence(edited)).toEqual(essence(fresh));
+        expect(contentOf(edited)).toEqual(contentOf(fresh));
         for (const { metadata, roleRef } of old) {
           const now = edited.get(metadata.name);
           if (now && now.roleRef?.name === roleRef?.name) expect(now.metadata.uid).toBe(metadata.uid);
@@ -339,10 +338,10 @@ describe('for any definitions', () => {
   test('a restore without owner references changes nothing about what follows', () => {
     check(
       fc.property(entries, entries, (before, after) => {
-        const [restored, untouched] = [new Place(), new Place()];
-        for (const place of [restored, untouched]) place.settle(definition('d', ...before));
+        const [restored, untouched] = [new Simulation(), new Simulation()];
+        for (const simulation of [restored, untouched]) simulation.settle(definition('d', ...before));
         for (const { metadata } of restored.objects) delete metadata.ownerReferences;
-        for (const place of [restored, untouched]) place.settle(definition('d', ...after));
+        for (const simulation of [restored, untouched]) simulation.settle(definition('d', ...after));
         expect(restored.objects).toEqual(untouched.objects);
       }),
     );
@@ -352,17 +351,17 @@ describe('for any definitions', () => {
     const secrets = fc.option(some(fc.constantFrom('s1', 's2', 's3')));
     check(
       fc.property(some(fc.tuple(fc.constantFrom('d', 'd-b'), secrets), 8), (edits) => {
-        const place = new Place();
+        const simulation = new Simulation();
         const declared = new Map<string, string[] | null>();
         for (const [name, imagePullSecrets] of edits) {
-          const before = place.get('bot');
+          const before = simulation.get('bot');
           if (before && !secretNames(before)?.includes('foreign')) {
             before.imagePullSecrets = [...(before.imagePullSecrets ?? []), { name: 'foreign' }];
           }
           declared.set(name, imagePullSecrets);
-          place.settle(imagePullSecrets ? withAccount(name, { imagePullSecrets }) : definition(name));
+          simulation.settle(imagePullSecrets ? withAccount(name, { imagePullSecrets }) : definition(name));
           const lists = [...declared.values()].filter((list) => list !== null);
-          const after = place.get('bot');
+          const after = simulation.get('bot');
           expect(after !== undefined).toBe(lists.length > 0);
           if (!after) continue;
           expect(new Set(secretNames(after))).toEqual(
@@ -384,8 +383,10 @@ describe('for any definitions', () => {
         (rbacBindings, name, namespaceLabels) => {
           const one = definition('d', ...rbacBindings);
           const object: any = { metadata: { name, labels: namespaceLabels } };
-          fc.pre(targetsOf(intentOf(one)).some((target) => mayReach(target, { namespace: name, object })));
-          const filed = definitionsByInterest.values(one);
+          fc.pre(
+            targetsOf(parseDefinition(one)).some((target) => mayReach(target, { namespace: name, object })),
+          );
+          const filed = definitionsByTarget.values(one);
           expect(namespaceValues(object).filter((value) => filed.includes(value))).not.toEqual([]);
         },
       ),

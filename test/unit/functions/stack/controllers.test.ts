@@ -1,14 +1,17 @@
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { programController, stackController } from '../../../../functions/stack/controllers.ts';
+import {
+  checkIsolation,
+  programController,
+  stackController,
+} from '../../../../functions/stack/controllers.ts';
 import { readSettings } from '../../../../functions/stack/settings.ts';
-import { checkIsolation } from '../../../../functions/stack/setup.ts';
-import { checkHonoured } from '../../../../functions/stack/unhonoured.ts';
+import { checkSupported } from '../../../../functions/stack/unsupported.ts';
 import { rbacOf } from '../../../../worker/manifests/rbac.ts';
 import { readExamples } from '../../../support/doc-examples.ts';
 
 const PAGE = new URL('../../../../docs/functions/stack.md', import.meta.url);
-const check = (spec: object) => () => checkHonoured({ stack: 'dev', ...spec });
+const check = (spec: object) => () => checkSupported({ stack: 'dev', ...spec });
 
 describe('a field that Longshore cannot act on', () => {
   test.each([

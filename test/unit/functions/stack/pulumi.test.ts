@@ -9,7 +9,7 @@ import { CommandFailure } from '../../../../functions/stack/pulumi/cli.ts';
 import { checkVariables } from '../../../../functions/stack/pulumi/environment.ts';
 import { readPulumiSettings, runPulumi } from '../../../../functions/stack/pulumi/index.ts';
 import { openProject } from '../../../../functions/stack/pulumi/project.ts';
-import { Redactor, secretsInUrl } from '../../../../functions/stack/pulumi/secrecy.ts';
+import { Redactor, secretsInUrl } from '../../../../functions/stack/pulumi/redactor.ts';
 import { checkKeys, composeStackFile } from '../../../../functions/stack/pulumi/stack-file.ts';
 import { parseState, publicOutputs } from '../../../../functions/stack/pulumi/state.ts';
 import { runUpdate } from '../../../../functions/stack/pulumi/update.ts';

@@ -10,10 +10,10 @@ import {
   withClaims,
 } from '../../../../functions/stack/history.ts';
 import { fitOutputs } from '../../../../functions/stack/outputs.ts';
-import { gather, unmetOf } from '../../../../functions/stack/prerequisites.ts';
+import { readPrerequisites, unmetOf } from '../../../../functions/stack/prerequisites.ts';
 import { reconcile } from '../../../../functions/stack/reconcile.ts';
 import { REQUEST_ANNOTATION } from '../../../../functions/stack/resources.ts';
-import { decide, patienceOf, repeatTimeOf, restOf } from '../../../../functions/stack/schedule.ts';
+import { decide, blockedDelayOf, repeatTimeOf, idleDelayOf } from '../../../../functions/stack/schedule.ts';
 
 const END = Date.parse('2030-01-01T00:00:00Z');
 const at = (seconds: number) => END + seconds * 1000;
@@ -115,7 +115,7 @@ describe('whether a Stack runs', () => {
           at(5),
         ));
         expect(decide(stack, 'a', at(5)).run).toBe(false);
-        const rest = restOf(stack.spec, last, false, at(5));
+        const rest = idleDelayOf(stack.spec, last, false, at(5));
         expect(Number.isSafeInteger(rest ?? 0)).toBe(true);
         expect(decide(stack, 'a', at(5) + (rest ?? 1e12)).run).toBe(rest !== undefined);
       },
@@ -125,8 +125,8 @@ describe('whether a Stack runs', () => {
 
   test('a polled source is looked at every resync period, even after three failures', () => {
     const { spec, status } = failed(3, { spec: { resyncFrequencySeconds: 90 } });
-    expect(restOf(spec, status.lastUpdate, true, END)).toBe(90_000);
-    expect(restOf(spec, failed(1).status.lastUpdate, true, END)).toBe(10_000);
+    expect(idleDelayOf(spec, status.lastUpdate, true, END)).toBe(90_000);
+    expect(idleDelayOf(spec, failed(1).status.lastUpdate, true, END)).toBe(10_000);
   });
 
   test('a destroy is never given up, and waits at most a day', () => {
@@ -138,7 +138,9 @@ describe('whether a Stack runs', () => {
   test('an obstacle is tried less often the longer it lasts', () => {
     const conditions = [{ type: 'Ready', status: 'False', lastTransitionTime: '2030-01-01T00:00:00Z' }];
     const stack = settled({ status: { conditions } });
-    expect([0, 80, 9999].map((seconds) => patienceOf(stack, at(seconds)))).toEqual([10_000, 40_000, 60_000]);
+    expect([0, 80, 9999].map((seconds) => blockedDelayOf(stack, at(seconds)))).toEqual([
+      10_000, 40_000, 60_000,
+    ]);
   });
 });
 
@@ -246,7 +248,9 @@ describe('prerequisites', () => {
     requirement: { succeededWithinDuration },
   });
   async function unmet(stack: any, others: any[], seconds = 0) {
-    const found = await gather(stack, async (name) => others.find(({ metadata }) => metadata.name === name));
+    const found = await readPrerequisites(stack, async (name) =>
+      others.find(({ metadata }) => metadata.name === name),
+    );
     return unmetOf(stack, found, at(seconds));
   }
 

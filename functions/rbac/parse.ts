@@ -1,8 +1,10 @@
+// Parses and validates a definition, without reading the cluster. An invalid part is reported as a problem and left
+// out, so that one typo stops no other grant and no revocation.
 import { type Annotated, lastApplied, markedEntries } from './blanks.ts';
 import { ALLOWED_ROLES_VARIABLE, allowsRole, type Limits, type RoleName, sameRole } from './limits.ts';
 import { isRbacName } from './names.ts';
-import { fieldProblem, type Problem, type Report } from './problems.ts';
-import type { Entry, RBACDefinition, RoleBindingEntry, SubjectEntry } from './resource.ts';
+import { fieldProblem, type Problem, type ReportProblem } from './problems.ts';
+import type { Entry, RoleBindingEntry, SubjectEntry, WrittenEntry } from './schema.ts';
 import {
   type AccountSettings,
   accountSettings,
@@ -19,8 +21,8 @@ export interface Grant {
   name: string;
   role: RoleName;
   subjects: SubjectEntry[];
-  /** The names of accounts whose namespace is blank. They stay in the binding, whatever their namespace is there. */
-  heldAccounts: string[];
+  /** The names of accounts whose namespace is blank. An existing binding keeps any account of such a name. */
+  retainedAccounts: string[];
   target: Target;
 }
 
@@ -31,8 +33,8 @@ export interface AccountRequest {
   targets: Target[];
 }
 
-/** The sound part of a definition, and what is wrong with the rest. */
-export interface Intent {
+/** The valid part of a definition, and what is wrong with the rest. */
+export interface ParsedDefinition {
   grants: Grant[];
   accounts: AccountRequest[];
   /** ServiceAccounts that are bound and left to someone else. */
@@ -40,34 +42,38 @@ export interface Intent {
   problems: Problem[];
 }
 
-/** What the decision needs of a definition. An object under admission has this much too. */
-export type DefinitionText = Pick<RBACDefinition, 'rbacBindings'> & {
+/**
+ * The fields that parsing needs. They are spelt out because the RBACDefinition type is inferred from its `validate`
+ * hook.
+ */
+export interface DefinitionContent {
   metadata: Annotated & { name: string };
-};
+  rbacBindings: WrittenEntry[];
+}
 
-interface Reading {
-  intent: Intent;
+interface ParseContext {
+  parsed: ParsedDefinition;
   limits: Limits;
-  report: Report;
+  report: ReportProblem;
 }
 
-/** The problems that show without a look at the cluster. Each has its `field`. */
-export function definitionProblems(definition: DefinitionText, limits: Limits = {}): Problem[] {
-  return intentOf(definition, limits).problems;
+/** The problems that can be found without reading the cluster. Each has its `field`. */
+export function definitionProblems(definition: DefinitionContent, limits: Limits = {}): Problem[] {
+  return parseDefinition(definition, limits).problems;
 }
 
-export function intentOf(definition: DefinitionText, limits: Limits = {}): Intent {
-  const intent: Intent = { grants: [], accounts: [], references: [], problems: [] };
-  const report: Report = (...problem) => void intent.problems.push(fieldProblem(...problem));
+export function parseDefinition(definition: DefinitionContent, limits: Limits = {}): ParsedDefinition {
+  const parsed: ParsedDefinition = { grants: [], accounts: [], references: [], problems: [] };
+  const report: ReportProblem = (...problem) => void parsed.problems.push(fieldProblem(...problem));
   const entries = markedEntries(definition.rbacBindings, lastApplied(definition.metadata, 'rbacBindings'));
   for (const [position, entry] of entries.entries()) {
     const prefix = `${definition.metadata.name}-${entry.name}`;
-    readEntry(entry, `rbacBindings[${position}]`, prefix, { intent, limits, report });
+    parseEntry(entry, `rbacBindings[${position}]`, prefix, { parsed, limits, report });
   }
-  return { ...intent, grants: withoutCollisions(intent.grants, report) };
+  return { ...parsed, grants: withoutCollisions(parsed.grants, report) };
 }
 
-export function targetsOf({ grants, accounts }: Intent): Target[] {
+export function targetsOf({ grants, accounts }: ParsedDefinition): Target[] {
   return [...new Set([...grants.map(({ target }) => target), ...accounts.flatMap(({ targets }) => targets)])];
 }
 
@@ -75,26 +81,27 @@ export function collisionMessage(loser: Grant, winner: Grant): string {
   return `the name ${loser.name} is taken by ${winner.field}, which grants ${winner.role.kind} ${winner.role.name}`;
 }
 
-function readEntry(entry: Entry, field: string, prefix: string, reading: Reading): void {
-  const { intent, limits, report } = reading;
-  const sound = [...entry.subjects.entries()]
+function parseEntry(entry: Entry, field: string, prefix: string, context: ParseContext): void {
+  const { parsed, limits, report } = context;
+  const valid = [...entry.subjects.entries()]
     .map(([position, subject]) => ({ subject, field: `${field}.subjects[${position}]` }))
     .filter(({ subject, field }) => {
       const problem = subjectProblem(subject);
       if (problem) report('Invalid', field, problem);
       return !problem;
     });
-  const heldAccounts = entry.subjects.filter(hasBlankNamespace).map(({ name }) => name);
-  for (const name of heldAccounts) {
-    intent.accounts.push({ name, settings: mergeSettings([]), targets: [{ type: 'unknown', selector: {} }] });
+  const retainedAccounts = entry.subjects.filter(hasBlankNamespace).map(({ name }) => name);
+  for (const name of retainedAccounts) {
+    parsed.accounts.push({ name, settings: mergeSettings([]), targets: [{ type: 'unknown', selector: {} }] });
   }
-  const add = (grant: Omit<Grant, 'target' | 'heldAccounts'>, target: Target | undefined): void => {
-    const lostEverySubject = grant.subjects.length + heldAccounts.length === 0 && entry.subjects.length > 0;
-    if (isGrantable(grant, reading) && target && !lostEverySubject)
-      intent.grants.push({ ...grant, heldAccounts, target });
+  const add = (grant: Omit<Grant, 'target' | 'retainedAccounts'>, target: Target | undefined): void => {
+    const lostEverySubject =
+      grant.subjects.length + retainedAccounts.length === 0 && entry.subjects.length > 0;
+    if (isGrantable(grant, context) && target && !lostEverySubject)
+      parsed.grants.push({ ...grant, retainedAccounts, target });
   };
 
-  const clusterSubjects = sound
+  const clusterSubjects = valid
     .filter(({ subject, field }) => {
       if (subject.kind !== 'ServiceAccount' || subject.namespace) return true;
       if (entry.clusterRoleBindings?.length) {
@@ -110,7 +117,7 @@ function readEntry(entry: Entry, field: string, prefix: string, reading: Reading
     add(grant, clusterTarget(at, limits, report));
   }
 
-  const subjects = sound.map(({ subject }) => subject);
+  const subjects = valid.map(({ subject }) => subject);
   const reached: Target[] = [];
   for (const [position, roleBinding] of (entry.roleBindings ?? []).entries()) {
     const at = `${field}.roleBindings[${position}]`;
@@ -121,8 +128,8 @@ function readEntry(entry: Entry, field: string, prefix: string, reading: Reading
     else report('Invalid', at, 'needs a clusterRole or a role');
   }
 
-  for (const { subject, field } of sound) {
-    if (subject.kind === 'ServiceAccount') readAccount(subject, field, reached, reading);
+  for (const { subject, field } of valid) {
+    if (subject.kind === 'ServiceAccount') parseAccount(subject, field, reached, context);
   }
 }
 
@@ -139,7 +146,7 @@ function roleAndName(
 
 function isGrantable(
   { field, name, role }: Pick<Grant, 'field' | 'name' | 'role'>,
-  { limits, report }: Reading,
+  { limits, report }: ParseContext,
 ): boolean {
   if (!isRbacName(role.name)) {
     report('Invalid', field, `${JSON.stringify(role.name)} is not a valid ${role.kind} name`);
@@ -151,25 +158,28 @@ function isGrantable(
   return false;
 }
 
-function readAccount(subject: SubjectEntry, field: string, reached: Target[], reading: Reading): void {
-  const { intent, limits, report } = reading;
+function parseAccount(subject: SubjectEntry, field: string, reached: Target[], context: ParseContext): void {
+  const { parsed, limits, report } = context;
   const { name, namespace, create = true, perNamespace } = subject;
   const settings = accountSettings(subject, field, report);
   if (perNamespace) {
-    intent.accounts.push({ name, settings, targets: reached });
+    parsed.accounts.push({ name, settings, targets: reached });
   } else if (create && namespace) {
     const target = namespaceTarget(namespace, `${field}.namespace`, limits, report);
-    if (target) intent.accounts.push({ name, settings, targets: [target] });
+    if (target) parsed.accounts.push({ name, settings, targets: [target] });
   } else {
-    if (!create) intent.references.push(subject);
+    if (!create) parsed.references.push(subject);
     const cause = create ? 'it has neither namespace nor perNamespace' : 'create is false';
     if (setsAnything(settings))
       report('Invalid', field, `its account settings have no effect, since ${cause}`);
   }
 }
 
-/** Drops a grant whose name an earlier one uses in the same place for another role. Other overlaps show later. */
-function withoutCollisions(grants: Grant[], report: Report): Grant[] {
+/**
+ * Drops a grant if an earlier one has the same name and target but another role. Whether two different targets overlap
+ * depends on the namespace, so `desiredIn` finds those collisions.
+ */
+function withoutCollisions(grants: Grant[], report: ReportProblem): Grant[] {
   const first = new Map<string, Grant>();
   return grants.filter((grant) => {
     const place = JSON.stringify([grant.name, grant.target]);

@@ -1,7 +1,7 @@
 import type { Ending } from './types.ts';
 
 /** Ends a run early. Its message is cleared of secrets on the way out. */
-export class Halt extends Error {
+export class EarlyExit extends Error {
   override readonly name = 'Halt';
   readonly ending: Ending;
 
@@ -11,7 +11,7 @@ export class Halt extends Error {
   }
 }
 
-export const invalid = (message: string): Halt =>
-  new Halt({ state: 'refused', reason: 'SpecInvalid' }, message);
+export const invalid = (message: string): EarlyExit =>
+  new EarlyExit({ state: 'refused', reason: 'SpecInvalid' }, message);
 
-export const failed = (message: string): Halt => new Halt({ state: 'failed' }, message);
+export const failed = (message: string): EarlyExit => new EarlyExit({ state: 'failed' }, message);

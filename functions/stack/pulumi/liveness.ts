@@ -1,19 +1,19 @@
-// Who ran a command, in terms by which a later run can prove that it is gone. A lease that ran out proves nothing:
-// its worker may be frozen or cut off, with Pulumi still at work.
+// Identifies a process so that a later run can prove that it is gone. An expired lease is no such proof: its worker may
+// be frozen or cut off, with Pulumi still running.
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readdir, readFile, readlink } from 'node:fs/promises';
 import { createServer, type Server } from 'node:net';
 
 /** A part is empty if the system does not tell it. */
-export interface Holder {
+export interface ProcessIdentity {
   pid: number;
   /** In clock ticks since boot. It tells the process from a later one with its id. */
   startTicks: string;
   /** Digests of the boot and the PID or network namespace. */
   pidSpace: string;
   netSpace: string;
-  /** Names a socket that listens for as long as the holder's run lasts. */
+  /** The name of a socket that listens for as long as the run that started the process lasts. */
   beacon: string;
 }
 
@@ -58,12 +58,15 @@ async function listen(beacon: string): Promise<Server> {
   return server;
 }
 
-/** Shows other containers of the pod that a run goes on. Close it only when the run's programs are gone. */
+/**
+ * A socket whose existence shows other containers of the pod that a run goes on. Close it only when the run's programs
+ * are gone.
+ */
 export class Beacon {
   private readonly name = randomBytes(8).toString('hex');
   private server: Promise<Server | undefined> | undefined;
 
-  async describe(pid: number): Promise<Holder> {
+  async describe(pid: number): Promise<ProcessIdentity> {
     this.server ??= listen(this.name).catch(() => undefined);
     const [server, pidSpace, netSpace, itself] = await Promise.all([
       this.server,
@@ -85,14 +88,14 @@ export class Beacon {
   }
 }
 
-export type Verdict = 'gone' | 'alive' | 'unknown';
+export type Liveness = 'gone' | 'alive' | 'unknown';
 
-export async function judge(holder: Holder): Promise<Verdict> {
+export async function livenessOf(identity: ProcessIdentity): Promise<Liveness> {
   try {
-    if (holder.pidSpace && holder.pidSpace === (await namespace('pid')))
-      return await judgeByProcesses(holder);
-    if (!holder.netSpace || holder.netSpace !== (await namespace('net'))) return 'unknown';
-    (await listen(holder.beacon)).close();
+    if (identity.pidSpace && identity.pidSpace === (await namespace('pid')))
+      return await livenessOfSession(identity);
+    if (!identity.netSpace || identity.netSpace !== (await namespace('net'))) return 'unknown';
+    (await listen(identity.beacon)).close();
     return 'gone';
   } catch (error) {
     return (error as NodeJS.ErrnoException).code === 'EADDRINUSE' ? 'alive' : 'unknown';
@@ -100,7 +103,7 @@ export async function judge(holder: Holder): Promise<Verdict> {
 }
 
 /** The CLI leads a session, which its providers belong to. Its id is not given out again while any of them lives. */
-async function judgeByProcesses({ pid, startTicks }: Holder): Promise<Verdict> {
+async function livenessOfSession({ pid, startTicks }: ProcessIdentity): Promise<Liveness> {
   const leader = await inspect(pid);
   if (leader && leader.startTicks !== startTicks) return 'gone';
   if (!leader && isHidden(pid)) return 'unknown';

@@ -11,7 +11,7 @@ const NO_PODS = 'Pulumi runs in the workers, and not in a pod of its own';
 const MAX_NAMED = 10;
 
 /** The fields of the schema that Longshore cannot act on, and why. */
-export const UNHONOURED: ReadonlyMap<string, string> = new Map([
+const UNSUPPORTED_FIELDS: ReadonlyMap<string, string> = new Map([
   ['spec.serviceAccountName', `${NO_PODS}, so give it credentials through envRefs`],
   ['spec.workspaceTemplate', NO_PODS],
   ['spec.updateTemplate', 'there are no Update objects'],
@@ -23,17 +23,17 @@ export const UNHONOURED: ReadonlyMap<string, string> = new Map([
 let specSchema: Schema | undefined;
 
 /** Throws if the spec asks for anything that would be ignored, including a field of a newer operator's CRD. */
-export function checkHonoured(spec: StackSpec): void {
+export function checkSupported(spec: StackSpec): void {
   specSchema ??= (Stack.crd().spec.versions[0]!.schema!.openAPIV3Schema as Schema).properties!.spec!;
-  const found = [...unhonouredIn(spec, specSchema, 'spec')];
+  const found = [...unsupportedIn(spec, specSchema, 'spec')];
   if (found.length === 0) return;
   const rest = found.length > MAX_NAMED ? [`and ${found.length - MAX_NAMED} more`] : [];
   throw new StackProblem('SpecInvalid', [...found.slice(0, MAX_NAMED), ...rest].join('; '));
 }
 
-function* unhonouredIn(value: unknown, schema: Schema | undefined, path: string): Generator<string> {
+function* unsupportedIn(value: unknown, schema: Schema | undefined, path: string): Generator<string> {
   if (!schema) return yield `${path} is not a field that Longshore knows`;
-  const why = UNHONOURED.get(path);
+  const why = UNSUPPORTED_FIELDS.get(path);
   if (why) {
     const isMet = isEmpty(value) || (path === 'spec.workspaceReclaimPolicy' && value === 'Delete');
     return isMet ? undefined : yield `${path} is not supported: ${why}`;
@@ -41,11 +41,11 @@ function* unhonouredIn(value: unknown, schema: Schema | undefined, path: string)
   if (typeof value !== 'object' || value === null) return;
   const { properties, items, additionalProperties: others } = schema;
   for (const [name, child] of Object.entries(value)) {
-    if (items) yield* unhonouredIn(child, items, `${path}[${name}]`);
-    else if (typeof others === 'object') yield* unhonouredIn(child, others, `${path}[${name}]`);
+    if (items) yield* unsupportedIn(child, items, `${path}[${name}]`);
+    else if (typeof others === 'object') yield* unsupportedIn(child, others, `${path}[${name}]`);
     else if (properties) {
       const known = Object.hasOwn(properties, name) ? properties[name] : undefined;
-      yield* unhonouredIn(child, known, `${path}.${name}`);
+      yield* unsupportedIn(child, known, `${path}.${name}`);
     }
   }
 }

@@ -1,15 +1,15 @@
-interface Remembered<T> {
+interface CacheEntry<T> {
   outcome: Promise<T>;
   expires: number;
 }
 
-/** Remembers answers and failures in this process for a while. Callers that ask at once share one attempt. */
-export class Memo<T> {
-  private readonly entries = new Map<string, Remembered<T>>();
-  private readonly lifetimes: { answer: number; failure: number };
+/** Caches results and failures in this process, each for its own lifetime. Concurrent callers share one attempt. */
+export class PromiseCache<T> {
+  private readonly entries = new Map<string, CacheEntry<T>>();
+  private readonly lifetimes: { success: number; failure: number };
   private readonly capacity: number;
 
-  constructor(lifetimes: { answer: number; failure: number }, capacity = 2000) {
+  constructor(lifetimes: { success: number; failure: number }, capacity = 2000) {
     this.lifetimes = lifetimes;
     this.capacity = capacity;
   }
@@ -19,7 +19,7 @@ export class Memo<T> {
     if (known && known.expires > performance.now()) return known.outcome;
     const entry = { outcome: attempt(), expires: Infinity };
     entry.outcome.then(
-      () => (entry.expires = performance.now() + this.lifetimes.answer),
+      () => (entry.expires = performance.now() + this.lifetimes.success),
       () => (entry.expires = performance.now() + this.lifetimes.failure),
     );
     this.entries.delete(key);

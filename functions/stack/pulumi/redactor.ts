@@ -5,7 +5,7 @@ const SHORTEST_IN_MESSAGE = 4;
 const SHORTEST_IN_OUTPUT = 8;
 const SHORTEST_LINE = 16;
 
-/** The passwords in a URL, as written and as meant. */
+/** The passwords and tokens in a URL, both encoded and decoded. */
 export function secretsInUrl(text: string | undefined): string[] {
   if (!text || !URL.canParse(text)) return [];
   const { password, searchParams } = new URL(text);
@@ -52,7 +52,10 @@ export class Redactor {
   }
 }
 
-/** How programs tend to print a value. Pulumi indents what they print, which parts the lines of a key. */
+/**
+ * The forms in which programs tend to print a value. Pulumi indents their output, so each line of a multi-line key is
+ * matched alone.
+ */
 function formsOf(secret: string): Set<string> {
   const bytes = Buffer.from(secret);
   const lines = secret.split('\n').map((line) => line.trim());
