@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import type { Cluster, ClusterOptions, Redis, RedisOptions } from 'ioredis';
+import { settlesWithin } from '../primitives/waiting.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { requireLibrary } from './libraries.ts';
 import { logOutages } from './outage-log.ts';
@@ -74,11 +75,26 @@ export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue'
   return client;
 }
 
+/** Resolves when the connection is up or closed for good, or after `ms`. */
+export async function whenReady(client: RedisClient, ms: number): Promise<void> {
+  if (client.status === 'ready') return;
+  await new Promise<void>((resolve) => {
+    const done = (): void => {
+      clearTimeout(timer);
+      client.off('ready', done).off('end', done);
+      resolve();
+    };
+    const timer = setTimeout(done, ms);
+    client.on('ready', done).on('end', done);
+  });
+}
+
 /** Resolves once the sockets are closed, so that the process may be frozen straight after. */
 export async function disconnectRedis(client: RedisClient): Promise<void> {
-  const ended = once(client, 'end', { signal: AbortSignal.timeout(2 * DISCONNECT_MS) });
+  const ended = once(client, 'end');
   client.disconnect();
-  await ended.catch(() => undefined);
+  // A client that is between two attempts to connect never says that it has ended.
+  await settlesWithin(ended, 2 * DISCONNECT_MS);
 }
 
 function connectToServer(options: RedisOptions): Redis {

@@ -9,13 +9,12 @@ import { Redis } from 'ioredis';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
 import { startService } from '../../worker/manager/service.ts';
+import type { PreparedFindings } from '../../worker/model/findings.ts';
 import { prepareFindings } from '../../worker/reconcile/findings.ts';
 import { ConfigMap, defineController, SEVERITIES } from '../../worker/sdk/index.ts';
-import { type Prepared, storeFindings } from '../../worker/store/findings/findings.ts';
-import { keyspaceOf } from '../../worker/store/keyspace.ts';
-import { attendRoster } from '../../worker/store/membership/duties.ts';
 import { ADMIN_TOKEN } from '../support/api.ts';
 import { startHarness } from '../support/harness.ts';
+import { dataIn } from '../support/own-redis.ts';
 
 const [CLUSTERS, WORKLOADS, IMAGES, CVES, SAMPLES] = [200, 500, 5, 1000, 5];
 /** Longer than the API shares a read. */
@@ -38,7 +37,7 @@ const publications = Array.from({ length: WORKLOADS }, (_, i) => {
   }));
   const parts = [{ name: 'app', image: `registry.example.com/app-${i % IMAGES}:1`, findings }];
   const prepared = prepareFindings({ controller, key }, { subject: { kind: ConfigMap, ...key }, parts });
-  return { key: `${key.namespace}/${key.name}`, prepared: prepared as Prepared };
+  return { key: `${key.namespace}/${key.name}`, prepared: prepared as PreparedFindings };
 });
 
 const harness = await startHarness();
@@ -48,12 +47,12 @@ try {
   const { home } = runtime.fleet;
   const members = Array.from({ length: CLUSTERS }, (_, i) => memberOf({ ...home, name: `c${i}` }));
   for (const { id } of members) {
-    const shard = keyspaceOf(redis, runtime.redis.prefix, id);
-    const { epoch } = await attendRoster(shard, 'watcher', { abilities: {}, watchers: ['watcher'] });
-    const locks = `${shard.base}lane:scanner:keys`;
+    const cluster = dataIn(redis, runtime.redis.prefix, id);
+    const { epoch } = await cluster.assignments.join('watcher', { abilities: {}, watchers: ['watcher'] });
+    const locks = `${cluster.base}lane:scanner:keys`;
     await redis.hset(locks, Object.fromEntries(publications.map(({ key }) => [key, 'running token'])));
     const publish = ({ key, prepared }: (typeof publications)[number]) =>
-      storeFindings(shard, { controller: 'scanner', key, token: 'token', epoch }, prepared);
+      cluster.findings.publish({ controller: 'scanner', key, token: 'token', epoch }, prepared);
     await Promise.all(publications.slice(0, IMAGES).map(publish));
     await Promise.all(publications.map(publish));
     await redis.del(locks);

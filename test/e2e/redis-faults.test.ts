@@ -1,10 +1,11 @@
 import { Redis } from 'ioredis';
 import { ConfigMap, NotSyncedError } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
-import { MirrorWriter } from '../../worker/store/mirror/mirror-writes.ts';
 import { readRedisSettings } from '../../worker/manager/settings/redis.ts';
 import { Lock, LockKeeper, moment } from '../../worker/pool/locks.ts';
+import { MirrorWriter } from '../../worker/store/mirror/mirror-writer.ts';
 import { type Harness, startHarness } from '../support/harness.ts';
+import { dataIn } from '../support/own-redis.ts';
 import { aborted, gate, publish, sitesIn } from '../support/sites.ts';
 import { startTcpProxy } from '../support/tcp-proxy.ts';
 
@@ -164,7 +165,11 @@ test('a lock is renewed again while the last answer is still on its way', async 
   proxy.silence();
   const keeper = new LockKeeper();
   keeper.keep(
-    new Lock({ redis, base: 'late:' }, { controller: 'c', key: '/k', token: 't', epoch: 'e' }, moment()),
+    new Lock(
+      dataIn(redis, 'late', 'cluster').workqueue,
+      { controller: 'c', key: '/k', token: 't', epoch: 'e' },
+      moment(),
+    ),
   );
   try {
     await expect.poll(() => redis.commandQueue.length).toBeGreaterThan(1);

@@ -1,7 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { checkRedis } from '../../infra/redis/check.ts';
 import { connectRedis } from '../../infra/redis/connection.ts';
-import { openStore } from '../../worker/store/store.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
 import note from '../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../support/notes.ts';
@@ -27,9 +26,8 @@ async function setUp<T extends Topology>(namespace: string, starting: Promise<T>
 
 /** A key on the shard that holds the installation's mirror. */
 function mirrorKey(app: Installation): string {
-  const store = openStore(app.runtime);
-  store.redis.disconnect();
-  return `${store.clusters[0]!.keyspace.base}probe`;
+  const { redis, fleet } = app.runtime;
+  return `${redis.prefix}:{${encodeURIComponent(fleet.members()[0]!.id)}}:probe`;
 }
 
 describe.each([

@@ -1,10 +1,9 @@
 // Two tenants, each with a cluster named `east`, behind one API. Every cluster is a namespace of the hub's own server.
 import assert from 'node:assert/strict';
 import { ConfigMap, defineController, TerminalError } from 'longshore';
-import { showVisit } from '../../worker/store/workqueue/lane-pages.ts';
 import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { startService } from '../../worker/manager/service.ts';
-import { openStore, whenConnected } from '../../worker/store/store.ts';
+import { openStore } from '../../worker/store/store.ts';
 import { ADMIN_TOKEN, ApiProbe } from './api.ts';
 import { startFleetRig } from './fleet.ts';
 import { Note } from './note-function.ts';
@@ -83,10 +82,10 @@ export async function startApiFleet() {
   /** Notes a withheld write of a hub key to the tenant's cluster, as a worker does. Resolves to its item in the API. */
   async function withholdVisit(tenant: string, controller: string) {
     const store = openStore(app.runtime);
-    const { keyspace: shard } = store.clusters.find(({ ref }) => ref.tenant === tenant)!;
+    const cluster = store.clusters.find(({ ref }) => ref.tenant === tenant)!;
     const shown = { writes: [{ action: 'create' as const, kind: 'Role', name: 'admin' }], moreWrites: 0 };
-    await whenConnected(store, 5000);
-    await showVisit(shard, { cluster: 'hub', controller, key: `${tenant}/team` }, shown);
+    await store.whenConnected(5000);
+    await cluster.lanes.showRemote({ cluster: 'hub', controller, key: `${tenant}/team` }, shown);
     store.redis.disconnect();
     return { controller, namespace: tenant, name: 'team', remote: true, ...shown };
   }

@@ -2,8 +2,6 @@ import assert from 'node:assert/strict';
 import { Job, Pod } from 'longshore';
 import { jobName } from '../../functions/cis/job.ts';
 import { CISKubeBenchReport } from '../../functions/reports/index.ts';
-import { readSubject } from '../../worker/store/findings/findings-reads.ts';
-import { readFailing, readObserved } from '../../worker/store/workqueue/lane-pages.ts';
 import { openStore } from '../../worker/store/store.ts';
 import { cisIn } from './cis-function.ts';
 import type { Harness, InstallOptions } from './harness.ts';
@@ -22,7 +20,7 @@ export async function installCis(
   await admin.createNamespace(namespace);
   const app = await harness.install([cisIn(namespace, env)], options);
   const store = openStore(app.runtime);
-  const shard = () => store.clusters[0].keyspace;
+  const cluster = () => store.clusters[0];
   const full = (name: string) => `${namespace}-${name}`;
   const jobKey = (name: string) => `${namespace}/${jobName(full(name))}`;
   const found = <T>(read: () => Promise<T>) =>
@@ -66,7 +64,7 @@ export async function installCis(
     },
 
     async findings(name: string) {
-      const [published] = await readSubject(shard(), 'cis', {
+      const [published] = await cluster().findings.about('cis', {
         kind: 'Node',
         namespace: '',
         name: full(name),
@@ -78,11 +76,11 @@ export async function installCis(
 
     /** The message of a failing key: a node's, or without a name, the cluster's. */
     async failure(name?: string) {
-      const { items } = await readFailing(shard(), 'cis', { limit: 100 });
+      const { items } = await cluster().lanes.failing('cis', { limit: 100 });
       return items.find(({ key }) => key === (name ? `/Node:${full(name)}` : '/scans'))?.message;
     },
 
-    observed: async () => (await readObserved(shard(), 'cis', { limit: 100 })).items,
+    observed: async () => (await cluster().lanes.observed('cis', { limit: 100 })).items,
 
     /** The requests that changed a Job or a report, as `VERB RESOURCE`. */
     async writes(name?: string) {

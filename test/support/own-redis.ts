@@ -1,11 +1,13 @@
-// The Redis of a file that tests scripts, and a connection to it. `openRedis` fills them.
+// The Redis of a file that tests the store, and a connection to it. `openRedis` fills them.
 import { Redis } from 'ioredis';
+import type { RedisClient } from '../../infra/redis/connection.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
-import { type Keyspace, keyspaceOf } from '../../worker/store/keyspace.ts';
+import type { Ticket, TicketReply } from '../../worker/store/jobs.ts';
+import { keyspaceOf } from '../../worker/store/keyspace.ts';
 
 export let redis: Redis;
 let server: RedisServer;
-let shards = 0;
+let clusters = 0;
 
 export async function openRedis(options?: RedisOptions) {
   server = await startRedis(options);
@@ -17,7 +19,55 @@ export async function closeRedis() {
   await server.stop();
 }
 
-/** The keys of a cluster that no other test uses. Its name is `stem` and a number. */
-export function newShard(stem: string): Keyspace {
-  return keyspaceOf(redis, 'test', `${stem}${++shards}`);
+/**
+ * One cluster's data on any connection. Its tickets do not become jobs: they gather in `tickets`, so that a test can
+ * deliver, repeat or lose each. `base` starts its Redis keys.
+ */
+export function dataIn(client: RedisClient, prefix: string, id: string) {
+  const keyspace = keyspaceOf(client, prefix, id);
+  const tickets: Ticket[] = [];
+  function send(replies: TicketReply[]) {
+    for (const [controller, queue, id, key, backlog, alone] of replies) {
+      tickets.push({ id, controller, queue, key, backlog: backlog === 1, alone: alone === 1 });
+    }
+  }
+  return { ...clusterData(keyspace, { send, resend: send }), base: keyspace.base, tickets };
 }
+
+export type TestCluster = ReturnType<typeof dataIn>;
+
+/** A cluster that no other test uses. Its id is `stem` and a number. */
+export function newCluster(stem: string): TestCluster {
+  return dataIn(redis, 'test', `${stem}${++clusters}`);
+}
+
+/** A cluster in a new epoch that the watcher `first` has begun, with the wait that follows a loss of data cut out. */
+export async function openCluster() {
+  const cluster = newCluster('a {cluster} ');
+  const { epoch } = await join(cluster, 'first');
+  await redis.hset(`${cluster.base}meta`, 'opensAt', 0);
+  return { cluster, epoch };
+}
+
+/** Joins a watcher that can follow one stream. The watchers `first` and `second` count as alive. */
+export function join(cluster: TestCluster, watcher: string, stream = 'things') {
+  return cluster.assignments.join(watcher, { abilities: { [stream]: true }, watchers: ['first', 'second'] });
+}
+
+export const SCHEMA = { shape: 'plain', indexes: [], controllers: { c: 'v1' } };
+export const ENDING = { expectations: [], ownWrites: [], carried: '', enqueue: [] };
+
+/** Assigns the stream `things` to a watcher, and opens it. */
+export async function holdStream(cluster: TestCluster, watcher: string) {
+  const writer = cluster.mirror.writer((await cluster.assignments.acquire(watcher, 'things'))!);
+  await writer.open(SCHEMA);
+  return writer;
+}
+
+/** A commit that stores the object `ns/a`, and enqueues it for the controller `c`. */
+export const putting = (json: string, checkpoint: string) => ({
+  entries: [{ key: 'ns/a', json, file: [], unfile: [] }],
+  triggers: [{ controller: 'c', key: 'ns/a', cause: 'Thing' }],
+  unmapped: [],
+  checkpoint,
+});

@@ -5,11 +5,9 @@ import { findClusterConfig } from '../../infra/kube/connect.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../worker/fleet/members.ts';
 import type { Member } from '../../worker/model/cluster.ts';
-import { readRuns } from '../../worker/store/history/run-history.ts';
-import { keyspaceOf } from '../../worker/store/keyspace.ts';
-import { readWorkers } from '../../worker/store/membership/workers.ts';
-import { readFailing } from '../../worker/store/workqueue/lane-pages.ts';
+import { sharedData } from '../../worker/store/store.ts';
 import type { Harness } from './harness.ts';
+import { dataIn } from './own-redis.ts';
 import { sitesIn } from './sites.ts';
 import { startTcpProxy } from './tcp-proxy.ts';
 
@@ -37,18 +35,18 @@ export async function twoMembers(
     const proxy = await startTcpProxy(Number(new URL(harness.plane.server).port));
     const client = await createClient({ ...config, server: `https://127.0.0.1:${proxy.port}` });
     const member = memberOf({ name, client, namespaces: [namespace] });
-    const shard = keyspaceOf(redis, app.name, member.id);
+    const data = dataIn(redis, app.name, member.id);
     fleet.put(member);
     return {
       member,
       namespace,
       proxy,
-      shard,
+      data,
       change: (changes: Partial<Member>) => fleet.put({ ...(fleet.member(member.id) ?? member), ...changes }),
       put: (site: string, text = '') => sites.put(site, text, namespace),
       text: (site: string) => sites.text(site, namespace),
-      history: (site: string) => readRuns(shard, 'site', `${namespace}/${site}`),
-      failing: async () => (await readFailing(shard, 'site', { limit: 100 })).items,
+      history: (site: string) => data.history.ofKey('site', `${namespace}/${site}`),
+      failing: async () => (await data.lanes.failing('site', { limit: 100 })).items,
     };
   }
   const [east, west] = [await join('east', sites.namespace), await join('west', extra)];
@@ -64,7 +62,7 @@ export async function twoMembers(
     fleet,
     config,
     redis,
-    workers: () => readWorkers(redis, app.name),
+    workers: () => sharedData(redis, app.name).workers.read(),
     /** Loses this installation's data, and leaves that of the tests beside it. */
     loseRedis: () =>
       redis.eval(

@@ -1,14 +1,11 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
-import { connectRedis, disconnectRedis, type RedisSettings } from '../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../infra/redis/connection.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Member } from '../model/cluster.ts';
-import { type Keyspace, keyspaceOf } from '../store/keyspace.ts';
-import { BOARD } from '../store/membership/board.ts';
-import { agreeOnKeyspaces, type Proposal } from '../store/membership/keyspaces.ts';
-import { whenConnected } from '../store/store.ts';
+import type { ClusterIdDirectory, IdProposal, Member } from '../model/cluster.ts';
+import { openClusterIds } from '../store/membership/cluster-ids.ts';
 
 /** Well within the 3 s for which a new epoch runs nothing, so that after a loss of data all agree again in time. */
 const ROUND_MS = 500;
@@ -38,7 +35,7 @@ export type KeyspaceId = Pick<Member, 'id' | 'isProvisional'>;
  */
 export class Keyspaces {
   readonly #home: KubeClient;
-  readonly #board: Keyspace;
+  readonly #ids: ClusterIdDirectory;
   readonly #log: Logger;
   readonly #closing = new AbortController();
   readonly #agreed = new Map<string, string>();
@@ -51,7 +48,7 @@ export class Keyspaces {
   constructor(home: KubeClient, redis: RedisSettings, log: Logger) {
     this.#home = home;
     this.#log = log;
-    this.#board = keyspaceOf(connectRedis(redis, 'store', log), redis.prefix, BOARD);
+    this.#ids = openClusterIds(redis, log);
     void this.#follow();
   }
 
@@ -64,7 +61,7 @@ export class Keyspaces {
     const keys = new Set(candidates.map(keyOf));
     for (const key of this.#agreed.keys()) if (!keys.has(key)) this.#agreed.delete(key);
     this.#candidates = candidates;
-    if (known.size === 0) await whenConnected(this.#board, CONNECT_MS);
+    if (known.size === 0) await this.#ids.whenConnected(CONNECT_MS);
     if ([...keys].some((key) => !known.has(key))) await this.#agree();
     if (known.size === 0 && this.#unsettled() && !this.#problem) {
       await settlesWithin(this.askUid(), UID_MS);
@@ -80,7 +77,7 @@ export class Keyspaces {
 
   async close(): Promise<void> {
     this.#closing.abort();
-    await disconnectRedis(this.#board.redis);
+    await this.#ids.close();
   }
 
   async #follow(): Promise<void> {
@@ -115,10 +112,7 @@ export class Keyspaces {
     const candidates = this.#candidates;
     if (candidates.length === 0) return;
     try {
-      const ids = await agreeOnKeyspaces(
-        this.#board,
-        candidates.map((each) => this.#proposalFor(each)),
-      );
+      const ids = await this.#ids.agree(candidates.map((each) => this.#proposalFor(each)));
       let isNews = false;
       for (const [index, key] of candidates.map(keyOf).entries()) {
         const id = ids[index];
@@ -136,7 +130,7 @@ export class Keyspaces {
    * The home cluster's CA is an alias too, so that a start seldom waits for the uid. Each alias covers the name, so no
    * answer of a cluster leads to a keyspace of another name.
    */
-  #proposalFor(candidate: Candidate): Proposal {
+  #proposalFor(candidate: Candidate): IdProposal {
     const { name, id, address } = candidate;
     const marks = address ? [address] : [this.#uid?.value ?? [], id].flat();
     const mayPropose = address ?? this.#uid ?? this.#agreed.has(keyOf(candidate));

@@ -2,8 +2,7 @@ import { Gauge, type Registry } from 'prom-client';
 import { readMemory } from '../../infra/redis/check.ts';
 import { refText } from '../fleet/entry.ts';
 import type { Fleet } from '../model/cluster.ts';
-import { liveProcesses } from '../store/membership/board.ts';
-import { type Store, whenConnected } from '../store/store.ts';
+import type { Store } from '../store/store.ts';
 
 // These gauges are set at each scrape, and exist only in a process that is scraped.
 
@@ -40,9 +39,9 @@ export function redisVitals(registry: Registry, store: Store): (hasData: Promise
   const limit = gauge(registry, 'redis_memory_limit_bytes', "A master's maxmemory, if it has one", 'server');
 
   return async (hasData) => {
-    await whenConnected(store, 500);
+    await store.whenConnected(500);
     const [live, masters] = await Promise.all([
-      liveProcesses(store.board).catch(() => undefined),
+      store.membership.live().catch(() => undefined),
       readMemory(store.redis),
     ]);
     up.set(Number((await hasData) && live !== undefined));

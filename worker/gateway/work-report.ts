@@ -2,10 +2,9 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { SEVERITIES } from '../sdk/severity.ts';
 import { displayKey } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
-import { readStandings } from '../store/findings/standings.ts';
-import { MOST_STUCK_RUNS, readHealth } from '../store/health.ts';
-import { readWorkers, stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
-import { openStore, type Store, whenConnected } from '../store/store.ts';
+import { MOST_STUCK_RUNS, readFindingsStatus, readHealth } from '../store/health.ts';
+import { stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
+import { openStore, type Store } from '../store/store.ts';
 import type { LaneCounts } from '../store/workqueue/lanes.ts';
 
 export interface Work {
@@ -37,13 +36,13 @@ export class WorkReport {
 
   /** Also sets the gauges of queues and workers. Throws when no cluster can be read, or the fleet is not known: that is not "no work". */
   async read(): Promise<Work> {
-    await whenConnected(this.store, 500);
+    await this.store.whenConnected(500);
     const unknown = this.runtime.fleet.unready();
     if (unknown) throw new Error(unknown);
     const { clusters } = this.store;
     const [results, workers] = await Promise.all([
       Promise.allSettled(clusters.map(readHealth)),
-      readWorkers(this.store.redis, this.runtime.redis.prefix).catch(() => undefined),
+      this.store.workers.read().catch(() => undefined),
     ]);
     this.setWorkerGauges(workers);
     const work: Work = { due: 0, settled: true, controllers: [], unreadable: [] };
@@ -66,9 +65,9 @@ export class WorkReport {
   /** Sets the gauges of findings. A cluster that cannot be read has none. Never throws. */
   async readFindings(): Promise<void> {
     if (!this.runtime.controllers.some(({ controller }) => controller.findings)) return;
-    await whenConnected(this.store, 500);
+    await this.store.whenConnected(500);
     const { clusters } = this.store;
-    const read = await Promise.all(clusters.map((cluster) => readStandings(cluster).catch(() => [])));
+    const read = await Promise.all(clusters.map((cluster) => readFindingsStatus(cluster).catch(() => [])));
     const { findings, failedScans, pendingScans, findingsComplete } = this.runtime.metrics;
     for (const gauge of [findings, failedScans, pendingScans, findingsComplete]) gauge.reset();
     for (const [i, standings] of read.entries()) {
@@ -87,7 +86,7 @@ export class WorkReport {
   }
 
   close(): void {
-    this.store.redis.disconnect();
+    void this.store.close();
   }
 
   /** Without the workers' reports there are no series, since a zero may be untrue. */

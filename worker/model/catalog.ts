@@ -85,7 +85,11 @@ function shapeOf({ controllers, kind }: MirroredKind): string {
 }
 
 /** The stream that holds a namespace's objects of a kind, as `declaredKind` gives it. */
-export function streamId(cluster: Cluster, kind: Kind, namespace: string | undefined): string {
+export function streamId(
+  cluster: Pick<Cluster, 'namespaces'>,
+  kind: Kind,
+  namespace: string | undefined,
+): string {
   return kind.namespaced && cluster.namespaces && !kind.onlyIn
     ? `${mirrorId(kind)}@${namespace}`
     : mirrorId(kind);

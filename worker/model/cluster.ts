@@ -122,3 +122,24 @@ export interface ViewAge {
   registrationMs: number;
   sizeMs: number;
 }
+
+/** With one cluster and no hub, that cluster's trouble is the process's own, and it has no neighbour to spare. */
+export function isLone(fleet: Fleet): boolean {
+  return !fleet.registry && fleet.members().length === 1;
+}
+
+export interface IdProposal {
+  /** What the cluster is known by, the surest first. */
+  aliases: string[];
+  /** Its id, if no alias has one yet. Undefined only asks. */
+  id: string | undefined;
+}
+
+/** Where the processes of an installation without a hub agree on each member's `id`. */
+export interface ClusterIdDirectory {
+  /** Resolves when it can be asked, or after `ms`. */
+  whenConnected(ms: number): Promise<void>;
+  /** Resolves to the id of each cluster, or null if it has none, and has all of its aliases lead there. */
+  agree(proposals: IdProposal[]): Promise<(string | null)[]>;
+  close(): Promise<void>;
+}

@@ -1,6 +1,6 @@
 import { declaredKind, mirroredKinds } from '../sdk/declarations.ts';
-import type { StoredCluster } from '../store/store.ts';
 import { mirrorId } from './catalog.ts';
+import type { Member } from './cluster.ts';
 import { type Outline, outlineOf } from './outline.ts';
 import type { LoadedController } from './runtime.ts';
 
@@ -11,7 +11,10 @@ export interface Coverage {
   clusters: Record<string, { enabled: string[]; namespaces?: readonly string[] | undefined }>;
 }
 
-export function coverageOf(controllers: LoadedController[], clusters: StoredCluster[]): Coverage {
+export function coverageOf(
+  controllers: LoadedController[],
+  clusters: (Member & { controllers: LoadedController[] })[],
+): Coverage {
   return {
     controllers: controllers.map(({ controller, version }) => ({
       outline: outlineOf(controller),

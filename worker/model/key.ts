@@ -5,6 +5,13 @@ import type { Cluster } from './cluster.ts';
 const NAMESPACE = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 const MAX_NAME_LENGTH = 1024;
 
+/** Why a key is failing. */
+export interface KeyFailure {
+  /** Failures in a row. */
+  count: number;
+  message: string;
+}
+
 /** `namespace/name`, with an empty namespace for a cluster-scoped object. */
 export function keyText({ namespace = '', name }: ObjectKey): string {
   return `${namespace}/${name}`;

@@ -3,8 +3,8 @@ import type { Metrics } from '../../infra/telemetry/metrics.ts';
 import type { Fleet } from '../model/cluster.ts';
 import { isWatched, parseKey } from '../model/key.ts';
 import { EventRecorder } from '../reconcile/events.ts';
+import type { Ticket } from '../store/jobs.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
-import type { Ticket } from '../store/workqueue/scheduling.ts';
 import { Breaker } from './breaker.ts';
 import type { ControllerIndex } from './controller-index.ts';
 import type { LeaseKeeper } from './lease-keeper.ts';
@@ -22,9 +22,8 @@ export interface Workshop {
   leases: LeaseKeeper;
   log: Logger;
   metrics: Metrics;
-  send(cluster: string, offers: Ticket[]): void;
   /** Has a cluster swept within `ms`. */
-  expect(cluster: string, ms: number): void;
+  syncWithin(cluster: string, ms: number): void;
   onBreaker(bench: ClusterWorker): void;
 }
 
@@ -105,10 +104,6 @@ export class ClusterWorker {
     this.isRemoved = true;
     this.breaker.stop();
     for (const lock of this.runs.keys()) this.review(lock);
-  }
-
-  send(offers: Ticket[]): void {
-    if (!this.isRemoved) this.workshop.send(this.cluster.id, offers);
   }
 
   private review(lock: Lock): void {

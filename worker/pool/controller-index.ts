@@ -1,7 +1,6 @@
 import { type Coverage, coverageOf, mismatchesIn } from '../model/coverage.ts';
 import { type KnownController, outlineOf } from '../model/outline.ts';
 import type { Runtime } from '../model/runtime.ts';
-import { readCoverage } from '../store/membership/board.ts';
 import type { Mismatch } from '../store/membership/workers.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
 
@@ -40,7 +39,7 @@ export class ControllerIndex {
   async prepare(cluster: StoredCluster): Promise<void> {
     if (this.refreshedFor.has(cluster)) return;
     await this.refresh().catch((error: unknown) => {
-      // The board's shard may be down while the cluster's is up, and then the last copy has to do.
+      // The Redis node with the coverage may be down while the cluster's is up, and then the last copy has to do.
       if (this.published.length === 0) throw error;
     });
     this.refreshedFor.add(cluster);
@@ -88,7 +87,9 @@ export class ControllerIndex {
   }
 
   private async read(): Promise<void> {
-    const { watchers, published, revision, documents } = await readCoverage(this.store.board, this.revision);
+    const { watchers, published, revision, documents } = await this.store.membership.readCoverage(
+      this.revision,
+    );
     if (documents.length > 0) {
       this.published = documents.map((json) => JSON.parse(json) as Coverage);
       this.revision = revision;

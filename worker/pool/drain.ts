@@ -4,7 +4,6 @@ import type { Runtime } from '../model/runtime.ts';
 import { LOCK_MS } from '../store/constants.ts';
 import { readHealth } from '../store/health.ts';
 import { isLayoutRefusal } from '../store/script.ts';
-import { whenConnected } from '../store/store.ts';
 import { Pool, type PoolOptions } from './pool.ts';
 
 const POLL_MS = 25;
@@ -76,7 +75,7 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
   let remaining: number | undefined;
   let failure: unknown = 'it did not answer in time';
   try {
-    await whenConnected(pool.store, Math.min(500, deadline / 4));
+    await pool.store.whenConnected(Math.min(500, deadline / 4));
     let answeredAt = performance.now();
     let [readyAt, activeAt] = [answeredAt, answeredAt];
     do {

@@ -4,8 +4,8 @@ import { backoff } from '../../infra/primitives/waiting.ts';
 import { isReported, type Outcome } from '../reconcile/reconcile.ts';
 import type { RunWrites } from '../reconcile/run-writes.ts';
 import type { Controller } from '../sdk/controller.ts';
-import type { HistoryEntry, RunRecord } from '../store/history/run-history.ts';
-import type { Ending } from '../store/workqueue/key-runs.ts';
+import type { HistoryEntry, RunRecord } from '../store/history/history.ts';
+import type { RunEnding } from '../store/workqueue/workqueue.ts';
 
 const MAX_MEMO_ENTRIES = 1000;
 /** After this many failures in a row, a dry run is taken to fail for want of its own writes. */
@@ -60,7 +60,7 @@ export function nextMemo(
   };
 }
 
-type Schedule = Pick<Ending, 'delay' | 'failure' | 'interrupted'>;
+type Schedule = Pick<RunEnding, 'delay' | 'failure' | 'interrupted'>;
 
 /** A key that queues for a lease stays delayed, however its run ended. */
 export function schedule(

@@ -1,21 +1,9 @@
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import {
-  acquireLeases,
-  type Answer,
-  type Call,
-  type HeldLeases,
-  type NewResult,
-  releaseLeases,
-  renewLeases,
-  settleCalls,
-  type Upkeep,
-  type Waiter,
-  wakeKeys,
-  type Wanted,
-} from '../store/leases/leases.ts';
+import type { LeaseRequest, NewResult } from '../model/leases.ts';
+import { uniqueToken } from '../model/token.ts';
+import type { HeldLeases, LeaseAnswer, LeaseCall, LeaseUpkeep, LeaseWaiter } from '../store/leases/leases.ts';
 import type { Store } from '../store/store.ts';
-import { type Ticket, uniqueToken } from '../store/workqueue/scheduling.ts';
 import { type Lock, type Moment, moment, RENEW_AFTER_MS } from './locks.ts';
 
 /** Leases as their holder sees them. Like the key's lock, they count from when Redis was asked. */
@@ -27,12 +15,11 @@ export interface Hold extends HeldLeases {
 export interface LeaseKeeperSetup {
   store: Store;
   log: Logger;
-  send(cluster: string, offers: Ticket[]): void;
   /** Has a cluster swept within `ms`. */
-  expect(cluster: string, ms: number): void;
+  syncWithin(cluster: string, ms: number): void;
 }
 
-/** By then a ticket that was lost on its way is due to be offered again. */
+/** By then a ticket that was lost on its way is due to be sent again. */
 const TICKET_MS = 1000;
 
 /** Renews this worker's leases, and wakes the keys whose turn has come. With no holder or waiter it asks Redis nothing. */
@@ -55,10 +42,10 @@ export class LeaseKeeper {
 
   async acquire(
     lock: Lock,
-    request: { waiter: Waiter; mayWait: boolean; wanted: Wanted[] },
-  ): Promise<Exclude<Answer, { state: 'held' }> | { state: 'held'; hold: Hold }> {
+    request: { waiter: LeaseWaiter; mayWait: boolean; wanted: LeaseRequest[] },
+  ): Promise<Exclude<LeaseAnswer, { state: 'held' }> | { state: 'held'; hold: Hold }> {
     const [id, confirmedAt] = [uniqueToken(), moment()];
-    const [answer, upkeep] = await acquireLeases(this.setup.store.board, { ...request, id });
+    const [answer, upkeep] = await this.setup.store.leases.acquire({ ...request, id });
     void this.follow(upkeep);
     if (answer.state !== 'held') return answer;
     const names = request.wanted.map(({ name }) => name);
@@ -72,16 +59,16 @@ export class LeaseKeeper {
   async release(hold: Hold, result?: NewResult): Promise<void> {
     if (!this.holds.delete(hold)) return;
     hold.lock.leases.delete(hold);
-    await releaseLeases(this.setup.store.board, hold, result).then(
+    await this.setup.store.leases.release(hold, result).then(
       (upkeep) => this.follow(upkeep),
       (error: unknown) => this.setup.log.warn(`a lease was left to run out: ${messageOf(error)}`),
     );
   }
 
   /** Gives up a key's turns and places. If Redis fails, it is called in vain. */
-  async withdraw(waiter: Waiter, names: string[]): Promise<void> {
-    const calls = names.map((name): [Call, boolean] => [{ ...waiter, name }, false]);
-    await settleCalls(this.setup.store.board, calls).then(
+  async withdraw(waiter: LeaseWaiter, names: string[]): Promise<void> {
+    const calls = names.map((lease): [LeaseCall, boolean] => [{ ...waiter, lease }, false]);
+    await this.setup.store.leases.endCalls(calls).then(
       (upkeep) => this.follow(upkeep),
       (error: unknown) => this.postpone(error),
     );
@@ -100,7 +87,7 @@ export class LeaseKeeper {
 
   private async renew(): Promise<void> {
     const [holds, askedAt] = [[...this.holds], moment()];
-    const [kept, upkeep] = await renewLeases(this.setup.store.board, holds);
+    const [kept, upkeep] = await this.setup.store.leases.renew(holds);
     for (const [i, hold] of holds.entries()) {
       if (kept[i]) hold.confirmedAt = askedAt;
       else if (this.holds.has(hold)) hold.lock.interrupt('a lease was lost');
@@ -108,22 +95,21 @@ export class LeaseKeeper {
     void this.follow(upkeep);
   }
 
-  private follow({ calls, isContended }: Upkeep): Promise<void> {
+  private follow({ calls, isContended }: LeaseUpkeep): Promise<void> {
     this.isContended = isContended;
     return calls.length > 0 ? this.track(this.deliver(calls)) : Promise.resolve();
   }
 
   /** A call to a cluster whose shard is down stays in Redis, to be made again. */
-  private async deliver(calls: Call[]): Promise<void> {
+  private async deliver(calls: LeaseCall[]): Promise<void> {
     const { store } = this.setup;
     const clusters = [...new Set(calls.map(({ cluster }) => cluster))];
     const deliveries = clusters.map(async (cluster) => {
       const its = calls.filter((call) => call.cluster === cluster);
-      const [coming, offers] = await wakeKeys(store.keyspaceOf(cluster), its);
-      this.setup.send(cluster, offers);
-      if (store.cluster(cluster)) this.setup.expect(cluster, TICKET_MS);
-      const answers = its.map((call, i): [Call, boolean] => [call, coming[i]!]);
-      await this.follow(await settleCalls(store.board, answers));
+      const coming = await store.dataOf(cluster).workqueue.enqueueCalled(its);
+      if (store.cluster(cluster)) this.setup.syncWithin(cluster, TICKET_MS);
+      const answers = its.map((call, i): [LeaseCall, boolean] => [call, coming[i]!]);
+      await this.follow(await store.leases.endCalls(answers));
     });
     await Promise.all(deliveries.map((delivery) => this.track(delivery)));
   }

@@ -1,6 +1,5 @@
 import { LOCK_MS } from '../store/constants.ts';
-import type { Keyspace } from '../store/keyspace.ts';
-import { type HeldKey, renewLocks } from '../store/workqueue/key-runs.ts';
+import type { HeldKey, Workqueue } from '../store/workqueue/workqueue.ts';
 
 const TICK_MS = 100;
 export const RENEW_AFTER_MS = 400;
@@ -24,7 +23,7 @@ function ageOf({ monotonic, wall }: Moment): number {
 /** A key's lock as its holder sees it. It counts from when Redis was asked, not from when Redis answered. */
 export class Lock {
   readonly held: HeldKey;
-  readonly shard: Keyspace;
+  readonly workqueue: Workqueue;
   confirmedAt: Moment;
   /** By `performance.now()`, when Redis was last asked for it. */
   askedAt: number;
@@ -33,8 +32,8 @@ export class Lock {
   private readonly abort = new AbortController();
   readonly signal: AbortSignal = this.abort.signal;
 
-  constructor(shard: Keyspace, held: HeldKey, askedAt: Moment) {
-    this.shard = shard;
+  constructor(workqueue: Workqueue, held: HeldKey, askedAt: Moment) {
+    this.workqueue = workqueue;
     this.held = held;
     this.confirmedAt = askedAt;
     this.askedAt = askedAt.monotonic;
@@ -95,21 +94,21 @@ export class LockKeeper {
   }
 
   private tick(): void {
-    const due = new Map<Keyspace, Lock[]>();
+    const due = new Map<Workqueue, Lock[]>();
     for (const lock of this.locks) {
       lock.abortIfExpired();
       if (performance.now() - lock.askedAt < RENEW_AFTER_MS || lock.expired) continue;
-      if (!due.has(lock.shard)) due.set(lock.shard, []);
-      due.get(lock.shard)!.push(lock);
+      if (!due.has(lock.workqueue)) due.set(lock.workqueue, []);
+      due.get(lock.workqueue)!.push(lock);
     }
-    for (const [shard, locks] of due) void this.renew(shard, locks);
+    for (const [workqueue, locks] of due) void this.renew(workqueue, locks);
   }
 
-  private async renew(shard: Keyspace, locks: Lock[]): Promise<void> {
+  private async renew(workqueue: Workqueue, locks: Lock[]): Promise<void> {
     const askedAt = moment();
     for (const lock of locks) lock.askedAt = askedAt.monotonic;
     const held = locks.map((lock) => lock.held);
-    const kept = await renewLocks(shard, held).catch(() => undefined);
+    const kept = await workqueue.renew(held).catch(() => undefined);
     for (const [i, lock] of locks.entries()) {
       if (kept?.[i]) lock.confirmedAt = askedAt;
       else if (kept) lock.interrupt('the lock on this key was lost');

@@ -3,18 +3,15 @@ import { hostname } from 'node:os';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { MemberChange } from '../model/cluster.ts';
+import { isLone, type MemberChange } from '../model/cluster.ts';
 import { isWatched, parseKey } from '../model/key.ts';
 import { VERSION } from '../model/release.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { isReported } from '../reconcile/reconcile.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { isLone, openStore, type Store } from '../store/store.ts';
+import { QUEUES, type Ticket } from '../store/jobs.ts';
+import { openStore, type Store } from '../store/store.ts';
 import { Consumer } from '../store/workqueue/consumer.ts';
-import { holdCluster, returnTicket } from '../store/workqueue/key-runs.ts';
-import { deferTicket, resumeNamespace } from '../store/workqueue/lanes.ts';
-import { JobSender } from '../store/workqueue/queues.ts';
-import { QUEUES, type Ticket } from '../store/workqueue/scheduling.ts';
 import { ClusterWorker, type Workshop } from './cluster-worker.ts';
 import { ControllerIndex } from './controller-index.ts';
 import { LeaseKeeper } from './lease-keeper.ts';
@@ -46,7 +43,6 @@ export class Pool implements Role {
   private readonly runtime: Runtime;
   private readonly options: PoolOptions;
   private readonly queueRedis: RedisClient;
-  private readonly sender: JobSender;
   private readonly sweeper: Sweeper;
   private readonly rollCall: StatusReporter;
   private readonly workshop: Workshop;
@@ -71,14 +67,11 @@ export class Pool implements Role {
     this.store = openStore(runtime);
     this.controllers = new ControllerIndex(runtime, this.store);
     this.queueRedis = connectRedis(runtime.redis, 'queue', log);
-    this.sender = new JobSender(this.store.redis, runtime.redis.prefix, log);
-    const send: Workshop['send'] = (cluster, offers) => this.sender.send(cluster, offers);
-    const expect: Workshop['expect'] = (cluster, ms) => this.sweeper.expect(cluster, ms);
-    const leases = new LeaseKeeper({ store: this.store, log, send, expect });
+    const syncWithin: Workshop['syncWithin'] = (cluster, ms) => this.sweeper.syncWithin(cluster, ms);
+    const leases = new LeaseKeeper({ store: this.store, log, syncWithin });
     this.sweeper = new Sweeper(
       runtime,
       this.store,
-      (cluster, offers) => this.sender.resend(cluster, offers),
       () => leases.look(),
       (cluster) => this.controllers.prepare(cluster).then(() => this.controllers.in(cluster)),
     );
@@ -91,8 +84,7 @@ export class Pool implements Role {
       controllers: this.controllers,
       locks: new LockKeeper(),
       leases,
-      send,
-      expect,
+      syncWithin,
       onBreaker: (bench) => this.followBreaker(bench),
     };
     const identity = {
@@ -139,9 +131,8 @@ export class Pool implements Role {
     clearInterval(this.silenceCheck);
     for (const { breaker } of this.benches.values()) breaker.stop();
     await Promise.all([this.sweeper.stop(), this.rollCall.stop()]);
-    await this.sender.close();
     locks.close();
-    await Promise.all([this.queueRedis, this.store.redis].map(disconnectRedis));
+    await Promise.all([disconnectRedis(this.queueRedis), this.store.close()]);
   }
 
   private start(): void {
@@ -171,8 +162,8 @@ export class Pool implements Role {
     for (const slots of this.slots) slots.pump();
     if (breaker.state === 'open') return;
     // If Redis fails here, the hold runs out.
-    holdCluster(cluster.keyspace, 0).then(
-      () => this.sweeper.expect(cluster.id, 0),
+    cluster.workqueue.hold(0).then(
+      () => this.sweeper.syncWithin(cluster.id, 0),
       () => {},
     );
   }
@@ -211,7 +202,7 @@ export class Pool implements Role {
           queue,
           concurrency,
           log,
-          take: (cluster, offer) => this.take(controller, slots, cluster, offer),
+          take: (cluster, ticket) => this.take(controller, slots, cluster, ticket),
         }),
       );
     }
@@ -223,37 +214,35 @@ export class Pool implements Role {
     return this.benches.get(id);
   }
 
-  /** A job is only a ticket. If it is declined, or Redis fails, the key is offered again. */
-  private async take(controller: Controller, slots: Slots, cluster: string, offer: Ticket): Promise<void> {
+  /** A job is only a ticket. If it is declined, or Redis fails, the ticket is sent again. */
+  private async take(controller: Controller, slots: Slots, cluster: string, ticket: Ticket): Promise<void> {
     const bench = this.benchOf(cluster);
-    const { namespace = '' } = parseKey(offer.key);
+    const { namespace = '' } = parseKey(ticket.key);
     if (!bench) return this.decline(`the cluster ${cluster}`, 'kubeconfig and --cluster-name');
     if (!isWatched(bench.cluster, namespace))
       return this.decline(`the namespace ${namespace}`, '--namespaces');
-    if (bench.refusal(offer)) return;
+    if (bench.refusal(ticket)) return;
     const postpone = (error: unknown): void =>
-      bench.log.debug({ key: offer.key }, `postponed: ${messageOf(error)}`);
+      bench.log.debug({ key: ticket.key }, `postponed: ${messageOf(error)}`);
     const run = async (): Promise<void> => {
-      if (!(await this.sweeper.admits(cluster)) || bench.refusal(offer)) return;
-      const outcome = await runKey(bench, controller, offer).catch(postpone);
+      if (!(await this.sweeper.admits(cluster)) || bench.refusal(ticket)) return;
+      const outcome = await runKey(bench, controller, ticket).catch(postpone);
       if (outcome) this.tally.runs++;
       if (outcome && isReported(outcome)) this.tally.failed++;
       if (outcome?.verdict === 'interrupted' && this.isStopping) this.tally.interrupted++;
     };
-    const tell = (script: typeof returnTicket): Promise<void> =>
-      script(bench.cluster.keyspace, offer).then((offers) => bench.send(offers), postpone);
     await slots.submit({
-      id: offer.ticket,
+      id: ticket.id,
       cluster,
       namespace,
-      express: offer.queue === 'express',
-      backlog: offer.backlog,
-      run: () => this.quarantine.admit(offer.alone, run),
+      express: ticket.queue === 'express',
+      backlog: ticket.backlog,
+      run: () => this.quarantine.admit(ticket.alone, run),
       // A controller that sets a timeout expects long runs, and may lose much if one is cut short.
-      preempt: controller.timeout === undefined ? () => bench.preempt(offer) : undefined,
-      defer: () => tell(deferTicket),
-      resume: () => tell(resumeNamespace),
-      giveBack: () => tell(returnTicket),
+      preempt: controller.timeout === undefined ? () => bench.preempt(ticket) : undefined,
+      defer: () => bench.cluster.workqueue.deferNamespace(ticket).catch(postpone),
+      resume: () => bench.cluster.workqueue.resumeNamespace(ticket).catch(postpone),
+      giveBack: () => bench.cluster.workqueue.returnTicket(ticket).catch(postpone),
     });
   }
 

@@ -4,7 +4,7 @@ import type { Stored } from '../../infra/kube/types.ts';
 import { streamId } from '../model/catalog.ts';
 import type { Cluster } from '../model/cluster.ts';
 import { keyText, parseKey } from '../model/key.ts';
-import type { ObjectSource } from '../reconcile/object-sources.ts';
+import type { ObjectSource } from '../model/object-source.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, ownedSources } from '../sdk/declarations.ts';
 

@@ -4,23 +4,22 @@ import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { inSpan, markFailed, parseCause, tracedCause, tracer } from '../../infra/telemetry/spans.ts';
 import { causeType, describeCause, enqueueCause } from '../model/cause.ts';
+import type { FindingsChange } from '../model/findings.ts';
 import { displayKey, parseKey } from '../model/key.ts';
-import { poolCommons } from '../reconcile/commons.ts';
-import { keepFindings } from '../reconcile/findings.ts';
-import { liveSource, mirrorSource } from '../reconcile/object-sources.ts';
+import { liveSource } from '../reconcile/object-sources.ts';
 import { type Attempt, isReported, type Outcome, reconcile } from '../reconcile/reconcile.ts';
 import { RunWrites } from '../reconcile/run-writes.ts';
 import type { Send } from '../reconcile/writer.ts';
 import type { Log, LogMethod } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { storedVersion } from '../store/findings/findings.ts';
-import type { RunRecord } from '../store/history/run-history.ts';
+import { LOCK_MS } from '../store/constants.ts';
+import type { RunRecord } from '../store/history/history.ts';
+import type { Ticket } from '../store/jobs.ts';
 import type { StoredCluster } from '../store/store.ts';
-import { beginRun, type Begun, type Ending, finishRun } from '../store/workqueue/key-runs.ts';
-import { showVisit } from '../store/workqueue/lane-pages.ts';
-import type { Ticket } from '../store/workqueue/scheduling.ts';
+import type { BegunRun, RunEnding } from '../store/workqueue/workqueue.ts';
 import type { ClusterWorker, Progress } from './cluster-worker.ts';
 import { historyEntry, memoText, nextMemo, parseMemo, schedule } from './ending.ts';
+import { poolLeaseStore } from './lease-store.ts';
 import { Lock, moment } from './locks.ts';
 import { namesakeStreams, withNamesakes } from './prefetch.ts';
 import { readingInTurn, sendingInTurn } from './turns.ts';
@@ -34,7 +33,7 @@ interface Run {
   cluster: StoredCluster;
   controller: Controller;
   lock: Lock;
-  begun: Begun;
+  begun: BegunRun;
   /** By `performance.now()`. */
   startedAt: number;
   progress: Progress;
@@ -78,10 +77,10 @@ async function attempt(
   const { bench, cluster, controller, lock, begun } = run;
   const { controllers, fleet } = bench.workshop;
   const key = parseKey(lock.held.key);
-  const waited = begun.unseen.length > 0;
-  const trusted = !waited || (await writes.trail.catchUp(begun.unseen));
+  const waited = begun.expectations.length > 0;
+  const trusted = !waited || (await writes.trail.catchUp(begun.expectations));
   const live = liveSource(cluster, lock.signal);
-  const stored = trusted ? mirrorSource(cluster, begun.epoch) : live;
+  const stored = trusted ? cluster.mirror.source(lock.held.epoch) : live;
   const mirror = waited ? stored : withNamesakes(stored, cluster, lock.held.key, begun.objects);
 
   const outcome = await reconcile({
@@ -96,10 +95,10 @@ async function attempt(
     live: (signal) => readingInTurn(liveSource(cluster, signal)),
     send: (signal) => notingProgress(run, sendingInTurn(writes.sender(signal))),
     sendTo: (target, signal) => notingProgress(run, writes.senderTo(target, signal)),
-    commons: poolCommons(bench, lock),
+    commons: poolLeaseStore(bench, lock),
     signal: lock.signal,
     dryRun: writes.dryRun,
-    publishedVersion: () => storedVersion(cluster.keyspace, lock.held),
+    publishedVersion: async () => (await cluster.findings.published(controller.name, lock.held.key))?.version,
     failures: begun.failures,
     isRetry: begun.cause === 'retry',
   });
@@ -117,9 +116,20 @@ async function showVisits(run: Run, { visits }: RunWrites, visited: string[]): P
   const targets = [...new Set([...visited, ...visits.keys()])].flatMap(
     (id) => bench.workshop.store.cluster(id) ?? [],
   );
-  await Promise.allSettled(
-    targets.map(({ id, keyspace: shard }) => showVisit(shard, visitor, visits.get(id)?.shown)),
-  );
+  await Promise.allSettled(targets.map(({ id, lanes }) => lanes.showRemote(visitor, visits.get(id)?.shown)));
+}
+
+/** Throws if Redis stays out of reach. The lock then expires, and the key runs again. */
+async function publishFindings({ cluster, lock }: Run, change: FindingsChange): Promise<void> {
+  const deadline = performance.now() + LOCK_MS;
+  for (;;) {
+    try {
+      return await cluster.findings.publish(lock.held, change);
+    } catch (error) {
+      if (performance.now() > deadline) throw error;
+      await pause(100);
+    }
+  }
 }
 
 function report({ begun }: Run, outcome: Outcome, delay: number | undefined, log: Log, span: Span): void {
@@ -137,7 +147,7 @@ function report({ begun }: Run, outcome: Outcome, delay: number | undefined, log
   }
 }
 
-async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
+async function runLocked(run: Run, span: Span): Promise<[Outcome, RunEnding]> {
   const { bench, cluster, controller, lock, begun } = run;
   const { fleet, metrics, worker, leases } = bench.workshop;
   const log = logFor(bench.log, {
@@ -146,13 +156,13 @@ async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
     trace_id: span.isRecording() ? span.spanContext().traceId : undefined,
   });
   const writes = new RunWrites({ cluster, fleet, lock, log });
-  const earlier = parseMemo(begun.memo);
+  const earlier = parseMemo(begun.carried);
   const receipts = { earlier: new Set(earlier.receipts), kept: new Set<string>() };
 
   const outcome = await attempt(run, writes, receipts, log);
   if (controller.findings) {
     const otherwise = outcome.waits.size > 0 ? 'wait' : 'keep';
-    await keepFindings(cluster.keyspace, lock.held, outcome.findings ?? otherwise);
+    await publishFindings(run, outcome.findings ?? otherwise);
   }
   const unwanted = earlier.waits?.filter((name) => !outcome.waits.has(name)) ?? [];
   if (unwanted.length > 0) await leases.withdraw({ cluster: cluster.id, key: lock.held.key }, unwanted);
@@ -186,14 +196,14 @@ async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
   const goesRound =
     memo.shown !== undefined && memo.shown === earlier.shown && causeType(begun.cause) === 'enqueue';
   const enqueued = goesRound || outcome.enqueue.length === 0 ? [] : await enabledOnly(run, outcome.enqueue);
-  const ending: Ending = {
-    writes: writes.trail.writes,
-    echoes: writes.dryRun ? [] : outcome.echoes.versions,
+  const ending: RunEnding = {
+    expectations: writes.trail.writes,
+    ownWrites: writes.dryRun ? [] : outcome.echoes.versions,
     enqueue: enqueued.map((target) => [
       ...target,
       tracedCause(enqueueCause(controller.name, lock.held.key), span),
     ]),
-    memo: memoText(memo),
+    carried: memoText(memo),
     history: historyEntry(record, begun.cause, outcome),
     ...next,
   };
@@ -201,7 +211,7 @@ async function runLocked(run: Run, span: Span): Promise<[Outcome, Ending]> {
 }
 
 /** Carries on the trace of what caused the run: first the wait in the queue, then the run itself. */
-function runTraced(run: Run): Promise<[Outcome, Ending]> {
+function runTraced(run: Run): Promise<[Outcome, RunEnding]> {
   const { cluster, controller, lock, begun } = run;
   const { cause: given, parent } = parseCause(begun.cause);
   // Redis does not know which kind of delay has ended.
@@ -220,11 +230,11 @@ function runTraced(run: Run): Promise<[Outcome, Ending]> {
 }
 
 /** If Redis stays out of reach, the lock expires and the key runs again. */
-async function release({ bench, cluster, lock }: Run, ending: Ending): Promise<void> {
+async function release({ bench, cluster, lock }: Run, ending: RunEnding): Promise<void> {
   for (;;) {
     try {
-      bench.send(await finishRun(cluster.keyspace, lock.held, ending));
-      if (ending.delay !== undefined) bench.workshop.expect(cluster.id, ending.delay);
+      await cluster.workqueue.finish(lock.held, ending);
+      if (ending.delay !== undefined) bench.workshop.syncWithin(cluster.id, ending.delay);
       return;
     } catch (error) {
       if (lock.expired) throw error;
@@ -237,22 +247,20 @@ async function release({ bench, cluster, lock }: Run, ending: Ending): Promise<v
 export async function runKey(
   bench: ClusterWorker,
   controller: Controller,
-  offer: Ticket,
+  ticket: Ticket,
 ): Promise<Outcome | undefined> {
   const { metrics, controllers } = bench.workshop;
   await controllers.prepare(bench.cluster);
   const askedAt = moment();
-  const begun = await beginRun(
-    bench.cluster.keyspace,
-    offer,
-    namesakeStreams(bench.cluster, controller, offer.key),
+  const begun = await bench.cluster.workqueue.begin(
+    ticket,
+    namesakeStreams(bench.cluster, controller, ticket.key),
   );
   if (!begun) return undefined;
 
   const { cluster } = bench;
   const { name } = controller;
-  const held = { controller: name, key: offer.key, token: begun.token, epoch: begun.epoch };
-  const lock = new Lock(cluster.keyspace, held, askedAt);
+  const lock = new Lock(cluster.workqueue, begun.held, askedAt);
   const progress = { startedAt: askedAt.wall, stuckAt: askedAt.wall + (controller.timeout ?? 0) + STUCK_MS };
   const run: Run = { bench, cluster, controller, lock, begun, startedAt: askedAt.monotonic, progress };
   bench.begin(lock, progress);

@@ -1,16 +1,7 @@
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
-import {
-  announceWorker,
-  type BreakerReport,
-  type Mismatch,
-  readWorkers,
-  type RunReport,
-  withdrawWorker,
-  type WorkerReport,
-} from '../store/membership/workers.ts';
+import type { BreakerReport, Mismatch, RunReport, WorkerReport } from '../store/membership/workers.ts';
 import type { Store } from '../store/store.ts';
-import { holdCluster } from '../store/workqueue/key-runs.ts';
 import type { ClusterWorker } from './cluster-worker.ts';
 import type { ControllerIndex } from './controller-index.ts';
 
@@ -65,7 +56,7 @@ export class StatusReporter {
     this.timer ??= setInterval(() => this.answer(), BEAT_MS);
     this.answering = this.answering.then(async () => {
       this.isQueued = false;
-      // Neither waits for the other, since the board and the reports may be on different shards.
+      // Neither waits for the other, since the coverage and the reports may be on different shards.
       for (const result of await Promise.allSettled([this.report(), this.compareWithWatchers()])) {
         if (result.status === 'rejected')
           this.runtime.log.debug(`roll call failed: ${messageOf(result.reason)}`);
@@ -85,7 +76,7 @@ export class StatusReporter {
     clearInterval(this.timer);
     await this.answering;
     if (!this.timer) return;
-    await withdrawWorker(this.store.redis, this.runtime.redis.prefix, this.identity.id).catch(() => {});
+    await this.store.workers.withdraw(this.identity.id).catch(() => {});
   }
 
   /** Logs each mismatch when it begins to count, and when it ends. */
@@ -103,7 +94,6 @@ export class StatusReporter {
   }
 
   private async report(): Promise<void> {
-    const [{ redis }, { prefix }] = [this.store, this.runtime.redis];
     const benches = [...this.benches.values()];
     const [runs, stuck]: [RunReport[], RunReport[]] = [[], []];
     for (const bench of benches) {
@@ -114,7 +104,7 @@ export class StatusReporter {
       }
     }
     const breakers = benches.flatMap(breakerReport);
-    await announceWorker(redis, prefix, {
+    await this.store.workers.report({
       ...this.identity,
       running: runs.length,
       runs: runs.sort((a, b) => a.startedAt - b.startedAt).slice(0, MAX_LISTED_RUNS),
@@ -124,12 +114,12 @@ export class StatusReporter {
     });
     if (breakers.length === 0) return;
 
-    const workers = await readWorkers(redis, prefix);
+    const workers = await this.store.workers.read();
     const isCutOff = ({ cluster, breaker }: ClusterWorker): boolean =>
       breaker.state === 'open' &&
       workers.every((worker) =>
         worker.breakers.some((its) => its.cluster === cluster.id && its.state === 'open'),
       );
-    await Promise.all(benches.filter(isCutOff).map(({ cluster }) => holdCluster(cluster.keyspace, HOLD_MS)));
+    await Promise.all(benches.filter(isCutOff).map(({ cluster }) => cluster.workqueue.hold(HOLD_MS)));
   }
 }

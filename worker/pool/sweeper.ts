@@ -1,15 +1,15 @@
 import { digest } from '../../infra/primitives/digest.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
-import type { MemberChange } from '../model/cluster.ts';
+import { isLone, type MemberChange } from '../model/cluster.ts';
 import { type KnownController, statusKeepers } from '../model/outline.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { Versions } from '../model/versions.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
-import { Presence } from '../store/membership/presence.ts';
-import { Rounds } from '../store/membership/rounds.ts';
-import { isLone, redisProblem, type Store, type StoredCluster, whenConnected } from '../store/store.ts';
-import type { Ticket } from '../store/workqueue/scheduling.ts';
+import { Heartbeat } from '../store/membership/membership.ts';
+import { redisProblem } from '../store/script.ts';
+import type { Store, StoredCluster } from '../store/store.ts';
+import { SyncScheduler } from '../store/sync-scheduler.ts';
 
 const BEAT_MS = 500;
 const RETRY_MS = 1000;
@@ -24,7 +24,7 @@ interface Standing {
   changes: number;
   announced: number;
   /** The member has changed, so this worker may have declined jobs that it would now take. */
-  repeatOffers: boolean;
+  repeatTickets: boolean;
   /** Changes of the fleet since the last sweep. */
   fleetChanges: number;
   epoch?: string | undefined;
@@ -47,12 +47,11 @@ export class Sweeper {
   readonly started: Promise<void>;
   private readonly runtime: Runtime;
   private readonly store: Store;
-  private readonly send: (cluster: string, offers: Ticket[]) => void;
   private readonly onWorkerLeft: () => void;
   private readonly controllersIn: ControllersIn;
-  private readonly presence: Presence;
+  private readonly heartbeat: Heartbeat;
   private readonly versions: Versions;
-  private readonly rounds = new Rounds((id) => this.sweep(id));
+  private readonly syncs = new SyncScheduler((id) => this.sweep(id));
   private readonly standings = new Map<string, Standing>();
   private readonly stopping = new AbortController();
   private readonly unsubscribe: () => void;
@@ -61,20 +60,13 @@ export class Sweeper {
   /** One cluster has lost its data or come back, and others may share its shard. */
   private alarmed = false;
 
-  constructor(
-    runtime: Runtime,
-    store: Store,
-    send: (cluster: string, offers: Ticket[]) => void,
-    onWorkerLeft: () => void,
-    controllersIn: ControllersIn,
-  ) {
+  constructor(runtime: Runtime, store: Store, onWorkerLeft: () => void, controllersIn: ControllersIn) {
     this.controllersIn = controllersIn;
     this.onWorkerLeft = onWorkerLeft;
     this.runtime = runtime;
     this.store = store;
-    this.send = send;
     this.versions = new Versions(runtime);
-    this.presence = new Presence(store.board, 'worker', runtime.log);
+    this.heartbeat = new Heartbeat(store.membership, 'worker', runtime.log);
     for (const { id } of runtime.fleet.members()) this.add(id);
     this.unsubscribe = runtime.fleet.subscribe((change) => this.follow(change));
     this.started = this.start();
@@ -84,7 +76,7 @@ export class Sweeper {
   unready(): string | undefined {
     const { fleet } = this.runtime;
     const problem = isLone(fleet) ? [...this.standings.values()][0]?.problem : undefined;
-    return this.presence.problem ?? fleet.unready() ?? problem ?? (this.hasStarted ? undefined : 'starting');
+    return this.heartbeat.problem ?? fleet.unready() ?? problem ?? (this.hasStarted ? undefined : 'starting');
   }
 
   /**
@@ -100,63 +92,63 @@ export class Sweeper {
     const standing = this.standings.get(cluster);
     if (!standing) return false;
     const { changes } = standing;
-    if (standing.announced < changes) await this.rounds.now(cluster);
+    if (standing.announced < changes) await this.syncs.syncNow(cluster);
     return standing.announced >= changes && !this.isInDoubt(cluster);
   }
 
   /** Has the cluster swept within `ms`. */
-  expect(cluster: string, ms: number): void {
-    this.rounds.expect(cluster, ms);
+  syncWithin(cluster: string, ms: number): void {
+    this.syncs.syncWithin(cluster, ms);
   }
 
   /** Call it after the last run, so that the resync for a newer version comes after that. */
   async stop(): Promise<void> {
     this.stopping.abort();
     this.unsubscribe();
-    await Promise.all([this.beating, this.rounds.close()]);
+    await Promise.all([this.beating, this.syncs.close()]);
     this.versions.close();
-    await this.presence.leave();
+    await this.heartbeat.leave();
   }
 
   private add(id: string): Standing {
     const standing = this.standings.get(id) ?? {
       changes: 1,
       announced: 0,
-      repeatOffers: false,
+      repeatTickets: false,
       fleetChanges: 0,
     };
     this.standings.set(id, standing);
-    this.rounds.add(id);
+    this.syncs.add(id);
     return standing;
   }
 
   private follow(change: MemberChange): void {
     const { before, after } = change;
     if (after) {
-      this.add(after.id).repeatOffers = true;
+      this.add(after.id).repeatTickets = true;
     } else if (before) {
       this.standings.delete(before.id);
-      void this.rounds.remove(before.id);
+      void this.syncs.remove(before.id);
     }
     const touched = this.versions.touchedBy(change);
     for (const standing of touched.map((id) => this.add(id))) {
       standing.changes++;
       standing.fleetChanges++;
     }
-    if (!this.presence.problem) this.rounds.some(touched);
+    if (!this.heartbeat.problem) this.syncs.request(touched);
   }
 
   private async start(): Promise<void> {
     const { signal } = this.stopping;
-    await whenConnected(this.store, 500);
+    await this.store.whenConnected(500);
     let settledBy: number | undefined;
     const isSettling = (): boolean =>
       this.store.clusters.some(({ isProvisional }) => isProvisional) &&
       performance.now() < (settledBy ??= performance.now() + SETTLING_MS);
     while (!signal.aborted) {
-      await this.presence.beat();
-      if (!this.presence.problem && !this.runtime.fleet.unready() && !isSettling()) {
-        await Promise.all([...this.standings.keys()].map((id) => this.rounds.now(id)));
+      await this.heartbeat.beat();
+      if (!this.heartbeat.problem && !this.runtime.fleet.unready() && !isSettling()) {
+        await Promise.all([...this.standings.keys()].map((id) => this.syncs.syncNow(id)));
         this.hasStarted = true;
         if (!this.unready()) return;
       }
@@ -167,15 +159,15 @@ export class Sweeper {
   private async beatUntilStopped(): Promise<void> {
     const { signal } = this.stopping;
     for (;;) {
-      await pause(this.presence.problem ? BEAT_MS / 5 : BEAT_MS, signal);
+      await pause(this.heartbeat.problem ? BEAT_MS / 5 : BEAT_MS, signal);
       if (signal.aborted) return;
-      const { upset, watcherLeft, workerLeft } = await this.presence.beat();
-      if (upset || workerLeft) this.onWorkerLeft();
-      if (upset || this.alarmed) for (const standing of this.standings.values()) standing.changes++;
+      const { wasDisrupted, watcherLeft, workerLeft } = await this.heartbeat.beat();
+      if (wasDisrupted || workerLeft) this.onWorkerLeft();
+      if (wasDisrupted || this.alarmed) for (const standing of this.standings.values()) standing.changes++;
       // The watcher that left may have been the only one to expect something.
-      if (upset || this.alarmed || watcherLeft) this.rounds.all();
+      if (wasDisrupted || this.alarmed || watcherLeft) this.syncs.requestAll();
       this.alarmed = false;
-      this.rounds.patrol(BEAT_MS);
+      this.syncs.periodicSync(BEAT_MS);
     }
   }
 
@@ -193,8 +185,8 @@ export class Sweeper {
   private async sweep(id: string): Promise<number | undefined> {
     const [cluster, standing] = [this.store.cluster(id), this.standings.get(id)];
     if (!cluster || !standing) return undefined;
-    const { changes, repeatOffers, fleetChanges } = standing;
-    standing.repeatOffers = false;
+    const { changes, repeatTickets, fleetChanges } = standing;
+    standing.repeatTickets = false;
     // A run may have seen a change that the next one undid. A version that lasts for one sweep runs every key again.
     const passing = fleetChanges > 1 && standing.epoch ? '.passing' : '';
     try {
@@ -203,14 +195,13 @@ export class Sweeper {
         controller: loaded.controller.name,
         version: this.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + passing,
       }));
-      const { offers, epoch, nextInMs, wantsResync, isOverruled } = await cluster.sweep({
+      const { epoch, nextInMs, wantsResync, isOverruled } = await cluster.sweep({
         lanes,
-        worker: this.presence.id,
-        workers: this.presence.living('workers'),
-        repeatOffers,
+        worker: this.heartbeat.id,
+        workers: this.heartbeat.live('workers'),
+        repeatTickets,
       });
-      this.send(id, offers);
-      if (wantsResync) this.presence.notify(id);
+      if (wantsResync) this.heartbeat.wakeUp(id);
       if (standing.problem || (standing.epoch && standing.epoch !== epoch)) this.alarmed = true;
       Object.assign(standing, { epoch, announced: epoch ? changes : 0, problem: undefined });
       standing.fleetChanges -= fleetChanges;
@@ -218,10 +209,10 @@ export class Sweeper {
       if (passing) return 0;
       return isOverruled ? Math.min(nextInMs ?? RETRY_MS, RETRY_MS) : nextInMs;
     } catch (error) {
-      standing.repeatOffers ||= repeatOffers;
-      standing.problem = redisProblem(error, standing.problem ?? this.presence.problem, this.runtime.log);
-      // When the board answers again, every cluster is swept.
-      return this.presence.problem ? undefined : RETRY_MS;
+      standing.repeatTickets ||= repeatTickets;
+      standing.problem = redisProblem(error, standing.problem ?? this.heartbeat.problem, this.runtime.log);
+      // When a heartbeat is answered again, every cluster is swept.
+      return this.heartbeat.problem ? undefined : RETRY_MS;
     }
   }
 }

@@ -1,6 +1,6 @@
 // Locks are renewed by a timer, which cannot fire while answers are being handled. Without a limit, all the answers that
 // have arrived would be handled in one turn of the event loop, each with the work that its function does next.
-import type { ObjectSource } from '../reconcile/object-sources.ts';
+import type { ObjectSource } from '../model/object-source.ts';
 import type { Send } from '../reconcile/writer.ts';
 
 /** How long runs may be resumed before timers and sockets are served again. */

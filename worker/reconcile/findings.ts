@@ -1,7 +1,13 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { pause } from '../../infra/primitives/waiting.ts';
 import { mirrorId } from '../model/catalog.ts';
+import {
+  type FindingsChange,
+  type ListedFinding,
+  listText,
+  type PartRecord,
+  type PreparedFindings,
+} from '../model/findings.ts';
 import { SEVERITIES, totalsOf } from '../sdk/severity.ts';
 import { keyText } from '../model/key.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -9,22 +15,10 @@ import { declaredKind } from '../sdk/declarations.ts';
 import type { Publication } from '../sdk/findings.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { isDnsLabel } from '../sdk/names.ts';
-import { LOCK_MS } from '../store/constants.ts';
-import {
-  type FindingsChange,
-  type Listed,
-  listText,
-  type PartRecord,
-  type Prepared,
-  storeFindings,
-} from '../store/findings/findings.ts';
-import type { Keyspace } from '../store/keyspace.ts';
-import type { HeldKey } from '../store/workqueue/key-runs.ts';
 
 const MAX_PARTS = 100;
 const MAX_LISTED_IN_PART = 5000;
 const MAX_LISTED = 20_000;
-const RETRY_MS = 100;
 const UNPRINTABLE = /[\p{Cc}\p{Cs}]+/gu;
 
 const word = (most: number): z.ZodString =>
@@ -78,7 +72,7 @@ function checked(publication: Publication): z.output<typeof Checked> {
 const compare = (a: string, b: string): number => (a < b ? -1 : a > b ? 1 : 0);
 
 /** One order for any input, so that equal findings make equal lists. */
-function worstFirst(a: Listed, b: Listed): number {
+function worstFirst(a: ListedFinding, b: ListedFinding): number {
   const bySeverity = SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
   return bySeverity || compare(a.id, b.id) || compare(a.detail, b.detail);
 }
@@ -128,7 +122,7 @@ export function prepareFindings(
   });
 
   const mirrorOf = (each: Kind): string => mirrorId(declaredKind(controller, each) ?? each);
-  const needs: Prepared['needs'] = [[mirrorOf(kind), keyText({ namespace, name: subject.name })]];
+  const needs: PreparedFindings['needs'] = [[mirrorOf(kind), keyText({ namespace, name: subject.name })]];
   if (controller.for) needs.push([mirrorOf(controller.for), keyText(key)]);
   return {
     subject: { kind: kind.kind, namespace, name: subject.name },
@@ -137,17 +131,4 @@ export function prepareFindings(
     version,
     lists,
   };
-}
-
-/** Throws if Redis stays out of reach. The lock then expires, and the key runs again. */
-export async function keepFindings(shard: Keyspace, held: HeldKey, change: FindingsChange): Promise<void> {
-  const deadline = performance.now() + LOCK_MS;
-  for (;;) {
-    try {
-      return await storeFindings(shard, held, change);
-    } catch (error) {
-      if (performance.now() > deadline) throw error;
-      await pause(RETRY_MS);
-    }
-  }
 }

@@ -2,6 +2,7 @@ import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { scopesOf } from '../model/catalog.ts';
 import type { Member } from '../model/cluster.ts';
 import { isWatched, keyText } from '../model/key.ts';
+import type { ObjectQuery, ObjectSource } from '../model/object-source.ts';
 import { UNINDEXED } from '../model/projection.ts';
 import type { ListOptions, Reader, ReadOptions } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -10,7 +11,6 @@ import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { selectorProblem } from '../sdk/selector.ts';
 import type { Index } from '../sdk/sources.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import type { ObjectSource, Query } from './object-sources.ts';
 
 const LIST_OPTIONS = ['live', 'namespace', 'selector'] satisfies (keyof ListOptions)[];
 
@@ -62,7 +62,7 @@ export function createReader(setup: ReaderSetup): Reader {
 
   async function search<T extends KubeObject>(
     source: ObjectSource,
-    query: Pick<Query, 'kind' | 'filed' | 'fields'>,
+    query: Pick<ObjectQuery, 'kind' | 'filed' | 'fields'>,
     { namespace, selector }: ListOptions,
   ): Promise<Stored<T>[]> {
     const { kind } = query;

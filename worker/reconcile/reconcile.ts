@@ -3,6 +3,7 @@ import { asSent, fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import type { FindingsChange } from '../model/findings.ts';
 import { checkedKey, describeObject } from '../model/key.ts';
 import { type KnownController, statusKeepers } from '../model/outline.ts';
 import type { Context, Log } from '../sdk/context.ts';
@@ -11,7 +12,6 @@ import { declaredKind, isSecret, keepsStandardStatus } from '../sdk/declarations
 import { BusyError, NotSyncedError, TerminalError } from '../sdk/errors.ts';
 import type { RemoteCluster } from '../sdk/remote.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import type { FindingsChange } from '../store/findings/findings.ts';
 import type { LeaseStore } from './commons.ts';
 import { Echoes } from './echoes.ts';
 import type { KubeEvent } from './events.ts';

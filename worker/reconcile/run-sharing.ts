@@ -2,13 +2,12 @@ import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
 import { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
+import { type LeaseRequest, type NewResult, RESULT_OVERHEAD_BYTES } from '../model/leases.ts';
 import type { Log } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { BusyError } from '../sdk/errors.ts';
 import type { Lease, LeaseOptions, ShareOptions } from '../sdk/sharing.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import type { NewResult, Wanted } from '../store/leases/leases.ts';
-import { RESULT_OVERHEAD_BYTES } from '../store/leases/shared-results.ts';
 import type { Grant, LeaseStore } from './commons.ts';
 
 const MIB = 2 ** 20;
@@ -112,7 +111,7 @@ export class RunSharing {
   }
 
   private async get<T>(
-    wanted: Wanted[],
+    wanted: LeaseRequest[],
     { ttl }: ShareOptions<T>,
     compute: () => Promise<T> | T,
   ): Promise<string> {
@@ -153,7 +152,7 @@ export class RunSharing {
    * Resolves to a stored result, or to a turn. A run that stands in its own way waits here: if it queued, its own
    * release would run it again, to meet itself as before.
    */
-  private async acquire(wanted: Wanted[]): Promise<Turn | string> {
+  private async acquire(wanted: LeaseRequest[]): Promise<Turn | string> {
     for (;;) {
       const asked = this.asking.then(() => this.ask(wanted));
       this.asking = asked.catch(() => {});
@@ -163,7 +162,7 @@ export class RunSharing {
     }
   }
 
-  private async ask(wanted: Wanted[]): Promise<Turn | string | Turn[]> {
+  private async ask(wanted: LeaseRequest[]): Promise<Turn | string | Turn[]> {
     const { commons, signal, waits } = this.setup;
     signal.throwIfAborted();
     const names = wanted.map(({ name }) => name);
@@ -196,7 +195,7 @@ export class RunSharing {
     return tracked;
   }
 
-  private wanted(options: LeaseOptions | LeaseOptions[]): Wanted[] {
+  private wanted(options: LeaseOptions | LeaseOptions[]): LeaseRequest[] {
     const wanted = [options].flat().map((lease) => {
       checkOptions('lease', lease, ['name', 'limit']);
       const name = this.nameOf('lease', lease?.name);

@@ -1,20 +1,18 @@
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
-import type { ShownWrite } from '../store/history/run-history.ts';
 import type { Fleet, Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
-import type { StoredCluster } from '../store/store.ts';
+import type { ShownWrite } from '../model/writes.ts';
 import type { Log } from '../sdk/context.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
-import type { Lock } from '../pool/locks.ts';
 import { pretendedResult } from './withheld.ts';
 import { describeEvent, describeWrite, WriteLog } from './write-log.ts';
-import { WriteTrail } from './write-trail.ts';
+import { type MirroredCluster, type WriteFence, WriteTrail } from './write-trail.ts';
 import type { Send } from './writer.ts';
 
 export interface RunWritesSetup {
-  cluster: StoredCluster;
+  cluster: MirroredCluster;
   fleet: Fleet;
-  lock: Lock;
+  lock: WriteFence;
   log: Log;
 }
 

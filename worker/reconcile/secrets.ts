@@ -1,6 +1,7 @@
 // Keeps the values of Secrets out of the errors of a run, which go to logs, status, Events and Redis.
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
-import { type ObjectSource, tapped } from './object-sources.ts';
+import type { ObjectSource } from '../model/object-source.ts';
+import { tapped } from './object-sources.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Fields } from './json.ts';

@@ -4,11 +4,11 @@ import type { Stored } from '../../infra/kube/types.ts';
 import { type Catalog, type Stream, streamId, streamsOf } from '../model/catalog.ts';
 import type { Cluster } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';
+import { matchesQuery, type ObjectSource } from '../model/object-source.ts';
 import { filedUnder, project } from '../model/projection.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
-import { matchesQuery, type ObjectSource } from './object-sources.ts';
 
 interface Listing {
   byKey: Map<string, Stored>;

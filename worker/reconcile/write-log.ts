@@ -1,6 +1,6 @@
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
-import type { ShownWrite, ShownWrites } from '../store/history/run-history.ts';
 import { privatePaths } from '../model/projection.ts';
+import type { ShownWrite, ShownWrites } from '../model/writes.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { changedPaths } from './changed-paths.ts';
 

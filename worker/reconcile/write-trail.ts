@@ -2,33 +2,44 @@ import { isApiError } from '../../infra/kube/api-error.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { streamId } from '../model/catalog.ts';
+import type { Member } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';
-import type { Lock } from '../pool/locks.ts';
-import type { StoredCluster } from '../store/store.ts';
-import { mirrorHasSeen, type Write } from '../store/workqueue/key-runs.ts';
+import type { Expectation } from '../model/writes.ts';
 import type { Send } from './writer.ts';
 
 const MIRROR_WAIT_MS = 2000;
 const MAX_DELETIONS = 100;
 
+/** The key's lock, as a run's writes need it. */
+export interface WriteFence {
+  readonly signal: AbortSignal;
+  /** Throws unless a write may start now. */
+  check(): void;
+}
+
+/** The run's own cluster, whose mirror can tell whether it shows some writes. */
+export interface MirroredCluster extends Member {
+  mirror: { meets(expectations: Expectation[]): Promise<boolean> };
+}
+
 /** Sends a run's writes under its lock, and keeps what the mirror must show before the key's next run trusts it. */
 export class WriteTrail {
-  private readonly cluster: StoredCluster;
-  private readonly lock: Lock;
+  private readonly cluster: MirroredCluster;
+  private readonly lock: WriteFence;
   private readonly latest = new Map<string, string>();
-  private deletions: Write[] = [];
+  private deletions: Expectation[] = [];
 
-  constructor(cluster: StoredCluster, lock: Lock) {
+  constructor(cluster: MirroredCluster, lock: WriteFence) {
     this.cluster = cluster;
     this.lock = lock;
   }
 
-  get writes(): Write[] {
+  get writes(): Expectation[] {
     return [...this.latest, ...this.deletions.slice(-MAX_DELETIONS)];
   }
 
   /** Waits a while for the mirror to show earlier runs' writes. If it does not, they stay on the trail. */
-  async catchUp(unseen: Write[]): Promise<boolean> {
+  async catchUp(unseen: Expectation[]): Promise<boolean> {
     const until = performance.now() + MIRROR_WAIT_MS;
     for (
       let wait = 1;
@@ -36,7 +47,7 @@ export class WriteTrail {
       wait = Math.min(wait * 2, 50)
     ) {
       await pause(wait);
-      if (await mirrorHasSeen(this.cluster.keyspace, unseen).catch(() => false)) return true;
+      if (await this.cluster.mirror.meets(unseen).catch(() => false)) return true;
     }
     unseen.forEach((write) => this.note(write));
     return false;
@@ -76,7 +87,7 @@ export class WriteTrail {
     };
   }
 
-  private note(write: Write): void {
+  private note(write: Expectation): void {
     const [stream, version, deletedKey] = write;
     const known = this.latest.get(stream) ?? '';
     if (deletedKey) this.deletions.push(write);

@@ -1,36 +1,36 @@
+// How one cluster stands, summed up from its mirror, its workqueue and its findings. The API, the metrics, a drain and
+// the test sandbox all go by these reads.
 import { streamsOf } from '../model/catalog.ts';
-import { type StreamState, streamStates } from './mirror/mirror-reads.ts';
+import type { FindingsCounts, FindingsGap } from './findings/findings.ts';
+import type { StreamState } from './mirror/mirror.ts';
 import type { StoredCluster } from './store.ts';
-import { countLanes, type LaneCounts } from './workqueue/lanes.ts';
+import type { LaneCounts } from './workqueue/lanes.ts';
 
 /** How many of a cluster's stuck runs are shown by key. */
 export const MOST_STUCK_RUNS = 50;
 
 /** One cluster as Redis shows it. It covers the enabled controllers and their streams. */
-export interface Health {
+export interface ClusterHealth {
   /** A watcher has begun an epoch. No key can run before that. */
   watched: boolean;
   /** For how much longer its keys are held back, because the workers cannot reach it. */
   heldMs: number;
   /** Keys that need a worker now. A paused cluster has none. */
   due: number;
-  /** Every stream is synced or has a problem, and no key is due, running, or about to be marked. */
+  /** Every stream is synced or has a problem, and no key is due, running, or about to be enqueued. */
   settled: boolean;
   streams: ({ id: string; kind: string; namespace: string | undefined } & StreamState)[];
   lanes: ({ controller: string } & LaneCounts)[];
 }
 
 /** Takes one round trip. Streams are read before lanes, the way that work flows, so that none slips past. */
-export async function readHealth(cluster: StoredCluster): Promise<Health> {
-  const { keyspace: shard, mode } = cluster;
+export async function readHealth(cluster: StoredCluster): Promise<ClusterHealth> {
+  const { mode } = cluster;
   const wanted = streamsOf(cluster.catalog, cluster);
   const names = cluster.controllers.map(({ controller }) => controller.name);
   const [states, counts] = await Promise.all([
-    streamStates(
-      shard,
-      wanted.map(({ id }) => id),
-    ),
-    countLanes(shard, names),
+    cluster.mirror.states(wanted.map(({ id }) => id)),
+    cluster.lanes.count(names),
   ]);
   const streams = wanted.map(({ id, kind, namespace }, i) => ({
     id,
@@ -54,4 +54,38 @@ export async function readHealth(cluster: StoredCluster): Promise<Health> {
     streams,
     lanes,
   };
+}
+
+const GAPS: Record<Exclude<FindingsGap, 'broken'>, string> = {
+  unwatched: 'No watcher has begun to follow the cluster',
+  unlisted: 'The cluster is being listed',
+  unrun: 'Not every object has been looked at yet',
+  failing: 'Some objects are failing',
+};
+
+/** The totals of one controller's findings in one cluster. */
+export interface FindingsStatus {
+  controller: string;
+  counts: FindingsCounts;
+  /** Why findings may be missing or old. */
+  gap: string | undefined;
+}
+
+/** Takes one round trip, and none if no controller that is enabled in the cluster publishes findings. */
+export async function readFindingsStatus(
+  cluster: StoredCluster,
+  namespace?: string,
+): Promise<FindingsStatus[]> {
+  const publishers = cluster.controllers.filter(({ controller }) => controller.findings);
+  if (publishers.length === 0) return [];
+  const streams = streamsOf(cluster.catalog, cluster);
+  const lanes = publishers.map((loaded) => ({
+    controller: loaded.controller.name,
+    streams: streams.filter(({ controllers }) => controllers.includes(loaded)).map(({ id }) => id),
+  }));
+  return (await cluster.findings.count(lanes, namespace)).map(({ counts, gap, problem }, i) => ({
+    controller: lanes[i]!.controller,
+    counts,
+    gap: cluster.mode === 'paused' ? 'The cluster is paused' : gap === 'broken' ? problem : gap && GAPS[gap],
+  }));
 }

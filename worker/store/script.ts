@@ -4,8 +4,13 @@
 // Redis gets the constants, the prelude, each included file once, and then the script. So an included file cannot see
 // the script's variables. `npm run lint` checks each script in that form.
 import { readFileSync } from 'node:fs';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import * as constants from './constants.ts';
 import type { Keyspace } from './keyspace.ts';
+
+/** Keeps each script short, since Redis runs one at a time. */
+const MAX_BATCH = 64;
 
 /** What the caller was doing rested on an epoch, an assignment or a checkpoint that is no longer the one in Redis. */
 export class SupersededError extends Error {
@@ -20,6 +25,13 @@ export function isLayoutRefusal(problem: string | undefined): boolean {
 /** Whether Redis refused a write because it has reached its `maxmemory`. */
 export function isOutOfMemory(error: unknown): boolean {
   return error instanceof Error && error.message.includes('OOM command not allowed');
+}
+
+/** Words a failure of Redis as a reason not to be ready. A refusal is logged once, and the connection logs outages. */
+export function redisProblem(error: unknown, previous: string | undefined, log: Logger): string {
+  const problem = `Redis: ${messageOf(error)}`;
+  if (problem !== previous && error instanceof Error && error.name === 'ReplyError') log.error(problem);
+  return problem;
 }
 
 /** The texts that make up the program of a Lua file, in order, by their paths from this folder. */
@@ -59,6 +71,30 @@ export function script<Reply = null>(name: `${string}/${string}`): Script<Reply>
       const { SUPERSEDED } = constants;
       throw message.startsWith(SUPERSEDED) ? new SupersededError(message.slice(SUPERSEDED.length)) : error;
     }
+  };
+}
+
+/**
+ * Sends the calls of one turn of the event loop as one script, because a round trip costs both sides more than the
+ * work in it. Each caller gets the reply at its own place among the calls.
+ */
+export function batched<Call, Reply>(
+  send: (calls: Call[]) => Promise<Reply[]>,
+): (call: Call) => Promise<Reply> {
+  let open: { calls: Call[]; replies: Promise<Reply[]> } | undefined;
+  return async (call) => {
+    if (!open) {
+      const calls: Call[] = [];
+      const replies = new Promise(setImmediate).then(() => {
+        if (open?.calls === calls) open = undefined;
+        return send(calls);
+      });
+      open = { calls, replies };
+    }
+    const { calls, replies } = open;
+    const place = calls.push(call) - 1;
+    if (calls.length === MAX_BATCH) open = undefined;
+    return (await replies)[place]!;
   };
 }
 

@@ -1,75 +1,173 @@
+// All of Longshore's state in Redis, and the only code that knows its keys and queues. A role opens one store, which has
+// one connection. `store.cluster(id)` gives what belongs to a cluster, and the store's own fields give the rest.
+//
+// Everything here can be rebuilt from the clusters. Each keyspace has an epoch, which ends whenever Redis may have lost
+// a write (lua/prelude.lua). Locks, assignments and mirrors are good only in the epoch that made them.
 import { digest } from '../../infra/primitives/digest.ts';
-import { connectRedis, type RedisClient } from '../../infra/redis/connection.ts';
-import type { Logger } from '../../infra/telemetry/log.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
+import { connectRedis, disconnectRedis, type RedisClient, whenReady } from '../../infra/redis/connection.ts';
 import { type Catalog, catalogOf, narrowed } from '../model/catalog.ts';
-import type { Fleet, Member } from '../model/cluster.ts';
+import type { Cluster, Member } from '../model/cluster.ts';
 import { runsIn } from '../model/grants.ts';
 import type { LoadedController, Runtime } from '../model/runtime.ts';
 import { labelsOf } from '../model/versions.ts';
-import { type Keyspace, keyspaceOf } from './keyspace.ts';
-import { BOARD } from './membership/board.ts';
-import { type Sweep, sweepCluster, type Swept } from './workqueue/sweeps.ts';
+import { Findings } from './findings/findings.ts';
+import { History } from './history/history.ts';
+import { JobQueues, type TicketSender } from './jobs.ts';
+import { FLEET_KEYSPACE, type Keyspace, keyspaceOf, WORKERS_KEYSPACE } from './keyspace.ts';
+import { Leases } from './leases/leases.ts';
+import { Assignments } from './membership/assignments.ts';
+import { Membership } from './membership/membership.ts';
+import { ClusterRemoval } from './membership/removal.ts';
+import { WorkerReports } from './membership/workers.ts';
+import { Mirror } from './mirror/mirror.ts';
+import { Lanes } from './workqueue/lanes.ts';
+import { type SweepRequest, type SweepResult, Workqueue } from './workqueue/workqueue.ts';
 
-/** A member together with its data in Redis. Like the member, it is a snapshot. */
-export interface StoredCluster extends Member {
-  keyspace: Keyspace;
+/** One cluster's data. Calls are batched, and reads of the mirror limited, for each of these objects. */
+export interface ClusterData {
+  workqueue: Workqueue;
+  lanes: Lanes;
+  mirror: Mirror;
+  assignments: Assignments;
+  findings: Findings;
+  history: History;
+}
+
+/**
+ * A member together with its data. Like the member, it is a snapshot. Once the member has left the fleet, its tickets
+ * are no longer sent.
+ *
+ * The three `requeue` methods run keys again on request. They pass over a controller that is not enabled, and a cluster
+ * that no watcher has begun, where every key is about to run anyway. A `cause` is one word.
+ */
+export interface StoredCluster extends Member, ClusterData {
   /** The controllers that are enabled in it, and the kinds that they use. */
   controllers: LoadedController[];
   catalog: Catalog;
   /** Sweeps it with what this process knows of its registration by now. If that is overruled, it asks the hub again. */
-  sweep(sweep: Pick<Sweep, 'lanes' | 'worker' | 'workers' | 'repeatOffers'>): Promise<Swept>;
+  sweep(request: SweepRequest): Promise<SweepResult>;
+  /** A key is `namespace/name`. */
+  requeue(controller: string, key: string, cause: string): Promise<void>;
+  /** Requests a resync of one controller, or of all. */
+  requeueAll(only?: string): Promise<void>;
+  /** Resolves to the number of keys that were failing. */
+  requeueFailing(only: string | undefined, cause: string): Promise<number>;
 }
 
-/** The fleet's data in Redis. It follows the fleet. */
-export interface Store {
+export function clusterData(
+  keyspace: Keyspace,
+  tickets: TicketSender,
+  namespaces?: Cluster['namespaces'],
+): ClusterData {
+  return {
+    workqueue: new Workqueue(keyspace, tickets),
+    lanes: new Lanes(keyspace),
+    mirror: new Mirror(keyspace, tickets, namespaces),
+    assignments: new Assignments(keyspace),
+    findings: new Findings(keyspace),
+    history: new History(keyspace),
+  };
+}
+
+/** The data that belongs to no one cluster. */
+export interface SharedData {
+  membership: Membership;
+  leases: Leases;
+  workers: WorkerReports;
+}
+
+export function sharedData(redis: RedisClient, prefix: string): SharedData {
+  const fleet = keyspaceOf(redis, prefix, FLEET_KEYSPACE);
+  return {
+    membership: new Membership(fleet),
+    leases: new Leases(fleet),
+    workers: new WorkerReports(keyspaceOf(redis, prefix, WORKERS_KEYSPACE)),
+  };
+}
+
+/** It follows the fleet. */
+export interface Store extends SharedData {
+  /** For questions about the server itself, such as its memory. */
   redis: RedisClient;
-  /** What belongs to no one cluster. */
-  board: Keyspace;
-  /** Of every loaded controller, wherever it is enabled. */
-  catalog: Catalog;
+  jobs: JobQueues;
+  removal: ClusterRemoval;
   readonly clusters: StoredCluster[];
   cluster(id: string): StoredCluster | undefined;
-  /** Works for a cluster that is no member, too. */
-  keyspaceOf(id: string): Keyspace;
+  /** Also works for a cluster that is no member in this process, and sends its tickets. */
+  dataOf(id: string): ClusterData;
+  /** Resolves when the connection is up, or after `ms`. Until then its commands fail at once. */
+  whenConnected(ms: number): Promise<void>;
+  /** Waits for the tickets that are on their way, and closes the connection. */
+  close(): Promise<void>;
 }
 
-/** One connection serves every cluster. */
 export function openStore(runtime: Runtime): Store {
-  const { fleet, redis: settings } = runtime;
+  const { fleet, log } = runtime;
+  const { prefix } = runtime.redis;
   const catalog = catalogOf(runtime.controllers);
-  const redis = connectRedis(settings, 'store', runtime.log);
+  const redis = connectRedis(runtime.redis, 'store', log);
+  const jobs = new JobQueues(redis, prefix, log);
+  const shared = sharedData(redis, prefix);
   const snapshots = new WeakMap<Member, StoredCluster>();
 
-  function stored(member: Member): StoredCluster {
-    let cluster = snapshots.get(member);
-    if (!cluster) {
-      const controllers = runtime.controllers.filter(({ controller }) => runsIn(fleet, member, controller));
-      const shard = keyspaceOf(redis, settings.prefix, member.id);
-      const sweep: StoredCluster['sweep'] = async (given) => {
-        const { id } = member;
+  function snapshotOf(member: Member): StoredCluster {
+    const { id } = member;
+    const controllers = runtime.controllers.filter(({ controller }) => runsIn(fleet, member, controller));
+    const tickets = jobs.senderFor(id, () => fleet.member(id) !== undefined);
+    const data = clusterData(keyspaceOf(redis, prefix, id), tickets, member.namespaces);
+    const { workqueue, lanes } = data;
+    const enabled = (only: string | undefined): string[] =>
+      controllers.map(({ controller }) => controller.name).filter((name) => (only ?? name) === name);
+    // If this fails, the watchers' periodic sync finds the work.
+    const wakeWatchers = (): Promise<void> => shared.membership.wakeUp(id).catch(() => {});
+
+    return {
+      ...member,
+      ...data,
+      controllers,
+      catalog: narrowed(catalog, controllers),
+      async sweep(request) {
         const current = fleet.member(id) ?? member;
-        const swept = await sweepCluster(shard, {
-          ...given,
+        const result = await workqueue.sweep(request, {
           mode: current.mode,
-          terms: digest([...labelsOf(current), ...current.grants]),
+          digest: digest([...labelsOf(current), ...current.grants]),
           // A pool with credentials of its own has fewer members than the others, but the same registrations.
           shared: fleet.registrations().length > 1,
           age: fleet.ageOf?.(id),
         });
-        if (swept.isOverruled) fleet.reread?.(id);
-        return swept;
-      };
-      cluster = { ...member, keyspace: shard, controllers, catalog: narrowed(catalog, controllers), sweep };
-      snapshots.set(member, cluster);
-    }
-    return cluster;
+        if (result.isOverruled) fleet.reread?.(id);
+        return result;
+      },
+      async requeue(controller, key, cause) {
+        if (enabled(controller).length === 0) return;
+        await workqueue.enqueue({ controller, keys: [[key, cause]], list: 'fresh' });
+        await wakeWatchers();
+      },
+      async requeueAll(only) {
+        for (const controller of enabled(only)) {
+          await workqueue.enqueue({ controller, keys: [], list: 'backlog', resync: true });
+        }
+        await wakeWatchers();
+      },
+      async requeueFailing(only, cause) {
+        const before = await lanes.count(enabled(only));
+        for (const controller of enabled(only)) await workqueue.enqueueFailing(controller, cause);
+        await wakeWatchers();
+        return before.lanes.reduce((sum, { failing }) => sum + failing, 0);
+      },
+    };
+  }
+
+  function stored(member: Member): StoredCluster {
+    if (!snapshots.has(member)) snapshots.set(member, snapshotOf(member));
+    return snapshots.get(member)!;
   }
 
   return {
+    ...shared,
     redis,
-    board: keyspaceOf(redis, settings.prefix, BOARD),
-    catalog,
+    jobs,
+    removal: new ClusterRemoval(keyspaceOf(redis, prefix, FLEET_KEYSPACE), prefix, jobs),
     get clusters() {
       return fleet.members().map(stored);
     },
@@ -77,32 +175,12 @@ export function openStore(runtime: Runtime): Store {
       const member = fleet.member(id);
       return member && stored(member);
     },
-    keyspaceOf: (id) => keyspaceOf(redis, settings.prefix, id),
+    dataOf: (id) =>
+      clusterData(keyspaceOf(redis, prefix, id), jobs.senderFor(id), fleet.member(id)?.namespaces),
+    whenConnected: (ms) => whenReady(redis, ms),
+    async close() {
+      await jobs.close();
+      await disconnectRedis(redis);
+    },
   };
-}
-
-/** With one cluster and no hub, that cluster's trouble is the process's own, and it has no neighbour to spare. */
-export function isLone(fleet: Fleet): boolean {
-  return !fleet.registry && fleet.members().length === 1;
-}
-
-/** Resolves when the connection is up, or after `ms`. Until then its commands fail at once. */
-export async function whenConnected({ redis }: Pick<Store, 'redis'>, ms: number): Promise<void> {
-  if (redis.status === 'ready') return;
-  await new Promise<void>((resolve) => {
-    const done = (): void => {
-      clearTimeout(timer);
-      redis.off('ready', done).off('end', done);
-      resolve();
-    };
-    const timer = setTimeout(done, ms);
-    redis.on('ready', done).on('end', done);
-  });
-}
-
-/** Words a failure of Redis as a reason not to be ready. A refusal is logged once; the connection logs outages. */
-export function redisProblem(error: unknown, previous: string | undefined, log: Logger): string {
-  const problem = `Redis: ${messageOf(error)}`;
-  if (problem !== previous && error instanceof Error && error.name === 'ReplyError') log.error(problem);
-  return problem;
 }

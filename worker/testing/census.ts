@@ -3,8 +3,7 @@ import type { KubeClient, Stored } from '../../infra/kube/types.ts';
 import type { Stream } from '../model/catalog.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import type { Kind } from '../sdk/kind.ts';
-import type { Keyspace } from '../store/keyspace.ts';
-import { scanMirror } from '../store/mirror/mirror-reads.ts';
+import type { Mirror } from '../store/mirror/mirror.ts';
 
 /** The metadata of the objects in one stream, by key. */
 export type Census = Map<string, Stored['metadata']>;
@@ -37,9 +36,9 @@ export async function liveCensus(client: KubeClient, streams: Stream[]): Promise
   return (await Promise.all(counted)).flat();
 }
 
-export async function mirrorCensus(shard: Keyspace, epoch: string, stream: Stream): Promise<Census> {
+export async function mirrorCensus(mirror: Mirror, epoch: string, stream: Stream): Promise<Census> {
   const objects: Census = new Map();
-  for await (const page of scanMirror(shard, epoch, { stream: stream.id })) {
+  for await (const page of mirror.scan(epoch, { stream: stream.id })) {
     for (const { key, json } of page) objects.set(key, (JSON.parse(json) as Stored).metadata);
   }
   return objects;

@@ -5,17 +5,12 @@ import { streamsOf } from '../model/catalog.ts';
 import { displayKey } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { readHealth } from '../store/health.ts';
-import { script } from '../store/script.ts';
-import { openStore, type Store, type StoredCluster, whenConnected } from '../store/store.ts';
-import { mirrorHasSeen } from '../store/workqueue/key-runs.ts';
-import { describeLane } from '../store/workqueue/lane-details.ts';
+import { openStore, type Store, type StoredCluster } from '../store/store.ts';
 import { differences, garbageIn, liveCensus, mirrorCensus, type StreamCensus } from './census.ts';
 
 const DEFAULT_TIMEOUT_MS = 20_000;
 const POLL_MS = 20;
 const MOST_LISTED = 20;
-
-const readEpoch = script<string>('mirror/epoch');
 
 /** How `settled` waits. */
 export interface SettleOptions {
@@ -86,16 +81,16 @@ export class Settler {
   }
 
   async failures(): Promise<FailingKey[]> {
-    await whenConnected(this.store, 500);
+    await this.store.whenConnected(500);
     const lanes = this.controllers.map(async (controller) => {
-      const { failing } = await describeLane(this.cluster.keyspace, controller);
+      const { failing } = await this.cluster.lanes.describe(controller);
       return failing.map((failure) => ({ ...failure, controller, key: displayKey(failure.key) }));
     });
     return (await Promise.all(lanes)).flat();
   }
 
   close(): void {
-    this.store.redis.disconnect();
+    void this.store.close();
   }
 
   /**
@@ -108,7 +103,7 @@ export class Settler {
       allowRetries || this.cluster.mode === 'paused'
         ? []
         : (await this.failures()).filter((key) => key.retrying).map(describeFailure);
-    await whenConnected(this.store, 500);
+    await this.store.whenConnected(500);
     const unready = this.unready();
     if (unready) return [unready];
     // Costs the API server nothing, and is what most looks end with.
@@ -132,21 +127,20 @@ export class Settler {
   }
 
   private async unseenChanges(census: StreamCensus[]): Promise<string[]> {
-    const { keyspace: shard } = this.cluster;
+    const { mirror } = this.cluster;
     // A child that was created and deleted again leaves no difference to find, yet its events run the owner.
-    const lanes = await Promise.all(this.controllers.map((name) => describeLane(shard, name)));
-    const writes = lanes.flatMap((lane) => lane.writes);
-    if (!(await mirrorHasSeen(shard, writes))) return ["the watcher has yet to see a controller's write"];
-    const epoch = await readEpoch(shard);
+    const lanes = await Promise.all(this.controllers.map((name) => this.cluster.lanes.describe(name)));
+    const writes = lanes.flatMap((lane) => lane.expectations);
+    if (!(await mirror.meets(writes))) return ["the watcher has yet to see a controller's write"];
+    const epoch = await mirror.epoch();
     const names = census.map(async (live) =>
-      differences(live, await mirrorCensus(shard, epoch, live.stream)),
+      differences(live, await mirrorCensus(mirror, epoch, live.stream)),
     );
     return (await Promise.all(names)).flat().map((name) => `the watcher has yet to see a change to ${name}`);
   }
 
   /** Read in the direction that work flows, so that none can slip past: mappers, resyncs, then all keys at once. */
   private async workUnderWay(): Promise<string[]> {
-    const { keyspace: shard } = this.cluster;
     const { streams, lanes } = await readHealth(this.cluster);
     const work = streams
       .filter(({ busy }) => busy)
@@ -154,7 +148,7 @@ export class Settler {
     for (const { controller, due, running, resyncing } of lanes) {
       if (resyncing) work.push(`${controller} is about to run every key`);
       if (due + running === 0) continue;
-      const { active } = await describeLane(shard, controller);
+      const { active } = await this.cluster.lanes.describe(controller);
       const keys = active.map(({ key, running }) => `${displayKey(key)} is ${running ? 'running' : 'due'}`);
       work.push(...(keys.length > 0 ? keys : ['has keys due']).map((text) => `${controller} ${text}`));
     }

@@ -1,5 +1,5 @@
 import { digest } from '../../infra/primitives/digest.ts';
-import type { Abilities } from '../store/membership/duties.ts';
+import type { Abilities } from '../store/membership/assignments.ts';
 
 /**
  * The watcher that should hold a duty: among those that know it, a fit one if there is any, picked by rendezvous

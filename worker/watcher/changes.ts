@@ -8,8 +8,8 @@ import { kindId, ownedSources } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { guarded } from '../sdk/secret-metadata.ts';
 import type { Source } from '../sdk/sources.ts';
-import { indexPrefix } from '../store/mirror/mirror-reads.ts';
-import type { Entry, Trigger } from '../store/mirror/mirror-writes.ts';
+import type { MirrorEntry, Trigger } from '../store/mirror/mirror-writer.ts';
+import { indexPrefix } from '../store/mirror/mirror.ts';
 
 /** One object before and after. A creation has no `before`, and a deletion no `after`. */
 export interface Change {
@@ -38,7 +38,7 @@ export interface Consequences {
   mappings: Map<string, CausedMapping[]>;
 }
 
-export function entryOf({ kind, indexes }: MirroredKind, { key, before, after, json }: Change): Entry {
+export function entryOf({ kind, indexes }: MirroredKind, { key, before, after, json }: Change): MirrorEntry {
   const members = (object: Stored | undefined): string[] =>
     indexes.flatMap((index) =>
       object ? filedUnder(index, kind, object).map((value) => indexPrefix(index.name, value) + key) : [],

@@ -1,15 +1,13 @@
 import type { Logger } from '../../infra/telemetry/log.ts';
+import { isLone } from '../model/cluster.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Versions } from '../model/versions.ts';
-import { forgetUnusedFindings } from '../store/findings/findings.ts';
-import { attendRoster, leaveRoster, type Roster } from '../store/membership/duties.ts';
-import type { Presence } from '../store/membership/presence.ts';
-import type { Rounds } from '../store/membership/rounds.ts';
-import { streamStates } from '../store/mirror/mirror-reads.ts';
-import { isLone, redisProblem, type StoredCluster } from '../store/store.ts';
-import type { JobSender } from '../store/workqueue/queues.ts';
-import { closeLanes } from '../store/workqueue/sweeps.ts';
-import { DutyHolder, resyncDuty } from './duty-holder.ts';
+import { resyncAssignment, type WatcherMembers } from '../store/membership/assignments.ts';
+import type { Heartbeat } from '../store/membership/membership.ts';
+import { redisProblem } from '../store/script.ts';
+import type { StoredCluster } from '../store/store.ts';
+import type { SyncScheduler } from '../store/sync-scheduler.ts';
+import { DutyHolder } from './duty-holder.ts';
 import { Identity } from './identity.ts';
 import { Intake, type Neighbours } from './intake.ts';
 import type { Gates } from './post.ts';
@@ -28,9 +26,8 @@ const RECHECK_MS = 1000;
 export interface Station {
   runtime: Runtime;
   resyncPeriod: number;
-  presence: Presence;
-  rounds: Rounds;
-  sender: JobSender;
+  heartbeat: Heartbeat;
+  syncs: SyncScheduler;
   versions: Versions;
   gates: Gates;
   neighbours: Neighbours;
@@ -79,10 +76,10 @@ export class ClusterWatcher {
       this.failed = false;
       return Number.isFinite(nextInMs) ? nextInMs : undefined;
     } catch (error) {
-      const { problem } = this.station.presence;
+      const { problem } = this.station.heartbeat;
       this.unready = redisProblem(error, this.failed ? this.unready : problem, this.log);
       this.failed = true;
-      // When the board answers again, every cluster is visited.
+      // When a heartbeat is answered again, every cluster is visited.
       return problem ? undefined : RETRY_MS;
     }
   }
@@ -90,14 +87,14 @@ export class ClusterWatcher {
   /** Call it once no visit is under way. */
   async stop(): Promise<void> {
     await this.duties.giveUp();
-    await leaveRoster(this.cluster.keyspace, this.station.presence.id).catch(() => {});
+    await this.cluster.assignments.leave(this.station.heartbeat.id).catch(() => {});
   }
 
   private dutiesIn(cluster: StoredCluster): DutyHolder {
-    const { runtime, resyncPeriod, presence, rounds, sender, versions, gates, recent } = this.station;
+    const { runtime, resyncPeriod, heartbeat, syncs, versions, gates, recent } = this.station;
     const intake = new Intake(this.station.neighbours);
     return new DutyHolder(
-      presence.id,
+      heartbeat.id,
       {
         cluster,
         log: this.log,
@@ -106,13 +103,12 @@ export class ClusterWatcher {
         recent,
         gates,
         fleet: isLone(runtime.fleet) ? undefined : { identity: this.identity, intake },
-        send(offers) {
-          sender.send(cluster.id, offers);
-          rounds.expect(cluster.id, FOLLOW_UP_MS);
+        followUp() {
+          syncs.syncWithin(cluster.id, FOLLOW_UP_MS);
         },
         stir() {
-          rounds.expect(cluster.id, STIR_MS);
-          presence.notify(cluster.id);
+          syncs.syncWithin(cluster.id, STIR_MS);
+          heartbeat.wakeUp(cluster.id);
         },
       },
       (loaded) => versions.ofRuns(cluster, loaded),
@@ -129,8 +125,8 @@ export class ClusterWatcher {
   }
 
   private async look(): Promise<number> {
-    const { presence, sender, runtime } = this.station;
-    const { id, name, controllers } = this.cluster;
+    const { heartbeat, runtime } = this.station;
+    const { name, controllers } = this.cluster;
     const roster = await this.attend();
     await this.duties.settle(roster);
     this.passOnResyncs(roster);
@@ -139,9 +135,8 @@ export class ClusterWatcher {
     }
     const swept = await this.cluster.sweep({
       lanes: controllers.map(({ controller }) => ({ controller: controller.name })),
-      workers: presence.living('workers'),
+      workers: heartbeat.live('workers'),
     });
-    sender.resend(id, swept.offers);
     const isClosing = await this.clearUnwanted(roster);
     if (this.unready !== undefined || performance.now() - this.checkedAt > RECHECK_MS) {
       this.unready = isLone(runtime.fleet) ? await this.awaitedStream() : undefined;
@@ -157,13 +152,13 @@ export class ClusterWatcher {
     return Math.min(...waits.map((ms) => ms ?? Infinity));
   }
 
-  private async attend(): Promise<Roster> {
+  private async attend(): Promise<WatcherMembers> {
     const { cluster, station } = this;
-    const { presence, versions, resyncPeriod } = station;
-    const roster = await attendRoster(cluster.keyspace, presence.id, {
+    const { heartbeat, versions, resyncPeriod } = station;
+    const roster = await cluster.assignments.join(heartbeat.id, {
       abilities: this.duties.abilities(),
       namespaces: cluster.namespaces,
-      watchers: presence.living('watchers'),
+      watchers: heartbeat.live('watchers'),
       resyncs: {
         periodMs: resyncPeriod,
         versions: cluster.controllers.map((loaded) => [
@@ -172,7 +167,7 @@ export class ClusterWatcher {
         ]),
       },
     });
-    if (roster.change) presence.notify(cluster.id);
+    if (roster.change) heartbeat.wakeUp(cluster.id);
     if (roster.change === 'joined') station.joined();
     if (roster.epoch !== this.epoch) {
       if (this.epoch) {
@@ -186,38 +181,38 @@ export class ClusterWatcher {
     return roster;
   }
 
-  private passOnResyncs({ resyncs }: Roster): void {
+  private passOnResyncs({ resyncs }: WatcherMembers): void {
     for (const [controller, number] of resyncs) {
       if (this.duties.nudge(controller) || this.told.get(controller) === number) continue;
       this.told.set(controller, number);
-      this.station.presence.notify(this.cluster.id);
+      this.station.heartbeat.wakeUp(this.cluster.id);
     }
   }
 
   /** Clears the lanes that no live watcher has a use for. True while a cleared lane has runs left. */
-  private async clearUnwanted({ watchers }: Roster): Promise<boolean> {
-    const { keyspace: shard, controllers } = this.cluster;
+  private async clearUnwanted({ watchers }: WatcherMembers): Promise<boolean> {
+    const { findings, workqueue, controllers } = this.cluster;
     const isUnwanted = (duty: string): boolean =>
       ![...watchers.values()].some((abilities) => duty in abilities);
     if (performance.now() - this.tidiedAt > HOUR_MS) {
       const publishers = controllers.flatMap(({ controller }) =>
         controller.findings ? controller.name : [],
       );
-      await forgetUnusedFindings(shard, publishers, 24 * HOUR_MS);
+      await findings.forgetUnused(publishers, 24 * HOUR_MS);
       this.tidiedAt = performance.now();
     }
     // Each time, since another controller can still enqueue a key there.
     const disabled = this.station.runtime.controllers
       .filter((loaded) => !controllers.includes(loaded))
       .map(({ controller }) => controller.name)
-      .filter((controller) => isUnwanted(resyncDuty(controller)));
-    return disabled.length > 0 && closeLanes(shard, disabled);
+      .filter((controller) => isUnwanted(resyncAssignment(controller)));
+    return disabled.length > 0 && workqueue.closeLanes(disabled);
   }
 
   /** Ready while each stream is synced and advances, under whichever watcher, or is refused: the others work without it. */
   private async awaitedStream(): Promise<string | undefined> {
     const { streamIds } = this.duties;
-    const states = await streamStates(this.cluster.keyspace, streamIds);
+    const states = await this.cluster.mirror.states(streamIds);
     const waiting = states.findIndex(({ synced, problem, refused }) => (!synced || problem) && !refused);
     return waiting < 0
       ? undefined

@@ -9,13 +9,12 @@ import type { Stream } from '../model/catalog.ts';
 import { changeCause } from '../model/cause.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import { project } from '../model/projection.ts';
+import { uniqueToken } from '../model/token.ts';
 import type { Index } from '../sdk/sources.ts';
 import { BATCH_BYTES } from '../store/constants.ts';
-import type { Duty } from '../store/membership/duties.ts';
-import type { Entry, MirrorWriter } from '../store/mirror/mirror-writes.ts';
+import type { Assignment } from '../store/membership/assignments.ts';
+import type { MirrorEntry, MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { isOutOfMemory } from '../store/script.ts';
-import { markRecentWriters } from '../store/workqueue/revisits.ts';
-import { uniqueToken } from '../store/workqueue/scheduling.ts';
 import { type Change, entryOf, type Router, routerOf } from './changes.ts';
 import { MapperQueue } from './mapper-queue.ts';
 import type { Post } from './post.ts';
@@ -32,7 +31,7 @@ interface Update extends Pick<Change, 'key' | 'after' | 'json' | 'single'> {
 
 /** An update, compared with the mirror. */
 interface Difference extends Change, Update {
-  entry: Entry;
+  entry: MirrorEntry;
   /** Bytes that the mirror gains by it. */
   growth: number;
 }
@@ -68,7 +67,7 @@ export class Committer {
   private readonly tenure: string;
   private readonly mappers: Map<string, MapperQueue>;
 
-  constructor(post: Post, stream: Stream, duty: Duty, mirror: MirrorWriter) {
+  constructor(post: Post, stream: Stream, duty: Assignment, mirror: MirrorWriter) {
     this.post = post;
     this.stream = { ...stream, indexes: stream.indexes.map((index) => withWarning(index, post.log)) };
     this.mirror = mirror;
@@ -134,8 +133,9 @@ export class Committer {
   /** Ends a later list, before the checkpoint moves past the time in which nobody watched. */
   async bridgeGap(): Promise<void> {
     for (const { controller } of this.stream.controllers) {
-      const marks = markRecentWriters(this.post.cluster.keyspace, controller.name, this.stream.id);
-      for await (const offers of marks) this.post.send(offers);
+      await this.post.cluster.workqueue
+        .enqueueRecentWriters(controller.name, this.stream.id)
+        .finally(() => this.post.followUp());
     }
   }
 
@@ -216,8 +216,8 @@ export class Committer {
       return tracedCause(changeCause(this.stream.kind.kind, natureOf(change), change.key), spans.at(-1));
     });
     const unmapped = [...mappings.keys()];
-    const { offers, batch } = await this.mirror.commit({ entries, triggers, unmapped, checkpoint, shrinks });
-    this.post.send(offers);
+    const batch = await this.mirror.commit({ entries, triggers, unmapped, checkpoint, shrinks });
+    this.post.followUp();
     for (const span of spans) span.end();
     for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, batch);
     const labels = { cluster: this.post.cluster.name, kind: this.stream.kind.kind };

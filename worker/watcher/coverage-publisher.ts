@@ -2,7 +2,6 @@ import { digest } from '../../infra/primitives/digest.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { coverageOf } from '../model/coverage.ts';
 import type { Runtime } from '../model/runtime.ts';
-import { publishCoverage } from '../store/membership/board.ts';
 import type { Store } from '../store/store.ts';
 
 /** Tells the workers which controllers a watcher has, and where each is enabled. */
@@ -19,22 +18,22 @@ export class CoveragePublisher {
     this.watcher = watcher;
   }
 
-  /** Call it when the fleet has changed, or the board may have lost this watcher's entry or kept a dead one's. */
+  /** Call it when the fleet has changed, or Redis may have lost this watcher's entry or kept a dead one's. */
   invalidate(): void {
     this.isOutdated = true;
   }
 
-  /** Resolves once the board is up to date, or has failed. After a failure the next call tries again. */
+  /** Resolves once Redis is up to date, or has failed. After a failure the next call tries again. */
   flush(): Promise<void> {
     const { controllers, fleet, log } = this.runtime;
     if (!this.isOutdated || fleet.unready()) return this.publishing;
     this.isOutdated = false;
     const json = JSON.stringify(coverageOf(controllers, this.store.clusters));
-    return (this.publishing = publishCoverage(this.store.board, this.watcher, digest(json), json).catch(
-      (error: unknown) => {
+    return (this.publishing = this.store.membership
+      .publishCoverage(this.watcher, digest(json), json)
+      .catch((error: unknown) => {
         this.isOutdated = true;
         log.debug(`controllers not published: ${messageOf(error)}`);
-      },
-    ));
+      }));
   }
 }

@@ -2,12 +2,11 @@ import { streamsOf } from '../model/catalog.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import {
   type Abilities,
-  claimDuty,
-  type Duty,
-  isHeldBy,
-  releaseDuty,
-  type Roster,
-} from '../store/membership/duties.ts';
+  type Assignment,
+  holderOf,
+  resyncAssignment,
+  type WatcherMembers,
+} from '../store/membership/assignments.ts';
 import { assignee } from './assignment.ts';
 import type { Post } from './post.ts';
 import { Reflector, type StreamHealth } from './reflector.ts';
@@ -24,17 +23,15 @@ interface Work {
 }
 
 interface Held extends Work {
-  duty: Duty;
+  duty: Assignment;
   abort: AbortController;
   failingSince?: number | undefined;
 }
 
-export const resyncDuty = (controller: string): string => `resync:${controller}`;
-
 /** The duties that one watcher can do in one cluster, and those of them that it holds. */
 export class DutyHolder {
   readonly streamIds: string[];
-  private readonly duties = new Map<string, (duty: Duty, signal: AbortSignal) => Work>();
+  private readonly duties = new Map<string, (duty: Assignment, signal: AbortSignal) => Work>();
   private readonly held = new Map<string, Held>();
   private readonly unfitUntil = new Map<string, number>();
   private readonly watcher: string;
@@ -54,7 +51,7 @@ export class DutyHolder {
     }
     for (const loaded of cluster.controllers) {
       const used = streams.filter((stream) => stream.controllers.includes(loaded));
-      this.duties.set(resyncDuty(loaded.controller.name), (duty, signal) => {
+      this.duties.set(resyncAssignment(loaded.controller.name), (duty, signal) => {
         const resyncer = new Resyncer(post, loaded.controller, used, duty, () => versionOf(loaded));
         return { resyncer, done: resyncer.run(signal) };
       });
@@ -85,13 +82,13 @@ export class DutyHolder {
 
   /** False if this watcher does not make the controller's resyncs. */
   nudge(controller: string): boolean {
-    const resyncer = this.held.get(resyncDuty(controller))?.resyncer;
+    const resyncer = this.held.get(resyncAssignment(controller))?.resyncer;
     resyncer?.nudge();
     return resyncer !== undefined;
   }
 
   /** Takes the duties that fall to this watcher, and gives up the others. */
-  async settle(roster: Roster): Promise<void> {
+  async settle(roster: WatcherMembers): Promise<void> {
     const results = await Promise.allSettled(
       [...this.duties.keys()].map((id) => this.settleDuty(id, roster)),
     );
@@ -114,8 +111,8 @@ export class DutyHolder {
     return now >= (this.unfitUntil.get(id) ?? 0);
   }
 
-  private async settleDuty(id: string, roster: Roster): Promise<void> {
-    const { keyspace: shard, id: clusterId } = this.post.cluster;
+  private async settleDuty(id: string, roster: WatcherMembers): Promise<void> {
+    const { assignments, id: clusterId } = this.post.cluster;
     const holder = roster.holders.get(id);
     const mine = assignee(id, clusterId, roster.watchers) === this.watcher;
     const held = this.held.get(id);
@@ -123,17 +120,17 @@ export class DutyHolder {
       // Handing over in the middle of a list would start it again.
       const yields = !mine && held.follower?.health !== 'listing';
       if (holder !== held.duty.token || yields) held.abort.abort();
-    } else if (holder === undefined ? mine : isHeldBy(this.watcher, holder)) {
-      const duty = await claimDuty(shard, this.watcher, id, holder);
+    } else if (holder === undefined ? mine : holderOf(holder) === this.watcher) {
+      const duty = await assignments.acquire(this.watcher, id, holder);
       if (duty) this.take(duty);
     }
   }
 
-  private take(duty: Duty): void {
+  private take(duty: Assignment): void {
     const abort = new AbortController();
     const work = this.duties.get(duty.id)!(duty, abort.signal);
     const done = work.done.then(async () => {
-      await releaseDuty(this.post.cluster.keyspace, duty).catch(() => {});
+      await this.post.cluster.assignments.release(duty).catch(() => {});
       this.held.delete(duty.id);
       this.post.stir();
     });

@@ -1,9 +1,8 @@
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
-import type { Presence } from '../store/membership/presence.ts';
-import { type Claim, eraseCluster, renewClaims, withdrawClaims } from '../store/membership/removal.ts';
+import type { Heartbeat } from '../store/membership/membership.ts';
+import type { ClusterClaim } from '../store/membership/removal.ts';
 import type { Store } from '../store/store.ts';
-import type { JobSender } from '../store/workqueue/queues.ts';
 
 const ROUND_MS = 30_000;
 const RETRY_MS = 1000;
@@ -11,24 +10,22 @@ const RETRY_MS = 1000;
 const CLAIM_LIFE_MS = 24 * 3_600_000;
 
 /**
- * Clears the data of clusters that have left the fleet. Watchers claim their clusters on the board, so a claim whose
+ * Clears the data of clusters that have left the fleet. Watchers claim their clusters in Redis, so a claim whose
  * cluster is no member shows a removal that nobody saw, but only to a watcher with the view that it was made under.
  */
 export class Janitor {
   private readonly runtime: Runtime;
   private readonly store: Store;
-  private readonly presence: Presence;
-  private readonly sender: JobSender;
+  private readonly heartbeat: Heartbeat;
   /** Clusters that this process saw leave. */
   private readonly removed = new Set<string>();
   private dueAt = 0;
   private working: Promise<void> | undefined;
 
-  constructor(runtime: Runtime, store: Store, presence: Presence, sender: JobSender) {
+  constructor(runtime: Runtime, store: Store, heartbeat: Heartbeat) {
     this.runtime = runtime;
     this.store = store;
-    this.presence = presence;
-    this.sender = sender;
+    this.heartbeat = heartbeat;
   }
 
   /** Has the next `tick` renew the claims. */
@@ -44,7 +41,7 @@ export class Janitor {
 
   /** Starts a round if one is due. */
   tick(): void {
-    if (this.working || performance.now() < this.dueAt || this.presence.problem) return;
+    if (this.working || performance.now() < this.dueAt || this.heartbeat.problem) return;
     this.dueAt = performance.now() + ROUND_MS;
     this.working = this.round()
       .catch((error: unknown) => this.postpone(error))
@@ -68,12 +65,11 @@ export class Janitor {
 
   private async round(): Promise<boolean> {
     const { fleet } = this.runtime;
-    const claims = await renewClaims(
-      this.store.board,
+    const claims = await this.store.removal.renewClaims(
       fleet.view,
       fleet.members().map(({ id }) => id),
     );
-    const byCluster = new Map<string, Claim[]>([...this.removed].map((cluster) => [cluster, []]));
+    const byCluster = new Map<string, ClusterClaim[]>([...this.removed].map((cluster) => [cluster, []]));
     for (const claim of claims)
       byCluster.set(claim.cluster, [...(byCluster.get(claim.cluster) ?? []), claim]);
     let isDone = true;
@@ -86,25 +82,23 @@ export class Janitor {
   }
 
   /** False if it is to be tried again soon. */
-  private async settle(cluster: string, claims: Claim[]): Promise<boolean> {
+  private async settle(cluster: string, claims: ClusterClaim[]): Promise<boolean> {
     const { fleet, log } = this.runtime;
-    const { presence, store } = this;
+    const { heartbeat, store } = this;
     if (fleet.unready()) return false;
     const sawRemoval = this.removed.has(cluster);
     if (fleet.member(cluster) || (!sawRemoval && this.isRefused(cluster))) return true;
     const isWantedElsewhere = claims.some(({ view, ageMs }) => view !== fleet.view && ageMs < CLAIM_LIFE_MS);
     if (sawRemoval || !isWantedElsewhere) {
-      const tickets = await eraseCluster(store.keyspaceOf(cluster), presence.id, presence.living('watchers'));
-      if (tickets) {
-        await this.sender.withdraw(tickets);
-        await withdrawClaims(store.board, claims);
+      if (await store.removal.erase(cluster, heartbeat.id, heartbeat.live('watchers'))) {
+        await store.removal.withdrawClaims(claims);
         log.info({ id: cluster }, 'cleared the data of a cluster that has left the fleet');
         return true;
       }
       if (!isWantedElsewhere) return false;
     }
     const own = claims.filter(({ view }) => view === fleet.view);
-    if (own.length > 0) await withdrawClaims(store.board, own);
+    if (own.length > 0) await store.removal.withdrawClaims(own);
     return true;
   }
 

@@ -1,11 +1,10 @@
-import type { Duty } from '../store/membership/duties.ts';
-import { mark } from '../store/workqueue/lanes.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import type { Mapping, MapToKeys } from '../reconcile/mapping.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
+import type { Assignment } from '../store/membership/assignments.ts';
 import type { CausedMapping } from './changes.ts';
 import { mapperAt, type Post } from './post.ts';
 
@@ -42,7 +41,7 @@ export class MapperQueue {
   private readonly stream: string;
   private readonly map: MapToKeys;
 
-  constructor(post: Post, controller: Controller, duty: Duty) {
+  constructor(post: Post, controller: Controller, duty: Assignment) {
     this.post = post;
     this.controller = controller;
     this.stream = duty.id;
@@ -104,9 +103,10 @@ export class MapperQueue {
       this.incomplete = false;
       const batch = this.running === 0 && this.keys.size === 0 ? this.lastBatch : undefined;
       try {
-        const mapped = batch === undefined ? undefined : { stream: this.stream, batch };
+        const mapped = batch === undefined ? undefined : { stream: this.stream, commit: batch };
         const marking = { controller: this.controller.name, keys, resync, mapped };
-        this.post.send(await mark(this.post.cluster.keyspace, { ...marking, list: 'fresh' }));
+        await this.post.cluster.workqueue.enqueue({ ...marking, list: 'fresh' });
+        this.post.followUp();
         if (resync) this.post.stir();
         if (batch === this.lastBatch) this.lastBatch = undefined;
       } catch {

@@ -1,11 +1,10 @@
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Metrics } from '../../infra/telemetry/metrics.ts';
 import { mapperOf, type MapToKeys } from '../reconcile/mapping.ts';
-import { liveSource, mirrorSource } from '../reconcile/object-sources.ts';
+import { liveSource } from '../reconcile/object-sources.ts';
 import { createReader } from '../reconcile/reader.ts';
 import type { Controller } from '../sdk/controller.ts';
 import type { StoredCluster } from '../store/store.ts';
-import type { Ticket } from '../store/workqueue/scheduling.ts';
 import type { Gate } from './gate.ts';
 import type { Identity } from './identity.ts';
 import type { Intake } from './intake.ts';
@@ -32,7 +31,8 @@ export interface Post {
   gates: Gates;
   /** Undefined for a cluster that is alone. */
   fleet: { identity: Identity; intake: Intake } | undefined;
-  send(offers: Ticket[]): void;
+  /** Call it after enqueueing keys. It has the cluster synced by the time that their tickets are due to be repeated. */
+  followUp(): void;
   /** Has every watcher look at the cluster: a duty is free, a stream's state has changed or a resync is wanted. */
   stir(): void;
 }
@@ -43,6 +43,6 @@ export function shareOf({ cluster, fleet }: Post, duty: string): string {
 }
 
 export function mapperAt({ cluster }: Post, controller: Controller, epoch: string): MapToKeys {
-  const sources = { mirror: mirrorSource(cluster, epoch), live: liveSource(cluster) };
+  const sources = { mirror: cluster.mirror.source(epoch), live: liveSource(cluster) };
   return mapperOf(controller, cluster, createReader({ controller, cluster, ...sources }));
 }

@@ -8,8 +8,8 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';
 import { keyText } from '../model/key.ts';
 import { isSecret } from '../sdk/declarations.ts';
-import { type Duty, endEpoch, isSameCluster } from '../store/membership/duties.ts';
-import { MirrorWriter } from '../store/mirror/mirror-writes.ts';
+import type { Assignment } from '../store/membership/assignments.ts';
+import type { MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { isOutOfMemory, SupersededError } from '../store/script.ts';
 import { Committer } from './committer.ts';
 import type { Turn } from './gate.ts';
@@ -61,14 +61,14 @@ export class Reflector {
   private turn: Turn | undefined;
   private readonly post: Post;
   private readonly stream: Stream;
-  private readonly duty: Duty;
+  private readonly duty: Assignment;
   private readonly signal: AbortSignal;
   private readonly log: Logger;
   private readonly collection: Collection;
   private readonly mirror: MirrorWriter;
   private readonly recorder: Committer;
 
-  constructor(post: Post, stream: Stream, duty: Duty, signal: AbortSignal) {
+  constructor(post: Post, stream: Stream, duty: Assignment, signal: AbortSignal) {
     this.post = post;
     this.stream = stream;
     this.duty = duty;
@@ -80,7 +80,7 @@ export class Reflector {
       metadataOnly: isSecret(stream.kind),
       signal,
     };
-    this.mirror = new MirrorWriter(post.cluster.keyspace, duty);
+    this.mirror = post.cluster.mirror.writer(duty);
     this.recorder = new Committer(post, stream, duty, this.mirror);
   }
 
@@ -152,7 +152,7 @@ export class Reflector {
     if (!synced && !fleet) return;
     for await (const { resourceVersion, items } of cluster.client.list(this.collection, 1)) {
       const uid = await fleet?.identity.read(this.signal);
-      if (uid && !(await isSameCluster(cluster.keyspace, this.duty.epoch, uid))) {
+      if (uid && !(await cluster.mirror.identify(this.duty.epoch, uid))) {
         await this.rebuild('another cluster has taken the place of this one');
       } else if (synced && isBefore(resourceVersion, this.mirror.checkpoint)) {
         await this.rebuild(`the API server is at ${resourceVersion}, behind the checkpoint`);
@@ -174,7 +174,7 @@ export class Reflector {
 
   private async rebuild(reason: string): Promise<never> {
     this.log.warn(`${reason}; rebuilding the mirror`);
-    await endEpoch(this.post.cluster.keyspace, this.duty.epoch);
+    await this.post.cluster.mirror.endEpoch(this.duty.epoch);
     throw new SupersededError('the epoch has ended');
   }
 

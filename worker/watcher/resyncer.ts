@@ -6,13 +6,8 @@ import type { Stream } from '../model/catalog.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { kindId } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
-import type { Duty } from '../store/membership/duties.ts';
-import { scanMirror, streamStates } from '../store/mirror/mirror-reads.ts';
+import type { Assignment } from '../store/membership/assignments.ts';
 import { SupersededError } from '../store/script.ts';
-import { mark } from '../store/workqueue/lanes.ts';
-import { dueResync, finishResync } from '../store/workqueue/resyncs.ts';
-import { tidyFindings, tidyLane } from '../store/workqueue/revisits.ts';
-import type { Ticket } from '../store/workqueue/scheduling.ts';
 import { logMapperError } from './mapper-queue.ts';
 import { mapperAt, type Post, shareOf } from './post.ts';
 
@@ -35,7 +30,7 @@ interface Pass {
 
 async function* objectKeys({ post, controller, epoch, streams }: Pass): AsyncGenerator<string[]> {
   for (const { id } of streams.filter(({ kind }) => kindId(kind) === kindId(controller.for!))) {
-    for await (const page of scanMirror(post.cluster.keyspace, epoch, { stream: id, keysOnly: true })) {
+    for await (const page of post.cluster.mirror.scan(epoch, { stream: id, keysOnly: true })) {
       yield page.map(({ key }) => key);
     }
   }
@@ -47,7 +42,7 @@ async function* mappedKeys(pass: Pass): AsyncGenerator<string[]> {
   const known = new Set<string>();
   for (const source of controller.watches ?? []) {
     for (const { id } of streams.filter(({ kind }) => kindId(kind) === kindId(source.kind))) {
-      for await (const page of scanMirror(post.cluster.keyspace, epoch, { stream: id })) {
+      for await (const page of post.cluster.mirror.scan(epoch, { stream: id })) {
         let found: string[] = [];
         for (const { json } of page) {
           const mapping = { source, object: decodeJson(json) as Stored };
@@ -68,14 +63,14 @@ async function* mappedKeys(pass: Pass): AsyncGenerator<string[]> {
   }
 }
 
-async function* marks(pass: Pass): AsyncGenerator<Ticket[]> {
+/** Yields after each script. */
+async function* marks(pass: Pass): AsyncGenerator<void> {
   const { post, controller } = pass;
-  yield* tidyLane(post.cluster.keyspace, controller.name);
-  if (controller.findings) yield* tidyFindings(post.cluster.keyspace, controller.name);
+  yield* post.cluster.workqueue.enqueueLeftovers(controller.name, Boolean(controller.findings));
   for await (const found of controller.for ? objectKeys(pass) : mappedKeys(pass)) {
     for (let at = 0; at < found.length; at += KEYS_PER_MARK) {
       const keys = found.slice(at, at + KEYS_PER_MARK).map((key): [string, string] => [key, 'resync']);
-      yield await mark(post.cluster.keyspace, { controller: controller.name, keys, list: 'backlog' });
+      yield await post.cluster.workqueue.enqueue({ controller: controller.name, keys, list: 'backlog' });
     }
   }
 }
@@ -84,8 +79,8 @@ async function markAll(pass: Pass, signal: AbortSignal): Promise<void> {
   const { post, controller } = pass;
   await post.gates.resyncs.pass(shareOf(post, controller.name), signal, async (progress) => {
     post.metrics.resyncs.inc({ cluster: post.cluster.name, controller: controller.name });
-    for await (const offers of marks(pass)) {
-      post.send(offers);
+    for await (const _ of marks(pass)) {
+      post.followUp();
       progress();
       await pause(MARK_PAUSE_MS, signal);
       signal.throwIfAborted();
@@ -98,13 +93,19 @@ export class Resyncer {
   private readonly post: Post;
   private readonly controller: Controller;
   private readonly streams: Stream[];
-  private readonly duty: Duty;
+  private readonly duty: Assignment;
   private readonly version: () => string;
   private isNudged = false;
   private wake: (() => void) | undefined;
   private attempts = 0;
 
-  constructor(post: Post, controller: Controller, streams: Stream[], duty: Duty, version: () => string) {
+  constructor(
+    post: Post,
+    controller: Controller,
+    streams: Stream[],
+    duty: Assignment,
+    version: () => string,
+  ) {
     this.post = post;
     this.controller = controller;
     this.streams = streams;
@@ -140,21 +141,18 @@ export class Resyncer {
 
   private async passIfDue(signal: AbortSignal): Promise<boolean> {
     const { post, controller, streams, duty } = this;
-    const { keyspace: shard } = post.cluster;
+    const { workqueue, mirror } = post.cluster;
     const version = this.version();
-    const number = await dueResync(shard, duty, controller.name, version, post.resyncPeriod);
-    if (number === null) return false;
-    const states = await streamStates(
-      shard,
-      streams.map(({ id }) => id),
-    );
+    const number = await workqueue.dueResync(duty, controller.name, version, post.resyncPeriod);
+    if (number === undefined) return false;
+    const states = await mirror.states(streams.map(({ id }) => id));
     // A stream with a problem is not waited for. It asks for another pass when it syncs.
     if (!states.every(({ synced, problem }) => synced || problem)) return false;
     const synced = streams.filter((_, i) => states[i]!.synced);
     const pass: Pass = { post, controller, epoch: duty.epoch, streams: synced, incomplete: false };
     await markAll(pass, signal);
     this.attempts = pass.incomplete ? (this.attempts + 1) % ATTEMPTS : 0;
-    if (this.attempts === 0) await finishResync(shard, duty, controller.name, version, number);
+    if (this.attempts === 0) await workqueue.finishResync(duty, controller.name, version, number);
     return true;
   }
 }

@@ -1,11 +1,10 @@
 import { pause } from '../../infra/primitives/waiting.ts';
-import type { Member, MemberChange } from '../model/cluster.ts';
+import { isLone, type Member, type MemberChange } from '../model/cluster.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { Versions } from '../model/versions.ts';
-import { Presence } from '../store/membership/presence.ts';
-import { Rounds } from '../store/membership/rounds.ts';
-import { isLone, openStore, type Store, whenConnected } from '../store/store.ts';
-import { JobSender } from '../store/workqueue/queues.ts';
+import { Heartbeat } from '../store/membership/membership.ts';
+import { openStore, type Store } from '../store/store.ts';
+import { SyncScheduler } from '../store/sync-scheduler.ts';
 import { ClusterWatcher, type Station } from './cluster-watcher.ts';
 import { CoveragePublisher } from './coverage-publisher.ts';
 import { Gate } from './gate.ts';
@@ -34,17 +33,16 @@ class Watcher implements Role {
 
   constructor(runtime: Runtime, { resyncPeriod }: WatcherOptions) {
     const store = openStore(runtime);
-    const presence = new Presence(store.board, 'watcher', runtime.log);
-    const sender = new JobSender(store.redis, runtime.redis.prefix, runtime.log);
+    const heartbeat = new Heartbeat(store.membership, 'watcher', runtime.log);
+    store.jobs.preload();
     this.store = store;
-    this.janitor = new Janitor(runtime, store, presence, sender);
-    this.coverage = new CoveragePublisher(runtime, store, presence.id);
+    this.janitor = new Janitor(runtime, store, heartbeat);
+    this.coverage = new CoveragePublisher(runtime, store, heartbeat.id);
     this.station = {
       runtime,
       resyncPeriod,
-      presence,
-      sender,
-      rounds: new Rounds((id) => this.visit(id)),
+      heartbeat,
+      syncs: new SyncScheduler((id) => this.visit(id)),
       versions: new Versions(runtime),
       recent: new RecentObjects(),
       neighbours: { calm: [] },
@@ -57,46 +55,45 @@ class Watcher implements Role {
       alarm: () => (this.alarmed = true),
       joined: () => this.janitor.hurry(),
     };
-    for (const { id } of runtime.fleet.members()) this.station.rounds.add(id);
+    for (const { id } of runtime.fleet.members()) this.station.syncs.add(id);
     this.unsubscribe = runtime.fleet.subscribe((change) => this.follow(change));
-    this.beating = whenConnected(store, 500).then(() => this.beatUntilStopped());
+    this.beating = store.whenConnected(500).then(() => this.beatUntilStopped());
   }
 
   unready(): string | undefined {
-    const { runtime, presence } = this.station;
-    const problem = presence.problem ?? runtime.fleet.unready();
+    const { runtime, heartbeat } = this.station;
+    const problem = heartbeat.problem ?? runtime.fleet.unready();
     if (problem || !isLone(runtime.fleet)) return problem;
     const watcher = this.clusters.get(runtime.fleet.members()[0]!.id);
     return watcher ? watcher.unready : 'starting';
   }
 
   async stop(): Promise<void> {
-    const { rounds, presence, versions, sender } = this.station;
+    const { syncs, heartbeat, versions } = this.station;
     this.stopping.abort();
     this.unsubscribe();
-    await Promise.all([this.beating, rounds.close()]);
+    await Promise.all([this.beating, syncs.close()]);
     await Promise.all([
       ...[...this.clusters.values()].map((watcher) => watcher.stop()),
       ...this.leaving.values(),
     ]);
     versions.close();
-    await Promise.all([presence.leave(), this.janitor.stop()]);
-    await sender.close();
-    this.store.redis.disconnect();
+    await Promise.all([heartbeat.leave(), this.janitor.stop()]);
+    await this.store.close();
   }
 
   private follow(change: MemberChange): void {
-    const { rounds, versions, presence } = this.station;
+    const { syncs, versions, heartbeat } = this.station;
     this.coverage.invalidate();
     if (!change.after) this.leave(change.before!);
-    else if (!this.leaving.has(change.after.id)) rounds.add(change.after.id);
-    if (!presence.problem) rounds.some(versions.touchedBy(change));
+    else if (!this.leaving.has(change.after.id)) syncs.add(change.after.id);
+    if (!heartbeat.problem) syncs.request(versions.touchedBy(change));
   }
 
   private leave({ id, name }: Member): void {
     if (this.leaving.has(id)) return;
-    const { rounds, runtime } = this.station;
-    const left = rounds.remove(id).then(async () => {
+    const { syncs, runtime } = this.station;
+    const left = syncs.remove(id).then(async () => {
       await this.clusters.get(id)?.stop();
       this.clusters.delete(id);
       if (!runtime.fleet.members().some((member) => member.name === name))
@@ -104,35 +101,35 @@ class Watcher implements Role {
       this.leaving.delete(id);
       if (!runtime.fleet.member(id)) return this.janitor.noteRemoval(id);
       if (this.stopping.signal.aborted) return;
-      rounds.add(id);
-      rounds.expect(id, 0);
+      syncs.add(id);
+      syncs.syncWithin(id, 0);
     });
     this.leaving.set(id, left);
   }
 
   private async visit(id: string): Promise<number | undefined> {
     // This comes first, so that a worker which gets a job of the cluster can learn what is enabled there.
-    if (!this.station.presence.problem) await this.coverage.flush();
+    if (!this.station.heartbeat.problem) await this.coverage.flush();
     const cluster = this.store.cluster(id);
     // Another layout may name its clusters otherwise, so their own markers would not stop this watcher.
-    if (!cluster || this.station.presence.isForeign) return undefined;
+    if (!cluster || this.station.heartbeat.isOtherLayout) return undefined;
     if (!this.clusters.has(id)) this.clusters.set(id, new ClusterWatcher(this.station, cluster));
     return this.clusters.get(id)!.visit(cluster);
   }
 
   private async beatUntilStopped(): Promise<void> {
-    const { presence, rounds } = this.station;
+    const { heartbeat, syncs } = this.station;
     const { signal } = this.stopping;
     while (!signal.aborted) {
-      const { upset, watcherLeft, notices } = await presence.beat();
+      const { wasDisrupted, watcherLeft, wakeUps } = await heartbeat.beat();
       if (signal.aborted) return;
-      if (upset) this.janitor.hurry();
-      if (upset || watcherLeft) this.coverage.invalidate();
-      if (!presence.problem) void this.coverage.flush();
-      if (upset || watcherLeft || this.alarmed) rounds.all();
-      else rounds.some(notices);
+      if (wasDisrupted) this.janitor.hurry();
+      if (wasDisrupted || watcherLeft) this.coverage.invalidate();
+      if (!heartbeat.problem) void this.coverage.flush();
+      if (wasDisrupted || watcherLeft || this.alarmed) syncs.requestAll();
+      else syncs.request(wakeUps);
       this.alarmed = false;
-      rounds.patrol(BEAT_MS);
+      syncs.periodicSync(BEAT_MS);
       this.janitor.tick();
       await pause(BEAT_MS, signal);
     }

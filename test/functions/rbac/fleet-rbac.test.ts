@@ -4,7 +4,7 @@ import { rbacControllers, RBACDefinition } from '../../../functions/rbac/index.t
 import type { Mode } from '../../../worker/model/cluster.ts';
 import type { Role } from '../../../worker/model/runtime.ts';
 import { Secret } from '../../../worker/sdk/index.ts';
-import { openStore, whenConnected } from '../../../worker/store/store.ts';
+import { openStore } from '../../../worker/store/store.ts';
 import type { Admin } from '../../support/admin.ts';
 import { copyNameOf, fleetDefinition, granted, states } from '../../support/fleet-rbac.ts';
 import { startFleetRig } from '../../support/fleet.ts';
@@ -152,7 +152,7 @@ test('a deletion survives an unreachable member, a flushed Redis and a restart',
 
   await Promise.all(Object.values(roles).map((role) => role.stop()));
   const store = openStore(app.runtime);
-  await whenConnected(store, 5000);
+  await store.whenConnected(5000);
   await store.redis.flushall().finally(() => store.redis.disconnect());
   await Promise.all([app.startWatcher(), app.startPool()]);
   // Another tenant's work goes on, which also shows that the keys have run again.

@@ -8,10 +8,9 @@ import { VulnerabilityReport } from '../../../functions/reports/index.ts';
 import { vulnerabilitiesController } from '../../../functions/vulnerabilities/controller.ts';
 import { readSettings } from '../../../functions/vulnerabilities/settings.ts';
 import { findPrograms } from '../../../infra/sandbox/programs.ts';
-import { readSubject } from '../../../worker/store/findings/findings-reads.ts';
-import { keyspaceOf } from '../../../worker/store/keyspace.ts';
 import { installForeignCrds } from '../../support/foreign-crds.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
+import { dataIn } from '../../support/own-redis.ts';
 import { alpineImage } from '../../support/images.ts';
 import { ENCODED_LOGIN, type Registry, startRegistry } from '../../support/registry.ts';
 import { type Advisory, writeDatabase } from '../../support/trivy-database.ts';
@@ -135,8 +134,8 @@ export async function scanning(
         `${app.name}:*`,
       ),
     async findings(name: string, kind = 'ReplicaSet', namespace = home) {
-      const shard = keyspaceOf(redis, app.name, app.runtime.fleet.members()[0]!.id);
-      return (await readSubject(shard, 'vulnerabilities', { kind, namespace, name }))[0];
+      const data = dataIn(redis, app.name, app.runtime.fleet.members()[0]!.id);
+      return (await data.findings.about('vulnerabilities', { kind, namespace, name }))[0];
     },
   };
 }

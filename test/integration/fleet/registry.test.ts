@@ -8,9 +8,8 @@ import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { createHandler } from '../../../worker/manager/serverless.ts';
 import type { Fleet, MemberChange } from '../../../worker/model/cluster.ts';
 import { drain } from '../../../worker/pool/drain.ts';
-import { attendRoster } from '../../../worker/store/membership/duties.ts';
-import { openStore, whenConnected } from '../../../worker/store/store.ts';
-import { sweepCluster } from '../../../worker/store/workqueue/sweeps.ts';
+import { keyspaceOf } from '../../../worker/store/keyspace.ts';
+import { openStore } from '../../../worker/store/store.ts';
 import { createAccess, type FleetRig, type MemberPlane, startFleetRig } from '../../support/fleet.ts';
 import { type Installation, SYSTEM_NAMESPACE } from '../../support/harness.ts';
 import { follow, unique } from '../../support/kube-harness.ts';
@@ -468,16 +467,16 @@ describe('a process that is cut off from the hub', () => {
   async function sweeperOf(app: Installation, fleet: Fleet) {
     const store = openStore({ ...app.runtime, fleet });
     onTestFinished(() => store.redis.disconnect());
-    await whenConnected(store, 30_000);
+    await store.whenConnected(30_000);
     const cluster = store.clusters.find(({ isHub }) => isHub)!;
-    const { keyspace: shard } = cluster;
-    await attendRoster(shard, 'watcher', { abilities: {}, watchers: undefined });
+    const { base } = keyspaceOf(store.redis, app.name, cluster.id);
+    await cluster.assignments.join('watcher', { abilities: {}, watchers: undefined });
     async function sweep() {
       await cluster.sweep({ lanes: [], workers: undefined });
-      const meta = await store.redis.hgetall(`${shard.base}meta`);
+      const meta = await store.redis.hgetall(`${base}meta`);
       return ['paused', 'shared'].filter((flag) => flag in meta);
     }
-    return { sweep, shard };
+    return { sweep, cluster };
   }
 
   test('leaves a newer mode and size of the fleet as they are, also when a Secret is deleted and made again', async () => {
@@ -498,7 +497,7 @@ describe('a process that is cut off from the hub', () => {
     ]);
 
     // A change that reached some process late passes for the newest, until another has asked the hub again.
-    await sweepCluster(fresh.shard, { lanes: [], mode: 'active', shared: true, workers: undefined });
+    await fresh.cluster.workqueue.sweep({ lanes: [], workers: undefined }, { mode: 'active', shared: true });
     await expect.poll(fresh.sweep).toContain('paused');
   });
 

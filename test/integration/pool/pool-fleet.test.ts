@@ -1,10 +1,6 @@
 import { ConfigMap, defineController, dropFields, Secret, TerminalError } from 'longshore';
 import { afterAll, beforeAll, describe, test, type TestContext } from 'vitest';
 import { createClient } from '../../../infra/kube/client.ts';
-import { readActivity } from '../../../worker/store/history/activity.ts';
-import { readObserved, readObservedVisits } from '../../../worker/store/workqueue/lane-pages.ts';
-import { countLanes } from '../../../worker/store/workqueue/lanes.ts';
-import { readRuns } from '../../../worker/store/history/run-history.ts';
 import { breakerOf } from '../../../worker/store/membership/workers.ts';
 import { examineRedis } from '../../../worker/tools/doctor/redis.ts';
 import { renderCluster } from '../../../worker/cli/status-output.ts';
@@ -28,7 +24,7 @@ afterAll(() => harness.stop());
 
 const PAGE = { limit: 100 };
 const names = (count: number) => Array.from({ length: count }, (_, i) => `site-${i}`);
-const due = async ({ shard }) => (await countLanes(shard, ['site'])).lanes[0]!.due;
+const due = async ({ data }) => (await data.lanes.count(['site'])).lanes[0]!.due;
 const summary = ({ action, kind, fields = [] }: any) => [action, kind, ...fields].join(' ');
 
 describe.concurrent('modes', () => {
@@ -80,12 +76,12 @@ describe.concurrent('modes', () => {
     dryRuns.length = 0;
     await Promise.all([east.put('old', 'three'), east.put('new', 'two')]);
     await loseRedis();
-    await expect.poll(async () => (await readObserved(east.shard, 'site', PAGE)).total).toBe(2);
+    await expect.poll(async () => (await east.data.lanes.observed('site', PAGE)).total).toBe(2);
     await east.put('impatient');
     await expect.poll(east.failing).toMatchObject([{ count: 3, retrying: false }]);
     await app.settled();
 
-    const { items } = await readObserved(east.shard, 'site', PAGE);
+    const { items } = await east.data.lanes.observed('site', PAGE);
     const shown = (name: string) => items.find(({ key }) => key.endsWith(`/${name}`))!.writes.map(summary);
     expect(shown('old')).toEqual([
       'update ConfigMap data.text binaryData',
@@ -105,7 +101,7 @@ describe.concurrent('modes', () => {
       expect.objectContaining({ msg: `would update Secret ${east.namespace}/old`, fields: ['data'] }),
     );
     const stored = await Promise.all(
-      ['runs', 'observed'].map((hash) => redis.hvals(`${east.shard.base}lane:site:${hash}`)),
+      ['runs', 'observed'].map((hash) => redis.hvals(`${east.data.base}lane:site:${hash}`)),
     );
     expect(JSON.stringify([stored, app.logs])).not.toMatch(/hidden-|aGlkZGVu/);
     expect(runsOf('new')).toBeLessThan(4);
@@ -119,7 +115,7 @@ describe.concurrent('modes', () => {
     await app.settled();
     expect((await site('new')).metadata.finalizers).toHaveLength(1);
     expect((await events()).map(({ message }) => message)).toEqual(expect.arrayContaining(['two', 'three']));
-    expect(await readObserved(east.shard, 'site', PAGE)).toMatchObject({ total: 0 });
+    expect(await east.data.lanes.observed('site', PAGE)).toMatchObject({ total: 0 });
   });
 
   test('a write to another cluster follows that cluster’s mode', async (context) => {
@@ -136,7 +132,7 @@ describe.concurrent('modes', () => {
     await east.put('a', 'visit');
     await app.start();
     const write = { action: 'create', kind: 'ConfigMap', name: 'a' };
-    expect((await readObservedVisits(west.shard, PAGE)).items).toMatchObject([
+    expect((await west.data.lanes.observedRemote(PAGE)).items).toMatchObject([
       { cluster: 'east', controller: 'site', writes: [write] },
     ]);
     expect((await east.history('a')).runs[0]!.writes).toMatchObject([{ cluster: 'west', withheld: true }]);
@@ -144,7 +140,7 @@ describe.concurrent('modes', () => {
 
     west.change({ mode: 'active' });
     await expect.poll(() => west.text('a')).toBe('visit');
-    await expect.poll(() => readObservedVisits(west.shard, PAGE)).toMatchObject({ total: 0 });
+    await expect.poll(() => west.data.lanes.observedRemote(PAGE)).toMatchObject({ total: 0 });
   });
 });
 
@@ -226,12 +222,14 @@ describe.concurrent('members', () => {
     ]);
     expect(runs[0]).toMatchObject({ worker: (await workers())[0]!.id, observed: false });
     expect(runs[0]!.writes.map(summary)).toEqual(['create ConfigMap']);
-    expect((await readRuns(east.shard, 'echo', '/a b:@%')).runs[0]!.trigger).toBe(`enqueued by site ${key}`);
+    expect((await east.data.history.ofKey('echo', '/a b:@%')).runs[0]!.trigger).toBe(
+      `enqueued by site ${key}`,
+    );
 
-    const { steps } = await readActivity(east.shard);
+    const { steps } = await east.data.history.activity();
     const total = (field: string) => steps.reduce((sum, step) => sum + step[field], 0);
     expect([total('runs'), total('failures')]).toEqual([await app.metric('longshore_reconciles_total'), 5]);
-    expect((await readActivity(west.shard)).steps).toEqual([]);
+    expect((await west.data.history.activity()).steps).toEqual([]);
     await pool.stop();
     expect(await workers()).toEqual([]);
   });
@@ -259,9 +257,9 @@ describe.concurrent('isolation', () => {
 
       await expect.poll(breaker).toBe('open');
       await expect
-        .poll(() => countLanes(east.shard, ['site']))
+        .poll(() => east.data.lanes.count(['site']))
         .toMatchObject({ lanes: [{ due: 20, running: 0, failing: 0 }] });
-      await expect.poll(async () => (await countLanes(east.shard, ['site'])).heldMs).toBeGreaterThan(0);
+      await expect.poll(async () => (await east.data.lanes.count(['site'])).heldMs).toBeGreaterThan(0);
       expect(await app.metric('longshore_breaker_state', { cluster: 'east' })).toBe(2);
       expect(await drain(app.runtime, { concurrency: 4, deadline: 500 })).toMatchObject({ failed: 0 });
 
@@ -391,7 +389,7 @@ describe.concurrent('runs that never settle', () => {
       .poll(() => app.metric('longshore_reconciles_total', { result: 'interrupted' }))
       .toBeGreaterThan(0);
 
-    await data.requeuer.all(data.stored(fleet.members()[0]), 'site');
+    await data.stored(fleet.members()[0]).requeueAll('site');
     await expect.poll(() => runsOf('long')).toBe(2);
     await put('late', 'first');
     await expect.poll(() => text('late')).toBe('first');
@@ -519,7 +517,7 @@ describe.concurrent('pools with different functions', () => {
     await expect.poll(() => called).toContain('a');
     await expect.poll(async () => (await west.history('b')).runs).toMatchObject([{ result: 'success' }]);
     expect((await east.history('a')).runs).toMatchObject([{ result: 'success' }]);
-    expect((await countLanes(west.shard, ['follower'])).lanes).toMatchObject([{ due: 0 }]);
+    expect((await west.data.lanes.count(['follower'])).lanes).toMatchObject([{ due: 0 }]);
     const unknown = (name: string) =>
       expect.objectContaining({ message: expect.stringContaining(`Cannot enqueue for "${name}"`) });
     await expect.poll(east.failing).toEqual([unknown('folower')]);

@@ -19,7 +19,6 @@ import {
   z,
 } from '../../../worker/sdk/index.ts';
 import { LOCK_MS } from '../../../worker/store/constants.ts';
-import { readRuns } from '../../../worker/store/history/run-history.ts';
 import { openStore } from '../../../worker/store/store.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
 import { startTcpProxy, type TcpProxy } from '../../support/tcp-proxy.ts';
@@ -224,9 +223,9 @@ describe.concurrent('a controller with remote', () => {
 
 test("shows remote writes in the run's history", async () => {
   const { redis, clusters } = openStore(app.runtime);
-  const { keyspace: shard } = clusters.find((member) => member.client === fleet.home.client)!;
+  const home = clusters.find((member) => member.client === fleet.home.client)!;
   const writesOf = async (tenant: string) =>
-    (await readRuns(shard, 'courier', `${tenant}/errand`)).runs.flatMap(({ writes }) => writes);
+    (await home.history.ofKey('courier', `${tenant}/errand`)).runs.flatMap(({ writes }) => writes);
   register('history', 'east');
   register('history', 'west', { mode: 'observe' });
   await within('history', (ctx) =>
@@ -269,7 +268,7 @@ test('keeps out of the history what a controller drops of a kind that it writes 
 
   const store = openStore(other.runtime);
   const run = await until(async () => {
-    const { runs } = await readRuns(store.keyspaceOf(hub.id), 'editor', 'discreet/errand');
+    const { runs } = await store.dataOf(hub.id).history.ofKey('editor', 'discreet/errand');
     return runs.find(({ result }) => result === 'error') ?? expect.fail('no run has failed yet');
   }).finally(() => store.redis.disconnect());
   await other.stop();

@@ -1,9 +1,9 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { connectRedis } from '../../../infra/redis/connection.ts';
-import { Consumer } from '../../../worker/store/workqueue/consumer.ts';
-import { JobSender } from '../../../worker/store/workqueue/queues.ts';
 import { startRedis } from '../../../infra/sandbox/redis.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
+import { JobQueues } from '../../../worker/store/jobs.ts';
+import { Consumer } from '../../../worker/store/workqueue/consumer.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 
 test('a consumer whose blocking connection never comes back is replaced, and a busy one is not', async () => {
@@ -11,7 +11,7 @@ test('a consumer whose blocking connection never comes back is replaced, and a b
   const logs: any[] = [];
   const log = capturedLog(logs);
   const redis = connectRedis(readRedisSettings({}, { REDIS_URL: server.url })!, 'queue', log);
-  const sender = new JobSender(redis, 'test', log);
+  const jobs = new JobQueues(redis, 'test', log);
   const taken: string[] = [];
   const consume = (controller: string, work: () => Promise<void>) =>
     new Consumer({
@@ -21,16 +21,14 @@ test('a consumer whose blocking connection never comes back is replaced, and a b
       queue: 'express',
       concurrency: 1,
       log,
-      take: (_cluster, { ticket }) => (taken.push(ticket), work()),
+      take: (_cluster, { id }) => (taken.push(id), work()),
     });
-  const offer = (controller: string) =>
-    sender.send('c', [
-      { controller, queue: 'express', ticket: controller, key: '/a', backlog: false, alone: false },
-    ]);
+  const send = (controller: string) =>
+    jobs.senderFor('c').send([[controller, 'express', controller, '/a', 0, 0]]);
 
   let finish!: () => void;
   const busy = consume('busy', () => new Promise((resolve) => (finish = resolve)));
-  offer('busy');
+  send('busy');
   await expect.poll(() => taken).toEqual(['busy']);
 
   // What BullMQ does, now and then, after a Redis Cluster failover.
@@ -40,11 +38,11 @@ test('a consumer whose blocking connection never comes back is replaced, and a b
   });
   onTestFinished(async () => {
     finish();
-    await Promise.all([busy.close(), stuck.close(), sender.close()]);
+    await Promise.all([busy.close(), stuck.close(), jobs.close()]);
     redis.disconnect();
     await server.stop();
   });
-  offer('stuck');
+  send('stuck');
   await expect.poll(() => taken).toEqual(['busy', 'stuck']);
   expect(logs.filter(({ level }) => level === 'warn').map(({ msg }) => msg)).toEqual([
     'queue {stuck.express} has stopped looking for jobs; reconnecting',

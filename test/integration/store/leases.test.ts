@@ -3,20 +3,13 @@ import { once } from 'node:events';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { connectRedis, type RedisClient } from '../../../infra/redis/connection.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
+import { RESULT_OVERHEAD_BYTES } from '../../../worker/model/leases.ts';
 import { localCommons } from '../../../worker/reconcile/commons.ts';
 import { RunSharing } from '../../../worker/reconcile/run-sharing.ts';
-import { type Keyspace, keyspaceOf } from '../../../worker/store/keyspace.ts';
-import {
-  acquireLeases,
-  isHeld,
-  releaseLeases,
-  renewLeases,
-  settleCalls,
-  wakeKeys,
-} from '../../../worker/store/leases/leases.ts';
-import { readResult, RESULT_OVERHEAD_BYTES } from '../../../worker/store/leases/shared-results.ts';
-import { beatOnBoard } from '../../../worker/store/membership/board.ts';
+import { FLEET_KEYSPACE, keyspaceOf } from '../../../worker/store/keyspace.ts';
+import { sharedData } from '../../../worker/store/store.ts';
 import { capturedLog } from '../../support/captured-log.ts';
+import { dataIn } from '../../support/own-redis.ts';
 import { startCluster } from '../../support/redis-topologies.ts';
 
 // All of it runs on Redis Cluster, which refuses a script that strays from its slot.
@@ -32,30 +25,34 @@ afterAll(async () => {
   await cluster.stop();
 });
 
-const beat = (board: Keyspace) =>
-  beatOnBoard(board, { role: 'worker', id: 'w', lifeMs: 3000, since: undefined, notices: [] });
-
-/** A board whose first seconds have passed. A waiter is written `CLUSTER NAMESPACE/NAME`. */
+/** Leases whose epoch's first seconds have passed. A waiter is written `CLUSTER NAMESPACE/NAME`. */
 async function open() {
-  const board = keyspaceOf(redis, randomBytes(4).toString('hex'), 'fleet');
-  const { epoch } = await beat(board);
-  const skipWait = () => redis.hset(`${board.base}meta`, 'opensAt', 0);
+  const prefix = randomBytes(4).toString('hex');
+  const { leases, membership } = sharedData(redis, prefix);
+  const { base } = keyspaceOf(redis, prefix, FLEET_KEYSPACE);
+  const beat = () =>
+    membership.beat({ role: 'worker', id: 'w', lifeMs: 3000, since: undefined, wakeUps: [] });
+  const { epoch } = await beat();
+  const skipWait = () => redis.hset(`${base}meta`, 'opensAt', 0);
   await skipWait();
   const waiterOf = (who: string) => ({ cluster: who.split(' ')[0]!, key: who.split(' ')[1]! });
   const heldBy = (who: string, names = ['c:lock']) => ({ id: who, epoch, names });
   const called = ({ calls }) => calls.map((call) => `${call.cluster} ${call.key}`);
   return {
-    board,
+    prefix,
+    base,
+    leases,
+    beat,
     skipWait,
     heldBy,
     async ask(who: string, names = ['c:lock']) {
       const wanted = names.map((name) => ({ name, limit: 1 }));
-      return (await acquireLeases(board, { id: who, waiter: waiterOf(who), mayWait: true, wanted }))[0].state;
+      return (await leases.acquire({ id: who, waiter: waiterOf(who), mayWait: true, wanted }))[0].state;
     },
     release: async (who: string, names?: string[], result?) =>
-      called(await releaseLeases(board, heldBy(who, names), result)),
+      called(await leases.release(heldBy(who, names), result)),
     decline: async (who: string) =>
-      called(await settleCalls(board, [[{ ...waiterOf(who), name: 'c:lock' }, false]])),
+      called(await leases.endCalls([[{ ...waiterOf(who), lease: 'c:lock' }, false]])),
   };
 }
 
@@ -83,23 +80,27 @@ test('room is saved for the key that was called, until it declines', async () =>
 });
 
 test('a key that comes after its turn has passed on still gets in, and the other is next', async () => {
-  const { board, ask, release } = await open();
+  const { base, ask, release } = await open();
   for (const who of ['a /1', 'a /slow', 'a /3', 'a /4']) await ask(who);
   expect(await release('a /1')).toEqual(['a /slow']);
-  await redis.zadd(`${board.base}lease:c:lock:turns`, Date.now() - 1000, 'a /slow');
+  await redis.zadd(`${base}lease:c:lock:turns`, Date.now() - 1000, 'a /slow');
   expect([await ask('a /5'), await ask('a /slow'), await ask('a /3')]).toEqual(['busy', 'held', 'busy']);
   expect(await release('a /slow')).toEqual(['a /3']);
 });
 
 test('a called key is not counted on in a paused cluster, and one that was dropped stays so', async () => {
-  const { board: shard } = await open();
-  const lane = `${shard.base}lane:c:keys`;
-  const calls = ['x/waiting', 'x/dropped'].map((key) => ({ name: 'c:lock', cluster: 'a', key }));
+  const { prefix } = await open();
+  const { base, workqueue, tickets } = dataIn(redis, prefix, FLEET_KEYSPACE);
+  const lane = `${base}lane:c:keys`;
+  const calls = ['x/waiting', 'x/dropped'].map((key) => ({ lease: 'c:lock', cluster: 'a', key }));
   await redis.hset(lane, 'x/waiting', 'delayed');
-  expect(await wakeKeys(shard, calls)).toMatchObject([[true, false], [{ key: 'x/waiting' }]]);
+  expect([await workqueue.enqueueCalled(calls), tickets.splice(0)]).toMatchObject([
+    [true, false],
+    [{ key: 'x/waiting' }],
+  ]);
   await redis.hset(lane, 'x/waiting', 'delayed');
-  await redis.hset(`${shard.base}meta`, 'paused', 1);
-  expect(await wakeKeys(shard, calls)).toEqual([[false, false], []]);
+  await redis.hset(`${base}meta`, 'paused', 1);
+  expect([await workqueue.enqueueCalled(calls), tickets]).toEqual([[false, false], []]);
   expect(await redis.hgetall(lane)).toEqual({ 'x/waiting': expect.stringMatching(/^fresh \d+ turn$/) });
 });
 
@@ -114,7 +115,7 @@ test('leases are taken all or none, and turns at two of them do not block each o
 });
 
 test('a result calls every waiter, and the results that expire soonest make room for it', async () => {
-  const { board, ask, release } = await open();
+  const { leases, ask, release } = await open();
   const maxBytes = 2 * (1000 + RESULT_OVERHEAD_BYTES);
   const result = (ttl: number) => ({ text: 'x'.repeat(1000), ttl, maxBytes });
   for (const who of ['a /1', 'a /2', 'b /3']) await ask(who, ['c:long']);
@@ -125,22 +126,22 @@ test('a result calls every waiter, and the results that expire soonest make room
     await ask('a /1', [name]);
     await release('a /1', [name], result(name === 'other:brief' ? 1 : 60_000));
   }
-  const kept = () => Promise.all(names.map(async (name) => (await readResult(board, name)) !== undefined));
+  const kept = () => Promise.all(names.map(async (name) => (await leases.readResult(name)) !== undefined));
   await expect.poll(kept).toEqual([true, false, true, true, false]);
 });
 
 test('after a failover that loses a holder, nobody is let in, and the holder hears of it', async () => {
-  const { board, ask, heldBy, skipWait, release } = await open();
-  await cluster.failOver(`${board.base}meta`, async () => expect(await ask('a /1')).toBe('held'));
+  const { base, leases, beat, ask, heldBy, skipWait, release } = await open();
+  await cluster.failOver(`${base}meta`, async () => expect(await ask('a /1')).toBe('held'));
   await expect.poll(() => ask('a /2').catch(String)).toBe('busy');
-  expect(await isHeld(board, 'a /1')).toBeUndefined();
-  await beat(board);
+  expect(await leases.isHeld('a /1')).toBeUndefined();
+  await beat();
   expect(await ask('a /2')).toBe('busy');
-  expect((await renewLeases(board, [heldBy('a /1')]))[0]).toEqual([false]);
+  expect((await leases.renew([heldBy('a /1')]))[0]).toEqual([false]);
   await skipWait();
-  expect([await isHeld(board, 'a /1'), await ask('a /2')]).toEqual([true, 'busy']);
+  expect([await leases.isHeld('a /1'), await ask('a /2')]).toEqual([true, 'busy']);
   expect(await release('a /1', undefined, { text: 'late', ttl: 60_000, maxBytes: 9999 })).toEqual(['a /2']);
-  expect([await isHeld(board, 'a /1'), await ask('a /2')]).toEqual([false, 'held']);
+  expect([await leases.isHeld('a /1'), await ask('a /2')]).toEqual([false, 'held']);
 });
 
 test('a run keeps no result that is too large, thrown or cut short, and refuses wrong options', async () => {

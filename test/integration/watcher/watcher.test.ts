@@ -12,11 +12,10 @@ import {
 } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
-import { isMirrored } from '../../../worker/store/mirror/mirror-lookup.ts';
 import { Metrics } from '../../../infra/telemetry/metrics.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import { openStore } from '../../../worker/store/store.ts';
 import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { openStore } from '../../../worker/store/store.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { gate, publish, Site, sitesIn } from '../../support/sites.ts';
 
@@ -200,9 +199,7 @@ describe.concurrent('a watcher', () => {
     await put('a', 'first');
     // Were its write not in the mirror, the key's next run would read from the API server.
     const store = openStore({ ...app.runtime, ...old });
-    await expect
-      .poll(() => isMirrored(store.clusters[0]!.keyspace, 'configmaps.v1', `${namespace}/a`))
-      .toBe(true);
+    await expect.poll(() => store.clusters[0]!.mirror.contains('configmaps.v1', `${namespace}/a`)).toBe(true);
     store.redis.disconnect();
 
     await watcher.stop();

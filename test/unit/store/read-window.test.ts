@@ -1,9 +1,9 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { inReadWindow } from '../../../worker/store/mirror/read-window.ts';
+import { ReadWindow } from '../../../worker/store/mirror/read-window.ts';
 
 test('reads go out together, unless recent replies of that cluster were large', async () => {
-  async function mostAtOnce(shard: any, reply: () => string[], count = 40) {
+  async function mostAtOnce(window: ReadWindow, reply: () => string[], count = 40) {
     let [now, most] = [0, 0];
     const read = async () => {
       most = Math.max(most, ++now);
@@ -11,14 +11,14 @@ test('reads go out together, unless recent replies of that cluster were large', 
       now--;
       return reply();
     };
-    await Promise.allSettled(Array.from({ length: count }, () => inReadWindow(shard, read)));
+    await Promise.allSettled(Array.from({ length: count }, () => window.run(read)));
     return most;
   }
-  const [shard, small, large] = [{}, () => ['{}'], () => ['x'.repeat(100_000)]];
-  await mostAtOnce(shard, large, 1);
-  expect(await mostAtOnce(shard, large)).toBe(3);
-  expect(await mostAtOnce(shard, () => expect.unreachable())).toBe(3);
-  expect(await mostAtOnce({}, small)).toBe(40);
-  await mostAtOnce(shard, small, 80);
-  expect(await mostAtOnce(shard, small)).toBe(40);
+  const [window, small, large] = [new ReadWindow(), () => ['{}'], () => ['x'.repeat(100_000)]];
+  await mostAtOnce(window, large, 1);
+  expect(await mostAtOnce(window, large)).toBe(3);
+  expect(await mostAtOnce(window, () => expect.unreachable())).toBe(3);
+  expect(await mostAtOnce(new ReadWindow(), small)).toBe(40);
+  await mostAtOnce(window, small, 80);
+  expect(await mostAtOnce(window, small)).toBe(40);
 });

@@ -1,5 +1,4 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { Rounds } from '../../../worker/store/membership/rounds.ts';
 import { Gate } from '../../../worker/watcher/gate.ts';
 
 beforeEach(() => void vi.useFakeTimers());
@@ -48,18 +47,4 @@ test('work that is called off while it waits at a gate never begins, and takes n
   expect(await calledOff).toBe('stopping');
   begun.get('a1')!.end();
   expect(await after(0)).toEqual(['a1', 'b1', 'c2']);
-});
-
-test('a patrol reaches each of 200 clusters within 10 s, and a visit that is asked for does not wait for it', async () => {
-  const visits: string[] = [];
-  const rounds = new Rounds(async (id) => (visits.push(id) === 1 ? 70 : undefined));
-  for (let i = 0; i < 200; i++) rounds.add(`c${i}`);
-  rounds.expect('c199', 30);
-  await vi.advanceTimersByTimeAsync(100);
-  expect(visits.splice(1)).toEqual(['c199']);
-  for (let ms = 0; ms < 10_000; ms += 150) {
-    rounds.patrol(150);
-    await vi.advanceTimersByTimeAsync(150);
-  }
-  expect([visits.length - 1, new Set(visits).size]).toEqual([200, 200]);
 });

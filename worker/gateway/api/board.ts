@@ -1,9 +1,7 @@
 import { createBullBoard } from '@bull-board/api';
 import { BullMQAdapter } from '@bull-board/api/bullMQAdapter';
 import { ExpressAdapter } from '@bull-board/express';
-import { Queue } from 'bullmq';
 import type { Express, RequestHandler } from 'express';
-import { nameOf, sharedOptions } from '../../store/workqueue/queues.ts';
 import { BOARD_PATH } from './board-session.ts';
 import type { FleetData } from './fleet-data.ts';
 
@@ -21,23 +19,16 @@ const HEADERS = {
 };
 
 /** Bull Board over every controller's queues, on the API's own connection to Redis. It checks no access. */
-export function createBoard({ runtime, redis }: FleetData): RequestHandler {
+export function createBoard({ runtime, store }: FleetData): RequestHandler {
   const queues = runtime.controllers.flatMap(({ controller: { name } }) =>
-    (['express', 'bulk'] as const).map((kind) => {
-      const queue = new Queue(nameOf(name, kind), {
-        ...sharedOptions(runtime.redis.prefix),
-        connection: redis,
-        skipWaitingForReady: true,
-        skipMetasUpdate: true,
-      });
-      // The connection reports its own errors.
-      queue.on('error', () => {});
-      return new BullMQAdapter(queue, {
-        readOnlyMode: true,
-        allowRetries: false,
-        displayName: `${name} ${kind}`,
-      });
-    }),
+    store.jobs.inspect(name).map(
+      ({ name: kind, queue }) =>
+        new BullMQAdapter(queue, {
+          readOnlyMode: true,
+          allowRetries: false,
+          displayName: `${name} ${kind}`,
+        }),
+    ),
   );
   const serverAdapter = new ExpressAdapter().setBasePath(BOARD_PATH);
   createBullBoard({ queues, serverAdapter, options: { uiConfig: { boardTitle: 'Longshore queues' } } });

@@ -1,9 +1,8 @@
-import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../store/membership/workers.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Fleet, Registration } from '../../model/cluster.ts';
-import { type Health, MOST_STUCK_RUNS } from '../../store/health.ts';
+import { type Fleet, isLone, type Registration } from '../../model/cluster.ts';
 import { displayKey } from '../../model/key.ts';
-import { isLone } from '../../store/store.ts';
+import { type ClusterHealth, MOST_STUCK_RUNS } from '../../store/health.ts';
+import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../store/membership/workers.ts';
 import type { FleetData, Processes } from './fleet-data.ts';
 import { isoTime, keyFields } from './key-views.ts';
 import type { Cluster, ClusterList, Counts } from './schemas.ts';
@@ -99,7 +98,7 @@ function stuckProblem([oldest, ...others]: RunReport[]): string | undefined {
     : `${others.length + 1} runs are stuck, the longest being ${run}`;
 }
 
-function unservedProblem({ lanes }: Health, workers: WorkerReport[]): string | undefined {
+function unservedProblem({ lanes }: ClusterHealth, workers: WorkerReport[]): string | undefined {
   const lane = lanes.find(
     ({ controller, due, waitedMs }) =>
       due > 0 &&
@@ -114,7 +113,7 @@ function unservedProblem({ lanes }: Health, workers: WorkerReport[]): string | u
 
 function verdictOf(
   { member, problem }: Registration,
-  state: Health | undefined,
+  state: ClusterHealth | undefined,
   processes: Processes | undefined,
   stuck: RunReport[],
   mismatch: string | undefined,

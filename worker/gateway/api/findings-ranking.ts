@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Published, Ranked, Ranking } from '../../store/findings/findings-reads.ts';
+import type { PublishedFindings, RankedKey, Ranking } from '../../store/findings/findings.ts';
 import { badCursor } from './lanes.ts';
 
 /** A place in the fleet's order, which is by rank, lane and key. It is no way into another lane. */
@@ -31,7 +31,7 @@ export async function worstOf<Lane extends RankedLane>(
   lanes: Lane[],
   limit: number,
   cursor: string | undefined,
-): Promise<{ items: { lane: Lane; published: Published }[]; next: string | null }> {
+): Promise<{ items: { lane: Lane; published: PublishedFindings }[]; next: string | null }> {
   const [rank, place, key] = cursor === undefined ? ['', '', ''] : readCursor(Cursor, cursor);
   const share = Math.ceil(limit / lanes.length) + 1;
   const heads = await Promise.all(
@@ -45,7 +45,7 @@ export async function worstOf<Lane extends RankedLane>(
   );
 
   // One more than the page tells whether there is a next.
-  const taken: (Ranked & { lane: Lane })[] = [];
+  const taken: (RankedKey & { lane: Lane })[] = [];
   while (taken.length <= limit) {
     let worst: (typeof heads)[number] | undefined;
     for (const head of heads) {

@@ -1,13 +1,7 @@
 import { z } from 'zod';
-import {
-  countOccurrences,
-  type Published,
-  Ranking,
-  readOccurrences,
-  readSubject,
-} from '../../store/findings/findings-reads.ts';
-import { isCut } from '../../store/findings/findings.ts';
+import { isCut } from '../../model/findings.ts';
 import { SEVERITIES, sumTotals } from '../../sdk/severity.ts';
+import type { PublishedFindings } from '../../store/findings/findings.ts';
 import { CLUSTER_PATH } from './cluster-routes.ts';
 import { readCursor, worstOf, writeCursor } from './findings-ranking.ts';
 import {
@@ -86,7 +80,7 @@ export function findingsRoutes(data: FleetData): Route[] {
 
 function originOf(
   { member: { ref }, controller }: Lane,
-  { key, subject }: Published,
+  { key, subject }: PublishedFindings,
 ): Pick<Publication, 'tenant' | 'cluster' | 'key' | 'subject'> {
   return {
     tenant: ref.tenant,
@@ -96,7 +90,7 @@ function originOf(
   };
 }
 
-function publicationOf(lane: Lane, published: Published): Publication {
+function publicationOf(lane: Lane, published: PublishedFindings): Publication {
   return {
     ...originOf(lane, published),
     changedAt: isoTime(published.changedAt),
@@ -119,7 +113,7 @@ async function subjectPage(data: FleetData, survey: Survey, query: SubjectsQuery
   const lanes = survey.lanes.map((lane) => ({
     ...lane,
     place: placeOf(lane),
-    ranking: new Ranking(data.shard(lane.member), lane.controller, only),
+    ranking: data.of(lane.member).findings.ranking(lane.controller, only),
   }));
   const [{ items, next }, sizes] = await Promise.all([
     worstOf(lanes, query.limit, query.cursor),
@@ -139,13 +133,15 @@ async function occurrencePage(
   query: OccurrencesQuery,
 ): Promise<OccurrencePage> {
   const counts = await Promise.all(
-    survey.lanes.map(({ member, controller }) => countOccurrences(data.shard(member), controller, query.id)),
+    survey.lanes.map(({ member, controller }) =>
+      data.of(member).findings.countOccurrences(controller, query.id),
+    ),
   );
   const lanes = survey.lanes.filter((_lane, i) => counts[i]!.total > 0);
   // `pageOver` takes cursors in the form of a scan's.
   const page = await pageOver(lanes, query, async ({ member, controller }, { limit, cursor }) => {
     const after = cursor === undefined ? undefined : readCursor(AfterOccurrence, cursor.slice('0-'.length));
-    const found = await readOccurrences(data.shard(member), controller, query.id, after, limit + 1);
+    const found = await data.of(member).findings.occurrences(controller, query.id, after, limit + 1);
     const last = found.length > limit && found[limit - 1];
     const next = last ? `0-${writeCursor({ list: last.list, key: last.key })}` : undefined;
     return { items: found.slice(0, limit), total: found.length, next };
@@ -172,7 +168,7 @@ async function subjectReport(data: FleetData, survey: Survey, query: SubjectQuer
   const start = cursor === undefined ? 0 : readCursor(Offset, cursor);
   const read = await Promise.all(
     survey.lanes.map(async (lane) => {
-      const all = await readSubject(data.shard(lane.member), lane.controller, { kind, namespace, name });
+      const all = await data.of(lane.member).findings.about(lane.controller, { kind, namespace, name });
       return all.map((published) => ({ lane, published }));
     }),
   );

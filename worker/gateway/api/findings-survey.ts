@@ -1,6 +1,6 @@
 import { SEVERITIES, sumTotals } from '../../sdk/severity.ts';
 import type { Registration } from '../../model/cluster.ts';
-import { readStandings, type Standing } from '../../store/findings/standings.ts';
+import { type FindingsStatus, readFindingsStatus } from '../../store/health.ts';
 import type { FindingsSummary, Tally } from './findings-schemas.ts';
 import { type FleetData, membersOf } from './fleet-data.ts';
 import type { Lane } from './lanes.ts';
@@ -12,7 +12,7 @@ const MOST_GAPS = 20;
 
 /** The lanes that publish findings in some clusters, and why those may not be all. */
 export interface Survey {
-  lanes: (Lane & Standing)[];
+  lanes: (Lane & FindingsStatus)[];
   gaps: FindingsSummary['gaps'];
   complete: boolean;
 }
@@ -20,7 +20,7 @@ export interface Survey {
 /** Callers share each read of a cluster. */
 export class Surveyor {
   private readonly data: FleetData;
-  private readonly standings = new Answers<Standing[]>(10_000);
+  private readonly standings = new Answers<FindingsStatus[]>(10_000);
 
   constructor(data: FleetData) {
     this.data = data;
@@ -36,7 +36,7 @@ export class Surveyor {
         const standings = await this.standings.get(
           `${only.namespace ?? ''} ${member.id}`,
           () => FRESH_MS,
-          async () => readStandings(this.data.stored(member), only.namespace),
+          async () => readFindingsStatus(this.data.stored(member), only.namespace),
         );
         return standings.map((standing) => ({ member, ...standing }));
       }),
@@ -66,9 +66,9 @@ export class Surveyor {
   }
 }
 
-export function tallyOf(lanes: Standing[]): Tally {
+export function tallyOf(lanes: FindingsStatus[]): Tally {
   const all = lanes.map(({ counts }) => counts);
-  const sum = (name: keyof Standing['counts']): number =>
+  const sum = (name: keyof FindingsStatus['counts']): number =>
     all.reduce((total, counts) => total + counts[name], 0);
   return {
     totals: sumTotals(all),

@@ -1,15 +1,11 @@
-import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { outageOf } from '../../../infra/redis/outage-log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
 import type { Runtime } from '../../model/runtime.ts';
-import { type Health, readHealth } from '../../store/health.ts';
-import type { Keyspace } from '../../store/keyspace.ts';
-import { liveProcesses } from '../../store/membership/board.ts';
-import { readWorkers, type WorkerReport } from '../../store/membership/workers.ts';
-import { Requeuer } from '../../store/requeuer.ts';
+import { type ClusterHealth, readHealth } from '../../store/health.ts';
+import type { WorkerReport } from '../../store/membership/workers.ts';
 import { isLayoutRefusal } from '../../store/script.ts';
-import { openStore, type Store, type StoredCluster, whenConnected } from '../../store/store.ts';
+import { type ClusterData, openStore, type Store, type StoredCluster } from '../../store/store.ts';
 import { Answers } from './answers.ts';
 import { Refusal } from './refusal.ts';
 
@@ -25,26 +21,21 @@ export interface Processes {
 /** The API's way to Redis: one connection, and reads that callers share. */
 export class FleetData {
   readonly runtime: Runtime;
-  readonly requeuer: Requeuer;
-  private readonly store: Store;
+  readonly store: Store;
   private readonly connected: Promise<void>;
-  private readonly healths = new Answers<Health>(10_000);
+  private readonly healths = new Answers<ClusterHealth>(10_000);
   private readonly rosters = new Answers<Processes>(1);
   private logged: string | undefined;
 
   constructor(runtime: Runtime) {
     this.runtime = runtime;
     this.store = openStore(runtime);
-    this.requeuer = new Requeuer(runtime, this.store);
-    this.connected = whenConnected(this.store, CONNECT_MS);
+    this.connected = this.store.whenConnected(CONNECT_MS);
   }
 
-  get redis(): RedisClient {
-    return this.store.redis;
-  }
-
-  shard({ id }: Member): Keyspace {
-    return this.store.keyspaceOf(id);
+  /** Unlike `stored`, it does not fail for a cluster that has just been removed. */
+  of({ id }: Member): ClusterData {
+    return this.store.dataOf(id);
   }
 
   stored({ id }: Member): StoredCluster {
@@ -78,7 +69,7 @@ export class FleetData {
     }
   }
 
-  async health(member: Member): Promise<Health> {
+  async health(member: Member): Promise<ClusterHealth> {
     const cluster = this.stored(member);
     return this.healths.get(
       member.id,
@@ -90,8 +81,8 @@ export class FleetData {
   processes(): Promise<Processes> {
     const read = async (): Promise<Processes> => {
       const [{ watchers }, workers] = await Promise.all([
-        liveProcesses(this.store.board),
-        readWorkers(this.redis, this.runtime.redis.prefix),
+        this.store.membership.live(),
+        this.store.workers.read(),
       ]);
       return { watchers: watchers.length, workers };
     };
@@ -102,9 +93,8 @@ export class FleetData {
     );
   }
 
-  async close(): Promise<void> {
-    await this.requeuer.close();
-    this.redis.disconnect();
+  close(): Promise<void> {
+    return this.store.close();
   }
 }
 

@@ -5,17 +5,7 @@ import { checkedKey } from '../../model/key.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import { declaredKind } from '../../sdk/declarations.ts';
 import type { ObjectKey } from '../../sdk/kind.ts';
-import { readRuns } from '../../store/history/run-history.ts';
-import { isMirrored } from '../../store/mirror/mirror-lookup.ts';
-import {
-  type ObservedKey,
-  type Page,
-  type PageRequest,
-  readFailing,
-  readObserved,
-  readObservedVisits,
-  VISITORS,
-} from '../../store/workqueue/lane-pages.ts';
+import { type ObservedKey, type Page, type PageRequest, REMOTE_LANE } from '../../store/workqueue/lanes.ts';
 import { CLUSTER_PATH } from './cluster-routes.ts';
 import type { FleetData } from './fleet-data.ts';
 import { isoTime, keyFields, optionalTime, runView, writeFields } from './key-views.ts';
@@ -82,7 +72,7 @@ async function failingPage(
 ): Promise<FailingPage> {
   const { lanes, total } = await failingLanes(data, lanesOf(data, clusters, query.controller));
   const page = await pageOver(lanes, query, ({ member, controller }, request) =>
-    readFailing(data.shard(member), controller, request),
+    data.of(member).lanes.failing(controller, request),
   );
   const items = page.items.map(
     ({ member: { ref }, controller, key, message, count, retrying, nextRunAt }) => ({
@@ -102,22 +92,22 @@ async function failingPage(
 
 async function observedPage(data: FleetData, member: Member, query: PageQuery): Promise<ObservedPage> {
   if (member.mode === 'active') return { items: [], total: 0, next: null };
-  const shard = data.shard(member);
+  const stored = data.of(member);
   const isWanted = ({ controller }: { controller: string }): boolean =>
     controller === (query.controller ?? controller);
   const lanes = data.runtime.controllers
     .map(({ controller }) => ({ member, controller: controller.name }))
     .filter(isWanted);
   const read = async (lane: Lane, request: PageRequest): Promise<Page<ObservedKey & { remote: boolean }>> => {
-    const remote = lane.controller === VISITORS;
+    const remote = lane.controller === REMOTE_LANE;
     const page = await (remote
-      ? readObservedVisits(shard, request)
-      : readObserved(shard, lane.controller, request));
+      ? stored.lanes.observedRemote(request)
+      : stored.lanes.observed(lane.controller, request));
     const items = page.items.map((item) => ({ controller: lane.controller, ...item, remote }));
     return { ...page, items: items.filter(isWanted) };
   };
   // The visitors of all controllers share a lane, so those of one have to be read to be counted.
-  const visitors = { member, controller: VISITORS };
+  const visitors = { member, controller: REMOTE_LANE };
   const [page, sizes, visits] = await Promise.all([
     pageOver([...lanes, visitors], query, read),
     Promise.all(lanes.map((lane) => read(lane, { limit: 0 }))),
@@ -143,11 +133,11 @@ export async function lookUpKey(
   const [{ controller }] = lanesOf(data, clusters, named.controller) as [Lane];
   const definition = definitionOf(data, controller);
   const key = keyOf(definition, member, named);
-  const shard = data.shard(member);
+  const { history, mirror } = data.of(member);
   const [{ state, nextRunAt, failure, runs }, exists = null] = await Promise.all([
-    readRuns(shard, controller, key),
+    history.ofKey(controller, key),
     definition.for &&
-      isMirrored(shard, streamId(member, declaredKind(definition, definition.for)!, named.namespace), key),
+      mirror.contains(streamId(member, declaredKind(definition, definition.for)!, named.namespace), key),
   ]);
   const report: KeyReport = {
     tenant: member.ref.tenant,

@@ -1,5 +1,6 @@
-import type { Run as StoredRun, ShownWrites } from '../../store/history/run-history.ts';
 import { parseKey } from '../../model/key.ts';
+import type { ShownWrites } from '../../model/writes.ts';
+import type { PastRun } from '../../store/history/history.ts';
 import type { KeyReport, Run } from './schemas.ts';
 
 export function isoTime(epochMs: number): string {
@@ -32,7 +33,7 @@ export function writeFields({ writes, moreWrites }: ShownWrites): Pick<Run, 'wri
   };
 }
 
-export function runView(run: StoredRun): Run {
+export function runView(run: PastRun): Run {
   const { trigger, worker, waitedMs, durationMs, result, error = null, observed, repeats } = run;
   const startedAt = isoTime(run.startedAt);
   return {

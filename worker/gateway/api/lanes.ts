@@ -1,6 +1,6 @@
-import { isCursor, type Page, type PageRequest } from '../../store/workqueue/lane-pages.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
 import type { Controller } from '../../sdk/controller.ts';
+import { isCursor, type Page, type PageRequest } from '../../store/workqueue/lanes.ts';
 import { type FleetData, membersOf } from './fleet-data.ts';
 import { Refusal } from './refusal.ts';
 

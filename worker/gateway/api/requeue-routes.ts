@@ -43,13 +43,13 @@ async function requeue(
 
   if (failing) {
     const counts = await Promise.all(
-      members.map((member) => data.requeuer.failing(data.stored(member), controller, cause)),
+      members.map((member) => data.stored(member).requeueFailing(controller, cause)),
     );
     const touched = members.filter((_member, index) => counts[index]! > 0);
     return resultOf(touched, { keys: counts.reduce((sum, count) => sum + count, 0) });
   }
   if (name === undefined) {
-    for (const member of members) await data.requeuer.all(data.stored(member), controller);
+    for (const member of members) await data.stored(member).requeueAll(controller);
     return resultOf(members, { controllers: lanes.length });
   }
 
@@ -65,7 +65,7 @@ async function requeue(
       throw new Refusal('too-many', `Over ${MOST_PENDING_FOR_UNKNOWN_KEY} keys wait in that cluster already`);
     }
   }
-  await data.requeuer.keys(data.stored(member), report.controller, [key], cause);
+  await data.stored(member).requeue(report.controller, key, cause);
   return resultOf(members, { keys: 1 });
 }
 

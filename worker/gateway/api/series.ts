@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { digest } from '../../../infra/primitives/digest.ts';
 import type { Member } from '../../model/cluster.ts';
 import { KEPT_STEPS, STEP_MS } from '../../store/constants.ts';
-import { type Activity, quantileOf, readActivity } from '../../store/history/activity.ts';
+import { type Activity, quantileOf } from '../../store/history/history.ts';
 import { Answers } from './answers.ts';
 import type { FleetData } from './fleet-data.ts';
 import { isoTime } from './key-views.ts';
@@ -46,7 +46,7 @@ export class SeriesReader {
     for (let from = 0; from < members.length; from += CLUSTERS_AT_ONCE) {
       const batch = members.slice(from, from + CLUSTERS_AT_ONCE);
       for (const read of await Promise.all(
-        batch.map((member) => readActivity(this.data.shard(member), since)),
+        batch.map((member) => this.data.of(member).history.activity(since)),
       )) {
         current = Math.min(current, read.current);
         for (const activity of read.steps) add(sums, activity);

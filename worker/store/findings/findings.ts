@@ -1,77 +1,88 @@
-// The findings that keys publish. A list of findings is stored once for all the parts that have it.
-import { SEVERITIES, type Severity, sumTotals, type Totals } from '../../sdk/severity.ts';
-import { batched } from '../batched.ts';
+// The findings that one cluster's keys have published, such as CVEs and failed checks. They are indexed as they are
+// written, so that a read of a whole fleet costs little for each cluster. ../lua/findings.lua has the indexes.
+import {
+  type FindingsChange,
+  isCut,
+  type ListedFinding,
+  parseList,
+  type PreparedFindings,
+} from '../../model/findings.ts';
+import { SEVERITIES, type Severity, sumTotals } from '../../sdk/severity.ts';
 import type { Keyspace } from '../keyspace.ts';
-import { script } from '../script.ts';
-import type { HeldKey } from '../workqueue/key-runs.ts';
+import { batched, script } from '../script.ts';
+import type { HeldKey } from '../workqueue/workqueue.ts';
 
 /** The findings in a lane's distinct lists. Past it, parts keep their totals and list nothing. */
-export const MAX_LISTED_IN_LANE = 250_000;
+const MAX_LISTED_IN_LANE = 250_000;
+/** Occurrences are counted in this many of a lane's lists, so that a count is cheap whatever the id. */
+const LISTS_COUNTED = 100;
 /** What a lane counts, in all and for each namespace. The last four count subjects. */
-export const COUNTERS = [...SEVERITIES, 'subjects', 'failed', 'pending', 'cut'] as const;
+const COUNTERS = [...SEVERITIES, 'subjects', 'failed', 'pending', 'cut'] as const;
+/** A rank has this many digits for each severity. They count down, so that the worst subject sorts first. */
 const RANK_DIGITS = 6;
 const RANK_MOST = 10 ** RANK_DIGITS - 1;
 
-/** Its texts have no control characters. */
-export interface Listed {
-  id: string;
-  severity: Severity;
-  detail: string;
-}
+export type FindingsCounts = Record<(typeof COUNTERS)[number], number>;
 
-export interface PartRecord {
-  name: string;
-  image: string;
-  error: string;
-  pending: boolean;
-  totals: Totals;
-  /** The digest of its list. Empty if it has none. */
-  list: string;
-  listed: number;
-}
-
-export interface Prepared {
-  /** The namespace is empty for a cluster-scoped object. */
-  subject: { kind: string; namespace: string; name: string };
-  /** The objects without which the findings go. */
-  needs: [mirrorId: string, key: string][];
-  parts: PartRecord[];
-  version: string | undefined;
-  /** Each list's text, by its digest. */
-  lists: Map<string, string>;
-}
+/** Why a lane's findings may be missing or old. */
+export type FindingsGap = 'unwatched' | 'unlisted' | 'broken' | 'unrun' | 'failing';
 
 /** What is stored for a key. */
-export interface SubjectRecord extends Omit<Prepared, 'lists'> {
-  counts: Record<(typeof COUNTERS)[number], number>;
-  /** Sorts the worst subject first. Empty for one that is clean. */
+interface SubjectRecord extends Omit<PreparedFindings, 'lists'> {
+  counts: FindingsCounts;
+  /** Empty for a subject that is clean. */
   rank: string;
 }
 
-export function listText(findings: Listed[]): string {
-  return findings.map(({ id, severity, detail }) => `\n${id}\t${severity}\t${detail}`).join('');
+export interface PublishedFindings extends SubjectRecord {
+  key: string;
+  /** In epoch milliseconds. */
+  changedAt: number;
 }
 
-export function parseList(text: string): Listed[] {
-  return text
-    .split('\n')
-    .slice(1)
-    .map((line) => {
-      const [id, severity, detail] = line.split('\t') as [string, Severity, string];
-      return { id, severity, detail };
-    });
+/** A key with a list that has a certain id. */
+export interface Occurrence extends PublishedFindings {
+  list: string;
+  /** Those of the list that have the id. */
+  findings: ListedFinding[];
 }
 
-export function isCut({ totals, listed }: PartRecord): boolean {
-  return SEVERITIES.reduce((sum, severity) => sum + totals[severity], 0) > listed;
+export interface RankingFilter {
+  namespace?: string | undefined;
+  /** Only subjects with a finding of this severity or a worse one. */
+  severity?: Severity | undefined;
+  /** Only subjects whose scan failed. */
+  failed?: boolean;
 }
 
-/** Subjects with a finding of this severity or a worse one have a rank below it. */
-export function rankBelow(severity: Severity): string {
-  return '9'.repeat(RANK_DIGITS * (SEVERITIES.indexOf(severity) + 1));
+export interface RankedKey {
+  rank: string;
+  key: string;
 }
 
-function recordOf({ subject, needs, parts, version }: Prepared): SubjectRecord {
+/** A lane's subjects that are not clean, worst first. */
+export interface Ranking {
+  size(): Promise<number>;
+  /** Those after a place. `first` and `last` stand for the two ends of a rank. */
+  after(rank: string, key: 'first' | 'last' | { key: string }, limit: number): Promise<RankedKey[]>;
+  /** Undefined if the key's findings have gone meanwhile. */
+  published(key: string): Promise<PublishedFindings | undefined>;
+}
+
+const scripts = {
+  publish: script<(string[] | 'full' | 0)[]>('findings/publish'),
+  forgetUnused: script('findings/forget-unused'),
+  count: script<[counts: (string | null)[], gap: FindingsGap | '', problem: string][]>('findings/count'),
+  readSubject: script<[key: string, value: string, lists: string[]][]>('findings/read-subject'),
+  countOccurrences: script<number>('findings/count-occurrences'),
+  readOccurrences:
+    script<[list: string, key: string, value: string, lines: string][]>('findings/read-occurrences'),
+};
+
+/** As Lua does it, which knows only ASCII. */
+const upperCase = (id: string): string => id.replace(/[a-z]+/g, (letters) => letters.toUpperCase());
+
+function recordText({ subject, needs, parts, version }: PreparedFindings): string {
   const totals = sumTotals(parts.map((part) => part.totals));
   const failed = Number(parts.some(({ error }) => error));
   const pending = Number(parts.some((part) => part.pending));
@@ -80,63 +91,137 @@ function recordOf({ subject, needs, parts, version }: Prepared): SubjectRecord {
   );
   const isClean = !failed && !pending && SEVERITIES.every((severity) => totals[severity] === 0);
   const counts = { ...totals, subjects: 1, failed, pending, cut: Number(parts.some(isCut)) };
-  return { subject, needs, parts, version, counts, rank: isClean ? '' : `${digits.join('')}${1 - failed}` };
+  const rank = isClean ? '' : `${digits.join('')}${1 - failed}`;
+  return JSON.stringify({ subject, needs, parts, version, counts, rank } satisfies SubjectRecord);
 }
 
-/** The digests of the lists that Redis lacks, `full` if it has no room for them, or 0 when nothing is left to do. */
-type Reply = string[] | 'full' | 0;
+function parsePublished(key: string, value: string): PublishedFindings {
+  const space = value.indexOf(' ');
+  const record = JSON.parse(value.slice(space + 1)) as SubjectRecord;
+  return { ...record, key, changedAt: Number(value.slice(0, space)) };
+}
 
-const publishAll = script<Reply[]>('findings/publish');
+export class Findings {
+  private readonly keyspace: Keyspace;
+  private readonly publishTogether = batched((calls: string[][]) => scripts.publish(this.keyspace, ...calls));
 
-const publishTogether = batched((shard, calls: string[][]) => publishAll(shard, ...calls));
-
-/** `keep` and `wait` leave a key's findings unless their object is gone. `wait` says that some are yet to come. */
-export type FindingsChange = Prepared | 'withdraw' | 'keep' | 'wait';
-
-/** Changes a key's findings, if its lock is still held. A list is sent only if Redis lacks it. Safe to repeat. */
-export async function storeFindings(
-  shard: Keyspace,
-  { controller, key, token, epoch }: HeldKey,
-  prepared: FindingsChange,
-  room = MAX_LISTED_IN_LANE,
-): Promise<void> {
-  const head = (json: string): string[] => [controller, key, token, epoch, json, String(room)];
-  if (typeof prepared === 'string') {
-    await publishTogether(shard, [...head(prepared), '0']);
-    return;
+  constructor(keyspace: Keyspace) {
+    this.keyspace = keyspace;
   }
-  const json = JSON.stringify(recordOf(prepared));
-  const [replies, place] = await publishTogether(shard, [...head(json), '0']);
-  let reply = replies[place]!;
-  // Another key can free a list between two calls, so more may be asked for. Lists go alone, to keep scripts short.
-  const sent: string[] = [];
-  while (Array.isArray(reply)) {
-    sent.push(...reply.flatMap((digest) => [digest, prepared.lists.get(digest)!]));
-    reply = (await publishAll(shard, head(json), sent.length / 2, sent))[0]!;
+
+  /** Changes a key's findings, if its lock is still held. A list is sent only if Redis lacks it. It is safe to repeat. */
+  async publish(
+    { controller, key, token, epoch }: HeldKey,
+    change: FindingsChange,
+    maxListed = MAX_LISTED_IN_LANE,
+  ): Promise<void> {
+    const head = (text: string): string[] => [controller, key, token, epoch, text, String(maxListed)];
+    const text = typeof change === 'string' ? change : recordText(change);
+    let reply = await this.publishTogether([...head(text), '0']);
+    if (typeof change === 'string') return;
+    // Another key can free a list between two calls, so more may be asked for. Lists go alone, to keep scripts short.
+    const lists: string[] = [];
+    while (Array.isArray(reply)) {
+      lists.push(...reply.flatMap((digest) => [digest, change.lists.get(digest)!]));
+      reply = (await scripts.publish(this.keyspace, head(text), lists.length / 2, lists))[0]!;
+    }
+    if (reply !== 'full') return;
+    const parts = change.parts.map((part) => ({ ...part, list: '', listed: 0 }));
+    // The totals are stored without their version, so that the next run tries again to list them.
+    await this.publishTogether([...head(recordText({ ...change, parts, version: undefined })), '0']);
   }
-  if (reply !== 'full') return;
-  const parts = prepared.parts.map((part) => ({ ...part, list: '', listed: 0 }));
-  // Without its version, the next run tries again.
-  const unlisted = recordOf({ ...prepared, parts, version: undefined });
-  await publishTogether(shard, [...head(JSON.stringify(unlisted)), '0']);
-}
 
-/** The version that a key gave its stored findings. */
-export async function storedVersion(
-  { redis, base }: Keyspace,
-  { controller, key }: HeldKey,
-): Promise<string | undefined> {
-  const value = await redis.hget(`${base}lane:${controller}:findings:subjects`, key);
-  return value === null ? undefined : (JSON.parse(value.slice(value.indexOf(' '))) as SubjectRecord).version;
-}
+  /** What a key has published, without its lists. */
+  async published(controller: string, key: string): Promise<PublishedFindings | undefined> {
+    const value = await this.keyspace.redis.hget(this.redisKey(controller, 'subjects'), key);
+    return value === null ? undefined : parsePublished(key, value);
+  }
 
-const forget = script<null>('findings/forget-unused');
+  /** Notes that `loaded` still publish, and removes the findings of controllers that no watcher has had for `unusedMs`. */
+  async forgetUnused(loaded: string[], unusedMs: number): Promise<void> {
+    await scripts.forgetUnused(this.keyspace, unusedMs, loaded);
+  }
 
-/** Notes that `wanted` still publish, and removes the findings of those that no watcher has loaded for `unusedMs`. */
-export async function forgetUnusedFindings(
-  shard: Keyspace,
-  wanted: string[],
-  unusedMs: number,
-): Promise<void> {
-  await forget(shard, unusedMs, wanted);
+  /** Each lane's counts, in one namespace or in all, and whether they are the whole truth. */
+  async count(
+    lanes: { controller: string; streams: string[] }[],
+    namespace = '*',
+  ): Promise<{ counts: FindingsCounts; gap: FindingsGap | undefined; problem: string }[]> {
+    const args = lanes.flatMap(({ controller, streams }) => [controller, streams.join(' ')]);
+    const replies = await scripts.count(this.keyspace, namespace, COUNTERS.join(' '), args);
+    return replies.map(([values, gap, problem]) => ({
+      counts: Object.fromEntries(
+        COUNTERS.map((counter, i) => [counter, Number(values[i])]),
+      ) as FindingsCounts,
+      gap: gap || undefined,
+      problem,
+    }));
+  }
+
+  ranking(controller: string, { namespace = '*', severity, failed }: RankingFilter): Ranking {
+    const { redis } = this.keyspace;
+    const order = this.redisKey(controller, 'order');
+    const prefix = `${failed ? 'failed' : 'all'}\t${namespace}\t`;
+    // A rank that starts with nines has no finding of those severities, and a colon sorts after every digit.
+    const end = `(${prefix}${severity ? '9'.repeat(RANK_DIGITS * (SEVERITIES.indexOf(severity) + 1)) : ':'}`;
+    return {
+      size: () => redis.zlexcount(order, `[${prefix}`, end),
+      async after(rank, key, limit) {
+        const rest = key === 'first' ? '' : key === 'last' ? '\n' : `\t${key.key}`;
+        const entries = await redis.zrangebylex(order, `(${prefix}${rank}${rest}`, end, 'LIMIT', 0, limit);
+        return entries.map((entry) => {
+          const tab = entry.indexOf('\t', prefix.length);
+          return { rank: entry.slice(prefix.length, tab), key: entry.slice(tab + 1) };
+        });
+      },
+      published: (key) => this.published(controller, key),
+    };
+  }
+
+  /** What a controller has published about a subject, with the list of each part. */
+  async about(
+    controller: string,
+    { kind, namespace, name }: PreparedFindings['subject'],
+  ): Promise<(PublishedFindings & { lists: ListedFinding[][] })[]> {
+    const replies = await scripts.readSubject(this.keyspace, controller, [kind, namespace, name].join('\t'));
+    return replies.map(([key, value, lists]) => ({
+      ...parsePublished(key, value),
+      lists: lists.map(parseList),
+    }));
+  }
+
+  /** How often an id occurs in a lane: once for each key and list that has it. If not exact, it is at least that. */
+  async countOccurrences(controller: string, id: string): Promise<{ total: number; exact: boolean }> {
+    const word = upperCase(id);
+    const lists = await this.keyspace.redis.zlexcount(
+      this.redisKey(controller, 'ids'),
+      `[${word}\t`,
+      `(${word}\n`,
+    );
+    if (lists === 0) return { total: 0, exact: true };
+    const counted = await scripts.countOccurrences(this.keyspace, controller, word, LISTS_COUNTED);
+    // Each list that is not counted has one key at least.
+    const uncounted = Math.max(0, lists - LISTS_COUNTED);
+    return { total: counted + uncounted, exact: uncounted === 0 };
+  }
+
+  /** Where an id occurs in a lane, by list and key. */
+  async occurrences(
+    controller: string,
+    id: string,
+    after: Pick<Occurrence, 'list' | 'key'> | undefined,
+    limit: number,
+  ): Promise<Occurrence[]> {
+    const args = [controller, upperCase(id), after?.list ?? '', after?.key ?? ''];
+    return (await scripts.readOccurrences(this.keyspace, args, limit)).map(([list, key, value, lines]) => ({
+      ...parsePublished(key, value),
+      list,
+      findings: parseList(lines),
+    }));
+  }
+
+  /** For the reads that are one command and need no script. It must agree with `findingsOf` in Lua. */
+  private redisKey(controller: string, part: 'subjects' | 'order' | 'ids'): string {
+    return `${this.keyspace.base}lane:${controller}:findings:${part}`;
+  }
 }

@@ -1,69 +1,33 @@
-// Pool-wide leases and shared results. They live on the board, whose epoch tells when Redis may have lost holders.
+// The leases and shared results of the whole pool. They live in the keyspace `fleet`, whose epoch tells when Redis may
+// have lost holders. ../lua/leases.lua explains how waiters take turns.
+//
+// No process owns the upkeep of leases. Every script does some of it, and returns the calls that its caller must
+// deliver, with `Workqueue.enqueueCalled` and then `endCalls`. A call that is not ended is handed out again.
+import { type LeaseRequest, type NewResult, RESULT_OVERHEAD_BYTES } from '../../model/leases.ts';
 import type { Keyspace } from '../keyspace.ts';
 import { script } from '../script.ts';
-import { type OfferReply, parseOffers, type Ticket, uniqueToken } from '../workqueue/scheduling.ts';
-import { RESULT_OVERHEAD_BYTES } from './shared-results.ts';
-
-/** A lease's name is `CONTROLLER:DIGEST`. */
-export interface Wanted {
-  name: string;
-  limit: number;
-}
 
 /** A key of the lease's controller. */
-export interface Waiter {
+export interface LeaseWaiter {
   /** A member's id. */
   cluster: string;
   key: string;
 }
 
-/** A waiter that should run again. */
-export interface Call extends Waiter {
-  name: string;
+/** A waiter whose turn has come. */
+export interface LeaseCall extends LeaseWaiter {
+  lease: string;
 }
 
-/** What every script on leases answers. Whoever gets a call must deliver it. */
-export interface Upkeep {
-  calls: Call[];
-  /** Some key waits, so someone must go on looking. */
+export interface LeaseUpkeep {
+  calls: LeaseCall[];
+  /** Some key waits, so the caller must go on asking, even if it holds no lease. */
   isContended: boolean;
 }
 
-type UpkeepReply = [calls: string[], isContended: 0 | 1];
-
-const waiterText = ({ cluster, key }: Waiter): string => `${encodeURIComponent(cluster)} ${key}`;
-
-function parseUpkeep([calls, isContended]: UpkeepReply): Upkeep {
-  return {
-    isContended: isContended === 1,
-    calls: calls.map((text) => {
-      const [, name, cluster, key] = /^(\S+) (\S+) (.*)$/s.exec(text)!;
-      return { name: name!, cluster: decodeURIComponent(cluster!), key: key! };
-    }),
-  };
-}
-
-const acquire = script<[state: 'held' | 'busy' | 'ready', detail: string, UpkeepReply]>('leases/acquire');
-
-export type Answer =
+/** `busy` names the lease that is full, and `ready` has the result that made the leases needless. */
+export type LeaseAnswer =
   { state: 'held'; epoch: string } | { state: 'busy'; name: string } | { state: 'ready'; result: string };
-
-/** Takes all the leases or none, unless a result is kept under the first one's name. */
-export async function acquireLeases(
-  board: Keyspace,
-  request: { id: string; waiter: Waiter; mayWait: boolean; wanted: Wanted[] },
-): Promise<[Answer, Upkeep]> {
-  const { id, waiter, mayWait, wanted } = request;
-  const leases = wanted.flatMap(({ name, limit }) => [name, String(limit)]);
-  const [state, detail, upkeep] = await acquire(board, id, waiterText(waiter), mayWait ? 1 : 0, leases);
-  const answer: Answer =
-    state === 'held'
-      ? { state, epoch: detail }
-      : state === 'busy'
-        ? { state, name: detail }
-        : { state, result: detail };
-  return [answer, parseUpkeep(upkeep)];
-}
 
 /** The leases that were taken together. */
 export interface HeldLeases {
@@ -72,65 +36,88 @@ export interface HeldLeases {
   names: string[];
 }
 
-const renew = script<[(0 | 1)[], UpkeepReply]>('leases/renew');
+type UpkeepReply = [calls: string[], isContended: 0 | 1];
 
-/**
- * Extends leases, and says of each whether it has been held without a break. One that was lost is entered again all
- * the same, so that nobody is let in while its work winds down.
- */
-export async function renewLeases(board: Keyspace, held: HeldLeases[]): Promise<[boolean[], Upkeep]> {
-  const args = held.flatMap(({ id, epoch, names }) => [id, epoch, names.join(' ')]);
-  const [kept, upkeep] = await renew(board, args);
-  return [kept.map(Boolean), parseUpkeep(upkeep)];
+const scripts = {
+  acquire: script<[state: LeaseAnswer['state'], detail: string, UpkeepReply]>('leases/acquire'),
+  renew: script<[(0 | 1)[], UpkeepReply]>('leases/renew'),
+  release: script<UpkeepReply>('leases/release'),
+  endCalls: script<UpkeepReply>('leases/end-calls'),
+  isHeld: script<-1 | 0 | 1>('leases/is-held'),
+  readResult: script<string | null>('leases/read-result'),
+};
+
+const waiterText = ({ cluster, key }: LeaseWaiter): string => `${encodeURIComponent(cluster)} ${key}`;
+
+function parseUpkeep([calls, isContended]: UpkeepReply): LeaseUpkeep {
+  return {
+    isContended: isContended === 1,
+    calls: calls.map((text) => {
+      const [, lease, cluster, key] = /^(\S+) (\S+) (.*)$/s.exec(text)!;
+      return { lease: lease!, cluster: decodeURIComponent(cluster!), key: key! };
+    }),
+  };
 }
 
-/** What to keep under the name of the first lease. */
-export interface NewResult {
-  text: string;
-  ttl: number;
-  /** For all the results of its controller. */
-  maxBytes: number;
-}
+export class Leases {
+  private readonly keyspace: Keyspace;
 
-const release = script<UpkeepReply>('leases/release');
+  constructor(keyspace: Keyspace) {
+    this.keyspace = keyspace;
+  }
 
-export async function releaseLeases(board: Keyspace, held: HeldLeases, result?: NewResult): Promise<Upkeep> {
-  const { text = '', ttl = 0, maxBytes = 0 } = result ?? {};
-  return parseUpkeep(
-    await release(
-      board,
-      held.id,
-      held.epoch,
-      text,
-      text.length + RESULT_OVERHEAD_BYTES,
-      ttl,
-      maxBytes,
-      held.names,
-    ),
-  );
-}
+  /** Takes all the leases or none, unless a result is stored under the first one's name. */
+  async acquire(request: {
+    id: string;
+    waiter: LeaseWaiter;
+    mayWait: boolean;
+    wanted: LeaseRequest[];
+  }): Promise<[LeaseAnswer, LeaseUpkeep]> {
+    const { id, waiter, mayWait, wanted } = request;
+    const leases = wanted.flatMap(({ name, limit }) => [name, String(limit)]);
+    const [state, detail, upkeep] = await scripts.acquire(
+      this.keyspace,
+      id,
+      waiterText(waiter),
+      Number(mayWait),
+      leases,
+    );
+    const answer: LeaseAnswer =
+      state === 'held'
+        ? { state, epoch: detail }
+        : state === 'busy'
+          ? { state, name: detail }
+          : { state, result: detail };
+    return [answer, parseUpkeep(upkeep)];
+  }
 
-const settle = script<UpkeepReply>('leases/end-calls');
+  /** Extends leases, and says of each holder whether it has held them without a break. */
+  async renew(held: HeldLeases[]): Promise<[boolean[], LeaseUpkeep]> {
+    const args = held.flatMap(({ id, epoch, names }) => [id, epoch, names.join(' ')]);
+    const [kept, upkeep] = await scripts.renew(this.keyspace, args);
+    return [kept.map(Boolean), parseUpkeep(upkeep)];
+  }
 
-/** Ends calls. A waiter that is not coming also gives up its turn and its place in the line. */
-export async function settleCalls(board: Keyspace, calls: [Call, isComing: boolean][]): Promise<Upkeep> {
-  const args = calls.flatMap(([call, isComing]) => [call.name, waiterText(call), isComing ? '1' : '0']);
-  return parseUpkeep(await settle(board, args));
-}
+  /** The result is stored only if the leases have been held without a break. */
+  async release({ id, epoch, names }: HeldLeases, result?: NewResult): Promise<LeaseUpkeep> {
+    const { text = '', ttl = 0, maxBytes = 0 } = result ?? {};
+    const size = text.length + RESULT_OVERHEAD_BYTES;
+    return parseUpkeep(await scripts.release(this.keyspace, id, epoch, text, size, ttl, maxBytes, names));
+  }
 
-const check = script<-1 | 0 | 1>('leases/is-held');
+  /** A waiter that is not coming also gives up its turn and its place in the line. */
+  async endCalls(calls: [LeaseCall, isComing: boolean][]): Promise<LeaseUpkeep> {
+    const args = calls.flatMap(([call, isComing]) => [call.lease, waiterText(call), isComing ? '1' : '0']);
+    return parseUpkeep(await scripts.endCalls(this.keyspace, args));
+  }
 
-/** Undefined just after a loss of data, when a live holder may have yet to renew. */
-export async function isHeld(board: Keyspace, id: string): Promise<boolean | undefined> {
-  const reply = await check(board, id);
-  return reply === -1 ? undefined : reply === 1;
-}
+  /** Undefined just after a loss of data, when a live holder may have yet to renew. */
+  async isHeld(id: string): Promise<boolean | undefined> {
+    const reply = await scripts.isHeld(this.keyspace, id);
+    return reply === -1 ? undefined : reply === 1;
+  }
 
-const wake = script<[(0 | 1)[], OfferReply[]]>('workqueue/enqueue-called');
-
-/** Has one cluster's called keys run, and says of each whether it can do so now. */
-export async function wakeKeys(cluster: Keyspace, calls: Call[]): Promise<[boolean[], Ticket[]]> {
-  const keys = calls.flatMap(({ name, key }) => [name.slice(0, name.indexOf(':')), key]);
-  const [coming, offers] = await wake(cluster, uniqueToken(), keys);
-  return [coming.map(Boolean), parseOffers(offers)];
+  async readResult(name: string): Promise<string | undefined> {
+    return (await scripts.readResult(this.keyspace, name)) ?? undefined;
+  }
 }

@@ -1,10 +1,12 @@
-import type { Keyspace } from '../keyspace.ts';
+// Removes the data of clusters that have left the fleet. Watchers keep claiming the clusters that they have, so a claim
+// without a member shows a removal even if no watcher was running when it happened.
+import type { JobQueues, QueueName } from '../jobs.ts';
+import { escapePattern, type Keyspace, keyspaceOf } from '../keyspace.ts';
 import { pairs, script } from '../script.ts';
-import type { QueueName, Ticket } from '../workqueue/scheduling.ts';
-import { type Living, livingArgument } from './board.ts';
+import { liveArgument, type LiveIds } from './membership.ts';
 
 /** Says that a cluster has data in Redis, and that watchers with a certain view of the fleet want it. */
-export interface Claim {
+export interface ClusterClaim {
   view: string;
   cluster: string;
   /** When it was last renewed, by Redis's clock. */
@@ -12,59 +14,60 @@ export interface Claim {
   ageMs: number;
 }
 
-const nameOf = (view: string, cluster: string): string => `${encodeURIComponent(view)} ${cluster}`;
+const scripts = {
+  renewClaims: script<[number, string[]]>('membership/renew-claims'),
+  withdrawClaims: script('membership/withdraw-claims'),
+  beginErase: script<0 | 1>('membership/begin-erase'),
+  findKeys: script<[string, string[]]>('membership/find-keys'),
+  erase: script<[string, QueueName, string][] | null>('membership/erase'),
+};
 
-const renew = script<[number, string[]]>('membership/renew-claims');
+const claimText = (view: string, cluster: string): string => `${encodeURIComponent(view)} ${cluster}`;
 
-/** Claims clusters, and resolves to the older claims on the board. */
-export async function renewClaims(board: Keyspace, view: string, clusters: string[]): Promise<Claim[]> {
-  const [now, older] = await renew(
-    board,
-    clusters.map((cluster) => nameOf(view, cluster)),
-  );
-  return pairs(older).map(([name, at]) => {
-    const space = name.indexOf(' ');
-    const [theirs, cluster] = [decodeURIComponent(name.slice(0, space)), name.slice(space + 1)];
-    return { view: theirs, cluster, at: Number(at), ageMs: now - Number(at) };
-  });
-}
+export class ClusterRemoval {
+  private readonly fleet: Keyspace;
+  private readonly prefix: string;
+  private readonly jobs: JobQueues;
 
-const withdraw = script<null>('membership/withdraw-claims');
+  constructor(fleet: Keyspace, prefix: string, jobs: JobQueues) {
+    this.fleet = fleet;
+    this.prefix = prefix;
+    this.jobs = jobs;
+  }
 
-/** Leaves a claim that has been renewed since it was read. */
-export async function withdrawClaims(board: Keyspace, claims: Claim[]): Promise<void> {
-  await withdraw(
-    board,
-    claims.flatMap(({ view, cluster, at }) => [nameOf(view, cluster), String(at)]),
-  );
-}
+  /** Claims clusters, and resolves to all the older claims. */
+  async renewClaims(view: string, clusters: string[]): Promise<ClusterClaim[]> {
+    const claims = clusters.map((cluster) => claimText(view, cluster));
+    const [now, older] = await scripts.renewClaims(this.fleet, claims);
+    return pairs(older).map(([text, at]) => {
+      const space = text.indexOf(' ');
+      const [theirs, cluster] = [decodeURIComponent(text.slice(0, space)), text.slice(space + 1)];
+      return { view: theirs, cluster, at: Number(at), ageMs: now - Number(at) };
+    });
+  }
 
-const retire = script<0 | 1>('membership/begin-erase');
+  /** A claim that has been renewed since it was read stays. */
+  async withdrawClaims(claims: ClusterClaim[]): Promise<void> {
+    const args = claims.flatMap(({ view, cluster, at }) => [claimText(view, cluster), String(at)]);
+    await scripts.withdrawClaims(this.fleet, args);
+  }
 
-// As a script it reaches the right node of a Redis Cluster.
-const findKeys = script<[string, string[]]>('membership/find-keys');
-
-const erase = script<[string, QueueName, string][] | null>('membership/erase');
-
-/**
- * Removes every key of a cluster, and resolves to the tickets that were out. It does nothing, and resolves to
- * undefined, if another watcher works there. The marker goes first, after which only a watcher can add a key. The
- * rest goes in one step, so a cluster that comes back meanwhile finds all of its old epoch or none.
- */
-export async function eraseCluster(
-  shard: Keyspace,
-  watcher: string,
-  watchers: Living,
-): Promise<Pick<Ticket, 'controller' | 'queue' | 'ticket'>[] | undefined> {
-  if (!(await retire(shard, watcher, livingArgument(watchers)))) return undefined;
-  const pattern = `${shard.base.replace(/[\\*?[\]]/g, '\\$&')}*`;
-  const keys = new Set<string>();
-  let cursor = '0';
-  do {
-    const [next, found] = await findKeys(shard, cursor, pattern);
-    for (const key of found) keys.add(key);
-    cursor = next;
-  } while (cursor !== '0');
-  const tickets = await erase(shard, [...keys]);
-  return tickets?.map(([controller, queue, ticket]) => ({ controller, queue, ticket }));
+  /**
+   * Removes every Redis key of a cluster, and the jobs of its tickets. It resolves to false, and leaves the data, if
+   * another watcher works there. A cluster that comes back meanwhile finds all of its old data or none.
+   */
+  async erase(cluster: string, watcher: string, watchers: LiveIds): Promise<boolean> {
+    const keyspace = keyspaceOf(this.fleet.redis, this.prefix, cluster);
+    if (!(await scripts.beginErase(keyspace, watcher, liveArgument(watchers)))) return false;
+    const keys = new Set<string>();
+    let cursor = '0';
+    do {
+      const [next, found] = await scripts.findKeys(keyspace, cursor, `${escapePattern(keyspace.base)}*`);
+      for (const key of found) keys.add(key);
+      cursor = next;
+    } while (cursor !== '0');
+    const tickets = await scripts.erase(keyspace, [...keys]);
+    if (tickets) await this.jobs.withdraw(tickets);
+    return tickets !== null;
+  }
 }

@@ -1,4 +1,5 @@
-import type { RedisClient } from '../../../infra/redis/connection.ts';
+// What each worker reports of itself, for the API, the metrics and the other workers. A report expires unless it is
+// repeated. The reports have a keyspace of their own.
 import type { Keyspace } from '../keyspace.ts';
 import { script } from '../script.ts';
 
@@ -48,29 +49,31 @@ export interface WorkerReport {
   breakers: BreakerReport[];
 }
 
-/** Workers belong to no cluster. A member's id always has a dot, so none can share this tag. */
-const boardOf = (redis: RedisClient, prefix: string): Keyspace => ({ redis, base: `${prefix}:{workers}:` });
+const scripts = {
+  report: script('membership/report-worker'),
+  read: script<string[]>('membership/read-workers'),
+};
 
-const announce = script<null>('membership/report-worker');
+export class WorkerReports {
+  private readonly keyspace: Keyspace;
 
-export async function announceWorker(
-  redis: RedisClient,
-  prefix: string,
-  report: WorkerReport,
-): Promise<void> {
-  await announce(boardOf(redis, prefix), report.id, JSON.stringify(report));
-}
+  constructor(keyspace: Keyspace) {
+    this.keyspace = keyspace;
+  }
 
-export async function withdrawWorker(redis: RedisClient, prefix: string, id: string): Promise<void> {
-  await announce(boardOf(redis, prefix), id, '');
-}
+  async report(report: WorkerReport): Promise<void> {
+    await scripts.report(this.keyspace, report.id, JSON.stringify(report));
+  }
 
-const read = script<string[]>('membership/read-workers');
+  async withdraw(id: string): Promise<void> {
+    await scripts.report(this.keyspace, id, '');
+  }
 
-/** The live workers, oldest first. */
-export async function readWorkers(redis: RedisClient, prefix: string): Promise<WorkerReport[]> {
-  const reports = (await read(boardOf(redis, prefix))).map((json) => JSON.parse(json) as WorkerReport);
-  return reports.sort((a, b) => a.startedAt - b.startedAt || a.id.localeCompare(b.id));
+  /** Those of the live workers, oldest worker first. */
+  async read(): Promise<WorkerReport[]> {
+    const reports = (await scripts.read(this.keyspace)).map((json) => JSON.parse(json) as WorkerReport);
+    return reports.sort((a, b) => a.startedAt - b.startedAt || a.id.localeCompare(b.id));
+  }
 }
 
 /** The stuck runs of every worker by their cluster's id, oldest first. */

@@ -1,10 +1,11 @@
+// The receiving end of one BullMQ queue: it hands each job to a worker as a ticket. The key's own lock guards a run, so
+// BullMQ's retries and its record of finished jobs are not used.
 import type { Job } from 'bullmq';
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { requireLibrary } from '../../../infra/redis/libraries.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { type JobData, nameOf, sharedOptions } from './queues.ts';
-import type { QueueName, Ticket } from './scheduling.ts';
+import { bullName, bullOptions, type JobData, type QueueName, type Ticket } from '../jobs.ts';
 
 const { Worker } = requireLibrary('bullmq');
 
@@ -14,6 +15,7 @@ const CHECK_MS = 1000;
 const STUCK_CHECKS = 4;
 
 export interface ConsumerOptions {
+  /** A `queue` connection, which may be shared. */
   redis: RedisClient;
   prefix: string;
   controller: string;
@@ -21,9 +23,10 @@ export interface ConsumerOptions {
   concurrency: number;
   log: Logger;
   /** Resolves when the job's place is free for the next one. */
-  take(cluster: string, offer: Ticket): Promise<void>;
+  take(cluster: string, ticket: Ticket): Promise<void>;
 }
 
+/** Tells when it looks for a job. It overrides a protected method, which is why BullMQ's minor version is pinned. */
 class ObservedWorker extends Worker<JobData> {
   onLook?: () => void;
 
@@ -33,7 +36,6 @@ class ObservedWorker extends Worker<JobData> {
   }
 }
 
-/** Takes the jobs of one queue. */
 export class Consumer {
   private readonly options: ConsumerOptions;
   private readonly taken = new Map<Job<JobData>, Promise<void>>();
@@ -56,8 +58,8 @@ export class Consumer {
 
   private startWorker(): ObservedWorker {
     const { controller, queue, prefix, redis, concurrency, log } = this.options;
-    const worker = new ObservedWorker(nameOf(controller, queue), async (job) => this.taken.get(job), {
-      ...sharedOptions(prefix),
+    const worker = new ObservedWorker(bullName(controller, queue), async (job) => this.taken.get(job), {
+      ...bullOptions(prefix),
       connection: redis,
       concurrency,
       // A job's own lock only brings back a job that a dead worker took and never began.
@@ -92,7 +94,7 @@ export class Consumer {
     const { cluster, key, backlog, alone } = job.data;
     this.silentChecks = 0;
     const taking = this.options
-      .take(cluster, { controller, queue, ticket: job.id!, key, backlog, alone })
+      .take(cluster, { id: job.id!, controller, queue, key, backlog, alone })
       .catch((error: unknown) => log.warn(`dropped a job that cannot be read: ${messageOf(error)}`))
       .finally(() => this.taken.delete(job));
     this.taken.set(job, taking);

@@ -1,10 +1,19 @@
+// What a cluster's workqueue shows of itself, for the API, the metrics and the test sandbox. A lane is one controller's
+// part of the workqueue. Nothing here changes when a key runs.
+import type { KeyFailure } from '../../model/key.ts';
+import type { Expectation, ShownWrites } from '../../model/writes.ts';
 import type { Keyspace } from '../keyspace.ts';
-import { script } from '../script.ts';
-import { type OfferReply, parseOffers, type Ticket, uniqueToken } from './scheduling.ts';
+import { pairs, script } from '../script.ts';
+import { expectationsIn } from './workqueue.ts';
 
-/** One controller's keys in one cluster, counted. */
+/** No controller can have this name. Its lane lists what keys of other clusters would write to this one. */
+export const REMOTE_LANE = '*';
+
+/** The cursor of Redis's scan, and the last key given from that batch. Its text is safe in a URL. */
+const CURSOR = /^(\d{1,20})-([\w-]*)$/;
+
 export interface LaneCounts {
-  /** Waiting for room in a queue. */
+  /** Waiting for a ticket. */
   pending: number;
   queued: number;
   running: number;
@@ -22,65 +31,174 @@ export interface LaneCounts {
   observed: boolean;
 }
 
-const markKeys = script<OfferReply[]>('workqueue/enqueue');
+/** Every key of a lane that is not at rest or has left something behind. */
+export interface LaneDetails {
+  /** Keys that are running, or waiting for a worker. */
+  active: { key: string; running: boolean }[];
+  failing: Omit<FailedKey, 'nextRunAt'>[];
+  /** Those of each key's last run. */
+  expectations: Expectation[];
+}
 
-export interface Marking {
+export interface PageRequest {
+  limit: number;
+  /** The `next` of the page before. */
+  cursor?: string | undefined;
+}
+
+/** An entry that is there throughout a listing is on at least one page. */
+export interface Page<Item> {
+  items: Item[];
+  /** In the whole lane. */
+  total: number;
+  /** Undefined on the last page. */
+  next: string | undefined;
+}
+
+export interface FailedKey extends KeyFailure {
+  key: string;
+  /** False for a key that rests after a terminal error, until it changes or is requeued. */
+  retrying: boolean;
+  /** When its backoff ends, in epoch milliseconds. Undefined if it rests, or is due or running already. */
+  nextRunAt: number | undefined;
+}
+
+/** What the last run of a key would have written, had the cluster not been in observe mode. */
+export interface ObservedKey extends ShownWrites {
+  key: string;
+  /** In epoch milliseconds. */
+  at: number;
+}
+
+/** A key of another cluster, which is named as its tenant knows it. */
+export interface RemoteKey {
+  cluster: string;
   controller: string;
-  /** A cause is one word, for diagnosis. */
-  keys: [key: string, cause: string][];
-  list: 'fresh' | 'backlog';
-  resync?: boolean;
-  /** The commit up to which a stream's changes have now been mapped. */
-  mapped?: { stream: string; batch: string };
-}
-
-export async function mark(shard: Keyspace, marking: Marking): Promise<Ticket[]> {
-  const { controller, list, resync, mapped, keys } = marking;
-  const [stream, batch] = [mapped?.stream ?? '', mapped?.batch ?? ''];
-  return parseOffers(
-    await markKeys(shard, uniqueToken(), controller, list, resync ? 1 : 0, stream, batch, keys.flat()),
-  );
-}
-
-const defer = script<OfferReply[]>('workqueue/return-ticket');
-
-/** Gives a ticket back, and has its namespace get none for a few seconds, so that the room goes to the others. */
-export async function deferTicket(shard: Keyspace, { controller, key, ticket }: Ticket): Promise<Ticket[]> {
-  return parseOffers(await defer(shard, uniqueToken(), controller, key, ticket, 1));
-}
-
-const resume = script<OfferReply[]>('workqueue/resume-namespace');
-
-/** Ends the deferral of a key's namespace, if there is one. */
-export async function resumeNamespace(shard: Keyspace, { controller, key }: Ticket): Promise<Ticket[]> {
-  return parseOffers(await resume(shard, uniqueToken(), controller, key));
+  key: string;
 }
 
 type CountsReply = [number, number, number, number, number, number, 0 | 1, 0 | 1, 0 | 1, number];
+type Row = [key: string, value: string, isNotIdle: 0 | 1, dueAt: string];
 
-const count = script<[0 | 1, number, CountsReply[]]>('workqueue/count');
+const scripts = {
+  count: script<[0 | 1, number, CountsReply[]]>('workqueue/count'),
+  describe: script<[string[], string[], string[]]>('workqueue/describe'),
+  page: script<[total: number, cursor: string, hasRest: 0 | 1, rows: Row[]]>('workqueue/page'),
+  showWithheld: script('workqueue/show-withheld'),
+};
 
-/** `watched` is false until a watcher has begun an epoch; no key can run before that. */
-export async function countLanes(
-  shard: Keyspace,
-  controllers: string[],
-): Promise<{ watched: boolean; heldMs: number; lanes: LaneCounts[] }> {
-  const [watched, heldMs, replies] = await count(shard, controllers);
-  const lanes = replies.map((reply) => {
-    const [all, queued, running, delayed, failing, overdue, resyncing, observed, mixed, waitedMs] = reply;
-    const pending = all - queued - running - delayed;
+export function isCursor(text: string): boolean {
+  return CURSOR.test(text) && BigInt(text.split('-', 1)[0]!) < 2n ** 64n;
+}
+
+export class Lanes {
+  private readonly keyspace: Keyspace;
+
+  constructor(keyspace: Keyspace) {
+    this.keyspace = keyspace;
+  }
+
+  /** `watched` is false until a watcher has begun an epoch. No key can run before that. */
+  async count(controllers: string[]): Promise<{ watched: boolean; heldMs: number; lanes: LaneCounts[] }> {
+    const [watched, heldMs, replies] = await scripts.count(this.keyspace, controllers);
+    const lanes = replies.map((reply) => {
+      const [notIdle, queued, running, delayed, failing, overdue, resyncing, observed, mixed, waitedMs] =
+        reply;
+      const pending = notIdle - queued - running - delayed;
+      return {
+        pending,
+        queued,
+        running,
+        delayed,
+        failing,
+        due: pending + queued + overdue,
+        resyncing: resyncing === 1,
+        mixedVersions: mixed === 1,
+        waitedMs,
+        observed: observed === 1,
+      };
+    });
+    return { watched: watched === 1, heldMs, lanes };
+  }
+
+  /** Reads a whole lane in one script, which suits a sandbox and not a large cluster. */
+  async describe(controller: string): Promise<LaneDetails> {
+    const [keys, failures, lastWrites] = await scripts.describe(this.keyspace, controller);
+    const states = new Map(pairs(keys));
     return {
-      pending,
-      queued,
-      running,
-      delayed,
-      failing,
-      due: pending + queued + overdue,
-      resyncing: !!resyncing,
-      mixedVersions: !!mixed,
-      waitedMs,
-      observed: !!observed,
+      active: [...states]
+        .filter(([, state]) => state !== 'delayed')
+        .map(([key, state]) => ({ key, running: state.startsWith('running') })),
+      failing: pairs(failures).map(([key, json]) => ({
+        ...(JSON.parse(json) as KeyFailure),
+        key,
+        retrying: states.has(key),
+      })),
+      expectations: lastWrites.flatMap(expectationsIn),
     };
-  });
-  return { watched: watched === 1, heldMs, lanes };
+  }
+
+  /** The keys whose last run failed. */
+  async failing(controller: string, request: PageRequest): Promise<Page<FailedKey>> {
+    const page = await this.page(controller, 'failures', request);
+    const items = page.items.map(([key, json, isNotIdle, dueAt]) => ({
+      ...(JSON.parse(json) as KeyFailure),
+      key,
+      retrying: isNotIdle === 1,
+      nextRunAt: dueAt ? Number(dueAt) : undefined,
+    }));
+    return { ...page, items };
+  }
+
+  /** The keys that would change something if the cluster were active. */
+  async observed(controller: string, request: PageRequest): Promise<Page<ObservedKey>> {
+    const page = await this.page(controller, 'observed', request);
+    const items = page.items.map(([key, text]) => {
+      const space = text.indexOf(' ');
+      return { ...(JSON.parse(text.slice(space + 1)) as ShownWrites), key, at: Number(text.slice(0, space)) };
+    });
+    return { ...page, items };
+  }
+
+  /** The keys of other clusters that would change something in this one if it were active. */
+  async observedRemote(request: PageRequest): Promise<Page<ObservedKey & RemoteKey>> {
+    const page = await this.observed(REMOTE_LANE, request);
+    return {
+      ...page,
+      items: page.items.map((item) => ({ ...item, ...(JSON.parse(item.key) as RemoteKey) })),
+    };
+  }
+
+  /** Lists what a key of another cluster would write to this one, or takes it off that list. */
+  async showRemote(
+    { cluster, controller, key }: RemoteKey,
+    withheld: ShownWrites | undefined,
+  ): Promise<void> {
+    const name = JSON.stringify({ cluster, controller, key });
+    await scripts.showWithheld(this.keyspace, REMOTE_LANE, name, withheld ? JSON.stringify(withheld) : '');
+  }
+
+  private async page(
+    controller: string,
+    hash: 'failures' | 'observed',
+    request: PageRequest,
+  ): Promise<Page<Row>> {
+    const page: Page<Row> = { items: [], total: 0, next: request.cursor ?? '0-' };
+    if (!isCursor(page.next!)) throw new RangeError('The cursor is not one that a page gave');
+    do {
+      const [, batch = '', last = ''] = CURSOR.exec(page.next!)!;
+      const after = Buffer.from(last, 'base64url').toString();
+      const room = request.limit - page.items.length;
+      const [total, nextBatch, hasRest, rows] = await scripts.page(
+        this.keyspace,
+        [controller, hash, batch, after],
+        room,
+      );
+      page.items.push(...rows);
+      page.total = total;
+      if (hasRest) page.next = `${batch}-${Buffer.from(rows.at(-1)?.[0] ?? after).toString('base64url')}`;
+      else page.next = nextBatch === '0' ? undefined : `${nextBatch}-`;
+    } while (page.next && page.items.length < request.limit);
+    return page;
+  }
 }

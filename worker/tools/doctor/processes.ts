@@ -1,16 +1,15 @@
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import type { Coverage } from '../../model/coverage.ts';
-import { keyspaceOf } from '../../store/keyspace.ts';
-import { BOARD, readCoverage } from '../../store/membership/board.ts';
-import { readWorkers } from '../../store/membership/workers.ts';
+import { sharedData } from '../../store/store.ts';
 import { counted } from '../output.ts';
 import { failure, type Finding, ok, warning } from './finding.ts';
 
 /** Whether the watchers and workers that are running agree with each other. */
 export async function processFindings(client: RedisClient, prefix: string): Promise<Finding[]> {
+  const shared = sharedData(client, prefix);
   const [{ watchers, published, documents }, workers] = await Promise.all([
-    readCoverage(keyspaceOf(client, prefix, BOARD)),
-    readWorkers(client, prefix),
+    shared.membership.readCoverage(),
+    shared.workers.read(),
   ]);
   const fix = 'Run watchers with every function, and with the same settings as the workers';
   const hostsByProblem = new Map<string, Set<string>>();

@@ -1,11 +1,12 @@
 import { once } from 'node:events';
-import { inspectRedis, mastersOf } from '../../../infra/redis/check.ts';
+import { inspectRedis } from '../../../infra/redis/check.ts';
 import { connectRedis, type RedisClient, type RedisSettings } from '../../../infra/redis/connection.ts';
 import { outageOf } from '../../../infra/redis/outage-log.ts';
 import { describeRedis } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { LAYOUT_VERSION } from '../../store/constants.ts';
+import { readLayouts } from '../../store/keyspace.ts';
 import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
 import { processFindings } from './processes.ts';
 
@@ -61,15 +62,8 @@ async function serverFindings(client: RedisClient, settings: RedisSettings): Pro
 }
 
 async function layoutFinding(client: RedisClient, prefix: string, signal: AbortSignal): Promise<Finding> {
-  const match = `${prefix.replace(/[\\*?[\]]/g, '\\$&')}:{*}:meta`;
-  const layouts = new Set<string>();
-  for (const master of mastersOf(client)) {
-    for await (const keys of master.scanStream({ match, count: 5000 })) {
-      if (signal.aborted) return skipped('layout', 'Redis holds too many keys to look through in time');
-      const found = await Promise.all((keys as string[]).map((key) => client.hget(key, 'layout')));
-      for (const layout of found) if (layout) layouts.add(layout);
-    }
-  }
+  const layouts = await readLayouts(client, prefix, signal);
+  if (!layouts) return skipped('layout', 'Redis holds too many keys to look through in time');
   if (layouts.size === 0) return ok('layout', `No data under the prefix ${prefix} yet`);
   layouts.delete(String(LAYOUT_VERSION));
   if (layouts.size === 0) return ok('layout', `Layout ${LAYOUT_VERSION} under the prefix ${prefix}`);

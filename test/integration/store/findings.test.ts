@@ -4,22 +4,8 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { worstOf } from '../../../worker/gateway/api/findings-ranking.ts';
 import { parseKey } from '../../../worker/model/key.ts';
 import { prepareFindings } from '../../../worker/reconcile/findings.ts';
-import {
-  countFindings,
-  countOccurrences,
-  Ranking,
-  readOccurrences,
-  readSubject,
-} from '../../../worker/store/findings/findings-reads.ts';
-import {
-  forgetUnusedFindings,
-  storedVersion,
-  storeFindings,
-} from '../../../worker/store/findings/findings.ts';
-import type { Keyspace } from '../../../worker/store/keyspace.ts';
-import { attendRoster, endEpoch } from '../../../worker/store/membership/duties.ts';
-import { closeLanes } from '../../../worker/store/workqueue/sweeps.ts';
-import { closeRedis, newShard, openRedis, redis } from '../../support/own-redis.ts';
+import type { Occurrence } from '../../../worker/store/findings/findings.ts';
+import { closeRedis, newCluster, openRedis, redis, type TestCluster } from '../../support/own-redis.ts';
 
 const controller = defineController({ name: 'c', for: ConfigMap, findings: true, reconcile() {} });
 
@@ -37,24 +23,24 @@ const cves = (prefix: string, length: number) =>
     severity: SEVERITIES[i % 5],
     detail: `lib${i}`,
   }));
-const keysOf = (shard: Keyspace) => redis.keys(`${shard.base}lane:c:findings:*`);
+const keysOf = (cluster: TestCluster) => redis.keys(`${cluster.base}lane:c:findings:*`);
 
 async function openLane() {
-  const shard = newShard('cluster-');
-  const { epoch } = await attendRoster(shard, 'watcher', { abilities: {}, watchers: ['watcher'] });
+  const cluster = newCluster('cluster-');
+  const { epoch } = await cluster.assignments.join('watcher', { abilities: {}, watchers: ['watcher'] });
   async function hold(key: string) {
-    await redis.hset(`${shard.base}lane:c:keys`, key, 'running token');
+    await redis.hset(`${cluster.base}lane:c:keys`, key, 'running token');
     return { controller: 'c', key, token: 'token', epoch };
   }
   return {
-    shard,
+    cluster,
     hold,
     publish: async (key: string, parts: FindingsPart[] | null) =>
-      storeFindings(shard, await hold(key), prepare(key, parts)),
+      cluster.findings.publish(await hold(key), prepare(key, parts)),
     counts: async (namespace?: string) =>
-      (await countFindings(shard, [{ controller: 'c', streams: [] }], namespace))[0].counts,
+      (await cluster.findings.count([{ controller: 'c', streams: [] }], namespace))[0].counts,
     read: async (key: string) =>
-      (await readSubject(shard, 'c', { kind: 'ConfigMap', namespace: '', ...parseKey(key) }))[0],
+      (await cluster.findings.about('c', { kind: 'ConfigMap', namespace: '', ...parseKey(key) }))[0],
   };
 }
 
@@ -63,23 +49,23 @@ async function redisStat(section: string, name: string) {
 }
 
 test('500 workloads that share 5 images store 5 lists, and an unchanged publication sends and changes none', async () => {
-  const { shard, publish, counts } = await openLane();
+  const { cluster, publish, counts } = await openLane();
   const images = ['A', 'B', 'C', 'D', 'E'].map((name) => cves(`CVE-${name}`, 1000));
   const publishAll = () =>
     Promise.all(Array.from({ length: 500 }, (_, i) => publish(`ns/w${i}`, [{ findings: images[i % 5] }])));
   await publishAll();
   expect(await counts()).toMatchObject({ critical: 100_000, subjects: 500, cut: 0 });
-  expect(await countOccurrences(shard, 'c', 'cve-b-7')).toEqual({ total: 100, exact: true });
+  expect(await cluster.findings.countOccurrences('c', 'cve-b-7')).toEqual({ total: 100, exact: true });
   const sizes = await Promise.all(
-    (await keysOf(shard)).map((key) => redis.memory('USAGE', key, 'SAMPLES', 0)),
+    (await keysOf(cluster)).map((key) => redis.memory('USAGE', key, 'SAMPLES', 0)),
   );
   expect(sizes.reduce((sum: number, size) => sum + size!, 0)).toBeLessThan(1.5e6);
 
-  const before = await redis.hgetall(`${shard.base}lane:c:findings:subjects`);
+  const before = await redis.hgetall(`${cluster.base}lane:c:findings:subjects`);
   const sent = await redisStat('stats', 'total_net_input_bytes');
   await publish('ns/w0', [{ findings: images[0].toReversed() }]);
   expect((await redisStat('stats', 'total_net_input_bytes')) - sent).toBeLessThan(1500);
-  expect(await redis.hgetall(`${shard.base}lane:c:findings:subjects`)).toEqual(before);
+  expect(await redis.hgetall(`${cluster.base}lane:c:findings:subjects`)).toEqual(before);
 });
 
 test('after any publications, totals, order, pages and occurrences are those of the last ones', async () => {
@@ -129,9 +115,9 @@ test('after any publications, totals, order, pages and occurrences are those of 
         });
       }
 
-      const ranked = lanes.map(({ shard }, i) => ({
+      const ranked = lanes.map(({ cluster }, i) => ({
         place: String(i),
-        ranking: new Ranking(shard, 'c', { severity: SEVERITIES[least] }),
+        ranking: cluster.findings.ranking('c', { severity: SEVERITIES[least] }),
       }));
       const listed: string[] = [];
       for (let cursor: string | null | undefined; cursor !== null;) {
@@ -143,51 +129,52 @@ test('after any publications, totals, order, pages and occurrences are those of 
       expect(listed).toEqual(wanted.sort((a, b) => (a.order < b.order ? -1 : 1)).map(({ name }) => name));
 
       for (const id of ['X-1', 'ü "%.*']) {
-        const found: Awaited<ReturnType<typeof readOccurrences>> = [];
+        const found: Occurrence[] = [];
         while (
-          found.length < found.push(...(await readOccurrences(lanes[0].shard, 'c', id, found.at(-1), 1)))
+          found.length <
+          found.push(...(await lanes[0].cluster.findings.occurrences('c', id, found.at(-1), 1)))
         );
         const having = rows.filter(({ name, all }) => name[0] === '0' && all.some((it) => it.id === id));
         expect(new Set(found.map(({ key }) => `0 ${key}`))).toEqual(new Set(having.map(({ name }) => name)));
         expect(
           found.every(({ findings }) => findings.length > 0 && findings.every((it) => it.id === id)),
         ).toBe(true);
-        expect((await countOccurrences(lanes[0].shard, 'c', id)).total).toBe(found.length);
+        expect((await lanes[0].cluster.findings.countOccurrences('c', id)).total).toBe(found.length);
       }
 
       for (const [lane, key] of steps) await lanes[lane].publish(key, null);
-      for (const { shard } of lanes) expect(await keysOf(shard)).toEqual([]);
+      for (const { cluster } of lanes) expect(await keysOf(cluster)).toEqual([]);
     },
   );
   await fc.assert(property, { seed: 7, numRuns: 25 });
 });
 
 test('a run that has lost its lock or its epoch changes nothing', async () => {
-  const { shard, hold, publish, counts } = await openLane();
+  const { cluster, hold, publish, counts } = await openLane();
   await publish('ns/a', [{ findings: cves('OLD', 1) }]);
   const held = await hold('ns/a');
   const late = prepare('ns/a', [{ findings: cves('NEW', 10) }]);
-  await storeFindings(shard, { ...held, token: 'earlier' }, late);
-  await storeFindings(shard, { ...held, token: 'earlier' }, 'withdraw');
-  await endEpoch(shard, held.epoch);
-  await storeFindings(shard, held, late);
+  await cluster.findings.publish({ ...held, token: 'earlier' }, late);
+  await cluster.findings.publish({ ...held, token: 'earlier' }, 'withdraw');
+  await cluster.mirror.endEpoch(held.epoch);
+  await cluster.findings.publish(held, late);
   expect(await counts()).toMatchObject({ critical: 1, high: 0 });
 });
 
 test('a key that waits for its turn leaves the lane incomplete, until it has published', async () => {
-  const { shard, hold, publish } = await openLane();
-  await redis.hset(`${shard.base}resync:c`, { wanted: 1, done: 1 });
-  const gap = async () => (await countFindings(shard, [{ controller: 'c', streams: [] }]))[0].gap;
+  const { cluster, hold, publish } = await openLane();
+  await redis.hset(`${cluster.base}resync:c`, { wanted: 1, done: 1 });
+  const gap = async () => (await cluster.findings.count([{ controller: 'c', streams: [] }]))[0].gap;
   expect(await gap()).toBeUndefined();
-  await storeFindings(shard, await hold('ns/a'), 'wait');
+  await cluster.findings.publish(await hold('ns/a'), 'wait');
   expect(await gap()).toBe('unrun');
   await publish('ns/a', []);
-  await storeFindings(shard, await hold('ns/a'), 'wait');
+  await cluster.findings.publish(await hold('ns/a'), 'wait');
   expect(await gap()).toBeUndefined();
 });
 
 test('long lists are cut least severe first, and keep their true totals', async () => {
-  const { shard, hold, publish, read, counts } = await openLane();
+  const { cluster, hold, publish, read, counts } = await openLane();
   await publish('ns/one', [{ findings: cves('A', 6000), totals: { low: 9000, high: 1 } }]);
   const { lists, parts } = await read('ns/one');
   expect([lists[0].length, lists[0].filter(({ severity }) => severity === 'unknown').length]).toEqual([
@@ -203,11 +190,14 @@ test('long lists are cut least severe first, and keep their true totals', async 
 
   const held = await hold('ns/late');
   const late = prepare('ns/late', [{ findings: cves('B', 10) }], { version: 'v1' });
-  await storeFindings(shard, held, late, 5009);
+  await cluster.findings.publish(held, late, 5009);
   expect(await read('ns/late')).toMatchObject({ lists: [[]], counts: { critical: 2, cut: 1 } });
-  expect(await storedVersion(shard, held)).toBeUndefined();
-  await storeFindings(shard, held, late, 5010);
-  expect([await storedVersion(shard, held), (await counts()).cut]).toEqual(['v1', 1]);
+  expect((await cluster.findings.published('c', held.key))?.version).toBeUndefined();
+  await cluster.findings.publish(held, late, 5010);
+  expect([(await cluster.findings.published('c', held.key))?.version, (await counts()).cut]).toEqual([
+    'v1',
+    1,
+  ]);
 });
 
 test('any text is stored as text, and a failure without words is still a failure', async () => {
@@ -238,16 +228,16 @@ test('a controller must declare its findings, and name the namespace of a subjec
 });
 
 test('the findings of a controller go when it is disabled, or loaded by no watcher for long', async () => {
-  const { shard, publish } = await openLane();
+  const { cluster, publish } = await openLane();
   await publish('ns/a', [{ findings: cves('A', 3) }]);
-  await closeLanes(shard, ['c']);
-  expect(await keysOf(shard)).toEqual([]);
+  await cluster.workqueue.closeLanes(['c']);
+  expect(await keysOf(cluster)).toEqual([]);
 
   await publish('ns/a', [{ findings: cves('A', 3) }]);
   const forgetAfterLong = async (wanted: string[]) => {
-    await redis.zadd(`${shard.base}publishers`, 0, 'c');
-    await forgetUnusedFindings(shard, wanted, 60_000);
-    return (await keysOf(shard)).length;
+    await redis.zadd(`${cluster.base}publishers`, 0, 'c');
+    await cluster.findings.forgetUnused(wanted, 60_000);
+    return (await keysOf(cluster)).length;
   };
   expect([await forgetAfterLong(['c']), await forgetAfterLong([])]).toEqual([6, 0]);
 });

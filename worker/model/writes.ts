@@ -1,0 +1,28 @@
+// What is kept of a run's writes: a description for people, and what the mirror is expected to show.
+
+/** A write as people see it. It holds names and paths, and never a value. */
+export interface ShownWrite {
+  action: 'create' | 'update' | 'status' | 'delete' | 'event';
+  /** For an Event, these three name the object that it is about. */
+  kind: string;
+  namespace?: string | undefined;
+  name: string;
+  /** The paths that an update changes. */
+  fields?: string[] | undefined;
+  /** The name of its cluster, if that is another than the run's. */
+  cluster?: string | undefined;
+  /** It was meant for another cluster, and not sent. */
+  withheld?: true;
+}
+
+export interface ShownWrites {
+  writes: ShownWrite[];
+  /** Writes beyond those listed. */
+  moreWrites: number;
+}
+
+/**
+ * A write that the mirror must show before the key's next run may trust it. For a deletion, `version` is the
+ * resourceVersion that was deleted.
+ */
+export type Expectation = [stream: string, version: string, deletedKey?: string];

@@ -1,0 +1,138 @@
+// What has happened in one cluster, for people to read: each key's recent runs, and an hour of counters. Both are
+// written by the script that ends a run, so they cost no round trip, and both are bounded (../lua/history.lua).
+import type { KeyFailure } from '../../model/key.ts';
+import type { ShownWrites } from '../../model/writes.ts';
+import { KEPT_STEPS } from '../constants.ts';
+import type { Keyspace } from '../keyspace.ts';
+import { script } from '../script.ts';
+
+/** The upper ends of a histogram's bins. One more bin holds the rest. */
+const BOUNDS_MS = [1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 15_000, 60_000, 300_000];
+const BINS = BOUNDS_MS.length + 1;
+
+export interface RunRecord extends ShownWrites {
+  /** In words. Of several causes that came together, the first. */
+  trigger: string;
+  worker: string;
+  waitedMs: number;
+  durationMs: number;
+  result: string;
+  error?: string | undefined;
+  /** Its writes were shown and not sent. */
+  observed: boolean;
+}
+
+/** A run as it is added to the history. */
+export interface HistoryEntry {
+  record: RunRecord;
+  /** A run pushes only keys of its own sort out of the history. `repaired` is a resync that wrote. */
+  sort: 'failed' | 'changed' | 'repaired' | 'routine';
+  /** One word. A run replaces the one before it if both have the same. */
+  likeness?: string | undefined;
+}
+
+/** A run as it is read from the history. */
+export interface PastRun extends RunRecord {
+  /** In epoch milliseconds, by Redis's clock. */
+  startedAt: number;
+  /** How many runs just like it came straight before it, and are not listed. */
+  repeats: number;
+}
+
+export interface KeyHistory {
+  state: 'idle' | 'pending' | 'queued' | 'running' | 'delayed';
+  /** When a delay ends, in epoch milliseconds. */
+  nextRunAt: number | undefined;
+  failure: KeyFailure | undefined;
+  /** Newest first. */
+  runs: PastRun[];
+}
+
+/** What happened in one cluster during one step. */
+export interface Activity {
+  /** Its start in epoch milliseconds, divided by `STEP_MS`. */
+  step: number;
+  /** The most keys that were seen waiting. */
+  depth: number;
+  runs: number;
+  failures: number;
+  writes: number;
+  /** Runs by bin: from due to started, and from started to ended. */
+  waited: number[];
+  took: number[];
+}
+
+const scripts = {
+  readRuns: script<[string, string, string, string]>('history/read-runs'),
+  readActivity: script<[number, string[]]>('history/read-activity'),
+};
+
+const zeros = (length: number): number[] => Array<number>(length).fill(0);
+
+function binOf(ms: number): number {
+  const bin = BOUNDS_MS.findIndex((bound) => ms <= bound);
+  return bin < 0 ? BOUNDS_MS.length : bin;
+}
+
+/** What some runs add to the current step: the counts of `Activity` in their order, as JSON. Empty without a run. */
+export function activityCounts(runs: HistoryEntry[]): string {
+  if (runs.length === 0) return '';
+  const [waited, took] = [zeros(BINS), zeros(BINS)];
+  let [failures, writes] = [0, 0];
+  for (const { record, sort } of runs) {
+    if (sort === 'failed') failures++;
+    if (!record.observed) writes += record.writes.length + record.moreWrites;
+    waited[binOf(record.waitedMs)]!++;
+    took[binOf(record.durationMs)]!++;
+  }
+  return JSON.stringify([runs.length, failures, writes, ...waited, ...took]);
+}
+
+/** Estimates a quantile in milliseconds from a histogram, or the sum of several. Undefined without a run. */
+export function quantileOf(bins: number[], quantile: number): number | undefined {
+  let rank = quantile * bins.reduce((sum, count) => sum + count, 0);
+  for (const [bin, count] of bins.entries()) {
+    if (count > 0 && rank <= count) {
+      const lower = BOUNDS_MS[bin - 1] ?? 0;
+      return lower + (((BOUNDS_MS[bin] ?? lower) - lower) * rank) / count;
+    }
+    rank -= count;
+  }
+  return undefined;
+}
+
+function parseRun(line: string): PastRun {
+  const [head, endedAt, repeats] = /^(\d+) \S+ (\d+) /.exec(line)!;
+  const record = JSON.parse(line.slice(head.length)) as RunRecord;
+  return { ...record, startedAt: Math.round(Number(endedAt) - record.durationMs), repeats: Number(repeats) };
+}
+
+export class History {
+  private readonly keyspace: Keyspace;
+
+  constructor(keyspace: Keyspace) {
+    this.keyspace = keyspace;
+  }
+
+  /** Where a key stands, and its recent runs. */
+  async ofKey(controller: string, key: string): Promise<KeyHistory> {
+    const [phase, dueAt, failure, lines] = await scripts.readRuns(this.keyspace, controller, key);
+    return {
+      state: phase === 'fresh' || phase === 'backlog' ? 'pending' : (phase as KeyHistory['state']),
+      nextRunAt: dueAt ? Number(dueAt) : undefined,
+      failure: failure ? (JSON.parse(failure) as KeyFailure) : undefined,
+      runs: lines.split('\n').slice(0, -1).map(parseRun),
+    };
+  }
+
+  /** The steps from `since` on, oldest first, without the idle ones. Only the `current` step can still change. */
+  async activity(since = 0): Promise<{ current: number; steps: Activity[] }> {
+    const [current, entries] = await scripts.readActivity(this.keyspace, since);
+    const steps = entries.map((json): Activity => {
+      const [step = 0, depth = 0, runs = 0, failures = 0, writes = 0, ...rest] = JSON.parse(json) as number[];
+      const bins = rest.length > 0 ? rest : zeros(2 * BINS);
+      return { step, depth, runs, failures, writes, waited: bins.slice(0, BINS), took: bins.slice(BINS) };
+    });
+    return { current, steps: steps.filter(({ step }) => step >= since && step > current - KEPT_STEPS) };
+  }
+}

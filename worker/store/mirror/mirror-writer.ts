@@ -1,0 +1,151 @@
+// The writing end of one stream's mirror. Every write is fenced by the token of the stream's assignment, so a watcher
+// that has lost the stream changes nothing, and gets a `SupersededError`.
+import { uniqueToken } from '../../model/token.ts';
+import type { TicketReply, TicketSender } from '../jobs.ts';
+import type { Keyspace } from '../keyspace.ts';
+import type { Assignment } from '../membership/assignments.ts';
+import { script } from '../script.ts';
+
+/** One object's new state. An index entry is an `indexPrefix`, followed by the key. */
+export interface MirrorEntry {
+  key: string;
+  /** Empty for a deletion. */
+  json: string;
+  /** Index entries to remove. */
+  unfile: string[];
+  /** Index entries to add. */
+  file: string[];
+}
+
+/** A key to enqueue because of a change. */
+export interface Trigger {
+  controller: string;
+  key: string;
+  cause: string;
+  /** One word for each write behind it, if all are known. A run's own writes are told apart by these. */
+  versions?: string[] | undefined;
+}
+
+export interface MirrorCommit {
+  entries: MirrorEntry[];
+  triggers: Trigger[];
+  /** Controllers whose mappers have yet to see these changes. */
+  unmapped: string[];
+  /** Where a watch resumes after this commit. A page of a list has none. */
+  checkpoint?: string | undefined;
+  /** The mirror does not grow by it, so a Redis that is out of memory takes it too. */
+  shrinks?: boolean;
+}
+
+export interface StreamSchema {
+  /** A digest of what is dropped and indexed. A mirror of another shape is rebuilt. */
+  shape: string;
+  indexes: string[];
+  /** The version of each controller that uses the stream. */
+  controllers: Record<string, string>;
+}
+
+/** Lua can pass only a few thousand arguments to one command. */
+const KEYS_PER_NOTE = 1000;
+
+const scripts = {
+  open: script<[string, 0 | 1, 0 | 1, number]>('mirror/open'),
+  stored: script<string[]>('mirror/stored'),
+  hasText: script<0 | 1>('mirror/has-text'),
+  commit: script<TicketReply[]>('mirror/commit'),
+  list: script<string[] | null>('mirror/list'),
+  reportProblem: script('mirror/report-problem'),
+};
+
+export class MirrorWriter {
+  /** Where the watch resumes. */
+  checkpoint = '';
+  private readonly keyspace: Keyspace;
+  private readonly tickets: TicketSender;
+  private readonly stream: string;
+  /** The arguments by which a script checks that this watcher still has the stream. */
+  private readonly fence: string[];
+
+  constructor(keyspace: Keyspace, tickets: TicketSender, { id, token }: Assignment) {
+    this.keyspace = keyspace;
+    this.tickets = tickets;
+    this.stream = id;
+    this.fence = [id, token];
+  }
+
+  /** Picks up where the last holder stopped. A mirror that is not synced starts empty. */
+  async open(schema: StreamSchema): Promise<{ synced: boolean; listing: boolean; msSinceList: number }> {
+    const args = [schema.shape, ` ${schema.indexes.join(' ')} `, JSON.stringify(schema.controllers)];
+    const [checkpoint, synced, listing, msSinceList] = await scripts.open(this.keyspace, this.fence, args);
+    this.checkpoint = checkpoint;
+    return { synced: synced === 1, listing: listing === 1, msSinceList };
+  }
+
+  /**
+   * What is stored now, or `''`, for as many of the first keys as fit in a batch. It is safe to build a commit on,
+   * since only the holder writes and the commit is fenced.
+   */
+  async stored(keys: string[]): Promise<string[]> {
+    return keys.length === 0 ? [] : scripts.stored(this.keyspace, this.stream, keys);
+  }
+
+  /** Whether the object stored under `key` has this UID. The object stays in Redis, since it may be large. */
+  async has(key: string, uid: string | undefined): Promise<boolean> {
+    const text = uid ? `"uid":${JSON.stringify(uid)}` : '';
+    return (await scripts.hasText(this.keyspace, this.stream, key, text)) === 1;
+  }
+
+  /** Changes the mirror, moves the checkpoint and enqueues the keys, all or nothing. Resolves to the commit's id. */
+  async commit(changes: MirrorCommit): Promise<string> {
+    const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
+    const args = [this.checkpoint, checkpoint, shrinks ? '1' : '', String(entries.length)];
+    for (const { key, json, unfile, file } of entries) {
+      args.push(key, json);
+      for (const indexEntries of [unfile, file]) {
+        args.push(String(indexEntries.length));
+        // One object can have more index entries than a call can have arguments.
+        for (const entry of indexEntries) args.push(entry);
+      }
+    }
+    args.push(String(triggers.length));
+    for (const { controller, key, cause, versions = [] } of triggers) {
+      args.push(controller, key, cause, versions.join(' '));
+    }
+    const id = uniqueToken();
+    this.tickets.send(await scripts.commit(this.keyspace, id, this.fence, args, unmapped));
+    this.checkpoint = checkpoint;
+    return id;
+  }
+
+  /** Until `finishList`, the stream's next holder lists again too. */
+  async beginList(): Promise<void> {
+    await scripts.list(this.keyspace, this.fence, 'begin');
+  }
+
+  async noteListed(keys: string[]): Promise<void> {
+    for (let at = 0; at < keys.length; at += KEYS_PER_NOTE) {
+      await scripts.list(this.keyspace, this.fence, 'saw', keys.slice(at, at + KEYS_PER_NOTE));
+    }
+  }
+
+  /** Pages through the stored keys that the list did not have. */
+  async *unlisted(): AsyncGenerator<string[]> {
+    let after = '';
+    do {
+      const [last, ...keys] = (await scripts.list(this.keyspace, this.fence, 'unseen', after))!;
+      if (keys.length > 0) yield keys;
+      after = last!;
+    } while (after);
+  }
+
+  /** Makes the mirror synced, and ends its problem. The first list of an epoch requests a resync of each controller. */
+  async finishList(checkpoint: string): Promise<void> {
+    await scripts.list(this.keyspace, this.fence, 'finish', checkpoint);
+    this.checkpoint = checkpoint;
+  }
+
+  /** Says why the stream is stuck, or with `''` that it no longer is. */
+  async reportProblem(problem: string, refused = false): Promise<void> {
+    await scripts.reportProblem(this.keyspace, this.fence, problem, Number(refused));
+  }
+}
