@@ -1,7 +1,7 @@
 // Checks the store's Lua with luacheck, as Lua 5.1 with Redis's globals. Each file is checked together with what it
-// includes, as Redis gets it, so a missing include is an undefined name. Two checks follow that luacheck cannot make.
+// includes, as Redis gets it, so a missing include is an undefined name. Some checks follow that luacheck cannot make.
 import { spawnSync } from 'node:child_process';
-import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { sourcesOf } from '../worker/store/script.ts';
@@ -28,9 +28,8 @@ const GLOBALS = [
 /** luacheck's codes for a variable or a value that is never used. */
 const UNUSED = /^\(W(2\d\d|3[13]1)\)/;
 
-const files = readdirSync(STORE, { recursive: true, encoding: 'utf8' }).filter((file) =>
-  file.endsWith('.lua'),
-);
+const all = readdirSync(STORE, { recursive: true, encoding: 'utf8' });
+const files = all.filter((file) => file.endsWith('.lua'));
 const programs = files.map(sourcesOf);
 const texts = new Map(programs.flatMap((sources) => [...sources]));
 const problems = new Set<string>();
@@ -97,6 +96,18 @@ for (const [file, text] of texts) {
     }
   }
 }
+
+// A script is read on its first use, so a wrong name would otherwise fail only then.
+const unused = new Set(files.filter((file) => !file.startsWith('lua/')));
+for (const file of all.filter((each) => each.endsWith('.ts'))) {
+  const text = readFileSync(join(STORE, file), 'utf8');
+  for (const [, part, name] of text.matchAll(/\bscript(?:<.*>)?\(\s*'(\w+)\/([\w-]+)'/g)) {
+    const path = `${part}/lua/${name}.lua`;
+    if (!texts.has(path)) problems.add(`${file}: there is no ${path}`);
+    unused.delete(path);
+  }
+}
+for (const file of unused) problems.add(`${file}: no module declares this script`);
 
 for (const problem of problems) console.error(`${STORE}/${problem}`);
 process.exitCode = problems.size > 0 ? 1 : 0;

@@ -1,3 +1,5 @@
+// Inspects the Redis servers themselves: their memory, and the settings that would make them unsafe or unusable. A
+// managed Redis may deny any of these commands, and then what it hides is left out.
 import type { Redis } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
 import { connectRedis, type RedisClient, type RedisSettings } from './connection.ts';

@@ -1,3 +1,5 @@
+// Connections to a single Redis, to Sentinels or to a Redis Cluster. They reconnect for ever and follow a failover, so
+// a caller only has to expect that a command may fail.
 import { once } from 'node:events';
 import type { Cluster, ClusterOptions, Redis, RedisOptions } from 'ioredis';
 import { settlesWithin } from '../primitives/waiting.ts';

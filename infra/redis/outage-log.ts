@@ -1,7 +1,9 @@
-import type { Redis } from 'ioredis';
+// Logs an outage of Redis once for each cause, in words that say what to check, and remembers it for `/readyz` and the
+// API. ioredis itself reports an error for every attempt of every connection.
+import type { Cluster, Redis } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
 import { messageOf } from '../telemetry/message.ts';
-import type { RedisClient, RedisSettings } from './connection.ts';
+import type { RedisSettings } from './connection.ts';
 import { describeRedis } from './settings.ts';
 
 const UNREACHABLE = 'Redis is unreachable; waiting for it';
@@ -31,7 +33,7 @@ export function outageOf(settings: RedisSettings): string | undefined {
 }
 
 /** Logs each cause of an outage once, and its end, however many connections and attempts it hits. */
-export function logOutages(client: RedisClient, settings: RedisSettings, log: Logger): void {
+export function logOutages(client: Redis | Cluster, settings: RedisSettings, log: Logger): void {
   if (!outages.has(settings)) outages.set(settings, { explanations: new Set(), masters: new Set() });
   const { explanations, masters } = outages.get(settings)!;
   const redis = describeRedis(settings);

@@ -1,3 +1,4 @@
+// Turns what an operator writes about Redis into options for ioredis. No error or description has a credential in it.
 import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
 import type { RedisOptions } from 'ioredis';

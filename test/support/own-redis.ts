@@ -4,6 +4,7 @@ import type { RedisClient } from '../../infra/redis/connection.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
 import type { Ticket, TicketReply } from '../../worker/store/jobs.ts';
 import { keyspaceOf } from '../../worker/store/keyspace.ts';
+import { clusterData } from '../../worker/store/store.ts';
 
 export let redis: Redis;
 let server: RedisServer;

@@ -97,7 +97,7 @@ test('a key outlives any number of workers, and a holder that comes back cannot 
   const { cluster } = await openCluster();
   const lane = `${cluster.base}lane:c:`;
   await cluster.workqueue.enqueue({ controller: 'c', keys: [['ns/a', 'test']], list: 'fresh' });
-  let job = cluster.tickets.pop();
+  let job: Ticket | undefined = cluster.tickets.pop();
   const holders: HeldKey[] = [];
   const alone: boolean[] = [];
   for (let deaths = 0; deaths < 50; deaths++) {

@@ -3,15 +3,14 @@
 //
 // The life of a key:
 //
-//            enqueue             dispatch            begin
-//     idle ----------> pending ----------> queued ----------> running
-//      ^                ^ ^ ^                 |                | | |
-//      |                | | +--returnTicket---+                | | |
-//      |                | +----finish while dirty, or the------+ | |
-//      |                |      lock has run out                  | |
-//      |                +-enqueue, or the-- delayed <--finish----+ |
-//      |                  delay has ended              with delay  |
-//      +------------------------------finish-----------------------+
+//           enqueue              dispatch              begin               finish
+//     idle ---------> pending --------------> queued ---------> running -------------> idle
+//                      ^ ^ ^                     |                |   |
+//                      | | +---- returnTicket ---+                |   |
+//                      | |                                        |   | finish with a delay
+//                      | +--- finish while dirty, or lock lost ---+   |
+//                      |                                              v
+//                      +-------- enqueue, or the delay ends ------ delayed
 //
 //   pending   The key waits in its namespace's list. Enqueueing it again adds nothing, so a burst is one run.
 //   queued    The key has a ticket, which travels to a worker as a BullMQ job (../jobs.ts). Only a few tickets are out
