@@ -2,15 +2,15 @@
 // bytes: a list page has a limit, and a watch is read no faster than it is consumed.
 
 import { createHash, X509Certificate } from 'node:crypto';
+import { ConnectionError } from '../net/errors.ts';
 import type { HttpResponse } from '../net/exchange.ts';
 import { encodeJson, isMapping, parseJson } from '../primitives/json.ts';
 import { onAbort } from '../primitives/waiting.ts';
-import { inClientSpan } from '../telemetry/spans.ts';
-import { isApiError } from './api-error.ts';
+import { inClientSpan } from '../telemetry/tracing.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
-import { readStoredCredential } from './credential-files.ts';
-import { ConnectionError } from './errors.ts';
+import { isApiError } from './errors.ts';
 import { type RequestAttempt, RestClient, type RestRequest } from './rest-client.ts';
+import { readStoredCredential } from './stored-credential.ts';
 import { DEFAULT_LIMITS, type Limits } from './throttle.ts';
 import type {
   ApiRequest,

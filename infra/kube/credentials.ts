@@ -3,7 +3,7 @@
 
 import { describeCause } from '../net/errors.ts';
 import type { ClusterConfig, Timeouts } from './config.ts';
-import { bearer, type Credential, readStoredCredential, tlsIdentity } from './credential-files.ts';
+import { bearer, type Credential, readStoredCredential, tlsIdentity } from './stored-credential.ts';
 import { LoginError } from './errors.ts';
 import type { IssuedCredential, LogIn } from './login.ts';
 

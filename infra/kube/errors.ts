@@ -1,5 +1,28 @@
 // The errors of the Kubernetes client. A request that got no usable response throws net's `ConnectionError`.
 
+/** The API server refused a request. */
+export class ApiError extends Error {
+  override readonly name = 'ApiError';
+  /** The HTTP status, such as 404 or 409. */
+  readonly status: number;
+  /** The API server's word for the cause, such as `AlreadyExists` or `Conflict`. */
+  readonly reason: string;
+  /** How long the server asked the client to wait, if it did. */
+  readonly retryAfterMs: number | undefined;
+
+  constructor(status: number, reason: string, message: string, retryAfterMs?: number) {
+    super(message);
+    this.status = status;
+    this.reason = reason;
+    this.retryAfterMs = retryAfterMs;
+  }
+}
+
+/** Whether `error` is a refusal by the API server, with one of `statuses` if any are given. */
+export function isApiError(error: unknown, ...statuses: number[]): error is ApiError {
+  return error instanceof ApiError && (statuses.length === 0 || statuses.includes(error.status));
+}
+
 /** The kubeconfig, or a file that it names, cannot be used. The message never quotes a credential. */
 export class KubeconfigError extends Error {
   override readonly name = 'KubeconfigError';
@@ -8,25 +31,4 @@ export class KubeconfigError extends Error {
 /** An exec plugin or an OIDC provider gave no credential. */
 export class LoginError extends Error {
   override readonly name = 'LoginError';
-}
-
-/**
- * - `unreachable`: there was no connection, so nothing was sent.
- * - `unsent`: the connection turned the request away before the server could act on it.
- * - `stale`: a reused connection closed with no byte of an answer, as one does that the server had just given up.
- * - `silent`: pings went unanswered.
- * - `deadline`: the answer took too long.
- * - `broken`: the answer was cut short or made no sense.
- */
-export type ConnectionFailure = 'unreachable' | 'unsent' | 'stale' | 'silent' | 'deadline' | 'broken';
-
-/** No usable answer came. Unless the failure is `unreachable` or `unsent`, a write may have landed. */
-export class ConnectionError extends Error {
-  override readonly name = 'ConnectionError';
-  readonly failure: ConnectionFailure;
-
-  constructor(failure: ConnectionFailure, message: string, options?: ErrorOptions) {
-    super(message, options);
-    this.failure = failure;
-  }
 }

@@ -5,7 +5,7 @@
 // Only a list shows that, so the informer lists after every error, every ten minutes or so, and on request.
 
 import { messageOf } from '../telemetry/message.ts';
-import { isApiError } from './api-error.ts';
+import { isApiError } from './errors.ts';
 import { ListWatch, type ListWatchOptions } from './list-watch.ts';
 import type { Collection, KubeClient, ListPage, Stored, WatchEvent } from './types.ts';
 

@@ -8,7 +8,7 @@
 // failure even if it ended in good order: a server that ends every watch at once must not be asked in a tight loop.
 
 import { backoff, onAbort, pause } from '../primitives/waiting.ts';
-import { isApiError } from './api-error.ts';
+import { isApiError } from './errors.ts';
 import type { Collection, KubeClient, ListPage, WatchEvent } from './types.ts';
 
 /** A watch that was open for no longer than this was brief. */

@@ -8,8 +8,7 @@ import { text } from 'node:stream/consumers';
 import { describeCause } from '../net/errors.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
 import type { ClusterConfig, ExecConfig, OidcConfig } from './config.ts';
-import { readPem } from './credential-files.ts';
-import { tokenExpiry } from './token-expiry.ts';
+import { readPem, tokenExpiry } from './stored-credential.ts';
 
 /** What a plugin or an identity provider hands out. */
 export interface IssuedCredential {

@@ -1,6 +1,6 @@
 // Common reads, on top of `KubeClient`.
 
-import { isApiError } from './api-error.ts';
+import { isApiError } from './errors.ts';
 import type { Collection, KubeClient, KubeObject, ResourceType, Stored } from './types.ts';
 
 /** The `of` of a kind gives the answer its type. */

@@ -7,14 +7,14 @@
 // Every wait lies before the transport, which calls `beforeSend` anew for each attempt.
 
 import { createDial } from '../net/dial.ts';
+import { ConnectionError } from '../net/errors.ts';
 import type { HttpRequest, HttpResponse } from '../net/exchange.ts';
 import { Transport } from '../net/transport.ts';
 import { sleep, unlessAborted } from '../primitives/waiting.ts';
-import type { ApiError } from './api-error.ts';
 import type { ClusterConfig, Impersonation, Timeouts } from './config.ts';
-import type { Credential, TlsIdentity } from './credential-files.ts';
+import type { Credential, TlsIdentity } from './stored-credential.ts';
 import { CredentialProvider } from './credentials.ts';
-import { ConnectionError } from './errors.ts';
+import type { ApiError } from './errors.ts';
 import { refusalOf } from './status.ts';
 import { JITTER_MS, type Limits, Throttle } from './throttle.ts';
 

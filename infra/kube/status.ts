@@ -4,7 +4,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { HttpResponse } from '../net/exchange.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
-import { ApiError } from './api-error.ts';
+import { ApiError } from './errors.ts';
 
 /** An error's text goes to logs and Redis, and a server can make it as long as it likes. */
 const MAX_MESSAGE_LENGTH = 8192;

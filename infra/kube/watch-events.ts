@@ -1,7 +1,7 @@
 // Decodes the byte stream of a watch into batches of events, each bounded in count and in bytes.
 
+import { ConnectionError } from '../net/errors.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
-import { ConnectionError } from './errors.ts';
 import { statusError } from './status.ts';
 import type { ResourceType, Stored, WatchEvent } from './types.ts';
 

@@ -7,9 +7,8 @@ import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
 import { unescape } from 'node:querystring';
 import { setImmediate } from 'node:timers/promises';
 import { checkServerIdentity, connect as connectTls, type SecureContext } from 'node:tls';
-import { ConnectionError } from '../kube/errors.ts';
 import { onAbort, unlessAborted } from '../primitives/waiting.ts';
-import { describeCause } from './errors.ts';
+import { ConnectionError, describeCause } from './errors.ts';
 
 /** Resolves with a socket that is ready for the first byte of HTTP. `protocols` are offered in TLS. */
 export type Dial = (protocols: string[]) => Promise<Socket>;

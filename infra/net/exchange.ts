@@ -2,8 +2,7 @@
 
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
-import { ConnectionError } from '../kube/errors.ts';
-import { describeCause } from './errors.ts';
+import { ConnectionError, describeCause } from './errors.ts';
 
 /** Reads only when asked, so flow control holds the server back. `isComplete` tells an end from a cut. */
 export function bodyStream(source: Readable, server: string, isComplete: () => boolean): BodyStream {

@@ -4,9 +4,8 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from 'node:http2';
 import type { Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { ConnectionError } from '../kube/errors.ts';
 import { onAbort } from '../primitives/waiting.ts';
-import { describeCause } from './errors.ts';
+import { ConnectionError, describeCause } from './errors.ts';
 import { bodyStream, type HttpRequest, type HttpResponse } from './exchange.ts';
 
 /** The most that one watch buffers for a consumer that is not reading. */

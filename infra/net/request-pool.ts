@@ -5,10 +5,9 @@
 
 import { Agent, type ClientRequest, type IncomingMessage, request } from 'node:http';
 import type { Socket } from 'node:net';
-import { ConnectionError } from '../kube/errors.ts';
 import { onAbort } from '../primitives/waiting.ts';
 import { type Dial, TCP_KEEPALIVE_MS } from './dial.ts';
-import { describeCause } from './errors.ts';
+import { ConnectionError, describeCause } from './errors.ts';
 import { bodyStream, type HttpRequest, type HttpResponse, MAX_ANSWER_BYTES } from './exchange.ts';
 
 /** Below the idle limits of the API server (90 s) and of common load balancers (60 s). */

@@ -3,9 +3,9 @@
 // unanswered, the pool's quiet connections are closed too, and their requests fail long before their deadlines.
 
 import type { TLSSocket } from 'node:tls';
-import { ConnectionError } from '../kube/errors.ts';
 import { unlessAborted } from '../primitives/waiting.ts';
 import type { Dial } from './dial.ts';
+import { ConnectionError } from './errors.ts';
 import type { HttpRequest, HttpResponse } from './exchange.ts';
 import { PingedConnection } from './pinged-connection.ts';
 import { RequestPool } from './request-pool.ts';

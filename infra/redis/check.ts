@@ -2,8 +2,8 @@
 // managed Redis may deny any of these commands, and then what it hides is left out.
 import type { Redis } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
-import { connectRedis, type RedisClient, type RedisSettings } from './connection.ts';
-import { describeRedis } from './settings.ts';
+import { connectRedis, type RedisClient } from './connection.ts';
+import { describeRedis, type RedisSettings } from './settings.ts';
 
 export interface RedisCheck {
   /** Resolves once the findings are logged, or the check is cancelled. It never rejects. */

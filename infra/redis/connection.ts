@@ -6,19 +6,11 @@ import { settlesWithin } from '../primitives/waiting.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { requireLibrary } from './libraries.ts';
 import { logOutages } from './outage-log.ts';
+import type { RedisSettings } from './settings.ts';
 
 const ioredis = requireLibrary('ioredis');
 
 export type RedisClient = Redis | Cluster;
-
-export interface RedisSettings {
-  /** Starts every key, so that installations can share a Redis. */
-  prefix: string;
-  /** Address, credentials, TLS and Sentinels. */
-  options: RedisOptions;
-  /** Seed nodes, for Redis Cluster. */
-  clusterNodes?: { host: string; port: number }[];
-}
 
 /** How long a connection that is given up may take to close. A silent one never does. */
 const DISCONNECT_MS = 100;

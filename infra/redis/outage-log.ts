@@ -3,8 +3,7 @@
 import type { Cluster, Redis } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
 import { messageOf } from '../telemetry/message.ts';
-import type { RedisSettings } from './connection.ts';
-import { describeRedis } from './settings.ts';
+import { describeRedis, type RedisSettings } from './settings.ts';
 
 const UNREACHABLE = 'Redis is unreachable; waiting for it';
 

@@ -2,7 +2,6 @@
 import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
 import type { RedisOptions } from 'ioredis';
-import type { RedisSettings } from './connection.ts';
 
 export interface NodeAddress {
   host: string;
@@ -114,4 +113,13 @@ export function describeRedis({ options, clusterNodes }: Omit<RedisSettings, 'pr
   if (clusterNodes) return `cluster ${join(clusterNodes)}`;
   if (options.sentinels) return `master ${options.name} of Sentinels ${join(options.sentinels)}`;
   return options.path ?? join([options]);
+}
+
+export interface RedisSettings {
+  /** Starts every key, so that installations can share a Redis. */
+  prefix: string;
+  /** Address, credentials, TLS and Sentinels. */
+  options: RedisOptions;
+  /** Seed nodes, for Redis Cluster. */
+  clusterNodes?: { host: string; port: number }[];
 }

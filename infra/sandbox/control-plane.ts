@@ -19,10 +19,8 @@ import {
   startEtcd,
 } from './components.ts';
 import { writeKubeconfig } from './kubeconfig.ts';
-import { freePort, retryLostPort } from './ports.ts';
-import type { StartOptions, Subprocess } from './process.ts';
+import { createSequence, freePort, retryLostPort, type StartOptions, type Subprocess } from './process.ts';
 import { findPrograms, type Program } from './programs.ts';
-import { createSequence } from './sequence.ts';
 
 export interface ControlPlaneOptions extends StartOptions {
   /** Run the built-in controllers that need no nodes, such as garbage collection. Default: true. */

@@ -1,10 +1,44 @@
 // Runs the sandbox's programs: each on a free port, with a log file, and never for longer than this process.
 
 import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { closeSync, fstatSync, openSync, readFileSync } from 'node:fs';
+import { type AddressInfo, createServer } from 'node:net';
 import { basename } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { tethered } from '../os/tether.ts';
+
+const ATTEMPTS = 5;
+
+/** A loopback port that was free a moment ago. */
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), 'close');
+  return port;
+}
+
+/** Calls `start` again when another process took its port between `freePort` and the program's own bind. */
+export async function retryLostPort<T>(start: () => Promise<T>): Promise<T> {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await start();
+    } catch (error) {
+      if (attempt === ATTEMPTS || !/address (already )?in use/i.test(String(error))) throw error;
+    }
+  }
+}
+
+/** Returns a function that runs steps one after another, so that a stop never overlaps a restart. */
+export function createSequence(): <T>(step: () => Promise<T>) => Promise<T> {
+  let previous: Promise<unknown> = Promise.resolve();
+  return (step) => {
+    const result = previous.then(step);
+    previous = result.catch(() => undefined);
+    return result;
+  };
+}
 
 /** What every sandbox server accepts when it starts. */
 export interface StartOptions {

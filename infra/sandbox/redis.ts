@@ -5,10 +5,15 @@ import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createScratchDirectory } from '../os/scratch-directory.ts';
-import { freePort, retryLostPort } from './ports.ts';
-import { type StartOptions, startServer, type Subprocess } from './process.ts';
+import {
+  createSequence,
+  freePort,
+  retryLostPort,
+  type StartOptions,
+  startServer,
+  type Subprocess,
+} from './process.ts';
 import { findPrograms } from './programs.ts';
-import { createSequence } from './sequence.ts';
 
 export interface RedisOptions extends StartOptions {
   /** Listen on a loopback port, with a random password. Default: a unix socket in a private directory. */

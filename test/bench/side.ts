@@ -1,7 +1,6 @@
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { freePort } from '../../infra/sandbox/ports.ts';
-import { startServer, type Subprocess } from '../../infra/sandbox/process.ts';
+import { freePort, startServer, type Subprocess } from '../../infra/sandbox/process.ts';
 import { until } from '../support/until.ts';
 import { type Cluster, PATIENCE_MS } from './cluster.ts';
 import { type Labels, metricTotal, type Roles, sum } from './usage.ts';

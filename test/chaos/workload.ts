@@ -1,5 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { createSequence } from '../../infra/sandbox/sequence.ts';
+import { createSequence } from '../../infra/sandbox/process.ts';
 import { type Api, idOf } from './checker/api.ts';
 import { type GrantInput, Model, ROLE, STEADY, type TallyInput } from './checker/model.ts';
 import type { Random } from './random.ts';

@@ -1,7 +1,7 @@
 // Two tenants, each with a cluster named `east`, behind one API. Every cluster is a namespace of the hub's own server.
 import assert from 'node:assert/strict';
 import { ConfigMap, defineController, TerminalError } from 'longshore';
-import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { Metrics } from '../../worker/model/metrics.ts';
 import { startService } from '../../worker/manager/service.ts';
 import { openStore } from '../../worker/store/store.ts';
 import { ADMIN_TOKEN, ApiProbe } from './api.ts';

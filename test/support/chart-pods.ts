@@ -3,8 +3,13 @@ import { mkdir, mkdtemp, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { writeContexts } from '../../infra/sandbox/kubeconfig.ts';
-import { freePort, retryLostPort } from '../../infra/sandbox/ports.ts';
-import { serverEnv, startServer, type Subprocess } from '../../infra/sandbox/process.ts';
+import {
+  freePort,
+  retryLostPort,
+  serverEnv,
+  startServer,
+  type Subprocess,
+} from '../../infra/sandbox/process.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
 import type { Admin } from './admin.ts';
 import { podOf } from './chart.ts';

@@ -31,13 +31,13 @@ import {
 } from '../../infra/sandbox/control-plane.ts';
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
-import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { Metrics } from '../../worker/model/metrics.ts';
 import { whenKnown } from '../../worker/fleet/members.ts';
 import type { WebhookOptions } from '../../worker/gateway/webhooks/role.ts';
-import { openFleet } from '../../worker/manager/open-runtime.ts';
+import { openFleet } from '../../worker/manager/runtime.ts';
 import { FLEET, hubAccessOf } from '../../worker/manager/settings/fleet.ts';
 import { readRedisSettings } from '../../worker/manager/settings/redis.ts';
-import { readSettings, type Values } from '../../worker/manager/settings/setting.ts';
+import { readSettings, type SettingValues } from '../../worker/manager/settings/settings.ts';
 import { crdsOf, type Definition, isController } from '../../worker/manifests/crds.ts';
 import { rbacOf } from '../../worker/manifests/rbac.ts';
 import type { Fleet } from '../../worker/model/cluster.ts';
@@ -137,7 +137,7 @@ export class Installation {
   /** What its in-process roles get. Pass it to `drain`, `plan` or `WorkReport`. */
   runtime!: Runtime;
   private fleet?: Fleet;
-  private readonly settings: Values<typeof FLEET>;
+  private readonly settings: SettingValues<typeof FLEET>;
   private readonly harness: Harness;
   private readonly definitions: Definition[];
   private readonly options: InstallOptions;

@@ -1,27 +1,26 @@
-import { basename } from 'node:path';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 const LONGEST = [
-  'chaos',
-  'stack',
-  'cli-roles',
-  'cli-dev',
-  'console',
-  'scheduling',
-  'webhook-certificates',
-  'redis-topologies',
-  'stack-interruption',
-  'package',
-  'cli-init',
-  'vulnerabilities',
-  'api',
-  'redis-faults',
-  'api-faults',
-  'process-faults',
-  'reliability',
-  'tracing',
-  'writes',
-  'stack-sources',
+  'chaos/chaos',
+  'stack/controllers',
+  'manager/roles',
+  'tools/dev',
+  'console/console',
+  'pool/scheduling',
+  'gateway/webhook-certificates',
+  'e2e/redis-topologies',
+  'stack/interruption',
+  'e2e/package',
+  'tools/init',
+  'vulnerabilities/controller',
+  'integration/gateway/api',
+  'e2e/redis-faults',
+  'gateway/api-faults',
+  'e2e/process-faults',
+  'e2e/reliability',
+  'e2e/tracing',
+  'reconcile/writes',
+  'stack/sources',
 ];
 
 /** On a first run vitest starts the largest files first. These take long for their size, and would finish alone. */
@@ -29,7 +28,7 @@ export class LongestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
     function rank({ moduleId }: TestSpecification): number {
       if (moduleId.includes('/test/unit/')) return LONGEST.length + 1;
-      const index = LONGEST.indexOf(basename(moduleId, '.test.ts'));
+      const index = LONGEST.findIndex((path) => moduleId.endsWith(`/${path}.test.ts`));
       return index < 0 ? LONGEST.length : index;
     }
     return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));

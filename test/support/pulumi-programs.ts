@@ -4,8 +4,7 @@ import { mkdir, rename, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
-import { cacheDirectory } from '../../infra/sandbox/conda-cache.ts';
-import { findPrograms } from '../../infra/sandbox/programs.ts';
+import { cacheDirectory, findPrograms } from '../../infra/sandbox/programs.ts';
 
 const LIBRARY = 'pulumi==3.125.0';
 

@@ -1,12 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { onTestFinished } from 'vitest';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
-import { FLEET } from '../../worker/manager/settings/fleet.ts';
-import { openFleet } from '../../worker/manager/open-runtime.ts';
-import { readSettings } from '../../worker/manager/settings/setting.ts';
-import { CLUSTER, FUNCTIONS } from '../../worker/manager/settings/settings.ts';
-import type { Fleet } from '../../worker/model/cluster.ts';
 import { whenKnown } from '../../worker/fleet/members.ts';
+import { openFleet } from '../../worker/manager/runtime.ts';
+import { FLEET } from '../../worker/manager/settings/fleet.ts';
+import { CLUSTER, FUNCTIONS, readSettings } from '../../worker/manager/settings/settings.ts';
+import type { Fleet } from '../../worker/model/cluster.ts';
 import { capturedLog } from './captured-log.ts';
 import type { Installation } from './harness.ts';
 

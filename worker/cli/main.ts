@@ -6,8 +6,14 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { keepHeapSmall } from '../manager/lifetime.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
 import { REDIS } from '../manager/settings/redis.ts';
-import { type Given, readSettings, type Setting, type SettingTable } from '../manager/settings/setting.ts';
-import { FUNCTIONS, IDENTITY } from '../manager/settings/settings.ts';
+import {
+  FUNCTIONS,
+  type Given,
+  IDENTITY,
+  readSettings,
+  type Setting,
+  type SettingTable,
+} from '../manager/settings/settings.ts';
 import { VERSION } from '../model/release.ts';
 import { hideCredentials } from '../tools/output.ts';
 import { CLUSTER_ADD, CLUSTER_LIST, DEV, DOCTOR, HUB } from '../tools/settings.ts';

@@ -2,7 +2,6 @@
 // `REDIS` is in no table here, because `readRedisSettings` reads it as a whole.
 import { API, API_CLIENT } from '../manager/settings/api.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
-import type { SettingTable } from '../manager/settings/setting.ts';
 import {
   CLUSTER,
   DRAIN,
@@ -11,6 +10,7 @@ import {
   LISTENER,
   LOG,
   POOL,
+  type SettingTable,
   TABLE_OUTPUT,
   WATCHER,
 } from '../manager/settings/settings.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { parseJson } from '../../infra/primitives/json.ts';
-import { MAX_UNTRUSTED_BYTES } from '../../infra/kube/untrusted.ts';
+import { MAX_UNTRUSTED_BYTES } from '../../infra/kube/untrusted-kubeconfig.ts';
 import type { Secret } from '../sdk/builtin.ts';
 import { checked, dataOf } from './cluster-secret.ts';
 

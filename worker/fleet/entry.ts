@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
-import { readStoredCredential } from '../../infra/kube/credential-files.ts';
+import { readStoredCredential } from '../../infra/kube/stored-credential.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { ClusterRef, Mode, Registration } from '../model/cluster.ts';

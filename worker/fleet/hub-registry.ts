@@ -1,5 +1,5 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { AddressRefused } from '../../infra/net/allow-list.ts';
 import { addressOf } from '../../infra/net/dial.ts';

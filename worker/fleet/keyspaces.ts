@@ -1,7 +1,7 @@
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
-import type { RedisSettings } from '../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { ClusterIdDirectory, IdProposal, Member } from '../model/cluster.ts';

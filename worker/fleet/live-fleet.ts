@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
+import { tokenExpiry } from '../../infra/kube/stored-credential.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
-import { tokenExpiry } from '../../infra/kube/token-expiry.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause } from '../../infra/primitives/waiting.ts';

@@ -1,6 +1,6 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
 import { createClient } from '../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
 import { onAbort } from '../../infra/primitives/waiting.ts';
 import { Namespace } from '../sdk/builtin.ts';

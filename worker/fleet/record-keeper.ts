@@ -1,4 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';

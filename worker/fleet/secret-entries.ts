@@ -1,5 +1,5 @@
 import type { Collection, ObjectMeta, Stored } from '../../infra/kube/types.ts';
-import { parseUntrusted, vetKubeconfig } from '../../infra/kube/untrusted.ts';
+import { parseUntrusted, vetKubeconfig } from '../../infra/kube/untrusted-kubeconfig.ts';
 import { type AllowList, bothOf } from '../../infra/net/allow-list.ts';
 import type { ClusterRef } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';

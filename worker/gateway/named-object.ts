@@ -1,6 +1,6 @@
 // One object that replicas keep together, through requests that RBAC can limit to its name.
 
-import { ApiError, isApiError } from '../../infra/kube/api-error.ts';
+import { ApiError, isApiError } from '../../infra/kube/errors.ts';
 import { ListWatch } from '../../infra/kube/list-watch.ts';
 import { getObject } from '../../infra/kube/reads.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';

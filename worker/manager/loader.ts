@@ -16,8 +16,7 @@ import { checkDefinition } from '../sdk/define-controller.ts';
 import { quote } from '../sdk/parsers.ts';
 import type { Resource } from '../sdk/resource.ts';
 import { OWN_MODULES } from './loader-hooks.ts';
-import { nameOf, type Values } from './settings/setting.ts';
-import { FUNCTIONS } from './settings/settings.ts';
+import { FUNCTIONS, nameOf, type SettingValues } from './settings/settings.ts';
 
 interface BundledFunction {
   /** Under functions/. */
@@ -67,7 +66,7 @@ let isTypeScriptRegistered = false;
 let isSdkRegistered = false;
 
 /** Imports bundled functions and users' modules. Paths are taken from the working directory. */
-export async function loadFunctions(settings: Values<typeof FUNCTIONS>): Promise<LoadedFunctions> {
+export async function loadFunctions(settings: SettingValues<typeof FUNCTIONS>): Promise<LoadedFunctions> {
   // Functions read it as they load, and the flag or a cleaned list may differ from it.
   process.env.WATCH_NAMESPACE = settings.namespaces?.join(',') ?? '';
   const origins = new Map<string, string>();

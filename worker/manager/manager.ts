@@ -3,7 +3,7 @@
 //
 // A process imports its roles, takes charge of signals, loads the functions, opens the fleet, and then starts the
 // roles behind a listener. service.ts has the order in which they start and stop.
-import type { RedisSettings } from '../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { WebhookOptions } from '../gateway/webhooks/role.ts';
 import { resourcesOf } from '../manifests/crds.ts';
@@ -11,13 +11,21 @@ import { converts, hasWebhooks } from '../manifests/webhooks.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import type { ListenAddress } from '../sdk/parsers.ts';
 import { superviseProcess, throwIfFailed, whenAborted } from './lifetime.ts';
-import { awaitFleet, type OpenedRuntime, openLog, openRuntime, startPrivateRedis } from './open-runtime.ts';
-import type { CrdOptions } from './outdated-crds.ts';
+import { awaitFleet, type OpenedRuntime, openLog, openRuntime, startPrivateRedis } from './runtime.ts';
+import type { CrdOptions } from './crd-check.ts';
 import { type ApiSettings, type RunningService, startService } from './service.ts';
 import type { ClusterSettings } from './settings/fleet.ts';
 import { REDIS } from './settings/redis.ts';
-import { nameOf, type Values } from './settings/setting.ts';
-import type { DRAIN, FUNCTIONS, LISTENER, LOG, POOL, WATCHER } from './settings/settings.ts';
+import {
+  type DRAIN,
+  type FUNCTIONS,
+  type LISTENER,
+  type LOG,
+  nameOf,
+  type POOL,
+  type SettingValues,
+  type WATCHER,
+} from './settings/settings.ts';
 import { ADDRESS_SETTINGS } from './settings/webhooks.ts';
 
 /** No API server waits longer for a webhook. */
@@ -25,8 +33,8 @@ const LONGEST_REQUEST_MS = 30_000;
 
 /** The roles of a process, each with its settings. A role that is left out is neither imported nor started. */
 export interface Roles {
-  watcher?: Values<typeof WATCHER>;
-  pool?: Values<typeof POOL>;
+  watcher?: SettingValues<typeof WATCHER>;
+  pool?: SettingValues<typeof POOL>;
   webhooks?: WebhookOptions | undefined;
   crdCheck?: CrdOptions;
 }
@@ -38,7 +46,7 @@ interface ManagerOptions extends Roles {
   api?: ApiSettings;
 }
 
-type ProcessSettings = Values<typeof FUNCTIONS & typeof LISTENER & typeof LOG> & ClusterSettings;
+type ProcessSettings = SettingValues<typeof FUNCTIONS & typeof LISTENER & typeof LOG> & ClusterSettings;
 
 export type StartRoles = (
   runtime: OpenedRuntime & { redis: RedisSettings | undefined },
@@ -55,7 +63,7 @@ export async function loadRoles({ watcher, pool, webhooks, crdCheck }: Roles): P
     watcher && import('../watcher/watcher.ts'),
     pool && import('../pool/pool.ts'),
     webhooks && import('../gateway/webhooks/role.ts'),
-    crdCheck && import('./outdated-crds.ts'),
+    crdCheck && import('./crd-check.ts'),
   ]);
   return (runtime, listen, api) => {
     const resources = crdCheck ? resourcesOf(runtime.definitions) : [];
@@ -101,7 +109,7 @@ export async function runManager(settings: ProcessSettings, options: ManagerOpti
 
 /** Runs the keys that are due, and hands `report` the counts before it shuts down. */
 export async function drainOnce(
-  settings: ProcessSettings & Values<typeof POOL & typeof DRAIN>,
+  settings: ProcessSettings & SettingValues<typeof POOL & typeof DRAIN>,
   redis: RedisSettings,
   report: (counts: object) => Promise<void>,
 ): Promise<void> {

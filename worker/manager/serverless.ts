@@ -1,20 +1,19 @@
 // `longshore/serverless`: a worker for function platforms, which drains the due keys once for each call.
 import { checkRedis } from '../../infra/redis/check.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
-import { Metrics } from '../../infra/telemetry/metrics.ts';
 import { startTracing } from '../../infra/telemetry/tracing.ts';
+import { Metrics } from '../model/metrics.ts';
 import { VERSION } from '../model/release.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { drain } from '../pool/drain.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { logUnhandledRejections } from './lifetime.ts';
 import { checkDistinct, controllersOf, functionSources, loadFunctions, versionOf } from './loader.ts';
-import type { FleetDeps } from './open-live-fleet.ts';
-import { awaitFleet, checkSetup, openFleet, openLog } from './open-runtime.ts';
+import type { FleetDeps } from './multi-cluster.ts';
+import { awaitFleet, checkSetup, openFleet, openLog } from './runtime.ts';
 import { checkFleetSettings, FLEET } from './settings/fleet.ts';
 import { REDIS, requireRedisSettings } from './settings/redis.ts';
-import { readSettings } from './settings/setting.ts';
-import { CLUSTER, FUNCTIONS, LOG, POOL } from './settings/settings.ts';
+import { CLUSTER, FUNCTIONS, LOG, POOL, readSettings } from './settings/settings.ts';
 
 const { concurrency, clusterShare } = POOL;
 const SETTINGS = { ...FUNCTIONS, ...CLUSTER, ...FLEET, concurrency, clusterShare, ...LOG };

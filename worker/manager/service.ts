@@ -15,12 +15,11 @@ import { VERSION } from '../model/release.ts';
 import type { Role } from '../model/runtime.ts';
 import type { ListenAddress } from '../sdk/parsers.ts';
 import { API } from './settings/api.ts';
-import { nameOf, type Values } from './settings/setting.ts';
-import { DEFAULT_LISTEN, LISTENER } from './settings/settings.ts';
+import { DEFAULT_LISTEN, LISTENER, nameOf, type SettingValues } from './settings/settings.ts';
 
 const READY_POLL_MS = 50;
 
-export type ApiSettings = Partial<Values<typeof API>>;
+export type ApiSettings = Partial<SettingValues<typeof API>>;
 
 export interface RunningService {
   url: string;

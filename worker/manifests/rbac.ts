@@ -24,7 +24,7 @@ import {
   converts,
   crdName,
   hasWebhooks,
-  type Identity,
+  type InstallationIdentity,
   secretName,
 } from './webhooks.ts';
 
@@ -124,7 +124,7 @@ export function rbacOf(definitions: readonly Definition[], options: RbacOptions)
   return objects;
 }
 
-function allNeeds(definitions: readonly Definition[], options: RbacOptions & Identity): Need[] {
+function allNeeds(definitions: readonly Definition[], options: RbacOptions & InstallationIdentity): Need[] {
   const { namespaces, member, hub } = options;
   const controllers = definitions.filter(isController);
   const running = controllers.filter(({ hubOnly }) => !(member && hubOnly));
@@ -182,7 +182,11 @@ function confined(needs: Need[], controllers: Controller[]): Need[] {
 }
 
 /** Objects are created by server-side apply, which unlike a POST can be limited to a name. */
-function webhookNeeds(resources: Resource[], identity: Identity, certificateFiles = false): Need[] {
+function webhookNeeds(
+  resources: Resource[],
+  identity: InstallationIdentity,
+  certificateFiles = false,
+): Need[] {
   const keep = ['get', 'watch', 'create', 'patch'];
   const verbs = ADMISSION_VERBS.filter((verb) => admissionRoutes(resources, verb).length > 0);
   return [
@@ -195,7 +199,7 @@ function webhookNeeds(resources: Resource[], identity: Identity, certificateFile
 }
 
 /** To report an outdated CRD, and to remove a configuration whose last webhook has left the code. */
-function optionalNeeds(resources: Resource[], identity: Identity): Need[] {
+function optionalNeeds(resources: Resource[], identity: InstallationIdentity): Need[] {
   return resources.flatMap((resource) => [
     ...onNamed(CustomResourceDefinition, crdName(resource), ['get']),
     ...Object.values(CONFIGURATION_KINDS).flatMap((kind) =>

@@ -26,12 +26,12 @@ export type ConversionSettings = NonNullable<CustomResourceDefinition['spec']['c
 export type WebhookAddress = { url: string } | { service: string; port: number };
 
 /** What tells one installation's objects from another's. */
-export interface Identity {
+export interface InstallationIdentity {
   systemNamespace: string;
   serviceAccount: string;
 }
 
-export interface Registration extends Identity {
+export interface WebhookRegistration extends InstallationIdentity {
   address: WebhookAddress;
   /** Undefined for all. */
   namespaces: readonly string[] | undefined;
@@ -59,11 +59,11 @@ const NOT_HOUSEKEEPING = `request.operation != 'UPDATE' || !(
         object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({}) &&
         object.metadata.?annotations.orValue({}) == oldObject.metadata.?annotations.orValue({})))))`;
 
-export function configurationName({ serviceAccount, systemNamespace }: Identity): string {
+export function configurationName({ serviceAccount, systemNamespace }: InstallationIdentity): string {
   return `${serviceAccount}.${systemNamespace}.longshore.dev`;
 }
 
-export function secretName({ serviceAccount }: Pick<Identity, 'serviceAccount'>): string {
+export function secretName({ serviceAccount }: Pick<InstallationIdentity, 'serviceAccount'>): string {
   return `${serviceAccount}-webhook-tls`;
 }
 
@@ -115,7 +115,7 @@ export function hostOf(address: WebhookAddress, systemNamespace: string): string
 /** The configurations that have an entry. */
 export function configurationsOf(
   resources: readonly Resource[],
-  registration: Registration,
+  registration: WebhookRegistration,
 ): Configuration[] {
   return ADMISSION_VERBS.flatMap((verb) => {
     const webhooks = entriesOf(resources, verb, registration);
@@ -128,7 +128,7 @@ export function configurationsOf(
 export function entriesOf(
   resources: readonly Resource[],
   verb: AdmissionVerb,
-  registration: Registration,
+  registration: WebhookRegistration,
 ): WebhookEntry[] {
   const { namespaces } = registration;
   return admissionRoutes(resources, verb).map(({ resource, hooks, path, timeout }) => ({
@@ -162,13 +162,16 @@ export function entriesOf(
   }));
 }
 
-export function conversionOf(resource: Resource, registration: Registration): ConversionSettings {
+export function conversionOf(resource: Resource, registration: WebhookRegistration): ConversionSettings {
   const clientConfig = clientConfigOf(conversionPath(resource), registration);
   return { strategy: 'Webhook', webhook: { clientConfig, conversionReviewVersions: ['v1'] } };
 }
 
 /** The CRD, with conversion settings if it has a `convert`. */
-export function registeredCrd(resource: Resource, registration: Registration): CustomResourceDefinition {
+export function registeredCrd(
+  resource: Resource,
+  registration: WebhookRegistration,
+): CustomResourceDefinition {
   const crd = resource.crd();
   if (!converts(resource)) return crd;
   return {
@@ -178,7 +181,10 @@ export function registeredCrd(resource: Resource, registration: Registration): C
   };
 }
 
-function clientConfigOf(path: string, { address, systemNamespace, bundle }: Registration): ClientConfig {
+function clientConfigOf(
+  path: string,
+  { address, systemNamespace, bundle }: WebhookRegistration,
+): ClientConfig {
   return {
     ...('url' in address
       ? { url: address.url + path }
@@ -187,6 +193,6 @@ function clientConfigOf(path: string, { address, systemNamespace, bundle }: Regi
   };
 }
 
-function injection({ certManager }: Registration): { annotations?: Record<string, string> } {
+function injection({ certManager }: WebhookRegistration): { annotations?: Record<string, string> } {
   return certManager ? { annotations: { [INJECT_ANNOTATION]: certManager } } : {};
 }

@@ -1,8 +1,8 @@
 import type { Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
+import type { Index } from '../sdk/context.ts';
 import { declaredKind, kindId, mirroredKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
-import type { Index } from '../sdk/sources.ts';
 import type { Cluster } from './cluster.ts';
 import { isWatched } from './key.ts';
 import type { LoadedController } from './runtime.ts';

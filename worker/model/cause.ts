@@ -1,4 +1,6 @@
 // In Redis a cause is one word: a plain one such as `resync`, or escaped parts with colons between them.
+import { type Context, ROOT_CONTEXT, type Span, trace } from '@opentelemetry/api';
+import { traceparentOf } from '../../infra/telemetry/tracing.ts';
 import { displayKey } from './key.ts';
 
 const MAX_PART_LENGTH = 320;
@@ -42,4 +44,18 @@ export function describeCause(cause: string): string {
   if (type === 'request') return `requeued by ${detail}`;
   if (type === 'enqueue') return `enqueued by ${detail} ${displayKey(key)}`;
   return `${type} ${displayKey(key)} ${detail}`;
+}
+
+/** Appends the span to a key's cause, as `cause@traceparent`, so that the run can continue the trace. */
+export function tracedCause(cause: string, span: Span | undefined): string {
+  const traceparent = traceparentOf(span);
+  return traceparent ? `${cause}@${traceparent}` : cause;
+}
+
+export function parseCause(text: string): { cause: string; parent: Context } {
+  const [cause = '', traceparent] = text.split('@');
+  if (!traceparent) return { cause, parent: ROOT_CONTEXT };
+  const [, traceId = '', spanId = '', flags] = traceparent.split('-');
+  const ids = { traceId, spanId, traceFlags: Number(flags), isRemote: true };
+  return { cause, parent: trace.setSpanContext(ROOT_CONTEXT, ids) };
 }

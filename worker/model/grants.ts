@@ -1,6 +1,6 @@
-import type { Fleet, Member, Registration } from './cluster.ts';
 import type { Controller } from '../sdk/controller.ts';
 import type { ObjectKey } from '../sdk/kind.ts';
+import type { Fleet, Member, Registration } from './cluster.ts';
 
 /** An installation that has no hub treats its own cluster as one. */
 export function actsAsHub(fleet: Fleet, member: Member): boolean {

@@ -1,8 +1,8 @@
 // The interface through which a run reads objects. The mirror and the API server each implement it.
 import type { Stored } from '../../infra/kube/types.ts';
+import type { Index } from '../sdk/context.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { type LabelSelector, matchesSelector } from '../sdk/selector.ts';
-import type { Index } from '../sdk/sources.ts';
 import { filedUnder } from './projection.ts';
 
 export interface ObjectQuery {

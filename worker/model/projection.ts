@@ -1,9 +1,9 @@
-import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
+import type { Index } from '../sdk/context.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { guarded, keepsAnnotation, LAST_APPLIED, NotMirroredError } from '../sdk/secret-metadata.ts';
-import type { Index } from '../sdk/sources.ts';
 
 export const MANAGER_PREFIX = 'longshore-';
 /** Ends the name of the field manager that adds a controller's finalizer, to tell it from those that a function adds. */

@@ -1,6 +1,6 @@
-import type { RedisSettings } from '../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
-import type { Metrics } from '../../infra/telemetry/metrics.ts';
+import type { Metrics } from './metrics.ts';
 import type { Controller } from '../sdk/controller.ts';
 import type { Fleet } from './cluster.ts';
 

@@ -1,5 +1,5 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
-import { ConnectionError, LoginError } from '../../infra/kube/errors.ts';
+import { isApiError, LoginError } from '../../infra/kube/errors.ts';
+import { ConnectionError } from '../../infra/net/errors.ts';
 import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { streamsOf } from '../model/catalog.ts';

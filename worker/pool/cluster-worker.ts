@@ -1,5 +1,5 @@
 import type { Logger } from '../../infra/telemetry/log.ts';
-import type { Metrics } from '../../infra/telemetry/metrics.ts';
+import type { Metrics } from '../model/metrics.ts';
 import type { Fleet } from '../model/cluster.ts';
 import { isWatched, parseKey } from '../model/key.ts';
 import { EventRecorder } from '../reconcile/events.ts';

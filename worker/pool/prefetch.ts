@@ -1,6 +1,6 @@
 // A key's object comes with its lock. So do the children that have the same name, as most do.
-import { decodeJson } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
+import { decodeJson } from '../../infra/primitives/json.ts';
 import { streamId } from '../model/catalog.ts';
 import type { Cluster } from '../model/cluster.ts';
 import { keyText, parseKey } from '../model/key.ts';

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, ResourceType, Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';

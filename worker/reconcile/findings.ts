@@ -8,13 +8,13 @@ import {
   type PartRecord,
   type PreparedFindings,
 } from '../model/findings.ts';
-import { SEVERITIES, totalsOf } from '../sdk/severity.ts';
 import { keyText } from '../model/key.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind } from '../sdk/declarations.ts';
 import type { Publication } from '../sdk/findings.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { isDnsLabel } from '../sdk/names.ts';
+import { SEVERITIES, totalsOf } from '../sdk/severity.ts';
 
 const MAX_PARTS = 100;
 const MAX_LISTED_IN_PART = 5000;

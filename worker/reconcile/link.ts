@@ -1,5 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
-import { LoginError } from '../../infra/kube/errors.ts';
+import { isApiError, LoginError } from '../../infra/kube/errors.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
 

@@ -1,4 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import type { Cluster } from '../model/cluster.ts';
 import { matchesQuery, type ObjectSource } from '../model/object-source.ts';

@@ -1,6 +1,6 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent } from '../../infra/primitives/json.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
+import { asSent } from '../../infra/primitives/json.ts';
 import type { Cluster } from '../model/cluster.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import { drop, FINALIZER_MANAGER, MANAGER_PREFIX, valuesAt } from '../model/projection.ts';

@@ -1,9 +1,9 @@
 import type { Member } from '../model/cluster.ts';
-import { resolveNamespace } from './reader.ts';
 import { Pod } from '../sdk/builtin.ts';
+import type { PodLog, PodLogOptions } from '../sdk/context.ts';
 import type { ObjectKey } from '../sdk/kind.ts';
-import type { PodLog, PodLogOptions } from '../sdk/pod-log.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
+import { resolveNamespace } from './reader.ts';
 
 const DEFAULT_BYTES = 2 ** 20;
 const MAX_BYTES = 64 * 2 ** 20;

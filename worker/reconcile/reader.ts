@@ -4,12 +4,11 @@ import type { Member } from '../model/cluster.ts';
 import { isWatched, keyText } from '../model/key.ts';
 import type { ObjectQuery, ObjectSource } from '../model/object-source.ts';
 import { UNINDEXED } from '../model/projection.ts';
-import type { ListOptions, Reader, ReadOptions } from '../sdk/context.ts';
+import type { Index, ListOptions, Reader, ReadOptions } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, isSecret, kindId } from '../sdk/declarations.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { selectorProblem } from '../sdk/selector.ts';
-import type { Index } from '../sdk/sources.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 
 const LIST_OPTIONS = ['live', 'namespace', 'selector'] satisfies (keyof ListOptions)[];

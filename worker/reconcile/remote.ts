@@ -1,17 +1,17 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Fleet, Member, Registration } from '../model/cluster.ts';
-import { WholeReads } from './merge-patch.ts';
-import type { SecretValues } from './secrets.ts';
-import { createWriter, type Send, type WriterSetup } from './writer.ts';
-import { liveSource, tapped } from './object-sources.ts';
-import { createReader } from './reader.ts';
+import { type Caller, grantedClusters, grantOf } from '../model/grants.ts';
+import type { RemoteCluster } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, kindId, remoteKinds } from '../sdk/declarations.ts';
 import { ClusterUnavailableError, NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
-import type { RemoteCluster } from '../sdk/remote.ts';
-import { type Caller, grantedClusters, grantOf } from '../model/grants.ts';
 import { Link } from './link.ts';
+import { WholeReads } from './merge-patch.ts';
+import { liveSource, tapped } from './object-sources.ts';
+import { createReader } from './reader.ts';
+import type { SecretValues } from './secrets.ts';
+import { createWriter, type Send, type WriterSetup } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 10_000;
 

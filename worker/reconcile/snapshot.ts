@@ -1,6 +1,6 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent } from '../../infra/primitives/json.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
+import { asSent } from '../../infra/primitives/json.ts';
 import { type Catalog, type Stream, streamId, streamsOf } from '../model/catalog.ts';
 import type { Cluster } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';

@@ -2,9 +2,9 @@
 //
 // Several controllers may keep the standard conditions of one kind. Each then has its own copies, such as
 // `NAME.longshore.dev/Ready`, and the standard ones sum those up, so that no controller overwrites another's verdict.
-import { asSent, fieldOf } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
-import type { Condition, ConditionInput } from '../sdk/controller.ts';
+import { asSent, fieldOf } from '../../infra/primitives/json.ts';
+import type { Condition, ConditionInput } from '../sdk/context.ts';
 import { difference, type Fields, merged } from './json.ts';
 
 export const STANDARD_CONDITIONS = ['Ready', 'Reconciling', 'Stalled'];

@@ -1,4 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { streamId } from '../model/catalog.ts';

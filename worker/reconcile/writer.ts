@@ -1,10 +1,9 @@
 // The writes of a function. Each does what was asked or throws, and is skipped only if it would change nothing.
-import { isApiError } from '../../infra/kube/api-error.ts';
-import { asSent, isMapping } from '../../infra/primitives/json.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
+import { asSent, isMapping } from '../../infra/primitives/json.ts';
 import { controllerOf, describeObject } from '../model/key.ts';
 import { MANAGER_PREFIX, privatePaths } from '../model/projection.ts';
-import { type ReaderSetup, resolveNamespace } from './reader.ts';
 import type { ApplyOptions, Context } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, isSecret, kindId, ownedSources, writableKinds } from '../sdk/declarations.ts';
@@ -20,6 +19,7 @@ import {
   type WholeReads,
 } from './merge-patch.ts';
 import { MADE_BY, NotOwnedError, takeoverProblem } from './ownership.ts';
+import { type ReaderSetup, resolveNamespace } from './reader.ts';
 import { type Change, hasReceipt, keepReceipt, type Receipts } from './receipts.ts';
 import { withDataOnly, withKeysRemoved } from './secrets.ts';
 

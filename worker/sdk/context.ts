@@ -1,14 +1,10 @@
 // What a reconcile is given, and what it returns. These are only types, which worker/reconcile implements.
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import type { Result } from './controller.ts';
 import type { Publication } from './findings.ts';
 import type { Kind, ObjectKey } from './kind.ts';
-import type { PodLog, PodLogOptions } from './pod-log.ts';
 import type { Programs } from './programs.ts';
-import type { RemoteCluster } from './remote.ts';
 import type { LabelSelector } from './selector.ts';
 import type { Sharing } from './sharing.ts';
-import type { Index } from './sources.ts';
 
 /** Identifies a cluster. Its name is unique within its tenant. */
 export interface ClusterInfo {
@@ -135,4 +131,82 @@ export interface Context extends Reader, Sharing, Programs {
    * Throws `NotSyncedError` until the registrations are known, so a cluster's absence is never a guess.
    */
   clusters(): RemoteCluster[];
+}
+
+/** A way to find objects by something other than their name. Made by `defineIndex`. */
+export interface Index<T extends KubeObject = KubeObject> {
+  readonly kind: Kind<T>;
+  readonly name: string;
+  values(object: Stored<T>): string[];
+}
+
+/** A standard condition, as stored in a status. */
+export interface Condition {
+  type: string;
+  status: 'True' | 'False' | 'Unknown';
+  reason: string;
+  message: string;
+  lastTransitionTime: string;
+  observedGeneration?: number;
+}
+
+/** A condition to set. Longshore adds the time of the transition and the generation. */
+export interface ConditionInput extends Pick<Condition, 'type' | 'reason'> {
+  status: boolean | 'Unknown';
+  message?: string;
+}
+
+type Literals = '' | 0 | boolean | Literals[] | { [field: string]: Literals };
+
+/** The first branch is never taken. While `T` is being inferred, it keeps a returned `'Ready'` from widening to string. */
+type StatusOf<T> = [T] extends [never]
+  ? Record<string, Literals>
+  : T extends { status?: infer S }
+    ? Partial<Omit<NonNullable<S>, 'conditions' | 'observedGeneration'>>
+    : never;
+
+/** What a reconcile may return. */
+export interface Result<T = unknown> {
+  /** Each field given replaces the stored one, and `undefined` removes it. Written only if it differs. */
+  status?: StatusOf<T>;
+  /** Merged by type. `Ready` is set to true unless it is given here. */
+  conditions?: ConditionInput[];
+  /** Milliseconds until the key runs again. A change runs it sooner. */
+  requeueAfter?: number;
+}
+
+/**
+ * Another cluster, for the length of one run. Reads are live, and no namespace is assumed. Writes are those of the
+ * context: sent only under the key's lock, and not at all when nothing would change. They add no owner reference.
+ * Any call may throw `ClusterUnavailableError`.
+ */
+export interface RemoteCluster extends ClusterInfo, Pick<Context, 'apply' | 'create' | 'patch' | 'delete'> {
+  /** `paused` refuses writes. `observe` shows them, and answers as if they had been sent. */
+  readonly mode: 'active' | 'paused' | 'observe';
+  /** The namespaces that it is confined to, or undefined for all. If confined, it takes no cluster-scoped write. */
+  readonly namespaces: readonly string[] | undefined;
+  /** Why its registration cannot be used. While there is a problem, every call throws. */
+  readonly problem: string | undefined;
+  /** One object, or undefined. */
+  get<T extends KubeObject>(kind: Kind<T>, key: string | ObjectKey): Promise<Stored<T> | undefined>;
+  list<T extends KubeObject>(kind: Kind<T>, options?: Omit<ListOptions, 'live'>): Promise<Stored<T>[]>;
+}
+
+/** Which part of a Pod's log to read. */
+export interface PodLogOptions {
+  /** Needed if the Pod has several. */
+  container?: string;
+  /** The most to read, from the start of the chosen lines. Default: 1 MiB. At most 64 MiB. */
+  maxBytes?: number;
+  /** Only this many lines from the end. */
+  tailLines?: number;
+  /** The log of the container's previous start. Default: false. */
+  previous?: boolean;
+}
+
+/** What `ctx.podLog` read. */
+export interface PodLog {
+  text: string;
+  /** There was more than `maxBytes`. */
+  truncated: boolean;
 }

@@ -1,43 +1,8 @@
 // The options of a controller. define-controller.ts checks them, and declarations.ts reads them for the platform.
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import type { Context } from './context.ts';
+import type { Context, Index, Result } from './context.ts';
 import type { Kind, ObjectKey } from './kind.ts';
-import type { Index, Predicate, Source } from './sources.ts';
-
-/** A standard condition, as stored in a status. */
-export interface Condition {
-  type: string;
-  status: 'True' | 'False' | 'Unknown';
-  reason: string;
-  message: string;
-  lastTransitionTime: string;
-  observedGeneration?: number;
-}
-
-/** A condition to set. Longshore adds the time of the transition and the generation. */
-export interface ConditionInput extends Pick<Condition, 'type' | 'reason'> {
-  status: boolean | 'Unknown';
-  message?: string;
-}
-
-type Literals = '' | 0 | boolean | Literals[] | { [field: string]: Literals };
-
-/** The first branch is never taken. While `T` is being inferred, it keeps a returned `'Ready'` from widening to string. */
-type StatusOf<T> = [T] extends [never]
-  ? Record<string, Literals>
-  : T extends { status?: infer S }
-    ? Partial<Omit<NonNullable<S>, 'conditions' | 'observedGeneration'>>
-    : never;
-
-/** What a reconcile may return. */
-export interface Result<T = unknown> {
-  /** Each field given replaces the stored one, and `undefined` removes it. Written only if it differs. */
-  status?: StatusOf<T>;
-  /** Merged by type. `Ready` is set to true unless it is given here. */
-  conditions?: ConditionInput[];
-  /** Milliseconds until the key runs again. A change runs it sooner. */
-  requeueAfter?: number;
-}
+import type { Predicate, Source } from './sources.ts';
 
 /** A Kubernetes RBAC rule that a function needs beyond what its kinds imply. */
 export interface Permission {

@@ -3,7 +3,7 @@ import { inspect } from 'node:util';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { isMapping } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Reader } from './context.ts';
+import type { Index, Reader } from './context.ts';
 import type {
   Controller,
   KeyedController,
@@ -15,7 +15,7 @@ import { declaredKind, isSecret, kindId, mirroredKinds, ownedSources } from './d
 import type { Kind } from './kind.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
 import { guarded } from './secret-metadata.ts';
-import type { Index, Source } from './sources.ts';
+import type { Source } from './sources.ts';
 import { unknownOption } from './unknown-option.ts';
 
 type Option = keyof ObjectController | keyof KeyedController;

@@ -1,6 +1,6 @@
 // The exports of `longshore`. A module that also has exports for the platform alone is listed by name.
 export { z } from 'zod';
-export { ApiError, isApiError } from '../../infra/kube/api-error.ts';
+export { ApiError, isApiError } from '../../infra/kube/errors.ts';
 export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra/kube/types.ts';
 export { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 export { messageOf } from '../../infra/telemetry/message.ts';
@@ -18,9 +18,7 @@ export type { CelRule, Marker } from './markers.ts';
 export * from './names.ts';
 export { parseCount, parseDelay, parseDuration, parseFlag, parseList, parsePeriod } from './parsers.ts';
 export { type Environment, type Parser, readSetting } from './parsers.ts';
-export type * from './pod-log.ts';
 export type * from './programs.ts';
-export type * from './remote.ts';
 export type * from './resource-definition.ts';
 export { defineResource, type Resource, type StorageResource } from './resource.ts';
 export { keepAnnotations } from './secret-metadata.ts';

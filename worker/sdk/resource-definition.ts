@@ -1,7 +1,7 @@
 // The options of `defineResource`, and the type of the objects that they describe.
 import type { z } from 'zod';
 import type { KubeObject } from '../../infra/kube/types.ts';
-import type { Condition } from './controller.ts';
+import type { Condition } from './context.ts';
 import type { CelRule } from './markers.ts';
 
 /** A column of `kubectl get`. */

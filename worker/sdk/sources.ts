@@ -1,7 +1,7 @@
 // The sources of a controller's runs, the predicates that filter their updates, and indexes.
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import type { Reader } from './context.ts';
+import type { Index, Reader } from './context.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 
 /** Decides whether an update matters. Creations, deletions and resyncs always do. */
@@ -44,13 +44,6 @@ export function on<T extends KubeObject>(
   options: Omit<Source<NoInfer<T>>, 'kind'>,
 ): Source<T> {
   return { ...options, kind };
-}
-
-/** A way to find objects by something other than their name. Made by `defineIndex`. */
-export interface Index<T extends KubeObject = KubeObject> {
-  readonly kind: Kind<T>;
-  readonly name: string;
-  values(object: Stored<T>): string[];
 }
 
 /**

@@ -1,4 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { KubeClient, Stored } from '../../infra/kube/types.ts';
 import type { Stream } from '../model/catalog.ts';
 import { displayKey, keyText } from '../model/key.ts';

@@ -3,14 +3,13 @@
 import type { KubeObject } from '../../infra/kube/types.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { createLogger } from '../../infra/telemetry/log.ts';
-import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { Metrics } from '../model/metrics.ts';
 import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import { memberOf } from '../fleet/members.ts';
 import { startWebhooks } from '../gateway/webhooks/role.ts';
 import { checkDistinct, definitionsOf } from '../manager/loader.ts';
-import { openCluster } from '../manager/open-runtime.ts';
-import { readSettings } from '../manager/settings/setting.ts';
-import { POOL, WATCHER } from '../manager/settings/settings.ts';
+import { openCluster } from '../manager/runtime.ts';
+import { POOL, readSettings, WATCHER } from '../manager/settings/settings.ts';
 import { crdsOf, type Definition, isController } from '../manifests/crds.ts';
 import type { Cluster } from '../model/cluster.ts';
 import type { Role } from '../model/runtime.ts';

@@ -1,12 +1,12 @@
 // Starts the control planes and the Redis of a sandbox, and stops them in reverse order.
-import type { RedisSettings } from '../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../infra/redis/settings.ts';
 import {
   type ControlPlane,
   type ControlPlaneOptions,
   startControlPlane,
 } from '../../infra/sandbox/control-plane.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { startPrivateRedis } from '../manager/open-runtime.ts';
+import { startPrivateRedis } from '../manager/runtime.ts';
 
 /** Collects the steps that undo a start-up. */
 export class Teardown {

@@ -2,14 +2,13 @@
 // anything.
 import { logUnhandledRejections } from '../manager/lifetime.ts';
 import { loadFunctions } from '../manager/loader.ts';
-import { awaitFleet, openFleet, openLog } from '../manager/open-runtime.ts';
+import { awaitFleet, openFleet, openLog } from '../manager/runtime.ts';
 import { type ClusterSettings, isFleet } from '../manager/settings/fleet.ts';
-import type { Values } from '../manager/settings/setting.ts';
-import type { FUNCTIONS, LOG } from '../manager/settings/settings.ts';
+import type { FUNCTIONS, LOG, SettingValues } from '../manager/settings/settings.ts';
 import { type Plan, plan } from '../reconcile/plan.ts';
 
 export async function makePlan(
-  settings: Values<typeof FUNCTIONS & typeof LOG> & ClusterSettings,
+  settings: SettingValues<typeof FUNCTIONS & typeof LOG> & ClusterSettings,
 ): Promise<Plan> {
   const log = await openLog(settings);
   logUnhandledRejections(log);

@@ -2,7 +2,6 @@
 // loads none of them.
 import { API } from '../manager/settings/api.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
-import type { SettingTable, Values } from '../manager/settings/setting.ts';
 import {
   CLUSTER,
   FUNCTIONS,
@@ -10,6 +9,8 @@ import {
   LISTENER,
   LOG,
   POOL,
+  type SettingTable,
+  type SettingValues,
   TABLE_OUTPUT,
   WATCHER,
 } from '../manager/settings/settings.ts';
@@ -69,7 +70,7 @@ export const DEV = {
   ...LOG,
 } satisfies SettingTable;
 
-export type DevSettings = Values<typeof DEV>;
+export type DevSettings = SettingValues<typeof DEV>;
 
 export const DOCTOR = {
   timeout: {

@@ -1,4 +1,4 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { unlessAborted } from '../../infra/primitives/waiting.ts';
 import { Namespace } from '../sdk/builtin.ts';

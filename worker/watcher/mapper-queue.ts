@@ -1,7 +1,7 @@
+import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import type { Mapping, MapToKeys } from '../reconcile/mapping.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Assignment } from '../store/membership/assignments.ts';

@@ -1,5 +1,5 @@
 import type { Logger } from '../../infra/telemetry/log.ts';
-import type { Metrics } from '../../infra/telemetry/metrics.ts';
+import type { Metrics } from '../model/metrics.ts';
 import { mapperOf, type MapToKeys } from '../reconcile/mapping.ts';
 import { liveSource } from '../reconcile/object-sources.ts';
 import { createReader } from '../reconcile/reader.ts';

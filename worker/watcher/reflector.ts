@@ -1,7 +1,7 @@
-import { isApiError } from '../../infra/kube/api-error.ts';
-import { ConnectionError } from '../../infra/kube/errors.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { Collection, Stored } from '../../infra/kube/types.ts';
 import { UnreadableEventError } from '../../infra/kube/watch-events.ts';
+import { ConnectionError } from '../../infra/net/errors.ts';
 import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';

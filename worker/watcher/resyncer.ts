@@ -1,5 +1,5 @@
-import { decodeJson } from '../../infra/primitives/json.ts';
 import type { Stored } from '../../infra/kube/types.ts';
+import { decodeJson } from '../../infra/primitives/json.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';

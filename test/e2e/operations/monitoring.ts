@@ -1,7 +1,7 @@
 // The chart's alerts and panels, held against what a real watcher, worker and gateway expose.
 import { Secret } from 'longshore';
 import { test } from 'vitest';
-import { freePort } from '../../../infra/sandbox/ports.ts';
+import { freePort } from '../../../infra/sandbox/process.ts';
 import { startRedis } from '../../../infra/sandbox/redis.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
 import { ADMIN_TOKEN } from '../../support/api.ts';

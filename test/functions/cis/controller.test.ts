@@ -5,15 +5,15 @@ import { jobFor } from '../../../functions/cis/job.ts';
 import { scanOf } from '../../../functions/cis/scan.ts';
 import { CISKubeBenchReport } from '../../../functions/reports/index.ts';
 import { startRedis } from '../../../infra/sandbox/redis.ts';
-import { cisIn } from '../../support/cis-function.ts';
-import { type Cis, installCis } from '../../support/cis.ts';
+import { cisIn } from './function.ts';
+import { type Cis, installCis } from './installation.ts';
 import { FOREIGN_CRDS } from '../../support/foreign-crds.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { benchLog } from '../../support/kube-bench.ts';
 import { type Kubelet, startKubelet } from '../../support/kubelet.ts';
 import { until } from '../../support/until.ts';
 
-const STALLING = fileURLToPath(new URL('../../support/cis-function.ts', import.meta.url));
+const STALLING = fileURLToPath(new URL('./function.ts', import.meta.url));
 const ONE_SCAN = ['create job', 'create report', 'delete job'];
 const NO_RETRY = { OPERATOR_SCAN_JOB_RETRY_AFTER: '1h' };
 

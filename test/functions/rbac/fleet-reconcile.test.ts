@@ -8,7 +8,7 @@ import { localCommons } from '../../../worker/reconcile/commons.ts';
 import { reconcile } from '../../../worker/reconcile/reconcile.ts';
 import { liveSource } from '../../../worker/reconcile/object-sources.ts';
 import { ClusterRoleBinding } from '../../../worker/sdk/index.ts';
-import { copyNameOf, fleetDefinition, states } from '../../support/fleet-rbac.ts';
+import { copyNameOf, fleetDefinition, states } from './fleet-definitions.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
 
 // Runs the function one reconcile at a time, on one API server that is both the hub and the member.

@@ -1,11 +1,10 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { freePort, retryLostPort } from '../../../infra/sandbox/ports.ts';
-import { startServer } from '../../../infra/sandbox/process.ts';
-import { alpineImage, databaseArtifact } from '../../support/images.ts';
-import { LOGIN } from '../../support/registry.ts';
-import { databaseFiles, writeDatabase } from '../../support/trivy-database.ts';
+import { freePort, retryLostPort, startServer } from '../../../infra/sandbox/process.ts';
+import { alpineImage, databaseArtifact } from './images.ts';
+import { LOGIN } from './registry-server.ts';
+import { databaseFiles, writeDatabase } from './trivy-database.ts';
 import { until } from '../../support/until.ts';
 import {
   ADVISORIES,

@@ -8,7 +8,7 @@ import { pull } from '../../../functions/vulnerabilities/pull.ts';
 import { parseImageId, parseReference } from '../../../functions/vulnerabilities/reference.ts';
 import { Resolver } from '../../../functions/vulnerabilities/resolver.ts';
 import { createScratchDirectory, type ScratchDirectory } from '../../../infra/os/scratch-directory.ts';
-import { alpineImage, indexOf, sha256 } from '../../support/images.ts';
+import { alpineImage, indexOf, sha256 } from './images.ts';
 import {
   ENCODED_LOGIN,
   type Intercept,
@@ -16,7 +16,7 @@ import {
   type Registry,
   startFront,
   startRegistry,
-} from '../../support/registry.ts';
+} from './registry-server.ts';
 
 const [amd64, arm64] = [alpineImage({ musl: '1-r0' }), alpineImage({ musl: '2-r0' })];
 const index = indexOf({ amd64, arm64 });

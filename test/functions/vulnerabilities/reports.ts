@@ -3,8 +3,8 @@ import { CronJob, Deployment, Job, Node, Pod } from 'longshore';
 import { expect, it } from 'vitest';
 import { VulnerabilityReport } from '../../../functions/reports/index.ts';
 import { plan } from '../../../worker/reconcile/plan.ts';
-import { alpineImage, indexOf } from '../../support/images.ts';
-import { writeDatabase } from '../../support/trivy-database.ts';
+import { alpineImage, indexOf } from './images.ts';
+import { writeDatabase } from './trivy-database.ts';
 import { until } from '../../support/until.ts';
 import {
   has,

@@ -4,8 +4,8 @@ import { ServiceAccount } from 'longshore';
 import { expect, it } from 'vitest';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../../worker/fleet/members.ts';
-import { alpineImage } from '../../support/images.ts';
-import { ENCODED_LOGIN, LOGIN, startFront } from '../../support/registry.ts';
+import { alpineImage } from './images.ts';
+import { ENCODED_LOGIN, LOGIN, startFront } from './registry-server.ts';
 import { until } from '../../support/until.ts';
 import {
   idsIn,

@@ -11,9 +11,9 @@ import { findPrograms } from '../../../infra/sandbox/programs.ts';
 import { installForeignCrds } from '../../support/foreign-crds.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { dataIn } from '../../support/own-redis.ts';
-import { alpineImage } from '../../support/images.ts';
-import { ENCODED_LOGIN, type Registry, startRegistry } from '../../support/registry.ts';
-import { type Advisory, writeDatabase } from '../../support/trivy-database.ts';
+import { alpineImage } from './images.ts';
+import { ENCODED_LOGIN, type Registry, startRegistry } from './registry-server.ts';
+import { type Advisory, writeDatabase } from './trivy-database.ts';
 import { until } from '../../support/until.ts';
 
 export const [MONDAY, TUESDAY] = ['2025-01-06T00:00:00.000Z', '2025-01-07T00:00:00.000Z'];

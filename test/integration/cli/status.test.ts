@@ -1,7 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
-import { freePort } from '../../../infra/sandbox/ports.ts';
+import { freePort } from '../../../infra/sandbox/process.ts';
 import { ADMIN_TOKEN, ApiProbe } from '../../support/api.ts';
 import { type CliProcess, type Env, runCli } from '../../support/cli-process.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';

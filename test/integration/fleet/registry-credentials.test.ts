@@ -7,7 +7,7 @@ import { CustomResourceDefinition, Secret } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
 import type { KubeClient } from '../../../infra/kube/types.ts';
-import { startCrdCheck } from '../../../worker/manager/outdated-crds.ts';
+import { startCrdCheck } from '../../../worker/manager/crd-check.ts';
 import { startService } from '../../../worker/manager/service.ts';
 import { clusterSecret, poolSecret } from '../../../worker/fleet/cluster-secret.ts';
 import type { Fleet } from '../../../worker/model/cluster.ts';

@@ -1,7 +1,7 @@
 import { Redis } from 'ioredis';
 import { ConfigMap, defineController, on, TerminalError } from 'longshore';
 import { afterAll, beforeAll, expect, it } from 'vitest';
-import { Metrics } from '../../../infra/telemetry/metrics.ts';
+import { Metrics } from '../../../worker/model/metrics.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { startService } from '../../../worker/manager/service.ts';
 import type { Role } from '../../../worker/model/runtime.ts';

@@ -2,7 +2,6 @@ import { X509Certificate } from 'node:crypto';
 import { mkdtemp, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import {
   CustomResourceDefinition,
   defineResource,
@@ -11,7 +10,8 @@ import {
   ValidatingWebhookConfiguration as Validating,
   z,
 } from 'longshore';
-import { freePort } from '../../../infra/sandbox/ports.ts';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { freePort } from '../../../infra/sandbox/process.ts';
 import { issue } from '../../../worker/gateway/certificates/issue.ts';
 import { certificatesIn } from '../../../worker/gateway/certificates/pem.ts';
 import { configurationsOf, registeredCrd } from '../../../worker/manifests/webhooks.ts';

@@ -1,8 +1,6 @@
 import { execFile } from 'node:child_process';
 import { request } from 'node:https';
 import { promisify } from 'node:util';
-import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { parseAllDocuments } from 'yaml';
 import {
   CustomResourceDefinition,
   defineResource,
@@ -10,11 +8,13 @@ import {
   ValidatingWebhookConfiguration as Validating,
   z,
 } from 'longshore';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { parseAllDocuments } from 'yaml';
 import rbac, { RBACDefinition } from '../../../functions/rbac/index.ts';
 import { connectCluster } from '../../../infra/kube/connect.ts';
-import { decodeJson, encodeJson } from '../../../infra/primitives/json.ts';
 import { listAll } from '../../../infra/kube/reads.ts';
-import { freePort } from '../../../infra/sandbox/ports.ts';
+import { decodeJson, encodeJson } from '../../../infra/primitives/json.ts';
+import { freePort } from '../../../infra/sandbox/process.ts';
 import { CLAIM_ANNOTATION as CLAIM } from '../../../worker/gateway/webhooks/claim.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { compiled } from '../../support/compiled-functions.ts';

@@ -2,10 +2,10 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
 import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
-import { renderDiff } from '../../../worker/cli/plan-output.ts';
+import { renderDiff } from '../../../worker/cli/commands/plan.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import type { Member } from '../../../worker/model/cluster.ts';
 import { memberOf } from '../../../worker/fleet/members.ts';
+import type { Member } from '../../../worker/model/cluster.ts';
 import { plan } from '../../../worker/reconcile/plan.ts';
 import {
   ConfigMap,

@@ -16,7 +16,7 @@ import {
 } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { startRedis } from '../../../infra/sandbox/redis.ts';
-import { startCrdCheck } from '../../../worker/manager/outdated-crds.ts';
+import { startCrdCheck } from '../../../worker/manager/crd-check.ts';
 import { crdsOf } from '../../../worker/manifests/crds.ts';
 import { plan } from '../../../worker/reconcile/plan.ts';
 import { WorkReport } from '../../../worker/gateway/work-report.ts';

@@ -13,8 +13,7 @@ import {
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 import { createClient } from '../../../infra/kube/client.ts';
-import { readPem } from '../../../infra/kube/credential-files.ts';
-import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
+import { readPem, tokenExpiry } from '../../../infra/kube/stored-credential.ts';
 import { connectRedis } from '../../../infra/redis/connection.ts';
 import { ACCOUNT_LABEL } from '../../../worker/tools/onboarding/account.ts';
 import { addCluster } from '../../../worker/tools/onboarding/add.ts';

@@ -3,7 +3,7 @@ import { ConfigMap } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
 import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
-import { Metrics } from '../../../infra/telemetry/metrics.ts';
+import { Metrics } from '../../../worker/model/metrics.ts';
 import { readHealth } from '../../../worker/store/health.ts';
 import { keyspaceOf } from '../../../worker/store/keyspace.ts';
 import { openStore, sharedData } from '../../../worker/store/store.ts';

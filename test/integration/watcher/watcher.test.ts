@@ -12,7 +12,7 @@ import {
 } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
-import { Metrics } from '../../../infra/telemetry/metrics.ts';
+import { Metrics } from '../../../worker/model/metrics.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { WorkReport } from '../../../worker/gateway/work-report.ts';
 import { openStore } from '../../../worker/store/store.ts';

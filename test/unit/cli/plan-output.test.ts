@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { renderDiff, renderPlanJson } from '../../../worker/cli/plan-output.ts';
+import { renderDiff, renderPlanJson } from '../../../worker/cli/commands/plan.ts';
 
 const object = (kind: string, fields: object, metadata: object = {}): any => ({
   apiVersion: 'v1',

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { renderObserved, whyIncomplete } from '../../../worker/cli/status-output.ts';
+import { renderObserved, whyIncomplete } from '../../../worker/cli/commands/status.ts';
 
 const lane = ({ resyncing = false, ...counts }: Record<string, number | boolean> = {}) => ({
   controller: 'note',

@@ -2,12 +2,12 @@ import fc from 'fast-check';
 import { ConfigMap, defineController, Namespace } from 'longshore';
 import { describe, expect, test } from 'vitest';
 import { rbacControllers } from '../../../functions/rbac/controllers.ts';
-import { checkFleetSettings, FLEET } from '../../../worker/manager/settings/fleet.ts';
-import { enablementFor } from '../../../worker/manager/open-live-fleet.ts';
-import { readSettings } from '../../../worker/manager/settings/setting.ts';
-import { admit } from '../../../worker/fleet/conflicts.ts';
 import { dateOf, overlaps } from '../../../worker/fleet/claims.ts';
+import { admit } from '../../../worker/fleet/conflicts.ts';
 import { parseSelector } from '../../../worker/fleet/selector-text.ts';
+import { enablementFor } from '../../../worker/manager/multi-cluster.ts';
+import { checkFleetSettings, FLEET } from '../../../worker/manager/settings/fleet.ts';
+import { readSettings } from '../../../worker/manager/settings/settings.ts';
 import { rbacOf } from '../../../worker/manifests/rbac.ts';
 import { matchesSelector } from '../../../worker/sdk/selector.ts';
 

@@ -1,12 +1,12 @@
 import fc from 'fast-check';
 import { afterEach, describe, expect, it, vi } from 'vitest';
-import { clusterName } from '../../../worker/cli/api-selection.ts';
-import { RateLimiter } from '../../../worker/gateway/api/rate-limiter.ts';
+import { clusterName } from '../../../worker/cli/api-client.ts';
 import { Answers } from '../../../worker/gateway/api/answers.ts';
 import { hasBoardSession, passFor } from '../../../worker/gateway/api/board-session.ts';
 import { pageOver } from '../../../worker/gateway/api/lanes.ts';
+import { RateLimiter } from '../../../worker/gateway/api/rate-limiter.ts';
 import { API, API_CLIENT } from '../../../worker/manager/settings/api.ts';
-import { readSettings } from '../../../worker/manager/settings/setting.ts';
+import { readSettings } from '../../../worker/manager/settings/settings.ts';
 import { harmless, renderJson, renderTable } from '../../../worker/tools/output.ts';
 
 afterEach(() => void vi.useRealTimers());

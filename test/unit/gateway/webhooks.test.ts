@@ -2,13 +2,12 @@ import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import fc from 'fast-check';
+import { defineResource, z } from 'longshore';
 import { applyPatch } from 'rfc6902';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { defineResource, z } from 'longshore';
 import { validateDefinition } from '../../../functions/rbac/admission.ts';
+import { Metrics } from '../../../worker/model/metrics.ts';
 import { webhooks as printWebhooks } from '../../../worker/cli/commands/manifests.ts';
-import { readSettings } from '../../../worker/manager/settings/setting.ts';
-import { webhookOptionsOf, WEBHOOKS } from '../../../worker/manager/settings/webhooks.ts';
 import { issue } from '../../../worker/gateway/certificates/issue.ts';
 import { pairProblem } from '../../../worker/gateway/certificates/pem.ts';
 import { advance, dueAt, startOver } from '../../../worker/gateway/certificates/rotation.ts';
@@ -16,9 +15,10 @@ import { admissionEndpoint } from '../../../worker/gateway/webhooks/admission.ts
 import { conversionEndpoint } from '../../../worker/gateway/webhooks/conversion.ts';
 import type { Endpoint } from '../../../worker/gateway/webhooks/review.ts';
 import { startWebhooks } from '../../../worker/gateway/webhooks/role.ts';
+import { readSettings } from '../../../worker/manager/settings/settings.ts';
+import { webhookOptionsOf, WEBHOOKS } from '../../../worker/manager/settings/webhooks.ts';
 import { rbacOf } from '../../../worker/manifests/rbac.ts';
 import { admissionRoutes, configurationsOf, registeredCrd } from '../../../worker/manifests/webhooks.ts';
-import { Metrics } from '../../../infra/telemetry/metrics.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 import { Backend } from '../../support/webhook-kinds.ts';
 

@@ -1,6 +1,6 @@
 import { ConfigMap, defineController } from 'longshore';
 import { expect, test } from 'vitest';
-import { checkSetup } from '../../../worker/manager/open-runtime.ts';
+import { checkSetup } from '../../../worker/manager/runtime.ts';
 
 const loaded = (name, options = {}) => ({
   controller: defineController({ name, for: ConfigMap, reconcile() {}, ...options }),

@@ -6,8 +6,15 @@ import fc from 'fast-check';
 import { afterAll, describe, expect, it } from 'vitest';
 import { describeRedis } from '../../../infra/redis/settings.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
-import { type Given, readSettings } from '../../../worker/manager/settings/setting.ts';
-import { FUNCTIONS, LISTENER, LOG, POOL, WATCHER } from '../../../worker/manager/settings/settings.ts';
+import {
+  FUNCTIONS,
+  type Given,
+  LISTENER,
+  LOG,
+  POOL,
+  readSettings,
+  WATCHER,
+} from '../../../worker/manager/settings/settings.ts';
 import type { Environment } from '../../../worker/sdk/parsers.ts';
 
 const read = (env: Environment, given: Given = {}) =>

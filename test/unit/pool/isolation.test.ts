@@ -1,8 +1,8 @@
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
+import { changeCause, describeCause, requestCause } from '../../../worker/model/cause.ts';
+import { type Allowance, Slots } from '../../../worker/pool/slots.ts';
 import { changedPaths } from '../../../worker/reconcile/changed-paths.ts';
 import { merged } from '../../../worker/reconcile/json.ts';
-import { type Allowance, Slots } from '../../../worker/pool/slots.ts';
-import { changeCause, describeCause, requestCause } from '../../../worker/model/cause.ts';
 
 describe('slots shared by clusters', () => {
   beforeEach(() => void vi.useFakeTimers());

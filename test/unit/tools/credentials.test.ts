@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
+import { tokenExpiry } from '../../../infra/kube/stored-credential.ts';
 import { issue } from '../../../worker/gateway/certificates/issue.ts';
 import { checkExpiry } from '../../../worker/tools/doctor/checks.ts';
 import { expiriesOf } from '../../../worker/tools/onboarding/credentials.ts';

@@ -3,8 +3,7 @@
 import { readMode } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
 import { loadFunctions } from '../../manager/loader.ts';
-import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
-import { FUNCTIONS } from '../../manager/settings/settings.ts';
+import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { grantsOf } from '../../manifests/policy-rules.ts';
 import type { ClusterRef, Mode } from '../../model/cluster.ts';
 import { quote } from '../../sdk/parsers.ts';
@@ -34,7 +33,7 @@ import type { AddProposal, AddRequest } from '../../tools/onboarding/proposal.ts
 import { describeObject, harmless, MODE_WORDS, print, renderJson, renderTable } from '../../tools/output.ts';
 import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../../tools/settings.ts';
 import { toYaml } from '../../tools/yaml.ts';
-import { clusterName } from '../api-selection.ts';
+import { clusterName } from '../api-client.ts';
 
 const READS = ['get', 'list', 'watch'];
 
@@ -103,7 +102,7 @@ export async function remove(given: Given, [name = '']: string[]): Promise<void>
   await show(formatRemoved(cluster, await removeCluster(hub, cluster)));
 }
 
-function refOf(operand: string, settings: Values<typeof HUB>): ClusterRef {
+function refOf(operand: string, settings: SettingValues<typeof HUB>): ClusterRef {
   const { tenant = settings.systemNamespace, cluster: name = '' } = clusterName(operand, settings.tenant);
   return { tenant, name };
 }
@@ -112,7 +111,7 @@ function refOf(operand: string, settings: Values<typeof HUB>): ClusterRef {
 async function findNamed(
   hub: Hub,
   operand: string,
-  settings: Values<typeof HUB>,
+  settings: SettingValues<typeof HUB>,
 ): Promise<RegisteredCluster | undefined> {
   const { tenant, cluster: name } = clusterName(operand, settings.tenant);
   const found = (await readRegistered(hub, tenant)).filter(({ ref }) => ref.name === name);

@@ -1,8 +1,8 @@
 // `doctor`: prints the results of the checks, and turns them into an exit code.
 import { readRedisSettings } from '../../manager/settings/redis.ts';
-import { type Given, readSettings } from '../../manager/settings/setting.ts';
+import { type Given, readSettings } from '../../manager/settings/settings.ts';
 import { runChecks } from '../../tools/doctor/doctor.ts';
-import type { Finding, Section } from '../../tools/doctor/finding.ts';
+import type { CheckResult, Section } from '../../tools/doctor/result.ts';
 import { counted, harmless, print, renderJson } from '../../tools/output.ts';
 import { DOCTOR } from '../../tools/settings.ts';
 
@@ -25,7 +25,8 @@ export async function doctor(given: Given): Promise<number> {
 
 function reportOf(sections: Section[]): DoctorReport {
   const statuses = sections.flatMap(({ findings }) => findings.map(({ status }) => status));
-  const count = (wanted: Finding['status']): number => statuses.filter((status) => status === wanted).length;
+  const count = (wanted: CheckResult['status']): number =>
+    statuses.filter((status) => status === wanted).length;
   return { errors: count('error'), warnings: count('warning'), sections };
 }
 
@@ -43,7 +44,7 @@ function formatReport({ errors, warnings, sections }: DoctorReport): string {
   return `${[...blocks.flat(), summary].map(harmless).join('\n')}\n`;
 }
 
-function linesOf({ check, status, message, details = [], fix }: Finding): string[] {
+function linesOf({ check, status, message, details = [], fix }: CheckResult): string[] {
   const shown = details.slice(0, MOST_DETAILS);
   if (details.length > shown.length)
     shown.push(`and ${details.length - shown.length} more, which -o json lists`);

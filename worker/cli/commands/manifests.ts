@@ -2,13 +2,17 @@
 import { readPublishedBundle } from '../../gateway/certificates/files.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { checkFleetSettings, hubAccessOf } from '../../manager/settings/fleet.ts';
-import { type Given, readSettings, type Values } from '../../manager/settings/setting.ts';
-import { FUNCTIONS } from '../../manager/settings/settings.ts';
+import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { ADDRESS_SETTINGS, addressOf } from '../../manager/settings/webhooks.ts';
 import { chartValuesOf } from '../../manifests/chart-values.ts';
 import { type Definition, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
-import { configurationsOf, converts, registeredCrd, type Registration } from '../../manifests/webhooks.ts';
+import {
+  configurationsOf,
+  converts,
+  registeredCrd,
+  type WebhookRegistration,
+} from '../../manifests/webhooks.ts';
 import { print } from '../../tools/output.ts';
 import { toYaml } from '../../tools/yaml.ts';
 import { PERMISSIONS, REGISTRATION } from '../settings.ts';
@@ -58,7 +62,10 @@ export async function values(given: Given): Promise<void> {
 }
 
 /** Prints only the user's own CA. Any other is injected later, and a GitOps tool would keep reverting it. */
-async function registrationOf(settings: Values<typeof REGISTRATION>, user: string): Promise<Registration> {
+async function registrationOf(
+  settings: SettingValues<typeof REGISTRATION>,
+  user: string,
+): Promise<WebhookRegistration> {
   const { webhookCertDir: directory, webhookCertManager: certManager } = settings;
   const address = addressOf(settings);
   if (!address) throw new Error(`${user} needs ${ADDRESS_SETTINGS}`);

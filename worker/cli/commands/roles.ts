@@ -2,7 +2,7 @@
 import { drainOnce, runManager } from '../../manager/manager.ts';
 import { refusePoolCredentials } from '../../manager/settings/fleet.ts';
 import { readRedisSettings, REDIS, requireRedisSettings } from '../../manager/settings/redis.ts';
-import { type Given, nameOf, readSettings } from '../../manager/settings/setting.ts';
+import { type Given, nameOf, readSettings } from '../../manager/settings/settings.ts';
 import { ADDRESS_SETTINGS, webhookOptionsOf } from '../../manager/settings/webhooks.ts';
 import { print } from '../../tools/output.ts';
 import { RUN, SERVE, WATCH, WORK } from '../settings.ts';

@@ -1,5 +1,5 @@
-import type { Member, Registration } from '../../model/cluster.ts';
 import { requestCause } from '../../model/cause.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
 import { displayKey } from '../../model/key.ts';
 import { sumOf } from './cluster-views.ts';
 import type { FleetData } from './fleet-data.ts';

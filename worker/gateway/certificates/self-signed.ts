@@ -1,6 +1,6 @@
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
-import { type Identity, secretName } from '../../manifests/webhooks.ts';
+import { type InstallationIdentity, secretName } from '../../manifests/webhooks.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import { NamedObject } from '../named-object.ts';
 import { certificatesIn, pairProblem } from './pem.ts';
@@ -18,7 +18,7 @@ export class SelfSigned implements CertificateSource {
   /** Puts a deleted or damaged Secret back as it was, so that no API server notices. */
   #lastGood: Rotation | undefined;
 
-  constructor(client: KubeClient, identity: Identity, policy: Policy, log: Logger) {
+  constructor(client: KubeClient, identity: InstallationIdentity, policy: Policy, log: Logger) {
     this.#secret = new NamedObject(client, Secret, secretName(identity), identity.systemNamespace);
     this.#policy = policy;
     this.#log = log;

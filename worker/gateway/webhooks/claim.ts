@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { KubeObject } from '../../../infra/kube/types.ts';
-import { configurationName, INJECT_ANNOTATION, type Registration } from '../../manifests/webhooks.ts';
+import { configurationName, INJECT_ANNOTATION, type WebhookRegistration } from '../../manifests/webhooks.ts';
 
 export const CLAIM_ANNOTATION = 'longshore.dev/registered';
 /** How long an older replica leaves a newer one's entries alone. After that, the rollout may have been undone. */
@@ -19,7 +19,7 @@ export class Claim {
   readonly #startedAt = Date.now();
 
   /** `wanted` is what this release registers in the object, if anything. */
-  constructor(wanted: object | undefined, registration: Registration) {
+  constructor(wanted: object | undefined, registration: WebhookRegistration) {
     this.#certManager = wanted && registration.certManager;
     this.#owner = configurationName(registration);
     const text = JSON.stringify([wanted, registration.certManager]);

@@ -1,8 +1,8 @@
-import { isApiError } from '../../../infra/kube/api-error.ts';
+import { isApiError } from '../../../infra/kube/errors.ts';
 import type { Stored } from '../../../infra/kube/types.ts';
+import { backoff, pause } from '../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { backoff, pause } from '../../../infra/primitives/waiting.ts';
 import { anchorsOf, bundleOf, expiryOf, type Pair } from '../certificates/pem.ts';
 import type { Certificates, CertificateSource, Published } from '../certificates/source.ts';
 import type { Target } from './registrations.ts';

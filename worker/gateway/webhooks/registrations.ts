@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isApiError } from '../../../infra/kube/api-error.ts';
-import { isMapping } from '../../../infra/primitives/json.ts';
+import { isApiError } from '../../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { isMapping } from '../../../infra/primitives/json.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import {
   ADMISSION_VERBS,
@@ -15,7 +15,7 @@ import {
   crdName,
   entriesOf,
   INJECT_ANNOTATION,
-  type Registration,
+  type WebhookRegistration,
 } from '../../manifests/webhooks.ts';
 import type { Cluster } from '../../model/cluster.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
@@ -53,7 +53,7 @@ interface Shape<T extends KubeObject> {
 export function targetsOf(
   cluster: Cluster,
   resources: Resource[],
-  settings: Omit<Registration, 'namespaces'>,
+  settings: Omit<WebhookRegistration, 'namespaces'>,
   log: Logger,
 ): Target[] {
   const registration = { ...settings, namespaces: cluster.namespaces };
@@ -68,7 +68,7 @@ function configurationTarget(
   cluster: Cluster,
   resources: Resource[],
   verb: AdmissionVerb,
-  registration: Registration,
+  registration: WebhookRegistration,
 ): Target {
   const kind = CONFIGURATION_KINDS[verb];
   const name = configurationName(registration);
@@ -113,7 +113,7 @@ function configurationTarget(
 function conversionTarget(
   cluster: Cluster,
   resource: Resource,
-  registration: Registration,
+  registration: WebhookRegistration,
   log: Logger,
 ): Target {
   const name = crdName(resource);

@@ -5,7 +5,7 @@ import {
   admissionRoutes,
   converts,
   hostOf,
-  type Identity,
+  type InstallationIdentity,
   type WebhookAddress,
 } from '../../manifests/webhooks.ts';
 import type { Cluster } from '../../model/cluster.ts';
@@ -24,7 +24,7 @@ const DEFAULT_PORT = 9443;
 const YEAR_MS = 365 * 24 * 3_600_000;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[?::1\]?)$/;
 
-export interface WebhookOptions extends Identity {
+export interface WebhookOptions extends InstallationIdentity {
   /** `loopback` takes a free port, for an API server on this machine. */
   address: WebhookAddress | 'loopback';
   /** Default: port 9443 on every interface, or the address of a loopback URL. */

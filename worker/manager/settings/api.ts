@@ -1,7 +1,6 @@
 // The settings of the HTTP API, for the processes that serve it and for the commands that call it.
 import { serverUrl, verbatim } from '../../sdk/parsers.ts';
-import type { SettingTable } from './setting.ts';
-import { DEFAULT_LISTEN } from './settings.ts';
+import { DEFAULT_LISTEN, type SettingTable } from './settings.ts';
 
 const SHORTEST_TOKEN = 16;
 /** What can follow `Bearer` in a header. */

@@ -14,8 +14,14 @@ import {
   verbatim,
 } from '../../sdk/parsers.ts';
 import type { LabelSelector } from '../../sdk/selector.ts';
-import { nameOf, type SettingTable, type Values } from './setting.ts';
-import { type CLUSTER, type FUNCTIONS, IDENTITY } from './settings.ts';
+import {
+  type CLUSTER,
+  type FUNCTIONS,
+  IDENTITY,
+  nameOf,
+  type SettingTable,
+  type SettingValues,
+} from './settings.ts';
 
 export const FLEET = {
   hub: {
@@ -103,10 +109,10 @@ export const FLEET = {
   ...IDENTITY,
 } satisfies SettingTable;
 
-export type FleetSettings = Partial<Values<typeof FLEET>>;
+export type FleetSettings = Partial<SettingValues<typeof FLEET>>;
 
 /** All that says which clusters a process works for, and how it reaches them. */
-export type ClusterSettings = Partial<Values<typeof CLUSTER & Pick<typeof FUNCTIONS, 'namespaces'>>> &
+export type ClusterSettings = Partial<SettingValues<typeof CLUSTER & Pick<typeof FUNCTIONS, 'namespaces'>>> &
   FleetSettings;
 
 export function isFleet({ hub, allContexts }: FleetSettings): boolean {
@@ -114,7 +120,7 @@ export function isFleet({ hub, allContexts }: FleetSettings): boolean {
 }
 
 /** Undefined for a single cluster. */
-export function hubAccessOf(settings: Values<typeof FLEET>): HubAccess | undefined {
+export function hubAccessOf(settings: SettingValues<typeof FLEET>): HubAccess | undefined {
   const { hub, clusterSources, tenants, poolCredentials: pool } = settings;
   return isFleet(settings) ? { sources: hub ? clusterSources : [], tenants, pool } : undefined;
 }

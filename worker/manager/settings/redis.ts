@@ -1,12 +1,12 @@
 // The settings that name a Redis: one server, Sentinels or a Cluster. No error repeats a password.
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import type { RedisSettings } from '../../../infra/redis/connection.ts';
 import {
   type NodeAddress,
   parseNodeAddress,
   parseRedisUrl,
   type RedisAccess,
+  type RedisSettings,
   redisSettings,
   type Topology,
 } from '../../../infra/redis/settings.ts';
@@ -21,7 +21,7 @@ import {
   quote,
   verbatim,
 } from '../../sdk/parsers.ts';
-import { type Given, nameOf, readSettings, type SettingTable, type Values } from './setting.ts';
+import { type Given, nameOf, readSettings, type SettingTable, type SettingValues } from './settings.ts';
 
 export const REDIS = {
   redis: {
@@ -106,7 +106,7 @@ export const REDIS = {
   },
 } satisfies SettingTable;
 
-type RedisValues = Values<typeof REDIS>;
+type RedisValues = SettingValues<typeof REDIS>;
 
 /** Undefined when no Redis is named. */
 export function readRedisSettings(given: Given, env: Environment): RedisSettings | undefined {

@@ -10,8 +10,7 @@ import {
   refuse,
   verbatim,
 } from '../../sdk/parsers.ts';
-import { nameOf, type SettingTable, type Values } from './setting.ts';
-import { IDENTITY } from './settings.ts';
+import { IDENTITY, nameOf, type SettingTable, type SettingValues } from './settings.ts';
 
 const SERVICE_SHUTDOWN_DELAY_MS = 5000;
 
@@ -72,14 +71,14 @@ export const WEBHOOKS = {
 /** For a message that asks for an address. */
 export const ADDRESS_SETTINGS = Object.values(WEBHOOK_ADDRESS).map(nameOf).join(' or ');
 
-export function addressOf(settings: Values<typeof WEBHOOK_ADDRESS>): WebhookAddress | undefined {
+export function addressOf(settings: SettingValues<typeof WEBHOOK_ADDRESS>): WebhookAddress | undefined {
   if (settings.webhookUrl && settings.webhookService) throw new Error(`Give ${ADDRESS_SETTINGS}, not both`);
   return settings.webhookUrl ?? settings.webhookService;
 }
 
 /** Undefined without an address. */
 export function webhookOptionsOf(
-  settings: Values<typeof WEBHOOKS>,
+  settings: SettingValues<typeof WEBHOOKS>,
   env: Environment,
 ): WebhookOptions | undefined {
   const address = addressOf(settings);

@@ -1,11 +1,7 @@
 // Where no hub keeps records of the clusters, the processes agree here on each cluster's id, which names its keyspace.
 // The fleet needs the ids before there is a store, so this has a connection of its own.
-import {
-  connectRedis,
-  disconnectRedis,
-  type RedisSettings,
-  whenReady,
-} from '../../../infra/redis/connection.ts';
+import { connectRedis, disconnectRedis, whenReady } from '../../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../../infra/redis/settings.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import type { ClusterIdDirectory } from '../../model/cluster.ts';
 import { FLEET_KEYSPACE, keyspaceOf } from '../keyspace.ts';

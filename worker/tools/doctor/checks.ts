@@ -1,7 +1,6 @@
 // The checks that `doctor` makes in any cluster: the connection, permissions, CRDs and expiry.
-import { isApiError } from '../../../infra/kube/api-error.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
-import { LoginError } from '../../../infra/kube/errors.ts';
+import { isApiError, LoginError } from '../../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
 import { settlesWithin } from '../../../infra/primitives/waiting.ts';
@@ -20,7 +19,7 @@ import {
   type Expiry,
   missingPermissions,
 } from '../onboarding/credentials.ts';
-import { type CheckName, failure, type Finding, ok, skipped, warning } from './finding.ts';
+import { type CheckName, type CheckResult, failure, ok, skipped, warning } from './result.ts';
 
 const SELF_REVIEW: ResourceType = {
   group: 'authentication.k8s.io',
@@ -52,8 +51,8 @@ export function checkedCluster(
 export async function runCheck(
   check: CheckName,
   cluster: CheckedCluster,
-  step: () => Promise<Finding[]>,
-): Promise<Finding[]> {
+  step: () => Promise<CheckResult[]>,
+): Promise<CheckResult[]> {
   const result = step().catch((error: unknown) =>
     cluster.signal.aborted ? undefined : [failureOf(check, error, cluster)],
   );
@@ -85,7 +84,7 @@ export async function checkPermissions(
   { client, signal, fixes }: CheckedCluster,
   rbac: KubeObject[],
   who = 'It',
-): Promise<Finding[]> {
+): Promise<CheckResult[]> {
   const missing = await missingPermissions(client, rbac, signal);
   if (missing.length === 0) return [ok('permissions', `${who} has all that the functions need`)];
   return [failure('permissions', `${who} may not:`, fixes.permissions, describePermissions(missing))];
@@ -96,7 +95,7 @@ export async function checkCrds(
   cluster: CheckedCluster,
   definitions: Definition[],
   namespace: string | undefined,
-): Promise<Finding[]> {
+): Promise<CheckResult[]> {
   const own = resourcesOf(definitions).map((resource) => checkOwnCrd(cluster, resource, namespace));
   const kinds = definitions.filter(isController).flatMap(kindsOf);
   const others = new Map(
@@ -116,7 +115,7 @@ export async function checkCrds(
   return (await Promise.all([...own, ...unserved])).flat();
 }
 
-export function checkExpiry({ what, at }: Expiry, warnWithin: number, fix: string): Finding {
+export function checkExpiry({ what, at }: Expiry, warnWithin: number, fix: string): CheckResult {
   const message = `The ${what} ${describeExpiry(at)}`;
   if (at <= Date.now()) return failure('expiry', message, fix);
   return at - Date.now() < warnWithin ? warning('expiry', message, fix) : ok('expiry', message);
@@ -126,7 +125,7 @@ async function checkOwnCrd(
   cluster: CheckedCluster,
   resource: Resource,
   namespace: string | undefined,
-): Promise<Finding[]> {
+): Promise<CheckResult[]> {
   const { client, signal, fixes } = cluster;
   const name = crdName(resource);
   const installed = await getObject(client, CustomResourceDefinition, { name }, signal).catch(
@@ -159,7 +158,7 @@ async function isUnserved(
   }
 }
 
-function failureOf(check: CheckName, error: unknown, { fixes }: CheckedCluster): Finding {
+function failureOf(check: CheckName, error: unknown, { fixes }: CheckedCluster): CheckResult {
   const message = messageOf(error);
   if (isApiError(error, 401)) return failure(check, 'The cluster refuses the credentials', fixes.credentials);
   if (isApiError(error, 403)) return failure(check, message, fixes.permissions);
@@ -177,7 +176,7 @@ function failureOf(check: CheckName, error: unknown, { fixes }: CheckedCluster):
 
 export async function checkConnection(
   cluster: CheckedCluster,
-): Promise<{ connection: Finding[]; isReached: boolean; user?: string }> {
+): Promise<{ connection: CheckResult[]; isReached: boolean; user?: string }> {
   let user: string | undefined;
   const connection = await runCheck('connection', cluster, async () => {
     user = await whoAmI(cluster);
@@ -190,7 +189,7 @@ export async function expiryFindings(
   config: ClusterConfig,
   { fixes }: CheckedCluster,
   expiryWarning: number,
-): Promise<Finding[]> {
+): Promise<CheckResult[]> {
   return (await expiriesOf(config)).map((expiry) => {
     const isCa = expiry.what === 'CA certificate';
     return checkExpiry(

@@ -6,15 +6,15 @@ import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
-import type { RedisSettings } from '../../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
 import { LiveFleet } from '../../fleet/live-fleet.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
-import { openRuntime } from '../../manager/open-runtime.ts';
+import { openRuntime } from '../../manager/runtime.ts';
 import { hubAccessOf, isFleet } from '../../manager/settings/fleet.ts';
-import type { Values } from '../../manager/settings/setting.ts';
+import type { SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { hasWebhooks, secretName } from '../../manifests/webhooks.ts';
@@ -33,7 +33,7 @@ import {
   expiryFindings,
   runCheck,
 } from './checks.ts';
-import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
+import { type CheckResult, failure, ok, type Section, skipped, warning } from './result.ts';
 import { examineRedis } from './redis.ts';
 
 /** This is bounded because a cluster's login plugin is a process of its own. */
@@ -41,12 +41,12 @@ const CLUSTERS_AT_ONCE = 32;
 const POLL_MS = 20;
 
 interface DoctorInput {
-  settings: Values<typeof DOCTOR>;
+  settings: SettingValues<typeof DOCTOR>;
   definitions: Definition[];
 }
 
 export async function runChecks(
-  settings: Values<typeof DOCTOR>,
+  settings: SettingValues<typeof DOCTOR>,
   redis: RedisSettings | undefined,
 ): Promise<Section[]> {
   const { fleet, definitions } = await openRuntime(settings, await createLogger('silent', false), {
@@ -119,7 +119,7 @@ async function examineHome(
     ),
   ];
 
-  const registrations: Finding[] = [];
+  const registrations: CheckResult[] = [];
   if (unknown) {
     const fix = isReached ? cluster.fixes.permissions : 'Mend the connection first';
     registrations.push(failure('registration', `No other cluster was checked: ${unknown}`, fix));
@@ -142,7 +142,7 @@ async function checkOwnPermissions(
   cluster: CheckedCluster,
   config: ClusterConfig,
   user: string | undefined,
-): Promise<Finding[]> {
+): Promise<CheckResult[]> {
   const options = {
     ...settings,
     hub: hubAccessOf(settings),
@@ -167,15 +167,15 @@ async function checkOwnPermissions(
 async function checkServedCertificates(
   { settings, definitions }: DoctorInput,
   cluster: CheckedCluster | undefined,
-): Promise<Finding[]> {
+): Promise<CheckResult[]> {
   const { webhookCertDir, tlsCertFile, expiryWarning, systemNamespace: namespace } = settings;
-  const judge = (what: string, text: string | undefined, fix: string): Finding => {
+  const judge = (what: string, text: string | undefined, fix: string): CheckResult => {
     const [leaf] = certificatesIn(text ?? '');
     return leaf
       ? checkExpiry({ what, at: expiryOf(leaf) }, expiryWarning, fix)
       : failure('expiry', `The ${what} cannot be read`, fix);
   };
-  const inFile = async (what: string, file: string): Promise<Finding> =>
+  const inFile = async (what: string, file: string): Promise<CheckResult> =>
     judge(what, await readFile(file, 'utf8').catch(() => undefined), `Put a new one in ${file}`);
 
   const findings = tlsCertFile ? [await inFile("listener's certificate", tlsCertFile)] : [];
@@ -236,7 +236,7 @@ async function examineMember(
   return section;
 }
 
-function registrationFinding({ ref, source, mode, namespaces, member, problem }: Registration): Finding {
+function registrationFinding({ ref, source, mode, namespaces, member, problem }: Registration): CheckResult {
   const scope = namespaces ? `in ${namespaces.join(', ')}` : 'in all namespaces';
   if (!problem) return ok('registration', `From ${source}: ${MODE_WORDS[mode]}, ${scope}`);
   const where =

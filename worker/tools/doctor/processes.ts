@@ -2,10 +2,10 @@ import type { RedisClient } from '../../../infra/redis/connection.ts';
 import type { Coverage } from '../../model/coverage.ts';
 import { sharedData } from '../../store/store.ts';
 import { counted } from '../output.ts';
-import { failure, type Finding, ok, warning } from './finding.ts';
+import { type CheckResult, failure, ok, warning } from './result.ts';
 
 /** Whether the watchers and workers that are running agree with each other. */
-export async function processFindings(client: RedisClient, prefix: string): Promise<Finding[]> {
+export async function processFindings(client: RedisClient, prefix: string): Promise<CheckResult[]> {
   const shared = sharedData(client, prefix);
   const [{ watchers, published, documents }, workers] = await Promise.all([
     shared.membership.readCoverage(),

@@ -1,13 +1,13 @@
 import { once } from 'node:events';
 import { inspectRedis } from '../../../infra/redis/check.ts';
-import { connectRedis, type RedisClient, type RedisSettings } from '../../../infra/redis/connection.ts';
+import { connectRedis, type RedisClient } from '../../../infra/redis/connection.ts';
 import { outageOf } from '../../../infra/redis/outage-log.ts';
-import { describeRedis } from '../../../infra/redis/settings.ts';
+import { describeRedis, type RedisSettings } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { LAYOUT_VERSION } from '../../store/constants.ts';
 import { readLayouts } from '../../store/keyspace.ts';
-import { failure, type Finding, ok, type Section, skipped, warning } from './finding.ts';
+import { type CheckResult, failure, ok, type Section, skipped, warning } from './result.ts';
 import { processFindings } from './processes.ts';
 
 const OLDEST_MAJOR = 7;
@@ -21,7 +21,7 @@ export async function examineRedis(
     return { subject: 'Redis', address: undefined, findings: [skipped('connection', reason)] };
   }
   const client = connectRedis(settings, 'store', await createLogger('silent', false));
-  const findings: Finding[] = [];
+  const findings: CheckResult[] = [];
   try {
     await once(client, 'ready', { signal });
     findings.push(...(await serverFindings(client, settings)));
@@ -41,7 +41,7 @@ export async function examineRedis(
   return { subject: 'Redis', address: describeRedis(settings), findings };
 }
 
-async function serverFindings(client: RedisClient, settings: RedisSettings): Promise<Finding[]> {
+async function serverFindings(client: RedisClient, settings: RedisSettings): Promise<CheckResult[]> {
   const { versions, concerns } = await inspectRedis(client, settings);
   const old = versions.find((version) => Number.parseInt(version) < OLDEST_MAJOR);
   const reached = old
@@ -61,7 +61,7 @@ async function serverFindings(client: RedisClient, settings: RedisSettings): Pro
   ];
 }
 
-async function layoutFinding(client: RedisClient, prefix: string, signal: AbortSignal): Promise<Finding> {
+async function layoutFinding(client: RedisClient, prefix: string, signal: AbortSignal): Promise<CheckResult> {
   const layouts = await readLayouts(client, prefix, signal);
   if (!layouts) return skipped('layout', 'Redis holds too many keys to look through in time');
   if (layouts.size === 0) return ok('layout', `No data under the prefix ${prefix} yet`);

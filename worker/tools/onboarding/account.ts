@@ -2,7 +2,7 @@
 // the account's label, so one kubectl command revokes them all.
 import { createHash, randomBytes } from 'node:crypto';
 import { z } from 'zod';
-import { isApiError } from '../../../infra/kube/api-error.ts';
+import { isApiError } from '../../../infra/kube/errors.ts';
 import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { parseJson } from '../../../infra/primitives/json.ts';

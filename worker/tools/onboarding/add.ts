@@ -3,17 +3,17 @@
 // 2. Issue a token, and check that it works.
 // 3. Write the registration in the hub, in one request.
 // 4. Narrow the account to the new permissions, and revoke every older token but the one last in use.
-import { isApiError } from '../../../infra/kube/api-error.ts';
 import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
-import { ConnectionError } from '../../../infra/kube/errors.ts';
+import { isApiError } from '../../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
-import { parseUntrusted, vetKubeconfig } from '../../../infra/kube/untrusted.ts';
+import { parseUntrusted, vetKubeconfig } from '../../../infra/kube/untrusted-kubeconfig.ts';
+import { ConnectionError } from '../../../infra/net/errors.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
-import type { Values } from '../../manager/settings/setting.ts';
+import type { SettingValues } from '../../manager/settings/settings.ts';
 import { converts, crdName } from '../../manifests/webhooks.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import { VERSION } from '../../model/release.ts';
@@ -81,7 +81,7 @@ export interface AddPreview {
 /** Connects to a member with the user's own access. Unless a kubeconfig or context is given, the context is its name. */
 export async function openMember(
   ref: ClusterRef,
-  settings: Values<typeof CLUSTER_ADD>,
+  settings: SettingValues<typeof CLUSTER_ADD>,
 ): Promise<MemberAccess> {
   const { memberKubeconfig, memberContext: context = memberKubeconfig ? undefined : ref.name } = settings;
   const kubeconfig = memberKubeconfig ?? settings.kubeconfig;

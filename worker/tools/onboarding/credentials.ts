@@ -1,8 +1,7 @@
 // Inspects credentials for `cluster add` and `doctor`: which permissions they lack, and when they expire.
 import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
-import { readPem } from '../../../infra/kube/credential-files.ts';
-import { tokenExpiry } from '../../../infra/kube/token-expiry.ts';
+import { readPem, tokenExpiry } from '../../../infra/kube/stored-credential.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
 import { covers, grantsOf, type RbacGrant } from '../../manifests/policy-rules.ts';

@@ -1,7 +1,7 @@
 // Reads and changes the registrations directly in a hub, with the user's own access.
-import { isApiError } from '../../../infra/kube/api-error.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { connectCluster, kubeconfigPaths } from '../../../infra/kube/connect.ts';
+import { isApiError } from '../../../infra/kube/errors.ts';
 import { readKubeconfig } from '../../../infra/kube/kubeconfig.ts';
 import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
@@ -25,7 +25,7 @@ import {
   readEntry,
   type SecretSource,
 } from '../../fleet/secret-entries.ts';
-import type { Values } from '../../manager/settings/setting.ts';
+import type { SettingValues } from '../../manager/settings/settings.ts';
 import type { ClusterRef, Mode, Registration } from '../../model/cluster.ts';
 import { VERSION } from '../../model/release.ts';
 import { Secret } from '../../sdk/builtin.ts';
@@ -89,7 +89,7 @@ export async function openHub({
   context,
   systemNamespace,
   serviceAccount,
-}: Values<typeof HUB>): Promise<Hub> {
+}: SettingValues<typeof HUB>): Promise<Hub> {
   const client = await connectCluster({ kubeconfig, context, userAgent: `longshore/${VERSION}` });
   return { client, systemNamespace, serviceAccount };
 }

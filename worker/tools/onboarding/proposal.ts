@@ -2,7 +2,7 @@
 // reads. A tenant can edit its registration, so permissions are never taken from there.
 import { X509Certificate } from 'node:crypto';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
-import { readPem } from '../../../infra/kube/credential-files.ts';
+import { readPem } from '../../../infra/kube/stored-credential.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
 import {
@@ -13,8 +13,7 @@ import {
   TYPE_LABEL,
 } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
-import type { Values } from '../../manager/settings/setting.ts';
-import { FUNCTIONS } from '../../manager/settings/settings.ts';
+import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import type { ClusterRef, NewRegistration } from '../../model/cluster.ts';
@@ -32,7 +31,7 @@ import {
   type RegisteredCluster,
 } from './hub.ts';
 
-export interface AddRequest extends Partial<Values<typeof CLUSTER_ADD>> {
+export interface AddRequest extends Partial<SettingValues<typeof CLUSTER_ADD>> {
   ref: ClusterRef;
   definitions: Definition[];
 }

@@ -7,7 +7,7 @@ import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { refsOf } from '../../../../functions/stack/sources/git-address.ts';
 import { fetchSource } from '../../../../functions/stack/sources/index.ts';
-import { freePort } from '../../../../infra/sandbox/ports.ts';
+import { freePort } from '../../../../infra/sandbox/process.ts';
 import { GIT_ENV } from '../../../support/git.ts';
 import { problemOf, PROJECT, projectFileIn, type Rig } from './rig.ts';
 import { gitBackend, serve } from './servers.ts';

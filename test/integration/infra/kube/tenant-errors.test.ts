@@ -3,7 +3,7 @@ import { Namespace } from 'longshore';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { createClient } from '../../../../infra/kube/client.ts';
 import type { ClusterConfig, ExecConfig } from '../../../../infra/kube/config.ts';
-import { vetKubeconfig } from '../../../../infra/kube/untrusted.ts';
+import { vetKubeconfig } from '../../../../infra/kube/untrusted-kubeconfig.ts';
 import { AllowList } from '../../../../infra/net/allow-list.ts';
 import { listen } from '../../../support/kube-harness.ts';
 import { base64, kubeconfigText } from '../../../support/registrations.ts';

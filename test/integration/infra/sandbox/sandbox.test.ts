@@ -9,7 +9,7 @@ import { promisify } from 'node:util';
 import { Redis } from 'ioredis';
 import { afterAll, afterEach, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { type ControlPlane, startControlPlane } from '../../../../infra/sandbox/control-plane.ts';
-import { freePort, retryLostPort } from '../../../../infra/sandbox/ports.ts';
+import { freePort, retryLostPort } from '../../../../infra/sandbox/process.ts';
 import { findPrograms } from '../../../../infra/sandbox/programs.ts';
 import { startRedis } from '../../../../infra/sandbox/redis.ts';
 

@@ -5,7 +5,7 @@ import { createClient } from '../../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../../infra/kube/config.ts';
 import { KubeconfigError } from '../../../../infra/kube/errors.ts';
 import { kubeconfigOf, parseYaml, selectContext } from '../../../../infra/kube/kubeconfig.ts';
-import { parseUntrusted, vetKubeconfig } from '../../../../infra/kube/untrusted.ts';
+import { parseUntrusted, vetKubeconfig } from '../../../../infra/kube/untrusted-kubeconfig.ts';
 import { AllowList } from '../../../../infra/net/allow-list.ts';
 import { targetOf } from '../../../../worker/fleet/entry.ts';
 import { awkwardJson, damagedText, damagedValue, SEARCH } from '../../../support/damage.ts';

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { isApiError } from '../../../../infra/kube/api-error.ts';
-import { ConnectionError } from '../../../../infra/kube/errors.ts';
+import { isApiError } from '../../../../infra/kube/errors.ts';
 import type { WatchEvent } from '../../../../infra/kube/types.ts';
 import { decodeWatch } from '../../../../infra/kube/watch-events.ts';
+import { ConnectionError } from '../../../../infra/net/errors.ts';
 import { encodeJson } from '../../../../infra/primitives/json.ts';
 
 /** FUZZ_SECONDS searches for that long from a random seed. */

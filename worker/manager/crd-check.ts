@@ -2,13 +2,13 @@
 // `--install-crds` it also installs missing ones, and updates those that this installation installed. It never
 // changes a CRD that someone else installed.
 import { setMaxListeners } from 'node:events';
-import { isApiError } from '../../infra/kube/api-error.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
 import { getObject } from '../../infra/kube/reads.ts';
 import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { kindsOf } from '../manifests/crds.ts';
-import { converts, crdName, type Identity } from '../manifests/webhooks.ts';
+import { converts, crdName, type InstallationIdentity } from '../manifests/webhooks.ts';
 import type { Member } from '../model/cluster.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { CustomResourceDefinition } from '../sdk/builtin.ts';
@@ -21,7 +21,7 @@ const INSTALLER_ANNOTATION = 'longshore.dev/installed-by';
 /** How soon a deleted CRD is installed again. */
 const RECHECK_MS = 60_000;
 
-export interface CrdOptions extends Partial<Identity> {
+export interface CrdOptions extends Partial<InstallationIdentity> {
   /** Whether to look in every member, as the watcher does. Default: only in Longshore's own cluster. */
   inMembers?: boolean;
   installCrds?: boolean | undefined;

@@ -3,19 +3,18 @@
 import type { ClientOptions } from '../../infra/kube/client.ts';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { DEFAULT_LIMITS, FLEET_LIMITS, type Limits } from '../../infra/kube/throttle.ts';
-import type { RedisSettings } from '../../infra/redis/connection.ts';
-import { redisSettings } from '../../infra/redis/settings.ts';
+import { type RedisSettings, redisSettings } from '../../infra/redis/settings.ts';
 import type { StartOptions } from '../../infra/sandbox/process.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
-import { Metrics } from '../../infra/telemetry/metrics.ts';
+import { Metrics } from '../model/metrics.ts';
 import { FixedFleet, openLoneFleet } from '../fleet/fixed-fleet.ts';
 import { memberOf, whenKnown } from '../fleet/members.ts';
 import type { Cluster, Fleet } from '../model/cluster.ts';
 import { VERSION } from '../model/release.ts';
 import type { LoadedController, Runtime } from '../model/runtime.ts';
 import { type LoadedFunctions, loadFunctions } from './loader.ts';
-import type { FleetDeps } from './open-live-fleet.ts';
+import type { FleetDeps } from './multi-cluster.ts';
 import {
   checkFleetSettings,
   type ClusterSettings,
@@ -23,14 +22,13 @@ import {
   type FleetSettings,
   isFleet,
 } from './settings/fleet.ts';
-import { readSettings, type Values } from './settings/setting.ts';
-import type { FUNCTIONS, LOG } from './settings/settings.ts';
+import { type FUNCTIONS, type LOG, readSettings, type SettingValues } from './settings/settings.ts';
 
 const FLEET_TIMEOUT_MS = 30_000;
 
 export type OpenedRuntime = Omit<Runtime, 'redis'> & LoadedFunctions;
 
-export function openLog({ logLevel, logFormat }: Values<typeof LOG>): Promise<Logger> {
+export function openLog({ logLevel, logFormat }: SettingValues<typeof LOG>): Promise<Logger> {
   return createLogger(logLevel, logFormat === 'auto' ? undefined : logFormat === 'text');
 }
 
@@ -49,7 +47,7 @@ export async function openFleet(given: ClusterSettings, deps: FleetDeps): Promis
   const settings = { ...readSettings(FLEET, {}, {}), ...(Object.fromEntries(set) as object) };
   checkFleetSettings(settings);
   if (isFleet(settings)) {
-    const { openLiveFleet } = await import('./open-live-fleet.ts');
+    const { openLiveFleet } = await import('./multi-cluster.ts');
     return openLiveFleet(settings, deps, limitsOf(settings), (name, limits) =>
       clientOptions(() => name, limits, deps.metrics),
     );
@@ -63,7 +61,7 @@ export async function openFleet(given: ClusterSettings, deps: FleetDeps): Promis
 
 /** Opens all that a role needs except Redis. It throws for any mistake in the functions or the kubeconfig. */
 export async function openRuntime(
-  settings: Values<typeof FUNCTIONS> & ClusterSettings,
+  settings: SettingValues<typeof FUNCTIONS> & ClusterSettings,
   log: Logger,
   { role, ...use }: { role?: 'watcher' | 'worker' } & Pick<FleetDeps, 'isBrief' | 'redis'> = {},
 ): Promise<OpenedRuntime> {

@@ -1,6 +1,6 @@
 /** The cis function for tests that share a cluster, and a functions module for a worker that stalls on the way. */
-import { cisController } from '../../functions/cis/controller.ts';
-import { readCisSettings } from '../../functions/cis/settings.ts';
+import { cisController } from '../../../functions/cis/controller.ts';
+import { readCisSettings } from '../../../functions/cis/settings.ts';
 
 /** Works for the nodes whose names start with its namespace, and which have that as their label `pool`. */
 export function cisIn(namespace: string, env = {}, wrap = (ctx) => ctx): any {

@@ -6,7 +6,7 @@ import type { Role } from '../../../worker/model/runtime.ts';
 import { Secret } from '../../../worker/sdk/index.ts';
 import { openStore } from '../../../worker/store/store.ts';
 import type { Admin } from '../../support/admin.ts';
-import { copyNameOf, fleetDefinition, granted, states } from '../../support/fleet-rbac.ts';
+import { copyNameOf, fleetDefinition, granted, states } from './fleet-definitions.ts';
 import { startFleetRig } from '../../support/fleet.ts';
 import type { Installation } from '../../support/harness.ts';
 import { startTcpProxy, type TcpProxy } from '../../support/tcp-proxy.ts';

@@ -3,7 +3,7 @@
 export type CheckName =
   'connection' | 'settings' | 'layout' | 'processes' | 'registration' | 'permissions' | 'crds' | 'expiry';
 
-export interface Finding {
+export interface CheckResult {
   check: CheckName;
   /** `skipped` says why a check could not be made. */
   status: 'ok' | 'skipped' | 'warning' | 'error';
@@ -17,21 +17,21 @@ export interface Finding {
 export interface Section {
   subject: string;
   address: string | undefined;
-  findings: Finding[];
+  findings: CheckResult[];
 }
 
-export function ok(check: CheckName, message: string): Finding {
+export function ok(check: CheckName, message: string): CheckResult {
   return { check, status: 'ok', message };
 }
 
-export function skipped(check: CheckName, message: string): Finding {
+export function skipped(check: CheckName, message: string): CheckResult {
   return { check, status: 'skipped', message };
 }
 
-export function warning(check: CheckName, message: string, fix: string, details?: string[]): Finding {
+export function warning(check: CheckName, message: string, fix: string, details?: string[]): CheckResult {
   return { check, status: 'warning', message, details, fix };
 }
 
-export function failure(check: CheckName, message: string, fix: string, details?: string[]): Finding {
+export function failure(check: CheckName, message: string, fix: string, details?: string[]): CheckResult {
   return { check, status: 'error', message, details, fix };
 }

@@ -1,6 +1,6 @@
-import { FleetRBACDefinition } from '../../functions/rbac/fleet/index.ts';
-import { ClusterRoleBinding, RoleBinding } from '../../worker/sdk/index.ts';
-import type { Admin } from './admin.ts';
+import { FleetRBACDefinition } from '../../../functions/rbac/fleet/index.ts';
+import { ClusterRoleBinding, RoleBinding } from '../../../worker/sdk/index.ts';
+import type { Admin } from '../../support/admin.ts';
 
 /** Lets the users view the whole of each cluster with `env: prod`, and edit in its `default`. The key is `tenant/name`. */
 export function fleetDefinition(

@@ -5,10 +5,10 @@ import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts'
 import type { Limits } from '../../infra/kube/throttle.ts';
 import { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
-import type { RedisSettings } from '../../infra/redis/connection.ts';
+import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Metrics } from '../../infra/telemetry/metrics.ts';
+import type { Metrics } from '../model/metrics.ts';
 import { type Enablement, enablementOf } from '../fleet/enablement.ts';
 import { targetOf } from '../fleet/entry.ts';
 import { HubDirectory, type HubOptions } from '../fleet/hub-directory.ts';
@@ -25,7 +25,7 @@ import type { LoadedController } from '../model/runtime.ts';
 import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
 import { quote } from '../sdk/parsers.ts';
 import { type ClusterSettings, FLEET, type FleetSettings } from './settings/fleet.ts';
-import { nameOf, type Values } from './settings/setting.ts';
+import { nameOf, type SettingValues } from './settings/settings.ts';
 
 /** What a fleet needs from the process that opens it. */
 export interface FleetDeps {
@@ -41,7 +41,7 @@ export interface FleetDeps {
 }
 
 export async function openLiveFleet(
-  settings: ClusterSettings & Values<typeof FLEET>,
+  settings: ClusterSettings & SettingValues<typeof FLEET>,
   deps: FleetDeps,
   limits: Limits,
   clientOptions: (cluster: string, limits: Limits) => ClientOptions,

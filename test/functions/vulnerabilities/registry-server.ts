@@ -4,9 +4,8 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { createServer, type IncomingMessage, request, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
-import { executablesIn } from '../../infra/os/executables.ts';
-import { freePort, retryLostPort } from '../../infra/sandbox/ports.ts';
-import { startServer } from '../../infra/sandbox/process.ts';
+import { executablesIn } from '../../../infra/os/executables.ts';
+import { freePort, retryLostPort, startServer } from '../../../infra/sandbox/process.ts';
 import { type Artifact, sha256 } from './images.ts';
 
 export const LOGIN = { username: 'puller', password: 'pull-me-9f3c71' };

@@ -1,13 +1,13 @@
 import assert from 'node:assert/strict';
 import { Job, Pod } from 'longshore';
-import { jobName } from '../../functions/cis/job.ts';
-import { CISKubeBenchReport } from '../../functions/reports/index.ts';
-import { openStore } from '../../worker/store/store.ts';
-import { cisIn } from './cis-function.ts';
-import type { Harness, InstallOptions } from './harness.ts';
-import { benchLog } from './kube-bench.ts';
-import type { Kubelet, LogAnswer } from './kubelet.ts';
-import { until } from './until.ts';
+import { jobName } from '../../../functions/cis/job.ts';
+import { CISKubeBenchReport } from '../../../functions/reports/index.ts';
+import { openStore } from '../../../worker/store/store.ts';
+import { cisIn } from './function.ts';
+import type { Harness, InstallOptions } from '../../support/harness.ts';
+import { benchLog } from '../../support/kube-bench.ts';
+import type { Kubelet, LogAnswer } from '../../support/kubelet.ts';
+import { until } from '../../support/until.ts';
 
 /** An installation of `cis` with a scan namespace and nodes of its own. Its helpers take a node's name without the prefix. */
 export async function installCis(
