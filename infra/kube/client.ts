@@ -77,14 +77,17 @@ function withDefaults(limits: Partial<Limits> = {}): Limits {
 
 class Client implements KubeClient {
   readonly name: string;
-  readonly identity: string;
   readonly #rest: RestClient;
   readonly #timeouts: Timeouts;
   readonly #discovery = new Map<string, { askedAt: number; names: Promise<Set<unknown>> }>();
 
-  constructor({ name }: ClusterConfig, identity: string, rest: RestClient, timeouts: Timeouts) {
+  constructor(
+    { name }: ClusterConfig,
+    readonly identity: string,
+    rest: RestClient,
+    timeouts: Timeouts,
+  ) {
     this.name = name;
-    this.identity = identity;
     this.#rest = rest;
     this.#timeouts = timeouts;
   }

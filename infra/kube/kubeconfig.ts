@@ -130,13 +130,13 @@ export async function parseYaml(
 /** Checked access to one mapping of a kubeconfig. */
 export class KubeconfigFields {
   readonly #values: Record<string, unknown>;
-  readonly place: string;
-  /** What relative paths start from. */
-  readonly directory: string;
 
-  constructor(values: unknown, place: string, directory: string) {
-    this.place = place;
-    this.directory = directory;
+  constructor(
+    values: unknown,
+    readonly place: string,
+    /** What relative paths start from. */
+    readonly directory: string,
+  ) {
     // A YAML tag can make a Map, a Set or a Date, which would pass for an empty mapping.
     if (values != null && !(isMapping(values) && Object.getPrototypeOf(values) === Object.prototype))
       this.fail('must be a mapping');

@@ -4,14 +4,14 @@ import { memberOf, MemberSet } from './members.ts';
 
 /** A fleet without a hub: its members are whatever its owner puts in it. */
 export class FixedFleet extends MemberSet implements Fleet {
-  readonly home: Cluster;
   readonly registry = undefined;
-  view: string;
 
-  constructor(home: Cluster, members: Member[] = [memberOf(home)], view = memberOf(home).id) {
+  constructor(
+    readonly home: Cluster,
+    members: Member[] = [memberOf(home)],
+    public view = memberOf(home).id,
+  ) {
     super();
-    this.home = home;
-    this.view = view;
     for (const member of members) this.put(member);
   }
 

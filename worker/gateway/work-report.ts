@@ -27,10 +27,8 @@ export function demandOf(work: Work, names: readonly string[]): Work & { demand:
 /** Counts the work in Redis. It needs no worker, so an autoscaler can start the first one by it. */
 export class WorkReport {
   readonly store: Store;
-  private readonly runtime: Runtime;
 
-  constructor(runtime: Runtime) {
-    this.runtime = runtime;
+  constructor(private readonly runtime: Runtime) {
     this.store = openStore(runtime);
   }
 

@@ -26,12 +26,10 @@ function factsOf(registration: Registration): string {
  */
 export class Versions {
   readonly close: () => void;
-  private readonly runtime: Runtime;
   private readonly digests = new Map<string, string>();
   private clearedAt = 0;
 
-  constructor(runtime: Runtime) {
-    this.runtime = runtime;
+  constructor(private readonly runtime: Runtime) {
     this.close = runtime.fleet.subscribe(() => this.digests.clear());
   }
 

@@ -39,16 +39,14 @@ export class Breaker {
   since = 0;
   /** Why the last probe failed. */
   reason = '';
-  private readonly cluster: () => StoredCluster;
-  private readonly onChange: () => void;
   private readonly stopping = new AbortController();
   private probing: Promise<void> | undefined;
   private passedAt = -Infinity;
 
-  constructor(cluster: () => StoredCluster, onChange: () => void) {
-    this.cluster = cluster;
-    this.onChange = onChange;
-  }
+  constructor(
+    private readonly cluster: () => StoredCluster,
+    private readonly onChange: () => void,
+  ) {}
 
   /** Resolves once `state` tells whether the cluster is to blame for a run's error. */
   async judge(error: unknown): Promise<void> {

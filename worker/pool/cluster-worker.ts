@@ -36,10 +36,7 @@ export interface Progress {
 
 /** A worker's part in one cluster. It interrupts the runs that may not go on as the cluster changes. */
 export class ClusterWorker {
-  /** The latest snapshot. A run keeps the one that it began with. */
-  cluster: StoredCluster;
   isRemoved = false;
-  readonly workshop: Workshop;
   readonly log: Logger;
   readonly events: EventRecorder;
   readonly breaker: Breaker;
@@ -47,9 +44,11 @@ export class ClusterWorker {
   readonly runs = new Map<Lock, Progress>();
   private wasClosed = true;
 
-  constructor(workshop: Workshop, cluster: StoredCluster) {
-    this.workshop = workshop;
-    this.cluster = cluster;
+  constructor(
+    readonly workshop: Workshop,
+    /** The latest snapshot. A run keeps the one that it began with. */
+    public cluster: StoredCluster,
+  ) {
     this.log = workshop.log.child({ cluster: cluster.name });
     this.events = new EventRecorder(this.log);
     this.breaker = new Breaker(

@@ -6,8 +6,6 @@ import type { Store, StoredCluster } from '../store/store.ts';
 
 /** Every controller of the installation: a worker's own, and those that the watchers have published. */
 export class ControllerIndex {
-  private readonly runtime: Runtime;
-  private readonly store: Store;
   /** It outlasts the watchers and a loss of Redis, so that a controller does not vanish while they restart. */
   private published: Coverage[] = [];
   private revision = '';
@@ -19,10 +17,10 @@ export class ControllerIndex {
   private reading: Promise<unknown> = Promise.resolve();
   private nextRead: Promise<void> | undefined;
 
-  constructor(runtime: Runtime, store: Store) {
-    this.runtime = runtime;
-    this.store = store;
-  }
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly store: Store,
+  ) {}
 
   /** Resolves at the end of a read that began no earlier than this call. Throws if Redis fails. */
   refresh(): Promise<void> {

@@ -24,16 +24,13 @@ const TICKET_MS = 1000;
 
 /** Renews this worker's leases, and wakes the keys whose turn has come. With no holder or waiter it asks Redis nothing. */
 export class LeaseKeeper {
-  private readonly setup: LeaseKeeperSetup;
   private readonly holds = new Set<Hold>();
   private readonly pending = new Set<Promise<void>>();
   private readonly timer = setInterval(() => this.tick(), RENEW_AFTER_MS);
   private isContended = true;
   private isRenewing = false;
 
-  constructor(setup: LeaseKeeperSetup) {
-    this.setup = setup;
-  }
+  constructor(private readonly setup: LeaseKeeperSetup) {}
 
   /** Looks for waiters that another worker may have left behind. */
   look(): void {

@@ -22,8 +22,6 @@ function ageOf({ monotonic, wall }: Moment): number {
 
 /** A key's lock as its holder sees it. It counts from when Redis was asked, not from when Redis answered. */
 export class Lock {
-  readonly held: HeldKey;
-  readonly workqueue: Workqueue;
   confirmedAt: Moment;
   /** By `performance.now()`, when Redis was last asked for it. */
   askedAt: number;
@@ -32,9 +30,11 @@ export class Lock {
   private readonly abort = new AbortController();
   readonly signal: AbortSignal = this.abort.signal;
 
-  constructor(workqueue: Workqueue, held: HeldKey, askedAt: Moment) {
-    this.workqueue = workqueue;
-    this.held = held;
+  constructor(
+    readonly workqueue: Workqueue,
+    readonly held: HeldKey,
+    askedAt: Moment,
+  ) {
     this.confirmedAt = askedAt;
     this.askedAt = askedAt.monotonic;
   }

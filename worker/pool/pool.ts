@@ -40,8 +40,6 @@ export class Pool implements Role {
   readonly store: Store;
   readonly controllers: ControllerIndex;
   readonly tally = { runs: 0, failed: 0, interrupted: 0 };
-  private readonly runtime: Runtime;
-  private readonly options: PoolOptions;
   private readonly queueRedis: RedisClient;
   private readonly sweeper: Sweeper;
   private readonly rollCall: StatusReporter;
@@ -58,12 +56,13 @@ export class Pool implements Role {
   private readonly unsubscribe: () => void;
   private isStopping = false;
 
-  constructor(runtime: Runtime, options: PoolOptions) {
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly options: PoolOptions,
+  ) {
     const { fleet, log, metrics, controllers } = runtime;
     const host = hostname();
     const worker = `${host}-${randomBytes(3).toString('hex')}`;
-    this.runtime = runtime;
-    this.options = options;
     this.store = openStore(runtime);
     this.controllers = new ControllerIndex(runtime, this.store);
     this.queueRedis = connectRedis(runtime.redis, 'queue', log);

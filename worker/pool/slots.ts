@@ -123,8 +123,6 @@ class Line {
  * so the jobs of a namespace in which every run has stalled are deferred.
  */
 export class Slots {
-  private readonly limit: number;
-  private readonly allowance: Allowance;
   private readonly lines = new Map<string, Line>();
   private readonly waiting = { express: 0, bulk: 0 };
   private readonly work = new Set<Promise<void>>();
@@ -139,10 +137,10 @@ export class Slots {
   private started = 0;
   private closed = false;
 
-  constructor(limit: number, allowance: Allowance = () => undefined) {
-    this.limit = limit;
-    this.allowance = allowance;
-  }
+  constructor(
+    private readonly limit: number,
+    private readonly allowance: Allowance = () => undefined,
+  ) {}
 
   get idle(): boolean {
     return this.work.size === 0;

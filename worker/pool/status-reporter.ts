@@ -22,11 +22,6 @@ function breakerReport({ cluster, breaker: { state, since, reason } }: ClusterWo
  * which keeps its tickets out of the shared queues. While one worker can reach it, that one gets them.
  */
 export class StatusReporter {
-  private readonly runtime: Runtime;
-  private readonly store: Store;
-  private readonly identity: WorkerIdentity;
-  private readonly benches: ReadonlyMap<string, ClusterWorker>;
-  private readonly controllers: ControllerIndex;
   /** When each mismatch was first seen, by `performance.now()`. */
   private mismatchedSince = new Map<string, number>();
   private mismatches: Mismatch[] = [];
@@ -36,18 +31,12 @@ export class StatusReporter {
   private isStopped = false;
 
   constructor(
-    runtime: Runtime,
-    store: Store,
-    identity: WorkerIdentity,
-    benches: ReadonlyMap<string, ClusterWorker>,
-    controllers: ControllerIndex,
-  ) {
-    this.runtime = runtime;
-    this.store = store;
-    this.identity = identity;
-    this.benches = benches;
-    this.controllers = controllers;
-  }
+    private readonly runtime: Runtime,
+    private readonly store: Store,
+    private readonly identity: WorkerIdentity,
+    private readonly benches: ReadonlyMap<string, ClusterWorker>,
+    private readonly controllers: ControllerIndex,
+  ) {}
 
   /** Reports now, or straight after the report that is under way. Nothing is written before the first call. */
   answer(): void {

@@ -45,10 +45,6 @@ function peersSuffix(controller: Controller, known: ReadonlyMap<string, KnownCon
 export class Sweeper {
   /** Resolves once Redis has answered and every known cluster has been swept, or on `stop`. */
   readonly started: Promise<void>;
-  private readonly runtime: Runtime;
-  private readonly store: Store;
-  private readonly onWorkerLeft: () => void;
-  private readonly controllersIn: ControllersIn;
   private readonly heartbeat: Heartbeat;
   private readonly versions: Versions;
   private readonly syncs = new SyncScheduler((id) => this.sweep(id));
@@ -60,11 +56,12 @@ export class Sweeper {
   /** One cluster has lost its data or come back, and others may share its shard. */
   private alarmed = false;
 
-  constructor(runtime: Runtime, store: Store, onWorkerLeft: () => void, controllersIn: ControllersIn) {
-    this.controllersIn = controllersIn;
-    this.onWorkerLeft = onWorkerLeft;
-    this.runtime = runtime;
-    this.store = store;
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly store: Store,
+    private readonly onWorkerLeft: () => void,
+    private readonly controllersIn: ControllersIn,
+  ) {
     this.versions = new Versions(runtime);
     this.heartbeat = new Heartbeat(store.membership, 'worker', runtime.log);
     for (const { id } of runtime.fleet.members()) this.add(id);

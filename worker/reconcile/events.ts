@@ -44,11 +44,8 @@ function requestFor(controller: string, event: KubeEvent): ApiRequest & { namesp
 /** Records the Events of one cluster. */
 export class EventRecorder {
   private readonly warnedAt = new Map<string, number>();
-  private readonly log: Logger;
 
-  constructor(log: Logger) {
-    this.log = log;
-  }
+  constructor(private readonly log: Logger) {}
 
   /** Sends those that are not among `earlier`, and returns what the key's next run should take as sent. */
   async record(

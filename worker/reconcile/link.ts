@@ -7,19 +7,15 @@ type Call<T> = (signal: AbortSignal, onProgress: () => void) => Promise<T>;
 
 /** One run's calls to one other cluster. A cluster that hangs costs the run its timeout once, and no more. */
 export class Link {
-  private readonly cluster: string;
-  private readonly timeout: number;
-  private readonly run: AbortSignal;
-  private readonly inFlight: Set<AbortController>;
   private silence: ClusterUnavailableError | undefined;
 
   /** The owner aborts `inFlight` with the run: one listener serves any number of clusters. */
-  constructor(cluster: string, timeout: number, run: AbortSignal, inFlight: Set<AbortController>) {
-    this.cluster = cluster;
-    this.timeout = timeout;
-    this.run = run;
-    this.inFlight = inFlight;
-  }
+  constructor(
+    private readonly cluster: string,
+    private readonly timeout: number,
+    private readonly run: AbortSignal,
+    private readonly inFlight: Set<AbortController>,
+  ) {}
 
   async call<T>(call: Call<T>): Promise<T> {
     this.run.throwIfAborted();

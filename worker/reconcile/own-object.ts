@@ -35,13 +35,14 @@ export interface OwnObjectSetup extends Access {
 export class OwnObject {
   /** Undefined once it turns out to be gone. */
   current: Stored | undefined;
-  private readonly setup: OwnObjectSetup;
   private readonly kind: Kind;
   private readonly finalizer: string;
 
-  constructor(setup: OwnObjectSetup, object: Stored) {
+  constructor(
+    private readonly setup: OwnObjectSetup,
+    object: Stored,
+  ) {
     const { controller } = setup;
-    this.setup = setup;
     this.current = object;
     this.kind = declaredKind(controller, controller.for)!;
     this.finalizer = controller.finalizer ?? OWN_PREFIX + controller.name;

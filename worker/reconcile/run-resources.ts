@@ -6,14 +6,11 @@ import type { TempDir } from './temp-dir.ts';
 
 /** What one call of a function holds outside the cluster. Most hold nothing, so all is loaded and made on first use. */
 export class RunResources {
-  private readonly setup: SharingSetup;
   private readonly programs = new Set<Promise<unknown>>();
   private readonly directories: Promise<TempDir>[] = [];
   private runSharing: RunSharing | undefined;
 
-  constructor(setup: SharingSetup) {
-    this.setup = setup;
-  }
+  constructor(private readonly setup: SharingSetup) {}
 
   /** The members of the context. They work unbound. */
   methods(): Sharing & Programs {

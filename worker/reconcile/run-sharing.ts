@@ -51,8 +51,6 @@ function checkedTtl(ttl: unknown): number {
 
 /** The leases and shared results of one call of a function. */
 export class RunSharing {
-  private readonly setup: SharingSetup;
-  private readonly programsEnded: () => Promise<unknown>;
   private readonly turns = new Set<Turn>();
   private readonly calls = new Set<Promise<unknown>>();
   /** The JSON of results that this run is getting, by name. */
@@ -60,10 +58,10 @@ export class RunSharing {
   /** One request at a time, so that each knows what the run holds. */
   private asking: Promise<unknown> = Promise.resolve();
 
-  constructor(setup: SharingSetup, programsEnded: () => Promise<unknown>) {
-    this.setup = setup;
-    this.programsEnded = programsEnded;
-  }
+  constructor(
+    private readonly setup: SharingSetup,
+    private readonly programsEnded: () => Promise<unknown>,
+  ) {}
 
   async lease<T>(options: LeaseOptions | LeaseOptions[], work: (lease: Lease) => Promise<T> | T): Promise<T> {
     const wanted = this.wanted(options);

@@ -27,10 +27,8 @@ export class RunWrites {
   readonly visits = new Map<string, WriteLog>();
   readonly dryRun: boolean;
   withheld = 0;
-  private readonly setup: RunWritesSetup;
 
-  constructor(setup: RunWritesSetup) {
-    this.setup = setup;
+  constructor(private readonly setup: RunWritesSetup) {
     this.dryRun = setup.cluster.mode === 'observe';
     this.trail = new WriteTrail(setup.cluster, setup.lock);
   }

@@ -24,15 +24,13 @@ export interface MirroredCluster extends Member {
 
 /** Sends a run's writes under its lock, and keeps what the mirror must show before the key's next run trusts it. */
 export class WriteTrail {
-  private readonly cluster: MirroredCluster;
-  private readonly lock: WriteFence;
   private readonly latest = new Map<string, string>();
   private deletions: Expectation[] = [];
 
-  constructor(cluster: MirroredCluster, lock: WriteFence) {
-    this.cluster = cluster;
-    this.lock = lock;
-  }
+  constructor(
+    private readonly cluster: MirroredCluster,
+    private readonly lock: WriteFence,
+  ) {}
 
   get writes(): Expectation[] {
     return [...this.latest, ...this.deletions.slice(-MAX_DELETIONS)];

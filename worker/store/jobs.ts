@@ -72,15 +72,12 @@ function addJobs(queue: JobQueue, cluster: string, tickets: TicketReply[]): Prom
 export class JobQueues {
   private readonly queues = new Map<string, JobQueue>();
   private readonly sending = new Set<Promise<unknown>>();
-  private readonly redis: RedisClient;
-  private readonly prefix: string;
-  private readonly log: Logger;
 
-  constructor(redis: RedisClient, prefix: string, log: Logger) {
-    this.redis = redis;
-    this.prefix = prefix;
-    this.log = log;
-  }
+  constructor(
+    private readonly redis: RedisClient,
+    private readonly prefix: string,
+    private readonly log: Logger,
+  ) {}
 
   /** Loads BullMQ now. A process with a heartbeat should not stall for that at its first ticket. */
   preload(): void {

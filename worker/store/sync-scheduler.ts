@@ -24,14 +24,11 @@ interface ClusterSchedule {
 
 export class SyncScheduler {
   private readonly schedules = new Map<string, ClusterSchedule>();
-  private readonly sync: SyncCluster;
   /** The clusters that the periodic sync has yet to reach in this period. */
   private remaining: string[] = [];
   private pacedUntil = 0;
 
-  constructor(sync: SyncCluster) {
-    this.sync = sync;
-  }
+  constructor(private readonly sync: SyncCluster) {}
 
   add(cluster: string): void {
     if (!this.schedules.has(cluster)) this.schedules.set(cluster, { dueAt: Infinity });

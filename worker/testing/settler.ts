@@ -40,14 +40,15 @@ export function describeFailure({ controller, key, count, message }: FailingKey)
 export class Settler {
   private readonly store: Store;
   private readonly member: string | undefined;
-  private readonly admin: KubeClient;
-  private readonly unready: () => string | undefined;
 
-  constructor(runtime: Runtime, admin: KubeClient, unready: () => string | undefined, member?: string) {
+  constructor(
+    runtime: Runtime,
+    private readonly admin: KubeClient,
+    private readonly unready: () => string | undefined,
+    member?: string,
+  ) {
     this.store = openStore(runtime);
     this.member = member;
-    this.admin = admin;
-    this.unready = unready;
   }
 
   private get cluster(): StoredCluster {

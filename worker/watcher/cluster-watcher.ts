@@ -47,21 +47,20 @@ function outlineOf({ namespaces, labels, controllers }: StoredCluster): string {
 export class ClusterWatcher {
   /** Why the cluster is not being watched. Only a cluster that is alone is asked. */
   unready: string | undefined = 'starting';
-  private readonly station: Station;
   private readonly log: Logger;
   private readonly identity: Identity;
   /** The last resync of each controller that the other watchers were told of. */
   private readonly told = new Map<string, string>();
-  private cluster: StoredCluster;
   private duties: DutyHolder;
   private epoch: string | undefined;
   private failed = false;
   private tidiedAt = -Infinity;
   private checkedAt = -Infinity;
 
-  constructor(station: Station, cluster: StoredCluster) {
-    this.station = station;
-    this.cluster = cluster;
+  constructor(
+    private readonly station: Station,
+    private cluster: StoredCluster,
+  ) {
     this.log = station.runtime.log.child({ cluster: cluster.name });
     this.identity = new Identity(cluster.client);
     this.duties = this.dutiesIn(cluster);

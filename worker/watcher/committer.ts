@@ -59,18 +59,19 @@ function withWarning(index: Index, log: Logger): Index {
 
 /** Turns what the API server says about one stream into commits, each bounded in bytes. */
 export class Committer {
-  private readonly post: Post;
   private readonly stream: Stream;
-  private readonly mirror: MirrorWriter;
   private readonly route: Router;
   /** Starts the names of its recent objects, since another holder may have written in between two of its own turns. */
   private readonly tenure: string;
   private readonly mappers: Map<string, MapperQueue>;
 
-  constructor(post: Post, stream: Stream, duty: Assignment, mirror: MirrorWriter) {
-    this.post = post;
+  constructor(
+    private readonly post: Post,
+    stream: Stream,
+    duty: Assignment,
+    private readonly mirror: MirrorWriter,
+  ) {
     this.stream = { ...stream, indexes: stream.indexes.map((index) => withWarning(index, post.log)) };
-    this.mirror = mirror;
     this.tenure = `${uniqueToken()} `;
     this.route = routerOf(stream);
     this.mappers = new Map(

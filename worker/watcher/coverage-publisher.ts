@@ -6,17 +6,14 @@ import type { Store } from '../store/store.ts';
 
 /** Tells the workers which controllers a watcher has, and where each is enabled. */
 export class CoveragePublisher {
-  private readonly runtime: Runtime;
-  private readonly store: Store;
-  private readonly watcher: string;
   private isOutdated = true;
   private publishing = Promise.resolve();
 
-  constructor(runtime: Runtime, store: Store, watcher: string) {
-    this.runtime = runtime;
-    this.store = store;
-    this.watcher = watcher;
-  }
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly store: Store,
+    private readonly watcher: string,
+  ) {}
 
   /** Call it when the fleet has changed, or Redis may have lost this watcher's entry or kept a dead one's. */
   invalidate(): void {

@@ -34,14 +34,14 @@ export class DutyHolder {
   private readonly duties = new Map<string, (duty: Assignment, signal: AbortSignal) => Work>();
   private readonly held = new Map<string, Held>();
   private readonly unfitUntil = new Map<string, number>();
-  private readonly watcher: string;
-  private readonly post: Post;
 
-  constructor(watcher: string, post: Post, versionOf: (loaded: LoadedController) => string) {
+  constructor(
+    private readonly watcher: string,
+    private readonly post: Post,
+    versionOf: (loaded: LoadedController) => string,
+  ) {
     const { cluster } = post;
     const streams = streamsOf(cluster.catalog, cluster);
-    this.watcher = watcher;
-    this.post = post;
     this.streamIds = streams.map(({ id }) => id);
     for (const stream of streams) {
       this.duties.set(stream.id, (duty, signal) => {

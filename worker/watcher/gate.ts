@@ -14,13 +14,10 @@ export interface Turn {
 
 /** First come, first served. */
 class Line {
-  private readonly allowance: Allowance;
   private readonly waiting = new Set<() => void>();
   private taken = 0;
 
-  constructor(allowance: Allowance) {
-    this.allowance = allowance;
-  }
+  constructor(private readonly allowance: Allowance) {}
 
   async enter(signal: AbortSignal): Promise<Turn> {
     signal.throwIfAborted();
@@ -74,12 +71,13 @@ class Line {
  */
 export class Gate {
   private readonly common: Line;
-  private readonly perCluster: Allowance;
   private readonly clusters = new Map<string, { line: Line; users: number }>();
 
-  constructor(inAll: Allowance, perCluster: Allowance) {
+  constructor(
+    inAll: Allowance,
+    private readonly perCluster: Allowance,
+  ) {
     this.common = new Line(inAll);
-    this.perCluster = perCluster;
   }
 
   /** Waits for a turn, which the caller must end once. The signal ends the wait. */

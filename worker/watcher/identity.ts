@@ -9,13 +9,10 @@ const REFUSED_FOR_MS = 3_600_000;
 
 /** Tells a cluster from one that was rebuilt behind the same address and CA, by the UID of `kube-system`. */
 export class Identity {
-  private readonly client: KubeClient;
   private answer: Promise<string | undefined> | undefined;
   private goodUntil = 0;
 
-  constructor(client: KubeClient) {
-    this.client = client;
-  }
+  constructor(private readonly client: KubeClient) {}
 
   /** Undefined if the credentials may not read it. */
   read(signal: AbortSignal): Promise<string | undefined> {

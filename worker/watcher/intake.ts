@@ -21,14 +21,11 @@ export interface Neighbours {
  * several times, and would wait behind a full batch at every pass. What is not read waits at the flood's API server.
  */
 export class Intake {
-  private readonly neighbours: Neighbours;
   private ahead = 0;
   private countedAt = 0;
   private restUntil = 0;
 
-  constructor(neighbours: Neighbours) {
-    this.neighbours = neighbours;
-  }
+  constructor(private readonly neighbours: Neighbours) {}
 
   /** Records the items in order: all at once, or in slices with rests between them. */
   async take<T>(items: T[], signal: AbortSignal, record: (items: T[]) => Promise<void>): Promise<void> {

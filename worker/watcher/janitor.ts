@@ -14,19 +14,16 @@ const CLAIM_LIFE_MS = 24 * 3_600_000;
  * cluster is no member shows a removal that nobody saw, but only to a watcher with the view that it was made under.
  */
 export class Janitor {
-  private readonly runtime: Runtime;
-  private readonly store: Store;
-  private readonly heartbeat: Heartbeat;
   /** Clusters that this process saw leave. */
   private readonly removed = new Set<string>();
   private dueAt = 0;
   private working: Promise<void> | undefined;
 
-  constructor(runtime: Runtime, store: Store, heartbeat: Heartbeat) {
-    this.runtime = runtime;
-    this.store = store;
-    this.heartbeat = heartbeat;
-  }
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly store: Store,
+    private readonly heartbeat: Heartbeat,
+  ) {}
 
   /** Has the next `tick` renew the claims. */
   hurry(): void {

@@ -36,14 +36,14 @@ export class MapperQueue {
   private lastBatch: string | undefined;
   private marking = false;
   private closed = false;
-  private readonly post: Post;
-  private readonly controller: Controller;
   private readonly stream: string;
   private readonly map: MapToKeys;
 
-  constructor(post: Post, controller: Controller, duty: Assignment) {
-    this.post = post;
-    this.controller = controller;
+  constructor(
+    private readonly post: Post,
+    private readonly controller: Controller,
+    duty: Assignment,
+  ) {
     this.stream = duty.id;
     this.map = mapperAt(post, controller, duty.epoch);
   }

@@ -59,20 +59,17 @@ export class Reflector {
   private refusedListMs: number | undefined;
   /** At the gate for commits, while a large batch is read and recorded. */
   private turn: Turn | undefined;
-  private readonly post: Post;
-  private readonly stream: Stream;
-  private readonly duty: Assignment;
-  private readonly signal: AbortSignal;
   private readonly log: Logger;
   private readonly collection: Collection;
   private readonly mirror: MirrorWriter;
   private readonly recorder: Committer;
 
-  constructor(post: Post, stream: Stream, duty: Assignment, signal: AbortSignal) {
-    this.post = post;
-    this.stream = stream;
-    this.duty = duty;
-    this.signal = signal;
+  constructor(
+    private readonly post: Post,
+    private readonly stream: Stream,
+    private readonly duty: Assignment,
+    private readonly signal: AbortSignal,
+  ) {
     this.log = post.log.child({ stream: stream.id });
     this.collection = {
       type: stream.kind,

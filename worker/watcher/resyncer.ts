@@ -90,28 +90,17 @@ async function markAll(pass: Pass, signal: AbortSignal): Promise<void> {
 
 /** Marks every key of a controller at low priority whenever that is due. */
 export class Resyncer {
-  private readonly post: Post;
-  private readonly controller: Controller;
-  private readonly streams: Stream[];
-  private readonly duty: Assignment;
-  private readonly version: () => string;
   private isNudged = false;
   private wake: (() => void) | undefined;
   private attempts = 0;
 
   constructor(
-    post: Post,
-    controller: Controller,
-    streams: Stream[],
-    duty: Assignment,
-    version: () => string,
-  ) {
-    this.post = post;
-    this.controller = controller;
-    this.streams = streams;
-    this.duty = duty;
-    this.version = version;
-  }
+    private readonly post: Post,
+    private readonly controller: Controller,
+    private readonly streams: Stream[],
+    private readonly duty: Assignment,
+    private readonly version: () => string,
+  ) {}
 
   /** A pass may be due. Redis is not polled for that. */
   nudge(): void {

@@ -19,12 +19,9 @@ export interface Survey {
 
 /** Callers share each read of a cluster. */
 export class Surveyor {
-  private readonly data: FleetData;
   private readonly standings = new Answers<FindingsStatus[]>(10_000);
 
-  constructor(data: FleetData) {
-    this.data = data;
-  }
+  constructor(private readonly data: FleetData) {}
 
   /** A controller that publishes in none of the clusters is refused, whether or not it exists. */
   async survey(

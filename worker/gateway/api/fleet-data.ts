@@ -20,15 +20,13 @@ export interface Processes {
 
 /** The API's way to Redis: one connection, and reads that callers share. */
 export class FleetData {
-  readonly runtime: Runtime;
   readonly store: Store;
   private readonly connected: Promise<void>;
   private readonly healths = new Answers<ClusterHealth>(10_000);
   private readonly rosters = new Answers<Processes>(1);
   private logged: string | undefined;
 
-  constructor(runtime: Runtime) {
-    this.runtime = runtime;
+  constructor(readonly runtime: Runtime) {
     this.store = openStore(runtime);
     this.connected = this.store.whenConnected(CONNECT_MS);
   }

@@ -46,16 +46,13 @@ export class HubReviews {
   private readonly verdicts = new Answers<boolean>(20_000);
   private readonly surveyedRefusals = new LRUCache<string, true>({ max: 50_000 });
   private readonly accessReviews = new RateLimiter(ACCESS_REVIEWS);
-  private readonly client: KubeClient;
-  private readonly audience: string | undefined;
-  private readonly log: Logger;
   private problem: string | undefined;
 
-  constructor(client: KubeClient, audience: string | undefined, log: Logger) {
-    this.client = client;
-    this.audience = audience;
-    this.log = log;
-  }
+  constructor(
+    private readonly client: KubeClient,
+    private readonly audience: string | undefined,
+    private readonly log: Logger,
+  ) {}
 
   /** The token is kept only as its `digest`. */
   holderOf(token: string, digest: string): Promise<HubUser | undefined> {

@@ -8,11 +8,8 @@ const MAX_KEYS = 10_000;
 /** A token bucket for each key. A bucket is forgotten once it would be full again. */
 export class RateLimiter {
   private readonly buckets = new LRUCache<string, TokenBucket>({ max: MAX_KEYS });
-  private readonly rate: Rate;
 
-  constructor(rate: Rate) {
-    this.rate = rate;
-  }
+  constructor(private readonly rate: Rate) {}
 
   /** Takes one of the key's tokens if it has any, and says whether it did. */
   tryTake(key: string): boolean {

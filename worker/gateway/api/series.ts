@@ -18,15 +18,12 @@ type Point = Series['points'][number];
 
 /** Sums clusters' activity. The points of each set of clusters are kept, so a later read is of new steps alone. */
 export class SeriesReader {
-  private readonly data: FleetData;
   private readonly answers = new Answers<Series>(MOST_SCOPES);
   private readonly earlier = new LRUCache<string, { current: number; points: Map<number, Point> }>({
     max: MOST_SCOPES,
   });
 
-  constructor(data: FleetData) {
-    this.data = data;
-  }
+  constructor(private readonly data: FleetData) {}
 
   read(members: Member[]): Promise<Series> {
     const scope = digest(members.map(({ id }) => id));

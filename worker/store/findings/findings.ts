@@ -102,12 +102,9 @@ function parsePublished(key: string, value: string): PublishedFindings {
 }
 
 export class Findings {
-  private readonly keyspace: Keyspace;
   private readonly publishTogether = batched((calls: string[][]) => scripts.publish(this.keyspace, ...calls));
 
-  constructor(keyspace: Keyspace) {
-    this.keyspace = keyspace;
-  }
+  constructor(private readonly keyspace: Keyspace) {}
 
   /** Changes a key's findings, if its lock is still held. A list is sent only if Redis lacks it. It is safe to repeat. */
   async publish(

@@ -108,11 +108,7 @@ function parseRun(line: string): PastRun {
 }
 
 export class History {
-  private readonly keyspace: Keyspace;
-
-  constructor(keyspace: Keyspace) {
-    this.keyspace = keyspace;
-  }
+  constructor(private readonly keyspace: Keyspace) {}
 
   /** Where a key stands, and its recent runs. */
   async ofKey(controller: string, key: string): Promise<KeyHistory> {

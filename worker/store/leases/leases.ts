@@ -60,11 +60,7 @@ function parseUpkeep([calls, isContended]: UpkeepReply): LeaseUpkeep {
 }
 
 export class Leases {
-  private readonly keyspace: Keyspace;
-
-  constructor(keyspace: Keyspace) {
-    this.keyspace = keyspace;
-  }
+  constructor(private readonly keyspace: Keyspace) {}
 
   /** Takes all the leases or none, unless a result is stored under the first one's name. */
   async acquire(request: {

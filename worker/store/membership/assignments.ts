@@ -55,11 +55,7 @@ export const resyncAssignment = (controller: string): string => RESYNC_ASSIGNMEN
 export const holderOf = (token: string): string => token.split('/')[0]!;
 
 export class Assignments {
-  private readonly keyspace: Keyspace;
-
-  constructor(keyspace: Keyspace) {
-    this.keyspace = keyspace;
-  }
+  constructor(private readonly keyspace: Keyspace) {}
 
   /**
    * Adds or renews a watcher's entry, removes those of dead watchers, and begins an epoch if there is none. It retires

@@ -80,11 +80,7 @@ function byRole(processes: string[]): LiveProcesses {
 }
 
 export class Membership {
-  private readonly keyspace: Keyspace;
-
-  constructor(keyspace: Keyspace) {
-    this.keyspace = keyspace;
-  }
+  constructor(private readonly keyspace: Keyspace) {}
 
   /** The roles call this and `leave` through a `Heartbeat`. */
   async beat({ role, id, lifeMs, since, wakeUps }: HeartbeatRequest): Promise<HeartbeatReply> {
@@ -127,18 +123,15 @@ export class Heartbeat {
   problem: string | undefined = 'connecting to Redis';
   /** Redis held data of another layout when it last answered. */
   isOtherLayout = false;
-  private readonly membership: Membership;
-  private readonly role: ProcessRole;
-  private readonly log: Logger;
   private readonly wakeUps = new Set<string>();
   private last: HeartbeatReply | undefined;
   private askedAt = -Infinity;
 
-  constructor(membership: Membership, role: ProcessRole, log: Logger) {
-    this.membership = membership;
-    this.role = role;
-    this.log = log;
-  }
+  constructor(
+    private readonly membership: Membership,
+    private readonly role: ProcessRole,
+    private readonly log: Logger,
+  ) {}
 
   /** Undefined if the last reply is old, since a process that has started after it would be taken for dead. */
   live(role: keyof LiveProcesses): LiveIds {

@@ -25,15 +25,11 @@ const scripts = {
 const claimText = (view: string, cluster: string): string => `${encodeURIComponent(view)} ${cluster}`;
 
 export class ClusterRemoval {
-  private readonly fleet: Keyspace;
-  private readonly prefix: string;
-  private readonly jobs: JobQueues;
-
-  constructor(fleet: Keyspace, prefix: string, jobs: JobQueues) {
-    this.fleet = fleet;
-    this.prefix = prefix;
-    this.jobs = jobs;
-  }
+  constructor(
+    private readonly fleet: Keyspace,
+    private readonly prefix: string,
+    private readonly jobs: JobQueues,
+  ) {}
 
   /** Claims clusters, and resolves to all the older claims. */
   async renewClaims(view: string, clusters: string[]): Promise<ClusterClaim[]> {

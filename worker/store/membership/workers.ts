@@ -55,11 +55,7 @@ const scripts = {
 };
 
 export class WorkerReports {
-  private readonly keyspace: Keyspace;
-
-  constructor(keyspace: Keyspace) {
-    this.keyspace = keyspace;
-  }
+  constructor(private readonly keyspace: Keyspace) {}
 
   async report(report: WorkerReport): Promise<void> {
     await scripts.report(this.keyspace, report.id, JSON.stringify(report));

@@ -60,15 +60,15 @@ const scripts = {
 export class MirrorWriter {
   /** Where the watch resumes. */
   checkpoint = '';
-  private readonly keyspace: Keyspace;
-  private readonly tickets: TicketSender;
   private readonly stream: string;
   /** The arguments by which a script checks that this watcher still has the stream. */
   private readonly fence: string[];
 
-  constructor(keyspace: Keyspace, tickets: TicketSender, { id, token }: Assignment) {
-    this.keyspace = keyspace;
-    this.tickets = tickets;
+  constructor(
+    private readonly keyspace: Keyspace,
+    private readonly tickets: TicketSender,
+    { id, token }: Assignment,
+  ) {
     this.stream = id;
     this.fence = [id, token];
   }

@@ -57,14 +57,14 @@ export function indexPrefix(index: string, value: string): string {
 }
 
 export class Mirror {
-  private readonly keyspace: Keyspace;
-  private readonly tickets: TicketSender;
   private readonly scope: Pick<Cluster, 'namespaces'>;
   private readonly window = new ReadWindow();
 
-  constructor(keyspace: Keyspace, tickets: TicketSender, namespaces: Cluster['namespaces']) {
-    this.keyspace = keyspace;
-    this.tickets = tickets;
+  constructor(
+    private readonly keyspace: Keyspace,
+    private readonly tickets: TicketSender,
+    namespaces: Cluster['namespaces'],
+  ) {
     this.scope = { namespaces };
   }
 

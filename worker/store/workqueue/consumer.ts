@@ -37,15 +37,13 @@ class ObservedWorker extends Worker<JobData> {
 }
 
 export class Consumer {
-  private readonly options: ConsumerOptions;
   private readonly taken = new Map<Job<JobData>, Promise<void>>();
   private readonly watchdog = setInterval(() => this.replaceIfStuck(), CHECK_MS);
   private worker: ObservedWorker;
   private resuming: NodeJS.Timeout | undefined;
   private silentChecks = 0;
 
-  constructor(options: ConsumerOptions) {
-    this.options = options;
+  constructor(private readonly options: ConsumerOptions) {
     this.worker = this.startWorker();
   }
 

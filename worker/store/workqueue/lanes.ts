@@ -92,11 +92,7 @@ export function isCursor(text: string): boolean {
 }
 
 export class Lanes {
-  private readonly keyspace: Keyspace;
-
-  constructor(keyspace: Keyspace) {
-    this.keyspace = keyspace;
-  }
+  constructor(private readonly keyspace: Keyspace) {}
 
   /** `watched` is false until a watcher has begun an epoch. No key can run before that. */
   async count(controllers: string[]): Promise<{ watched: boolean; heldMs: number; lanes: LaneCounts[] }> {

@@ -154,9 +154,6 @@ function withheldBy({ history, interrupted }: RunEnding): string {
 }
 
 export class Workqueue {
-  private readonly keyspace: Keyspace;
-  private readonly tickets: TicketSender;
-
   private readonly beginTogether = batched((calls: string[][]) => scripts.begin(this.keyspace, ...calls));
 
   private readonly finishTogether = batched(async (calls: { args: string[]; history?: HistoryEntry }[]) => {
@@ -166,10 +163,10 @@ export class Workqueue {
     return [];
   });
 
-  constructor(keyspace: Keyspace, tickets: TicketSender) {
-    this.keyspace = keyspace;
-    this.tickets = tickets;
-  }
+  constructor(
+    private readonly keyspace: Keyspace,
+    private readonly tickets: TicketSender,
+  ) {}
 
   /** Does nothing in a cluster that no watcher has begun, where every key is about to run anyway. */
   async enqueue({ controller, keys, list, resync, mapped }: EnqueueRequest): Promise<void> {

@@ -105,9 +105,6 @@ async function createAccess({ plane, members }: Servers): Promise<DevAccess> {
 
 /** Keeps one version of the functions running, and replaces it only with one that loads and installs. */
 class Reloader {
-  private readonly settings: DevSettings;
-  private readonly signal: AbortSignal;
-  private readonly onCrash: (message: string) => void;
   private readonly sessions = new Set<SessionProcess>();
   private running: SessionProcess | undefined;
   private listen: ListenAddress | undefined;
@@ -115,11 +112,11 @@ class Reloader {
   private appliedExamples: string[] = [];
   private hasReported = false;
 
-  constructor(settings: DevSettings, signal: AbortSignal, onCrash: (message: string) => void) {
-    this.settings = settings;
-    this.signal = signal;
-    this.onCrash = onCrash;
-  }
+  constructor(
+    private readonly settings: DevSettings,
+    private readonly signal: AbortSignal,
+    private readonly onCrash: (message: string) => void,
+  ) {}
 
   /** `cancel` ends the wait for a module that never finishes loading. */
   async load(cancel: AbortSignal): Promise<LoadedSession> {
@@ -202,12 +199,13 @@ class Reloader {
 class SessionProcess {
   /** Resolves, to a message for the user, when the process has ended. */
   readonly ended: Promise<string>;
-  private readonly settings: DevSettings;
   private readonly child: ChildProcess;
   private wasStopped = false;
 
-  constructor(settings: DevSettings, onCrash: (message: string) => void) {
-    this.settings = settings;
+  constructor(
+    private readonly settings: DevSettings,
+    onCrash: (message: string) => void,
+  ) {
     this.child = forkTethered(fileURLToPath(new URL('session.js', import.meta.url)));
     this.ended = new Promise((resolve) => {
       this.child.once('exit', (code, signal) => resolve(`The functions' process exited (${code ?? signal})`));

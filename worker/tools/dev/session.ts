@@ -54,9 +54,6 @@ interface DevCluster extends AdminConnection {
 
 /** One version of the user's code. `dev` calls the steps in this order, with arguments and results that are JSON. */
 export class DevSession {
-  private readonly settings: DevSettings;
-  private readonly log: Logger;
-  private readonly signal: AbortSignal;
   private readonly fleetSettings: SettingValues<typeof FLEET>;
   private startRoles!: StartRoles;
   private loaded!: LoadedFunctions;
@@ -70,10 +67,11 @@ export class DevSession {
   private settler!: FleetSettler;
   private service: RunningService | undefined;
 
-  constructor(settings: DevSettings, log: Logger, signal: AbortSignal) {
-    this.settings = settings;
-    this.log = log;
-    this.signal = signal;
+  constructor(
+    private readonly settings: DevSettings,
+    private readonly log: Logger,
+    private readonly signal: AbortSignal,
+  ) {
     // A single cluster is a hub too, so that it can be paused. It has no tenants, and so no right to their Secrets.
     const tenants = settings.clusters === 1 ? SANDBOX_IDENTITY.systemNamespace : undefined;
     const given = { hub: true, allowedServers: '127.0.0.1', tenants, enable: settings.enable };

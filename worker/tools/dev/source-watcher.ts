@@ -14,12 +14,13 @@ const QUIET_MS = 75;
 
 export class SourceWatcher {
   private readonly modules: string[];
-  private readonly examples: string[];
   private texts: unknown;
 
-  constructor(functions: string[], examples: string[] = []) {
+  constructor(
+    functions: string[],
+    private readonly examples: string[] = [],
+  ) {
     this.modules = functions.filter(isModulePath).map((entry) => resolve(entry));
-    this.examples = examples;
     this.texts = this.read();
   }
 

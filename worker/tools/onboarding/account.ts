@@ -81,7 +81,6 @@ export function revokeCommand(accounts: readonly string[]): string {
 
 /** A ServiceAccount in a member, with its roles and bindings. */
 export class Account {
-  readonly ref: AccountRef;
   /** Undefined for an account that is yet to be made. */
   readonly spec: AccountSpec | undefined;
   readonly #client: KubeClient;
@@ -92,13 +91,12 @@ export class Account {
 
   private constructor(
     client: KubeClient,
-    ref: AccountRef,
+    readonly ref: AccountRef,
     owner: string,
     annotations: Record<string, string>,
   ) {
     this.#client = client;
     this.#owner = owner;
-    this.ref = ref;
     this.spec = specSchema.safeParse(parseJson(annotations[SPEC_ANNOTATION] ?? '')).data;
     this.#places = annotations[PLACES_ANNOTATION]?.split(',').filter(Boolean) ?? [];
   }

@@ -19,13 +19,11 @@ export interface Reading<T> {
 class Feed extends Observable<Reading<unknown>> {
   /** Each component that shows it, with how often that one wants it read. */
   readonly readers = new Set<{ every: number }>();
-  private readonly path: string;
   private timer: ReturnType<typeof setTimeout> | undefined;
   private latest = 0;
 
-  constructor(path: string) {
+  constructor(private readonly path: string) {
     super({});
-    this.path = path;
   }
 
   async refresh(): Promise<void> {
