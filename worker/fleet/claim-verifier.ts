@@ -1,126 +1,201 @@
-import { backoff } from '../../infra/primitives/waiting.ts';
-import { type Claim, dateOf, isSameClaim, isSameCluster, type Proof } from './claims.ts';
-import type { Verdict } from './conflicts.ts';
-import type { Following } from './following.ts';
-import type { Probe } from './probe.ts';
+// Tries each registration's credentials on the namespaces that it claims. Without that, a cluster's address and CA
+// certificate, which are public, would be enough to claim it.
+//
+// A registration is probed when it is new or edited, with backoff while it fails, and every ten minutes after that. A
+// success is proposed as a `VerifiedClaim` until the recorded one shows it. A failure takes no recorded claim away, so
+// an outage costs a tenant nothing. Only a claim that was edited and not verified again loses its date.
 
-/** A cluster may be rebuilt, or let its credentials read more. */
+import { createClient } from '../../infra/kube/client.ts';
+import type { ClusterConfig } from '../../infra/kube/config.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
+import { getObject, unlessForbidden } from '../../infra/kube/reads.ts';
+import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
+import { backoff, onAbort } from '../../infra/primitives/waiting.ts';
+import { USER_AGENT } from '../model/release.ts';
+import { Namespace } from '../sdk/builtin.ts';
+import {
+  type Claim,
+  dateOf,
+  isSameClaim,
+  isSameCluster,
+  type Resolution,
+  type VerifiedClaim,
+} from './conflicts.ts';
+import type { HubDeps } from './sources.ts';
+
+const PROBE_MS = 20_000;
+/** A verified claim is probed again, because its cluster may be rebuilt, or may let the credentials read its uid. */
 const RECHECK_MS = 600_000;
 /** How long a new claim waits for the probe of an older one, so that a race does not decide between them. */
-const COURTESY_MS = 3000;
-/** How long a registration that has been edited keeps its old claim without proving the new one. */
+const YIELD_MS = 3000;
+/** How long a registration that has been edited keeps its old claim without verifying the new one. */
 const LAPSE_MS = 30_000;
 
-interface Trial {
+/** The probes of one registration. */
+interface ProbeState {
   /** The credentials and the namespaces that are tried. */
   subject: string;
   dueAt: number;
   failures: number;
   isAnswered: boolean;
-  /** What a probe has proved and the record does not show yet. */
-  proved?: { claim: Claim; at: number } | undefined;
-  /** The date that it gets if it is free. It stays put while the record is being written. */
+  /** What a probe has verified and the record does not show yet. */
+  verified?: { claim: Claim; at: number } | undefined;
+  /** The `since` that it gets if nobody holds the claim. It does not change while the record is being written. */
   date?: number | undefined;
   editedAt?: number | undefined;
 }
 
-/** Tries each registration's credentials on what it claims. Otherwise a public CA certificate would claim a cluster. */
 export class ClaimVerifier {
-  readonly #probe: Probe;
-  readonly #following: Following;
-  readonly #trials = new Map<string, Trial>();
+  readonly #deps: HubDeps;
+  readonly #states = new Map<string, ProbeState>();
+  /** The latest `since` that is known. A new one is later, even if this process's clock is behind. */
   #latest = 0;
 
-  constructor(probe: Probe, following: Following) {
-    this.#probe = probe;
-    this.#following = following;
+  constructor(deps: HubDeps) {
+    this.#deps = deps;
   }
 
-  /** Starts the probes that are due, and gives the proofs that should replace those in `recorded`. */
-  advance(verdicts: Verdict[], recorded: ReadonlyMap<string, Proof>): Map<string, Proof> {
-    const keys = new Set(verdicts.map(({ entry }) => entry.key));
-    for (const key of this.#trials.keys()) if (!keys.has(key)) this.#trials.delete(key);
-    const proofs = new Map([...recorded].filter(([key]) => keys.has(key)));
-    for (const { since = 0 } of proofs.values()) this.#latest = Math.max(this.#latest, since);
-    const fresh = new Map<string, Proof>();
+  /** Starts the probes that are due, and gives the verified claims that should replace those in `recorded`. */
+  advance(
+    resolutions: Resolution[],
+    recorded: ReadonlyMap<string, VerifiedClaim>,
+  ): Map<string, VerifiedClaim> {
+    const keys = new Set(resolutions.map(({ spec }) => spec.key));
+    for (const key of this.#states.keys()) if (!keys.has(key)) this.#states.delete(key);
+    const claims = new Map([...recorded].filter(([key]) => keys.has(key)));
+    for (const { since = 0 } of claims.values()) this.#latest = Math.max(this.#latest, since);
+    const fresh = new Map<string, VerifiedClaim>();
     const unanswered: Claim[] = [];
-    for (const verdict of verdicts) {
-      const { key } = verdict.entry;
-      const held = proofs.get(key);
-      const trial = this.#try(verdict, held);
-      if (!trial || !verdict.claim) continue;
-      const { proved } = trial;
-      const yields = proved && performance.now() - proved.at < COURTESY_MS;
-      const isWaiting = yields && unanswered.some((older) => isSameCluster(older, proved.claim));
-      if (!held && (isWaiting || !trial.isAnswered)) unanswered.push(verdict.claim);
-      const proof = isWaiting ? undefined : this.#revise(verdict, trial, held, proofs);
-      if (!proof) continue;
-      fresh.set(key, proof);
-      proofs.set(key, proof);
+    for (const resolution of resolutions) {
+      const { key } = resolution.spec;
+      const held = claims.get(key);
+      const state = this.#probeIfDue(resolution, held);
+      if (!state || !resolution.claim) continue;
+      const { verified } = state;
+      const yields = verified && performance.now() - verified.at < YIELD_MS;
+      const isWaiting = yields && unanswered.some((older) => isSameCluster(older, verified.claim));
+      if (!held && (isWaiting || !state.isAnswered)) unanswered.push(resolution.claim);
+      const revised = isWaiting ? undefined : this.#revise(resolution, state, held, claims);
+      if (!revised) continue;
+      fresh.set(key, revised);
+      claims.set(key, revised);
     }
     return fresh;
   }
 
-  /** Undefined if the recorded proof is right. */
+  /** Gives what should be recorded for one registration, or undefined if the record is right. */
   #revise(
-    { claim: current, entry, rival }: Verdict,
-    trial: Trial,
-    held: Proof | undefined,
-    all: Map<string, Proof>,
-  ): Proof | undefined {
+    { claim: current, spec, conflict }: Resolution,
+    state: ProbeState,
+    held: VerifiedClaim | undefined,
+    all: Map<string, VerifiedClaim>,
+  ): VerifiedClaim | undefined {
     const isEdited = held && !isSameClaim(held.claim, current!);
-    trial.editedAt = isEdited ? (trial.editedAt ?? performance.now()) : undefined;
-    const proved = trial.proved?.claim;
-    if (proved && held && isSameClaim(held.claim, proved) && held.claim.uid === proved.uid)
-      trial.proved = undefined;
-    if (isEdited && !trial.proved) {
-      const hasLapsed = entry.source !== 'kubeconfig' && performance.now() - trial.editedAt! > LAPSE_MS;
+    state.editedAt = isEdited ? (state.editedAt ?? performance.now()) : undefined;
+    const verified = state.verified?.claim;
+    if (verified && held && isSameClaim(held.claim, verified) && held.claim.uid === verified.uid)
+      state.verified = undefined;
+    if (isEdited && !state.verified) {
+      const hasLapsed = spec.source !== 'kubeconfig' && performance.now() - state.editedAt! > LAPSE_MS;
       return hasLapsed && held.since !== undefined ? { claim: held.claim } : undefined;
     }
-    const claim = trial.proved?.claim ?? held?.claim;
+    const claim = state.verified?.claim ?? held?.claim;
     if (!claim) return undefined;
-    if (!trial.proved && held?.since !== undefined && !rival) {
-      trial.date = undefined;
+    if (!state.verified && held?.since !== undefined && !conflict) {
+      state.date = undefined;
       return undefined;
     }
-    trial.date ??= this.#latest = Math.max(Date.now(), this.#latest + 1);
-    const since = dateOf(claim, held, [...all.values()], trial.date);
-    if (since === undefined) trial.date = undefined;
-    return trial.proved || since !== held?.since ? { claim, since } : undefined;
+    state.date ??= this.#latest = Math.max(Date.now(), this.#latest + 1);
+    const since = dateOf(claim, held, [...all.values()], state.date);
+    if (since === undefined) state.date = undefined;
+    return state.verified || since !== held?.since ? { claim, since } : undefined;
   }
 
-  #try({ entry, claim }: Verdict, held: Proof | undefined): Trial | undefined {
-    const { key, target, terms, source } = entry;
-    if (!claim || !target || !terms) return undefined;
-    const subject = `${target.revision} ${claim.namespaces?.join()}`;
-    const before = this.#trials.get(key);
-    const isSettled = !before && held && isSameClaim(held.claim, claim);
-    const trial: Trial =
+  /** Starts a probe if one is due. Other credentials or namespaces begin a new state. */
+  #probeIfDue({ spec, claim }: Resolution, held: VerifiedClaim | undefined): ProbeState | undefined {
+    const { key, access, options, source } = spec;
+    if (!claim || !access || !options) return undefined;
+    const subject = `${access.revision} ${claim.namespaces?.join()}`;
+    const before = this.#states.get(key);
+    const isRecorded = !before && held && isSameClaim(held.claim, claim);
+    const state: ProbeState =
       before?.subject === subject
         ? before
         : {
             subject,
-            dueAt: isSettled ? performance.now() + backoff(1, RECHECK_MS, RECHECK_MS) : 0,
+            dueAt: isRecorded ? performance.now() + backoff(1, RECHECK_MS, RECHECK_MS) : 0,
             failures: 0,
             isAnswered: false,
             editedAt: before?.editedAt,
           };
-    this.#trials.set(key, trial);
-    if (performance.now() < trial.dueAt) return trial;
+    this.#states.set(key, state);
+    if (performance.now() < state.dueAt) return state;
 
-    trial.dueAt = Infinity;
-    const { signal, changed } = this.#following;
-    // The operator's own kubeconfig has nothing to prove.
-    void this.#probe(target.config, source === 'kubeconfig' ? [] : claim.namespaces, signal).then(
+    state.dueAt = Infinity;
+    const { kinds, signal, changed } = this.#deps;
+    // The operator's own kubeconfig is trusted, so its clusters are only asked for their uid.
+    void probe(access.config, source === 'kubeconfig' ? [] : claim.namespaces, kinds, signal).then(
       (probed) => {
         const at = performance.now();
-        trial.isAnswered = true;
-        trial.failures = probed?.hasAccess ? 0 : trial.failures + 1;
-        trial.proved = probed?.hasAccess ? { claim: { ...claim, uid: probed.uid }, at } : undefined;
-        trial.dueAt = at + (trial.proved ? RECHECK_MS : backoff(trial.failures, 1000, 60_000));
+        state.isAnswered = true;
+        state.failures = probed?.hasAccess ? 0 : state.failures + 1;
+        state.verified = probed?.hasAccess ? { claim: { ...claim, uid: probed.uid }, at } : undefined;
+        state.dueAt = at + (state.verified ? RECHECK_MS : backoff(state.failures, 1000, 60_000));
         changed();
       },
     );
-    return trial;
+    return state;
   }
+}
+
+/**
+ * Asks a cluster for its uid, and whether the credentials may list one of the kinds in each namespace. It only reads,
+ * and gives undefined if there is no answer.
+ */
+export async function probe(
+  config: ClusterConfig,
+  namespaces: string[] | undefined,
+  kinds: readonly ResourceType[],
+  stop?: AbortSignal,
+): Promise<{ hasAccess: boolean; uid: string | undefined } | undefined> {
+  const client = await createClient(config, { userAgent: USER_AGENT }).catch(() => {});
+  if (!client) return undefined;
+  const close = (): void => void client.close();
+  const timer = setTimeout(close, PROBE_MS);
+  const stopListening = onAbort(stop, close);
+  try {
+    stop?.throwIfAborted();
+    const kubeSystem = await getObject(client, Namespace, { name: 'kube-system' }).catch(unlessForbidden);
+    const uid = kubeSystem && /^[\w-]{1,64}$/.exec(kubeSystem.metadata.uid)?.[0];
+    for (const namespace of namespaces ?? [undefined]) {
+      if (!(await mayListAny(client, kinds, namespace))) return { hasAccess: false, uid };
+    }
+    return { hasAccess: true, uid };
+  } catch {
+    return undefined;
+  } finally {
+    clearTimeout(timer);
+    stopListening();
+    close();
+  }
+}
+
+/** Only a namespaced kind shows access to a namespace, so the others count only if there is none. */
+async function mayListAny(
+  client: KubeClient,
+  kinds: readonly ResourceType[],
+  namespace: string | undefined,
+): Promise<boolean> {
+  const namespaced = kinds.filter((kind) => kind.namespaced);
+  for (const type of namespaced.length > 0 ? namespaced : kinds) {
+    try {
+      await client.list({ type, namespace, metadataOnly: true }, 1)[Symbol.asyncIterator]().next();
+      return true;
+    } catch (error) {
+      // A CRD that is not installed gives 404, but only to those who may list it.
+      if (isApiError(error, 404)) return true;
+      if (!isApiError(error, 403)) throw error;
+    }
+  }
+  return false;
 }

@@ -1,7 +1,10 @@
+// The format of Longshore's own Secrets in the hub: how a registration is written as one, and how its labels and
+// annotations are read back. Tenants edit these Secrets, so every value is validated and no error quotes one.
+
 import { z } from 'zod';
 import { parseJson } from '../../infra/primitives/json.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
-import type { ObjectMeta } from '../../infra/kube/types.ts';
+import type { ApiRequest, ObjectMeta } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import type { ClusterRef, Mode, NewRegistration } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
@@ -10,19 +13,15 @@ import { selectorProblem } from '../sdk/selector.ts';
 
 /** Its value is `cluster`, `context` or `pool-credentials`. */
 export const TYPE_LABEL = 'longshore.dev/secret-type';
-export const HUB_LABEL = 'longshore.dev/hub';
-export const CAPI_LABEL = 'cluster.x-k8s.io/cluster-name';
-export const ARGOCD_LABEL = 'argocd.argoproj.io/secret-type';
 export const MODE_ANNOTATION = 'longshore.dev/mode';
 /** Names the cluster that a `context` or `pool-credentials` Secret is about. */
 export const CLUSTER_ANNOTATION = 'longshore.dev/cluster';
 
 const MAX_LABELS = 64;
 const MAX_LIST = 100;
-const LIMIT_ANNOTATIONS = { rate: 'rate', burst: 'burst', inFlight: 'in-flight' } as const;
 
-/** What a registration says about its cluster, apart from the mode and how to reach it. */
-export interface RegistrationSpec {
+/** What a Secret's labels and annotations ask for, apart from the mode and the login. */
+export interface MemberOptions {
   labels: Record<string, string>;
   namespaces?: string[] | undefined;
   grants: string[];
@@ -64,11 +63,27 @@ export function clusterSecret(registration: NewRegistration): Secret {
   return secretOf({ namespace, name, labels: { ...labels, [TYPE_LABEL]: 'cluster' } }, registration);
 }
 
-/** The credential-less Secret that keeps the mode of a kubeconfig's cluster, whose name may be any text. */
-export function contextSecret({ tenant: namespace, name: cluster }: ClusterRef, mode: Mode): Secret {
-  const name = `longshore-context-${hexDigest(cluster).slice(0, 12)}`;
-  const annotations = { [CLUSTER_ANNOTATION]: cluster, [MODE_ANNOTATION]: mode };
-  return Secret.of({ metadata: { namespace, name, labels: { [TYPE_LABEL]: 'context' }, annotations } });
+/**
+ * The request that sets a cluster's mode in the Secret that holds it. A kubeconfig's cluster has none at first, and
+ * gets one without credentials. That is named by a digest, because a context's name may be any text.
+ */
+export function modeRequest(
+  { tenant: namespace, name: cluster }: ClusterRef,
+  secret: { name: string; uid: string } | undefined,
+  mode: Mode,
+): ApiRequest {
+  const annotations = { [MODE_ANNOTATION]: mode };
+  if (secret) {
+    const body = { metadata: { uid: secret.uid, annotations } };
+    return { method: 'PATCH', patchType: 'merge', type: Secret, namespace, name: secret.name, body };
+  }
+  const metadata = {
+    namespace,
+    name: `longshore-context-${hexDigest(cluster).slice(0, 12)}`,
+    labels: { [TYPE_LABEL]: 'context' },
+    annotations: { [CLUSTER_ANNOTATION]: cluster, ...annotations },
+  };
+  return { method: 'POST', type: Secret, namespace, body: Secret.of({ metadata }) };
 }
 
 /** The Secret that gives the worker pool of `namespace` its own credentials for a cluster. */
@@ -97,12 +112,14 @@ export function readMode({ annotations }: ObjectMeta): { mode: Mode; problem?: s
 }
 
 /** Throws for an annotation that is wrong. `otherNamespaces` is a comma list that applies without the annotation. */
-export function readTerms(metadata: ObjectMeta, otherNamespaces?: string): RegistrationSpec {
+export function readOptions(metadata: ObjectMeta, otherNamespaces?: string): MemberOptions {
   const listed = annotationOf(metadata, 'namespaces') ?? otherNamespaces;
-  const figures = Object.entries(LIMIT_ANNOTATIONS).flatMap(([key, name]) => {
-    const text = annotationOf(metadata, name);
-    return text === undefined ? [] : [[key, checked(limit, Number(text), `longshore.dev/${name}`)]];
-  });
+  const figures = Object.entries({ rate: 'rate', burst: 'burst', inFlight: 'in-flight' }).flatMap(
+    ([key, name]) => {
+      const text = annotationOf(metadata, name);
+      return text === undefined ? [] : [[key, checked(limit, Number(text), `longshore.dev/${name}`)]];
+    },
+  );
   return {
     labels: readLabels(metadata),
     namespaces: listed === undefined ? undefined : checked(namespaces, commaList(listed), 'namespaces'),
@@ -111,13 +128,13 @@ export function readTerms(metadata: ObjectMeta, otherNamespaces?: string): Regis
   };
 }
 
-export function readLabels(metadata: ObjectMeta): RegistrationSpec['labels'] {
+export function readLabels(metadata: ObjectMeta): Record<string, string> {
   const labels = Object.entries(metadata.labels ?? {}).filter(([key]) => !key.startsWith('longshore.dev/'));
   if (labels.length > MAX_LABELS) throw new Error(`it has more than ${MAX_LABELS} labels`);
   return Object.fromEntries(labels);
 }
 
-export function readGrants(metadata: ObjectMeta): RegistrationSpec['grants'] {
+export function readGrants(metadata: ObjectMeta): string[] {
   return checked(grants, commaList(annotationOf(metadata, 'grants') ?? ''), 'longshore.dev/grants');
 }
 
@@ -144,17 +161,15 @@ export function checked<T>(schema: z.ZodType<T>, value: unknown, place?: string)
 }
 
 function secretOf(metadata: ObjectMeta & { namespace: string }, registration: NewRegistration): Secret {
-  const figures = Object.entries(LIMIT_ANNOTATIONS).map(([key, name]) => [
-    name,
-    registration.limits?.[key as keyof Limits]?.toString(),
-  ]);
   const settings = Object.entries({
     mode: registration.mode,
     namespaces: registration.namespaces?.join(','),
     grants: registration.grants?.join(','),
     profile: registration.profile,
     'profile-parameters': registration.parameters && JSON.stringify(registration.parameters),
-    ...(Object.fromEntries(figures) as Record<string, string | undefined>),
+    rate: registration.limits?.rate?.toString(),
+    burst: registration.limits?.burst?.toString(),
+    'in-flight': registration.limits?.inFlight?.toString(),
   }).flatMap(([name, value]) => (value === undefined ? [] : [[`longshore.dev/${name}`, value] as const]));
   return Secret.of({
     metadata: { ...metadata, annotations: { ...metadata.annotations, ...Object.fromEntries(settings) } },
@@ -162,7 +177,7 @@ function secretOf(metadata: ObjectMeta & { namespace: string }, registration: Ne
   });
 }
 
-/** Another tool's label would have that tool act on a Secret that its author may have no right to create. */
+/** Other tools' labels are refused: such a tool would act on a Secret that its author may have no right to create. */
 function labelsProblem(labels: Record<string, string>): string | undefined {
   const keys = Object.keys(labels);
   if (keys.length > MAX_LABELS) return `must be at most ${MAX_LABELS}`;

@@ -1,70 +1,142 @@
-import { type Claim, isSameCluster, isSameSite, overlaps, type Proof, seniorityOf } from './claims.ts';
-import { type Entry, refText } from './entry.ts';
+// Decides which registrations are admitted. Each claims some namespaces of a cluster, and no two admitted claims
+// overlap. The hub comes first, then the kubeconfig's clusters, then whoever has held a verified claim the longest. So
+// neither an old Secret nor one whose credentials do not work can take a cluster from the tenant that has it.
+//
+// The result depends on nothing but the specs and the recorded claims, so every process comes to the same one.
 
-/** What becomes of an entry among the others. */
-export interface Verdict {
-  entry: Entry;
-  claim: Claim | undefined;
-  /** Lower wins. Infinity until its claim is proved. */
-  seniority: number;
-  isAdmitted: boolean;
-  isOverLimit: boolean;
-  /** Whether it is the senior registration of its cluster, and so has the cluster-scoped objects. */
-  isFirst: boolean;
-  /** The registration that it duplicates. */
-  rival: Verdict | undefined;
-  problem: string | undefined;
-}
+import { joinProblems, refText, type RegistrationSpec } from './entry.ts';
 
 const SOURCE_ORDER = ['kubeconfig', 'longshore', 'capi', 'argocd'];
 
-/** One verdict for each name, seniors first. It depends on nothing but its arguments, so every process agrees. */
-export function admit(
-  entries: readonly Entry[],
-  proofOf: (key: string) => Proof | undefined,
-  maxPerTenant: number,
-): Verdict[] {
-  const verdicts = settleNames(entries.toSorted(byAge), maxPerTenant);
-  const contenders = verdicts.filter(({ isOverLimit }) => !isOverLimit);
-  const proofs = contenders.flatMap(({ entry }) => proofOf(entry.key) ?? []);
-  for (const verdict of contenders) {
-    const { entry } = verdict;
-    const proof = proofOf(entry.key);
-    // A broken Secret may still run on its last valid settings in another process.
-    verdict.claim = claimOf(entry, proof) ?? proof?.claim;
-    if (entry.source === 'kubeconfig') verdict.seniority = entry.isHub ? -2 : -1;
-    else if (verdict.claim) verdict.seniority = seniorityOf(verdict.claim, proof, proofs);
-  }
-  verdicts.sort((a, b) => (a.seniority === b.seniority ? 0 : a.seniority - b.seniority));
-
-  const holders: (Verdict & { claim: Claim })[] = [];
-  for (const verdict of verdicts) {
-    const { entry, claim } = verdict;
-    if (!claim) continue;
-    const neighbours = holders.filter((holder) => isSameCluster(holder.claim, claim));
-    verdict.rival = neighbours.find((holder) => overlaps(holder.claim, claim));
-    if (verdict.rival) {
-      addProblem(verdict, duplicateProblem(entry, claim, verdict.rival));
-      continue;
-    }
-    verdict.isAdmitted = entry.target !== undefined && entry.terms !== undefined;
-    verdict.isFirst = neighbours.length === 0;
-    holders.push(Object.assign(verdict, { claim }));
-  }
-  return verdicts;
+/** The part of a cluster that a registration works in. `address` and `authority` are those of `ClusterAccess`. */
+export interface Claim {
+  address: string;
+  authority?: string | undefined;
+  /** The uid of the namespace kube-system, where the credentials may read it. */
+  uid?: string | undefined;
+  /** Undefined for all. */
+  namespaces?: string[] | undefined;
 }
 
-export function claimOf({ target, terms }: Entry, proof?: Proof): Claim | undefined {
-  if (!target || !terms) return undefined;
-  const uid = proof && isSameSite(proof.claim, target.site) ? proof.claim.uid : undefined;
-  return { ...target.site, uid, namespaces: terms.namespaces };
+/** A claim whose credentials were seen to work. */
+export interface VerifiedClaim {
+  claim: Claim;
+  /** Since when it has been held. It is undefined while another holds the claim, so waiting earns no priority. */
+  since?: number | undefined;
+}
+
+/** How one spec fares against the others. */
+export interface Resolution {
+  spec: RegistrationSpec;
+  claim?: Claim | undefined;
+  /** The earlier wins a conflict. It is negative for the kubeconfig's clusters, and Infinity for a claim not held. */
+  heldSince: number;
+  isAdmitted: boolean;
+  isOverLimit: boolean;
+  /** Whether no earlier registration claims any part of its cluster. Only the first has the cluster-scoped objects. */
+  isFirst: boolean;
+  /** The registration that holds what this one claims. */
+  conflict?: Resolution | undefined;
+  problem: string | undefined;
+}
+
+/** Gives one resolution for each name, in order of priority. `verified` is by the specs' keys. */
+export function resolveConflicts(
+  specs: readonly RegistrationSpec[],
+  verified: ReadonlyMap<string, VerifiedClaim>,
+  maxPerTenant: number,
+): Resolution[] {
+  const resolutions = resolveNames(specs.toSorted(byAge), maxPerTenant);
+  const withinLimit = resolutions.filter(({ isOverLimit }) => !isOverLimit);
+  const all = withinLimit.flatMap(({ spec }) => verified.get(spec.key) ?? []);
+  for (const each of withinLimit) {
+    const { spec } = each;
+    const own = verified.get(spec.key);
+    // A broken Secret keeps its claim, because another process may still work with its last valid settings.
+    each.claim = claimOf(spec, own) ?? own?.claim;
+    if (spec.source === 'kubeconfig') each.heldSince = spec.isHub ? -2 : -1;
+    else if (each.claim) each.heldSince = heldSince(each.claim, own, all);
+  }
+  resolutions.sort((a, b) => (a.heldSince === b.heldSince ? 0 : a.heldSince - b.heldSince));
+
+  const holders: Resolution[] = [];
+  for (const each of resolutions) {
+    const { spec, claim } = each;
+    if (!claim) continue;
+    const inSameCluster = holders.filter((holder) => isSameCluster(holder.claim!, claim));
+    each.conflict = inSameCluster.find((holder) => overlaps(holder.claim!, claim));
+    if (each.conflict) {
+      each.problem = joinProblems(each.problem, conflictProblem(spec, claim, each.conflict));
+      continue;
+    }
+    each.isAdmitted = spec.access !== undefined && spec.options !== undefined;
+    each.isFirst = inSameCluster.length === 0;
+    holders.push(each);
+  }
+  return resolutions;
+}
+
+/** A claim is stored in the hub, so it takes only digests from the access. */
+export function claimOf({ access, options }: RegistrationSpec, verified?: VerifiedClaim): Claim | undefined {
+  if (!access || !options) return undefined;
+  const uid = verified && isSameServer(verified.claim, access) ? verified.claim.uid : undefined;
+  return { address: access.address, authority: access.authority, uid, namespaces: options.namespaces };
+}
+
+/** Different clusters can share a CA, so their uids decide where both are known. */
+export function isSameCluster(a: Claim, b: Claim): boolean {
+  if (a.address === b.address) return true;
+  if (a.uid && b.uid) return a.uid === b.uid;
+  return a.authority !== undefined && a.authority === b.authority;
+}
+
+export function overlaps(a: Claim, b: Claim): boolean {
+  if (!isSameCluster(a, b)) return false;
+  return !a.namespaces || !b.namespaces || a.namespaces.some((name) => b.namespaces?.includes(name));
+}
+
+function isSameServer(a: Claim, b: Claim): boolean {
+  return a.address === b.address && a.authority === b.authority;
+}
+
+export function isSameClaim(a: Claim, b: Claim): boolean {
+  return isSameServer(a, b) && a.namespaces?.join() === b.namespaces?.join();
+}
+
+/**
+ * Since when a registration has held what it claims now, or Infinity. An edit keeps the old date only if it takes
+ * nothing from another, so an old Secret cannot be edited to displace a newer one.
+ */
+function heldSince(claim: Claim, own: VerifiedClaim | undefined, all: readonly VerifiedClaim[]): number {
+  if (own?.since === undefined) return Infinity;
+  if (isSameClaim(own.claim, claim) && own.claim.uid === claim.uid) return own.since;
+  const intrudesOn = (other: VerifiedClaim): boolean =>
+    overlaps(other.claim, claim) ||
+    (isSameCluster(other.claim, claim) && !isSameCluster(other.claim, own.claim));
+  return all.some((other) => other !== own && other.since !== undefined && intrudesOn(other))
+    ? Infinity
+    : own.since;
+}
+
+/** The `since` to record for a verified claim: the old one, or else `now`, and none if another holds any of it. */
+export function dateOf(
+  claim: Claim,
+  own: VerifiedClaim | undefined,
+  all: readonly VerifiedClaim[],
+  now: number,
+): number | undefined {
+  const since = Math.min(heldSince(claim, own, all), now);
+  const isHeld = all.some(
+    (other) => other !== own && (other.since ?? Infinity) < since && overlaps(other.claim, claim),
+  );
+  return isHeld ? undefined : since;
 }
 
 /** Names the other registration only to its own tenant. */
-export function duplicateProblem(entry: Entry, claim: Claim, rival: Verdict): string {
-  const { ref } = rival.entry;
-  const known = ref.tenant === entry.ref.tenant ? ` as ${ref.name}` : '';
-  const isGuess = claim.address !== rival.claim?.address && !(claim.uid && rival.claim?.uid);
+export function conflictProblem(spec: RegistrationSpec, claim: Claim, holder: Resolution): string {
+  const { ref } = holder.spec;
+  const known = ref.tenant === spec.ref.tenant ? ` as ${ref.name}` : '';
+  const isGuess = claim.address !== holder.claim?.address && !(claim.uid && holder.claim?.uid);
   const advice =
     '. If two clusters only share a CA, let the credentials of both get the namespace kube-system';
   return `this cluster is registered already${known}, with overlapping namespaces${isGuess ? advice : ''}`;
@@ -74,42 +146,39 @@ export function limitProblem(maxPerTenant: number): string {
   return `the tenant has reached its limit of ${maxPerTenant} clusters`;
 }
 
-function settleNames(oldestFirst: Entry[], maxPerTenant: number): Verdict[] {
-  const byName = new Map<string, Verdict>();
+/** The oldest spec of each name gets that name, and a tenant's oldest specs fill its limit. */
+function resolveNames(oldestFirst: RegistrationSpec[], maxPerTenant: number): Resolution[] {
+  const byName = new Map<string, Resolution>();
   const counts = new Map<string, number>();
-  const clashed = new Set<Verdict>();
-  for (const entry of oldestFirst) {
-    const { ref, source, secret, problem } = entry;
+  const clashed = new Set<Resolution>();
+  for (const spec of oldestFirst) {
+    const { ref, source, secret } = spec;
     const holder = byName.get(refText(ref));
     if (holder) {
       const other = source === 'kubeconfig' ? 'a context' : `the ${source} Secret ${secret?.name}`;
-      if (!clashed.has(holder)) addProblem(holder, `${other} has the same name, and is ignored`);
+      if (!clashed.has(holder))
+        holder.problem = joinProblems(holder.problem, `${other} has the same name, and is ignored`);
       clashed.add(holder);
       continue;
     }
     const count = source === 'kubeconfig' ? 0 : (counts.get(ref.tenant) ?? 0) + 1;
     if (count > 0) counts.set(ref.tenant, count);
     const isOverLimit = count > maxPerTenant;
+    const problem = isOverLimit ? limitProblem(maxPerTenant) : spec.problem;
     byName.set(refText(ref), {
-      entry,
-      claim: undefined,
-      seniority: Infinity,
+      spec,
+      heldSince: Infinity,
       isAdmitted: false,
       isOverLimit,
       isFirst: false,
-      rival: undefined,
-      problem: isOverLimit ? limitProblem(maxPerTenant) : problem,
+      problem,
     });
   }
   return [...byName.values()];
 }
 
-function addProblem(verdict: Verdict, problem: string): void {
-  verdict.problem = verdict.problem ? `${verdict.problem}; ${problem}` : problem;
-}
-
-function byAge(a: Entry, b: Entry): number {
-  const order = ({ isHub, createdAt, source, ref, key }: Entry): string =>
+function byAge(a: RegistrationSpec, b: RegistrationSpec): number {
+  const order = ({ isHub, createdAt, source, ref, key }: RegistrationSpec): string =>
     `${isHub ? 0 : 1} ${createdAt} ${SOURCE_ORDER.indexOf(source)} ${refText(ref)} ${key}`;
   return order(a) < order(b) ? -1 : 1;
 }

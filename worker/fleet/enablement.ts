@@ -1,9 +1,16 @@
+// `--enable`: parses its label selectors, and decides from them which controllers run in a cluster.
+
 import type { Controller } from '../sdk/controller.ts';
-import { type LabelSelector, matchesSelector } from '../sdk/selector.ts';
-import type { Listing } from './listing.ts';
+import {
+  type LabelRequirement,
+  type LabelSelector,
+  matchesSelector,
+  selectorProblem,
+} from '../sdk/selector.ts';
+import type { Decision } from './records.ts';
 
 /** The names of the controllers that run in a cluster. */
-export type Enablement = (listing: Listing) => string[];
+export type Enablement = (decision: Decision) => string[];
 
 /**
  * `rules` are by controller or by function, and `origins` gives each controller's function. A controller's own rule
@@ -15,7 +22,7 @@ export function enablementOf(
   rules: ReadonlyMap<string, LabelSelector>,
 ): Enablement {
   return ({ ref, source, labels: given, isHub, isFirst }) => {
-    // Tenants choose their own labels, so a selector that must hold against them uses these.
+    // A tenant can set any label but these, so a rule that must bind tenants selects on them.
     const labels = {
       ...given,
       'longshore.dev/tenant': ref.tenant,
@@ -24,11 +31,53 @@ export function enablementOf(
     };
     const runs = (controller: Controller): boolean => {
       if (controller.hubOnly && !isHub) return false;
-      // Registrations that share a cluster would each reconcile all of these objects.
+      // Registrations that share a cluster would each reconcile its cluster-scoped objects, so only the first does.
       if (controller.for?.namespaced === false && !isFirst) return false;
       const selector = rules.get(controller.name) ?? rules.get(origins.get(controller.name) ?? '');
       return matchesSelector(selector ?? {}, labels);
     };
     return controllers.filter(runs).map(({ name }) => name);
   };
+}
+
+const WORD = '[^ !=(),]';
+/** One term and the comma after it, in text that has no two spaces in a row. That keeps the match linear. */
+const TERM = new RegExp(
+  ` ?(?:! ?(?<absent>${WORD}+)|(?<key>${WORD}+)(?: ?(?<sign>==|!=|=) ?(?<value>${WORD}*)| (?<word>in|notin) ?\\((?<list>[^()]*)\\))?) ?(?:,(?!$)|$)`,
+  'gy',
+);
+
+/** Reads a selector as kubectl takes it, such as `env in (a,b),!legacy,tier!=free`. Empty text matches all. */
+export function parseSelector(given: string): LabelSelector {
+  const text = trimmed(given.replace(/[ \t\r\n]+/g, ' '));
+  const terms = [...text.matchAll(TERM)];
+  const rest = text.slice(terms.reduce((length, [term]) => length + term.length, 0));
+  if (rest) {
+    throw new Error(
+      `expected KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (…) or KEY notin (…) at ${JSON.stringify(rest.slice(0, 80))}`,
+    );
+  }
+  const selector = { matchExpressions: terms.map(({ groups }) => requirementOf(groups!)) };
+  const problem = selectorProblem(selector);
+  if (problem) throw new Error(problem.replace(/^matchExpressions\[\d+\]: /, ''));
+  return selector;
+}
+
+/** Unlike `trim`, it leaves the characters that Kubernetes does not take for a space. */
+function trimmed(text: string): string {
+  return text.replace(/^ | $/g, '');
+}
+
+function requirementOf({
+  absent,
+  key = '',
+  sign,
+  value = '',
+  word,
+  list,
+}: Record<string, string | undefined>): LabelRequirement {
+  if (absent) return { key: absent, operator: 'DoesNotExist' };
+  if (!sign && !word) return { key, operator: 'Exists' };
+  const operator = sign === '!=' || word === 'notin' ? 'NotIn' : 'In';
+  return { key, operator, values: list?.split(',').map(trimmed) ?? [value] };
 }

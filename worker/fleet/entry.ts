@@ -1,90 +1,299 @@
+// Reads a Secret of Longshore, Cluster API or Argo CD into a registration spec: what one registration asks for, and how
+// to connect to its cluster. Tenants write these Secrets, so reading one never throws, sends no request to the cluster
+// and runs no plugin. What is wrong becomes the spec's `problem`.
+
 import { X509Certificate } from 'node:crypto';
+import { z } from 'zod';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
+import { getObject } from '../../infra/kube/reads.ts';
 import { readStoredCredential } from '../../infra/kube/stored-credential.ts';
+import type { Collection, KubeClient, Stored } from '../../infra/kube/types.ts';
+import { MAX_UNTRUSTED_BYTES, parseUntrusted, vetKubeconfig } from '../../infra/kube/untrusted-kubeconfig.ts';
+import { type AllowList, bothOf } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
+import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { ClusterRef, Mode, Registration } from '../model/cluster.ts';
-import type { Site } from './claims.ts';
-import type { RegistrationSpec } from './cluster-secret.ts';
+import { Secret } from '../sdk/builtin.ts';
+import { isDnsSubdomain } from '../sdk/names.ts';
+import {
+  checked,
+  dataOf,
+  type MemberOptions,
+  readGrants,
+  readLabels,
+  readMode,
+  readOptions,
+  readProfileChoice,
+  TYPE_LABEL,
+} from './cluster-secret.ts';
+import type { Profiles } from './profiles.ts';
 
 const MAX_PROBLEM_LENGTH = 400;
+const CAPI_LABEL = 'cluster.x-k8s.io/cluster-name';
+const SELECTORS = {
+  longshore: `${TYPE_LABEL}=cluster`,
+  capi: CAPI_LABEL,
+  argocd: 'argocd.argoproj.io/secret-type=cluster',
+};
 
-/** How to reach a cluster. It holds credentials. */
-export interface Target {
-  config: ClusterConfig;
-  /** A digest of the first CA certificate, else of the address. It gives the hub its first id. */
-  identity: string;
-  /** A digest of the address and the identity. It gives any other cluster its first id. */
-  place: string;
-  site: Site;
-  /** Changes with anything in `config`. */
-  revision: string;
+export type SecretSource = keyof typeof SELECTORS;
+
+/** What the operator lets a registration connect to, and log in with. */
+export interface AccessPolicy {
+  servers: AllowList;
+  profiles: Profiles;
 }
 
-/** One registration as its source gives it, before it is weighed against the others. */
-export interface Entry {
-  /** The Secret's uid, or a word for a kubeconfig's cluster. */
+/** How to connect to a cluster. It holds credentials, so it is never logged or stored. */
+export interface ClusterAccess {
+  config: ClusterConfig;
+  /** A digest of `config`, which shows when the credentials change. */
+  revision: string;
+  /** A digest of the server and the proxy. */
+  address: string;
+  /** A digest of the CA bundle and the server's path. */
+  authority: string | undefined;
+  /** A digest of the first CA certificate, or else the address. The hub's first id is made from it. */
+  identity: string;
+  /** A digest of the address and the identity. Any other cluster's first id is made from it. */
+  endpoint: string;
+}
+
+/** The part of a spec that a Secret's metadata gives. */
+export interface SpecMetadata {
+  /** A kubeconfig's cluster has no Secret until its mode or options are set. */
+  secret: { name: string; uid: string; version: string } | undefined;
+  mode: Mode;
+  /** Undefined if any of them cannot be read. */
+  options: MemberOptions | undefined;
+  /** The labels and grants again, each read alone, so that a mistake in another option cannot delay a revocation. */
+  revocable?: { labels: Record<string, string> | undefined; grants: string[] | undefined };
+  problem: string | undefined;
+}
+
+/** What one Secret or kubeconfig context asks for, before it is compared with the others. */
+export interface RegistrationSpec extends SpecMetadata {
+  /** Identifies it for life: the Secret's uid, `hub`, or `context NAME`. */
   key: string;
   ref: ClusterRef;
   source: Registration['source'];
   isHub: boolean;
-  /** The Secret that holds its mode. */
-  secret: { name: string; uid: string; version: string } | undefined;
   createdAt: string;
-  mode: Mode;
-  /** Each of these two is undefined if it cannot be read. */
-  terms: RegistrationSpec | undefined;
-  target: Target | undefined;
-  problem: string | undefined;
-  /** Read apart from the other terms, so that a mistake in those holds back no revocation. */
-  consent?: Consent | undefined;
+  /** Undefined if it cannot be read. */
+  access: ClusterAccess | undefined;
 }
 
-/** The terms that decide what may act in a cluster. Each is undefined if it cannot be read. */
-export interface Consent {
-  labels: RegistrationSpec['labels'] | undefined;
-  grants: RegistrationSpec['grants'] | undefined;
+/** Cluster API puts its label on CA keys and bootstrap data too, so only the metadata of those is asked for. */
+export function collectionOf(source: SecretSource, namespace: string | undefined): Collection {
+  return { type: Secret, namespace, labelSelector: SELECTORS[source], metadataOnly: source === 'capi' };
 }
 
-/** Checks that the credentials are well formed. It sends no request and runs no plugin. */
-export async function targetOf(config: ClusterConfig): Promise<Target> {
+/** The whole Secret for an object of `collectionOf(source)`, or undefined if it is gone or registers no cluster. */
+export async function fetchSecret(
+  hub: KubeClient,
+  source: SecretSource,
+  object: Stored,
+  signal?: AbortSignal,
+): Promise<Stored<Secret> | undefined> {
+  if (source !== 'capi') return object as Stored<Secret>;
+  const { name, labels, uid } = object.metadata;
+  if (name !== `${labels?.[CAPI_LABEL]}-kubeconfig`) return undefined;
+  const secret = await getObject(hub, Secret, object.metadata, signal);
+  return secret?.metadata.uid === uid ? secret : undefined;
+}
+
+export async function readSpec(
+  source: SecretSource,
+  secret: Stored<Secret>,
+  policy: AccessPolicy,
+): Promise<RegistrationSpec> {
+  const { uid, namespace = '', creationTimestamp = '' } = secret.metadata;
+  const ref = { tenant: namespace, name: nameOf(source, secret) };
+  const argoNamespaces = (source === 'argocd' && dataOf(secret, 'namespaces')?.trim()) || undefined;
+  const metadata = await readMetadata(secret.metadata, argoNamespaces);
+  const access = await attempt(() => readAccess(source, secret, ref, policy));
+  return {
+    ...metadata,
+    key: source === 'longshore' ? uid : `${uid}.${source}`,
+    ref,
+    source,
+    isHub: false,
+    createdAt: creationTimestamp,
+    access: access.value,
+    problem: joinProblems(metadata.problem, access.problem),
+  };
+}
+
+export async function readMetadata(
+  metadata: Stored['metadata'],
+  otherNamespaces?: string,
+): Promise<SpecMetadata> {
+  const { mode, problem } = readMode(metadata);
+  const options = await attempt(() => readOptions(metadata, otherNamespaces));
+  const labels = await attempt(() => readLabels(metadata));
+  const grants = await attempt(() => readGrants(metadata));
+  return {
+    secret: { name: metadata.name, uid: metadata.uid, version: metadata.resourceVersion },
+    mode,
+    options: options.value,
+    revocable: { labels: labels.value, grants: grants.value },
+    problem: joinProblems(problem, options.problem),
+  };
+}
+
+/** Throws unless the Secret's kubeconfig is one that the policy lets this tenant use. */
+export async function readAccess(
+  source: SecretSource,
+  secret: Secret,
+  ref: ClusterRef,
+  { servers, profiles }: AccessPolicy,
+): Promise<ClusterAccess> {
+  const { profile, parameters } = readProfileChoice(secret.metadata);
+  if (!profile && Object.keys(parameters ?? {}).length > 0) throw new Error('parameters need a profile');
+  const { kubeconfig, hints } =
+    source === 'argocd'
+      ? argoKubeconfig(secret, profile !== undefined)
+      : { kubeconfig: await parsedKey(secret, source === 'capi' ? 'value' : 'kubeconfig'), hints: {} };
+  const use = profile === undefined ? undefined : profiles.use(profile, ref.tenant, parameters, hints);
+  const guard = use ? bothOf(servers, use.servers) : servers;
+  return targetOf(vetKubeconfig(kubeconfig, { name: refText(ref), guard, exec: use?.exec }));
+}
+
+/** Throws unless the credentials are well formed. */
+export async function targetOf(config: ClusterConfig): Promise<ClusterAccess> {
   const { ca } = (await readStoredCredential(config)).tls;
   const address = hexDigest(config.server, config.proxyUrl && new URL(config.proxyUrl).host);
-  // All of the bundle: with one certificate of their own in it, anyone could answer for the rest.
+  // The whole bundle counts. Otherwise a tenant could add its own CA to another cluster's, and pass for that cluster.
   const blocks = ca?.match(/-----BEGIN[^]+?-----END/g)?.map((block) => block.replace(/\s/g, ''));
+  const authority = blocks && hexDigest(blocks.sort(), new URL(config.server).pathname);
   const identity = ca ? hexDigest(new X509Certificate(ca).fingerprint256) : address;
+  const endpoint = hexDigest(address, identity);
+  return { config, revision: hexDigest(config), address, authority, identity, endpoint };
+}
+
+/** Keeps the earlier value of whatever an edit has broken, so that a typing mistake does not remove a cluster. */
+export function withLastGood(
+  spec: RegistrationSpec,
+  previous: RegistrationSpec | undefined,
+): RegistrationSpec {
+  if ((spec.options && spec.access) || !previous?.options || !previous.access) return spec;
+  const { labels = previous.options.labels, grants = previous.options.grants } = spec.revocable ?? {};
   return {
-    config,
-    identity,
-    place: hexDigest(address, identity),
-    site: { address, authority: blocks && hexDigest(blocks.sort(), new URL(config.server).pathname) },
-    revision: hexDigest(config),
+    ...spec,
+    options: spec.options ?? { ...previous.options, labels, grants },
+    access: spec.access ?? previous.access,
+    problem: `${spec.problem}. The last valid settings are still in use`,
   };
 }
 
-/** What an edit has broken stays as it was, so that a mistake is not a removal. */
-export function withLastGood(entry: Entry, previous: Entry | undefined): Entry {
-  if ((entry.terms && entry.target) || !previous?.terms || !previous.target) return entry;
-  const { labels = previous.terms.labels, grants = previous.terms.grants } = entry.consent ?? {};
-  return {
-    ...entry,
-    terms: entry.terms ?? { ...previous.terms, labels, grants },
-    target: entry.target ?? previous.target,
-    problem: `${entry.problem}. The last valid settings are still in use`,
-  };
+/** The result of a step, or the message of its error. */
+export interface Attempted<T> {
+  value?: T | undefined;
+  problem?: string | undefined;
 }
 
-/** The step's result, or undefined with its error added to `problems`. */
-export async function attempt<T>(problems: string[], step: () => T | Promise<T>): Promise<T | undefined> {
+export async function attempt<T>(step: () => T | Promise<T>): Promise<Attempted<T>> {
   try {
-    return await step();
+    return { value: await step() };
   } catch (error) {
     const message = messageOf(error);
-    problems.push(message.length > MAX_PROBLEM_LENGTH ? `${message.slice(0, MAX_PROBLEM_LENGTH)}…` : message);
-    return undefined;
+    return {
+      problem: message.length > MAX_PROBLEM_LENGTH ? `${message.slice(0, MAX_PROBLEM_LENGTH)}…` : message,
+    };
   }
+}
+
+export function joinProblems(...problems: (string | undefined)[]): string | undefined {
+  return problems.filter(Boolean).join('; ') || undefined;
 }
 
 export function refText({ tenant, name }: ClusterRef): string {
   return `${tenant}/${name}`;
+}
+
+function parsedKey(secret: Secret, key: string): Promise<unknown> {
+  const text = dataOf(secret, key);
+  if (text === undefined) throw new Error(`the Secret's key "${key}" is missing or empty`);
+  return parseUntrusted(text);
+}
+
+/** Argo CD's own name for a cluster is free text, often a URL or an ARN. */
+function nameOf(source: SecretSource, secret: Secret): string {
+  const { name, labels } = secret.metadata;
+  if (source === 'longshore') return name;
+  const given = source === 'capi' ? labels?.[CAPI_LABEL] : dataOf(secret, 'name')?.trim();
+  return isDnsSubdomain(given) ? given : name;
+}
+
+/** Argo CD reaches this address with its own pod's credentials. */
+const ARGO_IN_CLUSTER = /^https:\/\/kubernetes\.default\.svc(:443)?\/?$/;
+
+const optionalText = z.string().nullish();
+const argoConfigSchema = z.object(
+  {
+    bearerToken: optionalText,
+    username: optionalText,
+    password: optionalText,
+    proxyUrl: optionalText,
+    tlsClientConfig: z
+      .object({
+        insecure: z.boolean().nullish(),
+        serverName: optionalText,
+        caData: optionalText,
+        certData: optionalText,
+        keyData: optionalText,
+      })
+      .nullish(),
+    awsAuthConfig: z.object({ clusterName: optionalText }).nullish(),
+    execProviderConfig: z.object({}).nullish(),
+  },
+  'must be a JSON object',
+);
+
+/** An Argo CD cluster Secret as a kubeconfig, and the profile parameters that it suggests. */
+function argoKubeconfig(
+  secret: Secret,
+  hasProfile: boolean,
+): { kubeconfig: object; hints: Record<string, string> } {
+  const server = dataOf(secret, 'server')?.trim();
+  if (!server) throw new Error('the Secret has no key "server"');
+  if (ARGO_IN_CLUSTER.test(server)) {
+    throw new Error("it is Argo CD's in-cluster address. That is the hub, which is a member already");
+  }
+  const json = dataOf(secret, 'config') ?? '{}';
+  if (json.length > MAX_UNTRUSTED_BYTES)
+    throw new Error(`config is larger than ${MAX_UNTRUSTED_BYTES / 1024} KiB`);
+  const config = checked(argoConfigSchema, parseJson(json.trim()), 'config');
+  const plugin = (['awsAuthConfig', 'execProviderConfig'] as const).find((key) => config[key]);
+  if (plugin && !hasProfile) {
+    throw new Error(
+      `${plugin} is not run; name a credential profile in the annotation longshore.dev/profile`,
+    );
+  }
+  const tls = config.tlsClientConfig;
+  const cluster = {
+    server,
+    'proxy-url': config.proxyUrl,
+    'tls-server-name': tls?.serverName,
+    'insecure-skip-tls-verify': tls?.insecure,
+    'certificate-authority-data': tls?.caData,
+  };
+  const user = {
+    token: config.bearerToken,
+    username: config.username,
+    password: config.password,
+    'client-certificate-data': tls?.certData,
+    'client-key-data': tls?.keyData,
+  };
+  const name = 'config';
+  const eksName = config.awsAuthConfig?.clusterName;
+  return {
+    kubeconfig: {
+      clusters: [{ name, cluster }],
+      users: [{ name, user }],
+      contexts: [{ name, context: { cluster: name, user: name } }],
+    },
+    hints: eksName ? { cluster: eksName } : {},
+  };
 }

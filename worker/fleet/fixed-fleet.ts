@@ -1,64 +1,60 @@
-import type { Cluster, Fleet, Member, Registration } from '../model/cluster.ts';
-import type { Keyspaces } from './keyspaces.ts';
-import { memberOf, MemberSet } from './members.ts';
+import type { Cluster, Fleet, Member, MemberChange, Registration, Registry } from '../model/cluster.ts';
+import { memberOf, traitsOf } from './members.ts';
 
-/** A fleet without a hub: its members are whatever its owner puts in it. */
-export class FixedFleet extends MemberSet implements Fleet {
-  readonly registry = undefined;
+/** A fleet whose members are whatever its owner or a subclass puts in it. */
+export class FixedFleet implements Fleet {
+  registry: Registry | undefined;
+  private readonly byId = new Map<string, Member>();
+  private readonly listeners = new Set<(change: MemberChange) => void>();
 
   constructor(
     readonly home: Cluster,
     members: Member[] = [memberOf(home)],
     public view = memberOf(home).id,
   ) {
-    super();
     for (const member of members) this.put(member);
   }
 
-  registrations(): Registration[] {
-    return this.members().map((member) => {
-      const { ref, labels, namespaces, mode, grants, client } = member;
-      const { server } = client;
-      return {
-        ref,
-        source: 'kubeconfig',
-        server,
-        labels,
-        namespaces,
-        mode,
-        grants,
-        member,
-        problem: undefined,
-      };
-    });
+  members(): Member[] {
+    return [...this.byId.values()];
   }
 
-  unready(): undefined {
+  member(id: string): Member | undefined {
+    return this.byId.get(id);
+  }
+
+  registrations(): Registration[] {
+    return this.members().map((member) => ({
+      ...traitsOf(member),
+      source: 'kubeconfig',
+      server: member.client.server,
+      member,
+      problem: undefined,
+    }));
+  }
+
+  unready(): string | undefined {
     return undefined;
+  }
+
+  subscribe(listener: (change: MemberChange) => void): () => void {
+    this.listeners.add(listener);
+    return () => this.listeners.delete(listener);
+  }
+
+  put(after: Member): void {
+    const before = this.byId.get(after.id);
+    this.byId.set(after.id, after);
+    for (const listener of this.listeners) listener({ before, after });
+  }
+
+  drop(id: string): void {
+    const before = this.byId.get(id);
+    if (this.byId.delete(id)) for (const listener of this.listeners) listener({ before, after: undefined });
   }
 
   async close(): Promise<void> {
     const clients = new Set([this.home, ...this.members()].map(({ client }) => client));
     await Promise.all([...clients].map((client) => client.close()));
   }
-}
-
-/** One cluster, under the id that the installation's processes agree on. Closing the fleet closes `keyspaces`. */
-export async function openLoneFleet(home: Cluster, member: Member, keyspaces: Keyspaces): Promise<Fleet> {
-  const fleet = new (class extends FixedFleet {
-    override async close(): Promise<void> {
-      await Promise.all([keyspaces.close(), super.close()]);
-    }
-  })(home, []);
-
-  function rename(): void {
-    const keyspace = keyspaces.of(member);
-    for (const { id } of fleet.members()) if (id !== keyspace.id) fleet.drop(id);
-    fleet.view = keyspace.id;
-    fleet.put({ ...member, ...keyspace });
-  }
-
-  await keyspaces.track([member], rename);
-  rename();
-  return fleet;
 }

@@ -1,3 +1,15 @@
+// The fleet of `--hub` and `--all-contexts`. A cluster reaches the roles in these steps:
+//
+//   Secret or context     sources.ts         watches the hub's Secrets and the kubeconfig
+//   -> registration spec  registration.ts    reads what one asks for, and how to connect
+//   -> verified claim     claim-verifier.ts  tries its credentials on the namespaces that it claims
+//   -> resolution         conflicts.ts       admits it, unless another holds its name or its claim
+//   -> decision, record   records.ts         gives it an id, and stores the outcome in the hub
+//   -> member             this file          gives it a client, and tells the subscribers, such as the watcher
+//
+// providers.ts runs the first five steps again after every change. Verification goes on in the background: a claim that
+// nobody contests is admitted at once, and verifying it gives it priority over later ones.
+
 import { setMaxListeners } from 'node:events';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
 import { tokenExpiry } from '../../infra/kube/stored-credential.ts';
@@ -5,30 +17,30 @@ import type { Limits } from '../../infra/kube/throttle.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
-import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Cluster, Fleet, Member, Registration, Registry, ViewAge } from '../model/cluster.ts';
+import type { Member, Registration, ViewAge } from '../model/cluster.ts';
 import type { Enablement } from './enablement.ts';
-import { refText, type Target } from './entry.ts';
-import type { Following } from './following.ts';
-import type { Candidate, Keyspaces } from './keyspaces.ts';
-import type { Directory, Listed, Listing } from './listing.ts';
-import { MemberSet } from './members.ts';
+import { type ClusterAccess, refText } from './entry.ts';
+import { FixedFleet } from './fixed-fleet.ts';
+import type { Keyspaces } from './keyspaces.ts';
+import { traitsOf } from './members.ts';
+import { HubProvider, PoolProvider, type ProvidedCluster } from './providers.ts';
+import type { Decision } from './records.ts';
+import { HubRegistry } from './registry.ts';
+import type { HubDeps } from './sources.ts';
 
-/** A burst of changes is weighed once in this time. */
-const SETTLE_MS = 10;
+/** The changes within this time are applied together. */
+const BATCH_MS = 10;
 /** Lets the roles stop their own requests first, so that a removal logs no failure. */
 const CLOSE_DELAY_MS = 2000;
 
-export interface LiveFleetOptions {
-  home: Cluster;
-  /** The revision of the config that `home.client` was made with. */
-  homeRevision: string;
+export interface LiveFleetOptions extends Omit<HubDeps, 'signal' | 'changed'> {
+  /** The namespace of a pool's own Secrets, if it may not read the registrations. */
+  poolCredentials: string | undefined;
   /** A digest of the settings that decide membership. */
   settings: string;
   /** Names the members' keyspaces, where the hub keeps no records. The fleet closes it. */
   keyspaces?: Keyspaces | undefined;
-  log: Logger;
   /** The most that a registration may ask for. */
   limits: Limits;
   enablement: Enablement;
@@ -37,70 +49,70 @@ export interface LiveFleetOptions {
   forget(name: string): Promise<void> | undefined;
 }
 
-interface Connection {
+/** A member's client, which it keeps for as long as it keeps its id. */
+interface MemberConnection {
   client: KubeClient;
+  /** Digests of the config and the limits that the client has. */
   revision: string;
   limits: string;
-  /** A digest of what the member last announced. */
-  shape?: string;
+  /** What the current member was made from, and a digest of the parts that the subscribers are told about. */
+  provided?: ProvidedCluster;
+  announced?: string;
 }
 
-/** A fleet that follows a directory. */
-export class LiveFleet<D extends Directory = Directory> extends MemberSet implements Fleet {
-  readonly home: Cluster;
-  readonly directory: D;
-  registry: Registry | undefined;
+export class LiveFleet extends FixedFleet {
   readonly #options: LiveFleetOptions;
+  readonly #provider: HubProvider | PoolProvider;
   readonly #closing = new AbortController();
-  readonly #connections = new Map<string, Connection>();
-  readonly #homeConnection: Connection;
+  /** By id. */
+  readonly #connections = new Map<string, MemberConnection>();
+  readonly #homeConnection: MemberConnection;
   readonly #retiring = new Set<Promise<void>>();
   #registrations: Registration[] | undefined;
-  /** By id, what each member was made from. */
-  #listed = new Map<string | undefined, Listed>();
   #resizedAt = 0;
   #applying: Promise<void> | undefined;
   #isStale = false;
 
-  constructor(options: LiveFleetOptions, openDirectory: (following: Following) => D) {
-    super();
-    const { home, homeRevision, limits, log } = options;
-    this.home = home;
+  constructor(options: LiveFleetOptions) {
+    const { home, homeAccess, limits, poolCredentials, settings } = options;
+    super(home, [], hexDigest(undefined, settings));
     this.#options = options;
-    this.#homeConnection = { client: home.client, revision: homeRevision, limits: hexDigest(limits) };
-    const { signal } = this.#closing;
-    setMaxListeners(0, signal);
-    this.directory = openDirectory({ hub: home.client, log, signal, changed: () => this.#changed() });
+    this.#homeConnection = { client: home.client, revision: homeAccess.revision, limits: hexDigest(limits) };
+    const deps = { ...options, signal: this.#closing.signal, changed: () => this.#changed() };
+    setMaxListeners(0, deps.signal);
+    this.#provider = poolCredentials ? new PoolProvider(deps, poolCredentials) : new HubProvider(deps);
+    if (this.#provider instanceof HubProvider) this.registry = new HubRegistry(this, this.#provider, deps);
   }
 
-  get view(): string {
-    const hub = this.members().find(({ isHub }) => isHub);
-    return hexDigest(hub?.id, this.#options.settings);
-  }
-
-  registrations(): Registration[] {
+  override registrations(): Registration[] {
     return this.#registrations ?? [];
   }
 
   ageOf(id: string): ViewAge {
     const now = performance.now();
-    return { registrationMs: now - (this.#listed.get(id)?.heardAt ?? 0), sizeMs: now - this.#resizedAt };
+    const heardAt = this.#connections.get(id)?.provided?.heardAt ?? 0;
+    return { registrationMs: now - heardAt, sizeMs: now - this.#resizedAt };
   }
 
   reread(id: string): void {
-    this.#listed.get(id)?.reread?.();
+    this.#connections.get(id)?.provided?.reread?.();
   }
 
-  unready(): string | undefined {
-    return this.#registrations ? undefined : (this.directory.unready() ?? 'reading the registrations');
+  /** A member's credentials, for `doctor` to check when they expire. */
+  configOf(id: string): ClusterConfig | undefined {
+    return this.#connections.get(id)?.provided?.access?.config;
   }
 
-  /** Resolves once the members reflect what the directory last read. */
+  override unready(): string | undefined {
+    return this.#registrations ? undefined : (this.#provider.unready() ?? 'reading the registrations');
+  }
+
+  /** Resolves once the members reflect what the provider last read. */
   async applied(): Promise<void> {
     await this.#applying;
   }
 
-  async close(): Promise<void> {
+  override async close(): Promise<void> {
     this.#closing.abort();
     await this.#applying;
     const clients = [this.#homeConnection, ...this.#connections.values()].map(({ client }) => client);
@@ -111,10 +123,10 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
   #changed(): void {
     this.#isStale = true;
     const { signal } = this.#closing;
-    this.#applying ??= pause(SETTLE_MS, signal)
+    this.#applying ??= pause(BATCH_MS, signal)
       .then(async () => {
         this.#isStale = false;
-        if (!signal.aborted && !this.directory.unready()) await this.#apply(this.directory.read());
+        if (!signal.aborted && !this.#provider.unready()) await this.#apply(this.#provider.read());
       })
       .catch((error: unknown) =>
         this.#options.log.error({ error: messageOf(error) }, 'Cannot update the fleet'),
@@ -125,68 +137,49 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
       });
   }
 
-  /** Gives each member the id that the installation's processes agree on. */
-  async #withKeyspaces(listed: Listed[]): Promise<Listed[]> {
-    const { keyspaces } = this.#options;
-    if (!keyspaces) return listed;
-    const candidates = listed.map(({ listing: { name, id, address, isHub } }): Candidate | undefined =>
-      id ? { name, id, address: isHub ? undefined : address } : undefined,
-    );
-    await keyspaces.track(
-      candidates.flatMap((each) => each ?? []),
+  async #apply(provided: ProvidedCluster[]): Promise<void> {
+    const { keyspaces, settings } = this.#options;
+    await keyspaces?.track(
+      provided.map(({ decision }) => decision),
       () => this.#changed(),
     );
-    return listed.map((each, index) => {
-      const { id, isProvisional } = candidates[index] ? keyspaces.of(candidates[index]) : {};
-      return { ...each, listing: { ...each.listing, id }, isProvisional };
-    });
-  }
-
-  async #apply(read: Listed[]): Promise<void> {
-    const listed = await this.#withKeyspaces(read);
-    const failures = new Map<Listing, string>();
-    for (const { listing, target } of listed) {
-      if (!listing.id || !target) continue;
-      await this.#connect(listing.id, listing, target).catch((error) =>
-        failures.set(listing, messageOf(error)),
+    const clusters = provided.map((each) => ({
+      ...each,
+      decision: { ...each.decision, ...keyspaces?.of(each.decision) },
+    }));
+    for (const { decision, access } of clusters) {
+      if (!decision.id || !access) continue;
+      await this.#connect(decision.id, decision, access).catch(
+        (error) => (decision.problem = messageOf(error)),
       );
     }
     if (this.#closing.signal.aborted) return;
 
-    // All in one step, with the registrations first, so that no subscriber sees half of a change.
+    // Nothing is awaited from here on, and the registrations change first, so that no subscriber sees half of a change.
     const before = new Map(this.registrations().map((each) => [refText(each.ref), each]));
-    const registrations = listed.map(({ listing, target, isProvisional }): Registration => {
-      const { ref, source, server, labels, namespaces, mode, grants } = listing;
-      const problem = failures.get(listing) ?? listing.problem;
-      const login = target?.config.login;
-      return {
-        ref,
-        source,
-        server,
-        labels,
-        namespaces,
-        mode,
-        grants,
-        member: this.#memberOf(listing, isProvisional),
-        problem,
-        tokenExpiresAt: login?.type === 'token' ? tokenExpiry(login.token) : undefined,
-      };
+    const registrations = clusters.map((cluster): Registration => {
+      const { source, server, problem } = cluster.decision;
+      const login = cluster.access?.config.login;
+      const tokenExpiresAt = login?.type === 'token' ? tokenExpiry(login.token) : undefined;
+      const member = this.#memberOf(cluster);
+      return { ...traitsOf(cluster.decision), source, server, member, problem, tokenExpiresAt };
     });
-    this.#listed = new Map(listed.map((each) => [each.listing.id, each]));
     if (registrations.length !== before.size) this.#resizedAt = performance.now();
     this.#registrations = registrations.sort((a, b) => (refText(a.ref) < refText(b.ref) ? -1 : 1));
     const members = registrations.flatMap(({ member }) => member ?? []);
     const ids = new Set(members.map(({ id }) => id));
     for (const id of this.#connections.keys()) if (!ids.has(id)) this.#retire(id);
     for (const member of members) if (member !== this.member(member.id)) this.put(member);
+    this.view = hexDigest(this.members().find(({ isHub }) => isHub)?.id, settings);
     for (const each of registrations) this.#report(each, before.get(refText(each.ref)));
   }
 
-  async #connect(id: string, listing: Listing, { config, revision }: Target): Promise<void> {
-    const limits = lowered(this.#options.limits, listing.limits);
-    let connection = listing.isHub ? this.#homeConnection : this.#connections.get(id);
+  /** Makes a client for the cluster, or gives new credentials and limits to the one that it has. */
+  async #connect(id: string, decision: Decision, { config, revision }: ClusterAccess): Promise<void> {
+    const limits = lowered(this.#options.limits, decision.limits);
+    let connection = decision.isHub ? this.#homeConnection : this.#connections.get(id);
     if (!connection) {
-      const client = await this.#options.connect(listing.name, config, limits);
+      const client = await this.#options.connect(decision.name, config, limits);
       connection = { client, revision, limits: hexDigest(limits) };
     }
     this.#connections.set(id, connection);
@@ -194,22 +187,31 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
     if (!isRenewed && connection.limits === hexDigest(limits)) return;
     await connection.client.update({ config: isRenewed ? config : undefined, limits });
     Object.assign(connection, { revision, limits: hexDigest(limits) });
-    if (isRenewed && listing.isHub) void this.#options.keyspaces?.askUid();
-    if (isRenewed) this.#options.log.info({ cluster: listing.name }, 'Using new credentials');
+    if (isRenewed && decision.isHub) void this.#options.keyspaces?.askUid();
+    if (isRenewed) this.#options.log.info({ cluster: decision.name }, 'Using new credentials');
   }
 
-  #memberOf(listing: Listing, isProvisional: boolean | undefined): Member | undefined {
-    const { id, name, ref, labels, namespaces, mode, isHub, grants } = listing;
+  /** Gives the current member if nothing about it has changed, so that the subscribers are not told. */
+  #memberOf(provided: ProvidedCluster & { decision: Pick<Member, 'isProvisional'> }): Member | undefined {
+    const { id, isProvisional, name, labels, namespaces, mode, isHub, grants } = provided.decision;
     const connection = id === undefined ? undefined : this.#connections.get(id);
     if (id === undefined || !connection) return undefined;
-    const enabled = this.#options.enablement(listing);
-    const shape = hexDigest(labels, namespaces, mode, grants, enabled, isProvisional);
+    connection.provided = provided;
+    const enabled = this.#options.enablement(provided.decision);
+    const announced = hexDigest(labels, namespaces, mode, grants, enabled, isProvisional);
     const current = this.member(id);
-    if (current && connection.shape === shape) return current;
-    connection.shape = shape;
+    if (current && connection.announced === announced) return current;
+    connection.announced = announced;
     const runs = (controller: string): boolean => enabled.includes(controller);
-    const { client } = connection;
-    return { id, isProvisional, name, ref, client, labels, namespaces, mode, isHub, grants, runs };
+    return {
+      ...traitsOf(provided.decision),
+      id,
+      isProvisional,
+      name,
+      client: connection.client,
+      isHub,
+      runs,
+    };
   }
 
   #retire(id: string): void {
@@ -239,7 +241,8 @@ export class LiveFleet<D extends Directory = Directory> extends MemberSet implem
   }
 }
 
-function lowered(most: Limits, { rate, burst, inFlight }: Listing['limits']): Limits {
+/** A registration can only lower the operator's limits. */
+function lowered(most: Limits, { rate, burst, inFlight }: Decision['limits']): Limits {
   return {
     rate: Math.min(most.rate, rate ?? Infinity),
     burst: Math.min(most.burst, burst ?? (rate ?? Infinity) * 2),

@@ -1,5 +1,8 @@
+// The fleet without a hub: a set of members, and the subscribers who are told of each change to it. Every process loads
+// this module, so it imports nothing that only a hub needs.
+
 import { pause } from '../../infra/primitives/waiting.ts';
-import type { Cluster, Fleet, Member, MemberChange } from '../model/cluster.ts';
+import type { Cluster, ClusterTraits, Fleet, Member } from '../model/cluster.ts';
 
 const DEFAULT_TENANT = 'longshore-system';
 
@@ -21,6 +24,12 @@ export function memberOf(cluster: Cluster, rest: Partial<Member> = {}): Member {
   };
 }
 
+/** Copies the traits and nothing else, so that no other field of the argument reaches a member or the API. */
+export function traitsOf(from: Omit<ClusterTraits, 'namespaces'> & Partial<ClusterTraits>): ClusterTraits {
+  const { ref, labels, namespaces, mode, grants } = from;
+  return { ref, labels, namespaces, mode, grants };
+}
+
 /** Waits until the registrations are known. Throws with the reason after `ms`, or once the signal aborts. */
 export async function whenKnown(fleet: Fleet, ms: number, signal?: AbortSignal): Promise<void> {
   const deadline = performance.now() + ms;
@@ -28,39 +37,5 @@ export async function whenKnown(fleet: Fleet, ms: number, signal?: AbortSignal):
     if (signal?.aborted || performance.now() >= deadline)
       throw new Error(`The fleet is not known: ${reason}`);
     await pause(10, signal);
-  }
-}
-
-/** The current members, and those who follow their changes. */
-export class MemberSet {
-  private readonly byId = new Map<string, Member>();
-  private readonly listeners = new Set<(change: MemberChange) => void>();
-
-  members(): Member[] {
-    return [...this.byId.values()];
-  }
-
-  member(id: string): Member | undefined {
-    return this.byId.get(id);
-  }
-
-  subscribe(listener: (change: MemberChange) => void): () => void {
-    this.listeners.add(listener);
-    return () => this.listeners.delete(listener);
-  }
-
-  put(after: Member): void {
-    const before = this.byId.get(after.id);
-    this.byId.set(after.id, after);
-    this.announce({ before, after });
-  }
-
-  drop(id: string): void {
-    const before = this.byId.get(id);
-    if (this.byId.delete(id)) this.announce({ before, after: undefined });
-  }
-
-  private announce(change: MemberChange): void {
-    for (const listener of this.listeners) listener(change);
   }
 }

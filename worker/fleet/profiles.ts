@@ -1,3 +1,6 @@
+// Credential profiles: the login plugins that the operator lets registrations use. A tenant's kubeconfig may never name
+// a command. It names a profile, and can choose only the values of its parameters.
+
 import { readFile } from 'node:fs/promises';
 import { dirname, resolve, sep } from 'node:path';
 import { z } from 'zod';
@@ -8,7 +11,7 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { checked } from './cluster-secret.ts';
 
 const PLACEHOLDER = /\{(\w+)\}/g;
-/** Cannot be a flag, a path, a URL or a list, whatever the operator's own pattern allows. */
+/** A value of this form cannot be a flag, a path, a URL or a list, whatever the operator's own pattern allows. */
 const PLAIN_VALUE = /^(?!.*\.\.)[A-Za-z0-9][\w.-]*$/;
 
 const profileSchema = z.strictObject({
@@ -26,13 +29,6 @@ const profileSchema = z.strictObject({
 
 type Profile = z.infer<typeof profileSchema>;
 
-export interface ProfileUse {
-  exec: ExecConfig;
-  /** Where its tokens may be sent. */
-  servers: AllowList;
-}
-
-/** The plugins that the operator lets registrations log in with. */
 export class Profiles {
   readonly #byName: Map<string, Profile>;
 
@@ -58,13 +54,13 @@ export class Profiles {
     return new Profiles(new Map(profiles));
   }
 
-  /** Fills a profile in. A `hint` stands in for a parameter that the profile has and the registration lacks. */
+  /** Gives the command, and the servers that may get its tokens. A hint replaces a parameter that is not given. */
   use(
     name: string,
     tenant: string,
     given: Record<string, string> = {},
     hints: Record<string, string> = {},
-  ): ProfileUse {
+  ): { exec: ExecConfig; servers: AllowList } {
     const profile = this.#byName.get(name);
     // One message for both, so that a tenant learns nothing of the others' profiles.
     if (!profile?.tenants.some((allowed) => allowed === '*' || allowed === tenant)) {
@@ -77,7 +73,7 @@ export class Profiles {
     for (const [key, pattern] of Object.entries(profile.parameters)) {
       const value = offered.get(key);
       if (value === undefined) throw new Error(`the profile ${name} needs the parameter "${key}"`);
-      if (!PLAIN_VALUE.test(value) || !wholly(pattern, tenant).test(value)) {
+      if (!PLAIN_VALUE.test(value) || !anchored(pattern, tenant).test(value)) {
         throw new Error(`the parameter "${key}" has a value that the profile ${name} does not allow`);
       }
       values.set(key, value);
@@ -100,7 +96,7 @@ function checkProfile(profile: Profile): void {
   const used = placeholdersIn([...args, ...Object.values(env)]);
   const unknown = used.find((key) => key !== 'tenant' && !Object.hasOwn(parameters, key));
   if (unknown) throw new Error(`{${unknown}} is not among its parameters`);
-  for (const pattern of Object.values(parameters)) wholly(pattern, 'tenant');
+  for (const pattern of Object.values(parameters)) anchored(pattern, 'tenant');
   if (servers.some((server) => /^\*(:|$)|\/0(\D|$)/.test(server.trim()))) {
     throw new Error('servers must not allow every address: a tenant could collect the token');
   }
@@ -128,7 +124,7 @@ function placeholdersIn(texts: string[]): string[] {
   return texts.flatMap((text) => [...text.matchAll(PLACEHOLDER)].map(([, key = '']) => key));
 }
 
-/** A tenant's name has no character that means something in a pattern. */
-function wholly(pattern: string, tenant: string): RegExp {
+/** Matches a whole value. A tenant's name needs no escaping, because it is a DNS label. */
+function anchored(pattern: string, tenant: string): RegExp {
   return new RegExp(`^(?:${pattern.replaceAll('{tenant}', tenant)})$`);
 }

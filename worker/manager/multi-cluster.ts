@@ -10,17 +10,11 @@ import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Metrics } from '../model/metrics.ts';
 import { type Enablement, enablementOf } from '../fleet/enablement.ts';
-import { targetOf } from '../fleet/entry.ts';
-import { HubDirectory, type HubOptions } from '../fleet/hub-directory.ts';
-import { HubRegistry } from '../fleet/hub-registry.ts';
+import { type AccessPolicy, targetOf } from '../fleet/entry.ts';
 import { Keyspaces } from '../fleet/keyspaces.ts';
-import { LiveFleet, type LiveFleetOptions } from '../fleet/live-fleet.ts';
-import { PoolDirectory } from '../fleet/pool-directory.ts';
-import { createProbe } from '../fleet/probe.ts';
+import { LiveFleet } from '../fleet/live-fleet.ts';
 import { Profiles } from '../fleet/profiles.ts';
-import type { Policy } from '../fleet/secret-entries.ts';
 import type { Fleet } from '../model/cluster.ts';
-import { VERSION } from '../model/release.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
 import { quote } from '../sdk/parsers.ts';
@@ -48,57 +42,51 @@ export async function openLiveFleet(
 ): Promise<Fleet> {
   const { hub, allContexts, poolCredentials, systemNamespace, serviceAccount, tenants, namespaces } =
     settings;
+  const { redis, log, metrics, isBrief } = deps;
   const enablement = enablementFor(settings, deps);
   const policy = await openPolicy(settings);
   const config = await findClusterConfig(settings);
-  const target = await targetOf(config);
+  const homeAccess = await targetOf(config);
   // Pods and kubeconfigs name the hub differently, so the default is a fixed name on which all processes agree.
   const name = settings.clusterName ?? (allContexts ? config.name : 'hub');
   const sources = hub ? settings.clusterSources : [];
   const { allowedServers, maxClustersPerTenant: maxPerTenant } = settings;
   const scope = [sources, tenants, allowedServers, maxPerTenant, Boolean(allContexts), poolCredentials];
   const client = await createClient(config, clientOptions(name, limits));
-  const common: LiveFleetOptions = {
-    home: { name, namespaces, client },
-    homeRevision: target.revision,
-    settings: hexDigest(systemNamespace, scope),
-    keyspaces: deps.redis && sources.length === 0 ? new Keyspaces(client, deps.redis, deps.log) : undefined,
-    log: deps.log,
-    limits,
-    enablement,
-    forget: (cluster) => deps.metrics?.forgetCluster(cluster),
-    connect: (cluster, its, itsLimits) => createClient(its, clientOptions(cluster, itsLimits)),
-  };
-  if (poolCredentials) {
-    const options = { systemNamespace, serviceAccount, namespace: poolCredentials, policy, home: target };
-    return new LiveFleet(common, (following) => new PoolDirectory(options, following));
-  }
-
-  const controllers = deps.controllers.map(({ controller }) => controller);
-  const kinds = controllers.flatMap((each) => [
-    ...(each.hubOnly ? [] : mirroredKinds(each)),
-    ...remoteKinds(each),
+  const kinds = deps.controllers.flatMap(({ controller }) => [
+    ...(controller.hubOnly ? [] : mirroredKinds(controller)),
+    ...remoteKinds(controller),
   ]);
-  const options: HubOptions = {
+  let keyspaces: Keyspaces | undefined;
+  if (redis && sources.length === 0) {
+    const { openClusterIds } = await import('../store/membership/cluster-ids.ts');
+    keyspaces = new Keyspaces(client, openClusterIds(redis, log), log);
+  }
+  return new LiveFleet({
+    home: { name, namespaces, client },
+    homeAccess,
     systemNamespace,
     serviceAccount,
     sources,
     tenants,
-    policy,
-    home: { name, context: config.name, target },
     allContexts: allContexts ? kubeconfigPaths(settings.kubeconfig) : undefined,
-    namespaces,
+    poolCredentials,
+    policy,
     maxPerTenant,
-    probe: createProbe([...new Set(kinds)], `longshore/${VERSION}`),
-    keepsRecords: !deps.isBrief,
-  };
-  const fleet = new LiveFleet(common, (following) => new HubDirectory(options, following));
-  fleet.registry = new HubRegistry(fleet, options);
-  return fleet;
+    kinds: [...new Set(kinds)],
+    isBrief,
+    settings: hexDigest(systemNamespace, scope),
+    keyspaces,
+    log,
+    limits,
+    enablement,
+    forget: (cluster) => metrics?.forgetCluster(cluster),
+    connect: (cluster, its, itsLimits) => createClient(its, clientOptions(cluster, itsLimits)),
+  });
 }
 
 /** The operator's allow-list and credential profiles. */
-async function openPolicy({ allowedServers, credentialProfiles }: FleetSettings): Promise<Policy> {
+async function openPolicy({ allowedServers, credentialProfiles }: FleetSettings): Promise<AccessPolicy> {
   const profiles = credentialProfiles ? await Profiles.read(credentialProfiles) : new Profiles();
   try {
     return { servers: new AllowList(allowedServers), profiles };

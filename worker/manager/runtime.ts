@@ -8,10 +8,10 @@ import type { StartOptions } from '../../infra/sandbox/process.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../model/metrics.ts';
-import { FixedFleet, openLoneFleet } from '../fleet/fixed-fleet.ts';
+import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import { memberOf, whenKnown } from '../fleet/members.ts';
 import type { Cluster, Fleet } from '../model/cluster.ts';
-import { VERSION } from '../model/release.ts';
+import { USER_AGENT } from '../model/release.ts';
 import type { LoadedController, Runtime } from '../model/runtime.ts';
 import { type LoadedFunctions, loadFunctions } from './loader.ts';
 import type { FleetDeps } from './multi-cluster.ts';
@@ -55,8 +55,9 @@ export async function openFleet(given: ClusterSettings, deps: FleetDeps): Promis
   const home = await openCluster(settings, deps.metrics);
   const member = memberOf(home, { ref: { tenant: settings.systemNamespace, name: home.name } });
   if (!deps.redis) return new FixedFleet(home, [member]);
-  const { Keyspaces } = await import('../fleet/keyspaces.ts');
-  return openLoneFleet(home, member, new Keyspaces(home.client, deps.redis, deps.log));
+  const { LoneFleet } = await import('../fleet/keyspaces.ts');
+  const { openClusterIds } = await import('../store/membership/cluster-ids.ts');
+  return LoneFleet.open(home, member, openClusterIds(deps.redis, deps.log), deps.log);
 }
 
 /** Opens all that a role needs except Redis. It throws for any mistake in the functions or the kubeconfig. */
@@ -93,7 +94,7 @@ function limitsOf(settings: FleetSettings): Limits {
 
 function clientOptions(cluster: () => string, limits: Limits, metrics: Metrics | undefined): ClientOptions {
   return {
-    userAgent: `longshore/${VERSION}`,
+    userAgent: USER_AGENT,
     limits,
     onRequest({ method, code, seconds }) {
       metrics?.apiRequests.inc({ cluster: cluster(), method, code });

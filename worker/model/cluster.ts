@@ -1,3 +1,7 @@
+// The clusters that an installation works for, as the roles see them. A `Registration` is any cluster that someone has
+// asked for, accepted or refused. A `Member` is one that was accepted and has a client. The `Fleet` holds both, and
+// fleet/live-fleet.ts shows how the one becomes the other.
+
 import type { Limits } from '../../infra/kube/throttle.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 
@@ -10,8 +14,28 @@ export interface ClusterRef {
   name: string;
 }
 
+/** A connection to a cluster. */
+export interface Cluster {
+  /** Shown in logs and metrics: a context's name, or `TENANT/NAME` for a cluster registered in the hub. */
+  name: string;
+  client: KubeClient;
+  /** Undefined for all. */
+  namespaces: readonly string[] | undefined;
+}
+
+/** What a registration says about its cluster. Its member carries the same values. */
+export interface ClusterTraits {
+  ref: ClusterRef;
+  labels: Readonly<Record<string, string>>;
+  /** Undefined for all. */
+  namespaces: readonly string[] | undefined;
+  mode: Mode;
+  /** Controllers that may reach it from other clusters of its tenant. */
+  grants: readonly string[];
+}
+
 /** A cluster that the roles work for. It is a snapshot: a change makes a new one. */
-export interface Member extends Cluster {
+export interface Member extends Cluster, ClusterTraits {
   /**
    * Names its data in Redis, and differs between clusters that have shared a name. While it stays the same, so does
    * `client`, even as its credentials and its CA change.
@@ -19,27 +43,17 @@ export interface Member extends Cluster {
   id: string;
   /** Other processes may know the cluster by another id, so nothing may run in it yet. */
   isProvisional?: boolean | undefined;
-  ref: ClusterRef;
-  labels: Readonly<Record<string, string>>;
-  mode: Mode;
   /** Whether it is the cluster that holds the registrations. */
   isHub: boolean;
   /** Whether a controller is enabled in it. */
   runs(controller: string): boolean;
-  /** Controllers that may reach it from other clusters of its tenant. */
-  grants: readonly string[];
 }
 
 /** What the fleet knows of a cluster, usable or not. It holds no credential. */
-export interface Registration {
-  ref: ClusterRef;
+export interface Registration extends ClusterTraits {
   source: 'kubeconfig' | 'longshore' | 'capi' | 'argocd';
   /** Undefined if the registration cannot be read. */
   server: string | undefined;
-  labels: Readonly<Record<string, string>>;
-  namespaces: readonly string[] | undefined;
-  mode: Mode;
-  grants: readonly string[];
   /** Undefined while it is refused. */
   member: Member | undefined;
   /** Why it is refused, or what is amiss with it. Fit for its tenant to read. */
@@ -54,6 +68,7 @@ export interface MemberChange {
   after: Member | undefined;
 }
 
+/** What the API or `cluster add` asks for, which becomes a Secret in the hub. */
 export interface NewRegistration extends ClusterRef {
   /** Untrusted text. */
   kubeconfig: string;
@@ -71,11 +86,12 @@ export interface NewRegistration extends ClusterRef {
 /** A change that the registry will not make. The message names the cause, and is fit for the tenant to read. */
 export class RegistryError extends Error {
   override readonly name = 'RegistryError';
-  readonly kind: 'invalid' | 'conflict' | 'missing';
 
-  constructor(kind: RegistryError['kind'], message: string) {
+  constructor(
+    readonly kind: 'invalid' | 'conflict' | 'missing',
+    message: string,
+  ) {
     super(message);
-    this.kind = kind;
   }
 }
 
@@ -97,24 +113,16 @@ export interface Fleet {
   members(): Member[];
   member(id: string): Member | undefined;
   registrations(): Registration[];
-  /** How old this process's knowledge of a member is. Absent where no hub can know better. */
+  /** How old this process's knowledge of a member is. A fleet without a hub is never out of date, and lacks this. */
   ageOf?(id: string): ViewAge;
-  /** Reads a member's registration from the hub again soon, since another process has heard otherwise. */
+  /** Reads a member's registration from the hub again soon, because another process has a different view of it. */
   reread?(id: string): void;
-  /** Hears of each later change, synchronously. Returns a function that ends the subscription. */
+  /** Calls the listener synchronously for each later change. Returns a function that ends the subscription. */
   subscribe(listener: (change: MemberChange) => void): () => void;
   /** Why the registrations are not known yet. Until they are, a cluster's absence means nothing. */
   unready(): string | undefined;
-  /** Closes every client, and announces nothing. */
+  /** Closes every client, without calling the subscribers. */
   close(): Promise<void>;
-}
-
-export interface Cluster {
-  /** Shown in logs and metrics: a context's name, or `TENANT/NAME` for a cluster registered in the hub. */
-  name: string;
-  client: KubeClient;
-  /** Undefined for all. */
-  namespaces: readonly string[] | undefined;
 }
 
 /** How long ago a process learnt what it believes of a cluster's registration, and of the size of the fleet. */
@@ -123,15 +131,16 @@ export interface ViewAge {
   sizeMs: number;
 }
 
-/** With one cluster and no hub, that cluster's trouble is the process's own, and it has no neighbour to spare. */
+/** Whether there is one cluster and no hub. Then no other cluster needs protecting from that one's failures. */
 export function isLone(fleet: Fleet): boolean {
   return !fleet.registry && fleet.members().length === 1;
 }
 
+/** Asks for the id of one cluster, and may offer one. */
 export interface IdProposal {
-  /** What the cluster is known by, the surest first. */
+  /** Digests that identify the cluster, the most reliable first. */
   aliases: string[];
-  /** Its id, if no alias has one yet. Undefined only asks. */
+  /** The id to store if no alias has one yet. If it is undefined, the aliases are only looked up. */
   id: string | undefined;
 }
 
@@ -139,7 +148,7 @@ export interface IdProposal {
 export interface ClusterIdDirectory {
   /** Resolves when it can be asked, or after `ms`. */
   whenConnected(ms: number): Promise<void>;
-  /** Resolves to the id of each cluster, or null if it has none, and has all of its aliases lead there. */
+  /** Resolves to the id of each cluster, or null if it has none, and stores that id under all of its aliases. */
   agree(proposals: IdProposal[]): Promise<(string | null)[]>;
   close(): Promise<void>;
 }

@@ -1,3 +1,6 @@
+// Decides where a controller runs, and which other clusters its keys may reach. No key ever reaches a cluster of
+// another tenant.
+
 import type { Controller } from '../sdk/controller.ts';
 import type { ObjectKey } from '../sdk/kind.ts';
 import type { Fleet, Member, Registration } from './cluster.ts';
@@ -20,8 +23,9 @@ export interface Caller {
 }
 
 /**
- * Decides which clusters a key may reach. In the hub a namespace is a tenant, so what is written there must never
- * steer the hub's own tenant. Any other key acts for the tenant of its cluster, and needs each target's consent.
+ * Decides which clusters a key may reach. In the hub a namespace is a tenant, so a namespaced key there acts for that
+ * tenant and never for the hub's own. Any other key acts for the tenant of its cluster. A target must also list the
+ * controller in its grants, unless the controller is `hubOnly` and the key is in the tenant's own namespace.
  */
 export function grantOf(
   fleet: Fleet,
@@ -29,8 +33,8 @@ export function grantOf(
 ): (target: Pick<Member, 'ref' | 'grants'>) => boolean {
   const keyTenant = actsAsHub(fleet, cluster) ? key.namespace : undefined;
   const tenant = keyTenant ?? cluster.ref.tenant;
-  const needsConsent = !(controller.hubOnly && keyTenant !== undefined);
-  return ({ ref, grants }) => ref.tenant === tenant && (!needsConsent || grants.includes(controller.name));
+  const needsGrant = !(controller.hubOnly && keyTenant !== undefined);
+  return ({ ref, grants }) => ref.tenant === tenant && (!needsGrant || grants.includes(controller.name));
 }
 
 /** Sorted by name. Of two registrations with one name, the usable one counts. */

@@ -1,3 +1,5 @@
+// The contract between the manager and the roles that it runs, such as the watcher and the pool.
+
 import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Metrics } from './metrics.ts';

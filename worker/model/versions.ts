@@ -1,9 +1,13 @@
+// A controller's version in a cluster covers its code and what it can see of the fleet: the cluster's labels and
+// namespaces, and with `remote` the registrations. A change to any of those therefore runs every key, as new code
+// would, and is not lost if processes are down or hear of it late.
+
 import { digest } from '../../infra/primitives/digest.ts';
 import type { Member, MemberChange, Registration } from './cluster.ts';
 import { actsAsHub } from './grants.ts';
 import type { LoadedController, Runtime } from './runtime.ts';
 
-/** A refused registration changes unannounced, so the digests are kept only this long. */
+/** Subscribers are not told when a refused registration changes, so the digests are kept only this long. */
 const FRESH_MS = 250;
 /** No tenant has this name. */
 const WHOLE_FLEET = '';
@@ -19,11 +23,6 @@ function factsOf(registration: Registration): string {
   return JSON.stringify([ref.tenant, ref.name, labelsOf(registration), mode, namespaces, grants, member?.id]);
 }
 
-/**
- * A controller's version in a cluster covers what it can see of the fleet: the cluster's labels and namespaces,
- * and with `remote` the registrations. So a change to those runs every key as new code would, and neither downtime nor a worker that
- * hears of it late can lose it.
- */
 export class Versions {
   readonly close: () => void;
   private readonly digests = new Map<string, string>();

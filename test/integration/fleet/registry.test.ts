@@ -62,7 +62,7 @@ async function proxyTo({ plane }: MemberPlane) {
 }
 
 /** Waits until the hub records that the registration holds its claim. */
-async function proved(tenant: string, name: string) {
+async function verified(tenant: string, name: string) {
   const record = async () =>
     (await rig.admin.list(ConfigMap, { labelSelector: 'longshore.dev/fleet-record' }))
       .map(({ data }) => JSON.parse(data.record))
@@ -84,7 +84,7 @@ async function proxiedProcess(app: Installation) {
 }
 
 describe('a Secret', () => {
-  test('changes its credentials and terms under one id, survives a bad edit, and is removed', async () => {
+  test('changes its credentials and options under one id, survives a bad edit, and is removed', async () => {
     const { app, fleet, shop } = await install();
     const ref = `${shop}/east`;
     const changes: MemberChange[] = [];
@@ -159,7 +159,7 @@ describe('a Secret', () => {
     await shows(fleet, `${shop}/capi`).toMatchObject({ ...working, source: 'capi', namespaces: ['a'] });
     await shows(fleet, `${shop}/argo`).toMatchObject({ ...working, source: 'argocd', namespaces: ['b'] });
     expect(fleet.members()).toHaveLength(3);
-    await Promise.all([proved(shop, 'capi'), proved(shop, 'argo')]);
+    await Promise.all([verified(shop, 'capi'), verified(shop, 'argo')]);
     const fetched = (await app.requests()).filter(
       ({ verb, resource }) => verb === 'get' && resource === 'secrets',
     );
@@ -213,7 +213,7 @@ describe('a cluster that is registered twice', () => {
   test('is noticed under another address and as the hub, and the successor takes over', async () => {
     const { fleet, shop, bank } = await install();
     await put(`${shop}/east`, { namespaces: ['a', 'b'] });
-    await proved(shop, 'east');
+    await verified(shop, 'east');
     const { server } = await proxyTo(member);
     await put(`${shop}/again`, { namespaces: ['b'], kubeconfig: adminKubeconfig(member.plane, server) });
     const unverified = { server, 'insecure-skip-tls-verify': true };
@@ -236,7 +236,7 @@ describe('a cluster that is registered twice', () => {
       namespaces: ['b'],
       kubeconfig: kubeconfigText(clusterOf(member.plane), { token: 'x' }),
     });
-    await proved(bank, 'old');
+    await verified(bank, 'old');
     await registry.register({
       tenant: shop,
       name: 'east',
@@ -418,7 +418,7 @@ describe('after a change of CA', () => {
   test('the hub and a registered cluster keep their ids, with no help from Redis', async () => {
     const { app, fleet, shop } = await install();
     await put(`${shop}/east`);
-    await proved(shop, 'east');
+    await verified(shop, 'east');
     const ids = idsOf(fleet);
     const changes: MemberChange[] = [];
     fleet.subscribe((change) => changes.push(change));

@@ -2,18 +2,17 @@ import fc from 'fast-check';
 import { ConfigMap, defineController, Namespace } from 'longshore';
 import { describe, expect, test } from 'vitest';
 import { rbacControllers } from '../../../functions/rbac/controllers.ts';
-import { dateOf, overlaps } from '../../../worker/fleet/claims.ts';
-import { admit } from '../../../worker/fleet/conflicts.ts';
-import { parseSelector } from '../../../worker/fleet/selector-text.ts';
+import { dateOf, overlaps, resolveConflicts } from '../../../worker/fleet/conflicts.ts';
+import { parseSelector } from '../../../worker/fleet/enablement.ts';
 import { enablementFor } from '../../../worker/manager/multi-cluster.ts';
 import { checkFleetSettings, FLEET } from '../../../worker/manager/settings/fleet.ts';
 import { readSettings } from '../../../worker/manager/settings/settings.ts';
 import { rbacOf } from '../../../worker/manifests/rbac.ts';
 import { matchesSelector } from '../../../worker/sdk/selector.ts';
 
-const site = { address: 'one', authority: 'ca' };
+const server = { address: 'one', authority: 'ca' };
 
-function entry(key: string, age: number, namespaces?: string[], at: object = site): any {
+function spec(key: string, age: number, namespaces?: string[], at: object = server): any {
   const [tenant, name] = key.split('/');
   const createdAt = String(99 - age);
   return {
@@ -21,21 +20,21 @@ function entry(key: string, age: number, namespaces?: string[], at: object = sit
     ref: { tenant, name },
     source: 'longshore',
     createdAt,
-    terms: { namespaces },
-    target: { site: at },
+    options: { namespaces },
+    access: at,
   };
 }
 
-const proof = (since: number | undefined, namespaces?: string[], at = {}) => ({
+const verified = (since: number | undefined, namespaces?: string[], at = {}) => ({
   since,
-  claim: { ...site, ...at, namespaces },
+  claim: { ...server, ...at, namespaces },
 });
-const verdictsOf = (entries: any[], proofs: any = {}, limit = 9) =>
-  admit(entries, (key) => proofs[key], limit);
-const admitted = (entries: any[], proofs?: any, limit?: number) =>
-  verdictsOf(entries, proofs, limit).flatMap(({ isAdmitted, entry: { key } }) => (isAdmitted ? [key] : []));
+const resolutionsOf = (specs: any[], claims: any = {}, limit = 9) =>
+  resolveConflicts(specs, new Map<string, any>(Object.entries(claims)), limit);
+const admitted = (specs: any[], claims?: any, limit?: number) =>
+  resolutionsOf(specs, claims, limit).flatMap(({ isAdmitted, spec: { key } }) => (isAdmitted ? [key] : []));
 
-describe('duplicates', () => {
+describe('conflicts', () => {
   test('whatever the order of arrival, the same are admitted, and no two of them overlap', () => {
     const word = fc.constantFrom('a', 'b', 'c');
     const shape = fc.record({
@@ -45,69 +44,71 @@ describe('duplicates', () => {
       since: fc.option(fc.nat(3), { nil: undefined }),
     });
     const property = fc.property(fc.array(shape, { maxLength: 8 }), (shapes) => {
-      const entries = shapes.map(({ age, namespaces, at }, i) => entry(`t/${i}`, age, namespaces, at));
-      const proofs = Object.fromEntries(shapes.map((s, i) => [`t/${i}`, proof(s.since, s.namespaces, s.at)]));
-      expect(admitted(entries.toReversed(), proofs)).toEqual(admitted(entries, proofs));
-      const claims = verdictsOf(entries, proofs).flatMap(({ isAdmitted, claim }) =>
+      const specs = shapes.map(({ age, namespaces, at }, i) => spec(`t/${i}`, age, namespaces, at));
+      const claims = Object.fromEntries(
+        shapes.map((s, i) => [`t/${i}`, verified(s.since, s.namespaces, s.at)]),
+      );
+      expect(admitted(specs.toReversed(), claims)).toEqual(admitted(specs, claims));
+      const held = resolutionsOf(specs, claims).flatMap(({ isAdmitted, claim }) =>
         isAdmitted ? [claim!] : [],
       );
-      expect(claims.filter((a) => claims.some((b) => a !== b && overlaps(a, b)))).toEqual([]);
+      expect(held.filter((a) => held.some((b) => a !== b && overlaps(a, b)))).toEqual([]);
     });
     fc.assert(property, { seed: 6, numRuns: 200 });
   });
 
   test('an older Secret that is widened loses to the holder, whom the message does not name', () => {
-    const proofs = { 'old/x': proof(1, ['a']), 'new/secret-name': proof(2, ['b']) };
-    const [holder, loser] = verdictsOf(
-      [entry('old/x', 9, ['a', 'b']), entry('new/secret-name', 1, ['b'])],
-      proofs,
+    const claims = { 'old/x': verified(1, ['a']), 'new/secret-name': verified(2, ['b']) };
+    const [holder, loser] = resolutionsOf(
+      [spec('old/x', 9, ['a', 'b']), spec('new/secret-name', 1, ['b'])],
+      claims,
     );
     expect([holder!.isAdmitted, loser!.isAdmitted]).toEqual([true, false]);
     expect(loser!.problem).toBe('this cluster is registered already, with overlapping namespaces');
   });
 
   test('a holder that is edited stays ahead of one that waits', () => {
-    const proofs = { 'a/x': proof(5, ['a']), 'b/x': proof(undefined, ['a']) };
-    expect(admitted([entry('a/x', 1, ['a', 'b']), entry('b/x', 9, ['a'])], proofs)).toEqual(['a/x']);
+    const claims = { 'a/x': verified(5, ['a']), 'b/x': verified(undefined, ['a']) };
+    expect(admitted([spec('a/x', 1, ['a', 'b']), spec('b/x', 9, ['a'])], claims)).toEqual(['a/x']);
   });
 
   test('a claim that waits gets no date until it is free', () => {
-    const waiting = proof(undefined, ['a', 'b']);
-    expect(dateOf(waiting.claim, waiting, [waiting, proof(1, ['a'])], 7)).toBeUndefined();
-    expect(dateOf(waiting.claim, waiting, [waiting, proof(1, ['c'])], 7)).toBe(7);
+    const waiting = verified(undefined, ['a', 'b']);
+    expect(dateOf(waiting.claim, waiting, [waiting, verified(1, ['a'])], 7)).toBeUndefined();
+    expect(dateOf(waiting.claim, waiting, [waiting, verified(1, ['c'])], 7)).toBe(7);
   });
 
   test('an older Secret that moves to a cluster does not take its cluster-scoped objects', () => {
-    const proofs = {
-      'old/x': proof(1, ['a'], { address: 'two', authority: 'other' }),
-      'new/x': proof(2, ['b']),
+    const claims = {
+      'old/x': verified(1, ['a'], { address: 'two', authority: 'other' }),
+      'new/x': verified(2, ['b']),
     };
-    const verdicts = verdictsOf([entry('old/x', 9, ['a']), entry('new/x', 1, ['b'])], proofs);
-    expect(verdicts.map((each) => [each.entry.key, each.isFirst])).toEqual([
+    const resolutions = resolutionsOf([spec('old/x', 9, ['a']), spec('new/x', 1, ['b'])], claims);
+    expect(resolutions.map((each) => [each.spec.key, each.isFirst])).toEqual([
       ['new/x', true],
       ['old/x', false],
     ]);
   });
 
   test('clusters that share a CA are told apart by their uids', () => {
-    const entries = [entry('t/a', 2), entry('t/b', 1, undefined, { ...site, address: 'two' })];
-    expect(verdictsOf(entries)[1]!.problem).toMatch(/already as a.*kube-system/);
-    const proofs = {
-      't/a': proof(1, undefined, { uid: '1' }),
-      't/b': proof(2, undefined, { address: 'two', uid: '2' }),
+    const specs = [spec('t/a', 2), spec('t/b', 1, undefined, { ...server, address: 'two' })];
+    expect(resolutionsOf(specs)[1]!.problem).toMatch(/already as a.*kube-system/);
+    const claims = {
+      't/a': verified(1, undefined, { uid: '1' }),
+      't/b': verified(2, undefined, { address: 'two', uid: '2' }),
     };
-    expect(admitted(entries, proofs)).toEqual(['t/a', 't/b']);
+    expect(admitted(specs, claims)).toEqual(['t/a', 't/b']);
   });
 
   test('a broken Secret keeps its claim', () => {
-    const entries = [{ ...entry('a/x', 1), target: undefined }, entry('b/x', 2)];
-    expect(admitted(entries, { 'a/x': proof(1) })).toEqual([]);
+    const specs = [{ ...spec('a/x', 1), access: undefined }, spec('b/x', 2)];
+    expect(admitted(specs, { 'a/x': verified(1) })).toEqual([]);
   });
 });
 
 test("a tenant's oldest registrations fill its limit", () => {
-  const entries = [entry('a/new', 1, ['a']), entry('a/old', 2, ['b']), entry('b/x', 0, ['c'])];
-  expect(admitted(entries, {}, 1)).toEqual(['a/old', 'b/x']);
+  const specs = [spec('a/new', 1, ['a']), spec('a/old', 2, ['b']), spec('b/x', 0, ['c'])];
+  expect(admitted(specs, {}, 1)).toEqual(['a/old', 'b/x']);
 });
 
 describe('--enable', () => {
@@ -119,8 +120,8 @@ describe('--enable', () => {
     ['env notin (prod)', false],
     ['env,tier', false],
     ['empty=', true],
-  ])('the selector %j gives %s', (text, verdict) => {
-    expect(matchesSelector(parseSelector(text), { env: 'prod', empty: '' })).toBe(verdict);
+  ])('the selector %j gives %s', (text, matches) => {
+    expect(matchesSelector(parseSelector(text), { env: 'prod', empty: '' })).toBe(matches);
   });
 
   test.each(['env=prod', 'a:env in (x', 'a:env=a b', 'a:env=x,', 'a:=x', 'a:x;a:y'])(
@@ -137,11 +138,11 @@ describe('--enable', () => {
     defineController({ name: 'central', for: ConfigMap, hubOnly: true, reconcile() {} }),
   ].map((controller) => ({ controller, version: '' }));
   const origins = new Map(['one', 'two'].map((name) => [name, './pair.ts']));
-  const enabled = (enable: string, listing: object) =>
+  const enabled = (enable: string, decision: object) =>
     enablementFor(readSettings(FLEET, { enable }, {}), { controllers, origins })({
       ref: { tenant: 'shop', name: 'east' },
       labels: {},
-      ...listing,
+      ...decision,
     } as any);
 
   test("a controller's rule wins over its function's", () => {

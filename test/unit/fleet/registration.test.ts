@@ -5,9 +5,8 @@ import { afterAll, describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { AllowList } from '../../../infra/net/allow-list.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
-import { withLastGood } from '../../../worker/fleet/entry.ts';
+import { readSpec, withLastGood } from '../../../worker/fleet/entry.ts';
 import { Profiles } from '../../../worker/fleet/profiles.ts';
-import { readEntry } from '../../../worker/fleet/secret-entries.ts';
 import { base64, kubeconfigText } from '../../support/registrations.ts';
 import { selfSigned } from '../../support/self-signed.ts';
 
@@ -37,7 +36,7 @@ const policy = { servers: new AllowList(['127.0.0.1']), profiles: await profiles
 function read(kubeconfig: string, rest: object = {}, annotations: object = {}) {
   const secret: any = clusterSecret({ tenant: 'shop', name: 'east', kubeconfig, ...rest });
   Object.assign(secret.metadata.annotations, annotations);
-  return readEntry('longshore', secret, policy);
+  return readSpec('longshore', secret, policy);
 }
 
 describe('an untrusted kubeconfig', () => {
@@ -73,8 +72,8 @@ describe('an untrusted kubeconfig', () => {
     ['too many entries', Array.from({ length: 9000 }, (_, i) => `k${i}: 1`).join('\n')],
     ['missing or empty', ''],
   ])('is refused: %s', async (cause, kubeconfig) => {
-    const { target, problem } = await read(kubeconfig);
-    expect(target).toBeUndefined();
+    const { access, problem } = await read(kubeconfig);
+    expect(access).toBeUndefined();
     expect(problem).toContain(cause);
     expect(problem).not.toContain(TOKEN);
   });
@@ -82,20 +81,20 @@ describe('an untrusted kubeconfig', () => {
   test('reads the same with a BOM, CRLF, comments and empty documents', async () => {
     const saved = `\ufeff# mine\n---\n${stringify(parse(good))}---\n`.replaceAll('\n', '\r\n');
     const [clean, asSaved] = [await read(good), await read(saved)];
-    expect(clean.target?.config.login).toEqual({ type: 'token', token: TOKEN });
-    expect(asSaved.target).toEqual(clean.target);
+    expect(clean.access?.config.login).toEqual({ type: 'token', token: TOKEN });
+    expect(asSaved.access).toEqual(clean.access);
   });
 });
 
 describe('annotations', () => {
   test('round-trip through the Secret, and a tenant cannot set the hub label', async () => {
-    const terms = { namespaces: ['a', 'b'], grants: ['sync'], limits: { rate: 5, inFlight: 2 } };
-    const entry = await read(good, {
-      ...terms,
+    const options = { namespaces: ['a', 'b'], grants: ['sync'], limits: { rate: 5, inFlight: 2 } };
+    const spec = await read(good, {
+      ...options,
       mode: 'observe',
       labels: { env: 'x', 'longshore.dev/hub': 'true' },
     });
-    expect([entry.mode, entry.terms]).toEqual(['observe', { ...terms, labels: { env: 'x' } }]);
+    expect([spec.mode, spec.options]).toEqual(['observe', { ...options, labels: { env: 'x' } }]);
   });
 
   test.each([
@@ -105,24 +104,24 @@ describe('annotations', () => {
     ['in-flight', '0'],
     ['profile-parameters', 'a=b'],
   ])('%s: %j is refused, and never read as no limit', async (name, value) => {
-    const { terms, target, problem } = await read(good, {}, { [`longshore.dev/${name}`]: value });
-    expect(terms && target).toBeUndefined();
+    const { options, access, problem } = await read(good, {}, { [`longshore.dev/${name}`]: value });
+    expect(options && access).toBeUndefined();
     expect(problem).toContain(name);
   });
 
   test('a mistake in one holds back no change of the labels or the grants', async () => {
-    const terms = { labels: { env: 'prod' }, grants: ['sync'], namespaces: ['a'], limits: { rate: 5 } };
-    const before = await read(good, terms);
+    const options = { labels: { env: 'prod' }, grants: ['sync'], namespaces: ['a'], limits: { rate: 5 } };
+    const before = await read(good, options);
     const edited = async (annotations: object) =>
-      withLastGood(await read(good, { labels: { env: 'retired' } }, annotations), before).terms;
-    const relabelled = { ...terms, labels: { env: 'retired' } };
+      withLastGood(await read(good, { labels: { env: 'retired' } }, annotations), before).options;
+    const relabelled = { ...options, labels: { env: 'retired' } };
     expect(await edited({ 'longshore.dev/rate': 'fast' })).toEqual({ ...relabelled, grants: [] });
     expect(await edited({ 'longshore.dev/grants': 'Sync!' })).toEqual(relabelled);
   });
 
   test('a mistyped mode pauses', async () => {
-    const entry = await read(good, { mode: 'pause' });
-    expect(entry).toMatchObject({ mode: 'paused', problem: expect.stringContaining('longshore.dev/mode') });
+    const spec = await read(good, { mode: 'pause' });
+    expect(spec).toMatchObject({ mode: 'paused', problem: expect.stringContaining('longshore.dev/mode') });
   });
 });
 
@@ -130,9 +129,9 @@ describe('a credential profile', () => {
   const use = { profile: 'cloud', parameters: { cluster: 'east-1' } };
 
   test("replaces the kubeconfig's user, plugin and impersonation included", async () => {
-    const { target } = await read(kubeconfigText(cluster, { exec: { command: 'x' }, as: 'admin' }), use);
+    const { access } = await read(kubeconfigText(cluster, { exec: { command: 'x' }, as: 'admin' }), use);
     const exec = { command: 'login', args: ['--role=role-shop', 'east-1'], env: { CLUSTER: 'east-1' } };
-    expect(target?.config).toMatchObject({ login: { exec }, impersonate: undefined });
+    expect(access?.config).toMatchObject({ login: { exec }, impersonate: undefined });
   });
 
   test.each(['--profile=admin', '-x', 'a b', 'a\n', 'file://x', 'a/../b', 'a..b', '{tenant}', '@x', ''])(
@@ -186,7 +185,7 @@ describe("Argo CD's Secret", () => {
       metadata: { namespace: 'shop', name: 'cluster-123', annotations },
       data: Object.fromEntries(fields.map(([key, value]) => [key, base64(value)])),
     };
-    return readEntry('argocd', secret, policy);
+    return readSpec('argocd', secret, policy);
   }
 
   test('gives certificates, a proxy, a name and namespaces', async () => {
@@ -195,8 +194,8 @@ describe("Argo CD's Secret", () => {
     const config = { tlsClientConfig, proxyUrl: 'http://127.0.0.1:3128', disableCompression: true };
     expect(await argo(config, { name: 'east', namespaces: 'b, a' })).toMatchObject({
       ref: { tenant: 'shop', name: 'east' },
-      terms: { namespaces: ['a', 'b'] },
-      target: {
+      options: { namespaces: ['a', 'b'] },
+      access: {
         config: {
           tlsServerName: 'api',
           proxyUrl: 'http://127.0.0.1:3128/',
@@ -210,8 +209,8 @@ describe("Argo CD's Secret", () => {
   test('takes only the cluster name from awsAuthConfig, and only through a profile', async () => {
     const config = { awsAuthConfig: { clusterName: 'east-1', roleARN: 'role-bank' } };
     expect((await argo(config)).problem).toContain('awsAuthConfig is not run');
-    const { target } = await argo(config, {}, { 'longshore.dev/profile': 'cloud' });
-    expect(target?.config.login).toMatchObject({ exec: { args: ['--role=role-shop', 'east-1'] } });
+    const { access } = await argo(config, {}, { 'longshore.dev/profile': 'cloud' });
+    expect(access?.config.login).toMatchObject({ exec: { args: ['--role=role-shop', 'east-1'] } });
   });
 
   test.each([
@@ -220,8 +219,8 @@ describe("Argo CD's Secret", () => {
     ['config: must be a JSON object', `{"bearerToken": "${TOKEN}`, {}],
     ['proxy-url: 127.0.0.2', { proxyUrl: 'http://127.0.0.2' }, {}],
   ])('is refused: %s', async (cause, config, data) => {
-    const { target, problem } = await argo(config, data);
-    expect([target, problem]).toEqual([undefined, expect.stringContaining(cause)]);
+    const { access, problem } = await argo(config, data);
+    expect([access, problem]).toEqual([undefined, expect.stringContaining(cause)]);
     expect(problem).not.toContain(TOKEN);
   });
 });

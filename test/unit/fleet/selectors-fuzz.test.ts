@@ -1,7 +1,7 @@
 // What selects what is checked against the API server in test/integration/sdk/sdk.test.ts.
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { parseSelector } from '../../../worker/fleet/selector-text.ts';
+import { parseSelector } from '../../../worker/fleet/enablement.ts';
 import { matchesSelector, selectorProblem, selectorText } from '../../../worker/sdk/selector.ts';
 
 const RUNS = { seed: 1, numRuns: 300 };

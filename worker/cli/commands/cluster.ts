@@ -1,6 +1,6 @@
 // The `cluster` commands: their operands and what they print. They work directly on the hub, with the user's own
 // access, and so need no running Longshore.
-import { readMode } from '../../fleet/cluster-secret.ts';
+import { modeRequest, readMode } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
@@ -27,7 +27,6 @@ import {
   readRegistered,
   type RegisteredCluster,
   removeCluster,
-  writeMode,
 } from '../../tools/onboarding/hub.ts';
 import type { AddProposal, AddRequest } from '../../tools/onboarding/proposal.ts';
 import { describeObject, harmless, MODE_WORDS, print, renderJson, renderTable } from '../../tools/output.ts';
@@ -87,7 +86,7 @@ export function modeSetter(mode: Mode): (given: Given, operands: string[]) => Pr
     const cluster = await findNamed(hub, name, settings);
     const ref = cluster?.ref ?? refOf(name, settings);
     if (!cluster && !(await mayBeContext(hub, ref, settings.kubeconfig))) throw notRegistered(name);
-    await writeMode(hub, cluster ?? { ref, secret: undefined }, mode);
+    await hub.client.request(modeRequest(ref, cluster?.secret?.metadata, mode));
     await show(`${refText(ref)} is ${cluster?.mode === mode ? 'still' : 'now'} ${MODE_WORDS[mode]}.\n`);
     if (!cluster)
       await show('That holds for a Longshore with --hub or --all-contexts that knows it by this name.\n');

@@ -1,6 +1,6 @@
 // The settings that say which clusters a process works for, and the checks of their combinations.
 import { FLEET_LIMITS } from '../../../infra/kube/throttle.ts';
-import { parseSelector } from '../../fleet/selector-text.ts';
+import { parseSelector } from '../../fleet/enablement.ts';
 import type { HubAccess } from '../../manifests/rbac.ts';
 import {
   boolean,

@@ -76,8 +76,6 @@ async function awaitRegistrations(fleet: Fleet, timeout: number): Promise<string
 
 async function examineMembers(input: DoctorInput, fleet: Fleet): Promise<Section[]> {
   if (!(fleet instanceof LiveFleet) || fleet.unready()) return [];
-  const listed = (fleet as LiveFleet).directory.read();
-  const configs = new Map(listed.map(({ listing, target }) => [refText(listing.ref), target?.config]));
   const waiting = fleet
     .registrations()
     .filter(({ member }) => !member?.isHub)
@@ -85,7 +83,11 @@ async function examineMembers(input: DoctorInput, fleet: Fleet): Promise<Section
   const sections: Section[] = [];
   const examineNext = async (): Promise<void> => {
     for (const [index, registration] of waiting) {
-      sections[index] = await examineMember(input, registration, configs.get(refText(registration.ref)));
+      sections[index] = await examineMember(
+        input,
+        registration,
+        registration.member && fleet.configOf(registration.member.id),
+      );
     }
   };
   await Promise.all(Array.from({ length: CLUSTERS_AT_ONCE }, examineNext));

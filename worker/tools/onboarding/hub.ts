@@ -3,31 +3,26 @@ import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { connectCluster, kubeconfigPaths } from '../../../infra/kube/connect.ts';
 import { isApiError } from '../../../infra/kube/errors.ts';
 import { readKubeconfig } from '../../../infra/kube/kubeconfig.ts';
-import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
+import { listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import { AllowList } from '../../../infra/net/allow-list.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
+import { CLUSTER_ANNOTATION, poolSecretName, readMode, TYPE_LABEL } from '../../fleet/cluster-secret.ts';
 import {
-  CLUSTER_ANNOTATION,
-  contextSecret,
-  MODE_ANNOTATION,
-  poolSecretName,
-  readMode,
-  TYPE_LABEL,
-} from '../../fleet/cluster-secret.ts';
-import { refText } from '../../fleet/entry.ts';
-import { type FleetRecord, type Installation, recordOf, recordsOf } from '../../fleet/listing.ts';
-import { Profiles } from '../../fleet/profiles.ts';
-import {
+  type AccessPolicy,
   collectionOf,
-  isRegistration,
-  type Policy,
-  readEntry,
+  fetchSecret,
+  readSpec,
+  refText,
   type SecretSource,
-} from '../../fleet/secret-entries.ts';
+} from '../../fleet/entry.ts';
+import { Profiles } from '../../fleet/profiles.ts';
+import { type FleetRecord, recordOf, recordsOf } from '../../fleet/records.ts';
+import { contextSecretsIn } from '../../fleet/sources.ts';
+import type { InstallationIdentity } from '../../manifests/webhooks.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
-import type { ClusterRef, Mode, Registration } from '../../model/cluster.ts';
-import { VERSION } from '../../model/release.ts';
+import type { ClusterRef, ClusterTraits, Registration } from '../../model/cluster.ts';
+import { USER_AGENT } from '../../model/release.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import type { HUB } from '../settings.ts';
 
@@ -45,22 +40,19 @@ const REWRITE_WAIT_MS = 1500;
 const SOURCES: SecretSource[] = ['longshore', 'capi', 'argocd'];
 
 /** A policy that allows every address. It is only for parsing a Secret, where no connection is made. */
-export const ANY_SERVER: Policy = {
+export const ANY_SERVER: AccessPolicy = {
   servers: Object.assign(new AllowList(), { check: () => undefined }),
   profiles: new Profiles(),
 };
 
 /** The hub, reached with the user's own access. */
-export interface Hub extends Installation {
+export interface Hub extends InstallationIdentity {
   client: KubeClient;
 }
 
 /** A cluster as the hub's Secrets and records describe it, whether or not Longshore runs. */
-export interface RegisteredCluster extends Pick<
-  Registration,
-  'ref' | 'source' | 'labels' | 'namespaces' | 'mode'
-> {
-  server: string | undefined;
+export interface RegisteredCluster
+  extends Omit<ClusterTraits, 'grants'>, Pick<Registration, 'source' | 'server'> {
   /** From the installation's record of it. */
   problem?: string | undefined;
   /** Holds its mode. A kubeconfig's cluster has none until its mode is first set. */
@@ -84,19 +76,17 @@ export interface PoolCredentials {
   account: string | undefined;
 }
 
-export async function openHub({
-  kubeconfig,
-  context,
-  systemNamespace,
-  serviceAccount,
-}: SettingValues<typeof HUB>): Promise<Hub> {
-  const client = await connectCluster({ kubeconfig, context, userAgent: `longshore/${VERSION}` });
+export async function openHub(settings: SettingValues<typeof HUB>): Promise<Hub> {
+  const { kubeconfig, context, systemNamespace, serviceAccount } = settings;
+  const client = await connectCluster({ kubeconfig, context, userAgent: USER_AGENT });
   return { client, systemNamespace, serviceAccount };
 }
 
 /** What the installation's processes last decided. Empty if none has run, or if the user may not read it. */
 async function readRecords(hub: Hub): Promise<FleetRecord[]> {
-  const objects = await listAll(hub.client, recordsOf(hub)).catch(unlessForbidden);
+  const objects = await listAll(hub.client, recordsOf(hub.systemNamespace, hub.serviceAccount)).catch(
+    unlessForbidden,
+  );
   return (objects ?? []).flatMap((object) => recordOf(object) ?? []);
 }
 
@@ -113,10 +103,6 @@ export async function readRegistered(hub: Hub, tenant: string | undefined): Prom
   return [...ofKubeconfig, ...fromSecrets]
     .map((cluster) => ({ ...cluster, problem: recordFor(records, cluster.ref)?.listing.problem }))
     .sort((a, b) => refText(a.ref).localeCompare(refText(b.ref), 'en'));
-}
-
-export async function findRegistered(hub: Hub, ref: ClusterRef): Promise<RegisteredCluster | undefined> {
-  return (await readRegistered(hub, ref.tenant)).find((cluster) => cluster.ref.name === ref.name);
 }
 
 function recordFor(records: FleetRecord[], ref: ClusterRef): FleetRecord | undefined {
@@ -184,21 +170,6 @@ export async function removeCluster(
   }));
 }
 
-export async function writeMode(
-  { client }: Hub,
-  { ref, secret }: Pick<RegisteredCluster, 'ref' | 'secret'>,
-  mode: Mode,
-): Promise<void> {
-  const place = { type: Secret, namespace: ref.tenant };
-  if (!secret) {
-    await client.request({ ...place, method: 'POST', body: contextSecret(ref, mode) });
-    return;
-  }
-  const { name, uid } = secret.metadata;
-  const body = { metadata: { uid, annotations: { [MODE_ANNOTATION]: mode } } };
-  await client.request({ ...place, method: 'PATCH', patchType: 'merge', name, body });
-}
-
 async function readSource(
   client: KubeClient,
   source: SecretSource,
@@ -208,23 +179,20 @@ async function readSource(
     if (tenant || !isApiError(error, 403)) throw error;
     throw new Error(`${error.message}. Name your tenant with --tenant`, { cause: error });
   });
-  const clusters = listed
-    .filter(({ metadata }) => isRegistration(source, metadata))
-    .map(async (object): Promise<RegisteredCluster[]> => {
-      const secret =
-        source === 'capi' ? await getObject(client, Secret, object.metadata) : (object as Stored<Secret>);
-      if (!secret) return [];
-      // The profiles are the operator's, and the address can be read without them.
-      const entries = Object.entries(secret.metadata.annotations ?? {});
-      const annotations = Object.fromEntries(
-        entries.filter(([key]) => !key.startsWith('longshore.dev/profile')),
-      );
-      const plain = { ...secret, metadata: { ...secret.metadata, annotations } };
-      const { ref, mode, terms, target } = await readEntry(source, plain, ANY_SERVER);
-      const { labels = {}, namespaces } = terms ?? {};
-      const config = target?.config;
-      return [{ ref, source, server: config?.server, labels, namespaces, mode, secret, config }];
-    });
+  const clusters = listed.map(async (object): Promise<RegisteredCluster[]> => {
+    const secret = await fetchSecret(client, source, object);
+    if (!secret) return [];
+    // The profiles are the operator's, and the address can be read without them.
+    const entries = Object.entries(secret.metadata.annotations ?? {});
+    const annotations = Object.fromEntries(
+      entries.filter(([key]) => !key.startsWith('longshore.dev/profile')),
+    );
+    const plain = { ...secret, metadata: { ...secret.metadata, annotations } };
+    const { ref, mode, options, access } = await readSpec(source, plain, ANY_SERVER);
+    const { labels = {}, namespaces } = options ?? {};
+    const config = access?.config;
+    return [{ ref, source, server: config?.server, labels, namespaces, mode, secret, config }];
+  });
   return (await Promise.all(clusters)).flat();
 }
 
@@ -233,19 +201,13 @@ async function readContexts(
   { client, systemNamespace: tenant }: Hub,
   records: FleetRecord[],
 ): Promise<RegisteredCluster[]> {
-  const collection = {
-    type: Secret,
-    namespace: tenant,
-    labelSelector: `${TYPE_LABEL}=context`,
-    metadataOnly: true,
-  };
-  const secrets = (await listAll(client, collection)) as Stored<Secret>[];
+  const secrets = (await listAll(client, contextSecretsIn(tenant))) as Stored<Secret>[];
   const clusterOf = ({ metadata }: Stored): string =>
     metadata.annotations?.[CLUSTER_ANNOTATION] ?? metadata.name;
-  const listings = records.map(({ listing }) => listing).filter(({ source }) => source === 'kubeconfig');
-  return [...new Set([...listings.map(({ ref }) => ref.name), ...secrets.map(clusterOf)])].map((name) => {
+  const decisions = records.map(({ listing }) => listing).filter(({ source }) => source === 'kubeconfig');
+  return [...new Set([...decisions.map(({ ref }) => ref.name), ...secrets.map(clusterOf)])].map((name) => {
     const secret = secrets.find((each) => clusterOf(each) === name);
-    const { server, labels = {}, namespaces } = listings.find(({ ref }) => ref.name === name) ?? {};
+    const { server, labels = {}, namespaces } = decisions.find(({ ref }) => ref.name === name) ?? {};
     const mode = secret ? readMode(secret.metadata).mode : 'active';
     const known = { server, labels, namespaces, mode, secret };
     return { ref: { tenant, name }, source: 'kubeconfig', ...known, config: undefined };

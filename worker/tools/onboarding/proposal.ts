@@ -26,8 +26,8 @@ import { Account, accountName, type AccountSpec } from './account.ts';
 import {
   ACCOUNT_ANNOTATION,
   CLUSTER_UID_ANNOTATION,
-  findRegistered,
   type Hub,
+  readRegistered,
   type RegisteredCluster,
 } from './hub.ts';
 
@@ -74,7 +74,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   checkRequest(request);
   const [hubUid, registered, kubeSystem] = await Promise.all([
     hub.client.uid(),
-    findRegistered(hub, ref),
+    readRegistered(hub, ref.tenant).then((all) => all.find((each) => each.ref.name === ref.name)),
     getObject(member.client, Namespace, { name: 'kube-system' }).catch(unlessForbidden),
   ]);
   const previous = await previousSecret(hub, request, registered);

@@ -1,0 +1,151 @@
+// The two ways in which a live fleet learns its clusters. `HubProvider` reads the registrations, decides on them and
+// records its decisions. `PoolProvider` is for a pool that may not read the registrations: it takes the decisions from
+// those records, and the credentials from Secrets of its own.
+
+import type { Informer } from '../../infra/kube/informer.ts';
+import type { Stored } from '../../infra/kube/types.ts';
+import { Secret } from '../sdk/builtin.ts';
+import { ClaimVerifier } from './claim-verifier.ts';
+import { CLUSTER_ANNOTATION, TYPE_LABEL } from './cluster-secret.ts';
+import { type Resolution, resolveConflicts, type VerifiedClaim } from './conflicts.ts';
+import { attempt, type Attempted, type ClusterAccess, readAccess, refText } from './entry.ts';
+import { type Decision, decisionOf, recordInformer, RecordWriter, type StoredRecord } from './records.ts';
+import { type HubDeps, hubInformer, Sources } from './sources.ts';
+
+const SYNC_MS = 1000;
+
+/** A decision, and how this process connects to the cluster. */
+export interface ProvidedCluster {
+  decision: Decision;
+  access?: ClusterAccess | undefined;
+  /** When this process learnt that the decision was current, by `performance.now()`. */
+  heardAt: number;
+  /** Lists the registration's Secret again. A pool lacks this, because it could only list a copy. */
+  reread?: () => void;
+}
+
+export class HubProvider {
+  readonly #deps: HubDeps;
+  readonly #sources: Sources;
+  readonly #verifier: ClaimVerifier;
+  /** Undefined without `--hub`. Then no tenant competes, so claims stay in memory and the hub is not written to. */
+  readonly #records: Informer<StoredRecord> | undefined;
+  readonly #writer: RecordWriter;
+  #verified = new Map<string, VerifiedClaim>();
+  #clusters: (Resolution & ProvidedCluster)[] | undefined;
+
+  constructor(deps: HubDeps) {
+    this.#deps = deps;
+    this.#sources = new Sources(deps);
+    this.#verifier = new ClaimVerifier(deps);
+    this.#records = deps.sources.length > 0 ? recordInformer(deps) : undefined;
+    this.#writer = new RecordWriter(deps);
+    const timer = setInterval(() => this.#sync(), SYNC_MS).unref();
+    deps.signal.addEventListener('abort', () => clearInterval(timer));
+  }
+
+  /** As of the last `read`. */
+  get resolutions(): Resolution[] {
+    return this.#clusters ?? [];
+  }
+
+  unready(): string | undefined {
+    return this.#sources.unready() ?? this.#records?.unready;
+  }
+
+  read(): ProvidedCluster[] {
+    const records = this.#records?.values().flatMap(({ record }) => record ?? []) ?? [];
+    const recorded = new Map(records.map(({ key, listing }) => [key, listing]));
+    const last = new Map(this.#clusters?.map(({ spec, decision }) => [spec.key, decision]));
+    if (this.#records)
+      this.#verified = new Map(records.flatMap(({ key, proof }) => (proof ? [[key, proof]] : [])));
+    const specs = this.#sources.read();
+    this.#clusters = resolveConflicts([...specs.keys()], this.#verified, this.#deps.maxPerTenant).map(
+      (each) => {
+        const { key, access } = each.spec;
+        const decision = decisionOf(each, [recorded.get(key), last.get(key)]);
+        const informer = specs.get(each.spec)!;
+        return { ...each, decision, access, heardAt: informer.heardAt, reread: () => informer.relist() };
+      },
+    );
+    this.#sync();
+    return this.#clusters;
+  }
+
+  /** Verifies the claims that are due, and brings the records up to date. */
+  #sync(): void {
+    if (!this.#clusters || this.#deps.isBrief) return;
+    const fresh = this.#verifier.advance(this.#clusters, this.#verified);
+    if (!this.#records) {
+      for (const [key, verified] of fresh) this.#verified.set(key, verified);
+      if (fresh.size > 0) this.#deps.changed();
+      return;
+    }
+    const stored = this.#records.values();
+    // A record may have changed since the last `read`. Then its claim stays, since the fresh one is based on an older.
+    const held = new Map(stored.map(({ record }) => [record?.key, record?.proof]));
+    const wanted = this.#clusters.flatMap(({ spec: { key, secret }, decision, isOverLimit }) => {
+      const proof = (held.get(key) === this.#verified.get(key) && fresh.get(key)) || held.get(key);
+      return isOverLimit ? [] : { key, listing: decision, secretVersion: secret?.version, proof };
+    });
+    this.#writer.sync(wanted, stored, (tenant) => this.#sources.isStale(tenant));
+  }
+}
+
+/** One of a pool's Secrets. After a broken edit it has both the last valid access and the problem. */
+type PoolAccess = Attempted<ClusterAccess> & { cluster: string; secret: string };
+
+export class PoolProvider {
+  readonly #homeAccess: ClusterAccess;
+  readonly #records: Informer<StoredRecord>;
+  readonly #secrets: Informer<PoolAccess>;
+
+  /** `namespace` holds the pool's own Secrets. */
+  constructor(deps: HubDeps, namespace: string) {
+    this.#homeAccess = deps.homeAccess;
+    this.#records = recordInformer(deps);
+    const collection = { type: Secret, namespace, labelSelector: `${TYPE_LABEL}=pool-credentials` };
+    this.#secrets = hubInformer<PoolAccess>(deps, collection, async (object, previous) => {
+      const cluster = object.metadata.annotations?.[CLUSTER_ANNOTATION] ?? '';
+      const [tenant = '', ...rest] = cluster.split('/');
+      const ref = { tenant, name: rest.join('/') };
+      const access = await attempt(() => readAccess('longshore', object as Stored<Secret>, ref, deps.policy));
+      const lastGood = previous?.cluster === cluster ? previous.value : undefined;
+      return { cluster, secret: object.metadata.name, value: lastGood, ...access };
+    });
+  }
+
+  /** The hub always has a record, so none at all means that nobody has written them yet. */
+  unready(): string | undefined {
+    const reason = this.#records.unready ?? this.#secrets.unready;
+    if (reason || this.#records.values().length > 0) return reason;
+    return 'the hub has no records of the fleet; start a watcher with --hub and the same --service-account';
+  }
+
+  read(): ProvidedCluster[] {
+    const sorted = this.#secrets.values().sort((a, b) => (a.secret < b.secret ? 1 : -1));
+    const byCluster = new Map(sorted.map((each) => [each.cluster, each]));
+    return this.#records
+      .values()
+      .flatMap(({ record, heardAt }) =>
+        record
+          ? { ...this.#withAccess(record.listing, byCluster.get(refText(record.listing.ref))), heardAt }
+          : [],
+      );
+  }
+
+  #withAccess(decision: Decision, own: PoolAccess | undefined): Omit<ProvidedCluster, 'heardAt'> {
+    if (decision.isHub) return { decision, access: this.#homeAccess };
+    if (!decision.id) return { decision };
+    const refused = (problem?: string): { decision: Decision } => ({
+      decision: { ...decision, id: undefined, problem },
+    });
+    if (!own) return refused(`this pool has no credentials for it in ${this.#secrets.collection.namespace}`);
+    const problem = own.problem && `this pool's credentials: ${own.problem}`;
+    if (!own.value) return refused(problem);
+    // The address is enough, because the pool's Secret and the registration cannot take a new CA at the same moment.
+    if (own.value.address !== decision.address && own.value.endpoint !== decision.place)
+      return refused("this pool's credentials name another server");
+    return { decision: { ...decision, problem: problem ?? decision.problem }, access: own.value };
+  }
+}
