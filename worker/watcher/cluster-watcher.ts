@@ -1,220 +1,271 @@
-import type { Logger } from '../../infra/telemetry/log.ts';
+// One watcher's part in one cluster. Each sync renews its place among the cluster's watchers, acquires the assignments
+// that fall to it and gives up the others, and sweeps the workqueue. A stream's assignment runs a `Reflector`, and a
+// controller's a `Resyncer`. An assignment is released only after its work has ended.
+import { digest } from '../../infra/primitives/digest.ts';
+import { streamsOf } from '../model/catalog.ts';
 import { isLone } from '../model/cluster.ts';
-import type { Runtime } from '../model/runtime.ts';
-import type { Versions } from '../model/versions.ts';
-import { resyncAssignment, type WatcherMembers } from '../store/membership/assignments.ts';
-import type { Heartbeat } from '../store/membership/membership.ts';
-import { redisProblem } from '../store/script.ts';
+import {
+  type Abilities,
+  type Assignment,
+  holderOf,
+  resyncAssignment,
+  type WatcherMembers,
+} from '../store/membership/assignments.ts';
 import type { StoredCluster } from '../store/store.ts';
-import type { SyncScheduler } from '../store/sync-scheduler.ts';
-import { DutyHolder } from './duty-holder.ts';
-import { Identity } from './identity.ts';
-import { Intake, type Neighbours } from './intake.ts';
-import type { Gates } from './post.ts';
-import type { RecentObjects } from './recent-objects.ts';
+import type { WatcherDeps } from './deps.ts';
+import { Reflector, type StreamHealth } from './reflector.ts';
+import { Resyncer } from './resyncer.ts';
 
 const HOUR_MS = 3_600_000;
-const RETRY_MS = 1000;
-/** Lets the streams that change together cause one visit. */
-const STIR_MS = 20;
-/** A ticket is first repeated after this long. By then a sweep also sees what its run has left. */
-const FOLLOW_UP_MS = 1000;
-/** How often a watcher that is ready looks whether a stream has got stuck. */
+/** How often a watcher looks again at a lane that is closing, and at whether a stream has got stuck. */
 const RECHECK_MS = 1000;
+/** After failing at a stream for this long, a watcher lets another try it for a while. */
+const UNFIT_AFTER_MS = 5000;
+const UNFIT_FOR_MS = 30_000;
 
-/** What a watcher's clusters share. */
-export interface Station {
-  runtime: Runtime;
-  resyncPeriod: number;
-  heartbeat: Heartbeat;
-  syncs: SyncScheduler;
-  versions: Versions;
-  gates: Gates;
-  neighbours: Neighbours;
-  recent: RecentObjects;
-  /** A cluster has lost its data or come back, and others may share its shard. */
-  alarm(): void;
-  /** This watcher has begun to leave data in a cluster. */
-  joined(): void;
+/** It returns from `run` when its signal aborts, or the assignment is lost. */
+interface AssignedWork {
+  run(): Promise<void>;
+  readonly health?: StreamHealth;
+  wake?(): void;
 }
 
-/** What the duties read of a cluster. */
-function outlineOf({ namespaces, labels, controllers }: StoredCluster): string {
+interface HeldAssignment {
+  token: string;
+  work: AssignedWork;
+  abort: AbortController;
+  released: Promise<void>;
+  failingSince?: number | undefined;
+}
+
+/** An assignment that this watcher can do. */
+interface AssignmentSlot {
+  start(assignment: Assignment, signal: AbortSignal): AssignedWork;
+  held?: HeldAssignment | undefined;
+  unfitUntil?: number;
+}
+
+/**
+ * The watcher that should hold an assignment: among those that can do it, a fit one if there is any, picked by
+ * rendezvous hashing. Every watcher reaches the same answer, and one that joins or leaves moves only its own share.
+ */
+export function assignee(id: string, cluster: string, watchers: Map<string, Abilities>): string | undefined {
+  const able = [...watchers].filter(([, abilities]) => id in abilities);
+  if (able.length <= 1) return able[0]?.[0];
+  const ranked = able.map(([watcher, abilities]) => ({
+    watcher,
+    rank: `${Number(abilities[id])}${digest([watcher, cluster, id])}`,
+  }));
+  return ranked.reduce((best, next) => (next.rank > best.rank ? next : best)).watcher;
+}
+
+/** What reflectors and resyncers read of a cluster. When it changes they start afresh, from their checkpoints. */
+function shapeOf({ namespaces, labels, controllers }: StoredCluster): string {
   return JSON.stringify([namespaces, labels, controllers.map(({ controller }) => controller.name)]);
 }
 
-/** One watcher's part in one cluster: it stays on the roster, and does the duties that fall to it. */
 export class ClusterWatcher {
-  /** Why the cluster is not being watched. Only a cluster that is alone is asked. */
+  /** Why the cluster is not being watched. Only a lone cluster is asked. */
   unready: string | undefined = 'starting';
-  private readonly log: Logger;
-  private readonly identity: Identity;
-  /** The last resync of each controller that the other watchers were told of. */
-  private readonly told = new Map<string, string>();
-  private duties: DutyHolder;
+  private readonly slots = new Map<string, AssignmentSlot>();
+  /** The last resync of each controller that the other watchers were woken for. */
+  private readonly announcedResyncs = new Map<string, string>();
+  private streamIds: string[] = [];
   private epoch: string | undefined;
-  private failed = false;
-  private tidiedAt = -Infinity;
+  private findingsPrunedAt = -Infinity;
   private checkedAt = -Infinity;
 
   constructor(
-    private readonly station: Station,
+    private readonly deps: WatcherDeps,
     private cluster: StoredCluster,
   ) {
-    this.log = station.runtime.log.child({ cluster: cluster.name });
-    this.identity = new Identity(cluster.client);
-    this.duties = this.dutiesIn(cluster);
+    this.defineSlots();
   }
 
-  /** Resolves to the milliseconds until the next visit is needed, if one is. */
-  async visit(cluster: StoredCluster): Promise<number | undefined> {
-    try {
-      await this.follow(cluster);
-      const nextInMs = await this.look();
-      if (this.failed) this.station.alarm();
-      this.failed = false;
-      return Number.isFinite(nextInMs) ? nextInMs : undefined;
-    } catch (error) {
-      const { problem } = this.station.heartbeat;
-      this.unready = redisProblem(error, this.failed ? this.unready : problem, this.log);
-      this.failed = true;
-      // When a heartbeat is answered again, every cluster is visited.
-      return problem ? undefined : RETRY_MS;
-    }
-  }
-
-  /** Call it once no visit is under way. */
-  async stop(): Promise<void> {
-    await this.duties.giveUp();
-    await this.cluster.assignments.leave(this.station.heartbeat.id).catch(() => {});
-  }
-
-  private dutiesIn(cluster: StoredCluster): DutyHolder {
-    const { runtime, resyncPeriod, heartbeat, syncs, versions, gates, recent } = this.station;
-    const intake = new Intake(this.station.neighbours);
-    return new DutyHolder(
-      heartbeat.id,
-      {
-        cluster,
-        log: this.log,
-        metrics: runtime.metrics,
-        resyncPeriod,
-        recent,
-        gates,
-        fleet: isLone(runtime.fleet) ? undefined : { identity: this.identity, intake },
-        followUp() {
-          syncs.syncWithin(cluster.id, FOLLOW_UP_MS);
-        },
-        stir() {
-          syncs.syncWithin(cluster.id, STIR_MS);
-          heartbeat.wakeUp(cluster.id);
-        },
-      },
-      (loaded) => versions.ofRuns(cluster, loaded),
-    );
-  }
-
-  /** Streams that stay are resumed from their checkpoints. */
-  private async follow(cluster: StoredCluster): Promise<void> {
-    const isReshaped = cluster !== this.cluster && outlineOf(cluster) !== outlineOf(this.cluster);
+  /** Resolves to the milliseconds until the next sync is needed, if one is. */
+  async sync(cluster: StoredCluster): Promise<number | undefined> {
+    const { loop, runtime } = this.deps;
+    const isReshaped = cluster !== this.cluster && shapeOf(cluster) !== shapeOf(this.cluster);
     this.cluster = cluster;
-    if (!isReshaped) return;
-    await this.duties.giveUp();
-    this.duties = this.dutiesIn(cluster);
-  }
-
-  private async look(): Promise<number> {
-    const { heartbeat, runtime } = this.station;
-    const { name, controllers } = this.cluster;
-    const roster = await this.attend();
-    await this.duties.settle(roster);
-    this.passOnResyncs(roster);
-    for (const [state, count] of Object.entries(this.duties.countStreams())) {
-      runtime.metrics.streams.set({ cluster: name, state }, count);
+    if (isReshaped) {
+      await this.releaseAll();
+      this.defineSlots();
     }
-    const swept = await this.cluster.sweep({
-      lanes: controllers.map(({ controller }) => ({ controller: controller.name })),
-      workers: heartbeat.live('workers'),
+    const members = await this.join();
+    // An error is thrown only at the end, so that no acquisition is still on its way when all are released.
+    const results = await Promise.allSettled(
+      [...this.slots].map(([id, slot]) => this.rebalance(id, slot, members)),
+    );
+    for (const result of results) if (result.status === 'rejected') throw result.reason;
+    this.wakeResyncers(members);
+    this.countStreams();
+    const swept = await cluster.sweep({
+      lanes: cluster.controllers.map(({ controller }) => ({ controller: controller.name })),
+      workers: loop.live('workers'),
     });
-    const isClosing = await this.clearUnwanted(roster);
+    await this.pruneFindings();
+    const isClosing = await this.closeDisabledLanes(members);
     if (this.unready !== undefined || performance.now() - this.checkedAt > RECHECK_MS) {
       this.unready = isLone(runtime.fleet) ? await this.awaitedStream() : undefined;
       this.checkedAt = performance.now();
     }
     if (swept.wantsResync) return 0;
     const waits = [
-      roster.nextInMs,
+      members.nextInMs,
       swept.nextInMs,
-      this.duties.changesInMs,
-      isClosing ? RETRY_MS : undefined,
+      this.fitnessChangesInMs(),
+      isClosing ? RECHECK_MS : undefined,
     ];
-    return Math.min(...waits.map((ms) => ms ?? Infinity));
+    const nextInMs = Math.min(...waits.map((ms) => ms ?? Infinity));
+    return Number.isFinite(nextInMs) ? nextInMs : undefined;
   }
 
-  private async attend(): Promise<WatcherMembers> {
-    const { cluster, station } = this;
-    const { heartbeat, versions, resyncPeriod } = station;
-    const roster = await cluster.assignments.join(heartbeat.id, {
-      abilities: this.duties.abilities(),
+  /** Call it once no sync is under way. */
+  async stop(): Promise<void> {
+    await this.releaseAll();
+    await this.cluster.assignments.leave(this.deps.loop.id).catch(() => {});
+  }
+
+  private defineSlots(): void {
+    const { deps, cluster } = this;
+    const streams = streamsOf(cluster.catalog, cluster);
+    this.streamIds = streams.map(({ id }) => id);
+    this.slots.clear();
+    for (const stream of streams) {
+      this.slots.set(stream.id, {
+        start: (assignment, signal) => new Reflector(deps, cluster, stream, assignment, signal),
+      });
+    }
+    for (const loaded of cluster.controllers) {
+      const used = streams.filter((stream) => stream.controllers.includes(loaded));
+      this.slots.set(resyncAssignment(loaded.controller.name), {
+        start: (assignment, signal) => new Resyncer(deps, cluster, loaded, used, assignment, signal),
+      });
+    }
+  }
+
+  private async join(): Promise<WatcherMembers> {
+    const { cluster } = this;
+    const { loop, cleanup, resyncPeriod, runtime } = this.deps;
+    const members = await cluster.assignments.join(loop.id, {
+      abilities: Object.fromEntries([...this.slots].map(([id, slot]) => [id, this.isFit(slot)])),
       namespaces: cluster.namespaces,
-      watchers: heartbeat.live('watchers'),
+      watchers: loop.live('watchers'),
       resyncs: {
         periodMs: resyncPeriod,
         versions: cluster.controllers.map((loaded) => [
           loaded.controller.name,
-          versions.ofRuns(cluster, loaded),
+          loop.versions.ofRuns(cluster, loaded),
         ]),
       },
     });
-    if (roster.change) heartbeat.wakeUp(cluster.id);
-    if (roster.change === 'joined') station.joined();
-    if (roster.epoch !== this.epoch) {
+    if (members.change) loop.wakeUp(cluster.id);
+    // From now on the cluster has data in Redis, which must be claimed.
+    if (members.change === 'joined') cleanup.request();
+    if (members.epoch !== this.epoch) {
       if (this.epoch) {
-        this.log.warn('a new epoch has begun: relisting, and running every key');
-        station.alarm();
+        runtime.log.warn(
+          { cluster: cluster.name },
+          'a new epoch has begun: relisting, and running every key',
+        );
+        loop.suspectDataLoss();
       }
-      this.epoch = roster.epoch;
+      this.epoch = members.epoch;
       this.unready = 'listing';
-      this.told.clear();
+      this.announcedResyncs.clear();
     }
-    return roster;
+    return members;
   }
 
-  private passOnResyncs({ resyncs }: WatcherMembers): void {
+  private isFit(slot: AssignmentSlot): boolean {
+    const now = performance.now();
+    const { held } = slot;
+    if (held) held.failingSince = held.work.health === 'failing' ? (held.failingSince ?? now) : undefined;
+    if (now - (held?.failingSince ?? now) >= UNFIT_AFTER_MS) slot.unfitUntil = now + UNFIT_FOR_MS;
+    return now >= (slot.unfitUntil ?? 0);
+  }
+
+  /** When time alone will change what `isFit` says. */
+  private fitnessChangesInMs(): number {
+    const now = performance.now();
+    return [...this.slots.values()]
+      .flatMap(({ held, unfitUntil = 0 }) => [(held?.failingSince ?? Infinity) + UNFIT_AFTER_MS, unfitUntil])
+      .reduce((least, at) => (at > now ? Math.min(least, at - now) : least), Infinity);
+  }
+
+  /** Acquires an assignment if it falls to this watcher, and ends its work if it no longer does. */
+  private async rebalance(id: string, slot: AssignmentSlot, members: WatcherMembers): Promise<void> {
+    const { cluster, deps } = this;
+    const token = members.holders.get(id);
+    const isMine = assignee(id, cluster.id, members.watchers) === deps.loop.id;
+    if (slot.held) {
+      // Handing over in the middle of a list would start it again.
+      const yields = !isMine && slot.held.work.health !== 'listing';
+      if (token !== slot.held.token || yields) slot.held.abort.abort();
+    } else if (token === undefined ? isMine : holderOf(token) === deps.loop.id) {
+      const assignment = await cluster.assignments.acquire(deps.loop.id, id, token);
+      if (!assignment) return;
+      const abort = new AbortController();
+      const work = slot.start(assignment, abort.signal);
+      const released = work.run().then(async () => {
+        await cluster.assignments.release(assignment).catch(() => {});
+        slot.held = undefined;
+        deps.requestSync(cluster);
+      });
+      slot.held = { token: assignment.token, work, abort, released };
+    }
+  }
+
+  private async releaseAll(): Promise<void> {
+    const held = [...this.slots.values()].flatMap((slot) => slot.held ?? []);
+    for (const { abort } of held) abort.abort();
+    await Promise.all(held.map(({ released }) => released));
+  }
+
+  /** If another watcher makes a resync that is due, the watchers are woken, once for each request. */
+  private wakeResyncers({ resyncs }: WatcherMembers): void {
     for (const [controller, number] of resyncs) {
-      if (this.duties.nudge(controller) || this.told.get(controller) === number) continue;
-      this.told.set(controller, number);
-      this.station.heartbeat.wakeUp(this.cluster.id);
+      const resyncer = this.slots.get(resyncAssignment(controller))?.held?.work;
+      resyncer?.wake?.();
+      if (resyncer || this.announcedResyncs.get(controller) === number) continue;
+      this.announcedResyncs.set(controller, number);
+      this.deps.loop.wakeUp(this.cluster.id);
     }
   }
 
-  /** Clears the lanes that no live watcher has a use for. True while a cleared lane has runs left. */
-  private async clearUnwanted({ watchers }: WatcherMembers): Promise<boolean> {
-    const { findings, workqueue, controllers } = this.cluster;
-    const isUnwanted = (duty: string): boolean =>
-      ![...watchers.values()].some((abilities) => duty in abilities);
-    if (performance.now() - this.tidiedAt > HOUR_MS) {
-      const publishers = controllers.flatMap(({ controller }) =>
-        controller.findings ? controller.name : [],
-      );
-      await findings.forgetUnused(publishers, 24 * HOUR_MS);
-      this.tidiedAt = performance.now();
+  private countStreams(): void {
+    const counts = { listing: 0, watching: 0, refused: 0, failing: 0 };
+    for (const { held } of this.slots.values()) if (held?.work.health) counts[held.work.health]++;
+    for (const [state, count] of Object.entries(counts)) {
+      this.deps.runtime.metrics.streams.set({ cluster: this.cluster.name, state }, count);
     }
-    // Each time, since another controller can still enqueue a key there.
-    const disabled = this.station.runtime.controllers
-      .filter((loaded) => !controllers.includes(loaded))
+  }
+
+  private async pruneFindings(): Promise<void> {
+    if (performance.now() - this.findingsPrunedAt <= HOUR_MS) return;
+    const { findings, controllers } = this.cluster;
+    const publishers = controllers.flatMap(({ controller }) => (controller.findings ? controller.name : []));
+    await findings.forgetUnused(publishers, 24 * HOUR_MS);
+    this.findingsPrunedAt = performance.now();
+  }
+
+  /**
+   * Empties the lanes of controllers that no live watcher has enabled here. Each sync does, since another controller
+   * can still enqueue a key there. True while such a lane has runs left.
+   */
+  private async closeDisabledLanes({ watchers }: WatcherMembers): Promise<boolean> {
+    const disabled = this.deps.runtime.controllers
+      .filter((loaded) => !this.cluster.controllers.includes(loaded))
       .map(({ controller }) => controller.name)
-      .filter((controller) => isUnwanted(resyncAssignment(controller)));
-    return disabled.length > 0 && workqueue.closeLanes(disabled);
+      .filter((name) => ![...watchers.values()].some((abilities) => resyncAssignment(name) in abilities));
+    return disabled.length > 0 && this.cluster.workqueue.closeLanes(disabled);
   }
 
   /** Ready while each stream is synced and advances, under whichever watcher, or is refused: the others work without it. */
   private async awaitedStream(): Promise<string | undefined> {
-    const { streamIds } = this.duties;
-    const states = await this.cluster.mirror.states(streamIds);
+    const states = await this.cluster.mirror.states(this.streamIds);
     const waiting = states.findIndex(({ synced, problem, refused }) => (!synced || problem) && !refused);
-    return waiting < 0
-      ? undefined
-      : states[waiting]!.problem || `listing ${streamIds[waiting]} in ${this.cluster.name}`;
+    if (waiting < 0) return undefined;
+    return states[waiting]!.problem || `listing ${this.streamIds[waiting]} in ${this.cluster.name}`;
   }
 }

@@ -1,3 +1,6 @@
+// Turns what the API server says about one stream into commits. Each object is projected, compared with the mirror and
+// routed to the keys that it runs. One script then writes the mirror, moves the checkpoint and enqueues those keys, all
+// or nothing. Commits are made one at a time, in order, and are bounded in bytes.
 import { ROOT_CONTEXT, type Span, SpanKind } from '@opentelemetry/api';
 import type { Stored, WatchEvent } from '../../infra/kube/types.ts';
 import { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
@@ -8,111 +11,121 @@ import { tracer } from '../../infra/telemetry/tracing.ts';
 import type { Stream } from '../model/catalog.ts';
 import { changeCause, tracedCause } from '../model/cause.ts';
 import { displayKey, keyText } from '../model/key.ts';
-import { project } from '../model/projection.ts';
+import { filedUnder, project } from '../model/projection.ts';
 import { uniqueToken } from '../model/token.ts';
 import type { Index } from '../sdk/context.ts';
 import { BATCH_BYTES } from '../store/constants.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
 import type { MirrorEntry, MirrorWriter } from '../store/mirror/mirror-writer.ts';
+import { indexPrefix } from '../store/mirror/mirror.ts';
 import { isOutOfMemory } from '../store/script.ts';
-import { type Change, entryOf, type Router, routerOf } from './changes.ts';
+import type { StoredCluster } from '../store/store.ts';
+import type { WatcherDeps } from './deps.ts';
 import { MapperQueue } from './mapper-queue.ts';
-import type { Post } from './post.ts';
+import { type ChangeRouter, type ObjectChange, routerOf } from './router.ts';
 
 const HANDOVER_MS = 300;
+const MAX_RECENT_CHARACTERS = 2_000_000;
 
 /** What the API server says of one object. */
-interface Update extends Pick<Change, 'key' | 'after' | 'json' | 'single'> {
+interface ObjectUpdate extends Pick<ObjectChange, 'key' | 'after' | 'eventVersion'> {
+  /** `after` as the mirror stores it. Empty for a deletion. */
+  json: string;
   /** The mirror need not be asked what it held before. */
   isNew?: boolean;
-  /** Of a watch event. */
-  version?: string;
 }
 
 /** An update, compared with the mirror. */
-interface Difference extends Change, Update {
-  entry: MirrorEntry;
+interface MirrorChange extends ObjectChange, MirrorEntry {
   /** Bytes that the mirror gains by it. */
   growth: number;
 }
 
-const deletion = (key: string, single: boolean): Update => ({ key, json: '', single });
+/**
+ * The JSON of the last objects that were committed, within one budget for all of a process's streams. A change is soon
+ * followed by its status write, and this spares that event a round trip to read what came before.
+ */
+class RecentObjects {
+  private readonly byKey = new Map<string, string>();
+  private characters = 0;
 
-const natureOf = ({ before, after }: Change): 'created' | 'updated' | 'deleted' =>
-  !after ? 'deleted' : before ? 'updated' : 'created';
+  get(key: string): string | undefined {
+    return this.byKey.get(key);
+  }
 
-/** Names the first object for which the index throws, since nothing else would show that `find` misses it. */
-function withWarning(index: Index, log: Logger): Index {
-  let hasWarned = false;
-  function values(object: Stored): string[] {
-    try {
-      return index.values(object).map(String);
-    } catch (error) {
-      const name = `${object.kind} ${displayKey(keyText(object.metadata))}`;
-      if (!hasWarned) log.warn(`${name} fails the index "${index.name}": ${messageOf(error)}`);
-      hasWarned = true;
-      throw error;
+  forget(key: string): void {
+    this.characters -= this.byKey.get(key)?.length ?? 0;
+    this.byKey.delete(key);
+  }
+
+  keep(key: string, json: string): void {
+    this.forget(key);
+    if (json === '') return;
+    this.byKey.set(key, json);
+    this.characters += json.length;
+    for (const oldest of this.byKey.keys()) {
+      if (this.characters <= MAX_RECENT_CHARACTERS) return;
+      this.forget(oldest);
     }
   }
-  return { ...index, values };
 }
 
-/** Turns what the API server says about one stream into commits, each bounded in bytes. */
+const recent = new RecentObjects();
+
 export class Committer {
-  private readonly stream: Stream;
-  private readonly route: Router;
-  /** Starts the names of its recent objects, since another holder may have written in between two of its own turns. */
-  private readonly tenure: string;
-  private readonly mappers: Map<string, MapperQueue>;
+  private readonly indexes: Index[];
+  private readonly route: ChangeRouter;
+  private readonly mappers = new Map<string, MapperQueue>();
+  /** Sets its recent objects apart from an earlier committer's, since another watcher may have written in between. */
+  private readonly prefix = `${uniqueToken()} `;
 
   constructor(
-    private readonly post: Post,
-    stream: Stream,
-    duty: Assignment,
+    private readonly deps: WatcherDeps,
+    private readonly cluster: StoredCluster,
+    private readonly stream: Stream,
+    assignment: Assignment,
     private readonly mirror: MirrorWriter,
   ) {
-    this.stream = { ...stream, indexes: stream.indexes.map((index) => withWarning(index, post.log)) };
-    this.tenure = `${uniqueToken()} `;
+    this.indexes = stream.indexes.map((index) => withWarning(index, deps.runtime.log, cluster.name));
     this.route = routerOf(stream);
-    this.mappers = new Map(
-      stream.controllers.map(({ controller }) => [controller.name, new MapperQueue(post, controller, duty)]),
-    );
+    for (const { controller } of stream.controllers) {
+      this.mappers.set(controller.name, new MapperQueue(deps, cluster, controller, assignment));
+    }
   }
 
-  async watched(events: WatchEvent[]): Promise<void> {
-    const observe = this.post.metrics.watchLag.startTimer({ kind: this.stream.kind.kind });
+  async commitEvents(events: WatchEvent[]): Promise<void> {
+    const observe = this.deps.runtime.metrics.watchLag.startTimer({ kind: this.stream.kind.kind });
     const real = events.filter(({ type }) => type !== 'BOOKMARK');
     const checkpoint = events.at(-1)!.object.metadata.resourceVersion;
     const updates = real.map(({ type, object }) => {
-      const update =
-        type === 'DELETED' ? deletion(keyText(object.metadata), true) : this.updateOf(object, true);
+      const update = type === 'DELETED' ? deletion(keyText(object.metadata)) : this.updateOf(object);
       // An added object has no past, unless a restore went unnoticed, and then only its index entries would matter.
-      update.isNew = type === 'ADDED' && this.stream.indexes.length === 0;
-      update.version = object.metadata.resourceVersion;
+      update.isNew = type === 'ADDED' && this.indexes.length === 0;
+      update.eventVersion = object.metadata.resourceVersion;
       return update;
     });
     for await (const batch of this.compare(updates)) {
-      await this.commit(batch, batch.at(-1)!.version);
-      for (const { key, json } of batch) this.post.recent.keep(this.tenure + key, json);
+      await this.commit(batch, batch.at(-1)!.eventVersion);
+      for (const { key, json } of batch) recent.keep(this.prefix + key, json);
     }
     if (this.mirror.checkpoint !== checkpoint) await this.commit([], checkpoint);
     if (real.length > 0) observe();
   }
 
-  /** A page of the first list. It runs nothing: a resync follows that list. */
-  async filled(objects: Stored[]): Promise<void> {
-    const updates = objects.map((object) => Object.assign(this.updateOf(object, false), { isNew: true }));
-    for await (const batch of this.compare(updates)) {
-      await this.mirror.commit({ entries: batch.map(({ entry }) => entry), triggers: [], unmapped: [] });
+  /** Takes one page. It enqueues nothing, since a resync follows the first list. */
+  async commitFirstList(objects: Stored[]): Promise<void> {
+    const updates = objects.map((object) => Object.assign(this.updateOf(object), { isNew: true }));
+    for await (const entries of this.compare(updates)) {
+      await this.mirror.commit({ entries, triggers: [], unmapped: [] });
     }
   }
 
   /**
-   * A page of a later list. If Redis is out of memory, the objects that have not grown are committed all the same
-   * and `onRefusal` is told, so that the list can go on to whatever else makes room.
+   * Takes one page. If Redis is out of memory, the objects that have not grown are committed all the same and
+   * `onRefusal` is told, so that the list can go on to whatever else makes room.
    */
-  async relisted(objects: Stored[], onRefusal: (error: unknown) => void): Promise<void> {
-    const updates = objects.map((object) => this.updateOf(object, false));
+  async commitRelist(objects: Stored[], onRefusal: (error: unknown) => void): Promise<void> {
+    const updates = objects.map((object) => this.updateOf(object));
     await this.mirror.noteListed(updates.map(({ key }) => key));
     for await (const batch of this.compare(updates)) {
       try {
@@ -125,18 +138,17 @@ export class Committer {
     }
   }
 
-  async vanished(keys: string[]): Promise<void> {
-    for await (const batch of this.compare(keys.map((key) => deletion(key, false)))) {
-      await this.commit(batch);
-    }
+  /** Takes keys that the mirror has and a relist had not. */
+  async commitDeletions(keys: string[]): Promise<void> {
+    for await (const batch of this.compare(keys.map(deletion))) await this.commit(batch);
   }
 
-  /** Ends a later list, before the checkpoint moves past the time in which nobody watched. */
-  async bridgeGap(): Promise<void> {
+  /** Call it at the end of a relist, before the checkpoint moves past the time in which nobody watched. */
+  async enqueueRecentWriters(): Promise<void> {
     for (const { controller } of this.stream.controllers) {
-      await this.post.cluster.workqueue
+      await this.cluster.workqueue
         .enqueueRecentWriters(controller.name, this.stream.id)
-        .finally(() => this.post.followUp());
+        .finally(() => this.deps.syncAfterEnqueue(this.cluster));
     }
   }
 
@@ -148,9 +160,9 @@ export class Committer {
     mappers.forEach((mapper) => mapper.close());
   }
 
-  private updateOf(object: Stored, single: boolean): Update {
+  private updateOf(object: Stored): ObjectUpdate {
     const after = project(object, this.stream);
-    return { key: keyText(after.metadata), after, json: encodeJson(after), single };
+    return { key: keyText(after.metadata), after, json: encodeJson(after) };
   }
 
   /**
@@ -158,20 +170,19 @@ export class Committer {
    * Commit each batch before asking for the next. A listed object is left out if its text is the same: its
    * resourceVersion proves nothing, since a restored etcd can reuse one.
    */
-  private async *compare(updates: Update[]): AsyncGenerator<Difference[]> {
+  private async *compare(updates: ObjectUpdate[]): AsyncGenerator<MirrorChange[]> {
     for (let at = 0; at < updates.length;) {
       const stored = await this.storedBefore(updates.slice(at));
-      const batch: Difference[] = [];
+      const batch: MirrorChange[] = [];
       for (let bytes = 0; at < updates.length; at++) {
         const update = updates[at]!;
         const was = stored.get(update.key) ?? (update.isNew ? '' : undefined);
         if (was === undefined) break;
-        if (was === update.json && !update.single) continue;
-        const difference = this.differenceOf(update, was);
-        const { file, unfile } = difference.entry;
-        bytes += [...file, ...unfile].reduce((sum, member) => sum + member.length, difference.bytes);
+        if (was === update.json && update.eventVersion === undefined) continue;
+        const change = this.changeOf(update, was);
+        bytes += [...change.file, ...change.unfile].reduce((sum, { length }) => sum + length, change.bytes);
         if (bytes > BATCH_BYTES && batch.length > 0) break;
-        batch.push(difference);
+        batch.push(change);
         stored.set(update.key, update.json);
       }
       if (batch.length > 0) yield batch;
@@ -179,49 +190,83 @@ export class Committer {
   }
 
   /** The JSON by key, for as many of the first updates as fit in a batch. */
-  private async storedBefore(updates: Update[]): Promise<Map<string, string | undefined>> {
+  private async storedBefore(updates: ObjectUpdate[]): Promise<Map<string, string | undefined>> {
     const stored = new Map<string, string | undefined>();
-    for (const { key, single, isNew } of updates) {
-      if (!isNew) stored.set(key, single ? this.post.recent.get(this.tenure + key) : undefined);
+    for (const { key, eventVersion, isNew } of updates) {
+      if (!isNew) stored.set(key, eventVersion === undefined ? undefined : recent.get(this.prefix + key));
     }
     const unknown = [...stored.keys()].filter((key) => stored.get(key) === undefined);
     for (const [i, json] of (await this.mirror.stored(unknown)).entries()) stored.set(unknown[i]!, json);
     return stored;
   }
 
-  private differenceOf({ key, after, json, single, version }: Update, was: string): Difference {
+  private changeOf({ key, after, json, eventVersion }: ObjectUpdate, was: string): MirrorChange {
     const [gained, lost] = [Buffer.byteLength(json), Buffer.byteLength(was)];
     const before = was ? (decodeJson(was) as Stored) : undefined;
-    const change = { key, before, after, json, single, bytes: gained + lost };
-    return Object.assign(change, { version, entry: entryOf(this.stream, change), growth: gained - lost });
-  }
-
-  private startTrace(change: Change): Span {
-    const attributes = {
-      'k8s.cluster.name': this.post.cluster.name,
-      'longshore.object': displayKey(change.key),
-      'longshore.change': natureOf(change),
+    const [had, has] = [this.indexEntries(key, before), this.indexEntries(key, after)];
+    const unfile = [...had].filter((entry) => !has.has(entry));
+    const file = [...has].filter((entry) => !had.has(entry));
+    return {
+      key,
+      before,
+      after,
+      json,
+      eventVersion,
+      unfile,
+      file,
+      bytes: gained + lost,
+      growth: gained - lost,
     };
-    const options = { kind: SpanKind.PRODUCER, attributes };
-    return tracer.startSpan(`watch ${this.stream.kind.kind}`, options, ROOT_CONTEXT);
   }
 
-  private async commit(changes: Difference[], checkpoint?: string): Promise<void> {
-    const entries = changes.map(({ entry }) => entry);
-    const shrinks = changes.reduce((sum, { growth }) => sum + growth, 0) <= 0;
+  private indexEntries(key: string, object: Stored | undefined): Set<string> {
+    const entriesIn = (index: Index): string[] =>
+      filedUnder(index, this.stream.kind, object!).map((value) => indexPrefix(index.name, value) + key);
+    return new Set(object && this.indexes.flatMap(entriesIn));
+  }
+
+  private async commit(entries: MirrorChange[], checkpoint?: string): Promise<void> {
+    const { kind } = this.stream.kind;
+    const cluster = this.cluster.name;
+    const shrinks = entries.reduce((sum, { growth }) => sum + growth, 0) <= 0;
     // A commit that fails may still have been made.
-    for (const { key } of changes) this.post.recent.forget(this.tenure + key);
+    for (const { key } of entries) recent.forget(this.prefix + key);
     const spans: Span[] = [];
-    const { triggers, mappings } = this.route(changes, (change) => {
-      spans.push(this.startTrace(change));
-      return tracedCause(changeCause(this.stream.kind.kind, natureOf(change), change.key), spans.at(-1));
+    const { triggers, mappings } = this.route(entries, ({ key, before, after }) => {
+      const nature = !after ? 'deleted' : before ? 'updated' : 'created';
+      const attributes = {
+        'k8s.cluster.name': cluster,
+        'longshore.object': displayKey(key),
+        'longshore.change': nature,
+      };
+      spans.push(tracer.startSpan(`watch ${kind}`, { kind: SpanKind.PRODUCER, attributes }, ROOT_CONTEXT));
+      return tracedCause(changeCause(kind, nature, key), spans.at(-1));
     });
     const unmapped = [...mappings.keys()];
-    const batch = await this.mirror.commit({ entries, triggers, unmapped, checkpoint, shrinks });
-    this.post.followUp();
+    const commit = await this.mirror.commit({ entries, triggers, unmapped, checkpoint, shrinks });
+    this.deps.syncAfterEnqueue(this.cluster);
     for (const span of spans) span.end();
-    for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, batch);
-    const labels = { cluster: this.post.cluster.name, kind: this.stream.kind.kind };
-    this.post.metrics.watchEvents.inc(labels, changes.length);
+    for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, commit);
+    this.deps.runtime.metrics.watchEvents.inc({ cluster, kind }, entries.length);
   }
+}
+
+function deletion(key: string): ObjectUpdate {
+  return { key, json: '' };
+}
+
+/** Names the first object for which the index throws, since nothing else would show that `find` misses it. */
+function withWarning(index: Index, log: Logger, cluster: string): Index {
+  let hasWarned = false;
+  function values(object: Stored): string[] {
+    try {
+      return index.values(object).map(String);
+    } catch (error) {
+      const name = `${object.kind} ${displayKey(keyText(object.metadata))}`;
+      if (!hasWarned) log.warn({ cluster }, `${name} fails the index "${index.name}": ${messageOf(error)}`);
+      hasWarned = true;
+      throw error;
+    }
+  }
+  return { ...index, values };
 }

@@ -1,301 +1,274 @@
+// Keeps one stream's mirror in step with the API server, like client-go's reflector, for as long as this watcher holds
+// the stream. It is a handler of `ListWatch`, and passes what it reads to its `Committer`.
+//
+// A watch resumes from the mirror's checkpoint, which moves only in the commit that enqueues the changes before it. So
+// whichever process dies, the stream's next holder sees again all that was not committed. Before each watch the
+// reflector checks that the checkpoint belongs to this cluster's history, and ends the epoch if it does not.
 import { isApiError } from '../../infra/kube/errors.ts';
-import type { Collection, Stored } from '../../infra/kube/types.ts';
+import {
+  ListWatch,
+  type ListWatchHandler,
+  type RetryBounds,
+  type WatchSpan,
+} from '../../infra/kube/list-watch.ts';
+import type { Collection, ListPage, Stored, WatchEvent } from '../../infra/kube/types.ts';
 import { UnreadableEventError } from '../../infra/kube/watch-events.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
-import { backoff, pause } from '../../infra/primitives/waiting.ts';
+import { pause, unlessAborted } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';
+import { isLone } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';
+import { Namespace } from '../sdk/builtin.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
 import type { MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { isOutOfMemory, SupersededError } from '../store/script.ts';
+import type { StoredCluster } from '../store/store.ts';
 import { Committer } from './committer.ts';
-import type { Turn } from './gate.ts';
-import { Pacer } from './pacer.ts';
-import { type Post, shareOf } from './post.ts';
+import type { WatcherDeps } from './deps.ts';
+import { BatchDelay, type Permit } from './throttles.ts';
 
-/** A watch that lasted this long was sound, so its end starts the backoff afresh. */
-const SOUND_WATCH_MS = 2000;
-/** A smaller batch waits for no turn. */
-const LARGE_BATCH_BYTES = 128 * 1024;
-const MAX_RETRY_MS = 4000;
+const BACKOFF = { initialMs: 100, maxMs: 4000 };
 /** A fleet may have a stream refused in every cluster, by the API server or by Redis, for days. */
 const MAX_REFUSED_RETRY_MS = 30_000;
+/** A smaller batch needs no permit. */
+const LARGE_BATCH_BYTES = 128 * 1024;
+/** Lets the streams that start together share one request for the cluster's UID. No cluster is rebuilt this fast. */
+const UID_FRESH_MS = 2000;
+const UID_FORBIDDEN_MS = 3_600_000;
 
 /** `refused`: the API server forbids the stream or does not serve the kind, which no other watcher can mend. */
 export type StreamHealth = 'listing' | 'watching' | 'refused' | 'failing';
 
-/** Undefined for versions that are not numbers, as an aggregated API may give. */
-function isBefore(version: string, other: string): boolean | undefined {
-  return /^\d+ \d+$/.test(`${version} ${other}`) ? BigInt(version) < BigInt(other) : undefined;
-}
-
-/** An outage may be an etcd restore, which no revision gives away once the cluster has passed the checkpoint again. */
-function isOutage(error: unknown): boolean {
-  return (
-    isApiError(error, 502, 503, 504) || (error instanceof ConnectionError && error.failure === 'unreachable')
-  );
-}
-
-/** Only an API server can hang. A list that lost its turn while its page waits would let in more pages to wait. */
-async function keepingTurn(progress: () => void, recording: Promise<void>): Promise<void> {
-  const timer = setInterval(progress, 500);
-  progress();
-  await recording.finally(() => clearInterval(timer));
-}
-
-/** The list and watch loop of one stream, for as long as this watcher holds it. */
-export class Reflector {
+export class Reflector implements ListWatchHandler {
   health: StreamHealth = 'listing';
   private problem = '';
-  private failures = 0;
-  /** Why the checkpoint cannot be resumed from. */
+  /** Why the checkpoint cannot be resumed from. It stands until a list has ended. */
   private relistCause: 'expired' | 'outage' | 'stuck' | undefined;
+  /** Why `prepare` has asked for a list. */
+  private listCause: string | undefined;
+  private listedAt = 0;
   /** The checkpoint at which an event could last not be read or committed. */
   private stalledAt: string | undefined;
   /** How long the last list took, if Redis had no room for it. */
   private refusedListMs: number | undefined;
-  /** At the gate for commits, while a large batch is read and recorded. */
-  private turn: Turn | undefined;
+  /** Held while a large batch is read and committed. */
+  private commitPermit: Permit | undefined;
+  private batchDelay = new BatchDelay();
+  private readonly hasNeighbours: boolean;
+  private readonly share: string;
   private readonly log: Logger;
-  private readonly collection: Collection;
+  private readonly collection: Collection & { signal: AbortSignal };
   private readonly mirror: MirrorWriter;
-  private readonly recorder: Committer;
+  private readonly committer: Committer;
 
   constructor(
-    private readonly post: Post,
+    private readonly deps: WatcherDeps,
+    private readonly cluster: StoredCluster,
     private readonly stream: Stream,
-    private readonly duty: Assignment,
+    private readonly assignment: Assignment,
     private readonly signal: AbortSignal,
   ) {
-    this.log = post.log.child({ stream: stream.id });
-    this.collection = {
-      type: stream.kind,
-      namespace: stream.namespace,
-      metadataOnly: isSecret(stream.kind),
-      signal,
-    };
-    this.mirror = post.cluster.mirror.writer(duty);
-    this.recorder = new Committer(post, stream, duty, this.mirror);
+    const { kind, namespace } = stream;
+    this.hasNeighbours = !isLone(deps.runtime.fleet);
+    this.share = deps.shareOf(cluster, assignment);
+    this.log = deps.runtime.log.child({ cluster: cluster.name, stream: stream.id });
+    this.collection = { type: kind, namespace, metadataOnly: isSecret(kind), signal };
+    this.mirror = cluster.mirror.writer(assignment);
+    this.committer = new Committer(deps, cluster, stream, assignment, this.mirror);
   }
 
-  /** Returns when the signal aborts or the duty is lost. */
   async run(): Promise<void> {
-    while (!this.signal.aborted) {
-      try {
-        await this.follow();
-      } catch (error) {
-        if (this.signal.aborted || error instanceof SupersededError) break;
-        if (isOutage(error)) this.relistCause = 'outage';
-        // An unfinished list tells the stream's next holder too.
-        if (this.relistCause) await this.mirror.beginList().catch(() => {});
-        if (isApiError(error, 410)) this.relistCause = 'expired';
-        // A watch's checkpoint expires now and then. A list that expires may never get to its end.
-        if (!isApiError(error, 410) || this.health !== 'watching') await this.report(error);
-        const isFull = isOutOfMemory(error);
-        // That discards a first list that did not fit, which would only take the room of other streams.
-        if (isFull) await this.open().catch(() => {});
-        const asked = isApiError(error) ? Math.min(error.retryAfterMs ?? 0, MAX_REFUSED_RETRY_MS) : 0;
-        const least = isFull ? (this.refusedListMs ?? 0) : asked;
-        const isRefused = isFull || this.health === 'refused';
-        const most = this.post.fleet && isRefused ? MAX_REFUSED_RETRY_MS : MAX_RETRY_MS;
-        await pause(Math.max(least, backoff(++this.failures, 100, most)), this.signal);
-      }
-    }
-    await this.recorder.close();
+    const options = { client: this.cluster.client, collection: this.collection, backoff: BACKOFF };
+    await new ListWatch(options, this).run();
+    await this.committer.close();
   }
 
-  private open(): ReturnType<MirrorWriter['open']> {
-    const { stream } = this;
+  resourceVersion(): string {
+    return this.mirror.checkpoint;
+  }
+
+  async prepare(isRestart: boolean): Promise<boolean> {
+    this.listCause = undefined;
+    if (isRestart) {
+      const { synced, listing, msSinceList } = await this.openMirror();
+      this.listedAt = Date.now() - msSinceList;
+      this.listCause = synced ? (this.relistCause ?? (listing ? 'interrupted' : undefined)) : 'first';
+      if (this.hasNeighbours)
+        await this.deps.probes.run(this.share, this.signal, () => this.checkHistory(synced));
+      else if (synced) await this.checkHistory(true);
+      // Opening a synced mirror can request a resync.
+      if (synced) this.deps.requestSync(this.cluster);
+    } else {
+      await this.checkHistory(true);
+    }
+    if (Date.now() - this.listedAt > this.deps.resyncPeriod) this.listCause ??= 'periodic';
+    return this.listCause !== undefined;
+  }
+
+  async replace(pages: AsyncIterable<ListPage>): Promise<void> {
+    await this.deps.lists.run(this.share, this.signal, (permit) => this.list(pages, this.listCause!, permit));
+    this.listedAt = Date.now();
+  }
+
+  onOpen(): void {
+    this.batchDelay = new BatchDelay();
+    this.setHealth('watching');
+    if (this.problem) this.log.info('watching again');
+    this.problem = '';
+    void this.clearProblem();
+  }
+
+  /** Waits for a permit once the batch at hand is large. */
+  async onData(bytes: number): Promise<void> {
+    if (bytes > LARGE_BATCH_BYTES)
+      this.commitPermit ??= await this.deps.commits.acquire(this.share, this.signal);
+  }
+
+  async onEvents(events: WatchEvent[]): Promise<void> {
+    const count = events.length;
+    await this.commit(events, (slice) => this.committer.commitEvents(slice));
+    const delayMs = this.batchDelay.after(count);
+    if (delayMs > 0) await pause(delayMs);
+  }
+
+  onClose(): void {
+    this.releaseCommitPermit();
+  }
+
+  async onError(error: unknown, watch: WatchSpan): Promise<RetryBounds | 'stop'> {
+    if (error instanceof SupersededError) return 'stop';
+    const isExpired = isApiError(error, 410);
+    const wasCut =
+      watch === 'lasting' && error instanceof ConnectionError && !(error instanceof UnreadableEventError);
+    if (watch !== 'unopened' && !wasCut && !isExpired) {
+      // An event that fails twice would be replayed for ever. A list goes past it, to the objects as they are now.
+      if (this.stalledAt === this.mirror.checkpoint) this.relistCause = 'stuck';
+      this.stalledAt = this.mirror.checkpoint;
+    }
+    if (isOutage(error)) this.relistCause = 'outage';
+    // A list that has begun and not ended makes the stream's next holder list too.
+    if (this.relistCause) await this.mirror.beginList().catch(() => {});
+    if (isExpired) this.relistCause = 'expired';
+    // A watch's checkpoint expires now and then. A list that expires may never get to its end.
+    if (!isExpired || this.health !== 'watching') await this.reportProblem(error);
+    const isFull = isOutOfMemory(error);
+    // Opening the mirror discards a first list that did not fit, which would only take the room of other streams.
+    if (isFull) await this.openMirror().catch(() => {});
+    const askedMs = isApiError(error) ? Math.min(error.retryAfterMs ?? 0, MAX_REFUSED_RETRY_MS) : 0;
+    const isRefused = isFull || this.health === 'refused';
+    return {
+      minMs: isFull ? (this.refusedListMs ?? 0) : askedMs,
+      maxMs: this.hasNeighbours && isRefused ? MAX_REFUSED_RETRY_MS : BACKOFF.maxMs,
+    };
+  }
+
+  private openMirror(): ReturnType<MirrorWriter['open']> {
+    const { shape, indexes, controllers } = this.stream;
     return this.mirror.open({
-      shape: stream.shape,
-      indexes: stream.indexes.map(({ name }) => name),
+      shape,
+      indexes: indexes.map(({ name }) => name),
       controllers: Object.fromEntries(
-        stream.controllers.map(({ controller, version }) => [controller.name, version]),
+        controllers.map(({ controller, version }) => [controller.name, version]),
       ),
     });
   }
 
-  private async follow(): Promise<void> {
-    const state = await this.open();
-    let listedAt = Date.now() - state.msSinceList;
-    let cause = state.synced ? (this.relistCause ?? (state.listing ? 'interrupted' : undefined)) : 'first';
-    const { cluster, fleet, gates } = this.post;
-    const probe = (): Promise<void> => this.checkOrigin(state.synced);
-    await (fleet ? gates.probes.pass(cluster.id, this.signal, probe) : probe());
-    // Opening a stream can ask for a resync.
-    if (state.synced) this.post.stir();
-    for (;;) {
-      cause ??= Date.now() - listedAt > this.post.resyncPeriod ? 'periodic' : undefined;
-      if (cause) {
-        await gates.lists.pass(shareOf(this.post, this.stream.id), this.signal, (progress) =>
-          this.list(cause!, progress),
-        );
-        [cause, listedAt] = [undefined, Date.now()];
-      }
-      await this.watch();
-      await this.checkOrigin(true);
-    }
-  }
-
-  /**
-   * Ends the epoch if the mirror is not of this cluster's past, as after a restore or a rebuild. A watch from a
-   * checkpoint of another history may be accepted and stay silent, so ask first.
-   */
-  private async checkOrigin(synced: boolean): Promise<void> {
-    const { cluster, fleet } = this.post;
-    if (!synced && !fleet) return;
-    for await (const { resourceVersion, items } of cluster.client.list(this.collection, 1)) {
-      const uid = await fleet?.identity.read(this.signal);
-      if (uid && !(await cluster.mirror.identify(this.duty.epoch, uid))) {
-        await this.rebuild('another cluster has taken the place of this one');
-      } else if (synced && isBefore(resourceVersion, this.mirror.checkpoint)) {
-        await this.rebuild(`the API server is at ${resourceVersion}, behind the checkpoint`);
-      } else if (synced && items[0] && (await this.contradicts(items[0]))) {
-        await this.rebuild('the API server has an object from before the checkpoint that was never seen');
-      }
-      return;
-    }
-  }
-
-  /** An object that has not changed since the checkpoint must be in the mirror. */
-  private async contradicts({ metadata }: Stored): Promise<boolean> {
-    if (isBefore(this.mirror.checkpoint, metadata.resourceVersion) !== false) return false;
-    if (await this.mirror.has(keyText(metadata), metadata.uid)) return false;
-    // Throws if the stream has another holder by now, who may have changed the mirror.
-    await this.mirror.beginList();
-    return true;
-  }
-
-  private async rebuild(reason: string): Promise<never> {
-    this.log.warn(`${reason}; rebuilding the mirror`);
-    await this.post.cluster.mirror.endEpoch(this.duty.epoch);
-    throw new SupersededError('the epoch has ended');
-  }
-
-  private setHealth(health: StreamHealth): void {
-    if (health !== this.health) this.post.stir();
-    this.health = health;
-  }
-
-  /** Waits for a turn once the batch at hand is large. What a watch has not read by then waits at the API server. */
-  private async admit(bytes: number): Promise<void> {
-    if (bytes <= LARGE_BATCH_BYTES) return;
-    this.turn ??= await this.post.gates.commits.enter(shareOf(this.post, this.stream.id), this.signal);
-  }
-
-  private endTurn(): void {
-    this.turn?.end();
-    this.turn = undefined;
-  }
-
-  /** Ends the turn, and empties `items`, which the generators that made it would keep until their next batch. */
-  private async take<T>(items: T[], record: (items: T[]) => Promise<void>): Promise<void> {
-    try {
-      await (this.post.fleet?.intake.take(items, this.signal, record) ?? record(items));
-      items.length = 0;
-    } finally {
-      this.endTurn();
-    }
-  }
-
-  /** The mirror of a later list is behind until the list has ended, so its problem stands until then. */
-  private async list(cause: string, progress: () => void): Promise<void> {
-    const { cluster, metrics } = this.post;
+  /** During a relist the mirror is behind until the end, so its problem stands until then. */
+  private async list(pages: AsyncIterable<ListPage>, cause: string, permit: Permit): Promise<void> {
+    const { cluster, committer, deps } = this;
     const startedAt = performance.now();
     let version: string | undefined;
     let refusal: unknown;
+    const commitPage = (objects: Stored[]): Promise<void> =>
+      cause === 'first'
+        ? committer.commitFirstList(objects)
+        : committer.commitRelist(objects, (error) => (refusal = error));
     try {
-      for await (const page of cluster.client.list(this.collection)) {
+      for await (const page of pages) {
         if (version === undefined) {
           this.setHealth('listing');
-          metrics.relists.inc({ cluster: cluster.name, kind: this.stream.kind.kind, cause });
+          deps.runtime.metrics.relists.inc({ cluster: cluster.name, kind: this.stream.kind.kind, cause });
           await this.mirror.beginList();
           if (cause === 'first' && this.refusedListMs === undefined) await this.mirror.reportProblem('');
         }
         version = page.resourceVersion;
-        const record = (objects: Stored[]): Promise<void> =>
-          cause === 'first'
-            ? this.recorder.filled(objects)
-            : this.recorder.relisted(objects, (error) => (refusal = error));
-        await keepingTurn(
-          progress,
-          this.admit(page.bytes).then(() => this.take(page.items, record)),
-        );
+        const committing = this.onData(page.bytes).then(() => this.commit(page.items, commitPage));
+        await keepBusy(permit, committing);
       }
       if (cause !== 'first') {
         for await (const keys of this.mirror.unlisted())
-          await keepingTurn(progress, this.recorder.vanished(keys));
+          await keepBusy(permit, committer.commitDeletions(keys));
         if (refusal) throw refusal;
-        await this.recorder.bridgeGap();
+        await committer.enqueueRecentWriters();
       }
     } catch (error) {
       if (isOutOfMemory(error)) this.refusedListMs = performance.now() - startedAt;
       throw error;
     }
     await this.mirror.finishList(version!);
-    this.post.stir();
+    deps.requestSync(cluster);
     this.relistCause = this.refusedListMs = undefined;
     this.log.debug({ cause }, 'listed');
   }
 
-  private async watch(): Promise<void> {
-    const pacer = new Pacer();
-    let openedAt = Infinity;
-    const onOpen = (): void => {
-      openedAt = performance.now();
-      this.setHealth('watching');
-      if (this.problem) this.log.info('watching again');
-      this.problem = '';
-      void this.clearProblem();
-    };
-    const isSound = (): boolean => performance.now() - openedAt > SOUND_WATCH_MS;
+  /** It empties `items`, which the generators that made it would keep in memory until their next batch. */
+  private async commit<T>(items: T[], commit: (items: T[]) => Promise<void>): Promise<void> {
     try {
-      for await (const events of this.post.cluster.client.watch(
-        this.collection,
-        this.mirror.checkpoint,
-        onOpen,
-        (bytes) => this.admit(bytes),
-      )) {
-        const count = events.length;
-        await this.take(events, (slice) => this.recorder.watched(slice));
-        await pacer.after(count);
-      }
-    } catch (error) {
-      const wasCut =
-        error instanceof ConnectionError && !(error instanceof UnreadableEventError) && isSound();
-      if (openedAt < Infinity && !wasCut && !isApiError(error, 410)) this.noteStall();
-      throw error;
+      await (this.hasNeighbours
+        ? this.deps.floods.run(this.cluster, items, this.signal, commit)
+        : commit(items));
+      items.length = 0;
     } finally {
-      this.endTurn();
-      if (isSound()) this.failures = 0;
+      this.releaseCommitPermit();
     }
-    // A server that ends every watch at once must not be asked in a tight loop.
-    if (this.failures++ > 0) await pause(backoff(this.failures, 100, MAX_RETRY_MS), this.signal);
   }
 
-  /** An event that fails twice would be replayed for ever. A list goes past it, to the objects as they are now. */
-  private noteStall(): void {
-    if (this.stalledAt === this.mirror.checkpoint) this.relistCause = 'stuck';
-    this.stalledAt = this.mirror.checkpoint;
+  private releaseCommitPermit(): void {
+    this.commitPermit?.release();
+    this.commitPermit = undefined;
   }
 
-  /** Tries until it succeeds, since a problem that is left in Redis would come to keep readers from the mirror. */
-  private async clearProblem(): Promise<void> {
-    while (!this.signal.aborted && !this.problem) {
-      try {
-        return await this.mirror.reportProblem('');
-      } catch (error) {
-        if (error instanceof SupersededError) return;
-        await pause(MAX_RETRY_MS, this.signal);
+  /** After a restore or a rebuild, the API server may accept a watch from the old checkpoint and stay silent. */
+  private async checkHistory(synced: boolean): Promise<void> {
+    const { cluster } = this;
+    for await (const { resourceVersion, items } of cluster.client.list(this.collection, 1)) {
+      const uid = this.hasNeighbours && (await unlessAborted(uidOf(cluster), this.signal));
+      if (uid && !(await cluster.mirror.identify(this.assignment.epoch, uid))) {
+        await this.endEpoch('another cluster has taken the place of this one');
+      } else if (synced && isBefore(resourceVersion, this.mirror.checkpoint)) {
+        await this.endEpoch(`the API server is at ${resourceVersion}, behind the checkpoint`);
+      } else if (synced && items[0] && (await this.wasMissed(items[0]))) {
+        await this.endEpoch('the API server has an object from before the checkpoint that was never seen');
       }
+      return;
     }
+  }
+
+  /** An object that has not changed since the checkpoint must be in the mirror. */
+  private async wasMissed({ metadata }: Stored): Promise<boolean> {
+    if (isBefore(this.mirror.checkpoint, metadata.resourceVersion) !== false) return false;
+    if (await this.mirror.has(keyText(metadata), metadata.uid)) return false;
+    // This throws if the stream has another holder by now, who may have changed the mirror.
+    await this.mirror.beginList();
+    return true;
+  }
+
+  private async endEpoch(reason: string): Promise<never> {
+    this.log.warn(`${reason}; rebuilding the mirror`);
+    await this.cluster.mirror.endEpoch(this.assignment.epoch);
+    throw new SupersededError('the epoch has ended');
+  }
+
+  private setHealth(health: StreamHealth): void {
+    if (health !== this.health) this.deps.requestSync(this.cluster);
+    this.health = health;
   }
 
   /** Logs a problem once, and leaves it in Redis as the reason that reads fail. */
-  private async report(error: unknown): Promise<void> {
+  private async reportProblem(error: unknown): Promise<void> {
     const { kind, namespace } = this.stream;
     const resource = kind.group ? `${kind.plural}.${kind.group}` : kind.plural;
     const where = namespace ? `in namespace ${namespace}` : 'cluster-wide';
@@ -310,4 +283,56 @@ export class Reflector {
     await this.mirror.reportProblem(problem, refused).catch(() => {});
     this.setHealth(refused ? 'refused' : 'failing');
   }
+
+  /** Tries until it succeeds, since a problem that is left in Redis would come to keep readers from the mirror. */
+  private async clearProblem(): Promise<void> {
+    while (!this.signal.aborted && !this.problem) {
+      try {
+        return await this.mirror.reportProblem('');
+      } catch (error) {
+        if (error instanceof SupersededError) return;
+        await pause(BACKOFF.maxMs, this.signal);
+      }
+    }
+  }
+}
+
+/** Undefined for versions that are not numbers, as an aggregated API may give. */
+function isBefore(version: string, other: string): boolean | undefined {
+  return /^\d+ \d+$/.test(`${version} ${other}`) ? BigInt(version) < BigInt(other) : undefined;
+}
+
+/** An outage may be an etcd restore, which no revision gives away once the cluster has passed the checkpoint again. */
+function isOutage(error: unknown): boolean {
+  return (
+    isApiError(error, 502, 503, 504) || (error instanceof ConnectionError && error.failure === 'unreachable')
+  );
+}
+
+/** A list's permit goes idle only while it waits for the API server. Otherwise more pages would pile up for Redis. */
+async function keepBusy(permit: Permit, committing: Promise<void>): Promise<void> {
+  const timer = setInterval(() => permit.progress(), 500);
+  permit.progress();
+  await committing.finally(() => clearInterval(timer));
+}
+
+const uids = new WeakMap<StoredCluster, { uid: Promise<string | undefined>; goodUntil: number }>();
+
+/**
+ * The UID of `kube-system`, which tells a cluster from one that was rebuilt behind the same address and CA. Undefined
+ * if the credentials may not read it.
+ */
+function uidOf(cluster: StoredCluster): Promise<string | undefined> {
+  const known = uids.get(cluster);
+  if (known && performance.now() <= known.goodUntil) return known.uid;
+  const uid = cluster.client.request({ method: 'GET', type: Namespace, name: 'kube-system' }).then(
+    ({ metadata }) => metadata.uid,
+    (error: unknown) => {
+      if (isApiError(error, 403)) uids.get(cluster)!.goodUntil = performance.now() + UID_FORBIDDEN_MS;
+      else if (!isApiError(error, 404)) throw error;
+      return undefined;
+    },
+  );
+  uids.set(cluster, { uid, goodUntil: performance.now() + UID_FRESH_MS });
+  return uid;
 }

@@ -55,6 +55,22 @@ describe.concurrent('a fleet that changes', () => {
     await app.stop();
   });
 
+  test('goes on serving a cluster that leaves and is back at once, from its checkpoints', async ({
+    expect,
+  }) => {
+    const { app, fleet, member, put, text } = await siteFleet(harness, ['flapping', 'constant']);
+    await app.start();
+    const lists = await app.metric('longshore_relists_total');
+    for (let i = 0; i < 2; i++) {
+      fleet.drop(member('flapping').id);
+      fleet.put(member('flapping'));
+    }
+    await put('a', 'back', 'flapping');
+    await expect.poll(() => text('a', 'flapping')).toBe('back');
+    expect(await app.metric('longshore_relists_total')).toBe(lists);
+    await app.stop();
+  });
+
   test('is cleared of a cluster that left while no watcher ran, but not by a watcher with another view', async ({
     expect,
   }) => {
@@ -140,7 +156,7 @@ describe.concurrent('a fleet that changes', () => {
     await app.stop();
   });
 
-  test('marks the keys of a paused cluster and gives them no ticket, until it is resumed', async ({
+  test('enqueues the keys of a paused cluster and gives them no ticket, until it is resumed', async ({
     expect,
   }) => {
     const { app, fleet, member, put, text, work } = await siteFleet(harness, ['resting', 'working']);

@@ -1,27 +1,26 @@
+// Decides which keys a change runs, as controller-runtime's predicates and event handlers do: the object's own key for
+// a `for` kind, and its owner's for an owned kind. For a watched kind it returns mappings, since only the controller's
+// `map` function can name those keys. It does no I/O.
 import type { Stored } from '../../infra/kube/types.ts';
 import { type MirroredKind, versionId } from '../model/catalog.ts';
 import { controllerOf, keyText } from '../model/key.ts';
-import { filedUnder } from '../model/projection.ts';
 import type { Mapping } from '../reconcile/mapping.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { kindId, ownedSources } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { guarded } from '../sdk/secret-metadata.ts';
 import type { Source } from '../sdk/sources.ts';
-import type { MirrorEntry, Trigger } from '../store/mirror/mirror-writer.ts';
-import { indexPrefix } from '../store/mirror/mirror.ts';
+import type { Trigger } from '../store/mirror/mirror-writer.ts';
 
 /** One object before and after. A creation has no `before`, and a deletion no `after`. */
-export interface Change {
+export interface ObjectChange {
   key: string;
   before?: Stored | undefined;
   after?: Stored | undefined;
-  /** `after` as the mirror stores it. */
-  json: string;
   /** Of both sides as JSON. */
   bytes: number;
-  /** It is a single write, as a watch reports it. A relist may fold several into one. */
-  single: boolean;
+  /** The resourceVersion of its watch event. A change that a relist found has none, and may stand for several writes. */
+  eventVersion?: string | undefined;
 }
 
 /** A mapping, with the cause that its keys run for. */
@@ -31,28 +30,14 @@ export interface CausedMapping extends Mapping {
   bytes: number;
 }
 
-/** What changes mean for the controllers. */
-export interface Consequences {
-  triggers: Trigger[];
-  /** By controller name. */
-  mappings: Map<string, CausedMapping[]>;
-}
+/** `causeOf` is asked once about each change that runs something. The mappings are by controller name. */
+export type ChangeRouter = (
+  changes: ObjectChange[],
+  causeOf: (change: ObjectChange) => string,
+) => { triggers: Trigger[]; mappings: Map<string, CausedMapping[]> };
 
-export function entryOf({ kind, indexes }: MirroredKind, { key, before, after, json }: Change): MirrorEntry {
-  const members = (object: Stored | undefined): string[] =>
-    indexes.flatMap((index) =>
-      object ? filedUnder(index, kind, object).map((value) => indexPrefix(index.name, value) + key) : [],
-    );
-  const [was, is] = [new Set(members(before)), new Set(members(after))];
-  return {
-    key,
-    json,
-    unfile: [...was].filter((member) => !is.has(member)),
-    file: [...is].filter((member) => !was.has(member)),
-  };
-}
-
-function matters(kind: Kind, source: Pick<Source, 'when'>, { before, after }: Change): boolean {
+/** A predicate is asked only about a plain update, and one that throws lets the change through. */
+function matters(kind: Kind, source: Pick<Source, 'when'>, { before, after }: ObjectChange): boolean {
   if (!source.when || !before || !after || before.metadata.uid !== after.metadata.uid) return true;
   if (before.metadata.deletionTimestamp !== after.metadata.deletionTimestamp) return true;
   try {
@@ -72,11 +57,7 @@ function ownerKey(owner: Kind, child: Stored): string | undefined {
   });
 }
 
-/** `causeOf` is asked once about each change that runs something. */
-export type Router = (changes: Change[], causeOf: (change: Change) => string) => Consequences;
-
-/** Builds the pure function from a kind's changes to the keys that they run. */
-export function routerOf({ kind, controllers }: MirroredKind): Router {
+export function routerOf({ kind, controllers }: MirroredKind): ChangeRouter {
   const isThisKind = (other: Kind): boolean => kindId(other) === kindId(kind);
   const routes = controllers.map(({ controller }) => ({
     controller,
@@ -97,7 +78,8 @@ export function routerOf({ kind, controllers }: MirroredKind): Router {
 
     for (const change of changes) {
       const sides = [change.before, change.after].filter((side) => side !== undefined);
-      const version = change.single && change.after ? versionId(kind, change.after) : undefined;
+      const version =
+        change.eventVersion !== undefined && change.after ? versionId(kind, change.after) : undefined;
       const bytes = Math.ceil(change.bytes / sides.length);
       let known: string | undefined;
       const cause = (): string => (known ??= causeOf(change));

@@ -1,101 +1,93 @@
+// Erases the data of clusters that have left the fleet. Each pass renews this watcher's claims on its clusters, so an
+// older claim whose cluster is no member shows a removal that nobody saw. Only a watcher with the view of the fleet
+// that the claim was made under may conclude that: one with other flags or credentials may never have had the cluster.
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
-import type { Heartbeat } from '../store/membership/membership.ts';
-import type { ClusterClaim } from '../store/membership/removal.ts';
-import type { Store } from '../store/store.ts';
+import type { ClusterClaim, ClusterRemoval } from '../store/membership/removal.ts';
+import type { SyncLoop } from '../store/sync-loop.ts';
 
-const ROUND_MS = 30_000;
+const PERIOD_MS = 30_000;
 const RETRY_MS = 1000;
-/** How long a cluster is kept for watchers with other settings, after the last of them has stopped. */
+/** How long a cluster is kept for watchers with another view, after the last of them has stopped. */
 const CLAIM_LIFE_MS = 24 * 3_600_000;
 
-/**
- * Clears the data of clusters that have left the fleet. Watchers claim their clusters in Redis, so a claim whose
- * cluster is no member shows a removal that nobody saw, but only to a watcher with the view that it was made under.
- */
-export class Janitor {
+export class ClusterCleanup {
   /** Clusters that this process saw leave. */
   private readonly removed = new Set<string>();
   private dueAt = 0;
-  private working: Promise<void> | undefined;
+  private running: Promise<void> | undefined;
 
   constructor(
     private readonly runtime: Runtime,
-    private readonly store: Store,
-    private readonly heartbeat: Heartbeat,
+    private readonly removal: ClusterRemoval,
+    private readonly loop: SyncLoop,
   ) {}
 
-  /** Has the next `tick` renew the claims. */
-  hurry(): void {
-    this.dueAt = 0;
+  /** Makes a pass due within `ms`. */
+  request(ms = 0): void {
+    this.dueAt = Math.min(this.dueAt, performance.now() + ms);
   }
 
   /** Call it once this watcher has stopped working there. */
   noteRemoval(cluster: string): void {
     this.removed.add(cluster);
-    this.hurry();
+    this.request();
   }
 
-  /** Starts a round if one is due. */
-  tick(): void {
-    if (this.working || performance.now() < this.dueAt || this.heartbeat.problem) return;
-    this.dueAt = performance.now() + ROUND_MS;
-    this.working = this.round()
+  startIfDue(): void {
+    if (this.running || performance.now() < this.dueAt || this.loop.problem) return;
+    this.dueAt = performance.now() + PERIOD_MS;
+    this.running = this.pass()
       .catch((error: unknown) => this.postpone(error))
-      .then((isDone) => {
-        if (!isDone) this.dueAt = Math.min(this.dueAt, performance.now() + RETRY_MS);
-        this.working = undefined;
-      });
+      .finally(() => (this.running = undefined));
   }
 
   /** Tries once more for the removals that it has seen. */
   async stop(): Promise<void> {
-    await this.working;
-    if (this.removed.size > 0) this.tick();
-    await this.working;
+    await this.running;
+    if (this.removed.size > 0) this.startIfDue();
+    await this.running;
   }
 
-  private postpone(error: unknown): false {
+  private postpone(error: unknown): void {
     this.runtime.log.debug(`clearing removed clusters postponed: ${messageOf(error)}`);
-    return false;
+    this.request(RETRY_MS);
   }
 
-  private async round(): Promise<boolean> {
+  private async pass(): Promise<void> {
     const { fleet } = this.runtime;
-    const claims = await this.store.removal.renewClaims(
-      fleet.view,
-      fleet.members().map(({ id }) => id),
-    );
+    const members = fleet.members().map(({ id }) => id);
+    const claims = await this.removal.renewClaims(fleet.view, members);
     const byCluster = new Map<string, ClusterClaim[]>([...this.removed].map((cluster) => [cluster, []]));
     for (const claim of claims)
       byCluster.set(claim.cluster, [...(byCluster.get(claim.cluster) ?? []), claim]);
-    let isDone = true;
     for (const [cluster, its] of byCluster) {
-      if (await this.settle(cluster, its).catch((error: unknown) => this.postpone(error)))
-        this.removed.delete(cluster);
-      else isDone = false;
+      try {
+        if (await this.eraseIfGone(cluster, its)) this.removed.delete(cluster);
+        else this.request(RETRY_MS);
+      } catch (error) {
+        this.postpone(error);
+      }
     }
-    return isDone;
   }
 
   /** False if it is to be tried again soon. */
-  private async settle(cluster: string, claims: ClusterClaim[]): Promise<boolean> {
+  private async eraseIfGone(cluster: string, claims: ClusterClaim[]): Promise<boolean> {
     const { fleet, log } = this.runtime;
-    const { heartbeat, store } = this;
     if (fleet.unready()) return false;
     const sawRemoval = this.removed.has(cluster);
     if (fleet.member(cluster) || (!sawRemoval && this.isRefused(cluster))) return true;
     const isWantedElsewhere = claims.some(({ view, ageMs }) => view !== fleet.view && ageMs < CLAIM_LIFE_MS);
     if (sawRemoval || !isWantedElsewhere) {
-      if (await store.removal.erase(cluster, heartbeat.id, heartbeat.live('watchers'))) {
-        await store.removal.withdrawClaims(claims);
+      if (await this.removal.erase(cluster, this.loop.id, this.loop.live('watchers'))) {
+        await this.removal.withdrawClaims(claims);
         log.info({ id: cluster }, 'cleared the data of a cluster that has left the fleet');
         return true;
       }
       if (!isWantedElsewhere) return false;
     }
     const own = claims.filter(({ view }) => view === fleet.view);
-    if (own.length > 0) await store.removal.withdrawClaims(own);
+    if (own.length > 0) await this.removal.withdrawClaims(own);
     return true;
   }
 

@@ -1,0 +1,46 @@
+// What all parts of one watcher share, whichever cluster they work in.
+import { isLone, type Member } from '../model/cluster.ts';
+import type { Runtime } from '../model/runtime.ts';
+import type { Assignment } from '../store/membership/assignments.ts';
+import type { SyncLoop } from '../store/sync-loop.ts';
+import type { ClusterCleanup } from './cluster-cleanup.ts';
+import { FairSemaphore, FloodThrottle } from './throttles.ts';
+
+/** Lets the streams that change together cause one sync. */
+const COALESCE_MS = 20;
+/** A ticket is first repeated after this long. By then a sweep also sees what its run has left. */
+const TICKET_REPEAT_MS = 1000;
+
+export class WatcherDeps {
+  /** For first requests, which may have to connect. */
+  readonly probes = new FairSemaphore({ permits: 16, idleMs: 250 }, { permits: 2, idleMs: 2000 });
+  /** Only a cluster that has just answered a probe waits here, so one that hangs takes no permit. */
+  readonly lists = new FairSemaphore({ permits: 8, idleMs: 3000 }, { permits: 2, idleMs: 5000 });
+  readonly resyncs = new FairSemaphore({ permits: 8, idleMs: 1000 }, { permits: 2, idleMs: 1000 });
+  /** For large batches. Too many at once would also keep the heartbeat waiting on the connection to Redis. */
+  readonly commits = new FairSemaphore({ permits: 2, idleMs: 5000 }, { permits: 1, idleMs: 5000 });
+  readonly floods = new FloodThrottle();
+
+  constructor(
+    readonly runtime: Runtime,
+    readonly loop: SyncLoop,
+    readonly cleanup: ClusterCleanup,
+    readonly resyncPeriod: number,
+  ) {}
+
+  /** The share of a semaphore that an assignment uses. A lone cluster has no neighbour to leave permits for. */
+  shareOf(cluster: Member, assignment: Assignment): string {
+    return isLone(this.runtime.fleet) ? assignment.id : cluster.id;
+  }
+
+  /** Has every watcher sync the cluster: an assignment is free, a stream's state has changed or a resync is due. */
+  requestSync({ id }: Member): void {
+    this.loop.syncs.syncWithin(id, COALESCE_MS);
+    this.loop.wakeUp(id);
+  }
+
+  /** Has the cluster synced by the time that the tickets of keys which were just enqueued are due to be repeated. */
+  syncAfterEnqueue({ id }: Member): void {
+    this.loop.syncs.syncWithin(id, TICKET_REPEAT_MS);
+  }
+}
