@@ -39,7 +39,7 @@ interface HeldAssignment {
 }
 
 /** An assignment that this watcher can do. */
-interface AssignmentSlot {
+interface CandidateAssignment {
   start(assignment: Assignment, signal: AbortSignal): AssignedWork;
   held?: HeldAssignment | undefined;
   unfitUntil?: number;
@@ -60,14 +60,14 @@ export function assignee(id: string, cluster: string, watchers: Map<string, Abil
 }
 
 /** What reflectors and resyncers read of a cluster. When it changes they start afresh, from their checkpoints. */
-function shapeOf({ namespaces, labels, controllers }: StoredCluster): string {
+function inputsOf({ namespaces, labels, controllers }: StoredCluster): string {
   return JSON.stringify([namespaces, labels, controllers.map(({ controller }) => controller.name)]);
 }
 
 export class ClusterWatcher {
   /** Why the cluster is not being watched. Only a lone cluster is asked. */
   unready: string | undefined = 'starting';
-  private readonly slots = new Map<string, AssignmentSlot>();
+  private readonly candidates = new Map<string, CandidateAssignment>();
   /** The last resync of each controller that the other watchers were woken for. */
   private readonly announcedResyncs = new Map<string, string>();
   private streamIds: string[] = [];
@@ -79,22 +79,22 @@ export class ClusterWatcher {
     private readonly deps: WatcherDeps,
     private cluster: StoredCluster,
   ) {
-    this.defineSlots();
+    this.defineCandidates();
   }
 
   /** Resolves to the milliseconds until the next sync is needed, if one is. */
   async sync(cluster: StoredCluster): Promise<number | undefined> {
     const { loop, runtime } = this.deps;
-    const isReshaped = cluster !== this.cluster && shapeOf(cluster) !== shapeOf(this.cluster);
+    const needsRestart = cluster !== this.cluster && inputsOf(cluster) !== inputsOf(this.cluster);
     this.cluster = cluster;
-    if (isReshaped) {
+    if (needsRestart) {
       await this.releaseAll();
-      this.defineSlots();
+      this.defineCandidates();
     }
     const members = await this.join();
     // An error is thrown only at the end, so that no acquisition is still on its way when all are released.
     const results = await Promise.allSettled(
-      [...this.slots].map(([id, slot]) => this.rebalance(id, slot, members)),
+      [...this.candidates].map(([id, candidate]) => this.rebalance(id, candidate, members)),
     );
     for (const result of results) if (result.status === 'rejected') throw result.reason;
     this.wakeResyncers(members);
@@ -126,19 +126,19 @@ export class ClusterWatcher {
     await this.cluster.assignments.leave(this.deps.loop.id).catch(() => {});
   }
 
-  private defineSlots(): void {
+  private defineCandidates(): void {
     const { deps, cluster } = this;
     const streams = streamsOf(cluster.catalog, cluster);
     this.streamIds = streams.map(({ id }) => id);
-    this.slots.clear();
+    this.candidates.clear();
     for (const stream of streams) {
-      this.slots.set(stream.id, {
+      this.candidates.set(stream.id, {
         start: (assignment, signal) => new Reflector(deps, cluster, stream, assignment, signal),
       });
     }
     for (const loaded of cluster.controllers) {
       const used = streams.filter((stream) => stream.controllers.includes(loaded));
-      this.slots.set(resyncAssignment(loaded.controller.name), {
+      this.candidates.set(resyncAssignment(loaded.controller.name), {
         start: (assignment, signal) => new Resyncer(deps, cluster, loaded, used, assignment, signal),
       });
     }
@@ -148,7 +148,9 @@ export class ClusterWatcher {
     const { cluster } = this;
     const { loop, cleanup, resyncPeriod, runtime } = this.deps;
     const members = await cluster.assignments.join(loop.id, {
-      abilities: Object.fromEntries([...this.slots].map(([id, slot]) => [id, this.isFit(slot)])),
+      abilities: Object.fromEntries(
+        [...this.candidates].map(([id, candidate]) => [id, this.isFit(candidate)]),
+      ),
       namespaces: cluster.namespaces,
       watchers: loop.live('watchers'),
       resyncs: {
@@ -177,47 +179,51 @@ export class ClusterWatcher {
     return members;
   }
 
-  private isFit(slot: AssignmentSlot): boolean {
+  private isFit(candidate: CandidateAssignment): boolean {
     const now = performance.now();
-    const { held } = slot;
+    const { held } = candidate;
     if (held) held.failingSince = held.work.health === 'failing' ? (held.failingSince ?? now) : undefined;
-    if (now - (held?.failingSince ?? now) >= UNFIT_AFTER_MS) slot.unfitUntil = now + UNFIT_FOR_MS;
-    return now >= (slot.unfitUntil ?? 0);
+    if (now - (held?.failingSince ?? now) >= UNFIT_AFTER_MS) candidate.unfitUntil = now + UNFIT_FOR_MS;
+    return now >= (candidate.unfitUntil ?? 0);
   }
 
   /** When time alone will change what `isFit` says. */
   private fitnessChangesInMs(): number {
     const now = performance.now();
-    return [...this.slots.values()]
+    return [...this.candidates.values()]
       .flatMap(({ held, unfitUntil = 0 }) => [(held?.failingSince ?? Infinity) + UNFIT_AFTER_MS, unfitUntil])
       .reduce((least, at) => (at > now ? Math.min(least, at - now) : least), Infinity);
   }
 
   /** Acquires an assignment if it falls to this watcher, and ends its work if it no longer does. */
-  private async rebalance(id: string, slot: AssignmentSlot, members: WatcherMembers): Promise<void> {
+  private async rebalance(
+    id: string,
+    candidate: CandidateAssignment,
+    members: WatcherMembers,
+  ): Promise<void> {
     const { cluster, deps } = this;
     const token = members.holders.get(id);
     const isMine = assignee(id, cluster.id, members.watchers) === deps.loop.id;
-    if (slot.held) {
+    if (candidate.held) {
       // Handing over in the middle of a list would start it again.
-      const yields = !isMine && slot.held.work.health !== 'listing';
-      if (token !== slot.held.token || yields) slot.held.abort.abort();
+      const yields = !isMine && candidate.held.work.health !== 'listing';
+      if (token !== candidate.held.token || yields) candidate.held.abort.abort();
     } else if (token === undefined ? isMine : holderOf(token) === deps.loop.id) {
       const assignment = await cluster.assignments.acquire(deps.loop.id, id, token);
       if (!assignment) return;
       const abort = new AbortController();
-      const work = slot.start(assignment, abort.signal);
+      const work = candidate.start(assignment, abort.signal);
       const released = work.run().then(async () => {
         await cluster.assignments.release(assignment).catch(() => {});
-        slot.held = undefined;
+        candidate.held = undefined;
         deps.requestSync(cluster);
       });
-      slot.held = { token: assignment.token, work, abort, released };
+      candidate.held = { token: assignment.token, work, abort, released };
     }
   }
 
   private async releaseAll(): Promise<void> {
-    const held = [...this.slots.values()].flatMap((slot) => slot.held ?? []);
+    const held = [...this.candidates.values()].flatMap((candidate) => candidate.held ?? []);
     for (const { abort } of held) abort.abort();
     await Promise.all(held.map(({ released }) => released));
   }
@@ -225,7 +231,7 @@ export class ClusterWatcher {
   /** If another watcher makes a resync that is due, the watchers are woken, once for each request. */
   private wakeResyncers({ resyncs }: WatcherMembers): void {
     for (const [controller, number] of resyncs) {
-      const resyncer = this.slots.get(resyncAssignment(controller))?.held?.work;
+      const resyncer = this.candidates.get(resyncAssignment(controller))?.held?.work;
       resyncer?.wake?.();
       if (resyncer || this.announcedResyncs.get(controller) === number) continue;
       this.announcedResyncs.set(controller, number);
@@ -235,7 +241,7 @@ export class ClusterWatcher {
 
   private countStreams(): void {
     const counts = { listing: 0, watching: 0, refused: 0, failing: 0 };
-    for (const { held } of this.slots.values()) if (held?.work.health) counts[held.work.health]++;
+    for (const { held } of this.candidates.values()) if (held?.work.health) counts[held.work.health]++;
     for (const [state, count] of Object.entries(counts)) {
       this.deps.runtime.metrics.streams.set({ cluster: this.cluster.name, state }, count);
     }

@@ -96,9 +96,9 @@ export class Reflector implements ListWatchHandler {
       const { synced, listing, msSinceList } = await this.openMirror();
       this.listedAt = Date.now() - msSinceList;
       this.listCause = synced ? (this.relistCause ?? (listing ? 'interrupted' : undefined)) : 'first';
-      if (this.hasNeighbours)
-        await this.deps.probes.run(this.share, this.signal, () => this.checkHistory(synced));
-      else if (synced) await this.checkHistory(true);
+      const probe = (): Promise<void> => this.checkHistory(synced);
+      if (this.hasNeighbours) await this.deps.probes.run(this.share, this.signal, probe);
+      else if (synced) await probe();
       // Opening a synced mirror can request a resync.
       if (synced) this.deps.requestSync(this.cluster);
     } else {
@@ -123,8 +123,8 @@ export class Reflector implements ListWatchHandler {
 
   /** Waits for a permit once the batch at hand is large. */
   async onData(bytes: number): Promise<void> {
-    if (bytes > LARGE_BATCH_BYTES)
-      this.commitPermit ??= await this.deps.commits.acquire(this.share, this.signal);
+    if (bytes <= LARGE_BATCH_BYTES) return;
+    this.commitPermit ??= await this.deps.commits.acquire(this.share, this.signal);
   }
 
   async onEvents(events: WatchEvent[]): Promise<void> {

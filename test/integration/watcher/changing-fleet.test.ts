@@ -59,15 +59,17 @@ describe.concurrent('a fleet that changes', () => {
     expect,
   }) => {
     const { app, fleet, member, put, text } = await siteFleet(harness, ['flapping', 'constant']);
-    await app.start();
-    const lists = await app.metric('longshore_relists_total');
+    // A worker that shared these would forget the cluster's series as it leaves.
+    const metrics = new Metrics();
+    await Promise.all([app.startWatcher({}, { metrics }), app.startPool()]);
+    await app.settled();
     for (let i = 0; i < 2; i++) {
       fleet.drop(member('flapping').id);
       fleet.put(member('flapping'));
     }
     await put('a', 'back', 'flapping');
     await expect.poll(() => text('a', 'flapping')).toBe('back');
-    expect(await app.metric('longshore_relists_total')).toBe(lists);
+    expect((await metrics.relists.get()).values.map(({ value }) => value)).toEqual([1, 1, 1, 1]);
     await app.stop();
   });
 
