@@ -5,6 +5,9 @@ import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { guarded, keepsAnnotation, LAST_APPLIED, NotMirroredError } from '../sdk/secret-metadata.ts';
 
+/** The fields of `metadata` that the server sets. An object that was read and edited still carries them. */
+export const SERVER_FIELDS = ['uid', 'resourceVersion', 'generation', 'creationTimestamp', 'managedFields'];
+/** Begins the name of each controller's field manager. */
 export const MANAGER_PREFIX = 'longshore-';
 /** Ends the name of the field manager that adds a controller's finalizer, to tell it from those that a function adds. */
 export const FINALIZER_MANAGER = '/finalizer';

@@ -1,8 +1,16 @@
+// A circuit breaker, which tells one worker whether to start runs in one cluster. A failed or unanswered request only
+// raises the question. A probe of the API server decides it, so no object, webhook or function can open the breaker.
+//
+//   closed ──failed probe──> open ──good probe──> half-open ──good probe, a second later──> closed
+//
+// While it is open nothing runs. While it is half-open one run goes at a time, and a failed probe opens it again.
 import { isApiError, LoginError } from '../../infra/kube/errors.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
 import { backoff, pause } from '../../infra/primitives/waiting.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { streamsOf } from '../model/catalog.ts';
+import type { Metrics } from '../model/metrics.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
 import type { StoredCluster } from '../store/store.ts';
 
@@ -15,12 +23,14 @@ const LAST_RETRY_MS = 5000;
 const TRIAL_MS = 1000;
 const MAX_CAUSES = 5;
 const MAX_REASON_LENGTH = 300;
+const GAUGE_VALUES = { closed: 0, 'half-open': 1, open: 2 };
 
-export type BreakerState = 'closed' | 'half-open' | 'open';
+type BreakerState = keyof typeof GAUGE_VALUES;
 
-/** The error, or one of its causes, that the cluster as a whole may be behind. */
+/** The error, or one of its causes, that may mean that the whole cluster is failing. */
 function clusterFault(error: unknown): Error | undefined {
   for (let depth = 0; error instanceof Error && depth < MAX_CAUSES; depth++, error = error.cause) {
+    // This error is about another cluster than the run's.
     if (error instanceof ClusterUnavailableError) return undefined;
     if (error instanceof ConnectionError || error instanceof LoginError) return error;
     if (isApiError(error) && (error.status === 401 || error.status >= 500)) return error;
@@ -28,11 +38,6 @@ function clusterFault(error: unknown): Error | undefined {
   return undefined;
 }
 
-/**
- * Tells whether one worker should start runs in one cluster. A failed run only raises the question, and a probe of
- * the API server decides it, so no object, webhook or function can open the breaker. It is half-open from the first
- * good probe to the second.
- */
 export class Breaker {
   state: BreakerState = 'closed';
   /** When it last left `closed`, in epoch milliseconds. */
@@ -45,13 +50,18 @@ export class Breaker {
 
   constructor(
     private readonly cluster: () => StoredCluster,
+    private readonly log: Logger,
+    private readonly metrics: Metrics,
     private readonly onChange: () => void,
-  ) {}
+  ) {
+    metrics.breakerState.set({ cluster: cluster().name }, GAUGE_VALUES.closed);
+  }
 
   /** Resolves once `state` tells whether the cluster is to blame for a run's error. */
   async judge(error: unknown): Promise<void> {
     const fault = clusterFault(error);
-    if (!fault || this.state === 'open' || (isApiError(fault) && this.isTrusted)) return;
+    const isTrusted = performance.now() - this.passedAt < TRUST_MS;
+    if (!fault || this.state === 'open' || (isApiError(fault) && isTrusted)) return;
     await this.probe();
   }
 
@@ -62,10 +72,6 @@ export class Breaker {
 
   stop(): void {
     this.stopping.abort();
-  }
-
-  private get isTrusted(): boolean {
-    return performance.now() - this.passedAt < TRUST_MS;
   }
 
   private probe(): Promise<void> {
@@ -100,14 +106,21 @@ export class Breaker {
       const onTrial = this.state === 'half-open';
       await pause(onTrial ? TRIAL_MS : backoff(attempt, FIRST_RETRY_MS, LAST_RETRY_MS), signal);
       if (signal.aborted) return;
-      const hasHeld = onTrial && this.state === 'half-open';
+      const passedTrial = onTrial && this.state === 'half-open';
       await this.probe();
-      if (hasHeld && this.state === 'half-open') return this.enter('closed');
+      if (passedTrial && this.state === 'half-open') return this.enter('closed');
     }
   }
 
   private enter(state: BreakerState): void {
     if (state === this.state || this.stopping.signal.aborted) return;
+    const labels = { cluster: this.cluster().name };
+    this.metrics.breakerState.set(labels, GAUGE_VALUES[state]);
+    if (this.state === 'closed') {
+      this.metrics.breakerTrips.inc(labels);
+      this.log.warn(`holding back runs until the cluster answers: ${this.reason}`);
+    }
+    if (state === 'closed') this.log.info('the cluster answers again');
     this.state = state;
     this.onChange();
   }

@@ -1,15 +1,16 @@
+// Every controller of the installation: a worker's own, and those that the watchers have published. Pools may load
+// different functions, yet a run can enqueue the keys of any controller, and shares a status with any of its kind.
 import { type Coverage, coverageOf, mismatchesIn } from '../model/coverage.ts';
 import { type KnownController, outlineOf } from '../model/outline.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Mismatch } from '../store/membership/workers.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
 
-/** Every controller of the installation: a worker's own, and those that the watchers have published. */
 export class ControllerIndex {
-  /** It outlasts the watchers and a loss of Redis, so that a controller does not vanish while they restart. */
+  /** The last that was read. It is kept when the watchers go, so that no controller vanishes while they restart. */
   private published: Coverage[] = [];
   private revision = '';
-  /** Those of the live watchers. Undefined while one of them has yet to publish. */
+  /** What the live watchers have published. Undefined while one of them has yet to publish. */
   private live: Coverage[] | undefined;
   private byCluster = new WeakMap<StoredCluster, ReadonlyMap<string, KnownController>>();
   private readonly refreshedFor = new WeakSet<StoredCluster>();

@@ -1,3 +1,5 @@
+// A worker that runs what is due and then ends, for serverless handlers and `longshore drain`. A new version of a
+// function causes a resync, which a watcher makes a little later, so a drain waits a while for that as well.
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
@@ -10,7 +12,7 @@ const POLL_MS = 25;
 const POLL_MS_PER_CLUSTER = 2;
 /** Redis or the hub may be out of reach for this long before a drain gives up. */
 const PATIENCE_MS = 10_000;
-/** A worker that has just ended counts for one lock's life, and a watcher that restarts is back about as soon. */
+/** The wait for a resync that cannot come yet. By then an older worker has expired, or a watcher has restarted. */
 const SETTLING_MS = LOCK_MS + 2000;
 /** How long a drain with nothing to run waits for a watcher's resync. */
 const RESYNC_PATIENCE_MS = 30_000;
@@ -37,7 +39,7 @@ export interface Drained {
 }
 
 interface WorkLeft {
-  /** As `Drained.remaining`. The rest leaves out clusters that no watcher has begun, or this worker cannot reach. */
+  /** As `Drained.remaining`. The other fields leave out clusters that no watcher has begun, or this worker cannot reach. */
   all: number;
   isRunnable: boolean;
   isResyncOwed: boolean;
@@ -46,7 +48,7 @@ interface WorkLeft {
 }
 
 async function workLeft(pool: Pool): Promise<WorkLeft> {
-  const clusters = pool.store.clusters.filter(({ mode }) => mode !== 'paused');
+  const clusters = pool.deps.store.clusters.filter(({ mode }) => mode !== 'paused');
   const healths = await Promise.all(clusters.map(readHealth));
   const left: WorkLeft = { all: 0, isRunnable: false, isResyncOwed: false, isResyncComing: false };
   for (const [i, { watched, due, lanes, streams }] of healths.entries()) {
@@ -59,23 +61,26 @@ async function workLeft(pool: Pool): Promise<WorkLeft> {
     left.isRunnable ||= due > 0;
     left.isResyncOwed ||= owed.length > 0;
     left.isResyncComing ||= owed.some(
-      ({ controller, mixedVersions }) => !mixedVersions && pool.controllers.mayBeWatched(id, controller),
+      ({ controller, mixedVersions }) => !mixedVersions && pool.deps.index.mayBeWatched(id, controller),
     );
   }
   return left;
 }
 
-/** Runs what is due, with the resyncs that its own versions cause. It returns holding no lock, job, timer or connection. */
+/** It returns holding no lock, job, timer or connection. */
 export async function drain(runtime: Runtime, options: DrainOptions): Promise<Drained> {
   const { concurrency, clusterShare, deadline = Infinity, signal, shutdownGrace = 20_000 } = options;
+  const { fleet, log } = runtime;
   const startedAt = performance.now();
   const interruptAt = startedAt + deadline - Math.min(HAND_BACK_MS, deadline / 4);
   const lastJobAt = interruptAt - Math.min(5000, deadline / 4);
   const pool = new Pool(runtime, { concurrency, clusterShare, shutdownGrace });
+  const { tally } = pool.deps;
+  let handedBack: number;
   let remaining: number | undefined;
   let failure: unknown = 'it did not answer in time';
   try {
-    await pool.store.whenConnected(Math.min(500, deadline / 4));
+    await pool.deps.store.whenConnected(Math.min(500, deadline / 4));
     let answeredAt = performance.now();
     let [readyAt, activeAt] = [answeredAt, answeredAt];
     do {
@@ -83,37 +88,35 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
       if (isLayoutRefusal(problem)) throw new Error(`Cannot drain. ${problem}`);
       try {
         const wasIdle = pool.idle && problem === undefined;
-        const unknown = runtime.fleet.unready();
+        const unknown = fleet.unready();
         if (unknown) throw new Error(unknown);
         const left = await workLeft(pool);
         answeredAt = performance.now();
         // Until this worker has announced its versions, nobody knows whether they call for a resync.
         remaining = Math.max(left.all, problem === undefined ? 0 : 1);
         if (problem !== undefined) readyAt = answeredAt;
+        const hasWaited = left.isResyncComing
+          ? answeredAt - activeAt > RESYNC_PATIENCE_MS
+          : answeredAt - readyAt > SETTLING_MS;
         if (left.isRunnable || !wasIdle || !pool.idle) activeAt = answeredAt;
-        else if (!left.isResyncOwed) break;
-        else if (
-          left.isResyncComing
-            ? answeredAt - activeAt > RESYNC_PATIENCE_MS
-            : answeredAt - readyAt > SETTLING_MS
-        )
-          break;
+        else if (!left.isResyncOwed || hasWaited) break;
       } catch (error) {
         failure = error;
         remaining = undefined;
         if (performance.now() - answeredAt > PATIENCE_MS) break;
       }
-      await pause(Math.max(POLL_MS, POLL_MS_PER_CLUSTER * runtime.fleet.members().length), signal);
+      await pause(Math.max(POLL_MS, POLL_MS_PER_CLUSTER * fleet.members().length), signal);
     } while (!signal?.aborted && performance.now() < lastJobAt);
   } finally {
+    const before = tally.interrupted;
     await pool.stop(Math.max(0, Math.min(shutdownGrace, interruptAt - performance.now())));
+    handedBack = tally.interrupted - before;
   }
   if (remaining === undefined) {
-    const missing = runtime.fleet.unready() ? 'the hub' : 'Redis';
+    const missing = fleet.unready() ? 'the hub' : 'Redis';
     throw new Error(`Cannot drain without ${missing}: ${messageOf(failure)}`);
   }
   // A drain may end before a mismatch has lasted long enough for the worker to log it.
-  for (const problem of pool.unloggedMismatches()) runtime.log.warn(problem);
-  const { runs, failed, interrupted } = pool.tally;
-  return { runs, failed, remaining: remaining + interrupted };
+  for (const problem of pool.deps.reporter.unloggedMismatches()) log.warn(problem);
+  return { runs: tally.runs, failed: tally.failed, remaining: remaining + handedBack };
 }

@@ -1,10 +1,28 @@
+// What a run must hold in order to write: the lock on its key, and any leases that its function has taken. Both expire
+// in Redis unless they are renewed, and both expire here a little sooner, by this process's own clocks. So a worker that
+// is cut off or frozen has stopped writing before Redis gives its key or lease to another.
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import type { NewResult } from '../model/leases.ts';
+import { uniqueToken } from '../model/token.ts';
+import type { LeaseStore } from '../reconcile/commons.ts';
+import { NotSyncedError } from '../sdk/errors.ts';
 import { LOCK_MS } from '../store/constants.ts';
+import type { HeldLeases, LeaseCall, LeaseUpkeep, LeaseWaiter } from '../store/leases/leases.ts';
+import type { Store } from '../store/store.ts';
 import type { HeldKey, Workqueue } from '../store/workqueue/workqueue.ts';
+import type { Sweeper } from './sweeper.ts';
 
 const TICK_MS = 100;
-export const RENEW_AFTER_MS = 400;
+const RENEW_AFTER_MS = 400;
 /** The lock ends here before it does in Redis, in case the two clocks run at different rates. */
 const LOCAL_LIFE_MS = LOCK_MS - 100;
+/** By then a ticket that was lost on its way is due to be sent again. */
+const TICKET_MS = 1000;
+/** How long runs may be resumed before timers and sockets are served again. */
+const SLICE_MS = 20;
+/** So many are resumed between two looks at the clock, and their next commands to Redis share a write. */
+const GROUP_SIZE = 4;
 
 /** Both clocks: the monotonic one stands still while a machine is suspended, and the wall clock can be set back. */
 export interface Moment {
@@ -22,7 +40,6 @@ function ageOf({ monotonic, wall }: Moment): number {
 
 /** A key's lock as its holder sees it. It counts from when Redis was asked, not from when Redis answered. */
 export class Lock {
-  confirmedAt: Moment;
   /** By `performance.now()`, when Redis was last asked for it. */
   askedAt: number;
   /** The run's leases, without which it may not write either. */
@@ -33,18 +50,13 @@ export class Lock {
   constructor(
     readonly workqueue: Workqueue,
     readonly held: HeldKey,
-    askedAt: Moment,
+    public confirmedAt: Moment,
   ) {
-    this.confirmedAt = askedAt;
-    this.askedAt = askedAt.monotonic;
-  }
-
-  get age(): number {
-    return ageOf(this.confirmedAt);
+    this.askedAt = confirmedAt.monotonic;
   }
 
   get expired(): boolean {
-    return this.age >= LOCAL_LIFE_MS;
+    return ageOf(this.confirmedAt) >= LOCAL_LIFE_MS;
   }
 
   /** Throws unless a write may start now. It reads the clock, since timers do not run in a stopped process. */
@@ -114,4 +126,154 @@ export class LockKeeper {
       else if (kept) lock.interrupt('the lock on this key was lost');
     }
   }
+}
+
+/** Leases as their holder sees them. Like the key's lock, they count from when Redis was asked. */
+interface LeaseHold extends HeldLeases {
+  lock: Lock;
+  confirmedAt: Moment;
+}
+
+function unsynced(error: unknown): never {
+  throw new NotSyncedError(`Redis cannot tell of leases and shared results: ${messageOf(error)}`);
+}
+
+/** Renews this worker's leases, and enqueues the keys whose turn has come. With no holder or waiter, it is silent. */
+export class LeaseKeeper {
+  private readonly holds = new Set<LeaseHold>();
+  private readonly pending = new Set<Promise<void>>();
+  private readonly timer = setInterval(() => this.tick(), RENEW_AFTER_MS);
+  private isContended = true;
+  private isRenewing = false;
+  private seenDepartures = 0;
+
+  constructor(
+    private readonly store: Store,
+    private readonly sweeper: Sweeper,
+    private readonly log: Logger,
+  ) {}
+
+  /** The lease store of the run that holds `lock`. */
+  storeFor(cluster: string, lock: Lock): LeaseStore {
+    const { leases } = this.store;
+    return {
+      acquire: async (wanted, mayWait) => {
+        const [id, confirmedAt] = [uniqueToken(), moment()];
+        const waiter = { cluster, key: lock.held.key };
+        const [answer, upkeep] = await leases.acquire({ id, waiter, mayWait, wanted }).catch(unsynced);
+        void this.follow(upkeep);
+        if (answer.state !== 'held') return answer;
+        const hold = { id, epoch: answer.epoch, names: wanted.map(({ name }) => name), lock, confirmedAt };
+        this.holds.add(hold);
+        lock.leases.add(hold);
+        lock.abortIfExpired();
+        return { state: 'held', id, release: (result) => this.release(hold, result) };
+      },
+      read: (name) => leases.readResult(name).catch(unsynced),
+      isHeld: async (id) => (await leases.isHeld(id).catch(unsynced)) ?? unsynced('it has just lost data'),
+    };
+  }
+
+  /** Takes a key out of the queues of these leases. If Redis fails, the key just runs once more at its turn. */
+  async withdraw(waiter: LeaseWaiter, names: string[]): Promise<void> {
+    const calls = names.map((lease): [LeaseCall, boolean] => [{ ...waiter, lease }, false]);
+    await this.store.leases.endCalls(calls).then(
+      (upkeep) => this.follow(upkeep),
+      (error: unknown) => this.postpone(error),
+    );
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.timer);
+    while (this.pending.size > 0) await Promise.all(this.pending);
+  }
+
+  /** Resolves once the next waiters are due, so that a drain sees them. If Redis fails, the leases run out. */
+  private async release(hold: LeaseHold, result?: NewResult): Promise<void> {
+    if (!this.holds.delete(hold)) return;
+    hold.lock.leases.delete(hold);
+    await this.store.leases.release(hold, result).then(
+      (upkeep) => this.follow(upkeep),
+      (error: unknown) => this.log.warn(`a lease was left to run out: ${messageOf(error)}`),
+    );
+  }
+
+  private tick(): void {
+    // A worker that has gone may have left waiters behind.
+    this.isContended ||= this.seenDepartures < this.sweeper.departures;
+    this.seenDepartures = this.sweeper.departures;
+    if (this.isRenewing || (this.holds.size === 0 && !this.isContended)) return;
+    this.isRenewing = true;
+    void this.track(this.renew().finally(() => (this.isRenewing = false)));
+  }
+
+  private async renew(): Promise<void> {
+    const [holds, askedAt] = [[...this.holds], moment()];
+    const [kept, upkeep] = await this.store.leases.renew(holds);
+    for (const [i, hold] of holds.entries()) {
+      if (kept[i]) hold.confirmedAt = askedAt;
+      else if (this.holds.has(hold)) hold.lock.interrupt('a lease was lost');
+    }
+    void this.follow(upkeep);
+  }
+
+  private follow({ calls, isContended }: LeaseUpkeep): Promise<void> {
+    this.isContended = isContended;
+    return calls.length > 0 ? this.track(this.deliver(calls)) : Promise.resolve();
+  }
+
+  /** Enqueues the waiters whose turn has come. If a cluster's shard is down, Redis hands out its calls again. */
+  private async deliver(calls: LeaseCall[]): Promise<void> {
+    const { store } = this;
+    const clusters = [...new Set(calls.map(({ cluster }) => cluster))];
+    const deliveries = clusters.map(async (cluster) => {
+      const its = calls.filter((call) => call.cluster === cluster);
+      const coming = await store.dataOf(cluster).workqueue.enqueueCalled(its);
+      if (store.cluster(cluster)) this.sweeper.syncWithin(cluster, TICKET_MS);
+      const answers = its.map((call, i): [LeaseCall, boolean] => [call, coming[i]!]);
+      await this.follow(await store.leases.endCalls(answers));
+    });
+    await Promise.all(deliveries.map((delivery) => this.track(delivery)));
+  }
+
+  private track(work: Promise<void>): Promise<void> {
+    const tracked: Promise<void> = work
+      .catch((error: unknown) => this.postpone(error))
+      .finally(() => this.pending.delete(tracked));
+    this.pending.add(tracked);
+    return tracked;
+  }
+
+  private postpone(error: unknown): void {
+    this.log.debug(`leases postponed: ${messageOf(error)}`);
+  }
+}
+
+const groups: (() => void)[][] = [];
+let sliceEndsAt: number | undefined;
+
+/** Node finishes the promise callbacks of one immediate before it starts the next, so each sees the time spent. */
+function resumeGroup(): void {
+  if (sliceEndsAt === undefined) {
+    sliceEndsAt = performance.now() + SLICE_MS;
+    setImmediate(() => (sliceEndsAt = undefined));
+  } else if (performance.now() > sliceEndsAt) {
+    return void setImmediate(resumeGroup);
+  }
+  for (const resume of groups.shift()!) resume();
+}
+
+/**
+ * Passes an answer on to a run, in order of arrival, once the event loop has time for it. Locks are renewed by a timer,
+ * which cannot fire while answers are being handled. Without a limit, all the answers that have arrived would be handled
+ * in one turn of the event loop, each with the work that its function does next.
+ */
+export function yielding<T>(answer: T): Promise<T> {
+  return new Promise((resolve) => {
+    if ((groups.at(-1)?.length ?? GROUP_SIZE) === GROUP_SIZE) {
+      groups.push([]);
+      setImmediate(resumeGroup);
+    }
+    groups.at(-1)!.push(() => resolve(answer));
+  });
 }

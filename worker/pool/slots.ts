@@ -1,4 +1,16 @@
+// Decides when one controller's jobs start in this worker. `limit` run at once, and a free slot goes to the cluster with
+// the fewest. A run is quick at first, then slow, then stalled.
+//
+// So that runs which hang cannot hold up the rest, slow ones give up their slots. They count only against the regular
+// places of their namespace (the cluster's limit), their cluster (twice that) and the worker (four times `limit`).
+// Beyond those, a cluster has its limit once more in spare places, and the worker one more `limit`. These are for
+// namespaces with no run. When they are full too, such a namespace preempts a stalled run in one of them.
+//
+// All clusters share the queues, so a job that waits behind its own cluster's, or behind slow neighbours, is parked: the
+// queue moves on to the jobs of others, and in time offers this one again elsewhere. A cluster has few tickets, so the
+// jobs of a namespace in which every run has stalled are deferred, which frees theirs.
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { type QueueName, QUEUES } from '../store/jobs.ts';
 
 /** A run that takes longer than this stops counting against other namespaces and clusters. */
 const SLOW_MS = 1000;
@@ -6,7 +18,7 @@ const SLOW_MS = 1000;
 const STALLED_MS = 3000;
 /** A namespace whose run was preempted stays out of the spare places for this long, doubling each time. */
 const PENALTY_MS = 30_000;
-/** Of each queue. */
+/** The most tasks that are parked of each queue. */
 const MAX_PARKED = 1000;
 /** Every so many starts, a bulk job goes before the express ones. */
 const BULK_TURN = 4;
@@ -17,13 +29,16 @@ const RESERVE = 1 / 8;
  * While an express run is younger than this, it has the event loop almost to itself: the backlog runs of each
  * cluster start one by one, and so do all runs of another cluster that has more waiting than it may run.
  */
-const RIGHT_OF_WAY_MS = 50;
+const PRIORITY_MS = 50;
 const SPACING_MS = 10;
-/** A change is on its way for longer than it runs, so after one such a cluster keeps a slower pace for a while. */
-const COURTESY_MS = 1000;
-const COURTESY_SPACING_MS = 5;
+/** A change spends longer on its way here than in its run, so such a cluster keeps a slower pace for a while after. */
+const COOLDOWN_MS = 1000;
+const COOLDOWN_SPACING_MS = 5;
+/** The longest wait of a quarantined run for the others, or of those for it, so a long run cannot stop the worker. */
+const QUARANTINE_MS = 1000;
 
-export interface Task {
+/** A ticket, as the slots see it. */
+interface SlotTask {
   /** A task whose id is already waiting is dropped. */
   id: string;
   cluster: string;
@@ -43,37 +58,35 @@ export interface Task {
 }
 
 /** How many runs a cluster may have at once, or undefined if it shares the worker with no other. */
-export type Allowance = (cluster: string) => number | undefined;
+export type ClusterLimit = (cluster: string) => number | undefined;
 
-type Queue = 'express' | 'bulk';
-
-interface Waiter {
-  task: Task;
+interface WaitingTask {
+  task: SlotTask;
   /** Lets the queue fetch another job. */
   makeRoom: () => void;
 }
 
-interface Occupant {
-  task: Task;
+interface RunningTask {
+  task: SlotTask;
   isStalled: boolean;
   isPreempted: boolean;
 }
 
-const namespaceId = ({ cluster, namespace }: Task): string => `${cluster} ${namespace}`;
+const namespaceId = ({ cluster, namespace }: SlotTask): string => `${cluster} ${namespace}`;
 
 /** Frees `wanted` of the places after the first `regular`. Older runs stay, so long runs do not displace each other. */
-function preemptAmong(occupants: Set<Occupant>, regular: number, wanted: number): void {
+function preemptAmong(active: Set<RunningTask>, regular: number, wanted: number): void {
   if (wanted === 0) return;
-  const spare = [...occupants].slice(regular).filter(({ task, isStalled }) => isStalled && task.preempt);
+  const spare = [...active].slice(regular).filter(({ task, isStalled }) => isStalled && task.preempt);
   let freed = spare.filter(({ isPreempted }) => isPreempted).length;
-  for (const occupant of spare) {
-    if (occupant.isPreempted || freed++ >= wanted) continue;
-    occupant.isPreempted = true;
-    occupant.task.preempt!();
+  for (const run of spare) {
+    if (run.isPreempted || freed++ >= wanted) continue;
+    run.isPreempted = true;
+    run.task.preempt!();
   }
 }
 
-class Tally extends Map<string, number> {
+class Counts extends Map<string, number> {
   of(name: string): number {
     return this.get(name) ?? 0;
   }
@@ -85,24 +98,25 @@ class Tally extends Map<string, number> {
 }
 
 /** One cluster's tasks. */
-class Line {
-  readonly express = new Map<string, Waiter>();
-  readonly bulk = new Map<string, Waiter>();
+class ClusterTasks {
+  readonly express = new Map<string, WaitingTask>();
+  readonly bulk = new Map<string, WaitingTask>();
   /** Oldest first. */
-  readonly occupants = new Set<Occupant>();
+  readonly active = new Set<RunningTask>();
   /** By namespace. */
-  readonly running = new Tally();
-  readonly slow = new Tally();
-  readonly stalled = new Tally();
+  readonly running = new Counts();
+  readonly slow = new Counts();
+  readonly stalled = new Counts();
+  /** The runs that are not slow. */
   quick = 0;
-  withRightOfWay = 0;
+  prioritized = 0;
   /** The number of its latest start among all starts. */
   turn = 0;
   startedAt = -Infinity;
   backlogStartedAt = -Infinity;
 
   get total(): number {
-    return this.occupants.size;
+    return this.active.size;
   }
 
   get waiting(): number {
@@ -110,36 +124,24 @@ class Line {
   }
 }
 
-/**
- * Decides when one controller's jobs start in this worker. `limit` run at once, and a free slot goes to the cluster
- * with the fewest. So that runs which hang cannot hold up the rest, slow ones count only against their namespace (the
- * cluster's allowance), their cluster (twice that) and the worker (four times `limit`).
- *
- * Beyond those regular places, a cluster has one more allowance of spare ones and the worker one more `limit`. They
- * are for namespaces with no run. When they are full too, such a namespace preempts a stalled run in one of them.
- *
- * All clusters share the queues, so a job that waits behind its own cluster's, or behind slow neighbours, is parked:
- * the queue moves on to the jobs of others, and in time offers this one again elsewhere. A cluster has few tickets,
- * so the jobs of a namespace in which every run has stalled are deferred.
- */
 export class Slots {
-  private readonly lines = new Map<string, Line>();
+  private readonly byCluster = new Map<string, ClusterTasks>();
   private readonly waiting = { express: 0, bulk: 0 };
   private readonly work = new Set<Promise<void>>();
   /** Oldest first. */
-  private readonly occupants = new Set<Occupant>();
+  private readonly active = new Set<RunningTask>();
   /** By `namespaceId`. */
   private readonly penalties = new Map<string, { ms: number; until: number }>();
   private quick = 0;
-  private withRightOfWay = 0;
+  private prioritized = 0;
   private lastChange: { cluster: string; at: number } | undefined;
-  private alarm: NodeJS.Timeout | undefined;
+  private timer: NodeJS.Timeout | undefined;
   private started = 0;
   private closed = false;
 
   constructor(
     private readonly limit: number,
-    private readonly allowance: Allowance = () => undefined,
+    private readonly limitOf: ClusterLimit = () => undefined,
   ) {}
 
   get idle(): boolean {
@@ -147,26 +149,26 @@ export class Slots {
   }
 
   /** Resolves when the task has ended, turned slow or been parked. */
-  submit(task: Task): Promise<void> {
+  submit(task: SlotTask): Promise<void> {
     if (this.closed) return this.track(task.giveBack());
     const queue = task.express ? 'express' : 'bulk';
-    const line = this.lines.get(task.cluster) ?? new Line();
-    this.lines.set(task.cluster, line);
-    if (line[queue].has(task.id)) return Promise.resolve();
+    const tasks = this.byCluster.get(task.cluster) ?? new ClusterTasks();
+    this.byCluster.set(task.cluster, tasks);
+    if (tasks[queue].has(task.id)) return Promise.resolve();
     return new Promise((makeRoom) => {
-      line[queue].set(task.id, { task, makeRoom });
+      tasks[queue].set(task.id, { task, makeRoom });
       this.waiting[queue]++;
-      this.pump();
-      if (!line[queue].has(task.id)) return;
+      this.dispatch();
+      if (!tasks[queue].has(task.id)) return;
       if (this.waiting[queue] > MAX_PARKED + this.limit) this.dropOne(queue);
-      if (this.parks(task.cluster, line, queue)) makeRoom();
+      if (this.parks(task.cluster, tasks, queue)) makeRoom();
     });
   }
 
-  /** Starts what can start. Call it when an allowance has changed. */
-  pump(): void {
+  /** Starts what can start. Call it when a cluster's limit has changed. */
+  dispatch(): void {
     while (this.quick < this.limit) {
-      const [first, second]: [Queue, Queue] =
+      const [first, second]: [QueueName, QueueName] =
         this.started % BULK_TURN === 0 ? ['bulk', 'express'] : ['express', 'bulk'];
       if (!this.startNext(first) && !this.startNext(second)) return this.unblock();
     }
@@ -174,220 +176,249 @@ export class Slots {
 
   /** Drops a cluster's waiting tasks. Their tickets are offered again if they are still good. */
   forget(cluster: string): void {
-    const line = this.lines.get(cluster);
-    if (!line) return;
-    for (const { makeRoom } of this.empty(line)) makeRoom();
-    this.tidy(cluster, line);
+    const tasks = this.byCluster.get(cluster);
+    if (!tasks) return;
+    for (const { makeRoom } of this.empty(tasks)) makeRoom();
+    this.dropIfEmpty(cluster, tasks);
   }
 
   /** Gives back what has not started, and resolves when the rest has ended. */
   async close(): Promise<void> {
     this.closed = true;
-    clearTimeout(this.alarm);
-    for (const { task, makeRoom } of [...this.lines.values()].flatMap((line) => this.empty(line))) {
+    clearTimeout(this.timer);
+    for (const { task, makeRoom } of [...this.byCluster.values()].flatMap((tasks) => this.empty(tasks))) {
       void this.track(task.giveBack()).then(makeRoom);
     }
     while (!this.idle) await Promise.all(this.work);
   }
 
-  /** With too many parked, jobs keep their places and the queue waits, unless their cluster is stuck. */
-  private parks(cluster: string, line: Line, queue: Queue): boolean {
-    const allowed = this.allowance(cluster);
+  /** Whether a waiting task lets the queue move on. With too many parked it does not, unless its cluster is stuck. */
+  private parks(cluster: string, tasks: ClusterTasks, queue: QueueName): boolean {
+    const allowed = this.limitOf(cluster);
     if (allowed === undefined) return false;
-    if (allowed === 0 || line.slow.size > 0) return true;
-    return this.waiting[queue] <= MAX_PARKED && (line[queue].size > 1 || this.hasItsShare(line, allowed));
+    if (allowed === 0 || tasks.slow.size > 0) return true;
+    return this.waiting[queue] <= MAX_PARKED && (tasks[queue].size > 1 || this.hasItsShare(tasks, allowed));
   }
 
-  private dropOne(queue: Queue): void {
-    const [cluster, line] = [...this.lines].reduce((a, b) => (b[1][queue].size > a[1][queue].size ? b : a));
-    const [oldest] = line[queue].values();
-    line[queue].delete(oldest!.task.id);
+  private dropOne(queue: QueueName): void {
+    const [cluster, tasks] = [...this.byCluster].reduce((a, b) =>
+      b[1][queue].size > a[1][queue].size ? b : a,
+    );
+    const [oldest] = tasks[queue].values();
+    this.dequeue(tasks, queue, oldest!).makeRoom();
+    this.dropIfEmpty(cluster, tasks);
+  }
+
+  private dequeue(tasks: ClusterTasks, queue: QueueName, waiter: WaitingTask): WaitingTask {
+    tasks[queue].delete(waiter.task.id);
     this.waiting[queue]--;
-    oldest!.makeRoom();
-    this.tidy(cluster, line);
+    return waiter;
   }
 
-  private empty(line: Line): Waiter[] {
-    return (['express', 'bulk'] as const).flatMap((queue) => {
-      const waiters = [...line[queue].values()];
-      this.waiting[queue] -= waiters.length;
-      line[queue].clear();
-      return waiters;
-    });
+  private empty(tasks: ClusterTasks): WaitingTask[] {
+    return QUEUES.flatMap((queue) =>
+      [...tasks[queue].values()].map((one) => this.dequeue(tasks, queue, one)),
+    );
   }
 
-  private startNext(queue: Queue): boolean {
-    let best: { line: Line; waiter: Waiter } | undefined;
-    for (const [cluster, line] of this.lines) {
-      if (line[queue].size === 0) continue;
-      if (best && (line.total - best.line.total || line.turn - best.line.turn) >= 0) continue;
-      const waiter = this.nextOf(cluster, line, queue);
-      if (waiter) best = { line, waiter };
+  /** Whether the regular places of the cluster, or of the worker, are all taken. */
+  private isFull(tasks: ClusterTasks, allowed: number): boolean {
+    return tasks.total >= 2 * allowed || this.active.size >= 4 * this.limit;
+  }
+
+  private startNext(queue: QueueName): boolean {
+    let best: { tasks: ClusterTasks; waiter: WaitingTask } | undefined;
+    for (const [cluster, tasks] of this.byCluster) {
+      if (tasks[queue].size === 0) continue;
+      if (best && (tasks.total - best.tasks.total || tasks.turn - best.tasks.turn) >= 0) continue;
+      const waiter = this.nextOf(cluster, tasks, queue);
+      if (waiter) best = { tasks, waiter };
     }
     if (!best) return false;
-    best.line[queue].delete(best.waiter.task.id);
-    this.waiting[queue]--;
-    void this.track(this.start(best.line, best.waiter));
+    void this.track(this.start(best.tasks, this.dequeue(best.tasks, queue, best.waiter)));
     return true;
   }
 
   /** The least time between two starts of a cluster that has more waiting than it may run. */
-  private spacingOf(cluster: string, line: Line, now: number): number {
-    if (this.withRightOfWay > line.withRightOfWay) return SPACING_MS;
+  private spacingOf(cluster: string, tasks: ClusterTasks, now: number): number {
+    if (this.prioritized > tasks.prioritized) return SPACING_MS;
     const { lastChange } = this;
-    return lastChange && lastChange.cluster !== cluster && now - lastChange.at < COURTESY_MS
-      ? COURTESY_SPACING_MS
+    return lastChange && lastChange.cluster !== cluster && now - lastChange.at < COOLDOWN_MS
+      ? COOLDOWN_SPACING_MS
       : 0;
   }
 
   /** Without the reserve, two busy clusters would fill the worker, and a third's change would wait for a slot. */
-  private hasItsShare(line: Line, allowed: number): boolean {
+  private hasItsShare(tasks: ClusterTasks, allowed: number): boolean {
     const reserve = Math.floor(this.limit * RESERVE);
-    const isOneOfSeveral = line.quick > 0 && line.quick < this.quick;
-    return line.quick >= allowed || (reserve > 0 && isOneOfSeveral && this.quick >= this.limit - reserve);
+    const isOneOfSeveral = tasks.quick > 0 && tasks.quick < this.quick;
+    return tasks.quick >= allowed || (reserve > 0 && isOneOfSeveral && this.quick >= this.limit - reserve);
   }
 
-  private pumpIn(ms: number): void {
-    this.alarm ??= setTimeout(() => {
-      this.alarm = undefined;
-      this.pump();
+  private dispatchIn(ms: number): void {
+    this.timer ??= setTimeout(() => {
+      this.timer = undefined;
+      this.dispatch();
     }, Math.ceil(ms));
   }
 
-  private nextOf(cluster: string, line: Line, queue: Queue): Waiter | undefined {
-    const allowed = this.allowance(cluster) ?? this.limit;
-    if (allowed > 0 && this.hasItsShare(line, allowed)) return undefined;
+  private nextOf(cluster: string, tasks: ClusterTasks, queue: QueueName): WaitingTask | undefined {
+    const allowed = this.limitOf(cluster) ?? this.limit;
+    if (allowed > 0 && this.hasItsShare(tasks, allowed)) return undefined;
     const now = performance.now();
-    const wait = line.waiting > allowed ? line.startedAt + this.spacingOf(cluster, line, now) - now : 0;
+    const wait = tasks.waiting > allowed ? tasks.startedAt + this.spacingOf(cluster, tasks, now) - now : 0;
     if (wait > 0) {
-      this.pumpIn(wait);
+      this.dispatchIn(wait);
       return undefined;
     }
-    const backlogWaits = this.withRightOfWay > 0 && now - line.backlogStartedAt < SPACING_MS;
-    const isFull = line.total >= 2 * allowed || this.occupants.size >= 4 * this.limit;
-    const hasSpare = line.total < 3 * allowed && this.occupants.size < 5 * this.limit;
-    for (const waiter of line[queue].values()) {
+    const backlogWaits = this.prioritized > 0 && now - tasks.backlogStartedAt < SPACING_MS;
+    const isFull = this.isFull(tasks, allowed);
+    const hasSpare = tasks.total < 3 * allowed && this.active.size < 5 * this.limit;
+    for (const waiter of tasks[queue].values()) {
       const { task } = waiter;
       if (task.backlog && backlogWaits) continue;
-      const running = line.running.of(task.namespace);
+      const running = tasks.running.of(task.namespace);
       if (isFull ? hasSpare && running === 0 && !this.isPenalized(task) : running < allowed) return waiter;
-      if (isFull || line.slow.has(task.namespace)) waiter.makeRoom();
+      if (isFull || tasks.slow.has(task.namespace)) waiter.makeRoom();
     }
     return undefined;
   }
 
-  private isPenalized(task: Task): boolean {
+  private isPenalized(task: SlotTask): boolean {
     return this.penalties.size > 0 && (this.penalties.get(namespaceId(task))?.until ?? 0) > performance.now();
   }
 
   /** Deals with the tasks that stalled runs keep from starting: it defers them, or frees places for them. */
   private unblock(): void {
-    if (this.occupants.size === this.quick) return;
+    if (this.active.size === this.quick) return;
     let wantedOfWorker = 0;
-    for (const [cluster, line] of this.lines) {
-      const allowed = this.allowance(cluster) ?? this.limit;
-      if (line.waiting === 0 || allowed === 0) continue;
-      const isFull = line.total >= 2 * allowed || this.occupants.size >= 4 * this.limit;
-      if (!isFull && line.stalled.size === 0) continue;
+    for (const [cluster, tasks] of this.byCluster) {
+      const allowed = this.limitOf(cluster) ?? this.limit;
+      if (tasks.waiting === 0 || allowed === 0) continue;
+      const isFull = this.isFull(tasks, allowed);
+      if (!isFull && tasks.stalled.size === 0) continue;
       const withoutRun = new Set<string>();
-      for (const queue of ['express', 'bulk'] as const) {
-        for (const waiter of line[queue].values()) {
+      for (const queue of QUEUES) {
+        for (const waiter of tasks[queue].values()) {
           const { namespace } = waiter.task;
-          const running = line.running.of(namespace);
-          if (running > line.stalled.of(namespace) || (!isFull && running < allowed)) continue;
-          if (running > 0 || this.isPenalized(waiter.task)) this.defer(line, queue, waiter);
-          else withoutRun.add(namespace);
+          const running = tasks.running.of(namespace);
+          if (running > tasks.stalled.of(namespace) || (!isFull && running < allowed)) continue;
+          if (running === 0 && !this.isPenalized(waiter.task)) {
+            withoutRun.add(namespace);
+          } else {
+            void this.track(this.dequeue(tasks, queue, waiter).task.defer());
+            waiter.makeRoom();
+          }
         }
       }
-      if (line.total >= 3 * allowed) preemptAmong(line.occupants, 2 * allowed, withoutRun.size);
+      if (tasks.total >= 3 * allowed) preemptAmong(tasks.active, 2 * allowed, withoutRun.size);
       else wantedOfWorker += withoutRun.size;
-      this.tidy(cluster, line);
+      this.dropIfEmpty(cluster, tasks);
     }
-    if (this.occupants.size >= 5 * this.limit) preemptAmong(this.occupants, 4 * this.limit, wantedOfWorker);
+    if (this.active.size >= 5 * this.limit) preemptAmong(this.active, 4 * this.limit, wantedOfWorker);
   }
 
-  private defer(line: Line, queue: Queue, { task, makeRoom }: Waiter): void {
-    line[queue].delete(task.id);
-    this.waiting[queue]--;
-    void this.track(task.defer());
-    makeRoom();
-  }
-
-  private async start(line: Line, { task, makeRoom }: Waiter): Promise<void> {
+  private async start(tasks: ClusterTasks, { task, makeRoom }: WaitingTask): Promise<void> {
     const count = (quick: number, slow: number): void => {
       this.quick += quick;
-      line.quick += quick;
-      line.running.add(task.namespace, quick + slow);
-      if (slow !== 0) line.slow.add(task.namespace, slow);
+      tasks.quick += quick;
+      tasks.running.add(task.namespace, quick + slow);
+      if (slow !== 0) tasks.slow.add(task.namespace, slow);
     };
     let isSlow = false;
-    const occupant: Occupant = { task, isStalled: false, isPreempted: false };
+    const run: RunningTask = { task, isStalled: false, isPreempted: false };
     let timer = setTimeout(() => {
       isSlow = true;
       count(-1, 1);
       makeRoom();
-      this.pump();
+      this.dispatch();
       timer = setTimeout(() => {
-        occupant.isStalled = true;
-        line.stalled.add(task.namespace, 1);
-        this.pump();
+        run.isStalled = true;
+        tasks.stalled.add(task.namespace, 1);
+        this.dispatch();
       }, STALLED_MS - SLOW_MS);
     }, SLOW_MS);
     count(1, 0);
-    this.occupants.add(occupant);
-    line.occupants.add(occupant);
-    line.turn = ++this.started;
-    line.startedAt = performance.now();
-    if (task.backlog) line.backlogStartedAt = line.startedAt;
+    this.active.add(run);
+    tasks.active.add(run);
+    tasks.turn = ++this.started;
+    tasks.startedAt = performance.now();
+    if (task.backlog) tasks.backlogStartedAt = tasks.startedAt;
 
     const running = task.run();
-    // Or two clusters that both flood would slow each other down.
-    const isCrowded = this.allowance(task.cluster) !== undefined && line.waiting > this.limit;
+    // A cluster that floods gets no priority, or two such clusters would slow each other down.
+    const isCrowded = this.limitOf(task.cluster) !== undefined && tasks.waiting > this.limit;
     if (task.express && !isCrowded) {
-      this.lastChange = { cluster: task.cluster, at: line.startedAt };
-      void this.giveWayTo(line, running);
+      this.lastChange = { cluster: task.cluster, at: tasks.startedAt };
+      void this.prioritize(tasks, running);
     }
     await running;
 
     clearTimeout(timer);
     if (isSlow) count(0, -1);
     else count(-1, 0);
-    this.vacate(line, occupant);
+    this.finish(tasks, run);
     makeRoom();
-    this.pump();
-    this.tidy(task.cluster, line);
+    this.dispatch();
+    this.dropIfEmpty(task.cluster, tasks);
   }
 
-  private vacate(line: Line, occupant: Occupant): void {
-    const { task, isStalled, isPreempted } = occupant;
-    this.occupants.delete(occupant);
-    line.occupants.delete(occupant);
-    if (isStalled) line.stalled.add(task.namespace, -1);
+  private finish(tasks: ClusterTasks, run: RunningTask): void {
+    const { task, isStalled, isPreempted } = run;
+    this.active.delete(run);
+    tasks.active.delete(run);
+    if (isStalled) tasks.stalled.add(task.namespace, -1);
     if (isPreempted) {
       const ms = 2 * (this.penalties.get(namespaceId(task))?.ms ?? PENALTY_MS / 2);
       this.penalties.set(namespaceId(task), { ms, until: performance.now() + ms });
     } else if (isStalled) {
       void this.track(task.resume());
     }
-    if (this.occupants.size === 0 && this.penalties.size > 0) this.penalties.clear();
+    if (this.active.size === 0 && this.penalties.size > 0) this.penalties.clear();
   }
 
-  private async giveWayTo(line: Line, run: Promise<void>): Promise<void> {
-    this.withRightOfWay++;
-    line.withRightOfWay++;
-    await settlesWithin(run, RIGHT_OF_WAY_MS);
-    this.withRightOfWay--;
-    line.withRightOfWay--;
-    this.pump();
+  private async prioritize(tasks: ClusterTasks, run: Promise<void>): Promise<void> {
+    this.prioritized++;
+    tasks.prioritized++;
+    await settlesWithin(run, PRIORITY_MS);
+    this.prioritized--;
+    tasks.prioritized--;
+    this.dispatch();
   }
 
-  private tidy(cluster: string, line: Line): void {
-    if (line.total + line.waiting === 0) this.lines.delete(cluster);
+  private dropIfEmpty(cluster: string, tasks: ClusterTasks): void {
+    if (tasks.total + tasks.waiting === 0) this.byCluster.delete(cluster);
   }
 
   private track(work: Promise<void>): Promise<void> {
     const tracked = work.finally(() => this.work.delete(tracked));
     this.work.add(tracked);
     return tracked;
+  }
+}
+
+/** Runs a key that may be killing workers with nothing else in the process, so that it takes no other key along. */
+export class Quarantine {
+  private readonly running = new Set<Promise<void>>();
+  private occupied: Promise<unknown> | undefined;
+
+  async admit(alone: boolean, run: () => Promise<void>): Promise<void> {
+    while (this.occupied) await this.occupied;
+    if (!alone) return this.track(run());
+
+    let running!: Promise<void>;
+    this.occupied = (async () => {
+      await settlesWithin(Promise.all(this.running), QUARANTINE_MS);
+      running = run();
+      await settlesWithin(running, QUARANTINE_MS);
+      this.occupied = undefined;
+    })();
+    await this.occupied;
+    await running;
+  }
+
+  private async track(running: Promise<void>): Promise<void> {
+    this.running.add(running);
+    await running.finally(() => this.running.delete(running));
   }
 }

@@ -8,8 +8,9 @@ import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
 import { Heartbeat } from '../store/membership/membership.ts';
 import { redisProblem } from '../store/script.ts';
-import type { Store, StoredCluster } from '../store/store.ts';
+import type { Store } from '../store/store.ts';
 import { SyncScheduler } from '../store/sync-scheduler.ts';
+import type { ControllerIndex } from './controller-index.ts';
 
 const BEAT_MS = 500;
 const RETRY_MS = 1000;
@@ -33,8 +34,6 @@ interface Standing {
   overruled?: { since: number; isLogged: boolean } | undefined;
 }
 
-type ControllersIn = (cluster: StoredCluster) => Promise<ReadonlyMap<string, KnownController>>;
-
 /** `Ready` sums up every controller of the kind, so all keys run again when one of those comes or goes. */
 function peersSuffix(controller: Controller, known: ReadonlyMap<string, KnownController>): string {
   const keepers = keepsStandardStatus(controller) ? statusKeepers(known, controller.for!) : [];
@@ -45,6 +44,7 @@ function peersSuffix(controller: Controller, known: ReadonlyMap<string, KnownCon
 export class Sweeper {
   /** Resolves once Redis has answered and every known cluster has been swept, or on `stop`. */
   readonly started: Promise<void>;
+  departures = 0;
   private readonly heartbeat: Heartbeat;
   private readonly versions: Versions;
   private readonly syncs = new SyncScheduler((id) => this.sweep(id));
@@ -59,8 +59,7 @@ export class Sweeper {
   constructor(
     private readonly runtime: Runtime,
     private readonly store: Store,
-    private readonly onWorkerLeft: () => void,
-    private readonly controllersIn: ControllersIn,
+    private readonly index: ControllerIndex,
   ) {
     this.versions = new Versions(runtime);
     this.heartbeat = new Heartbeat(store.membership, 'worker', runtime.log);
@@ -159,7 +158,7 @@ export class Sweeper {
       await pause(this.heartbeat.problem ? BEAT_MS / 5 : BEAT_MS, signal);
       if (signal.aborted) return;
       const { wasDisrupted, watcherLeft, workerLeft } = await this.heartbeat.beat();
-      if (wasDisrupted || workerLeft) this.onWorkerLeft();
+      if (wasDisrupted || workerLeft) this.departures++;
       if (wasDisrupted || this.alarmed) for (const standing of this.standings.values()) standing.changes++;
       // The watcher that left may have been the only one to expect something.
       if (wasDisrupted || this.alarmed || watcherLeft) this.syncs.requestAll();
@@ -187,7 +186,8 @@ export class Sweeper {
     // A run may have seen a change that the next one undid. A version that lasts for one sweep runs every key again.
     const passing = fleetChanges > 1 && standing.epoch ? '.passing' : '';
     try {
-      const known = await this.controllersIn(cluster);
+      await this.index.prepare(cluster);
+      const known = this.index.in(cluster);
       const lanes = cluster.controllers.map((loaded) => ({
         controller: loaded.controller.name,
         version: this.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + passing,

@@ -1,25 +1,25 @@
-// Where a run's leases and shared results are kept: in Redis for a worker, and in memory for a plan.
 import type { LeaseRequest, NewResult } from '../model/leases.ts';
 import { uniqueToken } from '../model/token.ts';
 
-export interface Grant {
+export interface LeaseGrant {
   state: 'held';
   id: string;
   /** Never rejects, and does nothing the second time. */
   release(result?: NewResult): Promise<void>;
 }
 
+/** Where leases and shared results are kept: in Redis for a worker, and in memory for a plan. */
 export interface LeaseStore {
-  /** All the leases or none, unless a result is kept under the first one's name. With `mayWait` a refused key queues. */
+  /** Takes all the leases or none, unless a result is kept under the first one's name. With `mayWait`, a key queues. */
   acquire(
     wanted: LeaseRequest[],
     mayWait: boolean,
-  ): Promise<Grant | { state: 'busy'; name: string } | { state: 'ready'; result: string }>;
+  ): Promise<LeaseGrant | { state: 'busy'; name: string } | { state: 'ready'; result: string }>;
   read(name: string): Promise<string | undefined>;
   isHeld(id: string): Promise<boolean>;
 }
 
-/** For runs that take turns in one process. Only the calls of one run can meet, and those wait for each other. */
+/** For runs that go one at a time. Only calls of the same run can then compete, so no key ever has to queue. */
 export function localCommons(): LeaseStore {
   const holds = new Map<string, LeaseRequest[]>();
   const results = new Map<string, { text: string; endsAt: number }>();

@@ -1,3 +1,5 @@
+// Records a run's Kubernetes Events. An Event that the key's previous run recorded too is not sent again, so a
+// converged key stays silent. A failure to record one never fails the run.
 import { randomBytes } from 'node:crypto';
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, ResourceType, Stored } from '../../infra/kube/types.ts';
@@ -5,6 +7,7 @@ import { digest } from '../../infra/primitives/digest.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { EventInput } from '../sdk/context.ts';
+import type { WriteSender } from './sender.ts';
 
 export type KubeEvent = EventInput & { regarding: Stored };
 
@@ -15,20 +18,15 @@ const QUIET_AFTER_REFUSAL_MS = 10 * 60_000;
 
 function requestFor(controller: string, event: KubeEvent): ApiRequest & { namespace: string } {
   const { apiVersion, kind, metadata } = event.regarding;
+  const { name, uid } = metadata;
   // The API server takes Events about cluster-scoped objects only in `default`.
   const namespace = metadata.namespace ?? 'default';
   const now = new Date().toISOString().replace(/\.\d+/, '');
   const body = {
     apiVersion: 'v1',
     kind: 'Event',
-    metadata: { name: `${metadata.name.slice(0, 200)}.${randomBytes(8).toString('hex')}`, namespace },
-    involvedObject: {
-      apiVersion,
-      kind,
-      name: metadata.name,
-      namespace: metadata.namespace,
-      uid: metadata.uid,
-    },
+    metadata: { name: `${name.slice(0, 200)}.${randomBytes(8).toString('hex')}`, namespace },
+    involvedObject: { apiVersion, kind, name, namespace: metadata.namespace, uid },
     type: event.type ?? 'Normal',
     reason: event.reason,
     message: event.message.slice(0, MAX_MESSAGE_LENGTH),
@@ -47,12 +45,12 @@ export class EventRecorder {
 
   constructor(private readonly log: Logger) {}
 
-  /** Sends those that are not among `earlier`, and returns what the key's next run should take as sent. */
+  /** Sends those that are not among `earlier`, and returns the digests that the key's next run takes as sent. */
   async record(
     controller: string,
     events: KubeEvent[],
     earlier: readonly string[],
-    request: (request: ApiRequest, regarding: Stored) => Promise<unknown>,
+    sender: WriteSender,
   ): Promise<string[]> {
     const distinct = new Map(
       events.map((event) => [
@@ -66,7 +64,7 @@ export class EventRecorder {
       fresh.map(async ([id, event]) => {
         const post = requestFor(controller, event);
         try {
-          await request(post, event.regarding);
+          await sender.sendEvent(post, event.regarding);
         } catch (error) {
           if (isApiError(error, 403)) return this.noteRefusal(post.namespace, error.message);
           distinct.delete(id);

@@ -1,3 +1,4 @@
+// `ctx.publishFindings`: checks what a function publishes, and brings it into the bounded form that is stored.
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { mirrorId } from '../model/catalog.ts';
@@ -35,7 +36,7 @@ const prose = (most: number): z.ZodType<string, string | undefined> =>
     .default('');
 
 /** Built on first use, since most workers publish nothing. */
-const Checked = z.lazy(() => {
+const publicationSchema = z.lazy(() => {
   const severity = z.enum(SEVERITIES);
   return z.strictObject({
     subject: z.object({
@@ -62,8 +63,8 @@ const Checked = z.lazy(() => {
   });
 });
 
-function checked(publication: Publication): z.output<typeof Checked> {
-  const result = Checked.safeParse(publication);
+function checked(publication: Publication): z.output<typeof publicationSchema> {
+  const result = publicationSchema.safeParse(publication);
   if (result.success) return result.data;
   const { path, message } = result.error.issues[0]!;
   throw new TypeError(`Cannot publish findings: ${path.join('.') || 'the publication'}: ${message}`);
@@ -78,7 +79,7 @@ function worstFirst(a: ListedFinding, b: ListedFinding): number {
 }
 
 /** The most that each part may list, so that short lists stay whole and the long ones share what is left. */
-function allowance(lengths: number[]): number {
+function limitPerPart(lengths: number[]): number {
   let room = MAX_LISTED;
   for (const [i, length] of lengths.toSorted((a, b) => a - b).entries()) {
     const share = Math.min(MAX_LISTED_IN_PART, Math.floor(room / (lengths.length - i)));
@@ -88,7 +89,7 @@ function allowance(lengths: number[]): number {
   return MAX_LISTED_IN_PART;
 }
 
-/** Checks a publication and brings it into the form that is stored. Throws a `TypeError` that names a mistake. */
+/** Throws a `TypeError` that names a mistake. */
 export function prepareFindings(
   { controller, key }: { controller: Controller; key: ObjectKey },
   publication: Publication | null,
@@ -106,7 +107,7 @@ export function prepareFindings(
     throw new TypeError(`Cannot publish findings: the ${kind.kind} "${subject.name}" needs a namespace`);
   }
 
-  const most = allowance(parts.map(({ findings }) => findings.length));
+  const most = limitPerPart(parts.map(({ findings }) => findings.length));
   const lists = new Map<string, string>();
   const records = parts.map(({ findings, totals: given, ...part }, i): PartRecord => {
     const counted = totalsOf(() => 0);
@@ -115,7 +116,7 @@ export function prepareFindings(
     const text = listText(listed);
     const list = text && createHash('sha256').update(text).digest('base64url').slice(0, 22);
     if (list) lists.set(list, text);
-    // A failure without words must still not read as clean.
+    // An empty error is still a failure, and must not read as a clean scan.
     const error = part.error || (publication.parts[i]!.error === undefined ? '' : 'The scan failed');
     const totals = totalsOf((severity) => Math.max(counted[severity], given?.[severity] ?? 0));
     return { ...part, error, totals, list, listed: listed.length };

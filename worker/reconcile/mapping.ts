@@ -1,3 +1,4 @@
+// Calls the `map` function of a watched source, as a watcher and a plan do, with a time limit and checks on its keys.
 import type { Stored } from '../../infra/kube/types.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import type { Cluster } from '../model/cluster.ts';
@@ -17,7 +18,6 @@ export interface Mapping {
 
 export type MapToKeys = (mapping: Mapping) => Promise<string[]>;
 
-/** Calls a controller's mappers, and checks what they return. */
 export function mapperOf(controller: Controller, cluster: Cluster, mirror: Reader): MapToKeys {
   return async ({ source, object }) => {
     const result = source.map!(guarded(declaredKind(controller, source.kind)!, object), mirror);

@@ -16,6 +16,7 @@ export function tapped(
   };
 }
 
+/** Reads from the API server. `onPage` is called for each page of a list. */
 export function liveSource({ client }: Cluster, signal?: AbortSignal, onPage?: () => void): ObjectSource {
   return {
     async get(type, { namespace, name }) {

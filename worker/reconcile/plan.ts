@@ -1,25 +1,30 @@
+// Runs every key once against a snapshot of a cluster, and returns the writes instead of sending them. It needs no
+// Redis: the snapshot stands in for the mirror, and leases are kept in memory.
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { asSent } from '../../infra/primitives/json.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { FixedFleet } from '../fleet/fixed-fleet.ts';
 import { memberOf } from '../fleet/members.ts';
-import { catalogOf, scopesOf } from '../model/catalog.ts';
+import { type Catalog, catalogOf, scopesOf, type Stream, streamId, streamsOf } from '../model/catalog.ts';
 import type { Cluster, Fleet, Member } from '../model/cluster.ts';
 import { runsIn } from '../model/grants.ts';
 import { displayKey, keyText, parseKey } from '../model/key.ts';
-import type { ObjectSource } from '../model/object-source.ts';
+import { matchesQuery, type ObjectSource } from '../model/object-source.ts';
 import { outlineOf } from '../model/outline.ts';
+import { filedUnder, project } from '../model/projection.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { declaredKind } from '../sdk/declarations.ts';
+import { declaredKind, isSecret } from '../sdk/declarations.ts';
+import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
+import { ApplyDigests } from './apply-digests.ts';
 import { localCommons } from './commons.ts';
 import { mapperOf } from './mapping.ts';
 import { liveSource } from './object-sources.ts';
 import { createReader } from './reader.ts';
 import { reconcile } from './reconcile.ts';
-import { takeSnapshot } from './snapshot.ts';
-import { pretendedResult } from './withheld.ts';
-import type { Send } from './writer.ts';
+import { simulatedResult, type WriteRequest } from './sender.ts';
 
 export interface PlannedChange {
   action: 'create' | 'update' | 'delete';
@@ -44,38 +49,99 @@ export interface Plan {
   failures: Remark[];
 }
 
-interface Survey {
-  cluster: Member;
-  mirror: ObjectSource;
-  plan: Plan;
+export interface PlanOptions {
+  controllers: Controller[];
+  cluster: Cluster;
+  /** Holds `cluster`, and the clusters that its controllers may be granted. */
+  fleet?: Fleet;
+  log: Logger;
 }
 
-/** Notes a write, and answers as the server roughly would. Status is left out: it only reports. */
-function pretend({ plan }: Survey, by: Pick<PlannedChange, 'controller' | 'cluster'>): Send {
-  return async (request, before) => {
+/** Without a fleet, it plans for `cluster` alone. */
+export function plan(options: PlanOptions): Promise<Plan> {
+  const { cluster, fleet = new FixedFleet(cluster) } = options;
+  const member = fleet.members().find(({ client }) => client === cluster.client) ?? memberOf(cluster);
+  return planCluster({ ...options, cluster: member, fleet }, options.fleet !== undefined);
+}
+
+/** Unless `knowsOthers`, the plan warns that writes to other clusters are missing from it. */
+export async function planCluster(
+  options: Required<PlanOptions> & { cluster: Member },
+  knowsOthers: boolean,
+): Promise<Plan> {
+  const { cluster, fleet, log } = options;
+  const enabled = options.controllers.filter((controller) => runsIn(fleet, cluster, controller));
+  const catalog = catalogOf(enabled.map((controller) => ({ controller, version: '' })));
+  const controllers = new Map(
+    options.controllers.map((controller) => [
+      controller.name,
+      { ...outlineOf(controller), enabled: enabled.includes(controller) },
+    ]),
+  );
+  const mirror = await takeSnapshot(cluster, catalog);
+  const { changes, warnings, failures }: Plan = { changes: [], warnings: [], failures: [] };
+  const { signal } = new AbortController();
+  const leaseStore = localCommons();
+
+  /** Notes a write in place of sending it. Status is left out, since it only reports. */
+  function record({ name }: Controller, request: WriteRequest, before?: Stored, target?: Member): Stored {
     if (request.subresource) return before!;
-    const result = pretendedResult(request, before);
+    const by = { controller: name, ...(target && { cluster: `${target.ref.tenant}/${target.ref.name}` }) };
+    const result = simulatedResult(request, before);
     if (request.method === 'DELETE') {
-      plan.changes.push({ action: 'delete', ...by, before });
+      changes.push({ action: 'delete', ...by, before });
     } else if (before) {
-      plan.changes.push({ action: 'update', ...by, before, after: result });
+      changes.push({ action: 'update', ...by, before, after: result });
     } else {
       const { uid, resourceVersion, ...metadata } = result.metadata;
-      plan.changes.push({ action: 'create', ...by, before, after: { ...result, metadata } });
+      changes.push({ action: 'create', ...by, before, after: { ...result, metadata } });
     }
     return result;
-  };
+  }
+
+  for (const controller of enabled) {
+    if (controller.remote && !knowsOthers) {
+      const message = 'its writes to other clusters are not shown: plan with --hub or --all-contexts';
+      warnings.push({ controller: controller.name, key: '*', message });
+    }
+    for (const key of await keysOf(controller, cluster, mirror, failures)) {
+      const about = { controller: controller.name, key: displayKey(key) };
+      const outcome = await reconcile({
+        controller,
+        controllers,
+        cluster,
+        fleet,
+        key: parseKey(key),
+        mirror,
+        live: (runSignal) => liveSource(cluster, runSignal),
+        send: async (request, before, _, target) => record(controller, request, before, target),
+        leaseStore,
+        applyDigests: new ApplyDigests(),
+        signal,
+        log: log.child(about),
+        dryRun: true,
+        failures: 0,
+      });
+      if (outcome.message !== undefined) failures.push({ ...about, message: outcome.message });
+      for (const { type, message } of outcome.events) {
+        if (type === 'Warning' && message !== outcome.message) warnings.push({ ...about, message });
+      }
+    }
+  }
+  return { changes, warnings, failures };
 }
 
-async function keysOf({ cluster, mirror, plan }: Survey, controller: Controller): Promise<string[]> {
+async function keysOf(
+  controller: Controller,
+  cluster: Member,
+  mirror: ObjectSource,
+  failures: Remark[],
+): Promise<string[]> {
   const keys = new Set<string>();
-  const map = mapperOf(
-    controller,
-    cluster,
-    createReader({ controller, cluster, mirror, live: liveSource(cluster) }),
-  );
+  const reader = createReader({ controller, cluster, mirror, live: liveSource(cluster) });
+  const map = mapperOf(controller, cluster, reader);
   const note = (key: string, error: unknown): void =>
-    void plan.failures.push({ controller: controller.name, key, message: messageOf(error) });
+    void failures.push({ controller: controller.name, key, message: messageOf(error) });
   async function objectsOf(kind: Kind): Promise<Stored[]> {
     const lists = scopesOf(cluster, kind).map((namespace) =>
       mirror
@@ -98,62 +164,58 @@ async function keysOf({ cluster, mirror, plan }: Survey, controller: Controller)
   return [...keys].sort();
 }
 
-/** Runs every key once against a snapshot of the cluster, and returns the writes instead of sending them. */
-export async function plan(options: {
-  controllers: Controller[];
-  cluster: Cluster;
-  /** Holds `cluster`, and the clusters that its controllers may be granted. Default: `cluster` alone. */
-  fleet?: Fleet;
-  log: Logger;
-}): Promise<Plan> {
-  const fleet = options.fleet ?? new FixedFleet(options.cluster);
-  const cluster =
-    fleet.members().find(({ client }) => client === options.cluster.client) ?? memberOf(options.cluster);
-  const enabled = options.controllers.filter((controller) => runsIn(fleet, cluster, controller));
-  const catalog = catalogOf(enabled.map((controller) => ({ controller, version: '' })));
-  const controllers = new Map(
-    options.controllers.map((controller) => [
-      controller.name,
-      { ...outlineOf(controller), enabled: enabled.includes(controller) },
-    ]),
-  );
-  const mirror = await takeSnapshot(cluster, catalog);
-  const survey: Survey = { cluster, mirror, plan: { changes: [], warnings: [], failures: [] } };
-  const { signal } = new AbortController();
-  const commons = localCommons();
+interface StreamSnapshot {
+  byKey: Map<string, Stored>;
+  /** By namespace, and by index and value. */
+  groups: Map<string, Stored[]>;
+}
 
-  for (const controller of enabled) {
-    if (controller.remote && !options.fleet) {
-      const message = 'its writes to other clusters are not shown: plan with --hub or --all-contexts';
-      survey.plan.warnings.push({ controller: controller.name, key: '*', message });
-    }
-    for (const text of await keysOf(survey, controller)) {
-      const key = parseKey(text);
-      const about = { controller: controller.name, key: displayKey(text) };
-      const outcome = await reconcile({
-        controller,
-        controllers,
-        cluster,
-        key,
-        mirror,
-        signal,
-        commons,
-        receipts: { earlier: new Set(), kept: new Set() },
-        live: (runSignal) => liveSource(cluster, runSignal),
-        send: () => pretend(survey, { controller: controller.name }),
-        fleet,
-        sendTo: ({ ref }) =>
-          pretend(survey, { controller: controller.name, cluster: `${ref.tenant}/${ref.name}` }),
-        log: options.log.child(about),
-        dryRun: true,
-        failures: 0,
-      });
-      if (outcome.message !== undefined) survey.plan.failures.push({ ...about, message: outcome.message });
-      for (const { type, message } of outcome.events) {
-        if (type === 'Warning' && message !== outcome.message)
-          survey.plan.warnings.push({ ...about, message });
+async function listStream({ client }: Cluster, stream: Stream): Promise<StreamSnapshot | NotSyncedError> {
+  const { kind, namespace } = stream;
+  const listing: StreamSnapshot = { byKey: new Map(), groups: new Map() };
+  try {
+    for await (const { items } of client.list({ type: kind, namespace, metadataOnly: isSecret(kind) })) {
+      for (const object of items.map((item) => project(item, stream))) {
+        listing.byKey.set(keyText(object.metadata), object);
+        const filed = stream.indexes.flatMap((index) =>
+          filedUnder(index, kind, object).map((value) => `${index.name}=${value}`),
+        );
+        for (const group of new Set([object.metadata.namespace ?? '', ...filed])) {
+          if (!listing.groups.has(group)) listing.groups.set(group, []);
+          listing.groups.get(group)!.push(object);
+        }
       }
     }
+    return listing;
+  } catch (error) {
+    if (!isApiError(error, 403, 404)) throw error;
+    return new NotSyncedError(
+      `Cannot list ${stream.id}: ${error.status === 404 ? 'its CRD is not installed' : error.message}`,
+    );
   }
-  return survey.plan;
+}
+
+/** What the mirror would hold now, in memory. */
+async function takeSnapshot(cluster: Cluster, catalog: Catalog): Promise<ObjectSource> {
+  const listings = new Map<string, StreamSnapshot | NotSyncedError>();
+  for (const stream of streamsOf(catalog, cluster))
+    listings.set(stream.id, await listStream(cluster, stream));
+
+  function listingOf(kind: Kind, namespace: string | undefined): StreamSnapshot {
+    const listing = listings.get(streamId(cluster, kind, namespace))!;
+    if (listing instanceof NotSyncedError) throw listing;
+    return listing;
+  }
+  return {
+    get: async (kind, key) => {
+      const object = listingOf(kind, key.namespace).byKey.get(keyText(key));
+      return object && asSent(object);
+    },
+    async list(query) {
+      const { byKey, groups } = listingOf(query.kind, query.namespace);
+      const group = query.filed ? `${query.filed.index.name}=${query.filed.value}` : query.namespace;
+      const candidates = group === undefined ? [...byKey.values()] : (groups.get(group) ?? []);
+      return asSent(candidates.filter((object) => matchesQuery(query, object)));
+    },
+  };
 }

@@ -1,32 +1,36 @@
+// The reads of a function or a mapper, held to the kinds that its controller declared and the namespaces that are
+// watched. They come from the mirror, except for Secrets, unwatched kinds and those that ask for the API server.
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { scopesOf } from '../model/catalog.ts';
 import type { Member } from '../model/cluster.ts';
 import { isWatched, keyText } from '../model/key.ts';
 import type { ObjectQuery, ObjectSource } from '../model/object-source.ts';
 import { UNINDEXED } from '../model/projection.ts';
-import type { Index, ListOptions, Reader, ReadOptions } from '../sdk/context.ts';
+import { Pod } from '../sdk/builtin.ts';
+import type { Index, ListOptions, PodLog, PodLogOptions, Reader, ReadOptions } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, isSecret, kindId } from '../sdk/declarations.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { selectorProblem } from '../sdk/selector.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 
+const DEFAULT_LOG_BYTES = 2 ** 20;
+const MAX_LOG_BYTES = 64 * 2 ** 20;
 const LIST_OPTIONS = ['live', 'namespace', 'selector'] satisfies (keyof ListOptions)[];
 
-export interface ReaderSetup {
+export interface ReadScope {
   controller: Controller;
   cluster: Member;
   mirror: ObjectSource;
   live: ObjectSource;
-  /** Of a key that is given without one. */
+  /** The namespace of a key that is given without one. */
   defaultNamespace?: string | undefined;
-  /** Hears of each read. */
   onRead?: (kind: Kind) => void;
 }
 
 /** The namespace that a read or write of `kind` goes to. Throws if there is none, or if it is out of bounds. */
 export function resolveNamespace(
-  { cluster, defaultNamespace }: Pick<ReaderSetup, 'cluster' | 'defaultNamespace'>,
+  { cluster, defaultNamespace }: ReadScope,
   kind: Kind,
   key: ObjectKey,
 ): string | undefined {
@@ -42,9 +46,9 @@ export function resolveNamespace(
   return namespace;
 }
 
-/** The reads of one controller, held to what it declared. The methods work unbound. */
-export function createReader(setup: ReaderSetup): Reader {
-  const { controller, cluster } = setup;
+/** The methods work unbound. */
+export function createReader(scope: ReadScope): Reader {
+  const { controller, cluster } = scope;
 
   function declared(kind: Kind): Kind {
     const found = declaredKind(controller, kind);
@@ -56,7 +60,7 @@ export function createReader(setup: ReaderSetup): Reader {
 
   function sourceFor(kind: Kind, options: ReadOptions): ObjectSource {
     const isUnwatched = controller.readsLive?.some((other) => kindId(other) === kindId(kind));
-    return options.live || isSecret(kind) || isUnwatched ? setup.live : setup.mirror;
+    return options.live || isSecret(kind) || isUnwatched ? scope.live : scope.mirror;
   }
 
   async function search<T extends KubeObject>(
@@ -65,11 +69,11 @@ export function createReader(setup: ReaderSetup): Reader {
     { namespace, selector }: ListOptions,
   ): Promise<Stored<T>[]> {
     const { kind } = query;
-    setup.onRead?.(kind);
+    scope.onRead?.(kind);
     const problem = selector && selectorProblem(selector);
     if (problem) throw new TypeError(`The selector for ${kind.plural} is invalid: ${problem}`);
     const scopes = namespace
-      ? [resolveNamespace(setup, kind, { namespace, name: '*' })]
+      ? [resolveNamespace(scope, kind, { namespace, name: '*' })]
       : scopesOf(cluster, kind);
     const found = await Promise.all(
       scopes.map((scope) => source.list({ ...query, namespace: scope, selector })),
@@ -85,8 +89,8 @@ export function createReader(setup: ReaderSetup): Reader {
       checkOptions('get', options, ['live']);
       const kind = declared(given);
       const wanted = typeof key === 'string' ? { name: key } : key;
-      setup.onRead?.(kind);
-      const namespace = resolveNamespace(setup, kind, wanted);
+      scope.onRead?.(kind);
+      const namespace = resolveNamespace(scope, kind, wanted);
       return (await sourceFor(kind, options).get(kind, { name: wanted.name, namespace })) as
         Stored<T> | undefined;
     },
@@ -104,7 +108,7 @@ export function createReader(setup: ReaderSetup): Reader {
         throw new TypeError(`${controller.name} uses the index "${index.name}": add it to \`indexes\``);
       }
       const kind = declared(index.kind);
-      const source = options.live ? setup.live : setup.mirror;
+      const source = options.live ? scope.live : scope.mirror;
       const found = await search<T>(source, { kind, filed: { index, value } }, options);
       if (!isSecret(kind)) return found;
       const [unindexed] = await search(source, { kind, filed: { index, value: UNINDEXED } }, options);
@@ -115,8 +119,44 @@ export function createReader(setup: ReaderSetup): Reader {
       }
       if (options.live) return found;
       // The index knows which Secrets, and only the API server knows what is in them.
-      const secrets = await Promise.all(found.map(({ metadata }) => setup.live.get(kind, metadata)));
+      const secrets = await Promise.all(found.map(({ metadata }) => scope.live.get(kind, metadata)));
       return secrets.filter((secret) => secret !== undefined) as Stored<T>[];
     },
   };
+}
+
+export async function readPodLog(
+  scope: ReadScope,
+  signal: AbortSignal,
+  pod: string | ObjectKey,
+  options: PodLogOptions = {},
+): Promise<PodLog> {
+  checkOptions('podLog', options, ['container', 'maxBytes', 'tailLines', 'previous']);
+  const { container, maxBytes = DEFAULT_LOG_BYTES, tailLines, previous } = options;
+  if (!(Number.isInteger(maxBytes) && maxBytes > 0 && maxBytes <= MAX_LOG_BYTES)) {
+    throw new TypeError(
+      `maxBytes must be a whole number from 1 to ${MAX_LOG_BYTES}, not ${String(maxBytes)}`,
+    );
+  }
+  const key = typeof pod === 'string' ? { name: pod } : pod;
+  const text = await scope.cluster.client.request<string>({
+    method: 'GET',
+    type: Pod,
+    namespace: resolveNamespace(scope, Pod, key),
+    name: key.name,
+    subresource: 'log',
+    query: {
+      container,
+      // The extra byte tells a log that was cut from one that just fits.
+      limitBytes: String(maxBytes + 1),
+      tailLines: tailLines?.toString(),
+      previous: previous ? 'true' : undefined,
+    },
+    asText: true,
+    signal,
+  });
+  if (Buffer.byteLength(text) <= maxBytes) return { text, truncated: false };
+  // As a stream, the decoder leaves out a character that the cut has split.
+  const start = new TextDecoder().decode(Buffer.from(text).subarray(0, maxBytes), { stream: true });
+  return { text: start, truncated: true };
 }

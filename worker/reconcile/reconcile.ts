@@ -1,237 +1,286 @@
+// One run of one key. For a controller with an object, the run reads it, adds the finalizer, calls `reconcile` or
+// `finalize`, and then writes the status or removes the finalizer. A keyed controller's function is simply called.
+//
+// A run knows nothing of Redis or queues. Its caller gives it a mirror, a way to send writes and a lease store, so a
+// worker and a plan run the same code.
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
-import { asSent, fieldOf, isMapping } from '../../infra/primitives/json.ts';
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { asSent } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { FindingsChange } from '../model/findings.ts';
-import { checkedKey, describeObject } from '../model/key.ts';
-import { type KnownController, statusKeepers } from '../model/outline.ts';
-import type { ConditionInput, Context, Log, RemoteCluster, Result } from '../sdk/context.ts';
+import { describeObject } from '../model/key.ts';
+import { statusKeepers } from '../model/outline.ts';
+import { drop, FINALIZER_MANAGER, MANAGER_PREFIX, valuesAt } from '../model/projection.ts';
+import type { ConditionInput, Context } from '../sdk/context.ts';
 import type { ObjectController } from '../sdk/controller.ts';
 import { declaredKind, isSecret, keepsStandardStatus } from '../sdk/declarations.ts';
 import { BusyError, NotSyncedError, TerminalError } from '../sdk/errors.ts';
-import { checkOptions } from '../sdk/unknown-option.ts';
-import type { LeaseStore } from './commons.ts';
-import { Echoes } from './echoes.ts';
-import type { KubeEvent } from './events.ts';
-import { prepareFindings } from './findings.ts';
+import type { Kind } from '../sdk/kind.ts';
+import { isResource } from '../sdk/resource.ts';
+import { OWN_PREFIX } from '../sdk/secret-metadata.ts';
+import type { DesiredWrite } from './apply-digests.ts';
+import { callFunction, type RunRequest, type RunState, TimeoutError } from './context.ts';
 import { depthProblem } from './json.ts';
-import { WholeReads } from './merge-patch.ts';
-import { tapped } from './object-sources.ts';
-import { OwnObject } from './own-object.ts';
-import { NotOwnedError } from './ownership.ts';
-import { readPodLog } from './pod-log.ts';
-import { createReader } from './reader.ts';
-import { type Reach, remoteClusters } from './remote.ts';
-import { RunResources } from './run-resources.ts';
 import { SecretValues } from './secrets.ts';
-import { STANDARD_CONDITIONS, type StatusReport } from './status.ts';
-import { createWriter, type Send, type WriterSetup } from './writer.ts';
+import { OwnWrites } from './sender.ts';
+import { STANDARD_CONDITIONS, statusPatch, type StatusReport } from './status.ts';
+import { guardedPatch, NotOwnedError, queryFor, refuseBlindReplacement, WholeReads } from './writer.ts';
 
-const DEFAULT_TIMEOUT_MS = 600_000;
-/** How long an aborted function may take to wind down before its key is released. */
-const WIND_DOWN_MS = 1000;
-/** A conflict is a stale read, and is shown as a failure only when it keeps happening. */
+/** A conflict comes of a stale read, and is shown as a failure only when it keeps happening. */
 const QUIET_CONFLICTS = 3;
+const PATCH_ATTEMPTS = 4;
 const MAX_MESSAGE_LENGTH = 1000;
-const RESULT_FIELDS = ['status', 'conditions', 'requeueAfter'] satisfies (keyof Result)[];
 
-/** One run of one key, on the queue or in a plan. */
-export interface Attempt extends Reach, Pick<WriterSetup, 'mirror'> {
-  /** Every controller of the installation, by name. */
-  controllers: ReadonlyMap<string, KnownController>;
-  live(signal: AbortSignal): WriterSetup['live'];
-  send(signal: AbortSignal): Send;
-  commons: LeaseStore;
-  /** Aborts when the run may no longer write. */
-  signal: AbortSignal;
-  log: Log;
-  dryRun: boolean;
-  /** A plan has none. */
-  publishedVersion?: Context['publishedVersion'];
-  /** Failures in a row so far. */
-  failures: number;
-  /** The key's backoff has run out, as opposed to being cut short. */
-  isRetry?: boolean;
-}
-
-export type Verdict =
-  'success' | 'error' | 'terminal' | 'timeout' | 'conflict' | 'unsynced' | 'interrupted' | 'waiting';
-
-export interface Outcome {
-  verdict: Verdict;
+export interface RunOutcome extends RunState {
+  result: 'success' | 'error' | 'terminal' | 'timeout' | 'conflict' | 'unsynced' | 'interrupted' | 'waiting';
   error?: unknown;
-  /** The error's text, at a length fit to store. */
+  /** The error's text, without the values of Secrets and at a length fit to store. */
   message?: string;
   stack?: string | undefined;
-  secrets: SecretValues;
-  wholeReads: WholeReads;
-  requeueAfter?: number | undefined;
-  echoes: Echoes;
-  /** The leases that the key now queues for. */
-  waits: Set<string>;
-  events: KubeEvent[];
-  findings?: FindingsChange;
-  enqueue: [controller: string, key: string][];
 }
 
-class TimeoutError extends Error {
-  override readonly name = 'TimeoutError';
-}
-
-/** The object of a run, and the way to its status. */
-interface Subject {
-  owner: Stored;
-  setStatus(progress: Parameters<Context['setStatus']>[0], signal: AbortSignal): Promise<void>;
-}
-
-const ENDED = new Error('The reconcile has ended: await every write before returning');
-
-function contextOf(
-  attempt: Attempt,
-  outcome: Outcome,
-  subject: Subject | undefined,
-  signal: AbortSignal,
-  belongings: RunResources,
-): Context {
-  const { controller, cluster, mirror, receipts, log, dryRun } = attempt;
-  const { wholeReads } = outcome;
-  const owner = subject?.owner;
-  const reads = {
-    controller,
-    cluster,
-    mirror,
-    live: outcome.secrets.reading(attempt.live(signal)),
-    defaultNamespace: attempt.key.namespace,
+/** Never throws. */
+export async function reconcile(request: RunRequest): Promise<RunOutcome> {
+  const { controller, key } = request;
+  const outcome: RunOutcome = {
+    result: 'success',
+    events: [],
+    enqueue: [],
+    ownWrites: new OwnWrites(),
+    waits: new Set(),
+    secrets: new SecretValues(),
+    wholeReads: new WholeReads(),
   };
-  // In V8, a literal that starts with a spread and adds fields is some ten times slower than one that ends with it.
-  const reader = createReader({
-    onRead: (kind) => outcome.echoes.noteRead(kind),
-    ...reads,
-    live: tapped(reads.live, (kind, object) => wholeReads.note(kind, object)),
-  });
-  const writer = createWriter({
-    receipts,
-    wholeReads,
-    owner,
-    send: outcome.secrets.sending(attempt.send(signal)),
-    onApplied: (kind, result) => outcome.echoes.noteApplied(kind, result),
-    ...reads,
-  });
-  const methods = belongings.methods();
-  let clusters: RemoteCluster[] | undefined;
-  const rest: Omit<Context, keyof (typeof reader & typeof writer & typeof methods)> = {
-    async setStatus(report) {
-      signal.throwIfAborted();
-      if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
-      checkOptions('setStatus', report, ['status', 'conditions']);
-      await subject.setStatus(report, signal);
-    },
-    podLog: (pod, options) => readPodLog({ ...reads, signal }, pod, options),
-    log,
-    signal,
-    dryRun,
-    clusters: () => [...(clusters ??= remoteClusters(attempt, signal, outcome.secrets))],
-    event({ regarding = owner, ...event }) {
-      if (regarding) outcome.events.push({ ...event, message: String(event.message), regarding });
-      else log.warn(`the Event ${event.reason} is about nothing: a keyed controller must give \`regarding\``);
-    },
-    publishFindings(publication) {
-      signal.throwIfAborted();
-      outcome.findings = prepareFindings(attempt, publication);
-    },
-    publishedVersion: async () => attempt.publishedVersion?.(),
-    enqueue(name, key) {
-      const target = attempt.controllers.get(name);
-      if (!target)
-        throw new TypeError(`Cannot enqueue for "${name}": the installation has no such controller`);
-      const text = checkedKey(target, cluster, key);
-      if (text) outcome.enqueue.push([name, text]);
-    },
-  };
-  return Object.assign(rest, reader, writer, methods);
-}
-
-/** A function of one expression may return the object that it wrote. Only its own object's status is a result. */
-function resultOf(returned: unknown, owner: Stored | undefined): Result<{ status: object }> {
-  if (!isMapping(returned)) return {};
-  if ('apiVersion' in returned) {
-    return owner && fieldOf(returned.metadata, 'uid') === owner.metadata.uid
-      ? { status: returned.status as object }
-      : {};
-  }
-  checkOptions('The result of a reconcile', returned, RESULT_FIELDS);
-  return returned;
-}
-
-/** Calls user code. It is cut off on timeout or interruption, and can write nothing once this returns. */
-async function call(
-  attempt: Attempt,
-  outcome: Outcome,
-  subject: Subject | undefined,
-  fn: (ctx: Context) => unknown,
-): Promise<Result<{ status: object }>> {
-  const abort = new AbortController();
-  const timeout = attempt.controller.timeout ?? DEFAULT_TIMEOUT_MS;
-  let cutOff!: (reason: unknown) => void;
-  const cut = new Promise<never>((_, reject) => (cutOff = reject));
-  const interrupt = (): void => cutOff(attempt.signal.reason);
-  attempt.signal.throwIfAborted();
-  attempt.signal.addEventListener('abort', interrupt);
-  const timer = setTimeout(() => cutOff(new TimeoutError(`timed out after ${timeout / 1000} s`)), timeout);
-  const { commons, controller, log } = attempt;
-  const belongings = new RunResources({
-    commons,
-    controller,
-    log,
-    signal: abort.signal,
-    waits: outcome.waits,
-  });
-  const running = (async () => {
-    try {
-      return await fn(contextOf(attempt, outcome, subject, abort.signal, belongings));
-    } catch (error) {
-      // One refusal in a `Promise.all` must not abort the work that did get its turn.
-      if (error instanceof BusyError) await belongings.idle();
-      throw error;
-    }
-  })();
   try {
-    const result = resultOf(await Promise.race([running, cut]), subject?.owner);
-    const { requeueAfter } = result;
-    if (requeueAfter !== undefined && !(requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER)) {
-      throw new TypeError(`requeueAfter must be milliseconds, not ${String(requeueAfter)}`);
-    }
-    outcome.requeueAfter = requeueAfter;
-    return result;
+    if (controller.for) await new ObjectRun(request, controller, outcome).run();
+    else await callFunction(request, outcome, undefined, (ctx) => controller.reconcile(key, ctx));
   } catch (error) {
-    abort.abort(error);
-    await settlesWithin(running, WIND_DOWN_MS);
-    throw error;
-  } finally {
-    clearTimeout(timer);
-    attempt.signal.removeEventListener('abort', interrupt);
-    abort.abort(ENDED);
-    await belongings.close();
+    fail(request, outcome, error);
   }
+  return outcome;
 }
 
-function fail(attempt: Attempt, outcome: Outcome, error: unknown): void {
+function fail(request: RunRequest, outcome: RunOutcome, error: unknown): void {
   outcome.error = error;
   outcome.message = outcome.secrets.hide(messageOf(error)).slice(0, MAX_MESSAGE_LENGTH);
   outcome.stack = error instanceof Error && error.stack ? outcome.secrets.hide(error.stack) : undefined;
   outcome.requeueAfter = undefined;
-  if (attempt.signal.aborted) outcome.verdict = 'interrupted';
-  else if (error instanceof BusyError && outcome.waits.size > 0) outcome.verdict = 'waiting';
-  else if (error instanceof TerminalError) outcome.verdict = 'terminal';
-  else if (error instanceof TimeoutError) outcome.verdict = 'timeout';
-  else if (error instanceof NotSyncedError) outcome.verdict = 'unsynced';
-  else outcome.verdict = isApiError(error, 409) && attempt.failures < QUIET_CONFLICTS ? 'conflict' : 'error';
+  if (request.signal.aborted) outcome.result = 'interrupted';
+  else if (error instanceof BusyError && outcome.waits.size > 0) outcome.result = 'waiting';
+  else if (error instanceof TerminalError) outcome.result = 'terminal';
+  else if (error instanceof TimeoutError) outcome.result = 'timeout';
+  else if (error instanceof NotSyncedError) outcome.result = 'unsynced';
+  else outcome.result = isApiError(error, 409) && request.failures < QUIET_CONFLICTS ? 'conflict' : 'error';
 }
 
 /** Whether the outcome is a failure that the object's users should hear of. */
-export function isReported({ verdict }: Outcome): boolean {
-  return verdict === 'error' || verdict === 'terminal' || verdict === 'timeout';
+export function isReported({ result }: RunOutcome): boolean {
+  return result === 'error' || result === 'terminal' || result === 'timeout';
+}
+
+/** The run of a controller that has an object, with the runtime's own writes to its finalizers and status. */
+class ObjectRun {
+  private readonly kind: Kind;
+  private readonly finalizer: string;
+  private readonly standard: boolean;
+  /** The object as it was last read or written. Undefined once it turns out to be gone. */
+  private current: Stored | undefined;
+  /** The generation that is being reconciled. */
+  private generation: number | undefined;
+
+  constructor(
+    private readonly request: RunRequest,
+    private readonly controller: ObjectController,
+    private readonly outcome: RunOutcome,
+  ) {
+    this.kind = declaredKind(controller, controller.for)!;
+    this.finalizer = controller.finalizer ?? OWN_PREFIX + controller.name;
+    this.standard = keepsStandardStatus(controller);
+  }
+
+  async run(): Promise<void> {
+    const { request, controller, outcome, kind } = this;
+    const source = isSecret(kind) ? request.live(request.signal) : request.mirror;
+    const object = outcome.secrets.note(kind, await source.get(kind, request.key));
+    if (!object) return;
+    outcome.ownWrites.noteRead(kind);
+    this.current = object;
+    this.generation = object.metadata.generation;
+    try {
+      const tooDeep = !object.metadata.deletionTimestamp && depthProblem(object);
+      if (tooDeep) throw new TerminalError(`${describeObject(object)} ${tooDeep}`, { reason: 'TooDeep' });
+      if (controller.finalize) await this.addFinalizer();
+      const { current } = this;
+      if (!current) return;
+      const deleting = current.metadata.deletionTimestamp !== undefined;
+      const finalizers = deleting ? this.finalizersOn(current) : [];
+      if (deleting && finalizers.length === 0) return;
+      if (deleting && !controller.finalize) throw finalizerLeft(controller, current, finalizers[0]!);
+      this.generation = current.metadata.generation;
+      const subject = { owner: current, setStatus: this.setProgress.bind(this) };
+      // The function gets a copy, so that editing it cannot hide a difference in status.
+      const result = await callFunction(request, outcome, subject, (ctx) =>
+        deleting ? controller.finalize!(asSent(current), ctx) : controller.reconcile(asSent(current), ctx),
+      );
+      if (deleting && result.requeueAfter === undefined) return await this.removeFinalizers(finalizers);
+      const conditions = [...(result.conditions ?? [])];
+      if (this.standard && !conditions.some(({ type }) => type === 'Ready')) {
+        conditions.unshift({
+          type: 'Ready',
+          status: !deleting,
+          reason: deleting ? 'Finalizing' : 'Reconciled',
+        });
+      }
+      await this.setStatus(this.reportOf(result.status ?? {}, conditions));
+    } catch (error) {
+      fail(request, outcome, error);
+      if (isReported(outcome)) await this.showFailure(object, error);
+    }
+  }
+
+  private async showFailure(regarding: Stored, error: unknown): Promise<void> {
+    const { request, outcome } = this;
+    const terminal = error instanceof TerminalError;
+    const reason = terminal ? error.reason : error instanceof NotOwnedError ? 'NotOwned' : 'ReconcileFailed';
+    const cause = { reason, message: outcome.message! };
+    outcome.events.push({ type: 'Warning', ...cause, regarding });
+    if (!this.standard) return;
+    const conditions = [{ type: 'Ready', status: false, ...cause }];
+    if (terminal) conditions.push({ type: 'Stalled', status: true, ...cause });
+    // Two controllers whose errors differ each time would wake each other with every new message, and never back off.
+    const keepsMessage = request.failures > 0 && !request.isRetry;
+    await this.setStatus(this.reportOf({}, conditions, keepsMessage)).catch((statusError: unknown) => {
+      // Nothing else would retry a terminal error, and its status would never show.
+      if (terminal) throw statusError;
+    });
+  }
+
+  private addFinalizer(): Promise<void> {
+    return this.update(({ metadata: { finalizers = [], deletionTimestamp } }) =>
+      deletionTimestamp || finalizers.includes(this.finalizer)
+        ? undefined
+        : { metadata: { finalizers: [...finalizers, this.finalizer] } },
+    );
+  }
+
+  /** The finalizers that the runtime added for this controller, under whichever name its finalizer had then. */
+  private finalizersOn({ metadata: { finalizers = [], managedFields = [] } }: Stored): string[] {
+    const { name: controller } = this.controller;
+    const entry = managedFields.find(
+      ({ manager }) => manager === MANAGER_PREFIX + controller + FINALIZER_MANAGER,
+    );
+    const wasAdded = (name: string): boolean =>
+      valuesAt(entry?.fieldsV1, ['f:metadata', 'f:finalizers', `v:"${name}"`]).some(Boolean);
+    return finalizers.filter(
+      (name) => name === this.finalizer || name === OWN_PREFIX + controller || wasAdded(name),
+    );
+  }
+
+  private removeFinalizers(names: string[]): Promise<void> {
+    return this.update(({ metadata: { finalizers = [] } }) => {
+      const others = finalizers.filter((name) => !names.includes(name));
+      return others.length < finalizers.length ? { metadata: { finalizers: others } } : undefined;
+    });
+  }
+
+  private reportOf(fields: object, conditions: ConditionInput[], keepsMessage = false): StatusReport {
+    const { request, standard, generation } = this;
+    const { namespace } = request.key;
+    const all = (standard ? statusKeepers(request.controllers, this.kind) : []).flatMap((keeper) =>
+      (keeper.for!.onlyIn ?? namespace) === namespace ? keeper.name : [],
+    );
+    const shared = all.length > 1 ? { controller: this.controller.name, all, keepsMessage } : undefined;
+    return { fields: { ...fields }, conditions, standard, generation, shared };
+  }
+
+  /** `ctx.setStatus`, which writes during the run. */
+  private async setProgress(
+    progress: Parameters<Context['setStatus']>[0],
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { status = {}, conditions = [] } = progress;
+    const report = this.reportOf(status, conditions);
+    // Without a standard condition, the old `Ready` would stand beside a new `observedGeneration` and read as done.
+    report.standard &&= conditions.some(({ type }) => STANDARD_CONDITIONS.includes(type));
+    await this.setStatus(report, signal);
+    if (!this.current) throw new Error(`The ${this.kind.kind} is gone, so its status cannot be set`);
+  }
+
+  private async setStatus(report: StatusReport, signal = this.request.signal): Promise<void> {
+    const { kind } = this;
+    const { cluster, applyDigests } = this.request;
+    const hidden = kind.dropped.filter(([first]) => first === 'status');
+    if (hidden.length > 0) await this.refresh(signal);
+    const pendingOn = (object: Stored): DesiredWrite | undefined => {
+      const status = statusPatch(withoutUnnamed(object, hidden, report), report);
+      return status && { kind, patchType: 'merge', body: { status } };
+    };
+    const decide = (object: Stored): object | undefined => {
+      const write = pendingOn(object);
+      if (!write || applyDigests.has(write, object)) return undefined;
+      const seen = this.outcome.wholeReads.has(object.metadata.uid) ? object : undefined;
+      refuseBlindReplacement(kind, write.body, seen, object);
+      return write.body;
+    };
+    if (!this.current || !decide(this.current)) return;
+    if (!(await cluster.client.serves(kind, 'status'))) {
+      // Another project's CRD, or an older one of ours, may have none. The check for outdated CRDs reports that.
+      if (isResource(kind)) return;
+      throw new TypeError(
+        `${kind.kind} has no status subresource: return no status or conditions, and use ctx.patch`,
+      );
+    }
+    await this.update(decide, 'status', signal);
+    const unstored = this.current && pendingOn(this.current);
+    if (unstored) applyDigests.add(unstored, this.current!);
+  }
+
+  private async refresh(signal: AbortSignal): Promise<void> {
+    const latest = this.current && (await this.request.live(signal).get(this.kind, this.current.metadata));
+    this.current = latest?.metadata.uid === this.current?.metadata.uid ? latest : undefined;
+  }
+
+  /** Patches the object, deciding again on a live copy after a conflict. */
+  private async update(
+    decide: (object: Stored) => object | undefined,
+    subresource?: string,
+    signal = this.request.signal,
+  ): Promise<void> {
+    const { kind, controller } = this;
+    const query = queryFor(controller, kind);
+    if (!subresource) query.fieldManager += FINALIZER_MANAGER;
+    // Someone else's kind may lack a field that the runtime adds, which is no fault of the function.
+    if (this.standard && !kind.standardStatus) delete query.fieldValidation;
+    for (let attempt = 1; this.current; attempt++) {
+      const before = this.current;
+      const patch = decide(before);
+      if (!patch) break;
+      try {
+        const write = { subresource, query, ...guardedPatch(kind, before, patch) };
+        this.current = await this.request.send(write, before, signal);
+        if (this.current.metadata.resourceVersion !== before.metadata.resourceVersion) {
+          this.outcome.ownWrites.noteOwn(kind, this.current);
+        }
+        return;
+      } catch (error) {
+        if (!isApiError(error, 404, 409) || attempt === PATCH_ATTEMPTS) throw error;
+        await this.refresh(signal);
+      }
+    }
+  }
+}
+
+/**
+ * The object without the dropped status fields that the report does not set. The function has never seen those, so
+ * leaving one out does not ask for its removal.
+ */
+function withoutUnnamed(object: Stored, hidden: Kind['dropped'], { fields }: StatusReport): Stored {
+  const isUnnamed = (path: readonly string[]): boolean =>
+    path.length > 2 && valuesAt({ status: fields }, path).every((value) => value === undefined);
+  const unnamed = hidden.filter(isUnnamed);
+  if (unnamed.length === 0) return object;
+  const copy = asSent(object);
+  for (const path of unnamed) drop(copy, path);
+  return copy;
 }
 
 /** Says how to release an object that carries the finalizer of a controller which no longer has `finalize`. */
@@ -251,111 +300,4 @@ function finalizerLeft(
     `The finalizer ${finalizer} blocks the deletion, and the controller ${name} no longer has \`finalize\`. An empty \`finalize() {}\` releases every object. To release this one: kubectl patch ${object}${where} --type json -p '${patch}'`,
     { reason: 'FinalizerLeft' },
   );
-}
-
-function reasonOf(error: unknown): string {
-  if (error instanceof TerminalError) return error.reason;
-  return error instanceof NotOwnedError ? 'NotOwned' : 'ReconcileFailed';
-}
-
-async function reconcileObject(
-  attempt: Attempt,
-  controller: ObjectController,
-  outcome: Outcome,
-): Promise<void> {
-  const { cluster, signal, receipts, key } = attempt;
-  const kind = declaredKind(controller, controller.for)!;
-  const live = attempt.live(signal);
-  const object = outcome.secrets.note(kind, await (isSecret(kind) ? live : attempt.mirror).get(kind, key));
-  if (!object) return;
-  const { echoes, wholeReads } = outcome;
-  echoes.noteRead(kind);
-  const own = new OwnObject(
-    { controller, cluster, live, send: attempt.send(signal), echoes, receipts, wholeReads },
-    object,
-  );
-  const standard = keepsStandardStatus(controller);
-  let { generation } = object.metadata;
-  const all = (standard ? statusKeepers(attempt.controllers, kind) : []).flatMap(({ name, for: theirs }) =>
-    (theirs!.onlyIn ?? key.namespace) === key.namespace ? name : [],
-  );
-  const reportOf = (fields: object, conditions: ConditionInput[], keepsMessage = false): StatusReport => ({
-    fields: { ...fields },
-    conditions,
-    standard,
-    generation,
-    shared: all.length > 1 ? { controller: controller.name, all, keepsMessage } : undefined,
-  });
-  const setStatus: Subject['setStatus'] = async ({ status = {}, conditions = [] }, call) => {
-    // Beside an old `Ready`, a new `observedGeneration` would read as done.
-    const isJudged = conditions.some(({ type }) => STANDARD_CONDITIONS.includes(type));
-    await own.setStatus(
-      { ...reportOf(status, conditions), standard: standard && isJudged },
-      { live: attempt.live(call), send: attempt.send(call) },
-    );
-    if (!own.current) throw new Error(`The ${kind.kind} is gone, so its status cannot be set`);
-  };
-
-  try {
-    const tooDeep = !object.metadata.deletionTimestamp && depthProblem(object);
-    if (tooDeep) throw new TerminalError(`${describeObject(object)} ${tooDeep}`, { reason: 'TooDeep' });
-    if (controller.finalize) await own.addFinalizer();
-    const { current } = own;
-    if (!current) return;
-    const deleting = current.metadata.deletionTimestamp !== undefined;
-    const finalizers = deleting ? own.ownFinalizers : [];
-    if (deleting && finalizers.length === 0) return;
-    if (deleting && !controller.finalize) throw finalizerLeft(controller, current, finalizers[0]!);
-    generation = current.metadata.generation;
-    // The function gets a copy, so that editing it cannot hide a difference in status.
-    const result = await call(attempt, outcome, { owner: current, setStatus }, (ctx) =>
-      deleting ? controller.finalize!(asSent(current), ctx) : controller.reconcile(asSent(current), ctx),
-    );
-    if (deleting && result.requeueAfter === undefined) return await own.removeFinalizers(finalizers);
-    const conditions = [...(result.conditions ?? [])];
-    if (standard && !conditions.some(({ type }) => type === 'Ready')) {
-      conditions.unshift({
-        type: 'Ready',
-        status: !deleting,
-        reason: deleting ? 'Finalizing' : 'Reconciled',
-      });
-    }
-    await own.setStatus(reportOf(result.status ?? {}, conditions));
-  } catch (error) {
-    fail(attempt, outcome, error);
-    if (!isReported(outcome)) return;
-    const terminal = error instanceof TerminalError;
-    const cause = { reason: reasonOf(error), message: outcome.message! };
-    outcome.events.push({ type: 'Warning', ...cause, regarding: object });
-    if (!standard) return;
-    const conditions = [{ type: 'Ready', status: false, ...cause }];
-    if (terminal) conditions.push({ type: 'Stalled', status: true, ...cause });
-    // Two controllers whose errors differ each time would wake each other with every new message, and never back off.
-    const keepsMessage = attempt.failures > 0 && !attempt.isRetry;
-    await own.setStatus(reportOf({}, conditions, keepsMessage)).catch((statusError: unknown) => {
-      // Nothing else would retry a terminal error, and its status would never show.
-      if (terminal) throw statusError;
-    });
-  }
-}
-
-/** Runs a key's function, with its finalizer and status around it. Never throws. */
-export async function reconcile(attempt: Attempt): Promise<Outcome> {
-  const { controller } = attempt;
-  const outcome: Outcome = {
-    verdict: 'success',
-    events: [],
-    enqueue: [],
-    echoes: new Echoes(),
-    waits: new Set(),
-    secrets: new SecretValues(),
-    wholeReads: new WholeReads(),
-  };
-  try {
-    if (controller.for) await reconcileObject(attempt, controller, outcome);
-    else await call(attempt, outcome, undefined, (ctx) => controller.reconcile(attempt.key, ctx));
-  } catch (error) {
-    fail(attempt, outcome, error);
-  }
-  return outcome;
 }

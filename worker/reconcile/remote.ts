@@ -1,4 +1,10 @@
+// `ctx.clusters()`: a run's calls to the other clusters that it is granted. They use the same reader and writer as its
+// own cluster, but always read from the API server. The grant and the target's mode are checked again at each call,
+// since a run can outlast either. A cluster that hangs costs the run its timeout once, and no more.
+import { isApiError, LoginError } from '../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { onAbort } from '../../infra/primitives/waiting.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Fleet, Member, Registration } from '../model/cluster.ts';
 import { type Caller, grantedClusters, grantOf } from '../model/grants.ts';
 import type { RemoteCluster } from '../sdk/context.ts';
@@ -6,52 +12,80 @@ import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, kindId, remoteKinds } from '../sdk/declarations.ts';
 import { ClusterUnavailableError, NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
-import { Link } from './link.ts';
-import { WholeReads } from './merge-patch.ts';
+import type { ApplyDigests } from './apply-digests.ts';
 import { liveSource, tapped } from './object-sources.ts';
 import { createReader } from './reader.ts';
 import type { SecretValues } from './secrets.ts';
-import { createWriter, type Send, type WriterSetup } from './writer.ts';
+import type { WriteRequest } from './sender.ts';
+import { createWriter, isOf, WholeReads } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 10_000;
 
 /** What a run needs to reach other clusters. */
-export interface Reach extends Caller, Pick<WriterSetup, 'receipts'> {
+export interface RemoteCaller extends Caller {
   fleet: Fleet;
-  /** Sends under the run's lock, or shows the write if either cluster is observe-only. */
-  sendTo(target: Member, signal: AbortSignal): Send;
+  applyDigests: ApplyDigests;
+  /** Sends a write to the run's own cluster, or to `target`, unless `signal` has aborted. */
+  send(
+    request: WriteRequest,
+    current: Stored | undefined,
+    signal: AbortSignal,
+    target?: Member,
+  ): Promise<Stored>;
 }
 
-type Calls = Pick<RemoteCluster, 'get' | 'list' | 'apply' | 'create' | 'patch' | 'delete'>;
+type RemoteCalls = Pick<RemoteCluster, 'get' | 'list' | 'apply' | 'create' | 'patch' | 'delete'>;
 
-/** The controller as it acts in another cluster: it owns nothing there. */
-function visitorOf({ controller }: Reach): Controller {
-  const { reads = [], writes, permissions } = controller.remote!;
-  // What it keeps out of Redis in its own cluster must stay out of the errors and digests of these writes too.
+/** The clusters that a run is granted. Their calls end when `signal` aborts. */
+export function remoteClusters(
+  caller: RemoteCaller,
+  signal: AbortSignal,
+  secrets: SecretValues,
+): RemoteCluster[] {
+  const { controller, fleet } = caller;
+  if (!controller.remote) {
+    throw new TypeError(`${controller.name} asks for other clusters without declaring \`remote\``);
+  }
+  const unready = fleet.unready();
+  if (unready) throw new NotSyncedError(`The fleet's clusters are not known: ${unready}`);
+  const acting = remoteController(controller);
+
+  function open({ ref, member, ...registration }: Registration): RemoteCluster {
+    const { labels, mode, namespaces } = member ?? registration;
+    const info = { name: ref.name, tenant: ref.tenant, labels: { ...labels }, mode, namespaces };
+    if (member) return { ...info, problem: undefined, ...callsTo(member, caller, acting, signal, secrets) };
+    const { problem = 'its registration is not ready' } = registration;
+    const message = `The cluster ${ref.name} cannot be used: ${problem}`;
+    const fail = (): Promise<never> => Promise.reject(new ClusterUnavailableError('Unusable', message));
+    return { ...info, problem, get: fail, list: fail, apply: fail, create: fail, patch: fail, delete: fail };
+  }
+  return grantedClusters(fleet, caller).map(open);
+}
+
+/** The controller as it acts in another cluster, where it owns nothing. */
+function remoteController(controller: Controller): Controller {
+  const { name, remote } = controller;
+  const { reads = [], writes, permissions } = remote!;
+  // The fields that it drops in its own cluster must stay out of the errors and digests of these writes too.
   const local = remoteKinds(controller).flatMap((kind) => declaredKind(controller, kind) ?? []);
   const dropping = local.map((kind) => ({ ...kind, adopts: false }));
-  return {
-    name: controller.name,
-    watches: [],
-    reads: [...reads, ...dropping],
-    writes,
-    permissions,
-    reconcile() {},
-  };
+  return { name, watches: [], reads: [...reads, ...dropping], writes, permissions, reconcile() {} };
 }
 
 function callsTo(
-  reach: Reach,
   target: Member,
-  visitor: Controller,
-  link: Link,
+  caller: RemoteCaller,
+  acting: Controller,
+  runSignal: AbortSignal,
   secrets: SecretValues,
-): Calls {
-  const { controller, fleet } = reach;
+): RemoteCalls {
+  const { controller, fleet, applyDigests } = caller;
+  const { timeout = DEFAULT_TIMEOUT_MS, writes } = controller.remote!;
   const { name } = target.ref;
-  const allows = grantOf(fleet, reach);
+  const allows = grantOf(fleet, caller);
   /** The objects that are known to be in the target, and so can own something there. */
   const uids = new Set<string>();
+  let timedOut: ClusterUnavailableError | undefined;
 
   function seen<T extends Stored | undefined>(object: T): T {
     for (const { uid } of object ? [object.metadata, ...(object.metadata.ownerReferences ?? [])] : [])
@@ -59,20 +93,43 @@ function callsTo(
     return object;
   }
 
-  /** A run can outlast a registration, a grant or a mode. */
   function current(): Member {
     const member = fleet.member(target.id);
     if (member && allows(member)) return member;
     throw new ClusterUnavailableError('Unusable', `The cluster ${name} is no longer registered`);
   }
 
+  /** Makes one call. `onProgress` gives it the whole timeout again, as for the next page of a list. */
+  async function call<T>(work: (signal: AbortSignal, onProgress: () => void) => Promise<T>): Promise<T> {
+    runSignal.throwIfAborted();
+    if (timedOut) throw timedOut;
+    const abort = new AbortController();
+    const timer = setTimeout(() => {
+      const message = `The cluster ${name} did not answer within ${timeout / 1000} s`;
+      abort.abort((timedOut ??= new ClusterUnavailableError('Unreachable', message)));
+    }, timeout);
+    const stopListening = onAbort(runSignal, (reason) => abort.abort(reason));
+    try {
+      return await work(abort.signal, () => timer.refresh());
+    } catch (cause) {
+      abort.signal.throwIfAborted();
+      if (isApiError(cause) || cause instanceof ClusterUnavailableError || cause instanceof TypeError)
+        throw cause;
+      // The message may reach a tenant, and what the operator's credential plugin printed is not theirs to read.
+      const reason = cause instanceof LoginError ? 'its login failed' : messageOf(cause);
+      throw new ClusterUnavailableError('Unreachable', `The cluster ${name} cannot be reached: ${reason}`, {
+        cause,
+      });
+    } finally {
+      clearTimeout(timer);
+      stopListening();
+    }
+  }
+
   const live = secrets.reading({
-    get: (kind, key) => link.call((signal) => liveSource(current(), signal).get(kind, key)).then(seen),
-    async list(query) {
-      return (await link.call((signal, onPage) => liveSource(current(), signal, onPage).list(query))).map(
-        seen,
-      );
-    },
+    get: (kind, key) => call((signal) => liveSource(current(), signal).get(kind, key)).then(seen),
+    list: async (query) =>
+      (await call((signal, onPage) => liveSource(current(), signal, onPage).list(query))).map(seen),
   });
 
   const send = secrets.sending(async (request, before) => {
@@ -97,21 +154,14 @@ function callsTo(
     const strict = method === 'DELETE' ? query : { fieldValidation: 'Strict', ...query };
     const hideValues = type.dropped.length > 0;
     const checked = { ...request, query: strict, beforeSend, hideValues };
-    return seen(await link.call((signal) => reach.sendTo(current(), signal)(checked, before)));
+    return seen(await call((signal) => caller.send(checked, before, signal, current())));
   });
 
   const wholeReads = new WholeReads();
   const whole = tapped(live, (kind, object) => wholeReads.note(kind, object));
-  const setup = { controller: visitor, cluster: target, mirror: whole, live: whole };
-  const reader = createReader(setup);
-  const writer = createWriter({
-    ...setup,
-    send,
-    owner: undefined,
-    receipts: reach.receipts,
-    wholeReads,
-    onApplied() {},
-  });
+  const scope = { controller: acting, cluster: target, mirror: whole, live: whole };
+  const reader = createReader(scope);
+  const writer = createWriter({ ...scope, send, applyDigests, wholeReads });
 
   function readable<K extends Kind>(kind: K): K {
     if (remoteKinds(controller).some((declared) => kindId(declared) === kindId(kind))) return kind;
@@ -121,10 +171,8 @@ function callsTo(
   }
 
   function writable<T extends KubeObject>(object: T): T {
-    const isOf = ({ kind, apiVersion }: Kind): boolean =>
-      kind === object.kind && apiVersion === object.apiVersion;
     // The writer says what is wrong with an object that has no kind.
-    if (!object?.kind || controller.remote!.writes?.some(isOf)) return object;
+    if (!object?.kind || writes?.some((kind) => isOf(kind, object))) return object;
     throw new TypeError(
       `${controller.name} writes ${object.kind} in another cluster: add it to \`remote.writes\``,
     );
@@ -138,37 +186,4 @@ function callsTo(
     patch: async (object, ...rest) => writer.patch(writable(object), ...rest),
     delete: async (object, ...rest) => writer.delete(writable(object), ...rest),
   };
-}
-
-function refusals(name: string, problem: string): Calls {
-  const refuse = (): Promise<never> =>
-    Promise.reject(new ClusterUnavailableError('Unusable', `The cluster ${name} cannot be used: ${problem}`));
-  return { get: refuse, list: refuse, apply: refuse, create: refuse, patch: refuse, delete: refuse };
-}
-
-/** The clusters that a run is granted. Their calls end when `signal` aborts. */
-export function remoteClusters(reach: Reach, signal: AbortSignal, secrets: SecretValues): RemoteCluster[] {
-  const { controller, fleet } = reach;
-  if (!controller.remote) {
-    throw new TypeError(`${controller.name} asks for other clusters without declaring \`remote\``);
-  }
-  const unready = fleet.unready();
-  if (unready) throw new NotSyncedError(`The fleet's clusters are not known: ${unready}`);
-
-  const { timeout = DEFAULT_TIMEOUT_MS } = controller.remote;
-  const visitor = visitorOf(reach);
-  const inFlight = new Set<AbortController>();
-  signal.addEventListener('abort', () => inFlight.forEach((call) => call.abort(signal.reason)));
-
-  function open({ ref, member, ...registration }: Registration): RemoteCluster {
-    const { labels, mode, namespaces } = member ?? registration;
-    const info = { name: ref.name, tenant: ref.tenant, labels: { ...labels }, mode, namespaces };
-    if (!member) {
-      const { problem = 'its registration is not ready' } = registration;
-      return { ...info, problem, ...refusals(ref.name, problem) };
-    }
-    const link = new Link(ref.name, timeout, signal, inFlight);
-    return { ...info, problem: undefined, ...callsTo(reach, member, visitor, link, secrets) };
-  }
-  return grantedClusters(fleet, reach).map(open);
 }

@@ -8,7 +8,7 @@ import type { Controller } from '../sdk/controller.ts';
 import { BusyError } from '../sdk/errors.ts';
 import type { Lease, LeaseOptions, ShareOptions } from '../sdk/sharing.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import type { Grant, LeaseStore } from './commons.ts';
+import type { LeaseGrant, LeaseStore } from './commons.ts';
 
 const MIB = 2 ** 20;
 const DEFAULT_SHARED_BYTES = 64 * MIB;
@@ -17,7 +17,7 @@ const MAX_JSON_BYTES = 64 * MIB;
 const MAX_TTL_MS = 365 * 24 * 3_600_000;
 const MAX_LEASES_AT_ONCE = 16;
 
-export interface SharingSetup {
+export interface RunResourcesOptions {
   commons: LeaseStore;
   controller: Controller;
   log: Log;
@@ -26,21 +26,20 @@ export interface SharingSetup {
   waits: Set<string>;
 }
 
-/** A grant whose work is going on. */
-interface Turn {
-  grant: Grant;
+/** Leases whose work is going on. */
+interface HeldGrant {
+  grant: LeaseGrant;
   names: string[];
   ended: Promise<void>;
   end(): void;
 }
 
 async function unpack(stored: string): Promise<string> {
-  return (
-    await promisify(gunzip)(Buffer.from(stored, 'base64'), { maxOutputLength: MAX_JSON_BYTES })
-  ).toString();
+  const json = await promisify(gunzip)(Buffer.from(stored, 'base64'), { maxOutputLength: MAX_JSON_BYTES });
+  return json.toString();
 }
 
-/** In a wrapper, so that `undefined` is a result too. */
+/** The value is wrapped, so that `undefined` is a result too. */
 const toJson = (value: unknown): string => encodeJson({ value });
 const fromJson = <T>(json: string): T => (decodeJson(json) as { value: T }).value;
 
@@ -51,7 +50,7 @@ function checkedTtl(ttl: unknown): number {
 
 /** The leases and shared results of one call of a function. */
 export class RunSharing {
-  private readonly turns = new Set<Turn>();
+  private readonly held = new Set<HeldGrant>();
   private readonly calls = new Set<Promise<unknown>>();
   /** The JSON of results that this run is getting, by name. */
   private readonly getting = new Map<string, Promise<string>>();
@@ -59,7 +58,7 @@ export class RunSharing {
   private asking: Promise<unknown> = Promise.resolve();
 
   constructor(
-    private readonly setup: SharingSetup,
+    private readonly run: RunResourcesOptions,
     private readonly programsEnded: () => Promise<unknown>,
   ) {}
 
@@ -67,13 +66,13 @@ export class RunSharing {
     const wanted = this.wanted(options);
     if (wanted.length === 0) throw new TypeError('ctx.lease needs at least one lease');
     return this.track(async () => {
-      // Results have names of their own, so none can be found here.
-      const turn = (await this.acquire(wanted)) as Turn;
+      // No result has a lease's name, so this cannot resolve to one.
+      const taken = (await this.acquire(wanted)) as HeldGrant;
       try {
-        this.setup.signal.throwIfAborted();
-        return await work({ id: turn.grant.id });
+        this.run.signal.throwIfAborted();
+        return await work({ id: taken.grant.id });
       } finally {
-        await this.release(turn);
+        await this.release(taken);
       }
     });
   }
@@ -93,7 +92,7 @@ export class RunSharing {
   }
 
   async shared<T>(name: string): Promise<T | undefined> {
-    const stored = await this.setup.commons.read(this.nameOf('result', name));
+    const stored = await this.run.commons.read(this.nameOf('result', name));
     return stored === undefined ? undefined : fromJson<T>(await unpack(stored));
   }
 
@@ -105,7 +104,7 @@ export class RunSharing {
   /** Frees what the function still holds. Call it once the signal has aborted. */
   async close(): Promise<void> {
     await this.asking;
-    await Promise.all([...this.turns].map((turn) => this.release(turn)));
+    await Promise.all([...this.held].map((taken) => this.release(taken)));
   }
 
   private async get<T>(
@@ -113,9 +112,9 @@ export class RunSharing {
     { ttl }: ShareOptions<T>,
     compute: () => Promise<T> | T,
   ): Promise<string> {
-    const turn = await this.acquire(wanted);
-    if (typeof turn === 'string') return unpack(turn);
-    const { signal } = this.setup;
+    const taken = await this.acquire(wanted);
+    if (typeof taken === 'string') return unpack(taken);
+    const { signal } = this.run;
     let result: NewResult | undefined;
     try {
       signal.throwIfAborted();
@@ -126,13 +125,13 @@ export class RunSharing {
       result = await this.pack(json, checkedTtl(typeof ttl === 'function' ? ttl(value) : ttl));
       return json;
     } finally {
-      await this.release(turn, result);
+      await this.release(taken, result);
     }
   }
 
   private async pack(json: string, ttl: number): Promise<NewResult | undefined> {
     if (ttl === 0) return undefined;
-    const { controller, log } = this.setup;
+    const { controller, log } = this.run;
     const maxBytes = controller.maxSharedBytes ?? DEFAULT_SHARED_BYTES;
     const bytes = Buffer.byteLength(json);
     const text = bytes <= MAX_JSON_BYTES ? (await promisify(gzip)(json)).toString('base64') : undefined;
@@ -147,10 +146,10 @@ export class RunSharing {
   }
 
   /**
-   * Resolves to a stored result, or to a turn. A run that stands in its own way waits here: if it queued, its own
-   * release would run it again, to meet itself as before.
+   * Resolves to a stored result, or to the leases. If this run itself holds a lease that it wants, it waits here. Were
+   * its key to queue, its own release would run it again, and the same would happen.
    */
-  private async acquire(wanted: LeaseRequest[]): Promise<Turn | string> {
+  private async acquire(wanted: LeaseRequest[]): Promise<HeldGrant | string> {
     for (;;) {
       const asked = this.asking.then(() => this.ask(wanted));
       this.asking = asked.catch(() => {});
@@ -160,12 +159,12 @@ export class RunSharing {
     }
   }
 
-  private async ask(wanted: LeaseRequest[]): Promise<Turn | string | Turn[]> {
-    const { commons, signal, waits } = this.setup;
+  private async ask(wanted: LeaseRequest[]): Promise<HeldGrant | string | HeldGrant[]> {
+    const { signal, waits } = this.run;
     signal.throwIfAborted();
     const names = wanted.map(({ name }) => name);
-    const own = [...this.turns].filter((turn) => turn.names.some((name) => names.includes(name)));
-    const answer = await commons.acquire(wanted, own.length === 0);
+    const own = [...this.held].filter((taken) => taken.names.some((name) => names.includes(name)));
+    const answer = await this.run.commons.acquire(wanted, own.length === 0);
     if (answer.state === 'ready') return answer.result;
     if (answer.state === 'busy') {
       if (own.length > 0) return own;
@@ -174,17 +173,17 @@ export class RunSharing {
     }
     let end!: () => void;
     const ended = new Promise<void>((resolve) => (end = resolve));
-    const turn = { grant: answer, names, ended, end };
-    this.turns.add(turn);
-    return turn;
+    const taken = { grant: answer, names, ended, end };
+    this.held.add(taken);
+    return taken;
   }
 
-  private async release(turn: Turn, result?: NewResult): Promise<void> {
+  private async release(taken: HeldGrant, result?: NewResult): Promise<void> {
     // After an abort the work may end before a program that the lease covers has stopped.
-    if (this.setup.signal.aborted) await this.programsEnded();
-    await turn.grant.release(result);
-    this.turns.delete(turn);
-    turn.end();
+    if (this.run.signal.aborted) await this.programsEnded();
+    await taken.grant.release(result);
+    this.held.delete(taken);
+    taken.end();
   }
 
   private track<T>(call: () => Promise<T>): Promise<T> {
@@ -207,12 +206,12 @@ export class RunSharing {
     return wanted;
   }
 
-  /** A whole digest: tenants choose parts of names, and a collision would give one another's result. */
+  /** The digest is not shortened, since tenants choose parts of names, and a collision would leak a result. */
   private nameOf(sort: 'lease' | 'result', name: unknown): string {
     if (typeof name !== 'string' || name === '') throw new TypeError(`A ${sort} needs a name`);
     const digest = createHash('sha256')
       .update(JSON.stringify([sort, name]))
       .digest('base64url');
-    return `${this.setup.controller.name}:${digest}`;
+    return `${this.run.controller.name}:${digest}`;
   }
 }

@@ -7,8 +7,10 @@ import { asSent, fieldOf } from '../../infra/primitives/json.ts';
 import type { Condition, ConditionInput } from '../sdk/context.ts';
 import { difference, type Fields, merged } from './json.ts';
 
-export const STANDARD_CONDITIONS = ['Ready', 'Reconciling', 'Stalled'];
-const COPY = /^([^./]+)\.longshore\.dev\/(?:Ready|Reconciling|Stalled)$/;
+/** These hold only for as long as each run reports them. */
+const TRANSIENT_CONDITIONS = ['Reconciling', 'Stalled'];
+export const STANDARD_CONDITIONS = ['Ready', ...TRANSIENT_CONDITIONS];
+const COPY = new RegExp(`^([^./]+)\\.longshore\\.dev/(?:${STANDARD_CONDITIONS.join('|')})$`);
 
 /** What a run has to say in its object's status. */
 export interface StatusReport {
@@ -18,7 +20,10 @@ export interface StatusReport {
   standard: boolean;
   /** The generation that was reconciled. */
   generation: number | undefined;
-  /** Set when other controllers keep the standard conditions too. `all` has this one as well, in order of name. */
+  /**
+   * Set when other controllers keep the standard conditions too. `all` has this one as well, in order of name.
+   * With `keepsMessage`, a condition that differs only in its message stays as it is.
+   */
   shared?: { controller: string; all: string[]; keepsMessage: boolean } | undefined;
 }
 
@@ -37,13 +42,13 @@ function setReported(conditions: Conditions, report: StatusReport, now: Date): v
   const { standard, shared } = report;
   const typeOf = (type: string): string =>
     shared && STANDARD_CONDITIONS.includes(type) ? copyOf(shared.controller, type) : type;
-  for (const passing of standard ? ['Stalled', 'Reconciling'] : []) {
-    if (!report.conditions.some(({ type }) => type === passing)) conditions.delete(typeOf(passing));
+  for (const transient of standard ? TRANSIENT_CONDITIONS : []) {
+    if (!report.conditions.some(({ type }) => type === transient)) conditions.delete(typeOf(transient));
   }
   for (const { reason, message = '', ...input } of report.conditions) {
     const type = typeOf(input.type);
     const status = input.status === 'Unknown' ? 'Unknown' : input.status ? 'True' : 'False';
-    // Most built-in kinds prune it from a condition.
+    // Most built-in kinds would prune this field from a condition.
     const observedGeneration = standard ? report.generation : undefined;
     const was = conditions.get(type);
     const isRepeat =
@@ -64,14 +69,9 @@ function sumUp(
     const waiting = { status: 'Unknown', reason: 'Pending', message: 'has not run yet' } as const;
     const verdicts = controllers.flatMap((controller) => {
       const own = conditions.get(copyOf(controller, type)) ?? (type === 'Ready' ? waiting : undefined);
-      return own
-        ? {
-            ...own,
-            type,
-            message: own.message && `${controller}: ${own.message}`,
-            observedGeneration: generation,
-          }
-        : [];
+      if (!own) return [];
+      const message = own.message && `${controller}: ${own.message}`;
+      return { ...own, type, message, observedGeneration: generation };
     });
     const order = type === 'Ready' ? ['False', 'Unknown', 'True'] : ['True', 'Unknown', 'False'];
     const [worst] = verdicts.sort((a, b) => order.indexOf(a.status) - order.indexOf(b.status));

@@ -1,48 +1,52 @@
-// The writes of a function. Each does what was asked or throws, and is skipped only if it would change nothing.
+// What a function's `apply`, `create`, `patch` and `delete` ask of the API server, and whether a request is needed.
+//
+// A write does what was asked or throws, and is skipped only if it would change nothing. Updates and deletes carry the
+// uid and version that were read. An apply takes over no object that someone else made. The function's copy of an
+// object may lack fields that the mirror drops, so a write that reaches one is judged against the whole object.
 import { isApiError } from '../../infra/kube/errors.ts';
-import type { ApiRequest, KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
-import { asSent, isMapping } from '../../infra/primitives/json.ts';
+import type { KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
+import { asSent, fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import { controllerOf, describeObject } from '../model/key.ts';
-import { MANAGER_PREFIX, privatePaths } from '../model/projection.ts';
+import { MANAGER_PREFIX, privatePaths, SERVER_FIELDS, valuesAt } from '../model/projection.ts';
 import type { ApplyOptions, Context } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, isSecret, kindId, ownedSources, writableKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
+import { LAST_APPLIED, OWN_PREFIX } from '../sdk/secret-metadata.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import { isApplied } from './applied.ts';
-import { depthProblem } from './json.ts';
-import {
-  changes,
-  guardedPatch,
-  reachesUnmirrored,
-  refuseBlindReplacement,
-  type WholeReads,
-} from './merge-patch.ts';
-import { MADE_BY, NotOwnedError, takeoverProblem } from './ownership.ts';
-import { type ReaderSetup, resolveNamespace } from './reader.ts';
-import { type Change, hasReceipt, keepReceipt, type Receipts } from './receipts.ts';
-import { withDataOnly, withKeysRemoved } from './secrets.ts';
+import type { ApplyDigests, DesiredWrite } from './apply-digests.ts';
+import { changes, depthProblem, type Fields, isApplied } from './json.ts';
+import { type ReadScope, resolveNamespace } from './reader.ts';
+import type { OwnWrites, Send, WriteRequest } from './sender.ts';
 
-/** Sends a write. `type` is a declared kind, and `current` the object that the write was decided on, if there is one. */
-export type Send = (request: ApiRequest & { type: Kind }, current?: Stored) => Promise<Stored>;
-
-export interface WriterSetup extends ReaderSetup {
+export interface WriteScope extends ReadScope {
   send: Send;
   /** The object being reconciled. */
-  owner: Stored | undefined;
-  receipts: Receipts;
+  owner?: Stored | undefined;
+  applyDigests: ApplyDigests;
   wholeReads: WholeReads;
-  /** Hears of each object that an apply has sent, as the server stored it. */
-  onApplied: (kind: Kind, result: Stored) => void;
+  /** Absent in another cluster, whose events run no key here. */
+  ownWrites?: OwnWrites;
 }
 
 export type Writer = Pick<Context, 'apply' | 'create' | 'patch' | 'delete'>;
 
 const APPLY_ATTEMPTS = 3;
-/** An object that was read and edited carries these, and the server sets them. */
-const SERVER_FIELDS = ['uid', 'resourceVersion', 'generation', 'creationTimestamp', 'managedFields'] as const;
+const NEVER_MIRRORED = [
+  ['metadata', 'annotations', LAST_APPLIED],
+  ['metadata', 'managedFields'],
+];
+/**
+ * Names the controller on an object that it made without an owner. Managed fields would not do: the entry of a manager
+ * goes when someone edits the last of its fields.
+ */
+const MADE_BY = `${OWN_PREFIX}made-by`;
 
-const isOf = (kind: Kind, object: KubeObject): boolean =>
+export class NotOwnedError extends Error {
+  override readonly name = 'NotOwnedError';
+}
+
+export const isOf = (kind: Kind, object: KubeObject): boolean =>
   kind.kind === object?.kind && kind.apiVersion === object.apiVersion;
 
 /** Generated manifests often carry a status such as `{ loadBalancer: {} }`, which asks for nothing. */
@@ -54,7 +58,7 @@ function hasEmpty(value: unknown): boolean {
   return inner !== undefined && (inner.length === 0 || inner.some(hasEmpty));
 }
 
-/** A field that the server does not know is refused, where by default it would be dropped with a warning. */
+/** Has the server refuse a field that it does not know, where by default it would drop it with a warning. */
 export function queryFor(
   controller: Controller,
   kind: Kind,
@@ -89,16 +93,16 @@ function mayPatchStatus({ for: own, permissions = [] }: Controller, kind: Kind):
   );
 }
 
-/** The writes of one run, held to what its controller declared. The methods work unbound. */
-export function createWriter(setup: WriterSetup): Writer {
-  const { controller, cluster, owner, receipts, wholeReads, live, mirror } = setup;
+/** The methods work unbound. */
+export function createWriter(scope: WriteScope): Writer {
+  const { controller, cluster, owner, applyDigests, wholeReads, live, mirror } = scope;
   const fieldManager = MANAGER_PREFIX + controller.name;
   /** The objects that this run has written, of which the mirror may still have the earlier state. */
   const written = new Set<string>();
 
-  async function send(object: KubeObject, request: Parameters<Send>[0], current?: Stored): Promise<Stored> {
+  async function send(object: KubeObject, request: WriteRequest, current?: Stored): Promise<Stored> {
     written.add(describeObject(object));
-    const result = await setup.send(request, current);
+    const result = await scope.send(request, current);
     return request.method === 'DELETE' ? result : wholeReads.note(request.type, result);
   }
 
@@ -148,15 +152,15 @@ export function createWriter(setup: WriterSetup): Writer {
     const kind = kindOf(given);
     const desired = checked(kind, given);
     const { metadata } = desired;
-    for (const field of SERVER_FIELDS) delete metadata[field];
-    if (kind.namespaced) metadata.namespace = resolveNamespace(setup, kind, metadata);
+    for (const field of SERVER_FIELDS) Reflect.deleteProperty(metadata, field);
+    if (kind.namespaced) metadata.namespace = resolveNamespace(scope, kind, metadata);
     else delete metadata.namespace;
     const reference = ownerReference(kind, desired);
     if (reference) metadata.ownerReferences = [...(metadata.ownerReferences ?? []), reference];
     return { kind, desired };
   }
 
-  /** A status that is only passed on from the object as it was read asks for nothing. */
+  /** Refuses a status in an apply or a create, unless it is blank or only passed on from the object as it was read. */
   function statusRefusal(kind: Kind, status: unknown, current: Stored | undefined): Error | undefined {
     if (isBlank(status) || (current && !changes({ status }, current))) return undefined;
     return new TypeError(
@@ -181,23 +185,18 @@ export function createWriter(setup: WriterSetup): Writer {
     const body = { ...desired, metadata: { uid, resourceVersion, ...desired.metadata } };
     // An apply refuses unknown fields regardless. Validation would only parse it again, for duplicates.
     const query = { fieldManager, force: 'true', fieldValidation: 'Ignore' };
-    const request = {
-      method: 'PATCH',
-      patchType: 'apply',
-      type: kind,
-      namespace,
-      name,
-      query,
-      body,
-    } as const;
-    const result = await send(desired, request, current);
-    setup.onApplied(kind, result);
+    const result = await send(
+      desired,
+      { method: 'PATCH', patchType: 'apply', type: kind, namespace, name, query, body },
+      current,
+    );
+    scope.ownWrites?.noteApplied(kind, result);
     if (isApplied(desired, result, fieldManager)) return result;
     // The server removes a list or map together with its last entry, and stores the empty one only when asked again.
     const mayLack =
       !isRepeat && current && result.metadata.resourceVersion !== resourceVersion && hasEmpty(desired);
     if (mayLack) return sendApply(kind, desired, result, true);
-    keepReceipt(receipts, { kind, patchType: 'apply', body: desired }, result);
+    applyDigests.add({ kind, patchType: 'apply', body: desired }, result);
     return result;
   }
 
@@ -214,7 +213,7 @@ export function createWriter(setup: WriterSetup): Writer {
       const current = await source.get(kind, desired.metadata);
       const adopts = (options?.adopt ?? kind.adopts) === true || isOwner(current);
       const isMarked = current?.metadata.annotations?.[MADE_BY] === controller.name;
-      // The mark goes with a write that is due anyway, and is never the reason for one.
+      // The `made-by` annotation is added with a write that is due anyway, and is never the reason for one.
       const body = isMarked ? marked(desired) : desired;
       let refusal = statusRefusal(kind, status, current);
       if (current && !refusal) {
@@ -222,7 +221,7 @@ export function createWriter(setup: WriterSetup): Writer {
           refuseBlindReplacement(kind, desired, wholeReads.includes(given) ? current : undefined, current);
         const isDone =
           isApplied(body, current, fieldManager) ||
-          hasReceipt(receipts, { kind, patchType: 'apply', body }, current);
+          applyDigests.has({ kind, patchType: 'apply', body }, current);
         if (isDone) return wholeReads.note(kind, current);
         const problem = takeoverProblem(controller.name, desired, current, adopts);
         if (problem) refusal = new NotOwnedError(problem);
@@ -266,9 +265,9 @@ export function createWriter(setup: WriterSetup): Writer {
     subresource?: string,
   ): Promise<((latest: Stored) => Promise<Stored>) | undefined> {
     if (Object.keys(body).length === 0) return undefined;
-    const change: Change = { kind, patchType: 'merge', body };
+    const change: DesiredWrite = { kind, patchType: 'merge', body };
     const basis = await basisOf(kind, read, body);
-    if (!changes(body, basis) || hasReceipt(receipts, change, basis)) return undefined;
+    if (!changes(body, basis) || applyDigests.has(change, basis)) return undefined;
     refuseBlindReplacement(kind, body, wholeReads.includes(read) ? read : undefined, basis);
     if (subresource && !mayPatchStatus(controller, kind)) {
       throw new TypeError(
@@ -278,7 +277,7 @@ export function createWriter(setup: WriterSetup): Writer {
     return async (latest) => {
       const request = { subresource, query: queryFor(controller, kind), ...guardedPatch(kind, latest, body) };
       const result = await send(read, request, latest === read ? basis : latest);
-      if (changes(body, result)) keepReceipt(receipts, change, result);
+      if (changes(body, result)) applyDigests.add(change, result);
       return result;
     };
   }
@@ -287,11 +286,11 @@ export function createWriter(setup: WriterSetup): Writer {
     checkOptions('patch', options, []);
     if (!isMapping(given))
       throw new TypeError('patch takes a merge patch: an object with the fields to change');
-    // A finalizer already needs this verb, and `writes` would add create and delete.
+    // A controller with a finalizer may already patch its own kind. Declaring it in `writes` would grant more.
     const isOwnKind = controller.for && controller.finalize && isOf(controller.for, read);
     const kind = isOwnKind ? declaredKind(controller, controller.for)! : kindOf(read);
     checkRead(read, 'patch');
-    resolveNamespace(setup, kind, read.metadata);
+    resolveNamespace(scope, kind, read.metadata);
     const body = checked(kind, isSecret(kind) ? withKeysRemoved(given, read) : given);
     const status = await takeStatus(kind, body);
     // Both parts are checked before either is sent.
@@ -309,7 +308,7 @@ export function createWriter(setup: WriterSetup): Writer {
     const kind = kindOf(read);
     checkRead(read, 'delete');
     const { name, uid, resourceVersion, deletionTimestamp } = read.metadata;
-    const namespace = resolveNamespace(setup, kind, read.metadata);
+    const namespace = resolveNamespace(scope, kind, read.metadata);
     if (deletionTimestamp) return;
     const body = { preconditions: { uid, resourceVersion }, propagationPolicy: 'Background' };
     try {
@@ -325,4 +324,107 @@ export function createWriter(setup: WriterSetup): Writer {
 function checkRead(object: Stored, verb: string): void {
   if (object.metadata.uid && object.metadata.resourceVersion) return;
   throw new TypeError(`Read ${describeObject(object)} first, and ${verb} what was read`);
+}
+
+/** A merge patch that the server accepts only for the very object and version that were read. */
+export function guardedPatch(type: Kind, current: Stored, patch: object): WriteRequest {
+  const { name, namespace, uid, resourceVersion } = current.metadata;
+  const body =
+    'metadata' in patch
+      ? { ...patch, metadata: { ...(patch.metadata as object), uid, resourceVersion } }
+      : { metadata: { uid, resourceVersion }, ...patch };
+  return { method: 'PATCH', patchType: 'merge', type, namespace, name, body };
+}
+
+/** Why `controller` may not apply `desired` over `current`, if it may not. */
+function takeoverProblem(
+  controller: string,
+  desired: KubeObject,
+  current: Stored,
+  adopts: boolean,
+): string | undefined {
+  const [ours, theirs] = [controllerOf(desired), controllerOf(current)];
+  if (ours && theirs && ours.uid !== theirs.uid) {
+    return `${describeObject(current)} is already controlled by ${theirs.kind} ${theirs.name} (${theirs.uid})`;
+  }
+  if (adopts || (ours && theirs) || isMadeBy(controller, current)) return undefined;
+  return `${describeObject(current)} exists, and the controller ${controller} did not make it. Delete it or choose another name; a function takes it over with { adopt: true }`;
+}
+
+/** An object without the annotation is the controller's if that has applied to it, or is its only writer. */
+function isMadeBy(controller: string, { metadata }: Stored): boolean {
+  if (metadata.annotations?.[MADE_BY] === controller) return true;
+  const entries = metadata.managedFields?.filter(({ subresource }) => !subresource) ?? [];
+  const ours = entries.filter(({ manager }) => manager === MANAGER_PREFIX + controller);
+  return ours.some(({ operation }) => operation === 'Apply' || ours.length === entries.length);
+}
+
+/** What in a patch decides the value at a path: that value, a list or null that replaces its parent, or nothing. */
+function reach(patch: object, path: readonly string[]): { value: unknown; isParent: boolean } {
+  let value: unknown = patch;
+  for (const field of path) {
+    if (!isMapping(value)) return { value, isParent: true };
+    value = fieldOf(value, field);
+  }
+  return { value, isParent: false };
+}
+
+function reachesUnmirrored(kind: Kind, patch: object): boolean {
+  return [...kind.dropped, ...NEVER_MIRRORED].some((path) => reach(patch, path).value !== undefined);
+}
+
+/** By uid, the version of each object with dropped fields that a function has been given whole. */
+export class WholeReads extends Map<string, string> {
+  note<T extends Stored | undefined>(kind: Kind, object: T): T {
+    if (object && kind.dropped.length > 0) this.set(object.metadata.uid, object.metadata.resourceVersion);
+    return object;
+  }
+
+  includes({ metadata: { uid = '', resourceVersion } }: KubeObject): boolean {
+    return this.has(uid) && this.get(uid) === resourceVersion;
+  }
+}
+
+/**
+ * Throws if `written` replaces a list whose items hold dropped values in `whole` that the function has not seen. `seen`
+ * is the function's copy, if that can have been whole.
+ */
+export function refuseBlindReplacement(
+  kind: Kind,
+  written: object,
+  seen: object | undefined,
+  whole: Stored,
+): void {
+  const has = (object: unknown, path: readonly string[]): boolean =>
+    valuesAt(object, path).some((value) => value !== undefined);
+  const lost = kind.dropped.find((path) => {
+    const { value, isParent } = reach(written, path);
+    return isParent && Array.isArray(value) && has(whole, path) && !has(seen, path);
+  });
+  if (!lost) return;
+  throw new TypeError(
+    `This would erase ${lost.join('.')} of ${describeObject(whole)}, which dropFields keeps out of the mirror: read it with { live: true }`,
+  );
+}
+
+/** `stringData` is write-only, so a Secret, or a patch of one, can be compared only in the form that is stored. */
+function withDataOnly<T extends object>(secret: T): T {
+  const { stringData, ...rest } = secret as Fields;
+  if (stringData === undefined || stringData === null) return secret;
+  if (!isMapping(stringData)) throw new TypeError('The stringData of a Secret must be an object');
+  const encoded = Object.entries(stringData).map(([name, text]): [string, string | null] => {
+    if (text === null || typeof text === 'string')
+      return [name, text && Buffer.from(text).toString('base64')];
+    throw new TypeError(
+      `stringData.${name} of a Secret must be a string, not a value of type ${typeof text}`,
+    );
+  });
+  return { ...rest, data: { ...(rest.data as Fields), ...Object.fromEntries(encoded) } } as T;
+}
+
+/** Spells out a patch's `data: null` key by key, so that it can be joined with `stringData`. */
+function withKeysRemoved(patch: Fields, secret: object): Fields {
+  if (patch.data !== null || !patch.stringData) return patch;
+  const names = Object.keys(fieldOf(secret, 'data') ?? {});
+  return { ...patch, data: Object.fromEntries(names.map((name) => [name, null])) };
 }

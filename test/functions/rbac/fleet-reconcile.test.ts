@@ -4,6 +4,7 @@ import { definitionProblems, RBACDefinition } from '../../../functions/rbac/inde
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import type { Member } from '../../../worker/model/cluster.ts';
 import { memberOf } from '../../../worker/fleet/members.ts';
+import { ApplyDigests } from '../../../worker/reconcile/apply-digests.ts';
 import { localCommons } from '../../../worker/reconcile/commons.ts';
 import { reconcile } from '../../../worker/reconcile/reconcile.ts';
 import { liveSource } from '../../../worker/reconcile/object-sources.ts';
@@ -44,7 +45,7 @@ async function run(key: string, { east, problem, diesAfter = Infinity, mirrored 
   const [namespace, name] = key.split('/') as [string, string];
   const live = liveSource(home);
   let sent = 0;
-  const send = () => async (request: any) => {
+  const send = async (request: any) => {
     if (sent >= diesAfter) throw new Error('killed');
     sent++;
     return home.client.request(request);
@@ -61,11 +62,10 @@ async function run(key: string, { east, problem, diesAfter = Infinity, mirrored 
     live: () => live,
     fleet,
     send,
-    sendTo: send,
-    receipts: { earlier: new Set(), kept: new Set() },
+    applyDigests: new ApplyDigests(),
     signal: new AbortController().signal,
     log: app.runtime.log,
-    commons: localCommons(),
+    leaseStore: localCommons(),
     dryRun: false,
     failures: 0,
   });

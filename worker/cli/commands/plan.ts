@@ -4,6 +4,7 @@ import { structuredPatch } from 'diff';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../../infra/primitives/json.ts';
 import { type Given, readSettings } from '../../manager/settings/settings.ts';
+import { SERVER_FIELDS } from '../../model/projection.ts';
 import type { Plan, PlannedChange, Remark } from '../../reconcile/plan.ts';
 import { print, renderJson } from '../../tools/output.ts';
 import { makePlan } from '../../tools/plan.ts';
@@ -17,7 +18,6 @@ const PLAIN_FIELDS = new Set([
   'immutable',
   ...['name', 'namespace', 'labels', 'ownerReferences', 'finalizers'].map((name) => `metadata\n${name}`),
 ]);
-const SERVER_FIELDS = ['uid', 'resourceVersion', 'generation', 'creationTimestamp', 'managedFields'];
 const COLOURS = { '+': 'green', '-': 'red', '@': 'cyan' } as const;
 
 export function renderPlanJson({ changes, warnings, failures }: Plan): string {

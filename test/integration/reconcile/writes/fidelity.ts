@@ -195,7 +195,7 @@ describe.concurrent('a write', () => {
     await run(patch);
     expect(await get(Deployment)).toMatchObject({ metadata: { labels: { a: 'b' } }, status });
     const passOn = async (ctx) => ctx.apply(await ctx.get(Deployment, 'a'));
-    expect((await run(passOn)).verdict).toBe('success');
+    expect((await run(passOn)).result).toBe('success');
   });
 
   test('passes on a 64-bit integer, and an object nested 5,000 deep fails alone', async ({ expect }) => {

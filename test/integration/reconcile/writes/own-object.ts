@@ -82,9 +82,9 @@ describe.concurrent('a finalizer that an earlier release added', () => {
       await admin.patch(Site, `${namespace}/a`, { metadata: { finalizers: ['example.com/theirs'] } });
       await run(() => {}, earlier(name));
       await admin.delete(Site, `${namespace}/a`);
-      const { verdict, events } = await run(() => {});
+      const { result, events } = await run(() => {});
       const [ready] = (await get(Site)).status.conditions;
-      expect([verdict, ready.reason, events[0]!.reason]).toEqual([
+      expect([result, ready.reason, events[0]!.reason]).toEqual([
         'terminal',
         'FinalizerLeft',
         'FinalizerLeft',
@@ -93,7 +93,7 @@ describe.concurrent('a finalizer that an earlier release added', () => {
       const env = { PATH: dirname(plane.kubectl), KUBECONFIG: plane.kubeconfig, HOME: plane.directory };
       await promisify(execFile)('/bin/sh', ['-c', /kubectl .*/.exec(ready.message)![0]], { env });
       expect((await get(Site)).metadata.finalizers).toEqual(['example.com/theirs']);
-      expect((await run(() => {})).verdict).toBe('success');
+      expect((await run(() => {})).result).toBe('success');
     },
   );
 

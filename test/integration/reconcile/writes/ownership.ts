@@ -70,7 +70,7 @@ describe.concurrent('an apply', () => {
     await world.harness.admin.patch(ConfigMap, `${namespace}/a`, { data: { text: 'edited' } });
     await run((ctx) => ctx.apply(page('ours')));
     expect((await get(ConfigMap)).data.text).toBe('ours');
-    expect(await run((ctx) => ctx.apply(page('ours')))).toMatchObject({ verdict: 'success', writes: 0 });
+    expect(await run((ctx) => ctx.apply(page('ours')))).toMatchObject({ result: 'success', writes: 0 });
   });
 
   test('keeps what an earlier release applied, and what the function created', async ({ expect }) => {
@@ -79,7 +79,7 @@ describe.concurrent('an apply', () => {
       { ...page('old'), metadata: { name: 'a', namespace } },
       'longshore-writer',
     );
-    expect(await run((ctx) => ctx.apply(page('old')))).toMatchObject({ verdict: 'success', writes: 0 });
+    expect(await run((ctx) => ctx.apply(page('old')))).toMatchObject({ result: 'success', writes: 0 });
     await run((ctx) => ctx.create(page('old', 'b')));
     await world.harness.admin.patch(ConfigMap, `${namespace}/b`, { data: { text: 'edited' } });
     await run((ctx) => Promise.all(['a', 'b'].map((name) => page('new', name)).map(ctx.apply)));

@@ -1,6 +1,7 @@
 import { defineController, defineResource, listMap, z } from 'longshore';
 import { crdsOf } from '../../../../worker/manifests/crds.ts';
 import { memberOf } from '../../../../worker/fleet/members.ts';
+import { ApplyDigests } from '../../../../worker/reconcile/apply-digests.ts';
 import { localCommons } from '../../../../worker/reconcile/commons.ts';
 import { reconcile } from '../../../../worker/reconcile/reconcile.ts';
 import { liveSource } from '../../../../worker/reconcile/object-sources.ts';
@@ -33,7 +34,7 @@ let counter = 0;
 
 /**
  * Runs functions one at a time, with no queue, for the object `a` in a new namespace. Reads are projected as the mirror's
- * are, but never behind, and a run gets the receipts of the one before.
+ * are, but never behind, and a run gets the apply digests of the one before.
  */
 export async function runnerOf(options: any) {
   const { harness } = world;
@@ -59,8 +60,8 @@ export async function runnerOf(options: any) {
   async function run(body: (ctx: any, object: any) => unknown, more: object = {}) {
     fn = body;
     const sent: any[] = [];
-    const receipts = { earlier, kept: new Set<string>() };
-    const send = () => (request) => {
+    const applyDigests = new ApplyDigests(earlier);
+    const send = (request) => {
       sent.push(request);
       return fleet.home.client.request({ ...request, hideValues: request.type.dropped.length > 0 });
     };
@@ -73,16 +74,15 @@ export async function runnerOf(options: any) {
       live: () => live,
       fleet,
       send,
-      sendTo: send,
-      receipts,
+      applyDigests,
       signal: new AbortController().signal,
       log,
-      commons: localCommons(),
+      leaseStore: localCommons(),
       dryRun: false,
       failures: 0,
       ...more,
     });
-    earlier = receipts.kept;
+    earlier = applyDigests.kept;
     return { ...outcome, sent, writes: sent.filter(({ type }) => type.kind !== 'Site').length };
   }
   const get = (kind, name = 'a') => harness.admin.get(kind, `${namespace}/${name}`);

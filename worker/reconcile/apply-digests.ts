@@ -1,53 +1,55 @@
 // The API server does not store every write as it was sent: it normalises quantities, adds defaults and omits zero
-// values. Such a write would never look done. A receipt remembers that sending it gave this very object, so that the
-// key's next run need not send it again.
+// values. By comparison alone, such a write would never look done. An apply digest records that sending it gave this
+// very object, so that the key's next run need not send it again. Merge patches have such digests too.
 import { isDeepStrictEqual } from 'node:util';
-import { asSent, isMapping } from '../../infra/primitives/json.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
+import { asSent, isMapping } from '../../infra/primitives/json.ts';
 import { drop, privatePaths, project, valuesAt } from '../model/projection.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { merged } from './json.ts';
 
-/** From the key's previous run, and for its next. */
-export interface Receipts {
-  earlier: ReadonlySet<string>;
-  kept: Set<string>;
-}
-
 /** A write without its preconditions. */
-export interface Change {
+export interface DesiredWrite {
   kind: Kind;
   patchType: ApiRequest['patchType'];
   body: object;
 }
 
-/** Whether the change is known to leave `current` as it is. The receipt that says so is kept for the next run. */
-export function hasReceipt({ earlier, kept }: Receipts, change: Change, current: Stored): boolean {
-  const receipt = earlier.size + kept.size > 0 ? receiptOf(change, current) : undefined;
-  if (!receipt || !(earlier.has(receipt) || kept.has(receipt))) return false;
-  kept.add(receipt);
-  return true;
-}
+export class ApplyDigests {
+  /** Those that this run has made or used, for the key's next run. */
+  readonly kept = new Set<string>();
 
-export function keepReceipt({ kept }: Receipts, change: Change, result: Stored): void {
-  const receipt = receiptOf(change, result);
-  if (receipt) kept.add(receipt);
+  constructor(private readonly earlier: ReadonlySet<string> = new Set()) {}
+
+  /** Whether the write is known to leave `current` as it is. The digest that says so is kept. */
+  has(write: DesiredWrite, current: Stored): boolean {
+    const { earlier, kept } = this;
+    const found = earlier.size + kept.size > 0 ? digestOf(write, current) : undefined;
+    if (!found || !(earlier.has(found) || kept.has(found))) return false;
+    kept.add(found);
+    return true;
+  }
+
+  add(write: DesiredWrite, result: Stored): void {
+    const made = digestOf(write, result);
+    if (made) this.kept.add(made);
+  }
 }
 
 /**
- * Not even a digest of a private field goes to Redis, so there is a receipt only if those that the change sets were
- * stored unchanged. A patch of a shared CRD has none: a field that it prunes today may be stored tomorrow.
+ * Not even a digest of a private field goes to Redis, so a write has a digest only if the private fields that it
+ * sets were stored unchanged. A patch of a shared CRD has none: a field that is pruned today may be stored tomorrow.
  */
-function receiptOf({ kind, patchType, body }: Change, result: Stored): string | undefined {
+function digestOf({ kind, patchType, body }: DesiredWrite, result: Stored): string | undefined {
   if (kind.sharedCrd && patchType === 'merge') return undefined;
   const [wanted, stored] = [asSent(body), asSent(result)];
   const setsPrivate: unknown[] = [];
   for (const path of privatePaths(kind)) {
     const [values, held] = [valuesAt(wanted, path), valuesAt(stored, path)];
     const isSet = values.some((value) => value !== undefined);
-    // Others may add keys to the maps of a Secret, so there the receipt covers the names of those that were set.
+    // Others may add keys to the maps of a Secret, so there the digest covers the names of those that were set.
     const keys = values[0] ?? (patchType === 'apply' ? {} : null);
     const isHeld = isSecret(kind)
       ? isDeepStrictEqual(merged(held[0], keys) ?? {}, held[0] ?? {})

@@ -1,8 +1,7 @@
 import { existsSync, mkdtempSync, readFileSync, statSync, utimesSync } from 'node:fs';
 import { getPriority, tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { parseDuration } from 'longshore';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { localCommons } from '../../../worker/reconcile/commons.ts';
 import { RunResources } from '../../../worker/reconcile/run-resources.ts';
 import { capturedLog } from '../../support/captured-log.ts';
@@ -10,16 +9,18 @@ import { survivorsOf } from '../../support/process-tree.ts';
 
 function run() {
   const abort = new AbortController();
-  const setup = {
+  const { signal } = abort;
+  const controller: any = { name: 'c' };
+  const resources = new RunResources({
     commons: localCommons(),
+    controller,
     log: capturedLog([]),
-    signal: abort.signal,
-    waits: new Set<string>(),
-  };
-  const belongings = new RunResources({ ...setup, controller: { name: 'c' } as any });
-  const end = () => (abort.abort(new Error('ended')), belongings.close());
+    signal,
+    waits: new Set(),
+  });
+  const end = () => (abort.abort(new Error('ended')), resources.close());
   onTestFinished(end);
-  return { ctx: belongings.methods(), end };
+  return { ctx: resources.methods(), end };
 }
 
 const survivors = (pids: string) =>
@@ -33,6 +34,8 @@ const survivors = (pids: string) =>
 test('a directory is private and goes with the run, as does one that was abandoned long ago', async () => {
   const abandoned = mkdtempSync(join(tmpdir(), 'longshore-run-'));
   utimesSync(abandoned, 0, 0);
+  // A process looks for abandoned directories once a minute, and another test may just have made it look.
+  vi.resetModules();
   const { ctx, end } = run();
   const path = await ctx.tempDir();
   expect([statSync(path).mode & 0o777, existsSync(abandoned)]).toEqual([0o700, false]);
@@ -106,21 +109,6 @@ test('what a program leaves behind is killed, in any process group', async () =>
   ]);
   expect(stdout).toMatch(/^\d+\n\d+\n$/);
   expect(await survivors(stdout)).toEqual([]);
-});
-
-test('durations are read as Go writes them', () => {
-  const valid = {
-    '0': 0,
-    '0s': 0,
-    '1h30m': 5_400_000,
-    '.5s': 500,
-    '1.s': 1000,
-    '+2000µs': 2,
-    ' 24h\r': 86_400_000,
-  };
-  expect(Object.keys(valid).map(parseDuration)).toEqual(Object.values(valid));
-  for (const text of ['', '5', '1d', '-1s', '1h 30m', 's', '1e3s', '9999999h'])
-    expect(parseDuration(text)).toBeUndefined();
 });
 
 test('a program gets its input, and starts only once its process id is known', async () => {

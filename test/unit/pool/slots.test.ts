@@ -1,15 +1,55 @@
-import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
-import { changeCause, describeCause, requestCause } from '../../../worker/model/cause.ts';
-import { type Allowance, Slots } from '../../../worker/pool/slots.ts';
-import { changedPaths } from '../../../worker/reconcile/changed-paths.ts';
-import { merged } from '../../../worker/reconcile/json.ts';
+import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { type ClusterLimit, Slots } from '../../../worker/pool/slots.ts';
+
+test('slots hold their limit, favour express jobs without starving bulk, and give back what has not started', async () => {
+  const slots = new Slots(1);
+  const log: string[] = [];
+  let endRun!: () => void;
+  const submit = (id: string) =>
+    slots.submit({
+      id,
+      cluster: 'c',
+      namespace: id,
+      express: id.startsWith('e'),
+      run: () => new Promise((resolve) => void (log.push(id), (endRun = resolve))),
+      giveBack: async () => void log.push(`back ${id}`),
+    });
+  const submitted = new Map(['b0', 'b1', 'b2', 'e1', 'e2', 'e3', 'e4', 'e5'].map((id) => [id, submit(id)]));
+  while (log.length < 6) {
+    const [count, done] = [log.length, submitted.get(log.at(-1)!)];
+    endRun();
+    await done;
+    expect(log).toHaveLength(count + 1);
+  }
+  const closed = slots.close();
+  endRun();
+  await closed;
+  expect(log).toEqual(['b0', 'e1', 'e2', 'e3', 'b1', 'e4', 'back e5', 'back b2']);
+});
+
+test('backlog runs leave a young express run the event loop, and start once it ends', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  vi.advanceTimersByTime(1000);
+  const slots = new Slots(8);
+  const ends = new Map<string, () => void>();
+  for (const id of ['express', 'b1', 'b2', 'b3']) {
+    const express = id === 'express';
+    const run = () => new Promise<void>((resolve) => ends.set(id, resolve));
+    void slots.submit({ id, cluster: 'c', namespace: '', express, backlog: !express, run, giveBack: run });
+  }
+  expect([...ends.keys()]).toEqual(['express', 'b1']);
+  ends.get('express')!();
+  await vi.advanceTimersByTimeAsync(0);
+  expect([...ends.keys()]).toEqual(['express', 'b1', 'b2', 'b3']);
+});
 
 describe('slots shared by clusters', () => {
   beforeEach(() => void vi.useFakeTimers());
   afterEach(() => void vi.useRealTimers());
 
-  function slotsOf(limit: number, allowance: Allowance) {
-    const slots = new Slots(limit, allowance);
+  function slotsOf(limit: number, limitOf: ClusterLimit) {
+    const slots = new Slots(limit, limitOf);
     const running: { cluster: string; end(): void }[] = [];
     const started: string[] = [];
     /** Jobs that keep a place in the shared queue's window. */
@@ -104,7 +144,7 @@ describe('slots shared by clusters', () => {
     await submit('open', 1100);
     expect([started.length, blocking.size]).toEqual([0, 0]);
     allowed = 1;
-    slots.pump();
+    slots.dispatch();
     for (let i = 0; i < 1004; i++) await end();
     expect([started.length, slots.idle]).toEqual([1004, true]);
   });
@@ -115,8 +155,8 @@ describe('slots with runs that never end', () => {
   afterEach(() => void vi.useRealTimers());
 
   /** Tasks hang unless they are given a length. Like a key, one that is preempted or deferred comes back. */
-  function slotsOf(limit: number, allowance?: Allowance) {
-    const slots = new Slots(limit, allowance);
+  function slotsOf(limit: number, limitOf?: ClusterLimit) {
+    const slots = new Slots(limit, limitOf);
     const seen = { running: 0, most: 0, preempted: [] as string[], ended: [] as string[] };
     function submit(id: string, { ms = Infinity, isPreemptible = true } = {}) {
       const [cluster, namespace] = id.split('/');
@@ -151,8 +191,8 @@ describe('slots with runs that never end', () => {
     ['8 namespaces in each of 5 clusters', ids(40, (i) => `c-${i % 5}/ns-${i}/a`), () => 2, 5],
   ] as const)(
     'in %s leave a bounded number running, and others proceed',
-    async ([, hung, allowance, shares]) => {
-      const { seen, submit } = slotsOf(4, allowance);
+    async ([, hung, limitOf, shares]) => {
+      const { seen, submit } = slotsOf(4, limitOf);
       for (const id of hung) submit(id);
       await vi.advanceTimersByTimeAsync(100_000);
       const fine = ids(10, (i) => `${hung[0].split('/')[0]}/fine/${i}`);
@@ -178,50 +218,4 @@ describe('slots with runs that never end', () => {
     await vi.advanceTimersByTimeAsync(60_000);
     expect(seen).toMatchObject({ running: 12, preempted: [] });
   });
-});
-
-describe('changed paths', () => {
-  const fieldsV1 = {
-    'f:metadata': { 'f:labels': { 'f:a.b/c': {} } },
-    'f:spec': { 'f:containers': { 'k:{"name":"app"}': { 'f:name': {}, 'f:image': {}, 'f:env': {} } } },
-  };
-  const app = { name: 'app', image: 'v1', env: [{ name: 'A', value: '1' }] };
-  const desired = { metadata: { labels: { 'a.b/c': '1' } }, spec: { containers: [app] } };
-  const current: any = merged(desired, {
-    metadata: { managedFields: [{ manager: 'me', operation: 'Apply', fieldsV1 }] },
-    spec: { containers: [{ name: 'sidecar' }, { ...app, imagePullPolicy: 'Always' }] },
-  });
-  const paths = (patchType: string, body: unknown) =>
-    changedPaths({ patchType, body, query: { fieldManager: 'me' } } as any, current, [
-      ['spec', 'containers', 'env'],
-    ]);
-  const containers = (...items: object[]) => ({ spec: { containers: items } });
-
-  test.for([
-    ['nothing for defaults and others’ items', {}, []],
-    ['a changed field of an item', containers({ ...app, image: 'v2' }), ['spec.containers[0].image']],
-    ['a dropped field', { metadata: { labels: { 'a.b/c': null } } }, ['metadata.labels["a.b/c"]']],
-    ['a dropped item', containers(), ['spec.containers']],
-    [
-      'no name inside a hidden field',
-      containers({ ...app, env: [{ name: 'B' }] }),
-      ['spec.containers[0].env'],
-    ],
-  ])('of an apply name %s', ([, edit, wanted]) =>
-    expect(paths('apply', merged(desired, edit))).toEqual(wanted),
-  );
-
-  test('of a merge patch name what it sets and removes', () => {
-    const patch = { metadata: { labels: { 'a.b/c': null, absent: null, constructor: 'new' } } };
-    expect(paths('merge', patch)).toEqual(['metadata.labels["a.b/c"]', 'metadata.labels.constructor']);
-  });
-});
-
-test('a cause is one word whatever it names', () => {
-  const causes = [changeCause('Role', 'updated', '/system:a b@c%'), requestCause('jo@example.com\n\ud800')];
-  expect(causes.join('')).not.toMatch(/[\s@]/);
-  expect(causes.map(describeCause)).toEqual([
-    'Role system:a b@c% updated',
-    'requeued by jo@example.com\n\ufffd',
-  ]);
 });

@@ -1,13 +1,18 @@
+// `ctx.exec` and `ctx.tempDir`. Neither a program, with all that it starts, nor a directory outlives its run. Most
+// functions use neither, so this module is loaded on first use.
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
-import { basename, resolve } from 'node:path';
+import { lstat, readdir, rm, utimes } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { basename, join, resolve } from 'node:path';
 import type { Writable } from 'node:stream';
 import { z } from 'zod';
 import { executablesIn, isExecutable } from '../../infra/os/executables.ts';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { tethered } from '../../infra/os/tether.ts';
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { allowWindDown } from '../../infra/os/wind-down.ts';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { ExecError } from '../sdk/errors.ts';
 import type { ExecOptions, ExecResult } from '../sdk/programs.ts';
 
@@ -15,12 +20,16 @@ const STDERR_BYTES = 64 * 1024;
 /** A process that left the session is out of the tether's reach, and may keep the pipes open for ever. */
 const DRAIN_MS = 2000;
 const SYSTEM_PATH = '/usr/bin:/bin';
+const TEMP_PREFIX = 'longshore-run-';
+/** A directory in use is touched this often, so that an abandoned one can be told by its age. */
+const TOUCH_MS = 60_000;
+const ABANDONED_MS = 10 * TOUCH_MS;
 
 const text = z.string().refine((value) => !value.includes('\0'), 'must not contain a NUL');
 const milliseconds = z.number().max(2 ** 31 - 1);
 
 /** Its messages quote no value, since one may be a secret. */
-const Command = z.strictObject({
+const ExecCommand = z.strictObject({
   program: text.min(1),
   args: z.array(text),
   env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), text.optional()).default({}),
@@ -43,7 +52,7 @@ const Command = z.strictObject({
   stopSignal: z.enum(['SIGTERM', 'SIGINT']).default('SIGTERM'),
   killAfter: milliseconds.min(0).default(1000),
 });
-type Command = z.output<typeof Command>;
+type ExecCommand = z.output<typeof ExecCommand>;
 
 function locate(program: string, searchPath: string | undefined): string {
   const isPath = program.includes('/');
@@ -62,7 +71,7 @@ export async function exec(
   args: readonly string[] = [],
   options: ExecOptions = {},
 ): Promise<ExecResult> {
-  const parsed = Command.safeParse({ ...options, program, args });
+  const parsed = ExecCommand.safeParse({ ...options, program, args });
   if (!parsed.success) {
     const [{ path, message }] = parsed.error.issues as [z.core.$ZodIssue];
     throw new TypeError(`ctx.exec: ${path.join('.') || 'options'}: ${message}`);
@@ -75,17 +84,17 @@ export async function exec(
   return run(parsed.data, signal);
 }
 
-async function run(command: Command, signal: AbortSignal): Promise<ExecResult> {
+async function run(command: ExecCommand, signal: AbortSignal): Promise<ExecResult> {
   const { program, args, cwd, timeout, maxOutput, lowPriority, stopSignal, killAfter } = command;
   const env = { PATH: process.env.PATH, ...command.env };
-  // Set from outside, the priority could miss the program's first threads.
+  // The priority is set by `nice`, since setting it after the start could miss the program's first threads.
   const nice = lowPriority ? [locate('nice', `${SYSTEM_PATH}:${process.env.PATH}`), '-n', '15'] : [];
-  const onCue = command.stdin !== undefined || command.beforeStart !== undefined;
-  const child = spawn(...tethered([...nice, locate(program, env.PATH), ...args], onCue), {
+  const waitsForInput = command.stdin !== undefined || command.beforeStart !== undefined;
+  const child = spawn(...tethered([...nice, locate(program, env.PATH), ...args], waitsForInput), {
     detached: true,
     cwd,
     env,
-    stdio: ['pipe', 'pipe', 'pipe', 'ignore', onCue ? 'pipe' : 'ignore'],
+    stdio: ['pipe', 'pipe', 'pipe', 'ignore', waitsForInput ? 'pipe' : 'ignore'],
   }) as ChildProcessWithoutNullStreams;
   if (child.pid === undefined) throw (await once(child, 'error'))[0];
   const group = -child.pid;
@@ -150,4 +159,41 @@ async function run(command: Command, signal: AbortSignal): Promise<ExecResult> {
   child.stderr.destroy();
   if (stopped) throw stopped();
   return { status, stdout: Buffer.concat(stdout).toString(), stderr: stderr.toString() };
+}
+
+export interface TempDir {
+  path: string;
+  remove(): Promise<void>;
+}
+
+let sweptAt = -Infinity;
+
+/** When a whole container is killed, no process is left to remove its directories, and its volume may outlive it. */
+async function removeAbandoned(): Promise<void> {
+  const names = (await readdir(tmpdir())).filter((name) => name.startsWith(TEMP_PREFIX));
+  await Promise.allSettled(
+    names.map(async (name) => {
+      const path = join(tmpdir(), name);
+      const { uid, mtimeMs } = await lstat(path);
+      if (uid === process.getuid?.() && Date.now() - mtimeMs > ABANDONED_MS)
+        await rm(path, { recursive: true });
+    }),
+  );
+}
+
+export async function createTempDir(): Promise<TempDir> {
+  if (performance.now() - sweptAt > TOUCH_MS) {
+    sweptAt = performance.now();
+    await removeAbandoned().catch(() => {});
+  }
+  const directory = await createScratchDirectory(join(tmpdir(), TEMP_PREFIX));
+  const touch = (): void => void utimes(directory.path, new Date(), new Date()).catch(() => {});
+  const timer = setInterval(touch, TOUCH_MS);
+  return {
+    path: directory.path,
+    async remove() {
+      clearInterval(timer);
+      await directory.remove().finally(() => directory.keep());
+    },
+  };
 }

@@ -1,0 +1,188 @@
+// Calls a controller's function with its `ctx`. The function is cut off at its timeout or when the run is interrupted.
+// However the call ends, the context's signal then aborts, so nothing that the function left running can write.
+import type { Stored } from '../../infra/kube/types.ts';
+import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import type { FindingsChange } from '../model/findings.ts';
+import { checkedKey } from '../model/key.ts';
+import type { ObjectSource } from '../model/object-source.ts';
+import type { KnownController } from '../model/outline.ts';
+import type { Context, Log, RemoteCluster, Result } from '../sdk/context.ts';
+import { BusyError } from '../sdk/errors.ts';
+import { checkOptions } from '../sdk/unknown-option.ts';
+import type { LeaseStore } from './commons.ts';
+import type { KubeEvent } from './events.ts';
+import { prepareFindings } from './findings.ts';
+import { tapped } from './object-sources.ts';
+import { createReader, readPodLog } from './reader.ts';
+import { type RemoteCaller, remoteClusters } from './remote.ts';
+import { RunResources } from './run-resources.ts';
+import type { SecretValues } from './secrets.ts';
+import type { OwnWrites } from './sender.ts';
+import { createWriter, type WholeReads } from './writer.ts';
+
+const DEFAULT_TIMEOUT_MS = 600_000;
+/** How long an aborted function may take to wind down before its key is released. */
+const WIND_DOWN_MS = 1000;
+const RESULT_FIELDS = ['status', 'conditions', 'requeueAfter'] satisfies (keyof Result)[];
+const ENDED = new Error('The reconcile has ended: await every write before returning');
+
+/** What a worker or a plan provides for one run of one key. */
+export interface RunRequest extends RemoteCaller {
+  /** Every controller of the installation, by name. */
+  controllers: ReadonlyMap<string, KnownController>;
+  mirror: ObjectSource;
+  live(signal: AbortSignal): ObjectSource;
+  leaseStore: LeaseStore;
+  /** Aborts when the run may no longer write. */
+  signal: AbortSignal;
+  log: Log;
+  dryRun: boolean;
+  /** Absent in a plan, which publishes no findings. */
+  publishedVersion?: Context['publishedVersion'];
+  /** Failures in a row so far. */
+  failures: number;
+  /** The key's backoff has run out, as opposed to being cut short. */
+  isRetry?: boolean;
+}
+
+/** What a run has seen and asked for. The context fills it in as the function goes. */
+export interface RunState {
+  secrets: SecretValues;
+  wholeReads: WholeReads;
+  ownWrites: OwnWrites;
+  /** The leases that the key now queues for. */
+  waits: Set<string>;
+  events: KubeEvent[];
+  findings?: FindingsChange;
+  enqueue: [controller: string, key: string][];
+  requeueAfter?: number | undefined;
+}
+
+/** The object that a run reconciles. A keyed controller has none. */
+interface RunSubject {
+  owner: Stored;
+  setStatus(progress: Parameters<Context['setStatus']>[0], signal: AbortSignal): Promise<void>;
+}
+
+export class TimeoutError extends Error {
+  override readonly name = 'TimeoutError';
+}
+
+export async function callFunction(
+  request: RunRequest,
+  state: RunState,
+  subject: RunSubject | undefined,
+  fn: (ctx: Context) => unknown,
+): Promise<Result<{ status: object }>> {
+  const abort = new AbortController();
+  const timeout = request.controller.timeout ?? DEFAULT_TIMEOUT_MS;
+  let cutOff!: (reason: unknown) => void;
+  const cut = new Promise<never>((_, reject) => (cutOff = reject));
+  const interrupt = (): void => cutOff(request.signal.reason);
+  request.signal.throwIfAborted();
+  request.signal.addEventListener('abort', interrupt);
+  const timer = setTimeout(() => cutOff(new TimeoutError(`timed out after ${timeout / 1000} s`)), timeout);
+  const { controller, log } = request;
+  const { signal } = abort;
+  const resources = new RunResources({
+    commons: request.leaseStore,
+    controller,
+    log,
+    signal,
+    waits: state.waits,
+  });
+  const running = (async () => {
+    try {
+      return await fn(contextOf(request, state, subject, signal, resources));
+    } catch (error) {
+      // If one lease of a `Promise.all` is busy, the work under the other leases must still finish.
+      if (error instanceof BusyError) await resources.idle();
+      throw error;
+    }
+  })();
+  try {
+    const result = resultOf(await Promise.race([running, cut]), subject?.owner);
+    const { requeueAfter } = result;
+    if (requeueAfter !== undefined && !(requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER)) {
+      throw new TypeError(`requeueAfter must be milliseconds, not ${String(requeueAfter)}`);
+    }
+    state.requeueAfter = requeueAfter;
+    return result;
+  } catch (error) {
+    abort.abort(error);
+    await settlesWithin(running, WIND_DOWN_MS);
+    throw error;
+  } finally {
+    clearTimeout(timer);
+    request.signal.removeEventListener('abort', interrupt);
+    abort.abort(ENDED);
+    await resources.close();
+  }
+}
+
+/** A function of one expression may return an object that it wrote. Of that, only its own object's status counts. */
+function resultOf(returned: unknown, owner: Stored | undefined): Result<{ status: object }> {
+  if (!isMapping(returned)) return {};
+  if ('apiVersion' in returned) {
+    return owner && fieldOf(returned.metadata, 'uid') === owner.metadata.uid
+      ? { status: returned.status as object }
+      : {};
+  }
+  checkOptions('The result of a reconcile', returned, RESULT_FIELDS);
+  return returned;
+}
+
+function contextOf(
+  request: RunRequest,
+  state: RunState,
+  subject: RunSubject | undefined,
+  signal: AbortSignal,
+  resources: RunResources,
+): Context {
+  const { controller, cluster, mirror, applyDigests, log, dryRun } = request;
+  const { wholeReads, ownWrites, secrets } = state;
+  const owner = subject?.owner;
+  const live = secrets.reading(request.live(signal));
+  const scope = { controller, cluster, mirror, live, defaultNamespace: request.key.namespace };
+  // In V8, a literal that starts with a spread and adds fields is some ten times slower than one that ends with it.
+  const reader = createReader({
+    onRead: (kind) => ownWrites.noteRead(kind),
+    ...scope,
+    live: tapped(live, (kind, object) => wholeReads.note(kind, object)),
+  });
+  const send = secrets.sending((write, current) => request.send(write, current, signal));
+  const writer = createWriter({ applyDigests, wholeReads, ownWrites, owner, send, ...scope });
+  const methods = resources.methods();
+  let clusters: RemoteCluster[] | undefined;
+  const rest: Omit<Context, keyof (typeof reader & typeof writer & typeof methods)> = {
+    async setStatus(report) {
+      signal.throwIfAborted();
+      if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
+      checkOptions('setStatus', report, ['status', 'conditions']);
+      await subject.setStatus(report, signal);
+    },
+    podLog: (pod, options) => readPodLog(scope, signal, pod, options),
+    log,
+    signal,
+    dryRun,
+    clusters: () => [...(clusters ??= remoteClusters(request, signal, secrets))],
+    event({ regarding = owner, ...event }) {
+      if (regarding) state.events.push({ ...event, message: String(event.message), regarding });
+      else log.warn(`the Event ${event.reason} is about nothing: a keyed controller must give \`regarding\``);
+    },
+    publishFindings(publication) {
+      signal.throwIfAborted();
+      state.findings = prepareFindings(request, publication);
+    },
+    publishedVersion: async () => request.publishedVersion?.(),
+    enqueue(name, key) {
+      const target = request.controllers.get(name);
+      if (!target)
+        throw new TypeError(`Cannot enqueue for "${name}": the installation has no such controller`);
+      const text = checkedKey(target, cluster, key);
+      if (text) state.enqueue.push([name, text]);
+    },
+  };
+  return Object.assign(rest, reader, writer, methods);
+}

@@ -1,0 +1,255 @@
+// The only way out for a run's writes. Each is sent under the key's lock, or withheld because a cluster is
+// observe-only, and either way it is recorded: for people in a write log, and for the key's next run as expectations.
+//
+// The write fence is `beforeSend`. The client calls it with nothing left to await before the request ends, so a worker
+// that has lost its lock sends no further write, however long the request waited for a connection.
+import { isApiError } from '../../infra/kube/errors.ts';
+import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
+import { streamId, versionId } from '../model/catalog.ts';
+import type { Fleet, Member } from '../model/cluster.ts';
+import { displayKey, keyText } from '../model/key.ts';
+import { privatePaths } from '../model/projection.ts';
+import type { Expectation, ShownWrite, ShownWrites } from '../model/writes.ts';
+import type { Log } from '../sdk/context.ts';
+import { kindId } from '../sdk/declarations.ts';
+import { ClusterUnavailableError } from '../sdk/errors.ts';
+import type { Kind } from '../sdk/kind.ts';
+import { changedPaths, merged } from './json.ts';
+
+const MIRROR_WAIT_MS = 2000;
+const MAX_EXPECTED_DELETIONS = 100;
+/** The watch event of any further apply just runs the key once more. */
+const MAX_OWN_APPLIES = 50;
+const MAX_LISTED_WRITES = 20;
+const MAX_LISTED_FIELDS = 10;
+const MAX_PATH_LENGTH = 120;
+/** The length in JSON of the writes that one run lists. */
+const MAX_LOG_LENGTH = 3000;
+const VERBS: Record<string, string> = { status: 'update the status of', event: 'record an Event about' };
+
+/** Its `type` is a kind as the controller declared it. */
+export type WriteRequest = ApiRequest & { type: Kind };
+
+/** Sends a write. `current` is the object that the write was decided on, if there is one. */
+export type Send = (request: WriteRequest, current?: Stored) => Promise<Stored>;
+
+/** The key's lock, as a run's writes need it. */
+interface WriteFence {
+  readonly signal: AbortSignal;
+  /** Throws unless a write may start now. */
+  check(): void;
+}
+
+export class WriteSender {
+  /** A change of the cluster's mode interrupts the run, so the mode is read once. */
+  readonly dryRun: boolean;
+  readonly all = new WriteLog();
+  /** What was withheld because another cluster is observe-only, by that cluster's id. */
+  readonly withheldFrom = new Map<string, WriteLog>();
+  withheld = 0;
+  /** By stream, the newest version that was written. */
+  private readonly newest = new Map<string, string>();
+  private readonly deletions: Expectation[] = [];
+
+  constructor(
+    private readonly cluster: Member & { mirror: { meets(expected: Expectation[]): Promise<boolean> } },
+    private readonly fleet: Fleet,
+    private readonly lock: WriteFence,
+    private readonly log: Log,
+  ) {
+    this.dryRun = cluster.mode === 'observe';
+  }
+
+  /** What the mirror must show before the key's next run may trust it. */
+  get expectations(): Expectation[] {
+    return [...this.newest, ...this.deletions.slice(-MAX_EXPECTED_DELETIONS)];
+  }
+
+  /** Waits a while for the mirror to show the writes of earlier runs. If it does not, they are still expected. */
+  async awaitMirror(earlier: Expectation[]): Promise<boolean> {
+    const { cluster, lock } = this;
+    const until = performance.now() + MIRROR_WAIT_MS;
+    for (let wait = 1; performance.now() < until && !lock.signal.aborted; wait = Math.min(wait * 2, 50)) {
+      await pause(wait);
+      if (await cluster.mirror.meets(earlier).catch(() => false)) return true;
+    }
+    for (const expectation of earlier) this.expect(expectation);
+    return false;
+  }
+
+  /** Writes to the run's own cluster. */
+  async send(request: WriteRequest, current: Stored | undefined, signal: AbortSignal): Promise<Stored> {
+    const write = describeWrite(request, current);
+    this.fence(signal);
+    if (this.dryRun) {
+      this.withhold(write);
+      return simulatedResult(request, current);
+    }
+    const stream = streamId(this.cluster, request.type, request.namespace);
+    const expectGone = ({ metadata }: Stored): void =>
+      this.expect([stream, metadata.resourceVersion, keyText(metadata)]);
+    // An error's text goes to Redis, where dropped fields may not.
+    const hideValues = request.type.dropped.length > 0;
+    try {
+      const result = await this.cluster.client.request(
+        Object.assign({}, request, { signal, beforeSend: () => this.fence(signal), hideValues }),
+      );
+      // Neither a deletion nor the removal of the last finalizer answers with a version of its own.
+      const removes =
+        request.method === 'DELETE' ||
+        (result.metadata.deletionTimestamp &&
+          !result.metadata.finalizers?.length &&
+          current?.metadata.finalizers?.length);
+      if (current && removes) expectGone(current);
+      else this.expect([stream, result.metadata.resourceVersion]);
+      this.all.add(write);
+      return result;
+    } catch (error) {
+      // The object has moved on from the version that was read, and a retry should wait to see how.
+      if (current && isApiError(error, 404, 409) && !request.subresource) expectGone(current);
+      throw error;
+    }
+  }
+
+  /** Writes to another cluster. The write is withheld if either cluster is observe-only. */
+  async sendTo(
+    target: Member,
+    request: WriteRequest,
+    current: Stored | undefined,
+    signal: AbortSignal,
+  ): Promise<Stored> {
+    const described = describeWrite(request, current);
+    const write = { ...described, cluster: target.ref.name };
+    if (this.dryRun || target.mode === 'observe') {
+      this.fence(signal);
+      this.withhold({ ...write, withheld: true });
+      if (!this.dryRun && !this.withheldFrom.has(target.id)) this.withheldFrom.set(target.id, new WriteLog());
+      this.withheldFrom.get(target.id)?.add(described);
+      return simulatedResult(request, current);
+    }
+    const beforeSend = (): void => {
+      this.fence(signal);
+      request.beforeSend?.();
+      if (this.fleet.member(target.id)?.mode === 'active') return;
+      throw new ClusterUnavailableError('Paused', `The cluster ${target.ref.name} takes no writes now`);
+    };
+    const result = await target.client.request({ ...request, signal, beforeSend });
+    this.all.add(write);
+    return result;
+  }
+
+  async sendEvent(request: ApiRequest, { kind, metadata: { namespace, name } }: Stored): Promise<void> {
+    const { cluster, lock } = this;
+    const write: ShownWrite = { action: 'event', kind, namespace, name };
+    if (this.dryRun) {
+      lock.check();
+      return this.withhold(write);
+    }
+    await cluster.client.request({ ...request, signal: lock.signal, beforeSend: () => lock.check() });
+    this.all.add(write);
+  }
+
+  /** Writes stop when the lock is lost or the function's `signal` aborts, whichever comes first. */
+  private fence(signal: AbortSignal): void {
+    this.lock.check();
+    signal.throwIfAborted();
+  }
+
+  private withhold(write: ShownWrite): void {
+    const { action, kind, fields, cluster } = write;
+    const where = cluster === undefined ? '' : ` in ${cluster}`;
+    this.log.info(
+      { fields },
+      `would ${VERBS[action] ?? action} ${kind} ${displayKey(keyText(write))}${where}`,
+    );
+    this.withheld++;
+    this.all.add(write);
+  }
+
+  private expect(expectation: Expectation): void {
+    const [stream, version, deletedKey] = expectation;
+    const known = this.newest.get(stream) ?? '';
+    if (deletedKey) this.deletions.push(expectation);
+    else if (version.length > known.length || (version.length === known.length && version > known)) {
+      this.newest.set(stream, version);
+    }
+  }
+}
+
+/** Answers a write that is not sent, as the server roughly would. A new object's uid is `planned`. */
+export function simulatedResult({ method, body }: ApiRequest, before: Stored | undefined): Stored {
+  if (method === 'DELETE') return before!;
+  const after = merged(before, body) as Stored;
+  return before ? after : { ...after, metadata: { ...after.metadata, uid: 'planned', resourceVersion: '0' } };
+}
+
+function describeWrite(request: WriteRequest, current: Stored | undefined): ShownWrite {
+  const { type, method, namespace, subresource } = request;
+  const about = {
+    kind: type.kind,
+    namespace,
+    name: request.name ?? (request.body as KubeObject).metadata.name,
+  };
+  if (method === 'DELETE') return { action: 'delete', ...about };
+  if (!current) return { action: 'create', ...about };
+  return {
+    action: subresource ? 'status' : 'update',
+    ...about,
+    fields: changedPaths(request, current, privatePaths(type)),
+  };
+}
+
+function shortened(write: ShownWrite): ShownWrite {
+  if (!write.fields) return write;
+  const fields = write.fields.slice(0, MAX_LISTED_FIELDS).map((path) => path.slice(0, MAX_PATH_LENGTH));
+  if (write.fields.length > MAX_LISTED_FIELDS)
+    fields.push(`and ${write.fields.length - MAX_LISTED_FIELDS} more`);
+  return { ...write, fields };
+}
+
+/** The writes of one run, at a size fit to store. */
+class WriteLog {
+  readonly shown: ShownWrites = { writes: [], moreWrites: 0 };
+  /** Whether any write is other than a status or an Event, which only report. */
+  changesObjects = false;
+  private length = 0;
+
+  get isEmpty(): boolean {
+    return this.length === 0;
+  }
+
+  add(write: ShownWrite): void {
+    this.changesObjects ||= write.action !== 'status' && write.action !== 'event';
+    const listed = shortened(write);
+    this.length += JSON.stringify(listed).length;
+    if (this.shown.writes.length < MAX_LISTED_WRITES && this.length <= MAX_LOG_LENGTH)
+      this.shown.writes.push(listed);
+    else this.shown.moreWrites++;
+  }
+}
+
+/** The writes of one run whose watch events would tell it nothing new, and so need not run it again. */
+export class OwnWrites {
+  private readonly own: string[] = [];
+  private readonly applied: [kind: string, version: string][] = [];
+  private readonly read = new Set<string>();
+
+  /** An apply returns what it wrote. But a function that also read that kind may have seen the state before it. */
+  get versions(): string[] {
+    return [...this.own, ...this.applied.flatMap(([kind, version]) => (this.read.has(kind) ? [] : version))];
+  }
+
+  /** Notes a write to the status or finalizers of the object being reconciled. */
+  noteOwn(kind: Kind, result: Stored): void {
+    this.own.push(versionId(kind, result));
+  }
+
+  noteApplied(kind: Kind, result: Stored): void {
+    if (this.applied.length < MAX_OWN_APPLIES) this.applied.push([kindId(kind), versionId(kind, result)]);
+  }
+
+  noteRead(kind: Kind): void {
+    this.read.add(kindId(kind));
+  }
+}
