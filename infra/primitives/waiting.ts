@@ -60,3 +60,24 @@ export async function settlesWithin(work: Promise<unknown>, ms: number): Promise
   const settled = Promise.allSettled([work]).then(() => true);
   return Promise.race([settled, late]).finally(() => clearTimeout(timer));
 }
+
+/** Work that is under way, for a shutdown to wait for, like Go's `sync.WaitGroup`. */
+export class WaitGroup {
+  private readonly pending = new Set<Promise<unknown>>();
+
+  get isIdle(): boolean {
+    return this.pending.size === 0;
+  }
+
+  /** The result settles as `work` does, once that no longer counts. The caller must handle its rejection. */
+  add<T>(work: Promise<T>): Promise<T> {
+    const counted = work.finally(() => this.pending.delete(counted));
+    this.pending.add(counted);
+    return counted;
+  }
+
+  /** Resolves once all work has settled, including what is added meanwhile. It never rejects. */
+  async wait(): Promise<void> {
+    while (!this.isIdle) await Promise.allSettled(this.pending);
+  }
+}
