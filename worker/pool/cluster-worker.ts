@@ -249,7 +249,7 @@ export class ClusterWorker {
     for (;;) {
       try {
         await cluster.workqueue.finish(lock.held, ending);
-        if (ending.delay !== undefined) this.deps.sweeper.syncWithin(cluster.id, ending.delay);
+        if (ending.delay !== undefined) this.deps.sweeper.loop.syncs.syncWithin(cluster.id, ending.delay);
         return;
       } catch (error) {
         if (lock.expired) throw error;
@@ -307,7 +307,7 @@ export class ClusterWorker {
     if (this.breaker.state === 'open') return;
     // This ends any hold on the cluster's tickets. If Redis fails here, the hold runs out.
     cluster.workqueue.hold(0).then(
-      () => deps.sweeper.syncWithin(cluster.id, 0),
+      () => deps.sweeper.loop.syncs.syncWithin(cluster.id, 0),
       () => {},
     );
   }

@@ -229,7 +229,7 @@ export class LeaseKeeper {
     const deliveries = clusters.map(async (cluster) => {
       const its = calls.filter((call) => call.cluster === cluster);
       const coming = await store.dataOf(cluster).workqueue.enqueueCalled(its);
-      if (store.cluster(cluster)) this.sweeper.syncWithin(cluster, TICKET_MS);
+      if (store.cluster(cluster)) this.sweeper.loop.syncs.syncWithin(cluster, TICKET_MS);
       const answers = its.map((call, i): [LeaseCall, boolean] => [call, coming[i]!]);
       await this.follow(await store.leases.endCalls(answers));
     });

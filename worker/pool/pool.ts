@@ -99,7 +99,8 @@ export class Pool implements Role {
     this.unsubscribe();
     clearInterval(this.silenceCheck);
     for (const { breaker } of this.workers.values()) breaker.stop();
-    await Promise.all([sweeper.stop(), reporter.stop()]);
+    // The versions are withdrawn after the last run, so that the resync for a newer version comes after it too.
+    await Promise.all([sweeper.loop.stop(), reporter.stop()]);
     locks.close();
     await Promise.all([disconnectRedis(this.queueRedis), store.close()]);
   }
