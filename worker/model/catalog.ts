@@ -1,3 +1,5 @@
+// The kinds that the loaded controllers need mirrored, and the streams that carry them. A stream is one list and watch.
+// The ids and shapes made here are stored in Redis, so every process must make the same ones.
 import type { Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
 import type { Index } from '../sdk/context.ts';
@@ -12,7 +14,7 @@ export interface MirroredKind {
   kind: Kind;
   indexes: Index[];
   controllers: LoadedController[];
-  /** Changes when stored objects would differ. */
+  /** A digest that changes when the same objects would be stored differently, which calls for a relist. */
   shape: string;
 }
 
@@ -76,7 +78,7 @@ export function narrowed(catalog: Catalog, enabled: LoadedController[]): Catalog
 /** Raise it when the same object would be mirrored as other text, so that every mirror is listed afresh. */
 const MIRROR_FORMAT = 2;
 
-/** An index is code, so any change to its controller counts. */
+/** An index is code, so the shape changes with the version of each controller that indexes the kind. */
 function shapeOf({ controllers, kind }: MirroredKind): string {
   const indexing = controllers.filter(({ controller }) =>
     controller.indexes?.some((index) => kindId(index.kind) === kindId(kind)),

@@ -1,11 +1,12 @@
-// In Redis a cause is one word: a plain one such as `resync`, or escaped parts with colons between them.
+// Why a key was enqueued. In Redis a cause is one word: a plain one such as `resync`, or escaped parts with colons
+// between them.
 import { type Context, ROOT_CONTEXT, type Span, trace } from '@opentelemetry/api';
 import { traceparentOf } from '../../infra/telemetry/tracing.ts';
 import { displayKey } from './key.ts';
 
 const MAX_PART_LENGTH = 320;
 
-/** Through bytes, since half of a surrogate pair cannot be escaped. */
+/** Each part goes through UTF-8 first, since `encodeURIComponent` throws on half of a surrogate pair. */
 const word = (...parts: string[]): string =>
   parts.map((part) => encodeURIComponent(Buffer.from(part.slice(0, MAX_PART_LENGTH)).toString())).join(':');
 

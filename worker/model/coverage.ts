@@ -1,10 +1,12 @@
+// What a process has loaded and where it works. A worker compares its own with what the watchers publish, to say why
+// some of its keys would never run.
 import { declaredKind, mirroredKinds } from '../sdk/declarations.ts';
 import { mirrorId } from './catalog.ts';
 import type { Member } from './cluster.ts';
 import { type Outline, outlineOf } from './outline.ts';
 import type { LoadedController } from './runtime.ts';
 
-/** The controllers that a process has loaded, and where it works. It is JSON, and watchers publish theirs. */
+/** Watchers publish it as JSON. */
 export interface Coverage {
   controllers: { outline: Outline; version: string; kinds: string[] }[];
   /** By member's id. `namespaces` is absent for all. */

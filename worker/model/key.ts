@@ -1,3 +1,5 @@
+// A key names what one run reconciles: an object, or whatever a keyed controller means by it. Queues and locks hold it
+// as the text `namespace/name`.
 import type { KubeObject, OwnerReference } from '../../infra/kube/types.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import type { Cluster } from './cluster.ts';

@@ -1,8 +1,9 @@
+// A controller's name and kind, which is all that a process must know of one whose code it has not loaded.
 import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 
-/** What a process must know of a controller whose code it may not have loaded. It is JSON. */
+/** Watchers publish it as JSON. */
 export interface Outline {
   name: string;
   /** Absent for a keyed controller. */

@@ -1,3 +1,5 @@
+// What the mirror holds of an object. It never holds the data of a Secret, a field that the controller drops, or the
+// managed fields of others.
 import type { Stored } from '../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { Index } from '../sdk/context.ts';
@@ -14,7 +16,7 @@ export const FINALIZER_MANAGER = '/finalizer';
 /** What an index files a Secret under when it reads a part that the mirror does not hold. */
 export const UNINDEXED = '\0unindexed';
 
-/** The fields of a kind that no error, digest or history may tell anything of, the names within them included. */
+/** The fields of a kind of which no error, digest or history may show anything, not even the names inside them. */
 export function privatePaths(kind: Kind): Kind['dropped'] {
   return isSecret(kind) ? [['data'], ['stringData'], ['metadata', 'annotations']] : kind.dropped;
 }
@@ -41,7 +43,7 @@ export function project(object: Stored, { kind }: { kind: Kind }): Stored {
   const { metadata } = object;
   const secret = isSecret(kind);
 
-  // Only two sorts are needed: applies, to tell when a function stops setting a field, and the runtime's finalizers.
+  // Two sorts of entry stay: applies, to tell when a function stops setting a field, and the runtime's finalizers.
   const applied = metadata.managedFields?.filter(
     ({ manager, operation }) =>
       !secret &&

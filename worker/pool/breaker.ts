@@ -74,30 +74,25 @@ export class Breaker {
     this.stopping.abort();
   }
 
+  /** Callers share the probe that is under way. */
   private probe(): Promise<void> {
-    if (this.probing) return this.probing;
+    return (this.probing ??= this.sendProbe().finally(() => (this.probing = undefined)));
+  }
+
+  private async sendProbe(): Promise<void> {
     const cluster = this.cluster();
     const [stream] = streamsOf(cluster.catalog, cluster);
-    return (this.probing = cluster.client
-      .probe(stream && { type: stream.kind, namespace: stream.namespace })
-      .then(
-        () => this.passed(),
-        (error: unknown) => this.failed(error),
-      )
-      .finally(() => (this.probing = undefined)));
-  }
-
-  private passed(): void {
-    this.passedAt = performance.now();
-    if (this.state === 'open') this.enter('half-open');
-  }
-
-  private failed(error: unknown): void {
-    const wasClosed = this.state === 'closed';
-    this.reason = messageOf(error).slice(0, MAX_REASON_LENGTH);
-    if (wasClosed) this.since = Date.now();
-    this.enter('open');
-    if (wasClosed) void this.recover();
+    try {
+      await cluster.client.probe(stream && { type: stream.kind, namespace: stream.namespace });
+      this.passedAt = performance.now();
+      if (this.state === 'open') this.enter('half-open');
+    } catch (error) {
+      const wasClosed = this.state === 'closed';
+      this.reason = messageOf(error).slice(0, MAX_REASON_LENGTH);
+      if (wasClosed) this.since = Date.now();
+      this.enter('open');
+      if (wasClosed) void this.recover();
+    }
   }
 
   private async recover(): Promise<void> {

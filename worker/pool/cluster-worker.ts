@@ -1,6 +1,6 @@
 // A worker's part in one cluster, and the path of a ticket through it:
 //
-//   take: wait for a slot ──> runKey: take the lock ──> runLocked: reconcile and record ──> release
+//   take: wait for a slot ──> runKey: take the lock ──> runLocked: reconcile and record ──> release the lock
 //
 // A ticket is only an invitation to ask for the lock. If it is dropped at any step, or Redis fails, it is sent again. A
 // run is interrupted, by way of its lock, as soon as the fleet or the breaker would no longer let it start.
@@ -13,7 +13,6 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { inSpan, markFailed, tracer } from '../../infra/telemetry/tracing.ts';
 import { streamId } from '../model/catalog.ts';
 import { causeType, describeCause, enqueueCause, parseCause, tracedCause } from '../model/cause.ts';
-import type { FindingsChange } from '../model/findings.ts';
 import { displayKey, isWatched, keyText, parseKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import type { Runtime } from '../model/runtime.ts';
@@ -32,7 +31,7 @@ import type { Store, StoredCluster } from '../store/store.ts';
 import type { BegunRun, RunEnding } from '../store/workqueue/workqueue.ts';
 import { Breaker } from './breaker.ts';
 import type { ControllerIndex } from './controller-index.ts';
-import { carriedText, historyEntry, nextCarried, parseCarried, schedule } from './ending.ts';
+import { carriedText, historyEntry, logOutcome, nextCarried, parseCarried, schedule } from './ending.ts';
 import { type LeaseKeeper, Lock, type LockKeeper, type Moment, moment, yielding } from './locks.ts';
 import type { Quarantine, Slots } from './slots.ts';
 import type { StatusReporter } from './status-reporter.ts';
@@ -139,7 +138,11 @@ export class ClusterWorker {
       const { result } = outcome;
       metrics.reconcileTime.observe({ controller: name }, (performance.now() - startedAt.monotonic) / 1000);
       if (!this.isRemoved) metrics.reconciles.inc({ cluster: cluster.name, controller: name, result });
-      await this.release(run, ending);
+      await retrying(
+        () => cluster.workqueue.finish(lock.held, ending),
+        () => lock.expired,
+      );
+      if (ending.delay !== undefined) sweeper.loop.syncs.syncWithin(cluster.id, ending.delay);
       tally.runs++;
       if (isReported(outcome)) tally.failed++;
       if (result === 'interrupted') tally.interrupted++;
@@ -163,8 +166,14 @@ export class ClusterWorker {
 
     const outcome = await this.reconcile(run, writes, applyDigests, log);
     const { result, waits } = outcome;
-    if (controller.findings)
-      await publishFindings(run, outcome.findings ?? (waits.size > 0 ? 'wait' : 'keep'));
+    if (controller.findings) {
+      const change = outcome.findings ?? (waits.size > 0 ? 'wait' : 'keep');
+      const deadline = performance.now() + LOCK_MS;
+      await retrying(
+        () => cluster.findings.publish(lock.held, change),
+        () => performance.now() > deadline,
+      );
+    }
     const unwanted = earlier.waits?.filter((lease) => !waits.has(lease)) ?? [];
     if (unwanted.length > 0) await leases.withdraw({ cluster: cluster.id, key }, unwanted);
     const events = await this.events.record(name, outcome.events, earlier.events, writes);
@@ -176,7 +185,9 @@ export class ClusterWorker {
       metrics.withheldWrites.inc({ cluster: cluster.name, controller: name }, writes.withheld);
     }
     const next = schedule(controller, outcome, begun.failures, writes);
-    logOutcome(begun, outcome, next.delay, log, span);
+    span.setAttribute('longshore.result', result);
+    if (isReported(outcome)) markFailed(span, outcome.message);
+    logOutcome(log, begun, outcome, next.delay);
 
     const record: RunRecord = {
       trigger: describeCause(begun.cause),
@@ -242,20 +253,6 @@ export class ClusterWorker {
     if (!lock.signal.aborted) await this.breaker.judge(outcome.error);
     if (!lock.signal.aborted) return outcome;
     return { ...outcome, result: 'interrupted', message: messageOf(lock.signal.reason), events: [] };
-  }
-
-  /** If Redis stays out of reach, the lock expires and the key runs again. */
-  private async release({ cluster, lock }: KeyRun, ending: RunEnding): Promise<void> {
-    for (;;) {
-      try {
-        await cluster.workqueue.finish(lock.held, ending);
-        if (ending.delay !== undefined) this.deps.sweeper.loop.syncs.syncWithin(cluster.id, ending.delay);
-        return;
-      } catch (error) {
-        if (lock.expired) throw error;
-        await pause(100);
-      }
-    }
   }
 
   /** Leaves out the keys of controllers that are not enabled in the cluster. */
@@ -369,14 +366,13 @@ function yieldingSource(source: ObjectSource): ObjectSource {
   };
 }
 
-/** Throws if Redis stays out of reach. The lock then expires, and the key runs again. */
-async function publishFindings({ cluster, lock }: KeyRun, change: FindingsChange): Promise<void> {
-  const deadline = performance.now() + LOCK_MS;
+/** Repeats a call to Redis. If it gives up and throws, the lock expires and the key runs again. */
+async function retrying(call: () => Promise<unknown>, isTooLate: () => boolean): Promise<unknown> {
   for (;;) {
     try {
-      return await cluster.findings.publish(lock.held, change);
+      return await call();
     } catch (error) {
-      if (performance.now() > deadline) throw error;
+      if (isTooLate()) throw error;
       await pause(100);
     }
   }
@@ -410,25 +406,4 @@ function logFor(log: Logger, bindings: object): Log {
         ? log[level](bindings, first)
         : log[level]({ ...bindings, ...first }, message);
   return { debug: method('debug'), info: method('info'), warn: method('warn'), error: method('error') };
-}
-
-function logOutcome(
-  begun: BegunRun,
-  outcome: RunOutcome,
-  delay: number | undefined,
-  log: Log,
-  span: Span,
-): void {
-  const { result, message } = outcome;
-  const details = { cause: causeType(begun.cause), result, nextInMs: delay && Math.round(delay) };
-  span.setAttribute('longshore.result', result);
-  if (isReported(outcome)) {
-    markFailed(span, message);
-    const stack = result === 'error' && begun.failures === 0 ? outcome.stack : undefined;
-    log.error({ ...details, stack }, `reconcile failed: ${message}`);
-  } else if (result === 'interrupted') {
-    log.warn(details, `reconcile interrupted: ${message}`);
-  } else {
-    log.debug(details, message ?? 'reconciled');
-  }
 }

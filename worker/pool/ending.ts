@@ -1,11 +1,14 @@
-// What a run leaves behind: when its key runs next, the state that is carried to that run, and an entry in its history.
+// What a run leaves behind: when its key runs next, the state that is carried to that run, a line in the log, and an
+// entry in the key's history.
 import { digest } from '../../infra/primitives/digest.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
+import { causeType } from '../model/cause.ts';
 import { isReported, type RunOutcome } from '../reconcile/reconcile.ts';
 import type { WriteSender } from '../reconcile/sender.ts';
+import type { Log } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import type { HistoryEntry, RunRecord } from '../store/history/history.ts';
-import type { RunEnding } from '../store/workqueue/workqueue.ts';
+import type { BegunRun, RunEnding } from '../store/workqueue/workqueue.ts';
 
 const MAX_CARRIED_ENTRIES = 1000;
 /** After this many failures in a row, a dry run is taken to fail for want of its own writes. */
@@ -97,6 +100,19 @@ function scheduleByResult(
   }
   const { initial = 100, max = 300_000 } = controller.backoff ?? {};
   return { failure, delay: backoff(failure.count, initial, max) };
+}
+
+export function logOutcome(log: Log, begun: BegunRun, outcome: RunOutcome, delay: number | undefined): void {
+  const { result, message } = outcome;
+  const details = { cause: causeType(begun.cause), result, nextInMs: delay && Math.round(delay) };
+  if (isReported(outcome)) {
+    const stack = result === 'error' && begun.failures === 0 ? outcome.stack : undefined;
+    log.error({ ...details, stack }, `reconcile failed: ${message}`);
+  } else if (result === 'interrupted') {
+    log.warn(details, `reconcile interrupted: ${message}`);
+  } else {
+    log.debug(details, message ?? 'reconciled');
+  }
 }
 
 /** Recurring runs that change nothing fold into one entry, so that they do not push the telling ones out. */

@@ -18,7 +18,7 @@ import { createReader, readPodLog } from './reader.ts';
 import { type RemoteCaller, remoteClusters } from './remote.ts';
 import { RunResources } from './run-resources.ts';
 import type { SecretValues } from './secrets.ts';
-import type { OwnWrites } from './sender.ts';
+import type { OwnWrites, Send } from './sender.ts';
 import { createWriter, type WholeReads } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 600_000;
@@ -151,8 +151,8 @@ function contextOf(
     ...scope,
     live: tapped(live, (kind, object) => wholeReads.note(kind, object)),
   });
-  const send = secrets.sending((write, current) => request.send(write, current, signal));
-  const writer = createWriter({ applyDigests, wholeReads, ownWrites, owner, send, ...scope });
+  const send: Send = (write, current) => request.send(write, current, signal);
+  const writer = createWriter({ applyDigests, wholeReads, ownWrites, secrets, owner, send, ...scope });
   const methods = resources.methods();
   let clusters: RemoteCluster[] | undefined;
   const rest: Omit<Context, keyof (typeof reader & typeof writer & typeof methods)> = {

@@ -132,7 +132,7 @@ function callsTo(
       (await call((signal, onPage) => liveSource(current(), signal, onPage).list(query))).map(seen),
   });
 
-  const send = secrets.sending(async (request, before) => {
+  async function send(request: WriteRequest, before?: Stored): Promise<Stored> {
     const { type, namespace, query, method } = request;
     const beforeSend = (): void => {
       const { mode, namespaces } = current();
@@ -155,13 +155,13 @@ function callsTo(
     const hideValues = type.dropped.length > 0;
     const checked = { ...request, query: strict, beforeSend, hideValues };
     return seen(await call((signal) => caller.send(checked, before, signal, current())));
-  });
+  }
 
   const wholeReads = new WholeReads();
   const whole = tapped(live, (kind, object) => wholeReads.note(kind, object));
   const scope = { controller: acting, cluster: target, mirror: whole, live: whole };
   const reader = createReader(scope);
-  const writer = createWriter({ ...scope, send, applyDigests, wholeReads });
+  const writer = createWriter({ ...scope, send, applyDigests, secrets, wholeReads });
 
   function readable<K extends Kind>(kind: K): K {
     if (remoteKinds(controller).some((declared) => kindId(declared) === kindId(kind))) return kind;

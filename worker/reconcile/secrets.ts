@@ -4,7 +4,6 @@ import type { ObjectSource } from '../model/object-source.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { tapped } from './object-sources.ts';
-import type { Send } from './sender.ts';
 
 /** A shorter value, such as `true` or a port, is no secret, and hiding it would garble the rest. */
 const MIN_LENGTH = 6;
@@ -17,13 +16,6 @@ export class SecretValues {
 
   reading(source: ObjectSource): ObjectSource {
     return tapped(source, (kind, object) => this.note(kind, object));
-  }
-
-  sending(send: Send): Send {
-    return (request, current) => {
-      this.note(request.type, request.body);
-      return send(request, current);
-    };
   }
 
   note<T>(kind: Kind, object: T): T {

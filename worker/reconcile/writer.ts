@@ -17,6 +17,7 @@ import { checkOptions } from '../sdk/unknown-option.ts';
 import type { ApplyDigests, DesiredWrite } from './apply-digests.ts';
 import { changes, depthProblem, type Fields, isApplied } from './json.ts';
 import { type ReadScope, resolveNamespace } from './reader.ts';
+import type { SecretValues } from './secrets.ts';
 import type { OwnWrites, Send, WriteRequest } from './sender.ts';
 
 export interface WriteScope extends ReadScope {
@@ -24,6 +25,7 @@ export interface WriteScope extends ReadScope {
   /** The object being reconciled. */
   owner?: Stored | undefined;
   applyDigests: ApplyDigests;
+  secrets: SecretValues;
   wholeReads: WholeReads;
   /** Absent in another cluster, whose events run no key here. */
   ownWrites?: OwnWrites;
@@ -102,6 +104,7 @@ export function createWriter(scope: WriteScope): Writer {
 
   async function send(object: KubeObject, request: WriteRequest, current?: Stored): Promise<Stored> {
     written.add(describeObject(object));
+    scope.secrets.note(request.type, request.body);
     const result = await scope.send(request, current);
     return request.method === 'DELETE' ? result : wholeReads.note(request.type, result);
   }

@@ -60,7 +60,8 @@ test("a definition reaches its own tenant's clusters alone, and is then silent",
     applied('bank/web', ['bob'], {}),
     reaches('default/web', ''),
   ]);
-  expect(await Promise.all([hub!, ofShop!, ofBank!].map(copies))).toEqual([
+  const ofWeb = async (member: Admin) => (await copies(member)).filter((name) => name.endsWith('.web'));
+  expect(await Promise.all([copies(hub!), ofWeb(ofShop!), ofWeb(ofBank!)])).toEqual([
     [],
     ['fleet.shop.web'],
     ['fleet.bank.web'],
@@ -81,10 +82,11 @@ test("a definition reaches its own tenant's clusters alone, and is then silent",
 
   await Promise.all(['default/web', 'bank/web'].map(deleted));
   expect([await granted(ofShop!, 'shop/web'), await granted(ofBank!, 'bank/web')]).toEqual([['ann'], []]);
+  await deleted('shop/web');
 });
 
-describe.concurrent('in a sound fleet', () => {
-  test('a copy that is edited, stripped or deleted is repaired', async () => {
+describe('in a sound fleet', () => {
+  test.concurrent('a copy that is edited, stripped or deleted is repaired', async () => {
     const key = 'shop/drift';
     await applied(key);
     const { rbacBindings, metadata } = await ofShop!.get(RBACDefinition, copyNameOf(key));
@@ -104,7 +106,7 @@ describe.concurrent('in a sound fleet', () => {
     await until(async () => expect(await granted(ofShop!, key)).toEqual(['ann']));
   });
 
-  test("the status follows the member's own result", async () => {
+  test.concurrent("the status follows the member's own result", async () => {
     const definition = fleetDefinition('shop/late');
     definition.spec.rbacBindings[0]!.roleBindings![0]!.namespace = 'late';
     await hub!.apply(definition);
@@ -119,7 +121,7 @@ describe.concurrent('in a sound fleet', () => {
     await reaches('shop/late', 'east=Applied');
   });
 
-  test("it is withdrawn when its selector, or the cluster's label, stops matching", async () => {
+  test.concurrent("it is withdrawn when its selector, or the cluster's label, stops matching", async () => {
     const key = 'bank/moving';
     const withdrawn = async () => {
       await reaches(key, '');
@@ -139,7 +141,6 @@ describe.concurrent('in a sound fleet', () => {
   });
 });
 
-// It also keeps the groups around it apart, which would otherwise run together.
 test('a deletion survives an unreachable member, a flushed Redis and a restart', async () => {
   await Promise.all([applied('shop/contractor'), applied('shop/staff', ['ann', 'bob'])]);
   proxy.refuse();
@@ -154,7 +155,8 @@ test('a deletion survives an unreachable member, a flushed Redis and a restart',
   const store = openStore(app.runtime);
   await store.whenConnected(5000);
   await store.redis.flushall().finally(() => store.redis.disconnect());
-  await Promise.all([app.startWatcher(), app.startPool()]);
+  const [watcher, pool] = await Promise.all([app.startWatcher(), app.startPool()]);
+  roles = { watcher, pool };
   // Another tenant's work goes on, which also shows that the keys have run again.
   await applied('bank/meanwhile');
   expect(await states(hub!, 'shop/contractor')).toBe('east=Withdrawing');
@@ -168,8 +170,8 @@ test('a deletion survives an unreachable member, a flushed Redis and a restart',
   expect(await granted(ofShop!, 'shop/staff')).toEqual(['ann']);
 });
 
-describe.concurrent('a revocation', () => {
-  test('waits out a pause and observe-only', async () => {
+describe('a revocation', () => {
+  test.concurrent('waits out a pause and observe-only', async () => {
     const setMode = (mode: Mode) => app.runtime.fleet.registry!.setMode(bank.ref, mode);
     const access = () => Promise.all(['bank/doomed', 'bank/narrowed'].map((key) => granted(ofBank!, key)));
     await Promise.all([applied('bank/doomed'), applied('bank/narrowed', ['ann', 'bob'])]);
@@ -192,7 +194,7 @@ describe.concurrent('a revocation', () => {
     expect(await access()).toEqual([[], ['ann']]);
   });
 
-  test('reaches a cluster that was removed, once it is registered again', async () => {
+  test.concurrent('reaches a cluster that was removed, once it is registered again', async () => {
     const access = () => Promise.all(['shop/outlived', 'shop/trimmed'].map((key) => granted(ofShop!, key)));
     await Promise.all([applied('shop/outlived'), applied('shop/trimmed', ['ann', 'bob'])]);
     const lookalike = { ...(await ofShop!.get(RBACDefinition, 'fleet.shop.outlived')), status: undefined };
@@ -212,7 +214,7 @@ describe.concurrent('a revocation', () => {
       }),
     );
 
-    await rig.register(rig.members[0]!, throughProxy);
+    shop = await rig.register(rig.members[0]!, throughProxy);
     await reaches('shop/trimmed', 'east=Applied');
     await until(async () => expect(await access()).toEqual([[], ['ann']]));
     expect(await copies(ofShop!)).toContain('duplicate');

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
 import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
@@ -84,6 +84,17 @@ function within<T>(tenant: string, body: (ctx: Context, errand: any) => Promise<
       errands.delete(tenant);
       await (async () => body(ctx, errand))().then(resolve, reject);
     }).catch(reject);
+  });
+}
+
+/** Makes the hub observe-only for one test, in which no errand of another test does anything. */
+function observeHub() {
+  const hub = fleet.members().find((member) => member.client === fleet.home.client)!;
+  errands.clear();
+  fleet.put({ ...hub, mode: 'observe' });
+  onTestFinished(() => {
+    errands.clear();
+    fleet.put(hub);
   });
 }
 
@@ -288,20 +299,18 @@ test('sends nothing once its lock has run out', async () => {
 
 test('sends nothing from a cluster that is observe-only', async () => {
   register('source', 'east');
-  const home = fleet.members().find((member) => member.client === fleet.home.client)!;
-  fleet.put({ ...home, mode: 'observe' });
+  observeHub();
   const dryRun = await within(
     'source',
     async (ctx) => (await ctx.clusters()[0]!.create(note('source')), ctx.dryRun),
   );
   expect(dryRun).toBe(true);
   expect(await stored('source/note')).toBeUndefined();
-  await harness.admin.delete(Errand, 'source/errand');
 });
 
 test('a plan shows remote writes, and says when it cannot know them', async () => {
   register('planned', 'east');
-  errands.clear();
+  observeHub();
   await startErrand('planned', (ctx) =>
     Promise.all(ctx.clusters().map((east) => east.apply(note('planned')))),
   );
