@@ -1,11 +1,9 @@
 // Which watchers and workers are alive. A process has one heartbeat, in the keyspace `fleet`, which stands for all of
 // its clusters, so an idle cluster costs none. The heartbeats also carry wake-ups, by which any process asks the
 // watchers to sync a cluster soon. A lost wake-up only delays that until the periodic sync.
-import type { Logger } from '../../../infra/telemetry/log.ts';
 import { uniqueToken } from '../../model/token.ts';
-import { LOCK_MS, WATCHER_LIFE_MS } from '../constants.ts';
 import type { Keyspace } from '../keyspace.ts';
-import { isLayoutRefusal, redisProblem, script } from '../script.ts';
+import { script } from '../script.ts';
 
 export type ProcessRole = 'watcher' | 'worker';
 
@@ -35,17 +33,6 @@ export interface HeartbeatReply extends LiveProcesses {
   isNew: boolean;
   /** The epoch is old enough for every live process to have had a heartbeat in it. */
   isComplete: boolean;
-  wakeUps: string[];
-}
-
-/** What has happened between two heartbeats. */
-export interface MembershipChanges {
-  /** Anything may have happened in any cluster: Redis lost data or was away, or this process was taken for dead. */
-  wasDisrupted: boolean;
-  /** A watcher has gone, and left its assignments. */
-  watcherLeft: boolean;
-  workerLeft: boolean;
-  /** Clusters that a process has asked the watchers to sync. */
   wakeUps: string[];
 }
 
@@ -82,7 +69,7 @@ function byRole(processes: string[]): LiveProcesses {
 export class Membership {
   constructor(private readonly keyspace: Keyspace) {}
 
-  /** The roles call this and `leave` through a `Heartbeat`. */
+  /** The roles call this and `leave` through their `SyncLoop`. */
   async beat({ role, id, lifeMs, since, wakeUps }: HeartbeatRequest): Promise<HeartbeatReply> {
     const args = [`${role} ${id}`, lifeMs, uniqueToken(), since ?? '', wakeUps];
     const [epoch, time, isNew, isComplete, live, woken] = await scripts.heartbeat(this.keyspace, ...args);
@@ -113,63 +100,5 @@ export class Membership {
       knownRevision,
     );
     return { watchers, published, revision, documents };
-  }
-}
-
-/** One process's heartbeat, and what it has learnt of the others by it. The role decides when to `beat`. */
-export class Heartbeat {
-  readonly id = uniqueToken();
-  /** Why the last heartbeat failed. */
-  problem: string | undefined = 'connecting to Redis';
-  /** Redis held data of another layout when it last answered. */
-  isOtherLayout = false;
-  private readonly wakeUps = new Set<string>();
-  private last: HeartbeatReply | undefined;
-  private askedAt = -Infinity;
-
-  constructor(
-    private readonly membership: Membership,
-    private readonly role: ProcessRole,
-    private readonly log: Logger,
-  ) {}
-
-  /** Undefined if the last reply is old, since a process that has started after it would be taken for dead. */
-  live(role: keyof LiveProcesses): LiveIds {
-    const isFresh = performance.now() - this.askedAt < WATCHER_LIFE_MS;
-    return isFresh && this.last?.isComplete ? this.last[role] : undefined;
-  }
-
-  /** Asks the watchers, with the next heartbeat, to sync a cluster. */
-  wakeUp(cluster: string): void {
-    this.wakeUps.add(cluster);
-  }
-
-  /** Never rejects. A failure sets `problem`, and the next success reports a disruption. */
-  async beat(): Promise<MembershipChanges> {
-    const { role, id, last } = this;
-    const wakeUps = [...this.wakeUps];
-    this.wakeUps.clear();
-    const askedAt = performance.now();
-    const [lifeMs, since] = role === 'watcher' ? [WATCHER_LIFE_MS, last?.time] : [LOCK_MS];
-    try {
-      const reply = await this.membership.beat({ role, id, lifeMs, since, wakeUps });
-      const wasDisrupted = this.problem !== undefined || reply.isNew || reply.epoch !== last?.epoch;
-      const watcherLeft = last?.watchers.some((watcher) => !reply.watchers.includes(watcher)) ?? false;
-      const workerLeft = last?.workers.some((worker) => !reply.workers.includes(worker)) ?? false;
-      [this.last, this.askedAt, this.problem] = [reply, askedAt, undefined];
-      this.isOtherLayout = false;
-      return { wasDisrupted, watcherLeft, workerLeft, wakeUps: reply.wakeUps };
-    } catch (error) {
-      for (const cluster of wakeUps) this.wakeUp(cluster);
-      this.problem = redisProblem(error, this.problem, this.log);
-      this.isOtherLayout ||= isLayoutRefusal(this.problem);
-      return { wasDisrupted: false, watcherLeft: false, workerLeft: false, wakeUps: [] };
-    }
-  }
-
-  /** Sends the wake-ups that are left, and tells the others that this process has gone. Never rejects. */
-  async leave(): Promise<void> {
-    if (this.wakeUps.size > 0 && !this.problem) await this.beat();
-    if (!this.problem) await this.membership.leave(this.role, this.id).catch(() => {});
   }
 }
