@@ -14,8 +14,8 @@ export const ALL_VERBS = ['get', 'create', 'delete', 'pause', 'requeue'];
 export type ApiFleet = Awaited<ReturnType<typeof startApiFleet>>;
 
 export async function startApiFleet() {
-  /** While it is pending, runs of Notes named `held` wait for it. */
-  const gate = { open: Promise.resolve() };
+  /** While its promise is pending, runs of Notes named `held` wait for it. */
+  const held = { until: Promise.resolve() };
   const note = defineController({
     name: 'note',
     for: Note,
@@ -28,7 +28,7 @@ export async function startApiFleet() {
       ] as const;
       ctx.publishFindings({ subject: { kind: Note, name }, parts: [{ findings, error: spec.mishap }] });
       if (spec.mishap) throw new TerminalError(spec.text);
-      if (name === 'held') await gate.open;
+      if (name === 'held') await held.until;
       await ctx.apply(ConfigMap.of({ metadata: { name }, data: { text: spec.text } }));
     },
   });
@@ -48,7 +48,7 @@ export async function startApiFleet() {
   // Audit lines must not depend on the level.
   const runtime = { ...app.runtime, log: app.runtime.log.child({}, { level: 'error' }) };
   const services: { stop(): Promise<void> }[] = [];
-  /** A gateway of its own, with empty caches and full allowances. */
+  /** A gateway of its own, with empty caches and unused rate limits. */
   async function serve(settings: object = {}): Promise<string> {
     const given = { apiToken: ADMIN_TOKEN, ...settings };
     const own = { ...runtime, metrics: new Metrics() };
@@ -79,8 +79,8 @@ export async function startApiFleet() {
     return (await admin.request('POST', path, { spec: { audiences } })).status.token as string;
   }
 
-  /** Notes a withheld write of a hub key to the tenant's cluster, as a worker does. Resolves to its item in the API. */
-  async function withholdVisit(tenant: string, controller: string) {
+  /** Records a withheld write of a hub key to the tenant's cluster, as a worker does. Resolves to its item in the API. */
+  async function withholdRemoteWrite(tenant: string, controller: string) {
     const store = openStore(app.runtime);
     const cluster = store.clusters.find(({ ref }) => ref.tenant === tenant)!;
     const shown = { writes: [{ action: 'create' as const, kind: 'Role', name: 'admin' }], moreWrites: 0 };
@@ -94,11 +94,11 @@ export async function startApiFleet() {
     rig,
     app,
     definitions,
-    gate,
+    held,
     api: await ApiProbe.open(await serve()),
     serve,
     account,
-    withholdVisit,
+    withholdRemoteWrite,
     async stop() {
       await Promise.all(services.map((service) => service.stop()));
       await rig.stop();

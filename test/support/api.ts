@@ -13,13 +13,11 @@ export interface Reply {
 export class ApiProbe {
   /** The operations that have answered with success. */
   readonly exercised = new Set<string>();
-  readonly url: string;
-  readonly document: any;
 
-  private constructor(url: string, document: any) {
-    this.url = url;
-    this.document = document;
-  }
+  private constructor(
+    readonly url: string,
+    readonly document: any,
+  ) {}
 
   static async open(url: string): Promise<ApiProbe> {
     const headers = { authorization: `Bearer ${ADMIN_TOKEN}` };

@@ -1,3 +1,7 @@
+// Bounds the connections of an HTTP server, each of which takes memory. Node's `maxConnections` would let slow
+// clients shut the others out, so here a new connection replaces the one that has gone longest without a request and
+// awaits its client.
+
 import type { Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 
@@ -6,13 +10,9 @@ export function awaitsClient(response: ServerResponse): boolean {
   return !response.req.complete || response.writableEnded;
 }
 
-/**
- * Keeps at most `most` connections, each of which takes memory. Node's `maxConnections` would let slow clients shut the
- * others out, so a new connection replaces the one that has gone longest without a request and awaits its client.
- * Returns a function that ends them all, even those in a handshake, which `closeAllConnections` does not know.
- */
+/** Returns a function that ends all connections, even those in a handshake, which `closeAllConnections` misses. */
 export function limitConnections(server: Server, most: number): () => void {
-  // By address, since a request has the TLS socket and not the one that was accepted. The least recently used is first.
+  // The key is the address, since a request has the TLS socket and not the accepted one. The idlest is first.
   const connections = new Map<string, { socket: Socket; response?: ServerResponse }>();
   const addressOf = (socket: Socket): string =>
     `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;

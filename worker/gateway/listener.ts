@@ -1,15 +1,19 @@
+// The HTTP listener of every process, for probes, metrics, due work and the API. The probes are answered here, and
+// Express is imported for the first other request: probes arrive as a worker starts, and the import would hold up its
+// first job.
+
 import { once } from 'node:events';
 import { createServer, type RequestListener, type Server, type ServerResponse } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { ApiOptions } from './api/options.ts';
-import type { Pair } from './certificates/pem.ts';
+import type { ApiOptions } from './api/api.ts';
+import type { KeyPair } from './certificates/pem.ts';
 import { limitConnections } from './connection-limit.ts';
-import type { ListenerRuntime, Routes } from './routes.ts';
-import { followPair, type TlsFiles } from './tls-files.ts';
+import type { ListenerRoutes, ListenerRuntime } from './routes.ts';
+import { followPair, type KeyPairFiles } from './tls-files.ts';
 
-/** Each can hold a body of 256 KiB for the API. */
+/** Each connection can hold a body of 256 KiB for the API. */
 const MOST_CONNECTIONS = 256;
 
 export interface ListenerOptions {
@@ -18,7 +22,7 @@ export interface ListenerOptions {
   /** With it, the API and the console are served too. */
   api?: ApiOptions;
   /** The files, and what they held at the start. */
-  tls?: TlsFiles & { pair: Pair };
+  tls?: KeyPairFiles & { pair: KeyPair };
 }
 
 export interface Listener {
@@ -26,16 +30,12 @@ export interface Listener {
   close(): Promise<void>;
 }
 
-/**
- * Serves a process's probes, metrics, due work and API. The probes are answered here and Express is imported for the
- * first other request, because probes arrive as a worker starts and the import would hold up its first job.
- */
 export async function startListener(
   runtime: ListenerRuntime,
   { host, port }: { host: string; port: number },
   { probes, api, tls }: ListenerOptions,
 ): Promise<Listener> {
-  let routes: Promise<Routes> | undefined;
+  let routes: Promise<ListenerRoutes> | undefined;
   const isReady = (): boolean => !probes.get('/readyz')?.();
   const handle: RequestListener = (request, response) => {
     const probe =
@@ -56,7 +56,7 @@ export async function startListener(
   await once(server.listen(port, host || undefined), 'listening');
 
   const stop = new AbortController();
-  const use = (pair: Pair): void => secure?.setSecureContext(pair);
+  const use = (pair: KeyPair): void => secure?.setSecureContext(pair);
   const following = tls && followPair(tls, tls.pair, { use, log: runtime.log, signal: stop.signal });
 
   const bound = server.address() as AddressInfo;

@@ -1,4 +1,5 @@
-// One object that replicas keep together, through requests that RBAC can limit to its name.
+// Reads, writes and watches one object that several replicas maintain. Every request names the object, so that RBAC
+// can be limited to it, and every change is conditional, so that one replica wins.
 
 import { ApiError, isApiError } from '../../infra/kube/errors.ts';
 import { ListWatch } from '../../infra/kube/list-watch.ts';
@@ -7,23 +8,26 @@ import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kub
 import type { Kind } from '../sdk/kind.ts';
 
 export class NamedObject<T extends KubeObject> {
-  readonly #client: KubeClient;
-  readonly #place: { type: Kind<T>; name: string; namespace: string | undefined };
+  private readonly ref: { type: Kind<T>; name: string; namespace: string | undefined };
 
-  constructor(client: KubeClient, type: Kind<T>, name: string, namespace?: string) {
-    this.#client = client;
-    this.#place = { type, name, namespace };
+  constructor(
+    private readonly client: KubeClient,
+    type: Kind<T>,
+    name: string,
+    namespace?: string,
+  ) {
+    this.ref = { type, name, namespace };
   }
 
   read(signal: AbortSignal): Promise<Stored<T> | undefined> {
-    return getObject(this.#client, this.#place.type, this.#place, signal);
+    return getObject(this.client, this.ref.type, this.ref, signal);
   }
 
   /** Creates it empty. If another replica was first, this changes nothing and returns what that one wrote. */
   create(signal: AbortSignal): Promise<Stored<T>> {
-    const { type, name, namespace } = this.#place;
+    const { type, name, namespace } = this.ref;
     const body = { apiVersion: type.apiVersion, kind: type.kind, metadata: { name, namespace } };
-    return this.#request({
+    return this.request({
       method: 'PATCH',
       patchType: 'apply',
       query: { fieldManager: 'longshore-create' },
@@ -36,11 +40,11 @@ export class NamedObject<T extends KubeObject> {
   async patch(seen: Stored, patch: { metadata?: object }, signal: AbortSignal): Promise<void> {
     const { uid, resourceVersion } = seen.metadata;
     const body = { ...patch, metadata: { ...patch.metadata, uid, resourceVersion } };
-    await this.#change({ method: 'PATCH', patchType: 'merge', body, signal });
+    await this.change({ method: 'PATCH', patchType: 'merge', body, signal });
   }
 
   async delete({ metadata: { uid, resourceVersion } }: Stored, signal: AbortSignal): Promise<void> {
-    await this.#change({ method: 'DELETE', body: { preconditions: { uid, resourceVersion } }, signal });
+    await this.change({ method: 'DELETE', body: { preconditions: { uid, resourceVersion } }, signal });
   }
 
   /**
@@ -48,7 +52,7 @@ export class NamedObject<T extends KubeObject> {
    * so each watch starts from the object as it is now. Errors are left for the next read to report.
    */
   follow(changed: () => void, signal: AbortSignal): Promise<void> {
-    const { type, name, namespace } = this.#place;
+    const { type, name, namespace } = this.ref;
     const collection = {
       type,
       namespace,
@@ -57,7 +61,7 @@ export class NamedObject<T extends KubeObject> {
       signal,
     };
     return new ListWatch(
-      { client: this.#client, collection, backoff: { initialMs: 500, maxMs: 30_000 } },
+      { client: this.client, collection, backoff: { initialMs: 500, maxMs: 30_000 } },
       {
         resourceVersion: () => '',
         onOpen: changed,
@@ -68,13 +72,14 @@ export class NamedObject<T extends KubeObject> {
     ).run();
   }
 
-  async #change(request: Omit<ApiRequest, 'type'>): Promise<void> {
-    await this.#request(request).catch((error: unknown) => {
+  /** An object that has gone is a conflict like any other: the caller reads again. */
+  private async change(request: Omit<ApiRequest, 'type'>): Promise<void> {
+    await this.request(request).catch((error: unknown) => {
       throw isApiError(error, 404) ? new ApiError(409, 'Conflict', error.message) : error;
     });
   }
 
-  #request(request: Omit<ApiRequest, 'type'>): Promise<Stored<T>> {
-    return this.#client.request<Stored<T>>({ ...this.#place, ...request });
+  private request(request: Omit<ApiRequest, 'type'>): Promise<Stored<T>> {
+    return this.client.request<Stored<T>>({ ...this.ref, ...request });
   }
 }

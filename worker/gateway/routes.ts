@@ -1,15 +1,20 @@
+// What the listener serves beside the probes: /metrics, /due and, loaded on demand, the API with the console. The
+// gauges declared here are set at each scrape, and exist only in a process that is scraped.
+
 import type { RequestListener } from 'node:http';
 import express, { type RequestHandler } from 'express';
 import { collectDefaultMetrics } from 'prom-client';
+import { readMemory } from '../../infra/redis/check.ts';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { refText } from '../fleet/entry.ts';
+import type { Metrics } from '../model/metrics.ts';
 import type { Runtime } from '../model/runtime.ts';
-import type { Api } from './api/api.ts';
-import type { ApiOptions } from './api/options.ts';
-import { processVitals, redisVitals } from './vitals.ts';
+import type { Store } from '../store/store.ts';
+import type { Api, ApiOptions } from './api/api.ts';
 import { demandOf, WorkReport } from './work-report.ts';
 
-export interface Routes {
+export interface ListenerRoutes {
   handle: RequestListener;
   close(): Promise<void>;
 }
@@ -17,7 +22,11 @@ export interface Routes {
 /** `serve` may have no Redis, and then has neither due work nor an API. */
 export type ListenerRuntime = Omit<Runtime, 'redis'> & Partial<Pick<Runtime, 'redis'>>;
 
-export function createRoutes(runtime: ListenerRuntime, isReady: () => boolean, options?: ApiOptions): Routes {
+export function createRoutes(
+  runtime: ListenerRuntime,
+  isReady: () => boolean,
+  options?: ApiOptions,
+): ListenerRoutes {
   const { metrics, redis, fleet } = runtime;
   collectDefaultMetrics({ register: metrics.registry });
   const report = redis && new WorkReport({ ...runtime, redis });
@@ -27,13 +36,13 @@ export function createRoutes(runtime: ListenerRuntime, isReady: () => boolean, o
   const readWork = (): typeof reading => (reading ??= report?.read().finally(() => (reading = undefined)));
   let scraping: Promise<unknown> | undefined;
 
-  const setProcessVitals = processVitals(metrics.registry, fleet, isReady);
-  const setRedisVitals = report && redisVitals(metrics.registry, report.store);
+  const setProcessGauges = processGauges(runtime, isReady);
+  const setRedisGauges = report && redisGauges(metrics, report.store);
   async function hasWorkData(): Promise<boolean> {
     try {
       return !(await readWork())?.unreadable.length;
     } catch {
-      // No series is better than an old one, or than a zero that would scale the workers away.
+      // The series are dropped: an old value would mislead, and a zero would scale the workers away.
       for (const gauge of [metrics.queueDepth, metrics.dueWork, metrics.failingKeys]) gauge.reset();
       // A fleet that is not known yet is no fault of Redis.
       return fleet.unready() !== undefined;
@@ -44,13 +53,9 @@ export function createRoutes(runtime: ListenerRuntime, isReady: () => boolean, o
 
   // A process that is only scraped does not load the API, nor open its connection to Redis.
   let api: Promise<Api> | undefined;
-  const loadApi =
-    redis &&
-    options &&
-    (() =>
-      (api ??= import('./api/api.ts').then(({ createApi }) => createApi({ ...runtime, redis }, options))));
+  const loadApi = redis && options && (() => (api ??= importApi({ ...runtime, redis }, options)));
 
-  // These two name every tenant's clusters, and tenants can reach a listener that serves the API.
+  // /metrics and /due name every tenant's clusters, so they need a token wherever tenants can reach the listener.
   const guard =
     (path: string): RequestHandler =>
     async (request, response, next) => {
@@ -58,11 +63,11 @@ export function createRoutes(runtime: ListenerRuntime, isReady: () => boolean, o
     };
 
   app.get('/metrics', guard('/metrics'), async (_request, response) => {
-    scraping ??= Promise.all([report?.readFindings(), setRedisVitals?.(hasWorkData())]).finally(
+    scraping ??= Promise.all([report?.readFindings(), setRedisGauges?.(hasWorkData())]).finally(
       () => (scraping = undefined),
     );
     await scraping;
-    setProcessVitals();
+    setProcessGauges();
     response.set('content-type', metrics.registry.contentType).end(await metrics.registry.metrics());
   });
 
@@ -71,7 +76,7 @@ export function createRoutes(runtime: ListenerRuntime, isReady: () => boolean, o
     const loaded = runtime.controllers.map(({ controller }) => controller.name);
     const given = new URLSearchParams(request.url.split('?')[1]).getAll('controllers');
     const names = given.length > 0 ? given.flatMap((list) => list.split(',')) : loaded;
-    // Zero for a mistyped name would keep its pool without workers.
+    // A mistyped name is an error, since a zero would keep its pool without workers.
     const unknown = names.find((name) => !loaded.includes(name));
     if (unknown !== undefined) {
       response.status(400).json({ error: `No controller is named ${JSON.stringify(unknown)}` });
@@ -99,5 +104,60 @@ export function createRoutes(runtime: ListenerRuntime, isReady: () => boolean, o
       report?.close();
       await (await api)?.close();
     },
+  };
+}
+
+async function importApi(runtime: Runtime, options: ApiOptions): Promise<Api> {
+  const [{ createApi }, { consoleRouter }] = await Promise.all([
+    import('./api/api.ts'),
+    import('./console/router.ts'),
+  ]);
+  return createApi(runtime, options, consoleRouter());
+}
+
+/** Returns a function that sets the gauges of what the process knows by itself. */
+function processGauges({ metrics, fleet }: ListenerRuntime, isReady: () => boolean): () => void {
+  const ready = metrics.gauge('ready', 'Whether /readyz answers 200');
+  const clusters = metrics.gauge('clusters', 'Registrations by mode, or refused', ['state']);
+  const problems = metrics.gauge('registration_problem', '1 while a registration has one', ['cluster']);
+  const expiries = metrics.gauge('token_expiry_timestamp_seconds', 'When a token expires', ['cluster']);
+
+  return () => {
+    ready.set(Number(isReady()));
+    for (const each of [clusters, problems, expiries]) each.reset();
+    if (fleet.unready()) return;
+    for (const state of ['active', 'observe', 'paused', 'refused']) clusters.set({ state }, 0);
+    for (const { ref, member, mode, problem, tokenExpiresAt } of fleet.registrations()) {
+      const cluster = member?.name ?? refText(ref);
+      clusters.inc({ state: member ? mode : 'refused' });
+      if (problem) problems.set({ cluster }, 1);
+      if (member && tokenExpiresAt) expiries.set({ cluster }, tokenExpiresAt / 1000);
+    }
+  };
+}
+
+/** Returns a function that sets the gauges of Redis, given whether every cluster could be read. It never throws. */
+function redisGauges(metrics: Metrics, store: Store): (hasData: Promise<boolean>) => Promise<void> {
+  const up = metrics.gauge('redis_up', 'Whether this scrape could read all that it needs from Redis');
+  const processes = metrics.gauge('processes', 'Live processes on the board', ['role']);
+  const used = metrics.gauge('redis_memory_bytes', "A master's used_memory", ['server']);
+  const limit = metrics.gauge('redis_memory_limit_bytes', "A master's maxmemory, if it has one", ['server']);
+
+  return async (hasData) => {
+    await store.whenConnected(500);
+    const [live, masters] = await Promise.all([
+      store.membership.live().catch(() => undefined),
+      readMemory(store.redis),
+    ]);
+    up.set(Number((await hasData) && live !== undefined));
+    for (const each of [processes, used, limit]) each.reset();
+    if (live) {
+      processes.set({ role: 'watcher' }, live.watchers.length);
+      processes.set({ role: 'worker' }, live.workers.length);
+    }
+    for (const { server, usedBytes, limitBytes } of masters) {
+      used.set({ server }, usedBytes);
+      if (limitBytes > 0) limit.set({ server }, limitBytes);
+    }
   };
 }

@@ -1,30 +1,33 @@
+// Reads the listener's certificate and key from files, and reloads them when they change. A bad pair is logged once,
+// and the last good one stays in service.
+
 import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
+import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
-import type { Pair } from './certificates/pem.ts';
+import type { KeyPair } from './certificates/pem.ts';
 
 const POLL_MS = 1000;
 
-export interface TlsFiles {
+export interface KeyPairFiles {
   certFile: string;
   keyFile: string;
 }
 
 /** Throws unless the files hold a certificate and its key. */
-export async function readPair(files: TlsFiles): Promise<Pair> {
+export async function readPair(files: KeyPairFiles): Promise<KeyPair> {
   return checked(await readTexts(files));
 }
 
 /**
- * Calls `use` with each new pair, until the signal aborts. It goes by content, since the kubelet swaps a link above
- * the files and no file event need arrive.
+ * Calls `use` with each new pair, until the signal aborts. It polls, since the kubelet updates a volume by swapping a
+ * link above the files, which need not cause a file event.
  */
 export async function followPair(
-  files: TlsFiles,
-  first: Pair,
-  { use, log, signal }: { use: (pair: Pair) => void; log: Logger; signal: AbortSignal },
+  files: KeyPairFiles,
+  first: KeyPair,
+  { use, log, signal }: { use: (pair: KeyPair) => void; log: Logger; signal: AbortSignal },
 ): Promise<void> {
   let served = first;
   let problem: string | undefined;
@@ -44,15 +47,15 @@ export async function followPair(
   }
 }
 
-async function readTexts({ certFile, keyFile }: TlsFiles): Promise<Pair> {
+async function readTexts({ certFile, keyFile }: KeyPairFiles): Promise<KeyPair> {
   const read = async (path: string): Promise<string> => (await readFile(path, 'utf8')).replace(/^\uFEFF/, '');
   const [cert, key] = await Promise.all([read(certFile), read(keyFile)]);
   return { cert, key };
 }
 
-function checked(pair: Pair): Pair {
+function checked(pair: KeyPair): KeyPair {
   try {
-    // TLS takes an empty text for none, and would then fail every handshake.
+    // Node reads an empty string as no certificate, and would then fail every handshake.
     if (!pair.cert.trim() || !pair.key.trim()) throw new Error('a file is empty');
     createSecureContext(pair);
     return pair;

@@ -1,7 +1,10 @@
+// Counts the work in Redis, for /due and for the gauges of queues, workers and findings. It needs no worker, so an
+// autoscaler can start the first one by it. What cannot be read is an error or a missing series, and never a zero.
+
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { SEVERITIES } from '../sdk/severity.ts';
 import { displayKey } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { SEVERITIES } from '../sdk/severity.ts';
 import { MOST_STUCK_RUNS, readFindingsStatus, readHealth } from '../store/health.ts';
 import { stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
 import { openStore, type Store } from '../store/store.ts';
@@ -10,7 +13,7 @@ import type { LaneCounts } from '../store/workqueue/lanes.ts';
 export interface Work {
   /** Keys that need a worker now. */
   due: number;
-  /** Every stream is synced or refused, and no key is due, running, or about to be marked. */
+  /** Every stream is synced or refused, and no key is due, running, or about to be enqueued. */
   settled: boolean;
   controllers: ({ cluster: string; controller: string } & LaneCounts)[];
   /** Clusters whose data Redis did not give. They are left out of the rest. */
@@ -24,7 +27,6 @@ export function demandOf(work: Work, names: readonly string[]): Work & { demand:
   return { ...work, due: sum('due'), demand: sum('due') + sum('running'), controllers };
 }
 
-/** Counts the work in Redis. It needs no worker, so an autoscaler can start the first one by it. */
 export class WorkReport {
   readonly store: Store;
 
@@ -32,7 +34,7 @@ export class WorkReport {
     this.store = openStore(runtime);
   }
 
-  /** Also sets the gauges of queues and workers. Throws when no cluster can be read, or the fleet is not known: that is not "no work". */
+  /** Also sets the gauges of queues and workers. Throws if the fleet is not known, or no cluster can be read. */
   async read(): Promise<Work> {
     await this.store.whenConnected(500);
     const unknown = this.runtime.fleet.unready();
@@ -51,8 +53,8 @@ export class WorkReport {
         work.due += result.value.due;
         work.settled &&= result.value.settled;
       } else {
-        if (work.unreadable.push({ cluster, problem: messageOf(result.reason) }) === clusters.length)
-          throw result.reason;
+        work.unreadable.push({ cluster, problem: messageOf(result.reason) });
+        if (work.unreadable.length === clusters.length) throw result.reason;
         work.settled = false;
       }
     }
@@ -68,10 +70,10 @@ export class WorkReport {
     const read = await Promise.all(clusters.map((cluster) => readFindingsStatus(cluster).catch(() => [])));
     const { findings, failedScans, pendingScans, findingsComplete } = this.runtime.metrics;
     for (const gauge of [findings, failedScans, pendingScans, findingsComplete]) gauge.reset();
-    for (const [i, standings] of read.entries()) {
-      for (const { controller, counts, gap } of standings) {
+    for (const [i, statuses] of read.entries()) {
+      for (const { controller, counts, gap } of statuses) {
         const labels = { cluster: clusters[i]!.name, controller };
-        // A zero that may be untrue would read as clean.
+        // While findings may be missing, a zero is left out, since it would read as clean.
         const isShown = (value: number): boolean => value > 0 || gap === undefined;
         for (const severity of SEVERITIES) {
           if (isShown(counts[severity])) findings.set({ ...labels, severity }, counts[severity]);

@@ -1,12 +1,14 @@
-// Every Prometheus metric of one process. No label holds an object's contents, and only that of a stuck run its name.
+// The Prometheus metrics of one process. Those that every process declares are fields, and a role adds its own
+// through `gauge`, `counter` and `histogram`. No label holds an object's contents, and only that of a stuck run holds
+// its name.
 
-import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { Counter, Gauge, Histogram, type Metric, Registry } from 'prom-client';
 
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300];
 
 export class Metrics {
   readonly registry = new Registry();
-  private readonly byCluster: (Counter | Gauge)[] = [];
+  private readonly byCluster: Metric[] = [];
 
   readonly queueDepth = this.gauge('queue_depth', 'Keys by state', ['cluster', 'controller', 'state']);
   readonly dueWork = this.gauge('due_work', 'Keys that need a worker now', ['cluster', 'controller']);
@@ -60,20 +62,34 @@ export class Metrics {
     }
   }
 
-  private gauge<Label extends string>(name: string, help: string, labelNames: Label[]): Gauge<Label> {
-    const gauge = new Gauge({ name: `longshore_${name}`, help, labelNames, registers: [this.registry] });
-    if (labelNames[0] === 'cluster') this.byCluster.push(gauge);
-    return gauge;
+  gauge<Label extends string>(name: string, help: string, labelNames: Label[] = []): Gauge<Label> {
+    return this.declare(name, (named) => new Gauge({ ...named, help, labelNames }), labelNames);
   }
 
-  private counter<Label extends string>(name: string, help: string, labelNames: Label[]): Counter<Label> {
-    const counter = new Counter({ name: `longshore_${name}`, help, labelNames, registers: [this.registry] });
-    if (labelNames[0] === 'cluster') this.byCluster.push(counter);
-    return counter;
+  counter<Label extends string>(name: string, help: string, labelNames: Label[]): Counter<Label> {
+    return this.declare(name, (named) => new Counter({ ...named, help, labelNames }), labelNames);
   }
 
-  private histogram<Label extends string>(name: string, help: string, labelNames: Label[]): Histogram<Label> {
-    const registers = [this.registry];
-    return new Histogram({ name: `longshore_${name}`, help, labelNames, registers, buckets: SECONDS });
+  histogram<Label extends string>(
+    name: string,
+    help: string,
+    labelNames: Label[],
+    buckets = SECONDS,
+  ): Histogram<Label> {
+    return this.declare(name, (named) => new Histogram({ ...named, help, labelNames, buckets }), labelNames);
+  }
+
+  /** A name that is declared again gives the same metric, so a role that restarts in one process goes on counting. */
+  private declare<M extends Metric>(
+    shortName: string,
+    create: (named: { name: string; registers: Registry[] }) => M,
+    labelNames: string[],
+  ): M {
+    const name = `longshore_${shortName}`;
+    const known = this.registry.getSingleMetric(name);
+    if (known) return known as M;
+    const metric = create({ name, registers: [this.registry] });
+    if (labelNames[0] === 'cluster') this.byCluster.push(metric);
+    return metric;
   }
 }

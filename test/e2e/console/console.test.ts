@@ -1,6 +1,6 @@
 import { ConfigMap } from 'longshore';
 import type { Browser, BrowserContextOptions, Locator, Page } from 'playwright-core';
-import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { NOTE_FUNCTION } from '../../support/notes.ts';
 import { startTcpProxy } from '../../support/tcp-proxy.ts';
 import { until } from '../../support/until.ts';
@@ -343,8 +343,12 @@ describe.concurrent('the console', () => {
 });
 
 it('says when Redis is away, and still lists the clusters', async () => {
-  await fleet.rig.redis.kill();
-  await visit('', { expected: /503/ }, async (page) => {
+  // Only this test's gateway is cut off, so that the others keep their data.
+  const proxy = await startTcpProxy(new URL(fleet.rig.redis.url).pathname);
+  onTestFinished(() => proxy.stop());
+  const { url } = await fleet.start('serve', { REDIS_URL: `redis://127.0.0.1:${proxy.port}` });
+  proxy.refuse();
+  await visit('', { origin: url, expected: /503/ }, async (page) => {
     await sees(page.getByRole('alert'), 'Redis is away.');
     await sees(page, 'The health of 5 clusters is unknown');
     await sees(region(page, 'Failing objects'), 'Not available');

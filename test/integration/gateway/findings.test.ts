@@ -1,6 +1,6 @@
 import { Redis } from 'ioredis';
 import { ConfigMap, defineController, on, TerminalError } from 'longshore';
-import { afterAll, beforeAll, expect, it } from 'vitest';
+import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { Metrics } from '../../../worker/model/metrics.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { startService } from '../../../worker/manager/service.ts';
@@ -82,7 +82,8 @@ afterAll(async () => {
   await harness?.stop();
 });
 
-it('replaces findings, and keeps them through a run that publishes nothing or fails', async () => {
+it('keeps findings true through changes, failures, deletions and a loss of data', async () => {
+  // A run replaces the findings. One that publishes nothing, or fails, keeps them.
   await lists('a 2', 'c 1', 'b 1');
   await until(async () =>
     expect(await gauges()).toMatchObject({ high: 4, critical: 0, failed_scans: 0, findings_complete: 1 }),
@@ -95,42 +96,36 @@ it('replaces findings, and keeps them through a run that publishes nothing or fa
   await expect.poll(() => seen).toEqual(expect.arrayContaining(['b silent', 'a throws']));
   await until(async () => expect(await gauges()).toEqual({ high: 6, findings_complete: 0 }));
   await lists('b 3', 'a 2', 'c 1');
-});
 
-it('takes a failed scan from a run that then throws, and lets a run withdraw', async () => {
+  // A failed scan is taken from a run that then throws, and a run can withdraw its findings.
   await put('shop/a', { ids: 'A', mishap: 'unauthorized' });
   await put('shop/b', { mishap: 'exempt' });
   await lists('a 1', 'c 1');
   await until(async () =>
     expect(await gauges()).toMatchObject({ high: 2, failed_scans: 1, findings_complete: 1 }),
   );
-});
 
-it('drops the findings of an object that is deleted', async () => {
+  // The findings of a deleted object go.
   await harness.admin.delete(ConfigMap, 'shop/a');
   await lists('c 1');
-});
 
-it('drops at a resync those whose deletion was missed, with no worker, and never reads as clean meanwhile', async () => {
+  // A resync drops those whose deletion was missed, with no worker, and nothing reads as clean meanwhile.
   await put('shop/d', { ids: 'D' });
   await lists('c 1', 'd 1');
   await roles.pool.stop();
   const redis = new Redis(harness.redis.url);
+  onTestFinished(() => redis.disconnect());
   const [mirror] = await redis.keys('*:objects:configmaps.v1@shop');
   await redis.hdel(mirror, 'shop/d');
   await redis.zrem(mirror.replace('objects', 'names'), 'shop/d');
-  redis.disconnect();
   const { tenant, name } = (await call('GET /clusters')).body.items[0];
   await call('POST /requeue', { tenant, cluster: name });
   await lists('c 1');
   expect(await gauges()).toEqual({ high: 1, findings_complete: 0 });
   expect(gathered.filter((name) => name === 'c')).toHaveLength(1);
-});
 
-it('is incomplete after Redis has lost its data, until every key has published again', async () => {
-  const redis = new Redis(harness.redis.url);
+  // After Redis has lost its data, they are incomplete until every key has published again.
   await redis.flushall();
-  redis.disconnect();
   const summary = async () => (await call('GET /findings')).body;
   await expect.poll(summary).toMatchObject({
     complete: false,
@@ -141,9 +136,8 @@ it('is incomplete after Redis has lost its data, until every key has published a
   await app.startPool();
   await expect.poll(async () => (await summary()).complete).toBe(true);
   expect(await summary()).toMatchObject({ totals: { high: 2 }, gaps: [] });
-});
 
-it('drops the findings of a namespace that is no longer watched', async () => {
+  // Those of a namespace that is no longer watched go.
   const { fleet } = app.runtime;
   const member = { ...fleet.members()[0], namespaces: ['shop'] };
   const narrowed = new FixedFleet(member, [member], fleet.view);

@@ -34,6 +34,11 @@ afterEach(async () => {
     for (const { metadata } of await harness.admin.list(kind))
       await harness.admin.delete(kind, metadata.name);
   }
+  // The tests share the CRD, so what this one registered in it is removed.
+  await harness.admin.patch(CustomResourceDefinition, CRD, {
+    metadata: { annotations: null },
+    spec: { conversion: { strategy: 'None', webhook: null } },
+  });
 });
 
 const nameOf = (app: Installation) => `${app.name}.longshore-system.longshore.dev`;

@@ -15,7 +15,7 @@ import { connectCluster } from '../../../infra/kube/connect.ts';
 import { listAll } from '../../../infra/kube/reads.ts';
 import { decodeJson, encodeJson } from '../../../infra/primitives/json.ts';
 import { freePort } from '../../../infra/sandbox/process.ts';
-import { CLAIM_ANNOTATION as CLAIM } from '../../../worker/gateway/webhooks/claim.ts';
+import { STAMP_ANNOTATION } from '../../../worker/gateway/webhooks/registrations.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { compiled } from '../../support/compiled-functions.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
@@ -69,14 +69,20 @@ describe('with two groups', () => {
   const Old = Strict.versions.v1beta1;
   let app: Installation;
   let role: Awaited<ReturnType<Installation['startWebhooks']>>;
+  /** Waits until the API server calls every kind of webhook, as it does some time after they are registered. */
+  async function untilCalled() {
+    for (const kind of [Strict, Lenient]) {
+      const probe = (address: string) =>
+        kubectlCreate(backend(kind.versions.v1beta1, 'probe', { address }), '--dry-run=server', '-o=yaml');
+      await until(async () => expect(await probe('a:0')).toMatch('must be positive'));
+      await until(async () => expect(await probe('a:1')).toMatch('owner: '));
+    }
+  }
+
   beforeAll(async () => {
     app = await harness.install([Strict, Lenient]);
     role = await app.startWebhooks();
-    await until(async () =>
-      expect(await kubectlCreate(backend(Old, 'probe', { address: 'a:0' }), '--dry-run=server')).toMatch(
-        'must be positive',
-      ),
-    );
+    await untilCalled();
     return uninstall;
   });
 
@@ -109,6 +115,8 @@ describe('with two groups', () => {
 
   test('a function that throws or hangs meets the failure policy, and a TerminalError always refuses', async () => {
     const create = (kind: any, host: string) => harness.admin.create(backend(kind, host, { host, port: 1 }));
+    const errors = () => app.metric('longshore_webhook_requests_total', { result: 'error' });
+    const before = await errors();
     await Promise.all([
       expect(create(Strict, 'throws')).rejects.toThrow('The webhook failed: a bug'),
       expect(create(Strict, 'hangs')).rejects.toThrow('it took longer than 2000 ms'),
@@ -116,7 +124,7 @@ describe('with two groups', () => {
       expect(create(Lenient, 'hangs')).resolves.toBeDefined(),
       expect(create(Lenient, 'terminal')).rejects.toThrow('never this host'),
     ]);
-    expect(await app.metric('longshore_webhook_requests_total', { result: 'error' })).toBe(4);
+    expect(await errors()).toBe(before + 4);
   });
 
   test('versions convert in every group, through applies by two managers and lists', async () => {
@@ -222,6 +230,7 @@ describe('with two groups', () => {
       spec: { conversion: { strategy: 'None', webhook: null } },
     });
     await expect.poll(read).toEqual(before);
+    await untilCalled();
 
     const written = (await app.writes()).length;
     const address = { url: new URL(entry.clientConfig.url).origin };
@@ -234,6 +243,10 @@ describe('with two groups', () => {
     const { admin } = harness;
     await admin.create(backend(Strict, 'held', { host: 'a', port: 1 }));
     await role.stop();
+    onTestFinished(async () => {
+      role = await app.startWebhooks();
+      await untilCalled();
+    });
     await expect(admin.patch(Strict, 'default/held', { spec: { port: 2 } })).rejects.toThrow(
       'failed calling webhook',
     );
@@ -287,13 +300,15 @@ describe('an installation', () => {
     await older.stop();
     await app.startWebhooks({}, [defineResource(names)]);
     for (const object of [await admin.get(Validating, name), await admin.get(Mutating, name), await crd()]) {
-      const lapsed = object.metadata.annotations[CLAIM].replace(/\S+$/, new Date(0).toISOString());
-      await admin.patch(object, object.metadata.name, { metadata: { annotations: { [CLAIM]: lapsed } } });
+      const lapsed = object.metadata.annotations[STAMP_ANNOTATION].replace(/\S+$/, new Date(0).toISOString());
+      await admin.patch(object, object.metadata.name, {
+        metadata: { annotations: { [STAMP_ANNOTATION]: lapsed } },
+      });
     }
     const left = async () => [
       await admin.get(Validating, name),
       await admin.get(Mutating, name),
-      (await crd()).metadata.annotations?.[CLAIM],
+      (await crd()).metadata.annotations?.[STAMP_ANNOTATION],
     ];
     await expect.poll(left).toEqual([undefined, undefined, undefined]);
   });

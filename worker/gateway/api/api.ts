@@ -1,86 +1,83 @@
-import express, {
-  type NextFunction,
-  type Request,
-  type RequestHandler,
-  type Response,
-  type Router,
-} from 'express';
+// Puts the HTTP API together: its routes under /api, Bull Board under /queues, and the one place where an error
+// becomes a response. A process loads this module at the first request that needs it.
+
+import express, { type NextFunction, type Request, type Response, type Router } from 'express';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Runtime } from '../../model/runtime.ts';
-import { consoleRouter } from '../console/router.ts';
-import { isChange } from './audit.ts';
-import { BOARD_PATH, boardSessionRoutes, hasBoardSession } from './board-session.ts';
-import { clusterRoutes } from './cluster-routes.ts';
-import { findingsRoutes } from './findings-routes.ts';
+import { AuditLog } from './audit.ts';
+import { Authenticator } from './authentication.ts';
+import { BULL_BOARD_PATH, bullBoard, bullBoardRoutes } from './bull-board.ts';
+import { clusterRoutes } from './cluster-views.ts';
+import { HttpError, httpErrorOf } from './errors.ts';
+import { findingsRoutes } from './findings.ts';
 import { FleetData } from './fleet-data.ts';
-import { Gate } from './gate.ts';
-import { keyRoutes } from './key-routes.ts';
-import { withOpenApi } from './openapi.ts';
-import type { ApiOptions } from './options.ts';
-import { overviewRoutes } from './overview-routes.ts';
-import { Refusal } from './refusal.ts';
-import { requeueRoutes } from './requeue-routes.ts';
-import type { Route } from './route.ts';
-import { apiRouter } from './router.ts';
+import { HubReviews } from './hub-reviews.ts';
+import { keyRoutes, requeueRoute } from './keys.ts';
+import { overviewRoutes } from './overview.ts';
+import { apiRouter, withOpenApi } from './router.ts';
+import type { Problem } from './schemas.ts';
+
+export interface ApiOptions {
+  /** The administrator's token. Without one there is no administrator. */
+  token: string | undefined;
+  /** What hub tokens must be issued for. Default: the hub's own audience. */
+  audience: string | undefined;
+  version: string;
+}
 
 export interface Api {
-  /** Serves /api, the board and the console, and passes on the rest. */
+  /** Serves the API, Bull Board and the console, and passes other requests on. */
   router: Router;
-  /** Whether a request may see a path that shows every tenant, such as /metrics. If not, it has been answered. */
+  /** Whether a request may see a path that shows every tenant, such as /metrics. If not, the refusal has been sent. */
   permits(path: string, request: Request, response: Response): Promise<boolean>;
   close(): Promise<void>;
 }
 
-/** Every operation of the API. */
-function routeTable(data: FleetData, { token, version }: ApiOptions): Route[] {
+export function createApi(
+  runtime: Runtime,
+  { token, audience, version }: ApiOptions,
+  consoleRouter: Router,
+): Api {
+  const { fleet, log } = runtime;
+  const data = new FleetData(runtime);
+  const audit = new AuditLog(log);
+  const hub = fleet.registry && new HubReviews(fleet.home.client, audience, log);
+  const authenticator = new Authenticator(token, hub, audit);
   const routes = [
     ...overviewRoutes(data, version),
     ...clusterRoutes(data),
     ...keyRoutes(data),
     ...findingsRoutes(data),
-    ...requeueRoutes(data),
-    ...boardSessionRoutes(token),
+    requeueRoute(data),
+    ...bullBoardRoutes(token),
   ];
-  return withOpenApi(routes, version);
-}
 
-export function createApi(runtime: Runtime, options: ApiOptions): Api {
-  const data = new FleetData(runtime);
-  const gate = new Gate(runtime, options);
-  let board: Promise<RequestHandler> | undefined;
-
-  const serveBoard: RequestHandler = async (request, response, next) => {
-    if (!hasBoardSession(request, options.token)) {
-      if (!request.headers.authorization) {
-        throw new Refusal('unauthenticated', 'Open the queues from the console, as the administrator');
-      }
-      const { administrator } = await gate.admit(request);
-      if (!administrator) throw new Refusal('forbidden', 'The queues are for the administrator alone');
-    }
-    // With nothing to change, another site has no request to forge.
-    if (isChange(request)) throw new Refusal('method', 'The queues are read-only', { allow: 'GET' });
-    board ??= import('./board.ts').then(({ createBoard }) => createBoard(data));
-    await (
-      await board
-    )(request, response, next);
-  };
+  function sendError(thrown: unknown, request: Request, response: Response): void {
+    const error = httpErrorOf(thrown);
+    if (error.code === 'internal') log.error({ error: messageOf(thrown) }, 'An API request failed');
+    audit.refused(request, error);
+    const problem: Problem = { error: error.message, code: error.code };
+    if (response.headersSent) response.destroy();
+    else response.status(error.status).set(error.headers).json(problem);
+  }
 
   const router = express.Router();
-  router.use('/api', apiRouter(routeTable(data, options), runtime.fleet, gate));
-  router.use(BOARD_PATH, serveBoard);
-  router.use(consoleRouter());
+  router.use('/api', apiRouter(withOpenApi(routes, version), fleet, authenticator, audit));
+  router.use(BULL_BOARD_PATH, bullBoard(data, token, authenticator));
+  router.use(consoleRouter);
   router.use((error: unknown, request: Request, response: Response, _next: NextFunction) =>
-    gate.refuse(request, response, error),
+    sendError(error, request, response),
   );
 
   return {
     router,
     async permits(path, request, response) {
       try {
-        const caller = await gate.admit(request);
+        const caller = await authenticator.authenticate(request);
         if (await caller.may({ verb: 'get', path })) return true;
-        throw new Refusal('forbidden', `${caller.user} may not get the non-resource URL ${path}`);
+        throw new HttpError('forbidden', `${caller.user} may not get the non-resource URL ${path}`);
       } catch (error) {
-        gate.refuse(request, response, error);
+        sendError(error, request, response);
         return false;
       }
     },

@@ -1,17 +1,124 @@
+// The routes under /clusters. Registering, removing and changing a mode are writes to the hub, and work while Redis
+// is down. A cluster's description, with the verdict on its health, joins its registration with what Redis has.
+
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { type Fleet, isLone, type Registration } from '../../model/cluster.ts';
+import { newRegistrationSchema } from '../../fleet/cluster-secret.ts';
+import {
+  type Fleet,
+  isLone,
+  type Mode,
+  type Registration,
+  type Registry,
+  RegistryError,
+} from '../../model/cluster.ts';
 import { displayKey } from '../../model/key.ts';
 import { type ClusterHealth, MOST_STUCK_RUNS } from '../../store/health.ts';
 import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../store/membership/workers.ts';
-import type { FleetData, Processes } from './fleet-data.ts';
-import { isoTime, keyFields } from './key-views.ts';
-import type { Cluster, ClusterList, Counts } from './schemas.ts';
+import { HttpError } from './errors.ts';
+import { type FleetData, type ProcessReports, sumCounts } from './fleet-data.ts';
+import { CLUSTER_PATH, ClusterPath, ScopeQuery } from './requests.ts';
+import { READ, route, type Route } from './router.ts';
+import { Cluster, ClusterList, isoTime, keyFields } from './schemas.ts';
 
 const MOST_STREAM_PROBLEMS = 20;
 /** A pool may have no worker for a while, as when it scales from zero. */
 const NO_WORKER_MS = 5 * 60_000;
 
-/** Describes clusters. What Redis cannot tell is null, and the rest is still there. */
+const MODES: [action: string, mode: Mode, summary: string][] = [
+  ['pause', 'paused', 'Run nothing in a cluster'],
+  ['resume', 'active', 'Run the functions in a cluster, and send their writes'],
+  ['observe', 'observe', 'Run the functions in a cluster, and show their writes without sending them'],
+];
+
+export function clusterRoutes(data: FleetData): Route[] {
+  async function describe(registration: Registration): Promise<Cluster> {
+    return (await describeClusters(data, [registration])).items[0]!;
+  }
+
+  async function inHub<Result>(
+    action: string,
+    change: (registry: Registry) => Promise<Result>,
+  ): Promise<Result> {
+    const { fleet, log } = data.runtime;
+    if (!fleet.registry) {
+      throw new HttpError(
+        'conflict',
+        `To ${action} a cluster, Longshore needs a hub in which to record it: start every role with --hub`,
+      );
+    }
+    try {
+      return await change(fleet.registry);
+    } catch (error) {
+      if (error instanceof RegistryError) throw error;
+      log.error({ cause: messageOf(error) }, `The hub did not ${action} a cluster`);
+      throw new HttpError('unavailable', "The hub did not confirm the change. Longshore's log has the cause");
+    }
+  }
+
+  return [
+    route({
+      ...READ,
+      id: 'listClusters',
+      path: '/clusters',
+      summary: 'List clusters, with their health',
+      query: ScopeQuery,
+      returns: ClusterList,
+      handle: ({ clusters }) => describeClusters(data, clusters),
+    }),
+    route({
+      id: 'registerCluster',
+      method: 'post',
+      path: '/clusters',
+      summary: 'Register a cluster',
+      access: 'create',
+      body: newRegistrationSchema,
+      returns: Cluster,
+      status: 201,
+      target: ({ body: { tenant, name, mode, profile, grants } }) => ({
+        tenant,
+        cluster: name,
+        mode,
+        profile,
+        grants,
+      }),
+      handle: async ({ body }) => describe(await inHub('register', (hub) => hub.register(body))),
+    }),
+    route({
+      ...READ,
+      id: 'getCluster',
+      path: CLUSTER_PATH,
+      summary: 'Show a cluster',
+      params: ClusterPath,
+      returns: Cluster,
+      handle: ({ clusters }) => describe(clusters[0]!),
+    }),
+    route({
+      id: 'removeCluster',
+      method: 'delete',
+      path: CLUSTER_PATH,
+      summary: 'Remove a registration. Nothing is deleted in the cluster',
+      access: 'delete',
+      params: ClusterPath,
+      status: 204,
+      handle: ({ clusters }) => inHub('remove', (hub) => hub.remove(clusters[0]!.ref)),
+    }),
+    ...MODES.map(([action, mode, summary]) =>
+      route({
+        id: `${action}Cluster`,
+        method: 'post',
+        path: `${CLUSTER_PATH}/${action}`,
+        summary,
+        access: 'pause',
+        params: ClusterPath,
+        returns: Cluster,
+        handle: async ({ clusters }) =>
+          describe(await inHub(action, (hub) => hub.setMode(clusters[0]!.ref, mode))),
+      }),
+    ),
+  ];
+}
+
+/** Describes clusters. If Redis cannot be read, the fields that come from it are null. */
 export async function describeClusters(data: FleetData, clusters: Registration[]): Promise<ClusterList> {
   let redisProblem: string | null = null;
   function unknown(error: unknown): undefined {
@@ -38,7 +145,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
       labels,
       namespaces: namespaces ? [...namespaces] : null,
       mode,
-      ...verdictOf(registration, state, processes, stuck, member && mismatches.get(member.id)),
+      ...healthOf(registration, state, processes, stuck, member && mismatches.get(member.id)),
       breaker: member && processes ? (breakerOf(processes.workers, member.id)?.state ?? 'closed') : null,
       streams: state
         ? {
@@ -59,11 +166,11 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
               })),
             }
           : null,
-      counts: state ? sumOf(state.lanes) : null,
+      counts: state ? sumCounts(state.lanes) : null,
       lanes:
         state?.lanes.map((lane) => ({
           controller: lane.controller,
-          counts: sumOf([lane]),
+          counts: sumCounts([lane]),
           resyncing: lane.resyncing,
         })) ?? null,
     };
@@ -71,19 +178,12 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
   return { items, redisProblem };
 }
 
-export function sumOf(all: Counts[]): Counts {
-  const sum: Counts = { due: 0, pending: 0, queued: 0, running: 0, delayed: 0, failing: 0 };
-  const names = Object.keys(sum) as (keyof Counts)[];
-  for (const counts of all) for (const name of names) sum[name] += counts[name];
-  return sum;
-}
-
 /** One mismatch of each cluster that has any, by its id. */
 function mismatchesOf(workers: WorkerReport[], fleet: Fleet): Map<string, string> {
   const byCluster = new Map<string, string>();
   for (const { problem, clusters } of workers.flatMap(({ mismatches = [] }) => mismatches)) {
     for (const id of clusters) {
-      // With a lone cluster, a worker that knows it by another name is meant for it all the same.
+      // If the fleet has one cluster, a worker that knows it by another id can only mean that one.
       byCluster.set(isLone(fleet) ? fleet.members()[0]!.id : id, problem);
     }
   }
@@ -111,10 +211,11 @@ function unservedProblem({ lanes }: ClusterHealth, workers: WorkerReport[]): str
   );
 }
 
-function verdictOf(
+/** The first rule that applies decides, so the order is that of severity. */
+function healthOf(
   { member, problem }: Registration,
   state: ClusterHealth | undefined,
-  processes: Processes | undefined,
+  processes: ProcessReports | undefined,
   stuck: RunReport[],
   mismatch: string | undefined,
 ): Pick<Cluster, 'health' | 'problem'> {
@@ -127,8 +228,8 @@ function verdictOf(
   if (broken && streams.every((stream) => stream.problem && !stream.refused)) {
     return { health: 'unreachable', problem: broken.problem };
   }
-  const { failing } = sumOf(lanes);
-  const amiss =
+  const { failing } = sumCounts(lanes);
+  const firstProblem =
     problem ??
     (processes.watchers === 0 ? 'No watcher is running, so changes go unseen' : undefined) ??
     mismatch ??
@@ -136,6 +237,6 @@ function verdictOf(
     stuckProblem(stuck) ??
     unservedProblem(state, processes.workers) ??
     (failing > 0 ? `${failing} ${failing === 1 ? 'key is' : 'keys are'} failing` : undefined);
-  if (amiss) return { health: 'degraded', problem: amiss };
+  if (firstProblem) return { health: 'degraded', problem: firstProblem };
   return { health: streams.every(({ synced }) => synced) ? 'healthy' : 'syncing', problem: null };
 }

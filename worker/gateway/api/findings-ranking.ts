@@ -1,12 +1,58 @@
+// Pages through lists that span lanes, either one lane after another (`pageOver`) or merged by rank (`worstOf`). A
+// cursor only names a position among the lanes that the caller passes in, so one from another tenant opens nothing.
+
 import { z } from 'zod';
 import type { PublishedFindings, RankedKey, Ranking } from '../../store/findings/findings.ts';
-import { badCursor } from './lanes.ts';
+import { isCursor, type Page, type PageRequest } from '../../store/workqueue/lanes.ts';
+import { HttpError } from './errors.ts';
+import type { Lane } from './fleet-data.ts';
 
-/** A place in the fleet's order, which is by rank, lane and key. It is no way into another lane. */
-const Cursor = z.tuple([z.string().regex(/^\d+$/), z.string(), z.string()]);
+/** A lane's place in a list, which is ordered by tenant, cluster and controller. */
+export const placeOf = ({ member: { ref }, controller }: Lane): string =>
+  `${ref.tenant}\n${ref.name}\n${controller}`;
+
+/** One page of the lanes' items, lane by lane. Its cursor is a lane's place and the store's cursor within that lane. */
+export async function pageOver<Item>(
+  lanes: Lane[],
+  { limit, cursor }: PageRequest,
+  read: (lane: Lane, request: PageRequest) => Promise<Page<Item>>,
+): Promise<{ items: (Lane & Item)[]; next: string | null }> {
+  const [start, within] = cursor === undefined ? [''] : parseCursor(cursor);
+  const ahead = lanes
+    .filter((lane) => placeOf(lane) >= start)
+    .sort((a, b) => (placeOf(a) < placeOf(b) ? -1 : 1));
+  const items: (Lane & Item)[] = [];
+  for (const lane of ahead) {
+    if (items.length === limit) return { items, next: cursorOf(lane, '') };
+    const page = await read(lane, {
+      limit: limit - items.length,
+      cursor: placeOf(lane) === start ? within : undefined,
+    });
+    items.push(...page.items.map((item) => ({ ...lane, ...item })));
+    if (page.next) return { items, next: cursorOf(lane, page.next) };
+  }
+  return { items, next: null };
+}
+
+function cursorOf(lane: Lane, within: string): string {
+  return `${Buffer.from(placeOf(lane)).toString('base64url')}.${within}`;
+}
+
+function badCursor(): HttpError {
+  return new HttpError('invalid', 'Invalid query: the cursor is not the `next` of a page');
+}
+
+function parseCursor(cursor: string): [place: string, within?: string] {
+  const [, place, within] = /^([\w-]+)\.(.*)$/.exec(cursor) ?? [];
+  if (!place || (within && !isCursor(within))) throw badCursor();
+  return [Buffer.from(place, 'base64url').toString(), within || undefined];
+}
+
+/** The rank, the lane's place and the key of the last subject on a page. */
+const RankCursor = z.tuple([z.string().regex(/^\d+$/), z.string(), z.string()]);
 
 /** A lane's subjects, and its place among the lanes. */
-export interface RankedLane {
+interface RankedLane {
   place: string;
   ranking: Ranking;
 }
@@ -24,15 +70,15 @@ export function readCursor<Value>(schema: z.ZodType<Value>, cursor: string): Val
 }
 
 /**
- * A page of the worst subjects of many lanes. Each lane is asked for its share of the page, and only one that fills
- * its share for more, so the cost is that of the lanes plus the page, and not of one times the other.
+ * A page of the worst subjects of many lanes. Each lane is asked for its share of the page, and is asked again only
+ * if that share is used up. So the cost is that of the lanes plus the page, and not of one times the other.
  */
-export async function worstOf<Lane extends RankedLane>(
-  lanes: Lane[],
+export async function worstOf<L extends RankedLane>(
+  lanes: L[],
   limit: number,
   cursor: string | undefined,
-): Promise<{ items: { lane: Lane; published: PublishedFindings }[]; next: string | null }> {
-  const [rank, place, key] = cursor === undefined ? ['', '', ''] : readCursor(Cursor, cursor);
+): Promise<{ items: { lane: L; published: PublishedFindings }[]; next: string | null }> {
+  const [rank, place, key] = cursor === undefined ? ['', '', ''] : readCursor(RankCursor, cursor);
   const share = Math.ceil(limit / lanes.length) + 1;
   const heads = await Promise.all(
     lanes
@@ -44,8 +90,8 @@ export async function worstOf<Lane extends RankedLane>(
       }),
   );
 
-  // One more than the page tells whether there is a next.
-  const taken: (RankedKey & { lane: Lane })[] = [];
+  // Taking one more than the page holds tells whether there is a next page.
+  const taken: (RankedKey & { lane: L })[] = [];
   while (taken.length <= limit) {
     let worst: (typeof heads)[number] | undefined;
     for (const head of heads) {

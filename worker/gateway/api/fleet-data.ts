@@ -1,30 +1,44 @@
+// The API's access to Redis: one connection, and reads that are cached for a second, however many consoles are
+// open. Nothing here checks access. Handlers pass in only the clusters that authorization gave them.
+
 import { outageOf } from '../../../infra/redis/outage-log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
 import type { Runtime } from '../../model/runtime.ts';
-import { type ClusterHealth, readHealth } from '../../store/health.ts';
+import {
+  type ClusterHealth,
+  type FindingsStatus,
+  readFindingsStatus,
+  readHealth,
+} from '../../store/health.ts';
 import type { WorkerReport } from '../../store/membership/workers.ts';
 import { isLayoutRefusal } from '../../store/script.ts';
 import { type ClusterData, openStore, type Store, type StoredCluster } from '../../store/store.ts';
-import { Answers } from './answers.ts';
-import { Refusal } from './refusal.ts';
+import { HttpError } from './errors.ts';
+import { PromiseCache } from './promise-cache.ts';
+import type { Counts } from './schemas.ts';
 
-/** However many consoles are open, Redis is asked about a cluster once in this time. */
 const FRESH_MS = 1000;
 const CONNECT_MS = 500;
 
-export interface Processes {
+/** One controller in one cluster. */
+export interface Lane {
+  member: Member;
+  controller: string;
+}
+
+export interface ProcessReports {
   watchers: number;
   workers: WorkerReport[];
 }
 
-/** The API's way to Redis: one connection, and reads that callers share. */
 export class FleetData {
   readonly store: Store;
   private readonly connected: Promise<void>;
-  private readonly healths = new Answers<ClusterHealth>(10_000);
-  private readonly rosters = new Answers<Processes>(1);
-  private logged: string | undefined;
+  private readonly healths = new PromiseCache<ClusterHealth>(10_000, () => FRESH_MS);
+  private readonly findings = new PromiseCache<FindingsStatus[]>(10_000, () => FRESH_MS);
+  private readonly live = new PromiseCache<ProcessReports>(1, () => FRESH_MS);
+  private loggedCause: string | undefined;
 
   constructor(readonly runtime: Runtime) {
     this.store = openStore(runtime);
@@ -38,15 +52,24 @@ export class FleetData {
 
   stored({ id }: Member): StoredCluster {
     const cluster = this.store.cluster(id);
-    if (!cluster) throw new Refusal('missing', 'The cluster has just been removed');
+    if (!cluster) throw new HttpError('missing', 'The cluster has just been removed');
     return cluster;
   }
 
-  /** The names of the controllers that are enabled in a cluster, in order. */
-  controllersOf(member: Member): string[] {
-    return this.stored(member)
-      .controllers.map(({ controller }) => controller.name)
-      .sort();
+  /** The lanes of some clusters. A controller that runs in none of them gets a 404, whether or not it exists. */
+  lanesOf(clusters: Registration[], only: string | undefined): Lane[] {
+    const lanes = membersOf(clusters).flatMap((member) => {
+      const names = this.stored(member).controllers.map(({ controller }) => controller.name);
+      return names.sort().map((controller) => ({ member, controller }));
+    });
+    if (only === undefined) return lanes;
+    const chosen = lanes.filter(({ controller }) => controller === only);
+    if (chosen.length > 0) return chosen;
+    const names = [...new Set(lanes.map(({ controller }) => controller))].join(', ') || 'none';
+    throw new HttpError(
+      'missing',
+      `The controller ${JSON.stringify(only)} is not enabled there. These are: ${names}`,
+    );
   }
 
   /** Runs `work` on Redis. Its failure becomes a 503. */
@@ -55,40 +78,38 @@ export class FleetData {
     try {
       return await work();
     } catch (error) {
-      if (error instanceof Refusal) throw error;
+      if (error instanceof HttpError) throw error;
       const outage = outageOf(this.runtime.redis);
-      if (outage) throw new Refusal('unavailable', outage);
+      if (outage) throw new HttpError('unavailable', outage);
       const cause = messageOf(error);
-      if (cause !== this.logged) this.runtime.log.warn({ cause }, 'The API cannot use Redis');
-      this.logged = cause;
-      if (isLayoutRefusal(cause)) throw new Refusal('unavailable', cause);
-      // Redis's own words can name any tenant's keys.
-      throw new Refusal('unavailable', "Redis cannot be used. Longshore's log has the cause");
+      if (cause !== this.loggedCause) this.runtime.log.warn({ cause }, 'The API cannot use Redis');
+      this.loggedCause = cause;
+      if (isLayoutRefusal(cause)) throw new HttpError('unavailable', cause);
+      // Redis's own message can name any tenant's keys, so only the log gets it.
+      throw new HttpError('unavailable', "Redis cannot be used. Longshore's log has the cause");
     }
   }
 
   async health(member: Member): Promise<ClusterHealth> {
     const cluster = this.stored(member);
-    return this.healths.get(
-      member.id,
-      () => FRESH_MS,
-      () => this.use(() => readHealth(cluster)),
+    return this.healths.get(member.id, () => this.use(() => readHealth(cluster)));
+  }
+
+  findingsStatus(member: Member, namespace: string | undefined): Promise<FindingsStatus[]> {
+    return this.findings.get(`${namespace ?? ''} ${member.id}`, () =>
+      readFindingsStatus(this.stored(member), namespace),
     );
   }
 
-  processes(): Promise<Processes> {
-    const read = async (): Promise<Processes> => {
+  processes(): Promise<ProcessReports> {
+    const read = async (): Promise<ProcessReports> => {
       const [{ watchers }, workers] = await Promise.all([
         this.store.membership.live(),
         this.store.workers.read(),
       ]);
       return { watchers: watchers.length, workers };
     };
-    return this.rosters.get(
-      '',
-      () => FRESH_MS,
-      () => this.use(read),
-    );
+    return this.live.get('', () => this.use(read));
   }
 
   close(): Promise<void> {
@@ -100,3 +121,26 @@ export class FleetData {
 export function membersOf(clusters: Registration[]): Member[] {
   return clusters.flatMap(({ member }) => member ?? []);
 }
+
+/** Throws if a request for one cluster matches several, or one that cannot be used. */
+export function onlyMember(clusters: Registration[]): Member {
+  const [{ ref, member, problem }, ...others] = clusters as [Registration, ...Registration[]];
+  if (others.length > 0) {
+    const tenants = clusters.map((cluster) => cluster.ref.tenant).join(', ');
+    throw new HttpError(
+      'invalid',
+      `Several tenants have a cluster ${JSON.stringify(ref.name)}. Name one of: ${tenants}`,
+    );
+  }
+  if (!member) throw new HttpError('conflict', `The registration is refused: ${problem}`);
+  return member;
+}
+
+export function sumCounts(all: Counts[]): Counts {
+  const total: Counts = { due: 0, pending: 0, queued: 0, running: 0, delayed: 0, failing: 0 };
+  const names = Object.keys(total) as (keyof Counts)[];
+  for (const counts of all) for (const name of names) total[name] += counts[name];
+  return total;
+}
+
+export const sum = (numbers: number[]): number => numbers.reduce((total, number) => total + number, 0);

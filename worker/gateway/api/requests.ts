@@ -1,7 +1,8 @@
+// The paths, queries and bodies that the API accepts. Every object is strict, so a mistyped filter is an error and
+// never widens a request.
+
 import { z } from 'zod';
 import { SEVERITIES } from '../../sdk/severity.ts';
-
-export const LARGEST_BODY_BYTES = 256 * 1024;
 
 const namespace = z
   .string()
@@ -21,6 +22,7 @@ export const TenantQuery = z.strictObject({
   tenant: namespace.optional().describe('A tenant to ask about, even if it has no cluster yet'),
 });
 
+export const CLUSTER_PATH = '/clusters/{tenant}/{cluster}';
 export const ClusterPath = z.strictObject({ tenant: namespace, cluster });
 
 /** Narrows a route to some of the clusters that the caller may read. */
@@ -55,7 +57,7 @@ export const SubjectsQuery = z.strictObject({
   ...PageQuery.shape,
   severity,
   failed: z.literal('true').optional().describe('Only the subjects whose last scan failed'),
-  // It holds a whole key.
+  // This cursor holds a whole key, so it may be longer than the others.
   cursor: z.string().max(8192).optional().describe('The `next` of the page before'),
 });
 export type SubjectsQuery = z.infer<typeof SubjectsQuery>;

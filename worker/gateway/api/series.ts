@@ -1,12 +1,14 @@
+// Sums the activity of some clusters into the points of a chart. The points of each set of clusters are cached, so a
+// later read fetches only the steps that are new.
+
 import { LRUCache } from 'lru-cache';
 import { digest } from '../../../infra/primitives/digest.ts';
 import type { Member } from '../../model/cluster.ts';
 import { KEPT_STEPS, STEP_MS } from '../../store/constants.ts';
 import { type Activity, quantileOf } from '../../store/history/history.ts';
-import { Answers } from './answers.ts';
 import type { FleetData } from './fleet-data.ts';
-import { isoTime } from './key-views.ts';
-import type { Series } from './schemas.ts';
+import { PromiseCache } from './promise-cache.ts';
+import { isoTime, type Series } from './schemas.ts';
 
 const FRESH_MS = 2000;
 const KEPT_MS = 300_000;
@@ -14,12 +16,11 @@ const MOST_SCOPES = 250;
 /** An hour of one cluster is up to 40 kB, and other requests wait on the same connection. */
 const CLUSTERS_AT_ONCE = 20;
 
-type Point = Series['points'][number];
+type SeriesPoint = Series['points'][number];
 
-/** Sums clusters' activity. The points of each set of clusters are kept, so a later read is of new steps alone. */
 export class SeriesReader {
-  private readonly answers = new Answers<Series>(MOST_SCOPES);
-  private readonly earlier = new LRUCache<string, { current: number; points: Map<number, Point> }>({
+  private readonly recent = new PromiseCache<Series>(MOST_SCOPES, () => FRESH_MS);
+  private readonly earlier = new LRUCache<string, { current: number; points: Map<number, SeriesPoint> }>({
     max: MOST_SCOPES,
   });
 
@@ -27,18 +28,14 @@ export class SeriesReader {
 
   read(members: Member[]): Promise<Series> {
     const scope = digest(members.map(({ id }) => id));
-    return this.answers.get(
-      scope,
-      () => FRESH_MS,
-      () => this.data.use(() => this.extend(scope, members)),
-    );
+    return this.recent.get(scope, () => this.data.use(() => this.extend(scope, members)));
   }
 
   private async extend(scope: string, members: Member[]): Promise<Series> {
     const earlier = this.earlier.get(scope);
     const since = earlier?.current ?? 0;
     const sums = new Map<number, Activity>();
-    // The lowest that any read saw: a step that ended during the reads is read again.
+    // The step under way is the lowest that any read saw, so a step that ended during the reads is read again.
     let current = members.length > 0 ? Number.POSITIVE_INFINITY : Math.floor(Date.now() / STEP_MS);
     for (let from = 0; from < members.length; from += CLUSTERS_AT_ONCE) {
       const batch = members.slice(from, from + CLUSTERS_AT_ONCE);
@@ -50,7 +47,7 @@ export class SeriesReader {
       }
     }
 
-    const points = new Map<number, Point>();
+    const points = new Map<number, SeriesPoint>();
     for (let step = current - KEPT_STEPS + 1; step < current; step++) {
       const known = step < since ? earlier?.points.get(step) : undefined;
       points.set(step, known ?? pointOf(step, sums.get(step)));
@@ -69,7 +66,7 @@ function add(sums: Map<number, Activity>, activity: Activity): void {
   }
 }
 
-function pointOf(step: number, sum: Activity | undefined): Point {
+function pointOf(step: number, sum: Activity | undefined): SeriesPoint {
   const { depth = 0, runs = 0, failures = 0, waited = [], took = [] } = sum ?? {};
   return {
     time: isoTime(step * STEP_MS),

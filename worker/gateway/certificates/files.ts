@@ -1,10 +1,13 @@
+// A webhook certificate that someone else renews: tls.crt, tls.key and ca.crt in a directory, as in a mounted Secret.
+// When ca.crt changes, the old CA stays published for an hour beside the new one.
+
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
-import { messageOf } from '../../../infra/telemetry/message.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { anchorsOf, bundleOf, certificatesIn, expiryOf, pairProblem } from './pem.ts';
-import type { Certificates, CertificateSource, Published } from './source.ts';
+import type { Certificates, CertificateSource, PublishedBundles } from './source.ts';
 
 const POLL_MS = 1000;
 /** Replicas see a changed volume minutes apart, and until then serve a certificate from the old CA. */
@@ -42,41 +45,37 @@ function checkPublic(cert: string, directory: string): void {
   throw new Error(`${directory} has no ca.crt, and tls.crt is not from a public CA`);
 }
 
-/** A pair that someone else renews: tls.crt, tls.key and ca.crt, as in a mounted Secret. */
 export class CertificateFiles implements CertificateSource {
-  readonly #directory: string;
-  readonly #host: string;
-  readonly #isInjected: boolean;
   /** When each published CA that is not in ca.crt leaves the bundle. */
-  #retirements = new Map<string, number>();
+  private retirements = new Map<string, number>();
 
   /** With `isInjected`, another program publishes the CA. */
-  constructor(directory: string, host: string, isInjected: boolean) {
-    this.#directory = directory;
-    this.#host = host;
-    this.#isInjected = isInjected;
-  }
+  constructor(
+    private readonly directory: string,
+    private readonly host: string,
+    private readonly isInjected: boolean,
+  ) {}
 
-  async refresh(published: Published): Promise<Certificates> {
+  async refresh(published: PublishedBundles): Promise<Certificates> {
     const [cert, key, own] = await Promise.all([
-      this.#read('tls.crt'),
-      this.#read('tls.key'),
-      readBundleFile(this.#directory),
+      this.read('tls.crt'),
+      this.read('tls.key'),
+      readBundleFile(this.directory),
     ]);
     const pair = { cert: certificatesIn(cert).join(''), key: key.replace(/^\uFEFF/, '') };
-    const problem = pairProblem(pair, this.#host, own);
-    if (problem) throw new Error(`In ${this.#directory}, ${problem}`);
+    const problem = pairProblem(pair, this.host, own);
+    if (problem) throw new Error(`In ${this.directory}, ${problem}`);
     const expiry = expiryOf(pair.cert);
-    if (this.#isInjected) return { pair, bundle: undefined, dueAt: expiry };
+    if (this.isInjected) return { pair, bundle: undefined, dueAt: expiry };
     if (!own) {
-      checkPublic(pair.cert, this.#directory);
+      checkPublic(pair.cert, this.directory);
       return { pair, bundle: [], dueAt: expiry };
     }
 
     const now = Date.now();
     const others = published.anywhere.filter((ca) => !own.includes(ca));
-    this.#retirements = new Map(others.map((ca) => [ca, this.#retirements.get(ca) ?? now + OVERLAP_MS]));
-    const kept = [...this.#retirements].filter(([, at]) => at > now);
+    this.retirements = new Map(others.map((ca) => [ca, this.retirements.get(ca) ?? now + OVERLAP_MS]));
+    const kept = [...this.retirements].filter(([, at]) => at > now);
     return {
       pair,
       bundle: bundleOf([...own, ...kept.map(([ca]) => ca)]),
@@ -84,12 +83,12 @@ export class CertificateFiles implements CertificateSource {
     };
   }
 
-  /** By content, since the kubelet swaps a link above the files and no file event need arrive. */
+  /** Polls, since the kubelet updates a volume by swapping a link, which need not cause a file event. */
   async follow(changed: () => void, signal: AbortSignal): Promise<void> {
     let seen: string | undefined;
     while (!signal.aborted) {
       const texts = await Promise.all(
-        ['tls.crt', 'tls.key', 'ca.crt'].map((name) => this.#read(name).catch(() => '')),
+        ['tls.crt', 'tls.key', 'ca.crt'].map((name) => this.read(name).catch(() => '')),
       );
       if (texts.join() !== seen) changed();
       seen = texts.join();
@@ -97,7 +96,7 @@ export class CertificateFiles implements CertificateSource {
     }
   }
 
-  #read(name: string): Promise<string> {
-    return readFile(join(this.#directory, name), 'utf8');
+  private read(name: string): Promise<string> {
+    return readFile(join(this.directory, name), 'utf8');
   }
 }

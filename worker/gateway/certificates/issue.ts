@@ -1,13 +1,15 @@
+// Issues a self-signed CA and a serving certificate. The x509 library is large, so import this module lazily.
+
 import 'reflect-metadata';
 import { KeyObject, randomBytes, webcrypto } from 'node:crypto';
 import { isIP } from 'node:net';
 import * as x509 from '@peculiar/x509';
-import { BACKDATE_MS, certificatesIn, type Pair } from './pem.ts';
+import { BACKDATE_MS, certificatesIn, type KeyPair } from './pem.ts';
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 
 /** A new CA, and a certificate from it for `hosts`. The CA's key is dropped, so it can sign nothing else. */
-export async function issue(hosts: string[], validity: number): Promise<Pair & { ca: string }> {
+export async function issue(hosts: string[], validity: number): Promise<KeyPair & { ca: string }> {
   const newKeys = (): Promise<webcrypto.CryptoKeyPair> =>
     webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
   const [caKeys, keys] = await Promise.all([newKeys(), newKeys()]);

@@ -1,3 +1,5 @@
+// Reads and checks PEM certificates as an API server would, with nothing but `node:crypto`.
+
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
 import { messageOf } from '../../../infra/telemetry/message.ts';
@@ -6,7 +8,7 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 export const BACKDATE_MS = 600_000;
 
 /** A serving certificate, followed by any intermediates, and its key. Both are PEM. */
-export interface Pair {
+export interface KeyPair {
   cert: string;
   key: string;
 }
@@ -32,7 +34,7 @@ export function bundleOf(certificates: readonly string[]): string[] {
   return [...new Set(certificates)].filter((cert) => expiryOf(cert) > Date.now()).sort();
 }
 
-/** The members of `bundle` at which a chain ends. */
+/** The CAs in `bundle` that make a client trust the chain in `cert`. */
 export function anchorsOf(cert: string, bundle: readonly string[]): string[] {
   const chain = certificatesIn(cert).map((pem) => new X509Certificate(pem));
   const broken = chain.findIndex((link, index) => index > 0 && !issued(link, chain[index - 1]!));
@@ -43,9 +45,9 @@ export function anchorsOf(cert: string, bundle: readonly string[]): string[] {
   });
 }
 
-/** Why an API server that dials `host` and trusts `bundle` would refuse the pair. Without a bundle, trust is not checked. */
+/** Why an API server that dials `host` would refuse the pair. Trust is checked only if a `bundle` is given. */
 export function pairProblem(
-  { cert, key }: Pair,
+  { cert, key }: KeyPair,
   host: string,
   bundle?: readonly string[],
 ): string | undefined {

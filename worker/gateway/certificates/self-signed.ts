@@ -1,54 +1,164 @@
+// A self-signed webhook certificate that replicas share through one Secret. Any replica may take the next step of a
+// rotation, and writes are conditional, so one of them wins each step. No API server ever meets a certificate whose
+// CA it does not trust:
+//
+//   1. Halfway through the lifetime, or on request, the `next` pair is issued and its CA joins the bundle.
+//   2. One stage after every registration holds that bundle, `next` becomes `current`.
+//   3. Two stages later, when no replica serves the old pair, the old CA leaves the bundle.
+//
+// A stage is an eighth of the validity, and at most an hour.
+
+import { X509Certificate } from 'node:crypto';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { type InstallationIdentity, secretName } from '../../manifests/webhooks.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import { NamedObject } from '../named-object.ts';
-import { certificatesIn, pairProblem } from './pem.ts';
-import { advance, dueAt, type Policy, type Rotation, startOver, type Step } from './rotation.ts';
-import type { Certificates, CertificateSource, Published } from './source.ts';
+import {
+  anchorsOf,
+  BACKDATE_MS,
+  bundleOf,
+  certificatesIn,
+  expiryOf,
+  type KeyPair,
+  pairProblem,
+} from './pem.ts';
+import type { Certificates, CertificateSource, PublishedBundles } from './source.ts';
 
 const STEP_ANNOTATION = 'longshore.dev/next-step';
 const ROTATE_ANNOTATION = 'longshore.dev/rotate';
+const LONGEST_STAGE_MS = 3_600_000;
+const MOST_HOSTS = 8;
 
-/** A CA and certificate that replicas share through one Secret. Writes are conditional, so one replica wins each step. */
+/** What the Secret holds. */
+interface Rotation {
+  current: KeyPair;
+  /** Not served until every API server has had time to learn its CA. */
+  next?: KeyPair;
+  bundle: string[];
+  /** When `next` becomes current or, without one, when the other CAs leave the bundle. */
+  stepAt?: number;
+  /** An administrator has asked for a new certificate. */
+  requested?: boolean;
+}
+
+interface IssuePolicy {
+  host: string;
+  /** Of a new certificate, in milliseconds. */
+  validity: number;
+}
+
+interface RotationStep {
+  rotation: Rotation;
+  /** For the log. */
+  event?: string;
+}
+
+/** Issues a pair to serve at once, when there is none. The `trusted` CAs stay, for replicas that still serve theirs. */
+export async function startOver(
+  policy: IssuePolicy,
+  trusted: string[],
+  previous: KeyPair,
+): Promise<Rotation> {
+  // While an address changes, replicas with the old one and the new one must be content with the same certificate.
+  const hosts = [...new Set([policy.host, ...hostsOf(previous)])].slice(0, MOST_HOSTS);
+  const { ca, ...current } = await issue(hosts, policy.validity);
+  return { current, bundle: bundleOf([...trusted, ca]) };
+}
+
+/** The step that is due, if any. `isPublished` says that every API server has been given the bundle. */
+export async function advance(
+  rotation: Rotation,
+  policy: IssuePolicy,
+  isPublished: boolean,
+): Promise<RotationStep | undefined> {
+  const { current, next, bundle, stepAt, requested } = rotation;
+  const now = Date.now();
+  const stage = Math.min(policy.validity / 8, LONGEST_STAGE_MS);
+
+  // A retirement in progress comes first, or slow steps would leave every old CA trusted until it expires.
+  const isDue = requested || (stepAt === undefined && now >= renewalOf(rotation, policy));
+  if (next ? pairProblem(next, policy.host, bundle) : isDue) {
+    const hosts = [...new Set([policy.host, ...(next ? hostsOf(next) : [])])].slice(0, MOST_HOSTS);
+    const { ca, ...issued } = await issue(hosts, policy.validity);
+    return {
+      rotation: { current, next: issued, bundle: bundleOf([...bundle, ca]) },
+      event: 'Publishing the next webhook CA',
+    };
+  }
+  const needed = anchorsOf(current.cert, bundle);
+  if (!next && needed.length === bundle.length) return stepAt ? { rotation: { current, bundle } } : undefined;
+  if (!isPublished) return undefined;
+  // The wait counts from publication, however long that took.
+  if (stepAt === undefined) return { rotation: { ...rotation, stepAt: now + (next ? stage : 2 * stage) } };
+  if (now < stepAt) return undefined;
+  if (next)
+    return { rotation: { current: next, bundle }, event: 'Switching to the next webhook certificate' };
+  return { rotation: { current, bundle: needed }, event: 'Retiring the old webhook CA' };
+}
+
+/** When `advance` may next have something to do. */
+export function dueAt(rotation: Rotation, policy: IssuePolicy): number {
+  const { current, next, stepAt } = rotation;
+  return Math.min(stepAt ?? (next ? Infinity : renewalOf(rotation, policy)), expiryOf(current.cert));
+}
+
+/** Halfway through a lifetime, which leaves months to notice a rotation that is stuck. */
+function renewalOf({ current }: Rotation, { validity }: IssuePolicy): number {
+  const { validFrom, validTo } = new X509Certificate(current.cert);
+  const lifetime = Date.parse(validTo) - Date.parse(validFrom) - BACKDATE_MS;
+  return Date.parse(validTo) - lifetime + Math.min(lifetime, validity) / 2;
+}
+
+function hostsOf({ cert }: KeyPair): string[] {
+  const names = certificatesIn(cert).map((pem) => new X509Certificate(pem).subjectAltName)[0] ?? '';
+  return [...names.matchAll(/(?:DNS|IP Address):([\w.:-]+)/g)].map(([, host = '']) => host);
+}
+
+/** Loads the x509 library on demand, since it is large and most starts find a certificate in the Secret. */
+async function issue(hosts: string[], validity: number): Promise<KeyPair & { ca: string }> {
+  return (await import('./issue.ts')).issue(hosts, validity);
+}
+
 export class SelfSigned implements CertificateSource {
-  readonly #secret: NamedObject<Secret>;
-  readonly #policy: Policy;
-  readonly #log: Logger;
-  /** Puts a deleted or damaged Secret back as it was, so that no API server notices. */
-  #lastGood: Rotation | undefined;
+  private readonly secret: NamedObject<Secret>;
+  /** A deleted or damaged Secret is put back to this state, so that no API server notices. */
+  private lastGood: Rotation | undefined;
 
-  constructor(client: KubeClient, identity: InstallationIdentity, policy: Policy, log: Logger) {
-    this.#secret = new NamedObject(client, Secret, secretName(identity), identity.systemNamespace);
-    this.#policy = policy;
-    this.#log = log;
+  constructor(
+    client: KubeClient,
+    identity: InstallationIdentity,
+    private readonly policy: IssuePolicy,
+    private readonly log: Logger,
+  ) {
+    this.secret = new NamedObject(client, Secret, secretName(identity), identity.systemNamespace);
   }
 
-  async refresh(published: Published, signal: AbortSignal): Promise<Certificates> {
-    const secret = (await this.#secret.read(signal)) ?? (await this.#secret.create(signal));
+  async refresh(published: PublishedBundles, signal: AbortSignal): Promise<Certificates> {
+    const secret = (await this.secret.read(signal)) ?? (await this.secret.create(signal));
     const stored = decode(secret);
-    const step = await this.#stepFrom(stored, published);
-    if (step) await this.#secret.patch(secret, encode(step.rotation), signal);
-    if (step?.event) this.#log.info({ secret: secret.metadata.name }, step.event);
+    const step = await this.stepFrom(stored, published);
+    if (step) await this.secret.patch(secret, encode(step.rotation), signal);
+    if (step?.event) this.log.info({ secret: secret.metadata.name }, step.event);
     const rotation = step?.rotation ?? stored;
-    this.#lastGood = rotation;
-    return { pair: rotation.current, bundle: rotation.bundle, dueAt: dueAt(rotation, this.#policy) };
+    this.lastGood = rotation;
+    return { pair: rotation.current, bundle: rotation.bundle, dueAt: dueAt(rotation, this.policy) };
   }
 
   follow(changed: () => void, signal: AbortSignal): Promise<void> {
-    return this.#secret.follow(changed, signal);
+    return this.secret.follow(changed, signal);
   }
 
-  async #stepFrom(stored: Rotation, published: Published): Promise<Step | undefined> {
+  private async stepFrom(stored: Rotation, published: PublishedBundles): Promise<RotationStep | undefined> {
     const problemOf = ({ current, bundle }: Rotation): string | undefined =>
-      pairProblem(current, this.#policy.host, bundle);
+      pairProblem(current, this.policy.host, bundle);
     const problem = problemOf(stored);
-    if (!problem) return advance(stored, this.#policy, published.holds(stored.bundle));
-    if (this.#lastGood && !problemOf(this.#lastGood)) {
-      return { rotation: this.#lastGood, event: `Restored the webhook certificate's Secret: ${problem}` };
+    if (!problem) return advance(stored, this.policy, published.holds(stored.bundle));
+    if (this.lastGood && !problemOf(this.lastGood)) {
+      return { rotation: this.lastGood, event: `Restored the webhook certificate's Secret: ${problem}` };
     }
     return {
-      rotation: await startOver(this.#policy, [...stored.bundle, ...published.anywhere], stored.current),
+      rotation: await startOver(this.policy, [...stored.bundle, ...published.anywhere], stored.current),
       event: `Issued a webhook certificate${stored.current.cert ? `: ${problem}` : ''}`,
     };
   }
@@ -65,7 +175,7 @@ function decode({ data = {}, metadata: { annotations = {} } }: Stored<Secret>): 
   };
 }
 
-/** As a merge patch, in which null removes. */
+/** The merge patch that stores a rotation. A null removes the field. */
 function encode({ current, next, bundle, stepAt, requested }: Rotation): object {
   const base64 = (text?: string): string | null => (text ? Buffer.from(text).toString('base64') : null);
   return {

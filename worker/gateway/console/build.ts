@@ -1,4 +1,5 @@
-/** Bundles the page. `npm run build` runs it from the source, so the package needs none of these libraries. */
+// Bundles the page. `npm run build` runs this from the source, so the package needs none of these libraries.
+
 import { readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';

@@ -1,3 +1,5 @@
+// Serves the console's page at `/`, and its files beside it. They hold no data, so they need no token.
+
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import express, { type Router } from 'express';
@@ -32,7 +34,6 @@ const HEADERS = new Map([
   ['cache-control', 'no-cache'],
 ]);
 
-/** Serves the page at `/`, and its files beside it. They hold no data, so they need no token. */
 export function consoleRouter(): Router {
   return express
     .Router()

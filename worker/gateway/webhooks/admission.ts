@@ -1,27 +1,31 @@
+// Answers an AdmissionReview with a resource's `mutate` or `validate`. Returned problems and a `TerminalError` deny
+// the write. Any other error, and a result of the wrong shape, is thrown, so that the API server applies the failure
+// policy.
+
 import { createPatch, type Operation, type Pointer } from 'rfc6902';
 import { z } from 'zod';
-import { asSent, encodeJson, isMapping } from '../../../infra/primitives/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
+import { asSent, encodeJson, isMapping } from '../../../infra/primitives/json.ts';
 import { type AdmissionRoute, isConvertedToMutate } from '../../manifests/webhooks.ts';
 import { TerminalError } from '../../sdk/errors.ts';
 import type { AdmissionContext, FieldProblem } from '../../sdk/hooks.ts';
-import { inventedFieldsOf } from './conversion.ts';
-import { type Answer, type Endpoint, listOf, mapOf, parseReview } from './review.ts';
+import { Converter } from './conversion.ts';
+import { listOf, mapOf, parseReview, type ReviewResponse, type WebhookEndpoint } from './review.ts';
 
-/** An object and its old version, each within the API server's 3 MiB, and room to spare. */
+/** A review holds an object and its old version, each within the API server's 3 MiB. */
 const MOST_BYTES = 8 * 2 ** 20;
 const MOST_LISTED = 50;
-/** Of a user's groups, extra keys, and values for one key. */
+/** The limit on a user's groups, on their extra keys, and on the values of one key. */
 const MOST_USER_DETAILS = 10_000;
 /** A patch replaces a value this far down whole, so that its depth cannot overflow the stack. */
 const DEEPEST_PATH = 32;
 const REVIEW = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview' } as const;
 const PROBLEMS = z.array(z.object({ field: z.string().optional(), message: z.string() })).nullish();
 
-type Verdict = { result: Answer['result']; response: object };
-type FindInvented = ReturnType<typeof inventedFieldsOf>;
+type AdmissionDecision = { result: ReviewResponse['result']; response: object };
+const ALLOWED: AdmissionDecision = { result: 'allowed', response: { allowed: true } };
 
-export function admissionEndpoint(route: AdmissionRoute): Endpoint {
+export function admissionEndpoint(route: AdmissionRoute): WebhookEndpoint {
   const { resource, hooks, path, timeout } = route;
   const object = z.object({
     apiVersion: z.literal(`${resource.group}/${hooks.version}`),
@@ -46,7 +50,7 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
       }),
     }),
   });
-  const findInvented = isConvertedToMutate(resource, hooks) ? inventedFieldsOf(resource) : undefined;
+  const converter = isConvertedToMutate(resource, hooks) ? new Converter(resource) : undefined;
 
   return {
     path,
@@ -56,7 +60,7 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
       const { request } = parseReview(body, schema, REVIEW.kind);
       const { username = '', uid, groups = [], extra = {} } = request.userInfo;
       const warnings = new Set<string>();
-      const { result, response } = await decide(route, findInvented, request.object as KubeObject, {
+      const { result, response } = await decide(route, converter, request.object as KubeObject, {
         ...context,
         operation: request.operation,
         old: (request.oldObject as KubeObject | null | undefined) ?? undefined,
@@ -76,38 +80,36 @@ export function admissionEndpoint(route: AdmissionRoute): Endpoint {
 
 async function decide(
   route: AdmissionRoute,
-  findInvented: FindInvented | undefined,
+  converter: Converter | undefined,
   object: KubeObject,
   ctx: AdmissionContext,
-): Promise<Verdict> {
+): Promise<AdmissionDecision> {
   const { verb, hooks } = route;
   try {
     if (verb === 'mutate') {
       const draft = asSent(object);
       const mutated = (await hooks.mutate?.(draft, ctx)) ?? draft;
-      const verdict = patched(object, mutated);
-      const invented = (await findInvented?.(mutated, ctx)) ?? [];
+      const decision = patched(object, mutated);
+      const invented = (await converter?.inventedFields(mutated, ctx)) ?? [];
       const lacks = invented.map((field) => ({ field, message: 'Required value' }));
-      return lacks.length > 0 ? denied(route, object, lacks) : verdict;
+      return lacks.length > 0 ? denied(route, object, lacks) : decision;
     }
     const problems = PROBLEMS.safeParse(await hooks.validate?.(object, ctx));
     if (!problems.success)
       throw new TypeError('validate must return a list of { field, message }, or nothing');
-    return problems.data?.length
-      ? denied(route, object, problems.data)
-      : { result: 'allowed', response: { allowed: true } };
+    return problems.data?.length ? denied(route, object, problems.data) : ALLOWED;
   } catch (error) {
     if (error instanceof TerminalError) return denied(route, object, [error]);
     throw error;
   }
 }
 
-function patched(before: KubeObject, after: unknown): Verdict {
+function patched(before: KubeObject, after: unknown): AdmissionDecision {
   if (!isMapping(after) || after.kind !== before.kind || after.apiVersion !== before.apiVersion) {
     throw new TypeError(`mutate must return a whole ${before.kind}, or nothing`);
   }
   const operations = createPatch(before, asSent(after), replaceWhole);
-  if (operations.length === 0) return { result: 'allowed', response: { allowed: true } };
+  if (operations.length === 0) return ALLOWED;
   const patch = Buffer.from(encodeJson(operations)).toString('base64');
   return { result: 'patched', response: { allowed: true, patchType: 'JSONPatch', patch } };
 }
@@ -125,7 +127,7 @@ function denied(
   { resource: { group, kind } }: AdmissionRoute,
   { metadata: { name } }: KubeObject,
   problems: FieldProblem[],
-): Verdict {
+): AdmissionDecision {
   const listed = problems.slice(0, MOST_LISTED);
   if (problems.length > listed.length)
     listed.push({ message: `${problems.length - listed.length} more problems` });

@@ -1,14 +1,17 @@
+// Answers a ConversionReview with a resource's `convert` functions. Every conversion goes through the storage
+// version. A function can change an object's fields, labels and annotations, but not its other metadata or its
+// conditions.
+
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
-import { asSent, encodeJson, isMapping } from '../../../infra/primitives/json.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
+import { asSent, encodeJson, isMapping } from '../../../infra/primitives/json.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { conversionPath } from '../../manifests/webhooks.ts';
 import type { Conversion, Converted, HookContext } from '../../sdk/hooks.ts';
 import type { JsonSchema } from '../../sdk/markers.ts';
 import type { Resource } from '../../sdk/resource.ts';
-import { missingRequired, withRequired } from './required.ts';
-import { type Endpoint, listOf, parseReview } from './review.ts';
+import { listOf, parseReview, type WebhookEndpoint } from './review.ts';
 
 /** A review can hold a whole list. */
 const MOST_BYTES = 64 * 2 ** 20;
@@ -20,15 +23,15 @@ const REVIEW = { apiVersion: 'apiextensions.k8s.io/v1', kind: 'ConversionReview'
 
 type Versioned = KubeObject & { status?: { conditions?: unknown; observedGeneration?: unknown } };
 
-interface Version {
+interface ServedVersion {
   apiVersion: string;
   schema: JsonSchema;
   convert: Conversion | undefined;
 }
 
-export function conversionEndpoint(resource: Resource): Endpoint {
-  const versions = versionsOf(resource);
-  const known = z.enum(versions.map(({ apiVersion }) => apiVersion));
+export function conversionEndpoint(resource: Resource): WebhookEndpoint {
+  const converter = new Converter(resource);
+  const known = z.enum(converter.versions.map(({ apiVersion }) => apiVersion));
   const schema = z.object({
     apiVersion: z.literal(REVIEW.apiVersion),
     kind: z.literal(REVIEW.kind),
@@ -52,7 +55,7 @@ export function conversionEndpoint(resource: Resource): Endpoint {
     mostBytes: MOST_BYTES,
     async answer(body, ctx) {
       const { uid, desiredAPIVersion, objects } = parseReview(body, schema, REVIEW.kind).request;
-      // Each is encoded by itself, so that a deep one or one with a bigint slows down no other.
+      // Each object is encoded by itself, so that a deep one or one with a bigint slows down no other.
       const converted: string[] = [];
       let turnEndsAt = performance.now() + TURN_MS;
       for (const sent of objects) {
@@ -63,7 +66,7 @@ export function conversionEndpoint(resource: Resource): Endpoint {
         const object = { metadata: {}, ...sent } as Versioned;
         ctx.signal.throwIfAborted();
         try {
-          converted.push(encodeJson(await convert(versions, object, desiredAPIVersion, ctx)));
+          converted.push(encodeJson(await converter.convert(object, desiredAPIVersion, ctx)));
         } catch (error) {
           const key = [object.metadata.namespace, object.metadata.name].filter(Boolean).join('/');
           const message = `${resource.kind} ${key} cannot be converted to ${desiredAPIVersion}: ${messageOf(error)}`;
@@ -80,69 +83,62 @@ export function conversionEndpoint(resource: Resource): Endpoint {
   };
 }
 
-/**
- * For the storage version's `mutate`, the API server converts a write there and back before it checks the schema.
- * The result finds the required fields that a write lacks and that this trip would make up.
- */
-export function inventedFieldsOf(
-  resource: Resource,
-): (object: KubeObject, ctx: HookContext) => Promise<string[]> {
-  const versions = versionsOf(resource);
-  return async (object, ctx) => {
-    const { apiVersion, schema } = versionOf(versions, object.apiVersion);
+export class Converter {
+  /** The storage version comes first. */
+  readonly versions: ServedVersion[];
+
+  constructor(resource: Resource) {
+    const { versions } = resource.crd().spec;
+    this.versions = resource.hooks.map(({ version, convert }) => ({
+      apiVersion: `${resource.group}/${version}`,
+      schema: versions.find(({ name }) => name === version)?.schema?.openAPIV3Schema as JsonSchema,
+      convert,
+    }));
+  }
+
+  async convert(object: Versioned, apiVersion: string, ctx: HookContext): Promise<Versioned> {
+    const [from, storage, to] = [
+      this.versionOf(object.apiVersion),
+      this.versions[0]!,
+      this.versionOf(apiVersion),
+    ];
+    if (from === to) return object;
+    const stored = await hop(
+      object,
+      from,
+      storage,
+      from.convert && ((it) => from.convert!.toStorage(it, ctx)),
+    );
+    return hop(stored, storage, to, to.convert && ((it) => to.convert!.fromStorage(it, ctx)));
+  }
+
+  /**
+   * For the storage version's `mutate`, the API server converts a write there and back before it checks the schema.
+   * This finds the required fields that a write lacks and that the round trip would make up.
+   */
+  async inventedFields(object: KubeObject, ctx: HookContext): Promise<string[]> {
+    const { apiVersion, schema } = this.versionOf(object.apiVersion);
     const missing = missingRequired(object, schema);
     if (missing.length === 0) return [];
     try {
-      const stored = await convert(versions, object, versions[0]!.apiVersion, ctx);
-      const stillMissing = new Set(missingRequired(await convert(versions, stored, apiVersion, ctx), schema));
+      const stored = await this.convert(object, this.versions[0]!.apiVersion, ctx);
+      const stillMissing = new Set(missingRequired(await this.convert(stored, apiVersion, ctx), schema));
       return missing.filter((field) => !stillMissing.has(field));
     } catch {
       return missing;
     }
-  };
+  }
+
+  private versionOf(name: string): ServedVersion {
+    return this.versions.find(({ apiVersion }) => apiVersion === name)!;
+  }
 }
 
-/** The storage version comes first. */
-function versionsOf(resource: Resource): Version[] {
-  const schemas = new Map(
-    resource.crd().spec.versions.map(({ name, schema }) => [name, schema?.openAPIV3Schema]),
-  );
-  return resource.hooks.map((hooks) => ({
-    apiVersion: `${resource.group}/${hooks.version}`,
-    schema: schemas.get(hooks.version) as JsonSchema,
-    convert: hooks.convert,
-  }));
-}
-
-function versionOf(versions: Version[], name: string): Version {
-  return versions.find(({ apiVersion }) => apiVersion === name)!;
-}
-
-async function convert(
-  versions: Version[],
-  object: Versioned,
-  apiVersion: string,
-  ctx: HookContext,
-): Promise<Versioned> {
-  const [from, storage, to] = [
-    versionOf(versions, object.apiVersion),
-    versions[0]!,
-    versionOf(versions, apiVersion),
-  ];
-  if (from === to) return object;
-  const stored = await hop(
-    object,
-    from,
-    storage,
-    from.convert && ((input) => from.convert!.toStorage(input, ctx)),
-  );
-  return hop(stored, storage, to, to.convert && ((input) => to.convert!.fromStorage(input, ctx)));
-}
-
+/** Converts to or from the storage version. Without a function, the two versions have the same fields. */
 async function hop(
   object: Versioned,
-  from: Version,
-  { apiVersion }: Version,
+  from: ServedVersion,
+  { apiVersion }: ServedVersion,
   call: ((input: KubeObject) => Converted<Versioned> | Promise<Converted<Versioned>>) | undefined,
 ): Promise<Versioned> {
   if (!call) return { ...object, apiVersion };
@@ -151,6 +147,7 @@ async function hop(
     fields = await call(asSent(object));
   } catch (error) {
     // To find what an apply removes, the API server converts the object with that manager's fields taken out.
+    // So a function that throws is tried again with blanks in the required fields.
     const filled = withRequired(object, from.schema) as Versioned;
     const wasWhole = encodeJson(filled).length === encodeJson(object).length;
     if (wasWhole) throw error;
@@ -169,4 +166,52 @@ async function hop(
   const { conditions, observedGeneration } = object.status ?? {};
   const status = fields.status ? { ...fields.status, conditions, observedGeneration } : object.status;
   return { ...fields, apiVersion, kind: object.kind, metadata, ...(status && { status }) };
+}
+
+const EMPTY: Record<string, unknown> = {
+  string: '',
+  integer: 0,
+  number: 0,
+  boolean: false,
+  array: [],
+  object: {},
+};
+
+/** A copy in which every missing field that the schema requires has its default, or is empty. */
+function withRequired(value: unknown, schema: JsonSchema): unknown {
+  const { items, properties = {}, required = [] } = schema;
+  if (Array.isArray(value)) return items ? value.map((item) => withRequired(item, items)) : value;
+  if (!isMapping(value)) return value;
+  const blanks = Object.entries(properties)
+    .filter(([name, field]) => required.includes(name) || field.default !== undefined)
+    .map(([name, field]): [string, unknown] => [name, field.default ?? EMPTY[field.type ?? 'string']]);
+  return Object.fromEntries(
+    Object.entries({ ...Object.fromEntries(blanks), ...value }).map(([name, member]) => {
+      const field = fieldOf(schema, name);
+      return [name, field ? withRequired(member, field) : member];
+    }),
+  );
+}
+
+/** The paths of the required fields that are missing, such as `spec.ports[0].name`. */
+function missingRequired(value: unknown, schema: JsonSchema, path = ''): string[] {
+  const { items, required = [] } = schema;
+  if (Array.isArray(value))
+    return items ? value.flatMap((item, index) => missingRequired(item, items, `${path}[${index}]`)) : [];
+  if (!isMapping(value)) return [];
+  const pathOf = (name: string): string => (path ? `${path}.${name}` : name);
+  return [
+    ...required.filter((name) => value[name] === undefined).map(pathOf),
+    ...Object.entries(value).flatMap(([name, member]) => {
+      const field = fieldOf(schema, name);
+      return field ? missingRequired(member, field, pathOf(name)) : [];
+    }),
+  ];
+}
+
+function fieldOf(
+  { properties = {}, additionalProperties }: JsonSchema,
+  name: string,
+): JsonSchema | undefined {
+  return Object.hasOwn(properties, name) ? properties[name] : additionalProperties;
 }

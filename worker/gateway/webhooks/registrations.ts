@@ -1,10 +1,17 @@
+// The objects through which an API server learns of the webhooks: a CRD's conversion, and the mutating and validating
+// configurations. Each is brought to what this release wants, or cleared of what it no longer has.
+//
+// During a rollout, replicas of two releases must not undo each other's writes. So each write leaves a stamp, in an
+// annotation, that says which installation wrote, a digest of what it wanted, when its replica started, and when it
+// wrote. While a stamp is recent, the replica that started later decides the entries.
+
+import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { isApiError } from '../../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { isMapping } from '../../../infra/primitives/json.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import {
-  ADMISSION_VERBS,
   type AdmissionVerb,
   type ClientConfig,
   type Configuration,
@@ -20,192 +27,223 @@ import {
 import type { Cluster } from '../../model/cluster.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
+import type { Kind } from '../../sdk/kind.ts';
 import type { Resource } from '../../sdk/resource.ts';
 import { certificatesIn } from '../certificates/pem.ts';
 import { NamedObject } from '../named-object.ts';
-import { Claim, CLAIM_ANNOTATION } from './claim.ts';
 
-/** One object through which an API server learns of the webhooks. */
-export interface Target {
+export const STAMP_ANNOTATION = 'longshore.dev/registered';
+/** How long an older replica leaves a newer one's entries alone. After that, the rollout may have been undone. */
+const STAMP_RECENT_MS = 300_000;
+
+/** One object of the cluster, of which the part in `wanted` is ours. */
+export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
   /** For the log. */
-  description: string;
-  object: NamedObject<KubeObject>;
-  /** False when the code has no webhook for it, so that only leftovers are removed. */
-  isWanted: boolean;
-  claim: Claim;
-  /** The CAs that each of its entries trusts. */
-  bundlesOf(stored: Stored): string[][];
+  readonly description: string;
+  readonly object: NamedObject<T>;
+  private readonly installation: string;
+  private readonly certManager: string | undefined;
+  private readonly digest: string;
+  private readonly startedAt = Date.now();
+
+  /** `wanted` is a merge patch. It is undefined when the code has no webhook here, so that leftovers are removed. */
+  constructor(
+    { client }: Cluster,
+    kind: Kind<T>,
+    name: string,
+    registration: WebhookRegistration,
+    readonly wanted: object | undefined,
+  ) {
+    this.description = `${kind.kind} ${name}`;
+    this.object = new NamedObject(client, kind, name);
+    this.installation = configurationName(registration);
+    this.certManager = wanted && registration.certManager;
+    const text = JSON.stringify([wanted, registration.certManager]);
+    this.digest = wanted ? createHash('sha256').update(text).digest('hex').slice(0, 16) : 'none';
+  }
+
   /** Resolves to whether it wrote. An undefined bundle keeps the one that is there. */
-  update(stored: Stored | undefined, bundle: string[] | undefined, signal: AbortSignal): Promise<boolean>;
+  abstract update(
+    stored: Stored<T> | undefined,
+    bundle: string[] | undefined,
+    signal: AbortSignal,
+  ): Promise<boolean>;
+  /** Our part of the stored object, in the shape of `wanted`. */
+  protected abstract installed(stored: T): object;
+  protected abstract clientsOf(object: Partial<T>): ClientConfig[];
+
+  /** The CAs that each of its entries trusts. */
+  bundlesOf(stored: T): string[][] {
+    return this.clientsOf(stored).map(({ caBundle = '' }) =>
+      certificatesIn(Buffer.from(caBundle, 'base64').toString()),
+    );
+  }
+
+  /** Whether this installation was the last to write. */
+  isOurs(stored: T): boolean {
+    return stampOf(stored).installation === this.installation;
+  }
+
+  /** Whether the last writer wanted the same as this release. */
+  protected agrees(stored: T): boolean {
+    return stampOf(stored).digest === this.digest;
+  }
+
+  /** Whether a replica that started later has lately written something else. */
+  protected yields(stored: T): boolean {
+    const { startedAt, isRecent } = stampOf(stored);
+    return startedAt > this.startedAt && !this.agrees(stored) && isRecent;
+  }
+
+  /** The metadata for the merge patch of a write that is made now. */
+  protected stamp(): object {
+    const times = [this.startedAt, Date.now()].map((time) => new Date(time).toISOString());
+    const stamp = [this.installation, this.digest, ...times].join(' ');
+    return { annotations: { [STAMP_ANNOTATION]: stamp, [INJECT_ANNOTATION]: this.certManager ?? null } };
+  }
+
+  /** Resolves to whether it wrote. In a later replica's entries, only the bundle is kept current. */
+  protected async register(
+    stored: Stored<T>,
+    bundle: string[] | undefined,
+    signal: AbortSignal,
+  ): Promise<boolean> {
+    const installed = this.installed(stored);
+    const yields = this.yields(stored);
+    if (yields && !(this.isOurs(stored) && bundle)) return false;
+
+    const wanted = structuredClone(yields ? installed : this.wanted!);
+    const caBundle = bundle
+      ? Buffer.from(bundle.join('')).toString('base64')
+      : this.clientsOf(stored).find((client) => client.caBundle)?.caBundle;
+    for (const client of this.clientsOf(wanted)) {
+      if (caBundle) client.caBundle = caBundle;
+      else delete client.caBundle;
+    }
+    const isInjected = stored.metadata.annotations?.[INJECT_ANNOTATION] === this.certManager;
+    if (isDeepStrictEqual(wanted, installed) && (yields || isInjected)) {
+      if (yields || this.agrees(stored)) return false;
+      // What a GitOps tool applied works without a stamp, so the permission to add one is optional.
+      return isAllowed(this.object.patch(stored, { metadata: this.stamp() }, signal));
+    }
+    const patch = { ...mergePatch(installed, wanted), metadata: yields ? undefined : this.stamp() };
+    await this.object.patch(stored, patch, signal);
+    return true;
+  }
 }
 
-/** The part of an object that is ours, and how to keep it. */
-interface Shape<T extends KubeObject> {
-  object: NamedObject<T>;
-  claim: Claim;
-  certManager: string | undefined;
-  /** As a merge patch. */
-  wanted: object | undefined;
-  installed(stored: T): object;
-  clientsOf(object: Partial<T>): ClientConfig[];
+export function stampOf({ metadata }: KubeObject): {
+  installation?: string;
+  digest?: string;
+  startedAt: number;
+  isRecent: boolean;
+} {
+  const [installation, digest, startedAt = '', writtenAt = ''] =
+    metadata.annotations?.[STAMP_ANNOTATION]?.split(' ') ?? [];
+  const isRecent = Math.abs(Date.now() - Date.parse(writtenAt)) < STAMP_RECENT_MS;
+  return { installation, digest, startedAt: Date.parse(startedAt), isRecent };
 }
 
-export function targetsOf(
-  cluster: Cluster,
-  resources: Resource[],
-  settings: Omit<WebhookRegistration, 'namespaces'>,
-  log: Logger,
-): Target[] {
-  const registration = { ...settings, namespaces: cluster.namespaces };
-  // Conversion comes first, because admission through another version depends on it.
-  return [
-    ...resources.map((resource) => conversionTarget(cluster, resource, registration, log)),
-    ...ADMISSION_VERBS.map((verb) => configurationTarget(cluster, resources, verb, registration)),
-  ];
-}
+/** The mutating or the validating webhook configuration, which is ours as a whole. */
+export class AdmissionConfiguration extends RegisteredObject<Configuration> {
+  constructor(
+    cluster: Cluster,
+    resources: Resource[],
+    verb: AdmissionVerb,
+    registration: WebhookRegistration,
+  ) {
+    const webhooks = entriesOf(resources, verb, registration);
+    const wanted = webhooks.length > 0 ? { webhooks } : undefined;
+    super(cluster, CONFIGURATION_KINDS[verb], configurationName(registration), registration, wanted);
+  }
 
-function configurationTarget(
-  cluster: Cluster,
-  resources: Resource[],
-  verb: AdmissionVerb,
-  registration: WebhookRegistration,
-): Target {
-  const kind = CONFIGURATION_KINDS[verb];
-  const name = configurationName(registration);
-  const object = new NamedObject<Configuration>(cluster.client, kind, name);
-  const webhooks = entriesOf(resources, verb, registration);
-  const wanted = webhooks.length > 0 ? { webhooks } : undefined;
-  const claim = new Claim(wanted, registration);
-  const shape: Shape<Configuration> = {
-    object,
-    claim,
-    wanted,
-    certManager: registration.certManager,
-    installed: (stored) => ({ webhooks: stored.webhooks }),
-    clientsOf: (configuration) => configuration.webhooks?.map(({ clientConfig }) => clientConfig) ?? [],
-  };
-
-  /** It stays, empty, until the claim lapses, or an older replica would create it again. */
-  async function remove(stored: Stored, signal: AbortSignal): Promise<boolean> {
-    if (claim.yields(stored)) return false;
-    const isEmptied = claim.agrees(stored) && shape.clientsOf(stored).length === 0;
-    if (isEmptied && claim.isRecent(stored)) return false;
-    const emptied = { metadata: claim.metadata(), webhooks: [] };
-    // Once the permissions are narrowed, the older replicas cannot create it either.
-    if (isEmptied || !(await isAllowed(object.patch(stored, emptied, signal))))
-      await object.delete(stored, signal);
+  async update(
+    stored: Stored<Configuration> | undefined,
+    bundle: string[] | undefined,
+    signal: AbortSignal,
+  ): Promise<boolean> {
+    if (this.wanted) return this.register(stored ?? (await this.object.create(signal)), bundle, signal);
+    if (!stored || this.yields(stored)) return false;
+    // The object stays, empty, while its stamp is recent. Otherwise an older replica would create it again.
+    const isEmptied = this.agrees(stored) && this.clientsOf(stored).length === 0;
+    if (isEmptied && stampOf(stored).isRecent) return false;
+    const emptied = { metadata: this.stamp(), webhooks: [] };
+    // If the permissions no longer allow a patch, the older replicas cannot create it either.
+    if (isEmptied || !(await isAllowed(this.object.patch(stored, emptied, signal))))
+      await this.object.delete(stored, signal);
     return true;
   }
 
-  return {
-    description: `${kind.kind} ${name}`,
-    object,
-    claim,
-    isWanted: wanted !== undefined,
-    bundlesOf: (stored) => shape.clientsOf(stored).map(trustOf),
-    async update(stored, bundle, signal) {
-      if (wanted) return register(shape, stored ?? (await object.create(signal)), bundle, signal);
-      return stored ? remove(stored, signal) : false;
-    },
-  };
+  protected installed({ webhooks }: Configuration): object {
+    return { webhooks };
+  }
+
+  protected clientsOf({ webhooks = [] }: Partial<Configuration>): ClientConfig[] {
+    return webhooks.map(({ clientConfig }) => clientConfig);
+  }
 }
 
-function conversionTarget(
-  cluster: Cluster,
-  resource: Resource,
-  registration: WebhookRegistration,
-  log: Logger,
-): Target {
-  const name = crdName(resource);
-  const object = new NamedObject(cluster.client, CustomResourceDefinition, name);
-  const wanted = converts(resource)
-    ? { spec: { conversion: conversionOf(resource, registration) } }
-    : undefined;
-  const claim = new Claim(wanted, registration);
-  const shape: Shape<CustomResourceDefinition> = {
-    object,
-    claim,
-    wanted,
-    certManager: registration.certManager,
-    installed: ({ spec }) => ({ spec: { conversion: spec.conversion } }),
-    clientsOf: ({ spec }) => [spec?.conversion?.webhook?.clientConfig ?? []].flat(),
-  };
-  let hasWarned = false;
+/** A CRD, of which only `spec.conversion` is ours. */
+export class CrdConversion extends RegisteredObject<CustomResourceDefinition> {
+  private readonly log: Logger;
+  private hasWarned = false;
 
-  async function remove(crd: Stored<CustomResourceDefinition>, signal: AbortSignal): Promise<boolean> {
+  constructor(
+    cluster: Cluster,
+    private readonly resource: Resource,
+    registration: WebhookRegistration,
+    log: Logger,
+  ) {
+    const wanted = converts(resource)
+      ? { spec: { conversion: conversionOf(resource, registration) } }
+      : undefined;
+    super(cluster, CustomResourceDefinition, crdName(resource), registration, wanted);
+    this.log = log.child({ cluster: cluster.name, crd: crdName(resource) });
+  }
+
+  async update(
+    crd: Stored<CustomResourceDefinition> | undefined,
+    bundle: string[] | undefined,
+    signal: AbortSignal,
+  ): Promise<boolean> {
+    // The CRD is the user's to install. Its watch tells when that has happened.
+    if (!crd) return false;
+    if (this.wanted) return this.register(crd, bundle, signal);
     // Conversion settings that someone else made, before our reset or after it, are not ours to remove.
-    if (!claim.isOurs(crd) || claim.yields(crd)) return false;
-    if (crd.spec.conversion?.strategy !== 'Webhook' || claim.agrees(crd)) {
-      const unclaimed = { metadata: { annotations: { [CLAIM_ANNOTATION]: null } } };
-      return !claim.isRecent(crd) && isAllowed(object.patch(crd, unclaimed, signal));
+    if (!this.isOurs(crd) || this.yields(crd)) return false;
+    if (crd.spec.conversion?.strategy !== 'Webhook' || this.agrees(crd)) {
+      const unstamped = { metadata: { annotations: { [STAMP_ANNOTATION]: null } } };
+      return !stampOf(crd).isRecent && isAllowed(this.object.patch(crd, unstamped, signal));
     }
-    if (needsConversion(crd, resource)) {
-      if (!hasWarned) {
-        log.warn(
-          { cluster: cluster.name, crd: name },
+    if (needsConversion(crd, this.resource)) {
+      if (!this.hasWarned) {
+        this.log.warn(
           "This release has no convert, but the installed CRD's versions differ. Its conversion webhook stays, so " +
             'requests that need it fail and lose no fields. Restore the convert, or apply `longshore manifests crds`',
         );
       }
-      hasWarned = true;
+      this.hasWarned = true;
       return false;
     }
-    const reset = { metadata: claim.metadata(), spec: { conversion: { strategy: 'None', webhook: null } } };
-    await object.patch(crd, reset, signal);
+    const reset = { metadata: this.stamp(), spec: { conversion: { strategy: 'None', webhook: null } } };
+    await this.object.patch(crd, reset, signal);
     return true;
   }
 
-  return {
-    description: `CustomResourceDefinition ${name}`,
-    object,
-    claim,
-    isWanted: wanted !== undefined,
-    bundlesOf: (stored) => shape.clientsOf(stored).map(trustOf),
-    async update(stored, bundle, signal) {
-      // The CRD is the user's to install. Its watch tells when that has happened.
-      if (!stored) return false;
-      const crd = stored as Stored<CustomResourceDefinition>;
-      return wanted ? register(shape, crd, bundle, signal) : remove(crd, signal);
-    },
-  };
+  protected installed({ spec }: CustomResourceDefinition): object {
+    return { spec: { conversion: spec.conversion } };
+  }
+
+  protected clientsOf({ spec }: Partial<CustomResourceDefinition>): ClientConfig[] {
+    return [spec?.conversion?.webhook?.clientConfig ?? []].flat();
+  }
 }
 
-/** With no webhook, the API server drops the fields that the other version lacks. */
+/** Whether the CRD's versions differ, so that without a webhook the API server would drop fields. */
 function needsConversion(installed: CustomResourceDefinition, resource: Resource): boolean {
   const schemas = installed.spec.versions.map(({ schema }) => schema);
   const areAlike = schemas.every((schema) => isDeepStrictEqual(schema, schemas[0]));
   return !areAlike && crdDifferences(resource.crd(), installed).length > 0;
-}
-
-/** Resolves to whether it wrote. In a later replica's entries, only the bundle is kept current. */
-async function register<T extends KubeObject>(
-  shape: Shape<T>,
-  stored: Stored<T>,
-  bundle: string[] | undefined,
-  signal: AbortSignal,
-): Promise<boolean> {
-  const { object, claim } = shape;
-  const installed = shape.installed(stored);
-  const yields = claim.yields(stored);
-  if (yields && !(claim.isOurs(stored) && bundle)) return false;
-
-  const wanted = structuredClone(yields ? installed : shape.wanted!);
-  const caBundle = bundle
-    ? Buffer.from(bundle.join('')).toString('base64')
-    : shape.clientsOf(stored).find((client) => client.caBundle)?.caBundle;
-  for (const client of shape.clientsOf(wanted)) {
-    if (caBundle) client.caBundle = caBundle;
-    else delete client.caBundle;
-  }
-  const isInjected = stored.metadata.annotations?.[INJECT_ANNOTATION] === shape.certManager;
-  if (isDeepStrictEqual(wanted, installed) && (yields || isInjected)) {
-    if (yields || claim.agrees(stored)) return false;
-    // What a GitOps tool applied works without a claim.
-    return isAllowed(object.patch(stored, { metadata: claim.metadata() }, signal));
-  }
-  const patch = { ...mergePatch(installed, wanted), metadata: yields ? undefined : claim.metadata() };
-  await object.patch(stored, patch, signal);
-  return true;
 }
 
 async function isAllowed(write: Promise<void>): Promise<boolean> {
@@ -216,10 +254,6 @@ async function isAllowed(write: Promise<void>): Promise<boolean> {
     if (isApiError(error, 403)) return false;
     throw error;
   }
-}
-
-function trustOf({ caBundle = '' }: ClientConfig): string[] {
-  return certificatesIn(Buffer.from(caBundle, 'base64').toString());
 }
 
 /** `wanted`, with null for each field that only `installed` has. */

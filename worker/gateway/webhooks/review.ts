@@ -1,3 +1,6 @@
+// What the admission and conversion endpoints share: their interface to the server, and the parsing of a review.
+// Anyone who can reach the port can send one, so its depth and its number of values are bounded before it is parsed.
+
 import { z } from 'zod';
 import { isMapping, parseJson } from '../../../infra/primitives/json.ts';
 import type { HookContext } from '../../sdk/hooks.ts';
@@ -9,28 +12,28 @@ const MOST_VALUES = 5_000_000;
 const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP] = Buffer.from('"\\,[]{}');
 
 /** A request that is not a review which this webhook can answer. */
-export class Refusal extends Error {
-  readonly status: number;
-
-  constructor(status: number, message: string) {
+export class ReviewError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
     super(message);
-    this.status = status;
   }
 }
 
-export interface Answer {
+export interface ReviewResponse {
   json: string;
   /** The metric's label. */
   result: 'allowed' | 'patched' | 'denied' | 'converted' | 'error';
 }
 
 /** One path of the HTTPS listener. */
-export interface Endpoint {
+export interface WebhookEndpoint {
   path: string;
   mostBytes: number;
   /** In milliseconds. */
   timeout: number;
-  answer(body: Buffer, context: HookContext): Promise<Answer>;
+  answer(body: Buffer, context: HookContext): Promise<ReviewResponse>;
 }
 
 /** Returns the review as it was sent. Zod's copy would lose fields such as a label named `__proto__`. */
@@ -41,10 +44,10 @@ export function parseReview<Schema extends z.ZodType>(
 ): z.input<Schema> {
   checkExtent(body);
   const review = parseJson(new TextDecoder().decode(body));
-  if (review === undefined) throw new Refusal(400, 'The request is not JSON');
+  if (review === undefined) throw new ReviewError(400, 'The request is not JSON');
   const [issue] = schema.safeParse(review).error?.issues ?? [];
   if (issue)
-    throw new Refusal(
+    throw new ReviewError(
       400,
       `The request is no ${kind} v1 for this path: ${issue.path.join('.') || 'body'}: ${issue.message}`,
     );
@@ -59,7 +62,7 @@ export function listOf<T>(member: z.ZodType<unknown, T>, most: number): z.ZodTyp
   });
 }
 
-/** The same for `z.record`. */
+/** Like `listOf`, in place of `z.record`. */
 export function mapOf<T>(
   member: z.ZodType<unknown, T>,
   most: number,
@@ -85,7 +88,7 @@ function firstIssue(
   return undefined;
 }
 
-/** Counts in the text, so that nothing is built for a request that is refused. */
+/** Counts depth and values in the raw text, so that nothing is allocated for a request that is refused. */
 function checkExtent(json: Buffer): void {
   let depth = 0;
   let values = 0;
@@ -97,8 +100,9 @@ function checkExtent(json: Buffer): void {
     else if (byte === CLOSE_LIST || byte === CLOSE_MAP) depth--;
     else if (byte === COMMA || byte === OPEN_LIST || byte === OPEN_MAP) {
       if (byte !== COMMA && ++depth > DEEPEST)
-        throw new Refusal(400, `The request is nested more than ${DEEPEST} levels deep`);
-      if (++values > MOST_VALUES) throw new Refusal(400, `The request has more than ${MOST_VALUES} values`);
+        throw new ReviewError(400, `The request is nested more than ${DEEPEST} levels deep`);
+      if (++values > MOST_VALUES)
+        throw new ReviewError(400, `The request has more than ${MOST_VALUES} values`);
     }
   }
 }

@@ -1,3 +1,6 @@
+// The webhook role: it answers the definitions' webhooks and keeps them registered. With none it opens no port, and
+// only removes stale registrations. Stopping leaves the registrations in place, for the other replicas.
+
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { type Definition, resourcesOf } from '../../manifests/crds.ts';
 import {
@@ -11,14 +14,12 @@ import {
 import type { Cluster } from '../../model/cluster.ts';
 import type { Role, Runtime } from '../../model/runtime.ts';
 import { CertificateFiles } from '../certificates/files.ts';
-import { expiryOf } from '../certificates/pem.ts';
 import { SelfSigned } from '../certificates/self-signed.ts';
 import { admissionEndpoint } from './admission.ts';
 import { conversionEndpoint } from './conversion.ts';
-import { Keeper } from './keeper.ts';
-import { webhookMetrics } from './metrics.ts';
-import { targetsOf } from './registrations.ts';
-import { startServer } from './server.ts';
+import { WebhookRegistrar } from './registrar.ts';
+import { AdmissionConfiguration, CrdConversion } from './registrations.ts';
+import { reviewMetrics, startServer } from './server.ts';
 
 const DEFAULT_PORT = 9443;
 const YEAR_MS = 365 * 24 * 3_600_000;
@@ -33,7 +34,7 @@ export interface WebhookOptions extends InstallationIdentity {
   certDir?: string;
   /** With `certDir`: `namespace/name` of the Certificate whose CA cert-manager injects. */
   certManager?: string;
-  /** Of a self-signed certificate, in milliseconds. Default: a year. */
+  /** The lifetime of a self-signed certificate, in milliseconds. Default: a year. */
   validity?: number;
   /** How long `stop` goes on accepting requests, in milliseconds. Default: 0. */
   shutdownDelay?: number;
@@ -50,15 +51,12 @@ export type WebhookRuntime = Pick<Runtime, 'fleet' | 'log' | 'metrics'> & {
   definitions: readonly Definition[];
 };
 
-/**
- * Answers the definitions' webhooks and keeps them registered. With none it opens no port, and only removes stale
- * registrations. Stopping leaves the registrations in place, for the other replicas.
- */
 export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOptions): Promise<WebhookRole> {
-  const { fleet, log } = runtime;
+  const { fleet, log, metrics } = runtime;
   const { certDir, certManager, validity = YEAR_MS, shutdownDelay = 0, optional = false } = options;
   const resources = resourcesOf(runtime.definitions);
-  const metrics = webhookMetrics(runtime.metrics.registry);
+  // These are declared even with no server, so that every replica lists the same metrics.
+  const reviews = reviewMetrics(metrics);
   const endpoints = [
     ...ADMISSION_VERBS.flatMap((verb) => admissionRoutes(resources, verb)).map(admissionEndpoint),
     ...resources.filter(converts).map(conversionEndpoint),
@@ -71,7 +69,7 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
   const server =
     endpoints.length === 0
       ? undefined
-      : await startServer(endpoints, listen, { log, metrics }).catch((error: unknown) => {
+      : await startServer(endpoints, listen, log, reviews).catch((error: unknown) => {
           throw new Error(`The webhooks cannot listen: ${messageOf(error)}. See --webhook-listen`, {
             cause: error,
           });
@@ -89,25 +87,27 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
   const source = certDir
     ? new CertificateFiles(certDir, host, certManager !== undefined)
     : new SelfSigned(fleet.home.client, options, { host, validity }, log);
-  const keeper = new Keeper({
-    targets: targetsOf(fleet.home, resources, { ...options, address }, log),
-    source: server && source,
-    // Someone who gives an address is likely to have had webhooks. A sandbox always has one.
-    suspectsLeftovers: !server && options.address !== 'loopback',
-    log,
-    serve(pair) {
-      server?.use(pair);
-      metrics.expiry.set({ host }, expiryOf(pair.cert) / 1000);
-    },
-    report: (isRegistered) => metrics.registered.set(Number(isRegistered)),
-  });
+  const registration = { ...options, address, namespaces: fleet.home.namespaces };
+  // Conversion comes first, because admission through another version depends on it.
+  const objects = [
+    ...resources.map((resource) => new CrdConversion(fleet.home, resource, registration, log)),
+    ...ADMISSION_VERBS.map((verb) => new AdmissionConfiguration(fleet.home, resources, verb, registration)),
+  ];
+  // Someone who gives an address is likely to have had webhooks. A sandbox always has an address.
+  const suspectsLeftovers = !server && options.address !== 'loopback';
+  const registrar = new WebhookRegistrar(
+    runtime,
+    objects,
+    server && { server, source, host },
+    suspectsLeftovers,
+  );
   return {
-    unready: () => (optional && keeper.wasForbidden() ? undefined : keeper.unready()),
-    cannotAnswer: () => keeper.unready(),
+    unready: () => (optional && registrar.wasForbidden() ? undefined : registrar.unready()),
+    cannotAnswer: () => registrar.unready(),
     async stop() {
       // The certificate is kept current for as long as it is served.
       await server?.close(shutdownDelay);
-      await keeper.stop();
+      await registrar.stop();
     },
   };
 }

@@ -1,17 +1,22 @@
+// The HTTPS server of the webhooks. It bounds connections and the bytes of the bodies in flight, gives each review
+// its timeout, and closes without losing a request. Errors are sent as a Kubernetes Status.
+
 import { once } from 'node:events';
 import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
-import express, { type ErrorRequestHandler, type RequestHandler, type Response } from 'express';
+import express, { type ErrorRequestHandler, type Request, type Response } from 'express';
+import type { Counter, Histogram } from 'prom-client';
+import { pause, settlesWithin, unlessAborted } from '../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { pause, settlesWithin } from '../../../infra/primitives/waiting.ts';
-import type { Pair } from '../certificates/pem.ts';
-import { limitConnections } from '../connection-limit.ts';
-import { BodyReader } from './body-reader.ts';
-import type { WebhookMetrics } from './metrics.ts';
-import { type Endpoint, Refusal } from './review.ts';
+import type { Metrics } from '../../model/metrics.ts';
+import type { KeyPair } from '../certificates/pem.ts';
+import { awaitsClient, limitConnections } from '../connection-limit.ts';
+import { ReviewError, type WebhookEndpoint } from './review.ts';
 
-/** Longer than the 90 s for which an API server keeps an idle connection, so that it never sends on one as we close it. */
+/** The memory that a chunk takes beside its bytes. It counts, since a chunk may hold a single byte. */
+const CHUNK_OVERHEAD = 512;
+/** An API server keeps an idle connection for 90 s. This is longer, so that it never sends on one as we close it. */
 const KEEP_ALIVE_MS = 120_000;
 const RECEIVE_MS = 30_000;
 /** Lets a connection that has just been accepted send its request. */
@@ -19,54 +24,87 @@ const LINGER_MS = 500;
 /** What the bodies in flight may take beside the largest that is allowed. */
 const SPARE_BYTES = 24 * 2 ** 20;
 const MOST_CONNECTIONS = 1024;
+const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
 
 export interface WebhookServer {
   port: number;
   /** New connections get this certificate. Until the first call, every handshake fails. */
-  use(pair: Pair): void;
+  use(pair: KeyPair): void;
   /** Goes on accepting for `delay` ms while callers are steered away, then finishes the requests in progress. */
   close(delay: number): Promise<void>;
 }
 
-interface Instruments {
-  log: Logger;
-  metrics: WebhookMetrics;
+export function reviewMetrics(metrics: Metrics): { requests: Counter; time: Histogram } {
+  return {
+    requests: metrics.counter('webhook_requests_total', 'Reviews by result', ['webhook', 'result']),
+    time: metrics.histogram('webhook_seconds', 'Time to answer a review', ['webhook'], SECONDS),
+  };
 }
 
 export async function startServer(
-  endpoints: Endpoint[],
+  endpoints: WebhookEndpoint[],
   { host, port }: { host: string; port: number },
-  instruments: Instruments,
+  log: Logger,
+  metrics: ReturnType<typeof reviewMetrics>,
 ): Promise<WebhookServer> {
   let isClosing = false;
   const send = (response: Response, status: number, json: string): void => {
-    // A caller that is told so does not reuse the connection, and so cannot lose a request to its closing.
+    // With this header a caller does not reuse the connection, and so cannot lose a request to its closing.
     if (isClosing) response.set('connection', 'close');
     response.status(status).type('json').send(json);
   };
 
-  const app = express().disable('x-powered-by').disable('etag').set('env', 'production');
   const reader = new BodyReader(Math.max(0, ...endpoints.map(({ mostBytes }) => mostBytes)) + SPARE_BYTES);
+
+  async function serve(
+    endpoint: WebhookEndpoint,
+    log: Logger,
+    request: Request,
+    response: Response,
+  ): Promise<void> {
+    const { path: webhook, timeout } = endpoint;
+    const review = await reader.read(request, response, endpoint.mostBytes);
+    const stopTimer = metrics.time.startTimer({ webhook });
+    const abort = new AbortController();
+    const { signal } = abort;
+    const timer = setTimeout(() => abort.abort(new Error(`it took longer than ${timeout} ms`)), timeout);
+    response.once('close', () => response.writableEnded || abort.abort(new Error('the caller has left')));
+    try {
+      const { result, json } = await unlessAborted(endpoint.answer(review, { log, signal }), signal);
+      send(response, 200, json);
+      metrics.requests.inc({ webhook, result });
+    } catch (error) {
+      if (error instanceof ReviewError) throw error;
+      const stack = signal.aborted ? undefined : (error as Error | undefined)?.stack;
+      log.error({ error: messageOf(error), stack }, 'A webhook failed');
+      // This becomes an error status, and not a denial, so that the API server applies the failure policy.
+      throw new Error(`The webhook failed: ${messageOf(error)}`, { cause: error });
+    } finally {
+      clearTimeout(timer);
+      stopTimer();
+    }
+  }
+
+  const app = express().disable('x-powered-by').disable('etag').set('env', 'production');
   for (const endpoint of endpoints) {
-    app
-      .route(endpoint.path)
-      .post(answerWith(endpoint, reader, send, instruments))
-      .all(() => {
-        throw new Refusal(405, 'A review must be sent with POST');
-      });
+    const ownLog = log.child({ webhook: endpoint.path });
+    app.post(endpoint.path, (request, response) => serve(endpoint, ownLog, request, response));
+    app.all(endpoint.path, () => {
+      throw new ReviewError(405, 'A review must be sent with POST');
+    });
   }
   app.use(() => {
-    throw new Refusal(404, 'This Longshore has no webhook at this path');
+    throw new ReviewError(404, 'This Longshore has no webhook at this path');
   });
   app.use(((error: Error & { status?: number }, request, response, _next) => {
     const code = error.status ?? 500;
     const webhook = (request.route as { path: string } | undefined)?.path ?? '';
-    instruments.metrics.requests.inc({ webhook, result: code < 500 ? 'refused' : 'error' });
+    metrics.requests.inc({ webhook, result: code < 500 ? 'refused' : 'error' });
     // Spares reading the rest of a request that was refused for its size.
     if (code === 413) response.set('connection', 'close');
     // The API server sends a review again when it is told how long to wait.
     if (code === 429) response.set('retry-after', '1');
-    // It passes the message of a Status on to its client.
+    // The API server passes the message of a Status on to its client.
     const status = { apiVersion: 'v1', kind: 'Status', status: 'Failure', code, message: error.message };
     send(response, code, JSON.stringify(status));
   }) satisfies ErrorRequestHandler);
@@ -98,40 +136,74 @@ export async function startServer(
   };
 }
 
-function answerWith(
-  endpoint: Endpoint,
-  reader: BodyReader,
-  send: (response: Response, status: number, json: string) => void,
-  instruments: Instruments,
-): RequestHandler {
-  const { path: webhook, timeout } = endpoint;
-  const { metrics } = instruments;
-  const log = instruments.log.child({ webhook });
-  return async (request, response) => {
-    const review = await reader.read(request, response, endpoint.mostBytes);
-    const stopTimer = metrics.time.startTimer({ webhook });
-    const abort = new AbortController();
-    const { signal } = abort;
-    const aborted = new Promise<never>((_resolve, reject) =>
-      signal.addEventListener('abort', () => reject(signal.reason as Error)),
-    );
-    const timer = setTimeout(() => abort.abort(new Error(`it took longer than ${timeout} ms`)), timeout);
-    response.once('close', () => response.writableEnded || abort.abort(new Error('the caller has left')));
-    try {
-      const { result, json } = await Promise.race([aborted, endpoint.answer(review, { log, signal })]);
-      send(response, 200, json);
-      metrics.requests.inc({ webhook, result });
-    } catch (error) {
-      if (error instanceof Refusal) throw error;
-      // An error status, and not a denial, so that the API server applies the failure policy.
-      log.error(
-        { error: messageOf(error), stack: signal.aborted ? undefined : (error as Error | undefined)?.stack },
-        'A webhook failed',
-      );
-      throw new Error(`The webhook failed: ${messageOf(error)}`, { cause: error });
-    } finally {
-      clearTimeout(timer);
-      stopTimer();
+interface BufferedBody {
+  bytes: number;
+  /** Frees the bytes. */
+  evict(): void;
+}
+
+/**
+ * Reads request bodies within one budget. A body counts from its first byte until its answer has left. When the budget
+ * is spent, the oldest exchanges that await their clients make room: a real review arrives in a moment, so those are
+ * the slow ones. Where none does, the request that needs the room is itself refused.
+ */
+class BodyReader {
+  /** The oldest is first. */
+  private readonly bodies = new Map<Response, BufferedBody>();
+  private bytes = 0;
+
+  constructor(private readonly budget: number) {}
+
+  /** Rejects with a `ReviewError`. What arrives after that is dropped, so that the client gets to read the answer. */
+  read(request: Request, response: Response, mostBytes: number): Promise<Buffer> {
+    const tooLarge = (): ReviewError =>
+      new ReviewError(413, `The request is larger than ${mostBytes / 2 ** 20} MiB`);
+    return new Promise((resolve, reject) => {
+      if (Number(request.get('content-length')) > mostBytes) throw tooLarge();
+      if (!request.is('application/json') || (request.get('content-encoding') ?? 'identity') !== 'identity')
+        throw new ReviewError(415, 'A review must be a body of type application/json, and not compressed');
+      const chunks: Buffer[] = [];
+      let length = 0;
+      const refuse = (error: ReviewError): void => {
+        request.off('data', take).off('end', end);
+        chunks.length = 0;
+        this.release(response);
+        reject(error);
+      };
+      const body: BufferedBody = {
+        bytes: 0,
+        evict: () => {
+          if (response.writableEnded) response.destroy();
+          refuse(new ReviewError(429, 'The webhook holds too many bytes of other requests; try again'));
+        },
+      };
+      const take = (chunk: Buffer): void => {
+        chunks.push(chunk);
+        length += chunk.length;
+        if (length > mostBytes) refuse(tooLarge());
+        else this.charge(body, chunk.length + CHUNK_OVERHEAD);
+      };
+      const end = (): void => resolve(Buffer.concat(chunks.splice(0)));
+      this.bodies.set(response, body);
+      request.on('data', take).once('end', end);
+      response.once('close', () => {
+        this.release(response);
+        if (!request.complete) refuse(new ReviewError(400, 'The request was cut short'));
+      });
+    });
+  }
+
+  private charge(body: BufferedBody, bytes: number): void {
+    body.bytes += bytes;
+    this.bytes += bytes;
+    for (const [response, other] of this.bodies) {
+      if (this.bytes <= this.budget) return;
+      if (other === body || (other.bytes > 0 && awaitsClient(response))) other.evict();
     }
-  };
+  }
+
+  private release(response: Response): void {
+    this.bytes -= this.bodies.get(response)?.bytes ?? 0;
+    this.bodies.delete(response);
+  }
 }

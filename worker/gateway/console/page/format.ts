@@ -1,3 +1,5 @@
+// Formats numbers, times and names for display.
+
 const WHOLE = new Intl.NumberFormat('en');
 const ROUGH = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
 

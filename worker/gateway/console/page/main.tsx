@@ -1,3 +1,5 @@
+// The page's entry point: the sign-in form, and the bar and notices that surround every view.
+
 import 'uplot/dist/uPlot.min.css';
 import './styles/base.css';
 import './styles/layout.css';
@@ -6,21 +8,172 @@ import './styles/tables.css';
 import './styles/overview.css';
 import './styles/findings.css';
 import { render, type VNode } from 'preact';
-import type { Identity } from '../../api/schemas.ts';
-import { SignedIn } from './identity.ts';
+import { useEffect, useLayoutEffect, useRef } from 'preact/hooks';
+import type { BoardSession, Identity, Summary } from '../../api/schemas.ts';
+import { call, type Polled, usePoll } from './api.ts';
+import { clock, rough } from './format.ts';
 import { useValue } from './observable.ts';
-import { Loaded } from './parts/loaded.tsx';
-import { usePoll } from './poll.ts';
-import { followAddress } from './route.ts';
-import { session, signIn, signOut } from './session.ts';
-import { Shell } from './shell.tsx';
-import { SignIn } from './sign-in.tsx';
+import { Action, Outcome } from './parts/actions.tsx';
+import { Badge, Empty, Loaded, Notice } from './parts/basics.tsx';
+import { followAddress, href, route, scrolled, type View } from './route.ts';
+import { session, SignedIn, signIn, signOut, useIdentity } from './session.ts';
+import { cluster } from './views/cluster.tsx';
+import { failing } from './views/failing.tsx';
+import { findings } from './views/findings.tsx';
+import { fleet } from './views/fleet.tsx';
+import { object } from './views/object.tsx';
+import { occurrences } from './views/occurrences.tsx';
+import { subject } from './views/subject.tsx';
+import { workers } from './views/workers.tsx';
+
+function SignIn({ refusal }: { refusal: string | undefined }): VNode {
+  const input = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => input.current?.focus(), []);
+  function submit(event: Event): void {
+    event.preventDefault();
+    signIn(input.current!.value);
+  }
+  return (
+    <main class="sign-in">
+      <h1 class="brand">
+        <img src="icon.svg" alt="" />
+        Longshore
+      </h1>
+      <form class="panel padded stack" onSubmit={submit}>
+        {refusal && (
+          <div role="alert">
+            <Notice tone="bad">{refusal}</Notice>
+          </div>
+        )}
+        <label>
+          Token
+          <input ref={input} type="password" autocomplete="off" required />
+        </label>
+        <button class="primary">Sign in</button>
+      </form>
+      <p class="muted">
+        An administrator's token is the gateway's <code>LONGSHORE_API_TOKEN</code>. A tenant's comes from the
+        hub, as with <code>kubectl create token</code>. It is kept for this tab only.
+      </p>
+    </main>
+  );
+}
+
+const TABS: View[] = [fleet, failing, findings, object, workers];
+const VIEWS: View[] = [...TABS, cluster, occurrences, subject];
+
+/** What surrounds every view. */
+function Shell(): VNode {
+  const { path, params, visit } = useValue(route);
+  const summary = usePoll<Summary>('summary');
+  const identity = useIdentity();
+  const view = VIEWS.find((it) => it.path === path && (it.exists?.(identity) ?? true));
+  const main = useRef<HTMLElement>(null);
+
+  useLayoutEffect(() => {
+    main.current?.focus({ preventScroll: true });
+    scrollTo(0, scrolled.get(visit) ?? 0);
+  }, [visit]);
+  const title = [params.name ?? params.id ?? params.cluster, view?.title, 'Longshore']
+    .filter(Boolean)
+    .join(' · ');
+  useEffect(() => {
+    document.title = title;
+    return () => void (document.title = 'Longshore');
+  }, [title]);
+
+  return (
+    <>
+      <Bar current={view} summary={summary} />
+      <div class="outage" role="alert">
+        <Outage {...summary} />
+      </div>
+      <main ref={main} key={visit} tabIndex={-1} class={summary.error?.isTransient ? 'stale' : undefined}>
+        {view ? (
+          <view.Page params={params} />
+        ) : (
+          <Empty title="There is no such page">
+            Go to <a href={href('')}>the fleet</a>.
+          </Empty>
+        )}
+      </main>
+      <Outcome />
+    </>
+  );
+}
+
+function Bar({ current, summary }: { current: View | undefined; summary: Polled<Summary> }): VNode {
+  const identity = useIdentity();
+  const isDown = summary.error?.isTransient || summary.data?.redisProblem;
+  return (
+    <header class="bar">
+      <a class="brand" href={href('')} title={`Longshore ${identity.version}`}>
+        <img src="icon.svg" alt="" />
+        Longshore
+      </a>
+      <nav aria-label="Views">
+        {TABS.filter((tab) => tab.exists?.(identity) ?? true).map((tab) => {
+          const isCurrent = tab.path === (current?.under ?? current?.path);
+          const alerts = summary.data && tab.alerts?.(summary.data);
+          return (
+            <a key={tab.path} href={href(tab.path)} aria-current={isCurrent ? 'page' : undefined}>
+              {tab.title} {alerts ? <Badge tone="bad">{rough(alerts)}</Badge> : null}
+            </a>
+          );
+        })}
+        {identity.administrator && <Action run={openBoard}>Queues</Action>}
+      </nav>
+      <div class="account">
+        <span class={isDown ? 'dot bad' : 'dot good'}>{isDown ? 'Not live' : 'Live'}</span>
+        <span class="user wide-only" title={identity.user}>
+          {identity.user}
+        </span>
+        <Action run={() => leave(identity)}>Sign out</Action>
+      </div>
+    </header>
+  );
+}
+
+function Outage({ data, error, readAt }: Polled<Summary>): VNode | null {
+  if (error?.isTransient) {
+    return (
+      <Notice tone="bad" title={error.status ? 'The API cannot be read.' : 'The API is away.'}>
+        {error.message} {readAt && `What is shown dates from ${clock(readAt)}.`} Trying again.
+      </Notice>
+    );
+  }
+  if (data?.clusters && (data.watchers === 0 || data.workers === 0)) {
+    return (
+      <Notice tone="warn" title={`No ${data.watchers === 0 ? 'watcher' : 'worker'} is running.`}>
+        Changes wait until one starts.
+      </Notice>
+    );
+  }
+  if (!data?.redisProblem) return null;
+  return (
+    <Notice tone="bad" title="Redis is away.">
+      Health, queues and runs are unknown until it is back. <span class="muted">{data.redisProblem}</span>
+    </Notice>
+  );
+}
+
+/** A navigation carries no token, so the API first gives the browser a cookie for Bull Board. */
+async function openBoard(): Promise<undefined> {
+  location.assign((await call<BoardSession>('POST', 'board-session')).url);
+}
+
+async function leave({ administrator }: Identity): Promise<undefined> {
+  // Signing out must work while the API is down. The cookie then expires by itself.
+  const closing = administrator && call('DELETE', 'board-session').catch(() => undefined);
+  signOut();
+  await closing;
+}
 
 const IDENTITY_EVERY_MS = 15_000;
 
 function App(): VNode {
   const current = useValue(session);
-  // The key keeps what one user saw from the next.
+  // A new key discards the components' state, so that one user sees nothing of the one before.
   return current.token ? <Console key={current} /> : <SignIn refusal={current.refusal} />;
 }
 

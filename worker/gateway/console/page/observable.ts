@@ -1,6 +1,7 @@
+// State that lives outside the components, and the hook that renders them when it changes.
+
 import { useLayoutEffect, useState } from 'preact/hooks';
 
-/** A value that lives outside the components. */
 export class Observable<T> {
   private readonly listeners = new Set<(value: T) => void>();
 

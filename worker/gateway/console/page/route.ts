@@ -1,16 +1,34 @@
+// Keeps the current view and its parameters in the fragment of the address.
+
+import type { FunctionComponent } from 'preact';
+import type { Identity, Summary } from '../../api/schemas.ts';
 import { Observable } from './observable.ts';
+
+/** One page of the console. main.tsx lists them. */
+export interface View {
+  /** What follows `#/` in its address. */
+  path: string;
+  title: string;
+  /** The path of the tab that it belongs to, if it has none of its own. */
+  under?: string;
+  /** Whether this installation has it. Default: true. */
+  exists?(identity: Identity): boolean;
+  /** A number for its tab, of things that need attention. */
+  alerts?(summary: Summary): number | undefined;
+  Page: FunctionComponent<{ params: Params }>;
+}
 
 export type Params = Record<string, string | undefined>;
 
 /** What the fragment says, as in `#/failing?cluster=prod`. Names go in the parameters, where any text is safe. */
-export interface Route {
+interface PageAddress {
   path: string;
   params: Params;
   /** Tells apart the entries of the browser's history. */
   visit: number;
 }
 
-export const route = new Observable<Route>({ ...parse(), visit: 0 });
+export const route = new Observable<PageAddress>({ ...parse(), visit: 0 });
 
 /** How far down each visit was left. The browser cannot restore that, since it tries before the view is there. */
 export const scrolled = new Map<number, number>();
@@ -51,7 +69,7 @@ export function followAddress(onToken: (token: string) => void): void {
   read();
 }
 
-function parse(): Omit<Route, 'visit'> {
+function parse(): Omit<PageAddress, 'visit'> {
   const [, path = '', query] = /^#?(?:\/([^?]*)\??)?(.*)$/.exec(location.hash) ?? [];
   return { path, params: Object.fromEntries(new URLSearchParams(query)) };
 }

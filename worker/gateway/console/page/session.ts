@@ -1,14 +1,32 @@
+// The token, which is kept for this tab only, and the identity of its holder.
+
+import { createContext } from 'preact';
+import { useContext } from 'preact/hooks';
+import type { Identity, Verb } from '../../api/schemas.ts';
 import { Observable } from './observable.ts';
+
+export const SignedIn = createContext<Identity | undefined>(undefined);
+
+export const useIdentity = (): Identity => useContext(SignedIn)!;
+
+/** Decides which buttons to show. The API decides what is allowed. Without a tenant: in any. */
+export function may(identity: Identity, verb: Verb, tenant?: string): boolean {
+  if (verb === 'pause' && !identity.hub) return false;
+  return (
+    identity.administrator ||
+    identity.tenants.some(({ name, verbs }) => name === (tenant ?? name) && verbs.includes(verb))
+  );
+}
 
 const STORED = 'longshore.token';
 
-export interface Session {
+interface TokenSession {
   token?: string;
-  /** Why there is none any more. */
+  /** Why the last token was refused. */
   refusal?: string;
 }
 
-export const session = new Observable<Session>({
+export const session = new Observable<TokenSession>({
   token: withStorage((it) => it.getItem(STORED)) ?? undefined,
 });
 

@@ -1,13 +1,38 @@
+// The small components from which every view is built.
+
 import type { ComponentChildren, VNode } from 'preact';
+import type { Polled } from '../api.ts';
 import { count, relative } from '../format.ts';
+
+/** Shows what was read, or why there is nothing. Data that outlasts an error is marked as old. */
+export function Loaded<T>(props: { from: Polled<T>; children: (data: T) => ComponentChildren }): VNode {
+  const { data, error, readAt } = props.from;
+  if (data === undefined) {
+    const title =
+      error?.status === 403 ? 'Not allowed' : error?.status === 404 ? 'Not found' : 'Not available';
+    return error ? <Empty title={title}>{error.message}</Empty> : <Empty>Loading…</Empty>;
+  }
+  return (
+    <>
+      {error?.status && (
+        <p class="old">
+          Last read <Time at={readAt!} />. {error.message}
+        </p>
+      )}
+      {props.children(data)}
+    </>
+  );
+}
 
 export type Tone = 'good' | 'warn' | 'bad' | 'calm' | 'busy' | 'off';
 
-interface Parent {
+interface WithChildren {
   children?: ComponentChildren;
 }
 
-export function Heading(props: Parent & { title: ComponentChildren; about?: ComponentChildren }): VNode {
+export function Heading(
+  props: WithChildren & { title: ComponentChildren; about?: ComponentChildren },
+): VNode {
   return (
     <div class="row spread">
       <div class="heading">
@@ -19,7 +44,7 @@ export function Heading(props: Parent & { title: ComponentChildren; about?: Comp
   );
 }
 
-export function Panel(props: Parent & { title: string; tools?: ComponentChildren }): VNode {
+export function Panel(props: WithChildren & { title: string; tools?: ComponentChildren }): VNode {
   return (
     <section class="panel" aria-label={props.title}>
       <header class="row spread">
@@ -31,7 +56,7 @@ export function Panel(props: Parent & { title: string; tools?: ComponentChildren
   );
 }
 
-export function Empty({ title, children }: Parent & { title?: string }): VNode {
+export function Empty({ title, children }: WithChildren & { title?: string }): VNode {
   return (
     <p class="empty">
       <strong>{title}</strong>
@@ -40,7 +65,7 @@ export function Empty({ title, children }: Parent & { title?: string }): VNode {
   );
 }
 
-export function Notice({ tone, title, children }: Parent & { tone: Tone; title?: string }): VNode {
+export function Notice({ tone, title, children }: WithChildren & { tone: Tone; title?: string }): VNode {
   return (
     <div class={`notice ${tone}`}>
       {title && <strong>{title} </strong>}
@@ -49,7 +74,7 @@ export function Notice({ tone, title, children }: Parent & { tone: Tone; title?:
   );
 }
 
-export function Badge({ tone, children }: Parent & { tone: Tone }): VNode {
+export function Badge({ tone, children }: WithChildren & { tone: Tone }): VNode {
   return <span class={`badge ${tone}`}>{children}</span>;
 }
 

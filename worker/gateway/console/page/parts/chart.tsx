@@ -1,10 +1,70 @@
+// The charts of queue depth, throughput and latency.
+
 import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
-import { clock } from '../format.ts';
-import type { Tone } from './basics.tsx';
+import type { Series } from '../../../api/schemas.ts';
+import { type InCluster, usePoll } from '../api.ts';
+import { clock, duration, rough } from '../format.ts';
+import { Loaded, type Tone } from './basics.tsx';
 
-export interface Line {
+const SHORTEST_SECONDS = 300;
+
+/** The charts of one cluster, or of all that the user may see. */
+export function Activity({ of }: { of?: InCluster }): VNode {
+  const series = usePoll<Series>('series', { ...of });
+  return (
+    <div class={series.data ? undefined : 'panel before-charts'}>
+      <Loaded from={series}>{(data) => <Charts {...data} />}</Loaded>
+    </div>
+  );
+}
+
+function Charts({ points: all, stepSeconds }: Series): VNode {
+  // A young installation would otherwise be a sliver at the right edge.
+  const firstBusy = all.findIndex(({ runs, due }) => runs > 0 || due);
+  const first = Math.max(0, Math.min(firstBusy, all.length - SHORTEST_SECONDS / stepSeconds));
+  const points = all.slice(first);
+  const times = points.map(({ time }) => Date.parse(time));
+  const perMinute = (value: number): number => (value * 60) / stepSeconds;
+  return (
+    <div class="thirds">
+      <Chart
+        title="Queue depth"
+        times={times}
+        format={rough}
+        lines={[{ label: 'waiting at peak', tone: 'busy', values: points.map(({ due }) => due) }]}
+      />
+      <Chart
+        title="Throughput"
+        times={times}
+        format={rough}
+        lines={[
+          { label: 'runs/min', tone: 'good', values: points.map(({ runs }) => perMinute(runs)) },
+          {
+            label: 'failed',
+            tone: 'bad',
+            hidesZero: true,
+            values: points.map(({ failures }) => perMinute(failures)),
+          },
+        ]}
+      />
+      <Chart
+        title="Latency"
+        times={times}
+        format={duration}
+        logarithmic
+        lines={[
+          { label: 'run p99', tone: 'calm', values: points.map(({ runP99Ms }) => runP99Ms) },
+          { label: 'run p50', tone: 'off', values: points.map(({ runP50Ms }) => runP50Ms) },
+          { label: 'wait p99', tone: 'warn', values: points.map(({ waitP99Ms }) => waitP99Ms) },
+        ]}
+      />
+    </div>
+  );
+}
+
+interface ChartLine {
   label: string;
   tone: Tone;
   /** One for each time. Null leaves a gap. */
@@ -13,12 +73,12 @@ export interface Line {
   hidesZero?: boolean;
 }
 
-interface Props {
+interface ChartProps {
   title: string;
   /** In milliseconds since 1970. */
   times: number[];
   /** The first is filled, and its reading is the headline. Their number and tones must not change. */
-  lines: [Line, ...Line[]];
+  lines: [ChartLine, ...ChartLine[]];
   /** From 1 up, so that one spike does not flatten the rest. */
   logarithmic?: boolean;
   format: (value: number) => string;
@@ -36,7 +96,7 @@ const COLOURS: Record<Tone, string> = {
 };
 
 /** A time series, with the readings under the pointer or else the latest. */
-export function Chart(props: Props): VNode {
+function Chart(props: ChartProps): VNode {
   const { title, times, lines, format } = props;
   const frame = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
@@ -59,7 +119,7 @@ export function Chart(props: Props): VNode {
   useEffect(() => plot.current?.setData([times, ...lines.map((line) => drawn(line, props))]), [times, lines]);
 
   const at = pointed ?? times.length - 1;
-  const readingOf = ({ values }: Line): string => (values[at] == null ? '–' : format(values[at]));
+  const readingOf = ({ values }: ChartLine): string => (values[at] == null ? '–' : format(values[at]));
   return (
     <section class="panel chart" aria-label={title}>
       <div class="pair">
@@ -82,7 +142,7 @@ export function Chart(props: Props): VNode {
   );
 }
 
-function drawn({ values, hidesZero }: Line, { logarithmic }: Props): (number | null)[] {
+function drawn({ values, hidesZero }: ChartLine, { logarithmic }: ChartProps): (number | null)[] {
   return values.map((value, at) => {
     if (value === null || (hidesZero && !value && !values[at - 1] && !values[at + 1])) return null;
     return logarithmic ? Math.max(value, 1) : value;
@@ -95,7 +155,7 @@ const sizeOf = (element: Element): { width: number; height: number } => ({
 });
 
 function optionsOf(
-  { lines, format, logarithmic }: Props,
+  { lines, format, logarithmic }: ChartProps,
   element: Element,
   onPoint: (index: number | undefined) => void,
 ): uPlot.Options {

@@ -1,10 +1,11 @@
 // What the three views of findings share.
+
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import { SEVERITIES, type Severity, type Totals } from '../../../../sdk/severity.ts';
-import type { FindingsSummary, Publication } from '../../../api/findings-schemas.ts';
+import type { FindingsSummary, Publication } from '../../../api/schemas.ts';
+import { usePoll } from '../api.ts';
 import { count, objectName } from '../format.ts';
-import { usePoll } from '../poll.ts';
 import { href, type Params, setParams } from '../route.ts';
 import { Badge, Count, Notice, type Tone } from './basics.tsx';
 import { ClusterLink, keyHref } from './links.tsx';
@@ -21,13 +22,14 @@ const TONES: Record<Severity, Tone> = {
   unknown: 'off',
 };
 
-type Origin = Pick<Publication, 'tenant' | 'cluster' | 'key' | 'subject'>;
+type FindingOrigin = Pick<Publication, 'tenant' | 'cluster' | 'key' | 'subject'>;
 
 const titleOf = (severity: Severity): string => severity[0]!.toUpperCase() + severity.slice(1);
 
 export const scopeOf = ({ tenant, cluster, controller }: Params): Params => ({ tenant, cluster, controller });
 
-export const originKey = ({ tenant, cluster, key }: Origin): string => keyHref({ tenant, cluster, ...key });
+export const originKey = ({ tenant, cluster, key }: FindingOrigin): string =>
+  keyHref({ tenant, cluster, ...key });
 
 export function SeverityBadge({ severity }: { severity: Severity }): VNode {
   return <Badge tone={TONES[severity]}>{titleOf(severity)}</Badge>;
@@ -87,13 +89,13 @@ export function SeverityBar({ totals }: { totals: Totals }): VNode {
   );
 }
 
-export function SubjectLink({ of, search }: { of: Origin; search?: string }): VNode {
+export function SubjectLink({ of, search }: { of: FindingOrigin; search?: string }): VNode {
   const { tenant, cluster, subject } = of;
   const named = { ...subject, namespace: subject.namespace ?? undefined };
   return <a href={href('subject', { tenant, cluster, ...named, search })}>{objectName(subject)}</a>;
 }
 
-export function WhyLink({ of }: { of: Origin }): VNode {
+export function WhyLink({ of }: { of: FindingOrigin }): VNode {
   return (
     <a href={originKey(of)} title="Why did this run?">
       Runs
@@ -101,7 +103,7 @@ export function WhyLink({ of }: { of: Origin }): VNode {
   );
 }
 
-/** What keeps the totals of some parts from being the whole truth. */
+/** Badges for the parts whose scan failed, is pending or was cut, so that their totals may be too low. */
 export function Caveats({ parts }: Pick<Publication, 'parts'>): VNode {
   return (
     <span class="badges">

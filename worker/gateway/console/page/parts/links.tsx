@@ -1,8 +1,10 @@
+// Links to the views of an object and of a cluster.
+
 import type { VNode } from 'preact';
 import type { InCluster } from '../api.ts';
 import { objectName } from '../format.ts';
-import { useIdentity } from '../identity.ts';
 import { href } from '../route.ts';
+import { useIdentity } from '../session.ts';
 
 export interface KeyRef extends InCluster {
   controller: string;

@@ -1,7 +1,9 @@
+// Drop-down lists of clusters and controllers.
+
 import type { VNode } from 'preact';
 import type { ClusterList, ControllerList } from '../../../api/schemas.ts';
-import { usePoll } from '../poll.ts';
-import { byName } from '../standing.ts';
+import { usePoll } from '../api.ts';
+import { byName } from './cluster-state.tsx';
 
 /** The choices seldom change, and a list that does is hard to pick from. */
 const EVERY_MS = 30_000;
@@ -21,7 +23,7 @@ export function splitCluster(choice: string): { tenant: string; cluster: string 
   return { tenant, cluster: rest.join('/') };
 }
 
-interface Props {
+interface PickerProps {
   label: string;
   value: string;
   choices: string[];
@@ -30,7 +32,7 @@ interface Props {
   onPick: (choice: string) => void;
 }
 
-export function Picker({ label, value, choices, all, onPick }: Props): VNode {
+export function Picker({ label, value, choices, all, onPick }: PickerProps): VNode {
   return (
     <select aria-label={label} value={value} onChange={(event) => onPick(event.currentTarget.value)}>
       {all && <option value="">{all}</option>}

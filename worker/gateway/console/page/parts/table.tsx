@@ -1,5 +1,30 @@
+// A table, and the links between its pages.
+
 import type { ComponentChildren, VNode } from 'preact';
 import { useRef } from 'preact/hooks';
+import { count } from '../format.ts';
+import { href, route } from '../route.ts';
+
+/** Links between the pages of a list. The cursor is in the address, so Back is the page before. */
+export function Pager({
+  page,
+}: {
+  page: { items: unknown[]; total: number; next: string | null };
+}): VNode | null {
+  const { path, params } = route.value;
+  if (!page.next && !params.cursor) return null;
+  return (
+    <footer class="row spread">
+      <span class="muted">
+        {count(page.items.length)} of {count(page.total)}
+      </span>
+      <span class="row spread">
+        {params.cursor && <a href={href(path, { ...params, cursor: undefined })}>First page</a>}
+        {page.next && <a href={href(path, { ...params, cursor: page.next })}>Next page</a>}
+      </span>
+    </footer>
+  );
+}
 
 export interface Column<Row> {
   title: string;
@@ -10,14 +35,14 @@ export interface Column<Row> {
   untitled?: boolean;
 }
 
-interface Props<Row> {
+interface TableProps<Row> {
   rows: readonly Row[];
   keyOf: NoInfer<(row: Row) => string>;
   columns: (Column<NoInfer<Row>> | false)[];
 }
 
 /** Keeps the order of its rows while it has the focus or a selection: to move a row would lose either. */
-export function Table<Row>(props: Props<Row>): VNode {
+export function Table<Row>(props: TableProps<Row>): VNode {
   const body = useRef<HTMLTableSectionElement>(null);
   const places = useRef(new Map<string, number>());
   const columns = props.columns.filter((column) => column !== false);

@@ -1,22 +1,64 @@
+// One cluster: its problems, its controllers, and the writes that observe-only mode holds back.
+
 import type { VNode } from 'preact';
-import type { Cluster } from '../../../api/schemas.ts';
-import { clusterPath, type InCluster } from '../api.ts';
-import { count } from '../format.ts';
-import { may, useIdentity } from '../identity.ts';
-import { Activity } from '../parts/activity.tsx';
-import { Badge, Count, Empty, Facts, Heading, Notice, Panel, Time } from '../parts/basics.tsx';
-import { FailingPreview } from '../parts/failing-preview.tsx';
-import { ObjectLink } from '../parts/links.tsx';
-import { Loaded } from '../parts/loaded.tsx';
-import { ModeButtons } from '../parts/mode-buttons.tsx';
-import { Observed } from '../parts/observed.tsx';
-import { RequeueButton } from '../parts/requeue.tsx';
-import { Standings } from '../parts/standings.tsx';
-import { Table } from '../parts/table.tsx';
-import { usePoll } from '../poll.ts';
-import { href, type Params } from '../route.ts';
-import { labelsOf, STANDINGS, waitingOf } from '../standing.ts';
-import type { View } from '../view.ts';
+import type { Cluster, ObservedPage } from '../../../api/schemas.ts';
+import { clusterPath, type InCluster, usePoll } from '../api.ts';
+import { count, plural } from '../format.ts';
+import { ModeButtons, RequeueButton } from '../parts/actions.tsx';
+import { Badge, Count, Empty, Facts, Heading, Loaded, Notice, Panel, Time } from '../parts/basics.tsx';
+import { Activity } from '../parts/chart.tsx';
+import { CLUSTER_STATES, labelsOf, StateBadges, waitingOf } from '../parts/cluster-state.tsx';
+import { keyHref, ObjectLink } from '../parts/links.tsx';
+import { Pager, Table } from '../parts/table.tsx';
+import { href, type Params, type View } from '../route.ts';
+import { may, useIdentity } from '../session.ts';
+import { FailingPreview } from './failing.tsx';
+import { Writes } from './object.tsx';
+
+/** The writes that observe-only mode holds back. */
+function Observed({ of, cursor }: { of: InCluster; cursor: string | undefined }): VNode {
+  const page = usePoll<ObservedPage>(`${clusterPath(of)}/observed`, { cursor, limit: '25' });
+  return (
+    <Panel
+      title="What would change"
+      tools={page.data && <span class="muted">for {plural(page.data.total, 'object')}</span>}
+    >
+      <Loaded from={page}>
+        {(data) => (
+          <div class="cards">
+            {data.items.length === 0 ? (
+              <Empty title="Nothing, so far">A write that a run would have sent is listed here.</Empty>
+            ) : (
+              <Table
+                rows={data.items.map((item) => ({ ...of, ...item }))}
+                keyOf={(key) => `${keyHref(key)} ${key.remote && key.at}`}
+                columns={[
+                  {
+                    title: 'Object',
+                    class: 'name',
+                    cell: (key) => (
+                      <>
+                        {key.remote ? (
+                          [key.namespace, key.name].filter(Boolean).join('/')
+                        ) : (
+                          <ObjectLink of={key} />
+                        )}
+                        <small>{key.remote ? `${key.controller}, in another cluster` : key.controller}</small>
+                      </>
+                    ),
+                  },
+                  { title: 'Writes held back', cell: (key) => <Writes {...key} /> },
+                  { title: 'Ran', class: 'number', cell: ({ at }) => <Time at={at} /> },
+                ]}
+              />
+            )}
+            <Pager page={data} />
+          </div>
+        )}
+      </Loaded>
+    </Panel>
+  );
+}
 
 const SOURCES: Record<Cluster['source'], string> = {
   kubeconfig: 'The kubeconfig',
@@ -49,7 +91,7 @@ function Page({ of, cursor }: { of: InCluster; cursor: Params['cursor'] }): VNod
             title={
               <>
                 <span class="muted">{it.tenant}/</span>
-                {it.name} <Standings of={it} />
+                {it.name} <StateBadges of={it} />
               </>
             }
           >
@@ -85,7 +127,7 @@ function Notices({ health, problem, mode, breaker }: Cluster): VNode {
   return (
     <>
       {problem && health !== 'unknown' && (
-        <Notice tone={health === 'healthy' ? 'warn' : STANDINGS[health].tone}>
+        <Notice tone={health === 'healthy' ? 'warn' : CLUSTER_STATES[health].tone}>
           <span class="message">{problem}</span>
         </Notice>
       )}

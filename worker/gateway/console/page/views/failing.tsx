@@ -1,22 +1,52 @@
+// The objects whose last run failed, as a view and as a preview in other views.
+
 import type { VNode } from 'preact';
 import type { FailingKey, FailingPage } from '../../../api/schemas.ts';
+import { type InCluster, usePoll } from '../api.ts';
 import { count, plural } from '../format.ts';
-import { may, useIdentity } from '../identity.ts';
-import { Badge, Empty, Heading, Time } from '../parts/basics.tsx';
+import { RequeueButton } from '../parts/actions.tsx';
+import { Badge, Empty, Heading, Loaded, Panel, Time } from '../parts/basics.tsx';
 import { ClusterLink, keyHref, keyParams, ObjectLink } from '../parts/links.tsx';
-import { Loaded } from '../parts/loaded.tsx';
-import { Pager } from '../parts/pager.tsx';
 import { Picker, splitCluster, useClusterChoices, useControllers } from '../parts/pickers.tsx';
-import { RequeueButton } from '../parts/requeue.tsx';
-import { Table } from '../parts/table.tsx';
-import { usePoll } from '../poll.ts';
-import { type Params, setParams } from '../route.ts';
-import type { View } from '../view.ts';
+import { Pager, Table } from '../parts/table.tsx';
+import { href, type Params, setParams, type View } from '../route.ts';
+import { may, useIdentity } from '../session.ts';
+
+/** The first few failing objects, and the way to the rest. */
+export function FailingPreview({ of }: { of?: InCluster }): VNode {
+  const page = usePoll<FailingPage>('failing', { ...of, limit: '4' });
+  const total = page.data?.total ?? 0;
+  return (
+    <Panel
+      title="Failing objects"
+      tools={total > 0 && <a href={href('failing', { ...of })}>See all {count(total)}</a>}
+    >
+      <Loaded from={page}>
+        {({ items }) =>
+          items.length === 0 ? (
+            <Empty>Nothing is failing.</Empty>
+          ) : (
+            <ul class="items">
+              {items.map((key) => (
+                <li key={keyHref(key)}>
+                  <div class="name one-line">
+                    <ObjectLink of={key} />{' '}
+                    <span class="muted">{of ? key.controller : `in ${key.tenant}/${key.cluster}`}</span>
+                  </div>
+                  <small class="message clamped">{key.error}</small>
+                </li>
+              ))}
+            </ul>
+          )
+        }
+      </Loaded>
+    </Panel>
+  );
+}
 
 export const failing: View = {
   path: 'failing',
   title: 'Failing',
-  place: 20,
   alerts: ({ counts }) => counts?.failing,
   Page,
 };

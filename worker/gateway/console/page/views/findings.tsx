@@ -1,9 +1,11 @@
+// The totals of findings, and the worst subjects.
+
 import type { ComponentChildren, VNode } from 'preact';
 import { SEVERITIES } from '../../../../sdk/severity.ts';
-import type { FindingsSummary, Publication, SubjectPage, Tally } from '../../../api/findings-schemas.ts';
+import type { FindingsSummary, FindingsTally, Publication, SubjectPage } from '../../../api/schemas.ts';
+import { usePoll } from '../api.ts';
 import { count, plural } from '../format.ts';
-import { useIdentity } from '../identity.ts';
-import { Badge, Count, Empty, Figures, Heading, Panel } from '../parts/basics.tsx';
+import { Badge, Count, Empty, Figures, Heading, Loaded, Panel } from '../parts/basics.tsx';
 import {
   Caveats,
   IdLookUp,
@@ -18,19 +20,15 @@ import {
   WhyLink,
 } from '../parts/findings.tsx';
 import { ClusterLink } from '../parts/links.tsx';
-import { Loaded } from '../parts/loaded.tsx';
-import { Pager } from '../parts/pager.tsx';
-import { Table } from '../parts/table.tsx';
-import { usePoll } from '../poll.ts';
-import { href, type Params, setParams } from '../route.ts';
-import type { View } from '../view.ts';
+import { Pager, Table } from '../parts/table.tsx';
+import { href, type Params, setParams, type View } from '../route.ts';
+import { useIdentity } from '../session.ts';
 
 const CLUSTERS_SHOWN = 10;
 
 export const findings: View = {
   path: 'findings',
   title: 'Findings',
-  place: 25,
   exists: (identity) => identity.findings,
   Page,
 };
@@ -63,7 +61,7 @@ function Page({ params }: { params: Params }): VNode {
         {(data) => (
           <>
             <Incomplete gaps={data.gaps} />
-            <Glance summary={data} params={params} />
+            <Overview summary={data} params={params} />
             <div class="split narrow-side">
               <Panel
                 title="Worst first"
@@ -80,7 +78,7 @@ function Page({ params }: { params: Params }): VNode {
   );
 }
 
-function verdictOn({ totals, complete, controllers, subjects, failed, pending }: FindingsSummary): string {
+function headlineOf({ totals, complete, controllers, subjects, failed, pending }: FindingsSummary): string {
   const worst = SEVERITIES.find((severity) => totals[severity] > 0);
   const isWhole = complete && failed + pending === 0;
   if (worst) return `${isWhole ? '' : 'At least '}${plural(totals[worst], `${worst} finding`)}`;
@@ -89,7 +87,7 @@ function verdictOn({ totals, complete, controllers, subjects, failed, pending }:
   return subjects > 0 ? 'Nothing was found' : 'There is nothing to look at here';
 }
 
-function Glance({ summary, params }: { summary: FindingsSummary; params: Params }): VNode {
+function Overview({ summary, params }: { summary: FindingsSummary; params: Params }): VNode {
   const { totals, subjects, failed, pending } = summary;
   const figures = {
     Examined: <Count value={subjects - pending} />,
@@ -100,7 +98,7 @@ function Glance({ summary, params }: { summary: FindingsSummary; params: Params 
     <section class="panel padded stack" aria-label="Totals">
       <div class="row spread">
         <div class="verdict">
-          <h2 class="headline">{verdictOn(summary)}</h2>
+          <h2 class="headline">{headlineOf(summary)}</h2>
           <div class="row" role="group" aria-label="Filter">
             {SEVERITIES.some((severity) => totals[severity] > 0 || severity === params.severity) && (
               <SeverityChips totals={totals} params={params} />
@@ -199,7 +197,13 @@ function Breakdown({ summary, params }: { summary: FindingsSummary; params: Para
   );
 }
 
-function Share({ of: { totals, failed }, children }: { of: Tally; children: ComponentChildren }): VNode {
+function Share({
+  of: { totals, failed },
+  children,
+}: {
+  of: FindingsTally;
+  children: ComponentChildren;
+}): VNode {
   const present = SEVERITIES.filter((severity) => totals[severity] > 0).slice(0, 2);
   const words = present.map((severity) => `${count(totals[severity])} ${severity}`);
   return (

@@ -1,22 +1,127 @@
+// The first view: every cluster that the user may see, worst first.
+
 import type { VNode } from 'preact';
 import type { Cluster, ClusterList, Summary } from '../../../api/schemas.ts';
+import { usePoll } from '../api.ts';
 import { count, plural } from '../format.ts';
-import { useIdentity } from '../identity.ts';
-import { Activity } from '../parts/activity.tsx';
-import { Count, Empty, Figures } from '../parts/basics.tsx';
-import { ClusterTable, isWanted, StateChips } from '../parts/cluster-table.tsx';
-import { FailingPreview } from '../parts/failing-preview.tsx';
-import { Loaded } from '../parts/loaded.tsx';
-import { usePoll } from '../poll.ts';
-import { href, type Params } from '../route.ts';
-import { needsAttention, STANDINGS, standingsOf, waitingOf, worstFirst } from '../standing.ts';
-import type { View } from '../view.ts';
+import { Count, Empty, Figures, Loaded, Panel } from '../parts/basics.tsx';
+import { Activity } from '../parts/chart.tsx';
+import {
+  CLUSTER_STATES,
+  labelsOf,
+  matches,
+  needsAttention,
+  StateBadges,
+  statesOf,
+  waitingOf,
+  WORST_FIRST,
+  worstFirst,
+} from '../parts/cluster-state.tsx';
+import { ClusterLink } from '../parts/links.tsx';
+import { Table } from '../parts/table.tsx';
+import { href, type Params, setParams, type View } from '../route.ts';
+import { useIdentity } from '../session.ts';
+import { FailingPreview } from './failing.tsx';
 import { WorkerPreview } from './workers.tsx';
 
-/** Up to here, a cluster's cell has room for its name. */
+const FIRST_ROWS = 25;
+
+const isWanted = (cluster: Cluster, { q = '', state }: Params): boolean =>
+  matches(cluster, q) && (!state || statesOf(cluster).some((each) => each === state));
+
+function ClusterTable({ clusters, params }: { clusters: Cluster[]; params: Params }): VNode {
+  const wanted = clusters.filter((cluster) => isWanted(cluster, params));
+  const rows = params.all ? wanted : wanted.slice(0, FIRST_ROWS);
+  const filter = (
+    <input
+      type="search"
+      class="filter"
+      aria-label="Filter clusters"
+      aria-keyshortcuts="/"
+      placeholder="Filter by name, tenant or label"
+      value={params.q ?? ''}
+      onInput={(event) => setParams({ q: event.currentTarget.value })}
+    />
+  );
+  return (
+    <Panel title="Clusters" tools={filter}>
+      {rows.length === 0 ? (
+        <Empty title="No cluster matches">
+          <button onClick={() => setParams({ q: undefined, state: undefined })}>Clear the filter</button>
+        </Empty>
+      ) : (
+        <Table
+          rows={rows}
+          keyOf={({ tenant, name }) => `${tenant}/${name}`}
+          columns={[
+            {
+              title: 'Cluster',
+              class: 'name',
+              cell: ({ tenant, name }) => (
+                <div class="name clamped">
+                  <ClusterLink tenant={tenant} cluster={name} />
+                </div>
+              ),
+            },
+            { title: 'State', class: 'tight', cell: (cluster) => <StateBadges of={cluster} /> },
+            { title: 'Detail', class: 'rest wide-only', cell: (cluster) => <Detail {...cluster} /> },
+            {
+              title: 'Waiting',
+              class: 'number wide-only',
+              cell: ({ counts }) => <Count value={waitingOf(counts)} />,
+            },
+            {
+              title: 'Failing',
+              class: 'number',
+              cell: ({ counts }) => <Count value={counts?.failing} tone="bad" />,
+            },
+          ]}
+        />
+      )}
+      {wanted.length > FIRST_ROWS && (
+        <footer>
+          <button onClick={() => setParams({ all: params.all ? undefined : 'yes' })}>
+            {params.all ? `Show the first ${FIRST_ROWS}` : `Show all ${count(wanted.length)}`}
+          </button>
+        </footer>
+      )}
+    </Panel>
+  );
+}
+
+function Detail(cluster: Cluster): VNode {
+  const text = cluster.problem ?? labelsOf(cluster).join(' · ');
+  return (
+    <span class={cluster.problem ? 'one-line' : 'one-line muted'} title={text}>
+      {text}
+    </span>
+  );
+}
+
+/** The number of clusters in each state. Each chip is a filter. */
+function StateChips({ clusters, params }: { clusters: Cluster[]; params: Params }): VNode {
+  const states = clusters.flatMap(statesOf);
+  return (
+    <div class="row" role="group" aria-label="Filter by state">
+      {WORST_FIRST.filter((state) => states.includes(state) || state === params.state).map((state) => (
+        <button
+          key={state}
+          class={`chip dot ${CLUSTER_STATES[state].tone}`}
+          aria-pressed={state === params.state}
+          onClick={() => setParams({ state: state === params.state ? undefined : state })}
+        >
+          <b>{count(states.filter((each) => each === state).length)}</b>{' '}
+          {CLUSTER_STATES[state].label.toLowerCase()}
+        </button>
+      ))}
+    </div>
+  );
+}
+
+/** With at most this many clusters, a cell has room for the cluster's name. */
 const NAMED_CELLS = 30;
 
-export const fleet: View = { path: '', title: 'Fleet', place: 10, Page };
+export const fleet: View = { path: '', title: 'Fleet', Page };
 
 function Page({ params }: { params: Params }): VNode {
   return (
@@ -26,7 +131,7 @@ function Page({ params }: { params: Params }): VNode {
         const clusters = items.toSorted(worstFirst);
         return (
           <>
-            <Glance clusters={clusters} params={params} />
+            <Overview clusters={clusters} params={params} />
             <Activity />
             <div class="split">
               <ClusterTable clusters={clusters} params={params} />
@@ -54,7 +159,7 @@ function NoClusters(): VNode {
   );
 }
 
-function Glance({ clusters, params }: { clusters: Cluster[]; params: Params }): VNode {
+function Overview({ clusters, params }: { clusters: Cluster[]; params: Params }): VNode {
   const summary = usePoll<Summary>('summary').data;
   const isFew = clusters.length <= NAMED_CELLS;
   const figures = {
@@ -68,7 +173,7 @@ function Glance({ clusters, params }: { clusters: Cluster[]; params: Params }): 
     <section class="panel padded stack" aria-label="Fleet health">
       <div class="row spread">
         <div class="verdict">
-          <h1>{verdictOn(clusters)}</h1>
+          <h1>{headlineOf(clusters)}</h1>
           <StateChips clusters={clusters} params={params} />
         </div>
         <Figures of={figures} />
@@ -77,7 +182,7 @@ function Glance({ clusters, params }: { clusters: Cluster[]; params: Params }): 
       <div class={isFew ? 'cells named' : 'cells'} aria-hidden="true">
         {clusters.map((cluster) => {
           const { tenant, name } = cluster;
-          const { tone, sign, label } = STANDINGS[standingsOf(cluster)[0]];
+          const { tone, sign, label } = CLUSTER_STATES[statesOf(cluster)[0]];
           return (
             <a
               key={`${tenant}/${name}`}
@@ -103,7 +208,7 @@ function Glance({ clusters, params }: { clusters: Cluster[]; params: Params }): 
   );
 }
 
-function verdictOn(clusters: Cluster[]): string {
+function headlineOf(clusters: Cluster[]): string {
   const total = clusters.length;
   const share = (some: number, one: string, many: string): string =>
     total === 1

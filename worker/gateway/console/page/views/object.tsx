@@ -1,20 +1,96 @@
+// One object's state and recent runs, and the form that looks it up.
+
 import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
 import type { Cluster, KeyReport, Run } from '../../../api/schemas.ts';
-import { clusterPath } from '../api.ts';
+import { clusterPath, usePoll } from '../api.ts';
 import { clock, count, duration, objectName, plural } from '../format.ts';
-import { Badge, Empty, Heading, Notice, Panel, Time, type Tone } from '../parts/basics.tsx';
-import { ClusterLink, keyParams, type KeyRef } from '../parts/links.tsx';
-import { Loaded } from '../parts/loaded.tsx';
-import { LookUp } from '../parts/look-up.tsx';
-import { useControllers } from '../parts/pickers.tsx';
-import { RequeueButton } from '../parts/requeue.tsx';
-import { Standings } from '../parts/standings.tsx';
+import { RequeueButton } from '../parts/actions.tsx';
+import { Badge, Empty, Heading, Loaded, Notice, Panel, Time, type Tone } from '../parts/basics.tsx';
+import { StateBadges, statesOf } from '../parts/cluster-state.tsx';
+import { ClusterLink, keyHref, keyParams, type KeyRef } from '../parts/links.tsx';
+import { Picker, splitCluster, useClusterChoices, useControllers } from '../parts/pickers.tsx';
 import { Table } from '../parts/table.tsx';
-import { Writes } from '../parts/writes.tsx';
-import { usePoll } from '../poll.ts';
-import type { Params } from '../route.ts';
-import { standingsOf } from '../standing.ts';
-import type { View } from '../view.ts';
+import type { Params, View } from '../route.ts';
+
+/** Names an object. It starts from the address, and the first cluster and controller where that has none. */
+function LookUp({ params }: { params: Params }): VNode {
+  const [typed, setTyped] = useState<Params>({
+    ...params,
+    cluster: params.tenant && params.cluster && `${params.tenant}/${params.cluster}`,
+  });
+  const clusters = useClusterChoices();
+  const controllers = useControllers();
+  const cluster = typed.cluster || clusters[0] || '';
+  const controller = typed.controller || controllers[0]?.name || '';
+  const { kind, namespaced } = controllers.find(({ name }) => name === controller) ?? {};
+
+  function submit(event: Event): void {
+    event.preventDefault();
+    const namespace = namespaced === false ? undefined : typed.namespace?.trim();
+    location.hash = keyHref({
+      ...splitCluster(cluster),
+      controller,
+      namespace,
+      name: typed.name?.trim() ?? '',
+    });
+  }
+  const field = (name: string, required: boolean): VNode => (
+    <input
+      value={typed[name] ?? ''}
+      required={required}
+      spellcheck={false}
+      autocapitalize="off"
+      aria-keyshortcuts={name === 'name' ? '/' : undefined}
+      onInput={(event) => setTyped({ ...typed, [name]: event.currentTarget.value })}
+    />
+  );
+  return (
+    <form class="panel padded look-up" role="search" onSubmit={submit}>
+      <label>
+        Cluster
+        <Picker
+          label="Cluster"
+          value={cluster}
+          choices={clusters}
+          onPick={(it) => setTyped({ ...typed, cluster: it })}
+        />
+      </label>
+      <label>
+        Controller
+        <Picker
+          label="Controller"
+          value={controller}
+          choices={controllers.map(({ name }) => name)}
+          onPick={(it) => setTyped({ ...typed, controller: it })}
+        />
+      </label>
+      {namespaced !== false && <label>Namespace{field('namespace', namespaced === true)}</label>}
+      <label>
+        {kind ? `${kind} name` : 'Name'}
+        {field('name', true)}
+      </label>
+      <button class={params.name ? undefined : 'primary'}>Look up</button>
+    </form>
+  );
+}
+
+export function Writes({ writes, moreWrites }: Pick<Run, 'writes' | 'moreWrites'>): VNode {
+  if (writes.length === 0) return <span class="muted">None</span>;
+  return (
+    <ul class="writes">
+      {writes.map((write, index) => (
+        <li key={index}>
+          <span class={write.action === 'delete' ? 'tag toned bad' : 'tag'}>{write.action}</span>{' '}
+          <span class="muted">{write.kind}</span> {objectName(write)}
+          {write.cluster && <span class="muted"> in {write.cluster}</span>}
+          {write.fields.length > 0 && <small>{write.fields.join(', ')}</small>}
+        </li>
+      ))}
+      {moreWrites > 0 && <li class="muted">and {count(moreWrites)} more</li>}
+    </ul>
+  );
+}
 
 const STATES: Record<KeyReport['state'], [Tone, string]> = {
   idle: ['off', 'Idle'],
@@ -24,7 +100,7 @@ const STATES: Record<KeyReport['state'], [Tone, string]> = {
   delayed: ['off', 'Delayed'],
 };
 
-export const object: View = { path: 'object', title: 'Why did this run?', place: 30, Page };
+export const object: View = { path: 'object', title: 'Why did this run?', Page };
 
 function Page({ params }: { params: Params }): VNode {
   const { tenant, cluster, controller, namespace, name } = params;
@@ -66,7 +142,7 @@ function Report({ of }: { of: KeyRef }): VNode {
             about={
               <>
                 Reconciled by {controller} in <ClusterLink {...of} />{' '}
-                {cluster && standingsOf(cluster)[0] !== 'healthy' && <Standings of={cluster} />}
+                {cluster && statesOf(cluster)[0] !== 'healthy' && <StateBadges of={cluster} />}
               </>
             }
           >

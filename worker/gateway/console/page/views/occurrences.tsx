@@ -1,7 +1,10 @@
+// Where one CVE or failed check occurs.
+
 import type { VNode } from 'preact';
-import type { FindingsSummary, OccurrencePage } from '../../../api/findings-schemas.ts';
+import type { FindingsSummary, OccurrencePage } from '../../../api/schemas.ts';
+import { usePoll } from '../api.ts';
 import { plural } from '../format.ts';
-import { Empty, Heading, Notice, Panel } from '../parts/basics.tsx';
+import { Empty, Heading, Loaded, Notice, Panel } from '../parts/basics.tsx';
 import {
   IdLookUp,
   Incomplete,
@@ -13,12 +16,8 @@ import {
   WhyLink,
 } from '../parts/findings.tsx';
 import { ClusterLink } from '../parts/links.tsx';
-import { Loaded } from '../parts/loaded.tsx';
-import { Pager } from '../parts/pager.tsx';
-import { Table } from '../parts/table.tsx';
-import { usePoll } from '../poll.ts';
-import { href, type Params } from '../route.ts';
-import type { View } from '../view.ts';
+import { Pager, Table } from '../parts/table.tsx';
+import { href, type Params, type View } from '../route.ts';
 
 export const occurrences: View = {
   path: 'occurrences',

@@ -1,10 +1,12 @@
+// The findings about one subject.
+
 import type { VNode } from 'preact';
 import { useRef } from 'preact/hooks';
 import { sumTotals } from '../../../../sdk/severity.ts';
-import type { FindingsSummary, Publication, SubjectReport } from '../../../api/findings-schemas.ts';
-import { clusterPath } from '../api.ts';
+import type { FindingsSummary, Publication, SubjectReport } from '../../../api/schemas.ts';
+import { clusterPath, usePoll } from '../api.ts';
 import { objectName, plural } from '../format.ts';
-import { Empty, Heading, Panel, Time } from '../parts/basics.tsx';
+import { Empty, Heading, Loaded, Panel, Time } from '../parts/basics.tsx';
 import {
   Caveats,
   Incomplete,
@@ -14,14 +16,10 @@ import {
   severityColumns,
 } from '../parts/findings.tsx';
 import { ClusterLink } from '../parts/links.tsx';
-import { Loaded } from '../parts/loaded.tsx';
-import { Pager } from '../parts/pager.tsx';
-import { Table } from '../parts/table.tsx';
-import { usePoll } from '../poll.ts';
-import { href, type Params, setParams } from '../route.ts';
-import type { View } from '../view.ts';
+import { Pager, Table } from '../parts/table.tsx';
+import { href, type Params, setParams, type View } from '../route.ts';
 
-type Named = Record<'tenant' | 'cluster' | 'kind' | 'name', string> & { namespace: string | undefined };
+type SubjectRef = Record<'tenant' | 'cluster' | 'kind' | 'name', string> & { namespace: string | undefined };
 
 export const subject: View = {
   path: 'subject',
@@ -42,7 +40,7 @@ function Page({ params }: { params: Params }): VNode {
   );
 }
 
-function Report({ of, params }: { of: Named; params: Params }): VNode {
+function Report({ of, params }: { of: SubjectRef; params: Params }): VNode {
   const { tenant, cluster, ...named } = of;
   const { severity, search, cursor } = params;
   const reading = usePoll<SubjectReport>(`${clusterPath(of)}/findings`, {
@@ -52,7 +50,7 @@ function Report({ of, params }: { of: Named; params: Params }): VNode {
     cursor,
     limit: '50',
   });
-  // The last answer stays while a changed filter is read, or the field would go from under the keys.
+  // The last answer stays while a changed filter is read, or the search field would vanish as the user types.
   const shown = useRef(reading);
   if (reading.data ?? reading.error) shown.current = reading;
   const gaps = usePoll<FindingsSummary>('findings', { tenant, cluster }).data?.gaps ?? [];

@@ -1,19 +1,19 @@
+// The live workers, as a view and as a preview in the fleet's.
+
 import type { VNode } from 'preact';
 import type { WorkerList } from '../../../api/schemas.ts';
+import { usePoll } from '../api.ts';
 import { count, span } from '../format.ts';
-import { Count, Empty, Heading, Panel } from '../parts/basics.tsx';
+import { Count, Empty, Heading, Loaded, Panel } from '../parts/basics.tsx';
 import { keyHref, ObjectLink } from '../parts/links.tsx';
-import { Loaded } from '../parts/loaded.tsx';
 import { Table } from '../parts/table.tsx';
-import { usePoll } from '../poll.ts';
-import { href } from '../route.ts';
-import type { View } from '../view.ts';
+import { href, type View } from '../route.ts';
 
 type Worker = WorkerList['items'][number];
 
 const PREVIEWED = 4;
 
-export const workers: View = { path: 'workers', title: 'Workers', place: 40, Page };
+export const workers: View = { path: 'workers', title: 'Workers', Page };
 
 const ageOf = ({ startedAt }: { startedAt: string }): string =>
   span(Math.max(0, Date.now() - Date.parse(startedAt)));

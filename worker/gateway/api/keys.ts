@@ -1,0 +1,269 @@
+// The routes about keys: those that fail, one key's state and recent runs, the writes that an observed cluster
+// withholds, and requeueing.
+
+import { messageOf } from '../../../infra/telemetry/message.ts';
+import { streamId } from '../../model/catalog.ts';
+import { requestCause } from '../../model/cause.ts';
+import type { Member, Registration } from '../../model/cluster.ts';
+import { checkedKey, displayKey } from '../../model/key.ts';
+import type { ShownWrites } from '../../model/writes.ts';
+import type { Controller } from '../../sdk/controller.ts';
+import { declaredKind } from '../../sdk/declarations.ts';
+import type { ObjectKey } from '../../sdk/kind.ts';
+import type { PastRun } from '../../store/history/history.ts';
+import { type ObservedKey, type Page, type PageRequest, REMOTE_LANE } from '../../store/workqueue/lanes.ts';
+import { HttpError } from './errors.ts';
+import { pageOver } from './findings-ranking.ts';
+import { type FleetData, type Lane, onlyMember, sum, sumCounts } from './fleet-data.ts';
+import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery, Requeue } from './requests.ts';
+import { READ, route, type Route } from './router.ts';
+import {
+  clusterFields,
+  FailingPage,
+  isoTime,
+  keyFields,
+  KeyReport,
+  ObservedPage,
+  Requeued,
+  type Run,
+} from './schemas.ts';
+
+const MOST_COUNTED_REMOTE_KEYS = 5000;
+/** Bounds the made-up keys that a tenant can leave in the shared Redis while its cluster is paused. */
+const MOST_PENDING_FOR_UNKNOWN_KEY = 1000;
+
+export function keyRoutes(data: FleetData): Route[] {
+  return [
+    route({
+      ...READ,
+      id: 'listFailingKeys',
+      path: '/failing',
+      summary: 'List the keys whose last run failed',
+      query: FailingQuery,
+      returns: FailingPage,
+      handle: ({ clusters, query }) => data.use(() => failingPage(data, clusters, query)),
+    }),
+    route({
+      ...READ,
+      id: 'getKey',
+      path: `${CLUSTER_PATH}/key`,
+      summary: "Show a key's state and its recent runs",
+      params: ClusterPath,
+      query: KeyQuery,
+      returns: KeyReport,
+      handle: ({ clusters, query }) => data.use(async () => (await lookUpKey(data, clusters, query)).report),
+    }),
+    route({
+      ...READ,
+      id: 'listObservedWrites',
+      path: `${CLUSTER_PATH}/observed`,
+      summary: 'List what an observed cluster would change',
+      params: ClusterPath,
+      query: PageQuery,
+      returns: ObservedPage,
+      handle: ({ clusters, query }) => data.use(() => observedPage(data, onlyMember(clusters), query)),
+    }),
+  ];
+}
+
+async function failingPage(
+  data: FleetData,
+  clusters: Registration[],
+  query: PageQuery,
+): Promise<FailingPage> {
+  const all = data.lanesOf(clusters, query.controller);
+  const counts = await Promise.all(
+    all.map(async ({ member, controller }) => {
+      const health = await data.health(member);
+      return health.lanes.find((lane) => lane.controller === controller)?.failing ?? 0;
+    }),
+  );
+  const lanes = all.filter((_lane, i) => counts[i]! > 0);
+  const page = await pageOver(lanes, query, ({ member, controller }, request) =>
+    data.of(member).lanes.failing(controller, request),
+  );
+  const items = page.items.map((item) => ({
+    ...clusterFields(item.member.ref),
+    ...keyFields(item.controller, item.key),
+    error: item.message,
+    failures: item.count,
+    retrying: item.retrying,
+    nextRunAt: optionalTime(item.nextRunAt),
+  }));
+  // The counts can be a second older than the page.
+  const isWhole = query.cursor === undefined && page.next === null;
+  return { items, total: isWhole ? items.length : Math.max(sum(counts), items.length), next: page.next };
+}
+
+async function observedPage(data: FleetData, member: Member, query: PageQuery): Promise<ObservedPage> {
+  if (member.mode === 'active') return { items: [], total: 0, next: null };
+  const stored = data.of(member);
+  const isWanted = ({ controller }: { controller: string }): boolean =>
+    controller === (query.controller ?? controller);
+  const lanes = data.runtime.controllers
+    .map(({ controller }) => ({ member, controller: controller.name }))
+    .filter(isWanted);
+  const read = async (lane: Lane, request: PageRequest): Promise<Page<ObservedKey & { remote: boolean }>> => {
+    const remote = lane.controller === REMOTE_LANE;
+    const page = await (remote
+      ? stored.lanes.observedRemote(request)
+      : stored.lanes.observed(lane.controller, request));
+    const items = page.items.map((item) => ({ controller: lane.controller, ...item, remote }));
+    return { ...page, items: items.filter(isWanted) };
+  };
+  // Keys that run in another cluster share one lane, so those of one controller must be read to be counted.
+  const remoteLane = { member, controller: REMOTE_LANE };
+  const [page, sizes, remoteKeys] = await Promise.all([
+    pageOver([...lanes, remoteLane], query, read),
+    Promise.all(lanes.map((lane) => read(lane, { limit: 0 }))),
+    read(remoteLane, { limit: query.controller ? MOST_COUNTED_REMOTE_KEYS : 0 }),
+  ]);
+  const items = page.items.map((item) => ({
+    ...keyFields(item.controller, item.key),
+    remote: item.remote,
+    at: isoTime(item.at),
+    ...writeFields(item),
+  }));
+  const own = sum(sizes.map(({ total }) => total));
+  return {
+    items,
+    total: own + (query.controller ? remoteKeys.items.length : remoteKeys.total),
+    next: page.next,
+  };
+}
+
+/** Finds the one key that a request names, and what Redis has on it. */
+async function lookUpKey(
+  data: FleetData,
+  clusters: Registration[],
+  named: ObjectKey & { controller: string },
+): Promise<{ member: Member; key: string; report: KeyReport }> {
+  const member = onlyMember(clusters);
+  const [{ controller }] = data.lanesOf(clusters, named.controller) as [Lane];
+  const definition = data.runtime.controllers.find((it) => it.controller.name === controller)!.controller;
+  const key = keyOf(definition, member, named);
+  const { history, mirror } = data.of(member);
+  const [{ state, nextRunAt, failure, runs }, exists = null] = await Promise.all([
+    history.ofKey(controller, key),
+    definition.for &&
+      mirror.contains(streamId(member, declaredKind(definition, definition.for)!, named.namespace), key),
+  ]);
+  const report: KeyReport = {
+    ...clusterFields(member.ref),
+    ...keyFields(controller, key),
+    exists,
+    state,
+    nextRunAt: optionalTime(nextRunAt),
+    failure: failure ? { error: failure.message, failures: failure.count } : null,
+    runs: runs.map(describeRun),
+  };
+  return { member, key, report };
+}
+
+function keyOf(controller: Controller, member: Member, named: ObjectKey): string {
+  if (named.namespace && controller.for?.namespaced === false) {
+    throw new HttpError(
+      'invalid',
+      `A key of ${controller.name} has no namespace: ${controller.for.kind} is cluster-scoped`,
+    );
+  }
+  let key: string | undefined;
+  try {
+    key = checkedKey(controller, member, named);
+  } catch (error) {
+    throw new HttpError('invalid', messageOf(error));
+  }
+  if (key === undefined)
+    throw new HttpError('missing', `The namespace ${named.namespace} is not watched there`);
+  return key;
+}
+
+export function requeueRoute(data: FleetData): Route {
+  return route({
+    id: 'requeue',
+    method: 'post',
+    path: '/requeue',
+    summary: 'Run keys again: one, all of a controller or a cluster, or those that fail',
+    access: 'requeue',
+    body: Requeue,
+    returns: Requeued,
+    status: 202,
+    handle: ({ body, clusters, caller }) =>
+      data.use(() => requeue(data, clusters, body, requestCause(caller.user))),
+  });
+}
+
+async function requeue(
+  data: FleetData,
+  clusters: Registration[],
+  request: Requeue,
+  cause: string,
+): Promise<Requeued> {
+  const { cluster, controller, namespace, name, failing } = request;
+  if (cluster !== undefined) onlyMember(clusters);
+  const lanes = data.lanesOf(clusters, controller);
+  const members = [...new Set(lanes.map(({ member }) => member))];
+
+  if (failing) {
+    const counts = await Promise.all(
+      members.map((member) => data.stored(member).requeueFailing(controller, cause)),
+    );
+    const touched = members.filter((_member, index) => counts[index]! > 0);
+    return resultOf(touched, { keys: sum(counts) });
+  }
+  if (name === undefined) {
+    for (const member of members) await data.stored(member).requeueAll(controller);
+    return resultOf(members, { controllers: lanes.length });
+  }
+
+  const { member, key, report } = await lookUpKey(data, clusters, {
+    controller: controller!,
+    namespace,
+    name,
+  });
+  if (!report.exists && report.state === 'idle' && !report.failure) {
+    if (report.exists === false)
+      throw new HttpError('missing', `${controller} has no object ${JSON.stringify(displayKey(key))}`);
+    if (sumCounts((await data.health(member)).lanes).pending >= MOST_PENDING_FOR_UNKNOWN_KEY) {
+      throw new HttpError(
+        'too-many',
+        `Over ${MOST_PENDING_FOR_UNKNOWN_KEY} keys wait in that cluster already`,
+      );
+    }
+  }
+  await data.stored(member).requeue(report.controller, key, cause);
+  return resultOf(members, { keys: 1 });
+}
+
+function resultOf(members: Member[], { keys = 0, controllers = 0 }: Partial<Requeued>): Requeued {
+  return {
+    clusters: members.length,
+    keys,
+    controllers,
+    paused: members.filter(({ mode }) => mode === 'paused').length,
+  };
+}
+
+function optionalTime(epochMs: number | undefined): string | null {
+  return epochMs === undefined ? null : isoTime(epochMs);
+}
+
+function writeFields({ writes, moreWrites }: ShownWrites): Pick<Run, 'writes' | 'moreWrites'> {
+  return {
+    writes: writes.map(({ action, kind, namespace = null, name, fields = [], cluster = null }) => ({
+      action,
+      kind,
+      namespace,
+      name,
+      fields,
+      cluster,
+    })),
+    moreWrites,
+  };
+}
+
+function describeRun(run: PastRun): Run {
+  const { startedAt, trigger, worker, waitedMs, durationMs, result, error = null, observed, repeats } = run;
+  const timing = { startedAt: isoTime(startedAt), trigger, worker, waitedMs, durationMs };
+  return { ...timing, result, error, observed, ...writeFields(run), repeats };
+}

@@ -1,0 +1,165 @@
+// The routes that sum up the caller's part of the fleet: who they are, totals, controllers, workers and charts.
+// Workers and controllers are shared between tenants, so what concerns only other tenants is left out.
+
+import type { Registration } from '../../model/cluster.ts';
+import { type ApiCaller, candidateTenants } from './authorization.ts';
+import { describeClusters } from './cluster-views.ts';
+import { type FleetData, membersOf, sumCounts } from './fleet-data.ts';
+import { ScopeQuery, TenantQuery } from './requests.ts';
+import { READ, route, type Route } from './router.ts';
+import {
+  clusterFields,
+  ControllerList,
+  Health,
+  Identity,
+  isoTime,
+  keyFields,
+  Series,
+  Summary,
+  Verb,
+  WorkerList,
+} from './schemas.ts';
+import { SeriesReader } from './series.ts';
+
+export function overviewRoutes(data: FleetData, version: string): Route[] {
+  const { fleet } = data.runtime;
+  const series = new SeriesReader(data);
+  const reading = { ...READ, query: ScopeQuery };
+  return [
+    route({
+      id: 'whoami',
+      method: 'get',
+      path: '/whoami',
+      summary: 'Show who holds the token, and what they may do',
+      access: 'any-token',
+      query: TenantQuery,
+      returns: Identity,
+      handle: async ({ caller, query: { tenant } }) => ({
+        user: caller.user,
+        administrator: caller.administrator,
+        hub: fleet.registry !== undefined,
+        findings: data.runtime.controllers.some(({ controller }) => controller.findings),
+        version,
+        tenants: await (tenant
+          ? rightsIn(tenant, caller)
+          : rightsAmong(candidateTenants(fleet, caller), caller)),
+      }),
+    }),
+    route({
+      ...reading,
+      id: 'getSummary',
+      path: '/summary',
+      summary: 'Count clusters, keys and workers',
+      returns: Summary,
+      handle: ({ clusters }) => summaryOf(data, clusters),
+    }),
+    route({
+      ...reading,
+      id: 'listControllers',
+      path: '/controllers',
+      summary: 'List the controllers, with their keys counted',
+      returns: ControllerList,
+      handle: ({ caller, clusters }) => controllersOf(data, clusters, caller),
+    }),
+    route({
+      ...reading,
+      id: 'listWorkers',
+      path: '/workers',
+      summary: 'List the live workers',
+      returns: WorkerList,
+      handle: ({ caller, clusters }) => workersOf(data, clusters, caller),
+    }),
+    route({
+      ...reading,
+      id: 'getSeries',
+      path: '/series',
+      summary: 'Queue depth, throughput and latency over the last hour',
+      returns: Series,
+      handle: ({ clusters }) => series.read(membersOf(clusters)),
+    }),
+  ];
+}
+
+async function rightsIn(name: string, caller: ApiCaller): Promise<Identity['tenants']> {
+  const allowed = await Promise.all(Verb.options.map((verb) => caller.may({ verb, namespace: name })));
+  const verbs = Verb.options.filter((_verb, index) => allowed[index]);
+  return verbs.length > 0 ? [{ name, verbs }] : [];
+}
+
+async function rightsAmong(candidates: string[], caller: ApiCaller): Promise<Identity['tenants']> {
+  const readable = await caller.tenantsFor('get', candidates);
+  const allowed = await Promise.all(Verb.options.map((verb) => caller.tenantsFor(verb, readable)));
+  return readable.map((name) => ({
+    name,
+    verbs: Verb.options.filter((_verb, i) => allowed[i]!.includes(name)),
+  }));
+}
+
+async function summaryOf(data: FleetData, clusters: Registration[]): Promise<Summary> {
+  const [{ items, redisProblem }, processes] = await Promise.all([
+    describeClusters(data, clusters),
+    data.processes().catch(() => undefined),
+  ]);
+  const health = Object.fromEntries(Health.options.map((name) => [name, 0])) as Summary['health'];
+  const modes = { active: 0, paused: 0, observe: 0 };
+  for (const cluster of items) {
+    health[cluster.health]++;
+    modes[cluster.mode]++;
+  }
+  return {
+    clusters: items.length,
+    health,
+    modes,
+    counts: redisProblem ? null : sumCounts(items.flatMap(({ counts }) => counts ?? [])),
+    watchers: processes?.watchers ?? null,
+    workers: processes?.workers.length ?? null,
+    redisProblem,
+  };
+}
+
+/** A tenant is not shown a controller that runs only for others. */
+function isShown(controller: string, clusters: Registration[], caller: ApiCaller): boolean {
+  return caller.administrator || clusters.some(({ member }) => member?.runs(controller));
+}
+
+async function controllersOf(
+  data: FleetData,
+  clusters: Registration[],
+  caller: ApiCaller,
+): Promise<ControllerList> {
+  const { items: described, redisProblem } = await describeClusters(data, clusters);
+  const lanes = described.flatMap((cluster) => cluster.lanes ?? []);
+  const items = data.runtime.controllers
+    .filter(({ controller }) => isShown(controller.name, clusters, caller))
+    .map(({ controller: { name, for: kind }, version }) => ({
+      name,
+      kind: kind?.kind ?? null,
+      namespaced: kind?.namespaced ?? null,
+      version,
+      clusters: clusters.filter(({ member }) => member?.runs(name)).length,
+      counts: redisProblem
+        ? null
+        : sumCounts(lanes.filter(({ controller }) => controller === name).map(({ counts }) => counts)),
+    }));
+  return { items, redisProblem };
+}
+
+async function workersOf(data: FleetData, clusters: Registration[], caller: ApiCaller): Promise<WorkerList> {
+  const refs = new Map(membersOf(clusters).map(({ id, ref }) => [id, ref]));
+  const items = (await data.processes()).workers.map((worker) => ({
+    id: worker.id,
+    host: worker.host,
+    version: worker.version,
+    startedAt: isoTime(worker.startedAt),
+    controllers: worker.controllers.map(({ name }) => name).filter((name) => isShown(name, clusters, caller)),
+    concurrency: worker.concurrency,
+    running: caller.administrator ? worker.running : null,
+    runs: worker.runs.flatMap(({ cluster, controller, key, startedAt }) => {
+      const ref = refs.get(cluster);
+      return ref
+        ? { ...clusterFields(ref), ...keyFields(controller, key), startedAt: isoTime(startedAt) }
+        : [];
+    }),
+  }));
+  return { items };
+}
