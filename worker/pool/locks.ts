@@ -1,6 +1,7 @@
 // What a run must hold in order to write: the lock on its key, and any leases that its function has taken. Both expire
 // in Redis unless they are renewed, and both expire here a little sooner, by this process's own clocks. So a worker that
 // is cut off or frozen has stopped writing before Redis gives its key or lease to another.
+import { WaitGroup } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { NewResult } from '../model/leases.ts';
@@ -141,7 +142,7 @@ function unsynced(error: unknown): never {
 /** Renews this worker's leases, and enqueues the keys whose turn has come. With no holder or waiter, it is silent. */
 export class LeaseKeeper {
   private readonly holds = new Set<LeaseHold>();
-  private readonly pending = new Set<Promise<void>>();
+  private readonly pending = new WaitGroup();
   private readonly timer = setInterval(() => this.tick(), RENEW_AFTER_MS);
   private isContended = true;
   private isRenewing = false;
@@ -185,7 +186,7 @@ export class LeaseKeeper {
 
   async close(): Promise<void> {
     clearInterval(this.timer);
-    while (this.pending.size > 0) await Promise.all(this.pending);
+    await this.pending.wait();
   }
 
   /** Resolves once the next waiters are due, so that a drain sees them. If Redis fails, the leases run out. */
@@ -237,11 +238,7 @@ export class LeaseKeeper {
   }
 
   private track(work: Promise<void>): Promise<void> {
-    const tracked: Promise<void> = work
-      .catch((error: unknown) => this.postpone(error))
-      .finally(() => this.pending.delete(tracked));
-    this.pending.add(tracked);
-    return tracked;
+    return this.pending.add(work.catch((error: unknown) => this.postpone(error)));
   }
 
   private postpone(error: unknown): void {

@@ -9,7 +9,7 @@
 // All clusters share the queues, so a job that waits behind its own cluster's, or behind slow neighbours, is parked: the
 // queue moves on to the jobs of others, and in time offers this one again elsewhere. A cluster has few tickets, so the
 // jobs of a namespace in which every run has stalled are deferred, which frees theirs.
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { settlesWithin, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { type QueueName, QUEUES } from '../store/jobs.ts';
 
 /** A run that takes longer than this stops counting against other namespaces and clusters. */
@@ -127,7 +127,7 @@ class ClusterTasks {
 export class Slots {
   private readonly byCluster = new Map<string, ClusterTasks>();
   private readonly waiting = { express: 0, bulk: 0 };
-  private readonly work = new Set<Promise<void>>();
+  private readonly work = new WaitGroup();
   /** Oldest first. */
   private readonly active = new Set<RunningTask>();
   /** By `namespaceId`. */
@@ -145,12 +145,12 @@ export class Slots {
   ) {}
 
   get idle(): boolean {
-    return this.work.size === 0;
+    return this.work.isIdle;
   }
 
   /** Resolves when the task has ended, turned slow or been parked. */
   submit(task: SlotTask): Promise<void> {
-    if (this.closed) return this.track(task.giveBack());
+    if (this.closed) return this.work.add(task.giveBack());
     const queue = task.express ? 'express' : 'bulk';
     const tasks = this.byCluster.get(task.cluster) ?? new ClusterTasks();
     this.byCluster.set(task.cluster, tasks);
@@ -187,9 +187,9 @@ export class Slots {
     this.closed = true;
     clearTimeout(this.timer);
     for (const { task, makeRoom } of [...this.byCluster.values()].flatMap((tasks) => this.empty(tasks))) {
-      void this.track(task.giveBack()).then(makeRoom);
+      void this.work.add(task.giveBack()).then(makeRoom);
     }
-    while (!this.idle) await Promise.all(this.work);
+    await this.work.wait();
   }
 
   /** Whether a waiting task lets the queue move on. With too many parked it does not, unless its cluster is stuck. */
@@ -235,7 +235,7 @@ export class Slots {
       if (waiter) best = { tasks, waiter };
     }
     if (!best) return false;
-    void this.track(this.start(best.tasks, this.dequeue(best.tasks, queue, best.waiter)));
+    void this.work.add(this.start(best.tasks, this.dequeue(best.tasks, queue, best.waiter)));
     return true;
   }
 
@@ -306,7 +306,7 @@ export class Slots {
           if (running === 0 && !this.isPenalized(waiter.task)) {
             withoutRun.add(namespace);
           } else {
-            void this.track(this.dequeue(tasks, queue, waiter).task.defer());
+            void this.work.add(this.dequeue(tasks, queue, waiter).task.defer());
             waiter.makeRoom();
           }
         }
@@ -372,7 +372,7 @@ export class Slots {
       const ms = 2 * (this.penalties.get(namespaceId(task))?.ms ?? PENALTY_MS / 2);
       this.penalties.set(namespaceId(task), { ms, until: performance.now() + ms });
     } else if (isStalled) {
-      void this.track(task.resume());
+      void this.work.add(task.resume());
     }
     if (this.active.size === 0 && this.penalties.size > 0) this.penalties.clear();
   }
@@ -389,36 +389,25 @@ export class Slots {
   private dropIfEmpty(cluster: string, tasks: ClusterTasks): void {
     if (tasks.total + tasks.waiting === 0) this.byCluster.delete(cluster);
   }
-
-  private track(work: Promise<void>): Promise<void> {
-    const tracked = work.finally(() => this.work.delete(tracked));
-    this.work.add(tracked);
-    return tracked;
-  }
 }
 
 /** Runs a key that may be killing workers with nothing else in the process, so that it takes no other key along. */
 export class Quarantine {
-  private readonly running = new Set<Promise<void>>();
+  private readonly running = new WaitGroup();
   private occupied: Promise<unknown> | undefined;
 
   async admit(alone: boolean, run: () => Promise<void>): Promise<void> {
     while (this.occupied) await this.occupied;
-    if (!alone) return this.track(run());
+    if (!alone) return this.running.add(run());
 
     let running!: Promise<void>;
     this.occupied = (async () => {
-      await settlesWithin(Promise.all(this.running), QUARANTINE_MS);
+      await settlesWithin(this.running.wait(), QUARANTINE_MS);
       running = run();
       await settlesWithin(running, QUARANTINE_MS);
       this.occupied = undefined;
     })();
     await this.occupied;
     await running;
-  }
-
-  private async track(running: Promise<void>): Promise<void> {
-    this.running.add(running);
-    await running.finally(() => this.running.delete(running));
   }
 }

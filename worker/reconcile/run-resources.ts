@@ -40,7 +40,7 @@ export class RunResources {
 
   /** Resolves when no lease is held or asked for. */
   async idle(): Promise<void> {
-    await this.runSharing?.idle();
+    await this.runSharing?.calls.wait();
   }
 
   /** Call it once the signal has aborted. Never rejects. */

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
 import { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
+import { WaitGroup } from '../../infra/primitives/waiting.ts';
 import { type LeaseRequest, type NewResult, RESULT_OVERHEAD_BYTES } from '../model/leases.ts';
 import type { Log } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -50,8 +51,9 @@ function checkedTtl(ttl: unknown): number {
 
 /** The leases and shared results of one call of a function. */
 export class RunSharing {
+  /** The calls of `lease` and `share` that are under way. */
+  readonly calls = new WaitGroup();
   private readonly held = new Set<HeldGrant>();
-  private readonly calls = new Set<Promise<unknown>>();
   /** The JSON of results that this run is getting, by name. */
   private readonly getting = new Map<string, Promise<string>>();
   /** One request at a time, so that each knows what the run holds. */
@@ -65,16 +67,7 @@ export class RunSharing {
   async lease<T>(options: LeaseOptions | LeaseOptions[], work: (lease: Lease) => Promise<T> | T): Promise<T> {
     const wanted = this.wanted(options);
     if (wanted.length === 0) throw new TypeError('ctx.lease needs at least one lease');
-    return this.track(async () => {
-      // No result has a lease's name, so this cannot resolve to one.
-      const taken = (await this.acquire(wanted)) as HeldGrant;
-      try {
-        this.run.signal.throwIfAborted();
-        return await work({ id: taken.grant.id });
-      } finally {
-        await this.release(taken);
-      }
-    });
+    return this.calls.add(this.hold(wanted, work));
   }
 
   /** Each caller gets a copy that has been through JSON, so the one that computed it sees what the others do. */
@@ -85,7 +78,7 @@ export class RunSharing {
     if (typeof options.ttl !== 'function') checkedTtl(options.ttl);
     let json = this.getting.get(name);
     if (!json) {
-      json = this.track(() => this.get(wanted, options, compute)).finally(() => this.getting.delete(name));
+      json = this.calls.add(this.get(wanted, options, compute)).finally(() => this.getting.delete(name));
       this.getting.set(name, json);
     }
     return fromJson(await json);
@@ -96,15 +89,21 @@ export class RunSharing {
     return stored === undefined ? undefined : fromJson<T>(await unpack(stored));
   }
 
-  /** Resolves when no call is under way. */
-  async idle(): Promise<void> {
-    while (this.calls.size > 0) await Promise.allSettled(this.calls);
-  }
-
   /** Frees what the function still holds. Call it once the signal has aborted. */
   async close(): Promise<void> {
     await this.asking;
     await Promise.all([...this.held].map((taken) => this.release(taken)));
+  }
+
+  private async hold<T>(wanted: LeaseRequest[], work: (lease: Lease) => Promise<T> | T): Promise<T> {
+    // No result has a lease's name, so this cannot resolve to one.
+    const taken = (await this.acquire(wanted)) as HeldGrant;
+    try {
+      this.run.signal.throwIfAborted();
+      return await work({ id: taken.grant.id });
+    } finally {
+      await this.release(taken);
+    }
   }
 
   private async get<T>(
@@ -184,12 +183,6 @@ export class RunSharing {
     await taken.grant.release(result);
     this.held.delete(taken);
     taken.end();
-  }
-
-  private track<T>(call: () => Promise<T>): Promise<T> {
-    const tracked = call().finally(() => this.calls.delete(tracked));
-    this.calls.add(tracked);
-    return tracked;
   }
 
   private wanted(options: LeaseOptions | LeaseOptions[]): LeaseRequest[] {
