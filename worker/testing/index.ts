@@ -1,7 +1,6 @@
 // The exports of `longshore/testing`.
 
 export type { Admin } from './admin.ts';
-export type { ClusterFailure as FailingKey } from './fleet-settler.ts';
 export { readObjects } from './read-objects.ts';
 export {
   type Sandbox,
@@ -10,4 +9,4 @@ export {
   type SandboxOptions,
   startSandbox,
 } from './sandbox.ts';
-export type { SettleOptions } from './settler.ts';
+export type { FailingKey, SettleOptions } from './settler.ts';

@@ -1,6 +1,6 @@
 // `startSandbox`: real control planes and a real Redis, with the webhooks, the watcher and the pool running in the
 // test's own process. It has no listener, and leaves signals to the test runner.
-import type { KubeObject } from '../../infra/kube/types.ts';
+import type { KubeClient, KubeObject } from '../../infra/kube/types.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { createLogger } from '../../infra/telemetry/log.ts';
 import { Metrics } from '../model/metrics.ts';
@@ -11,7 +11,7 @@ import { checkDistinct, definitionsOf } from '../manager/loader.ts';
 import { openCluster } from '../manager/runtime.ts';
 import { POOL, readSettings, WATCHER } from '../manager/settings/settings.ts';
 import { crdsOf, type Definition, isController } from '../manifests/crds.ts';
-import type { Cluster } from '../model/cluster.ts';
+import type { Member } from '../model/cluster.ts';
 import type { Role } from '../model/runtime.ts';
 import { startPool } from '../pool/pool.ts';
 import { Namespace } from '../sdk/builtin.ts';
@@ -20,11 +20,10 @@ import { isDnsLabel } from '../sdk/names.ts';
 import type { Resource } from '../sdk/resource.ts';
 import { unknownOption } from '../sdk/unknown-option.ts';
 import { startWatcher } from '../watcher/watcher.ts';
-import { type Admin, type AdminConnection, connectAdmin, isCrd } from './admin.ts';
-import { type ClusterFailure, FleetSettler } from './fleet-settler.ts';
+import { type Admin, connectAdmin, isCrd } from './admin.ts';
 import { install, SANDBOX_WEBHOOKS } from './install.ts';
 import { startServers, Teardown } from './servers.ts';
-import type { SettleOptions } from './settler.ts';
+import { type FailingKey, type SettleOptions, Settler } from './settler.ts';
 
 const OPTIONS = [
   'controllers',
@@ -76,7 +75,7 @@ export interface Sandbox<Name extends string = string> extends SandboxCluster, A
    */
   settled(this: void, options?: SettleOptions): Promise<void>;
   /** The keys whose last run threw. */
-  failures(this: void): Promise<ClusterFailure[]>;
+  failures(this: void): Promise<FailingKey[]>;
   /** Ends everything and removes the data. Safe to call again. */
   stop(this: void): Promise<void>;
 }
@@ -118,6 +117,8 @@ function checkOptions(options: SandboxOptions): Definition[] {
   return definitions;
 }
 
+type OpenedCluster = { member: Member; client: KubeClient; handle: SandboxCluster };
+
 async function start(
   definitions: Definition[],
   options: SandboxOptions,
@@ -131,39 +132,34 @@ async function start(
   const onProgress = (line: string): void => log.info(line);
   const { plane, members: planes, redis } = await startServers(teardown, stop, { onProgress }, wanted.length);
 
-  async function open(
-    its: ControlPlane,
-    clusterName?: string,
-  ): Promise<AdminConnection & { cluster: Cluster }> {
+  async function open(its: ControlPlane, name?: string, rest?: Partial<Member>): Promise<OpenedCluster> {
     const connection = await connectAdmin(its);
-    teardown.add(() => connection.client.close());
-    const isMember = clusterName !== undefined;
-    const kubeconfig = await install(connection, { definitions, namespaces, crds, isMember });
-    const cluster = await openCluster({ kubeconfig, namespaces, clusterName });
-    teardown.add(() => cluster.client.close());
-    return { ...connection, cluster };
+    const { admin, client } = connection;
+    teardown.add(() => client.close());
+    const kubeconfig = await install(connection, {
+      definitions,
+      namespaces,
+      crds,
+      isMember: name !== undefined,
+    });
+    const member = memberOf(await openCluster({ kubeconfig, namespaces, clusterName: name }), rest);
+    teardown.add(() => member.client.close());
+    return { member, client, handle: handleOf(admin, its, stop.signal) };
   }
-  const home = await open(plane);
+  const home = await open(plane, undefined, { isHub: wanted.length > 0 });
   const controllers = definitions
     .filter(isController)
     .map((controller) => ({ controller, version: 'sandbox' }));
   const grants = controllers.map(({ controller }) => controller.name);
-  const runs = (wantedName: string): boolean =>
-    controllers.some(({ controller }) => controller.name === wantedName && !controller.hubOnly);
-  const others = [];
+  const runs = (name: string): boolean =>
+    controllers.some(({ controller }) => controller.name === name && !controller.hubOnly);
+  const clusters = [home];
   for (const [index, [name, { tenant = DEFAULT_TENANT, labels = {} }]] of wanted.entries()) {
-    await home.admin.apply(Namespace.of({ metadata: { name: tenant } }));
-    const opened = await open(planes[index]!, name);
-    const member = memberOf(opened.cluster, { ref: { tenant, name }, labels, grants, runs });
-    others.push({
-      name,
-      member,
-      admin: opened.client,
-      handle: handleOf(opened.admin, planes[index]!, stop.signal),
-    });
+    await home.handle.apply(Namespace.of({ metadata: { name: tenant } }));
+    clusters.push(await open(planes[index]!, name, { ref: { tenant, name }, labels, grants, runs }));
   }
-  const hub = memberOf(home.cluster, { isHub: others.length > 0 });
-  const fleet = new FixedFleet(home.cluster, [hub, ...others.map(({ member }) => member)]);
+  const members = clusters.map(({ member }) => member);
+  const fleet = new FixedFleet(home.member, members);
   const runtime = { controllers, fleet, redis, log, metrics: new Metrics() };
   // The defaults, whatever the variables of the test's process say.
   const settings = { ...readSettings({ ...WATCHER, ...POOL }, {}, {}), shutdownGrace: 0 };
@@ -175,9 +171,7 @@ async function start(
   run(await startWebhooks({ ...runtime, definitions }, SANDBOX_WEBHOOKS));
   run(startWatcher(runtime, settings));
   run(startPool(runtime, settings));
-  const settler = new FleetSettler(runtime, [{ admin: home.client }, ...others], () =>
-    roles.map((role) => role.unready()).find(Boolean),
-  );
+  const settler = new Settler(runtime, clusters, () => roles.map((role) => role.unready()).find(Boolean));
   teardown.add(() => settler.close());
   await Promise.all([plane, ...planes].map((each) => each.startControllerManager()));
   await settler.settled(stop.signal, { timeout: START_LIMIT_MS, allowRetries: true });
@@ -187,8 +181,8 @@ async function start(
     return teardown.run();
   }
   return {
-    ...handleOf(home.admin, plane, stop.signal),
-    clusters: Object.fromEntries(others.map(({ name, handle }) => [name, handle])),
+    ...home.handle,
+    clusters: Object.fromEntries(clusters.slice(1).map(({ member, handle }) => [member.name, handle])),
     kubectl: plane.kubectl,
     settled: (settleOptions) => settler.settled(stop.signal, settleOptions),
     failures: () => settler.failures(),

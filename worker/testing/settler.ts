@@ -1,16 +1,21 @@
-import type { KubeClient } from '../../infra/kube/types.ts';
+// Tells when the controllers of a sandbox have nothing left to do, by comparing the clusters, the mirror and the queues.
+import { isApiError } from '../../infra/kube/errors.ts';
+import { listAll } from '../../infra/kube/reads.ts';
+import type { KubeClient, Stored } from '../../infra/kube/types.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { streamsOf } from '../model/catalog.ts';
-import { displayKey } from '../model/key.ts';
+import { type Stream, streamsOf } from '../model/catalog.ts';
+import type { Member } from '../model/cluster.ts';
+import { displayKey, keyText } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { Namespace } from '../sdk/builtin.ts';
 import { readHealth } from '../store/health.ts';
 import { openStore, type Store, type StoredCluster } from '../store/store.ts';
-import { differences, garbageIn, liveCensus, mirrorCensus, type StreamCensus } from './census.ts';
 
 const DEFAULT_TIMEOUT_MS = 20_000;
 const POLL_MS = 20;
 const MOST_LISTED = 20;
+const COLLECTOR_FINALIZERS = ['foregroundDeletion', 'orphan'];
 
 /** How `settled` waits. */
 export interface SettleOptions {
@@ -30,38 +35,33 @@ export interface FailingKey {
   count: number;
   /** False after a `TerminalError`. */
   retrying: boolean;
+  /** Its cluster, unless that is the first. */
+  cluster?: string;
 }
 
 export function describeFailure({ controller, key, count, message }: FailingKey): string {
   return `${controller} ${key} failed ${count === 1 ? 'once' : `${count} times`}: ${message}`;
 }
 
-/** Tells when the controllers have nothing left to do in one cluster: the home cluster, unless `member` names another. */
+/** A member, and the administrator's client for it. */
+interface AdministeredMember {
+  member: Member;
+  client: KubeClient;
+}
+
+/** The metadata of one stream's objects, by key. */
+type ObjectsByKey = Map<string, Stored['metadata']>;
+
 export class Settler {
   private readonly store: Store;
-  private readonly member: string | undefined;
 
+  /** The first of the clusters is the home cluster. */
   constructor(
     runtime: Runtime,
-    private readonly admin: KubeClient,
+    private readonly clusters: AdministeredMember[],
     private readonly unready: () => string | undefined,
-    member?: string,
   ) {
     this.store = openStore(runtime);
-    this.member = member;
-  }
-
-  private get cluster(): StoredCluster {
-    const { clusters } = this.store;
-    const cluster = this.member
-      ? this.store.cluster(this.member)
-      : (clusters.find(({ isHub }) => isHub) ?? clusters[0]);
-    if (!cluster) throw new Error(`${this.member ?? 'The cluster'} is not in the fleet`);
-    return cluster;
-  }
-
-  private get controllers(): string[] {
-    return this.cluster.controllers.map(({ controller }) => controller.name);
   }
 
   async settled(signal: AbortSignal, options: SettleOptions = {}): Promise<void> {
@@ -73,9 +73,7 @@ export class Settler {
       const obstacles = await this.obstacles(allowRetries).catch((error: unknown) => [messageOf(error)]);
       if (obstacles.length === 0) return;
       if (performance.now() > deadline && !signal.aborted) {
-        const lines = obstacles.slice(0, MOST_LISTED);
-        if (obstacles.length > lines.length) lines.push(`and ${obstacles.length - lines.length} more`);
-        throw new Error([`Not settled after ${timeout / 1000} s:`, ...lines].join('\n  '));
+        throw new Error(listing(`Not settled after ${timeout / 1000} s:`, obstacles, MOST_LISTED));
       }
       await pause(POLL_MS, signal);
     }
@@ -83,76 +81,176 @@ export class Settler {
 
   async failures(): Promise<FailingKey[]> {
     await this.store.whenConnected(500);
-    const lanes = this.controllers.map(async (controller) => {
-      const { failing } = await this.cluster.lanes.describe(controller);
-      return failing.map((failure) => ({ ...failure, controller, key: displayKey(failure.key) }));
-    });
-    return (await Promise.all(lanes)).flat();
+    const found = this.clusters.map(async ({ member }, index) =>
+      (await failuresIn(this.stored(member))).map((each) =>
+        index > 0 ? { ...each, cluster: member.name } : each,
+      ),
+    );
+    return (await Promise.all(found)).flat();
   }
 
   close(): void {
     void this.store.close();
   }
 
-  /**
-   * The order is the proof. A change enters the mirror in the same script that marks its keys. So if the mirror
-   * matches the cluster, and after that no key is marked or running, and after that the cluster is still the same,
-   * then every change has been reconciled and none is on its way.
-   */
+  private stored({ id }: Member): StoredCluster {
+    const cluster = this.store.cluster(id);
+    if (!cluster) throw new Error(`${id} is not in the fleet`);
+    return cluster;
+  }
+
+  /** A controller in one cluster may give another more to do, so none may change while all of them are examined. */
   private async obstacles(allowRetries: boolean): Promise<string[]> {
-    const retrying = async (): Promise<string[]> =>
-      allowRetries || this.cluster.mode === 'paused'
-        ? []
-        : (await this.failures()).filter((key) => key.retrying).map(describeFailure);
     await this.store.whenConnected(500);
     const unready = this.unready();
     if (unready) return [unready];
-    // Costs the API server nothing, and is what most looks end with.
-    const known = [...(await retrying()), ...(await this.workUnderWay())];
-    if (known.length > 0) return known;
-
-    const streams = streamsOf(this.cluster.catalog, this.cluster);
-    const before = await liveCensus(this.admin, streams);
-    const unseen = await this.unseenChanges(before);
-    const work = [...(await this.workUnderWay()), ...(await retrying())];
-    const after = await liveCensus(this.admin, streams);
-    const changed = after.flatMap((now) =>
-      differences(now, before.find(({ stream }) => stream === now.stream)?.objects),
+    const before = await this.revisions();
+    const found = this.clusters.map(async ({ member, client }, index) =>
+      (await obstaclesIn(this.stored(member), client, allowRetries)).map((line) =>
+        index > 0 ? `In ${member.name}: ${line}` : line,
+      ),
     );
-    return [
-      ...work,
-      ...unseen,
-      ...changed.map((name) => `${name} is still changing`),
-      ...garbageIn(after).map((name) => `${name} waits for the garbage collector`),
-    ];
+    const obstacles = (await Promise.all(found)).flat();
+    return obstacles.length > 0 || (await this.revisions()) === before
+      ? obstacles
+      : ['the clusters keep changing'];
   }
 
-  private async unseenChanges(census: StreamCensus[]): Promise<string[]> {
-    const { mirror } = this.cluster;
-    // A child that was created and deleted again leaves no difference to find, yet its events run the owner.
-    const lanes = await Promise.all(this.controllers.map((name) => this.cluster.lanes.describe(name)));
-    const writes = lanes.flatMap((lane) => lane.expectations);
-    if (!(await mirror.meets(writes))) return ["the watcher has yet to see a controller's write"];
-    const epoch = await mirror.epoch();
-    const names = census.map(async (live) =>
-      differences(live, await mirrorCensus(mirror, epoch, live.stream)),
-    );
-    return (await Promise.all(names)).flat().map((name) => `the watcher has yet to see a change to ${name}`);
+  /** A sandbox has one etcd for all kinds, so any list's version moves with every write. */
+  private async revisions(): Promise<string> {
+    if (this.clusters.length === 1) return '';
+    const versions = this.clusters.map(async ({ client }) => {
+      for await (const page of client.list({ type: Namespace, metadataOnly: true }, 1))
+        return page.resourceVersion;
+      return '';
+    });
+    return (await Promise.all(versions)).join();
   }
+}
 
-  /** Read in the direction that work flows, so that none can slip past: mappers, resyncs, then all keys at once. */
-  private async workUnderWay(): Promise<string[]> {
-    const { streams, lanes } = await readHealth(this.cluster);
-    const work = streams
-      .filter(({ busy }) => busy)
-      .map(({ id }) => `changes to ${id} are being listed or mapped`);
-    for (const { controller, due, running, resyncing } of lanes) {
-      if (resyncing) work.push(`${controller} is about to run every key`);
-      if (due + running === 0) continue;
-      const { active } = await this.cluster.lanes.describe(controller);
-      const keys = active.map(({ key, running }) => `${displayKey(key)} is ${running ? 'running' : 'due'}`);
-      work.push(...(keys.length > 0 ? keys : ['has keys due']).map((text) => `${controller} ${text}`));
+/** A title, and below it the first lines. */
+export function listing(title: string, lines: string[], most: number): string {
+  const rest = lines.length > most ? [`and ${lines.length - most} more`] : [];
+  return [title, ...lines.slice(0, most), ...rest].join('\n  ');
+}
+
+/**
+ * The order of the reads matters. A change enters the mirror in the same script that enqueues its keys. So if the
+ * mirror matches the cluster, and after that no key is due or running, and after that the cluster is still the same,
+ * then every change has been reconciled and none is on its way.
+ */
+async function obstaclesIn(
+  cluster: StoredCluster,
+  admin: KubeClient,
+  allowRetries: boolean,
+): Promise<string[]> {
+  const retrying = async (): Promise<string[]> =>
+    allowRetries || cluster.mode === 'paused'
+      ? []
+      : (await failuresIn(cluster)).filter((key) => key.retrying).map(describeFailure);
+  // Most polls end here, without a request to the API server.
+  const known = [...(await retrying()), ...(await workUnderWay(cluster))];
+  if (known.length > 0) return known;
+
+  const streams = streamsOf(cluster.catalog, cluster);
+  const before = await liveObjects(admin, streams);
+  const unseen = await unseenChanges(cluster, before);
+  const work = [...(await workUnderWay(cluster)), ...(await retrying())];
+  const after = await liveObjects(admin, streams);
+  const changed = [...after].flatMap(([stream, objects]) => differences(stream, objects, before.get(stream)));
+  return [
+    ...work,
+    ...unseen,
+    ...changed.map((name) => `${name} is still changing`),
+    ...garbageIn(after).map((name) => `${name} waits for the garbage collector`),
+  ];
+}
+
+async function failuresIn({ controllers, lanes }: StoredCluster): Promise<FailingKey[]> {
+  const found = controllers.map(async ({ controller: { name } }) =>
+    (await lanes.describe(name)).failing.map((each) => ({
+      ...each,
+      controller: name,
+      key: displayKey(each.key),
+    })),
+  );
+  return (await Promise.all(found)).flat();
+}
+
+async function unseenChanges(
+  { controllers, lanes, mirror }: StoredCluster,
+  live: Map<Stream, ObjectsByKey>,
+): Promise<string[]> {
+  // A child that was created and deleted again leaves no difference to find, yet its events run the owner.
+  const described = await Promise.all(controllers.map(({ controller }) => lanes.describe(controller.name)));
+  const writes = described.flatMap((lane) => lane.expectations);
+  if (!(await mirror.meets(writes))) return ["the watcher has yet to see a controller's write"];
+  const epoch = await mirror.epoch();
+  const names = [...live].map(async ([stream, objects]) => {
+    const mirrored: ObjectsByKey = new Map();
+    for await (const page of mirror.scan(epoch, { stream: stream.id })) {
+      for (const { key, json } of page) mirrored.set(key, (JSON.parse(json) as Stored).metadata);
     }
-    return work;
+    return differences(stream, objects, mirrored);
+  });
+  return (await Promise.all(names)).flat().map((name) => `the watcher has yet to see a change to ${name}`);
+}
+
+/** It reads in the direction that work flows, so that none can slip past: mappers, resyncs, then all keys at once. */
+async function workUnderWay(cluster: StoredCluster): Promise<string[]> {
+  const { streams, lanes } = await readHealth(cluster);
+  const work = streams
+    .filter(({ busy }) => busy)
+    .map(({ id }) => `changes to ${id} are being listed or mapped`);
+  for (const { controller, due, running, resyncing } of lanes) {
+    if (resyncing) work.push(`${controller} is about to run every key`);
+    if (due + running === 0) continue;
+    const { active } = await cluster.lanes.describe(controller);
+    const keys = active.map(({ key, running }) => `${displayKey(key)} is ${running ? 'running' : 'due'}`);
+    work.push(...(keys.length > 0 ? keys : ['has keys due']).map((text) => `${controller} ${text}`));
   }
+  return work;
+}
+
+/** What the API server holds now. A kind that it does not serve is left out. */
+async function liveObjects(client: KubeClient, streams: Stream[]): Promise<Map<Stream, ObjectsByKey>> {
+  const lists = streams.map(async (stream): Promise<[Stream, ObjectsByKey][]> => {
+    try {
+      const objects = await listAll(client, {
+        type: stream.kind,
+        namespace: stream.namespace,
+        metadataOnly: true,
+      });
+      return [[stream, new Map(objects.map(({ metadata }) => [keyText(metadata), metadata]))]];
+    } catch (error) {
+      if (isApiError(error, 404)) return [];
+      throw error;
+    }
+  });
+  return new Map((await Promise.all(lists)).flat());
+}
+
+/** Names the objects that are missing from `other`, extra in it, or at another version. */
+function differences({ kind }: Stream, objects: ObjectsByKey, other: ObjectsByKey = new Map()): string[] {
+  return [...new Set([...objects.keys(), ...other.keys()])]
+    .filter((key) => objects.get(key)?.resourceVersion !== other.get(key)?.resourceVersion)
+    .map((key) => `${kind.kind} ${displayKey(key)}`);
+}
+
+/** Names the objects that the garbage collector has yet to act on, as far as their owners' kinds are listed. */
+function garbageIn(live: Map<Stream, ObjectsByKey>): string[] {
+  const all = [...live].flatMap(([{ kind }, objects]) =>
+    [...objects].map(([key, metadata]) => ({ kind, key, metadata })),
+  );
+  const uids = new Set(all.map(({ metadata }) => metadata.uid));
+  const kinds = new Set([...live.keys()].map(({ kind }) => `${kind.apiVersion} ${kind.kind}`));
+  return all
+    .filter(({ metadata: { deletionTimestamp, finalizers = [], ownerReferences = [] } }) =>
+      deletionTimestamp
+        ? finalizers.some((name) => COLLECTOR_FINALIZERS.includes(name))
+        : ownerReferences.some(
+            ({ apiVersion, kind, uid }) => kinds.has(`${apiVersion} ${kind}`) && !uids.has(uid),
+          ),
+    )
+    .map(({ kind, key }) => `${kind.kind} ${displayKey(key)}`);
 }

@@ -194,10 +194,12 @@ describe('cluster', () => {
     const { member, add, registered } = site;
     const proxy = await startTcpProxy(Number(new URL(member.plane.server).port));
     const server = `https://127.0.0.1:${proxy.port}`;
-    expect((await add('shop/far', { server, crds: true })).warnings).toEqual([]);
+    expect((await add('shop/far', { server, crds: true })).proposal.warnings).toEqual([]);
     expect(proxy.accepted).toBeGreaterThan(0);
     await proxy.stop();
-    expect((await add('shop/far')).warnings).toEqual([expect.stringContaining('does not answer from here')]);
+    expect((await add('shop/far')).proposal.warnings).toEqual([
+      expect.stringContaining('does not answer from here'),
+    ]);
     expect((await registered('shop/far')).server).toBe(server);
   });
 

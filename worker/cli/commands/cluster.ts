@@ -129,7 +129,7 @@ function show(text: string): Promise<void> {
   return print(text.split('\n').map(harmless).join('\n'));
 }
 
-function formatPreview({ proposal, inMember, inHub, warnings }: AddPreview): string {
+function formatPreview({ proposal, inMember, inHub }: AddPreview): string {
   const { account, rbac, spec, endpoint, registration } = proposal;
   const documents = (objects: object[]): string[] =>
     objects.map((object) => `---\n${toYaml(object).trimEnd()}`);
@@ -144,12 +144,12 @@ function formatPreview({ proposal, inMember, inHub, warnings }: AddPreview): str
       .map(({ type, metadata }) => `# Deleted: ${describeObject({ kind: type.kind, metadata })}`),
     `# In the hub, with a kubeconfig that has ${endpoint.server} and ${login}:`,
     ...documents([inHub]),
-    ...[...warnings, ...reachWarnings(proposal)].map((warning) => `# Warning: ${warning}`),
+    ...warningsOf(proposal).map((warning) => `# Warning: ${warning}`),
   ]);
 }
 
 function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult): string {
-  const { proposal, secret, token, previousBoundSecret, changes, warnings } = added;
+  const { proposal, secret, token, previousBoundSecret, changes } = added;
   const { account, spec, endpoint, previous, isMoving, registration } = proposal;
   const { mode } = readMode(secret.metadata);
   const scope = spec.namespaces ? `in ${spec.namespaces.join(', ')}` : 'in all namespaces';
@@ -176,7 +176,7 @@ function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult):
         `  kubectl --context MEMBER -n ${account.ref.namespace} delete secret ${previousBoundSecret}`,
     isAbandoned &&
       `The earlier account is left as it was. To revoke it:\n  ${revokeCommand([oldAccount.split('/').at(-1)!])}`,
-    ...[...warnings, ...reachWarnings(proposal)].map((warning) => `Warning: ${warning}.`),
+    ...warningsOf(proposal).map((warning) => `Warning: ${warning}.`),
   ]);
 }
 
@@ -204,16 +204,15 @@ function formatRemoved({ ref, secret }: RegisteredCluster, pools: PoolCredential
   ]);
 }
 
-/** A confined account that can still change something outside its namespaces should not come as a surprise. */
-function reachWarnings({ spec, rbac }: AddProposal): string[] {
+/** Adds a warning if an account that is confined to namespaces can still change something outside them. */
+function warningsOf({ spec, rbac, warnings }: AddProposal): string[] {
   const clusterWide = rbac.filter(({ metadata }) => spec.namespaces && !metadata.namespace).flatMap(rulesOf);
   const writes = grantsOf(clusterWide).filter(
     ({ verb, resource }) => !READS.includes(verb) && !resource.includes('/'),
   );
   const described = describePermissions(writes.map((grant) => ({ ...grant, namespace: undefined })));
-  return described.length > 0
-    ? [`The functions need more than those namespaces: ${described.join('; ')}`]
-    : [];
+  if (described.length === 0) return warnings;
+  return [...warnings, `The functions need more than those namespaces: ${described.join('; ')}`];
 }
 
 function lines(parts: (string | false | undefined)[]): string {

@@ -84,14 +84,8 @@ async function createAccess({ plane, members }: Servers): Promise<DevAccess> {
   await writeFile(tokenFile, apiToken, { mode: 0o600 });
   const program = process.argv[1]!;
   const longshore = program.endsWith('.js') ? ['node', program] : [program];
-  const access = {
-    apiToken,
-    tokenFile,
-    kubeconfig: plane.kubeconfig,
-    kubectl: plane.kubectl,
-    contexts: [],
-    longshore,
-  };
+  const { kubectl } = plane;
+  const access = { apiToken, tokenFile, kubeconfig: plane.kubeconfig, kubectl, contexts: [], longshore };
   if (members.length === 0) return access;
 
   const contexts = [HUB_CONTEXT, ...DEV_MEMBERS.slice(0, members.length).map(({ ref }) => ref.name)];
@@ -120,14 +114,15 @@ class Reloader {
 
   /** `cancel` ends the wait for a module that never finishes loading. */
   async load(cancel: AbortSignal): Promise<LoadedSession> {
-    const session: SessionProcess = new SessionProcess(this.settings, (message) => {
+    const session = new SessionProcess(this.settings);
+    void session.ended.then((message) => {
       this.sessions.delete(session);
       if (session !== this.running) return;
       this.running = undefined;
       this.onCrash(message);
     });
     this.sessions.add(session);
-    return this.discardOnError(session, async () => ({ session, crds: await session.call(cancel, 'load') }));
+    return session.killOnError(async () => ({ session, crds: await session.call(cancel, 'load') }));
   }
 
   /** Installs a version, stops the one that runs, and starts the new one. */
@@ -136,7 +131,7 @@ class Reloader {
     { plane, members, redis, access }: DevSandbox,
   ): Promise<void> {
     const { signal } = this;
-    await this.discardOnError(session, async () => {
+    await session.killOnError(async () => {
       await session.call(signal, 'install', plane, members, this.listen === undefined);
       await this.retire();
       const url = await session.call(signal, 'start', redis, access.apiToken, this.listen);
@@ -171,27 +166,15 @@ class Reloader {
   }
 
   async stop(): Promise<void> {
-    await Promise.all(
-      [...this.sessions].map((session) => (session === this.running ? session.stop() : session.kill())),
-    );
+    const others = [...this.sessions].filter((session) => session !== this.running);
+    await Promise.all([this.retire(), ...others.map((session) => session.kill())]);
   }
 
+  /** The session stops being the running one first, so that its end is not reported as a crash. */
   private async retire(): Promise<void> {
     const old = this.running;
-    if (!old) return;
     this.running = undefined;
-    await old.stop();
-    this.sessions.delete(old);
-  }
-
-  private async discardOnError<T>(session: SessionProcess, steps: () => Promise<T>): Promise<T> {
-    try {
-      return await steps();
-    } catch (error) {
-      await session.kill();
-      this.sessions.delete(session);
-      throw error;
-    }
+    await old?.stop();
   }
 }
 
@@ -200,18 +183,13 @@ class SessionProcess {
   /** Resolves, to a message for the user, when the process has ended. */
   readonly ended: Promise<string>;
   private readonly child: ChildProcess;
-  private wasStopped = false;
 
-  constructor(
-    private readonly settings: DevSettings,
-    onCrash: (message: string) => void,
-  ) {
+  constructor(private readonly settings: DevSettings) {
     this.child = forkTethered(fileURLToPath(new URL('session.js', import.meta.url)));
     this.ended = new Promise((resolve) => {
       this.child.once('exit', (code, signal) => resolve(`The functions' process exited (${code ?? signal})`));
       this.child.on('error', (error) => resolve(`The functions' process failed: ${error.message}`));
     });
-    void this.ended.then((message) => this.wasStopped || onCrash(message));
   }
 
   /** One call at a time. When the signal aborts it rejects, and the step goes on until `stop`. */
@@ -233,14 +211,21 @@ class SessionProcess {
 
   /** Lets the roles hand back their work first. */
   async stop(): Promise<void> {
-    this.wasStopped = true;
     this.child.kill('SIGTERM');
     await settlesWithin(this.ended, this.settings.shutdownGrace + STOP_ALLOWANCE_MS);
     await this.kill();
   }
 
+  async killOnError<T>(steps: () => Promise<T>): Promise<T> {
+    try {
+      return await steps();
+    } catch (error) {
+      await this.kill();
+      throw error;
+    }
+  }
+
   async kill(): Promise<void> {
-    this.wasStopped = true;
     this.child.kill('SIGKILL');
     await this.ended;
   }

@@ -17,27 +17,25 @@ import { checkSetup, openFleet, openLog } from '../../manager/runtime.ts';
 import type { RunningService } from '../../manager/service.ts';
 import { FLEET } from '../../manager/settings/fleet.ts';
 import { readSettings, type SettingValues } from '../../manager/settings/settings.ts';
-import { crdsOf, isController } from '../../manifests/crds.ts';
-import type { ClusterRef, Fleet, Member } from '../../model/cluster.ts';
+import { crdsOf } from '../../manifests/crds.ts';
+import type { Member } from '../../model/cluster.ts';
 import { Namespace, Secret } from '../../sdk/builtin.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import type { ListenAddress } from '../../sdk/parsers.ts';
 import { type AdminConnection, connectAdmin, isCrd, type PlaneAccess } from '../../testing/admin.ts';
-import { FleetSettler } from '../../testing/fleet-settler.ts';
 import {
   install,
   installKinds,
-  type InstallOptions,
   removeStaleWebhooks,
   SANDBOX_IDENTITY,
   SANDBOX_WEBHOOKS,
 } from '../../testing/install.ts';
 import { readObjects } from '../../testing/read-objects.ts';
-import { describeFailure } from '../../testing/settler.ts';
+import { describeFailure, Settler } from '../../testing/settler.ts';
 import { addCluster } from '../onboarding/add.ts';
 import { describeObject } from '../output.ts';
 import { DEV_MEMBERS, type DevMember, type DevSettings, HUB_CONTEXT } from '../settings.ts';
-import { createdObjects, type DevAccess, listing, nextSteps, say } from './summary.ts';
+import { createdObjects, type DevAccess, nextSteps, say, sayList } from './summary.ts';
 
 const READY_LIMIT_MS = 30_000;
 const READY_POLL_MS = 25;
@@ -64,7 +62,7 @@ export class DevSession {
   private members: ConnectedMember[] = [];
   private clusters: DevCluster[] = [];
   private kubeconfig!: string;
-  private settler!: FleetSettler;
+  private settler!: Settler;
   private service: RunningService | undefined;
 
   constructor(
@@ -104,7 +102,7 @@ export class DevSession {
   }
 
   async install(hub: PlaneAccess, members: PlaneAccess[], isFirst: boolean): Promise<void> {
-    const { functions, namespaces } = this.settings;
+    const { namespaces } = this.settings;
     const { clusterSources: sources, tenants } = this.fleetSettings;
     const installation = {
       definitions: this.loaded.definitions,
@@ -116,7 +114,8 @@ export class DevSession {
     this.members = await Promise.all(
       members.map(async (plane, index) => {
         const member = { ...DEV_MEMBERS[index]!, ...(await connectAdmin(plane)) };
-        await installMember(this.hub, member, { ...installation, functions }, isFirst);
+        await installKinds(member.admin, { ...installation, isMember: true });
+        await this.register(member, isFirst);
         return member;
       }),
     );
@@ -147,15 +146,11 @@ export class DevSession {
 
     const hub = { ...this.hub, ref: { tenant: SANDBOX_IDENTITY.systemNamespace, name: home.clusterName } };
     this.clusters = [hub, ...this.members].flatMap((cluster) => {
-      const member = memberAt(fleet, cluster.ref);
+      const member = fleet.members().find(({ ref }) => refText(ref) === refText(cluster.ref));
       const name = member?.isHub ? 'the hub' : refText(cluster.ref);
       return member ? { ...cluster, member, where: isAlone ? '' : ` in ${name}` } : [];
     });
-    const settled = this.clusters.map(({ member, client }) => ({
-      member: member.isHub ? undefined : member,
-      admin: client,
-    }));
-    this.settler = new FleetSettler(runtime, settled, unready);
+    this.settler = new Settler(runtime, this.clusters, unready);
     return service.url;
   }
 
@@ -181,8 +176,8 @@ export class DevSession {
         }
       }
     }
-    say(listing('Applied as examples:', [...applied]));
-    say(listing('Examples that were refused:', refused));
+    sayList('Applied as examples:', [...applied]);
+    sayList('Examples that were refused:', refused);
     return digests;
   }
 
@@ -192,16 +187,16 @@ export class DevSession {
     const unsettled = await settler
       .settled(signal, { timeout: SETTLE_LIMIT_MS, allowRetries: true })
       .catch(messageOf);
-    const created = (access ? this.clusters : []).map(async ({ plane, where }) =>
-      listing(`Longshore created${where}:`, await createdObjects(plane.auditLog, controllers)),
+    const clusters = access ? this.clusters : [];
+    const created = await Promise.all(
+      clusters.map(({ plane }) => createdObjects(plane.auditLog, controllers)),
     );
-    const listings = await Promise.all(created);
     const failures = (await settler.failures()).map(
       (failure) => `${failure.cluster ? `${failure.cluster}: ` : ''}${describeFailure(failure)}`,
     );
     if (signal.aborted) return;
-    for (const text of listings) say(text);
-    say(listing('Failing:', failures));
+    clusters.forEach(({ where }, index) => sayList(`Longshore created${where}:`, created[index]!));
+    sayList('Failing:', failures);
     if (unsettled) say(`\n${unsettled}`);
     if (access) say(nextSteps(access, controllers, this.service!.url));
     else if (!unsettled && failures.length === 0) say('Settled');
@@ -211,38 +206,23 @@ export class DevSession {
   async stop(): Promise<void> {
     await this.service?.stop();
   }
-}
 
-/**
- * Installs a version in a member, and registers it as `cluster add` does. A later version leaves what the user has
- * done since: a pause, other labels, or a removal.
- */
-async function installMember(
-  hub: AdminConnection,
-  member: ConnectedMember,
-  installation: InstallOptions & { functions: string[] },
-  isFirst: boolean,
-): Promise<void> {
-  const { ref, labels, client, plane } = member;
-  const { definitions, functions, namespaces } = installation;
-  await installKinds(member.admin, { ...installation, isMember: true });
-  if (isFirst) await hub.admin.apply(Namespace.of({ metadata: { name: ref.tenant } }));
-  else if (!(await hub.admin.get(Secret, { namespace: ref.tenant, name: ref.name }))) return;
-  await addCluster(
-    { client: hub.client, ...SANDBOX_IDENTITY },
-    { client, config: await findClusterConfig({ kubeconfig: plane.kubeconfig }) },
-    {
-      ref,
-      definitions,
-      functions,
-      ...(isFirst && { labels, namespaces: namespaces && [...namespaces] }),
-      grants: definitions.filter(isController).flatMap(({ name, remote }) => (remote ? name : [])),
-    },
-  );
-}
-
-function memberAt(fleet: Fleet, ref: ClusterRef): Member | undefined {
-  return fleet.members().find((member) => refText(member.ref) === refText(ref));
+  /**
+   * Registers a member as `cluster add` does. A later version leaves what the user has done since: a pause, other
+   * labels, or a removal.
+   */
+  private async register({ ref, labels, client, plane }: ConnectedMember, isFirst: boolean): Promise<void> {
+    const { hub, settings, loaded, controllers } = this;
+    if (isFirst) await hub.admin.apply(Namespace.of({ metadata: { name: ref.tenant } }));
+    else if (!(await hub.admin.get(Secret, { namespace: ref.tenant, name: ref.name }))) return;
+    const grants = controllers.flatMap(({ name, remote }) => (remote ? name : []));
+    const initial = isFirst && { labels, namespaces: settings.namespaces };
+    await addCluster(
+      { client: hub.client, ...SANDBOX_IDENTITY },
+      { client, config: await findClusterConfig({ kubeconfig: plane.kubeconfig }) },
+      { ref, definitions: loaded.definitions, functions: settings.functions, grants, ...initial },
+    );
+  }
 }
 
 /** An example is left out where every controller of its kind is disabled. */

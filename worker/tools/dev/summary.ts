@@ -2,6 +2,7 @@
 import { readFile } from 'node:fs/promises';
 import type { Controller } from '../../sdk/controller.ts';
 import { writableKinds } from '../../sdk/declarations.ts';
+import { listing } from '../../testing/settler.ts';
 import { describeObject, shellWord } from '../output.ts';
 
 const MOST_LISTED = 30;
@@ -62,10 +63,8 @@ export async function createdObjects(auditLog: string, controllers: Controller[]
   });
 }
 
-export function listing(title: string, entries: string[]): string {
-  const shown = entries.slice(0, MOST_LISTED);
-  if (entries.length > shown.length) shown.push(`and ${entries.length - shown.length} more`);
-  return entries.length > 0 ? ['', title, ...shown.map((entry) => `  ${entry}`)].join('\n') : '';
+export function sayList(title: string, lines: string[]): void {
+  if (lines.length > 0) say(`\n${listing(title, lines, MOST_LISTED)}`);
 }
 
 export function nextSteps(

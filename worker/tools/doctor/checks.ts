@@ -29,173 +29,137 @@ const SELF_REVIEW: ResourceType = {
   namespaced: false,
 };
 
-/** The cluster that a check runs against. */
-export interface CheckedCluster {
-  client: KubeClient;
+type SelfReview = { status?: { userInfo?: { username?: string } } };
+
+/** How a cluster's credentials, permissions and CRDs are mended, which depends on where it came from. */
+export type Fixes = Record<'credentials' | 'permissions' | 'crds', string>;
+
+/** The checks of one cluster, which share a deadline. */
+export class ClusterChecks {
   /** Aborts at the deadline. */
-  signal: AbortSignal;
-  deadline: number;
-  /** How its credentials, permissions and CRDs are mended, which depends on where it came from. */
-  fixes: Record<'credentials' | 'permissions' | 'crds', string>;
-}
+  readonly signal: AbortSignal;
+  /** These two are set by `connection`. The user is undefined where the cluster does not say, as before 1.28. */
+  isReached = false;
+  user: string | undefined;
+  private readonly deadline: number;
 
-export function checkedCluster(
-  client: CheckedCluster['client'],
-  fixes: CheckedCluster['fixes'],
-  timeout: number,
-): CheckedCluster {
-  return { client, fixes, signal: AbortSignal.timeout(timeout), deadline: performance.now() + timeout };
-}
-
-/** Runs one check. An error or a missed deadline becomes a finding, so this never rejects. */
-export async function runCheck(
-  check: CheckName,
-  cluster: CheckedCluster,
-  step: () => Promise<CheckResult[]>,
-): Promise<CheckResult[]> {
-  const result = step().catch((error: unknown) =>
-    cluster.signal.aborted ? undefined : [failureOf(check, error, cluster)],
-  );
-  const findings = (await settlesWithin(result, cluster.deadline - performance.now())) && (await result);
-  const fix = 'Check that the API server is up and that nothing drops its traffic, or raise --timeout';
-  return findings || [failure(check, 'No answer in time', fix)];
-}
-
-/** Who the client is to the cluster. Undefined where the cluster does not say, as before Kubernetes 1.28. */
-async function whoAmI({
-  client,
-  signal,
-}: Pick<CheckedCluster, 'client' | 'signal'>): Promise<string | undefined> {
-  try {
-    const { status } = await client.request<{ status?: { userInfo?: { username?: string } } }>({
-      method: 'POST',
-      type: SELF_REVIEW,
-      body: {},
-      signal,
-    });
-    return status?.userInfo?.username;
-  } catch (error) {
-    if (isApiError(error, 403, 404)) return undefined;
-    throw error;
+  constructor(
+    readonly client: KubeClient,
+    readonly fixes: Fixes,
+    timeout: number,
+  ) {
+    this.signal = AbortSignal.timeout(timeout);
+    this.deadline = performance.now() + timeout;
   }
-}
 
-export async function checkPermissions(
-  { client, signal, fixes }: CheckedCluster,
-  rbac: KubeObject[],
-  who = 'It',
-): Promise<CheckResult[]> {
-  const missing = await missingPermissions(client, rbac, signal);
-  if (missing.length === 0) return [ok('permissions', `${who} has all that the functions need`)];
-  return [failure('permissions', `${who} may not:`, fixes.permissions, describePermissions(missing))];
-}
+  /** Runs one check. An error or a missed deadline becomes a finding, so this never rejects. */
+  async run(check: CheckName, step: () => Promise<CheckResult[]>, leastMs = 0): Promise<CheckResult[]> {
+    const result = step().catch((error: unknown) =>
+      this.signal.aborted ? undefined : [this.failureOf(check, error)],
+    );
+    const left = Math.max(this.deadline - performance.now(), leastMs);
+    const findings = (await settlesWithin(result, left)) && (await result);
+    const fix = 'Check that the API server is up and that nothing drops its traffic, or raise --timeout';
+    return findings || [failure(check, 'No answer in time', fix)];
+  }
 
-/** `namespace` is one in which the kinds may be listed. */
-export async function checkCrds(
-  cluster: CheckedCluster,
-  definitions: Definition[],
-  namespace: string | undefined,
-): Promise<CheckResult[]> {
-  const own = resourcesOf(definitions).map((resource) => checkOwnCrd(cluster, resource, namespace));
-  const kinds = definitions.filter(isController).flatMap(kindsOf);
-  const others = new Map(
-    kinds.filter((kind) => !isResource(kind)).map((kind) => [`${kind.kind} in ${kind.apiVersion}`, kind]),
-  );
-  const unserved = [...others].map(async ([title, kind]) =>
-    (await isUnserved(cluster, kind, namespace))
-      ? [
-          failure(
-            'crds',
-            `${title} is not served`,
-            'Install the project that defines it, or keep the function out with --enable',
-          ),
-        ]
-      : [],
-  );
-  return (await Promise.all([...own, ...unserved])).flat();
+  async connection(): Promise<CheckResult[]> {
+    const findings = await this.run('connection', async () => {
+      const review = await this.client
+        .request<SelfReview>({ method: 'POST', type: SELF_REVIEW, body: {}, signal: this.signal })
+        .catch((error: unknown) => (isApiError(error, 404) ? undefined : unlessForbidden(error)));
+      this.user = review?.status?.userInfo?.username;
+      return [ok('connection', this.user ? `Logged in as ${this.user}` : 'It answers')];
+    });
+    this.isReached = findings[0]?.status === 'ok';
+    return findings;
+  }
+
+  /** Checks the permissions and the CRDs, if the cluster was reached. The kinds are listed in `namespace`. */
+  async installation(
+    permissions: () => Promise<CheckResult[]>,
+    definitions: Definition[],
+    namespace: string | undefined,
+  ): Promise<CheckResult[]> {
+    if (!this.isReached) return [];
+    const crds = (): Promise<CheckResult[]> => this.crds(definitions, namespace);
+    return (await Promise.all([this.run('permissions', permissions), this.run('crds', crds)])).flat();
+  }
+
+  async permissions(rbac: KubeObject[], who = 'It', client = this.client): Promise<CheckResult[]> {
+    const missing = await missingPermissions(client, rbac, this.signal);
+    if (missing.length === 0) return [ok('permissions', `${who} has all that the functions need`)];
+    return [failure('permissions', `${who} may not:`, this.fixes.permissions, describePermissions(missing))];
+  }
+
+  async expiries(config: ClusterConfig, warnWithin: number): Promise<CheckResult[]> {
+    return (await expiriesOf(config)).map((expiry) => {
+      const first = expiry.what === 'CA certificate' ? "Rotate the cluster's CA. " : '';
+      return checkExpiry(expiry, warnWithin, first + this.fixes.credentials);
+    });
+  }
+
+  private async crds(definitions: Definition[], namespace: string | undefined): Promise<CheckResult[]> {
+    const own = resourcesOf(definitions).map((resource) => this.ownCrd(resource, namespace));
+    const kinds = definitions.filter(isController).flatMap(kindsOf);
+    const others = new Map(
+      kinds.filter((kind) => !isResource(kind)).map((kind) => [`${kind.kind} in ${kind.apiVersion}`, kind]),
+    );
+    const fix = 'Install the project that defines it, or keep the function out with --enable';
+    const unserved = [...others].map(async ([title, kind]) =>
+      (await this.isUnserved(kind, namespace)) ? failure('crds', `${title} is not served`, fix) : [],
+    );
+    return (await Promise.all([...own, ...unserved])).flat();
+  }
+
+  private async ownCrd(resource: Resource, namespace: string | undefined): Promise<CheckResult> {
+    const { client, signal, fixes } = this;
+    const name = crdName(resource);
+    const installed = await getObject(client, CustomResourceDefinition, { name }, signal).catch(
+      (error: unknown) => unlessForbidden(error) ?? ('forbidden' as const),
+    );
+    if (!installed || (installed === 'forbidden' && (await this.isUnserved(resource, namespace)))) {
+      return failure('crds', `${name} is not installed`, fixes.crds);
+    }
+    if (installed === 'forbidden') return skipped('crds', `${name} may not be read, so it was not compared`);
+    if (isSomeoneElses(resource.crd(), installed))
+      return ok('crds', `${name} is another project's, and will do`);
+    const differences = crdDifferences(resource.crd(), installed);
+    if (differences.length === 0) return ok('crds', `${name} is up to date`);
+    return warning(
+      'crds',
+      `${name} is outdated, so fields may be dropped or refused:`,
+      fixes.crds,
+      differences,
+    );
+  }
+
+  /** A 403 does not tell whether the kind is served, so it counts as served. The permissions check reports it. */
+  private async isUnserved(type: Kind, namespace: string | undefined): Promise<boolean> {
+    const { client, signal } = this;
+    try {
+      await client.list({ type, namespace, metadataOnly: true, signal }, 1)[Symbol.asyncIterator]().next();
+      return false;
+    } catch (error) {
+      return isApiError(error, 404) || (unlessForbidden(error) ?? false);
+    }
+  }
+
+  private failureOf(check: CheckName, error: unknown): CheckResult {
+    const { credentials, permissions } = this.fixes;
+    const message = messageOf(error);
+    if (isApiError(error, 401)) return failure(check, 'The cluster refuses the credentials', credentials);
+    if (isApiError(error, 403)) return failure(check, message, permissions);
+    let fix = 'Check the address, and that the API server is up and can be reached from here';
+    if (error instanceof LoginError)
+      fix = "Check that the login's command is installed here, and has what it needs";
+    else if (/certificate/i.test(message)) fix = `Check the address and the CA. ${credentials}`;
+    return failure(check, message, fix);
+  }
 }
 
 export function checkExpiry({ what, at }: Expiry, warnWithin: number, fix: string): CheckResult {
   const message = `The ${what} ${describeExpiry(at)}`;
   if (at <= Date.now()) return failure('expiry', message, fix);
   return at - Date.now() < warnWithin ? warning('expiry', message, fix) : ok('expiry', message);
-}
-
-async function checkOwnCrd(
-  cluster: CheckedCluster,
-  resource: Resource,
-  namespace: string | undefined,
-): Promise<CheckResult[]> {
-  const { client, signal, fixes } = cluster;
-  const name = crdName(resource);
-  const installed = await getObject(client, CustomResourceDefinition, { name }, signal).catch(
-    (error: unknown) => unlessForbidden(error) ?? ('forbidden' as const),
-  );
-  if (!installed || (installed === 'forbidden' && (await isUnserved(cluster, resource, namespace)))) {
-    return [failure('crds', `${name} is not installed`, fixes.crds)];
-  }
-  if (installed === 'forbidden') return [skipped('crds', `${name} may not be read, so it was not compared`)];
-  if (isSomeoneElses(resource.crd(), installed))
-    return [ok('crds', `${name} is another project's, and will do`)];
-  const differences = crdDifferences(resource.crd(), installed);
-  if (differences.length === 0) return [ok('crds', `${name} is up to date`)];
-  return [
-    warning('crds', `${name} is outdated, so fields may be dropped or refused:`, fixes.crds, differences),
-  ];
-}
-
-/** A 403 does not tell whether the kind is served, so it counts as served. The permissions check reports it. */
-async function isUnserved(
-  { client, signal }: CheckedCluster,
-  type: Kind,
-  namespace: string | undefined,
-): Promise<boolean> {
-  try {
-    await client.list({ type, namespace, metadataOnly: true, signal }, 1)[Symbol.asyncIterator]().next();
-    return false;
-  } catch (error) {
-    return isApiError(error, 404) || (unlessForbidden(error) ?? false);
-  }
-}
-
-function failureOf(check: CheckName, error: unknown, { fixes }: CheckedCluster): CheckResult {
-  const message = messageOf(error);
-  if (isApiError(error, 401)) return failure(check, 'The cluster refuses the credentials', fixes.credentials);
-  if (isApiError(error, 403)) return failure(check, message, fixes.permissions);
-  if (error instanceof LoginError) {
-    return failure(check, message, "Check that the login's command is installed here, and has what it needs");
-  }
-  if (/certificate/i.test(message))
-    return failure(check, message, `Check the address and the CA. ${fixes.credentials}`);
-  return failure(
-    check,
-    message,
-    'Check the address, and that the API server is up and can be reached from here',
-  );
-}
-
-export async function checkConnection(
-  cluster: CheckedCluster,
-): Promise<{ connection: CheckResult[]; isReached: boolean; user?: string }> {
-  let user: string | undefined;
-  const connection = await runCheck('connection', cluster, async () => {
-    user = await whoAmI(cluster);
-    return [ok('connection', user ? `Logged in as ${user}` : 'It answers')];
-  });
-  return { connection, isReached: connection[0]?.status === 'ok', user };
-}
-
-export async function expiryFindings(
-  config: ClusterConfig,
-  { fixes }: CheckedCluster,
-  expiryWarning: number,
-): Promise<CheckResult[]> {
-  return (await expiriesOf(config)).map((expiry) => {
-    const isCa = expiry.what === 'CA certificate';
-    return checkExpiry(
-      expiry,
-      expiryWarning,
-      `${isCa ? "Rotate the cluster's CA. " : ''}${fixes.credentials}`,
-    );
-  });
 }

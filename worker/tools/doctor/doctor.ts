@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
+import { Semaphore } from '../../../infra/primitives/limiters.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
 import type { RedisSettings } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
@@ -23,16 +24,7 @@ import { Secret, ServiceAccount } from '../../sdk/builtin.ts';
 import { withClient } from '../onboarding/credentials.ts';
 import { counted, MODE_WORDS, shellWord } from '../output.ts';
 import { DOCTOR } from '../settings.ts';
-import {
-  checkConnection,
-  checkCrds,
-  checkedCluster,
-  type CheckedCluster,
-  checkExpiry,
-  checkPermissions,
-  expiryFindings,
-  runCheck,
-} from './checks.ts';
+import { checkExpiry, ClusterChecks, type Fixes } from './checks.ts';
 import { type CheckResult, failure, ok, type Section, skipped, warning } from './result.ts';
 import { examineRedis } from './redis.ts';
 
@@ -40,24 +32,25 @@ import { examineRedis } from './redis.ts';
 const CLUSTERS_AT_ONCE = 32;
 const POLL_MS = 20;
 
+type DoctorSettings = SettingValues<typeof DOCTOR>;
+
 interface DoctorInput {
-  settings: SettingValues<typeof DOCTOR>;
+  settings: DoctorSettings;
   definitions: Definition[];
+  fleet: Fleet;
 }
 
 export async function runChecks(
-  settings: SettingValues<typeof DOCTOR>,
+  settings: DoctorSettings,
   redis: RedisSettings | undefined,
 ): Promise<Section[]> {
-  const { fleet, definitions } = await openRuntime(settings, await createLogger('silent', false), {
-    isBrief: true,
-  });
-  const input = { settings, definitions };
-  const known = awaitRegistrations(fleet, settings.timeout);
+  const log = await createLogger('silent', false);
+  const input = { settings, ...(await openRuntime(settings, log, { isBrief: true })) };
+  const known = awaitRegistrations(input.fleet, settings.timeout);
   const sections = await Promise.all([
     examineRedis(redis, AbortSignal.timeout(settings.timeout)),
-    examineHome(input, fleet, known),
-    known.then(() => examineMembers(input, fleet)),
+    examineHome(input, known),
+    known.then(() => examineMembers(input)),
   ]);
   return sections.flat();
 }
@@ -74,56 +67,43 @@ async function awaitRegistrations(fleet: Fleet, timeout: number): Promise<string
   return undefined;
 }
 
-async function examineMembers(input: DoctorInput, fleet: Fleet): Promise<Section[]> {
-  if (!(fleet instanceof LiveFleet) || fleet.unready()) return [];
-  const waiting = fleet
-    .registrations()
-    .filter(({ member }) => !member?.isHub)
-    .entries();
-  const sections: Section[] = [];
-  const examineNext = async (): Promise<void> => {
-    for (const [index, registration] of waiting) {
-      sections[index] = await examineMember(
-        input,
-        registration,
-        registration.member && fleet.configOf(registration.member.id),
-      );
-    }
-  };
-  await Promise.all(Array.from({ length: CLUSTERS_AT_ONCE }, examineNext));
-  return sections;
+async function examineMembers(input: DoctorInput): Promise<Section[]> {
+  const { fleet } = input;
+  if (!(fleet instanceof LiveFleet)) return [];
+  const semaphore = new Semaphore(CLUSTERS_AT_ONCE);
+  const others = fleet.registrations().filter(({ member }) => !member?.isHub);
+  const sections = others.map(async (registration) => {
+    const config = registration.member && fleet.configOf(registration.member.id);
+    await semaphore.acquire();
+    return examineMember(input, registration, config).finally(() => semaphore.release());
+  });
+  return Promise.all(sections);
 }
 
 /** The cluster of Longshore's own kubeconfig. `known` resolves once the fleet is known, or to why it is not. */
-async function examineHome(
-  input: DoctorInput,
-  fleet: Fleet,
-  known: Promise<string | undefined>,
-): Promise<Section> {
-  const { settings, definitions } = input;
+async function examineHome(input: DoctorInput, known: Promise<string | undefined>): Promise<Section> {
+  const { settings, definitions, fleet } = input;
   const { name, client } = fleet.home;
   const config = await findClusterConfig(settings);
-  const cluster = checkedCluster(client, homeFixes(settings), settings.timeout);
-  const { connection, isReached, user } = await checkConnection(cluster);
+  const cluster = new ClusterChecks(client, homeFixes(settings), settings.timeout);
+  const connection = await cluster.connection();
   const unknown = await known;
   const own = fleet.registrations().find(({ member }) => member?.client === client);
   const running = definitions.filter((each) => !isController(each) || (own?.member?.runs(each.name) ?? true));
   const checks = [
-    ...(isReached
-      ? [
-          runCheck('permissions', cluster, () => checkOwnPermissions(input, cluster, config, user)),
-          runCheck('crds', cluster, () => checkCrds(cluster, running, settings.namespaces?.[0])),
-        ]
-      : []),
-    expiryFindings(config, cluster, settings.expiryWarning),
-    runCheck('expiry', { ...cluster, deadline: Math.max(cluster.deadline, performance.now() + 1000) }, () =>
-      checkServedCertificates(input, isReached ? cluster : undefined),
+    cluster.installation(
+      () => checkOwnPermissions(input, cluster, config),
+      running,
+      settings.namespaces?.[0],
     ),
+    cluster.expiries(config, settings.expiryWarning),
+    // Certificates in files are read even after the cluster has used up the time.
+    cluster.run('expiry', () => checkServedCertificates(input, cluster), 1000),
   ];
 
   const registrations: CheckResult[] = [];
   if (unknown) {
-    const fix = isReached ? cluster.fixes.permissions : 'Mend the connection first';
+    const fix = cluster.isReached ? cluster.fixes.permissions : 'Mend the connection first';
     registrations.push(failure('registration', `No other cluster was checked: ${unknown}`, fix));
   } else if (own && isFleet(settings)) {
     const others = counted(fleet.registrations().length - 1, 'other cluster');
@@ -141,34 +121,29 @@ async function examineHome(
 /** An administrator's own permissions say nothing of Longshore's, so its ServiceAccount is impersonated if it can be. */
 async function checkOwnPermissions(
   { settings, definitions }: DoctorInput,
-  cluster: CheckedCluster,
+  cluster: ClusterChecks,
   config: ClusterConfig,
-  user: string | undefined,
 ): Promise<CheckResult[]> {
-  const options = {
-    ...settings,
-    hub: hubAccessOf(settings),
-    certificateFiles: Boolean(settings.webhookCertDir),
-  };
-  const rbac = rbacOf(definitions, options);
+  const certificateFiles = Boolean(settings.webhookCertDir);
+  const rbac = rbacOf(definitions, { ...settings, hub: hubAccessOf(settings), certificateFiles });
   const { namespace, name } = rbac.find(({ kind }) => kind === ServiceAccount.kind)!.metadata;
   const account = `system:serviceaccount:${namespace}:${name}`;
-  if (user === account) return checkPermissions(cluster, rbac);
+  if (cluster.user === account) return cluster.permissions(rbac);
   const key = { namespace, name };
   if (await getObject(cluster.client, ServiceAccount, key, cluster.signal).catch(unlessForbidden)) {
     const impersonate = { user: account, groups: [], extra: {} };
     const findings = await withClient({ ...config, impersonate }, (client) =>
-      checkPermissions({ ...cluster, client }, rbac, `The ServiceAccount ${namespace}/${name}`),
+      cluster.permissions(rbac, `The ServiceAccount ${namespace}/${name}`, client),
     ).catch(unlessForbidden);
     if (findings) return findings;
   }
-  return checkPermissions(cluster, rbac, 'This user');
+  return cluster.permissions(rbac, 'This user');
 }
 
 /** The certificates of the webhooks and the listener. If the cluster is not reached, only those in files. */
 async function checkServedCertificates(
   { settings, definitions }: DoctorInput,
-  cluster: CheckedCluster | undefined,
+  cluster: ClusterChecks,
 ): Promise<CheckResult[]> {
   const { webhookCertDir, tlsCertFile, expiryWarning, systemNamespace: namespace } = settings;
   const judge = (what: string, text: string | undefined, fix: string): CheckResult => {
@@ -183,7 +158,8 @@ async function checkServedCertificates(
   const findings = tlsCertFile ? [await inFile("listener's certificate", tlsCertFile)] : [];
   const what = 'webhook certificate';
   if (webhookCertDir) return [...findings, await inFile(what, join(webhookCertDir, 'tls.crt'))];
-  if (!cluster || settings.poolCredentials || !resourcesOf(definitions).some(hasWebhooks)) return findings;
+  if (!cluster.isReached || settings.poolCredentials || !resourcesOf(definitions).some(hasWebhooks))
+    return findings;
   const name = secretName(settings);
   const secret = await getObject(cluster.client, Secret, { namespace, name }, cluster.signal).catch(
     unlessForbidden,
@@ -193,7 +169,7 @@ async function checkServedCertificates(
   return [...findings, judge(what, dataOf(secret, 'tls.crt'), 'Start `longshore serve`, which renews it')];
 }
 
-function homeFixes(settings: DoctorInput['settings']): CheckedCluster['fixes'] {
+function homeFixes(settings: DoctorSettings): Fixes {
   const functions = `--functions ${shellWord(settings.functions.join())}`;
   return {
     credentials: 'Renew them in the kubeconfig',
@@ -209,33 +185,22 @@ async function examineMember(
   config: ClusterConfig | undefined,
 ): Promise<Section> {
   const { ref, server, member } = registration;
-  const section = {
-    subject: `Cluster ${refText(ref)}`,
-    address: server,
-    findings: [registrationFinding(registration)],
-  };
-  if (!member) return section;
-  const cluster = checkedCluster(member.client, memberFixes(registration, settings), settings.timeout);
-  const { connection, isReached } = await checkConnection(cluster);
-  const running = definitions.filter((each) => isController(each) && member.runs(each.name));
-  const { namespaces } = member;
-  const { systemNamespace } = settings;
-  const installCrds = settings.installCrds && !settings.poolCredentials;
-  const rbac = rbacOf([...running, ...remoteControllersOf(member, definitions)], {
-    namespaces,
-    systemNamespace,
-    installCrds,
-    member: true,
-  });
-  const checks = isReached
-    ? [
-        runCheck('permissions', cluster, () => checkPermissions(cluster, rbac)),
-        runCheck('crds', cluster, () => checkCrds(cluster, running, namespaces?.[0])),
-      ]
-    : [];
-  const expiries = config ? await expiryFindings(config, cluster, settings.expiryWarning) : [];
-  section.findings.push(...connection, ...(await Promise.all(checks)).flat(), ...expiries);
-  return section;
+  const findings = [registrationFinding(registration)];
+  if (member) {
+    const { client, namespaces } = member;
+    const { systemNamespace } = settings;
+    const running = definitions.filter((each) => isController(each) && member.runs(each.name));
+    const installCrds = settings.installCrds && !settings.poolCredentials;
+    const options = { namespaces, systemNamespace, installCrds, member: true };
+    const rbac = rbacOf([...running, ...remoteControllersOf(member, definitions)], options);
+    const cluster = new ClusterChecks(client, memberFixes(registration, settings), settings.timeout);
+    findings.push(
+      ...(await cluster.connection()),
+      ...(await cluster.installation(() => cluster.permissions(rbac), running, namespaces?.[0])),
+      ...(config ? await cluster.expiries(config, settings.expiryWarning) : []),
+    );
+  }
+  return { subject: `Cluster ${refText(ref)}`, address: server, findings };
 }
 
 function registrationFinding({ ref, source, mode, namespaces, member, problem }: Registration): CheckResult {
@@ -257,10 +222,7 @@ function remoteControllersOf(member: Member, definitions: Definition[]): Definit
     .map((controller) => ({ ...controller, hubOnly: true }));
 }
 
-function memberFixes(
-  { ref, source, namespaces }: Registration,
-  settings: DoctorInput['settings'],
-): CheckedCluster['fixes'] {
+function memberFixes({ ref, source, namespaces }: Registration, settings: DoctorSettings): Fixes {
   const { functions, poolCredentials: pool, installCrds } = settings;
   const options = `--functions ${shellWord(functions.join())}`;
   const installs = installCrds ? ' --install-crds' : '';

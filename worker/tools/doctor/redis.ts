@@ -1,3 +1,5 @@
+// The checks that `doctor` makes in Redis: the connection, the server's settings, the layout of the data, and whether
+// the running processes agree.
 import { once } from 'node:events';
 import { inspectRedis } from '../../../infra/redis/check.ts';
 import { connectRedis, type RedisClient } from '../../../infra/redis/connection.ts';
@@ -5,10 +7,12 @@ import { outageOf } from '../../../infra/redis/outage-log.ts';
 import { describeRedis, type RedisSettings } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import type { Coverage } from '../../model/coverage.ts';
 import { LAYOUT_VERSION } from '../../store/constants.ts';
 import { readLayouts } from '../../store/keyspace.ts';
+import { sharedData } from '../../store/store.ts';
+import { counted } from '../output.ts';
 import { type CheckResult, failure, ok, type Section, skipped, warning } from './result.ts';
-import { processFindings } from './processes.ts';
 
 const OLDEST_MAJOR = 7;
 
@@ -72,4 +76,39 @@ async function layoutFinding(client: RedisClient, prefix: string, signal: AbortS
     `The prefix ${prefix} holds data in layout ${[...layouts].join(', ')}, and this Longshore knows layout ${LAYOUT_VERSION}`,
     'Upgrade Longshore, or give it another --redis-prefix',
   );
+}
+
+/** Whether the watchers and workers that are running agree with each other. */
+async function processFindings(client: RedisClient, prefix: string): Promise<CheckResult[]> {
+  const shared = sharedData(client, prefix);
+  const [{ watchers, published, documents }, workers] = await Promise.all([
+    shared.membership.readCoverage(),
+    shared.workers.read(),
+  ]);
+  const fix = 'Run watchers with every function, and with the same settings as the workers';
+  const mismatches = workers.flatMap(({ host, mismatches = [] }) =>
+    mismatches.map(({ problem }) => ({ host, problem })),
+  );
+  const findings = [...new Set(mismatches.map(({ problem }) => problem))].map((problem) => {
+    const hosts = mismatches
+      .filter((each) => each.problem === problem)
+      .map(({ host }) => `The worker on ${host}`);
+    return failure('processes', problem, fix, [...new Set(hosts)]);
+  });
+
+  const watched = (published > 0 ? documents : [])
+    .flatMap((json) => (JSON.parse(json) as Coverage).controllers)
+    .map(({ outline, version }) => ({ name: outline.name, version }));
+  const all = [...watched, ...workers.flatMap(({ controllers }) => controllers)];
+  const oneVersion = new Map(all.map(({ name, version }) => [name, version]));
+  const mixed = new Set(all.flatMap(({ name, version }) => (oneVersion.get(name) === version ? [] : name)));
+  if (mixed.size > 0) {
+    const message = `The processes differ in the code or settings of ${[...mixed].sort().join(', ')}`;
+    const advice = "Finish the rollout. It is the watchers' version that decides which changes run a key";
+    findings.push(warning('processes', message, advice));
+  }
+  if (findings.length > 0) return findings;
+  return [
+    ok('processes', `${counted(watchers, 'watcher')} and ${counted(workers.length, 'worker')} running`),
+  ];
 }

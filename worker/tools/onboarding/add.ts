@@ -7,19 +7,16 @@ import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { isApiError } from '../../../infra/kube/errors.ts';
-import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
+import { getObject } from '../../../infra/kube/reads.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { parseUntrusted, vetKubeconfig } from '../../../infra/kube/untrusted-kubeconfig.ts';
 import { ConnectionError } from '../../../infra/net/errors.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
-import { converts, crdName } from '../../manifests/webhooks.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
-import { VERSION } from '../../model/release.ts';
+import { USER_AGENT } from '../../model/release.ts';
 import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
-import { crdDifferences } from '../../sdk/crd-differences.ts';
-import { isSomeoneElses } from '../../sdk/crd.ts';
 import { describeObject } from '../output.ts';
 import type { CLUSTER_ADD } from '../settings.ts';
 import { toYaml } from '../yaml.ts';
@@ -67,7 +64,6 @@ export interface AddResult {
   previousBoundSecret: string | undefined;
   /** What was done in the member. */
   changes: string[];
-  warnings: string[];
 }
 
 export interface AddPreview {
@@ -75,7 +71,6 @@ export interface AddPreview {
   inMember: KubeObject[];
   /** Without its data. */
   inHub: KubeObject;
-  warnings: string[];
 }
 
 /** Connects to a member with the user's own access. Unless a kubeconfig or context is given, the context is its name. */
@@ -90,7 +85,7 @@ export async function openMember(
       cause,
     });
   });
-  return { config, client: await createClient(config, { userAgent: `longshore/${VERSION}` }) };
+  return { config, client: await createClient(config, { userAgent: USER_AGENT }) };
 }
 
 /** What `addCluster` would write. */
@@ -99,28 +94,27 @@ export async function previewCluster(
   member: MemberAccess,
   request: AddRequest,
 ): Promise<AddPreview> {
-  const { proposal, crds, warnings } = await prepare(hub, member, request);
-  const { account, rbac, spec, previous } = proposal;
+  const proposal = await prepare(hub, member, request);
+  const { account, rbac, spec, crds, previous } = proposal;
   const inMember = [
     ...(proposal.lacksNamespace ? [Namespace.of({ metadata: { name: account.ref.namespace } })] : []),
     ...crds,
     ...account.objectsOf(rbac, spec),
     ...(proposal.registration.profile ? [] : [boundSecretOf(account.ref, spec.tokenLifetime)]),
   ];
-  const { apiVersion, kind, metadata } = merged(previous, hubSecretOf(proposal, request.pool));
+  const { apiVersion, kind, metadata } = merged(previous, hubSecretOf(proposal));
   const { namespace, name, labels, annotations } = metadata;
   return {
     proposal,
     inMember,
     inHub: { apiVersion, kind, metadata: { namespace, name, labels, annotations } },
-    warnings,
   };
 }
 
 /** Makes credentials in the member, checks them, and registers them in the hub. An error lists what was changed. */
 export async function addCluster(hub: Hub, member: MemberAccess, request: AddRequest): Promise<AddResult> {
-  const { proposal, crds, warnings } = await prepare(hub, member, request);
-  const { account, rbac, spec, previous, isMoving } = proposal;
+  const proposal = await prepare(hub, member, request);
+  const { account, rbac, spec, crds, previous, isMoving, warnings } = proposal;
   const { client } = member;
   const changes: string[] = [];
   const onChange: OnChange = (line) => changes.push(line);
@@ -146,7 +140,7 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
     );
 
     const login = token && { token: token.value, boundSecret: boundSecret.metadata.name };
-    const secret = await writeHubSecret(hub, proposal, hubSecretOf(proposal, request.pool, login)).catch(
+    const secret = await writeHubSecret(hub, proposal, hubSecretOf(proposal, login)).catch(
       (error: unknown) => {
         if (error instanceof ConnectionError)
           [isTokenInUse, hubState] = [true, 'The hub may have taken the registration.'];
@@ -162,14 +156,7 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
     for (const name of older.filter((each) => each !== inUse))
       await revokeToken(client, account.ref, name, onChange);
     const previousBoundSecret = older.find((name) => name === inUse);
-    return {
-      proposal,
-      secret,
-      token: token && { expiresAt: token.expiresAt },
-      previousBoundSecret,
-      changes,
-      warnings,
-    };
+    return { proposal, secret, token: token && { expiresAt: token.expiresAt }, previousBoundSecret, changes };
   } catch (error) {
     if (boundSecret && !isTokenInUse && changes.length + Number(account.spec !== undefined) > 0) {
       await revokeToken(client, account.ref, boundSecret.metadata.name, () => undefined).catch(() =>
@@ -189,46 +176,21 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
   }
 }
 
-async function prepare(
-  hub: Hub,
-  member: MemberAccess,
-  request: AddRequest,
-): Promise<{ proposal: AddProposal; crds: CustomResourceDefinition[]; warnings: string[] }> {
+/** Makes the proposal, and has the hub check its Secret in a dry run. */
+async function prepare(hub: Hub, member: MemberAccess, request: AddRequest): Promise<AddProposal> {
   const proposal = await propose(hub, member, request);
-  await checkEndpoint(proposal);
-  await writeHubSecret(hub, proposal, hubSecretOf(proposal, request.pool), true);
-
-  const crds: CustomResourceDefinition[] = [];
-  const warnings: string[] = [];
-  for (const resource of proposal.resources) {
-    const [name, crd] = [crdName(resource), resource.crd()];
-    const installed = await getObject(member.client, CustomResourceDefinition, { name }).catch(
-      (error: unknown) => unlessForbidden(error) ?? crd,
-    );
-    if (installed && (isSomeoneElses(crd, installed) || crdDifferences(crd, installed).length === 0))
-      continue;
-    const state = `The CRD ${name} is ${installed ? 'outdated' : 'missing'} in the member`;
-    // Without its webhook, such a CRD would drop the fields that differ between versions.
-    if (converts(resource))
-      warnings.push(`${state}. It needs a conversion webhook there, so install it yourself`);
-    else if (request.crds) crds.push(crd);
-    else if (installed || !proposal.spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
-  }
-  const { endpoint } = proposal;
-  if (endpoint.insecureSkipTlsVerify)
-    warnings.push("The member's certificate is not verified, as your kubeconfig says");
-  if (member.config.proxyUrl && !endpoint.proxyUrl)
-    warnings.push("Your kubeconfig's proxy-url is not registered");
-  return { proposal, crds, warnings };
+  const { name, profile } = proposal.registration;
+  // This throws for an address that no installation would take, whatever its allow-list.
+  const exec = { apiVersion: '', command: '', args: [], env: {}, provideClusterInfo: false };
+  const kubeconfig = await parseUntrusted(kubeconfigOf(proposal));
+  vetKubeconfig(kubeconfig, { name, guard: ANY_SERVER.servers, exec: profile ? exec : undefined });
+  await writeHubSecret(hub, proposal, hubSecretOf(proposal), true);
+  return proposal;
 }
 
 /** The Secret that a proposal leaves in the hub, before it is merged with the one that is there. */
-function hubSecretOf(
-  proposal: AddProposal,
-  pool: string | undefined,
-  login?: { token: string; boundSecret: string },
-): Secret {
-  const { account, clusterUid } = proposal;
+function hubSecretOf(proposal: AddProposal, login?: { token: string; boundSecret: string }): Secret {
+  const { account, clusterUid, pool } = proposal;
   const registration = { ...proposal.registration, kubeconfig: kubeconfigOf(proposal, login?.token) };
   const secret = pool ? poolSecret(pool, registration) : clusterSecret(registration);
   Object.assign(secret.metadata.annotations!, {
@@ -237,14 +199,6 @@ function hubSecretOf(
     ...(clusterUid && { [CLUSTER_UID_ANNOTATION]: clusterUid }),
   });
   return secret;
-}
-
-/** Throws for an address that no installation would take, whatever its allow-list. */
-async function checkEndpoint(proposal: AddProposal): Promise<void> {
-  const { name, profile } = proposal.registration;
-  const exec = { apiVersion: '', command: '', args: [], env: {}, provideClusterInfo: false };
-  const kubeconfig = await parseUntrusted(kubeconfigOf(proposal));
-  vetKubeconfig(kubeconfig, { name, guard: ANY_SERVER.servers, exec: profile ? exec : undefined });
 }
 
 /** Writes the registration in one request, so that the fleet goes from the old credentials straight to the new. */

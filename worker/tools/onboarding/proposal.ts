@@ -16,10 +16,12 @@ import { refText } from '../../fleet/entry.ts';
 import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
+import { converts, crdName } from '../../manifests/webhooks.ts';
 import type { ClusterRef, NewRegistration } from '../../model/cluster.ts';
-import { Namespace, Secret } from '../../sdk/builtin.ts';
+import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
+import { crdDifferences } from '../../sdk/crd-differences.ts';
+import { isSomeoneElses } from '../../sdk/crd.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
-import type { Resource } from '../../sdk/resource.ts';
 import { harmless, shellWord } from '../output.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from '../settings.ts';
 import { Account, accountName, type AccountSpec } from './account.ts';
@@ -55,8 +57,9 @@ export interface AddProposal {
   account: Account;
   spec: AccountSpec;
   rbac: KubeObject[];
-  /** Of the kinds that are used in the member. */
-  resources: Resource[];
+  /** The CRDs to apply in the member. */
+  crds: CustomResourceDefinition[];
+  pool: string | undefined;
   endpoint: MemberEndpoint;
   clusterUid: string | undefined;
   registration: Omit<NewRegistration, 'kubeconfig'>;
@@ -66,6 +69,7 @@ export interface AddProposal {
   isMoving: boolean;
   /** Whether the account's namespace is to be made. */
   lacksNamespace: boolean;
+  warnings: string[];
 }
 
 /** Reads both clusters, and refuses what it can before anything is made. */
@@ -123,35 +127,65 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   };
   checked(newRegistrationSchema, { ...registration, kubeconfig: '' });
   const identity = { systemNamespace: namespace, serviceAccount: account.ref.name };
-  const rbac = rbacOf(definitions, {
-    ...identity,
-    namespaces: spec.namespaces,
-    installCrds: spec.installCrds,
-    member: true,
-  });
-  const missing = await missingNamespaces(member.client, [namespace, ...(spec.namespaces ?? [])]);
+  const { namespaces, installCrds } = spec;
+  const rbac = rbacOf(definitions, { ...identity, namespaces, installCrds, member: true });
+  // A namespace that the user may not read is taken to exist.
+  const needed = [namespace, ...(spec.namespaces ?? [])];
+  const reads = needed.map((each) =>
+    getObject(member.client, Namespace, { name: each }).catch((error) => unlessForbidden(error) ?? true),
+  );
+  const missing = (await Promise.all(reads)).flatMap((found, index) => (found ? [] : needed[index]!));
   const absent = missing.find((each) => each !== namespace);
   if (absent) throw new Error(`The member has no namespace ${absent}. Create it first`);
 
   // A pool names the server and CA of the registration. The user's proxy is seldom Longshore's.
   const trust = !pool && { ca: own.ca, insecureSkipTlsVerify: own.insecureSkipTlsVerify };
   const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
+  const { crds, warnings } = await proposeCrds(member.client, request, spec);
+  if (endpoint.insecureSkipTlsVerify)
+    warnings.push("The member's certificate is not verified, as your kubeconfig says");
+  if (own.proxyUrl && !endpoint.proxyUrl) warnings.push("Your kubeconfig's proxy-url is not registered");
   return {
     account,
     spec,
     rbac,
-    resources: memberResources(definitions),
+    crds,
+    pool,
     endpoint: request.server ? { ...endpoint, server: request.server, tlsServerName: undefined } : endpoint,
     clusterUid,
     registration,
     previous,
     isMoving,
     lacksNamespace: missing.includes(namespace),
+    warnings,
   };
 }
 
-function memberResources(definitions: readonly Definition[]): Resource[] {
-  return resourcesOf(definitions.filter((definition) => isController(definition) && !definition.hubOnly));
+/** Of the kinds that are used in the member, the CRDs to apply, and warnings about those that stay missing or old. */
+async function proposeCrds(
+  client: KubeClient,
+  request: AddRequest,
+  spec: AccountSpec,
+): Promise<Pick<AddProposal, 'crds' | 'warnings'>> {
+  const crds: CustomResourceDefinition[] = [];
+  const warnings: string[] = [];
+  for (const resource of resourcesOf(
+    request.definitions.filter((each) => isController(each) && !each.hubOnly),
+  )) {
+    const [name, crd] = [crdName(resource), resource.crd()];
+    const installed = await getObject(client, CustomResourceDefinition, { name }).catch(
+      (error: unknown) => unlessForbidden(error) ?? crd,
+    );
+    if (installed && (isSomeoneElses(crd, installed) || crdDifferences(crd, installed).length === 0))
+      continue;
+    const state = `The CRD ${name} is ${installed ? 'outdated' : 'missing'} in the member`;
+    // Without its webhook, such a CRD would drop the fields that differ between versions.
+    if (converts(resource))
+      warnings.push(`${state}. It needs a conversion webhook there, so install it yourself`);
+    else if (request.crds) crds.push(crd);
+    else if (installed || !spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
+  }
+  return { crds, warnings };
 }
 
 function checkRequest(request: AddRequest): void {
@@ -254,17 +288,4 @@ async function endpointOf(config: ClusterConfig): Promise<MemberEndpoint> {
   const { server, tlsServerName, insecureSkipTlsVerify, proxyUrl } = config;
   const ca = config.ca && (await readPem(config.ca, 'certificate authority'));
   return { server, tlsServerName, insecureSkipTlsVerify, proxyUrl, ca };
-}
-
-/** A namespace that the user may not read is taken to exist. */
-async function missingNamespaces(client: KubeClient, names: string[]): Promise<string[]> {
-  const found = await Promise.all(
-    names.map((name) =>
-      getObject(client, Namespace, { name }).then(
-        Boolean,
-        (error: unknown) => unlessForbidden(error) ?? true,
-      ),
-    ),
-  );
-  return names.filter((_, index) => !found[index]);
 }
