@@ -1,6 +1,6 @@
 // Decides which registrations are admitted. Each claims some namespaces of a cluster, and no two admitted claims
-// overlap. The hub comes first, then the kubeconfig's clusters, then whoever has held a verified claim the longest. So
-// neither an old Secret nor one whose credentials do not work can take a cluster from the tenant that has it.
+// overlap. The hub comes first, then the kubeconfig's clusters, then whoever has held a verified claim the longest, and
+// last the others by age. So neither an old Secret nor one whose credentials do not work can displace a holder.
 //
 // The result depends on nothing but the specs and the recorded claims, so every process comes to the same one.
 

@@ -16,7 +16,7 @@ import { tokenExpiry } from '../../infra/kube/stored-credential.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
+import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Member, Registration, ViewAge } from '../model/cluster.ts';
 import type { Enablement } from './enablement.ts';
@@ -67,7 +67,7 @@ export class LiveFleet extends FixedFleet {
   /** By id. */
   readonly #connections = new Map<string, MemberConnection>();
   readonly #homeConnection: MemberConnection;
-  readonly #retiring = new Set<Promise<void>>();
+  readonly #retiring = new WaitGroup();
   #registrations: Registration[] | undefined;
   #resizedAt = 0;
   #applying: Promise<void> | undefined;
@@ -117,7 +117,7 @@ export class LiveFleet extends FixedFleet {
     await this.#applying;
     const clients = [this.#homeConnection, ...this.#connections.values()].map(({ client }) => client);
     const closing = [this.#options.keyspaces, ...clients].map(async (each) => each?.close());
-    await Promise.all([...this.#retiring, ...closing]);
+    await Promise.all([this.#retiring.wait(), ...closing]);
   }
 
   #changed(): void {
@@ -220,13 +220,11 @@ export class LiveFleet extends FixedFleet {
     this.#connections.delete(id);
     this.drop(id);
     if (client === this.home.client) return;
-    const closed: Promise<void> = pause(CLOSE_DELAY_MS, this.#closing.signal)
-      .then(async () => {
-        await client.close();
-        if (!this.members().some(({ name }) => name === client.name)) await this.#options.forget(client.name);
-      })
-      .finally(() => this.#retiring.delete(closed));
-    this.#retiring.add(closed);
+    const closed = pause(CLOSE_DELAY_MS, this.#closing.signal).then(async () => {
+      await client.close();
+      if (!this.members().some(({ name }) => name === client.name)) await this.#options.forget(client.name);
+    });
+    void this.#retiring.add(closed);
   }
 
   #report({ ref, member, mode, problem }: Registration, before: Registration | undefined): void {

@@ -32,10 +32,20 @@ export function traitsOf(from: Omit<ClusterTraits, 'namespaces'> & Partial<Clust
 
 /** Waits until the registrations are known. Throws with the reason after `ms`, or once the signal aborts. */
 export async function whenKnown(fleet: Fleet, ms: number, signal?: AbortSignal): Promise<void> {
+  const reason = await waitWhile(() => fleet.unready(), ms, signal);
+  if (reason) throw new Error(`The fleet is not known: ${reason}`);
+}
+
+/** Polls until there is no reason to wait. Gives the last reason after `ms`, or once the signal aborts. */
+export async function waitWhile(
+  reasonToWait: () => string | false | undefined,
+  ms: number,
+  signal?: AbortSignal,
+): Promise<string | undefined> {
   const deadline = performance.now() + ms;
-  for (let reason = fleet.unready(); reason; reason = fleet.unready()) {
-    if (signal?.aborted || performance.now() >= deadline)
-      throw new Error(`The fleet is not known: ${reason}`);
+  for (let reason = reasonToWait(); reason; reason = reasonToWait()) {
+    if (signal?.aborted || performance.now() >= deadline) return reason;
     await pause(10, signal);
   }
+  return undefined;
 }

@@ -7,7 +7,7 @@ import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { AddressRefused } from '../../infra/net/allow-list.ts';
 import { addressOf } from '../../infra/net/dial.ts';
-import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
+import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import {
   type ClusterRef,
@@ -30,7 +30,7 @@ import {
   type Resolution,
 } from './conflicts.ts';
 import { readSpec, refText, type RegistrationSpec } from './entry.ts';
-import { whenKnown } from './members.ts';
+import { waitWhile, whenKnown } from './members.ts';
 import type { HubProvider } from './providers.ts';
 import type { HubDeps } from './sources.ts';
 
@@ -64,11 +64,8 @@ export class HubRegistry implements Registry {
     await checkResolved(spec.access.config);
     await whenKnown(this.#fleet, TIMEOUT_MS);
     await this.#checkConflicts(spec, spec.access.config);
-    const created = await this.#request({ method: 'POST', namespace: spec.ref.tenant, body: secret }).catch(
-      (error) => {
-        throw creationError(error, registration);
-      },
-    );
+    const request = { method: 'POST', namespace: spec.ref.tenant, body: secret } as const;
+    const created = await this.#request(request).catch((error) => refuseCreation(error, spec.ref));
     return this.#shown(spec.ref, created);
   }
 
@@ -154,11 +151,8 @@ export class HubRegistry implements Registry {
   }
 
   async #until(isShown: () => boolean): Promise<void> {
-    const deadline = performance.now() + TIMEOUT_MS;
-    while (!isShown()) {
-      if (performance.now() > deadline) throw new Error('The hub took the change, but has not shown it yet');
-      await pause(10);
-    }
+    const problem = await waitWhile(() => !isShown() && 'has not shown it yet', TIMEOUT_MS);
+    if (problem) throw new Error(`The hub took the change, but ${problem}`);
     await this.#fleet.applied();
   }
 
@@ -193,13 +187,13 @@ async function checkResolved({ server, proxyUrl, guard }: ClusterConfig): Promis
   }
 }
 
-function creationError(error: unknown, { tenant, name }: ClusterRef): unknown {
+function refuseCreation(error: unknown, { tenant, name }: ClusterRef): never {
+  const message = messageOf(error);
   if (isApiError(error, 409))
-    return new RegistryError('conflict', `${tenant} has a Secret named ${name} already`);
-  if (isApiError(error, 404)) return new RegistryError('invalid', `the hub has no namespace ${tenant}`);
-  const isUnfit =
-    isApiError(error, 400, 413, 422) || /terminated|exceeded quota|denied/.test(messageOf(error));
-  return isUnfit ? new RegistryError('invalid', `the hub refuses the Secret: ${messageOf(error)}`) : error;
+    throw new RegistryError('conflict', `${tenant} has a Secret named ${name} already`);
+  if (isApiError(error, 404)) throw new RegistryError('invalid', `the hub has no namespace ${tenant}`);
+  const isUnfit = isApiError(error, 400, 413, 422) || /terminated|exceeded quota|denied/.test(message);
+  throw isUnfit ? new RegistryError('invalid', `the hub refuses the Secret: ${message}`) : error;
 }
 
 function missing(ref: ClusterRef): RegistryError {

@@ -4,7 +4,7 @@
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../infra/kube/errors.ts';
 import { getObject } from '../../infra/kube/reads.ts';
-import { backoff, pause } from '../../infra/primitives/waiting.ts';
+import { backoff, pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { kindsOf } from '../manifests/crds.ts';
@@ -58,7 +58,7 @@ export function startCrdCheck(
       log.warn({ crd: crd.metadata.name }, 'A CRD with a conversion webhook is not installed');
   }
   const started = new Map<string, { plan: string; stop: AbortController }>();
-  const running = new Set<Promise<void>>();
+  const running = new WaitGroup();
 
   function follow(id: string, member: Member | undefined): void {
     const isHome = member?.client === fleet.home.client;
@@ -77,10 +77,7 @@ export function startCrdCheck(
     started.set(id, { plan, stop });
     for (const { crd, isInstallable } of wanted) {
       const installer = installs && isInstallable ? `${systemNamespace}:${serviceAccount}` : undefined;
-      const task: Promise<void> = checkCrd({ member, crd, installer, log, signal: stop.signal }).finally(() =>
-        running.delete(task),
-      );
-      running.add(task);
+      void running.add(checkCrd({ member, crd, installer, log, signal: stop.signal }));
     }
   }
 
@@ -91,7 +88,7 @@ export function startCrdCheck(
     async stop() {
       unsubscribe();
       for (const { stop } of started.values()) stop.abort();
-      await Promise.all(running);
+      await running.wait();
     },
   };
 }

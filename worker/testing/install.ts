@@ -34,7 +34,7 @@ export const SANDBOX_WEBHOOKS: WebhookOptions = { address: 'loopback', ...SANDBO
 const GENERATED = { 'longshore.dev/sandbox': 'generated' };
 const YEAR_SECONDS = 365 * 24 * 3600;
 
-export interface InstallOptions {
+interface InstallOptions {
   definitions: Definition[];
   namespaces: readonly string[] | undefined;
   /** The CRDs of kinds that are someone else's. */

@@ -1,5 +1,6 @@
 // The `cluster` commands: their operands and what they print. They work directly on the hub, with the user's own
 // access, and so need no running Longshore.
+import type { KubeObject } from '../../../infra/kube/types.ts';
 import { modeRequest, readMode } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
 import { loadFunctions } from '../../manager/loader.ts';
@@ -23,7 +24,6 @@ import {
   type Hub,
   mayBeContext,
   openHub,
-  type PoolCredentials,
   readRegistered,
   type RegisteredCluster,
   removeCluster,
@@ -56,7 +56,7 @@ export async function add(given: Given, [name = '']: string[]): Promise<number> 
   if (settings.pool) return 0;
   const acceptance = await awaitAcceptance(hub, ref, added.secret);
   await show(formatAcceptance(ref, acceptance));
-  return acceptance?.problem && !acceptance.isMember ? 1 : 0;
+  return acceptance?.problem && !acceptance.id ? 1 : 0;
 }
 
 export async function list(given: Given): Promise<void> {
@@ -182,17 +182,17 @@ function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult):
 
 function formatAcceptance(ref: ClusterRef, acceptance: Acceptance | undefined): string {
   if (!acceptance) return 'No running Longshore has confirmed it. `longshore doctor --hub` checks it.\n';
-  const { isNew, isMember, problem } = acceptance;
+  const { isNew, id, problem } = acceptance;
   if (!problem) return isNew ? 'Longshore has taken it up.\n' : '';
-  if (isMember) return `Longshore reports: ${problem}.\n`;
+  if (id) return `Longshore reports: ${problem}.\n`;
   return `Longshore refuses it: ${problem}. Correct that, or run \`longshore cluster remove ${refText(ref)}\`.\n`;
 }
 
-function formatRemoved({ ref, secret }: RegisteredCluster, pools: PoolCredentials[]): string {
-  const accounts = [
-    secret?.metadata.annotations?.[ACCOUNT_ANNOTATION],
-    ...pools.map(({ account }) => account),
-  ].flatMap((account) => account ?? []);
+function formatRemoved({ ref, secret }: RegisteredCluster, pools: KubeObject[]): string {
+  const accounts = [secret, ...pools].flatMap(
+    (each) => each?.metadata.annotations?.[ACCOUNT_ANNOTATION] ?? [],
+  );
+  const keyOf = ({ metadata }: KubeObject): string => `${metadata.namespace}/${metadata.name}`;
   const names = accounts.map((account) => account.split('/').at(-1)!);
   return lines([
     `Removed ${refText(ref)}. Nothing was deleted in the cluster.`,
@@ -200,7 +200,7 @@ function formatRemoved({ ref, secret }: RegisteredCluster, pools: PoolCredential
     accounts.length > 0
       ? `Its credentials still work: ServiceAccount ${accounts.join(', ')}. To revoke them:\n  ${revokeCommand(names)}`
       : 'Its credentials still work. They were not made by `cluster add`, so revoke them where they were issued.',
-    ...pools.map((pool) => `A pool's credentials for it are still in the hub: Secret ${pool.secret}.`),
+    ...pools.map((pool) => `A pool's credentials for it are still in the hub: Secret ${keyOf(pool)}.`),
   ]);
 }
 

@@ -28,12 +28,6 @@ const STOP_ALLOWANCE_MS = 3000;
 
 type DevSandbox = Servers & { access: DevAccess };
 
-/** A version that has loaded and has changed nothing yet. */
-interface LoadedSession {
-  session: SessionProcess;
-  crds: string[];
-}
-
 export async function dev(settings: DevSettings): Promise<void> {
   const { functions, clusters } = settings;
   if (clusters > 1 && functions.includes('rbac') && !functions.includes('fleet-rbac'))
@@ -112,8 +106,8 @@ class Reloader {
     private readonly onCrash: (message: string) => void,
   ) {}
 
-  /** `cancel` ends the wait for a module that never finishes loading. */
-  async load(cancel: AbortSignal): Promise<LoadedSession> {
+  /** Loads a version, which changes nothing yet. `cancel` ends the wait for a module that never finishes loading. */
+  async load(cancel: AbortSignal): Promise<SessionProcess> {
     const session = new SessionProcess(this.settings);
     void session.ended.then((message) => {
       this.sessions.delete(session);
@@ -122,14 +116,12 @@ class Reloader {
       this.onCrash(message);
     });
     this.sessions.add(session);
-    return session.killOnError(async () => ({ session, crds: await session.call(cancel, 'load') }));
+    session.crds = await session.killOnError(() => session.call(cancel, 'load'));
+    return session;
   }
 
   /** Installs a version, stops the one that runs, and starts the new one. */
-  async promote(
-    { session, crds }: LoadedSession,
-    { plane, members, redis, access }: DevSandbox,
-  ): Promise<void> {
+  async promote(session: SessionProcess, { plane, members, redis, access }: DevSandbox): Promise<void> {
     const { signal } = this;
     await session.killOnError(async () => {
       await session.call(signal, 'install', plane, members, this.listen === undefined);
@@ -138,9 +130,9 @@ class Reloader {
       // Later versions reuse the address, so that a free port stays the same through reloads.
       this.listen = listenAddress(url.slice('http://'.length));
       // A running garbage collector is slow to discover a kind, so a new CRD gets a new controller manager.
-      if (!this.collectedCrds || crds.some((name) => !this.collectedCrds?.has(name))) {
+      if (!this.collectedCrds || session.crds.some((name) => !this.collectedCrds?.has(name))) {
         await Promise.all([plane, ...members].map((each) => each.startControllerManager()));
-        this.collectedCrds = new Set(crds);
+        this.collectedCrds = new Set(session.crds);
       }
       this.appliedExamples = await session.call(signal, 'applyExamples', this.appliedExamples);
     });
@@ -182,6 +174,8 @@ class Reloader {
 class SessionProcess {
   /** Resolves, to a message for the user, when the process has ended. */
   readonly ended: Promise<string>;
+  /** The names of the CRDs that its version has. */
+  crds: string[] = [];
   private readonly child: ChildProcess;
 
   constructor(private readonly settings: DevSettings) {

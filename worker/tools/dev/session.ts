@@ -3,12 +3,12 @@
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { digest } from '../../../infra/primitives/digest.ts';
-import { pause } from '../../../infra/primitives/waiting.ts';
 import type { RedisSettings } from '../../../infra/redis/settings.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { Metrics } from '../../model/metrics.ts';
 import { refText } from '../../fleet/entry.ts';
+import { waitWhile } from '../../fleet/members.ts';
 import { superviseProcess, whenAborted } from '../../manager/lifetime.ts';
 import { type LoadedFunctions, loadExamples, loadFunctions } from '../../manager/loader.ts';
 import { loadRoles, type StartRoles } from '../../manager/manager.ts';
@@ -38,7 +38,6 @@ import { DEV_MEMBERS, type DevMember, type DevSettings, HUB_CONTEXT } from '../s
 import { createdObjects, type DevAccess, nextSteps, say, sayList } from './summary.ts';
 
 const READY_LIMIT_MS = 30_000;
-const READY_POLL_MS = 25;
 const SETTLE_LIMIT_MS = 30_000;
 
 type ConnectedMember = DevMember & AdminConnection;
@@ -137,12 +136,9 @@ export class DevSession {
     const service = await this.startRoles(runtime, listen ?? settings.listen, { apiToken });
     this.service = service;
     const unready = (): string | undefined => fleet.unready() ?? service.unready();
-    const deadline = performance.now() + READY_LIMIT_MS;
-    while (unready()) {
-      signal.throwIfAborted();
-      if (performance.now() > deadline) throw new Error(`The functions are not ready: ${unready()}`);
-      await pause(READY_POLL_MS);
-    }
+    const reason = await waitWhile(unready, READY_LIMIT_MS, signal);
+    signal.throwIfAborted();
+    if (reason) throw new Error(`The functions are not ready: ${reason}`);
 
     const hub = { ...this.hub, ref: { tenant: SANDBOX_IDENTITY.systemNamespace, name: home.clusterName } };
     this.clusters = [hub, ...this.members].flatMap((cluster) => {

@@ -6,12 +6,12 @@ import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { Semaphore } from '../../../infra/primitives/limiters.ts';
-import { pause } from '../../../infra/primitives/waiting.ts';
 import type { RedisSettings } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
 import { refText } from '../../fleet/entry.ts';
 import { LiveFleet } from '../../fleet/live-fleet.ts';
+import { waitWhile } from '../../fleet/members.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
 import { openRuntime } from '../../manager/runtime.ts';
 import { hubAccessOf, isFleet } from '../../manager/settings/fleet.ts';
@@ -30,7 +30,6 @@ import { examineRedis } from './redis.ts';
 
 /** This is bounded because a cluster's login plugin is a process of its own. */
 const CLUSTERS_AT_ONCE = 32;
-const POLL_MS = 20;
 
 type DoctorSettings = SettingValues<typeof DOCTOR>;
 
@@ -55,16 +54,10 @@ export async function runChecks(
   return sections.flat();
 }
 
-/** Waits for the registrations, and resolves to the reason if they stay unknown. A repeated refusal ends the wait. */
+/** Waits for the registrations, and resolves to the reason if they stay unknown. An error from the hub ends the wait. */
 async function awaitRegistrations(fleet: Fleet, timeout: number): Promise<string | undefined> {
-  const deadline = performance.now() + timeout;
-  let previous: string | undefined;
-  for (let reason = fleet.unready(); reason; previous = reason, reason = fleet.unready()) {
-    if ((reason === previous && reason.startsWith('cannot read')) || performance.now() > deadline)
-      return reason;
-    await pause(POLL_MS);
-  }
-  return undefined;
+  await waitWhile(() => !fleet.unready()?.startsWith('cannot read') && fleet.unready(), timeout);
+  return fleet.unready();
 }
 
 async function examineMembers(input: DoctorInput): Promise<Section[]> {

@@ -1,10 +1,11 @@
 // Longshore's account in a member: a ServiceAccount with its roles, bindings and tokens. Every such object carries
 // the account's label, so one kubectl command revokes them all.
-import { createHash, randomBytes } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import { isApiError } from '../../../infra/kube/errors.ts';
 import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { hexDigest } from '../../../infra/primitives/digest.ts';
 import { parseJson } from '../../../infra/primitives/json.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
 import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
@@ -51,6 +52,8 @@ const specSchema = z.object({
  */
 export type AccountSpec = z.infer<typeof specSchema>;
 
+type TokenLifetime = AccountSpec['tokenLifetime'];
+
 interface AccountRef {
   namespace: string;
   name: string;
@@ -61,15 +64,12 @@ export type OnChange = (line: string) => void;
 
 /** Differs for each hub, tenant, cluster name and pool, so that no two registrations share an account. */
 export function accountName(hubIdentity: string, { tenant, name }: ClusterRef, pool?: string): string {
-  const digest = createHash('sha256')
-    .update(JSON.stringify([hubIdentity, tenant, name, pool]))
-    .digest('hex');
   const readable = [tenant, name, pool]
     .join('-')
     .replace(/[^a-z\d]+/g, '-')
     .slice(0, 40)
     .replace(/-+$/, '');
-  return `longshore-${readable}-${digest.slice(0, 10)}`;
+  return `longshore-${readable}-${hexDigest(hubIdentity, tenant, name, pool).slice(0, 10)}`;
 }
 
 export function revokeCommand(accounts: readonly string[]): string {
@@ -202,17 +202,8 @@ function kindOf(object: KubeObject): Kind {
   return KINDS.find(({ kind }) => kind === object.kind)!;
 }
 
-interface IssuedToken {
-  value: string;
-  /** In epoch milliseconds. */
-  expiresAt: number | undefined;
-}
-
 /** The member's Secret to bind a token to. Deleting that Secret is the only way to revoke the token. */
-export function boundSecretOf(
-  { namespace, name }: AccountRef,
-  lifetime: AccountSpec['tokenLifetime'],
-): Secret {
+export function boundSecretOf({ namespace, name }: AccountRef, lifetime: TokenLifetime): Secret {
   const metadata = {
     namespace,
     name: `${name}-${randomBytes(4).toString('hex')}`,
@@ -223,13 +214,13 @@ export function boundSecretOf(
   return Secret.of({ metadata: { ...metadata, annotations }, type: 'kubernetes.io/service-account-token' });
 }
 
-/** Creates the Secret, and a token that is bound to it. */
+/** Creates the Secret, and a token that is bound to it. Its expiry is in epoch milliseconds. */
 export async function issueToken(
   client: KubeClient,
   account: AccountRef,
   boundSecret: Secret,
-  lifetime: AccountSpec['tokenLifetime'],
-): Promise<IssuedToken> {
+  lifetime: TokenLifetime,
+): Promise<{ value: string; expiresAt: number | undefined }> {
   const { metadata } = await client.request<Stored<Secret>>({
     method: 'POST',
     type: Secret,

@@ -17,6 +17,7 @@ import type { SettingValues } from '../../manager/settings/settings.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import { USER_AGENT } from '../../model/release.ts';
 import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
+import { LAST_APPLIED } from '../../sdk/secret-metadata.ts';
 import { describeObject } from '../output.ts';
 import type { CLUSTER_ADD } from '../settings.ts';
 import { toYaml } from '../yaml.ts';
@@ -47,7 +48,7 @@ const REPLACED_ANNOTATIONS = [
   'longshore.dev/profile',
   'longshore.dev/profile-parameters',
   // This one would hold a copy of the old token.
-  'kubectl.kubernetes.io/last-applied-configuration',
+  LAST_APPLIED,
   BOUND_SECRET_ANNOTATION,
   CLUSTER_UID_ANNOTATION,
 ];

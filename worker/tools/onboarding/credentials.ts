@@ -2,22 +2,11 @@
 import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { readPem, tokenExpiry } from '../../../infra/kube/stored-credential.ts';
-import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
+import type { KubeClient, KubeObject } from '../../../infra/kube/types.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
 import { covers, grantsOf, type RbacGrant } from '../../manifests/policy-rules.ts';
 import type { PolicyRule } from '../../sdk/builtin.ts';
 
-const AUTHORIZATION = { group: 'authorization.k8s.io', version: 'v1', namespaced: false };
-const RULES_REVIEW: ResourceType = {
-  ...AUTHORIZATION,
-  kind: 'SelfSubjectRulesReview',
-  plural: 'selfsubjectrulesreviews',
-};
-const ACCESS_REVIEW: ResourceType = {
-  ...AUTHORIZATION,
-  kind: 'SelfSubjectAccessReview',
-  plural: 'selfsubjectaccessreviews',
-};
 /** A rules review needs a namespace. None can have this name, so only cluster-wide rules answer. */
 const NO_NAMESPACE = 'cluster.wide';
 
@@ -39,13 +28,18 @@ export async function missingPermissions(
   const roles = objects.filter((object) => rulesOf(object).length > 0);
   const missing = roles.map(async (role) => {
     const { namespace } = role.metadata;
-    const held = await heldGrants(client, namespace, signal);
+    const rules = await review(client, 'Rules', { namespace: namespace ?? NO_NAMESPACE }, signal);
+    const held = grantsOf(rules?.resourceRules ?? []);
     // Only RBAC lists its rules. A cloud's own authorizer may allow the rest, so each is asked for.
     const doubtful = grantsOf(rulesOf(role))
       .filter((grant) => !held.some((wider) => covers(wider, grant)))
       .map((grant) => ({ ...grant, namespace }));
-    const allowed = await Promise.all(doubtful.map((permission) => isAllowed(client, permission, signal)));
-    return doubtful.filter((_, index) => !allowed[index]);
+    const reviews = doubtful.map((grant) => {
+      const [resource, subresource] = grant.resource.split('/');
+      return review(client, 'Access', { resourceAttributes: { ...grant, resource, subresource } }, signal);
+    });
+    const answers = await Promise.all(reviews);
+    return doubtful.filter((_, index) => answers[index]?.allowed !== true);
   });
   return (await Promise.all(missing)).flat();
 }
@@ -61,33 +55,20 @@ export function describePermissions(permissions: readonly ScopedGrant[]): string
   return [...verbs].map(([target, list]) => `${list.join(', ')} ${target}`);
 }
 
-async function heldGrants(
-  client: KubeClient,
-  namespace = NO_NAMESPACE,
-  signal?: AbortSignal,
-): Promise<RbacGrant[]> {
-  const { status } = await client.request<{ status?: { resourceRules?: PolicyRule[] | null } }>({
-    method: 'POST',
-    type: RULES_REVIEW,
-    body: { spec: { namespace } },
-    signal,
-  });
-  return grantsOf(status?.resourceRules ?? []);
-}
+type ReviewStatus = { resourceRules?: PolicyRule[] | null; allowed?: boolean };
 
-async function isAllowed(
+/** Sends a SelfSubjectRulesReview or a SelfSubjectAccessReview. */
+async function review(
   client: KubeClient,
-  permission: ScopedGrant,
+  of: 'Rules' | 'Access',
+  spec: object,
   signal?: AbortSignal,
-): Promise<boolean> {
-  const [resource, subresource] = permission.resource.split('/');
-  const { status } = await client.request<{ status?: { allowed?: boolean } }>({
-    method: 'POST',
-    type: ACCESS_REVIEW,
-    body: { spec: { resourceAttributes: { ...permission, resource, subresource } } },
-    signal,
-  });
-  return status?.allowed === true;
+): Promise<ReviewStatus | undefined> {
+  const kind = `SelfSubject${of}Review`;
+  const plural = `${kind.toLowerCase()}s`;
+  const type = { group: 'authorization.k8s.io', version: 'v1', kind, plural, namespaced: false };
+  return (await client.request<{ status?: ReviewStatus }>({ method: 'POST', type, body: { spec }, signal }))
+    .status;
 }
 
 const DAY_MS = 86_400_000;

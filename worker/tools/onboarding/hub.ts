@@ -17,7 +17,7 @@ import {
   type SecretSource,
 } from '../../fleet/entry.ts';
 import { Profiles } from '../../fleet/profiles.ts';
-import { type FleetRecord, recordOf, recordsOf } from '../../fleet/records.ts';
+import { type Decision, type FleetRecord, recordOf, recordsOf } from '../../fleet/records.ts';
 import { contextSecretsIn } from '../../fleet/sources.ts';
 import type { InstallationIdentity } from '../../manifests/webhooks.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
@@ -61,20 +61,8 @@ export interface RegisteredCluster
   config: ClusterConfig | undefined;
 }
 
-/** What a running installation has decided about a registration. */
-export interface Acceptance {
-  /** Whether the record is about this very version of the Secret. */
-  isNew: boolean;
-  /** False if the registration is refused. */
-  isMember: boolean;
-  problem: string | undefined;
-}
-
-/** A pool's Secret in the hub, and its ServiceAccount in the member, each as `NAMESPACE/NAME`. */
-export interface PoolCredentials {
-  secret: string;
-  account: string | undefined;
-}
+/** What a running installation has decided. `isNew` tells whether that is about this very version of the Secret. */
+export type Acceptance = Decision & { isNew: boolean };
 
 export async function openHub(settings: SettingValues<typeof HUB>): Promise<Hub> {
   const { kubeconfig, context, systemNamespace, serviceAccount } = settings;
@@ -139,19 +127,17 @@ export async function awaitAcceptance(
     const isNew = record?.secretVersion === secret.metadata.resourceVersion;
     // A record is rewritten only if the decision changes, which a rotation seldom causes.
     const isUnchanged = record?.key === secret.metadata.uid && waited > REWRITE_WAIT_MS;
-    if (record && (isNew || isUnchanged)) {
-      return { isNew, isMember: Boolean(record.listing.id), problem: record.listing.problem };
-    }
+    if (record && (isNew || isUnchanged)) return { ...record.listing, isNew };
     if (records.length === 0 || waited > ACCEPTANCE_TIMEOUT_MS) return undefined;
     await pause(ACCEPTANCE_POLL_MS);
   }
 }
 
-/** Deletes a cluster's registration, and returns the pools' credentials for it, which stay in the hub. */
+/** Deletes a cluster's registration, and returns the pools' Secrets for it, which stay in the hub. */
 export async function removeCluster(
   { client }: Hub,
   { ref, source, secret }: RegisteredCluster,
-): Promise<PoolCredentials[]> {
+): Promise<Stored[]> {
   if (source !== 'longshore') {
     const owner = { kubeconfig: "Longshore's kubeconfig", capi: 'Cluster API', argocd: 'Argo CD' }[source];
     throw new Error(`${refText(ref)} comes from ${owner}. Remove it there, or pause it`);
@@ -164,10 +150,7 @@ export async function removeCluster(
   }).catch(unlessForbidden);
   const body = { preconditions: { uid: secret?.metadata.uid } };
   await client.request({ method: 'DELETE', type: Secret, namespace: ref.tenant, name: ref.name, body });
-  return (pools ?? []).map(({ metadata }) => ({
-    secret: `${metadata.namespace}/${metadata.name}`,
-    account: metadata.annotations?.[ACCOUNT_ANNOTATION],
-  }));
+  return pools ?? [];
 }
 
 async function readSource(
