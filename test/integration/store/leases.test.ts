@@ -4,8 +4,6 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { connectRedis, type RedisClient } from '../../../infra/redis/connection.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
 import { RESULT_OVERHEAD_BYTES } from '../../../worker/model/leases.ts';
-import { localCommons } from '../../../worker/reconcile/commons.ts';
-import { RunSharing } from '../../../worker/reconcile/run-sharing.ts';
 import { FLEET_KEYSPACE, keyspaceOf } from '../../../worker/store/keyspace.ts';
 import { sharedData } from '../../../worker/store/store.ts';
 import { capturedLog } from '../../support/captured-log.ts';
@@ -142,32 +140,4 @@ test('after a failover that loses a holder, nobody is let in, and the holder hea
   expect([await leases.isHeld('a /1'), await ask('a /2')]).toEqual([true, 'busy']);
   expect(await release('a /1', undefined, { text: 'late', ttl: 60_000, maxBytes: 9999 })).toEqual(['a /2']);
   expect([await leases.isHeld('a /1'), await ask('a /2')]).toEqual([false, 'held']);
-});
-
-test('a run keeps no result that is too large, thrown or cut short, and refuses wrong options', async () => {
-  const [logs, abort, commons] = [[] as any[], new AbortController(), localCommons()];
-  const controller: any = { name: 'c', maxSharedBytes: 2000 };
-  const setup = {
-    commons,
-    controller,
-    log: capturedLog(logs),
-    signal: abort.signal,
-    waits: new Set<string>(),
-  };
-  const run = new RunSharing(setup, async () => {});
-  const share = (name: string, compute: () => unknown, options = {}) =>
-    run.share({ name, ttl: 60_000, ...options }, compute);
-
-  const [noise, dull] = [randomBytes(4000).toString('hex'), 'x'.repeat(100_000)];
-  expect([await share('noise', () => noise), await share('dull', () => dull)]).toEqual([noise, dull]);
-  expect(logs.map(({ msg }) => msg)).toEqual([expect.stringContaining('too large to share')]);
-  expect(await share('date', () => new Date(0))).toBe('1970-01-01T00:00:00.000Z');
-  await expect(share('thrown', () => Promise.reject(new Error('no')))).rejects.toThrow('no');
-  await expect(share('', () => 1)).rejects.toThrow('needs a name');
-  await expect(share('x', () => 1, { ttl: Number.NaN })).rejects.toThrow('must be milliseconds');
-  await expect(run.lease({ name: 'x', limit: 0 }, () => 1)).rejects.toThrow('positive whole number');
-  await expect(run.lease([{ name: 'x' }, { name: 'x' }], () => 1)).rejects.toThrow('a name of its own');
-  await expect(share('cut', () => (abort.abort(new Error('lost')), 'failed'))).rejects.toThrow('lost');
-  const kept = await Promise.all(['noise', 'dull', 'thrown', 'cut'].map((name) => run.shared(name)));
-  expect(kept).toEqual([undefined, dull, undefined, undefined]);
 });

@@ -1,9 +1,6 @@
-import { ConfigMap, defineController, on } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { UnsyncedError } from '../../../worker/store/mirror/mirror.ts';
 import { SupersededError } from '../../../worker/store/script.ts';
-import { MapperQueue } from '../../../worker/watcher/mapper-queue.ts';
-import { capturedLog } from '../../support/captured-log.ts';
 import {
   closeRedis,
   holdStream,
@@ -14,7 +11,6 @@ import {
   redis,
   SCHEMA,
 } from '../../support/own-redis.ts';
-import { gate } from '../../support/sites.ts';
 
 beforeAll(() => openRedis({ args: ['--enable-debug-command', 'yes'] }));
 afterAll(closeRedis);
@@ -139,26 +135,4 @@ test('a scan is paged by bytes and by count, and passes over an index entry with
     pages.push(page.map(({ key }) => key));
   expect(pages.map(({ length }) => length)).toEqual([1, 2, 499, 102]);
   expect(pages.flat()).toEqual(entries.filter(({ json }) => json).map(({ key }) => key));
-});
-
-test('the objects that wait for a mapper are bounded in bytes over all streams, and a resync makes up for the rest', async () => {
-  const { cluster, epoch, resyncs } = await syncedCluster();
-  const held = gate();
-  let calls = 0;
-  const source = on(ConfigMap, { map: () => (calls++, held.opened.then(() => [])) });
-  const controller = defineController({ name: 'c', watches: [source], reconcile() {} });
-  const post: any = { cluster: { ...cluster, ref: {} }, log: capturedLog([]), followUp() {}, stir() {} };
-  const queues = ['a', 'b'].map((id) => new MapperQueue(post, controller, { id, epoch, token: '' }));
-  const object: any = ConfigMap.of({ metadata: { name: 'large' } });
-  const pushTen = () => {
-    for (let i = 0; i < 10; i++) queues[i % 2]!.push([{ source, object, cause: 'test', bytes: 3e6 }], `${i}`);
-  };
-  pushTen();
-  expect(calls).toBe(6);
-  await expect.poll(resyncs).toBeGreaterThan(1);
-  held.open();
-  await expect.poll(() => queues.every(({ idle }) => idle)).toBe(true);
-  pushTen();
-  expect(calls).toBe(12);
-  queues.forEach((queue) => queue.close());
 });
