@@ -3,6 +3,7 @@
 // behind it, the job is added afterwards, and a sweep sends the ticket again until a worker has used it. So a job may
 // be lost, late or repeated, and no sender has to wait for one.
 import type * as BullMQ from 'bullmq';
+import { WaitGroup } from '../../infra/primitives/waiting.ts';
 import type { RedisClient } from '../../infra/redis/connection.ts';
 import { requireLibrary } from '../../infra/redis/libraries.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
@@ -71,7 +72,7 @@ function addJobs(queue: JobQueue, cluster: string, tickets: TicketReply[]): Prom
 /** The sending end of every controller's queues. BullMQ is loaded on first use, since a scrape or a check needs none. */
 export class JobQueues {
   private readonly queues = new Map<string, JobQueue>();
-  private readonly sending = new Set<Promise<unknown>>();
+  private readonly sending = new WaitGroup();
 
   constructor(
     private readonly redis: RedisClient,
@@ -88,7 +89,11 @@ export class JobQueues {
   senderFor(cluster: string, isWanted = (): boolean => true): TicketSender {
     const sending = (add: typeof addJobs) => (tickets: TicketReply[]) => {
       if (tickets.length === 0 || !isWanted()) return;
-      for (const [queue, its] of this.byQueue(tickets)) this.track(add(queue, cluster, its));
+      for (const [queue, its] of this.byQueue(tickets)) {
+        this.sending
+          .add(add(queue, cluster, its))
+          .catch((error: unknown) => this.log.debug(`tickets will be sent again: ${messageOf(error)}`));
+      }
     };
     return { send: sending(addJobs), resend: sending((...args) => this.addUnlessAllExist(...args)) };
   }
@@ -110,7 +115,7 @@ export class JobQueues {
 
   /** Waits for the jobs that are on their way. */
   async close(): Promise<void> {
-    await Promise.all(this.sending);
+    await this.sending.wait();
     await Promise.all([...this.queues.values()].map((queue) => queue.close()));
   }
 
@@ -128,13 +133,6 @@ export class JobQueues {
     const keys = tickets.map(([, , id]) => queue.toKey(id));
     if (keys.length === 1 || (await this.redis.exists(keys)) < keys.length)
       await addJobs(queue, cluster, tickets);
-  }
-
-  private track(adding: Promise<unknown>): void {
-    const sent: Promise<unknown> = adding
-      .catch((error) => this.log.debug(`tickets will be sent again: ${messageOf(error)}`))
-      .finally(() => this.sending.delete(sent));
-    this.sending.add(sent);
   }
 
   private queueOf(controller: string, queue: QueueName): JobQueue {

@@ -52,7 +52,7 @@ export function sourcesOf(path: string): Map<string, string> {
 }
 
 /** Runs in one keyspace. Array arguments are flattened. */
-export type Script<Reply> = (keyspace: Keyspace, ...args: (string | number | string[])[]) => Promise<Reply>;
+type Script<Reply> = (keyspace: Keyspace, ...args: (string | number | string[])[]) => Promise<Reply>;
 
 /** Declares a script. Its files are read on its first use, so a role loads only the scripts that it runs. */
 export function script<Reply = null>(name: `${string}/${string}`): Script<Reply> {

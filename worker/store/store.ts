@@ -23,7 +23,7 @@ import { Mirror } from './mirror/mirror.ts';
 import { Lanes } from './workqueue/lanes.ts';
 import { type SweepRequest, type SweepResult, Workqueue } from './workqueue/workqueue.ts';
 
-/** One cluster's data. Calls are batched, and reads of the mirror limited, for each of these objects. */
+/** One cluster's data. Keep the object: calls are batched, and reads of the mirror limited, only within one. */
 export interface ClusterData {
   workqueue: Workqueue;
   lanes: Lanes;
@@ -62,7 +62,7 @@ export function clusterData(
   return {
     workqueue: new Workqueue(keyspace, tickets),
     lanes: new Lanes(keyspace),
-    mirror: new Mirror(keyspace, tickets, namespaces),
+    mirror: new Mirror(keyspace, tickets, { namespaces }),
     assignments: new Assignments(keyspace),
     findings: new Findings(keyspace),
     history: new History(keyspace),
@@ -85,7 +85,7 @@ export function sharedData(redis: RedisClient, prefix: string): SharedData {
   };
 }
 
-/** It follows the fleet. */
+/** One process's access to Redis. Its clusters are the fleet's members at the time of each call. */
 export interface Store extends SharedData {
   /** For questions about the server itself, such as its memory. */
   redis: RedisClient;

@@ -196,3 +196,56 @@ test('a cluster that is no longer wanted gets no jobs', async () => {
   await jobs.close();
   expect(await redis.lrange('removed:queue:{c.bulk}:wait', 0, -1)).toEqual(['early']);
 });
+
+/** Runs a key once, and leaves it as the ending says. Without an ending it stays running. */
+async function runKey(cluster: TestCluster, key: string, ending?: object) {
+  await cluster.workqueue.enqueue({ controller: 'c', keys: [[key, 'Thing']], list: 'fresh' });
+  const { held } = (await cluster.workqueue.begin(cluster.tickets.pop()!))!;
+  if (ending) await cluster.workqueue.finish(held, { ...ENDING, ...ending });
+  return held;
+}
+
+const ticketedKeys = (cluster: TestCluster) => cluster.tickets.map(({ key }) => key).sort();
+
+test('a relist runs the keys that are running or whose writes to its stream the mirror does not show', async () => {
+  const { cluster } = await openCluster();
+  await (await holdStream(cluster, 'first')).finishList('10');
+  await runKey(cluster, 'a/shown', { expectations: [['things', '9']] });
+  await runKey(cluster, 'a/unshown', { expectations: [['things', '11']] });
+  await runKey(cluster, 'a/elsewhere', { expectations: [['others', '11']] });
+  const running = await runKey(cluster, 'a/running');
+
+  await cluster.workqueue.enqueueRecentWriters('c', 'things');
+  expect(ticketedKeys(cluster)).toEqual(['a/unshown']);
+  await cluster.workqueue.finish(running, ENDING);
+  expect(ticketedKeys(cluster)).toEqual(['a/running', 'a/unshown']);
+});
+
+test('a resync forgets the writes that the mirror shows, and runs the keys that left a failure or state', async () => {
+  const { cluster } = await openCluster();
+  await (await holdStream(cluster, 'first')).finishList('10');
+  await runKey(cluster, 'a/shown', { expectations: [['things', '9']] });
+  await runKey(cluster, 'a/unshown', { expectations: [['things', '11']] });
+  await runKey(cluster, 'a/failed', { failure: { count: 1, message: 'no' } });
+  await runKey(cluster, 'a/carrying', { carried: 'state' });
+
+  for await (const _ of cluster.workqueue.enqueueLeftovers('c', true));
+  expect(ticketedKeys(cluster)).toEqual(['a/carrying', 'a/failed']);
+  expect(cluster.tickets.every(({ backlog }) => backlog)).toBe(true);
+  expect((await cluster.lanes.describe('c')).expectations).toEqual([['things', '11']]);
+});
+
+test('a resync is due until its own number is finished, and again for another version', async () => {
+  const { cluster } = await openCluster();
+  const assignment = (await cluster.assignments.acquire('first', 'resync:c'))!;
+  const due = (version: string, by = assignment) => cluster.workqueue.dueResync(by, 'c', version, 60_000);
+
+  expect(await due('v1')).toBe('1');
+  await cluster.workqueue.enqueue({ controller: 'c', keys: [], list: 'backlog', resync: true });
+  await cluster.workqueue.finishResync(assignment, 'c', 'v1', '1');
+  expect(await due('v1')).toBe('2');
+  await cluster.workqueue.finishResync(assignment, 'c', 'v1', '2');
+  expect(await due('v1')).toBeUndefined();
+  expect(await due('v2')).toBe('3');
+  await expect(due('v2', { ...assignment, token: 'second/1' })).rejects.toThrow('another watcher');
+});

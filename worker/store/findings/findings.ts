@@ -12,7 +12,7 @@ import type { Keyspace } from '../keyspace.ts';
 import { batched, script } from '../script.ts';
 import type { HeldKey } from '../workqueue/workqueue.ts';
 
-/** The findings in a lane's distinct lists. Past it, parts keep their totals and list nothing. */
+/** The most findings in all of a lane's distinct lists. Past it, a part is stored with its totals and no list. */
 const MAX_LISTED_IN_LANE = 250_000;
 /** Occurrences are counted in this many of a lane's lists, so that a count is cheap whatever the id. */
 const LISTS_COUNTED = 100;
@@ -63,7 +63,7 @@ export interface RankedKey {
 /** A lane's subjects that are not clean, worst first. */
 export interface Ranking {
   size(): Promise<number>;
-  /** Those after a place. `first` and `last` stand for the two ends of a rank. */
+  /** The keys that follow one key of a rank. `first` starts before all keys of that rank, and `last` after them. */
   after(rank: string, key: 'first' | 'last' | { key: string }, limit: number): Promise<RankedKey[]>;
   /** Undefined if the key's findings have gone meanwhile. */
   published(key: string): Promise<PublishedFindings | undefined>;
@@ -79,7 +79,7 @@ const scripts = {
     script<[list: string, key: string, value: string, lines: string][]>('findings/read-occurrences'),
 };
 
-/** As Lua does it, which knows only ASCII. */
+/** Changes only ASCII letters, to agree with the ids that Lua's `string.upper` has indexed. */
 const upperCase = (id: string): string => id.replace(/[a-z]+/g, (letters) => letters.toUpperCase());
 
 function recordText({ subject, needs, parts, version }: PreparedFindings): string {
@@ -134,7 +134,6 @@ export class Findings {
     return value === null ? undefined : parsePublished(key, value);
   }
 
-  /** Notes that `loaded` still publish, and removes the findings of controllers that no watcher has had for `unusedMs`. */
   async forgetUnused(loaded: string[], unusedMs: number): Promise<void> {
     await scripts.forgetUnused(this.keyspace, unusedMs, loaded);
   }
@@ -190,11 +189,9 @@ export class Findings {
   /** How often an id occurs in a lane: once for each key and list that has it. If not exact, it is at least that. */
   async countOccurrences(controller: string, id: string): Promise<{ total: number; exact: boolean }> {
     const word = upperCase(id);
-    const lists = await this.keyspace.redis.zlexcount(
-      this.redisKey(controller, 'ids'),
-      `[${word}\t`,
-      `(${word}\n`,
-    );
+    const ids = this.redisKey(controller, 'ids');
+    // Most lanes of a fleet lack the id, and this one command spares them the script.
+    const lists = await this.keyspace.redis.zlexcount(ids, `[${word}\t`, `(${word}\n`);
     if (lists === 0) return { total: 0, exact: true };
     const counted = await scripts.countOccurrences(this.keyspace, controller, word, LISTS_COUNTED);
     // Each list that is not counted has one key at least.

@@ -110,7 +110,6 @@ function parseRun(line: string): PastRun {
 export class History {
   constructor(private readonly keyspace: Keyspace) {}
 
-  /** Where a key stands, and its recent runs. */
   async ofKey(controller: string, key: string): Promise<KeyHistory> {
     const [phase, dueAt, failure, lines] = await scripts.readRuns(this.keyspace, controller, key);
     return {

@@ -7,7 +7,7 @@ import { type LeaseRequest, type NewResult, RESULT_OVERHEAD_BYTES } from '../../
 import type { Keyspace } from '../keyspace.ts';
 import { script } from '../script.ts';
 
-/** A key of the lease's controller. */
+/** A key that waits for a lease. Its controller is the one in the lease's name. */
 export interface LeaseWaiter {
   /** A member's id. */
   cluster: string;
@@ -28,6 +28,7 @@ export interface LeaseUpkeep {
 /** `busy` names the lease that is full, and `ready` has the result that made the leases needless. */
 export type LeaseAnswer =
   { state: 'held'; epoch: string } | { state: 'busy'; name: string } | { state: 'ready'; result: string };
+const DETAIL_FIELDS = { held: 'epoch', busy: 'name', ready: 'result' } as const;
 
 /** The leases that were taken together. */
 export interface HeldLeases {
@@ -62,7 +63,6 @@ function parseUpkeep([calls, isContended]: UpkeepReply): LeaseUpkeep {
 export class Leases {
   constructor(private readonly keyspace: Keyspace) {}
 
-  /** Takes all the leases or none, unless a result is stored under the first one's name. */
   async acquire(request: {
     id: string;
     waiter: LeaseWaiter;
@@ -71,20 +71,9 @@ export class Leases {
   }): Promise<[LeaseAnswer, LeaseUpkeep]> {
     const { id, waiter, mayWait, wanted } = request;
     const leases = wanted.flatMap(({ name, limit }) => [name, String(limit)]);
-    const [state, detail, upkeep] = await scripts.acquire(
-      this.keyspace,
-      id,
-      waiterText(waiter),
-      Number(mayWait),
-      leases,
-    );
-    const answer: LeaseAnswer =
-      state === 'held'
-        ? { state, epoch: detail }
-        : state === 'busy'
-          ? { state, name: detail }
-          : { state, result: detail };
-    return [answer, parseUpkeep(upkeep)];
+    const args = [id, waiterText(waiter), Number(mayWait), leases];
+    const [state, detail, upkeep] = await scripts.acquire(this.keyspace, ...args);
+    return [{ state, [DETAIL_FIELDS[state]]: detail } as LeaseAnswer, parseUpkeep(upkeep)];
   }
 
   /** Extends leases, and says of each holder whether it has held them without a break. */
@@ -101,7 +90,6 @@ export class Leases {
     return parseUpkeep(await scripts.release(this.keyspace, id, epoch, text, size, ttl, maxBytes, names));
   }
 
-  /** A waiter that is not coming also gives up its turn and its place in the line. */
   async endCalls(calls: [LeaseCall, isComing: boolean][]): Promise<LeaseUpkeep> {
     const args = calls.flatMap(([call, isComing]) => [call.lease, waiterText(call), isComing ? '1' : '0']);
     return parseUpkeep(await scripts.endCalls(this.keyspace, args));

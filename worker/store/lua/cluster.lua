@@ -60,6 +60,15 @@ local function unmappedField(controller) return 'unmapped:' .. controller end
 -- The namespace of a key `NAMESPACE/NAME`. It is empty for a cluster-scoped object.
 local function namespaceOf(key) return string.match(key, '^[^/]*') end
 
+-- Stores the union of the namespaces of the cluster's watchers. The field is absent if any of them watches all.
+local function storeWatchedNamespaces()
+  local scopes = {}
+  for i, entry in ipairs(redis.call('HVALS', watchersKey)) do scopes[i] = string.match(entry, '^%d+ (%S+)') end
+  local union = string.gsub(table.concat(scopes, ' '), ',', ' ')
+  if union == '' or string.find(union, '*', 1, true) then return redis.call('HDEL', meta, 'namespaces') end
+  redis.call('HSET', meta, 'namespaces', ' ' .. union .. ' ')
+end
+
 -- Whether the watchers are confined to namespaces, and the key is in none of them.
 local function isUnwatched(key)
   local namespace, watched = namespaceOf(key), redis.call('HGET', meta, 'namespaces')

@@ -1,5 +1,5 @@
 -- The findings that a lane's keys have published. Many workloads share an image, so each distinct list of findings is
--- stored once, under its digest, and goes when its last user does. Tabs part the words of every entry.
+-- stored once, under its digest, and goes when its last user does. Tabs separate the words of every entry.
 
 --- @include cluster
 

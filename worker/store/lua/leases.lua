@@ -8,7 +8,8 @@
 
 -- How long room is saved for a key that has been called.
 local TURN_MS = 5000
--- A key that comes late still passes the turns of others, or keys that are all slow to ask would never get in.
+-- For this long after its turn has run out, a key still goes before the others that have a turn. Otherwise keys that
+-- are all slow to run would each find the room saved for the next, and none would get the lease.
 local LATE_MS = 600000
 -- How often a lease with waiters is checked for holders and turns that have run out.
 local CHECK_MS = 500
@@ -42,7 +43,7 @@ local function leaseOf(name)
   }
 end
 
--- A cluster's waiting keys, by round.
+-- A cluster's waiting keys, by round. A namespace has one key in each round, which is how namespaces alternate.
 local function lineOf(lease, cluster) return lease.prefix .. 'line:' .. cluster end
 
 -- The last round in which each namespace has a key in that line.
@@ -51,7 +52,7 @@ local function roundsOf(lease, cluster) return lease.prefix .. 'rounds:' .. clus
 -- Returns a waiter's cluster and key.
 local function parseWaiter(waiter) return string.match(waiter, '^(%S+) (.*)') end
 
--- Puts a member in a set for `ms`. Members that have run out are removed, once they have lingered for `lingerMs`.
+-- Puts a member in a sorted set for `ms`, and removes the members that ran out more than `lingerMs` ago.
 local function keepFor(set, member, ms, lingerMs)
   lingerMs = lingerMs or 1
   redis.call('ZREMRANGEBYSCORE', set, '-inf', now - lingerMs)

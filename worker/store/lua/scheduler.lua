@@ -11,7 +11,7 @@
 -- BullMQ is first come, first served, so fairness is decided here, by keeping its queues short. A lane has only so
 -- many tickets out, and a namespace only so many of those. Namespaces take turns at the room that is left, in a ring.
 --
--- A script changes states with `enqueue` and its kin, and ends with `dispatchTouched`, whose tickets it returns.
+-- A script changes states with the functions below, and ends with `dispatchTouched`, whose tickets it returns.
 
 --- @include cluster
 
@@ -28,7 +28,7 @@ local CLASS_BY_NAME = { express = CLASSES[1], bulk = CLASSES[2], backlog = CLASS
 
 -- A new ticket that no worker has taken by then is repeated by a sweep, in case its job was lost.
 local FIRST_REPEAT_MS = 1000
--- A namespace at its limit rejoins the ring at this share of it, so that its refill goes out as one batch.
+-- A namespace rejoins the ring once its tickets are down to this share of its limit, so the next go out as one batch.
 local REFILL_AT = 0.75
 -- Bounds the work of one dispatch for one class, since Redis runs one script at a time.
 local MAX_TURNS = 2000

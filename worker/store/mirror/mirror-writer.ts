@@ -60,16 +60,14 @@ const scripts = {
 export class MirrorWriter {
   /** Where the watch resumes. */
   checkpoint = '';
-  private readonly stream: string;
-  /** The arguments by which a script checks that this watcher still has the stream. */
-  private readonly fence: string[];
+  /** The arguments that ../lua/stream-writer.lua checks. */
+  private readonly fence: [stream: string, token: string];
 
   constructor(
     private readonly keyspace: Keyspace,
     private readonly tickets: TicketSender,
     { id, token }: Assignment,
   ) {
-    this.stream = id;
     this.fence = [id, token];
   }
 
@@ -86,13 +84,13 @@ export class MirrorWriter {
    * since only the holder writes and the commit is fenced.
    */
   async stored(keys: string[]): Promise<string[]> {
-    return keys.length === 0 ? [] : scripts.stored(this.keyspace, this.stream, keys);
+    return keys.length === 0 ? [] : scripts.stored(this.keyspace, this.fence[0], keys);
   }
 
   /** Whether the object stored under `key` has this UID. The object stays in Redis, since it may be large. */
   async has(key: string, uid: string | undefined): Promise<boolean> {
     const text = uid ? `"uid":${JSON.stringify(uid)}` : '';
-    return (await scripts.hasText(this.keyspace, this.stream, key, text)) === 1;
+    return (await scripts.hasText(this.keyspace, this.fence[0], key, text)) === 1;
   }
 
   /** Changes the mirror, moves the checkpoint and enqueues the keys, all or nothing. Resolves to the commit's id. */
@@ -112,12 +110,12 @@ export class MirrorWriter {
       args.push(controller, key, cause, versions.join(' '));
     }
     const id = uniqueToken();
-    this.tickets.send(await scripts.commit(this.keyspace, id, this.fence, args, unmapped));
+    this.tickets.send(await scripts.commit(this.keyspace, this.fence, id, args, unmapped));
     this.checkpoint = checkpoint;
     return id;
   }
 
-  /** Until `finishList`, the stream's next holder lists again too. */
+  /** Notes that a list has begun. Should the stream change hands before `finishList`, its next holder lists again. */
   async beginList(): Promise<void> {
     await scripts.list(this.keyspace, this.fence, 'begin');
   }

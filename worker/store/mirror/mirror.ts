@@ -44,10 +44,9 @@ export interface MirrorScan {
 const scripts = {
   read: script<string | string[]>('mirror/read'),
   contains: script<-1 | 0 | 1>('mirror/contains'),
-  states: script<[0 | 1, string, string, 0 | 1][]>('mirror/states'),
+  states: script<string[]>('mirror/states'),
   meets: script<0 | 1>('mirror/meets'),
   epoch: script<string>('mirror/epoch'),
-  endEpoch: script('mirror/end-epoch'),
   identify: script<0 | 1>('mirror/identify'),
 };
 
@@ -57,16 +56,13 @@ export function indexPrefix(index: string, value: string): string {
 }
 
 export class Mirror {
-  private readonly scope: Pick<Cluster, 'namespaces'>;
   private readonly window = new ReadWindow();
 
   constructor(
     private readonly keyspace: Keyspace,
     private readonly tickets: TicketSender,
-    namespaces: Cluster['namespaces'],
-  ) {
-    this.scope = { namespaces };
-  }
+    private readonly scope: Pick<Cluster, 'namespaces'>,
+  ) {}
 
   /** For the watcher that holds a stream's assignment. */
   writer(assignment: Assignment): MirrorWriter {
@@ -131,28 +127,22 @@ export class Mirror {
     return found < 0 ? undefined : found === 1;
   }
 
-  /** Whether the mirror shows all of these writes. */
   async meets(expectations: Expectation[]): Promise<boolean> {
     return (await scripts.meets(this.keyspace, JSON.stringify(expectations))) === 1;
   }
 
   async states(streams: string[]): Promise<StreamState[]> {
-    return (await scripts.states(this.keyspace, streams)).map(([synced, problem, refused, busy]) => ({
-      synced: synced === 1,
-      problem,
-      refused: refused === '1',
-      busy: busy === 1,
-    }));
+    return (await scripts.states(this.keyspace, streams)).map((json) => JSON.parse(json) as StreamState);
   }
 
-  /** Empty if there is none. */
+  /** The cluster's current epoch, or `''` if there is none. */
   epoch(): Promise<string> {
-    return scripts.epoch(this.keyspace);
+    return scripts.epoch(this.keyspace, '');
   }
 
   /** Discards what is known of the cluster: every stream relists and every key runs. */
   async endEpoch(epoch: string): Promise<void> {
-    await scripts.endEpoch(this.keyspace, epoch);
+    await scripts.epoch(this.keyspace, epoch);
   }
 
   /** Notes which cluster this is the mirror of. If it was of another, it ends the epoch and resolves to false. */

@@ -31,12 +31,12 @@ export interface LaneCounts {
   observed: boolean;
 }
 
-/** Every key of a lane that is not at rest or has left something behind. */
+/** A whole lane, read at once, which suits a sandbox and not a large cluster. */
 export interface LaneDetails {
   /** Keys that are running, or waiting for a worker. */
   active: { key: string; running: boolean }[];
   failing: Omit<FailedKey, 'nextRunAt'>[];
-  /** Those of each key's last run. */
+  /** The writes of each key's last run. */
   expectations: Expectation[];
 }
 
@@ -77,11 +77,10 @@ export interface RemoteKey {
   key: string;
 }
 
-type CountsReply = [number, number, number, number, number, number, 0 | 1, 0 | 1, 0 | 1, number];
 type Row = [key: string, value: string, isNotIdle: 0 | 1, dueAt: string];
 
 const scripts = {
-  count: script<[0 | 1, number, CountsReply[]]>('workqueue/count'),
+  count: script<[0 | 1, number, string[]]>('workqueue/count'),
   describe: script<[string[], string[], string[]]>('workqueue/describe'),
   page: script<[total: number, cursor: string, hasRest: 0 | 1, rows: Row[]]>('workqueue/page'),
   showWithheld: script('workqueue/show-withheld'),
@@ -96,28 +95,10 @@ export class Lanes {
 
   /** `watched` is false until a watcher has begun an epoch. No key can run before that. */
   async count(controllers: string[]): Promise<{ watched: boolean; heldMs: number; lanes: LaneCounts[] }> {
-    const [watched, heldMs, replies] = await scripts.count(this.keyspace, controllers);
-    const lanes = replies.map((reply) => {
-      const [notIdle, queued, running, delayed, failing, overdue, resyncing, observed, mixed, waitedMs] =
-        reply;
-      const pending = notIdle - queued - running - delayed;
-      return {
-        pending,
-        queued,
-        running,
-        delayed,
-        failing,
-        due: pending + queued + overdue,
-        resyncing: resyncing === 1,
-        mixedVersions: mixed === 1,
-        waitedMs,
-        observed: observed === 1,
-      };
-    });
-    return { watched: watched === 1, heldMs, lanes };
+    const [watched, heldMs, lanes] = await scripts.count(this.keyspace, controllers);
+    return { watched: watched === 1, heldMs, lanes: lanes.map((json) => JSON.parse(json) as LaneCounts) };
   }
 
-  /** Reads a whole lane in one script, which suits a sandbox and not a large cluster. */
   async describe(controller: string): Promise<LaneDetails> {
     const [keys, failures, lastWrites] = await scripts.describe(this.keyspace, controller);
     const states = new Map(pairs(keys));
@@ -159,10 +140,8 @@ export class Lanes {
   /** The keys of other clusters that would change something in this one if it were active. */
   async observedRemote(request: PageRequest): Promise<Page<ObservedKey & RemoteKey>> {
     const page = await this.observed(REMOTE_LANE, request);
-    return {
-      ...page,
-      items: page.items.map((item) => ({ ...item, ...(JSON.parse(item.key) as RemoteKey) })),
-    };
+    const items = page.items.map((item) => ({ ...item, ...(JSON.parse(item.key) as RemoteKey) }));
+    return { ...page, items };
   }
 
   /** Lists what a key of another cluster would write to this one, or takes it off that list. */
@@ -184,12 +163,8 @@ export class Lanes {
     do {
       const [, batch = '', last = ''] = CURSOR.exec(page.next!)!;
       const after = Buffer.from(last, 'base64url').toString();
-      const room = request.limit - page.items.length;
-      const [total, nextBatch, hasRest, rows] = await scripts.page(
-        this.keyspace,
-        [controller, hash, batch, after],
-        room,
-      );
+      const args = [controller, hash, batch, after, request.limit - page.items.length];
+      const [total, nextBatch, hasRest, rows] = await scripts.page(this.keyspace, ...args);
       page.items.push(...rows);
       page.total = total;
       if (hasRest) page.next = `${batch}-${Buffer.from(rows.at(-1)?.[0] ?? after).toString('base64url')}`;

@@ -27,7 +27,7 @@
 //   A key has one run at a time. `begin` honours only the key's latest ticket, and only once. After Redis has lost
 //   data, nothing begins until every earlier lock must have run out, and a resync then enqueues every key.
 //
-// Each method sends the tickets that its script has issued.
+// Each method runs one script, whose header gives the contract, and sends the tickets that the script has issued.
 import type { Mode, ViewAge } from '../../model/cluster.ts';
 import type { KeyFailure } from '../../model/key.ts';
 import { controllerOfLease } from '../../model/leases.ts';
@@ -38,7 +38,7 @@ import type { Ticket, TicketReply, TicketSender } from '../jobs.ts';
 import type { Keyspace } from '../keyspace.ts';
 import type { Assignment } from '../membership/assignments.ts';
 import { liveArgument, type LiveIds } from '../membership/membership.ts';
-import { batched, type Script, script } from '../script.ts';
+import { batched, script } from '../script.ts';
 
 /** A key's lock. */
 export interface HeldKey {
@@ -67,11 +67,11 @@ export interface BegunRun {
   cause: string;
   /** By stream, for those that are synced: the object with the key's name as JSON, or `''` if there is none. */
   objects: Map<string, string>;
-  /** Those of earlier runs, if the mirror does not meet them all yet. */
+  /** The writes of the key's last run, if the mirror does not show them all yet. */
   expectations: Expectation[];
   /** What the previous run left for this one. */
   carried: string;
-  /** In a row. */
+  /** How many of the key's runs in a row have failed. */
   failures: number;
 }
 
@@ -119,12 +119,12 @@ export interface SweepResult {
   nextInMs: number | undefined;
   /** It requested a resync, which only a watcher can make. */
   wantsResync: boolean;
-  /** Another process has learnt otherwise of the registration since, and the sweep went by that. */
+  /** Another process has a newer and different view of the registration, and the sweep used that one. */
   isOverruled: boolean;
 }
 
 type BeginReply = [string, number, string, (string | 0)[], string, string, string] | 0;
-type ScanReply = [cursor: string, tickets: TicketReply[]];
+type LaneScan = [scan: 'each' | 'publishers' | 'writers' | 'forget-met', ...args: string[]];
 
 const scripts = {
   enqueue: script<TicketReply[]>('workqueue/enqueue'),
@@ -136,14 +136,9 @@ const scripts = {
   hold: script('workqueue/hold'),
   sweep: script<[string, number, 0 | 1, TicketReply[], 0 | 1]>('workqueue/sweep'),
   closeLanes: script<0 | 1>('workqueue/close-lanes'),
-  dueResync: script<string | null>('workqueue/due-resync'),
-  finishResync: script('workqueue/finish-resync'),
+  resync: script<string | null>('workqueue/resync'),
   enqueueCalled: script<[(0 | 1)[], TicketReply[]]>('workqueue/enqueue-called'),
-  enqueueRunning: script('workqueue/enqueue-running'),
-  enqueueUnmet: script<ScanReply>('workqueue/enqueue-unmet'),
-  enqueueEach: script<ScanReply>('workqueue/enqueue-each'),
-  enqueuePublishers: script<ScanReply>('workqueue/enqueue-publishers'),
-  forgetMet: script<ScanReply>('workqueue/forget-met'),
+  scan: script<[cursor: string, tickets: TicketReply[]]>('workqueue/scan'),
 };
 
 /** The argument `withheld` of finish.lua. */
@@ -174,10 +169,7 @@ export class Workqueue {
     this.tickets.send(await scripts.enqueue(this.keyspace, uniqueToken(), args, keys.flat()));
   }
 
-  /**
-   * Trades a ticket for the key's lock, and reads the objects of that name in `streams`. Undefined if the ticket is
-   * stale, the cluster is paused or its epoch is not open.
-   */
+  /** Undefined if the ticket is stale, the cluster is paused or its epoch is not open. */
   async begin({ id, controller, key }: Ticket, streams: string[] = []): Promise<BegunRun | undefined> {
     const token = uniqueToken();
     const reply = await this.beginTogether([token, controller, key, id, streams.join(' ')]);
@@ -196,13 +188,11 @@ export class Workqueue {
     };
   }
 
-  /** Extends locks, and says of each whether it is still held. */
   async renew(locks: HeldKey[]): Promise<boolean[]> {
     const args = locks.flatMap(({ controller, key, token, epoch }) => [controller, key, token, epoch]);
     return (await scripts.renew(this.keyspace, args)).map(Boolean);
   }
 
-  /** Releases the lock and schedules what follows. It is safe to repeat, and to call with a lock that was lost. */
   async finish({ controller, key, token, epoch }: HeldKey, ending: RunEnding): Promise<void> {
     const { delay, expectations, failure, enqueue, history } = ending;
     const ownWrites = ending.ownWrites.join(' ');
@@ -246,10 +236,7 @@ export class Workqueue {
     await scripts.hold(this.keyspace, ms);
   }
 
-  /**
-   * Does what time has made due: it reclaims expired locks, ends delays, and repeats the tickets that nobody took.
-   * Queued keys of a namespace that no watcher works in are dropped. The roles call it through `StoredCluster.sweep`.
-   */
+  /** Does what time has made due, as lua/sweep.lua lists it. The roles call it through `StoredCluster.sweep`. */
   async sweep(request: SweepRequest, view: RegistrationView): Promise<SweepResult> {
     const { lanes, worker = '', workers, repeatTickets } = request;
     const [epoch, nextInMs, wantsResync, tickets, isOverruled] = await scripts.sweep(
@@ -271,32 +258,26 @@ export class Workqueue {
     };
   }
 
-  /**
-   * Empties the lanes of disabled controllers, and has every key run should one be enabled again. Running keys keep
-   * their locks: while there are any it resolves to true, and is to be called again.
-   */
+  /** Empties the lanes of disabled controllers. Call it again while it resolves to true: keys are still running. */
   async closeLanes(controllers: string[]): Promise<boolean> {
     return (await scripts.closeLanes(this.keyspace, controllers)) === 1;
   }
 
   /** The number of the resync that is due, if one is: because it was requested, the code changed, or time has passed. */
   async dueResync(
-    { id, token }: Assignment,
+    by: Assignment,
     controller: string,
     version: string,
     periodMs: number,
   ): Promise<string | undefined> {
-    return (await scripts.dueResync(this.keyspace, id, token, controller, version, periodMs)) ?? undefined;
+    return (
+      (await scripts.resync(this.keyspace, by.id, by.token, controller, version, periodMs, '')) ?? undefined
+    );
   }
 
   /** Notes that the resync with this number has enqueued every key. */
-  async finishResync(
-    { id, token }: Assignment,
-    controller: string,
-    version: string,
-    number: string,
-  ): Promise<void> {
-    await scripts.finishResync(this.keyspace, id, token, controller, version, number);
+  async finishResync(by: Assignment, controller: string, version: string, number: string): Promise<void> {
+    await scripts.resync(this.keyspace, by.id, by.token, controller, version, '', number);
   }
 
   /**
@@ -304,28 +285,23 @@ export class Workqueue {
    * any more, and one more run clears what they left. It yields after each page, so that the caller can pace it.
    */
   async *enqueueLeftovers(controller: string, hasFindings: boolean): AsyncGenerator<void> {
-    yield* this.scan(scripts.forgetMet, controller);
+    yield* this.scan(controller, 'forget-met');
     for (const hash of ['failures', 'carried', 'observed']) {
-      yield* this.scan(scripts.enqueueEach, controller, hash, 'backlog', 'resync');
+      yield* this.scan(controller, 'each', hash, 'backlog', 'resync');
     }
-    if (hasFindings) yield* this.scan(scripts.enqueuePublishers, controller);
+    if (hasFindings) yield* this.scan(controller, 'publishers');
   }
 
-  /**
-   * Enqueues the keys that may have written to a stream since its checkpoint. A relist cannot see a child that was
-   * created and deleted while nobody watched. Running keys come first, since a run's writes are stored as it ends.
-   */
+  /** For a relist, which cannot see a child that a run created and that was deleted while nobody watched. */
   async enqueueRecentWriters(controller: string, stream: string): Promise<void> {
-    await scripts.enqueueRunning(this.keyspace, controller);
-    for await (const _ of this.scan(scripts.enqueueUnmet, controller, stream));
+    for await (const _ of this.scan(controller, 'writers', stream));
   }
 
   /** Enqueues every key whose last run failed. */
   async enqueueFailing(controller: string, cause: string): Promise<void> {
-    for await (const _ of this.scan(scripts.enqueueEach, controller, 'failures', 'fresh', cause));
+    for await (const _ of this.scan(controller, 'each', 'failures', 'fresh', cause));
   }
 
-  /** Enqueues keys whose turn at a lease has come, and says of each whether it can run now. */
   async enqueueCalled(calls: { lease: string; key: string }[]): Promise<boolean[]> {
     const keys = calls.flatMap(({ lease, key }) => [controllerOfLease(lease), key]);
     const [canRun, tickets] = await scripts.enqueueCalled(this.keyspace, uniqueToken(), keys);
@@ -333,11 +309,11 @@ export class Workqueue {
     return canRun.map(Boolean);
   }
 
-  /** Runs a script over one of a lane's hashes, and yields after each page. */
-  private async *scan(page: Script<ScanReply>, controller: string, ...args: string[]): AsyncGenerator<void> {
+  /** Runs one of the scans of lua/scan.lua to its end, and yields after each page. */
+  private async *scan(controller: string, ...scan: LaneScan): AsyncGenerator<void> {
     let cursor = '0';
     do {
-      const [next, tickets] = await page(this.keyspace, uniqueToken(), controller, cursor, args);
+      const [next, tickets] = await scripts.scan(this.keyspace, uniqueToken(), controller, cursor, scan);
       this.tickets.send(tickets);
       yield;
       cursor = next;

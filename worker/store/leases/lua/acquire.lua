@@ -30,7 +30,8 @@ for _, lease in ipairs(leases) do
 end
 for _, lease in ipairs(leases) do
   local limit = tonumber(limits[lease.name])
-  -- A turn at one lease passes others' turns at the rest, or two keys could each be saved what the other lacks.
+  -- A key with a turn at one lease ignores others' turns at the rest. Otherwise two keys that need the same two leases
+  -- could each have a turn at one, and block each other.
   if not isGranting or countCurrent(lease.holders) + (hasTurn and 0 or countCurrent(lease.turns)) >= limit then
     if mayWait == '1' then joinLine(lease, limit, waiter, endTurn(lease, waiter)) end
     return { 'busy', lease.name, upkeep() }

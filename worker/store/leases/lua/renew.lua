@@ -1,4 +1,4 @@
--- Extends leases. One that was lost is entered again all the same, so that nobody is let in while its work winds down.
+-- Extends leases. A holder that has lost them is added again, so that no other gets them while its work stops.
 --
 -- Input:  for each holder: its id, the epoch of its grant, and its leases' names with spaces between them
 -- Output: for each holder, 1 if it has held them without a break, else 0

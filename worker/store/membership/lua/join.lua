@@ -17,7 +17,6 @@
 --- @include liveness
 --- @include resyncs
 --- @include synced
---- @include watched-namespaces
 
 -- How soon to look again at an expired entry while the caller cannot tell whether its watcher lives.
 local RECHECK_MS = 300

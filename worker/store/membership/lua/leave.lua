@@ -3,7 +3,7 @@
 -- Input:  watcher
 -- Output: none
 
---- @include watched-namespaces
+--- @include cluster
 
 local watcher = take(1)
 

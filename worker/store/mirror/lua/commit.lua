@@ -1,8 +1,8 @@
 -- Changes the mirror, moves the checkpoint and enqueues the keys that the changes concern, all or nothing. This is why
 -- no change is lost: a watcher that dies before it is replayed from the checkpoint, and after it the keys are in Redis.
 --
--- Input:  commitId         unique to this call. It also starts the tickets' ids
---         streamId, token
+-- Input:  streamId, token
+--         commitId         unique to this call. It also starts the tickets' ids
 --         from, to         the checkpoint that the commit builds on, and the new one
 --         shrinks          1 if the mirror does not grow by it
 --         the number of objects, then for each:
@@ -16,10 +16,8 @@
 --- @include stream-writer
 --- @include scheduler
 
-local commitId, streamId, token, from, to, shrinks = take(6)
-local stream = streamOf(streamId)
+local commitId, from, to, shrinks = take(4)
 
-if not holdsAssignment(streamId, token) then return lostStream() end
 if (redis.call('HGET', stream.state, 'checkpoint') or '') ~= from then return superseded('the checkpoint has moved') end
 if shrinks == '1' then evenIfFull() end
 -- This is the first write, so a Redis that is out of memory refuses any other commit whole.

@@ -1,5 +1,5 @@
--- The bookkeeping of a list, whose objects go through commit.lua. A list shows no deletions, so it notes the keys that
--- it sees, and the stored keys that are left over at its end are the deleted ones.
+-- Tracks a list of a stream, whose objects go through commit.lua. A list shows no deletions, so this notes the keys
+-- that the list has, and the stored keys that are left over at its end are the deleted ones.
 --
 -- Input:  streamId, token, and one step:
 --           `begin`
@@ -12,18 +12,14 @@
 
 local PAGE_SIZE = 500
 
-local streamId, token, step = take(3)
-local stream = streamOf(streamId)
+local step = take(1)
 
-if not holdsAssignment(streamId, token) then return lostStream() end
 evenIfFull()
-
 if step == 'begin' then
   redis.call('HSET', stream.state, 'listing', 1)
   redis.call('UNLINK', stream.listed)
 elseif step == 'saw' then
-  local keys = takeAll()
-  redis.call('SADD', stream.listed, unpack(keys))
+  redis.call('SADD', stream.listed, unpack(takeAll()))
 elseif step == 'unseen' then
   local after = take(1)
   local page = redis.call('ZRANGEBYLEX', stream.names, '(' .. after, '+', 'LIMIT', 0, PAGE_SIZE)
@@ -39,5 +35,5 @@ else
   redis.call('HSET', stream.state, 'synced', epoch, 'checkpoint', checkpoint, 'listedAt', now)
   redis.call('HDEL', stream.state, 'listing')
   redis.call('UNLINK', stream.listed)
-  clearProblem(stream)
+  clearProblem()
 end

@@ -9,10 +9,8 @@
 
 --- @include stream-writer
 
-local streamId, token, shape, indexes, controllers = take(5)
-local stream = streamOf(streamId)
+local shape, indexes, controllers = take(3)
 
-if not holdsAssignment(streamId, token) then return lostStream() end
 evenIfFull()
 redis.call('ZADD', streamsKey, now, streamId)
 -- The next join.lua then looks again for streams that no watcher has.

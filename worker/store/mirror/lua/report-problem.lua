@@ -7,12 +7,10 @@
 
 --- @include stream-writer
 
-local streamId, token, problem, isRefused = take(4)
-local stream = streamOf(streamId)
+local problem, isRefused = take(2)
 
-if not holdsAssignment(streamId, token) then return lostStream() end
 evenIfFull()
-if problem == '' then return clearProblem(stream) end
+if problem == '' then return clearProblem() end
 -- The grace period runs from the first problem, however often the words change.
 local isFirst = redis.call('HSET', stream.state, 'problem', problem, 'refused', isRefused) > 0
 if isFirst then redis.call('HSET', stream.state, 'problemAt', now) end

@@ -3,8 +3,7 @@
 -- Input:  the controllers
 -- Output: 1 if there is an epoch, else 0
 --         heldMs   for how much longer the cluster is on hold
---         for each lane: notIdle, queued, running, delayed, failing, overdue, isResyncing, hasWithheld, isMixed, and
---         how long the next of its queued keys has waited
+--         for each lane, the JSON of its LaneCounts (../lanes.ts)
 
 --- @include scheduler
 
@@ -15,17 +14,17 @@ for controller in takeEach(1) do
     unpack(redis.call('HMGET', lane.resync, 'wanted', 'done', 'workers', 'observed'))
   local firstQueued = redis.call('ZRANGE', lane.ticketed, 0, 0)[1]
   local since = firstQueued and readQueued(lane, firstQueued)
-  counts[#counts + 1] = {
-    redis.call('HLEN', lane.states),
-    redis.call('ZCARD', lane.ticketed),
-    redis.call('ZCARD', lane.locks),
-    redis.call('ZCARD', lane.delayed),
-    redis.call('HLEN', lane.failures),
-    redis.call('ZCOUNT', lane.delayed, '-inf', now) + redis.call('ZCOUNT', lane.locks, '-inf', now),
-    (not wanted or wanted ~= done or workers == 'mixed') and 1 or 0,
-    observed and 1 or 0,
-    workers == 'mixed' and 1 or 0,
-    since and now - since or 0,
-  }
+  local queued, running = redis.call('ZCARD', lane.ticketed), redis.call('ZCARD', lane.locks)
+  local delayed = redis.call('ZCARD', lane.delayed)
+  local waiting = redis.call('HLEN', lane.states) - running - delayed
+  counts[#counts + 1] = cjson.encode({
+    pending = waiting - queued, queued = queued, running = running, delayed = delayed,
+    failing = redis.call('HLEN', lane.failures),
+    due = waiting + redis.call('ZCOUNT', lane.delayed, '-inf', now) + redis.call('ZCOUNT', lane.locks, '-inf', now),
+    resyncing = not wanted or wanted ~= done or workers == 'mixed',
+    mixedVersions = workers == 'mixed',
+    waitedMs = since and now - since or 0,
+    observed = observed ~= false,
+  })
 end
 return { epoch and 1 or 0, onHold and heldUntil - now or 0, counts }
