@@ -11,16 +11,26 @@ import { createDial } from './dial.ts';
 
 const CONNECT_MS = 10_000;
 
-interface AgentOptions {
+/** Where a `guardedAgent` may connect, and how. */
+export interface GuardedAgentOptions {
+  /**
+   * Hosts, `*.domain`, addresses or CIDRs, each with an optional `:PORT` or `:FROM-TO`. Loopback, link-local and
+   * metadata addresses pass only if they are listed as such. Default: `['*']`.
+   */
   allow?: readonly string[] | undefined;
+  /** Names the list in refusals, such as the setting that it comes from. */
   title?: string | undefined;
+  /** True for `node:https`, and false for `node:http`. */
   secure: boolean;
+  /** An `http://`, `https://` or `socks5://` proxy to tunnel through. It need not be on the list. */
   proxy?: string | undefined;
+  /** Certificates to trust, as PEM, in place of the system's. */
   ca?: string | undefined;
+  /** Accepts any certificate. Default: false. */
   insecure?: boolean | undefined;
 }
 
-export function createGuardedAgent(options: AgentOptions): HttpAgent {
+export function createGuardedAgent(options: GuardedAgentOptions): HttpAgent {
   const { allow, title = 'the allow-list', secure, proxy, ca, insecure = false } = options;
   let guard: AllowList;
   try {

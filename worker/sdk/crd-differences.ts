@@ -38,26 +38,20 @@ export function crdDifferences(
   ];
 }
 
-function versionDifferences(name: string, wanted: CrdVersion, installed: CrdVersion): string[] {
-  const settings = ({
-    schema: _schema,
-    subresources,
-    additionalPrinterColumns,
-    ...rest
-  }: CrdVersion): object => ({
+function versionSettings(version: CrdVersion): object {
+  const { schema: _schema, subresources, additionalPrinterColumns: columns, ...rest } = version;
+  return {
     ...rest,
     'status subresource': subresources?.status !== undefined,
     'scale subresource': subresources?.scale,
-    columns: additionalPrinterColumns?.map(({ name, type, jsonPath, priority = 0 }) => [
-      name,
-      type,
-      jsonPath,
-      priority,
-    ]),
-  });
+    columns: columns?.map(({ name, type, jsonPath, priority = 0 }) => [name, type, jsonPath, priority]),
+  };
+}
+
+function versionDifferences(name: string, wanted: CrdVersion, installed: CrdVersion): string[] {
   const root = ({ schema }: CrdVersion): JsonSchema => (schema?.openAPIV3Schema ?? {}) as JsonSchema;
   return [
-    ...settingDifferences(name, settings(wanted), settings(installed)),
+    ...settingDifferences(name, versionSettings(wanted), versionSettings(installed)),
     ...schemaDifferences(`${name} `, root(wanted), root(installed)),
   ];
 }

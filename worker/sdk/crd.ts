@@ -103,13 +103,8 @@ function buildVersion(definition: VersionDefinition, storage: boolean): CrdVersi
   };
 }
 
-function rootSchema({
-  spec,
-  status,
-  fields = z.object({}),
-  description,
-  rules,
-}: VersionDefinition): JsonSchema {
+function rootSchema(definition: VersionDefinition): JsonSchema {
+  const { spec, status, fields = z.object({}), description, rules } = definition;
   const root = structuralSchema(fields);
   root.properties = {
     apiVersion: { type: 'string' },

@@ -5,12 +5,7 @@ import type { Kind } from './kind.ts';
 import type { Source } from './sources.ts';
 
 /** Tells kinds apart, versions included: `deployments.v1.apps`, or `jobs.v1.batch/shop` after `inNamespace`. */
-export function kindId({
-  plural,
-  version,
-  group,
-  onlyIn,
-}: ResourceType & { onlyIn?: string | undefined }): string {
+export function kindId({ plural, version, group, onlyIn }: ResourceType & Pick<Kind, 'onlyIn'>): string {
   const id = group ? `${plural}.${version}.${group}` : `${plural}.${version}`;
   return onlyIn ? `${id}/${onlyIn}` : id;
 }

@@ -16,17 +16,42 @@ import type { Kind } from './kind.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
 import { guarded } from './secret-metadata.ts';
 import type { Source } from './sources.ts';
-import { unknownOption } from './unknown-option.ts';
+import { mustBe, type OptionCheck, unknownOption, valuesProblem } from './unknown-option.ts';
 
 type Option = keyof ObjectController | keyof KeyedController;
 type UncheckedController = Partial<Record<Option, unknown>>;
-/** Says what is wrong with the value of the option at `path`, if anything. */
-type OptionCheck = (value: unknown, path: string) => string | undefined;
 
 const MAX_NAME_LENGTH = 50;
 const QUALIFIED_NAME = /^(?:([^/]+)\/)?[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?$/;
 /** A Node timer fires at once when its delay is longer. */
 const MAX_MILLISECONDS = 2 ** 31 - 1;
+
+const functionProblem = mustBe('a function', (value) => typeof value === 'function', show);
+const booleanProblem = mustBe('true or false', (value) => typeof value === 'boolean', show);
+const countProblem = mustBe(
+  'a positive whole number',
+  (value) => Number.isSafeInteger(value) && Number(value) > 0,
+  show,
+);
+const durationProblem = mustBe(
+  `a positive number of milliseconds up to ${MAX_MILLISECONDS}`,
+  (value) => typeof value === 'number' && value > 0 && value <= MAX_MILLISECONDS,
+  show,
+);
+const stringsProblem = mustBe(
+  'a list of at least one string',
+  (list) => Array.isArray(list) && list.length > 0 && list.every((entry) => typeof entry === 'string'),
+  show,
+);
+
+const PERMISSION_CHECKS: Record<keyof Permission, OptionCheck> = {
+  apiGroups: stringsProblem,
+  resources: stringsProblem,
+  verbs: stringsProblem,
+  resourceNames: stringsProblem,
+  clusterWide: booleanProblem,
+  namespace: mustBe('the name of a namespace', isDnsLabel, show),
+};
 
 const CHECKS: Record<Option, OptionCheck> = {
   name: nameProblem,
@@ -40,7 +65,12 @@ const CHECKS: Record<Option, OptionCheck> = {
   indexes: listOf(indexProblem),
   permissions: listOf(permissionProblem),
   hubOnly: booleanProblem,
-  remote: remoteProblem,
+  remote: nested('{ reads, writes }', {
+    reads: listOf(kindProblem),
+    writes: listOf(kindProblem),
+    permissions: listOf(permissionProblem),
+    timeout: durationProblem,
+  } satisfies Record<keyof RemoteOptions, OptionCheck>),
   findings: booleanProblem,
   settings: settingsProblem,
   concurrency: countProblem,
@@ -69,20 +99,12 @@ export function checkDefinition(controller: Controller): void {
     throw new TypeError(`A controller is an object with name and reconcile, not ${show(controller)}.`);
   }
   const problem =
-    optionsProblem(controller) ??
+    unknownOption(controller, Object.keys(CHECKS)) ??
+    valuesProblem(controller, CHECKS, { required: ['name'] }) ??
     formProblem(controller) ??
     kindsProblem(controller) ??
     secretsProblem(controller);
   if (problem) throw new TypeError(`Controller ${show(controller.name)}: ${problem}`);
-}
-
-function optionsProblem(definition: UncheckedController): string | undefined {
-  const options = Object.keys(CHECKS) as Option[];
-  const given = options.filter((option) => option === 'name' || definition[option] !== undefined);
-  return (
-    unknownOption(definition, options) ??
-    given.map((option) => CHECKS[option](definition[option], option)).find(Boolean)
-  );
 }
 
 function formProblem(definition: UncheckedController): string | undefined {
@@ -171,15 +193,13 @@ function kindProblem(value: unknown, path: string): string | undefined {
 }
 
 function sourceProblem(value: unknown, path: string): string | undefined {
-  if (!isMapping(value)) return kindProblem(value, path);
-  if (typeof value.kind === 'string') return kindProblem(value, path);
-  const unknown = unknownOption(value, ['kind', 'map', 'when'] satisfies (keyof Source)[]);
-  return (
-    kindProblem(value.kind, `${path}.kind`) ??
-    (unknown && `${path}: ${unknown}`) ??
-    optional(functionProblem)(value.when, `${path}.when`) ??
-    optional(functionProblem)(value.map, `${path}.map`)
-  );
+  if (!isMapping(value) || typeof value.kind === 'string') return kindProblem(value, path);
+  const checks: Record<keyof Source, OptionCheck> = {
+    kind: kindProblem,
+    map: functionProblem,
+    when: functionProblem,
+  };
+  return kindProblem(value.kind, `${path}.kind`) ?? nested('a source', checks)(value, path);
 }
 
 function watchProblem(value: unknown, path: string): string | undefined {
@@ -210,42 +230,14 @@ function indexProblem(value: unknown, path: string): string | undefined {
 }
 
 function permissionProblem(value: unknown, path: string): string | undefined {
-  if (!isMapping(value)) return `${path} must be { apiGroups, resources, verbs }, not ${show(value)}.`;
-  const lists = ['apiGroups', 'resources', 'verbs', 'resourceNames'] satisfies (keyof Permission)[];
-  const unknown = unknownOption(value, [...lists, 'clusterWide', 'namespace']);
-  if (unknown) return `${path}: ${unknown}`;
-  if (value.namespace !== undefined && !isDnsLabel(value.namespace)) {
-    return `${path}.namespace must be the name of a namespace, not ${show(value.namespace)}.`;
-  }
-  if (value.namespace !== undefined && value.clusterWide) {
-    return `${path} has both namespace and clusterWide. Remove one.`;
-  }
-  if (Array.isArray(value.resourceNames) && value.resourceNames.length === 0) {
+  const { namespace, clusterWide, resourceNames } = (value ?? {}) as Partial<Permission>;
+  if (Array.isArray(resourceNames) && resourceNames.length === 0) {
     return `${path}.resourceNames is empty, which Kubernetes reads as every name. Leave out resourceNames for all, or the permission for none.`;
   }
-  for (const name of lists) {
-    const list = value[name];
-    if (name === 'resourceNames' && list === undefined) continue;
-    if (!Array.isArray(list) || list.length === 0 || list.some((entry) => typeof entry !== 'string')) {
-      return `${path}.${name} must be a list of at least one string, not ${show(list)}.`;
-    }
-  }
-  return optional(booleanProblem)(value.clusterWide, `${path}.clusterWide`);
-}
-
-function remoteProblem(value: unknown, path: string): string | undefined {
-  if (!isMapping(value)) return `${path} must be { reads, writes }, not ${show(value)}.`;
-  const checks: Record<keyof RemoteOptions, OptionCheck> = {
-    reads: listOf(kindProblem),
-    writes: listOf(kindProblem),
-    permissions: listOf(permissionProblem),
-    timeout: durationProblem,
-  };
-  const unknown = unknownOption(value, Object.keys(checks));
-  if (unknown) return `${path}: ${unknown}`;
-  return Object.entries(checks)
-    .map(([name, check]) => optional(check)(value[name], `${path}.${name}`))
-    .find(Boolean);
+  if (namespace !== undefined && clusterWide)
+    return `${path} has both namespace and clusterWide. Remove one.`;
+  const required = ['apiGroups', 'resources', 'verbs'];
+  return nested('{ apiGroups, resources, verbs }', PERMISSION_CHECKS, required)(value, path);
 }
 
 function settingsProblem(value: unknown, path: string): string | undefined {
@@ -258,32 +250,11 @@ function settingsProblem(value: unknown, path: string): string | undefined {
 }
 
 function backoffProblem(value: unknown, path: string): string | undefined {
-  if (!isMapping(value)) return `${path} must be { initial, max }, in milliseconds, not ${show(value)}.`;
-  const unknown = unknownOption(value, ['initial', 'max']);
-  return (
-    (unknown && `${path}: ${unknown}`) ??
-    optional(durationProblem)(value.initial, `${path}.initial`) ??
-    optional(durationProblem)(value.max, `${path}.max`) ??
-    (Number(value.initial) > Number(value.max) ? `${path}.initial must not exceed ${path}.max.` : undefined)
-  );
-}
-
-function countProblem(value: unknown, path: string): string | undefined {
-  if (Number.isSafeInteger(value) && Number(value) > 0) return undefined;
-  return `${path} must be a positive whole number, not ${show(value)}.`;
-}
-
-function durationProblem(value: unknown, path: string): string | undefined {
-  if (typeof value === 'number' && value > 0 && value <= MAX_MILLISECONDS) return undefined;
-  return `${path} must be a positive number of milliseconds up to ${MAX_MILLISECONDS}, not ${show(value)}.`;
-}
-
-function functionProblem(value: unknown, path: string): string | undefined {
-  return typeof value === 'function' ? undefined : `${path} must be a function, not ${show(value)}.`;
-}
-
-function booleanProblem(value: unknown, path: string): string | undefined {
-  return typeof value === 'boolean' ? undefined : `${path} must be true or false, not ${show(value)}.`;
+  const checks = { initial: durationProblem, max: durationProblem };
+  const problem = nested('{ initial, max }, in milliseconds', checks)(value, path);
+  if (problem) return problem;
+  const { initial = 0, max = Infinity } = value as NonNullable<Controller['backoff']>;
+  return initial > max ? `${path}.initial must not exceed ${path}.max.` : undefined;
 }
 
 function listOf(check: OptionCheck): OptionCheck {
@@ -293,8 +264,13 @@ function listOf(check: OptionCheck): OptionCheck {
       : `${path} must be an array. Write ${path}: [ ... ].`;
 }
 
-function optional(check: OptionCheck): OptionCheck {
-  return (value, path) => (value === undefined ? undefined : check(value, path));
+/** Checks an option whose value has options of its own. `shape` says in a message what that value looks like. */
+function nested(shape: string, checks: Record<string, OptionCheck>, required: string[] = []): OptionCheck {
+  return (value, path) => {
+    if (!isMapping(value)) return `${path} must be ${shape}, not ${show(value)}.`;
+    const unknown = unknownOption(value, Object.keys(checks));
+    return unknown ? `${path}: ${unknown}` : valuesProblem(value, checks, { prefix: `${path}.`, required });
+  };
 }
 
 function isKind(value: unknown): value is Kind {

@@ -2,6 +2,7 @@
 export { z } from 'zod';
 export { ApiError, isApiError } from '../../infra/kube/errors.ts';
 export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra/kube/types.ts';
+export type { GuardedAgentOptions } from '../../infra/net/guarded-agent.ts';
 export { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 export { messageOf } from '../../infra/telemetry/message.ts';
 export * from './builtin.ts';
@@ -15,7 +16,7 @@ export type * from './hooks.ts';
 export * from './kind.ts';
 export { atomic, cel, embeddedResource, intOrString, listMap, listSet } from './markers.ts';
 export type { CelRule, Marker } from './markers.ts';
-export * from './names.ts';
+export { isDnsLabel, isDnsSubdomain, matchesGlob } from './names.ts';
 export { parseCount, parseDelay, parseDuration, parseFlag, parseList, parsePeriod } from './parsers.ts';
 export { type Environment, type Parser, readSetting } from './parsers.ts';
 export type * from './programs.ts';

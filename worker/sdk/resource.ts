@@ -6,47 +6,65 @@ import type { CustomResourceDefinition } from './builtin.ts';
 import { buildCrd } from './crd.ts';
 import type { AdmissionHooks, AdmissionOptions, Conversion, VersionHooks } from './hooks.ts';
 import { defineKind, type Kind } from './kind.ts';
-import { isDnsLabel, isDnsSubdomain } from './names.ts';
+import { isDnsLabel, isDnsSubdomain, pluralOf } from './names.ts';
 import type { ResourceNames, ResourceObject, VersionDefinition } from './resource-definition.ts';
-import { unknownOption } from './unknown-option.ts';
-
-const NAME_OPTIONS = Object.keys({
-  group: 0,
-  kind: 0,
-  plural: 0,
-  singular: 0,
-  scope: 0,
-  shortNames: 0,
-  categories: 0,
-  sharedCrd: 0,
-} satisfies Record<keyof ResourceNames, 0>);
-
-const VERSION_OPTIONS = Object.keys({
-  version: 0,
-  description: 0,
-  spec: 0,
-  fields: 0,
-  status: 0,
-  rules: 0,
-  columns: 0,
-  scale: 0,
-  deprecated: 0,
-  served: 0,
-  validate: 0,
-  mutate: 0,
-  admission: 0,
-  convert: 0,
-} satisfies Record<keyof (VersionDefinition & VersionHooks), 0>);
-
-const ADMISSION_OPTIONS = Object.keys({ failurePolicy: 0, timeout: 0 } satisfies Record<
-  keyof AdmissionOptions,
-  0
->);
+import { mustBe, type OptionCheck, unknownOption, valuesProblem } from './unknown-option.ts';
 
 /** The API server waits at most 30 s, and the answer that a function took too long must still reach it. */
 const LONGEST_TIMEOUT_MS = 29_000;
 
 const LOWER_CASE = 'lower-case letters, digits and inner hyphens, starting with a letter';
+
+/** For an option that is checked as the CRD is built, or by the API server. */
+const checkedLater: OptionCheck = () => undefined;
+const nameProblem = mustBe(LOWER_CASE, isName);
+const namesProblem = mustBe(
+  `a list of names in ${LOWER_CASE}`,
+  (list) => Array.isArray(list) && list.every(isName),
+);
+const objectProblem = mustBe('z.object({ ... })', (schema) => schema instanceof z.ZodObject);
+const functionProblem = mustBe('a function', isFunction);
+
+const NAME_CHECKS: Record<keyof ResourceNames, OptionCheck> = {
+  group: groupProblem,
+  kind: mustBe(
+    'an UpperCamelCase word of at most 59 characters, such as "Website"',
+    (kind) => typeof kind === 'string' && /^[A-Z][A-Za-z0-9]{0,58}$/.test(kind),
+  ),
+  plural: nameProblem,
+  singular: nameProblem,
+  scope: mustBe('"Namespaced" or "Cluster"', (scope) => scope === 'Namespaced' || scope === 'Cluster'),
+  shortNames: namesProblem,
+  categories: namesProblem,
+  sharedCrd: mustBe('true or false', (value) => typeof value === 'boolean'),
+};
+
+const VERSION_CHECKS: Record<keyof (VersionDefinition & VersionHooks), OptionCheck> = {
+  version: mustBe(`${LOWER_CASE}, such as "v1" or "v1beta1"`, isName),
+  description: checkedLater,
+  spec: mustBe('z.object({ ... })', (schema) => schema instanceof z.ZodType),
+  fields: objectProblem,
+  status: objectProblem,
+  rules: checkedLater,
+  columns: checkedLater,
+  scale: checkedLater,
+  deprecated: checkedLater,
+  served: checkedLater,
+  validate: functionProblem,
+  mutate: functionProblem,
+  admission: admissionProblem,
+  convert: mustBe('{ toStorage, fromStorage }, two functions', (convert) =>
+    ['toStorage', 'fromStorage'].every((name) => isFunction(Reflect.get(Object(convert), name))),
+  ),
+};
+
+const ADMISSION_CHECKS: Record<keyof AdmissionOptions, OptionCheck> = {
+  failurePolicy: mustBe('"Fail" or "Ignore"', (policy) => policy === 'Fail' || policy === 'Ignore'),
+  timeout: mustBe(
+    `from 1 to ${LONGEST_TIMEOUT_MS} milliseconds`,
+    (ms) => typeof ms === 'number' && ms >= 1 && ms <= LONGEST_TIMEOUT_MS,
+  ),
+};
 
 /** One version of a kind whose CRD Longshore generates. `T` is its objects as read, and `Input` as written. */
 export interface Resource<T extends KubeObject = KubeObject, Input = T> extends Kind<T> {
@@ -108,7 +126,10 @@ export function defineResource<
     AdmissionHooks<NoInfer<ResourceObject<Spec, Status, Fields>>>,
 ): StorageResource<ResourceObject<Spec, Status, Fields>, ResourceObject<Spec, Status, Fields, 'input'>>;
 export function defineResource(definition: ResourceNames & VersionDefinition): unknown {
-  checkNames(definition);
+  const problem = (definition as VersionHooks).convert
+    ? 'convert belongs in withVersion: each other version converts to and from this one.'
+    : definitionProblem(definition, { ...NAME_CHECKS, ...VERSION_CHECKS });
+  if (problem) throw new TypeError(`Resource ${definition.kind}: ${problem}`);
   return assemble(withDefaultNames(definition), definition, []);
 }
 
@@ -138,7 +159,10 @@ function assemble(
   return Object.assign(resourceOf(storage), {
     versions: Object.fromEntries(others.map((other) => [other.version, resourceOf(other)])),
     withVersion(this: Resource, added: VersionDefinition & VersionHooks): Resource {
-      checkVersion(names.kind, added, [storage, ...others]);
+      const problem = [storage, ...others].some(({ version }) => version === added.version)
+        ? `the version ${added.version} is defined twice.`
+        : definitionProblem(added, VERSION_CHECKS);
+      if (problem) throw new TypeError(`Resource ${kind}: ${problem}`);
       return { ...assemble(names, storage, [...others, added]), dropped: this.dropped };
     },
   });
@@ -150,98 +174,46 @@ function withDefaultNames(names: ResourceNames): Required<ResourceNames> {
   return { group, kind, plural, singular, scope, shortNames, categories, sharedCrd };
 }
 
-/** Checks the argument of `defineResource`, leaving the inside of its schemas to `crd()`. */
-function checkNames(definition: ResourceNames & VersionDefinition & VersionHooks): void {
-  const problem =
-    unknownOption(definition, [...NAME_OPTIONS, ...VERSION_OPTIONS]) ??
-    namesProblem(definition) ??
-    versionProblem(definition) ??
-    (definition.convert &&
-      'convert belongs in withVersion: each other version converts to and from this one.') ??
-    hooksProblem(definition);
-  if (problem) throw new TypeError(`Resource ${definition.kind}: ${problem}`);
+/** The inside of the schemas is left to `crd()`. */
+function definitionProblem(
+  definition: VersionDefinition,
+  checks: Record<string, OptionCheck>,
+): string | undefined {
+  return (
+    unknownOption(definition, Object.keys(checks)) ??
+    valuesProblem(definition, checks, { required: ['group', 'kind', 'version'] }) ??
+    takenFieldProblem(definition)
+  );
 }
 
-/** Checks the argument of `withVersion`. */
-function checkVersion(
-  kind: string,
-  added: VersionDefinition & VersionHooks,
-  present: VersionDefinition[],
-): void {
-  const repeated = present.some(({ version }) => version === added.version);
-  const problem =
-    unknownOption(added, VERSION_OPTIONS) ??
-    versionProblem(added) ??
-    hooksProblem(added) ??
-    (repeated ? `the version ${added.version} is defined twice.` : undefined);
-  if (problem) throw new TypeError(`Resource ${kind}: ${problem}`);
-}
-
-function namesProblem(given: ResourceNames): string | undefined {
-  if (typeof given.kind !== 'string' || !/^[A-Z][A-Za-z0-9]{0,58}$/.test(given.kind)) {
-    return 'kind must be an UpperCamelCase word of at most 59 characters, such as "Website".';
-  }
-  if (!isDnsSubdomain(given.group) || !given.group.includes('.')) {
+function groupProblem(group: unknown): string | undefined {
+  if (!isDnsSubdomain(group) || !group.includes('.')) {
     return 'group must be a lower-case domain name with a dot, such as "example.com".';
   }
-  if (/(^|\.)(k8s|kubernetes)\.io$/.test(given.group)) {
-    return `the group ${given.group} is reserved for Kubernetes. Use your own domain, or defineKind for an existing kind.`;
-  }
-  if (given.singular !== undefined && !isName(given.singular)) return `singular must be ${LOWER_CASE}.`;
-  const names = withDefaultNames(given);
-  if (!isName(names.plural)) return `plural must be ${LOWER_CASE}.`;
-  if (!['Namespaced', 'Cluster'].includes(names.scope)) return 'scope must be "Namespaced" or "Cluster".';
-  if (typeof names.sharedCrd !== 'boolean') return 'sharedCrd must be true or false.';
-  const list = (['shortNames', 'categories'] as const).find(
-    (option) => !Array.isArray(names[option]) || !names[option].every(isName),
-  );
-  return list && `${list} must be a list of names in ${LOWER_CASE}.`;
+  if (!/(^|\.)(k8s|kubernetes)\.io$/.test(group)) return undefined;
+  return `the group ${group} is reserved for Kubernetes. Use your own domain, or defineKind for an existing kind.`;
 }
 
-function versionProblem({ version, spec, status, fields }: VersionDefinition): string | undefined {
-  if (!isName(version)) return `version must be ${LOWER_CASE}, such as "v1" or "v1beta1".`;
-  if (spec !== undefined && !(spec instanceof z.ZodType)) return 'spec must be z.object({ ... }).';
-  if (status !== undefined && !(status instanceof z.ZodObject)) return 'status must be z.object({ ... }).';
-  if (fields !== undefined && !(fields instanceof z.ZodObject)) return 'fields must be z.object({ ... }).';
+function takenFieldProblem({ status, fields }: VersionDefinition): string | undefined {
   const added = ['conditions', 'observedGeneration'].find((name) => status && name in status.shape);
   if (added) return `status.${added} is added for you. Remove it from the schema.`;
-  const taken = ['apiVersion', 'kind', 'metadata', 'spec', 'status'].find(
-    (name) => fields && name in fields.shape,
-  );
-  return (
-    taken &&
-    `fields cannot hold ${taken}. Every object has apiVersion, kind and metadata; spec and status are options.`
-  );
+  const own = ['apiVersion', 'kind', 'metadata', 'spec', 'status'];
+  const taken = own.find((name) => fields && name in fields.shape);
+  if (!taken) return undefined;
+  return `fields cannot hold ${taken}. Every object has apiVersion, kind and metadata; spec and status are options.`;
 }
 
-function hooksProblem(hooks: VersionHooks): string | undefined {
-  const { convert, admission = {} } = hooks;
-  const notFunction = (['validate', 'mutate'] as const).find(
-    (name) => !['undefined', 'function'].includes(typeof hooks[name]),
-  );
-  if (notFunction) return `${notFunction} must be a function.`;
-  if (
-    convert !== undefined &&
-    (typeof convert?.toStorage !== 'function' || typeof convert.fromStorage !== 'function')
-  ) {
-    return 'convert must be { toStorage, fromStorage }, two functions.';
-  }
+function admissionProblem(admission: unknown): string | undefined {
   if (typeof admission !== 'object' || !admission) return 'admission must be { failurePolicy, timeout }.';
-  const { failurePolicy = 'Fail', timeout = 1 } = admission;
-  if (!['Fail', 'Ignore'].includes(failurePolicy))
-    return 'admission.failurePolicy must be "Fail" or "Ignore".';
-  if (typeof timeout !== 'number' || !(timeout >= 1 && timeout <= LONGEST_TIMEOUT_MS)) {
-    return `admission.timeout must be from 1 to ${LONGEST_TIMEOUT_MS} milliseconds.`;
-  }
-  const unknown = unknownOption(admission, ADMISSION_OPTIONS);
-  return unknown && `admission has an ${unknown}`;
+  const unknown = unknownOption(admission, Object.keys(ADMISSION_CHECKS));
+  if (unknown) return `admission has an ${unknown}`;
+  return valuesProblem(admission, ADMISSION_CHECKS, { prefix: 'admission.' });
+}
+
+function isFunction(value: unknown): boolean {
+  return typeof value === 'function';
 }
 
 function isName(text: unknown): boolean {
   return isDnsLabel(text) && /^[a-z]/.test(text);
-}
-
-function pluralOf(singular: string): string {
-  if (/(s|x|z|ch|sh)$/.test(singular)) return `${singular}es`;
-  return /[^aeiou]y$/.test(singular) ? `${singular.slice(0, -1)}ies` : `${singular}s`;
 }

@@ -5,12 +5,8 @@ import { z } from 'zod';
 import { type JsonSchema, markerKeywords } from './markers.ts';
 
 type Schema = z.core.$ZodType;
-
-/** Where a schema is: its field's path, and the schemas around it. */
-interface SchemaLocation {
-  path: string;
-  ancestors: readonly Schema[];
-}
+/** Converts a schema inside the current one. The path defaults to the current one's. */
+type ConvertInner = (schema: Schema, path?: string) => JsonSchema;
 
 const PRESERVE = 'x-kubernetes-preserve-unknown-fields';
 const ANYTHING: JsonSchema = { [PRESERVE]: true, nullable: true };
@@ -34,15 +30,16 @@ const ALTERNATIVES: Partial<Record<Schema['_zod']['def']['type'], string>> = {
  * `TypeError` that starts with the field's path. (z.toJSONSchema drops refinements silently, and is not structural.)
  */
 export function structuralSchema(schema: Schema, path = ''): JsonSchema {
-  return convert(schema, { path, ancestors: [] });
+  return convert(schema, path, []);
 }
 
-function convert(schema: Schema, { path, ancestors }: SchemaLocation): JsonSchema {
+/** `ancestors` are the schemas around this one. */
+function convert(schema: Schema, path: string, ancestors: Schema[]): JsonSchema {
   if (!(schema instanceof z.core.$ZodType))
     fail(path, 'this is not a zod schema. Write z.object({ ... }), z.string() or the like.');
   if (ancestors.includes(schema))
     fail(path, 'a CRD cannot be recursive. Use z.unknown() for the nested part.');
-  const node = nodeOfType(schema, { path, ancestors: [...ancestors, schema] });
+  const node = nodeOfType(schema, path, (inner, at = path) => convert(inner, at, [...ancestors, schema]));
   addChecks(node, schema, path);
   const { description, title, ...metadata } = z.globalRegistry.get(schema) ?? {};
   const extensions = Object.entries(metadata).filter(([name]) => name.startsWith('x-kubernetes-'));
@@ -55,10 +52,9 @@ function convert(schema: Schema, { path, ancestors }: SchemaLocation): JsonSchem
   return node;
 }
 
-function nodeOfType(schema: Schema, location: SchemaLocation): JsonSchema {
+function nodeOfType(schema: Schema, path: string, inner: ConvertInner): JsonSchema {
   const { def } = (schema as z.core.$ZodTypes)._zod;
-  if ('coerce' in def && def.coerce)
-    fail(location.path, 'the API server does not coerce values. Remove z.coerce.');
+  if ('coerce' in def && def.coerce) fail(path, 'the API server does not coerce values. Remove z.coerce.');
   switch (def.type) {
     case 'string':
     case 'number':
@@ -69,42 +65,43 @@ function nodeOfType(schema: Schema, location: SchemaLocation): JsonSchema {
       return { ...ANYTHING };
     case 'enum':
     case 'literal':
-      return enumNode([...(schema._zod.values ?? [])], location.path);
+      return enumNode([...(schema._zod.values ?? [])], path);
     case 'template_literal':
-      return { type: 'string', pattern: goPattern(schema._zod.pattern!, location.path) };
+      return { type: 'string', pattern: goPattern(schema._zod.pattern!, path) };
     case 'array':
-      return { type: 'array', items: convert(def.element, { ...location, path: `${location.path}[]` }) };
+      return { type: 'array', items: inner(def.element, `${path}[]`) };
     case 'object':
-      return objectNode(def, location);
+      return objectNode(def, path, inner);
     case 'record':
-      return recordNode(def, location);
+      return recordNode(def, path, inner);
     case 'union':
-      return unionNode(def, location);
+      return unionNode(def, path, inner);
     case 'optional':
     case 'nonoptional':
     case 'readonly':
-      return convert(def.innerType, location);
+      return inner(def.innerType);
     case 'nullable':
-      return nullable(convert(def.innerType, location));
+      return nullable(inner(def.innerType));
     case 'default':
     case 'prefault':
-      return { ...convert(def.innerType, location), default: defaultOf(def, location.path) };
+      return { ...inner(def.innerType), default: defaultOf(def, path) };
     case 'lazy':
-      return convert(def.getter(), location);
+      return inner(def.getter());
     default:
-      return fail(location.path, `a CRD has no ${def.type}. ${ALTERNATIVES[def.type] ?? 'Use a JSON type.'}`);
+      return fail(path, `a CRD has no ${def.type}. ${ALTERNATIVES[def.type] ?? 'Use a JSON type.'}`);
   }
 }
 
-function objectNode({ shape, catchall }: z.core.$ZodObjectDef, location: SchemaLocation): JsonSchema {
+function objectNode(
+  { shape, catchall }: z.core.$ZodObjectDef,
+  path: string,
+  inner: ConvertInner,
+): JsonSchema {
   const fields = Object.entries(shape);
   const node: JsonSchema = { type: 'object' };
   if (fields.length > 0) {
     node.properties = Object.fromEntries(
-      fields.map(([name, field]) => [
-        name,
-        convert(field, { ...location, path: location.path ? `${location.path}.${name}` : name }),
-      ]),
+      fields.map(([name, field]) => [name, inner(field, path ? `${path}.${name}` : name)]),
     );
   }
   const required = fields
@@ -112,40 +109,34 @@ function objectNode({ shape, catchall }: z.core.$ZodObjectDef, location: SchemaL
     .map(([name]) => name);
   if (required.length > 0) node.required = required;
   if (!catchall || catchall._zod.def.type === 'never') return node;
-  const others = convert(catchall, { ...location, path: `${location.path}.*` });
+  const others = inner(catchall, `${path}.*`);
   if (isAnything(others)) return { ...node, [PRESERVE]: true };
   if (fields.length === 0) return { ...node, additionalProperties: others };
-  return fail(
-    location.path,
-    'a CRD cannot mix named fields with a typed catchall. Move the rest into a z.record().',
-  );
+  return fail(path, 'a CRD cannot mix named fields with a typed catchall. Move the rest into a z.record().');
 }
 
-function recordNode(def: z.core.$ZodRecordDef, location: SchemaLocation): JsonSchema {
+function recordNode(def: z.core.$ZodRecordDef, path: string, inner: ConvertInner): JsonSchema {
   const names = def.keyType._zod.values;
   if (names || ('partial' in def && def.partial && def.keyType._zod.def.type !== 'string')) {
     const value = 'partial' in def && def.partial ? z.optional(def.valueType) : def.valueType;
     const shape = Object.fromEntries([...(names ?? [])].map((name) => [String(name), value]));
-    return objectNode({ type: 'object', shape }, location);
+    return objectNode({ type: 'object', shape }, path, inner);
   }
-  const { description: _description, ...key } = convert(def.keyType, location);
+  const { description: _description, ...key } = inner(def.keyType);
   if (!isDeepStrictEqual(key, { type: 'string' })) {
-    fail(
-      location.path,
-      "a CRD cannot check a record's keys. Use z.string(), with cel('self.all(key, ...)').",
-    );
+    fail(path, "a CRD cannot check a record's keys. Use z.string(), with cel('self.all(key, ...)').");
   }
-  const values = convert(def.valueType, { ...location, path: `${location.path}.*` });
+  const values = inner(def.valueType, `${path}.*`);
   return {
     type: 'object',
     ...(isAnything(values) ? { [PRESERVE]: true } : { additionalProperties: values }),
   };
 }
 
-function unionNode({ options }: z.core.$ZodUnionDef, location: SchemaLocation): JsonSchema {
+function unionNode({ options }: z.core.$ZodUnionDef, path: string, inner: ConvertInner): JsonSchema {
   const present = options.filter((option) => option._zod.def.type !== 'null');
-  const nodes = present.map((option) => convert(option, location));
-  const node = nodes.length === 1 ? nodes[0]! : alternativesNode(nodes, location.path);
+  const nodes = present.map((option) => inner(option));
+  const node = nodes.length === 1 ? nodes[0]! : alternativesNode(nodes, path);
   return present.length < options.length ? nullable(node) : node;
 }
 
@@ -301,14 +292,16 @@ function addCheck(node: JsonSchema, check: ZodCheck, path: string): void {
     case 'string_format':
       return addStringFormat(node, check, path);
     case 'overwrite':
-      throw new TypeError(
-        `${path}: the API server does not rewrite values, as trim() or toLowerCase() would. Refuse them with regex().`,
+      return fail(
+        path,
+        'the API server does not rewrite values, as trim() or toLowerCase() would. Refuse them with regex().',
       );
     default:
       // These two carry a description or metadata, and check nothing.
       if (['describe', 'meta'].includes(check.check)) return;
-      throw new TypeError(
-        `${path}: the API server cannot run a refinement. Write it in CEL: .check(cel('self...', 'message')).`,
+      return fail(
+        path,
+        `the API server cannot run a refinement. Write it in CEL: .check(cel('self...', 'message')).`,
       );
   }
 }
@@ -339,16 +332,14 @@ function addStringFormat(node: JsonSchema, check: StringFormat, path: string): v
   const { format, pattern } = check;
   const options = check as FormatOptions;
   if (format === 'url' && (options.hostname || options.protocol || options.normalize)) {
-    throw new TypeError(
-      `${path}: the API server has no options for a URL. Use z.url() with regex() or cel().`,
-    );
+    return fail(path, 'the API server has no options for a URL. Use z.url() with regex() or cel().');
   }
   // z.stringFormat and z.email({ pattern }) bring a check of their own, whatever the format is called.
   const custom =
     ('fn' in check && format !== 'hostname') || (format === 'email' && pattern !== z.regexes.email);
   const alone = !custom && FORMAT_ALONE.includes(format);
   if (UNENFORCEABLE.includes(format) || !(alone || pattern)) {
-    throw new TypeError(`${path}: the API server cannot check the format "${format}". Use regex() or cel().`);
+    return fail(path, `the API server cannot check the format "${format}". Use regex() or cel().`);
   }
   // A time without a zone or without seconds is no RFC 3339 date-time.
   const known = custom || options.local || options.precision === -1 ? undefined : FORMATS[format];
@@ -373,9 +364,8 @@ const MAX_REPEAT = 1000;
 /** The same regular expression in the syntax of Go, which runs it in the API server. */
 function goPattern({ source, flags }: RegExp, path: string): string {
   function refuse(what: string): never {
-    throw new TypeError(
-      `${path}: the API server's regular expressions have no ${what}, as in /${source}/. Rewrite it, or use cel().`,
-    );
+    const problem = `the API server's regular expressions have no ${what}, as in /${source}/.`;
+    fail(path, `${problem} Rewrite it, or use cel().`);
   }
 
   if (/[vy]/.test(flags)) refuse('v or y flag');

@@ -1,5 +1,33 @@
-// Refuses misspelt options, which would otherwise be ignored.
+// Checks objects of options, for callers in plain JavaScript too. A misspelt option is refused, since it would
+// otherwise be ignored. A table that has a check for each option is also the list of the known ones.
 import { isMapping } from '../../infra/primitives/json.ts';
+
+/** Says what is wrong with the value of the option at `path`, if anything. */
+export type OptionCheck = (value: unknown, path: string) => string | undefined;
+
+/** With `show`, the message also repeats the wrong value. */
+export function mustBe(
+  wanted: string,
+  isValid: (value: unknown) => boolean,
+  show?: (value: unknown) => string,
+): OptionCheck {
+  return (value, path) =>
+    isValid(value) ? undefined : `${path} must be ${wanted}${show ? `, not ${show(value)}` : ''}.`;
+}
+
+/** The first problem of the options, in the order of `checks`. An option may be undefined unless it is `required`. */
+export function valuesProblem(
+  options: object,
+  checks: Record<string, OptionCheck>,
+  { prefix = '', required = [] }: { prefix?: string; required?: string[] } = {},
+): string | undefined {
+  for (const [name, check] of Object.entries(checks)) {
+    const value: unknown = Reflect.get(options, name);
+    const problem = value === undefined && !required.includes(name) ? undefined : check(value, prefix + name);
+    if (problem) return problem;
+  }
+  return undefined;
+}
 
 /** Throws for options that `call` would ignore. A number is the index that `Array.map` passes to an unbound method. */
 export function checkOptions(call: string, options: unknown, known: readonly string[]): void {
