@@ -7,14 +7,12 @@ import type { HttpResponse } from '../net/exchange.ts';
 import { encodeJson, isMapping, parseJson } from '../primitives/json.ts';
 import { onAbort } from '../primitives/waiting.ts';
 import { inClientSpan } from '../telemetry/tracing.ts';
-import { type ClusterConfig, DEFAULT_TIMEOUTS, type Timeouts } from './config.ts';
+import type { ClusterConfig } from './config.ts';
 import { isApiError } from './errors.ts';
-import { type RequestAttempt, RestClient, type RestRequest } from './rest-client.ts';
-import { readStoredCredential } from './stored-credential.ts';
-import { DEFAULT_LIMITS, type Limits } from './throttle.ts';
+import { type ClientOptions, RestClient, type RestRequest } from './rest-client.ts';
+import { type Credential, readStoredCredential } from './stored-credential.ts';
 import type {
   ApiRequest,
-  ClientUpdate,
   Collection,
   KubeClient,
   ListPage,
@@ -37,77 +35,33 @@ const PAGE_DIVISOR = 8;
 const PROBE_MS = 3000;
 const SERVED_CACHE_MS = 60_000;
 const UNSERVED_CACHE_MS = 3000;
-/** Without pings only a watch's end shows that its connection lives, so it is made this many times shorter. */
+/** Without HTTP/2 pings only a watch's end shows that its connection lives, so watches are this many times shorter. */
 const UNPINGED_WATCH_DIVISOR = 10;
 
-export interface ClientOptions {
-  /** Default: `longshore`. The API server takes the field manager's default name from it. */
-  userAgent?: string;
-  /** Called for each attempt, retries included. */
-  onRequest?: (report: RequestAttempt) => void;
-  timeouts?: Partial<Timeouts>;
-  limits?: Partial<Limits>;
-}
+export type { ClientOptions };
 
 /** Reads and checks the files that the config names. It sends no request and runs no plugin. */
 export async function createClient(config: ClusterConfig, options: ClientOptions = {}): Promise<KubeClient> {
-  const { userAgent = 'longshore', onRequest } = options;
-  const timeouts = { ...DEFAULT_TIMEOUTS, ...options.timeouts };
-  const stored = await readStoredCredential(config);
-  const { ca } = stored.tls;
-  // The first certificate's bytes, so that a pod's ca.crt and a kubeconfig agree however their text is laid out.
-  const digest = createHash('sha256').update(ca ? new X509Certificate(ca).raw : config.server);
-  const rest = new RestClient(config, stored, {
-    userAgent,
-    onRequest,
-    timeouts,
-    limits: withDefaults(options.limits),
-  });
-  return new Client(config, digest.digest('hex').slice(0, 8), rest, timeouts);
+  return new Client(config, await readStoredCredential(config), options);
 }
 
-function withDefaults(limits: Partial<Limits> = {}): Limits {
-  const {
-    rate = DEFAULT_LIMITS.rate,
-    burst = DEFAULT_LIMITS.burst,
-    inFlight = DEFAULT_LIMITS.inFlight,
-  } = limits;
-  return { rate, burst, inFlight };
-}
-
-class Client implements KubeClient {
+class Client extends RestClient implements KubeClient {
   readonly name: string;
-  readonly #rest: RestClient;
-  readonly #timeouts: Timeouts;
+  readonly identity: string;
   readonly #discovery = new Map<string, { askedAt: number; names: Promise<Set<unknown>> }>();
 
-  constructor(
-    { name }: ClusterConfig,
-    readonly identity: string,
-    rest: RestClient,
-    timeouts: Timeouts,
-  ) {
-    this.name = name;
-    this.#rest = rest;
-    this.#timeouts = timeouts;
-  }
-
-  get server(): string {
-    return this.#rest.server;
-  }
-
-  get unansweredMs(): number {
-    return this.#rest.unansweredMs;
-  }
-
-  async update({ config, limits }: ClientUpdate): Promise<void> {
-    if (config) this.#rest.setConfig(config, await readStoredCredential(config));
-    if (limits) this.#rest.setLimits(withDefaults(limits));
+  constructor(config: ClusterConfig, stored: Credential, options: ClientOptions) {
+    super(config, stored, options);
+    const { ca } = stored.tls;
+    // The first certificate's bytes, so that a pod's ca.crt and a kubeconfig agree however their text is laid out.
+    const digest = createHash('sha256').update(ca ? new X509Certificate(ca).raw : config.server);
+    this.name = config.name;
+    this.identity = digest.digest('hex').slice(0, 8);
   }
 
   async probe(fallback?: Pick<Collection, 'type' | 'namespace'>): Promise<void> {
     const ask = (path: string, accept: string): Promise<unknown> =>
-      this.#rest.send({ ...readCall(path, accept, PROBE_MS), isProbe: true });
+      this.send({ ...readCall(path, accept, PROBE_MS), isProbe: true });
     try {
       await ask('/livez', '*/*');
     } catch (error) {
@@ -130,7 +84,7 @@ class Client implements KubeClient {
       uid = headers['x-kubernetes-pf-prioritylevel-uid']?.toString();
     };
     try {
-      await this.#rest.send({ ...readCall('/livez', '*/*', PROBE_MS), isProbe: true, onHeaders });
+      await this.send({ ...readCall('/livez', '*/*', PROBE_MS), isProbe: true, onHeaders });
     } catch (error) {
       const isHidden = isApiError(error) && error.status < 500 && !isApiError(error, 401, 429);
       if (!uid && !isHidden) throw error;
@@ -157,15 +111,17 @@ class Client implements KubeClient {
       body: bytes,
       signal,
       beforeSend,
-      deadlineMs: this.#timeouts.request * (isRead && name === undefined ? 2 : 1),
-      firstDeadlineMs: isRead && name !== undefined && !request.asText ? this.#timeouts.silence : undefined,
+      deadlineMs: this.timeouts.request * (isRead && name === undefined ? 2 : 1),
+      firstDeadlineMs: isRead && name !== undefined && !request.asText ? this.timeouts.silence : undefined,
       repeatable: isRepeatable(request),
       keeps429: subresource === 'eviction',
       hideValues: request.hideValues || (!isRead && type.group === '' && type.plural === 'secrets'),
     };
     const resource = subresource ? `${type.plural}/${subresource}` : type.plural;
-    if (!request.asText) return (await this.#traced(resource, call, (traced) => this.#json(traced))) as T;
-    return (await this.#traced(resource, call, (traced) => this.#rest.send(traced))).text as T;
+    return this.#traced(resource, call, async (traced) => {
+      const answer = await this.send(traced);
+      return (request.asText ? answer.text : this.#decode(answer)) as T;
+    });
   }
 
   async *list(collection: Collection, pageSize = DEFAULT_PAGE_SIZE): AsyncGenerator<ListPage> {
@@ -191,23 +147,16 @@ class Client implements KubeClient {
     onOpen?: () => void,
     onData?: (bytes: number) => Promise<void>,
   ): AsyncGenerator<WatchEvent[]> {
-    const { type, namespace, labelSelector, fieldSelector, metadataOnly, signal } = collection;
-    const query = {
-      watch: 'true',
-      allowWatchBookmarks: 'true',
-      resourceVersion,
-      labelSelector,
-      fieldSelector,
-    };
-    const path = resourcePath({ type, namespace, query });
+    const { type, metadataOnly, signal } = collection;
+    const path = collectionPath(collection, { watch: 'true', allowWatchBookmarks: 'true', resourceVersion });
     const accept = metadataOnly ? metadataType('PartialObjectMetadata') : JSON_TYPE;
     let seconds = 0;
     // The server checks a credential only as a watch opens, so a revoked one would go on streaming.
-    const { replaced } = this.#rest;
-    const { stream } = await this.#rest.send({
-      ...readCall(path, accept, this.#timeouts.request, signal),
+    const { replaced } = this;
+    const { stream } = await this.send({
+      ...readCall(path, accept, this.timeouts.request, signal),
       watchPath: (isPinged) => {
-        const leastMs = this.#timeouts.watch / (isPinged ? 1 : UNPINGED_WATCH_DIVISOR);
+        const leastMs = this.timeouts.watch / (isPinged ? 1 : UNPINGED_WATCH_DIVISOR);
         seconds = Math.ceil((leastMs * (1 + Math.random())) / 1000);
         return `${path}&timeoutSeconds=${seconds}`;
       },
@@ -215,7 +164,7 @@ class Client implements KubeClient {
     if (!stream) throw new ConnectionError('broken', `${this.server} did not answer with a watch`);
 
     // Bookmarks are not promised, so only a wait that outlasts the watch itself proves that something is wrong.
-    const idleMs = seconds * 1000 + this.#timeouts.silence;
+    const idleMs = seconds * 1000 + this.timeouts.silence;
     const giveUp = (): void =>
       stream.cancel(new ConnectionError('silent', `A watch on ${this.server} was silent past its timeout`));
     let bytes = 0;
@@ -225,7 +174,7 @@ class Client implements KubeClient {
       if (chunk) await onData?.((bytes += chunk.length));
       return chunk;
     };
-    const signals = [signal, this.#rest.closed, replaced];
+    const signals = [signal, this.closed, replaced];
     const stops = signals.map((each) => onAbort(each, (reason) => stream.cancel(reason)));
     try {
       for (const each of signals) each?.throwIfAborted();
@@ -260,27 +209,18 @@ class Client implements KubeClient {
     return (await entry.names).has(wanted);
   }
 
-  close(): Promise<void> {
-    this.#rest.close();
-    return Promise.resolve();
-  }
-
   /** One page of a list, or undefined if it is too long and a smaller `limit` could help. */
   async #page(
-    { type, namespace, labelSelector, fieldSelector, metadataOnly, signal }: Collection,
+    collection: Collection,
     limit: number,
     from: string | undefined,
   ): Promise<(ListPage & { next: string | undefined }) | undefined> {
+    const { type, metadataOnly, signal } = collection;
     const accept = metadataOnly ? metadataType('PartialObjectMetadataList') : JSON_TYPE;
-    const query = { labelSelector, fieldSelector, limit: String(limit), continue: from };
-    const call = readCall(
-      resourcePath({ type, namespace, query }),
-      accept,
-      this.#timeouts.request * 2,
-      signal,
-    );
+    const path = collectionPath(collection, { limit: String(limit), continue: from });
+    const call = readCall(path, accept, this.timeouts.request * 2, signal);
     if (limit > 1) call.maxBytes = MAX_PAGE_BYTES;
-    const answer = await this.#traced(type.plural, call, (traced) => this.#rest.send(traced));
+    const answer = await this.#traced(type.plural, call, (traced) => this.send(traced));
     if (answer.isTooLong) return undefined;
     const { metadata, items } = this.#decode(answer);
     // A body that is no list must not pass for an empty collection.
@@ -297,7 +237,7 @@ class Client implements KubeClient {
 
   async #discover(path: string): Promise<Set<unknown>> {
     try {
-      const { resources } = await this.#json(readCall(path, JSON_TYPE, this.#timeouts.request));
+      const { resources } = this.#decode(await this.send(readCall(path, JSON_TYPE, this.timeouts.request)));
       return new Set(Array.isArray(resources) ? resources.filter(isMapping).map(({ name }) => name) : []);
     } catch (error) {
       if (isApiError(error, 404)) return new Set();
@@ -312,10 +252,6 @@ class Client implements KubeClient {
       () => [`${method} ${resource}`, { 'http.request.method': method, 'url.path': path.split('?')[0] }],
       (traceparent) => send(traceparent ? { ...call, headers: { ...headers, traceparent } } : call),
     );
-  }
-
-  async #json(call: RestRequest): Promise<Record<string, unknown>> {
-    return this.#decode(await this.#rest.send(call));
   }
 
   #decode({ status, text }: HttpResponse): Record<string, unknown> {
@@ -355,6 +291,11 @@ function isRepeatable({ method, body, patchType, subresource }: ApiRequest): boo
 function groupVersionPath({ group, version }: ResourceType): string {
   const root = group ? `/apis/${segment(group, 'group')}` : '/api';
   return `${root}/${segment(version, 'version')}`;
+}
+
+function collectionPath(collection: Collection, query: ApiRequest['query']): string {
+  const { type, namespace, labelSelector, fieldSelector } = collection;
+  return resourcePath({ type, namespace, query: { labelSelector, fieldSelector, ...query } });
 }
 
 /** The namespace is ignored for a kind that has none. */

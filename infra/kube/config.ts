@@ -1,7 +1,7 @@
 // What it takes to reach one cluster, like client-go's `rest.Config`. A kubeconfig, a pod's ServiceAccount and a
 // tenant's registration are all brought to this one checked form.
 
-import type { AddressGuard } from '../net/dial.ts';
+import type { DialRoute } from '../net/dial.ts';
 
 /** PEM text, or the absolute path of a file that holds it and is read again now and then. */
 export type Pem = { data: string } | { file: string };
@@ -43,19 +43,13 @@ export interface Impersonation {
 }
 
 /** All that it takes to reach one cluster, already checked. It holds credentials: never log it. */
-export interface ClusterConfig {
+export interface ClusterConfig extends DialRoute {
   name: string;
-  /** An http or https URL, perhaps with a path, without a trailing slash. */
-  server: string;
   /** Default: Node's trust store. */
   ca?: Pem;
-  tlsServerName?: string;
-  insecureSkipTlsVerify?: boolean;
-  proxyUrl?: string;
   clientCertificate?: { cert: Pem; key: Pem };
   login: Login;
   impersonate?: Impersonation;
-  guard?: AddressGuard;
 }
 
 /** In milliseconds. */

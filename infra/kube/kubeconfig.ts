@@ -223,8 +223,8 @@ export class KubeconfigFields {
 
 const EXEC_VERSIONS = ['client.authentication.k8s.io/v1', 'client.authentication.k8s.io/v1beta1'];
 const REPLACEMENT_PLUGINS = new Map([
-  ['gcp', 'gke-gcloud-auth-plugin'],
-  ['azure', 'kubelogin'],
+  ['gcp', 'the exec plugin gke-gcloud-auth-plugin'],
+  ['azure', 'the exec plugin kubelogin'],
 ]);
 
 /** Checks one context, by default the current one, with its cluster and user. It reads no file. */
@@ -324,10 +324,7 @@ function readExec(exec: KubeconfigFields, cluster: KubeconfigFields): ExecConfig
 function readOidc(provider: KubeconfigFields): OidcConfig {
   const name = provider.requiredText('name');
   if (name !== 'oidc') {
-    const plugin = REPLACEMENT_PLUGINS.get(name);
-    provider.fail(
-      `"${name}" is not supported; use ${plugin ? `the exec plugin ${plugin}` : 'an exec plugin'}`,
-    );
+    provider.fail(`"${name}" is not supported; use ${REPLACEMENT_PLUGINS.get(name) ?? 'an exec plugin'}`);
   }
   const config = provider.mapping('config');
   const oidc = {
@@ -353,11 +350,8 @@ function readImpersonation(user: KubeconfigFields): Impersonation | undefined {
     }
     return undefined;
   }
-  if (
-    [name, uid ?? '', ...groups, ...Object.entries(extra).flat(2)].some((text) =>
-      /[\p{Cc}\p{Cs}]/u.test(text),
-    )
-  ) {
+  const texts = [name, uid ?? '', ...groups, ...Object.entries(extra).flat(2)];
+  if (texts.some((text) => /[\p{Cc}\p{Cs}]/u.test(text))) {
     user.fail('an impersonated name has a control character, or is not valid Unicode');
   }
   return { user: name, uid, groups, extra };

@@ -5,6 +5,7 @@ import { execFile, type ExecFileException } from 'node:child_process';
 import type { IncomingMessage } from 'node:http';
 import { request, type RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
+import { promisify } from 'node:util';
 import { describeCause } from '../net/errors.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
 import type { ClusterConfig, ExecConfig, OidcConfig } from './config.ts';
@@ -38,18 +39,19 @@ const MIN_INHERITED_SECRET_LENGTH = 6;
 function execLogIn(exec: ExecConfig, cluster: ClusterConfig, timeoutMs: number): LogIn {
   return async (ca, signal) => {
     const env = { ...process.env, ...exec.env, KUBERNETES_EXEC_INFO: execInfo(exec, cluster, ca) };
-    const options = { env, signal, timeout: timeoutMs, maxBuffer: MAX_OUTPUT_BYTES };
-    const output = await new Promise<string>((resolve, reject) => {
-      const child = execFile(
-        exec.command,
-        exec.args,
-        { ...options, killSignal: 'SIGKILL' },
-        (error, out, err) =>
-          error ? reject(pluginError(exec, describeFailure(exec, error, err, timeoutMs))) : resolve(out),
-      );
-      child.stdin?.end();
+    const options = {
+      env,
+      signal,
+      timeout: timeoutMs,
+      maxBuffer: MAX_OUTPUT_BYTES,
+      killSignal: 'SIGKILL' as const,
+    };
+    const running = promisify(execFile)(exec.command, exec.args, options);
+    running.child.stdin?.end();
+    const { stdout } = await running.catch((error: ExecFileException) => {
+      throw pluginError(exec, describeFailure(exec, error, timeoutMs));
     });
-    return readExecCredential(exec, output);
+    return readExecCredential(exec, stdout);
   };
 }
 
@@ -75,29 +77,20 @@ function readExecCredential(exec: ExecConfig, output: string): IssuedCredential 
     throw pluginError(exec, `did not answer in ${exec.apiVersion}, which the kubeconfig asks for`);
   }
   const { status } = credential;
-  const [token, cert, key, expiry] = [
-    'token',
-    'clientCertificateData',
-    'clientKeyData',
-    'expirationTimestamp',
-  ]
-    .map((field) => status[field])
-    .map((value) => (typeof value === 'string' && value ? value : undefined));
+  const field = (name: string): string | undefined =>
+    (typeof status[name] === 'string' && status[name]) || undefined;
+  const [token, cert, key] = ['token', 'clientCertificateData', 'clientKeyData'].map(field);
   if (!cert !== !key || !(token || cert)) {
     throw pluginError(exec, 'must give a token, or a client certificate with its key');
   }
+  const expiry = field('expirationTimestamp');
   const expiresAt = expiry ? Date.parse(expiry) : Infinity;
   if (Number.isNaN(expiresAt)) throw pluginError(exec, 'gave an expirationTimestamp that is not a time');
   return { token, cert, key, expiresAt };
 }
 
 /** Node's own message quotes the arguments, where client secrets are often passed. */
-function describeFailure(
-  exec: ExecConfig,
-  error: ExecFileException,
-  stderr: string,
-  timeoutMs: number,
-): string {
+function describeFailure(exec: ExecConfig, error: ExecFileException, timeoutMs: number): string {
   if (error.code === 'ENOENT')
     return `was not found${exec.installHint ? `. ${exec.installHint.trim()}` : ''}`;
   if (error.code === 'ERR_CHILD_PROCESS_STDIO_MAXBUFFER') return 'printed more than 1 MiB';
@@ -105,7 +98,10 @@ function describeFailure(
   const ending = error.killed
     ? `did not finish within ${timeoutMs / 1000} s`
     : `ended with ${error.signal ?? `status ${error.code}`}`;
-  const said = maskSecrets(exec, stderr).replace(/\s+/g, ' ').trim().slice(-400);
+  const said = maskSecrets(exec, error.stderr ?? '')
+    .replace(/\s+/g, ' ')
+    .trim()
+    .slice(-400);
   return said ? `${ending}: ${said}` : ending;
 }
 
@@ -134,10 +130,11 @@ function pluginError({ command }: ExecConfig, problem: string): Error {
 
 /** Starts with the kubeconfig's id-token, then trades the refresh token for new ones. Nothing is written back. */
 function oidcLogIn(oidc: OidcConfig, timeoutMs: number): LogIn {
-  let { idToken: unused, refreshToken } = oidc;
+  let { idToken, refreshToken } = oidc;
   return async (_clusterCa, signal) => {
-    const token = unused;
-    if (refreshToken) unused = undefined;
+    const token = idToken;
+    // A second login means that the id-token has expired or was refused, so that one goes to the provider.
+    if (refreshToken) idToken = undefined;
     if (token && expiryOf(token) > Date.now()) return { token, expiresAt: expiryOf(token) };
     if (!refreshToken) throw new Error('the OIDC id-token has expired, and there is no refresh-token');
     try {

@@ -11,12 +11,13 @@ import { ConnectionError } from '../net/errors.ts';
 import type { HttpRequest, HttpResponse } from '../net/exchange.ts';
 import { Transport } from '../net/transport.ts';
 import { sleep, unlessAborted } from '../primitives/waiting.ts';
-import type { ClusterConfig, Impersonation, Timeouts } from './config.ts';
-import type { Credential, TlsIdentity } from './stored-credential.ts';
+import { type ClusterConfig, DEFAULT_TIMEOUTS, type Impersonation, type Timeouts } from './config.ts';
 import { CredentialProvider } from './credentials.ts';
 import type { ApiError } from './errors.ts';
 import { refusalOf } from './status.ts';
+import { type Credential, readStoredCredential, type TlsIdentity } from './stored-credential.ts';
 import { JITTER_MS, type Limits, Throttle } from './throttle.ts';
+import type { ClientUpdate } from './types.ts';
 
 const MAX_RESENDS = 2;
 /** This limit is higher, as the server did no work, and one GOAWAY can turn away a whole burst of watches. */
@@ -29,17 +30,19 @@ const MIN_WAIT_MS = 1000;
 const TROUBLE_OF_ONE_KIND = /storage is \(re\)initializing|Too large resource version/;
 
 /** One attempt that went out. `seconds` runs to the end of the answer, or to the headers of a watch. */
-export interface RequestAttempt {
+interface RequestAttempt {
   method: string;
   code: number | 'error';
   seconds: number;
 }
 
-interface RestClientOptions {
-  userAgent: string;
-  timeouts: Timeouts;
-  limits: Limits;
+export interface ClientOptions {
+  /** Default: `longshore`. The API server takes the field manager's default name from it. */
+  userAgent?: string;
+  /** Called for each attempt, retries included. */
   onRequest?: (report: RequestAttempt) => void;
+  timeouts?: Partial<Timeouts>;
+  limits?: Partial<Limits>;
 }
 
 /** A request, with what decides whether it may be tried again. */
@@ -67,8 +70,10 @@ interface Endpoint {
   headers: HttpRequest['headers'];
 }
 
+/** Whatever leads to a credential is in a `#` field, which neither `inspect` nor a logger can see. */
 export class RestClient {
-  readonly #options: RestClientOptions;
+  protected readonly timeouts: Timeouts;
+  readonly #options: ClientOptions;
   readonly #closing = new AbortController();
   readonly #throttle: Throttle;
   #endpoint: Endpoint;
@@ -78,7 +83,8 @@ export class RestClient {
   #current: { tls: TlsIdentity; transport: Transport } | undefined;
   #retired: Transport[] = [];
 
-  constructor(config: ClusterConfig, stored: Credential, options: RestClientOptions) {
+  constructor(config: ClusterConfig, stored: Credential, options: ClientOptions) {
+    this.timeouts = { ...DEFAULT_TIMEOUTS, ...options.timeouts };
     this.#options = options;
     this.#throttle = new Throttle(options.limits, this.closed);
     this.#endpoint = this.#endpointOf(config, stored);
@@ -92,38 +98,36 @@ export class RestClient {
     return this.#underWay > 0 ? performance.now() - this.#silentSince : 0;
   }
 
+  async update({ config, limits }: ClientUpdate): Promise<void> {
+    if (config) {
+      this.#endpoint = this.#endpointOf(config, await readStoredCredential(config));
+      const replacing = this.#replacing;
+      this.#replacing = new AbortController();
+      replacing.abort(new Error(`The config of cluster ${config.name} was replaced`));
+    }
+    if (limits) this.#throttle.setLimits(limits);
+  }
+
   /** Aborts when the current config is replaced. */
-  get replaced(): AbortSignal {
+  protected get replaced(): AbortSignal {
     return this.#replacing.signal;
   }
 
-  setConfig(config: ClusterConfig, stored: Credential): void {
-    const replacing = this.#replacing;
-    this.#endpoint = this.#endpointOf(config, stored);
-    this.#replacing = new AbortController();
-    replacing.abort(new Error(`The config of cluster ${config.name} was replaced`));
-  }
-
-  setLimits(limits: Limits): void {
-    this.#throttle.setLimits(limits);
-  }
-
-  get closed(): AbortSignal {
+  protected get closed(): AbortSignal {
     return this.#closing.signal;
   }
 
   /** Resolves with a 2xx answer. */
-  async send(call: RestRequest): Promise<HttpResponse> {
+  protected async send(call: RestRequest): Promise<HttpResponse> {
     let [resends, waits, waitedMs, reauthenticated] = [0, 0, 0, false];
     for (;;) {
       let answer: HttpResponse;
       let credential: Credential;
       const hasShortDeadline = resends === 0 && call.firstDeadlineMs !== undefined;
+      const deadlineMs = hasShortDeadline ? call.firstDeadlineMs! : call.deadlineMs;
+      const attempt = (): Promise<[HttpResponse, Credential]> => this.#attempt(call, deadlineMs);
       try {
-        [answer, credential] = await this.#attempt(
-          call,
-          hasShortDeadline ? call.firstDeadlineMs! : call.deadlineMs,
-        );
+        [answer, credential] = await (call.isProbe ? attempt() : this.#throttle.run(call.signal, attempt));
       } catch (error) {
         this.closed.throwIfAborted();
         if (resends++ < resendLimit(call, error, hasShortDeadline)) continue;
@@ -150,7 +154,7 @@ export class RestClient {
     }
   }
 
-  close(): void {
+  async close(): Promise<void> {
     const reason = new Error(`The client of cluster ${this.#endpoint.config.name} is closed`);
     this.#closing.abort(reason);
     this.#current?.transport.close(reason);
@@ -158,20 +162,16 @@ export class RestClient {
   }
 
   #endpointOf(config: ClusterConfig, stored: Credential): Endpoint {
+    const { userAgent = 'longshore' } = this.#options;
     return {
       config,
-      credentials: new CredentialProvider(config, stored, this.#options.timeouts, this.closed),
+      credentials: new CredentialProvider(config, stored, this.timeouts, this.closed),
       pathPrefix: new URL(config.server).pathname.replace(/\/$/, ''),
-      headers: { 'user-agent': this.#options.userAgent, ...impersonationHeaders(config.impersonate) },
+      headers: { 'user-agent': userAgent, ...impersonationHeaders(config.impersonate) },
     };
   }
 
-  #attempt(call: RestRequest, deadlineMs: number): Promise<[HttpResponse, Credential]> {
-    const send = (): Promise<[HttpResponse, Credential]> => this.#authenticated(call, deadlineMs);
-    return call.isProbe ? send() : this.#throttle.run(call.signal, send);
-  }
-
-  async #authenticated(call: RestRequest, deadlineMs: number): Promise<[HttpResponse, Credential]> {
+  async #attempt(call: RestRequest, deadlineMs: number): Promise<[HttpResponse, Credential]> {
     if (this.#underWay++ === 0) this.#silentSince = performance.now();
     try {
       for (;;) {
@@ -190,26 +190,13 @@ export class RestClient {
     }
   }
 
-  async #exchange(
-    call: RestRequest,
-    { authorization, tls }: Credential,
-    deadlineMs: number,
-  ): Promise<HttpResponse> {
-    const { method, body, maxBytes, signal, beforeSend, watchPath } = call;
+  async #exchange(call: RestRequest, credential: Credential, deadlineMs: number): Promise<HttpResponse> {
+    const { method, watchPath } = call;
     const { pathPrefix } = this.#endpoint;
     const headers = { ...this.#endpoint.headers, ...call.headers };
-    if (authorization) headers.authorization = authorization;
-    const outgoing = {
-      method,
-      path: pathPrefix + call.path,
-      headers,
-      body,
-      deadlineMs,
-      maxBytes,
-      signal,
-      beforeSend,
-    };
-    const transport = this.#transportFor(tls);
+    if (credential.authorization) headers.authorization = credential.authorization;
+    const outgoing = { ...call, path: pathPrefix + call.path, headers, deadlineMs };
+    const transport = this.#transportFor(credential.tls);
     const startedAt = performance.now();
     let code: RequestAttempt['code'] | undefined;
     try {
@@ -235,10 +222,9 @@ export class RestClient {
       this.#current.transport.retire();
       this.#retired.push(this.#current.transport);
     }
-    const { timeouts } = this.#options;
     const { config } = this.#endpoint;
-    const dial = createDial(config, tls.context, timeouts.connect, this.closed);
-    this.#current = { tls, transport: new Transport(config.server, dial, timeouts.silence) };
+    const dial = createDial(config, tls.context, this.timeouts.connect, this.closed);
+    this.#current = { tls, transport: new Transport(config.server, dial, this.timeouts.silence) };
     return this.#current.transport;
   }
 }

@@ -23,12 +23,12 @@ interface TlsFiles {
   key?: string;
 }
 
-/** The same object for as long as the certificates stay the same. */
+/** `tlsIdentity` returns the same object while the certificates stay the same, so `===` tells whether they changed. */
 export interface TlsIdentity extends TlsFiles {
   context: SecureContext;
 }
 
-/** What the kubeconfig gives without a login. */
+/** What a request is sent with: its Authorization header, and the certificates of its connection. */
 export interface Credential {
   authorization: string | undefined;
   tls: TlsIdentity;

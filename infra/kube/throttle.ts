@@ -17,45 +17,47 @@ export const FLEET_LIMITS: Limits = { ...DEFAULT_LIMITS, rate: 200 };
 export const JITTER_MS = 250;
 
 export class Throttle {
-  readonly #closed: AbortSignal;
-  readonly #inFlight: Semaphore;
-  readonly #tokens: TokenBucket;
-  #heldUntil = 0;
+  private readonly inFlight = new Semaphore(0);
+  private readonly tokens: TokenBucket;
+  private heldUntil = 0;
 
-  constructor(limits: Limits, closed: AbortSignal) {
-    this.#inFlight = new Semaphore(limits.inFlight);
-    this.#tokens = new TokenBucket(limits);
-    this.#closed = closed;
+  constructor(
+    limits: Partial<Limits> | undefined,
+    private readonly closed: AbortSignal,
+  ) {
+    this.tokens = new TokenBucket({ rate: 0, burst: limits?.burst ?? DEFAULT_LIMITS.burst });
+    this.setLimits(limits);
   }
 
-  setLimits(limits: Limits): void {
-    this.#tokens.setRate(limits);
-    this.#inFlight.setLimit(limits.inFlight);
+  /** A limit that is not given goes back to its default. */
+  setLimits({ rate, burst, inFlight }: Partial<Limits> = {}): void {
+    this.tokens.setRate({ rate: rate ?? DEFAULT_LIMITS.rate, burst: burst ?? DEFAULT_LIMITS.burst });
+    this.inFlight.setLimit(inFlight ?? DEFAULT_LIMITS.inFlight);
   }
 
   /** Lets no request start for `ms`. */
   hold(ms: number): void {
-    this.#heldUntil = Math.max(this.#heldUntil, performance.now() + ms);
+    this.heldUntil = Math.max(this.heldUntil, performance.now() + ms);
   }
 
   /** Calls `send` once the limits allow it: in the same turn of the event loop if nothing has to be waited for. */
   async run<T>(signal: AbortSignal | undefined, send: () => Promise<T>): Promise<T> {
-    const queued = this.#inFlight.acquire(signal);
+    const queued = this.inFlight.acquire(signal);
     if (queued) await queued;
     try {
-      this.#closed.throwIfAborted();
-      while (performance.now() < this.#heldUntil)
-        await sleep(this.#heldUntil - performance.now() + Math.random() * JITTER_MS, signal, this.#closed);
-      const waitMs = this.#tokens.reserve();
+      this.closed.throwIfAborted();
+      while (performance.now() < this.heldUntil)
+        await sleep(this.heldUntil - performance.now() + Math.random() * JITTER_MS, signal, this.closed);
+      const waitMs = this.tokens.reserve();
       if (waitMs > 0) {
-        await sleep(waitMs, signal, this.#closed).catch((error: unknown) => {
-          this.#tokens.refund();
+        await sleep(waitMs, signal, this.closed).catch((error: unknown) => {
+          this.tokens.refund();
           throw error;
         });
       }
       return await send();
     } finally {
-      this.#inFlight.release();
+      this.inFlight.release();
     }
   }
 }

@@ -31,20 +31,21 @@ export interface AddressGuard {
   listsName(host: string, port: number): boolean;
 }
 
-interface DialRoute {
-  /** An http or https URL. */
+export interface DialRoute {
+  /** An http or https URL, perhaps with a path, without a trailing slash. */
   server: string;
   tlsServerName?: string;
   insecureSkipTlsVerify?: boolean;
   proxyUrl?: string;
   guard?: AddressGuard;
-  /** The proxy is the operator's own, so the guard judges only where it leads. */
-  trustsProxy?: boolean;
 }
 
-/** `timeoutMs` is for TCP, the proxy and TLS together. `closed` ends the dials that are under way. */
+/**
+ * `timeoutMs` is for TCP, the proxy and TLS together. `closed` ends the dials that are under way. With `trustsProxy`
+ * the proxy is the operator's own, so the guard judges only where it leads.
+ */
 export function createDial(
-  config: DialRoute,
+  config: DialRoute & { trustsProxy?: boolean },
   secureContext: SecureContext,
   timeoutMs: number,
   closed: AbortSignal,
@@ -85,10 +86,8 @@ export function createDial(
     const timer = setTimeout(() => giveUp.abort(), timeoutMs);
     const stopListening = onAbort(closed, () => giveUp.abort());
     const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: TCP_KEEPALIVE_MS };
-    const tcp = connect({ host, port, lookup: hopGuard && guardedLookup(hopGuard, port), ...options }).on(
-      'error',
-      ignore,
-    );
+    const lookup = hopGuard && guardedLookup(hopGuard, port);
+    const tcp = connect({ host, port, lookup, ...options }).on('error', ignore);
     giveUp.signal.addEventListener('abort', () => tcp.destroy());
     try {
       const socket = await establish(tcp, protocols, giveUp.signal);

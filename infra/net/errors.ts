@@ -19,10 +19,11 @@ export type ConnectionFailure = 'unreachable' | 'unsent' | 'stale' | 'silent' | 
 /** No usable answer came. Unless the failure is `unreachable` or `unsent`, a write may have landed. */
 export class ConnectionError extends Error {
   override readonly name = 'ConnectionError';
-  readonly failure: ConnectionFailure;
 
-  constructor(failure: ConnectionFailure, message: string, options?: ErrorOptions) {
-    super(message, options);
-    this.failure = failure;
+  constructor(
+    readonly failure: ConnectionFailure,
+    message: string,
+  ) {
+    super(message);
   }
 }

@@ -4,29 +4,6 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
 import { ConnectionError, describeCause } from './errors.ts';
 
-/** Reads only when asked, so flow control holds the server back. `isComplete` tells an end from a cut. */
-export function bodyStream(source: Readable, server: string, isComplete: () => boolean): BodyStream {
-  const chunks = source.on('error', () => {})[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
-  let cancelled: Error | undefined;
-  return {
-    async read() {
-      try {
-        const { value } = await chunks.next();
-        if (value || (!cancelled && isComplete())) return value;
-        throw new Error('the connection closed');
-      } catch (cause) {
-        if (cancelled) throw cancelled;
-        if (cause instanceof ConnectionError) throw cause;
-        throw new ConnectionError('broken', `A watch on ${server} broke: ${describeCause(cause)}`);
-      }
-    },
-    cancel(reason) {
-      cancelled ??= reason;
-      source.destroy();
-    },
-  };
-}
-
 /** One attempt at a request. */
 export interface HttpRequest {
   method: string;
@@ -62,3 +39,26 @@ export interface HttpResponse {
 
 /** Node cannot make a string of much more than twice this. */
 export const MAX_ANSWER_BYTES = 256 * 2 ** 20;
+
+/** Reads only when asked, so flow control holds the server back. `isComplete` tells an end from a cut. */
+export function bodyStream(source: Readable, server: string, isComplete: () => boolean): BodyStream {
+  const chunks = source.on('error', () => {})[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
+  let cancelled: Error | undefined;
+  return {
+    async read() {
+      try {
+        const { value } = await chunks.next();
+        if (value || (!cancelled && isComplete())) return value;
+        throw new Error('the connection closed');
+      } catch (cause) {
+        if (cancelled) throw cancelled;
+        if (cause instanceof ConnectionError) throw cause;
+        throw new ConnectionError('broken', `A watch on ${server} broke: ${describeCause(cause)}`);
+      }
+    },
+    cancel(reason) {
+      cancelled ??= reason;
+      source.destroy();
+    },
+  };
+}

@@ -16,7 +16,7 @@ const MAX_STREAMS = 100;
 const TICKS_TO_DEATH = 5;
 const TICKS_TO_PING = 2;
 
-export interface PingedConnectionOptions {
+interface PingedConnectionOptions {
   server: string;
   silenceMs: number;
   /** Whether to stay open without a watch. */
@@ -28,32 +28,31 @@ export interface PingedConnectionOptions {
 export class PingedConnection {
   /** Resolves once the server has said how many streams it takes. */
   readonly ready: Promise<void>;
-  readonly #session: ClientHttp2Session;
-  readonly #socket: Socket;
-  readonly #options: PingedConnectionOptions;
-  readonly #streams = new Set<ClientHttp2Stream>();
-  #capacity = 0;
-  #bytesSeen = 0;
-  #quietTicks = 0;
-  #lastAcceptedStream = Infinity;
+  private readonly session: ClientHttp2Session;
+  private readonly streams = new Set<ClientHttp2Stream>();
+  private capacity = 0;
+  private bytesSeen = 0;
+  private quietTicks = 0;
+  private lastAcceptedStream = Infinity;
 
-  constructor(socket: Socket, options: PingedConnectionOptions) {
-    this.#socket = socket;
-    this.#options = options;
+  constructor(
+    private readonly socket: Socket,
+    private readonly options: PingedConnectionOptions,
+  ) {
     const session = connect(new URL(options.server).origin, {
       createConnection: () => socket,
       settings: { enablePush: false, initialWindowSize: STREAM_WINDOW_BYTES },
     });
-    this.#session = session;
-    const ticker = setInterval(() => this.#tick(), options.silenceMs / TICKS_TO_DEATH).unref();
+    this.session = session;
+    const ticker = setInterval(() => this.tick(), options.silenceMs / TICKS_TO_DEATH).unref();
     session.once('connect', () => session.destroyed || session.setLocalWindowSize(CONNECTION_WINDOW_BYTES));
-    session.on('goaway', (_code, lastStream) => (this.#lastAcceptedStream = lastStream));
+    session.on('goaway', (_code, lastStream) => (this.lastAcceptedStream = lastStream));
     this.ready = new Promise((resolve, reject) => {
       const lost = (cause: unknown): void =>
         reject(new ConnectionError('unreachable', `Cannot reach ${options.server}: ${describeCause(cause)}`));
       session.on('remoteSettings', ({ maxConcurrentStreams = MAX_STREAMS }) => {
-        this.#capacity = Math.min(maxConcurrentStreams, MAX_STREAMS);
-        if (this.#streams.size === 0) session.unref();
+        this.capacity = Math.min(maxConcurrentStreams, MAX_STREAMS);
+        if (this.streams.size === 0) session.unref();
         resolve();
       });
       session.on('error', lost);
@@ -66,21 +65,21 @@ export class PingedConnection {
   }
 
   get isOpen(): boolean {
-    return !this.#session.closed && !this.#session.destroyed;
+    return !this.session.closed && !this.session.destroyed;
   }
 
   get hasRoom(): boolean {
-    return this.isOpen && this.#streams.size < this.#capacity;
+    return this.isOpen && this.streams.size < this.capacity;
   }
 
   /** A 200 resolves at its headers. Call it only while `hasRoom`. */
   open({ path, headers, deadlineMs, signal }: HttpRequest): Promise<HttpResponse> {
-    const { server } = this.#options;
+    const { server } = this.options;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
-      const stream = this.#session.request({ ':path': path, ...headers }, { endStream: true });
+      const stream = this.session.request({ ':path': path, ...headers }, { endStream: true });
       const { id = 0 } = stream;
-      this.#track(stream);
+      this.track(stream);
       const settle = (): void => {
         clearTimeout(deadline);
         stopListening();
@@ -92,7 +91,7 @@ export class PingedConnection {
       };
       const broke = (cause: unknown): void => {
         if (cause instanceof ConnectionError) return fail(cause);
-        const refused = stream.rstCode === constants.NGHTTP2_REFUSED_STREAM || id > this.#lastAcceptedStream;
+        const refused = stream.rstCode === constants.NGHTTP2_REFUSED_STREAM || id > this.lastAcceptedStream;
         const message = `A watch on ${server} broke: ${describeCause(cause)}`;
         fail(new ConnectionError(refused ? 'unsent' : 'broken', message));
       };
@@ -122,36 +121,36 @@ export class PingedConnection {
   }
 
   close(reason?: Error): void {
-    this.#session.destroy(reason);
+    this.session.destroy(reason);
     // The session alone would wait for a peer that may never answer.
-    this.#socket.destroy();
+    this.socket.destroy();
   }
 
-  #track(stream: ClientHttp2Stream): void {
-    this.#streams.add(stream);
-    this.#session.ref();
+  private track(stream: ClientHttp2Stream): void {
+    this.streams.add(stream);
+    this.session.ref();
     stream.once('close', () => {
-      this.#streams.delete(stream);
-      if (this.#streams.size === 0) this.#session.unref();
+      this.streams.delete(stream);
+      if (this.streams.size === 0) this.session.unref();
     });
   }
 
-  #tick(): void {
-    const { bytesRead } = this.#socket;
-    this.#quietTicks = bytesRead === this.#bytesSeen ? this.#quietTicks + 1 : 0;
-    this.#bytesSeen = bytesRead;
-    if (this.#quietTicks < TICKS_TO_PING) return;
-    if (this.#streams.size === 0 && !(this.isOpen && this.#options.isNeeded())) return this.close();
+  private tick(): void {
+    const { bytesRead } = this.socket;
+    this.quietTicks = bytesRead === this.bytesSeen ? this.quietTicks + 1 : 0;
+    this.bytesSeen = bytesRead;
+    if (this.quietTicks < TICKS_TO_PING) return;
+    if (this.streams.size === 0 && !(this.isOpen && this.options.isNeeded())) return this.close();
     if (!this.isOpen) {
       // After a GOAWAY Node sends no pings. Ending the watches moves them to a connection that has them.
-      for (const stream of this.#streams) stream.close();
-    } else if (this.#quietTicks === TICKS_TO_PING) {
-      this.#session.ping(() => {});
-    } else if (this.#quietTicks >= TICKS_TO_DEATH) {
-      const { server, silenceMs } = this.#options;
+      for (const stream of this.streams) stream.close();
+    } else if (this.quietTicks === TICKS_TO_PING) {
+      this.session.ping(() => {});
+    } else if (this.quietTicks >= TICKS_TO_DEATH) {
+      const { server, silenceMs } = this.options;
       const error = new ConnectionError('silent', `${server} has been silent for ${silenceMs / 1000} s`);
       this.close(error);
-      this.#options.onSilent(error);
+      this.options.onSilent(error);
     }
   }
 }

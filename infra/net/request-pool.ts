@@ -14,30 +14,30 @@ import { bodyStream, type HttpRequest, type HttpResponse, MAX_ANSWER_BYTES } fro
 const IDLE_MS = 30_000;
 
 export class RequestPool {
-  readonly #server: string;
-  readonly #host: string;
-  readonly #agent = new Agent({ keepAlive: true, keepAliveMsecs: TCP_KEEPALIVE_MS, timeout: IDLE_MS });
-  /** Every open connection that serves requests, and when it last showed life. */
-  readonly #heardAt = new Map<Socket, number>();
-  readonly #onSent: () => void;
+  private readonly host: string;
+  private readonly agent = new Agent({ keepAlive: true, keepAliveMsecs: TCP_KEEPALIVE_MS, timeout: IDLE_MS });
+  /** Every open connection that serves requests, and when it last received bytes. */
+  private readonly heardAt = new Map<Socket, number>();
 
-  constructor(server: string, dial: Dial, onSent: () => void) {
-    this.#server = server;
-    this.#host = new URL(server).host;
-    this.#onSent = onSent;
+  constructor(
+    private readonly server: string,
+    dial: Dial,
+    private readonly onSent: () => void,
+  ) {
+    this.host = new URL(server).host;
     // The agent sees a socket only after its handshake, so a request never waits once it has one.
     const createConnection = (_options: unknown, done: (error: unknown, socket?: Socket) => void): void => {
       dial(['http/1.1']).then((socket) => {
-        this.#heardAt.set(socket, performance.now());
-        socket.once('close', () => this.#heardAt.delete(socket));
+        this.heardAt.set(socket, performance.now());
+        socket.once('close', () => this.heardAt.delete(socket));
         done(null, socket);
       }, done);
     };
-    Object.assign(this.#agent, { createConnection });
+    Object.assign(this.agent, { createConnection });
   }
 
   get isEmpty(): boolean {
-    return this.#heardAt.size === 0;
+    return this.heardAt.size === 0;
   }
 
   /** With `streamed`, a 200 resolves at its headers. */
@@ -45,12 +45,7 @@ export class RequestPool {
     const { method, path, headers, body, deadlineMs, maxBytes, signal } = outgoing;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
-      const sending = request({
-        agent: this.#agent,
-        method,
-        path,
-        headers: { host: this.#host, ...headers },
-      });
+      const sending = request({ agent: this.agent, method, path, headers: { host: this.host, ...headers } });
       let bytesBefore: number | undefined;
       let settled = false;
       const settle = (): void => {
@@ -65,16 +60,14 @@ export class RequestPool {
       };
       const broke = (cause: unknown): void => {
         if (settled) return;
-        const error = this.#classify(cause, sending, bytesBefore);
+        const error = this.classify(cause, sending, bytesBefore);
         // Whatever ended this connection has probably ended the idle ones too.
         this.dropIdle();
         fail(error);
       };
       const stopListening = onAbort(signal, fail);
       const deadline = setTimeout(() => {
-        broke(
-          new ConnectionError('deadline', `${this.#server} did not answer within ${deadlineMs / 1000} s`),
-        );
+        broke(new ConnectionError('deadline', `${this.server} did not answer within ${deadlineMs / 1000} s`));
       }, deadlineMs);
 
       sending.on('error', broke);
@@ -88,17 +81,17 @@ export class RequestPool {
         }
         bytesBefore = socket.bytesRead;
         sending.end(body);
-        this.#onSent();
+        this.onSent();
       });
       sending.on('response', (response) => {
         const head = { status: response.statusCode ?? 0, headers: response.headers };
         if (streamed && head.status === 200) {
           settle();
-          resolve({ ...head, text: '', stream: bodyStream(response, this.#server, () => response.complete) });
+          resolve({ ...head, text: '', stream: bodyStream(response, this.server, () => response.complete) });
           return;
         }
         const mayBeCut = maxBytes !== undefined && head.status === 200;
-        this.#collect(response, mayBeCut ? maxBytes : MAX_ANSWER_BYTES, broke, (text) => {
+        this.collect(response, mayBeCut ? maxBytes : MAX_ANSWER_BYTES, broke, (text) => {
           if (text === undefined && !mayBeCut)
             return broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
           settle();
@@ -108,22 +101,22 @@ export class RequestPool {
     });
   }
 
-  /** Ends the connections that have shown no life for `ms`, and the requests on them. */
+  /** Ends the connections that have received nothing for `ms`, and the requests on them. */
   dropSilent(ms: number, error: ConnectionError): void {
     const since = performance.now() - ms;
-    for (const [socket, heardAt] of this.#heardAt) if (heardAt < since) socket.destroy(error);
+    for (const [socket, heardAt] of this.heardAt) if (heardAt < since) socket.destroy(error);
   }
 
   dropIdle(): void {
-    for (const socket of Object.values(this.#agent.freeSockets).flat()) socket?.destroy();
+    for (const socket of Object.values(this.agent.freeSockets).flat()) socket?.destroy();
   }
 
   close(reason: Error): void {
-    for (const socket of this.#heardAt.keys()) socket.destroy(reason);
+    for (const socket of this.heardAt.keys()) socket.destroy(reason);
   }
 
   /** Past `maxBytes` it gives no text, and closes the connection. */
-  #collect(
+  private collect(
     response: IncomingMessage,
     maxBytes: number,
     broke: (cause: Error) => void,
@@ -134,7 +127,7 @@ export class RequestPool {
     let size = 0;
     response.on('error', broke);
     response.on('data', (chunk: Buffer) => {
-      if (!socket.destroyed) this.#heardAt.set(socket, performance.now());
+      if (!socket.destroyed) this.heardAt.set(socket, performance.now());
       chunks.push(chunk);
       size += chunk.length;
       if (size <= maxBytes) return;
@@ -144,10 +137,10 @@ export class RequestPool {
     response.on('end', () => done((chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks)).toString()));
   }
 
-  #classify(cause: unknown, sending: ClientRequest, bytesBefore: number | undefined): ConnectionError {
+  private classify(cause: unknown, sending: ClientRequest, bytesBefore: number | undefined): ConnectionError {
     if (cause instanceof ConnectionError) return cause;
     const unanswered = sending.reusedSocket && sending.socket?.bytesRead === bytesBefore;
     const failure = bytesBefore === undefined ? 'unsent' : unanswered ? 'stale' : 'broken';
-    return new ConnectionError(failure, `A request to ${this.#server} broke: ${describeCause(cause)}`);
+    return new ConnectionError(failure, `A request to ${this.server} broke: ${describeCause(cause)}`);
   }
 }

@@ -13,86 +13,84 @@ import { RequestPool } from './request-pool.ts';
 const PING_RECONNECT_MS = 1000;
 
 export class Transport {
-  readonly #server: string;
-  readonly #dial: Dial;
-  readonly #silenceMs: number;
-  readonly #pool: RequestPool;
+  private readonly pool: RequestPool;
   /** For a server without HTTP/2. It is a pool of its own, so that a quiet watch is never taken for a silent request. */
-  readonly #http1Watches: RequestPool;
-  readonly #pinged = new Set<PingedConnection>();
-  #connecting: Promise<void> | undefined;
-  #speaksHttp2: boolean;
-  #reconnectAt = 0;
+  private readonly http1Watches: RequestPool;
+  private readonly pinged = new Set<PingedConnection>();
+  private connecting: Promise<void> | undefined;
+  private speaksHttp2: boolean;
+  private reconnectAt = 0;
 
   /** `silenceMs` is how long a ping may go unanswered. */
-  constructor(server: string, dial: Dial, silenceMs: number) {
-    this.#server = server;
-    this.#dial = dial;
-    this.#silenceMs = silenceMs;
-    this.#speaksHttp2 = server.startsWith('https:');
-    this.#pool = new RequestPool(server, dial, () => this.#keepPinging());
-    this.#http1Watches = new RequestPool(server, dial, () => {});
+  constructor(
+    private readonly server: string,
+    private readonly dial: Dial,
+    private readonly silenceMs: number,
+  ) {
+    this.speaksHttp2 = server.startsWith('https:');
+    this.pool = new RequestPool(server, dial, () => this.keepPinging());
+    this.http1Watches = new RequestPool(server, dial, () => {});
   }
 
   get isEmpty(): boolean {
-    return this.#pool.isEmpty && this.#http1Watches.isEmpty && this.#pinged.size === 0 && !this.#connecting;
+    return this.pool.isEmpty && this.http1Watches.isEmpty && this.pinged.size === 0 && !this.connecting;
   }
 
   send(outgoing: HttpRequest): Promise<HttpResponse> {
-    return this.#pool.send(outgoing);
+    return this.pool.send(outgoing);
   }
 
   /** Opens a watch. `pathFor` is told whether pings will guard it. */
   async stream(outgoing: HttpRequest, pathFor: (isPinged: boolean) => string): Promise<HttpResponse> {
-    while (this.#speaksHttp2) {
-      const connection = [...this.#pinged].find(({ hasRoom }) => hasRoom);
+    while (this.speaksHttp2) {
+      const connection = [...this.pinged].find(({ hasRoom }) => hasRoom);
       if (connection) return connection.open({ ...outgoing, path: pathFor(true) });
-      await unlessAborted(this.#connect(), outgoing.signal);
+      await unlessAborted(this.connect(), outgoing.signal);
     }
-    return this.#http1Watches.send({ ...outgoing, path: pathFor(false) }, true);
+    return this.http1Watches.send({ ...outgoing, path: pathFor(false) }, true);
   }
 
   /** Lets what is under way finish. The remaining connections close once they are idle. */
   retire(): void {
-    this.#pool.dropIdle();
-    this.#http1Watches.dropIdle();
+    this.pool.dropIdle();
+    this.http1Watches.dropIdle();
   }
 
   close(reason: Error): void {
-    this.#pool.close(reason);
-    this.#http1Watches.close(reason);
-    for (const connection of this.#pinged) connection.close(reason);
+    this.pool.close(reason);
+    this.http1Watches.close(reason);
+    for (const connection of this.pinged) connection.close(reason);
   }
 
-  #keepPinging(): void {
-    if (!this.#speaksHttp2 || this.#pinged.size > 0 || performance.now() < this.#reconnectAt) return;
-    this.#reconnectAt = performance.now() + PING_RECONNECT_MS;
+  private keepPinging(): void {
+    if (!this.speaksHttp2 || this.pinged.size > 0 || performance.now() < this.reconnectAt) return;
+    this.reconnectAt = performance.now() + PING_RECONNECT_MS;
     // Requests report an unreachable server themselves.
-    this.#connect().catch(() => {});
+    this.connect().catch(() => {});
   }
 
-  #connect(): Promise<void> {
-    return (this.#connecting ??= this.#addConnection().finally(() => (this.#connecting = undefined)));
+  private connect(): Promise<void> {
+    return (this.connecting ??= this.addConnection().finally(() => (this.connecting = undefined)));
   }
 
-  async #addConnection(): Promise<void> {
-    const socket = await this.#dial(['h2', 'http/1.1']);
+  private async addConnection(): Promise<void> {
+    const socket = await this.dial(['h2', 'http/1.1']);
     if ((socket as TLSSocket).alpnProtocol !== 'h2') {
-      this.#speaksHttp2 = false;
+      this.speaksHttp2 = false;
       socket.destroy();
       return;
     }
-    const silenceMs = this.#silenceMs;
+    const { server, silenceMs } = this;
     const connection: PingedConnection = new PingedConnection(socket, {
-      server: this.#server,
+      server,
       silenceMs,
-      isNeeded: () => !this.#pool.isEmpty || this.#connecting !== undefined,
-      // A connection that has shown life since the silence began does not share its cause.
-      onSilent: (error) => this.#pool.dropSilent(silenceMs / 2, error),
-      onClose: () => this.#pinged.delete(connection),
+      isNeeded: () => !this.pool.isEmpty || this.connecting !== undefined,
+      // A pooled connection that has received bytes since the pings stopped is alive, and is spared.
+      onSilent: (error) => this.pool.dropSilent(silenceMs / 2, error),
+      onClose: () => this.pinged.delete(connection),
     });
-    this.#pinged.add(connection);
+    this.pinged.add(connection);
     await connection.ready;
-    if (!connection.hasRoom) throw new ConnectionError('unsent', `${this.#server} takes no new streams`);
+    if (!connection.hasRoom) throw new ConnectionError('unsent', `${this.server} takes no new streams`);
   }
 }

@@ -13,22 +13,22 @@ export interface ScratchDirectory {
 }
 
 // End of input without a line means that the owner died. Its programs may write, or make it anew, for a moment longer.
-const JANITOR = 'read _ || { rm -rf "$1"; sleep 1; rm -rf "$1"; }';
+const CLEANER = 'read _ || { rm -rf "$1"; sleep 1; rm -rf "$1"; }';
 
 /** Creates a directory with mode 0700 that disappears when this process ends, even by SIGKILL. */
 export async function createScratchDirectory(prefix: string): Promise<ScratchDirectory> {
   const path = await mkdtemp(prefix);
-  const janitor = spawn('/bin/sh', ['-c', JANITOR, 'sh', path], {
+  const cleaner = spawn('/bin/sh', ['-c', CLEANER, 'sh', path], {
     detached: true,
     stdio: ['pipe', 'ignore', 'ignore'],
     env: { PATH: '/usr/bin:/bin' },
   });
-  await once(janitor, 'spawn');
-  const janitorExited = once(janitor, 'exit');
+  await once(cleaner, 'spawn');
+  const cleanerExited = once(cleaner, 'exit');
 
   async function keep(): Promise<void> {
-    if (janitor.stdin.writable) janitor.stdin.end('\n');
-    await janitorExited;
+    if (cleaner.stdin.writable) cleaner.stdin.end('\n');
+    await cleanerExited;
   }
 
   return {

@@ -5,7 +5,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 
 /**
  * The pipe on standard input closes when the program or this process ends, even by SIGKILL. A subshell waits for that,
- * deaf to the signals that ask the program's group to stop. It kills the session's other process groups, where /proc
+ * ignoring the signals that ask the program's group to stop. It kills the session's other process groups, where /proc
  * shows them, and then the program's. `exec` leaves the program with the pid that we know.
  */
 const TETHER = [

@@ -1,9 +1,12 @@
 // Inspects the Redis servers themselves: their memory, and the settings that would make them unsafe or unusable. A
 // managed Redis may deny any of these commands, and then what it hides is left out.
 import type { Redis } from 'ioredis';
+import { onAbort, pause, unlessAborted } from '../primitives/waiting.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { connectRedis, type RedisClient } from './connection.ts';
 import { describeRedis, type RedisSettings } from './settings.ts';
+
+const RETRY_MS = 500;
 
 export interface RedisCheck {
   /** Resolves once the findings are logged, or the check is cancelled. It never rejects. */
@@ -20,36 +23,24 @@ export interface RedisConcern {
   fix: string;
 }
 
-/**
- * Waits for Redis in the background, and logs what is unsafe or wrong about it. Wrong credentials are logged by
- * the connection itself.
- */
+/** Waits for Redis in the background, and logs what is unsafe or wrong. The connection logs wrong credentials itself. */
 export function checkRedis(settings: RedisSettings, log: Logger): RedisCheck {
   const client = connectRedis(settings, 'store', log);
-  let cancel!: () => void;
-  const done = new Promise<void>((resolve) => {
-    let retry: NodeJS.Timeout | undefined;
-    let isOver = false;
-    cancel = () => {
-      if (!isOver) client.disconnect();
-      isOver = true;
-      clearTimeout(retry);
-      resolve();
-    };
-    const attempt = (): void => {
-      report(client, settings, log).then(cancel, () => {
-        if (!isOver) retry = setTimeout(attempt, 500);
-      });
-    };
-    client.once('ready', attempt);
-  });
-  return { done, cancel };
-}
+  const over = new AbortController();
+  onAbort(over.signal, () => client.disconnect());
 
-/** Logs nothing unless every master has answered. */
-async function report(client: RedisClient, settings: RedisSettings, log: Logger): Promise<void> {
-  const { concerns } = await inspectRedis(client, settings);
-  for (const { level, message, fix, ...fields } of concerns) log[level](fields, `${message}. ${fix}`);
+  async function check(): Promise<void> {
+    await new Promise((resolve) => client.once('ready', resolve));
+    // Nothing is logged until every master has answered.
+    for (; !over.signal.aborted; await pause(RETRY_MS, over.signal)) {
+      const found = await inspectRedis(client, settings).catch(() => undefined);
+      if (!found) continue;
+      for (const { level, message, fix, ...fields } of found.concerns)
+        log[level](fields, `${message}. ${fix}`);
+      over.abort();
+    }
+  }
+  return { done: unlessAborted(check(), over.signal).catch(() => {}), cancel: () => over.abort() };
 }
 
 export function mastersOf(client: RedisClient): Redis[] {
@@ -118,12 +109,8 @@ export async function inspectRedis(
   const hasCertificate = typeof tls === 'object' && tls.cert !== undefined;
   if (!password && !path && !hasCertificate) {
     const message = 'Redis has no password. Whoever can reach it can steer the workers';
-    concerns.push({
-      level: 'warn',
-      redis: describeRedis(settings),
-      message,
-      fix: 'Give it one, and set REDIS_PASSWORD',
-    });
+    const fix = 'Give it one, and set REDIS_PASSWORD';
+    concerns.push({ level: 'warn', redis: describeRedis(settings), message, fix });
   }
   return { versions: [...versions], concerns };
 }
@@ -131,9 +118,8 @@ export async function inspectRedis(
 async function evictionPolicy(master: Redis): Promise<string | undefined> {
   const info = await unlessRefused(master.info('memory'));
   const shown = info?.match(/^maxmemory_policy:(\S+)/m)?.[1];
-  return (
-    shown ?? ((await unlessRefused(master.config('GET', 'maxmemory-policy'))) as string[] | undefined)?.[1]
-  );
+  if (shown) return shown;
+  return ((await unlessRefused(master.config('GET', 'maxmemory-policy'))) as string[] | undefined)?.[1];
 }
 
 /** Undefined when the server denies the command or has none of that name. */

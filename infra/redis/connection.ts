@@ -6,7 +6,7 @@ import { settlesWithin } from '../primitives/waiting.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { requireLibrary } from './libraries.ts';
 import { logOutages } from './outage-log.ts';
-import type { RedisSettings } from './settings.ts';
+import type { NodeAddress, RedisSettings } from './settings.ts';
 
 const ioredis = requireLibrary('ioredis');
 
@@ -36,7 +36,7 @@ const CLUSTER_STORE: ClusterOptions = {
   retryDelayOnClusterDown: 0,
 };
 
-/** Each try during a failover counts as a redirection, about twenty a second. */
+/** ioredis counts each retry during a failover as a redirection, about twenty a second, so this lasts a minute. */
 const CLUSTER_QUEUE: ClusterOptions = { maxRedirections: 1200 };
 
 /**
@@ -54,7 +54,7 @@ export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue'
     disconnectTimeout: DISCONNECT_MS,
     disableClientInfo: true,
     maintNotifications: 'disabled',
-    // The check needs INFO. It is worth a warning where that is denied only to catch a Sentinel naming a replica.
+    // The ready check needs INFO, and warns where that is denied. Only Sentinels need it, as they may name a replica.
     enableReadyCheck: settings.options.sentinels !== undefined,
     failoverDetector: true,
     sentinelCommandTimeout: 2000,
@@ -63,7 +63,7 @@ export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue'
     ...settings.options,
   };
   const client = settings.clusterNodes
-    ? connectToCluster(settings.clusterNodes, options, purpose)
+    ? connectToCluster(settings.clusterNodes, options, purpose === 'store' ? CLUSTER_STORE : CLUSTER_QUEUE)
     : connectToServer(options);
   logOutages(client, settings, log);
   return client;
@@ -101,32 +101,26 @@ function connectToServer(options: RedisOptions): Redis {
   return client;
 }
 
-function connectToCluster(
-  nodes: { host: string; port: number }[],
-  redisOptions: RedisOptions,
-  purpose: 'store' | 'queue',
-): Cluster {
-  const shared = {
+function connectToCluster(nodes: NodeAddress[], redisOptions: RedisOptions, own: ClusterOptions): Cluster {
+  const cluster = new ioredis.Cluster(nodes, {
     redisOptions,
     clusterRetryStrategy: retryDelay,
     slotsRefreshInterval: 5000,
     slotsRefreshTimeout: 2000,
-    // Keeps host names, which certificates are checked against.
-    dnsLookup: (host: string, found: (error: null, host: string) => void) => found(null, host),
-  };
-  const cluster = new ioredis.Cluster(nodes, {
-    ...shared,
-    ...(purpose === 'store' ? CLUSTER_STORE : CLUSTER_QUEUE),
+    // Host names are not resolved here, because certificates are checked against them.
+    dnsLookup: (host, found) => found(null, host),
+    ...own,
   });
   cluster.on('+node', joinWrites);
-  // With every known node gone, ioredis stays ready and never returns to the seeds, whose names may lead elsewhere.
+  // With every known node gone, ioredis stays ready and never asks the seed nodes again, whose names may by then lead
+  // to new ones. Reconnecting makes it ask them.
   cluster.on('node error', () => {
     if (cluster.status !== 'ready') return;
     cluster.refreshSlotsCache((error) => {
       if (error?.name === 'ClusterAllFailedError' && cluster.status === 'ready') cluster.disconnect(true);
     });
   });
-  if (purpose === 'store') {
+  if (own.enableOfflineQueue === false) {
     // Nodes are dialled on first use, and without the offline queue ioredis refuses commands until one answers.
     cluster.on('ready', () => (cluster.options.enableOfflineQueue = true));
     cluster.on('close', () => (cluster.options.enableOfflineQueue = false));

@@ -45,7 +45,7 @@ export function logOutages(client: Redis | Cluster, settings: RedisSettings, log
     log[explanation === UNREACHABLE ? 'warn' : 'error']({ redis, cause }, explanation);
   });
   client.on('ready', () => {
-    // A connection that was dropped for its database number still reports that it is ready.
+    // ioredis still emits `ready` for a connection that was closed because Redis refused its database number.
     if ('stream' in client && !client.stream.writable) return;
     if (explanations.size > 0) log.info({ redis }, 'Redis is reachable again');
     explanations.clear();

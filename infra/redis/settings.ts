@@ -32,12 +32,21 @@ export interface RedisAccess extends Credentials {
   tls?: Pick<ConnectionOptions, 'ca' | 'cert' | 'key'>;
 }
 
+export interface RedisSettings {
+  /** Starts every key, so that installations can share a Redis. */
+  prefix: string;
+  /** Address, credentials, TLS and Sentinels. */
+  options: RedisOptions;
+  /** Seed nodes, for Redis Cluster. */
+  clusterNodes?: NodeAddress[];
+}
+
 const ENCODING_HINT = 'Percent-encode any of / ? # % in the password, or set it in REDIS_PASSWORD';
 
 /** Reads `redis://`, `rediss://` and `unix://` URLs. No error quotes the text, which may hold a password. */
 export function parseRedisUrl(text: string): RedisUrl {
   if (!/^(rediss?|unix):\/\//i.test(text)) throw new Error('must start with redis://, rediss:// or unix://');
-  // A URL cannot have credentials without a host, so a socket's URL is lent one.
+  // A URL cannot have credentials without a host, so a socket's URL gets a placeholder.
   const withHost = text.replace(/^(unix:\/\/(?:[^/]*@)?)\//i, '$1socket.invalid/');
   if (!URL.canParse(withHost)) throw new Error(`is not a valid URL. ${ENCODING_HINT}`);
   const url = new URL(withHost);
@@ -113,13 +122,4 @@ export function describeRedis({ options, clusterNodes }: Omit<RedisSettings, 'pr
   if (clusterNodes) return `cluster ${join(clusterNodes)}`;
   if (options.sentinels) return `master ${options.name} of Sentinels ${join(options.sentinels)}`;
   return options.path ?? join([options]);
-}
-
-export interface RedisSettings {
-  /** Starts every key, so that installations can share a Redis. */
-  prefix: string;
-  /** Address, credentials, TLS and Sentinels. */
-  options: RedisOptions;
-  /** Seed nodes, for Redis Cluster. */
-  clusterNodes?: { host: string; port: number }[];
 }

@@ -1,11 +1,12 @@
 // The programs of a control plane (etcd, kube-apiserver, kube-controller-manager): their flags, their secrets, and how
 // to tell that each is ready. `control-plane.ts` decides when they start and stop.
 
-import { generateKeyPairSync, randomBytes } from 'node:crypto';
+import { generateKeyPairSync, randomBytes, randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { readFile, rm, writeFile } from 'node:fs/promises';
-import { Agent, get } from 'node:https';
+import { Agent } from 'node:https';
 import { join } from 'node:path';
+import { getPath } from './discovery.ts';
 import { type ClusterAccess, writeKubeconfig } from './kubeconfig.ts';
 import {
   type CommandLine,
@@ -46,9 +47,7 @@ async function ensureSecret(file: string, generate: () => string): Promise<strin
   return readFile(file, 'utf8');
 }
 
-function randomToken(): string {
-  return randomBytes(24).toString('hex');
-}
+const randomToken = (): string => randomBytes(24).toString('hex');
 
 function signingKey(): string {
   const { privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
@@ -75,17 +74,17 @@ export function startEtcd(etcd: EtcdSettings, options: StartOptions): Promise<Su
     '--heartbeat-interval=50',
     '--election-timeout=250',
   ];
-  const logFile = join(etcd.directory, 'etcd.log');
+  const env = { ...serverEnv(), ...ETCD_ENV };
+  const command = { program: etcd.program, args, logFile: join(etcd.directory, 'etcd.log'), env };
   // Readiness comes from the log: an answer on the port could be from an etcd that won the race for it.
-  return startServer(
-    { program: etcd.program, args, logFile, env: { ...serverEnv(), ...ETCD_ENV } },
-    (log) => log.includes('ready to serve client requests'),
-    options,
-  );
+  return startServer(command, (log) => log.includes('ready to serve client requests'), options);
 }
 
-export function saveSnapshot(etcd: EtcdSettings, file: string, signal: AbortSignal): Promise<void> {
-  return etcdctl(etcd, [`--endpoints=${etcd.clientUrl}`, 'snapshot', 'save', file], signal);
+/** Resolves to the snapshot's path. */
+export async function saveSnapshot(etcd: EtcdSettings, signal: AbortSignal): Promise<string> {
+  const file = join(etcd.directory, `snapshot-${randomUUID()}.db`);
+  await etcdctl(etcd, [`--endpoints=${etcd.clientUrl}`, 'snapshot', 'save', file], signal);
+  return file;
 }
 
 /** Replaces the data of a stopped etcd. */
@@ -99,9 +98,7 @@ async function etcdctl(etcd: EtcdSettings, args: string[], signal: AbortSignal):
   await runToCompletion({ program, args, logFile: join(etcd.directory, 'etcdctl.log') }, signal);
 }
 
-function dataDirectory(etcd: EtcdSettings): string {
-  return join(etcd.directory, 'etcd');
-}
+const dataDirectory = (etcd: EtcdSettings): string => join(etcd.directory, 'etcd');
 
 function memberFlags(etcd: EtcdSettings): string[] {
   return [
@@ -112,15 +109,24 @@ function memberFlags(etcd: EtcdSettings): string[] {
   ];
 }
 
-export interface ApiServerSettings {
+export interface ApiServerOptions {
+  /** An `audit.k8s.io/v1` Policy; `rules` is enough. Events go to `auditLog`, one JSON object a line. */
+  auditPolicy?: object;
+  /**
+   * Enforce the permissions of owner references, as OpenShift does. The admission plugin learns of new kinds every
+   * 30 s, and until then refuses their children. Default: true.
+   */
+  ownerPermissions?: boolean;
+  /** More kube-apiserver flags. They come last, so they override the defaults. */
+  apiServerFlags?: string[];
+}
+
+export interface ApiServerSettings extends ApiServerOptions {
   program: string;
   directory: string;
   port: number;
   etcdUrl: string;
   credentials: ControlPlaneSecrets;
-  auditPolicy?: object;
-  ownerPermissions: boolean;
-  extraFlags?: string[];
 }
 
 export function adminAccess({ directory, port, credentials }: ApiServerSettings): ClusterAccess {
@@ -137,7 +143,7 @@ export async function startApiServer(
   settings: ApiServerSettings,
   options: StartOptions,
 ): Promise<Subprocess> {
-  const { program, directory, credentials } = settings;
+  const { program, directory, credentials, ownerPermissions = true, apiServerFlags = [] } = settings;
   const args = [
     `--etcd-servers=${settings.etcdUrl}`,
     '--bind-address=127.0.0.1',
@@ -146,7 +152,7 @@ export async function startApiServer(
     `--cert-dir=${directory}`,
     `--token-auth-file=${credentials.tokenFile}`,
     '--authorization-mode=RBAC',
-    ...(settings.ownerPermissions ? ['--enable-admission-plugins=OwnerReferencesPermissionEnforcement'] : []),
+    ...(ownerPermissions ? ['--enable-admission-plugins=OwnerReferencesPermissionEnforcement'] : []),
     '--service-account-issuer=https://kubernetes.default.svc',
     `--service-account-key-file=${credentials.serviceAccountKeyFile}`,
     `--service-account-signing-key-file=${credentials.serviceAccountKeyFile}`,
@@ -162,7 +168,7 @@ export async function startApiServer(
     '--shutdown-watch-termination-grace-period=1s',
     '--shutdown-send-retry-after=true',
     ...(await prepareAudit(settings)),
-    ...(settings.extraFlags ?? []),
+    ...apiServerFlags,
   ];
   const command = { program, args, logFile: join(directory, 'kube-apiserver.log') };
   // /readyz runs dozens of checks, so the cheaper question comes first.
@@ -180,26 +186,12 @@ async function startUntilOk(
   const agent = new Agent({ keepAlive: true });
   const awaited = [...paths];
   async function isReady(): Promise<boolean> {
-    while (awaited[0] && (await answersOk(access, awaited[0], agent))) awaited.shift();
+    // The request fails until the server has written its certificate and listens.
+    while (awaited[0] && (await getPath(access, awaited[0], 2000, agent).catch(() => {}))?.status === 200)
+      awaited.shift();
     return awaited.length === 0;
   }
   return startServer(command, isReady, options).finally(() => agent.destroy());
-}
-
-/** A server that is not listening yet counts as no. */
-async function answersOk(
-  { server, caFile, token }: ClusterAccess,
-  path: string,
-  agent: Agent,
-): Promise<boolean> {
-  const ca = await readFile(caFile).catch(() => undefined);
-  if (!ca?.length) return false;
-  const headers = { authorization: `Bearer ${token}` };
-  return new Promise((resolve) => {
-    get(server + path, { ca, headers, agent, signal: AbortSignal.timeout(2000) }, (response) => {
-      response.resume().once('close', () => resolve(response.statusCode === 200));
-    }).on('error', () => resolve(false));
-  });
 }
 
 async function prepareAudit(settings: ApiServerSettings): Promise<string[]> {
@@ -249,10 +241,6 @@ export async function startControllerManager(
     '--kube-api-qps=200',
     '--kube-api-burst=400',
   ];
-  return startUntilOk(
-    { program, args, logFile: join(directory, 'kube-controller-manager.log') },
-    access,
-    ['/api/v1/namespaces/default/serviceaccounts/default'],
-    options,
-  );
+  const command = { program, args, logFile: join(directory, 'kube-controller-manager.log') };
+  return startUntilOk(command, access, ['/api/v1/namespaces/default/serviceaccounts/default'], options);
 }

@@ -1,13 +1,13 @@
 // A real Kubernetes control plane without nodes, for tests and `longshore dev`. Restarts, snapshots and the stop run
 // one at a time. Nothing in this folder uses Longshore's own clients, since it serves to judge them.
 
-import { randomUUID } from 'node:crypto';
 import { access, mkdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { createScratchDirectory } from '../os/scratch-directory.ts';
 import {
   adminAccess,
+  type ApiServerOptions,
   type ApiServerSettings,
   auditLogPath,
   ensureCredentials,
@@ -22,18 +22,9 @@ import { writeKubeconfig } from './kubeconfig.ts';
 import { createSequence, freePort, retryLostPort, type StartOptions, type Subprocess } from './process.ts';
 import { findPrograms, type Program } from './programs.ts';
 
-export interface ControlPlaneOptions extends StartOptions {
+export interface ControlPlaneOptions extends StartOptions, ApiServerOptions {
   /** Run the built-in controllers that need no nodes, such as garbage collection. Default: true. */
   controllerManager?: boolean;
-  /** An `audit.k8s.io/v1` Policy; `rules` is enough. Events go to `auditLog`, one JSON object a line. */
-  auditPolicy?: object;
-  /**
-   * Enforce the permissions of owner references, as OpenShift does. The admission plugin learns of new kinds every
-   * 30 s, and until then refuses their children. Default: true.
-   */
-  ownerPermissions?: boolean;
-  /** More kube-apiserver flags. They come last, so they override the defaults. */
-  apiServerFlags?: string[];
   /** The API server's port. Default: a free one. */
   port?: number;
   /** Keeps data and credentials here from one run to the next. Default: a temporary directory. */
@@ -127,16 +118,8 @@ export async function startControlPlane(options: ControlPlaneOptions = {}): Prom
 
     onProgress?.('Starting kube-apiserver');
     apiServer = await retryLostPort(async () => {
-      const settings = {
-        program: programs['kube-apiserver'],
-        directory,
-        port: options.port ?? (await freePort()),
-        etcdUrl: etcd.clientUrl,
-        credentials,
-        auditPolicy: options.auditPolicy,
-        ownerPermissions: options.ownerPermissions ?? true,
-        extraFlags: options.apiServerFlags,
-      };
+      const [program, port] = [programs['kube-apiserver'], options.port ?? (await freePort())];
+      const settings = { ...options, program, directory, port, etcdUrl: etcd.clientUrl, credentials };
       running.apiServer = await startApiServer(settings, options);
       return settings;
     });
@@ -185,12 +168,7 @@ export async function startControlPlane(options: ControlPlaneOptions = {}): Prom
         withControllerManager = true;
         return startControllers(apiServer, restart);
       }),
-    snapshot: () =>
-      unlessStopped(async () => {
-        const file = join(directory, `snapshot-${randomUUID()}.db`);
-        await saveSnapshot(etcd, file, stopping.signal);
-        return file;
-      }),
+    snapshot: () => unlessStopped(() => saveSnapshot(etcd, stopping.signal)),
     restore: (snapshot) =>
       unlessStopped(async () => {
         await access(snapshot);

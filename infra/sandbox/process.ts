@@ -7,6 +7,7 @@ import { type AddressInfo, createServer } from 'node:net';
 import { basename } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { tethered } from '../os/tether.ts';
+import { onAbort } from '../primitives/waiting.ts';
 
 const ATTEMPTS = 5;
 
@@ -113,10 +114,7 @@ export async function startServer(
 export async function runToCompletion(command: CommandLine, signal?: AbortSignal): Promise<void> {
   signal?.throwIfAborted();
   const child = spawnTethered(command);
-  const cancel = (): void => void child.kill();
-  signal?.addEventListener('abort', cancel);
-  const status = await child.exited;
-  signal?.removeEventListener('abort', cancel);
+  const status = await child.exited.finally(onAbort(signal, () => void child.kill()));
   signal?.throwIfAborted();
   if (status !== 0) throw child.failure(`failed (${status})`);
 }

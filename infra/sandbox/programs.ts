@@ -10,92 +10,10 @@ import { executablesIn, isExecutable } from '../os/executables.ts';
 import { createScratchDirectory } from '../os/scratch-directory.ts';
 import { runToCompletion, type StartOptions } from './process.ts';
 
-/** A program and the pinned conda-forge package, as `name=version`, that holds it. */
-export interface PinnedProgram {
-  name: string;
-  pin: string;
-}
-
-export function cacheDirectory(): string {
-  const { LONGSHORE_CACHE, XDG_CACHE_HOME } = process.env;
-  return resolve(LONGSHORE_CACHE || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'longshore'));
-}
-
-function packageLink(pin: string): string {
-  return join(cacheDirectory(), pin.replace('=', '-'));
-}
-
-/** Where the program is once installed. Nothing is at this path before its installation is complete. */
-export function cachedPath({ name, pin }: PinnedProgram): string {
-  return join(packageLink(pin), 'bin', name);
-}
-
-export function findInstaller(): string | undefined {
-  const { PATH, MAMBA_EXE, CONDA_EXE } = process.env;
-  const onPath = ['micromamba', 'mamba', 'conda'].flatMap((name) => executablesIn(PATH, name));
-  // Their shell set-up defines a function and one of these variables, and may leave PATH alone.
-  return [...onPath, MAMBA_EXE, CONDA_EXE].find((file) => file && isExecutable(file));
-}
-
-/**
- * Installs into a new environment, then publishes it with one symbolic link per package. Conda environments
- * cannot be moved, and the atomic link makes concurrent and interrupted installs safe without a lock.
- */
-export async function installIntoCache(
-  installer: string,
-  programs: PinnedProgram[],
-  { onProgress, signal }: StartOptions,
-): Promise<void> {
-  const cache = cacheDirectory();
-  const pins = [...new Set(programs.map(({ pin }) => pin))];
-  onProgress?.(`Installing ${pins.join(', ')} from conda-forge into ${cache} (first run only)`);
-  await mkdir(cache, { recursive: true });
-  const install = await createScratchDirectory(join(cache, 'install-'));
-  const prefix = join(install.path, 'env');
-  let isNeeded = false;
-  try {
-    const args = ['create', '--yes', '--prefix', prefix, '--override-channels', '--channel', 'conda-forge'];
-    const logFile = join(install.path, 'install.log');
-    await runToCompletion(
-      { program: installer, args: [...args, ...pins], logFile, env: process.env },
-      signal,
-    );
-
-    const absent = programs.find(({ name }) => !isExecutable(join(prefix, 'bin', name)));
-    if (absent) throw new Error(`${basename(installer)} installed ${absent.pin} without ${absent.name}`);
-
-    for (const program of programs) {
-      if (isExecutable(cachedPath(program))) continue;
-      isNeeded = true;
-      await install.keep();
-      const link = join(install.path, 'link');
-      await symlink(join(basename(install.path), 'env'), link);
-      await rename(link, packageLink(program.pin));
-    }
-  } finally {
-    if (!isNeeded) await install.remove();
-  }
-}
-
-export type Program =
-  | 'actionlint'
-  | 'docker-compose'
-  | 'etcd'
-  | 'etcdctl'
-  | 'helm'
-  | 'kube-apiserver'
-  | 'kube-controller-manager'
-  | 'kubectl'
-  | 'pulumi'
-  | 'pulumi-language-python'
-  | 'python3.11'
-  | 'redis-server'
-  | 'sshd'
-  | 'trivy';
-
 interface Requirement {
+  /** The conda-forge package that holds the program, as `name=version`. */
   pin: string;
-  /** Without them, only the pinned package will do. */
+  /** These make it print its version. Without them, only the pinned package is used. */
   versionArgs?: string[];
   /** Inclusive bounds. `newest` is a minor release and admits all of its patches. */
   oldest: string;
@@ -110,7 +28,7 @@ const KUBERNETES = {
   newest: '1.35',
 };
 
-const REQUIREMENTS: Record<Program, Requirement> = {
+const REQUIREMENTS = {
   etcd: { ...ETCD, versionArgs: ['--version'] },
   // `snapshot restore` left etcdctl in 3.6.
   etcdctl: { ...ETCD, versionArgs: ['version'], newest: '3.5' },
@@ -134,12 +52,71 @@ const REQUIREMENTS: Record<Program, Requirement> = {
   'docker-compose': { pin: 'docker-compose=5.5.1', oldest: '5.5' },
   helm: { pin: 'kubernetes-helm=4.2.0', oldest: '4.2' },
   sshd: { pin: 'openssh=10.5p1', oldest: '10.5' },
-};
+} satisfies Record<string, Requirement>;
 
+export type Program = keyof typeof REQUIREMENTS;
 export const ALL_PROGRAMS = Object.keys(REQUIREMENTS) as Program[];
 
 /** etcd before 3.5 refuses to run on Arm without this. */
 export const ETCD_ENV = process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {};
+
+export function cacheDirectory(): string {
+  const { LONGSHORE_CACHE, XDG_CACHE_HOME } = process.env;
+  return resolve(LONGSHORE_CACHE || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'longshore'));
+}
+
+function packageLink(name: Program): string {
+  return join(cacheDirectory(), REQUIREMENTS[name].pin.replace('=', '-'));
+}
+
+/** Where the program is once installed. Nothing is at this path before its installation is complete. */
+function cachedPath(name: Program): string {
+  return join(packageLink(name), 'bin', name);
+}
+
+function findInstaller(): string | undefined {
+  const { PATH, MAMBA_EXE, CONDA_EXE } = process.env;
+  const onPath = ['micromamba', 'mamba', 'conda'].flatMap((name) => executablesIn(PATH, name));
+  // Their shell set-up defines a function and one of these variables, and may leave PATH alone.
+  return [...onPath, MAMBA_EXE, CONDA_EXE].find((file) => file && isExecutable(file));
+}
+
+/**
+ * Installs into a new environment, then publishes it with one symbolic link per package. Conda environments
+ * cannot be moved, and the atomic link makes concurrent and interrupted installs safe without a lock.
+ */
+async function installIntoCache(names: Program[], { onProgress, signal }: StartOptions): Promise<void> {
+  const installer = findInstaller();
+  if (!installer) throw new Error(describeMissing(names));
+  const cache = cacheDirectory();
+  const pins = [...new Set(names.map((name) => REQUIREMENTS[name].pin))];
+  onProgress?.(`Installing ${pins.join(', ')} from conda-forge into ${cache} (first run only)`);
+  await mkdir(cache, { recursive: true });
+  const install = await createScratchDirectory(join(cache, 'install-'));
+  const prefix = join(install.path, 'env');
+  let isNeeded = false;
+  try {
+    const channel = ['--override-channels', '--channel', 'conda-forge'];
+    const args = ['create', '--yes', '--prefix', prefix, ...channel, ...pins];
+    const logFile = join(install.path, 'install.log');
+    await runToCompletion({ program: installer, args, logFile, env: process.env }, signal);
+
+    const absent = names.find((name) => !isExecutable(join(prefix, 'bin', name)));
+    if (absent)
+      throw new Error(`${basename(installer)} installed ${REQUIREMENTS[absent].pin} without ${absent}`);
+
+    for (const name of names) {
+      if (isExecutable(cachedPath(name))) continue;
+      isNeeded = true;
+      await install.keep();
+      const link = join(install.path, 'link');
+      await symlink(join(basename(install.path), 'env'), link);
+      await rename(link, packageLink(name));
+    }
+  } finally {
+    if (!isNeeded) await install.remove();
+  }
+}
 
 /**
  * Returns the path of each program. It looks in KUBEBUILDER_ASSETS, the cache and PATH, in that order, and
@@ -150,21 +127,15 @@ export async function findPrograms<N extends Program>(
   onProgress?: (line: string) => void,
   signal?: AbortSignal,
 ): Promise<Record<N, string>> {
-  const programs = await Promise.all(
-    names.map(async (name) => ({ name, pin: REQUIREMENTS[name].pin, path: await locate(name) })),
-  );
-  const missing = programs.filter(({ path }) => !path);
-  if (missing.length > 0) {
-    const installer = findInstaller();
-    if (!installer) throw new Error(describeMissing(missing.map(({ name }) => name)));
-    await installIntoCache(installer, missing, { onProgress, signal });
-  }
-  const paths = programs.map((program) => [program.name, program.path ?? cachedPath(program)]);
+  const found = await Promise.all(names.map(locate));
+  const missing = names.filter((_, i) => !found[i]);
+  if (missing.length > 0) await installIntoCache(missing, { onProgress, signal });
+  const paths = names.map((name, i) => [name, found[i] ?? cachedPath(name)]);
   return Object.fromEntries(paths) as Record<N, string>;
 }
 
 async function locate(name: Program): Promise<string | undefined> {
-  const cached = cachedPath({ name, pin: REQUIREMENTS[name].pin });
+  const cached = cachedPath(name);
   return (
     (await firstSuitable(process.env.KUBEBUILDER_ASSETS, name)) ??
     (isExecutable(cached) ? cached : await firstSuitable(process.env.PATH, name))
@@ -172,7 +143,7 @@ async function locate(name: Program): Promise<string | undefined> {
 }
 
 async function firstSuitable(searchPath: string | undefined, name: Program): Promise<string | undefined> {
-  const { versionArgs, oldest, newest } = REQUIREMENTS[name];
+  const { versionArgs, oldest, newest }: Requirement = REQUIREMENTS[name];
   if (!versionArgs) return undefined;
   for (const file of executablesIn(searchPath, name)) {
     const version = await probeVersion(file, versionArgs);
@@ -194,7 +165,7 @@ function compareVersions(left: string, right: string): number {
 
 function describeMissing(names: Program[]): string {
   const wanted = names.map((name) => {
-    const { oldest, newest } = REQUIREMENTS[name];
+    const { oldest, newest }: Requirement = REQUIREMENTS[name];
     return `  ${name} ${oldest} ${newest ? `to ${newest}` : 'or newer'}`;
   });
   return [

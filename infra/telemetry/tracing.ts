@@ -1,6 +1,5 @@
 // Tracing with OpenTelemetry. It is off, and its SDK is not loaded, unless the standard variables name a collector.
 
-import { setTimeout as delay } from 'node:timers/promises';
 import {
   type Attributes,
   context,
@@ -12,6 +11,7 @@ import {
   SpanStatusCode,
   trace,
 } from '@opentelemetry/api';
+import { settlesWithin } from '../primitives/waiting.ts';
 import type { Logger } from './log.ts';
 import { messageOf } from './message.ts';
 
@@ -87,11 +87,8 @@ async function start(log: Logger, version: string): Promise<Tracing> {
   const provider = (await import('./otlp-provider.ts')).registerOtlpProvider(log, version);
   return {
     async flush() {
-      const flushed = new AbortController();
-      const limit = delay(FLUSH_LIMIT_MS, undefined, { signal: flushed.signal });
-      // The exporter has logged its failure.
-      await Promise.race([provider.forceFlush(), limit]).catch(() => undefined);
-      flushed.abort();
+      // The exporter logs its own failures.
+      await settlesWithin(provider.forceFlush(), FLUSH_LIMIT_MS);
     },
   };
 }
