@@ -3,16 +3,9 @@ import type { CustomResourceDefinition, PolicyRule } from '../sdk/builtin.ts';
 import { type Definition, isController, resourcesOf } from './crds.ts';
 import { covers, policyRules } from './policy-rules.ts';
 import { type Need, needsByRole } from './rbac.ts';
-import {
-  ADMISSION_VERBS,
-  admissionRoutes,
-  type AdmissionVerb,
-  conversionPath,
-  converts,
-  crdName,
-} from './webhooks.ts';
+import { type AdmissionVerb, admissionVerbsOf, conversionPath, converts, crdName } from './webhooks.ts';
 
-/** A pool's name ends up in a CronJob's, which has 52 characters. */
+/** The chart puts a function's name into that of a CronJob, which may have at most 52 characters. */
 const LONGEST_NAME = 20;
 
 /** The chart turns a rule's `scope` into the release's namespaces. `namespace` narrows `watched` to one. */
@@ -73,7 +66,7 @@ function describe(entry: string, definitions: Definition[], confined: boolean): 
     dedicated: controllers.some(({ dedicated }) => dedicated),
     controllers: controllers.map(({ name }) => name),
     crds: resources.map(crdName),
-    admission: ADMISSION_VERBS.filter((verb) => admissionRoutes(resources, verb).length > 0),
+    admission: admissionVerbsOf(resources),
     conversions: Object.fromEntries(
       resources.filter(converts).map((each) => [crdName(each), conversionPath(each)]),
     ),

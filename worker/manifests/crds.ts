@@ -31,7 +31,7 @@ export function crdsOf(definitions: readonly Definition[]): CustomResourceDefini
 export function resourcesOf(definitions: readonly Definition[]): Resource[] {
   const found: DeclaredResource[] = [];
   for (const declared of definitions.flatMap(declaredBy)) {
-    const earlier = found.find(({ crd }) => claimSameName(crd, declared.crd));
+    const earlier = found.find(({ resource }) => claimSameName(resource, declared.resource));
     const difference = earlier && differenceOf(earlier, declared);
     if (!earlier) found.push(declared);
     else if (difference) throw conflict(earlier, declared, difference);
@@ -53,11 +53,8 @@ function declaredBy(definition: Definition): DeclaredResource[] {
   return kinds.filter(isResource).map((resource) => ({ resource, crd: resource.crd(), origin }));
 }
 
-function claimSameName(
-  { spec: a }: CustomResourceDefinition,
-  { spec: b }: CustomResourceDefinition,
-): boolean {
-  return a.group === b.group && (a.names.plural === b.names.plural || a.names.kind === b.names.kind);
+function claimSameName(a: Resource, b: Resource): boolean {
+  return a.group === b.group && (a.plural === b.plural || a.kind === b.kind);
 }
 
 function differenceOf(first: DeclaredResource, second: DeclaredResource): string | undefined {

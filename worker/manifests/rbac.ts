@@ -17,8 +17,7 @@ import type { Resource } from '../sdk/resource.ts';
 import { type Definition, isController, kindsOf, resourcesOf } from './crds.ts';
 import { covers, grantsOf, policyRules, type RbacGrant } from './policy-rules.ts';
 import {
-  ADMISSION_VERBS,
-  admissionRoutes,
+  admissionVerbsOf,
   CONFIGURATION_KINDS,
   configurationName,
   converts,
@@ -63,7 +62,7 @@ export interface HubAccess {
 
 /** A grant in some namespaces, or cluster-wide without them. */
 interface NamespacedGrant extends RbacGrant {
-  namespaces: readonly string[] | undefined;
+  namespaces?: readonly string[] | undefined;
 }
 
 /** The uid of kube-system tells one cluster from another. */
@@ -133,20 +132,19 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   const local = running.flatMap(needsOf);
   const needs = [...(member && namespaces ? confined(local, running) : local), ...reached];
   if (hub?.pool) return needs;
-  if (!member) needs.push(...webhookNeeds(resources, options, options.certificateFiles));
+  if (!member) needs.push(...webhookNeeds(resources, options));
   if (options.installCrds) {
-    const names = resources.filter((resource) => !converts(resource)).map(crdName);
-    needs.push(
-      ...names.flatMap((name) => onNamed(CustomResourceDefinition, name, ['get', 'create', 'patch'])),
-    );
+    const installed = resources.filter((resource) => !converts(resource));
+    needs.push(...onCrds(installed, ['get', 'create', 'patch']));
   }
   // The needs that follow are optional, so an installation that otherwise needs only Roles goes without them.
   if (namespaces && !needs.some(({ scope }) => scope === 'cluster')) return needs;
-  if (!member) return [...needs, ...optionalNeeds(resources, options)];
-  const readCrds = resources.flatMap((resource) =>
-    onNamed(CustomResourceDefinition, crdName(resource), ['get']),
-  );
-  return [...needs, ...readCrds, { ...IDENTIFY_CLUSTER, scope: 'cluster' }];
+  // This one is to report an outdated CRD.
+  needs.push(...onCrds(resources, ['get']));
+  if (member) return [...needs, { ...IDENTIFY_CLUSTER, scope: 'cluster' }];
+  // These are to remove a configuration whose last webhook has left the code.
+  const kinds = resources.length > 0 ? Object.values(CONFIGURATION_KINDS) : [];
+  return [...needs, ...kinds.flatMap((kind) => onNamed(kind, configurationName(options), ['get', 'delete']))];
 }
 
 /** What each role needs for these controllers, apart from the webhooks and the hub. */
@@ -182,39 +180,26 @@ function confined(needs: Need[], controllers: Controller[]): Need[] {
 }
 
 /** Objects are created by server-side apply, which unlike a POST can be limited to a name. */
-function webhookNeeds(
-  resources: Resource[],
-  identity: InstallationIdentity,
-  certificateFiles = false,
-): Need[] {
+function webhookNeeds(resources: Resource[], options: RbacOptions & InstallationIdentity): Need[] {
   const keep = ['get', 'watch', 'create', 'patch'];
-  const verbs = ADMISSION_VERBS.filter((verb) => admissionRoutes(resources, verb).length > 0);
+  const verbs = admissionVerbsOf(resources);
+  const needsSecret = resources.some(hasWebhooks) && !options.certificateFiles;
   return [
-    ...verbs.flatMap((verb) => onNamed(CONFIGURATION_KINDS[verb], configurationName(identity), keep)),
-    ...resources
-      .filter(converts)
-      .flatMap((resource) => onNamed(CustomResourceDefinition, crdName(resource), ['get', 'watch', 'patch'])),
-    ...(resources.some(hasWebhooks) && !certificateFiles ? onNamed(Secret, secretName(identity), keep) : []),
+    ...verbs.flatMap((verb) => onNamed(CONFIGURATION_KINDS[verb], configurationName(options), keep)),
+    ...onCrds(resources.filter(converts), ['get', 'watch', 'patch']),
+    ...(needsSecret ? onNamed(Secret, secretName(options), keep) : []),
   ];
 }
 
-/** To report an outdated CRD, and to remove a configuration whose last webhook has left the code. */
-function optionalNeeds(resources: Resource[], identity: InstallationIdentity): Need[] {
-  return resources.flatMap((resource) => [
-    ...onNamed(CustomResourceDefinition, crdName(resource), ['get']),
-    ...Object.values(CONFIGURATION_KINDS).flatMap((kind) =>
-      onNamed(kind, configurationName(identity), ['get', 'delete']),
-    ),
-  ]);
+function onCrds(resources: Resource[], verbs: string[]): Need[] {
+  return resources.flatMap((resource) => onNamed(CustomResourceDefinition, crdName(resource), verbs));
 }
 
-function onNamed({ group, plural, namespaced }: Kind, name: string, verbs: string[]): Need[] {
-  return verbs.map((verb) => ({
-    group,
-    resource: plural,
-    verb,
+function onNamed(kind: Kind, name: string, verbs: string[]): Need[] {
+  return onKind(kind, verbs).map((need) => ({
+    ...need,
     name,
-    scope: namespaced ? 'system' : 'cluster',
+    scope: kind.namespaced ? 'system' : 'cluster',
   }));
 }
 
@@ -268,14 +253,9 @@ function hubGrants({ sources, tenants, pool }: HubAccess, systemNamespace: strin
   }
   const grants: NamespacedGrant[] = [
     ...onCore('secrets', ['list', 'watch', 'create', 'patch'], system),
-    { ...IDENTIFY_CLUSTER, namespaces: undefined },
-    { group: 'authentication.k8s.io', resource: 'tokenreviews', verb: 'create', namespaces: undefined },
-    {
-      group: 'authorization.k8s.io',
-      resource: 'subjectaccessreviews',
-      verb: 'create',
-      namespaces: undefined,
-    },
+    IDENTIFY_CLUSTER,
+    { group: 'authentication.k8s.io', resource: 'tokenreviews', verb: 'create' },
+    { group: 'authorization.k8s.io', resource: 'subjectaccessreviews', verb: 'create' },
   ];
   if (sources.length === 0) return grants;
   const verbs = [
@@ -289,10 +269,6 @@ function hubGrants({ sources, tenants, pool }: HubAccess, systemNamespace: strin
   ];
 }
 
-function onCore(
-  resource: string,
-  verbs: string[],
-  namespaces: readonly string[] | undefined,
-): NamespacedGrant[] {
+function onCore(resource: string, verbs: string[], namespaces?: readonly string[]): NamespacedGrant[] {
   return verbs.map((verb) => ({ group: '', resource, verb, namespaces }));
 }

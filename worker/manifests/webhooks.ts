@@ -75,8 +75,13 @@ export function converts({ hooks }: Resource): boolean {
   return hooks.some(({ convert }) => convert);
 }
 
+/** The verbs for which any of the resources has a webhook. */
+export function admissionVerbsOf(resources: readonly Resource[]): AdmissionVerb[] {
+  return ADMISSION_VERBS.filter((verb) => admissionRoutes(resources, verb).length > 0);
+}
+
 export function hasWebhooks(resource: Resource): boolean {
-  return converts(resource) || ADMISSION_VERBS.some((verb) => admissionRoutes([resource], verb).length > 0);
+  return converts(resource) || admissionVerbsOf([resource]).length > 0;
 }
 
 export function conversionPath({ group, plural }: Resource): string {
@@ -144,14 +149,7 @@ export function entriesOf(
       },
     ],
     matchPolicy: hooks === resource.hooks[0] ? 'Equivalent' : 'Exact',
-    namespaceSelector:
-      namespaces && resource.namespaced
-        ? {
-            matchExpressions: [
-              { key: 'kubernetes.io/metadata.name', operator: 'In', values: [...namespaces] },
-            ],
-          }
-        : {},
+    namespaceSelector: resource.namespaced && namespaces ? selectorOf(namespaces) : {},
     objectSelector: {},
     matchConditions: [{ name: 'not-housekeeping', expression: NOT_HOUSEKEEPING }],
     failurePolicy: hooks.admission?.failurePolicy ?? 'Fail',
@@ -190,6 +188,12 @@ function clientConfigOf(
       ? { url: address.url + path }
       : { service: { namespace: systemNamespace, name: address.service, port: address.port, path } }),
     ...(bundle && { caBundle: Buffer.from(bundle).toString('base64') }),
+  };
+}
+
+function selectorOf(namespaces: readonly string[]): WebhookEntry['namespaceSelector'] {
+  return {
+    matchExpressions: [{ key: 'kubernetes.io/metadata.name', operator: 'In', values: [...namespaces] }],
   };
 }
 

@@ -36,12 +36,9 @@ export async function rbac(given: Given): Promise<void> {
   const { definitions } = await loadFunctions(
     settings.member ? { ...settings, namespaces: undefined } : settings,
   );
-  const target = settings.member
-    ? { member: true, hub: undefined }
-    : { member: undefined, hub: hubAccessOf(settings) };
-  await printDocuments(
-    rbacOf(definitions, { ...settings, ...target, certificateFiles: Boolean(settings.webhookCertDir) }),
-  );
+  const hub = settings.member ? undefined : hubAccessOf(settings);
+  const certificateFiles = Boolean(settings.webhookCertDir);
+  await printDocuments(rbacOf(definitions, { ...settings, hub, certificateFiles }));
 }
 
 export async function webhooks(given: Given): Promise<void> {

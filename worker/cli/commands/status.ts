@@ -37,21 +37,12 @@ function tableOr(nothing: string, headings: string[], rows: Cell[][]): string {
   return rows.length > 0 ? renderTable([headings, ...rows]) : `${nothing}\n`;
 }
 
-export function renderFleet(clusters: Cluster[]): string {
+function renderFleet(clusters: Cluster[]): string {
   const headings = ['TENANT', 'CLUSTER', 'MODE', 'HEALTH', 'STREAMS', 'DUE', 'RUNNING', 'FAILING', 'PROBLEM'];
   const rows = clusters.map((cluster) => {
     const { tenant, name, mode, health, counts, problem } = cluster;
-    return [
-      tenant,
-      name,
-      mode,
-      health,
-      streamsOf(cluster),
-      counts?.due,
-      counts?.running,
-      counts?.failing,
-      problem,
-    ];
+    const { due, running, failing } = counts ?? {};
+    return [tenant, name, mode, health, streamsOf(cluster), due, running, failing, problem];
   });
   return tableOr('No clusters.', headings, rows);
 }
@@ -87,7 +78,7 @@ export function renderCluster(cluster: Cluster): string {
   return [facts, ...tables.filter((rows) => rows.length > 1).map(renderTable)].join('\n');
 }
 
-export function renderFailing(keys: FailingKey[]): string {
+function renderFailing(keys: FailingKey[]): string {
   const rows = keys.map((key) => {
     const { tenant, cluster, controller, failures, retrying, error } = key;
     return [tenant, cluster, controller, keyOf(key), failures, retrying ? 'yes' : 'no', error];
@@ -125,7 +116,7 @@ export function renderObserved(cluster: Cluster, keys: ObservedPage['items']): s
 }
 
 /** Each run's error and writes are indented below it. */
-export function renderKey(report: KeyReport): string {
+function renderKey(report: KeyReport): string {
   const { failure, nextRunAt, runs } = report;
   const facts = renderTable([
     ['Key:', `${report.controller} ${keyOf(report)}${report.exists === false ? ' (no such object)' : ''}`],
@@ -159,11 +150,20 @@ interface StatusView {
   isHealthy: boolean;
 }
 
+interface StatusQuery {
+  call: CallApi;
+  where: ClusterName;
+  key: string | undefined;
+  controller: string | undefined;
+}
+
 /** Exits 0 if all that it shows is healthy, and 1 if not. */
 export async function status(given: Given, [cluster, key]: string[]): Promise<number> {
   const settings = readSettings(STATUS, given, process.env);
-  const show = chooseView(settings, clusterName(cluster, settings.tenant), key);
-  const { json, text, isHealthy } = await show(await connectApi(settings));
+  const where = clusterName(cluster, settings.tenant);
+  const show = chooseView(settings, where, key);
+  const call = await connectApi(settings);
+  const { json, text, isHealthy } = await show({ call, where, key, controller: settings.controller });
   await print(settings.output === 'json' ? renderJson(json) : text);
   return isHealthy ? 0 : 1;
 }
@@ -172,23 +172,23 @@ function chooseView(
   { failing, observed, controller }: SettingValues<typeof STATUS>,
   where: ClusterName,
   key: string | undefined,
-): (call: CallApi) => Promise<StatusView> {
+): (query: StatusQuery) => Promise<StatusView> {
   if ([failing, observed, key].filter(Boolean).length > 1) {
     throw new Error('Give only one of a key, --failing and --observed');
   }
   if (observed && !where.cluster) throw new Error('--observed needs a cluster');
-  if (failing) return (call) => showFailing(call, where, controller);
-  if (observed) return (call) => showObserved(call, where, controller);
-  if (key) return (call) => showKey(call, where, key, controller);
+  if (failing) return showFailing;
+  if (observed) return showObserved;
+  if (key) return showKey;
   if (controller) throw new Error('--controller needs a key, --failing or --observed');
-  return (call) => (where.cluster === undefined ? showFleet(call, where) : showCluster(call, where));
+  return where.cluster === undefined ? showFleet : showCluster;
 }
 
 function redisNote({ redisProblem }: ClusterList): string {
   return redisProblem ? `\nHealth is unknown: ${harmless(redisProblem)}\n` : '';
 }
 
-async function showFleet(call: CallApi, { tenant }: ClusterName): Promise<StatusView> {
+async function showFleet({ call, where: { tenant } }: StatusQuery): Promise<StatusView> {
   const list = await call<ClusterList>('GET', '/clusters', { query: { tenant } });
   const summary = await call<Summary>('GET', '/summary', { query: { tenant } });
   const { clusters, health, watchers, workers } = summary;
@@ -200,25 +200,17 @@ async function showFleet(call: CallApi, { tenant }: ClusterName): Promise<Status
   };
 }
 
-async function showCluster(call: CallApi, where: ClusterName): Promise<StatusView> {
+async function showCluster({ call, where }: StatusQuery): Promise<StatusView> {
   const { found, ...list } = await findCluster(call, where);
   return { json: found, text: renderCluster(found) + redisNote(list), isHealthy: found.health === 'healthy' };
 }
 
-async function showFailing(
-  call: CallApi,
-  where: ClusterName,
-  controller: string | undefined,
-): Promise<StatusView> {
+async function showFailing({ call, where, controller }: StatusQuery): Promise<StatusView> {
   const items = await everyPage<FailingKey>(call, '/failing', { ...where, controller });
   return { json: { items }, text: renderFailing(items), isHealthy: items.length === 0 };
 }
 
-async function showObserved(
-  call: CallApi,
-  where: ClusterName,
-  controller: string | undefined,
-): Promise<StatusView> {
+async function showObserved({ call, where, controller }: StatusQuery): Promise<StatusView> {
   const { found } = await findCluster(call, where);
   const items = await everyPage<ObservedPage['items'][number]>(call, `${pathOf(found)}/observed`, {
     controller,
@@ -231,14 +223,9 @@ async function showObserved(
   };
 }
 
-async function showKey(
-  call: CallApi,
-  where: ClusterName,
-  key: string,
-  controller: string | undefined,
-): Promise<StatusView> {
+async function showKey({ call, where, key, controller }: StatusQuery): Promise<StatusView> {
   const { found } = await findCluster(call, where);
-  const query = await namedKey(call, where, key, controller);
+  const query = await namedKey(call, where, key!, controller);
   const report = await call<KeyReport>('GET', `${pathOf(found)}/key`, { query });
   return { json: report, text: renderKey(report), isHealthy: !report.failure && report.exists !== false };
 }
