@@ -139,7 +139,7 @@ it('keeps findings true through changes, failures, deletions and a loss of data'
 
   // Those of a namespace that is no longer watched go.
   const { fleet } = app.runtime;
-  const member = { ...fleet.members()[0], namespaces: ['shop'] };
+  const member = { ...fleet.members()[0]!, namespaces: ['shop'] };
   const narrowed = new FixedFleet(member, [member], fleet.view);
   await roles.watcher.stop();
   await app.startWatcher({}, { fleet: narrowed });
