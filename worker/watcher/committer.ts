@@ -36,7 +36,8 @@ interface ObjectUpdate extends Pick<ObjectChange, 'key' | 'after' | 'eventVersio
 }
 
 /** An update, compared with the mirror. */
-interface MirrorChange extends ObjectChange, MirrorEntry {
+interface MirrorChange extends ObjectChange {
+  entry: MirrorEntry;
   /** Bytes that the mirror gains by it. */
   growth: number;
 }
@@ -106,7 +107,7 @@ export class Committer {
     });
     for await (const batch of this.compare(updates)) {
       await this.commit(batch, batch.at(-1)!.eventVersion);
-      for (const { key, json } of batch) recent.keep(this.prefix + key, json);
+      for (const { key, entry } of batch) recent.keep(this.prefix + key, entry.json);
     }
     if (this.mirror.checkpoint !== checkpoint) await this.commit([], checkpoint);
     if (real.length > 0) observe();
@@ -115,8 +116,8 @@ export class Committer {
   /** Takes one page. It enqueues nothing, since a resync follows the first list. */
   async commitFirstList(objects: Stored[]): Promise<void> {
     const updates = objects.map((object) => Object.assign(this.updateOf(object), { isNew: true }));
-    for await (const entries of this.compare(updates)) {
-      await this.mirror.commit({ entries, triggers: [], unmapped: [] });
+    for await (const batch of this.compare(updates)) {
+      await this.mirror.commit({ entries: batch.map(({ entry }) => entry), triggers: [], unmapped: [] });
     }
   }
 
@@ -180,7 +181,8 @@ export class Committer {
         if (was === undefined) break;
         if (was === update.json && update.eventVersion === undefined) continue;
         const change = this.changeOf(update, was);
-        bytes += [...change.file, ...change.unfile].reduce((sum, { length }) => sum + length, change.bytes);
+        const { file, unfile } = change.entry;
+        bytes += [...file, ...unfile].reduce((sum, { length }) => sum + length, change.bytes);
         if (bytes > BATCH_BYTES && batch.length > 0) break;
         batch.push(change);
         stored.set(update.key, update.json);
@@ -204,19 +206,10 @@ export class Committer {
     const [gained, lost] = [Buffer.byteLength(json), Buffer.byteLength(was)];
     const before = was ? (decodeJson(was) as Stored) : undefined;
     const [had, has] = [this.indexEntries(key, before), this.indexEntries(key, after)];
-    const unfile = [...had].filter((entry) => !has.has(entry));
-    const file = [...has].filter((entry) => !had.has(entry));
-    return {
-      key,
-      before,
-      after,
-      json,
-      eventVersion,
-      unfile,
-      file,
-      bytes: gained + lost,
-      growth: gained - lost,
-    };
+    const unfile = [...had].filter((text) => !has.has(text));
+    const file = [...has].filter((text) => !had.has(text));
+    const entry = { key, json, unfile, file };
+    return { key, before, after, eventVersion, entry, bytes: gained + lost, growth: gained - lost };
   }
 
   private indexEntries(key: string, object: Stored | undefined): Set<string> {
@@ -225,14 +218,15 @@ export class Committer {
     return new Set(object && this.indexes.flatMap(entriesIn));
   }
 
-  private async commit(entries: MirrorChange[], checkpoint?: string): Promise<void> {
+  private async commit(changes: MirrorChange[], checkpoint?: string): Promise<void> {
     const { kind } = this.stream.kind;
     const cluster = this.cluster.name;
-    const shrinks = entries.reduce((sum, { growth }) => sum + growth, 0) <= 0;
+    const entries = changes.map(({ entry }) => entry);
+    const shrinks = changes.reduce((sum, { growth }) => sum + growth, 0) <= 0;
     // A commit that fails may still have been made.
     for (const { key } of entries) recent.forget(this.prefix + key);
     const spans: Span[] = [];
-    const { triggers, mappings } = this.route(entries, ({ key, before, after }) => {
+    const { triggers, mappings } = this.route(changes, ({ key, before, after }) => {
       const nature = !after ? 'deleted' : before ? 'updated' : 'created';
       const attributes = {
         'k8s.cluster.name': cluster,
