@@ -86,7 +86,7 @@ function preemptAmong(active: Set<RunningTask>, regular: number, wanted: number)
   }
 }
 
-class Counts extends Map<string, number> {
+class NamespaceCounts extends Map<string, number> {
   of(name: string): number {
     return this.get(name) ?? 0;
   }
@@ -103,10 +103,9 @@ class ClusterTasks {
   readonly bulk = new Map<string, WaitingTask>();
   /** Oldest first. */
   readonly active = new Set<RunningTask>();
-  /** By namespace. */
-  readonly running = new Counts();
-  readonly slow = new Counts();
-  readonly stalled = new Counts();
+  readonly running = new NamespaceCounts();
+  readonly slow = new NamespaceCounts();
+  readonly stalled = new NamespaceCounts();
   /** The runs that are not slow. */
   quick = 0;
   prioritized = 0;
