@@ -1,5 +1,5 @@
-// The product's main job, as separate processes, in a cluster that is hard on it.
-// LARGE_OBJECTS=400 runs it at the size at which the watcher's memory is stated, and prints that memory.
+// Proves that a watcher and a worker converge beside objects that are large, deeply nested or made by someone else.
+// With LARGE_OBJECTS=400 it runs at the size for which the docs state the watcher's memory, and prints that memory.
 import { readFileSync } from 'node:fs';
 import { ClusterRoleBinding, ConfigMap, RoleBinding } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';

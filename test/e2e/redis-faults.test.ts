@@ -1,3 +1,4 @@
+// Proves that no change is lost and no stale write is sent when Redis is flushed, restarted, full or out of reach.
 import { Redis } from 'ioredis';
 import { ConfigMap, NotSyncedError } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
@@ -19,7 +20,7 @@ async function redisCommand(command: string, ...args: string[]) {
   return (await redis.call(command, ...args).finally(() => redis.disconnect())) as any;
 }
 
-/** ConfigMaps that no Site owns. They are in the mirror all the same. */
+/** Manages ConfigMaps that the mirror holds and no Site owns. Each letter of `names` stands for one. */
 function bulkIn(namespace: string) {
   const { admin } = harness;
   const each = (work: (name: string) => Promise<unknown>) => (names: string) =>
@@ -52,12 +53,13 @@ test('commits and reads of the mirror are bounded in bytes, in a list, a replay 
     await watcher.stop();
   }
   await catchUp('abcdefghijkl');
-  // Small events, each of which replaces a large object.
+  // Each of these small events replaces a large object.
   await fill('abcd', '');
   await fill('m', '');
   await catchUp('abcdefghijklm');
   await fill('efgh', 'y'.repeat(300_000));
   await remove('ijkl');
+  // A stream whose last list seems unfinished is listed again.
   await redisCommand(
     'HSET',
     (await redisCommand('KEYS', `*:stream:configmaps*@${namespace}`))[0],
@@ -73,7 +75,7 @@ test('commits and reads of the mirror are bounded in bytes, in a list, a replay 
   }
 });
 
-test('a stream that a full Redis stops is a problem, and makes room by its deletions, even under a new watcher', async () => {
+test('a stream that a full Redis stops is reported, and its deletions make room, even under a new watcher', async () => {
   const { app, put, text, namespace } = await sitesIn(harness);
   const { fill, remove, mirrored } = bulkIn(namespace);
   await fill('wxyz', 'x'.repeat(900_000));
@@ -81,7 +83,7 @@ test('a stream that a full Redis stops is a problem, and makes room by its delet
   const used = Number(/used_memory:(\d+)/.exec(await redisCommand('INFO', 'memory'))![1]);
   await redisCommand('CONFIG', 'SET', 'maxmemory', String(used - 1_500_000));
   onTestFinished(() => redisCommand('CONFIG', 'SET', 'maxmemory', '0'));
-  // It comes before the deletions, both in the watch and in a list.
+  // This object does not fit, and comes before the deletions both in the watch and in a list.
   await fill('a', 'x'.repeat(100_000));
   await expect.poll(() => app.metric('longshore_relists_total', { cause: 'stuck' })).toBeGreaterThan(0);
   await expect.poll(() => watcher.unready()).toBe('Redis is out of memory (following configmaps)');
@@ -158,7 +160,7 @@ test('a run under way when Redis is flushed cannot read the empty mirror, and en
   expect(await child('stale')).toBeUndefined();
 });
 
-test('a lock is renewed again while the last answer is still on its way', async () => {
+test('a lock is renewed again while the reply to the last renewal is still on its way', async () => {
   const proxy = await startTcpProxy(harness.redis.port!);
   const redis = new Redis(Object.assign(new URL(harness.redis.url), { port: proxy.port }).href);
   await redis.ping();
@@ -180,7 +182,7 @@ test('a lock is renewed again while the last answer is still on its way', async 
   }
 });
 
-test('a run keeps its lock though the work on answers that arrive together outlasts it', async () => {
+test('a run keeps its lock although handling a batch of replies takes longer than the lock lasts', async () => {
   async function reconcile(site, ctx) {
     const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50);
     await Promise.all(Array.from({ length: 64 }, () => ctx.get(ConfigMap, 'none').then(block)));

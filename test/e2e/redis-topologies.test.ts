@@ -1,3 +1,4 @@
+// Proves that the roles converge on Sentinel and Redis Cluster through a failover, and on one server with TLS or an ACL.
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { checkRedis } from '../../infra/redis/check.ts';
 import { connectRedis } from '../../infra/redis/connection.ts';
@@ -24,7 +25,7 @@ async function setUp<T extends Topology>(namespace: string, starting: Promise<T>
   return { redis, app, notes: notesIn(harness.admin, namespace) };
 }
 
-/** A key on the shard that holds the installation's mirror. */
+/** A key in the same hash slot as the installation's mirror, and so on the same master. */
 function mirrorKey(app: Installation): string {
   const { redis, fleet } = app.runtime;
   return `${redis.prefix}:{${encodeURIComponent(fleet.members()[0]!.id)}}:probe`;

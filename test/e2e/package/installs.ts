@@ -1,4 +1,4 @@
-/** The ways to get Longshore, with the real npm and the registry that it is set up for. */
+// The ways to install Longshore, with the real npm and the registry that it is set up for.
 import { cpSync, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';

@@ -1,4 +1,4 @@
-/** `npm run check:package`: installs Longshore in each way, on each Node, and uses it. */
+// `npm run check:package` proves that Longshore works after each kind of install, on each given Node.
 import assert from 'node:assert/strict';
 import { mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';

@@ -1,3 +1,4 @@
+// Runs programs as a user would, without the variables that `npm run` adds.
 import { execFile } from 'node:child_process';
 import { devNull } from 'node:os';
 import { delimiter, dirname } from 'node:path';

@@ -1,4 +1,4 @@
-/** What a user does with an installed copy. Each function throws if it does not work. */
+// What a user does with an installed copy. Each function throws if that does not work.
 import assert from 'node:assert/strict';
 import { mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';

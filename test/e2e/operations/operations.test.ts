@@ -1,25 +1,48 @@
-// docs/reference/redis-layout.md against real processes: the keys, the refusal of other layouts, and a shared Redis.
+// Proves what an operator relies on: that the chart's alerts and panels match the metrics of real processes, and that
+// Redis is used as docs/reference/redis-layout.md says. Each test has an installation of its own.
 import { readFile } from 'node:fs/promises';
 import { Redis } from 'ioredis';
-import { test } from 'vitest';
-import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
+import { Secret } from 'longshore';
+import { afterAll, beforeAll, describe, test } from 'vitest';
+import { freePort } from '../../../infra/sandbox/process.ts';
+import { startRedis } from '../../../infra/sandbox/redis.ts';
+import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
 import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
 import { memberOf } from '../../../worker/fleet/members.ts';
+import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
 import { drain } from '../../../worker/pool/drain.ts';
 import { LAYOUT_VERSION } from '../../../worker/store/constants.ts';
 import { ADMIN_TOKEN } from '../../support/api.ts';
 import busy from '../../support/busy-function.ts';
+import { compiled } from '../../support/compiled-functions.ts';
+import { type FleetRig, startFleetRig } from '../../support/fleet.ts';
+import { evaluate, renderMonitoring } from '../../support/monitoring.ts';
 import note from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { startRestricted } from '../../support/redis-topologies.ts';
 import { anotherProcess } from '../../support/registrations.ts';
+import { inRedis } from '../../support/site-fleet.ts';
 import { Site, sitesIn } from '../../support/sites.ts';
-import { harness, redis } from './world.ts';
+import { Backend } from '../../support/webhook-kinds.ts';
+import { lasting, type Sample, scrape, unknownNames } from './samples.ts';
 
 const PAGE = await readFile(new URL('../../../docs/reference/redis-layout.md', import.meta.url), 'utf8');
 const NEWER = LAYOUT_VERSION + 1;
 const REFUSAL = `layout ${NEWER}, and this Longshore knows layout ${LAYOUT_VERSION}: upgrade it, or give it another --redis-prefix`;
 const TYPES = { Hash: 'hash', 'Sorted set': 'zset', Set: 'set', List: 'list', String: 'string' };
+
+let harness: FleetRig;
+let redis: Redis;
+
+beforeAll(async () => {
+  harness = await startFleetRig({ members: 0 });
+  redis = new Redis(harness.redis.url);
+});
+
+afterAll(async () => {
+  redis.disconnect();
+  await harness.stop();
+});
 
 /** The rows of the page's tables of keys, each under the stem that its section gives. */
 function documentedKeys() {
@@ -42,12 +65,144 @@ async function dump(pattern: string) {
   return Object.fromEntries(await Promise.all(keys.map(async (key) => [key, await redis.dumpBuffer(key)])));
 }
 
-export function layoutTests() {
-  test('lists every key that a busy installation makes, with its type', async ({
+describe.concurrent('monitoring', () => {
+  test('alerts and panels name only what real processes expose, and fire on real faults', async ({
     expect,
     onTestFinished,
   }) => {
-    // Its own server, because Redis tells of every new key: many last for less than a millisecond.
+    const [chart, server, port] = await Promise.all([renderMonitoring(), startRedis(), freePort()]);
+    await inRedis({ ...harness, redis: server }, (redis) => redis.config('SET', 'maxmemory', '1gb'));
+    const app = await harness.install([busy, Backend], {
+      namespaces: ['watched'],
+      redis: { REDIS_URL: server.url },
+      fleet: { hub: true, allowedServers: '127.0.0.1', tenants: ['shop'] },
+    });
+    onTestFinished(async () => {
+      await app.stop();
+      await server.stop();
+    });
+    const east = await harness.register(harness, {
+      tenant: 'shop',
+      name: 'east',
+      namespaces: ['east'],
+      definitions: [busy],
+      server: harness.plane.server,
+    });
+    app.env.LONGSHORE_FUNCTIONS = `${compiled('busy-function')},${compiled('webhook-kinds')}`;
+    const processes = {
+      watcher: app.spawn(['watch']),
+      worker: app.spawn(['work']),
+      gateway: app.spawn(['serve', '--webhook-url', `https://127.0.0.1:${port}`], {
+        LONGSHORE_API_TOKEN: ADMIN_TOKEN,
+      }),
+    };
+    const put = (text: string) =>
+      harness.admin.apply(Site.of({ metadata: { namespace: 'watched', name: text }, spec: { text } }));
+    const review = (host: string) =>
+      harness.admin.apply(
+        Backend.of({ metadata: { namespace: 'watched', name: host }, spec: { host, port: 1 } }),
+      );
+
+    let samples: Sample[] = [];
+    /** Scrapes until, for each metric, the samples with the given labels reach the given greatest value. */
+    async function scrapeUntil(...wanted: [name: string, value: number, labels?: object][]) {
+      const greatest = (name: string, labels: object = {}) =>
+        Math.max(
+          ...samples
+            .filter((sample) => sample.name === `longshore_${name}`)
+            .filter((sample) =>
+              Object.entries(labels).every(([label, value]) => sample.labels[label] === value),
+            )
+            .map(({ value }) => value),
+        );
+      const read = async () => {
+        samples = await scrape(processes);
+        return wanted.map(([name, , labels]) => [name, greatest(name, labels)]);
+      };
+      await expect.poll(read, { interval: 500 }).toEqual(wanted.map(([name, value]) => [name, value]));
+      return samples;
+    }
+
+    await Promise.all(Object.values(processes).map((child) => child.ready()));
+    await Promise.all([put('plain'), review('sound')]);
+    await app.settled();
+    const healthy = await scrapeUntil(
+      ['findings', 1],
+      ['processes', 1, { role: 'watcher' }],
+      ['processes', 1, { role: 'worker' }],
+      ['clusters', 2, { state: 'active' }],
+      ['redis_memory_limit_bytes', 2 ** 30],
+      [
+        'token_expiry_timestamp_seconds',
+        JSON.parse(atob(east.token.split('.')[1])).exp,
+        { cluster: 'shop/east' },
+      ],
+    );
+
+    await Promise.all([put('invalid'), put('unscannable')]);
+    await expect.poll(() => review('throws').catch(String)).toContain('webhook');
+    await harness.admin.apply({
+      ...clusterSecret({ tenant: 'shop', name: 'broken', kubeconfig: east.kubeconfig }),
+      stringData: { kubeconfig: 'none' },
+    });
+    await east.setMode('paused');
+    const troubled = await scrapeUntil(
+      ['failing_keys', 1],
+      ['failed_scans', 1],
+      ['registration_problem', 1, { cluster: 'shop/broken' }],
+      ['clusters', 1, { state: 'refused' }],
+      ['clusters', 1, { state: 'paused' }],
+    );
+
+    await harness.admin.delete(Secret, 'shop/broken');
+    await server.kill();
+    const absent = -Infinity;
+    const withoutRedis = await scrapeUntil(
+      ['redis_up', 0],
+      ['ready', 0, { component: 'watcher' }],
+      ['ready', 1, { component: 'gateway' }],
+      ['processes', absent],
+      ['redis_memory_bytes', absent],
+      ['registration_problem', absent],
+    );
+
+    const all = [...healthy, ...troubled];
+    const variables = chart.dashboard.templating.list.slice(1).map(({ query }) => query);
+    expect([
+      ...chart.rules.flatMap(({ expr, annotations }) => unknownNames(expr, annotations.summary, all)),
+      ...chart.queries.flatMap(({ expr, legend }) => unknownNames(expr, legend, all)),
+      ...variables.flatMap((query) => unknownNames(query.replace(/, (\w+)\)$/, ' by ($1)'), '', all)),
+    ]).toEqual([]);
+
+    const misspelt = 'sum by (lane) (longshore_due{job="longshore"} + longshore_streams{state="stuck"})';
+    expect(unknownNames(misspelt, '{{cluster}}', all)).toHaveLength(4);
+
+    // The alert on slow webhooks is left out, because their duration depends on the machine's load.
+    const rules = chart.rules.filter(({ alert }) => alert !== 'LongshoreWebhookSlow');
+    const firing = (...names: string[]) => names.map((name) => `Longshore${name}`);
+    await evaluate(rules, [
+      {
+        name: 'healthy',
+        series: lasting(healthy),
+        firing: { 31: [] },
+        answers: chart.queries.map(({ expr }) => expr.replace(' > 0', '')),
+      },
+      {
+        name: 'troubled',
+        series: lasting(troubled),
+        firing: { 31: firing('KeysFailing', 'RegistrationProblem', 'WebhookErrors') },
+      },
+      { name: 'without Redis', series: lasting(withoutRedis), firing: { 3: firing('RedisUnavailable') } },
+    ]);
+  });
+});
+
+describe.concurrent('the Redis layout', () => {
+  test('documents every key that a busy installation makes, with its type', async ({
+    expect,
+    onTestFinished,
+  }) => {
+    // Many keys last for less than a millisecond, so the test listens to the keyspace events of a server of its own.
     const server = await startRestricted();
     const listener = new Redis(server.env.REDIS_URL!.replace('tenant', 'default'));
     const app = await harness.install([busy], { namespaces: ['busy', 'observed'], redis: server.env });
@@ -87,7 +242,7 @@ export function layoutTests() {
     for (const name of ['holds', 'waits']) await put(name, 'plain');
 
     const documented = documentedKeys();
-    // These take a worker's death, a relist, or a lease that is handed on.
+    // These keys appear only after a worker's death, a relist, or a lease that is handed on.
     const rare = /:(deaths|listed:STREAM|turns|calls)$/;
     const unseen = () =>
       documented
@@ -107,14 +262,14 @@ export function layoutTests() {
     expect(PAGE).toContain(`This is layout ${LAYOUT_VERSION}.`);
   });
 
-  test('is refused when newer by watcher, worker, gateway and drain, which change nothing', async ({
+  test('is refused by watcher, worker, gateway and drain if it is newer, and they change nothing', async ({
     expect,
   }) => {
     const app = await harness.install([note], { namespaces: ['newer'] });
     app.env.LONGSHORE_FUNCTIONS = NOTE_FUNCTION;
     const notes = notesIn(harness.admin, 'newer');
     await notes.write('a', 'text');
-    // No marker for the cluster: a newer layout may well name it otherwise.
+    // Only the fleet's keyspace states the layout, because a newer layout may name the cluster's keyspace otherwise.
     await redis.hset(`${app.name}:{fleet}:meta`, 'layout', NEWER);
     await redis.zadd(`${app.name}:{workers}:alive`, 1, 'a newer worker');
     const before = await dump(`${app.name}:*`);
@@ -145,7 +300,9 @@ export function layoutTests() {
     await app.stop();
   });
 
-  test("is refused when one cluster's is newer, by a drain too", async ({ expect }) => {
+  test("is refused by watcher, worker and drain if it is newer in one cluster's keyspace alone", async ({
+    expect,
+  }) => {
     const { app } = await sitesIn(harness);
     await redis.hset(`${app.name}:{${app.runtime.fleet.members()[0].id}}:meta`, 'layout', NEWER);
     const before = await dump(`${app.name}:{*.*`);
@@ -199,12 +356,9 @@ export function layoutTests() {
       expect(runs.filter((run) => run.namespace !== namespace)).toEqual([]);
   });
 
-  test.for(['a:b', 'a*', 'a?', '[a]', '{a}', 'a b'])(
-    'cannot have the prefix %s',
-    (redisPrefix, { expect }) => {
-      expect(() => readRedisSettings({ redisPrefix }, { REDIS_URL: harness.redis.url })).toThrow(
-        /--redis-prefix .*must be at most 63 letters/,
-      );
-    },
-  );
-}
+  test.for(['a:b', 'a*', 'a?', '[a]', '{a}', 'a b'])('refuses the prefix %s', (redisPrefix, { expect }) => {
+    expect(() => readRedisSettings({ redisPrefix }, { REDIS_URL: harness.redis.url })).toThrow(
+      /--redis-prefix .*must be at most 63 letters/,
+    );
+  });
+});

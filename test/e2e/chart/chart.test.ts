@@ -1,33 +1,44 @@
-// One release from install to uninstall, with Helm on a real API server. Each test builds on the one before.
+// Proves that the chart installs, upgrades and uninstalls with Helm on a real API server, and that the commands of its
+// pods work under the accounts and settings that it gives them.
 import { once } from 'node:events';
 import { connect } from 'node:tls';
 import { Redis } from 'ioredis';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { parse } from 'yaml';
-import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
-import { issue } from '../../worker/gateway/certificates/issue.ts';
-import { Admin } from '../support/admin.ts';
-import { type LocalPod, LocalPods } from '../support/chart-pods.ts';
-import { CHART, helm, objectsIn, podOf, render } from '../support/chart.ts';
-import { runCli } from '../support/cli-process.ts';
-import { NOTE_FUNCTION, notesIn } from '../support/notes.ts';
-import { API_VERSION, definition, RBAC_GROUP, subjectNames, viewers } from '../support/rbac.ts';
+import { type ControlPlane, startControlPlane } from '../../../infra/sandbox/control-plane.ts';
+import { issue } from '../../../worker/gateway/certificates/issue.ts';
+import { Admin } from '../../support/admin.ts';
+import { type LocalPod, LocalPods } from './local-pods.ts';
+import { CHART, helm, objectsIn, podOf, render } from '../../support/chart.ts';
+import { runCli } from '../../support/cli-process.ts';
+import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
+import { API_VERSION, definition, RBAC_GROUP, subjectNames, viewers } from '../../support/rbac.ts';
 
 const NAMESPACE = 'platform';
 const WEBHOOK_HOST = `longshore-webhooks.${NAMESPACE}.svc`;
+const RESTRICTED = { 'pod-security.kubernetes.io/enforce': 'restricted' };
 const RBACDefinition = { apiVersion: API_VERSION, kind: 'RBACDefinition' };
 const RoleBinding = { apiVersion: `${RBAC_GROUP}/v1`, kind: 'RoleBinding' };
 const Validating = { apiVersion: 'admissionregistration.k8s.io/v1', kind: 'ValidatingWebhookConfiguration' };
+const EVERY_FUNCTION = {
+  functions: ['rbac', 'fleet-rbac', 'config-audit', 'vulnerabilities', 'cis', 'stack'],
+  pools: { cis: { mode: 'cron' }, stack: { mode: 'jobs' }, vulnerabilities: { mode: 'keda' } },
+  hub: { enabled: true },
+  cis: { namespace: 'scans' },
+  stack: { insecureNoNamespaceIsolation: true, insecureSharedRedis: true },
+  webhooks: { certificate: 'certManager' },
+  networkPolicy: { egress: [{ ports: [{ port: 443 }] }] },
+};
 
 let plane: ControlPlane;
 let admin: Admin;
 let pods: LocalPods;
+/** The objects of the release's latest revision. */
 let installed: any[];
-let watcher: LocalPod;
-let gateway: LocalPod;
+/** Values that run `rbac` and a function of the user's own. */
 let withNotes: object;
 
-/** Takes any fields, so it shows that Helm installs the kind and no more. */
+/** A CRD for a kind of KEDA or cert-manager. It accepts any fields, so it proves only that Helm installs the kind. */
 function standIn(group: string, version: string, kind: string) {
   const plural = `${kind.toLowerCase()}s`;
   const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
@@ -45,12 +56,7 @@ beforeAll(async () => {
   plane = await startControlPlane({ controllerManager: false, ownerPermissions: false });
   admin = new Admin(plane);
   pods = new LocalPods(plane, admin);
-  await admin.createNamespace(NAMESPACE, { 'pod-security.kubernetes.io/enforce': 'restricted' });
-  await admin.create({
-    apiVersion: 'v1',
-    kind: 'ServiceAccount',
-    metadata: { name: 'default', namespace: NAMESPACE },
-  });
+  await admin.createNamespace(NAMESPACE, RESTRICTED);
   await Promise.all([
     ...['shop', 'scans'].map((name) => admin.createNamespace(name)),
     ...['ScaledObject', 'ScaledJob'].map((kind) => admin.apply(standIn('keda.sh', 'v1alpha1', kind))),
@@ -83,16 +89,6 @@ async function startReady(suffix: string) {
   return pod;
 }
 
-function admitPod(template: any) {
-  const pod = {
-    apiVersion: 'v1',
-    kind: 'Pod',
-    ...template,
-    metadata: { ...template.metadata, name: 'trial' },
-  };
-  return admin.request('POST', `/api/v1/namespaces/${NAMESPACE}/pods?dryRun=All&fieldValidation=Strict`, pod);
-}
-
 async function expectNothingForbidden(...processes: LocalPod[]) {
   for (const pod of processes) {
     const metrics = await (await pod.fetch('/metrics', await asAdministrator())).text();
@@ -121,82 +117,14 @@ const granted = async () => subjectNames(await admin.get(RoleBinding, 'shop/team
 const passwords = () =>
   Promise.all(['redis', 'api-token'].map((name) => pods.secret(NAMESPACE, `longshore-${name}`)));
 
-test('installed, its commands converge an RBACDefinition and a function of the user under their own accounts', async () => {
-  await deploy(withNotes);
-  await pods.startRedis(await stored('StatefulSet', 'redis'), await stored('Service', 'redis'));
-  const started = await Promise.all(['watcher', 'gateway', 'worker-rbac', 'worker-note'].map(startReady));
-  [watcher, gateway] = started;
-
-  await grant('ann');
-  await expect.poll(granted).toEqual(['ann']);
-  await notesIn(admin, 'shop').converge('greeting', 'hello');
-  await expectNothingForbidden(...started);
-  expect(await Promise.all(started.slice(2).map((worker) => worker.stop()))).toEqual([0, 0]);
-});
-
-test('the gateway fills in the webhook with a certificate of its own, and wants the generated token', async () => {
-  const { service } = (await configuration()).webhooks[0].clientConfig;
-  const { metadata, spec } = await stored('Service', 'webhooks');
-  expect(service).toMatchObject({ name: metadata.name, namespace: NAMESPACE, port: spec.ports[0].port });
-  await expectTrusted(gateway, await bundle());
-  expect((await gateway.fetch('/api/v1/clusters')).status).toBe(401);
-  expect((await gateway.fetch('/api/v1/clusters', await asAdministrator())).status).toBe(200);
-});
-
-test('the bundled Redis wants its password, and never evicts', async () => {
-  const redis = new Redis(pods.redisUrl, { enableReadyCheck: false, protocol: 2 });
-  onTestFinished(() => redis.disconnect());
-  await expect(redis.get('any')).rejects.toThrow('NOAUTH');
-  await redis.auth((await passwords())[0].password);
-  expect(await redis.info('memory')).toMatch(/maxmemory_human:640.00M\s+maxmemory_policy:noeviction/);
-});
-
-test('an upgrade to no standing workers keeps the passwords, the certificate and the webhook', async () => {
-  const before = [await passwords(), (await configuration()).webhooks];
-  const certificate = await stored('Secret', 'webhook-tls');
-  expect(certificate.data).toHaveProperty(['tls.key']);
-  await deploy({ ...withNotes, worker: { mode: 'jobs' }, pools: { note: { mode: 'keda' } } });
-  expect([await passwords(), (await configuration()).webhooks]).toEqual(before);
-  // The same resourceVersion too, since the gateway would repair a wiped one.
-  expect(await stored('Secret', 'webhook-tls')).toEqual(certificate);
-  const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' });
-  expect(deployments.map(({ metadata }) => metadata.name)).not.toContain('longshore-worker-rbac');
-});
-
-/** What KEDA would read for a pool. */
-async function demandOf(scaled: any) {
+/** The number that KEDA would read from the watcher for a ScaledObject or ScaledJob. */
+async function demandOf(watcher: LocalPod, scaled: any) {
   const { url, valueLocation } = scaled.spec.triggers[0].metadata;
   const { host, pathname, search } = new URL(url);
   const { metadata, spec } = await stored('Service', 'watcher');
   expect(host).toBe(`${metadata.name}.${NAMESPACE}.svc:${spec.ports[0].port}`);
   return ((await (await watcher.fetch(pathname + search)).json()) as any)[valueLocation];
 }
-
-test("a trigger shows its own pool's work, and a Job drains it", async () => {
-  const [job, other] = [
-    await stored('ScaledJob', 'worker-rbac'),
-    await stored('ScaledObject', 'worker-note'),
-  ];
-  await grant('bob');
-  await expect.poll(() => demandOf(job)).toBeGreaterThan(1);
-  expect(await demandOf(other)).toBe(0);
-
-  const drain = await pods.start(job);
-  expect(await drain.exited).toBe(0);
-  expect(JSON.parse(drain.stdout)).toMatchObject({ failed: 0, remaining: 0 });
-  expect(await granted()).toEqual(['bob']);
-  expect((await watcher.fetch('/due?controllers=rbac,mistyped')).status).toBe(400);
-});
-
-test('a trigger stays above zero during a run', async () => {
-  const scaled = await stored('ScaledObject', 'worker-note');
-  await notesIn(admin, 'shop').write('slow', 'text', { wait: 60_000 });
-  const worker = await startReady('worker-note');
-  await expect.poll(() => worker.logs.map(({ msg }) => msg)).toContain('Waiting');
-  expect(await (await watcher.fetch('/due?controllers=note')).json()).toMatchObject({ due: 0 });
-  expect(await demandOf(scaled)).toBe(1);
-  await pods.killProcesses();
-});
 
 async function supplyCertificate(name: string) {
   const { cert, key, ca } = await issue([WEBHOOK_HOST], 86_400_000);
@@ -210,7 +138,82 @@ async function supplyCertificate(name: string) {
   return ca;
 }
 
-test('as a confined hub with an own certificate, a CronJob converges and the API pauses', async () => {
+/** The installed commands converge an RBACDefinition and a function of the user's own. The workers then stop. */
+async function install() {
+  await deploy(withNotes);
+  await pods.startRedis(await stored('StatefulSet', 'redis'), await stored('Service', 'redis'));
+  const started = await Promise.all(['watcher', 'gateway', 'worker-rbac', 'worker-note'].map(startReady));
+
+  await grant('ann');
+  await expect.poll(granted).toEqual(['ann']);
+  await notesIn(admin, 'shop').converge('greeting', 'hello');
+  await expectNothingForbidden(...started);
+  expect(await Promise.all(started.slice(2).map((worker) => worker.stop()))).toEqual([0, 0]);
+  return { watcher: started[0]!, gateway: started[1]! };
+}
+
+/** The gateway fills in the webhook with a certificate of its own, and requires the generated token. */
+async function expectGatewayServes(gateway: LocalPod) {
+  const { service } = (await configuration()).webhooks[0].clientConfig;
+  const { metadata, spec } = await stored('Service', 'webhooks');
+  expect(service).toMatchObject({ name: metadata.name, namespace: NAMESPACE, port: spec.ports[0].port });
+  await expectTrusted(gateway, await bundle());
+  expect((await gateway.fetch('/api/v1/clusters')).status).toBe(401);
+  expect((await gateway.fetch('/api/v1/clusters', await asAdministrator())).status).toBe(200);
+}
+
+/** The bundled Redis requires its password, and never evicts. */
+async function expectRedisConfigured() {
+  const redis = new Redis(pods.redisUrl, { enableReadyCheck: false, protocol: 2 });
+  onTestFinished(() => redis.disconnect());
+  await expect(redis.get('any')).rejects.toThrow('NOAUTH');
+  await redis.auth((await passwords())[0].password);
+  expect(await redis.info('memory')).toMatch(/maxmemory_human:640.00M\s+maxmemory_policy:noeviction/);
+}
+
+/** An upgrade to workers that scale from zero keeps the passwords, the certificate and the webhook. */
+async function upgradeToScaledWorkers() {
+  const before = [await passwords(), (await configuration()).webhooks];
+  const certificate = await stored('Secret', 'webhook-tls');
+  expect(certificate.data).toHaveProperty(['tls.key']);
+  await deploy({ ...withNotes, worker: { mode: 'jobs' }, pools: { note: { mode: 'keda' } } });
+  expect([await passwords(), (await configuration()).webhooks]).toEqual(before);
+  // The gateway would repair a Secret that Helm had wiped, so this compares the resourceVersion too.
+  expect(await stored('Secret', 'webhook-tls')).toEqual(certificate);
+  const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' });
+  expect(deployments.map(({ metadata }) => metadata.name)).not.toContain('longshore-worker-rbac');
+}
+
+/** A trigger counts the work of its own pool alone, and a Job drains that work. */
+async function drainWithJob(watcher: LocalPod) {
+  const [job, other] = [
+    await stored('ScaledJob', 'worker-rbac'),
+    await stored('ScaledObject', 'worker-note'),
+  ];
+  await grant('bob');
+  await expect.poll(() => demandOf(watcher, job)).toBeGreaterThan(1);
+  expect(await demandOf(watcher, other)).toBe(0);
+
+  const drain = await pods.start(job);
+  expect(await drain.exited).toBe(0);
+  expect(JSON.parse(drain.stdout)).toMatchObject({ failed: 0, remaining: 0 });
+  expect(await granted()).toEqual(['bob']);
+  expect((await watcher.fetch('/due?controllers=rbac,mistyped')).status).toBe(400);
+}
+
+/** A trigger stays above zero during a run, so that KEDA does not remove a busy worker. */
+async function expectDemandDuringRun(watcher: LocalPod) {
+  const scaled = await stored('ScaledObject', 'worker-note');
+  await notesIn(admin, 'shop').write('slow', 'text', { wait: 60_000 });
+  const worker = await startReady('worker-note');
+  await expect.poll(() => worker.logs.map(({ msg }) => msg)).toContain('Waiting');
+  expect(await (await watcher.fetch('/due?controllers=note')).json()).toMatchObject({ due: 0 });
+  expect(await demandOf(watcher, scaled)).toBe(1);
+  await pods.killProcesses();
+}
+
+/** As a hub that is confined to one namespace, with a supplied certificate, a CronJob converges and the API pauses. */
+async function upgradeToConfinedHub() {
   const ca = await supplyCertificate('own');
   await deploy({
     namespaces: ['shop'],
@@ -220,7 +223,7 @@ test('as a confined hub with an own certificate, a CronJob converges and the API
     webhooks: { certificate: 'secret', secretName: 'own' },
   });
   await grant('cy');
-  [watcher, gateway] = await Promise.all(['watcher', 'gateway'].map(startReady));
+  const [watcher, gateway] = await Promise.all([startReady('watcher'), startReady('gateway')]);
   await expect.poll(bundle).toContain(ca.trim());
   await expect.poll(async () => ((await (await watcher.fetch('/due')).json()) as any).due).toBeGreaterThan(1);
   const drain = await pods.start(await stored('CronJob', 'worker-rbac'));
@@ -232,62 +235,30 @@ test('as a confined hub with an own certificate, a CronJob converges and the API
   await expectTrusted(gateway, ca);
   await expectNothingForbidden(watcher, gateway);
   await pods.killProcesses();
-});
+}
 
-test('with cert-manager, the gateway asks for the CA of the Certificate whose Secret it serves', async () => {
-  await deploy({
-    functions: ['rbac', 'fleet-rbac', 'config-audit', 'vulnerabilities', 'cis', 'stack'],
-    pools: { cis: { mode: 'cron' }, stack: { mode: 'jobs' }, vulnerabilities: { mode: 'keda' } },
-    hub: { enabled: true },
-    cis: { namespace: 'scans' },
-    stack: { insecureNoNamespaceIsolation: true, insecureSharedRedis: true },
-    webhooks: { certificate: 'certManager' },
-    networkPolicy: { egress: [{ ports: [{ port: 443 }] }] },
-  });
+/** With cert-manager, the gateway asks for the CA of the Certificate whose Secret it serves. */
+async function upgradeToCertManager() {
+  await deploy(EVERY_FUNCTION);
   const { metadata, spec } = await stored('Certificate', 'webhooks');
   expect(spec.dnsNames).toEqual([WEBHOOK_HOST]);
   const ca = await supplyCertificate(spec.secretName);
-  // The injector's part.
+  // cert-manager's CA injector would make this change.
   const { webhooks } = await configuration();
   for (const { clientConfig } of webhooks) clientConfig.caBundle = btoa(ca);
   await admin.patch(Validating, `longshore.${NAMESPACE}.longshore.dev`, { webhooks });
 
-  gateway = await startReady('gateway');
+  const gateway = await startReady('gateway');
   expect((await configuration()).metadata.annotations).toMatchObject({
     'cert-manager.io/inject-ca-from': `${NAMESPACE}/${metadata.name}`,
   });
   await expectTrusted(gateway, ca);
-});
+}
 
-test('every pod of every function is admitted at the restricted level', async () => {
-  const templates = installed.map(podOf).filter(Boolean);
-  expect(templates).toHaveLength(9);
-  await Promise.all(templates.map(admitPod));
-  const unrestricted = { ...templates[0], spec: { ...templates[0].spec, securityContext: {} } };
-  await expect(admitPod(unrestricted)).rejects.toThrow('violates PodSecurity');
-
-  const { jobTargetRef } = (await stored('ScaledJob', 'worker-stack')).spec;
-  const job = { apiVersion: 'batch/v1', kind: 'Job', metadata: { name: 'trial' }, spec: jobTargetRef };
-  await admin.request(
-    'POST',
-    `/apis/batch/v1/namespaces/${NAMESPACE}/jobs?dryRun=All&fieldValidation=Strict`,
-    job,
-  );
-  const persistent = await render(
-    { redis: { persistence: { enabled: true } } },
-    { name: 'other', namespace: NAMESPACE },
-  );
-  const path = `/apis/apps/v1/namespaces/${NAMESPACE}/statefulsets?dryRun=All&fieldValidation=Strict`;
-  await admin.request(
-    'POST',
-    path,
-    persistent.find(({ kind }) => kind === 'StatefulSet'),
-  );
-});
-
-test('an uninstall leaves CRDs, custom resources and their children, and no webhook or permission', async () => {
+/** An uninstall leaves CRDs, custom resources and their children, and no webhook or permission. */
+async function uninstall() {
   await helm(['uninstall', 'longshore', '--namespace', NAMESPACE], {}, plane.kubeconfig);
-  await gateway.stop('SIGKILL');
+  await pods.killProcesses();
   for (const object of installed) {
     const { namespace, name } = object.metadata;
     const left = await admin.get(object, namespace ? `${namespace}/${name}` : name);
@@ -296,6 +267,56 @@ test('an uninstall leaves CRDs, custom resources and their children, and no webh
   }
   expect(await admin.get(RBACDefinition, 'team')).toBeDefined();
   expect(await granted()).toEqual(['cy']);
-  // An upgrade dropped this function long before.
+  // The Notes remain although an earlier upgrade dropped their function.
   expect(await admin.list({ apiVersion: 'test.longshore.dev/v1', kind: 'Note' })).toHaveLength(2);
+}
+
+test('a release works from its install, through upgrades to each kind of worker and certificate, to its uninstall', async () => {
+  const { watcher, gateway } = await install();
+  await expectGatewayServes(gateway);
+  await expectRedisConfigured();
+  await upgradeToScaledWorkers();
+  await drainWithJob(watcher);
+  await expectDemandDuringRun(watcher);
+  await upgradeToConfinedHub();
+  await upgradeToCertManager();
+  await uninstall();
+});
+
+test('every pod of every function is admitted at the restricted level', async () => {
+  const namespace = 'trial';
+  const [objects, persistent] = await Promise.all([
+    render(EVERY_FUNCTION, { namespace }),
+    render({ redis: { persistence: { enabled: true } } }, { namespace }),
+    admin.createNamespace(namespace, RESTRICTED),
+  ]);
+  // Admission refuses a pod whose ServiceAccount does not exist.
+  await admin.create({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name: 'default', namespace } });
+  for (const object of objects) if (object.kind === 'ServiceAccount') await admin.create(object);
+
+  const admit = (api: string, plural: string, object: object) =>
+    admin.request(
+      'POST',
+      `${api}/namespaces/${namespace}/${plural}?dryRun=All&fieldValidation=Strict`,
+      object,
+    );
+  const admitPod = ({ metadata, spec }: any) =>
+    admit('/api/v1', 'pods', {
+      apiVersion: 'v1',
+      kind: 'Pod',
+      metadata: { ...metadata, name: 'trial' },
+      spec,
+    });
+
+  const templates = objects.map(podOf).filter(Boolean);
+  expect(templates).toHaveLength(9);
+  await Promise.all(templates.map(admitPod));
+  const unrestricted = { ...templates[0], spec: { ...templates[0].spec, securityContext: {} } };
+  await expect(admitPod(unrestricted)).rejects.toThrow('violates PodSecurity');
+
+  const { jobTargetRef } = objects.find(({ kind }) => kind === 'ScaledJob').spec;
+  const job = { apiVersion: 'batch/v1', kind: 'Job', metadata: { name: 'trial' }, spec: jobTargetRef };
+  await admit('/apis/batch/v1', 'jobs', job);
+  const statefulSet = persistent.find(({ kind }) => kind === 'StatefulSet');
+  await admit('/apis/apps/v1', 'statefulsets', statefulSet);
 });

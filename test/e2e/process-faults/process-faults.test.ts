@@ -1,17 +1,25 @@
+// Proves that no change is lost and no stale write is sent when a process is suspended, blocked or killed, and that a
+// key which hangs or kills its worker does not hold up the others.
 import { setTimeout as delay } from 'node:timers/promises';
 import { ConfigMap } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
-import { WorkReport } from '../../worker/gateway/work-report.ts';
-import { LOCK_MS } from '../../worker/store/constants.ts';
-import { compiled } from '../support/compiled-functions.ts';
-import { type Harness, startHarness } from '../support/harness.ts';
-import chores, { Chore } from '../support/misbehaving.ts';
-import { until } from '../support/until.ts';
+import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { LOCK_MS } from '../../../worker/store/constants.ts';
+import { compiled } from '../../support/compiled-functions.ts';
+import { type Harness, startHarness } from '../../support/harness.ts';
+import chores, { Chore } from '../../support/misbehaving.ts';
+import { gate, publish, Site, sitesIn } from '../../support/sites.ts';
+import { until } from '../../support/until.ts';
 
 const FUNCTIONS = compiled('misbehaving');
 
 let harness: Harness;
-beforeAll(async () => void (harness = await startHarness()));
+beforeAll(async () => {
+  harness = await startHarness();
+  // The API server's check of owner references learns late of a kind that is added after its first use, and until then
+  // refuses that kind's children. So both kinds are installed before any test.
+  await harness.install([Chore, Site]);
+});
 afterAll(() => harness.stop());
 
 async function choresIn(namespace: string) {
@@ -30,7 +38,7 @@ async function choresIn(namespace: string) {
 const said = (worker, text: string) => worker.logs.some(({ msg }) => msg.includes(text));
 
 describe.concurrent('a worker', () => {
-  test('that is stopped past its lock sends no write when it wakes', async ({ expect }) => {
+  test('that is suspended until its lock has expired sends no write when it wakes', async ({ expect }) => {
     const { app, spawn, put, doneBy, creates } = await choresIn('stopped');
     await app.startWatcher();
     const stale = spawn('work', { STALL: '1' });
@@ -46,7 +54,7 @@ describe.concurrent('a worker', () => {
     await app.stop();
   });
 
-  test('whose event loop was blocked past its lock sends no write', async ({ expect }) => {
+  test('whose event loop was blocked until its lock expired sends no write', async ({ expect }) => {
     const { app, spawn, put, doneBy, creates } = await choresIn('blocked');
     await app.startWatcher();
     const stale = spawn('work', { STALL: '1' });
@@ -93,7 +101,7 @@ describe.concurrent('a worker', () => {
         return failing;
       });
     for (let deaths = 0; deaths < 3; deaths++) await die();
-    // Bystanders die with it, or get no turn before it. They run while a further worker waits out its backoff.
+    // A bystander may have died with the killer, or not have run yet. The next worker runs it during the killer's backoff.
     const areHeldUp = async () =>
       (await failingAtBackoff()) > 1 || (await Promise.all(bystanders.map(doneBy))).includes(NaN);
     for (let more = 0; more < 4 && (await areHeldUp()); more++) await die();
@@ -109,6 +117,31 @@ describe.concurrent('a worker', () => {
   });
 });
 
+test('a key that hangs shows as failing and backs off, while the rest proceed', async ({ expect }) => {
+  const hanging = gate();
+  function reconcile(site, ctx) {
+    if (site.spec.text !== 'hang') return publish(site, ctx);
+    hanging.open();
+    return new Promise(() => {});
+  }
+  const backoff = { initial: 3_600_000, max: 3_600_000 };
+  const { app, put, text, condition, runsOf } = await sitesIn(harness, { reconcile, timeout: 3000, backoff });
+  await app.start();
+  await put('stuck', 'hang');
+  await hanging.opened;
+  await put('fine', 'served');
+  await expect.poll(() => text('fine')).toBe('served');
+
+  const report = new WorkReport(app.runtime);
+  await expect
+    .poll(async () => (await report.read()).controllers[0])
+    .toMatchObject({ failing: 1, delayed: 1, running: 0 });
+  report.close();
+  expect(await condition('stuck')).toMatchObject({ status: 'False', message: 'timed out after 3 s' });
+  expect(runsOf('stuck')).toBe(1);
+  await app.stop();
+});
+
 test('a killed watcher is replaced from its checkpoint', async ({ expect }) => {
   const { app, spawn, put, doneBy } = await choresIn('unwatched');
   const first = spawn('watch');
@@ -119,4 +152,5 @@ test('a killed watcher is replaced from its checkpoint', async ({ expect }) => {
   await app.startWatcher();
   await expect.poll(() => doneBy('a')).toBe(process.pid);
   expect(await app.metric('longshore_relists_total')).toBe(0);
+  await app.stop();
 });

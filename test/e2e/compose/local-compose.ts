@@ -8,19 +8,19 @@ import { mkdirSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { delimiter, dirname, join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { tethered } from '../../infra/os/tether.ts';
-import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { MAIN, NODE_FLAGS } from './cli-process.ts';
-import { imageOf, ROOT } from './compose-file.ts';
+import { tethered } from '../../../infra/os/tether.ts';
+import { findPrograms } from '../../../infra/sandbox/programs.ts';
+import { MAIN, NODE_FLAGS } from '../../support/cli-process.ts';
+import { imageOf, ROOT } from '../../support/compose-file.ts';
 
-/** Those that a service listens on without publishing them. */
+/** The ports that a service listens on without publishing them. */
 const INNER_PORTS = ['6379', '8080', '9443'];
 const HEALTHY_WITHIN_MS = 180_000;
 const HEALTH_INTERVAL_MS = 1000;
 
 const handedOut = new Set<number>();
 
-/** Below the ephemeral range, so that no other test is given it in the many seconds before its service starts. */
+/** A free port below the ephemeral range, so that no other test is given it in the seconds before its service starts. */
 export async function sparePort(): Promise<number> {
   const port = randomInt(20_000, 32_000);
   if (handedOut.has(port)) return sparePort();
@@ -32,7 +32,7 @@ export async function sparePort(): Promise<number> {
   return port;
 }
 
-export class Process {
+class Process {
   output = '';
   /** The exit code, or the name of the fatal signal. */
   readonly exited: Promise<number | string>;
@@ -60,14 +60,12 @@ export class LocalCompose {
   readonly replicas = new Map<string, Process[]>();
   /** From a container's port to the local one, by `service/replica`. */
   private readonly ports = new Map<string, Map<string, number>>();
-  private readonly model: any;
-  private readonly directory: string;
   private path = '';
 
-  constructor(model: any, directory: string) {
-    this.model = model;
-    this.directory = directory;
-  }
+  constructor(
+    private readonly model: any,
+    private readonly directory: string,
+  ) {}
 
   /** As `docker compose up --wait [--scale …] [services]`: starts what does not run, and waits until it is healthy. */
   async up(services = Object.keys(this.model.services), scale: Record<string, number> = {}): Promise<void> {
@@ -173,7 +171,7 @@ export class LocalCompose {
     });
   }
 
-  /** Knows only the paths that this service mounts, so that it fails on any other as its container would. */
+  /** Translates only the paths that this service mounts, so that any other fails as it would in the container. */
   private translator(name: string, replica: number): (text: string) => string {
     const { volumes = [], configs = [], build } = this.model.services[name];
     const paths = new Map<string, string>(build ? [['/app', ROOT]] : []);

@@ -1,4 +1,5 @@
-// The part of `npm run check:package` that needs no registry.
+// Proves that the packed package is complete and works outside the checkout. It needs no registry: main.ts, which is
+// `npm run check:package`, repeats these uses after each kind of real install.
 import {
   existsSync,
   mkdirSync,
@@ -13,8 +14,12 @@ import {
 import { tmpdir } from 'node:os';
 import { dirname, join, relative } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
-import { CHECKOUT, Shell } from './package/shell.ts';
-import { type Installation, useDev, useFunctions, useProjectTest, useTypes } from './package/uses.ts';
+import { CHECKOUT, Shell } from './shell.ts';
+import { type Installation, useDev, useFunctions, useProjectTest, useTypes } from './uses.ts';
+
+const CLIENT = '@kubernetes/client-node';
+const IMPORT =
+  /(?:^(?:import|export)\b[^'\n]*\bfrom |^import |\b(?:import|requireLibrary)\()['"]((?:@[\w-]+\/)?\w[\w.-]*)['"/]/gm;
 
 const root = realpathSync(mkdtempSync(join(tmpdir(), 'package-')));
 afterAll(() => rmSync(root, { recursive: true }));
@@ -23,6 +28,13 @@ const shell = new Shell(process.execPath, { npm_config_offline: 'true' });
 const manifest = JSON.parse(readFileSync(join(CHECKOUT, 'package.json'), 'utf8'));
 const home = join(root, 'node_modules/longshore');
 const installation: Installation = { shell, home, cwd: root, program: join(home, manifest.bin.longshore) };
+
+/** The files under a folder of the checkout, by their paths from its root. */
+function filesIn(folder: string): string[] {
+  return readdirSync(join(CHECKOUT, folder), { recursive: true, withFileTypes: true })
+    .filter((entry) => !entry.isDirectory())
+    .map((entry) => relative(CHECKOUT, join(entry.parentPath, entry.name)));
+}
 
 function link(name: string, project: string): void {
   const path = join(project, 'node_modules', name);
@@ -33,7 +45,7 @@ function link(name: string, project: string): void {
 describe('the packed package', () => {
   let files: string[];
 
-  // What `npm install` makes of the tarball, with links in place of the downloads, and so no dev dependency.
+  // Unpacks the tarball as `npm install` would, and links its dependencies in place of downloading them.
   beforeAll(async () => {
     // `prepack` would rebuild the dist/ that other tests are running.
     const tarball = (await shell.run(root, 'npm', 'pack', '--silent', '--ignore-scripts', CHECKOUT)).trim();
@@ -44,25 +56,33 @@ describe('the packed package', () => {
   });
 
   it('holds the licence, the manual, the chart and the template, and no other source', () => {
-    const whole = ['docs', 'infra/deploy/chart', 'worker/tools/init/template']
-      .flatMap((folder) => readdirSync(join(CHECKOUT, folder), { recursive: true, withFileTypes: true }))
-      .filter((entry) => !entry.isDirectory())
-      .map((entry) => relative(CHECKOUT, join(entry.parentPath, entry.name)));
+    const whole = ['docs', 'infra/deploy/chart', 'worker/tools/init/template'].flatMap(filesIn);
     expect(files.filter((file) => !file.startsWith('dist/')).sort()).toEqual(
       ['CHANGELOG.md', 'LICENSE', 'README.md', 'package.json', ...whole].sort(),
     );
   });
 
-  it('imports each of its dependencies, and nothing else', () => {
-    const IMPORT =
-      /(?:^(?:import|export)\b[^'\n]*\bfrom |^import |\b(?:import|requireLibrary)\()['"]((?:@[\w-]+\/)?\w[\w.-]*)['"/]/gm;
-    const imported = files
-      .filter((file) => /^dist\/.*\.js$/.test(file) && !file.includes('/assets/'))
-      .flatMap((file) =>
-        [...readFileSync(join(home, file), 'utf8').matchAll(IMPORT)].map(([, name]) => name),
-      );
+  it('holds every Lua file of the store, at the same path under dist/', () => {
+    const sources = filesIn('worker').filter((file) => file.endsWith('.lua'));
+    expect(sources).not.toEqual([]);
+    expect(files.filter((file) => file.endsWith('.lua')).sort()).toEqual(
+      sources.map((file) => `dist/${file}`).sort(),
+    );
+  });
+
+  /** The packages that the files of dist/ with this extension import. */
+  function importedBy(extension: string): Set<string> {
+    const texts = files
+      .filter((file) => file.startsWith('dist/') && file.endsWith(extension) && !file.includes('/assets/'))
+      .map((file) => readFileSync(join(home, file), 'utf8'));
+    return new Set(texts.flatMap((text) => [...text.matchAll(IMPORT)].map(([, name]) => name!)));
+  }
+
+  it('loads each of its dependencies and nothing else, but takes only types from the Kubernetes client', () => {
     const declared = Object.keys({ longshore: '', ...manifest.dependencies, ...manifest.peerDependencies });
-    expect([...new Set(imported)].sort()).toEqual(declared.sort());
+    expect([...importedBy('.js')].sort()).toEqual(declared.filter((name) => name !== CLIENT).sort());
+    expect(importedBy('.d.ts')).toContain(CLIENT);
+    expect(manifest.dependencies).toHaveProperty([CLIENT]);
   });
 
   it('loads every bundled function without Pulumi', () => useFunctions(installation));

@@ -1,11 +1,11 @@
+// Proves that the roles recover without a restart when the cluster refuses their token or is restored from a snapshot.
 import { rename, writeFile } from 'node:fs/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
-import { WorkReport } from '../../worker/gateway/work-report.ts';
 import { type Harness, startHarness, SYSTEM_NAMESPACE } from '../support/harness.ts';
 import { startProxiedWatcher } from '../support/proxied-watcher.ts';
-import { gate, publish, sitesIn } from '../support/sites.ts';
+import { sitesIn } from '../support/sites.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));
@@ -38,30 +38,6 @@ test('a watcher and a worker whose token is refused carry on once its file is re
   await expect.poll(() => text('a')).toBe('let in');
   await app.stop();
   await client.close();
-});
-
-test('a key that hangs shows as failing and backs off, while the rest proceed', async () => {
-  const hanging = gate();
-  function reconcile(site, ctx) {
-    if (site.spec.text !== 'hang') return publish(site, ctx);
-    hanging.open();
-    return new Promise(() => {});
-  }
-  const backoff = { initial: 3_600_000, max: 3_600_000 };
-  const { app, put, text, condition, runsOf } = await sitesIn(harness, { reconcile, timeout: 3000, backoff });
-  await app.start();
-  await put('stuck', 'hang');
-  await hanging.opened;
-  await put('fine', 'served');
-  await expect.poll(() => text('fine')).toBe('served');
-
-  const report = new WorkReport(app.runtime);
-  await expect
-    .poll(async () => (await report.read()).controllers[0])
-    .toMatchObject({ failing: 1, delayed: 1, running: 0 });
-  report.close();
-  expect(await condition('stuck')).toMatchObject({ status: 'False', message: 'timed out after 3 s' });
-  expect(runsOf('stuck')).toBe(1);
 });
 
 test('an etcd restore is caught up although the cluster has passed the checkpoint again', async () => {

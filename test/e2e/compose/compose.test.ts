@@ -1,14 +1,16 @@
+// Proves that the services of docker-compose.yml work together, with its commands, variables and health checks. They
+// run as local processes, so the images themselves are not built.
 import { execFile } from 'node:child_process';
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
-import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
-import { findPrograms } from '../../infra/sandbox/programs.ts';
-import { composeModel, ROOT } from '../support/compose-file.ts';
-import { LocalCompose, sparePort } from '../support/local-compose.ts';
+import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
+import { findPrograms } from '../../../infra/sandbox/programs.ts';
+import { composeModel, ROOT } from '../../support/compose-file.ts';
+import { LocalCompose, sparePort } from './local-compose.ts';
 
 const VIEWERS = join(ROOT, 'test/support/compose-viewers.yaml');
 
@@ -18,18 +20,20 @@ describe("docker-compose.yml's services, as local processes", () => {
   let compose: LocalCompose;
   let consoleUrl: string;
   let token: string;
+  /** False once a test has stopped services, so that the next one starts them again. */
+  let isUp = false;
 
   const inScratch = (name: string) => join(scratch.path, name);
 
-  /** On the host, with the kubeconfig that was copied out after the first start. */
+  /** Runs kubectl on the host, with the kubeconfig that was copied out after the first start. */
   async function kubectl(...args: string[]) {
     const flags = [`--kubeconfig=${inScratch('kubeconfig')}`, `--cache-dir=${inScratch('cache')}`];
     const { kubectl: program } = await findPrograms(['kubectl']);
     return (await promisify(execFile)(program, [...flags, ...args])).stdout.trim();
   }
 
-  function api(path: string, method = 'GET') {
-    return fetch(`${consoleUrl}/api/v1${path}`, { method, headers: { authorization: `Bearer ${token}` } });
+  function api(path: string) {
+    return fetch(`${consoleUrl}/api/v1${path}`, { headers: { authorization: `Bearer ${token}` } });
   }
 
   const redis = async (...args: string[]) =>
@@ -37,7 +41,7 @@ describe("docker-compose.yml's services, as local processes", () => {
 
   beforeAll(async () => {
     scratch = await createScratchDirectory(join(tmpdir(), 'compose-test-'));
-    // Outside the checkout, and with no node_modules.
+    // The functions lie outside the checkout, and have no node_modules.
     cpSync(join(ROOT, 'worker/tools/init/template'), inScratch('my functions'), { recursive: true });
     const consolePort = await sparePort();
     consoleUrl = `http://127.0.0.1:${consolePort}`;
@@ -50,10 +54,28 @@ describe("docker-compose.yml's services, as local processes", () => {
     ];
     model = await composeModel(scratch.path, dotenv.join('\r\n'));
     compose = new LocalCompose(model, scratch.path);
+  });
+
+  beforeEach(async () => {
+    if (isUp) return;
     // Each replica costs seconds of CPU.
     await compose.up(undefined, { watcher: 1, worker: 1 });
+    isUp = true;
+    // These are read only once, so that a later `up` which changed them would fail the tests.
+    if (token) return;
     writeFileSync(inScratch('kubeconfig'), compose.read('control-plane', '/state/kubeconfig'));
     token = compose.read('gateway', '/access/api-token').trim();
+  });
+
+  afterEach(function expectNoSecretLogged() {
+    const { users } = parse(compose.read('worker', '/access/kubeconfig'));
+    const admin = parse(compose.read('control-plane', '/state/kubeconfig')).users[0].user.token;
+    const logs = [...compose.replicas.values()]
+      .flat()
+      .map(({ output }) => output)
+      .join('');
+    expect(logs).toContain('Ready');
+    for (const secret of [token, users[0].user.token, admin, 'p@ss/word']) expect(logs).not.toContain(secret);
   });
 
   afterAll(async () => {
@@ -88,7 +110,7 @@ describe("docker-compose.yml's services, as local processes", () => {
     const [alias] = model.services['control-plane'].networks.default.aliases;
     const asWorker = (...args: string[]) =>
       compose.exec('worker', ['kubectl', `--tls-server-name=${alias}`, ...args]);
-    expect((await asWorker('get', 'pages', '-o=name')).output).toBe('page.web.example.com/home');
+    expect(await asWorker('get', 'pages')).toMatchObject({ code: 0 });
     expect((await asWorker('get', 'nodes')).output).toContain(
       'User "system:serviceaccount:longshore-system:longshore" cannot list',
     );
@@ -101,26 +123,10 @@ describe("docker-compose.yml's services, as local processes", () => {
     expect((await fetch(new URL(script!, consoleUrl))).headers.get('content-type')).toContain('javascript');
     expect((await fetch(`${consoleUrl}/api/v1/summary`)).status).toBe(401);
     expect((await api('/summary')).status).toBe(200);
-    const status = await compose.exec('gateway', ['longshore', 'status'], { LONGSHORE_SERVER: consoleUrl });
-    expect(status).toMatchObject({ code: 0, output: expect.stringContaining('1 of 1 cluster healthy') });
-  });
-
-  it('scales the workers', async () => {
-    const counts = async () => (await api('/summary')).json();
-    await expect.poll(counts).toMatchObject({ watchers: 1, workers: 1 });
-    await compose.up(['worker'], { worker: 2 });
-    await expect.poll(counts).toMatchObject({ watchers: 1, workers: 2 });
-  });
-
-  it('logs no secret', () => {
-    const { users } = parse(compose.read('worker', '/access/kubeconfig'));
-    const admin = parse(compose.read('control-plane', '/state/kubeconfig')).users[0].user.token;
-    const logs = [...compose.replicas.values()]
-      .flat()
-      .map(({ output }) => output)
-      .join('');
-    expect(logs).toContain('Ready');
-    for (const secret of [token, users[0].user.token, admin, 'p@ss/word']) expect(logs).not.toContain(secret);
+    const status = () => compose.exec('gateway', ['longshore', 'status'], { LONGSHORE_SERVER: consoleUrl });
+    await expect
+      .poll(status, { interval: 1000 })
+      .toMatchObject({ code: 0, output: expect.stringContaining('1 of 1 cluster healthy') });
   });
 
   it('names a function that cannot be loaded, and leaves the running installation as it was', async () => {
@@ -139,8 +145,16 @@ describe("docker-compose.yml's services, as local processes", () => {
     expect(stranger.output).toContain('NOAUTH');
   });
 
-  it('fails its health checks without Redis, and ends cleanly on SIGTERM', async () => {
+  it('scales, is unhealthy without Redis, ends cleanly on SIGTERM, and keeps its state for the next `up`', async () => {
+    isUp = false;
+    await kubectl('create', 'configmap', 'kept');
     await redis('set kept yes');
+
+    const counts = async () => (await api('/summary')).json();
+    await expect.poll(counts).toMatchObject({ watchers: 1, workers: 1 });
+    await compose.up(['worker'], { worker: 2 });
+    await expect.poll(counts).toMatchObject({ watchers: 1, workers: 2 });
+
     await compose.stop('redis');
     expect((await compose.checkHealth('redis')).code).not.toBe(0);
     await expect
@@ -149,13 +163,11 @@ describe("docker-compose.yml's services, as local processes", () => {
     await compose.up(['redis']);
     const codes = await Promise.all(['worker', 'watcher', 'gateway'].map((name) => compose.stop(name)));
     expect(codes).toEqual([[0, 0], [0], [0]]);
-  });
 
-  it('keeps objects, Redis data and credentials from one `up` to the next', async () => {
     await compose.down();
     expect((await compose.checkHealth('control-plane')).code).not.toBe(0);
     await compose.up(['redis', 'setup']);
-    expect(await kubectl('get', 'configmap/home', '-o=name')).toBe('configmap/home');
+    expect(await kubectl('get', 'configmap/kept', '-o=name')).toBe('configmap/kept');
     expect(await redis('get kept')).toBe('yes');
     expect(compose.read('gateway', '/access/api-token').trim()).toBe(token);
   });

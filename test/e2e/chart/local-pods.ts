@@ -1,36 +1,32 @@
+// Runs installed workloads as local processes, in place of a kubelet. Arguments, variables, Secrets and the account are
+// the pod's. Only addresses and mount paths change.
 import assert from 'node:assert/strict';
 import { mkdir, mkdtemp, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
-import { writeContexts } from '../../infra/sandbox/kubeconfig.ts';
+import type { ControlPlane } from '../../../infra/sandbox/control-plane.ts';
+import { writeContexts } from '../../../infra/sandbox/kubeconfig.ts';
 import {
   freePort,
   retryLostPort,
   serverEnv,
   startServer,
   type Subprocess,
-} from '../../infra/sandbox/process.ts';
-import { findPrograms } from '../../infra/sandbox/programs.ts';
-import type { Admin } from './admin.ts';
-import { podOf } from './chart.ts';
-import { CliProcess } from './cli-process.ts';
+} from '../../../infra/sandbox/process.ts';
+import { findPrograms } from '../../../infra/sandbox/programs.ts';
+import type { Admin } from '../../support/admin.ts';
+import { podOf } from '../../support/chart.ts';
+import { CliProcess } from '../../support/cli-process.ts';
 
 export type LocalPod = CliProcess & { webhookPort: number; readinessPath?: string };
 
-/**
- * Runs installed workloads as local processes, in place of a kubelet. Arguments, variables, Secrets and the account are
- * the pod's. Only addresses and mount paths change.
- */
 export class LocalPods {
-  private readonly plane: ControlPlane;
-  private readonly admin: Admin;
   private readonly processes: CliProcess[] = [];
   private redis?: { server: Subprocess; url: string; localUrl: string };
 
-  constructor(plane: ControlPlane, admin: Admin) {
-    this.plane = plane;
-    this.admin = admin;
-  }
+  constructor(
+    private readonly plane: ControlPlane,
+    private readonly admin: Admin,
+  ) {}
 
   async startRedis(statefulSet: any, service: any): Promise<void> {
     const { namespace } = statefulSet.metadata;

@@ -1,11 +1,12 @@
+// Proves that one trace follows a change across processes, and that a missing collector does not hold up the work.
 import { ServiceAccount } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, it, onTestFinished } from 'vitest';
-import type { Env } from '../support/cli-process.ts';
-import { compiled } from '../support/compiled-functions.ts';
-import { type Harness, startHarness } from '../support/harness.ts';
-import { notesIn } from '../support/notes.ts';
-import { startSpanCollector } from '../support/span-collector.ts';
-import controllers from '../support/traced-functions.ts';
+import type { Env } from '../../support/cli-process.ts';
+import { compiled } from '../../support/compiled-functions.ts';
+import { type Harness, startHarness } from '../../support/harness.ts';
+import { notesIn } from '../../support/notes.ts';
+import { startSpanCollector } from './span-collector.ts';
+import controllers from '../../support/traced-functions.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));

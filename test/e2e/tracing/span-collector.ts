@@ -1,3 +1,4 @@
+// An OTLP collector over HTTP on loopback, which decodes just the fields of a span that the tests read.
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
@@ -43,7 +44,6 @@ function spanOf(span: Buffer): CollectedSpan {
   };
 }
 
-/** Receives OTLP over HTTP on loopback. */
 export async function startSpanCollector() {
   const spans: CollectedSpan[] = [];
   const server = createServer((request, response) => {
