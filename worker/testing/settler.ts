@@ -73,7 +73,7 @@ export class Settler {
       const obstacles = await this.obstacles(allowRetries).catch((error: unknown) => [messageOf(error)]);
       if (obstacles.length === 0) return;
       if (performance.now() > deadline && !signal.aborted) {
-        throw new Error(listing(`Not settled after ${timeout / 1000} s:`, obstacles, MOST_LISTED));
+        throw new Error(titledList(`Not settled after ${timeout / 1000} s:`, obstacles, MOST_LISTED));
       }
       await pause(POLL_MS, signal);
     }
@@ -129,7 +129,7 @@ export class Settler {
 }
 
 /** A title, and below it the first lines. */
-export function listing(title: string, lines: string[], most: number): string {
+export function titledList(title: string, lines: string[], most: number): string {
   const rest = lines.length > most ? [`and ${lines.length - most} more`] : [];
   return [title, ...lines.slice(0, most), ...rest].join('\n  ');
 }

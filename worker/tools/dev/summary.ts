@@ -2,7 +2,7 @@
 import { readFile } from 'node:fs/promises';
 import type { Controller } from '../../sdk/controller.ts';
 import { writableKinds } from '../../sdk/declarations.ts';
-import { listing } from '../../testing/settler.ts';
+import { titledList } from '../../testing/settler.ts';
 import { describeObject, shellWord } from '../output.ts';
 
 const MOST_LISTED = 30;
@@ -64,7 +64,7 @@ export async function createdObjects(auditLog: string, controllers: Controller[]
 }
 
 export function sayList(title: string, lines: string[]): void {
-  if (lines.length > 0) say(`\n${listing(title, lines, MOST_LISTED)}`);
+  if (lines.length > 0) say(`\n${titledList(title, lines, MOST_LISTED)}`);
 }
 
 export function nextSteps(
