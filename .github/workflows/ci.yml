@@ -77,7 +77,7 @@ jobs:
         run: |
           export KUBECONFIG=$RUNNER_TEMP/kubeconfig
           docker compose cp control-plane:/state/kubeconfig "$KUBECONFIG"
-          kubectl apply -f test/support/compose-viewers.yaml -f worker/tools/init/template/examples.yaml
+          kubectl apply -f test/e2e/compose/viewers.yaml -f worker/tools/init/template/examples.yaml
           kubectl wait --for=condition=Ready --timeout=60s rbacdefinition/viewers page/home
           kubectl get clusterrolebinding/viewers-auditors-view configmap/home
       - name: Open the console and the API

@@ -10,16 +10,16 @@ const FUNCTIONS = 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack';
 const HEADER = "# Generated from the functions' definitions by `npm run chart`.\n";
 const CLI = fileURLToPath(new URL('../../worker/cli/main.js', import.meta.url));
 
-interface ChartValues {
+interface GeneratedValues {
   definitions: object;
   customResourceDefinitions: Record<string, object>;
 }
 
 /** A function reads its settings as it loads, so each mode takes a process, and none of the caller's variables. */
-async function valuesOf(...flags: string[]): Promise<ChartValues> {
+async function valuesOf(...flags: string[]): Promise<GeneratedValues> {
   const args = [CLI, 'manifests', 'values', '--functions', FUNCTIONS, ...flags];
   const { stdout } = await promisify(execFile)(process.execPath, args, { env: {} });
-  return parse(stdout) as ChartValues;
+  return parse(stdout) as GeneratedValues;
 }
 
 const [directory] = process.argv.slice(2);

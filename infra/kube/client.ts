@@ -38,8 +38,6 @@ const UNSERVED_CACHE_MS = 3000;
 /** Without HTTP/2 pings only a watch's end shows that its connection lives, so watches are this many times shorter. */
 const UNPINGED_WATCH_DIVISOR = 10;
 
-export type { ClientOptions };
-
 /** Reads and checks the files that the config names. It sends no request and runs no plugin. */
 export async function createClient(config: ClusterConfig, options: ClientOptions = {}): Promise<KubeClient> {
   return new Client(config, await readStoredCredential(config), options);

@@ -4,10 +4,11 @@
 import { isIPv6 } from 'node:net';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import { type ClientOptions, createClient } from './client.ts';
+import { createClient } from './client.ts';
 import type { ClusterConfig } from './config.ts';
 import { KubeconfigError } from './errors.ts';
 import { readKubeconfig, selectContext } from './kubeconfig.ts';
+import type { ClientOptions } from './rest-client.ts';
 import type { KubeClient } from './types.ts';
 
 export interface ConnectOptions extends ClientOptions {

@@ -7,7 +7,7 @@ import { readFile, rm, writeFile } from 'node:fs/promises';
 import { Agent } from 'node:https';
 import { join } from 'node:path';
 import { getPath } from './discovery.ts';
-import { type ClusterAccess, writeKubeconfig } from './kubeconfig.ts';
+import { type KubeconfigFields, writeKubeconfig } from './kubeconfig.ts';
 import {
   type CommandLine,
   runToCompletion,
@@ -129,7 +129,7 @@ export interface ApiServerSettings extends ApiServerOptions {
   credentials: ControlPlaneSecrets;
 }
 
-export function adminAccess({ directory, port, credentials }: ApiServerSettings): ClusterAccess {
+export function adminAccess({ directory, port, credentials }: ApiServerSettings): KubeconfigFields {
   // kube-apiserver signs its own certificate on first start, and appends the CA to this file.
   const caFile = join(directory, 'apiserver.crt');
   return { server: `https://127.0.0.1:${port}`, caFile, token: credentials.adminToken };
@@ -178,7 +178,7 @@ export async function startApiServer(
 /** Starts a program, and resolves once a GET of each path has answered 200, in that order. */
 async function startUntilOk(
   command: CommandLine,
-  access: ClusterAccess,
+  access: KubeconfigFields,
   paths: string[],
   options: StartOptions,
 ): Promise<Subprocess> {

@@ -5,7 +5,7 @@ import { readFile } from 'node:fs/promises';
 import type { IncomingMessage } from 'node:http';
 import { type Agent, get } from 'node:https';
 import { text } from 'node:stream/consumers';
-import type { ClusterAccess } from './kubeconfig.ts';
+import type { KubeconfigFields } from './kubeconfig.ts';
 
 export interface ServedResource {
   name: string;
@@ -14,7 +14,7 @@ export interface ServedResource {
 }
 
 export async function getPath(
-  { server, caFile, token }: ClusterAccess,
+  { server, caFile, token }: KubeconfigFields,
   path: string,
   timeoutMs: number,
   agent: Agent | false = false,
@@ -27,7 +27,10 @@ export async function getPath(
 }
 
 /** The resources that the API server serves in `v1` or `group/version` right now, without their subresources. */
-export async function servedResources(access: ClusterAccess, apiVersion: string): Promise<ServedResource[]> {
+export async function servedResources(
+  access: KubeconfigFields,
+  apiVersion: string,
+): Promise<ServedResource[]> {
   if (!/^([a-z\d][a-z\d.-]*\/)?[a-z\d-]+$/.test(apiVersion)) return [];
   const path = `/${apiVersion.includes('/') ? 'apis' : 'api'}/${apiVersion}`;
   const { status, body } = await getPath(access, path, 30_000);

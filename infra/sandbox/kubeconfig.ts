@@ -3,19 +3,19 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
 
-export interface ClusterAccess {
+export interface KubeconfigFields {
   server: string;
   caFile: string;
   token: string;
 }
 
 /** Writes a self-contained kubeconfig, readable by its owner alone, with the one context `sandbox`. */
-export function writeKubeconfig(file: string, access: ClusterAccess): Promise<void> {
+export function writeKubeconfig(file: string, access: KubeconfigFields): Promise<void> {
   return writeContexts(file, { sandbox: access });
 }
 
 /** As `writeKubeconfig`, with a context for each name. The first is the current one. */
-export async function writeContexts(file: string, contexts: Record<string, ClusterAccess>): Promise<void> {
+export async function writeContexts(file: string, contexts: Record<string, KubeconfigFields>): Promise<void> {
   const entries = Object.entries(contexts);
   const clusters = entries.map(async ([name, { server, caFile }]) => ({
     name,

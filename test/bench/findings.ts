@@ -6,8 +6,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
-import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
-import { memberOf } from '../../worker/fleet/members.ts';
+import { memberOf, SimpleFleet } from '../../worker/fleet/members.ts';
 import { startService } from '../../worker/manager/service.ts';
 import type { PreparedFindings } from '../../worker/model/findings.ts';
 import { prepareFindings } from '../../worker/reconcile/findings.ts';
@@ -60,7 +59,7 @@ try {
   const bytes = Number(/used_memory:(\d+)/.exec(await redis.info('memory'))![1]);
   console.log(`Redis: ${(bytes / CLUSTERS / 1e6).toFixed(2)} MB for each cluster`);
 
-  const gateway = { ...runtime, fleet: new FixedFleet(home, members) };
+  const gateway = { ...runtime, fleet: new SimpleFleet(home, members) };
   const address = { host: '127.0.0.1', port: 0 };
   const service = await startService(gateway, address, () => [], undefined, { apiToken: ADMIN_TOKEN });
   for (const path of PATHS) {

@@ -2,7 +2,7 @@
 import { rename, writeFile } from 'node:fs/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
-import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
+import { SimpleFleet } from '../../worker/fleet/members.ts';
 import { type Harness, startHarness, SYSTEM_NAMESPACE } from '../support/harness.ts';
 import { startProxiedWatcher } from '../support/proxied-watcher.ts';
 import { sitesIn } from '../support/sites.ts';
@@ -27,7 +27,7 @@ test('a watcher and a worker whose token is refused carry on once its file is re
     }),
   );
   const client = await connectCluster({ kubeconfig });
-  const runtime = { fleet: new FixedFleet({ ...app.runtime.fleet.home, client }) };
+  const runtime = { fleet: new SimpleFleet({ ...app.runtime.fleet.home, client }) };
   const [watcher] = await Promise.all([app.startWatcher({}, runtime), app.startPool({}, runtime)]);
   await put('a', 'let in');
   await expect.poll(() => watcher.unready()).toMatch(/401|Unauthorized/);

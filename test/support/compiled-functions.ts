@@ -2,20 +2,20 @@
 import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { fileURLToPath } from 'node:url';
 
-const NAMES = [
-  'busy-function',
-  'errands',
-  'misbehaving',
-  'note-function',
-  'page',
-  'traced-functions',
-  'webhook-kinds',
-] as const;
+const MODULES = {
+  'busy-function': '../e2e/operations/busy-function.ts',
+  errands: './errands.ts',
+  misbehaving: '../e2e/process-faults/misbehaving.ts',
+  'note-function': './note-function.ts',
+  page: '../../worker/tools/init/template/controller.ts',
+  'traced-functions': '../e2e/tracing/traced-functions.ts',
+  'webhook-kinds': './webhook-kinds.ts',
+};
 /** Inside the package, where `longshore` resolves to dist/. */
 const FOLDER = fileURLToPath(new URL('../.compiled', import.meta.url));
 
-/** The value of `--functions` for a module of this folder. */
-export function compiled(name: (typeof NAMES)[number]): string {
+/** The value of `--functions` for one of these modules. */
+export function compiled(name: keyof typeof MODULES): string {
   return `${FOLDER}/${name}.mjs`;
 }
 
@@ -23,7 +23,8 @@ export function compiled(name: (typeof NAMES)[number]): string {
 export async function setup() {
   const { build } = await import('esbuild');
   const { outputFiles } = await build({
-    entryPoints: NAMES.map((name) => fileURLToPath(new URL(`${name}.ts`, import.meta.url))),
+    absWorkingDir: import.meta.dirname,
+    entryPoints: MODULES,
     outdir: FOLDER,
     outExtension: { '.js': '.mjs' },
     bundle: true,

@@ -31,7 +31,6 @@ import {
 } from '../../infra/sandbox/control-plane.ts';
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
-import { Metrics } from '../../worker/model/metrics.ts';
 import { whenKnown } from '../../worker/fleet/members.ts';
 import type { WebhookOptions } from '../../worker/gateway/webhooks/role.ts';
 import { openFleet } from '../../worker/manager/runtime.ts';
@@ -41,6 +40,7 @@ import { readSettings, type SettingValues } from '../../worker/manager/settings/
 import { crdsOf, type Definition, isController } from '../../worker/manifests/crds.ts';
 import { rbacOf } from '../../worker/manifests/rbac.ts';
 import type { Fleet } from '../../worker/model/cluster.ts';
+import { Metrics } from '../../worker/model/metrics.ts';
 import type { Role, Runtime } from '../../worker/model/runtime.ts';
 import { Admin } from './admin.ts';
 import { capturedLog } from './captured-log.ts';
@@ -245,8 +245,8 @@ export class Installation {
    * a row. A change made just before may still be on its way to the watcher: poll for its effect first.
    */
   async settled(timeout?: number): Promise<void> {
-    const { WorkReport } = await import('../../worker/gateway/work-report.ts');
-    const report = new WorkReport({ ...this.runtime, metrics: new Metrics() });
+    const { BacklogReader } = await import('../../worker/gateway/backlog.ts');
+    const report = new BacklogReader({ ...this.runtime, metrics: new Metrics() });
     const expectSettled = async () => {
       for (let read = 0; read < IDLE_READS; read++) {
         const watchers = this.watcherProcesses.filter((child) => child.running);

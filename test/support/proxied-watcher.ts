@@ -1,7 +1,7 @@
 import { onTestFinished } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
-import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
+import { SimpleFleet } from '../../worker/fleet/members.ts';
 import type { Harness, Installation } from './harness.ts';
 import { startTcpProxy, type TcpProxy } from './tcp-proxy.ts';
 
@@ -15,6 +15,6 @@ export async function startProxiedWatcher({ plane }: Harness, app: Installation)
   onTestFinished(async () => {
     await Promise.all([client.close(), proxy.stop()]);
   });
-  await app.startWatcher({}, { fleet: new FixedFleet({ ...app.runtime.fleet.home, client }) });
+  await app.startWatcher({}, { fleet: new SimpleFleet({ ...app.runtime.fleet.home, client }) });
   return proxy;
 }

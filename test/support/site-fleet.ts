@@ -1,9 +1,8 @@
 /** A fleet whose members are namespaces of the harness's cluster, and that a test changes with no hub. */
 import { Redis } from 'ioredis';
-import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
+import { memberOf, SimpleFleet } from '../../worker/fleet/members.ts';
+import { BacklogReader } from '../../worker/gateway/backlog.ts';
 import type { Member } from '../../worker/model/cluster.ts';
-import { memberOf } from '../../worker/fleet/members.ts';
-import { WorkReport } from '../../worker/gateway/work-report.ts';
 import type { Harness } from './harness.ts';
 import { sitesIn } from './sites.ts';
 
@@ -20,7 +19,7 @@ export async function siteFleet(
   const member = (name: string, rest: Partial<Member> = {}) =>
     memberOf({ name, client: home.client, namespaces: [name] }, rest);
   const fleetOf = (members: string[], view?: string) =>
-    new FixedFleet(
+    new SimpleFleet(
       home,
       members.map((name) => member(name)),
       view,
@@ -34,7 +33,7 @@ export async function siteFleet(
     fleetOf,
     runsIn: (name: string) => sites.runs.filter(({ namespace }) => namespace === name).length,
     async work() {
-      const report = new WorkReport(app.runtime);
+      const report = new BacklogReader(app.runtime);
       return report.read().finally(() => report.close());
     },
     /** A member's keys in the harness's Redis, without their common start. */

@@ -2,8 +2,7 @@ import { Redis } from 'ioredis';
 import type { TestContext } from 'vitest';
 import { createClient } from '../../infra/kube/client.ts';
 import { findClusterConfig } from '../../infra/kube/connect.ts';
-import { FixedFleet } from '../../worker/fleet/fixed-fleet.ts';
-import { memberOf } from '../../worker/fleet/members.ts';
+import { memberOf, SimpleFleet } from '../../worker/fleet/members.ts';
 import type { Member } from '../../worker/model/cluster.ts';
 import { sharedData } from '../../worker/store/store.ts';
 import type { Harness } from './harness.ts';
@@ -28,7 +27,7 @@ export async function twoMembers(
   const { app } = sites;
   const config = await findClusterConfig({ kubeconfig: app.kubeconfig });
   const redis = new Redis(harness.redis.url);
-  const fleet = new FixedFleet(app.runtime.fleet.home, []);
+  const fleet = new SimpleFleet(app.runtime.fleet.home, []);
   app.runtime.fleet = fleet;
 
   async function join(name: string, namespace: string) {

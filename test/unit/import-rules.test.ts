@@ -1,11 +1,44 @@
+// The linter's rules on imports refuse what they should, and no folders import each other.
 import { spawnSync } from 'node:child_process';
-import { copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  copyFileSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 
 const root = fileURLToPath(new URL('../..', import.meta.url));
+
+const LAYERS = [
+  ['cli'],
+  ['tools'],
+  ['testing'],
+  ['manager'],
+  ['watcher', 'pool', 'gateway'],
+  ['reconcile', 'fleet', 'store', 'manifests'],
+  ['model'],
+  ['sdk'],
+];
+const depthOf = (folder: string) => LAYERS.findIndex((layer) => layer.includes(folder));
+
+/** Every pair of folders in worker/, so that a new folder must be given a layer. */
+const folders = readdirSync(join(root, 'worker'));
+const layerCases = folders.flatMap((from) =>
+  folders
+    .filter((to) => to !== from)
+    .map((to) => [
+      `worker/${from}`,
+      `../${to}/file.ts`,
+      depthOf(to) > depthOf(from) ? 'allowed' : 'rejected',
+    ]),
+);
 
 const cases = [
   ['functions/rbac', 'longshore', 'allowed'],
@@ -28,7 +61,8 @@ const cases = [
   ['functions/config-audit/checks', '../../reports/index.ts', 'allowed'],
   ['functions/config-audit/checks', '../../cis/index.ts', 'rejected'],
   ['functions/reports', '../cis/index.ts', 'rejected'],
-  ['worker/cli', '../../functions/rbac/index.ts', 'allowed'],
+  ['worker/manager', '../../functions/rbac/index.ts', 'allowed'],
+  ['worker/cli', '../../functions/rbac/index.ts', 'rejected'],
   ['worker/cli', '@kubernetes/client-node', 'rejected'],
   ['worker/pool', '../../infra/kube/client.ts', 'allowed'],
   ['worker/pool', '../../functions/rbac/index.ts', 'rejected'],
@@ -42,7 +76,9 @@ const cases = [
   ['infra/redis', '../../functions/rbac/index.ts', 'rejected'],
   ['infra/sandbox', '../kube/client.ts', 'rejected'],
   ['infra/sandbox', '../os/tether.ts', 'allowed'],
+  ['infra/sandbox', '../primitives/waiting.ts', 'allowed'],
   ['test/unit', '../../functions/rbac/index.ts', 'allowed'],
+  ...layerCases,
 ].map(([folder, specifier, verdict], index) => ({ folder, specifier, verdict, index }));
 
 const forms = {
@@ -72,8 +108,42 @@ beforeAll(() => {
 
 afterAll(() => rmSync(project, { recursive: true, force: true }));
 
-it.each(cases)('$folder importing $specifier: $verdict', ({ folder, verdict, index }) => {
-  const allForms = Object.keys(forms);
-  const rejectedForms = allForms.filter((form) => rejectedFiles.includes(`${folder}/${form}-${index}.ts`));
-  expect(rejectedForms).toEqual(verdict === 'rejected' ? allForms : []);
+it('rejects each import against the layers, in every form, and allows the rest', () => {
+  const wrong = cases.flatMap(({ folder, specifier, verdict, index }) =>
+    Object.keys(forms)
+      .filter((form) => rejectedFiles.includes(`${folder}/${form}-${index}.ts`) !== (verdict === 'rejected'))
+      .map((form) => `${folder}: a ${form} import of ${specifier} should be ${verdict}`),
+  );
+  expect(wrong).toEqual([]);
+});
+
+/** The folders that lead back to themselves through their siblings. The linter sees only cycles of files. */
+function foldersInCycles(imports: string[][]) {
+  const edges = new Map<string, Set<string>>();
+  for (const pair of imports) {
+    const [from, to] = pair.map((path) => path.split('/'));
+    const depth = from.findIndex((name, i) => name !== to[i]) + 1;
+    const [importer, imported] = [from, to].map((names) => names.slice(0, depth).join('/'));
+    edges.set(importer, (edges.get(importer) ?? new Set()).add(imported));
+  }
+  return [...edges.keys()].filter((start) => {
+    const reached = new Set(edges.get(start));
+    for (const each of reached) for (const next of edges.get(each) ?? []) reached.add(next);
+    return reached.has(start);
+  });
+}
+
+it('has no cycle among folders', () => {
+  const imports = ['functions', 'worker', 'infra']
+    .flatMap((top) => readdirSync(join(root, top), { recursive: true }).map((path) => `${top}/${path}`))
+    .filter((file) => /\.tsx?$/.test(file))
+    .flatMap((file) =>
+      [...readFileSync(join(root, file), 'utf8').matchAll(/(?:from |import\()'(\.[^']+)'/g)].map(
+        ([, path]) => [file, join(dirname(file), path)],
+      ),
+    );
+  expect(foldersInCycles(imports)).toEqual([]);
+  expect(foldersInCycles([...imports, ['infra/net/new.ts', 'infra/kube/new.ts']])).toEqual(
+    expect.arrayContaining(['infra/kube', 'infra/net']),
+  );
 });

@@ -4,7 +4,8 @@
 //
 // The result depends on nothing but the specs and the recorded claims, so every process comes to the same one.
 
-import { joinProblems, refText, type RegistrationSpec } from './entry.ts';
+import { refText } from '../model/cluster.ts';
+import { joinProblems, type RegistrationSpec } from './registration.ts';
 
 const SOURCE_ORDER = ['kubeconfig', 'longshore', 'capi', 'argocd'];
 

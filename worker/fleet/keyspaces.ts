@@ -9,7 +9,7 @@ import { pause, settlesWithin } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster, ClusterIdDirectory, IdProposal, Member } from '../model/cluster.ts';
-import { FixedFleet } from './fixed-fleet.ts';
+import { SimpleFleet } from './members.ts';
 import type { Decision } from './records.ts';
 
 /** Well within the 3 s for which a new epoch runs nothing, so that after a loss of data all agree again in time. */
@@ -141,7 +141,7 @@ export class Keyspaces {
 }
 
 /** A single cluster without a hub, under the id that the installation's processes agree on. */
-export class LoneFleet extends FixedFleet {
+export class LoneFleet extends SimpleFleet {
   private constructor(
     home: Cluster,
     private readonly keyspaces: Keyspaces,

@@ -18,12 +18,11 @@ import type { KubeClient } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Member, Registration, ViewAge } from '../model/cluster.ts';
+import { type Member, refText, type Registration, type ViewAge } from '../model/cluster.ts';
 import type { Enablement } from './enablement.ts';
-import { type ClusterAccess, refText } from './entry.ts';
-import { FixedFleet } from './fixed-fleet.ts';
+import type { ClusterAccess } from './registration.ts';
 import type { Keyspaces } from './keyspaces.ts';
-import { traitsOf } from './members.ts';
+import { SimpleFleet, traitsOf } from './members.ts';
 import { HubProvider, PoolProvider, type ProvidedCluster } from './providers.ts';
 import type { Decision } from './records.ts';
 import { HubRegistry } from './registry.ts';
@@ -60,7 +59,7 @@ interface MemberConnection {
   announced?: string;
 }
 
-export class LiveFleet extends FixedFleet {
+export class LiveFleet extends SimpleFleet {
   readonly #options: LiveFleetOptions;
   readonly #provider: HubProvider | PoolProvider;
   readonly #closing = new AbortController();

@@ -4,11 +4,12 @@
 
 import type { Informer } from '../../infra/kube/informer.ts';
 import type { Stored } from '../../infra/kube/types.ts';
+import { refText } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { ClaimVerifier } from './claim-verifier.ts';
 import { CLUSTER_ANNOTATION, TYPE_LABEL } from './cluster-secret.ts';
 import { type Resolution, resolveConflicts, type VerifiedClaim } from './conflicts.ts';
-import { attempt, type Attempted, type ClusterAccess, readAccess, refText } from './entry.ts';
+import { attempt, type Attempted, type ClusterAccess, readAccess } from './registration.ts';
 import { type Decision, decisionOf, recordInformer, RecordWriter, type StoredRecord } from './records.ts';
 import { type HubDeps, hubInformer, Sources } from './sources.ts';
 

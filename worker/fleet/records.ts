@@ -13,9 +13,9 @@ import { hexDigest } from '../../infra/primitives/digest.ts';
 import { parseJson } from '../../infra/primitives/json.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { refText } from '../model/cluster.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
 import type { Resolution } from './conflicts.ts';
-import { refText } from './entry.ts';
 import { type HubDeps, hubInformer } from './sources.ts';
 
 const RECORD_LABEL = 'longshore.dev/fleet-record';

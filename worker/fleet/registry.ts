@@ -14,6 +14,7 @@ import {
   type Fleet,
   type Mode,
   type NewRegistration,
+  refText,
   type Registration,
   type Registry,
   RegistryError,
@@ -29,7 +30,7 @@ import {
   overlaps,
   type Resolution,
 } from './conflicts.ts';
-import { readSpec, refText, type RegistrationSpec } from './entry.ts';
+import { readSpec, type RegistrationSpec } from './registration.ts';
 import { waitWhile, whenKnown } from './members.ts';
 import type { HubProvider } from './providers.ts';
 import type { HubDeps } from './sources.ts';

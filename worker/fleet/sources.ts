@@ -13,6 +13,7 @@ import type { Cluster } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { CLUSTER_ANNOTATION, TYPE_LABEL } from './cluster-secret.ts';
 import {
+  accessOf,
   type AccessPolicy,
   attempt,
   type Attempted,
@@ -25,9 +26,8 @@ import {
   type RegistrationSpec,
   type SecretSource,
   type SpecMetadata,
-  targetOf,
   withLastGood,
-} from './entry.ts';
+} from './registration.ts';
 
 const POLL_MS = 500;
 const HUB_LABEL = 'longshore.dev/hub';
@@ -212,7 +212,7 @@ async function readContexts(paths: string): Promise<Map<string, Attempted<Cluste
   for (const name of kubeconfig.contexts.keys()) {
     // The config is cloned, because a parsed string is a slice that would keep the whole file in memory.
     if (name)
-      contexts.set(name, await attempt(() => targetOf(structuredClone(selectContext(kubeconfig, name)))));
+      contexts.set(name, await attempt(() => accessOf(structuredClone(selectContext(kubeconfig, name)))));
   }
   return contexts;
 }

@@ -7,12 +7,12 @@ import { collectDefaultMetrics } from 'prom-client';
 import { readMemory } from '../../infra/redis/check.ts';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { refText } from '../fleet/entry.ts';
+import { refText } from '../model/cluster.ts';
 import type { Metrics } from '../model/metrics.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Store } from '../store/store.ts';
 import type { Api, ApiOptions } from './api/api.ts';
-import { demandOf, WorkReport } from './work-report.ts';
+import { BacklogReader, demandOf } from './backlog.ts';
 
 export interface ListenerRoutes {
   handle: RequestListener;
@@ -29,10 +29,10 @@ export function createRoutes(
 ): ListenerRoutes {
   const { metrics, redis, fleet } = runtime;
   collectDefaultMetrics({ register: metrics.registry });
-  const report = redis && new WorkReport({ ...runtime, redis });
+  const report = redis && new BacklogReader({ ...runtime, redis });
 
   // Requests that overlap share one read, so that a slow Redis does not pile them up.
-  let reading: ReturnType<WorkReport['read']> | undefined;
+  let reading: ReturnType<BacklogReader['read']> | undefined;
   const readWork = (): typeof reading => (reading ??= report?.read().finally(() => (reading = undefined)));
   let scraping: Promise<unknown> | undefined;
 

@@ -1,20 +1,21 @@
 // Builds the fleet of `--hub` and `--all-contexts` from the settings. It is a module of its own so that a process
 // with a single cluster never loads it.
-import { type ClientOptions, createClient } from '../../infra/kube/client.ts';
+import { createClient } from '../../infra/kube/client.ts';
 import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts';
+import type { ClientOptions } from '../../infra/kube/rest-client.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Metrics } from '../model/metrics.ts';
 import { type Enablement, enablementOf } from '../fleet/enablement.ts';
-import { type AccessPolicy, targetOf } from '../fleet/entry.ts';
 import { Keyspaces } from '../fleet/keyspaces.ts';
 import { LiveFleet } from '../fleet/live-fleet.ts';
 import { Profiles } from '../fleet/profiles.ts';
+import { accessOf, type AccessPolicy } from '../fleet/registration.ts';
 import type { Fleet } from '../model/cluster.ts';
+import type { Metrics } from '../model/metrics.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
 import { quote } from '../sdk/parsers.ts';
@@ -46,7 +47,7 @@ export async function openLiveFleet(
   const enablement = enablementFor(settings, deps);
   const policy = await openPolicy(settings);
   const config = await findClusterConfig(settings);
-  const homeAccess = await targetOf(config);
+  const homeAccess = await accessOf(config);
   // Pods and kubeconfigs name the hub differently, so the default is a fixed name on which all processes agree.
   const name = settings.clusterName ?? (allContexts ? config.name : 'hub');
   const sources = hub ? settings.clusterSources : [];

@@ -1,16 +1,15 @@
 // Turns settings into what the roles run on: a logger, the loaded functions, the fleet with its clients, and if need
 // be a private Redis. What only a fleet or a private Redis needs is imported on first use.
-import type { ClientOptions } from '../../infra/kube/client.ts';
 import { connectCluster } from '../../infra/kube/connect.ts';
+import type { ClientOptions } from '../../infra/kube/rest-client.ts';
 import { DEFAULT_LIMITS, FLEET_LIMITS, type Limits } from '../../infra/kube/throttle.ts';
 import { type RedisSettings, redisSettings } from '../../infra/redis/settings.ts';
 import type { StartOptions } from '../../infra/sandbox/process.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
 import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
-import { Metrics } from '../model/metrics.ts';
-import { FixedFleet } from '../fleet/fixed-fleet.ts';
-import { memberOf, whenKnown } from '../fleet/members.ts';
+import { memberOf, SimpleFleet, whenKnown } from '../fleet/members.ts';
 import type { Cluster, Fleet } from '../model/cluster.ts';
+import { Metrics } from '../model/metrics.ts';
 import { USER_AGENT } from '../model/release.ts';
 import type { LoadedController, Runtime } from '../model/runtime.ts';
 import { type LoadedFunctions, loadFunctions } from './loader.ts';
@@ -54,7 +53,7 @@ export async function openFleet(given: ClusterSettings, deps: FleetDeps): Promis
   }
   const home = await openCluster(settings, deps.metrics);
   const member = memberOf(home, { ref: { tenant: settings.systemNamespace, name: home.name } });
-  if (!deps.redis) return new FixedFleet(home, [member]);
+  if (!deps.redis) return new SimpleFleet(home, [member]);
   const { LoneFleet } = await import('../fleet/keyspaces.ts');
   const { openClusterIds } = await import('../store/membership/cluster-ids.ts');
   return LoneFleet.open(home, member, openClusterIds(deps.redis, deps.log), deps.log);

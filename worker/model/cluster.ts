@@ -152,3 +152,7 @@ export interface ClusterIdDirectory {
   agree(proposals: IdProposal[]): Promise<(string | null)[]>;
   close(): Promise<void>;
 }
+
+export function refText({ tenant, name }: ClusterRef): string {
+  return `${tenant}/${name}`;
+}

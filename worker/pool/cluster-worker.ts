@@ -18,7 +18,7 @@ import type { ObjectSource } from '../model/object-source.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { ApplyDigests } from '../reconcile/apply-digests.ts';
 import { EventRecorder } from '../reconcile/events.ts';
-import { liveSource } from '../reconcile/object-sources.ts';
+import { liveSource } from '../reconcile/reader.ts';
 import { isReported, reconcile, type RunOutcome } from '../reconcile/reconcile.ts';
 import { WriteSender } from '../reconcile/sender.ts';
 import type { Log, LogMethod } from '../sdk/context.ts';

@@ -6,7 +6,7 @@ import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { NewResult } from '../model/leases.ts';
 import { uniqueToken } from '../model/token.ts';
-import type { LeaseStore } from '../reconcile/commons.ts';
+import type { LeaseStore } from '../reconcile/run-resources.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import { LOCK_MS } from '../store/constants.ts';
 import type { HeldLeases, LeaseCall, LeaseUpkeep, LeaseWaiter } from '../store/leases/leases.ts';

@@ -7,7 +7,7 @@
 // namespaces with no run. When they are full too, such a namespace preempts a stalled run in one of them.
 //
 // All clusters share the queues, so a job that waits behind its own cluster's, or behind slow neighbours, is parked: the
-// queue moves on to the jobs of others, and in time offers this one again elsewhere. A cluster has few tickets, so the
+// queue moves on to the jobs of others, and in time sends this one again elsewhere. A cluster has few tickets, so the
 // jobs of a namespace in which every run has stalled are deferred, which frees theirs.
 import { settlesWithin, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { type QueueName, QUEUES } from '../store/jobs.ts';
@@ -173,7 +173,7 @@ export class Slots {
     }
   }
 
-  /** Drops a cluster's waiting tasks. Their tickets are offered again if they are still good. */
+  /** Drops a cluster's waiting tasks. Their tickets are sent again if they are still good. */
   forget(cluster: string): void {
     const tasks = this.byCluster.get(cluster);
     if (!tasks) return;

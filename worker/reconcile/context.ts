@@ -10,13 +10,11 @@ import type { KnownController } from '../model/outline.ts';
 import type { Context, Log, RemoteCluster, Result } from '../sdk/context.ts';
 import { BusyError } from '../sdk/errors.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import type { LeaseStore } from './commons.ts';
 import type { KubeEvent } from './events.ts';
 import { prepareFindings } from './findings.ts';
-import { tapped } from './object-sources.ts';
-import { createReader, readPodLog } from './reader.ts';
+import { createReader, readPodLog, tapped } from './reader.ts';
 import { type RemoteCaller, remoteClusters } from './remote.ts';
-import { RunResources } from './run-resources.ts';
+import { type LeaseStore, RunResources } from './run-resources.ts';
 import type { SecretValues } from './secrets.ts';
 import type { OwnWrites, Send } from './sender.ts';
 import { createWriter, type WholeReads } from './writer.ts';
@@ -86,7 +84,7 @@ export async function callFunction(
   const { controller, log } = request;
   const { signal } = abort;
   const resources = new RunResources({
-    commons: request.leaseStore,
+    leaseStore: request.leaseStore,
     controller,
     log,
     signal,

@@ -5,8 +5,6 @@ import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { asSent } from '../../infra/primitives/json.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { FixedFleet } from '../fleet/fixed-fleet.ts';
-import { memberOf } from '../fleet/members.ts';
 import { type Catalog, catalogOf, scopesOf, type Stream, streamId, streamsOf } from '../model/catalog.ts';
 import type { Cluster, Fleet, Member } from '../model/cluster.ts';
 import { runsIn } from '../model/grants.ts';
@@ -19,11 +17,10 @@ import { declaredKind, isSecret } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { ApplyDigests } from './apply-digests.ts';
-import { localCommons } from './commons.ts';
 import { mapperOf } from './mapping.ts';
-import { liveSource } from './object-sources.ts';
-import { createReader } from './reader.ts';
+import { createReader, liveSource } from './reader.ts';
 import { reconcile } from './reconcile.ts';
+import { localLeaseStore } from './run-resources.ts';
 import { simulatedResult, type WriteRequest } from './sender.ts';
 
 export interface PlannedChange {
@@ -57,13 +54,6 @@ export interface PlanOptions {
   log: Logger;
 }
 
-/** Without a fleet, it plans for `cluster` alone. */
-export function plan(options: PlanOptions): Promise<Plan> {
-  const { cluster, fleet = new FixedFleet(cluster) } = options;
-  const member = fleet.members().find(({ client }) => client === cluster.client) ?? memberOf(cluster);
-  return planCluster({ ...options, cluster: member, fleet }, options.fleet !== undefined);
-}
-
 /** Unless `knowsOthers`, the plan warns that writes to other clusters are missing from it. */
 export async function planCluster(
   options: Required<PlanOptions> & { cluster: Member },
@@ -81,7 +71,7 @@ export async function planCluster(
   const mirror = await takeSnapshot(cluster, catalog);
   const { changes, warnings, failures }: Plan = { changes: [], warnings: [], failures: [] };
   const { signal } = new AbortController();
-  const leaseStore = localCommons();
+  const leaseStore = localLeaseStore();
 
   /** Notes a write in place of sending it. Status is left out, since it only reports. */
   function record({ name }: Controller, request: WriteRequest, before?: Stored, target?: Member): Stored {

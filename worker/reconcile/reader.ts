@@ -1,18 +1,62 @@
 // The reads of a function or a mapper, held to the kinds that its controller declared and the namespaces that are
 // watched. They come from the mirror, except for Secrets, unwatched kinds and those that ask for the API server.
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { scopesOf } from '../model/catalog.ts';
-import type { Member } from '../model/cluster.ts';
+import type { Cluster, Member } from '../model/cluster.ts';
 import { isWatched, keyText } from '../model/key.ts';
-import type { ObjectQuery, ObjectSource } from '../model/object-source.ts';
+import { matchesQuery, type ObjectQuery, type ObjectSource } from '../model/object-source.ts';
 import { UNINDEXED } from '../model/projection.ts';
 import { Pod } from '../sdk/builtin.ts';
 import type { Index, ListOptions, PodLog, PodLogOptions, Reader, ReadOptions } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, isSecret, kindId } from '../sdk/declarations.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
-import { selectorProblem } from '../sdk/selector.ts';
+import { selectorProblem, selectorText } from '../sdk/selector.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
+
+/** The same source, with `note` called for each object that it gives. */
+export function tapped(
+  source: ObjectSource,
+  note: <T extends Stored | undefined>(kind: Kind, object: T) => T,
+): ObjectSource {
+  return {
+    get: async (kind, key) => note(kind, await source.get(kind, key)),
+    list: async (query) => (await source.list(query)).map((object) => note(query.kind, object)),
+  };
+}
+
+/** Reads from the API server. `onPage` is called for each page of a list. */
+export function liveSource({ client }: Cluster, signal?: AbortSignal, onPage?: () => void): ObjectSource {
+  return {
+    async get(type, { namespace, name }) {
+      try {
+        return await client.request({ method: 'GET', type, namespace, name, signal });
+      } catch (error) {
+        if (isApiError(error, 404)) return undefined;
+        throw error;
+      }
+    },
+    async list(query) {
+      const labelSelector = query.selector && selectorText(query.selector);
+      const terms = Object.entries(query.fields ?? {}).map(
+        ([path, value]) => `${path}=${value.replace(/[\\,=]/g, '\\$&')}`,
+      );
+      const found: Stored[] = [];
+      for await (const page of client.list({
+        type: query.kind,
+        namespace: query.namespace,
+        labelSelector,
+        fieldSelector: terms.join() || undefined,
+        signal,
+      })) {
+        onPage?.();
+        found.push(...page.items.filter((object) => matchesQuery(query, object)));
+      }
+      return found;
+    },
+  };
+}
 
 const DEFAULT_LOG_BYTES = 2 ** 20;
 const MAX_LOG_BYTES = 64 * 2 ** 20;

@@ -3,7 +3,7 @@ import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
-import { tapped } from './object-sources.ts';
+import { tapped } from './reader.ts';
 
 /** A shorter value, such as `true` or a port, is no secret, and hiding it would garble the rest. */
 const MIN_LENGTH = 6;

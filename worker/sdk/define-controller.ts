@@ -1,4 +1,4 @@
-// `defineController`, and the checks of a definition. Each error names the option and says how to mend it.
+// `defineController`, and the checks of a definition. Each error names the option and says how to fix it.
 import { inspect } from 'node:util';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { isMapping } from '../../infra/primitives/json.ts';
@@ -85,7 +85,7 @@ const CHECKS: Record<Option, OptionCheck> = {
   finalizer: finalizerProblem,
 };
 
-/** Checks a controller's definition, and throws a `TypeError` that says how to mend a wrong one. */
+/** Checks a controller's definition, and throws a `TypeError` that says how to fix a wrong one. */
 export function defineController<T extends KubeObject>(definition: ObjectController<T>): Controller;
 export function defineController(definition: KeyedController): Controller;
 export function defineController(definition: Controller): Controller {
@@ -93,7 +93,7 @@ export function defineController(definition: Controller): Controller {
   return definition;
 }
 
-/** Throws a `TypeError` that says how to mend the first mistake. It checks types too, for plain JavaScript. */
+/** Throws a `TypeError` that says how to fix the first mistake. It checks types too, for plain JavaScript. */
 export function checkDefinition(controller: Controller): void {
   if (!isMapping(controller)) {
     throw new TypeError(`A controller is an object with name and reconcile, not ${show(controller)}.`);

@@ -17,7 +17,7 @@ export class SupersededError extends Error {
   override readonly name = 'SupersededError';
 }
 
-/** Whether a problem is data of another layout. Waiting does not mend that, and the text names no key. */
+/** Whether a problem is data of another layout. Waiting does not fix that, and the text names no key. */
 export function isLayoutRefusal(problem: string | undefined): boolean {
   return problem?.includes(constants.OTHER_LAYOUT) ?? false;
 }

@@ -4,7 +4,7 @@ import type { ApiRequest, KubeClient, KubeObject, ResourceType, Stored } from '.
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { servedResources } from '../../infra/sandbox/discovery.ts';
-import { liveSource } from '../reconcile/object-sources.ts';
+import { liveSource } from '../reconcile/reader.ts';
 import { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { ListOptions, MergePatch } from '../sdk/context.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';

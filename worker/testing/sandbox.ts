@@ -3,15 +3,14 @@
 import type { KubeClient, KubeObject } from '../../infra/kube/types.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { createLogger } from '../../infra/telemetry/log.ts';
-import { Metrics } from '../model/metrics.ts';
-import { FixedFleet } from '../fleet/fixed-fleet.ts';
-import { memberOf } from '../fleet/members.ts';
+import { memberOf, SimpleFleet } from '../fleet/members.ts';
 import { startWebhooks } from '../gateway/webhooks/role.ts';
 import { checkDistinct, definitionsOf } from '../manager/loader.ts';
 import { openCluster } from '../manager/runtime.ts';
 import { POOL, readSettings, WATCHER } from '../manager/settings/settings.ts';
 import { crdsOf, type Definition, isController } from '../manifests/crds.ts';
 import type { Member } from '../model/cluster.ts';
+import { Metrics } from '../model/metrics.ts';
 import type { Role } from '../model/runtime.ts';
 import { startPool } from '../pool/pool.ts';
 import { Namespace } from '../sdk/builtin.ts';
@@ -159,7 +158,7 @@ async function start(
     clusters.push(await open(planes[index]!, name, { ref: { tenant, name }, labels, grants, runs }));
   }
   const members = clusters.map(({ member }) => member);
-  const fleet = new FixedFleet(home.member, members);
+  const fleet = new SimpleFleet(home.member, members);
   const runtime = { controllers, fleet, redis, log, metrics: new Metrics() };
   // The defaults, whatever the variables of the test's process say.
   const settings = { ...readSettings({ ...WATCHER, ...POOL }, {}, {}), shutdownGrace: 0 };

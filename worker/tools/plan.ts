@@ -1,11 +1,12 @@
 // Runs the functions once against the clusters and collects their writes, without Redis and without changing
 // anything.
+import { memberOf, SimpleFleet } from '../fleet/members.ts';
 import { logUnhandledRejections } from '../manager/lifetime.ts';
 import { loadFunctions } from '../manager/loader.ts';
 import { awaitFleet, openFleet, openLog } from '../manager/runtime.ts';
 import { type ClusterSettings, isFleet } from '../manager/settings/fleet.ts';
 import type { FUNCTIONS, LOG, SettingValues } from '../manager/settings/settings.ts';
-import { type Plan, plan } from '../reconcile/plan.ts';
+import { type Plan, planCluster, type PlanOptions } from '../reconcile/plan.ts';
 
 export async function makePlan(
   settings: SettingValues<typeof FUNCTIONS & typeof LOG> & ClusterSettings,
@@ -21,4 +22,11 @@ export async function makePlan(
   } finally {
     await fleet.close();
   }
+}
+
+/** Without a fleet, it plans for `cluster` alone. */
+export function plan(options: PlanOptions): Promise<Plan> {
+  const { cluster, fleet = new SimpleFleet(cluster) } = options;
+  const member = fleet.members().find(({ client }) => client === cluster.client) ?? memberOf(cluster);
+  return planCluster({ ...options, cluster: member, fleet }, options.fleet !== undefined);
 }

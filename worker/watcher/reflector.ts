@@ -39,7 +39,7 @@ const LARGE_BATCH_BYTES = 128 * 1024;
 const UID_FRESH_MS = 2000;
 const UID_FORBIDDEN_MS = 3_600_000;
 
-/** `refused`: the API server forbids the stream or does not serve the kind, which no other watcher can mend. */
+/** `refused`: the API server forbids the stream or does not serve the kind, which no other watcher can fix. */
 export type StreamHealth = 'listing' | 'watching' | 'refused' | 'failing';
 
 export class Reflector implements ListWatchHandler {

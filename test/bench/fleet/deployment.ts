@@ -3,7 +3,7 @@ import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Redis } from 'ioredis';
 import { freePort, startServer } from '../../../infra/sandbox/process.ts';
-import type { Work } from '../../../worker/gateway/work-report.ts';
+import type { Backlog } from '../../../worker/gateway/backlog.ts';
 import type { FleetRig } from '../../support/fleet.ts';
 import { until } from '../../support/until.ts';
 import type { Programs } from '../programs.ts';
@@ -67,7 +67,7 @@ export class Deployment {
     };
   }
 
-  async work(): Promise<Work> {
+  async work(): Promise<Backlog> {
     return JSON.parse(await read(this.members[0]!, '/due'));
   }
 

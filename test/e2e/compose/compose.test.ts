@@ -12,7 +12,7 @@ import { findPrograms } from '../../../infra/sandbox/programs.ts';
 import { composeModel, ROOT } from '../../support/compose-file.ts';
 import { LocalCompose, sparePort } from './local-compose.ts';
 
-const VIEWERS = join(ROOT, 'test/support/compose-viewers.yaml');
+const VIEWERS = join(ROOT, 'test/e2e/compose/viewers.yaml');
 
 describe("docker-compose.yml's services, as local processes", () => {
   let scratch: Awaited<ReturnType<typeof createScratchDirectory>>;

@@ -7,13 +7,11 @@ import { afterAll, beforeAll, describe, test } from 'vitest';
 import { freePort } from '../../../infra/sandbox/process.ts';
 import { startRedis } from '../../../infra/sandbox/redis.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import { memberOf } from '../../../worker/fleet/members.ts';
+import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
 import { drain } from '../../../worker/pool/drain.ts';
 import { LAYOUT_VERSION } from '../../../worker/store/constants.ts';
 import { ADMIN_TOKEN } from '../../support/api.ts';
-import busy from '../../support/busy-function.ts';
 import { compiled } from '../../support/compiled-functions.ts';
 import { type FleetRig, startFleetRig } from '../../support/fleet.ts';
 import { evaluate, renderMonitoring } from '../../support/monitoring.ts';
@@ -24,6 +22,7 @@ import { anotherProcess } from '../../support/registrations.ts';
 import { inRedis } from '../../support/site-fleet.ts';
 import { Site, sitesIn } from '../../support/sites.ts';
 import { Backend } from '../../support/webhook-kinds.ts';
+import busy from './busy-function.ts';
 import { lasting, type Sample, scrape, unknownNames } from './samples.ts';
 
 const PAGE = await readFile(new URL('../../../docs/reference/redis-layout.md', import.meta.url), 'utf8');
@@ -225,7 +224,7 @@ describe.concurrent('the Redis layout', () => {
     await expect.poll(() => lone.members()[0]!.isProvisional).toBeUndefined();
     await lone.close();
     const { home } = app.runtime.fleet;
-    app.runtime.fleet = new FixedFleet(home, [
+    app.runtime.fleet = new SimpleFleet(home, [
       memberOf({ ...home, name: 'east', namespaces: ['busy'] }),
       memberOf({ ...home, name: 'west', namespaces: ['observed'] }, { mode: 'observe' }),
     ]);
@@ -327,7 +326,7 @@ describe.concurrent('the Redis layout', () => {
       const { runtime } = sites.app;
       const REDIS_URL = server.env.REDIS_URL!.replace('tenant', user);
       const member = memberOf({ ...runtime.fleet.home, name: 'same' });
-      const fleet = new FixedFleet(runtime.fleet.home, [member]);
+      const fleet = new SimpleFleet(runtime.fleet.home, [member]);
       Object.assign(runtime, { fleet, redis: readRedisSettings({ redisPrefix: prefix }, { REDIS_URL }) });
       await sites.put('home', prefix);
       await sites.app.start();

@@ -3,13 +3,13 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { ConfigMap } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
-import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import { LOCK_MS } from '../../../worker/store/constants.ts';
 import { compiled } from '../../support/compiled-functions.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
-import chores, { Chore } from '../../support/misbehaving.ts';
 import { gate, publish, Site, sitesIn } from '../../support/sites.ts';
 import { until } from '../../support/until.ts';
+import chores, { Chore } from './misbehaving.ts';
 
 const FUNCTIONS = compiled('misbehaving');
 
@@ -91,7 +91,7 @@ describe.concurrent('a worker', () => {
     await app.startWatcher();
     const bystanders = ['a', 'b', 'c', 'd'];
     await Promise.all([put('killer', 'kill'), ...bystanders.map((name) => put(name, 'fine'))]);
-    const report = new WorkReport(app.runtime);
+    const report = new BacklogReader(app.runtime);
     const lane = async () => (await report.read()).controllers[0];
     const die = async () => expect(await spawn('work').exited).toBe('SIGKILL');
     const failingAtBackoff = () =>
@@ -132,7 +132,7 @@ test('a key that hangs shows as failing and backs off, while the rest proceed', 
   await put('fine', 'served');
   await expect.poll(() => text('fine')).toBe('served');
 
-  const report = new WorkReport(app.runtime);
+  const report = new BacklogReader(app.runtime);
   await expect
     .poll(async () => (await report.read()).controllers[0])
     .toMatchObject({ failing: 1, delayed: 1, running: 0 });

@@ -6,7 +6,7 @@ import { compiled } from '../../support/compiled-functions.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { notesIn } from '../../support/notes.ts';
 import { startSpanCollector } from './span-collector.ts';
-import controllers from '../../support/traced-functions.ts';
+import controllers from './traced-functions.ts';
 
 let harness: Harness;
 beforeAll(async () => void (harness = await startHarness()));

@@ -10,7 +10,7 @@ import {
   nameHash,
   spareName,
 } from '../../../functions/reports/index.ts';
-import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import type { Admin } from '../../support/admin.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { writeExamples } from '../../support/doc-examples.ts';
@@ -106,7 +106,7 @@ const leftover = (owner: any, name: string) =>
   });
 
 async function counted(severity: string) {
-  const work = new WorkReport(app.runtime);
+  const work = new BacklogReader(app.runtime);
   await work.readFindings().finally(() => work.close());
   return app.metric('longshore_findings', { controller: 'config-audit', severity });
 }

@@ -1,6 +1,6 @@
 import { expect, vi } from 'vitest';
 import { RBACDefinition } from '../../../functions/rbac/index.ts';
-import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import { ClusterRoleBinding, RoleBinding, ServiceAccount } from '../../../worker/sdk/index.ts';
 import type { Admin } from '../../support/admin.ts';
 import type { Installation } from '../../support/harness.ts';
@@ -80,7 +80,7 @@ export async function unfinishedKeys(
   controller?: string,
   states = ['due', 'running', 'delayed'],
 ) {
-  const report = new WorkReport(runtime);
+  const report = new BacklogReader(runtime);
   const { controllers } = await report.read().finally(() => report.close());
   return controllers
     .filter((lane) => controller === undefined || lane.controller === controller)

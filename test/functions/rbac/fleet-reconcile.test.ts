@@ -1,16 +1,15 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { FleetRBACDefinition, fleetRbacControllers } from '../../../functions/rbac/fleet/index.ts';
+import { fleetRbacControllers, FleetRBACDefinition } from '../../../functions/rbac/fleet/index.ts';
 import { definitionProblems, RBACDefinition } from '../../../functions/rbac/index.ts';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
+import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
 import type { Member } from '../../../worker/model/cluster.ts';
-import { memberOf } from '../../../worker/fleet/members.ts';
 import { ApplyDigests } from '../../../worker/reconcile/apply-digests.ts';
-import { localCommons } from '../../../worker/reconcile/commons.ts';
+import { liveSource } from '../../../worker/reconcile/reader.ts';
 import { reconcile } from '../../../worker/reconcile/reconcile.ts';
-import { liveSource } from '../../../worker/reconcile/object-sources.ts';
+import { localLeaseStore } from '../../../worker/reconcile/run-resources.ts';
 import { ClusterRoleBinding } from '../../../worker/sdk/index.ts';
-import { copyNameOf, fleetDefinition, states } from './fleet-definitions.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
+import { copyNameOf, fleetDefinition, states } from './fleet-definitions.ts';
 
 // Runs the function one reconcile at a time, on one API server that is both the hub and the member.
 const controllers = fleetRbacControllers();
@@ -39,7 +38,7 @@ async function run(key: string, { east, problem, diesAfter = Infinity, mirrored 
   const { home } = app.runtime.fleet;
   const ref = { tenant: 'shop', name: 'east' };
   const member = memberOf(home, { id: 'east', ref, labels: { env: 'prod' }, ...east });
-  const fleet = new FixedFleet(home, [member]);
+  const fleet = new SimpleFleet(home, [member]);
   const [registration] = fleet.registrations();
   if (problem) fleet.registrations = () => [{ ...registration!, member: undefined, problem }];
   const [namespace, name] = key.split('/') as [string, string];
@@ -65,7 +64,7 @@ async function run(key: string, { east, problem, diesAfter = Infinity, mirrored 
     applyDigests: new ApplyDigests(),
     signal: new AbortController().signal,
     log: app.runtime.log,
-    leaseStore: localCommons(),
+    leaseStore: localLeaseStore(),
     dryRun: false,
     failures: 0,
   });

@@ -1,7 +1,7 @@
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { parseAllowedRoles, rbacControllers, RBACDefinition } from '../../../functions/rbac/index.ts';
-import { plan } from '../../../worker/reconcile/plan.ts';
 import { Namespace, RoleBinding, ServiceAccount } from '../../../worker/sdk/index.ts';
+import { plan } from '../../../worker/tools/plan.ts';
 import type { Installation } from '../../support/harness.ts';
 import {
   account,

@@ -1,7 +1,6 @@
 // Calls the Pulumi engine with a run's real programs and directories, and no cluster.
 import { type PulumiRequest, readPulumiSettings, runPulumi } from '../../../functions/stack/pulumi/index.ts';
-import { localCommons } from '../../../worker/reconcile/commons.ts';
-import { RunResources } from '../../../worker/reconcile/run-resources.ts';
+import { localLeaseStore, RunResources } from '../../../worker/reconcile/run-resources.ts';
 import type { PulumiFixture } from '../../support/pulumi.ts';
 
 export type Changes = Partial<Omit<PulumiRequest, 'inputs'>> &
@@ -18,7 +17,13 @@ export async function runEngine(pulumi: PulumiFixture, stack: string, changes: C
   const log = { debug: quiet, info: quiet, warn: quiet, error: quiet };
   const { signal } = abort;
   const controller: any = { name: 'stack' };
-  const belongings = new RunResources({ commons: localCommons(), controller, log, signal, waits: new Set() });
+  const belongings = new RunResources({
+    leaseStore: localLeaseStore(),
+    controller,
+    log,
+    signal,
+    waits: new Set(),
+  });
   const methods = belongings.methods();
   const exec: typeof methods.exec = (program, args, options) => {
     commands.push(args!.slice(1));

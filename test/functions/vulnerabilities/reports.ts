@@ -2,10 +2,10 @@ import { execFileSync } from 'node:child_process';
 import { CronJob, Deployment, Job, Node, Pod } from 'longshore';
 import { expect, it } from 'vitest';
 import { VulnerabilityReport } from '../../../functions/reports/index.ts';
-import { plan } from '../../../worker/reconcile/plan.ts';
+import { plan } from '../../../worker/tools/plan.ts';
+import { until } from '../../support/until.ts';
 import { alpineImage, indexOf } from './images.ts';
 import { writeDatabase } from './trivy-database.ts';
-import { until } from '../../support/until.ts';
 import {
   has,
   IMAGES,

@@ -2,11 +2,10 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ServiceAccount } from 'longshore';
 import { expect, it } from 'vitest';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import { memberOf } from '../../../worker/fleet/members.ts';
+import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
+import { until } from '../../support/until.ts';
 import { alpineImage } from './images.ts';
 import { ENCODED_LOGIN, LOGIN, startFront } from './registry-server.ts';
-import { until } from '../../support/until.ts';
 import {
   idsIn,
   IMAGES,
@@ -33,7 +32,7 @@ export function sharingTests() {
       const { runtime } = scan.app;
       const { client } = runtime.fleet.members()[0]!;
       const members = ['east', 'west'].map((name) => memberOf({ name, client, namespaces: [name] }));
-      runtime.fleet = new FixedFleet(runtime.fleet.home, members);
+      runtime.fleet = new SimpleFleet(runtime.fleet.home, members);
       for (let i = 0; i < 5; i++)
         await world.registry.push(`many/${i}`, alpineImage({ musl: `1.2.${i}-r0` }));
       await Promise.all([

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { ConfigMap, defineController, Secret } from 'longshore';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
+import { SimpleFleet } from '../../../worker/fleet/members.ts';
 import { createHandler } from '../../../worker/manager/serverless.ts';
 import type { Fleet, MemberChange } from '../../../worker/model/cluster.ts';
 import { drain } from '../../../worker/pool/drain.ts';
@@ -397,7 +397,7 @@ describe('after a change of CA', () => {
     });
     const watcher = await app.startWatcher({}, { fleet: before });
     await expect.poll(() => watcher.unready()).toBeUndefined();
-    const unsure = new FixedFleet(before.home, [{ ...before.members()[0]!, isProvisional: true }]);
+    const unsure = new SimpleFleet(before.home, [{ ...before.members()[0]!, isProvisional: true }]);
     const drained = () => drain({ ...app.runtime, fleet: unsure }, { concurrency: 1 });
     await expect.poll(async () => (await drained()).remaining).toBeGreaterThan(0);
     expect(runs).toEqual([]);

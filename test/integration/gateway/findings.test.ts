@@ -1,9 +1,9 @@
 import { Redis } from 'ioredis';
 import { ConfigMap, defineController, on, TerminalError } from 'longshore';
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
-import { Metrics } from '../../../worker/model/metrics.ts';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
+import { SimpleFleet } from '../../../worker/fleet/members.ts';
 import { startService } from '../../../worker/manager/service.ts';
+import { Metrics } from '../../../worker/model/metrics.ts';
 import type { Role } from '../../../worker/model/runtime.ts';
 import { ADMIN_TOKEN, ApiProbe } from '../../support/api.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
@@ -140,7 +140,7 @@ it('keeps findings true through changes, failures, deletions and a loss of data'
   // Those of a namespace that is no longer watched go.
   const { fleet } = app.runtime;
   const member = { ...fleet.members()[0]!, namespaces: ['shop'] };
-  const narrowed = new FixedFleet(member, [member], fleet.view);
+  const narrowed = new SimpleFleet(member, [member], fleet.view);
   await roles.watcher.stop();
   await app.startWatcher({}, { fleet: narrowed });
   await lists('d 1');

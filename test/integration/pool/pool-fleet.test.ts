@@ -2,11 +2,10 @@ import { ConfigMap, defineController, dropFields, Secret, TerminalError } from '
 import { afterAll, beforeAll, describe, test, type TestContext } from 'vitest';
 import { createClient } from '../../../infra/kube/client.ts';
 import { renderCluster } from '../../../worker/cli/commands/status.ts';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import { memberOf } from '../../../worker/fleet/members.ts';
-import { describeClusters } from '../../../worker/gateway/api/cluster-views.ts';
+import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
+import { describeClusters } from '../../../worker/gateway/api/clusters.ts';
 import { FleetData } from '../../../worker/gateway/api/fleet-data.ts';
-import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import { drain } from '../../../worker/pool/drain.ts';
 import { breakerOf } from '../../../worker/store/membership/workers.ts';
 import { examineRedis } from '../../../worker/tools/doctor/redis.ts';
@@ -156,7 +155,7 @@ describe.concurrent('members', () => {
     const { app, east, west, fleet, config, runsOf, workers } = await twoMembers(harness, context, {
       reconcile,
     });
-    const seen = new FixedFleet(fleet.home, [east.member]);
+    const seen = new SimpleFleet(fleet.home, [east.member]);
     await Promise.all([east.put('a', 'slow'), west.put('b', 'early')]);
     await Promise.all([app.startWatcher(), app.startPool({}, { fleet: seen })]);
     await expect.poll(async () => (await west.history('b')).state).toBe('queued');
@@ -332,7 +331,7 @@ describe.concurrent('isolation', () => {
 
 /** What `status`, `doctor` and the metrics say of an installation, until the test ends. */
 function observers(app: Installation, context: TestContext) {
-  const [data, report] = [new FleetData(app.runtime), new WorkReport(app.runtime)];
+  const [data, report] = [new FleetData(app.runtime), new BacklogReader(app.runtime)];
   context.onTestFinished(async () => {
     report.close();
     await Promise.all([data.close(), app.stop()]);
@@ -377,7 +376,7 @@ describe.concurrent('runs that never settle', () => {
     const { data, status, metric } = observers(app, context);
     // With a second cluster the lane has 32 tickets for a resync, and these keys would keep them all.
     const { home } = app.runtime.fleet;
-    const fleet = new FixedFleet(home, [
+    const fleet = new SimpleFleet(home, [
       app.runtime.fleet.members()[0],
       memberOf({ ...home, name: 'idle', namespaces: [] }),
     ]);
@@ -509,7 +508,10 @@ describe.concurrent('pools with different functions', () => {
     west.change({ runs: (name) => name !== 'follower' });
     // A worker's fleet knows only whether its own controllers are enabled.
     const members = [east, west].map(({ member }) => ({ ...member, runs: (name) => name === 'site' }));
-    await app.startPool({}, { ...only(app, 'site'), fleet: new FixedFleet(app.runtime.fleet.home, members) });
+    await app.startPool(
+      {},
+      { ...only(app, 'site'), fleet: new SimpleFleet(app.runtime.fleet.home, members) },
+    );
     await app.startPool({}, only(app, 'follower'));
     await Promise.all([east.put('a', 'follower'), east.put('typo', 'folower'), west.put('b', 'follower')]);
     const watcher = await app.startWatcher();

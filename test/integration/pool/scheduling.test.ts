@@ -1,8 +1,8 @@
 import { Queue } from 'bullmq';
 import { Redis } from 'ioredis';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import { drain } from '../../../worker/pool/drain.ts';
-import { WorkReport } from '../../../worker/gateway/work-report.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { aborted, gate, publish, Site, sitesIn } from '../../support/sites.ts';
 
@@ -15,7 +15,7 @@ const names = (prefix: string, count: number) => Array.from({ length: count }, (
 const quiet = { standardStatus: false, reconcile() {} };
 
 async function lane(app) {
-  const report = new WorkReport(app.runtime);
+  const report = new BacklogReader(app.runtime);
   return report
     .read()
     .then(({ controllers }) => controllers[0]!)

@@ -2,8 +2,7 @@ import { existsSync, mkdtempSync, readFileSync, statSync, utimesSync } from 'nod
 import { getPriority, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { localCommons } from '../../../worker/reconcile/commons.ts';
-import { RunResources } from '../../../worker/reconcile/run-resources.ts';
+import { localLeaseStore, RunResources } from '../../../worker/reconcile/run-resources.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 import { survivorsOf } from '../../support/process-tree.ts';
 
@@ -12,7 +11,7 @@ function run() {
   const { signal } = abort;
   const controller: any = { name: 'c' };
   const resources = new RunResources({
-    commons: localCommons(),
+    leaseStore: localLeaseStore(),
     controller,
     log: capturedLog([]),
     signal,

@@ -3,10 +3,8 @@ import { connectCluster } from '../../../infra/kube/connect.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
 import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
 import { renderDiff } from '../../../worker/cli/commands/plan.ts';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import { memberOf } from '../../../worker/fleet/members.ts';
+import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
 import type { Member } from '../../../worker/model/cluster.ts';
-import { plan } from '../../../worker/reconcile/plan.ts';
 import {
   ConfigMap,
   type Context,
@@ -20,6 +18,7 @@ import {
 } from '../../../worker/sdk/index.ts';
 import { LOCK_MS } from '../../../worker/store/constants.ts';
 import { openStore } from '../../../worker/store/store.ts';
+import { plan } from '../../../worker/tools/plan.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
 import { startTcpProxy, type TcpProxy } from '../../support/tcp-proxy.ts';
 import { until } from '../../support/until.ts';
@@ -40,7 +39,7 @@ const courier = defineController({
 // The members are further clients of one API server. The fleet-rbac tests use separate ones.
 let harness: Harness;
 let app: Installation;
-let fleet: FixedFleet;
+let fleet: SimpleFleet;
 let proxy: TcpProxy;
 let client: KubeClient;
 let proxied: KubeClient;
@@ -56,7 +55,7 @@ beforeAll(async () => {
     connectCluster({ kubeconfig: app.kubeconfig }),
     connectCluster({ kubeconfig }),
   ]);
-  fleet = app.runtime.fleet as FixedFleet;
+  fleet = app.runtime.fleet as SimpleFleet;
   await app.start();
 });
 afterAll(async () => {
@@ -266,7 +265,7 @@ test('keeps out of the history what a controller drops of a kind that it writes 
     },
   });
   const other = await harness.install([editor], { namespaces: ['discreet'] });
-  const its = other.runtime.fleet as FixedFleet;
+  const its = other.runtime.fleet as SimpleFleet;
   const hub = its.members()[0]!;
   const ref = { tenant: 'discreet', name: 'east' };
   its.put({ ...hub, runs: (name) => name === 'editor' });
@@ -321,7 +320,7 @@ test('a plan shows remote writes, and says when it cannot know them', async () =
   expect(renderDiff(await plan(options))).toContain('its writes to other clusters are not shown');
   expect(await stored('planned/note')).toBeUndefined();
 
-  const starting = Object.assign(new FixedFleet(fleet.home), { unready: () => 'listing Secrets' });
+  const starting = Object.assign(new SimpleFleet(fleet.home), { unready: () => 'listing Secrets' });
   const { failures } = await plan({ ...options, fleet: starting });
   expect(failures).toMatchObject([{ key: 'planned/errand', message: expect.stringContaining('not known') }]);
 });

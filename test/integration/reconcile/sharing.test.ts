@@ -16,10 +16,10 @@ import {
 } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { startRedis } from '../../../infra/sandbox/redis.ts';
+import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import { startCrdCheck } from '../../../worker/manager/crd-check.ts';
 import { crdsOf } from '../../../worker/manifests/crds.ts';
-import { plan } from '../../../worker/reconcile/plan.ts';
-import { WorkReport } from '../../../worker/gateway/work-report.ts';
+import { plan } from '../../../worker/tools/plan.ts';
 import { compiled } from '../../support/compiled-functions.ts';
 import errands, { Errand } from '../../support/errands.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
@@ -60,7 +60,7 @@ async function keysIn(
 }
 
 async function laneOf(app: Installation) {
-  const report = new WorkReport(app.runtime);
+  const report = new BacklogReader(app.runtime);
   return report
     .read()
     .then(({ controllers }) => controllers[0])

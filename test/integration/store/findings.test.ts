@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { ConfigMap, defineController, type FindingsPart, SEVERITIES } from 'longshore';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { worstOf } from '../../../worker/gateway/api/findings-ranking.ts';
+import { worstOf } from '../../../worker/gateway/api/paging.ts';
 import { parseKey } from '../../../worker/model/key.ts';
 import { prepareFindings } from '../../../worker/reconcile/findings.ts';
 import type { Occurrence } from '../../../worker/store/findings/findings.ts';

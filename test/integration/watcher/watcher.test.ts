@@ -12,9 +12,9 @@ import {
 } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
+import { SimpleFleet } from '../../../worker/fleet/members.ts';
+import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import { Metrics } from '../../../worker/model/metrics.ts';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import { WorkReport } from '../../../worker/gateway/work-report.ts';
 import { openStore } from '../../../worker/store/store.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { gate, publish, Site, sitesIn } from '../../support/sites.ts';
@@ -170,9 +170,9 @@ describe.concurrent('a watcher', () => {
     await expect.poll(() => app.metric('longshore_watch_events_total')).toBe(1);
     await watcher.stop();
 
-    const narrow = { fleet: new FixedFleet({ ...app.runtime.fleet.home, namespaces: [namespace] }) };
+    const narrow = { fleet: new SimpleFleet({ ...app.runtime.fleet.home, namespaces: [namespace] }) };
     const roles = await Promise.all([app.startWatcher({}, narrow), app.startPool({}, narrow)]);
-    const report = new WorkReport({ ...app.runtime, ...narrow, metrics: new Metrics() });
+    const report = new BacklogReader({ ...app.runtime, ...narrow, metrics: new Metrics() });
     await expect.poll(() => report.read()).toMatchObject({ due: 0, settled: true });
     report.close();
     expect(await text('a', 'left')).toBeUndefined();
@@ -187,7 +187,7 @@ describe.concurrent('a watcher', () => {
     // The same namespace, in a stream of another name.
     const wide = await connectCluster({ kubeconfig: harness.plane.kubeconfig });
     const before = {
-      fleet: new FixedFleet({ ...app.runtime.fleet.home, client: wide, namespaces: undefined }),
+      fleet: new SimpleFleet({ ...app.runtime.fleet.home, client: wide, namespaces: undefined }),
     };
     const confined = defineController({
       ...app.runtime.controllers[0]!.controller,
@@ -220,7 +220,7 @@ describe.concurrent('a watcher', () => {
     const seen: number[] = [];
     const reconcile = (_, ctx) => void seen.push(ctx.namespaces.length);
     const { app, put, namespace } = await sitesIn(harness, { reconcile }, { extraNamespaces: ['gained'] });
-    const narrow = { fleet: new FixedFleet({ ...app.runtime.fleet.home, namespaces: [namespace] }) };
+    const narrow = { fleet: new SimpleFleet({ ...app.runtime.fleet.home, namespaces: [namespace] }) };
     await put('a');
     const [, pool] = await Promise.all([app.startWatcher(), app.startPool({}, narrow)]);
     await app.settled();

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { AllowList } from '../../../infra/net/allow-list.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
 import { resolveConflicts } from '../../../worker/fleet/conflicts.ts';
-import { readSpec } from '../../../worker/fleet/entry.ts';
+import { readSpec } from '../../../worker/fleet/registration.ts';
 import { Profiles } from '../../../worker/fleet/profiles.ts';
 import { decisionOf, recordOf } from '../../../worker/fleet/records.ts';
 import { kubeconfigText } from '../../support/registrations.ts';

@@ -5,7 +5,7 @@ import { afterAll, describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { AllowList } from '../../../infra/net/allow-list.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
-import { readSpec, withLastGood } from '../../../worker/fleet/entry.ts';
+import { readSpec, withLastGood } from '../../../worker/fleet/registration.ts';
 import { Profiles } from '../../../worker/fleet/profiles.ts';
 import { base64, kubeconfigText } from '../../support/registrations.ts';
 import { selfSigned } from '../../support/self-signed.ts';

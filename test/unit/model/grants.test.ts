@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
-import { FixedFleet } from '../../../worker/fleet/fixed-fleet.ts';
-import { memberOf } from '../../../worker/fleet/members.ts';
+import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
 import { grantedClusters, runsIn } from '../../../worker/model/grants.ts';
 import { ConfigMap, defineController } from '../../../worker/sdk/index.ts';
 
@@ -13,7 +12,7 @@ function member(path: string, grants: string[] = []) {
 const hub = member('system/hub');
 const east = member('shop/east');
 const others = ['system/open', 'shop/open', 'bank/open'].map((path) => member(path, ['sync']));
-const fleet = new FixedFleet(hub, [hub, east, member('shop/picky', ['other']), ...others]);
+const fleet = new SimpleFleet(hub, [hub, east, member('shop/picky', ['other']), ...others]);
 const sync = (hubOnly: boolean, remote: any = {}) =>
   defineController({ name: 'sync', for: ConfigMap, hubOnly, remote, reconcile() {} });
 
@@ -40,7 +39,7 @@ test.each([
 
 test('a hubOnly controller runs in the hub, or in the one cluster of an installation that has none', () => {
   expect(fleet.members().filter((one) => runsIn(fleet, one, sync(true)))).toEqual([hub]);
-  expect(runsIn(new FixedFleet(east), east, sync(true))).toBe(true);
+  expect(runsIn(new SimpleFleet(east), east, sync(true))).toBe(true);
 });
 
 test.each([

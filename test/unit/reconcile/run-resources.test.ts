@@ -1,13 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { localCommons } from '../../../worker/reconcile/commons.ts';
-import { RunResources } from '../../../worker/reconcile/run-resources.ts';
+import { localLeaseStore, RunResources } from '../../../worker/reconcile/run-resources.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 
 test('a run keeps no result that is too large, thrown or cut short, and refuses wrong options', async () => {
   const [logs, abort] = [[] as any[], new AbortController()];
   const run = new RunResources({
-    commons: localCommons(),
+    leaseStore: localLeaseStore(),
     controller: { name: 'c', maxSharedBytes: 2000 } as any,
     log: capturedLog(logs),
     signal: abort.signal,

@@ -2,11 +2,10 @@
 // access, and so need no running Longshore.
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { modeRequest, readMode } from '../../fleet/cluster-secret.ts';
-import { refText } from '../../fleet/entry.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { grantsOf } from '../../manifests/policy-rules.ts';
-import type { ClusterRef, Mode } from '../../model/cluster.ts';
+import { type ClusterRef, type Mode, refText } from '../../model/cluster.ts';
 import { quote } from '../../sdk/parsers.ts';
 import { revokeCommand } from '../../tools/onboarding/account.ts';
 import {

@@ -7,7 +7,7 @@ import type { Runtime } from '../../model/runtime.ts';
 import { AuditLog } from './audit.ts';
 import { Authenticator } from './authentication.ts';
 import { BULL_BOARD_PATH, bullBoard, bullBoardRoutes } from './bull-board.ts';
-import { clusterRoutes } from './cluster-views.ts';
+import { clusterRoutes } from './clusters.ts';
 import { HttpError, httpErrorOf } from './errors.ts';
 import { findingsRoutes } from './findings.ts';
 import { FleetData } from './fleet-data.ts';

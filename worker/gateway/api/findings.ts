@@ -8,7 +8,7 @@ import { SEVERITIES, sumTotals } from '../../sdk/severity.ts';
 import type { PublishedFindings } from '../../store/findings/findings.ts';
 import type { FindingsStatus } from '../../store/health.ts';
 import { HttpError } from './errors.ts';
-import { pageOver, placeOf, readCursor, worstOf, writeCursor } from './findings-ranking.ts';
+import { pageOver, placeOf, readCursor, worstOf, writeCursor } from './paging.ts';
 import { type FleetData, type Lane, membersOf, onlyMember, sum } from './fleet-data.ts';
 import {
   CLUSTER_PATH,

@@ -13,7 +13,7 @@ import type { ObjectKey } from '../../sdk/kind.ts';
 import type { PastRun } from '../../store/history/history.ts';
 import { type ObservedKey, type Page, type PageRequest, REMOTE_LANE } from '../../store/workqueue/lanes.ts';
 import { HttpError } from './errors.ts';
-import { pageOver } from './findings-ranking.ts';
+import { pageOver } from './paging.ts';
 import { type FleetData, type Lane, onlyMember, sum, sumCounts } from './fleet-data.ts';
 import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery, Requeue } from './requests.ts';
 import { READ, route, type Route } from './router.ts';

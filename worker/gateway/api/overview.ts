@@ -3,7 +3,7 @@
 
 import type { Registration } from '../../model/cluster.ts';
 import { type ApiCaller, candidateTenants } from './authorization.ts';
-import { describeClusters } from './cluster-views.ts';
+import { describeClusters } from './clusters.ts';
 import { type FleetData, membersOf, sumCounts } from './fleet-data.ts';
 import { ScopeQuery, TenantQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';

@@ -9,7 +9,6 @@ import { Semaphore } from '../../../infra/primitives/limiters.ts';
 import type { RedisSettings } from '../../../infra/redis/settings.ts';
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
-import { refText } from '../../fleet/entry.ts';
 import { LiveFleet } from '../../fleet/live-fleet.ts';
 import { waitWhile } from '../../fleet/members.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
@@ -19,14 +18,14 @@ import type { SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { hasWebhooks, secretName } from '../../manifests/webhooks.ts';
-import type { Fleet, Member, Registration } from '../../model/cluster.ts';
+import { type Fleet, type Member, refText, type Registration } from '../../model/cluster.ts';
 import { Secret, ServiceAccount } from '../../sdk/builtin.ts';
 import { withClient } from '../onboarding/credentials.ts';
 import { counted, MODE_WORDS, shellWord } from '../output.ts';
 import { DOCTOR } from '../settings.ts';
 import { checkExpiry, ClusterChecks, type Fixes } from './checks.ts';
-import { type CheckResult, failure, ok, type Section, skipped, warning } from './result.ts';
 import { examineRedis } from './redis.ts';
+import { type CheckResult, failure, ok, type Section, skipped, warning } from './result.ts';
 
 /** This is bounded because a cluster's login plugin is a process of its own. */
 const CLUSTERS_AT_ONCE = 32;

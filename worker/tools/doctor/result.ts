@@ -9,7 +9,7 @@ export interface CheckResult {
   status: 'ok' | 'skipped' | 'warning' | 'error';
   message: string;
   details?: string[];
-  /** How to mend it. Every warning and error has one. */
+  /** How to fix it. Every warning and error has one. */
   fix?: string;
 }
 

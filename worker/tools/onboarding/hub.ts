@@ -13,15 +13,14 @@ import {
   collectionOf,
   fetchSecret,
   readSpec,
-  refText,
   type SecretSource,
-} from '../../fleet/entry.ts';
+} from '../../fleet/registration.ts';
 import { Profiles } from '../../fleet/profiles.ts';
 import { type Decision, type FleetRecord, recordOf, recordsOf } from '../../fleet/records.ts';
 import { contextSecretsIn } from '../../fleet/sources.ts';
-import type { InstallationIdentity } from '../../manifests/webhooks.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
-import type { ClusterRef, ClusterTraits, Registration } from '../../model/cluster.ts';
+import type { InstallationIdentity } from '../../manifests/webhooks.ts';
+import { type ClusterRef, type ClusterTraits, refText, type Registration } from '../../model/cluster.ts';
 import { USER_AGENT } from '../../model/release.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import type { HUB } from '../settings.ts';

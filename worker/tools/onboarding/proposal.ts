@@ -2,8 +2,8 @@
 // reads. A tenant can edit its registration, so permissions are never taken from there.
 import { X509Certificate } from 'node:crypto';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
-import { readPem } from '../../../infra/kube/stored-credential.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
+import { readPem } from '../../../infra/kube/stored-credential.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
 import {
   checked,
@@ -12,12 +12,11 @@ import {
   readProfileChoice,
   TYPE_LABEL,
 } from '../../fleet/cluster-secret.ts';
-import { refText } from '../../fleet/entry.ts';
 import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { converts, crdName } from '../../manifests/webhooks.ts';
-import type { ClusterRef, NewRegistration } from '../../model/cluster.ts';
+import { type ClusterRef, type NewRegistration, refText } from '../../model/cluster.ts';
 import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';

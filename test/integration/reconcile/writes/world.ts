@@ -1,11 +1,11 @@
 import { defineController, defineResource, listMap, z } from 'longshore';
-import { crdsOf } from '../../../../worker/manifests/crds.ts';
 import { memberOf } from '../../../../worker/fleet/members.ts';
-import { ApplyDigests } from '../../../../worker/reconcile/apply-digests.ts';
-import { localCommons } from '../../../../worker/reconcile/commons.ts';
-import { reconcile } from '../../../../worker/reconcile/reconcile.ts';
-import { liveSource } from '../../../../worker/reconcile/object-sources.ts';
+import { crdsOf } from '../../../../worker/manifests/crds.ts';
 import { project } from '../../../../worker/model/projection.ts';
+import { ApplyDigests } from '../../../../worker/reconcile/apply-digests.ts';
+import { liveSource } from '../../../../worker/reconcile/reader.ts';
+import { reconcile } from '../../../../worker/reconcile/reconcile.ts';
+import { localLeaseStore } from '../../../../worker/reconcile/run-resources.ts';
 import type { Harness } from '../../../support/harness.ts';
 import { Site } from '../../../support/sites.ts';
 
@@ -77,7 +77,7 @@ export async function runnerOf(options: any) {
       applyDigests,
       signal: new AbortController().signal,
       log,
-      leaseStore: localCommons(),
+      leaseStore: localLeaseStore(),
       dryRun: false,
       failures: 0,
       ...more,

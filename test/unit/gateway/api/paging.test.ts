@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { pageOver } from '../../../../worker/gateway/api/findings-ranking.ts';
+import { pageOver } from '../../../../worker/gateway/api/paging.ts';
 
 it('pages over lanes without losing or repeating an item', async () => {
   const sizes = fc.array(fc.nat(7), { maxLength: 6 });

@@ -7,7 +7,7 @@ import { KubeconfigError } from '../../../../infra/kube/errors.ts';
 import { kubeconfigOf, parseYaml, selectContext } from '../../../../infra/kube/kubeconfig.ts';
 import { parseUntrusted, vetKubeconfig } from '../../../../infra/kube/untrusted-kubeconfig.ts';
 import { AllowList } from '../../../../infra/net/allow-list.ts';
-import { targetOf } from '../../../../worker/fleet/entry.ts';
+import { accessOf } from '../../../../worker/fleet/registration.ts';
 import { awkwardJson, damagedText, damagedValue, SEARCH } from '../../../support/damage.ts';
 
 const SECRET = 'hunter2-s3cr3t';
@@ -118,7 +118,7 @@ const READERS = {
 
 /** All that is done with a config before its first request. */
 async function use(config: ClusterConfig): Promise<ClusterConfig> {
-  await targetOf(config);
+  await accessOf(config);
   await (await createClient(config)).close();
   return config;
 }

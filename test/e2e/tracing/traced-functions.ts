@@ -1,7 +1,7 @@
 // A change to a ServiceAccount reaches `echo` through a mapper and then an enqueue.
 import { trace } from '@opentelemetry/api';
 import { ConfigMap, defineController, ServiceAccount } from 'longshore';
-import note from './note-function.ts';
+import note from '../../support/note-function.ts';
 
 const relay = defineController({
   name: 'relay',

@@ -13,7 +13,7 @@ import { type AllowList, bothOf } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { ClusterRef, Mode, Registration } from '../model/cluster.ts';
+import { type ClusterRef, type Mode, refText, type Registration } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { isDnsSubdomain } from '../sdk/names.ts';
 import {
@@ -157,11 +157,11 @@ export async function readAccess(
       : { kubeconfig: await parsedKey(secret, source === 'capi' ? 'value' : 'kubeconfig'), hints: {} };
   const use = profile === undefined ? undefined : profiles.use(profile, ref.tenant, parameters, hints);
   const guard = use ? bothOf(servers, use.servers) : servers;
-  return targetOf(vetKubeconfig(kubeconfig, { name: refText(ref), guard, exec: use?.exec }));
+  return accessOf(vetKubeconfig(kubeconfig, { name: refText(ref), guard, exec: use?.exec }));
 }
 
 /** Throws unless the credentials are well formed. */
-export async function targetOf(config: ClusterConfig): Promise<ClusterAccess> {
+export async function accessOf(config: ClusterConfig): Promise<ClusterAccess> {
   const { ca } = (await readStoredCredential(config)).tls;
   const address = hexDigest(config.server, config.proxyUrl && new URL(config.proxyUrl).host);
   // The whole bundle counts. Otherwise a tenant could add its own CA to another cluster's, and pass for that cluster.
@@ -206,10 +206,6 @@ export async function attempt<T>(step: () => T | Promise<T>): Promise<Attempted<
 
 export function joinProblems(...problems: (string | undefined)[]): string | undefined {
   return problems.filter(Boolean).join('; ') || undefined;
-}
-
-export function refText({ tenant, name }: ClusterRef): string {
-  return `${tenant}/${name}`;
 }
 
 function parsedKey(secret: Secret, key: string): Promise<unknown> {

@@ -10,7 +10,7 @@ import { stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
 import { openStore, type Store } from '../store/store.ts';
 import type { LaneCounts } from '../store/workqueue/lanes.ts';
 
-export interface Work {
+export interface Backlog {
   /** Keys that need a worker now. */
   due: number;
   /** Every stream is synced or refused, and no key is due, running, or about to be enqueued. */
@@ -21,13 +21,13 @@ export interface Work {
 }
 
 /** The work of some controllers, for the autoscaler of their pool. `demand` also counts the keys that are running. */
-export function demandOf(work: Work, names: readonly string[]): Work & { demand: number } {
+export function demandOf(work: Backlog, names: readonly string[]): Backlog & { demand: number } {
   const controllers = work.controllers.filter(({ controller }) => names.includes(controller));
   const sum = (count: 'due' | 'running'): number => controllers.reduce((all, lane) => all + lane[count], 0);
   return { ...work, due: sum('due'), demand: sum('due') + sum('running'), controllers };
 }
 
-export class WorkReport {
+export class BacklogReader {
   readonly store: Store;
 
   constructor(private readonly runtime: Runtime) {
@@ -35,7 +35,7 @@ export class WorkReport {
   }
 
   /** Also sets the gauges of queues and workers. Throws if the fleet is not known, or no cluster can be read. */
-  async read(): Promise<Work> {
+  async read(): Promise<Backlog> {
     await this.store.whenConnected(500);
     const unknown = this.runtime.fleet.unready();
     if (unknown) throw new Error(unknown);
@@ -45,7 +45,7 @@ export class WorkReport {
       this.store.workers.read().catch(() => undefined),
     ]);
     this.setWorkerGauges(workers);
-    const work: Work = { due: 0, settled: true, controllers: [], unreadable: [] };
+    const work: Backlog = { due: 0, settled: true, controllers: [], unreadable: [] };
     for (const [i, result] of results.entries()) {
       const cluster = clusters[i]!.name;
       if (result.status === 'fulfilled') {
@@ -106,7 +106,7 @@ export class WorkReport {
     }
   }
 
-  private setGauges({ controllers }: Work): void {
+  private setGauges({ controllers }: Backlog): void {
     const { queueDepth, dueWork, failingKeys } = this.runtime.metrics;
     for (const gauge of [queueDepth, dueWork, failingKeys]) gauge.reset();
     for (const { cluster, controller, ...lane } of controllers) {

@@ -1,5 +1,5 @@
 import { ConfigMap, defineController, defineIndex, TerminalError } from 'longshore';
-import { aborted, publish, Site } from './sites.ts';
+import { aborted, publish, Site } from '../../support/sites.ts';
 
 /** Uses every feature that leaves a key in Redis or a series in /metrics. A Site's text says what happens to it. */
 export default defineController({
