@@ -1,4 +1,4 @@
-// A worker that runs what is due and then ends, for serverless handlers and `longshore drain`. A new version of a
+// A worker that runs what is due and then ends, for serverless handlers and `work --drain`. A new version of a
 // function causes a resync, which a watcher makes a little later, so a drain waits a while for that as well.
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
