@@ -138,6 +138,7 @@ export class LiveFleet extends SimpleFleet {
 
   async #apply(provided: ProvidedCluster[]): Promise<void> {
     const { keyspaces, settings } = this.#options;
+    // With `--hub` there is no `keyspaces`, since the ids come from the records.
     await keyspaces?.track(
       provided.map(({ decision }) => decision),
       () => this.#changed(),

@@ -41,7 +41,7 @@ export class HubProvider {
     this.#verifier = new ClaimVerifier(deps);
     this.#records = deps.sources.length > 0 ? recordInformer(deps) : undefined;
     this.#writer = new RecordWriter(deps);
-    const timer = setInterval(() => this.#sync(), SYNC_MS).unref();
+    const timer = setInterval(() => this.#verifyAndRecord(), SYNC_MS).unref();
     deps.signal.addEventListener('abort', () => clearInterval(timer));
   }
 
@@ -69,12 +69,12 @@ export class HubProvider {
         return { ...each, decision, access, heardAt: informer.heardAt, reread: () => informer.relist() };
       },
     );
-    this.#sync();
+    this.#verifyAndRecord();
     return this.#clusters;
   }
 
   /** Verifies the claims that are due, and brings the records up to date. */
-  #sync(): void {
+  #verifyAndRecord(): void {
     if (!this.#clusters || this.#deps.isBrief) return;
     const fresh = this.#verifier.advance(this.#clusters, this.#verified);
     if (!this.#records) {
@@ -83,7 +83,7 @@ export class HubProvider {
       return;
     }
     const stored = this.#records.values();
-    // A record may have changed since the last `read`. Then its claim stays, since the fresh one is based on an older.
+    // If a record has changed since `read`, its claim is kept, because ours was worked out from the older record.
     const held = new Map(stored.map(({ record }) => [record?.key, record?.proof]));
     const wanted = this.#clusters.flatMap(({ spec: { key, secret }, decision, isOverLimit }) => {
       const proof = (held.get(key) === this.#verified.get(key) && fresh.get(key)) || held.get(key);

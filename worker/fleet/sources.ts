@@ -182,10 +182,10 @@ export class Sources {
 
   async #pollKubeconfig(paths: string): Promise<void> {
     const { signal, log, changed } = this.#deps;
-    let seen = await stampOf(paths);
+    let seen = await fileVersionsOf(paths);
     let loaded: string | undefined;
     while (!signal.aborted) {
-      const stamp = await stampOf(paths);
+      const stamp = await fileVersionsOf(paths);
       // A file that is still changing may be half written.
       if (stamp === seen && stamp !== loaded) {
         loaded = stamp;
@@ -217,7 +217,7 @@ async function readContexts(paths: string): Promise<Map<string, Attempted<Cluste
   return contexts;
 }
 
-async function stampOf(paths: string): Promise<string> {
+async function fileVersionsOf(paths: string): Promise<string> {
   const files = await Promise.all(paths.split(delimiter).map((path) => stat(path).catch(() => {})));
   return files.map((file) => file?.isFile() && `${file.ino} ${file.size} ${file.mtimeMs}`).join();
 }

@@ -36,7 +36,7 @@ export class BacklogReader {
 
   /** Also sets the gauges of queues and workers. Throws if the fleet is not known, or no cluster can be read. */
   async read(): Promise<Backlog> {
-    await this.store.whenConnected(500);
+    await this.store.whenConnected();
     const unknown = this.runtime.fleet.unready();
     if (unknown) throw new Error(unknown);
     const { clusters } = this.store;
@@ -65,7 +65,7 @@ export class BacklogReader {
   /** Sets the gauges of findings. A cluster that cannot be read has none. Never throws. */
   async readFindings(): Promise<void> {
     if (!this.runtime.controllers.some(({ controller }) => controller.findings)) return;
-    await this.store.whenConnected(500);
+    await this.store.whenConnected();
     const { clusters } = this.store;
     const read = await Promise.all(clusters.map((cluster) => readFindingsStatus(cluster).catch(() => [])));
     const { findings, failedScans, pendingScans, findingsComplete } = this.runtime.metrics;

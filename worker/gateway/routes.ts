@@ -139,12 +139,12 @@ function processGauges({ metrics, fleet }: ListenerRuntime, isReady: () => boole
 /** Returns a function that sets the gauges of Redis, given whether every cluster could be read. It never throws. */
 function redisGauges(metrics: Metrics, store: Store): (hasData: Promise<boolean>) => Promise<void> {
   const up = metrics.gauge('redis_up', 'Whether this scrape could read all that it needs from Redis');
-  const processes = metrics.gauge('processes', 'Live processes on the board', ['role']);
+  const processes = metrics.gauge('processes', 'Processes with a live heartbeat', ['role']);
   const used = metrics.gauge('redis_memory_bytes', "A master's used_memory", ['server']);
   const limit = metrics.gauge('redis_memory_limit_bytes', "A master's maxmemory, if it has one", ['server']);
 
   return async (hasData) => {
-    await store.whenConnected(500);
+    await store.whenConnected();
     const [live, masters] = await Promise.all([
       store.membership.live().catch(() => undefined),
       readMemory(store.redis),

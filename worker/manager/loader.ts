@@ -158,7 +158,7 @@ function defaultExportOf(module: unknown): unknown {
   return exported?.__esModule ? exported.default : exported;
 }
 
-/** The line of the user's code that threw, in location of a stack trace. */
+/** The line of the user's code that threw, which is shown instead of a stack trace. */
 function locationOf(error: unknown): string {
   const home = fileURLToPath(new URL('../..', import.meta.url));
   const locations = String((error as Error | undefined)?.stack).matchAll(
@@ -233,8 +233,8 @@ function isFile(path: string): boolean {
 
 /**
  * The text of a module and of every file that it reaches by relative imports, by path, in the order of those
- * imports. The bundled checks count too, so that new ones refresh the reports of a module that adds to them. Line ends
- * and byte order marks, which differ between checkouts, are evened out.
+ * imports. `longshore/config-audit` counts too, so an upgrade of its checks changes the version of a module that
+ * imports it. Line ends and byte order marks, which differ between checkouts, are evened out.
  */
 export function readSourceFiles(entry: string): Map<string, string> {
   const files = new Map([[entry, readText(entry)]]);

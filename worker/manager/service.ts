@@ -33,7 +33,7 @@ export async function startService(
   runtime: ListenerRuntime,
   address: ListenAddress | undefined,
   startRoles: () => Role[],
-  startWebhooks?: () => Promise<WebhookRole | undefined>,
+  startWebhooks?: () => Promise<WebhookRole>,
   api?: ApiSettings,
 ): Promise<RunningService> {
   const { log, controllers, fleet, redis } = runtime;

@@ -3,7 +3,8 @@
 //
 //   closed ──failed probe──> open ──good probe──> half-open ──good probe, a second later──> closed
 //
-// While it is open nothing runs. While it is half-open one run goes at a time, and a failed probe opens it again.
+// While it is open nothing runs. While it is half-open each controller has one run at a time, and a failed probe
+// opens it again.
 import { isApiError, LoginError } from '../../infra/kube/errors.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
 import { backoff, pause } from '../../infra/primitives/waiting.ts';
@@ -84,15 +85,16 @@ export class Breaker {
     const [stream] = streamsOf(cluster.catalog, cluster);
     try {
       await cluster.client.probe(stream && { type: stream.kind, namespace: stream.namespace });
-      this.passedAt = performance.now();
-      if (this.state === 'open') this.enter('half-open');
     } catch (error) {
       const wasClosed = this.state === 'closed';
       this.reason = messageOf(error).slice(0, MAX_REASON_LENGTH);
       if (wasClosed) this.since = Date.now();
       this.enter('open');
       if (wasClosed) void this.recover();
+      return;
     }
+    this.passedAt = performance.now();
+    if (this.state === 'open') this.enter('half-open');
   }
 
   private async recover(): Promise<void> {

@@ -32,12 +32,13 @@ import type { BegunRun, RunEnding } from '../store/workqueue/workqueue.ts';
 import { Breaker } from './breaker.ts';
 import type { ControllerIndex } from './controller-index.ts';
 import { carriedText, historyEntry, logOutcome, nextCarried, parseCarried, schedule } from './ending.ts';
-import { type LeaseKeeper, Lock, type LockKeeper, type Moment, moment, yielding } from './locks.ts';
+import { type LeaseKeeper, Lock, type LockKeeper, type Moment, moment } from './locks.ts';
 import type { Quarantine, Slots } from './slots.ts';
 import type { StatusReporter } from './status-reporter.ts';
 import type { Sweeper } from './sweeper.ts';
+import { yielding } from './yielding.ts';
 
-/** A run is stuck when it has written nothing for this long, and its controller's own `timeout`, if any, is as long past. */
+/** A run is stuck once it is this long past both its last write, and its start plus any `timeout`. */
 const STUCK_MS = 15_000;
 /** The objects that came with a lock serve reads for this long. Later ones go to the mirror. */
 const PREFETCH_MS = 50;
@@ -261,7 +262,7 @@ export class ClusterWorker {
     const isEnabled = ([name]: [string, string]): boolean =>
       index.in(this.cluster).get(name)?.enabled ?? false;
     if (keys.every(isEnabled)) return keys;
-    // Another pool's controller may just have been enabled, and be past the resync that would make up for a lost key.
+    // Ask again before dropping a key: another pool's controller may just have been enabled and resynced.
     await index.refresh().catch(() => {});
     return keys.filter(isEnabled);
   }

@@ -12,7 +12,7 @@ const POLL_MS = 25;
 const POLL_MS_PER_CLUSTER = 2;
 /** Redis or the hub may be out of reach for this long before a drain gives up. */
 const PATIENCE_MS = 10_000;
-/** The wait for a resync that cannot come yet. By then an older worker has expired, or a watcher has restarted. */
+/** How long to wait when no watcher can make an owed resync yet: enough for an old worker to expire, or a restart. */
 const SETTLING_MS = LOCK_MS + 2000;
 /** How long a drain with nothing to run waits for a watcher's resync. */
 const RESYNC_PATIENCE_MS = 30_000;

@@ -20,10 +20,6 @@ const RENEW_AFTER_MS = 400;
 const LOCAL_LIFE_MS = LOCK_MS - 100;
 /** By then a ticket that was lost on its way is due to be sent again. */
 const TICKET_MS = 1000;
-/** How long runs may be resumed before timers and sockets are served again. */
-const SLICE_MS = 20;
-/** So many are resumed between two looks at the clock, and their next commands to Redis share a write. */
-const GROUP_SIZE = 4;
 
 /** Both clocks: the monotonic one stands still while a machine is suspended, and the wall clock can be set back. */
 export interface Moment {
@@ -223,7 +219,7 @@ export class LeaseKeeper {
     return calls.length > 0 ? this.track(this.deliver(calls)) : Promise.resolve();
   }
 
-  /** Enqueues the waiters whose turn has come. If a cluster's shard is down, Redis hands out its calls again. */
+  /** A call tells a waiting key that its lease is free. One that cannot be delivered stays in Redis, and is retried. */
   private async deliver(calls: LeaseCall[]): Promise<void> {
     const { store } = this;
     const clusters = [...new Set(calls.map(({ cluster }) => cluster))];
@@ -244,33 +240,4 @@ export class LeaseKeeper {
   private postpone(error: unknown): void {
     this.log.debug(`leases postponed: ${messageOf(error)}`);
   }
-}
-
-const groups: (() => void)[][] = [];
-let sliceEndsAt: number | undefined;
-
-/** Node finishes the promise callbacks of one immediate before it starts the next, so each sees the time spent. */
-function resumeGroup(): void {
-  if (sliceEndsAt === undefined) {
-    sliceEndsAt = performance.now() + SLICE_MS;
-    setImmediate(() => (sliceEndsAt = undefined));
-  } else if (performance.now() > sliceEndsAt) {
-    return void setImmediate(resumeGroup);
-  }
-  for (const resume of groups.shift()!) resume();
-}
-
-/**
- * Passes an answer on to a run, in order of arrival, once the event loop has time for it. Locks are renewed by a timer,
- * which cannot fire while answers are being handled. Without a limit, all the answers that have arrived would be handled
- * in one turn of the event loop, each with the work that its function does next.
- */
-export function yielding<T>(answer: T): Promise<T> {
-  return new Promise((resolve) => {
-    if ((groups.at(-1)?.length ?? GROUP_SIZE) === GROUP_SIZE) {
-      groups.push([]);
-      setImmediate(resumeGroup);
-    }
-    groups.at(-1)!.push(() => resolve(answer));
-  });
 }

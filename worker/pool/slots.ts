@@ -1,10 +1,13 @@
 // Decides when one controller's jobs start in this worker. `limit` run at once, and a free slot goes to the cluster with
 // the fewest. A run is quick at first, then slow, then stalled.
 //
-// So that runs which hang cannot hold up the rest, slow ones give up their slots. They count only against the regular
-// places of their namespace (the cluster's limit), their cluster (twice that) and the worker (four times `limit`).
-// Beyond those, a cluster has its limit once more in spare places, and the worker one more `limit`. These are for
-// namespaces with no run. When they are full too, such a namespace preempts a stalled run in one of them.
+// Only a quick run holds a slot, so that runs which hang cannot hold up the rest. Every run holds a place:
+//
+//                    in a namespace        in a cluster          in the worker
+//   regular places   the cluster's limit   twice that            four times `limit`
+//   spare places     one                   the cluster's limit   `limit`
+//
+// Spare places are for namespaces with no run. When they are full too, such a namespace preempts a stalled run in one.
 //
 // All clusters share the queues, so a job that waits behind its own cluster's, or behind slow neighbours, is parked: the
 // queue moves on to the jobs of others, and in time sends this one again elsewhere. A cluster has few tickets, so the
@@ -31,7 +34,7 @@ const RESERVE = 1 / 8;
  */
 const PRIORITY_MS = 50;
 const SPACING_MS = 10;
-/** A change spends longer on its way here than in its run, so such a cluster keeps a slower pace for a while after. */
+/** For this long after an express run, such a cluster still spaces out its starts, since more changes may follow. */
 const COOLDOWN_MS = 1000;
 const COOLDOWN_SPACING_MS = 5;
 /** The longest wait of a quarantined run for the others, or of those for it, so a long run cannot stop the worker. */

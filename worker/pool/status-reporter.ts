@@ -26,7 +26,8 @@ interface ClusterActivity {
 }
 
 export class StatusReporter {
-  readonly workerId = `${hostname()}-${randomBytes(3).toString('hex')}`;
+  private readonly host = hostname();
+  readonly workerId = `${this.host}-${randomBytes(3).toString('hex')}`;
   private readonly startedAt = Date.now();
   /** When each mismatch was first seen, by `performance.now()`. */
   private mismatchedSince = new Map<string, number>();
@@ -103,7 +104,7 @@ export class StatusReporter {
     }
     await this.store.workers.report({
       id: this.workerId,
-      host: hostname(),
+      host: this.host,
       version: VERSION,
       startedAt: this.startedAt,
       concurrency: this.concurrency,

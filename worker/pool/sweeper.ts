@@ -20,8 +20,9 @@ const BEHIND_MS = 3000;
 
 /** What a worker has yet to tell Redis of one cluster, and what it last heard. */
 class SweepState {
-  /** Counts what has called for a new announcement, and how much of that the last sweep covered. */
+  /** Rises whenever the versions must be announced again. */
   changes = 1;
+  /** The value of `changes` at the last sweep that succeeded. No key runs until it has caught up. */
   announced = 0;
   /** The member has changed, so this worker may have declined jobs that it would now take. */
   repeatTickets = false;
@@ -67,7 +68,7 @@ export class Sweeper implements SyncHandler {
    * locks with the others, or write to a cluster that is only to be observed.
    */
   isInDoubt(cluster: string): boolean {
-    return Boolean(this.store.cluster(cluster)?.isProvisional ?? this.states.get(cluster)?.overruled);
+    return Boolean(this.store.cluster(cluster)?.isProvisional || this.states.get(cluster)?.overruled);
   }
 
   /** Whether a key of the cluster may run here. If this worker's versions are not announced there, it sweeps first. */
@@ -110,14 +111,15 @@ export class Sweeper implements SyncHandler {
     if (!cluster || !state) return undefined;
     const { changes, repeatTickets, fleetChanges } = state;
     state.repeatTickets = false;
-    // A run may have seen a change that the next one undid. A version that lasts for one sweep runs every key again.
-    const passing = fleetChanges > 1 && state.epoch ? '.passing' : '';
+    // If the fleet has changed twice since the last sweep, the version may be as before although a run saw the state in
+    // between. Announcing a throwaway version once forces a resync.
+    const throwaway = fleetChanges > 1 && state.epoch ? '.passing' : '';
     try {
       await index.prepare(cluster);
       const known = index.in(cluster);
       const lanes = cluster.controllers.map((loaded) => ({
         controller: loaded.controller.name,
-        version: loop.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + passing,
+        version: loop.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + throwaway,
       }));
       const request = { lanes, worker: loop.id, workers: loop.live('workers'), repeatTickets };
       const { epoch, nextInMs, wantsResync, isOverruled } = await cluster.sweep(request);
@@ -130,7 +132,7 @@ export class Sweeper implements SyncHandler {
         ? (state.overruled ?? { since: performance.now(), isLogged: false })
         : undefined;
       this.warnIfBehind(cluster.name, state);
-      if (passing) return 0;
+      if (throwaway) return 0;
       return isOverruled ? Math.min(nextInMs ?? RECHECK_MS, RECHECK_MS) : nextInMs;
     } catch (error) {
       state.repeatTickets ||= repeatTickets;

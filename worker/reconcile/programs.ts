@@ -17,7 +17,7 @@ import { ExecError } from '../sdk/errors.ts';
 import type { ExecOptions, ExecResult } from '../sdk/programs.ts';
 
 const STDERR_BYTES = 64 * 1024;
-/** A process that left the session is out of the tether's reach, and may keep the pipes open for ever. */
+/** A child that calls `setsid` is not killed with its process group, and may keep the pipes open for ever. */
 const DRAIN_MS = 2000;
 const SYSTEM_PATH = '/usr/bin:/bin';
 const TEMP_PREFIX = 'longshore-run-';

@@ -1,8 +1,8 @@
 // The only way out for a run's writes. Each is sent under the key's lock, or withheld because a cluster is
 // observe-only, and either way it is recorded: for people in a write log, and for the key's next run as expectations.
 //
-// The write fence is `beforeSend`. The client calls it with nothing left to await before the request ends, so a worker
-// that has lost its lock sends no further write, however long the request waited for a connection.
+// The write fence is `beforeSend`. infra/net/request-pool.ts calls it just before it writes the request's bytes, so a
+// worker that has lost its lock sends no further write, however long the request waited for a connection.
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { pause } from '../../infra/primitives/waiting.ts';

@@ -182,7 +182,8 @@ export function createWriter(scope: WriteScope): Writer {
     current: Stored | undefined,
     isRepeat = false,
   ): Promise<Stored> {
-    // Without a uid, the server creates a missing object whatever the version, and refuses an existing one.
+    // With no current object, the version is a dummy. A creation ignores it, and if the object exists after all, the
+    // server answers 409 instead of overwriting it.
     const { uid, resourceVersion } = current?.metadata ?? { resourceVersion: '1' };
     const { name, namespace } = desired.metadata;
     const body = { ...desired, metadata: { uid, resourceVersion, ...desired.metadata } };

@@ -95,8 +95,8 @@ export interface Store extends SharedData {
   cluster(id: string): StoredCluster | undefined;
   /** Also works for a cluster that is no member in this process, and sends its tickets. */
   dataOf(id: string): ClusterData;
-  /** Resolves when the connection is up, or after `ms`. Until then its commands fail at once. */
-  whenConnected(ms: number): Promise<void>;
+  /** Resolves when the connection is up, or after `ms`, by default 500. Until then its commands fail at once. */
+  whenConnected(ms?: number): Promise<void>;
   /** Waits for the tickets that are on their way, and closes the connection. */
   close(): Promise<void>;
 }
@@ -177,7 +177,7 @@ export function openStore(runtime: Runtime): Store {
     },
     dataOf: (id) =>
       clusterData(keyspaceOf(redis, prefix, id), jobs.senderFor(id), fleet.member(id)?.namespaces),
-    whenConnected: (ms) => whenReady(redis, ms),
+    whenConnected: (ms = 500) => whenReady(redis, ms),
     async close() {
       await jobs.close();
       await disconnectRedis(redis);

@@ -119,7 +119,7 @@ export class SyncLoop {
     const { beatMs, retryMs } = TIMINGS[this.role];
     const { signal } = this.stopping;
     let isStarting = this.handler.tryStart !== undefined;
-    await this.store.whenConnected(500);
+    await this.store.whenConnected();
     while (!signal.aborted) {
       const changes = await this.beat();
       if (signal.aborted) return;

@@ -80,7 +80,7 @@ export class Settler {
   }
 
   async failures(): Promise<FailingKey[]> {
-    await this.store.whenConnected(500);
+    await this.store.whenConnected();
     const found = this.clusters.map(async ({ member }, index) =>
       (await failuresIn(this.stored(member))).map((each) =>
         index > 0 ? { ...each, cluster: member.name } : each,
@@ -101,7 +101,7 @@ export class Settler {
 
   /** A controller in one cluster may give another more to do, so none may change while all of them are examined. */
   private async obstacles(allowRetries: boolean): Promise<string[]> {
-    await this.store.whenConnected(500);
+    await this.store.whenConnected();
     const unready = this.unready();
     if (unready) return [unready];
     const before = await this.revisions();

@@ -1,15 +1,16 @@
-// Erases the data of clusters that have left the fleet. Each pass renews this watcher's claims on its clusters, so an
-// older claim whose cluster is no member shows a removal that nobody saw. Only a watcher with the view of the fleet
-// that the claim was made under may conclude that: one with other flags or credentials may never have had the cluster.
+// Erases the data of clusters that have left the fleet. Each pass renews this watcher's reservations on its clusters,
+// so an older reservation whose cluster is no member shows a removal that nobody saw. Only a watcher with the view of
+// the fleet that the reservation was made under may conclude that: one with other flags or credentials may never have
+// had the cluster.
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Runtime } from '../model/runtime.ts';
-import type { ClusterClaim, ClusterRemoval } from '../store/membership/removal.ts';
+import type { ClusterReservation, ClusterRemoval } from '../store/membership/removal.ts';
 import type { SyncLoop } from '../store/sync-loop.ts';
 
 const PERIOD_MS = 30_000;
 const RETRY_MS = 1000;
 /** How long a cluster is kept for watchers with another view, after the last of them has stopped. */
-const CLAIM_LIFE_MS = 24 * 3_600_000;
+const RESERVATION_LIFE_MS = 24 * 3_600_000;
 
 export class ClusterCleanup {
   /** Clusters that this process saw leave. */
@@ -57,10 +58,12 @@ export class ClusterCleanup {
   private async pass(): Promise<void> {
     const { fleet } = this.runtime;
     const members = fleet.members().map(({ id }) => id);
-    const claims = await this.removal.renewClaims(fleet.view, members);
-    const byCluster = new Map<string, ClusterClaim[]>([...this.removed].map((cluster) => [cluster, []]));
-    for (const claim of claims)
-      byCluster.set(claim.cluster, [...(byCluster.get(claim.cluster) ?? []), claim]);
+    const reservations = await this.removal.renewReservations(fleet.view, members);
+    const byCluster = new Map<string, ClusterReservation[]>(
+      [...this.removed].map((cluster) => [cluster, []]),
+    );
+    for (const reservation of reservations)
+      byCluster.set(reservation.cluster, [...(byCluster.get(reservation.cluster) ?? []), reservation]);
     for (const [cluster, its] of byCluster) {
       try {
         if (await this.eraseIfGone(cluster, its)) this.removed.delete(cluster);
@@ -72,22 +75,24 @@ export class ClusterCleanup {
   }
 
   /** False if it is to be tried again soon. */
-  private async eraseIfGone(cluster: string, claims: ClusterClaim[]): Promise<boolean> {
+  private async eraseIfGone(cluster: string, reservations: ClusterReservation[]): Promise<boolean> {
     const { fleet, log } = this.runtime;
     if (fleet.unready()) return false;
     const sawRemoval = this.removed.has(cluster);
     if (fleet.member(cluster) || (!sawRemoval && this.isRefused(cluster))) return true;
-    const isWantedElsewhere = claims.some(({ view, ageMs }) => view !== fleet.view && ageMs < CLAIM_LIFE_MS);
+    const isWantedElsewhere = reservations.some(
+      ({ view, ageMs }) => view !== fleet.view && ageMs < RESERVATION_LIFE_MS,
+    );
     if (sawRemoval || !isWantedElsewhere) {
       if (await this.removal.erase(cluster, this.loop.id, this.loop.live('watchers'))) {
-        await this.removal.withdrawClaims(claims);
+        await this.removal.withdrawReservations(reservations);
         log.info({ id: cluster }, 'cleared the data of a cluster that has left the fleet');
         return true;
       }
       if (!isWantedElsewhere) return false;
     }
-    const own = claims.filter(({ view }) => view === fleet.view);
-    if (own.length > 0) await this.removal.withdrawClaims(own);
+    const own = reservations.filter(({ view }) => view === fleet.view);
+    if (own.length > 0) await this.removal.withdrawReservations(own);
     return true;
   }
 

@@ -7,9 +7,9 @@ import { isLone } from '../model/cluster.ts';
 import {
   type Abilities,
   type Assignment,
+  type ClusterWatchers,
   holderOf,
   resyncAssignment,
-  type WatcherMembers,
 } from '../store/membership/assignments.ts';
 import type { StoredCluster } from '../store/store.ts';
 import type { WatcherDeps } from './deps.ts';
@@ -91,27 +91,27 @@ export class ClusterWatcher {
       await this.releaseAll();
       this.defineCandidates();
     }
-    const members = await this.join();
+    const peers = await this.join();
     // An error is thrown only at the end, so that no acquisition is still on its way when all are released.
     const results = await Promise.allSettled(
-      [...this.candidates].map(([id, candidate]) => this.rebalance(id, candidate, members)),
+      [...this.candidates].map(([id, candidate]) => this.rebalance(id, candidate, peers)),
     );
     for (const result of results) if (result.status === 'rejected') throw result.reason;
-    this.wakeResyncers(members);
+    this.wakeResyncers(peers);
     this.countStreams();
     const swept = await cluster.sweep({
       lanes: cluster.controllers.map(({ controller }) => ({ controller: controller.name })),
       workers: loop.live('workers'),
     });
     await this.pruneFindings();
-    const isClosing = await this.closeDisabledLanes(members);
+    const isClosing = await this.closeDisabledLanes(peers);
     if (this.unready !== undefined || performance.now() - this.checkedAt > RECHECK_MS) {
       this.unready = isLone(runtime.fleet) ? await this.awaitedStream() : undefined;
       this.checkedAt = performance.now();
     }
     if (swept.wantsResync) return 0;
     const waits = [
-      members.nextInMs,
+      peers.nextInMs,
       swept.nextInMs,
       this.fitnessChangesInMs(),
       isClosing ? RECHECK_MS : undefined,
@@ -144,10 +144,10 @@ export class ClusterWatcher {
     }
   }
 
-  private async join(): Promise<WatcherMembers> {
+  private async join(): Promise<ClusterWatchers> {
     const { cluster } = this;
     const { loop, cleanup, resyncPeriod, runtime } = this.deps;
-    const members = await cluster.assignments.join(loop.id, {
+    const peers = await cluster.assignments.join(loop.id, {
       abilities: Object.fromEntries(
         [...this.candidates].map(([id, candidate]) => [id, this.isFit(candidate)]),
       ),
@@ -161,10 +161,10 @@ export class ClusterWatcher {
         ]),
       },
     });
-    if (members.change) loop.wakeUp(cluster.id);
-    // From now on the cluster has data in Redis, which must be claimed.
-    if (members.change === 'joined') cleanup.request();
-    if (members.epoch !== this.epoch) {
+    if (peers.change) loop.wakeUp(cluster.id);
+    // From now on the cluster has data in Redis, which must be reserved.
+    if (peers.change === 'joined') cleanup.request();
+    if (peers.epoch !== this.epoch) {
       if (this.epoch) {
         runtime.log.warn(
           { cluster: cluster.name },
@@ -172,11 +172,11 @@ export class ClusterWatcher {
         );
         loop.suspectDataLoss();
       }
-      this.epoch = members.epoch;
+      this.epoch = peers.epoch;
       this.unready = 'listing';
       this.announcedResyncs.clear();
     }
-    return members;
+    return peers;
   }
 
   private isFit(candidate: CandidateAssignment): boolean {
@@ -196,14 +196,10 @@ export class ClusterWatcher {
   }
 
   /** Acquires an assignment if it falls to this watcher, and ends its work if it no longer does. */
-  private async rebalance(
-    id: string,
-    candidate: CandidateAssignment,
-    members: WatcherMembers,
-  ): Promise<void> {
+  private async rebalance(id: string, candidate: CandidateAssignment, peers: ClusterWatchers): Promise<void> {
     const { cluster, deps } = this;
-    const token = members.holders.get(id);
-    const isMine = assignee(id, cluster.id, members.watchers) === deps.loop.id;
+    const token = peers.holders.get(id);
+    const isMine = assignee(id, cluster.id, peers.watchers) === deps.loop.id;
     if (candidate.held) {
       // Handing over in the middle of a list would start it again.
       const yields = !isMine && candidate.held.work.health !== 'listing';
@@ -229,7 +225,7 @@ export class ClusterWatcher {
   }
 
   /** If another watcher makes a resync that is due, the watchers are woken, once for each request. */
-  private wakeResyncers({ resyncs }: WatcherMembers): void {
+  private wakeResyncers({ resyncs }: ClusterWatchers): void {
     for (const [controller, number] of resyncs) {
       const resyncer = this.candidates.get(resyncAssignment(controller))?.held?.work;
       resyncer?.wake?.();
@@ -259,7 +255,7 @@ export class ClusterWatcher {
    * Empties the lanes of controllers that no live watcher has enabled here. Each sync does, since another controller
    * can still enqueue a key there. True while such a lane has runs left.
    */
-  private async closeDisabledLanes({ watchers }: WatcherMembers): Promise<boolean> {
+  private async closeDisabledLanes({ watchers }: ClusterWatchers): Promise<boolean> {
     const disabled = this.deps.runtime.controllers
       .filter((loaded) => !this.cluster.controllers.includes(loaded))
       .map(({ controller }) => controller.name)

@@ -388,7 +388,7 @@ describe.concurrent('runs that never settle', () => {
       .poll(() => app.metric('longshore_reconciles_total', { result: 'interrupted' }))
       .toBeGreaterThan(0);
 
-    await data.stored(fleet.members()[0]).requeueAll('site');
+    await data.requireCluster(fleet.members()[0]).requeueAll('site');
     await expect.poll(() => runsOf('long')).toBe(2);
     await put('late', 'first');
     await expect.poll(() => text('late')).toBe('first');

@@ -53,7 +53,7 @@ export function findingsRoutes(data: FleetData): Route[] {
       query: FindingsQuery,
       returns: FindingsSummary,
       handle: ({ clusters, query }) =>
-        data.use(async () => summaryOf(await lanesWithFindings(data, clusters, query))),
+        data.withRedis(async () => summaryOf(await lanesWithFindings(data, clusters, query))),
     }),
     route({
       ...READ,
@@ -62,7 +62,7 @@ export function findingsRoutes(data: FleetData): Route[] {
       summary: 'List the subjects that are not clean, worst first',
       query: SubjectsQuery,
       returns: SubjectPage,
-      handle: ({ clusters, query }) => data.use(() => subjectPage(data, clusters, query)),
+      handle: ({ clusters, query }) => data.withRedis(() => subjectPage(data, clusters, query)),
     }),
     route({
       ...READ,
@@ -71,7 +71,7 @@ export function findingsRoutes(data: FleetData): Route[] {
       summary: 'List where a CVE or a failed check occurs',
       query: OccurrencesQuery,
       returns: OccurrencePage,
-      handle: ({ clusters, query }) => data.use(() => occurrencePage(data, clusters, query)),
+      handle: ({ clusters, query }) => data.withRedis(() => occurrencePage(data, clusters, query)),
     }),
     route({
       ...READ,
@@ -81,7 +81,7 @@ export function findingsRoutes(data: FleetData): Route[] {
       params: ClusterPath,
       query: SubjectQuery,
       returns: SubjectReport,
-      handle: ({ clusters, query }) => data.use(() => subjectReport(data, clusters, query)),
+      handle: ({ clusters, query }) => data.withRedis(() => subjectReport(data, clusters, query)),
     }),
   ];
 }
@@ -194,7 +194,7 @@ async function subjectPage(
   const lanes = scope.lanes.map((lane) => ({
     ...lane,
     place: placeOf(lane),
-    ranking: data.of(lane.member).findings.ranking(lane.controller, only),
+    ranking: data.dataOf(lane.member).findings.ranking(lane.controller, only),
   }));
   const [{ items, next }, sizes] = await Promise.all([
     worstOf(lanes, query.limit, query.cursor),
@@ -216,14 +216,14 @@ async function occurrencePage(
   const scope = await lanesWithFindings(data, clusters, query);
   const counts = await Promise.all(
     scope.lanes.map(({ member, controller }) =>
-      data.of(member).findings.countOccurrences(controller, query.id),
+      data.dataOf(member).findings.countOccurrences(controller, query.id),
     ),
   );
   const lanes = scope.lanes.filter((_lane, i) => counts[i]!.total > 0);
   // `pageOver` accepts only cursors that look like those of a Redis scan, hence the prefix `0-`.
   const page = await pageOver(lanes, query, async ({ member, controller }, { limit, cursor }) => {
     const after = cursor === undefined ? undefined : readCursor(AfterOccurrence, cursor.slice('0-'.length));
-    const found = await data.of(member).findings.occurrences(controller, query.id, after, limit + 1);
+    const found = await data.dataOf(member).findings.occurrences(controller, query.id, after, limit + 1);
     const last = found.length > limit && found[limit - 1];
     const next = last ? `0-${writeCursor({ list: last.list, key: last.key })}` : undefined;
     return { items: found.slice(0, limit), total: found.length, next };
@@ -256,7 +256,7 @@ async function subjectReport(
   const start = cursor === undefined ? 0 : readCursor(Offset, cursor);
   const read = await Promise.all(
     scope.lanes.map(async (lane) => {
-      const all = await data.of(lane.member).findings.about(lane.controller, { kind, namespace, name });
+      const all = await data.dataOf(lane.member).findings.about(lane.controller, { kind, namespace, name });
       return all.map((published) => ({ lane, published }));
     }),
   );

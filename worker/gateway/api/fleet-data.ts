@@ -19,7 +19,6 @@ import { PromiseCache } from './promise-cache.ts';
 import type { Counts } from './schemas.ts';
 
 const FRESH_MS = 1000;
-const CONNECT_MS = 500;
 
 /** One controller in one cluster. */
 export interface Lane {
@@ -42,15 +41,15 @@ export class FleetData {
 
   constructor(readonly runtime: Runtime) {
     this.store = openStore(runtime);
-    this.connected = this.store.whenConnected(CONNECT_MS);
+    this.connected = this.store.whenConnected();
   }
 
-  /** Unlike `stored`, it does not fail for a cluster that has just been removed. */
-  of({ id }: Member): ClusterData {
+  /** Unlike `requireCluster`, it does not fail for a cluster that has just been removed. */
+  dataOf({ id }: Member): ClusterData {
     return this.store.dataOf(id);
   }
 
-  stored({ id }: Member): StoredCluster {
+  requireCluster({ id }: Member): StoredCluster {
     const cluster = this.store.cluster(id);
     if (!cluster) throw new HttpError('missing', 'The cluster has just been removed');
     return cluster;
@@ -59,7 +58,7 @@ export class FleetData {
   /** The lanes of some clusters. A controller that runs in none of them gets a 404, whether or not it exists. */
   lanesOf(clusters: Registration[], only: string | undefined): Lane[] {
     const lanes = membersOf(clusters).flatMap((member) => {
-      const names = this.stored(member).controllers.map(({ controller }) => controller.name);
+      const names = this.requireCluster(member).controllers.map(({ controller }) => controller.name);
       return names.sort().map((controller) => ({ member, controller }));
     });
     if (only === undefined) return lanes;
@@ -73,7 +72,7 @@ export class FleetData {
   }
 
   /** Runs `work` on Redis. Its failure becomes a 503. */
-  async use<Value>(work: () => Promise<Value>): Promise<Value> {
+  async withRedis<Value>(work: () => Promise<Value>): Promise<Value> {
     await this.connected;
     try {
       return await work();
@@ -91,13 +90,13 @@ export class FleetData {
   }
 
   async health(member: Member): Promise<ClusterHealth> {
-    const cluster = this.stored(member);
-    return this.healths.get(member.id, () => this.use(() => readHealth(cluster)));
+    const cluster = this.requireCluster(member);
+    return this.healths.get(member.id, () => this.withRedis(() => readHealth(cluster)));
   }
 
   findingsStatus(member: Member, namespace: string | undefined): Promise<FindingsStatus[]> {
     return this.findings.get(`${namespace ?? ''} ${member.id}`, () =>
-      readFindingsStatus(this.stored(member), namespace),
+      readFindingsStatus(this.requireCluster(member), namespace),
     );
   }
 
@@ -109,7 +108,7 @@ export class FleetData {
       ]);
       return { watchers: watchers.length, workers };
     };
-    return this.live.get('', () => this.use(read));
+    return this.live.get('', () => this.withRedis(read));
   }
 
   close(): Promise<void> {

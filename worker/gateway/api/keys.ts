@@ -41,7 +41,7 @@ export function keyRoutes(data: FleetData): Route[] {
       summary: 'List the keys whose last run failed',
       query: FailingQuery,
       returns: FailingPage,
-      handle: ({ clusters, query }) => data.use(() => failingPage(data, clusters, query)),
+      handle: ({ clusters, query }) => data.withRedis(() => failingPage(data, clusters, query)),
     }),
     route({
       ...READ,
@@ -51,7 +51,8 @@ export function keyRoutes(data: FleetData): Route[] {
       params: ClusterPath,
       query: KeyQuery,
       returns: KeyReport,
-      handle: ({ clusters, query }) => data.use(async () => (await lookUpKey(data, clusters, query)).report),
+      handle: ({ clusters, query }) =>
+        data.withRedis(async () => (await lookUpKey(data, clusters, query)).report),
     }),
     route({
       ...READ,
@@ -61,7 +62,7 @@ export function keyRoutes(data: FleetData): Route[] {
       params: ClusterPath,
       query: PageQuery,
       returns: ObservedPage,
-      handle: ({ clusters, query }) => data.use(() => observedPage(data, onlyMember(clusters), query)),
+      handle: ({ clusters, query }) => data.withRedis(() => observedPage(data, onlyMember(clusters), query)),
     }),
   ];
 }
@@ -80,7 +81,7 @@ async function failingPage(
   );
   const lanes = all.filter((_lane, i) => counts[i]! > 0);
   const page = await pageOver(lanes, query, ({ member, controller }, request) =>
-    data.of(member).lanes.failing(controller, request),
+    data.dataOf(member).lanes.failing(controller, request),
   );
   const items = page.items.map((item) => ({
     ...clusterFields(item.member.ref),
@@ -97,7 +98,7 @@ async function failingPage(
 
 async function observedPage(data: FleetData, member: Member, query: PageQuery): Promise<ObservedPage> {
   if (member.mode === 'active') return { items: [], total: 0, next: null };
-  const stored = data.of(member);
+  const stored = data.dataOf(member);
   const isWanted = ({ controller }: { controller: string }): boolean =>
     controller === (query.controller ?? controller);
   const lanes = data.runtime.controllers
@@ -142,7 +143,7 @@ async function lookUpKey(
   const [{ controller }] = data.lanesOf(clusters, named.controller) as [Lane];
   const definition = data.runtime.controllers.find((it) => it.controller.name === controller)!.controller;
   const key = keyOf(definition, member, named);
-  const { history, mirror } = data.of(member);
+  const { history, mirror } = data.dataOf(member);
   const [{ state, nextRunAt, failure, runs }, exists = null] = await Promise.all([
     history.ofKey(controller, key),
     definition.for &&
@@ -189,7 +190,7 @@ export function requeueRoute(data: FleetData): Route {
     returns: Requeued,
     status: 202,
     handle: ({ body, clusters, caller }) =>
-      data.use(() => requeue(data, clusters, body, requestCause(caller.user))),
+      data.withRedis(() => requeue(data, clusters, body, requestCause(caller.user))),
   });
 }
 
@@ -206,13 +207,13 @@ async function requeue(
 
   if (failing) {
     const counts = await Promise.all(
-      members.map((member) => data.stored(member).requeueFailing(controller, cause)),
+      members.map((member) => data.requireCluster(member).requeueFailing(controller, cause)),
     );
     const touched = members.filter((_member, index) => counts[index]! > 0);
     return resultOf(touched, { keys: sum(counts) });
   }
   if (name === undefined) {
-    for (const member of members) await data.stored(member).requeueAll(controller);
+    for (const member of members) await data.requireCluster(member).requeueAll(controller);
     return resultOf(members, { controllers: lanes.length });
   }
 
@@ -231,7 +232,7 @@ async function requeue(
       );
     }
   }
-  await data.stored(member).requeue(report.controller, key, cause);
+  await data.requireCluster(member).requeue(report.controller, key, cause);
   return resultOf(members, { keys: 1 });
 }
 

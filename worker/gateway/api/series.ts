@@ -28,7 +28,7 @@ export class SeriesReader {
 
   read(members: Member[]): Promise<Series> {
     const scope = digest(members.map(({ id }) => id));
-    return this.recent.get(scope, () => this.data.use(() => this.extend(scope, members)));
+    return this.recent.get(scope, () => this.data.withRedis(() => this.extend(scope, members)));
   }
 
   private async extend(scope: string, members: Member[]): Promise<Series> {
@@ -40,7 +40,7 @@ export class SeriesReader {
     for (let from = 0; from < members.length; from += CLUSTERS_AT_ONCE) {
       const batch = members.slice(from, from + CLUSTERS_AT_ONCE);
       for (const read of await Promise.all(
-        batch.map((member) => this.data.of(member).history.activity(since)),
+        batch.map((member) => this.data.dataOf(member).history.activity(since)),
       )) {
         current = Math.min(current, read.current);
         for (const activity of read.steps) add(sums, activity);

@@ -123,7 +123,7 @@ async function issue(hosts: string[], validity: number): Promise<KeyPair & { ca:
 export class SelfSigned implements CertificateSource {
   private readonly secret: NamedObject<Secret>;
   /** A deleted or damaged Secret is put back to this state, so that no API server notices. */
-  private lastGood: Rotation | undefined;
+  #lastGood: Rotation | undefined;
 
   constructor(
     client: KubeClient,
@@ -141,7 +141,7 @@ export class SelfSigned implements CertificateSource {
     if (step) await this.secret.patch(secret, encode(step.rotation), signal);
     if (step?.event) this.log.info({ secret: secret.metadata.name }, step.event);
     const rotation = step?.rotation ?? stored;
-    this.lastGood = rotation;
+    this.#lastGood = rotation;
     return { pair: rotation.current, bundle: rotation.bundle, dueAt: dueAt(rotation, this.policy) };
   }
 
@@ -154,8 +154,8 @@ export class SelfSigned implements CertificateSource {
       pairProblem(current, this.policy.host, bundle);
     const problem = problemOf(stored);
     if (!problem) return advance(stored, this.policy, published.holds(stored.bundle));
-    if (this.lastGood && !problemOf(this.lastGood)) {
-      return { rotation: this.lastGood, event: `Restored the webhook certificate's Secret: ${problem}` };
+    if (this.#lastGood && !problemOf(this.#lastGood)) {
+      return { rotation: this.#lastGood, event: `Restored the webhook certificate's Secret: ${problem}` };
     }
     return {
       rotation: await startOver(this.policy, [...stored.bundle, ...published.anywhere], stored.current),

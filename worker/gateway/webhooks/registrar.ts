@@ -48,7 +48,7 @@ export class WebhookRegistrar {
   private readonly running: Promise<unknown>;
   private wake = new AbortController();
   private unreadyReason: string | undefined = 'the webhooks are not registered yet';
-  private served: KeyPair | undefined;
+  #served: KeyPair | undefined;
   /** Since when each CA has been seen in every registration. */
   private publishedAt = new Map<string, number>();
   private logged: string | undefined;
@@ -121,7 +121,7 @@ export class WebhookRegistrar {
     const states = await this.read(errors);
     const published = publishedIn(states, errors.length === 0);
     const certificates = await this.serving?.source.refresh(published, signal);
-    if (certificates && !this.served) this.serve(certificates.pair);
+    if (certificates && !this.#served) this.serve(certificates.pair);
 
     for (const { target, stored } of states) {
       if (!target.wanted && stored && stampOf(stored).isRecent) this.contestedAt = Date.now();
@@ -151,7 +151,7 @@ export class WebhookRegistrar {
       try {
         return [{ target, stored: await target.object.read(this.stopping.signal) }];
       } catch (error) {
-        // An unwanted object that may not be read cannot have been registered under these permissions.
+        // A 403 on an object that this release does not need is no error: these permissions cannot have created it.
         if (target.wanted || !isApiError(error, 403)) errors.push(error);
         else unread.push(target.description);
         return [];
@@ -174,7 +174,7 @@ export class WebhookRegistrar {
     const now = Date.now();
     const known = bundle.filter((ca) => this.publishedAt.has(ca) || published.holds([ca]));
     this.publishedAt = new Map(known.map((ca) => [ca, this.publishedAt.get(ca) ?? now]));
-    const served = this.served;
+    const served = this.#served;
     if (!served || served.cert === pair.cert) return undefined;
 
     const canWait = expiryOf(served.cert) > now && anchorsOf(served.cert, bundle).length > 0;
@@ -191,7 +191,7 @@ export class WebhookRegistrar {
     const { server, host } = this.serving!;
     server.use(pair);
     this.expiry.set({ host }, expiryOf(pair.cert) / 1000);
-    this.served = pair;
+    this.#served = pair;
     const expires = new Date(expiryOf(pair.cert)).toISOString();
     this.log.info({ expires }, 'Serving a webhook certificate');
   }
@@ -203,7 +203,7 @@ export class WebhookRegistrar {
     const cause = problems.length > 0 ? [...new Set(problems.map(messageOf))].sort().join('; ') : undefined;
     if (cause && this.unreadyReason) {
       // Someone else, such as a GitOps tool, may do the registering. A replica with a certificate can then answer.
-      const isUsable = isForbidden && (!this.serving || this.served !== undefined);
+      const isUsable = isForbidden && (!this.serving || this.#served !== undefined);
       this.unreadyReason = isUsable ? undefined : `the webhooks are not registered: ${cause}`;
     }
     if (cause === this.logged) return;

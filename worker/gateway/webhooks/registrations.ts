@@ -102,7 +102,7 @@ export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
     return { annotations: { [STAMP_ANNOTATION]: stamp, [INJECT_ANNOTATION]: this.certManager ?? null } };
   }
 
-  /** Resolves to whether it wrote. In a later replica's entries, only the bundle is kept current. */
+  /** Resolves to whether it wrote. If a newer replica wrote the webhooks, it updates only their `caBundle`. */
   protected async register(
     stored: Stored<T>,
     bundle: string[] | undefined,

@@ -4,7 +4,7 @@
 local processesKey = base .. 'processes' -- Each `ROLE ID`, by when it is taken for dead.
 local wakeUpsKey = base .. 'notices' -- Clusters that the watchers should sync, by when that was asked.
 local coverageKey = base .. 'coverage' -- Each `WATCHER DIGEST`, to what that watcher follows.
-local claimsKey = base .. 'clusters' -- Each `VIEW CLUSTER` that has data, by when it was last claimed.
+local reservationsKey = base .. 'clusters' -- Each `VIEW CLUSTER` that has data, by when it was last reserved.
 
 -- In the keyspace `workers`:
 local reportsKey = base .. 'reports' -- Each worker, to its report as JSON.

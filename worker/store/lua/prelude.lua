@@ -13,7 +13,7 @@ local seconds, micros = unpack(redis.call('TIME'))
 local now = seconds * 1000 + math.floor(micros / 1000)
 local nowMicros = seconds * 1000000 + micros
 
--- `paused` is the cluster's mode, and `shared` says that other clusters use the same queues. Sweeps set both.
+-- Sweeps set two flags: `paused` while that is the cluster's mode, and `shared` if other clusters use the same queues.
 local layout, storedEpoch, storedReplication, opensAt, paused, heldUntil, shared =
   unpack(redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil', 'shared'))
 opensAt, heldUntil = tonumber(opensAt), tonumber(heldUntil) or 0
@@ -46,8 +46,8 @@ end
 -- The reply to a caller whose epoch, assignment or checkpoint is no longer the current one. It throws SupersededError.
 local function superseded(reason) return redis.error_reply(SUPERSEDED .. reason) end
 
--- Lets the rest of the script write to a Redis that is out of memory. Such a Redis refuses a script's first write or
--- none, and never refuses a deletion. Use it only for upkeep of a bounded size, and for what frees memory.
+-- Lets the rest of the script write to a Redis that is out of memory. Redis checks its memory only at a script's first
+-- write, and always allows HDEL, so this deletes nothing first. Use it only for bounded upkeep, and to free memory.
 local function evenIfFull() redis.call('HDEL', meta, '') end
 
 local taken = 0

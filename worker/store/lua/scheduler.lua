@@ -12,6 +12,7 @@
 -- many tickets out, and a namespace only so many of those. Namespaces take turns at the room that is left, in a ring.
 --
 -- A script changes states with the functions below, and ends with `dispatchTouched`, whose tickets it returns.
+-- `now`, `epoch`, `known`, `open`, `onHold` and `shared` come from prelude.lua.
 
 --- @include cluster
 

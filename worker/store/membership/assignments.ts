@@ -28,7 +28,7 @@ export interface JoinRequest {
 }
 
 /** The live watchers of a cluster, and what they hold. */
-export interface WatcherMembers {
+export interface ClusterWatchers {
   epoch: string;
   watchers: Map<string, Abilities>;
   /** The token of each assignment that a live watcher holds. */
@@ -61,7 +61,7 @@ export class Assignments {
    * Adds or renews a watcher's entry, removes those of dead watchers, and begins an epoch if there is none. It retires
    * the streams that none of the watchers can follow. A watcher calls it in each sync of the cluster.
    */
-  async join(watcher: string, request: JoinRequest): Promise<WatcherMembers> {
+  async join(watcher: string, request: JoinRequest): Promise<ClusterWatchers> {
     const { abilities, namespaces, resyncs } = request;
     const entry = `${namespaces ? `${namespaces.join()},` : '*'} ${JSON.stringify(abilities)}`;
     const [epoch, live, held, change, nextInMs, due] = await scripts.join(

@@ -1,12 +1,12 @@
-// Removes the data of clusters that have left the fleet. Watchers keep claiming the clusters that they have, so a claim
-// without a member shows a removal even if no watcher was running when it happened.
+// Removes the data of clusters that have left the fleet. Watchers keep reserving the clusters that they have, so a
+// reservation without a member shows a removal even if no watcher was running when it happened.
 import type { JobQueues, QueueName } from '../jobs.ts';
 import { escapePattern, type Keyspace, keyspaceOf } from '../keyspace.ts';
 import { pairs, script } from '../script.ts';
 import { liveArgument, type LiveIds } from './membership.ts';
 
 /** Says that a cluster has data in Redis, and that watchers with a certain view of the fleet want it. */
-export interface ClusterClaim {
+export interface ClusterReservation {
   view: string;
   cluster: string;
   /** When it was last renewed, by Redis's clock. */
@@ -15,14 +15,14 @@ export interface ClusterClaim {
 }
 
 const scripts = {
-  renewClaims: script<[number, string[]]>('membership/renew-claims'),
-  withdrawClaims: script('membership/withdraw-claims'),
+  renewReservations: script<[number, string[]]>('membership/renew-reservations'),
+  withdrawReservations: script('membership/withdraw-reservations'),
   beginErase: script<0 | 1>('membership/begin-erase'),
   findKeys: script<[string, string[]]>('membership/find-keys'),
   erase: script<[string, QueueName, string][] | null>('membership/erase'),
 };
 
-const claimText = (view: string, cluster: string): string => `${encodeURIComponent(view)} ${cluster}`;
+const reservationText = (view: string, cluster: string): string => `${encodeURIComponent(view)} ${cluster}`;
 
 export class ClusterRemoval {
   constructor(
@@ -31,10 +31,10 @@ export class ClusterRemoval {
     private readonly jobs: JobQueues,
   ) {}
 
-  /** Claims clusters, and resolves to all the older claims. */
-  async renewClaims(view: string, clusters: string[]): Promise<ClusterClaim[]> {
-    const claims = clusters.map((cluster) => claimText(view, cluster));
-    const [now, older] = await scripts.renewClaims(this.fleet, claims);
+  /** Reserves clusters, and resolves to all the older reservations. */
+  async renewReservations(view: string, clusters: string[]): Promise<ClusterReservation[]> {
+    const reservations = clusters.map((cluster) => reservationText(view, cluster));
+    const [now, older] = await scripts.renewReservations(this.fleet, reservations);
     return pairs(older).map(([text, at]) => {
       const space = text.indexOf(' ');
       const [theirs, cluster] = [decodeURIComponent(text.slice(0, space)), text.slice(space + 1)];
@@ -42,10 +42,13 @@ export class ClusterRemoval {
     });
   }
 
-  /** A claim that has been renewed since it was read stays. */
-  async withdrawClaims(claims: ClusterClaim[]): Promise<void> {
-    const args = claims.flatMap(({ view, cluster, at }) => [claimText(view, cluster), String(at)]);
-    await scripts.withdrawClaims(this.fleet, args);
+  /** A reservation that has been renewed since it was read stays. */
+  async withdrawReservations(reservations: ClusterReservation[]): Promise<void> {
+    const args = reservations.flatMap(({ view, cluster, at }) => [
+      reservationText(view, cluster),
+      String(at),
+    ]);
+    await scripts.withdrawReservations(this.fleet, args);
   }
 
   /**

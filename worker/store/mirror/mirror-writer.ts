@@ -22,7 +22,7 @@ export interface Trigger {
   controller: string;
   key: string;
   cause: string;
-  /** One word for each write behind it, if all are known. A run's own writes are told apart by these. */
+  /** The `versionId` of each event behind it, by which a run's own writes are ignored. A relist or deletion has none. */
   versions?: string[] | undefined;
 }
 

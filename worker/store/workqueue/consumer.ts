@@ -72,7 +72,7 @@ export class Consumer {
       removeOnFail: { count: 0 },
     });
     worker.onLook = () => (this.silentChecks = 0);
-    // BullMQ would ask Redis for another job before it called the processor with this one.
+    // The work starts at this event, which comes before BullMQ fetches its next job. The processor only awaits it.
     worker.on('active', (job) => this.take(job));
     worker.on('error', (error) => {
       log.debug(`queue ${worker.name}: ${error.message}`);

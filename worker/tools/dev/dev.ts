@@ -96,7 +96,7 @@ class Reloader {
   private readonly sessions = new Set<SessionProcess>();
   private running: SessionProcess | undefined;
   private listen: ListenAddress | undefined;
-  private collectedCrds: Set<string> | undefined;
+  private crdsKnownToCollector: Set<string> | undefined;
   private appliedExamples: string[] = [];
   private hasReported = false;
 
@@ -130,9 +130,9 @@ class Reloader {
       // Later versions reuse the address, so that a free port stays the same through reloads.
       this.listen = listenAddress(url.slice('http://'.length));
       // A running garbage collector is slow to discover a kind, so a new CRD gets a new controller manager.
-      if (!this.collectedCrds || session.crds.some((name) => !this.collectedCrds?.has(name))) {
+      if (!this.crdsKnownToCollector || session.crds.some((name) => !this.crdsKnownToCollector?.has(name))) {
         await Promise.all([plane, ...members].map((each) => each.startControllerManager()));
-        this.collectedCrds = new Set(session.crds);
+        this.crdsKnownToCollector = new Set(session.crds);
       }
       this.appliedExamples = await session.call(signal, 'applyExamples', this.appliedExamples);
     });

@@ -24,7 +24,7 @@ import { rulesOf } from './credentials.ts';
 
 /** On every object that is made for an account, with the account's name. */
 export const ACCOUNT_LABEL = 'onboarding.longshore.dev/account';
-/** Holds the account's spec, under its stored name. */
+/** Holds the `AccountSpec` as JSON. Existing accounts have it under this name. */
 const SPEC_ANNOTATION = 'onboarding.longshore.dev/terms';
 const OWNER_ANNOTATION = 'onboarding.longshore.dev/owner';
 const PLACES_ANNOTATION = 'onboarding.longshore.dev/places';
@@ -84,7 +84,7 @@ export class Account {
   /** Undefined for an account that is yet to be made. */
   readonly spec: AccountSpec | undefined;
   readonly #client: KubeClient;
-  /** Identifies the registration by the hub's uid. The name does so by the hub's CA, which can be rotated. */
+  /** A digest of the hub's uid and the registration. Unlike the account's name, it outlasts a rotation of the CA. */
   readonly #owner: string;
   /** Where earlier runs, finished or not, may have left a role. */
   readonly #places: string[];

@@ -214,9 +214,9 @@ async function writeHubSecret(
   const target = { type: Secret, namespace, query };
   // Read again, since a pause may have come meanwhile.
   const current = await getObject(client, Secret, secret.metadata);
-  const stampOf = (found?: Stored): string =>
+  const identityOf = (found?: Stored): string =>
     `${found?.metadata.uid} ${found?.metadata.annotations?.[BOUND_SECRET_ANNOTATION]}`;
-  if (stampOf(current) !== stampOf(previous))
+  if (identityOf(current) !== identityOf(previous))
     throw new Error(`Someone else has just changed ${namespace}/${name} in the hub`);
   try {
     if (!current) return await client.request({ ...target, method: 'POST', body: secret });

@@ -137,7 +137,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   const absent = missing.find((each) => each !== namespace);
   if (absent) throw new Error(`The member has no namespace ${absent}. Create it first`);
 
-  // A pool names the server and CA of the registration. The user's proxy is seldom Longshore's.
+  // A pool's credentials reuse the registration's server and CA. The user's proxy may be out of Longshore's reach.
   const trust = !pool && { ca: own.ca, insecureSkipTlsVerify: own.insecureSkipTlsVerify };
   const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
   const { crds, warnings } = await proposeCrds(member.client, request, spec);
