@@ -5,12 +5,13 @@ import { type ChildProcess, spawn } from 'node:child_process';
 
 /**
  * The pipe on standard input closes when the program or this process ends, even by SIGKILL. A subshell waits for that,
- * ignoring the signals that ask the program's group to stop. It kills the session's other process groups, where /proc
- * shows them, and then the program's. `exec` leaves the program with the pid that we know.
+ * ignoring the signals that ask the program's group to stop. It kills the program first, which must not mistake the
+ * end of its children for their failure. Then it kills the session's other process groups, where /proc shows them, and
+ * last its own. `exec` leaves the program with the pid that we know.
  */
 const TETHER = [
   `exec 3<&0; trap '' HUP INT TERM;`,
-  '(read _ <&3; for stat in /proc/[0-9]*/stat; do',
+  '(read _ <&3; kill -9 $$ 2>/dev/null; for stat in /proc/[0-9]*/stat; do',
   'read -r line <"$stat" && set -- ${line##*) } && [ "$4" = $$ ] && [ "$3" != $$ ] && kill -9 "-$3";',
   'done 2>/dev/null; kill -9 0) &',
   'trap - HUP INT TERM;',
