@@ -13,7 +13,7 @@ const RELIST_MS = 600_000;
 /** A request for a list is ignored for this long after the last list. */
 const MIN_RELIST_MS = 2000;
 const PAGE_SIZE = 100;
-const BACKOFF = { initialMs: 200, maxMs: 5000 };
+const BACKOFF = { initialMs: 200, maxMs: 5000, maxAfterWatchMs: 400 };
 
 /**
  * Makes of an object what is kept, once for each resourceVersion. Undefined leaves the object out. `previous` is what

@@ -52,7 +52,8 @@ export interface ListWatchOptions {
   /** Its signal ends the loop. */
   collection: Collection & { signal: AbortSignal };
   pageSize?: number;
-  backoff: { initialMs: number; maxMs: number };
+  /** `maxAfterWatchMs` is the longest pause after a brief watch that ended without an error. Default: `maxMs`. */
+  backoff: { initialMs: number; maxMs: number; maxAfterWatchMs?: number };
 }
 
 export class ListWatch {
@@ -101,12 +102,13 @@ export class ListWatch {
   /** One watch, and the pause after it if it was brief. */
   async #watch(): Promise<void> {
     const { signal } = this.#options.collection;
+    const { maxAfterWatchMs } = this.#options.backoff;
     signal.throwIfAborted();
     const watching = (this.#watching = new AbortController());
     const stopListening = onAbort(signal, (reason) => watching.abort(reason));
     try {
       await this.#takeEvents(watching.signal);
-      if (this.#failures++ > 0) await pause(this.#backoffMs(), watching.signal);
+      if (this.#failures++ > 0) await pause(this.#backoffMs(maxAfterWatchMs), watching.signal);
     } catch (error) {
       if (!watching.signal.aborted) throw error;
     } finally {

@@ -67,7 +67,7 @@ export async function holdStream(cluster: TestCluster, watcher: string) {
 
 /** A commit that stores the object `ns/a`, and enqueues it for the controller `c`. */
 export const putting = (json: string, checkpoint: string) => ({
-  entries: [{ key: 'ns/a', json, file: [], unfile: [] }],
+  entries: [{ key: 'ns/a', json, indexed: [], unindexed: [] }],
   triggers: [{ controller: 'c', key: 'ns/a', cause: 'Thing' }],
   unmapped: [],
   checkpoint,

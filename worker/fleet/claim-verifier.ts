@@ -3,7 +3,7 @@
 //
 // A registration is probed when it is new or edited, with backoff while it fails, and every ten minutes after that. A
 // success is proposed as a `VerifiedClaim` until the recorded one shows it. A failure takes no recorded claim away, so
-// an outage costs a tenant nothing. A claim loses its date if it is edited and not verified again, or loses a conflict.
+// an outage costs a tenant nothing. A claim loses its priority if it is edited and not verified again, or loses a conflict.
 
 import { createClient } from '../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
@@ -15,10 +15,10 @@ import { USER_AGENT } from '../model/release.ts';
 import { Namespace } from '../sdk/builtin.ts';
 import {
   type Claim,
-  dateOf,
   isSameClaim,
   isSameCluster,
   type Resolution,
+  sinceToRecord,
   type VerifiedClaim,
 } from './conflicts.ts';
 import type { HubDeps } from './sources.ts';
@@ -106,7 +106,7 @@ export class ClaimVerifier {
       return undefined;
     }
     state.date ??= this.#latest = Math.max(Date.now(), this.#latest + 1);
-    const since = dateOf(claim, held, [...all.values()], state.date);
+    const since = sinceToRecord(claim, held, [...all.values()], state.date);
     if (since === undefined) state.date = undefined;
     return state.verified || since !== held?.since ? { claim, since } : undefined;
   }

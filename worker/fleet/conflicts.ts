@@ -120,7 +120,7 @@ function heldSince(claim: Claim, own: VerifiedClaim | undefined, all: readonly V
 }
 
 /** The `since` to record for a verified claim: the old one, or else `now`, and none if another holds any of it. */
-export function dateOf(
+export function sinceToRecord(
   claim: Claim,
   own: VerifiedClaim | undefined,
   all: readonly VerifiedClaim[],

@@ -21,7 +21,7 @@ export interface ProvidedCluster {
   access?: ClusterAccess | undefined;
   /** When this process learnt that the decision was current, by `performance.now()`. */
   heardAt: number;
-  /** Lists the registration's Secret again. A pool lacks this, because it could only list a copy. */
+  /** Lists the registration's Secret again. A pool has none, because it reads only the records. */
   reread?: () => void;
 }
 

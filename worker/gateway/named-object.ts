@@ -61,7 +61,7 @@ export class NamedObject<T extends KubeObject> {
       signal,
     };
     return new ListWatch(
-      { client: this.client, collection, backoff: { initialMs: 500, maxMs: 5000 } },
+      { client: this.client, collection, backoff: { initialMs: 500, maxMs: 30_000, maxAfterWatchMs: 500 } },
       {
         resourceVersion: () => '',
         onOpen: changed,

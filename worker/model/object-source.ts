@@ -3,7 +3,7 @@ import type { Stored } from '../../infra/kube/types.ts';
 import type { Index } from '../sdk/context.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { type LabelSelector, matchesSelector } from '../sdk/selector.ts';
-import { filedUnder } from './projection.ts';
+import { indexValuesOf } from './projection.ts';
 
 export interface ObjectQuery {
   kind: Kind;
@@ -12,7 +12,7 @@ export interface ObjectQuery {
   /** Only the API server selects by these. */
   fields?: Record<string, string> | undefined;
   /** Only the objects that an index has under a value. */
-  filed?: { index: Index; value: string };
+  byIndex?: { index: Index; value: string };
 }
 
 /** Somewhere to read objects from. Each call returns objects that the caller may change. */
@@ -21,10 +21,10 @@ export interface ObjectSource {
   list(query: ObjectQuery): Promise<Stored[]>;
 }
 
-export function matchesQuery({ kind, namespace, selector, filed }: ObjectQuery, object: Stored): boolean {
+export function matchesQuery({ kind, namespace, selector, byIndex }: ObjectQuery, object: Stored): boolean {
   return (
     (namespace === undefined || object.metadata.namespace === namespace) &&
     (!selector || matchesSelector(selector, object.metadata.labels)) &&
-    (!filed || filedUnder(filed.index, kind, object).includes(filed.value))
+    (!byIndex || indexValuesOf(byIndex.index, kind, object).includes(byIndex.value))
   );
 }

@@ -72,7 +72,7 @@ export function project(object: Stored, { kind }: { kind: Kind }): Stored {
 }
 
 /** The values that an index files an object under. `kind` is the declared kind. */
-export function filedUnder(index: Index, kind: Kind, object: Stored): string[] {
+export function indexValuesOf(index: Index, kind: Kind, object: Stored): string[] {
   try {
     return index.values(guarded(kind, object)).map(String);
   } catch (error) {

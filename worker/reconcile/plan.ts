@@ -11,7 +11,7 @@ import { runsIn } from '../model/grants.ts';
 import { displayKey, keyText, parseKey } from '../model/key.ts';
 import { matchesQuery, type ObjectSource } from '../model/object-source.ts';
 import { outlineOf } from '../model/outline.ts';
-import { filedUnder, project } from '../model/projection.ts';
+import { indexValuesOf, project } from '../model/projection.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, isSecret } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
@@ -167,10 +167,10 @@ async function listStream({ client }: Cluster, stream: Stream): Promise<StreamSn
     for await (const { items } of client.list({ type: kind, namespace, metadataOnly: isSecret(kind) })) {
       for (const object of items.map((item) => project(item, stream))) {
         listing.byKey.set(keyText(object.metadata), object);
-        const filed = stream.indexes.flatMap((index) =>
-          filedUnder(index, kind, object).map((value) => `${index.name}=${value}`),
+        const indexed = stream.indexes.flatMap((index) =>
+          indexValuesOf(index, kind, object).map((value) => `${index.name}=${value}`),
         );
-        for (const group of new Set([object.metadata.namespace ?? '', ...filed])) {
+        for (const group of new Set([object.metadata.namespace ?? '', ...indexed])) {
           if (!listing.groups.has(group)) listing.groups.set(group, []);
           listing.groups.get(group)!.push(object);
         }
@@ -203,7 +203,7 @@ async function takeSnapshot(cluster: Cluster, catalog: Catalog): Promise<ObjectS
     },
     async list(query) {
       const { byKey, groups } = listingOf(query.kind, query.namespace);
-      const group = query.filed ? `${query.filed.index.name}=${query.filed.value}` : query.namespace;
+      const group = query.byIndex ? `${query.byIndex.index.name}=${query.byIndex.value}` : query.namespace;
       const candidates = group === undefined ? [...byKey.values()] : (groups.get(group) ?? []);
       return asSent(candidates.filter((object) => matchesQuery(query, object)));
     },

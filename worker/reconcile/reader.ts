@@ -109,7 +109,7 @@ export function createReader(scope: ReadScope): Reader {
 
   async function search<T extends KubeObject>(
     source: ObjectSource,
-    query: Pick<ObjectQuery, 'kind' | 'filed' | 'fields'>,
+    query: Pick<ObjectQuery, 'kind' | 'byIndex' | 'fields'>,
     { namespace, selector }: ListOptions,
   ): Promise<Stored<T>[]> {
     const { kind } = query;
@@ -153,9 +153,9 @@ export function createReader(scope: ReadScope): Reader {
       }
       const kind = declared(index.kind);
       const source = options.live ? scope.live : scope.mirror;
-      const found = await search<T>(source, { kind, filed: { index, value } }, options);
+      const found = await search<T>(source, { kind, byIndex: { index, value } }, options);
       if (!isSecret(kind)) return found;
-      const [unindexed] = await search(source, { kind, filed: { index, value: UNINDEXED } }, options);
+      const [unindexed] = await search(source, { kind, byIndex: { index, value: UNINDEXED } }, options);
       if (unindexed) {
         throw new TypeError(
           `The index "${index.name}" reads a part of the Secret ${keyText(unindexed.metadata)} that the mirror does not hold: see keepAnnotations`,

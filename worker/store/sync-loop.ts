@@ -3,7 +3,7 @@
 //
 //   heartbeat ──> onHeartbeat ──> request the syncs that the reply calls for ──> periodic sync ──> pause
 //
-// The calls of `sync` and `onLeft` for one cluster never overlap. The heartbeat is withdrawn last of all, since the
+// The calls of `sync` and `onLeft` for one cluster never overlap. The heartbeat is withdrawn after `onStop`, since the
 // other processes take over this one's work as soon as it has gone.
 import { pause } from '../../infra/primitives/waiting.ts';
 import { isLone, type Member, type MemberChange } from '../model/cluster.ts';
@@ -108,7 +108,7 @@ export class SyncLoop {
     this.stopping.abort();
     this.unsubscribe();
     await Promise.all([this.running, this.syncs.close()]);
-    for (const member of this.leaving.values()) await this.handler.onLeft?.(member);
+    await Promise.all([...this.leaving.values()].map(async (member) => this.handler.onLeft?.(member)));
     await this.handler.onStop?.();
     this.versions.close();
     if (this.wakeUps.size > 0 && !this.problem) await this.beat();

@@ -11,7 +11,7 @@ import { tracer } from '../../infra/telemetry/tracing.ts';
 import type { Stream } from '../model/catalog.ts';
 import { changeCause, tracedCause } from '../model/cause.ts';
 import { displayKey, keyText } from '../model/key.ts';
-import { filedUnder, project } from '../model/projection.ts';
+import { indexValuesOf, project } from '../model/projection.ts';
 import { uniqueToken } from '../model/token.ts';
 import type { Index } from '../sdk/context.ts';
 import { BATCH_BYTES } from '../store/constants.ts';
@@ -100,7 +100,7 @@ export class Committer {
     const checkpoint = events.at(-1)!.object.metadata.resourceVersion;
     const updates = real.map(({ type, object }) => {
       const update = type === 'DELETED' ? deletion(keyText(object.metadata)) : this.updateOf(object);
-      // An added object has no past, unless a restore went unnoticed, and then only its index entries would matter.
+      // An added object's old value is not read, unless stale index entries from an unnoticed restore may need removing.
       update.isNew = type === 'ADDED' && this.indexes.length === 0;
       update.eventVersion = object.metadata.resourceVersion;
       return update;
@@ -181,8 +181,8 @@ export class Committer {
         if (was === undefined) break;
         if (was === update.json && update.eventVersion === undefined) continue;
         const change = this.changeOf(update, was);
-        const { file, unfile } = change.entry;
-        bytes += [...file, ...unfile].reduce((sum, { length }) => sum + length, change.bytes);
+        const { indexed, unindexed } = change.entry;
+        bytes += [...indexed, ...unindexed].reduce((sum, { length }) => sum + length, change.bytes);
         if (bytes > BATCH_BYTES && batch.length > 0) break;
         batch.push(change);
         stored.set(update.key, update.json);
@@ -206,15 +206,15 @@ export class Committer {
     const [gained, lost] = [Buffer.byteLength(json), Buffer.byteLength(was)];
     const before = was ? (decodeJson(was) as Stored) : undefined;
     const [had, has] = [this.indexEntries(key, before), this.indexEntries(key, after)];
-    const unfile = [...had].filter((text) => !has.has(text));
-    const file = [...has].filter((text) => !had.has(text));
-    const entry = { key, json, unfile, file };
+    const unindexed = [...had].filter((text) => !has.has(text));
+    const indexed = [...has].filter((text) => !had.has(text));
+    const entry = { key, json, unindexed, indexed };
     return { key, before, after, eventVersion, entry, bytes: gained + lost, growth: gained - lost };
   }
 
   private indexEntries(key: string, object: Stored | undefined): Set<string> {
     const entriesIn = (index: Index): string[] =>
-      filedUnder(index, this.stream.kind, object!).map((value) => indexPrefix(index.name, value) + key);
+      indexValuesOf(index, this.stream.kind, object!).map((value) => indexPrefix(index.name, value) + key);
     return new Set(object && this.indexes.flatMap(entriesIn));
   }
 

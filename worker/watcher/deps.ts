@@ -8,7 +8,7 @@ import { FairSemaphore, FloodThrottle } from './throttles.ts';
 
 /** Lets the streams that change together cause one sync. */
 const COALESCE_MS = 20;
-/** A ticket is first repeated after this long. By then a sweep also sees what its run has left. */
+/** An unused ticket is sent again after this long. That sweep also finds any retry that the run has scheduled. */
 const TICKET_REPEAT_MS = 1000;
 
 export class WatcherDeps {

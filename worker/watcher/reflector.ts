@@ -11,7 +11,7 @@ import {
   type RetryBounds,
   type WatchSpan,
 } from '../../infra/kube/list-watch.ts';
-import type { Collection, ListPage, Stored, WatchEvent } from '../../infra/kube/types.ts';
+import type { Collection, KubeClient, ListPage, Stored, WatchEvent } from '../../infra/kube/types.ts';
 import { UnreadableEventError } from '../../infra/kube/watch-events.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
 import { pause, unlessAborted } from '../../infra/primitives/waiting.ts';
@@ -235,7 +235,7 @@ export class Reflector implements ListWatchHandler {
   private async checkHistory(synced: boolean): Promise<void> {
     const { cluster } = this;
     for await (const { resourceVersion, items } of cluster.client.list(this.collection, 1)) {
-      const uid = this.hasNeighbours && (await unlessAborted(uidOf(cluster), this.signal));
+      const uid = this.hasNeighbours && (await unlessAborted(uidOf(cluster.client), this.signal));
       if (uid && !(await cluster.mirror.identify(this.assignment.epoch, uid))) {
         await this.endEpoch('another cluster has taken the place of this one');
       } else if (synced && isBefore(resourceVersion, this.mirror.checkpoint)) {
@@ -302,7 +302,7 @@ function isBefore(version: string, other: string): boolean | undefined {
   return /^\d+ \d+$/.test(`${version} ${other}`) ? BigInt(version) < BigInt(other) : undefined;
 }
 
-/** An outage may be an etcd restore, which no revision gives away once the cluster has passed the checkpoint again. */
+/** An outage may hide an etcd restore, which versions cannot show once they have passed the checkpoint. So it relists. */
 function isOutage(error: unknown): boolean {
   return (
     isApiError(error, 502, 503, 504) || (error instanceof ConnectionError && error.failure === 'unreachable')
@@ -316,23 +316,23 @@ async function keepBusy(permit: Permit, committing: Promise<void>): Promise<void
   await committing.finally(() => clearInterval(timer));
 }
 
-const uids = new WeakMap<StoredCluster, { uid: Promise<string | undefined>; goodUntil: number }>();
+const uids = new WeakMap<KubeClient, { uid: Promise<string | undefined>; goodUntil: number }>();
 
 /**
  * The UID of `kube-system`, which tells a cluster from one that was rebuilt behind the same address and CA. Undefined
  * if the credentials may not read it.
  */
-function uidOf(cluster: StoredCluster): Promise<string | undefined> {
-  const known = uids.get(cluster);
+function uidOf(client: KubeClient): Promise<string | undefined> {
+  const known = uids.get(client);
   if (known && performance.now() <= known.goodUntil) return known.uid;
-  const uid = cluster.client.request({ method: 'GET', type: Namespace, name: 'kube-system' }).then(
+  const uid = client.request({ method: 'GET', type: Namespace, name: 'kube-system' }).then(
     ({ metadata }) => metadata.uid,
     (error: unknown) => {
-      if (isApiError(error, 403)) uids.get(cluster)!.goodUntil = performance.now() + UID_FORBIDDEN_MS;
+      if (isApiError(error, 403)) uids.get(client)!.goodUntil = performance.now() + UID_FORBIDDEN_MS;
       else if (!isApiError(error, 404)) throw error;
       return undefined;
     },
   );
-  uids.set(cluster, { uid, goodUntil: performance.now() + UID_FRESH_MS });
+  uids.set(client, { uid, goodUntil: performance.now() + UID_FRESH_MS });
   return uid;
 }

@@ -32,7 +32,7 @@ export class Resyncer {
   private wasWoken = false;
   private endWait: (() => void) | undefined;
   private attempts = 0;
-  /** A mapper has failed in this resync, and not for want of a stream, which would request another as it syncs. */
+  /** A mapper has thrown in this resync. `NotSyncedError` does not count, since that stream requests its own resync. */
   private hasMapperFailed = false;
 
   constructor(

@@ -62,7 +62,7 @@ class Watcher implements Role, SyncHandler {
     // This comes first, so that a worker which gets a job of the cluster can learn what is enabled there.
     await this.publishCoverage();
     const cluster = this.store.cluster(id);
-    // Another layout may name its clusters otherwise, so their own markers would not stop this watcher.
+    // Redis holds another release's layout, whose cluster ids may differ, so no cluster is safe to sync.
     if (!cluster || this.loop.isOtherLayout) return undefined;
     if (!this.clusters.has(id)) this.clusters.set(id, new ClusterWatcher(this.deps, cluster));
     return this.clusters.get(id)!.sync(cluster);

@@ -123,7 +123,7 @@ test('a scan is paged by bytes and by count, and passes over an index entry with
   const sizes = [1_200_000, 400_000, 400_000, 400_000, 0, ...Array(600).fill(1)];
   const entries = sizes.map((size, i) => {
     const key = `ns/${1000 + i}`;
-    return { key, json: 'x'.repeat(size), file: [`all=""${key}`], unfile: [] };
+    return { key, json: 'x'.repeat(size), indexed: [`all=""${key}`], unindexed: [] };
   });
   await mirror.commit({ entries, triggers: [], unmapped: [] });
   await mirror.finishList('10');

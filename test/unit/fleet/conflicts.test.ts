@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { dateOf, overlaps, resolveConflicts } from '../../../worker/fleet/conflicts.ts';
+import { overlaps, resolveConflicts, sinceToRecord } from '../../../worker/fleet/conflicts.ts';
 
 const server = { address: 'one', authority: 'ca' };
 
@@ -66,8 +66,8 @@ describe('conflicts', () => {
 
   test('a claim that waits gets no date until it is free', () => {
     const waiting = verified(undefined, ['a', 'b']);
-    expect(dateOf(waiting.claim, waiting, [waiting, verified(1, ['a'])], 7)).toBeUndefined();
-    expect(dateOf(waiting.claim, waiting, [waiting, verified(1, ['c'])], 7)).toBe(7);
+    expect(sinceToRecord(waiting.claim, waiting, [waiting, verified(1, ['a'])], 7)).toBeUndefined();
+    expect(sinceToRecord(waiting.claim, waiting, [waiting, verified(1, ['c'])], 7)).toBe(7);
   });
 
   test('an older Secret that moves to a cluster does not take its cluster-scoped objects', () => {

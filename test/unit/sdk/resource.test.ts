@@ -95,6 +95,7 @@ test.each<[string, any]>([
   ['version must be', { version: '1' }],
   ['plural must be', { plural: 'Things' }],
   ['scope must be', { scope: 'cluster' }],
+  ['convert must be', { convert: false }],
   ['Did you mean "shortNames"?', { shortnames: ['t'] }],
   ['spec must be z.object', { spec: { size: z.int() } }],
   ['status.conditions is added for you', { status: z.object({ conditions: z.array(z.string()) }) }],

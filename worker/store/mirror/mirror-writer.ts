@@ -12,9 +12,9 @@ export interface MirrorEntry {
   /** Empty for a deletion. */
   json: string;
   /** Index entries to remove. */
-  unfile: string[];
+  unindexed: string[];
   /** Index entries to add. */
-  file: string[];
+  indexed: string[];
 }
 
 /** A key to enqueue because of a change. */
@@ -97,9 +97,9 @@ export class MirrorWriter {
   async commit(changes: MirrorCommit): Promise<string> {
     const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
     const args = [this.checkpoint, checkpoint, shrinks ? '1' : '', String(entries.length)];
-    for (const { key, json, unfile, file } of entries) {
+    for (const { key, json, unindexed, indexed } of entries) {
       args.push(key, json);
-      for (const indexEntries of [unfile, file]) {
+      for (const indexEntries of [unindexed, indexed]) {
         args.push(String(indexEntries.length));
         // One object can have more index entries than a call can have arguments.
         for (const entry of indexEntries) args.push(entry);

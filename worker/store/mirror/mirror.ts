@@ -80,9 +80,9 @@ export class Mirror {
           throw this.explain(error, kind, key.namespace);
         }
       },
-      list: async ({ kind, namespace, selector, filed }) => {
+      list: async ({ kind, namespace, selector, byIndex }) => {
         const stream = streamId(this.scope, kind, namespace);
-        const index = filed && { name: filed.index.name, value: filed.value };
+        const index = byIndex && { name: byIndex.index.name, value: byIndex.value };
         const found: Stored[] = [];
         try {
           for await (const page of this.scan(epoch, { stream, namespace, index })) {
