@@ -23,6 +23,13 @@ export const BREAKS = {
 
 export type Break = keyof typeof BREAKS;
 
+/** The faults that each safeguard is for. Under the others a run without it may well pass. */
+export const EXPOSED_BY: Record<Break, string[]> = {
+  lock: ['function-blocks', 'worker-freeze'],
+  fence: ['function-blocks', 'worker-freeze'],
+  sync: ['redis-flush-unwatched'],
+};
+
 function replaceOnce(text: string, [file, find, replacement]: Patch): string {
   const found = text.match(find)?.length ?? 0;
   if (found !== 1)

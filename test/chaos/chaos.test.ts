@@ -31,24 +31,20 @@ test(
   TIMEOUT_MS,
 );
 
-// A run ends at its first finding, which as a rule comes within a few faults. The rest are there for a slow machine.
 test.for([
-  ['lock', 'function-blocks,worker-freeze', /^FAIL overlap: run \S+ began a write/m],
-  ['sync', 'redis-flush-unwatched', /^FAIL deletion: delete configmaps\//m],
-] as const)(
-  'without the %s check, the checker fails',
-  { timeout: TIMEOUT_MS },
-  async ([what, only, finding]) => {
-    const flags = `--seed 1 --break ${what} --only ${only} --faults 40`;
-    const { code, output } = await chaos(flags);
-    expect(output).toMatch(finding);
-    expect(output).toContain(`Repeat: npm run chaos -- ${flags}`);
-    expect(code).toBe(1);
-    const logs = /^Logs: (.+)/m.exec(output)![1]!;
-    expect(existsSync(`${logs}/logs/audit.log`)).toBe(true);
-    await rm(logs, { recursive: true });
-  },
-);
+  ['lock', /^FAIL overlap: run \S+ began a write/m],
+  ['fence', /^FAIL overlap: run \S+ began a write/m],
+  ['sync', /^FAIL deletion: delete configmaps\//m],
+] as const)('without the %s check, the checker fails', { timeout: TIMEOUT_MS }, async ([what, finding]) => {
+  const flags = `--seed 1 --break ${what}`;
+  const { code, output } = await chaos(flags);
+  expect(output).toMatch(finding);
+  expect(output).toContain(`Repeat: npm run chaos -- ${flags}`);
+  expect(code).toBe(1);
+  const logs = /^Logs: (.+)/m.exec(output)![1]!;
+  expect(existsSync(`${logs}/logs/audit.log`)).toBe(true);
+  await rm(logs, { recursive: true });
+});
 
 test('an unknown fault is refused, with the names of the known ones', async () => {
   const { code, output } = await chaos('--only redis-failover');

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
-import { type Break, BREAKS } from './build.ts';
+import { type Break, BREAKS, EXPOSED_BY } from './build.ts';
 import type { Finding } from './checker/rules.ts';
 import { TOPOLOGIES } from './redis.ts';
 import { Rig } from './rig.ts';
@@ -46,6 +46,11 @@ const command = new Command('npm run chaos --')
   .exitOverride(({ exitCode }) => process.exit(exitCode && CANNOT_RUN));
 
 const options = command.parse().opts<Options>();
+if (options.break) {
+  options.only ??= EXPOSED_BY[options.break];
+  // A run ends at its first finding, which as a rule comes within a few faults.
+  options.faults ??= 100;
+}
 const known = faultsFor(options.topology);
 const unknown = options.only?.find((name) => !known.includes(name));
 if (unknown !== undefined)
