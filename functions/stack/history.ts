@@ -1,4 +1,4 @@
-// What a Stack's status says of its updates. The status is the only record, so a restart or an empty Redis changes nothing.
+// What a Stack's status says of its updates. It is the only record, so a restart or an empty Redis changes nothing.
 import type { Condition } from 'longshore';
 import type { Operation } from './pulumi/types.ts';
 import { type CurrentUpdate, type LastUpdate, REQUEST_ANNOTATION, type Stack } from './resources.ts';

@@ -3,7 +3,7 @@
 //
 // A registration is probed when it is new or edited, with backoff while it fails, and every ten minutes after that. A
 // success is proposed as a `VerifiedClaim` until the recorded one shows it. A failure takes no recorded claim away, so
-// an outage costs a tenant nothing. A claim loses its priority if it is edited and not verified again, or loses a conflict.
+// an outage costs a tenant nothing. A claim loses its priority to an unverified edit, or in a lost conflict.
 
 import { createClient } from '../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';

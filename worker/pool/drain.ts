@@ -39,7 +39,7 @@ export interface Drained {
 }
 
 interface WorkLeft {
-  /** As `Drained.remaining`. The other fields leave out clusters that no watcher has begun, or this worker cannot reach. */
+  /** As `Drained.remaining`. The other fields leave out clusters that are not begun, or are out of reach. */
   all: number;
   isRunnable: boolean;
   isResyncOwed: boolean;

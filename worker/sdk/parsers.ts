@@ -94,7 +94,7 @@ function distinct(entries: string[]): string[] {
   return [...new Set(entries.filter(Boolean))];
 }
 
-/** The milliseconds in a duration as Go and Kubernetes write it, such as `1h30m`. Undefined for other text, or a negative one. */
+/** The milliseconds in a Go duration such as `1h30m`. Undefined for other text, or a negative duration. */
 export function parseDuration(text: string): number | undefined {
   const unsigned = text.trim().replace(/^\+/, '');
   if (unsigned === '0') return 0;

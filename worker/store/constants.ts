@@ -1,7 +1,7 @@
 // The values that TypeScript and Lua both need. Every export of this module is also a local in each script, under the
 // same name, so export only numbers and ASCII strings.
 
-/** The version of the layout in docs/reference/redis-layout.md. Data of any other version is refused, and left as it is. */
+/** The version of the layout in docs/reference/redis-layout.md. Data of another is refused, and left as it is. */
 export const LAYOUT_VERSION = 1;
 
 /** How long a key's lock or a lease lasts without renewal, and how long nobody reconciles after Redis loses data. */

@@ -263,7 +263,7 @@ export class ClusterWatcher {
     return disabled.length > 0 && this.cluster.workqueue.closeLanes(disabled);
   }
 
-  /** Ready while each stream is synced and advances, under whichever watcher, or is refused: the others work without it. */
+  /** The watcher is ready while every stream is synced and advancing, whoever holds it. A refused one is ignored. */
   private async awaitedStream(): Promise<string | undefined> {
     const states = await this.cluster.mirror.states(this.streamIds);
     const waiting = states.findIndex(({ synced, problem, refused }) => (!synced || problem) && !refused);

@@ -17,14 +17,14 @@ export async function runEngine(pulumi: PulumiFixture, stack: string, changes: C
   const log = { debug: quiet, info: quiet, warn: quiet, error: quiet };
   const { signal } = abort;
   const controller: any = { name: 'stack' };
-  const belongings = new RunResources({
+  const resources = new RunResources({
     leaseStore: localLeaseStore(),
     controller,
     log,
     signal,
     waits: new Set(),
   });
-  const methods = belongings.methods();
+  const methods = resources.methods();
   const exec: typeof methods.exec = (program, args, options) => {
     commands.push(args!.slice(1));
     return methods.exec(program, args, options);
@@ -47,6 +47,6 @@ export async function runEngine(pulumi: PulumiFixture, stack: string, changes: C
     return { ...outcome, commands } as typeof outcome & { commands: string[][] } & Record<string, any>;
   } finally {
     abort.abort();
-    await belongings.close();
+    await resources.close();
   }
 }

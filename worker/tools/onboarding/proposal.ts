@@ -267,7 +267,7 @@ function specOf(
 
 /**
  * Clusters can share a CA, and a new one can take over an address, so the uid of kube-system decides if it is known.
- * Otherwise the address must match. If the CA has changed, the registration's account shows that it is still the same cluster.
+ * Otherwise the address must match. After a change of CA, the registration's account identifies the cluster.
  */
 function isSameCluster(
   { secret }: RegisteredCluster,
