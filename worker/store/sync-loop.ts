@@ -11,6 +11,7 @@ import type { Runtime } from '../model/runtime.ts';
 import { uniqueToken } from '../model/token.ts';
 import { Versions } from '../model/versions.ts';
 import { LOCK_MS, WATCHER_LIFE_MS } from './constants.ts';
+import { Inbox } from './membership/inbox.ts';
 import type { HeartbeatReply, LiveIds, LiveProcesses, ProcessRole } from './membership/membership.ts';
 import { isLayoutRefusal, redisProblem } from './script.ts';
 import type { Store } from './store.ts';
@@ -41,6 +42,8 @@ export interface SyncHandler {
   onHeartbeat(changes: MembershipChanges, mayHaveLostData: boolean): void;
   /** `touched` are the members in which a controller's version may have changed. They are about to be synced. */
   onMemberChange(change: MemberChange, touched: string[]): void;
+  /** Takes what a script has published to this process's inbox. */
+  onMessage?(text: string): void;
   /** Called after a member has left. If it is back already, its next sync waits for this. */
   onLeft?(member: Member): Promise<void>;
   /** Called after the last sync, while the process still counts as alive. */
@@ -53,6 +56,7 @@ export class SyncLoop {
   readonly id = uniqueToken();
   readonly syncs = new SyncScheduler((cluster) => this.sync(cluster));
   readonly versions: Versions;
+  readonly inbox: Inbox;
   /** Why the last heartbeat failed. */
   problem: string | undefined = 'connecting to Redis';
   /** Redis held data of another layout when it last answered. */
@@ -76,6 +80,7 @@ export class SyncLoop {
     private readonly handler: SyncHandler,
   ) {
     this.versions = new Versions(runtime);
+    this.inbox = new Inbox(runtime.redis, runtime.log, this.id, (text) => handler.onMessage?.(text));
     for (const { id } of runtime.fleet.members()) this.syncs.add(id);
     this.unsubscribe = runtime.fleet.subscribe((change) => this.follow(change));
     this.running = this.run();
@@ -113,6 +118,7 @@ export class SyncLoop {
     this.versions.close();
     if (this.wakeUps.size > 0 && !this.problem) await this.beat();
     if (!this.problem) await this.store.membership.leave(this.role, this.id).catch(() => {});
+    await this.inbox.close();
   }
 
   private async run(): Promise<void> {
