@@ -5,7 +5,7 @@ import { createHash, X509Certificate } from 'node:crypto';
 import { ConnectionError } from '../net/errors.ts';
 import type { HttpResponse } from '../net/exchange.ts';
 import { encodeJson, isMapping, parseJson } from '../primitives/json.ts';
-import { onAbort } from '../primitives/waiting.ts';
+import { onAbort, type Signal } from '../primitives/waiting.ts';
 import { inClientSpan } from '../telemetry/tracing.ts';
 import type { ClusterConfig } from './config.ts';
 import { isApiError } from './errors.ts';
@@ -259,7 +259,7 @@ class Client extends RestClient implements KubeClient {
   }
 }
 
-function readCall(path: string, accept: string, deadlineMs: number, signal?: AbortSignal): RestRequest {
+function readCall(path: string, accept: string, deadlineMs: number, signal?: Signal): RestRequest {
   return { method: 'GET', path, headers: { accept }, deadlineMs, signal, repeatable: true };
 }
 

@@ -2,7 +2,7 @@
 // all of them after a 429 or a Retry-After.
 
 import { type Rate, Semaphore, TokenBucket } from '../primitives/limiters.ts';
-import { sleep } from '../primitives/waiting.ts';
+import { type Signal, sleep } from '../primitives/waiting.ts';
 
 /** What one process may ask of one cluster. `rate` may be Infinity. A watch counts until it is open. */
 export interface Limits extends Rate {
@@ -41,7 +41,7 @@ export class Throttle {
   }
 
   /** Calls `send` once the limits allow it: in the same turn of the event loop if nothing has to be waited for. */
-  async run<T>(signal: AbortSignal | undefined, send: () => Promise<T>): Promise<T> {
+  async run<T>(signal: Signal | undefined, send: () => Promise<T>): Promise<T> {
     const queued = this.inFlight.acquire(signal);
     if (queued) await queued;
     try {

@@ -1,6 +1,7 @@
 // The vocabulary of the Kubernetes API, and `KubeClient`, the interface through which all other code reaches a cluster.
 // It holds types alone, so importing it loads nothing.
 
+import type { Signal } from '../primitives/waiting.ts';
 import type { ClusterConfig } from './config.ts';
 import type { Limits } from './throttle.ts';
 
@@ -70,7 +71,7 @@ export interface ApiRequest {
   body?: unknown;
   /** Required with PATCH. */
   patchType?: 'merge' | 'apply' | 'json';
-  signal?: AbortSignal;
+  signal?: Signal;
   /**
    * Called last thing before the request goes on an open connection, after every wait (credentials, connecting,
    * a free connection, Retry-After) and again before each retry. If it throws, nothing is sent.
@@ -90,7 +91,7 @@ export interface Collection {
   metadataOnly?: boolean;
   labelSelector?: string;
   fieldSelector?: string;
-  signal?: AbortSignal;
+  signal?: Signal;
 }
 
 export interface ListPage {

@@ -2,6 +2,7 @@
 
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
+import type { Signal } from '../primitives/waiting.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 
 /** One attempt at a request. */
@@ -15,7 +16,7 @@ export interface HttpRequest {
   deadlineMs: number;
   /** A 200 with a longer body is not read to its end, and comes back as `isTooLong`. */
   maxBytes?: number | undefined;
-  signal?: AbortSignal;
+  signal?: Signal;
   /** Called on an open connection, with nothing awaited between it and the write. If it throws, nothing is sent. */
   beforeSend?: () => void;
 }

@@ -1,7 +1,7 @@
 // The two limiters on which all others are built: a semaphore bounds how much goes on at once, and a token bucket
 // bounds how often. Neither keeps a timer, so neither needs to be closed.
 
-import { onAbort } from './waiting.ts';
+import { onAbort, type Signal } from './waiting.ts';
 
 /** Hands out permits, first come first served. Whoever gets one must `release` it exactly once. */
 export class Semaphore {
@@ -24,7 +24,7 @@ export class Semaphore {
    * Takes a permit. It returns a promise only if it has to wait, so the usual case costs no turn of the event loop.
    * If the signal has aborted it throws the reason, or rejects with it while waiting, and no permit is held.
    */
-  acquire(signal?: AbortSignal): Promise<void> | undefined {
+  acquire(signal?: Signal): Promise<void> | undefined {
     signal?.throwIfAborted();
     if (this.#held < this.#limit) {
       this.#held++;

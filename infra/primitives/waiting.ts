@@ -1,31 +1,63 @@
-// Waits that an AbortSignal can end, and the delay between retries.
+// Signals, the waits that they can end, and the delay between retries.
 
 import { setTimeout as delay } from 'node:timers/promises';
-
-const callbacksBySignal = new WeakMap<AbortSignal, Set<(reason: Error) => void>>();
+import { memoized } from './memoized.ts';
 
 /**
- * Calls back when the signal aborts, until the returned function is called. The callers share one listener, because
- * Node warns of a leak at the eleventh.
+ * An `AbortController` and its signal in one, for work that is short and frequent. Node takes some 6 µs to make and
+ * abort one of its own, which is a large part of such work.
  */
-export function onAbort(signal: AbortSignal | undefined, callback: (reason: Error) => void): () => void {
-  if (!signal) return () => {};
-  const callbacks = callbacksBySignal.get(signal) ?? listenTo(signal);
-  callbacks.add(callback);
-  return () => void callbacks.delete(callback);
+export class Cancellation {
+  aborted = false;
+  reason: unknown;
+  private callbacks: Set<(reason: Error) => void> | undefined;
+  private standard: AbortSignal | undefined;
+
+  /** Only the first call counts. */
+  abort(reason: unknown): void {
+    if (this.aborted) return;
+    this.aborted = true;
+    this.reason = reason;
+    this.callbacks?.forEach((call) => call(reason as Error));
+  }
+
+  throwIfAborted(): void {
+    if (this.aborted) throw this.reason as Error;
+  }
+
+  /** Calls back on a later abort, until the returned function is called. */
+  onAbort(callback: (reason: Error) => void): () => void {
+    const callbacks = (this.callbacks ??= new Set()).add(callback);
+    return () => void callbacks.delete(callback);
+  }
+
+  /** The same signal, for code that takes only the standard one. */
+  toAbortSignal(): AbortSignal {
+    if (this.standard) return this.standard;
+    const controller = new AbortController();
+    if (this.aborted) controller.abort(this.reason);
+    else this.onAbort((reason) => controller.abort(reason));
+    return (this.standard = controller.signal);
+  }
 }
 
-function listenTo(signal: AbortSignal): Set<(reason: Error) => void> {
-  const callbacks = new Set<(reason: Error) => void>();
-  callbacksBySignal.set(signal, callbacks);
-  signal.addEventListener('abort', () => callbacks.forEach((call) => call(signal.reason as Error)), {
-    once: true,
-  });
-  return callbacks;
+export type Signal = AbortSignal | Cancellation;
+
+/** All who wait for one signal share a listener, because Node warns of a leak at the eleventh. */
+const followerOf = memoized((signal: AbortSignal): Cancellation => {
+  const follower = new Cancellation();
+  signal.addEventListener('abort', () => follower.abort(signal.reason), { once: true });
+  return follower;
+});
+
+/** Calls back when the signal aborts, until the returned function is called. */
+export function onAbort(signal: Signal | undefined, callback: (reason: Error) => void): () => void {
+  if (!signal) return () => {};
+  return (signal instanceof Cancellation ? signal : followerOf(signal)).onAbort(callback);
 }
 
 /** Stops waiting when a signal aborts. The work goes on, since others may be waiting for it too. */
-export function unlessAborted<T>(work: Promise<T>, ...signals: (AbortSignal | undefined)[]): Promise<T> {
+export function unlessAborted<T>(work: Promise<T>, ...signals: (Signal | undefined)[]): Promise<T> {
   return new Promise((resolve, reject) => {
     const stops = signals.map((signal) => onAbort(signal, reject));
     void work.then(resolve, reject).finally(() => stops.forEach((stop) => stop()));
@@ -34,7 +66,7 @@ export function unlessAborted<T>(work: Promise<T>, ...signals: (AbortSignal | un
 }
 
 /** Rejects with the reason when a signal aborts. */
-export async function sleep(ms: number, ...signals: (AbortSignal | undefined)[]): Promise<void> {
+export async function sleep(ms: number, ...signals: (Signal | undefined)[]): Promise<void> {
   let timer: NodeJS.Timeout | undefined;
   try {
     await unlessAborted(new Promise((resolve) => (timer = setTimeout(resolve, ms))), ...signals);
