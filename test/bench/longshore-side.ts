@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
+import { sharedData } from '../../worker/store/store.ts';
 import type { Cluster } from './cluster.ts';
 import { CONCURRENCY, type Deployment, type Member, poll, read, Side } from './side.ts';
 import type { Roles } from './usage.ts';
@@ -64,6 +65,8 @@ export class LongshoreSide extends Side {
   protected async askForResync(): Promise<void> {
     this.resyncKey ??= (await this.redis.keys('*:resync:widget'))[0]!;
     await this.redis.hincrby(this.resyncKey, 'wanted', 1);
+    const cluster = decodeURIComponent(/{(.*)}/.exec(this.resyncKey)![1]!);
+    await sharedData(this.redis, 'longshore').membership.wakeUp(cluster);
   }
 
   reconciles(): Promise<number> {
