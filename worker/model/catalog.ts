@@ -2,6 +2,7 @@
 // The ids and shapes made here are stored in Redis, so every process must make the same ones.
 import type { Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
+import { memoized } from '../../infra/primitives/memoized.ts';
 import type { Index } from '../sdk/context.ts';
 import { declaredKind, kindId, mirroredKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -27,19 +28,15 @@ export interface Stream extends MirroredKind {
   namespace: string | undefined;
 }
 
-const mirrorIds = new WeakMap<Kind, string>();
-
 /**
  * Names what the mirror holds of a declared kind. Controllers share a mirror only if they drop and keep the same
  * fields, so no declaration changes what another controller reads, in this process or any other.
  */
-export function mirrorId(kind: Kind): string {
+export const mirrorId = memoized((kind: Kind): string => {
   const { dropped, keptAnnotations = [] } = kind;
   if (dropped.length + keptAnnotations.length === 0) return kindId(kind);
-  if (!mirrorIds.has(kind))
-    mirrorIds.set(kind, `${kindId(kind)}~${digest([dropped, keptAnnotations]).slice(0, 8)}`);
-  return mirrorIds.get(kind)!;
-}
+  return `${kindId(kind)}~${digest([dropped, keptAnnotations]).slice(0, 8)}`;
+});
 
 export function catalogOf(controllers: LoadedController[]): Catalog {
   const catalog = new Map<string, MirroredKind>();

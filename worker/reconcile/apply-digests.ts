@@ -1,10 +1,9 @@
 // The API server does not store every write as it was sent: it normalises quantities, adds defaults and omits zero
 // values. By comparison alone, such a write would never look done. An apply digest records that sending it gave this
 // very object, so that the key's next run need not send it again. Merge patches have such digests too.
-import { isDeepStrictEqual } from 'node:util';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
-import { asSent, isMapping } from '../../infra/primitives/json.ts';
+import { asSent, isMapping, isSameJson } from '../../infra/primitives/json.ts';
 import { drop, privatePaths, project, valuesAt } from '../model/projection.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -52,8 +51,8 @@ function digestOf({ kind, patchType, body }: DesiredWrite, result: Stored): stri
     // Others may add keys to the maps of a Secret, so there the digest covers the names of those that were set.
     const keys = values[0] ?? (patchType === 'apply' ? {} : null);
     const isHeld = isSecret(kind)
-      ? isDeepStrictEqual(merged(held[0], keys) ?? {}, held[0] ?? {})
-      : isDeepStrictEqual(values, held);
+      ? isSameJson(merged(held[0], keys) ?? {}, held[0] ?? {})
+      : isSameJson(values, held);
     if (isSet && !isHeld) return undefined;
     setsPrivate.push(isSet && isSecret(kind) ? Object.keys(keys ?? {}).sort() : isSet);
     drop(wanted, path);

@@ -2,7 +2,13 @@
 // However the call ends, the context's signal then aborts, so nothing that the function left running can write.
 import type { Stored } from '../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import {
+  Cancellation,
+  onAbort,
+  settlesWithin,
+  type Signal,
+  unlessAborted,
+} from '../../infra/primitives/waiting.ts';
 import type { FindingsChange } from '../model/findings.ts';
 import { checkedKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
@@ -16,8 +22,8 @@ import { createReader, readPodLog, tapped } from './reader.ts';
 import { type RemoteCaller, remoteClusters } from './remote.ts';
 import { type LeaseStore, RunResources } from './run-resources.ts';
 import type { SecretValues } from './secrets.ts';
-import type { OwnWrites, Send } from './sender.ts';
-import { createWriter, type WholeReads } from './writer.ts';
+import type { OwnWrites } from './sender.ts';
+import { createWriter, type WholeReads, type WriteScope } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 600_000;
 /** How long an aborted function may take to wind down before its key is released. */
@@ -30,10 +36,10 @@ export interface RunRequest extends RemoteCaller {
   /** Every controller of the installation, by name. */
   controllers: ReadonlyMap<string, KnownController>;
   mirror: ObjectSource;
-  live(signal: AbortSignal): ObjectSource;
+  live(signal: Signal): ObjectSource;
   leaseStore: LeaseStore;
   /** Aborts when the run may no longer write. */
-  signal: AbortSignal;
+  signal: Signal;
   log: Log;
   dryRun: boolean;
   /** Absent in a plan, which publishes no findings. */
@@ -60,7 +66,7 @@ export interface RunState {
 /** The object that a run reconciles. A keyed controller has none. */
 interface RunSubject {
   owner: Stored;
-  setStatus(progress: Parameters<Context['setStatus']>[0], signal: AbortSignal): Promise<void>;
+  setStatus(progress: Parameters<Context['setStatus']>[0], signal: Signal): Promise<void>;
 }
 
 export class TimeoutError extends Error {
@@ -73,16 +79,15 @@ export async function callFunction(
   subject: RunSubject | undefined,
   fn: (ctx: Context) => unknown,
 ): Promise<Result<{ status: object }>> {
-  const abort = new AbortController();
-  const timeout = request.controller.timeout ?? DEFAULT_TIMEOUT_MS;
-  let cutOff!: (reason: unknown) => void;
-  const cut = new Promise<never>((_, reject) => (cutOff = reject));
-  const interrupt = (): void => cutOff(request.signal.reason);
   request.signal.throwIfAborted();
-  request.signal.addEventListener('abort', interrupt);
-  const timer = setTimeout(() => cutOff(new TimeoutError(`timed out after ${timeout / 1000} s`)), timeout);
+  const signal = new Cancellation();
+  const stopListening = onAbort(request.signal, (reason) => signal.abort(reason));
+  const timeout = request.controller.timeout ?? DEFAULT_TIMEOUT_MS;
+  const timer = setTimeout(
+    () => signal.abort(new TimeoutError(`timed out after ${timeout / 1000} s`)),
+    timeout,
+  );
   const { controller, log } = request;
-  const { signal } = abort;
   const resources = new RunResources({
     leaseStore: request.leaseStore,
     controller,
@@ -100,7 +105,7 @@ export async function callFunction(
     }
   })();
   try {
-    const result = resultOf(await Promise.race([running, cut]), subject?.owner);
+    const result = resultOf(await unlessAborted(running, signal), subject?.owner);
     const { requeueAfter } = result;
     if (requeueAfter !== undefined && !(requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER)) {
       throw new TypeError(`requeueAfter must be milliseconds, not ${String(requeueAfter)}`);
@@ -108,13 +113,13 @@ export async function callFunction(
     state.requeueAfter = requeueAfter;
     return result;
   } catch (error) {
-    abort.abort(error);
+    signal.abort(error);
     await settlesWithin(running, WIND_DOWN_MS);
     throw error;
   } finally {
     clearTimeout(timer);
-    request.signal.removeEventListener('abort', interrupt);
-    abort.abort(ENDED);
+    stopListening();
+    signal.abort(ENDED);
     await resources.close();
   }
 }
@@ -135,25 +140,38 @@ function contextOf(
   request: RunRequest,
   state: RunState,
   subject: RunSubject | undefined,
-  signal: AbortSignal,
+  signal: Cancellation,
   resources: RunResources,
 ): Context {
-  const { controller, cluster, mirror, applyDigests, log, dryRun } = request;
+  const { controller, cluster, log } = request;
   const { wholeReads, ownWrites, secrets } = state;
   const owner = subject?.owner;
   const live = secrets.reading(request.live(signal));
-  const scope = { controller, cluster, mirror, live, defaultNamespace: request.key.namespace };
-  // In V8, a literal that starts with a spread and adds fields is some ten times slower than one that ends with it.
+  const scope: WriteScope = {
+    controller,
+    cluster,
+    mirror: request.mirror,
+    live,
+    defaultNamespace: request.key.namespace,
+    send: (write, current) => request.send(write, current, signal),
+    owner,
+    applyDigests: request.applyDigests,
+    secrets,
+    wholeReads,
+    ownWrites,
+  };
   const reader = createReader({
-    onRead: (kind) => ownWrites.noteRead(kind),
-    ...scope,
+    controller,
+    cluster,
+    mirror: scope.mirror,
     live: tapped(live, (kind, object) => wholeReads.note(kind, object)),
+    defaultNamespace: scope.defaultNamespace,
+    onRead: (kind) => ownWrites.noteRead(kind),
   });
-  const send: Send = (write, current) => request.send(write, current, signal);
-  const writer = createWriter({ applyDigests, wholeReads, ownWrites, secrets, owner, send, ...scope });
+  const writer = createWriter(scope);
   const methods = resources.methods();
   let clusters: RemoteCluster[] | undefined;
-  const rest: Omit<Context, keyof (typeof reader & typeof writer & typeof methods)> = {
+  const rest: Omit<Context, 'signal' | keyof (typeof reader & typeof writer & typeof methods)> = {
     async setStatus(report) {
       signal.throwIfAborted();
       if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
@@ -162,8 +180,7 @@ function contextOf(
     },
     podLog: (pod, options) => readPodLog(scope, signal, pod, options),
     log,
-    signal,
-    dryRun,
+    dryRun: request.dryRun,
     clusters: () => [...(clusters ??= remoteClusters(request, signal, secrets))],
     event({ regarding = owner, ...event }) {
       if (regarding) state.events.push({ ...event, message: String(event.message), regarding });
@@ -182,5 +199,24 @@ function contextOf(
       if (text) state.enqueue.push([name, text]);
     },
   };
-  return Object.assign(rest, reader, writer, methods);
+  return withSignal(Object.assign(rest, reader, writer, methods), signal);
+}
+
+const SIGNAL = Symbol('signal');
+/** All contexts share this getter. V8 would put a new one in the old generation, where it keeps its whole run alive. */
+const SIGNAL_PROPERTY = {
+  enumerable: true,
+  configurable: true,
+  get(this: { [SIGNAL]: Cancellation }): AbortSignal {
+    return this[SIGNAL].toAbortSignal();
+  },
+};
+
+/** Adds `ctx.signal`, which is made on first use. It is an own property, so that `{ ...ctx }` has it. */
+function withSignal(
+  ctx: Omit<Context, 'signal'> & { [SIGNAL]?: Cancellation },
+  signal: Cancellation,
+): Context {
+  ctx[SIGNAL] = signal;
+  return Object.defineProperty(ctx, 'signal', SIGNAL_PROPERTY) as Context;
 }

@@ -1,8 +1,7 @@
 // Compares Kubernetes objects as JSON, without asking the API server: what a merge patch does, whether a server-side
 // apply would change anything, and which fields either one changes.
-import { isDeepStrictEqual } from 'node:util';
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
-import { decodeJson, fieldOf, isMapping } from '../../infra/primitives/json.ts';
+import { decodeJson, fieldOf, isMapping, isSameJson, setField } from '../../infra/primitives/json.ts';
 import type { Kind } from '../sdk/kind.ts';
 
 export type Fields = Record<string, unknown>;
@@ -12,48 +11,43 @@ const MAX_DEPTH = 500;
 
 /** Why a value is too deep to work on, if it is. */
 export function depthProblem(value: object): string | undefined {
-  let level = [value];
-  for (let depth = 0; level.length > 0; depth++) {
-    if (depth === MAX_DEPTH) return `is nested deeper than the limit of ${MAX_DEPTH} levels`;
-    const next: object[] = [];
-    for (const node of level) {
-      for (const child of Object.values(node) as unknown[])
-        if (typeof child === 'object' && child) next.push(child);
-    }
-    level = next;
-  }
-  return undefined;
+  return isDeeper(value, MAX_DEPTH) ? `is nested deeper than the limit of ${MAX_DEPTH} levels` : undefined;
+}
+
+function isDeeper(value: unknown, levels: number): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  if (levels === 0) return true;
+  if (Array.isArray(value)) return value.some((item) => isDeeper(item, levels - 1));
+  for (const name in value) if (isDeeper((value as Fields)[name], levels - 1)) return true;
+  return false;
 }
 
 /** Applies a JSON merge patch (RFC 7386), leaving `target` as it is. */
 export function merged(target: unknown, patch: unknown): unknown {
   if (!isMapping(patch)) return patch;
-  const fields = new Map(Object.entries(isMapping(target) ? target : {}));
-  for (const [name, value] of Object.entries(patch)) {
-    if (value === null) fields.delete(name);
-    else fields.set(name, merged(fields.get(name), value));
+  const fields: Fields = isMapping(target) ? { ...target } : {};
+  for (const name of Object.keys(patch)) {
+    if (patch[name] === null) delete fields[name];
+    else setField(fields, name, merged(fieldOf(target, name), patch[name]));
   }
-  return Object.fromEntries(fields);
+  return fields;
 }
 
 /** The JSON merge patch that turns `from` into `to`. */
 export function difference(from: Fields, to: Fields): Fields {
-  const removed = Object.keys(from).filter((name) => !Object.hasOwn(to, name));
-  const changed = Object.entries(to).filter(
-    ([name, value]) => !isDeepStrictEqual(fieldOf(from, name), value),
-  );
-  return Object.fromEntries([
-    ...removed.map((name) => [name, null]),
-    ...changed.map(([name, value]) => {
-      const was = fieldOf(from, name);
-      return [name, isMapping(was) && isMapping(value) ? difference(was, value) : value];
-    }),
-  ]) as Fields;
+  const patch: Fields = {};
+  for (const name of Object.keys(from)) if (!Object.hasOwn(to, name)) setField(patch, name, null);
+  for (const name of Object.keys(to)) {
+    const [was, value] = [fieldOf(from, name), to[name]];
+    if (isSameJson(was, value)) continue;
+    setField(patch, name, isMapping(was) && isMapping(value) ? difference(was, value) : value);
+  }
+  return patch;
 }
 
 /** Whether a merge patch would change the object. */
 export function changes(patch: object, object: object): boolean {
-  return !isDeepStrictEqual(merged(object, patch), object);
+  return !isSameJson(merged(object, patch), object);
 }
 
 /** A node of `fieldsV1`: `f:name` is a field, `k:{...}` an item of a keyed list, and `v:...` an item of a set. */
@@ -79,38 +73,58 @@ const MAPS = new Set([
 /** Whether the server stores a field with this value as if it had not been given. */
 type IsOmitted = (name: string, value: unknown) => boolean;
 
-const itemEntries = (owned: OwnedFields): string[] => Object.keys(owned).filter((entry) => entry !== '.');
 const isEmpty = (value: object): boolean => Object.keys(value).length === 0;
 const omittedByBuiltIn: IsOmitted = (name, value) =>
   value === null || ((Array.isArray(value) || (isMapping(value) && MAPS.has(name))) && isEmpty(value));
 
-function fieldsMatch(
-  desired: Fields,
-  current: Fields,
-  owned: OwnedFields = {},
-  isOmitted?: IsOmitted,
-): boolean {
-  const dropsField = Object.keys(owned).some(
+function dropsField(desired: object, owned: OwnedFields): boolean {
+  return Object.keys(owned).some(
     (entry) => entry.startsWith('f:') && !Object.hasOwn(desired, entry.slice(2)),
-  );
-  return (
-    !dropsField &&
-    Object.entries(desired).every(([name, value]) =>
-      Object.hasOwn(current, name)
-        ? valueMatches(value, current[name], owned[`f:${name}`], isOmitted)
-        : isOmitted?.(name, value),
-    )
   );
 }
 
-/** Whether `entry` names the item. An item may leave out a key field that the server defaults, such as a protocol. */
-function isItem(entry: string, item: unknown): boolean {
-  const identity = decodeJson(entry.slice(2));
-  if (entry.startsWith('v:')) return isDeepStrictEqual(identity, item);
+function fieldsMatch(
+  desired: object,
+  current: object,
+  owned: OwnedFields = {},
+  isOmitted?: IsOmitted,
+): boolean {
   return (
-    isMapping(item) &&
-    Object.entries(identity as Fields).every(([name, value]) => (fieldOf(item, name) ?? value) === value)
+    !dropsField(desired, owned) &&
+    Object.keys(desired).every((name) => fieldMatches(name, desired, current, owned, isOmitted))
   );
+}
+
+function fieldMatches(
+  name: string,
+  desired: object,
+  current: object,
+  owned: OwnedFields,
+  isOmitted?: IsOmitted,
+): boolean {
+  const [wanted, held] = [(desired as Fields)[name], fieldOf(current, name)];
+  if (held === undefined) return isOmitted?.(name, wanted) ?? false;
+  return wanted === held || valueMatches(wanted, held, owned[`f:${name}`], isOmitted);
+}
+
+/** An item of a list that a manager owns. */
+interface OwnedItem {
+  /** An item may leave out a key field that the server defaults, such as a protocol. */
+  is(this: void, item: unknown): boolean;
+  fields: OwnedFields;
+}
+
+function ownedItems(owned: OwnedFields): OwnedItem[] {
+  const entries = Object.keys(owned).filter((entry) => entry !== '.');
+  return entries.map((entry) => {
+    const identity = decodeJson(entry.slice(2)) as Fields;
+    const is = (item: unknown): boolean =>
+      entry.startsWith('v:')
+        ? isSameJson(identity, item)
+        : isMapping(item) &&
+          Object.keys(identity).every((name) => (fieldOf(item, name) ?? identity[name]) === identity[name]);
+    return { is, fields: owned[entry]! };
+  });
 }
 
 function itemsMatch(
@@ -119,15 +133,15 @@ function itemsMatch(
   owned: OwnedFields,
   isOmitted?: IsOmitted,
 ): boolean {
-  const entries = itemEntries(owned);
+  const entries = ownedItems(owned);
   if (entries.length !== desired.length) return false;
   let previous = -1;
   return desired.every((item) => {
-    const entry = entries.find((candidate) => isItem(candidate, item));
-    const position = entry ? current.findIndex((candidate) => isItem(entry, candidate)) : -1;
+    const entry = entries.find(({ is }) => is(item));
+    const position = entry ? current.findIndex(entry.is) : -1;
     if (position <= previous) return false;
     previous = position;
-    return !isMapping(item) || fieldsMatch(item, current[position] as Fields, owned[entry!], isOmitted);
+    return !isMapping(item) || fieldsMatch(item, current[position] as Fields, entry!.fields, isOmitted);
   });
 }
 
@@ -138,7 +152,7 @@ function valueMatches(
   isOmitted?: IsOmitted,
 ): boolean {
   // A value that is owned whole, or not at all, may be atomic. Then what someone else has added to it is drift.
-  if (!owned || isEmpty(owned)) return isDeepStrictEqual(desired, current);
+  if (!owned || isEmpty(owned)) return isSameJson(desired, current);
   if (Array.isArray(desired)) return Array.isArray(current) && itemsMatch(desired, current, owned, isOmitted);
   return isMapping(desired) && isMapping(current) && fieldsMatch(desired, current, owned, isOmitted);
 }
@@ -156,11 +170,14 @@ function ownedBy(manager: string | undefined, { metadata }: Stored): OwnedFields
  * manager owns is being dropped. It may say no for a value that the server normalises, and never says yes wrongly.
  */
 export function isApplied(desired: KubeObject, current: Stored, manager: string): boolean {
-  const { 'f:metadata': ownedMetadata, ...owned } = ownedBy(manager, current);
-  const { metadata, ...rest } = desired;
+  const owned = ownedBy(manager, current);
+  const isOmitted = BUILT_IN.test(desired.apiVersion) ? omittedByBuiltIn : undefined;
   return (
-    fieldsMatch({ ...metadata }, { ...current.metadata }, ownedMetadata, omittedByBuiltIn) &&
-    fieldsMatch(rest, { ...current }, owned, BUILT_IN.test(desired.apiVersion) ? omittedByBuiltIn : undefined)
+    !dropsField(desired, owned) &&
+    fieldsMatch(desired.metadata, current.metadata, owned['f:metadata'], omittedByBuiltIn) &&
+    Object.keys(desired).every(
+      (name) => name === 'metadata' || fieldMatches(name, desired, current, owned, isOmitted),
+    )
   );
 }
 
@@ -178,7 +195,7 @@ function* differences(
   if (wanted === undefined || (wanted === null && current === undefined)) return;
   if (isMapping(wanted)) yield* fieldDifferences(wanted, current, owned, path);
   else if (owned && Array.isArray(wanted)) yield* itemDifferences(wanted, current ?? [], owned, path);
-  else if (!isDeepStrictEqual(wanted, current)) yield path;
+  else if (!isSameJson(wanted, current)) yield path;
 }
 
 function* fieldDifferences(
@@ -201,13 +218,12 @@ function* itemDifferences(
   owned: OwnedFields,
   path: FieldPath,
 ): Generator<FieldPath> {
-  const entries = itemEntries(owned);
+  const entries = ownedItems(owned);
   if (!Array.isArray(current) || wanted.length !== (entries.length || current.length)) return yield path;
   for (const [i, item] of wanted.entries()) {
-    const entry = entries.find((candidate) => isItem(candidate, item));
-    const stored: unknown = entry ? current.find((other) => isItem(entry, other)) : current[i];
-    if (entry || entries.length === 0)
-      yield* differences(item, stored, entry ? owned[entry] : {}, [...path, i]);
+    const entry = entries.find(({ is }) => is(item));
+    const stored: unknown = entry ? current.find(entry.is) : current[i];
+    if (entry || entries.length === 0) yield* differences(item, stored, entry?.fields ?? {}, [...path, i]);
     else yield [...path, i];
   }
 }
@@ -218,7 +234,7 @@ function visiblePart(path: FieldPath, hidden: Kind['dropped']): FieldPath {
   for (const [i, step] of path.entries()) {
     if (typeof step === 'number') continue;
     names.push(step);
-    if (hidden.some((other) => isDeepStrictEqual(other, names))) return path.slice(0, i + 1);
+    if (hidden.some((other) => isSameJson(other, names))) return path.slice(0, i + 1);
   }
   return path;
 }

@@ -12,7 +12,7 @@ import { executablesIn, isExecutable } from '../../infra/os/executables.ts';
 import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { tethered } from '../../infra/os/tether.ts';
 import { allowWindDown } from '../../infra/os/wind-down.ts';
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { onAbort, settlesWithin, type Signal } from '../../infra/primitives/waiting.ts';
 import { ExecError } from '../sdk/errors.ts';
 import type { ExecOptions, ExecResult } from '../sdk/programs.ts';
 
@@ -66,7 +66,7 @@ function locate(program: string, searchPath: string | undefined): string {
 
 /** Settles only once the program and all that it started are gone. */
 export async function exec(
-  signal: AbortSignal,
+  signal: Signal,
   program: string,
   args: readonly string[] = [],
   options: ExecOptions = {},
@@ -84,7 +84,7 @@ export async function exec(
   return run(parsed.data, signal);
 }
 
-async function run(command: ExecCommand, signal: AbortSignal): Promise<ExecResult> {
+async function run(command: ExecCommand, signal: Signal): Promise<ExecResult> {
   const { program, args, cwd, timeout, maxOutput, lowPriority, stopSignal, killAfter } = command;
   const env = { PATH: process.env.PATH, ...command.env };
   // The priority is set by `nice`, since setting it after the start could miss the program's first threads.
@@ -123,7 +123,6 @@ async function run(command: ExecCommand, signal: AbortSignal): Promise<ExecResul
   }
   const stopAtLimit = (reason: ExecError['reason'], what: string): void =>
     stop(() => new ExecError(reason, `${basename(program)} ${what}`, stderr.toString()));
-  const abort = (): void => stop(() => signal.reason);
 
   child.stdout.on('data', (chunk: Buffer) => {
     stdoutBytes += chunk.length;
@@ -134,7 +133,7 @@ async function run(command: ExecCommand, signal: AbortSignal): Promise<ExecResul
     'data',
     (chunk: Buffer) => (stderr = Buffer.concat([stderr, chunk]).subarray(-STDERR_BYTES)),
   );
-  signal.addEventListener('abort', abort);
+  const stopListening = onAbort(signal, (reason) => stop(() => reason));
   const timer = timeout && setTimeout(stopAtLimit, timeout, 'Timeout', `timed out after ${timeout / 1000} s`);
   if (input) {
     Promise.resolve(child.pid)
@@ -152,7 +151,7 @@ async function run(command: ExecCommand, signal: AbortSignal): Promise<ExecResul
   clearTimeout(killer);
   endWindDown?.();
   input?.destroy();
-  signal.removeEventListener('abort', abort);
+  stopListening();
   // The second wait reads what is in the pipes, should a blocked event loop have used up the first.
   if (!(await settlesWithin(closed, DRAIN_MS))) await settlesWithin(closed, 100);
   child.stdout.destroy();

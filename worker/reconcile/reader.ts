@@ -2,6 +2,7 @@
 // watched. They come from the mirror, except for Secrets, unwatched kinds and those that ask for the API server.
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import type { Signal } from '../../infra/primitives/waiting.ts';
 import { scopesOf } from '../model/catalog.ts';
 import type { Cluster, Member } from '../model/cluster.ts';
 import { isWatched, keyText } from '../model/key.ts';
@@ -27,7 +28,7 @@ export function tapped(
 }
 
 /** Reads from the API server. `onPage` is called for each page of a list. */
-export function liveSource({ client }: Cluster, signal?: AbortSignal, onPage?: () => void): ObjectSource {
+export function liveSource({ client }: Cluster, signal?: Signal, onPage?: () => void): ObjectSource {
   return {
     async get(type, { namespace, name }) {
       try {
@@ -171,7 +172,7 @@ export function createReader(scope: ReadScope): Reader {
 
 export async function readPodLog(
   scope: ReadScope,
-  signal: AbortSignal,
+  signal: Signal,
   pod: string | ObjectKey,
   options: PodLogOptions = {},
 ): Promise<PodLog> {

@@ -6,6 +6,7 @@
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { asSent } from '../../infra/primitives/json.ts';
+import type { Signal } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { describeObject } from '../model/key.ts';
 import { statusKeepers } from '../model/outline.ts';
@@ -185,18 +186,15 @@ class ObjectRun {
   private reportOf(fields: object, conditions: ConditionInput[], keepsMessage = false): StatusReport {
     const { request, standard, generation } = this;
     const { namespace } = request.key;
-    const all = (standard ? statusKeepers(request.controllers, this.kind) : []).flatMap((keeper) =>
-      (keeper.for!.onlyIn ?? namespace) === namespace ? keeper.name : [],
-    );
+    const all = (standard ? statusKeepers(request.controllers, this.kind) : [])
+      .filter((keeper) => (keeper.for!.onlyIn ?? namespace) === namespace)
+      .map(({ name }) => name);
     const shared = all.length > 1 ? { controller: this.controller.name, all, keepsMessage } : undefined;
     return { fields: { ...fields }, conditions, standard, generation, shared };
   }
 
   /** `ctx.setStatus`, which writes during the run. */
-  private async setProgress(
-    progress: Parameters<Context['setStatus']>[0],
-    signal: AbortSignal,
-  ): Promise<void> {
+  private async setProgress(progress: Parameters<Context['setStatus']>[0], signal: Signal): Promise<void> {
     const { status = {}, conditions = [] } = progress;
     const report = this.reportOf(status, conditions);
     // Without a standard condition, the old `Ready` would stand beside a new `observedGeneration` and read as done.
@@ -234,7 +232,7 @@ class ObjectRun {
     if (unstored) applyDigests.add(unstored, this.current!);
   }
 
-  private async refresh(signal: AbortSignal): Promise<void> {
+  private async refresh(signal: Signal): Promise<void> {
     const latest = this.current && (await this.request.live(signal).get(this.kind, this.current.metadata));
     this.current = latest?.metadata.uid === this.current?.metadata.uid ? latest : undefined;
   }

@@ -3,7 +3,7 @@
 // since a run can outlast either. A cluster that hangs costs the run its timeout once, and no more.
 import { isApiError, LoginError } from '../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
-import { onAbort } from '../../infra/primitives/waiting.ts';
+import { Cancellation, onAbort, type Signal } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Fleet, Member, Registration } from '../model/cluster.ts';
 import { type Caller, grantedClusters, grantOf } from '../model/grants.ts';
@@ -25,22 +25,13 @@ export interface RemoteCaller extends Caller {
   fleet: Fleet;
   applyDigests: ApplyDigests;
   /** Sends a write to the run's own cluster, or to `target`, unless `signal` has aborted. */
-  send(
-    request: WriteRequest,
-    current: Stored | undefined,
-    signal: AbortSignal,
-    target?: Member,
-  ): Promise<Stored>;
+  send(request: WriteRequest, current: Stored | undefined, signal: Signal, target?: Member): Promise<Stored>;
 }
 
 type RemoteCalls = Pick<RemoteCluster, 'get' | 'list' | 'apply' | 'create' | 'patch' | 'delete'>;
 
 /** The clusters that a run is granted. Their calls end when `signal` aborts. */
-export function remoteClusters(
-  caller: RemoteCaller,
-  signal: AbortSignal,
-  secrets: SecretValues,
-): RemoteCluster[] {
+export function remoteClusters(caller: RemoteCaller, signal: Signal, secrets: SecretValues): RemoteCluster[] {
   const { controller, fleet } = caller;
   if (!controller.remote) {
     throw new TypeError(`${controller.name} asks for other clusters without declaring \`remote\``);
@@ -75,7 +66,7 @@ function callsTo(
   target: Member,
   caller: RemoteCaller,
   acting: Controller,
-  runSignal: AbortSignal,
+  runSignal: Signal,
   secrets: SecretValues,
 ): RemoteCalls {
   const { controller, fleet, applyDigests } = caller;
@@ -99,19 +90,19 @@ function callsTo(
   }
 
   /** Makes one call. `onProgress` gives it the whole timeout again, as for the next page of a list. */
-  async function call<T>(work: (signal: AbortSignal, onProgress: () => void) => Promise<T>): Promise<T> {
+  async function call<T>(work: (signal: Signal, onProgress: () => void) => Promise<T>): Promise<T> {
     runSignal.throwIfAborted();
     if (timedOut) throw timedOut;
-    const abort = new AbortController();
+    const signal = new Cancellation();
     const timer = setTimeout(() => {
       const message = `The cluster ${name} did not answer within ${timeout / 1000} s`;
-      abort.abort((timedOut ??= new ClusterUnavailableError('Unreachable', message)));
+      signal.abort((timedOut ??= new ClusterUnavailableError('Unreachable', message)));
     }, timeout);
-    const stopListening = onAbort(runSignal, (reason) => abort.abort(reason));
+    const stopListening = onAbort(runSignal, (reason) => signal.abort(reason));
     try {
-      return await work(abort.signal, () => timer.refresh());
+      return await work(signal, () => timer.refresh());
     } catch (cause) {
-      abort.signal.throwIfAborted();
+      signal.throwIfAborted();
       if (isApiError(cause) || cause instanceof ClusterUnavailableError || cause instanceof TypeError)
         throw cause;
       // The message may reach a tenant, and what the operator's credential plugin printed is not theirs to read.

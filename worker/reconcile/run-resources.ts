@@ -5,7 +5,7 @@ import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
 import { gunzip, gzip } from 'node:zlib';
 import { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
-import { WaitGroup } from '../../infra/primitives/waiting.ts';
+import { type Signal, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type LeaseRequest, type NewResult, RESULT_OVERHEAD_BYTES } from '../model/leases.ts';
 import { uniqueToken } from '../model/token.ts';
@@ -79,7 +79,7 @@ export interface RunResourcesOptions {
   leaseStore: LeaseStore;
   controller: Controller;
   log: Log;
-  signal: AbortSignal;
+  signal: Signal;
   /** Gains the name of each lease that the key queues for. */
   waits: Set<string>;
 }

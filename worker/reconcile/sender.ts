@@ -5,7 +5,7 @@
 // worker that has lost its lock sends no further write, however long the request waited for a connection.
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
-import { pause } from '../../infra/primitives/waiting.ts';
+import { pause, type Signal } from '../../infra/primitives/waiting.ts';
 import { streamId, versionId } from '../model/catalog.ts';
 import type { Fleet, Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
@@ -36,7 +36,7 @@ export type Send = (request: WriteRequest, current?: Stored) => Promise<Stored>;
 
 /** The key's lock, as a run's writes need it. */
 interface WriteFence {
-  readonly signal: AbortSignal;
+  readonly signal: Signal;
   /** Throws unless a write may start now. */
   check(): void;
 }
@@ -79,7 +79,7 @@ export class WriteSender {
   }
 
   /** Writes to the run's own cluster. */
-  async send(request: WriteRequest, current: Stored | undefined, signal: AbortSignal): Promise<Stored> {
+  async send(request: WriteRequest, current: Stored | undefined, signal: Signal): Promise<Stored> {
     const write = describeWrite(request, current);
     this.fence(signal);
     if (this.dryRun) {
@@ -117,7 +117,7 @@ export class WriteSender {
     target: Member,
     request: WriteRequest,
     current: Stored | undefined,
-    signal: AbortSignal,
+    signal: Signal,
   ): Promise<Stored> {
     const described = describeWrite(request, current);
     const write = { ...described, cluster: target.ref.name };
@@ -151,7 +151,7 @@ export class WriteSender {
   }
 
   /** Writes stop when the lock is lost or the function's `signal` aborts, whichever comes first. */
-  private fence(signal: AbortSignal): void {
+  private fence(signal: Signal): void {
     this.lock.check();
     signal.throwIfAborted();
   }
@@ -237,7 +237,9 @@ export class OwnWrites {
 
   /** An apply returns what it wrote. But a function that also read that kind may have seen the state before it. */
   get versions(): string[] {
-    return [...this.own, ...this.applied.flatMap(([kind, version]) => (this.read.has(kind) ? [] : version))];
+    return this.own.concat(
+      this.applied.filter(([kind]) => !this.read.has(kind)).map(([, version]) => version),
+    );
   }
 
   /** Notes a write to the status or finalizers of the object being reconciled. */

@@ -32,10 +32,11 @@ type Conditions = Map<string, Condition>;
 const copyOf = (controller: string, type: string): string => `${controller}.longshore.dev/${type}`;
 
 function set(conditions: Conditions, next: Omit<Condition, 'lastTransitionTime'>, now: Date): void {
-  const was = conditions.get(next.type);
+  const { type, status, reason, message, observedGeneration } = next;
+  const was = conditions.get(type);
   const lastTransitionTime =
-    was?.status === next.status ? was.lastTransitionTime : now.toISOString().replace(/\.\d+/, '');
-  conditions.set(next.type, { ...next, lastTransitionTime });
+    was?.status === status ? was.lastTransitionTime : now.toISOString().replace(/\.\d+/, '');
+  conditions.set(type, { type, status, reason, message, observedGeneration, lastTransitionTime });
 }
 
 function setReported(conditions: Conditions, report: StatusReport, now: Date): void {
@@ -45,7 +46,8 @@ function setReported(conditions: Conditions, report: StatusReport, now: Date): v
   for (const transient of standard ? TRANSIENT_CONDITIONS : []) {
     if (!report.conditions.some(({ type }) => type === transient)) conditions.delete(typeOf(transient));
   }
-  for (const { reason, message = '', ...input } of report.conditions) {
+  for (const input of report.conditions) {
+    const { reason, message = '' } = input;
     const type = typeOf(input.type);
     const status = input.status === 'Unknown' ? 'Unknown' : input.status ? 'True' : 'False';
     // Most built-in kinds would prune this field from a condition.
@@ -90,7 +92,7 @@ function observedByAll(conditions: Conditions, { shared, generation }: StatusRep
 /** The merge patch for an object's status, or undefined if it already says this. */
 export function statusPatch(object: Stored, report: StatusReport, now = new Date()): Fields | undefined {
   const stored = (fieldOf(object, 'status') ?? {}) as Fields;
-  const next = { ...stored, ...report.fields };
+  const next = Object.assign({}, stored, report.fields);
   const conditions: Conditions = new Map();
   if (report.conditions.length > 0) {
     for (const condition of (stored.conditions ?? []) as Condition[]) {

@@ -1,14 +1,17 @@
 // What follows from a controller's options: the kinds that it mirrors, writes and reaches in other clusters.
 import type { ResourceType } from '../../infra/kube/types.ts';
+import { memoized } from '../../infra/primitives/memoized.ts';
 import type { Controller, Permission } from './controller.ts';
 import type { Kind } from './kind.ts';
 import type { Source } from './sources.ts';
 
 /** Tells kinds apart, versions included: `deployments.v1.apps`, or `jobs.v1.batch/shop` after `inNamespace`. */
-export function kindId({ plural, version, group, onlyIn }: ResourceType & Pick<Kind, 'onlyIn'>): string {
-  const id = group ? `${plural}.${version}.${group}` : `${plural}.${version}`;
-  return onlyIn ? `${id}/${onlyIn}` : id;
-}
+export const kindId = memoized(
+  ({ plural, version, group, onlyIn }: ResourceType & Pick<Kind, 'onlyIn'>): string => {
+    const id = group ? `${plural}.${version}.${group}` : `${plural}.${version}`;
+    return onlyIn ? `${id}/${onlyIn}` : id;
+  },
+);
 
 export function isSecret({ group, plural }: ResourceType): boolean {
   return group === '' && plural === 'secrets';
@@ -61,18 +64,17 @@ export function remotePermissions(controller: Controller): Permission[] {
   ];
 }
 
-const declarations = new WeakMap<Controller, Map<string, Kind>>();
+const declarations = memoized((controller: Controller): Map<string, Kind> => {
+  const all = [...mirroredKinds(controller), ...(controller.readsLive ?? [])];
+  return new Map(all.map((each) => [kindId(each), joined(each, all)]));
+});
 
 /**
  * Combines the controller's declarations of one kind: the result drops, keeps and adopts whatever any of them does.
  * Other controllers' declarations do not count. Undefined if the controller does not use the kind in its own cluster.
  */
 export function declaredKind(controller: Controller, kind: Kind): Kind | undefined {
-  if (!declarations.has(controller)) {
-    const all = [...mirroredKinds(controller), ...(controller.readsLive ?? [])];
-    declarations.set(controller, new Map(all.map((each) => [kindId(each), joined(each, all)])));
-  }
-  return declarations.get(controller)!.get(kindId(kind));
+  return declarations(controller).get(kindId(kind));
 }
 
 function joined(kind: Kind, all: Kind[]): Kind {
