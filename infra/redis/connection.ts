@@ -69,6 +69,20 @@ export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue'
   return client;
 }
 
+/** The connection to the server that holds a key, and a name that changes when the key moves to another node. */
+export function serverOf(client: RedisClient, key: string): { client: Redis; name: string } | undefined {
+  if (!('nodes' in client)) return { client, name: 'master' };
+  const name = client.slots[new ioredis.Command('get', [key]).getSlot()!]?.[0];
+  const node = client.nodes('master').find(({ options }) => `${options.host}:${options.port}` === name);
+  return node && { client: node, name: name! };
+}
+
+/** A second `store` connection to the same server, as a subscriber needs. It leaves outages for the first to log. */
+export function connectBeside(server: Redis): Redis {
+  const own = { retryStrategy: retryDelay, lazyConnect: false, autoResubscribe: false };
+  return server.duplicate({ ...STORE, ...own }).on('error', () => {});
+}
+
 /** Resolves when the connection is up or closed for good, or after `ms`. */
 export async function whenReady(client: RedisClient, ms: number): Promise<void> {
   if (client.status === 'ready') return;

@@ -113,7 +113,8 @@ describe('one server', () => {
     const denied = (await redis.node.call('ACL', 'LOG', 100)).map(
       (entry: any[]) => entry[entry.indexOf('object') + 1],
     );
-    expect(new Set(denied)).toEqual(new Set(['info', 'config|get', 'client|setname']));
+    const commands = denied.filter((object: string) => !object.startsWith(`${app.name}:`));
+    expect(new Set(commands)).toEqual(new Set(['info', 'config|get', 'client|setname']));
   });
 
   it('reports an evicting policy at start, and works on', async () => {

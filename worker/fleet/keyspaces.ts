@@ -13,14 +13,14 @@ import { SimpleFleet } from './members.ts';
 import type { Decision } from './records.ts';
 
 /** Well within the 3 s for which a new epoch runs nothing, so that after a loss of data all agree again in time. */
-const ROUND_MS = 500;
+const ROUND_MS = 1000;
 /** For how long a start waits for Redis and for the home cluster, before it goes on with provisional ids. */
 const CONNECT_MS = 1000;
 const UID_MS = 3000;
 /** The uid is read again this often, because a cluster may be rebuilt behind its address. */
 const UID_FRESH_MS = 60_000;
 /** The warning comes late, because the roles' own connections and requests report an outage sooner. */
-const ROUNDS_BEFORE_WARNING = 20;
+const ROUNDS_BEFORE_WARNING = 10;
 
 /** A cluster of the operator's kubeconfig, with the id that follows from its present CA. A refused one has none. */
 type ProposedCluster = Pick<Decision, 'name' | 'id' | 'address' | 'isHub'>;

@@ -46,6 +46,7 @@ export class Versions {
   touchedBy({ before, after }: MemberChange): string[] {
     const { fleet, controllers } = this.runtime;
     const remote = controllers.filter(({ controller }) => controller.remote);
+    if (remote.length === 0) return after ? [after.id] : [];
     const { tenant } = (after ?? before)!.ref;
     const seesIt = (member: Member): boolean =>
       remote.some(

@@ -80,6 +80,10 @@ export class Sweeper implements SyncHandler {
     return state.announced >= changes && !this.isInDoubt(cluster);
   }
 
+  isActiveIn(): boolean {
+    return true;
+  }
+
   async tryStart(): Promise<boolean> {
     if (this.loop.problem || this.runtime.fleet.unready()) return false;
     const isSettling = this.store.clusters.some(({ isProvisional }) => isProvisional);

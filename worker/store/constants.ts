@@ -7,7 +7,7 @@ export const LAYOUT_VERSION = 1;
 /** How long a key's lock or a lease lasts without renewal, and how long nobody reconciles after Redis loses data. */
 export const LOCK_MS = 3000;
 
-/** A watcher that has had no heartbeat for this long loses its assignments to the others. */
+/** A watcher with peers that has had no heartbeat for this long loses its assignments to them. */
 export const WATCHER_LIFE_MS = 900;
 
 /** The most JSON that one script reads or writes, unless a single object is larger. */
@@ -19,6 +19,9 @@ export const KEPT_STEPS = 360;
 
 /** Starts the id of the assignment to make a controller's resyncs. The controller's name follows. */
 export const RESYNC_ASSIGNMENT = 'resync:';
+
+/** Stands for all clusters in a wake-up. No member has this id. */
+export const EVERY_CLUSTER = '*';
 
 /** These start the messages of the two errors that scripts raise. */
 export const SUPERSEDED = 'SUPERSEDED ';

@@ -3,25 +3,31 @@
 //
 //   heartbeat ──> onHeartbeat ──> request the syncs that the reply calls for ──> periodic sync ──> pause
 //
+// The pause is long, and ends early when there is a wake-up to send or a message says that there is one to read. Only a
+// watcher with peers, or without an inbox, keeps it short.
+//
 // The calls of `sync` and `onLeft` for one cluster never overlap. The heartbeat is withdrawn after `onStop`, since the
 // other processes take over this one's work as soon as it has gone.
-import { pause } from '../../infra/primitives/waiting.ts';
 import { isLone, type Member, type MemberChange } from '../model/cluster.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { uniqueToken } from '../model/token.ts';
 import { Versions } from '../model/versions.ts';
-import { LOCK_MS, WATCHER_LIFE_MS } from './constants.ts';
+import { EVERY_CLUSTER, LOCK_MS, WATCHER_LIFE_MS } from './constants.ts';
 import { Inbox } from './membership/inbox.ts';
 import type { HeartbeatReply, LiveIds, LiveProcesses, ProcessRole } from './membership/membership.ts';
 import { isLayoutRefusal, redisProblem } from './script.ts';
 import type { Store } from './store.ts';
 import { SyncScheduler } from './sync-scheduler.ts';
 
-/** The pause between heartbeats, the pause while starting or after a failure, and how long a heartbeat counts. */
-const TIMINGS = {
-  watcher: { beatMs: 150, retryMs: 150, lifeMs: WATCHER_LIFE_MS },
-  worker: { beatMs: 500, retryMs: 100, lifeMs: LOCK_MS },
-};
+/** The pause between heartbeats, and how long one counts. */
+const SLOW = { beatMs: 1000, lifeMs: LOCK_MS };
+const FAST = { beatMs: 150, lifeMs: WATCHER_LIFE_MS };
+/** The pause while starting or after a failure. */
+const RETRY_MS = 100;
+/** The least time from one heartbeat to the next, which lets wake-ups gather. */
+const REST_MS = 20;
+/** After a loss of data each cluster reports it in turn. This keeps each of those from having all synced again. */
+const SUSPICION_REST_MS = 1000;
 const SYNC_RETRY_MS = 1000;
 
 /** What has happened between two heartbeats. */
@@ -30,12 +36,16 @@ export interface MembershipChanges {
   wasDisrupted: boolean;
   watcherLeft: boolean;
   workerLeft: boolean;
+  /** Another watcher's inbox has closed, or is open again. */
+  connectionChanged: boolean;
 }
 
 /** Only `sync` may throw. */
 export interface SyncHandler {
   /** Resolves to the milliseconds until the cluster next needs a sync, if it does. A sync that throws is retried. */
   sync(cluster: string): Promise<number | undefined>;
+  /** Whether this process does a part of the cluster's work. Only then is the cluster's periodic sync frequent. */
+  isActiveIn(cluster: string): boolean;
   /** Called after each heartbeat until it resolves to true. Until then there is no `onHeartbeat` or periodic sync. */
   tryStart?(): Promise<boolean>;
   /** Called after failed heartbeats too. `mayHaveLostData` follows a disruption, a failed sync or `suspectDataLoss`. */
@@ -66,12 +76,16 @@ export class SyncLoop {
   /** The members for which `onLeft` has yet to end. */
   private readonly leaving = new Map<string, Member>();
   private readonly wakeUps = new Set<string>();
-  private readonly stopping = new AbortController();
   private readonly unsubscribe: () => void;
   private readonly running: Promise<void>;
   private last: HeartbeatReply | undefined;
   private askedAt = -Infinity;
+  private syncedAllAt = -Infinity;
   private suspectsDataLoss = false;
+  private isStopping = false;
+  /** The next heartbeat is not to wait for the end of the pause. */
+  private isHurried = false;
+  private pausing: { timer: NodeJS.Timeout; end: () => void } | undefined;
 
   constructor(
     private readonly role: ProcessRole,
@@ -80,7 +94,11 @@ export class SyncLoop {
     private readonly handler: SyncHandler,
   ) {
     this.versions = new Versions(runtime);
-    this.inbox = new Inbox(runtime.redis, runtime.log, this.id, (text) => handler.onMessage?.(text));
+    const onMessage = (text: string): void => (text ? handler.onMessage?.(text) : this.beatSoon());
+    this.inbox = new Inbox(store.redis, runtime.redis.prefix, this.id, onMessage);
+    store.redis.on('ready', () => this.beatSoon()).on('close', () => this.beatSoon());
+    // A node of a Redis Cluster has gone, and its shard may fail over without any heartbeat failing.
+    store.redis.on('-node', () => this.suspectDataLoss());
     for (const { id } of runtime.fleet.members()) this.syncs.add(id);
     this.unsubscribe = runtime.fleet.subscribe((change) => this.follow(change));
     this.running = this.run();
@@ -95,75 +113,133 @@ export class SyncLoop {
 
   /** Undefined if the last reply is old, since a process that has started after it would be taken for dead. */
   live(role: keyof LiveProcesses): LiveIds {
-    const isFresh = performance.now() - this.askedAt < WATCHER_LIFE_MS;
+    const isFresh = performance.now() - this.askedAt < (role === 'watchers' ? WATCHER_LIFE_MS : LOCK_MS);
     return isFresh && this.last?.isComplete ? this.last[role] : undefined;
   }
 
-  /** Asks the watchers, with the next heartbeat, to sync a cluster. */
+  /** How a watcher stood at the last heartbeat that was answered. */
+  standingOf(watcher: string): 'alive' | 'disconnected' | 'unknown' {
+    if (this.last?.disconnected.includes(watcher)) return 'disconnected';
+    return watcher === this.id || this.last?.watchers.includes(watcher) ? 'alive' : 'unknown';
+  }
+
+  /** Whether any watcher was alive at the last heartbeat that was answered. */
+  get hasWatcher(): boolean {
+    return Boolean(this.last?.watchers.length);
+  }
+
+  /** Asks the other watchers to sync a cluster. */
   wakeUp(cluster: string): void {
     this.wakeUps.add(cluster);
+    this.beatSoon();
   }
 
   /** Call it when a cluster's epoch has changed. Others may share its Redis shard, so all are synced. */
   suspectDataLoss(): void {
+    if (!this.suspectsDataLoss) this.beatSoon();
     this.suspectsDataLoss = true;
   }
 
   async stop(): Promise<void> {
-    this.stopping.abort();
+    this.isStopping = true;
+    this.pausing?.end();
     this.unsubscribe();
+    for (const cluster of this.clustersToHandOver()) this.wakeUps.add(cluster);
     await Promise.all([this.running, this.syncs.close()]);
     await Promise.all([...this.leaving.values()].map(async (member) => this.handler.onLeft?.(member)));
     await this.handler.onStop?.();
     this.versions.close();
-    if (this.wakeUps.size > 0 && !this.problem) await this.beat();
-    if (!this.problem) await this.store.membership.leave(this.role, this.id).catch(() => {});
+    if (!this.problem)
+      await this.store.membership.leave(this.role, this.id, [...this.wakeUps]).catch(() => {});
     await this.inbox.close();
   }
 
+  /** Those in which this process may hold an assignment, or be the only one to know of a deadline. */
+  private clustersToHandOver(): string[] {
+    if (this.role === 'watcher') return [EVERY_CLUSTER];
+    const ids = this.runtime.fleet.members().map(({ id }) => id);
+    return [...this.syncs.pending(), ...ids.filter((id) => this.handler.isActiveIn(id))];
+  }
+
   private async run(): Promise<void> {
-    const { beatMs, retryMs } = TIMINGS[this.role];
-    const { signal } = this.stopping;
     let isStarting = this.handler.tryStart !== undefined;
     await this.store.whenConnected();
-    while (!signal.aborted) {
-      const changes = await this.beat();
-      if (signal.aborted) return;
-      if (isStarting) {
-        isStarting = !(await this.handler.tryStart!());
-      } else {
-        const mayHaveLostData = changes.wasDisrupted || this.suspectsDataLoss;
-        this.suspectsDataLoss = false;
-        this.handler.onHeartbeat(changes, mayHaveLostData);
-        // A watcher that has left has freed its assignments, and may have been the only one to know of a deadline.
-        if (mayHaveLostData || changes.watcherLeft) this.syncs.requestAll();
-        else if (!this.problem) this.syncs.request(this.last!.wakeUps);
-        this.syncs.periodicSync(beatMs);
-      }
-      await pause(isStarting || this.problem ? retryMs : beatMs, signal);
+    while (!this.isStopping) {
+      const { beatMs, lifeMs } = this.pace();
+      const changes = await this.beat(lifeMs);
+      if (this.isStopping) return;
+      if (isStarting) isStarting = !(await this.handler.tryStart!());
+      else this.followHeartbeat(changes);
+      if (isStarting || this.problem) await this.pause(RETRY_MS);
+      else await this.pause(Math.min(beatMs, this.pace().beatMs, this.last!.firstEndInMs + 1));
     }
   }
 
+  /** A watcher's peers must soon notice if it hangs, and one without an inbox must ask for its wake-ups. */
+  private pace(): typeof SLOW {
+    const { role, last } = this;
+    return role === 'worker' || (last?.isSubscribed && last.watchers.length === 1) ? SLOW : FAST;
+  }
+
+  private async pause(ms: number): Promise<void> {
+    if (this.isStopping) return;
+    const restMs = Math.max(0, this.askedAt + REST_MS - performance.now());
+    await new Promise<void>(
+      (end) => (this.pausing = { timer: setTimeout(end, this.isHurried ? restMs : ms), end }),
+    );
+    clearTimeout(this.pausing!.timer);
+    this.pausing = undefined;
+  }
+
+  private beatSoon(): void {
+    if (this.isHurried) return;
+    this.isHurried = true;
+    if (!this.pausing) return;
+    clearTimeout(this.pausing.timer);
+    this.pausing.timer = setTimeout(
+      this.pausing.end,
+      Math.max(0, this.askedAt + REST_MS - performance.now()),
+    );
+  }
+
+  private followHeartbeat(changes: MembershipChanges): void {
+    const { handler, syncs } = this;
+    const now = performance.now();
+    const isSuspicious = this.suspectsDataLoss && now - this.syncedAllAt >= SUSPICION_REST_MS;
+    const mayHaveLostData = changes.wasDisrupted || isSuspicious;
+    if (mayHaveLostData) [this.suspectsDataLoss, this.syncedAllAt] = [false, now];
+    handler.onHeartbeat(changes, mayHaveLostData);
+    const wakeUps = this.problem ? [] : this.last!.wakeUps;
+    if (mayHaveLostData || changes.connectionChanged || wakeUps.includes(EVERY_CLUSTER)) syncs.requestAll();
+    else syncs.request(wakeUps);
+    syncs.periodicSync((cluster) => handler.isActiveIn(cluster));
+  }
+
   /** Never rejects. A failure sets `problem`, and the next success reports a disruption. */
-  private async beat(): Promise<MembershipChanges> {
-    const { role, id, last } = this;
-    const since = role === 'watcher' ? last?.time : undefined;
-    const request = { role, id, lifeMs: TIMINGS[role].lifeMs, since, wakeUps: [...this.wakeUps] };
+  private async beat(lifeMs: number): Promise<MembershipChanges> {
+    const { role, id, last, inbox } = this;
+    inbox.maintain();
+    const hasInbox = inbox.channel !== undefined;
+    const request = { role, id, lifeMs, hasInbox, since: last?.time, wakeUps: [...this.wakeUps] };
     this.wakeUps.clear();
+    this.isHurried = false;
     const askedAt = performance.now();
     try {
       const reply = await this.store.membership.beat(request);
       const wasDisrupted = this.problem !== undefined || reply.isNew || reply.epoch !== last?.epoch;
       const watcherLeft = last?.watchers.some((watcher) => !reply.watchers.includes(watcher)) ?? false;
       const workerLeft = last?.workers.some((worker) => !reply.workers.includes(worker)) ?? false;
+      const connectionChanged = reply.watchers.some(
+        (watcher) => reply.disconnected.includes(watcher) !== (last?.disconnected.includes(watcher) ?? false),
+      );
       [this.last, this.askedAt, this.problem] = [reply, askedAt, undefined];
       this.isOtherLayout = false;
-      return { wasDisrupted, watcherLeft, workerLeft };
+      return { wasDisrupted, watcherLeft, workerLeft, connectionChanged };
     } catch (error) {
-      for (const cluster of request.wakeUps) this.wakeUp(cluster);
+      for (const cluster of request.wakeUps) this.wakeUps.add(cluster);
       this.problem = redisProblem(error, this.problem, this.runtime.log);
       this.isOtherLayout ||= isLayoutRefusal(this.problem);
-      return { wasDisrupted: false, watcherLeft: false, workerLeft: false };
+      return { wasDisrupted: false, watcherLeft: false, workerLeft: false, connectionChanged: false };
     }
   }
 
@@ -186,7 +262,7 @@ export class SyncLoop {
       await this.handler.onLeft?.(this.leaving.get(id)!);
       this.leaving.delete(id);
       this.syncProblems.delete(id);
-      if (!fleet.member(id) || this.stopping.signal.aborted) return void this.syncs.remove(id);
+      if (!fleet.member(id) || this.isStopping) return void this.syncs.remove(id);
     }
     try {
       const nextInMs = await this.handler.sync(id);

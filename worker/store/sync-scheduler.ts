@@ -2,10 +2,10 @@
 // is synced when something is expected in it or a sync is requested, and otherwise only by a slow periodic sync that
 // finds what nobody announced. So an idle cluster costs almost nothing. Two syncs of one cluster never overlap.
 
-/** Every cluster is synced about this often, whatever is expected of it. */
-const PERIOD_MS = 10_000;
-/** A fleet of up to this size is synced whole on each tick. */
-const LEAST_PER_TICK = 2;
+/** A process syncs each cluster that it is active in about this often, whatever is expected of it. */
+export const PERIOD_MS = 10_000;
+/** It syncs the other clusters this often. */
+const STANDBY_PERIOD_MS = 300_000;
 /** Spreads a sync of every cluster, so that heartbeats and changes pass between them. */
 const SYNCS_PER_MS = 4;
 /** Keeps a cluster with one deadline after another from being synced in a tight loop. */
@@ -17,6 +17,9 @@ export type SyncCluster = (cluster: string) => Promise<number | undefined>;
 interface ClusterSchedule {
   dueAt: number;
   timer?: NodeJS.Timeout;
+  /** When the periodic sync next comes to it. The first time is random, which spreads the clusters over the period. */
+  turnAt: number;
+  syncedAt: number;
   syncing?: Promise<void> | undefined;
   /** The sync that follows the one under way. */
   next?: Promise<void> | undefined;
@@ -24,14 +27,14 @@ interface ClusterSchedule {
 
 export class SyncScheduler {
   private readonly schedules = new Map<string, ClusterSchedule>();
-  /** The clusters that the periodic sync has yet to reach in this period. */
-  private remaining: string[] = [];
   private pacedUntil = 0;
 
   constructor(private readonly sync: SyncCluster) {}
 
   add(cluster: string): void {
-    if (!this.schedules.has(cluster)) this.schedules.set(cluster, { dueAt: Infinity });
+    if (this.schedules.has(cluster)) return;
+    const turnAt = performance.now() + Math.random() * PERIOD_MS;
+    this.schedules.set(cluster, { dueAt: Infinity, turnAt, syncedAt: -Infinity });
   }
 
   /** Resolves when the sync under way has ended. */
@@ -45,16 +48,15 @@ export class SyncScheduler {
   /** Has a sync begin within `ms`. */
   syncWithin(cluster: string, ms: number): void {
     const schedule = this.schedules.get(cluster);
-    // A timer overflows on a long wait, and the periodic sync learns the time again before this one ends.
-    const wait = Math.min(ms, 6 * PERIOD_MS);
-    const dueAt = performance.now() + wait;
-    if (!schedule || dueAt >= schedule.dueAt) return;
+    const dueAt = performance.now() + ms;
+    // A periodic sync learns of a distant deadline again in time.
+    if (!schedule || dueAt >= schedule.dueAt || ms > 2 * PERIOD_MS) return;
     clearTimeout(schedule.timer);
     schedule.dueAt = dueAt;
     schedule.timer = setTimeout(() => {
       schedule.dueAt = Infinity;
       void this.syncNow(cluster);
-    }, wait);
+    }, ms);
   }
 
   /** Resolves at the end of a sync that began no earlier than this call. */
@@ -67,6 +69,7 @@ export class SyncScheduler {
         return schedule.syncing ?? this.syncNow(cluster);
       }));
     }
+    schedule.syncedAt = performance.now();
     return (schedule.syncing = this.sync(cluster).then((nextInMs) => {
       schedule.syncing = undefined;
       if (nextInMs !== undefined) this.syncWithin(cluster, Math.max(nextInMs, REST_MS));
@@ -88,13 +91,21 @@ export class SyncScheduler {
     this.request(this.schedules.keys());
   }
 
-  /** Syncs the next share of the clusters. Call it every `tickMs`. */
-  periodicSync(tickMs: number): void {
-    const share = Math.max(LEAST_PER_TICK, Math.ceil((this.schedules.size * tickMs) / PERIOD_MS));
-    if (this.remaining.length === 0) this.remaining = [...this.schedules.keys()];
-    for (const cluster of this.remaining.splice(0, share)) {
-      if (!this.schedules.get(cluster)?.syncing) void this.syncNow(cluster);
+  /** Syncs the clusters whose turn has come. Call it several times in each period. */
+  periodicSync(isActiveIn: (cluster: string) => boolean): void {
+    const now = performance.now();
+    const due: string[] = [];
+    for (const [cluster, schedule] of this.schedules) {
+      if (now < schedule.turnAt) continue;
+      schedule.turnAt = now + PERIOD_MS - ((now - schedule.turnAt) % PERIOD_MS);
+      if (now - schedule.syncedAt >= STANDBY_PERIOD_MS || isActiveIn(cluster)) due.push(cluster);
     }
+    this.request(due);
+  }
+
+  /** The clusters whose sync is under way or scheduled. */
+  pending(): string[] {
+    return [...this.schedules].flatMap(([id, { dueAt, syncing }]) => (syncing || dueAt < Infinity ? id : []));
   }
 
   async close(): Promise<void> {

@@ -1,6 +1,9 @@
 // One watcher's part in one cluster. Each sync renews its place among the cluster's watchers, acquires the assignments
 // that fall to it and gives up the others, and sweeps the workqueue. A stream's assignment runs a `Reflector`, and a
 // controller's a `Resyncer`. An assignment is released only after its work has ended.
+//
+// The watchers of a lone cluster divide its assignments. In a fleet they divide the clusters, and a watcher only stands
+// by in those of the others: it has its place there, but awaits no deadline and syncs when it is woken.
 import { digest } from '../../infra/primitives/digest.ts';
 import { streamsOf } from '../model/catalog.ts';
 import { isLone } from '../model/cluster.ts';
@@ -17,8 +20,12 @@ import { Reflector, type StreamHealth } from './reflector.ts';
 import { Resyncer } from './resyncer.ts';
 
 const HOUR_MS = 3_600_000;
-/** How often a watcher looks again at a lane that is closing, and at whether a stream has got stuck. */
-const RECHECK_MS = 1000;
+/** How often a watcher looks again at a lane that is closing. */
+const CLOSING_RECHECK_MS = 1000;
+/** How often it looks again while it is unready, or cannot tell whether another watcher lives. */
+const RECHECK_MS = 200;
+/** An ability that is no assignment. A watcher that has it asks that the cluster's assignments go to one watcher. */
+const WHOLE_CLUSTER = '*';
 /** After failing at a stream for this long, a watcher lets another try it for a while. */
 const UNFIT_AFTER_MS = 5000;
 const UNFIT_FOR_MS = 30_000;
@@ -52,9 +59,10 @@ interface CandidateAssignment {
 export function assignee(id: string, cluster: string, watchers: Map<string, Abilities>): string | undefined {
   const able = [...watchers].filter(([, abilities]) => id in abilities);
   if (able.length <= 1) return able[0]?.[0];
+  const unit = able.some(([, abilities]) => WHOLE_CLUSTER in abilities) ? WHOLE_CLUSTER : id;
   const ranked = able.map(([watcher, abilities]) => ({
     watcher,
-    rank: `${Number(abilities[id])}${digest([watcher, cluster, id])}`,
+    rank: `${Number(abilities[id])}${digest([watcher, cluster, unit])}`,
   }));
   return ranked.reduce((best, next) => (next.rank > best.rank ? next : best)).watcher;
 }
@@ -67,13 +75,14 @@ function inputsOf({ namespaces, labels, controllers }: StoredCluster): string {
 export class ClusterWatcher {
   /** Why the cluster is not being watched. Only a lone cluster is asked. */
   unready: string | undefined = 'starting';
+  /** False while it only stands by. */
+  isActive = true;
   private readonly candidates = new Map<string, CandidateAssignment>();
   /** The last resync of each controller that the other watchers were woken for. */
   private readonly announcedResyncs = new Map<string, string>();
   private streamIds: string[] = [];
   private epoch: string | undefined;
   private findingsPrunedAt = -Infinity;
-  private checkedAt = -Infinity;
 
   constructor(
     private readonly deps: WatcherDeps,
@@ -92,29 +101,36 @@ export class ClusterWatcher {
       this.defineCandidates();
     }
     const peers = await this.join();
+    // A watcher that seems to be dead keeps its place until its heartbeat has run out, so that no stream is retired for
+    // a mere reconnect. But nothing falls to it.
+    const alive = new Map([...peers.watchers].filter(([watcher]) => loop.standingOf(watcher) === 'alive'));
     // An error is thrown only at the end, so that no acquisition is still on its way when all are released.
     const results = await Promise.allSettled(
-      [...this.candidates].map(([id, candidate]) => this.rebalance(id, candidate, peers)),
+      [...this.candidates].map(([id, candidate]) =>
+        this.rebalance(id, candidate, peers.holders.get(id), alive),
+      ),
     );
     for (const result of results) if (result.status === 'rejected') throw result.reason;
+    this.isActive =
+      isLone(runtime.fleet) ||
+      assignee(WHOLE_CLUSTER, cluster.id, alive) === loop.id ||
+      [...this.candidates].some(([id, { held }]) => held || !peers.holders.has(id));
     this.wakeResyncers(peers);
     this.countStreams();
     const swept = await cluster.sweep({
       lanes: cluster.controllers.map(({ controller }) => ({ controller: controller.name })),
       workers: loop.live('workers'),
     });
-    await this.pruneFindings();
+    if (this.isActive) await this.pruneFindings();
     const isClosing = await this.closeDisabledLanes(peers);
-    if (this.unready !== undefined || performance.now() - this.checkedAt > RECHECK_MS) {
-      this.unready = isLone(runtime.fleet) ? await this.awaitedStream() : undefined;
-      this.checkedAt = performance.now();
-    }
+    this.unready = isLone(runtime.fleet) ? await this.awaitedStream() : undefined;
     if (swept.wantsResync) return 0;
+    const hasUnknownPeer = [...peers.watchers.keys()].some((id) => loop.standingOf(id) === 'unknown');
     const waits = [
-      peers.nextInMs,
-      swept.nextInMs,
+      ...(this.isActive ? [swept.nextInMs, peers.resyncInMs] : []),
+      this.unready !== undefined || hasUnknownPeer ? RECHECK_MS : undefined,
       this.fitnessChangesInMs(),
-      isClosing ? RECHECK_MS : undefined,
+      isClosing ? CLOSING_RECHECK_MS : undefined,
     ];
     const nextInMs = Math.min(...waits.map((ms) => ms ?? Infinity));
     return Number.isFinite(nextInMs) ? nextInMs : undefined;
@@ -124,6 +140,7 @@ export class ClusterWatcher {
   async stop(): Promise<void> {
     await this.releaseAll();
     await this.cluster.assignments.leave(this.deps.loop.id).catch(() => {});
+    this.deps.loop.wakeUp(this.cluster.id);
   }
 
   private defineCandidates(): void {
@@ -147,10 +164,12 @@ export class ClusterWatcher {
   private async join(): Promise<ClusterWatchers> {
     const { cluster } = this;
     const { loop, cleanup, resyncPeriod, runtime } = this.deps;
+    const abilities = Object.fromEntries(
+      [...this.candidates].map(([id, candidate]) => [id, this.isFit(candidate)]),
+    );
+    if (!isLone(runtime.fleet)) abilities[WHOLE_CLUSTER] = true;
     const peers = await cluster.assignments.join(loop.id, {
-      abilities: Object.fromEntries(
-        [...this.candidates].map(([id, candidate]) => [id, this.isFit(candidate)]),
-      ),
+      abilities,
       namespaces: cluster.namespaces,
       watchers: loop.live('watchers'),
       resyncs: {
@@ -195,16 +214,22 @@ export class ClusterWatcher {
       .reduce((least, at) => (at > now ? Math.min(least, at - now) : least), Infinity);
   }
 
-  /** Acquires an assignment if it falls to this watcher, and ends its work if it no longer does. */
-  private async rebalance(id: string, candidate: CandidateAssignment, peers: ClusterWatchers): Promise<void> {
+  /** Acquires an assignment if it falls to this watcher, and ends its work if it no longer does. `token` holds it now. */
+  private async rebalance(
+    id: string,
+    candidate: CandidateAssignment,
+    token: string | undefined,
+    alive: Map<string, Abilities>,
+  ): Promise<void> {
     const { cluster, deps } = this;
-    const token = peers.holders.get(id);
-    const isMine = assignee(id, cluster.id, peers.watchers) === deps.loop.id;
+    const holder = token && holderOf(token);
+    const isFree = !holder || deps.loop.standingOf(holder) === 'disconnected';
+    const isMine = assignee(id, cluster.id, alive) === deps.loop.id;
     if (candidate.held) {
       // Handing over in the middle of a list would start it again.
       const yields = !isMine && candidate.held.work.health !== 'listing';
       if (token !== candidate.held.token || yields) candidate.held.abort.abort();
-    } else if (token === undefined ? isMine : holderOf(token) === deps.loop.id) {
+    } else if (isFree ? isMine : holder === deps.loop.id) {
       const assignment = await cluster.assignments.acquire(deps.loop.id, id, token);
       if (!assignment) return;
       const abort = new AbortController();
@@ -238,8 +263,10 @@ export class ClusterWatcher {
   private countStreams(): void {
     const counts = { listing: 0, watching: 0, refused: 0, failing: 0 };
     for (const { held } of this.candidates.values()) if (held?.work.health) counts[held.work.health]++;
+    const { streams } = this.deps.runtime.metrics;
     for (const [state, count] of Object.entries(counts)) {
-      this.deps.runtime.metrics.streams.set({ cluster: this.cluster.name, state }, count);
+      if (this.isActive) streams.set({ cluster: this.cluster.name, state }, count);
+      else streams.remove({ cluster: this.cluster.name, state });
     }
   }
 

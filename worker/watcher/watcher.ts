@@ -68,6 +68,10 @@ class Watcher implements Role, SyncHandler {
     return this.clusters.get(id)!.sync(cluster);
   }
 
+  isActiveIn(id: string): boolean {
+    return this.clusters.get(id)?.isActive ?? true;
+  }
+
   onHeartbeat({ wasDisrupted, watcherLeft }: MembershipChanges): void {
     // Redis may have lost this watcher's coverage, or kept that of a dead one.
     if (wasDisrupted || watcherLeft) this.isCoverageOutdated = true;

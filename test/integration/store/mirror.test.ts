@@ -98,9 +98,6 @@ test('a mirror is read for a minute without any watcher, and then not until it h
   expect(await read()).toContain('after a time without a watcher');
   await mirror.finishList('12');
   expect([await read(), await resyncs()]).toEqual(['{}', 2]);
-  // A watcher of the last release leaves only its own entry.
-  await redis.hdel(`${cluster.base}meta`, 'attendedAt');
-  expect(await read()).toBe('{}');
 });
 
 test('a mirror is read for a minute while its stream has a problem, and every key runs after a longer one', async () => {

@@ -4,16 +4,23 @@ import { SyncScheduler } from '../../../worker/store/sync-scheduler.ts';
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
-test('the periodic sync reaches each of 200 clusters within 10 s, and one that is requested does not wait for it', async () => {
+test('the periodic sync comes every 10 s to an active cluster and every 5 minutes to the rest, and a request does not wait for it', async () => {
   const synced: string[] = [];
   const scheduler = new SyncScheduler(async (id) => (synced.push(id) === 1 ? 70 : undefined));
   for (let i = 0; i < 200; i++) scheduler.add(`c${i}`);
   scheduler.syncWithin('c199', 30);
   await vi.advanceTimersByTimeAsync(100);
   expect(synced.splice(1)).toEqual(['c199']);
-  for (let ms = 0; ms < 10_000; ms += 150) {
-    scheduler.periodicSync(150);
-    await vi.advanceTimersByTimeAsync(150);
+  async function syncedIn(ms: number) {
+    synced.length = 1;
+    for (let passed = 0; passed < ms; passed += 1000) {
+      await vi.advanceTimersByTimeAsync(900);
+      scheduler.periodicSync((id) => id === 'c7');
+      await vi.advanceTimersByTimeAsync(100);
+    }
+    return synced.slice(1);
   }
-  expect([synced.length - 1, new Set(synced).size]).toEqual([200, 200]);
+  expect(new Set([...(await syncedIn(10_000)), 'c199']).size).toBe(200);
+  expect(await syncedIn(280_000)).toEqual(Array(28).fill('c7'));
+  expect(new Set(await syncedIn(40_000)).size).toBe(200);
 });

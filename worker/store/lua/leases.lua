@@ -24,9 +24,6 @@ local limitsKey = base .. 'leases:limits' -- Those leases, to their limits.
 local callsKey = base .. 'leases:calls' -- Each `LEASE CLUSTER KEY` yet to be delivered, by when it is handed out.
 local holdsKey = base .. 'leases:holds' -- Every holder's id, by when it runs out.
 
--- After a loss of data nothing is granted until the earlier epoch's leases must have run out. This keyspace opens
--- sooner than that, after WATCHER_LIFE_MS.
-local isGranting = epoch and now >= opensAt + LOCK_MS - WATCHER_LIFE_MS
 -- A place in a ring is a time in microseconds. It counts up, so that those who join in one script keep their order.
 local lastPlace = nowMicros
 
@@ -111,7 +108,8 @@ local function admit(lease)
   local limit = tonumber(redis.call('HGET', limitsKey, lease.name))
   if not limit then return redis.call('ZREM', contendedKey, lease.name) end
   local hasResult = redis.call('EXISTS', lease.result) == 1
-  local room = isGranting and limit - countCurrent(lease.holders) - countCurrent(lease.turns) or 0
+  -- A new epoch grants nothing until the last one's leases must have run out.
+  local room = open and limit - countCurrent(lease.holders) - countCurrent(lease.turns) or 0
   for _ = 1, hasResult and MAX_CALLS or math.min(room, MAX_CALLS) do
     local cluster = redis.call('ZPOPMIN', lease.ring)[1]
     if not cluster then break end

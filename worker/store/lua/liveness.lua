@@ -2,10 +2,7 @@
 -- long as its process has a heartbeat. The heartbeats may be on another node, so the caller passes them in as `live`:
 -- the ids with a space on either side of each, or `*` if it cannot tell.
 
--- Whether a process is known to have a heartbeat.
-local function hasHeartbeat(live, process) return string.find(live, ' ' .. process .. ' ', 1, true) end
-
 -- Whether an entry still counts. While the caller cannot tell who is alive, every entry does.
 local function isAlive(live, process, expires)
-  return tonumber(expires) >= now or live == '*' or hasHeartbeat(live, process)
+  return tonumber(expires) >= now or live == '*' or string.find(live, ' ' .. process .. ' ', 1, true)
 end

@@ -20,9 +20,11 @@ local function resyncUsersOf(stream)
 end
 
 -- Returns why a pass is due, or nil, and the number of the last one requested. The reason is `requested`, or `stale`
--- if the last pass was made with another version of the function, or more than a period ago.
+-- if the last pass was made with another version of the function, or more than a period ago. If none is
+-- due, a third value is the milliseconds until the period ends.
 local function whyResyncIsDue(lane, version, periodMs)
   local wanted, done, mappedBy, at = unpack(redis.call('HMGET', lane.resync, 'wanted', 'done', 'mappedBy', 'at'))
   if wanted ~= done then return 'requested', wanted end
   if mappedBy ~= version or now - at >= tonumber(periodMs) then return 'stale', wanted end
+  return nil, wanted, at + periodMs - now
 end

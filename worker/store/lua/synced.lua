@@ -22,13 +22,7 @@
 local GRACE_MS = 60000
 
 -- Whether a watcher has synced the cluster within the grace period.
-local function hasWatcher()
-  if now - (tonumber(redis.call('HGET', meta, 'attendedAt')) or 0) < GRACE_MS then return true end
-  -- Not every release that shares this layout sets `attendedAt`.
-  for _, entry in ipairs(redis.call('HVALS', watchersKey)) do
-    if now - string.match(entry, '^%d+') < GRACE_MS then return true end
-  end
-end
+local function hasWatcher() return now - (tonumber(redis.call('HGET', meta, 'attendedAt')) or 0) < GRACE_MS end
 
 -- Remembers a true answer of `hasWatcher` for the rest of the script.
 local isWatched

@@ -1,7 +1,8 @@
 // How the watchers of one cluster divide its work. An assignment is a job that one watcher does at a time: following a
 // stream, or making a controller's resyncs. Each watcher joins the cluster with the assignments that it can do, learns
 // who else is there, and acquires those that fall to it. An assignment is free again as soon as its holder has left or
-// has no heartbeat. Each acquisition has a new token, which every write of the holder must show.
+// has no heartbeat. Each acquisition has a new token, which every write of the holder must show, so it is safe to take
+// one from a watcher that is in fact alive.
 import { uniqueToken } from '../../model/token.ts';
 import { RESYNC_ASSIGNMENT } from '../constants.ts';
 import type { Keyspace } from '../keyspace.ts';
@@ -35,8 +36,8 @@ export interface ClusterWatchers {
   holders: Map<string, string>;
   /** What this call did that the other watchers should hear of. */
   change: 'joined' | 'updated' | undefined;
-  /** When the entry of a watcher without a heartbeat runs out. */
-  nextInMs: number | undefined;
+  /** When the next periodic resync falls due. */
+  resyncInMs: number;
   /** The controllers that are due for a resync, each with the number of the last one requested. */
   resyncs: Map<string, string>;
 }
@@ -64,7 +65,7 @@ export class Assignments {
   async join(watcher: string, request: JoinRequest): Promise<ClusterWatchers> {
     const { abilities, namespaces, resyncs } = request;
     const entry = `${namespaces ? `${namespaces.join()},` : '*'} ${JSON.stringify(abilities)}`;
-    const [epoch, live, held, change, nextInMs, due] = await scripts.join(
+    const [epoch, live, held, change, resyncInMs, due] = await scripts.join(
       this.keyspace,
       [watcher, entry, uniqueToken(), liveArgument(request.watchers)],
       resyncs?.periodMs ?? 0,
@@ -76,7 +77,7 @@ export class Assignments {
       watchers,
       holders: new Map(pairs(held).filter(([, token]) => watchers.has(holderOf(token)))),
       change: change || undefined,
-      nextInMs: nextInMs < 0 ? undefined : nextInMs,
+      resyncInMs,
       resyncs: new Map(pairs(due)),
     };
   }
@@ -86,10 +87,10 @@ export class Assignments {
     await scripts.leave(this.keyspace, watcher);
   }
 
-  /** Takes an assignment that no live watcher holds, or that this one still holds under a token it has given up. */
-  async acquire(watcher: string, id: string, ownToken = ''): Promise<Assignment | undefined> {
+  /** Takes an assignment that no live watcher holds, or that is still held under the token `replaced`. */
+  async acquire(watcher: string, id: string, replaced = ''): Promise<Assignment | undefined> {
     const token = `${watcher}/${uniqueToken()}`;
-    const epoch = await scripts.acquire(this.keyspace, id, token, ownToken);
+    const epoch = await scripts.acquire(this.keyspace, id, token, replaced);
     return epoch ? { id, token, epoch } : undefined;
   }
 

@@ -1,28 +1,71 @@
 // A process's Pub/Sub channel, by which a script can reach it at once from any keyspace. A message is only a hint:
 // it may be lost, and a Redis user without channels gets none. Whatever it announces is also found without it.
-import { connectRedis, disconnectRedis, type RedisClient } from '../../../infra/redis/connection.ts';
-import type { RedisSettings } from '../../../infra/redis/settings.ts';
-import type { Logger } from '../../../infra/telemetry/log.ts';
+//
+// The subscription is made on the server that holds the heartbeats, where their script can see it. It ends as soon as
+// the process is killed, which is how the other watchers learn of that before its heartbeat runs out.
+import type { Redis } from 'ioredis';
+import {
+  connectBeside,
+  disconnectRedis,
+  type RedisClient,
+  serverOf,
+} from '../../../infra/redis/connection.ts';
+import { FLEET_KEYSPACE, keyspaceOf } from '../keyspace.ts';
+
+/** A connection that only listens would never notice that it has gone silent. */
+const PING_MS = 10_000;
 
 export class Inbox {
-  /** Undefined until the process has subscribed. */
+  /** Defined only while the process is subscribed. */
   channel: string | undefined;
-  private readonly redis: RedisClient;
+  private connection: Redis | undefined;
+  private server: string | undefined;
+  private pingedAt = performance.now();
 
-  constructor(settings: RedisSettings, log: Logger, process: string, onMessage: (text: string) => void) {
-    const channel = `${settings.prefix}:${process}`;
-    this.redis = connectRedis(settings, 'store', log);
-    this.redis.on('message', (_channel: string, text: string) => onMessage(text));
-    this.redis.on('ready', () => {
-      this.redis.subscribe(channel).then(
-        () => (this.channel = channel),
-        () => (this.channel = undefined),
-      );
-    });
+  /** `onMessage` also gets an empty message whenever the subscription begins or ends. */
+  constructor(
+    private readonly redis: RedisClient,
+    private readonly prefix: string,
+    private readonly process: string,
+    private readonly onMessage: (text: string) => void,
+  ) {
+    this.maintain();
   }
 
-  close(): Promise<void> {
-    this.channel = undefined;
-    return disconnectRedis(this.redis);
+  /** Call it at each heartbeat. It follows the heartbeats to another node of a Redis Cluster. */
+  maintain(): void {
+    const server = serverOf(this.redis, keyspaceOf(this.redis, this.prefix, FLEET_KEYSPACE).base);
+    if (server && server.name !== this.server) {
+      void this.close();
+      this.server = server.name;
+      this.subscribe(connectBeside(server.client));
+    } else if (this.channel && performance.now() - this.pingedAt > PING_MS) {
+      this.pingedAt = performance.now();
+      this.connection!.ping().catch(() => {});
+    }
+  }
+
+  async close(): Promise<void> {
+    const { connection } = this;
+    this.channel = this.connection = undefined;
+    if (connection) await disconnectRedis(connection);
+  }
+
+  private subscribe(connection: Redis): void {
+    const channel = `${this.prefix}:${this.process}`;
+    const become = (state: string | undefined): void => {
+      if (connection !== this.connection || state === this.channel) return;
+      this.channel = state;
+      this.onMessage('');
+    };
+    this.connection = connection;
+    connection.on('message', (_channel: string, text: string) => this.onMessage(text));
+    connection.on('close', () => become(undefined));
+    connection.on('ready', () => {
+      connection.subscribe(channel).then(
+        () => become(channel),
+        () => become(undefined),
+      );
+    });
   }
 }

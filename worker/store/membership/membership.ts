@@ -1,6 +1,7 @@
 // Which watchers and workers are alive. A process has one heartbeat, in the keyspace `fleet`, which stands for all of
 // its clusters, so an idle cluster costs none. The heartbeats also carry wake-ups, by which any process asks the
-// watchers to sync a cluster soon. A lost wake-up only delays that until the periodic sync.
+// watchers to sync a cluster soon. Storing one has each watcher with an inbox send its next heartbeat at once. A lost
+// wake-up only delays that sync until the periodic one.
 import { uniqueToken } from '../../model/token.ts';
 import type { Keyspace } from '../keyspace.ts';
 import { script } from '../script.ts';
@@ -19,9 +20,10 @@ export interface HeartbeatRequest {
   role: ProcessRole;
   id: string;
   lifeMs: number;
+  hasInbox?: boolean;
   /** The `time` of the last reply. Without it no wake-up is read. */
   since: number | undefined;
-  /** Clusters that the watchers should sync. */
+  /** Clusters that the watchers should sync, or `EVERY_CLUSTER`. */
   wakeUps: string[];
 }
 
@@ -33,7 +35,14 @@ export interface HeartbeatReply extends LiveProcesses {
   isNew: boolean;
   /** The epoch is old enough for every live process to have had a heartbeat in it. */
   isComplete: boolean;
+  /** When the first of the heartbeats runs out, unless it is renewed. */
+  firstEndInMs: number;
+  /** Those that others have stored. A worker gets them only while no watcher is alive. */
   wakeUps: string[];
+  /** The caller is a watcher that the others can wake, and whose end they would see at once. */
+  isSubscribed: boolean;
+  /** For a watcher: the live watchers whose inbox has closed. Each was most likely killed, but may be reconnecting. */
+  disconnected: string[];
 }
 
 export interface StoredCoverage {
@@ -47,7 +56,10 @@ export interface StoredCoverage {
 }
 
 const scripts = {
-  heartbeat: script<[string, number, 0 | 1, 0 | 1, string[], string[]]>('membership/heartbeat'),
+  heartbeat:
+    script<[string, number, 0 | 1, 0 | 1, string[], number, string[], 0 | 1, string[]]>(
+      'membership/heartbeat',
+    ),
   endHeartbeat: script('membership/end-heartbeat'),
   wakeUp: script('membership/wake-up'),
   live: script<string[]>('membership/live'),
@@ -70,14 +82,16 @@ export class Membership {
   constructor(private readonly keyspace: Keyspace) {}
 
   /** The roles call this and `leave` through their `SyncLoop`. */
-  async beat({ role, id, lifeMs, since, wakeUps }: HeartbeatRequest): Promise<HeartbeatReply> {
-    const args = [`${role} ${id}`, lifeMs, uniqueToken(), since ?? '', wakeUps];
-    const [epoch, time, isNew, isComplete, live, woken] = await scripts.heartbeat(this.keyspace, ...args);
-    return { ...byRole(live), epoch, time, isNew: isNew === 1, isComplete: isComplete === 1, wakeUps: woken };
+  async beat({ role, id, lifeMs, hasInbox, since, wakeUps }: HeartbeatRequest): Promise<HeartbeatReply> {
+    const args = [role, id, lifeMs, hasInbox ? 1 : 0, uniqueToken(), since ?? '', wakeUps];
+    const [epoch, time, isNew, isComplete, live, firstEndInMs, woken, isSubscribed, disconnected] =
+      await scripts.heartbeat(this.keyspace, ...args);
+    const flags = { isNew: isNew === 1, isComplete: isComplete === 1, isSubscribed: isSubscribed === 1 };
+    return { ...byRole(live), ...flags, epoch, time, firstEndInMs, wakeUps: woken, disconnected };
   }
 
-  async leave(role: ProcessRole, id: string): Promise<void> {
-    await scripts.endHeartbeat(this.keyspace, `${role} ${id}`);
+  async leave(role: ProcessRole, id: string, wakeUps: string[]): Promise<void> {
+    await scripts.endHeartbeat(this.keyspace, `${role} ${id}`, wakeUps);
   }
 
   /** Asks the watchers to sync a cluster soon. */

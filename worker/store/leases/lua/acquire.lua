@@ -32,7 +32,7 @@ for _, lease in ipairs(leases) do
   local limit = tonumber(limits[lease.name])
   -- A key with a turn at one lease ignores others' turns at the rest. Otherwise two keys that need the same two leases
   -- could each have a turn at one, and block each other.
-  if not isGranting or countCurrent(lease.holders) + (hasTurn and 0 or countCurrent(lease.turns)) >= limit then
+  if not open or countCurrent(lease.holders) + (hasTurn and 0 or countCurrent(lease.turns)) >= limit then
     if mayWait == '1' then joinLine(lease, limit, waiter, endTurn(lease, waiter)) end
     return { 'busy', lease.name, upkeep() }
   end

@@ -7,4 +7,4 @@
 
 local holder = take(1)
 
-return isHolding(holder) and 1 or isGranting and 0 or -1
+return isHolding(holder) and 1 or open and 0 or -1

@@ -11,15 +11,12 @@
 --         id, abilities for each live watcher
 --         assignment, token for each assignment that is held
 --         `joined` or `updated` if the other watchers should hear of this call, else empty
---         the milliseconds until the entry of a watcher without a heartbeat runs out, or -1
+--         the milliseconds until a resync next falls due, at most a period
 --         controller, the number of the last pass requested for each controller that is due for a resync
 
 --- @include liveness
 --- @include resyncs
 --- @include synced
-
--- How soon to look again at an expired entry while the caller cannot tell whether its watcher lives.
-local RECHECK_MS = 300
 
 local watcher, entry, nextEpoch, liveWatchers, periodMs = take(5)
 
@@ -81,7 +78,7 @@ if not epoch then
   change = 'joined'
 end
 
-local live, entries, nextInMs = {}, redis.call('HGETALL', watchersKey), -1
+local live, entries = {}, redis.call('HGETALL', watchersKey)
 for i = 1, #entries, 2 do
   local id, expires, abilities = entries[i], string.match(entries[i + 1], '^(%d+) %S+ (.*)')
   if not isAlive(liveWatchers, id, expires) then
@@ -90,10 +87,6 @@ for i = 1, #entries, 2 do
   else
     live[#live + 1] = id
     live[#live + 1] = abilities
-    if id ~= watcher and not hasHeartbeat(liveWatchers, id) then
-      local leftMs = expires - now >= 0 and expires - now + 1 or RECHECK_MS
-      if nextInMs < 0 or leftMs < nextInMs then nextInMs = leftMs end
-    end
   end
 end
 if change ~= '' then storeWatchedNamespaces() end
@@ -106,12 +99,14 @@ if redis.call('HGET', meta, 'reviewed') ~= digest then
   redis.call('HSET', meta, 'reviewed', retireUnfollowed(live, earlierEntry) and digest or '')
 end
 
-local dueResyncs = {}
+local dueResyncs, resyncInMs = {}, tonumber(periodMs)
 for controller, version in takeEach(2) do
-  local reason, wanted = whyResyncIsDue(laneOf(controller), version, periodMs)
+  local reason, wanted, dueInMs = whyResyncIsDue(laneOf(controller), version, periodMs)
   if reason then
     dueResyncs[#dueResyncs + 1] = controller
     dueResyncs[#dueResyncs + 1] = wanted or ''
+  else
+    resyncInMs = math.min(resyncInMs, dueInMs)
   end
 end
-return { epoch, live, redis.call('HGETALL', holdersKey), change, nextInMs, dueResyncs }
+return { epoch, live, redis.call('HGETALL', holdersKey), change, resyncInMs, dueResyncs }

@@ -7,4 +7,4 @@
 
 local cluster = take(1)
 
-redis.call('ZADD', wakeUpsKey, now, cluster)
+wakeWatchers({ cluster })
