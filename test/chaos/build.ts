@@ -1,4 +1,4 @@
-import { cp, readFile, symlink, writeFile } from 'node:fs/promises';
+import { cp, readdir, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
@@ -6,7 +6,7 @@ const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
 type Patch = [file: string, find: RegExp, replacement: string];
 
-const NO_FENCE: Patch = ['worker/pool/locks.js', /this\.abort\.abort\(/g, 'void ('];
+const NO_FENCE: Patch = ['worker/pool/locks.ts', /this\.abort\.abort\(/g, 'void ('];
 
 /** Safeguards that can be cut out of the private copy, to show that the checker notices. */
 export const BREAKS = {
@@ -37,6 +37,16 @@ function replaceOnce(text: string, [file, find, replacement]: Patch): string {
   return text.replace(find, replacement);
 }
 
+/** The file of `dist` that holds a source file. A chunk names each of its modules in a comment. */
+async function builtFrom(source: string, dist: string): Promise<string> {
+  if (!source.endsWith('.ts')) return join(dist, source);
+  const chunks = join(dist, 'worker/chunks');
+  for (const name of await readdir(chunks)) {
+    if ((await readFile(join(chunks, name), 'utf8')).includes(`// ${source}\n`)) return join(chunks, name);
+  }
+  throw new Error(`No chunk holds ${source}: update test/chaos/build.ts`);
+}
+
 /** A copy of dist/ that a later build cannot disturb. */
 export class Build {
   readonly main: string;
@@ -54,7 +64,7 @@ export class Build {
     await cp(join(ROOT, 'package.json'), join(directory, 'package.json'));
     await symlink(join(ROOT, 'node_modules'), join(directory, 'node_modules'));
     for (const patch of broken ? BREAKS[broken] : []) {
-      const file = join(directory, 'dist', patch[0]);
+      const file = await builtFrom(patch[0], join(directory, 'dist'));
       await writeFile(file, replaceOnce(await readFile(file, 'utf8'), patch as Patch));
     }
     const build = new Build(directory);

@@ -9,6 +9,7 @@ import type { KubeObject } from '../../infra/kube/types.ts';
 import { isMapping } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Definition, isController } from '../manifests/crds.ts';
+import { fileOf } from '../model/release.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { ownedSources } from '../sdk/declarations.ts';
@@ -125,9 +126,7 @@ export function checkDistinct(controllers: Controller[]): void {
 
 async function loadEntry(entry: string): Promise<Omit<LoadedFunctions, 'origins'>> {
   const bundled = Object.hasOwn(BUNDLED, entry) ? BUNDLED[entry] : undefined;
-  const file = findModule(
-    bundled ? fileURLToPath(new URL(`../../functions/${bundled.folder}`, import.meta.url)) : pathOf(entry),
-  );
+  const file = findModule(bundled ? fileOf(`functions/${bundled.folder}`) : pathOf(entry));
   if (!file) throw new Error(`there is no module at ${resolve(entry)}`);
   const sources = readSourceFiles(file);
   const hasTypeScript = [...sources.keys()].some((path) => /\.(m?ts|tsx)$/.test(path));
@@ -160,13 +159,12 @@ function defaultExportOf(module: unknown): unknown {
 
 /** The line of the user's code that threw, which is shown instead of a stack trace. */
 function locationOf(error: unknown): string {
-  const home = fileURLToPath(new URL('../..', import.meta.url));
   const locations = String((error as Error | undefined)?.stack).matchAll(
     /(?:^|at |\()(?:file:\/\/)?(\/[^\n()]+:\d+)\)?$/gm,
   );
   const isOurs = (location: string): boolean =>
     location.includes('/node_modules/') ||
-    ['worker', 'functions'].some((folder) => location.startsWith(home + folder));
+    ['worker', 'functions'].some((folder) => location.startsWith(fileOf(folder)));
   const location = [...locations].map(([, found = '']) => found).find((found) => !isOurs(found));
   return location ? ` (at ${location})` : '';
 }
@@ -186,7 +184,7 @@ async function importUserModule(file: string, hasTypeScript: boolean): Promise<u
   }
   // Hooks run on a thread of their own, which a compiled project that runs its own copy can do without.
   if (!isSdkRegistered && (hasTypeScript || !findsRunningCopy(file))) {
-    register('./loader-hooks.js', import.meta.url);
+    register(pathToFileURL(fileOf('worker/manager/loader-hooks.js')));
     redirectRequire();
     isSdkRegistered = true;
   }

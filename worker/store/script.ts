@@ -6,6 +6,7 @@
 import { readFileSync } from 'node:fs';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { fileOf } from '../model/release.ts';
 import * as constants from './constants.ts';
 import type { Keyspace } from './keyspace.ts';
 
@@ -42,7 +43,7 @@ export function sourcesOf(path: string): Map<string, string> {
   const sources = new Map([['constants.ts', locals.join('')]]);
   function add(file: string): void {
     if (sources.has(file)) return;
-    const text = readFileSync(new URL(file, import.meta.url), 'utf8');
+    const text = readFileSync(fileOf(`worker/store/${file}`), 'utf8');
     for (const [, name] of text.matchAll(/^--- @include (\S+)/gm)) add(`lua/${name}.lua`);
     sources.set(file, text);
   }

@@ -19,7 +19,7 @@ import { type Installation, useDev, useFunctions, useProjectTest, useTypes } fro
 
 const CLIENT = '@kubernetes/client-node';
 const IMPORT =
-  /(?:^(?:import|export)\b[^'\n]*\bfrom |^import |\b(?:import|requireLibrary)\()['"]((?:@[\w-]+\/)?\w[\w.-]*)['"/]/gm;
+  /(?:^(?:import|export|\})[^'"\n]*\bfrom |^import |\b(?:import|requireLibrary)\()['"]((?:@[\w-]+\/)?\w[\w.-]*)['"/]/gm;
 
 const root = realpathSync(mkdtempSync(join(tmpdir(), 'package-')));
 afterAll(() => rmSync(root, { recursive: true }));

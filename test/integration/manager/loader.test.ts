@@ -1,13 +1,13 @@
 // Loading users' modules, through the built command, since the loader's hooks need a process of their own.
 import { execFile } from 'node:child_process';
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { afterAll, describe, expect, it } from 'vitest';
 import { parseAllDocuments } from 'yaml';
-import { MAIN, runCli } from '../../support/cli-process.ts';
+import { runCli } from '../../support/cli-process.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'longshore-cli-'));
 afterAll(() => rmSync(root, { recursive: true }));
@@ -95,16 +95,19 @@ describe("a user's module", () => {
   });
 
   it('has a version that follows its code and settings, and nothing else', async () => {
+    // The build exports no loader, so this runs its source, beside which `longshore` has no compiled file.
+    const sdk = new URL('../../../worker/sdk/index.ts', import.meta.url);
     const files = {
-      'a.mjs': `${IMPORT}\nimport './lib/helper.mjs';\nexport default ${controller('a', 'settings: JSON.parse(process.env.SETTINGS)')};\n`,
+      'a.mjs': `${IMPORT.replace('longshore', sdk.href)}\nimport './lib/helper.mjs';\nexport default ${controller('a', 'settings: JSON.parse(process.env.SETTINGS)')};\n`,
       'lib/helper.mjs': "import '../a.mjs';\nexport const size = 1;\n",
     };
-    const loader = pathToFileURL(join(dirname(MAIN), '../manager/loader.js'));
+    const loader = new URL('../../../worker/manager/loader.ts', import.meta.url);
+    const args = ['--import', createRequire(import.meta.url).resolve('tsx'), 'show.mjs'];
     const script = `const { loadFunctions } = await import('${loader}');
       console.log((await loadFunctions({ functions: ['a.mjs'] })).controllers[0].version);`;
     async function versionOf(changes: Record<string, string>, SETTINGS = '{"x":1,"y":2}') {
       const cwd = project({ ...files, ...changes, 'show.mjs': script });
-      return (await promisify(execFile)(process.execPath, ['show.mjs'], { cwd, env: { SETTINGS } })).stdout;
+      return (await promisify(execFile)(process.execPath, args, { cwd, env: { SETTINGS } })).stdout;
     }
 
     const version = await versionOf({});

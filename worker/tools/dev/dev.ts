@@ -8,13 +8,13 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { forkTethered } from '../../../infra/os/tether.ts';
 import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { writeContexts } from '../../../infra/sandbox/kubeconfig.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { superviseProcess, throwIfFailed } from '../../manager/lifetime.ts';
 import { openLog } from '../../manager/runtime.ts';
+import { fileOf } from '../../model/release.ts';
 import { type ListenAddress, listenAddress } from '../../sdk/parsers.ts';
 import { SANDBOX_IDENTITY } from '../../testing/install.ts';
 import { type Servers, startServers, Teardown } from '../../testing/servers.ts';
@@ -179,7 +179,7 @@ class SessionProcess {
   private readonly child: ChildProcess;
 
   constructor(private readonly settings: DevSettings) {
-    this.child = forkTethered(fileURLToPath(new URL('session.js', import.meta.url)));
+    this.child = forkTethered(fileOf('worker/tools/dev/session.js'));
     this.ended = new Promise((resolve) => {
       this.child.once('exit', (code, signal) => resolve(`The functions' process exited (${code ?? signal})`));
       this.child.on('error', (error) => resolve(`The functions' process failed: ${error.message}`));

@@ -62,7 +62,7 @@ test.each([[['run']], [['watch', 'work', 'serve']]])(
     for (const { child, loaded } of processes) {
       await child.ready();
       expect(await child.stop()).toBe(0);
-      expect(await loaded('/infra/kube/client.js')).toHaveLength(1);
+      expect(await loaded('/worker/cli/main.js')).toHaveLength(1);
       expect(await loaded(LIBRARY)).toEqual([]);
     }
   },
