@@ -8,6 +8,8 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 const DUPLICATE_SIGINT_MS = 1000;
 /** What stopping may take beyond the grace period, and beyond the time that programs were given to stop. */
 export const STOP_ALLOWANCE_MS = 8000;
+/** By when a process has usually loaded what it needs. */
+const START_MS = 1000;
 
 /**
  * Takes charge of signals and stray errors for a command that keeps running. The result aborts when the command
@@ -47,9 +49,13 @@ export function superviseProcess(log: Logger, shutdownGrace = 0): AbortControlle
   return stop;
 }
 
-/** On a machine with memory to spare, V8 lets garbage grow to several times the live heap, which here is small. */
+/**
+ * On a machine with memory to spare, V8 lets garbage grow to several times the live heap, which here is small. The
+ * flag waits until the process has started, because V8 rejects code that was cached under other flags, and so would
+ * compile Node's own modules afresh.
+ */
 export function keepHeapSmall(): void {
-  setFlagsFromString('--heap-growing-percent=25');
+  setTimeout(() => setFlagsFromString('--heap-growing-percent=25'), START_MS).unref();
 }
 
 /** Keeps one function's unhandled rejection from ending the process. Returns a function that stops this. */
