@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { rm } from 'node:fs/promises';
 import { setTimeout as delay } from 'node:timers/promises';
+import { CHANNELS_ACL } from '../support/redis-topologies.ts';
 import type { TcpProxy } from '../support/tcp-proxy.ts';
 import { until } from '../support/until.ts';
 import type { TallyInput } from './checker/model.ts';
@@ -136,6 +137,19 @@ async function restartRedis({ rig, ms }: Strike): Promise<void> {
   await server!.restart();
 }
 
+/** Each cut makes live watchers look dead for a moment. */
+async function cutInboxes({ rig, ms }: Strike): Promise<void> {
+  for (const end = Date.now() + ms; Date.now() < end; await delay(200))
+    await callMasters(rig.redis, 'CLIENT', 'KILL', 'TYPE', 'pubsub');
+}
+
+/** The processes that run meanwhile go on without an inbox, beside later ones that have one. */
+async function denyChannels({ rig, ms }: Strike): Promise<void> {
+  await callMasters(rig.redis, 'ACL', 'SETUSER', 'tenant', 'resetchannels');
+  await delay(ms);
+  await callMasters(rig.redis, 'ACL', 'SETUSER', 'tenant', CHANNELS_ACL);
+}
+
 async function restoreEtcd({ rig: { plane, workload }, ms }: Strike): Promise<void> {
   const { model } = workload;
   const [snapshot, inputs] = await workload.exclusively(
@@ -230,6 +244,8 @@ export const FAULTS: Record<string, Fault> = {
     await callMasters(rig.redis, 'CONFIG', 'SET', 'maxmemory', '0');
   }),
   'redis-fills': fault(['redis', 'api', 'bulk'], 2, [1000, 3000], fillRedis, single),
+  'redis-cuts-inboxes': fault(['redis'], 4, [200, 2000], cutInboxes),
+  'redis-denies-channels': fault(['redis'], 2, [500, 3000], denyChannels, single),
   'redis-failover': fault(
     ['redis'],
     6,

@@ -1,5 +1,6 @@
 import type { Env } from '../support/cli-process.ts';
 import {
+  CHANNELS_ACL,
   type RedisNode,
   RESTRICTED_ACL,
   startCluster,
@@ -24,7 +25,7 @@ export async function callMasters(redis: ChaosRedis, command: string, ...args: s
 
 export async function startTopology(name: TopologyName): Promise<ChaosRedis> {
   if (name === 'single') {
-    const { env, node, stop } = await startRestricted(`${RESTRICTED_ACL} +info`);
+    const { env, node, stop } = await startRestricted(`${RESTRICTED_ACL} ${CHANNELS_ACL} +info`);
     return { env, stop, masters: async () => [node] };
   }
   const cluster = name === 'cluster' ? await startCluster() : undefined;

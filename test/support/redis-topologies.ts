@@ -15,6 +15,8 @@ import { until } from './until.ts';
 
 /** What docs/reference/redis-layout.md gives as enough, widened to the harness's prefixes. */
 export const RESTRICTED_ACL = '~longshore* +@all -@admin -@dangerous -client';
+/** What it recommends besides, so that the processes have inboxes. */
+export const CHANNELS_ACL = '&longshore*';
 
 const HOST = '127.0.0.1';
 

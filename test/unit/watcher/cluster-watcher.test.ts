@@ -12,3 +12,14 @@ test('an assignment goes to a watcher that can do it and is fit, and a newcomer 
     assign({ a: { 'stream-0': false, 'stream-1': false }, b: { 'stream-0': true } }).slice(0, 3),
   ).toEqual(['b', 'a', undefined]);
 });
+
+test("a cluster's assignments all go to one watcher if any watcher asks for that", () => {
+  const streams = { one: true, two: true, three: true };
+  const watchers = new Map([
+    ['a', streams],
+    ['b', { ...streams, '*': true }],
+  ]);
+  const holdersIn = (cluster: string) =>
+    [...new Set(Object.keys(streams).map((id) => assignee(id, cluster, watchers)))].join();
+  expect(new Set(Array.from({ length: 40 }, (_, i) => holdersIn(`c${i}`)))).toEqual(new Set(['a', 'b']));
+});
