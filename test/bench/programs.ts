@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { cp, mkdir, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { build } from 'esbuild';
 import { executablesIn } from '../../infra/os/executables.ts';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
@@ -13,6 +14,8 @@ export interface Programs {
   workload: string;
   peer: string;
   driver: string;
+  delay: string;
+  clientNode: string;
 }
 
 async function buildGo(): Promise<void> {
@@ -25,7 +28,7 @@ async function buildGo(): Promise<void> {
   }
   console.error('Building the Go programs, which takes some minutes the first time');
   await mkdir(CACHE, { recursive: true });
-  const args = ['build', '-buildvcs=false', '-o', CACHE, './peer', './driver'];
+  const args = ['build', '-buildvcs=false', '-o', CACHE, './peer', './driver', './delay'];
   execFileSync('go', args, { cwd: SOURCE, stdio: 'inherit' });
 }
 
@@ -45,5 +48,15 @@ export async function preparePrograms(directory: string): Promise<Programs> {
     ts.transpile(source, { target: ts.ScriptTarget.ES2023, module: ts.ModuleKind.ESNext }),
   );
   const longshore = join(directory, 'dist/worker/cli/main.js');
-  return { longshore, workload, peer: join(CACHE, 'peer'), driver: join(CACHE, 'driver') };
+  const clientNode = join(directory, 'client-node.mjs');
+  await build({
+    entryPoints: [join(SOURCE, 'client-node/main.ts')],
+    outfile: clientNode,
+    bundle: true,
+    platform: 'node',
+    format: 'esm',
+    banner: { js: "const require = (await import('node:module')).createRequire(import.meta.url);" },
+  });
+  const [peer, driver, delay] = [join(CACHE, 'peer'), join(CACHE, 'driver'), join(CACHE, 'delay')];
+  return { longshore, workload, clientNode, peer, driver, delay };
 }
