@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { startRedis } from '../../infra/sandbox/redis.ts';
+import { ClientNodeSide } from './client-node-side.ts';
 import { Cluster } from './cluster.ts';
 import { LongshoreSide } from './longshore-side.ts';
 import { PeerSide } from './peer-side.ts';
@@ -7,7 +8,7 @@ import type { Programs } from './programs.ts';
 import type { Series } from './report/results.ts';
 import { formatNumber } from './report/statistics.ts';
 import type { Side } from './side.ts';
-import { meterCpu } from './usage.ts';
+import { meterCpu, type Roles, sum } from './usage.ts';
 
 export interface Options {
   only: string[];
@@ -23,13 +24,18 @@ export class Bench {
   readonly options: Options;
   readonly cluster: Cluster;
   readonly longshore: LongshoreSide;
+  readonly peer: PeerSide;
+  readonly clientNode: ClientNodeSide;
+  /** Those that take part. */
   readonly sides: Side[];
 
-  constructor(options: Options, cluster: Cluster, longshore: LongshoreSide, peer: PeerSide) {
+  constructor(options: Options, cluster: Cluster, longshore: LongshoreSide) {
     this.options = options;
     this.cluster = cluster;
     this.longshore = longshore;
-    this.sides = options.alone ? [longshore] : [longshore, peer];
+    this.peer = new PeerSide(cluster);
+    this.clientNode = new ClientNodeSide(cluster);
+    this.sides = options.alone ? [longshore] : [longshore, this.peer, this.clientNode];
   }
 
   /** A count under --scale. */
@@ -37,12 +43,11 @@ export class Bench {
     return Math.max(10, Math.round(full * this.options.scale));
   }
 
-  /** Every contestant once a round, with another going first each time. */
-  *turns<T>(contestants: T[]): Generator<T> {
+  /** Every contestant once a round, with another going first each time. Those in `once` have only the first round. */
+  *turns<T>(contestants: T[], once: unknown[] = [this.clientNode]): Generator<T> {
     for (let round = 0; round < this.options.rounds; round++) {
-      for (let place = 0; place < contestants.length; place++) {
-        yield contestants[(round + place) % contestants.length]!;
-      }
+      const playing = contestants.filter((contestant) => round === 0 || !once.includes(contestant));
+      for (let place = 0; place < playing.length; place++) yield playing[(round + place) % playing.length]!;
     }
   }
 
@@ -57,11 +62,17 @@ export class Bench {
     console.error(`  ${row}, ${who}: ${shown.join(' ')}`);
   }
 
-  /** Returns a function that gives each process's CPU milliseconds since now, for each of `units`. */
-  meter(side?: Side, prefix = 'cpu'): (units: number) => Record<string, number> {
-    const read = meterCpu({ ...side?.roles, ...this.cluster.roles });
-    return (units) =>
-      Object.fromEntries(Object.entries(read()).map(([role, ms]) => [`${prefix}.${role}`, ms / units]));
+  /**
+   * Returns a function that gives each role's CPU milliseconds since now, for each of `units`. `cpu.own` is the sum
+   * of the side's roles.
+   */
+  meter(side?: Side, others: Roles = this.cluster.roles): (units: number) => Record<string, number> {
+    const [readOwn, readOthers] = [meterCpu(side?.roles ?? {}), meterCpu(others)];
+    return (units) => {
+      const own = readOwn();
+      const all = { ...own, ...(side && { own: sum(Object.values(own)) }), ...readOthers() };
+      return Object.fromEntries(Object.entries(all).map(([role, ms]) => [`cpu.${role}`, ms / units]));
+    };
   }
 }
 
@@ -84,8 +95,8 @@ export async function runExperiment(
     const cluster = await Cluster.start(programs, onCrash);
     await cluster.prepare();
     const profiles = options.profile && join(options.profile, experiment.rows.join('-'));
-    const longshore = new LongshoreSide(cluster, onCrash, await startRedis({ tcp: true, onCrash }), profiles);
-    const bench = new Bench(options, cluster, longshore, new PeerSide(cluster, onCrash));
+    const longshore = new LongshoreSide(cluster, await startRedis({ tcp: true, onCrash }), profiles);
+    const bench = new Bench(options, cluster, longshore);
     await experiment.run(bench);
     for (const side of bench.sides) await side.close();
     await cluster.stop();

@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { parseAllDocuments } from 'yaml';
 import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
@@ -16,7 +17,9 @@ export const CHILD = { apiVersion: 'v1', kind: 'ConfigMap' };
 export const PATIENCE_MS = 600_000;
 
 const NAMESPACES = 10;
-const SYSTEM_NAMESPACE = 'longshore-system';
+/** Time for the load generator to start and connect, so that this is no part of a measurement. */
+export const DRIVER_START_MS = 500;
+export const SYSTEM_NAMESPACE = 'longshore-system';
 const WORKLOAD_RULES = [
   { apiGroups: ['bench.longshore.dev'], resources: ['*'], verbs: ['*'] },
   { apiGroups: [''], resources: ['configmaps', 'events', 'namespaces'], verbs: ['*'] },
@@ -24,8 +27,9 @@ const WORKLOAD_RULES = [
 ];
 
 /** As `keyOf` in driver/seed.go. */
+export const namespaceOf = (number: number) => `bench-${String(number).padStart(4, '0')}`;
 export const keyOf = (number: number) =>
-  `bench-${number % NAMESPACES}/widget-${String(number).padStart(7, '0')}`;
+  `${namespaceOf(number % NAMESPACES)}/widget-${String(number).padStart(7, '0')}`;
 
 /** The wall-clock times of one change, in milliseconds. */
 export type Sample = Record<'sent' | 'stored' | 'child' | 'status', number>;
@@ -37,15 +41,18 @@ export class Cluster {
   readonly plane: ControlPlane;
   readonly admin: Admin;
   readonly programs: Programs;
+  /** For every process that is started beside it. */
+  readonly onCrash: (error: Error) => void;
 
-  private constructor(plane: ControlPlane, programs: Programs) {
+  private constructor(plane: ControlPlane, programs: Programs, onCrash: (error: Error) => void) {
+    this.onCrash = onCrash;
     this.plane = plane;
     this.admin = new Admin(plane);
     this.programs = programs;
   }
 
   static async start(programs: Programs, onCrash: (error: Error) => void): Promise<Cluster> {
-    return new Cluster(await startControlPlane({ controllerManager: false, onCrash }), programs);
+    return new Cluster(await startControlPlane({ controllerManager: false, onCrash }), programs, onCrash);
   }
 
   get roles(): Roles {
@@ -57,20 +64,20 @@ export class Cluster {
     return join(this.plane.directory, `${account}.kubeconfig`);
   }
 
-  /** Installs the workload, and gives both sides and the load generator a ServiceAccount token. */
+  /** Installs the workload, and gives each side and the load generator a ServiceAccount token. */
   async prepare(): Promise<void> {
     const { admin } = this;
     await this.createSystemNamespace();
-    for (let n = 0; n < NAMESPACES; n++) await admin.createNamespace(`bench-${n}`);
+    for (let n = 0; n < NAMESPACES; n++) await admin.createNamespace(namespaceOf(n));
     await this.install(this.programs.workload);
-    for (const name of ['peer', 'driver']) {
+    for (const name of ['peer', 'client-node', 'driver']) {
       const account = { name, namespace: SYSTEM_NAMESPACE };
       await admin.apply({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: account });
       const role = { apiVersion: `${RBAC_GROUP}/v1`, kind: 'ClusterRole', metadata: { name } };
       await admin.apply({ ...role, rules: WORKLOAD_RULES });
       await admin.apply(binding(name, `ClusterRole/${name}`, [{ kind: 'ServiceAccount', ...account }]));
     }
-    for (const name of ['longshore', 'peer', 'driver']) await this.issueKubeconfig(name);
+    for (const name of ['longshore', 'peer', 'client-node', 'driver']) await this.issueKubeconfig(name);
     await this.drive('capture');
   }
 
@@ -78,10 +85,14 @@ export class Cluster {
     await this.admin.createNamespace(SYSTEM_NAMESPACE);
   }
 
-  async issueKubeconfig(account: string): Promise<void> {
+  async issueToken(account: string): Promise<string> {
     const path = `/api/v1/namespaces/${SYSTEM_NAMESPACE}/serviceaccounts/${account}/token`;
-    const { status } = await this.admin.request('POST', path, { spec: { expirationSeconds: 86_400 } });
-    await writeKubeconfig(this.kubeconfigOf(account), { ...this.plane, token: status.token });
+    return (await this.admin.request('POST', path, { spec: { expirationSeconds: 86_400 } })).status.token;
+  }
+
+  async issueKubeconfig(account: string, server = this.plane.server): Promise<void> {
+    const token = await this.issueToken(account);
+    await writeKubeconfig(this.kubeconfigOf(account), { ...this.plane, server, token });
   }
 
   /** Applies the CRDs and permissions that Longshore generates for `functions`. */
@@ -95,8 +106,8 @@ export class Cluster {
     }
   }
 
-  /** Runs a command of driver/main.go. Aborting `finish` ends a probe that has no count. */
-  async drive<Result>(command: string, flags: Flags = {}, finish?: AbortSignal): Promise<Result> {
+  /** Runs a command of driver/main.go. Aborting `cue` sends it a line, which as a rule ends it. */
+  async drive<Result>(command: string, flags: Flags = {}, cue?: AbortSignal): Promise<Result> {
     const { etcdUrl: etcd, directory } = this.plane;
     const kubeconfig = this.kubeconfigOf('driver');
     const all = { etcd, kubeconfig, template: join(directory, 'template.json'), ...flags };
@@ -106,7 +117,7 @@ export class Cluster {
       timeout: PATIENCE_MS,
       maxBuffer: Infinity,
     });
-    finish?.addEventListener('abort', () => running.child.stdin!.write('\n'));
+    cue?.addEventListener('abort', () => running.child.stdin!.write('\n'));
     return JSON.parse((await running).stdout);
   }
 
@@ -116,10 +127,16 @@ export class Cluster {
     await this.drive('seed', { count });
   }
 
-  /** Changes widgets ten times a second, and returns the time at which the first child was written. */
-  async firstServed(among: number): Promise<number> {
-    const samples = await this.drive<Sample[]>('probe', { among, interval: '100ms', 'until-served': true });
-    return Math.min(...samples.map(({ child }) => child));
+  /** Changes widgets ten times a second once `event` is over. Returns the seconds from its start to the first child. */
+  async firstServedAfter(event: () => Promise<void>, among: number): Promise<number> {
+    const over = new AbortController();
+    const flags = { among, interval: '100ms', 'until-served': true };
+    const probing = this.drive<Sample[]>('probe', flags, over.signal);
+    await delay(DRIVER_START_MS);
+    const startedAt = Date.now();
+    await event();
+    over.abort();
+    return (Math.min(...(await probing).map(({ child }) => child)) - startedAt) / 1000;
   }
 
   /** The API server's own count of requests for the workload's kinds, and of writes to Leases. */

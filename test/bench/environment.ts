@@ -1,4 +1,5 @@
 import { execFileSync } from 'node:child_process';
+import { createRequire } from 'node:module';
 import { availableParallelism, cpus, totalmem } from 'node:os';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
 import { type Programs, ROOT } from './programs.ts';
@@ -20,6 +21,7 @@ export function describeEnvironment({ peer }: Programs): Promise<Environment> {
     [
       `Go ${versionIn(build.slice(peer.length))}`,
       `controller-runtime ${versionIn(build.split('sigs.k8s.io/controller-runtime')[1]!)}`,
+      `client-node ${createRequire(import.meta.url)('@kubernetes/client-node/package.json').version}`,
     ],
   );
 }

@@ -5,7 +5,7 @@ import type { RedisServer } from '../../infra/sandbox/redis.ts';
 import { sharedData } from '../../worker/store/store.ts';
 import type { Cluster } from './cluster.ts';
 import { CONCURRENCY, type Deployment, type Member, poll, read, Side } from './side.ts';
-import type { Roles } from './usage.ts';
+import { commandsIn, type Roles } from './usage.ts';
 
 /** Long enough for two watchers to divide the streams. */
 const REBALANCE_MS = 2000;
@@ -14,15 +14,18 @@ const REBALANCE_MS = 2000;
 export class LongshoreSide extends Side {
   readonly name = 'longshore';
   functions: string;
+  /** Where the processes that start from now on find Redis. */
+  redisUrl: string;
   private readonly server: RedisServer;
   private readonly redis: Redis;
   private readonly profiles: string | undefined;
   private launched = 0;
   private resyncKey: string | undefined;
 
-  constructor(cluster: Cluster, onCrash: (error: Error) => void, server: RedisServer, profiles?: string) {
-    super(cluster, onCrash);
+  constructor(cluster: Cluster, server: RedisServer, profiles?: string) {
+    super(cluster);
     this.functions = cluster.programs.workload;
+    this.redisUrl = server.url;
     this.server = server;
     this.redis = new Redis(server.url);
     this.profiles = profiles;
@@ -32,14 +35,28 @@ export class LongshoreSide extends Side {
     return { ...super.roles, redis: [this.server.pid] };
   }
 
-  async launch({ replicas = 1, concurrency = CONCURRENCY, waitMs = 0 }: Deployment = {}): Promise<void> {
+  async launch({
+    replicas = 1,
+    concurrency = CONCURRENCY,
+    waitMs = 0,
+    combined,
+  }: Deployment = {}): Promise<void> {
+    if (combined) {
+      await this.spawnRole('combined', ['run', `--concurrency=${concurrency}`], waitMs);
+      return;
+    }
     if (this.withRole('watcher').length === 0) await this.spawnRole('watcher', ['watch']);
     while (this.withRole('worker').length < replicas) {
       await this.spawnRole('worker', ['work', `--concurrency=${concurrency}`], waitMs);
     }
   }
 
-  async settled(): Promise<void> {
+  idle(): Promise<void> {
+    const [watcher] = [...this.withRole('watcher'), ...this.withRole('combined')];
+    return poll('Longshore is idle', async () => JSON.parse(await read(watcher!, '/due')).settled);
+  }
+
+  override async settled(): Promise<void> {
     await Promise.all(this.members.map((member) => read(member, '/readyz')));
     // One quiet moment could fall between a write and its watch event.
     await this.idle();
@@ -47,6 +64,7 @@ export class LongshoreSide extends Side {
     await this.idle();
   }
 
+  /** Adds a watcher, and returns the one that holds the stream of widgets. */
   async addStandby(): Promise<Member> {
     await this.spawnRole('watcher', ['watch']);
     await this.settled();
@@ -58,7 +76,7 @@ export class LongshoreSide extends Side {
     return (await this.events([first], /^Widget$/)) > before ? first : second;
   }
 
-  stopReconcilers(): Promise<void> {
+  override stopReconcilers(): Promise<void> {
     return this.stop(this.withRole('worker'));
   }
 
@@ -70,7 +88,10 @@ export class LongshoreSide extends Side {
   }
 
   reconciles(): Promise<number> {
-    return this.total('longshore_reconciles_total', {}, this.withRole('worker'));
+    return this.total('longshore_reconciles_total', {}, [
+      ...this.withRole('worker'),
+      ...this.withRole('combined'),
+    ]);
   }
 
   lists(): Promise<number> {
@@ -85,6 +106,10 @@ export class LongshoreSide extends Side {
     return Number(/^used_memory:(\d+)/m.exec(await this.redis.info('memory'))![1]);
   }
 
+  async redisCommands(): Promise<number> {
+    return commandsIn(await this.redis.info('commandstats'));
+  }
+
   override async reset(): Promise<void> {
     await this.stop();
     await this.redis.flushall('SYNC');
@@ -96,17 +121,12 @@ export class LongshoreSide extends Side {
     await this.server.stop();
   }
 
-  private idle(): Promise<void> {
-    const watcher = this.withRole('watcher')[0]!;
-    return poll('Longshore is idle', async () => JSON.parse(await read(watcher, '/due')).settled);
-  }
-
   private spawnRole(role: string, args: string[], waitMs = 0): Promise<Member> {
     const directory = this.profiles && join(this.profiles, `${++this.launched}-${role}`);
     const node = [process.execPath, ...(directory ? ['--cpu-prof', `--cpu-prof-dir=${directory}`] : [])];
     return this.spawn(role, [...node, this.cluster.programs.longshore, ...args], {
       LONGSHORE_FUNCTIONS: this.functions,
-      REDIS_URL: this.server.url,
+      REDIS_URL: this.redisUrl,
       WIDGET_WAIT_MS: String(waitMs),
     });
   }

@@ -14,7 +14,9 @@ import type { Results } from './report/results.ts';
 import { costsTable, resultsTable } from './report/tables.ts';
 import { coldStart } from './rows/cold-start.ts';
 import { converge } from './rows/converge.ts';
+import { distant, roundTrips } from './rows/distant.ts';
 import { failover } from './rows/failover.ts';
+import { idle } from './rows/idle.ts';
 import { large } from './rows/large.ts';
 import { latency } from './rows/latency.ts';
 import { memory } from './rows/memory.ts';
@@ -22,7 +24,20 @@ import { rbac } from './rows/rbac.ts';
 import { requests } from './rows/requests.ts';
 import { scaling } from './rows/scaling.ts';
 
-const EXPERIMENTS = [converge, latency, scaling, failover, large, requests, memory, coldStart, rbac];
+const EXPERIMENTS = [
+  converge,
+  latency,
+  roundTrips,
+  distant,
+  scaling,
+  failover,
+  large,
+  requests,
+  idle,
+  memory,
+  coldStart,
+  rbac,
+];
 const ROWS = EXPERIMENTS.flatMap(({ rows }) => rows);
 const LAST_RUN = join(CACHE, 'last-run.json');
 
@@ -53,7 +68,12 @@ async function measure(options: Options & { record?: boolean }): Promise<void> {
     if (!name) continue;
     console.error(`Measuring ${name}`);
     const start = performance.now();
-    const rows = await runExperiment(experiment, programs, options);
+    const rows = await runExperiment(experiment, programs, options).catch((error: unknown) => {
+      const left = options.only.filter((row) => !results[row]);
+      throw new Error(
+        `${messageOf(error)}\nFinished rows are saved. For the rest, add: --only ${left.join(',')}`,
+      );
+    });
     for (const [row, series] of Object.entries(rows)) results[row] = { ...environment, series };
     await writeFile(LAST_RUN, JSON.stringify(results));
     if (options.record) await record(results);
@@ -67,11 +87,13 @@ async function measure(options: Options & { record?: boolean }): Promise<void> {
 }
 
 const options = new Command('npm run bench --')
-  .description('Measures Longshore beside controller-runtime, on a real API server')
+  .description(
+    'Measures Longshore beside controller-runtime and @kubernetes/client-node, on a real API server',
+  )
   .option('--only <rows>', 'comma list of rows', parseRows, ROWS)
   .option('--rounds <count>', 'turns for each side', parseRounds, 3)
   .option('--scale <factor>', 'shrinks every size, for a quick try', parseScale, 1)
-  .option('--alone', 'leaves out the peer and the ceiling')
+  .option('--alone', 'leaves out the other sides and the ceiling')
   .option('--profile <directory>', "saves V8 CPU profiles of Longshore's processes", (path) => resolve(path))
   .addOption(
     new Option('--record', 'updates these rows in results.json and the docs').conflicts([

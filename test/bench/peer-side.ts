@@ -7,12 +7,18 @@ const RECONCILES = 'controller_runtime_reconcile_total';
 export class PeerSide extends Side {
   readonly name = 'peer';
 
-  async launch({ replicas = 1, concurrency = CONCURRENCY, waitMs = 0 }: Deployment = {}): Promise<void> {
+  async launch({
+    replicas = 1,
+    concurrency = CONCURRENCY,
+    waitMs = 0,
+    leaseSeconds,
+  }: Deployment = {}): Promise<void> {
     const command = [this.cluster.programs.peer, `--concurrency=${concurrency}`, `--wait=${waitMs}ms`];
+    if (leaseSeconds) command.push(`--lease=${leaseSeconds}s`);
     while (this.members.length < replicas) await this.spawn('manager', command);
   }
 
-  async settled(population = 0): Promise<void> {
+  async idle(population = 0): Promise<void> {
     await poll('the peer is idle', async () => {
       const texts = await Promise.all(this.members.map((member) => read(member, '/metrics')));
       const leader = texts.find((text) => metricTotal(text, 'leader_election_master_status') === 1) ?? '';
@@ -25,16 +31,13 @@ export class PeerSide extends Side {
     });
   }
 
-  async addStandby(population: number): Promise<Member> {
-    await this.launch({ replicas: 2 });
+  /** Adds a replica with a warm cache, and returns the leader. */
+  async addStandby(population: number, deployment?: Deployment): Promise<Member> {
+    await this.launch({ ...deployment, replicas: 2 });
     const [leader, standby] = this.members as [Member, Member];
     const queued = () => this.total('workqueue_adds_total', {}, [standby]);
     await poll('the standby has filled its cache', async () => (await queued()) >= population);
     return leader;
-  }
-
-  stopReconcilers(): Promise<void> {
-    return this.stop();
   }
 
   protected async askForResync(): Promise<void> {

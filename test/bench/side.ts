@@ -6,6 +6,7 @@ import { type Cluster, PATIENCE_MS } from './cluster.ts';
 import { type Labels, metricTotal, type Roles, sum } from './usage.ts';
 
 const POLL_MS = 100;
+const SCRAPE_MS = { least: 10, most: 250 };
 
 export interface Deployment {
   /** Longshore's workers, or the peer's replicas. Default: 1. */
@@ -14,6 +15,10 @@ export interface Deployment {
   concurrency?: number;
   /** How long each reconcile waits, as if on I/O. */
   waitMs?: number;
+  /** Longshore as one `longshore run`, in place of a watcher and workers. */
+  combined?: boolean;
+  /** The peer's Lease. Default: controller-runtime's, of 15 s. */
+  leaseSeconds?: number;
 }
 
 export interface Member extends Subprocess {
@@ -41,26 +46,20 @@ export async function read(member: Member, path: string): Promise<string> {
   }, PATIENCE_MS);
 }
 
-/** One of the two controllers that are compared, as a set of processes. */
+/** One of the controllers that are compared, as a set of processes. */
 export abstract class Side {
-  abstract readonly name: 'longshore' | 'peer';
+  abstract readonly name: 'longshore' | 'peer' | 'client-node';
   protected members: Member[] = [];
   protected readonly cluster: Cluster;
-  private readonly onCrash: (error: Error) => void;
 
-  constructor(cluster: Cluster, onCrash: (error: Error) => void) {
+  constructor(cluster: Cluster) {
     this.cluster = cluster;
-    this.onCrash = onCrash;
   }
 
   /** Starts the processes that are not running, and does not wait for them. */
   abstract launch(deployment?: Deployment): Promise<void>;
-  /** Resolves once there is nothing left to do, in a cluster that had `population` widgets at launch. */
-  abstract settled(population?: number): Promise<void>;
-  /** Adds a process that can take over the watches, and returns the one that holds them. */
-  abstract addStandby(population: number): Promise<Member>;
-  /** Stops the processes that reconcile. */
-  abstract stopReconcilers(): Promise<void>;
+  /** Resolves when it first has nothing to do, in a cluster that had `population` widgets at launch. */
+  abstract idle(population?: number): Promise<void>;
   /** Queues every widget at the priority of a periodic resync. */
   protected abstract askForResync(): Promise<void>;
   /** Since the running processes started. */
@@ -77,19 +76,36 @@ export abstract class Side {
     await this.settled(population);
   }
 
+  /** As `idle`, and no more work is on its way. */
+  settled(population?: number): Promise<void> {
+    return this.idle(population);
+  }
+
   /** Resolves after as many reconciles as there are widgets. */
   async resync(population: number): Promise<void> {
     const before = await this.reconciles();
-    const start = performance.now();
     await this.askForResync();
-    await poll(`${this.name} has resynced`, async () => {
-      const done = (await this.reconciles()) - before;
-      if (done >= population) return true;
-      // A scrape delays the changes that are being timed, so skip part of the time that seems to remain.
-      const elapsed = performance.now() - start;
-      await delay((elapsed * Math.min(1, population / done - 1)) / 4);
-      return false;
-    });
+    await this.reconciled(before + population, before);
+  }
+
+  /**
+   * Resolves once `reconciles` has gone from `done` to `count`. A scrape takes time from the work, and a late one adds
+   * to the result, so each pause is half of the time that seems to remain.
+   */
+  async reconciled(count: number, done = 0): Promise<void> {
+    const deadline = performance.now() + PATIENCE_MS;
+    for (let pause = SCRAPE_MS.least; done < count;) {
+      const [before, since] = [done, performance.now()];
+      if (since > deadline) throw new Error(`Gave up on ${this.name} after ${done} of ${count} reconciles`);
+      await delay(pause);
+      done = await this.reconciles();
+      const remainingMs = ((count - done) / (done - before)) * (performance.now() - since);
+      pause = Math.max(SCRAPE_MS.least, Math.min(remainingMs / 2, 2 * pause, SCRAPE_MS.most));
+    }
+  }
+
+  stopReconcilers(): Promise<void> {
+    return this.stop();
   }
 
   /** Gracefully, unless another signal is given. */
@@ -126,7 +142,7 @@ export abstract class Side {
         env,
       },
       () => true,
-      { onCrash: this.onCrash },
+      { onCrash: this.cluster.onCrash },
     );
     const member = { role, url: `http://${address}`, pid, kill };
     this.members.push(member);

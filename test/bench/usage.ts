@@ -1,4 +1,4 @@
-// What processes use, from Linux's /proc and from Prometheus text.
+// What processes use, from Linux's /proc, Redis's INFO and Prometheus text.
 import { readFileSync } from 'node:fs';
 
 const MS_PER_TICK = 10;
@@ -27,6 +27,11 @@ export function memoryOf(pid: number): { now: number; peak: number } {
   const status = readFileSync(`/proc/${pid}/status`, 'utf8');
   const read = (field: string) => (Number(new RegExp(`${field}:\\s*(\\d+)`).exec(status)![1]) * 1024) / 1e6;
   return { now: read('VmRSS'), peak: read('VmHWM') };
+}
+
+/** The calls in the text of `INFO commandstats`, which counts those inside scripts too. */
+export function commandsIn(info: string): number {
+  return sum([...info.matchAll(/^cmdstat_\S+:calls=(\d+)/gm)].map(([, calls]) => Number(calls)));
 }
 
 /** The sum of a metric's series whose labels match. */

@@ -21,11 +21,8 @@ export interface TcpProxy {
   stop(): Promise<void>;
 }
 
-/**
- * A loopback proxy that misbehaves on request, in front of a loopback port or the path of a unix socket. `latencyMs`
- * is added to a round trip, half in each direction.
- */
-export async function startTcpProxy(target: number | string, { latencyMs = 0 } = {}): Promise<TcpProxy> {
+/** A loopback proxy that misbehaves on request, in front of a loopback port or the path of a unix socket. */
+export async function startTcpProxy(target: number | string): Promise<TcpProxy> {
   const links = new Set<Link>();
   let mode: 'passing' | 'silent' | 'refusing' = 'passing';
   let accepted = 0;
@@ -35,9 +32,7 @@ export async function startTcpProxy(target: number | string, { latencyMs = 0 } =
     accepted++;
     if (mode === 'refusing') return void client.on('error', () => {}).resetAndDestroy();
     const address = typeof target === 'string' ? { path: target } : { host: '127.0.0.1', port: target };
-    const link: Link = new Link(client, connect({ ...address, ...options }), latencyMs / 2, () =>
-      links.delete(link),
-    );
+    const link: Link = new Link(client, connect({ ...address, ...options }), () => links.delete(link));
     links.add(link);
     if (mode === 'silent') link.silence();
   });
@@ -79,13 +74,11 @@ export async function startTcpProxy(target: number | string, { latencyMs = 0 } =
 class Link {
   readonly #client: Socket;
   readonly #upstream: Socket;
-  readonly #delayMs: number;
   readonly #onClose: () => void;
   /** What happened during a silence, in order. Undefined while the link passes things on. */
   #held: (() => void)[] | undefined;
 
-  constructor(client: Socket, upstream: Socket, delayMs: number, onClose: () => void) {
-    this.#delayMs = delayMs;
+  constructor(client: Socket, upstream: Socket, onClose: () => void) {
     this.#client = client;
     this.#upstream = upstream;
     this.#onClose = onClose;
@@ -118,10 +111,7 @@ class Link {
   }
 
   #forward(from: Socket, to: Socket): void {
-    const arrive = (step: () => void) => (this.#held ? this.#held.push(step) : step());
-    // Timers of one length fire in order.
-    const pass = (step: () => void) =>
-      this.#delayMs ? setTimeout(arrive, this.#delayMs, step) : arrive(step);
+    const pass = (step: () => void) => (this.#held ? this.#held.push(step) : step());
     from.on('data', (chunk) => pass(() => to.writable && !to.write(chunk) && from.pause()));
     to.on('drain', () => this.#held ?? from.resume());
     from.on('end', () => pass(() => to.end()));

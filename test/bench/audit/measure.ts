@@ -49,7 +49,7 @@ export async function measure(
     await writeFile(join(folder, `${index}.json`), JSON.stringify(manifest, null, 1));
     await admin.create(manifest);
   }
-  const longshore = new LongshoreSide(cluster, onCrash, await startRedis({ tcp: true, onCrash }));
+  const longshore = new LongshoreSide(cluster, await startRedis({ tcp: true, onCrash }));
   longshore.functions = 'config-audit';
 
   for (let round = 1; round <= rounds; round++) {

@@ -102,9 +102,10 @@ async function ensureChild({ metadata: { namespace, name, uid }, spec }: Widget)
   } else if (ownerOf(current)?.uid !== uid) {
     throw new Error(`The ConfigMap ${namespace}/${name} has another controller`);
   } else if (!isDeepStrictEqual(current.data, data)) {
+    const body = Object.assign(structuredClone(current), { data });
     // A watch gives the time as text, which the client cannot serialise. The API server keeps its own.
-    const metadata = { ...current.metadata, creationTimestamp: undefined };
-    await core.replaceNamespacedConfigMap({ namespace, name, body: { ...current, metadata, data } });
+    body.metadata!.creationTimestamp = undefined;
+    await core.replaceNamespacedConfigMap({ namespace, name, body });
   }
 }
 

@@ -63,7 +63,7 @@ func writeDirectly(t template, arrivals <-chan arrival) {
 	}
 }
 
-// converge adds new widgets, and returns the milliseconds until each has had its status written.
+// converge adds new widgets, and returns the milliseconds until each has had its status written, or it is stopped.
 func converge() any {
 	t, end := readTemplate(), *from+*count
 	arrivals := make(chan arrival, *count)
@@ -72,7 +72,7 @@ func converge() any {
 			go writeDirectly(t, arrivals)
 		}
 	}
-	changes := watch(widgets.prefix)
+	changes := watch(stopped, widgets.prefix)
 	start := now()
 	// Each gets a revision of its own, as from the API server: a watch that resumes skips the rest of a revision.
 	for lane := range arrivalLanes {
@@ -85,7 +85,10 @@ func converge() any {
 		}()
 	}
 	for done := 0; done < *count; {
-		response := <-changes
+		response, open := <-changes
+		if !open {
+			break
+		}
 		check(response.Err())
 		for _, event := range response.Events {
 			if event.Kv.Version == 2 {

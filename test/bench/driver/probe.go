@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"strings"
 	"sync"
@@ -33,7 +34,7 @@ type observer struct{ waiting sync.Map }
 
 // observe routes each write by what `route` makes of the rest of its key.
 func observe(prefix string, route func(string) string) *observer {
-	o, changes := &observer{}, watch(prefix)
+	o, changes := &observer{}, watch(ctx, prefix)
 	go func() {
 		for response := range changes {
 			at := now()
@@ -97,7 +98,12 @@ func probe() any {
 	whole := func(key string) string { return key }
 	owners, owned := observe(widgets.prefix, whole), observe(children.prefix, whole)
 	run := time.Now().UnixNano()
-	return paced(func(number, turn int, s *sample) {
+	if *untilServed {
+		<-begun.Done()
+	}
+	active := cmp.Or(*spread, *namespaces)
+	return paced(func(object, turn int, s *sample) {
+		number := object%active**stride + object/active**namespaces
 		key, text := keyOf(number), padded(fmt.Sprintf("%d-%d", run, turn))
 		nextOwner, nextChild := owners.expect(key.String(), text), owned.expect(key.String(), text)
 		w := &widget.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}

@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	namespaces = 10
 	textLength = 256
 	// etcd accepts 128 operations in a transaction.
 	batchSize = 100
@@ -35,7 +34,7 @@ var (
 
 // keyOf has one length for every number, so that it can be replaced inside protobuf.
 func keyOf(number int) client.ObjectKey {
-	return client.ObjectKey{Namespace: fmt.Sprintf("bench-%d", number%namespaces), Name: fmt.Sprintf("widget-%07d", number)}
+	return client.ObjectKey{Namespace: fmt.Sprintf("bench-%04d", number%*namespaces), Name: fmt.Sprintf("widget-%07d", number)}
 }
 
 func padded(text string) string {

@@ -7,16 +7,14 @@ import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { describeEnvironment } from '../environment.ts';
 import { CACHE, preparePrograms } from '../programs.ts';
-import { measureIsolation } from './isolation.ts';
+import { type IsolationOptions, measureIsolation } from './isolation.ts';
 import { type FleetResults, record, render } from './report.ts';
-import { measureScale, type Sizes } from './scale.ts';
+import { measureScale, type Sizes, SLOW_EVERY } from './scale.ts';
 
 const LAST_RUN = join(CACHE, 'last-fleet-run.json');
 
-interface Options extends Sizes {
+interface Options extends Sizes, IsolationOptions {
   only?: keyof FleetResults;
-  rounds: number;
-  floodScale: number;
   record?: boolean;
   render?: boolean;
 }
@@ -25,6 +23,9 @@ const atLeast = (least: number) => (text: string) => {
   if (/^\d{1,6}$/.test(text) && Number(text) >= least) return Number(text);
   throw new InvalidArgumentError(`Give a whole number of at least ${least}.`);
 };
+
+const parseSizes = (text: string): number[] =>
+  [...new Set(text.split(',').map(atLeast(2)))].sort((a, b) => a - b);
 
 function parseShare(text: string): number {
   if (Number(text) > 0 && Number(text) <= 1) return Number(text);
@@ -38,9 +39,11 @@ function fail(error: unknown): never {
 }
 
 async function measure(options: Options): Promise<void> {
-  const { only, rounds, floodScale, clusters, active, servers, widgets, latency, idle, soak } = options;
+  const { only, clusters, active } = options;
   if (process.platform !== 'linux') throw new Error('The benchmark needs Linux, because it reads /proc');
-  if (active > clusters) throw new Error('--active cannot be more than --clusters');
+  if (clusters.some((size) => size % (active * SLOW_EVERY) !== 0)) {
+    throw new Error(`Each of --clusters must be a multiple of ${SLOW_EVERY} times --active`);
+  }
   const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-bench-'));
   const programs = await preparePrograms(scratch.path);
   const environment = await describeEnvironment(programs);
@@ -51,13 +54,13 @@ async function measure(options: Options): Promise<void> {
   }
   if (only !== 'isolation') {
     console.error('Measuring scale');
-    const sizes = { clusters, active, servers, widgets, latency, idle, soak };
-    await keep({ scale: { ...environment, ...(await measureScale(programs, sizes, fail)) } });
+    for await (const scale of measureScale(programs, options, fail))
+      await keep({ scale: { ...environment, ...scale } });
   }
   if (only !== 'scale') {
     console.error('Measuring isolation');
-    const series = await measureIsolation(programs, { rounds, scale: floodScale }, fail);
-    await keep({ isolation: { ...environment, series } });
+    for await (const series of measureIsolation(programs, options, fail))
+      await keep({ isolation: { ...environment, series } });
   }
   await scratch.remove();
   console.log(await render(results));
@@ -65,16 +68,15 @@ async function measure(options: Options): Promise<void> {
 }
 
 const options = new Command('npm run bench:fleet --')
-  .description('Measures a watcher, a worker and a Redis that serve many clusters')
+  .description('Measures Longshore with many clusters, and how one affects another')
   .addOption(new Option('--only <row>', 'one row').choices(['scale', 'isolation']))
-  .option('--clusters <count>', 'registrations', atLeast(2), 200)
-  .option('--active <count>', 'how many of them change, and are behind the latency', atLeast(1), 40)
-  .option('--servers <count>', 'API servers that they share, beside the hub', atLeast(1), 3)
+  .option('--clusters <counts>', 'comma list of the sizes that the fleet grows to', parseSizes, [200, 1000])
+  .option('--active <count>', 'how many of them change, behind the latency', atLeast(1), 40)
   .option('--widgets <count>', 'widgets in each', atLeast(1), 10)
   .option('--latency <ms>', 'added to a round trip', atLeast(0), 100)
-  .option('--idle <seconds>', 'length of each idle reading', atLeast(1), 60)
-  .option('--soak <seconds>', 'length of the soak', atLeast(10), 1200)
-  .option('--rounds <count>', 'rounds of the isolation row', atLeast(1), 3)
+  .option('--idle <seconds>', 'length of each idle reading', atLeast(1), 30)
+  .option('--soak <seconds>', 'length of the soak', atLeast(10), 120)
+  .option('--rounds <count>', 'rounds of the isolation row', atLeast(1), 2)
   .option('--flood-scale <factor>', 'shrinks the isolation row, for a quick try', parseShare, 1)
   .addOption(new Option('--record', 'updates the rows in results.json and the docs').conflicts('floodScale'))
   .addOption(

@@ -2,132 +2,191 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { format } from 'prettier';
 import { SOURCE } from '../programs.ts';
-import { record as recordSingleCluster, replaceSection, writeFormatted } from '../report/document.ts';
-import { formatNumber, formatSpread } from '../report/statistics.ts';
+import { replaceSection, writeFormatted } from '../report/document.ts';
+import type { Series } from '../report/results.ts';
+import { formatNumber, formatSpread, median } from '../report/statistics.ts';
 import { sum } from '../usage.ts';
-import type { Delays, Scale } from './scale.ts';
+import type { Delays, Failover, Idle, Relist, Scale, Soak } from './scale.ts';
 import { trendOf } from './trend.ts';
 
 const RESULTS = join(SOURCE, 'fleet/results.json');
 const ROLES = ['watcher', 'worker', 'redis'];
-const HEADS = ['Watcher', 'Worker', 'Redis', 'In all'];
+const HEADS = ['Watchers', 'Workers', 'Redis', 'In all'];
 
+const TARGETS = { idleMegabytes: 0.5, relistMs: 3000, relistClusters: 200, isolation: 1.5 };
+
+type Row = (string | number)[];
 type Environment = Record<'date' | 'commit' | 'machine' | 'versions', string>;
 
 export interface FleetResults {
   scale?: Environment & Scale;
-  isolation?: Environment & { series: Record<string, number[]> };
+  isolation?: Environment & { series: Series };
 }
 
-function table(head: string[], rows: (string | number)[][]): string {
-  const cells = (row: (string | number)[]) =>
-    row.map((cell) => (typeof cell === 'number' ? formatNumber(cell) : cell));
+function table(head: string[], rows: Row[]): string {
+  const cells = (row: Row) => row.map((cell) => (typeof cell === 'number' ? formatNumber(cell) : cell));
   const rule = head.map((_, i) => (i === 0 ? '---' : '--:'));
   return [head, rule, ...rows].map((row) => `| ${cells(row).join(' | ')} |`).join('\n');
 }
 
-function byRole(title: string, of: (role: string) => number): (string | number)[] {
-  const values = ROLES.map(of);
-  return [title, ...values, sum(values)];
+/** The sum over a role's processes of figures that are named `PROCESS` and then `suffix`. */
+function totalOf(figures: Record<string, number>, role: string, suffix = ''): number {
+  const own = Object.entries(figures).filter(([name]) => name.startsWith(role) && name.endsWith(suffix));
+  return sum(own.map(([, value]) => value));
 }
+
+function byRole(title: string, figures: Record<string, number>, suffix?: string): Row {
+  return [title, ...[...ROLES, ''].map((role) => totalOf(figures, role, suffix))];
+}
+
+const verdict = (holds: boolean): string => (holds ? 'met' : '**missed**');
 
 const provenance = ({ date, commit, machine, versions }: Environment): string =>
   `Measured on ${date} at commit ${commit}, on ${machine}, with ${versions}.`;
 
-function idleSection({ idle }: Scale): string[] {
-  const [least, most] = [idle[0]!, idle.at(-1)!];
-  const each = (kind: string) => (role: string) =>
-    (most.memory[`${role}.${kind}`]! - least.memory[`${role}.${kind}`]!) / (most.clusters - least.clusters);
+function idleSection(idle: Idle[]): string[] {
+  const [least, ...larger] = idle as [Idle, ...Idle[]];
+  const each = ({ clusters, memory }: Idle) =>
+    Object.fromEntries(
+      Object.entries(memory).map(([name, mb]) => [
+        name,
+        (mb - least.memory[name]!) / (clusters - least.clusters),
+      ]),
+    );
+  const rows = (
+    readings: Idle[],
+    title: string,
+    of: (reading: Idle) => Record<string, number>,
+    suffix = '',
+  ) => readings.map((one) => byRole(`${title} with ${formatNumber(one.clusters)}`, of(one), suffix));
+  const cost = totalOf(each(idle.at(-1)!), '', '.rss');
   return [
     '### Idle',
     table(
       ['Figure', ...HEADS],
       [
-        byRole('Resident MB for each further cluster (target: under 2 in all)', each('rss')),
-        byRole('Heap MB for each further cluster', each('heap')),
-        ...idle.map(({ clusters, memory }) =>
-          byRole(`Resident MB with ${clusters}`, (role) => memory[`${role}.rss`]!),
-        ),
-        ...idle.map(({ clusters, cpu }) =>
-          byRole(`Percent of a core with ${clusters}`, (role) => cpu[role]!),
-        ),
+        ...rows(larger, 'Resident MB for each cluster', each, '.rss'),
+        ...rows(larger, 'Heap MB for each cluster', each, '.heap'),
+        ...rows(idle, 'Resident MB', ({ memory }) => memory, '.rss'),
+        ...rows(idle, 'Percent of a core', ({ cpu }) => cpu),
       ],
     ),
+    larger.length > 0
+      ? `An idle cluster costs ${formatNumber(cost)} MB in all. The target is under ${TARGETS.idleMegabytes}: ${verdict(cost < TARGETS.idleMegabytes)}.`
+      : '',
     table(
-      ['Registrations', ...idle.map(({ clusters }) => String(clusters))],
-      [['Redis connections', ...idle.map(({ connections }) => connections)]],
+      ['Registrations', ...idle.map(({ clusters }) => formatNumber(clusters))],
+      [
+        ['Redis connections', ...idle.map(({ connections }) => connections)],
+        ['Redis commands a second', ...idle.map(({ commands }) => commands ?? '')],
+      ],
     ),
   ];
 }
 
-function busySection({ relist, soak, failover }: Scale): string[] {
-  const delays = (title: string, { count, p50, p99, max }: Delays) => [title, count, p50, p99, max];
-  const late = soak.samples.slice(soak.samples.length / 4);
-  const trend = (kind: string, roles: string[]): string => {
-    const megabytes = late.map(({ memory }) => sum(roles.map((role) => memory[`${role}.${kind}`]!)));
-    const { slope, margin } = trendOf(
-      late.map(({ minute }) => minute),
-      megabytes,
-    );
-    return `${slope.toFixed(3)} ± ${margin.toFixed(3)}`;
-  };
-  const trends = (title: string, kind: string) => [
+function processSection({ shares, worked }: Scale): string[] {
+  if (shares.length === 0) return [];
+  return [
+    '### What one process costs',
+    table(
+      ['Watcher', 'Registrations', 'Streams that it holds', 'Resident MB', 'Heap MB'],
+      shares.map(({ name, clusters, streams, rss, heap }) => [name, clusters, streams, rss, heap]),
+    ),
+    table(
+      ['Clusters that the workers have worked for lately', 'Resident MB of a worker', 'Heap MB of a worker'],
+      worked.map(({ label, rss, heap }) => [label, rss, heap]),
+    ),
+  ];
+}
+
+function relistText({ clusters, seconds, lists, delays }: Relist): string {
+  const text = `The relist of ${formatNumber(clusters)} took ${formatNumber(seconds)} s and ${formatNumber(lists)} lists.`;
+  if (clusters !== TARGETS.relistClusters) return text;
+  return `${text} Its target is a p99 under ${TARGETS.relistMs / 1000} s: ${verdict(delays.p99 < TARGETS.relistMs)}.`;
+}
+
+const failoverText = ({ streams, seconds, lists }: Failover): string =>
+  `The ${formatNumber(streams)} streams of a killed watcher were all watched again within ${formatNumber(seconds)} s, with ${lists} lists.`;
+
+function soakRows({ samples, cpu }: Soak): Row[] {
+  const late = samples.slice(samples.length / 4);
+  const trends = (title: string, suffix: string) => [
     title,
-    ...ROLES.map((role) => trend(kind, [role])),
-    trend(kind, ROLES),
+    ...[...ROLES, ''].map((role) => {
+      const megabytes = late.map(({ memory }) => totalOf(memory, role, suffix));
+      const { slope, margin } = trendOf(
+        late.map(({ minute }) => minute),
+        megabytes,
+      );
+      return `${slope.toFixed(3)} ± ${margin.toFixed(3)}`;
+    }),
   ];
   return [
+    byRole('Resident MB after the soak', late.at(-1)!.memory, '.rss'),
+    byRole('Percent of a core in the soak', cpu),
+    trends('Resident trend, MB a minute', '.rss'),
+    trends('Heap trend, MB a minute', '.heap'),
+  ];
+}
+
+function busySection({ relists, soak, failover }: Scale): string[] {
+  if (relists.length === 0) return [];
+  const delays = (title: string, phase?: { delays: Delays }): Row[] =>
+    phase ? [[title, phase.delays.count, phase.delays.p50, phase.delays.p99, phase.delays.max]] : [];
+  return [
     '### Relist, soak and failover',
-    `The relist took ${formatNumber(relist.seconds)} s and ${relist.lists} lists. The watcher's heartbeats were at most ` +
-      `${formatNumber(relist.longestBeatMs)} ms apart. At the end of the soak Redis had ${soak.connections} connections. ` +
-      `The ${failover.streams} streams of a killed watcher were all watched again after ${formatNumber(failover.seconds)} s, with ${failover.lists} lists.`,
+    [...relists.map(relistText), ...(failover ? [failoverText(failover)] : [])].join(' '),
     table(
       ['Changes during', 'Count', 'p50, ms', 'p99, ms', 'Longest, ms'],
       [
-        delays('The relist', relist.delays),
-        delays('The soak', soak.delays),
-        delays('The failover', failover.delays),
+        ...relists.flatMap((relist) => delays(`The relist of ${formatNumber(relist.clusters)}`, relist)),
+        ...delays('The soak', soak),
+        ...delays('The failover', failover),
       ],
     ),
     table(
       ['Figure', ...HEADS],
       [
-        byRole('Most resident MB in the relist', (role) => relist.peak[role]!),
-        byRole('Resident MB after the soak', (role) => late.at(-1)!.memory[`${role}.rss`]!),
-        byRole('Percent of a core in the soak', (role) => soak.cpu[role]!),
-        trends('Resident trend, MB a minute', 'rss'),
-        trends('Heap trend, MB a minute', 'heap'),
+        ...relists.map(({ clusters, peak }) =>
+          byRole(`Most resident MB in the relist of ${formatNumber(clusters)}`, peak),
+        ),
+        ...(soak ? soakRows(soak) : []),
       ],
     ),
   ];
 }
 
-function isolationSection(series: Record<string, number[]>): string {
-  const trials = new Set(Object.keys(series).map((name) => name.split('.')[0]!));
-  const figures = {
-    'Idle p99, ms': 'idleP99',
-    'p50, ms': 'p50',
-    'p99, ms': 'p99',
-    'Ratio of p99 (target: 3)': 'ratio',
-    Seconds: 'seconds',
-  };
+function isolationSection(series: Series): string {
+  const floods = new Set(Object.keys(series).map((name) => name.split('.')[0]!));
+  const figures = { 'p50, ms': 'p50', 'p99, ms': 'p99', Seconds: 'seconds' };
   return table(
-    ['Flood', ...Object.keys(figures)],
-    [...trials].map((trial) => [
-      `\`${trial}\``,
-      ...Object.values(figures).map((figure) => formatSpread(series[`${trial}.${figure}`]!)),
-    ]),
+    ['Flood', ...Object.keys(figures), `Ratio of p99, at most ${TARGETS.isolation}`],
+    [...floods].flatMap((flood) => {
+      const cells = (how: string) =>
+        Object.values(figures).map((name) => formatSpread(series[`${flood}.${how}.${name}`]!));
+      const ratio = median(series[`${flood}.served.p99`]!) / median(series[`${flood}.unserved.p99`]!);
+      return [
+        [`\`${flood}\`, not served`, ...cells('unserved'), ''],
+        [
+          `\`${flood}\`, served`,
+          ...cells('served'),
+          `${formatNumber(ratio)}: ${verdict(ratio <= TARGETS.isolation)}`,
+        ],
+      ];
+    }),
   );
 }
 
+/** A run that ended early has only some of the phases. */
 export function render({ scale, isolation }: FleetResults): Promise<string> {
   const parts: string[] = [];
   if (scale) {
-    const { clusters, servers, widgets, active, latency, soak } = scale.sizes;
-    const sizes =
-      `${clusters} registrations on ${servers} API servers, with ${widgets} widgets each. ${active} are active behind ` +
-      `${latency} ms of latency. The soak lasts ${formatNumber(soak / 60)} minutes.`;
-    parts.push(`${sizes} ${provenance(scale)}`, ...idleSection(scale), ...busySection(scale));
+    parts.push(
+      `${scale.setup} ${provenance(scale)}`,
+      ...idleSection(scale.idle),
+      ...processSection(scale),
+      ...busySection(scale),
+    );
   }
   if (isolation) parts.push('### Isolation', provenance(isolation), isolationSection(isolation.series));
   return format(parts.join('\n\n') || 'No run is recorded.', { parser: 'markdown' });
@@ -140,6 +199,4 @@ export async function record(rows: FleetResults): Promise<void> {
     typeof value === 'number' ? Number(value.toPrecision(6)) : value;
   await writeFormatted(RESULTS, JSON.stringify(results, rounded));
   await replaceSection('fleet', await render(results));
-  // The page's sizing section is computed from the idle figures.
-  await recordSingleCluster({});
 }

@@ -1,25 +1,31 @@
+// A fleet that grows to each size, and what it costs there. docs/reference/performance.md has the method.
+import { readFile } from 'node:fs/promises';
 import { setTimeout as delay } from 'node:timers/promises';
-import { crdsOf } from '../../../worker/manifests/crds.ts';
-import { type FleetRig, startFleetRig } from '../../support/fleet.ts';
-import { SYSTEM_NAMESPACE } from '../../support/harness.ts';
-import { startTcpProxy, type TcpProxy } from '../../support/tcp-proxy.ts';
-import { WIDGET } from '../cluster.ts';
+import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
+import { rbacOf } from '../../../worker/manifests/rbac.ts';
+import { Cluster, type Flags, namespaceOf, type Sample, SYSTEM_NAMESPACE } from '../cluster.ts';
+import { startDelay } from '../delay.ts';
 import type { Programs } from '../programs.ts';
-import { percentile } from '../report/statistics.ts';
-import { type Member, poll } from '../side.ts';
-import { memoryOf, meterCpu } from '../usage.ts';
+import { formatNumber } from '../report/statistics.ts';
+import { delayOf } from '../rows/latency.ts';
+import { poll } from '../side.ts';
+import { meterCpu, sum } from '../usage.ts';
 import widget from '../workload.ts';
 import { Deployment, HUB_NAMESPACE, type Memory } from './deployment.ts';
-import { Load, type Site, widgetName } from './load.ts';
 
 const CLUSTERS_PER_TENANT = 20;
 const STREAMS_PER_CLUSTER = 2;
-const SOAK_SAMPLES = 40;
+const LEAST_SOAK_SAMPLES = 8;
+/** A scrape reads every cluster from Redis, so the pause between two grows with the fleet. */
+const PAUSE_MS_PER_CLUSTER = 3;
+
+/** Every fifth registration is behind the latency. The active ones are spread evenly among those. */
+export const SLOW_EVERY = 5;
 
 export interface Sizes {
-  clusters: number;
+  /** In rising order. */
+  clusters: number[];
   active: number;
-  servers: number;
   widgets: number;
   /** Milliseconds. */
   latency: number;
@@ -35,19 +41,20 @@ export interface Delays {
   max: number;
 }
 
-/** The processes with a number of registrations, none of which changes. CPU is in percent of a core, by role. */
+/** The processes with a number of registrations, none of which changes. CPU is in percent of a core, by process. */
 export interface Idle {
   clusters: number;
   connections: number;
+  commands?: number;
   cpu: Record<string, number>;
   memory: Memory;
 }
 
 export interface Relist {
+  clusters: number;
   seconds: number;
   lists: number;
-  longestBeatMs: number;
-  /** The most resident megabytes of each role. */
+  /** The most resident megabytes of each process. */
   peak: Record<string, number>;
   delays: Delays;
 }
@@ -55,178 +62,221 @@ export interface Relist {
 export interface Soak {
   samples: { minute: number; memory: Memory }[];
   cpu: Record<string, number>;
-  connections: number;
   delays: Delays;
 }
 
 export interface Failover {
-  /** How many the killed watcher held, and the seconds until the other watched them all. */
+  /** How many the killed watcher held, and the seconds until the other was seen to watch them all. */
   streams: number;
   seconds: number;
   lists: number;
   delays: Delays;
 }
 
+/** The megabytes of one process. */
+type Footprint = Record<'rss' | 'heap', number>;
+
 export interface Scale {
-  sizes: Sizes;
+  setup: string;
   idle: Idle[];
-  relist: Relist;
-  soak: Soak;
-  failover: Failover;
+  /** Each watcher's megabytes, beside the streams that it holds. */
+  shares: ({ name: string; clusters: number; streams: number } & Footprint)[];
+  /** The mean of the workers' megabytes, by the clusters that they have worked for. */
+  worked: ({ label: string } & Footprint)[];
+  relists: Relist[];
+  soak?: Soak;
+  failover?: Failover;
 }
 
-function summarise(delays: number[]): Delays {
-  const [p50, p99, max] = [0.5, 0.99, 1].map((share) => percentile(delays, share)) as [
-    number,
-    number,
-    number,
-  ];
-  return { count: delays.length, p50, p99, max };
-}
-
+/** The phases of a run. Each adds its figures to `results`. */
 class Run {
-  readonly sites: Site[] = [];
-  private readonly rig: FleetRig;
-  private readonly proxies: TcpProxy[];
+  readonly results: Scale;
+  private registered = 0;
+  private readonly hub: Cluster;
+  private readonly member: Cluster;
+  private readonly slowServer: string;
   private readonly longshore: Deployment;
   private readonly sizes: Sizes;
 
-  constructor(rig: FleetRig, proxies: TcpProxy[], longshore: Deployment, sizes: Sizes) {
-    this.rig = rig;
-    this.proxies = proxies;
+  constructor(hub: Cluster, member: Cluster, slowServer: string, longshore: Deployment, sizes: Sizes) {
+    this.hub = hub;
+    this.member = member;
+    this.slowServer = slowServer;
     this.longshore = longshore;
     this.sizes = sizes;
+    const setup =
+      `Two watchers, two workers and three Redis masters serve up to ${formatNumber(sizes.clusters.at(-1)!)} ` +
+      `registrations with ${sizes.widgets} widgets each. ${sizes.active} are active behind ${sizes.latency} ms of ` +
+      `latency. The soak lasts ${formatNumber(sizes.soak / 60)} minutes.`;
+    this.results = { setup, idle: [], shares: [], worked: [], relists: [] };
   }
 
   /** The hub is a member too. */
   private get streams(): number {
-    return (this.sites.length + 1) * STREAMS_PER_CLUSTER;
+    return (this.registered + 1) * STREAMS_PER_CLUSTER;
   }
 
   async growTo(clusters: number): Promise<void> {
-    const { active, servers, widgets } = this.sizes;
-    for (let number = this.sites.length; number < clusters; number++) {
-      const [server, namespace] = [this.rig.members[number % servers]!, `cluster-${number}`];
-      await this.rig.register(server, {
-        tenant: `tenant-${Math.floor(number / CLUSTERS_PER_TENANT)}`,
-        name: namespace,
-        definitions: [widget],
-        namespaces: [namespace],
-        server: number < active ? `https://127.0.0.1:${this.proxies[number % servers]!.port}` : undefined,
-      });
-      const names = Array.from({ length: widgets }, (_, i) => widgetName(i));
-      await Promise.all(
-        names.map((name) =>
-          server.admin.create({ ...WIDGET, metadata: { namespace, name }, spec: { text: '' } }),
-        ),
-      );
-      this.sites.push({ server, namespace });
+    const numbers = Array.from({ length: clusters - this.registered }, () => this.registered++);
+    const authority = await readFile(this.member.plane.caFile, 'utf8');
+    for (const tenant of new Set(numbers.map(tenantOf))) await this.hub.admin.createNamespace(tenant);
+    await Promise.all(numbers.map((number) => this.register(number, authority)));
+    await this.watched();
+    await this.settled();
+  }
+
+  async idle(): Promise<void> {
+    const { longshore, registered: clusters, sizes } = this;
+    const streams = await this.streamsHeld();
+    // Lets what follows the last runs, and the garbage of the scrapes, pass.
+    await delay(sizes.idle * 500);
+    const [before, readCpu] = [await longshore.commands(), this.meter()];
+    await delay(sizes.idle * 1000);
+    const [cpu, commands] = [readCpu(), ((await longshore.commands()) - before) / sizes.idle];
+    const [connections, memory] = [await longshore.connections(), await longshore.memory()];
+    this.results.idle.push({ clusters, connections, commands, cpu, memory });
+    this.noteShares(streams, memory);
+  }
+
+  /** New workers have worked for no cluster. Then one widget changes in each of ever more. */
+  async work(): Promise<void> {
+    const { longshore, sizes } = this;
+    await longshore.kill(longshore.all('worker'), 'SIGTERM');
+    await longshore.launch('worker');
+    await delay(sizes.idle * 500);
+    this.noteWorkers('None', await longshore.memory());
+    for (const count of [sizes.active, ...sizes.clusters]) {
+      await this.probe({ among: count, count, interval: '20ms' });
+      this.noteWorkers(formatNumber(count), await longshore.memory());
     }
-    await poll('every stream is watched', () => this.isWatching());
-    await poll('every widget has its status', async () => {
-      const all = await Promise.all(this.rig.members.map(({ admin }) => admin.list(WIDGET)));
-      return all.flat().every(({ status }) => status);
-    });
-    await poll('Longshore is idle', async () => (await this.longshore.work()).settled);
   }
 
-  async idle(): Promise<Idle> {
-    // Lets the follow-up sweeps of the last runs, and the garbage of the scrapes, pass.
-    await delay(this.sizes.idle * 250);
-    const cpu = this.meter();
-    await delay(this.sizes.idle * 1000);
-    const { longshore, sites } = this;
-    return {
-      clusters: sites.length,
-      cpu: cpu(),
-      connections: await longshore.connections(),
-      memory: await longshore.memory(),
-    };
-  }
-
-  async relist(load: Load): Promise<Relist> {
-    const { longshore } = this;
-    const listed = () => longshore.watcherMetric('longshore_relists_total');
-    const before = await listed();
+  async relist(): Promise<void> {
+    const { longshore, registered: clusters, sizes } = this;
+    const before = await this.lists();
     const peak: Record<string, number> = {};
-    const beats: number[] = [];
     const sampling = setInterval(() => {
-      for (const [role, [pid]] of Object.entries(longshore.roles))
-        peak[role] = Math.max(peak[role] ?? 0, memoryOf(pid!).now);
-      void longshore.heartbeat().then((beat) => beat && beats.push(beat));
-    }, 50);
-    load.takeDelays();
-    const startedAt = performance.now();
-    await longshore.redis.flushall('SYNC');
-    const active = new Set(this.sites.slice(0, this.sizes.active).map(({ namespace }) => namespace));
-    await poll('every key has run again', async () => {
-      // Each reading costs the watcher two scripts for every cluster.
-      await delay(400);
-      return (await longshore.work()).controllers.every(
-        ({ cluster, resyncing, due, running }) =>
-          !resyncing && due + running <= (active.has(cluster.split('/')[1]!) ? 2 : 0),
-      );
-    });
-    const seconds = (performance.now() - startedAt) / 1000;
-    clearInterval(sampling);
-    await load.caughtUp();
-    const lists = (await listed()) - before;
-    if (lists < this.streams) throw new Error(`Only ${lists} of ${this.streams} streams were listed again`);
-    const longestBeatMs = Math.max(...beats.slice(1).map((beat, i) => beat - beats[i]!));
-    return { seconds, lists, longestBeatMs, peak, delays: summarise(load.takeDelays()) };
-  }
-
-  async soak(load: Load): Promise<Soak> {
-    const [startedAt, cpu] = [performance.now(), this.meter()];
-    const samples: Soak['samples'] = [];
-    for (let sample = 1; sample <= SOAK_SAMPLES; sample++) {
-      await delay(
-        Math.max(0, startedAt + (sample * this.sizes.soak * 1000) / SOAK_SAMPLES - performance.now()),
-      );
-      samples.push({
-        minute: (performance.now() - startedAt) / 60_000,
-        memory: await this.longshore.memory(),
+      for (const [name, now] of Object.entries(longshore.resident()))
+        peak[name] = Math.max(peak[name] ?? 0, now);
+    }, 250);
+    let lists = 0;
+    const timing = await this.underLoad(async () => {
+      await longshore.flush();
+      await this.poll('every key has run again', async () => {
+        const { controllers, unreadable, due } = await longshore.work();
+        if (unreadable.length > 0 || due > sizes.active || controllers.some((lane) => lane.resyncing))
+          return false;
+        lists = (await this.lists()) - before;
+        return lists >= this.streams;
       });
-      // As Prometheus would.
-      if (!(await this.isWatching())) console.error('  a stream is not being watched');
-    }
-    await load.caughtUp();
-    return {
-      samples,
-      cpu: cpu(),
-      connections: await this.longshore.connections(),
-      delays: summarise(load.takeDelays()),
-    };
-  }
-
-  /** Starts a second watcher, and kills it once it has its share. */
-  async failover(load: Load): Promise<Failover> {
-    const { longshore } = this;
-    const second = await longshore.launch('second', 'watch');
-    const watching = (watcher?: Member) =>
-      longshore.watcherMetric('longshore_streams', { state: /^watching$/ }, watcher);
-    let streams = 0;
-    await poll('the watchers have divided the streams', async () => {
-      const before = streams;
-      await delay(2000);
-      streams = await watching(second);
-      return streams === before && streams + (await watching()) === this.streams;
     });
-    await load.caughtUp();
-    load.takeDelays();
-    const listed = () => longshore.watcherMetric('longshore_relists_total');
-    const [before, killedAt] = [await listed(), performance.now()];
-    await second.kill('SIGKILL');
-    await poll('every stream is watched', () => this.isWatching());
-    const seconds = (performance.now() - killedAt) / 1000;
-    await load.caughtUp();
-    return { streams, seconds, lists: (await listed()) - before, delays: summarise(load.takeDelays()) };
+    clearInterval(sampling);
+    this.results.relists.push({ clusters, lists, peak, ...timing });
   }
 
-  private async isWatching(): Promise<boolean> {
-    return (
-      (await this.longshore.watcherMetric('longshore_streams', { state: /^watching$/ })) === this.streams
-    );
+  async soak(): Promise<void> {
+    const { longshore, sizes } = this;
+    const count = Math.max(LEAST_SOAK_SAMPLES, Math.round(sizes.soak / 30));
+    const samples: Soak['samples'] = [];
+    const cpu = this.meter();
+    const { delays } = await this.underLoad(async () => {
+      const startedAt = performance.now();
+      for (let sample = 1; sample <= count; sample++) {
+        await delay(Math.max(0, startedAt + (sample * sizes.soak * 1000) / count - performance.now()));
+        samples.push({ minute: (performance.now() - startedAt) / 60_000, memory: await longshore.memory() });
+        // As Prometheus would.
+        if (sum(await this.streamsHeld()) !== this.streams) console.error('  a stream is not being watched');
+      }
+    });
+    this.results.soak = { samples, cpu: cpu(), delays };
+    this.noteWorkers(`${sizes.active}, at the end of the soak`, samples.at(-1)!.memory);
+  }
+
+  async failover(): Promise<void> {
+    const { longshore } = this;
+    const [, streams] = await this.streamsHeld();
+    const [before] = await longshore.watcherMetric('longshore_relists_total');
+    const timing = await this.underLoad(async () => {
+      await longshore.kill(longshore.all('watcher').slice(1), 'SIGKILL');
+      await this.watched();
+    });
+    this.results.failover = { streams: streams!, lists: (await this.lists()) - before!, ...timing };
+    await delay(this.sizes.idle * 500);
+    this.noteShares([this.streams], await longshore.memory());
+  }
+
+  /** A registration has its own namespace, ServiceAccount, token and text of the CA, so that no cache can join two. */
+  private async register(number: number, authority: string): Promise<void> {
+    const { hub, member } = this;
+    const name = namespaceOf(number);
+    await member.admin.createNamespace(name);
+    const metadata = { namespace: SYSTEM_NAMESPACE, name };
+    await member.admin.create({ apiVersion: 'v1', kind: 'ServiceAccount', metadata });
+    const cluster = {
+      server: number % SLOW_EVERY === 0 ? this.slowServer : member.plane.server,
+      'certificate-authority-data': btoa(`${name}\n${authority}`),
+    };
+    const kubeconfig = JSON.stringify({
+      clusters: [{ name, cluster }],
+      users: [{ name, user: { token: await member.issueToken(name) } }],
+      contexts: [{ name, context: { cluster: name, user: name } }],
+    });
+    await hub.admin.create(clusterSecret({ tenant: tenantOf(number), name, namespaces: [name], kubeconfig }));
+  }
+
+  private probe(flags: Flags, finish?: AbortSignal): Promise<Sample[]> {
+    return this.member.drive('probe', { namespaces: this.sizes.clusters.at(-1)!, ...flags }, finish);
+  }
+
+  /** Changes one widget a second in each active cluster, and times the changes that are sent during `phase`. */
+  private async underLoad(phase: () => Promise<void>): Promise<{ seconds: number; delays: Delays }> {
+    const { active, widgets } = this.sizes;
+    const finish = new AbortController();
+    const load = { spread: active, stride: this.registered / active, among: active * widgets };
+    const probing = this.probe({ ...load, interval: `${1000 / active}ms` }, finish.signal);
+    // Every active cluster has had a change by then.
+    await delay(2000);
+    const startedAt = Date.now();
+    await phase();
+    const seconds = (Date.now() - startedAt) / 1000;
+    finish.abort();
+    const samples = (await probing).filter(({ sent }) => sent >= startedAt);
+    const [p50, p99, max] = [delayOf(samples, 0.5), delayOf(samples, 0.99), delayOf(samples, 1)];
+    return { seconds, delays: { count: samples.length, p50, p99, max } };
+  }
+
+  private noteShares(streams: number[], memory: Memory): void {
+    for (const [i, { role: name }] of this.longshore.all('watcher').entries()) {
+      const [rss, heap] = [memory[`${name}.rss`]!, memory[`${name}.heap`]!];
+      this.results.shares.push({ name, clusters: this.registered, streams: streams[i]!, rss, heap });
+    }
+  }
+
+  private noteWorkers(label: string, memory: Memory): void {
+    const workers = this.longshore.all('worker');
+    const mean = (kind: string) =>
+      sum(workers.map(({ role }) => memory[`${role}.${kind}`]!)) / workers.length;
+    this.results.worked.push({ label, rss: mean('rss'), heap: mean('heap') });
+  }
+
+  private poll(what: string, holds: () => Promise<boolean>): Promise<void> {
+    return poll(what, () => delay(this.registered * PAUSE_MS_PER_CLUSTER).then(holds));
+  }
+
+  private watched(): Promise<void> {
+    return this.poll('every stream is watched', async () => sum(await this.streamsHeld()) === this.streams);
+  }
+
+  private settled(): Promise<void> {
+    return this.poll('Longshore is idle', async () => (await this.longshore.work()).settled);
+  }
+
+  private streamsHeld(): Promise<number[]> {
+    return this.longshore.watcherMetric('longshore_streams', { state: /^watching$/ });
+  }
+
+  private async lists(): Promise<number> {
+    return sum(await this.longshore.watcherMetric('longshore_relists_total'));
   }
 
   private meter(): () => Record<string, number> {
@@ -238,44 +288,58 @@ class Run {
   }
 }
 
-/** Grows a fleet, and takes it through an idle time, a simultaneous relist, a soak and a watcher's death. */
-export async function measureScale(
+function tenantOf(number: number): string {
+  return `tenant-${Math.floor(number / CLUSTERS_PER_TENANT)}`;
+}
+
+/** The API server of every registration, with their converged widgets and one set of permissions for them all. */
+async function startMember(
   programs: Programs,
   sizes: Sizes,
   onCrash: (error: Error) => void,
-): Promise<Scale> {
-  const planes = { auditPolicy: undefined, ownerPermissions: false, onCrash };
-  const rig = await startFleetRig({ ...planes, members: sizes.servers, redis: { tcp: true, onCrash } });
-  for (const name of [SYSTEM_NAMESPACE, HUB_NAMESPACE]) await rig.admin.createNamespace(name);
-  for (const { admin } of [rig, ...rig.members]) for (const crd of crdsOf([widget])) await admin.apply(crd);
-  const proxies = await Promise.all(
-    rig.members.map(({ plane }) =>
-      startTcpProxy(Number(new URL(plane.server).port), { latencyMs: sizes.latency }),
-    ),
-  );
-  const longshore = new Deployment(rig, programs, onCrash);
-  await longshore.launch('watcher', 'watch');
-  await longshore.launch('worker', 'work');
-  const run = new Run(rig, proxies, longshore, sizes);
-
-  const idle: Idle[] = [];
-  for (const clusters of new Set([1, Math.ceil(sizes.clusters / 4), sizes.clusters])) {
-    console.error(`  idle with ${clusters} registered`);
-    await run.growTo(clusters);
-    idle.push(await run.idle());
+): Promise<Cluster> {
+  const member = await Cluster.start(programs, onCrash);
+  await member.prepare();
+  const everyAccount = [{ kind: 'Group', name: `system:serviceaccounts:${SYSTEM_NAMESPACE}` }];
+  const identity = { systemNamespace: SYSTEM_NAMESPACE, serviceAccount: 'member' };
+  for (const object of rbacOf([widget], { ...identity, member: true })) {
+    await member.admin.apply('subjects' in object ? { ...object, subjects: everyAccount } : object);
   }
-  const load = new Load();
-  await load.start(run.sites.slice(0, sizes.active), sizes.widgets, onCrash);
-  await delay(2000);
-  console.error('  relist');
-  const relist = await run.relist(load);
-  console.error('  soak');
-  const soak = await run.soak(load);
-  console.error('  failover');
-  const failover = await run.failover(load);
+  const namespaces = sizes.clusters.at(-1)!;
+  await member.drive('seed', { namespaces, count: namespaces * sizes.widgets });
+  return member;
+}
 
-  await load.stop();
+/** Yields all figures so far after each phase. */
+export async function* measureScale(
+  programs: Programs,
+  sizes: Sizes,
+  onCrash: (error: Error) => void,
+): AsyncGenerator<Scale> {
+  const [hub, member] = await Promise.all([
+    Cluster.start(programs, onCrash),
+    startMember(programs, sizes, onCrash),
+  ]);
+  await hub.createSystemNamespace();
+  await hub.admin.createNamespace(HUB_NAMESPACE);
+  await hub.install(programs.workload);
+  const proxy = await startDelay(member, member.plane.server, sizes.latency);
+  const longshore = await Deployment.start(hub);
+  const run = new Run(hub, member, proxy.url, longshore, sizes);
+
+  async function timed(name: string, phase: () => Promise<void>): Promise<Scale> {
+    const startedAt = performance.now();
+    await phase();
+    console.error(`  ${name} took ${Math.round((performance.now() - startedAt) / 1000)} s`);
+    return run.results;
+  }
+  for (const clusters of [1, ...sizes.clusters]) {
+    await timed(`growing to ${clusters}`, () => run.growTo(clusters));
+    yield await timed('idle', () => run.idle());
+    if (clusters > 1) yield await timed('relist', () => run.relist());
+  }
+  for (const phase of ['work', 'soak', 'failover'] as const) yield await timed(phase, () => run[phase]());
+
   await longshore.stop();
-  await Promise.all([rig.stop(), ...proxies.map((proxy) => proxy.stop())]);
-  return { sizes, idle, relist, soak, failover };
+  await Promise.all([hub.stop(), member.stop(), proxy.kill()]);
 }

@@ -36,6 +36,7 @@ var (
 	listen      = flag.String("listen", "127.0.0.1:0", "address of /metrics")
 	concurrency = flag.Int("concurrency", 16, "reconciles at once")
 	wait        = flag.Duration("wait", 0, "how long each reconcile waits, as if on I/O")
+	lease       = flag.Duration("lease", 15*time.Second, "the leader's lease; renewals keep their default proportions to it")
 )
 
 type reconciler struct{ client.Client }
@@ -111,6 +112,9 @@ func run() error {
 		LeaderElectionID:              "peer",
 		LeaderElectionNamespace:       "default",
 		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 lease,
+		RenewDeadline:                 new(*lease * 10 / 15),
+		RetryPeriod:                   new(*lease * 2 / 15),
 	})
 	if err != nil {
 		return err

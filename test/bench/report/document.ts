@@ -4,20 +4,17 @@ import { format, resolveConfig } from 'prettier';
 import { ROOT, SOURCE } from '../programs.ts';
 import { plot } from './plot.ts';
 import type { Results } from './results.ts';
-import { type IdleFleet, sizingModel } from './sizing.ts';
 import { costsTable, lossesTable, provenance, resultsTable } from './tables.ts';
 
 const RESULTS = join(SOURCE, 'results.json');
-const FLEET_RESULTS = join(SOURCE, 'fleet/results.json');
 const PAGE = join(ROOT, 'docs/reference/performance.md');
 const PLOT = join(ROOT, 'docs/reference/performance.svg');
 
-const SECTIONS: Record<string, (results: Results, idle: IdleFleet | undefined) => string> = {
+const SECTIONS: Record<string, (results: Results) => string> = {
   results: resultsTable,
   runs: provenance,
   costs: costsTable,
   losses: lossesTable,
-  sizing: sizingModel,
 };
 
 /** Replaces what stands between `<!-- generated: NAME -->` and the next `<!-- end -->`. */
@@ -28,9 +25,9 @@ function withSection(page: string, name: string, content: string): string {
   return page.replace(section, () => `${start}\n\n${content}\n\n<!-- end -->`);
 }
 
-export function fillPage(page: string, results: Results, idle: IdleFleet | undefined): string {
+export function fillPage(page: string, results: Results): string {
   return Object.entries(SECTIONS).reduce(
-    (text, [name, render]) => withSection(text, name, render(results, idle)),
+    (text, [name, render]) => withSection(text, name, render(results)),
     page,
   );
 }
@@ -47,8 +44,7 @@ export async function writeFormatted(filepath: string, text: string): Promise<vo
 /** Replaces these rows among the recorded ones, and generates the page's figures and the plot from them all. */
 export async function record(rows: Results): Promise<void> {
   const results: Results = { ...JSON.parse(await readFile(RESULTS, 'utf8')), ...rows };
-  const { scale }: { scale?: { idle: IdleFleet } } = JSON.parse(await readFile(FLEET_RESULTS, 'utf8'));
   await writeFormatted(RESULTS, JSON.stringify(results));
-  await writeFormatted(PAGE, fillPage(await readFile(PAGE, 'utf8'), results, scale?.idle));
+  await writeFormatted(PAGE, fillPage(await readFile(PAGE, 'utf8'), results));
   await writeFile(PLOT, plot(results));
 }

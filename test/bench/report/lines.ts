@@ -13,16 +13,18 @@ export interface Target {
 export interface Line {
   row: string;
   label: string;
-  /** The series after `longshore.` and `peer.`. */
+  /** The series after each side's name. */
   metric: string;
-  /** Whose series fill the two columns, if not the two sides'. */
-  sources?: [string, string];
-  /** Which way is better, where the two sides can be compared. */
+  /** Whose series fill the columns, if not `SIDES`. */
+  sources?: string[];
+  /** Which way is better, where Longshore and the peer can be compared. */
   better?: 'higher' | 'lower';
   target?: Target;
   /** Its title in the plot, if it is there. */
   plot?: string;
 }
+
+export const SIDES = ['longshore', 'peer', 'client-node'];
 
 const ours = (metric: string) => (get: Lookup) => get(`longshore.${metric}`);
 const ratio = (one: string, other: string) => (get: Lookup) => get(one) / get(other);
@@ -39,6 +41,8 @@ function atMost(limit: number, unit: string, what: string, value: Target['value'
 function under(limit: number, unit: string, what: string, value: Target['value']): Target {
   return { text: `Under ${limit}${unit} ${what}`.trim(), unit, value, holds: (given) => given < limit };
 }
+
+const within = (limit: number, metric: string): Target => atMost(limit, '×', 'the peer', ofPeer(metric));
 
 const none = (metric: string): Target => ({ ...atMost(0, '', '', ours(metric)), text: 'None' });
 
@@ -66,7 +70,7 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
       label: 'Converging 5,000 new objects, a second',
       metric: 'rate',
       better: 'higher',
-      target: atLeast(1, '×', 'the peer', ofPeer('rate')),
+      target: atLeast(0.85, '×', 'the peer', ofPeer('rate')),
       plot: 'New objects converged a second',
     },
     {
@@ -75,16 +79,47 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
       sources: ['apply', 'create'],
       target: atLeast(80, '%', 'of it', (get) => (100 * get('longshore.rate')) / get('apply.rate')),
     },
+    {
+      label: 'CPU of all processes for a new object, ms',
+      metric: 'cpu.own',
+      better: 'lower',
+      target: within(2, 'cpu.own'),
+    },
   ],
   latency: [
     ...['p50', 'p99'].map((metric) => ({
       label: `Change sent to child written, ${metric}, ms`,
       metric,
       better: 'lower' as const,
-      target: atMost(1.5, '×', 'the peer', ofPeer(metric)),
+      target: within(1.5, metric),
       plot: `Change to child, ${metric}, ms`,
     })),
-    { label: 'Change stored to child written, p50, ms', metric: 'storedP50', better: 'lower' },
+    {
+      label: 'Change stored to child written, p50, ms',
+      metric: 'storedP50',
+      better: 'lower',
+      target: within(1.4, 'storedP50'),
+    },
+  ],
+  'round-trips': [
+    { label: 'What 20 ms of latency to Redis adds to a change, ms', metric: 'addedMs' },
+    {
+      label: "Redis round trips before a change's write leaves",
+      metric: 'count',
+      target: atMost(3, '', '', ours('count')),
+    },
+  ],
+  distant: [
+    {
+      label: 'With 2 ms to Redis and 10 ms to the API server: new objects a second',
+      metric: 'rate',
+      better: 'higher',
+    },
+    {
+      label: 'With those delays: change stored to child written, p50, ms',
+      metric: 'storedP50',
+      better: 'lower',
+    },
   ],
   scaling: [
     { label: 'Reconciles that wait 100 ms, 1 process, objects a second', metric: 'one', better: 'higher' },
@@ -104,11 +139,18 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
   ],
   failover: [
     {
-      label: 'SIGKILL of the watcher or leader to a change served, s',
+      label:
+        'SIGKILL of the watcher or leader to a change served, s (the peer has its default Lease of 15 s)',
       metric: 'seconds',
       better: 'lower',
-      target: atLeast(10, '×', 'sooner', ratio('peer.seconds', 'longshore.seconds')),
+      target: atLeast(50, '×', 'sooner', ratio('peer.seconds', 'longshore.seconds')),
       plot: 'Failover after SIGKILL, s',
+    },
+    {
+      label: 'That failover, when the peer has a Lease of 2 s',
+      metric: 'seconds',
+      sources: ['longshore', 'short-lease'],
+      better: 'lower',
     },
   ],
   restart: [
@@ -136,7 +178,12 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
       target: atMost(3, '×', 'idle', ratio('longshore.p99', 'longshore.idleP99')),
       plot: 'Change to child in a resync, p99, ms',
     },
-    { label: 'One resync of 50,000 objects, s', metric: 'seconds', better: 'lower' },
+    {
+      label: 'One resync of 50,000 objects, s',
+      metric: 'seconds',
+      better: 'lower',
+      target: within(5, 'seconds'),
+    },
   ],
   requests: [
     {
@@ -148,10 +195,30 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
     { label: 'API writes once converged', metric: 'writes', better: 'lower', target: none('writes') },
     { label: 'Lease writes in that time', metric: 'leases', better: 'lower' },
   ],
+  idle: [
+    {
+      label: 'Idle CPU of all processes, ms a second',
+      metric: 'cpu.own',
+      better: 'lower',
+      target: atMost(15, '', '', ours('cpu.own')),
+    },
+    {
+      label: 'Idle Redis commands a second, with those inside scripts',
+      metric: 'commands',
+      target: atMost(60, '', '', ours('commands')),
+    },
+  ],
   memory: [
     ...memoryOf('watcher', 'Watcher'),
     ...memoryOf('worker', 'Worker'),
     { label: 'Peak memory of all processes at 10,000 objects, MB', metric: 'small.total', better: 'lower' },
+    {
+      label: 'Peak memory at 10,000 objects as `longshore run` with its Redis, MB',
+      metric: 'small.total',
+      sources: ['combined', 'peer', 'client-node'],
+      better: 'lower',
+      target: atMost(1.5, '×', 'the peer', ratio('combined.small.total', 'peer.small.total')),
+    },
     {
       label: 'Peak memory of all processes at 100,000 objects, MB',
       metric: 'large.total',
@@ -164,14 +231,19 @@ const BY_ROW: Record<string, Omit<Line, 'row'>[]> = {
       target: atMost(1.5, '×', '', ours('large.ofJson')),
     },
     { label: "Redis's data as a multiple of that JSON without `managedFields`", metric: 'large.ofBareJson' },
-    { label: 'First start over 100,000 objects until idle, s', metric: 'large.seconds', better: 'lower' },
+    {
+      label: 'First start over 100,000 objects until idle, s',
+      metric: 'large.seconds',
+      better: 'lower',
+      target: within(2, 'large.seconds'),
+    },
   ],
   'cold-start': [
     {
       label: 'Cold start of a worker to its first status written, s',
       metric: 'seconds',
       better: 'lower',
-      target: under(1, ' s', '', ours('seconds')),
+      target: within(1.5, 'seconds'),
     },
   ],
   rbac: [

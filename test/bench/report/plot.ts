@@ -6,9 +6,10 @@ import { columnsOf, NOT_MEASURED } from './tables.ts';
 const SIDES = [
   { name: 'Longshore', colour: '#2a78c2' },
   { name: 'controller-runtime', colour: '#e08a2e' },
+  { name: 'client-node', colour: '#7a8791' },
 ];
 const MARGIN = 20;
-const PANEL = { width: 420, height: 92 };
+const PANEL = { width: 420, height: 115 };
 const BAR = { left: 120, width: 220, height: 18 };
 
 const text = (x: number, y: number, content: string, attributes = '') =>
@@ -20,6 +21,7 @@ function panel(line: Line, columns: number[][]): string[] {
   const x = (value: number) => BAR.left + Math.round((value / top) * BAR.width);
   const bars = SIDES.flatMap(({ name, colour }, index) => {
     const values = columns[index]!;
+    if (values.length === 0) return [];
     const y = 24 + index * (BAR.height + 5);
     const [middle, low, high] = [median(values), Math.min(...values), Math.max(...values)];
     const whisker = `M${x(low)} ${y + 5}v8m0 -4H${x(high)}m0 -4v8`;
@@ -34,7 +36,7 @@ function panel(line: Line, columns: number[][]): string[] {
 }
 
 export function plot(results: Results): string {
-  const lines = LINES.filter((line) => line.plot && columnsOf(results, line).every(({ length }) => length));
+  const lines = LINES.filter((line) => line.plot && columnsOf(results, line).some(({ length }) => length));
   const panels = lines.flatMap((line, index) => [
     `<g transform="translate(${MARGIN + (index % 2) * PANEL.width} ${MARGIN + Math.floor(index / 2) * PANEL.height})">`,
     ...panel(line, columnsOf(results, line)),

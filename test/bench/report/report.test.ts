@@ -3,7 +3,6 @@ import { expect, it } from 'vitest';
 import { metricTotal } from '../usage.ts';
 import { fillPage } from './document.ts';
 import { plot } from './plot.ts';
-import { sizingModel } from './sizing.ts';
 import { formatSpread, median, percentile } from './statistics.ts';
 import { lossesTable, resultsTable } from './tables.ts';
 
@@ -23,6 +22,7 @@ const latency = row({
   'peer.p99': [20, 25, 15],
   'longshore.storedP50': [3],
   'peer.storedP50': [4],
+  'client-node.storedP50': [5],
 });
 
 it('computes percentiles, medians and ranges in numeric order', () => {
@@ -39,8 +39,9 @@ it('sums the series of one metric whose labels match', () => {
 
 it('judges a target by the medians, and not at all without the peer', () => {
   const table = resultsTable({ latency });
-  expect(table).toContain('| 9 (8–10) | 6 (5–7) | At most 1.5× the peer | Met: 1.5× |');
-  expect(table).toContain('| 31 (20–40) | 20 (15–25) | At most 1.5× the peer | **Missed**: 1.55× |');
+  expect(table).toContain('| 9 (8–10) | 6 (5–7) |  | At most 1.5× the peer | Met: 1.5× |');
+  expect(table).toContain('| 31 (20–40) | 20 (15–25) |  | At most 1.5× the peer | **Missed**: 1.55× |');
+  expect(table).toContain('| 3 † | 4 † | 5 † |');
   expect(resultsTable({ latency: row({ 'longshore.p50': [9] }) })).not.toMatch(/Met|Missed/);
 });
 
@@ -53,39 +54,12 @@ it('lists every loss, also where the target is met', () => {
   ]);
 });
 
-it('charges each process for the idle fleet, and sizes Redis by the larger of its CPU and its data', () => {
-  const roles = (prefix: string, value: number) =>
-    Object.fromEntries(
-      ['watcher', 'worker', 'redis'].map((role) => [`longshore.${prefix}.${role}`, [value]]),
-    );
-  const idle = (clusters: number, percent: number, rss: number) => ({
-    clusters,
-    cpu: { watcher: percent, worker: percent, redis: percent },
-    memory: { 'watcher.rss': rss, 'worker.rss': rss, 'redis.rss': 10 },
-  });
-  const model = (bytes: number) =>
-    sizingModel(
-      {
-        converge: row({}),
-        latency: row(roles('cpu', 1.2)),
-        requests: row(roles('resyncCpu', 0.36)),
-        memory: row({ ...roles('large', 100), 'longshore.large.bytesPerObject': [bytes] }),
-      },
-      [idle(1, 5, 90), idle(112, 7, 190)],
-    );
-  // With 1,000 clusters a process idles at 0.23 of a core, and holds 900 MB more.
-  expect(model(1000)).toContain('| Watchers | 1 | 0.05 | 0.92 | 4 | 4 |');
-  expect(model(1000)).toContain('| Redis masters | 1 | 0.05 | 0.92 | 4 | 10 |');
-  expect(model(3000)).toContain('| Redis masters | 1 | 0.05 | 0.92 | 8 | 30 |');
-});
-
 it('has the page and the plot show the recorded results', () => {
   const read = (path: string) => readFileSync(new URL(path, import.meta.url), 'utf8');
   const results = JSON.parse(read('../results.json'));
-  const { idle } = JSON.parse(read('../fleet/results.json')).scale;
   const page = read('../../../docs/reference/performance.md');
   const unpadded = (text: string) => text.replace(/ +/g, ' ').replace(/-{3,}/g, '---');
-  expect(unpadded(page)).toBe(unpadded(fillPage(page, results, idle)));
+  expect(unpadded(page)).toBe(unpadded(fillPage(page, results)));
   expect(read('../../../docs/reference/performance.svg')).toBe(plot(results));
-  expect(() => fillPage('# Performance', results, idle)).toThrow('<!-- generated: results -->');
+  expect(() => fillPage('# Performance', results)).toThrow('<!-- generated: results -->');
 });

@@ -1,4 +1,4 @@
-import { type Line, LINES } from './lines.ts';
+import { type Line, LINES, SIDES } from './lines.ts';
 import { medianOf, type Results } from './results.ts';
 import { formatNumber, formatSpread, median } from './statistics.ts';
 
@@ -8,29 +8,38 @@ const PROCESSES = {
   watcher: 'Watcher',
   worker: 'Worker',
   redis: 'Redis',
-  manager: 'Peer',
+  manager: 'Controller',
   apiServer: 'API server',
   etcd: 'etcd',
   harness: 'Harness',
+  proxies: 'Proxies',
 };
 
-const COSTS = [
-  { label: 'A new object', row: 'converge', prefix: 'cpu' },
-  { label: 'A change at light load', row: 'latency', prefix: 'cpu' },
-  { label: 'A reconcile with nothing to do', row: 'requests', prefix: 'resyncCpu' },
-  { label: 'An idle second', row: 'requests', prefix: 'idleCpu' },
-];
+/** By row. */
+const COSTS = {
+  converge: 'A new object',
+  distant: 'A new object, with delays',
+  latency: 'A change at light load',
+  resync: 'A reconcile with nothing to do',
+  idle: 'An idle second',
+};
 
-const CONTESTANTS = { longshore: 'Longshore', peer: 'peer', apply: 'direct apply', create: 'direct create' };
+const CONTESTANTS = {
+  longshore: 'Longshore',
+  peer: 'peer',
+  'client-node': 'client-node',
+  apply: 'direct apply',
+  create: 'direct create',
+};
 
 export function markdownTable(head: string[], body: string[][]): string {
   if (body.length === 0) return NOT_MEASURED;
   return [head, head.map(() => '---'), ...body].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
 
-/** Longshore's values, then the peer's. */
+/** Each side's values, in the order of `SIDES`. */
 export function columnsOf(results: Results, { row, metric, sources }: Line): number[][] {
-  return (sources ?? ['longshore', 'peer']).map((who) => results[row]?.series[`${who}.${metric}`] ?? []);
+  return SIDES.map((_, i) => results[row]?.series[`${(sources ?? SIDES)[i]}.${metric}`] ?? []);
 }
 
 function verdictOf(results: Results, { row, target }: Line): string {
@@ -39,20 +48,28 @@ function verdictOf(results: Results, { row, target }: Line): string {
   return `${target.holds(value!) ? 'Met' : '**Missed**'}: ${formatNumber(value!)}${target.unit}`;
 }
 
+/** A figure of a single round is marked, since it would read as one that did not vary. */
+function cellOf(values: number[]): string {
+  return values.length === 0 ? '' : formatSpread(values) + (values.length === 1 ? ' †' : '');
+}
+
 export function resultsTable(results: Results): string {
   const body = LINES.filter(({ row }) => results[row]).map((line) => [
     line.label,
-    ...columnsOf(results, line).map((values) => (values.length > 0 ? formatSpread(values) : '')),
+    ...columnsOf(results, line).map(cellOf),
     line.target?.text ?? '',
     verdictOf(results, line),
   ]);
-  return markdownTable(['Measure', 'Longshore', 'controller-runtime', 'Target', 'Result'], body);
+  return markdownTable(
+    ['Measure', 'Longshore', 'controller-runtime', 'client-node', 'Target', 'Result'],
+    body,
+  );
 }
 
 export function costsTable(results: Results): string {
-  const body = COSTS.flatMap(({ label, row, prefix }) =>
+  const body = Object.entries(COSTS).flatMap(([row, label]) =>
     Object.entries(CONTESTANTS).flatMap(([who, name]) => {
-      const costs = Object.keys(PROCESSES).map((role) => medianOf(results, row, `${who}.${prefix}.${role}`));
+      const costs = Object.keys(PROCESSES).map((role) => medianOf(results, row, `${who}.cpu.${role}`));
       const cells = costs.map((cost) => (Number.isNaN(cost) ? '' : formatNumber(cost)));
       return cells.some(Boolean) ? [[`${label}: ${name}`, ...cells]] : [];
     }),

@@ -6,7 +6,7 @@ export const coldStart: Experiment = {
   rows: ['cold-start'],
   async run(bench) {
     const { cluster } = bench;
-    for (const side of bench.turns(bench.sides)) {
+    for (const side of bench.turns(bench.sides, [])) {
       await cluster.populate(1);
       await side.start(1);
       await side.stopReconcilers();

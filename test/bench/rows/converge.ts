@@ -3,7 +3,7 @@ import type { Bench, Experiment } from '../bench.ts';
 import { CHILD, type Cluster, keyOf, WIDGET } from '../cluster.ts';
 import { CONCURRENCY, type Side } from '../side.ts';
 
-/** Both sides, and the direct writers, must leave the same objects behind. */
+/** Every side, and the direct writers, must leave the same objects behind. */
 async function checkWork({ admin }: Cluster, number: number): Promise<void> {
   const { metadata, spec, status } = await admin.get(WIDGET, keyOf(number));
   const child = await admin.get(CHILD, keyOf(number));
@@ -56,6 +56,8 @@ export const converge: Experiment = {
     const ceilings = bench.options.alone ? [] : ['apply', 'create'];
     // The first to meet a new API server would pay for growing its heap and caches.
     await bench.cluster.drive('converge', { direct: 'apply', count: bench.size(1000) });
-    for (const who of bench.turns([...sides.keys(), ...ceilings])) await measure(bench, who, sides.get(who));
+    for (const who of bench.turns([...sides.keys(), ...ceilings], [bench.clientNode.name, ...ceilings])) {
+      await measure(bench, who, sides.get(who));
+    }
   },
 };

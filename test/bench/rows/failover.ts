@@ -1,18 +1,24 @@
 import type { Experiment } from '../bench.ts';
 
+const SHORT_LEASE_SECONDS = 2;
+
+/** client-node has no leader election, and so no standby. */
 export const failover: Experiment = {
   rows: ['failover'],
   async run(bench) {
-    const { cluster } = bench;
+    const { cluster, longshore, peer } = bench;
     const population = bench.size(1000);
-    for (const side of bench.turns(bench.sides)) {
+    const contestants = [
+      { who: 'longshore', side: longshore },
+      { who: 'peer', side: peer },
+      { who: 'short-lease', side: peer, deployment: { leaseSeconds: SHORT_LEASE_SECONDS } },
+    ].filter(({ side }) => bench.sides.includes(side));
+    for (const { who, side, deployment } of bench.turns(contestants)) {
       await cluster.populate(population);
-      await side.start(population);
-      const active = await side.addStandby(population);
-      const killedAt = Date.now();
-      await side.stop([active], 'SIGKILL');
-      const seconds = ((await cluster.firstServed(population)) - killedAt) / 1000;
-      bench.note('failover', side.name, { seconds });
+      await side.start(population, deployment);
+      const active = await side.addStandby(population, deployment);
+      const seconds = await cluster.firstServedAfter(() => side.stop([active], 'SIGKILL'), population);
+      bench.note('failover', who, { seconds });
       await side.reset();
     }
   },

@@ -10,6 +10,9 @@ async function measureResync(bench: Bench, side: Side, population: number): Prom
   const { cluster } = bench;
   const count = bench.size(200);
   const load = { among: population, interval: LIGHT_LOAD };
+  const cpu = bench.meter(side);
+  await side.resync(population);
+  const costs = cpu(population);
   await warmUp(bench, side, population);
   const idle = await cluster.drive<Sample[]>('probe', { ...load, count });
 
@@ -28,7 +31,14 @@ async function measureResync(bench: Bench, side: Side, population: number): Prom
   ]);
   const [idleP99, p99] = [delayOf(idle, 0.99), delayOf(busy, 0.99)];
   const seconds = ms / passes / 1000;
-  bench.note('resync', side.name, { idleP99, p99, slowdown: p99 / idleP99, seconds, samples: busy.length });
+  bench.note('resync', side.name, {
+    idleP99,
+    p99,
+    slowdown: p99 / idleP99,
+    seconds,
+    samples: busy.length,
+    ...costs,
+  });
   await side.settled();
 }
 
@@ -40,9 +50,7 @@ async function measureRestart(bench: Bench, side: Side, population: number): Pro
   const lists = side === bench.longshore && { lists: await bench.longshore.lists() };
 
   await side.stop();
-  const launchedAt = Date.now();
-  await side.launch();
-  const seconds = ((await bench.cluster.firstServed(population)) - launchedAt) / 1000;
+  const seconds = await bench.cluster.firstServedAfter(() => side.launch(), population);
   bench.note('restart', side.name, { seconds, reconciles, ...lists });
 }
 

@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
 import type { Bench, Experiment } from '../bench.ts';
 import type { Side } from '../side.ts';
-import { sum } from '../usage.ts';
+import { meterCpu, sum } from '../usage.ts';
 
 /** `busy` is the percentage of the machine's cores that all processes used. */
 async function measure(bench: Bench, side: Side, replicas: number, concurrency: number) {
@@ -13,9 +13,9 @@ async function measure(bench: Bench, side: Side, replicas: number, concurrency: 
   await side.start(1, { replicas, concurrency, waitMs: 100 });
   await cluster.drive('converge', { from: 1, count: warmUp });
   await side.settled();
-  const cpu = bench.meter(side);
+  const cpu = meterCpu({ ...side.roles, ...cluster.roles });
   const ms = await cluster.drive<number>('converge', { from: 1 + warmUp, count });
-  const busy = (100 * sum(Object.values(cpu(ms)))) / availableParallelism();
+  const busy = (100 * sum(Object.values(cpu()))) / ms / availableParallelism();
   await side.reset();
   return { rate: (count / ms) * 1000, busy };
 }
@@ -31,12 +31,18 @@ async function oneAndFour(bench: Bench, side: Side, concurrency: number) {
 export const scaling: Experiment = {
   rows: ['scaling'],
   async run(bench) {
-    for (const side of bench.turns(bench.sides)) {
-      // Four processes at the default of 16 would ask for more writes than a small machine's API server can take.
-      bench.note('scaling', side.name, await oneAndFour(bench, side, 4));
-      // With cores to spare, any loss that is left is the queue's.
-      if (side === bench.longshore)
-        bench.note('scaling', 'longshore.single', await oneAndFour(bench, side, 1));
+    const { longshore, peer, clientNode } = bench;
+    // Four processes at the default of 16 would ask for more writes than a small machine's API server can take.
+    const concurrency = 4;
+    // The wait sets the pace of a single process, so one round is enough for the others.
+    for (const side of bench.turns(bench.sides, [peer, clientNode])) {
+      const figures =
+        side === clientNode
+          ? { one: (await measure(bench, side, 1, concurrency)).rate }
+          : await oneAndFour(bench, side, concurrency);
+      bench.note('scaling', side.name, figures);
     }
+    // With cores to spare, any loss that is left is the queue's.
+    bench.note('scaling', 'longshore.single', await oneAndFour(bench, longshore, 1));
   },
 };

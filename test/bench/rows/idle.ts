@@ -1,0 +1,26 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import type { Experiment } from '../bench.ts';
+
+/** Lets what follows the last runs and scrapes pass. */
+const REST_MS = 10_000;
+/** Spans the slowest periodic work. */
+const WINDOW_MS = 60_000;
+
+/** One round. The sides have nothing to write, so they idle together, and nothing is scraped meanwhile. */
+export const idle: Experiment = {
+  rows: ['idle'],
+  async run(bench) {
+    const { cluster, longshore, sides } = bench;
+    const [population, ms] = [bench.size(5000), bench.size(WINDOW_MS)];
+    await cluster.populate(population);
+    await Promise.all(sides.map((side) => side.start(population)));
+    await delay(bench.size(REST_MS));
+    const before = await longshore.redisCommands();
+    const meters = sides.map((side) => bench.meter(side, {}));
+    await delay(ms);
+    for (const [i, side] of sides.entries()) bench.note('idle', side.name, meters[i]!(ms / 1000));
+    bench.note('idle', longshore.name, {
+      commands: ((await longshore.redisCommands()) - before) / (ms / 1000),
+    });
+  },
+};
