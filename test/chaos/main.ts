@@ -18,6 +18,7 @@ interface Options extends ScheduleOptions {
   break?: Break;
   recovery?: boolean;
   trials: number;
+  record?: boolean;
 }
 
 function count(text: string): number {
@@ -43,6 +44,11 @@ const command = new Command('npm run chaos --')
     ]),
   )
   .option('--trials <count>', 'for --recovery: trials of each quick fault', count, 5)
+  .addOption(
+    new Option('--record', 'as --recovery, and updates docs/reference/performance.md').implies({
+      recovery: true,
+    }),
+  )
   .exitOverride(({ exitCode }) => process.exit(exitCode && CANNOT_RUN));
 
 const options = command.parse().opts<Options>();
@@ -68,7 +74,13 @@ async function run(): Promise<Finding[]> {
   const { seed, topology, break: broken } = options;
   if (options.recovery) {
     const { measureRecovery } = await import('./recovery/report.ts');
-    for await (const line of measureRecovery(scratch.path, options.trials)) console.log(line);
+    const { replaceSection } = await import('../bench/report/document.ts');
+    const lines: string[] = [];
+    for await (const line of measureRecovery(scratch.path, options.trials)) {
+      console.log(line);
+      lines.push(line);
+      if (options.record) await replaceSection('recovery', lines.join('\n'));
+    }
     return [];
   }
   console.log(`Seed ${seed}, ${topology} Redis${broken ? `, without the ${broken} check` : ''}`);

@@ -1,5 +1,6 @@
-import { availableParallelism, cpus, loadavg } from 'node:os';
+import { loadavg } from 'node:os';
 import { join } from 'node:path';
+import { describeRun } from '../../bench/environment.ts';
 import { TOPOLOGIES } from '../redis.ts';
 import { Rig } from '../rig.ts';
 import { converge } from '../run.ts';
@@ -39,7 +40,8 @@ async function* measureOn(rig: Rig, trials: Trial[], repeats: number): AsyncGene
 
 /** Yields the lines of a Markdown table as they are measured. */
 export async function* measureRecovery(directory: string, repeats: number): AsyncGenerator<string> {
-  yield `${availableParallelism()} cores of ${cpus()[0]!.model}, Node ${process.versions.node}, load ${loadavg()[0]!.toFixed(1)} at the start, a change every ${PROBE_MS} ms`;
+  const { date, commit, machine, versions } = await describeRun([]);
+  yield `Measured on ${date} at commit ${commit}, on ${machine}, with ${versions}. The load was ${loadavg()[0]!.toFixed(1)} at the start, and an object changes every ${PROBE_MS} ms.`;
   yield '\n| Fault | Figure | Median | Worst | Trials |\n| --- | --- | --: | --: | --: |';
   for (const topology of TOPOLOGIES) {
     const trials = TRIALS.filter((trial) => (trial.topology ?? 'single') === topology);
