@@ -37,7 +37,7 @@ export async function startTopology(name: TopologyName): Promise<ChaosRedis> {
     async failOver(of, lose) {
       // Just after a flush there is no mirror, and any master will do.
       const [mirror] = (await callMasters(redis, 'KEYS', 'longshore:{*}:meta')).flat();
-      await topology.failOver((of === 'mirror' && mirror) || '{tally.express}', lose);
+      await topology.failOver((of === 'mirror' && mirror) || '{tally}', lose);
     },
   };
   return redis;

@@ -2,9 +2,10 @@
 import { Redis } from 'ioredis';
 import type { RedisClient } from '../../infra/redis/connection.ts';
 import { type RedisOptions, type RedisServer, startRedis } from '../../infra/sandbox/redis.ts';
-import type { Ticket, TicketReply } from '../../worker/store/jobs.ts';
+import type { TicketReply } from '../../worker/store/jobs.ts';
 import { keyspaceOf } from '../../worker/store/keyspace.ts';
 import { clusterData } from '../../worker/store/store.ts';
+import type { DequeueRequest, HeldKey, Room } from '../../worker/store/workqueue/workqueue.ts';
 
 export let redis: Redis;
 let server: RedisServer;
@@ -21,18 +22,14 @@ export async function closeRedis() {
 }
 
 /**
- * One cluster's data on any connection. Its tickets do not become jobs: they gather in `tickets`, so that a test can
- * deliver, repeat or lose each. `base` starts its Redis keys.
+ * One cluster's data on any connection. Its tickets do not become jobs: they gather in `tickets`.
+ * `base` starts its Redis keys.
  */
 export function dataIn(client: RedisClient, prefix: string, id: string) {
   const keyspace = keyspaceOf(client, prefix, id);
-  const tickets: Ticket[] = [];
-  function send(replies: TicketReply[]) {
-    for (const [controller, queue, id, key, backlog, alone] of replies) {
-      tickets.push({ id, controller, queue, key, backlog: backlog === 1, alone: alone === 1 });
-    }
-  }
-  return { ...clusterData(keyspace, { send, resend: send }), base: keyspace.base, tickets };
+  const tickets: TicketReply[] = [];
+  const send = (replies: TicketReply[]) => void tickets.push(...replies);
+  return { ...clusterData(keyspace, { send }), id, base: keyspace.base, tickets };
 }
 
 export type TestCluster = ReturnType<typeof dataIn>;
@@ -56,7 +53,23 @@ export function join(cluster: TestCluster, watcher: string, stream = 'things') {
 }
 
 export const SCHEMA = { shape: 'plain', indexes: [], controllers: { c: 'v1' } };
-export const ENDING = { expectations: [], ownWrites: [], carried: '', enqueue: [] };
+const ENDING = { expectations: [], ownWrites: [], carried: '', enqueue: [] };
+
+/** Dequeues from the lane `c`. By default it takes all that is pending. */
+export function dequeue(
+  cluster: TestCluster,
+  room: Partial<Room> = {},
+  request: Partial<DequeueRequest> = {},
+) {
+  const whole = { count: 10_000, backlogFirst: 0, perNamespace: 10_000, running: new Map(), ...room };
+  return cluster.workqueue.dequeue({ controller: 'c', finished: [], room: whole, ...request });
+}
+
+/** Ends runs of the lane `c`, and takes no key. */
+export function finish(cluster: TestCluster, locks: HeldKey[], ending: object = {}) {
+  const finished = locks.map((held) => ({ held, ending: { ...ENDING, ...ending } }));
+  return dequeue(cluster, { count: 0 }, { finished });
+}
 
 /** Assigns the stream `things` to a watcher, and opens it. */
 export async function holdStream(cluster: TestCluster, watcher: string) {

@@ -18,7 +18,7 @@ import type { KubeClient } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { type Member, refText, type Registration, type ViewAge } from '../model/cluster.ts';
+import { type Member, refText, type Registration } from '../model/cluster.ts';
 import type { Enablement } from './enablement.ts';
 import type { ClusterAccess } from './registration.ts';
 import type { Keyspaces } from './keyspaces.ts';
@@ -68,7 +68,6 @@ export class LiveFleet extends SimpleFleet {
   readonly #homeConnection: MemberConnection;
   readonly #retiring = new WaitGroup();
   #registrations: Registration[] | undefined;
-  #resizedAt = 0;
   #applying: Promise<void> | undefined;
   #isStale = false;
 
@@ -87,10 +86,8 @@ export class LiveFleet extends SimpleFleet {
     return this.#registrations ?? [];
   }
 
-  ageOf(id: string): ViewAge {
-    const now = performance.now();
-    const heardAt = this.#connections.get(id)?.provided?.heardAt ?? 0;
-    return { registrationMs: now - heardAt, sizeMs: now - this.#resizedAt };
+  ageOf(id: string): number {
+    return performance.now() - (this.#connections.get(id)?.provided?.heardAt ?? 0);
   }
 
   reread(id: string): void {
@@ -164,7 +161,6 @@ export class LiveFleet extends SimpleFleet {
       const member = this.#memberOf(cluster);
       return { ...traitsOf(cluster.decision), source, server, member, problem, tokenExpiresAt };
     });
-    if (registrations.length !== before.size) this.#resizedAt = performance.now();
     this.#registrations = registrations.sort((a, b) => (refText(a.ref) < refText(b.ref) ? -1 : 1));
     const members = registrations.flatMap(({ member }) => member ?? []);
     const ids = new Set(members.map(({ id }) => id));

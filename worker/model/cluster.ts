@@ -113,8 +113,8 @@ export interface Fleet {
   members(): Member[];
   member(id: string): Member | undefined;
   registrations(): Registration[];
-  /** How old this process's knowledge of a member is. A fleet without a hub is never out of date, and lacks this. */
-  ageOf?(id: string): ViewAge;
+  /** The milliseconds since this process last heard of a member. A fleet without a hub is never out of date. */
+  ageOf?(id: string): number;
   /** Reads a member's registration from the hub again soon, because another process has a different view of it. */
   reread?(id: string): void;
   /** Calls the listener synchronously for each later change. Returns a function that ends the subscription. */
@@ -123,12 +123,6 @@ export interface Fleet {
   unready(): string | undefined;
   /** Closes every client, without calling the subscribers. */
   close(): Promise<void>;
-}
-
-/** How long ago a process learnt what it believes of a cluster's registration, and of the size of the fleet. */
-export interface ViewAge {
-  registrationMs: number;
-  sizeMs: number;
 }
 
 /** Whether there is one cluster and no hub. Then no other cluster needs protecting from that one's failures. */

@@ -1,19 +1,13 @@
-// A worker's part in one cluster, and the path of a ticket through it:
-//
-//   take: wait for a slot ──> runKey: take the lock ──> runLocked: reconcile and record ──> release the lock
-//
-// A ticket is only an invitation to ask for the lock. If it is dropped at any step, or Redis fails, it is sent again. A
-// run is interrupted, by way of its lock, as soon as the fleet or the breaker would no longer let it start.
+// A worker's part in one cluster: whether keys may run there, and the run of a key that its lane has locked. A run is
+// interrupted, by way of its lock, as soon as the fleet or the breaker would no longer let it start.
 import { type Span, SpanKind, trace } from '@opentelemetry/api';
-import type { Stored } from '../../infra/kube/types.ts';
-import { decodeJson } from '../../infra/primitives/json.ts';
+import type { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { inSpan, markFailed, tracer } from '../../infra/telemetry/tracing.ts';
-import { streamId } from '../model/catalog.ts';
 import { causeType, describeCause, enqueueCause, parseCause, tracedCause } from '../model/cause.ts';
-import { displayKey, isWatched, keyText, parseKey } from '../model/key.ts';
+import { displayKey, isWatched, parseKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { ApplyDigests } from '../reconcile/apply-digests.ts';
@@ -23,25 +17,23 @@ import { isReported, reconcile, type RunOutcome } from '../reconcile/reconcile.t
 import { WriteSender } from '../reconcile/sender.ts';
 import type { Log, LogMethod } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { declaredKind, ownedSources } from '../sdk/declarations.ts';
 import { LOCK_MS } from '../store/constants.ts';
 import type { RunRecord } from '../store/history/history.ts';
-import type { Ticket } from '../store/jobs.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
 import type { BegunRun, RunEnding } from '../store/workqueue/workqueue.ts';
 import { Breaker } from './breaker.ts';
 import type { ControllerIndex } from './controller-index.ts';
 import { carriedText, historyEntry, logOutcome, nextCarried, parseCarried, schedule } from './ending.ts';
-import { type LeaseKeeper, Lock, type LockKeeper, type Moment, moment } from './locks.ts';
-import type { Quarantine, Slots } from './slots.ts';
+import { type LeaseKeeper, Lock, type LockKeeper, type Moment } from './locks.ts';
+import { type Prefetched, withPrefetched } from './prefetch.ts';
+import type { Quarantine } from './quarantine.ts';
+import type { SlotLane, Slots } from './slots.ts';
 import type { StatusReporter } from './status-reporter.ts';
 import type { Sweeper } from './sweeper.ts';
 import { yielding } from './yielding.ts';
 
 /** A run is stuck once it is this long past both its last write, and its start plus any `timeout`. */
 const STUCK_MS = 15_000;
-/** The objects that came with a lock serve reads for this long. Later ones go to the mirror. */
-const PREFETCH_MS = 50;
 
 /** What the runs of one worker share, in all of its clusters. */
 export interface PoolDeps extends Runtime {
@@ -52,18 +44,22 @@ export interface PoolDeps extends Runtime {
   locks: LockKeeper;
   leases: LeaseKeeper;
   quarantine: Quarantine;
-  /** One for each controller. */
-  slots: Slots[];
+  slots: ReadonlyMap<Controller, Slots>;
+  /** How many runs of a controller one cluster may have at once, while it answers. */
+  shareOf(controller: Controller): number;
+  /** For the history entries of resyncs that change nothing. */
+  quietResyncs: TokenBucket;
+  isStopping: boolean;
   tally: { runs: number; failed: number; interrupted: number };
 }
 
 /** A run in progress. */
-interface KeyRun {
+export interface KeyRun extends Prefetched {
   /** The snapshot that the run began with. */
   cluster: StoredCluster;
   controller: Controller;
   lock: Lock;
-  begun: BegunRun;
+  /** When the lock was asked for. */
   startedAt: Moment;
   /** When it counts as stuck unless it writes before then, in epoch milliseconds. */
   stuckAt: number;
@@ -72,7 +68,9 @@ interface KeyRun {
 export class ClusterWorker {
   readonly breaker: Breaker;
   readonly runs = new Set<KeyRun>();
-  private readonly log: Logger;
+  /** A controller gets one with its first ticket. */
+  readonly lanes = new Map<Controller, SlotLane>();
+  readonly log: Logger;
   private readonly events: EventRecorder;
   private isRemoved = false;
 
@@ -91,66 +89,67 @@ export class ClusterWorker {
     );
   }
 
-  /** Resolves when the queue may fetch another job. */
-  async take(controller: Controller, slots: Slots, ticket: Ticket, namespace: string): Promise<void> {
-    if (this.refusal(ticket)) return;
-    const postpone = (error: unknown): void =>
-      this.log.debug({ key: ticket.key }, `postponed: ${messageOf(error)}`);
-    await slots.submit({
-      id: ticket.id,
-      cluster: this.cluster.id,
-      namespace,
-      express: ticket.queue === 'express',
-      backlog: ticket.backlog,
-      run: () =>
-        this.deps.quarantine.admit(ticket.alone, () => this.runKey(controller, ticket).catch(postpone)),
-      // A controller that sets a timeout expects long runs, and may lose much if one is cut short.
-      preempt: controller.timeout === undefined ? () => this.preempt(ticket) : undefined,
-      defer: () => this.cluster.workqueue.deferNamespace(ticket).catch(postpone),
-      resume: () => this.cluster.workqueue.resumeNamespace(ticket).catch(postpone),
-      giveBack: () => this.cluster.workqueue.returnTicket(ticket).catch(postpone),
-    });
+  /** How many runs of a controller the cluster may have at once. */
+  limitOf(controller: Controller): number {
+    const { state } = this.breaker;
+    return state === 'closed' ? this.deps.shareOf(controller) : Number(state === 'half-open');
   }
 
-  /** Takes the key's lock, runs it and releases it. It does nothing for a stale ticket, and throws if Redis fails. */
-  private async runKey(controller: Controller, ticket: Ticket): Promise<void> {
-    const { sweeper, index, locks, metrics, tally } = this.deps;
-    if (!(await sweeper.admits(this.cluster.id)) || this.refusal(ticket)) return;
-    await index.prepare(this.cluster);
-    const startedAt = moment();
-    const begun = await this.cluster.workqueue.begin(
-      ticket,
-      prefetchStreams(this.cluster, controller, ticket.key),
-    );
-    if (!begun) return;
-
-    const { cluster } = this;
-    const { name, timeout = 0 } = controller;
-    const lock = new Lock(cluster.workqueue, begun.held, startedAt);
-    const run = { cluster, controller, lock, begun, startedAt, stuckAt: startedAt.wall + timeout + STUCK_MS };
-    locks.keep(lock);
-    this.runs.add(run);
+  /** Whether a controller's keys may be taken now. It asks Redis only after the cluster has changed. */
+  async admits({ name }: Controller): Promise<boolean> {
+    const { sweeper, index } = this.deps;
     try {
-      // The cluster may have changed while the lock was on its way.
-      this.review(lock);
-      lock.abortIfExpired();
-      metrics.queueWait.observe({ controller: name }, begun.waitedMs / 1000);
-      const [outcome, ending] = await traced(run, (span) => this.runLocked(run, span));
-      const { result } = outcome;
-      metrics.reconcileTime.observe({ controller: name }, (performance.now() - startedAt.monotonic) / 1000);
-      if (!this.isRemoved) metrics.reconciles.inc({ cluster: cluster.name, controller: name, result });
-      await retrying(
-        () => cluster.workqueue.finish(lock.held, ending),
-        () => lock.expired,
-      );
-      if (ending.delay !== undefined) sweeper.loop.syncs.syncWithin(cluster.id, ending.delay);
-      tally.runs++;
-      if (isReported(outcome)) tally.failed++;
-      if (result === 'interrupted') tally.interrupted++;
-    } finally {
-      locks.forget(lock);
-      this.runs.delete(run);
+      if (!(await sweeper.admits(this.cluster.id))) return false;
+      await index.prepare(this.cluster);
+      return this.refusal(name) === undefined;
+    } catch {
+      return false;
     }
+  }
+
+  /** Keeps up a new lock until `forget` is called. */
+  begin(controller: Controller, begun: BegunRun, startedAt: Moment, streams: string[]): KeyRun {
+    const { cluster } = this;
+    const lock = new Lock(cluster.workqueue, begun.held, startedAt);
+    const stuckAt = startedAt.wall + (controller.timeout ?? 0) + STUCK_MS;
+    const run = {
+      cluster,
+      controller,
+      lock,
+      begun,
+      streams,
+      startedAt,
+      lockedAt: performance.now(),
+      stuckAt,
+    };
+    this.deps.locks.keep(lock);
+    this.runs.add(run);
+    // The cluster may have changed while the lock was on its way.
+    this.review(lock);
+    return run;
+  }
+
+  forget(run: KeyRun): void {
+    this.deps.locks.forget(run.lock);
+    this.runs.delete(run);
+  }
+
+  /** Resolves to what the release of the lock is to store. It throws if Redis fails. */
+  async run(run: KeyRun): Promise<RunEnding> {
+    const { cluster, controller, lock, begun, startedAt } = run;
+    const { metrics, tally } = this.deps;
+    const { name } = controller;
+    await yielding(undefined);
+    lock.abortIfExpired();
+    metrics.queueWait.observe({ controller: name }, begun.waitedMs / 1000);
+    const [outcome, ending] = await traced(run, (span) => this.runLocked(run, span));
+    const { result } = outcome;
+    metrics.reconcileTime.observe({ controller: name }, (performance.now() - startedAt.monotonic) / 1000);
+    if (!this.isRemoved) metrics.reconciles.inc({ cluster: cluster.name, controller: name, result });
+    tally.runs++;
+    if (isReported(outcome)) tally.failed++;
+    if (result === 'interrupted') tally.interrupted++;
+    return ending;
   }
 
   /** Reconciles the key, records its findings and Events, and works out what its release is to store. */
@@ -169,11 +168,7 @@ export class ClusterWorker {
     const { result, waits } = outcome;
     if (controller.findings) {
       const change = outcome.findings ?? (waits.size > 0 ? 'wait' : 'keep');
-      const deadline = performance.now() + LOCK_MS;
-      await retrying(
-        () => cluster.findings.publish(lock.held, change),
-        () => performance.now() > deadline,
-      );
+      await retrying(() => cluster.findings.publish(lock.held, change));
     }
     const unwanted = earlier.waits?.filter((lease) => !waits.has(lease)) ?? [];
     if (unwanted.length > 0) await leases.withdraw({ cluster: cluster.id, key }, unwanted);
@@ -208,7 +203,7 @@ export class ClusterWorker {
       ownWrites: writes.dryRun ? [] : outcome.ownWrites.versions,
       enqueue: enqueued.map((target) => [...target, tracedCause(enqueueCause(name, key), span)]),
       carried: carriedText(carried),
-      history: historyEntry(record, begun.cause, outcome),
+      history: historyEntry(record, begun, outcome, this.deps.quietResyncs),
       ...next,
     };
     return [outcome, ending];
@@ -225,7 +220,9 @@ export class ClusterWorker {
     // A run must see the writes of the one before it. If the mirror stays behind, it reads from the API server.
     const wasBehind = begun.expectations.length > 0;
     const isCurrent = !wasBehind || (await writes.awaitMirror(begun.expectations));
-    const source = isCurrent ? cluster.mirror.source(epoch) : liveSource(cluster, lock.signal);
+    const source = yieldingSource(
+      isCurrent ? cluster.mirror.source(epoch) : liveSource(cluster, lock.signal),
+    );
 
     const outcome = await reconcile({
       controller,
@@ -233,7 +230,7 @@ export class ClusterWorker {
       cluster,
       fleet: this.deps.fleet,
       key: parseKey(key),
-      mirror: yieldingSource(wasBehind ? source : withPrefetched(source, run)),
+      mirror: wasBehind ? source : withPrefetched(source, run),
       live: (signal) => yieldingSource(liveSource(cluster, signal)),
       send(request, current, signal, target) {
         run.stuckAt = Math.max(run.stuckAt, Date.now() + STUCK_MS);
@@ -301,7 +298,7 @@ export class ClusterWorker {
     const { cluster, deps } = this;
     for (const { lock } of this.runs) this.review(lock);
     deps.reporter.report();
-    for (const slots of deps.slots) slots.dispatch();
+    for (const slots of deps.slots.values()) slots.dispatch();
     if (this.breaker.state === 'open') return;
     // This ends any hold on the cluster's tickets. If Redis fails here, the hold runs out.
     cluster.workqueue.hold(0).then(
@@ -310,54 +307,23 @@ export class ClusterWorker {
     );
   }
 
-  /** Why the fleet does not have a key run here, if it does not. */
-  private refusal({ controller: name, key }: Pick<Ticket, 'controller' | 'key'>): string | undefined {
+  /** Why the fleet does not have a controller run here, if it does not. */
+  private refusal(name: string): string | undefined {
     const { mode, controllers } = this.cluster;
     if (this.isRemoved) return 'the cluster was removed';
     if (mode === 'paused') return 'the cluster is paused';
-    if (!controllers.some(({ controller }) => controller.name === name))
-      return 'the controller is not enabled here';
-    return isWatched(this.cluster, parseKey(key).namespace) ? undefined : 'the namespace is not watched';
+    const isEnabled = controllers.some(({ controller }) => controller.name === name);
+    return isEnabled ? undefined : 'the controller is not enabled here';
   }
 
   /** Interrupts a run that may not go on. */
   private review(lock: Lock): void {
-    const { state, reason } = this.breaker;
-    const refusal =
-      this.refusal(lock.held) ?? (state === 'open' && `the cluster is not answering: ${reason}`);
+    const { controller, key } = lock.held;
+    const refusal = this.refusal(controller);
     if (refusal) lock.interrupt(refusal);
+    if (!isWatched(this.cluster, parseKey(key).namespace)) lock.interrupt('the namespace is not watched');
+    if (this.breaker.state === 'open') lock.interrupt(`the cluster is not answering: ${this.breaker.reason}`);
   }
-
-  private preempt({ controller, key }: Ticket): void {
-    for (const { lock } of this.runs) {
-      if (lock.held.controller !== controller || lock.held.key !== key) continue;
-      lock.interrupt('the worker is full of runs that do not end, and another namespace needs this place');
-    }
-  }
-}
-
-/** A key's object comes with its lock, and so do its children of the same name. These are their streams. */
-function prefetchStreams(cluster: StoredCluster, controller: Controller, key: string): string[] {
-  const own = controller.for;
-  if (!own) return [];
-  const { namespace } = parseKey(key);
-  return [own, ...ownedSources(controller).map(({ kind }) => kind)]
-    .filter(({ namespaced }) => namespaced === own.namespaced)
-    .map((kind) => streamId(cluster, declaredKind(controller, kind)!, namespace));
-}
-
-/** Answers from the objects that came with the run's lock, where it can. */
-function withPrefetched(mirror: ObjectSource, { cluster, begun }: KeyRun): ObjectSource {
-  const staleAt = performance.now() + PREFETCH_MS;
-  return {
-    list: (query) => mirror.list(query),
-    async get(kind, wanted) {
-      const isAtHand = keyText(wanted) === begun.held.key && performance.now() < staleAt;
-      const json = isAtHand ? begun.objects.get(streamId(cluster, kind, wanted.namespace)) : undefined;
-      if (json === undefined) return mirror.get(kind, wanted);
-      return json ? (decodeJson(json) as Stored) : undefined;
-    },
-  };
 }
 
 function yieldingSource(source: ObjectSource): ObjectSource {
@@ -368,12 +334,13 @@ function yieldingSource(source: ObjectSource): ObjectSource {
 }
 
 /** Repeats a call to Redis. If it gives up and throws, the lock expires and the key runs again. */
-async function retrying(call: () => Promise<unknown>, isTooLate: () => boolean): Promise<unknown> {
+async function retrying(call: () => Promise<unknown>): Promise<unknown> {
+  const deadline = performance.now() + LOCK_MS;
   for (;;) {
     try {
       return await call();
     } catch (error) {
-      if (isTooLate()) throw error;
+      if (performance.now() > deadline) throw error;
       await pause(100);
     }
   }

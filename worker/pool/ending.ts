@@ -1,6 +1,7 @@
 // What a run leaves behind: when its key runs next, the state that is carried to that run, a line in the log, and an
 // entry in the key's history.
 import { digest } from '../../infra/primitives/digest.ts';
+import type { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
 import { causeType } from '../model/cause.ts';
 import { isReported, type RunOutcome } from '../reconcile/reconcile.ts';
@@ -115,9 +116,19 @@ export function logOutcome(log: Log, begun: BegunRun, outcome: RunOutcome, delay
   }
 }
 
-/** Recurring runs that change nothing fold into one entry, so that they do not push the telling ones out. */
-export function historyEntry(record: RunRecord, cause: string, outcome: RunOutcome): HistoryEntry {
+/**
+ * Recurring runs that change nothing fold into one entry, so that they do not push the telling ones out. A resync
+ * that finds nothing to do gets an entry only while `quietResyncs` has tokens, since a large one would evict its own.
+ */
+export function historyEntry(
+  record: RunRecord,
+  { cause, failures }: BegunRun,
+  outcome: RunOutcome,
+  quietResyncs: TokenBucket,
+): HistoryEntry {
   const { writes, result, error, observed } = record;
+  const isQuietResync = cause === 'resync' && result === 'success' && writes.length === 0 && failures === 0;
+  if (isQuietResync && !quietResyncs.tryTake()) return { record, sort: undefined };
   const isRoutine = RECURRING.has(cause) && (observed || writes.length === 0);
   const isPlain = error === undefined && !observed;
   const likeness = !isRoutine ? undefined : isPlain ? cause : digest([cause, result, error, writes]);

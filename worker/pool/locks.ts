@@ -80,10 +80,15 @@ export class Lock {
  */
 export class LockKeeper {
   private readonly locks = new Set<Lock>();
-  private readonly timer = setInterval(() => this.tick(), TICK_MS);
+  private timer: NodeJS.Timeout | undefined;
   private closing: string | undefined;
 
+  get size(): number {
+    return this.locks.size;
+  }
+
   keep(lock: Lock): void {
+    this.timer ??= setInterval(() => this.tick(), TICK_MS);
     this.locks.add(lock);
     if (this.closing) lock.interrupt(this.closing);
   }
@@ -100,9 +105,11 @@ export class LockKeeper {
 
   close(): void {
     clearInterval(this.timer);
+    this.timer = undefined;
   }
 
   private tick(): void {
+    if (this.locks.size === 0) return this.close();
     const due = new Map<Workqueue, Lock[]>();
     for (const lock of this.locks) {
       lock.abortIfExpired();

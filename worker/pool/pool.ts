@@ -1,22 +1,29 @@
-// The worker role. It takes the jobs of every loaded controller from the shared queues, and hands each ticket to the
-// `ClusterWorker` of its cluster. Any number of workers can run, all active at once, since Redis gives a key's lock to
-// one of them. A worker takes no job before it has announced its versions, and withdraws them after its last run.
+// The worker role. It takes the tickets of every loaded controller, from its inbox, its own sweeps and the shared BullMQ
+// queues, and tells the controller's `Slots` of that lane. Any number of workers can run, all active at once, since
+// Redis gives a key's lock to one of them. A worker takes no key before it has announced its versions, and withdraws
+// them after its last run.
+import { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { isLone, type MemberChange } from '../model/cluster.ts';
-import { isWatched, parseKey } from '../model/key.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { QUEUES, type Ticket } from '../store/jobs.ts';
+import type { Ticket } from '../store/jobs.ts';
 import { openStore } from '../store/store.ts';
-import { Consumer } from '../store/workqueue/consumer.ts';
+import type { Consumer } from '../store/workqueue/consumer.ts';
 import { ClusterWorker, type PoolDeps } from './cluster-worker.ts';
 import { ControllerIndex } from './controller-index.ts';
+import { LaneWorker } from './lane-worker.ts';
 import { LeaseKeeper, LockKeeper } from './locks.ts';
-import { Quarantine, Slots } from './slots.ts';
+import { Quarantine } from './quarantine.ts';
+import { Slots } from './slots.ts';
 import { StatusReporter } from './status-reporter.ts';
 import { Sweeper } from './sweeper.ts';
 
+/** The keys that a new worker finds get this long to run, before the loading of BullMQ holds up the event loop. */
+const HEAD_START_MS = 250;
+/** A lane keeps the routine runs of this many keys. */
+const QUIET_RESYNCS = { rate: 200, burst: 200 };
 const CLOSE_QUEUES_MS = 1000;
 const SILENCE_CHECK_MS = 500;
 const DEFAULT_CLUSTER_SHARE = 0.5;
@@ -36,17 +43,16 @@ export function startPool(runtime: Runtime, options: PoolOptions): Role {
 
 export class Pool implements Role {
   readonly deps: PoolDeps;
-  private readonly queueRedis: RedisClient;
-  /** By cluster id. A cluster gets one with its first job. */
+  /** By cluster id. A cluster gets one with its first ticket. */
   private readonly workers = new Map<string, ClusterWorker>();
   private readonly consumers: Consumer[] = [];
-  /** What it has warned that it declines jobs for. */
-  private readonly declined = new Set<string>();
-  /** By controller: whether it runs in several clusters. */
-  private readonly isShared = new Map<string, boolean>();
+  private queueRedis: RedisClient | undefined;
+  /** The clusters that it has warned of. */
+  private readonly unknownClusters = new Set<string>();
+  /** The answers of `shareOf`, until the fleet changes. */
+  private readonly shares = new Map<Controller, number>();
   private readonly silenceCheck = setInterval(() => this.checkSilence(), SILENCE_CHECK_MS);
   private readonly unsubscribe: () => void;
-  private isStopping = false;
 
   constructor(
     runtime: Runtime,
@@ -54,26 +60,32 @@ export class Pool implements Role {
   ) {
     const store = openStore(runtime);
     const index = new ControllerIndex(runtime, store);
-    const sweeper = new Sweeper(runtime, store, index);
+    const sweeper = new Sweeper(runtime, store, index, (ticket) => this.take(ticket));
+    const locks = new LockKeeper();
+    const quarantine = new Quarantine(locks, () => this.dispatch());
+    const slotsOf = (controller: Controller): Slots =>
+      new Slots(this.concurrencyOf(controller), () => quarantine.isOccupied);
     this.deps = {
       ...runtime,
       store,
       index,
       sweeper,
       reporter: new StatusReporter(runtime, store, index, options.concurrency, this.workers),
-      locks: new LockKeeper(),
+      locks,
       leases: new LeaseKeeper(store, sweeper, runtime.log),
-      quarantine: new Quarantine(),
-      slots: [],
+      quarantine,
+      slots: new Map(runtime.controllers.map(({ controller }) => [controller, slotsOf(controller)])),
+      shareOf: (controller) => this.shareOf(controller),
+      quietResyncs: new TokenBucket(QUIET_RESYNCS),
+      isStopping: false,
       tally: { runs: 0, failed: 0, interrupted: 0 },
     };
-    this.queueRedis = connectRedis(runtime.redis, 'queue', runtime.log);
     this.unsubscribe = runtime.fleet.subscribe((change) => this.follow(change));
     void sweeper.started.then(() => this.start());
   }
 
   get idle(): boolean {
-    return this.deps.slots.every(({ idle }) => idle);
+    return this.slots.every(({ idle }) => idle);
   }
 
   /** Whether this worker can run nothing in a cluster, because it does not answer or its registration is in doubt. */
@@ -82,18 +94,18 @@ export class Pool implements Role {
   }
 
   unready(): string | undefined {
-    return this.isStopping ? 'stopping' : this.deps.sweeper.unready();
+    return this.deps.isStopping ? 'stopping' : this.deps.sweeper.unready();
   }
 
   async stop(grace = this.options.shutdownGrace): Promise<void> {
-    const { store, sweeper, reporter, locks, leases, slots } = this.deps;
-    this.isStopping = true;
+    const { store, sweeper, reporter, locks, leases } = this.deps;
+    this.deps.isStopping = true;
     const consumersClosed = Promise.all(this.consumers.map((consumer) => consumer.close()));
-    const runsEnded = (): Promise<unknown> => Promise.all(slots.map((each) => each.close()));
+    const runsEnded = (): Promise<unknown> => Promise.all(this.slots.map((each) => each.close()));
     if (!(await settlesWithin(runsEnded(), grace))) locks.interruptAll('the worker is stopping');
     await runsEnded();
     await settlesWithin(consumersClosed, CLOSE_QUEUES_MS);
-    // Jobs that were fetched meanwhile are being given back.
+    // Tickets that came meanwhile are being passed on.
     await runsEnded();
     await leases.close();
     this.unsubscribe();
@@ -102,69 +114,81 @@ export class Pool implements Role {
     // The versions are withdrawn after the last run, so that the resync for a newer version comes after it too.
     await Promise.all([sweeper.loop.stop(), reporter.stop()]);
     locks.close();
-    await Promise.all([disconnectRedis(this.queueRedis), store.close()]);
+    await Promise.all([this.queueRedis && disconnectRedis(this.queueRedis), store.close()]);
   }
 
-  private start(): void {
-    if (this.isStopping) return;
-    const { controllers, reporter, redis, log } = this.deps;
+  private get slots(): Slots[] {
+    return [...this.deps.slots.values()];
+  }
+
+  private async start(): Promise<void> {
+    const { controllers, store, reporter, redis, log } = this.deps;
     reporter.report();
+    await settlesWithin(Promise.all(this.slots.map((each) => each.idled())), HEAD_START_MS);
+    if (this.deps.isStopping) return;
+    const { Consumer } = await import('../store/workqueue/consumer.ts');
+    if (this.deps.isStopping) return;
+    this.queueRedis = connectRedis(redis, 'queue', log);
+    const common = { redis: this.queueRedis, prefix: redis.prefix, log, take: this.take.bind(this) };
     for (const { controller } of controllers) {
-      const concurrency = controller.concurrency ?? this.options.concurrency;
-      const slots = new Slots(concurrency, (cluster) => this.limitIn(cluster, controller, concurrency));
-      this.deps.slots.push(slots);
-      const take = (cluster: string, ticket: Ticket): Promise<void> =>
-        this.take(controller, slots, cluster, ticket);
-      const common = { redis: this.queueRedis, prefix: redis.prefix, controller: controller.name, log, take };
-      for (const queue of QUEUES) this.consumers.push(new Consumer({ ...common, queue, concurrency }));
+      this.consumers.push(new Consumer({ ...common, controller: controller.name }));
+      store.jobs.removeOldQueues(controller.name);
     }
   }
 
-  private async take(controller: Controller, slots: Slots, id: string, ticket: Ticket): Promise<void> {
+  private take({ cluster: id, controller: name, list }: Ticket): void {
     const cluster = this.deps.store.cluster(id);
-    const { namespace = '' } = parseKey(ticket.key);
-    if (!cluster) return this.decline(`the cluster ${id}`, 'kubeconfig and --cluster-name');
-    if (!isWatched(cluster, namespace)) return this.decline(`the namespace ${namespace}`, '--namespaces');
+    if (!cluster) return this.warnOfUnknown(id);
+    const loaded = cluster.controllers.find(({ controller }) => controller.name === name);
+    if (!loaded) return;
     if (!this.workers.has(id)) this.workers.set(id, new ClusterWorker(this.deps, cluster));
-    await this.workers.get(id)!.take(controller, slots, ticket, namespace);
+    const [worker, { controller }] = [this.workers.get(id)!, loaded];
+    if (!worker.lanes.has(controller))
+      worker.lanes.set(controller, new LaneWorker(this.deps, worker, controller));
+    this.deps.slots.get(controller)!.notify(worker.lanes.get(controller)!, list);
   }
 
   /** It warns only without a fleet. In one this is normal for a moment, since each process hears of a change by itself. */
-  private decline(what: string, setting: string): void {
-    if (!isLone(this.deps.fleet) || this.declined.has(what)) return;
-    this.declined.add(what);
-    this.deps.log.warn(`declining jobs for ${what}: give watchers and workers the same ${setting}`);
+  private warnOfUnknown(cluster: string): void {
+    if (!isLone(this.deps.fleet) || this.unknownClusters.has(cluster)) return;
+    this.unknownClusters.add(cluster);
+    this.deps.log.warn(
+      `declining jobs for the cluster ${cluster}: give watchers and workers the same kubeconfig and --cluster-name`,
+    );
   }
 
-  /** How many runs of a controller a cluster may have at once. Undefined if it shares the slots with no other. */
-  private limitIn(cluster: string, controller: Controller, concurrency: number): number | undefined {
-    const state = this.workers.get(cluster)?.breaker.state ?? 'closed';
-    if (state !== 'closed') return state === 'open' ? 0 : 1;
-    if (!this.isShared.has(controller.name)) {
+  private concurrencyOf(controller: Controller): number {
+    return controller.concurrency ?? this.options.concurrency;
+  }
+
+  /** A cluster has all of a controller's slots, unless the controller runs in others too. */
+  private shareOf(controller: Controller): number {
+    if (!this.shares.has(controller)) {
       const running = this.deps.store.clusters.filter(
         ({ mode, controllers }) =>
           mode !== 'paused' && controllers.some((its) => its.controller === controller),
       );
-      this.isShared.set(controller.name, running.length > 1);
+      const share = running.length > 1 ? (this.options.clusterShare ?? DEFAULT_CLUSTER_SHARE) : 1;
+      this.shares.set(controller, Math.max(1, Math.floor(this.concurrencyOf(controller) * share)));
     }
-    const { clusterShare = DEFAULT_CLUSTER_SHARE } = this.options;
-    return this.isShared.get(controller.name)
-      ? Math.max(1, Math.floor(concurrency * clusterShare))
-      : undefined;
+    return this.shares.get(controller)!;
   }
 
   private follow({ before, after }: MemberChange): void {
     const { id, name } = (after ?? before)!;
-    const { store, index, slots, metrics } = this.deps;
-    this.isShared.clear();
+    const { store, index, metrics } = this.deps;
+    this.shares.clear();
     index.followFleet();
     this.workers.get(id)?.follow(after && store.cluster(id));
     if (!after) {
       this.workers.delete(id);
-      for (const each of slots) each.forget(id);
       void metrics.forgetCluster(name);
     }
-    for (const each of slots) each.dispatch();
+    this.dispatch();
+  }
+
+  private dispatch(): void {
+    for (const each of this.slots) each.dispatch();
   }
 
   private checkSilence(): void {

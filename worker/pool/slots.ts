@@ -1,72 +1,50 @@
-// Decides when one controller's jobs start in this worker. `limit` run at once, and a free slot goes to the cluster with
-// the fewest. A run is quick at first, then slow, then stalled.
+// Decides how many keys of one controller this worker takes, and from which cluster's lane. `limit` run at once. Lanes
+// with changes go before those with only a resync, and among them the cluster with the fewest runs. A key is taken only
+// when it can start at once, so none waits in a worker while another has room.
 //
-// Only a quick run holds a slot, so that runs which hang cannot hold up the rest. Every run holds a place:
+// A run is quick at first, then slow, then stalled. Only a quick run holds a slot, so that runs which hang cannot hold
+// up the rest. Every run holds a place:
 //
 //                    in a namespace        in a cluster          in the worker
 //   regular places   the cluster's limit   twice that            four times `limit`
 //   spare places     one                   the cluster's limit   `limit`
 //
 // Spare places are for namespaces with no run. When they are full too, such a namespace preempts a stalled run in one.
-//
-// All clusters share the queues, so a job that waits behind its own cluster's, or behind slow neighbours, is parked: the
-// queue moves on to the jobs of others, and in time sends this one again elsewhere. A cluster has few tickets, so the
-// jobs of a namespace in which every run has stalled are deferred, which frees theirs.
-import { settlesWithin, WaitGroup } from '../../infra/primitives/waiting.ts';
-import { type QueueName, QUEUES } from '../store/jobs.ts';
+import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
+import type { PendingList } from '../store/jobs.ts';
+import type { Dequeued, Room } from '../store/workqueue/workqueue.ts';
 
-/** A run that takes longer than this stops counting against other namespaces and clusters. */
+/** A run that takes longer than this stops counting against other namespaces and clusters. So does a dequeue. */
 const SLOW_MS = 1000;
 /** A run that takes longer than this may never end, so others no longer wait for it. */
 const STALLED_MS = 3000;
 /** A namespace whose run was preempted stays out of the spare places for this long, doubling each time. */
 const PENALTY_MS = 30_000;
-/** The most tasks that are parked of each queue. */
-const MAX_PARKED = 1000;
-/** Every so many starts, a bulk job goes before the express ones. */
-const BULK_TURN = 4;
+/** Every so many turns, a resync goes before the changes. That holds among lanes, and among a lane's keys. */
+const BACKLOG_TURN = 4;
 /** The part of the slots that is kept for clusters with no run. */
 const RESERVE = 1 / 8;
+const RETRY_MS = 100;
 
-/**
- * While an express run is younger than this, it has the event loop almost to itself: the backlog runs of each
- * cluster start one by one, and so do all runs of another cluster that has more waiting than it may run.
- */
-const PRIORITY_MS = 50;
-const SPACING_MS = 10;
-/** For this long after an express run, such a cluster still spaces out its starts, since more changes may follow. */
-const COOLDOWN_MS = 1000;
-const COOLDOWN_SPACING_MS = 5;
-/** The longest wait of a quarantined run for the others, or of those for it, so a long run cannot stop the worker. */
-const QUARANTINE_MS = 1000;
-
-/** A ticket, as the slots see it. */
-interface SlotTask {
-  /** A task whose id is already waiting is dropped. */
-  id: string;
-  cluster: string;
+/** A key that has been locked. */
+export interface SlotTask {
   namespace: string;
-  express: boolean;
-  backlog: boolean;
-  /** Never rejects. */
+  /** Resolves when the run has finished, and waits for the lane's next dequeue to end it. Never rejects. */
   run(): Promise<void>;
   /** Has `run` end soon. A task without it is never preempted. */
   preempt?: (() => void) | undefined;
-  /** Called in place of `run` while its namespace is stalled, to free its ticket for another. Never rejects. */
-  defer(): Promise<void>;
-  /** Called when it ends after stalling, since its namespace's deferred tasks may now run. Never rejects. */
-  resume(): Promise<void>;
-  /** Called in place of `run` when the worker stops. Never rejects. */
-  giveBack(): Promise<void>;
 }
 
-/** How many runs a cluster may have at once, or undefined if it shares the worker with no other. */
-export type ClusterLimit = (cluster: string) => number | undefined;
-
-interface WaitingTask {
-  task: SlotTask;
-  /** Lets the queue fetch another job. */
-  makeRoom: () => void;
+/** One cluster's lane, as the slots see it. */
+export interface SlotLane {
+  /** How many runs the cluster may have at once. With 0 its tickets are passed on. */
+  readonly limit: number;
+  /** Whether it has finished runs that no dequeue has ended yet. */
+  readonly hasFinished: boolean;
+  /** Ends the finished runs, and takes keys. `wantsMore` is false in a worker that is full. Undefined if Redis failed. */
+  dequeue(room: Room, wantsMore: boolean): Promise<{ tasks: SlotTask[]; next: Dequeued['next'] } | undefined>;
+  /** Has another worker told of its keys. Never rejects. */
+  passOn(): Promise<void>;
 }
 
 interface RunningTask {
@@ -75,11 +53,31 @@ interface RunningTask {
   isPreempted: boolean;
 }
 
-const namespaceId = ({ cluster, namespace }: SlotTask): string => `${cluster} ${namespace}`;
+/** What the slots know of a lane. */
+class LaneState {
+  /** Oldest first. */
+  readonly active = new Set<RunningTask>();
+  /** The number of runs in each namespace that has any. */
+  readonly running = new Map<string, number>();
+  readonly penalties = new Map<string, { ms: number; until: number }>();
+  quick = 0;
+  started = 0;
+  /** One dequeue is under way at a time, so the runs that finish meanwhile share the next. */
+  isAsking = false;
+  /** How many of its namespaces wait for a spare place. Undefined until a dequeue has told. */
+  wanted: number | undefined;
+
+  constructor(readonly lane: SlotLane) {}
+
+  countRun(namespace: string, amount: number): void {
+    const count = (this.running.get(namespace) ?? 0) + amount;
+    if (count === 0) this.running.delete(namespace);
+    else this.running.set(namespace, count);
+  }
+}
 
 /** Frees `wanted` of the places after the first `regular`. Older runs stay, so long runs do not displace each other. */
 function preemptAmong(active: Set<RunningTask>, regular: number, wanted: number): void {
-  if (wanted === 0) return;
   const spare = [...active].slice(regular).filter(({ task, isStalled }) => isStalled && task.preempt);
   let freed = spare.filter(({ isPreempted }) => isPreempted).length;
   for (const run of spare) {
@@ -89,327 +87,228 @@ function preemptAmong(active: Set<RunningTask>, regular: number, wanted: number)
   }
 }
 
-class NamespaceCounts extends Map<string, number> {
-  of(name: string): number {
-    return this.get(name) ?? 0;
-  }
-
-  add(name: string, amount: number): void {
-    if (this.of(name) + amount === 0) this.delete(name);
-    else this.set(name, this.of(name) + amount);
-  }
-}
-
-/** One cluster's tasks. */
-class ClusterTasks {
-  readonly express = new Map<string, WaitingTask>();
-  readonly bulk = new Map<string, WaitingTask>();
-  /** Oldest first. */
-  readonly active = new Set<RunningTask>();
-  readonly running = new NamespaceCounts();
-  readonly slow = new NamespaceCounts();
-  readonly stalled = new NamespaceCounts();
-  /** The runs that are not slow. */
-  quick = 0;
-  prioritized = 0;
-  /** The number of its latest start among all starts. */
-  turn = 0;
-  startedAt = -Infinity;
-  backlogStartedAt = -Infinity;
-
-  get total(): number {
-    return this.active.size;
-  }
-
-  get waiting(): number {
-    return this.express.size + this.bulk.size;
-  }
-}
-
 export class Slots {
-  private readonly byCluster = new Map<string, ClusterTasks>();
-  private readonly waiting = { express: 0, bulk: 0 };
-  private readonly work = new WaitGroup();
+  private readonly states = new WeakMap<SlotLane, LaneState>();
+  /** The lanes that are thought to have keys for this worker, in the order of their turns. */
+  private readonly ready = { fresh: new Set<LaneState>(), backlog: new Set<LaneState>() };
+  private readonly withFinished = new Set<LaneState>();
   /** Oldest first. */
   private readonly active = new Set<RunningTask>();
-  /** By `namespaceId`. */
-  private readonly penalties = new Map<string, { ms: number; until: number }>();
+  private readonly work = new WaitGroup();
   private quick = 0;
-  private prioritized = 0;
-  private lastChange: { cluster: string; at: number } | undefined;
-  private timer: NodeJS.Timeout | undefined;
-  private started = 0;
-  private closed = false;
+  /** Slots and places that dequeues under way may fill. */
+  private reserved = 0;
+  private turns = 0;
+  private isScheduled = false;
+  private isClosed = false;
 
+  /** While `isSuspended` is true no key is taken. Call `dispatch` when that ends. */
   constructor(
     private readonly limit: number,
-    private readonly limitOf: ClusterLimit = () => undefined,
+    private readonly isSuspended = (): boolean => false,
   ) {}
 
   get idle(): boolean {
     return this.work.isIdle;
   }
 
-  /** Resolves when the task has ended, turned slow or been parked. */
-  submit(task: SlotTask): Promise<void> {
-    if (this.closed) return this.work.add(task.giveBack());
-    const queue = task.express ? 'express' : 'bulk';
-    const tasks = this.byCluster.get(task.cluster) ?? new ClusterTasks();
-    this.byCluster.set(task.cluster, tasks);
-    if (tasks[queue].has(task.id)) return Promise.resolve();
-    return new Promise((makeRoom) => {
-      tasks[queue].set(task.id, { task, makeRoom });
-      this.waiting[queue]++;
-      this.dispatch();
-      if (!tasks[queue].has(task.id)) return;
-      if (this.waiting[queue] > MAX_PARKED + this.limit) this.dropOne(queue);
-      if (this.parks(task.cluster, tasks, queue)) makeRoom();
-    });
+  /** Takes a ticket. */
+  notify(lane: SlotLane, list: PendingList): void {
+    if (!this.states.has(lane)) this.states.set(lane, new LaneState(lane));
+    const state = this.states.get(lane)!;
+    state.wanted = undefined;
+    this.markReady(state, list);
+    this.dispatch();
   }
 
-  /** Starts what can start. Call it when a cluster's limit has changed. */
+  /** Sends the dequeues that are called for. Call it when a lane's limit has changed. */
   dispatch(): void {
-    while (this.quick < this.limit) {
-      const [first, second]: [QueueName, QueueName] =
-        this.started % BULK_TURN === 0 ? ['bulk', 'express'] : ['express', 'bulk'];
-      if (!this.startNext(first) && !this.startNext(second)) return this.unblock();
+    if (this.isClosed) for (const state of this.readyLanes()) this.passOn(state);
+    while (this.free > 0) {
+      const isBacklogTurn = this.turns % BACKLOG_TURN === BACKLOG_TURN - 1;
+      const [first, second] = isBacklogTurn
+        ? (['backlog', 'fresh'] as const)
+        : (['fresh', 'backlog'] as const);
+      if (!this.askNext(first) && !this.askNext(second)) break;
+      this.turns++;
     }
+    for (const state of this.withFinished) if (!state.isAsking) this.ask(state, 0);
   }
 
-  /** Drops a cluster's waiting tasks. Their tickets are sent again if they are still good. */
-  forget(cluster: string): void {
-    const tasks = this.byCluster.get(cluster);
-    if (!tasks) return;
-    for (const { makeRoom } of this.empty(tasks)) makeRoom();
-    this.dropIfEmpty(cluster, tasks);
-  }
-
-  /** Gives back what has not started, and resolves when the rest has ended. */
+  /** Takes no more keys, passes on its tickets, and resolves when every run has ended. */
   async close(): Promise<void> {
-    this.closed = true;
-    clearTimeout(this.timer);
-    for (const { task, makeRoom } of [...this.byCluster.values()].flatMap((tasks) => this.empty(tasks))) {
-      void this.work.add(task.giveBack()).then(makeRoom);
-    }
-    await this.work.wait();
+    this.isClosed = true;
+    this.dispatch();
+    await this.idled();
   }
 
-  /** Whether a waiting task lets the queue move on. With too many parked it does not, unless its cluster is stuck. */
-  private parks(cluster: string, tasks: ClusterTasks, queue: QueueName): boolean {
-    const allowed = this.limitOf(cluster);
-    if (allowed === undefined) return false;
-    if (allowed === 0 || tasks.slow.size > 0) return true;
-    return this.waiting[queue] <= MAX_PARKED && (tasks[queue].size > 1 || this.hasItsShare(tasks, allowed));
+  /** Resolves when no run or dequeue is under way. */
+  idled(): Promise<void> {
+    return this.work.wait();
   }
 
-  private dropOne(queue: QueueName): void {
-    const [cluster, tasks] = [...this.byCluster].reduce((a, b) =>
-      b[1][queue].size > a[1][queue].size ? b : a,
+  private get free(): number {
+    return this.isClosed || this.isSuspended() ? 0 : this.limit - this.quick - this.reserved;
+  }
+
+  private readyLanes(): LaneState[] {
+    return [...this.ready.fresh, ...this.ready.backlog];
+  }
+
+  private markReady(state: LaneState, list: PendingList): void {
+    if (list === 'fresh') this.ready.backlog.delete(state);
+    if (!this.ready.fresh.has(state)) this.ready[list].add(state);
+  }
+
+  private unmarkReady(state: LaneState): void {
+    this.ready.fresh.delete(state);
+    this.ready.backlog.delete(state);
+  }
+
+  private passOn(state: LaneState): void {
+    this.unmarkReady(state);
+    void this.work.add(state.lane.passOn());
+  }
+
+  /** The places that are left for a lane, if it may have `inCluster` times its limit and the worker `inWorker` times. */
+  private placesFor({ lane, active }: LaneState, inCluster: number, inWorker: number): number {
+    return Math.min(
+      inCluster * lane.limit - active.size,
+      inWorker * this.limit - this.active.size - this.reserved,
     );
-    const [oldest] = tasks[queue].values();
-    this.dequeue(tasks, queue, oldest!).makeRoom();
-    this.dropIfEmpty(cluster, tasks);
   }
 
-  private dequeue(tasks: ClusterTasks, queue: QueueName, waiter: WaitingTask): WaitingTask {
-    tasks[queue].delete(waiter.task.id);
-    this.waiting[queue]--;
-    return waiter;
+  private needsSparePlaces(state: LaneState): boolean {
+    return this.placesFor(state, 2, 4) <= 0;
   }
 
-  private empty(tasks: ClusterTasks): WaitingTask[] {
-    return QUEUES.flatMap((queue) =>
-      [...tasks[queue].values()].map((one) => this.dequeue(tasks, queue, one)),
+  /** How many runs a lane may start now. Without the reserve, a change would wait for a slot beside two busy clusters. */
+  private countFor(state: LaneState): number {
+    const { free } = this;
+    const hasNeighbours = this.quick + this.reserved > state.quick;
+    const unreserved = hasNeighbours ? free - Math.floor(this.limit * RESERVE) : free;
+    return Math.min(
+      state.quick === 0 ? Math.max(1, unreserved) : unreserved,
+      state.lane.limit - state.quick,
+      this.needsSparePlaces(state) ? this.placesFor(state, 3, 5) : this.placesFor(state, 2, 4),
     );
   }
 
-  /** Whether the regular places of the cluster, or of the worker, are all taken. */
-  private isFull(tasks: ClusterTasks, allowed: number): boolean {
-    return tasks.total >= 2 * allowed || this.active.size >= 4 * this.limit;
-  }
-
-  private startNext(queue: QueueName): boolean {
-    let best: { tasks: ClusterTasks; waiter: WaitingTask } | undefined;
-    for (const [cluster, tasks] of this.byCluster) {
-      if (tasks[queue].size === 0) continue;
-      if (best && (tasks.total - best.tasks.total || tasks.turn - best.tasks.turn) >= 0) continue;
-      const waiter = this.nextOf(cluster, tasks, queue);
-      if (waiter) best = { tasks, waiter };
+  /** Dequeues from the ready lane with the fewest runs. One that has no place is asked who waits for one. */
+  private askNext(list: PendingList): boolean {
+    const ready = this.ready[list];
+    let best: LaneState | undefined;
+    for (const state of ready) {
+      if (state.isAsking || (best && state.active.size >= best.active.size)) continue;
+      if (state.lane.limit === 0) this.passOn(state);
+      else if (this.countFor(state) > 0) best = state;
+      else if (state.wanted === undefined && this.placesFor(state, 3, 5) <= 0) this.ask(state, 0);
+      if (best?.active.size === 0) break;
     }
     if (!best) return false;
-    void this.work.add(this.start(best.tasks, this.dequeue(best.tasks, queue, best.waiter)));
+    // A lane with changes often has one, so the slots are spread. A resync is cheaper in whole batches.
+    const share = list === 'fresh' ? Math.ceil(this.free / ready.size) : Infinity;
+    this.ask(best, Math.min(share, this.countFor(best)));
     return true;
   }
 
-  /** The least time between two starts of a cluster that has more waiting than it may run. */
-  private spacingOf(cluster: string, tasks: ClusterTasks, now: number): number {
-    if (this.prioritized > tasks.prioritized) return SPACING_MS;
-    const { lastChange } = this;
-    return lastChange && lastChange.cluster !== cluster && now - lastChange.at < COOLDOWN_MS
-      ? COOLDOWN_SPACING_MS
-      : 0;
+  private roomOf(state: LaneState, count: number): Room {
+    const { lane, running, started, penalties } = state;
+    const backlogFirst = Math.floor(((started % BACKLOG_TURN) + count) / BACKLOG_TURN);
+    if (!this.needsSparePlaces(state)) return { count, backlogFirst, perNamespace: lane.limit, running };
+    const barred = new Map(running);
+    for (const [namespace, { until }] of penalties) if (until > performance.now()) barred.set(namespace, 1);
+    return { count, backlogFirst, perNamespace: 1, running: barred };
   }
 
-  /** Without the reserve, two busy clusters would fill the worker, and a third's change would wait for a slot. */
-  private hasItsShare(tasks: ClusterTasks, allowed: number): boolean {
-    const reserve = Math.floor(this.limit * RESERVE);
-    const isOneOfSeveral = tasks.quick > 0 && tasks.quick < this.quick;
-    return tasks.quick >= allowed || (reserve > 0 && isOneOfSeveral && this.quick >= this.limit - reserve);
+  private ask(state: LaneState, count: number): void {
+    void this.work.add(this.dequeue(state, count));
   }
 
-  private dispatchIn(ms: number): void {
-    this.timer ??= setTimeout(() => {
-      this.timer = undefined;
-      this.dispatch();
-    }, Math.ceil(ms));
-  }
-
-  private nextOf(cluster: string, tasks: ClusterTasks, queue: QueueName): WaitingTask | undefined {
-    const allowed = this.limitOf(cluster) ?? this.limit;
-    if (allowed > 0 && this.hasItsShare(tasks, allowed)) return undefined;
-    const now = performance.now();
-    const wait = tasks.waiting > allowed ? tasks.startedAt + this.spacingOf(cluster, tasks, now) - now : 0;
-    if (wait > 0) {
-      this.dispatchIn(wait);
-      return undefined;
-    }
-    const backlogWaits = this.prioritized > 0 && now - tasks.backlogStartedAt < SPACING_MS;
-    const isFull = this.isFull(tasks, allowed);
-    const hasSpare = tasks.total < 3 * allowed && this.active.size < 5 * this.limit;
-    for (const waiter of tasks[queue].values()) {
-      const { task } = waiter;
-      if (task.backlog && backlogWaits) continue;
-      const running = tasks.running.of(task.namespace);
-      if (isFull ? hasSpare && running === 0 && !this.isPenalized(task) : running < allowed) return waiter;
-      if (isFull || tasks.slow.has(task.namespace)) waiter.makeRoom();
-    }
-    return undefined;
-  }
-
-  private isPenalized(task: SlotTask): boolean {
-    return this.penalties.size > 0 && (this.penalties.get(namespaceId(task))?.until ?? 0) > performance.now();
-  }
-
-  /** Deals with the tasks that stalled runs keep from starting: it defers them, or frees places for them. */
-  private unblock(): void {
-    if (this.active.size === this.quick) return;
-    let wantedOfWorker = 0;
-    for (const [cluster, tasks] of this.byCluster) {
-      const allowed = this.limitOf(cluster) ?? this.limit;
-      if (tasks.waiting === 0 || allowed === 0) continue;
-      const isFull = this.isFull(tasks, allowed);
-      if (!isFull && tasks.stalled.size === 0) continue;
-      const withoutRun = new Set<string>();
-      for (const queue of QUEUES) {
-        for (const waiter of tasks[queue].values()) {
-          const { namespace } = waiter.task;
-          const running = tasks.running.of(namespace);
-          if (running > tasks.stalled.of(namespace) || (!isFull && running < allowed)) continue;
-          if (running === 0 && !this.isPenalized(waiter.task)) {
-            withoutRun.add(namespace);
-          } else {
-            void this.work.add(this.dequeue(tasks, queue, waiter).task.defer());
-            waiter.makeRoom();
-          }
-        }
-      }
-      if (tasks.total >= 3 * allowed) preemptAmong(tasks.active, 2 * allowed, withoutRun.size);
-      else wantedOfWorker += withoutRun.size;
-      this.dropIfEmpty(cluster, tasks);
-    }
-    if (this.active.size >= 5 * this.limit) preemptAmong(this.active, 4 * this.limit, wantedOfWorker);
-  }
-
-  private async start(tasks: ClusterTasks, { task, makeRoom }: WaitingTask): Promise<void> {
-    const count = (quick: number, slow: number): void => {
-      this.quick += quick;
-      tasks.quick += quick;
-      tasks.running.add(task.namespace, quick + slow);
-      if (slow !== 0) tasks.slow.add(task.namespace, slow);
+  private async dequeue(state: LaneState, count: number): Promise<void> {
+    const [room, hadNoPlace] = [this.roomOf(state, count), this.placesFor(state, 3, 5) <= 0];
+    const wantsMore = this.free > 0 && state.lane.limit > 0;
+    this.unmarkReady(state);
+    this.withFinished.delete(state);
+    state.isAsking = true;
+    let reserved = count;
+    this.reserved += reserved;
+    const unreserve = (): void => {
+      this.reserved -= reserved;
+      reserved = 0;
     };
-    let isSlow = false;
+    const slow = setTimeout(() => (unreserve(), this.dispatch()), SLOW_MS);
+    const answer = await state.lane.dequeue(room, wantsMore);
+    clearTimeout(slow);
+    unreserve();
+
+    for (const task of answer?.tasks ?? []) void this.work.add(this.run(state, task));
+    if (answer?.next) this.markReady(state, answer.next.list);
+    state.wanted = hadNoPlace ? answer?.next?.namespaces : undefined;
+    if (state.wanted) this.preemptFor(state);
+    if (!answer) await pause(RETRY_MS);
+    state.isAsking = false;
+    if (state.lane.hasFinished) this.withFinished.add(state);
+    this.dispatch();
+  }
+
+  private preemptFor({ lane, active, wanted = 0 }: LaneState): void {
+    if (active.size >= 3 * lane.limit) return preemptAmong(active, 2 * lane.limit, wanted);
+    if (this.active.size < 5 * this.limit) return;
+    const ofWorker = this.readyLanes().filter((state) => state.active.size < 3 * state.lane.limit);
+    const wantedInAll = ofWorker.reduce((sum, state) => sum + (state.wanted ?? 0), 0);
+    preemptAmong(this.active, 4 * this.limit, wantedInAll);
+  }
+
+  private async run(state: LaneState, task: SlotTask): Promise<void> {
     const run: RunningTask = { task, isStalled: false, isPreempted: false };
+    let isQuick = true;
+    const freeSlot = (): void => {
+      if (isQuick) [this.quick, state.quick, isQuick] = [this.quick - 1, state.quick - 1, false];
+    };
     let timer = setTimeout(() => {
-      isSlow = true;
-      count(-1, 1);
-      makeRoom();
-      this.dispatch();
+      freeSlot();
+      this.dispatchSoon();
       timer = setTimeout(() => {
         run.isStalled = true;
-        tasks.stalled.add(task.namespace, 1);
-        this.dispatch();
+        // It can now be preempted, for the namespaces that wait by then.
+        for (const other of this.readyLanes()) other.wanted = undefined;
+        this.dispatchSoon();
       }, STALLED_MS - SLOW_MS);
     }, SLOW_MS);
-    count(1, 0);
+    this.quick++;
+    state.quick++;
+    state.started++;
+    state.countRun(task.namespace, 1);
     this.active.add(run);
-    tasks.active.add(run);
-    tasks.turn = ++this.started;
-    tasks.startedAt = performance.now();
-    if (task.backlog) tasks.backlogStartedAt = tasks.startedAt;
+    state.active.add(run);
 
-    const running = task.run();
-    // A cluster that floods gets no priority, or two such clusters would slow each other down.
-    const isCrowded = this.limitOf(task.cluster) !== undefined && tasks.waiting > this.limit;
-    if (task.express && !isCrowded) {
-      this.lastChange = { cluster: task.cluster, at: tasks.startedAt };
-      void this.prioritize(tasks, running);
-    }
-    await running;
+    await task.run();
 
     clearTimeout(timer);
-    if (isSlow) count(0, -1);
-    else count(-1, 0);
-    this.finish(tasks, run);
-    makeRoom();
-    this.dispatch();
-    this.dropIfEmpty(task.cluster, tasks);
-  }
-
-  private finish(tasks: ClusterTasks, run: RunningTask): void {
-    const { task, isStalled, isPreempted } = run;
+    freeSlot();
+    state.countRun(task.namespace, -1);
     this.active.delete(run);
-    tasks.active.delete(run);
-    if (isStalled) tasks.stalled.add(task.namespace, -1);
-    if (isPreempted) {
-      const ms = 2 * (this.penalties.get(namespaceId(task))?.ms ?? PENALTY_MS / 2);
-      this.penalties.set(namespaceId(task), { ms, until: performance.now() + ms });
-    } else if (isStalled) {
-      void this.work.add(task.resume());
+    state.active.delete(run);
+    if (run.isPreempted) {
+      const ms = 2 * (state.penalties.get(task.namespace)?.ms ?? PENALTY_MS / 2);
+      state.penalties.set(task.namespace, { ms, until: performance.now() + ms });
+    } else if (this.active.size === 0) {
+      state.penalties.clear();
     }
-    if (this.active.size === 0 && this.penalties.size > 0) this.penalties.clear();
+    this.withFinished.add(state);
+    this.dispatchSoon();
   }
 
-  private async prioritize(tasks: ClusterTasks, run: Promise<void>): Promise<void> {
-    this.prioritized++;
-    tasks.prioritized++;
-    await settlesWithin(run, PRIORITY_MS);
-    this.prioritized--;
-    tasks.prioritized--;
-    this.dispatch();
-  }
-
-  private dropIfEmpty(cluster: string, tasks: ClusterTasks): void {
-    if (tasks.total + tasks.waiting === 0) this.byCluster.delete(cluster);
-  }
-}
-
-/** Runs a key that may be killing workers with nothing else in the process, so that it takes no other key along. */
-export class Quarantine {
-  private readonly running = new WaitGroup();
-  private occupied: Promise<unknown> | undefined;
-
-  async admit(alone: boolean, run: () => Promise<void>): Promise<void> {
-    while (this.occupied) await this.occupied;
-    if (!alone) return this.running.add(run());
-
-    let running!: Promise<void>;
-    this.occupied = (async () => {
-      await settlesWithin(this.running.wait(), QUARANTINE_MS);
-      running = run();
-      await settlesWithin(running, QUARANTINE_MS);
-      this.occupied = undefined;
-    })();
-    await this.occupied;
-    await running;
+  /** The runs that finish in one turn of the event loop share a dequeue. */
+  private dispatchSoon(): void {
+    if (this.isScheduled) return;
+    this.isScheduled = true;
+    void this.work.add(
+      new Promise(setImmediate).then(() => {
+        this.isScheduled = false;
+        this.dispatch();
+      }),
+    );
   }
 }

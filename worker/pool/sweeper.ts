@@ -7,6 +7,7 @@ import { type KnownController, statusKeepers } from '../model/outline.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
+import { parseTicket, type Ticket } from '../store/jobs.ts';
 import type { Store } from '../store/store.ts';
 import { type MembershipChanges, type SyncHandler, SyncLoop } from '../store/sync-loop.ts';
 import type { ControllerIndex } from './controller-index.ts';
@@ -24,8 +25,6 @@ class SweepState {
   changes = 1;
   /** The value of `changes` at the last sweep that succeeded. No key runs until it has caught up. */
   announced = 0;
-  /** The member has changed, so this worker may have declined jobs that it would now take. */
-  repeatTickets = false;
   /** Changes of the fleet since the last sweep. */
   fleetChanges = 0;
   epoch: string | undefined;
@@ -54,6 +53,8 @@ export class Sweeper implements SyncHandler {
     private readonly runtime: Runtime,
     private readonly store: Store,
     private readonly index: ControllerIndex,
+    /** Takes the tickets that come to the inbox, and those that a sweep gives. */
+    private readonly take: (ticket: Ticket) => void,
   ) {
     for (const { id } of runtime.fleet.members()) this.stateOf(id);
     this.loop = new SyncLoop('worker', runtime, store, this);
@@ -101,47 +102,45 @@ export class Sweeper implements SyncHandler {
   }
 
   onMemberChange({ before, after }: MemberChange, touched: string[]): void {
-    if (after) this.stateOf(after.id).repeatTickets = true;
-    else this.states.delete(before!.id);
+    if (!after) this.states.delete(before!.id);
     for (const state of touched.map((id) => this.stateOf(id))) {
       state.changes++;
       state.fleetChanges++;
     }
   }
 
+  onMessage(text: string): void {
+    this.take(parseTicket(text));
+  }
+
   async sync(id: string): Promise<number | undefined> {
     const { loop, index } = this;
     const [cluster, state] = [this.store.cluster(id), this.states.get(id)];
     if (!cluster || !state) return undefined;
-    const { changes, repeatTickets, fleetChanges } = state;
-    state.repeatTickets = false;
+    const { changes, fleetChanges } = state;
     // If the fleet has changed twice since the last sweep, the version may be as before although a run saw the state in
     // between. Announcing a throwaway version once forces a resync.
     const throwaway = fleetChanges > 1 && state.epoch ? '.passing' : '';
-    try {
-      await index.prepare(cluster);
-      const known = index.in(cluster);
-      const lanes = cluster.controllers.map((loaded) => ({
-        controller: loaded.controller.name,
-        version: loop.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + throwaway,
-      }));
-      const request = { lanes, worker: loop.id, workers: loop.live('workers'), repeatTickets };
-      const { epoch, nextInMs, wantsResync, isOverruled } = await cluster.sweep(request);
-      if (wantsResync) loop.wakeUp(id);
-      if (state.epoch && state.epoch !== epoch) loop.suspectDataLoss();
-      state.epoch = epoch;
-      state.announced = epoch ? changes : 0;
-      state.fleetChanges -= fleetChanges;
-      state.overruled = isOverruled
-        ? (state.overruled ?? { since: performance.now(), isLogged: false })
-        : undefined;
-      this.warnIfBehind(cluster.name, state);
-      if (throwaway) return 0;
-      return isOverruled ? Math.min(nextInMs ?? RECHECK_MS, RECHECK_MS) : nextInMs;
-    } catch (error) {
-      state.repeatTickets ||= repeatTickets;
-      throw error;
-    }
+    await index.prepare(cluster);
+    const known = index.in(cluster);
+    const lanes = cluster.controllers.map((loaded) => ({
+      controller: loaded.controller.name,
+      version: loop.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + throwaway,
+    }));
+    const request = { lanes, worker: loop.id, workers: loop.live('workers') };
+    const { epoch, nextInMs, wantsResync, tickets, isOverruled } = await cluster.sweep(request);
+    if (wantsResync) loop.wakeUp(id);
+    if (state.epoch && state.epoch !== epoch) loop.suspectDataLoss();
+    state.epoch = epoch;
+    state.announced = epoch ? changes : 0;
+    state.fleetChanges -= fleetChanges;
+    state.overruled = isOverruled
+      ? (state.overruled ?? { since: performance.now(), isLogged: false })
+      : undefined;
+    this.warnIfBehind(cluster.name, state);
+    for (const [controller, list] of tickets) this.take({ cluster: id, controller, list });
+    if (throwaway) return 0;
+    return isOverruled ? Math.min(nextInMs ?? RECHECK_MS, RECHECK_MS) : nextInMs;
   }
 
   private stateOf(id: string): SweepState {

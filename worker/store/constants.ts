@@ -1,8 +1,9 @@
 // The values that TypeScript and Lua both need. Every export of this module is also a local in each script, under the
 // same name, so export only numbers and ASCII strings.
 
-/** The version of the layout in docs/reference/redis-layout.md. Data of another is refused, and left as it is. */
-export const LAYOUT_VERSION = 1;
+/** The version of the layout in docs/reference/redis-layout.md, and the one that a watcher takes over. */
+export const LAYOUT_VERSION = 2;
+export const OLD_LAYOUT_VERSION = 1;
 
 /** How long a key's lock or a lease lasts without renewal, and how long nobody reconciles after Redis loses data. */
 export const LOCK_MS = 3000;

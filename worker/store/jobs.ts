@@ -1,7 +1,9 @@
-// Tickets, and BullMQ as their transport. The workqueues in Lua are the record of what has to run, and a job only tells
-// some worker of a ticket. This is a transactional outbox: a script issues a ticket in the same step as the change
-// behind it, the job is added afterwards, and a sweep sends the ticket again until a worker has used it. So a job may
-// be lost, late or repeated, and no sender has to wait for one.
+// Tickets, and BullMQ as their transport. The workqueues in Lua are the record of what has to run, and a ticket only
+// tells some worker that a lane has pending keys. A script publishes it straight to a worker that is idle in that lane.
+// If there is none, the script's caller adds a job, which waits until any worker takes it.
+//
+// This is a transactional outbox: the keys are enqueued in the same step as the change behind them, and sweeps send
+// more tickets for as long as keys are pending. So a ticket may be lost, late or repeated, and no sender waits for one.
 import type * as BullMQ from 'bullmq';
 import { WaitGroup } from '../../infra/primitives/waiting.ts';
 import type { RedisClient } from '../../infra/redis/connection.ts';
@@ -9,50 +11,36 @@ import { requireLibrary } from '../../infra/redis/libraries.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 
-/** Each controller has both. `express` carries the first few changes of each namespace past the floods in `bulk`. */
-export const QUEUES = ['express', 'bulk'] as const;
-export type QueueName = (typeof QUEUES)[number];
+/** Where a key waits. `fresh` has changes, and is served before `backlog`, which has resyncs. */
+export type PendingList = 'fresh' | 'backlog';
 
-/** A key's turn to run. Only the latest ticket of a key is honoured, so delivering one twice or late is harmless. */
+/** It is also the data of a job. */
 export interface Ticket {
-  /** Also the id of its job, so sending a ticket again adds nothing while that job waits. */
-  id: string;
-  controller: string;
-  queue: QueueName;
-  /** `namespace/name`. */
-  key: string;
-  /** It is part of a resync. */
-  backlog: boolean;
-  /** Workers have died while running the key, so nothing else should run beside it. */
-  alone: boolean;
-}
-
-/** A ticket as a script returns it. */
-export type TicketReply = [
-  controller: string,
-  queue: QueueName,
-  id: string,
-  key: string,
-  backlog: 0 | 1,
-  alone: 0 | 1,
-];
-
-export interface JobData extends Pick<Ticket, 'key' | 'backlog' | 'alone'> {
   /** A member's id. */
   cluster: string;
+  controller: string;
+  /** The more urgent of the lane's lists that have keys. */
+  list: PendingList;
 }
 
-/** Sends one cluster's tickets. Neither method waits or fails. */
+/** A ticket as a cluster's script returns it. */
+export type TicketReply = [controller: string, list: PendingList];
+
+/** Sends one cluster's tickets as jobs. It neither waits nor fails. */
 export interface TicketSender {
   send(tickets: TicketReply[]): void;
-  /** For a sweep's tickets. In a flood their jobs are all still waiting, which one command can tell. */
-  resend(tickets: TicketReply[]): void;
 }
 
-type JobQueue = BullMQ.Queue<JobData>;
+/** Reads a ticket that a script has published to an inbox. */
+export function parseTicket(message: string): Ticket {
+  const [controller = '', list, cluster = ''] = message.split(' ');
+  return { cluster: decodeURIComponent(cluster), controller, list: list as PendingList };
+}
 
-/** The braces are a hash tag: each queue lives on one node of a Redis Cluster. */
-export const bullName = (controller: string, queue: QueueName): string => `{${controller}.${queue}}`;
+type JobQueue = BullMQ.Queue<Ticket>;
+
+/** Each controller has one queue. The braces are a hash tag, which keeps it on one node of a Redis Cluster. */
+export const bullName = (controller: string): string => `{${controller}}`;
 
 /** BullMQ's version check needs INFO, which a managed Redis may deny. */
 export const bullOptions = (prefix: string): { prefix: string; skipVersionCheck: true } => ({
@@ -60,16 +48,7 @@ export const bullOptions = (prefix: string): { prefix: string; skipVersionCheck:
   skipVersionCheck: true,
 });
 
-/** The connection joins these into one write, which is cheaper than the pipeline that `addBulk` sets up. */
-function addJobs(queue: JobQueue, cluster: string, tickets: TicketReply[]): Promise<unknown> {
-  return Promise.all(
-    tickets.map(([, , jobId, key, backlog, alone]) =>
-      queue.add('reconcile', { cluster, key, backlog: backlog === 1, alone: alone === 1 }, { jobId }),
-    ),
-  );
-}
-
-/** The sending end of every controller's queues. BullMQ is loaded on first use, since a scrape or a check needs none. */
+/** The sending end of every controller's queue. BullMQ is loaded on first use, since a scrape or a check needs none. */
 export class JobQueues {
   private readonly queues = new Map<string, JobQueue>();
   private readonly sending = new WaitGroup();
@@ -87,30 +66,30 @@ export class JobQueues {
 
   /** While `isWanted` is false the cluster's tickets are dropped. */
   senderFor(cluster: string, isWanted = (): boolean => true): TicketSender {
-    const sending = (add: typeof addJobs) => (tickets: TicketReply[]) => {
-      if (tickets.length === 0 || !isWanted()) return;
-      for (const [queue, its] of this.byQueue(tickets)) {
-        this.sending
-          .add(add(queue, cluster, its))
-          .catch((error: unknown) => this.log.debug(`tickets will be sent again: ${messageOf(error)}`));
-      }
+    return {
+      send: (tickets) => {
+        if (!isWanted()) return;
+        for (const [controller, list] of tickets) {
+          // A job with the id of one that waits adds nothing, so a lane has at most one for each list.
+          const jobId = `${encodeURIComponent(cluster)}.${list}`;
+          this.track(this.queueOf(controller).add('reconcile', { cluster, controller, list }, { jobId }));
+        }
+      },
     };
-    return { send: sending(addJobs), resend: sending((...args) => this.addUnlessAllExist(...args)) };
   }
 
-  /** Removes the jobs of tickets that will not be honoured. One that stays is dropped by the worker that takes it. */
-  async withdraw(tickets: [controller: string, queue: QueueName, id: string][]): Promise<void> {
-    await Promise.allSettled(
-      tickets.map(([controller, queue, id]) => this.queueOf(controller, queue).remove(id)),
-    );
+  /** Removes the two queues that a controller had in layout 1. */
+  removeOldQueues(controller: string): void {
+    for (const name of ['express', 'bulk']) {
+      const queue = this.inspect(`${controller}.${name}`);
+      const remove = async (exists: number): Promise<unknown> => exists && queue.obliterate({ force: true });
+      this.track(this.redis.exists(queue.toKey('meta')).then(remove));
+    }
   }
 
-  /** A controller's queues, for a dashboard. Opening them writes nothing. */
-  inspect(controller: string): { name: QueueName; queue: JobQueue }[] {
-    return QUEUES.map((name) => ({
-      name,
-      queue: this.open(bullName(controller, name), { skipMetasUpdate: true }),
-    }));
+  /** A controller's queue, for a dashboard. Opening it writes nothing. */
+  inspect(controller: string): JobQueue {
+    return this.open(controller, { skipMetasUpdate: true });
   }
 
   /** Waits for the jobs that are on their way. */
@@ -119,32 +98,19 @@ export class JobQueues {
     await Promise.all([...this.queues.values()].map((queue) => queue.close()));
   }
 
-  private byQueue(tickets: TicketReply[]): Map<JobQueue, TicketReply[]> {
-    const groups = new Map<JobQueue, TicketReply[]>();
-    for (const ticket of tickets) {
-      const queue = this.queueOf(ticket[0], ticket[1]);
-      if (!groups.has(queue)) groups.set(queue, []);
-      groups.get(queue)!.push(ticket);
-    }
-    return groups;
+  private track(work: Promise<unknown>): void {
+    this.sending.add(work).catch((error: unknown) => this.log.debug(`BullMQ: ${messageOf(error)}`));
   }
 
-  private async addUnlessAllExist(queue: JobQueue, cluster: string, tickets: TicketReply[]): Promise<void> {
-    const keys = tickets.map(([, , id]) => queue.toKey(id));
-    if (keys.length === 1 || (await this.redis.exists(keys)) < keys.length)
-      await addJobs(queue, cluster, tickets);
+  private queueOf(controller: string): JobQueue {
+    if (!this.queues.has(controller))
+      this.queues.set(controller, this.open(controller, { streams: { events: { maxLen: 100 } } }));
+    return this.queues.get(controller)!;
   }
 
-  private queueOf(controller: string, queue: QueueName): JobQueue {
-    const name = bullName(controller, queue);
-    if (!this.queues.has(name))
-      this.queues.set(name, this.open(name, { streams: { events: { maxLen: 100 } } }));
-    return this.queues.get(name)!;
-  }
-
-  private open(name: string, options: Partial<BullMQ.QueueOptions>): JobQueue {
+  private open(controller: string, options: Partial<BullMQ.QueueOptions>): JobQueue {
     const { Queue } = requireLibrary('bullmq');
-    const queue = new Queue<JobData>(name, {
+    const queue = new Queue<Ticket>(bullName(controller), {
       ...bullOptions(this.prefix),
       ...options,
       connection: this.redis,

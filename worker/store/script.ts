@@ -1,4 +1,4 @@
-// Loads and runs the store's Lua. The script `workqueue/begin` is the file workqueue/lua/begin.lua. What scripts share
+// Loads and runs the store's Lua. The script `workqueue/sweep` is the file workqueue/lua/sweep.lua. What scripts share
 // is in lua/, and a line `--- @include scheduler` asks for lua/scheduler.lua.
 //
 // Redis gets the constants, the prelude, each included file once, and then the script. So an included file cannot see

@@ -23,7 +23,7 @@ import { Mirror } from './mirror/mirror.ts';
 import { Lanes } from './workqueue/lanes.ts';
 import { type SweepRequest, type SweepResult, Workqueue } from './workqueue/workqueue.ts';
 
-/** One cluster's data. Keep the object: calls are batched, and reads of the mirror limited, only within one. */
+/** One cluster's data. Keep the object: reads of the mirror are limited only within one. */
 export interface ClusterData {
   workqueue: Workqueue;
   lanes: Lanes;
@@ -131,9 +131,7 @@ export function openStore(runtime: Runtime): Store {
         const result = await workqueue.sweep(request, {
           mode: current.mode,
           digest: digest([...labelsOf(current), ...current.grants]),
-          // A pool with credentials of its own has fewer members than the others, but the same registrations.
-          shared: fleet.registrations().length > 1,
-          age: fleet.ageOf?.(id),
+          ageMs: fleet.ageOf?.(id),
         });
         if (result.isOverruled) fleet.reread?.(id);
         return result;
@@ -167,7 +165,7 @@ export function openStore(runtime: Runtime): Store {
     ...shared,
     redis,
     jobs,
-    removal: new ClusterRemoval(keyspaceOf(redis, prefix, FLEET_KEYSPACE), prefix, jobs),
+    removal: new ClusterRemoval(keyspaceOf(redis, prefix, FLEET_KEYSPACE), prefix),
     get clusters() {
       return fleet.members().map(stored);
     },

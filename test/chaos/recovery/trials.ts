@@ -147,10 +147,7 @@ async function floodWithoutWorkers(rig: Rig): Promise<Figures> {
   await until(async () => assert.ok((await committed()) >= before + 10_000, 'changes are uncommitted'));
 
   const connection = new Redis(rig.redis.env.REDIS_URL!);
-  const queues = ['express', 'bulk'].map(
-    (name) => new Queue(`{tally.${name}}`, { connection, prefix: 'longshore:queue' }),
-  );
-  const [express, bulk] = await Promise.all(queues.map((queue) => queue.count()));
+  const jobs = await new Queue('{tally}', { connection, prefix: 'longshore:queue' }).count();
   connection.disconnect();
 
   const startedAt = Date.now();
@@ -162,7 +159,7 @@ async function floodWithoutWorkers(rig: Rig): Promise<Figures> {
   });
   rig.workers.slice(1).forEach((worker) => worker.start());
   return {
-    'Jobs in the queues': express! + bulk!,
+    'Jobs in the queue': jobs,
     'Converged after one worker is launched, s': writes.at(-1)!.receivedAt - startedAt,
   };
 }

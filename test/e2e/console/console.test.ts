@@ -252,7 +252,8 @@ describe.concurrent('the console', () => {
   it('lets an administrator into Bull Board until they sign out', async () => {
     await visit('/workers', {}, async (page) => {
       await button(page, 'Queues').click();
-      await sees(page, /website.express/);
+      await sees(page, 'Longshore queues');
+      await sees(page, /^website$/);
       const board = page.url();
       await page.goBack();
       await button(page, 'Sign out').click();

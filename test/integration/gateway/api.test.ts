@@ -382,10 +382,7 @@ describe('the gateway', () => {
     expect(page).toContain('Longshore queues');
     expect(page).not.toMatch(/(href|src)="(https?:)?\/\//);
     const listed: any = await (await get(queues, undefined, { cookie })).json();
-    expect(listed.queues.map(({ displayName }: any) => displayName).sort()).toEqual([
-      'note bulk',
-      'note express',
-    ]);
+    expect(listed.queues.map(({ displayName }: any) => displayName).sort()).toEqual(['note']);
     expect((await root('DELETE /board-session')).headers.get('set-cookie')).toMatch(/^longshore-queues=;/);
   });
 

@@ -355,7 +355,7 @@ const only = (app: Installation, name: string, version = 'test') => ({
 });
 
 describe.concurrent('runs that never settle', () => {
-  test('hold neither the places nor the tickets of other namespaces, and show by key', async (context) => {
+  test('do not hold the places of other namespaces, and show by key', async (context) => {
     const { expect } = context;
     const release = gate();
     const stuck = Array.from({ length: 5 }, (_, i) => `stuck-${i}`);
@@ -374,7 +374,6 @@ describe.concurrent('runs that never settle', () => {
       others: [patient],
     });
     const { data, status, metric } = observers(app, context);
-    // With a second cluster the lane has 32 tickets for a resync, and these keys would keep them all.
     const { home } = app.runtime.fleet;
     const fleet = new SimpleFleet(home, [
       app.runtime.fleet.members()[0],

@@ -22,7 +22,7 @@ async function lane(app) {
     .finally(() => report.close());
 }
 
-test('10,000 changes to 100 objects wait as 100 jobs, and converge when a worker returns', async () => {
+test('10,000 changes to 100 objects wait as 100 keys and one job, and converge when a worker returns', async () => {
   const { app, put, runs, namespace } = await sitesIn(harness, quiet);
   await (await app.start()).pool.stop();
   await Promise.all(
@@ -34,12 +34,9 @@ test('10,000 changes to 100 objects wait as 100 jobs, and converge when a worker
   );
   await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'Site' })).toBe(10_000);
   const connection = new Redis(harness.redis.url);
-  const queues = ['express', 'bulk'].map(
-    (name) => new Queue(`{site.${name}}`, { connection, prefix: `${app.name}:queue` }),
-  );
-  const jobs = await Promise.all(queues.map((queue) => queue.count()));
+  const jobs = await new Queue('{site}', { connection, prefix: `${app.name}:queue` }).count();
   connection.disconnect();
-  expect(jobs[0]! + jobs[1]!).toBe(100);
+  expect(jobs).toBe(1);
   expect(await lane(app)).toMatchObject({ due: 100 });
 
   await app.startPool();
@@ -55,7 +52,7 @@ test('a fresh change passes a resync backlog and another namespace’s flood, an
   );
   await Promise.all(names('old', 200).map((name) => put(name)));
   await app.startWatcher();
-  await expect.poll(() => lane(app)).toMatchObject({ due: 200, queued: 32 });
+  await expect.poll(() => lane(app)).toMatchObject({ due: 200, queued: 200 });
   await Promise.all(names('flood', 400).map((name) => put(name, '', 'flooded')));
   await put('old-99', 'fresh');
   await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'Site' })).toBe(401);
@@ -89,6 +86,33 @@ test('a namespace whose runs hang fills its own slots and no others', async () =
   release.open();
   await app.settled();
   expect(runsIn('stuck')).toBe(40);
+});
+
+test('a slow key holds up none of the keys that were dequeued with it', async () => {
+  const release = gate();
+  const reconcile = ({ metadata }) => (metadata.name === 'a-slow' ? release.opened : undefined);
+  const { app, put, runs } = await sitesIn(harness, { ...quiet, reconcile });
+  await Promise.all(['a-slow', ...names('quick', 40)].map((name) => put(name)));
+  await Promise.all([app.startWatcher(), app.startPool()]);
+  await expect.poll(() => runs).toHaveLength(41);
+  await expect.poll(() => lane(app)).toMatchObject({ due: 0, running: 1 });
+  release.open();
+});
+
+test('a worker with more keys than slots brings in the others', async () => {
+  const release = gate();
+  const { app, put, runs } = await sitesIn(harness, {
+    ...quiet,
+    concurrency: 2,
+    reconcile: () => release.opened,
+  });
+  await Promise.all([app.startPool(), app.startPool()]);
+  await app.start();
+  await Promise.all(names('site', 9).map((name) => put(name)));
+  await expect.poll(() => runs).toHaveLength(6);
+  release.open();
+  await app.settled();
+  expect(runs).toHaveLength(9);
 });
 
 test('a stopping worker finishes a short run and hands a long one to another', async () => {

@@ -6,45 +6,34 @@ import { JobQueues } from '../../../worker/store/jobs.ts';
 import { Consumer } from '../../../worker/store/workqueue/consumer.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 
-test('a consumer whose blocking connection never comes back is replaced, and a busy one is not', async () => {
+test('a consumer whose blocking connection never comes back is replaced, and an idle one is not', async () => {
   const server = await startRedis();
   const logs: any[] = [];
   const log = capturedLog(logs);
   const redis = connectRedis(readRedisSettings({}, { REDIS_URL: server.url })!, 'queue', log);
   const jobs = new JobQueues(redis, 'test', log);
-  const taken: string[] = [];
-  const consume = (controller: string, work: () => Promise<void>) =>
-    new Consumer({
-      redis,
-      prefix: 'test',
-      controller,
-      queue: 'express',
-      concurrency: 1,
-      log,
-      take: (_cluster, { id }) => (taken.push(id), work()),
-    });
-  const send = (controller: string) =>
-    jobs.senderFor('c').send([[controller, 'express', controller, '/a', 0, 0]]);
+  const taken = new Set<string>();
+  const consume = (controller: string) =>
+    new Consumer({ redis, prefix: 'test', controller, log, take: (ticket) => taken.add(ticket.controller) });
+  const send = (controller: string) => jobs.senderFor('c').send([[controller, 'fresh']]);
 
-  let finish!: () => void;
-  const busy = consume('busy', () => new Promise((resolve) => (finish = resolve)));
-  send('busy');
-  await expect.poll(() => taken).toEqual(['busy']);
+  const idle = consume('idle');
+  send('idle');
+  await expect.poll(() => [...taken]).toEqual(['idle']);
 
   // What BullMQ does, now and then, after a Redis Cluster failover.
-  const stuck = consume('stuck', async () => {});
+  const stuck = consume('stuck');
   await new Promise<void>((resolve) => {
     (stuck as any).worker.waitForJob = () => new Promise(() => resolve());
   });
   onTestFinished(async () => {
-    finish();
-    await Promise.all([busy.close(), stuck.close(), jobs.close()]);
+    await Promise.all([idle.close(), stuck.close(), jobs.close()]);
     redis.disconnect();
     await server.stop();
   });
   send('stuck');
-  await expect.poll(() => taken).toEqual(['busy', 'stuck']);
+  await expect.poll(() => [...taken]).toEqual(['idle', 'stuck']);
   expect(logs.filter(({ level }) => level === 'warn').map(({ msg }) => msg)).toEqual([
-    'queue {stuck.express} has stopped looking for jobs; reconnecting',
+    'queue {stuck} has stopped looking for jobs; reconnecting',
   ]);
 });

@@ -5,7 +5,8 @@ import { isCursor } from '../../../worker/store/workqueue/lanes.ts';
 import type { RunEnding } from '../../../worker/store/workqueue/workqueue.ts';
 import {
   closeRedis,
-  ENDING,
+  dequeue,
+  finish,
   newCluster,
   openCluster,
   openRedis,
@@ -36,14 +37,12 @@ const entry = (sort: any, trigger: string, likeness?: string) => ({
 
 async function run(cluster: TestCluster, keys: string[], ending: Partial<RunEnding>) {
   await cluster.workqueue.enqueue({ controller: 'c', keys: keys.map((key) => [key, 'test']), list: 'fresh' });
-  while (cluster.tickets.length > 0) {
-    const runs = cluster.tickets
-      .splice(0)
-      .map(async (ticket) =>
-        cluster.workqueue.finish((await cluster.workqueue.begin(ticket))!.held, { ...ENDING, ...ending }),
-      );
-    await Promise.all(runs);
-  }
+  const { runs } = await dequeue(cluster);
+  await finish(
+    cluster,
+    runs.map(({ held }) => held),
+    ending,
+  );
 }
 
 const triggersOf = async (cluster: TestCluster, key: string) =>
@@ -97,6 +96,13 @@ test.for([
   expect(['', 'x', '1-a b', '99999999999999999999-'].filter(isCursor)).toEqual([]);
 });
 
+test('a run without a sort counts in the activity, and leaves no entry', async () => {
+  const { cluster } = await openCluster();
+  await run(cluster, ['ns/a'], entry(undefined, 'resync'));
+  expect(await triggersOf(cluster, 'ns/a')).toEqual([]);
+  expect((await cluster.history.activity()).steps).toMatchObject([{ runs: 1 }]);
+});
+
 test('activity adds up, keeps an hour, and expires', async () => {
   const { cluster } = await openCluster();
   const list = `${cluster.base}activity`;
@@ -113,6 +119,6 @@ test('activity adds up, keeps an hour, and expires', async () => {
 test('a run that ends after its cluster was cleared leaves nothing', async () => {
   const cluster = newCluster('removed.');
   const held = { controller: 'c', key: 'ns/a', token: 't', epoch: 'e' };
-  await cluster.workqueue.finish(held, { ...ENDING, ...entry('changed', 'change'), interrupted: true });
+  await finish(cluster, [held], { ...entry('changed', 'change'), interrupted: true });
   expect(await redis.keys(`${cluster.base}*`)).toEqual([]);
 });

@@ -94,7 +94,7 @@ test('a called key is not counted on in a paused cluster, and one that was dropp
   await redis.hset(lane, 'x/waiting', 'delayed');
   expect([await workqueue.enqueueCalled(calls), tickets.splice(0)]).toMatchObject([
     [true, false],
-    [{ key: 'x/waiting' }],
+    [['c', 'fresh']],
   ]);
   await redis.hset(lane, 'x/waiting', 'delayed');
   await redis.hset(`${base}meta`, 'paused', 1);

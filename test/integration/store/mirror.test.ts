@@ -3,6 +3,7 @@ import { UnsyncedError } from '../../../worker/store/mirror/mirror.ts';
 import { SupersededError } from '../../../worker/store/script.ts';
 import {
   closeRedis,
+  dequeue,
   holdStream,
   join,
   openCluster,
@@ -39,11 +40,11 @@ test('a change of replication ID ends the epoch before any watcher has noticed',
   await mirror.commit(putting('{}', '11'));
   await redis.call('DEBUG', 'CHANGE-REPL-ID');
 
-  expect(await cluster.workqueue.begin(cluster.tickets[0]!)).toBeUndefined();
+  expect((await dequeue(cluster)).runs).toEqual([]);
   await expect(cluster.mirror.get(epoch, 'things', 'ns/a')).rejects.toThrow(SupersededError);
   const next = await join(cluster, 'first');
   await expect(cluster.mirror.get(next.epoch, 'things', 'ns/a')).rejects.toThrow(UnsyncedError);
-  expect(await cluster.workqueue.begin(cluster.tickets[0]!)).toBeUndefined();
+  expect((await dequeue(cluster)).runs).toEqual([]);
 });
 
 /** The watcher `first` holds `things`, which has one object. */
@@ -90,8 +91,8 @@ test('a mirror is read for a minute without any watcher, and then not until it h
   await redis.hincrby(`${cluster.base}meta`, 'attendedAt', -60_000);
   expect(await read()).toBe('no watcher is running');
   await cluster.workqueue.enqueue({ controller: 'c', keys: [['ns/b', 'test']], list: 'fresh' });
-  const job = cluster.tickets.find(({ key }) => key === 'ns/b');
-  expect((await cluster.workqueue.begin(job!, ['things']))!.objects.size).toBe(0);
+  const { runs } = await dequeue(cluster, {}, { streams: ['things'] });
+  expect(runs.at(-1)).toMatchObject({ held: { key: 'ns/b' }, objects: [0] });
 
   await join(cluster, 'second');
   const mirror = await holdStream(cluster, 'second');

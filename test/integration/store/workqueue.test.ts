@@ -1,11 +1,12 @@
 import fc from 'fast-check';
-import { afterAll, beforeAll, expect, test } from 'vitest';
-import { JobQueues, type Ticket, type TicketReply } from '../../../worker/store/jobs.ts';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { JobQueues, parseTicket, type PendingList } from '../../../worker/store/jobs.ts';
 import type { HeldKey } from '../../../worker/store/workqueue/workqueue.ts';
 import { capturedLog } from '../../support/captured-log.ts';
 import {
   closeRedis,
-  ENDING,
+  dequeue,
+  finish,
   holdStream,
   openCluster,
   openRedis,
@@ -17,107 +18,117 @@ import {
 beforeAll(() => openRedis());
 afterAll(closeRedis);
 
-const sweep = (cluster: TestCluster) =>
-  cluster.workqueue.sweep({ lanes: [{ controller: 'c' }], workers: [] }, { mode: 'active' });
+const sweep = (cluster: TestCluster, worker?: string) =>
+  cluster.workqueue.sweep({ lanes: [{ controller: 'c' }], worker, workers: [] }, { mode: 'active' });
+const enqueue = (cluster: TestCluster, keys: string[], list: PendingList = 'fresh') =>
+  cluster.workqueue.enqueue({ controller: 'c', keys: keys.map((key) => [key, 'test']), list });
+const numbered = (namespace: string, count: number) =>
+  Array.from({ length: count }, (_, i) => `${namespace}/${i}`);
+const keysOf = ({ runs }) => runs.map(({ held }) => held.key);
 
-test('whatever the order of enqueues, deliveries and deaths, a key runs alone and after its last enqueue', async () => {
-  const keys = fc.constantFrom('a/1', 'a/2', 'b/with space', '/cluster-scoped');
+test('whatever the order of enqueues, dequeues and deaths, a key runs alone and after its last enqueue', async () => {
+  const keys = fc.constantFrom('a/1', 'a/2', 'a/3', 'b/with space', '/cluster-scoped');
   const step = fc.oneof(
     fc.record({ do: fc.constantFrom('fresh', 'backlog'), key: keys }),
     fc.record({
-      do: fc.constantFrom(
-        'deliver',
-        'deliver twice',
-        'lose job',
-        'give back',
-        'finish',
-        'fail',
-        'die',
-        'sweep',
-      ),
+      do: fc.constantFrom('dequeue', 'finish', 'finish twice', 'fail', 'die', 'sweep'),
       pick: fc.nat(),
     }),
   );
   const property = fc.asyncProperty(fc.array(step, { maxLength: 60, size: 'max' }), async (steps: any[]) => {
     const { cluster } = await openCluster();
     const lane = `${cluster.base}lane:c:`;
-    const jobs = cluster.tickets;
     const running: HeldKey[] = [];
     const owed = new Set<string>();
-    const takeFrom = <T>(list: T[], pick: number) => list.splice(pick % list.length, 1)[0];
-    async function deliver(job: Ticket) {
-      const begun = await cluster.workqueue.begin(job);
-      if (!begun) return;
-      expect(running.map(({ key }) => key)).not.toContain(job.key);
-      running.push(begun.held);
-      owed.delete(job.key);
-    }
-    async function passTime(...sets: string[]) {
-      for (const set of sets) await redis.zunionstore(lane + set, 1, lane + set, 'WEIGHTS', 0);
-      await sweep(cluster);
+    async function begin(room = {}) {
+      for (const { held } of (await dequeue(cluster, room)).runs) {
+        expect(running.map(({ key }) => key)).not.toContain(held.key);
+        running.push(held);
+        owed.delete(held.key);
+      }
     }
 
     for (const { do: action, key, pick } of steps) {
       if (key) {
         owed.add(key);
-        await cluster.workqueue.enqueue({ controller: 'c', keys: [[key, 'test']], list: action });
+        await enqueue(cluster, [key], action);
       } else if (action === 'sweep') {
-        await passTime('offered');
-      } else if (['finish', 'fail', 'die'].includes(action)) {
-        const held = takeFrom(running, pick);
-        if (held && action !== 'finish') owed.add(held.key);
-        if (held && action === 'die') await redis.zadd(`${lane}locks`, 0, held.key);
-        else if (held) {
-          const delay = action === 'fail' ? 60_000 : undefined;
-          await cluster.workqueue.finish(held, { ...ENDING, delay });
-        }
+        await sweep(cluster);
+      } else if (action === 'dequeue') {
+        await begin({ count: 1 + (pick % 3), backlogFirst: pick % 2, perNamespace: 1 + (pick % 5) });
       } else {
-        const job = takeFrom(jobs, pick);
-        if (job && action === 'deliver twice') jobs.push(job);
-        if (job && action === 'give back') await cluster.workqueue.returnTicket(job);
-        else if (job && action !== 'lose job') await deliver(job);
+        const [held] = running.splice(pick % running.length, 1);
+        if (!held) continue;
+        if (action === 'fail' || action === 'die') owed.add(held.key);
+        if (action === 'die') await redis.zadd(`${lane}locks`, 0, held.key);
+        else await finish(cluster, [held], { delay: action === 'fail' ? 60_000 : undefined });
+        if (action === 'finish twice') await finish(cluster, [held]);
       }
     }
 
     for (let round = 0; round < 4; round++) {
-      for (const held of running.splice(0)) await cluster.workqueue.finish(held, ENDING);
-      await passTime('offered', 'delayed');
-      for (const job of jobs.splice(0)) await deliver(job);
+      await finish(cluster, running.splice(0));
+      await redis.zunionstore(`${lane}delayed`, 1, `${lane}delayed`, 'WEIGHTS', 0);
+      await sweep(cluster);
+      await begin();
     }
     expect([...owed]).toEqual([]);
-    expect((await cluster.lanes.count(['c'])).lanes).toMatchObject([
-      { due: 0, running: 0, delayed: 0, failing: 0 },
-    ]);
-    expect(await redis.exists(...['keys', 'load', 'again', 'deaths'].map((name) => lane + name))).toBe(0);
+    expect(await redis.keys(`${lane}*`)).toEqual([]);
   });
   await fc.assert(property, { seed: 20, numRuns: 100 });
+});
+
+test('a key that is in a list twice is dequeued once', async () => {
+  const { cluster } = await openCluster();
+  await enqueue(cluster, ['ns/a'], 'backlog');
+  await enqueue(cluster, ['ns/a']);
+  await finish(cluster, [(await dequeue(cluster, { count: 1 })).runs[0]!.held]);
+  await enqueue(cluster, ['ns/a'], 'backlog');
+  expect(keysOf(await dequeue(cluster))).toEqual(['ns/a']);
+});
+
+test('a dequeue shares changes among namespaces, gives a resync its part, and keeps to the room', async () => {
+  const { cluster } = await openCluster();
+  await enqueue(cluster, numbered('old', 50), 'backlog');
+  await enqueue(cluster, [...numbered('flood', 50), ...numbered('hung', 5), 'quiet/a', 'foreign/a']);
+  const room = { count: 6, backlogFirst: 1, perNamespace: 4, running: new Map([['hung', 4]]) };
+  const namespaces = ['old', 'flood', 'hung', 'quiet'];
+
+  const first = await dequeue(cluster, room, { namespaces });
+  expect(keysOf(first)).toEqual(['old/0', 'flood/0', 'flood/1', 'quiet/a', 'old/1', 'old/2']);
+  expect(first).toMatchObject({ isAnyLeft: true, next: { list: 'fresh', namespaces: 2 } });
+  const running = new Map(namespaces.map((namespace) => [namespace, 4]));
+  const none = await dequeue(cluster, { ...room, running }, { namespaces });
+  expect(none).toEqual({ runs: [], isAnyLeft: true, next: undefined });
+});
+
+test('namespaces without room, however many, do not hide the one behind them', async () => {
+  const { cluster } = await openCluster();
+  const hung = Array.from({ length: 100 }, (_, i) => `hung-${i}`);
+  await enqueue(cluster, [...hung.map((namespace) => `${namespace}/a`), 'quiet/a']);
+  const running = new Map(hung.map((namespace) => [namespace, 1]));
+  expect(keysOf(await dequeue(cluster, { count: 1, perNamespace: 1, running }))).toEqual(['quiet/a']);
 });
 
 test('a key outlives any number of workers, and a holder that comes back cannot release its successor', async () => {
   const { cluster } = await openCluster();
   const lane = `${cluster.base}lane:c:`;
-  await cluster.workqueue.enqueue({ controller: 'c', keys: [['ns/a', 'test']], list: 'fresh' });
-  let job: Ticket | undefined = cluster.tickets.pop();
-  const holders: HeldKey[] = [];
-  const alone: boolean[] = [];
+  await enqueue(cluster, ['ns/a']);
+  const runs = [];
   for (let deaths = 0; deaths < 50; deaths++) {
-    alone.push(job!.alone);
-    holders.push((await cluster.workqueue.begin(job!))!.held);
+    runs.push((await dequeue(cluster)).runs[0]!);
     if (deaths === 49) break;
     await redis.zadd(`${lane}locks`, 0, 'ns/a');
     await sweep(cluster);
-    job = cluster.tickets.pop();
-    expect(job === undefined).toBe(deaths >= 2);
-    await redis.zadd(`${lane}delayed`, 'XX', 0, 'ns/a');
-    if (!job) await sweep(cluster);
-    job ??= cluster.tickets.pop();
+    expect(await redis.zadd(`${lane}delayed`, 'XX', 'CH', 0, 'ns/a')).toBe(deaths >= 2 ? 1 : 0);
+    await sweep(cluster);
   }
-  expect(alone.indexOf(true)).toBe(2);
-  await cluster.workqueue.finish(holders[0]!, ENDING);
-  expect(cluster.tickets).toEqual([]);
-  expect(await cluster.workqueue.renew([holders[0]!, holders[49]!])).toEqual([false, true]);
-  await cluster.workqueue.finish(holders[49]!, ENDING);
-  expect(cluster.tickets).toMatchObject([{ key: 'ns/a', alone: false }]);
+  expect(runs.findIndex(({ runsAlone }) => runsAlone)).toBe(2);
+  const [first, last] = [runs[0]!.held, runs[49]!.held];
+  expect(await finish(cluster, [first])).toMatchObject({ isAnyLeft: false });
+  expect(await cluster.workqueue.renew([first, last])).toEqual([false, true]);
+  await finish(cluster, [last]);
+  expect((await dequeue(cluster)).runs).toMatchObject([{ cause: 'lost-lock', runsAlone: false }]);
 });
 
 test("only a run's own writes are dropped, whenever their events arrive", async () => {
@@ -126,8 +137,7 @@ test("only a run's own writes are dropped, whenever their events arrive", async 
     const { cluster } = await openCluster();
     const mirror = await holdStream(cluster, 'first');
     await mirror.commit(putting('{}', '1'));
-    const [job] = cluster.tickets;
-    const held = (await cluster.workqueue.begin(job!))!.held;
+    const { held } = (await dequeue(cluster)).runs[0]!;
     async function deliver(early: boolean) {
       for (const { version } of events.filter((each) => each.early === early)) {
         const triggers = [{ controller: 'c', key: 'ns/a', cause: 'Thing', versions: version && [version] }];
@@ -135,8 +145,7 @@ test("only a run's own writes are dropped, whenever their events arrive", async 
       }
     }
     await deliver(true);
-    await cluster.workqueue.finish(held, {
-      ...ENDING,
+    await finish(cluster, [held], {
       expectations: [['things', '2']],
       ownWrites: ['k:1', 'k:2'],
     });
@@ -147,65 +156,60 @@ test("only a run's own writes are dropped, whenever their events arrive", async 
   await fc.assert(property, { seed: 21, numRuns: 100 });
 });
 
-test('tickets that fall due close together share a sweep, and an ending delay does not wait for it', async () => {
+test('a ticket goes to an idle worker that listens, else into a job, and is repeated while keys wait', async () => {
   const { cluster } = await openCluster();
-  await cluster.workqueue.enqueue({ controller: 'c', list: 'fresh', keys: [['ns/a', 'Thing']] });
-  const nextWith = async (set: string) => {
-    const [seconds, micros] = await redis.time();
-    await redis.zadd(
-      `${cluster.base}lane:c:${set}`,
-      seconds! * 1000 + Math.floor(micros! / 1000) + 200,
-      'ns/a',
-    );
-    cluster.tickets.length = 0;
-    return sweep(cluster);
-  };
-  // On a slow machine the 200 ms may have passed, and the next repeat is later still.
-  expect((await nextWith('offered')).nextInMs).toBeGreaterThanOrEqual(250);
-  const { nextInMs } = await nextWith('delayed');
-  expect(cluster.tickets.length > 0 || nextInMs! <= 200).toBe(true);
+  const listener = redis.duplicate();
+  onTestFinished(() => listener.disconnect());
+  const heard: object[] = [];
+  await listener.on('message', (_channel, text) => heard.push(parseTicket(text))).subscribe('alive');
+  for (const inbox of ['alive', 'gone']) await dequeue(cluster, {}, { inbox });
+
+  await enqueue(cluster, ['a/1']);
+  await expect.poll(() => heard).toEqual([{ cluster: cluster.id, controller: 'c', list: 'fresh' }]);
+  await enqueue(cluster, ['a/2']);
+  expect(cluster.tickets).toEqual([]);
+  await enqueue(cluster, ['b/1'], 'backlog');
+  expect(cluster.tickets.splice(0)).toEqual([['c', 'backlog']]);
+
+  expect(await sweep(cluster)).toMatchObject({ nextInMs: 3000, tickets: [] });
+  expect(await sweep(cluster, 'worker')).toMatchObject({ tickets: [['c', 'fresh']] });
+  expect(cluster.tickets.splice(0)).toEqual([['c', 'fresh']]);
+
+  // A worker that leaves keys behind is not idle, or it would get the tickets that are meant for others.
+  await dequeue(cluster, { count: 1 }, { inbox: 'alive' });
+  await cluster.workqueue.sendTicket('c');
+  expect(cluster.tickets).toEqual([['c', 'fresh']]);
 });
 
-test('repeated tickets add nothing while their jobs wait, and bring back one that is lost', async () => {
-  const queue = 'resent:queue:{c.bulk}';
-  const tickets = ['t1', 't2'].map((id): TicketReply => ['c', 'bulk', id, `ns/${id}`, 0, 0]);
-  const resend = async () => {
-    const jobs = new JobQueues(redis, 'resent', capturedLog([]));
-    jobs.senderFor('cluster').resend(tickets);
-    await jobs.close();
-    return {
-      waiting: (await redis.lrange(`${queue}:wait`, 0, -1)).sort(),
-      events: await redis.xlen(`${queue}:events`),
-    };
-  };
-  const first = await resend();
-  expect(first.waiting).toEqual(['t1', 't2']);
-  expect(await resend()).toEqual(first);
-
-  await redis.multi().del(`${queue}:t2`).lrem(`${queue}:wait`, 0, 't2').exec();
-  expect((await resend()).waiting).toEqual(['t1', 't2']);
-});
-
-test('a cluster that is no longer wanted gets no jobs', async () => {
-  const jobs = new JobQueues(redis, 'removed', capturedLog([]));
-  let isWanted = true;
-  const sender = jobs.senderFor('cluster', () => isWanted);
-  sender.send([['c', 'bulk', 'early', 'ns/a', 0, 0]]);
-  isWanted = false;
-  sender.send([['c', 'bulk', 'late', 'ns/b', 0, 0]]);
+test('a lane has one job for each list, and a cluster that is no longer wanted gets none', async () => {
+  const jobs = new JobQueues(redis, 'jobs', capturedLog([]));
+  for (const list of ['fresh', 'backlog', 'fresh'] as const) jobs.senderFor('a:b/c').send([['c', list]]);
+  jobs.senderFor('removed', () => false).send([['c', 'fresh']]);
   await jobs.close();
-  expect(await redis.lrange('removed:queue:{c.bulk}:wait', 0, -1)).toEqual(['early']);
+  expect((await redis.lrange('jobs:queue:{c}:wait', 0, -1)).sort()).toEqual([
+    'a%3Ab%2Fc.backlog',
+    'a%3Ab%2Fc.fresh',
+  ]);
+});
+
+test('a Redis that is out of memory lets runs end, and none begin', async () => {
+  const { cluster } = await openCluster();
+  await enqueue(cluster, ['ns/a', 'ns/b']);
+  const { held } = (await dequeue(cluster, { count: 1 })).runs[0]!;
+  await redis.config('SET', 'maxmemory', 1);
+  const ending = { expectations: [], ownWrites: [], carried: 'state', enqueue: [] };
+  const whileFull = dequeue(cluster, {}, { finished: [{ held, ending }] });
+  expect((await whileFull.finally(() => redis.config('SET', 'maxmemory', 0))).runs).toEqual([]);
+  expect((await cluster.lanes.count(['c'])).lanes).toMatchObject([{ running: 0, queued: 1 }]);
 });
 
 /** Runs a key once, and leaves it as the ending says. Without an ending it stays running. */
 async function runKey(cluster: TestCluster, key: string, ending?: object) {
-  await cluster.workqueue.enqueue({ controller: 'c', keys: [[key, 'Thing']], list: 'fresh' });
-  const { held } = (await cluster.workqueue.begin(cluster.tickets.pop()!))!;
-  if (ending) await cluster.workqueue.finish(held, { ...ENDING, ...ending });
+  await enqueue(cluster, [key]);
+  const { held } = (await dequeue(cluster)).runs[0]!;
+  if (ending) await finish(cluster, [held], ending);
   return held;
 }
-
-const ticketedKeys = (cluster: TestCluster) => cluster.tickets.map(({ key }) => key).sort();
 
 test('a relist runs the keys that are running or whose writes to its stream the mirror does not show', async () => {
   const { cluster } = await openCluster();
@@ -216,9 +220,9 @@ test('a relist runs the keys that are running or whose writes to its stream the 
   const running = await runKey(cluster, 'a/running');
 
   await cluster.workqueue.enqueueRecentWriters('c', 'things');
-  expect(ticketedKeys(cluster)).toEqual(['a/unshown']);
-  await cluster.workqueue.finish(running, ENDING);
-  expect(ticketedKeys(cluster)).toEqual(['a/running', 'a/unshown']);
+  expect(keysOf(await dequeue(cluster))).toEqual(['a/unshown']);
+  await finish(cluster, [running]);
+  expect(keysOf(await dequeue(cluster))).toEqual(['a/running']);
 });
 
 test('a resync forgets the writes that the mirror shows, and runs the keys that left a failure or state', async () => {
@@ -230,8 +234,8 @@ test('a resync forgets the writes that the mirror shows, and runs the keys that 
   await runKey(cluster, 'a/carrying', { carried: 'state' });
 
   for await (const _ of cluster.workqueue.enqueueLeftovers('c', true));
-  expect(ticketedKeys(cluster)).toEqual(['a/carrying', 'a/failed']);
-  expect(cluster.tickets.every(({ backlog }) => backlog)).toBe(true);
+  expect((await dequeue(cluster, { count: 0 })).next?.list).toBe('backlog');
+  expect(keysOf(await dequeue(cluster)).sort()).toEqual(['a/carrying', 'a/failed']);
   expect((await cluster.lanes.describe('c')).expectations).toEqual([['things', '11']]);
 });
 

@@ -126,10 +126,10 @@ describe.concurrent('a fleet that changes', () => {
     await put('steady', 'old', 'toggled');
     await (await app.start()).pool.stop();
     await Promise.all(Array.from({ length: 30 }, (_, i) => put(`waiting-${i}`, 'new', 'toggled')));
-    await expect.poll(() => keysOf('toggled')).toContain('lane:site:offered');
+    await expect.poll(() => keysOf('toggled')).toContain('lane:site:keys');
 
     fleet.put(member('toggled', { runs: () => false }));
-    const work = /^(objects|stream):|^lane:site:(keys|offered|load|fresh|ring)/;
+    const work = /^(objects|stream):|^lane:site:(keys|fresh|ring)/;
     await expect.poll(async () => (await keysOf('toggled')).filter((key) => work.test(key))).toEqual([]);
     await app.startPool();
     await app.settled();
@@ -295,12 +295,12 @@ describe.concurrent('a fleet that changes', () => {
     const { watcher, pool } = await app.start();
 
     const meta = `${app.name}:{${member('s1').id}}:meta`;
-    await (await redis.masterOf(meta)).call('HSET', meta, 'layout', '2');
+    await (await redis.masterOf(meta)).call('HSET', meta, 'layout', '3');
     await put('a', 'second', 's2');
     await expect.poll(() => text('a', 's2')).toBe('second');
     expect((await work()).unreadable).toMatchObject([{ cluster: 's1' }]);
     expect([watcher.unready(), pool.unready()]).toEqual([undefined, undefined]);
-    await (await redis.masterOf(meta)).call('HSET', meta, 'layout', '1');
+    await (await redis.masterOf(meta)).call('HSET', meta, 'layout', '2');
 
     for (const name of names.slice(0, 3)) fleet.drop(member(name).id);
     await expect.poll(() => Promise.all(names.slice(0, 3).map(keysOf))).toEqual([[], [], []]);

@@ -1,221 +1,214 @@
-import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { type ClusterLimit, Slots } from '../../../worker/pool/slots.ts';
+import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
+import { type SlotLane, Slots } from '../../../worker/pool/slots.ts';
+import type { Room } from '../../../worker/store/workqueue/workqueue.ts';
 
-test('slots hold their limit, favour express jobs without starving bulk, and give back what has not started', async () => {
-  const slots = new Slots(1);
-  const log: string[] = [];
-  let endRun!: () => void;
-  const submit = (id: string) =>
-    slots.submit({
-      id,
-      cluster: 'c',
-      namespace: id,
-      express: id.startsWith('e'),
-      run: () => new Promise((resolve) => void (log.push(id), (endRun = resolve))),
-      giveBack: async () => void log.push(`back ${id}`),
-    });
-  const submitted = new Map(['b0', 'b1', 'b2', 'e1', 'e2', 'e3', 'e4', 'e5'].map((id) => [id, submit(id)]));
-  while (log.length < 6) {
-    const [count, done] = [log.length, submitted.get(log.at(-1)!)];
-    endRun();
-    await done;
-    expect(log).toHaveLength(count + 1);
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+const ids = (count: number, id: (i: number) => string) => Array.from({ length: count }, (_, i) => id(i));
+const pass = (ms = 1) => vi.advanceTimersByTimeAsync(ms);
+
+interface Key {
+  /** `CLUSTER/NAMESPACE/NAME`. */
+  id: string;
+  /** How long its run takes. By default it hangs until `end` is called. */
+  ms?: number;
+  isPreemptible?: boolean;
+}
+
+/** Slots with one lane for each cluster, which hands out its keys in order, as far as the room allows. */
+function slotsOf(limit: number, share = limit) {
+  const slots = new Slots(limit);
+  const lanes = new Map<string, Lane>();
+  const seen = {
+    started: [] as string[],
+    ended: [] as string[],
+    preempted: 0,
+    most: 0,
+    passedOn: [] as string[],
+  };
+  const running = new Map<string, () => void>();
+
+  class Lane implements SlotLane {
+    limit = share;
+    hasFinished = false;
+    list: 'fresh' | 'backlog' = 'fresh';
+    keys: Key[] = [];
+    rooms: Room[] = [];
+    answer: Promise<unknown> = Promise.resolve();
+    constructor(readonly cluster: string) {}
+
+    async dequeue(room: Room) {
+      this.rooms.push(room);
+      this.hasFinished = false;
+      await this.answer;
+      const counts = new Map(room.running);
+      const namespaceOf = ({ id }: Key) => id.split('/')[1]!;
+      const fits = (key: Key) => (counts.get(namespaceOf(key)) ?? 0) < room.perNamespace;
+      const tasks = [];
+      for (let at; tasks.length < room.count && (at = this.keys.findIndex(fits)) >= 0;) {
+        const key = this.keys.splice(at, 1)[0]!;
+        counts.set(namespaceOf(key), (counts.get(namespaceOf(key)) ?? 0) + 1);
+        tasks.push({ namespace: namespaceOf(key), ...this.taskOf(key) });
+      }
+      const namespaces = new Set(this.keys.filter(fits).map(namespaceOf)).size;
+      return { tasks, next: namespaces > 0 ? { list: this.list, namespaces } : undefined };
+    }
+
+    async passOn() {
+      seen.passedOn.push(this.cluster);
+    }
+
+    private taskOf(key: Key) {
+      let timer: NodeJS.Timeout | undefined;
+      const run = async () => {
+        seen.started.push(key.id);
+        if (key.ms) timer = setTimeout(() => (seen.ended.push(key.id), running.get(key.id)!()), key.ms);
+        await new Promise<void>((end) => (seen.most = Math.max(seen.most, running.set(key.id, end).size)));
+        running.delete(key.id);
+        this.hasFinished = true;
+      };
+      const preempt = () => {
+        seen.preempted++;
+        clearTimeout(timer);
+        this.keys.push(key);
+        running.get(key.id)!();
+      };
+      return { run, preempt: key.isPreemptible === false ? undefined : preempt };
+    }
   }
-  const closed = slots.close();
-  endRun();
-  await closed;
-  expect(log).toEqual(['b0', 'e1', 'e2', 'e3', 'b1', 'e4', 'back e5', 'back b2']);
+
+  function laneOf(cluster: string) {
+    if (!lanes.has(cluster)) lanes.set(cluster, new Lane(cluster));
+    return lanes.get(cluster)!;
+  }
+  function add(all: string[], traits: Partial<Key> = {}) {
+    const touched = new Set(all.map((id) => laneOf(id.split('/')[0]!)));
+    for (const id of all) laneOf(id.split('/')[0]!).keys.push({ id, ...traits });
+    for (const lane of touched) slots.notify(lane, lane.list);
+    return pass();
+  }
+  const flood = (cluster: string, count: number) => add(ids(count, (i) => `${cluster}/ns-${i}/a`));
+  const end = (count = 1) => ([...running.values()].slice(0, count).forEach((each) => each()), pass());
+  const clusters = () => seen.started.map((id) => id.split('/')[0]).join('');
+  /** As the sweeps do. */
+  const repeatTickets = () => setInterval(() => lanes.forEach((lane) => slots.notify(lane, lane.list)), 3000);
+  return { slots, seen, running, laneOf, add, flood, end, clusters, repeatTickets };
+}
+
+test('runs that finish together share a dequeue, which fills their slots and gives a resync every fourth', async () => {
+  const { flood, end, laneOf } = slotsOf(6);
+  await flood('a', 100);
+  await end(5);
+  await end(1);
+  const asked = laneOf('a').rooms.map(({ count, backlogFirst }) => [count, backlogFirst]);
+  expect(asked).toEqual([
+    [6, 1],
+    [5, 1],
+    [1, 1],
+  ]);
 });
 
-test('backlog runs leave a young express run the event loop, and start once it ends', async () => {
-  vi.useFakeTimers();
-  onTestFinished(() => void vi.useRealTimers());
-  vi.advanceTimersByTime(1000);
-  const slots = new Slots(8);
-  const ends = new Map<string, () => void>();
-  for (const id of ['express', 'b1', 'b2', 'b3']) {
-    const express = id === 'express';
-    const run = () => new Promise<void>((resolve) => ends.set(id, resolve));
-    void slots.submit({ id, cluster: 'c', namespace: '', express, backlog: !express, run, giveBack: run });
-  }
-  expect([...ends.keys()]).toEqual(['express', 'b1']);
-  ends.get('express')!();
-  await vi.advanceTimersByTimeAsync(0);
-  expect([...ends.keys()]).toEqual(['express', 'b1', 'b2', 'b3']);
+test('closed slots take no key, pass their tickets on, and wait until the last run is ended', async () => {
+  const { slots, seen, flood, end, laneOf } = slotsOf(1);
+  await flood('a', 3);
+  let isClosed = false;
+  void slots.close().then(() => (isClosed = true));
+  await flood('b', 1);
+  expect([seen.passedOn, isClosed]).toEqual([['a', 'b'], false]);
+  await end();
+  expect([seen.started.length, laneOf('a').hasFinished, isClosed]).toEqual([1, false, true]);
 });
 
 describe('slots shared by clusters', () => {
-  beforeEach(() => void vi.useFakeTimers());
-  afterEach(() => void vi.useRealTimers());
-
-  function slotsOf(limit: number, limitOf: ClusterLimit) {
-    const slots = new Slots(limit, limitOf);
-    const running: { cluster: string; end(): void }[] = [];
-    const started: string[] = [];
-    /** Jobs that keep a place in the shared queue's window. */
-    const blocking = new Set<string>();
-    let count = 0;
-    function submit(cluster: string, jobs: number, express = false) {
-      for (let i = 0; i < jobs; i++) {
-        const id = `${cluster} ${count++}`;
-        const run = () =>
-          new Promise<void>((end) => void (started.push(cluster), running.push({ cluster, end })));
-        blocking.add(id);
-        const task = {
-          id,
-          cluster,
-          namespace: id,
-          express,
-          backlog: false,
-          run,
-          giveBack: run,
-          resume: async () => {},
-        };
-        void slots.submit(task).then(() => blocking.delete(id));
-      }
-      return vi.advanceTimersByTimeAsync(0);
-    }
-    function end(cluster = running[0]!.cluster) {
-      running
-        .splice(
-          running.findIndex((run) => run.cluster === cluster),
-          1,
-        )[0]!
-        .end();
-      return vi.advanceTimersByTimeAsync(0);
-    }
-    return { slots, started, blocking, submit, end };
-  }
-
-  test('a flood has its share, and does not stand in the queue’s way', async () => {
-    const { started, blocking, submit } = slotsOf(4, () => 2);
-    await submit('flood', 100);
-    expect([started.length, blocking.size]).toEqual([2, 2]);
-    await submit('quiet', 1);
-    expect(started).toEqual(['flood', 'flood', 'quiet']);
+  test('a flood has its share, and two leave room for a third cluster’s change', async () => {
+    const { flood, clusters } = slotsOf(16, 8);
+    for (const cluster of 'ab') await flood(cluster, 100);
+    await flood('c', 1);
+    expect(clusters()).toBe('aaaaaaaabbbbbbc');
   });
 
-  test('two floods leave room for a third cluster’s change', async () => {
-    const { started, submit } = slotsOf(16, () => 8);
-    await submit('a', 100);
-    await submit('b', 100);
-    const flooding = started.length;
-    await submit('quiet', 1, true);
-    expect(started.slice(flooding)).toEqual(['quiet']);
-  });
-
-  test('clusters take turns, however many jobs came first', async () => {
-    const { started, submit, end } = slotsOf(1, () => 1);
-    for (const cluster of 'abc') await submit(cluster, 50);
+  test('clusters take turns, however many keys came first', async () => {
+    const { flood, end, clusters } = slotsOf(1);
+    for (const cluster of 'abc') await flood(cluster, 50);
     for (let i = 0; i < 8; i++) await end();
-    expect(started.join('')).toBe('abcabcabc');
+    expect(clusters()).toBe('aabcabcab');
+  });
+
+  test('changes go before other clusters’ resyncs, which still get every fourth turn', async () => {
+    const { flood, end, clusters, laneOf } = slotsOf(1);
+    for (const cluster of 'rst') laneOf(cluster).list = 'backlog';
+    for (const cluster of 'rstc') await flood(cluster, 50);
+    for (let i = 0; i < 8; i++) await end();
+    expect(clusters()).toBe('rccscccrc');
   });
 
   test('a hung cluster stops at three times its share, and leaves every slot to the others', async () => {
-    const { started, submit } = slotsOf(4, () => 2);
-    await submit('hung', 100);
-    await vi.advanceTimersByTimeAsync(10_000);
-    expect(started).toHaveLength(6);
-    await Promise.all([submit('a', 9), submit('b', 9)]);
-    expect(started.slice(6).join('')).toBe('aabb');
+    const { add, flood, clusters } = slotsOf(4, 2);
+    await add(
+      ids(100, (i) => `h/ns-${i}/a`),
+      { isPreemptible: false },
+    );
+    await pass(10_000);
+    for (const cluster of 'ab') await flood(cluster, 9);
+    expect(clusters()).toBe('hhhhhhaabb');
   });
 
-  test('a flood starts one run at a time beside another cluster’s change, and for a while after', async () => {
-    const { started, submit, end } = slotsOf(8, () => 4);
-    await submit('flood', 100);
-    await submit('quiet', 1, true);
-    await vi.advanceTimersByTimeAsync(10);
-    for (let i = 0; i < 4; i++) await end('flood');
-    expect(started).toHaveLength(6);
-    await end('quiet');
-    expect(started).toHaveLength(6);
-    await vi.advanceTimersByTimeAsync(20);
-    expect(started).toHaveLength(9);
-
-    await vi.advanceTimersByTimeAsync(3500);
-    const before = started.length;
-    for (let i = 0; i < 4; i++) await end('flood');
-    expect(started).toHaveLength(before + 4);
+  test('a dequeue that Redis does not answer holds its slots for a second', async () => {
+    const { flood, clusters, laneOf } = slotsOf(2);
+    laneOf('a').answer = new Promise(() => {});
+    for (const cluster of 'ab') await flood(cluster, 9);
+    expect(clusters()).toBe('');
+    await pass(1000);
+    expect(clusters()).toBe('bb');
   });
 
-  test('a cluster that may run nothing parks a bounded number of jobs, which start when it may', async () => {
-    let allowed = 0;
-    const { slots, started, blocking, submit, end } = slotsOf(4, () => allowed);
-    await submit('open', 1100);
-    expect([started.length, blocking.size]).toEqual([0, 0]);
-    allowed = 1;
-    slots.dispatch();
-    for (let i = 0; i < 1004; i++) await end();
-    expect([started.length, slots.idle]).toEqual([1004, true]);
+  test('a cluster that may run nothing passes its ticket on', async () => {
+    const { slots, seen, flood, laneOf } = slotsOf(4);
+    laneOf('a').limit = 0;
+    await flood('a', 5);
+    expect([seen.started, seen.passedOn, slots.idle]).toEqual([[], ['a'], true]);
   });
 });
 
-describe('slots with runs that never end', () => {
-  beforeEach(() => void vi.useFakeTimers());
-  afterEach(() => void vi.useRealTimers());
-
-  /** Tasks hang unless they are given a length. Like a key, one that is preempted or deferred comes back. */
-  function slotsOf(limit: number, limitOf?: ClusterLimit) {
-    const slots = new Slots(limit, limitOf);
-    const seen = { running: 0, most: 0, preempted: [] as string[], ended: [] as string[] };
-    function submit(id: string, { ms = Infinity, isPreemptible = true } = {}) {
-      const [cluster, namespace] = id.split('/');
-      const again = async () => void setTimeout(() => submit(id, { ms, isPreemptible }), 3000);
-      let end!: () => void;
-      let timer: NodeJS.Timeout | undefined;
-      async function run() {
-        seen.most = Math.max(seen.most, ++seen.running);
-        if (ms < Infinity) timer = setTimeout(() => (seen.ended.push(id), end()), ms);
-        await new Promise<void>((resolve) => (end = resolve));
-        seen.running--;
-      }
-      const preempt = () => void (seen.preempted.push(id), clearTimeout(timer), end(), again());
-      const rest = { express: true, backlog: false, defer: again, giveBack: again, resume: async () => {} };
-      void slots.submit({
-        id,
-        cluster,
-        namespace,
-        run,
-        preempt: isPreemptible ? preempt : undefined,
-        ...rest,
-      });
-    }
-    return { seen, submit };
-  }
-  const ids = (count: number, id: (i: number) => string) => Array.from({ length: count }, (_, i) => id(i));
-
+describe('runs that never end', () => {
   test.for([
-    ['two namespaces', ids(32, (i) => `c/ns-${i % 2}/${i}`), undefined, 3],
-    ['40 namespaces', ids(80, (i) => `c/ns-${i % 40}/${i}`), undefined, 3],
-    ['40 clusters', ids(80, (i) => `c-${i % 40}/ns/${i}`), () => 2, 5],
-    ['8 namespaces in each of 5 clusters', ids(40, (i) => `c-${i % 5}/ns-${i}/a`), () => 2, 5],
-  ] as const)(
-    'in %s leave a bounded number running, and others proceed',
-    async ([, hung, limitOf, shares]) => {
-      const { seen, submit } = slotsOf(4, limitOf);
-      for (const id of hung) submit(id);
-      await vi.advanceTimersByTimeAsync(100_000);
-      const fine = ids(10, (i) => `${hung[0].split('/')[0]}/fine/${i}`);
-      for (const id of fine) submit(id, { ms: 10 });
-      await vi.advanceTimersByTimeAsync(10_000);
-      expect(seen.ended).toEqual(fine);
-      expect(seen.most).toBeLessThanOrEqual(shares * 4);
-      // Each abandoned run may hold memory, so a namespace is tried ever more rarely.
-      expect(seen.preempted.length).toBeLessThanOrEqual(3 * 40);
-    },
-  );
+    ['two namespaces', ids(32, (i) => `c/ns-${i % 2}/${i}`), 4, 3],
+    ['40 namespaces', ids(80, (i) => `c/ns-${i % 40}/${i}`), 4, 3],
+    ['40 clusters', ids(80, (i) => `c-${i % 40}/ns/${i}`), 2, 5],
+    ['8 namespaces in each of 5 clusters', ids(40, (i) => `c-${i % 5}/ns-${i}/a`), 2, 5],
+  ] as const)('in %s leave a bounded number running, and others proceed', async ([, hung, share, shares]) => {
+    const { seen, add, repeatTickets } = slotsOf(4, share);
+    repeatTickets();
+    await add(hung);
+    await pass(100_000);
+    const fine = ids(10, (i) => `${hung[0].split('/')[0]}/fine/${i}`);
+    await add(fine, { ms: 10 });
+    await pass(10_000);
+    expect(seen.ended).toEqual(fine);
+    expect(seen.most).toBeLessThanOrEqual(shares * 4);
+    // Each abandoned run may hold memory, so a namespace is tried ever more rarely.
+    expect(seen.preempted).toBeLessThanOrEqual(3 * 40);
+  });
 
   test('do not include long ones, which all end though there are too many to run at once', async () => {
-    const { seen, submit } = slotsOf(4);
-    for (const id of ids(40, (i) => `c/ns-${i}/a`)) submit(id, { ms: 60_000 });
-    await vi.advanceTimersByTimeAsync(6 * 60_000);
+    const { seen, add, repeatTickets } = slotsOf(4);
+    repeatTickets();
+    await add(
+      ids(40, (i) => `c/ns-${i}/a`),
+      { ms: 60_000 },
+    );
+    await pass(6 * 60_000);
     expect(seen.ended).toHaveLength(40);
   });
 
-  test('never cut short a run that may not be preempted', async () => {
-    const { seen, submit } = slotsOf(4);
-    for (const id of ids(40, (i) => `c/ns-${i}/a`)) submit(id, { isPreemptible: false });
-    await vi.advanceTimersByTimeAsync(60_000);
-    expect(seen).toMatchObject({ running: 12, preempted: [] });
+  test('are never cut short if they may not be preempted', async () => {
+    const { seen, running, add } = slotsOf(4);
+    await add(
+      ids(40, (i) => `c/ns-${i}/a`),
+      { isPreemptible: false },
+    );
+    await pass(60_000);
+    expect([running.size, seen.preempted]).toEqual([12, 0]);
   });
 });

@@ -100,22 +100,20 @@ export function bullBoard(
   };
 }
 
-/** Shows every controller's queues, through the API's own connection to Redis. */
+/** Shows every controller's queue, through the API's own connection to Redis. */
 async function loadBullBoard({ runtime, store }: FleetData): Promise<RequestHandler> {
   const [{ createBullBoard }, { BullMQAdapter }, { ExpressAdapter }] = await Promise.all([
     import('@bull-board/api'),
     import('@bull-board/api/bullMQAdapter'),
     import('@bull-board/express'),
   ]);
-  const queues = runtime.controllers.flatMap(({ controller: { name } }) =>
-    store.jobs.inspect(name).map(
-      ({ name: kind, queue }) =>
-        new BullMQAdapter(queue, {
-          readOnlyMode: true,
-          allowRetries: false,
-          displayName: `${name} ${kind}`,
-        }),
-    ),
+  const queues = runtime.controllers.map(
+    ({ controller: { name } }) =>
+      new BullMQAdapter(store.jobs.inspect(name), {
+        readOnlyMode: true,
+        allowRetries: false,
+        displayName: name,
+      }),
   );
   const serverAdapter = new ExpressAdapter().setBasePath(BULL_BOARD_PATH);
   createBullBoard({ queues, serverAdapter, options: { uiConfig: { boardTitle: 'Longshore queues' } } });

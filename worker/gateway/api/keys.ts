@@ -225,7 +225,8 @@ async function requeue(
   if (!report.exists && report.state === 'idle' && !report.failure) {
     if (report.exists === false)
       throw new HttpError('missing', `${controller} has no object ${JSON.stringify(displayKey(key))}`);
-    if (sumCounts((await data.health(member)).lanes).pending >= MOST_PENDING_FOR_UNKNOWN_KEY) {
+    const { pending, queued } = sumCounts((await data.health(member)).lanes);
+    if (pending + queued >= MOST_PENDING_FOR_UNKNOWN_KEY) {
       throw new HttpError(
         'too-many',
         `Over ${MOST_PENDING_FOR_UNKNOWN_KEY} keys wait in that cluster already`,

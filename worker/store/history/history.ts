@@ -25,8 +25,11 @@ export interface RunRecord extends ShownWrites {
 /** A run as it is added to the history. */
 export interface HistoryEntry {
   record: RunRecord;
-  /** A run pushes only keys of its own sort out of the history. `repaired` is a resync that wrote. */
-  sort: 'failed' | 'changed' | 'repaired' | 'routine';
+  /**
+   * A run pushes only keys of its own sort out of the history. `repaired` is a resync that wrote. A run without a sort
+   * only counts in the activity.
+   */
+  sort: 'failed' | 'changed' | 'repaired' | 'routine' | undefined;
   /** One word. A run replaces the one before it if both have the same. */
   likeness?: string | undefined;
 }
@@ -63,7 +66,7 @@ export interface Activity {
 }
 
 const scripts = {
-  readRuns: script<[string, string, string, string]>('history/read-runs'),
+  readRuns: script<[KeyHistory['state'], string, string, string]>('history/read-runs'),
   readActivity: script<[number, string[]]>('history/read-activity'),
 };
 
@@ -111,9 +114,9 @@ export class History {
   constructor(private readonly keyspace: Keyspace) {}
 
   async ofKey(controller: string, key: string): Promise<KeyHistory> {
-    const [phase, dueAt, failure, lines] = await scripts.readRuns(this.keyspace, controller, key);
+    const [state, dueAt, failure, lines] = await scripts.readRuns(this.keyspace, controller, key);
     return {
-      state: phase === 'fresh' || phase === 'backlog' ? 'pending' : (phase as KeyHistory['state']),
+      state,
       nextRunAt: dueAt ? Number(dueAt) : undefined,
       failure: failure ? (JSON.parse(failure) as KeyFailure) : undefined,
       runs: lines.split('\n').slice(0, -1).map(parseRun),

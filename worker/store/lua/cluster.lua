@@ -18,10 +18,9 @@ local function laneOf(controller)
     controller = controller,
     prefix = prefix,
     states = prefix .. 'keys', -- Each key that is not idle, to its state. See scheduler.lua.
-    ticketed = prefix .. 'offered', -- Queued keys, by when their ticket is to be repeated.
     locks = prefix .. 'locks', -- Running keys, by when their lock runs out.
     delayed = prefix .. 'delayed', -- Delayed keys, by when they are due.
-    load = prefix .. 'load', -- The tickets that are out, for each `CLASS` and each `CLASS:NAMESPACE`.
+    idleWorkers = prefix .. 'idle', -- The inboxes of workers that left the lane empty, by when they did.
     dirty = prefix .. 'again', -- Running keys that have changed since they began, to `LIST CAUSE VERSIONS`.
     lastWrites = prefix .. 'written', -- What each key's last run wrote. See expectations.lua.
     carried = prefix .. 'memos', -- The state that each key's last run left for the next.
@@ -38,8 +37,8 @@ end
 -- A namespace's pending keys, oldest first. `list` is `fresh` or `backlog`.
 local function pendingOf(lane, list, namespace) return lane.prefix .. list .. ':' .. namespace end
 
--- The namespaces that wait for a ticket of a class, in the order of their turns.
-local function ringOf(lane, className) return lane.prefix .. 'ring:' .. className end
+-- The namespaces that have keys in a list, in the order of their turns.
+local function ringOf(lane, list) return lane.prefix .. 'ring:' .. list end
 
 -- The Redis keys of a stream's mirror.
 local function streamOf(id)

@@ -12,12 +12,18 @@ local base = string.sub(meta, 1, -#'meta' - 1)
 local seconds, micros = unpack(redis.call('TIME'))
 local now = seconds * 1000 + math.floor(micros / 1000)
 local nowMicros = seconds * 1000000 + micros
+-- Lua is slow to turn a number into text, so a script that needs this for many keys has it at hand.
+local nowText = string.format('%d', now)
 
--- Sweeps set two flags: `paused` while that is the cluster's mode, and `shared` if other clusters use the same queues.
-local layout, storedEpoch, storedReplication, opensAt, paused, heldUntil, shared =
-  unpack(redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil', 'shared'))
+-- Sweeps set the flag `paused` while that is the cluster's mode.
+local layout, storedEpoch, storedReplication, opensAt, paused, heldUntil =
+  unpack(redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil'))
 opensAt, heldUntil = tonumber(opensAt), tonumber(heldUntil) or 0
 
+-- Data of the old layout counts as never begun, so a watcher takes it over by beginning an epoch. From then on the old
+-- release's scripts refuse it, and its workers' locks run out before the epoch opens.
+local isOldLayout = layout == tostring(OLD_LAYOUT_VERSION)
+if isOldLayout then layout, storedEpoch = false, false end
 if layout and layout ~= tostring(LAYOUT_VERSION) then
   return redis.error_reply(OTHER_LAYOUT .. layout .. ', and this Longshore knows layout ' .. LAYOUT_VERSION ..
     ': upgrade it, or give it another --redis-prefix')
@@ -34,7 +40,7 @@ local epoch = (replication == '' or storedReplication == '' or storedReplication
 local known = layout ~= false
 -- Whether runs may begin. A new epoch opens only when the locks of the last one must have run out.
 local open = epoch and not paused and now >= opensAt
--- Whether the workers cannot reach the cluster. Runs may still begin, but no ticket is issued or repeated.
+-- Whether the workers cannot reach the cluster. Runs may still begin, but no ticket is sent.
 local onHold = now < heldUntil
 
 -- Begins an epoch that opens after `waitMs`.
@@ -49,6 +55,18 @@ local function superseded(reason) return redis.error_reply(SUPERSEDED .. reason)
 -- Lets the rest of the script write to a Redis that is out of memory. Redis checks its memory only at a script's first
 -- write, and always allows HDEL, so this deletes nothing first. Use it only for bounded upkeep, and to free memory.
 local function evenIfFull() redis.call('HDEL', meta, '') end
+
+-- Calls a command on one key with a list of further arguments, and returns the replies as one list if they are lists.
+-- It makes no call for an empty list, and several for a long one, since Lua can pass only a few thousand arguments.
+local function callForAll(command, key, arguments)
+  local replies = {}
+  for first = 1, #arguments, 1000 do
+    local reply = redis.call(command, key, unpack(arguments, first, math.min(first + 999, #arguments)))
+    if #arguments <= 1000 then return reply end
+    for _, item in ipairs(type(reply) == 'table' and reply or {}) do replies[#replies + 1] = item end
+  end
+  return replies
+end
 
 local taken = 0
 

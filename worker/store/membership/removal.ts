@@ -1,6 +1,5 @@
 // Removes the data of clusters that have left the fleet. Watchers keep reserving the clusters that they have, so a
 // reservation without a member shows a removal even if no watcher was running when it happened.
-import type { JobQueues, QueueName } from '../jobs.ts';
 import { escapePattern, type Keyspace, keyspaceOf } from '../keyspace.ts';
 import { pairs, script } from '../script.ts';
 import { liveArgument, type LiveIds } from './membership.ts';
@@ -19,7 +18,7 @@ const scripts = {
   withdrawReservations: script('membership/withdraw-reservations'),
   beginErase: script<0 | 1>('membership/begin-erase'),
   findKeys: script<[string, string[]]>('membership/find-keys'),
-  erase: script<[string, QueueName, string][] | null>('membership/erase'),
+  erase: script<0 | 1>('membership/erase'),
 };
 
 const reservationText = (view: string, cluster: string): string => `${encodeURIComponent(view)} ${cluster}`;
@@ -28,7 +27,6 @@ export class ClusterRemoval {
   constructor(
     private readonly fleet: Keyspace,
     private readonly prefix: string,
-    private readonly jobs: JobQueues,
   ) {}
 
   /** Reserves clusters, and resolves to all the older reservations. */
@@ -52,7 +50,7 @@ export class ClusterRemoval {
   }
 
   /**
-   * Removes every Redis key of a cluster, and the jobs of its tickets. It resolves to false, and leaves the data, if
+   * Removes every Redis key of a cluster. It resolves to false, and leaves the data, if
    * another watcher works there. A cluster that comes back meanwhile finds all of its old data or none.
    */
   async erase(cluster: string, watcher: string, watchers: LiveIds): Promise<boolean> {
@@ -65,8 +63,6 @@ export class ClusterRemoval {
       for (const key of found) keys.add(key);
       cursor = next;
     } while (cursor !== '0');
-    const tickets = await scripts.erase(keyspace, [...keys]);
-    if (tickets) await this.jobs.withdraw(tickets);
-    return tickets !== null;
+    return (await scripts.erase(keyspace, [...keys])) === 1;
   }
 }

@@ -1,44 +1,43 @@
-// The receiving end of one BullMQ queue: it hands each job to a worker as a ticket. The key's own lock guards a run, so
-// BullMQ's retries and its record of finished jobs are not used.
+// The receiving end of one controller's BullMQ queue. It hands each job's ticket to the worker and ends the job at once,
+// so a cluster with a change never waits behind the jobs of others. BullMQ's retries and its record of finished jobs
+// are not used.
 import type { Job } from 'bullmq';
 import type { RedisClient } from '../../../infra/redis/connection.ts';
 import { requireLibrary } from '../../../infra/redis/libraries.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
-import { bullName, bullOptions, type JobData, type QueueName, type Ticket } from '../jobs.ts';
+import { bullName, bullOptions, type Ticket } from '../jobs.ts';
 
 const { Worker } = requireLibrary('bullmq');
 
+/** Jobs that are fetched and ended side by side, so that many clusters' tickets do not each wait for a round trip. */
+const CONCURRENCY = 8;
 const ERROR_PAUSE_MS = 250;
-const CHECK_MS = 1000;
-/** A worker with room looks for jobs every second, so this many checks in a row without a look mean that it is stuck. */
-const STUCK_CHECKS = 4;
+/** How long an idle worker blocks before it looks for jobs again. */
+const BLOCK_SECONDS = 3;
+/** This many checks in a row without a look, one a second, mean that the worker is stuck. */
+const STUCK_CHECKS = BLOCK_SECONDS + 3;
 
 export interface ConsumerOptions {
   /** A `queue` connection, which may be shared. */
   redis: RedisClient;
   prefix: string;
   controller: string;
-  queue: QueueName;
-  concurrency: number;
   log: Logger;
-  /** Resolves when the job's place is free for the next one. */
-  take(cluster: string, ticket: Ticket): Promise<void>;
+  take(ticket: Ticket): void;
 }
 
 /** Tells when it looks for a job. It overrides a protected method, which is why BullMQ's minor version is pinned. */
-class ObservedWorker extends Worker<JobData> {
+class ObservedWorker extends Worker<Ticket> {
   onLook?: () => void;
 
-  protected override moveToActive(token: string, name?: string): Promise<Job<JobData>> {
+  protected override moveToActive(token: string, name?: string): Promise<Job<Ticket>> {
     this.onLook?.();
     return super.moveToActive(token, name);
   }
 }
 
 export class Consumer {
-  private readonly taken = new Map<Job<JobData>, Promise<void>>();
-  private readonly watchdog = setInterval(() => this.replaceIfStuck(), CHECK_MS);
+  private readonly watchdog = setInterval(() => this.replaceIfStuck(), 1000);
   private worker: ObservedWorker;
   private resuming: NodeJS.Timeout | undefined;
   private silentChecks = 0;
@@ -55,25 +54,24 @@ export class Consumer {
   }
 
   private startWorker(): ObservedWorker {
-    const { controller, queue, prefix, redis, concurrency, log } = this.options;
-    const worker = new ObservedWorker(bullName(controller, queue), async (job) => this.taken.get(job), {
+    const { controller, prefix, redis, log } = this.options;
+    const worker = new ObservedWorker(bullName(controller), async () => {}, {
       ...bullOptions(prefix),
       connection: redis,
-      concurrency,
-      // A job's own lock only brings back a job that a dead worker took and never began.
-      lockDuration: 2500,
-      lockRenewTime: 500,
-      stalledInterval: 500,
+      concurrency: CONCURRENCY,
+      // These only bring back a job that a worker took in the moment before it died.
+      lockDuration: 3000,
+      skipLockRenewal: true,
+      stalledInterval: 5000,
       maxStalledCount: 1_000_000,
-      // A frozen worker can swallow the wake-up of the others, so they look again each second.
-      drainDelay: 1,
+      drainDelay: BLOCK_SECONDS,
       runRetryDelay: ERROR_PAUSE_MS,
       removeOnComplete: { count: 0 },
       removeOnFail: { count: 0 },
     });
     worker.onLook = () => (this.silentChecks = 0);
-    // The work starts at this event, which comes before BullMQ fetches its next job. The processor only awaits it.
-    worker.on('active', (job) => this.take(job));
+    // Until a job has ended, a new one with its id is dropped. So its ticket is taken again then, to stand for those.
+    worker.on('active', (job) => this.take(job)).on('completed', (job) => this.take(job));
     worker.on('error', (error) => {
       log.debug(`queue ${worker.name}: ${error.message}`);
       // BullMQ repeats a refused fetch at once, which would spin against a Redis that is out of memory.
@@ -87,22 +85,15 @@ export class Consumer {
     return worker;
   }
 
-  private take(job: Job<JobData>): void {
-    const { controller, queue, log } = this.options;
-    const { cluster, key, backlog, alone } = job.data;
+  private take({ data }: Job<Ticket>): void {
     this.silentChecks = 0;
-    const taking = this.options
-      .take(cluster, { id: job.id!, controller, queue, key, backlog, alone })
-      .catch((error: unknown) => log.warn(`dropped a job that cannot be read: ${messageOf(error)}`))
-      .finally(() => this.taken.delete(job));
-    this.taken.set(job, taking);
+    this.options.take(data);
   }
 
   /** After a Redis Cluster failover, BullMQ can wait for ever for its blocking connection to come back. */
   private replaceIfStuck(): void {
-    const { redis, concurrency, log } = this.options;
-    const shouldLook = redis.status === 'ready' && this.taken.size < concurrency;
-    this.silentChecks = shouldLook ? this.silentChecks + 1 : 0;
+    const { redis, log } = this.options;
+    this.silentChecks = redis.status === 'ready' ? this.silentChecks + 1 : 0;
     if (this.silentChecks < STUCK_CHECKS) return;
     log.warn(`queue ${this.worker.name} has stopped looking for jobs; reconnecting`);
     this.silentChecks = 0;

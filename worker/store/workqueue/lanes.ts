@@ -13,8 +13,9 @@ export const REMOTE_LANE = '*';
 const CURSOR = /^(\d{1,20})-([\w-]*)$/;
 
 export interface LaneCounts {
-  /** Waiting for a ticket. */
+  /** Due, but held back: the cluster is paused or on hold, or its epoch has yet to open. */
   pending: number;
+  /** Waiting for a worker. */
   queued: number;
   running: number;
   delayed: number;

@@ -3,42 +3,42 @@
 //
 // The life of a key:
 //
-//           enqueue              dispatch              begin               finish
-//     idle ---------> pending --------------> queued ---------> running -------------> idle
-//                      ^ ^ ^                     |                |   |
-//                      | | +---- returnTicket ---+                |   |
-//                      | |                                        |   | finish with a delay
-//                      | +--- finish while dirty, or lock lost ---+   |
-//                      |                                              v
-//                      +-------- enqueue, or the delay ends ------ delayed
+//           enqueue              dequeue              the next dequeue
+//     idle ---------> pending -------------> running ------------------> idle
+//                      ^   ^                  |   |
+//                      |   +- dirty, or the --+   | it ends with a delay
+//                      |      lock is lost        v
+//                      +- enqueue, or time is up - delayed
 //
 //   pending   The key waits in its namespace's list. Enqueueing it again adds nothing, so a burst is one run.
-//   queued    The key has a ticket, which travels to a worker as a BullMQ job (../jobs.ts). Only a few tickets are out
-//             at a time, and namespaces take turns at them. That is what keeps a flood from holding up the others.
-//   running   A worker has traded the ticket for the key's lock, and renews it. Enqueueing the key makes it dirty.
+//   running   A worker has the key's lock, and renews it. Enqueueing the key makes it dirty.
 //   delayed   The key waits for its backoff or its `requeueAfter`. Enqueueing it ends the wait.
+//
+// Workers pull: a ticket (../jobs.ts) only tells one that a lane has keys. It then dequeues as many as it has room
+// for, and each later dequeue ends its finished runs and brings the next keys. So a single change is one small round
+// trip, and a backlog is taken in batches.
 //
 // Every arrow is taken inside one Lua script, so a process that dies leaves each key in one of these states. The
 // scripts are in lua/, and share ../lua/scheduler.lua. They keep these invariants:
 //
-//   A key that is enqueued has a run that begins later. A lost job, a dead worker or an ended delay only waits for
+//   A key that is enqueued has a run that begins later. A lost ticket, a dead worker or an ended delay only waits for
 //   `sweep`, which any process may call. The one exception is a change that the key's own last run wrote.
 //
-//   A key has one run at a time. `begin` honours only the key's latest ticket, and only once. After Redis has lost
-//   data, nothing begins until every earlier lock must have run out, and a resync then enqueues every key.
+//   A key has one run at a time, since only a pending key is dequeued. After Redis has lost data, nothing begins until
+//   every earlier lock must have run out, and a resync then enqueues every key.
 //
-// Each method runs one script, whose header gives the contract, and sends the tickets that the script has issued.
-import type { Mode, ViewAge } from '../../model/cluster.ts';
+// Each method runs one script, whose header gives the contract, and sends the jobs that the script asks for.
+import type { Cluster, Mode } from '../../model/cluster.ts';
 import type { KeyFailure } from '../../model/key.ts';
 import { controllerOfLease } from '../../model/leases.ts';
 import { uniqueToken } from '../../model/token.ts';
 import type { Expectation } from '../../model/writes.ts';
 import { activityCounts, type HistoryEntry } from '../history/history.ts';
-import type { Ticket, TicketReply, TicketSender } from '../jobs.ts';
+import type { PendingList, TicketReply, TicketSender } from '../jobs.ts';
 import type { Keyspace } from '../keyspace.ts';
 import type { Assignment } from '../membership/assignments.ts';
 import { liveArgument, type LiveIds } from '../membership/membership.ts';
-import { batched, script } from '../script.ts';
+import { script } from '../script.ts';
 
 /** A key's lock. */
 export interface HeldKey {
@@ -52,8 +52,7 @@ export interface EnqueueRequest {
   controller: string;
   /** A cause is one word, for diagnosis. */
   keys: [key: string, cause: string][];
-  /** `backlog` is for resyncs, and is served after `fresh`. */
-  list: 'fresh' | 'backlog';
+  list: PendingList;
   /** Requests a resync of the controller as well. */
   resync?: boolean;
   /** The commit up to which the controller's mappers have now seen a stream's changes. */
@@ -65,8 +64,10 @@ export interface BegunRun {
   held: HeldKey;
   waitedMs: number;
   cause: string;
-  /** By stream, for those that are synced: the object with the key's name as JSON, or `''` if there is none. */
-  objects: Map<string, string>;
+  /** Workers have died while running the key, so nothing else should run beside it. */
+  runsAlone: boolean;
+  /** For each of the request's streams, the JSON of the object with the key's name: `''` if none, 0 if not synced. */
+  objects: (string | 0)[];
   /** The writes of the key's last run, if the mirror does not show them all yet. */
   expectations: Expectation[];
   /** What the previous run left for this one. */
@@ -91,14 +92,47 @@ export interface RunEnding {
   history?: HistoryEntry;
 }
 
+export interface FinishedRun {
+  held: HeldKey;
+  ending: RunEnding;
+}
+
+/** What a worker can take on in one lane. */
+export interface Room {
+  count: number;
+  /** How many of those go to a resync although changes wait. */
+  backlogFirst: number;
+  /** The most runs that it may have in a namespace, and how many it has in each. */
+  perNamespace: number;
+  running: ReadonlyMap<string, number>;
+}
+
+export interface DequeueRequest {
+  controller: string;
+  finished: FinishedRun[];
+  room: Room;
+  /** Where the worker works. Undefined for all namespaces. */
+  namespaces?: Cluster['namespaces'];
+  /** Where to read the object with each key's name. An id that ends in `@` is completed by the key's namespace. */
+  streams?: string[];
+  /** The worker's channel. If it leaves the lane empty, a later ticket is published there. */
+  inbox?: string | undefined;
+}
+
+export interface Dequeued {
+  runs: BegunRun[];
+  /** Some key is still pending, if only for another worker. */
+  isAnyLeft: boolean;
+  /** What this worker could take next, had it the slots: the more urgent list, and from how many namespaces at least. */
+  next: { list: PendingList; namespaces: number } | undefined;
+}
+
 export interface SweepRequest {
   /** The enabled controllers. A worker gives the `version` of each that it runs. */
   lanes: { controller: string; version?: string }[];
   /** The worker that sweeps. */
   worker?: string;
   workers: LiveIds;
-  /** Repeats every ticket now, since this worker may have declined some that it would now take. */
-  repeatTickets?: boolean;
 }
 
 /** What a process knows of a cluster's registration. A sweep stores it, unless another process has learnt it later. */
@@ -106,10 +140,8 @@ export interface RegistrationView {
   mode: Mode;
   /** A digest of what else the registration says that bears on a run. */
   digest?: string;
-  /** Other clusters use the same queues. */
-  shared?: boolean;
-  /** Default: it is all current. */
-  age?: ViewAge;
+  /** How long ago the process learnt it. Default: just now. */
+  ageMs?: number | undefined;
 }
 
 export interface SweepResult {
@@ -119,20 +151,20 @@ export interface SweepResult {
   nextInMs: number | undefined;
   /** It requested a resync, which only a watcher can make. */
   wantsResync: boolean;
+  /** For a worker: its lanes that have pending keys. Nobody else has been told of them. */
+  tickets: TicketReply[];
   /** Another process has a newer and different view of the registration, and the sweep used that one. */
   isOverruled: boolean;
 }
 
-type BeginReply = [string, number, string, (string | 0)[], string, string, string] | 0;
+type RunReply = [string, number, string, 0 | 1, string, string, string, ...(string | 0)[]];
 type LaneScan = [scan: 'each' | 'publishers' | 'writers' | 'forget-met', ...args: string[]];
 
 const scripts = {
   enqueue: script<TicketReply[]>('workqueue/enqueue'),
-  begin: script<BeginReply[]>('workqueue/begin'),
+  dequeue: script<[string, TicketReply[], 0 | 1, number, number, RunReply[]]>('workqueue/dequeue'),
   renew: script<(0 | 1)[]>('workqueue/renew'),
-  finish: script<TicketReply[]>('workqueue/finish'),
-  returnTicket: script<TicketReply[]>('workqueue/return-ticket'),
-  resumeNamespace: script<TicketReply[]>('workqueue/resume-namespace'),
+  sendTicket: script<TicketReply[]>('workqueue/send-ticket'),
   hold: script('workqueue/hold'),
   sweep: script<[string, number, 0 | 1, TicketReply[], 0 | 1]>('workqueue/sweep'),
   closeLanes: script<0 | 1>('workqueue/close-lanes'),
@@ -141,23 +173,33 @@ const scripts = {
   scan: script<[cursor: string, tickets: TicketReply[]]>('workqueue/scan'),
 };
 
-/** The argument `withheld` of finish.lua. */
-function withheldBy({ history, interrupted }: RunEnding): string {
-  if (!history?.record.observed || interrupted) return '';
+function withheldBy({ history, interrupted }: RunEnding): string | undefined {
+  if (!history?.record.observed || interrupted) return undefined;
   const { writes, moreWrites } = history.record;
   return writes.length + moreWrites > 0 ? JSON.stringify({ writes, moreWrites }) : 'nothing';
 }
 
-export class Workqueue {
-  private readonly beginTogether = batched((calls: string[][]) => scripts.begin(this.keyspace, ...calls));
-
-  private readonly finishTogether = batched(async (calls: { args: string[]; history?: HistoryEntry }[]) => {
-    const counts = activityCounts(calls.flatMap(({ history }) => history ?? []));
-    const runs = calls.map(({ args }) => args);
-    this.tickets.send(await scripts.finish(this.keyspace, uniqueToken(), counts, ...runs));
-    return [];
+/** An ending as ../lua/finish.lua takes it. */
+function endingText({ held: { epoch }, ending }: FinishedRun): string {
+  const { delay, expectations, failure, history } = ending;
+  const ownWrites = ending.ownWrites.join(' ');
+  const text = JSON.stringify({
+    delayMs: delay && Math.ceil(delay),
+    ownWrites: ownWrites || undefined,
+    // `echoes` and `writes` are the stored names.
+    lastWrites: expectations[0] && JSON.stringify({ epoch, echoes: ownWrites, writes: expectations }),
+    carried: ending.carried || undefined,
+    failure: failure && JSON.stringify(failure),
+    interrupted: ending.interrupted,
+    sort: history?.sort,
+    likeness: history?.sort && history.likeness,
+    record: history?.sort && JSON.stringify(history.record),
+    withheld: withheldBy(ending),
   });
+  return text === '{}' ? '' : text;
+}
 
+export class Workqueue {
   constructor(
     private readonly keyspace: Keyspace,
     private readonly tickets: TicketSender,
@@ -166,25 +208,39 @@ export class Workqueue {
   /** Does nothing in a cluster that no watcher has begun, where every key is about to run anyway. */
   async enqueue({ controller, keys, list, resync, mapped }: EnqueueRequest): Promise<void> {
     const args = [controller, list, resync ? '1' : '0', mapped?.stream ?? '', mapped?.commit ?? ''];
-    this.tickets.send(await scripts.enqueue(this.keyspace, uniqueToken(), args, keys.flat()));
+    this.tickets.send(await scripts.enqueue(this.keyspace, args, keys.flat()));
   }
 
-  /** Undefined if the ticket is stale, the cluster is paused or its epoch is not open. */
-  async begin({ id, controller, key }: Ticket, streams: string[] = []): Promise<BegunRun | undefined> {
+  /** Ends runs and begins the next. None begins while the cluster is paused, its epoch is not open or Redis is full. */
+  async dequeue(request: DequeueRequest): Promise<Dequeued> {
+    const { controller, finished, room, namespaces, streams = [], inbox = '' } = request;
     const token = uniqueToken();
-    const reply = await this.beginTogether([token, controller, key, id, streams.join(' ')]);
-    if (!reply) return undefined;
-    const [epoch, waitedMs, cause, found, lastWrites, carried, failure] = reply;
-    const objects = new Map<string, string>();
-    for (const [i, json] of found.entries()) if (json !== 0) objects.set(streams[i]!, json);
+    const args = [controller, token, inbox, `${room.count}`, `${room.backlogFirst}`, `${room.perNamespace}`];
+    args.push(namespaces ? ` ${namespaces.join(' ')} ` : '', streams.join(' '));
+    args.push(activityCounts(finished.flatMap(({ ending }) => ending.history ?? [])), `${room.running.size}`);
+    for (const [namespace, runs] of room.running) args.push(namespace, `${runs}`);
+    args.push(`${finished.length}`);
+    for (const run of finished) args.push(run.held.key, run.held.token, endingText(run));
+    for (const { ending } of finished) for (const target of ending.enqueue) args.push(...target);
+
+    const [epoch, tickets, isAnyLeft, withChanges, waiting, runs] = await scripts.dequeue(
+      this.keyspace,
+      args,
+    );
+    this.tickets.send(tickets);
     return {
-      held: { controller, key, token, epoch },
-      waitedMs,
-      cause,
-      objects,
-      expectations: lastWrites ? expectationsIn(lastWrites) : [],
-      carried,
-      failures: failure ? (JSON.parse(failure) as KeyFailure).count : 0,
+      runs: runs.map(([key, waitedMs, cause, runsAlone, lastWrites, carried, failure, ...objects]) => ({
+        held: { controller, key, token, epoch },
+        waitedMs,
+        cause,
+        runsAlone: runsAlone === 1,
+        objects,
+        expectations: lastWrites ? expectationsIn(lastWrites) : [],
+        carried,
+        failures: failure ? (JSON.parse(failure) as KeyFailure).count : 0,
+      })),
+      isAnyLeft: isAnyLeft === 1,
+      next: waiting > 0 ? { list: withChanges > 0 ? 'fresh' : 'backlog', namespaces: waiting } : undefined,
     };
   }
 
@@ -193,67 +249,32 @@ export class Workqueue {
     return (await scripts.renew(this.keyspace, args)).map(Boolean);
   }
 
-  async finish({ controller, key, token, epoch }: HeldKey, ending: RunEnding): Promise<void> {
-    const { delay, expectations, failure, enqueue, history } = ending;
-    const ownWrites = ending.ownWrites.join(' ');
-    const args = [
-      controller,
-      key,
-      token,
-      delay === undefined ? '' : String(Math.ceil(delay)),
-      ownWrites,
-      // `echoes` and `writes` are the stored names.
-      expectations.length > 0 ? JSON.stringify({ epoch, echoes: ownWrites, writes: expectations }) : '',
-      ending.carried,
-      ending.interrupted ? 'unchanged' : failure ? JSON.stringify(failure) : '',
-      history?.sort ?? '',
-      history?.likeness ?? '-',
-      history ? JSON.stringify(history.record) : '',
-      withheldBy(ending),
-      String(enqueue.length),
-      ...enqueue.flat(),
-    ];
-    await this.finishTogether({ args, history });
+  /** Tells some worker of a lane's pending keys, if it has any. */
+  async sendTicket(controller: string): Promise<void> {
+    this.tickets.send(await scripts.sendTicket(this.keyspace, controller));
   }
 
-  /** Gives back a ticket that this worker will not use. */
-  async returnTicket({ id, controller, key }: Ticket): Promise<void> {
-    this.tickets.send(await scripts.returnTicket(this.keyspace, uniqueToken(), controller, key, id, 0));
-  }
-
-  /** Gives a ticket back, and has its namespace get none for a few seconds, so that the room goes to the others. */
-  async deferNamespace({ id, controller, key }: Ticket): Promise<void> {
-    this.tickets.send(await scripts.returnTicket(this.keyspace, uniqueToken(), controller, key, id, 1));
-  }
-
-  /** Ends the deferral of a ticket's namespace, if there is one. */
-  async resumeNamespace({ controller, key }: Ticket): Promise<void> {
-    this.tickets.send(await scripts.resumeNamespace(this.keyspace, uniqueToken(), controller, key));
-  }
-
-  /** Has no ticket of the cluster issued or repeated for `ms`. Zero ends a hold. */
+  /** Has no ticket of the cluster sent for `ms`. Zero ends a hold. */
   async hold(ms: number): Promise<void> {
     await scripts.hold(this.keyspace, ms);
   }
 
   /** Does what time has made due, as lua/sweep.lua lists it. The roles call it through `StoredCluster.sweep`. */
   async sweep(request: SweepRequest, view: RegistrationView): Promise<SweepResult> {
-    const { lanes, worker = '', workers, repeatTickets } = request;
+    const { lanes, worker = '', workers } = request;
     const [epoch, nextInMs, wantsResync, tickets, isOverruled] = await scripts.sweep(
       this.keyspace,
-      uniqueToken(),
       `${view.mode} ${view.digest ?? ''}`,
-      Math.ceil(view.age?.registrationMs ?? 0),
-      view.shared ? 'several' : 'one',
-      Math.ceil(view.age?.sizeMs ?? 0),
-      [worker, liveArgument(workers), repeatTickets ? '1' : ''],
+      Math.ceil(view.ageMs ?? 0),
+      [worker, liveArgument(workers)],
       lanes.flatMap(({ controller, version = '' }) => [controller, version]),
     );
-    this.tickets.resend(tickets);
+    if (!worker) this.tickets.send(tickets);
     return {
       epoch: epoch || undefined,
       nextInMs: nextInMs < 0 ? undefined : nextInMs,
       wantsResync: wantsResync === 1,
+      tickets: worker ? tickets : [],
       isOverruled: isOverruled === 1,
     };
   }
@@ -304,7 +325,7 @@ export class Workqueue {
 
   async enqueueCalled(calls: { lease: string; key: string }[]): Promise<boolean[]> {
     const keys = calls.flatMap(({ lease, key }) => [controllerOfLease(lease), key]);
-    const [canRun, tickets] = await scripts.enqueueCalled(this.keyspace, uniqueToken(), keys);
+    const [canRun, tickets] = await scripts.enqueueCalled(this.keyspace, keys);
     this.tickets.send(tickets);
     return canRun.map(Boolean);
   }
@@ -313,7 +334,7 @@ export class Workqueue {
   private async *scan(controller: string, ...scan: LaneScan): AsyncGenerator<void> {
     let cursor = '0';
     do {
-      const [next, tickets] = await scripts.scan(this.keyspace, uniqueToken(), controller, cursor, scan);
+      const [next, tickets] = await scripts.scan(this.keyspace, controller, cursor, scan);
       this.tickets.send(tickets);
       yield;
       cursor = next;
@@ -321,7 +342,7 @@ export class Workqueue {
   }
 }
 
-/** The expectations in the JSON that `finish` has stored. */
+/** The expectations in the JSON that a run has left. */
 export function expectationsIn(lastWrites: string): Expectation[] {
   return (JSON.parse(lastWrites) as { writes: Expectation[] }).writes;
 }

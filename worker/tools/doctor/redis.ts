@@ -8,7 +8,7 @@ import { describeRedis, type RedisSettings } from '../../../infra/redis/settings
 import { createLogger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Coverage } from '../../model/coverage.ts';
-import { LAYOUT_VERSION } from '../../store/constants.ts';
+import { LAYOUT_VERSION, OLD_LAYOUT_VERSION } from '../../store/constants.ts';
 import { readLayouts } from '../../store/keyspace.ts';
 import { sharedData } from '../../store/store.ts';
 import { counted } from '../output.ts';
@@ -70,7 +70,10 @@ async function layoutFinding(client: RedisClient, prefix: string, signal: AbortS
   if (!layouts) return skipped('layout', 'Redis holds too many keys to look through in time');
   if (layouts.size === 0) return ok('layout', `No data under the prefix ${prefix} yet`);
   layouts.delete(String(LAYOUT_VERSION));
-  if (layouts.size === 0) return ok('layout', `Layout ${LAYOUT_VERSION} under the prefix ${prefix}`);
+  const note = layouts.delete(String(OLD_LAYOUT_VERSION))
+    ? `, once a watcher has taken over layout ${OLD_LAYOUT_VERSION}`
+    : '';
+  if (layouts.size === 0) return ok('layout', `Layout ${LAYOUT_VERSION} under the prefix ${prefix}${note}`);
   return failure(
     'layout',
     `The prefix ${prefix} holds data in layout ${[...layouts].join(', ')}, and this Longshore knows layout ${LAYOUT_VERSION}`,

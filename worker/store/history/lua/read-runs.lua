@@ -1,7 +1,7 @@
 -- Reads where a key stands, and its recent runs.
 --
 -- Input:  controller, key
--- Output: the first word of its state, or `idle`
+-- Output: the `state` of its KeyHistory (../history.ts)
 --         when its delay ends, the JSON of its failure, and the lines of its runs. Each is empty if it has none
 
 --- @include cluster
@@ -9,8 +9,11 @@
 local controller, key = take(2)
 local lane = laneOf(controller)
 
+local phase = string.match(redis.call('HGET', lane.states, key) or 'idle', '^%a+')
+if phase == 'fresh' or phase == 'backlog' then phase = open and not onHold and 'queued' or 'pending' end
+
 return {
-  string.match(redis.call('HGET', lane.states, key) or 'idle', '^%a+'),
+  phase,
   redis.call('ZSCORE', lane.delayed, key) or '',
   redis.call('HGET', lane.failures, key) or '',
   redis.call('HGET', lane.runs, key) or '',

@@ -2,7 +2,7 @@
 -- no change is lost: a watcher that dies before it is replayed from the checkpoint, and after it the keys are in Redis.
 --
 -- Input:  streamId, token
---         commitId         unique to this call. It also starts the tickets' ids
+--         commitId         unique to this call
 --         from, to         the checkpoint that the commit builds on, and the new one
 --         shrinks          1 if the mirror does not grow by it
 --         the number of objects, then for each:
@@ -11,7 +11,7 @@
 --           the number of index entries to add, and those
 --         the number of keys to enqueue, then controller, key, cause, versions for each
 --         the controllers whose mappers have yet to see these changes
--- Output: the new tickets
+-- Output: the tickets that are to be sent as jobs
 
 --- @include stream-writer
 --- @include scheduler
@@ -39,4 +39,4 @@ for _ = 1, take(1) do
   enqueue(laneOf(controller), key, 'fresh', cause, versions ~= '' and versions)
 end
 for controller in takeEach(1) do redis.call('HSET', stream.state, unmappedField(controller), commitId) end
-return dispatchTouched(commitId)
+return sendTickets()

@@ -4,15 +4,11 @@
 -- Input:  the controllers
 -- Output: 1 while any of them has a running key, else 0
 
---- @include scheduler
+--- @include upgrade
 --- @include resyncs
 --- @include findings
 
 local controllers = takeAll()
-
-local function dropPending(lane, namespace)
-  redis.call('UNLINK', pendingOf(lane, 'fresh', namespace), pendingOf(lane, 'backlog', namespace))
-end
 
 -- Returns the number of keys that are still running.
 local function close(lane)
@@ -20,18 +16,19 @@ local function close(lane)
   redis.call('HDEL', holdersKey, RESYNC_ASSIGNMENT .. lane.controller)
   if redis.call('HDEL', lane.resync, 'mappedBy') == 1 then requestResync(lane) end
   local contents = {
-    lane.states, lane.load, lane.ticketed, lane.delayed, lane.dirty,
+    lane.states, lane.idleWorkers, lane.delayed, lane.dirty,
     lane.lastWrites, lane.carried, lane.failures, lane.deaths, lane.observed,
   }
   if redis.call('EXISTS', unpack(contents)) == 0 then return 0 end
 
-  -- A namespace with pending keys is in a ring, or has tickets out.
-  for _, class in ipairs(CLASSES) do
-    local ring = ringOf(lane, class.name)
-    for _, namespace in ipairs(redis.call('ZRANGE', ring, 0, -1)) do dropPending(lane, namespace) end
+  upgradeLane(lane)
+  for _, list in ipairs(LISTS) do
+    local ring = ringOf(lane, list)
+    for _, namespace in ipairs(redis.call('ZRANGE', ring, 0, -1)) do
+      redis.call('UNLINK', pendingOf(lane, list, namespace))
+    end
     redis.call('UNLINK', ring)
   end
-  for _, field in ipairs(redis.call('HKEYS', lane.load)) do dropPending(lane, string.match(field, ':(.*)') or '') end
 
   redis.call('ZREMRANGEBYSCORE', lane.locks, '-inf', now)
   local running, states = redis.call('ZRANGE', lane.locks, 0, -1), {}

@@ -1,12 +1,10 @@
 -- Enqueues keys whose turn at a lease has come.
 --
--- Input:  ticketPrefix, then controller, key for each
+-- Input:  controller, key for each
 -- Output: for each key, 1 if it can run now and 0 if its turn should pass on
---         the new tickets
+--         the tickets that are to be sent as jobs
 
 --- @include scheduler
-
-local ticketPrefix = take(1)
 
 local canRun = {}
 for controller, key in takeEach(2) do
@@ -16,4 +14,4 @@ for controller, key in takeEach(2) do
   if isWaiting then enqueue(lane, key, 'fresh', 'turn') end
   canRun[#canRun + 1] = isWaiting and open and not onHold and 1 or 0
 end
-return { canRun, dispatchTouched(ticketPrefix) }
+return { canRun, sendTickets() }

@@ -1,17 +1,17 @@
 -- Enqueues keys of one controller.
 --
--- Input:  ticketPrefix, controller
+-- Input:  controller
 --         list           `fresh` or `backlog`
 --         wantsResync    1 to request a resync as well
 --         mappedStream   a stream whose changes these keys were mapped from, or empty
 --         mappedCommit   the last commit of that stream that the mappers have now seen
 --         then key, cause for each key
--- Output: the new tickets
+-- Output: the tickets that are to be sent as jobs
 
 --- @include scheduler
 --- @include resyncs
 
-local ticketPrefix, controller, list, wantsResync, mappedStream, mappedCommit = take(6)
+local controller, list, wantsResync, mappedStream, mappedCommit = take(5)
 local lane = laneOf(controller)
 
 for key, cause in takeEach(2) do enqueue(lane, key, list, cause) end
@@ -21,4 +21,4 @@ if mappedStream ~= '' then
   -- A later commit has replaced the value if more changes wait for the mappers.
   if redis.call('HGET', stream.state, field) == mappedCommit then redis.call('HDEL', stream.state, field) end
 end
-return dispatchTouched(ticketPrefix)
+return sendTickets()

@@ -1,4 +1,4 @@
--- Puts the cluster on hold, which keeps its tickets out of the queues that it shares with other clusters.
+-- Puts the cluster on hold, during which no ticket calls a worker to it.
 --
 -- Input:  holdMs   0 ends a hold
 -- Output: none

@@ -1,11 +1,11 @@
 -- Visits one page of one of a lane's hashes, so that a large lane never holds Redis up.
 --
--- Input:  ticketPrefix, controller, cursor, and one scan:
+-- Input:  controller, cursor, and one scan:
 --           `each`, then hash, list, cause   enqueues every key in `failures`, `carried` or `observed`
 --           `publishers`                     enqueues every key that has findings, so that it can withdraw them
 --           `writers`, then streamId         enqueues the keys that may have written to it since its checkpoint
 --           `forget-met`                     forgets the last writes that the mirror shows, or of an earlier epoch
--- Output: the next cursor, which is '0' after the last page, and the new tickets
+-- Output: the next cursor, which is '0' after the last page, and the tickets that are to be sent as jobs
 
 --- @include scheduler
 --- @include expectations
@@ -13,13 +13,13 @@
 
 local PAGE_SIZE = 100
 
-local ticketPrefix, controller, cursor, scan = take(4)
+local controller, cursor, scan = take(3)
 local lane = laneOf(controller)
 
 local function scanPage(hash, visit)
   local nextCursor, entries = unpack(redis.call('HSCAN', hash, cursor, 'COUNT', PAGE_SIZE))
   for i = 1, #entries, 2 do visit(entries[i], entries[i + 1]) end
-  return { nextCursor, dispatchTouched(ticketPrefix) }
+  return { nextCursor, sendTickets() }
 end
 
 if scan == 'each' then

@@ -2,24 +2,22 @@
 --
 --   a lock has run out       running -> pending, or delayed if that keeps happening
 --   a delay has ended        delayed -> pending
---   a ticket is not taken    it is sent again, in case its job was lost
+--   keys are still pending   a ticket is sent again, in case the last one was lost
 --
 -- It also copies the cluster's registration into `meta`, and tracks which versions of each function the workers run.
 --
--- Input:  ticketPrefix
---         believedRegistration, registrationAgeMs   `MODE DIGEST` as the caller knows it, and how long ago it learnt it
---         believedSize, sizeAgeMs                   `one` or `several` clusters in the fleet, likewise
---         worker          the caller's id if it is a worker
---         liveWorkers     see liveness.lua
---         repeatTickets   1 to repeat every ticket now
+-- Input:  believedRegistration   `MODE DIGEST` as the caller knows it
+--         ageMs                  how long ago it learnt that
+--         worker                 the caller's id if it is a worker
+--         liveWorkers            see liveness.lua
 --         then controller, version for each enabled lane. A watcher gives no version
 -- Output: epoch         or empty if there is none, in which case nothing was done
 --         nextInMs      until something is next due, or -1
 --         wantsResync   1 if it requested one
---         the tickets, new and repeated
+--         the tickets that are to be sent as jobs. A worker is given all of them, for itself
 --         isOverruled   1 if another process has newer and different knowledge of the registration
 
---- @include scheduler
+--- @include upgrade
 --- @include resyncs
 --- @include liveness
 --- @include history
@@ -27,49 +25,38 @@
 
 -- How often a lane is swept while its workers run several versions, since no deadline tells when that ends.
 local MIXED_VERSIONS_POLL_MS = 500
--- A ticket that has been repeated is repeated again after this long.
+-- How often a lane with pending keys gets another ticket.
 local REPEAT_MS = 3000
--- In a flood some ticket is always about to be repeated, so a sweep for those alone waits until there are several.
-local GATHER_REPEATS_MS = 250
 -- The backoff of a key that goes on losing its workers.
 local FIRST_BACKOFF_MS, MOST_BACKOFF_MS = 1000, 300000
 -- Bounds the work of one sweep for each of a lane's deadlines.
 local MAX_OVERDUE = 500
 
-local ticketPrefix, believedRegistration, registrationAgeMs, believedSize, sizeAgeMs = take(5)
-local worker, liveWorkers, repeatTickets = take(3)
+local believedRegistration, ageMs, worker, liveWorkers = take(4)
 
 if not epoch then return { '', -1, 0, {}, 0 } end
 
 -- The registration.
 
--- Returns the caller's value of a field, or the stored one if that was learnt later. The hub's resourceVersions cannot
+-- Returns the caller's registration, or the stored one if that was learnt later. The hub's resourceVersions cannot
 -- order them: they go back when the hub is restored, and a deleted Secret has none. The caller gives an age and not a
 -- time, so that only Redis's clock counts.
-local function newest(field, value, ageMs)
-  local storedAt, stored = string.match(redis.call('HGET', meta, field) or '', '^(%d+) (.*)')
+local function newestRegistration()
+  local storedAt, stored = string.match(redis.call('HGET', meta, 'registration') or '', '^(%d+) (.*)')
   local learntAt = now - ageMs
   storedAt = tonumber(storedAt)
   if storedAt and storedAt <= now and storedAt > learntAt then return stored end
   -- A Redis that is out of memory refuses this, which must not stop the rest of the sweep.
-  redis.pcall('HSET', meta, field, learntAt .. ' ' .. value)
-  return value
+  redis.pcall('HSET', meta, 'registration', learntAt .. ' ' .. believedRegistration)
+  return believedRegistration
 end
 
--- Writes a flag of `meta` if it has changed, and returns it.
-local function updateFlag(name, was, is)
-  if is and not was then redis.call('HSET', meta, name, 1) elseif was and not is then redis.call('HDEL', meta, name) end
-  return is
-end
-
-local registration = newest('registration', believedRegistration, registrationAgeMs)
-local mode, size = string.match(registration, '^%a+'), newest('size', believedSize, sizeAgeMs)
-paused = updateFlag('paused', paused, mode == 'paused')
-shared = updateFlag('shared', shared, size == 'several')
+local registration = newestRegistration()
+local mode = string.match(registration, '^%a+')
+if mode == 'paused' and not paused then redis.call('HSET', meta, 'paused', 1) end
+if mode ~= 'paused' and paused then redis.call('HDEL', meta, 'paused') end
+paused = mode == 'paused'
 open = not paused and now >= opensAt
--- Workers drop the jobs of a cluster that is paused or on hold, so its tickets are all repeated when that ends.
-local wasStopped = redis.call('HGET', meta, 'stopped')
-local isStopped = updateFlag('stopped', wasStopped, paused or onHold)
 
 -- What the caller is told.
 
@@ -77,10 +64,10 @@ local nextSweepAt, wantsResync = nil, 0
 
 local function sweepAgainAt(time) nextSweepAt = math.min(nextSweepAt or math.huge, math.max(time, opensAt)) end
 
--- Asks for a sweep at the first deadline in a set. One that is still ahead is put off until `gatherMs` from now.
-local function sweepAgainAtFirst(deadlines, gatherMs)
+-- Asks for a sweep at the first deadline in a set.
+local function sweepAgainAtFirst(deadlines)
   local first = tonumber(redis.call('ZRANGE', deadlines, 0, 0, 'WITHSCORES')[2])
-  if first then sweepAgainAt(first > now and math.max(first, now + (gatherMs or 0)) or first) end
+  if first then sweepAgainAt(first) end
 end
 
 local function resync(lane)
@@ -145,19 +132,19 @@ local function reclaim(lane, key)
   end
 end
 
-local unsyncedNamespaces = {}
-
--- Drops a queued key of a namespace that no watcher works in. The namespace's streams stop being synced, so if it is
--- watched again it is listed as if for the first time, and every key runs.
-local function drop(lane, key, class)
-  releaseTicket(lane, key, class)
-  for _, hash in ipairs({ lane.states, lane.lastWrites, lane.carried, lane.failures, lane.deaths, lane.observed }) do
-    redis.call('HDEL', hash, key)
+-- Drops some pending keys of a namespace that no watcher works in. The namespace's streams stop being synced, so if it
+-- is watched again it is listed as if for the first time, and every key runs.
+local function drop(lane, list, namespace)
+  local pending = pendingOf(lane, list, namespace)
+  local hashes = { lane.states, lane.lastWrites, lane.carried, lane.failures, lane.deaths, lane.observed }
+  for _, key in ipairs(redis.call('LPOP', pending, MAX_OVERDUE) or {}) do
+    if string.match(redis.call('HGET', lane.states, key) or '', '^%a*') == list then
+      for _, hash in ipairs(hashes) do redis.call('HDEL', hash, key) end
+      replaceFindings(findingsOf(lane), key)
+    end
   end
-  replaceFindings(findingsOf(lane), key)
-  local suffix = '@' .. namespaceOf(key)
-  if unsyncedNamespaces[suffix] then return end
-  unsyncedNamespaces[suffix] = true
+  if redis.call('EXISTS', pending) == 0 then redis.call('ZREM', ringOf(lane, list), namespace) end
+  local suffix = '@' .. namespace
   for _, id in ipairs(redis.call('ZRANGE', streamsKey, 0, -1)) do
     if string.sub(id, -#suffix) == suffix then
       redis.call('HDEL', streamOf(id).state, 'synced')
@@ -166,29 +153,33 @@ local function drop(lane, key, class)
   end
 end
 
--- Repeats the tickets that are overdue, and issues new ones where there is room.
-local function sweepTickets(lane)
-  if wasStopped or repeatTickets == '1' then
-    for _, key in ipairs(redis.call('ZRANGE', lane.ticketed, 0, -1)) do redis.call('ZADD', lane.ticketed, now, key) end
+-- Drops keys of the first namespace that no watcher works in, if there is one, and has the next sweep follow at once.
+local function dropUnwatched(lane)
+  if redis.call('HEXISTS', meta, 'namespaces') == 0 then return end
+  for _, list in ipairs(LISTS) do
+    for _, namespace in ipairs(redis.call('ZRANGE', ringOf(lane, list), 0, -1)) do
+      if isUnwatched(namespace) then
+        sweepAgainAt(now)
+        return drop(lane, list, namespace)
+      end
+    end
   end
-  for _, key in ipairs(overdue(lane.ticketed)) do
-    local _, _, class, ticket = readQueued(lane, key)
-    if isUnwatched(key) then drop(lane, key, class) else sendTicket(lane, key, class, ticket, REPEAT_MS) end
-  end
-  dispatch(lane, ticketPrefix)
-  sweepAgainAtFirst(lane.ticketed, GATHER_REPEATS_MS)
 end
 
 local function sweepLane(lane)
+  upgradeLane(lane)
   if now < opensAt then return sweepAgainAt(opensAt) end
   for _, key in ipairs(overdue(lane.locks)) do reclaim(lane, key) end
   for _, key in ipairs(overdue(lane.delayed)) do
     redis.call('ZREM', lane.delayed, key)
     makePending(lane, key, 'fresh', 'requeue')
   end
-  if not isStopped then sweepTickets(lane) elseif not paused then sweepAgainAt(heldUntil) end
   sweepAgainAtFirst(lane.locks)
   sweepAgainAtFirst(lane.delayed)
+  if paused then return end
+  dropUnwatched(lane)
+  owedTickets[lane] = firstPendingList(lane)
+  if owedTickets[lane] then sweepAgainAt(onHold and heldUntil or now + REPEAT_MS) end
 end
 
 local depth = 0
@@ -209,4 +200,4 @@ end
 if depth > 0 then recordActivity(depth, {}) end
 
 local nextInMs = nextSweepAt and math.max(0, nextSweepAt - now) or -1
-return { epoch, nextInMs, wantsResync, tickets, registration == believedRegistration and 0 or 1 }
+return { epoch, nextInMs, wantsResync, sendTickets(worker ~= ''), registration == believedRegistration and 0 or 1 }
