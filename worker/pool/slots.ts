@@ -66,6 +66,8 @@ class LaneState {
   isAsking = false;
   /** How many of its namespaces wait for a spare place. Undefined until a dequeue has told. */
   wanted: number | undefined;
+  /** No other namespace wants a spare place, so those whose penalty is over may try again. */
+  forgives = false;
 
   constructor(readonly lane: SlotLane) {}
 
@@ -116,7 +118,7 @@ export class Slots {
   notify(lane: SlotLane, list: PendingList): void {
     if (!this.states.has(lane)) this.states.set(lane, new LaneState(lane));
     const state = this.states.get(lane)!;
-    state.wanted = undefined;
+    [state.wanted, state.forgives] = [undefined, false];
     this.markReady(state, list);
     this.dispatch();
   }
@@ -213,11 +215,12 @@ export class Slots {
   }
 
   private roomOf(state: LaneState, count: number): Room {
-    const { lane, running, started, penalties } = state;
+    const { lane, running, started, penalties, forgives } = state;
     const backlogFirst = Math.floor(((started % BACKLOG_TURN) + count) / BACKLOG_TURN);
     if (!this.needsSparePlaces(state)) return { count, backlogFirst, perNamespace: lane.limit, running };
     const barred = new Map(running);
-    for (const [namespace, { until }] of penalties) if (until > performance.now()) barred.set(namespace, 1);
+    for (const [namespace, { until }] of penalties)
+      if (!forgives || until > performance.now()) barred.set(namespace, 1);
     return { count, backlogFirst, perNamespace: 1, running: barred };
   }
 
@@ -244,6 +247,12 @@ export class Slots {
 
     for (const task of answer?.tasks ?? []) void this.work.add(this.run(state, task));
     if (answer?.next) this.markReady(state, answer.next.list);
+    if (answer?.tasks.length) {
+      state.forgives = false;
+    } else if (answer && !answer.next && !state.forgives && state.penalties.size > 0) {
+      state.forgives = true;
+      this.markReady(state, 'backlog');
+    }
     state.wanted = hadNoPlace ? answer?.next?.namespaces : undefined;
     if (state.wanted) this.preemptFor(state);
     if (!answer) await pause(RETRY_MS);

@@ -254,7 +254,7 @@ describe.concurrent('the Redis layout', () => {
 
     const undocumented = [...made].filter(([key, type]) => {
       const rest = key.replace(`${app.name}:`, '');
-      if (/^queue:\{busy\}:/.test(rest)) return false;
+      if (rest.startsWith('queue:{busy}:')) return false;
       return !documented.some((row) => row.pattern.test(rest) && row.type === type);
     });
     expect(undocumented).toEqual([]);

@@ -140,7 +140,7 @@ describe('slots shared by clusters', () => {
     for (const cluster of 'rst') laneOf(cluster).list = 'backlog';
     for (const cluster of 'rstc') await flood(cluster, 50);
     for (let i = 0; i < 8; i++) await end();
-    expect(clusters()).toBe('rccscccrc');
+    expect(clusters()).toBe('rccsccctc');
   });
 
   test('a hung cluster stops at three times its share, and leaves every slot to the others', async () => {
