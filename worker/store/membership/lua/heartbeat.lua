@@ -40,7 +40,7 @@ local function checkSubscriptions()
   return isSubscribed, disconnected
 end
 
-if isOldLayout and not string.find(process, '^watcher') then
+if isOldLayout and role ~= 'watcher' then
   return redis.error_reply(OTHER_LAYOUT .. OLD_LAYOUT_VERSION .. ' until a watcher of this release takes it over')
 end
 -- A watcher's deletions are what makes room, and it can take over a stream only while its heartbeat is answered.
