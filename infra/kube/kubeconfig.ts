@@ -95,7 +95,8 @@ export async function parseYaml(
   onToken?: (token: string) => void,
 ): Promise<unknown> {
   if (text.includes('\0')) throw new KubeconfigError(`${place}: is not UTF-8 text; save it as UTF-8`);
-  const { Lexer, LineCounter, Parser, parseAllDocuments } = await import('yaml');
+  // Once it is bundled, a CommonJS package that is imported lazily has only a default export.
+  const { Lexer, LineCounter, Parser, parseAllDocuments } = (await import('yaml')).default;
   const parser = new Parser();
   for (const token of new Lexer().lex(text)) {
     Array.from(parser.next(token));

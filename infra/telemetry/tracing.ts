@@ -10,13 +10,19 @@ import {
   type SpanOptions,
   SpanStatusCode,
   trace,
+  type Tracer,
 } from '@opentelemetry/api';
 import { settlesWithin } from '../primitives/waiting.ts';
 import type { Logger } from './log.ts';
 import { messageOf } from './message.ts';
 
-/** Does nothing until a provider is registered, by `startTracing` or by an SDK that the user preloads. */
-export const tracer = trace.getTracer('longshore');
+/**
+ * Does nothing until a provider is registered, by `startTracing` or by the user's own SDK. Do not keep the result: it
+ * would miss a provider that is registered later through another copy of the API.
+ */
+export function getTracer(): Tracer {
+  return trace.getTracer('longshore');
+}
 
 export function markFailed(span: Span, message: string | undefined): void {
   span.setStatus({ code: SpanStatusCode.ERROR, message });
@@ -29,7 +35,7 @@ export function inSpan<T>(
   parent: Context,
   work: (span: Span) => Promise<T>,
 ): Promise<T> {
-  return tracer.startActiveSpan(name, options, parent, async (span) => {
+  return getTracer().startActiveSpan(name, options, parent, async (span) => {
     try {
       return await work(span);
     } catch (error) {

@@ -5,7 +5,7 @@ import type { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { inSpan, markFailed, tracer } from '../../infra/telemetry/tracing.ts';
+import { getTracer, inSpan, markFailed } from '../../infra/telemetry/tracing.ts';
 import { causeType, describeCause, enqueueCause, parseCause, tracedCause } from '../model/cause.ts';
 import { displayKey, isWatched, parseKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
@@ -360,7 +360,7 @@ function traced<T>(
     'longshore.cause': causeType(begun.cause),
   };
   const wait = { kind: SpanKind.CONSUMER, attributes, startTime: Date.now() - begun.waitedMs };
-  const queued = tracer.startSpan(`queue ${controller.name}`, wait, parent);
+  const queued = getTracer().startSpan(`queue ${controller.name}`, wait, parent);
   queued.end();
   return inSpan(`reconcile ${controller.name}`, { attributes }, trace.setSpan(parent, queued), work);
 }

@@ -7,7 +7,7 @@ import { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { tracer } from '../../infra/telemetry/tracing.ts';
+import { getTracer } from '../../infra/telemetry/tracing.ts';
 import type { Stream } from '../model/catalog.ts';
 import { changeCause, tracedCause } from '../model/cause.ts';
 import { displayKey, keyText } from '../model/key.ts';
@@ -233,7 +233,9 @@ export class Committer {
         'longshore.object': displayKey(key),
         'longshore.change': nature,
       };
-      spans.push(tracer.startSpan(`watch ${kind}`, { kind: SpanKind.PRODUCER, attributes }, ROOT_CONTEXT));
+      spans.push(
+        getTracer().startSpan(`watch ${kind}`, { kind: SpanKind.PRODUCER, attributes }, ROOT_CONTEXT),
+      );
       return tracedCause(changeCause(kind, nature, key), spans.at(-1));
     });
     const unmapped = [...mappings.keys()];
