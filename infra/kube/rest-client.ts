@@ -191,11 +191,13 @@ export class RestClient {
   }
 
   async #exchange(call: RestRequest, credential: Credential, deadlineMs: number): Promise<HttpResponse> {
-    const { method, watchPath } = call;
+    const { method, body, maxBytes, signal, beforeSend, watchPath } = call;
     const { pathPrefix } = this.#endpoint;
-    const headers = { ...this.#endpoint.headers, ...call.headers };
+    // A second spread would take V8's slow path.
+    const headers = Object.assign({}, this.#endpoint.headers, call.headers);
     if (credential.authorization) headers.authorization = credential.authorization;
-    const outgoing = { ...call, path: pathPrefix + call.path, headers, deadlineMs };
+    const path = pathPrefix + call.path;
+    const outgoing: HttpRequest = { method, path, headers, body, deadlineMs, maxBytes, signal, beforeSend };
     const transport = this.#transportFor(credential.tls);
     const startedAt = performance.now();
     let code: RequestAttempt['code'] | undefined;

@@ -18,7 +18,7 @@ interface HostPort {
   port: number;
 }
 
-export const TCP_KEEPALIVE_MS = 5000;
+const TCP_KEEPALIVE_MS = 5000;
 const DEFAULT_PORTS: Record<string, number> = { 'http:': 80, 'https:': 443, 'socks5:': 1080 };
 
 /** Decides where a connection may lead when a stranger chose its address. Each refusal is thrown. */

@@ -6,34 +6,36 @@
 import { Agent, type ClientRequest, type IncomingMessage, request } from 'node:http';
 import type { Socket } from 'node:net';
 import { onAbort } from '../primitives/waiting.ts';
-import { type Dial, TCP_KEEPALIVE_MS } from './dial.ts';
+import type { Dial } from './dial.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 import { bodyStream, type HttpRequest, type HttpResponse, MAX_ANSWER_BYTES } from './exchange.ts';
 
 /** Below the idle limits of the API server (90 s) and of common load balancers (60 s). */
 const IDLE_MS = 30_000;
 
+/** What `ClientRequest` offers to an agent. */
+interface AgentRequest extends Pick<ClientRequest, 'reusedSocket'> {
+  onSocket(socket: Socket | undefined, error?: unknown): void;
+}
+
 export class RequestPool {
   private readonly host: string;
-  private readonly agent = new Agent({ keepAlive: true, keepAliveMsecs: TCP_KEEPALIVE_MS, timeout: IDLE_MS });
-  /** Every open connection that serves requests, and when it last received bytes. */
+  /** Node's own pooling is made for many origins, and costs a third of a request's CPU. */
+  private readonly agent = Object.assign(new Agent({ keepAlive: true }), {
+    addRequest: (sending: AgentRequest) => this.connect(sending),
+  });
+  /** Every open connection, and when it last received bytes. */
   private readonly heardAt = new Map<Socket, number>();
+  /** The most recently used is last, and is used first, so that the others expire. */
+  private idle: Socket[] = [];
+  private expiry: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly server: string,
-    dial: Dial,
+    private readonly dial: Dial,
     private readonly onSent: () => void,
   ) {
     this.host = new URL(server).host;
-    // The agent sees a socket only after its handshake, so a request never waits once it has one.
-    const createConnection = (_options: unknown, done: (error: unknown, socket?: Socket) => void): void => {
-      dial(['http/1.1']).then((socket) => {
-        this.heardAt.set(socket, performance.now());
-        socket.once('close', () => this.heardAt.delete(socket));
-        done(null, socket);
-      }, done);
-    };
-    Object.assign(this.agent, { createConnection });
   }
 
   get isEmpty(): boolean {
@@ -45,7 +47,7 @@ export class RequestPool {
     const { method, path, headers, body, deadlineMs, maxBytes, signal } = outgoing;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
-      const sending = request({ agent: this.agent, method, path, headers: { host: this.host, ...headers } });
+      const sending = request({ agent: this.agent, method, path, headers: this.headerLines(headers) });
       let bytesBefore: number | undefined;
       let settled = false;
       const settle = (): void => {
@@ -84,18 +86,23 @@ export class RequestPool {
         this.onSent();
       });
       sending.on('response', (response) => {
-        const head = { status: response.statusCode ?? 0, headers: response.headers };
-        if (streamed && head.status === 200) {
+        const { statusCode: status = 0, headers } = response;
+        if (streamed && status === 200) {
           settle();
-          resolve({ ...head, text: '', stream: bodyStream(response, this.server, () => response.complete) });
+          resolve({
+            status,
+            headers,
+            text: '',
+            stream: bodyStream(response, this.server, () => response.complete),
+          });
           return;
         }
-        const mayBeCut = maxBytes !== undefined && head.status === 200;
+        const mayBeCut = maxBytes !== undefined && status === 200;
         this.collect(response, mayBeCut ? maxBytes : MAX_ANSWER_BYTES, broke, (text) => {
           if (text === undefined && !mayBeCut)
             return broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
           settle();
-          resolve({ text: text ?? '', isTooLong: text === undefined, ...head });
+          resolve({ status, headers, text: text ?? '', isTooLong: text === undefined });
         });
       });
     });
@@ -108,11 +115,53 @@ export class RequestPool {
   }
 
   dropIdle(): void {
-    for (const socket of Object.values(this.agent.freeSockets).flat()) socket?.destroy();
+    for (const socket of this.idle.splice(0)) socket.destroy();
   }
 
   close(reason: Error): void {
+    clearTimeout(this.expiry);
     for (const socket of this.heardAt.keys()) socket.destroy(reason);
+  }
+
+  /** A request gets a socket only after its handshake, so it never waits once it has one. */
+  private connect(sending: AgentRequest): void {
+    let idle = this.idle.pop();
+    while (idle?.destroyed) idle = this.idle.pop();
+    sending.reusedSocket = idle !== undefined;
+    if (idle) return sending.onSocket(idle.ref());
+    this.dial(['http/1.1']).then(
+      (socket) => sending.onSocket(this.track(socket)),
+      (error: unknown) => sending.onSocket(undefined, error),
+    );
+  }
+
+  private track(socket: Socket): Socket {
+    this.heardAt.set(socket, performance.now());
+    // A request emits this once it is done with the socket, which would keep it and its body in memory.
+    socket.on('free', () => {
+      if (!socket.writable) return void socket.destroy();
+      this.idle.push(Object.assign(socket.unref(), { _httpMessage: null }));
+      if (!this.expiry) this.dropExpired();
+    });
+    return socket.once('close', () => {
+      this.heardAt.delete(socket);
+      this.idle = this.idle.filter((other) => other !== socket);
+    });
+  }
+
+  private dropExpired(): void {
+    const leftMs = (socket: Socket): number => this.heardAt.get(socket)! + IDLE_MS - performance.now();
+    while (this.idle[0] && leftMs(this.idle[0]) <= 0) this.idle.shift()!.destroy();
+    this.expiry = this.idle[0] && setTimeout(() => this.dropExpired(), leftMs(this.idle[0])).unref();
+  }
+
+  /** Names and values in turn, which Node writes out without building a table of its own. */
+  private headerLines(headers: HttpRequest['headers']): string[] {
+    const lines = ['host', this.host];
+    for (const [name, given] of Object.entries(headers)) {
+      for (const value of typeof given === 'string' ? [given] : given) lines.push(name, value);
+    }
+    return lines;
   }
 
   /** Past `maxBytes` it gives no text, and closes the connection. */
