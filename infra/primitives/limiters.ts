@@ -3,9 +3,10 @@
 
 import { onAbort, type Signal } from './waiting.ts';
 
-/** Hands out permits, first come first served. Whoever gets one must `release` it exactly once. */
+/** Hands out permits, first come first served, the urgent before the others. Whoever gets one must `release` it exactly once. */
 export class Semaphore {
-  readonly #waiters = new Set<() => void>();
+  readonly #urgent = new Set<() => void>();
+  readonly #others = new Set<() => void>();
   #limit: number;
   #held = 0;
 
@@ -24,22 +25,23 @@ export class Semaphore {
    * Takes a permit. It returns a promise only if it has to wait, so the usual case costs no turn of the event loop.
    * If the signal has aborted it throws the reason, or rejects with it while waiting, and no permit is held.
    */
-  acquire(signal?: Signal): Promise<void> | undefined {
+  acquire(signal?: Signal, isUrgent = false): Promise<void> | undefined {
     signal?.throwIfAborted();
     if (this.#held < this.#limit) {
       this.#held++;
       return undefined;
     }
+    const waiters = isUrgent ? this.#urgent : this.#others;
     return new Promise((resolve, reject) => {
       const admit = (): void => {
         stopListening();
         resolve();
       };
       const stopListening = onAbort(signal, (reason) => {
-        this.#waiters.delete(admit);
+        waiters.delete(admit);
         reject(reason);
       });
-      this.#waiters.add(admit);
+      waiters.add(admit);
     });
   }
 
@@ -54,9 +56,11 @@ export class Semaphore {
   }
 
   #admitWaiters(): void {
-    for (const admit of this.#waiters) {
-      if (this.#held >= this.#limit) return;
-      this.#waiters.delete(admit);
+    while (this.#held < this.#limit) {
+      const waiters = this.#urgent.size > 0 ? this.#urgent : this.#others;
+      const [admit] = waiters;
+      if (!admit) return;
+      waiters.delete(admit);
       this.#held++;
       admit();
     }
