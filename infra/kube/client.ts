@@ -28,7 +28,7 @@ const PATCH_TYPES = {
   apply: 'application/apply-patch+yaml',
   json: 'application/json-patch+json',
 };
-const DEFAULT_PAGE_SIZE = 500;
+const FIRST_PAGE_SIZE = 500;
 const MAX_PAGE_BYTES = 2 * 2 ** 20;
 /** A page that is too long is asked for again with this many times fewer objects. */
 const PAGE_DIVISOR = 8;
@@ -122,10 +122,11 @@ class Client extends RestClient implements KubeClient {
     });
   }
 
-  async *list(collection: Collection, pageSize = DEFAULT_PAGE_SIZE): AsyncGenerator<ListPage> {
+  async *list(collection: Collection, pageSize = Infinity): AsyncGenerator<ListPage> {
     let next: string | undefined;
-    // The server limits a page by count alone, so the count follows the size of the objects that it sends.
-    for (let limit = pageSize; ;) {
+    // The server limits a page by count alone, so the count follows the size of the objects that it sends. Pages are
+    // large, since for each the server may pass over all objects that remain.
+    for (let limit = Math.min(FIRST_PAGE_SIZE, pageSize); ;) {
       const page = await this.#page(collection, limit, next);
       if (!page) {
         limit = Math.ceil(limit / PAGE_DIVISOR);

@@ -138,7 +138,7 @@ export interface KubeClient {
   uid(): Promise<string | undefined>;
   request<T = Stored>(request: ApiRequest): Promise<T>;
   /**
-   * A consistent list, at least one page. A page has up to `pageSize` objects and 2 MiB, or else a single object.
+   * A consistent list, at least one page. A page has up to 2 MiB and any `pageSize` objects, or else a single object.
    * The next page is fetched only when asked for.
    */
   list(collection: Collection, pageSize?: number): AsyncIterable<ListPage>;

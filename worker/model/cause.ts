@@ -6,9 +6,11 @@ import { displayKey } from './key.ts';
 
 const MAX_PART_LENGTH = 320;
 
-/** Each part goes through UTF-8 first, since `encodeURIComponent` throws on half of a surrogate pair. */
-const word = (...parts: string[]): string =>
-  parts.map((part) => encodeURIComponent(Buffer.from(part.slice(0, MAX_PART_LENGTH)).toString())).join(':');
+/** `encodeURIComponent` throws on half of a surrogate pair. */
+const escaped = (part: string): string =>
+  encodeURIComponent(part.slice(0, MAX_PART_LENGTH).replace(/\p{Cs}/gu, '\ufffd'));
+
+const word = (...parts: string[]): string => parts.map(escaped).join(':');
 
 export function changeCause(kind: string, change: 'created' | 'updated' | 'deleted', key: string): string {
   return word(kind, change, key);

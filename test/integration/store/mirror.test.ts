@@ -134,3 +134,28 @@ test('a scan is paged by bytes and by count, and passes over an index entry with
   expect(pages.map(({ length }) => length)).toEqual([1, 2, 499, 102]);
   expect(pages.flat()).toEqual(entries.filter(({ json }) => json).map(({ key }) => key));
 });
+
+test('a commit leaves the last of several changes to a key, however long its lists are', async () => {
+  const { cluster, epoch } = await openCluster();
+  const mirror = cluster.mirror.writer((await cluster.assignments.acquire('first', 'things'))!);
+  await mirror.open({ ...SCHEMA, indexes: ['all'] });
+  await mirror.finishList('10');
+  const keys = Array.from({ length: 9000 }, (_, i) => `ns/${10_000 + i}`);
+  const put = (key: string) => ({ key, json: key, indexed: [`all=""${key}`], unindexed: [] });
+  const remove = (key: string) => ({ key, json: '', indexed: [], unindexed: [`all=""${key}`] });
+  const commit = (entries) => mirror.commit({ entries, triggers: [], unmapped: [] });
+  async function stored(): Promise<string[][]> {
+    const found: string[][] = [[], []];
+    for (const [i, index] of [undefined, { name: 'all', value: '' }].entries()) {
+      for await (const page of cluster.mirror.scan(epoch, { stream: 'things', index, keysOnly: true }))
+        found[i]!.push(...page.map(({ key }) => key));
+    }
+    return found;
+  }
+
+  await commit([...keys.map(put), put('ns/fleeting'), remove('ns/fleeting')]);
+  expect(await stored()).toEqual([keys, keys]);
+  await commit([...keys.map(remove), put(keys[0]!)]);
+  expect(await stored()).toEqual([[keys[0]], [keys[0]]]);
+  expect(await redis.hvals(`${cluster.base}objects:things`)).toEqual([keys[0]]);
+});

@@ -57,6 +57,21 @@ const scripts = {
   reportProblem: script('mirror/report-problem'),
 };
 
+/** The four lists of commit.lua. Of several changes to one object or index entry, only the last is in them. */
+function netChanges(entries: MirrorEntry[]): string[][] {
+  const objects = new Map<string, string>();
+  const index = new Map<string, boolean>();
+  for (const { key, json, unindexed, indexed } of entries) {
+    objects.set(key, json);
+    for (const entry of unindexed) index.set(entry, false);
+    for (const entry of indexed) index.set(entry, true);
+  }
+  const [deleted, stored, unindexed, indexed]: [string[], string[], string[], string[]] = [[], [], [], []];
+  objects.forEach((json, key) => (json === '' ? deleted.push(key) : stored.push(key, json)));
+  index.forEach((isIndexed, entry) => (isIndexed ? indexed : unindexed).push(entry));
+  return [deleted, stored, unindexed, indexed];
+}
+
 export class MirrorWriter {
   /** Where the watch resumes. */
   checkpoint = '';
@@ -96,14 +111,11 @@ export class MirrorWriter {
   /** Changes the mirror, moves the checkpoint and enqueues the keys, all or nothing. Resolves to the commit's id. */
   async commit(changes: MirrorCommit): Promise<string> {
     const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
-    const args = [this.checkpoint, checkpoint, shrinks ? '1' : '', String(entries.length)];
-    for (const { key, json, unindexed, indexed } of entries) {
-      args.push(key, json);
-      for (const indexEntries of [unindexed, indexed]) {
-        args.push(String(indexEntries.length));
-        // One object can have more index entries than a call can have arguments.
-        for (const entry of indexEntries) args.push(entry);
-      }
+    const args = [this.checkpoint, checkpoint, shrinks ? '1' : ''];
+    for (const list of netChanges(entries)) {
+      args.push(String(list.length));
+      // One object can have more index entries than a call can have arguments.
+      for (const text of list) args.push(text);
     }
     args.push(String(triggers.length));
     for (const { controller, key, cause, versions = [] } of triggers) {

@@ -5,10 +5,11 @@
 --         commitId         unique to this call
 --         from, to         the checkpoint that the commit builds on, and the new one
 --         shrinks          1 if the mirror does not grow by it
---         the number of objects, then for each:
---           key, json      empty for a deletion
---           the number of index entries to remove, and those
---           the number of index entries to add, and those
+--         four lists, each after its length:
+--           the keys of deleted objects
+--           key, json for each stored object
+--           the index entries to remove
+--           the index entries to add
 --         the number of keys to enqueue, then controller, key, cause, versions for each
 --         the controllers whose mappers have yet to see these changes
 -- Output: the tickets that are to be sent as jobs
@@ -16,24 +17,44 @@
 --- @include stream-writer
 --- @include scheduler
 
+-- Lua can pass only a few thousand arguments to one command. It is even, so that pairs stay together.
+local PART_LENGTH = 1000
+
 local commitId, from, to, shrinks = take(4)
+
+-- Iterates over the next list of the input, in parts that fit one command.
+local function takeList()
+  local left = tonumber((take(1)))
+  return function()
+    local length = math.min(left, PART_LENGTH)
+    left = left - length
+    if length > 0 then return { take(length) } end
+  end
+end
+
+-- Adds every `step`th of the texts to a set that is ordered by text alone.
+local function addInOrder(set, texts, step)
+  local members, count = {}, 0
+  for i = 1, #texts, step do
+    members[count + 1], members[count + 2], count = '0', texts[i], count + 2
+  end
+  redis.call('ZADD', set, unpack(members))
+end
 
 if (redis.call('HGET', stream.state, 'checkpoint') or '') ~= from then return superseded('the checkpoint has moved') end
 if shrinks == '1' then evenIfFull() end
 -- This is the first write, so a Redis that is out of memory refuses any other commit whole.
 redis.call('HSET', stream.state, 'checkpoint', to)
 
-for _ = 1, take(1) do
-  local key, json = take(2)
-  if json == '' then
-    redis.call('HDEL', stream.objects, key)
-    redis.call('ZREM', stream.names, key)
-  elseif redis.call('HSET', stream.objects, key, json) == 1 then
-    redis.call('ZADD', stream.names, 0, key)
-  end
-  for _ = 1, take(1) do redis.call('ZREM', stream.index, take(1)) end
-  for _ = 1, take(1) do redis.call('ZADD', stream.index, 0, take(1)) end
+for keys in takeList() do
+  redis.call('HDEL', stream.objects, unpack(keys))
+  redis.call('ZREM', stream.names, unpack(keys))
 end
+for objects in takeList() do
+  if redis.call('HSET', stream.objects, unpack(objects)) > 0 then addInOrder(stream.names, objects, 2) end
+end
+for entries in takeList() do redis.call('ZREM', stream.index, unpack(entries)) end
+for entries in takeList() do addInOrder(stream.index, entries, 1) end
 for _ = 1, take(1) do
   local controller, key, cause, versions = take(4)
   enqueue(laneOf(controller), key, 'fresh', cause, versions ~= '' and versions)
