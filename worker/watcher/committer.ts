@@ -16,7 +16,7 @@ import { uniqueToken } from '../model/token.ts';
 import type { Index } from '../sdk/context.ts';
 import { BATCH_BYTES } from '../store/constants.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
-import type { MirrorEntry, MirrorWriter } from '../store/mirror/mirror-writer.ts';
+import type { MirrorCommit, MirrorEntry, MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { indexPrefix } from '../store/mirror/mirror.ts';
 import { isOutOfMemory } from '../store/script.ts';
 import type { StoredCluster } from '../store/store.ts';
@@ -113,12 +113,12 @@ export class Committer {
     if (real.length > 0) observe();
   }
 
-  /** Takes one page. It enqueues nothing, since a resync follows the first list. */
-  async commitFirstList(objects: Stored[]): Promise<void> {
-    const updates = objects.map((object) => Object.assign(this.updateOf(object), { isNew: true }));
-    for await (const batch of this.compare(updates)) {
-      await this.mirror.commit({ entries: batch.map(({ entry }) => entry), triggers: [], unmapped: [] });
-    }
+  /**
+   * Takes one page, and empties it. A resync follows the first list, so it enqueues only the keys of recent changes,
+   * which should not wait behind that.
+   */
+  async commitFirstList(objects: Stored[], isRecent: (object: Stored) => boolean): Promise<void> {
+    for (const commit of this.firstCommits(objects.splice(0), isRecent)) await this.mirror.commit(commit);
   }
 
   /**
@@ -161,6 +161,25 @@ export class Committer {
     mappers.forEach((mapper) => mapper.close());
   }
 
+  /** No object is kept while Redis is awaited, since the garbage collector would copy each of them. */
+  private firstCommits(objects: Stored[], isRecent: (object: Stored) => boolean): MirrorCommit[] {
+    const batches: MirrorChange[][] = [];
+    let bytes = Infinity;
+    for (const object of objects) {
+      const change = this.changeOf(this.updateOf(object), '');
+      if ((bytes += sizeOf(change)) > BATCH_BYTES) {
+        batches.push([]);
+        bytes = sizeOf(change);
+      }
+      batches.at(-1)!.push(change);
+    }
+    return batches.map((batch) => {
+      const changed = batch.filter(({ after }) => isRecent(after!));
+      const { triggers } = this.route(changed, () => 'relist');
+      return { entries: batch.map(({ entry }) => entry), triggers, unmapped: [] };
+    });
+  }
+
   private updateOf(object: Stored): ObjectUpdate {
     const after = project(object, this.stream);
     return { key: keyText(after.metadata), after, json: encodeJson(after) };
@@ -181,8 +200,7 @@ export class Committer {
         if (was === undefined) break;
         if (was === update.json && update.eventVersion === undefined) continue;
         const change = this.changeOf(update, was);
-        const { indexed, unindexed } = change.entry;
-        bytes += [...indexed, ...unindexed].reduce((sum, { length }) => sum + length, change.bytes);
+        bytes += sizeOf(change);
         if (bytes > BATCH_BYTES && batch.length > 0) break;
         batch.push(change);
         stored.set(update.key, update.json);
@@ -205,10 +223,12 @@ export class Committer {
   private changeOf({ key, after, json, eventVersion }: ObjectUpdate, was: string): MirrorChange {
     const [gained, lost] = [Buffer.byteLength(json), Buffer.byteLength(was)];
     const before = was ? (decodeJson(was) as Stored) : undefined;
-    const [had, has] = [this.indexEntries(key, before), this.indexEntries(key, after)];
-    const unindexed = [...had].filter((text) => !has.has(text));
-    const indexed = [...has].filter((text) => !had.has(text));
-    const entry = { key, json, unindexed, indexed };
+    const entry: MirrorEntry = { key, json, unindexed: [], indexed: [] };
+    if (this.indexes.length > 0) {
+      const [had, has] = [this.indexEntries(key, before), this.indexEntries(key, after)];
+      entry.unindexed = [...had].filter((text) => !has.has(text));
+      entry.indexed = [...has].filter((text) => !had.has(text));
+    }
     return { key, before, after, eventVersion, entry, bytes: gained + lost, growth: gained - lost };
   }
 
@@ -245,6 +265,11 @@ export class Committer {
     for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, commit);
     this.deps.runtime.metrics.watchEvents.inc({ cluster, kind }, entries.length);
   }
+}
+
+/** What a change counts for in a batch. */
+function sizeOf({ bytes, entry }: MirrorChange): number {
+  return entry.indexed.concat(entry.unindexed).reduce((sum, { length }) => sum + length, bytes);
 }
 
 function deletion(key: string): ObjectUpdate {

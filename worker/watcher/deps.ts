@@ -3,8 +3,9 @@ import { isLone, type Member } from '../model/cluster.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
 import type { SyncLoop } from '../store/sync-loop.ts';
+import { activityOf } from './activity.ts';
 import type { ClusterCleanup } from './cluster-cleanup.ts';
-import { FairSemaphore, FloodThrottle } from './throttles.ts';
+import { FairSemaphore, FloodThrottle, type PermitUser } from './throttles.ts';
 
 /** Lets the streams that change together cause one sync. */
 const COALESCE_MS = 20;
@@ -28,9 +29,10 @@ export class WatcherDeps {
     readonly resyncPeriod: number,
   ) {}
 
-  /** The share of a semaphore that an assignment uses. A lone cluster has no neighbour to leave permits for. */
-  shareOf(cluster: Member, assignment: Assignment): string {
-    return isLone(this.runtime.fleet) ? assignment.id : cluster.id;
+  /** Clusters with changes get their permits first. A lone cluster has no neighbour to leave permits for. */
+  permitUser(cluster: Member, assignment: Assignment, signal: AbortSignal): PermitUser {
+    const share = isLone(this.runtime.fleet) ? assignment.id : cluster.id;
+    return { share, isUrgent: () => activityOf(cluster).isChanging, signal };
   }
 
   /** Has every watcher sync the cluster: an assignment is free, a stream's state has changed or a resync is due. */

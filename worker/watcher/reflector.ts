@@ -26,9 +26,10 @@ import type { Assignment } from '../store/membership/assignments.ts';
 import type { MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { isOutOfMemory, SupersededError } from '../store/script.ts';
 import type { StoredCluster } from '../store/store.ts';
+import { activityOf, type StreamActivity } from './activity.ts';
 import { Committer } from './committer.ts';
 import type { WatcherDeps } from './deps.ts';
-import { BatchDelay, type Permit } from './throttles.ts';
+import { BatchDelay, type Permit, type PermitUser } from './throttles.ts';
 
 const BACKOFF = { initialMs: 100, maxMs: 4000 };
 /** A fleet may have a stream refused in every cluster, by the API server or by Redis, for days. */
@@ -50,6 +51,8 @@ export class Reflector implements ListWatchHandler {
   /** Why `prepare` has asked for a list. */
   private listCause: string | undefined;
   private listedAt = 0;
+  /** If this process was watching the stream a moment ago, the version after which changes are recent. */
+  private recentAfter: string | undefined;
   /** The checkpoint at which an event could last not be read or committed. */
   private stalledAt: string | undefined;
   /** How long the last list took, if Redis had no room for it. */
@@ -58,7 +61,8 @@ export class Reflector implements ListWatchHandler {
   private commitPermit: Permit | undefined;
   private batchDelay = new BatchDelay();
   private readonly hasNeighbours: boolean;
-  private readonly share: string;
+  private readonly user: PermitUser;
+  private readonly activity: StreamActivity;
   private readonly log: Logger;
   private readonly collection: Collection & { signal: AbortSignal };
   private readonly mirror: MirrorWriter;
@@ -73,7 +77,8 @@ export class Reflector implements ListWatchHandler {
   ) {
     const { kind, namespace } = stream;
     this.hasNeighbours = !isLone(deps.runtime.fleet);
-    this.share = deps.shareOf(cluster, assignment);
+    this.user = deps.permitUser(cluster, assignment, signal);
+    this.activity = activityOf(cluster).stream(stream.id);
     this.log = deps.runtime.log.child({ cluster: cluster.name, stream: stream.id });
     this.collection = { type: kind, namespace, metadataOnly: isSecret(kind), signal };
     this.mirror = cluster.mirror.writer(assignment);
@@ -83,6 +88,7 @@ export class Reflector implements ListWatchHandler {
   async run(): Promise<void> {
     const options = { client: this.cluster.client, collection: this.collection, backoff: BACKOFF };
     await new ListWatch(options, this).run();
+    if (this.health === 'watching') this.activity.noteInterruption(this.mirror.checkpoint);
     await this.committer.close();
   }
 
@@ -96,8 +102,11 @@ export class Reflector implements ListWatchHandler {
       const { synced, listing, msSinceList } = await this.openMirror();
       this.listedAt = Date.now() - msSinceList;
       this.listCause = synced ? (this.relistCause ?? (listing ? 'interrupted' : undefined)) : 'first';
-      const probe = (): Promise<void> => this.checkHistory(synced);
-      if (this.hasNeighbours) await this.deps.probes.run(this.share, this.signal, probe);
+      this.recentAfter = this.activity.takeInterruption();
+      // Without a checkpoint a probe shows only that the server answers, which a watch has just shown.
+      const probe = (): Promise<void> =>
+        !synced && this.recentAfter ? this.identify() : this.checkHistory(synced);
+      if (this.hasNeighbours) await this.deps.probes.run(this.user, probe);
       else if (synced) await probe();
       // Opening a synced mirror can request a resync.
       if (synced) this.deps.requestSync(this.cluster);
@@ -109,7 +118,7 @@ export class Reflector implements ListWatchHandler {
   }
 
   async replace(pages: AsyncIterable<ListPage>): Promise<void> {
-    await this.deps.lists.run(this.share, this.signal, (permit) => this.list(pages, this.listCause!, permit));
+    await this.deps.lists.run(this.user, (permit) => this.list(pages, this.listCause!, permit));
     this.listedAt = Date.now();
   }
 
@@ -124,11 +133,12 @@ export class Reflector implements ListWatchHandler {
   /** Waits for a permit once the batch at hand is large. */
   async onData(bytes: number): Promise<void> {
     if (bytes <= LARGE_BATCH_BYTES) return;
-    this.commitPermit ??= await this.deps.commits.acquire(this.share, this.signal);
+    this.commitPermit ??= await this.deps.commits.acquire(this.user);
   }
 
   async onEvents(events: WatchEvent[]): Promise<void> {
     const count = events.length;
+    if (events.some(({ type }) => type !== 'BOOKMARK')) this.activity.noteChange(this.mirror.checkpoint);
     await this.commit(events, (slice) => this.committer.commitEvents(slice));
     const delayMs = this.batchDelay.after(count);
     if (delayMs > 0) await pause(delayMs);
@@ -182,12 +192,14 @@ export class Reflector implements ListWatchHandler {
     const startedAt = performance.now();
     let version: string | undefined;
     let refusal: unknown;
+    const isRecent = ({ metadata }: Stored): boolean =>
+      this.recentAfter !== undefined && isBefore(this.recentAfter, metadata.resourceVersion) === true;
     const commitPage = (objects: Stored[]): Promise<void> =>
       cause === 'first'
-        ? committer.commitFirstList(objects)
+        ? committer.commitFirstList(objects, isRecent)
         : committer.commitRelist(objects, (error) => (refusal = error));
     try {
-      for await (const page of pages) {
+      for await (const page of readAhead(pages)) {
         if (version === undefined) {
           this.setHealth('listing');
           deps.runtime.metrics.relists.inc({ cluster: cluster.name, kind: this.stream.kind.kind, cause });
@@ -235,16 +247,21 @@ export class Reflector implements ListWatchHandler {
   private async checkHistory(synced: boolean): Promise<void> {
     const { cluster } = this;
     for await (const { resourceVersion, items } of cluster.client.list(this.collection, 1)) {
-      const uid = this.hasNeighbours && (await unlessAborted(uidOf(cluster.client), this.signal));
-      if (uid && !(await cluster.mirror.identify(this.assignment.epoch, uid))) {
-        await this.endEpoch('another cluster has taken the place of this one');
-      } else if (synced && isBefore(resourceVersion, this.mirror.checkpoint)) {
+      if (this.hasNeighbours) await this.identify();
+      if (synced && isBefore(resourceVersion, this.mirror.checkpoint)) {
         await this.endEpoch(`the API server is at ${resourceVersion}, behind the checkpoint`);
       } else if (synced && items[0] && (await this.wasMissed(items[0]))) {
         await this.endEpoch('the API server has an object from before the checkpoint that was never seen');
       }
       return;
     }
+  }
+
+  private async identify(): Promise<void> {
+    const { client, mirror } = this.cluster;
+    const uid = await unlessAborted(uidOf(client), this.signal);
+    if (uid && !(await mirror.identify(this.assignment.epoch, uid)))
+      await this.endEpoch('another cluster has taken the place of this one');
   }
 
   /** An object that has not changed since the checkpoint must be in the mirror. */
@@ -307,6 +324,20 @@ function isOutage(error: unknown): boolean {
   return (
     isApiError(error, 502, 503, 504) || (error instanceof ConnectionError && error.failure === 'unreachable')
   );
+}
+
+/** Has the API server make the next page while this one is committed. */
+async function* readAhead(pages: AsyncIterable<ListPage>): AsyncGenerator<ListPage> {
+  const iterator = pages[Symbol.asyncIterator]();
+  for (let page = await iterator.next(); !page.done;) {
+    const next = iterator.next();
+    // Nobody awaits it if the commit fails.
+    next.catch(() => {});
+    // The request must leave before the work on this page blocks the process.
+    await new Promise(setImmediate);
+    yield page.value;
+    page = await next;
+  }
 }
 
 /** A list's permit goes idle only while it waits for the API server. Otherwise more pages would pile up for Redis. */

@@ -17,9 +17,8 @@ import type { WatcherDeps } from './deps.ts';
 import { logMapperError, mirrorMapper } from './mapper-queue.ts';
 
 const REST_MS = 200;
-const KEYS_PER_SCRIPT = 100;
-/** Leaves Redis free for fresh changes. Keys are still enqueued several times faster than a worker can run them. */
-const SCRIPT_PAUSE_MS = 5;
+/** One script is sent at a time, so a change waits in Redis for at most this many keys of a resync. */
+const KEYS_PER_SCRIPT = 500;
 /** A resync in which a mapper fails is made this many times before it counts as done. */
 const ATTEMPTS = 3;
 /** Many objects can map to one key. Remembering this many spares most of the repeats. */
@@ -80,12 +79,11 @@ export class Resyncer {
     // A stream with a problem is not waited for. It requests another resync when it syncs.
     if (!states.every(({ synced, problem }) => synced || problem)) return false;
     this.hasMapperFailed = false;
-    await deps.resyncs.run(deps.shareOf(cluster, assignment), signal, async (permit) => {
+    await deps.resyncs.run(deps.permitUser(cluster, assignment, signal), async (permit) => {
       deps.runtime.metrics.resyncs.inc({ cluster: cluster.name, controller });
       for await (const _ of this.enqueueAll(this.streams.filter((_, i) => states[i]!.synced))) {
         deps.syncAfterEnqueue(cluster);
         permit.progress();
-        await pause(SCRIPT_PAUSE_MS, signal);
         signal.throwIfAborted();
       }
     });

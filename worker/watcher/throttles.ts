@@ -15,8 +15,17 @@ export interface Permit {
   release(): void;
 }
 
-async function acquirePermit(semaphore: Semaphore, idleMs: number, signal: AbortSignal): Promise<Permit> {
-  await semaphore.acquire(signal);
+/** Who asks for a permit. */
+export interface PermitUser {
+  share: string;
+  /** It goes before the others that wait. */
+  isUrgent(): boolean;
+  /** Ends the wait. */
+  signal: AbortSignal;
+}
+
+async function acquirePermit(semaphore: Semaphore, idleMs: number, user: PermitUser): Promise<Permit> {
+  await semaphore.acquire(user.signal, user.isUrgent());
   let state: 'held' | 'idle' | 'released' = 'held';
   const giveBack = (next: typeof state): void => {
     if (state === 'held') semaphore.release();
@@ -49,8 +58,9 @@ export class FairSemaphore {
     this.common = new Semaphore(inAll.permits);
   }
 
-  /** The caller must release the permit once. The signal ends the wait. */
-  async acquire(share: string, signal: AbortSignal): Promise<Permit> {
+  /** The caller must release the permit once. */
+  async acquire(user: PermitUser): Promise<Permit> {
+    const { share } = user;
     const own = this.shares.get(share) ?? { semaphore: new Semaphore(this.perShare.permits), users: 0 };
     this.shares.set(share, own);
     own.users++;
@@ -63,8 +73,8 @@ export class FairSemaphore {
     // The share's permit must not go idle while its work waits for the common one.
     const waiting = setInterval(progress, this.perShare.idleMs / 2);
     try {
-      permits.push(await acquirePermit(own.semaphore, this.perShare.idleMs, signal));
-      permits.push(await acquirePermit(this.common, this.inAll.idleMs, signal));
+      permits.push(await acquirePermit(own.semaphore, this.perShare.idleMs, user));
+      permits.push(await acquirePermit(this.common, this.inAll.idleMs, user));
     } catch (error) {
       release();
       throw error;
@@ -75,8 +85,8 @@ export class FairSemaphore {
     return { progress, release };
   }
 
-  async run(share: string, signal: AbortSignal, work: (permit: Permit) => Promise<void>): Promise<void> {
-    const permit = await this.acquire(share, signal);
+  async run(user: PermitUser, work: (permit: Permit) => Promise<void>): Promise<void> {
+    const permit = await this.acquire(user);
     await work(permit).finally(() => permit.release());
   }
 }
@@ -140,7 +150,7 @@ const WINDOW_MS = 200;
 /** A hundred events a second. */
 const BUSY_EVENTS = 20;
 const BATCH_DELAY_MS = 20;
-const FULL_BATCH = 8;
+const FULL_BATCH = 100;
 
 /** Lets a busy stream's events gather, since a commit costs much the same for one event as for several. */
 export class BatchDelay {

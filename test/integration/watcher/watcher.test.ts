@@ -17,6 +17,7 @@ import { BacklogReader } from '../../../worker/gateway/backlog.ts';
 import { Metrics } from '../../../worker/model/metrics.ts';
 import { openStore } from '../../../worker/store/store.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
+import { inRedis } from '../../support/site-fleet.ts';
 import { gate, publish, Site, sitesIn } from '../../support/sites.ts';
 
 let harness: Harness;
@@ -124,6 +125,28 @@ describe.concurrent('a watcher', () => {
     await app.startWatcher();
     await expect.poll(() => runs).toHaveLength(1);
     never.open();
+  });
+
+  test('runs a recent change before the other keys after Redis has lost its data', async ({ expect }) => {
+    const runs: string[] = [];
+    const controller = defineController({
+      name: 'reader',
+      for: ConfigMap,
+      reconcile: ({ metadata }) => void runs.push(metadata.name),
+    });
+    const app = await harness.install([controller], { namespaces: ['recent'] });
+    const put = (name: string) =>
+      harness.admin.apply(ConfigMap.of({ metadata: { name, namespace: 'recent' } }));
+    await Promise.all(['a', 'b', 'c'].map(put));
+    await app.startWatcher();
+    await app.startPool({ concurrency: 1 });
+    await app.settled();
+
+    runs.length = 0;
+    await inRedis(harness, async (redis) => redis.del(await redis.keys(`${app.name}:*`)));
+    await put('z');
+    await expect.poll(() => runs.toSorted()).toEqual(['a', 'b', 'c', 'z']);
+    expect(runs[0]).toBe('z');
   });
 
   test('runs every key again each resync period, with no write', async ({ expect }) => {

@@ -10,8 +10,7 @@ describe('FairSemaphore', () => {
     const begun = new Map<string, { end(): void; progress(): void }>();
     const ask = (name: string, signal = new AbortController().signal) =>
       semaphore.run(
-        name[0]!,
-        signal,
+        { share: name[0]!, isUrgent: () => name.endsWith('!'), signal },
         ({ progress }) => new Promise((end) => begun.set(name, { end, progress })),
       );
     const after = async (ms: number) => (await vi.advanceTimersByTimeAsync(ms), [...begun.keys()]);
@@ -39,6 +38,14 @@ describe('FairSemaphore', () => {
     expect(await after(0)).not.toContain('e1');
     begun.get('a1')!.end();
     expect(await after(0)).toContain('e1');
+  });
+
+  test('urgent work goes before the work that waits, but within the limits', async () => {
+    const { begun, ask, after } = semaphoreWithWork();
+    for (const name of ['a1', 'b1', 'c1', 'd1!']) void ask(name);
+    expect(await after(0)).toEqual(['a1', 'b1']);
+    begun.get('a1')!.end();
+    expect(await after(0)).toEqual(['a1', 'b1', 'd1!']);
   });
 
   test('work that is called off while it waits never begins, and takes no permit', async () => {
@@ -103,7 +110,7 @@ test('a batch delay applies to the small batches of a busy stream only', ({ onTe
   const delay = new BatchDelay();
   expect(delay.after(50)).toBe(0);
   vi.advanceTimersByTime(200);
-  expect([delay.after(1), delay.after(8)]).toEqual([20, 0]);
-  vi.advanceTimersByTime(200);
+  expect([delay.after(1), delay.after(100)]).toEqual([20, 0]);
+  vi.advanceTimersByTime(2000);
   expect(delay.after(1)).toBe(0);
 });
