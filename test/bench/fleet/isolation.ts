@@ -83,7 +83,7 @@ async function startLongshore(clusters: Partial<Clusters>) {
 async function trial(clusters: Clusters, kind: Flood, isServed: boolean, size: (full: number) => number) {
   const { steady, hung, flood } = clusters;
   const probe = { among: size(1000), interval: LIGHT_LOAD };
-  await Promise.all([steady.populate(probe.among), hung.drive('clear'), flood.drive('clear')]);
+  await Promise.all([steady.populate(probe.among), hung.drive('clear')]);
   const longshore = await startLongshore(isServed ? clusters : { steady, hung });
   await steady.drive('probe', { ...probe, count: size(300), interval: '10ms' });
 
@@ -122,18 +122,21 @@ export async function* measureIsolation(
     await cluster.prepare();
     return cluster;
   };
-  const [steady, hung, flood] = await Promise.all([startCluster(), startCluster(), startCluster()]);
+  const [steady, hung] = await Promise.all([startCluster(), startCluster()]);
   const series: Series = {};
   for (let round = 0; round < rounds; round++) {
     for (const [name, kind] of Object.entries(FLOODS)) {
       for (const isServed of round % 2 === 0 ? [true, false] : [false, true]) {
         const who = `${name}.${isServed ? 'served' : 'unserved'}`;
+        // A new cluster is quicker than emptying the last one.
+        const flood = await startCluster();
         const figures = Object.entries(await trial({ steady, hung, flood }, kind, isServed, size));
+        await flood.stop();
         for (const [figure, value] of figures) (series[`${who}.${figure}`] ??= []).push(value);
         console.error(`  ${who}: ${figures.map(([figure, n]) => `${figure}=${formatNumber(n)}`).join(' ')}`);
       }
       yield series;
     }
   }
-  await Promise.all([steady, hung, flood].map((cluster) => cluster.stop()));
+  await Promise.all([steady.stop(), hung.stop()]);
 }

@@ -9,6 +9,7 @@ const REDIS_MS = 2;
 const API_SERVER_MS = 10;
 const COUNTING_MS = 20;
 
+/** One round whatever --rounds says, since no target rests on it. */
 export const distant: Experiment = {
   rows: ['distant'],
   async run(bench) {
@@ -21,7 +22,7 @@ export const distant: Experiment = {
     const [first, count] = [bench.size(300), bench.size(1500)];
     // The first to meet a new API server would pay for growing its heap and caches.
     await cluster.drive('converge', { direct: 'apply', count: bench.size(1000) });
-    for (const side of bench.turns(bench.sides)) {
+    for (const side of bench.sides) {
       await cluster.populate(1);
       await side.start(1);
       await cluster.drive('converge', { from: 1, count: first });

@@ -13,8 +13,8 @@ export const failover: Experiment = {
       { who: 'peer', side: peer },
       { who: 'short-lease', side: peer, deployment: { leaseSeconds: SHORT_LEASE_SECONDS } },
     ].filter(({ side }) => bench.sides.includes(side));
+    await cluster.populate(population);
     for (const { who, side, deployment } of bench.turns(contestants)) {
-      await cluster.populate(population);
       await side.start(population, deployment);
       const active = await side.addStandby(population, deployment);
       const seconds = await cluster.firstServedAfter(() => side.stop([active], 'SIGKILL'), population);

@@ -24,8 +24,8 @@ export const latency: Experiment = {
   async run(bench) {
     const { cluster } = bench;
     const [among, count] = [bench.size(1000), bench.size(300)];
+    await cluster.populate(among);
     for (const side of bench.turns(bench.sides)) {
-      await cluster.populate(among);
       await side.start(among);
       await warmUp(bench, side, among);
       const before = await side.reconciles();

@@ -6,9 +6,10 @@ export const requests: Experiment = {
   rows: ['requests'],
   async run(bench) {
     const { cluster } = bench;
-    const [seeded, count, idleMs] = [bench.size(4500), bench.size(500), bench.size(5000)];
-    for (const side of bench.sides) {
-      await cluster.populate(seeded);
+    const [first, count, idleMs] = [bench.size(4500), bench.size(500), bench.size(5000)];
+    await cluster.populate(first);
+    for (const [turn, side] of bench.sides.entries()) {
+      const seeded = first + turn * count;
       await side.start(seeded);
       const [atStart, reconcilesAtStart] = [await cluster.requests(), await side.reconciles()];
       await cluster.drive('converge', { from: seeded, count });
