@@ -1,15 +1,19 @@
 // A worker's side of the sync loop. Each sync is a sweep of one cluster: it announces the versions that this worker runs
 // there, and has Redis do what is due, such as ending delays and freeing the keys of dead workers. No key may run before
 // the versions are announced, since a watcher relies on them to know when a resync is needed.
+//
+// In a fleet a worker sweeps each cluster once, in the background, as it starts. After that it leaves to the watchers
+// the clusters that it has not worked for lately, and sweeps one of those again before it runs a key there.
 import { digest } from '../../infra/primitives/digest.ts';
-import type { MemberChange } from '../model/cluster.ts';
+import { isLone, type MemberChange } from '../model/cluster.ts';
 import { type KnownController, statusKeepers } from '../model/outline.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
 import { parseTicket, type Ticket } from '../store/jobs.ts';
-import type { Store } from '../store/store.ts';
+import type { Store, StoredCluster } from '../store/store.ts';
 import { type MembershipChanges, type SyncHandler, SyncLoop } from '../store/sync-loop.ts';
+import { PERIOD_MS } from '../store/sync-scheduler.ts';
 import type { ControllerIndex } from './controller-index.ts';
 
 /** How soon a cluster is swept again while this worker is behind on its registration. */
@@ -18,6 +22,8 @@ const RECHECK_MS = 1000;
 const SETTLING_MS = 5000;
 /** Every change reaches some process first, so it is no trouble to be behind for less than this. */
 const BEHIND_MS = 3000;
+/** For how long a worker goes on sweeping a cluster after it last took keys there. */
+const ACTIVE_MS = 300_000;
 
 /** What a worker has yet to tell Redis of one cluster, and what it last heard. */
 class SweepState {
@@ -28,6 +34,9 @@ class SweepState {
   /** Changes of the fleet since the last sweep. */
   fleetChanges = 0;
   epoch: string | undefined;
+  /** When the last sweep ended, even if it failed. */
+  sweptAt: number | undefined;
+  admittedAt = -Infinity;
   /** Since when another process has had a newer registration of the cluster. */
   overruled: { since: number; isLogged: boolean } | undefined;
 }
@@ -41,12 +50,13 @@ function peersSuffix(controller: Controller, known: ReadonlyMap<string, KnownCon
 export class Sweeper implements SyncHandler {
   readonly loop: SyncLoop;
   private markStarted!: () => void;
-  /** Resolves once Redis has answered and every known cluster has been swept. */
+  /** Resolves once Redis has answered, and a lone cluster has been swept. */
   readonly started = new Promise<void>((resolve) => (this.markStarted = resolve));
   /** Counts the heartbeats at which another worker may have gone. */
   departures = 0;
   private readonly states = new Map<string, SweepState>();
-  private hasSwept = false;
+  private hasStarted = false;
+  private hasSweptAll = false;
   private settledBy: number | undefined;
 
   constructor(
@@ -60,8 +70,10 @@ export class Sweeper implements SyncHandler {
     this.loop = new SyncLoop('worker', runtime, store, this);
   }
 
+  /** A worker is ready once it has tried to announce its versions everywhere, though it runs keys before that. */
   unready(): string | undefined {
-    return this.loop.unready() ?? (this.hasSwept ? undefined : 'starting');
+    this.hasSweptAll ||= this.hasStarted && this.unswept().length === 0;
+    return this.loop.unready() ?? (this.hasSweptAll ? undefined : 'starting');
   }
 
   /**
@@ -76,22 +88,28 @@ export class Sweeper implements SyncHandler {
   async admits(cluster: string): Promise<boolean> {
     const state = this.states.get(cluster);
     if (!state) return false;
+    state.admittedAt = performance.now();
+    // The epoch or the registration may have changed while the periodic sync was passing the cluster over.
+    if (state.admittedAt - (state.sweptAt ?? 0) > 2 * PERIOD_MS) state.announced = 0;
     const { changes } = state;
     if (state.announced < changes) await this.loop.syncs.syncNow(cluster);
     return state.announced >= changes && !this.isInDoubt(cluster);
   }
 
-  isActiveIn(): boolean {
-    return true;
+  isActiveIn(cluster: string): boolean {
+    const admittedAt = this.states.get(cluster)?.admittedAt ?? -Infinity;
+    return performance.now() - admittedAt < ACTIVE_MS || !this.loop.hasWatcher || isLone(this.runtime.fleet);
   }
 
   async tryStart(): Promise<boolean> {
     if (this.loop.problem || this.runtime.fleet.unready()) return false;
     const isSettling = this.store.clusters.some(({ isProvisional }) => isProvisional);
     if (isSettling && performance.now() < (this.settledBy ??= performance.now() + SETTLING_MS)) return false;
-    await Promise.all([...this.states.keys()].map((id) => this.loop.syncs.syncNow(id)));
-    this.hasSwept = true;
-    if (this.unready()) return false;
+    const { syncs } = this.loop;
+    if (isLone(this.runtime.fleet)) await syncs.syncNow(this.store.clusters[0]!.id);
+    else syncs.request(this.unswept());
+    if (this.loop.unready()) return false;
+    this.hasStarted = true;
     this.markStarted();
     return true;
   }
@@ -114,9 +132,14 @@ export class Sweeper implements SyncHandler {
   }
 
   async sync(id: string): Promise<number | undefined> {
-    const { loop, index } = this;
     const [cluster, state] = [this.store.cluster(id), this.states.get(id)];
     if (!cluster || !state) return undefined;
+    return this.sweep(cluster, state).finally(() => (state.sweptAt = performance.now()));
+  }
+
+  private async sweep(cluster: StoredCluster, state: SweepState): Promise<number | undefined> {
+    const { loop, index } = this;
+    const { id } = cluster;
     const { changes, fleetChanges } = state;
     // If the fleet has changed twice since the last sweep, the version may be as before although a run saw the state in
     // between. Announcing a throwaway version once forces a resync.
@@ -140,7 +163,15 @@ export class Sweeper implements SyncHandler {
     this.warnIfBehind(cluster.name, state);
     for (const [controller, list] of tickets) this.take({ cluster: id, controller, list });
     if (throwaway) return 0;
-    return isOverruled ? Math.min(nextInMs ?? RECHECK_MS, RECHECK_MS) : nextInMs;
+    if (isOverruled) return Math.min(nextInMs ?? RECHECK_MS, RECHECK_MS);
+    if (this.isActiveIn(id)) return nextInMs;
+    // The watchers' periodic sync might come too late for what this sweep has found or caused.
+    if ((nextInMs ?? Infinity) < PERIOD_MS) loop.wakeUp(id);
+    return undefined;
+  }
+
+  private unswept(): string[] {
+    return [...this.states].flatMap(([id, { sweptAt }]) => (sweptAt === undefined ? id : []));
   }
 
   private stateOf(id: string): SweepState {

@@ -128,11 +128,16 @@ export function openStore(runtime: Runtime): Store {
       catalog: narrowed(catalog, controllers),
       async sweep(request) {
         const current = fleet.member(id) ?? member;
-        const result = await workqueue.sweep(request, {
-          mode: current.mode,
-          digest: digest([...labelsOf(current), ...current.grants]),
-          ageMs: fleet.ageOf?.(id),
-        });
+        // A rollout mixes the versions in every cluster at once, so this keeps to about 100 sweeps a second in all.
+        const pollMs = Math.max(500, 10 * fleet.members().length);
+        const result = await workqueue.sweep(
+          { ...request, pollMs },
+          {
+            mode: current.mode,
+            digest: digest([...labelsOf(current), ...current.grants]),
+            ageMs: fleet.ageOf?.(id),
+          },
+        );
         if (result.isOverruled) fleet.reread?.(id);
         return result;
       },

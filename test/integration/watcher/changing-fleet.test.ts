@@ -309,6 +309,33 @@ describe.concurrent('a fleet that changes', () => {
   });
 });
 
+test('watchers divide the clusters, and a worker that has worked for few leaves the rest alone', async ({
+  expect,
+}) => {
+  const names = Array.from({ length: 12 }, (_, i) => `part-${i}`);
+  const { app, member, put, text } = await siteFleet(harness, names);
+  const other = new Metrics();
+  await Promise.all([app.startWatcher(), app.startWatcher({}, { metrics: other })]);
+  const pool = await app.startPool();
+  async function shares() {
+    const series = await Promise.all([app.metrics, other].map(({ streams }) => streams.get()));
+    return series.flatMap(({ values }) => values.filter(({ labels }) => labels.state === 'watching'));
+  }
+  await expect.poll(async () => (await shares()).map(({ value }) => value)).toEqual(names.map(() => 2));
+  await put('a', 'worked for', 'part-3');
+  await expect.poll(() => text('a', 'part-3')).toBe('worked for');
+  await app.settled();
+
+  const wakeUps = `${app.name}:{fleet}:notices`;
+  await inRedis(harness, (redis) => redis.del(wakeUps));
+  await pool.stop();
+  const woken = await inRedis(harness, (redis) => redis.zrange(wakeUps, 0, -1));
+  expect(woken).toContain(member('part-3').id);
+  expect(woken.length).toBeLessThan(names.length / 2);
+  expect(woken).not.toContain('*');
+  await app.stop();
+});
+
 test('200 idle clusters are left alone, yet all begin again after Redis loses its data', async ({
   expect,
 }) => {

@@ -133,6 +133,8 @@ export interface SweepRequest {
   /** The worker that sweeps. */
   worker?: string;
   workers: LiveIds;
+  /** How soon the next sweep is due while the workers run several versions. */
+  pollMs?: number;
 }
 
 /** What a process knows of a cluster's registration. A sweep stores it, unless another process has learnt it later. */
@@ -261,12 +263,13 @@ export class Workqueue {
 
   /** Does what time has made due, as lua/sweep.lua lists it. The roles call it through `StoredCluster.sweep`. */
   async sweep(request: SweepRequest, view: RegistrationView): Promise<SweepResult> {
-    const { lanes, worker = '', workers } = request;
+    const { lanes, worker = '', workers, pollMs = 0 } = request;
     const [epoch, nextInMs, wantsResync, tickets, isOverruled] = await scripts.sweep(
       this.keyspace,
       `${view.mode} ${view.digest ?? ''}`,
       Math.ceil(view.ageMs ?? 0),
       [worker, liveArgument(workers)],
+      pollMs,
       lanes.flatMap(({ controller, version = '' }) => [controller, version]),
     );
     if (!worker) this.tickets.send(tickets);

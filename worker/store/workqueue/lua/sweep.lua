@@ -10,6 +10,7 @@
 --         ageMs                  how long ago it learnt that
 --         worker                 the caller's id if it is a worker
 --         liveWorkers            see liveness.lua
+--         pollMs                 how often to sweep while the workers run several versions, which no deadline ends
 --         then controller, version for each enabled lane. A watcher gives no version
 -- Output: epoch         or empty if there is none, in which case nothing was done
 --         nextInMs      until something is next due, or -1
@@ -23,8 +24,6 @@
 --- @include history
 --- @include findings
 
--- How often a lane is swept while its workers run several versions, since no deadline tells when that ends.
-local MIXED_VERSIONS_POLL_MS = 500
 -- How often a lane with pending keys gets another ticket.
 local REPEAT_MS = 3000
 -- The backoff of a key that goes on losing its workers.
@@ -32,7 +31,7 @@ local FIRST_BACKOFF_MS, MOST_BACKOFF_MS = 1000, 300000
 -- Bounds the work of one sweep for each of a lane's deadlines.
 local MAX_OVERDUE = 500
 
-local believedRegistration, ageMs, worker, liveWorkers = take(4)
+local believedRegistration, ageMs, worker, liveWorkers, pollMs = take(5)
 
 if not epoch then return { '', -1, 0, {}, 0 } end
 
@@ -104,7 +103,7 @@ local function trackVersions(lane, version)
     end
   end
   if settled ~= 'mixed' then return end
-  if disagree then return sweepAgainAt(now + MIXED_VERSIONS_POLL_MS) end
+  if disagree then return sweepAgainAt(now + pollMs) end
   redis.call('HSET', lane.resync, 'workers', liveVersion or latestVersion)
   resync(lane)
 end
