@@ -3,9 +3,10 @@
 // worker/ and infra/ are bundled, because Node spends longer on finding and linking a module than on running it. The
 // entry points share their chunks, so each module exists once, and a lazy import stays lazy. Nothing is minified, and
 // a comment in each chunk names the source of what follows.
-import { cpSync, readdirSync, rmSync } from 'node:fs';
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { isBuiltin } from 'node:module';
 import { join } from 'node:path';
-import { build, type BuildOptions, type Plugin } from 'esbuild';
+import { build, type BuildOptions, type Metafile, type Plugin } from 'esbuild';
 
 const ROOT = join(import.meta.dirname, '../..');
 
@@ -23,6 +24,13 @@ const ENTRY_POINTS = [
   'infra/deploy/setup.ts',
 ];
 
+/**
+ * The packages that are bundled too, with their own dependencies, because a worker needs them before its first write.
+ * package.json pins each, so that its types and an audit describe the copy that runs. ioredis is not among them, since
+ * BullMQ must have the same copy.
+ */
+const BUNDLED = ['@opentelemetry/api', 'commander', 'pino', 'prom-client', 'yaml', 'zod'];
+
 const COMMON: BuildOptions = {
   absWorkingDir: ROOT,
   outbase: '.',
@@ -31,8 +39,19 @@ const COMMON: BuildOptions = {
   format: 'esm',
   platform: 'node',
   target: 'node20.19',
-  packages: 'external',
-  external: ['longshore'],
+};
+
+/** Gives bundled CommonJS code Node's own modules, since a chunk is an ES module and has no `require`. */
+const BUILT_INS: Plugin = {
+  name: 'built-ins',
+  setup(bundler) {
+    bundler.onResolve({ filter: /^\w/ }, ({ path, kind }) =>
+      kind === 'require-call' && isBuiltin(path) ? { path, namespace: 'built-in' } : undefined,
+    );
+    bundler.onLoad({ filter: /./, namespace: 'built-in' }, ({ path }) => ({
+      contents: `module.exports = process.getBuiltinModule('${path}');`,
+    }));
+  },
 };
 
 /** Leaves the imports that match to Node, as imports of the compiled files. */
@@ -46,19 +65,43 @@ function unbundled(filter: RegExp): Plugin {
   };
 }
 
+function manifestOf(folder: string): { name: string; version: string; dependencies: object } {
+  return JSON.parse(readFileSync(join(ROOT, folder, 'package.json'), 'utf8')) as ReturnType<
+    typeof manifestOf
+  >;
+}
+
+/** The name, version and licence of each package that a bundle holds. It throws for one that has no licence file. */
+function licencesOf({ inputs }: Metafile): string {
+  const folders = Object.keys(inputs).flatMap(
+    (path) => /.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? [],
+  );
+  const sections = [...new Set(folders)].sort().map((folder) => {
+    const { name, version } = manifestOf(folder);
+    const file = readdirSync(join(ROOT, folder)).find((each) => /^licen[cs]e/i.test(each)) ?? 'LICENSE';
+    return `=== ${name} ${version} ===\n\n${readFileSync(join(ROOT, folder, file), 'utf8')}`;
+  });
+  return sections.join('\n');
+}
+
 rmSync(join(ROOT, 'dist'), { recursive: true, force: true });
-await Promise.all([
+const [{ metafile }] = await Promise.all([
   build({
     ...COMMON,
     entryPoints: ENTRY_POINTS,
     splitting: true,
     // As deep as the modules that find files by their own location: see `fileOf` in worker/model/release.ts.
     chunkNames: 'worker/chunks/[name]-[hash]',
-    plugins: [unbundled(/^\.\.\/\.\.\/functions\//)],
+    external: Object.keys(manifestOf('.').dependencies).filter((name) => !BUNDLED.includes(name)),
+    // A package's ES modules, where it has them, leave out what is not used.
+    mainFields: ['module', 'main'],
+    metafile: true,
+    plugins: [unbundled(/^\.\.\/\.\.\/functions\//), BUILT_INS],
   }),
   // A controller's version is a digest of the files that its function imports, so those stay apart.
-  build({ ...COMMON, entryPoints: ['functions/**/*.ts'], plugins: [unbundled(/^\./)] }),
+  build({ ...COMMON, entryPoints: ['functions/**/*.ts'], plugins: [unbundled(/./)] }),
 ]);
+writeFileSync(join(ROOT, 'dist/THIRD-PARTY-LICENSES'), licencesOf(metafile));
 for (const path of readdirSync(join(ROOT, 'worker'), { recursive: true, encoding: 'utf8' })) {
   if (path.endsWith('.lua')) cpSync(join(ROOT, 'worker', path), join(ROOT, 'dist/worker', path));
 }

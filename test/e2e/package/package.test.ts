@@ -78,9 +78,25 @@ describe('the packed package', () => {
     return new Set(texts.flatMap((text) => [...text.matchAll(IMPORT)].map(([, name]) => name!)));
   }
 
-  it('loads each of its dependencies and nothing else, but takes only types from the Kubernetes client', () => {
+  /** The version of each package that is bundled, as the file of their licences names them. */
+  function bundled(): Map<string, string> {
+    const licences = readFileSync(join(home, 'dist/THIRD-PARTY-LICENSES'), 'utf8');
+    return new Map(
+      [...licences.matchAll(/^=== (\S+) (\S+) ===$/gm)].map(([, name, version]) => [name!, version!]),
+    );
+  }
+
+  const bundledDependencies = () => [...bundled().keys()].filter((name) => name in manifest.dependencies);
+
+  it('depends on exactly the version of each dependency that it bundles', () => {
+    expect(bundledDependencies()).toContain('zod');
+    for (const name of bundledDependencies()) expect(manifest.dependencies[name]).toBe(bundled().get(name));
+  });
+
+  it('loads or bundles each of its dependencies and nothing else, but takes only types from the Kubernetes client', () => {
     const declared = Object.keys({ longshore: '', ...manifest.dependencies, ...manifest.peerDependencies });
-    expect([...importedBy('.js')].sort()).toEqual(declared.filter((name) => name !== CLIENT).sort());
+    const used = new Set([...importedBy('.js'), ...bundledDependencies()]);
+    expect([...used].sort()).toEqual(declared.filter((name) => name !== CLIENT).sort());
     expect(importedBy('.d.ts')).toContain(CLIENT);
     expect(manifest.dependencies).toHaveProperty([CLIENT]);
   });

@@ -9,6 +9,7 @@ import { afterAll, describe, expect, it } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 import { runCli } from '../../support/cli-process.ts';
 
+const { resolve } = createRequire(import.meta.url);
 const root = mkdtempSync(join(tmpdir(), 'longshore-cli-'));
 afterAll(() => rmSync(root, { recursive: true }));
 
@@ -75,6 +76,17 @@ describe("a user's module", () => {
     expect(code).toBe(1);
   });
 
+  it('may build its schemas with a zod of its own', async () => {
+    const spec = "z.object({ size: z.int().min(1).describe('How many') })";
+    const cwd = project({
+      'a.mjs': `import { defineResource } from 'longshore'; import { z } from '${resolve('zod')}';
+        export default defineResource({ group: 'a.test', version: 'v1', kind: 'A', spec: ${spec} });`,
+    });
+    const { stdout } = await runCli(['manifests', 'crds', '--functions=a.mjs'], { cwd });
+    const { properties } = documents(stdout)[0].spec.versions[0].schema.openAPIV3Schema.properties.spec;
+    expect(properties.size).toMatchObject({ type: 'integer', minimum: 1, description: 'How many' });
+  });
+
   it('sees the cleaned list of namespaces, for which its Roles are printed', async () => {
     const show = 'console.error(process.env.WATCH_NAMESPACE);';
     const cwd = project({ 'a.mjs': `${IMPORT} ${show} export default ${controller('a')};` });
@@ -102,7 +114,7 @@ describe("a user's module", () => {
       'lib/helper.mjs': "import '../a.mjs';\nexport const size = 1;\n",
     };
     const loader = new URL('../../../worker/manager/loader.ts', import.meta.url);
-    const args = ['--import', createRequire(import.meta.url).resolve('tsx'), 'show.mjs'];
+    const args = ['--import', resolve('tsx'), 'show.mjs'];
     const script = `const { loadFunctions } = await import('${loader}');
       console.log((await loadFunctions({ functions: ['a.mjs'] })).controllers[0].version);`;
     async function versionOf(changes: Record<string, string>, SETTINGS = '{"x":1,"y":2}') {
