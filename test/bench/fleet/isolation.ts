@@ -14,6 +14,8 @@ import { delayOf, LIGHT_LOAD } from '../rows/latency.ts';
 import { type Member, poll, read } from '../side.ts';
 
 const HUNG_KEYS = 1000;
+/** The start of a hang is timed apart. It would set the p99 of both trials alike, and hide the flood's part. */
+const HANG_MS = 4000;
 
 export interface IsolationOptions {
   rounds: number;
@@ -92,19 +94,22 @@ async function trial(clusters: Clusters, kind: Flood, isServed: boolean, size: (
   await poll('the cluster that will hang has a queue', async () => (await longshore.lane('hung')).due > 100);
   process.kill(hung.plane.pids.apiServer, 'SIGSTOP');
 
-  const startedAt = performance.now();
   const probing = steady.drive<Sample[]>('probe', probe, finish.signal);
+  await delay(HANG_MS);
+  const startedAt = Date.now();
   await flood.drive(kind.command, { count: size(kind.widgets), ...(!isServed && kind.unserved) });
   // A reading costs the watcher and Redis as much as several changes.
   if (isServed) while ((await longshore.lane('flood')).due > 0) await delay(1000);
   finish.abort();
-  const seconds = (performance.now() - startedAt) / 1000;
-  const [samples] = await Promise.all([probing, hanging]);
+  const seconds = (Date.now() - startedAt) / 1000;
+  const [all] = await Promise.all([probing, hanging]);
 
   if ((await longshore.lane('hung')).due === 0) throw new Error('The hung cluster had no work');
   await longshore.stop();
   process.kill(hung.plane.pids.apiServer, 'SIGCONT');
-  return { p50: delayOf(samples, 0.5), p99: delayOf(samples, 0.99), changes: samples.length, seconds };
+  const samples = all.filter(({ sent }) => sent >= startedAt);
+  const hang = delayOf(all.slice(0, -samples.length), 1);
+  return { hang, p50: delayOf(samples, 0.5), p99: delayOf(samples, 0.99), changes: samples.length, seconds };
 }
 
 /**

@@ -158,12 +158,17 @@ function busySection({ relists, soak, failover }: Scale): string[] {
 
 function isolationSection(series: Series): string {
   const floods = new Set(Object.keys(series).map((name) => name.split('.')[0]!));
-  const figures = { 'p50, ms': 'p50', 'p99, ms': 'p99', Seconds: 'seconds' };
+  const figures = {
+    'Longest as the hang begins, ms': 'hang',
+    'p50, ms': 'p50',
+    'p99, ms': 'p99',
+    Seconds: 'seconds',
+  };
   return table(
     ['Flood', ...Object.keys(figures), `Ratio of p99, at most ${TARGETS.isolation}`],
     [...floods].flatMap((flood) => {
       const cells = (how: string) =>
-        Object.values(figures).map((name) => formatSpread(series[`${flood}.${how}.${name}`]!));
+        Object.values(figures).map((name) => formatSpread(series[`${flood}.${how}.${name}`] ?? []));
       const ratio = median(series[`${flood}.served.p99`]!) / median(series[`${flood}.unserved.p99`]!);
       return [
         [`\`${flood}\`, not served`, ...cells('unserved'), ''],

@@ -17,6 +17,7 @@ export function formatNumber(value: number): string {
 
 /** The median, and the range unless it shows nothing more. */
 export function formatSpread(values: number[]): string {
+  if (values.length === 0) return '';
   const [middle, low, high] = [median(values), Math.min(...values), Math.max(...values)].map(formatNumber);
   return low === high ? middle! : `${middle} (${low}–${high})`;
 }

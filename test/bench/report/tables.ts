@@ -50,7 +50,7 @@ function verdictOf(results: Results, { row, target }: Line): string {
 
 /** A figure of a single round is marked, since it would read as one that did not vary. */
 function cellOf(values: number[]): string {
-  return values.length === 0 ? '' : formatSpread(values) + (values.length === 1 ? ' †' : '');
+  return formatSpread(values) + (values.length === 1 ? ' †' : '');
 }
 
 export function resultsTable(results: Results): string {
