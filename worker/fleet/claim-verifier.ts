@@ -10,7 +10,8 @@ import type { ClusterConfig } from '../../infra/kube/config.ts';
 import { isApiError } from '../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../infra/kube/reads.ts';
 import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
-import { backoff, onAbort } from '../../infra/primitives/waiting.ts';
+import { Semaphore } from '../../infra/primitives/limiters.ts';
+import { backoff, onAbort, settlesWithin } from '../../infra/primitives/waiting.ts';
 import { USER_AGENT } from '../model/release.ts';
 import { Namespace } from '../sdk/builtin.ts';
 import {
@@ -24,6 +25,9 @@ import {
 import type { HubDeps } from './sources.ts';
 
 const PROBE_MS = 20_000;
+/** Hundreds of TLS handshakes at once would all time out. A probe that takes longer than its turn no longer counts. */
+const PROBES_AT_ONCE = 8;
+const TURN_MS = 1000;
 /** A verified claim is probed again, because its cluster may be rebuilt, or may let the credentials read its uid. */
 const RECHECK_MS = 600_000;
 /** How long a new claim waits for the probe of an older one, so that a race does not decide between them. */
@@ -48,6 +52,7 @@ interface ProbeState {
 export class ClaimVerifier {
   readonly #deps: HubDeps;
   readonly #states = new Map<string, ProbeState>();
+  readonly #turns = new Semaphore(PROBES_AT_ONCE);
   /** The latest `since` that is known. A new one is later, even if this process's clock is behind. */
   #latest = 0;
 
@@ -132,19 +137,32 @@ export class ClaimVerifier {
     if (performance.now() < state.dueAt) return state;
 
     state.dueAt = Infinity;
-    const { kinds, signal, changed } = this.#deps;
     // The operator's own kubeconfig is trusted, so its clusters are only asked for their uid.
-    void probe(access.config, source === 'kubeconfig' ? [] : claim.namespaces, kinds, signal).then(
-      (probed) => {
-        const at = performance.now();
-        state.isAnswered = true;
-        state.failures = probed?.hasAccess ? 0 : state.failures + 1;
-        state.verified = probed?.hasAccess ? { claim: { ...claim, uid: probed.uid }, at } : undefined;
-        state.dueAt = at + (state.verified ? RECHECK_MS : backoff(state.failures, 1000, 60_000));
-        changed();
-      },
-    );
+    const namespaces = source === 'kubeconfig' ? [] : claim.namespaces;
+    void this.#probeInTurn(key, state, access.config, namespaces).then((probed) => {
+      const at = performance.now();
+      state.isAnswered = true;
+      state.failures = probed?.hasAccess ? 0 : state.failures + 1;
+      state.verified = probed?.hasAccess ? { claim: { ...claim, uid: probed.uid }, at } : undefined;
+      state.dueAt = at + (state.verified ? RECHECK_MS : backoff(state.failures, 1000, 60_000));
+      this.#deps.changed();
+    });
     return state;
+  }
+
+  /** Those that have failed go last, so that clusters which hang do not hold up a new one. */
+  async #probeInTurn(
+    key: string,
+    state: ProbeState,
+    config: ClusterConfig,
+    namespaces: string[] | undefined,
+  ): ReturnType<typeof probe> {
+    const { kinds, signal } = this.#deps;
+    await this.#turns.acquire(undefined, state.failures === 0);
+    const isWanted = !signal.aborted && this.#states.get(key) === state;
+    const probing = isWanted ? probe(config, namespaces, kinds, signal) : Promise.resolve(undefined);
+    void settlesWithin(probing, TURN_MS).then(() => this.#turns.release());
+    return probing;
   }
 }
 
