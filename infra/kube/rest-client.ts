@@ -6,6 +6,7 @@
 //
 // Every wait lies before the transport, which calls `beforeSend` anew for each attempt.
 
+import { createSecureContext } from 'node:tls';
 import { createDial } from '../net/dial.ts';
 import { ConnectionError } from '../net/errors.ts';
 import type { HttpRequest, HttpResponse } from '../net/exchange.ts';
@@ -225,7 +226,8 @@ export class RestClient {
       this.#retired.push(this.#current.transport);
     }
     const { config } = this.#endpoint;
-    const dial = createDial(config, tls.context, this.timeouts.connect, this.closed);
+    // A context takes 30 kB, so a client has none until it is used.
+    const dial = createDial(config, createSecureContext(tls), this.timeouts.connect, this.closed);
     this.#current = { tls, transport: new Transport(config.server, dial, this.timeouts.silence) };
     return this.#current.transport;
   }

@@ -2,7 +2,7 @@
 
 import { X509Certificate } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
-import { createSecureContext, type SecureContext } from 'node:tls';
+import { createSecureContext } from 'node:tls';
 import { describeCause } from '../net/errors.ts';
 import { parseJson } from '../primitives/json.ts';
 import type { ClusterConfig, Pem } from './config.ts';
@@ -17,15 +17,11 @@ export function tokenExpiry(token: string): number | undefined {
     : undefined;
 }
 
-interface TlsFiles {
+/** `tlsIdentity` returns the same object while the certificates stay the same, so `===` tells whether they changed. */
+export interface TlsIdentity {
   ca?: string;
   cert?: string;
   key?: string;
-}
-
-/** `tlsIdentity` returns the same object while the certificates stay the same, so `===` tells whether they changed. */
-export interface TlsIdentity extends TlsFiles {
-  context: SecureContext;
 }
 
 /** What a request is sent with: its Authorization header, and the certificates of its connection. */
@@ -51,16 +47,17 @@ export async function readStoredCredential(
   }
 }
 
-export function tlsIdentity({ ca, cert, key }: TlsFiles, previous?: TlsIdentity): TlsIdentity {
+export function tlsIdentity({ ca, cert, key }: TlsIdentity, previous?: TlsIdentity): TlsIdentity {
   if (previous && previous.ca === ca && previous.cert === cert && previous.key === key) return previous;
   // createSecureContext accepts any text as a CA, and then trusts nobody.
   if (ca !== undefined)
     explain('the certificate authority is not a PEM certificate', () => new X509Certificate(ca));
   if (cert === '' || key === '') throw new Error('the client certificate or its key is empty');
-  const context = explain('the client certificate and key are not a usable pair', () =>
-    createSecureContext({ ca, cert, key }),
-  );
-  return { ca, cert, key, context };
+  if (cert ?? key)
+    explain('the client certificate and key are not a usable pair', () =>
+      createSecureContext({ ca, cert, key }),
+    );
+  return { ca, cert, key };
 }
 
 export function bearer(token: string): string {

@@ -39,7 +39,35 @@ export interface HttpResponse {
 }
 
 /** Node cannot make a string of much more than twice this. */
-export const MAX_ANSWER_BYTES = 256 * 2 ** 20;
+const MAX_ANSWER_BYTES = 256 * 2 ** 20;
+
+/** How long an unused connection is kept: less than the API server's limit (90 s) and common load balancers' (60 s). */
+export const IDLE_MS = 30_000;
+
+/** Reads a whole body. Past `maxBytes`, which counts only for a 200, it destroys the source. */
+export function collect(
+  source: Readable,
+  { status, headers }: Pick<HttpResponse, 'status' | 'headers'>,
+  maxBytes: number | undefined,
+  broke: (cause: Error) => void,
+  done: (response: HttpResponse) => void,
+): void {
+  const mayBeCut = maxBytes !== undefined && status === 200;
+  const chunks: Buffer[] = [];
+  let size = 0;
+  source.on('error', broke);
+  source.on('data', (chunk: Buffer) => {
+    chunks.push(chunk);
+    size += chunk.length;
+    if (size <= (mayBeCut ? maxBytes : MAX_ANSWER_BYTES)) return;
+    if (mayBeCut) done({ status, headers, text: '', isTooLong: true });
+    else broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
+    source.destroy();
+  });
+  source.on('end', () => {
+    done({ status, headers, text: (chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks)).toString() });
+  });
+}
 
 /** Reads only when asked, so flow control holds the server back. `isComplete` tells an end from a cut. */
 export function bodyStream(source: Readable, server: string, isComplete: () => boolean): BodyStream {

@@ -1,12 +1,11 @@
-// One HTTP/2 connection that carries long streams, such as watches. A quiet stream looks the same as a dead network,
+// One HTTP/2 connection that carries watches and other reads. A quiet stream looks the same as a dead network,
 // so the connection is pinged when no byte has come for a while, and is closed if none comes after that.
 
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from 'node:http2';
 import type { Socket } from 'node:net';
-import { text } from 'node:stream/consumers';
 import { onAbort } from '../primitives/waiting.ts';
 import { ConnectionError, describeCause } from './errors.ts';
-import { bodyStream, type HttpRequest, type HttpResponse } from './exchange.ts';
+import { bodyStream, collect, type HttpRequest, type HttpResponse } from './exchange.ts';
 
 /** The most that one watch buffers for a consumer that is not reading. */
 const STREAM_WINDOW_BYTES = 512 * 1024;
@@ -19,7 +18,7 @@ const TICKS_TO_PING = 2;
 interface PingedConnectionOptions {
   server: string;
   silenceMs: number;
-  /** Whether to stay open without a watch. */
+  /** Whether to stay open without a stream. */
   isNeeded(): boolean;
   onSilent(error: ConnectionError): void;
   onClose(): void;
@@ -29,7 +28,8 @@ export class PingedConnection {
   /** Resolves once the server has said how many streams it takes. */
   readonly ready: Promise<void>;
   private readonly session: ClientHttp2Session;
-  private readonly streams = new Set<ClientHttp2Stream>();
+  /** Each open stream, and whether it is a watch. */
+  private readonly streams = new Map<ClientHttp2Stream, boolean>();
   private capacity = 0;
   private bytesSeen = 0;
   private quietTicks = 0;
@@ -72,15 +72,16 @@ export class PingedConnection {
     return this.isOpen && this.streams.size < this.capacity;
   }
 
-  /** A 200 resolves at its headers. Call it only while `hasRoom`. */
-  open({ path, headers, deadlineMs, signal }: HttpRequest): Promise<HttpResponse> {
+  /** Sends a GET. With `streamed`, a 200 resolves at its headers. Call it only while `hasRoom`. */
+  get({ path, headers, deadlineMs, maxBytes, signal }: HttpRequest, streamed = false): Promise<HttpResponse> {
     const { server } = this.options;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
       const stream = this.session.request({ ':path': path, ...headers }, { endStream: true });
       const { id = 0 } = stream;
-      this.track(stream);
+      this.track(stream, streamed);
       const settle = (): void => {
+        stream.off('close', closedEarly);
         clearTimeout(deadline);
         stopListening();
       };
@@ -92,7 +93,7 @@ export class PingedConnection {
       const broke = (cause: unknown): void => {
         if (cause instanceof ConnectionError) return fail(cause);
         const refused = stream.rstCode === constants.NGHTTP2_REFUSED_STREAM || id > this.lastAcceptedStream;
-        const message = `A watch on ${server} broke: ${describeCause(cause)}`;
+        const message = `${streamed ? 'A watch on' : 'A request to'} ${server} broke: ${describeCause(cause)}`;
         fail(new ConnectionError(refused ? 'unsent' : 'broken', message));
       };
       const closedEarly = (): void => broke(new Error('the connection closed'));
@@ -104,16 +105,17 @@ export class PingedConnection {
       stream.on('error', broke).on('close', closedEarly);
       stream.once('response', (received) => {
         const head = { status: received[':status'] ?? 0, headers: received };
-        stream.off('close', closedEarly);
-        if (head.status !== 200) {
-          text(stream)
-            .then((body) => resolve({ ...head, text: body }), broke)
-            .finally(settle);
-          return;
+        // Node ends the streams of a cut connection as if in good order, but with a reset code.
+        const isComplete = (): boolean => !stream.rstCode;
+        if (!streamed || head.status !== 200) {
+          return collect(stream, head, maxBytes, broke, (answer) => {
+            if (!isComplete()) return closedEarly();
+            settle();
+            resolve(answer);
+          });
         }
         settle();
-        // Node ends the streams of a cut connection as if in good order, but with a reset code.
-        const body = bodyStream(stream, server, () => !stream.rstCode);
+        const body = bodyStream(stream, server, isComplete);
         stream.off('error', broke);
         resolve({ ...head, text: '', stream: body });
       });
@@ -126,8 +128,8 @@ export class PingedConnection {
     this.socket.destroy();
   }
 
-  private track(stream: ClientHttp2Stream): void {
-    this.streams.add(stream);
+  private track(stream: ClientHttp2Stream, isWatch: boolean): void {
+    this.streams.set(stream, isWatch);
     this.session.ref();
     stream.once('close', () => {
       this.streams.delete(stream);
@@ -143,7 +145,7 @@ export class PingedConnection {
     if (this.streams.size === 0 && !(this.isOpen && this.options.isNeeded())) return this.close();
     if (!this.isOpen) {
       // After a GOAWAY Node sends no pings. Ending the watches moves them to a connection that has them.
-      for (const stream of this.streams) stream.close();
+      for (const [stream, isWatch] of this.streams) if (isWatch) stream.close();
     } else if (this.quietTicks === TICKS_TO_PING) {
       this.session.ping(() => {});
     } else if (this.quietTicks >= TICKS_TO_DEATH) {

@@ -1,17 +1,14 @@
-// HTTP/1.1 keep-alive connections. Requests use these and not HTTP/2, which costs more CPU and puts off its writes
+// HTTP/1.1 keep-alive connections. Writes use these and not HTTP/2, which costs more CPU and puts off its writes
 // to a later turn of the event loop: code that blocked in between would carry a write past `beforeSend`.
 //
 // This is where the write fence holds. Nothing may be awaited between `beforeSend` and `end` in `send`.
 
-import { Agent, type ClientRequest, type IncomingMessage, request } from 'node:http';
+import { Agent, type ClientRequest, request } from 'node:http';
 import type { Socket } from 'node:net';
 import { onAbort } from '../primitives/waiting.ts';
 import type { Dial } from './dial.ts';
 import { ConnectionError, describeCause } from './errors.ts';
-import { bodyStream, type HttpRequest, type HttpResponse, MAX_ANSWER_BYTES } from './exchange.ts';
-
-/** Below the idle limits of the API server (90 s) and of common load balancers (60 s). */
-const IDLE_MS = 30_000;
+import { bodyStream, collect, type HttpRequest, type HttpResponse, IDLE_MS } from './exchange.ts';
 
 /** What `ClientRequest` offers to an agent. */
 interface AgentRequest extends Pick<ClientRequest, 'reusedSocket'> {
@@ -97,12 +94,11 @@ export class RequestPool {
           });
           return;
         }
-        const mayBeCut = maxBytes !== undefined && status === 200;
-        this.collect(response, mayBeCut ? maxBytes : MAX_ANSWER_BYTES, broke, (text) => {
-          if (text === undefined && !mayBeCut)
-            return broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
+        const { socket } = response;
+        response.on('data', () => socket.destroyed || this.heardAt.set(socket, performance.now()));
+        collect(response, { status, headers }, maxBytes, broke, (answer) => {
           settle();
-          resolve({ status, headers, text: text ?? '', isTooLong: text === undefined });
+          resolve(answer);
         });
       });
     });
@@ -162,28 +158,6 @@ export class RequestPool {
       for (const value of typeof given === 'string' ? [given] : given) lines.push(name, value);
     }
     return lines;
-  }
-
-  /** Past `maxBytes` it gives no text, and closes the connection. */
-  private collect(
-    response: IncomingMessage,
-    maxBytes: number,
-    broke: (cause: Error) => void,
-    done: (text?: string) => void,
-  ): void {
-    const { socket } = response;
-    const chunks: Buffer[] = [];
-    let size = 0;
-    response.on('error', broke);
-    response.on('data', (chunk: Buffer) => {
-      if (!socket.destroyed) this.heardAt.set(socket, performance.now());
-      chunks.push(chunk);
-      size += chunk.length;
-      if (size <= maxBytes) return;
-      done();
-      response.destroy();
-    });
-    response.on('end', () => done((chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks)).toString()));
   }
 
   private classify(cause: unknown, sending: ClientRequest, bytesBefore: number | undefined): ConnectionError {

@@ -1,4 +1,6 @@
-// The connections to one server under one TLS identity: an HTTP/1.1 pool for requests, and HTTP/2 for long streams.
+// The connections to one server under one TLS identity: an HTTP/1.1 pool for writes, and HTTP/2 for watches. Other
+// reads use the pool only while writes have it open, so a client that only reads makes one handshake.
+//
 // HTTP/1.1 has no ping, so one HTTP/2 connection stays open for as long as the pool has any. When its pings go
 // unanswered, the pool's quiet connections are closed too, and their requests fail long before their deadlines.
 
@@ -6,7 +8,7 @@ import type { TLSSocket } from 'node:tls';
 import { unlessAborted } from '../primitives/waiting.ts';
 import type { Dial } from './dial.ts';
 import { ConnectionError } from './errors.ts';
-import type { HttpRequest, HttpResponse } from './exchange.ts';
+import { type HttpRequest, type HttpResponse, IDLE_MS } from './exchange.ts';
 import { PingedConnection } from './pinged-connection.ts';
 import { RequestPool } from './request-pool.ts';
 
@@ -20,6 +22,8 @@ export class Transport {
   private connecting: Promise<void> | undefined;
   private speaksHttp2: boolean;
   private reconnectAt = 0;
+  /** When a read was last sent past the pool. */
+  private readAt = -Infinity;
 
   /** `silenceMs` is how long a ping may go unanswered. */
   constructor(
@@ -37,21 +41,23 @@ export class Transport {
   }
 
   send(outgoing: HttpRequest): Promise<HttpResponse> {
-    return this.pool.send(outgoing);
+    const isPlainRead = outgoing.method === 'GET' && !outgoing.body && !outgoing.beforeSend;
+    if (!isPlainRead || !this.pool.isEmpty) return this.pool.send(outgoing);
+    this.readAt = performance.now();
+    return this.overHttp2(outgoing, (connection) => connection?.get(outgoing) ?? this.pool.send(outgoing));
   }
 
   /** Opens a watch. `pathFor` is told whether pings will guard it. */
-  async stream(outgoing: HttpRequest, pathFor: (isPinged: boolean) => string): Promise<HttpResponse> {
-    while (this.speaksHttp2) {
-      const connection = [...this.pinged].find(({ hasRoom }) => hasRoom);
-      if (connection) return connection.open({ ...outgoing, path: pathFor(true) });
-      await unlessAborted(this.connect(), outgoing.signal);
-    }
-    return this.http1Watches.send({ ...outgoing, path: pathFor(false) }, true);
+  stream(outgoing: HttpRequest, pathFor: (isPinged: boolean) => string): Promise<HttpResponse> {
+    return this.overHttp2(outgoing, (connection) => {
+      const watch = { ...outgoing, path: pathFor(connection !== undefined) };
+      return connection?.get(watch, true) ?? this.http1Watches.send(watch, true);
+    });
   }
 
   /** Lets what is under way finish. The remaining connections close once they are idle. */
   retire(): void {
+    this.readAt = -Infinity;
     this.pool.dropIdle();
     this.http1Watches.dropIdle();
   }
@@ -60,6 +66,19 @@ export class Transport {
     this.pool.close(reason);
     this.http1Watches.close(reason);
     for (const connection of this.pinged) connection.close(reason);
+  }
+
+  /** Calls `send` with a connection that has room, or with none if the server has no HTTP/2. */
+  private async overHttp2(
+    { signal }: HttpRequest,
+    send: (connection?: PingedConnection) => Promise<HttpResponse>,
+  ): Promise<HttpResponse> {
+    while (this.speaksHttp2) {
+      const connection = [...this.pinged].find(({ hasRoom }) => hasRoom);
+      if (connection) return send(connection);
+      await unlessAborted(this.connect(), signal);
+    }
+    return send();
   }
 
   private keepPinging(): void {
@@ -84,7 +103,8 @@ export class Transport {
     const connection: PingedConnection = new PingedConnection(socket, {
       server,
       silenceMs,
-      isNeeded: () => !this.pool.isEmpty || this.connecting !== undefined,
+      isNeeded: () =>
+        !this.pool.isEmpty || this.connecting !== undefined || performance.now() - this.readAt < IDLE_MS,
       // A pooled connection that has received bytes since the pings stopped is alive, and is spared.
       onSilent: (error) => this.pool.dropSilent(silenceMs / 2, error),
       onClose: () => this.pinged.delete(connection),

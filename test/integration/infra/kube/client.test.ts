@@ -138,6 +138,14 @@ describe('requests', () => {
     );
   });
 
+  test('a client that only reads, lists and watches has one connection', async () => {
+    const { client, proxy } = await behindProxy(plane);
+    const collection = await newCollection();
+    await Promise.all([client.request(readDefault), client.request(readDefault), follow(client, collection)]);
+    await expect(client.request({ ...readDefault, name: 'absent' })).rejects.toMatchObject({ status: 404 });
+    expect(proxy.accepted).toBe(1);
+  });
+
   test('a burst is served on a bounded number of connections', async () => {
     const { client, proxy } = await behindProxy(plane, { timeouts: { silence: 30_000, connect: 30_000 } });
     const { signal } = new AbortController();

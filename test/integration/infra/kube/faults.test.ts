@@ -35,10 +35,10 @@ describe('faults', () => {
     const cutFirst = () => {
       if (fenced++ === 0) proxy.cut();
     };
-    await client.request(readDefault);
+    await client.request(creation(ConfigMap, namespace, 'opener'));
     await client.request({ ...creation(ConfigMap, namespace, 'a'), beforeSend: cutFirst });
     expect(fenced).toBe(2);
-    expect(codes).toEqual([200, 'error', 201]);
+    expect(codes).toEqual([201, 'error', 201]);
 
     const generated = creation(ConfigMap, namespace, '', { metadata: { generateName: 'a-' } });
     await expect(client.request({ ...generated, beforeSend: proxy.cut })).rejects.toMatchObject({
@@ -56,6 +56,7 @@ describe('faults', () => {
   test('silent connections fail their watches and writes, and are replaced', async () => {
     const { client, proxy } = await behindProxy(plane, { timeouts: { silence: 1500 } });
     const collection = await newCollection();
+    await client.request(creation(ConfigMap, collection.namespace, 'opener'));
     const watch = await follow(client, collection);
     proxy.silenceOpen();
     await expect(client.request(creation(ConfigMap, collection.namespace, 'lost'))).rejects.toMatchObject({
@@ -70,10 +71,20 @@ describe('faults', () => {
     expect((await client.request(readDefault)).metadata.name).toBe('default');
   });
 
+  test('a read that shares the connection of the watches is repeated on another', async () => {
+    const { client, proxy } = await behindProxy(plane, { timeouts: { silence: 1500 } });
+    await client.request(readDefault);
+    for (const fault of [proxy.cut, proxy.silenceOpen]) {
+      fault();
+      expect((await client.request(readDefault)).metadata.name).toBe('default');
+    }
+    expect(proxy.accepted).toBe(3);
+  });
+
   test('a client with no watch notices silence too', async () => {
     const { client, proxy } = await behindProxy(plane, { timeouts: { silence: 1500, connect: 1500 } });
     const { namespace } = await newCollection();
-    await client.request(readDefault);
+    await client.request(creation(ConfigMap, namespace, 'opener'));
     // The sentinel is ready once a watch has run on it.
     const stop = new AbortController();
     await follow(client, { type: ConfigMap, namespace, signal: stop.signal });
