@@ -61,7 +61,14 @@ export function dequeue(
   room: Partial<Room> = {},
   request: Partial<DequeueRequest> = {},
 ) {
-  const whole = { count: 10_000, backlogFirst: 0, perNamespace: 10_000, running: new Map(), ...room };
+  const whole = {
+    capacity: 10_000,
+    count: 10_000,
+    backlogFirst: 0,
+    perNamespace: 10_000,
+    running: new Map(),
+    ...room,
+  };
   return cluster.workqueue.dequeue({ controller: 'c', finished: [], room: whole, ...request });
 }
 

@@ -22,7 +22,7 @@ const HAND_BACK_MS = 1500;
 export interface DrainOptions extends Pick<PoolOptions, 'concurrency' | 'clusterShare'> {
   /** Milliseconds from now by which to return. */
   deadline?: number | undefined;
-  /** Stops taking jobs, as a deadline does. */
+  /** Stops taking keys, as a deadline does. */
   signal?: AbortSignal | undefined;
   /** Milliseconds that runs get to finish after `signal` aborts. Default: 20 s. */
   shutdownGrace?: number | undefined;
@@ -32,7 +32,7 @@ export interface Drained {
   runs: number;
   failed: number;
   /**
-   * Keys that were still due when it stopped taking jobs, or were handed back, and one for each controller that is
+   * Keys that were still due when it stopped taking keys, or were handed back, and one for each controller that is
    * owed a resync in a cluster. A paused cluster has none.
    */
   remaining: number;
@@ -73,7 +73,7 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
   const { fleet, log } = runtime;
   const startedAt = performance.now();
   const interruptAt = startedAt + deadline - Math.min(HAND_BACK_MS, deadline / 4);
-  const lastJobAt = interruptAt - Math.min(5000, deadline / 4);
+  const lastKeyAt = interruptAt - Math.min(5000, deadline / 4);
   const pool = new Pool(runtime, { concurrency, clusterShare, shutdownGrace });
   const { tally } = pool.deps;
   let handedBack: number;
@@ -106,7 +106,7 @@ export async function drain(runtime: Runtime, options: DrainOptions): Promise<Dr
         if (performance.now() - answeredAt > PATIENCE_MS) break;
       }
       await pause(Math.max(POLL_MS, POLL_MS_PER_CLUSTER * fleet.members().length), signal);
-    } while (!signal?.aborted && performance.now() < lastJobAt);
+    } while (!signal?.aborted && performance.now() < lastKeyAt);
   } finally {
     const before = tally.interrupted;
     await pool.stop(Math.max(0, Math.min(shutdownGrace, interruptAt - performance.now())));

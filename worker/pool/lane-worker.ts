@@ -4,6 +4,7 @@
 //
 // Each key has a lock and a slot of its own, so the keys of one dequeue share nothing but that round trip. A lock is
 // renewed until its release has been answered. If that never happens, it runs out and the key runs again.
+import { backoff } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { parseKey } from '../model/key.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -11,14 +12,19 @@ import type { BegunRun, Dequeued, FinishedRun, Room, RunEnding } from '../store/
 import type { ClusterWorker, KeyRun, PoolDeps } from './cluster-worker.ts';
 import { moment } from './locks.ts';
 import { prefetchStreams } from './prefetch.ts';
-import type { SlotLane, SlotTask } from './slots.ts';
+import type { SlotLane, SlotTask, TakenKeys } from './slots.ts';
 
-/** A worker that keeps leaving keys behind tells another of them this often. */
-const TICKET_EVERY_MS = 100;
+/** The pause between the tickets that a worker passes on. It grows while it takes no key, since all may be full. */
+const FIRST_PAUSE_MS = 200;
+const LAST_PAUSE_MS = 5000;
+/** After a dequeue has failed, a sweep finds its keys again. */
+const SWEEP_AFTER_FAILURE_MS = 500;
 
 export class LaneWorker implements SlotLane {
   private finished: (FinishedRun & { run: KeyRun })[] = [];
-  private ticketSentAt = -Infinity;
+  private passedOn = 0;
+  private nextTicketAt = 0;
+  private owedTicket: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly deps: PoolDeps,
@@ -34,11 +40,11 @@ export class LaneWorker implements SlotLane {
     return this.finished.length > 0;
   }
 
-  async dequeue(offered: Room, wantsMore: boolean): ReturnType<SlotLane['dequeue']> {
+  async dequeue(offered: Room): Promise<TakenKeys | undefined> {
     const { deps, worker, controller } = this;
     const isAdmitted = await worker.admits(controller);
     if (!isAdmitted && !this.hasFinished) return { tasks: [], next: undefined };
-    const room = isAdmitted ? offered : { ...offered, count: 0, backlogFirst: 0 };
+    const room = isAdmitted ? offered : { ...offered, capacity: 0, count: 0, backlogFirst: 0 };
     const [{ cluster }, finished, startedAt] = [worker, this.finished.splice(0), moment()];
     const streams = prefetchStreams(cluster, controller);
     let dequeued: Dequeued;
@@ -49,10 +55,13 @@ export class LaneWorker implements SlotLane {
         room,
         namespaces: cluster.namespaces,
         streams,
-        inbox: isAdmitted && wantsMore ? deps.sweeper.loop.inbox.channel : undefined,
+        inbox: deps.sweeper.loop.inbox.channel,
       });
     } catch (error) {
-      worker.log.debug({ controller: controller.name }, `postponed: ${messageOf(error)}`);
+      // The connection reports an outage itself, and the heartbeat a refusal that concerns all of Redis.
+      const level = (error as Error).name === 'ReplyError' && !deps.sweeper.loop.problem ? 'warn' : 'debug';
+      worker.log[level]({ controller: controller.name }, `a dequeue failed: ${messageOf(error)}`);
+      deps.sweeper.loop.syncs.syncWithin(cluster.id, SWEEP_AFTER_FAILURE_MS);
       for (const each of finished) {
         if (each.run.lock.expired) worker.forget(each.run);
         else this.finished.push(each);
@@ -65,15 +74,26 @@ export class LaneWorker implements SlotLane {
     }
     const { runs, isAnyLeft, next } = dequeued;
     const tasks = runs.map((begun) => this.taskOf(worker.begin(controller, begun, startedAt, streams)));
-    // A dequeue that takes nothing tells nobody, or workers that can all take nothing would tell each other for ever.
-    if (isAnyLeft && (runs.length > 0 || (finished.length > 0 && !(isAdmitted && next)))) void this.passOn();
+    if (runs.length > 0 || !isAnyLeft) {
+      clearTimeout(this.owedTicket);
+      [this.passedOn, this.owedTicket] = [0, undefined];
+      this.nextTicketAt = Math.min(this.nextTicketAt, performance.now() + FIRST_PAUSE_MS);
+    }
+    if (isAnyLeft) void this.passOn();
     return { tasks, next: isAdmitted ? next : undefined };
   }
 
   async passOn(): Promise<void> {
     const { deps, worker, controller } = this;
-    if (!deps.isStopping && performance.now() - this.ticketSentAt < TICKET_EVERY_MS) return;
-    this.ticketSentAt = performance.now();
+    const waitMs = deps.isStopping ? 0 : Math.ceil(this.nextTicketAt - performance.now());
+    if (waitMs > 0) {
+      this.owedTicket ??= setTimeout(() => {
+        this.owedTicket = undefined;
+        void this.passOn();
+      }, waitMs).unref();
+      return;
+    }
+    this.nextTicketAt = performance.now() + backoff(++this.passedOn, FIRST_PAUSE_MS, LAST_PAUSE_MS);
     // If this fails, a sweep sends the next ticket.
     await worker.cluster.workqueue.sendTicket(controller.name).catch(() => {});
   }

@@ -62,7 +62,8 @@ export class Pool implements Role {
     const index = new ControllerIndex(runtime, store);
     const sweeper = new Sweeper(runtime, store, index, (ticket) => this.take(ticket));
     const locks = new LockKeeper();
-    const quarantine = new Quarantine(locks, () => this.dispatch());
+    const isAlone = (): boolean => locks.size <= 1 && !this.slots.some(({ isTaking }) => isTaking);
+    const quarantine = new Quarantine(isAlone, () => this.dispatch());
     const slotsOf = (controller: Controller): Slots =>
       new Slots(this.concurrencyOf(controller), () => quarantine.isOccupied);
     this.deps = {

@@ -10,7 +10,7 @@ export class Quarantine {
   isOccupied = false;
 
   constructor(
-    private readonly locks: { readonly size: number },
+    private readonly isAlone: () => boolean,
     private readonly onVacant: () => void,
   ) {}
 
@@ -19,7 +19,7 @@ export class Quarantine {
     this.isOccupied = true;
     const until = performance.now() + PATIENCE_MS;
     do await pause(POLL_MS);
-    while (this.locks.size > 1 && performance.now() < until);
+    while (!this.isAlone() && performance.now() < until);
     const running = work();
     await settlesWithin(running, PATIENCE_MS);
     this.isOccupied = false;

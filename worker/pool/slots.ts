@@ -1,6 +1,6 @@
 // Decides how many keys of one controller this worker takes, and from which cluster's lane. `limit` run at once. Lanes
 // with changes go before those with only a resync, and among them the cluster with the fewest runs. A key is taken only
-// when it can start at once, so none waits in a worker while another has room.
+// when it can start at once, and a ticket for a change that cannot is passed on to another worker.
 //
 // A run is quick at first, then slow, then stalled. Only a quick run holds a slot, so that runs which hang cannot hold
 // up the rest. Every run holds a place:
@@ -24,6 +24,8 @@ const PENALTY_MS = 30_000;
 const BACKLOG_TURN = 4;
 /** The part of the slots that is kept for clusters with no run. */
 const RESERVE = 1 / 8;
+/** Keeps a dequeue short, since Redis runs one script at a time. */
+const MAX_BATCH = 64;
 const RETRY_MS = 100;
 
 /** A key that has been locked. */
@@ -35,14 +37,18 @@ export interface SlotTask {
   preempt?: (() => void) | undefined;
 }
 
+export interface TakenKeys extends Pick<Dequeued, 'next'> {
+  tasks: SlotTask[];
+}
+
 /** One cluster's lane, as the slots see it. */
 export interface SlotLane {
   /** How many runs the cluster may have at once. With 0 its tickets are passed on. */
   readonly limit: number;
   /** Whether it has finished runs that no dequeue has ended yet. */
   readonly hasFinished: boolean;
-  /** Ends the finished runs, and takes keys. `wantsMore` is false in a worker that is full. Undefined if Redis failed. */
-  dequeue(room: Room, wantsMore: boolean): Promise<{ tasks: SlotTask[]; next: Dequeued['next'] } | undefined>;
+  /** Ends the finished runs, and takes keys. Undefined if Redis failed. */
+  dequeue(room: Room): Promise<TakenKeys | undefined>;
   /** Has another worker told of its keys. Never rejects. */
   passOn(): Promise<void>;
 }
@@ -114,6 +120,11 @@ export class Slots {
     return this.work.isIdle;
   }
 
+  /** Whether keys may be on their way. */
+  get isTaking(): boolean {
+    return this.reserved > 0;
+  }
+
   /** Takes a ticket. */
   notify(lane: SlotLane, list: PendingList): void {
     if (!this.states.has(lane)) this.states.set(lane, new LaneState(lane));
@@ -121,6 +132,7 @@ export class Slots {
     [state.wanted, state.forgives] = [undefined, false];
     this.markReady(state, list);
     this.dispatch();
+    if (this.ready.fresh.has(state) && !state.isAsking) void this.work.add(state.lane.passOn());
   }
 
   /** Sends the dequeues that are called for. Call it when a lane's limit has changed. */
@@ -172,27 +184,24 @@ export class Slots {
     void this.work.add(state.lane.passOn());
   }
 
-  /** The places that are left for a lane, if it may have `inCluster` times its limit and the worker `inWorker` times. */
-  private placesFor({ lane, active }: LaneState, inCluster: number, inWorker: number): number {
-    return Math.min(
-      inCluster * lane.limit - active.size,
-      inWorker * this.limit - this.active.size - this.reserved,
-    );
+  private regularPlaces({ lane, active }: LaneState): number {
+    return Math.min(2 * lane.limit - active.size, 4 * this.limit - this.active.size - this.reserved);
   }
 
-  private needsSparePlaces(state: LaneState): boolean {
-    return this.placesFor(state, 2, 4) <= 0;
+  /** The spare ones included. */
+  private allPlaces({ lane, active }: LaneState): number {
+    return Math.min(3 * lane.limit - active.size, 5 * this.limit - this.active.size - this.reserved);
   }
 
   /** How many runs a lane may start now. Without the reserve, a change would wait for a slot beside two busy clusters. */
   private countFor(state: LaneState): number {
-    const { free } = this;
+    const [{ free }, regular] = [this, this.regularPlaces(state)];
     const hasNeighbours = this.quick + this.reserved > state.quick;
     const unreserved = hasNeighbours ? free - Math.floor(this.limit * RESERVE) : free;
     return Math.min(
-      state.quick === 0 ? Math.max(1, unreserved) : unreserved,
+      state.quick === 0 ? Math.max(Math.min(1, free), unreserved) : unreserved,
       state.lane.limit - state.quick,
-      this.needsSparePlaces(state) ? this.placesFor(state, 3, 5) : this.placesFor(state, 2, 4),
+      regular > 0 ? regular : this.allPlaces(state),
     );
   }
 
@@ -204,24 +213,26 @@ export class Slots {
       if (state.isAsking || (best && state.active.size >= best.active.size)) continue;
       if (state.lane.limit === 0) this.passOn(state);
       else if (this.countFor(state) > 0) best = state;
-      else if (state.wanted === undefined && this.placesFor(state, 3, 5) <= 0) this.ask(state, 0);
+      else if (state.wanted === undefined && this.allPlaces(state) <= 0) this.ask(state, 0);
       if (best?.active.size === 0) break;
     }
     if (!best) return false;
     // A lane with changes often has one, so the slots are spread. A resync is cheaper in whole batches.
     const share = list === 'fresh' ? Math.ceil(this.free / ready.size) : Infinity;
-    this.ask(best, Math.min(share, this.countFor(best)));
+    this.ask(best, Math.min(share, this.countFor(best), MAX_BATCH));
     return true;
   }
 
   private roomOf(state: LaneState, count: number): Room {
     const { lane, running, started, penalties, forgives } = state;
     const backlogFirst = Math.floor(((started % BACKLOG_TURN) + count) / BACKLOG_TURN);
-    if (!this.needsSparePlaces(state)) return { count, backlogFirst, perNamespace: lane.limit, running };
+    const capacity = this.countFor(state);
+    if (this.regularPlaces(state) > 0)
+      return { capacity, count, backlogFirst, perNamespace: lane.limit, running };
     const barred = new Map(running);
     for (const [namespace, { until }] of penalties)
       if (!forgives || until > performance.now()) barred.set(namespace, 1);
-    return { count, backlogFirst, perNamespace: 1, running: barred };
+    return { capacity, count, backlogFirst, perNamespace: 1, running: barred };
   }
 
   private ask(state: LaneState, count: number): void {
@@ -229,8 +240,7 @@ export class Slots {
   }
 
   private async dequeue(state: LaneState, count: number): Promise<void> {
-    const [room, hadNoPlace] = [this.roomOf(state, count), this.placesFor(state, 3, 5) <= 0];
-    const wantsMore = this.free > 0 && state.lane.limit > 0;
+    const [room, hadNoPlace] = [this.roomOf(state, count), this.allPlaces(state) <= 0];
     this.unmarkReady(state);
     this.withFinished.delete(state);
     state.isAsking = true;
@@ -241,24 +251,28 @@ export class Slots {
       reserved = 0;
     };
     const slow = setTimeout(() => (unreserve(), this.dispatch()), SLOW_MS);
-    const answer = await state.lane.dequeue(room, wantsMore);
+    const answer = await state.lane.dequeue(room);
     clearTimeout(slow);
     unreserve();
 
-    for (const task of answer?.tasks ?? []) void this.work.add(this.run(state, task));
-    if (answer?.next) this.markReady(state, answer.next.list);
-    if (answer?.tasks.length) {
-      state.forgives = false;
-    } else if (answer && !answer.next && !state.forgives && state.penalties.size > 0) {
-      state.forgives = true;
-      this.markReady(state, 'backlog');
-    }
-    state.wanted = hadNoPlace ? answer?.next?.namespaces : undefined;
-    if (state.wanted) this.preemptFor(state);
-    if (!answer) await pause(RETRY_MS);
+    if (answer) this.follow(state, answer, hadNoPlace);
+    else await pause(RETRY_MS);
     state.isAsking = false;
     if (state.lane.hasFinished) this.withFinished.add(state);
     this.dispatch();
+  }
+
+  private follow(state: LaneState, { tasks, next }: TakenKeys, hadNoPlace: boolean): void {
+    for (const task of tasks) void this.work.add(this.run(state, task));
+    if (next) this.markReady(state, next.list);
+    if (tasks.length > 0) {
+      state.forgives = false;
+    } else if (!next && !state.forgives && state.penalties.size > 0) {
+      state.forgives = true;
+      this.markReady(state, 'backlog');
+    }
+    state.wanted = hadNoPlace ? next?.namespaces : undefined;
+    if (state.wanted) this.preemptFor(state);
   }
 
   private preemptFor({ lane, active, wanted = 0 }: LaneState): void {

@@ -162,6 +162,11 @@ export class Sweeper implements SyncHandler {
       : undefined;
     this.warnIfBehind(cluster.name, state);
     for (const [controller, list] of tickets) this.take({ cluster: id, controller, list });
+    // A dequeue notes this worker as idle, so that a lone cluster's changes go to all workers in turn. A fleet's are
+    // spread by its clusters.
+    if (epoch && tickets.length === 0 && isLone(this.runtime.fleet)) {
+      for (const { controller } of lanes) this.take({ cluster: id, controller, list: 'backlog' });
+    }
     if (throwaway) return 0;
     if (isOverruled) return Math.min(nextInMs ?? RECHECK_MS, RECHECK_MS);
     if (this.isActiveIn(id)) return nextInMs;

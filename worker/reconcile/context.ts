@@ -1,5 +1,6 @@
 // Calls a controller's function with its `ctx`. The function is cut off at its timeout or when the run is interrupted.
 // However the call ends, the context's signal then aborts, so nothing that the function left running can write.
+import { inspect } from 'node:util';
 import type { Stored } from '../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import {
@@ -107,8 +108,10 @@ export async function callFunction(
   try {
     const result = resultOf(await unlessAborted(running, signal), subject?.owner);
     const { requeueAfter } = result;
-    if (requeueAfter !== undefined && !(requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER)) {
-      throw new TypeError(`requeueAfter must be milliseconds, not ${String(requeueAfter)}`);
+    const isTime =
+      typeof requeueAfter === 'number' && requeueAfter >= 0 && requeueAfter <= Number.MAX_SAFE_INTEGER;
+    if (requeueAfter !== undefined && !isTime) {
+      throw new TypeError(`requeueAfter must be milliseconds, not ${inspect(requeueAfter)}`);
     }
     state.requeueAfter = requeueAfter;
     return result;
@@ -133,7 +136,7 @@ function resultOf(returned: unknown, owner: Stored | undefined): Result<{ status
       : {};
   }
   checkOptions('The result of a reconcile', returned, RESULT_FIELDS);
-  return returned;
+  return returned.requeueAfter === null ? { ...returned, requeueAfter: undefined } : returned;
 }
 
 function contextOf(

@@ -2,6 +2,7 @@ import { Queue } from 'bullmq';
 import { Redis } from 'ioredis';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { BacklogReader } from '../../../worker/gateway/backlog.ts';
+import { Metrics } from '../../../worker/model/metrics.ts';
 import { drain } from '../../../worker/pool/drain.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
 import { aborted, gate, publish, Site, sitesIn } from '../../support/sites.ts';
@@ -97,6 +98,20 @@ test('a slow key holds up none of the keys that were dequeued with it', async ()
   await expect.poll(() => runs).toHaveLength(41);
   await expect.poll(() => lane(app)).toMatchObject({ due: 0, running: 1 });
   release.open();
+});
+
+test('single changes go to all workers in turn, and a requeueAfter of null asks for no more', async () => {
+  const { app, put, runs } = await sitesIn(harness, { ...quiet, reconcile: () => ({ requeueAfter: null }) });
+  const metrics = new Metrics();
+  await app.startPool({}, { metrics });
+  await app.start();
+  const counts = () =>
+    Promise.all([metrics, app.metrics].map(async ({ reconciles }) => (await reconciles.get()).values.length));
+  let count = 0;
+  await expect.poll(() => put(`site-${count++}`).then(counts)).toEqual([1, 1]);
+  await expect.poll(() => runs).toHaveLength(count);
+  await app.settled();
+  expect(runs).toHaveLength(count);
 });
 
 test('a worker with more keys than slots brings in the others', async () => {

@@ -286,6 +286,7 @@ describe.concurrent('guards', () => {
       (ctx) => ctx.apply(ConfigMap.of({ metadata: { name: 'x', namespace: 'default' } })),
       'outside the namespaces in WATCH_NAMESPACE',
     ],
+    ['a requeueAfter that is text', () => ({ requeueAfter: '' }), "must be milliseconds, not ''"],
     ['a requeueAfter that is no time', () => ({ requeueAfter: NaN }), 'requeueAfter must be milliseconds'],
   ] as const)('explain %s', async ([, misuse, advice], { expect }) => {
     const { app, put, condition } = await sitesIn(harness, { reconcile: (_, ctx) => misuse(ctx) });

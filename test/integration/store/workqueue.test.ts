@@ -178,7 +178,34 @@ test('a ticket goes to an idle worker that listens, else into a job, and is repe
   // A worker that leaves keys behind is not idle, or it would get the tickets that are meant for others.
   await dequeue(cluster, { count: 1 }, { inbox: 'alive' });
   await cluster.workqueue.sendTicket('c');
+  expect(cluster.tickets.splice(0)).toEqual([['c', 'fresh']]);
+
+  // Nor is one that has filled its last slot, though it was before.
+  await dequeue(cluster, {}, { inbox: 'alive' });
+  await dequeue(cluster, { capacity: 0, count: 0 }, { inbox: 'alive' });
+  await enqueue(cluster, ['a/3']);
   expect(cluster.tickets).toEqual([['c', 'fresh']]);
+});
+
+test('a dequeue that finds only stale entries says that it has not seen all', async () => {
+  const { cluster } = await openCluster();
+  const promoted = Array.from({ length: 40 }, (_, i) => `ns-${i}/a`);
+  await enqueue(cluster, [...promoted, 'last/a'], 'backlog');
+  await enqueue(cluster, promoted);
+  await dequeue(cluster, { count: 40 });
+  expect(await dequeue(cluster, { count: 1 })).toMatchObject({ runs: [], next: { list: 'backlog' } });
+});
+
+test('a dequeue brings about a megabyte of objects, and leaves the rest to be read', async () => {
+  const { cluster } = await openCluster();
+  const mirror = await holdStream(cluster, 'first');
+  const keys = numbered('ns', 4);
+  const entries = keys.map((key) => ({ key, json: 'x'.repeat(600_000), indexed: [], unindexed: [] }));
+  await mirror.commit({ entries, triggers: [], unmapped: [] });
+  await mirror.finishList('10');
+  await enqueue(cluster, keys);
+  const { runs } = await dequeue(cluster, {}, { streams: ['things'] });
+  expect(runs.map(({ objects: [json] }) => json && json.length)).toEqual([600_000, 600_000, 0, 0]);
 });
 
 test('a lane has one job for each list, and a cluster that is no longer wanted gets none', async () => {

@@ -163,6 +163,14 @@ describe('slots shared by clusters', () => {
     expect(clusters()).toBe('bb');
   });
 
+  test('a full worker passes on the ticket of a change, and still takes its key once it has room', async () => {
+    const { seen, flood, end, clusters } = slotsOf(1);
+    for (const cluster of 'ab') await flood(cluster, 1);
+    expect(seen.passedOn).toEqual(['b']);
+    await end();
+    expect(clusters()).toBe('ab');
+  });
+
   test('a cluster that may run nothing passes its ticket on', async () => {
     const { slots, seen, flood, laneOf } = slotsOf(4);
     laneOf('a').limit = 0;

@@ -20,7 +20,7 @@ local function laneOf(controller)
     states = prefix .. 'keys', -- Each key that is not idle, to its state. See scheduler.lua.
     locks = prefix .. 'locks', -- Running keys, by when their lock runs out.
     delayed = prefix .. 'delayed', -- Delayed keys, by when they are due.
-    idleWorkers = prefix .. 'idle', -- The inboxes of workers that left the lane empty, by when they did.
+    idleWorkers = prefix .. 'idle', -- The inboxes of workers that left the lane empty with room to spare.
     dirty = prefix .. 'again', -- Running keys that have changed since they began, to `LIST CAUSE VERSIONS`.
     lastWrites = prefix .. 'written', -- What each key's last run wrote. See expectations.lua.
     carried = prefix .. 'memos', -- The state that each key's last run left for the next.

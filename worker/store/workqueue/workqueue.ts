@@ -66,7 +66,7 @@ export interface BegunRun {
   cause: string;
   /** Workers have died while running the key, so nothing else should run beside it. */
   runsAlone: boolean;
-  /** For each of the request's streams, the JSON of the object with the key's name: `''` if none, 0 if not synced. */
+  /** For each of the request's streams, the JSON of the object with the key's name: `''` if none, 0 if unread. */
   objects: (string | 0)[];
   /** The writes of the key's last run, if the mirror does not show them all yet. */
   expectations: Expectation[];
@@ -99,6 +99,8 @@ export interface FinishedRun {
 
 /** What a worker can take on in one lane. */
 export interface Room {
+  /** How many runs it could start, and how many keys it takes now. */
+  capacity: number;
   count: number;
   /** How many of those go to a resync although changes wait. */
   backlogFirst: number;
@@ -115,7 +117,7 @@ export interface DequeueRequest {
   namespaces?: Cluster['namespaces'];
   /** Where to read the object with each key's name. An id that ends in `@` is completed by the key's namespace. */
   streams?: string[];
-  /** The worker's channel. If it leaves the lane empty, a later ticket is published there. */
+  /** The worker's channel. If it leaves the lane empty and has capacity left, a later ticket is published there. */
   inbox?: string | undefined;
 }
 
@@ -217,7 +219,8 @@ export class Workqueue {
   async dequeue(request: DequeueRequest): Promise<Dequeued> {
     const { controller, finished, room, namespaces, streams = [], inbox = '' } = request;
     const token = uniqueToken();
-    const args = [controller, token, inbox, `${room.count}`, `${room.backlogFirst}`, `${room.perNamespace}`];
+    const { capacity, count, backlogFirst, perNamespace } = room;
+    const args = [controller, token, inbox, `${capacity}`, `${count}`, `${backlogFirst}`, `${perNamespace}`];
     args.push(namespaces ? ` ${namespaces.join(' ')} ` : '', streams.join(' '));
     args.push(activityCounts(finished.flatMap(({ ending }) => ending.history ?? [])), `${room.running.size}`);
     for (const [namespace, runs] of room.running) args.push(namespace, `${runs}`);

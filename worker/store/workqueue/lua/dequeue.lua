@@ -1,9 +1,11 @@
 -- A worker's one round trip to a lane. It ends the runs that the worker has finished, locks the next keys for it
--- (pending -> running), and reads what their runs start from. A worker that leaves the lane empty is noted as idle.
+-- (pending -> running), and reads what their runs start from. One that leaves the lane empty and
+-- has room for more is noted as idle, and gets a later ticket in its inbox.
 --
 -- Input:  controller
 --         token          of the new locks
---         inbox          the worker's channel if it has room for more, or empty
+--         inbox          the worker's channel, or empty
+--         capacity       how many runs it could start
 --         count          the most keys to take
 --         backlogFirst   how many of those go to a resync although changes wait
 --         perNamespace   the most runs that the worker may have in a namespace
@@ -21,7 +23,7 @@
 --           key, waitedMs, cause, 1 if it must run alone
 --           lastWrites   the last run's, if the mirror does not show them all yet, or empty
 --           carried, failure
---           then for each stream the JSON, empty if there is no such object, or 0 if it is not synced
+--           then for each stream the JSON, empty if there is no such object, or 0 if it is not synced or did not fit
 
 --- @include finish
 --- @include expectations
@@ -32,9 +34,12 @@ local LOOK_AHEAD = 16
 -- Bounds what workers that have gone can leave in `lane.idleWorkers`.
 local MAX_IDLE_WORKERS = 64
 
-local controller, token, inbox, count, backlogFirst, perNamespace, namespaces, streamIds, counts = take(9)
+local function takeNumber() return tonumber((take(1))) end
+
+local controller, token, inbox = take(3)
+local capacity, count, backlogFirst, perNamespace = takeNumber(), takeNumber(), takeNumber(), takeNumber()
+local namespaces, streamIds, counts = take(3)
 local lane = laneOf(controller)
-count, backlogFirst, perNamespace = tonumber(count), tonumber(backlogFirst), tonumber(perNamespace)
 
 -- The cluster was removed, or Redis was emptied. Should it be watched again, every key runs.
 if not known then return { '', {}, 0, 0, 0, {} } end
@@ -43,7 +48,7 @@ if not known then return { '', {}, 0, 0, 0, {} } end
 local isFull = redis.pcall('HSETNX', meta, 'layout', LAYOUT_VERSION) ~= 0
 if isFull then evenIfFull() end
 
-local running, busyNamespaces = {}, tonumber((take(1)))
+local running, busyNamespaces = {}, takeNumber()
 for _ = 1, busyNamespaces do
   local namespace, runs = take(2)
   running[namespace] = tonumber(runs)
@@ -71,11 +76,8 @@ local function roomIn(namespace)
 end
 
 -- By list, the first namespaces of its ring. One that runs out of keys is replaced by false.
-local turns = {}
-for _, list in ipairs(LISTS) do
-  local last = namespaces == '' and busyNamespaces + count + LOOK_AHEAD or -1
-  turns[list] = redis.call('ZRANGE', ringOf(lane, list), 0, last)
-end
+local turns, lastTurn = {}, namespaces == '' and busyNamespaces + count + LOOK_AHEAD or -1
+for _, list in ipairs(LISTS) do turns[list] = redis.call('ZRANGE', ringOf(lane, list), 0, lastTurn) end
 
 local keys, states, isTaken = {}, {}, {}
 
@@ -114,13 +116,16 @@ takeFromList('backlog', count)
 
 local isAnyLeft, waiting = false, {}
 for _, list in ipairs(LISTS) do
-  waiting[list] = 0
+  local mayHaveMore = lastTurn >= 0 and #turns[list] > lastTurn
+  isAnyLeft, waiting[list] = isAnyLeft or mayHaveMore, mayHaveMore and 1 or 0
   for _, namespace in ipairs(turns[list]) do
     if namespace then isAnyLeft = true end
     if namespace and roomIn(namespace) > 0 then waiting[list] = waiting[list] + 1 end
   end
 end
-if inbox ~= '' and not isAnyLeft and redis.call('ZADD', lane.idleWorkers, 'NX', nowText, inbox) == 1 then
+if isAnyLeft or capacity <= #keys then
+  redis.call('ZREM', lane.idleWorkers, inbox)
+elseif inbox ~= '' and redis.call('ZADD', lane.idleWorkers, 'NX', nowText, inbox) == 1 then
   redis.call('ZREMRANGEBYRANK', lane.idleWorkers, 0, -MAX_IDLE_WORKERS - 1)
 end
 
@@ -147,13 +152,15 @@ for i, key in ipairs(keys) do
   }
 end
 
-local isSynced = {}
+local isSynced, bytes = {}, 0
 for id in string.gmatch(streamIds, '%S+') do
   local lacksNamespace = string.sub(id, -1) == '@'
   for i, key in ipairs(keys) do
     local stream = streamOf(lacksNamespace and id .. namespaceOf(key) or id)
     if isSynced[stream] == nil then isSynced[stream] = not whyUnsynced(stream) end
-    table.insert(runs[i], isSynced[stream] and (redis.call('HGET', stream.objects, key) or '') or 0)
+    local json = isSynced[stream] and bytes < BATCH_BYTES and (redis.call('HGET', stream.objects, key) or '')
+    bytes = bytes + #(json or '')
+    table.insert(runs[i], json or 0)
   end
 end
 
