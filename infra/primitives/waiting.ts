@@ -1,6 +1,7 @@
 // Signals, the waits that they can end, and the delay between retries.
 
 import { setTimeout as delay } from 'node:timers/promises';
+import { ArraySet } from './array-set.ts';
 import { memoized } from './memoized.ts';
 
 /**
@@ -95,7 +96,7 @@ export async function settlesWithin(work: Promise<unknown>, ms: number): Promise
 
 /** Work that is under way, for a shutdown to wait for, like Go's `sync.WaitGroup`. */
 export class WaitGroup {
-  private readonly pending = new Set<Promise<unknown>>();
+  private readonly pending = new ArraySet<Promise<unknown>>();
 
   get isIdle(): boolean {
     return this.pending.size === 0;

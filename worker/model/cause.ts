@@ -27,7 +27,7 @@ export function requestCause(user: string): string {
 
 /** The part of a cause that names no object: a kind, or a plain word. */
 export function causeType(cause: string): string {
-  return cause.split(':', 1)[0]!;
+  return cause.includes(':') ? cause.slice(0, cause.indexOf(':')) : cause;
 }
 
 const PLAIN = new Map([
@@ -42,8 +42,8 @@ const PLAIN = new Map([
 
 /** A cause in words, such as `ConfigMap shop/site deleted`. */
 export function describeCause(cause: string): string {
-  const [type = '', detail, key = ''] = cause.split(':').map(decodeURIComponent);
-  if (detail === undefined) return PLAIN.get(type) ?? type;
+  if (!cause.includes(':')) return PLAIN.get(cause) ?? cause;
+  const [type, detail, key = ''] = cause.split(':').map(decodeURIComponent);
   if (type === 'request') return `requeued by ${detail}`;
   if (type === 'enqueue') return `enqueued by ${detail} ${displayKey(key)}`;
   return `${type} ${displayKey(key)} ${detail}`;
@@ -56,8 +56,8 @@ export function tracedCause(cause: string, span: Span | undefined): string {
 }
 
 export function parseCause(text: string): { cause: string; parent: Context } {
-  const [cause = '', traceparent] = text.split('@');
-  if (!traceparent) return { cause, parent: ROOT_CONTEXT };
+  if (!text.includes('@')) return { cause: text, parent: ROOT_CONTEXT };
+  const [cause = '', traceparent = ''] = text.split('@');
   const [, traceId = '', spanId = '', flags] = traceparent.split('-');
   const ids = { traceId, spanId, traceFlags: Number(flags), isRemote: true };
   return { cause, parent: trace.setSpanContext(ROOT_CONTEXT, ids) };

@@ -1,6 +1,7 @@
 // A worker's part in one cluster: whether keys may run there, and the run of a key that its lane has locked. A run is
 // interrupted, by way of its lock, as soon as the fleet or the breaker would no longer let it start.
-import { type Span, SpanKind, trace } from '@opentelemetry/api';
+import { isSpanContextValid, type Span, SpanKind, trace } from '@opentelemetry/api';
+import { ArraySet } from '../../infra/primitives/array-set.ts';
 import type { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
@@ -67,7 +68,7 @@ export interface KeyRun extends Prefetched {
 
 export class ClusterWorker {
   readonly breaker: Breaker;
-  readonly runs = new Set<KeyRun>();
+  readonly runs = new ArraySet<KeyRun>();
   /** A controller gets one with its first ticket. */
   readonly lanes = new Map<Controller, SlotLane>();
   readonly log: Logger;
@@ -362,6 +363,8 @@ function traced<T>(
   const wait = { kind: SpanKind.CONSUMER, attributes, startTime: Date.now() - begun.waitedMs };
   const queued = getTracer().startSpan(`queue ${controller.name}`, wait, parent);
   queued.end();
+  // A span without ids means that nothing traces.
+  if (!isSpanContextValid(queued.spanContext())) return work(queued);
   return inSpan(`reconcile ${controller.name}`, { attributes }, trace.setSpan(parent, queued), work);
 }
 
@@ -369,9 +372,10 @@ function traced<T>(
 function logFor(log: Logger, bindings: object): Log {
   const method =
     (level: keyof Log): LogMethod =>
-    (first: object | string, message?: string) =>
-      typeof first === 'string'
-        ? log[level](bindings, first)
-        : log[level]({ ...bindings, ...first }, message);
+    (first: object | string, message?: string) => {
+      if (!log.isLevelEnabled(level)) return;
+      if (typeof first === 'string') log[level](bindings, first);
+      else log[level]({ ...bindings, ...first }, message);
+    };
   return { debug: method('debug'), info: method('info'), warn: method('warn'), error: method('error') };
 }

@@ -57,7 +57,7 @@ export function nextCarried(
   const { dryRun, withheld, withheldFrom, all } = writes;
   // A run that stopped early may not have reached what the one before it had.
   const keep = (now: Iterable<string>, before: string[]): string[] =>
-    [...new Set([...now, ...(outcome.result === 'success' ? [] : before)])].slice(0, MAX_CARRIED_ENTRIES);
+    [...(outcome.result === 'success' ? now : new Set([...now, ...before]))].slice(0, MAX_CARRIED_ENTRIES);
   const among = (now: Iterable<string>, before: string[]): string[] =>
     [...now].filter((id) => before.includes(id));
   const visited = keep(withheldFrom.keys(), earlier.visited ?? []);

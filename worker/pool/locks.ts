@@ -1,7 +1,8 @@
 // What a run must hold in order to write: the lock on its key, and any leases that its function has taken. Both expire
 // in Redis unless they are renewed, and both expire here a little sooner, by this process's own clocks. So a worker that
 // is cut off or frozen has stopped writing before Redis gives its key or lease to another.
-import { WaitGroup } from '../../infra/primitives/waiting.ts';
+import { ArraySet } from '../../infra/primitives/array-set.ts';
+import { Cancellation, type Signal, WaitGroup } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { NewResult } from '../model/leases.ts';
@@ -41,8 +42,8 @@ export class Lock {
   askedAt: number;
   /** The run's leases, without which it may not write either. */
   readonly leases = new Set<{ confirmedAt: Moment }>();
-  private readonly abort = new AbortController();
-  readonly signal: AbortSignal = this.abort.signal;
+  private readonly abort = new Cancellation();
+  readonly signal: Signal = this.abort;
 
   constructor(
     readonly workqueue: Workqueue,
@@ -79,7 +80,7 @@ export class Lock {
  * which may be behind large reads on the connection. If it did, a lock would have to outlast two such delays.
  */
 export class LockKeeper {
-  private readonly locks = new Set<Lock>();
+  private readonly locks = new ArraySet<Lock>();
   private timer: NodeJS.Timeout | undefined;
   private closing: string | undefined;
 

@@ -10,6 +10,7 @@
 //   spare places     one                   the cluster's limit   `limit`
 //
 // Spare places are for namespaces with no run. When they are full too, such a namespace preempts a stalled run in one.
+import { ArraySet } from '../../infra/primitives/array-set.ts';
 import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import type { PendingList } from '../store/jobs.ts';
 import type { Dequeued, Room } from '../store/workqueue/workqueue.ts';
@@ -62,7 +63,7 @@ interface RunningTask {
 /** What the slots know of a lane. */
 class LaneState {
   /** Oldest first. */
-  readonly active = new Set<RunningTask>();
+  readonly active = new ArraySet<RunningTask>();
   /** The number of runs in each namespace that has any. */
   readonly running = new Map<string, number>();
   readonly penalties = new Map<string, { ms: number; until: number }>();
@@ -85,7 +86,7 @@ class LaneState {
 }
 
 /** Frees `wanted` of the places after the first `regular`. Older runs stay, so long runs do not displace each other. */
-function preemptAmong(active: Set<RunningTask>, regular: number, wanted: number): void {
+function preemptAmong(active: ArraySet<RunningTask>, regular: number, wanted: number): void {
   const spare = [...active].slice(regular).filter(({ task, isStalled }) => isStalled && task.preempt);
   let freed = spare.filter(({ isPreempted }) => isPreempted).length;
   for (const run of spare) {
@@ -101,7 +102,7 @@ export class Slots {
   private readonly ready = { fresh: new Set<LaneState>(), backlog: new Set<LaneState>() };
   private readonly withFinished = new Set<LaneState>();
   /** Oldest first. */
-  private readonly active = new Set<RunningTask>();
+  private readonly active = new ArraySet<RunningTask>();
   private readonly work = new WaitGroup();
   private quick = 0;
   /** Slots and places that dequeues under way may fill. */

@@ -22,7 +22,7 @@ const MISMATCH_GRACE_MS = 3000;
 interface ClusterActivity {
   cluster: StoredCluster;
   breaker: Breaker;
-  runs: ReadonlySet<{ lock: Lock; startedAt: { wall: number }; stuckAt: number }>;
+  runs: Iterable<{ lock: Lock; startedAt: { wall: number }; stuckAt: number }>;
 }
 
 export class StatusReporter {

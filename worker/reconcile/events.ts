@@ -52,6 +52,7 @@ export class EventRecorder {
     earlier: readonly string[],
     sender: WriteSender,
   ): Promise<string[]> {
+    if (events.length === 0) return [];
     const distinct = new Map(
       events.map((event) => [
         digest([event.regarding.metadata.uid, event.type, event.reason, event.message]),
