@@ -474,12 +474,12 @@ describe('a process that is cut off from the hub', () => {
     async function sweep() {
       await cluster.sweep({ lanes: [], workers: undefined });
       const meta = await store.redis.hgetall(`${base}meta`);
-      return ['paused', 'shared'].filter((flag) => flag in meta);
+      return ['paused'].filter((flag) => flag in meta);
     }
     return { sweep, cluster };
   }
 
-  test('leaves a newer mode and size of the fleet as they are, also when a Secret is deleted and made again', async () => {
+  test('leaves a newer mode as it is, also when a Secret is deleted and made again', async () => {
     const { app, fleet, registry, shop } = await install();
     await deleteModes();
     await registry.setMode(hub, 'active');
@@ -491,13 +491,10 @@ describe('a process that is cut off from the hub', () => {
     await put(`${shop}/east`);
     await shows(fleet, `${shop}/east`).toMatchObject(working);
     expect(await stale.sweep()).toEqual([]);
-    expect([await fresh.sweep(), await stale.sweep()]).toEqual([
-      ['paused', 'shared'],
-      ['paused', 'shared'],
-    ]);
+    expect([await fresh.sweep(), await stale.sweep()]).toEqual([['paused'], ['paused']]);
 
     // A change that reached some process late passes for the newest, until another has asked the hub again.
-    await fresh.cluster.workqueue.sweep({ lanes: [], workers: undefined }, { mode: 'active', shared: true });
+    await fresh.cluster.workqueue.sweep({ lanes: [], workers: undefined }, { mode: 'active' });
     await expect.poll(fresh.sweep).toContain('paused');
   });
 

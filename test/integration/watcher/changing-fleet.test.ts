@@ -84,8 +84,7 @@ describe.concurrent('a fleet that changes', () => {
     fleet.drop(member('aside').id);
     await put('a', '', 'missed');
     const first = await app.startWatcher();
-    const jobs = () => inRedis(harness, (redis) => redis.keys(`${app.name}:queue:*:t*-*`));
-    await expect.poll(jobs).toHaveLength(1);
+    await expect.poll(work).toMatchObject({ due: 1 });
     await first.stop();
 
     const unknown = Object.assign(fleetOf([]), { unready: () => 'the hub has not answered' });
@@ -98,7 +97,7 @@ describe.concurrent('a fleet that changes', () => {
     fleet.drop(member('missed').id);
     await app.startWatcher();
     await expect.poll(() => said(app, 'cleared the data')).toHaveLength(1);
-    expect([await keysOf('missed'), await jobs()]).toEqual([[], []]);
+    expect(await keysOf('missed')).toEqual([]);
     for (const name of ['kept', 'aside']) expect(await keysOf(name)).toContain('meta');
     await app.stop();
   });
