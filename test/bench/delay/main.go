@@ -77,6 +77,17 @@ func forward(from, to net.Conn) {
 	}
 }
 
+func serve(client net.Conn) {
+	server, err := net.Dial("tcp", *target)
+	if err != nil {
+		log.Print(err)
+		client.Close()
+		return
+	}
+	go forward(client, server)
+	forward(server, client)
+}
+
 func main() {
 	flag.Parse()
 	runtime.GOMAXPROCS(1)
@@ -87,9 +98,6 @@ func main() {
 	for {
 		client, err := listener.Accept()
 		check(err)
-		server, err := net.Dial("tcp", *target)
-		check(err)
-		go forward(client, server)
-		go forward(server, client)
+		go serve(client)
 	}
 }

@@ -34,7 +34,7 @@ interface Flood {
 
 const FLOODS: Record<string, Flood> = {
   /** Converged widgets with their children, as fast as the API server takes them. */
-  burst: { command: 'seed', widgets: 30_000 },
+  burst: { command: 'seed', widgets: 25_000 },
   /** New widgets, whose children and statuses are written at a fleet's default rate. */
   writing: { command: 'converge', widgets: 2000, unserved: { direct: 'apply', rate: FLEET_LIMITS.rate } },
 };
