@@ -172,9 +172,26 @@ function contextOf(
     onRead: (kind) => ownWrites.noteRead(kind),
   });
   const writer = createWriter(scope);
-  const methods = resources.methods();
+  const { lease, isLeaseHeld, share, shared, exec, tempDir } = resources.methods();
   let clusters: RemoteCluster[] | undefined;
-  const rest: Omit<Context, 'signal' | keyof (typeof reader & typeof writer & typeof methods)> = {
+  // The members are named one by one, since V8 is several times slower at joining objects.
+  return withSignal({
+    [SIGNAL]: signal,
+    cluster: reader.cluster,
+    namespaces: reader.namespaces,
+    get: reader.get,
+    list: reader.list,
+    find: reader.find,
+    apply: writer.apply,
+    create: writer.create,
+    patch: writer.patch,
+    delete: writer.delete,
+    lease,
+    isLeaseHeld,
+    share,
+    shared,
+    exec,
+    tempDir,
     async setStatus(report) {
       signal.throwIfAborted();
       if (!subject) throw new TypeError('A keyed controller has no object whose status it could set');
@@ -201,8 +218,7 @@ function contextOf(
       const text = checkedKey(target, cluster, key);
       if (text) state.enqueue.push([name, text]);
     },
-  };
-  return withSignal(Object.assign(rest, reader, writer, methods), signal);
+  });
 }
 
 const SIGNAL = Symbol('signal');
@@ -216,10 +232,6 @@ const SIGNAL_PROPERTY = {
 };
 
 /** Adds `ctx.signal`, which is made on first use. It is an own property, so that `{ ...ctx }` has it. */
-function withSignal(
-  ctx: Omit<Context, 'signal'> & { [SIGNAL]?: Cancellation },
-  signal: Cancellation,
-): Context {
-  ctx[SIGNAL] = signal;
-  return Object.defineProperty(ctx, 'signal', SIGNAL_PROPERTY) as Context;
+function withSignal(ctx: Omit<Context, 'signal'> & { [SIGNAL]: Cancellation }): Context {
+  return Object.defineProperty(ctx, 'signal', SIGNAL_PROPERTY) as typeof ctx & Context;
 }

@@ -92,7 +92,7 @@ export function resolveNamespace(
 }
 
 /** The methods work unbound. */
-export function createReader(scope: ReadScope): Reader {
+export function createReader(scope: ReadScope): Readonly<Reader> {
   const { controller, cluster } = scope;
 
   function declared(kind: Kind): Kind {

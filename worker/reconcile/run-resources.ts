@@ -275,7 +275,7 @@ export class RunResources {
   constructor(private readonly options: RunResourcesOptions) {}
 
   /** The members of the context. They work unbound. */
-  methods(): Sharing & Programs {
+  methods(): Readonly<Sharing & Programs> {
     const { signal } = this.options;
     return {
       lease: (wanted, work) => this.sharing.lease(wanted, work),

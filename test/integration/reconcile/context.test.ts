@@ -299,3 +299,20 @@ describe.concurrent('guards', () => {
     await app.stop();
   });
 });
+
+test('a copy of the context has its signal and methods', async ({ expect }) => {
+  const seen: unknown[] = [];
+  async function reconcile({ metadata }, ctx) {
+    const { signal, get } = { ...ctx };
+    seen.push(
+      signal instanceof AbortSignal,
+      signal === ctx.signal,
+      (await get(Site, metadata)).metadata.name,
+    );
+  }
+  const { app, put } = await sitesIn(harness, { reconcile });
+  await app.start();
+  await put('a', 'text');
+  await expect.poll(() => seen.slice(0, 3)).toEqual([true, true, 'a']);
+  await app.stop();
+});
