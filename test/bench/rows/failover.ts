@@ -14,7 +14,9 @@ export const failover: Experiment = {
       { who: 'short-lease', side: peer, deployment: { leaseSeconds: SHORT_LEASE_SECONDS } },
     ].filter(({ side }) => bench.sides.includes(side));
     await cluster.populate(population);
-    for (const { who, side, deployment } of bench.turns(contestants)) {
+    // The default Lease takes long to run out, and its length sets the result.
+    const once = contestants.filter(({ who }) => who === 'peer');
+    for (const { who, side, deployment } of bench.turns(contestants, once)) {
       await side.start(population, deployment);
       const active = await side.addStandby(population, deployment);
       const seconds = await cluster.firstServedAfter(() => side.stop([active], 'SIGKILL'), population);

@@ -3,8 +3,8 @@ import type { Experiment } from '../bench.ts';
 
 /** Lets what follows the last runs and scrapes pass. */
 const REST_MS = 10_000;
-/** Spans the slowest periodic work. */
-const WINDOW_MS = 60_000;
+/** A whole number of the periods of Longshore's heartbeats, syncs and clean-up. */
+const WINDOW_MS = 30_000;
 
 /** One round. The sides have nothing to write, so they idle together, and nothing is scraped meanwhile. */
 export const idle: Experiment = {
