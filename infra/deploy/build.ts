@@ -41,12 +41,17 @@ const COMMON: BuildOptions = {
   target: 'node20.19',
 };
 
-/** Gives bundled CommonJS code Node's own modules, since a chunk is an ES module and has no `require`. */
+/**
+ * Gives bundled CommonJS code Node's own modules, since a chunk is an ES module and has no `require`. Every module gets
+ * `node:http` that way: an import reads all of its exports, and in Node 24 that loads the whole `fetch` client.
+ */
 const BUILT_INS: Plugin = {
   name: 'built-ins',
   setup(bundler) {
     bundler.onResolve({ filter: /^\w/ }, ({ path, kind }) =>
-      kind === 'require-call' && isBuiltin(path) ? { path, namespace: 'built-in' } : undefined,
+      (kind === 'require-call' && isBuiltin(path)) || path === 'node:http'
+        ? { path, namespace: 'built-in' }
+        : undefined,
     );
     bundler.onLoad({ filter: /./, namespace: 'built-in' }, ({ path }) => ({
       contents: `module.exports = process.getBuiltinModule('${path}');`,
