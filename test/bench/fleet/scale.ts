@@ -3,6 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { setTimeout as delay } from 'node:timers/promises';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
 import { rbacOf } from '../../../worker/manifests/rbac.ts';
+import { ConfigMap } from '../../../worker/sdk/builtin.ts';
 import { Cluster, type Flags, namespaceOf, type Sample, SYSTEM_NAMESPACE } from '../cluster.ts';
 import { startDelay } from '../delay.ts';
 import type { Programs } from '../programs.ts';
@@ -121,6 +122,7 @@ class Run {
     const authority = await readFile(this.member.plane.caFile, 'utf8');
     for (const tenant of new Set(numbers.map(tenantOf))) await this.hub.admin.createNamespace(tenant);
     await Promise.all(numbers.map((number) => this.register(number, authority)));
+    await this.recorded();
     await this.watched();
     await this.settled();
   }
@@ -261,6 +263,17 @@ class Run {
 
   private poll(what: string, holds: () => Promise<boolean>): Promise<void> {
     return poll(what, () => delay(this.registered * PAUSE_MS_PER_CLUSTER).then(holds));
+  }
+
+  /** Resolves once the hub's records of the registrations have stopped changing. */
+  private recorded(): Promise<void> {
+    let last = '';
+    return this.poll('every registration is recorded', async () => {
+      const records = await this.hub.admin.list(ConfigMap, { labelSelector: 'longshore.dev/fleet-record' });
+      const before = last;
+      last = records.map(({ metadata }) => metadata.resourceVersion).join();
+      return records.length > this.registered && last === before;
+    });
   }
 
   private watched(): Promise<void> {
