@@ -24,6 +24,11 @@ const HOUR_MS = 3_600_000;
 const CLOSING_RECHECK_MS = 1000;
 /** How often it looks again while it is unready, or cannot tell whether another watcher lives. */
 const RECHECK_MS = 200;
+/**
+ * A new epoch may have lost the watchers' places, and the first to return would take every cluster for a moment. So
+ * one that stood by leaves this long to the one that has the connection, and knows what has been changing.
+ */
+const STAND_BY_MS = 2000;
 /** An ability that is no assignment. A watcher that has it asks that the cluster's assignments go to one watcher. */
 const WHOLE_CLUSTER = '*';
 /** After failing at a stream for this long, a watcher lets another try it for a while. */
@@ -82,6 +87,7 @@ export class ClusterWatcher {
   private readonly announcedResyncs = new Map<string, string>();
   private streamIds: string[] = [];
   private epoch: string | undefined;
+  private standsByUntil = 0;
   private findingsPrunedAt = -Infinity;
 
   constructor(
@@ -101,6 +107,7 @@ export class ClusterWatcher {
       this.defineCandidates();
     }
     const peers = await this.join();
+    if (performance.now() < this.standsByUntil) return this.standsByUntil - performance.now();
     // A watcher that seems to be dead keeps its place until its heartbeat has run out, so that no stream is retired for
     // a mere reconnect. But nothing falls to it.
     const alive = new Map([...peers.watchers].filter(([watcher]) => loop.standingOf(watcher) === 'alive'));
@@ -190,6 +197,7 @@ export class ClusterWatcher {
           'a new epoch has begun: relisting, and running every key',
         );
         loop.suspectDataLoss();
+        if (!this.isActive) this.standsByUntil = performance.now() + STAND_BY_MS;
       }
       this.epoch = peers.epoch;
       this.unready = 'listing';
