@@ -28,8 +28,11 @@ import type { Decision } from './records.ts';
 import { HubRegistry } from './registry.ts';
 import type { HubDeps } from './sources.ts';
 
-/** The changes within this time are applied together. */
-const BATCH_MS = 10;
+/**
+ * The changes within this time are applied together. Each pass goes over all registrations, so a large fleet gathers
+ * them for several times as long as its last pass took.
+ */
+const BATCH = { leastMs: 10, mostMs: 500, factor: 10 };
 /** Lets the roles stop their own requests first, so that a removal logs no failure. */
 const CLOSE_DELAY_MS = 2000;
 
@@ -70,6 +73,7 @@ export class LiveFleet extends SimpleFleet {
   #registrations: Registration[] | undefined;
   #applying: Promise<void> | undefined;
   #isStale = false;
+  #lastPassMs = 0;
 
   constructor(options: LiveFleetOptions) {
     const { home, homeAccess, limits, poolCredentials, settings } = options;
@@ -119,10 +123,13 @@ export class LiveFleet extends SimpleFleet {
   #changed(): void {
     this.#isStale = true;
     const { signal } = this.#closing;
-    this.#applying ??= pause(BATCH_MS, signal)
+    const batchMs = Math.max(BATCH.leastMs, Math.min(BATCH.factor * this.#lastPassMs, BATCH.mostMs));
+    this.#applying ??= pause(batchMs, signal)
       .then(async () => {
         this.#isStale = false;
+        const startedAt = performance.now();
         if (!signal.aborted && !this.#provider.unready()) await this.#apply(this.#provider.read());
+        this.#lastPassMs = performance.now() - startedAt;
       })
       .catch((error: unknown) =>
         this.#options.log.error({ error: messageOf(error) }, 'Cannot update the fleet'),
