@@ -19,7 +19,7 @@ interface PingedConnectionOptions {
   server: string;
   silenceMs: number;
   /** Whether to stay open without a stream. */
-  isNeeded(): boolean;
+  isNeeded(msSinceStream: number): boolean;
   onSilent(error: ConnectionError): void;
   onClose(): void;
 }
@@ -31,6 +31,7 @@ export class PingedConnection {
   /** Each open stream, and whether it is a watch. */
   private readonly streams = new Map<ClientHttp2Stream, boolean>();
   private capacity = 0;
+  private streamEndedAt = -Infinity;
   private bytesSeen = 0;
   private quietTicks = 0;
   private lastAcceptedStream = Infinity;
@@ -133,6 +134,7 @@ export class PingedConnection {
     this.session.ref();
     stream.once('close', () => {
       this.streams.delete(stream);
+      this.streamEndedAt = performance.now();
       if (this.streams.size === 0) this.session.unref();
     });
   }
@@ -142,7 +144,8 @@ export class PingedConnection {
     this.quietTicks = bytesRead === this.bytesSeen ? this.quietTicks + 1 : 0;
     this.bytesSeen = bytesRead;
     if (this.quietTicks < TICKS_TO_PING) return;
-    if (this.streams.size === 0 && !(this.isOpen && this.options.isNeeded())) return this.close();
+    const isNeeded = this.isOpen && this.options.isNeeded(performance.now() - this.streamEndedAt);
+    if (this.streams.size === 0 && !isNeeded) return this.close();
     if (!this.isOpen) {
       // After a GOAWAY Node sends no pings. Ending the watches moves them to a connection that has them.
       for (const [stream, isWatch] of this.streams) if (isWatch) stream.close();

@@ -22,8 +22,7 @@ export class Transport {
   private connecting: Promise<void> | undefined;
   private speaksHttp2: boolean;
   private reconnectAt = 0;
-  /** When a read was last sent past the pool. */
-  private readAt = -Infinity;
+  private idleMs = IDLE_MS;
 
   /** `silenceMs` is how long a ping may go unanswered. */
   constructor(
@@ -43,7 +42,6 @@ export class Transport {
   send(outgoing: HttpRequest): Promise<HttpResponse> {
     const isPlainRead = outgoing.method === 'GET' && !outgoing.body && !outgoing.beforeSend;
     if (!isPlainRead || !this.pool.isEmpty) return this.pool.send(outgoing);
-    this.readAt = performance.now();
     return this.overHttp2(outgoing, (connection) => connection?.get(outgoing) ?? this.pool.send(outgoing));
   }
 
@@ -57,7 +55,7 @@ export class Transport {
 
   /** Lets what is under way finish. The remaining connections close once they are idle. */
   retire(): void {
-    this.readAt = -Infinity;
+    this.idleMs = 0;
     this.pool.dropIdle();
     this.http1Watches.dropIdle();
   }
@@ -103,8 +101,8 @@ export class Transport {
     const connection: PingedConnection = new PingedConnection(socket, {
       server,
       silenceMs,
-      isNeeded: () =>
-        !this.pool.isEmpty || this.connecting !== undefined || performance.now() - this.readAt < IDLE_MS,
+      isNeeded: (msSinceStream) =>
+        !this.pool.isEmpty || this.connecting !== undefined || msSinceStream < this.idleMs,
       // A pooled connection that has received bytes since the pings stopped is alive, and is spared.
       onSilent: (error) => this.pool.dropSilent(silenceMs / 2, error),
       onClose: () => this.pinged.delete(connection),

@@ -35,10 +35,15 @@ export class WatcherDeps {
     return { share, isUrgent: () => activityOf(cluster).isChanging, signal };
   }
 
-  /** Has every watcher sync the cluster: an assignment is free, a stream's state has changed or a resync is due. */
-  requestSync({ id }: Member): void {
+  /** Has every watcher sync the cluster: an assignment is free, a stream is no longer well or a resync is due. */
+  requestSync(cluster: Member): void {
+    this.syncSoon(cluster);
+    this.loop.wakeUp(cluster.id);
+  }
+
+  /** Has this watcher alone sync the cluster. */
+  syncSoon({ id }: Member): void {
     this.loop.syncs.syncWithin(id, COALESCE_MS);
-    this.loop.wakeUp(id);
   }
 
   /** Has the cluster synced by the time that the tickets of keys which were just enqueued are due to be repeated. */

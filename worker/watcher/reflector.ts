@@ -221,7 +221,8 @@ export class Reflector implements ListWatchHandler {
       throw error;
     }
     await this.mirror.finishList(version!);
-    deps.requestSync(cluster);
+    // The sync finds the resync that a first list has requested, and wakes the watcher that is to make it.
+    deps.syncSoon(cluster);
     this.relistCause = this.refusedListMs = undefined;
     this.log.debug({ cause }, 'listed');
   }
@@ -280,7 +281,10 @@ export class Reflector implements ListWatchHandler {
   }
 
   private setHealth(health: StreamHealth): void {
-    if (health !== this.health) this.deps.requestSync(this.cluster);
+    if (health === this.health) return;
+    // A watcher that waits for another's stream looks again by itself.
+    if (health === 'watching') this.deps.syncSoon(this.cluster);
+    else this.deps.requestSync(this.cluster);
     this.health = health;
   }
 
