@@ -146,7 +146,8 @@ describe.concurrent('a watcher', () => {
     await inRedis(harness, async (redis) => redis.del(await redis.keys(`${app.name}:*`)));
     await put('z');
     await expect.poll(() => runs.toSorted()).toEqual(['a', 'b', 'c', 'z']);
-    expect(runs[0]).toBe('z');
+    // The first turn may be the one in four that a resync gets.
+    expect(runs.slice(0, 2)).toContain('z');
   });
 
   test('runs every key again each resync period, with no write', async ({ expect }) => {
