@@ -19,7 +19,8 @@ import type { Resolution } from './conflicts.ts';
 import { type HubDeps, hubInformer } from './sources.ts';
 
 const RECORD_LABEL = 'longshore.dev/fleet-record';
-const MAX_WRITES_AT_ONCE = 4;
+/** Each pass over the fleet starts at most this many, and a large fleet makes about two passes a second. */
+const MAX_WRITES_AT_ONCE = 32;
 /** A record with no spec is kept this long, because another process may have seen a Secret that has yet to arrive. */
 const ORPHAN_GRACE_MS = 5000;
 /** How long a write may take to come back through the watch. */
