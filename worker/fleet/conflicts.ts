@@ -41,13 +41,52 @@ export interface Resolution {
   problem: string | undefined;
 }
 
+interface Holder {
+  resolution: Resolution;
+  claim: Claim;
+  rank: number;
+}
+
+const marksOf = ({ address, uid, authority }: Claim): string[] =>
+  [address, uid ?? [], authority ?? []].flat();
+
+/** The registrations that hold a claim. They are indexed, since a large fleet resolves all of its claims at each change. */
+class Holders {
+  /** By each of a cluster's marks: alone, and with each namespace that is claimed or `*`. */
+  private readonly index = new Map<string, Holder[]>();
+  private count = 0;
+
+  add(resolution: Resolution, claim: Claim): void {
+    const holder = { resolution, claim, rank: this.count++ };
+    for (const key of [...marksOf(claim), ...this.keysOf(claim, claim.namespaces ?? ['*'])]) {
+      if (!this.index.get(key)?.push(holder)) this.index.set(key, [holder]);
+    }
+  }
+
+  hasClusterOf(claim: Claim): boolean {
+    return marksOf(claim).some((mark) =>
+      this.index.get(mark)?.some((its) => isSameCluster(its.claim, claim)),
+    );
+  }
+
+  firstOverlapping(claim: Claim): Resolution | undefined {
+    const keys = claim.namespaces ? this.keysOf(claim, [...claim.namespaces, '*']) : marksOf(claim);
+    const found = keys.flatMap((key) => this.index.get(key)?.find((its) => overlaps(its.claim, claim)) ?? []);
+    return found.sort((a, b) => a.rank - b.rank)[0]?.resolution;
+  }
+
+  private keysOf(claim: Claim, namespaces: string[]): string[] {
+    return marksOf(claim).flatMap((mark) => namespaces.map((namespace) => `${mark} ${namespace}`));
+  }
+}
+
 /** Gives one resolution for each name, in order of priority. `verified` is by the specs' keys. */
 export function resolveConflicts(
   specs: readonly RegistrationSpec[],
   verified: ReadonlyMap<string, VerifiedClaim>,
   maxPerTenant: number,
 ): Resolution[] {
-  const resolutions = resolveNames(specs.toSorted(byAge), maxPerTenant);
+  const resolutions = resolveNames(byAge(specs), maxPerTenant);
   const withinLimit = resolutions.filter(({ isOverLimit }) => !isOverLimit);
   const all = withinLimit.flatMap(({ spec }) => verified.get(spec.key) ?? []);
   for (const each of withinLimit) {
@@ -60,19 +99,18 @@ export function resolveConflicts(
   }
   resolutions.sort((a, b) => (a.heldSince === b.heldSince ? 0 : a.heldSince - b.heldSince));
 
-  const holders: Resolution[] = [];
+  const holders = new Holders();
   for (const each of resolutions) {
     const { spec, claim } = each;
     if (!claim) continue;
-    const inSameCluster = holders.filter((holder) => isSameCluster(holder.claim!, claim));
-    each.conflict = inSameCluster.find((holder) => overlaps(holder.claim!, claim));
+    each.conflict = holders.firstOverlapping(claim);
     if (each.conflict) {
       each.problem = joinProblems(each.problem, conflictProblem(spec, claim, each.conflict));
       continue;
     }
     each.isAdmitted = spec.access !== undefined && spec.options !== undefined;
-    each.isFirst = inSameCluster.length === 0;
-    holders.push(each);
+    each.isFirst = !holders.hasClusterOf(claim);
+    holders.add(each, claim);
   }
   return resolutions;
 }
@@ -178,8 +216,9 @@ function resolveNames(oldestFirst: RegistrationSpec[], maxPerTenant: number): Re
   return [...byName.values()];
 }
 
-function byAge(a: RegistrationSpec, b: RegistrationSpec): number {
+function byAge(specs: readonly RegistrationSpec[]): RegistrationSpec[] {
   const order = ({ isHub, createdAt, source, ref, key }: RegistrationSpec): string =>
     `${isHub ? 0 : 1} ${createdAt} ${SOURCE_ORDER.indexOf(source)} ${refText(ref)} ${key}`;
-  return order(a) < order(b) ? -1 : 1;
+  const ranked = specs.map((spec) => ({ spec, order: order(spec) }));
+  return ranked.sort((a, b) => (a.order < b.order ? -1 : 1)).map(({ spec }) => spec);
 }
