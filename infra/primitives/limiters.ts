@@ -3,12 +3,16 @@
 
 import { onAbort, type Signal } from './waiting.ts';
 
-/** Hands out permits, first come first served, the urgent before the others. Whoever gets one must `release` it exactly once. */
+/** Urgent waiters may never stop coming, so after this many in a row one of the others has a turn. */
+const MAX_OVERTAKES = 3;
+
+/** Hands out permits, first come first served, and most to the urgent. Whoever gets one must `release` it exactly once. */
 export class Semaphore {
   readonly #urgent = new Set<() => void>();
   readonly #others = new Set<() => void>();
   #limit: number;
   #held = 0;
+  #overtakes = 0;
 
   /** A permit is free while fewer than `limit` are held. The limit may be a fraction, or Infinity. */
   constructor(limit: number) {
@@ -57,7 +61,10 @@ export class Semaphore {
 
   #admitWaiters(): void {
     while (this.#held < this.#limit) {
-      const waiters = this.#urgent.size > 0 ? this.#urgent : this.#others;
+      const isUrgentTurn =
+        this.#urgent.size > 0 && (this.#others.size === 0 || this.#overtakes < MAX_OVERTAKES);
+      this.#overtakes = isUrgentTurn && this.#others.size > 0 ? this.#overtakes + 1 : 0;
+      const waiters = isUrgentTurn ? this.#urgent : this.#others;
       const [admit] = waiters;
       if (!admit) return;
       waiters.delete(admit);

@@ -37,6 +37,17 @@ describe('Semaphore', () => {
     expect(await admitted()).toEqual(['a: gave up', 'b']);
   });
 
+  test('urgent waiters go first, but leave every fourth turn to the others', async () => {
+    const semaphore = new Semaphore(0);
+    let order = '';
+    const waits = 'abUUUUUUU'
+      .split('')
+      .map((name) => semaphore.acquire(undefined, name === 'U')!.then(() => (order += name)));
+    semaphore.setLimit(Infinity);
+    await Promise.all(waits);
+    expect(order).toBe('UUUaUUUbU');
+  });
+
   test('a signal that has already aborted takes no permit', () => {
     const semaphore = new Semaphore(1);
     expect(() => semaphore.acquire(AbortSignal.abort(new Error('gave up')))).toThrow('gave up');
