@@ -1,5 +1,6 @@
 // One HTTP/2 connection that carries watches and other reads. A quiet stream looks the same as a dead network,
 // so the connection is pinged when no byte has come for a while, and is closed if none comes after that.
+// A server that hangs may still answer pings, so a connection on which a request has timed out takes no more streams.
 
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from 'node:http2';
 import type { Socket } from 'node:net';
@@ -35,6 +36,7 @@ export class PingedConnection {
   private bytesSeen = 0;
   private quietTicks = 0;
   private lastAcceptedStream = Infinity;
+  private hasTimedOut = false;
 
   constructor(
     private readonly socket: Socket,
@@ -70,7 +72,7 @@ export class PingedConnection {
   }
 
   get hasRoom(): boolean {
-    return this.isOpen && this.streams.size < this.capacity;
+    return this.isOpen && !this.hasTimedOut && this.streams.size < this.capacity;
   }
 
   /** Sends a GET. With `streamed`, a 200 resolves at its headers. Call it only while `hasRoom`. */
@@ -100,6 +102,7 @@ export class PingedConnection {
       const closedEarly = (): void => broke(new Error('the connection closed'));
       const stopListening = onAbort(signal, fail);
       const deadline = setTimeout(() => {
+        this.hasTimedOut = true;
         fail(new ConnectionError('deadline', `${server} did not answer within ${deadlineMs / 1000} s`));
       }, deadlineMs);
 
@@ -135,7 +138,9 @@ export class PingedConnection {
     stream.once('close', () => {
       this.streams.delete(stream);
       this.streamEndedAt = performance.now();
-      if (this.streams.size === 0) this.session.unref();
+      if (this.streams.size > 0) return;
+      if (this.hasTimedOut) this.close();
+      else this.session.unref();
     });
   }
 

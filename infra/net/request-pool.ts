@@ -10,6 +10,9 @@ import type { Dial } from './dial.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 import { bodyStream, collect, type HttpRequest, type HttpResponse, IDLE_MS } from './exchange.ts';
 
+/** A connection is given up this long before the server says that it will close it. */
+const KEEP_ALIVE_MARGIN_MS = 1000;
+
 /** What `ClientRequest` offers to an agent. */
 interface AgentRequest extends Pick<ClientRequest, 'reusedSocket'> {
   onSocket(socket: Socket | undefined, error?: unknown): void;
@@ -26,6 +29,7 @@ export class RequestPool {
   /** The most recently used is last, and is used first, so that the others expire. */
   private idle: Socket[] = [];
   private expiry: NodeJS.Timeout | undefined;
+  private idleMs = IDLE_MS;
 
   constructor(
     private readonly server: string,
@@ -84,6 +88,8 @@ export class RequestPool {
       });
       sending.on('response', (response) => {
         const { statusCode: status = 0, headers } = response;
+        const seconds = /\btimeout=(\d+)/.exec(String(headers['keep-alive']))?.[1];
+        if (seconds) this.idleMs = Math.min(IDLE_MS, Number(seconds) * 1000 - KEEP_ALIVE_MARGIN_MS);
         if (streamed && status === 200) {
           settle();
           resolve({
@@ -121,6 +127,8 @@ export class RequestPool {
 
   /** A request gets a socket only after its handshake, so it never waits once it has one. */
   private connect(sending: AgentRequest): void {
+    // The timer may be late, or have been set before the server named its limit.
+    this.dropExpired();
     let idle = this.idle.pop();
     while (idle?.destroyed) idle = this.idle.pop();
     sending.reusedSocket = idle !== undefined;
@@ -137,7 +145,7 @@ export class RequestPool {
     socket.on('free', () => {
       if (!socket.writable) return void socket.destroy();
       this.idle.push(Object.assign(socket.unref(), { _httpMessage: null }));
-      if (!this.expiry) this.dropExpired();
+      if (!this.expiry) this.scheduleExpiry();
     });
     return socket.once('close', () => {
       this.heardAt.delete(socket);
@@ -145,10 +153,17 @@ export class RequestPool {
     });
   }
 
+  private leftMs(socket: Socket): number {
+    return this.heardAt.get(socket)! + this.idleMs - performance.now();
+  }
+
   private dropExpired(): void {
-    const leftMs = (socket: Socket): number => this.heardAt.get(socket)! + IDLE_MS - performance.now();
-    while (this.idle[0] && leftMs(this.idle[0]) <= 0) this.idle.shift()!.destroy();
-    this.expiry = this.idle[0] && setTimeout(() => this.dropExpired(), leftMs(this.idle[0])).unref();
+    while (this.idle[0] && this.leftMs(this.idle[0]) <= 0) this.idle.shift()!.destroy();
+  }
+
+  private scheduleExpiry(): void {
+    this.dropExpired();
+    this.expiry = this.idle[0] && setTimeout(() => this.scheduleExpiry(), this.leftMs(this.idle[0])).unref();
   }
 
   /** Names and values in turn, which Node writes out without building a table of its own. */

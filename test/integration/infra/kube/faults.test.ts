@@ -81,6 +81,15 @@ describe('faults', () => {
     expect(proxy.accepted).toBe(3);
   });
 
+  test('a connection on which a probe has timed out gets no other, although its pings have not failed', async () => {
+    const { client, proxy } = await behindProxy(plane, { timeouts: { silence: 600_000 } });
+    await client.probe();
+    proxy.silenceOpen();
+    await expect(client.probe()).rejects.toMatchObject({ failure: 'deadline' });
+    await client.probe();
+    expect(proxy.accepted).toBe(2);
+  });
+
   test('a client with no watch notices silence too', async () => {
     const { client, proxy } = await behindProxy(plane, { timeouts: { silence: 1500, connect: 1500 } });
     const { namespace } = await newCollection();
