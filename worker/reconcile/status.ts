@@ -92,7 +92,7 @@ function observedByAll(conditions: Conditions, { shared, generation }: StatusRep
 /** The merge patch for an object's status, or undefined if it already says this. */
 export function statusPatch(object: Stored, report: StatusReport, now = new Date()): Fields | undefined {
   const stored = (fieldOf(object, 'status') ?? {}) as Fields;
-  const next = Object.assign({}, stored, report.fields);
+  const next = { ...stored, ...report.fields };
   const conditions: Conditions = new Map();
   if (report.conditions.length > 0) {
     for (const condition of (stored.conditions ?? []) as Condition[]) {

@@ -19,3 +19,17 @@ test('a condition keeps its time until its status changes, and others’ conditi
     conditions: [theirs, { ...ready, status: 'False', lastTransitionTime: '1970-01-01T00:00:00Z' }],
   });
 });
+
+test('a field named __proto__ is kept and written like any other', () => {
+  const patchOf = (status: string, fields: string) =>
+    JSON.stringify(
+      statusPatch({ status: JSON.parse(status) } as any, {
+        fields: JSON.parse(fields),
+        conditions: [],
+        standard: false,
+        generation: 1,
+      }),
+    );
+  expect(patchOf('{"__proto__":{"a":1}}', '{"b":2}')).toBe('{"b":2}');
+  expect(patchOf('{}', '{"__proto__":{"a":1}}')).toBe('{"__proto__":{"a":1}}');
+});
