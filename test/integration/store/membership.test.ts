@@ -87,6 +87,20 @@ test.for([
   expect(await a.beat()).toMatchObject({ isSubscribed: false, disconnected: [], wakeUps: ['east'] });
 });
 
+test('a subscription that was refused is tried again on the same connection', async () => {
+  const { server, start } = await processesOn(startRestricted(RESTRICTED_ACL));
+  const watcher = start('watcher', 'a');
+  await expect.poll(async () => String(await server.node.call('ACL', 'LOG'))).toContain('longshore:a');
+  const users = (await server.node.call('ACL', 'USERS')) as string[];
+  await server.node.call(
+    'ACL',
+    'SETUSER',
+    users.find((user) => user !== 'default')!,
+    ...CHANNELS_ACL.split(' '),
+  );
+  await expect.poll(watcher.beat, { timeout: 30_000, interval: 200 }).toMatchObject({ isSubscribed: true });
+});
+
 test('a worker lives until its heartbeat runs out, and then every cluster is to be synced', async () => {
   const { start } = await processesOn(startRestricted(WITH_CHANNELS));
   const [watcher, worker] = [start('watcher', 'a'), start('worker', 'w')];

@@ -12,15 +12,15 @@ import {
 } from '../../../infra/redis/connection.ts';
 import { FLEET_KEYSPACE, keyspaceOf } from '../keyspace.ts';
 
-/** A connection that only listens would never notice that it has gone silent. */
-const PING_MS = 10_000;
+/** Subscribing again retries a failure, and lets a connection that only listens notice that it has gone silent. */
+const RESUBSCRIBE_MS = 10_000;
 
 export class Inbox {
   /** Defined only while the process is subscribed. */
   channel: string | undefined;
   private connection: Redis | undefined;
   private server: string | undefined;
-  private pingedAt = performance.now();
+  private subscribedAt = 0;
 
   /** `onMessage` also gets an empty message whenever the subscription begins or ends. */
   constructor(
@@ -38,10 +38,12 @@ export class Inbox {
     if (server && server.name !== this.server) {
       void this.close();
       this.server = server.name;
-      this.subscribe(connectBeside(server.client));
-    } else if (this.channel && performance.now() - this.pingedAt > PING_MS) {
-      this.pingedAt = performance.now();
-      this.connection!.ping().catch(() => {});
+      this.open(connectBeside(server.client));
+    } else if (
+      this.connection?.status === 'ready' &&
+      performance.now() - this.subscribedAt > RESUBSCRIBE_MS
+    ) {
+      this.subscribe(this.connection);
     }
   }
 
@@ -51,21 +53,25 @@ export class Inbox {
     if (connection) await disconnectRedis(connection);
   }
 
-  private subscribe(connection: Redis): void {
-    const channel = `${this.prefix}:${this.process}`;
-    const become = (state: string | undefined): void => {
-      if (connection !== this.connection || state === this.channel) return;
-      this.channel = state;
-      this.onMessage('');
-    };
+  private open(connection: Redis): void {
     this.connection = connection;
     connection.on('message', (_channel: string, text: string) => this.onMessage(text));
-    connection.on('close', () => become(undefined));
-    connection.on('ready', () => {
-      connection.subscribe(channel).then(
-        () => become(channel),
-        () => become(undefined),
-      );
-    });
+    connection.on('close', () => this.become(connection, undefined));
+    connection.on('ready', () => this.subscribe(connection));
+  }
+
+  private subscribe(connection: Redis): void {
+    const channel = `${this.prefix}:${this.process}`;
+    this.subscribedAt = performance.now();
+    connection.subscribe(channel).then(
+      () => this.become(connection, channel),
+      () => this.become(connection, undefined),
+    );
+  }
+
+  private become(connection: Redis, channel: string | undefined): void {
+    if (connection !== this.connection || channel === this.channel) return;
+    this.channel = channel;
+    this.onMessage('');
   }
 }
