@@ -156,12 +156,12 @@ export class ClusterWorker {
   /** Reconciles the key, records its findings and Events, and works out what its release is to store. */
   private async runLocked(run: KeyRun, span: Span): Promise<[RunOutcome, RunEnding]> {
     const { cluster, controller, lock, begun } = run;
-    const { fleet, metrics, reporter, leases } = this.deps;
+    const { fleet, metrics, reporter, leases, sweeper } = this.deps;
     const { name } = controller;
     const { key } = lock.held;
     const traceId = span.isRecording() ? span.spanContext().traceId : undefined;
     const log = logFor(this.log, { controller: name, key: displayKey(key), trace_id: traceId });
-    const writes = new WriteSender(cluster, fleet, lock, log);
+    const writes = new WriteSender(cluster, fleet, lock, log, (id) => sweeper.admitsWrites(id));
     const earlier = parseCarried(begun.carried);
     const applyDigests = new ApplyDigests(new Set(earlier.receipts));
 

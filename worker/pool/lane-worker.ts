@@ -8,6 +8,8 @@ import { backoff } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { parseKey } from '../model/key.ts';
 import type { Controller } from '../sdk/controller.ts';
+import { LOCK_MS } from '../store/constants.ts';
+import { TICKET_REPEAT_MS } from '../store/jobs.ts';
 import type { BegunRun, Dequeued, FinishedRun, Room, RunEnding } from '../store/workqueue/workqueue.ts';
 import type { ClusterWorker, KeyRun, PoolDeps } from './cluster-worker.ts';
 import { moment } from './locks.ts';
@@ -70,7 +72,7 @@ export class LaneWorker implements SlotLane {
     }
     for (const { run, ending } of finished) {
       worker.forget(run);
-      if (ending.delay) deps.sweeper.loop.syncs.syncWithin(cluster.id, ending.delay);
+      this.scheduleSweeps(ending);
     }
     const { runs, isAnyLeft, next } = dequeued;
     const tasks = runs.map((begun) => this.taskOf(worker.begin(controller, begun, startedAt, streams)));
@@ -98,6 +100,19 @@ export class LaneWorker implements SlotLane {
     await worker.cluster.workqueue.sendTicket(controller.name).catch(() => {});
   }
 
+  /** Has the cluster swept when a key's delay ends, and when the tickets of enqueued keys are to be repeated. */
+  private scheduleSweeps({ delay, enqueue }: RunEnding): void {
+    const { loop } = this.deps.sweeper;
+    const { id, controllers } = this.worker.cluster;
+    if (delay) loop.syncs.syncWithin(id, delay);
+    for (const [target] of enqueue) {
+      // A worker sweeps only its own lanes, so those of another pool are left to the watchers.
+      if (controllers.some(({ controller }) => controller.name === target))
+        loop.syncs.syncWithin(id, TICKET_REPEAT_MS);
+      else loop.wakeUp(id);
+    }
+  }
+
   private taskOf(run: KeyRun): SlotTask {
     const { quarantine } = this.deps;
     const { lock, begun } = run;
@@ -107,6 +122,7 @@ export class LaneWorker implements SlotLane {
         // The lock is left to run out.
         this.worker.log.debug({ key: lock.held.key }, `postponed: ${messageOf(error)}`);
         this.worker.forget(run);
+        this.deps.sweeper.loop.syncs.syncWithin(run.cluster.id, LOCK_MS);
       });
     async function runAlone(): Promise<void> {
       if (quarantine.isOccupied) finish(untouched(begun));

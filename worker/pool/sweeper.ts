@@ -3,7 +3,7 @@
 // the versions are announced, since a watcher relies on them to know when a resync is needed.
 //
 // In a fleet a worker sweeps each cluster once, in the background, as it starts. After that it leaves to the watchers
-// the clusters that it has not worked for lately, and sweeps one of those again before it runs a key there.
+// the clusters that it has not worked for lately, and sweeps one of those again before it runs a key or writes there.
 import { digest } from '../../infra/primitives/digest.ts';
 import { isLone, type MemberChange } from '../model/cluster.ts';
 import { type KnownController, statusKeepers } from '../model/outline.ts';
@@ -34,11 +34,17 @@ class SweepState {
   /** Changes of the fleet since the last sweep. */
   fleetChanges = 0;
   epoch: string | undefined;
+  /** The versions of the last sweep that succeeded, joined. */
+  versions: string | undefined;
   /** When the last sweep ended, even if it failed. */
   sweptAt: number | undefined;
   admittedAt = -Infinity;
   /** Since when another process has had a newer registration of the cluster. */
   overruled: { since: number; isLogged: boolean } | undefined;
+
+  get isStale(): boolean {
+    return performance.now() - (this.sweptAt ?? -Infinity) > PERIOD_MS;
+  }
 }
 
 /** `Ready` sums up every controller of the kind, so all keys run again when one of those comes or goes. */
@@ -90,15 +96,27 @@ export class Sweeper implements SyncHandler {
     if (!state) return false;
     state.admittedAt = performance.now();
     // The epoch or the registration may have changed while the periodic sync was passing the cluster over.
-    if (state.admittedAt - (state.sweptAt ?? 0) > 2 * PERIOD_MS) state.announced = 0;
+    if (state.isStale) state.announced = 0;
     const { changes } = state;
     if (state.announced < changes) await this.loop.syncs.syncNow(cluster);
     return state.announced >= changes && !this.isInDoubt(cluster);
   }
 
-  isActiveIn(cluster: string): boolean {
-    const admittedAt = this.states.get(cluster)?.admittedAt ?? -Infinity;
-    return performance.now() - admittedAt < ACTIVE_MS || !this.loop.hasWatcher || isLone(this.runtime.fleet);
+  /** Whether another cluster's run may write to this one. That needs no epoch there, so no watcher either. */
+  async admitsWrites(cluster: string): Promise<boolean> {
+    const state = this.states.get(cluster);
+    if (state?.isStale || state?.overruled) await this.loop.syncs.syncNow(cluster);
+    return !this.isInDoubt(cluster);
+  }
+
+  isActiveIn(id: string): boolean {
+    if (!this.loop.hasWatcher || isLone(this.runtime.fleet)) return true;
+    const [cluster, state] = [this.store.cluster(id), this.states.get(id)];
+    if (!cluster || !state) return false;
+    // An outdated version of this worker's would hold back the resync for the new one.
+    return (
+      performance.now() - state.admittedAt < ACTIVE_MS || this.versionsIn(cluster).join() !== state.versions
+    );
   }
 
   async tryStart(): Promise<boolean> {
@@ -145,16 +163,17 @@ export class Sweeper implements SyncHandler {
     // between. Announcing a throwaway version once forces a resync.
     const throwaway = fleetChanges > 1 && state.epoch ? '.passing' : '';
     await index.prepare(cluster);
-    const known = index.in(cluster);
-    const lanes = cluster.controllers.map((loaded) => ({
-      controller: loaded.controller.name,
-      version: loop.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known) + throwaway,
+    const versions = this.versionsIn(cluster);
+    const lanes = cluster.controllers.map(({ controller }, i) => ({
+      controller: controller.name,
+      version: versions[i]! + throwaway,
     }));
     const request = { lanes, worker: loop.id, workers: loop.live('workers') };
     const { epoch, nextInMs, wantsResync, tickets, isOverruled } = await cluster.sweep(request);
     if (wantsResync) loop.wakeUp(id);
     if (state.epoch && state.epoch !== epoch) loop.suspectDataLoss();
     state.epoch = epoch;
+    state.versions = versions.join();
     state.announced = epoch ? changes : 0;
     state.fleetChanges -= fleetChanges;
     state.overruled = isOverruled
@@ -173,6 +192,14 @@ export class Sweeper implements SyncHandler {
     // The watchers' periodic sync might come too late for what this sweep has found or caused.
     if ((nextInMs ?? Infinity) < PERIOD_MS) loop.wakeUp(id);
     return undefined;
+  }
+
+  /** In the order of the cluster's controllers. */
+  private versionsIn(cluster: StoredCluster): string[] {
+    const known = this.index.in(cluster);
+    return cluster.controllers.map(
+      (loaded) => this.loop.versions.ofRuns(cluster, loaded) + peersSuffix(loaded.controller, known),
+    );
   }
 
   private unswept(): string[] {

@@ -5,7 +5,7 @@
 // worker that has lost its lock sends no further write, however long the request waited for a connection.
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
-import { pause, type Signal } from '../../infra/primitives/waiting.ts';
+import { pause, type Signal, unlessAborted } from '../../infra/primitives/waiting.ts';
 import { streamId, versionId } from '../model/catalog.ts';
 import type { Fleet, Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
@@ -57,6 +57,8 @@ export class WriteSender {
     private readonly fleet: Fleet,
     private readonly lock: WriteFence,
     private readonly log: Log,
+    /** False for another cluster whose registration this process may be behind on. */
+    private readonly admitsWrites: (cluster: string) => Promise<boolean>,
   ) {
     this.dryRun = cluster.mode === 'observe';
   }
@@ -127,6 +129,10 @@ export class WriteSender {
       if (!this.dryRun && !this.withheldFrom.has(target.id)) this.withheldFrom.set(target.id, new WriteLog());
       this.withheldFrom.get(target.id)?.add(described);
       return simulatedResult(request, current);
+    }
+    if (!(await unlessAborted(this.admitsWrites(target.id), signal))) {
+      const message = `This worker has yet to learn the current registration of the cluster ${target.ref.name}`;
+      throw new ClusterUnavailableError('Unusable', message);
     }
     const beforeSend = (): void => {
       this.fence(signal);

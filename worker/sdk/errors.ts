@@ -20,7 +20,7 @@ export class NotSyncedError extends Error {
 /** Thrown by a call to another cluster that cannot be made just now. After `Unreachable`, a write may have landed. */
 export class ClusterUnavailableError extends Error {
   override readonly name = 'ClusterUnavailableError';
-  /** `Paused` refuses writes only. `Unusable` is a registration that is refused, or has just gone. */
+  /** `Paused` refuses writes only. `Unusable` is a registration that is refused, or has just changed or gone. */
   readonly reason: 'Paused' | 'Unusable' | 'Unreachable';
 
   constructor(reason: ClusterUnavailableError['reason'], message: string, options?: ErrorOptions) {

@@ -11,6 +11,9 @@ import { requireLibrary } from '../../infra/redis/libraries.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 
+/** An unused ticket is sent again after this long. That sweep also finds any retry that the run has scheduled. */
+export const TICKET_REPEAT_MS = 1000;
+
 /** Where a key waits. `fresh` has changes, and is served before `backlog`, which has resyncs. */
 export type PendingList = 'fresh' | 'backlog';
 

@@ -50,7 +50,7 @@ export class SyncScheduler {
     const schedule = this.schedules.get(cluster);
     const dueAt = performance.now() + ms;
     // A periodic sync learns of a distant deadline again in time.
-    if (!schedule || dueAt >= schedule.dueAt || ms > 2 * PERIOD_MS) return;
+    if (!schedule || dueAt >= schedule.dueAt || ms > STANDBY_PERIOD_MS + PERIOD_MS) return;
     clearTimeout(schedule.timer);
     schedule.dueAt = dueAt;
     schedule.timer = setTimeout(() => {

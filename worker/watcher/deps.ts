@@ -1,6 +1,7 @@
 // What all parts of one watcher share, whichever cluster they work in.
 import { isLone, type Member } from '../model/cluster.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { TICKET_REPEAT_MS } from '../store/jobs.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
 import type { SyncLoop } from '../store/sync-loop.ts';
 import { activityOf } from './activity.ts';
@@ -9,8 +10,6 @@ import { FairSemaphore, FloodThrottle, type PermitUser } from './throttles.ts';
 
 /** Lets the streams that change together cause one sync. */
 const COALESCE_MS = 20;
-/** An unused ticket is sent again after this long. That sweep also finds any retry that the run has scheduled. */
-const TICKET_REPEAT_MS = 1000;
 
 export class WatcherDeps {
   /** For first requests, which may have to connect. */

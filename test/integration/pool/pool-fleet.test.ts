@@ -141,9 +141,49 @@ describe.concurrent('modes', () => {
     await expect.poll(() => west.text('a')).toBe('visit');
     await expect.poll(() => west.data.lanes.observedRemote(PAGE)).toMatchObject({ total: 0 });
   });
+
+  test('a worker that is behind on an idle cluster’s mode stops writing to it from others', async (context) => {
+    const { expect } = context;
+    async function reconcile({ metadata: { name }, spec: { text } }, ctx) {
+      const [target] = ctx.clusters();
+      await target.apply(
+        ConfigMap.of({ metadata: { name, namespace: target.namespaces[0] }, data: { text } }),
+      );
+    }
+    const options = { reconcile, remote: { writes: [ConfigMap] }, standardStatus: false };
+    const { app, east, west, fleet } = await twoMembers(harness, context, options);
+    west.change({ grants: ['site'] });
+    await app.start();
+    // Another process hears of a new mode, and this one's knowledge only grows older.
+    Object.assign(fleet, { ageOf: () => performance.now() });
+    await west.data.workqueue.sweep({ lanes: [], workers: undefined }, { mode: 'observe' });
+    let edits = 0;
+    await expect
+      .poll(async () => (await east.put('a', `${++edits}`), east.failing()), {
+        timeout: 30_000,
+        interval: 500,
+      })
+      .toMatchObject([{ message: expect.stringContaining('current registration of the cluster west') }]);
+  });
 });
 
 describe.concurrent('members', () => {
+  test('a worker announces a new version in an idle cluster when a peer controller comes', async (context) => {
+    const { expect } = context;
+    const peer = defineController({ name: 'peer', for: Site, reconcile() {} });
+    const { app, west, redis } = await twoMembers(harness, context, {}, [peer]);
+    const controllers = app.runtime.controllers.filter(({ controller }) => controller !== peer);
+    const announced = () => redis.hget(`${west.data.base}resync:site`, 'workers');
+    await app.startWatcher({}, { controllers });
+    await expect.poll(() => redis.hget(`${west.data.base}meta`, 'epoch')).not.toBeNull();
+    const pool = await app.startPool({}, { controllers });
+    await expect.poll(() => pool.unready()).toBeUndefined();
+    await expect.poll(announced).not.toBeNull();
+    const before = await announced();
+    await app.startWatcher();
+    await expect.poll(announced, { timeout: 30_000 }).toContain(`${before}.`);
+  });
+
   test('a worker follows clusters that come, change and go', async (context) => {
     const { expect } = context;
     const held = gate();

@@ -24,3 +24,12 @@ test('the periodic sync comes every 10 s to an active cluster and every 5 minute
   expect(await syncedIn(280_000)).toEqual(Array(28).fill('c7'));
   expect(new Set(await syncedIn(40_000)).size).toBe(200);
 });
+
+test('a deadline that comes before the slowest periodic sync is kept', async () => {
+  let syncs = 0;
+  const scheduler = new SyncScheduler(async () => (++syncs === 1 ? 30_000 : undefined));
+  scheduler.add('east');
+  await scheduler.syncNow('east');
+  await vi.advanceTimersByTimeAsync(30_000);
+  expect(syncs).toBe(2);
+});

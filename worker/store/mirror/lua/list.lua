@@ -30,7 +30,7 @@ elseif step == 'unseen' then
   return reply
 else
   local checkpoint = take(1)
-  -- The first list of an epoch enqueues nothing as it goes, so a resync follows it.
+  -- The first list of an epoch enqueues only recently changed objects, so a resync follows it.
   if redis.call('HGET', stream.state, 'synced') ~= epoch then resyncUsersOf(stream) end
   redis.call('HSET', stream.state, 'synced', epoch, 'checkpoint', checkpoint, 'listedAt', now)
   redis.call('HDEL', stream.state, 'listing')
