@@ -137,15 +137,16 @@ export class ClusterWorker {
 
   /** Resolves to what the release of the lock is to store. It throws if Redis fails. */
   async run(run: KeyRun): Promise<RunEnding> {
-    const { cluster, controller, lock, begun, startedAt } = run;
+    const { cluster, controller, lock, begun } = run;
     const { metrics, tally } = this.deps;
     const { name } = controller;
     await yielding(undefined);
+    const began = performance.now();
     lock.abortIfExpired();
     metrics.queueWait.observe({ controller: name }, begun.waitedMs / 1000);
-    const [outcome, ending] = await traced(run, (span) => this.runLocked(run, span));
+    const [outcome, ending] = await traced(run, (span) => this.runLocked(run, began, span));
     const { result } = outcome;
-    metrics.reconcileTime.observe({ controller: name }, (performance.now() - startedAt.monotonic) / 1000);
+    metrics.reconcileTime.observe({ controller: name }, (performance.now() - began) / 1000);
     if (!this.isRemoved) metrics.reconciles.inc({ cluster: cluster.name, controller: name, result });
     tally.runs++;
     if (isReported(outcome)) tally.failed++;
@@ -154,7 +155,7 @@ export class ClusterWorker {
   }
 
   /** Reconciles the key, records its findings and Events, and works out what its release is to store. */
-  private async runLocked(run: KeyRun, span: Span): Promise<[RunOutcome, RunEnding]> {
+  private async runLocked(run: KeyRun, began: number, span: Span): Promise<[RunOutcome, RunEnding]> {
     const { cluster, controller, lock, begun } = run;
     const { fleet, metrics, reporter, leases, sweeper } = this.deps;
     const { name } = controller;
@@ -190,7 +191,7 @@ export class ClusterWorker {
       trigger: describeCause(begun.cause),
       worker: reporter.workerId,
       waitedMs: begun.waitedMs,
-      durationMs: Math.round((performance.now() - run.startedAt.monotonic) * 10) / 10,
+      durationMs: Math.round((performance.now() - began) * 10) / 10,
       result,
       error: result === 'waiting' ? undefined : outcome.message,
       observed: writes.dryRun,

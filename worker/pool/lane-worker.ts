@@ -87,6 +87,8 @@ export class LaneWorker implements SlotLane {
 
   async passOn(): Promise<void> {
     const { deps, worker, controller } = this;
+    // A worker that starts later finds the keys by its first sweep.
+    if (deps.sweeper.loop.live('workers')?.length === 1 && !deps.isStopping) return;
     const waitMs = deps.isStopping ? 0 : Math.ceil(this.nextTicketAt - performance.now());
     if (waitMs > 0) {
       this.owedTicket ??= setTimeout(() => {
@@ -124,8 +126,9 @@ export class LaneWorker implements SlotLane {
         this.worker.forget(run);
         this.deps.sweeper.loop.syncs.syncWithin(run.cluster.id, LOCK_MS);
       });
+    const giveBack = (): void => finish(untouched(begun));
     async function runAlone(): Promise<void> {
-      if (quarantine.isOccupied) finish(untouched(begun));
+      if (quarantine.isOccupied) giveBack();
       else await quarantine.run(work);
     }
     const preempt = (): void =>
@@ -133,6 +136,7 @@ export class LaneWorker implements SlotLane {
     return {
       namespace: parseKey(lock.held.key).namespace ?? '',
       run: begun.runsAlone ? runAlone : work,
+      giveBack,
       // A controller that sets a timeout expects long runs, and may lose much if one is cut short.
       preempt: this.controller.timeout === undefined ? preempt : undefined,
     };
@@ -140,6 +144,6 @@ export class LaneWorker implements SlotLane {
 }
 
 /** Gives a key back as it was. */
-function untouched({ expectations, carried }: BegunRun): RunEnding {
-  return { delay: 0, interrupted: true, expectations, carried, ownWrites: [], enqueue: [] };
+function untouched({ cause, expectations, carried }: BegunRun): RunEnding {
+  return { unrunCause: cause, interrupted: true, expectations, carried, ownWrites: [], enqueue: [] };
 }

@@ -2,6 +2,9 @@
 // with changes go before those with only a resync, and among them the cluster with the fewest runs. A key is taken only
 // when it can start at once, and a ticket for a change that cannot is passed on to another worker.
 //
+// The exception is a resync whose runs end at once, which would otherwise spend its time waiting for Redis. Its lane is
+// *pipelined*: the next batch is on its way while one runs. Keys that then get no slot soon are given back.
+//
 // A run is quick at first, then slow, then stalled. Only a quick run holds a slot, so that runs which hang cannot hold
 // up the rest. Every run holds a place:
 //
@@ -27,6 +30,13 @@ const BACKLOG_TURN = 4;
 const RESERVE = 1 / 8;
 /** Keeps a dequeue short, since Redis runs one script at a time. */
 const MAX_BATCH = 64;
+/** A resync is pipelined if all of a batch has finished within this time. */
+const INSTANT_MS = 5;
+/** A pipelined key that has had no slot for this long is given back. */
+const MAX_WAIT_MS = 40;
+/** While a lane has more keys and most of its slots are in use, finished runs wait this long to share a dequeue. */
+const GATHER_MS = 15;
+const GATHER_ABOVE = 3 / 4;
 const RETRY_MS = 100;
 
 /** A key that has been locked. */
@@ -34,6 +44,8 @@ export interface SlotTask {
   namespace: string;
   /** Resolves when the run has finished, and waits for the lane's next dequeue to end it. Never rejects. */
   run(): Promise<void>;
+  /** Called in place of `run`. The lane's next dequeue makes the key pending again. */
+  giveBack(): void;
   /** Has `run` end soon. A task without it is never preempted. */
   preempt?: (() => void) | undefined;
 }
@@ -67,6 +79,10 @@ class LaneState {
   /** The number of runs in each namespace that has any. */
   readonly running = new Map<string, number>();
   readonly penalties = new Map<string, { ms: number; until: number }>();
+  /** Pipelined keys that wait for a slot, oldest first, and when each arrived. */
+  readonly waiting: { task: SlotTask; since: number }[] = [];
+  /** When the last keys arrived. */
+  answeredAt = -Infinity;
   quick = 0;
   started = 0;
   /** One dequeue is under way at a time, so the runs that finish meanwhile share the next. */
@@ -101,6 +117,7 @@ export class Slots {
   /** The lanes that are thought to have keys for this worker, in the order of their turns. */
   private readonly ready = { fresh: new Set<LaneState>(), backlog: new Set<LaneState>() };
   private readonly withFinished = new Set<LaneState>();
+  private readonly pipelined = new Set<LaneState>();
   /** Oldest first. */
   private readonly active = new ArraySet<RunningTask>();
   private readonly work = new WaitGroup();
@@ -109,6 +126,7 @@ export class Slots {
   private reserved = 0;
   private turns = 0;
   private isScheduled = false;
+  private timer: NodeJS.Timeout | undefined;
   private isClosed = false;
 
   /** While `isSuspended` is true no key is taken. Call `dispatch` when that ends. */
@@ -118,12 +136,12 @@ export class Slots {
   ) {}
 
   get idle(): boolean {
-    return this.work.isIdle;
+    return this.work.isIdle && this.pipelined.size + this.withFinished.size === 0;
   }
 
   /** Whether keys may be on their way. */
   get isTaking(): boolean {
-    return this.reserved > 0;
+    return this.reserved + this.pipelined.size > 0;
   }
 
   /** Takes a ticket. */
@@ -138,7 +156,10 @@ export class Slots {
 
   /** Sends the dequeues that are called for. Call it when a lane's limit has changed. */
   dispatch(): void {
+    clearTimeout(this.timer);
+    this.timer = undefined;
     if (this.isClosed) for (const state of this.readyLanes()) this.passOn(state);
+    for (const state of this.withFinished) if (this.isInstantResync(state)) this.pipelined.add(state);
     while (this.free > 0) {
       const isBacklogTurn = this.turns % BACKLOG_TURN === BACKLOG_TURN - 1;
       const [first, second] = isBacklogTurn
@@ -147,7 +168,10 @@ export class Slots {
       if (!this.askNext(first) && !this.askNext(second)) break;
       this.turns++;
     }
-    for (const state of this.withFinished) if (!state.isAsking) this.ask(state, 0);
+    for (const state of this.pipelined) this.feed(state);
+    for (const state of this.withFinished) {
+      if (!state.isAsking && !this.pipelined.has(state)) this.ask(state, 0);
+    }
   }
 
   /** Takes no more keys, passes on its tickets, and resolves when every run has ended. */
@@ -211,6 +235,7 @@ export class Slots {
     const ready = this.ready[list];
     let best: LaneState | undefined;
     for (const state of ready) {
+      if (list === 'backlog' && this.pipelined.has(state)) continue;
       if (state.isAsking || (best && state.active.size >= best.active.size)) continue;
       if (state.lane.limit === 0) this.passOn(state);
       else if (this.countFor(state) > 0) best = state;
@@ -222,6 +247,32 @@ export class Slots {
     const share = list === 'fresh' ? Math.ceil(this.free / ready.size) : Infinity;
     this.ask(best, Math.min(share, this.countFor(best), MAX_BATCH));
     return true;
+  }
+
+  /** With no slow run in the worker, the slots are the only limit that pipelined keys must keep to. */
+  private mayPipeline({ lane }: LaneState): boolean {
+    return this.active.size === this.quick && lane.limit > 0 && !this.isClosed && !this.isSuspended();
+  }
+
+  private isInstantResync(state: LaneState): boolean {
+    const isInstant = state.active.size === 0 && performance.now() - state.answeredAt < INSTANT_MS;
+    return isInstant && !state.isAsking && this.ready.backlog.has(state) && this.mayPipeline(state);
+  }
+
+  /** Starts the waiting keys of a pipelined lane, and asks for the next batch while one is left. */
+  private feed(state: LaneState): void {
+    const { waiting } = state;
+    const isOver = !this.mayPipeline(state) || performance.now() - (waiting[0]?.since ?? Infinity) > MAX_WAIT_MS;
+    if (isOver) {
+      for (const { task } of waiting.splice(0)) task.giveBack();
+      if (state.lane.hasFinished) this.withFinished.add(state);
+    } else if (!state.isAsking && waiting.length <= MAX_BATCH && this.ready.backlog.has(state)) {
+      const room = { capacity: 0, count: MAX_BATCH, backlogFirst: MAX_BATCH, perNamespace: MAX_BATCH };
+      void this.work.add(this.dequeue(state, { ...room, running: new Map() }, true));
+    }
+    for (const { task } of waiting.splice(0, Math.max(0, this.countFor(state)))) this.start(state, task);
+    if (waiting.length > 0) this.dispatchWithin(MAX_WAIT_MS);
+    else if (isOver || !state.isAsking) this.pipelined.delete(state);
   }
 
   private roomOf(state: LaneState, count: number): Room {
@@ -237,15 +288,15 @@ export class Slots {
   }
 
   private ask(state: LaneState, count: number): void {
-    void this.work.add(this.dequeue(state, count));
+    void this.work.add(this.dequeue(state, this.roomOf(state, count), false));
   }
 
-  private async dequeue(state: LaneState, count: number): Promise<void> {
-    const [room, hadNoPlace] = [this.roomOf(state, count), this.allPlaces(state) <= 0];
+  private async dequeue(state: LaneState, room: Room, isPipelined: boolean): Promise<void> {
+    const hadNoPlace = this.allPlaces(state) <= 0;
     this.unmarkReady(state);
     this.withFinished.delete(state);
     state.isAsking = true;
-    let reserved = count;
+    let reserved = isPipelined ? 0 : room.count;
     this.reserved += reserved;
     const unreserve = (): void => {
       this.reserved -= reserved;
@@ -256,6 +307,12 @@ export class Slots {
     clearTimeout(slow);
     unreserve();
 
+    state.answeredAt = answer?.tasks.length ? performance.now() : -Infinity;
+    for (const task of answer?.tasks ?? []) {
+      if (isPipelined) state.waiting.push({ task, since: state.answeredAt });
+      else this.start(state, task);
+    }
+    if (state.waiting.length > 0) this.pipelined.add(state);
     if (answer) this.follow(state, answer, hadNoPlace);
     else await pause(RETRY_MS);
     state.isAsking = false;
@@ -264,7 +321,6 @@ export class Slots {
   }
 
   private follow(state: LaneState, { tasks, next }: TakenKeys, hadNoPlace: boolean): void {
-    for (const task of tasks) void this.work.add(this.run(state, task));
     if (next) this.markReady(state, next.list);
     if (tasks.length > 0) {
       state.forgives = false;
@@ -282,6 +338,10 @@ export class Slots {
     const ofWorker = this.readyLanes().filter((state) => state.active.size < 3 * state.lane.limit);
     const wantedInAll = ofWorker.reduce((sum, state) => sum + (state.wanted ?? 0), 0);
     preemptAmong(this.active, 4 * this.limit, wantedInAll);
+  }
+
+  private start(state: LaneState, task: SlotTask): void {
+    void this.work.add(this.run(state, task));
   }
 
   private async run(state: LaneState, task: SlotTask): Promise<void> {
@@ -321,7 +381,13 @@ export class Slots {
       state.penalties.clear();
     }
     this.withFinished.add(state);
-    this.dispatchSoon();
+    const hasMore = this.ready.fresh.has(state) || this.ready.backlog.has(state);
+    if (hasMore && state.quick > GATHER_ABOVE * state.lane.limit) this.dispatchWithin(GATHER_MS);
+    else this.dispatchSoon();
+  }
+
+  private dispatchWithin(ms: number): void {
+    this.timer ??= setTimeout(() => this.dispatch(), ms);
   }
 
   /** The runs that finish in one turn of the event loop share a dequeue. */

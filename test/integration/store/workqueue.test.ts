@@ -78,6 +78,24 @@ test('whatever the order of enqueues, dequeues and deaths, a key runs alone and 
   await fc.assert(property, { seed: 20, numRuns: 100 });
 });
 
+test('a key that is given back keeps its cause and its priority, unless it has changed meanwhile', async () => {
+  const { cluster } = await openCluster();
+  await cluster.workqueue.enqueue({
+    controller: 'c',
+    keys: [
+      ['ns/a', 'resync'],
+      ['ns/b', 'resync'],
+    ],
+    list: 'backlog',
+  });
+  await enqueue(cluster, ['ns/c']);
+  const { runs } = await dequeue(cluster);
+  await enqueue(cluster, ['ns/b']);
+  for (const { held, cause } of runs) await finish(cluster, [held], { unrunCause: cause, interrupted: true });
+  const again = (await dequeue(cluster)).runs.map(({ held, cause }) => `${held.key} ${cause}`);
+  expect(again).toEqual(['ns/c test', 'ns/b test', 'ns/a resync']);
+});
+
 test('a key that is in a list twice is dequeued once', async () => {
   const { cluster } = await openCluster();
   await enqueue(cluster, ['ns/a'], 'backlog');

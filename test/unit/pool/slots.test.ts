@@ -74,7 +74,8 @@ function slotsOf(limit: number, share = limit) {
         this.keys.push(key);
         running.get(key.id)!();
       };
-      return { run, preempt: key.isPreemptible === false ? undefined : preempt };
+      const giveBack = () => void (this.keys.push(key), (this.hasFinished = true));
+      return { run, giveBack, preempt: key.isPreemptible === false ? undefined : preempt };
     }
   }
 
@@ -101,6 +102,7 @@ test('runs that finish together share a dequeue, which fills their slots and giv
   await flood('a', 100);
   await end(5);
   await end(1);
+  await pass(15);
   const asked = laneOf('a').rooms.map(({ count, backlogFirst }) => [count, backlogFirst]);
   expect(asked).toEqual([
     [6, 1],
@@ -118,6 +120,37 @@ test('closed slots take no key, pass their tickets on, and wait until the last r
   expect([seen.passedOn, isClosed]).toEqual([['a', 'b'], false]);
   await end();
   expect([seen.started.length, laneOf('a').hasFinished, isClosed]).toEqual([1, false, true]);
+});
+
+describe('a resync whose runs end at once', () => {
+  async function pipelined() {
+    const all = slotsOf(4);
+    all.laneOf('a').list = 'backlog';
+    await all.flood('a', 1000);
+    await all.end(4);
+    return all;
+  }
+
+  test('is dequeued in whole batches ahead of its slots, which still bound its runs', async () => {
+    const { seen, end, laneOf } = await pipelined();
+    for (let i = 0; i < 5; i++) await end(4);
+    expect(laneOf('a').rooms.map(({ count }) => count)).toEqual([4, 64, 64]);
+    expect([seen.started.length, seen.most]).toEqual([28, 4]);
+  });
+
+  test('gives its waiting keys back when runs turn out to take time', async () => {
+    const { seen, laneOf } = await pipelined();
+    await pass(100);
+    expect([seen.started.length, laneOf('a').keys.length, laneOf('a').hasFinished]).toEqual([8, 992, false]);
+  });
+
+  test('gives them back when the worker stops', async () => {
+    const { slots, end, laneOf } = await pipelined();
+    const closed = slots.close();
+    await end(4);
+    await closed;
+    expect([laneOf('a').keys.length, laneOf('a').hasFinished, slots.idle]).toEqual([992, false, true]);
+  });
 });
 
 describe('slots shared by clusters', () => {

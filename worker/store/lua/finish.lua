@@ -8,6 +8,7 @@
 --   carried       state for the key's next run
 --   failure       JSON for `lane.failures`
 --   interrupted   the key's failures stand as they were
+--   unrunCause    the key was not run at all, and is pending again for this cause
 --   record        JSON of its entry in the history, with that entry's `sort` and `likeness`
 --   withheld      in observe mode, JSON of the writes that it withheld, or `nothing`
 
@@ -37,8 +38,12 @@ local function storeEnding(lane, key, ending, dirty)
   if ending.withheld then recordWithheld(lane, key, ending.withheld) end
 
   local list, cause, versions = string.match(dirty or '', '^(%a+) (%S+) (.*)')
-  if list and not areOwnWrites(versions, ending.ownWrites or '') then
+  if ending.unrunCause and ending.unrunCause ~= 'resync' then
+    makePending(lane, key, 'fresh', ending.unrunCause)
+  elseif list and not areOwnWrites(versions, ending.ownWrites or '') then
     makePending(lane, key, list, cause)
+  elseif ending.unrunCause then
+    makePending(lane, key, 'backlog', 'resync')
   elseif ending.delayMs == 0 then
     makePending(lane, key, 'fresh', ending.interrupted and 'interrupted' or 'requeue')
   elseif ending.delayMs then

@@ -82,6 +82,8 @@ export interface RunEnding {
   failure?: KeyFailure;
   /** The run was interrupted, so the key's failures stand as they were. */
   interrupted?: boolean;
+  /** The key was not run at all, and is pending again for this cause. */
+  unrunCause?: string;
   expectations: Expectation[];
   /** The versions that the run wrote and whose events would tell it nothing new. See `Trigger.versions`. */
   ownWrites: string[];
@@ -195,6 +197,7 @@ function endingText({ held: { epoch }, ending }: FinishedRun): string {
     carried: ending.carried || undefined,
     failure: failure && JSON.stringify(failure),
     interrupted: ending.interrupted,
+    unrunCause: ending.unrunCause,
     sort: history?.sort,
     likeness: history?.sort && history.likeness,
     record: history?.sort && JSON.stringify(history.record),
