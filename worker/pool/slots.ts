@@ -30,7 +30,7 @@ const BACKLOG_TURN = 4;
 const RESERVE = 1 / 8;
 /** Keeps a dequeue short, since Redis runs one script at a time. */
 const MAX_BATCH = 64;
-/** A resync is pipelined if all of a batch has finished within this time. */
+/** A resync is pipelined once a run has taken less than this, and most of the lane's slots are free. */
 const INSTANT_MS = 5;
 /** A pipelined key that has had no slot for this long is given back. */
 const MAX_WAIT_MS = 40;
@@ -81,8 +81,7 @@ class LaneState {
   readonly penalties = new Map<string, { ms: number; until: number }>();
   /** Pipelined keys that wait for a slot, oldest first, and when each arrived. */
   readonly waiting: { task: SlotTask; since: number }[] = [];
-  /** When the last keys arrived. */
-  answeredAt = -Infinity;
+  lastRunMs = Infinity;
   quick = 0;
   started = 0;
   /** One dequeue is under way at a time, so the runs that finish meanwhile share the next. */
@@ -255,14 +254,15 @@ export class Slots {
   }
 
   private isInstantResync(state: LaneState): boolean {
-    const isInstant = state.active.size === 0 && performance.now() - state.answeredAt < INSTANT_MS;
+    const isInstant = state.quick <= state.lane.limit / 4 && state.lastRunMs < INSTANT_MS;
     return isInstant && !state.isAsking && this.ready.backlog.has(state) && this.mayPipeline(state);
   }
 
   /** Starts the waiting keys of a pipelined lane, and asks for the next batch while one is left. */
   private feed(state: LaneState): void {
     const { waiting } = state;
-    const isOver = !this.mayPipeline(state) || performance.now() - (waiting[0]?.since ?? Infinity) > MAX_WAIT_MS;
+    const isOver =
+      !this.mayPipeline(state) || performance.now() - (waiting[0]?.since ?? Infinity) > MAX_WAIT_MS;
     if (isOver) {
       for (const { task } of waiting.splice(0)) task.giveBack();
       if (state.lane.hasFinished) this.withFinished.add(state);
@@ -307,9 +307,8 @@ export class Slots {
     clearTimeout(slow);
     unreserve();
 
-    state.answeredAt = answer?.tasks.length ? performance.now() : -Infinity;
     for (const task of answer?.tasks ?? []) {
-      if (isPipelined) state.waiting.push({ task, since: state.answeredAt });
+      if (isPipelined) state.waiting.push({ task, since: performance.now() });
       else this.start(state, task);
     }
     if (state.waiting.length > 0) this.pipelined.add(state);
@@ -367,7 +366,9 @@ export class Slots {
     this.active.add(run);
     state.active.add(run);
 
+    const startedAt = performance.now();
     await task.run();
+    state.lastRunMs = performance.now() - startedAt;
 
     clearTimeout(timer);
     freeSlot();
