@@ -255,7 +255,9 @@ export class Slots {
 
   private isInstantResync(state: LaneState): boolean {
     const isInstant = state.quick <= state.lane.limit / 4 && state.lastRunMs < INSTANT_MS;
-    return isInstant && !state.isAsking && this.ready.backlog.has(state) && this.mayPipeline(state);
+    // Beside other resyncs its keys would get no slots, and those already keep the worker busy while it waits.
+    const isOnly = this.ready.backlog.has(state) && this.ready.backlog.size + this.pipelined.size === 1;
+    return isInstant && isOnly && !state.isAsking && this.mayPipeline(state);
   }
 
   /** Starts the waiting keys of a pipelined lane, and asks for the next batch while one is left. */

@@ -144,6 +144,15 @@ describe('a resync whose runs end at once', () => {
     expect([seen.started.length, laneOf('a').keys.length, laneOf('a').hasFinished]).toEqual([8, 992, false]);
   });
 
+  test('is not dequeued ahead while other clusters’ resyncs wait for the slots', async () => {
+    const { flood, end, laneOf } = slotsOf(4);
+    for (const cluster of 'ab') laneOf(cluster).list = 'backlog';
+    for (const cluster of 'ab') await flood(cluster, 1000);
+    for (let i = 0; i < 4; i++) await end(4);
+    const counts = ['a', 'b'].flatMap((cluster) => laneOf(cluster).rooms.map(({ count }) => count));
+    expect(Math.max(...counts)).toBe(4);
+  });
+
   test('gives them back when the worker stops', async () => {
     const { slots, end, laneOf } = await pipelined();
     const closed = slots.close();
