@@ -69,7 +69,7 @@ if isFull or not open then return { epoch or '', sendTickets(), 0, 0, 0, {} } en
 
 -- Taking keys.
 
--- How many more runs the worker may have in a namespace.
+-- How many more runs the worker could have in a namespace when it asked.
 local function roomIn(namespace)
   local isOutside = namespaces ~= '' and namespace ~= '' and not namespaces:find(' ' .. namespace .. ' ', 1, true)
   return isOutside and 0 or perNamespace - (running[namespace] or 0)
@@ -79,7 +79,7 @@ end
 local turns, lastTurn = {}, namespaces == '' and busyNamespaces + count + LOOK_AHEAD or -1
 for _, list in ipairs(LISTS) do turns[list] = redis.call('ZRANGE', ringOf(lane, list), 0, lastTurn) end
 
-local keys, states, isTaken = {}, {}, {}
+local keys, states, isTaken, takenIn = {}, {}, {}, {}
 
 -- Takes up to `most` keys of a namespace, which then goes to the back of the ring. Returns whether it has more.
 local function takeFromNamespace(list, namespace, most)
@@ -89,7 +89,7 @@ local function takeFromNamespace(list, namespace, most)
     local key = popped[i]
     if state and string.sub(state, 1, #list) == list and not isTaken[key] then
       keys[#keys + 1], states[#keys + 1], isTaken[key] = key, state, true
-      running[namespace] = (running[namespace] or 0) + 1
+      takenIn[namespace] = (takenIn[namespace] or 0) + 1
     end
   end
   local hasMore = #popped == most and redis.call('EXISTS', pending) == 1
@@ -103,7 +103,8 @@ local function takeFromList(list, total)
   for i, namespace in ipairs(turns[list]) do
     if #keys >= total then return end
     local sharers = list == 'fresh' and #turns[list] - i + 1 or 1
-    local most = namespace and math.min(math.ceil((total - #keys) / sharers), roomIn(namespace)) or 0
+    local room = namespace and roomIn(namespace) - (takenIn[namespace] or 0) or 0
+    local most = math.min(math.ceil((total - #keys) / sharers), room)
     if most > 0 and not takeFromNamespace(list, namespace, most) then turns[list][i] = false end
   end
 end
@@ -114,6 +115,7 @@ if turns.fresh[1] then
 end
 takeFromList('backlog', count)
 
+-- The keys just taken do not count here, or a flood that fills its namespace would rank behind a resync.
 local isAnyLeft, waiting = false, {}
 for _, list in ipairs(LISTS) do
   local mayHaveMore = lastTurn >= 0 and #turns[list] > lastTurn
