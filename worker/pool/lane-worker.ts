@@ -55,6 +55,7 @@ export class LaneWorker implements SlotLane {
         controller: controller.name,
         finished,
         room,
+        registration: cluster.registration,
         namespaces: cluster.namespaces,
         streams,
         inbox: deps.sweeper.loop.inbox.channel,
@@ -74,7 +75,8 @@ export class LaneWorker implements SlotLane {
       worker.forget(run);
       this.scheduleSweeps(ending);
     }
-    const { runs, isAnyLeft, next } = dequeued;
+    const { runs, isDisputed, isAnyLeft, next } = dequeued;
+    if (isDisputed) deps.sweeper.reconsider(cluster.id);
     const tasks = runs.map((begun) => this.taskOf(worker.begin(controller, begun, startedAt, streams)));
     if (runs.length > 0 || !isAnyLeft) {
       clearTimeout(this.owedTicket);

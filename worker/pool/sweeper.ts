@@ -102,6 +102,13 @@ export class Sweeper implements SyncHandler {
     return state.announced >= changes && !this.isInDoubt(cluster);
   }
 
+  /** Admits no key of the cluster until it has been swept again. That sweep gives the tickets that are still due. */
+  reconsider(cluster: string): void {
+    const state = this.states.get(cluster);
+    if (state) state.changes++;
+    this.loop.syncs.syncWithin(cluster, 0);
+  }
+
   /** Whether another cluster's run may write to this one. That needs no epoch there, so no watcher either. */
   async admitsWrites(cluster: string): Promise<boolean> {
     const state = this.states.get(cluster);

@@ -21,7 +21,12 @@ import { ClusterRemoval } from './membership/removal.ts';
 import { WorkerReports } from './membership/workers.ts';
 import { Mirror } from './mirror/mirror.ts';
 import { Lanes } from './workqueue/lanes.ts';
-import { type SweepRequest, type SweepResult, Workqueue } from './workqueue/workqueue.ts';
+import {
+  type RegistrationView,
+  type SweepRequest,
+  type SweepResult,
+  Workqueue,
+} from './workqueue/workqueue.ts';
 
 /** One cluster's data. Keep the object: reads of the mirror are limited only within one. */
 export interface ClusterData {
@@ -44,6 +49,8 @@ export interface StoredCluster extends Member, ClusterData {
   /** The controllers that are enabled in it, and the kinds that they use. */
   controllers: LoadedController[];
   catalog: Catalog;
+  /** What a dequeue must agree with. Undefined where this process cannot be out of date. */
+  registration: RegistrationView | undefined;
   /** Sweeps it with what this process knows of its registration by now. If that is overruled, it asks the hub again. */
   sweep(request: SweepRequest): Promise<SweepResult>;
   /** A key is `namespace/name`. */
@@ -101,6 +108,10 @@ export interface Store extends SharedData {
   close(): Promise<void>;
 }
 
+function registrationOf(member: Member): RegistrationView {
+  return { mode: member.mode, digest: digest([...labelsOf(member), ...member.grants]) };
+}
+
 export function openStore(runtime: Runtime): Store {
   const { fleet, log } = runtime;
   const { prefix } = runtime.redis;
@@ -126,18 +137,13 @@ export function openStore(runtime: Runtime): Store {
       ...data,
       controllers,
       catalog: narrowed(catalog, controllers),
+      registration: fleet.ageOf && registrationOf(member),
       async sweep(request) {
         const current = fleet.member(id) ?? member;
         // A rollout mixes the versions in every cluster at once, so this keeps to about 100 sweeps a second in all.
         const pollMs = Math.max(500, 10 * fleet.members().length);
-        const result = await workqueue.sweep(
-          { ...request, pollMs },
-          {
-            mode: current.mode,
-            digest: digest([...labelsOf(current), ...current.grants]),
-            ageMs: fleet.ageOf?.(id),
-          },
-        );
+        const view = { ...registrationOf(current), ageMs: fleet.ageOf?.(id) };
+        const result = await workqueue.sweep({ ...request, pollMs }, view);
         if (result.isOverruled) fleet.reread?.(id);
         return result;
       },

@@ -510,16 +510,23 @@ describe('a process that is cut off from the hub', () => {
       namespaces: [namespace],
       fleet: { hub: true, tenants: [namespace] },
     });
-    await rig.admin.create(ConfigMap.of({ metadata: { namespace, name: 'waiting' } }));
+    const create = (name: string) => rig.admin.create(ConfigMap.of({ metadata: { namespace, name } }));
     const { proxy, fleet } = await proxiedProcess(app);
-    proxy.refuse();
-    await app.runtime.fleet.registry!.setMode(hub, 'observe');
     await app.startWatcher();
     await app.startPool({}, { fleet });
+    await create('earlier');
+    await expect.poll(() => runs).toContain('earlier');
+    proxy.refuse();
+    await app.runtime.fleet.registry!.setMode(hub, 'observe');
+    const store = openStore(app.runtime);
+    onTestFinished(() => store.redis.disconnect());
+    const { base } = keyspaceOf(store.redis, app.name, store.clusters.find(({ isHub }) => isHub)!.id);
+    await expect.poll(() => store.redis.hget(`${base}meta`, 'registration')).toContain('observe');
+    await create('waiting');
     await expect
       .poll(() => JSON.stringify(app.logs))
       .toContain('runs nothing there until it hears from the hub');
-    expect(runs).toEqual([]);
+    expect(runs).not.toContain('waiting');
     proxy.resume();
     await expect.poll(() => runs).toContain('waiting');
     await modeIn(fleet).toBe('observe');

@@ -117,7 +117,7 @@ test('a dequeue shares changes among namespaces, gives a resync its part, and ke
   expect(first).toMatchObject({ isAnyLeft: true, next: { list: 'fresh', namespaces: 2 } });
   const running = new Map(namespaces.map((namespace) => [namespace, 4]));
   const none = await dequeue(cluster, { ...room, running }, { namespaces });
-  expect(none).toEqual({ runs: [], isAnyLeft: true, next: undefined });
+  expect(none).toEqual({ runs: [], isDisputed: false, isAnyLeft: true, next: undefined });
 });
 
 test('namespaces without room, however many, do not hide the one behind them', async () => {

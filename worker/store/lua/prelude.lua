@@ -15,9 +15,9 @@ local nowMicros = seconds * 1000000 + micros
 -- Lua is slow to turn a number into text, so a script that needs this for many keys has it at hand.
 local nowText = string.format('%d', now)
 
--- Sweeps set the flag `paused` while that is the cluster's mode.
-local layout, storedEpoch, storedReplication, opensAt, paused, heldUntil =
-  unpack(redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil'))
+-- Sweeps store the cluster's registration, and set the flag `paused` while that is its mode.
+local layout, storedEpoch, storedReplication, opensAt, paused, heldUntil, storedRegistration =
+  unpack(redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil', 'registration'))
 opensAt, heldUntil = tonumber(opensAt), tonumber(heldUntil) or 0
 
 -- Data of the old layout counts as never begun, so a watcher takes it over by beginning an epoch. From then on the old

@@ -115,6 +115,8 @@ export interface DequeueRequest {
   controller: string;
   finished: FinishedRun[];
   room: Room;
+  /** No key is taken unless the last sweep stored the same. */
+  registration?: RegistrationView | undefined;
   /** Where the worker works. Undefined for all namespaces. */
   namespaces?: Cluster['namespaces'];
   /** Where to read the object with each key's name. An id that ends in `@` is completed by the key's namespace. */
@@ -125,6 +127,8 @@ export interface DequeueRequest {
 
 export interface Dequeued {
   runs: BegunRun[];
+  /** The stored registration is not the worker's. A sweep tells which is the newer. */
+  isDisputed: boolean;
   /** Some key is still pending, if only for another worker. */
   isAnyLeft: boolean;
   /** What this worker could take next, had it the slots: the more urgent list, and from how many namespaces at least. */
@@ -168,7 +172,7 @@ type LaneScan = [scan: 'each' | 'publishers' | 'writers' | 'forget-met', ...args
 
 const scripts = {
   enqueue: script<TicketReply[]>('workqueue/enqueue'),
-  dequeue: script<[string, TicketReply[], 0 | 1, number, number, RunReply[]]>('workqueue/dequeue'),
+  dequeue: script<[string | 0, TicketReply[], 0 | 1, number, number, RunReply[]]>('workqueue/dequeue'),
   renew: script<(0 | 1)[]>('workqueue/renew'),
   sendTicket: script<TicketReply[]>('workqueue/send-ticket'),
   hold: script('workqueue/hold'),
@@ -178,6 +182,8 @@ const scripts = {
   enqueueCalled: script<[(0 | 1)[], TicketReply[]]>('workqueue/enqueue-called'),
   scan: script<[cursor: string, tickets: TicketReply[]]>('workqueue/scan'),
 };
+
+const registrationText = ({ mode, digest = '' }: RegistrationView): string => `${mode} ${digest}`;
 
 function withheldBy({ history, interrupted }: RunEnding): string | undefined {
   if (!history?.record.observed || interrupted) return undefined;
@@ -220,10 +226,11 @@ export class Workqueue {
 
   /** Ends runs and begins the next. None begins while the cluster is paused, its epoch is not open or Redis is full. */
   async dequeue(request: DequeueRequest): Promise<Dequeued> {
-    const { controller, finished, room, namespaces, streams = [], inbox = '' } = request;
+    const { controller, finished, room, registration, namespaces, streams = [], inbox = '' } = request;
     const token = uniqueToken();
     const { capacity, count, backlogFirst, perNamespace } = room;
-    const args = [controller, token, inbox, `${capacity}`, `${count}`, `${backlogFirst}`, `${perNamespace}`];
+    const args = [controller, token, registration ? registrationText(registration) : '', inbox];
+    args.push(`${capacity}`, `${count}`, `${backlogFirst}`, `${perNamespace}`);
     args.push(namespaces ? ` ${namespaces.join(' ')} ` : '', streams.join(' '));
     args.push(activityCounts(finished.flatMap(({ ending }) => ending.history ?? [])), `${room.running.size}`);
     for (const [namespace, runs] of room.running) args.push(namespace, `${runs}`);
@@ -236,6 +243,7 @@ export class Workqueue {
       args,
     );
     this.tickets.send(tickets);
+    if (epoch === 0) return { runs: [], isDisputed: true, isAnyLeft: false, next: undefined };
     return {
       runs: runs.map(([key, waitedMs, cause, runsAlone, lastWrites, carried, failure, ...objects]) => ({
         held: { controller, key, token, epoch },
@@ -247,6 +255,7 @@ export class Workqueue {
         carried,
         failures: failure ? (JSON.parse(failure) as KeyFailure).count : 0,
       })),
+      isDisputed: false,
       isAnyLeft: isAnyLeft === 1,
       next: waiting > 0 ? { list: withChanges > 0 ? 'fresh' : 'backlog', namespaces: waiting } : undefined,
     };
@@ -272,7 +281,7 @@ export class Workqueue {
     const { lanes, worker = '', workers, pollMs = 0 } = request;
     const [epoch, nextInMs, wantsResync, tickets, isOverruled] = await scripts.sweep(
       this.keyspace,
-      `${view.mode} ${view.digest ?? ''}`,
+      registrationText(view),
       Math.ceil(view.ageMs ?? 0),
       [worker, liveArgument(workers)],
       pollMs,

@@ -4,6 +4,7 @@
 --
 -- Input:  controller
 --         token          of the new locks
+--         registration   `MODE DIGEST` as the worker knows it, or empty if it cannot be out of date
 --         inbox          the worker's channel, or empty
 --         capacity       how many runs it could start
 --         count          the most keys to take
@@ -15,7 +16,7 @@
 --         the number of namespaces in which it has runs, then namespace, runs for each
 --         the number of finished runs, then key, token, ending for each. An ending is JSON (see finish.lua), or empty
 --         then controller, key, cause for each key that those runs enqueue
--- Output: epoch
+-- Output: epoch, or 0 if no key was taken because the stored registration is another
 --         the tickets of other lanes that are to be sent as jobs
 --         1 if any key is left pending, else 0
 --         how many namespaces, of the next few, still have keys that the worker may run: with changes, and in all
@@ -36,7 +37,7 @@ local MAX_IDLE_WORKERS = 64
 
 local function takeNumber() return tonumber((take(1))) end
 
-local controller, token, inbox = take(3)
+local controller, token, registration, inbox = take(4)
 local capacity, count, backlogFirst, perNamespace = takeNumber(), takeNumber(), takeNumber(), takeNumber()
 local namespaces, streamIds, counts = take(3)
 local lane = laneOf(controller)
@@ -66,6 +67,9 @@ for target, key, cause in takeEach(3) do enqueue(laneOf(target), key, 'fresh', c
 owedTickets[lane] = nil
 
 if isFull or not open then return { epoch or '', sendTickets(), 0, 0, 0, {} } end
+if registration ~= '' and storedRegistration and string.match(storedRegistration, ' (.*)') ~= registration then
+  return { 0, sendTickets(), 0, 0, 0, {} }
+end
 
 -- Taking keys.
 

@@ -41,7 +41,7 @@ if not epoch then return { '', -1, 0, {}, 0 } end
 -- order them: they go back when the hub is restored, and a deleted Secret has none. The caller gives an age and not a
 -- time, so that only Redis's clock counts.
 local function newestRegistration()
-  local storedAt, stored = string.match(redis.call('HGET', meta, 'registration') or '', '^(%d+) (.*)')
+  local storedAt, stored = string.match(storedRegistration or '', '^(%d+) (.*)')
   local learntAt = now - ageMs
   storedAt = tonumber(storedAt)
   if storedAt and storedAt <= now and storedAt > learntAt then return stored end
