@@ -17,7 +17,7 @@ import { type FleetRig, startFleetRig } from '../../support/fleet.ts';
 import { evaluate, renderMonitoring } from '../../support/monitoring.ts';
 import note from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
-import { startRestricted } from '../../support/redis-topologies.ts';
+import { CHANNELS_ACL, RESTRICTED_ACL, startRestricted } from '../../support/redis-topologies.ts';
 import { anotherProcess } from '../../support/registrations.ts';
 import { inRedis } from '../../support/site-fleet.ts';
 import { Site, sitesIn } from '../../support/sites.ts';
@@ -202,7 +202,7 @@ describe.concurrent('the Redis layout', () => {
     onTestFinished,
   }) => {
     // Many keys last for less than a millisecond, so the test listens to the keyspace events of a server of its own.
-    const server = await startRestricted();
+    const server = await startRestricted(`${RESTRICTED_ACL} ${CHANNELS_ACL}`);
     const listener = new Redis(server.env.REDIS_URL!.replace('tenant', 'default'));
     const app = await harness.install([busy], { namespaces: ['busy', 'observed'], redis: server.env });
     onTestFinished(async () => {
