@@ -6,8 +6,11 @@
 export const PERIOD_MS = 10_000;
 /** It syncs the other clusters this often. */
 const STANDBY_PERIOD_MS = 300_000;
-/** Spreads a sync of every cluster, so that heartbeats and changes pass between them. */
-const SYNCS_PER_MS = 4;
+/**
+ * How many syncs begin in one turn of the event loop, so that heartbeats and changes pass between them. A pace by the
+ * clock would outrun a busy process, whose commands would then time out and have every cluster synced again.
+ */
+const SYNCS_PER_TURN = 2;
 /** Keeps a cluster with one deadline after another from being synced in a tight loop. */
 const REST_MS = 20;
 
@@ -27,7 +30,10 @@ interface ClusterSchedule {
 
 export class SyncScheduler {
   private readonly schedules = new Map<string, ClusterSchedule>();
-  private pacedUntil = 0;
+  /** The clusters whose sync waits for a turn. Those that have reached a deadline go first. */
+  private readonly due = new Set<string>();
+  private readonly requested = new Set<string>();
+  private nextTurn: NodeJS.Immediate | undefined;
 
   constructor(private readonly sync: SyncCluster) {}
 
@@ -55,7 +61,8 @@ export class SyncScheduler {
     schedule.dueAt = dueAt;
     schedule.timer = setTimeout(() => {
       schedule.dueAt = Infinity;
-      void this.syncNow(cluster);
+      this.due.add(cluster);
+      this.scheduleTurn();
     }, ms);
   }
 
@@ -69,6 +76,8 @@ export class SyncScheduler {
         return schedule.syncing ?? this.syncNow(cluster);
       }));
     }
+    this.due.delete(cluster);
+    this.requested.delete(cluster);
     schedule.syncedAt = performance.now();
     return (schedule.syncing = this.sync(cluster).then((nextInMs) => {
       schedule.syncing = undefined;
@@ -78,13 +87,8 @@ export class SyncScheduler {
 
   /** Has each cluster synced as soon as the pace allows. */
   request(clusters: Iterable<string>): void {
-    const now = performance.now();
-    for (const cluster of clusters) {
-      const at = Math.max(now, this.pacedUntil);
-      if ((this.schedules.get(cluster)?.dueAt ?? 0) <= at) continue;
-      this.pacedUntil = at + 1 / SYNCS_PER_MS;
-      this.syncWithin(cluster, at - now);
-    }
+    for (const cluster of clusters) if (this.schedules.has(cluster)) this.requested.add(cluster);
+    this.scheduleTurn();
   }
 
   requestAll(): void {
@@ -105,10 +109,27 @@ export class SyncScheduler {
 
   /** The clusters whose sync is under way or scheduled. */
   pending(): string[] {
-    return [...this.schedules].flatMap(([id, { dueAt, syncing }]) => (syncing || dueAt < Infinity ? id : []));
+    const isWaiting = (id: string): boolean => this.due.has(id) || this.requested.has(id);
+    return [...this.schedules].flatMap(([id, { dueAt, syncing }]) => (syncing || dueAt < Infinity || isWaiting(id) ? id : []));
   }
 
   async close(): Promise<void> {
     await Promise.all([...this.schedules.keys()].map((cluster) => this.remove(cluster)));
+  }
+
+  private scheduleTurn(): void {
+    if (this.due.size + this.requested.size === 0) return;
+    this.nextTurn ??= setImmediate(() => {
+      this.nextTurn = undefined;
+      let left = SYNCS_PER_TURN;
+      for (const waiting of [this.due, this.requested]) {
+        for (const cluster of waiting) {
+          if (left-- <= 0) break;
+          waiting.delete(cluster);
+          void this.syncNow(cluster);
+        }
+      }
+      this.scheduleTurn();
+    });
   }
 }
