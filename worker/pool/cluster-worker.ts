@@ -50,6 +50,8 @@ export interface PoolDeps extends Runtime {
   shareOf(controller: Controller): number;
   /** For the history entries of resyncs that change nothing. */
   quietResyncs: TokenBucket;
+  /** For the tickets that it passes on. Full workers would otherwise keep each other busy with those of every lane. */
+  passedTickets: TokenBucket;
   isStopping: boolean;
   tally: { runs: number; failed: number; interrupted: number };
 }

@@ -100,7 +100,8 @@ export class LaneWorker implements SlotLane {
       return;
     }
     this.nextTicketAt = performance.now() + backoff(++this.passedOn, FIRST_PAUSE_MS, LAST_PAUSE_MS);
-    // If this fails, a sweep sends the next ticket.
+    // If there is no token or this fails, a sweep sends the next ticket.
+    if (!deps.isStopping && !deps.passedTickets.tryTake()) return;
     await worker.cluster.workqueue.sendTicket(controller.name).catch(() => {});
   }
 

@@ -24,6 +24,7 @@ import { Sweeper } from './sweeper.ts';
 const HEAD_START_MS = 250;
 /** A lane keeps the routine runs of this many keys. */
 const QUIET_RESYNCS = { rate: 200, burst: 200 };
+const PASSED_TICKETS = { rate: 10, burst: 50 };
 const CLOSE_QUEUES_MS = 1000;
 const SILENCE_CHECK_MS = 500;
 const DEFAULT_CLUSTER_SHARE = 0.5;
@@ -78,6 +79,7 @@ export class Pool implements Role {
       slots: new Map(runtime.controllers.map(({ controller }) => [controller, slotsOf(controller)])),
       shareOf: (controller) => this.shareOf(controller),
       quietResyncs: new TokenBucket(QUIET_RESYNCS),
+      passedTickets: new TokenBucket(PASSED_TICKETS),
       isStopping: false,
       tally: { runs: 0, failed: 0, interrupted: 0 },
     };

@@ -18,7 +18,7 @@ const CLUSTERS_PER_TENANT = 20;
 const STREAMS_PER_CLUSTER = 2;
 const LEAST_SOAK_SAMPLES = 8;
 /** A scrape reads every cluster from Redis, so the pause between two grows with the fleet. */
-const PAUSE_MS_PER_CLUSTER = 3;
+const PAUSE_MS_PER_CLUSTER = 10;
 
 /** Every fifth registration is behind the latency. The active ones are spread evenly among those. */
 export const SLOW_EVERY = 5;
