@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers/promises';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { SyncScheduler } from '../../../worker/store/sync-scheduler.ts';
 
@@ -32,4 +33,18 @@ test('a deadline that comes before the slowest periodic sync is kept', async () 
   await scheduler.syncNow('east');
   await vi.advanceTimersByTimeAsync(30_000);
   expect(syncs).toBe(2);
+});
+
+test('a process that has been busy does not begin all the syncs that are owed at once, and deadlines go first', async () => {
+  vi.useRealTimers();
+  const synced: string[] = [];
+  const scheduler = new SyncScheduler(async (id) => void synced.push(id));
+  for (let i = 0; i < 1000; i++) scheduler.add(`c${i}`);
+  scheduler.requestAll();
+  scheduler.syncWithin('c999', 0);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+  await setTimeout(0);
+  expect(synced.length).toBeLessThan(500);
+  await expect.poll(() => new Set(synced).size).toBe(1000);
+  expect(synced.indexOf('c999')).toBeLessThan(500);
 });
