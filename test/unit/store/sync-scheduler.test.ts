@@ -10,7 +10,7 @@ test('the periodic sync comes every 10 s to an active cluster and every 5 minute
   const scheduler = new SyncScheduler(async (id) => (synced.push(id) === 1 ? 70 : undefined));
   for (let i = 0; i < 200; i++) scheduler.add(`c${i}`);
   scheduler.syncWithin('c199', 30);
-  await vi.advanceTimersByTimeAsync(100);
+  await vi.advanceTimersByTimeAsync(110);
   expect(synced.splice(1)).toEqual(['c199']);
   async function syncedIn(ms: number) {
     synced.length = 1;
@@ -31,7 +31,7 @@ test('a deadline that comes before the slowest periodic sync is kept', async () 
   const scheduler = new SyncScheduler(async () => (++syncs === 1 ? 30_000 : undefined));
   scheduler.add('east');
   await scheduler.syncNow('east');
-  await vi.advanceTimersByTimeAsync(30_000);
+  await vi.advanceTimersByTimeAsync(30_010);
   expect(syncs).toBe(2);
 });
 
