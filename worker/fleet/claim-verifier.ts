@@ -145,7 +145,10 @@ export class ClaimVerifier {
       state.failures = probed?.hasAccess ? 0 : state.failures + 1;
       state.verified = probed?.hasAccess ? { claim: { ...claim, uid: probed.uid }, at } : undefined;
       state.dueAt = at + (state.verified ? RECHECK_MS : backoff(state.failures, 1000, 60_000));
-      this.#deps.changed();
+      // Most probes only confirm the record, and a change costs a pass over every registration.
+      const isConfirmed =
+        held && isSameClaim(held.claim, claim) && (!state.verified || probed?.uid === held.claim.uid);
+      if (!isConfirmed) this.#deps.changed();
     });
     return state;
   }

@@ -32,7 +32,7 @@ import type { HubDeps } from './sources.ts';
  * The changes within this time are applied together. Each pass goes over all registrations, so a large fleet gathers
  * them for several times as long as its last pass took.
  */
-const BATCH = { leastMs: 10, mostMs: 500, factor: 10 };
+const BATCH = { leastMs: 10, mostMs: 2000, factor: 10 };
 /** Lets the roles stop their own requests first, so that a removal logs no failure. */
 const CLOSE_DELAY_MS = 2000;
 

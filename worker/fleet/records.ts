@@ -10,6 +10,7 @@ import { isApiError } from '../../infra/kube/errors.ts';
 import type { Informer } from '../../infra/kube/informer.ts';
 import type { ApiRequest, Collection, Stored } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
+import { memoized } from '../../infra/primitives/memoized.ts';
 import { parseJson } from '../../infra/primitives/json.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -134,10 +135,14 @@ interface WriteState {
   wait?: { version: string | undefined; until: number };
 }
 
+const digestOf = memoized((listing: Decision) => hexDigest(listing));
+
 export class RecordWriter {
   readonly #deps: HubDeps;
   readonly #states = new Map<string, WriteState>();
   readonly #writing = new Set<string>();
+  /** By key, as of the last `sync`. That runs every second for every registration, so it repeats no digest. */
+  #names = new Map<string, string>();
   #failures = 0;
   #retryAt = 0;
 
@@ -149,8 +154,13 @@ export class RecordWriter {
   sync(wanted: FleetRecord[], stored: StoredRecord[], isStale: (tenant: string) => boolean): void {
     const found = new Map(stored.map((each) => [each.name, each]));
     const names = new Set<string>();
+    const lastNames = this.#names;
+    this.#names = new Map();
     for (const record of wanted) {
-      const name = `${this.#deps.serviceAccount}-cluster-${hexDigest(record.key).slice(0, 16)}`;
+      const name =
+        lastNames.get(record.key) ??
+        `${this.#deps.serviceAccount}-cluster-${hexDigest(record.key).slice(0, 16)}`;
+      this.#names.set(record.key, name);
       names.add(name);
       if (!isStale(record.listing.ref.tenant)) this.#update(name, record, found.get(name));
     }
@@ -165,14 +175,14 @@ export class RecordWriter {
   #update(name: string, wanted: FleetRecord, stored: StoredRecord | undefined): void {
     const state = this.#stateOf(name);
     const held = stored?.record;
-    const decision = hexDigest(wanted.listing);
+    const decision = digestOf(wanted.listing);
+    const isStored = held !== undefined && digestOf(held.listing) === decision;
     state.orphanedAt = undefined;
-    if (hexDigest(held?.listing) === decision) state.agreed = decision;
+    if (isStored) state.agreed = decision;
     // A decision is written only if it has changed here or the record is of an older Secret. Otherwise two processes
     // with different views would overwrite each other for ever.
     const isBehind = Number(held?.secretVersion) < Number(wanted.secretVersion);
-    const keepsDecision =
-      held && state.agreed === decision && !(isBehind && hexDigest(held.listing) !== decision);
+    const keepsDecision = held && state.agreed === decision && (isStored || !isBehind);
     if (keepsDecision && held.proof === wanted.proof) return;
     const { systemNamespace: namespace, serviceAccount } = this.#deps;
     const body = ConfigMap.of({

@@ -349,7 +349,7 @@ export async function* measureScale(
   for (const clusters of [1, ...sizes.clusters]) {
     await timed(`growing to ${clusters}`, () => run.growTo(clusters));
     yield await timed('idle', () => run.idle());
-    if (clusters > 1) yield await timed('relist', () => run.relist());
+    if (clusters === sizes.clusters[0]) yield await timed('relist', () => run.relist());
   }
   for (const phase of ['work', 'soak', 'failover'] as const) yield await timed(phase, () => run[phase]());
 
