@@ -33,7 +33,7 @@ export class SyncScheduler {
   /** The clusters whose sync waits for a turn. Those that have reached a deadline go first. */
   private readonly due = new Set<string>();
   private readonly requested = new Set<string>();
-  private nextTurn: NodeJS.Immediate | undefined;
+  private isTurnScheduled = false;
 
   constructor(private readonly sync: SyncCluster) {}
 
@@ -110,7 +110,9 @@ export class SyncScheduler {
   /** The clusters whose sync is under way or scheduled. */
   pending(): string[] {
     const isWaiting = (id: string): boolean => this.due.has(id) || this.requested.has(id);
-    return [...this.schedules].flatMap(([id, { dueAt, syncing }]) => (syncing || dueAt < Infinity || isWaiting(id) ? id : []));
+    return [...this.schedules].flatMap(([id, { dueAt, syncing }]) =>
+      syncing || dueAt < Infinity || isWaiting(id) ? id : [],
+    );
   }
 
   async close(): Promise<void> {
@@ -118,9 +120,10 @@ export class SyncScheduler {
   }
 
   private scheduleTurn(): void {
-    if (this.due.size + this.requested.size === 0) return;
-    this.nextTurn ??= setImmediate(() => {
-      this.nextTurn = undefined;
+    if (this.isTurnScheduled || this.due.size + this.requested.size === 0) return;
+    this.isTurnScheduled = true;
+    setImmediate(() => {
+      this.isTurnScheduled = false;
       let left = SYNCS_PER_TURN;
       for (const waiting of [this.due, this.requested]) {
         for (const cluster of waiting) {
