@@ -80,8 +80,7 @@ test('a stream that a full Redis stops is reported, and its deletions make room,
   const { fill, remove, mirrored } = bulkIn(namespace);
   await fill('wxyz', 'x'.repeat(900_000));
   const { watcher } = await app.start();
-  const used = Number(/used_memory:(\d+)/.exec(await redisCommand('INFO', 'memory'))![1]);
-  await redisCommand('CONFIG', 'SET', 'maxmemory', String(used - 1_500_000));
+  await redisCommand('CONFIG', 'SET', 'maxmemory', '1');
   onTestFinished(() => redisCommand('CONFIG', 'SET', 'maxmemory', '0'));
   // This object does not fit, and comes before the deletions both in the watch and in a list.
   await fill('a', 'x'.repeat(100_000));
@@ -91,6 +90,9 @@ test('a stream that a full Redis stops is reported, and its deletions make room,
   await watcher.stop();
   expect(await mirrored()).toBe('wxyz');
 
+  // The watcher's buffers have gone with its connection, so only the deletions can make room.
+  const used = Number(/used_memory:(\d+)/.exec(await redisCommand('INFO', 'memory'))![1]);
+  await redisCommand('CONFIG', 'SET', 'maxmemory', String(used - 1_500_000));
   await remove('wx');
   await fill('yz', '');
   await put('site', 'served');
