@@ -92,10 +92,16 @@ function processSection({ shares, worked }: Scale): string[] {
       ['Watcher', 'Registrations', 'Streams that it holds', 'Resident MB', 'Heap MB'],
       shares.map(({ name, clusters, streams, rss, heap }) => [name, clusters, streams, rss, heap]),
     ),
-    table(
-      ['Clusters that the workers have worked for lately', 'Resident MB of a worker', 'Heap MB of a worker'],
-      worked.map(({ label, rss, heap }) => [label, rss, heap]),
-    ),
+    worked.length === 0
+      ? ''
+      : table(
+          [
+            'Clusters that the workers have worked for lately',
+            'Resident MB of a worker',
+            'Heap MB of a worker',
+          ],
+          worked.map(({ label, rss, heap }) => [label, rss, heap]),
+        ),
   ];
 }
 
