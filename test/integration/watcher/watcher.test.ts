@@ -216,8 +216,9 @@ describe.concurrent('a watcher', () => {
     const confined = defineController({
       ...app.runtime.controllers[0]!.controller,
       // It returns no status, so that the child is its only write.
-      reconcile: async (site, ctx) =>
-        void (site.metadata.namespace === namespace && (await publish(site, ctx))),
+      async reconcile(site, ctx) {
+        if (site.metadata.namespace === namespace) await publish(site, ctx);
+      },
       standardStatus: false,
     });
     const old = { ...before, controllers: [{ controller: confined, version: 'test' }] };
