@@ -20,7 +20,7 @@ import type { Resolution } from './conflicts.ts';
 import { type HubDeps, hubInformer } from './sources.ts';
 
 const RECORD_LABEL = 'longshore.dev/fleet-record';
-/** Each pass over the fleet starts at most this many, and a large fleet makes about two passes a second. */
+/** Each `sync` starts at most this many, and in a large fleet there may be only one a second. */
 const MAX_WRITES_AT_ONCE = 32;
 /** A record with no spec is kept this long, because another process may have seen a Secret that has yet to arrive. */
 const ORPHAN_GRACE_MS = 5000;

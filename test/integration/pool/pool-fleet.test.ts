@@ -117,16 +117,20 @@ describe.concurrent('modes', () => {
     expect(await east.data.lanes.observed('site', PAGE)).toMatchObject({ total: 0 });
   });
 
-  test('a write to another cluster follows that cluster’s mode', async (context) => {
-    const { expect } = context;
-    async function reconcile({ metadata: { name }, spec: { text } }, ctx) {
+  const visiting = {
+    remote: { writes: [ConfigMap] },
+    standardStatus: false,
+    async reconcile({ metadata: { name }, spec: { text } }, ctx) {
       const [target] = ctx.clusters();
       await target.apply(
         ConfigMap.of({ metadata: { name, namespace: target.namespaces[0] }, data: { text } }),
       );
-    }
-    const options = { reconcile, remote: { writes: [ConfigMap] }, standardStatus: false };
-    const { app, east, west } = await twoMembers(harness, context, options);
+    },
+  };
+
+  test('a write to another cluster follows that cluster’s mode', async (context) => {
+    const { expect } = context;
+    const { app, east, west } = await twoMembers(harness, context, visiting);
     west.change({ mode: 'observe', grants: ['site'] });
     await east.put('a', 'visit');
     await app.start();
@@ -144,14 +148,7 @@ describe.concurrent('modes', () => {
 
   test('a worker that is behind on an idle cluster’s mode stops writing to it from others', async (context) => {
     const { expect } = context;
-    async function reconcile({ metadata: { name }, spec: { text } }, ctx) {
-      const [target] = ctx.clusters();
-      await target.apply(
-        ConfigMap.of({ metadata: { name, namespace: target.namespaces[0] }, data: { text } }),
-      );
-    }
-    const options = { reconcile, remote: { writes: [ConfigMap] }, standardStatus: false };
-    const { app, east, west, fleet } = await twoMembers(harness, context, options);
+    const { app, east, west, fleet } = await twoMembers(harness, context, visiting);
     west.change({ grants: ['site'] });
     await app.start();
     // Another process hears of a new mode, and this one's knowledge only grows older.
