@@ -146,9 +146,9 @@ export class ClaimVerifier {
       state.verified = probed?.hasAccess ? { claim: { ...claim, uid: probed.uid }, at } : undefined;
       state.dueAt = at + (state.verified ? RECHECK_MS : backoff(state.failures, 1000, 60_000));
       // Most probes only confirm the record, and a change costs a pass over every registration.
-      const isConfirmed =
+      const changesNothing =
         held && isSameClaim(held.claim, claim) && (!state.verified || probed?.uid === held.claim.uid);
-      if (!isConfirmed) this.#deps.changed();
+      if (!changesNothing) this.#deps.changed();
     });
     return state;
   }

@@ -34,9 +34,15 @@ export class HubProvider {
   readonly #writer: RecordWriter;
   #verified = new Map<string, VerifiedClaim>();
   #clusters: (Resolution & ProvidedCluster)[] | undefined;
+  /** Something has changed since `read`. Its decisions would then bring back the record of a removed cluster. */
+  #isOutdated = false;
 
-  constructor(deps: HubDeps) {
-    this.#deps = deps;
+  constructor(given: HubDeps) {
+    const changed = (): void => {
+      this.#isOutdated = true;
+      given.changed();
+    };
+    const deps = (this.#deps = { ...given, changed });
     this.#sources = new Sources(deps);
     this.#verifier = new ClaimVerifier(deps);
     this.#records = deps.sources.length > 0 ? recordInformer(deps) : undefined;
@@ -55,6 +61,7 @@ export class HubProvider {
   }
 
   read(): ProvidedCluster[] {
+    this.#isOutdated = false;
     const records = this.#records?.values().flatMap(({ record }) => record ?? []) ?? [];
     const recorded = new Map(records.map(({ key, listing }) => [key, listing]));
     const last = new Map(this.#clusters?.map(({ spec, decision }) => [spec.key, decision]));
@@ -75,7 +82,7 @@ export class HubProvider {
 
   /** Verifies the claims that are due, and brings the records up to date. */
   #verifyAndRecord(): void {
-    if (!this.#clusters || this.#deps.isBrief) return;
+    if (!this.#clusters || this.#isOutdated || this.#deps.isBrief) return;
     const fresh = this.#verifier.advance(this.#clusters, this.#verified);
     if (!this.#records) {
       for (const [key, verified] of fresh) this.#verified.set(key, verified);

@@ -141,7 +141,7 @@ export class RecordWriter {
   readonly #deps: HubDeps;
   readonly #states = new Map<string, WriteState>();
   readonly #writing = new Set<string>();
-  /** By key, as of the last `sync`. That runs every second for every registration, so it repeats no digest. */
+  /** Each record's ConfigMap name by key, kept so that `sync` does not hash every key each second. */
   #names = new Map<string, string>();
   #failures = 0;
   #retryAt = 0;

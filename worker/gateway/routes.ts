@@ -3,10 +3,10 @@
 
 import type { RequestListener } from 'node:http';
 import express, { type RequestHandler } from 'express';
-import { collectDefaultMetrics } from 'prom-client';
 import { readMemory } from '../../infra/redis/check.ts';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { collectProcessMetrics } from '../../infra/telemetry/process-metrics.ts';
 import { refText } from '../model/cluster.ts';
 import type { Metrics } from '../model/metrics.ts';
 import type { Runtime } from '../model/runtime.ts';
@@ -28,7 +28,7 @@ export function createRoutes(
   options?: ApiOptions,
 ): ListenerRoutes {
   const { metrics, redis, fleet } = runtime;
-  collectDefaultMetrics({ register: metrics.registry });
+  collectProcessMetrics(metrics.registry);
   const report = redis && new BacklogReader({ ...runtime, redis });
 
   // Requests that overlap share one read, so that a slow Redis does not pile them up.

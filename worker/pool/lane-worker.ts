@@ -45,6 +45,8 @@ export class LaneWorker implements SlotLane {
   async dequeue(offered: Room): Promise<TakenKeys | undefined> {
     const { deps, worker, controller } = this;
     const isAdmitted = await worker.admits(controller);
+    // Another worker may know the cluster's current registration.
+    if (deps.sweeper.isInDoubt(worker.cluster.id)) void this.passOn();
     if (!isAdmitted && !this.hasFinished) return { tasks: [], next: undefined };
     const room = isAdmitted ? offered : { ...offered, capacity: 0, count: 0, backlogFirst: 0 };
     const [{ cluster }, finished, startedAt] = [worker, this.finished.splice(0), moment()];

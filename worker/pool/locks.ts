@@ -125,10 +125,12 @@ export class LockKeeper {
     const askedAt = moment();
     for (const lock of locks) lock.askedAt = askedAt.monotonic;
     const held = locks.map((lock) => lock.held);
-    const kept = await workqueue.renew(held).catch(() => undefined);
-    for (const [i, lock] of locks.entries()) {
-      if (kept?.[i]) lock.confirmedAt = askedAt;
-      else if (kept) lock.interrupt('the lock on this key was lost');
+    for (const [i, renewal] of (await workqueue.renew(held).catch(() => [])).entries()) {
+      const lock = locks[i]!;
+      if (renewal === 'lost') lock.interrupt('the lock on this key was lost');
+      else lock.confirmedAt = askedAt;
+      if (renewal === 'overruled')
+        lock.interrupt("another process has heard that the cluster's mode changed");
     }
   }
 }

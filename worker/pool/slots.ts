@@ -83,6 +83,8 @@ class LaneState {
   readonly waiting: { task: SlotTask; since: number }[] = [];
   lastRunMs = Infinity;
   quick = 0;
+  /** Slots that its dequeue under way may fill. */
+  reserved = 0;
   started = 0;
   /** One dequeue is under way at a time, so the runs that finish meanwhile share the next. */
   isAsking = false;
@@ -220,11 +222,11 @@ export class Slots {
   /** How many runs a lane may start now. Without the reserve, a change would wait for a slot beside two busy clusters. */
   private countFor(state: LaneState): number {
     const [{ free }, regular] = [this, this.regularPlaces(state)];
-    const hasNeighbours = this.quick + this.reserved > state.quick;
+    const hasNeighbours = this.quick + this.reserved > state.quick + state.reserved;
     const unreserved = hasNeighbours ? free - Math.floor(this.limit * RESERVE) : free;
     return Math.min(
       state.quick === 0 ? Math.max(Math.min(1, free), unreserved) : unreserved,
-      state.lane.limit - state.quick,
+      state.lane.limit - state.quick - state.reserved,
       regular > 0 ? regular : this.allPlaces(state),
     );
   }
@@ -256,8 +258,8 @@ export class Slots {
   private isInstantResync(state: LaneState): boolean {
     const isInstant = state.quick <= state.lane.limit / 4 && state.lastRunMs < INSTANT_MS;
     // Beside other resyncs its keys would get no slots, and those already keep the worker busy while it waits.
-    const isOnly = this.ready.backlog.has(state) && this.ready.backlog.size + this.pipelined.size === 1;
-    return isInstant && isOnly && !state.isAsking && this.mayPipeline(state);
+    const isOnlyReady = this.ready.backlog.has(state) && this.ready.backlog.size + this.pipelined.size === 1;
+    return isInstant && isOnlyReady && !state.isAsking && this.mayPipeline(state);
   }
 
   /** Starts the waiting keys of a pipelined lane, and asks for the next batch while one is left. */
@@ -298,11 +300,11 @@ export class Slots {
     this.unmarkReady(state);
     this.withFinished.delete(state);
     state.isAsking = true;
-    let reserved = isPipelined ? 0 : room.count;
-    this.reserved += reserved;
+    state.reserved = isPipelined ? 0 : room.count;
+    this.reserved += state.reserved;
     const unreserve = (): void => {
-      this.reserved -= reserved;
-      reserved = 0;
+      this.reserved -= state.reserved;
+      state.reserved = 0;
     };
     const slow = setTimeout(() => (unreserve(), this.dispatch()), SLOW_MS);
     const answer = await state.lane.dequeue(room);

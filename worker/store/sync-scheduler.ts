@@ -6,11 +6,6 @@
 export const PERIOD_MS = 10_000;
 /** It syncs the other clusters this often. */
 const STANDBY_PERIOD_MS = 300_000;
-/**
- * How many syncs begin in one turn of the event loop, so that heartbeats and changes pass between them. A pace by the
- * clock would outrun a busy process, whose commands would then time out and have every cluster synced again.
- */
-const SYNCS_PER_TURN = 2;
 /** Keeps a cluster with one deadline after another from being synced in a tight loop. */
 const REST_MS = 20;
 
@@ -30,7 +25,7 @@ interface ClusterSchedule {
 
 export class SyncScheduler {
   private readonly schedules = new Map<string, ClusterSchedule>();
-  /** The clusters whose sync waits for a turn. Those that have reached a deadline go first. */
+  /** The clusters whose sync waits for a turn. Those with a deadline and the others have equal shares. */
   private readonly due = new Set<string>();
   private readonly requested = new Set<string>();
   private isTurnScheduled = false;
@@ -119,20 +114,26 @@ export class SyncScheduler {
     await Promise.all([...this.schedules.keys()].map((cluster) => this.remove(cluster)));
   }
 
+  /**
+   * Two syncs begin in one turn of the event loop, so that heartbeats and changes pass between them. A pace by the clock
+   * would outrun a busy process, whose commands would then time out and have every cluster synced again.
+   */
   private scheduleTurn(): void {
     if (this.isTurnScheduled || this.due.size + this.requested.size === 0) return;
     this.isTurnScheduled = true;
     setImmediate(() => {
       this.isTurnScheduled = false;
-      let left = SYNCS_PER_TURN;
-      for (const waiting of [this.due, this.requested]) {
-        for (const cluster of waiting) {
-          if (left-- <= 0) break;
-          waiting.delete(cluster);
-          void this.syncNow(cluster);
-        }
-      }
+      this.syncFirstOf(this.due, this.requested);
+      this.syncFirstOf(this.requested, this.due);
       this.scheduleTurn();
     });
+  }
+
+  private syncFirstOf(preferred: Set<string>, other: Set<string>): void {
+    const waiting = preferred.size > 0 ? preferred : other;
+    const [cluster] = waiting;
+    if (cluster === undefined) return;
+    waiting.delete(cluster);
+    void this.syncNow(cluster);
   }
 }

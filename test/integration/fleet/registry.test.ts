@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { createHash, X509Certificate } from 'node:crypto';
 import { readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -504,7 +505,12 @@ describe('a process that is cut off from the hub', () => {
     const noting = defineController({
       name: 'noting',
       for: ConfigMap,
-      reconcile: ({ metadata }) => void runs.push(metadata.name),
+      async reconcile({ metadata }, { signal }) {
+        runs.push(metadata.name);
+        if (metadata.name !== 'long' || runs.includes('interrupted')) return;
+        await once(signal, 'abort');
+        runs.push('interrupted');
+      },
     });
     const app = await rig.install([noting], {
       namespaces: [namespace],
@@ -514,14 +520,15 @@ describe('a process that is cut off from the hub', () => {
     const { proxy, fleet } = await proxiedProcess(app);
     await app.startWatcher();
     await app.startPool({}, { fleet });
-    await create('earlier');
-    await expect.poll(() => runs).toContain('earlier');
+    await create('long');
+    await expect.poll(() => runs).toContain('long');
     proxy.refuse();
     await app.runtime.fleet.registry!.setMode(hub, 'observe');
     const store = openStore(app.runtime);
     onTestFinished(() => store.redis.disconnect());
     const { base } = keyspaceOf(store.redis, app.name, store.clusters.find(({ isHub }) => isHub)!.id);
     await expect.poll(() => store.redis.hget(`${base}meta`, 'registration')).toContain('observe');
+    await expect.poll(() => runs).toContain('interrupted');
     await create('waiting');
     await expect
       .poll(() => JSON.stringify(app.logs))

@@ -40,6 +40,10 @@ describe('run', () => {
     expect(metrics).toMatch(/^longshore_queue_depth\{cluster="lab",controller="note",state="pending"\} \d/m);
     expect(metrics).toMatch(/^longshore_reconcile_seconds_count\{controller="note"\} [1-9]/m);
     expect(metrics).toMatch(/^process_resident_memory_bytes \d/m);
+    // The period of the samples does not count as lag.
+    await expect
+      .poll(async () => (await child.fetch('/metrics')).text(), { interval: 600 })
+      .toMatch(/^nodejs_eventloop_lag_max_seconds 0\.0\d/m);
     expect((await child.fetch('/other')).status).toBe(404);
 
     const redis = (await descendantsOf(child.pid)).find(({ command }) => /^\S*redis-server/.test(command))!;

@@ -144,7 +144,7 @@ test('a key outlives any number of workers, and a holder that comes back cannot 
   expect(runs.findIndex(({ runsAlone }) => runsAlone)).toBe(2);
   const [first, last] = [runs[0]!.held, runs[49]!.held];
   expect(await finish(cluster, [first])).toMatchObject({ isAnyLeft: false });
-  expect(await cluster.workqueue.renew([first, last])).toEqual([false, true]);
+  expect(await cluster.workqueue.renew([first, last])).toEqual(['lost', 'held']);
   await finish(cluster, [last]);
   expect((await dequeue(cluster)).runs).toMatchObject([{ cause: 'lost-lock', runsAlone: false }]);
 });

@@ -153,6 +153,17 @@ describe('a resync whose runs end at once', () => {
     expect(Math.max(...counts)).toBe(4);
   });
 
+  test('keeps within the cluster’s share when a change comes', async () => {
+    const { slots, seen, flood, end, laneOf } = slotsOf(16, 4);
+    const lane = laneOf('a');
+    lane.list = 'backlog';
+    await flood('a', 1000);
+    await end(4);
+    slots.notify(lane, 'fresh');
+    for (let i = 0; i < 3; i++) await end(4);
+    expect(seen.most).toBe(4);
+  });
+
   test('gives them back when the worker stops', async () => {
     const { slots, end, laneOf } = await pipelined();
     const closed = slots.close();

@@ -35,7 +35,7 @@ test('a deadline that comes before the slowest periodic sync is kept', async () 
   expect(syncs).toBe(2);
 });
 
-test('a process that has been busy does not begin all the syncs that are owed at once, and deadlines go first', async () => {
+test('a process that has been busy does not begin all the syncs that are owed at once, and a deadline does not wait for them', async () => {
   vi.useRealTimers();
   const synced: string[] = [];
   const scheduler = new SyncScheduler(async (id) => void synced.push(id));
@@ -47,4 +47,21 @@ test('a process that has been busy does not begin all the syncs that are owed at
   expect(synced.length).toBeLessThan(500);
   await expect.poll(() => new Set(synced).size).toBe(1000);
   expect(synced.indexOf('c999')).toBeLessThan(500);
+});
+
+test('clusters that are always due do not keep a requested one from its sync', async () => {
+  vi.useRealTimers();
+  const synced: string[] = [];
+  const scheduler = new SyncScheduler(async (id) => {
+    synced.push(id);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2);
+    return 0;
+  });
+  for (let i = 0; i < 50; i++) scheduler.add(`c${i}`);
+  scheduler.requestAll();
+  await expect.poll(() => synced.length).toBeGreaterThan(100);
+  scheduler.add('new');
+  scheduler.request(['new']);
+  await expect.poll(() => synced).toContain('new');
+  await scheduler.close();
 });

@@ -46,7 +46,12 @@ export interface HeldKey {
   key: string;
   token: string;
   epoch: string;
+  /** The cluster's mode when the lock was taken, if a registration can change it. */
+  mode?: Mode | undefined;
 }
+
+/** An `overruled` lock is still held, but another process has learnt of a change of the cluster's mode. */
+type Renewal = 'held' | 'lost' | 'overruled';
 
 export interface EnqueueRequest {
   controller: string;
@@ -129,7 +134,7 @@ export interface Dequeued {
   runs: BegunRun[];
   /** The stored registration is not the worker's. A sweep tells which is the newer. */
   isDisputed: boolean;
-  /** Some key is still pending, if only for another worker. */
+  /** Some key may still be pending, if only for another worker. */
   isAnyLeft: boolean;
   /** What this worker could take next, had it the slots: the more urgent list, and from how many namespaces at least. */
   next: { list: PendingList; namespaces: number } | undefined;
@@ -173,7 +178,7 @@ type LaneScan = [scan: 'each' | 'publishers' | 'writers' | 'forget-met', ...args
 const scripts = {
   enqueue: script<TicketReply[]>('workqueue/enqueue'),
   dequeue: script<[string | 0, TicketReply[], 0 | 1, number, number, RunReply[]]>('workqueue/dequeue'),
-  renew: script<(0 | 1)[]>('workqueue/renew'),
+  renew: script<Renewal[]>('workqueue/renew'),
   sendTicket: script<TicketReply[]>('workqueue/send-ticket'),
   hold: script('workqueue/hold'),
   sweep: script<[string, number, 0 | 1, TicketReply[], 0 | 1]>('workqueue/sweep'),
@@ -243,10 +248,10 @@ export class Workqueue {
       args,
     );
     this.tickets.send(tickets);
-    if (epoch === 0) return { runs: [], isDisputed: true, isAnyLeft: false, next: undefined };
+    if (epoch === 0) return { runs: [], isDisputed: true, isAnyLeft: true, next: undefined };
     return {
       runs: runs.map(([key, waitedMs, cause, runsAlone, lastWrites, carried, failure, ...objects]) => ({
-        held: { controller, key, token, epoch },
+        held: { controller, key, token, epoch, mode: registration?.mode },
         waitedMs,
         cause,
         runsAlone: runsAlone === 1,
@@ -261,9 +266,15 @@ export class Workqueue {
     };
   }
 
-  async renew(locks: HeldKey[]): Promise<boolean[]> {
-    const args = locks.flatMap(({ controller, key, token, epoch }) => [controller, key, token, epoch]);
-    return (await scripts.renew(this.keyspace, args)).map(Boolean);
+  renew(locks: HeldKey[]): Promise<Renewal[]> {
+    const args = locks.flatMap((lock) => [
+      lock.controller,
+      lock.key,
+      lock.token,
+      lock.epoch,
+      lock.mode ?? '',
+    ]);
+    return scripts.renew(this.keyspace, args);
   }
 
   /** Tells some worker of a lane's pending keys, if it has any. */

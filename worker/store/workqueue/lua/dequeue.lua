@@ -63,7 +63,7 @@ end
 if #finished > 0 then finishRuns(lane, finished) end
 if counts ~= '' then recordActivity(0, cjson.decode(counts)) end
 for target, key, cause in takeEach(3) do enqueue(laneOf(target), key, 'fresh', cause) end
--- The reply tells this worker what its own lane has.
+-- The reply tells this worker what its own lane has. If no run may begin, the sweep that ends that sends a ticket.
 owedTickets[lane] = nil
 
 if isFull or not open then return { epoch or '', sendTickets(), 0, 0, 0, {} } end

@@ -1,15 +1,18 @@
 -- Extends the locks of running keys.
 --
--- Input:  controller, key, token, lockEpoch for each lock
--- Output: for each lock, 1 if it is still held and 0 if it was lost
+-- Input:  controller, key, token, lockEpoch, mode for each lock. The mode is the one it was taken in, or empty
+-- Output: for each lock `held`, `lost`, or `overruled` if it is held but the cluster has another mode by now
 
 --- @include cluster
 
+local storedMode = string.match(storedRegistration or '', ' (%a+)')
+
 local replies = {}
-for controller, key, token, lockEpoch in takeEach(4) do
+for controller, key, token, lockEpoch, mode in takeEach(5) do
   local lane = laneOf(controller)
   local isHeld = epoch == lockEpoch and holdsLock(lane, key, token)
   if isHeld then redis.call('ZADD', lane.locks, now + LOCK_MS, key) end
-  replies[#replies + 1] = isHeld and 1 or 0
+  local isOverruled = mode ~= '' and storedMode and storedMode ~= mode
+  replies[#replies + 1] = not isHeld and 'lost' or isOverruled and 'overruled' or 'held'
 end
 return replies
