@@ -7,7 +7,8 @@ import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
 import { unescape } from 'node:querystring';
 import { setImmediate } from 'node:timers/promises';
 import { checkServerIdentity, connect as connectTls, type SecureContext } from 'node:tls';
-import { onAbort, unlessAborted } from '../primitives/waiting.ts';
+import { Semaphore } from '../primitives/limiters.ts';
+import { onAbort, type Signal, unlessAborted } from '../primitives/waiting.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 
 /** Resolves with a socket that is ready for the first byte of HTTP. `protocols` are offered in TLS. */
@@ -19,6 +20,11 @@ interface HostPort {
 }
 
 const TCP_KEEPALIVE_MS = 5000;
+/**
+ * How many of a process's dials to one server are under way at once. Many clients can share a server, as tenants of one
+ * cluster do. Once their handshakes take longer than the timeout, each is wasted and repeated, and it never recovers.
+ */
+const DIALS_AT_ONCE = 8;
 const DEFAULT_PORTS: Record<string, number> = { 'http:': 80, 'https:': 443, 'socks5:': 1080 };
 
 /** Decides where a connection may lead when a stranger chose its address. Each refusal is thrown. */
@@ -40,8 +46,23 @@ export interface DialRoute {
   guard?: AddressGuard;
 }
 
+const dialsByRoute = new Map<string, { turns: Semaphore; count: number }>();
+
+/** Calls `dial` in its turn among those of the route, unless `giveUp` aborts first. */
+async function inTurn(route: string, giveUp: Signal, dial: () => Promise<Socket>): Promise<Socket> {
+  const dials = dialsByRoute.get(route) ?? { turns: new Semaphore(DIALS_AT_ONCE), count: 0 };
+  dialsByRoute.set(route, dials);
+  dials.count++;
+  try {
+    await dials.turns.acquire(giveUp);
+    return await dial().finally(() => dials.turns.release());
+  } finally {
+    if (--dials.count === 0) dialsByRoute.delete(route);
+  }
+}
+
 /**
- * `timeoutMs` is for TCP, the proxy and TLS together. `closed` ends the dials that are under way. With `trustsProxy`
+ * `timeoutMs` is for the wait for a turn, and again for TCP, the proxy and TLS together. `closed` ends the dials that are under way. With `trustsProxy`
  * the proxy is the operator's own, so the guard judges only where it leads.
  */
 export function createDial(
@@ -54,12 +75,12 @@ export function createDial(
   const server = new URL(config.server);
   const proxy = config.proxyUrl ? new URL(config.proxyUrl) : undefined;
   const route = proxy ? `${config.server} through the proxy ${proxy.host}` : config.server;
+  const name = config.tlsServerName ?? addressOf(server).host;
 
   async function establish(tcp: Socket, protocols: string[], signal: AbortSignal): Promise<Socket> {
     await once(tcp, 'connect', { signal });
     const socket = proxy ? await tunnel(tcp, proxy, await destinationOf(server, guard, signal), signal) : tcp;
     if (server.protocol === 'http:') return socket;
-    const name = config.tlsServerName ?? addressOf(server).host;
     const secure = connectTls({
       socket,
       secureContext,
@@ -87,15 +108,19 @@ export function createDial(
     const stopListening = onAbort(closed, () => giveUp.abort());
     const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: TCP_KEEPALIVE_MS };
     const lookup = hopGuard && guardedLookup(hopGuard, port);
-    const tcp = connect({ host, port, lookup, ...options }).on('error', ignore);
-    giveUp.signal.addEventListener('abort', () => tcp.destroy());
+    let tcp: Socket | undefined;
+    giveUp.signal.addEventListener('abort', () => tcp?.destroy());
     try {
-      const socket = await establish(tcp, protocols, giveUp.signal);
-      if (socket.destroyed || tcp.destroyed)
-        throw socket.errored ?? new Error('the connection closed at once');
-      return socket;
+      return await inTurn(`${server.host} ${name} ${proxy?.href}`, giveUp.signal, async () => {
+        timer.refresh();
+        tcp = connect({ host, port, lookup, ...options }).on('error', ignore);
+        const socket = await establish(tcp, protocols, giveUp.signal);
+        if (socket.destroyed || tcp.destroyed)
+          throw socket.errored ?? new Error('the connection closed at once');
+        return socket;
+      });
     } catch (cause) {
-      tcp.destroy();
+      tcp?.destroy();
       closed.throwIfAborted();
       const why = giveUp.signal.aborted ? `no connection within ${timeoutMs / 1000} s` : describeCause(cause);
       throw new ConnectionError('unreachable', `Cannot reach ${route}: ${why}`);

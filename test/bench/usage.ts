@@ -1,5 +1,6 @@
 // What processes use, from Linux's /proc, Redis's INFO and Prometheus text.
 import { readFileSync } from 'node:fs';
+import { cpus } from 'node:os';
 
 const MS_PER_TICK = 10;
 
@@ -20,6 +21,13 @@ export const sum = (values: number[]): number => values.reduce((total, value) =>
 export function meterCpu(roles: Roles): () => Record<string, number> {
   const starts = Object.entries(roles).map(([role, pids]) => ({ role, pids, ms: sum(pids.map(cpuMs)) }));
   return () => Object.fromEntries(starts.map(({ role, pids, ms }) => [role, sum(pids.map(cpuMs)) - ms]));
+}
+
+/** Returns a function that gives the percentage of the machine's cores that has been in use since now. */
+export function meterMachine(): () => number {
+  const idleMs = () => sum(cpus().map(({ times }) => times.idle)) / cpus().length;
+  const [before, startedAt] = [idleMs(), performance.now()];
+  return () => 100 - (100 * (idleMs() - before)) / (performance.now() - startedAt);
 }
 
 /** Resident megabytes: now, and at most since the process started. */

@@ -105,8 +105,8 @@ function processSection({ shares, worked }: Scale): string[] {
   ];
 }
 
-function relistText({ clusters, seconds, lists, delays }: Relist): string {
-  const text = `The relist of ${formatNumber(clusters)} took ${formatNumber(seconds)} s and ${formatNumber(lists)} lists.`;
+function relistText({ clusters, seconds, lists, delays, before }: Relist): string {
+  const text = `The changes alone take ${formatNumber(before.busy)}% of the machine. The relist of ${formatNumber(clusters)} took ${formatNumber(seconds)} s and ${formatNumber(lists)} lists.`;
   if (clusters !== TARGETS.relistClusters) return text;
   return `${text} Its target is a p99 under ${TARGETS.relistMs / 1000} s: ${verdict(delays.p99 < TARGETS.relistMs)}.`;
 }
@@ -145,7 +145,10 @@ function busySection({ relists, soak, failover }: Scale): string[] {
     table(
       ['Changes during', 'Count', 'p50, ms', 'p99, ms', 'Longest, ms'],
       [
-        ...relists.flatMap((relist) => delays(`The relist of ${formatNumber(relist.clusters)}`, relist)),
+        ...relists.flatMap((relist) => [
+          ...delays('No fault', relist.before),
+          ...delays(`The relist of ${formatNumber(relist.clusters)}`, relist),
+        ]),
         ...delays('The soak', soak),
         ...delays('The failover', failover),
       ],

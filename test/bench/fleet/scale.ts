@@ -10,12 +10,14 @@ import type { Programs } from '../programs.ts';
 import { formatNumber } from '../report/statistics.ts';
 import { delayOf } from '../rows/latency.ts';
 import { poll } from '../side.ts';
-import { meterCpu, sum } from '../usage.ts';
+import { meterCpu, meterMachine, sum } from '../usage.ts';
 import widget from '../workload.ts';
 import { Deployment, HUB_NAMESPACE, type Memory } from './deployment.ts';
 
 const CLUSTERS_PER_TENANT = 20;
 const STREAMS_PER_CLUSTER = 2;
+/** By then the active clusters have their connections. */
+const WARM_UP_MS = 3000;
 const LEAST_SOAK_SAMPLES = 8;
 /** A scrape reads every cluster from Redis, so the pause between two grows with the fleet. */
 const PAUSE_MS_PER_CLUSTER = 10;
@@ -58,6 +60,8 @@ export interface Relist {
   /** The most resident megabytes of each process. */
   peak: Record<string, number>;
   delays: Delays;
+  /** The same changes just before it, and the percentage of the machine's cores that they take by themselves. */
+  before: { delays: Delays; busy: number };
 }
 
 export interface Soak {
@@ -148,14 +152,21 @@ class Run {
     await delay(sizes.idle * 500);
     this.noteWorkers('None', await longshore.memory());
     for (const count of [sizes.active, ...sizes.clusters]) {
-      await this.probe({ among: count, count, interval: '20ms' });
+      await this.probe({ among: count, count, interval: '50ms' });
       this.noteWorkers(formatNumber(count), await longshore.memory());
     }
   }
 
   async relist(): Promise<void> {
     const { longshore, registered: clusters, sizes } = this;
-    const before = await this.lists();
+    const listsBefore = await this.lists();
+    let busy = 0;
+    const { delays } = await this.underLoad(async () => {
+      await delay(WARM_UP_MS);
+      const share = meterMachine();
+      await delay(sizes.idle * 500);
+      busy = share();
+    });
     const peak: Record<string, number> = {};
     const sampling = setInterval(() => {
       for (const [name, now] of Object.entries(longshore.resident()))
@@ -168,12 +179,12 @@ class Run {
         const { controllers, unreadable, due } = await longshore.work();
         if (unreadable.length > 0 || due > sizes.active || controllers.some((lane) => lane.resyncing))
           return false;
-        lists = (await this.lists()) - before;
+        lists = (await this.lists()) - listsBefore;
         return lists >= this.streams;
       });
     });
     clearInterval(sampling);
-    this.results.relists.push({ clusters, lists, peak, ...timing });
+    this.results.relists.push({ clusters, lists, peak, ...timing, before: { delays, busy } });
   }
 
   async soak(): Promise<void> {

@@ -1,7 +1,6 @@
-import { availableParallelism } from 'node:os';
 import type { Bench, Experiment } from '../bench.ts';
 import type { Side } from '../side.ts';
-import { meterCpu, sum } from '../usage.ts';
+import { meterMachine } from '../usage.ts';
 
 /** `busy` is the percentage of the machine's cores that all processes used. */
 async function measure(bench: Bench, side: Side, replicas: number, concurrency: number) {
@@ -13,9 +12,9 @@ async function measure(bench: Bench, side: Side, replicas: number, concurrency: 
   await side.start(1, { replicas, concurrency, waitMs: 100 });
   await cluster.drive('converge', { from: 1, count: warmUp });
   await side.settled();
-  const cpu = meterCpu({ ...side.roles, ...cluster.roles });
+  const share = meterMachine();
   const ms = await cluster.drive<number>('converge', { from: 1 + warmUp, count });
-  const busy = (100 * sum(Object.values(cpu()))) / ms / availableParallelism();
+  const busy = share();
   await side.reset();
   return { rate: (count / ms) * 1000, busy };
 }
