@@ -1,8 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Experiment } from '../bench.ts';
 
-/** Lets what follows the last runs and scrapes pass. */
-const REST_MS = 10_000;
+/** Some seconds after its last work V8 shrinks the heap, with full collections that happen once and are no idle cost. */
+const REST_MS = 45_000;
 /** A whole number of the periods of Longshore's heartbeats, syncs and clean-up. */
 const WINDOW_MS = 30_000;
 
