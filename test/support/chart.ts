@@ -34,7 +34,7 @@ export async function render(
   );
 }
 
-/** The pod template of a Deployment, StatefulSet, CronJob or ScaledJob. */
+/** The pod template of a Deployment, StatefulSet, Job, CronJob or ScaledJob. */
 export function podOf({ spec }: any): any {
   return (spec?.jobTemplate?.spec ?? spec?.jobTargetRef ?? spec)?.template;
 }

@@ -16,7 +16,7 @@ import {
 } from '../manager/settings/settings.ts';
 import { VERSION } from '../model/release.ts';
 import { hideCredentials } from '../tools/output.ts';
-import { CLUSTER_ADD, CLUSTER_LIST, DEV, DOCTOR, HUB } from '../tools/settings.ts';
+import { CLUSTER_ADD, CLUSTER_LIST, DEV, DOCTOR, GENERATE_SECRETS, HUB } from '../tools/settings.ts';
 import { PERMISSIONS, PLAN, REGISTRATION, REQUEUE, RUN, SERVE, STATUS, WATCH, WORK } from './settings.ts';
 
 interface CommandSpec {
@@ -124,6 +124,15 @@ define(program, 'init <directory>', {
   async load() {
     const { init } = await import('../tools/init/init.ts');
     return (_given, [directory = '']) => init(directory);
+  },
+});
+
+define(program, 'generate-secrets <name/key...>', {
+  summary: 'give each key of an existing Secret a random value, unless it has one; the chart runs this',
+  settings: GENERATE_SECRETS,
+  async load() {
+    const { generateSecrets } = await import('../tools/generate-secrets.ts');
+    return (given, targets) => generateSecrets(readSettings(GENERATE_SECRETS, given, process.env), targets);
   },
 });
 

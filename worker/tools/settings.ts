@@ -1,5 +1,4 @@
-// The settings of `dev`, `doctor` and the `cluster` commands. They stand apart from those tools, so that `--help`
-// loads none of them.
+// The settings of the tools' commands. They stand apart from those tools, so that `--help` loads none of them.
 import { API } from '../manager/settings/api.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
 import {
@@ -71,6 +70,12 @@ export const DEV = {
 } satisfies SettingTable;
 
 export type DevSettings = SettingValues<typeof DEV>;
+
+export const GENERATE_SECRETS = {
+  kubeconfig: CLUSTER.kubeconfig,
+  context: CLUSTER.context,
+  systemNamespace: IDENTITY.systemNamespace,
+};
 
 export const DOCTOR = {
   timeout: {

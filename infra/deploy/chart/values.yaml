@@ -1,5 +1,9 @@
 # docs/operate/helm.md explains these values, and values.schema.json checks them.
 
+# standard: watchers, gateways and a pool of workers for each function, two pods of each.
+# small: one Deployment of `longshore run`, which `manager` describes.
+profile: standard
+
 # No image is published. Build infra/deploy/Dockerfile, push it, and name it here.
 image:
   repository: longshore
@@ -101,9 +105,10 @@ worker:
 
 # Each function has a pool of its name. An entry here overrides `worker` for that pool, or with `functions: [a, b]`
 # makes one pool for several. It may also have image, credentialsNamespace, egress and terminationGracePeriodSeconds.
+# A pod with a tmpSize requests that much ephemeral-storage.
 pools:
   vulnerabilities:
-    tmpSize: 20Gi
+    tmpSize: 12Gi
     resources:
       requests: { cpu: 500m, memory: 1Gi }
       limits: { memory: 4Gi }
@@ -116,6 +121,10 @@ pools:
     autoscaling: { keysPerReplica: 4 }
     # Either would interrupt updates.
     drain: { deadlineSeconds: 0, backstopSeconds: 0 }
+
+# The small profile's Deployment. It takes `worker`, then its functions' `pools`, then this, with the fields of a pool.
+manager:
+  replicas: 1
 
 gateway:
   enabled: true

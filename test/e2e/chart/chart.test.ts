@@ -1,11 +1,15 @@
 // Proves that the chart installs, upgrades and uninstalls with Helm on a real API server, and that the commands of its
 // pods work under the accounts and settings that it gives them.
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { connect } from 'node:tls';
 import { Redis } from 'ioredis';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { parse } from 'yaml';
 import { type ControlPlane, startControlPlane } from '../../../infra/sandbox/control-plane.ts';
+import { findPrograms } from '../../../infra/sandbox/programs.ts';
 import { issue } from '../../../worker/gateway/certificates/issue.ts';
 import { Admin } from '../../support/admin.ts';
 import { type LocalPod, LocalPods } from './local-pods.ts';
@@ -78,7 +82,7 @@ async function deploy(values: object) {
 }
 
 function stored(kind: string, suffix: string) {
-  const name = `longshore-${suffix}`;
+  const name = suffix ? `longshore-${suffix}` : 'longshore';
   const object = installed.find((each) => each.kind === kind && each.metadata.name === name);
   return admin.get(object, `${NAMESPACE}/${name}`);
 }
@@ -109,13 +113,14 @@ async function expectTrusted(pod: LocalPod, ca: string) {
   socket.destroy();
 }
 
+const jobIn = (objects: any[]) => objects.find(({ kind }) => kind === 'Job');
 const configuration = () => admin.get(Validating, `longshore.${NAMESPACE}.longshore.dev`);
 const bundle = async () =>
   Buffer.from((await configuration()).webhooks[0].clientConfig.caBundle, 'base64').toString();
 const grant = (...users: string[]) => admin.apply(definition('team', viewers('devs', 'shop', ...users)));
 const granted = async () => subjectNames(await admin.get(RoleBinding, 'shop/team-devs-view'));
-const passwords = () =>
-  Promise.all(['redis', 'api-token'].map((name) => pods.secret(NAMESPACE, `longshore-${name}`)));
+const passwords = (namespace = NAMESPACE) =>
+  Promise.all(['redis', 'api-token'].map((name) => pods.secret(namespace, `longshore-${name}`)));
 
 /** The number that KEDA would read from the watcher for a ScaledObject or ScaledJob. */
 async function demandOf(watcher: LocalPod, scaled: any) {
@@ -141,6 +146,7 @@ async function supplyCertificate(name: string) {
 /** The installed commands converge an RBACDefinition and a function of the user's own. The workers then stop. */
 async function install() {
   await deploy(withNotes);
+  await pods.complete(jobIn(installed));
   await pods.startRedis(await stored('StatefulSet', 'redis'), await stored('Service', 'redis'));
   const started = await Promise.all(['watcher', 'gateway', 'worker-rbac', 'worker-note'].map(startReady));
 
@@ -180,7 +186,7 @@ async function upgradeToScaledWorkers() {
   expect([await passwords(), (await configuration()).webhooks]).toEqual(before);
   // The gateway would repair a Secret that Helm had wiped, so this compares the resourceVersion too.
   expect(await stored('Secret', 'webhook-tls')).toEqual(certificate);
-  const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' });
+  const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' }, { namespace: NAMESPACE });
   expect(deployments.map(({ metadata }) => metadata.name)).not.toContain('longshore-worker-rbac');
 }
 
@@ -237,6 +243,21 @@ async function upgradeToConfinedHub() {
   await pods.killProcesses();
 }
 
+/** As a hub in the small profile, one process converges, and serves the webhook, the API and the console. */
+async function upgradeToSmallHub() {
+  await deploy({ ...withNotes, profile: 'small', hub: { enabled: true, tenants: ['shop'] } });
+  const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' }, { namespace: NAMESPACE });
+  expect(deployments.map(({ metadata, spec }) => [metadata.name, spec.replicas])).toEqual([['longshore', 1]]);
+  const manager = await startReady('');
+  await expectGatewayServes(manager);
+  expect((await manager.fetch('/')).ok).toBe(true);
+  const request = { method: 'POST', ...(await asAdministrator()) };
+  expect((await manager.fetch(`/api/v1/clusters/${NAMESPACE}/hub/resume`, request)).ok).toBe(true);
+  await notesIn(admin, 'shop').converge('greeting', 'small');
+  await expectNothingForbidden(manager);
+  await pods.killProcesses();
+}
+
 /** With cert-manager, the gateway asks for the CA of the Certificate whose Secret it serves. */
 async function upgradeToCertManager() {
   await deploy(EVERY_FUNCTION);
@@ -279,20 +300,91 @@ test('a release works from its install, through upgrades to each kind of worker 
   await drainWithJob(watcher);
   await expectDemandDuringRun(watcher);
   await upgradeToConfinedHub();
+  await upgradeToSmallHub();
   await upgradeToCertManager();
   await uninstall();
+});
+
+/** Values that install quickly, and share no object with the other tests. */
+const BARE = { functions: ['config-audit'], crds: { install: false }, profile: 'small' };
+const GENERATED = [{ password: expect.stringMatching(/^\w{48}$/) }, { token: expect.stringMatching(/^\w{48}$/) }];
+
+async function helmIn(namespace: string, args: string[], values?: object) {
+  return helm([...args, '--namespace', namespace], values, plane.kubeconfig);
+}
+
+async function upgradeIn(namespace: string, chart: string, values: object, ...flags: string[]) {
+  const args = ['upgrade', '--install', 'longshore', chart, '--create-namespace', '--values', '-', ...flags];
+  return objectsIn(JSON.parse(await helmIn(namespace, [...args, '--output', 'json'], values)).manifest);
+}
+
+test('renders that kubectl applies share one password and token, even if their Jobs run at once', async () => {
+  const namespace = 'applied';
+  const { kubectl } = await findPrograms(['kubectl']);
+  await admin.createNamespace(namespace, RESTRICTED);
+  async function apply(values: object) {
+    const items = await render({ ...BARE, ...values }, { namespace });
+    const input = JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
+    const cache = `--cache-dir=${join(plane.directory, 'kubectl')}`;
+    execFileSync(kubectl, ['apply', '--kubeconfig', plane.kubeconfig, cache, '--filename=-'], { input });
+    return jobIn(items);
+  }
+  const first = await apply({});
+  const printed = await Promise.all([pods.complete(first), pods.complete(first)]);
+  expect(printed.join('').match(/generated/g)).toHaveLength(2);
+  const generated = await passwords(namespace);
+  expect(generated).toEqual(GENERATED);
+
+  await apply({});
+  await pods.complete(await apply({ image: { tag: 'next' } }));
+  expect(await passwords(namespace)).toEqual(generated);
+});
+
+// Without server-side apply, Helm 4 patches as Helm 3 does.
+test.each([true, false])('upgrades and rollbacks keep the password and token (server-side: %s)', async (mode) => {
+  const flag = `--server-side=${mode}`;
+  const fresh = `fresh-${mode}`;
+  await pods.complete(jobIn(await upgradeIn(fresh, CHART, BARE, flag)));
+  const generated = await passwords(fresh);
+  expect(generated).toEqual(GENERATED);
+  expect(jobIn(await upgradeIn(fresh, CHART, BARE, flag))).toBeUndefined();
+  expect(await passwords(fresh)).toEqual(generated);
+  await helmIn(fresh, ['rollback', 'longshore', '1']);
+  expect(await passwords(fresh)).toEqual(generated);
+
+  // Version 0.1.0 rendered the values as `data`, which Helm removes when it is no longer rendered.
+  const released = `released-${mode}`;
+  const chart = join(plane.directory, released);
+  await mkdir(join(chart, 'templates'), { recursive: true });
+  await writeFile(join(chart, 'Chart.yaml'), '{ apiVersion: v2, name: longshore, version: 0.1.0 }');
+  for (const [name, data] of [['redis', { password: btoa('"one" {{') }], ['api-token', { token: btoa('0123') }]]) {
+    const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: `longshore-${name}` }, data };
+    await writeFile(join(chart, `templates/${name}.yaml`), JSON.stringify(secret, undefined, 1));
+  }
+  await upgradeIn(released, chart, {}, flag);
+  expect(jobIn(await upgradeIn(released, CHART, BARE, flag))).toBeUndefined();
+  expect(await passwords(released)).toEqual([{ password: '"one" {{' }, { token: '0123' }]);
+  await helmIn(released, ['rollback', 'longshore', '1']);
+  expect(await passwords(released)).toEqual([{ password: '"one" {{' }, { token: '0123' }]);
+});
+
+test('a release that may create no Role gets its password and token from Helm', async () => {
+  const objects = await upgradeIn('no-roles', CHART, { ...BARE, permissions: { create: false } });
+  expect(objects.filter(({ kind }) => /Role|Job/.test(kind))).toEqual([]);
+  expect(await passwords('no-roles')).toEqual(GENERATED);
 });
 
 test('every pod of every function is admitted at the restricted level', async () => {
   const namespace = 'trial';
   const [objects, persistent] = await Promise.all([
     render(EVERY_FUNCTION, { namespace }),
-    render({ redis: { persistence: { enabled: true } } }, { namespace }),
+    render({ profile: 'small', redis: { persistence: { enabled: true } } }, { namespace }),
     admin.createNamespace(namespace, RESTRICTED),
   ]);
   // Admission refuses a pod whose ServiceAccount does not exist.
   await admin.create({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name: 'default', namespace } });
-  for (const object of objects) if (object.kind === 'ServiceAccount') await admin.create(object);
+  const both = [...objects, ...persistent];
+  for (const object of both) if (object.kind === 'ServiceAccount') await admin.apply(object);
 
   const admit = (api: string, plural: string, object: object) =>
     admin.request(
@@ -308,8 +400,8 @@ test('every pod of every function is admitted at the restricted level', async ()
       spec,
     });
 
-  const templates = objects.map(podOf).filter(Boolean);
-  expect(templates).toHaveLength(9);
+  const templates = both.map(podOf).filter(Boolean);
+  expect(templates).toHaveLength(10 + 3);
   await Promise.all(templates.map(admitPod));
   const unrestricted = { ...templates[0], spec: { ...templates[0].spec, securityContext: {} } };
   await expect(admitPod(unrestricted)).rejects.toThrow('violates PodSecurity');

@@ -15,7 +15,7 @@ import {
 import { findPrograms } from '../../../infra/sandbox/programs.ts';
 import type { Admin } from '../../support/admin.ts';
 import { podOf } from '../../support/chart.ts';
-import { CliProcess } from '../../support/cli-process.ts';
+import { CliProcess, runCli } from '../../support/cli-process.ts';
 
 export type LocalPod = CliProcess & { webhookPort: number; readinessPath?: string };
 
@@ -52,9 +52,20 @@ export class LocalPods {
     return this.redis!.localUrl;
   }
 
-  async start(workload: any): Promise<LocalPod> {
+  /** Runs a Job that needs nothing but its account, and returns what it printed. */
+  async complete(job: any): Promise<string> {
+    const [container] = podOf(job).spec.containers;
+    const KUBECONFIG = await this.kubeconfigOf(job);
+    const env = { ...(await this.envOf(container, job.metadata.namespace)), KUBECONFIG };
+    const { code, stdout, stderr } = await runCli(container.args, { env });
+    assert.equal(code, 0, stderr);
+    return stdout;
+  }
+
+  /** `image` stands for one other than the checkout's: its `longshore` command, and its working directory. */
+  async start(workload: any, image?: { program: string; cwd: string }): Promise<LocalPod> {
     const { namespace } = workload.metadata;
-    const { containers, volumes, serviceAccountName } = podOf(workload).spec;
+    const { containers, volumes } = podOf(workload).spec;
     const [container] = containers;
     const root = await mkdtemp(join(this.plane.directory, 'pod-'));
     const env = await this.envOf(container, namespace);
@@ -79,22 +90,19 @@ export class LocalPods {
       env.LONGSHORE_WEBHOOK_LISTEN = `127.0.0.1:${webhookPort}`;
     }
 
-    const path = `/api/v1/namespaces/${namespace}/serviceaccounts/${serviceAccountName}/token`;
-    const { token } = (await this.admin.request('POST', path, { spec: {} })).status;
-    const KUBECONFIG = join(root, 'kubeconfig');
-    await writeContexts(KUBECONFIG, { 'in-cluster': { ...this.plane, token } });
+    const KUBECONFIG = await this.kubeconfigOf(workload);
     const local = {
       REDIS_URL: this.redisUrl,
       LONGSHORE_LISTEN: '127.0.0.1:0',
       KUBERNETES_SERVICE_HOST: '127.0.0.1',
     };
-    const child = new CliProcess(container.args, { env: { ...env, ...local, KUBECONFIG } });
+    const child = new CliProcess(container.args, { ...image, env: { ...env, ...local, KUBECONFIG } });
     this.processes.push(child);
     return Object.assign(child, { webhookPort, readinessPath: container.readinessProbe?.httpGet.path });
   }
 
   async secret(namespace: string, name: string): Promise<Record<string, string>> {
-    const { data } = await this.admin.request('GET', `/api/v1/namespaces/${namespace}/secrets/${name}`);
+    const { data = {} } = await this.admin.request('GET', `/api/v1/namespaces/${namespace}/secrets/${name}`);
     return Object.fromEntries(
       Object.entries<string>(data).map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]),
     );
@@ -108,6 +116,14 @@ export class LocalPods {
   async stop(): Promise<void> {
     await this.killProcesses();
     await this.redis?.server.kill();
+  }
+
+  private async kubeconfigOf(workload: any): Promise<string> {
+    const account = `${workload.metadata.namespace}/serviceaccounts/${podOf(workload).spec.serviceAccountName}`;
+    const { status } = await this.admin.request('POST', `/api/v1/namespaces/${account}/token`, { spec: {} });
+    const file = join(await mkdtemp(join(this.plane.directory, 'account-')), 'kubeconfig');
+    await writeContexts(file, { 'in-cluster': { ...this.plane, token: status.token } });
+    return file;
   }
 
   private async envOf(container: any, namespace: string): Promise<Record<string, string>> {

@@ -50,11 +50,17 @@ LONGSHORE_TENANTS: {{ join "," $values.hub.tenants | quote }}
 LONGSHORE_ENABLE: {{ join ";" $rules | quote }}
 LONGSHORE_POOL_CREDENTIALS: {{ $part.credentialsNamespace | default "" | quote }}
 {{- include "longshore.redisEnv" $root }}
-{{- if $part.pool }}
+{{- if has "worker" $part.roles }}
 LONGSHORE_CONCURRENCY: {{ $part.concurrency }}
 LONGSHORE_SHUTDOWN_GRACE: {{ int $part.shutdownGraceSeconds }}s
+{{- if has "vulnerabilities" $part.functions }}
+{{- /* A pod is evicted at the size of its volume, and at its limit. */}}
+{{- $size := $part.tmpSize | default "256Mi" }}
+{{- $limit := dig "resources" "limits" "ephemeral-storage" $size $part }}
+LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES: {{ min (include "longshore.megabytes" $size) (include "longshore.megabytes" $limit) | quote }}
 {{- end }}
-{{- if eq $part.component "gateway" }}
+{{- end }}
+{{- if has "gateway" $part.roles }}
 LONGSHORE_API_TOKEN: {{ include "longshore.fromSecret" (list (include "longshore.apiTokenSecret" $root) "token") }}
 {{- if $part.tlsSecret }}
 LONGSHORE_TLS_CERT_FILE: /etc/longshore/api-tls/tls.crt

@@ -64,3 +64,10 @@ labels:
 {{- define "longshore.image" -}}
 {{ .repository }}{{ with .tag }}:{{ . }}{{ end }}{{ with .digest }}@{{ . }}{{ end }}
 {{- end -}}
+
+{{/* Takes a quantity, such as 1.5Gi. */}}
+{{- define "longshore.megabytes" -}}
+{{- $unit := regexFind "[kKMGT]i?$" (toString .) -}}
+{{- $bytes := get (dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) $unit -}}
+{{- divf (mulf (toString . | trimSuffix $unit) $bytes) 1e6 | int -}}
+{{- end -}}

@@ -6,7 +6,9 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 {{- $root := index . 0 }}{{ $plan := index . 1 }}{{ $part := index . 2 }}{{ $values := $root.Values -}}
 {{- $needs := include "longshore.installationNeeds" . | fromYamlArray -}}
 {{- range $function := $part.functions -}}
-  {{- range $need := get (get $plan.functions $function).permissions $part.component | default list -}}
+  {{- $declared := list -}}
+  {{- range $part.roles }}{{ $declared = concat $declared (get (get $plan.functions $function).permissions . | default list) }}{{ end -}}
+  {{- range $need := $declared -}}
     {{- if and (eq $function "cis") $need.namespace }}{{ $need = merge (dict "namespace" $values.cis.namespace) $need }}{{ end -}}
     {{- $places := get (dict "cluster" (list "*") "default" (list "default") "watched" ($values.namespaces | default (list "*"))) $need.scope -}}
     {{- with $need.namespace }}{{ $places = or (has "*" $places) (has . $places) | ternary (list .) list }}{{ end -}}
@@ -45,7 +47,7 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 - { {{ $crds }}, resourceNames: {{ toJson $plan.crds }}, verbs: [get] }
 {{- end }}
 
-{{- if and (eq $part.component "gateway") $plan.webhooks }}
+{{- if and (has "gateway" $part.roles) $plan.webhooks }}
 {{- /* Helm creates and deletes the configurations. With `create`, a gateway would put one back during an uninstall. */}}
 {{- range $verb, $resource := dict "validate" "validatingwebhookconfigurations" "mutate" "mutatingwebhookconfigurations" }}
 - in: ['*']
@@ -77,7 +79,7 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 - { in: {{ $system }}, apiGroups: [''], resources: [configmaps], verbs: [list, watch, create, update, delete] }
 - { in: ['*'], apiGroups: [''], resources: [namespaces], resourceNames: [kube-system], verbs: [get] }
 {{- /* Only the API changes registrations and checks tokens. */}}
-{{- if eq $part.component "gateway" }}
+{{- if has "gateway" $part.roles }}
 - { in: {{ $tenants }}, apiGroups: [''], resources: [secrets], verbs: [patch{{ if has "longshore" $sources }}, create, delete{{ end }}] }
 - { in: {{ $system }}, apiGroups: [''], resources: [secrets], verbs: [create] }
 - { in: ['*'], apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }

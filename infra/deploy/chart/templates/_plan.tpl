@@ -5,7 +5,8 @@ What the values come to, as JSON:
   admission    `validate` and `mutate`, if a webhook is served for it
   conversions  the path of each CRD's conversion webhook
   webhooks     whether the gateway serves any
-  watcher, gateway, pools, and all of them as parts: each its values, with name, component, functions and image
+  parts        each workload's values, with its name, component, roles, functions and image
+  watcher, gateway, pools: the parts with those roles. In the small profile, one part is the first two, and no pool
 */}}
 {{- define "longshore.plan" -}}
 {{- $values := .Values -}}
@@ -48,24 +49,41 @@ What the values come to, as JSON:
   {{- if $definition.controllers }}{{ $_ := set $members $pool (append (get $members $pool | default list) $function) }}{{ end -}}
 {{- end -}}
 
-{{- $pools := list -}}
+{{- /* The parts that run controllers: what is fixed of each, and what overrides `worker` for it. */ -}}
+{{- $isSmall := eq ($values.profile | default "") "small" -}}
+{{- $workers := list }}{{ $overrides := dict -}}
 {{- range $pool, $its := $members -}}
-  {{- $part := mergeOverwrite (deepCopy $values.worker) (deepCopy (get $values.pools $pool | default dict)) -}}
-  {{- $needsTools := or (has "vulnerabilities" $its) (has "stack" $its) -}}
-  {{- $_ := set $part "image" ($part.image | default (ternary $toolsImage $image $needsTools)) -}}
-  {{- $_ = set $part "functions" $its -}}
-  {{- $pools = append $pools (merge $part (dict "name" (printf "%s-worker-%s" $name $pool) "component" "worker" "pool" $pool)) -}}
+  {{- $given := get $values.pools $pool | default dict | deepCopy -}}
+  {{- $fixed := dict "name" (printf "%s-worker-%s" $name $pool) "component" "worker" "roles" (list "worker") "pool" $pool "functions" $its -}}
+  {{- $workers = append $workers (list $fixed $given) -}}
+  {{- $overrides = mergeOverwrite $overrides (deepCopy $given) -}}
 {{- end -}}
+{{- if $isSmall -}}
+  {{- $fixed := dict "name" $name "component" "manager" "roles" (list "watcher" "worker" "gateway") "functions" $values.functions -}}
+  {{- $given := mergeOverwrite $overrides (dict "replicas" 1) (deepCopy ($values.manager | default dict)) -}}
+  {{- $workers = list (list (merge $fixed (pick $values.gateway "tlsSecret" "service")) $given) -}}
+{{- end -}}
+
+{{- $parts := list -}}
+{{- range $workers -}}
+  {{- $part := mergeOverwrite (deepCopy $values.worker) (last .) (first .) -}}
+  {{- $needsTools := or (has "vulnerabilities" $part.functions) (has "stack" $part.functions) -}}
+  {{- $_ := set $part "image" ($part.image | default (ternary $toolsImage $image $needsTools)) -}}
+  {{- /* A function needs its scratch disk in a pool of any name. */ -}}
+  {{- range reverse (sortAlpha (deepCopy $part.functions)) }}{{ $part = merge $part (pick (get $values.pools . | default dict) "tmpSize") }}{{ end -}}
+  {{- $parts = append $parts $part -}}
+{{- end -}}
+{{- $pools := ternary list $parts $isSmall -}}
 
 {{- $plan := dict "functions" $functions "crds" ($crds | uniq | sortAlpha) "conversions" $conversions "pools" $pools -}}
 {{- $_ := set $plan "admission" (ternary ($admission | uniq | sortAlpha) list $serves) -}}
 {{- $_ = set $plan "webhooks" (and $serves (not (and (empty $admission) (empty $conversions)))) -}}
-{{- $parts := $pools -}}
-{{- range $component := ternary (list "watcher" "gateway") (list "watcher") $values.gateway.enabled -}}
-  {{- $fixed := dict "name" (printf "%s-%s" $name $component) "component" $component "functions" $values.functions "image" $image -}}
-  {{- $part := merge $fixed (get $values $component) -}}
-  {{- $_ := set $plan $component $part -}}
-  {{- $parts = append $parts $part -}}
+{{- range $role := ternary (list "watcher" "gateway") (list "watcher") $values.gateway.enabled -}}
+  {{- if not $isSmall -}}
+    {{- $fixed := dict "name" (printf "%s-%s" $name $role) "component" $role "roles" (list $role) "functions" $values.functions "image" $image -}}
+    {{- $parts = append $parts (merge $fixed (get $values $role)) -}}
+  {{- end -}}
+  {{- $_ := set $plan $role (last $parts) -}}
 {{- end -}}
 {{- toJson (set $plan "parts" $parts) -}}
 {{- end -}}

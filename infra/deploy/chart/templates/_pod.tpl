@@ -39,21 +39,26 @@ spec:
 {{- define "longshore.containerLimits" -}}
 {{- $context := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
 securityContext: {{- mergeOverwrite $context (.securityContext | default dict) | toYaml | nindent 2 }}
-resources: {{- toYaml (.resources | default dict) | nindent 2 }}
+{{- $resources := .resources | default dict | deepCopy }}
+{{- /* The scheduler ignores a volume's size. A limit needs no request, which Kubernetes then copies from it. */}}
+{{- if and .tmpSize (not (dig "limits" "ephemeral-storage" "" $resources)) }}
+{{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" .tmpSize)) }}
+{{- end }}
+resources: {{- toYaml $resources | nindent 2 }}
 {{- end -}}
 
 {{/* Takes a part. A process gives itself 8 s beyond its work. Pulumi gets 5 minutes to stop, and a webhook 35 s. */}}
 {{- define "longshore.terminationGrace" -}}
-{{- $work := eq .component "gateway" | ternary 35 (.shutdownGraceSeconds | default 20) -}}
-{{- $pulumi := and (not (empty .pool)) (has "stack" .functions) | ternary 300 0 -}}
+{{- $work := add (eq .component "gateway" | ternary 0 (.shutdownGraceSeconds | default 20)) (has "gateway" .roles | ternary 35 0) -}}
+{{- $pulumi := and (has "worker" .roles) (has "stack" .functions) | ternary 300 0 -}}
 {{ .terminationGracePeriodSeconds | default (add $work $pulumi 10) | int }}
 {{- end -}}
 
-{{/* Takes (list ROOT PLAN PART). The pod template of a watcher, a gateway, a standing worker or a drain. */}}
+{{/* Takes (list ROOT PLAN PART). The pod template of a watcher, a gateway, a standing worker, a drain or a manager. */}}
 {{- define "longshore.pod" -}}
 {{- $root := index . 0 }}{{ $plan := index . 1 }}{{ $part := index . 2 }}{{ $values := $root.Values -}}
 {{- $drains := has $part.mode (list "jobs" "cron") -}}
-{{- $webhooks := and (eq $part.component "gateway") $plan.webhooks -}}
+{{- $webhooks := and (has "gateway" $part.roles) $plan.webhooks -}}
 {{- $secrets := dict "api-tls" $part.tlsSecret "redis-ca" $values.redis.external.caSecret "redis-client" $values.redis.external.clientCertificateSecret -}}
 {{- if and $webhooks (ne $values.webhooks.certificate "selfSigned") -}}
   {{- $_ := set $secrets "webhook-tls" ($values.webhooks.secretName | default (printf "%s-webhooks-issued" (include "longshore.fullname" $root))) -}}
@@ -69,7 +74,7 @@ resources: {{- toYaml (.resources | default dict) | nindent 2 }}
       image: {{ quote $part.image }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       args:
-        - {{ get (dict "watcher" "watch" "worker" "work" "gateway" "serve") $part.component }}
+        - {{ get (dict "watcher" "watch" "worker" "work" "gateway" "serve" "manager" "run") $part.component }}
         {{- if $drains }}
         - --drain
         {{- with int $part.drain.deadlineSeconds }}

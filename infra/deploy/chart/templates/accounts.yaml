@@ -1,19 +1,25 @@
 {{- $plan := include "longshore.plan" . | fromJson }}
 {{- range $part := $plan.parts }}
+{{- include "longshore.account" (list $ $part (include "longshore.rules" (list $ $plan $part) | fromJson)) }}
+{{- end }}
+
+{{- /* Takes (list ROOT PART RULES), with the rules as longshore.rules gives them. */}}
+{{- define "longshore.account" }}
+{{- $root := index . 0 }}{{ $part := index . 1 }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "longshore.metadata" (list $ $part) | nindent 2 }}
+  {{- include "longshore.metadata" (list $root $part) | nindent 2 }}
   {{- with $part.serviceAccountAnnotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
-{{- if $.Values.permissions.create }}
+{{- if $root.Values.permissions.create }}
 {{- /* Releases in different namespaces must not overwrite each other's roles. */}}
-{{- $name := printf "%s:%s" $.Release.Namespace $part.name }}
-{{- range $place, $rules := include "longshore.rules" (list $ $plan $part) | fromJson }}
+{{- $name := printf "%s:%s" $root.Release.Namespace $part.name }}
+{{- range $place, $rules := index . 2 }}
 {{- $kind := eq $place "*" | ternary "ClusterRole" "Role" }}
-{{- $metadata := include "longshore.metadata" (list $ $part) | fromYaml | merge (dict "name" $name "namespace" $place) }}
+{{- $metadata := include "longshore.metadata" (list $root $part) | fromYaml | merge (dict "name" $name "namespace" $place) }}
 {{- if eq $place "*" }}{{ $metadata = omit $metadata "namespace" }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -25,7 +31,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }} }
-subjects: [{ kind: ServiceAccount, name: {{ $part.name }}, namespace: {{ quote $.Release.Namespace }} }]
+subjects: [{ kind: ServiceAccount, name: {{ $part.name }}, namespace: {{ quote $root.Release.Namespace }} }]
 {{- end }}
 {{- end }}
 {{- end }}

@@ -15,6 +15,22 @@
   {{- end -}}
 {{- end -}}
 
+{{- if eq ($values.profile | default "") "small" -}}
+  {{- if not $values.gateway.enabled }}{{ fail "gateway.enabled=false needs profile=standard: the small profile's one process is its gateway" }}{{ end -}}
+  {{- if ne $plan.watcher.mode "standing" }}{{ fail (printf "mode=%s needs profile=standard: the small profile has no workers to scale" $plan.watcher.mode) }}{{ end -}}
+  {{- if $plan.watcher.credentialsNamespace }}{{ fail "credentialsNamespace needs profile=standard: the small profile has one account" }}{{ end -}}
+  {{- range $role := list "watcher" "gateway" -}}
+    {{- range $key, $_ := omit (get $values $role) "replicas" "resources" "enabled" "existingTokenSecret" "tlsSecret" "service" -}}
+      {{- fail (printf "%s.%s: the small profile has no such pods. Set manager.%s" $role $key $key) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- range $function, $definition := $plan.functions -}}
+    {{- if and $definition.dedicated (gt (len $plan.functions) 1) -}}
+      {{- fail (printf "functions: %q needs a pool of its own, and so profile=standard" $function) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
 {{- range $pool := $plan.pools -}}
   {{- range $pool.functions -}}
     {{- if and (get $plan.functions .).dedicated (gt (len $pool.functions) 1) -}}

@@ -20,7 +20,9 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "longshore.metadata" $its | nindent 2 }}
+  {{- /* The API has one name in both profiles, for certificates, Ingresses and alerts. */}}
+  {{- $api := dict "name" (printf "%s-gateway" (include "longshore.fullname" $)) "component" "gateway" }}
+  {{- include "longshore.metadata" (list $ (has "gateway" $part.roles | ternary $api $part)) | nindent 2 }}
   {{- with ($part.service).annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

@@ -6,38 +6,17 @@
 {{- range $plan.pools }}{{ if has .mode (list "keda" "jobs") }}{{ $keda = $policy.kedaFrom }}{{ end }}{{ end }}
 
 {{- range $part := $plan.parts }}
-{{- $callers := concat $policy.metricsFrom (get (dict "watcher" $keda "gateway" $policy.apiFrom "worker" list) $part.component) }}
-{{- $egress := concat $policy.egress ($part.egress | default list) }}
+{{- $isGateway := has "gateway" $part.roles }}
+{{- $callers := concat $policy.metricsFrom (ternary $policy.apiFrom list $isGateway) (has "watcher" $part.roles | ternary $keda list) }}
 {{- $ingress := list }}
 {{- /* A rule without peers admits everyone, so an empty list of callers makes no rule. */}}
 {{- with $callers }}{{ $ingress = append $ingress (dict "from" . "ports" (list (dict "port" 8080))) }}{{ end }}
-{{- if and (eq $part.component "gateway") $plan.webhooks }}
+{{- if and $isGateway $plan.webhooks }}
 {{- $rule := dict "ports" (list (dict "port" $.Values.webhooks.port)) }}
 {{- with $policy.webhooksFrom }}{{ $_ := set $rule "from" . }}{{ end }}
 {{- $ingress = append $ingress $rule }}
 {{- end }}
----
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata: {{- include "longshore.metadata" (list $ $part) | nindent 2 }}
-spec:
-  podSelector:
-    matchLabels: {{- include "longshore.selector" (list $ $part) | nindent 6 }}
-  policyTypes: [Ingress{{ if $egress }}, Egress{{ end }}]
-  {{- with $ingress }}
-  ingress: {{- toYaml . | nindent 4 }}
-  {{- end }}
-  {{- with $egress }}
-  egress:
-    - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
-    {{- if $.Values.redis.bundled }}
-    - to:
-        - podSelector:
-            matchLabels: {{- include "longshore.selector" $redis | nindent 14 }}
-      ports: [{ port: 6379 }]
-    {{- end }}
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+{{- include "longshore.networkPolicy" (list $ $part $ingress) }}
 {{- end }}
 
 {{- if .Values.redis.bundled }}
@@ -54,5 +33,36 @@ spec:
         - podSelector:
             matchLabels: {{- include "longshore.selectorLabels" . | nindent 14 }}
       ports: [{ port: 6379 }]
+{{- end }}
+{{- end }}
+
+{{- /* Takes (list ROOT PART INGRESS). */}}
+{{- define "longshore.networkPolicy" }}
+{{- $root := index . 0 }}{{ $part := index . 1 }}{{ $ingress := index . 2 }}{{ $policy := $root.Values.networkPolicy }}
+{{- $redis := list $root (dict "component" "redis") }}
+{{- $egress := concat $policy.egress ($part.egress | default list) }}
+{{- if $policy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "longshore.metadata" (list $root $part) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "longshore.selector" (list $root $part) | nindent 6 }}
+  policyTypes: [Ingress{{ if $egress }}, Egress{{ end }}]
+  {{- with $ingress }}
+  ingress: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $egress }}
+  egress:
+    - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
+    {{- if $root.Values.redis.bundled }}
+    - to:
+        - podSelector:
+            matchLabels: {{- include "longshore.selector" $redis | nindent 14 }}
+      ports: [{ port: 6379 }]
+    {{- end }}
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -41,12 +41,15 @@ async function printed(env: Record<string, string>): Promise<string[]> {
   return grantsIn(objectsIn(stdout)).filter((grant) => !byHelm.test(grant));
 }
 
-const rendered = (values: object) => render({ ...values, crds: { install: false } });
+/** With both Secrets given, there is no Job that generates them. */
+const GIVEN = { redis: { existingSecret: 'redis' }, gateway: { existingTokenSecret: 'token' } };
+const rendered = (values: object) => render({ ...GIVEN, ...values, crds: { install: false } });
 
 describe("the chart's accounts", () => {
   it.each<[string, object, Record<string, string>]>([
     ['by default', {}, {}],
     ['for every function in a hub', { ...EVERYTHING, hub: { enabled: true } }, ENV],
+    ['in a small hub', { profile: 'small', hub: { enabled: true } }, { LONGSHORE_HUB: 'true' }],
     [
       'when confined, with tenants and allowed roles',
       {
@@ -90,13 +93,14 @@ describe("the chart's accounts", () => {
   });
 
   it('each have only their own part', async () => {
-    const objects = await rendered({ functions: ['rbac', 'config-audit'] });
+    const objects = await rendered({ functions: ['rbac', 'config-audit'], redis: {} });
     const of = (account: string) => grantsIn(objects, `longshore-${account}`);
     expect(new Set(of('watcher').map((grant) => grant.split(' ')[3]))).toEqual(
       new Set(['get', 'list', 'watch']),
     );
     expect(of('gateway').filter((grant) => grant.endsWith(' *'))).toEqual([]);
     expect(of('gateway').join()).not.toMatch(/ create /);
+    expect(of('secrets')).toEqual(['get', 'patch'].map((verb) => `longshore-system  secrets ${verb} longshore-redis`));
     expect(of('worker-rbac').join()).toMatch(/ bind /);
     expect(of('worker-rbac').join()).not.toMatch(/secrets|reports|webhook/);
     expect(of('worker-config-audit').join()).not.toMatch(/ bind |rolebindings create|webhook/);

@@ -16,6 +16,11 @@ import { Backend } from '../../../support/webhook-kinds.ts';
 
 const NO_CRDS = { crds: { install: false } };
 const STACK = { functions: ['stack'], namespaces: ['infra'] };
+const MONITORING = {
+  serviceMonitor: { enabled: true, tokenSecret: 'scraper' },
+  rules: { enabled: true },
+  dashboard: { enabled: true },
+};
 const OWN = chartValuesOf(new Map([['./backend.ts', [Backend]]]), false);
 
 const named = (objects: any[], kind: string, suffix: string) =>
@@ -53,6 +58,70 @@ describe('the chart', () => {
       version: VERSION,
       appVersion: VERSION,
     });
+  });
+
+  it.each([
+    {
+      ...OWN,
+      functions: [...OWN.functions, 'rbac', 'fleet-rbac', 'config-audit', 'vulnerabilities'],
+      hub: { enabled: true, enable: { rbac: 'a', 'config-audit': 'b' } },
+      env: { A: 1, B: 2, C: 3 },
+      pools: { rbac: { mode: 'jobs' }, reports: { functions: ['config-audit', 'vulnerabilities'] } },
+      monitoring: MONITORING,
+    },
+    { profile: 'small', permissions: { create: false }, webhooks: { certificate: 'certManager' } },
+  ])('renders the same bytes twice (%#)', async (values) => {
+    const template = () => helm(['template', 'longshore', CHART, '--values', '-'], values);
+    const [first, second] = await Promise.all([template(), template()]);
+    expect(first).toContain('kind: Secret');
+    expect(second).toBe(first);
+  });
+
+  it('has one pod beside Redis in the small profile, which every Service, policy and monitor reaches', async () => {
+    const peer = (name: string) => ({ podSelector: { matchLabels: { name } } });
+    const objects = await render({
+      ...NO_CRDS,
+      profile: 'small',
+      functions: ['rbac', 'vulnerabilities'],
+      manager: { concurrency: 4 },
+      gateway: { tlsSecret: 'https' },
+      networkPolicy: { apiFrom: [peer('ingress')], metricsFrom: [peer('prometheus')] },
+      monitoring: MONITORING,
+    });
+    const all = (kind: string) => objects.filter((each) => each.kind === kind);
+    const [manager, ...others] = all('Deployment');
+    expect([manager.spec.replicas, others]).toEqual([1, []]);
+    expect(containerOf(manager)).toMatchObject({
+      args: ['run'],
+      image: expect.stringMatching(/-tools$/),
+      resources: { requests: { 'ephemeral-storage': '12Gi' }, limits: { memory: '4Gi' } },
+    });
+    expect(envOf(manager)).toMatchObject({ LONGSHORE_CONCURRENCY: '4', LONGSHORE_TLS_KEY_FILE: expect.anything() });
+    const { labels } = podOf(manager).metadata;
+    for (const suffix of ['gateway', 'webhooks'])
+      expect(labels).toMatchObject(named(objects, 'Service', suffix).spec.selector);
+    const policy = all('NetworkPolicy').find(({ metadata }) => metadata.name === 'longshore').spec;
+    expect(labels).toMatchObject(policy.podSelector.matchLabels);
+    expect(policy.ingress).toEqual([
+      { from: [peer('prometheus'), peer('ingress')], ports: [{ port: 8080 }] },
+      { ports: [{ port: 9443 }] },
+    ]);
+    const watched = all('ServiceMonitor').map(({ spec }) => spec.selector.matchExpressions[0].values);
+    expect(watched).toEqual([[named(objects, 'Service', 'gateway').metadata.labels['app.kubernetes.io/component']]]);
+  });
+
+  it.each([
+    [{}, '12Gi', '12884'],
+    [{ tmpSize: '1.5G' }, '1.5G', '1500'],
+    [{ resources: { requests: { 'ephemeral-storage': '1Gi' } } }, '1Gi', '12884'],
+    [{ resources: { limits: { 'ephemeral-storage': '5000Mi' } } }, undefined, '5242'],
+  ])('requests scratch disk for a pool of any name with %j, and tells scans', async (pool, request, megabytes) => {
+    const pools = { scans: { ...pool, functions: ['vulnerabilities'] } };
+    const objects = await render({ ...NO_CRDS, functions: ['rbac', 'vulnerabilities'], pools });
+    const [rbac, scans] = ['rbac', 'scans'].map((name) => named(objects, 'Deployment', `worker-${name}`));
+    expect(containerOf(scans).resources.requests['ephemeral-storage']).toBe(request);
+    expect(envOf(scans).LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES).toBe(megabytes);
+    expect(containerOf(rbac).resources.requests).not.toHaveProperty('ephemeral-storage');
   });
 
   it("renders a user's CRD with its conversion, and a configuration for each kind of webhook", async () => {
@@ -139,7 +208,7 @@ describe('the chart', () => {
     const selecting = objects.filter(({ kind }) =>
       ['Service', 'PodDisruptionBudget', 'NetworkPolicy'].includes(kind),
     );
-    expect(selecting).toHaveLength(5 + 3 + 5);
+    expect(selecting).toHaveLength(5 + 3 + 6);
     for (const { metadata, spec } of selecting) {
       const selector = Object.entries(
         spec.podSelector?.matchLabels ?? spec.selector.matchLabels ?? spec.selector,
@@ -219,7 +288,7 @@ describe('the chart', () => {
     };
     const objects = await render(values, { flags: ['--api-versions', 'security.openshift.io/v1'] });
     expect(new Set(objects.map(({ kind }) => kind))).toEqual(
-      new Set(['ServiceAccount', 'Secret', 'Service', 'Deployment', 'StatefulSet']),
+      new Set(['ServiceAccount', 'Secret', 'Service', 'Deployment', 'StatefulSet', 'Job']),
     );
     expect(JSON.stringify(objects)).not.toMatch(/gateway|runAsUser/);
   });
@@ -240,6 +309,9 @@ describe('the chart', () => {
       { ...STACK, functions: ['stack', 'rbac'], pools: { all: { functions: ['stack', 'rbac'] } } },
       'needs a pool of its own',
     ],
+    [{ profile: 'small', worker: { mode: 'keda' } }, 'mode=keda needs profile=standard'],
+    [{ profile: 'small', watcher: { nodeSelector: { a: 'b' } } }, 'Set manager.nodeSelector'],
+    [{ ...STACK, profile: 'small', functions: ['stack', 'rbac'] }, 'and so profile=standard'],
     [{ functions: ['cis'] }, 'cis.namespace must name'],
     [{ functions: ['cis'], cis: { namespace: 'longshore-system' } }, "must not be the release's"],
     [{ hub: { tenants: ['a'] } }, 'need hub.enabled'],

@@ -2,7 +2,8 @@
 {{- $fullname := include "longshore.fullname" . }}
 {{- if $values.enabled }}
 {{- /* The gateway has one of its own, since it alone may want TLS and a token. */}}
-{{- range $isGateway := ternary (list false true) (list false) .Values.gateway.enabled }}
+{{- $both := eq (.Values.profile | default "") "small" | ternary (list true) (list false true) }}
+{{- range $isGateway := ternary $both (list false) .Values.gateway.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
