@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { type Context, messageOf, z } from 'longshore';
 import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
+import type { Scratch } from './scratch.ts';
 import type { TrivySettings } from './settings.ts';
 import { QUIET_FLAGS, runTrivy } from './trivy-command.ts';
 
@@ -38,15 +39,17 @@ export class Downloads {
   private readonly folder: Folder;
   private readonly settings: TrivySettings;
   private readonly retryAfter: number;
+  private readonly scratch: Scratch;
   private latest: (DatabaseCopy & { users: number }) | undefined;
   private underWay: Promise<void> | undefined;
   private failure: ScanFailure | undefined;
   private nextAttempt = 0;
 
-  constructor(folder: Folder, settings: TrivySettings, retryAfter: number) {
+  constructor(folder: Folder, settings: TrivySettings, retryAfter: number, scratch: Scratch) {
     this.folder = folder;
     this.settings = settings;
     this.retryAfter = retryAfter;
+    this.scratch = scratch;
   }
 
   get hasAny(): boolean {
@@ -92,11 +95,8 @@ export class Downloads {
     const args = ['image', ...QUIET_FLAGS, `--download-${folder}-only`, `--timeout=${DOWNLOAD_TIMEOUT_MS}ms`];
     args.push('--cache-dir=.', ...(repository ? [`--${folder}-repository=${repository}`] : []));
     try {
-      await runTrivy(ctx, settings, args, {
-        cwd: cache,
-        env: settings.downloadEnv,
-        timeout: DOWNLOAD_TIMEOUT_MS,
-      });
+      const options = { cwd: cache, env: settings.downloadEnv, timeout: DOWNLOAD_TIMEOUT_MS };
+      await this.scratch.download(cache, (signal) => runTrivy(ctx, settings, args, { ...options, signal }));
       const directory = join(cache, folder);
       const copy = {
         directory,

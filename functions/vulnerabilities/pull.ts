@@ -16,6 +16,23 @@ const ZSTD_MAGIC = '28b52ffd';
 
 const Config = z.object({ rootfs: z.object({ diff_ids: z.array(z.string()).nullish() }) });
 
+/** The config comes last, so that its own size counts even if a layer declares the same digest. */
+function blobsOf({ manifest: { layers, config } }: Resolved): Blob[] {
+  return [...new Map([...layers, config].map((blob) => [blob.digest, blob])).values()];
+}
+
+/** The bytes that `pull` writes. Throws if the image is over the limit. */
+export function checkedSize(image: Resolved, maxBytes: number): number {
+  const size = blobsOf(image).reduce((sum, blob) => sum + blob.size, 0);
+  if (size > maxBytes) {
+    throw new ScanFailure('ImageTooLarge', `The image has ${size} bytes, and the limit is ${maxBytes}`);
+  }
+  if (image.manifest.config.size > MAX_CONFIG_BYTES) {
+    throw new ScanFailure('ImageTooLarge', `The image's config has over ${MAX_CONFIG_BYTES} bytes`);
+  }
+  return size;
+}
+
 /**
  * Downloads an image into an OCI layout, and checks every byte against its digest. So a result depends on the digest
  * alone, whichever registry served it, and Trivy needs neither the image's name nor a login.
@@ -23,20 +40,10 @@ const Config = z.object({ rootfs: z.object({ diff_ids: z.array(z.string()).nulli
 export async function pull(
   image: Resolved,
   directory: string,
-  maxBytes: number,
   signal: AbortSignal,
 ): Promise<void> {
   const { config, layers } = image.manifest;
-  // The config comes last, so that its own size counts even if a layer declares the same digest.
-  const blobs = new Map([...layers, config].map((blob) => [blob.digest, blob]));
-  const size = [...blobs.values()].reduce((sum, blob) => sum + blob.size, 0);
-  if (size > maxBytes) {
-    throw new ScanFailure('ImageTooLarge', `The image has ${size} bytes, and the limit is ${maxBytes}`);
-  }
-  if (config.size > MAX_CONFIG_BYTES) {
-    throw new ScanFailure('ImageTooLarge', `The image's config has over ${MAX_CONFIG_BYTES} bytes`);
-  }
-  for (const blob of blobs.values())
+  for (const blob of blobsOf(image))
     await download(image, blob, await placeFor(directory, blob.digest), signal);
 
   // Written afresh, so that Trivy follows no `urls` and reads no field that was not checked.

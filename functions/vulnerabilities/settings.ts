@@ -10,6 +10,7 @@ import {
   readSetting,
 } from 'longshore';
 import { readScanLimits, readScope, type ScanLimits, type Scope } from '../reports/index.ts';
+import type { ScratchSettings } from './scratch.ts';
 
 export interface Settings extends ScanLimits {
   enabled: boolean;
@@ -18,6 +19,7 @@ export interface Settings extends ScanLimits {
   ttl: number;
   maxReportBytes: number;
   maxImageBytes: number;
+  scratch: ScratchSettings;
   /** For an image whose nodes are unknown. */
   platform: string;
   registries: { allowed: string[]; plainHttp: string[]; proxy: string | undefined };
@@ -58,6 +60,10 @@ export function readSettings(env: Environment): Settings {
     ttl: ttl === 0 ? Number.MAX_SAFE_INTEGER : (ttl ?? 24 * 3_600_000),
     maxReportBytes: read('MAX_REPORT_BYTES', parseReportBytes) ?? REPORT_BYTES.usual,
     maxImageBytes: (read('MAX_IMAGE_MEGABYTES', parseCount) ?? 10_000) * 1e6,
+    scratch: {
+      directory: resolve(env.TMPDIR || tmpdir()),
+      bytes: (read('SCRATCH_MEGABYTES', parseCount) ?? Infinity) * 1e6,
+    },
     platform: read('PLATFORM', parsePlatform) ?? 'linux/amd64',
     registries: {
       allowed: read('REGISTRIES', parseList) ?? ['*'],

@@ -1,8 +1,7 @@
-import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Context } from 'longshore';
 import { type FailureReason, ScanFailure } from './failure.ts';
-import { checkLayerIds, pull } from './pull.ts';
+import { checkedSize, checkLayerIds, pull } from './pull.ts';
 import { repositoryName } from './reference.ts';
 import type { Resolved } from './resolver.ts';
 import type { ScanResult } from './result.ts';
@@ -40,14 +39,17 @@ export async function sharedScan(
   if (known) return known;
 
   let computed: ScanResult | undefined;
-  async function attempt(): Promise<Attempt> {
-    const directory = await ctx.tempDir();
+  async function scanIn(directory: string, signal: AbortSignal): Promise<ScanResult> {
     const deadline = performance.now() + settings.timeout;
+    await download([ctx.signal, signal], image, join(directory, IMAGE_FOLDER), settings);
+    await ctx.share(served, () => true);
+    const timeout = Math.max(Math.ceil(deadline - performance.now()), 1);
+    return ctx.share(result, () => scanner.scan({ cwd: directory, timeout, signal }));
+  }
+
+  async function attempt(): Promise<Attempt> {
     try {
-      await download(ctx, image, join(directory, IMAGE_FOLDER), settings);
-      await ctx.share(served, () => true);
-      const timeLeft = Math.max(Math.ceil(deadline - performance.now()), 1);
-      computed = await ctx.share(result, () => scanner.scan(directory, timeLeft));
+      computed = await scanner.scratch.scan(ctx, checkedSize(image, settings.maxImageBytes), scanIn);
       return {};
     } catch (error) {
       ctx.signal.throwIfAborted();
@@ -55,8 +57,6 @@ export async function sharedScan(
       const message =
         error.reason === 'Timeout' ? `The scan took over ${settings.timeout / 1000} s` : error.message;
       return { failure: { reason: error.reason, message } };
-    } finally {
-      await rm(directory, { recursive: true, force: true });
     }
   }
 
@@ -75,11 +75,11 @@ export async function sharedScan(
   return computed ?? ctx.shared<ScanResult>(result.name);
 }
 
-async function download(ctx: Context, image: Resolved, directory: string, settings: Settings): Promise<void> {
+async function download(signals: AbortSignal[], image: Resolved, directory: string, settings: Settings): Promise<void> {
   const timeout = AbortSignal.timeout(settings.timeout);
-  const signal = AbortSignal.any([ctx.signal, timeout]);
+  const signal = AbortSignal.any([...signals, timeout]);
   try {
-    await pull(image, directory, settings.maxImageBytes, signal);
+    await pull(image, directory, signal);
     if (settings.trivy.server) await checkLayerIds(image, directory, signal);
   } catch (error) {
     if (timeout.aborted) throw new ScanFailure('Timeout', 'The download did not finish in time');

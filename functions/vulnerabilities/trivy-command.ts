@@ -10,10 +10,10 @@ export async function runTrivy(
   ctx: Context,
   { program, token }: TrivySettings,
   args: string[],
-  { cwd, env, timeout }: ExecOptions & { cwd: string; timeout: number },
+  { cwd, env, timeout, signal }: ExecOptions & { cwd: string; timeout: number },
 ): Promise<string> {
   const environment = { ...env, HOME: env?.HOME ?? cwd, TMPDIR: cwd };
-  const options = { cwd, timeout, env: environment, lowPriority: true };
+  const options = { cwd, timeout, signal, env: environment, lowPriority: true };
   const { status, stdout, stderr } = await ctx.exec(program, args, options).catch((error: unknown) => {
     if (!(error instanceof ExecError)) throw error;
     if (error.reason === 'Timeout') throw new ScanFailure('Timeout', 'Trivy did not finish in time');

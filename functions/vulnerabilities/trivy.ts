@@ -6,16 +6,25 @@ import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
 import { PromiseCache } from './promise-cache.ts';
 import { readResult, type ScanResult } from './result.ts';
+import { Scratch } from './scratch.ts';
 import type { Settings } from './settings.ts';
 import { QUIET_FLAGS, runTrivy } from './trivy-command.ts';
+
+/** Where a scan runs, for how many milliseconds at most, and what stops it sooner. */
+interface ScanOptions {
+  cwd: string;
+  timeout: number;
+  signal: AbortSignal;
+}
 
 /** A Trivy with one version of the database, for the length of a run. */
 export interface Scanner {
   version: string;
   /** When its database was built, in a form that sorts. */
   database: string;
-  /** Scans the OCI layout at `IMAGE_FOLDER` in a directory, within some milliseconds. */
-  scan(directory: string, timeout: number): Promise<ScanResult>;
+  scratch: Scratch;
+  /** Scans the OCI layout at `IMAGE_FOLDER` in the working directory. */
+  scan(options: ScanOptions): Promise<ScanResult>;
   release(): Promise<void>;
 }
 
@@ -39,6 +48,7 @@ export class Trivy {
   private readonly settings: Settings;
   private readonly versions: PromiseCache<string>;
   private readonly databases: PromiseCache<Metadata>;
+  private readonly scratch: Scratch;
   private readonly advisories: Downloads;
   private readonly javaIndex: Downloads;
 
@@ -48,8 +58,9 @@ export class Trivy {
     this.settings = settings;
     this.versions = new PromiseCache({ success: Infinity, failure: Math.min(lifetime, retryAfter) });
     this.databases = new PromiseCache({ success: lifetime, failure: Math.min(lifetime, retryAfter) });
-    this.advisories = new Downloads('db', trivy, retryAfter);
-    this.javaIndex = new Downloads('java-db', trivy, retryAfter);
+    this.scratch = new Scratch(settings.scratch);
+    this.advisories = new Downloads('db', trivy, retryAfter, this.scratch);
+    this.javaIndex = new Downloads('java-db', trivy, retryAfter, this.scratch);
   }
 
   async open(ctx: Context): Promise<Scanner> {
@@ -61,11 +72,13 @@ export class Trivy {
       version,
       database: metadata.UpdatedAt,
       release: async () => copy?.release(),
-      scan: async (directory, timeout) => {
+      scratch: this.scratch,
+      scan: async (options) => {
+        const directory = options.cwd;
         await mkdir(join(directory, 'cache'));
         if (copy) await symlink(copy.directory, join(directory, 'cache', 'db'));
         if (supplied) await symlink(join(supplied, 'java-db'), join(directory, 'cache', 'java-db'));
-        await (supplied ? this.run(ctx, directory, timeout) : this.runWithJavaIndex(ctx, directory, timeout));
+        await (supplied ? this.run(ctx, options) : this.runWithJavaIndex(ctx, options));
         await rm(join(directory, IMAGE_FOLDER), { recursive: true });
         return readResult(join(directory, 'result.json'), this.settings.maxReportBytes);
       },
@@ -81,33 +94,33 @@ export class Trivy {
   }
 
   /** The index is large, so a worker fetches it only once it has met a JAR. */
-  private async runWithJavaIndex(ctx: Context, directory: string, timeout: number): Promise<void> {
+  private async runWithJavaIndex(ctx: Context, options: ScanOptions): Promise<void> {
     if (!this.javaIndex.hasAny) {
       try {
-        return await this.run(ctx, directory, timeout);
+        return await this.run(ctx, options);
       } catch (error) {
         if (!(error instanceof ScanFailure && NO_JAVA_DB.test(error.message))) throw error;
       }
     }
     const index = await this.javaIndex.acquire(ctx);
     try {
-      await symlink(index.directory, join(directory, 'cache', 'java-db'));
-      await this.run(ctx, directory, timeout);
+      await symlink(index.directory, join(options.cwd, 'cache', 'java-db'));
+      await this.run(ctx, options);
     } finally {
       await index.release();
     }
   }
 
-  private async run(ctx: Context, cwd: string, timeout: number): Promise<void> {
+  private async run(ctx: Context, options: ScanOptions): Promise<void> {
     const { trivy } = this.settings;
     // Trivy's own limit is five minutes unless it is told, and ours must come first.
     const args = [
       ...SCAN,
-      `--timeout=${timeout + 60_000}ms`,
+      `--timeout=${options.timeout + 60_000}ms`,
       ...(trivy.server ? [`--server=${trivy.server}`] : []),
     ];
     const login = trivy.server && { TRIVY_TOKEN: trivy.token, TRIVY_TOKEN_HEADER: trivy.tokenHeader };
-    await runTrivy(ctx, trivy, args, { cwd, timeout, env: { ...trivy.scanEnv, ...login } });
+    await runTrivy(ctx, trivy, args, { ...options, env: { ...trivy.scanEnv, ...login } });
   }
 
   private async askVersion(ctx: Context): Promise<string> {

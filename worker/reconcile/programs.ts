@@ -42,6 +42,7 @@ const ExecCommand = z.strictObject({
     )
     .optional(),
   timeout: milliseconds.positive().optional(),
+  signal: z.instanceof(AbortSignal).optional(),
   // Node cannot make a string of much more than twice this.
   maxOutput: z
     .int()
@@ -81,6 +82,7 @@ export async function exec(
     throw new ExecError('NotFound', `${JSON.stringify(cwd)} is not a directory`);
   }
   signal.throwIfAborted();
+  parsed.data.signal?.throwIfAborted();
   return run(parsed.data, signal);
 }
 
@@ -133,7 +135,7 @@ async function run(command: ExecCommand, signal: Signal): Promise<ExecResult> {
     'data',
     (chunk: Buffer) => (stderr = Buffer.concat([stderr, chunk]).subarray(-STDERR_BYTES)),
   );
-  const stopListening = onAbort(signal, (reason) => stop(() => reason));
+  const listeners = [signal, command.signal].map((each) => onAbort(each, (reason) => stop(() => reason)));
   const timer = timeout && setTimeout(stopAtLimit, timeout, 'Timeout', `timed out after ${timeout / 1000} s`);
   if (input) {
     Promise.resolve(child.pid)
@@ -151,7 +153,7 @@ async function run(command: ExecCommand, signal: Signal): Promise<ExecResult> {
   clearTimeout(killer);
   endWindDown?.();
   input?.destroy();
-  stopListening();
+  for (const stopListening of listeners) stopListening();
   // The second wait reads what is in the pipes, should a blocked event loop have used up the first.
   if (!(await settlesWithin(closed, DRAIN_MS))) await settlesWithin(closed, 100);
   child.stdout.destroy();

@@ -12,6 +12,8 @@ export interface ExecOptions {
   beforeStart?: (pid: number) => Promise<void> | void;
   /** Milliseconds after which it is stopped. Default: none but the run's. */
   timeout?: number;
+  /** Stops it as `ctx.signal` does, and `exec` then throws this signal's reason. */
+  signal?: AbortSignal;
   /** Bytes of standard output past which it is stopped. Default: 16 MiB. */
   maxOutput?: number;
   /** Has it give way to the worker when CPU is short. Default: false. */

@@ -1,9 +1,11 @@
-import { rename } from 'node:fs/promises';
+import { randomBytes } from 'node:crypto';
+import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ConfigMap, defineController } from 'longshore';
 import { expect, it } from 'vitest';
 import { until } from '../../support/until.ts';
-import { idsIn, note, podSpec, putPullSecret, putReplicaSet, scanning, WITH_SECRET, world } from './world.ts';
+import { alpineImage } from './images.ts';
+import { has, idsIn, note, podSpec, putPullSecret, putReplicaSet, scanning, WITH_SECRET, world } from './world.ts';
 
 const failsWith = (pattern: RegExp) => (report: any) => expect(note(report, 'scan-error')).toMatch(pattern);
 
@@ -69,6 +71,22 @@ export function failureTests() {
     await put(named('clean'));
     const mended = await scan.when('replicaset-web-good', (one) => expect(idsIn(one)).toEqual([]));
     expect([mended.metadata.uid, note(mended, 'outdated')]).toEqual([good.metadata.uid, undefined]);
+  });
+
+  it('fails only the images that do not fit in the scratch disk, as layers or unpacked', async (context) => {
+    const { registry } = world;
+    const scan = await scanning(context, ['full'], { env: { LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES: '3' } });
+    const put = (name: string) => putReplicaSet(`full/${name}`, podSpec(`${registry.host}/${name}:1`, WITH_SECRET));
+    const isTooLarge = failsWith(/^ImageTooLarge: The image does not fit in the worker's 3 MB of scratch disk/);
+    await registry.push('large', alpineImage({}, { noise: randomBytes(3e6) }));
+    await Promise.all([putPullSecret('full/pull'), scan.hold(), put('large'), put('zlib'), scan.start()]);
+    await scan.when('replicaset-large-app', isTooLarge);
+
+    const directory = await until(async () => /^TMPDIR=(.+)\n/m.exec(await scan.read('env'))![1]);
+    await writeFile(join(directory, 'unpacked'), randomBytes(3e6));
+    await scan.when('replicaset-zlib-app', isTooLarge);
+    await Promise.all([scan.release(), put('musl')]);
+    await scan.when('replicaset-musl-app', has('CVE-2024-0001'));
   });
 
   it('runs other functions during a scan, shows the next as pending, and ends it at the timeout', async (context) => {

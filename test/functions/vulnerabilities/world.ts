@@ -87,6 +87,7 @@ export async function scanning(
   const controllerWith = (changes: Variables) =>
     vulnerabilitiesController(
       readSettings({
+        TMPDIR: directory,
         LONGSHORE_TRIVY: join(directory, 'trivy'),
         LONGSHORE_TRIVY_DB_DIR: directory,
         LONGSHORE_TRIVY_DOWNLOAD_DIR: join(directory, 'downloads'),
