@@ -37,11 +37,7 @@ export function checkedSize(image: Resolved, maxBytes: number): number {
  * Downloads an image into an OCI layout, and checks every byte against its digest. So a result depends on the digest
  * alone, whichever registry served it, and Trivy needs neither the image's name nor a login.
  */
-export async function pull(
-  image: Resolved,
-  directory: string,
-  signal: AbortSignal,
-): Promise<void> {
+export async function pull(image: Resolved, directory: string, signal: AbortSignal): Promise<void> {
   const { config, layers } = image.manifest;
   for (const blob of blobsOf(image))
     await download(image, blob, await placeFor(directory, blob.digest), signal);

@@ -4,7 +4,7 @@
 // so the disk is measured while anything runs. When it is nearly full, the scan that is furthest beyond its layers is
 // stopped. If others ran beside it, it runs again alone, and only an image that does not fit then has failed.
 import { lstat, readdir, rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { join, sep } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Context } from 'longshore';
 import { ScanFailure } from './failure.ts';
@@ -115,8 +115,9 @@ export class Scratch {
     if (running.reduce((sum, { bytes }) => sum + bytes, this.otherBytes) <= this.limit) return;
     const [worst] = running.sort((left, right) => right.excess - left.excess);
     if (worst) return worst.scan.stop.abort(running.length > 1 ? CROWDED : this.tooLarge());
-    for (const { directory, stop } of this.writers) {
-      if (directory.startsWith(this.settings.directory)) stop.abort(new Error(`it ${this.doesNotFit()}`));
+    for (const { directory, layerBytes, stop } of this.writers) {
+      const isDownloadHere = layerBytes === undefined && directory.startsWith(this.settings.directory + sep);
+      if (isDownloadHere) stop.abort(new Error(`it ${this.doesNotFit()}`));
     }
   }
 

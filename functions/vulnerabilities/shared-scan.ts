@@ -75,7 +75,12 @@ export async function sharedScan(
   return computed ?? ctx.shared<ScanResult>(result.name);
 }
 
-async function download(signals: AbortSignal[], image: Resolved, directory: string, settings: Settings): Promise<void> {
+async function download(
+  signals: AbortSignal[],
+  image: Resolved,
+  directory: string,
+  settings: Settings,
+): Promise<void> {
   const timeout = AbortSignal.timeout(settings.timeout);
   const signal = AbortSignal.any([...signals, timeout]);
   try {

@@ -16,7 +16,7 @@ import {
 } from '../manager/settings/settings.ts';
 import { VERSION } from '../model/release.ts';
 import { hideCredentials } from '../tools/output.ts';
-import { CLUSTER_ADD, CLUSTER_LIST, DEV, DOCTOR, GENERATE_SECRETS, HUB } from '../tools/settings.ts';
+import { BUILD, CLUSTER_ADD, CLUSTER_LIST, DEV, DOCTOR, GENERATE_SECRETS, HUB } from '../tools/settings.ts';
 import { PERMISSIONS, PLAN, REGISTRATION, REQUEUE, RUN, SERVE, STATUS, WATCH, WORK } from './settings.ts';
 
 interface CommandSpec {
@@ -127,6 +127,14 @@ define(program, 'init <directory>', {
   },
 });
 
+define(program, 'build', {
+  summary: "write a folder with the project's Dockerfile, chart and values, and print how to deploy it",
+  settings: BUILD,
+  async load() {
+    const { build } = await import('../tools/build/build.ts');
+    return (given) => build(readSettings(BUILD, given, process.env));
+  },
+});
 define(program, 'generate-secrets <name/key...>', {
   summary: 'give each key of an existing Secret a random value, unless it has one; the chart runs this',
   settings: GENERATE_SECRETS,

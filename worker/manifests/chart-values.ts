@@ -26,7 +26,7 @@ interface ChartFunction {
   permissions: Record<'watcher' | 'worker', ScopedRule[]>;
 }
 
-interface ChartValues {
+export interface ChartValues {
   functions: string[];
   definitions: Record<string, ChartFunction>;
   customResourceDefinitions: Record<string, CustomResourceDefinition>;

@@ -1,11 +1,15 @@
 // The version of this release of Longshore, and where its files are.
 
 import { createRequire } from 'node:module';
+import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
-/** The package refers to itself by name, because dist/ and the source lie at different depths. */
-export const VERSION = (createRequire(import.meta.url)('longshore/package.json') as { version: string })
-  .version;
+const require = createRequire(import.meta.url);
+
+/** The package's folder. It refers to itself by name, because dist/ and the source lie at different depths. */
+export const HOME = dirname(require.resolve('longshore/package.json'));
+
+export const VERSION = (require('longshore/package.json') as { version: string }).version;
 
 export const USER_AGENT = `longshore/${VERSION}`;
 

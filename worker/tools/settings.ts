@@ -28,6 +28,8 @@ import {
   verbatim,
 } from '../sdk/parsers.ts';
 
+const IMAGE = /^((?:[\w.-]+(?::\d+)?\/)?[a-z\d][a-z\d._-]*(?:\/[a-z\d][a-z\d._-]*)*)(?::(\w[\w.-]{0,127}))?$/;
+
 /** The context of the first cluster of `dev`. */
 export const HUB_CONTEXT = 'hub';
 
@@ -70,6 +72,28 @@ export const DEV = {
 } satisfies SettingTable;
 
 export type DevSettings = SettingValues<typeof DEV>;
+
+export const BUILD = {
+  functions: { ...FUNCTIONS.functions, default: './controller.ts' },
+  namespaces: FUNCTIONS.namespaces,
+  image: {
+    flag: '--image <repository[:tag]>',
+    variable: 'LONGSHORE_IMAGE',
+    help: 'where the image will be pushed; the tag is a digest of its files unless given',
+    parse(text) {
+      const [, repository, tag] =
+        IMAGE.exec(text) ?? refuse('like registry.example.com/team/pages[:tag]', text);
+      return { repository, tag };
+    },
+  },
+  out: {
+    flag: '--out <directory>',
+    variable: 'LONGSHORE_OUT',
+    help: 'the folder to write, which each build replaces',
+    default: 'build',
+    parse: verbatim,
+  },
+} satisfies SettingTable;
 
 export const GENERATE_SECRETS = {
   kubeconfig: CLUSTER.kubeconfig,

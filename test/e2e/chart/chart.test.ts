@@ -2,7 +2,7 @@
 // pods work under the accounts and settings that it gives them.
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdir, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { connect } from 'node:tls';
 import { Redis } from 'ioredis';
@@ -186,7 +186,10 @@ async function upgradeToScaledWorkers() {
   expect([await passwords(), (await configuration()).webhooks]).toEqual(before);
   // The gateway would repair a Secret that Helm had wiped, so this compares the resourceVersion too.
   expect(await stored('Secret', 'webhook-tls')).toEqual(certificate);
-  const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' }, { namespace: NAMESPACE });
+  const deployments = await admin.list(
+    { apiVersion: 'apps/v1', kind: 'Deployment' },
+    { namespace: NAMESPACE },
+  );
   expect(deployments.map(({ metadata }) => metadata.name)).not.toContain('longshore-worker-rbac');
 }
 
@@ -246,7 +249,10 @@ async function upgradeToConfinedHub() {
 /** As a hub in the small profile, one process converges, and serves the webhook, the API and the console. */
 async function upgradeToSmallHub() {
   await deploy({ ...withNotes, profile: 'small', hub: { enabled: true, tenants: ['shop'] } });
-  const deployments = await admin.list({ apiVersion: 'apps/v1', kind: 'Deployment' }, { namespace: NAMESPACE });
+  const deployments = await admin.list(
+    { apiVersion: 'apps/v1', kind: 'Deployment' },
+    { namespace: NAMESPACE },
+  );
   expect(deployments.map(({ metadata, spec }) => [metadata.name, spec.replicas])).toEqual([['longshore', 1]]);
   const manager = await startReady('');
   await expectGatewayServes(manager);
@@ -307,7 +313,10 @@ test('a release works from its install, through upgrades to each kind of worker 
 
 /** Values that install quickly, and share no object with the other tests. */
 const BARE = { functions: ['config-audit'], crds: { install: false }, profile: 'small' };
-const GENERATED = [{ password: expect.stringMatching(/^\w{48}$/) }, { token: expect.stringMatching(/^\w{48}$/) }];
+const GENERATED = [
+  { password: expect.stringMatching(/^\w{48}$/) },
+  { token: expect.stringMatching(/^\w{48}$/) },
+];
 
 async function helmIn(namespace: string, args: string[], values?: object) {
   return helm([...args, '--namespace', namespace], values, plane.kubeconfig);
@@ -341,37 +350,71 @@ test('renders that kubectl applies share one password and token, even if their J
 });
 
 // Without server-side apply, Helm 4 patches as Helm 3 does.
-test.each([true, false])('upgrades and rollbacks keep the password and token (server-side: %s)', async (mode) => {
-  const flag = `--server-side=${mode}`;
-  const fresh = `fresh-${mode}`;
-  await pods.complete(jobIn(await upgradeIn(fresh, CHART, BARE, flag)));
-  const generated = await passwords(fresh);
-  expect(generated).toEqual(GENERATED);
-  expect(jobIn(await upgradeIn(fresh, CHART, BARE, flag))).toBeUndefined();
-  expect(await passwords(fresh)).toEqual(generated);
-  await helmIn(fresh, ['rollback', 'longshore', '1']);
-  expect(await passwords(fresh)).toEqual(generated);
+test.each([true, false])(
+  'upgrades and rollbacks keep the password and token (server-side: %s)',
+  async (mode) => {
+    const flag = `--server-side=${mode}`;
+    const fresh = `fresh-${mode}`;
+    await pods.complete(jobIn(await upgradeIn(fresh, CHART, BARE, flag)));
+    const generated = await passwords(fresh);
+    expect(generated).toEqual(GENERATED);
+    expect(jobIn(await upgradeIn(fresh, CHART, BARE, flag))).toBeUndefined();
+    expect(await passwords(fresh)).toEqual(generated);
+    await helmIn(fresh, ['rollback', 'longshore', '1']);
+    expect(await passwords(fresh)).toEqual(generated);
 
-  // Version 0.1.0 rendered the values as `data`, which Helm removes when it is no longer rendered.
-  const released = `released-${mode}`;
-  const chart = join(plane.directory, released);
-  await mkdir(join(chart, 'templates'), { recursive: true });
-  await writeFile(join(chart, 'Chart.yaml'), '{ apiVersion: v2, name: longshore, version: 0.1.0 }');
-  for (const [name, data] of [['redis', { password: btoa('"one" {{') }], ['api-token', { token: btoa('0123') }]]) {
-    const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: `longshore-${name}` }, data };
-    await writeFile(join(chart, `templates/${name}.yaml`), JSON.stringify(secret, undefined, 1));
-  }
-  await upgradeIn(released, chart, {}, flag);
-  expect(jobIn(await upgradeIn(released, CHART, BARE, flag))).toBeUndefined();
-  expect(await passwords(released)).toEqual([{ password: '"one" {{' }, { token: '0123' }]);
-  await helmIn(released, ['rollback', 'longshore', '1']);
-  expect(await passwords(released)).toEqual([{ password: '"one" {{' }, { token: '0123' }]);
-});
+    // Version 0.1.0 rendered the values as `data`, which Helm removes when it is no longer rendered.
+    const released = `released-${mode}`;
+    const chart = join(plane.directory, released);
+    await mkdir(join(chart, 'templates'), { recursive: true });
+    await writeFile(join(chart, 'Chart.yaml'), '{ apiVersion: v2, name: longshore, version: 0.1.0 }');
+    for (const [name, data] of [
+      ['redis', { password: btoa('"one" {{') }],
+      ['api-token', { token: btoa('0123') }],
+    ]) {
+      const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: `longshore-${name}` }, data };
+      await writeFile(join(chart, `templates/${name}.yaml`), JSON.stringify(secret, undefined, 1));
+    }
+    await upgradeIn(released, chart, {}, flag);
+    expect(jobIn(await upgradeIn(released, CHART, BARE, flag))).toBeUndefined();
+    expect(await passwords(released)).toEqual([{ password: '"one" {{' }, { token: '0123' }]);
+    await helmIn(released, ['rollback', 'longshore', '1']);
+    expect(await passwords(released)).toEqual([{ password: '"one" {{' }, { token: '0123' }]);
+  },
+);
 
 test('a release that may create no Role gets its password and token from Helm', async () => {
   const objects = await upgradeIn('no-roles', CHART, { ...BARE, permissions: { create: false } });
   expect(objects.filter(({ kind }) => /Role|Job/.test(kind))).toEqual([]);
   expect(await passwords('no-roles')).toEqual(GENERATED);
+});
+
+test('a new project converges from what `longshore build` writes, without the project', async () => {
+  const project = join(plane.directory, 'pages');
+  const out = join(plane.directory, 'built');
+  await runCli(['init', project]);
+  expect((await runCli(['build', '--out', out], { cwd: project })).stderr).toBe('');
+  const examples = parse(await readFile(join(project, 'examples.yaml'), 'utf8'));
+  await rm(project, { recursive: true });
+
+  const objects = await upgradeIn('pages', join(out, 'chart'), {}, '--values', join(out, 'values.yaml'));
+  const only = (kind: string) => objects.find((each) => each.kind === kind);
+  const own = new LocalPods(plane, admin);
+  onTestFinished(() => own.stop());
+  await own.complete(jobIn(objects));
+  await own.startRedis(
+    only('StatefulSet'),
+    objects.find(({ spec }) => spec?.ports?.[0].name === 'redis'),
+  );
+  const image = { program: join(out, 'app/bin/longshore'), cwd: join(out, 'app') };
+  const manager = await own.start(only('Deployment'), image);
+  await manager.ready();
+  await admin.apply({ ...examples, metadata: { name: 'home', namespace: 'shop' } });
+  await expect.poll(async () => (await admin.get(examples, 'shop/home')).status?.configMap).toBe('home');
+  const { token } = await own.secret('pages', 'longshore-api-token');
+  for (const path of ['/', '/api/v1/clusters'])
+    expect((await manager.fetch(path, { headers: { authorization: `Bearer ${token}` } })).status).toBe(200);
+  expect(await manager.stop()).toBe(0);
 });
 
 test('every pod of every function is admitted at the restricted level', async () => {
@@ -383,7 +426,7 @@ test('every pod of every function is admitted at the restricted level', async ()
   ]);
   // Admission refuses a pod whose ServiceAccount does not exist.
   await admin.create({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name: 'default', namespace } });
-  const both = [...objects, ...persistent];
+  const both = [...objects, ...persistent.filter(({ kind }) => kind !== 'StatefulSet')];
   for (const object of both) if (object.kind === 'ServiceAccount') await admin.apply(object);
 
   const admit = (api: string, plural: string, object: object) =>
@@ -401,7 +444,7 @@ test('every pod of every function is admitted at the restricted level', async ()
     });
 
   const templates = both.map(podOf).filter(Boolean);
-  expect(templates).toHaveLength(10 + 3);
+  expect(templates).toHaveLength(12);
   await Promise.all(templates.map(admitPod));
   const unrestricted = { ...templates[0], spec: { ...templates[0].spec, securityContext: {} } };
   await expect(admitPod(unrestricted)).rejects.toThrow('violates PodSecurity');

@@ -5,7 +5,17 @@ import { ConfigMap, defineController } from 'longshore';
 import { expect, it } from 'vitest';
 import { until } from '../../support/until.ts';
 import { alpineImage } from './images.ts';
-import { has, idsIn, note, podSpec, putPullSecret, putReplicaSet, scanning, WITH_SECRET, world } from './world.ts';
+import {
+  has,
+  idsIn,
+  note,
+  podSpec,
+  putPullSecret,
+  putReplicaSet,
+  scanning,
+  WITH_SECRET,
+  world,
+} from './world.ts';
 
 const failsWith = (pattern: RegExp) => (report: any) => expect(note(report, 'scan-error')).toMatch(pattern);
 
@@ -75,9 +85,14 @@ export function failureTests() {
 
   it('fails only the images that do not fit in the scratch disk, as layers or unpacked', async (context) => {
     const { registry } = world;
-    const scan = await scanning(context, ['full'], { env: { LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES: '3' } });
-    const put = (name: string) => putReplicaSet(`full/${name}`, podSpec(`${registry.host}/${name}:1`, WITH_SECRET));
-    const isTooLarge = failsWith(/^ImageTooLarge: The image does not fit in the worker's 3 MB of scratch disk/);
+    const scan = await scanning(context, ['full'], {
+      env: { LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES: '3' },
+    });
+    const put = (name: string) =>
+      putReplicaSet(`full/${name}`, podSpec(`${registry.host}/${name}:1`, WITH_SECRET));
+    const isTooLarge = failsWith(
+      /^ImageTooLarge: The image does not fit in the worker's 3 MB of scratch disk/,
+    );
     await registry.push('large', alpineImage({}, { noise: randomBytes(3e6) }));
     await Promise.all([putPullSecret('full/pull'), scan.hold(), put('large'), put('zlib'), scan.start()]);
     await scan.when('replicaset-large-app', isTooLarge);

@@ -1,14 +1,11 @@
 // Serves the console's page at `/`, and its files beside it. They hold no data, so they need no token.
 
-import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import express, { type Router } from 'express';
+import { HOME } from '../../model/release.ts';
 
 /** Found by the package's name, so that the source serves the same build as dist/ does. */
-export const ASSETS = join(
-  dirname(createRequire(import.meta.url).resolve('longshore/package.json')),
-  'dist/worker/gateway/console/assets',
-);
+export const ASSETS = join(HOME, 'dist/worker/gateway/console/assets');
 
 const POLICY = [
   "default-src 'none'",

@@ -12,10 +12,10 @@ import {
 import { createRequire } from 'node:module';
 import { basename, dirname, join, resolve } from 'node:path';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import { HOME } from '../../model/release.ts';
 import { print, shellWord } from '../output.ts';
 
 const require = createRequire(import.meta.url);
-const HOME = dirname(require.resolve('longshore/package.json'));
 const TEMPLATE = join(HOME, 'worker/tools/init/template');
 const TOOLS = ['@types/node', 'tsx', 'typescript'];
 const PROGRAMS = { longshore: 'longshore/dist/worker/cli/main.js', tsc: 'typescript/bin/tsc' };
@@ -30,7 +30,7 @@ export async function init(directory: string): Promise<void> {
     readdirSync(TEMPLATE).map((name) => [name, readFileSync(join(TEMPLATE, name), 'utf8')]),
   );
   // npm leaves a .gitignore out of a package, so this one is not among the templates.
-  files.set('.gitignore', 'node_modules/\n');
+  files.set('.gitignore', 'node_modules/\n/build/\n');
   files.set('package.json', `${JSON.stringify(manifestOf(packageName(basename(root))), undefined, 2)}\n`);
 
   let missingTools: string[];
@@ -57,6 +57,7 @@ export async function init(directory: string): Promise<void> {
       ? [`npm install         # fetches ${missingTools.join(' and ')}, to check types`]
       : []),
     'npm run typecheck',
+    'npm run build       # writes its Dockerfile and chart, and prints how to deploy them',
   ];
   await print(
     `Created ${root}, linked to the Longshore in ${HOME}\n\n${steps.map((step) => `  ${step}\n`).join('')}`,
@@ -89,6 +90,7 @@ function manifestOf(name: string): object {
     type: 'module',
     engines: own.engines,
     scripts: {
+      build: 'longshore build --functions ./controller.ts',
       dev: 'longshore dev --functions ./controller.ts --examples examples.yaml',
       test: 'node --import tsx --test *.test.ts',
       typecheck: 'tsc',

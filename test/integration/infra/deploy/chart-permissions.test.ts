@@ -100,7 +100,9 @@ describe("the chart's accounts", () => {
     );
     expect(of('gateway').filter((grant) => grant.endsWith(' *'))).toEqual([]);
     expect(of('gateway').join()).not.toMatch(/ create /);
-    expect(of('secrets')).toEqual(['get', 'patch'].map((verb) => `longshore-system  secrets ${verb} longshore-redis`));
+    expect(of('secrets')).toEqual(
+      ['get', 'patch'].map((verb) => `longshore-system  secrets ${verb} longshore-redis`),
+    );
     expect(of('worker-rbac').join()).toMatch(/ bind /);
     expect(of('worker-rbac').join()).not.toMatch(/secrets|reports|webhook/);
     expect(of('worker-config-audit').join()).not.toMatch(/ bind |rolebindings create|webhook/);

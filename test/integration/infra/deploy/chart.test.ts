@@ -96,7 +96,10 @@ describe('the chart', () => {
       image: expect.stringMatching(/-tools$/),
       resources: { requests: { 'ephemeral-storage': '12Gi' }, limits: { memory: '4Gi' } },
     });
-    expect(envOf(manager)).toMatchObject({ LONGSHORE_CONCURRENCY: '4', LONGSHORE_TLS_KEY_FILE: expect.anything() });
+    expect(envOf(manager)).toMatchObject({
+      LONGSHORE_CONCURRENCY: '4',
+      LONGSHORE_TLS_KEY_FILE: expect.anything(),
+    });
     const { labels } = podOf(manager).metadata;
     for (const suffix of ['gateway', 'webhooks'])
       expect(labels).toMatchObject(named(objects, 'Service', suffix).spec.selector);
@@ -107,7 +110,9 @@ describe('the chart', () => {
       { ports: [{ port: 9443 }] },
     ]);
     const watched = all('ServiceMonitor').map(({ spec }) => spec.selector.matchExpressions[0].values);
-    expect(watched).toEqual([[named(objects, 'Service', 'gateway').metadata.labels['app.kubernetes.io/component']]]);
+    expect(watched).toEqual([
+      [named(objects, 'Service', 'gateway').metadata.labels['app.kubernetes.io/component']],
+    ]);
   });
 
   it.each([
@@ -115,14 +120,17 @@ describe('the chart', () => {
     [{ tmpSize: '1.5G' }, '1.5G', '1500'],
     [{ resources: { requests: { 'ephemeral-storage': '1Gi' } } }, '1Gi', '12884'],
     [{ resources: { limits: { 'ephemeral-storage': '5000Mi' } } }, undefined, '5242'],
-  ])('requests scratch disk for a pool of any name with %j, and tells scans', async (pool, request, megabytes) => {
-    const pools = { scans: { ...pool, functions: ['vulnerabilities'] } };
-    const objects = await render({ ...NO_CRDS, functions: ['rbac', 'vulnerabilities'], pools });
-    const [rbac, scans] = ['rbac', 'scans'].map((name) => named(objects, 'Deployment', `worker-${name}`));
-    expect(containerOf(scans).resources.requests['ephemeral-storage']).toBe(request);
-    expect(envOf(scans).LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES).toBe(megabytes);
-    expect(containerOf(rbac).resources.requests).not.toHaveProperty('ephemeral-storage');
-  });
+  ])(
+    'requests scratch disk for a pool of any name with %j, and tells scans',
+    async (pool, request, megabytes) => {
+      const pools = { scans: { ...pool, functions: ['vulnerabilities'] } };
+      const objects = await render({ ...NO_CRDS, functions: ['rbac', 'vulnerabilities'], pools });
+      const [rbac, scans] = ['rbac', 'scans'].map((name) => named(objects, 'Deployment', `worker-${name}`));
+      expect(containerOf(scans).resources.requests['ephemeral-storage']).toBe(request);
+      expect(envOf(scans).LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES).toBe(megabytes);
+      expect(containerOf(rbac).resources.requests).not.toHaveProperty('ephemeral-storage');
+    },
+  );
 
   it("renders a user's CRD with its conversion, and a configuration for each kind of webhook", async () => {
     const objects = await render(OWN);

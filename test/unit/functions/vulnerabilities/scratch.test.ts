@@ -16,7 +16,8 @@ async function openDisk() {
   return { directory, scratch, scan: (kilobytes, work) => scratch.scan(ctx, kilobytes * 1e3, work) };
 }
 
-const fill = (directory: string, kilobytes: number) => writeFile(join(directory, 'file'), randomBytes(kilobytes * 1e3));
+const fill = (directory: string, kilobytes: number) =>
+  writeFile(join(directory, 'file'), randomBytes(kilobytes * 1e3));
 
 async function untilStopped(signal: AbortSignal) {
   if (!signal.aborted) await once(signal, 'abort');
@@ -36,27 +37,33 @@ test('scans whose layers do not fit together take turns', async () => {
 test.each([
   [500, 'done'],
   [800, 'ImageTooLarge'],
-])('a scan that unpacks %d kB beside a larger image is the one to run again alone: %s', async (size, outcome) => {
-  const { directory, scan } = await openDisk();
-  const events: string[] = [];
-  let filled, stopped;
-  const [hasFilled, hasStopped] = [new Promise((done) => (filled = done)), new Promise((done) => (stopped = done))];
-  const neighbour = scan(550, async (own) => {
-    await fill(own, 550).then(filled);
-    await hasStopped;
-    events.push('neighbour');
-  });
-  await hasFilled;
-  const growing = scan(10, async (own, signal) => {
-    events.push('growing');
-    await fill(own, size);
-    if (events.length === 1 || size > 700) await untilStopped(signal).finally(stopped);
-    return 'done';
-  });
-  expect(await growing.catch((error) => error.reason)).toBe(outcome);
-  await neighbour;
-  expect([events, await readdir(directory)]).toEqual([['growing', 'neighbour', 'growing'], ['file']]);
-});
+])(
+  'a scan that unpacks %d kB beside a larger image is the one to run again alone: %s',
+  async (size, outcome) => {
+    const { directory, scan } = await openDisk();
+    const events: string[] = [];
+    let filled, stopped;
+    const [hasFilled, hasStopped] = [
+      new Promise((done) => (filled = done)),
+      new Promise((done) => (stopped = done)),
+    ];
+    const neighbour = scan(550, async (own) => {
+      await fill(own, 550).then(filled);
+      await hasStopped;
+      events.push('neighbour');
+    });
+    await hasFilled;
+    const growing = scan(10, async (own, signal) => {
+      events.push('growing');
+      await fill(own, size);
+      if (events.length === 1 || size > 700) await untilStopped(signal).finally(stopped);
+      return 'done';
+    });
+    expect(await growing.catch((error) => error.reason)).toBe(outcome);
+    await neighbour;
+    expect([events, await readdir(directory)]).toEqual([['growing', 'neighbour', 'growing'], ['file']]);
+  },
+);
 
 test('the download of a database that does not fit is stopped', async () => {
   const { directory, scratch } = await openDisk();
