@@ -6,9 +6,12 @@ export default defineConfig({
   resolve: { alias: { longshore: fileURLToPath(new URL('worker/sdk/index.ts', import.meta.url)) } },
   test: {
     include: ['test/**/*.test.ts'],
+    // `npm run test:e2e` runs these.
+    exclude: ['test/e2e/containers/**', '**/node_modules/**'],
     globalSetup: ['test/support/fetch-programs.ts', 'test/support/compiled-functions.ts'],
     isolate: false,
     setupFiles: ['test/support/fresh-modules.ts'],
+    runner: 'test/support/skipping-runner.ts',
     reporters: ['default', './test/support/summary-reporter.ts'],
     // Only a failure takes this long on a usual machine. Some are four times slower.
     testTimeout: 400_000,
@@ -16,6 +19,8 @@ export default defineConfig({
     // The tests mostly wait for servers, so three keep two cores busy.
     maxWorkers: 3,
     env: {
+      // The tests stay on loopback, and each Node process would parse these certificates as it starts.
+      NODE_EXTRA_CA_CERTS: '',
       // The API servers and etcd then use more memory and less CPU.
       GOGC: '400',
       // A spawned `longshore` ends before optimised code pays for itself.

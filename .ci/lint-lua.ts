@@ -4,6 +4,7 @@ import { spawnSync } from 'node:child_process';
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { findDebianProgram } from '../test/support/debian-programs.ts';
 import { sourcesOf } from '../worker/store/script.ts';
 
 const STORE = 'worker/store';
@@ -28,6 +29,7 @@ const GLOBALS = [
 /** luacheck's codes for a variable or a value that is never used. */
 const UNUSED = /^\(W(2\d\d|3[13]1)\)/;
 
+const luacheck = await findDebianProgram('luacheck');
 const all = readdirSync(STORE, { recursive: true, encoding: 'utf8' });
 const files = all.filter((file) => file.endsWith('.lua'));
 const programs = files.map(sourcesOf);
@@ -51,12 +53,13 @@ function runLuacheck(): string {
       writeFileSync(join(directory, `${i}.lua`), [...sources.values()].join(''));
     }
     const args = ['.', ...OPTIONS, '--read-globals', 'KEYS', 'ARGV', ...GLOBALS];
-    const { error, status, stdout, stderr } = spawnSync('luacheck', args, {
+    const { error, status, stdout, stderr } = spawnSync(luacheck.program, args, {
+      env: { ...process.env, ...luacheck.env },
       cwd: directory,
       encoding: 'utf8',
       maxBuffer: Infinity,
     });
-    if (error) throw new Error(`Cannot run luacheck, which Debian has as lua-check: ${error.message}`);
+    if (error) throw new Error(`Cannot run luacheck: ${error.message}`);
     // It exits with 1 for warnings, and with 2 for syntax errors.
     if (status === null || status > 2 || stderr) throw new Error(`luacheck failed: ${stdout}${stderr}`);
     return stdout;

@@ -21,6 +21,7 @@ interface Requirement {
 }
 
 const ETCD = { pin: 'etcd=3.4.16', oldest: '3.4.16' };
+const OPENSSH = { pin: 'openssh=10.5p1', oldest: '10.5' };
 const KUBERNETES = {
   pin: 'kubernetes-server=1.34.3',
   versionArgs: ['--version'],
@@ -51,11 +52,22 @@ const REQUIREMENTS = {
   actionlint: { pin: 'actionlint=1.7.12', oldest: '1.7' },
   'docker-compose': { pin: 'docker-compose=5.5.1', oldest: '5.5' },
   helm: { pin: 'kubernetes-helm=4.2.0', oldest: '4.2' },
-  sshd: { pin: 'openssh=10.5p1', oldest: '10.5' },
+  sshd: OPENSSH,
+  // The tests ask for these only where PATH has none.
+  git: { pin: 'git=2', oldest: '2' },
+  openssl: { pin: 'openssl=3', oldest: '3' },
+  ps: { pin: 'procps-ng=4', oldest: '4' },
+  ssh: OPENSSH,
+  'ssh-keygen': OPENSSH,
 } satisfies Record<string, Requirement>;
 
 export type Program = keyof typeof REQUIREMENTS;
 export const ALL_PROGRAMS = Object.keys(REQUIREMENTS) as Program[];
+
+/** A program is not on this machine, and cannot be fetched. */
+export class MissingProgramError extends Error {
+  override name = 'MissingProgramError';
+}
 
 /** etcd before 3.5 refuses to run on Arm without this. */
 export const ETCD_ENV = process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {};
@@ -87,7 +99,7 @@ function findInstaller(): string | undefined {
  */
 async function installIntoCache(names: Program[], { onProgress, signal }: StartOptions): Promise<void> {
   const installer = findInstaller();
-  if (!installer) throw new Error(describeMissing(names));
+  if (!installer) throw new MissingProgramError(describeMissing(names));
   const cache = cacheDirectory();
   const pins = [...new Set(names.map((name) => REQUIREMENTS[name].pin))];
   onProgress?.(`Installing ${pins.join(', ')} from conda-forge into ${cache} (first run only)`);
@@ -99,7 +111,12 @@ async function installIntoCache(names: Program[], { onProgress, signal }: StartO
     const channel = ['--override-channels', '--channel', 'conda-forge'];
     const args = ['create', '--yes', '--prefix', prefix, ...channel, ...pins];
     const logFile = join(install.path, 'install.log');
-    await runToCompletion({ program: installer, args, logFile, env: process.env }, signal);
+    await runToCompletion({ program: installer, args, logFile, env: process.env }, signal).catch(
+      (cause: Error) => {
+        signal?.throwIfAborted();
+        throw new MissingProgramError(`Cannot install ${pins.join(', ')}: ${cause.message}`, { cause });
+      },
+    );
 
     const absent = names.find((name) => !isExecutable(join(prefix, 'bin', name)));
     if (absent)

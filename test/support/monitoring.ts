@@ -1,12 +1,11 @@
 // The chart's alerts and dashboard, and promtool to evaluate them.
-import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { executablesIn } from '../../infra/os/executables.ts';
 import { render } from './chart.ts';
+import { findDebianProgram } from './debian-programs.ts';
 
 /** What the ServiceMonitors and the Prometheus Operator put on every series of the default release. */
 export const RELEASE = { namespace: 'longshore-system', job: 'longshore' };
@@ -76,14 +75,16 @@ export async function evaluate(
   situations: Situation[],
   extra: object[] = [],
 ): Promise<void> {
-  const [promtool] = executablesIn(process.env.PATH, 'promtool');
-  assert.ok(promtool, "These tests need promtool, which is in Debian's prometheus package");
+  const { program, env } = await findDebianProgram('promtool');
   const cwd = await mkdtemp(join(tmpdir(), 'longshore-rules-'));
   try {
     const tests = [...situations.map(unitTest), ...extra];
     await writeFile(join(cwd, 'rules.json'), JSON.stringify({ groups: [{ name: 'longshore', rules }] }));
     await writeFile(join(cwd, 'tests.json'), JSON.stringify({ rule_files: ['rules.json'], tests }));
-    await promisify(execFile)(promtool, ['test', 'rules', 'tests.json'], { cwd, env: { GOGC: '400' } });
+    await promisify(execFile)(program, ['test', 'rules', 'tests.json'], {
+      cwd,
+      env: { ...env, GOGC: '400' },
+    });
   } finally {
     await rm(cwd, { recursive: true });
   }

@@ -4,7 +4,7 @@ import { mkdir, rename, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
-import { cacheDirectory, findPrograms } from '../../infra/sandbox/programs.ts';
+import { cacheDirectory, findPrograms, MissingProgramError } from '../../infra/sandbox/programs.ts';
 
 const LIBRARY = 'pulumi==3.125.0';
 
@@ -21,7 +21,11 @@ export async function pulumiPrograms(onProgress?: (line: string) => void): Promi
     const venv = join(scratch.path, 'venv');
     const run = promisify(execFile);
     await run(programs['python3.11'], ['-m', 'venv', venv]);
-    await run(join(venv, 'bin/python'), ['-m', 'pip', 'install', '--quiet', LIBRARY]);
+    await run(join(venv, 'bin/python'), ['-m', 'pip', 'install', '--quiet', LIBRARY]).catch(
+      (cause: Error) => {
+        throw new MissingProgramError(`Cannot install ${LIBRARY}: ${cause.message}`, { cause });
+      },
+    );
     await symlink(programs.pulumi, join(venv, 'bin/pulumi'));
     for (const name of ['pulumi-language-python', 'pulumi-resource-pulumi-python']) {
       await symlink(join(dirname(programs['pulumi-language-python']), name), join(venv, 'bin', name));

@@ -1,23 +1,12 @@
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
 import { type Browser, chromium } from 'playwright-core';
-
-const NAMES = ['chromium', 'chromium-browser', 'google-chrome'];
-
-function findChromium(): string {
-  const { CHROMIUM, PATH = '' } = process.env;
-  const onPath = NAMES.flatMap((name) => PATH.split(delimiter).map((directory) => join(directory, name)));
-  const found = (CHROMIUM ? [CHROMIUM] : onPath).find((path) => existsSync(path));
-  if (found) return found;
-  throw new Error(
-    'The tests of the console need Chromium. Install it, as with `apt-get install chromium`, or set CHROMIUM to its path.',
-  );
-}
+import { findDebianProgram } from '../../support/debian-programs.ts';
 
 /** Headless, and able to reach nothing but 127.0.0.1. */
 export async function launchBrowser(): Promise<Browser> {
+  const { program, env } = await findDebianProgram('chromium');
   return chromium.launch({
-    executablePath: findChromium(),
+    executablePath: program,
+    env: { ...process.env, ...env },
     args: [
       '--disable-gpu',
       '--disable-quic',

@@ -23,10 +23,8 @@ let browser: Browser;
 let gateway: Awaited<ReturnType<ConsoleFleet['start']>>;
 
 beforeAll(async () => {
-  [fleet, browser] = await Promise.all([
-    startConsoleFleet().then((started) => (fleet = started)),
-    launchBrowser().then((launched) => (browser = launched)),
-  ]);
+  browser = await launchBrowser();
+  fleet = await startConsoleFleet();
   const starting = fleet.start('run', { LONGSHORE_CLUSTER_NAME: ODD_CLUSTER });
   await fleet.register('shop/east', { labels: { env: 'production' } });
   await fleet.register('shop/west', { labels: { env: 'staging' } });

@@ -4,8 +4,8 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { createServer, type IncomingMessage, request, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
-import { executablesIn } from '../../../infra/os/executables.ts';
-import { freePort, retryLostPort, startServer } from '../../../infra/sandbox/process.ts';
+import { freePort, retryLostPort, serverEnv, startServer } from '../../../infra/sandbox/process.ts';
+import { findDebianProgram } from '../../support/debian-programs.ts';
 import { type Artifact, sha256 } from './images.ts';
 
 export const LOGIN = { username: 'puller', password: 'pull-me-9f3c71' };
@@ -17,8 +17,7 @@ export type Registry = Awaited<ReturnType<typeof startRegistry>>;
 
 /** Debian's docker-registry on loopback, in plain HTTP, for `LOGIN` alone. */
 export async function startRegistry(directory: string) {
-  const [program] = executablesIn(process.env.PATH, 'docker-registry');
-  assert.ok(program, "These tests need Debian's docker-registry package");
+  const { program, env } = await findDebianProgram('docker-registry');
   await mkdir(directory, { recursive: true });
   await writeFile(join(directory, 'htpasswd'), HTPASSWD);
   const { host, server } = await retryLostPort(async () => {
@@ -35,6 +34,7 @@ export async function startRegistry(directory: string) {
       program,
       args: ['serve', join(directory, 'config.yml')],
       logFile: join(directory, 'log'),
+      env: { ...serverEnv(), ...env },
     };
     const answers = () =>
       fetch(`http://${host}/v2/`, { method: 'HEAD' }).then(

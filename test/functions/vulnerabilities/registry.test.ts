@@ -30,7 +30,7 @@ beforeAll(async () => {
 });
 
 afterAll(async () => {
-  await registry.stop();
+  await registry?.stop();
   await directory.remove();
 });
 
