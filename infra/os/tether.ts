@@ -3,17 +3,25 @@
 
 import { type ChildProcess, spawn } from 'node:child_process';
 
+const KILL_SESSION = [
+  'for stat in ${likely:-/proc/[0-9]*/stat}; do',
+  'read -r line <"$stat" && set -- ${line##*) } && [ "$4" = $$ ] && [ "$3" != $$ ] && kill -9 "-$3";',
+  'done; kill -9 0',
+].join(' ');
+
 /**
  * The pipe on standard input closes when the program or this process ends, even by SIGKILL. A subshell waits for that,
  * ignoring the signals that ask the program's group to stop. It kills the program first, which must not mistake the
  * end of its children for their failure. Then it kills the session's other process groups, where /proc shows them, and
  * last its own. `exec` leaves the program with the pid that we know.
+ *
+ * The shell reads a byte at a time, so grep first narrows the processes down. The killing is a trap, so that it still
+ * happens, after a look at every process, when grep cannot be forked.
  */
 const TETHER = [
   `exec 3<&0; trap '' HUP INT TERM;`,
-  '(read _ <&3; kill -9 $$ 2>/dev/null; for stat in /proc/[0-9]*/stat; do',
-  'read -r line <"$stat" && set -- ${line##*) } && [ "$4" = $$ ] && [ "$3" != $$ ] && kill -9 "-$3";',
-  'done 2>/dev/null; kill -9 0) &',
+  `(read _ <&3; exec 2>/dev/null; kill -9 $$; likely=; trap '${KILL_SESSION}' EXIT;`,
+  'likely=$(command -p grep -lF " $$ " /proc/[0-9]*/stat); exit) &',
   'trap - HUP INT TERM;',
 ].join(' ');
 const START = 'exec "$@" </dev/null 3<&-';
