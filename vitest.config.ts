@@ -16,8 +16,8 @@ export default defineConfig({
     // Only a failure takes this long on a usual machine. Some are four times slower.
     testTimeout: 400_000,
     hookTimeout: 400_000,
-    // The tests mostly wait for servers, so three keep two cores busy.
-    maxWorkers: 3,
+    // A file keeps about two thirds of a core busy, and none while it waits out a lock. Three would leave cores idle.
+    maxWorkers: 4,
     env: {
       // The tests stay on loopback, and each Node process would parse these certificates as it starts.
       NODE_EXTRA_CA_CERTS: '',

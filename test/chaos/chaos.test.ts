@@ -2,9 +2,13 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
+import { Build } from './build.ts';
 
 const MAIN = fileURLToPath(new URL('main.ts', import.meta.url));
 /** For a machine many times slower than a quiet one. */
@@ -31,8 +35,8 @@ test(
   TIMEOUT_MS,
 );
 
+// `--break lock` removes the fence too, and leads to the same finding.
 test.for([
-  ['lock', /^FAIL overlap: run \S+ began a write/m],
   ['fence', /^FAIL overlap: run \S+ began a write/m],
   ['sync', /^FAIL deletion: delete configmaps\//m],
 ] as const)('without the %s check, the checker fails', { timeout: TIMEOUT_MS }, async ([what, finding]) => {
@@ -44,6 +48,12 @@ test.for([
   const logs = /^Logs: (.+)/m.exec(output)![1]!;
   expect(existsSync(`${logs}/logs/audit.log`)).toBe(true);
   await rm(logs, { recursive: true });
+});
+
+test('the lock check can still be cut out of the build', async () => {
+  const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-build-'));
+  onTestFinished(() => scratch.remove());
+  await expect(Build.copy(scratch.path, 'lock')).resolves.toBeInstanceOf(Build);
 });
 
 test('an unknown fault is refused, with the names of the known ones', async () => {

@@ -6,7 +6,6 @@ const LONGEST = [
   'manager/roles',
   'tools/dev',
   'console/console',
-  'pool/scheduling',
   'gateway/webhook-certificates',
   'e2e/redis-topologies',
   'stack/interruption',
@@ -21,6 +20,7 @@ const LONGEST = [
   'tracing/tracing',
   'reconcile/writes',
   'stack/sources',
+  'pool/scheduling',
 ];
 
 /** On a first run vitest starts the largest files first. These take long for their size, and would finish alone. */

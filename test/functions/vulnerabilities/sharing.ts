@@ -48,12 +48,13 @@ export function sharingTests() {
       await Promise.all(Array.from({ length: 500 }, (_, i) => put(i)));
       await until(async () => expect(await scan.scans()).toBe(2));
       await scan.release();
+      // Sooner than the two minutes after which a key that was never woken asks again.
       await until(async () => {
         expect(
           await scan.app.metric('longshore_reconciles_total', { result: 'success' }),
         ).toBeGreaterThanOrEqual(500);
         expect((await scan.reports('east')).length + (await scan.reports('west')).length).toBe(500);
-      }, 70_000);
+      }, 100_000);
 
       const reports = [...(await scan.reports('east')), ...(await scan.reports('west'))];
       expect(new Set(reports.map((report) => idsIn(report).join()))).toEqual(new Set(['CVE-2024-0001']));

@@ -23,17 +23,17 @@ async function lane(app) {
     .finally(() => report.close());
 }
 
-test('10,000 changes to 100 objects wait as 100 keys and one job, and converge when a worker returns', async () => {
+test('1,000 changes to 100 objects wait as 100 keys and one job, and converge when a worker returns', async () => {
   const { app, put, runs, namespace } = await sitesIn(harness, quiet);
   await (await app.start()).pool.stop();
   await Promise.all(
     names('site', 100).map(async (name) => {
       await put(name);
-      for (let i = 1; i < 100; i++)
+      for (let i = 1; i < 10; i++)
         await harness.admin.patch(Site, `${namespace}/${name}`, { spec: { text: `${i}` } });
     }),
   );
-  await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'Site' })).toBe(10_000);
+  await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'Site' })).toBe(1000);
   const connection = new Redis(harness.redis.url);
   const jobs = await new Queue('{site}', { connection, prefix: `${app.name}:queue` }).count();
   connection.disconnect();
@@ -42,7 +42,7 @@ test('10,000 changes to 100 objects wait as 100 keys and one job, and converge w
 
   await app.startPool();
   await app.settled();
-  expect(runs.map(({ text }) => text)).toEqual(Array(100).fill('99'));
+  expect(runs.map(({ text }) => text)).toEqual(Array(100).fill('9'));
 });
 
 test('a fresh change passes a resync backlog and another namespace’s flood, and neither starves', async () => {

@@ -21,7 +21,12 @@ beforeAll(async () => {
   examples = await writeExamples(...pages);
   const { config } = ts.readConfigFile(`${root}/tsconfig.json`, ts.sys.readFile);
   const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root, undefined, `${root}/tsconfig.json`);
-  program = ts.createProgram([...examples.files, pathOf('type-flow.ts')], { ...options, rootDir: '/' });
+  // As tsc does, this leaves the comments of the libraries' declarations unparsed.
+  const host = {
+    ...ts.createCompilerHost(options),
+    jsDocParsingMode: ts.JSDocParsingMode.ParseForTypeErrors,
+  };
+  program = ts.createProgram([...examples.files, pathOf('type-flow.ts')], { ...options, rootDir: '/' }, host);
 });
 afterAll(() => rm(examples.directory, { recursive: true }));
 
