@@ -56,7 +56,7 @@ export class Network {
 }
 
 /** A server may close an idle connection just as it is used again, which is no failure of the registry. */
-function send(url: URL, options: RequestOptions): Promise<IncomingMessage> {
+export function send(url: URL, options: RequestOptions): Promise<IncomingMessage> {
   return new Promise((resolve, reject) => {
     let isAnswered = false;
     const request = (url.protocol === 'https:' ? https : http).request(url, options, (response) => {

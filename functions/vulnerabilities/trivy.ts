@@ -1,9 +1,10 @@
 import { mkdir, rm, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Context, messageOf, z } from 'longshore';
+import { type Context, guardedAgent, messageOf, z } from 'longshore';
 import { type DatabaseCopy, Downloads, Metadata, readMetadata } from './downloads.ts';
 import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
+import { readBody, send } from './network.ts';
 import { PromiseCache } from './promise-cache.ts';
 import { readResult, type ScanResult } from './result.ts';
 import { Scratch } from './scratch.ts';
@@ -136,14 +137,17 @@ export class Trivy {
 }
 
 async function askServer(server: string): Promise<Metadata> {
+  const url = new URL(`${server}/version`);
+  // Unlike `fetch`, the agent trusts the certificates that Trivy does. The operator chose the address.
+  const agent = await guardedAgent({ allow: ['*', '127.0.0.0/8', '::1'], secure: url.protocol === 'https:' });
   try {
-    const response = await fetch(`${server}/version`, { signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
-    const answer = ServerVersion.safeParse(jsonIn(Buffer.from(await response.arrayBuffer()))).data;
+    const response = await send(url, { agent, signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
+    const answer = ServerVersion.safeParse(jsonIn(await readBody(response, 2 ** 20, 'its answer'))).data;
     if (answer) return answer.VulnerabilityDB;
-    throw new Error(`it answered ${response.status}, without the version of a database`);
+    throw new Error(`it answered ${response.statusCode}, without the version of a database`);
   } catch (error) {
-    // All that fetch itself says is that it failed.
-    const cause = messageOf((error as Error).cause ?? error);
-    throw new ScanFailure('ScannerUnavailable', `Cannot use the Trivy server ${server}: ${cause}`);
+    throw new ScanFailure('ScannerUnavailable', `Cannot use the Trivy server ${server}: ${messageOf(error)}`);
+  } finally {
+    agent.destroy();
   }
 }

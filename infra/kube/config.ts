@@ -13,16 +13,24 @@ export interface ExecConfig {
   env: Record<string, string>;
   installHint?: string;
   provideClusterInfo: boolean;
+  /** Whether it gets the process's terminal. Default: `Never`. */
+  interactiveMode?: 'Never' | 'IfAvailable' | 'Always';
   /** The cluster's `client.authentication.k8s.io/exec` extension. */
   clusterExtension?: unknown;
 }
 
-export interface OidcConfig {
+export interface OidcTokens {
+  idToken?: string;
+  refreshToken?: string;
+}
+
+export interface OidcConfig extends OidcTokens {
+  /** The kubeconfig file and the entry in it, to which new tokens are written. */
+  file: string;
+  user: string;
   issuer: string;
   clientId: string;
   clientSecret?: string;
-  idToken?: string;
-  refreshToken?: string;
   ca?: Pem;
 }
 
@@ -30,10 +38,22 @@ export interface OidcConfig {
 export type Login =
   | { type: 'none' }
   | { type: 'token'; token: string }
-  | { type: 'tokenFile'; file: string }
+  | { type: 'tokenFile'; file: string; fallback?: string }
   | { type: 'basic'; username: string; password: string }
   | { type: 'exec'; exec: ExecConfig }
   | { type: 'oidc'; oidc: OidcConfig };
+
+/** What a plugin or an identity provider hands out. */
+export interface IssuedCredential {
+  token?: string;
+  cert?: string;
+  key?: string;
+  /** In epoch milliseconds; Infinity if it lasts until it is refused. */
+  expiresAt: number;
+}
+
+/** Gets a new credential. `ca` is the cluster's, which a plugin may ask to be told. */
+export type LogIn = (ca: string | undefined, signal: AbortSignal) => Promise<IssuedCredential>;
 
 export interface Impersonation {
   user: string;
@@ -45,7 +65,7 @@ export interface Impersonation {
 /** All that it takes to reach one cluster, already checked. It holds credentials: never log it. */
 export interface ClusterConfig extends DialRoute {
   name: string;
-  /** Default: Node's trust store. */
+  /** Default: the system's trust store. */
   ca?: Pem;
   clientCertificate?: { cert: Pem; key: Pem };
   login: Login;

@@ -54,6 +54,8 @@ export function inClusterConfig(
   return {
     name: 'in-cluster',
     server: new URL(address).origin,
+    // A pod has the variables for what lies outside its cluster, and NO_PROXY often lacks this address.
+    ignoresProxyVariables: true,
     ca: { file: join(directory, 'ca.crt') },
     login: { type: 'tokenFile', file: join(directory, 'token') },
   };

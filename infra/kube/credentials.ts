@@ -2,9 +2,8 @@
 // the files read again and the login repeated. Requests that come meanwhile share that one refresh.
 
 import { describeCause } from '../net/errors.ts';
-import type { ClusterConfig, Timeouts } from './config.ts';
+import type { ClusterConfig, IssuedCredential, LogIn, Timeouts } from './config.ts';
 import { LoginError } from './errors.ts';
-import type { IssuedCredential, LogIn } from './login.ts';
 import { bearer, type Credential, readStoredCredential, tlsIdentity } from './stored-credential.ts';
 
 const RENEW_EARLY_MS = 10_000;

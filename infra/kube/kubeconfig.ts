@@ -3,15 +3,17 @@
 
 import { createReadStream } from 'node:fs';
 import { delimiter, dirname, resolve, sep } from 'node:path';
-import { text as readText } from 'node:stream/consumers';
+import { buffer } from 'node:stream/consumers';
 import { describeCause } from '../net/errors.ts';
 import { isMapping } from '../primitives/json.ts';
 import type { ClusterConfig, ExecConfig, Impersonation, Login, OidcConfig, Pem } from './config.ts';
 import { KubeconfigError } from './errors.ts';
+import { decode, parseYaml } from './yaml.ts';
 
 const MAX_KUBECONFIG_BYTES = 16 * 2 ** 20;
-/** The parser recurses, and Node can abort when a regular expression is compiled on a full stack. */
-const MAX_DEPTH = 24;
+/** The words that kubectl's YAML 1.1 has for a boolean, beside true and false. */
+const YES = /^(y|yes|on)$/i;
+const NO = /^(n|no|off)$/i;
 
 /** One or more kubeconfig files. */
 export interface Kubeconfig {
@@ -29,7 +31,7 @@ export async function readKubeconfig(paths: string): Promise<Kubeconfig | undefi
   for (const path of new Set(paths.split(delimiter).filter(Boolean))) {
     const text = await readIfPresent(path);
     if (text === undefined) continue;
-    parts.push(kubeconfigOf(await parseYaml(text, `kubeconfig ${path}`), path, dirname(resolve(path))));
+    parts.push(kubeconfigOf(await parseYaml(text, `kubeconfig ${path}`), resolve(path), path));
   }
   if (parts.length === 0) return undefined;
   const merge = (section: 'clusters' | 'users' | 'contexts'): Map<string, KubeconfigFields> => {
@@ -48,9 +50,9 @@ export async function readKubeconfig(paths: string): Promise<Kubeconfig | undefi
   };
 }
 
-/** `source` names the value in messages, and relative paths in it start from `directory`. */
-export function kubeconfigOf(value: unknown, source: string, directory: string): Kubeconfig {
-  const root = new KubeconfigFields(value, `kubeconfig ${source}`, directory);
+/** Relative paths in the value start from the directory of `file`, and `source` names it in messages. */
+export function kubeconfigOf(value: unknown, file: string, source = file): Kubeconfig {
+  const root = new KubeconfigFields(value, `kubeconfig ${source}`, file);
   if ((root.text('kind') ?? 'Config') !== 'Config') root.fail('is not a kubeconfig: its kind is not Config');
   return {
     source,
@@ -74,58 +76,15 @@ function namedEntries(root: KubeconfigFields, noun: string): Map<string, Kubecon
 async function readIfPresent(path: string): Promise<string | undefined> {
   // A stream, because the path may be a pipe, which has no size to check first.
   const stream = createReadStream(path, { end: MAX_KUBECONFIG_BYTES });
-  let text: string;
+  let bytes: Buffer;
   try {
-    text = await readText(stream);
+    bytes = await buffer(stream);
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
     throw new KubeconfigError(`kubeconfig ${path}: cannot be read: ${describeCause(error)}`);
   }
-  if (stream.bytesRead <= MAX_KUBECONFIG_BYTES) return text;
+  if (bytes.length <= MAX_KUBECONFIG_BYTES) return decode(bytes);
   throw new KubeconfigError(`kubeconfig ${path}: is larger than ${MAX_KUBECONFIG_BYTES / 2 ** 20} MiB`);
-}
-
-/**
- * The parser's own messages quote the source, so only its error codes and positions are passed on. `onToken` sees each
- * token before anything is built, and may throw.
- */
-export async function parseYaml(
-  text: string,
-  place: string,
-  onToken?: (token: string) => void,
-): Promise<unknown> {
-  if (text.includes('\0')) throw new KubeconfigError(`${place}: is not UTF-8 text; save it as UTF-8`);
-  // Once it is bundled, a CommonJS package that is imported lazily has only a default export.
-  const { Lexer, LineCounter, Parser, parseAllDocuments } = (await import('yaml')).default;
-  const parser = new Parser();
-  for (const token of new Lexer().lex(text)) {
-    Array.from(parser.next(token));
-    onToken?.(token);
-    if (parser.stack.length > MAX_DEPTH)
-      throw new KubeconfigError(`${place}: is nested more than ${MAX_DEPTH} deep`);
-  }
-  // Pretty errors each copy their line, which takes quadratic time for a line with many.
-  const lineCounter = new LineCounter();
-  const options = { merge: true, logLevel: 'silent', prettyErrors: false, lineCounter } as const;
-  const values = parseAllDocuments(text, options).map((document): unknown => {
-    const [error] = document.errors;
-    if (error) {
-      const problem = error.code.toLowerCase().replaceAll('_', ' ');
-      const { line, col } = lineCounter.linePos(error.pos[0]);
-      throw new KubeconfigError(`${place}: is not valid YAML at line ${line}, column ${col} (${problem})`);
-    }
-    try {
-      const value: unknown = document.toJS();
-      // It throws for a value that contains itself.
-      JSON.stringify(value);
-      return value;
-    } catch {
-      throw new KubeconfigError(`${place}: is not valid YAML (an alias is undefined or expands too far)`);
-    }
-  });
-  const [first, ...others] = values.filter((value) => value !== null);
-  if (others.length === 0) return first;
-  throw new KubeconfigError(`${place}: holds several YAML documents; list them as separate files`);
 }
 
 /** Checked access to one mapping of a kubeconfig. */
@@ -135,12 +94,10 @@ export class KubeconfigFields {
   constructor(
     values: unknown,
     readonly place: string,
-    /** What relative paths start from. */
-    readonly directory: string,
+    /** The absolute path of the file that holds it. */
+    readonly file: string,
   ) {
-    // A YAML tag can make a Map, a Set or a Date, which would pass for an empty mapping.
-    if (values != null && !(isMapping(values) && Object.getPrototypeOf(values) === Object.prototype))
-      this.fail('must be a mapping');
+    if (values != null && !isMapping(values)) this.fail('must be a mapping');
     this.#values = values ?? {};
   }
 
@@ -174,43 +131,47 @@ export class KubeconfigFields {
 
   flag(key: string): boolean {
     const value = this.raw(key) ?? false;
+    if (typeof value === 'string' && (YES.test(value) || NO.test(value))) return YES.test(value);
     return typeof value === 'boolean' ? value : this.fail(`${key} must be true or false, without quotes`);
   }
 
   texts(key: string): string[] {
     return this.#list(key).map((item, index) =>
-      typeof item === 'string' ? item : this.fail(`${key}[${index}] must be text; put it in quotes`),
+      typeof item === 'string' || item === null
+        ? (item ?? '')
+        : this.fail(`${key}[${index}] must be text; put it in quotes`),
     );
   }
 
   mapping(key: string, place = `${this.place}: ${key}`): KubeconfigFields {
-    return new KubeconfigFields(this.raw(key), place, this.directory);
+    return new KubeconfigFields(this.raw(key), place, this.file);
   }
 
   mappings(key: string): KubeconfigFields[] {
     return this.#list(key).map(
-      (item, index) => new KubeconfigFields(item, `${this.place}: ${key}[${index}]`, this.directory),
+      (item, index) => new KubeconfigFields(item, `${this.place}: ${key}[${index}]`, this.file),
     );
   }
 
   path(key: string): string | undefined {
     const path = this.text(key);
-    return path && resolve(this.directory, path);
+    return path && resolve(dirname(this.file), path);
   }
 
-  /** From the file that `key` names, or from the base64 in `key-data`. */
-  pem(key: string): Pem | undefined {
+  /** From the file that `key` names, or from the base64 in `key-data`. With `mayHaveBoth`, the latter wins. */
+  pem(key: string, mayHaveBoth = false): Pem | undefined {
     const file = this.path(key);
     const encoded = this.text(`${key}-data`);
-    if (file && encoded) this.fail(`has both ${key} and ${key}-data; keep one`);
+    if (file && encoded && !mayHaveBoth) this.fail(`has both ${key} and ${key}-data; keep one`);
     if (!encoded) return file ? { file } : undefined;
     const data = Buffer.from(encoded, 'base64').toString();
     return data.includes('-----BEGIN ') ? { data } : this.fail(`${key}-data must be PEM, encoded in base64`);
   }
 
-  url(key: string, schemes: string[]): URL | undefined {
-    const text = this.text(key);
-    if (!text) return undefined;
+  url(key: string, schemes: string[], defaultScheme?: string): URL | undefined {
+    const given = this.text(key);
+    if (!given) return undefined;
+    const text = defaultScheme && !given.includes('://') ? `${defaultScheme}://${given}` : given;
     const url = URL.canParse(text) ? new URL(text) : undefined;
     if (url?.hostname && schemes.includes(url.protocol.slice(0, -1))) return url;
     return this.fail(`${key} must be a URL that starts with ${schemes.map((s) => `${s}://`).join(' or ')}`);
@@ -223,6 +184,7 @@ export class KubeconfigFields {
 }
 
 const EXEC_VERSIONS = ['client.authentication.k8s.io/v1', 'client.authentication.k8s.io/v1beta1'];
+const INTERACTIVE_MODES = ['Never', 'IfAvailable', 'Always'] as const;
 const REPLACEMENT_PLUGINS = new Map([
   ['gcp', 'the exec plugin gke-gcloud-auth-plugin'],
   ['azure', 'the exec plugin kubelogin'],
@@ -242,26 +204,30 @@ export function selectContext(kubeconfig: Kubeconfig, wanted?: string): ClusterC
     return kubeconfig[`${noun}s`].get(entry) ?? context.fail(`its ${noun} "${entry}" is not defined`);
   };
   const cluster = lookUp('cluster');
-  const user = context.has('user') ? lookUp('user') : undefined;
+  const route = readCluster(cluster);
+  const isPlain = route.server.startsWith('http:');
+  const userName = context.text('user');
+  const user = !userName ? undefined : isPlain ? kubeconfig.users.get(userName) : lookUp('user');
   const config: ClusterConfig = {
     name,
-    ...readCluster(cluster),
+    ...route,
     login: { type: 'none' },
     impersonate: user && readImpersonation(user),
   };
   // Like kubectl, never send a credential in the clear.
-  if (!user || config.server.startsWith('http:')) return config;
+  if (!userName || !user || isPlain) return config;
   const clientCertificate = readClientCertificate(user);
-  return { ...config, clientCertificate, login: readLogin(user, cluster, clientCertificate !== undefined) };
+  const login = readLogin(user, userName, cluster, clientCertificate !== undefined);
+  return { ...config, clientCertificate, login };
 }
 
 function readCluster(cluster: KubeconfigFields): Omit<ClusterConfig, 'name' | 'login'> {
-  const url = cluster.url('server', ['https', 'http']) ?? cluster.fail('server is missing');
-  if (url.username || url.password || url.search || url.hash) {
-    cluster.fail('server must have no user name, password, query or fragment');
-  }
   const ca = cluster.pem('certificate-authority');
   const insecureSkipTlsVerify = cluster.flag('insecure-skip-tls-verify');
+  // kubectl takes a bare address for plain HTTP, as `kubectl proxy` serves it. Beside TLS settings that is a mistake.
+  const defaultScheme = ca || insecureSkipTlsVerify ? undefined : 'http';
+  const url = cluster.url('server', ['https', 'http'], defaultScheme) ?? cluster.fail('server is missing');
+  if (url.username || url.password) cluster.fail('server must have no user name or password');
   if (ca && insecureSkipTlsVerify) {
     cluster.fail('has both a certificate authority and insecure-skip-tls-verify; keep one');
   }
@@ -276,43 +242,50 @@ function readCluster(cluster: KubeconfigFields): Omit<ClusterConfig, 'name' | 'l
 
 function readClientCertificate(user: KubeconfigFields): ClusterConfig['clientCertificate'] {
   const cert = user.pem('client-certificate');
-  const key = user.pem('client-key');
-  if (cert && key) return { cert, key };
-  if (cert || key) user.fail('needs both client-certificate and client-key, or neither');
-  return undefined;
+  return (
+    cert && { cert, key: user.pem('client-key') ?? user.fail('needs both client-certificate and client-key') }
+  );
 }
 
 /** The order is kubectl's: a credential written in the file wins over a plugin. */
-function readLogin(user: KubeconfigFields, cluster: KubeconfigFields, hasCertificate: boolean): Login {
-  if (user.has('token-file')) user.fail('token-file is not a kubeconfig field; write tokenFile');
+function readLogin(
+  user: KubeconfigFields,
+  name: string,
+  cluster: KubeconfigFields,
+  hasCertificate: boolean,
+): Login {
   if (user.has('exec') && user.has('auth-provider')) user.fail('has both exec and auth-provider; keep one');
   const file = user.path('tokenFile');
   const token = user.text('token')?.trim();
   const username = user.text('username');
   if (username && (file || token)) user.fail('has both a token and a username; keep one');
-  if (file) return { type: 'tokenFile', file };
+  if (file) return { type: 'tokenFile', file, fallback: token };
   if (token) return { type: 'token', token };
   if (username) return { type: 'basic', username, password: user.text('password') ?? '' };
-  if (user.has('auth-provider')) return { type: 'oidc', oidc: readOidc(user.mapping('auth-provider')) };
+  if (user.has('auth-provider')) return { type: 'oidc', oidc: readOidc(user, name) };
   if (user.has('exec') && !hasCertificate) {
     return { type: 'exec', exec: readExec(user.mapping('exec'), cluster) };
   }
+  if (user.has('token-file') && !hasCertificate)
+    user.fail('token-file is not a kubeconfig field; write tokenFile');
   return { type: 'none' };
 }
 
 function readExec(exec: KubeconfigFields, cluster: KubeconfigFields): ExecConfig {
   const apiVersion = exec.requiredText('apiVersion');
   if (!EXEC_VERSIONS.includes(apiVersion)) exec.fail(`apiVersion must be ${EXEC_VERSIONS.join(' or ')}`);
-  if (exec.text('interactiveMode') === 'Always') {
-    exec.fail('interactiveMode Always is not supported: a plugin gets no terminal');
-  }
+  const mode = exec.text('interactiveMode') ?? 'IfAvailable';
+  const interactiveMode =
+    INTERACTIVE_MODES.find((known) => known === mode) ??
+    exec.fail(`interactiveMode must be ${INTERACTIVE_MODES.join(' or ')}`);
   const command = exec.requiredText('command');
   const env = exec.mappings('env').map((entry) => [entry.requiredText('name'), entry.text('value') ?? '']);
   return {
     apiVersion,
-    command: command.includes(sep) ? resolve(exec.directory, command) : command,
+    command: command.includes(sep) ? resolve(dirname(exec.file), command) : command,
     args: exec.texts('args'),
     env: Object.fromEntries(env) as Record<string, string>,
+    interactiveMode,
     installHint: exec.text('installHint'),
     provideClusterInfo: exec.flag('provideClusterInfo'),
     clusterExtension: cluster
@@ -322,19 +295,22 @@ function readExec(exec: KubeconfigFields, cluster: KubeconfigFields): ExecConfig
   };
 }
 
-function readOidc(provider: KubeconfigFields): OidcConfig {
+export function readOidc(user: KubeconfigFields, userName: string): OidcConfig {
+  const provider = user.mapping('auth-provider');
   const name = provider.requiredText('name');
   if (name !== 'oidc') {
     provider.fail(`"${name}" is not supported; use ${REPLACEMENT_PLUGINS.get(name) ?? 'an exec plugin'}`);
   }
   const config = provider.mapping('config');
   const oidc = {
+    file: user.file,
+    user: userName,
     issuer: config.url('idp-issuer-url', ['https'])?.href ?? config.fail('idp-issuer-url is missing'),
     clientId: config.requiredText('client-id'),
     clientSecret: config.text('client-secret'),
     idToken: config.text('id-token'),
     refreshToken: config.text('refresh-token'),
-    ca: config.pem('idp-certificate-authority'),
+    ca: config.pem('idp-certificate-authority', true),
   };
   return oidc.idToken || oidc.refreshToken ? oidc : config.fail('needs an id-token or a refresh-token');
 }

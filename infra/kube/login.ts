@@ -1,32 +1,19 @@
 // The logins that issue short-lived credentials: client-go's exec plugins, and OIDC refresh tokens. This module is
 // loaded only for a config that has one. No error quotes a token, an argument or a secret variable.
 
-import { execFile, type ExecFileException } from 'node:child_process';
-import type { IncomingMessage } from 'node:http';
-import { request, type RequestOptions } from 'node:https';
+import { execFile, type ExecFileException, spawn, type SpawnOptions } from 'node:child_process';
+import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
+import { isatty } from 'node:tty';
 import { promisify } from 'node:util';
-import { describeCause } from '../net/errors.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
-import type { ClusterConfig, ExecConfig, OidcConfig } from './config.ts';
-import { readPem, tokenExpiry } from './stored-credential.ts';
-
-/** What a plugin or an identity provider hands out. */
-export interface IssuedCredential {
-  token?: string;
-  cert?: string;
-  key?: string;
-  /** In epoch milliseconds; Infinity if it lasts until it is refused. */
-  expiresAt: number;
-}
-
-/** Gets a new credential. `ca` is the cluster's, which a plugin may ask to be told. */
-export type LogIn = (ca: string | undefined, signal: AbortSignal) => Promise<IssuedCredential>;
+import type { ClusterConfig, ExecConfig, IssuedCredential, LogIn } from './config.ts';
+import { oidcLogIn } from './oidc.ts';
 
 export function createLogIn(config: ClusterConfig, timeoutMs: number): LogIn {
   const { login } = config;
   if (login.type === 'exec') return execLogIn(login.exec, config, timeoutMs);
-  if (login.type === 'oidc') return oidcLogIn(login.oidc, timeoutMs);
+  if (login.type === 'oidc') return oidcLogIn(login.oidc, config.name, timeoutMs);
   throw new TypeError(`${login.type} credentials need no login`);
 }
 
@@ -34,28 +21,58 @@ const MAX_OUTPUT_BYTES = 2 ** 20;
 const SECRET_NAME = /secret|token|password|key/i;
 /** Shorter values of inherited variables are switches such as `1`, and masking those would garble the text. */
 const MIN_INHERITED_SECRET_LENGTH = 6;
+/** A person may have to find a browser and a second factor. */
+const INTERACTIVE_TIMEOUT_MS = 300_000;
 
-/** Runs a client-go credential plugin, without a shell or a terminal. */
+/** Runs a client-go credential plugin, without a shell. */
 function execLogIn(exec: ExecConfig, cluster: ClusterConfig, timeoutMs: number): LogIn {
+  const { interactiveMode = 'Never' } = exec;
+  const interactive = interactiveMode !== 'Never' && isatty(0) && isatty(2);
+  const timeout = interactive ? INTERACTIVE_TIMEOUT_MS : timeoutMs;
   return async (ca, signal) => {
-    const env = { ...process.env, ...exec.env, KUBERNETES_EXEC_INFO: execInfo(exec, cluster, ca) };
-    const options = {
+    if (interactiveMode === 'Always' && !interactive)
+      throw pluginError(exec, 'has interactiveMode Always, and this process has no terminal');
+    const env = {
+      ...process.env,
+      ...exec.env,
+      KUBERNETES_EXEC_INFO: execInfo(exec, cluster, ca, interactive),
+    };
+    const running = (interactive ? runOnTerminal : run)(exec, {
       env,
       signal,
-      timeout: timeoutMs,
-      maxBuffer: MAX_OUTPUT_BYTES,
-      killSignal: 'SIGKILL' as const,
-    };
-    const running = promisify(execFile)(exec.command, exec.args, options);
-    running.child.stdin?.end();
-    const { stdout } = await running.catch((error: ExecFileException) => {
-      throw pluginError(exec, describeFailure(exec, error, timeoutMs));
+      timeout,
+      killSignal: 'SIGKILL',
     });
-    return readExecCredential(exec, stdout);
+    const output = await running.catch((error: ExecFileException) => {
+      throw pluginError(exec, describeFailure(exec, error, timeout));
+    });
+    return readExecCredential(exec, output);
   };
 }
 
-function execInfo(exec: ExecConfig, config: ClusterConfig, ca: string | undefined): string {
+type RunOptions = Pick<SpawnOptions, 'env' | 'signal' | 'timeout' | 'killSignal'>;
+
+async function run({ command, args }: ExecConfig, options: RunOptions): Promise<string> {
+  const running = promisify(execFile)(command, args, { ...options, maxBuffer: MAX_OUTPUT_BYTES });
+  running.child.stdin?.end();
+  return (await running).stdout;
+}
+
+/** The plugin can ask for a code, or show where to log in. It fails in the form that `execFile` does. */
+async function runOnTerminal({ command, args }: ExecConfig, options: RunOptions): Promise<string> {
+  const child = spawn(command, args, { ...options, stdio: ['inherit', 'pipe', 'inherit'] });
+  const [output] = await Promise.all([text(child.stdout), once(child, 'exit')]);
+  const { exitCode: code, signalCode: signal, killed } = child;
+  if (code !== 0) throw Object.assign(new Error('The plugin failed'), { code, signal, killed });
+  return output;
+}
+
+function execInfo(
+  exec: ExecConfig,
+  config: ClusterConfig,
+  ca: string | undefined,
+  interactive: boolean,
+): string {
   const cluster = {
     server: config.server,
     'tls-server-name': config.tlsServerName,
@@ -64,7 +81,7 @@ function execInfo(exec: ExecConfig, config: ClusterConfig, ca: string | undefine
     'proxy-url': config.proxyUrl,
     config: exec.clusterExtension,
   };
-  const spec = { interactive: false, cluster: exec.provideClusterInfo ? cluster : undefined };
+  const spec = { interactive, cluster: exec.provideClusterInfo ? cluster : undefined };
   return JSON.stringify({ apiVersion: exec.apiVersion, kind: 'ExecCredential', spec });
 }
 
@@ -126,69 +143,4 @@ function maskSecrets({ env, args }: ExecConfig, text: string): string {
 
 function pluginError({ command }: ExecConfig, problem: string): Error {
   return new Error(`the exec plugin ${command} ${problem}`);
-}
-
-/** Starts with the kubeconfig's id-token, then trades the refresh token for new ones. Nothing is written back. */
-function oidcLogIn(oidc: OidcConfig, timeoutMs: number): LogIn {
-  let { idToken, refreshToken } = oidc;
-  return async (_clusterCa, signal) => {
-    const token = idToken;
-    // A second login means that the id-token has expired or was refused, so that one goes to the provider.
-    if (refreshToken) idToken = undefined;
-    if (token && expiryOf(token) > Date.now()) return { token, expiresAt: expiryOf(token) };
-    if (!refreshToken) throw new Error('the OIDC id-token has expired, and there is no refresh-token');
-    try {
-      const ca = oidc.ca && (await readPem(oidc.ca, 'certificate authority'));
-      const answer = await refresh(oidc, refreshToken, { ca, signal, timeout: timeoutMs, agent: false });
-      if (typeof answer.refresh_token === 'string') refreshToken = answer.refresh_token;
-      if (typeof answer.id_token !== 'string') throw new Error('its answer has no id_token');
-      return { token: answer.id_token, expiresAt: expiryOf(answer.id_token) };
-    } catch (error) {
-      throw new Error(
-        `the OIDC provider ${new URL(oidc.issuer).host} gave no token: ${describeCause(error)}`,
-      );
-    }
-  };
-}
-
-async function refresh(
-  { issuer, clientId, clientSecret }: OidcConfig,
-  refreshToken: string,
-  options: RequestOptions,
-): Promise<Record<string, unknown>> {
-  const discovery = await fetchJson(`${issuer.replace(/\/$/, '')}/.well-known/openid-configuration`, options);
-  const { token_endpoint: endpoint, token_endpoint_auth_methods_supported: methods } = discovery;
-  if (typeof endpoint !== 'string' || !endpoint.startsWith('https://')) {
-    throw new Error('its discovery document has no https token_endpoint');
-  }
-  const form = new URLSearchParams({ grant_type: 'refresh_token', refresh_token: refreshToken });
-  const headers: Record<string, string> = { 'content-type': 'application/x-www-form-urlencoded' };
-  if (clientSecret && (!Array.isArray(methods) || methods.includes('client_secret_basic'))) {
-    headers.authorization = `Basic ${btoa([clientId, clientSecret].map(encodeURIComponent).join(':'))}`;
-  } else {
-    form.set('client_id', clientId);
-    if (clientSecret) form.set('client_secret', clientSecret);
-  }
-  return fetchJson(endpoint, { ...options, method: 'POST', headers }, form.toString());
-}
-
-async function fetchJson(
-  url: string,
-  options: RequestOptions,
-  body?: string,
-): Promise<Record<string, unknown>> {
-  const response = await new Promise<IncomingMessage>((resolve, reject) => {
-    const sent = request(url, options, resolve).on('error', reject);
-    sent.on('timeout', () => sent.destroy(new Error('it did not answer in time'))).end(body);
-  });
-  const answer = parseJson(await text(response));
-  if (response.statusCode === 200 && isMapping(answer)) return answer;
-  // The code is one of a few fixed words, while error_description may quote the token.
-  const code = isMapping(answer) && typeof answer.error === 'string' ? answer.error : '';
-  throw new Error(`it answered ${response.statusCode}${/^[a-z_]+$/.test(code) ? ` ${code}` : ''}`);
-}
-
-/** A token that states no expiry is used until the API server refuses it. */
-function expiryOf(jwt: string): number {
-  return tokenExpiry(jwt) ?? Infinity;
 }

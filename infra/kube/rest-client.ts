@@ -6,19 +6,21 @@
 //
 // Every wait lies before the transport, which calls `beforeSend` anew for each attempt.
 
-import { createSecureContext } from 'node:tls';
-import { createDial } from '../net/dial.ts';
+import { createDial, forwardingProxyOf } from '../net/dial.ts';
 import { ConnectionError } from '../net/errors.ts';
 import type { HttpRequest, HttpResponse } from '../net/exchange.ts';
+import { proxyAuthorization } from '../net/proxy.ts';
 import { Transport } from '../net/transport.ts';
+import type { TlsIdentity } from '../net/trust.ts';
 import { sleep, unlessAborted } from '../primitives/waiting.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Impersonation, type Timeouts } from './config.ts';
 import { CredentialProvider } from './credentials.ts';
 import type { ApiError } from './errors.ts';
 import { refusalOf } from './status.ts';
-import { type Credential, readStoredCredential, type TlsIdentity } from './stored-credential.ts';
+import { type Credential, readStoredCredential } from './stored-credential.ts';
 import { JITTER_MS, type Limits, Throttle } from './throttle.ts';
 import type { ClientUpdate } from './types.ts';
+import { warnOfHeader } from './warnings.ts';
 
 const MAX_RESENDS = 2;
 /** This limit is higher, as the server did no work, and one GOAWAY can turn away a whole burst of watches. */
@@ -135,6 +137,10 @@ export class RestClient {
         throw error;
       }
       call.onHeaders?.(answer.headers);
+      if (answer.headers.warning) {
+        const request = `${call.method} ${call.path.split('?')[0]}`;
+        warnOfHeader(answer.headers.warning, this.#endpoint.config.name, request, call.hideValues ?? false);
+      }
       if (answer.status >= 200 && answer.status < 300) return answer;
 
       const refusal = refusalOf(answer, {
@@ -164,11 +170,16 @@ export class RestClient {
 
   #endpointOf(config: ClusterConfig, stored: Credential): Endpoint {
     const { userAgent = 'longshore' } = this.#options;
+    const proxy = forwardingProxyOf(config);
     return {
       config,
       credentials: new CredentialProvider(config, stored, this.timeouts, this.closed),
-      pathPrefix: new URL(config.server).pathname.replace(/\/$/, ''),
-      headers: { 'user-agent': userAgent, ...impersonationHeaders(config.impersonate) },
+      pathPrefix: proxy ? config.server : new URL(config.server).pathname.replace(/\/$/, ''),
+      headers: {
+        'user-agent': userAgent,
+        ...impersonationHeaders(config.impersonate),
+        ...(proxy && proxyAuthorization(proxy)),
+      },
     };
   }
 
@@ -226,8 +237,7 @@ export class RestClient {
       this.#retired.push(this.#current.transport);
     }
     const { config } = this.#endpoint;
-    // A context takes 30 kB, so a client has none until it is used.
-    const dial = createDial(config, createSecureContext(tls), this.timeouts.connect, this.closed);
+    const dial = createDial(config, tls, this.timeouts.connect, this.closed);
     this.#current = { tls, transport: new Transport(config.server, dial, this.timeouts.silence) };
     return this.#current.transport;
   }

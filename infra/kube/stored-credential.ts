@@ -4,6 +4,7 @@ import { X509Certificate } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
 import { describeCause } from '../net/errors.ts';
+import type { TlsIdentity } from '../net/trust.ts';
 import { parseJson } from '../primitives/json.ts';
 import type { ClusterConfig, Pem } from './config.ts';
 import { KubeconfigError } from './errors.ts';
@@ -15,13 +16,6 @@ export function tokenExpiry(token: string): number | undefined {
   return typeof seconds === 'number' && !Number.isNaN(new Date(seconds * 1000).getTime())
     ? seconds * 1000
     : undefined;
-}
-
-/** `tlsIdentity` returns the same object while the certificates stay the same, so `===` tells whether they changed. */
-export interface TlsIdentity {
-  ca?: string;
-  cert?: string;
-  key?: string;
 }
 
 /** What a request is sent with: its Authorization header, and the certificates of its connection. */
@@ -41,12 +35,16 @@ export async function readStoredCredential(
       cert: clientCertificate && (await readPem(clientCertificate.cert, 'client certificate')),
       key: clientCertificate && (await readPem(clientCertificate.key, 'client key')),
     };
-    return { tls: tlsIdentity(files, previous?.tls), authorization: await readAuthorization(config) };
+    return {
+      tls: tlsIdentity(files, previous?.tls),
+      authorization: await readAuthorization(config, previous),
+    };
   } catch (error) {
     throw new KubeconfigError(`cluster ${config.name}: ${describeCause(error)}`);
   }
 }
 
+/** Returns the same object while the certificates stay the same, so `===` tells whether they changed. */
 export function tlsIdentity({ ca, cert, key }: TlsIdentity, previous?: TlsIdentity): TlsIdentity {
   if (previous && previous.ca === ca && previous.cert === cert && previous.key === key) return previous;
   // createSecureContext accepts any text as a CA, and then trusts nobody.
@@ -69,9 +67,19 @@ export async function readPem(pem: Pem, what: string): Promise<string> {
   return 'data' in pem ? pem.data : readTrimmed(pem.file, what);
 }
 
-async function readAuthorization({ login }: ClusterConfig): Promise<string | undefined> {
+async function readAuthorization(
+  { login }: ClusterConfig,
+  previous?: Credential,
+): Promise<string | undefined> {
   if (login.type === 'token') return bearer(login.token);
-  if (login.type === 'tokenFile') return bearer(await readTrimmed(login.file, 'token file'));
+  if (login.type === 'tokenFile') {
+    try {
+      return bearer(await readTrimmed(login.file, 'token file'));
+    } catch (error) {
+      if (previous || !login.fallback) throw error;
+      return bearer(login.fallback);
+    }
+  }
   if (login.type !== 'basic') return undefined;
   return `Basic ${Buffer.from(`${login.username}:${login.password}`).toString('base64')}`;
 }

@@ -1,11 +1,13 @@
 // Reads a kubeconfig that a tenant wrote. Its size and its cost to parse are bounded, it may name no file and no
 // program of this host, and every address in it must pass the operator's guard.
 
-import { type AddressGuard, addressOf } from '../net/dial.ts';
+import type { AddressGuard } from '../net/dial.ts';
 import { describeCause } from '../net/errors.ts';
+import { addressOf, type ProxyRoute } from '../net/proxy.ts';
 import type { ClusterConfig, ExecConfig } from './config.ts';
 import { KubeconfigError } from './errors.ts';
-import { KubeconfigFields, kubeconfigOf, parseYaml, selectContext } from './kubeconfig.ts';
+import { KubeconfigFields, kubeconfigOf, selectContext } from './kubeconfig.ts';
+import { parseYaml } from './yaml.ts';
 
 export const MAX_UNTRUSTED_BYTES = 128 * 1024;
 const MAX_ALIASES = 16;
@@ -27,6 +29,8 @@ export interface VetOptions {
   guard: AddressGuard;
   /** The operator's own plugin. The kubeconfig's user is then ignored. */
   exec?: ExecConfig | undefined;
+  /** The operator's own proxy, for the tokens of `exec`. The kubeconfig may name this one, and no other. */
+  proxyUrl?: string | undefined;
 }
 
 /** Parses YAML or JSON from a stranger, within limits that keep it quick. */
@@ -34,20 +38,23 @@ export async function parseUntrusted(text: string): Promise<unknown> {
   if (Buffer.byteLength(text) > MAX_UNTRUSTED_BYTES)
     refuse(`is larger than ${MAX_UNTRUSTED_BYTES / 1024} KiB`);
   let [tokens, aliases, escapes] = [0, 0, 0];
-  const value = await parseYaml(text, PLACE, (token) => {
+  const onToken = (token: string): void => {
     // Each escape can cost the parser an error of its own.
     if (token.startsWith('"') && (escapes += token.split('\\').length - 1) > MAX_ESCAPES)
       refuse(`has more than ${MAX_ESCAPES} backslashes in quoted text`);
     if (++tokens > MAX_TOKENS) refuse('has too many entries; keep only the context in use');
     if (token.startsWith('*') && ++aliases > MAX_ALIASES) refuse(`has more than ${MAX_ALIASES} YAML aliases`);
-  });
+  };
   // A copy, since a parsed string is a slice that would keep the whole text alive.
-  return structuredClone(value);
+  return structuredClone(await parseYaml(text, PLACE, { onToken }));
 }
 
-/** Checks the current context, or the only one. The result names no file and no program of the author's choice. */
-export function vetKubeconfig(value: unknown, { name, guard, exec }: VetOptions): ClusterConfig {
-  const kubeconfig = kubeconfigOf(value, SOURCE, '/');
+/**
+ * Checks the current context, or the only one. The result names no file and no program of the author's choice. With
+ * `exec`, the caller must still confine the server and its path to those that may get the operator's tokens.
+ */
+export function vetKubeconfig(value: unknown, { name, guard, exec, proxyUrl }: VetOptions): ClusterConfig {
+  const kubeconfig = kubeconfigOf(value, '/', SOURCE);
   const { contexts, clusters, users } = kubeconfig;
   const wanted = kubeconfig.currentContext ?? (contexts.size === 1 ? [...contexts.keys()][0] : undefined);
   const context = contexts.get(wanted ?? '');
@@ -64,18 +71,19 @@ export function vetKubeconfig(value: unknown, { name, guard, exec }: VetOptions)
   }
 
   const config = { ...selectContext(kubeconfig, wanted), name, guard };
-  checkAddresses(config, guard);
+  checkAddresses(exec ? { server: config.server } : config, guard);
   if (!exec) return config;
   // With any of these, whoever wrote the kubeconfig could receive the operator's token.
-  if (config.proxyUrl) refuse('proxy-url is not allowed with a credential profile');
+  const originOf = (url: string): string => `${new URL(url).protocol}//${new URL(url).host}`;
+  if (config.proxyUrl && originOf(config.proxyUrl) !== (proxyUrl && originOf(proxyUrl)))
+    refuse("proxy-url is not allowed with a credential profile, unless it is the profile's own proxy");
   if (config.insecureSkipTlsVerify)
     refuse('insecure-skip-tls-verify is not allowed with a credential profile');
   if (config.tlsServerName) refuse('tls-server-name is not allowed with a credential profile');
-  if (new URL(config.server).pathname !== '/') refuse('server must have no path with a credential profile');
-  return { ...config, login: { type: 'exec', exec } };
+  return { ...config, ...(proxyUrl && { proxyUrl, trustsProxy: true }), login: { type: 'exec', exec } };
 }
 
-function checkAddresses({ server, proxyUrl }: ClusterConfig, guard: AddressGuard): void {
+function checkAddresses({ server, proxyUrl }: ProxyRoute, guard: AddressGuard): void {
   if (!server.startsWith('https:')) refuse('server must start with https://');
   for (const [field, url] of Object.entries({ server, 'proxy-url': proxyUrl })) {
     if (!url) continue;

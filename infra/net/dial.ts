@@ -10,14 +10,11 @@ import { checkServerIdentity, connect as connectTls, type SecureContext } from '
 import { Semaphore } from '../primitives/limiters.ts';
 import { onAbort, type Signal, unlessAborted } from '../primitives/waiting.ts';
 import { ConnectionError, describeCause } from './errors.ts';
+import { addressOf, type HostPort, proxyAuthorization, proxyOf, type ProxyRoute } from './proxy.ts';
+import { secureContextOf, type TlsIdentity } from './trust.ts';
 
 /** Resolves with a socket that is ready for the first byte of HTTP. `protocols` are offered in TLS. */
 export type Dial = (protocols: string[]) => Promise<Socket>;
-
-interface HostPort {
-  host: string;
-  port: number;
-}
 
 const TCP_KEEPALIVE_MS = 5000;
 /**
@@ -25,7 +22,6 @@ const TCP_KEEPALIVE_MS = 5000;
  * cluster do. Once their handshakes take longer than the timeout, each is wasted and repeated, and it never recovers.
  */
 const DIALS_AT_ONCE = 8;
-const DEFAULT_PORTS: Record<string, number> = { 'http:': 80, 'https:': 443, 'socks5:': 1080 };
 
 /** Decides where a connection may lead when a stranger chose its address. Each refusal is thrown. */
 export interface AddressGuard {
@@ -37,12 +33,9 @@ export interface AddressGuard {
   listsName(host: string, port: number): boolean;
 }
 
-export interface DialRoute {
-  /** An http or https URL, perhaps with a path, without a trailing slash. */
-  server: string;
+export interface DialRoute extends ProxyRoute {
   tlsServerName?: string;
   insecureSkipTlsVerify?: boolean;
-  proxyUrl?: string;
   guard?: AddressGuard;
 }
 
@@ -62,31 +55,57 @@ async function inTurn(route: string, giveUp: Signal, dial: () => Promise<Socket>
 }
 
 /**
- * `timeoutMs` is for the wait for a turn, and again for TCP, the proxy and TLS together. `closed` ends the dials that are under way. With `trustsProxy`
- * the proxy is the operator's own, so the guard judges only where it leads.
+ * The HTTP proxy that takes this route's requests itself, each with its whole URL, since most allow a tunnel only for
+ * TLS. A guarded route always has a tunnel, which leads to the address that was judged.
+ */
+export function forwardingProxyOf(config: DialRoute): URL | undefined {
+  const url = config.server.startsWith('http:') && !config.guard ? proxyOf(config)?.url : undefined;
+  return url?.protocol.startsWith('http') ? url : undefined;
+}
+
+/**
+ * `timeoutMs` is for the wait for a turn, and again for TCP, the proxy and TLS together. `closed` ends the dials that
+ * are under way.
  */
 export function createDial(
-  config: DialRoute & { trustsProxy?: boolean },
-  secureContext: SecureContext,
+  config: DialRoute,
+  tls: TlsIdentity,
   timeoutMs: number,
   closed: AbortSignal,
 ): Dial {
-  const { guard } = config;
+  const { guard, insecureSkipTlsVerify: insecure } = config;
   const server = new URL(config.server);
-  const proxy = config.proxyUrl ? new URL(config.proxyUrl) : undefined;
-  const route = proxy ? `${config.server} through the proxy ${proxy.host}` : config.server;
+  const { url: proxy, title, isOperators } = proxyOf(config) ?? {};
+  const isTunnelled = proxy && !forwardingProxyOf(config);
+  const route = proxy ? `${config.server} through ${title}` : config.server;
   const name = config.tlsServerName ?? addressOf(server).host;
+  let serverContext: SecureContext | undefined;
+  let proxyContext: SecureContext | undefined;
+
+  /** As in kubectl, the server's TLS settings hold for the proxy too. A stranger's never do for the operator's proxy. */
+  async function secureProxy(tcp: Socket, url: URL, signal: AbortSignal): Promise<Socket> {
+    const isApart = guard && isOperators;
+    const socket = connectTls({
+      socket: tcp,
+      secureContext: (proxyContext ??= secureContextOf(isApart ? {} : tls, true)),
+      ...verifying(addressOf(url).host),
+      rejectUnauthorized: Boolean(isApart) || !insecure,
+    }).on('error', ignore);
+    await once(socket, 'secureConnect', { signal });
+    return socket;
+  }
 
   async function establish(tcp: Socket, protocols: string[], signal: AbortSignal): Promise<Socket> {
     await once(tcp, 'connect', { signal });
-    const socket = proxy ? await tunnel(tcp, proxy, await destinationOf(server, guard, signal), signal) : tcp;
-    if (server.protocol === 'http:') return socket;
+    let socket = proxy?.protocol === 'https:' ? await secureProxy(tcp, proxy, signal) : tcp;
+    if (isTunnelled) socket = await tunnel(socket, proxy, await destinationOf(server, guard, signal), signal);
+    if (server.protocol === 'http:') return setImmediate(socket);
     const secure = connectTls({
       socket,
-      secureContext,
+      secureContext: (serverContext ??= secureContextOf(tls, !tls.ca && !insecure)),
       ...verifying(name),
       ALPNProtocols: protocols,
-      rejectUnauthorized: !config.insecureSkipTlsVerify,
+      rejectUnauthorized: !insecure,
     }).on('error', ignore);
     await once(secure, 'secureConnect', { signal });
     // Inside the handshake's callback, TLS would hold a write back until other code had run.
@@ -97,9 +116,11 @@ export function createDial(
   return async (protocols) => {
     closed.throwIfAborted();
     const { host, port } = addressOf(proxy ?? server);
-    const hopGuard = proxy && config.trustsProxy ? undefined : guard;
+    const hopGuard = isOperators ? undefined : guard;
     try {
-      hopGuard?.check(host, port);
+      const target = addressOf(server);
+      guard?.check(target.host, target.port);
+      if (proxy) hopGuard?.check(host, port);
     } catch (cause) {
       throw new ConnectionError('unreachable', `Cannot reach ${route}: ${describeCause(cause)}`);
     }
@@ -157,27 +178,26 @@ async function destinationOf(
   return { host: address!, port };
 }
 
-async function tunnel(tcp: Socket, proxy: URL, destination: HostPort, signal: AbortSignal): Promise<Socket> {
-  const [userId, password] = [unescape(proxy.username), unescape(proxy.password)];
-  if (proxy.protocol === 'socks5:') {
+async function tunnel(
+  socket: Socket,
+  proxy: URL,
+  destination: HostPort,
+  signal: AbortSignal,
+): Promise<Socket> {
+  if (proxy.protocol.startsWith('socks5')) {
+    const [userId, password] = [unescape(proxy.username), unescape(proxy.password)];
     const { SocksClient } = await import('socks');
-    const { socket } = await SocksClient.createConnection({
+    const connection = await SocksClient.createConnection({
       command: 'connect',
-      existing_socket: tcp,
+      existing_socket: socket,
       destination,
       proxy: { type: 5, ...addressOf(proxy), userId, password },
     });
-    return socket;
-  }
-  let socket = tcp;
-  if (proxy.protocol === 'https:') {
-    socket = connectTls({ socket, ...verifying(addressOf(proxy).host) }).on('error', ignore);
-    await once(socket, 'secureConnect', { signal });
+    return connection.socket;
   }
   const { host, port } = destination;
   const path = `${isIP(host) === 6 ? `[${host}]` : host}:${port}`;
-  const login = Buffer.from(`${userId}:${password}`).toString('base64');
-  const headers = { host: path, ...(userId && { 'proxy-authorization': `Basic ${login}` }) };
+  const headers = { host: path, ...proxyAuthorization(proxy) };
   const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket });
   asking.on('error', ignore).end();
   const [{ statusCode }] = (await once(asking, 'connect', { signal })) as [IncomingMessage];
@@ -191,10 +211,6 @@ function verifying(name: string): { servername?: string; checkServerIdentity: ty
     servername: isIP(name) ? undefined : name,
     checkServerIdentity: (_host, certificate) => checkServerIdentity(name, certificate),
   };
-}
-
-export function addressOf({ hostname, port, protocol }: URL): HostPort {
-  return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || DEFAULT_PORTS[protocol]) };
 }
 
 /** Whoever uses the socket hears of its errors. This keeps one that falls between two users from being thrown. */

@@ -4,10 +4,10 @@ import { setMaxListeners } from 'node:events';
 import { Agent as HttpAgent } from 'node:http';
 import { Agent as HttpsAgent } from 'node:https';
 import { isIP } from 'node:net';
-import { createSecureContext } from 'node:tls';
 import { messageOf } from '../telemetry/message.ts';
 import { AllowList } from './allow-list.ts';
 import { createDial } from './dial.ts';
+import { isProxyUrl, PROXY_URL_RULE } from './proxy.ts';
 
 const CONNECT_MS = 10_000;
 
@@ -38,10 +38,14 @@ export function createGuardedAgent(options: GuardedAgentOptions): HttpAgent {
   } catch (cause) {
     throw new TypeError(`${title} ${messageOf(cause)}`, { cause });
   }
-  if (proxy && !(/^(https?|socks5):\/\//.test(proxy) && URL.canParse(proxy))) {
-    throw new TypeError('A proxy must be an http://, https:// or socks5:// URL');
-  }
-  const context = createSecureContext({ ca });
+  if (proxy && !isProxyUrl(proxy)) throw new TypeError(`A proxy ${PROXY_URL_RULE}`);
+  const route = {
+    guard,
+    proxyUrl: proxy,
+    trustsProxy: true,
+    ignoresProxyVariables: true,
+    insecureSkipTlsVerify: insecure,
+  };
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
   const agent = new (secure ? HttpsAgent : HttpAgent)({ keepAlive: true });
@@ -50,8 +54,7 @@ export function createGuardedAgent(options: GuardedAgentOptions): HttpAgent {
   agent.createConnection = ({ host, port }, done) => {
     const connect = async (): Promise<Parameters<NonNullable<typeof done>>[1]> => {
       const server = `${secure ? 'https' : 'http'}://${isIP(host!) === 6 ? `[${host}]` : host}:${port}`;
-      const route = { server, guard, proxyUrl: proxy, trustsProxy: true, insecureSkipTlsVerify: insecure };
-      return createDial(route, context, CONNECT_MS, closing.signal)(['http/1.1']);
+      return createDial({ ...route, server }, { ca }, CONNECT_MS, closing.signal)(['http/1.1']);
     };
     connect().then(
       (socket) => done!(null, socket),

@@ -5,6 +5,7 @@ import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { request as secureRequest } from 'node:https';
 import { text as readText } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
+import { secureContextOf } from '../../infra/net/trust.ts';
 import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster, ClusterList, ControllerList, Problem } from '../gateway/api/schemas.ts';
@@ -83,6 +84,7 @@ export async function connectApi(settings: SettingValues<typeof API_CLIENT>): Pr
   if (ca && !isSecure)
     throw new Error(`${nameOf(API_CLIENT.caFile)} needs an https:// server, not ${server}`);
   const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
+  const tls = isSecure && { secureContext: secureContextOf({ ca: ca?.join('') }) };
 
   async function exchange(
     method: string,
@@ -92,7 +94,7 @@ export async function connectApi(settings: SettingValues<typeof API_CLIENT>): Pr
     const signal = AbortSignal.timeout(RESPONSE_TIMEOUT_MS);
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
-        (isSecure ? secureRequest : plainRequest)(url, { method, headers, ca, signal }, resolve)
+        (isSecure ? secureRequest : plainRequest)(url, { method, headers, signal, ...tls }, resolve)
           .on('error', reject)
           .end(JSON.stringify(body));
       });

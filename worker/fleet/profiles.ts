@@ -4,9 +4,10 @@
 import { readFile } from 'node:fs/promises';
 import { dirname, resolve, sep } from 'node:path';
 import { z } from 'zod';
-import { AllowList } from '../../infra/net/allow-list.ts';
-import type { ExecConfig } from '../../infra/kube/config.ts';
-import { parseYaml } from '../../infra/kube/kubeconfig.ts';
+import { AllowList, bothOf } from '../../infra/net/allow-list.ts';
+import { addressOf, isProxyUrl, PROXY_URL_RULE } from '../../infra/net/proxy.ts';
+import type { ClusterConfig, ExecConfig } from '../../infra/kube/config.ts';
+import { decode, parseYaml } from '../../infra/kube/yaml.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { checked } from './cluster-secret.ts';
 
@@ -22,12 +23,21 @@ const profileSchema = z.strictObject({
     .enum(['client.authentication.k8s.io/v1', 'client.authentication.k8s.io/v1beta1'])
     .default('client.authentication.k8s.io/v1beta1'),
   tenants: z.array(z.string()).min(1),
-  servers: z.array(z.string()).min(1),
+  servers: z.array(z.string().transform(parseServer)).min(1),
+  proxy: z.string().refine(isProxyUrl, PROXY_URL_RULE).optional(),
   parameters: z.record(z.string().regex(/^\w+$/), z.string()).default({}),
   sharedIdentity: z.boolean().default(false),
 });
 
 type Profile = z.infer<typeof profileSchema>;
+
+/** A profile, filled in for one registration. */
+export interface ProfileUse {
+  exec: ExecConfig;
+  proxyUrl: string | undefined;
+  /** Throws unless the profile lists the server with its path. The result connects only where both lists allow. */
+  confine(config: ClusterConfig, allowed: AllowList): ClusterConfig;
+}
 
 export class Profiles {
   readonly #byName: Map<string, Profile>;
@@ -38,11 +48,12 @@ export class Profiles {
 
   static async read(file: string): Promise<Profiles> {
     const place = `credential profiles ${file}`;
-    const text = await readFile(file, 'utf8').catch((error: NodeJS.ErrnoException) => {
+    const bytes = await readFile(file).catch((error: NodeJS.ErrnoException) => {
       throw new Error(`${place}: cannot be read (${error.code})`);
     });
     const schema = z.strictObject({ profiles: z.record(z.string(), profileSchema) });
-    const profiles = Object.entries(checked(schema, await parseYaml(text, place), place).profiles);
+    const value = await parseYaml(decode(bytes), place, { isStrict: true });
+    const profiles = Object.entries(checked(schema, value, place).profiles);
     for (const [name, profile] of profiles) {
       try {
         checkProfile(profile);
@@ -54,13 +65,13 @@ export class Profiles {
     return new Profiles(new Map(profiles));
   }
 
-  /** Gives the command, and the servers that may get its tokens. A hint replaces a parameter that is not given. */
+  /** A hint replaces a parameter that is not given. */
   use(
     name: string,
     tenant: string,
     given: Record<string, string> = {},
     hints: Record<string, string> = {},
-  ): { exec: ExecConfig; servers: AllowList } {
+  ): ProfileUse {
     const profile = this.#byName.get(name);
     // One message for both, so that a tenant learns nothing of the others' profiles.
     if (!profile?.tenants.some((allowed) => allowed === '*' || allowed === tenant)) {
@@ -83,7 +94,19 @@ export class Profiles {
     const filledEnv = Object.fromEntries(Object.entries(env).map(([key, value]) => [key, fill(value)]));
     return {
       exec: { apiVersion, command, args: args.map(fill), env: filledEnv, provideClusterInfo: false },
-      servers: serversOf(profile, tenant, `the credential profile ${name}`),
+      proxyUrl: profile.proxy,
+      confine(config, allowed) {
+        const title = `the credential profile ${name}`;
+        const url = new URL(config.server);
+        // A path can lead on to a tenant's own pod, through the API server's proxy.
+        const listed = profile.servers.filter(({ path }) => matchesPath(fill(path), url.pathname));
+        if (listed.length === 0)
+          throw new Error(`the server's path ${url.pathname} is not allowed by ${title}`);
+        const guard = bothOf(allowed, allowListOf(listed, tenant, title));
+        const { host, port } = addressOf(url);
+        guard.check(host, port);
+        return { ...config, guard };
+      },
     };
   }
 }
@@ -94,14 +117,16 @@ function checkProfile(profile: Profile): void {
     throw new Error('{tenant} is filled in, and cannot be a parameter');
   if (placeholdersIn([command]).length > 0) throw new Error('command must have no placeholder');
   const used = placeholdersIn([...args, ...Object.values(env)]);
-  const unknown = used.find((key) => key !== 'tenant' && !Object.hasOwn(parameters, key));
+  const unknown = [...used, ...placeholdersIn(servers.map(({ path }) => path))].find(
+    (key) => key !== 'tenant' && !Object.hasOwn(parameters, key),
+  );
   if (unknown) throw new Error(`{${unknown}} is not among its parameters`);
   for (const pattern of Object.values(parameters)) anchored(pattern, 'tenant');
-  if (servers.some((server) => /^\*(:|$)|\/0(\D|$)/.test(server.trim()))) {
+  if (servers.some(({ address }) => /^\*(:|$)|\/0(\D|$)/.test(address))) {
     throw new Error('servers must not allow every address: a tenant could collect the token');
   }
   try {
-    serversOf(profile, 'tenant');
+    allowListOf(servers, 'tenant');
   } catch (error) {
     throw new Error(`servers ${messageOf(error)}`);
   }
@@ -113,9 +138,24 @@ function checkProfile(profile: Profile): void {
   }
 }
 
-function serversOf({ servers }: Profile, tenant: string, title?: string): AllowList {
+/** An entry of the allow-list, which stands for a server without a path, or an https URL. */
+function parseServer(entry: string): { address: string; path: string } {
+  const [, host, path = ''] = /^https:\/\/([^/]+)(.*?)\/*$/.exec(entry.trim()) ?? [];
+  if (!host) return { address: entry.trim(), path };
+  return { address: /:[\d-]+$/.test(host) ? host : `${host}:443`, path };
+}
+
+/** `*` stands for one plain segment. */
+function matchesPath(pattern: string, path: string): boolean {
+  const [wanted, given] = [pattern.split('/'), path.replace(/\/$/, '').split('/')];
+  const matches = (part: string, index: number): boolean =>
+    wanted[index] === '*' ? PLAIN_VALUE.test(part) : wanted[index] === part;
+  return wanted.length === given.length && given.every(matches);
+}
+
+function allowListOf(servers: Profile['servers'], tenant: string, title?: string): AllowList {
   return new AllowList(
-    servers.map((server) => server.replaceAll('{tenant}', tenant)),
+    servers.map(({ address }) => address.replaceAll('{tenant}', tenant)),
     title,
   );
 }

@@ -9,7 +9,7 @@ import { getObject } from '../../infra/kube/reads.ts';
 import { readStoredCredential } from '../../infra/kube/stored-credential.ts';
 import type { Collection, KubeClient, Stored } from '../../infra/kube/types.ts';
 import { MAX_UNTRUSTED_BYTES, parseUntrusted, vetKubeconfig } from '../../infra/kube/untrusted-kubeconfig.ts';
-import { type AllowList, bothOf } from '../../infra/net/allow-list.ts';
+import type { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -156,8 +156,9 @@ export async function readAccess(
       ? argoKubeconfig(secret, profile !== undefined)
       : { kubeconfig: await parsedKey(secret, source === 'capi' ? 'value' : 'kubeconfig'), hints: {} };
   const use = profile === undefined ? undefined : profiles.use(profile, ref.tenant, parameters, hints);
-  const guard = use ? bothOf(servers, use.servers) : servers;
-  return accessOf(vetKubeconfig(kubeconfig, { name: refText(ref), guard, exec: use?.exec }));
+  const { exec, proxyUrl } = use ?? {};
+  const config = vetKubeconfig(kubeconfig, { name: refText(ref), guard: servers, exec, proxyUrl });
+  return accessOf(use ? use.confine(config, servers) : config);
 }
 
 /** Throws unless the credentials are well formed. */

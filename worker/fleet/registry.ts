@@ -6,7 +6,7 @@ import type { ClusterConfig } from '../../infra/kube/config.ts';
 import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, Stored } from '../../infra/kube/types.ts';
 import { AddressRefused } from '../../infra/net/allow-list.ts';
-import { addressOf } from '../../infra/net/dial.ts';
+import { addressOf } from '../../infra/net/proxy.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import {
@@ -175,8 +175,8 @@ export class HubRegistry implements Registry {
 }
 
 /** Refuses a host that resolves to a forbidden address, as each connection will. One that does not resolve passes. */
-async function checkResolved({ server, proxyUrl, guard }: ClusterConfig): Promise<void> {
-  for (const url of proxyUrl ? [proxyUrl, server] : [server]) {
+async function checkResolved({ server, proxyUrl, trustsProxy, guard }: ClusterConfig): Promise<void> {
+  for (const url of proxyUrl && !trustsProxy ? [proxyUrl, server] : [server]) {
     const { host, port } = addressOf(new URL(url));
     if (!guard || (proxyUrl && url === server && guard.listsName(host, port))) continue;
     const refusal = guard.resolve(host, port).then(

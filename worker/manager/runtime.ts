@@ -3,6 +3,7 @@
 import { connectCluster } from '../../infra/kube/connect.ts';
 import type { ClientOptions } from '../../infra/kube/rest-client.ts';
 import { DEFAULT_LIMITS, FLEET_LIMITS, type Limits } from '../../infra/kube/throttle.ts';
+import { logWarningsTo } from '../../infra/kube/warnings.ts';
 import { type RedisSettings, redisSettings } from '../../infra/redis/settings.ts';
 import type { StartOptions } from '../../infra/sandbox/process.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
@@ -27,8 +28,11 @@ const FLEET_TIMEOUT_MS = 30_000;
 
 export type OpenedRuntime = Omit<Runtime, 'redis'> & LoadedFunctions;
 
-export function openLog({ logLevel, logFormat }: SettingValues<typeof LOG>): Promise<Logger> {
-  return createLogger(logLevel, logFormat === 'auto' ? undefined : logFormat === 'text');
+/** The process's log, which from then on also gets the warnings of every cluster. */
+export async function openLog({ logLevel, logFormat }: SettingValues<typeof LOG>): Promise<Logger> {
+  const log = await createLogger(logLevel, logFormat === 'auto' ? undefined : logFormat === 'text');
+  logWarningsTo(log);
+  return log;
 }
 
 /** Reads the kubeconfig, and sends no request. The caller closes the client. */

@@ -2,6 +2,7 @@
 // test's own process. It has no listener, and leaves signals to the test runner.
 import type { KubeClient, KubeObject } from '../../infra/kube/types.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
+import { logWarningsTo } from '../../infra/kube/warnings.ts';
 import { createLogger } from '../../infra/telemetry/log.ts';
 import { memberOf, SimpleFleet } from '../fleet/members.ts';
 import { startWebhooks } from '../gateway/webhooks/role.ts';
@@ -126,6 +127,7 @@ async function start(
   const { crds = [], logLevel = 'warn' } = options;
   const namespaces = options.namespaces && [...new Set(options.namespaces)];
   const log = await createLogger(logLevel, true);
+  logWarningsTo(log);
   const stop = new AbortController();
   const wanted = Object.entries(options.clusters ?? {});
   const onProgress = (line: string): void => log.info(line);

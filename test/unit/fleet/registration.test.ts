@@ -62,7 +62,7 @@ describe('an untrusted kubeconfig', () => {
       'proxy-url: 127.0.0.2 port 80',
       kubeconfigText({ ...cluster, 'proxy-url': `http://u:${TOKEN}@127.0.0.2` }, token),
     ],
-    ['no user name, password', kubeconfigText({ server: `https://u:${TOKEN}@127.0.0.1` }, token)],
+    ['no user name or password', kubeconfigText({ server: `https://u:${TOKEN}@127.0.0.1` }, token)],
     ['has a line break', kubeconfigText(cluster, { token: `${TOKEN}\nx: y` })],
     ['is not valid YAML', `token: "${TOKEN}`],
     ['larger than 128 KiB', good + ' '.repeat(131_072)],
@@ -150,11 +150,53 @@ describe('a credential profile', () => {
     ['port 6444 is not allowed by the credential profile', { server: 'https://127.0.0.1:6444' }, {}],
     ['proxy-url is not allowed', { 'proxy-url': 'http://127.0.0.1:6443' }, {}],
     ['tls-server-name is not allowed', { 'tls-server-name': 'other' }, {}],
-    ['no path', { server: 'https://127.0.0.1:6443/proxy' }, {}],
+    ['path /proxy is not allowed', { server: 'https://127.0.0.1:6443/proxy' }, {}],
     ['skip-tls-verify is not', { 'certificate-authority-data': '', 'insecure-skip-tls-verify': true }, {}],
   ])('is refused: %s', async (cause, fields, rest) => {
     const { problem } = await read(kubeconfigText({ ...cluster, ...fields }, {}), { ...use, ...rest });
     expect(problem).toContain(cause);
+  });
+
+  describe('with a proxy and paths', () => {
+    const servers = [
+      'https://127.0.0.1/k8s/{tenant}/{cluster}',
+      'https://127.0.0.1:8443/any/*/',
+      '127.0.0.1:6443',
+    ];
+    async function outcomeOf(fields: object) {
+      const profiles = await profilesOf({
+        cloud: { ...cloud, servers, proxy: 'http://me:pw@127.0.0.2:3128' },
+      });
+      const kubeconfig = kubeconfigText({ ...cluster, ...fields }, {});
+      const secret: any = clusterSecret({ tenant: 'shop', name: 'east', kubeconfig, ...use });
+      const { access, problem } = await readSpec('longshore', secret, { ...policy, profiles });
+      return problem ?? access!.config.proxyUrl;
+    }
+
+    test.each([
+      { server: 'https://127.0.0.1/k8s/shop/east-1/' },
+      { server: 'https://127.0.0.1:8443/any/c-1' },
+      { 'proxy-url': 'http://127.0.0.2:3128' },
+    ])("takes %j, through the operator's proxy", async (fields) => {
+      expect(await outcomeOf(fields)).toBe('http://me:pw@127.0.0.2:3128');
+    });
+
+    test.each([
+      { server: 'https://127.0.0.1/k8s/bank/east-1' },
+      { server: 'https://127.0.0.1/k8s/shop/east-1/api/v1/namespaces/shop/pods/mine/proxy' },
+      { server: 'https://127.0.0.1' },
+      { server: 'https://127.0.0.1:6443/any/c-1' },
+      { server: 'https://127.0.0.1:8443/any/c-1%2Fproxy' },
+      { server: 'https://127.0.0.1:8443/any/%2e%2e' },
+      { 'proxy-url': 'http://127.0.0.1:3128' },
+    ])('refuses %j', async (fields) => {
+      expect(await outcomeOf(fields)).toMatch(/is not allowed (by the|with a) credential profile/);
+    });
+  });
+
+  test('a repeated key in the file is refused, since it would silently drop a rule', async () => {
+    writeFileSync(join(directory, 'twice.yaml'), stringify({ profiles: { cloud } }).repeat(2));
+    await expect(Profiles.read(join(directory, 'twice.yaml'))).rejects.toThrow('duplicate key');
   });
 
   test("ties a parameter to the tenant's name", async () => {
@@ -169,6 +211,9 @@ describe('a credential profile', () => {
     ['command must have no placeholder', { command: '{cluster}' }],
     ['must not allow every address', { servers: ['*:443'] }],
     ['must not allow every address', { servers: ['0.0.0.0/0'] }],
+    ['must not allow every address', { servers: ['https://*/k8s'] }],
+    ['{zone} is not among its parameters', { servers: ['https://127.0.0.1/{zone}'] }],
+    ['socks5:// URL', { proxy: '127.0.0.1:3128' }],
     ['profiles.cloud.servers', { servers: undefined }],
     ['Invalid regular expression', { parameters: { cluster: '(' } }],
     ['"tenant"', { tenant: 'shop' }],

@@ -1,18 +1,13 @@
 import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
-import { createServer as createHttpServer } from 'node:http';
-import { createServer as createHttpsServer } from 'node:https';
-import { connect, createServer as createTcpServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { type Duplex, pipeline } from 'node:stream';
-import { text } from 'node:stream/consumers';
 import { inspect } from 'node:util';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { createClient } from '../../../../infra/kube/client.ts';
 import { inClusterConfig } from '../../../../infra/kube/connect.ts';
 import type { KubeClient } from '../../../../infra/kube/types.ts';
 import { type ControlPlane, startControlPlane } from '../../../../infra/sandbox/control-plane.ts';
-import { follow, listen, testClient, typeOf, unique } from '../../../support/kube-harness.ts';
+import { follow, testClient, typeOf, unique } from '../../../support/kube-harness.ts';
 import { selfSigned } from '../../../support/self-signed.ts';
 
 const EXEC_VERSION = 'client.authentication.k8s.io/v1';
@@ -178,40 +173,6 @@ describe('exec plugins', () => {
   });
 });
 
-test('an expired OIDC token is refreshed, and a refusal quotes nothing', async () => {
-  const token = await tokenFor('federated');
-  const pair = selfSigned('issuer');
-  const provider = createHttpsServer(pair, async (request, response) => {
-    if (request.url === '/realm/.well-known/openid-configuration') {
-      return response.end(JSON.stringify({ token_endpoint: `${issuer}/token` }));
-    }
-    const refreshToken = new URLSearchParams(await text(request)).get('refresh_token');
-    const isValid = refreshToken === 'good' && request.headers.authorization === `Basic ${btoa('app:shh')}`;
-    const answer = isValid
-      ? { id_token: token }
-      : { error: 'invalid_grant', error_description: refreshToken };
-    return response.writeHead(isValid ? 200 : 400).end(JSON.stringify(answer));
-  });
-  const issuer: string = `https://127.0.0.1:${await listen(provider)}/realm`;
-  const logIn = async (
-    refreshToken: string,
-    idToken = `e30.${Buffer.from('{"exp":1}').toString('base64url')}.x`,
-  ) => {
-    const config = {
-      'idp-issuer-url': issuer,
-      'idp-certificate-authority-data': btoa(pair.cert),
-      'client-id': 'app',
-      'client-secret': 'shh',
-      'id-token': idToken,
-      'refresh-token': refreshToken,
-    };
-    return whoIs((await testClient(plane, { user: { 'auth-provider': { name: 'oidc', config } } })).client);
-  };
-  expect(await logIn('good')).toBe('federated');
-  expect(await logIn('unused', token)).toBe('federated');
-  await expect(logIn('hunter2')).rejects.toThrow(/gave no token: it answered 400 invalid_grant$/);
-});
-
 test('impersonation carries the user, uid, groups and extras', async () => {
   const extra = { 'example.com/team': ['a', 'b'] };
   const user = {
@@ -228,67 +189,5 @@ test('impersonation carries the user, uid, groups and extras', async () => {
   await expect(client.request({ method: 'GET', type })).rejects.toThrow('User "zoë 李" cannot list');
   expect(await (await follow(client, { type }, '1')).ended).toMatchObject({
     message: expect.stringContaining('User "zoë 李" cannot watch'),
-  });
-});
-
-describe('reaching the server', () => {
-  /** Gives the name of an object that was written and then seen by a watch. */
-  async function reach(cluster: object): Promise<string | undefined> {
-    const { client } = await testClient(plane, { cluster });
-    const collection = { type: typeOf('v1', 'ConfigMap'), namespace: 'default' };
-    const watch = await follow(client, collection);
-    await client.request({ ...collection, method: 'POST', body: { metadata: { generateName: 'reached-' } } });
-    await expect.poll(watch.names).not.toEqual([]);
-    return watch.names()[0];
-  }
-
-  function relay(socket: Duplex): void {
-    pipeline(socket, connect(Number(new URL(plane.server).port), '127.0.0.1'), socket, () => {});
-  }
-
-  test('its certificate is checked against the CA and tls-server-name', async () => {
-    expect(await reach({ 'tls-server-name': 'kubernetes.default.svc' })).toContain('reached');
-    await expect(reach({ 'tls-server-name': 'other.test' })).rejects.toThrow('does not match');
-    await expect(reach({ 'certificate-authority': await save(alice.cert) })).rejects.toThrow(
-      /Cannot reach.*certificate/,
-    );
-    await expect(reach({ 'certificate-authority': '' })).rejects.toThrow(/Cannot reach.*certificate/);
-    expect(await reach({ 'certificate-authority': '', 'insecure-skip-tls-verify': true })).toContain(
-      'reached',
-    );
-  });
-
-  test('through an HTTP proxy with a password', async () => {
-    const targets = new Set<string | undefined>();
-    const proxy = createHttpServer().on('connect', (request, socket) => {
-      if (request.headers['proxy-authorization'] !== `Basic ${btoa('me:p@ss')}`) {
-        return void socket.end('HTTP/1.1 407 Proxy Authentication Required\r\n\r\n');
-      }
-      targets.add(request.url);
-      socket.write('HTTP/1.1 200 OK\r\n\r\n');
-      relay(socket);
-    });
-    const host = `127.0.0.1:${await listen(proxy)}`;
-    expect(await reach({ 'proxy-url': `http://me:p%40ss@${host}` })).toContain('reached');
-    expect([...targets]).toEqual([new URL(plane.server).host]);
-    await expect(reach({ 'proxy-url': `http://me:wrong@${host}` })).rejects.toThrow(
-      `through the proxy ${host}: the proxy answered 407`,
-    );
-  });
-
-  test('through a SOCKS5 proxy', async () => {
-    const ports = new Set<number>();
-    const proxy = createTcpServer((socket) => {
-      socket.once('data', () => {
-        socket.write(Buffer.from([5, 0]));
-        socket.once('data', (request) => {
-          ports.add(request.readUInt16BE(request.length - 2));
-          socket.write(Buffer.from([5, 0, 0, 1, 127, 0, 0, 1, 0, 0]));
-          relay(socket);
-        });
-      });
-    });
-    expect(await reach({ 'proxy-url': `socks5://127.0.0.1:${await listen(proxy)}` })).toContain('reached');
-    expect([...ports]).toEqual([Number(new URL(plane.server).port)]);
   });
 });

@@ -209,11 +209,6 @@ describe('on purpose, we differ from a reference:', () => {
       },
     ],
     [
-      'a server with no scheme is refused, and none is guessed',
-      yaml({ cluster: { server: '127.0.0.1:6443' } }),
-      { ours: 'refused', clientNode: { server: '127.0.0.1:6443' }, kubectl: { server: '127.0.0.1:6443' } },
-    ],
-    [
       'a user that is not defined is refused, where client-node would go on as nobody',
       yaml({ context: { user: 'typo' } }),
       { ours: 'refused', kubectl: 'refused', clientNode: noToken },
@@ -228,16 +223,15 @@ describe('on purpose, we differ from a reference:', () => {
       yaml().replace('clusters:\n', 'clusters:\n  - { name: broken, cluster: {} }\n'),
       { clientNode: 'refused' },
     ],
-    ['lines that end in a lone CR are refused', yaml().replaceAll('\n', '\r'), { ours: 'refused' }],
     [
       'a file of another kind is refused, where client-node does not look at the kind',
       yaml().replace('kind: Config', 'kind: Secret'),
       { ours: 'refused', kubectl: 'refused' },
     ],
     [
-      'files that were concatenated are refused, where kubectl reads only the first',
+      'of several documents the first counts, where client-node refuses the file',
       `${yaml()}---\n${yaml({ user: { token: 'second' } })}`,
-      { ours: 'refused', clientNode: 'refused' },
+      { clientNode: 'refused' },
     ],
   ])('%s', async (_name, text, changes) => {
     const expected = ['ours', 'clientNode', 'kubectl'].map((reader) => [

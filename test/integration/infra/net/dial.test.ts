@@ -1,6 +1,5 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
-import { createSecureContext } from 'node:tls';
 import { expect, onTestFinished, test } from 'vitest';
 import { createDial } from '../../../../infra/net/dial.ts';
 
@@ -19,7 +18,7 @@ async function silentServer() {
 test('all clients of one server have eight handshakes under way, and hold up no other server’s', async () => {
   const [slow, other] = [await silentServer(), await silentServer()];
   const closed = new AbortController();
-  const dial = (server: string) => createDial({ server }, createSecureContext(), 60_000, closed.signal)([]);
+  const dial = (server: string) => createDial({ server }, {}, 60_000, closed.signal)([]);
   const dials = Promise.allSettled([...Array.from({ length: 30 }, () => dial(slow.url)), dial(other.url)]);
   await expect.poll(() => [slow.sockets.length, other.sockets.length]).toEqual([8, 1]);
   slow.sockets[0]!.destroy();

@@ -4,8 +4,9 @@ import { stringify } from 'yaml';
 import { createClient } from '../../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../../infra/kube/config.ts';
 import { KubeconfigError } from '../../../../infra/kube/errors.ts';
-import { kubeconfigOf, parseYaml, selectContext } from '../../../../infra/kube/kubeconfig.ts';
+import { kubeconfigOf, selectContext } from '../../../../infra/kube/kubeconfig.ts';
 import { parseUntrusted, vetKubeconfig } from '../../../../infra/kube/untrusted-kubeconfig.ts';
+import { parseYaml } from '../../../../infra/kube/yaml.ts';
 import { AllowList } from '../../../../infra/net/allow-list.ts';
 import { accessOf } from '../../../../worker/fleet/registration.ts';
 import { awkwardJson, damagedText, damagedValue, SEARCH } from '../../../support/damage.ts';
@@ -112,7 +113,7 @@ const texts = fc.oneof(
 const guard = new AllowList(['127.0.0.1']);
 const READERS = {
   trusted: async (text: string) =>
-    selectContext(kubeconfigOf(await parseYaml(text, 'kubeconfig'), 'file', '/absent')),
+    selectContext(kubeconfigOf(await parseYaml(text, 'kubeconfig'), '/absent/file')),
   untrusted: async (text: string) => vetKubeconfig(await parseUntrusted(text), { name: 'x', guard }),
 };
 

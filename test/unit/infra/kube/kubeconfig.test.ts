@@ -173,8 +173,7 @@ describe('a refusal names the cause and no credential', () => {
     [yaml().replace(SECRET, `"${SECRET}`), /not valid YAML at line \d+/],
     [yaml().replace(SECRET, `${SECRET}: x: y`), /not valid YAML at line \d+/],
     [yaml().replace(SECRET, `*${SECRET}`), 'an alias is undefined'],
-    [`${yaml()}---\n${yaml()}`, 'several YAML documents'],
-    [Buffer.from(`\ufeff${yaml()}`, 'utf16le'), 'save it as UTF-8'],
+    [Buffer.from(yaml(), 'utf16le'), 'save it as UTF-8'],
     [SECRET, 'must be a mapping'],
     ['', 'has no current-context'],
     [`kind: Secret\ndata: { a: ${SECRET} }`, 'its kind is not Config'],
@@ -190,8 +189,11 @@ describe('a refusal names the cause and no credential', () => {
 
   test.each<[object, string]>([
     [{ server: '' }, 'cluster "main": server is missing'],
-    [{ server: 'localhost:6443' }, 'server must be a URL that starts with https://'],
-    [{ server: `https://me:${SECRET}@127.0.0.1` }, 'no user name, password'],
+    [
+      { server: 'localhost:6443', 'certificate-authority': 'ca' },
+      'server must be a URL that starts with https://',
+    ],
+    [{ server: `https://me:${SECRET}@127.0.0.1` }, 'no user name or password'],
     [{ 'proxy-url': `ftp://me:${SECRET}@127.0.0.1` }, 'proxy-url must be a URL'],
     [{ 'insecure-skip-tls-verify': 'false' }, 'must be true or false'],
     [{ 'insecure-skip-tls-verify': true, 'certificate-authority': 'ca' }, 'keep one'],
@@ -219,7 +221,7 @@ describe('a refusal names the cause and no credential', () => {
     [{ 'auth-provider': { name: 'gcp', config: { 'access-token': SECRET } } }, 'gke-gcloud-auth-plugin'],
     [{ 'auth-provider': { name: 'oidc', config: { 'id-token': SECRET } } }, 'idp-issuer-url is missing'],
     [{ exec: { ...exec, apiVersion: 'client.authentication.k8s.io/v1alpha1' } }, 'exec: apiVersion must be'],
-    [{ exec: { ...exec, interactiveMode: 'Always' } }, 'gets no terminal'],
+    [{ exec: { ...exec, interactiveMode: 'Often' } }, 'interactiveMode must be'],
     [{ exec: { ...exec, args: ['--port', 8000] } }, 'args[1] must be text'],
     [{ 'as-groups': ['admins'] }, 'need as'],
     [{ as: 'me\r\nx: y' }, 'control character'],
