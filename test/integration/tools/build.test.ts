@@ -1,8 +1,9 @@
 // `longshore build` on real projects. test/e2e/chart installs its output, and converges with it.
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync } from 'node:fs';
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync } from 'node:fs';
 import { statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
@@ -41,6 +42,7 @@ describe('a project with dependencies', () => {
       import { count } from './lib/count';\r
       import legacy from './lib/legacy.cjs';
       import old from 'old';
+      import 'ioredis';
       import shared from 'shared';
       import { linked } from 'linked';
       console.log(JSON.stringify([count(), old.text, old.shared, shared, linked, old.ApiError === ApiError, legacy === ApiError]));`,
@@ -69,6 +71,8 @@ describe('a project with dependencies', () => {
     'node_modules/old/node_modules/shared/index.js': 'module.exports = 1;',
     'node_modules/shared/package.json': manifest({ version: '2.0.0', type: 'module', exports: './index.js' }),
     'node_modules/shared/index.js': 'export default 2;',
+    'node_modules/ioredis/package.json': manifest(),
+    'node_modules/ioredis/index.js': '',
     'node_modules/fast/package.json': manifest(),
     'node_modules/fast/build/fast.node': '',
     'node_modules/longshore/package.json': manifest(),
@@ -88,12 +92,13 @@ describe('a project with dependencies', () => {
   const app = join(root, 'app');
 
   beforeAll(async () => {
+    mkdirSync(app);
     const umask = process.umask(0o077);
     first = await built('--image', 'registry.example.com:5000/team/pages').finally(() =>
       process.umask(umask),
     );
     for (const [, from, to] of first.read('Dockerfile').matchAll(/^COPY (\S+) (\S+)$/gm))
-      cpSync(join(first.project, 'build', from), join(app, to), { recursive: true });
+      execFileSync('cp', ['-Rl', join(first.project, 'build', from), join(app, to)]);
   });
 
   it('prints a Helm command that runs one Deployment, whose functions load from the image alone', async () => {
@@ -114,6 +119,13 @@ describe('a project with dependencies', () => {
     const printed = execFileSync(join(app, 'bin/init'), ['longshore', 'manifests', 'crds'], options);
     expect(printed.split('\n', 2)).toEqual(['[1,"data",1,2,"linked",true,true]', '2']);
     expect(first.stdout).toContain('Left out the optional package fast');
+  });
+
+  it("gives Longshore and BullMQ one ioredis, which is not the project's", () => {
+    const inLongshore = createRequire(join(app, 'node_modules/longshore/package.json'));
+    const ioredis = inLongshore.resolve('ioredis');
+    expect(createRequire(inLongshore.resolve('bullmq')).resolve('ioredis')).toBe(ioredis);
+    expect(ioredis).not.toBe(join(app, 'node_modules/ioredis/index.js'));
   });
 
   it('ships no secret, and files that any user can read', () => {

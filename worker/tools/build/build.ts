@@ -5,7 +5,7 @@
 //   chart/        the chart of this release
 //   values.yaml   the image, the profile, and the functions' CRDs, permissions and webhooks
 import { execFile } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -49,7 +49,8 @@ until signalled=; wait $!; status=$?; [ -z "$signalled" ]; do :; done
 exit $status
 `;
 
-const MAIN = 'node_modules/longshore/dist/worker/cli/main.js';
+const OWN = 'node_modules/longshore';
+const MAIN = `${OWN}/dist/worker/cli/main.js`;
 const COMMAND = `#!/bin/sh
 exec node "\${0%/*}/../${MAIN}" "$@"
 `;
@@ -114,7 +115,10 @@ async function describe(
 ): Promise<ChartValues> {
   const cwd = mkdtempSync(join(tmpdir(), 'longshore-build-'));
   try {
-    writeFiles(cwd, app);
+    // Longshore is most of the files, and a link does as well.
+    writeFiles(cwd, new Map([...app].filter(([path]) => !path.startsWith(`${OWN}/`))));
+    mkdirSync(join(cwd, 'node_modules'), { recursive: true });
+    symlinkSync(HOME, join(cwd, OWN));
     const args = [MAIN, 'manifests', 'values', '--functions', entries.join()];
     const env = {
       ...process.env,

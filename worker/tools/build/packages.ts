@@ -69,12 +69,13 @@ export function collectPackages(imported: ReadonlyMap<string, string>): Packages
         if (isProjects) packages.omitted.push(chain.at(-1)!);
         continue;
       }
-      const outer = nearest ? scopes : [''];
+      const outer = nearest ? scopes : scopes.slice(-1);
       const folder = pathIn(outer[0]!);
       sources.set(folder, source);
       if (isProjects) packages.versions.push(`${chain.at(-1)}@${manifest.version}`);
       for (const path of paths) packages.files.set(join(folder, path), readFileSync(join(source, path)));
-      queue.push(...dependenciesOf(manifest, source, chain, [folder, ...outer]));
+      // Longshore's packages stay apart, so that no version in the project gives it and BullMQ two copies of ioredis.
+      queue.push(...dependenciesOf(manifest, source, chain, source === HOME ? [folder] : [folder, ...outer]));
     }
   }
   place([...imported].sort(([left], [right]) => (left < right ? -1 : 1)));
@@ -97,6 +98,8 @@ function dependenciesOf(manifest: Manifest, folder: string, chain: string[], sco
     .flatMap((name) => {
       const source = findPackage(name, folder);
       const isOptional = name in optionalDependencies || !(name in dependencies);
+      // Packages name it as a peer for the sake of their types.
+      if (isOptional && name === 'typescript') return [];
       if (source) return { chain: [...chain, name], source, isOptional, scopes };
       if (isOptional) return [];
       throw new Error(`the package ${[...chain, name].join(' > ')} is not installed. Run npm install`);
