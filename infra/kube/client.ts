@@ -124,10 +124,16 @@ class Client extends RestClient implements KubeClient {
 
   async *list(collection: Collection, pageSize = Infinity): AsyncGenerator<ListPage> {
     let next: string | undefined;
+    let version: string | undefined;
     // The server limits a page by count alone, so the count follows the size of the objects that it sends. Pages are
     // large, since for each the server may pass over all objects that remain.
     for (let limit = Math.min(FIRST_PAGE_SIZE, pageSize); ;) {
-      const page = await this.#page(collection, limit, next);
+      const page = await this.#page(collection, limit, next).catch((error: unknown) => {
+        // A list that outlasts a compaction would only do so again. client-go then asks for all objects in one page,
+        // which has no bound in bytes.
+        if (!isApiError(error, 410) || !error.continueToken) throw error;
+        return this.#page(collection, limit, error.continueToken);
+      });
       if (!page) {
         limit = Math.ceil(limit / PAGE_DIVISOR);
         continue;
@@ -135,6 +141,7 @@ class Client extends RestClient implements KubeClient {
       const forHalfAPage = Math.floor((limit * MAX_PAGE_BYTES) / 2 / page.bytes);
       limit = Math.max(1, Math.min(forHalfAPage, 2 * limit, pageSize));
       next = page.next;
+      page.resourceVersion = version ??= page.resourceVersion;
       yield page;
       if (!next) return;
     }

@@ -9,6 +9,8 @@ export class ApiError extends Error {
   readonly reason: string;
   /** How long the server asked the client to wait, if it did. */
   readonly retryAfterMs: number | undefined;
+  /** With the 410 of a list's page: a token that goes on from the same place, at the latest version. */
+  continueToken: string | undefined;
 
   constructor(status: number, reason: string, message: string, retryAfterMs?: number) {
     super(message);

@@ -2,12 +2,16 @@
 // whole list or a watch event, so during an outage it stays as it was last known.
 //
 // A cluster that was restored from a backup accepts a watch from a version that it has not reached, and stays silent.
-// Only a list shows that, so the informer lists after every error, every ten minutes or so, and on request.
+// So the informer resumes a broken watch only if the server still has the last change (history.ts). Otherwise it lists,
+// as it does every ten minutes or so, and on request.
 
+import { ConnectionError } from '../net/errors.ts';
 import { messageOf } from '../telemetry/message.ts';
 import { isApiError } from './errors.ts';
+import { hasInHistory, isOutage, lastChangeOf } from './history.ts';
 import { ListWatch, type ListWatchOptions } from './list-watch.ts';
 import type { Collection, KubeClient, ListPage, Stored, WatchEvent } from './types.ts';
+import { UnreadableEventError } from './watch-events.ts';
 
 const RELIST_MS = 600_000;
 /** A request for a list is ignored for this long after the last list. */
@@ -53,6 +57,7 @@ export class Informer<T> {
   readonly #loop: ListWatch;
   #cache: InformerCache<T> = new Map();
   #version = '';
+  #lastChange = '';
   #listedAt: number | undefined;
 
   constructor(options: InformerOptions<T>) {
@@ -63,7 +68,9 @@ export class Informer<T> {
       { client, collection, pageSize: PAGE_SIZE, backoff: BACKOFF },
       {
         resourceVersion: () => this.#version,
-        prepare: (isRestart) => isRestart || this.#msSinceList >= RELIST_MS,
+        prepare: async (isRestart) =>
+          this.#msSinceList >= RELIST_MS ||
+          (isRestart && !(await hasInHistory(client, collection, this.#lastChange))),
         replace: (pages) => this.#replace(pages),
         onOpen: () => this.#recovered(),
         onEvents: (events) => this.#apply(events),
@@ -94,11 +101,13 @@ export class Informer<T> {
   async #replace(pages: AsyncIterable<ListPage>): Promise<void> {
     const cache: InformerCache<T> = new Map();
     const startedAt = performance.now();
+    let lastChange = (this.#lastChange = '');
     for await (const { items, resourceVersion } of pages) {
+      lastChange = lastChangeOf(items, lastChange);
       for (const object of items) await this.#put(cache, object);
       this.#version = resourceVersion;
     }
-    this.#cache = cache;
+    [this.#cache, this.#lastChange] = [cache, lastChange];
     this.heardAt = startedAt;
     this.#listedAt = performance.now();
     this.#options.onChange();
@@ -106,12 +115,14 @@ export class Informer<T> {
 
   async #apply(events: WatchEvent[]): Promise<void> {
     const arrivedAt = performance.now();
+    const changed = events.flatMap(({ type, object }) => (type === 'BOOKMARK' ? [] : object));
+    this.#lastChange = lastChangeOf(changed, this.#lastChange);
     for (const { type, object } of events) {
       if (type === 'DELETED') this.#cache.delete(object.metadata.uid);
       else if (type !== 'BOOKMARK') await this.#put(this.#cache, object);
       this.#version = object.metadata.resourceVersion;
     }
-    if (events.every(({ type }) => type === 'BOOKMARK')) return;
+    if (changed.length === 0) return;
     this.heardAt = arrivedAt;
     this.#options.onChange();
   }
@@ -126,6 +137,9 @@ export class Informer<T> {
   }
 
   #failed(error: unknown): void {
+    // Any other error may come of an event, which a resumed watch would meet again.
+    const wasCut = error instanceof ConnectionError && !(error instanceof UnreadableEventError);
+    if (!wasCut && !isOutage(error)) this.#lastChange = '';
     // A version expires now and then, which is no outage.
     if (isApiError(error, 410)) return;
     const problem = `cannot read ${this.#options.title}: ${messageOf(error)}`;

@@ -56,7 +56,9 @@ export function statusError(status: Record<string, unknown>, hideValues = false,
   const message = textOf(status.message).replace(PATCHED_OBJECT, '') || `${code} ${phrase}`;
   const shown = hideValues ? withoutValues(message, reason, details) : message;
   // A copy, since a slice would keep the whole text alive.
-  return new ApiError(code, reason, structuredClone(shown.slice(0, MAX_MESSAGE_LENGTH)), retryAfterMs);
+  const error = new ApiError(code, reason, structuredClone(shown.slice(0, MAX_MESSAGE_LENGTH)), retryAfterMs);
+  if (code === 410 && isMapping(status.metadata)) error.continueToken = textOf(status.metadata.continue);
+  return error;
 }
 
 function withoutValues(message: string, reason: string, details: Record<string, unknown>): string {

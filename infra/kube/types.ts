@@ -138,8 +138,9 @@ export interface KubeClient {
   uid(): Promise<string | undefined>;
   request<T = Stored>(request: ApiRequest): Promise<T>;
   /**
-   * A consistent list, at least one page. A page has up to 2 MiB and any `pageSize` objects, or else a single object.
-   * The next page is fetched only when asked for.
+   * A list, at least one page. A page has up to 2 MiB and any `pageSize` objects, or else a single object. The next
+   * page is fetched only when asked for. If the list's version expires meanwhile, the remaining pages have newer
+   * objects. They still carry the first page's version, so a watch from it misses no change.
    */
   list(collection: Collection, pageSize?: number): AsyncIterable<ListPage>;
   /**

@@ -3,6 +3,7 @@ import { rename, writeFile } from 'node:fs/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { connectCluster } from '../../infra/kube/connect.ts';
 import { SimpleFleet } from '../../worker/fleet/members.ts';
+import { openStore } from '../../worker/store/store.ts';
 import { type Harness, startHarness, SYSTEM_NAMESPACE } from '../support/harness.ts';
 import { startProxiedWatcher } from '../support/proxied-watcher.ts';
 import { sitesIn } from '../support/sites.ts';
@@ -42,20 +43,33 @@ test('a watcher and a worker whose token is refused carry on once its file is re
 
 test('an etcd restore is caught up although the cluster has passed the checkpoint again', async () => {
   const { plane } = harness;
-  const { app, put, text } = await sitesIn(harness);
+  const { app, put, text } = await sitesIn(harness, {}, { extraNamespaces: ['quiet'] });
   const proxy = await startProxiedWatcher(harness, app);
   await app.startPool();
+  // The restore undoes nothing in this namespace, and the first object of each of its streams stays as it is.
+  await put('a', 'kept', 'quiet');
+  await expect.poll(() => text('a', 'quiet')).toBe('kept');
+  await app.settled();
   const snapshot = await plane.snapshot();
-  for (let i = 0; i <= 30; i++) await put('undone', `${i}`);
+  for (let i = 0; i < 30; i++) await put('undone', `${i}`);
+  // A list takes every checkpoint to the latest version, as a bookmark does within a minute.
+  const store = openStore(app.runtime);
+  await store.whenConnected(60_000);
+  const { mirror } = store.clusters[0]!;
+  await mirror.endEpoch(await mirror.epoch());
+  await store.close();
+  await expect.poll(() => app.metric('longshore_relists_total')).toBe(8);
+  await put('undone', '30');
   await expect.poll(() => text('undone')).toBe('30');
   await app.settled();
 
   proxy.refuse();
   await plane.restore(snapshot);
+  await put('late', 'below the checkpoint', 'quiet');
   await put('early', 'below the checkpoint');
   for (let i = 0; i <= 120; i++) await put('busy', `${i}`);
   proxy.resume();
   await expect
-    .poll(() => Promise.all([text('busy'), text('early')]))
-    .toEqual(['120', 'below the checkpoint']);
+    .poll(() => Promise.all([text('busy'), text('early'), text('late', 'quiet')]))
+    .toEqual(['120', 'below the checkpoint', 'below the checkpoint']);
 });

@@ -3,8 +3,10 @@
 //
 // A watch resumes from the mirror's checkpoint, which moves only in the commit that enqueues the changes before it. So
 // whichever process dies, the stream's next holder sees again all that was not committed. Before each watch the
-// reflector checks that the checkpoint belongs to this cluster's history, and ends the epoch if it does not.
+// reflector checks that the checkpoint belongs to this cluster's history, and ends the epoch if it does not. An
+// outage may hide a restore that those checks miss, so after one it lists unless it can rule that out.
 import { isApiError } from '../../infra/kube/errors.ts';
+import { hasInHistory, isOutage, lastChangeOf } from '../../infra/kube/history.ts';
 import {
   ListWatch,
   type ListWatchHandler,
@@ -20,6 +22,7 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';
 import { isLone } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';
+import { project } from '../model/projection.ts';
 import { Namespace } from '../sdk/builtin.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
@@ -34,6 +37,8 @@ import { BatchDelay, type Permit, type PermitUser } from './throttles.ts';
 const BACKOFF = { initialMs: 100, maxMs: 4000 };
 /** A fleet may have a stream refused in every cluster, by the API server or by Redis, for days. */
 const MAX_REFUSED_RETRY_MS = 30_000;
+/** An outage that is over this soon hides no restore, since an API server alone takes longer to start. */
+const BRIEF_OUTAGE_MS = 2000;
 /** A smaller batch needs no permit. */
 const LARGE_BATCH_BYTES = 128 * 1024;
 /** Lets the streams that start together share one request for the cluster's UID. No cluster is rebuilt this fast. */
@@ -48,6 +53,8 @@ export class Reflector implements ListWatchHandler {
   private problem = '';
   /** Why the checkpoint cannot be resumed from. It stands until a list has ended. */
   private relistCause: 'expired' | 'outage' | 'stuck' | undefined;
+  /** When an outage was first noticed, by `performance.now()`. It stands until a list has ended or a watch is open. */
+  private outageAt: number | undefined;
   /** Why `prepare` has asked for a list. */
   private listCause: string | undefined;
   private listedAt = 0;
@@ -60,6 +67,7 @@ export class Reflector implements ListWatchHandler {
   /** Held while a large batch is read and committed. */
   private commitPermit: Permit | undefined;
   private batchDelay = new BatchDelay();
+  private readonly project = (object: Stored): Stored => project(object, this.stream);
   private readonly hasNeighbours: boolean;
   private readonly user: PermitUser;
   private readonly activity: StreamActivity;
@@ -99,9 +107,10 @@ export class Reflector implements ListWatchHandler {
   async prepare(isRestart: boolean): Promise<boolean> {
     this.listCause = undefined;
     if (isRestart) {
-      const { synced, listing, msSinceList } = await this.openMirror();
+      const { synced, listing, msSinceList, problemMs } = await this.openMirror();
+      // The last holder's problem may have been an outage.
+      if (this.listedAt === 0 && problemMs !== null) this.outageAt = performance.now() - problemMs;
       this.listedAt = Date.now() - msSinceList;
-      this.listCause = synced ? (this.relistCause ?? (listing ? 'interrupted' : undefined)) : 'first';
       this.recentAfter = this.activity.takeInterruption();
       // Without a checkpoint a probe shows only that the server answers, which a watch has just shown.
       const probe = (): Promise<void> =>
@@ -110,6 +119,8 @@ export class Reflector implements ListWatchHandler {
       else if (synced) await probe();
       // Opening a synced mirror can request a resync.
       if (synced) this.deps.requestSync(this.cluster);
+      if (synced && !listing && !this.relistCause && (await this.mayHideRestore())) this.relistCause = 'outage';
+      this.listCause = synced ? (this.relistCause ?? (listing ? 'interrupted' : undefined)) : 'first';
     } else {
       await this.checkHistory(true);
     }
@@ -124,6 +135,7 @@ export class Reflector implements ListWatchHandler {
 
   onOpen(): void {
     this.batchDelay = new BatchDelay();
+    this.outageAt = undefined;
     this.setHealth('watching');
     if (this.problem) this.log.info('watching again');
     this.problem = '';
@@ -138,7 +150,7 @@ export class Reflector implements ListWatchHandler {
 
   async onEvents(events: WatchEvent[]): Promise<void> {
     const count = events.length;
-    if (events.some(({ type }) => type !== 'BOOKMARK')) this.activity.noteChange(this.mirror.checkpoint);
+    this.noteChanges(events);
     await this.commit(events, (slice) => this.committer.commitEvents(slice));
     const delayMs = this.batchDelay.after(count);
     if (delayMs > 0) await pause(delayMs);
@@ -158,7 +170,7 @@ export class Reflector implements ListWatchHandler {
       if (this.stalledAt === this.mirror.checkpoint) this.relistCause = 'stuck';
       this.stalledAt = this.mirror.checkpoint;
     }
-    if (isOutage(error)) this.relistCause = 'outage';
+    if (isOutage(error)) this.outageAt ??= performance.now();
     // A list that has begun and not ended makes the stream's next holder list too.
     if (this.relistCause) await this.mirror.beginList().catch(() => {});
     if (isExpired) this.relistCause = 'expired';
@@ -173,6 +185,12 @@ export class Reflector implements ListWatchHandler {
       minMs: isFull ? (this.refusedListMs ?? 0) : askedMs,
       maxMs: this.hasNeighbours && isRefused ? MAX_REFUSED_RETRY_MS : BACKOFF.maxMs,
     };
+  }
+
+  private noteChanges(events: WatchEvent[]): void {
+    const changed = events.flatMap(({ type, object }) => (type === 'BOOKMARK' ? [] : object));
+    if (changed.length > 0) this.activity.noteChange(this.mirror.checkpoint);
+    this.mirror.lastChange = lastChangeOf(changed, this.mirror.lastChange, this.project);
   }
 
   private openMirror(): ReturnType<MirrorWriter['open']> {
@@ -191,6 +209,7 @@ export class Reflector implements ListWatchHandler {
     const { cluster, committer, deps } = this;
     const startedAt = performance.now();
     let version: string | undefined;
+    let lastChange = '';
     let refusal: unknown;
     const isRecent = ({ metadata }: Stored): boolean =>
       this.recentAfter !== undefined && isBefore(this.recentAfter, metadata.resourceVersion) === true;
@@ -207,6 +226,7 @@ export class Reflector implements ListWatchHandler {
           if (cause === 'first' && this.refusedListMs === undefined) await this.mirror.reportProblem('');
         }
         version = page.resourceVersion;
+        lastChange = lastChangeOf(page.items, lastChange, this.project);
         const committing = this.onData(page.bytes).then(() => this.commit(page.items, commitPage));
         await keepBusy(permit, committing);
       }
@@ -220,10 +240,10 @@ export class Reflector implements ListWatchHandler {
       if (isOutOfMemory(error)) this.refusedListMs = performance.now() - startedAt;
       throw error;
     }
-    await this.mirror.finishList(version!);
+    await this.mirror.finishList(version!, lastChange);
     // The sync finds the resync that a first list has requested, and wakes the watcher that is to make it.
     deps.syncSoon(cluster);
-    this.relistCause = this.refusedListMs = undefined;
+    this.relistCause = this.outageAt = this.refusedListMs = undefined;
     this.log.debug({ cause }, 'listed');
   }
 
@@ -256,6 +276,14 @@ export class Reflector implements ListWatchHandler {
       }
       return;
     }
+  }
+
+  /** Whether there was an outage in which etcd may have been restored, and have passed the checkpoint again. */
+  private async mayHideRestore(): Promise<boolean> {
+    if (this.outageAt === undefined) return false;
+    const isBrief = performance.now() - this.outageAt < BRIEF_OUTAGE_MS;
+    const { cluster, collection, mirror } = this;
+    return !((await hasInHistory(cluster.client, collection, mirror.lastChange, this.project)) ?? isBrief);
   }
 
   private async identify(): Promise<void> {
@@ -321,13 +349,6 @@ export class Reflector implements ListWatchHandler {
 /** Undefined for versions that are not numbers, as an aggregated API may give. */
 function isBefore(version: string, other: string): boolean | undefined {
   return /^\d+ \d+$/.test(`${version} ${other}`) ? BigInt(version) < BigInt(other) : undefined;
-}
-
-/** An outage may hide an etcd restore, which versions cannot show once they have passed the checkpoint. So it relists. */
-function isOutage(error: unknown): boolean {
-  return (
-    isApiError(error, 502, 503, 504) || (error instanceof ConnectionError && error.failure === 'unreachable')
-  );
 }
 
 /** Has the API server make the next page while this one is committed. */

@@ -62,6 +62,28 @@ test('an etcd restored to an older revision begins a new epoch', async () => {
   expect(await text('undone')).toBeUndefined();
 });
 
+test('watches resume after a brief outage, and after a long one if the server still has their last change', async () => {
+  const { app, put, text } = await sitesIn(harness);
+  const proxy = await startProxiedWatcher(harness, app);
+  await app.startPool();
+  await app.settled();
+  async function outage(isOver: () => boolean, name: string) {
+    proxy.refuse();
+    await expect.poll(isOver, { interval: 5 }).toBe(true);
+    proxy.resume();
+    await put(name, 'resumed');
+    await expect.poll(() => text(name)).toBe('resumed');
+    await app.settled();
+    expect(await app.metric('longshore_relists_total')).toBe(2);
+  }
+
+  // Both streams are empty, so they have no last change.
+  const { accepted } = proxy;
+  await outage(() => proxy.accepted > accepted, 'brief');
+  const until = performance.now() + 3000;
+  await outage(() => performance.now() > until, 'long');
+});
+
 test('a watcher whose connections go silent reconnects, and one that stays cut off yields its streams', async () => {
   const { app, put, text } = await sitesIn(harness);
   const proxy = await startProxiedWatcher(harness, app);

@@ -45,11 +45,21 @@ export interface StreamSchema {
   controllers: Record<string, string>;
 }
 
+/** Where a stream's last holder stopped. */
+interface OpenedStream {
+  synced: boolean;
+  /** A list is unfinished. */
+  listing: boolean;
+  msSinceList: number;
+  /** For how long it has had a problem, if it has one. */
+  problemMs: number | null;
+}
+
 /** Lua can pass only a few thousand arguments to one command. */
 const KEYS_PER_NOTE = 1000;
 
 const scripts = {
-  open: script<[string, 0 | 1, 0 | 1, number]>('mirror/open'),
+  open: script<[string, 0 | 1, 0 | 1, number, string, number | null]>('mirror/open'),
   stored: script<string[]>('mirror/stored'),
   hasText: script<0 | 1>('mirror/has-text'),
   commit: script<TicketReply[]>('mirror/commit'),
@@ -75,6 +85,8 @@ function netChanges(entries: MirrorEntry[]): string[][] {
 export class MirrorWriter {
   /** Where the watch resumes. */
   checkpoint = '';
+  /** As `lastChangeOf` gives it. The next commit stores it. */
+  lastChange = '';
   /** The arguments that ../lua/stream-writer.lua checks. */
   private readonly fence: [stream: string, token: string];
 
@@ -87,11 +99,12 @@ export class MirrorWriter {
   }
 
   /** Picks up where the last holder stopped. A mirror that is not synced starts empty. */
-  async open(schema: StreamSchema): Promise<{ synced: boolean; listing: boolean; msSinceList: number }> {
+  async open(schema: StreamSchema): Promise<OpenedStream> {
     const args = [schema.shape, ` ${schema.indexes.join(' ')} `, JSON.stringify(schema.controllers)];
-    const [checkpoint, synced, listing, msSinceList] = await scripts.open(this.keyspace, this.fence, args);
-    this.checkpoint = checkpoint;
-    return { synced: synced === 1, listing: listing === 1, msSinceList };
+    const reply = await scripts.open(this.keyspace, this.fence, args);
+    const [checkpoint, synced, listing, msSinceList, lastChange, problemMs] = reply;
+    [this.checkpoint, this.lastChange] = [checkpoint, lastChange];
+    return { synced: synced === 1, listing: listing === 1, msSinceList, problemMs };
   }
 
   /**
@@ -111,7 +124,7 @@ export class MirrorWriter {
   /** Changes the mirror, moves the checkpoint and enqueues the keys, all or nothing. Resolves to the commit's id. */
   async commit(changes: MirrorCommit): Promise<string> {
     const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
-    const args = [this.checkpoint, checkpoint, shrinks ? '1' : ''];
+    const args = [this.checkpoint, checkpoint, this.lastChange, shrinks ? '1' : ''];
     for (const list of netChanges(entries)) {
       args.push(String(list.length));
       // One object can have more index entries than a call can have arguments.
@@ -149,9 +162,9 @@ export class MirrorWriter {
   }
 
   /** Makes the mirror synced, and ends its problem. The first list of an epoch requests a resync of each controller. */
-  async finishList(checkpoint: string): Promise<void> {
-    await scripts.list(this.keyspace, this.fence, 'finish', checkpoint);
-    this.checkpoint = checkpoint;
+  async finishList(checkpoint: string, lastChange = ''): Promise<void> {
+    await scripts.list(this.keyspace, this.fence, 'finish', checkpoint, lastChange);
+    [this.checkpoint, this.lastChange] = [checkpoint, lastChange];
   }
 
   /** Says why the stream is stuck, or with `''` that it no longer is. */

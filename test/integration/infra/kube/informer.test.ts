@@ -1,10 +1,12 @@
 // The list-and-watch loop, and the informer that stands on it.
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { findClusterConfig } from '../../../../infra/kube/connect.ts';
+import { hasInHistory, lastChangeOf } from '../../../../infra/kube/history.ts';
 import { Informer, type InformerOptions } from '../../../../infra/kube/informer.ts';
 import { ListWatch, type ListWatchHandler } from '../../../../infra/kube/list-watch.ts';
+import { listAll } from '../../../../infra/kube/reads.ts';
 import type { Collection, KubeClient } from '../../../../infra/kube/types.ts';
-import { behindProxy, currentVersion, testClient, typeOf } from '../../../support/kube-harness.ts';
+import { behindProxy, currentVersion, testClient, typeOf, unique } from '../../../support/kube-harness.ts';
 import {
   admin,
   ConfigMap,
@@ -24,6 +26,13 @@ function untilTestEnds(collection: Collection) {
   const stop = new AbortController();
   onTestFinished(() => stop.abort());
   return { ...collection, signal: stop.signal };
+}
+
+/** Expires every version so far. That shows at once for Events, which have no watch cache. */
+async function compact(namespace: string) {
+  const { metadata } = await create(ConfigMap, namespace, unique('later'));
+  const body = JSON.stringify({ revision: metadata.resourceVersion, physical: true });
+  await fetch(`${plane.etcdUrl}/v3/kv/compaction`, { method: 'POST', body });
 }
 
 describe('ListWatch', () => {
@@ -78,15 +87,28 @@ describe('ListWatch', () => {
 
   test('lists after a 410, and when asked to', async () => {
     const { client } = await testClient(plane);
-    // Events have no watch cache, so etcd's compaction expires their versions.
     const collection = { ...(await newCollection()), type: typeOf('v1', 'Event') };
-    const { metadata } = await create(ConfigMap, collection.namespace, 'later');
-    const body = JSON.stringify({ revision: metadata.resourceVersion, physical: true });
-    await fetch(`${plane.etcdUrl}/v3/kv/compaction`, { method: 'POST', body });
+    await compact(collection.namespace);
     const { loop, steps } = start(client, collection, '1');
     await expect.poll(() => steps).toEqual(['open', expect.stringMatching(/^410 /), 'list', 'open']);
     loop.relist();
     await expect.poll(() => steps.slice(4)).toEqual(['list', 'open']);
+  });
+
+  test('a list whose version expires between two pages goes on, under the version of its first page', async () => {
+    const { client, codes } = await testClient(plane);
+    const { namespace } = await newCollection();
+    const type = typeOf('v1', 'Event');
+    for (const name of ['a', 'b', 'c'])
+      await create(type, namespace, name, { involvedObject: { namespace } });
+    const pages: string[] = [];
+    for await (const { items, resourceVersion } of client.list({ type, namespace }, 1)) {
+      pages.push(`${items[0]!.metadata.name} ${resourceVersion}`);
+      await compact(namespace);
+    }
+    const version = pages[0]!.slice(2);
+    expect(pages).toEqual(['a', 'b', 'c'].map((name) => `${name} ${version}`));
+    expect(codes).toEqual([200, 410, 200, 410, 200]);
   });
 
   test('pauses for longer after each watch that ends at once', async () => {
@@ -116,6 +138,20 @@ describe('ListWatch', () => {
     expect(errors.map(({ watch }) => watch)).toEqual(['unopened', 'unopened']);
     expect(errors[1]!.at - errors[0]!.at).toBeGreaterThan(390);
   });
+});
+
+test('a change is in the history only with its very content, and nothing is known of one that has expired', async () => {
+  const { client } = await testClient(plane);
+  const collection = await newCollection();
+  await create(ConfigMap, collection.namespace, 'a');
+  const [seen] = await listAll(client, collection);
+  const at = (resourceVersion: string) => ({ ...seen!, metadata: { ...seen!.metadata, resourceVersion } });
+  const elsewhere = await create(ConfigMap, 'default', unique('elsewhere'));
+  const changes = [seen, { ...seen, data: { undone: 'yes' } }, at(elsewhere.metadata.resourceVersion)];
+  const answers = changes.map((object: any) => hasInHistory(client, collection, lastChangeOf([object])));
+  expect(await Promise.all(answers)).toEqual([true, false, false]);
+  await compact('default');
+  expect(await hasInHistory(client, { type: typeOf('v1', 'Event') }, lastChangeOf([seen!]))).toBeUndefined();
 });
 
 describe('Informer', () => {
@@ -156,8 +192,9 @@ describe('Informer', () => {
     await expect.poll(() => informer.values()).toEqual(['3']);
   });
 
-  test('lists after an outage, reports it once, and transforms no version twice', async () => {
+  test('resumes after an outage, reports it once, and transforms no version twice', async () => {
     const { client, proxy } = await behindProxy(plane);
+    const list = vi.spyOn(client, 'list');
     const { namespace, type } = await newCollection();
     const transformed: string[] = [];
     const { informer, outages } = start(client, { type, namespace }, ({ metadata: { name } }) => {
@@ -171,7 +208,11 @@ describe('Informer', () => {
     await admin.delete(CONFIG_MAP, `${namespace}/b`);
     await expect.poll(() => outages).toEqual([expect.stringContaining('cannot read the maps: '), undefined]);
     await expect.poll(() => informer.values()).toEqual(['a']);
-    expect(transformed).toEqual(['a', 'b']);
+    expect(list).toHaveBeenCalledTimes(1);
+    await create(type, namespace, 'c');
+    await expect.poll(() => (informer.relist(), list.mock.calls.length)).toBe(2);
+    await create(type, namespace, 'd');
+    await expect.poll(() => transformed).toEqual(['a', 'b', 'c', 'd']);
   });
 
   test('says why it is not ready', async () => {

@@ -4,6 +4,7 @@
 -- Input:  streamId, token
 --         commitId         unique to this call
 --         from, to         the checkpoint that the commit builds on, and the new one
+--         lastChange       the last change that the watcher has seen
 --         shrinks          1 if the mirror does not grow by it
 --         four lists, each after its length:
 --           the keys of deleted objects
@@ -20,7 +21,7 @@
 -- Lua can pass only a few thousand arguments to one command. It is even, so that pairs stay together.
 local PART_LENGTH = 1000
 
-local commitId, from, to, shrinks = take(4)
+local commitId, from, to, lastChange, shrinks = take(5)
 
 -- Iterates over the next list of the input, in parts that fit one command.
 local function takeList()
@@ -44,7 +45,7 @@ end
 if (redis.call('HGET', stream.state, 'checkpoint') or '') ~= from then return superseded('the checkpoint has moved') end
 if shrinks == '1' then evenIfFull() end
 -- This is the first write, so a Redis that is out of memory refuses any other commit whole.
-redis.call('HSET', stream.state, 'checkpoint', to)
+redis.call('HSET', stream.state, 'checkpoint', to, 'lastChange', lastChange)
 
 for keys in takeList() do
   redis.call('HDEL', stream.objects, unpack(keys))
