@@ -1,5 +1,5 @@
 // Logs an outage of Redis once for each cause, in words that say what to check, and remembers it for `/readyz` and the
-// API. ioredis itself reports an error for every attempt of every connection.
+// API. ioredis itself reports an error for every attempt of every connection, and another for every command.
 import type { Cluster, Redis } from 'ioredis';
 import type { Logger } from '../telemetry/log.ts';
 import { messageOf } from '../telemetry/message.ts';
@@ -8,13 +8,37 @@ import { describeRedis, type RedisSettings } from './settings.ts';
 const UNREACHABLE = 'Redis is unreachable; waiting for it';
 
 const EXPLANATIONS: [RegExp, string][] = [
-  [/sentinels.*(WRONGPASS|NOAUTH)/, 'The Sentinels refused the credentials; check REDIS_SENTINEL_PASSWORD'],
+  [/Sentinel.*(WRONGPASS|NOAUTH)/, 'The Sentinels refused the credentials; check REDIS_SENTINEL_PASSWORD'],
   [/WRONGPASS|invalid password/, 'Redis refused the user name or password'],
   [/NOAUTH/, 'Redis needs a password, and none is given'],
   [/certificate/i, 'The TLS handshake with Redis failed; check the certificate files'],
   [/DB index|SELECT is not allowed|'select' command/, 'Redis refused the database number'],
   [/cluster support disabled/, 'This Redis is not a Redis Cluster; name it in REDIS_URL'],
 ];
+
+/** ioredis's own words for the cause of an outage, and ours. */
+const CAUSES: [RegExp, string][] = [
+  [/^All sentinels are unreachable.*?ms\.( Last error: )?/, 'no Sentinel names a master; '],
+  [/Socket timeout.*|Command timed out|^timeout$/, 'no answer in time'],
+  [/Connection is closed\.|None of startup nodes.*|Failed to refresh slots cache\./, 'no connection'],
+  [/; $/, ''],
+  // A server that does not know a command repeats its arguments, which in a handshake hold the password.
+  [/, with args beginning with.*/s, ''],
+];
+
+/** Redis did not answer a command. The connection logs the outage, so whoever gets this error need not. */
+export class RedisUnreachableError extends Error {
+  override readonly name = 'RedisUnreachableError';
+
+  constructor() {
+    super('Redis is unreachable');
+  }
+}
+
+/** For the `catch` of a command. What Redis itself has answered is thrown as it is. */
+export function throwUnreachable(error: unknown): never {
+  throw error instanceof Error && error.name === 'ReplyError' ? error : new RedisUnreachableError();
+}
 
 interface Outage {
   /** The explanations that have been logged. */
@@ -61,7 +85,6 @@ export function logOutages(client: Redis | Cluster, settings: RedisSettings, log
   });
 }
 
-/** A server that does not know a command repeats its arguments, which in a handshake hold the password. */
 function causeOf(error: unknown): string {
-  return messageOf(error).replace(/, with args beginning with.*/s, '');
+  return CAUSES.reduce((text, [theirs, ours]) => text.replace(theirs, ours), messageOf(error));
 }

@@ -226,6 +226,31 @@ test('a worker cut off from Redis stops writing before another takes its key', a
   await proxy.stop();
 });
 
+test('an outage of Redis is one line in the log, and neither a failed run nor a status', async () => {
+  const killed = gate();
+  let isHeld = false;
+  async function reconcile(site, ctx) {
+    isHeld = true;
+    await killed.opened;
+    return publish(site, ctx);
+  }
+  const { app, put, text, events } = await sitesIn(harness, { reconcile });
+  const { watcher, pool } = await app.start();
+  await put('a', 'held');
+  await expect.poll(() => isHeld).toBe(true);
+  app.logs.length = 0;
+  await harness.redis.kill();
+  killed.open();
+  await put('b', 'meanwhile');
+  await expect.poll(() => app.logs.map(({ msg }) => msg).join()).toContain('(following sites');
+  await expect.poll(() => [watcher.unready(), pool.unready()]).toEqual(Array(2).fill('Redis is unreachable'));
+  const loud = app.logs.filter(({ level }) => level !== 'debug').map(({ msg }) => msg);
+  await harness.redis.restart();
+  expect(loud).toEqual(['Redis is unreachable; waiting for it']);
+  await expect.poll(() => Promise.all([text('a'), text('b')])).toEqual(['held', 'meanwhile']);
+  expect(await events()).toEqual([]);
+});
+
 test('roles that start while Redis is down wait for it, and can stop while it is down', async () => {
   const { app, put, text } = await sitesIn(harness);
   await harness.redis.kill();

@@ -3,6 +3,7 @@
 // is cut off or frozen has stopped writing before Redis gives its key or lease to another.
 import { ArraySet } from '../../infra/primitives/array-set.ts';
 import { Cancellation, type Signal, WaitGroup } from '../../infra/primitives/waiting.ts';
+import { RedisUnreachableError } from '../../infra/redis/outage-log.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { NewResult } from '../model/leases.ts';
@@ -201,7 +202,10 @@ export class LeaseKeeper {
     hold.lock.leases.delete(hold);
     await this.store.leases.release(hold, result).then(
       (upkeep) => this.follow(upkeep),
-      (error: unknown) => this.log.warn(`a lease was left to run out: ${messageOf(error)}`),
+      (error: unknown) => {
+        const level = error instanceof RedisUnreachableError ? 'debug' : 'warn';
+        this.log[level](`a lease was left to run out: ${messageOf(error)}`);
+      },
     );
   }
 

@@ -7,6 +7,7 @@ import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { asSent } from '../../infra/primitives/json.ts';
 import type { Signal } from '../../infra/primitives/waiting.ts';
+import { RedisUnreachableError } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { describeObject } from '../model/key.ts';
 import { statusKeepers } from '../model/outline.ts';
@@ -69,7 +70,7 @@ function fail(request: RunRequest, outcome: RunOutcome, error: unknown): void {
   else if (error instanceof BusyError && outcome.waits.size > 0) outcome.result = 'waiting';
   else if (error instanceof TerminalError) outcome.result = 'terminal';
   else if (error instanceof TimeoutError) outcome.result = 'timeout';
-  else if (error instanceof NotSyncedError) outcome.result = 'unsynced';
+  else if (error instanceof NotSyncedError || error instanceof RedisUnreachableError) outcome.result = 'unsynced';
   else outcome.result = isApiError(error, 409) && request.failures < QUIET_CONFLICTS ? 'conflict' : 'error';
 }
 

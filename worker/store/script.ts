@@ -4,6 +4,7 @@
 // Redis gets the constants, the prelude, each included file once, and then the script. So an included file cannot see
 // the script's variables. `npm run lint` checks each script in that form.
 import { readFileSync } from 'node:fs';
+import { RedisUnreachableError, throwUnreachable } from '../../infra/redis/outage-log.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { fileOf } from '../model/release.ts';
@@ -30,6 +31,7 @@ export function isOutOfMemory(error: unknown): boolean {
 
 /** Words a failure of Redis as a reason not to be ready. A refusal is logged once, and the connection logs outages. */
 export function redisProblem(error: unknown, previous: string | undefined, log: Logger): string {
+  if (error instanceof RedisUnreachableError) return error.message;
   const problem = `Redis: ${messageOf(error)}`;
   if (problem !== previous && error instanceof Error && error.name === 'ReplyError') log.error(problem);
   return problem;
@@ -70,7 +72,8 @@ export function script<Reply = null>(name: `${string}/${string}`): Script<Reply>
     } catch (error) {
       const { message } = error as Error;
       const { SUPERSEDED } = constants;
-      throw message.startsWith(SUPERSEDED) ? new SupersededError(message.slice(SUPERSEDED.length)) : error;
+      if (message.startsWith(SUPERSEDED)) throw new SupersededError(message.slice(SUPERSEDED.length));
+      return throwUnreachable(error);
     }
   };
 }

@@ -17,6 +17,7 @@ import type { Collection, KubeClient, ListPage, Stored, WatchEvent } from '../..
 import { UnreadableEventError } from '../../infra/kube/watch-events.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
 import { pause, unlessAborted } from '../../infra/primitives/waiting.ts';
+import { RedisUnreachableError } from '../../infra/redis/outage-log.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';
@@ -51,6 +52,7 @@ export type StreamHealth = 'listing' | 'watching' | 'refused' | 'failing';
 export class Reflector implements ListWatchHandler {
   health: StreamHealth = 'listing';
   private problem = '';
+  private logged = '';
   /** Why the checkpoint cannot be resumed from. It stands until a list has ended. */
   private relistCause: 'expired' | 'outage' | 'stuck' | undefined;
   /** When an outage was first noticed, by `performance.now()`. It stands until a list has ended or a watch is open. */
@@ -119,7 +121,8 @@ export class Reflector implements ListWatchHandler {
       else if (synced) await probe();
       // Opening a synced mirror can request a resync.
       if (synced) this.deps.requestSync(this.cluster);
-      if (synced && !listing && !this.relistCause && (await this.mayHideRestore())) this.relistCause = 'outage';
+      if (synced && !listing && !this.relistCause && (await this.mayHideRestore()))
+        this.relistCause = 'outage';
       this.listCause = synced ? (this.relistCause ?? (listing ? 'interrupted' : undefined)) : 'first';
     } else {
       await this.checkHistory(true);
@@ -137,8 +140,8 @@ export class Reflector implements ListWatchHandler {
     this.batchDelay = new BatchDelay();
     this.outageAt = undefined;
     this.setHealth('watching');
-    if (this.problem) this.log.info('watching again');
-    this.problem = '';
+    if (this.logged) this.log.info('watching again');
+    this.problem = this.logged = '';
     void this.clearProblem();
   }
 
@@ -327,7 +330,8 @@ export class Reflector implements ListWatchHandler {
         ? `the API server does not serve ${resource} ${kind.version}; waiting for its CRD`
         : `${isOutOfMemory(error) ? 'Redis is out of memory' : messageOf(error)} (following ${resource})`;
     const refused = isApiError(error, 403, 404);
-    if (problem !== this.problem) this.log.warn(problem);
+    if (error instanceof RedisUnreachableError) this.log.debug(problem);
+    else if (problem !== this.logged) this.log.warn((this.logged = problem));
     this.problem = problem;
     await this.mirror.reportProblem(problem, refused).catch(() => {});
     this.setHealth(refused ? 'refused' : 'failing');

@@ -1,7 +1,7 @@
 // The API's access to Redis: one connection, and reads that are cached for a second, however many consoles are
 // open. Nothing here checks access. Handlers pass in only the clusters that authorization gave them.
 
-import { outageOf } from '../../../infra/redis/outage-log.ts';
+import { outageOf, RedisUnreachableError } from '../../../infra/redis/outage-log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
 import type { Runtime } from '../../model/runtime.ts';
@@ -80,6 +80,7 @@ export class FleetData {
       if (error instanceof HttpError) throw error;
       const outage = outageOf(this.runtime.redis);
       if (outage) throw new HttpError('unavailable', outage);
+      if (error instanceof RedisUnreachableError) throw new HttpError('unavailable', error.message);
       const cause = messageOf(error);
       if (cause !== this.loggedCause) this.runtime.log.warn({ cause }, 'The API cannot use Redis');
       this.loggedCause = cause;

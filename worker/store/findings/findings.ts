@@ -1,5 +1,6 @@
 // The findings that one cluster's keys have published, such as CVEs and failed checks. They are indexed as they are
 // written, so that a read of a whole fleet costs little for each cluster. ../lua/findings.lua has the indexes.
+import { throwUnreachable } from '../../../infra/redis/outage-log.ts';
 import {
   type FindingsChange,
   isCut,
@@ -130,7 +131,9 @@ export class Findings {
 
   /** What a key has published, without its lists. */
   async published(controller: string, key: string): Promise<PublishedFindings | undefined> {
-    const value = await this.keyspace.redis.hget(this.redisKey(controller, 'subjects'), key);
+    const value = await this.keyspace.redis
+      .hget(this.redisKey(controller, 'subjects'), key)
+      .catch(throwUnreachable);
     return value === null ? undefined : parsePublished(key, value);
   }
 
@@ -161,10 +164,12 @@ export class Findings {
     // A rank that starts with nines has no finding of those severities, and a colon sorts after every digit.
     const end = `(${prefix}${severity ? '9'.repeat(RANK_DIGITS * (SEVERITIES.indexOf(severity) + 1)) : ':'}`;
     return {
-      size: () => redis.zlexcount(order, `[${prefix}`, end),
+      size: () => redis.zlexcount(order, `[${prefix}`, end).catch(throwUnreachable),
       async after(rank, key, limit) {
         const rest = key === 'first' ? '' : key === 'last' ? '\n' : `\t${key.key}`;
-        const entries = await redis.zrangebylex(order, `(${prefix}${rank}${rest}`, end, 'LIMIT', 0, limit);
+        const entries = await redis
+          .zrangebylex(order, `(${prefix}${rank}${rest}`, end, 'LIMIT', 0, limit)
+          .catch(throwUnreachable);
         return entries.map((entry) => {
           const tab = entry.indexOf('\t', prefix.length);
           return { rank: entry.slice(prefix.length, tab), key: entry.slice(tab + 1) };
@@ -191,7 +196,9 @@ export class Findings {
     const word = upperCase(id);
     const ids = this.redisKey(controller, 'ids');
     // Most lanes of a fleet lack the id, and this one command spares them the script.
-    const lists = await this.keyspace.redis.zlexcount(ids, `[${word}\t`, `(${word}\n`);
+    const lists = await this.keyspace.redis
+      .zlexcount(ids, `[${word}\t`, `(${word}\n`)
+      .catch(throwUnreachable);
     if (lists === 0) return { total: 0, exact: true };
     const counted = await scripts.countOccurrences(this.keyspace, controller, word, LISTS_COUNTED);
     // Each list that is not counted has one key at least.

@@ -5,6 +5,7 @@
 // has the rule. Every read also names its epoch, so a run that began before Redis lost data reads nothing after it.
 import type { Stored } from '../../../infra/kube/types.ts';
 import { decodeJson } from '../../../infra/primitives/json.ts';
+import { RedisUnreachableError } from '../../../infra/redis/outage-log.ts';
 import { streamId } from '../../model/catalog.ts';
 import type { Cluster } from '../../model/cluster.ts';
 import { keyText } from '../../model/key.ts';
@@ -157,6 +158,7 @@ export class Mirror {
   }
 
   private explain(error: unknown, kind: Kind, namespace: string | undefined): unknown {
+    if (error instanceof RedisUnreachableError) return new NotSyncedError(error.message);
     if (!(error instanceof UnsyncedError || error instanceof SupersededError)) return error;
     const where = namespace && this.scope.namespaces ? ` in ${namespace}` : '';
     return new NotSyncedError(`The mirror of ${kind.plural}${where} is not synced: ${error.message}`);
