@@ -1,14 +1,17 @@
 // Reads, writes and watches one object that several replicas maintain. Every request names the object, so that RBAC
-// can be limited to it, and every change is conditional, so that one replica wins.
+// can be limited to it, and every change is conditional, so that one replica wins. A write that another writer keeps
+// undoing backs off, and throws `ContestedError` meanwhile.
 
 import { ApiError, isApiError } from '../../infra/kube/errors.ts';
 import { ListWatch } from '../../infra/kube/list-watch.ts';
 import { getObject } from '../../infra/kube/reads.ts';
+import { RepairBackoff } from '../../infra/kube/repairs.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Kind } from '../sdk/kind.ts';
 
 export class NamedObject<T extends KubeObject> {
   private readonly ref: { type: Kind<T>; name: string; namespace: string | undefined };
+  private readonly repairs = new RepairBackoff();
 
   constructor(
     private readonly client: KubeClient,
@@ -79,7 +82,17 @@ export class NamedObject<T extends KubeObject> {
     });
   }
 
-  private request(request: Omit<ApiRequest, 'type'>): Promise<Stored<T>> {
-    return this.client.request<Stored<T>>({ ...this.ref, ...request });
+  private async request(request: Omit<ApiRequest, 'type'>): Promise<Stored<T>> {
+    const { method, patchType, body } = request;
+    const noteChange = this.repairs.admit({
+      // An object that keeps being deleted is created and patched in turn, so each sort of write has its own count.
+      key: patchType ?? method,
+      object: `${this.ref.type.kind} ${this.ref.name}`,
+      // The metadata holds preconditions and times.
+      content: patchType ? { ...(body as object), metadata: undefined } : method,
+    });
+    const result = await this.client.request<Stored<T>>({ ...this.ref, ...request });
+    noteChange();
+    return result;
   }
 }

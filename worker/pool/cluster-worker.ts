@@ -1,6 +1,7 @@
 // A worker's part in one cluster: whether keys may run there, and the run of a key that its lane has locked. A run is
 // interrupted, by way of its lock, as soon as the fleet or the breaker would no longer let it start.
 import { isSpanContextValid, type Span, SpanKind, trace } from '@opentelemetry/api';
+import type { RepairBackoff } from '../../infra/kube/repairs.ts';
 import { ArraySet } from '../../infra/primitives/array-set.ts';
 import type { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
@@ -45,6 +46,7 @@ export interface PoolDeps extends Runtime {
   locks: LockKeeper;
   leases: LeaseKeeper;
   quarantine: Quarantine;
+  repairs: RepairBackoff;
   slots: ReadonlyMap<Controller, Slots>;
   /** How many runs of a controller one cluster may have at once, while it answers. */
   shareOf(controller: Controller): number;
@@ -249,6 +251,7 @@ export class ClusterWorker {
       publishedVersion: async () => (await cluster.findings.published(controller.name, key))?.version,
       failures: begun.failures,
       isRetry: begun.cause === 'retry',
+      repairs: writes.dryRun ? undefined : this.deps.repairs,
     });
     if (outcome.result === 'success') return outcome;
     // The breaker interrupts the run if the cluster is to blame, and then the key's backoff stays as it is.

@@ -1,5 +1,6 @@
 // What a run leaves behind: when its key runs next, the state that is carried to that run, a line in the log, and an
 // entry in the key's history.
+import { ContestedError } from '../../infra/kube/repairs.ts';
 import { digest } from '../../infra/primitives/digest.ts';
 import type { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
@@ -99,6 +100,7 @@ function scheduleByResult(
   if (dryRun && all.changesObjects && failure.count >= DRY_ATTEMPTS && outcome.result !== 'unsynced') {
     return { failure };
   }
+  if (outcome.error instanceof ContestedError) return { failure, delay: outcome.error.retryAfterMs };
   const { initial = 100, max = 300_000 } = controller.backoff ?? {};
   return { failure, delay: backoff(failure.count, initial, max) };
 }

@@ -2,6 +2,7 @@
 // queues, and tells the controller's `Slots` of that lane. Any number of workers can run, all active at once, since
 // Redis gives a key's lock to one of them. A worker takes no key before it has announced its versions, and withdraws
 // them after its last run.
+import { RepairBackoff } from '../../infra/kube/repairs.ts';
 import { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
@@ -76,6 +77,7 @@ export class Pool implements Role {
       locks,
       leases: new LeaseKeeper(store, sweeper, runtime.log),
       quarantine,
+      repairs: new RepairBackoff(),
       slots: new Map(runtime.controllers.map(({ controller }) => [controller, slotsOf(controller)])),
       shareOf: (controller) => this.shareOf(controller),
       quietResyncs: new TokenBucket(QUIET_RESYNCS),

@@ -1,6 +1,7 @@
 // Calls a controller's function with its `ctx`. The function is cut off at its timeout or when the run is interrupted.
 // However the call ends, the context's signal then aborts, so nothing that the function left running can write.
 import { inspect } from 'node:util';
+import type { RepairBackoff } from '../../infra/kube/repairs.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import {
@@ -49,6 +50,8 @@ export interface RunRequest extends RemoteCaller {
   failures: number;
   /** The key's backoff has run out, as opposed to being cut short. */
   isRetry?: boolean;
+  /** Absent where no write is sent. */
+  repairs?: RepairBackoff | undefined;
 }
 
 /** What a run has seen and asked for. The context fills it in as the function goes. */

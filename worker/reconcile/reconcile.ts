@@ -4,6 +4,7 @@
 // A run knows nothing of Redis or queues. Its caller gives it a mirror, a way to send writes and a lease store, so a
 // worker and a plan run the same code.
 import { isApiError } from '../../infra/kube/errors.ts';
+import { ContestedError } from '../../infra/kube/repairs.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { asSent } from '../../infra/primitives/json.ts';
 import type { Signal } from '../../infra/primitives/waiting.ts';
@@ -22,6 +23,7 @@ import { OWN_PREFIX } from '../sdk/secret-metadata.ts';
 import type { DesiredWrite } from './apply-digests.ts';
 import { callFunction, type RunRequest, type RunState, TimeoutError } from './context.ts';
 import { depthProblem } from './json.ts';
+import { withRepairBackoff } from './repairs.ts';
 import { SecretValues } from './secrets.ts';
 import { OwnWrites } from './sender.ts';
 import { STANDARD_CONDITIONS, statusPatch, type StatusReport } from './status.ts';
@@ -41,8 +43,10 @@ export interface RunOutcome extends RunState {
 }
 
 /** Never throws. */
-export async function reconcile(request: RunRequest): Promise<RunOutcome> {
-  const { controller, key } = request;
+export async function reconcile(given: RunRequest): Promise<RunOutcome> {
+  const { controller, key, repairs } = given;
+  let run: ObjectRun | undefined;
+  const request = repairs ? { ...given, send: withRepairBackoff(given, repairs, () => run?.subject) } : given;
   const outcome: RunOutcome = {
     result: 'success',
     events: [],
@@ -53,7 +57,7 @@ export async function reconcile(request: RunRequest): Promise<RunOutcome> {
     wholeReads: new WholeReads(),
   };
   try {
-    if (controller.for) await new ObjectRun(request, controller, outcome).run();
+    if (controller.for) await (run = new ObjectRun(request, controller, outcome)).run();
     else await callFunction(request, outcome, undefined, (ctx) => controller.reconcile(key, ctx));
   } catch (error) {
     fail(request, outcome, error);
@@ -70,7 +74,8 @@ function fail(request: RunRequest, outcome: RunOutcome, error: unknown): void {
   else if (error instanceof BusyError && outcome.waits.size > 0) outcome.result = 'waiting';
   else if (error instanceof TerminalError) outcome.result = 'terminal';
   else if (error instanceof TimeoutError) outcome.result = 'timeout';
-  else if (error instanceof NotSyncedError || error instanceof RedisUnreachableError) outcome.result = 'unsynced';
+  else if (error instanceof NotSyncedError || error instanceof RedisUnreachableError)
+    outcome.result = 'unsynced';
   else outcome.result = isApiError(error, 409) && request.failures < QUIET_CONFLICTS ? 'conflict' : 'error';
 }
 
@@ -79,8 +84,16 @@ export function isReported({ result }: RunOutcome): boolean {
   return result === 'error' || result === 'terminal' || result === 'timeout';
 }
 
+function reasonOf(error: unknown): string {
+  if (error instanceof TerminalError) return error.reason;
+  if (error instanceof ContestedError) return 'Contested';
+  return error instanceof NotOwnedError ? 'NotOwned' : 'ReconcileFailed';
+}
+
 /** The run of a controller that has an object, with the runtime's own writes to its finalizers and status. */
 class ObjectRun {
+  /** Tells the object, as it was read, from one that has been edited or replaced. */
+  subject: { uid: string; revision: unknown } | undefined;
   private readonly kind: Kind;
   private readonly finalizer: string;
   private readonly standard: boolean;
@@ -88,6 +101,8 @@ class ObjectRun {
   private current: Stored | undefined;
   /** The generation that is being reconciled. */
   private generation: number | undefined;
+  /** Showing this failure in the status would carry the fight on. */
+  private isStatusContested = false;
 
   constructor(
     private readonly request: RunRequest,
@@ -106,7 +121,10 @@ class ObjectRun {
     if (!object) return;
     outcome.ownWrites.noteRead(kind);
     this.current = object;
-    this.generation = object.metadata.generation;
+    const { uid, generation, resourceVersion } = object.metadata;
+    this.generation = generation;
+    // The standard status shows a failure, so writing it moves the resourceVersion.
+    this.subject = { uid, revision: generation ?? (this.standard ? undefined : resourceVersion) };
     try {
       const tooDeep = !object.metadata.deletionTimestamp && depthProblem(object);
       if (tooDeep) throw new TerminalError(`${describeObject(object)} ${tooDeep}`, { reason: 'TooDeep' });
@@ -142,10 +160,9 @@ class ObjectRun {
   private async showFailure(regarding: Stored, error: unknown): Promise<void> {
     const { request, outcome } = this;
     const terminal = error instanceof TerminalError;
-    const reason = terminal ? error.reason : error instanceof NotOwnedError ? 'NotOwned' : 'ReconcileFailed';
-    const cause = { reason, message: outcome.message! };
+    const cause = { reason: reasonOf(error), message: outcome.message! };
     outcome.events.push({ type: 'Warning', ...cause, regarding });
-    if (!this.standard) return;
+    if (!this.standard || this.isStatusContested) return;
     const conditions = [{ type: 'Ready', status: false, ...cause }];
     if (terminal) conditions.push({ type: 'Stalled', status: true, ...cause });
     // Two controllers whose errors differ each time would wake each other with every new message, and never back off.
@@ -261,6 +278,7 @@ class ObjectRun {
         }
         return;
       } catch (error) {
+        this.isStatusContested = subresource !== undefined && error instanceof ContestedError;
         if (!isApiError(error, 404, 409) || attempt === PATCH_ATTEMPTS) throw error;
         await this.refresh(signal);
       }

@@ -375,6 +375,44 @@ describe('an installation', () => {
     expect(await kubectlCreate(backend(Confined, 'a', { host: 'a', port: 0 }))).toMatch('created');
   });
 
+  test('what AKS adds to the selectors stays, through a repair and a change of the watched namespaces', async () => {
+    const app = await harness.install([backendIn('aks.example.com')], { namespaces: ['shop'] });
+    const role = await app.startWebhooks();
+    const read = async () => (await harness.admin.get(Validating, nameOf(app))).webhooks;
+    const added = { key: 'kubernetes.azure.com/managedby', operator: 'NotIn', values: ['aks'] };
+    const enforced = (await read()).map((entry) => ({
+      ...entry,
+      namespaceSelector: { matchExpressions: [added, ...entry.namespaceSelector.matchExpressions] },
+      objectSelector: { matchExpressions: [added] },
+    }));
+    const webhooks = enforced.map((entry) => ({ ...entry, timeoutSeconds: 29 }));
+    await harness.admin.patch(Validating, nameOf(app), { webhooks });
+    await expect.poll(async () => (await read())[0].timeoutSeconds).not.toBe(29);
+    expect(await read()).toEqual(enforced);
+
+    await role.stop();
+    app.runtime.fleet.home.namespaces = undefined;
+    await app.startWebhooks();
+    expect((await read())[0].namespaceSelector).toEqual({ matchExpressions: [added] });
+  });
+
+  test('a configuration that another writer keeps changing back is reported, and repaired less often', async () => {
+    const app = await harness.install([backendIn('contested.example.com')]);
+    await app.startWebhooks();
+    const read = async () => (await harness.admin.get(Validating, nameOf(app))).webhooks;
+    const webhooks = (await read()).map((entry) => ({ ...entry, timeoutSeconds: 29 }));
+    async function undo() {
+      await harness.admin.patch(Validating, nameOf(app), { webhooks });
+      return warnings(app.logs).map(({ cause }) => cause);
+    }
+    await expect
+      .poll(undo, { interval: 10 })
+      .toEqual([expect.stringContaining(`keeps undoing the changes to ${Validating.kind} ${nameOf(app)}`)]);
+    expect(await app.metric('longshore_webhook_registered')).toBe(0);
+    await expect.poll(async () => (await read())[0].timeoutSeconds).not.toBe(29);
+    await expect.poll(() => app.metric('longshore_webhook_registered')).toBe(1);
+  });
+
   test('rbac refuses new problems, and lets access be revoked from a flawed definition or while it is down', async () => {
     const { admin } = harness;
     const subjects = [{ kind: 'User', name: 'ann' }];

@@ -39,6 +39,43 @@ describe.concurrent('a controller', () => {
     expect((await app.requests()).filter(({ verb, resource }) => verb === 'get' && resource)).toEqual([]);
   });
 
+  test.for([
+    ['child is changed back', (key) => harness.admin.patch(ConfigMap, key, { data: { text: 'theirs' } })],
+    ['child is deleted', (key) => harness.admin.delete(ConfigMap, key)],
+    ['status is changed back', (key) => harness.admin.patch(Site, key, { status: { size: 0 } }, 'status')],
+  ] as const)('backs off and says so while its %s again and again', async ([what, undo], { expect }) => {
+    const { app, put, text, condition, events, namespace } = await sitesIn(harness);
+    await put('a', 'ours');
+    await app.start();
+    const fight = () => undo(`${namespace}/a`).then(events, events);
+    const message = expect.stringMatching(`keeps undoing the changes to .* ${namespace}/a`);
+    await expect.poll(fight, { interval: 10 }).toMatchObject([{ reason: 'Contested', message }]);
+    if (what.startsWith('child')) {
+      const state = () => fight().then(() => condition('a'));
+      await expect.poll(state).toMatchObject({ status: 'False', reason: 'Contested' });
+    }
+    await expect.poll(() => text('a')).toBe('ours');
+    await expect.poll(() => condition('a')).toMatchObject({ status: 'True' });
+  });
+
+  test('is not slowed by an object that really changes often', async ({ expect }) => {
+    // Each run sends the same patch, and each second one the same apply.
+    async function reconcile(site, ctx) {
+      await ctx.patch(site, { metadata: { annotations: { request: null } } });
+      return publish(site, ctx);
+    }
+    const { app, put, site, text, namespace } = await sitesIn(harness, { reconcile, writes: [Site] });
+    await put('a');
+    await app.start();
+    for (let i = 0; i < 20; i++) {
+      const metadata = { annotations: { request: `${i}` } };
+      await harness.admin.patch(Site, `${namespace}/a`, { metadata, spec: { text: `${i % 2}` } });
+      const state = async () => [await text('a'), (await site('a')).metadata.annotations?.request];
+      await expect.poll(state, { interval: 5 }).toEqual([`${i % 2}`, undefined]);
+    }
+    expect(app.logs.filter(({ msg }) => msg.includes('keeps undoing'))).toEqual([]);
+  });
+
   test('is not run again by its own status write, but is by that of another', async ({ expect }) => {
     let note = 0;
     const reconcile = () => ({ status: { note: String(++note) } });

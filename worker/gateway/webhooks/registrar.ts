@@ -21,7 +21,7 @@ import type { WebhookServer } from './server.ts';
 const RECHECK_MS = 60_000;
 /** The period while an older release may still write an object that this one neither wants nor watches. */
 const CONTESTED_RECHECK_MS = 2000;
-/** Bounds the cost of a fight with another writer. */
+/** Gathers a burst of watch events into one sync. */
 const LEAST_INTERVAL_MS = 100;
 /** An API server acts on a registration only once its own watch has delivered it. */
 const PROPAGATION_MS = 300;

@@ -22,6 +22,8 @@ import {
   crdName,
   entriesOf,
   INJECT_ANNOTATION,
+  isOwnExpression,
+  type WebhookEntry,
   type WebhookRegistration,
 } from '../../manifests/webhooks.ts';
 import type { Cluster } from '../../model/cluster.ts';
@@ -72,6 +74,11 @@ export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
   protected abstract installed(stored: T): object;
   protected abstract clientsOf(object: Partial<T>): ClientConfig[];
 
+  /** `wanted`, with what others may add to it in the stored object. */
+  protected wantedIn(_stored: T): object {
+    return this.wanted!;
+  }
+
   /** The CAs that each of its entries trusts. */
   bundlesOf(stored: T): string[][] {
     return this.clientsOf(stored).map(({ caBundle = '' }) =>
@@ -112,7 +119,7 @@ export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
     const yields = this.yields(stored);
     if (yields && !(this.isOurs(stored) && bundle)) return false;
 
-    const wanted = structuredClone(yields ? installed : this.wanted!);
+    const wanted = structuredClone(yields ? installed : this.wantedIn(stored));
     const caBundle = bundle
       ? Buffer.from(bundle.join('')).toString('base64')
       : this.clientsOf(stored).find((client) => client.caBundle)?.caBundle;
@@ -144,7 +151,7 @@ export function stampOf({ metadata }: KubeObject): {
   return { installation, digest, startedAt: Date.parse(startedAt), isRecent };
 }
 
-/** The mutating or the validating webhook configuration, which is ours as a whole. */
+/** The mutating or the validating webhook configuration, which is ours except for what others add to its selectors. */
 export class AdmissionConfiguration extends RegisteredObject<Configuration> {
   constructor(
     cluster: Cluster,
@@ -174,6 +181,12 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
     return true;
   }
 
+  protected override wantedIn({ webhooks: stored = [] }: Configuration): object {
+    const { webhooks } = this.wanted as { webhooks: WebhookEntry[] };
+    const byName = new Map(stored.map((entry) => [entry.name, entry]));
+    return { webhooks: webhooks.map((entry) => withSelectorsOf(byName.get(entry.name), entry)) };
+  }
+
   protected installed({ webhooks }: Configuration): object {
     return { webhooks };
   }
@@ -181,6 +194,18 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
   protected clientsOf({ webhooks = [] }: Partial<Configuration>): ClientConfig[] {
     return webhooks.map(({ clientConfig }) => clientConfig);
   }
+}
+
+/** AKS adds expressions to every webhook, to exempt its own namespaces, and puts them back if they are taken out. */
+function withSelectorsOf(stored: WebhookEntry | undefined, wanted: WebhookEntry): WebhookEntry {
+  if (!stored) return wanted;
+  const { matchExpressions: found = [], ...labels } = stored.namespaceSelector ?? {};
+  const ours = wanted.namespaceSelector?.matchExpressions ?? [];
+  const matchExpressions = isDeepStrictEqual(found.filter(isOwnExpression), ours)
+    ? found
+    : [...ours, ...found.filter((expression) => !isOwnExpression(expression))];
+  const namespaceSelector = matchExpressions.length > 0 ? { ...labels, matchExpressions } : labels;
+  return { ...wanted, namespaceSelector, objectSelector: stored.objectSelector ?? {} };
 }
 
 /** A CRD, of which only `spec.conversion` is ours. */

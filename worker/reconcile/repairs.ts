@@ -1,0 +1,50 @@
+// Puts a run's writes under the repair backoff, by saying when two of them are the same.
+import type { RepairBackoff } from '../../infra/kube/repairs.ts';
+import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import { encodeJson, fieldOf, isMapping } from '../../infra/primitives/json.ts';
+import { displayKey, keyText } from '../model/key.ts';
+import type { RunRequest } from './context.ts';
+import type { WriteRequest } from './sender.ts';
+
+/**
+ * `run.send`, which throws `ContestedError` for a repair that must wait. `subject` gives the object that is being
+ * reconciled. A change to that starts every count again, so a contested child holds up none of its edits.
+ */
+export function withRepairBackoff(
+  run: RunRequest,
+  repairs: RepairBackoff,
+  subject: () => { uid: string; revision: unknown } | undefined,
+): RunRequest['send'] {
+  const { cluster, controller, key } = run;
+  return async (request, current, signal, target) => {
+    if (target?.mode === 'observe') return run.send(request, current, signal, target);
+    const { type, namespace, subresource } = request;
+    const name = request.name ?? (request.body as KubeObject).metadata.name;
+    const part = subresource ? `the ${subresource} of ` : '';
+    const object = `${part}${type.kind} ${displayKey(keyText({ namespace, name }))}`;
+    const own = subject();
+    const noteChange = repairs.admit({
+      key: `${cluster.id} ${controller.name} ${keyText(key)} ${target?.id} ${type.group} ${object}`,
+      object: target ? `${object} in ${target.ref.name}` : object,
+      content: [own?.uid === current?.metadata.uid ? own?.uid : own, contentOf(request, current)],
+    });
+    const result = await run.send(request, current, signal, target);
+    const isChange =
+      request.method === 'DELETE' || result.metadata.resourceVersion !== current?.metadata.resourceVersion;
+    if (isChange) noteChange();
+    return result;
+  };
+}
+
+/** A patch counts with the values that it replaces: one that clears a new request each time repairs nothing. */
+function contentOf({ method, patchType, body }: WriteRequest, current: Stored | undefined): string {
+  if (method === 'DELETE') return method;
+  const asked = { ...body!, metadata: { ...(body as KubeObject).metadata, resourceVersion: undefined } };
+  const replaced = patchType === 'merge' ? valuesUnder(asked, current) : undefined;
+  return encodeJson([asked, replaced]).replace(/"lastTransitionTime":"[^"]*"/g, '');
+}
+
+function valuesUnder(patch: unknown, stored: unknown): unknown {
+  if (!isMapping(patch)) return patch === undefined ? undefined : stored;
+  return Object.entries(patch).map(([name, inner]) => valuesUnder(inner, fieldOf(stored, name)));
+}
