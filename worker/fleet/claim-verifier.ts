@@ -4,6 +4,10 @@
 // A registration is probed when it is new or edited, with backoff while it fails, and every ten minutes after that. A
 // success is proposed as a `VerifiedClaim` until the recorded one shows it. A failure takes no recorded claim away, so
 // an outage costs a tenant nothing. A claim loses its priority to an unverified edit, or in a lost conflict.
+//
+// Where clusters share an address, only their uids keep two registrations of one cluster apart, and a recorded uid goes
+// out of date with new credentials or a rebuild. So there a registration runs only once this process has seen its uid
+// with its present credentials, and a new uid is recorded only once the others at the address have been probed again.
 
 import { createClient } from '../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
@@ -42,8 +46,14 @@ interface ProbeState {
   dueAt: number;
   failures: number;
   isAnswered: boolean;
+  /** The claim as it was last resolved, with the recorded uid. */
+  claim: Claim;
+  /** The uid in the last answer. */
+  uid?: string | undefined;
+  /** Its recorded uid is in doubt until a probe ends, because another has been seen at its address. */
+  isDoubted?: boolean;
   /** What a probe has verified and the record does not show yet. */
-  verified?: { claim: Claim; at: number } | undefined;
+  verified?: { claim: Claim; at: number; doubted: ProbeState[] } | undefined;
   /** The `since` that it gets if nobody holds the claim. It does not change while the record is being written. */
   date?: number | undefined;
   editedAt?: number | undefined;
@@ -55,6 +65,8 @@ export class ClaimVerifier {
   readonly #turns = new Semaphore(PROBES_AT_ONCE);
   /** The latest `since` that is known. A new one is later, even if this process's clock is behind. */
   #latest = 0;
+  /** The addresses at which more than one uid is recorded. */
+  #shared = new Set<string>();
 
   constructor(deps: HubDeps) {
     this.#deps = deps;
@@ -69,6 +81,8 @@ export class ClaimVerifier {
     for (const key of this.#states.keys()) if (!keys.has(key)) this.#states.delete(key);
     const claims = new Map([...recorded].filter(([key]) => keys.has(key)));
     for (const { since = 0 } of claims.values()) this.#latest = Math.max(this.#latest, since);
+    this.#shared = sharedAddresses(resolutions);
+    const live = new Set(this.#states.values());
     const fresh = new Map<string, VerifiedClaim>();
     const unanswered: Claim[] = [];
     for (const resolution of resolutions) {
@@ -78,7 +92,9 @@ export class ClaimVerifier {
       if (!state || !resolution.claim) continue;
       const { verified } = state;
       const yields = verified && performance.now() - verified.at < YIELD_MS;
-      const isWaiting = yields && unanswered.some((older) => isSameCluster(older, verified.claim));
+      const isWaiting =
+        (yields && unanswered.some((older) => isSameCluster(older, verified.claim))) ||
+        verified?.doubted.some((other) => other.isDoubted && live.has(other));
       if (!held && (isWaiting || !state.isAnswered)) unanswered.push(resolution.claim);
       const revised = isWaiting ? undefined : this.#revise(resolution, state, held, claims);
       if (!revised) continue;
@@ -86,6 +102,19 @@ export class ClaimVerifier {
       claims.set(key, revised);
     }
     return fresh;
+  }
+
+  /** Whether a registration shares its address with another cluster, and may not lead to the one that is recorded. */
+  isUnconfirmed({ spec, claim }: Resolution): boolean {
+    return (
+      claim !== undefined && this.#shared.has(claim.address) && this.#states.get(spec.key)?.uid !== claim.uid
+    );
+  }
+
+  /** Whether a registration's first probe is under way, or what a probe has found is yet to be resolved. */
+  isPending({ spec }: Resolution): boolean {
+    const state = this.#states.get(spec.key);
+    return state !== undefined && (!state.isAnswered || state.verified !== undefined);
   }
 
   /** Gives what should be recorded for one registration, or undefined if the record is right. */
@@ -131,26 +160,44 @@ export class ClaimVerifier {
             dueAt: isRecorded ? performance.now() + backoff(1, RECHECK_MS, RECHECK_MS) : 0,
             failures: 0,
             isAnswered: false,
+            claim,
             editedAt: before?.editedAt,
           };
     this.#states.set(key, state);
-    if (performance.now() < state.dueAt) return state;
+    const isOutdated = !state.isAnswered || (state.claim.uid !== claim.uid && state.uid !== claim.uid);
+    const isUrgent = state.isDoubted || (isOutdated && this.#shared.has(claim.address));
+    state.claim = claim;
+    if (state.dueAt === Infinity || (performance.now() < state.dueAt && !isUrgent)) return state;
 
     state.dueAt = Infinity;
     // The operator's own kubeconfig is trusted, so its clusters are only asked for their uid.
     const namespaces = source === 'kubeconfig' ? [] : claim.namespaces;
     void this.#probeInTurn(key, state, access.config, namespaces).then((probed) => {
       const at = performance.now();
-      state.isAnswered = true;
+      const uid = probed ? probed.uid : state.uid;
+      const isNews = uid !== state.uid && uid !== state.claim.uid;
+      const doubted = isNews ? this.#doubtOthers(state, uid) : (state.verified?.doubted ?? []);
+      const isAwaited = state.isDoubted || (uid !== state.uid && this.#shared.has(claim.address));
+      [state.uid, state.isAnswered, state.isDoubted] = [uid, true, false];
       state.failures = probed?.hasAccess ? 0 : state.failures + 1;
-      state.verified = probed?.hasAccess ? { claim: { ...claim, uid: probed.uid }, at } : undefined;
+      state.verified = probed?.hasAccess ? { claim: { ...claim, uid }, at, doubted } : undefined;
       state.dueAt = at + (state.verified ? RECHECK_MS : backoff(state.failures, 1000, 60_000));
       // Most probes only confirm the record, and a change costs a pass over every registration.
       const changesNothing =
         held && isSameClaim(held.claim, claim) && (!state.verified || probed?.uid === held.claim.uid);
-      if (!changesNothing) this.#deps.changed();
+      if (isAwaited || !changesNothing) this.#deps.changed();
     });
     return state;
+  }
+
+  /** Has the others at an address probed again if they are recorded with another uid, and gives them. */
+  #doubtOthers(state: ProbeState, uid: string | undefined): ProbeState[] {
+    const others = [...this.#states.values()].filter(
+      (other) =>
+        other !== state && other.claim.address === state.claim.address && (other.claim.uid ?? uid) !== uid,
+    );
+    for (const other of others) other.isDoubted = true;
+    return others;
   }
 
   /** Those that have failed go last, so that clusters which hang do not hold up a new one. */
@@ -167,6 +214,17 @@ export class ClaimVerifier {
     void settlesWithin(probing, TURN_MS).then(() => this.#turns.release());
     return probing;
   }
+}
+
+function sharedAddresses(resolutions: Resolution[]): Set<string> {
+  const uids = new Map<string, string>();
+  const shared = new Set<string>();
+  for (const { claim } of resolutions) {
+    if (!claim?.uid) continue;
+    if ((uids.get(claim.address) ?? claim.uid) !== claim.uid) shared.add(claim.address);
+    uids.set(claim.address, claim.uid);
+  }
+  return shared;
 }
 
 /**

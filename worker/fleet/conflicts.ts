@@ -122,11 +122,10 @@ export function claimOf({ access, options }: RegistrationSpec, verified?: Verifi
   return { address: access.address, authority: access.authority, uid, namespaces: options.namespaces };
 }
 
-/** Different clusters can share a CA, so their uids decide where both are known. */
+/** Different clusters can share a CA, and an address too, so their uids decide where both are known. */
 export function isSameCluster(a: Claim, b: Claim): boolean {
-  if (a.address === b.address) return true;
   if (a.uid && b.uid) return a.uid === b.uid;
-  return a.authority !== undefined && a.authority === b.authority;
+  return a.address === b.address || (a.authority !== undefined && a.authority === b.authority);
 }
 
 export function overlaps(a: Claim, b: Claim): boolean {
@@ -175,9 +174,9 @@ export function sinceToRecord(
 export function conflictProblem(spec: RegistrationSpec, claim: Claim, holder: Resolution): string {
   const { ref } = holder.spec;
   const known = ref.tenant === spec.ref.tenant ? ` as ${ref.name}` : '';
-  const isGuess = claim.address !== holder.claim?.address && !(claim.uid && holder.claim?.uid);
+  const isGuess = !(claim.uid && holder.claim?.uid);
   const advice =
-    '. If two clusters only share a CA, let the credentials of both get the namespace kube-system';
+    '. If two clusters only share an address or a CA, let the credentials of both get the namespace kube-system';
   return `this cluster is registered already${known}, with overlapping namespaces${isGuess ? advice : ''}`;
 }
 

@@ -128,7 +128,8 @@ export class LiveFleet extends SimpleFleet {
       .then(async () => {
         this.#isStale = false;
         const startedAt = performance.now();
-        if (!signal.aborted && !this.#provider.unready()) await this.#apply(this.#provider.read());
+        const provided = signal.aborted || this.#provider.unready() ? undefined : this.#provider.read();
+        if (provided) await this.#apply(provided);
         this.#lastPassMs = performance.now() - startedAt;
       })
       .catch((error: unknown) =>
@@ -196,7 +197,8 @@ export class LiveFleet extends SimpleFleet {
 
   /** Gives the current member if nothing about it has changed, so that the subscribers are not told. */
   #memberOf(provided: ProvidedCluster & { decision: Pick<Member, 'isProvisional'> }): Member | undefined {
-    const { id, isProvisional, name, labels, namespaces, mode, isHub, grants } = provided.decision;
+    const { id, name, labels, namespaces, mode, isHub, grants } = provided.decision;
+    const isProvisional = provided.isUnconfirmed || provided.decision.isProvisional;
     const connection = id === undefined ? undefined : this.#connections.get(id);
     if (id === undefined || !connection) return undefined;
     connection.provided = provided;

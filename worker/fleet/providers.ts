@@ -14,6 +14,8 @@ import { type Decision, decisionOf, recordInformer, RecordWriter, type StoredRec
 import { type HubDeps, hubInformer, Sources } from './sources.ts';
 
 const SYNC_MS = 1000;
+/** Without records, how long a start waits for the uids of contexts that seem to be one cluster. */
+const UIDS_MS = 3000;
 
 /** A decision, and how this process connects to the cluster. */
 export interface ProvidedCluster {
@@ -23,6 +25,8 @@ export interface ProvidedCluster {
   heardAt: number;
   /** Lists the registration's Secret again. A pool has none, because it reads only the records. */
   reread?: () => void;
+  /** Its credentials may lead to another registration's cluster, so nothing may run in it yet. */
+  isUnconfirmed?: boolean;
 }
 
 export class HubProvider {
@@ -36,6 +40,7 @@ export class HubProvider {
   #clusters: (Resolution & ProvidedCluster)[] | undefined;
   /** Something has changed since `read`. Its decisions would then bring back the record of a removed cluster. */
   #isOutdated = false;
+  #awaitsUids: boolean;
 
   constructor(given: HubDeps) {
     const changed = (): void => {
@@ -47,6 +52,7 @@ export class HubProvider {
     this.#verifier = new ClaimVerifier(deps);
     this.#records = deps.sources.length > 0 ? recordInformer(deps) : undefined;
     this.#writer = new RecordWriter(deps);
+    this.#awaitsUids = !this.#records;
     const timer = setInterval(() => this.#verifyAndRecord(), SYNC_MS).unref();
     deps.signal.addEventListener('abort', () => clearInterval(timer));
   }
@@ -60,7 +66,9 @@ export class HubProvider {
     return this.#sources.unready() ?? this.#records?.unready;
   }
 
-  read(): ProvidedCluster[] {
+  /** Undefined while the first decisions wait for uids. */
+  read(): ProvidedCluster[] | undefined {
+    const isFirst = !this.#clusters;
     this.#isOutdated = false;
     const records = this.#records?.values().flatMap(({ record }) => record ?? []) ?? [];
     const recorded = new Map(records.map(({ key, listing }) => [key, listing]));
@@ -77,13 +85,26 @@ export class HubProvider {
       },
     );
     this.#verifyAndRecord();
-    return this.#clusters;
+    for (const each of this.#clusters)
+      each.isUnconfirmed = !this.#deps.isBrief && this.#verifier.isUnconfirmed(each);
+    this.#awaitsUids &&= contested(this.#clusters).some((each) => this.#verifier.isPending(each));
+    if (isFirst && this.#awaitsUids) setTimeout(() => this.#stopAwaitingUids(), UIDS_MS).unref();
+    return this.#awaitsUids ? undefined : this.#clusters;
+  }
+
+  #stopAwaitingUids(): void {
+    if (this.#awaitsUids) this.#deps.changed();
+    this.#awaitsUids = false;
   }
 
   /** Verifies the claims that are due, and brings the records up to date. */
   #verifyAndRecord(): void {
-    if (!this.#clusters || this.#isOutdated || this.#deps.isBrief) return;
-    const fresh = this.#verifier.advance(this.#clusters, this.#verified);
+    const { isBrief } = this.#deps;
+    if (!this.#clusters || this.#isOutdated || (isBrief && !this.#awaitsUids)) return;
+    const fresh = this.#verifier.advance(
+      isBrief ? contested(this.#clusters) : this.#clusters,
+      this.#verified,
+    );
     if (!this.#records) {
       for (const [key, verified] of fresh) this.#verified.set(key, verified);
       if (fresh.size > 0) this.#deps.changed();
@@ -98,6 +119,12 @@ export class HubProvider {
     });
     this.#writer.sync(wanted, stored, (tenant) => this.#sources.isStale(tenant));
   }
+}
+
+/** Both sides of each conflict, in order of priority. */
+function contested(resolutions: Resolution[]): Resolution[] {
+  const holders = new Set(resolutions.map(({ conflict }) => conflict?.spec));
+  return resolutions.filter(({ conflict, spec }) => conflict ?? holders.has(spec));
 }
 
 /** One of a pool's Secrets. After a broken edit it has both the last valid access and the problem. */

@@ -136,9 +136,8 @@ export class HubRegistry implements Registry {
     const holderOf = (claim: Claim): Resolution | undefined =>
       holders.find((other) => other.claim && overlaps(other.claim, claim));
     const claim = claimOf(spec)!;
-    // A holder at another address may only share the CA, which the cluster's uid would show.
-    const suspect = holderOf(claim);
-    if (suspect && suspect.claim?.address !== claim.address) claim.uid = (await probe(config, [], []))?.uid;
+    // A holder may only share the address or the CA, which the cluster's uid would show.
+    if (holderOf(claim)) claim.uid = (await probe(config, [], []))?.uid;
     const holder = holderOf(claim);
     if (holder) throw new RegistryError('conflict', conflictProblem(spec, claim, holder));
   }

@@ -55,7 +55,7 @@ export interface HubDeps {
   maxPerTenant: number;
   /** The kinds that the controllers use in members. Credentials must be able to list one of them. */
   kinds: readonly ResourceType[];
-  /** A brief process verifies no claims and writes no records. */
+  /** A brief process writes no records. It verifies claims only where there are none, to settle a conflict. */
   isBrief: boolean | undefined;
   log: Logger;
   /** Aborts when the fleet is closed. */

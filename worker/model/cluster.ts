@@ -41,7 +41,7 @@ export interface Member extends Cluster, ClusterTraits {
    * `client`, even as its credentials and its CA change.
    */
   id: string;
-  /** Other processes may know the cluster by another id, so nothing may run in it yet. */
+  /** Nothing may run in it yet: other processes may know it by another id, or another member may be the same cluster. */
   isProvisional?: boolean | undefined;
   /** Whether it is the cluster that holds the registrations. */
   isHub: boolean;

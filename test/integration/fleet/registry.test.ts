@@ -1,19 +1,24 @@
 import { once } from 'node:events';
 import { createHash, X509Certificate } from 'node:crypto';
 import { readFile, rename, writeFile } from 'node:fs/promises';
+import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
+import { pipeline } from 'node:stream';
 import { ConfigMap, defineController, Secret } from 'longshore';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
-import { SimpleFleet } from '../../../worker/fleet/members.ts';
+import { SimpleFleet, whenKnown } from '../../../worker/fleet/members.ts';
+import { openFleet } from '../../../worker/manager/runtime.ts';
 import { createHandler } from '../../../worker/manager/serverless.ts';
+import { FLEET } from '../../../worker/manager/settings/fleet.ts';
+import { CLUSTER, FUNCTIONS, readSettings } from '../../../worker/manager/settings/settings.ts';
 import type { Fleet, MemberChange } from '../../../worker/model/cluster.ts';
 import { drain } from '../../../worker/pool/drain.ts';
 import { keyspaceOf } from '../../../worker/store/keyspace.ts';
 import { openStore } from '../../../worker/store/store.ts';
 import { createAccess, type FleetRig, type MemberPlane, startFleetRig } from '../../support/fleet.ts';
 import { type Installation, SYSTEM_NAMESPACE } from '../../support/harness.ts';
-import { follow, unique } from '../../support/kube-harness.ts';
+import { follow, listen, unique } from '../../support/kube-harness.ts';
 import {
   adminKubeconfig,
   anotherProcess,
@@ -62,13 +67,14 @@ async function proxyTo({ plane }: MemberPlane) {
   return { proxy, server: `https://127.0.0.1:${proxy.port}` };
 }
 
+async function recordOf(tenant: string, name: string) {
+  const records = await rig.admin.list(ConfigMap, { labelSelector: 'longshore.dev/fleet-record' });
+  return records.find(({ data }) => JSON.parse(data.record).listing.name === `${tenant}/${name}`);
+}
+
 /** Waits until the hub records that the registration holds its claim. */
 async function verified(tenant: string, name: string) {
-  const record = async () =>
-    (await rig.admin.list(ConfigMap, { labelSelector: 'longshore.dev/fleet-record' }))
-      .map(({ data }) => JSON.parse(data.record))
-      .find(({ listing: { ref } }) => ref.tenant === tenant && ref.name === name);
-  await expect.poll(async () => (await record())?.proof?.since).toBeDefined();
+  await expect.poll(async () => (await recordOf(tenant, name))?.data.record).toContain('"since"');
 }
 
 async function saved(kubeconfig: string): Promise<string> {
@@ -258,6 +264,86 @@ describe('a cluster that is registered twice', () => {
       ).toEqual(['hub', `${shop}/east`]);
     }
     expect(changes.map(({ before }) => before?.name)).toEqual([`${bank}/old`]);
+  });
+});
+
+describe('two clusters behind one address', () => {
+  /** A balancer that picks the cluster by the name in the TLS handshake. Every API server's certificate has both. */
+  async function startBalancer() {
+    const routes = { 'kubernetes.default': member.plane, kubernetes: rig.plane };
+    const balancer = createServer((client) =>
+      client.once('data', (hello) => {
+        const plane = routes[hello.includes('kubernetes.default') ? 'kubernetes.default' : 'kubernetes'];
+        const upstream = connect(Number(new URL(plane.server).port), '127.0.0.1');
+        upstream.write(hello);
+        pipeline(client, upstream, client, () => {});
+      }),
+    );
+    const server = `https://127.0.0.1:${await listen(balancer)}`;
+    const access = (name: keyof typeof routes) => ({
+      cluster: { ...clusterOf(routes[name], server), 'tls-server-name': name },
+      user: { token: routes[name].adminToken },
+    });
+    return { access, to: (name) => kubeconfigText(access(name).cluster, access(name).user) };
+  }
+  const running = { ...working, member: expect.objectContaining({ isProvisional: undefined }) };
+
+  test('are both admitted, and never run side by side once they are one', async () => {
+    // The hub is one of the two, in a namespace that it does not claim itself.
+    const [shop, bank] = [unique('shop'), unique('bank')];
+    const settings = { hub: true, allowedServers: '127.0.0.1', tenants: [shop, bank] };
+    const app = await rig.install(definitions, { namespaces: ['default'], fleet: settings });
+    const { fleet } = app.runtime;
+    const { to } = await startBalancer();
+    const [east, west] = [`${shop}/east`, `${bank}/west`];
+    const namespaces = ['a'];
+    await put(east, { namespaces, kubeconfig: to('kubernetes.default') });
+    await verified(shop, 'east');
+    await fleet.registry!.register({ tenant: bank, name: 'west', namespaces, kubeconfig: to('kubernetes') });
+    for (const view of [fleet, await anotherProcess(app)])
+      for (const ref of [east, west]) await shows(view, ref).toMatchObject(running);
+
+    const runs = (ref: string) => fleet.members().some((each) => each.name === ref && !each.isProvisional);
+    const states: boolean[] = [];
+    fleet.subscribe(() => states.push(runs(east) && runs(west)));
+    await put(east, { namespaces, kubeconfig: to('kubernetes') });
+    await shows(fleet, east).toMatchObject(refused('registered already, with'));
+    expect(new Set(states)).toEqual(new Set([false]));
+
+    // As after a rebuild, the uid in west's record is out of date when another registration finds the new one.
+    await rig.admin.delete(Secret, east);
+    const record = await recordOf(bank, 'west');
+    const stale = record.data.record.replace(/"uid":"[^"]*"/, '"uid":"before-the-rebuild"');
+    await rig.admin.patch(ConfigMap, `${SYSTEM_NAMESPACE}/${record.metadata.name}`, {
+      data: { record: stale },
+    });
+    await put(`${shop}/late`, { namespaces, kubeconfig: to('kubernetes') });
+    await expect.poll(async () => (await recordOf(shop, 'late'))?.data.record).toContain('"uid"');
+    await shows(fleet, `${shop}/late`).toMatchObject(refused('registered already, with'));
+    await shows(fleet, west).toMatchObject(running);
+  });
+
+  test('are both members of --all-contexts from the start, also in a brief process', async () => {
+    const app = await rig.install(definitions, { fleet: { allContexts: true } });
+    const { access } = await startBalancer();
+    const names = { home: 'kubernetes', east: 'kubernetes.default', again: 'kubernetes.default' } as const;
+    const entries = (field: 'cluster' | 'user') =>
+      Object.entries(names).map(([name, route]) => ({ name, [field]: access(route)[field] }));
+    const contexts = Object.keys(names).map((name) => ({ name, context: { cluster: name, user: name } }));
+    const config = {
+      'current-context': 'home',
+      clusters: entries('cluster'),
+      users: entries('user'),
+      contexts,
+    };
+    const given = { kubeconfig: await saved(JSON.stringify(config)) };
+    for (const isBrief of [false, true]) {
+      const settings = readSettings({ ...FUNCTIONS, ...CLUSTER, ...FLEET }, given, app.env);
+      const fleet = await openFleet(settings, { ...app.runtime, isBrief });
+      onTestFinished(() => fleet.close());
+      await whenKnown(fleet, 120_000);
+      expect(fleet.registrations()).toMatchObject([running, refused('already as again'), running]);
+    }
   });
 });
 

@@ -32,7 +32,7 @@ describe('conflicts', () => {
     const shape = fc.record({
       age: fc.nat(3),
       namespaces: fc.option(fc.uniqueArray(word, { minLength: 1 }), { nil: undefined }),
-      at: fc.record({ address: word, authority: word }),
+      at: fc.record({ address: word, authority: word, uid: fc.option(word, { nil: undefined }) }),
       since: fc.option(fc.nat(3), { nil: undefined }),
     });
     const property = fc.property(fc.array(shape, { maxLength: 8 }), (shapes) => {
@@ -56,7 +56,7 @@ describe('conflicts', () => {
       claims,
     );
     expect([holder!.isAdmitted, loser!.isAdmitted]).toEqual([true, false]);
-    expect(loser!.problem).toBe('this cluster is registered already, with overlapping namespaces');
+    expect(loser!.problem).toMatch(/^this cluster is registered already, with overlapping namespaces\./);
   });
 
   test('a holder that is edited stays ahead of one that waits', () => {
@@ -82,15 +82,18 @@ describe('conflicts', () => {
     ]);
   });
 
-  test('clusters that share a CA are told apart by their uids', () => {
-    const specs = [spec('t/a', 2), spec('t/b', 1, undefined, { ...server, address: 'two' })];
-    expect(resolutionsOf(specs)[1]!.problem).toMatch(/already as a.*kube-system/);
-    const claims = {
-      't/a': verified(1, undefined, { uid: '1' }),
-      't/b': verified(2, undefined, { address: 'two', uid: '2' }),
-    };
-    expect(admitted(specs, claims)).toEqual(['t/a', 't/b']);
-  });
+  test.for(['one', 'two'])(
+    'clusters that share a CA are told apart by their uids, also at the address %s',
+    (address) => {
+      const specs = [spec('t/a', 2), spec('t/b', 1, undefined, { ...server, address })];
+      expect(resolutionsOf(specs)[1]!.problem).toMatch(/already as a.*kube-system/);
+      const claims = {
+        't/a': verified(1, undefined, { uid: '1' }),
+        't/b': verified(2, undefined, { address, uid: '2' }),
+      };
+      expect(admitted(specs, claims)).toEqual(['t/a', 't/b']);
+    },
+  );
 
   test('a broken Secret keeps its claim', () => {
     const specs = [{ ...spec('a/x', 1), access: undefined }, spec('b/x', 2)];
