@@ -1,7 +1,9 @@
 // Connections to a single Redis, to Sentinels or to a Redis Cluster. They reconnect for ever and follow a failover, so
 // a caller only has to expect that a command may fail.
 import { once } from 'node:events';
+import { checkServerIdentity, connect, type ConnectionOptions } from 'node:tls';
 import type { Cluster, ClusterOptions, Redis, RedisOptions } from 'ioredis';
+import { secureContextOf, type TlsIdentity } from '../net/trust.ts';
 import { settlesWithin } from '../primitives/waiting.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { requireLibrary } from './libraries.ts';
@@ -12,6 +14,7 @@ const ioredis = requireLibrary('ioredis');
 
 export type RedisClient = Redis | Cluster;
 
+const CONNECT_MS = 5000;
 /** How long a connection that is given up may take to close. A silent one never does. */
 const DISCONNECT_MS = 100;
 
@@ -46,11 +49,13 @@ const CLUSTER_QUEUE: ClusterOptions = { maxRedirections: 1200 };
  * or dangerous command.
  */
 export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue', log: Logger): RedisClient {
+  const seeds = settings.clusterNodes ?? settings.options.sentinels ?? [];
+  const tls = settings.options.tls && tlsOf(settings.options.tls as ConnectionOptions, seeds);
   const options: RedisOptions = {
     ...(purpose === 'store' ? STORE : QUEUE),
     retryStrategy: retryDelay,
     reconnectOnError: isDemoted,
-    connectTimeout: 5000,
+    connectTimeout: CONNECT_MS,
     disconnectTimeout: DISCONNECT_MS,
     disableClientInfo: true,
     maintNotifications: 'disabled',
@@ -61,11 +66,13 @@ export function connectRedis(settings: RedisSettings, purpose: 'store' | 'queue'
     sentinelRetryStrategy: retryDelay,
     sentinelReconnectStrategy: () => 1000,
     ...settings.options,
+    ...(tls && { tls, sentinelTLS: tls }),
   };
   const client = settings.clusterNodes
     ? connectToCluster(settings.clusterNodes, options, purpose === 'store' ? CLUSTER_STORE : CLUSTER_QUEUE)
     : connectToServer(options);
   logOutages(client, settings, log);
+  if (tls && seeds.length > 0) revealTlsErrors(client, seeds, tls);
   return client;
 }
 
@@ -103,6 +110,32 @@ export async function disconnectRedis(client: RedisClient): Promise<void> {
   client.disconnect();
   // A client that is between two attempts to connect never says that it has ended.
   await settlesWithin(ended, 2 * DISCONNECT_MS);
+}
+
+/**
+ * Sentinels and the nodes of a Redis Cluster announce addresses that their certificates seldom name. So a certificate
+ * may instead name any of the hosts that the operator has given.
+ */
+function tlsOf(tls: ConnectionOptions, seeds: Partial<NodeAddress>[]): ConnectionOptions {
+  return {
+    servername: tls.servername,
+    secureContext: secureContextOf(tls as TlsIdentity),
+    checkServerIdentity: (host, certificate) =>
+      seeds.some((seed) => !checkServerIdentity(seed.host!, certificate))
+        ? undefined
+        : checkServerIdentity(host, certificate),
+  };
+}
+
+/** ioredis reports a failed handshake with a seed as a closed connection. So after an error, a seed is dialled to see. */
+function revealTlsErrors(client: RedisClient, seeds: Partial<NodeAddress>[], tls: ConnectionOptions): void {
+  let turn = 0;
+  client.once('error', function dial() {
+    const socket = connect({ ...seeds[turn++ % seeds.length], ...tls }, () => socket.destroy()).unref();
+    socket.setTimeout(CONNECT_MS, () => socket.destroy());
+    socket.on('error', (error) => socket.authorizationError && client.emit('error', error));
+    socket.on('close', () => client.once('error', dial));
+  });
 }
 
 function connectToServer(options: RedisOptions): Redis {

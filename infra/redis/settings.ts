@@ -1,7 +1,7 @@
 // Turns what an operator writes about Redis into options for ioredis. No error or description has a credential in it.
 import { isIP } from 'node:net';
-import type { ConnectionOptions } from 'node:tls';
 import type { RedisOptions } from 'ioredis';
+import type { TlsIdentity } from '../net/trust.ts';
 
 export interface NodeAddress {
   host: string;
@@ -28,8 +28,8 @@ export type Topology =
 export interface RedisAccess extends Credentials {
   prefix: string;
   db?: number;
-  /** Present for TLS. The certificates and the key are PEM text. */
-  tls?: Pick<ConnectionOptions, 'ca' | 'cert' | 'key'>;
+  /** Present for TLS. */
+  tls?: TlsIdentity;
 }
 
 export interface RedisSettings {
@@ -104,7 +104,6 @@ export function redisSettings(topology: Topology, access: RedisAccess): RedisSet
       name: topology.masterName,
       sentinelUsername: topology.sentinelCredentials.username,
       sentinelPassword: topology.sentinelCredentials.password,
-      sentinelTLS: tls,
       enableTLSForSentinelMode: tls !== undefined,
     };
     return { prefix, options: { ...options, ...sentinel } };

@@ -18,6 +18,8 @@ interface Requirement {
   /** Inclusive bounds. `newest` is a minor release and admits all of its patches. */
   oldest: string;
   newest?: string;
+  /** Its package refuses to share an environment with another of these. */
+  isApart?: boolean;
 }
 
 const ETCD = { pin: 'etcd=3.4.16', oldest: '3.4.16' };
@@ -52,6 +54,7 @@ const REQUIREMENTS = {
   actionlint: { pin: 'actionlint=1.7.12', oldest: '1.7' },
   'docker-compose': { pin: 'docker-compose=5.5.1', oldest: '5.5' },
   helm: { pin: 'kubernetes-helm=4.2.0', oldest: '4.2' },
+  'valkey-server': { pin: 'valkey-server=9.1.0', oldest: '9.1', isApart: true },
   sshd: OPENSSH,
   // The tests ask for these only where PATH has none.
   git: { pin: 'git=2', oldest: '2' },
@@ -146,7 +149,9 @@ export async function findPrograms<N extends Program>(
 ): Promise<Record<N, string>> {
   const found = await Promise.all(names.map(locate));
   const missing = names.filter((_, i) => !found[i]);
-  if (missing.length > 0) await installIntoCache(missing, { onProgress, signal });
+  const apart = missing.filter((name) => 'isApart' in REQUIREMENTS[name]);
+  for (const group of [missing.filter((name) => !apart.includes(name)), ...apart.map((name) => [name])])
+    if (group.length > 0) await installIntoCache(group, { onProgress, signal });
   const paths = names.map((name, i) => [name, found[i] ?? cachedPath(name)]);
   return Object.fromEntries(paths) as Record<N, string>;
 }

@@ -2,6 +2,10 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { checkRedis } from '../../infra/redis/check.ts';
 import { connectRedis } from '../../infra/redis/connection.ts';
+import { readRedisSettings } from '../../worker/manager/settings/redis.ts';
+import { sharedData } from '../../worker/store/store.ts';
+import { capturedLog } from '../support/captured-log.ts';
+import type { LogLine } from '../support/cli-process.ts';
 import { type Harness, type Installation, startHarness } from '../support/harness.ts';
 import note from '../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../support/notes.ts';
@@ -32,11 +36,24 @@ function mirrorKey(app: Installation): string {
 }
 
 describe.each([
-  ['sentinel', startSentinel],
-  ['cluster', startCluster],
-])('%s', (name, start) => {
+  ['sentinel', () => startSentinel({ tls: true })],
+  ['valkey-cluster', () => startCluster({ server: 'valkey-server', tls: true })],
+])('%s over TLS', (name, start) => {
   it('converges through a failover that loses recent writes', async () => {
     const { redis, app, notes } = await setUp(name, start());
+    // Given by address, the seeds have no name that the certificate could match.
+    const logs: LogLine[] = [];
+    const byAddress = JSON.parse(JSON.stringify(redis.env).replaceAll('localhost', '127.0.0.1'));
+    const refused = connectRedis(readRedisSettings({}, byAddress)!, 'store', capturedLog(logs));
+    onTestFinished(() => refused.disconnect());
+    await expect
+      .poll(() => logs.at(-1))
+      .toMatchObject({
+        msg: expect.stringContaining('The TLS handshake'),
+        cause: expect.stringContaining("is not in the cert's list"),
+      });
+    refused.disconnect();
+
     await app.start();
     await notes.converge('changed', 'first');
     await notes.converge('steady', 'first');
@@ -86,7 +103,8 @@ describe('Redis Cluster', () => {
 
     await redis.stop();
     await expect.poll(() => store.ping().catch(() => app.logs.at(-1)!.msg)).toContain('Redis is unreachable');
-    await expect(store.ping()).rejects.toThrow("Cluster isn't ready");
+    expect(JSON.stringify(app.logs)).not.toMatch(/Connection is closed|slots cache|startup nodes/);
+    await expect(sharedData(store, 'any').membership.live()).rejects.toThrow(/^Redis is unreachable$/);
   });
 });
 

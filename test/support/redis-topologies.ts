@@ -11,6 +11,7 @@ import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { freePort, retryLostPort, startServer, type Subprocess } from '../../infra/sandbox/process.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
 import type { Env } from './cli-process.ts';
+import { createPki } from './pki.ts';
 import { until } from './until.ts';
 
 /** What docs/reference/redis-layout.md gives as enough, widened to the harness's prefixes. */
@@ -45,13 +46,40 @@ export interface ReplicatedTopology extends Topology {
   failOver(key: string, lose?: () => Promise<void>): Promise<void>;
 }
 
+export interface TopologyOptions {
+  server?: 'redis-server' | 'valkey-server';
+  /**
+   * As a managed service has it: the nodes announce addresses, their certificate names only `localhost`, and the client
+   * is given the intermediate CA without its root.
+   */
+  tls?: boolean;
+}
+
 /** The servers of one set-up, which share a directory and a password. */
-async function createFleet() {
-  const { 'redis-server': program } = await findPrograms(['redis-server']);
+async function createFleet({ server: name = 'redis-server', tls = false }: TopologyOptions = {}) {
+  const program = (await findPrograms([name]))[name];
   const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-topology-'));
   const password = randomBytes(12).toString('hex');
   const processes: Subprocess[] = [];
   const common = [`bind ${HOST}`, `dir "${scratch.path}"`, `requirepass ${password}`];
+  const pki = tls ? await createPki('redis', ['localhost']) : undefined;
+  const env: Env = { REDIS_PASSWORD: password };
+  if (pki) {
+    const saved = async (file: string, pem: string) => {
+      await writeFile(join(scratch.path, file), pem);
+      return join(scratch.path, file);
+    };
+    env.REDIS_CA_FILE = await saved('intermediate.crt', pki.intermediate);
+    common.push(
+      `tls-cert-file "${await saved('tls.crt', pki.server.cert)}"`,
+      `tls-key-file "${await saved('tls.key', pki.server.key)}"`,
+      `tls-ca-cert-file "${await saved('root.crt', pki.root)}"`,
+      'port 0',
+      'tls-auth-clients no',
+      'tls-replication yes',
+      'tls-cluster yes',
+    );
+  }
   const data = [
     'save ""',
     `masterauth ${password}`,
@@ -66,7 +94,12 @@ async function createFleet() {
     return retryLostPort(async () => {
       const port = await freePort();
       const file = join(scratch.path, `${port}.conf`);
-      const lines = [`port ${port}`, ...common, ...(isSentinel ? [] : data), ...(await config(port))];
+      const lines = [
+        `${tls ? 'tls-port' : 'port'} ${port}`,
+        ...common,
+        ...(isSentinel ? [] : data),
+        ...(await config(port)),
+      ];
       await writeFile(file, `${lines.join('\n')}\n`, { mode: 0o600 });
       const launch = async () => {
         const args = isSentinel ? [file, '--sentinel'] : [file];
@@ -79,7 +112,8 @@ async function createFleet() {
         port,
         async call(command, ...args) {
           const options = { host: HOST, port, password, retryStrategy: null, commandTimeout: 5000 };
-          const client = new Redis({ ...options, enableReadyCheck: false, protocol: 2 }).on(
+          const trust = pki && { ca: pki.root, servername: 'localhost' };
+          const client = new Redis({ ...options, tls: trust, enableReadyCheck: false, protocol: 2 }).on(
             'error',
             () => {},
           );
@@ -110,17 +144,19 @@ async function createFleet() {
     await scratch.remove();
   }
 
-  return { directory: scratch.path, password, start, failOver, stop };
+  const seeds = (nodes: RedisNode[]) =>
+    nodes.map(({ port }) => `${tls ? 'localhost' : HOST}:${port}`).join(',');
+
+  return { directory: scratch.path, password, env, seeds, start, failOver, stop };
 }
 
 const untilAnswer = (node: RedisNode, command: string, pattern: RegExp) =>
   until(async () => assert.match(String(await node.call(...(command.split(' ') as [string]))), pattern));
-const addresses = (nodes: RedisNode[]) => nodes.map(({ port }) => `${HOST}:${port}`).join(',');
 const inSync = (replica: RedisNode) => untilAnswer(replica, 'INFO replication', /master_link_status:up/);
 
 /** A master, a replica and three Sentinels. */
-export async function startSentinel(): Promise<ReplicatedTopology> {
-  const fleet = await createFleet();
+export async function startSentinel(options?: TopologyOptions): Promise<ReplicatedTopology> {
+  const fleet = await createFleet(options);
   let master = await fleet.start(() => []);
   let replica = await fleet.start(() => [`replicaof ${HOST} ${master.port}`]);
   await inSync(replica);
@@ -146,8 +182,8 @@ export async function startSentinel(): Promise<ReplicatedTopology> {
 
   return {
     env: {
-      REDIS_SENTINELS: addresses(sentinels),
-      REDIS_PASSWORD: fleet.password,
+      ...fleet.env,
+      REDIS_SENTINELS: fleet.seeds(sentinels),
       REDIS_SENTINEL_PASSWORD: fleet.password,
     },
     masterOf: async () => master,
@@ -165,8 +201,10 @@ export async function startSentinel(): Promise<ReplicatedTopology> {
 }
 
 /** Three masters with a replica each. */
-export async function startCluster(): Promise<ReplicatedTopology & { masters(): RedisNode[] }> {
-  const fleet = await createFleet();
+export async function startCluster(
+  options?: TopologyOptions,
+): Promise<ReplicatedTopology & { masters(): RedisNode[] }> {
+  const fleet = await createFleet(options);
   const busPorts = new Map<number, number>();
   const config = async (port: number) => [
     'cluster-enabled yes',
@@ -214,7 +252,7 @@ export async function startCluster(): Promise<ReplicatedTopology & { masters(): 
   }
 
   return {
-    env: { REDIS_CLUSTER_NODES: addresses(nodes.slice(0, 3)), REDIS_PASSWORD: fleet.password },
+    env: { ...fleet.env, REDIS_CLUSTER_NODES: fleet.seeds(nodes.slice(0, 3)) },
     masters: () => shards.map(({ master }) => master),
     masterOf: async (key) => (await shardOf(key)).master,
     async failOver(key, lose) {

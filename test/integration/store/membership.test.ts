@@ -45,7 +45,7 @@ async function processesOn<T extends Topology>(starting: Promise<T>) {
 
 describe.each([
   ['one server', () => startRestricted(WITH_CHANNELS)],
-  ['Sentinel', startSentinel],
+  ["Valkey's Sentinel", () => startSentinel({ server: 'valkey-server' })],
   ['a Redis Cluster', startCluster],
 ])('on %s', (_name, startTopology: () => Promise<any>) => {
   test('a watcher is woken at once, and is missed as soon as its inbox closes, also after a failover', async () => {

@@ -78,7 +78,7 @@ export const REDIS = {
   redisCaFile: {
     flag: '--redis-ca-file <path>',
     variable: 'REDIS_CA_FILE',
-    help: "PEM certificates to trust in place of Node's",
+    help: "PEM certificates to trust in place of the system's",
     parse: pemFile('certificate', (pem) => new X509Certificate(pem)),
   },
   redisCertFile: {
