@@ -1,33 +1,32 @@
 # From the repository's root: docker build --file infra/deploy/Dockerfile --tag longshore .
 # The targets are `longshore` (the default), `tools` and `control-plane`. See docs/start/compose.md.
 
-FROM node:24 AS manifest
+# Each of these three stages adds to the packages of the one before.
+FROM node:24 AS dependencies
+ENV npm_config_ignore_scripts=true npm_config_cache=/downloads
 WORKDIR /app
 COPY package.json package-lock.json ./
-
-FROM manifest AS dependencies
-RUN npm ci --omit=dev --ignore-scripts
+RUN npm ci --omit=dev && rm -rf /downloads
 
 # Pulumi's SDK is locked as a development dependency. Here it becomes a real one, at the same version.
-FROM manifest AS dependencies-with-pulumi
+FROM dependencies AS dependencies-with-pulumi
 RUN npm pkg set "dependencies.@pulumi/pulumi=$(node --print "require('./package.json').devDependencies['@pulumi/pulumi']")" \
  && npm pkg delete devDependencies peerDependencies peerDependenciesMeta \
- && npm install --ignore-scripts
+ && npm install && rm -rf /downloads
 
-FROM manifest AS build
-RUN npm ci --ignore-scripts
+FROM dependencies-with-pulumi AS build
+COPY package.json package-lock.json ./
+RUN npm install --no-save && rm -rf /downloads
 COPY . .
 RUN npm run build
 
 # From conda-forge, at the versions that the tests run. They need no library of their conda environment.
 FROM build AS fetcher
 COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
-
-FROM fetcher AS kubernetes
-RUN node dist/infra/deploy/copy-programs.js /programs etcd kube-apiserver kube-controller-manager kubectl
-
-FROM fetcher AS trivy
-RUN node dist/infra/deploy/copy-programs.js /programs trivy
+ENV LONGSHORE_CACHE=/downloads MAMBA_ROOT_PREFIX=/downloads
+RUN node dist/infra/deploy/copy-programs.js /kubernetes etcd kube-apiserver kube-controller-manager kubectl \
+ && node dist/infra/deploy/copy-programs.js /trivy trivy \
+ && rm -rf /downloads
 
 FROM node:24-slim AS base
 RUN apt-get update \
@@ -45,7 +44,7 @@ RUN ln -s /app/dist/worker/cli/main.js /usr/local/bin/longshore
 # For docker-compose.yml.
 FROM base AS control-plane
 COPY --from=dependencies /app/node_modules node_modules
-COPY --from=kubernetes /programs /usr/local/bin
+COPY --from=fetcher /kubernetes /usr/local/bin
 # A new volume takes its owner from the directory that it is mounted on.
 RUN install -d -o node -g node -m 0700 /state /access
 USER 1000:1000
@@ -56,7 +55,7 @@ RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates git openssh-client \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=dependencies-with-pulumi /app/node_modules node_modules
-COPY --from=trivy /programs /usr/local/bin
+COPY --from=fetcher /trivy /usr/local/bin
 # conda-forge has the CLI, but not the hosts for Node.js and YAML programs.
 COPY --from=pulumi/pulumi-base:3.248.0 /pulumi/bin /usr/local/bin
 USER 1000:1000

@@ -1,0 +1,128 @@
+// Gets what the hosts run, and the contents of the stand-in base images, into the cache.
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { mkdir, rename, symlink } from 'node:fs/promises';
+import { delimiter, dirname, join } from 'node:path';
+import { promisify } from 'node:util';
+import { executablesIn } from '../../../infra/os/executables.ts';
+import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
+import { cacheDirectory, findPrograms } from '../../../infra/sandbox/programs.ts';
+import { unpackDebianPackages } from '../../support/debian-packages.ts';
+
+const DEBIAN_PACKAGES = [
+  'catatonit',
+  'containerd',
+  'containernetworking-plugins',
+  'debootstrap',
+  'docker.io',
+  'iproute2',
+  'iptables',
+  'runc',
+  'slirp4netns',
+];
+/** The official Node images are built on it. */
+const DEBIAN = { suite: 'bookworm', mirror: 'http://deb.debian.org/debian' };
+
+const run = promisify(execFile);
+
+export interface Programs {
+  /** The variables by which a host finds its programs. */
+  env: NodeJS.ProcessEnv;
+  /** Debian's packages, laid out like `/`. */
+  packages: string;
+  micromamba: string;
+  pulumi: string;
+  /** A minimal Debian. */
+  debian: string;
+  /** These work from /opt/node and /opt/redis. */
+  node: string;
+  redis: string;
+}
+
+/** A folder of the cache. If it is missing, `make` makes it elsewhere, so that it appears whole or not at all. */
+async function cached(name: string, make: (path: string) => Promise<unknown>): Promise<string> {
+  const home = join(cacheDirectory(), name);
+  if (existsSync(home)) return home;
+  console.log(`Making ${home} (first run only)`);
+  const scratch = await createScratchDirectory(`${home}-`);
+  try {
+    await make(join(scratch.path, name));
+    await rename(join(scratch.path, name), home);
+  } finally {
+    await scratch.remove();
+  }
+  return home;
+}
+
+export async function fetchPrograms(): Promise<Programs> {
+  const micromamba = executablesIn(process.env.PATH, 'micromamba')[0]!;
+  const conda = (name: string, ...pins: string[]) =>
+    cached(`image-${pins.join('_').replaceAll('=', '-')}`, (path) => {
+      const channel = ['--override-channels', '--channel=conda-forge'];
+      return run(micromamba, [
+        'create',
+        '--yes',
+        '-p',
+        path,
+        `--relocate-prefix=/opt/${name}`,
+        ...channel,
+        ...pins,
+      ]);
+    });
+  async function fromConda() {
+    const names = ['etcd', 'kube-apiserver', 'kubectl', 'helm', 'docker-compose', 'pulumi'] as const;
+    return {
+      found: await findPrograms([...names], console.log),
+      node: await conda('node', 'nodejs=24'),
+      redis: await conda('redis', 'redis-server=8.8.0'),
+      dns: await conda('coredns', 'coredns=1'),
+    };
+  }
+  async function fromDebian() {
+    const packages = await unpackDebianPackages(DEBIAN_PACKAGES);
+    const debian = await cached(`image-debian-${DEBIAN.suite}`, async (path) => {
+      const env = { ...process.env, DEBOOTSTRAP_DIR: join(packages, 'usr/share/debootstrap') };
+      const debootstrap = [
+        join(packages, 'usr/sbin/debootstrap'),
+        '--variant=minbase',
+        DEBIAN.suite,
+        path,
+        DEBIAN.mirror,
+      ];
+      // It mounts /proc and /sys in the new root.
+      await run('unshare', ['--mount', '--pid', '--fork', ...debootstrap], { env });
+      await run(
+        'sh',
+        ['-c', 'rm -rf var/cache/apt/archives/*.deb usr/share/doc usr/share/locale usr/share/man'],
+        { cwd: path },
+      );
+    });
+    return { packages, debian };
+  }
+  const [{ found, node, redis, dns }, { packages, debian }] = await Promise.all([fromConda(), fromDebian()]);
+
+  // Installing the packages would have made these links.
+  const links = await cached('image-links', async (path) => {
+    await mkdir(path);
+    for (const name of ['iptables', 'ip6tables'].flatMap((it) => [it, `${it}-save`, `${it}-restore`]))
+      await symlink(join(packages, 'usr/sbin/xtables-nft-multi'), join(path, name));
+    await symlink(join(packages, 'usr/bin/catatonit'), join(path, 'docker-init'));
+    // The daemons must not load modules into the machine's kernel.
+    await symlink('/bin/false', join(path, 'modprobe'));
+  });
+  const libraries = join(packages, 'usr/lib/x86_64-linux-gnu');
+  const system = ['/usr/sbin', '/usr/bin', '/sbin', '/bin'];
+  const path = [
+    links,
+    ...system.map((folder) => packages + folder),
+    ...Object.values(found).map(dirname),
+    join(dns, 'bin'),
+    ...system,
+  ];
+  const env = {
+    PATH: path.join(delimiter),
+    LD_LIBRARY_PATH: libraries,
+    XTABLES_LIBDIR: join(libraries, 'xtables'),
+  };
+  return { env, packages, micromamba, pulumi: found.pulumi, debian, node, redis };
+}
