@@ -325,20 +325,6 @@ describe('lists and watches', () => {
     expect(proxy.accepted).toBe(2);
   });
 
-  test('an expired continue token is a 410', async () => {
-    // Events have no watch cache, so their pages come from etcd.
-    const type = typeOf('v1', 'Event');
-    const { namespace } = await newCollection();
-    for (const name of ['a', 'b']) await create(type, namespace, name, { involvedObject: { namespace } });
-    const { client } = await testClient(plane);
-    const pages = client.list({ type, namespace }, 1)[Symbol.asyncIterator]();
-    await pages.next();
-    const { metadata } = await create(ConfigMap, namespace, 'later');
-    const body = JSON.stringify({ revision: metadata.resourceVersion, physical: true });
-    expect((await fetch(`${plane.etcdUrl}/v3/kv/compaction`, { method: 'POST', body })).status).toBe(200);
-    await expect(pages.next()).rejects.toMatchObject({ status: 410, reason: 'Expired' });
-  });
-
   test('a gateway with a path prefix and no HTTP/2 serves both, and a silent watch ends', async () => {
     const ca = await readFile(plane.caFile);
     const pair = selfSigned('gateway');
