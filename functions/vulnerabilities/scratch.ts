@@ -56,8 +56,12 @@ export class Scratch {
     try {
       while (!this.hasRoomFor(place)) await sleep(MEASURE_MS, undefined, { signal: ctx.signal });
       const directory = await ctx.tempDir();
-      return await this.watch({ directory, layerBytes, stop: new AbortController() }, (signal) =>
-        work(directory, signal).finally(() => rm(directory, { recursive: true, force: true })),
+      const remove = (): Promise<void> => rm(directory, { recursive: true, force: true, maxRetries: 3 });
+      const stop = new AbortController();
+      // A scan that waits for a database cannot end at once, and must give its space back all the same.
+      stop.signal.addEventListener('abort', () => void remove().catch(() => {}));
+      return await this.watch({ directory, layerBytes, stop }, (signal) =>
+        work(directory, signal).finally(remove),
       );
     } catch (error) {
       if (error !== CROWDED) throw error;

@@ -51,13 +51,15 @@ mount_sys() {
 
 # Covers every place where a daemon would write to the machine.
 cover_machine() {
-  for path in /var/lib /var/log /opt; do
+  for path in /var/lib /var/log; do
     mkdir -p "$directory/root$path"
     mount --bind "$directory/root$path" $path
   done
   mount -t tmpfs tmpfs /run
-  mkdir -p "$directory"/etc/{upper,work}
-  mount -t overlay -o "lowerdir=/etc,upperdir=$directory/etc/upper,workdir=$directory/etc/work" overlay /etc
+  for path in /etc /opt; do
+    mkdir -p "$directory$path"/{upper,work}
+    mount -t overlay -o "lowerdir=$path,upperdir=$directory$path/upper,workdir=$directory$path/work" overlay $path
+  done
   rm -f /etc/hosts /etc/resolv.conf
   echo '127.0.0.1 localhost host' >/etc/hosts
   echo 'nameserver 10.0.2.3' >/etc/resolv.conf

@@ -12,7 +12,9 @@ const { env } = inject('programs');
 test('a host has no link, and reaches neither the machine’s files nor its kernel settings', async () => {
   const host = await Host.start(env);
   onTestFinished(() => host.stop());
-  const files = ['/etc', '/run', '/var/lib', '/var/log'].map((folder) => join(folder, 'longshore-host-test'));
+  const files = ['/etc', '/opt', '/run', '/var/lib', '/var/log'].map((folder) =>
+    join(folder, 'longshore-host-test'),
+  );
   await host.run(['touch', ...files]);
   expect(files.filter(existsSync)).toEqual([]);
   expect(await host.run(['ip', 'route'])).toBe('');

@@ -106,7 +106,7 @@ async function expectWorkSurvivesCrash(): Promise<void> {
     `pod/${nameOf(holder)}`,
   );
 
-  await crash((await podsOf('watcher'))[0]);
+  await Promise.all((await podsOf('watcher')).map(crash));
   await expectGrant('after-watcher');
 }
 

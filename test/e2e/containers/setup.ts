@@ -36,7 +36,7 @@ export async function setup(project: TestProject) {
   }
   const programs = await fetchPrograms();
   const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-images-'));
-  const images = imagesIn(resolve(process.env.IMAGES_DIRECTORY ?? scratch.path));
+  const images = imagesIn(resolve(process.env.IMAGES_DIRECTORY ?? scratch.path, 'longshore-images'));
   await buildImages(programs, images);
   project.provide('programs', programs);
   project.provide('images', images);

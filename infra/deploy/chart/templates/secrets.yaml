@@ -31,7 +31,12 @@ stringData: {{ dict .key $value | toJson }}
 {{- end }}
 
 {{- if $names }}
-{{- $placement := pick $plan.watcher "image" "nodeSelector" "tolerations" "affinity" "priorityClassName" "podLabels" "podAnnotations" "podSecurityContext" "securityContext" }}
+{{- $placement := pick $plan.watcher "image" "nodeSelector" "tolerations" "priorityClassName" "podSecurityContext" "securityContext" }}
+{{- /* The other pods wait for this one, so it must not keep away from them. */}}
+{{- with ($plan.watcher.affinity).nodeAffinity }}{{ $_ := set $placement "affinity" (dict "nodeAffinity" .) }}{{ end }}
+{{- /* A mesh's sidecar would keep the Job from ever ending. */}}
+{{- $_ := set $placement "podLabels" (merge (dict "sidecar.istio.io/inject" "false") ($plan.watcher.podLabels | default dict)) }}
+{{- $_ := set $placement "podAnnotations" (merge (dict "linkerd.io/inject" "disabled") ($plan.watcher.podAnnotations | default dict)) }}
 {{- $part := merge (dict "name" (printf "%s-secrets" (include "longshore.fullname" .)) "component" "secrets" "args" $args "resources" .Values.watcher.resources) $placement }}
 {{- /* With `create`, it could make itself a token of any account here. */}}
 {{- $rule := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" $names "verbs" (list "get" "patch") }}

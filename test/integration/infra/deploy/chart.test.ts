@@ -301,6 +301,19 @@ describe('the chart', () => {
     expect(JSON.stringify(objects)).not.toMatch(/gateway|runAsUser/);
   });
 
+  it('lets the Job of the Secrets run beside the pods that wait for it, with no sidecar', async () => {
+    const affinity = {
+      nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [] },
+      podAntiAffinity: { a: 1 },
+    };
+    const objects = await render({
+      watcher: { affinity, podAnnotations: { 'linkerd.io/inject': 'enabled' } },
+    });
+    const { metadata, spec } = objects.find(({ kind }) => kind === 'Job').spec.template;
+    expect(Object.keys(spec.affinity)).toEqual(['nodeAffinity']);
+    expect(metadata.annotations).toEqual({ 'linkerd.io/inject': 'disabled' });
+  });
+
   it.each([
     [{ namespace: ['a'] }, "'namespace' not allowed"],
     [{ namespaces: ['Shop'] }, '/namespaces/0'],

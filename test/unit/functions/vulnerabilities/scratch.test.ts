@@ -71,3 +71,12 @@ test('the download of a database that does not fit is stopped', async () => {
   const download = scratch.download(cache, (signal) => fill(cache, 800).then(() => untilStopped(signal)));
   await expect(download).rejects.toThrow("it does not fit in the worker's 1 MB of scratch disk");
 });
+
+test('a stopped scan gives its space back before it can end', async () => {
+  const { directory, scan } = await openDisk();
+  const waiting = scan(10, async (own, signal) => {
+    await fill(own, 800);
+    await untilStopped(signal).finally(() => expect.poll(() => readdir(directory)).toEqual(['file']));
+  });
+  await expect(waiting).rejects.toMatchObject({ reason: 'ImageTooLarge' });
+}, 20_000);
