@@ -10,7 +10,9 @@ import {
 import type { Decision } from './records.ts';
 
 /** The names of the controllers that run in a cluster. */
-export type Enablement = (decision: Decision) => string[];
+export type Enablement = (
+  cluster: Pick<Decision, 'ref' | 'source' | 'labels' | 'isHub' | 'isFirst'>,
+) => string[];
 
 /**
  * `rules` are by controller or by function, and `origins` gives each controller's function. A controller's own rule

@@ -41,6 +41,20 @@ export interface RbacOptions {
   member?: boolean | undefined;
   /** For the hub of a fleet. A pool with its own credentials gets the ServiceAccount `NAME-NAMESPACE`. */
   hub?: HubAccess | undefined;
+  /** Narrows the permissions to those without which this pod cannot work. */
+  pod?: ChartPod | undefined;
+}
+
+type RoleName = 'watcher' | 'worker' | 'gateway';
+
+/** A pod of the Helm chart, where each workload has its own account, and Helm creates the webhooks' objects. */
+export interface ChartPod {
+  roles: readonly RoleName[];
+  servesWebhooks: boolean;
+}
+
+function plays({ pod }: RbacOptions, role: RoleName): boolean {
+  return pod?.roles.includes(role) ?? true;
 }
 
 /** A grant and where it is needed: cluster-wide, in the watched namespaces, in the system namespace, or in `default`. */
@@ -92,7 +106,7 @@ export function rbacOf(definitions: readonly Definition[], options: RbacOptions)
       ...need,
       namespaces: onlyIn ? (namespaces ?? [onlyIn]).filter((name) => name === onlyIn) : scopes[need.scope],
     })),
-    ...(hub ? hubGrants(hub, systemNamespace) : []),
+    ...(hub ? hubGrants(hub, systemNamespace, plays(options, 'gateway')) : []),
   ];
   const clusterWide = needs.filter((need) => !need.namespaces);
   const local = needs.filter((need) => !clusterWide.some((wider) => covers(wider, need)));
@@ -124,21 +138,22 @@ export function rbacOf(definitions: readonly Definition[], options: RbacOptions)
 }
 
 function allNeeds(definitions: readonly Definition[], options: RbacOptions & InstallationIdentity): Need[] {
-  const { namespaces, member, hub } = options;
+  const { namespaces, member, hub, pod } = options;
   const controllers = definitions.filter(isController);
   const running = controllers.filter(({ hubOnly }) => !(member && hubOnly));
   const resources = resourcesOf(member ? running : definitions);
-  const reached = remoteNeeds(controllers, namespaces !== undefined);
-  const local = running.flatMap(needsOf);
+  const [watches, works] = [plays(options, 'watcher'), plays(options, 'worker')];
+  const reached = works ? remoteNeeds(controllers, namespaces !== undefined) : [];
+  const local = watches || works ? running.flatMap(works ? needsOf : mirrorNeeds) : [];
   const needs = [...(member && namespaces ? confined(local, running) : local), ...reached];
   if (hub?.pool) return needs;
-  if (!member) needs.push(...webhookNeeds(resources, options));
-  if (options.installCrds) {
+  if (!member && (pod?.servesWebhooks ?? true)) needs.push(...webhookNeeds(resources, options));
+  if (options.installCrds && watches) {
     const installed = resources.filter((resource) => !converts(resource));
     needs.push(...onCrds(installed, ['get', 'create', 'patch']));
   }
   // The needs that follow are optional, so an installation that otherwise needs only Roles goes without them.
-  if (namespaces && !needs.some(({ scope }) => scope === 'cluster')) return needs;
+  if (pod || (namespaces && !needs.some(({ scope }) => scope === 'cluster'))) return needs;
   // This one is to report an outdated CRD.
   needs.push(...onCrds(resources, ['get']));
   if (member) return [...needs, { ...IDENTIFY_CLUSTER, scope: 'cluster' }];
@@ -181,7 +196,7 @@ function confined(needs: Need[], controllers: Controller[]): Need[] {
 
 /** Objects are created by server-side apply, which unlike a POST can be limited to a name. */
 function webhookNeeds(resources: Resource[], options: RbacOptions & InstallationIdentity): Need[] {
-  const keep = ['get', 'watch', 'create', 'patch'];
+  const keep = ['get', 'watch', ...(options.pod ? [] : ['create']), 'patch'];
   const verbs = admissionVerbsOf(resources);
   const needsSecret = resources.some(hasWebhooks) && !options.certificateFiles;
   return [
@@ -242,8 +257,12 @@ function fromPermission({ clusterWide, namespace: onlyIn, ...rule }: Permission)
   return grantsOf([rule]).map((grant) => ({ ...grant, scope: clusterWide ? 'cluster' : 'watched', onlyIn }));
 }
 
-/** The grants in the hub to watch and change the registrations, and to check the API's tokens. */
-function hubGrants({ sources, tenants, pool }: HubAccess, systemNamespace: string): NamespacedGrant[] {
+/** The grants in the hub to follow the registrations, and for the API to change them and to check its tokens. */
+function hubGrants(
+  { sources, tenants, pool }: HubAccess,
+  systemNamespace: string,
+  servesApi: boolean,
+): NamespacedGrant[] {
   const system = [systemNamespace];
   if (pool) {
     return [
@@ -251,20 +270,24 @@ function hubGrants({ sources, tenants, pool }: HubAccess, systemNamespace: strin
       ...onCore('secrets', ['list', 'watch'], [pool]),
     ];
   }
+  const forApi = <T>(...items: T[]): T[] => (servesApi ? items : []);
   const grants: NamespacedGrant[] = [
-    ...onCore('secrets', ['list', 'watch', 'create', 'patch'], system),
+    ...onCore('secrets', ['list', 'watch', ...forApi('create', 'patch')], system),
     IDENTIFY_CLUSTER,
-    { group: 'authentication.k8s.io', resource: 'tokenreviews', verb: 'create' },
-    { group: 'authorization.k8s.io', resource: 'subjectaccessreviews', verb: 'create' },
+    ...forApi(
+      { group: 'authentication.k8s.io', resource: 'tokenreviews', verb: 'create' },
+      { group: 'authorization.k8s.io', resource: 'subjectaccessreviews', verb: 'create' },
+    ),
   ];
   if (sources.length === 0) return grants;
   const verbs = [
+    ...forApi('patch'),
     ...(sources.includes('capi') ? ['get'] : []),
-    ...(sources.includes('longshore') ? ['create', 'delete'] : []),
+    ...(sources.includes('longshore') ? forApi('create', 'delete') : []),
   ];
   return [
     ...grants,
-    ...onCore('secrets', ['list', 'watch', 'patch', ...verbs], tenants && [...system, ...tenants]),
+    ...onCore('secrets', ['list', 'watch', ...verbs], tenants && [...system, ...tenants]),
     ...onCore('configmaps', ['list', 'watch', 'create', 'update', 'delete'], system),
   ];
 }

@@ -13,7 +13,7 @@ import {
   TABLE_OUTPUT,
   WATCHER,
 } from '../manager/settings/settings.ts';
-import { CERTIFICATE_SOURCE } from '../manager/settings/webhooks.ts';
+import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS } from '../manager/settings/webhooks.ts';
 import type { ClusterRef } from '../model/cluster.ts';
 import {
   boolean,
@@ -122,13 +122,21 @@ export const DOCTOR = {
     help: 'exit with 1 for a warning too',
     parse: boolean,
   },
+  chartRoles: {
+    variable: 'LONGSHORE_CHART_ROLES',
+    help: "set by the Helm chart: the pod's roles, of watcher, worker and gateway",
+    parse: (text) => commaList(text, 'role').map(oneOf('watcher', 'worker', 'gateway')),
+  },
   ...TABLE_OUTPUT,
   ...FUNCTIONS,
   ...CLUSTER,
   ...FLEET,
   webhookCertDir: CERTIFICATE_SOURCE.webhookCertDir,
+  webhookService: WEBHOOK_ADDRESS.webhookService,
   tlsCertFile: API.tlsCertFile,
 } satisfies SettingTable;
+
+export type DoctorSettings = SettingValues<typeof DOCTOR>;
 
 export const DEFAULT_TOKEN_LIFETIME = '8760h';
 

@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import {
   ClusterRole,
@@ -15,9 +16,12 @@ import { parseAllDocuments } from 'yaml';
 import { createClient } from '../../../infra/kube/client.ts';
 import { readPem, tokenExpiry } from '../../../infra/kube/stored-credential.ts';
 import { connectRedis } from '../../../infra/redis/connection.ts';
+import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
 import { ACCOUNT_LABEL } from '../../../worker/tools/onboarding/account.ts';
 import { addCluster } from '../../../worker/tools/onboarding/add.ts';
 import { ACCOUNT_ANNOTATION, CLUSTER_UID_ANNOTATION } from '../../../worker/tools/onboarding/hub.ts';
+import { podOf, render } from '../../support/chart.ts';
+import { CliProcess } from '../../support/cli-process.ts';
 import note from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { type Onboarding, startOnboarding } from '../../support/onboarding.ts';
@@ -75,6 +79,7 @@ describe('cluster', () => {
     expect(added.stdout, added.stderr).toMatch(
       /Registered shop\/east .*observe-only[^]*in 365 days[^]*has taken it up/,
     );
+    expect(added.stdout).not.toContain('cluster init');
     const first = await registered('shop/east');
     expect(added.stdout + added.stderr).not.toContain(first.token.split('.')[2]);
     expect([await statusWith(first.token, 'configmaps'), await statusWith(first.token, 'secrets')]).toEqual([
@@ -404,5 +409,137 @@ describe('doctor', () => {
       /ServiceAccount longshore-system\/\S+ may not:[^]*rolebindings[^]*is not installed\n +Fix: /,
     );
     expect(down.stdout).toContain('Redis is unreachable');
+  });
+
+  /** Installs a release's accounts and CRDs. Its pods have the chart's variables and account, and the test's Redis. */
+  async function installChart(namespace: string, values: object) {
+    const { admin, plane, redis } = site.rig;
+    const [objects] = await Promise.all([render(values, { namespace }), admin.createNamespace(namespace)]);
+    const applied = objects.filter(({ kind }) => /Role|ServiceAccount|CustomResourceDefinition/.test(kind));
+    await Promise.all(applied.map((object) => admin.apply(object)));
+    onTestFinished(async () => {
+      for (const { metadata } of applied.filter(({ kind }) => kind === CustomResourceDefinition.kind)) {
+        await admin.delete(CustomResourceDefinition, metadata.name);
+        await expect.poll(() => admin.get(CustomResourceDefinition, metadata.name)).toBeUndefined();
+      }
+    });
+    const pods: Record<string, Record<string, string>> = {};
+    for (const workload of objects.filter(({ kind }) => ['Deployment', 'CronJob'].includes(kind))) {
+      const { serviceAccountName: account, containers } = podOf(workload).spec;
+      const path = `/api/v1/namespaces/${namespace}/serviceaccounts/${account}/token`;
+      const { token } = (await admin.request('POST', path, { spec: {} })).status;
+      const KUBECONFIG = join(plane.directory, `${namespace}.${account}`);
+      await writeKubeconfig(KUBECONFIG, { ...plane, token });
+      const variables = containers[0].env.filter(({ name }: any) => !name.startsWith('REDIS_'));
+      pods[account] = {
+        ...Object.fromEntries(variables.map(({ name, value }: any) => [name, value])),
+        KUBECONFIG,
+        REDIS_URL: redis.url,
+      };
+    }
+    return pods;
+  }
+
+  /** Runs `doctor` in each pod, and gives the errors by the pod's account. */
+  async function errorsIn(pods: Record<string, Record<string, string>>) {
+    const entries = Object.entries(pods).map(async ([account, env]) => {
+      const { code, stdout, stderr } = await site.cli(['doctor', '--timeout=60s', '-o', 'json'], env);
+      expect(stderr).toBe('');
+      const findings = JSON.parse(stdout).sections.flatMap(({ findings }: any) => findings);
+      const errors = findings.filter(({ status }: any) => status === 'error');
+      expect(code).toBe(Math.min(errors.length, 1));
+      return [account, errors];
+    });
+    return Object.fromEntries(await Promise.all(entries));
+  }
+
+  it("asks each pod of the chart for what its own role needs, and advises in the chart's terms", async () => {
+    const pods = await installChart('plain', { namespaces: ['shop'], rbac: { allowedRoles: ['view'] } });
+    expect(await errorsIn(pods)).toEqual({
+      'longshore-watcher': [],
+      'longshore-worker-rbac': [],
+      'longshore-gateway': [],
+    });
+
+    async function revoke(account: string, verb: string, resource: string) {
+      const key = `${resource === 'secrets' ? 'plain' : 'shop'}/plain:${account}`;
+      const rules = (await site.rig.admin.get(Role, key)).rules.flatMap((rule: any) =>
+        rule.resources.map((each: string) => ({
+          ...rule,
+          resources: [each],
+          verbs: rule.verbs.filter((other: string) => other !== verb || each !== resource),
+        })),
+      );
+      await site.rig.admin.patch(Role, key, { rules });
+    }
+    await revoke('longshore-watcher', 'watch', 'serviceaccounts');
+    await revoke('longshore-worker-rbac', 'delete', 'serviceaccounts');
+    await revoke('longshore-gateway', 'patch', 'secrets');
+    const lacks = (detail: string) => [
+      { details: [detail], fix: expect.stringMatching(/^Run `helm upgrade`/) },
+    ];
+    expect(await errorsIn(pods)).toMatchObject({
+      'longshore-watcher': lacks('watch serviceaccounts in namespace shop'),
+      'longshore-worker-rbac': lacks('delete serviceaccounts in namespace shop'),
+      'longshore-gateway': lacks('patch secrets named longshore-webhook-tls in namespace plain'),
+    });
+  });
+
+  it("passes in the small profile's pod, which has every role", async () => {
+    const hub = { enabled: true, tenants: ['blog'] };
+    const pods = await installChart('small', { profile: 'small', namespaces: ['blog'], hub });
+    expect(await errorsIn(pods)).toEqual({ longshore: [] });
+
+    await site.add('blog/barred');
+    await site.rig.admin.delete(ClusterRole, 'small:longshore');
+    const { longshore: errors } = await errorsIn(pods);
+    expect(errors.at(-1).fix).toContain("Add the address to the chart's value hub.allowedServers");
+    // One for each role.
+    for (const lack of [/watch rbacdefinitions/, /patch rbacdefinitions\S+status/, /create tokenreviews/])
+      expect(errors[0].details).toContainEqual(expect.stringMatching(lack));
+  });
+
+  it("passes in each pod of the chart's hub, and never has a pool narrow a member to its own functions", async () => {
+    const { rig, member, cli } = site;
+    const pods = await installChart('fleet', {
+      functions: ['rbac', 'config-audit'],
+      pools: { 'config-audit': { credentialsNamespace: 'pool', mode: 'cron' } },
+      hub: { enabled: true, allowedServers: ['127.0.0.1'], enable: { 'config-audit': 'audited' } },
+    });
+    const added = await cli([
+      'cluster',
+      'add',
+      'shop/east',
+      '--functions=rbac,config-audit',
+      '--crds',
+      '--account-namespace=chart',
+    ]);
+    expect(added.stdout, added.stderr).toContain('also run in the hub, and write to it at once');
+    // A pool with its own credentials learns of the fleet from a watcher.
+    const watcher = new CliProcess(['watch', '--listen=127.0.0.1:0'], { env: pods['longshore-watcher'] });
+    onTestFinished(async () => {
+      await watcher.stop('SIGKILL');
+    });
+    const records = () => rig.admin.list(ConfigMap, { namespace: 'fleet' });
+    await expect.poll(records).toHaveLength(2);
+    expect(await errorsIn(pods)).toEqual({
+      'longshore-watcher': [],
+      'longshore-worker-rbac': [],
+      'longshore-worker-config-audit': [],
+      'longshore-gateway': [],
+    });
+
+    await rig.admin.patch(Secret, 'shop/east', { metadata: { labels: { audited: 'yes' } } });
+    await expect.poll(async () => JSON.stringify(await records())).toContain('audited');
+    const account = (await site.registered('shop/east')).annotations[ACCOUNT_ANNOTATION];
+    await member.admin.delete(ClusterRole, account.replace('/', ':'));
+    const { 'longshore-watcher': _watcher, 'longshore-gateway': _gateway, ...workers } = pods;
+    const add = 'longshore cluster add shop/east --system-namespace fleet --functions';
+    expect(await errorsIn(workers)).toMatchObject({
+      'longshore-worker-rbac': [{ check: 'permissions', fix: `${add} ALL_FUNCTIONS_OF_THE_RELEASE` }],
+      'longshore-worker-config-audit': [
+        { check: 'registration', fix: `${add} config-audit --pool pool --all-namespaces` },
+      ],
+    });
   });
 });

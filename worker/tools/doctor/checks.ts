@@ -88,7 +88,7 @@ export class ClusterChecks {
 
   async permissions(rbac: KubeObject[], who = 'It', client = this.client): Promise<CheckResult[]> {
     const missing = await missingPermissions(client, rbac, this.signal);
-    if (missing.length === 0) return [ok('permissions', `${who} has all that the functions need`)];
+    if (missing.length === 0) return [ok('permissions', `${who} has all that it needs`)];
     return [failure('permissions', `${who} may not:`, this.fixes.permissions, describePermissions(missing))];
   }
 

@@ -1,5 +1,6 @@
 // `longshore doctor`: examines Redis, the home cluster and each member, all at once and each within a timeout. It
-// changes nothing, and a cluster that hangs delays no other's results.
+// changes nothing, and a cluster that hangs delays no other's results. In a pod of the chart it asks only for what that
+// pod's roles need.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
@@ -12,30 +13,28 @@ import { dataOf } from '../../fleet/cluster-secret.ts';
 import { LiveFleet } from '../../fleet/live-fleet.ts';
 import { waitWhile } from '../../fleet/members.ts';
 import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
-import { openRuntime } from '../../manager/runtime.ts';
+import { enablementFor } from '../../manager/multi-cluster.ts';
+import { type OpenedRuntime, openRuntime } from '../../manager/runtime.ts';
 import { hubAccessOf, isFleet } from '../../manager/settings/fleet.ts';
-import type { SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
-import { rbacOf } from '../../manifests/rbac.ts';
+import { type ChartPod, rbacOf } from '../../manifests/rbac.ts';
 import { hasWebhooks, secretName } from '../../manifests/webhooks.ts';
 import { type Fleet, type Member, refText, type Registration } from '../../model/cluster.ts';
 import { Secret, ServiceAccount } from '../../sdk/builtin.ts';
+import type { Controller } from '../../sdk/controller.ts';
 import { withClient } from '../onboarding/credentials.ts';
-import { counted, MODE_WORDS, shellWord } from '../output.ts';
-import { DOCTOR } from '../settings.ts';
-import { checkExpiry, ClusterChecks, type Fixes } from './checks.ts';
+import { counted, MODE_WORDS } from '../output.ts';
+import type { DoctorSettings } from '../settings.ts';
+import { certificateFix, homeFixes, inChartTerms, memberFixes } from './advice.ts';
+import { checkExpiry, ClusterChecks } from './checks.ts';
 import { examineRedis } from './redis.ts';
 import { type CheckResult, failure, ok, type Section, skipped, warning } from './result.ts';
 
 /** This is bounded because a cluster's login plugin is a process of its own. */
 const CLUSTERS_AT_ONCE = 32;
 
-type DoctorSettings = SettingValues<typeof DOCTOR>;
-
-interface DoctorInput {
+interface DoctorInput extends OpenedRuntime {
   settings: DoctorSettings;
-  definitions: Definition[];
-  fleet: Fleet;
 }
 
 export async function runChecks(
@@ -50,7 +49,7 @@ export async function runChecks(
     examineHome(input, known),
     known.then(() => examineMembers(input)),
   ]);
-  return sections.flat();
+  return settings.chartRoles ? sections.flat().map(inChartTerms) : sections.flat();
 }
 
 /** Waits for the registrations, and resolves to the reason if they stay unknown. An error from the hub ends the wait. */
@@ -100,7 +99,7 @@ async function examineHome(input: DoctorInput, known: Promise<string | undefined
   } else if (own && isFleet(settings)) {
     const others = counted(fleet.registrations().length - 1, 'other cluster');
     registrations.push(
-      own.problem || own.mode !== 'active' ? registrationFinding(own) : ok('registration', others),
+      own.problem || own.mode !== 'active' ? registrationFinding(own, settings) : ok('registration', others),
     );
   }
   return {
@@ -117,7 +116,9 @@ async function checkOwnPermissions(
   config: ClusterConfig,
 ): Promise<CheckResult[]> {
   const certificateFiles = Boolean(settings.webhookCertDir);
-  const rbac = rbacOf(definitions, { ...settings, hub: hubAccessOf(settings), certificateFiles });
+  const hub = hubAccessOf(settings);
+  const rbac = rbacOf(definitions, { ...settings, hub, certificateFiles, pod: podOf(settings) });
+  if (settings.chartRoles) return cluster.permissions(rbac);
   const { namespace, name } = rbac.find(({ kind }) => kind === ServiceAccount.kind)!.metadata;
   const account = `system:serviceaccount:${namespace}:${name}`;
   if (cluster.user === account) return cluster.permissions(rbac);
@@ -130,6 +131,10 @@ async function checkOwnPermissions(
     if (findings) return findings;
   }
   return cluster.permissions(rbac, 'This user');
+}
+
+function podOf({ chartRoles: roles, webhookService }: DoctorSettings): ChartPod | undefined {
+  return roles && { roles, servesWebhooks: webhookService !== undefined };
 }
 
 /** The certificates of the webhooks and the listener. If the cluster is not reached, only those in files. */
@@ -145,45 +150,41 @@ async function checkServedCertificates(
       : failure('expiry', `The ${what} cannot be read`, fix);
   };
   const inFile = async (what: string, file: string): Promise<CheckResult> =>
-    judge(what, await readFile(file, 'utf8').catch(() => undefined), `Put a new one in ${file}`);
+    judge(what, await readFile(file, 'utf8').catch(() => undefined), certificateFix(settings, file));
 
   const findings = tlsCertFile ? [await inFile("listener's certificate", tlsCertFile)] : [];
   const what = 'webhook certificate';
   if (webhookCertDir) return [...findings, await inFile(what, join(webhookCertDir, 'tls.crt'))];
-  if (!cluster.isReached || settings.poolCredentials || !resourcesOf(definitions).some(hasWebhooks))
-    return findings;
+  const mayServe = podOf(settings)?.servesWebhooks ?? !settings.poolCredentials;
+  if (!cluster.isReached || !mayServe || !resourcesOf(definitions).some(hasWebhooks)) return findings;
   const name = secretName(settings);
   const secret = await getObject(cluster.client, Secret, { namespace, name }, cluster.signal).catch(
     unlessForbidden,
   );
   if (!secret)
     return [...findings, skipped('expiry', `No ${what} can be read from the Secret ${namespace}/${name}`)];
-  return [...findings, judge(what, dataOf(secret, 'tls.crt'), 'Start `longshore serve`, which renews it')];
-}
-
-function homeFixes(settings: DoctorSettings): Fixes {
-  const functions = `--functions ${shellWord(settings.functions.join())}`;
-  return {
-    credentials: 'Renew them in the kubeconfig',
-    permissions: `Apply what this prints, given the same settings: longshore manifests rbac ${functions}${settings.hub ? ' --hub' : ''}`,
-    crds: `longshore manifests crds ${functions} | kubectl apply --server-side -f -`,
-  };
+  return [...findings, judge(what, dataOf(secret, 'tls.crt'), certificateFix(settings))];
 }
 
 /** Uses the registration's own credentials, through the operator's allow-list, as the roles do. */
 async function examineMember(
-  { settings, definitions }: DoctorInput,
+  input: DoctorInput,
   registration: Registration,
   config: ClusterConfig | undefined,
 ): Promise<Section> {
+  const { settings, definitions } = input;
   const { ref, server, member } = registration;
-  const findings = [registrationFinding(registration)];
+  const findings = [
+    !member && settings.poolCredentials && !isNeeded(registration, input)
+      ? skipped('registration', "None of this pool's functions is enabled there")
+      : registrationFinding(registration, settings),
+  ];
   if (member) {
     const { client, namespaces } = member;
     const { systemNamespace } = settings;
     const running = definitions.filter((each) => isController(each) && member.runs(each.name));
     const installCrds = settings.installCrds && !settings.poolCredentials;
-    const options = { namespaces, systemNamespace, installCrds, member: true };
+    const options = { namespaces, systemNamespace, installCrds, member: true, pod: podOf(settings) };
     const rbac = rbacOf([...running, ...remoteControllersOf(member, definitions)], options);
     const cluster = new ClusterChecks(client, memberFixes(registration, settings), settings.timeout);
     findings.push(
@@ -195,14 +196,23 @@ async function examineMember(
   return { subject: `Cluster ${refText(ref)}`, address: server, findings };
 }
 
-function registrationFinding({ ref, source, mode, namespaces, member, problem }: Registration): CheckResult {
+/** Whether any of the controllers would run in a cluster that is not the hub, or reach it from another. */
+function isNeeded(registration: Registration, input: DoctorInput): boolean {
+  const enabled = enablementFor(input.settings, input)({ ...registration, isHub: false, isFirst: true });
+  const reaches = ({ name, hubOnly, remote }: Controller): boolean =>
+    remote !== undefined && (hubOnly || registration.grants.includes(name));
+  return enabled.length > 0 || input.definitions.filter(isController).some(reaches);
+}
+
+function registrationFinding(registration: Registration, settings: DoctorSettings): CheckResult {
+  const { ref, source, mode, namespaces, member, problem } = registration;
   const scope = namespaces ? `in ${namespaces.join(', ')}` : 'in all namespaces';
   if (!problem) return ok('registration', `From ${source}: ${MODE_WORDS[mode]}, ${scope}`);
   const where =
     source === 'kubeconfig' ? `the context ${ref.name}` : `its Secret in the namespace ${ref.tenant}`;
-  const fix = problem.includes('allow-list')
-    ? `Add the address to --allowed-servers, or correct ${where}`
-    : `Correct or remove ${where}`;
+  let fix = `Correct or remove ${where}`;
+  if (problem.includes('allow-list')) fix = `Add the address to --allowed-servers, or correct ${where}`;
+  else if (problem.startsWith('this pool')) fix = memberFixes(registration, settings).permissions;
   return member ? warning('registration', problem, fix) : failure('registration', `Refused: ${problem}`, fix);
 }
 
@@ -212,20 +222,4 @@ function remoteControllersOf(member: Member, definitions: Definition[]): Definit
     .filter(isController)
     .filter(({ name, hubOnly }) => !member.runs(name) && (hubOnly || member.grants.includes(name)))
     .map((controller) => ({ ...controller, hubOnly: true }));
-}
-
-function memberFixes({ ref, source, namespaces }: Registration, settings: DoctorSettings): Fixes {
-  const { functions, poolCredentials: pool, installCrds } = settings;
-  const options = `--functions ${shellWord(functions.join())}`;
-  const installs = installCrds ? ' --install-crds' : '';
-  if (source === 'longshore' || pool) {
-    const add = `longshore cluster add ${refText(ref)} ${options}${pool ? ` --pool ${pool}` : installs}`;
-    return { credentials: `Renew them: ${add}`, permissions: add, crds: `${add} --crds` };
-  }
-  const scope = namespaces ? ` --namespaces ${namespaces.join()}` : '';
-  return {
-    credentials: `Renew them in ${{ kubeconfig: 'the kubeconfig', capi: 'Cluster API', argocd: 'Argo CD' }[source]}`,
-    permissions: `Bind its user to the roles of: longshore manifests rbac --member ${options}${scope}${installs}`,
-    crds: `Apply there: longshore manifests crds ${options}`,
-  };
 }

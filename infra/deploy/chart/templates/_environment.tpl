@@ -38,6 +38,8 @@ WATCH_NAMESPACE: {{ join "," $values.namespaces | quote }}
 POD_NAMESPACE: {{ quote $root.Release.Namespace }}
 {{- /* It names the installation, and so is the same in every pod, whatever the pod's account. */}}
 LONGSHORE_SERVICE_ACCOUNT: {{ quote $name }}
+{{- /* For `longshore doctor`. */}}
+LONGSHORE_CHART_ROLES: {{ join "," $part.roles | quote }}
 LONGSHORE_CLUSTER_NAME: {{ quote $values.clusterName }}
 LONGSHORE_LISTEN: ':8080'
 LONGSHORE_RBAC_ALLOWED_ROLES: {{ join "," $values.rbac.allowedRoles | quote }}
