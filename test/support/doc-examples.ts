@@ -12,6 +12,14 @@ export async function readExamples(page: URL): Promise<{ name: string; code: str
   });
 }
 
+/** The shell blocks between a heading, such as `## Install`, and the next, each as its lines without comments. */
+export async function readCommands(page: URL, heading: string): Promise<string[][]> {
+  const [, rest] = `\n${await readFile(page, 'utf8')}`.replaceAll('\r', '').split(`\n${heading}\n`);
+  if (rest === undefined) throw new Error(`${page.pathname} has no heading ${heading}`);
+  const blocks = rest.split('\n##')[0]!.matchAll(/^```sh\n(.*?)\n```/gms);
+  return [...blocks].map(([, code = '']) => code.split('\n').map((line) => line.replace(/ +# .*/, '')));
+}
+
 /** Writes each TypeScript block of the pages to a new temporary directory. */
 export async function writeExamples(...pages: URL[]): Promise<{ directory: string; files: string[] }> {
   const directory = await mkdtemp(join(tmpdir(), 'longshore-examples-'));

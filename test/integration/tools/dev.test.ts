@@ -16,11 +16,12 @@ import { CliProcess, runCli } from '../../support/cli-process.ts';
 import { readExamples } from '../../support/doc-examples.ts';
 import { NOTE_FUNCTION } from '../../support/notes.ts';
 import { descendantsOf, type ProcessEntry, survivorsOf } from '../../support/process-tree.ts';
+import { argumentsOf, readmeCommand, writeController } from '../../support/readme.ts';
 
 const USERS_KUBECONFIG = 'not a kubeconfig: reading it would fail';
 
-/** Starts `longshore dev` with a home and a temporary directory of its own. */
-function startDev(...args: string[]) {
+/** Starts `longshore` with arguments that begin with `dev`, and with a home and a temporary directory of its own. */
+function startDev(args: string[]) {
   const root = mkdtempSync(join(tmpdir(), 'dev-'));
   const [HOME, TMPDIR] = [join(root, 'home'), join(root, 'tmp')];
   for (const directory of [HOME, TMPDIR]) mkdirSync(directory);
@@ -28,7 +29,7 @@ function startDev(...args: string[]) {
   writeFileSync(KUBECONFIG, USERS_KUBECONFIG);
   const XDG_CACHE_HOME = process.env.XDG_CACHE_HOME || join(homedir(), '.cache');
   const env = { HOME, TMPDIR, KUBECONFIG, XDG_CACHE_HOME };
-  const dev = new CliProcess(['dev', '--listen=127.0.0.1:0', ...args], { env });
+  const dev = new CliProcess([...args, '--listen=127.0.0.1:0'], { env });
   onTestFinished(async () => {
     await dev.stop('SIGKILL');
     rmSync(root, { recursive: true, force: true, maxRetries: 5 });
@@ -51,15 +52,15 @@ function startDev(...args: string[]) {
   };
 }
 
-/** A scaffolded project, and the arguments that its `npm run dev` has. */
+/** The README's project, and the arguments that its `npm run dev` has. */
 async function scaffold() {
-  const project = mkdtempSync(join(tmpdir(), 'dev-project-'));
-  onTestFinished(() => rmSync(project, { recursive: true }));
-  expect((await runCli(['init', project])).code).toBe(0);
+  const home = mkdtempSync(join(tmpdir(), 'dev-project-'));
+  onTestFinished(() => rmSync(home, { recursive: true }));
+  const { project, dev } = await writeController(home);
   const textOf = (name: string) => readFileSync(join(project, name), 'utf8');
-  const words: string[] = JSON.parse(textOf('package.json')).scripts.dev.split(' ').slice(2);
+  const words = await argumentsOf(dev, project);
   return {
-    args: words.map((word) => (word.startsWith('--') ? word : join(project, word))),
+    args: words.map((word) => (word.includes('.') ? join(project, word) : word)),
     textOf,
     /** Saves as vim and JetBrains editors do. */
     save(name: string, text: string) {
@@ -85,7 +86,7 @@ function apiOf(stdout: string) {
 describe('dev', () => {
   it('reloads through the steps of the tutorial, and survives mistakes', async () => {
     const { args, textOf, save } = await scaffold();
-    const { dev, reach, expectNothingLeft } = startDev(...args);
+    const { dev, reach, expectNothingLeft } = startDev(args);
     const atFirst = await reach('Ctrl-C stops everything');
     expect(dev.stdout).toContain('Longshore created:\n  ConfigMap default/home\n\n');
     const [, program, kubeconfig] = /another terminal:\n {2}(\S+) --kubeconfig (\S+)/.exec(dev.stdout)!;
@@ -156,7 +157,8 @@ describe('dev', () => {
   });
 
   it('converges a fleet with the least permissions, and prints commands that work', async () => {
-    const { dev, reach, expectNothingLeft } = startDev('--clusters=3');
+    const command = readmeCommand(/npm start -- --clusters[^`\n]*/);
+    const { dev, reach, expectNothingLeft } = startDev(await argumentsOf(command));
     const processes = await reach('Ctrl-C stops everything');
     expect(dev.stdout).toMatch(
       /Starting etcd\n[^]*Longshore created in the hub:\n[^]* {2}RoleBinding \S+\/\S+\n/,
@@ -192,7 +194,9 @@ describe('dev', () => {
   });
 
   it.each(['Starting kube-apiserver', 'Installing the CRDs'])('stops cleanly at "%s"', async (line) => {
-    const { dev, reach, expectNothingLeft } = startDev();
+    const { dev, reach, expectNothingLeft } = startDev(
+      await argumentsOf(readmeCommand(/^npm start\b[^#\n]*?(?= *(#|$))/m)),
+    );
     const processes = await reach(line);
     expect(await dev.stop('SIGINT')).toBe(0);
     expect(dev.stderr).not.toContain('error');
@@ -200,7 +204,7 @@ describe('dev', () => {
   });
 
   it('ends with the cause when a program of the sandbox crashes', async () => {
-    const { dev, reach, expectNothingLeft } = startDev('--functions', NOTE_FUNCTION);
+    const { dev, reach, expectNothingLeft } = startDev(['dev', '--functions', NOTE_FUNCTION]);
     const processes = await reach('get notes.test.longshore.dev -A');
     process.kill(processes.find(({ command }) => /^\S*\/kube-apiserver /.test(command))!.pid, 'SIGKILL');
     expect(await dev.exited).toBe(1);

@@ -11,14 +11,13 @@ import {
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
-import { CHECKOUT, Shell } from '../../e2e/package/shell.ts';
+import { CHECKOUT } from '../../e2e/package/shell.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { readExamples } from '../../support/doc-examples.ts';
+import { readme, writeController } from '../../support/readme.ts';
 
 const root = realpathSync(mkdtempSync(join(tmpdir(), 'init-')));
 afterAll(() => rmSync(root, { recursive: true }));
-
-const shell = new Shell(process.execPath, { npm_config_offline: 'true' });
 
 describe('init', () => {
   it('replaces nothing, and writes nothing if it would have to', async () => {
@@ -40,14 +39,14 @@ describe('init', () => {
 describe('the tutorial', () => {
   const examplesOf = (page: string) => readExamples(new URL(`../../../docs/${page}`, import.meta.url));
 
-  it('starts from the scaffold', async () => {
+  it('starts from the scaffold, which the README shows too', async () => {
     const scaffold = readFileSync(join(CHECKOUT, 'worker/tools/init/template/controller.ts'), 'utf8');
     expect((await examplesOf('start/tutorial.md'))[0]!.code).toBe(`// controller.ts\n${scaffold}`);
+    expect(readme).toContain(`\`\`\`ts\n${scaffold}\`\`\``);
   });
 
   it('compiles and passes its tests, as do the scaffold and docs/controllers/testing.md', async () => {
-    const project = join(root, 'pages');
-    expect((await runCli(['init', project])).code).toBe(0);
+    const { shell, project, test } = await writeController(root);
     // One type check covers the scaffold's files too, under other names.
     const textOf = (name: string) => readFileSync(join(project, name), 'utf8');
     mkdirSync(join(project, 'scaffold'));
@@ -60,6 +59,6 @@ describe('the tutorial', () => {
       writeFileSync(join(project, name), code);
     }
     await shell.run(project, 'npm', 'run', 'typecheck');
-    expect(await shell.run(project, 'npm', 'test')).toMatch(/ pass 5\n. fail 0\n/);
+    expect(await shell.run(project, 'sh', '-c', test)).toMatch(/ pass 5\n. fail 0\n/);
   });
 });
