@@ -16,7 +16,16 @@ import {
 } from '../manager/settings/settings.ts';
 import { VERSION } from '../model/release.ts';
 import { hideCredentials } from '../tools/output.ts';
-import { BUILD, CLUSTER_ADD, CLUSTER_LIST, DEV, DOCTOR, GENERATE_SECRETS, HUB } from '../tools/settings.ts';
+import {
+  BUILD,
+  CLUSTER_ADD,
+  CLUSTER_INIT,
+  CLUSTER_LIST,
+  DEV,
+  DOCTOR,
+  GENERATE_SECRETS,
+  HUB,
+} from '../tools/settings.ts';
 import { PERMISSIONS, PLAN, REGISTRATION, REQUEUE, RUN, SERVE, STATUS, WATCH, WORK } from './settings.ts';
 
 interface CommandSpec {
@@ -91,6 +100,11 @@ define(program, 'doctor', {
 });
 
 const cluster = program.command('cluster').description("change a fleet's registrations, straight in its hub");
+define(cluster, 'init', {
+  summary: "prepare the hub: its system namespace, its mode and the functions' CRDs",
+  settings: CLUSTER_INIT,
+  load: async () => (await import('./commands/cluster.ts')).init,
+});
 define(cluster, 'add <name>', {
   summary: 'make least-privilege credentials in a cluster and register it; run it again to update and rotate',
   settings: CLUSTER_ADD,

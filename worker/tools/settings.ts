@@ -269,6 +269,21 @@ export const CLUSTER_ADD = {
   ...HUB,
 } satisfies SettingTable;
 
+export const CLUSTER_INIT = {
+  ...FUNCTIONS,
+  mode: {
+    ...CLUSTER_ADD.mode,
+    variable: 'LONGSHORE_HUB_MODE',
+    help: 'active, paused or observe, for a hub that has no mode yet',
+    default: 'active',
+  },
+  dryRun: { ...CLUSTER_ADD.dryRun, help: 'print what would be done, and change nothing' },
+  kubeconfig: HUB.kubeconfig,
+  context: HUB.context,
+  clusterName: { ...CLUSTER.clusterName, help: "the hub's name in the fleet", default: 'hub' },
+  ...IDENTITY,
+} satisfies SettingTable;
+
 function pairs(text: string): Record<string, string> {
   const entries = commaList(text, 'KEY=VALUE').map((entry) => {
     const [, key, value = ''] = /^([^=]+)=(.*)$/.exec(entry) ?? [];

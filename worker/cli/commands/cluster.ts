@@ -1,5 +1,6 @@
 // The `cluster` commands: their operands and what they print. They work directly on the hub, with the user's own
 // access, and so need no running Longshore.
+import { unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { modeRequest, readMode } from '../../fleet/cluster-secret.ts';
 import { loadFunctions } from '../../manager/loader.ts';
@@ -23,17 +24,58 @@ import {
   type Hub,
   mayBeContext,
   openHub,
+  readContexts,
   readRegistered,
   type RegisteredCluster,
   removeCluster,
 } from '../../tools/onboarding/hub.ts';
+import { proposeHub } from '../../tools/onboarding/init.ts';
 import type { AddProposal, AddRequest } from '../../tools/onboarding/proposal.ts';
-import { describeObject, harmless, MODE_WORDS, print, renderJson, renderTable } from '../../tools/output.ts';
-import { CLUSTER_ADD, CLUSTER_LIST, HUB } from '../../tools/settings.ts';
+import {
+  describeObject,
+  harmless,
+  MODE_WORDS,
+  print,
+  renderJson,
+  renderTable,
+  shellWord,
+} from '../../tools/output.ts';
+import { CLUSTER_ADD, CLUSTER_INIT, CLUSTER_LIST, HUB } from '../../tools/settings.ts';
 import { toYaml } from '../../tools/yaml.ts';
 import { clusterName } from '../api-client.ts';
 
 const READS = ['get', 'list', 'watch'];
+const MODE_IS_KEPT = '--mode is for a new cluster. Use `longshore cluster pause`, `observe` or `resume`.';
+const HUB_IS_UNPREPARED =
+  'The functions will also run in the hub, and write to it at once. ' +
+  '`longshore cluster init --mode observe` installs its CRDs, and lets you look first.\n';
+
+export async function init(given: Given): Promise<void> {
+  const settings = readSettings(CLUSTER_INIT, given, process.env);
+  const { clusterName: name, dryRun } = settings;
+  const { definitions } = await loadFunctions(settings);
+  const { changes, mode, warnings } = await proposeHub(
+    await openHub(settings),
+    name,
+    definitions,
+    settings.mode,
+  );
+  if (changes.length > 0) await show(dryRun ? 'A dry run, which would have:\n' : 'In the hub:\n');
+  for (const change of changes) {
+    if (!dryRun) await change.make();
+    await show(`  ${change.description}\n`);
+  }
+  await show(
+    lines([
+      `The hub ${dryRun ? 'would be' : 'is'} ${MODE_WORDS[mode]}.`,
+      settings.mode !== 'active' && mode !== settings.mode && MODE_IS_KEPT,
+      mode !== 'active' &&
+        `No function writes to it until \`longshore cluster resume ${shellWord(name)}\`. ` +
+          `Longshore keeps a ConfigMap for each cluster in ${settings.systemNamespace} all the same.`,
+      ...warnings.map((warning) => `Warning: ${warning}.`),
+    ]),
+  );
+}
 
 export async function add(given: Given, [name = '']: string[]): Promise<number> {
   const settings = readSettings(CLUSTER_ADD, given, process.env);
@@ -55,6 +97,8 @@ export async function add(given: Given, [name = '']: string[]): Promise<number> 
   if (settings.pool) return 0;
   const acceptance = await awaitAcceptance(hub, ref, added.secret);
   await show(formatAcceptance(ref, acceptance));
+  const isNewHub = !acceptance && (await readContexts(hub).catch(unlessForbidden))?.length === 0;
+  if (isNewHub) await show(HUB_IS_UNPREPARED);
   return acceptance?.problem && !acceptance.id ? 1 : 0;
 }
 
@@ -165,9 +209,7 @@ function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult):
     pool
       ? `${verb} the credentials of the pool ${pool} for ${refText(ref)}, ${scope}.`
       : `${verb} ${refText(ref)} at ${endpoint.server}: ${MODE_WORDS[mode]}, ${scope}.`,
-    wanted &&
-      wanted !== mode &&
-      '--mode is for a new cluster. Use `longshore cluster pause`, `observe` or `resume`.',
+    wanted && wanted !== mode && MODE_IS_KEPT,
     !pool && mode !== 'active' && `Nothing is written to it until ${resume}.`,
     token ? `The token works, and ${lifetime}.` : `It logs in with the profile ${registration.profile}.`,
     previousBoundSecret &&

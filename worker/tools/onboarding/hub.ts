@@ -63,7 +63,7 @@ export interface RegisteredCluster
 /** What a running installation has decided. `isNew` tells whether that is about this very version of the Secret. */
 export type Acceptance = Decision & { isNew: boolean };
 
-export async function openHub(settings: SettingValues<typeof HUB>): Promise<Hub> {
+export async function openHub(settings: Omit<SettingValues<typeof HUB>, 'tenant'>): Promise<Hub> {
   const { kubeconfig, context, systemNamespace, serviceAccount } = settings;
   const client = await connectCluster({ kubeconfig, context, userAgent: USER_AGENT });
   return { client, systemNamespace, serviceAccount };
@@ -179,10 +179,9 @@ async function readSource(
 }
 
 /** The hub itself and the contexts of `--all-contexts`, as far as a record or a mode tells of them. */
-async function readContexts(
-  { client, systemNamespace: tenant }: Hub,
-  records: FleetRecord[],
-): Promise<RegisteredCluster[]> {
+export async function readContexts(hub: Hub, read?: FleetRecord[]): Promise<RegisteredCluster[]> {
+  const { client, systemNamespace: tenant } = hub;
+  const records = read ?? (await readRecords(hub));
   const secrets = (await listAll(client, contextSecretsIn(tenant))) as Stored<Secret>[];
   const clusterOf = ({ metadata }: Stored): string =>
     metadata.annotations?.[CLUSTER_ANNOTATION] ?? metadata.name;

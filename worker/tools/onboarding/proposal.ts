@@ -16,11 +16,12 @@ import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.t
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import { converts, crdName } from '../../manifests/webhooks.ts';
-import { type ClusterRef, type NewRegistration, refText } from '../../model/cluster.ts';
+import { type ClusterRef, type Mode, type NewRegistration, refText } from '../../model/cluster.ts';
 import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
+import type { Resource } from '../../sdk/resource.ts';
 import { harmless, shellWord } from '../output.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from '../settings.ts';
 import { Account, accountName, type AccountSpec } from './account.ts';
@@ -171,21 +172,37 @@ async function proposeCrds(
   for (const resource of resourcesOf(
     request.definitions.filter((each) => isController(each) && !each.hubOnly),
   )) {
-    const [name, crd] = [crdName(resource), resource.crd()];
-    const installed = await getObject(client, CustomResourceDefinition, { name }).catch(
-      (error: unknown) => unlessForbidden(error) ?? crd,
-    );
-    if (installed && (isSomeoneElses(crd, installed) || crdDifferences(crd, installed).length === 0))
-      continue;
-    const state = `The CRD ${name} is ${installed ? 'outdated' : 'missing'} in the member`;
+    const fault = await crdFault(client, resource).catch(unlessForbidden);
+    if (!fault) continue;
+    const state = `The CRD ${crdName(resource)} is ${fault} in the member`;
     // Without its webhook, such a CRD would drop the fields that differ between versions.
     if (converts(resource))
       warnings.push(`${state}. It needs a conversion webhook there, so install it yourself`);
-    else if (request.crds) crds.push(crd);
-    else if (installed || !spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
+    else if (request.crds && isSpared(fault, request.mode)) warnings.push(`${state}. ${SPARED}`);
+    else if (request.crds) crds.push(resource.crd());
+    else if (fault === 'outdated' || !spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
   }
   return { crds, warnings };
 }
+
+type CrdFault = 'missing' | 'outdated';
+
+/** Undefined for a CRD that is up to date, or that the other project which ships it has installed. */
+export async function crdFault(client: KubeClient, resource: Resource): Promise<CrdFault | undefined> {
+  const crd = resource.crd();
+  const installed = await getObject(client, CustomResourceDefinition, crd.metadata);
+  if (!installed) return 'missing';
+  return isSomeoneElses(crd, installed) || crdDifferences(crd, installed).length === 0
+    ? undefined
+    : 'outdated';
+}
+
+/** A preview replaces no CRD, since another controller, such as rbac-manager, may still be working with it. */
+export function isSpared(fault: CrdFault, mode: Mode = 'active'): boolean {
+  return fault === 'outdated' && mode !== 'active';
+}
+
+export const SPARED = 'It is left as it is. To replace it, run this again without --mode';
 
 function checkRequest(request: AddRequest): void {
   const flagOf = (name: keyof typeof CLUSTER_ADD): string => CLUSTER_ADD[name].flag.split(' ')[0]!;
