@@ -454,8 +454,14 @@ describe('doctor', () => {
   }
 
   it("asks each pod of the chart for what its own role needs, and advises in the chart's terms", async () => {
-    const pods = await installChart('plain', { namespaces: ['shop'], rbac: { allowedRoles: ['view'] } });
+    const pods = await installChart('plain', {
+      functions: ['rbac', 'stack'],
+      namespaces: ['shop'],
+      rbac: { allowedRoles: ['view'] },
+      stack: { insecureSharedRedis: true },
+    });
     expect(await errorsIn(pods)).toEqual({
+      'longshore-worker-stack': [],
       'longshore-watcher': [],
       'longshore-worker-rbac': [],
       'longshore-gateway': [],
@@ -472,6 +478,7 @@ describe('doctor', () => {
       );
       await site.rig.admin.patch(Role, key, { rules });
     }
+    delete pods['longshore-worker-stack'];
     await revoke('longshore-watcher', 'watch', 'serviceaccounts');
     await revoke('longshore-worker-rbac', 'delete', 'serviceaccounts');
     await revoke('longshore-gateway', 'patch', 'secrets');

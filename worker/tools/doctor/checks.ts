@@ -5,11 +5,12 @@ import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
 import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { type Definition, isController, kindsOf, resourcesOf } from '../../manifests/crds.ts';
+import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { crdName } from '../../manifests/webhooks.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
+import { mirroredKinds } from '../../sdk/declarations.ts';
 import type { Kind } from '../../sdk/kind.ts';
 import { isResource, type Resource } from '../../sdk/resource.ts';
 import {
@@ -101,7 +102,8 @@ export class ClusterChecks {
 
   private async crds(definitions: Definition[], namespace: string | undefined): Promise<CheckResult[]> {
     const own = resourcesOf(definitions).map((resource) => this.ownCrd(resource, namespace));
-    const kinds = definitions.filter(isController).flatMap(kindsOf);
+    // A kind that is only read live, as Flux's are by `stack`, may be absent: only a run that asks for it fails.
+    const kinds = definitions.filter(isController).flatMap(mirroredKinds);
     const others = new Map(
       kinds.filter((kind) => !isResource(kind)).map((kind) => [`${kind.kind} in ${kind.apiVersion}`, kind]),
     );
