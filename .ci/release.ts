@@ -36,9 +36,11 @@ if (!path.split('/').every((part) => NAME_PART.test(part))) fail(`an image canno
 
 const name = `ghcr.io/${path}`;
 const valuesFile = join(CHART, 'values.yaml');
-const values = parseDocument(readFileSync(valuesFile, 'utf8'));
+const text = readFileSync(valuesFile, 'utf8');
+// The comment above the image tells a checkout's user to build one.
+const values = parseDocument(text.replace(/(^#.*\n)+(?=image:)/m, '# The image of this release.\n'));
 values.setIn(['image', 'repository'], name);
-writeFileSync(valuesFile, values.toString({ lineWidth: 0 }));
+writeFileSync(valuesFile, values.toString({ lineWidth: 0, flowCollectionPadding: false }));
 execFileSync('helm', ['package', CHART, '--destination', join(directory, 'chart')], {
   stdio: ['ignore', 2, 2],
 });
