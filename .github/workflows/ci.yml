@@ -43,8 +43,9 @@ jobs:
         with:
           path: ~/.cache/longshore
           key: programs-${{ runner.os }}-${{ hashFiles('infra/sandbox/programs.ts', 'test/support/*-programs.ts') }}
-      - run: .ci/run
       - run: npm run check:package
+      # This comes last, since its tests as root may leave files in the caches that only root can change.
+      - run: .ci/run
 
   # This job and `compose` use the real base images, where `.ci/run` has stand-ins.
   images:
