@@ -6,6 +6,7 @@ import { text } from 'node:stream/consumers';
 import { isDeepStrictEqual } from 'node:util';
 import { createDial } from '../net/dial.ts';
 import { describeCause } from '../net/errors.ts';
+import { holdingExit } from '../os/exit-hold.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
 import { Semaphore } from '../primitives/limiters.ts';
 import type { IssuedCredential, LogIn, OidcConfig, OidcTokens } from './config.ts';
@@ -79,11 +80,14 @@ export function oidcLogIn(oidc: OidcConfig, cluster: string, timeoutMs: number):
     }
   }
 
-  return async (_clusterCa, signal) => {
-    await session.turns.acquire(signal);
+  function refreshInTurn(signal: AbortSignal): Promise<string> {
+    return excludingOthers(oidc, signal, async () => (await unusedToken()) ?? refreshedToken(signal));
+  }
+
+  return async (_clusterCa, closed) => {
+    await session.turns.acquire(closed);
     try {
-      const refreshInTurn = async (): Promise<string> => (await unusedToken()) ?? refreshedToken(signal);
-      return use((await unusedToken()) ?? (await excludingOthers(oidc, refreshInTurn)));
+      return use((await unusedToken()) ?? (await holdingExit(closed, refreshInTurn)));
     } finally {
       session.turns.release();
     }
@@ -98,13 +102,17 @@ async function refresh(
 ): Promise<Record<string, unknown>> {
   const tls = { ca: ca && (await readPem(ca, 'certificate authority')) };
 
-  /** `signal` ends only the dial. Once a token has been sent, its successor must be waited for. */
+  /** `signal` ends all but a POST. Once a token has been sent, its successor must be waited for. */
   async function send(url: URL, headers: Record<string, string>, body?: string): Promise<IncomingMessage> {
     if (url.protocol !== 'https:') throw new Error('it names an endpoint that is not https');
     const socket = await createDial({ server: url.origin }, tls, timeoutMs, signal)(['http/1.1']);
     socket.setTimeout(timeoutMs, () => socket.destroy(new Error('it did not answer in time')));
     return new Promise((resolve, reject) => {
-      const target = { method: body ? 'POST' : 'GET', path: url.pathname + url.search };
+      const target = {
+        method: body ? 'POST' : 'GET',
+        path: url.pathname + url.search,
+        signal: body ? undefined : signal,
+      };
       request({ ...target, headers: { host: url.host, ...headers }, createConnection: () => socket }, resolve)
         .on('error', reject)
         .end(body);

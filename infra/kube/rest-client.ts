@@ -12,6 +12,7 @@ import type { HttpRequest, HttpResponse } from '../net/exchange.ts';
 import { proxyAuthorization } from '../net/proxy.ts';
 import { Transport } from '../net/transport.ts';
 import type { TlsIdentity } from '../net/trust.ts';
+import { holdsEnded } from '../os/exit-hold.ts';
 import { sleep, unlessAborted } from '../primitives/waiting.ts';
 import { type ClusterConfig, DEFAULT_TIMEOUTS, type Impersonation, type Timeouts } from './config.ts';
 import { CredentialProvider } from './credentials.ts';
@@ -166,6 +167,8 @@ export class RestClient {
     this.#closing.abort(reason);
     this.#current?.transport.close(reason);
     for (const transport of this.#retired) transport.close(reason);
+    // An OIDC refresh may have spent its token, and has yet to store the next.
+    await holdsEnded(this.closed);
   }
 
   #endpointOf(config: ClusterConfig, stored: Credential): Endpoint {

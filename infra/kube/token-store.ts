@@ -4,19 +4,21 @@
 // There are two locks. kubectl's, `FILE.lock`, is held only for a write, since kubectl fails when it finds it and never
 // clears one that was left behind. Longshore's own is held for a whole refresh, so that two processes never spend one token.
 
-import { closeSync, ftruncateSync, openSync, writeFileSync } from 'node:fs';
-import { lstat, readFile, realpath, rm, stat, utimes, writeFile } from 'node:fs/promises';
+import { closeSync, ftruncateSync, lstatSync, openSync, rmSync, writeFileSync } from 'node:fs';
+import { readFile, realpath, stat, utimes } from 'node:fs/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Node, Pair, YAMLMap } from 'yaml';
 import { sleep } from '../primitives/waiting.ts';
 import type { OidcConfig, OidcTokens } from './config.ts';
 import { kubeconfigOf, readOidc } from './kubeconfig.ts';
-import { decode, encodingOf, loadYaml, parseDocument, parseYaml } from './yaml.ts';
+import { decode, editText, loadYaml, parseDocument, parseYaml } from './yaml.ts';
 
 /** A holder touches its lock every second, so one that is this old has lost its process. */
 const STALE_LOCK_MS = 10_000;
 const LOCK_TOUCH_MS = 1000;
 const LOCK_POLL_MS = 50;
+
+const heldLocks = new Set<string>();
 
 /** Undefined if the file no longer has this user with this issuer and client, or cannot be read again. */
 export async function readTokens(oidc: OidcConfig): Promise<OidcTokens | undefined> {
@@ -27,9 +29,13 @@ export async function readTokens(oidc: OidcConfig): Promise<OidcTokens | undefin
   }
 }
 
-/** Runs `refresh` while no other Longshore process refreshes a token of this file. */
-export async function excludingOthers<T>({ file }: OidcConfig, refresh: () => Promise<T>): Promise<T> {
-  return withLock(`${await realpath(file).catch(() => file)}.longshore-lock`, refresh);
+/** Runs `refresh` while no other Longshore process refreshes a token of this file. `signal` ends the wait. */
+export async function excludingOthers<T>(
+  { file }: OidcConfig,
+  signal: AbortSignal,
+  refresh: () => Promise<T>,
+): Promise<T> {
+  return withLock(`${await realpath(file).catch(() => file)}.longshore-lock`, refresh, signal);
 }
 
 /** Puts `tokens` where the refresh token `spent` is, and changes no other byte. A login made meanwhile is left alone. */
@@ -37,11 +43,9 @@ export function writeTokens(oidc: OidcConfig, spent: string, tokens: OidcTokens)
   return withLock(`${oidc.file}.lock`, async () => {
     const before = await readRegularFile(oidc.file);
     if ((await tokensIn(decode(before), oidc))?.refreshToken !== spent) return;
-    const text = await replaceTokens(decode(before), spent, tokens);
-    if (!isDeepStrictEqual(await tokensIn(text, oidc), tokens)) throw new Error('its YAML is too intricate');
-    const encoding = encodingOf(before);
-    const after = Buffer.from(text, encoding === 'utf-8' ? 'utf8' : 'utf16le');
-    if (encoding === 'utf-16be') after.swap16();
+    const after = await editText(before, (text) => replaceTokens(text, spent, tokens));
+    if (!isDeepStrictEqual(await tokensIn(decode(after), oidc), tokens))
+      throw new Error('its YAML is too intricate');
     try {
       overwrite(oidc.file, after);
     } catch (error) {
@@ -107,26 +111,54 @@ async function replaceTokens(text: string, spent: string, tokens: OidcTokens): P
 }
 
 /** Where no lock can be made, as in a read-only directory, nobody else has one either, and `work` runs without. */
-async function withLock<T>(lock: string, work: () => Promise<T>): Promise<T> {
+async function withLock<T>(lock: string, work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
   for (;;) {
     try {
-      await writeFile(lock, '', { flag: 'wx', mode: 0o600 });
-      break;
-    } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== 'EEXIST') return work();
+      if (tryLock(lock)) break;
+    } catch {
+      return work();
     }
-    const { mtimeMs = Date.now() } = (await lstat(lock).catch(() => {})) ?? {};
-    if (Math.abs(Date.now() - mtimeMs) < STALE_LOCK_MS) await sleep(LOCK_POLL_MS);
-    else if (await rm(lock, { force: true }).catch(() => 'stays')) return work();
+    await sleep(LOCK_POLL_MS, signal);
   }
   const touching = setInterval(
     () => void utimes(lock, new Date(), new Date()).catch(() => {}),
     LOCK_TOUCH_MS,
   );
+  if (heldLocks.size === 0) process.on('exit', removeHeldLocks);
+  heldLocks.add(lock);
   try {
     return await work();
   } finally {
     clearInterval(touching);
-    await rm(lock, { force: true });
+    heldLocks.delete(lock);
+    if (heldLocks.size === 0) process.off('exit', removeHeldLocks);
+    rmSync(lock, { force: true });
   }
+}
+
+function removeHeldLocks(): void {
+  for (const lock of heldLocks) rmSync(lock, { force: true });
+}
+
+/** A stale lock is cleared under a lock of its own, or the slower of two processes would clear the other's new one. */
+function tryLock(lock: string): boolean {
+  try {
+    writeFileSync(lock, '', { flag: 'wx', mode: 0o600 });
+    return true;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
+  }
+  const clearing = `${lock}.clearing`;
+  if (!isStale(lock) || !tryLock(clearing)) return false;
+  try {
+    if (isStale(lock)) rmSync(lock, { force: true });
+  } finally {
+    rmSync(clearing, { force: true });
+  }
+  return false;
+}
+
+function isStale(lock: string): boolean {
+  const found = lstatSync(lock, { throwIfNoEntry: false });
+  return found !== undefined && Math.abs(Date.now() - found.mtimeMs) >= STALE_LOCK_MS;
 }

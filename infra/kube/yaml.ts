@@ -2,6 +2,7 @@
 // of a repeated key wins, and brackets and quotes need no indentation. The parser's own messages quote the source, which
 // may be a credential, so only its error codes and positions are passed on.
 
+import { isUtf8 } from 'node:buffer';
 import type * as Yaml from 'yaml';
 import { isMapping } from '../primitives/json.ts';
 import { KubeconfigError } from './errors.ts';
@@ -21,7 +22,7 @@ export interface YamlOptions {
 }
 
 /** UTF-16 is known by its byte order mark, as Windows PowerShell writes it. */
-export function encodingOf(bytes: Buffer): 'utf-8' | 'utf-16le' | 'utf-16be' {
+function encodingOf(bytes: Buffer): 'utf-8' | 'utf-16le' | 'utf-16be' {
   const mark = bytes.toString('hex', 0, 2);
   return mark === 'fffe' ? 'utf-16le' : mark === 'feff' ? 'utf-16be' : 'utf-8';
 }
@@ -29,6 +30,18 @@ export function encodingOf(bytes: Buffer): 'utf-8' | 'utf-16le' | 'utf-16be' {
 /** The text keeps its byte order mark, which the parser passes over. */
 export function decode(bytes: Buffer): string {
   return new TextDecoder(encodingOf(bytes), { ignoreBOM: true }).decode(bytes);
+}
+
+/** Keeps every byte that `edit` leaves alone, even an invalid one, which `decode` would replace. */
+export async function editText(bytes: Buffer, edit: (text: string) => Promise<string>): Promise<Buffer> {
+  const encoding = encodingOf(bytes);
+  const lossless = encoding !== 'utf-8' ? 'utf16le' : isUtf8(bytes) ? 'utf8' : 'latin1';
+  // The parser would not know UTF-8's byte order mark in Latin-1, and half a unit of UTF-16 is no text.
+  const start = bytes.toString('hex', 0, 3) === 'efbbbf' ? 3 : 0;
+  const end = bytes.length - (lossless === 'utf16le' ? bytes.length % 2 : 0);
+  const ordered = (part: Buffer): Buffer => (encoding === 'utf-16be' ? Buffer.from(part).swap16() : part);
+  const text = await edit(ordered(bytes.subarray(start, end)).toString(lossless));
+  return Buffer.concat([bytes.subarray(0, start), ordered(Buffer.from(text, lossless)), bytes.subarray(end)]);
 }
 
 /** Once it is bundled, a CommonJS package that is imported lazily has only a default export. */

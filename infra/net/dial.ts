@@ -42,12 +42,17 @@ export interface DialRoute extends ProxyRoute {
 const dialsByRoute = new Map<string, { turns: Semaphore; count: number }>();
 
 /** Calls `dial` in its turn among those of the route, unless `giveUp` aborts first. */
-async function inTurn(route: string, giveUp: Signal, dial: () => Promise<Socket>): Promise<Socket> {
+async function inTurn(
+  route: string,
+  isUrgent: boolean,
+  giveUp: Signal,
+  dial: () => Promise<Socket>,
+): Promise<Socket> {
   const dials = dialsByRoute.get(route) ?? { turns: new Semaphore(DIALS_AT_ONCE), count: 0 };
   dialsByRoute.set(route, dials);
   dials.count++;
   try {
-    await dials.turns.acquire(giveUp);
+    await dials.turns.acquire(giveUp, isUrgent);
     return await dial().finally(() => dials.turns.release());
   } finally {
     if (--dials.count === 0) dialsByRoute.delete(route);
@@ -82,7 +87,10 @@ export function createDial(
   let serverContext: SecureContext | undefined;
   let proxyContext: SecureContext | undefined;
 
-  /** As in kubectl, the server's TLS settings hold for the proxy too. A stranger's never do for the operator's proxy. */
+  /**
+   * The server's CA, client certificate and `insecure` hold for the proxy too, but a stranger's never for the
+   * operator's proxy. Unlike in kubectl, the system's store counts beside a CA.
+   */
   async function secureProxy(tcp: Socket, url: URL, signal: AbortSignal): Promise<Socket> {
     const isApart = guard && isOperators;
     const socket = connectTls({
@@ -132,7 +140,8 @@ export function createDial(
     let tcp: Socket | undefined;
     giveUp.signal.addEventListener('abort', () => tcp?.destroy());
     try {
-      return await inTurn(`${server.host} ${name} ${proxy?.href}`, giveUp.signal, async () => {
+      // A route without a guard is the operator's own, and tenants of the same server must not crowd it out.
+      return await inTurn(`${server.host} ${name} ${proxy?.href}`, !guard, giveUp.signal, async () => {
         timer.refresh();
         tcp = connect({ host, port, lookup, ...options }).on('error', ignore);
         const socket = await establish(tcp, protocols, giveUp.signal);
@@ -143,7 +152,10 @@ export function createDial(
     } catch (cause) {
       tcp?.destroy();
       closed.throwIfAborted();
-      const why = giveUp.signal.aborted ? `no connection within ${timeoutMs / 1000} s` : describeCause(cause);
+      const late = tcp
+        ? `no connection within ${timeoutMs / 1000} s`
+        : `not tried, since this process's other connections to it were still being opened after ${timeoutMs / 1000} s`;
+      const why = giveUp.signal.aborted ? late : describeCause(cause);
       throw new ConnectionError('unreachable', `Cannot reach ${route}: ${why}`);
     } finally {
       clearTimeout(timer);

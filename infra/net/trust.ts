@@ -1,5 +1,6 @@
 // Whom a TLS client trusts, by Go's rules, so that a certificate that kubectl accepts is accepted here. Any listed
 // certificate ends a chain, an intermediate too. Without a list, the system's store counts, and Node's own beside it.
+// Names are checked by Node, which unlike Go takes the Common Name of a certificate that lists no DNS name.
 
 import { readdirSync, readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';

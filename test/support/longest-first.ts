@@ -11,6 +11,8 @@ const LONGEST = [
   'stack/interruption',
   'package/package',
   'tools/init',
+  'integration/tools/build',
+  'kube/like-kubectl',
   'vulnerabilities/controller',
   'integration/gateway/api',
   'e2e/redis-faults',

@@ -2,6 +2,7 @@
 // The `longshore` command: its subcommands, their flags and their exit codes. A command's module is imported only
 // when it runs, so `--help` loads nothing but the tables of settings.
 import { Command, Option } from 'commander';
+import { holdsEnded } from '../../infra/os/exit-hold.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { keepHeapSmall } from '../manager/lifetime.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
@@ -203,7 +204,7 @@ function define(parent: Command, name: string, spec: CommandSpec): void {
     // A function may leave timers or sockets open, so the process is ended explicitly.
     try {
       const execute = await spec.load();
-      process.exit((await execute(command.opts(), command.args)) ?? 0);
+      process.exit((await execute(command.opts(), command.args).finally(holdsEnded)) ?? 0);
     } catch (error) {
       process.stderr.write(`error: ${hideCredentials(messageOf(error))}\n`, () => process.exit(errorCode));
     }

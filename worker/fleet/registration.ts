@@ -48,7 +48,7 @@ export interface AccessPolicy {
 /** How to connect to a cluster. It holds credentials, so it is never logged or stored. */
 export interface ClusterAccess {
   config: ClusterConfig;
-  /** A digest of `config`, which shows when the credentials change. */
+  /** A digest of `config`, which shows when the credentials change. A client follows its OIDC tokens by itself. */
   revision: string;
   /** A digest of the server and the proxy. */
   address: string;
@@ -170,7 +170,17 @@ export async function accessOf(config: ClusterConfig): Promise<ClusterAccess> {
   const authority = blocks && hexDigest(blocks.sort(), new URL(config.server).pathname);
   const identity = ca ? hexDigest(new X509Certificate(ca).fingerprint256) : address;
   const endpoint = hexDigest(address, identity);
-  return { config, revision: hexDigest(config), address, authority, identity, endpoint };
+  const { login } = config;
+  const lasting =
+    login.type === 'oidc' ? { ...login.oidc, idToken: undefined, refreshToken: undefined } : login;
+  return {
+    config,
+    revision: hexDigest({ ...config, login: lasting }),
+    address,
+    authority,
+    identity,
+    endpoint,
+  };
 }
 
 /** Keeps the earlier value of whatever an edit has broken, so that a typing mistake does not remove a cluster. */

@@ -5,7 +5,7 @@ import { afterAll, describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { AllowList } from '../../../infra/net/allow-list.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
-import { readSpec, withLastGood } from '../../../worker/fleet/registration.ts';
+import { accessOf, readSpec, withLastGood } from '../../../worker/fleet/registration.ts';
 import { Profiles } from '../../../worker/fleet/profiles.ts';
 import { base64, kubeconfigText } from '../../support/registrations.ts';
 import { selfSigned } from '../../support/self-signed.ts';
@@ -268,4 +268,20 @@ describe("Argo CD's Secret", () => {
     expect([access, problem]).toEqual([undefined, expect.stringContaining(cause)]);
     expect(problem).not.toContain(TOKEN);
   });
+});
+
+test('refreshed OIDC tokens are no new revision, and another client is', async () => {
+  const revisionOf = async (token: string, clientId = 'app') => {
+    const oidc = {
+      file: 'config',
+      user: 'me',
+      issuer: 'https://login.test',
+      clientId,
+      idToken: token,
+      refreshToken: token,
+    };
+    return (await accessOf({ ...(await read(good)).access!.config, login: { type: 'oidc', oidc } })).revision;
+  };
+  expect(await revisionOf('new')).toBe(await revisionOf('old'));
+  expect(await revisionOf('old', 'other')).not.toBe(await revisionOf('old'));
 });

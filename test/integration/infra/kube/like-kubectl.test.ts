@@ -15,7 +15,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test,
 import { parse, stringify } from 'yaml';
 import { type ControlPlane, startControlPlane } from '../../../../infra/sandbox/control-plane.ts';
 import { Admin } from '../../../support/admin.ts';
-import { MAIN, runCli } from '../../../support/cli-process.ts';
+import { CliProcess, MAIN, runCli } from '../../../support/cli-process.ts';
 import { follow, typeOf, unique } from '../../../support/kube-harness.ts';
 import { createPki } from '../../../support/pki.ts';
 import { selfSigned } from '../../../support/self-signed.ts';
@@ -139,6 +139,8 @@ const SOCKS = `127.0.0.1:${await serve(
 
 /** An OIDC issuer that takes each refresh token once. They are `LOGIN/COUNT`. */
 const refreshes = new Map<string, number>();
+/** What happens between the spending of a login's token and the answer. */
+const beforeAnswer = new Map<string, () => unknown>();
 const idToken = (exp: number) => `e30.${Buffer.from(JSON.stringify({ exp })).toString('base64url')}.ann`;
 const issuerPort = await serve(
   https.createServer(pki.server, async (request, response) => {
@@ -156,6 +158,7 @@ const issuerPort = await serve(
     )
       return reply(400, { error: 'invalid_grant', error_description: spent });
     refreshes.set(login, Number(count) + 1);
+    await beforeAnswer.get(login)?.();
     reply(200, { access_token: 'unused', id_token: FRESH, refresh_token: `${login}/${Number(count) + 1}` });
   }),
 );
@@ -676,6 +679,67 @@ describe('OIDC', () => {
     );
   });
 
+  test.each<[string, (content: string) => Buffer]>([
+    ['Latin-1', (content) => Buffer.from(`# caf\xe9\n${content}`, 'latin1')],
+    ['Latin-1 after a BOM', (content) => Buffer.from(`\xef\xbb\xbf# caf\xe9\n${content}`, 'latin1')],
+    ['broken UTF-16', (content) => Buffer.concat([utf16(`${content}# \ud800 `).swap16(), Buffer.of(1)])],
+  ])('a comment in %s keeps its bytes', async (_name, encode) => {
+    const login = unique('login');
+    const content = yaml({}, oidcUser({}, login));
+    const file = save(encode(content));
+    await askLongshore(file);
+    expect(fs.readFileSync(file)).toEqual(encode(refreshed(content, login)));
+  });
+
+  const filesOf = (name: string) => fs.readdirSync(directory).filter((each) => each.startsWith(name));
+
+  test('closing a client waits for the successor of a spent token', async () => {
+    const content = yaml({}, oidcUser({}, 'closing'));
+    const file = save(content, 'closing');
+    const client = await (await newProcess())(file);
+    const closed = new Promise((resolve) => beforeAnswer.set('closing', () => resolve(client.close())));
+    await expect(whoIs(client)).rejects.toThrow(/is closed/);
+    await closed;
+    expect([fs.readFileSync(file, 'utf8'), filesOf('closing')]).toEqual([
+      refreshed(content, 'closing'),
+      ['closing'],
+    ]);
+  });
+
+  test.each(['SIGINT', 'SIGTERM'] as const)(
+    '%s ends `plan` once that successor is stored',
+    async (signal) => {
+      const content = yaml({}, oidcUser({}, signal));
+      const file = save(content, signal);
+      const plan = new CliProcess(['plan', '--functions', 'rbac', '--kubeconfig', file]);
+      beforeAnswer.set(signal, () => plan.signal(signal));
+      expect(await plan.exited).toBe(signal);
+      expect([fs.readFileSync(file, 'utf8'), filesOf(signal)]).toEqual([
+        refreshed(content, signal),
+        [signal],
+      ]);
+    },
+  );
+
+  test('an exit that cannot wait leaves no lock', async () => {
+    const file = save(yaml({}, oidcUser({}, 'forced')), 'forced');
+    const env = { NODE_OPTIONS: `--require ${save("process.on('SIGUSR2', () => process.exit(7))")}` };
+    const plan = new CliProcess(['plan', '--functions', 'rbac', '--kubeconfig', file], { env });
+    beforeAnswer.set('forced', () => plan.stop('SIGUSR2'));
+    expect([await plan.exited, filesOf('forced')]).toEqual([7, ['forced']]);
+  });
+
+  test('a stale lock is left to the process that is clearing it, and closing ends the wait', async () => {
+    const file = save(yaml({}, oidcUser({}, 'clearing')), 'clearing');
+    fs.utimesSync(save('', 'clearing.longshore-lock'), 0, 0);
+    fs.utimesSync(save('', 'clearing.longshore-lock.clearing'), new Date(), Date.now() / 1000 + 9);
+    const client = await (await newProcess())(file);
+    const asking = whoIs(client).catch(String);
+    await askLongshore(save(yaml({}, oidcUser())));
+    await client.close();
+    expect([await asking, filesOf('clearing').length]).toEqual([expect.stringMatching(/is closed/), 3]);
+  });
+
   test('processes that start together spend the token once', async () => {
     const file = save(yaml({}, oidcUser({}, 'together')));
     const clients = [];
@@ -767,11 +831,14 @@ describe('warnings', () => {
     const printed = vi.spyOn(process.stderr, 'write').mockReturnValue(true);
     onTestFinished(() => printed.mockRestore());
     const target = { type: { ...typeOf('v1', 'Endpoints'), plural: 'endpoints' }, namespace: 'default' };
+    const counts = [];
     for (const client of [await connect(file), await connect(file)]) {
       await client.request({ ...target, method: 'GET' });
-      expect(printed).toHaveBeenCalled();
+      // The first GET draws the deprecation, and the second client adds nothing to the first one's three.
+      counts.push(printed.mock.calls.length);
       await client.request({ ...target, method: 'POST', body });
     }
+    expect(counts).toEqual([1, 3]);
     expect(warningsIn(printed.mock.calls.join('\n')).sort()).toEqual(expected.sort());
   });
 

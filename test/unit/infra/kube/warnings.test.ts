@@ -1,4 +1,4 @@
-import { beforeEach, expect, test } from 'vitest';
+import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { logWarningsTo, warnOfHeader } from '../../../../infra/kube/warnings.ts';
 
 let shown: string[];
@@ -22,11 +22,24 @@ test('one about a Secret is not quoted', () => {
   expect(shown).toEqual([expect.stringMatching(/^east: The text is withheld/)]);
 });
 
-test('a flood is bounded in each response and in memory, and does not bring back one that recurs', () => {
-  warn(Array.from({ length: 100 }, (_, index) => `299 - "${index} ${'x'.repeat(2000)}"`).join(', '));
-  expect([shown.length, shown[0]!.length]).toEqual([32, 'east: '.length + 1024]);
-  for (let index = 0; index <= 10_000; index++) warn(`299 - "recurs", 299 - "flood ${index}"`);
-  expect(shown.filter((line) => line === 'east: recurs')).toHaveLength(1);
-  warn('299 - "flood 0"');
-  expect(shown.at(-1)).toBe('east: flood 0');
+test('a flood is bounded for its cluster, and neither hides nor brings back the warnings of another', () => {
+  warn('299 - "before"', 'quiet');
+  warn(`299 - "${'x'.repeat(2000)}"`, 'loud');
+  for (let index = 0; index <= 10_000; index++) warn(`299 - "flood ${index}"`, 'loud');
+  expect([shown.length, shown[1]!.length]).toEqual([101, 'loud: '.length + 1024]);
+  warn('299 - "before", 299 - "after"', 'quiet');
+  expect(shown.slice(101)).toEqual(['quiet: after']);
+});
+
+test('one that was left out is shown later, and memory is bounded without bringing back one that recurs', () => {
+  vi.useFakeTimers({ toFake: ['performance'] });
+  onTestFinished(() => void vi.useRealTimers());
+  for (let index = 0; index <= 100; index++) warn(`299 - "${index}"`, 'slow');
+  expect(shown.at(-1)).toBe('slow: 99');
+  for (let index = 100; index <= 10_100; index++) {
+    vi.advanceTimersByTime(61_000);
+    warn(`299 - "1", 299 - "${index}"`, 'slow');
+  }
+  warn('299 - "0"', 'slow');
+  expect([shown.length, shown[100], shown.at(-1)]).toEqual([10_102, 'slow: 100', 'slow: 0']);
 });
