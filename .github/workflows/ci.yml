@@ -41,9 +41,14 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:
-          path: ~/.cache/longshore
+          # Only root can read the contents of the stand-in images.
+          path: |
+            ~/.cache/longshore/*
+            !~/.cache/longshore/image-*
           key: programs-${{ runner.os }}-${{ hashFiles('infra/sandbox/programs.ts', 'test/support/*-programs.ts') }}
       - run: npm run check:package
+      # It conflicts with the packages that the tests unpack.
+      - run: sudo apt-get remove --yes containerd.io
       # This comes last, since its tests as root may leave files in the caches that only root can change.
       - run: .ci/run
 
@@ -91,7 +96,7 @@ jobs:
         run: |
           export KUBECONFIG=$RUNNER_TEMP/kubeconfig
           docker compose cp control-plane:/state/kubeconfig "$KUBECONFIG"
-          kubectl apply -f test/e2e/compose/viewers.yaml -f worker/tools/init/template/examples.yaml
+          kubectl apply -f test/e2e/containers/viewers.yaml -f worker/tools/init/template/examples.yaml
           kubectl wait --for=condition=Ready --timeout=60s rbacdefinition/viewers page/home
           kubectl get clusterrolebinding/viewers-auditors-view configmap/home
       - name: Open the console and the API

@@ -151,6 +151,13 @@ test('a first fleet is healthy, and changes only what it announces until it is r
     `${init}\nThe hub is active.\n--mode is for a new cluster. Use \`longshore cluster pause\`, \`observe\` or \`resume\`.\n`,
   );
 
+  // A hub that has run, and was never given a mode.
+  const Secret = { apiVersion: 'v1', kind: 'Secret' };
+  const secrets = await hub.list(Secret, { namespace: 'longshore-system' });
+  const { metadata } = secrets.find((each) => each.metadata.name.startsWith('longshore-context-'));
+  await hub.delete(Secret, `longshore-system/${metadata.name}`);
+  expect(await follow([init])).toContain('No function writes to it');
+
   await stopJobs();
   await hub.delete(RBAC_MANAGER_CRD, RBAC_MANAGER_CRD.metadata.name);
   await expect.poll(() => hub.get(RBAC_MANAGER_CRD, RBAC_MANAGER_CRD.metadata.name)).toBeUndefined();

@@ -70,7 +70,7 @@ export async function init(given: Given): Promise<void> {
       `The hub ${dryRun ? 'would be' : 'is'} ${MODE_WORDS[mode]}.`,
       settings.mode !== 'active' && mode !== settings.mode && MODE_IS_KEPT,
       mode !== 'active' &&
-        `No function writes to it until \`longshore cluster resume ${shellWord(name)}\`. ` +
+        `No function writes to it until \`longshore cluster resume ${shellWord(name)}\`, if Longshore knows it by that name. ` +
           `Longshore keeps a ConfigMap for each cluster in ${settings.systemNamespace} all the same.`,
       ...warnings.map((warning) => `Warning: ${warning}.`),
     ]),

@@ -107,7 +107,7 @@ export class ClusterChecks {
     const others = new Map(
       kinds.filter((kind) => !isResource(kind)).map((kind) => [`${kind.kind} in ${kind.apiVersion}`, kind]),
     );
-    const fix = 'Install the project that defines it, or keep the function out with --enable';
+    const fix = 'Install the project that defines it, or leave the function out, in a fleet with --enable';
     const unserved = [...others].map(async ([title, kind]) =>
       (await this.isUnserved(kind, namespace)) ? failure('crds', `${title} is not served`, fix) : [],
     );

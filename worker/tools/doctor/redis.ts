@@ -77,7 +77,7 @@ async function layoutFinding(client: RedisClient, prefix: string, signal: AbortS
   return failure(
     'layout',
     `The prefix ${prefix} holds data in layout ${[...layouts].join(', ')}, and this Longshore knows layout ${LAYOUT_VERSION}`,
-    'Upgrade Longshore, or give it another --redis-prefix',
+    'Upgrade Longshore, or change --redis-prefix',
   );
 }
 

@@ -37,7 +37,7 @@ export async function proposeHub(
 
   // The mode comes before the CRDs, which may be all that keeps a running Longshore from writing.
   const known = (await readContexts(hub)).find(({ ref }) => ref.name === name);
-  if (!known) {
+  if (!known?.secret) {
     const ref = { tenant, name };
     const request = modeRequest(ref, undefined, mode);
     const description = `created ${describeObject(request.body as Secret)}, which holds the mode of ${refText(ref)}`;
@@ -56,5 +56,5 @@ export async function proposeHub(
     else if (isSpared(fault, mode)) warnings.push(`${state}. ${SPARED}`);
     else changes.push({ description: `applied ${describeObject(crd)}`, make });
   }
-  return { changes, mode: known?.mode ?? mode, warnings };
+  return { changes, mode: known?.secret ? known.mode : mode, warnings };
 }
