@@ -3,12 +3,16 @@
 //
 // A restore restarts the API servers, whose watch caches then begin at the restored revision. If the change came before
 // that revision, they answer 410. If it came after, it was undone, and they send something else or nothing.
+//
+// A kind without a watch cache replays a change from before that revision. It has no bookmarks, so its watch resumes
+// from that very change and misses nothing. That holds only for a change that a watch has seen since the last list: a
+// list's version is later than its objects', and a restore may have undone what lay between.
 
 import { ConnectionError } from '../net/errors.ts';
 import { digest } from '../primitives/digest.ts';
 import { onAbort } from '../primitives/waiting.ts';
 import { isApiError } from './errors.ts';
-import type { Collection, KubeClient, Stored } from './types.ts';
+import type { Collection, KubeClient, Stored, WatchEvent } from './types.ts';
 
 /** A server that has the change sends it as soon as the watch is open. */
 const REPLAY_MS = 2000;
@@ -17,18 +21,18 @@ const REPLAY_MS = 2000;
 type Projection = (object: Stored) => Stored;
 
 /**
- * The last change among `objects` and `earlier`, as its version and a digest: a restored etcd can reuse a version, even
+ * The last change among `events` and `earlier`, as its version and a digest: a restored etcd can reuse a version, even
  * for the same object. It is `''` if there is none, or if versions are not numbers, as an aggregated API may give.
  */
 export function lastChangeOf(
-  objects: Stored[],
+  events: WatchEvent[],
   earlier = '',
   project: Projection = (whole) => whole,
 ): string {
   let [last, version]: [Stored | undefined, number] = [undefined, versionOf(earlier)];
-  for (const object of objects) {
+  for (const { type, object } of events) {
     const its = Number(object.metadata.resourceVersion);
-    if (its > version) [last, version] = [object, its];
+    if (type !== 'BOOKMARK' && its > version) [last, version] = [object, its];
   }
   return last ? `${version} ${digest(project(last))}` : earlier;
 }
@@ -49,11 +53,12 @@ export async function hasInHistory(
   const from = String(versionOf(change) - 1);
   try {
     for await (const [first] of client.watch({ ...collection, signal: replay.signal }, from, onOpen))
-      return lastChangeOf([first!.object], '', project) === change;
+      return lastChangeOf([first!], '', project) === change;
     return false;
   } catch (error) {
     if (isApiError(error, 410)) return undefined;
-    if (replay.signal.aborted && !collection.signal?.aborted) return false;
+    // A replay that has opened may fail in the same way each time, as on an object that is too large.
+    if (timer && !collection.signal?.aborted) return false;
     throw error;
   } finally {
     clearTimeout(timer);

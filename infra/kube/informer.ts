@@ -101,13 +101,12 @@ export class Informer<T> {
   async #replace(pages: AsyncIterable<ListPage>): Promise<void> {
     const cache: InformerCache<T> = new Map();
     const startedAt = performance.now();
-    let lastChange = (this.#lastChange = '');
+    this.#lastChange = '';
     for await (const { items, resourceVersion } of pages) {
-      lastChange = lastChangeOf(items, lastChange);
       for (const object of items) await this.#put(cache, object);
       this.#version = resourceVersion;
     }
-    [this.#cache, this.#lastChange] = [cache, lastChange];
+    this.#cache = cache;
     this.heardAt = startedAt;
     this.#listedAt = performance.now();
     this.#options.onChange();
@@ -115,14 +114,13 @@ export class Informer<T> {
 
   async #apply(events: WatchEvent[]): Promise<void> {
     const arrivedAt = performance.now();
-    const changed = events.flatMap(({ type, object }) => (type === 'BOOKMARK' ? [] : object));
-    this.#lastChange = lastChangeOf(changed, this.#lastChange);
+    this.#lastChange = lastChangeOf(events, this.#lastChange);
     for (const { type, object } of events) {
       if (type === 'DELETED') this.#cache.delete(object.metadata.uid);
       else if (type !== 'BOOKMARK') await this.#put(this.#cache, object);
       this.#version = object.metadata.resourceVersion;
     }
-    if (changed.length === 0) return;
+    if (events.every(({ type }) => type === 'BOOKMARK')) return;
     this.heardAt = arrivedAt;
     this.#options.onChange();
   }

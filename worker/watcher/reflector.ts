@@ -55,8 +55,10 @@ export class Reflector implements ListWatchHandler {
   private logged = '';
   /** Why the checkpoint cannot be resumed from. It stands until a list has ended. */
   private relistCause: 'expired' | 'outage' | 'stuck' | undefined;
-  /** When an outage was first noticed, by `performance.now()`. It stands until a list has ended or a watch is open. */
-  private outageAt: number | undefined;
+  /** It stands until a list has ended or a watch is open. */
+  private hadOutage = false;
+  /** When this reflector was last known to follow the stream, by `performance.now()`. Undefined while a watch is open. */
+  private followedAt: number | undefined = -Infinity;
   /** Why `prepare` has asked for a list. */
   private listCause: string | undefined;
   private listedAt = 0;
@@ -109,9 +111,9 @@ export class Reflector implements ListWatchHandler {
   async prepare(isRestart: boolean): Promise<boolean> {
     this.listCause = undefined;
     if (isRestart) {
-      const { synced, listing, msSinceList, problemMs } = await this.openMirror();
+      const { synced, listing, msSinceList, hasProblem } = await this.openMirror();
       // The last holder's problem may have been an outage.
-      if (this.listedAt === 0 && problemMs !== null) this.outageAt = performance.now() - problemMs;
+      if (this.listedAt === 0 && hasProblem) this.hadOutage = true;
       this.listedAt = Date.now() - msSinceList;
       this.recentAfter = this.activity.takeInterruption();
       // Without a checkpoint a probe shows only that the server answers, which a watch has just shown.
@@ -138,7 +140,7 @@ export class Reflector implements ListWatchHandler {
 
   onOpen(): void {
     this.batchDelay = new BatchDelay();
-    this.outageAt = undefined;
+    [this.hadOutage, this.followedAt] = [false, undefined];
     this.setHealth('watching');
     if (this.logged) this.log.info('watching again');
     this.problem = this.logged = '';
@@ -160,6 +162,7 @@ export class Reflector implements ListWatchHandler {
   }
 
   onClose(): void {
+    this.followedAt ??= performance.now();
     this.releaseCommitPermit();
   }
 
@@ -173,12 +176,15 @@ export class Reflector implements ListWatchHandler {
       if (this.stalledAt === this.mirror.checkpoint) this.relistCause = 'stuck';
       this.stalledAt = this.mirror.checkpoint;
     }
-    if (isOutage(error)) this.outageAt ??= performance.now();
+    if (isOutage(error)) this.hadOutage = true;
+    // Silence is noticed long after it began.
+    if (error instanceof ConnectionError && error.failure === 'silent') this.followedAt = -Infinity;
     // A list that has begun and not ended makes the stream's next holder list too.
     if (this.relistCause) await this.mirror.beginList().catch(() => {});
     if (isExpired) this.relistCause = 'expired';
-    // A watch's checkpoint expires now and then. A list that expires may never get to its end.
-    if (!isExpired || this.health !== 'watching') await this.reportProblem(error);
+    // A watch's checkpoint expires now and then. If a list's does, the stream may never get to watch.
+    const followsList = this.listCause !== undefined && watch === 'brief';
+    if (!isExpired || followsList || this.health !== 'watching') await this.reportProblem(error);
     const isFull = isOutOfMemory(error);
     // Opening the mirror discards a first list that did not fit, which would only take the room of other streams.
     if (isFull) await this.openMirror().catch(() => {});
@@ -191,9 +197,8 @@ export class Reflector implements ListWatchHandler {
   }
 
   private noteChanges(events: WatchEvent[]): void {
-    const changed = events.flatMap(({ type, object }) => (type === 'BOOKMARK' ? [] : object));
-    if (changed.length > 0) this.activity.noteChange(this.mirror.checkpoint);
-    this.mirror.lastChange = lastChangeOf(changed, this.mirror.lastChange, this.project);
+    if (events.some(({ type }) => type !== 'BOOKMARK')) this.activity.noteChange(this.mirror.checkpoint);
+    this.mirror.lastChange = lastChangeOf(events, this.mirror.lastChange, this.project);
   }
 
   private openMirror(): ReturnType<MirrorWriter['open']> {
@@ -212,7 +217,6 @@ export class Reflector implements ListWatchHandler {
     const { cluster, committer, deps } = this;
     const startedAt = performance.now();
     let version: string | undefined;
-    let lastChange = '';
     let refusal: unknown;
     const isRecent = ({ metadata }: Stored): boolean =>
       this.recentAfter !== undefined && isBefore(this.recentAfter, metadata.resourceVersion) === true;
@@ -229,7 +233,6 @@ export class Reflector implements ListWatchHandler {
           if (cause === 'first' && this.refusedListMs === undefined) await this.mirror.reportProblem('');
         }
         version = page.resourceVersion;
-        lastChange = lastChangeOf(page.items, lastChange, this.project);
         const committing = this.onData(page.bytes).then(() => this.commit(page.items, commitPage));
         await keepBusy(permit, committing);
       }
@@ -243,10 +246,11 @@ export class Reflector implements ListWatchHandler {
       if (isOutOfMemory(error)) this.refusedListMs = performance.now() - startedAt;
       throw error;
     }
-    await this.mirror.finishList(version!, lastChange);
+    await this.mirror.finishList(version!);
     // The sync finds the resync that a first list has requested, and wakes the watcher that is to make it.
     deps.syncSoon(cluster);
-    this.relistCause = this.outageAt = this.refusedListMs = undefined;
+    this.relistCause = this.refusedListMs = undefined;
+    [this.hadOutage, this.followedAt] = [false, startedAt];
     this.log.debug({ cause }, 'listed');
   }
 
@@ -283,8 +287,8 @@ export class Reflector implements ListWatchHandler {
 
   /** Whether there was an outage in which etcd may have been restored, and have passed the checkpoint again. */
   private async mayHideRestore(): Promise<boolean> {
-    if (this.outageAt === undefined) return false;
-    const isBrief = performance.now() - this.outageAt < BRIEF_OUTAGE_MS;
+    if (!this.hadOutage) return false;
+    const isBrief = performance.now() - this.followedAt! < BRIEF_OUTAGE_MS;
     const { cluster, collection, mirror } = this;
     return !((await hasInHistory(cluster.client, collection, mirror.lastChange, this.project)) ?? isBrief);
   }

@@ -1,6 +1,12 @@
+import { readFile } from 'node:fs/promises';
+import { createServer, type ServerResponse } from 'node:http';
+import { request } from 'node:https';
+import { pipeline } from 'node:stream';
 import { ConfigMap, generationChanged } from 'longshore';
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { SimpleFleet } from '../../../worker/fleet/members.ts';
 import { type Harness, startHarness } from '../../support/harness.ts';
+import { listen, testClient } from '../../support/kube-harness.ts';
 import { startProxiedWatcher } from '../../support/proxied-watcher.ts';
 import { gate, publish, Site, sitesIn } from '../../support/sites.ts';
 
@@ -82,6 +88,77 @@ test('watches resume after a brief outage, and after a long one if the server st
   await outage(() => proxy.accepted > accepted, 'brief');
   const until = performance.now() + 3000;
   await outage(() => performance.now() > until, 'long');
+});
+
+describe('behind a balancer', () => {
+  type Fault = (response: ServerResponse, isWatch: boolean) => unknown;
+
+  /** Starts a watcher of one Site. A fault answers a request in the API server's place, unless it returns false. */
+  async function start() {
+    const sites = await sitesIn(harness);
+    const { app } = sites;
+    const { server, caFile, adminToken } = harness.plane;
+    const ca = await readFile(caFile);
+    let fault: Fault | undefined;
+    const balancer = createServer((incoming, response) => {
+      const url = incoming.url!;
+      if (url.includes('/sites?') && fault?.(response, url.includes('watch=true'))) return;
+      const headers = { accept: incoming.headers.accept!, authorization: `Bearer ${adminToken}` };
+      const upstream = request(server + url, { ca, headers }, (answer) => {
+        response.writeHead(answer.statusCode!, answer.headers).flushHeaders();
+        pipeline(answer, response, () => {});
+      });
+      upstream.on('error', () => response.destroy()).end();
+    });
+    const cluster = { server: `http://127.0.0.1:${await listen(balancer)}` };
+    onTestFinished(() => balancer.closeAllConnections());
+    const { client } = await testClient(harness.plane, { cluster });
+    await sites.put('listed');
+    await app.startWatcher({}, { fleet: new SimpleFleet({ ...app.runtime.fleet.home, client }) });
+    await app.startPool();
+    await app.settled();
+    /** Cuts the watches, and has `next` meet the requests for Sites. */
+    function fail(next: Fault) {
+      fault = next;
+      balancer.closeAllConnections();
+    }
+    const hasLogged = (text: string) => app.logs.some(({ msg }) => msg.includes(text));
+    const relists = (cause: string) => app.metric('longshore_relists_total', { kind: 'Site', cause });
+    return { ...sites, fail, hasLogged, relists };
+  }
+
+  test('a replay that cannot be read after a 502 leads to a list', async () => {
+    const { put, text, fail, hasLogged, relists } = await start();
+    await put('watched', 'seen');
+    await expect.poll(() => text('watched')).toBe('seen');
+    fail((response, isWatch) =>
+      hasLogged('502') ? isWatch && response.end('no event\n') : response.writeHead(502).end(),
+    );
+    await expect.poll(() => relists('outage')).toBe(1);
+  });
+
+  test('an outage dates from the end of the watch, and a listed object rules out no restore', async () => {
+    const { app, fail, hasLogged, relists } = await start();
+    // After this list the stream has watched no change.
+    let expiries = 1;
+    fail((response, isWatch) => isWatch && expiries-- > 0 && response.writeHead(410).end());
+    await expect.poll(() => relists('expired')).toBe(1);
+    await app.settled();
+    const until = performance.now() + 2500;
+    fail((response) =>
+      performance.now() < until
+        ? response.end('no list')
+        : !hasLogged('503') && response.writeHead(503).end(),
+    );
+    await expect.poll(() => relists('outage')).toBe(1);
+  });
+
+  test('a list from whose version no watch can start is reported', async () => {
+    const { fail, hasLogged } = await start();
+    const object = { kind: 'Status', code: 410, reason: 'Expired', message: 'too old resource version' };
+    fail((response, isWatch) => isWatch && response.end(`${JSON.stringify({ type: 'ERROR', object })}\n`));
+    await expect.poll(() => hasLogged('too old resource version (following sites')).toBe(true);
+  });
 });
 
 test('a watcher whose connections go silent reconnects, and one that stays cut off yields its streams', async () => {

@@ -9,7 +9,7 @@
 -- The hash `stream.state` has:
 --
 --   checkpoint                    the resourceVersion from which a watch resumes
---   lastChange                    the version and digest of the last change seen, by which a restore is noticed
+--   lastChange                    the version and digest of the last change watched, by which a restore is noticed
 --   synced, listedAt              the epoch in which it was last listed in full, and when
 --   listing                       set while a list is under way or owed
 --   problem, refused, problemAt   why it cannot be followed, whether the API server refuses it, and since when

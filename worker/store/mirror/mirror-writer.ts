@@ -51,15 +51,14 @@ interface OpenedStream {
   /** A list is unfinished. */
   listing: boolean;
   msSinceList: number;
-  /** For how long it has had a problem, if it has one. */
-  problemMs: number | null;
+  hasProblem: boolean;
 }
 
 /** Lua can pass only a few thousand arguments to one command. */
 const KEYS_PER_NOTE = 1000;
 
 const scripts = {
-  open: script<[string, 0 | 1, 0 | 1, number, string, number | null]>('mirror/open'),
+  open: script<[string, 0 | 1, 0 | 1, number, string, 0 | 1]>('mirror/open'),
   stored: script<string[]>('mirror/stored'),
   hasText: script<0 | 1>('mirror/has-text'),
   commit: script<TicketReply[]>('mirror/commit'),
@@ -102,9 +101,9 @@ export class MirrorWriter {
   async open(schema: StreamSchema): Promise<OpenedStream> {
     const args = [schema.shape, ` ${schema.indexes.join(' ')} `, JSON.stringify(schema.controllers)];
     const reply = await scripts.open(this.keyspace, this.fence, args);
-    const [checkpoint, synced, listing, msSinceList, lastChange, problemMs] = reply;
+    const [checkpoint, synced, listing, msSinceList, lastChange, hasProblem] = reply;
     [this.checkpoint, this.lastChange] = [checkpoint, lastChange];
-    return { synced: synced === 1, listing: listing === 1, msSinceList, problemMs };
+    return { synced: synced === 1, listing: listing === 1, msSinceList, hasProblem: hasProblem === 1 };
   }
 
   /**
@@ -162,9 +161,9 @@ export class MirrorWriter {
   }
 
   /** Makes the mirror synced, and ends its problem. The first list of an epoch requests a resync of each controller. */
-  async finishList(checkpoint: string, lastChange = ''): Promise<void> {
-    await scripts.list(this.keyspace, this.fence, 'finish', checkpoint, lastChange);
-    [this.checkpoint, this.lastChange] = [checkpoint, lastChange];
+  async finishList(checkpoint: string): Promise<void> {
+    await scripts.list(this.keyspace, this.fence, 'finish', checkpoint);
+    [this.checkpoint, this.lastChange] = [checkpoint, ''];
   }
 
   /** Says why the stream is stuck, or with `''` that it no longer is. */

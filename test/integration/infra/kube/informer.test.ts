@@ -147,11 +147,12 @@ test('a change is in the history only with its very content, and nothing is know
   const [seen] = await listAll(client, collection);
   const at = (resourceVersion: string) => ({ ...seen!, metadata: { ...seen!.metadata, resourceVersion } });
   const elsewhere = await create(ConfigMap, 'default', unique('elsewhere'));
+  const changeTo = (object) => lastChangeOf([{ type: 'ADDED', object }]);
   const changes = [seen, { ...seen, data: { undone: 'yes' } }, at(elsewhere.metadata.resourceVersion)];
-  const answers = changes.map((object: any) => hasInHistory(client, collection, lastChangeOf([object])));
+  const answers = changes.map((object: any) => hasInHistory(client, collection, changeTo(object)));
   expect(await Promise.all(answers)).toEqual([true, false, false]);
   await compact('default');
-  expect(await hasInHistory(client, { type: typeOf('v1', 'Event') }, lastChangeOf([seen!]))).toBeUndefined();
+  expect(await hasInHistory(client, { type: typeOf('v1', 'Event') }, changeTo(seen))).toBeUndefined();
 });
 
 describe('Informer', () => {

@@ -5,7 +5,7 @@
 --           `begin`
 --           `saw`, then the keys of a page
 --           `unseen`, then the key to go on after, or empty
---           `finish`, then the list's resourceVersion and its last change
+--           `finish`, then the list's resourceVersion
 -- Output: for `unseen`, the key to go on after or empty, then a page of the stored keys that the list did not have
 
 --- @include stream-writer
@@ -29,11 +29,11 @@ elseif step == 'unseen' then
   end
   return reply
 else
-  local checkpoint, lastChange = take(2)
+  local checkpoint = take(1)
   -- The first list of an epoch enqueues only recently changed objects, so a resync follows it.
   if redis.call('HGET', stream.state, 'synced') ~= epoch then resyncUsersOf(stream) end
-  redis.call('HSET', stream.state, 'synced', epoch, 'checkpoint', checkpoint, 'lastChange', lastChange, 'listedAt', now)
-  redis.call('HDEL', stream.state, 'listing')
+  redis.call('HSET', stream.state, 'synced', epoch, 'checkpoint', checkpoint, 'listedAt', now)
+  redis.call('HDEL', stream.state, 'listing', 'lastChange')
   redis.call('UNLINK', stream.listed)
   clearProblem()
 end

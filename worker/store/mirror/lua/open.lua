@@ -6,7 +6,7 @@
 --         indexes       their names, with a space on either side of each
 --         controllers   JSON of the version of each controller that uses the stream
 -- Output: checkpoint, 1 if it is resumed, 1 if a list is unfinished, the milliseconds since the last list,
---         lastChange, and the milliseconds for which it has had a problem or nil
+--         lastChange, and 1 if it has a problem
 
 --- @include stream-writer
 
@@ -39,6 +39,6 @@ else
   if problem then redis.call('HSET', stream.state, 'problem', problem, 'refused', refused) end
 end
 redis.call('HSET', stream.state, 'shape', shape, 'indexes', indexes, 'controllers', controllers)
-if not canResume then return { '', 0, 0, 0, '', false } end
+if not canResume then return { '', 0, 0, 0, '', 0 } end
 local lastChange, problemAt = unpack(redis.call('HMGET', stream.state, 'lastChange', 'problemAt'))
-return { checkpoint, 1, listing and 1 or 0, now - listedAt, lastChange or '', problemAt and now - problemAt }
+return { checkpoint, 1, listing and 1 or 0, now - listedAt, lastChange or '', problemAt and 1 or 0 }
