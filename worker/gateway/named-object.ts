@@ -89,7 +89,7 @@ export class NamedObject<T extends KubeObject> {
       key: patchType ?? method,
       object: `${this.ref.type.kind} ${this.ref.name}`,
       // The metadata holds preconditions and times.
-      content: patchType ? { ...(body as object), metadata: undefined } : method,
+      content: () => (patchType ? { ...(body as object), metadata: undefined } : method),
     });
     const result = await this.client.request<Stored<T>>({ ...this.ref, ...request });
     noteChange();

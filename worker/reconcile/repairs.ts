@@ -26,7 +26,10 @@ export function withRepairBackoff(
     const noteChange = repairs.admit({
       key: `${cluster.id} ${controller.name} ${keyText(key)} ${target?.id} ${type.group} ${object}`,
       object: target ? `${object} in ${target.ref.name}` : object,
-      content: [own?.uid === current?.metadata.uid ? own?.uid : own, contentOf(request, current)],
+      content: () => [
+        own && own.uid === current?.metadata.uid ? editOf(request, current) : own,
+        contentOf(request, current),
+      ],
     });
     const result = await run.send(request, current, signal, target);
     const isChange =
@@ -34,6 +37,14 @@ export function withRepairBackoff(
     if (isChange) noteChange();
     return result;
   };
+}
+
+/** For a write to the reconciled object. The undoing of a write to its spec is an edit too, so there none counts. */
+function editOf({ subresource, body }: WriteRequest, { metadata }: Stored): unknown {
+  const isMetadata = Object.keys(body ?? {}).every((name) =>
+    ['apiVersion', 'kind', 'metadata'].includes(name),
+  );
+  return [metadata.uid, subresource === 'status' || isMetadata ? metadata.generation : undefined];
 }
 
 /** A patch counts with the values that it replaces: one that clears a new request each time repairs nothing. */

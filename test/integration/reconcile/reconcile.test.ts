@@ -68,7 +68,7 @@ describe.concurrent('a controller', () => {
     await put('a');
     await app.start();
     for (let i = 0; i < 20; i++) {
-      const metadata = { annotations: { request: `${i}` } };
+      const metadata = { annotations: { request: 'true' } };
       await harness.admin.patch(Site, `${namespace}/a`, { metadata, spec: { text: `${i % 2}` } });
       const state = async () => [await text('a'), (await site('a')).metadata.annotations?.request];
       await expect.poll(state, { interval: 5 }).toEqual([`${i % 2}`, undefined]);

@@ -9,7 +9,7 @@ test('ten repairs are free, then waits double up to a minute, until the write di
   /** Makes a write as soon as it may, and gives how long it had to wait. */
   function write(content = 'same', key = 'a'): number {
     try {
-      repairs.admit({ key, object: key, content })();
+      repairs.admit({ key, object: key, content: () => content })();
       return 0;
     } catch ({ retryAfterMs }: any) {
       now += retryAfterMs;
@@ -24,6 +24,14 @@ test('ten repairs are free, then waits double up to a minute, until the write di
   expect(seconds(1)).toEqual([60]);
   expect(write('different')).toBe(0);
   expect(seconds(19)).toEqual(fight);
-  now += 120_000;
+  now += 5000;
   expect(seconds(19)).toEqual(fight);
+
+  // A request that comes every 30 s is no fight, and costs no digest.
+  const content = vi.fn(() => 'same');
+  for (let i = 0; i < 30; i++) {
+    now += 30_000;
+    repairs.admit({ key: 'a', object: 'a', content })();
+  }
+  expect(content).not.toHaveBeenCalled();
 });
