@@ -48,7 +48,7 @@ interface ProbeState {
   isAnswered: boolean;
   /** The claim as it was last resolved, with the recorded uid. */
   claim: Claim;
-  /** The uid in the last answer. */
+  /** The uid in the last answer, unless it has been doubted and the next probe got none. */
   uid?: string | undefined;
   /** Its recorded uid is in doubt until a probe ends, because another has been seen at its address. */
   isDoubted?: boolean;
@@ -148,7 +148,11 @@ export class ClaimVerifier {
   /** Starts a probe if one is due. Other credentials or namespaces begin a new state. */
   #probeIfDue({ spec, claim }: Resolution, held: VerifiedClaim | undefined): ProbeState | undefined {
     const { key, access, options, source } = spec;
-    if (!claim || !access || !options) return undefined;
+    if (!claim || !access || !options) {
+      // Others would wait for ever for its next probe.
+      this.#states.delete(key);
+      return undefined;
+    }
     const subject = `${access.revision} ${claim.namespaces?.join()}`;
     const before = this.#states.get(key);
     const isRecorded = !before && held && isSameClaim(held.claim, claim);
@@ -174,8 +178,8 @@ export class ClaimVerifier {
     const namespaces = source === 'kubeconfig' ? [] : claim.namespaces;
     void this.#probeInTurn(key, state, access.config, namespaces).then((probed) => {
       const at = performance.now();
-      const uid = probed ? probed.uid : state.uid;
-      const isNews = uid !== state.uid && uid !== state.claim.uid;
+      const uid = probed || state.isDoubted ? probed?.uid : state.uid;
+      const isNews = probed && uid !== state.uid && uid !== state.claim.uid;
       const doubted = isNews ? this.#doubtOthers(state, uid) : (state.verified?.doubted ?? []);
       const isAwaited = state.isDoubted || (uid !== state.uid && this.#shared.has(claim.address));
       [state.uid, state.isAnswered, state.isDoubted] = [uid, true, false];

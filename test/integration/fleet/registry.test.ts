@@ -6,7 +6,10 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream';
 import { ConfigMap, defineController, Secret } from 'longshore';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { findClusterConfig } from '../../../infra/kube/connect.ts';
+import { ClaimVerifier } from '../../../worker/fleet/claim-verifier.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
+import { resolveConflicts } from '../../../worker/fleet/conflicts.ts';
 import { SimpleFleet, whenKnown } from '../../../worker/fleet/members.ts';
 import { openFleet } from '../../../worker/manager/runtime.ts';
 import { createHandler } from '../../../worker/manager/serverless.ts';
@@ -322,6 +325,51 @@ describe('two clusters behind one address', () => {
     await shows(fleet, `${shop}/late`).toMatchObject(refused('registered already, with'));
     await shows(fleet, west).toMatchObject(running);
   });
+
+  test.for(['cannot be asked again', 'is over its limit'])(
+    'a new one is recorded, and the old one does not run, if the old one %s',
+    async (fate) => {
+      const stop = new AbortController();
+      onTestFinished(() => stop.abort());
+      const verifier = new ClaimVerifier({ kinds: [ConfigMap], signal: stop.signal, changed() {} } as any);
+      const specOf = async (key: string, createdAt: string, { kubeconfig }) => ({
+        key,
+        ref: { tenant: key.split('/')[0], name: key.split('/')[1] },
+        source: 'longshore',
+        createdAt,
+        options: {},
+        access: { address: 'one', revision: '1', config: await findClusterConfig({ kubeconfig }) },
+      });
+      const old = await specOf('shop/old', '2', member.plane);
+      const specs: any[] = [old];
+      const recorded = new Map();
+      function advance() {
+        for (const [key, claim] of verifier.advance(resolveConflicts(specs, recorded, 1), recorded))
+          recorded.set(key, claim);
+        return [...recorded.keys()];
+      }
+      await expect.poll(advance).toEqual(['shop/old']);
+
+      const { proxy, server } = await proxyTo(member);
+      proxy.refuse();
+      old.access.config = { ...old.access.config, server };
+      if (fate === 'is over its limit')
+        specs.push({
+          ...old,
+          key: 'shop/older',
+          ref: { tenant: 'shop', name: 'older' },
+          createdAt: '1',
+          access: undefined,
+        });
+      specs.push(await specOf('bank/new', '3', rig.plane));
+      await expect.poll(advance).toContain('bank/new');
+      advance();
+      const runs = resolveConflicts(specs, recorded, 1).filter(
+        (each) => each.isAdmitted && !verifier.isUnconfirmed(each),
+      );
+      expect(runs.map(({ spec }) => spec.key)).toEqual(['bank/new']);
+    },
+  );
 
   test('are both members of --all-contexts from the start, also in a brief process', async () => {
     const app = await rig.install(definitions, { fleet: { allContexts: true } });
