@@ -14,7 +14,6 @@ export const CONFIGURATION_KINDS = {
   validate: ValidatingWebhookConfiguration,
 };
 export const INJECT_ANNOTATION = 'cert-manager.io/inject-ca-from';
-const NAME_LABEL = 'kubernetes.io/metadata.name';
 const DEFAULT_TIMEOUT_MS = 5000;
 
 export type AdmissionVerb = (typeof ADMISSION_VERBS)[number];
@@ -193,12 +192,9 @@ function clientConfigOf(
 }
 
 function selectorOf(namespaces: readonly string[]): WebhookEntry['namespaceSelector'] {
-  return { matchExpressions: [{ key: NAME_LABEL, operator: 'In', values: [...namespaces] }] };
-}
-
-/** Whether an expression of a `namespaceSelector` is of the sort that confines a webhook to the watched namespaces. */
-export function isOwnExpression({ key, operator }: { key: string; operator: string }): boolean {
-  return key === NAME_LABEL && operator === 'In';
+  return {
+    matchExpressions: [{ key: 'kubernetes.io/metadata.name', operator: 'In', values: [...namespaces] }],
+  };
 }
 
 function injection({ certManager }: WebhookRegistration): { annotations?: Record<string, string> } {

@@ -383,12 +383,29 @@ describe('an installation', () => {
     const enforced = (await read()).map((entry) => ({
       ...entry,
       namespaceSelector: { matchExpressions: [added, ...entry.namespaceSelector.matchExpressions] },
-      objectSelector: { matchExpressions: [added] },
     }));
-    const webhooks = enforced.map((entry) => ({ ...entry, timeoutSeconds: 29 }));
+    // Each of these would turn the webhook off.
+    const nothing = { matchLabels: { no: 'such' } };
+    const webhooks = enforced.map(({ namespaceSelector: { matchExpressions }, ...entry }) => ({
+      ...entry,
+      timeoutSeconds: 29,
+      objectSelector: nothing,
+      namespaceSelector: {
+        ...nothing,
+        matchExpressions: [...matchExpressions, { key: 'no', operator: 'Exists' }],
+      },
+    }));
     await harness.admin.patch(Validating, nameOf(app), { webhooks });
     await expect.poll(async () => (await read())[0].timeoutSeconds).not.toBe(29);
-    expect(await read()).toEqual(enforced);
+    const repaired = await read();
+    expect(repaired[0].objectSelector).toEqual({});
+    expect(repaired[0].namespaceSelector).toEqual({
+      matchExpressions: enforced[0].namespaceSelector.matchExpressions.toReversed(),
+    });
+    // The order that another writer gives them is no cause for a fight.
+    const reordered = enforced.map((entry) => ({ ...entry, timeoutSeconds: 29 }));
+    await harness.admin.patch(Validating, nameOf(app), { webhooks: reordered });
+    await expect.poll(read).toEqual(enforced);
 
     await role.stop();
     app.runtime.fleet.home.namespaces = undefined;

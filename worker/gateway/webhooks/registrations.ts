@@ -22,7 +22,6 @@ import {
   crdName,
   entriesOf,
   INJECT_ANNOTATION,
-  isOwnExpression,
   type WebhookEntry,
   type WebhookRegistration,
 } from '../../manifests/webhooks.ts';
@@ -151,7 +150,7 @@ export function stampOf({ metadata }: KubeObject): {
   return { installation, digest, startedAt: Date.parse(startedAt), isRecent };
 }
 
-/** The mutating or the validating webhook configuration, which is ours except for what others add to its selectors. */
+/** The mutating or the validating webhook configuration, which is ours except for the namespaces that others exempt. */
 export class AdmissionConfiguration extends RegisteredObject<Configuration> {
   constructor(
     cluster: Cluster,
@@ -184,7 +183,7 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
   protected override wantedIn({ webhooks: stored = [] }: Configuration): object {
     const { webhooks } = this.wanted as { webhooks: WebhookEntry[] };
     const byName = new Map(stored.map((entry) => [entry.name, entry]));
-    return { webhooks: webhooks.map((entry) => withSelectorsOf(byName.get(entry.name), entry)) };
+    return { webhooks: webhooks.map((entry) => withExemptionsOf(byName.get(entry.name), entry)) };
   }
 
   protected installed({ webhooks }: Configuration): object {
@@ -197,15 +196,14 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
 }
 
 /** AKS adds expressions to every webhook, to exempt its own namespaces, and puts them back if they are taken out. */
-function withSelectorsOf(stored: WebhookEntry | undefined, wanted: WebhookEntry): WebhookEntry {
-  if (!stored) return wanted;
-  const { matchExpressions: found = [], ...labels } = stored.namespaceSelector ?? {};
+function withExemptionsOf(stored: WebhookEntry | undefined, wanted: WebhookEntry): WebhookEntry {
+  const found = stored?.namespaceSelector?.matchExpressions ?? [];
   const ours = wanted.namespaceSelector?.matchExpressions ?? [];
-  const matchExpressions = isDeepStrictEqual(found.filter(isOwnExpression), ours)
-    ? found
-    : [...ours, ...found.filter((expression) => !isOwnExpression(expression))];
-  const namespaceSelector = matchExpressions.length > 0 ? { ...labels, matchExpressions } : labels;
-  return { ...wanted, namespaceSelector, objectSelector: stored.objectSelector ?? {} };
+  const exemptions = found.filter(({ operator }) => operator === 'NotIn' || operator === 'DoesNotExist');
+  if (exemptions.length === 0) return wanted;
+  const others = found.filter((expression) => !exemptions.includes(expression));
+  const matchExpressions = isDeepStrictEqual(others, ours) ? found : [...ours, ...exemptions];
+  return { ...wanted, namespaceSelector: { matchExpressions } };
 }
 
 /** A CRD, of which only `spec.conversion` is ours. */
