@@ -349,6 +349,8 @@ describe('two clusters behind one address', () => {
         return [...recorded.keys()];
       }
       await expect.poll(advance).toEqual(['shop/old']);
+      // The verifier learns of the record in its next pass.
+      advance();
 
       const { proxy, server } = await proxyTo(member);
       proxy.refuse();
