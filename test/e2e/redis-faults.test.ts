@@ -244,6 +244,8 @@ test('an outage of Redis is one line in the log, and neither a failed run nor a 
   await put('b', 'meanwhile');
   await expect.poll(() => app.logs.map(({ msg }) => msg).join()).toContain('(following sites');
   await expect.poll(() => [watcher.unready(), pool.unready()]).toEqual(Array(2).fill('Redis is unreachable'));
+  // The line comes with the first attempt to reconnect.
+  await expect.poll(() => app.logs.some(({ level }) => level === 'warn')).toBe(true);
   const loud = app.logs.filter(({ level }) => level !== 'debug').map(({ msg }) => msg);
   await harness.redis.restart();
   expect(loud).toEqual(['Redis is unreachable; waiting for it']);
