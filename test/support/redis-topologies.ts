@@ -111,7 +111,9 @@ async function createFleet({ server: name = 'redis-server', tls = false }: Topol
       return {
         port,
         async call(command, ...args) {
-          const options = { host: HOST, port, password, retryStrategy: null, commandTimeout: 5000 };
+          // A Sentinel closes every client's connection when it changes a node's role.
+          const retryStrategy = (attempt: number) => (attempt < 3 ? 20 : null);
+          const options = { host: HOST, port, password, retryStrategy, commandTimeout: 5000 };
           const trust = pki && { ca: pki.root, servername: 'localhost' };
           const client = new Redis({ ...options, tls: trust, enableReadyCheck: false, protocol: 2 }).on(
             'error',
