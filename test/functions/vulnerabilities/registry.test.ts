@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { Network } from '../../../functions/vulnerabilities/network.ts';
-import { pull } from '../../../functions/vulnerabilities/pull.ts';
+import { checkedSize, pull } from '../../../functions/vulnerabilities/pull.ts';
 import { parseImageId, parseReference } from '../../../functions/vulnerabilities/reference.ts';
 import { Resolver } from '../../../functions/vulnerabilities/resolver.ts';
 import { createScratchDirectory, type ScratchDirectory } from '../../../infra/os/scratch-directory.ts';
@@ -56,8 +56,7 @@ function resolve(
   return resolver.resolve(wanted, [{ host, path: '', login }]);
 }
 
-const download = (image: any, maxBytes = 1e6) =>
-  pull(image, directory.path, maxBytes, new AbortController().signal);
+const download = (image: any) => pull(image, directory.path, new AbortController().signal);
 
 it('takes the image of a platform from an index, and says when there is none', async () => {
   const onArm = await resolve(registry.host, { platform: 'linux/arm64' });
@@ -140,9 +139,8 @@ it('refuses a manifest under a false digest, an endless one, and an image past t
     front((_, answer) => answer.writeHead(200, { 'docker-content-digest': arm64.digest }).end(body));
   await expect(resolve((await serving(amd64.manifest)).host)).rejects.toThrow(/does not have the digest/);
   await expect(resolve((await serving(Buffer.alloc(2e6))).host)).rejects.toThrow(/has over \d+ bytes/);
-  await expect(download(await resolve(registry.host), 100)).rejects.toMatchObject({
-    reason: 'ImageTooLarge',
-  });
+  const image = await resolve(registry.host);
+  expect(() => checkedSize(image, 100)).toThrow(expect.objectContaining({ reason: 'ImageTooLarge' }));
 });
 
 it('takes no login page for leave to read an image that another has read', async () => {
