@@ -1,5 +1,5 @@
 // Builds every image that the tests run. No registry is used: the Dockerfile's base images are stand-ins, made of Debian
-// and conda-forge packages. The Dockerfiles themselves are built as they are.
+// and conda-forge packages. Their instructions run unchanged.
 import { execFile } from 'node:child_process';
 import { appendFile, cp, mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';

@@ -2,7 +2,7 @@
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { mkdir, rename, symlink } from 'node:fs/promises';
-import { delimiter, dirname, join } from 'node:path';
+import { basename, delimiter, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { executablesIn } from '../../../infra/os/executables.ts';
 import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
@@ -102,7 +102,7 @@ export async function fetchPrograms(): Promise<Programs> {
   const [{ found, node, redis, dns }, { packages, debian }] = await Promise.all([fromConda(), fromDebian()]);
 
   // Installing the packages would have made these links.
-  const links = await cached('image-links', async (path) => {
+  const links = await cached(`image-links-${basename(packages)}`, async (path) => {
     await mkdir(path);
     for (const name of ['iptables', 'ip6tables'].flatMap((it) => [it, `${it}-save`, `${it}-restore`]))
       await symlink(join(packages, 'usr/sbin/xtables-nft-multi'), join(path, name));

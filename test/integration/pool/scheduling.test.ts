@@ -35,9 +35,10 @@ test('1,000 changes to 100 objects wait as 100 keys and one job, and converge wh
   );
   await expect.poll(() => app.metric('longshore_watch_events_total', { kind: 'Site' })).toBe(1000);
   const connection = new Redis(harness.redis.url);
-  const jobs = await new Queue('{site}', { connection, prefix: `${app.name}:queue` }).count();
+  const queue = new Queue('{site}', { connection, prefix: `${app.name}:queue` });
+  // If the first ticket was lost with the worker, a sweep sends the next.
+  await expect.poll(() => queue.count()).toBe(1);
   connection.disconnect();
-  expect(jobs).toBe(1);
   expect(await lane(app)).toMatchObject({ due: 100 });
 
   await app.startPool();
