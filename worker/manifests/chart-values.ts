@@ -2,7 +2,7 @@
 import type { CustomResourceDefinition, PolicyRule } from '../sdk/builtin.ts';
 import { type Definition, isController, resourcesOf } from './crds.ts';
 import { covers, policyRules } from './policy-rules.ts';
-import { type Need, needsByRole } from './rbac.ts';
+import { type Need, needsByRole } from './needs.ts';
 import { type AdmissionVerb, admissionVerbsOf, conversionPath, converts, crdName } from './webhooks.ts';
 
 /** The chart puts a function's name into that of a CronJob, which may have at most 52 characters. */

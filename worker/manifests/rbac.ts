@@ -1,5 +1,4 @@
-// Derives the least RBAC permissions from what the controllers declare, and from what Longshore itself needs for
-// webhooks, CRDs and a hub.
+// Makes the roles that allow what the controllers need, and what Longshore itself needs for webhooks, CRDs and a hub.
 import type { KubeObject } from '../../infra/kube/types.ts';
 import {
   ClusterRole,
@@ -10,12 +9,12 @@ import {
   Secret,
   ServiceAccount,
 } from '../sdk/builtin.ts';
-import type { Controller, Permission } from '../sdk/controller.ts';
-import { mirroredKinds, ownedSources, remotePermissions, writableKinds } from '../sdk/declarations.ts';
+import type { Controller } from '../sdk/controller.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Resource } from '../sdk/resource.ts';
-import { type Definition, isController, kindsOf, resourcesOf } from './crds.ts';
-import { covers, grantsOf, policyRules, type RbacGrant } from './policy-rules.ts';
+import { type Definition, isController, resourcesOf } from './crds.ts';
+import { mirrorNeeds, type Need, needsOf, onKind, remoteNeeds } from './needs.ts';
+import { covers, policyRules, type RbacGrant } from './policy-rules.ts';
 import {
   admissionVerbsOf,
   CONFIGURATION_KINDS,
@@ -55,13 +54,6 @@ export interface ChartPod {
 
 function plays({ pod }: RbacOptions, role: RoleName): boolean {
   return pod?.roles.includes(role) ?? true;
-}
-
-/** A grant and where it is needed: cluster-wide, in the watched namespaces, in the system namespace, or in `default`. */
-export interface Need extends RbacGrant {
-  scope: 'cluster' | 'watched' | 'system' | 'default';
-  /** Narrows `watched` to one of them. */
-  onlyIn?: string | undefined;
 }
 
 /** The settings of a fleet that bear on its permissions in the hub. */
@@ -162,25 +154,6 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   return [...needs, ...kinds.flatMap((kind) => onNamed(kind, configurationName(options), ['get', 'delete']))];
 }
 
-/** What each role needs for these controllers, apart from the webhooks and the hub. */
-export function needsByRole(
-  controllers: Controller[],
-  isConfined: boolean,
-): Record<'watcher' | 'worker', Need[]> {
-  return {
-    watcher: controllers.flatMap(mirrorNeeds),
-    worker: [...controllers.flatMap(needsOf), ...remoteNeeds(controllers, isConfined)],
-  };
-}
-
-/** A confined cluster takes no cluster-scoped write from another. */
-function remoteNeeds(controllers: Controller[], isConfined: boolean): Need[] {
-  return controllers
-    .flatMap(remotePermissions)
-    .flatMap(fromPermission)
-    .filter(({ scope, verb }) => !isConfined || scope !== 'cluster' || ['get', 'list'].includes(verb));
-}
-
 /**
  * Functions are loaded once for the whole fleet, so they declare their needs for a whole cluster. Outside its namespaces a
  * confined member may only read, and keep the status and finalizers of the objects that it reconciles.
@@ -216,45 +189,6 @@ function onNamed(kind: Kind, name: string, verbs: string[]): Need[] {
     name,
     scope: kind.namespaced ? 'system' : 'cluster',
   }));
-}
-
-function mirrorNeeds(controller: Controller): Need[] {
-  return mirroredKinds(controller).flatMap((kind) => onKind(kind, ['get', 'list', 'watch']));
-}
-
-function needsOf(controller: Controller): Need[] {
-  const needs = [
-    ...mirrorNeeds(controller),
-    ...writableKinds(controller).flatMap((kind) => onKind(kind, ['create', 'patch', 'delete'])),
-    ...(controller.readsLive ?? []).flatMap((kind) => onKind(kind, ['get', 'list'])),
-    ...eventSubjects(controller).map(eventsAbout),
-    ...(controller.permissions ?? []).flatMap(fromPermission),
-  ];
-  if (controller.for) {
-    needs.push(...onKind(controller.for, ['patch'], '/status'));
-    if (controller.finalize !== undefined) needs.push(...onKind(controller.for, ['patch']));
-    // The OwnerReferencesPermissionEnforcement admission plugin asks for this to set blockOwnerDeletion.
-    if (ownedSources(controller).length > 0) needs.push(...onKind(controller.for, ['update'], '/finalizers'));
-  }
-  return needs;
-}
-
-/** The kinds that a controller's Events are about. A keyed controller has no object, so it may be any. */
-function eventSubjects(controller: Controller): Kind[] {
-  return controller.for ? [controller.for, ...writableKinds(controller)] : kindsOf(controller);
-}
-
-function eventsAbout({ namespaced, onlyIn }: Kind): Need {
-  return { group: '', resource: 'events', verb: 'create', scope: namespaced ? 'watched' : 'default', onlyIn };
-}
-
-function onKind({ group, plural, namespaced, onlyIn }: Kind, verbs: string[], subresource = ''): Need[] {
-  const scope = namespaced ? 'watched' : 'cluster';
-  return verbs.map((verb) => ({ group, resource: plural + subresource, verb, scope, onlyIn }));
-}
-
-function fromPermission({ clusterWide, namespace: onlyIn, ...rule }: Permission): Need[] {
-  return grantsOf([rule]).map((grant) => ({ ...grant, scope: clusterWide ? 'cluster' : 'watched', onlyIn }));
 }
 
 /** The grants in the hub to follow the registrations, and for the API to change them and to check its tokens. */
