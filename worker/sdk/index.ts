@@ -5,6 +5,8 @@ export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra
 export type { GuardedAgentOptions } from '../../infra/net/guarded-agent.ts';
 export { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 export { messageOf } from '../../infra/telemetry/message.ts';
+export * from './admission.ts';
+export * from './builtin-schemas.ts';
 export * from './builtin.ts';
 export type * from './context.ts';
 export * from './controller.ts';

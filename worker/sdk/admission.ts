@@ -1,0 +1,2 @@
+// Admission for any kind.
+export {};

@@ -1,0 +1,2 @@
+// The schemas of built-in types, to embed in a resource's own.
+export {};
