@@ -31,6 +31,9 @@ const ENTRY_POINTS = [
  */
 const BUNDLED = ['@opentelemetry/api', 'commander', 'pino', 'prom-client', 'yaml', 'zod'];
 
+/** The files of worker/ that are read when they are needed. */
+const DATA = /\.lua$|^sdk.*\.json$/;
+
 const COMMON: BuildOptions = {
   absWorkingDir: ROOT,
   outbase: '.',
@@ -108,5 +111,5 @@ const [{ metafile }] = await Promise.all([
 ]);
 writeFileSync(join(ROOT, 'dist/THIRD-PARTY-LICENSES'), licencesOf(metafile));
 for (const path of readdirSync(join(ROOT, 'worker'), { recursive: true, encoding: 'utf8' })) {
-  if (path.endsWith('.lua')) cpSync(join(ROOT, 'worker', path), join(ROOT, 'dist/worker', path));
+  if (DATA.test(path)) cpSync(join(ROOT, 'worker', path), join(ROOT, 'dist/worker', path));
 }

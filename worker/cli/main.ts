@@ -26,6 +26,7 @@ import {
   DOCTOR,
   GENERATE_SECRETS,
   HUB,
+  IMPORT,
 } from '../tools/settings.ts';
 import { PERMISSIONS, PLAN, REGISTRATION, REQUEUE, RUN, SERVE, STATUS, WATCH, WORK } from './settings.ts';
 
@@ -139,6 +140,16 @@ define(program, 'init <directory>', {
   async load() {
     const { init } = await import('../tools/init/init.ts');
     return (_given, [directory = '']) => init(directory);
+  },
+});
+
+define(program, 'import <source...>', {
+  summary:
+    'print typed kinds in TypeScript for the CRDs of a file, a directory or - (stdin), or for PLURAL.GROUP in the cluster',
+  settings: IMPORT,
+  async load() {
+    const { importKinds } = await import('../tools/import/import.ts');
+    return (given, sources) => importKinds(readSettings(IMPORT, given, process.env), sources);
   },
 });
 

@@ -95,6 +95,17 @@ export const BUILD = {
   },
 } satisfies SettingTable;
 
+export const IMPORT = {
+  kinds: {
+    flag: '--kinds <list>',
+    variable: 'LONGSHORE_IMPORT_KINDS',
+    help: 'comma list of the kinds to import, each as KIND or PLURAL.GROUP; all unless given',
+    parse: (text) => commaList(text, 'kind'),
+  },
+  kubeconfig: CLUSTER.kubeconfig,
+  context: CLUSTER.context,
+} satisfies SettingTable;
+
 export const GENERATE_SECRETS = {
   kubeconfig: CLUSTER.kubeconfig,
   context: CLUSTER.context,
