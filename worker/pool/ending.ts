@@ -71,6 +71,11 @@ export function nextCarried(
   };
 }
 
+/** Gives a key back as it was. */
+export function untouched({ cause, expectations, carried }: BegunRun): RunEnding {
+  return { unrunCause: cause, interrupted: true, expectations, carried, ownWrites: [], enqueue: [] };
+}
+
 type NextRun = Pick<RunEnding, 'delay' | 'failure' | 'interrupted'>;
 
 /** When the key runs next. One that queues for a lease always gets a delay, however its run ended. */

@@ -10,8 +10,9 @@ import { parseKey } from '../model/key.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { LOCK_MS } from '../store/constants.ts';
 import { TICKET_REPEAT_MS } from '../store/jobs.ts';
-import type { BegunRun, Dequeued, FinishedRun, Room, RunEnding } from '../store/workqueue/workqueue.ts';
+import type { Dequeued, FinishedRun, Room, RunEnding } from '../store/workqueue/workqueue.ts';
 import type { ClusterWorker, KeyRun, PoolDeps } from './cluster-worker.ts';
+import { untouched } from './ending.ts';
 import { moment } from './locks.ts';
 import { prefetchStreams } from './prefetch.ts';
 import type { SlotLane, SlotTask, TakenKeys } from './slots.ts';
@@ -146,9 +147,4 @@ export class LaneWorker implements SlotLane {
       preempt: this.controller.timeout === undefined ? preempt : undefined,
     };
   }
-}
-
-/** Gives a key back as it was. */
-function untouched({ cause, expectations, carried }: BegunRun): RunEnding {
-  return { unrunCause: cause, interrupted: true, expectations, carried, ownWrites: [], enqueue: [] };
 }

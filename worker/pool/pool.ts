@@ -10,7 +10,7 @@ import { isLone, type MemberChange } from '../model/cluster.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
 import type { Ticket } from '../store/jobs.ts';
-import { openStore } from '../store/store.ts';
+import { openStore, type StoredCluster } from '../store/store.ts';
 import type { Consumer } from '../store/workqueue/consumer.ts';
 import { ClusterWorker, type PoolDeps } from './cluster-worker.ts';
 import { ControllerIndex } from './controller-index.ts';
@@ -122,6 +122,10 @@ export class Pool implements Role {
     await Promise.all([this.queueRedis && disconnectRedis(this.queueRedis), store.close()]);
   }
 
+  protected newWorker(cluster: StoredCluster): ClusterWorker {
+    return new ClusterWorker(this.deps, cluster);
+  }
+
   private get slots(): Slots[] {
     return [...this.deps.slots.values()];
   }
@@ -146,7 +150,7 @@ export class Pool implements Role {
     if (!cluster) return this.warnOfUnknown(id);
     const loaded = cluster.controllers.find(({ controller }) => controller.name === name);
     if (!loaded) return;
-    if (!this.workers.has(id)) this.workers.set(id, new ClusterWorker(this.deps, cluster));
+    if (!this.workers.has(id)) this.workers.set(id, this.newWorker(cluster));
     const [worker, { controller }] = [this.workers.get(id)!, loaded];
     if (!worker.lanes.has(controller))
       worker.lanes.set(controller, new LaneWorker(this.deps, worker, controller));

@@ -3,6 +3,7 @@
 import type { KubeClient, KubeObject } from '../../infra/kube/types.ts';
 import type { ControlPlane } from '../../infra/sandbox/control-plane.ts';
 import { logWarningsTo } from '../../infra/kube/warnings.ts';
+import { isMapping } from '../../infra/primitives/json.ts';
 import { createLogger } from '../../infra/telemetry/log.ts';
 import { memberOf, SimpleFleet } from '../fleet/members.ts';
 import { startWebhooks } from '../gateway/webhooks/role.ts';
@@ -11,19 +12,24 @@ import { openCluster } from '../manager/runtime.ts';
 import { POOL, readSettings, WATCHER } from '../manager/settings/settings.ts';
 import { crdsOf, type Definition, isController } from '../manifests/crds.ts';
 import type { Member } from '../model/cluster.ts';
+import { displayKey, parseKey } from '../model/key.ts';
 import { Metrics } from '../model/metrics.ts';
 import type { Role } from '../model/runtime.ts';
-import { startPool } from '../pool/pool.ts';
 import { Namespace } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
+import type { ObjectKey } from '../sdk/kind.ts';
 import { isDnsLabel } from '../sdk/names.ts';
 import type { Resource } from '../sdk/resource.ts';
-import { unknownOption } from '../sdk/unknown-option.ts';
+import { checkOptions as checkNames, unknownOption } from '../sdk/unknown-option.ts';
 import { startWatcher } from '../watcher/watcher.ts';
 import { type Admin, connectAdmin, isCrd } from './admin.ts';
+import { type CrashReport, crashTest, type CrashTestOptions } from './crash-test.ts';
+import { Etcd, STORE_AS_JSON } from './etcd.ts';
 import { install, SANDBOX_WEBHOOKS } from './install.ts';
+import type { Stage, Step } from './replay.ts';
 import { startServers, Teardown } from './servers.ts';
-import { type FailingKey, type SettleOptions, Settler } from './settler.ts';
+import { type FailingKey, type LaneKey, type SettleOptions, Settler, titledList } from './settler.ts';
+import { Supervisor } from './supervisor.ts';
 
 const OPTIONS = [
   'controllers',
@@ -45,8 +51,8 @@ export interface SandboxClusterOptions {
 
 /** What a sandbox runs. */
 export interface SandboxOptions<Name extends string = string> {
-  /** What a functions module exports by default: controllers, and resources that have webhooks alone. */
-  controllers: Controller | Resource | readonly (Controller | Resource)[];
+  /** What a functions module exports by default: controllers, and resources that have webhooks alone. Default: none. */
+  controllers?: Controller | Resource | readonly (Controller | Resource)[];
   /** The CRDs of kinds that are someone else's, as from `readObjects`. Your own are installed without it. */
   crds?: readonly KubeObject[];
   /** Confines the controllers and their permissions to these namespaces, which are created. Default: all. */
@@ -55,6 +61,14 @@ export interface SandboxOptions<Name extends string = string> {
   clusters?: Record<Name, SandboxClusterOptions>;
   /** What is logged to standard error. Default: `warn`. */
   logLevel?: 'debug' | 'info' | 'warn' | 'error' | 'silent';
+}
+
+/** Chooses among the pending timers. Default: all of them, in every cluster. */
+export interface TimerFilter {
+  /** A controller's name. */
+  controller?: string;
+  /** A name alone is in `default`, or has no namespace. */
+  key?: string | ObjectKey;
 }
 
 /** One cluster of a sandbox. */
@@ -76,6 +90,16 @@ export interface Sandbox<Name extends string = string> extends SandboxCluster, A
   settled(this: void, options?: SettleOptions): Promise<void>;
   /** The keys whose last run threw. */
   failures(this: void): Promise<FailingKey[]>;
+  /**
+   * Waits until the controllers have settled, and then makes the keys due that wait for a `requeueAfter` or a retry.
+   * It throws if none does. The clock does not move.
+   */
+  fireTimers(this: void, filter?: TimerFilter): Promise<void>;
+  /**
+   * Replays the steps with one fault after another, and throws `CrashTestError` if a step then ends in another state
+   * or a controller never stops writing. It leaves the clusters as they were. Use the sandbox for nothing else meanwhile.
+   */
+  crashTest(this: void, steps: readonly Step[], options?: CrashTestOptions): Promise<CrashReport>;
   /** Ends everything and removes the data. Safe to call again. */
   stop(this: void): Promise<void>;
 }
@@ -85,7 +109,7 @@ export interface Sandbox<Name extends string = string> extends SandboxCluster, A
  * Its programs never outlive this process.
  */
 export async function startSandbox<Name extends string = never>(
-  options: SandboxOptions<Name>,
+  options: SandboxOptions<Name> = {},
 ): Promise<Sandbox<Name>> {
   const definitions = checkOptions(options);
   const teardown = new Teardown();
@@ -99,7 +123,8 @@ export async function startSandbox<Name extends string = never>(
 
 /** Throws for each mistake that can be found before a server starts. */
 function checkOptions(options: SandboxOptions): Definition[] {
-  if (options?.controllers === undefined) throw new TypeError('Call startSandbox({ controllers: [...] })');
+  if (!isMapping(options as unknown) || 'reconcile' in options)
+    throw new TypeError('Call startSandbox({ controllers: [...] })');
   const unknown = unknownOption(options, OPTIONS);
   if (unknown) throw new TypeError(`startSandbox: ${unknown}`);
   if (options.namespaces?.length === 0) throw new TypeError('namespaces is empty: leave it out for all');
@@ -111,13 +136,15 @@ function checkOptions(options: SandboxOptions): Definition[] {
       wrong === undefined ? unknownOption(cluster, CLUSTER_OPTIONS) : `"${wrong}" is not a DNS label`;
     if (problem) throw new TypeError(`clusters.${name}: ${problem}`);
   }
-  const definitions = definitionsOf(options.controllers, 'controllers');
+  // An undefined value is refused, since it is most likely a wrong import.
+  const isEmpty = !('controllers' in options) || [options.controllers].flat().length === 0;
+  const definitions = isEmpty ? [] : definitionsOf(options.controllers, 'controllers');
   checkDistinct(definitions.filter(isController));
   crdsOf(definitions);
   return definitions;
 }
 
-type OpenedCluster = { member: Member; client: KubeClient; handle: SandboxCluster };
+type OpenedCluster = { member: Member; client: KubeClient; etcd: Etcd; handle: SandboxCluster };
 
 async function start(
   definitions: Definition[],
@@ -131,7 +158,14 @@ async function start(
   const stop = new AbortController();
   const wanted = Object.entries(options.clusters ?? {});
   const onProgress = (line: string): void => log.info(line);
-  const { plane, members: planes, redis } = await startServers(teardown, stop, { onProgress }, wanted.length);
+  const planeOptions = { onProgress, apiServerFlags: [STORE_AS_JSON] };
+  const { plane, members: planes, redis } = await startServers(teardown, stop, planeOptions, wanted.length);
+  /** Set during a crash test. */
+  let stage: Stage | undefined;
+  /** What the controllers have done in answer to the last step is not there to be seen while two are coalesced. */
+  function refuseIfCoalescing(): void {
+    if (stage?.isCoalescing) throw new Error('This step depends on the one before it');
+  }
 
   async function open(its: ControlPlane, name?: string, rest?: Partial<Member>): Promise<OpenedCluster> {
     const connection = await connectAdmin(its);
@@ -145,7 +179,9 @@ async function start(
     });
     const member = memberOf(await openCluster({ kubeconfig, namespaces, clusterName: name }), rest);
     teardown.add(() => member.client.close());
-    return { member, client, handle: handleOf(admin, its, stop.signal) };
+    const etcd = new Etcd(its.etcdUrl);
+    teardown.add(() => etcd.close());
+    return { member, client, etcd, handle: handleOf(admin, its, stop.signal, refuseIfCoalescing) };
   }
   const home = await open(plane, undefined, { isHub: wanted.length > 0 });
   const controllers = definitions
@@ -171,12 +207,17 @@ async function start(
   };
   run(await startWebhooks({ ...runtime, definitions }, SANDBOX_WEBHOOKS));
   run(startWatcher(runtime, settings));
-  run(startPool(runtime, settings));
+  const supervisor = new Supervisor(runtime, settings);
+  run(supervisor);
   const settler = new Settler(runtime, clusters, () => roles.map((role) => role.unready()).find(Boolean));
   teardown.add(() => settler.close());
   await Promise.all([plane, ...planes].map((each) => each.startControllerManager()));
   await settler.settled(stop.signal, { timeout: START_LIMIT_MS, allowRetries: true });
 
+  async function settled(settleOptions?: SettleOptions): Promise<void> {
+    if (supervisor.isHolding) throw new Error('This step waits for the controllers');
+    return settler.settled(stop.signal, settleOptions);
+  }
   function end(): Promise<void> {
     stop.abort(new Error('The sandbox was stopped'));
     return teardown.run();
@@ -185,19 +226,63 @@ async function start(
     ...home.handle,
     clusters: Object.fromEntries(clusters.slice(1).map(({ member, handle }) => [member.name, handle])),
     kubectl: plane.kubectl,
-    settled: (settleOptions) => settler.settled(stop.signal, settleOptions),
+    settled,
     failures: () => settler.failures(),
+    async fireTimers(filter) {
+      checkNames('fireTimers', filter, ['controller', 'key']);
+      await settled({ allowRetries: true });
+      await settler.run(chosenTimers(await settler.timers(), filter));
+    },
+    async crashTest(steps, crashOptions) {
+      if (stage) throw new Error('A sandbox runs one crash test at a time');
+      const named = clusters.map(({ member, etcd }, index) => ({ name: index > 0 ? member.name : '', etcd }));
+      stage = { supervisor, settler, clusters: named, signal: stop.signal, isCoalescing: false };
+      // The failures that it injects would bury its findings.
+      log.level = options.logLevel ?? 'silent';
+      return crashTest(stage, steps, crashOptions).finally(() => {
+        [stage, log.level] = [undefined, logLevel];
+      });
+    },
     stop: end,
     [Symbol.asyncDispose]: end,
   };
 }
 
-function handleOf(admin: Admin, plane: ControlPlane, stopped: AbortSignal): SandboxCluster {
+function chosenTimers(pending: LaneKey[], { controller, key }: TimerFilter = {}): LaneKey[] {
+  const wanted = typeof key === 'string' ? { name: key } : key;
+  const chosen = pending.filter((timer) => {
+    const { name, namespace = 'default' } = parseKey(timer.key);
+    const isKey = !wanted || (wanted.name === name && (wanted.namespace ?? 'default') === namespace);
+    return isKey && (controller ?? timer.controller) === timer.controller;
+  });
+  if (chosen.length > 0) return chosen;
+  const others = pending.map((timer) => `${timer.controller} ${displayKey(timer.key)}`);
+  throw new Error(
+    titledList(others[0] ? 'No such timer is pending. These are:' : 'No timer is pending', others, 20),
+  );
+}
+
+function handleOf(
+  admin: Admin,
+  plane: ControlPlane,
+  stopped: AbortSignal,
+  refuseIfCoalescing: () => void,
+): SandboxCluster {
   return {
     ...admin,
+    async get(kind, key) {
+      refuseIfCoalescing();
+      return admin.get(kind, key);
+    },
+    async list(kind, options) {
+      refuseIfCoalescing();
+      return admin.list(kind, options);
+    },
     async apply(object, options) {
       stopped.throwIfAborted();
       const stored = await admin.apply(object, options);
+      // The step means to make the object anew, which it cannot until a controller has finalized the last one.
+      if (stored.metadata.deletionTimestamp) refuseIfCoalescing();
       if (isCrd(object) && !options?.dryRun) await plane.startControllerManager();
       return stored;
     },

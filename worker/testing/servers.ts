@@ -45,7 +45,7 @@ export interface Servers {
 export async function startServers(
   teardown: Teardown,
   stop: AbortController,
-  options: Pick<ControlPlaneOptions, 'onProgress' | 'auditPolicy'>,
+  options: Pick<ControlPlaneOptions, 'onProgress' | 'auditPolicy' | 'apiServerFlags'>,
   memberCount = 0,
 ): Promise<Servers> {
   const onCrash = (error: Error): void => stop.abort(new Error(`The sandbox is broken: ${error.message}`));

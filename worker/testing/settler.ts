@@ -9,10 +9,12 @@ import type { Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { Namespace } from '../sdk/builtin.ts';
+import { LOCK_MS } from '../store/constants.ts';
 import { readHealth } from '../store/health.ts';
 import { openStore, type Store, type StoredCluster } from '../store/store.ts';
+import type { LaneDetails } from '../store/workqueue/lanes.ts';
 
-const DEFAULT_TIMEOUT_MS = 20_000;
+export const DEFAULT_TIMEOUT_MS = 20_000;
 const POLL_MS = 20;
 const MOST_LISTED = 20;
 const COLLECTOR_FINALIZERS = ['foregroundDeletion', 'orphan'];
@@ -41,6 +43,14 @@ export interface FailingKey {
 
 export function describeFailure({ controller, key, count, message }: FailingKey): string {
   return `${controller} ${key} failed ${count === 1 ? 'once' : `${count} times`}: ${message}`;
+}
+
+/** A key as the store names it. */
+export interface LaneKey {
+  /** The member's id. */
+  cluster: string;
+  controller: string;
+  key: string;
 }
 
 /** A member, and the administrator's client for it. */
@@ -89,8 +99,49 @@ export class Settler {
     return (await Promise.all(found)).flat();
   }
 
+  /** The keys that wait for their `requeueAfter` or their backoff. */
+  timers(): Promise<LaneKey[]> {
+    return this.keysWhere(({ delayed }) => delayed);
+  }
+
+  /** The keys that have a timer or are failing. */
+  unfinished(): Promise<LaneKey[]> {
+    return this.keysWhere(({ delayed, failing }) => [...delayed, ...failing.map(({ key }) => key)]);
+  }
+
+  /** Makes keys due, as the end of their delay would. */
+  async run(keys: LaneKey[]): Promise<void> {
+    await Promise.all(
+      keys.map(({ cluster, controller, key }) =>
+        this.store.cluster(cluster)!.requeue(controller, key, 'requeue'),
+      ),
+    );
+  }
+
+  /** Waits until the mirrors equal the clusters, but for no longer than the lock of a dead worker would last. */
+  async mirrored(signal: AbortSignal): Promise<void> {
+    const deadline = performance.now() + LOCK_MS;
+    for (const { member, client } of this.clusters) {
+      const cluster = this.stored(member);
+      const streams = streamsOf(cluster.catalog, cluster);
+      while (performance.now() < deadline && !signal.aborted) {
+        if ((await unseenChanges(cluster, await liveObjects(client, streams))).length === 0) break;
+        await pause(POLL_MS, signal);
+      }
+    }
+  }
+
   close(): void {
     void this.store.close();
+  }
+
+  private async keysWhere(pick: (lane: LaneDetails) => string[]): Promise<LaneKey[]> {
+    const found = this.store.clusters.flatMap(({ id: cluster, controllers, lanes }) =>
+      controllers.map(async ({ controller: { name: controller } }) =>
+        pick(await lanes.describe(controller)).map((key) => ({ cluster, controller, key })),
+      ),
+    );
+    return (await Promise.all(found)).flat();
   }
 
   private stored({ id }: Member): StoredCluster {

@@ -38,6 +38,7 @@ const Vendor = defineResource({
 const Database = defineKind<KubeObject & { spec: { size: number }; status?: { host?: string } }>(Vendor);
 
 let release = () => {};
+const ran: string[] = [];
 const MISUSES: Record<string, (ctx: any) => unknown> = {
   read: (ctx) => ctx.get(Secret, 'any'),
   write: (ctx) => ctx.apply(Secret.of({ metadata: { name: 'any' } })),
@@ -51,6 +52,7 @@ const task = defineController({
   for: Task,
   owns: [ConfigMap],
   async reconcile({ metadata: { name }, spec: { text } }, ctx) {
+    ran.push(name);
     await MISUSES[text]?.(ctx);
     await ctx.apply(ConfigMap.of({ metadata: { name }, data: { text } }));
     return { status: { seen: text }, requeueAfter: 3_600_000 };
@@ -116,6 +118,22 @@ describe('a running sandbox', () => {
       await sandbox.settled();
       expect(await dataOf('chain')).toEqual({ text });
     }
+  });
+
+  it('fires the pending timers that it is asked to, and refuses to fire none', async () => {
+    for (const name of ['early', 'late']) await sandbox.apply(taskOf(name, 'text'));
+    await sandbox.settled();
+    async function fired(filter?: object) {
+      ran.length = 0;
+      await sandbox.fireTimers(filter);
+      await sandbox.settled();
+      return ran;
+    }
+    expect(await fired({ controller: 'task', key: 'early' })).toEqual(['early']);
+    expect(await fired()).toEqual(expect.arrayContaining(['early', 'late']));
+    await expect(fired({ controller: 'echo' })).rejects.toThrow(/No such timer .* task default\/late/s);
+    await expect(fired({ key: { name: 'late', namespace: 'other' } })).rejects.toThrow('No such timer');
+    await expect(fired({ keys: [] })).rejects.toThrow('Did you mean "key"?');
   });
 
   it('names the keys that fail or hang, and misuse says how to mend it', async () => {
@@ -189,6 +207,15 @@ describe('a running sandbox', () => {
     const args = ['--kubeconfig', sandbox.kubeconfig, as, 'get', 'secrets'];
     await expect(promisify(execFile)(sandbox.kubectl, args, { env })).rejects.toThrow('Forbidden');
   });
+});
+
+it('starts with no controller', async () => {
+  const sandbox = await startSandbox({ crds: [Vendor.crd()] });
+  onTestFinished(sandbox.stop);
+  await sandbox.apply(Database.of({ metadata: { name: 'orders' }, spec: { size: 1 } }));
+  await sandbox.settled();
+  expect(await sandbox.list(Database)).toMatchObject([{ spec: { size: 1 } }]);
+  await expect(sandbox.fireTimers()).rejects.toThrow('No timer is pending');
 });
 
 const spread = defineController({

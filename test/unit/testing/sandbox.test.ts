@@ -5,8 +5,9 @@ import { startSandbox } from '../../../worker/testing/index.ts';
 const task = defineController({ name: 'task', for: ConfigMap, reconcile() {} });
 
 it.each([
+  [task, 'Call startSandbox({ controllers: [...] })'],
   [[task], 'Call startSandbox({ controllers: [...] })'],
-  [{ controllers: [] }, 'controllers must be a controller from defineController'],
+  [{ controllers: undefined }, 'controllers must be a controller from defineController'],
   [{ controllers: [task, task] }, 'has "task" twice'],
   [{ controllers: task, namespace: 'a' }, 'Did you mean "namespaces"?'],
   [{ controllers: task, namespaces: [] }, 'leave it out for all'],

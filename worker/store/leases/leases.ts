@@ -46,6 +46,7 @@ const scripts = {
   endCalls: script<UpkeepReply>('leases/end-calls'),
   isHeld: script<-1 | 0 | 1>('leases/is-held'),
   readResult: script<string | null>('leases/read-result'),
+  forgetResults: script('leases/forget-results'),
 };
 
 const waiterText = ({ cluster, key }: LeaseWaiter): string => `${encodeURIComponent(cluster)} ${key}`;
@@ -103,5 +104,9 @@ export class Leases {
 
   async readResult(name: string): Promise<string | undefined> {
     return (await scripts.readResult(this.keyspace, name)) ?? undefined;
+  }
+
+  async forgetResults(controllers: string[]): Promise<void> {
+    await scripts.forgetResults(this.keyspace, controllers);
   }
 }

@@ -27,6 +27,12 @@ local holdsKey = base .. 'leases:holds' -- Every holder's id, by when it runs ou
 -- A place in a ring is a time in microseconds. It counts up, so that those who join in one script keep their order.
 local lastPlace = nowMicros
 
+-- The Redis keys that list a controller's shared results: by when each expires, and with their sizes.
+local function resultsOf(controller)
+  local prefix = base .. 'results:' .. controller
+  return prefix .. ':ends', prefix .. ':sizes'
+end
+
 -- The Redis keys of a lease, whose name is `CONTROLLER:DIGEST`.
 local function leaseOf(name)
   local prefix = base .. 'lease:' .. name .. ':'

@@ -36,6 +36,8 @@ export interface LaneCounts {
 export interface LaneDetails {
   /** Keys that are running, or waiting for a worker. */
   active: { key: string; running: boolean }[];
+  /** Keys that wait for their backoff or their `requeueAfter`. */
+  delayed: string[];
   failing: Omit<FailedKey, 'nextRunAt'>[];
   /** The writes of each key's last run. */
   expectations: Expectation[];
@@ -107,6 +109,7 @@ export class Lanes {
       active: [...states]
         .filter(([, state]) => state !== 'delayed')
         .map(([key, state]) => ({ key, running: state.startsWith('running') })),
+      delayed: [...states].filter(([, state]) => state === 'delayed').map(([key]) => key),
       failing: pairs(failures).map(([key, json]) => ({
         ...(JSON.parse(json) as KeyFailure),
         key,

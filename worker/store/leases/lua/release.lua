@@ -18,8 +18,7 @@ local names = takeAll()
 
 -- Stores the result. It makes room by forgetting the controller's results that expire soonest.
 local function storeResult(lease)
-  local prefix = base .. 'results:' .. string.match(lease.name, '^[^:]+')
-  local ends, sizes = prefix .. ':ends', prefix .. ':sizes'
+  local ends, sizes = resultsOf(string.match(lease.name, '^[^:]+'))
   local function forget(name)
     redis.call('DEL', leaseOf(name).result)
     redis.call('ZREM', ends, name)
