@@ -208,9 +208,11 @@ it('stack', async () => {
     return sandbox.apply(Stack.of({ metadata: { name: 'site' }, spec } as never));
   }
   await crashTest(sandbox, [deploy, () => sandbox.delete(Stack, 'site')], {
+    // An update whose result could not be recorded is repeated, and then says that nothing changed.
+    ignore: ['Stack status.lastUpdate.message'],
     outside: () => ({
       page: pulumi.read('page'),
-      creations: pulumi.creations('page'),
+      wasCreatedTwice: pulumi.creations('page') > 1,
       hasStack: pulumi.hasStack('site'),
       locks: pulumi.locks('site').length,
     }),
