@@ -18,15 +18,17 @@ import type {
   ListPage,
   ResourceType,
   Stored,
+  TypeQuery,
   WatchEvent,
 } from './types.ts';
 import { decodeWatch, withType } from './watch-events.ts';
 
 const JSON_TYPE = 'application/json';
-const PATCH_TYPES = {
+export const PATCH_TYPES = {
   merge: 'application/merge-patch+json',
   apply: 'application/apply-patch+yaml',
   json: 'application/json-patch+json',
+  strategic: 'application/strategic-merge-patch+json',
 };
 const FIRST_PAGE_SIZE = 500;
 const MAX_PAGE_BYTES = 2 * 2 ** 20;
@@ -35,8 +37,17 @@ const PAGE_DIVISOR = 8;
 const PROBE_MS = 3000;
 const SERVED_CACHE_MS = 60_000;
 const UNSERVED_CACHE_MS = 3000;
+/** An object's text can name a group, so there is no end to those that may be asked for. */
+const MAX_CACHED_GROUPS = 500;
 /** Without HTTP/2 pings only a watch's end shows that its connection lives, so watches are this many times shorter. */
 const UNPINGED_WATCH_DIVISOR = 10;
+
+/** An entry of discovery. The name is a plural, followed by any subresource. */
+interface ServedResource {
+  name: string;
+  kind: string;
+  namespaced: boolean;
+}
 
 /** Reads and checks the files that the config names. It sends no request and runs no plugin. */
 export async function createClient(config: ClusterConfig, options: ClientOptions = {}): Promise<KubeClient> {
@@ -46,7 +57,7 @@ export async function createClient(config: ClusterConfig, options: ClientOptions
 class Client extends RestClient implements KubeClient {
   readonly name: string;
   readonly identity: string;
-  readonly #discovery = new Map<string, { askedAt: number; names: Promise<Set<unknown>> }>();
+  readonly #discovery = new Map<string, { askedAt: number; resources: Promise<ServedResource[]> }>();
 
   constructor(config: ClusterConfig, stored: Credential, options: ClientOptions) {
     super(config, stored, options);
@@ -199,20 +210,40 @@ class Client extends RestClient implements KubeClient {
   }
 
   async serves(type: ResourceType, subresource: string): Promise<boolean> {
-    const path = groupVersionPath(type);
     const wanted = subresource ? `${type.plural}/${subresource}` : type.plural;
+    return (await this.#served(type, ({ name }) => name === wanted)) !== undefined;
+  }
+
+  async discover(wanted: TypeQuery): Promise<ResourceType | undefined> {
+    const { group, version } = wanted;
+    const found = await this.#served(wanted, ({ name, kind }) =>
+      'plural' in wanted ? name === wanted.plural : kind === wanted.kind && !name.includes('/'),
+    );
+    return found && { group, version, kind: found.kind, plural: found.name, namespaced: found.namespaced };
+  }
+
+  async read(path: string, signal?: Signal): Promise<Record<string, unknown>> {
+    return this.#decode(await this.send(readCall(path, JSON_TYPE, this.timeouts.request, signal)));
+  }
+
+  async #served(
+    type: Pick<ResourceType, 'group' | 'version'>,
+    isWanted: (resource: ServedResource) => boolean,
+  ): Promise<ServedResource | undefined> {
+    const path = groupVersionPath(type);
     const cached = this.#discovery.get(path);
     if (cached) {
-      const isServed = (await cached.names).has(wanted);
+      const found = (await cached.resources).find(isWanted);
       const age = performance.now() - cached.askedAt;
-      if (age < (isServed ? SERVED_CACHE_MS : UNSERVED_CACHE_MS)) return isServed;
+      if (age < (found ? SERVED_CACHE_MS : UNSERVED_CACHE_MS)) return found;
     }
     let entry = this.#discovery.get(path);
     if (!entry || entry === cached) {
-      entry = { askedAt: performance.now(), names: this.#discover(path) };
+      if (this.#discovery.size >= MAX_CACHED_GROUPS) this.#discovery.clear();
+      entry = { askedAt: performance.now(), resources: this.#resourcesAt(path) };
       this.#discovery.set(path, entry);
     }
-    return (await entry.names).has(wanted);
+    return (await entry.resources).find(isWanted);
   }
 
   /** One page of a list, or undefined if it is too long and a smaller `limit` could help. */
@@ -241,12 +272,16 @@ class Client extends RestClient implements KubeClient {
     };
   }
 
-  async #discover(path: string): Promise<Set<unknown>> {
+  async #resourcesAt(path: string): Promise<ServedResource[]> {
     try {
-      const { resources } = this.#decode(await this.send(readCall(path, JSON_TYPE, this.timeouts.request)));
-      return new Set(Array.isArray(resources) ? resources.filter(isMapping).map(({ name }) => name) : []);
+      const { resources } = await this.read(path);
+      return (Array.isArray(resources) ? resources.filter(isMapping) : []).map((entry) => ({
+        name: String(entry.name),
+        kind: String(entry.kind),
+        namespaced: entry.namespaced === true,
+      }));
     } catch (error) {
-      if (isApiError(error, 404)) return new Set();
+      if (isApiError(error, 404)) return [];
       this.#discovery.delete(path);
       throw error;
     }
@@ -294,7 +329,7 @@ function isRepeatable({ method, body, patchType, subresource }: ApiRequest): boo
   );
 }
 
-function groupVersionPath({ group, version }: ResourceType): string {
+function groupVersionPath({ group, version }: Pick<ResourceType, 'group' | 'version'>): string {
   const root = group ? `/apis/${segment(group, 'group')}` : '/api';
   return `${root}/${segment(version, 'version')}`;
 }

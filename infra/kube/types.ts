@@ -14,6 +14,8 @@ export interface ResourceType {
   readonly namespaced: boolean;
 }
 
+export type TypeQuery = Pick<ResourceType, 'group' | 'version'> & ({ kind: string } | { plural: string });
+
 /** A link from an object to the one whose deletion removes it. */
 export interface OwnerReference {
   apiVersion: string;
@@ -35,6 +37,8 @@ export interface ManagedFieldsEntry {
 /** The metadata of any object. Times are RFC 3339 text. */
 export interface ObjectMeta {
   name: string;
+  /** The start of a name that the API server completes as it creates the object. */
+  generateName?: string;
   namespace?: string;
   uid?: string;
   resourceVersion?: string;
@@ -70,7 +74,7 @@ export interface ApiRequest {
   /** Sent as JSON. */
   body?: unknown;
   /** Required with PATCH. */
-  patchType?: 'merge' | 'apply' | 'json';
+  patchType?: 'merge' | 'apply' | 'json' | 'strategic';
   signal?: Signal;
   /**
    * Called last thing before the request goes on an open connection, after every wait (credentials, connecting,
@@ -157,5 +161,9 @@ export interface KubeClient {
   ): AsyncIterable<WatchEvent[]>;
   /** Whether discovery lists the subresource. Cached for a few seconds when it does not, and longer when it does. */
   serves(type: ResourceType, subresource: string): Promise<boolean>;
+  /** The kind that discovery lists under a name or a plural, if any. Cached as `serves` is. */
+  discover(wanted: TypeQuery): Promise<ResourceType | undefined>;
+  /** The JSON at a path that is no resource's, such as `/version`. */
+  read(path: string, signal?: Signal): Promise<Record<string, unknown>>;
   close(): Promise<void>;
 }

@@ -1,8 +1,8 @@
 // Derives the least RBAC permissions of a controller from what it declares.
+import { permissionOn, permissionsToWrite, writePermissionsOf } from '../model/permissions.ts';
 import type { Controller, Permission } from '../sdk/controller.ts';
-import { mirroredKinds, ownedSources, remotePermissions, writableKinds } from '../sdk/declarations.ts';
+import { liveKinds, mirroredKinds, ownedSources, remoteKinds, writableKinds } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
-import { kindsOf } from './crds.ts';
 import { grantsOf, type RbacGrant } from './policy-rules.ts';
 
 /** A grant and where it is needed: cluster-wide, in the watched namespaces, in the system namespace, or in `default`. */
@@ -31,43 +31,53 @@ export function remoteNeeds(controllers: Controller[], isConfined: boolean): Nee
     .filter(({ scope, verb }) => !isConfined || scope !== 'cluster' || ['get', 'list'].includes(verb));
 }
 
+/** What the controller needs in a cluster that it reaches from another. */
+function remotePermissions(controller: Controller): Permission[] {
+  const { writes = [], permissions = [] } = controller.remote ?? {};
+  return [
+    ...remoteKinds(controller)
+      .filter(isStored)
+      .map((kind) => permissionOn(kind, ['get', 'list'])),
+    ...writes.flatMap((kind) => permissionsToWrite(kind)),
+    ...permissions,
+  ];
+}
+
 export function mirrorNeeds(controller: Controller): Need[] {
   return mirroredKinds(controller).flatMap((kind) => onKind(kind, ['get', 'list', 'watch']));
 }
 
 export function needsOf(controller: Controller): Need[] {
+  const { readsLive = [], writesLive = [] } = controller;
+  // Every write but a creation is of an object that was read.
+  const readFirst = writesLive.filter(({ verbs }) => verbs?.some((verb) => verb !== 'create') ?? true);
   const needs = [
     ...mirrorNeeds(controller),
-    ...writableKinds(controller).flatMap((kind) => onKind(kind, ['create', 'patch', 'delete'])),
-    ...(controller.readsLive ?? []).flatMap((kind) => onKind(kind, ['get', 'list'])),
-    ...eventSubjects(controller).map(eventsAbout),
-    ...(controller.permissions ?? []).flatMap(fromPermission),
+    ...writePermissionsOf(controller).flatMap(fromPermission),
+    ...readsLive.flatMap((kind) => onKind(kind, ['get', 'list'])),
+    ...readFirst.flatMap((kind) => onKind(kind, ['get'])),
+    ...eventSubjects(controller).filter(isStored).map(eventsAbout),
   ];
-  if (controller.for) {
-    needs.push(...onKind(controller.for, ['patch'], '/status'));
-    if (controller.finalize !== undefined) needs.push(...onKind(controller.for, ['patch']));
-    // The OwnerReferencesPermissionEnforcement admission plugin asks for this to set blockOwnerDeletion.
-    if (ownedSources(controller).length > 0) needs.push(...onKind(controller.for, ['update'], '/finalizers'));
-  }
+  // The OwnerReferencesPermissionEnforcement admission plugin asks for this to set blockOwnerDeletion.
+  if (ownedSources(controller).length > 0) needs.push(...onKind(controller.for!, ['update'], 'finalizers'));
   return needs;
 }
 
+const isStored = ({ unstored }: Kind): boolean => !unstored;
+
 /** The kinds that a controller's Events are about. A keyed controller has no object, so it may be any. */
 function eventSubjects(controller: Controller): Kind[] {
-  return controller.for ? [controller.for, ...writableKinds(controller)] : kindsOf(controller);
+  return controller.for
+    ? [controller.for, ...writableKinds(controller)]
+    : [...mirroredKinds(controller), ...liveKinds(controller)];
 }
 
 function eventsAbout({ namespaced, onlyIn }: Kind): Need {
   return { group: '', resource: 'events', verb: 'create', scope: namespaced ? 'watched' : 'default', onlyIn };
 }
 
-export function onKind(
-  { group, plural, namespaced, onlyIn }: Kind,
-  verbs: string[],
-  subresource = '',
-): Need[] {
-  const scope = namespaced ? 'watched' : 'cluster';
-  return verbs.map((verb) => ({ group, resource: plural + subresource, verb, scope, onlyIn }));
+export function onKind(kind: Kind, verbs: string[], subresource?: string): Need[] {
+  return fromPermission(permissionOn(kind, verbs, subresource));
 }
 
 function fromPermission({ clusterWide, namespace: onlyIn, ...rule }: Permission): Need[] {

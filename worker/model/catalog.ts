@@ -1,13 +1,16 @@
 // The kinds that the loaded controllers need mirrored, and the streams that carry them. A stream is one list and watch.
 // The ids and shapes made here are stored in Redis, so every process must make the same ones.
-import type { Stored } from '../../infra/kube/types.ts';
+import type { Collection, Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
 import { memoized } from '../../infra/primitives/memoized.ts';
 import type { Index } from '../sdk/context.ts';
-import { declaredKind, kindId, mirroredKinds } from '../sdk/declarations.ts';
+import type { Controller } from '../sdk/controller.ts';
+import { declaredKind, isSecret, kindId, mirrorsOf } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
+import { childIndexes } from './children.ts';
 import type { Cluster } from './cluster.ts';
 import { isWatched } from './key.ts';
+import { selectorsOf } from './object-source.ts';
 import type { LoadedController } from './runtime.ts';
 
 /** A kind in the mirror, with the controllers that declare it alike, and their indexes. */
@@ -38,17 +41,20 @@ export const mirrorId = memoized((kind: Kind): string => {
   return `${kindId(kind)}~${digest([dropped, keptAnnotations]).slice(0, 8)}`;
 });
 
+function indexesOf(controller: Controller): Index[] {
+  return [...(controller.indexes ?? []), ...childIndexes(controller)];
+}
+
 export function catalogOf(controllers: LoadedController[]): Catalog {
   const catalog = new Map<string, MirroredKind>();
   for (const loaded of controllers) {
-    const declared = (kind: Kind): Kind => declaredKind(loaded.controller, kind)!;
-    for (const kind of mirroredKinds(loaded.controller).map(declared)) {
+    for (const kind of mirrorsOf(loaded.controller)) {
       const entry = catalog.get(mirrorId(kind)) ?? { kind, indexes: [], controllers: [], shape: '' };
       catalog.set(mirrorId(kind), entry);
-      if (!entry.controllers.includes(loaded)) entry.controllers.push(loaded);
+      entry.controllers.push(loaded);
     }
-    for (const index of loaded.controller.indexes ?? []) {
-      const { indexes } = catalog.get(mirrorId(declared(index.kind)))!;
+    for (const index of indexesOf(loaded.controller)) {
+      const { indexes } = catalog.get(mirrorId(declaredKind(loaded.controller, index.kind)!))!;
       if (indexes.includes(index)) continue;
       if (indexes.some(({ name }) => name === index.name)) {
         throw new TypeError(
@@ -78,7 +84,7 @@ const MIRROR_FORMAT = 2;
 /** An index is code, so the shape changes with the version of each controller that indexes the kind. */
 function shapeOf({ controllers, kind }: MirroredKind): string {
   const indexing = controllers.filter(({ controller }) =>
-    controller.indexes?.some((index) => kindId(index.kind) === kindId(kind)),
+    indexesOf(controller).some((index) => kindId(index.kind) === kindId(kind)),
   );
   return digest([MIRROR_FORMAT, kind.dropped, indexing.map(({ version }) => version).sort()]);
 }
@@ -92,6 +98,16 @@ export function streamId(
   return kind.namespaced && cluster.namespaces && !kind.onlyIn
     ? `${mirrorId(kind)}@${namespace}`
     : mirrorId(kind);
+}
+
+/** What a stream lists and watches. */
+export function collectionOf({ kind, namespace }: Stream): Collection {
+  return {
+    type: kind,
+    namespace,
+    metadataOnly: kind.metadataOnly || isSecret(kind),
+    ...selectorsOf(kind.filter),
+  };
 }
 
 /** Names one write among all of a cluster's. A resourceVersion alone is unique only within its kind. */

@@ -1,6 +1,6 @@
 // What a process has loaded and where it works. A worker compares its own with what the watchers publish, to say why
 // some of its keys would never run.
-import { declaredKind, mirroredKinds } from '../sdk/declarations.ts';
+import { mirrorsOf } from '../sdk/declarations.ts';
 import { mirrorId } from './catalog.ts';
 import type { Member } from './cluster.ts';
 import { type Outline, outlineOf } from './outline.ts';
@@ -21,7 +21,7 @@ export function coverageOf(
     controllers: controllers.map(({ controller, version }) => ({
       outline: outlineOf(controller),
       version,
-      kinds: [...new Set(mirroredKinds(controller).map((kind) => mirrorId(declaredKind(controller, kind)!)))],
+      kinds: mirrorsOf(controller).map(mirrorId),
     })),
     clusters: Object.fromEntries(
       clusters.map(({ id, namespaces, controllers: enabled }) => [

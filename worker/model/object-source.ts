@@ -1,8 +1,14 @@
 // The interface through which a run reads objects. The mirror and the API server each implement it.
-import type { Stored } from '../../infra/kube/types.ts';
+import type { Collection, KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Index } from '../sdk/context.ts';
-import type { Kind, ObjectKey } from '../sdk/kind.ts';
-import { type LabelSelector, matchesSelector } from '../sdk/selector.ts';
+import type { Filter, Kind, ObjectKey } from '../sdk/kind.ts';
+import {
+  type FieldSelector,
+  fieldSelectorText,
+  type LabelSelector,
+  matchesSelector,
+  selectorText,
+} from '../sdk/selector.ts';
 import { indexValuesOf } from './projection.ts';
 
 export interface ObjectQuery {
@@ -10,7 +16,7 @@ export interface ObjectQuery {
   namespace: string | undefined;
   selector?: LabelSelector | undefined;
   /** Only the API server selects by these. */
-  fields?: Record<string, string> | undefined;
+  fields?: FieldSelector | undefined;
   /** Only the objects that an index has under a value. */
   byIndex?: { index: Index; value: string };
 }
@@ -27,4 +33,21 @@ export function matchesQuery({ kind, namespace, selector, byIndex }: ObjectQuery
     (!selector || matchesSelector(selector, object.metadata.labels)) &&
     (!byIndex || indexValuesOf(byIndex.index, kind, object).includes(byIndex.value))
   );
+}
+
+/** Whether an object's labels pass the filter of a kind. Only the API server can judge its fields. */
+export function hasLabelsOf({ filter }: Kind, { metadata }: KubeObject): boolean {
+  return !filter?.selector || matchesSelector(filter.selector, metadata.labels);
+}
+
+/** Asks the API server for the objects that pass all of the filters. */
+export function selectorsOf(
+  ...filters: (Filter | undefined)[]
+): Pick<Collection, 'labelSelector' | 'fieldSelector'> {
+  const all = (textOf: (filter: Filter) => string): string | undefined =>
+    filters.flatMap((filter) => (filter && textOf(filter)) || []).join(',') || undefined;
+  return {
+    labelSelector: all(({ selector = {} }) => selectorText(selector)),
+    fieldSelector: all(({ fields = {} }) => fieldSelectorText(fields)),
+  };
 }

@@ -68,7 +68,9 @@ export function project(object: Stored, { kind }: { kind: Kind }): Stored {
     }
   }
   for (const path of kind.dropped) drop(object, path);
-  return secret ? { apiVersion: object.apiVersion, kind: object.kind, metadata } : object;
+  return secret || kind.metadataOnly
+    ? { apiVersion: object.apiVersion, kind: object.kind, metadata }
+    : object;
 }
 
 /** The values that an index files an object under. `kind` is the declared kind. */

@@ -18,19 +18,21 @@ import type { KnownController } from '../model/outline.ts';
 import type { Context, Log, RemoteCluster, Result } from '../sdk/context.ts';
 import { BusyError } from '../sdk/errors.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
+import { clientOf } from './client.ts';
+import type { WholeReads } from './dropped-fields.ts';
 import type { KubeEvent } from './events.ts';
 import { prepareFindings } from './findings.ts';
-import { createReader, readPodLog, tapped } from './reader.ts';
+import { createReader, readPodLog, resolveKind, tapped } from './reader.ts';
 import { type RemoteCaller, remoteClusters } from './remote.ts';
 import { type LeaseStore, RunResources } from './run-resources.ts';
 import type { SecretValues } from './secrets.ts';
 import type { OwnWrites } from './sender.ts';
-import { createWriter, type WholeReads, type WriteScope } from './writer.ts';
+import { createWriter, type WriteScope } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 600_000;
 /** How long an aborted function may take to wind down before its key is released. */
 const WIND_DOWN_MS = 1000;
-const RESULT_FIELDS = ['status', 'conditions', 'requeueAfter'] satisfies (keyof Result)[];
+const RESULT_FIELDS = ['status', 'conditions', 'requeueAfter', 'prune'] satisfies (keyof Result)[];
 const ENDED = new Error('The reconcile has ended: await every write before returning');
 
 /** What a worker or a plan provides for one run of one key. */
@@ -44,6 +46,8 @@ export interface RunRequest extends RemoteCaller {
   signal: Signal;
   log: Log;
   dryRun: boolean;
+  /** No write is sent, although the function is told that this is no dry run. */
+  isSimulated?: boolean;
   /** Absent in a plan, which publishes no findings. */
   publishedVersion?: Context['publishedVersion'];
   /** Failures in a row so far. */
@@ -165,6 +169,7 @@ function contextOf(
     secrets,
     wholeReads,
     ownWrites,
+    resolved: [],
   };
   const reader = createReader({
     controller,
@@ -173,6 +178,7 @@ function contextOf(
     live: tapped(live, (kind, object) => wholeReads.note(kind, object)),
     defaultNamespace: scope.defaultNamespace,
     onRead: (kind) => ownWrites.noteRead(kind),
+    resolved: scope.resolved,
   });
   const writer = createWriter(scope);
   const { lease, isLeaseHeld, share, shared, exec, tempDir } = resources.methods();
@@ -189,6 +195,10 @@ function contextOf(
     create: writer.create,
     patch: writer.patch,
     delete: writer.delete,
+    scale: writer.scale,
+    evict: writer.evict,
+    resolveKind: ((name) => resolveKind(scope, name)) as Context['resolveKind'],
+    client: (api) => clientOf(api, scope, signal, request.isSimulated ?? request.dryRun),
     lease,
     isLeaseHeld,
     share,

@@ -5,7 +5,16 @@ import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { asSent } from '../../infra/primitives/json.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { type Catalog, catalogOf, scopesOf, type Stream, streamId, streamsOf } from '../model/catalog.ts';
+import {
+  type Catalog,
+  catalogOf,
+  collectionOf,
+  scopesOf,
+  type Stream,
+  streamId,
+  streamsOf,
+} from '../model/catalog.ts';
+import { childIndexes } from '../model/children.ts';
 import type { Cluster, Fleet, Member } from '../model/cluster.ts';
 import { runsIn } from '../model/grants.ts';
 import { displayKey, keyText, parseKey } from '../model/key.ts';
@@ -13,15 +22,16 @@ import { matchesQuery, type ObjectSource } from '../model/object-source.ts';
 import { outlineOf } from '../model/outline.ts';
 import { indexValuesOf, project } from '../model/projection.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { declaredKind, isSecret } from '../sdk/declarations.ts';
+import { declaredKind } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { ApplyDigests } from './apply-digests.ts';
+import { childKeys, finalizerKeys } from './leftovers.ts';
 import { mapperOf } from './mapping.ts';
 import { createReader, liveSource } from './reader.ts';
 import { reconcile } from './reconcile.ts';
 import { localLeaseStore } from './run-resources.ts';
-import { simulatedResult, type WriteRequest } from './sender.ts';
+import { actionOf, simulatedResult, type WriteRequest } from './sender.ts';
 
 export interface PlannedChange {
   action: 'create' | 'update' | 'delete';
@@ -75,16 +85,15 @@ export async function planCluster(
 
   /** Notes a write in place of sending it. Status is left out, since it only reports. */
   function record({ name }: Controller, request: WriteRequest, before?: Stored, target?: Member): Stored {
-    if (request.subresource) return before!;
+    const action = actionOf(request, before);
+    if (action === 'status') return before!;
     const by = { controller: name, ...(target && { cluster: `${target.ref.tenant}/${target.ref.name}` }) };
     const result = simulatedResult(request, before);
-    if (request.method === 'DELETE') {
-      changes.push({ action: 'delete', ...by, before });
-    } else if (before) {
-      changes.push({ action: 'update', ...by, before, after: result });
-    } else {
+    if (action === 'create') {
       const { uid, resourceVersion, ...metadata } = result.metadata;
-      changes.push({ action: 'create', ...by, before, after: { ...result, metadata } });
+      changes.push({ action, ...by, before, after: { ...result, metadata } });
+    } else {
+      changes.push({ action, ...by, before, ...(action === 'update' && { after: result }) });
     }
     return result;
   }
@@ -141,7 +150,17 @@ async function keysOf(
     return (await Promise.all(lists)).flat();
   }
 
-  if (controller.for) return (await objectsOf(controller.for)).map(({ metadata }) => keyText(metadata));
+  if (controller.for) {
+    const { length } = failures;
+    for (const { metadata } of await objectsOf(controller.for)) keys.add(keyText(metadata));
+    if (failures.length > length) return [...keys];
+    for (const namespace of scopesOf(cluster, controller.for))
+      for await (const held of finalizerKeys(cluster, controller, namespace))
+        for (const key of held) keys.add(key);
+    for (const index of childIndexes(controller))
+      for (const key of childKeys(cluster, index, await objectsOf(index.kind))) keys.add(key);
+    return [...keys];
+  }
   for (const source of controller.watches) {
     for (const object of await objectsOf(source.kind)) {
       try {
@@ -161,10 +180,10 @@ interface StreamSnapshot {
 }
 
 async function listStream({ client }: Cluster, stream: Stream): Promise<StreamSnapshot | NotSyncedError> {
-  const { kind, namespace } = stream;
+  const { kind } = stream;
   const listing: StreamSnapshot = { byKey: new Map(), groups: new Map() };
   try {
-    for await (const { items } of client.list({ type: kind, namespace, metadataOnly: isSecret(kind) })) {
+    for await (const { items } of client.list(collectionOf(stream))) {
       for (const object of items.map((item) => project(item, stream))) {
         listing.byKey.set(keyText(object.metadata), object);
         const indexed = stream.indexes.flatMap((index) =>
@@ -178,7 +197,7 @@ async function listStream({ client }: Cluster, stream: Stream): Promise<StreamSn
     }
     return listing;
   } catch (error) {
-    if (!isApiError(error, 403, 404)) throw error;
+    if (!isApiError(error, 400, 403, 404)) throw error;
     return new NotSyncedError(
       `Cannot list ${stream.id}: ${error.status === 404 ? 'its CRD is not installed' : error.message}`,
     );

@@ -6,14 +6,15 @@ import type { Signal } from '../../infra/primitives/waiting.ts';
 import { scopesOf } from '../model/catalog.ts';
 import type { Cluster, Member } from '../model/cluster.ts';
 import { isWatched, keyText } from '../model/key.ts';
-import { matchesQuery, type ObjectQuery, type ObjectSource } from '../model/object-source.ts';
+import { matchesQuery, type ObjectQuery, type ObjectSource, selectorsOf } from '../model/object-source.ts';
 import { UNINDEXED } from '../model/projection.ts';
 import { Pod } from '../sdk/builtin.ts';
 import type { Index, ListOptions, PodLog, PodLogOptions, Reader, ReadOptions } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { declaredKind, isSecret, kindId } from '../sdk/declarations.ts';
-import type { Kind, ObjectKey } from '../sdk/kind.ts';
-import { selectorProblem, selectorText } from '../sdk/selector.ts';
+import { declaredKind, isSecret, joined, mirrorsOf, wholeKind } from '../sdk/declarations.ts';
+import { defineKind, type Kind, type ObjectKey } from '../sdk/kind.ts';
+import { isDnsLabel, isDnsSubdomain } from '../sdk/names.ts';
+import { selectorProblem } from '../sdk/selector.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 
 /** The same source, with `note` called for each object that it gives. */
@@ -29,32 +30,35 @@ export function tapped(
 
 /** Reads from the API server. `onPage` is called for each page of a list. */
 export function liveSource({ client }: Cluster, signal?: Signal, onPage?: () => void): ObjectSource {
+  async function list(query: ObjectQuery): Promise<Stored[]> {
+    const { kind: type, namespace } = query;
+    const collection = { type, namespace, metadataOnly: type.metadataOnly, signal };
+    const found: Stored[] = [];
+    for await (const page of client.list({ ...collection, ...selectorsOf(type.filter, query) })) {
+      onPage?.();
+      found.push(...page.items.filter((object) => matchesQuery(query, object)));
+    }
+    return found;
+  }
   return {
+    list,
     async get(type, { namespace, name }) {
+      // Only a list takes a filter.
+      if (type !== wholeKind(type))
+        return (await list({ kind: type, namespace, fields: { 'metadata.name': name } }))[0];
       try {
-        return await client.request({ method: 'GET', type, namespace, name, signal });
+        return await client.request({
+          method: 'GET',
+          type,
+          namespace,
+          name,
+          subresource: type.subresource,
+          signal,
+        });
       } catch (error) {
         if (isApiError(error, 404)) return undefined;
         throw error;
       }
-    },
-    async list(query) {
-      const labelSelector = query.selector && selectorText(query.selector);
-      const terms = Object.entries(query.fields ?? {}).map(
-        ([path, value]) => `${path}=${value.replace(/[\\,=]/g, '\\$&')}`,
-      );
-      const found: Stored[] = [];
-      for await (const page of client.list({
-        type: query.kind,
-        namespace: query.namespace,
-        labelSelector,
-        fieldSelector: terms.join() || undefined,
-        signal,
-      })) {
-        onPage?.();
-        found.push(...page.items.filter((object) => matchesQuery(query, object)));
-      }
-      return found;
     },
   };
 }
@@ -71,6 +75,27 @@ export interface ReadScope {
   /** The namespace of a key that is given without one. */
   defaultNamespace?: string | undefined;
   onRead?: (kind: Kind) => void;
+  /** The kinds that `resolveKind` has given to this run. */
+  resolved?: Kind[];
+}
+
+/** For a kind as `declaredKind` or `resolveKind` gives it. */
+export function isMirrored(controller: Controller, kind: Kind): boolean {
+  return mirrorsOf(controller).includes(kind);
+}
+
+/** The name may come from an object, so one that no kind can have is simply not served. */
+export async function resolveKind(
+  { controller, cluster, resolved }: ReadScope,
+  name: Pick<KubeObject, 'apiVersion' | 'kind'>,
+): Promise<Kind | undefined> {
+  if (typeof name?.apiVersion !== 'string') throw new TypeError('resolveKind takes { apiVersion, kind }');
+  const [, group = '', version] = /^(?:([^/]+)\/)?([^/]+)$/.exec(name.apiVersion) ?? [];
+  if (!isDnsLabel(version) || (group && !isDnsSubdomain(group))) return undefined;
+  const type = await cluster.client.discover({ group, version, kind: name.kind });
+  const kind = type && { ...joined(controller, defineKind(type)), adopts: false, prunes: false };
+  if (kind) resolved?.push(kind);
+  return kind;
 }
 
 /** The namespace that a read or write of `kind` goes to. Throws if there is none, or if it is out of bounds. */
@@ -96,16 +121,15 @@ export function createReader(scope: ReadScope): Readonly<Reader> {
   const { controller, cluster } = scope;
 
   function declared(kind: Kind): Kind {
-    const found = declaredKind(controller, kind);
+    const found = scope.resolved?.includes(kind) ? kind : declaredKind(controller, kind);
     if (found) return found;
     throw new TypeError(
-      `${controller.name} reads ${kind.kind} without declaring it: add it to \`reads\` or \`readsLive\``,
+      `${controller.name} reads ${kind.kind} without declaring it: add it to \`reads\` or \`readsLive\`, or pass the kind as it is declared, with any filter`,
     );
   }
 
   function sourceFor(kind: Kind, options: ReadOptions): ObjectSource {
-    const isUnwatched = controller.readsLive?.some((other) => kindId(other) === kindId(kind));
-    return options.live || isSecret(kind) || isUnwatched ? scope.live : scope.mirror;
+    return options.live || isSecret(kind) || !isMirrored(controller, kind) ? scope.live : scope.mirror;
   }
 
   async function search<T extends KubeObject>(

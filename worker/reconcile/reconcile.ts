@@ -1,5 +1,6 @@
 // One run of one key. For a controller with an object, the run reads it, adds the finalizer, calls `reconcile` or
-// `finalize`, and then writes the status or removes the finalizer. A keyed controller's function is simply called.
+// `finalize`, prunes, and then writes the status or removes the finalizer. An object that has left the filter of `for`
+// is treated as one that is being deleted. A keyed controller's function is simply called.
 //
 // A run knows nothing of Redis or queues. Its caller gives it a mirror, a way to send writes and a lease store, so a
 // worker and a plan run the same code.
@@ -10,24 +11,36 @@ import { asSent } from '../../infra/primitives/json.ts';
 import type { Signal } from '../../infra/primitives/waiting.ts';
 import { RedisUnreachableError } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { childIndexes } from '../model/children.ts';
+import { finalizerOf, finalizersOn } from '../model/finalizers.ts';
 import { describeObject } from '../model/key.ts';
+import { checkDeclared } from '../model/permissions.ts';
 import { statusKeepers } from '../model/outline.ts';
-import { drop, FINALIZER_MANAGER, MANAGER_PREFIX, valuesAt } from '../model/projection.ts';
+import { drop, FINALIZER_MANAGER, valuesAt } from '../model/projection.ts';
 import type { ConditionInput, Context } from '../sdk/context.ts';
 import type { ObjectController } from '../sdk/controller.ts';
-import { declaredKind, isSecret, keepsStandardStatus } from '../sdk/declarations.ts';
+import {
+  declaredKind,
+  isSameResource,
+  isSecret,
+  keepsStandardStatus,
+  mirrorsOf,
+  wholeKind,
+} from '../sdk/declarations.ts';
 import { BusyError, NotSyncedError, TerminalError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { isResource } from '../sdk/resource.ts';
-import { OWN_PREFIX } from '../sdk/secret-metadata.ts';
 import type { DesiredWrite } from './apply-digests.ts';
 import { callFunction, type RunRequest, type RunState, TimeoutError } from './context.ts';
+import { refuseBlindReplacement, WholeReads } from './dropped-fields.ts';
 import { depthProblem } from './json.ts';
+import { NotOwnedError } from './ownership.ts';
+import { AppliedChildren, childrenOf, prune } from './pruning.ts';
 import { withRepairBackoff } from './repairs.ts';
 import { SecretValues } from './secrets.ts';
-import { OwnWrites } from './sender.ts';
+import { isReview, OwnWrites } from './sender.ts';
 import { STANDARD_CONDITIONS, statusPatch, type StatusReport } from './status.ts';
-import { guardedPatch, NotOwnedError, queryFor, refuseBlindReplacement, WholeReads } from './writer.ts';
+import { guardedPatch, queryFor } from './writer.ts';
 
 /** A conflict comes of a stale read, and is shown as a failure only when it keeps happening. */
 const QUIET_CONFLICTS = 3;
@@ -44,9 +57,9 @@ export interface RunOutcome extends RunState {
 
 /** Never throws. */
 export async function reconcile(given: RunRequest): Promise<RunOutcome> {
-  const { controller, key, repairs } = given;
+  const { controller, key } = given;
   let run: ObjectRun | undefined;
-  const request = repairs ? { ...given, send: withRepairBackoff(given, repairs, () => run?.subject) } : given;
+  const request = { ...given, send: senderOf(given, () => run?.subject) };
   const outcome: RunOutcome = {
     result: 'success',
     events: [],
@@ -63,6 +76,19 @@ export async function reconcile(given: RunRequest): Promise<RunOutcome> {
     fail(request, outcome, error);
   }
   return outcome;
+}
+
+/** Every write of a run passes here, whoever asks for it. A review changes nothing, so it is sent as a read is. */
+function senderOf(given: RunRequest, subject: () => ObjectRun['subject']): RunRequest['send'] {
+  const { controller, cluster, repairs } = given;
+  const send = repairs ? withRepairBackoff(given, repairs, subject) : given.send;
+  return (write, current, signal, target) => {
+    if (isReview(write)) return (target ?? cluster).client.request({ ...write, signal, hideValues: true });
+    write.mirrors = mirrorsOf(controller).filter(
+      (kind) => isSameResource(kind, write.type) && (kind.onlyIn ?? write.namespace) === write.namespace,
+    );
+    return send(write, current, signal, target);
+  };
 }
 
 function fail(request: RunRequest, outcome: RunOutcome, error: unknown): void {
@@ -110,15 +136,34 @@ class ObjectRun {
     private readonly outcome: RunOutcome,
   ) {
     this.kind = declaredKind(controller, controller.for)!;
-    this.finalizer = controller.finalizer ?? OWN_PREFIX + controller.name;
+    this.finalizer = finalizerOf(controller);
     this.standard = keepsStandardStatus(controller);
   }
 
   async run(): Promise<void> {
-    const { request, controller, outcome, kind } = this;
+    const { request, kind } = this;
     const source = isSecret(kind) ? request.live(request.signal) : request.mirror;
-    const object = outcome.secrets.note(kind, await source.get(kind, request.key));
-    if (!object) return;
+    const object = await source.get(kind, request.key);
+    await (object ? this.runOn(object, false) : this.cleanUp());
+  }
+
+  /** For a key whose object is gone, or has left the filter. */
+  private async cleanUp(): Promise<void> {
+    const { request, controller, kind } = this;
+    const children = await childrenOf(request);
+    if (children.length === 0 && !(kind.filter && controller.finalize)) return;
+    const live = request.live(request.signal);
+    const object = await live.get(wholeKind(kind), request.key);
+    // If the mirror is only behind, the key runs again as it catches up.
+    if (object && (!kind.filter || (await live.get(kind, request.key)))) return;
+    if (object && controller.finalize && finalizersOn(controller, object).length > 0)
+      await this.runOn(object, true);
+    else await prune(request, children, object?.metadata.deletionTimestamp ? undefined : object);
+  }
+
+  private async runOn(object: Stored, hasLeft: boolean): Promise<void> {
+    const { request, controller, outcome, kind } = this;
+    outcome.secrets.note(kind, object);
     outcome.ownWrites.noteRead(kind);
     this.current = object;
     const { uid, generation, resourceVersion } = object.metadata;
@@ -126,22 +171,41 @@ class ObjectRun {
     // The standard status shows a failure, so writing it moves the resourceVersion.
     this.subject = { uid, revision: generation ?? (this.standard ? undefined : resourceVersion) };
     try {
-      const tooDeep = !object.metadata.deletionTimestamp && depthProblem(object);
+      const tooDeep = !hasLeft && !object.metadata.deletionTimestamp && depthProblem(object);
       if (tooDeep) throw new TerminalError(`${describeObject(object)} ${tooDeep}`, { reason: 'TooDeep' });
-      if (controller.finalize) await this.addFinalizer();
+      if (controller.finalize && !hasLeft) await this.addFinalizer();
       const { current } = this;
       if (!current) return;
-      const deleting = current.metadata.deletionTimestamp !== undefined;
-      const finalizers = deleting ? this.finalizersOn(current) : [];
+      const deleting = hasLeft || current.metadata.deletionTimestamp !== undefined;
+      const finalizers = deleting ? finalizersOn(controller, current) : [];
       if (deleting && finalizers.length === 0) return;
       if (deleting && !controller.finalize) throw finalizerLeft(controller, current, finalizers[0]!);
       this.generation = current.metadata.generation;
       const subject = { owner: current, setStatus: this.setProgress.bind(this) };
+      const applied = childIndexes(controller).length > 0 && !deleting ? new AppliedChildren() : undefined;
       // The function gets a copy, so that editing it cannot hide a difference in status.
       const result = await callFunction(request, outcome, subject, (ctx) =>
-        deleting ? controller.finalize!(asSent(current), ctx) : controller.reconcile(asSent(current), ctx),
+        deleting
+          ? controller.finalize!(asSent(current), ctx)
+          : controller.reconcile(asSent(current), applied?.follow(ctx) ?? ctx),
       );
-      if (deleting && result.requeueAfter === undefined) return await this.removeFinalizers(finalizers);
+      if (deleting && result.requeueAfter === undefined) {
+        // Nothing else would run the key for the children of an object that stays.
+        if (hasLeft)
+          await prune(
+            request,
+            await childrenOf(request),
+            current.metadata.deletionTimestamp ? undefined : current,
+          );
+        return await this.removeFinalizers(finalizers);
+      }
+      if (applied?.isComplete(result) && outcome.waits.size === 0) {
+        await prune(
+          request,
+          (await childrenOf(request)).filter((child) => !applied.has(child)),
+          current,
+        );
+      }
       const conditions = [...(result.conditions ?? [])];
       if (this.standard && !conditions.some(({ type }) => type === 'Ready')) {
         conditions.unshift({
@@ -181,19 +245,6 @@ class ObjectRun {
     );
   }
 
-  /** The finalizers that the runtime added for this controller, under whichever name its finalizer had then. */
-  private finalizersOn({ metadata: { finalizers = [], managedFields = [] } }: Stored): string[] {
-    const { name: controller } = this.controller;
-    const entry = managedFields.find(
-      ({ manager }) => manager === MANAGER_PREFIX + controller + FINALIZER_MANAGER,
-    );
-    const wasAdded = (name: string): boolean =>
-      valuesAt(entry?.fieldsV1, ['f:metadata', 'f:finalizers', `v:"${name}"`]).some(Boolean);
-    return finalizers.filter(
-      (name) => name === this.finalizer || name === OWN_PREFIX + controller || wasAdded(name),
-    );
-  }
-
   private removeFinalizers(names: string[]): Promise<void> {
     return this.update(({ metadata: { finalizers = [] } }) => {
       const others = finalizers.filter((name) => !names.includes(name));
@@ -225,7 +276,9 @@ class ObjectRun {
     const { kind } = this;
     const { cluster, applyDigests } = this.request;
     const hidden = kind.dropped.filter(([first]) => first === 'status');
-    if (hidden.length > 0) await this.refresh(signal);
+    const isBlank = !report.standard && report.conditions.length + Object.keys(report.fields).length === 0;
+    if (isBlank) return;
+    if (hidden.length > 0 || kind.metadataOnly) await this.refresh(signal);
     const pendingOn = (object: Stored): DesiredWrite | undefined => {
       const status = statusPatch(withoutUnnamed(object, hidden, report), report);
       return status && { kind, patchType: 'merge', body: { status } };
@@ -245,13 +298,15 @@ class ObjectRun {
         `${kind.kind} has no status subresource: return no status or conditions, and use ctx.patch`,
       );
     }
+    checkDeclared(this.controller, kind, 'status');
     await this.update(decide, 'status', signal);
     const unstored = this.current && pendingOn(this.current);
     if (unstored) applyDigests.add(unstored, this.current!);
   }
 
   private async refresh(signal: Signal): Promise<void> {
-    const latest = this.current && (await this.request.live(signal).get(this.kind, this.current.metadata));
+    const latest =
+      this.current && (await this.request.live(signal).get(wholeKind(this.kind), this.current.metadata));
     this.current = latest?.metadata.uid === this.current?.metadata.uid ? latest : undefined;
   }
 

@@ -13,10 +13,11 @@ import { declaredKind, kindId, remoteKinds } from '../sdk/declarations.ts';
 import { ClusterUnavailableError, NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { ApplyDigests } from './apply-digests.ts';
+import { WholeReads } from './dropped-fields.ts';
 import { createReader, liveSource, tapped } from './reader.ts';
 import type { SecretValues } from './secrets.ts';
 import type { WriteRequest } from './sender.ts';
-import { createWriter, isOf, WholeReads } from './writer.ts';
+import { createWriter, isOf } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 10_000;
 
@@ -25,7 +26,12 @@ export interface RemoteCaller extends Caller {
   fleet: Fleet;
   applyDigests: ApplyDigests;
   /** Sends a write to the run's own cluster, or to `target`, unless `signal` has aborted. */
-  send(request: WriteRequest, current: Stored | undefined, signal: Signal, target?: Member): Promise<Stored>;
+  send: (
+    request: WriteRequest,
+    current: Stored | undefined,
+    signal: Signal,
+    target?: Member,
+  ) => Promise<Stored>;
 }
 
 type RemoteCalls = Pick<RemoteCluster, 'get' | 'list' | 'apply' | 'create' | 'patch' | 'delete'>;
@@ -58,7 +64,7 @@ function remoteController(controller: Controller): Controller {
   const { reads = [], writes, permissions } = remote!;
   // The fields that it drops in its own cluster must stay out of the errors and digests of these writes too.
   const local = remoteKinds(controller).flatMap((kind) => declaredKind(controller, kind) ?? []);
-  const dropping = local.map((kind) => ({ ...kind, adopts: false }));
+  const dropping = local.map((kind) => ({ ...kind, adopts: false, prunes: false }));
   return { name, watches: [], reads: [...reads, ...dropping], writes, permissions, reconcile() {} };
 }
 
@@ -133,7 +139,7 @@ function callsTo(
       }
     };
     beforeSend();
-    const owners = (request.body as Partial<KubeObject>).metadata?.ownerReferences ?? [];
+    const owners = ((request.effect ?? request.body) as Partial<KubeObject>).metadata?.ownerReferences ?? [];
     const stranger = owners.find(({ uid }) => !uids.has(uid));
     if (stranger) {
       throw new TypeError(

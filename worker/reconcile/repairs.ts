@@ -4,7 +4,7 @@ import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { encodeJson, fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import type { RunRequest } from './context.ts';
-import type { WriteRequest } from './sender.ts';
+import { actionOf, type WriteRequest } from './sender.ts';
 
 /**
  * `run.send`, which throws `ContestedError` for a repair that must wait. `subject` gives the object that is being
@@ -17,9 +17,11 @@ export function withRepairBackoff(
 ): RunRequest['send'] {
   const { cluster, controller, key } = run;
   return async (request, current, signal, target) => {
-    if (target?.mode === 'observe') return run.send(request, current, signal, target);
     const { type, namespace, subresource } = request;
-    const name = request.name ?? (request.body as KubeObject).metadata.name;
+    const name = request.name ?? (request.body as KubeObject | undefined)?.metadata?.name;
+    // A repair is of one stored object, and only its version tells whether a write has changed it.
+    const canRepair = name && !type.unstored && (!current || current.metadata.resourceVersion);
+    if (!canRepair || target?.mode === 'observe') return run.send(request, current, signal, target);
     const part = subresource ? `the ${subresource} of ` : '';
     const object = `${part}${type.kind} ${displayKey(keyText({ namespace, name }))}`;
     const own = subject();
@@ -33,25 +35,28 @@ export function withRepairBackoff(
     });
     const result = await run.send(request, current, signal, target);
     const isChange =
-      request.method === 'DELETE' || result.metadata.resourceVersion !== current?.metadata.resourceVersion;
+      actionOf(request, current) === 'delete' ||
+      result.metadata.resourceVersion !== current?.metadata.resourceVersion;
     if (isChange) noteChange();
     return result;
   };
 }
 
 /** For a write to the reconciled object. The undoing of a write to its spec is an edit too, so there none counts. */
-function editOf({ subresource, body }: WriteRequest, { metadata }: Stored): unknown {
-  const isMetadata = Object.keys(body ?? {}).every((name) =>
+function editOf({ subresource, body, effect = body as object }: WriteRequest, { metadata }: Stored): unknown {
+  const isMetadata = Object.keys(effect ?? {}).every((name) =>
     ['apiVersion', 'kind', 'metadata'].includes(name),
   );
   return [metadata.uid, subresource === 'status' || isMetadata ? metadata.generation : undefined];
 }
 
 /** A patch counts with the values that it replaces: one that clears a new request each time repairs nothing. */
-function contentOf({ method, patchType, body }: WriteRequest, current: Stored | undefined): string {
-  if (method === 'DELETE') return method;
-  const asked = { ...body!, metadata: { ...(body as KubeObject).metadata, resourceVersion: undefined } };
-  const replaced = patchType === 'merge' ? valuesUnder(asked, current) : undefined;
+function contentOf(request: WriteRequest, current: Stored | undefined): string {
+  if (actionOf(request, current) === 'delete') return 'DELETE';
+  const body = (request.effect ?? request.body) as KubeObject;
+  const asked = { ...body, metadata: { ...body.metadata, resourceVersion: undefined } };
+  const replaced =
+    request.method === 'PATCH' && request.patchType !== 'apply' ? valuesUnder(asked, current) : undefined;
   return encodeJson([asked, replaced]).replace(/"lastTransitionTime":"[^"]*"/g, '');
 }
 

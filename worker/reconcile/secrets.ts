@@ -10,7 +10,7 @@ const MIN_LENGTH = 6;
 /** An error of `JSON.parse` quotes some ten characters of its input, which a search for whole values would miss. */
 const JSON_EXCERPT = /^(.*?)Unexpected token .* is not valid JSON/s;
 
-/** The values of the Secrets that one run has read or written. */
+/** The values of the Secrets, and the tokens, that one run has read or written. */
 export class SecretValues {
   private readonly encoded = new Set<string>();
 
@@ -21,6 +21,10 @@ export class SecretValues {
   note<T>(kind: Kind, object: T): T {
     const data = isSecret(kind) && fieldOf(object, 'data');
     for (const value of isMapping(data) ? Object.values(data) : []) this.encoded.add(String(value));
+    const token =
+      kind.unstored &&
+      (fieldOf(fieldOf(object, 'status'), 'token') ?? fieldOf(fieldOf(object, 'spec'), 'token'));
+    if (typeof token === 'string') this.encoded.add(Buffer.from(token).toString('base64'));
     return object;
   }
 

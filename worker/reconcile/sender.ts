@@ -4,15 +4,16 @@
 // The write fence is `beforeSend`. infra/net/request-pool.ts calls it just before it writes the request's bytes, so a
 // worker that has lost its lock sends no further write, however long the request waited for a connection.
 import { isApiError } from '../../infra/kube/errors.ts';
-import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
+import type { ApiRequest, KubeObject, ResourceType, Stored } from '../../infra/kube/types.ts';
+import { fieldOf } from '../../infra/primitives/json.ts';
 import { pause, type Signal, unlessAborted } from '../../infra/primitives/waiting.ts';
 import { streamId, versionId } from '../model/catalog.ts';
 import type { Fleet, Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
+import { hasLabelsOf } from '../model/object-source.ts';
 import { privatePaths } from '../model/projection.ts';
 import type { Expectation, ShownWrite, ShownWrites } from '../model/writes.ts';
 import type { Log } from '../sdk/context.ts';
-import { kindId } from '../sdk/declarations.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { changedPaths, merged } from './json.ts';
@@ -26,10 +27,17 @@ const MAX_LISTED_FIELDS = 10;
 const MAX_PATH_LENGTH = 120;
 /** The length in JSON of the writes that one run lists. */
 const MAX_LOG_LENGTH = 3000;
+const REVIEW_GROUPS = ['authentication.k8s.io', 'authorization.k8s.io'];
 const VERBS: Record<string, string> = { status: 'update the status of', event: 'record an Event about' };
 
-/** Its `type` is a kind as the controller declared it. */
-export type WriteRequest = ApiRequest & { type: Kind };
+export interface WriteRequest extends ApiRequest {
+  /** The kind as the controller declared it. */
+  type: Kind;
+  /** What it does to the object, as a merge patch, where its body is none. */
+  effect?: object;
+  /** The controller's mirrors that may hold the object. */
+  mirrors?: Kind[];
+}
 
 /** Sends a write. `current` is the object that the write was decided on, if there is one. */
 export type Send = (request: WriteRequest, current?: Stored) => Promise<Stored>;
@@ -88,9 +96,16 @@ export class WriteSender {
       this.withhold(write);
       return simulatedResult(request, current);
     }
-    const stream = streamId(this.cluster, request.type, request.namespace);
-    const expectGone = ({ metadata }: Stored): void =>
-      this.expect([stream, metadata.resourceVersion, keyText(metadata)]);
+    // A stream whose filter an object is outside of, before and after, will never show the write.
+    const expect = (written: Stored, deletedKey?: string): void => {
+      const version = fieldOf(written.metadata, 'resourceVersion');
+      if (typeof version !== 'string' || version === '') return;
+      for (const kind of request.mirrors ?? []) {
+        if (!hasLabelsOf(kind, written) && !(current && hasLabelsOf(kind, current))) continue;
+        this.expect([streamId(this.cluster, kind, request.namespace), version, deletedKey]);
+      }
+    };
+    const expectGone = (read: Stored): void => expect(read, keyText(read.metadata));
     // An error's text goes to Redis, where dropped fields may not.
     const hideValues = request.type.dropped.length > 0;
     try {
@@ -99,13 +114,13 @@ export class WriteSender {
       );
       // Neither a deletion nor the removal of the last finalizer answers with a version of its own.
       const removes =
-        request.method === 'DELETE' ||
-        (result.metadata.deletionTimestamp &&
+        write.action === 'delete' ||
+        (result.metadata?.deletionTimestamp &&
           !result.metadata.finalizers?.length &&
           current?.metadata.finalizers?.length);
       if (current && removes) expectGone(current);
-      else this.expect([stream, result.metadata.resourceVersion]);
-      this.all.add(write);
+      else expect(result);
+      this.all.add(withGeneratedName(write, result));
       return result;
     } catch (error) {
       // The object has moved on from the version that was read, and a retry should wait to see how.
@@ -141,7 +156,7 @@ export class WriteSender {
       throw new ClusterUnavailableError('Paused', `The cluster ${target.ref.name} takes no writes now`);
     };
     const result = await target.client.request({ ...request, signal, beforeSend });
-    this.all.add(write);
+    this.all.add(withGeneratedName(write, result));
     return result;
   }
 
@@ -183,27 +198,56 @@ export class WriteSender {
   }
 }
 
+/** Whether it only asks the API server a question, such as a SubjectAccessReview. */
+export function isReview({ method, type }: WriteRequest): boolean {
+  return method === 'POST' && REVIEW_GROUPS.includes(type.group);
+}
+
+export function actionOf(
+  { method, subresource }: WriteRequest,
+  current: Stored | undefined,
+): Exclude<ShownWrite['action'], 'event'> {
+  if (method === 'DELETE' || subresource === 'eviction') return 'delete';
+  if (!current) return 'create';
+  return subresource === 'status' ? 'status' : 'update';
+}
+
+/** A name that the server is to generate is shown by its start. */
+function nameOf({ name, body }: WriteRequest): string {
+  const { metadata } = (body ?? {}) as Partial<KubeObject>;
+  return name || metadata?.name || `${metadata?.generateName ?? ''}*`;
+}
+
+function withGeneratedName(write: ShownWrite, result: Stored): ShownWrite {
+  return write.action === 'create' && result.metadata?.name
+    ? { ...write, name: result.metadata.name }
+    : write;
+}
+
 /** Answers a write that is not sent, as the server roughly would. A new object's uid is `planned`. */
-export function simulatedResult({ method, body }: ApiRequest, before: Stored | undefined): Stored {
-  if (method === 'DELETE') return before!;
-  const after = merged(before, body) as Stored;
-  return before ? after : { ...after, metadata: { ...after.metadata, uid: 'planned', resourceVersion: '0' } };
+export function simulatedResult(request: WriteRequest, before: Stored | undefined): Stored {
+  if (actionOf(request, before) === 'delete') return before!;
+  const after = merged(before, request.effect ?? request.body) as Stored;
+  if (before) return after;
+  const { namespace } = request;
+  const added = {
+    name: nameOf(request),
+    ...(namespace && { namespace }),
+    uid: 'planned',
+    resourceVersion: '0',
+  };
+  return { ...after, metadata: { ...after.metadata, ...added } };
 }
 
 function describeWrite(request: WriteRequest, current: Stored | undefined): ShownWrite {
-  const { type, method, namespace, subresource } = request;
-  const about = {
-    kind: type.kind,
-    namespace,
-    name: request.name ?? (request.body as KubeObject).metadata.name,
-  };
-  if (method === 'DELETE') return { action: 'delete', ...about };
-  if (!current) return { action: 'create', ...about };
-  return {
-    action: subresource ? 'status' : 'update',
-    ...about,
-    fields: changedPaths(request, current, privatePaths(type)),
-  };
+  const { type, namespace, effect } = request;
+  const action = actionOf(request, current);
+  const write: ShownWrite = { action, kind: type.kind, namespace, name: nameOf(request) };
+  if (current && action !== 'delete') {
+    const asked = effect ? { ...request, patchType: 'merge' as const, body: effect } : request;
+    write.fields = changedPaths(asked, current, privatePaths(type));
+  }
+  return write;
 }
 
 function shortened(write: ShownWrite): ShownWrite {
@@ -235,6 +279,8 @@ class WriteLog {
   }
 }
 
+const resourceOf = ({ plural, group }: ResourceType): string => `${plural}.${group}`;
+
 /** The writes of one run whose watch events would tell it nothing new, and so need not run it again. */
 export class OwnWrites {
   private readonly own: string[] = [];
@@ -254,10 +300,10 @@ export class OwnWrites {
   }
 
   noteApplied(kind: Kind, result: Stored): void {
-    if (this.applied.length < MAX_OWN_APPLIES) this.applied.push([kindId(kind), versionId(kind, result)]);
+    if (this.applied.length < MAX_OWN_APPLIES) this.applied.push([resourceOf(kind), versionId(kind, result)]);
   }
 
   noteRead(kind: Kind): void {
-    this.read.add(kindId(kind));
+    this.read.add(resourceOf(kind));
   }
 }

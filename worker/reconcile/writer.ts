@@ -1,22 +1,33 @@
-// What a function's `apply`, `create`, `patch` and `delete` ask of the API server, and whether a request is needed.
+// What a function's writes ask of the API server, and whether a request is needed.
 //
 // A write does what was asked or throws, and is skipped only if it would change nothing. Updates and deletes carry the
-// uid and version that were read. An apply takes over no object that someone else made. The function's copy of an
-// object may lack fields that the mirror drops, so a write that reaches one is judged against the whole object.
-import { isApiError } from '../../infra/kube/errors.ts';
+// uid and version that were read.
+import { ApiError, isApiError } from '../../infra/kube/errors.ts';
 import type { KubeObject, OwnerReference, Stored } from '../../infra/kube/types.ts';
 import { asSent, fieldOf, isMapping } from '../../infra/primitives/json.ts';
-import { controllerOf, describeObject } from '../model/key.ts';
-import { MANAGER_PREFIX, privatePaths, SERVER_FIELDS, valuesAt } from '../model/projection.ts';
-import type { ApplyOptions, Context } from '../sdk/context.ts';
+import { MADE_BY, MADE_FOR } from '../model/children.ts';
+import { controllerOf, describeObject, keyText } from '../model/key.ts';
+import { hasLabelsOf } from '../model/object-source.ts';
+import { checkDeclared } from '../model/permissions.ts';
+import { MANAGER_PREFIX, privatePaths, SERVER_FIELDS } from '../model/projection.ts';
+import type { ApplyOptions, Context, JsonPatch } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { declaredKind, isSecret, kindId, ownedSources, writableKinds } from '../sdk/declarations.ts';
-import type { Kind } from '../sdk/kind.ts';
-import { LAST_APPLIED, OWN_PREFIX } from '../sdk/secret-metadata.ts';
+import {
+  declaredKind,
+  isSecret,
+  kindId,
+  ownedSources,
+  wholeKind,
+  writableKinds,
+} from '../sdk/declarations.ts';
+import type { Kind, Verb } from '../sdk/kind.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 import type { ApplyDigests, DesiredWrite } from './apply-digests.ts';
+import { reachesUnmirrored, refuseBlindReplacement, type WholeReads } from './dropped-fields.ts';
+import { effectOfJsonPatch } from './json-patch.ts';
 import { changes, depthProblem, type Fields, isApplied } from './json.ts';
-import { type ReadScope, resolveNamespace } from './reader.ts';
+import { NotOwnedError, takeoverProblem } from './ownership.ts';
+import { isMirrored, type ReadScope, resolveNamespace } from './reader.ts';
 import type { SecretValues } from './secrets.ts';
 import type { OwnWrites, Send, WriteRequest } from './sender.ts';
 
@@ -31,23 +42,9 @@ export interface WriteScope extends ReadScope {
   ownWrites?: OwnWrites;
 }
 
-export type Writer = Pick<Context, 'apply' | 'create' | 'patch' | 'delete'>;
+export type Writer = Pick<Context, 'apply' | 'create' | 'patch' | 'delete' | 'scale' | 'evict'>;
 
 const APPLY_ATTEMPTS = 3;
-const NEVER_MIRRORED = [
-  ['metadata', 'annotations', LAST_APPLIED],
-  ['metadata', 'managedFields'],
-];
-/**
- * Names the controller on an object that it made without an owner. Managed fields would not do: the entry of a manager
- * goes when someone edits the last of its fields.
- */
-const MADE_BY = `${OWN_PREFIX}made-by`;
-
-export class NotOwnedError extends Error {
-  override readonly name = 'NotOwnedError';
-}
-
 export const isOf = (kind: Kind, object: KubeObject): boolean =>
   kind.kind === object?.kind && kind.apiVersion === object.apiVersion;
 
@@ -77,24 +74,6 @@ function checked<T extends object>(kind: Kind, given: T): T {
   return isSecret(kind) ? withDataOnly(copy) : copy;
 }
 
-function statusAdvice({ group, plural }: Kind): string {
-  return `ctx.patch(object, { status }) with { apiGroups: ['${group}'], resources: ['${plural}/status'], verbs: ['patch'] } in \`permissions\``;
-}
-
-function mayPatchStatus({ for: own, permissions = [] }: Controller, kind: Kind): boolean {
-  const has = (list: string[], ...names: string[]): boolean =>
-    ['*', ...names].some((name) => list.includes(name));
-  return (
-    (own?.group === kind.group && own.plural === kind.plural) ||
-    permissions.some(
-      ({ apiGroups, resources, verbs }) =>
-        has(apiGroups, kind.group) &&
-        has(resources, `${kind.plural}/status`, '*/status') &&
-        has(verbs, 'patch'),
-    )
-  );
-}
-
 /** The methods work unbound. */
 export function createWriter(scope: WriteScope): Writer {
   const { controller, cluster, owner, applyDigests, wholeReads, live, mirror } = scope;
@@ -104,29 +83,49 @@ export function createWriter(scope: WriteScope): Writer {
 
   async function send(object: KubeObject, request: WriteRequest, current?: Stored): Promise<Stored> {
     written.add(describeObject(object));
-    scope.secrets.note(request.type, request.body);
-    const result = await scope.send(request, current);
-    return request.method === 'DELETE' ? result : wholeReads.note(request.type, result);
+    scope.secrets.note(request.type, request.effect ?? request.body);
+    const result = scope.secrets.note(request.type, await scope.send(request, current));
+    return request.method !== 'DELETE' && result.kind === object.kind
+      ? wholeReads.note(request.type, result)
+      : result;
   }
 
-  function kindOf(object: KubeObject): Kind {
-    if (!object?.apiVersion || !object.kind || !object.metadata?.name) {
+  /** The declaration that an object is written under. Of several, it is the first that has room for the object. */
+  function kindOf(object: KubeObject, verb: Verb): Kind {
+    if (!object?.apiVersion || !object.kind || !object.metadata)
+      throw new TypeError('An object to write needs apiVersion, kind and metadata: build it with Kind.of()');
+    const { name, generateName, namespace } = object.metadata;
+    // A controller with a finalizer may already patch its own kind. Declaring it in `writes` would grant more.
+    const own = controller.for && controller.finalize && verb === 'patch' ? [controller.for] : [];
+    const kinds = [...own, ...writableKinds(controller)].filter((candidate) => isOf(candidate, object));
+    const inPlace = kinds.filter(({ onlyIn }) => !onlyIn || !namespace || onlyIn === namespace);
+    const declared = inPlace.find((candidate) => hasLabelsOf(candidate, object)) ?? inPlace[0];
+    const resolved = declared ? undefined : scope.resolved?.find((candidate) => isOf(candidate, object));
+    const kind = resolved ?? (kinds[0] && declaredKind(controller, declared ?? kinds[0]));
+    if (!kind) {
       throw new TypeError(
-        'An object to write needs apiVersion, kind and metadata.name: build it with Kind.of()',
+        `${controller.name} writes ${object.kind} (${object.apiVersion}) without declaring it: add it to \`owns\` or \`writes\``,
       );
     }
-    const kinds = writableKinds(controller).filter((candidate) => isOf(candidate, object));
-    const { namespace } = object.metadata;
-    const kind = kinds.find(({ onlyIn }) => !onlyIn || !namespace || onlyIn === namespace) ?? kinds[0];
-    if (kind) return declaredKind(controller, kind)!;
-    throw new TypeError(
-      `${controller.name} writes ${object.kind} (${object.apiVersion}) without declaring it: add it to \`owns\` or \`writes\``,
-    );
+    if (!name && !(verb === 'create' && (generateName || kind.unstored)))
+      throw new TypeError(`A ${kind.kind} to write needs metadata.name. Only ctx.create takes generateName`);
+    return kind;
+  }
+
+  /** As `kindOf`, for a write to an object that was read. */
+  function kindOfRead(read: Stored, verb: Verb): Kind {
+    const kind = kindOf(read, verb);
+    if (!read.metadata.uid || !read.metadata.resourceVersion)
+      throw new TypeError(`Read ${describeObject(read)} first, and ${verb} what was read`);
+    resolveNamespace(scope, kind, read.metadata);
+    // A patch has two parts, each with a verb of its own.
+    if (verb !== 'patch') checkDeclared(controller, kind, verb);
+    return kind;
   }
 
   function ownerReference(kind: Kind, child: KubeObject): OwnerReference | undefined {
     const isOwned = ownedSources(controller).some((source) => kindId(source.kind) === kindId(kind));
-    if (!owner || !isOwned || controllerOf(child)) return undefined;
+    if (!owner || !isOwned || !isMirrored(controller, kind) || controllerOf(child)) return undefined;
     const { name, namespace, uid } = owner.metadata;
     if (namespace && namespace !== child.metadata.namespace) {
       throw new TypeError(
@@ -151,8 +150,13 @@ export function createWriter(scope: WriteScope): Writer {
     return status;
   }
 
-  function prepare(given: KubeObject): { kind: Kind; desired: KubeObject } {
-    const kind = kindOf(given);
+  function prepare(given: KubeObject, verb: Verb): { kind: Kind; desired: KubeObject } {
+    const kind = kindOf(given, verb);
+    checkDeclared(controller, kind, verb);
+    if (!hasLabelsOf(kind, given))
+      throw new TypeError(
+        `${describeObject(given)} lacks the labels that its kind is matching, and would never be seen`,
+      );
     const desired = checked(kind, given);
     const { metadata } = desired;
     for (const field of SERVER_FIELDS) Reflect.deleteProperty(metadata, field);
@@ -167,12 +171,14 @@ export function createWriter(scope: WriteScope): Writer {
   function statusRefusal(kind: Kind, status: unknown, current: Stored | undefined): Error | undefined {
     if (isBlank(status) || (current && !changes({ status }, current))) return undefined;
     return new TypeError(
-      `A ${kind.kind}'s status is written apart from it: leave it out, or use ${statusAdvice(kind)}`,
+      `A ${kind.kind}'s status is written apart from it: leave it out, or use ctx.patch(object, { status }) with allowing(${kind.kind}, 'status')`,
     );
   }
 
-  function marked(desired: KubeObject): KubeObject {
-    const annotations = { ...desired.metadata.annotations, [MADE_BY]: controller.name };
+  /** With `key`, the object becomes one that this key prunes. A mark that came with a copied object goes. */
+  function marked(desired: KubeObject, key?: string): KubeObject {
+    const { [MADE_FOR]: _, ...others } = desired.metadata.annotations ?? {};
+    const annotations = { ...others, [MADE_BY]: controller.name, ...(key && { [MADE_FOR]: key }) };
     return { ...desired, metadata: { ...desired.metadata, annotations } };
   }
 
@@ -180,6 +186,7 @@ export function createWriter(scope: WriteScope): Writer {
     kind: Kind,
     desired: KubeObject,
     current: Stored | undefined,
+    force: boolean,
     isRepeat = false,
   ): Promise<Stored> {
     // With no current object, the version is a dummy. A creation ignores it, and if the object exists after all, the
@@ -188,7 +195,7 @@ export function createWriter(scope: WriteScope): Writer {
     const { name, namespace } = desired.metadata;
     const body = { ...desired, metadata: { uid, resourceVersion, ...desired.metadata } };
     // An apply refuses unknown fields regardless. Validation would only parse it again, for duplicates.
-    const query = { fieldManager, force: 'true', fieldValidation: 'Ignore' };
+    const query = { fieldManager, force: String(force), fieldValidation: 'Ignore' };
     const result = await send(
       desired,
       { method: 'PATCH', patchType: 'apply', type: kind, namespace, name, query, body },
@@ -199,26 +206,30 @@ export function createWriter(scope: WriteScope): Writer {
     // The server removes a list or map together with its last entry, and stores the empty one only when asked again.
     const mayLack =
       !isRepeat && current && result.metadata.resourceVersion !== resourceVersion && hasEmpty(desired);
-    if (mayLack) return sendApply(kind, desired, result, true);
+    if (mayLack) return sendApply(kind, desired, result, force, true);
     applyDigests.add({ kind, patchType: 'apply', body: desired }, result);
     return result;
   }
 
   async function apply(given: KubeObject, options?: ApplyOptions): Promise<Stored> {
-    checkOptions('apply', options, ['adopt']);
-    const { kind, desired } = prepare(given);
+    checkOptions('apply', options, ['adopt', 'force']);
+    const { kind, desired } = prepare(given, 'patch');
     const status = await takeStatus(kind, desired);
     const isOwner = (current: Stored | undefined): boolean =>
       !!owner && current?.metadata.uid === owner.metadata.uid;
-    const needsLive = privatePaths(kind).length > 0 || written.has(describeObject(desired));
+    const isPartial = privatePaths(kind).length > 0 || kind.metadataOnly;
+    const needsLive = isPartial || !isMirrored(controller, kind) || written.has(describeObject(desired));
+    const needsKey = kind.prunes && controllerOf(desired)?.uid !== owner?.metadata.uid;
 
     for (let attempt = 1; ; attempt++) {
       const source = attempt > 1 || needsLive ? live : mirror;
-      const current = await source.get(kind, desired.metadata);
+      const current = await source.get(source === live ? wholeKind(kind) : kind, desired.metadata);
       const adopts = (options?.adopt ?? kind.adopts) === true || isOwner(current);
       const isMarked = current?.metadata.annotations?.[MADE_BY] === controller.name;
       // The `made-by` annotation is added with a write that is due anyway, and is never the reason for one.
-      const body = isMarked ? marked(desired) : desired;
+      // Someone else's object that is adopted only gets some fields, and is not this key's to prune.
+      const key = needsKey && (!current || isMarked || !adopts) ? keyText(owner!.metadata) : undefined;
+      const body = isMarked || key ? marked(desired, key) : desired;
       let refusal = statusRefusal(kind, status, current);
       if (current && !refusal) {
         if (given.metadata.uid === current.metadata.uid)
@@ -227,14 +238,15 @@ export function createWriter(scope: WriteScope): Writer {
           isApplied(body, current, fieldManager) ||
           applyDigests.has({ kind, patchType: 'apply', body }, current);
         if (isDone) return wholeReads.note(kind, current);
-        const problem = takeoverProblem(controller.name, desired, current, adopts);
+        const problem = takeoverProblem(controller.name, body, current, adopts);
         if (problem) refusal = new NotOwnedError(problem);
       }
       // The mirror may be behind, and lacks some managed fields, so only the API server's word refuses an apply.
       if (refusal && source === live) throw refusal;
       if (refusal) continue;
       try {
-        return await sendApply(kind, adopts || controllerOf(desired) ? body : marked(desired), current);
+        const sent = adopts || controllerOf(desired) ? body : marked(desired, key);
+        return await sendApply(kind, sent, current, options?.force ?? true);
       } catch (error) {
         if (!isApiError(error, 409) || attempt === APPLY_ATTEMPTS) throw error;
       }
@@ -243,21 +255,29 @@ export function createWriter(scope: WriteScope): Writer {
 
   async function create(given: KubeObject, options?: unknown): Promise<Stored> {
     checkOptions('create', options, []);
-    const { kind, desired } = prepare(given);
+    const { kind, desired } = prepare(given, 'create');
     const refusal = statusRefusal(kind, await takeStatus(kind, desired), undefined);
     if (refusal) throw refusal;
-    const body = controllerOf(desired) ? desired : marked(desired);
-    const { namespace } = body.metadata;
-    return send(body, { method: 'POST', type: kind, namespace, query: queryFor(controller, kind), body });
+    const body = controllerOf(desired) || kind.unstored ? desired : marked(desired);
+    const { subresource } = kind;
+    const target = {
+      namespace: body.metadata.namespace,
+      name: subresource && body.metadata.name,
+      subresource,
+    };
+    return send(body, { method: 'POST', type: kind, ...target, query: queryFor(controller, kind), body });
   }
 
   /** The object to judge a patch by. The function's copy may lack fields, or have been edited into the patch. */
   async function basisOf(kind: Kind, read: Stored, patch: object): Promise<Stored> {
     const isPartial = reachesUnmirrored(kind, patch);
     if (!isPartial && changes(patch, read)) return read;
-    const mirrored = isPartial || isSecret(kind) ? undefined : await mirror.get(kind, read.metadata);
+    const mirrored =
+      isPartial || isSecret(kind) || !isMirrored(controller, kind)
+        ? undefined
+        : await mirror.get(kind, read.metadata);
     if (mirrored?.metadata.resourceVersion === read.metadata.resourceVersion) return mirrored;
-    const whole = await live.get(kind, read.metadata);
+    const whole = await live.get(wholeKind(kind), read.metadata);
     return whole?.metadata.uid === read.metadata.uid ? whole : read;
   }
 
@@ -266,18 +286,14 @@ export function createWriter(scope: WriteScope): Writer {
     kind: Kind,
     read: Stored,
     body: object,
-    subresource?: string,
+    subresource?: 'status',
   ): Promise<((latest: Stored) => Promise<Stored>) | undefined> {
     if (Object.keys(body).length === 0) return undefined;
     const change: DesiredWrite = { kind, patchType: 'merge', body };
     const basis = await basisOf(kind, read, body);
     if (!changes(body, basis) || applyDigests.has(change, basis)) return undefined;
     refuseBlindReplacement(kind, body, wholeReads.includes(read) ? read : undefined, basis);
-    if (subresource && !mayPatchStatus(controller, kind)) {
-      throw new TypeError(
-        `${controller.name} writes a ${kind.kind}'s status without declaring it: use ${statusAdvice(kind)}`,
-      );
-    }
+    checkDeclared(controller, kind, subresource ?? 'patch');
     return async (latest) => {
       const request = { subresource, query: queryFor(controller, kind), ...guardedPatch(kind, latest, body) };
       const result = await send(read, request, latest === read ? basis : latest);
@@ -286,15 +302,7 @@ export function createWriter(scope: WriteScope): Writer {
     };
   }
 
-  async function patch(read: Stored, given: unknown, options?: unknown): Promise<Stored> {
-    checkOptions('patch', options, []);
-    if (!isMapping(given))
-      throw new TypeError('patch takes a merge patch: an object with the fields to change');
-    // A controller with a finalizer may already patch its own kind. Declaring it in `writes` would grant more.
-    const isOwnKind = controller.for && controller.finalize && isOf(controller.for, read);
-    const kind = isOwnKind ? declaredKind(controller, controller.for)! : kindOf(read);
-    checkRead(read, 'patch');
-    resolveNamespace(scope, kind, read.metadata);
+  async function mergePatch(kind: Kind, read: Stored, given: Fields): Promise<Stored> {
     const body = checked(kind, isSecret(kind) ? withKeysRemoved(given, read) : given);
     const status = await takeStatus(kind, body);
     // Both parts are checked before either is sent.
@@ -307,27 +315,98 @@ export function createWriter(scope: WriteScope): Writer {
     return latest;
   }
 
-  async function remove(read: Stored, options?: unknown): Promise<void> {
-    checkOptions('delete', options, []);
-    const kind = kindOf(read);
-    checkRead(read, 'delete');
-    const { name, uid, resourceVersion, deletionTimestamp } = read.metadata;
-    const namespace = resolveNamespace(scope, kind, read.metadata);
-    if (deletionTimestamp) return;
-    const body = { preconditions: { uid, resourceVersion }, propagationPolicy: 'Background' };
-    try {
-      await send(read, { method: 'DELETE', type: kind, namespace, name, body }, read);
-    } catch (error) {
-      if (!isApiError(error, 404)) throw error;
-    }
+  /** Its paths may lead anywhere, so it is judged against the whole object. */
+  async function jsonPatch(kind: Kind, read: Stored, operations: JsonPatch): Promise<Stored> {
+    const { name, namespace, uid, resourceVersion } = read.metadata;
+    const basis = await live.get(wholeKind(kind), read.metadata);
+    if (!basis) throw new ApiError(404, 'NotFound', `${describeObject(read)} is gone`);
+    if (basis.metadata.uid !== uid || basis.metadata.resourceVersion !== resourceVersion)
+      throw new ApiError(409, 'Conflict', `${describeObject(read)} has changed since it was read`);
+    const effect = checked(kind, await effectOfJsonPatch(operations, basis));
+    const change: DesiredWrite = { kind, patchType: 'merge', body: effect };
+    if (Object.keys(effect).length === 0 || applyDigests.has(change, basis)) return read;
+    const subresource =
+      'status' in effect && (await cluster.client.serves(kind, 'status')) ? 'status' : undefined;
+    if (subresource && Object.keys(effect).length > 1)
+      throw new TypeError(
+        `A ${kind.kind}'s status is written apart from it: give it a JSON Patch of its own`,
+      );
+    checkDeclared(controller, kind, subresource ?? 'patch');
+    const body = [...operations, { op: 'add', path: '/metadata/resourceVersion', value: resourceVersion }];
+    const request = {
+      type: kind,
+      namespace,
+      name,
+      subresource,
+      query: queryFor(controller, kind),
+      body,
+      effect,
+    };
+    const result = await send(read, { method: 'PATCH', patchType: 'json', ...request }, basis);
+    if (changes(effect, result)) applyDigests.add(change, result);
+    return result;
   }
 
-  return { apply, create, patch, delete: remove } as Writer;
+  async function patch(read: Stored, given: unknown, options?: unknown): Promise<Stored> {
+    checkOptions('patch', options, []);
+    if (isMapping(given)) return mergePatch(kindOfRead(read, 'patch'), read, given);
+    if (Array.isArray(given) && given.every((step) => typeof fieldOf(step, 'path') === 'string'))
+      return jsonPatch(kindOfRead(read, 'patch'), read, given as JsonPatch);
+    throw new TypeError(
+      'patch takes a merge patch, which is an object with the fields to change, or a JSON Patch',
+    );
+  }
+
+  async function remove(read: Stored, options?: unknown): Promise<void> {
+    checkOptions('delete', options, []);
+    const kind = kindOfRead(read, 'delete');
+    if (!read.metadata.deletionTimestamp)
+      await deleteObject(kind, read, (request) => send(read, request, read));
+  }
+
+  async function scale(read: Stored, replicas: number, options?: unknown): Promise<void> {
+    checkOptions('scale', options, []);
+    const kind = kindOfRead(read, 'scale');
+    if (!Number.isInteger(replicas) || replicas < 0)
+      throw new TypeError(
+        `The replicas of ${describeObject(read)} must be a whole number, not ${String(replicas)}`,
+      );
+    // A CRD may keep the replicas at any path. The subresource has them at one, and leaves out a zero.
+    const now = await live.get({ ...wholeKind(kind), subresource: 'scale' }, read.metadata);
+    if (now && (fieldOf(fieldOf(now, 'spec'), 'replicas') ?? 0) === replicas) return;
+    const request = guardedPatch(kind, read, { spec: { replicas } });
+    await send(read, { ...request, subresource: 'scale', query: { fieldManager } }, read);
+  }
+
+  async function evict(read: Stored, options?: unknown): Promise<boolean> {
+    checkOptions('evict', options, []);
+    const type = kindOfRead(read, 'evict');
+    const { name, namespace, uid, deletionTimestamp } = read.metadata;
+    if (deletionTimestamp) return true;
+    // The server takes from the budget before it checks a version, so a stale one would cost a disruption.
+    const deleteOptions = { preconditions: { uid } };
+    const body = { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name, namespace }, deleteOptions };
+    try {
+      await send(read, { method: 'POST', type, namespace, name, subresource: 'eviction', body }, read);
+    } catch (error) {
+      if (!isApiError(error, 404, 429)) throw error;
+      return error.status === 404;
+    }
+    return true;
+  }
+
+  return { apply, create, patch, delete: remove, scale, evict } as Writer;
 }
 
-function checkRead(object: Stored, verb: string): void {
-  if (object.metadata.uid && object.metadata.resourceVersion) return;
-  throw new TypeError(`Read ${describeObject(object)} first, and ${verb} what was read`);
+/** Deletes the very object and version that were read, unless it is gone. */
+export async function deleteObject(type: Kind, read: Stored, send: Send): Promise<void> {
+  const { name, namespace, uid, resourceVersion } = read.metadata;
+  const body = { preconditions: { uid, resourceVersion }, propagationPolicy: 'Background' };
+  try {
+    await send({ method: 'DELETE', type, namespace, name, body });
+  } catch (error) {
+    if (!isApiError(error, 404)) throw error;
+  }
 }
 
 /** A merge patch that the server accepts only for the very object and version that were read. */
@@ -338,77 +417,6 @@ export function guardedPatch(type: Kind, current: Stored, patch: object): WriteR
       ? { ...patch, metadata: { ...(patch.metadata as object), uid, resourceVersion } }
       : { metadata: { uid, resourceVersion }, ...patch };
   return { method: 'PATCH', patchType: 'merge', type, namespace, name, body };
-}
-
-/** Why `controller` may not apply `desired` over `current`, if it may not. */
-function takeoverProblem(
-  controller: string,
-  desired: KubeObject,
-  current: Stored,
-  adopts: boolean,
-): string | undefined {
-  const [ours, theirs] = [controllerOf(desired), controllerOf(current)];
-  if (ours && theirs && ours.uid !== theirs.uid) {
-    return `${describeObject(current)} is already controlled by ${theirs.kind} ${theirs.name} (${theirs.uid})`;
-  }
-  if (adopts || (ours && theirs) || isMadeBy(controller, current)) return undefined;
-  return `${describeObject(current)} exists, and the controller ${controller} did not make it. Delete it or choose another name; a function takes it over with { adopt: true }`;
-}
-
-/** An object without the annotation is the controller's if that has applied to it, or is its only writer. */
-function isMadeBy(controller: string, { metadata }: Stored): boolean {
-  if (metadata.annotations?.[MADE_BY] === controller) return true;
-  const entries = metadata.managedFields?.filter(({ subresource }) => !subresource) ?? [];
-  const ours = entries.filter(({ manager }) => manager === MANAGER_PREFIX + controller);
-  return ours.some(({ operation }) => operation === 'Apply' || ours.length === entries.length);
-}
-
-/** What in a patch decides the value at a path: that value, a list or null that replaces its parent, or nothing. */
-function reach(patch: object, path: readonly string[]): { value: unknown; isParent: boolean } {
-  let value: unknown = patch;
-  for (const field of path) {
-    if (!isMapping(value)) return { value, isParent: true };
-    value = fieldOf(value, field);
-  }
-  return { value, isParent: false };
-}
-
-function reachesUnmirrored(kind: Kind, patch: object): boolean {
-  return [...kind.dropped, ...NEVER_MIRRORED].some((path) => reach(patch, path).value !== undefined);
-}
-
-/** By uid, the version of each object with dropped fields that a function has been given whole. */
-export class WholeReads extends Map<string, string> {
-  note<T extends Stored | undefined>(kind: Kind, object: T): T {
-    if (object && kind.dropped.length > 0) this.set(object.metadata.uid, object.metadata.resourceVersion);
-    return object;
-  }
-
-  includes({ metadata: { uid = '', resourceVersion } }: KubeObject): boolean {
-    return this.has(uid) && this.get(uid) === resourceVersion;
-  }
-}
-
-/**
- * Throws if `written` replaces a list whose items hold dropped values in `whole` that the function has not seen. `seen`
- * is the function's copy, if that can have been whole.
- */
-export function refuseBlindReplacement(
-  kind: Kind,
-  written: object,
-  seen: object | undefined,
-  whole: Stored,
-): void {
-  const has = (object: unknown, path: readonly string[]): boolean =>
-    valuesAt(object, path).some((value) => value !== undefined);
-  const lost = kind.dropped.find((path) => {
-    const { value, isParent } = reach(written, path);
-    return isParent && Array.isArray(value) && has(whole, path) && !has(seen, path);
-  });
-  if (!lost) return;
-  throw new TypeError(
-    `This would erase ${lost.join('.')} of ${describeObject(whole)}, which dropFields keeps out of the mirror: read it with { live: true }`,
-  );
 }
 
 /** `stringData` is write-only, so a Secret, or a patch of one, can be compared only in the form that is stored. */

@@ -1,9 +1,10 @@
 // What a reconcile is given, and what it returns. These are only types, which worker/reconcile implements.
+import type { Api, ApiOf } from '../../infra/kube/official-client.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Publication } from './findings.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 import type { Programs } from './programs.ts';
-import type { LabelSelector } from './selector.ts';
+import type { FieldSelector, LabelSelector } from './selector.ts';
 import type { Sharing } from './sharing.ts';
 
 /** Identifies a cluster. Its name is unique within its tenant. */
@@ -47,7 +48,7 @@ export interface Reader {
    */
   list<T extends KubeObject>(
     kind: Kind<T>,
-    options?: ListOptions & { fields?: Record<string, string> },
+    options?: ListOptions & { fields?: FieldSelector },
   ): Promise<Stored<T>[]>;
   /** The objects that an index files under `value`. The cost is that of the result. */
   find<T extends KubeObject>(index: Index<T>, value: string, options?: ListOptions): Promise<Stored<T>[]>;
@@ -60,10 +61,19 @@ export type MergePatch<T> = T extends readonly unknown[]
     ? { [K in keyof T]?: MergePatch<T[K]> | null }
     : T;
 
+/** A JSON Patch (RFC 6902). */
+export type JsonPatch = (
+  | { op: 'add' | 'replace' | 'test'; path: string; value: unknown }
+  | { op: 'move' | 'copy'; path: string; from: string }
+  | { op: 'remove'; path: string }
+)[];
+
 /** Options of `ctx.apply`. */
 export interface ApplyOptions {
   /** Take over an object that someone else made. Default: false, unless the kind is declared with `adopting`. */
   adopt?: boolean;
+  /** Take a field from another manager that has set it differently. With false, that fails with 409. Default: true. */
+  force?: boolean;
 }
 
 /** A Kubernetes Event to record. */
@@ -102,15 +112,37 @@ export interface Context extends Reader, Sharing, Programs {
    * that this controller did not make is refused unless it is adopted, and a child of another controller always.
    */
   apply<T extends KubeObject>(desired: T, options?: ApplyOptions): Promise<Stored<T>>;
-  /** Creates an object, with the defaults of `apply`. Fails with 409 if the name is taken. */
+  /** Creates an object, with the defaults of `apply`. Fails with 409 if the name is taken. It may have `generateName`. */
   create<T extends KubeObject>(desired: T): Promise<Stored<T>>;
   /**
    * Changes an object that was read, unless nothing would change. Fails with 409 if it has changed since. A `status`
-   * goes to the status subresource, which needs `patch` on that in `permissions`.
+   * goes to the status subresource, which needs `allowing(Kind, 'status')`.
    */
-  patch<T extends KubeObject>(current: Stored<T>, patch: NoInfer<MergePatch<T>>): Promise<Stored<T>>;
+  patch<T extends KubeObject>(
+    current: Stored<T>,
+    patch: NoInfer<MergePatch<T>> | JsonPatch,
+  ): Promise<Stored<T>>;
   /** Deletes an object that was read, if it still exists. Fails with 409 if it has changed since. */
   delete(current: Stored): Promise<void>;
+  /** Sets the replicas of an object that was read, unless it has that many. Needs `allowing(Kind, 'scale')`. */
+  scale(current: Stored, replicas: number): Promise<void>;
+  /**
+   * Evicts a Pod that was read. False if a disruption budget does not allow that now, and true once the Pod is
+   * terminating or gone. Needs `allowing(Pod, 'evict')`.
+   */
+  evict(pod: Stored): Promise<boolean>;
+  /**
+   * The kind that the cluster serves under this name, or undefined. For the rest of the run it can be read, live, and
+   * written, as far as `permissions` allow.
+   */
+  resolveKind<T extends KubeObject = KubeObject>(
+    name: Pick<KubeObject, 'apiVersion' | 'kind'>,
+  ): Promise<Kind<T> | undefined>;
+  /**
+   * An API of `@kubernetes/client-node` for the key's cluster. Its writes are held to the lock, withheld in a dry run
+   * and shown, as all others are, but none is skipped. List what it needs in `permissions`.
+   */
+  client<A extends Api>(api: A): ApiOf<A>;
   /**
    * Writes the status of the object being reconciled now, as returning it would, but implies no `Ready`. For progress,
    * and for what the next run must know should this one die. Throws if the object is gone.
@@ -173,6 +205,11 @@ export interface Result<T = unknown> {
   conditions?: ConditionInput[];
   /** Milliseconds until the key runs again. A change runs it sooner. */
   requeueAfter?: number;
+  /**
+   * Whether the run has applied all that it wants, so that the other children of `pruning` kinds may go. Default: true,
+   * unless it returns `requeueAfter`, a `Ready` that is not true, `Stalled` or `Reconciling`.
+   */
+  prune?: boolean;
 }
 
 /**

@@ -2,7 +2,7 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Context, Index, Result } from './context.ts';
 import type { Kind, ObjectKey } from './kind.ts';
-import type { Predicate, Source } from './sources.ts';
+import type { Source } from './sources.ts';
 
 /** A Kubernetes RBAC rule that a function needs beyond what its kinds imply. */
 export interface Permission {
@@ -54,6 +54,8 @@ export interface ControllerOptions {
   readsLive?: Kind[];
   /** Kinds that are mirrored and may be written, with no owner reference added. */
   writes?: Kind[];
+  /** Kinds that may be written, and are neither watched nor mirrored. */
+  writesLive?: Kind[];
   indexes?: Index[];
   permissions?: Permission[];
   /** Runs in the hub alone, where a key in a tenant's namespace is granted all of that tenant's clusters. */
@@ -82,7 +84,7 @@ export interface ControllerOptions {
 export interface ObjectController<T extends KubeObject = KubeObject> extends ControllerOptions {
   for: Kind<T>;
   /** Which updates of the object run it. Default: all but the controller's own status writes. */
-  when?: Predicate<T>;
+  when?(this: void, before: Stored<T>, after: Stored<T>): boolean;
   /**
    * Kinds that it creates. A change to one runs the object named by its controller reference, unless it is that
    * owner's own apply and the run did not read the kind.
@@ -93,8 +95,8 @@ export interface ObjectController<T extends KubeObject = KubeObject> extends Con
   /** Brings the cluster in line with the object. Not called for an object that is gone or being deleted. */
   reconcile(object: Stored<T>, ctx: Context): Promise<Result<T> | void> | Result<T> | void;
   /**
-   * Cleans up before the object goes. A finalizer is added before the first reconcile, and removed once this
-   * returns without `requeueAfter`.
+   * Cleans up before the object goes, or after it has left the filter of `for`. A finalizer is added before the first
+   * reconcile, and removed once this returns without `requeueAfter`.
    */
   finalize?(object: Stored<T>, ctx: Context): Promise<Result<T> | void> | Result<T> | void;
   /** The finalizer's name, to take over the objects of another operator. Default: `longshore.dev/` and `name`. */
@@ -111,5 +113,5 @@ export interface KeyedController extends ControllerOptions {
   reconcile(key: ObjectKey, ctx: Context): Promise<Result | void> | Result | void;
 }
 
-/** What `defineController` returns, and what a functions module exports by default, alone or in an array. */
+/** Either form of controller, which a functions module exports by default, alone or in an array. */
 export type Controller = ObjectController | KeyedController;

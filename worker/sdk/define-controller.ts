@@ -11,7 +11,17 @@ import type {
   Permission,
   RemoteOptions,
 } from './controller.ts';
-import { declaredKind, isSecret, kindId, mirroredKinds, ownedSources } from './declarations.ts';
+import {
+  childKinds,
+  declaredKind,
+  isSecret,
+  kindId,
+  liveKinds,
+  mirroredKinds,
+  ownedSources,
+  remoteKinds,
+  writableKinds,
+} from './declarations.ts';
 import type { Kind } from './kind.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
 import { guarded } from './secret-metadata.ts';
@@ -62,6 +72,7 @@ const CHECKS: Record<Option, OptionCheck> = {
   reads: listOf(kindProblem),
   readsLive: listOf(kindProblem),
   writes: listOf(kindProblem),
+  writesLive: listOf(kindProblem),
   indexes: listOf(indexProblem),
   permissions: listOf(permissionProblem),
   hubOnly: booleanProblem,
@@ -86,8 +97,8 @@ const CHECKS: Record<Option, OptionCheck> = {
 };
 
 /** Checks a controller's definition, and throws a `TypeError` that says how to fix a wrong one. */
-export function defineController<T extends KubeObject>(definition: ObjectController<T>): Controller;
-export function defineController(definition: KeyedController): Controller;
+export function defineController<T extends KubeObject>(definition: ObjectController<T>): ObjectController<T>;
+export function defineController(definition: KeyedController): KeyedController;
 export function defineController(definition: Controller): Controller {
   checkDefinition(definition);
   return definition;
@@ -103,6 +114,7 @@ export function checkDefinition(controller: Controller): void {
     valuesProblem(controller, CHECKS, { required: ['name'] }) ??
     formProblem(controller) ??
     kindsProblem(controller) ??
+    modifiersProblem(controller) ??
     secretsProblem(controller);
   if (problem) throw new TypeError(`Controller ${show(controller.name)}: ${problem}`);
 }
@@ -125,19 +137,43 @@ function formProblem(definition: UncheckedController): string | undefined {
 
 function kindsProblem(controller: Controller): string | undefined {
   const mirrored = new Set(mirroredKinds(controller).map(kindId));
-  const both = controller.readsLive?.find((kind) => mirrored.has(kindId(kind)));
+  const unstored = [...mirroredKinds(controller), ...(controller.readsLive ?? [])].find(
+    (kind) => kind.unstored,
+  );
+  if (unstored)
+    return `${unstored.kind} is not stored, so it can be neither watched nor read. List it in \`writesLive\`.`;
+  const both = liveKinds(controller).find((kind) => mirrored.has(kindId(kind)));
   if (both) {
-    return `${both.kind} is in readsLive, but another option mirrors it. Remove it from readsLive, and pass { live: true } to a read.`;
+    return controller.writesLive?.includes(both)
+      ? `${both.kind} is in writesLive, but another option mirrors it. Move it to \`writes\`.`
+      : `${both.kind} is in readsLive, but another option mirrors it. Remove it from readsLive, and pass { live: true } to a read.`;
   }
   const unownable = ownedSources(controller).find(({ kind }) => !kind.namespaced)?.kind;
   if (controller.for?.namespaced && unownable) {
-    return `a namespaced ${controller.for.kind} cannot own a cluster-scoped ${unownable.kind}. List it in \`writes\`, and delete it in \`finalize\`.`;
+    return `a namespaced ${controller.for.kind} cannot own a cluster-scoped ${unownable.kind}. List it in \`writes\`, as pruning(${unownable.kind}) if it is to go with its owner.`;
   }
   const indexes = controller.indexes ?? [];
   const repeated = indexes.find(({ kind, name }, position) =>
     indexes.slice(0, position).some((other) => other.name === name && kindId(other.kind) === kindId(kind)),
   );
   return repeated && `${repeated.kind.kind} has two indexes named "${repeated.name}". Rename or remove one.`;
+}
+
+/** Finds a modifier that would have no effect where it stands, or could not work. */
+function modifiersProblem(controller: Controller): string | undefined {
+  const children = controller.for ? childKinds(controller).map(kindId) : [];
+  const local = [...mirroredKinds(controller), ...liveKinds(controller)];
+  const misplaced = local.find((kind) => kind.prunes && !children.includes(kindId(kind)));
+  const unprunable = misplaced ?? remoteKinds(controller).find(({ prunes }) => prunes);
+  if (unprunable)
+    return `pruning(${unprunable.kind}) works only in \`owns\` or \`writes\` of a controller with \`for\`.`;
+  const undeletable = childKinds(controller).find(
+    ({ prunes, verbs }) => prunes && verbs?.includes('delete') === false,
+  );
+  if (undeletable) return `pruning(${undeletable.kind}) deletes objects. Add 'delete' to allowing.`;
+  const written = writableKinds(controller).map(kindId);
+  const unwritten = local.find((kind) => kind.verbs && !written.includes(kindId(kind)));
+  return unwritten && `allowing(${unwritten.kind}) is only read. List it in \`writes\` or \`writesLive\`.`;
 }
 
 /**

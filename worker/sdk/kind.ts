@@ -1,7 +1,22 @@
 // Kinds, and the modifiers that change how one controller mirrors or writes a kind. A modifier returns a copy.
-import type { KubeObject, ResourceType } from '../../infra/kube/types.ts';
+import type { KubeObject, ObjectMeta, ResourceType } from '../../infra/kube/types.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
+import { type FieldSelector, fieldSelectorText, type LabelSelector, selectorText } from './selector.ts';
 import { checkOptions } from './unknown-option.ts';
+
+/** A way to write an object. `status`, `scale` and `evict` go through a subresource. */
+export type Verb = 'create' | 'patch' | 'delete' | 'status' | 'scale' | 'evict';
+
+/** Narrows a kind to the objects that meet both parts. */
+export interface Filter {
+  selector?: LabelSelector | undefined;
+  fields?: FieldSelector | undefined;
+}
+
+/** The fields of an object that is to get its name from the API server, as `ctx.create` allows. */
+export type Unnamed<T> = Omit<T, keyof KubeObject> & {
+  metadata: Omit<ObjectMeta, 'name'> & { generateName: string };
+};
 
 /** A kind that a controller can watch, read or write. `T` is the type of its objects. */
 export interface Kind<T extends KubeObject = KubeObject> extends ResourceType {
@@ -16,6 +31,18 @@ export interface Kind<T extends KubeObject = KubeObject> extends ResourceType {
   readonly sharedCrd?: boolean;
   /** The one namespace that `inNamespace` confined it to. */
   readonly onlyIn?: string;
+  /** The objects that `matching` narrowed it to. */
+  readonly filter?: Filter | undefined;
+  /** Whether `metadataOnly` cut its objects down. */
+  readonly metadataOnly?: boolean;
+  /** Whether `pruning` has its children deleted once they are no longer applied. */
+  readonly prunes?: boolean;
+  /** The writes that `allowing` limited it to. */
+  readonly verbs?: readonly Verb[];
+  /** Whether the API server only answers it, so that it can be neither read nor watched. */
+  readonly unstored?: boolean;
+  /** It stands for this subresource of the objects of `plural`. */
+  readonly subresource?: string;
   /** Whether its status has `conditions` and `observedGeneration` for Longshore to keep. */
   readonly standardStatus: boolean;
   /** Builds an object of this kind by adding `apiVersion` and `kind`. */
@@ -30,6 +57,8 @@ export interface ObjectKey {
   name: string;
   namespace?: string;
 }
+
+const VERBS: readonly Verb[] = ['create', 'patch', 'delete', 'status', 'scale', 'evict'];
 
 const TYPE_FIELDS: Record<keyof ResourceType, [isValid: (value: unknown) => boolean, wanted: string]> = {
   group: [
@@ -102,4 +131,38 @@ export function dropFields<K extends Kind>(kind: K, ...paths: (string | string[]
  */
 export function adopting<K extends Kind>(kind: K): K {
   return { ...kind, adopts: true };
+}
+
+/**
+ * The objects of a kind that pass a filter, which the API server applies. No other object is watched, read or given a
+ * finalizer through it, and one that leaves the filter counts as deleted. Read with the value that this returns.
+ */
+export function matching<K extends Kind>(kind: K, filter: Filter): K {
+  checkOptions('matching', filter ?? null, ['selector', 'fields']);
+  // A map of labels has no terms, and would match everything.
+  checkOptions('The selector of matching', filter.selector, ['matchLabels', 'matchExpressions']);
+  if (kind.filter) throw new TypeError(`${kind.kind} has a filter already: give all of its terms in one`);
+  const terms = selectorText(filter.selector ?? {}) + fieldSelectorText(filter.fields ?? {});
+  return terms ? { ...kind, filter: structuredClone(filter) } : kind;
+}
+
+/** The same kind with only the metadata of its objects. The rest never leaves the API server for a watch or a read. */
+export function metadataOnly(kind: Kind): Kind {
+  return { ...kind, metadataOnly: true };
+}
+
+/**
+ * The same kind for `owns` or `writes`. What a key has applied of it is deleted after a finished run that applies it no
+ * longer, and once the key's object is gone.
+ */
+export function pruning<K extends Kind>(kind: K): K {
+  return { ...kind, prunes: true };
+}
+
+/** The same kind for `for`, `owns`, `writes` or `writesLive`, with these writes alone allowed and granted. */
+export function allowing<K extends Kind>(kind: K, ...verbs: Verb[]): K {
+  const unknown = verbs.findIndex((verb) => !VERBS.includes(verb));
+  if (unknown >= 0)
+    throw new TypeError(`allowing: ${JSON.stringify(verbs[unknown])} is not one of ${VERBS.join(', ')}`);
+  return { ...kind, verbs };
 }

@@ -1,4 +1,4 @@
-// Label selectors, validated and matched as the API server does.
+// Label and field selectors, validated, written and matched as the API server does.
 import { encodeJson, isMapping } from '../../infra/primitives/json.ts';
 import { isDnsSubdomain } from './names.ts';
 
@@ -15,6 +15,9 @@ export interface LabelSelector {
   matchLabels?: Readonly<Record<string, string>>;
   matchExpressions?: readonly LabelRequirement[];
 }
+
+/** Selects objects by the fields that their kind allows, such as `{ 'status.phase': { not: ['Failed'] } }`. */
+export type FieldSelector = Readonly<Record<string, string | { not: readonly string[] }>>;
 
 const WORD = /^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$/;
 const WORD_RULE = 'at most 63 letters, digits, "-", "_" or ".", with a letter or digit at each end';
@@ -57,6 +60,23 @@ export function selectorProblem(selector: LabelSelector): string | undefined {
 /** The value of a `labelSelector` query. An invalid selector throws, so no key or value can add a term. */
 export function selectorText(selector: LabelSelector): string {
   return validRequirements(selector).map(requirementText).join(',');
+}
+
+/** The value of a `fieldSelector` query. An invalid selector throws, so no path or value can add a term. */
+export function fieldSelectorText(fields: FieldSelector): string {
+  const terms = Object.entries(fields).flatMap(([path, wanted]) => {
+    const [operator, values] = typeof wanted === 'string' ? ['=', [wanted]] : ['!=', wanted?.not];
+    if (
+      !/^[\w.-]+$/.test(path) ||
+      !Array.isArray(values) ||
+      values.some((value) => typeof value !== 'string')
+    )
+      throw new TypeError(
+        `Invalid field selector: ${quote(path)} must be a path, with a string or { not: [strings] }`,
+      );
+    return values.map((value: string) => path + operator + value.replace(/[\\,=]/g, '\\$&'));
+  });
+  return terms.join(',');
 }
 
 function requirementText({ key, operator, values = [] }: LabelRequirement): string {

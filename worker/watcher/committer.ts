@@ -88,7 +88,7 @@ export class Committer {
     private readonly mirror: MirrorWriter,
   ) {
     this.indexes = stream.indexes.map((index) => withWarning(index, deps.runtime.log, cluster.name));
-    this.route = routerOf(stream);
+    this.route = routerOf(stream, cluster);
     for (const { controller } of stream.controllers) {
       this.mappers.set(controller.name, new MapperQueue(deps, cluster, controller, assignment));
     }

@@ -20,12 +20,11 @@ import { pause, unlessAborted } from '../../infra/primitives/waiting.ts';
 import { RedisUnreachableError } from '../../infra/redis/outage-log.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { Stream } from '../model/catalog.ts';
+import { collectionOf, type Stream } from '../model/catalog.ts';
 import { isLone } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';
 import { project } from '../model/projection.ts';
 import { Namespace } from '../sdk/builtin.ts';
-import { isSecret } from '../sdk/declarations.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
 import type { MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { isOutOfMemory, SupersededError } from '../store/script.ts';
@@ -46,7 +45,7 @@ const LARGE_BATCH_BYTES = 128 * 1024;
 const UID_FRESH_MS = 2000;
 const UID_FORBIDDEN_MS = 3_600_000;
 
-/** `refused`: the API server forbids the stream or does not serve the kind, which no other watcher can fix. */
+/** `refused`: the API server forbids the stream, or lacks its kind or a field of its filter, which no other watcher can fix. */
 export type StreamHealth = 'listing' | 'watching' | 'refused' | 'failing';
 
 export class Reflector implements ListWatchHandler {
@@ -87,12 +86,11 @@ export class Reflector implements ListWatchHandler {
     private readonly assignment: Assignment,
     private readonly signal: AbortSignal,
   ) {
-    const { kind, namespace } = stream;
     this.hasNeighbours = !isLone(deps.runtime.fleet);
     this.user = deps.permitUser(cluster, assignment, signal);
     this.activity = activityOf(cluster).stream(stream.id);
     this.log = deps.runtime.log.child({ cluster: cluster.name, stream: stream.id });
-    this.collection = { type: kind, namespace, metadataOnly: isSecret(kind), signal };
+    this.collection = { ...collectionOf(stream), signal };
     this.mirror = cluster.mirror.writer(assignment);
     this.committer = new Committer(deps, cluster, stream, assignment, this.mirror);
   }
@@ -333,7 +331,7 @@ export class Reflector implements ListWatchHandler {
       : isApiError(error, 404)
         ? `the API server does not serve ${resource} ${kind.version}; waiting for its CRD`
         : `${isOutOfMemory(error) ? 'Redis is out of memory' : messageOf(error)} (following ${resource})`;
-    const refused = isApiError(error, 403, 404);
+    const refused = isApiError(error, 400, 403, 404);
     if (error instanceof RedisUnreachableError) this.log.debug(problem);
     else if (problem !== this.logged) this.log.warn((this.logged = problem));
     this.problem = problem;

@@ -1,12 +1,14 @@
 // Enqueues every key of one controller at low priority, whenever Redis says that a resync is due: because one was
 // requested, the controller's version has changed, or the period has passed. The keys come from the mirror, so a resync
-// costs the API server nothing. It counts as done only once its last key is enqueued.
+// costs the API server nothing but the list of `finalizerKeys`. It counts as done only once its last key is enqueued.
 import type { Stored } from '../../infra/kube/types.ts';
 import { decodeJson } from '../../infra/primitives/json.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Stream } from '../model/catalog.ts';
+import { childIndexes } from '../model/children.ts';
 import type { LoadedController } from '../model/runtime.ts';
+import { childKeys, finalizerKeys } from '../reconcile/leftovers.ts';
 import { kindId } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -97,7 +99,7 @@ export class Resyncer {
     const { workqueue } = this.cluster;
     const { name, findings, for: kind } = this.loaded.controller;
     yield* workqueue.enqueueLeftovers(name, Boolean(findings));
-    for await (const found of kind ? this.objectKeys(ofKind(streams, kind)) : this.mappedKeys(streams)) {
+    for await (const found of kind ? this.objectKeys(streams, kind) : this.mappedKeys(streams)) {
       for (let at = 0; at < found.length; at += KEYS_PER_SCRIPT) {
         const keys = found.slice(at, at + KEYS_PER_SCRIPT).map((key): [string, string] => [key, 'resync']);
         yield await workqueue.enqueue({ controller: name, keys, list: 'backlog' });
@@ -105,10 +107,35 @@ export class Resyncer {
     }
   }
 
-  private async *objectKeys(streams: Stream[]): AsyncGenerator<string[]> {
-    for (const { id } of streams) {
-      const pages = this.cluster.mirror.scan(this.assignment.epoch, { stream: id, keysOnly: true });
-      for await (const page of pages) yield page.map(({ key }) => key);
+  /** The keys of the objects of `for`, and of those that have gone from the mirror and left something behind. */
+  private async *objectKeys(streams: Stream[], kind: Kind): AsyncGenerator<string[]> {
+    const {
+      cluster,
+      loaded: { controller },
+      assignment: { epoch },
+    } = this;
+    const enqueued = new Set<string>();
+    // Only these controllers can come upon a key twice.
+    const remembers = kind.filter !== undefined || childIndexes(controller).length > 0;
+    const fresh = (keys: string[]): string[] =>
+      remembers ? keys.filter((key) => !enqueued.has(key) && enqueued.add(key)) : keys;
+    for (const { id, namespace } of ofKind(streams, kind)) {
+      // It comes first, so that a resync which fails on it has not run every key.
+      for await (const keys of finalizerKeys(cluster, controller, namespace, this.signal)) yield fresh(keys);
+      for await (const page of cluster.mirror.scan(epoch, { stream: id, keysOnly: true }))
+        yield fresh(page.map(({ key }) => key));
+    }
+    for (const index of childIndexes(controller)) {
+      for (const { id } of ofKind(streams, index.kind)) {
+        for await (const page of cluster.mirror.scan(epoch, { stream: id }))
+          yield fresh(
+            childKeys(
+              cluster,
+              index,
+              page.map(({ json }) => decodeJson(json) as Stored),
+            ),
+          );
+      }
     }
   }
 

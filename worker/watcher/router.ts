@@ -1,12 +1,14 @@
 // Decides which keys a change runs, as controller-runtime's predicates and event handlers do: the object's own key for
-// a `for` kind, and its owner's for an owned kind. For a watched kind it returns mappings, since only the controller's
-// `map` function can name those keys. It does no I/O.
+// a `for` kind, and its owner's for an owned or pruned kind. For a watched kind it returns mappings, since only the
+// controller's `map` function can name those keys. It does no I/O.
 import type { Stored } from '../../infra/kube/types.ts';
 import { type MirroredKind, versionId } from '../model/catalog.ts';
-import { controllerOf, keyText } from '../model/key.ts';
+import { markedKey, ownerKey } from '../model/children.ts';
+import type { Cluster } from '../model/cluster.ts';
+import { isWatched, parseKey } from '../model/key.ts';
 import type { Mapping } from '../reconcile/mapping.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { kindId, ownedSources } from '../sdk/declarations.ts';
+import { declaredKind, kindId, ownedSources } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { guarded } from '../sdk/secret-metadata.ts';
 import type { Source } from '../sdk/sources.ts';
@@ -47,22 +49,13 @@ function matters(kind: Kind, source: Pick<Source, 'when'>, { before, after }: Ob
   }
 }
 
-function ownerKey(owner: Kind, child: Stored): string | undefined {
-  const reference = controllerOf(child);
-  const group = reference?.apiVersion.includes('/') ? reference.apiVersion.split('/')[0] : '';
-  if (reference?.kind !== owner.kind || group !== owner.group) return undefined;
-  return keyText({
-    namespace: owner.namespaced ? child.metadata.namespace : undefined,
-    name: reference.name,
-  });
-}
-
-export function routerOf({ kind, controllers }: MirroredKind): ChangeRouter {
+export function routerOf({ kind, controllers }: MirroredKind, cluster: Cluster): ChangeRouter {
   const isThisKind = (other: Kind): boolean => kindId(other) === kindId(kind);
   const routes = controllers.map(({ controller }) => ({
     controller,
     primary: controller.for && isThisKind(controller.for) ? { when: controller.when } : undefined,
     owned: ownedSources(controller).filter((source) => isThisKind(source.kind)),
+    prunes: declaredKind(controller, kind)!.prunes,
     watched: (controller.watches ?? []).filter((source) => isThisKind(source.kind)),
   }));
 
@@ -83,12 +76,15 @@ export function routerOf({ kind, controllers }: MirroredKind): ChangeRouter {
       const bytes = Math.ceil(change.bytes / sides.length);
       let known: string | undefined;
       const cause = (): string => (known ??= causeOf(change));
-      for (const { controller, primary, owned, watched } of routes) {
+      for (const { controller, primary, owned, prunes, watched } of routes) {
         if (primary && matters(kind, primary, change)) trigger(controller, change.key, cause(), version);
         if (owned.some((source) => matters(kind, source, change))) {
-          for (const key of new Set(sides.map((side) => ownerKey(controller.for!, side)))) {
+          for (const key of new Set(sides.map((side) => ownerKey(controller, side)))) {
             if (key) trigger(controller, key, cause(), version);
           }
+        }
+        for (const key of prunes ? new Set(sides.map((side) => markedKey(controller, side))) : []) {
+          if (key && isWatched(cluster, parseKey(key).namespace)) trigger(controller, key, cause(), version);
         }
         for (const source of watched.filter((source) => matters(kind, source, change))) {
           if (!mappings.has(controller.name)) mappings.set(controller.name, []);

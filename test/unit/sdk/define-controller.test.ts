@@ -1,4 +1,5 @@
 import {
+  allowing,
   ClusterRole,
   ConfigMap,
   defineController,
@@ -6,10 +7,13 @@ import {
   defineKind,
   dropFields,
   keepAnnotations,
+  matching,
   Namespace,
   on,
   Pod,
+  pruning,
   Secret,
+  SubjectAccessReview,
 } from 'longshore';
 import { expect, test } from 'vitest';
 
@@ -59,6 +63,13 @@ test.each<[string, any]>([
   ['backoff.initial must not exceed', { ...valid, backoff: { initial: 2, max: 1 } }],
   ['settings must be JSON', { ...valid, settings: { size: 1n } }],
   ['ConfigMap is in readsLive', { ...valid, readsLive: [dropFields(ConfigMap, 'data')] }],
+  ['ConfigMap is in writesLive', { ...valid, writesLive: [ConfigMap] }],
+  ['SubjectAccessReview is not stored', { ...valid, writes: [SubjectAccessReview] }],
+  ['pruning(Pod) works only in', { ...keyed, writes: [pruning(Pod)] }],
+  ['pruning(Pod) works only in', { ...valid, writesLive: [pruning(Pod)] }],
+  ['pruning(Pod) works only in', { ...valid, remote: { writes: [pruning(Pod)] } }],
+  ["Add 'delete' to allowing", { ...valid, owns: [pruning(allowing(Pod, 'patch'))] }],
+  ['allowing(Pod) is only read', { ...valid, reads: [allowing(Pod, 'evict')] }],
   ['cannot own a cluster-scoped ClusterRole', { ...valid, owns: [on(ClusterRole, {})] }],
   ['permissions[0].verbs must be a list', { ...valid, permissions: [{ ...permission, verbs: 'get' }] }],
   ['Kubernetes reads as every name', { ...valid, permissions: [{ ...permission, resourceNames: [] }] }],
@@ -100,6 +111,19 @@ test.each<[string, any]>([
   ['group must be', undefined],
 ])('defineKind refuses with: %s', (message, given) => {
   expect(() => defineKind(given)).toThrow(message);
+});
+
+test.each<[string, () => unknown]>([
+  ['unknown option "app"', () => matching(Pod, { selector: { app: 'web' } })],
+  ['unknown option "labels"', () => matching(Pod, { labels: { app: 'web' } })],
+  ['must be an object', () => matching(Pod, undefined)],
+  ['Invalid label selector', () => matching(Pod, { selector: { matchLabels: { app: 'a,b=c' } } })],
+  ['Invalid field selector', () => matching(Pod, { fields: { 'a=b,c': 'd' } })],
+  ['Invalid field selector', () => matching(Pod, { fields: { 'spec.hostNetwork': true } })],
+  ['has a filter already', () => matching(matching(Pod, { fields: { a: 'b' } }), { fields: { c: 'd' } })],
+  ['"update" is not one of create, patch', () => allowing(Pod, 'update')],
+])('a modifier refuses with: %s', (message, modify) => {
+  expect(modify).toThrow(message);
 });
 
 test('keepAnnotations refuses the copy that kubectl keeps', () => {

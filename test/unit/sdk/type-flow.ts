@@ -5,6 +5,8 @@ import {
   type Condition,
   ConfigMap,
   type Context,
+  type Controller,
+  CoreV1Api,
   type CustomResourceDefinition,
   defineController,
   defineIndex,
@@ -17,6 +19,8 @@ import {
   LimitRange,
   listMap,
   matchesSelector,
+  matching,
+  metadataOnly,
   Namespace,
   NetworkPolicy,
   type ObjectKey,
@@ -26,6 +30,7 @@ import {
   Secret,
   Service,
   type Stored,
+  SubjectAccessReview,
   z,
 } from 'longshore';
 
@@ -45,7 +50,7 @@ type Website = ObjectOf<typeof Website>;
 declare function deploymentFor(site: Website): Deployment;
 declare function serviceFor(site: Website): Service;
 
-export default defineController({
+const website = defineController({
   name: 'website',
   for: Website,
   owns: [Deployment, Service],
@@ -55,6 +60,22 @@ export default defineController({
     return { status: { replicas: app.status?.readyReplicas ?? 0 } };
   },
 });
+
+expectTypeOf(website.reconcile).parameter(0).toEqualTypeOf<Stored<Website>>();
+export const controllers: Controller[] = [website];
+
+declare const context: Context;
+const { items } = await context.client(CoreV1Api).listNamespacedPod({ namespace: 'a' });
+expectTypeOf(items[0]?.spec?.nodeName).toEqualTypeOf<string | undefined>();
+// @ts-expect-error
+await context.client('NoSuchApi');
+const review = await context.create(SubjectAccessReview.of({ spec: { user: 'a' } }));
+expectTypeOf(review.status?.allowed).toEqualTypeOf<boolean | undefined>();
+expectTypeOf(await context.list(matching(Pod, { fields: { 'spec.nodeName': 'a' } }))).toEqualTypeOf<
+  Stored<Pod>[]
+>();
+expectTypeOf<ObjectOf<ReturnType<typeof metadataOnly>>>().not.toHaveProperty('spec');
+export const Names = metadataOnly(Website);
 
 const byImage = defineIndex(Website, 'image', (site) => [site.spec.image]);
 

@@ -13,6 +13,7 @@ beforeAll(async () => {
   const pages = [
     'start/from-controller-runtime',
     'controllers/sdk',
+    'controllers/other-objects',
     'controllers/sharing',
     'controllers/cross-cluster',
     'controllers/findings',

@@ -188,7 +188,7 @@ describe.concurrent('a write', () => {
       patch,
       (ctx) => ctx.apply({ ...desired, status }),
     ]) {
-      expect((await denied.run(write)).message).toContain("resources: ['deployments/status']");
+      expect((await denied.run(write)).message).toMatch(/allowing\(Deployment, .*'status'\)/);
     }
     expect((await denied.get(Deployment)).metadata.labels).toBeUndefined();
     const { run, get } = await runnerOf({ owns: [Deployment], permissions: [permission] });
@@ -254,7 +254,7 @@ describe.concurrent('a write', () => {
       [(ctx) => ctx.get(ConfigMap, 'a', { namespace: 'other' }), 'get: unknown option "namespace"'],
       [(ctx) => ctx.lease({ name: 'a', limits: 2 }, () => {}), 'Did you mean "limit"?'],
       [(ctx) => ctx.setStatus({ size: 1 }), 'setStatus: unknown option "size"'],
-      [(ctx) => ctx.patch(stored, [{ op: 'remove', path: '/data' }]), 'takes a merge patch'],
+      [(ctx) => ctx.patch(stored, ['/data']), 'takes a merge patch'],
       [(ctx) => ctx.patch(ConfigMap.of({ metadata }), { data: null }), 'patch what was read'],
       [(ctx) => ctx.patch(stored, { date: { text: 'two' } }), 'unknown field "date"'],
       [(ctx) => ctx.create({ ...other, date: {} }), 'unknown field "date"'],

@@ -1,0 +1,20 @@
+// The names of the official client's stable API classes, for `ctx.client`. Unlike the classes, they load nothing.
+export const AdmissionregistrationV1Api = 'AdmissionregistrationV1Api';
+export const ApiextensionsV1Api = 'ApiextensionsV1Api';
+export const AppsV1Api = 'AppsV1Api';
+export const AuthenticationV1Api = 'AuthenticationV1Api';
+export const AuthorizationV1Api = 'AuthorizationV1Api';
+export const AutoscalingV2Api = 'AutoscalingV2Api';
+export const BatchV1Api = 'BatchV1Api';
+export const CertificatesV1Api = 'CertificatesV1Api';
+export const CoordinationV1Api = 'CoordinationV1Api';
+export const CoreV1Api = 'CoreV1Api';
+export const CustomObjectsApi = 'CustomObjectsApi';
+export const DiscoveryV1Api = 'DiscoveryV1Api';
+export const EventsV1Api = 'EventsV1Api';
+export const NetworkingV1Api = 'NetworkingV1Api';
+export const PolicyV1Api = 'PolicyV1Api';
+export const RbacAuthorizationV1Api = 'RbacAuthorizationV1Api';
+export const SchedulingV1Api = 'SchedulingV1Api';
+export const StorageV1Api = 'StorageV1Api';
+export const VersionApi = 'VersionApi';
