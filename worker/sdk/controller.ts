@@ -2,6 +2,7 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Context, Index, Result } from './context.ts';
 import type { Kind, ObjectKey } from './kind.ts';
+import type { Metric } from './metrics.ts';
 import type { Source } from './sources.ts';
 
 /** A Kubernetes RBAC rule that a function needs beyond what its kinds imply. */
@@ -64,6 +65,8 @@ export interface ControllerOptions {
   remote?: RemoteOptions;
   /** It calls `ctx.publishFindings`, for the metrics, the API and the console to show. */
   findings?: boolean;
+  /** The metrics of its own that it reports. */
+  metrics?: Metric[];
   /** JSON that the function's behaviour depends on. When it differs from before, every key runs again. */
   settings?: unknown;
   /** Runs at once in each worker. Default: the worker's `--concurrency`. */

@@ -83,6 +83,7 @@ const CHECKS: Record<Option, OptionCheck> = {
     timeout: durationProblem,
   } satisfies Record<keyof RemoteOptions, OptionCheck>),
   findings: booleanProblem,
+  metrics: listOf(mustBe('a metric', (metric) => isMapping(metric) && typeof metric.name === 'string', show)),
   settings: settingsProblem,
   concurrency: countProblem,
   timeout: durationProblem,

@@ -19,6 +19,7 @@ export type * from './hooks.ts';
 export * from './kind.ts';
 export { atomic, cel, embeddedResource, intOrString, listMap, listSet } from './markers.ts';
 export type { CelRule, Marker } from './markers.ts';
+export * from './metrics.ts';
 export { isDnsLabel, isDnsSubdomain, matchesGlob } from './names.ts';
 export { parseCount, parseDelay, parseDuration, parseFlag, parseList, parsePeriod } from './parsers.ts';
 export { type Environment, type Parser, readSetting } from './parsers.ts';

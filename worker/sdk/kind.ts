@@ -13,9 +13,12 @@ export interface Filter {
   fields?: FieldSelector | undefined;
 }
 
-/** The fields of an object that is to get its name from the API server, as `ctx.create` allows. */
-export type Unnamed<T> = Omit<T, keyof KubeObject> & {
-  metadata: Omit<ObjectMeta, 'name'> & { generateName: string };
+/** Unlike `Omit`, it keeps the named fields of a type that also allows any other. */
+type Without<T, Names> = { [Name in keyof T as Exclude<Name, Names>]: T[Name] };
+
+/** What `of` takes. An object for `ctx.create` may leave its name to the API server. */
+export type FieldsOf<T> = Without<T, keyof KubeObject> & {
+  metadata: ObjectMeta | (Omit<ObjectMeta, 'name'> & { generateName: string });
 };
 
 /** A kind that a controller can watch, read or write. `T` is the type of its objects. */
@@ -46,7 +49,7 @@ export interface Kind<T extends KubeObject = KubeObject> extends ResourceType {
   /** Whether its status has `conditions` and `observedGeneration` for Longshore to keep. */
   readonly standardStatus: boolean;
   /** Builds an object of this kind by adding `apiVersion` and `kind`. */
-  of(fields: Omit<NoInfer<T>, 'apiVersion' | 'kind'>): T;
+  of(fields: FieldsOf<NoInfer<T>>): T;
 }
 
 /** The type of a kind's objects: `ObjectOf<typeof Website>`. */

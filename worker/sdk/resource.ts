@@ -5,7 +5,7 @@ import type { KubeObject } from '../../infra/kube/types.ts';
 import type { CustomResourceDefinition } from './builtin.ts';
 import { buildCrd } from './crd.ts';
 import type { AdmissionHooks, AdmissionOptions, Conversion, VersionHooks } from './hooks.ts';
-import { defineKind, type Kind } from './kind.ts';
+import { defineKind, type FieldsOf, type Kind } from './kind.ts';
 import { isDnsLabel, isDnsSubdomain, pluralOf } from './names.ts';
 import type { ResourceNames, ResourceObject, VersionDefinition } from './resource-definition.ts';
 import { mustBe, type OptionCheck, unknownOption, valuesProblem } from './unknown-option.ts';
@@ -69,7 +69,7 @@ const ADMISSION_CHECKS: Record<keyof AdmissionOptions, OptionCheck> = {
 /** One version of a kind whose CRD Longshore generates. `T` is its objects as read, and `Input` as written. */
 export interface Resource<T extends KubeObject = KubeObject, Input = T> extends Kind<T> {
   /** Builds an object to write. Defaults are left to the API server, so that the writer does not own them. */
-  of(fields: Omit<Input, 'apiVersion' | 'kind'> | Omit<T, 'apiVersion' | 'kind'>): T;
+  of(fields: FieldsOf<Input> | FieldsOf<T>): T;
   /**
    * The CRD, with every version, and without the conversion webhook's address, which `manifests crds` adds.
    * Throws a `TypeError` with the path of a field that Kubernetes cannot express.

@@ -163,6 +163,9 @@ defineController({
 });
 
 // Writing takes the input type.
+Website.of({ metadata: { generateName: 'a-' }, spec: { image: 'nginx' } });
+// @ts-expect-error
+Pod.of({ metadata: {} });
 Website.of({ metadata: { name: 'a' }, spec: { image: 'nginx' } });
 // @ts-expect-error
 Website.of({ metadata: { name: 'a' }, spec: {} });

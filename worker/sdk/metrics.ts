@@ -1,0 +1,4 @@
+// A function's own metrics.
+export interface Metric {
+  readonly name: string;
+}
