@@ -8,14 +8,15 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { isMapping } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { type Definition, isController } from '../manifests/crds.ts';
+import { admissionsOf, type Definition, isAdmission, isController } from '../manifests/crds.ts';
 import { fileOf } from '../model/release.ts';
 import type { LoadedController } from '../model/runtime.ts';
+import { checkAdmission } from '../sdk/admission-checks.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { ownedSources } from '../sdk/declarations.ts';
 import { checkDefinition } from '../sdk/define-controller.ts';
 import { quote } from '../sdk/parsers.ts';
-import type { Resource } from '../sdk/resource.ts';
+import { isResource } from '../sdk/resource.ts';
 import { OWN_MODULES } from './loader-hooks.ts';
 import { FUNCTIONS, nameOf, type SettingValues } from './settings/settings.ts';
 
@@ -28,7 +29,7 @@ interface BundledFunction {
 
 export interface LoadedFunctions {
   controllers: LoadedController[];
-  /** Everything that the modules export: the controllers, and resources that need none. */
+  /** Everything that the modules export: controllers, admissions and resources. */
   definitions: Definition[];
   /** The entry of `--functions` that each controller came from, by its name. */
   origins: Map<string, string>;
@@ -76,6 +77,8 @@ export async function loadFunctions(settings: SettingValues<typeof FUNCTIONS>): 
     try {
       const { controllers, definitions } = await loadEntry(entry);
       loaded.definitions.push(...definitions);
+      // This refuses a name that an earlier entry has taken.
+      admissionsOf(loaded.definitions);
       for (const found of controllers) {
         const { name } = found.controller;
         const origin = origins.get(name);
@@ -107,14 +110,19 @@ export function controllersOf(value: unknown, what: string): Controller[] {
   return controllers as Controller[];
 }
 
-/** As `controllersOf`, where resources may be given too. */
+/** As `controllersOf`, where admissions and resources may be given too. */
 export function definitionsOf(value: unknown, what: string): Definition[] {
-  const items = [value].flat() as (Resource | undefined)[];
-  const resources = items.filter((item): item is Resource => typeof item?.crd === 'function');
-  const others = items.filter((item) => typeof item?.crd !== 'function');
-  return resources.length > 0 && others.length === 0
-    ? resources
-    : [...controllersOf(others, what), ...resources];
+  const definitions = [value].flat() as Definition[];
+  const isKnown = (item: Definition): boolean =>
+    isMapping(item) && (isController(item) || isAdmission(item) || isResource(item));
+  if (definitions.length === 0 || !definitions.every(isKnown)) {
+    throw new Error(
+      `${what} must be a controller from defineController, an admission, a resource, or an array of them`,
+    );
+  }
+  for (const controller of definitions.filter(isController)) checkDefinition(controller);
+  for (const admission of admissionsOf(definitions)) checkAdmission(admission);
+  return definitions;
 }
 
 /** Throws if a caller's option `controllers` has one name twice. */

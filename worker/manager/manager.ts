@@ -6,7 +6,7 @@
 import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { WebhookOptions } from '../gateway/webhooks/role.ts';
-import { resourcesOf } from '../manifests/crds.ts';
+import { admissionsOf, resourcesOf } from '../manifests/crds.ts';
 import { converts, hasWebhooks } from '../manifests/webhooks.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import type { ListenAddress } from '../sdk/parsers.ts';
@@ -152,10 +152,12 @@ async function withPrivateRedis(
   throwIfFailed(stop.signal);
 }
 
+/** A resource's own hooks only add to its schema. Without the others, fields are lost or a policy is not enforced. */
 function logUnservedWebhooks({ definitions, log }: OpenedRuntime): void {
-  const resources = resourcesOf(definitions);
-  const kinds = resources.filter(hasWebhooks).map(({ kind }) => kind);
+  const resources = resourcesOf(definitions).filter((resource) => hasWebhooks([resource]));
+  const guarded = admissionsOf(definitions).map((admission) => admission.for);
+  const kinds = [...new Set([...resources, ...guarded].map(({ kind }) => kind))];
   if (kinds.length === 0) return;
-  const level = resources.some(converts) ? 'warn' : 'info';
+  const level = guarded.length > 0 || resources.some(converts) ? 'warn' : 'info';
   log[level]({ kinds }, `This process serves and registers no webhooks: it has no ${ADDRESS_SETTINGS}`);
 }

@@ -1,9 +1,10 @@
 // Describes functions as values for the Helm chart, which cannot load their code.
 import type { CustomResourceDefinition, PolicyRule } from '../sdk/builtin.ts';
-import { type Definition, isController, resourcesOf } from './crds.ts';
+import { admissionNeeds, type AdmissionVerb, admissionVerbsOf } from './admission.ts';
+import { admissionsOf, type Definition, isAdmission, isController, resourcesOf } from './crds.ts';
 import { covers, policyRules } from './policy-rules.ts';
 import { type Need, needsByRole } from './needs.ts';
-import { type AdmissionVerb, admissionVerbsOf, conversionPath, converts, crdName } from './webhooks.ts';
+import { conversionPath, converts, crdName } from './webhooks.ts';
 
 /** The chart puts a function's name into that of a CronJob, which may have at most 52 characters. */
 const LONGEST_NAME = 20;
@@ -23,7 +24,7 @@ interface ChartFunction {
   admission: AdmissionVerb[];
   /** The webhook's path, by CRD. */
   conversions: Record<string, string>;
-  permissions: Record<'watcher' | 'worker', ScopedRule[]>;
+  permissions: Record<'watcher' | 'worker', ScopedRule[]> & { gateway?: ScopedRule[] };
 }
 
 export interface ChartValues {
@@ -41,7 +42,10 @@ export function chartValuesOf(entries: ReadonlyMap<string, Definition[]>, confin
     if (clash) throw new Error(`${clash.entry} and ${entry} would both be named "${name}" in the chart`);
     functions.set(name, describe(entry, definitions, confined));
   }
-  const resources = resourcesOf([...entries.values()].flat());
+  const all = [...entries.values()].flat();
+  // A gateway loads every function, and would refuse two admissions of one name.
+  admissionsOf(all);
+  const resources = resourcesOf(all);
   return {
     functions: [...functions.keys()],
     definitions: Object.fromEntries(functions),
@@ -49,10 +53,11 @@ export function chartValuesOf(entries: ReadonlyMap<string, Definition[]>, confin
   };
 }
 
-/** A bundled function keeps its name. A module gets that of its first controller, or else of its first resource. */
+/** A bundled function keeps its name. A module gets that of its first controller, else admission, else resource. */
 function nameOf(entry: string, definitions: Definition[]): string {
   if (!/[./]/.test(entry)) return entry;
-  const name = definitions.find(isController)?.name ?? resourcesOf(definitions)[0]!.plural;
+  const named = definitions.find(isController) ?? definitions.find(isAdmission);
+  const name = named?.name ?? resourcesOf(definitions)[0]!.plural;
   return name.slice(0, LONGEST_NAME).replace(/-+$/, '');
 }
 
@@ -60,17 +65,22 @@ function describe(entry: string, definitions: Definition[], confined: boolean): 
   const controllers = definitions.filter(isController);
   const resources = resourcesOf(definitions);
   const { watcher, worker } = needsByRole(controllers, confined);
+  const gateway = scopedRules(admissionNeeds(definitions), confined);
   return {
     entry,
     confined,
     dedicated: controllers.some(({ dedicated }) => dedicated),
     controllers: controllers.map(({ name }) => name),
     crds: resources.map(crdName),
-    admission: admissionVerbsOf(resources),
+    admission: admissionVerbsOf(definitions),
     conversions: Object.fromEntries(
       resources.filter(converts).map((each) => [crdName(each), conversionPath(each)]),
     ),
-    permissions: { watcher: scopedRules(watcher, confined), worker: scopedRules(worker, confined) },
+    permissions: {
+      watcher: scopedRules(watcher, confined),
+      worker: scopedRules(worker, confined),
+      ...(gateway.length > 0 && { gateway }),
+    },
   };
 }
 

@@ -1,14 +1,15 @@
-// Collects the CRDs that the definitions use, and refuses two different definitions of one CRD.
+// Collects the CRDs and the admissions of the definitions, and refuses two different ones of the same name.
 import { isDeepStrictEqual } from 'node:util';
 import type { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { crdDifferences } from '../sdk/crd-differences.ts';
 import { mirroredKinds } from '../sdk/declarations.ts';
+import type { Admission } from '../sdk/hooks.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { isResource, type Resource } from '../sdk/resource.ts';
 
-/** What a functions module exports: controllers, and resources that need none. */
-export type Definition = Controller | Resource;
+/** What a functions module exports: controllers, admissions, and resources that neither uses. */
+export type Definition = Controller | Admission | Resource;
 
 const HOOK_OPTIONS = ['validate', 'mutate', 'convert', 'admission'] as const;
 
@@ -20,6 +21,18 @@ interface DeclaredResource {
 
 export function isController(definition: Definition): definition is Controller {
   return 'reconcile' in definition;
+}
+
+export function isAdmission(definition: Definition): definition is Admission {
+  return !isController(definition) && ('validate' in definition || 'mutate' in definition);
+}
+
+/** Each admission once, in the order of the definitions. Throws if two have one name. */
+export function admissionsOf(definitions: readonly Definition[]): Admission[] {
+  const admissions = [...new Set(definitions.filter(isAdmission))];
+  const repeated = admissions.find(({ name }, at) => admissions.findIndex((each) => each.name === name) < at);
+  if (repeated) throw new TypeError(`two admissions are named "${repeated.name}"`);
+  return admissions;
 }
 
 /** The CRD of each `defineResource` kind that is exported or declared, once, sorted by name. */
@@ -47,9 +60,11 @@ export function kindsOf(controller: Controller): Kind[] {
 }
 
 function declaredBy(definition: Definition): DeclaredResource[] {
-  const [kinds, origin] = isController(definition)
-    ? [kindsOf(definition), `"${definition.name}"`]
-    : [[definition], "a module's exports"];
+  const origin = 'name' in definition ? `"${definition.name}"` : "a module's exports";
+  let kinds: Kind[];
+  if (isController(definition)) kinds = kindsOf(definition);
+  else if (isAdmission(definition)) kinds = [definition.for, ...(definition.readsLive ?? [])];
+  else kinds = [definition];
   return kinds.filter(isResource).map((resource) => ({ resource, crd: resource.crd(), origin }));
 }
 

@@ -12,17 +12,16 @@ import {
 import type { Controller } from '../sdk/controller.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Resource } from '../sdk/resource.ts';
-import { type Definition, isController, resourcesOf } from './crds.ts';
+import { admissionNeeds, admissionVerbsOf, type InstallationIdentity } from './admission.ts';
+import { type Definition, isAdmission, isController, resourcesOf } from './crds.ts';
 import { mirrorNeeds, type Need, needsOf, onKind, remoteNeeds } from './needs.ts';
 import { covers, policyRules, type RbacGrant } from './policy-rules.ts';
 import {
-  admissionVerbsOf,
   CONFIGURATION_KINDS,
   configurationName,
   converts,
   crdName,
   hasWebhooks,
-  type InstallationIdentity,
   secretName,
 } from './webhooks.ts';
 
@@ -139,7 +138,7 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   const local = watches || works ? running.flatMap(works ? needsOf : mirrorNeeds) : [];
   const needs = [...(member && namespaces ? confined(local, running) : local), ...reached];
   if (hub?.pool) return needs;
-  if (!member && (pod?.servesWebhooks ?? true)) needs.push(...webhookNeeds(resources, options));
+  if (!member && (pod?.servesWebhooks ?? true)) needs.push(...webhookNeeds(definitions, options));
   if (options.installCrds && watches) {
     const installed = resources.filter((resource) => !converts(resource));
     needs.push(...onCrds(installed, ['get', 'create', 'patch']));
@@ -150,7 +149,8 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   needs.push(...onCrds(resources, ['get']));
   if (member) return [...needs, { ...IDENTIFY_CLUSTER, scope: 'cluster' }];
   // These are to remove a configuration whose last webhook has left the code.
-  const kinds = resources.length > 0 ? Object.values(CONFIGURATION_KINDS) : [];
+  const mayHaveHadWebhooks = resources.length > 0 || definitions.some(isAdmission);
+  const kinds = mayHaveHadWebhooks ? Object.values(CONFIGURATION_KINDS) : [];
   return [...needs, ...kinds.flatMap((kind) => onNamed(kind, configurationName(options), ['get', 'delete']))];
 }
 
@@ -168,13 +168,17 @@ function confined(needs: Need[], controllers: Controller[]): Need[] {
 }
 
 /** Objects are created by server-side apply, which unlike a POST can be limited to a name. */
-function webhookNeeds(resources: Resource[], options: RbacOptions & InstallationIdentity): Need[] {
+function webhookNeeds(
+  definitions: readonly Definition[],
+  options: RbacOptions & InstallationIdentity,
+): Need[] {
   const keep = ['get', 'watch', ...(options.pod ? [] : ['create']), 'patch'];
-  const verbs = admissionVerbsOf(resources);
-  const needsSecret = resources.some(hasWebhooks) && !options.certificateFiles;
+  const verbs = admissionVerbsOf(definitions);
+  const needsSecret = hasWebhooks(definitions) && !options.certificateFiles;
   return [
     ...verbs.flatMap((verb) => onNamed(CONFIGURATION_KINDS[verb], configurationName(options), keep)),
-    ...onCrds(resources.filter(converts), ['get', 'watch', 'patch']),
+    ...admissionNeeds(definitions),
+    ...onCrds(resourcesOf(definitions).filter(converts), ['get', 'watch', 'patch']),
     ...(needsSecret ? onNamed(Secret, secretName(options), keep) : []),
   ];
 }

@@ -1,6 +1,8 @@
-// The types of a resource's admission and conversion webhooks.
+// The types of webhooks: a resource's own admission and conversion, and admission for any kind.
 import type { KubeObject } from '../../infra/kube/types.ts';
-import type { Log } from './context.ts';
+import type { Log, Reader } from './context.ts';
+import type { Kind } from './kind.ts';
+import type { LabelSelector } from './selector.ts';
 
 /** Who asked for a write. */
 export interface UserInfo {
@@ -36,7 +38,7 @@ export interface FieldProblem {
   message: string;
 }
 
-/** How the API server calls a version's `validate` and `mutate`. */
+/** How the API server calls `validate` and `mutate`. */
 export interface AdmissionOptions {
   /** What becomes of a write when the function throws, hangs or cannot be reached. Default: `Fail`. */
   failurePolicy?: 'Fail' | 'Ignore';
@@ -54,6 +56,52 @@ export interface AdmissionHooks<T extends KubeObject = KubeObject> {
   /** Changes the object in place, or returns another. It has its defaults, but is not yet checked by its schema. */
   mutate?(object: T, ctx: AdmissionContext<T>): T | void | Promise<T | void>;
   admission?: AdmissionOptions;
+}
+
+export type AdmissionOperation = 'CREATE' | 'UPDATE' | 'DELETE';
+
+/** A subresource whose writes an admission can see. `eviction` is a DELETE of the object, and the others are UPDATEs. */
+export type AdmissionSubresource = 'ephemeralcontainers' | 'resize' | 'eviction' | 'scale' | 'status';
+
+/** The write that an admission is asked about. `get` and `list` ask the API server, for the kinds in `readsLive`. */
+export interface ReviewContext<T extends KubeObject = KubeObject>
+  extends Omit<AdmissionContext<T>, 'operation' | 'old'>, Pick<Reader, 'get' | 'list'> {
+  readonly operation: AdmissionOperation;
+  /** The stored object, in an update or a deletion. */
+  readonly old: T | undefined;
+  /** The object's namespace, which is the default of `get`. A Namespace's is itself, and else it is empty for none. */
+  readonly namespace: string;
+  /** The subresource that was written, if any. The function gets the whole object all the same. */
+  readonly subresource: AdmissionSubresource | undefined;
+}
+
+/** Changes or refuses the writes to a kind, whoever defined it. Made by `defineAdmission`. */
+export interface Admission<T extends KubeObject = KubeObject> extends AdmissionOptions {
+  /** Names its webhooks, and so shows in refusals and metrics. */
+  name: string;
+  for: Kind<T>;
+  /** Default: `CREATE` and `UPDATE`. */
+  operations?: readonly AdmissionOperation[];
+  /** Default: each that the kind has and that makes one of the operations, except `status`. */
+  subresources?: readonly AdmissionSubresource[];
+  /** Only objects in the namespaces that match. */
+  namespaceSelector?: LabelSelector;
+  /** Only objects that match, before the write or after it. */
+  objectSelector?: LabelSelector;
+  /**
+   * Also review what the control plane and Longshore need in order to start, such as the objects in `kube-system`.
+   * Under `failurePolicy: Fail`, a cluster may then be unable to recover. Default: false.
+   */
+  includeSystem?: boolean;
+  /** The kinds that `ctx.get` and `ctx.list` may read. */
+  readsLive?: readonly Kind[];
+  /** Changes the object in place, or returns another. It is not called for a deletion or for `scale`. */
+  mutate?(object: T, ctx: ReviewContext<T>): T | void | Promise<T | void>;
+  /** Returns the reasons to refuse the write, or nothing to allow it. In a deletion, the object is the stored one. */
+  validate?(
+    object: T,
+    ctx: ReviewContext<T>,
+  ): readonly FieldProblem[] | void | Promise<readonly FieldProblem[] | void>;
 }
 
 /**

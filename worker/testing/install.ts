@@ -4,16 +4,10 @@ import { join } from 'node:path';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { writeKubeconfig } from '../../infra/sandbox/kubeconfig.ts';
 import type { WebhookOptions } from '../gateway/webhooks/role.ts';
+import { ADMISSION_VERBS, admissionRoutes } from '../manifests/admission.ts';
 import { crdsOf, type Definition, isController, resourcesOf } from '../manifests/crds.ts';
 import { type HubAccess, rbacOf } from '../manifests/rbac.ts';
-import {
-  ADMISSION_VERBS,
-  admissionRoutes,
-  CONFIGURATION_KINDS,
-  configurationName,
-  converts,
-  crdName,
-} from '../manifests/webhooks.ts';
+import { CONFIGURATION_KINDS, configurationName, converts, crdName } from '../manifests/webhooks.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,
@@ -86,13 +80,12 @@ export async function install(
 
 /** Unregisters the webhooks that the code no longer has. The administrator must, as Longshore may have lost the right. */
 export async function removeStaleWebhooks(admin: Admin, definitions: Definition[]): Promise<void> {
-  const resources = resourcesOf(definitions);
   const name = configurationName(SANDBOX_IDENTITY);
-  for (const verb of ADMISSION_VERBS.filter((each) => admissionRoutes(resources, each).length === 0)) {
+  for (const verb of ADMISSION_VERBS.filter((each) => admissionRoutes(definitions, each).length === 0)) {
     const kind = CONFIGURATION_KINDS[verb];
     if (await admin.get<KubeObject>(kind, name)) await admin.delete(kind, name);
   }
-  for (const resource of resources.filter((each) => !converts(each))) {
+  for (const resource of resourcesOf(definitions).filter((each) => !converts(each))) {
     const conversion = { strategy: 'None', webhook: null };
     await admin.patch(CustomResourceDefinition, crdName(resource), { spec: { conversion } });
   }

@@ -2,8 +2,17 @@ import { execFile } from 'node:child_process';
 import { request } from 'node:https';
 import { promisify } from 'node:util';
 import {
+  ClusterRole,
+  ConfigMap,
   CustomResourceDefinition,
+  defineAdmission,
   defineResource,
+  Deployment,
+  Namespace,
+  Node,
+  Pod,
+  Secret,
+  ServiceAccount,
   MutatingWebhookConfiguration as Mutating,
   ValidatingWebhookConfiguration as Validating,
   z,
@@ -162,7 +171,7 @@ describe('with two groups', () => {
     const review = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview' };
     expect(await refusal('{"a":')).toBe('400 The request is not JSON');
     expect(await refusal('null')).toMatch('400 The request is no AdmissionReview v1');
-    expect(await refusal(JSON.stringify({ ...review, request: {} }))).toMatch(/^400 .* request.uid/);
+    expect(await refusal(JSON.stringify({ ...review, request: {} }))).toMatch(/^400 .* request.operation/);
     expect(await refusal(JSON.stringify(review), {}, '/convert/strict.example.com/backends')).toMatch(
       '400 The request is no ConversionReview v1',
     );
@@ -261,6 +270,205 @@ describe('with two groups', () => {
     );
     await admin.patch(Strict, 'default/held', { metadata: { finalizers: null } });
     expect(await admin.get(Strict, 'default/held')).toBeUndefined();
+  });
+});
+
+describe('an admission', () => {
+  afterEach(uninstall);
+
+  const refuseAll = (name: string, kind: any, options: object = {}) =>
+    defineAdmission({ name, for: kind, validate: () => [{ message: `${name} refuses` }], ...options });
+  const configMap = (namespace: string, name = 'a') => ConfigMap.of({ metadata: { namespace, name } });
+  const dryRun = (object: object, ...flags: string[]) => kubectlCreate(object, '--dry-run=server', ...flags);
+  const untilRefused = (object: object) => expect.poll(() => dryRun(object)).toMatch(' refuses');
+  async function podIn(namespace: string, name: string, labels = {}, spec = {}) {
+    await harness.admin.createNamespace(namespace);
+    await harness.admin.apply(ServiceAccount.of({ metadata: { namespace, name: 'default' } }));
+    const containers = [{ name: 'web', image: 'web', resources: { requests: { cpu: '1' } } }];
+    return Pod.of({ metadata: { namespace, name, labels }, spec: { containers, ...spec } });
+  }
+
+  test('sees a deletion, an eviction, a resize and a scaling as writes to the whole object', async () => {
+    const { admin } = harness;
+    const objectSelector = { matchLabels: { guarded: 'yes' } };
+    const validate = (object: any, { operation, subresource, old, dryRun }: any) => {
+      const details = [operation, subresource, object.metadata.name, old.spec.replicas, object.spec.replicas];
+      return [
+        { message: `<${[...details, dryRun].filter((each) => each !== undefined).join(' ')}> refuses` },
+      ];
+    };
+    const kept = await admin.create(await podIn('guarded', 'kept', objectSelector.matchLabels));
+    await admin.create(await podIn('guarded', 'free'));
+    const metadata = { namespace: 'guarded', name: 'web', labels: objectSelector.matchLabels };
+    const template = { metadata, spec: { containers: [{ name: 'web', image: 'web' }] } };
+    await admin.create(
+      Deployment.of({ metadata, spec: { replicas: 2, selector: objectSelector, template } }),
+    );
+    const app = await harness.install([
+      defineAdmission({ name: 'pods', for: Pod, operations: ['UPDATE', 'DELETE'], objectSelector, validate }),
+      defineAdmission({ name: 'sizes', for: Deployment, objectSelector, validate }),
+    ]);
+    await app.startWebhooks();
+    const pods = '/api/v1/namespaces/guarded/pods';
+    const evict = (name: string, deleteOptions?: object) =>
+      admin.request('POST', `${pods}/${name}/eviction`, {
+        apiVersion: 'policy/v1',
+        kind: 'Eviction',
+        metadata: { name },
+        deleteOptions,
+      });
+    // Go writes < and > as escapes.
+    const refusal = (write: Promise<unknown>) =>
+      write.then(
+        String,
+        ({ status, message }) => `${status} ${/u003c(.*?).u003e/.exec(message)?.[1] ?? message}`,
+      );
+
+    await expect
+      .poll(() => refusal(evict('kept', { dryRun: ['All'] })))
+      .toBe('403 DELETE eviction kept true');
+    expect(await refusal(evict('kept'))).toBe('403 DELETE eviction kept false');
+    expect(await refusal(admin.delete(Pod, 'guarded/kept'))).toBe('403 DELETE kept false');
+    expect(await refusal(admin.request('DELETE', `${pods}?labelSelector=guarded`))).toBe(
+      '403 DELETE kept false',
+    );
+    const containers = [{ ...kept.spec.containers[0], resources: { requests: { cpu: '2' } } }];
+    expect(await refusal(admin.patch(Pod, 'guarded/kept', { spec: { containers } }, 'resize'))).toBe(
+      '422 UPDATE resize kept false',
+    );
+    expect(await refusal(admin.patch(Deployment, 'guarded/web', { spec: { replicas: 0 } }, 'scale'))).toBe(
+      '422 UPDATE scale web 2 0 false',
+    );
+    await admin.patch(Pod, 'guarded/kept', { status: { message: 'written' } }, 'status');
+    await evict('free');
+    await expect(evict('free')).rejects.toMatchObject({ status: 404 });
+    expect((await app.requests()).filter(({ code }) => code === 403)).toEqual([]);
+  });
+
+  test('changes only what mutate changed, and reads only what is declared', async () => {
+    const client = await connectCluster({ kubeconfig: harness.plane.kubeconfig });
+    onTestFinished(() => client.close());
+    const long = {
+      key: 'a',
+      operator: 'Exists',
+      effect: 'NoExecute',
+      tolerationSeconds: 1234567890123456789n,
+    };
+    const body = await podIn(
+      'mutated',
+      'a',
+      {},
+      { tolerations: [long], automountServiceAccountToken: false },
+    );
+    await harness.admin.create(configMap('mutated', 'taint'));
+    const create = (name = 'a'): Promise<any> =>
+      client.request({
+        method: 'POST',
+        type: Pod,
+        namespace: 'mutated',
+        body: { ...body, metadata: { name } },
+        query: { dryRun: 'All' },
+      });
+    const { spec } = await create();
+    const tolerate = defineAdmission({
+      name: 'tolerate',
+      for: Pod,
+      readsLive: [ConfigMap],
+      async mutate(pod, ctx) {
+        if (pod.metadata.name === 'curious') await ctx.list(Secret);
+        pod.spec!.tolerations!.push({
+          key: (await ctx.get(ConfigMap, 'taint'))!.metadata.name,
+          operator: 'Exists',
+        });
+      },
+    });
+    await (await harness.install([tolerate])).startWebhooks();
+    const tolerations = [long, ...spec.tolerations.slice(1), { key: 'taint', operator: 'Exists' }];
+    await expect.poll(async () => (await create()).spec).toEqual({ ...spec, tolerations });
+    await expect(create('curious')).rejects.toThrow('tolerate reads Secret without declaring it');
+  });
+
+  test("while it is down, the control plane, Longshore's start and a begun deletion go on", async () => {
+    const { admin } = harness;
+    const operations = ['CREATE', 'UPDATE', 'DELETE'];
+    const Own = defineResource({ group: 'own.example.com', version: 'v1', kind: 'Own', spec: z.object({}) });
+    const leaving = await podIn('leaving', 'a', {}, { nodeName: 'a' });
+    await admin.create({ ...leaving, metadata: { ...leaving.metadata, finalizers: ['example.com/hold'] } });
+    await admin.delete(Pod, 'leaving/a');
+    const kinds = [ConfigMap, Pod, Namespace, Node, ClusterRole, CustomResourceDefinition];
+    const app = await harness.install([
+      Own,
+      ...kinds.map((kind) => refuseAll(kind.plural, kind, { operations })),
+    ]);
+    const role = await app.startWebhooks();
+    await untilRefused(configMap('default'));
+    await role.stop();
+
+    const named = (kind: any, name: string) => kind.of({ metadata: { name } });
+    const asNode = ['--as=system:node:a', '--as-group=system:nodes', '--as-group=system:masters'];
+    const blocked = [configMap('default'), ...[Namespace, Node, ClusterRole].map((kind) => named(kind, 'a'))];
+    for (const object of [...blocked, backendIn('other.example.com').crd()])
+      await expect(admin.create(object)).rejects.toThrow('failed calling webhook');
+    for (const namespace of ['kube-system', 'kube-node-lease', 'longshore-system']) {
+      await admin.create(configMap(namespace));
+      await admin.patch(Namespace, namespace, { metadata: { labels: { changed: 'yes' } } });
+    }
+    expect(await dryRun(named(Node, 'a'), ...asNode)).toMatch('created');
+    expect(await dryRun(configMap('default'), ...asNode)).toMatch('failed calling webhook');
+    const ownRole = `longshore-system:${app.name}`;
+    await admin.create(named(ClusterRole, `${ownRole}-gateway`));
+    await admin.delete(ClusterRole, `${ownRole}-gateway`);
+    await admin.patch(CustomResourceDefinition, 'owns.own.example.com', { metadata: { labels: { a: 'b' } } });
+
+    await admin.patch(Pod, 'leaving/a', { metadata: { finalizers: null } });
+    await expect(admin.patch(Pod, 'leaving/a', { metadata: { labels: { a: 'b' } } })).rejects.toThrow(
+      'failed calling webhook',
+    );
+    await admin.request('DELETE', '/api/v1/namespaces/leaving/pods/a?gracePeriodSeconds=0');
+    expect(await admin.get(Pod, 'leaving/a')).toBeUndefined();
+  });
+
+  test('keeps to the watched namespaces, and reviews the system ones only if told to', async () => {
+    const secret = (namespace: string) => Secret.of({ metadata: { namespace, name: 'a' } });
+    const app = await harness.install(
+      [refuseAll('plain', ConfigMap), refuseAll('bold', Secret, { includeSystem: true })],
+      { namespaces: ['shop', 'kube-system'] },
+    );
+    await app.startWebhooks();
+    await untilRefused(configMap('shop'));
+    await expect(harness.admin.create(secret('kube-system'))).rejects.toThrow('bold refuses');
+    for (const object of [configMap('default', 'b'), configMap('kube-system', 'b'), secret('default')])
+      await harness.admin.create(object);
+    expect(warnings(app.logs)).toMatchObject([{ admission: 'plain', namespaces: ['kube-system'] }]);
+  });
+
+  test("loses the exemption that a release drops, keeps another's, and is then not written again", async () => {
+    const sparing = (...keys: string[]) => {
+      const matchExpressions = keys.map((key) => ({ key, operator: 'DoesNotExist', values: [] }));
+      const options = {
+        namespaceSelector: { matchLabels: { a: 'b' }, matchExpressions },
+        objectSelector: { matchLabels: {} },
+      };
+      return [refuseAll('sparing', ConfigMap, options)];
+    };
+    const app = await harness.install(sparing('old', 'both'));
+    await (await app.startWebhooks()).stop();
+    const read = async () => (await harness.admin.get(Validating, nameOf(app))).webhooks;
+    const webhooks = await read();
+    webhooks[0].namespaceSelector.matchExpressions.push({ key: 'aks', operator: 'DoesNotExist' });
+    await harness.admin.patch(Validating, nameOf(app), { webhooks });
+
+    await app.startWebhooks({}, sparing('both'));
+    const [{ namespaceSelector, clientConfig }] = await read();
+    const keys = namespaceSelector.matchExpressions.map(({ key }: any) => key);
+    expect(keys).toEqual(['kubernetes.io/metadata.name', 'a', 'both', 'aks']);
+    const written = (await app.writes()).length;
+    const options = {
+      address: { url: new URL(clientConfig.url).origin },
+      listen: { host: '127.0.0.1', port: 0 },
+    };
+    await app.startWebhooks(options, sparing('both'));
+    expect((await app.writes()).slice(written)).toEqual([]);
   });
 });
 

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { defineResource, z } from 'longshore';
 import { expect, test } from 'vitest';
 import { rbacOf } from '../../../worker/manifests/rbac.ts';
@@ -33,6 +34,12 @@ test('by Service and with cert-manager, the manifests name both and have no caBu
   );
   for (const { metadata } of [crd, ...configurations])
     expect(metadata.annotations).toEqual({ 'cert-manager.io/inject-ca-from': 'ops/hooks' });
+});
+
+test("a resource's entries are those that 0.1.0 registers, so that its replicas agree in a rollout", () => {
+  const registration = { ...identity, address: { service: 'hooks', port: 443 }, namespaces: ['a'] };
+  const text = JSON.stringify(configurationsOf([Backend], registration));
+  expect(createHash('sha256').update(text).digest('hex').slice(0, 16)).toBe('038c3a04d92c99fc');
 });
 
 test('every permission names its object, and only what is used may be written', () => {

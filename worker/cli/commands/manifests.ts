@@ -44,9 +44,7 @@ export async function rbac(given: Given): Promise<void> {
 export async function webhooks(given: Given): Promise<void> {
   const settings = readSettings(REGISTRATION, given, process.env);
   const registration = await registrationOf(settings, 'manifests webhooks');
-  await printDocuments(
-    configurationsOf(resourcesOf((await loadFunctions(settings)).definitions), registration),
-  );
+  await printDocuments(configurationsOf((await loadFunctions(settings)).definitions, registration));
 }
 
 export async function values(given: Given): Promise<void> {

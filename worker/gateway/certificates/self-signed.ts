@@ -11,7 +11,8 @@
 import { X509Certificate } from 'node:crypto';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
-import { type InstallationIdentity, secretName } from '../../manifests/webhooks.ts';
+import type { InstallationIdentity } from '../../manifests/admission.ts';
+import { secretName } from '../../manifests/webhooks.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import { NamedObject } from '../named-object.ts';
 import {

@@ -9,10 +9,12 @@ import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { isApiError } from '../../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { digest } from '../../../infra/primitives/digest.ts';
 import { isMapping } from '../../../infra/primitives/json.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
+import type { AdmissionVerb, Expression, WebhookEntry } from '../../manifests/admission.ts';
+import type { Definition } from '../../manifests/crds.ts';
 import {
-  type AdmissionVerb,
   type ClientConfig,
   type Configuration,
   CONFIGURATION_KINDS,
@@ -22,7 +24,6 @@ import {
   crdName,
   entriesOf,
   INJECT_ANNOTATION,
-  type WebhookEntry,
   type WebhookRegistration,
 } from '../../manifests/webhooks.ts';
 import type { Cluster } from '../../model/cluster.ts';
@@ -34,8 +35,12 @@ import { certificatesIn } from '../certificates/pem.ts';
 import { NamedObject } from '../named-object.ts';
 
 export const STAMP_ANNOTATION = 'longshore.dev/registered';
+/** Lists the exemptions of namespaces that the last writer's code had, to tell them from those that others add. */
+const EXEMPTIONS_ANNOTATION = 'longshore.dev/own-exemptions';
 /** How long an older replica leaves a newer one's entries alone. After that, the rollout may have been undone. */
 const STAMP_RECENT_MS = 300_000;
+
+type Stamp = { annotations: Record<string, string | null> };
 
 /** One object of the cluster, of which the part in `wanted` is ours. */
 export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
@@ -102,7 +107,7 @@ export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
   }
 
   /** The metadata for the merge patch of a write that is made now. */
-  protected stamp(): object {
+  protected stamp(): Stamp {
     const times = [this.startedAt, Date.now()].map((time) => new Date(time).toISOString());
     const stamp = [this.installation, this.digest, ...times].join(' ');
     return { annotations: { [STAMP_ANNOTATION]: stamp, [INJECT_ANNOTATION]: this.certManager ?? null } };
@@ -152,15 +157,18 @@ export function stampOf({ metadata }: KubeObject): {
 
 /** The mutating or the validating webhook configuration, which is ours except for the namespaces that others exempt. */
 export class AdmissionConfiguration extends RegisteredObject<Configuration> {
+  private readonly entries: WebhookEntry[];
+
   constructor(
     cluster: Cluster,
-    resources: Resource[],
+    definitions: readonly Definition[],
     verb: AdmissionVerb,
     registration: WebhookRegistration,
   ) {
-    const webhooks = entriesOf(resources, verb, registration);
+    const webhooks = entriesOf(definitions, verb, registration);
     const wanted = webhooks.length > 0 ? { webhooks } : undefined;
     super(cluster, CONFIGURATION_KINDS[verb], configurationName(registration), registration, wanted);
+    this.entries = webhooks;
   }
 
   async update(
@@ -180,10 +188,17 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
     return true;
   }
 
-  protected override wantedIn({ webhooks: stored = [] }: Configuration): object {
-    const { webhooks } = this.wanted as { webhooks: WebhookEntry[] };
-    const byName = new Map(stored.map((entry) => [entry.name, entry]));
-    return { webhooks: webhooks.map((entry) => withExemptionsOf(byName.get(entry.name), entry)) };
+  protected override wantedIn({ metadata, webhooks = [] }: Configuration): object {
+    const byName = new Map(webhooks.map((entry) => [entry.name, entry]));
+    const written = metadata.annotations?.[EXEMPTIONS_ANNOTATION]?.split(' ') ?? [];
+    return {
+      webhooks: this.entries.map((entry) => withExemptionsOf(byName.get(entry.name), entry, written)),
+    };
+  }
+
+  protected override stamp(): Stamp {
+    const ids = this.entries.flatMap((entry) => exemptionsOf(entry).map((each) => exemptionId(entry, each)));
+    return { annotations: { ...super.stamp().annotations, [EXEMPTIONS_ANNOTATION]: ids.join(' ') || null } };
   }
 
   protected installed({ webhooks }: Configuration): object {
@@ -195,14 +210,32 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
   }
 }
 
-/** AKS adds expressions to every webhook, to exempt its own namespaces, and puts them back if they are taken out. */
-function withExemptionsOf(stored: WebhookEntry | undefined, wanted: WebhookEntry): WebhookEntry {
+function exemptionsOf(entry: WebhookEntry | undefined): Expression[] {
+  const expressions = entry?.namespaceSelector?.matchExpressions ?? [];
+  return expressions.filter(({ operator }) => operator === 'NotIn' || operator === 'DoesNotExist');
+}
+
+/** Names an expression of one entry. */
+function exemptionId(entry: WebhookEntry, { key, operator, values = [] }: Expression): string {
+  return digest([entry.name, key, operator, values]);
+}
+
+/**
+ * AKS adds expressions to every webhook, to exempt its own namespaces, and puts them back if they are taken out. Those
+ * in `written` came from the code of this installation, and so go when that no longer has them.
+ */
+function withExemptionsOf(
+  stored: WebhookEntry | undefined,
+  wanted: WebhookEntry,
+  written: string[],
+): WebhookEntry {
   const found = stored?.namespaceSelector?.matchExpressions ?? [];
   const ours = wanted.namespaceSelector?.matchExpressions ?? [];
-  const exemptions = found.filter(({ operator }) => operator === 'NotIn' || operator === 'DoesNotExist');
-  if (exemptions.length === 0) return wanted;
-  const others = found.filter((expression) => !exemptions.includes(expression));
-  const matchExpressions = isDeepStrictEqual(others, ours) ? found : [...ours, ...exemptions];
+  const known = [...written, ...ours.map((each) => exemptionId(wanted, each))];
+  const added = exemptionsOf(stored).filter((each) => !known.includes(exemptionId(wanted, each)));
+  if (added.length === 0) return wanted;
+  const others = found.filter((expression) => !added.includes(expression));
+  const matchExpressions = isDeepStrictEqual(others, ours) ? found : [...ours, ...added];
   return { ...wanted, namespaceSelector: { matchExpressions } };
 }
 

@@ -9,6 +9,7 @@ import type { HookContext } from '../../sdk/hooks.ts';
 const DEEPEST = 10_003;
 /** A value takes far more memory than its text, which can be as short as `{},`. */
 const MOST_VALUES = 5_000_000;
+const UTF8 = new TextDecoder();
 const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP] = Buffer.from('"\\,[]{}');
 
 /** A request that is not a review which this webhook can answer. */
@@ -42,8 +43,9 @@ export function parseReview<Schema extends z.ZodType>(
   schema: Schema,
   kind: string,
 ): z.input<Schema> {
-  checkExtent(body);
-  const review = parseJson(new TextDecoder().decode(body));
+  // Each level takes two brackets, so a shorter text is within both limits or is no JSON.
+  if (body.length > 2 * DEEPEST) checkExtent(body);
+  const review = parseJson(UTF8.decode(body));
   if (review === undefined) throw new ReviewError(400, 'The request is not JSON');
   const [issue] = schema.safeParse(review).error?.issues ?? [];
   if (issue)

@@ -2,15 +2,15 @@
 // only removes stale registrations. Stopping leaves the registrations in place, for the other replicas.
 
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { type Definition, resourcesOf } from '../../manifests/crds.ts';
+import { memberOf } from '../../fleet/members.ts';
 import {
   ADMISSION_VERBS,
   admissionRoutes,
-  converts,
-  hostOf,
   type InstallationIdentity,
-  type WebhookAddress,
-} from '../../manifests/webhooks.ts';
+  sparedNamespaces,
+} from '../../manifests/admission.ts';
+import { admissionsOf, type Definition, resourcesOf } from '../../manifests/crds.ts';
+import { converts, hostOf, type WebhookAddress } from '../../manifests/webhooks.ts';
 import type { Cluster } from '../../model/cluster.ts';
 import type { Role, Runtime } from '../../model/runtime.ts';
 import { CertificateFiles } from '../certificates/files.ts';
@@ -52,13 +52,16 @@ export type WebhookRuntime = Pick<Runtime, 'fleet' | 'log' | 'metrics'> & {
 };
 
 export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOptions): Promise<WebhookRole> {
-  const { fleet, log, metrics } = runtime;
+  const { definitions, fleet, log, metrics } = runtime;
   const { certDir, certManager, validity = YEAR_MS, shutdownDelay = 0, optional = false } = options;
-  const resources = resourcesOf(runtime.definitions);
+  const resources = resourcesOf(definitions);
+  const home = memberOf(fleet.home);
   // These are declared even with no server, so that every replica lists the same metrics.
   const reviews = reviewMetrics(metrics);
   const endpoints = [
-    ...ADMISSION_VERBS.flatMap((verb) => admissionRoutes(resources, verb)).map(admissionEndpoint),
+    ...ADMISSION_VERBS.flatMap((verb) => admissionRoutes(definitions, verb)).map((route) =>
+      admissionEndpoint(route, home),
+    ),
     ...resources.filter(converts).map(conversionEndpoint),
   ];
   const host =
@@ -88,10 +91,18 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
     ? new CertificateFiles(certDir, host, certManager !== undefined)
     : new SelfSigned(fleet.home.client, options, { host, validity }, log);
   const registration = { ...options, address, namespaces: fleet.home.namespaces };
+  for (const admission of admissionsOf(definitions)) {
+    const namespaces = sparedNamespaces(admission, registration);
+    if (namespaces.length > 0)
+      log.warn(
+        { admission: admission.name, namespaces },
+        'An admission leaves out these watched namespaces, which Longshore needs in order to start. See includeSystem',
+      );
+  }
   // Conversion comes first, because admission through another version depends on it.
   const objects = [
     ...resources.map((resource) => new CrdConversion(fleet.home, resource, registration, log)),
-    ...ADMISSION_VERBS.map((verb) => new AdmissionConfiguration(fleet.home, resources, verb, registration)),
+    ...ADMISSION_VERBS.map((verb) => new AdmissionConfiguration(fleet.home, definitions, verb, registration)),
   ];
   // Someone who gives an address is likely to have had webhooks. A sandbox always has an address.
   const suspectsLeftovers = !server && options.address !== 'loopback';

@@ -2,9 +2,9 @@
 // its timeout, and closes without losing a request. Errors are sent as a Kubernetes Status.
 
 import { once } from 'node:events';
+import type { IncomingMessage as Request, ServerResponse as Response } from 'node:http';
 import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
-import express, { type ErrorRequestHandler, type Request, type Response } from 'express';
 import type { Counter, Histogram } from 'prom-client';
 import { pause, settlesWithin, unlessAborted } from '../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
@@ -50,8 +50,9 @@ export async function startServer(
   let isClosing = false;
   const send = (response: Response, status: number, json: string): void => {
     // With this header a caller does not reuse the connection, and so cannot lose a request to its closing.
-    if (isClosing) response.set('connection', 'close');
-    response.status(status).type('json').send(json);
+    if (isClosing) response.setHeader('connection', 'close');
+    response.statusCode = status;
+    response.setHeader('content-type', 'application/json').end(json);
   };
 
   const reader = new BodyReader(Math.max(0, ...endpoints.map(({ mostBytes }) => mostBytes)) + SPARE_BYTES);
@@ -85,33 +86,39 @@ export async function startServer(
     }
   }
 
-  const app = express().disable('x-powered-by').disable('etag').set('env', 'production');
-  for (const endpoint of endpoints) {
-    const ownLog = log.child({ webhook: endpoint.path });
-    app.post(endpoint.path, (request, response) => serve(endpoint, ownLog, request, response));
-    app.all(endpoint.path, () => {
-      throw new ReviewError(405, 'A review must be sent with POST');
-    });
+  const routes = new Map(
+    endpoints.map((endpoint) => [endpoint.path, { endpoint, log: log.child({ webhook: endpoint.path }) }]),
+  );
+
+  /** It does without Express, whose routing is a large part of the work of a review. */
+  async function handle(request: Request, response: Response): Promise<void> {
+    const route = routes.get(request.url!.split('?', 1)[0]!);
+    try {
+      if (!route) throw new ReviewError(404, 'This Longshore has no webhook at this path');
+      if (request.method !== 'POST') throw new ReviewError(405, 'A review must be sent with POST');
+      await serve(route.endpoint, route.log, request, response);
+    } catch (error) {
+      const code = error instanceof ReviewError ? error.status : 500;
+      metrics.requests.inc({ webhook: route?.endpoint.path ?? '', result: code < 500 ? 'refused' : 'error' });
+      // Spares reading the rest of a request that was refused for its size.
+      if (code === 413) response.setHeader('connection', 'close');
+      // The API server sends a review again when it is told how long to wait.
+      if (code === 429) response.setHeader('retry-after', '1');
+      // The API server passes the message of a Status on to its client.
+      const status = {
+        apiVersion: 'v1',
+        kind: 'Status',
+        status: 'Failure',
+        code,
+        message: (error as Error).message,
+      };
+      send(response, code, JSON.stringify(status));
+    }
   }
-  app.use(() => {
-    throw new ReviewError(404, 'This Longshore has no webhook at this path');
-  });
-  app.use(((error: Error & { status?: number }, request, response, _next) => {
-    const code = error.status ?? 500;
-    const webhook = (request.route as { path: string } | undefined)?.path ?? '';
-    metrics.requests.inc({ webhook, result: code < 500 ? 'refused' : 'error' });
-    // Spares reading the rest of a request that was refused for its size.
-    if (code === 413) response.set('connection', 'close');
-    // The API server sends a review again when it is told how long to wait.
-    if (code === 429) response.set('retry-after', '1');
-    // The API server passes the message of a Status on to its client.
-    const status = { apiVersion: 'v1', kind: 'Status', status: 'Failure', code, message: error.message };
-    send(response, code, JSON.stringify(status));
-  }) satisfies ErrorRequestHandler);
 
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: RECEIVE_MS, handshakeTimeout: 5000 },
-    app,
+    (request, response) => void handle(request, response),
   );
   limitConnections(server, MOST_CONNECTIONS);
   let inProgress = 0;
@@ -159,8 +166,9 @@ class BodyReader {
     const tooLarge = (): ReviewError =>
       new ReviewError(413, `The request is larger than ${mostBytes / 2 ** 20} MiB`);
     return new Promise((resolve, reject) => {
-      if (Number(request.get('content-length')) > mostBytes) throw tooLarge();
-      if (!request.is('application/json') || (request.get('content-encoding') ?? 'identity') !== 'identity')
+      const { 'content-type': type = '', 'content-encoding': encoding = 'identity' } = request.headers;
+      if (Number(request.headers['content-length']) > mostBytes) throw tooLarge();
+      if (!/^application\/json\s*(;|$)/i.test(type) || encoding !== 'identity')
         throw new ReviewError(415, 'A review must be a body of type application/json, and not compressed');
       const chunks: Buffer[] = [];
       let length = 0;

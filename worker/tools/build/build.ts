@@ -5,11 +5,12 @@
 //   chart/        the chart of this release
 //   values.yaml   the image, the profile, and the functions' CRDs, permissions and webhooks
 import { execFile } from 'node:child_process';
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { promisify } from 'node:util';
 import { parse } from 'yaml';
+import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
 import { isModulePath } from '../../manager/loader.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
 import type { ChartValues } from '../../manifests/chart-values.ts';
@@ -113,7 +114,8 @@ async function describe(
   entries: string[],
   namespaces: string[] | undefined,
 ): Promise<ChartValues> {
-  const cwd = mkdtempSync(join(tmpdir(), 'longshore-build-'));
+  const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-build-'));
+  const cwd = scratch.path;
   try {
     // Longshore is most of the files, and a link does as well.
     writeFiles(cwd, new Map([...app].filter(([path]) => !path.startsWith(`${OWN}/`))));
@@ -140,6 +142,6 @@ async function describe(
     // A function may print as it loads.
     return parse(stdout.slice(stdout.search(/^functions:$/m))) as ChartValues;
   } finally {
-    rmSync(cwd, { recursive: true, force: true });
+    await scratch.remove();
   }
 }

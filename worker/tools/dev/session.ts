@@ -193,7 +193,7 @@ export class DevSession {
     clusters.forEach(({ where }, index) => sayList(`Longshore created${where}:`, created[index]!));
     sayList('Failing:', failures);
     if (unsettled) say(`\n${unsettled}`);
-    if (access) say(nextSteps(access, controllers, this.service!.url));
+    if (access) say(nextSteps(access, this.loaded.definitions, this.service!.url));
     else if (!unsettled && failures.length === 0) say('Settled');
   }
 

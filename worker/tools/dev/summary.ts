@@ -1,5 +1,7 @@
 // What `dev` prints once the functions have settled: the objects that they created, and commands to try.
 import { readFile } from 'node:fs/promises';
+import { admissionsOf, type Definition, isController } from '../../manifests/crds.ts';
+import { resourceName } from '../../sdk/admission-checks.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import { writableKinds } from '../../sdk/declarations.ts';
 import { titledList } from '../../testing/settler.ts';
@@ -69,11 +71,14 @@ export function sayList(title: string, lines: string[]): void {
 
 export function nextSteps(
   { kubectl, kubeconfig, contexts, longshore, apiToken, tokenFile }: DevAccess,
-  controllers: Controller[],
+  definitions: Definition[],
   url: string,
 ): string {
-  const kinds = controllers.flatMap((controller) => controller.for ?? controller.watches?.[0]?.kind ?? []);
-  const resources = new Set(kinds.map(({ plural, group }) => (group ? `${plural}.${group}` : plural)));
+  const kinds = [
+    ...definitions.filter(isController).flatMap((each) => each.for ?? each.watches?.[0]?.kind ?? []),
+    ...admissionsOf(definitions).map((each) => each.for),
+  ];
+  const resources = new Set(kinds.map(resourceName));
   const get = [
     'get',
     [...resources].join(',') || 'crds',

@@ -5,7 +5,7 @@ import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
 import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
+import { admissionsOf, type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { crdName } from '../../manifests/webhooks.ts';
 import { CustomResourceDefinition } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
@@ -103,7 +103,11 @@ export class ClusterChecks {
   private async crds(definitions: Definition[], namespace: string | undefined): Promise<CheckResult[]> {
     const own = resourcesOf(definitions).map((resource) => this.ownCrd(resource, namespace));
     // A kind that is only read live, as Flux's are by `stack`, may be absent: only a run that asks for it fails.
-    const kinds = definitions.filter(isController).flatMap(mirroredKinds);
+    const kinds = [
+      ...definitions.filter(isController).flatMap(mirroredKinds),
+      // The API server accepts a webhook for a kind that it does not serve, and never calls it.
+      ...admissionsOf(definitions).map((admission) => admission.for),
+    ];
     const others = new Map(
       kinds.filter((kind) => !isResource(kind)).map((kind) => [`${kind.kind} in ${kind.apiVersion}`, kind]),
     );

@@ -16,7 +16,7 @@ import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
 import { enablementFor } from '../../manager/multi-cluster.ts';
 import { type OpenedRuntime, openRuntime } from '../../manager/runtime.ts';
 import { hubAccessOf, isFleet } from '../../manager/settings/fleet.ts';
-import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
+import { type Definition, isController } from '../../manifests/crds.ts';
 import { type ChartPod, rbacOf } from '../../manifests/rbac.ts';
 import { hasWebhooks, secretName } from '../../manifests/webhooks.ts';
 import { type Fleet, type Member, refText, type Registration } from '../../model/cluster.ts';
@@ -156,7 +156,7 @@ async function checkServedCertificates(
   const what = 'webhook certificate';
   if (webhookCertDir) return [...findings, await inFile(what, join(webhookCertDir, 'tls.crt'))];
   const mayServe = podOf(settings)?.servesWebhooks ?? !settings.poolCredentials;
-  if (!cluster.isReached || !mayServe || !resourcesOf(definitions).some(hasWebhooks)) return findings;
+  if (!cluster.isReached || !mayServe || !hasWebhooks(definitions)) return findings;
   const name = secretName(settings);
   const secret = await getObject(cluster.client, Secret, { namespace, name }, cluster.signal).catch(
     unlessForbidden,

@@ -19,7 +19,7 @@ import { Profiles } from '../../fleet/profiles.ts';
 import { type Decision, type FleetRecord, recordOf, recordsOf } from '../../fleet/records.ts';
 import { contextSecretsIn } from '../../fleet/sources.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
-import type { InstallationIdentity } from '../../manifests/webhooks.ts';
+import type { InstallationIdentity } from '../../manifests/admission.ts';
 import { type ClusterRef, type ClusterTraits, refText, type Registration } from '../../model/cluster.ts';
 import { USER_AGENT } from '../../model/release.ts';
 import { Secret } from '../../sdk/builtin.ts';

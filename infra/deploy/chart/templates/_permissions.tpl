@@ -5,9 +5,11 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 {{- define "longshore.rules" -}}
 {{- $root := index . 0 }}{{ $plan := index . 1 }}{{ $part := index . 2 }}{{ $values := $root.Values -}}
 {{- $needs := include "longshore.installationNeeds" . | fromYamlArray -}}
+{{- /* A gateway reads a function's kinds only to answer its webhooks. */ -}}
+{{- $roles := ternary $part.roles (without $part.roles "gateway") $plan.webhooks -}}
 {{- range $function := $part.functions -}}
   {{- $declared := list -}}
-  {{- range $part.roles }}{{ $declared = concat $declared (get (get $plan.functions $function).permissions . | default list) }}{{ end -}}
+  {{- range $roles }}{{ $declared = concat $declared (get (get $plan.functions $function).permissions . | default list) }}{{ end -}}
   {{- range $need := $declared -}}
     {{- if and (eq $function "cis") $need.namespace }}{{ $need = merge (dict "namespace" $values.cis.namespace) $need }}{{ end -}}
     {{- $places := get (dict "cluster" (list "*") "default" (list "default") "watched" ($values.namespaces | default (list "*"))) $need.scope -}}

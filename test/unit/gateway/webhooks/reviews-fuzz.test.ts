@@ -5,7 +5,7 @@ import { asSent, decodeJson, encodeJson } from '../../../../infra/primitives/jso
 import { admissionEndpoint } from '../../../../worker/gateway/webhooks/admission.ts';
 import { conversionEndpoint } from '../../../../worker/gateway/webhooks/conversion.ts';
 import { ReviewError, type WebhookEndpoint } from '../../../../worker/gateway/webhooks/review.ts';
-import { admissionRoutes } from '../../../../worker/manifests/webhooks.ts';
+import { admissionRoutes } from '../../../../worker/manifests/admission.ts';
 import { capturedLog } from '../../../support/captured-log.ts';
 import { awkwardJson, damagedText, damagedValue, SEARCH } from '../../../support/damage.ts';
 
@@ -47,7 +47,10 @@ const conversion = (objects: object[]) => ({
   request: { uid: '1', desiredAPIVersion: 'example.com/v1', objects },
 });
 const routeOf = (verb: 'mutate' | 'validate', version: string) =>
-  admissionEndpoint(admissionRoutes([Thing], verb).find(({ hooks }) => hooks.version === version)!);
+  admissionEndpoint(
+    admissionRoutes([Thing], verb).find(({ admission }) => admission.for.version === version)!,
+    {} as any,
+  );
 const [mutate, convert] = [routeOf('mutate', 'v1'), conversionEndpoint(Thing)];
 
 async function ask(endpoint: WebhookEndpoint, review: string) {

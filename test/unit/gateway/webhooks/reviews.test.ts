@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { admissionEndpoint } from '../../../../worker/gateway/webhooks/admission.ts';
 import { conversionEndpoint } from '../../../../worker/gateway/webhooks/conversion.ts';
 import type { WebhookEndpoint } from '../../../../worker/gateway/webhooks/review.ts';
-import { admissionRoutes } from '../../../../worker/manifests/webhooks.ts';
+import { admissionRoutes } from '../../../../worker/manifests/admission.ts';
 import { capturedLog } from '../../../support/captured-log.ts';
 
 const names = { group: 'example.com', version: 'v1', kind: 'Thing', spec: z.object({ size: z.int32() }) };
@@ -35,7 +35,7 @@ function admit(
   resource: any = defineResource({ ...names, ...hooks }),
 ) {
   const [route] = admissionRoutes([resource], hooks.mutate ? 'mutate' : 'validate');
-  return ask(admissionEndpoint(route), 'admission.k8s.io/v1', 'AdmissionReview', {
+  return ask(admissionEndpoint(route, {} as any), 'admission.k8s.io/v1', 'AdmissionReview', {
     operation: 'CREATE',
     userInfo,
     object,
