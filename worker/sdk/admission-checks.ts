@@ -109,6 +109,8 @@ function idleProblem(admission: Admission): string | undefined {
   if (!admission.validate && !admission.mutate) return 'it has no function. Add `validate` or `mutate`.';
   if (admission.mutate && operations.join() === 'DELETE')
     return 'mutate is never called for a DELETE. Use `validate`.';
+  if (kind.filter || kind.metadataOnly || kind.subresource)
+    return 'for takes a whole kind, and no filter or part of one. Use objectSelector and subresources.';
   if (kind.group === 'admissionregistration.k8s.io')
     return `the API server calls no webhook for a ${kind.kind}.`;
   if (admission.namespaceSelector && !isSelectedByNamespace(kind))

@@ -4,6 +4,7 @@ import {
   defineResource,
   Deployment,
   inNamespace,
+  metadataOnly,
   Namespace,
   Node,
   Pod,
@@ -22,6 +23,7 @@ const policy = (options: object = {}) => defineAdmission({ name: 'policy', for: 
 test.each([
   [{ name: 'A' }, 'Admission "A": name must be'],
   [{ for: 'Pod' }, 'for must be a kind'],
+  [{ for: metadataOnly(Pod) }, 'for takes a whole kind'],
   [{ operation: ['CREATE'] }, 'Did you mean "operations"?'],
   [{ operations: [] }, 'operations must be a list of at least one of CREATE, UPDATE, DELETE'],
   [{ operations: ['CONNECT'] }, 'operations must be'],
