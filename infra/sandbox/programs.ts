@@ -2,12 +2,12 @@
 // conda-forge into a cache.
 
 import { execFile } from 'node:child_process';
-import { mkdir, rename, symlink } from 'node:fs/promises';
+import { mkdir, readdir, readlink, rename, rm, stat, symlink } from 'node:fs/promises';
 import { devNull, homedir } from 'node:os';
-import { basename, join, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { executablesIn, isExecutable } from '../os/executables.ts';
-import { createScratchDirectory } from '../os/scratch-directory.ts';
+import { createScratchDirectory, type ScratchDirectory } from '../os/scratch-directory.ts';
 import { runToCompletion, type StartOptions } from './process.ts';
 
 interface Requirement {
@@ -96,6 +96,29 @@ function findInstaller(): string | undefined {
   return [...onPath, MAMBA_EXE, CONDA_EXE].find((file) => file && isExecutable(file));
 }
 
+/** No install takes this long. */
+const ABANDONED_MS = 86_400_000;
+
+/**
+ * A scratch directory in the cache. It first removes the old ones to which no package links: an install leaves its own
+ * behind if it loses a race, or is killed together with its cleaner, as when a container stops.
+ */
+export async function createInstallDirectory(): Promise<ScratchDirectory> {
+  const cache = cacheDirectory();
+  await mkdir(cache, { recursive: true });
+  const entries = await readdir(cache, { withFileTypes: true });
+  const links = entries.filter((entry) => entry.isSymbolicLink());
+  const linked = await Promise.all(links.map(async ({ name }) => dirname(await readlink(join(cache, name)))));
+  for (const { name } of entries) {
+    if (!/^install-\w{6}$/.test(name) || linked.includes(name)) continue;
+    const path = join(cache, name);
+    // Another process may be removing it too.
+    const stats = await stat(path).catch(() => undefined);
+    if (stats && Date.now() - stats.mtimeMs > ABANDONED_MS) await rm(path, { recursive: true, force: true });
+  }
+  return createScratchDirectory(join(cache, 'install-'));
+}
+
 /**
  * Installs into a new environment, then publishes it with one symbolic link per package. Conda environments
  * cannot be moved, and the atomic link makes concurrent and interrupted installs safe without a lock.
@@ -106,8 +129,7 @@ async function installIntoCache(names: Program[], { onProgress, signal }: StartO
   const cache = cacheDirectory();
   const pins = [...new Set(names.map((name) => REQUIREMENTS[name].pin))];
   onProgress?.(`Installing ${pins.join(', ')} from conda-forge into ${cache} (first run only)`);
-  await mkdir(cache, { recursive: true });
-  const install = await createScratchDirectory(join(cache, 'install-'));
+  const install = await createInstallDirectory();
   const prefix = join(install.path, 'env');
   let isNeeded = false;
   try {

@@ -1,11 +1,9 @@
 // Gets programs from the machine's Debian archive without root. Nothing is installed, so no package starts a service.
-import { existsSync } from 'node:fs';
-import { mkdir, readdir, rename, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { executablesIn } from '../../infra/os/executables.ts';
-import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { runToCompletion } from '../../infra/sandbox/process.ts';
-import { cacheDirectory } from '../../infra/sandbox/programs.ts';
+import { cached } from './cached.ts';
 
 /** apt reads the machine's sources and its list of installed packages, writes only to `directory`, and runs no hook. */
 function aptConfig(directory: string): string {
@@ -22,25 +20,19 @@ function aptConfig(directory: string): string {
 
 /**
  * Resolves to a folder in the cache, laid out like `/`, with these packages and those of their dependencies that the
- * machine lacks. The folder appears by one rename, so concurrent and interrupted runs need no lock.
+ * machine lacks.
  */
-export async function unpackDebianPackages(names: string[]): Promise<string> {
-  const home = join(cacheDirectory(), `debian-${names.toSorted().join('_')}`);
-  if (existsSync(home)) return home;
-  if (executablesIn(process.env.PATH, 'apt-get').length === 0)
-    throw new Error(`Cannot fetch Debian's ${names.join(', ')}: this machine has no apt-get`);
-
-  console.log(`Unpacking ${names.join(', ')} from Debian into ${home} (first run only)`);
-  await mkdir(cacheDirectory(), { recursive: true });
-  const scratch = await createScratchDirectory(join(cacheDirectory(), 'unpack-'));
-  const at = (path: string): string => join(scratch.path, path);
-  const run = (program: string, ...args: string[]): Promise<void> =>
-    runToCompletion({ program, args, logFile: at('log'), env: process.env });
-  const apt = (...args: string[]): Promise<void> =>
-    run('apt-get', '--config-file', at('apt.conf'), '--quiet', '--yes', ...args);
-  try {
+export function unpackDebianPackages(names: string[]): Promise<string> {
+  return cached(`debian-${names.toSorted().join('_')}`, async (root, scratch) => {
+    if (executablesIn(process.env.PATH, 'apt-get').length === 0)
+      throw new Error(`Cannot fetch Debian's ${names.join(', ')}: this machine has no apt-get`);
+    const at = (path: string): string => join(scratch, path);
+    const run = (program: string, ...args: string[]): Promise<void> =>
+      runToCompletion({ program, args, logFile: at('log'), env: process.env });
+    const apt = (...args: string[]): Promise<void> =>
+      run('apt-get', '--config-file', at('apt.conf'), '--quiet', '--yes', ...args);
     for (const folder of ['lists', 'archives']) await mkdir(at(`${folder}/partial`), { recursive: true });
-    await writeFile(at('apt.conf'), aptConfig(scratch.path));
+    await writeFile(at('apt.conf'), aptConfig(scratch));
     // One source that fails, of some other vendor perhaps, leaves the lists of the rest usable.
     await apt('update').catch((error: Error) => console.warn(error.message));
     await apt('install', '--download-only', '--reinstall', '--no-install-recommends', ...names);
@@ -49,13 +41,6 @@ export async function unpackDebianPackages(names: string[]): Promise<string> {
     // apt succeeds without an installed package whose version has left the archive.
     const absent = names.find((name) => !files.some((file) => file.startsWith(`${name}_`)));
     if (absent) throw new Error(`apt-get did not download ${absent}`);
-    for (const file of files) await run('dpkg-deb', '--extract', at(`archives/${file}`), at('root'));
-    await rename(at('root'), home).catch((error: unknown) => {
-      // Another process may have been quicker.
-      if (!existsSync(home)) throw error;
-    });
-  } finally {
-    await scratch.remove();
-  }
-  return home;
+    for (const file of files) await run('dpkg-deb', '--extract', at(`archives/${file}`), root);
+  });
 }

@@ -1,12 +1,11 @@
 // Gets what the hosts run, and the contents of the stand-in base images, into the cache.
 import { execFile } from 'node:child_process';
-import { existsSync } from 'node:fs';
-import { mkdir, rename, symlink } from 'node:fs/promises';
+import { mkdir, symlink } from 'node:fs/promises';
 import { basename, delimiter, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { executablesIn } from '../../../infra/os/executables.ts';
-import { createScratchDirectory } from '../../../infra/os/scratch-directory.ts';
-import { cacheDirectory, findPrograms } from '../../../infra/sandbox/programs.ts';
+import { findPrograms } from '../../../infra/sandbox/programs.ts';
+import { cached } from '../../support/cached.ts';
 import { unpackDebianPackages } from '../../support/debian-packages.ts';
 
 const DEBIAN_PACKAGES = [
@@ -37,21 +36,6 @@ export interface Programs {
   /** These work from /opt/node and /opt/redis. */
   node: string;
   redis: string;
-}
-
-/** A folder of the cache. If it is missing, `make` makes it elsewhere, so that it appears whole or not at all. */
-async function cached(name: string, make: (path: string) => Promise<unknown>): Promise<string> {
-  const home = join(cacheDirectory(), name);
-  if (existsSync(home)) return home;
-  console.log(`Making ${home} (first run only)`);
-  const scratch = await createScratchDirectory(`${home}-`);
-  try {
-    await make(join(scratch.path, name));
-    await rename(join(scratch.path, name), home);
-  } finally {
-    await scratch.remove();
-  }
-  return home;
 }
 
 export async function fetchPrograms(): Promise<Programs> {

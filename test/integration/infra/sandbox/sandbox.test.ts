@@ -1,6 +1,16 @@
 import { execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -93,6 +103,18 @@ describe('finding programs', () => {
     interrupt.abort(new Error('interrupted'));
     await expect(install).rejects.toThrow('interrupted');
     expect(readdirSync(cache)).toEqual([]);
+  });
+
+  it('removes what a killed install left long ago, and neither a finished nor a running one', async () => {
+    const { bin, cache } = emptyMachine();
+    writeScript(bin, 'mamba', `${createRedis}; cp "$4/bin/redis-server" "$4/bin/etcd"`);
+    const installed = await findPrograms(['redis-server']);
+    mkdirSync(join(cache, 'install-killed/env'), { recursive: true });
+    for (const name of readdirSync(cache)) utimesSync(join(cache, name), 0, 0);
+    mkdirSync(join(cache, 'install-active'));
+    await findPrograms(['etcd']);
+    const paths = [installed['redis-server'], join(cache, 'install-active'), join(cache, 'install-killed')];
+    expect(paths.map(existsSync)).toEqual([true, true, false]);
   });
 });
 
