@@ -1,252 +1,54 @@
 // Wherever kubectl connects, Longshore connects, as the same user and by the same way. kubectl is the oracle: both ask one
 // API server who they are, through fronts and proxies on loopback. Only those proxies know the names under `.test`.
-import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
-import http from 'node:http';
 import https from 'node:https';
-import net from 'node:net';
-import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { type Duplex, pipeline } from 'node:stream';
-import { text } from 'node:stream/consumers';
-import { promisify } from 'node:util';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { parse, stringify } from 'yaml';
-import { type ControlPlane, startControlPlane } from '../../../../infra/sandbox/control-plane.ts';
-import { Admin } from '../../../support/admin.ts';
-import { CliProcess, MAIN, runCli } from '../../../support/cli-process.ts';
-import { follow, typeOf, unique } from '../../../support/kube-harness.ts';
-import { createPki } from '../../../support/pki.ts';
-import { selfSigned } from '../../../support/self-signed.ts';
+import { stringify } from 'yaml';
+import { MAIN } from '../../../support/cli-process.ts';
+import { follow, typeOf } from '../../../support/kube-harness.ts';
+import {
+  alice,
+  askKubectl,
+  askLongshore,
+  configOf,
+  directory,
+  type Env,
+  FRESH,
+  front,
+  issuerPort,
+  leafOnlyFront,
+  LOCKED_PROXY,
+  newProcess,
+  NO_CA,
+  oidcUser,
+  other,
+  passThrough,
+  pki,
+  plainFront,
+  plane,
+  proxied,
+  PROXY,
+  REMOTE,
+  run,
+  save,
+  SOCKS,
+  startRig,
+  stopRig,
+  TLS_PROXY,
+  trusting,
+  utf16,
+  whoIs,
+  withUser,
+  yaml,
+} from './like-kubectl/rig.ts';
+import { warningTests } from './like-kubectl/warnings.ts';
+import { writeBackTests } from './like-kubectl/write-back.ts';
 
-const run = promisify(execFile);
-const directory = fs.mkdtempSync(join(tmpdir(), 'longshore-like-kubectl-'));
-const pki = await createPki('company', ['127.0.0.1', 'localhost', 'api.corp.test', 'login.corp.test']);
-const other = await createPki('other', ['127.0.0.1']);
-const alice = selfSigned('alice');
-let plane: ControlPlane;
-let admin: Admin;
-let planeCa: Buffer;
-/** The real token for each name. A front puts it in the name's place, so that the tables can be written before the server starts. */
-const tokens: Record<string, string> = {};
-
-function save(content: string | Buffer, name = unique('file')): string {
-  const file = join(directory, name);
-  fs.mkdirSync(dirname(file), { recursive: true });
-  fs.writeFileSync(file, content);
-  return file;
-}
-
-beforeAll(async () => {
-  const apiServerFlags = [`--client-ca-file=${save(alice.cert)}`];
-  plane = await startControlPlane({ controllerManager: false, apiServerFlags });
-  admin = new Admin(plane);
-  planeCa = fs.readFileSync(plane.caFile);
-  tokens.admin = plane.adminToken;
-  for (const name of ['ann', 'bob']) {
-    const accounts = '/api/v1/namespaces/default/serviceaccounts';
-    await admin.request('POST', accounts, { metadata: { name } });
-    tokens[name] = (await admin.request('POST', `${accounts}/${name}/token`, {})).status.token;
-  }
-});
-
+beforeAll(startRig);
 afterEach(() => void vi.unstubAllEnvs());
-
-afterAll(async () => {
-  for (const server of servers) server.close();
-  for (const socket of sockets) socket.destroy();
-  admin?.close();
-  await plane?.stop();
-  fs.rmSync(directory, { recursive: true });
-});
-
-// The servers
-
-const servers: net.Server[] = [];
-const sockets: Duplex[] = [];
-/** What the proxies were asked for. */
-const proxied = new Set<string>();
-
-async function serve(server: net.Server): Promise<number> {
-  servers.push(server.on('connection', (socket) => sockets.push(socket.on('error', () => {}))));
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  return (server.address() as net.AddressInfo).port;
-}
-
-/** Serves the API at the root and under Rancher's path. A request without a token is bob's, as with `kubectl proxy`. */
-const forward: http.RequestListener = (request, response) => {
-  const name = /\w+$/.exec(request.headers.authorization ?? 'bob')![0];
-  const headers = { ...request.headers, host: '127.0.0.1', authorization: `Bearer ${tokens[name]}` };
-  const url = plane.server + request.url!.replace('/k8s/clusters/c-1', '');
-  const onward = https.request(url, { method: request.method, headers, ca: planeCa, agent: false });
-  onward.on('response', (answer) => {
-    response.writeHead(answer.statusCode!, answer.headers).flushHeaders();
-    pipeline(answer, response, () => {});
-  });
-  pipeline(request, onward, () => {});
-};
-const front = await serve(https.createServer(pki.server, forward));
-const leafOnlyFront = await serve(https.createServer({ ...pki.server, cert: pki.leaf }, forward));
-const plainFront = await serve(http.createServer(forward));
-
-/** The API server's port is not known yet, so this one leads to it. */
-const passThrough = await serve(
-  net.createServer((socket) => relay(socket, Number(new URL(plane.server).port))),
-);
-
-function relay(socket: Duplex, port: number): void {
-  pipeline(socket, net.connect(port, '127.0.0.1'), socket, () => {});
-}
-
-/** Like Squid, it tunnels only TLS. Whatever the host, it leads to loopback. */
-function httpProxy(name: string, server: http.Server, login?: string): Promise<number> {
-  const admits = ({ headers }: http.IncomingMessage) =>
-    headers['proxy-authorization'] === (login && `Basic ${btoa(login)}`);
-  server.on('connect', (request, socket) => {
-    const port = Number(request.url!.split(':').at(-1));
-    if (!admits(request) || port === plainFront) return void socket.end('HTTP/1.1 407 No\r\n\r\n');
-    proxied.add(`${name} ${request.url!.replace(/:\d+$/, '')}`);
-    socket.write('HTTP/1.1 200 OK\r\n\r\n');
-    relay(socket, port);
-  });
-  server.on('request', (request, response) => {
-    if (!admits(request)) return void response.writeHead(407).end();
-    const { hostname, pathname, search } = new URL(request.url!);
-    proxied.add(`${name} ${hostname}`);
-    forward(Object.assign(request, { url: pathname + search }), response);
-  });
-  return serve(server);
-}
-
-const PROXY = `127.0.0.1:${await httpProxy('http', http.createServer())}`;
-const LOCKED_PROXY = `127.0.0.1:${await httpProxy('locked', http.createServer(), 'me:p@ss')}`;
-const TLS_PROXY = `https://127.0.0.1:${await httpProxy('https', https.createServer(pki.server))}`;
-const SOCKS = `127.0.0.1:${await serve(
-  net.createServer((socket) =>
-    socket.once('data', () => {
-      socket.write(Buffer.from([5, 0]));
-      socket.once('data', (request) => {
-        proxied.add(
-          `socks ${request[3] === 1 ? request.subarray(4, 8).join('.') : request.subarray(5, -2).toString()}`,
-        );
-        socket.write(Buffer.from([5, 0, 0, 1, 127, 0, 0, 1, 0, 0]));
-        relay(socket, request.readUInt16BE(request.length - 2));
-      });
-    }),
-  ),
-)}`;
-
-/** An OIDC issuer that takes each refresh token once. They are `LOGIN/COUNT`. */
-const refreshes = new Map<string, number>();
-/** What happens between the spending of a login's token and the answer. */
-const beforeAnswer = new Map<string, () => unknown>();
-const idToken = (exp: number) => `e30.${Buffer.from(JSON.stringify({ exp })).toString('base64url')}.ann`;
-const issuerPort = await serve(
-  https.createServer(pki.server, async (request, response) => {
-    const reply = (status: number, body: object) =>
-      void response.writeHead(status, { 'content-type': 'application/json' }).end(JSON.stringify(body));
-    if (request.url!.startsWith('/moved/'))
-      return void response.writeHead(302, { location: '/discovery' }).end();
-    if (request.method === 'GET')
-      return reply(200, { token_endpoint: `https://${request.headers.host}/token` });
-    const spent = new URLSearchParams(await text(request)).get('refresh_token')!;
-    const [login, count] = spent.split('/') as [string, string];
-    if (
-      Number(count) !== (refreshes.get(login) ?? 0) ||
-      request.headers.authorization !== `Basic ${btoa('app:shh')}`
-    )
-      return reply(400, { error: 'invalid_grant', error_description: spent });
-    refreshes.set(login, Number(count) + 1);
-    await beforeAnswer.get(login)?.();
-    reply(200, { access_token: 'unused', id_token: FRESH, refresh_token: `${login}/${Number(count) + 1}` });
-  }),
-);
-const [EXPIRED, FRESH] = [idToken(1), idToken(4_000_000_000)];
-
-function oidcUser(fields: object = {}, login = unique('login')) {
-  const config = {
-    'idp-issuer-url': `https://127.0.0.1:${issuerPort}/realm`,
-    'idp-certificate-authority-data': btoa(pki.root),
-    'client-id': 'app',
-    'client-secret': 'shh',
-    'id-token': EXPIRED,
-    'refresh-token': `${login}/0`,
-    ...fields,
-  };
-  return { 'auth-provider': { name: 'oidc', config } };
-}
-
-// The two clients
-
-type Env = Record<string, string>;
-const VARIABLES = [
-  'HTTPS_PROXY',
-  'HTTP_PROXY',
-  'NO_PROXY',
-  'SSL_CERT_FILE',
-  'SSL_CERT_DIR',
-  'NODE_EXTRA_CA_CERTS',
-];
-const REVIEW = { apiVersion: 'authentication.k8s.io/v1', kind: 'SelfSubjectReview' };
-const reviewFile = save(JSON.stringify(REVIEW));
-const nameIn = (review: any): string => review.status.userInfo.username.split(':').at(-1);
-
-async function askKubectl(KUBECONFIG: string, env: Env = {}): Promise<string> {
-  const args = ['create', '--raw', `/apis/${REVIEW.apiVersion}/selfsubjectreviews`, '-f', reviewFile];
-  const running = run(plane.kubectl, args, {
-    env: { KUBECONFIG, HOME: directory, PATH: process.env.PATH, ...env },
-  });
-  running.child.stdin!.end();
-  return nameIn(JSON.parse((await running).stdout));
-}
-
-let isUsedUp = true;
-
-/**
- * Longshore's modules as a new process with these variables has them. They remember the system's store, so with
- * `mayReuse` they are loaded again only around a change of that.
- */
-async function newProcess(env: Env = {}, mayReuse = false) {
-  for (const name of VARIABLES) for (const each of [name, name.toLowerCase()]) vi.stubEnv(each, env[each]);
-  const needsOwn = !mayReuse || Object.keys(env).some((name) => name.includes('CERT'));
-  if (needsOwn || isUsedUp) vi.resetModules();
-  isUsedUp = needsOwn;
-  const { connectCluster } = await import('../../../../infra/kube/connect.ts');
-  return async (kubeconfig: string, context?: string) => {
-    const client = await connectCluster({ kubeconfig, context });
-    onTestFinished(() => client.close());
-    return client;
-  };
-}
-
-async function whoIs(client: any): Promise<string> {
-  const type = typeOf(REVIEW.apiVersion, REVIEW.kind, false);
-  return nameIn(await client.request({ method: 'POST', type, body: REVIEW }));
-}
-
-async function askLongshore(kubeconfig: string, env?: Env): Promise<string> {
-  return whoIs(await (await newProcess(env, true))(kubeconfig));
-}
-
-function configOf(cluster: object = {}, user: object = { token: 'ann' }) {
-  const usual = { server: `https://127.0.0.1:${front}`, 'certificate-authority-data': btoa(pki.root) };
-  return {
-    apiVersion: 'v1',
-    kind: 'Config',
-    clusters: [{ name: 'main', cluster: { ...usual, ...cluster } }],
-    contexts: [{ name: 'main', context: { cluster: 'main', user: 'main' } }],
-    'current-context': 'main',
-    users: [{ name: 'main', user }],
-  };
-}
-
-const yaml = (cluster?: object, user?: object) => stringify(configOf(cluster, user), { lineWidth: 0 });
-const trusting = (pem: string) => ({ 'certificate-authority-data': btoa(pem) });
-const NO_CA = { 'certificate-authority-data': undefined };
-const REMOTE = { server: `https://api.corp.test:${front}` };
-const utf16 = (content: string) => Buffer.from(`\ufeff${content}`, 'utf16le');
-const withUser = (lines: string) => yaml().replace('      token: ann\n', lines.replace(/^(?=.)/gm, '      '));
+afterAll(stopRig);
 
 /** A pattern stands for a refusal by both, and is Longshore's cause. Otherwise it is the user, and any proxy on the way. */
 type Row = [name: string, kubeconfig: string | Buffer | (() => string), expected: string | RegExp, env?: Env];
@@ -622,244 +424,7 @@ describe('OIDC', () => {
       /gave no token: it answered 400 invalid_grant$/,
     ],
   ]);
-
-  const expire = (file: string) =>
-    fs.writeFileSync(file, fs.readFileSync(file, 'utf8').replace(FRESH, EXPIRED));
-  const refreshed = (content: string, login: string) =>
-    content.replaceAll(EXPIRED, `"${FRESH}"`).replaceAll(`${login}/0`, `"${login}/1"`);
-
-  test('`longshore plan` and kubectl take turns with one login', async () => {
-    const file = save(yaml({}, oidcUser({}, 'turns')));
-    await runCli(['plan', '--functions', 'rbac', '--kubeconfig', file]);
-    expire(file);
-    expect(await askKubectl(file)).toBe('ann');
-    expire(file);
-    expect(await askLongshore(file)).toBe('ann');
-    expect(refreshes.get('turns')).toBe(3);
-  });
-
-  test('only the tokens change, in the file that has the user, behind its link', async () => {
-    const content = `# Mine: é\r\n${yaml({}, oidcUser({}, 'kept')).replaceAll('\n', '  # note\r\n')}unknown: [ 1,2 ]\r\n---\r\nmore: 1`;
-    const [first, target, shadowed] = [save('current-context: main'), save(content), save(content)];
-    fs.chmodSync(target, 0o640);
-    const link = join(directory, 'link');
-    fs.symlinkSync(target, link);
-    const before = fs.readdirSync(directory);
-    expect(await askLongshore([first, link, shadowed].join(':'))).toBe('ann');
-    const read = (file: string) => fs.readFileSync(file, 'utf8');
-    expect([first, target, shadowed].map(read)).toEqual([
-      'current-context: main',
-      refreshed(content, 'kept'),
-      content,
-    ]);
-    expect([fs.lstatSync(link).isSymbolicLink(), fs.statSync(target).mode & 0o777]).toEqual([true, 0o640]);
-    expect(fs.readdirSync(directory)).toEqual(before);
-  });
-
-  const noIdToken = { 'id-token': undefined };
-  test.each<[string, (login: string) => string | Buffer]>([
-    ['no id-token yet', (login) => yaml({}, oidcUser(noIdToken, login))],
-    ['an empty id-token', (login) => yaml({}, oidcUser({}, login)).replace(` ${EXPIRED}`, '')],
-    ['JSON', (login) => JSON.stringify(configOf({}, oidcUser(noIdToken, login)))],
-    ['UTF-16', (login) => utf16(yaml({}, oidcUser({}, login))).swap16()],
-    [
-      'a folded token',
-      (login) => `${yaml({}, oidcUser({}, login)).replace(`${login}/0`, `>-\n            ${login}/0`)}x: 1`,
-    ],
-    ['an alias', (login) => `x: &x ${login}/0\n${yaml({}, oidcUser({}, login)).replace(`${login}/0`, '*x')}`],
-    ['a merge', (login) => `x: &x ${JSON.stringify(oidcUser({}, login))}\n${withUser('<<: *x\n')}`],
-    ['a repeated key', (login) => yaml({}, oidcUser()) + yaml({}, oidcUser({}, login))],
-  ])('kubectl finds the new tokens in a file with %s', async (_name, content) => {
-    const login = unique('login');
-    const file = save(content(login));
-    await askLongshore(file);
-    const { stdout } = await run(plane.kubectl, ['config', 'view', '--raw', '--kubeconfig', file]);
-    expect(parse(stdout).users[0].user).toEqual(
-      oidcUser({ 'id-token': FRESH, 'refresh-token': `${login}/1` }),
-    );
-  });
-
-  test.each<[string, (content: string) => Buffer]>([
-    ['Latin-1', (content) => Buffer.from(`# caf\xe9\n${content}`, 'latin1')],
-    ['Latin-1 after a BOM', (content) => Buffer.from(`\xef\xbb\xbf# caf\xe9\n${content}`, 'latin1')],
-    ['broken UTF-16', (content) => Buffer.concat([utf16(`${content}# \ud800 `).swap16(), Buffer.of(1)])],
-  ])('a comment in %s keeps its bytes', async (_name, encode) => {
-    const login = unique('login');
-    const content = yaml({}, oidcUser({}, login));
-    const file = save(encode(content));
-    await askLongshore(file);
-    expect(fs.readFileSync(file)).toEqual(encode(refreshed(content, login)));
-  });
-
-  const filesOf = (name: string) => fs.readdirSync(directory).filter((each) => each.startsWith(name));
-
-  test('closing a client waits for the successor of a spent token', async () => {
-    const content = yaml({}, oidcUser({}, 'closing'));
-    const file = save(content, 'closing');
-    const client = await (await newProcess())(file);
-    const closed = new Promise((resolve) => beforeAnswer.set('closing', () => resolve(client.close())));
-    await expect(whoIs(client)).rejects.toThrow(/is closed/);
-    await closed;
-    expect([fs.readFileSync(file, 'utf8'), filesOf('closing')]).toEqual([
-      refreshed(content, 'closing'),
-      ['closing'],
-    ]);
-  });
-
-  test.each(['SIGINT', 'SIGTERM'] as const)(
-    '%s ends `plan` once that successor is stored',
-    async (signal) => {
-      const content = yaml({}, oidcUser({}, signal));
-      const file = save(content, signal);
-      const plan = new CliProcess(['plan', '--functions', 'rbac', '--kubeconfig', file]);
-      beforeAnswer.set(signal, () => plan.signal(signal));
-      expect(await plan.exited).toBe(signal);
-      expect([fs.readFileSync(file, 'utf8'), filesOf(signal)]).toEqual([
-        refreshed(content, signal),
-        [signal],
-      ]);
-    },
-  );
-
-  test('an exit that cannot wait leaves no lock', async () => {
-    const file = save(yaml({}, oidcUser({}, 'forced')), 'forced');
-    const env = { NODE_OPTIONS: `--require ${save("process.on('SIGUSR2', () => process.exit(7))")}` };
-    const plan = new CliProcess(['plan', '--functions', 'rbac', '--kubeconfig', file], { env });
-    beforeAnswer.set('forced', () => plan.stop('SIGUSR2'));
-    expect([await plan.exited, filesOf('forced')]).toEqual([7, ['forced']]);
-  });
-
-  test('a stale lock is left to the process that is clearing it, and closing ends the wait', async () => {
-    const file = save(yaml({}, oidcUser({}, 'clearing')), 'clearing');
-    fs.utimesSync(save('', 'clearing.longshore-lock'), 0, 0);
-    fs.utimesSync(save('', 'clearing.longshore-lock.clearing'), new Date(), Date.now() / 1000 + 9);
-    const client = await (await newProcess())(file);
-    const asking = whoIs(client).catch(String);
-    await askLongshore(save(yaml({}, oidcUser())));
-    await client.close();
-    expect([await asking, filesOf('clearing').length]).toEqual([expect.stringMatching(/is closed/), 3]);
-  });
-
-  test('processes that start together spend the token once', async () => {
-    const file = save(yaml({}, oidcUser({}, 'together')));
-    const clients = [];
-    for (let count = 0; count < 4; count++) {
-      const connect = await newProcess();
-      // The module is loaded at a client's first login, and must be this process's own.
-      await whoIs(await connect(save(yaml({}, oidcUser()))));
-      clients.push(await connect(file), await connect(file));
-    }
-    expect(await Promise.all(clients.map(whoIs))).toEqual(Array(8).fill('ann'));
-    expect(refreshes.get('together')).toBe(1);
-  });
-
-  test('a running process follows a refresh by kubectl', async () => {
-    const file = save(yaml({}, oidcUser({}, 'follows')));
-    const client = await (await newProcess())(file);
-    await askKubectl(file);
-    expire(file);
-    expect(await whoIs(client)).toBe('ann');
-    expect(refreshes.get('follows')).toBe(2);
-  });
-
-  test("kubectl's lock is waited for, what it wrote is kept, and a dead process's lock is cleared", async () => {
-    const content = yaml({}, oidcUser({}, 'locked'));
-    const file = save(content, 'locked');
-    save('', 'locked.lock');
-    fs.utimesSync(save('', 'locked.longshore-lock'), 0, 0);
-    const asking = askLongshore(file);
-    await expect.poll(() => refreshes.get('locked')).toBe(1);
-    await askKubectl(save(yaml()));
-    expect(fs.readFileSync(file, 'utf8')).toBe(content);
-    fs.writeFileSync(file, `${content}# later\n`);
-    fs.rmSync(`${file}.lock`);
-    expect(await asking).toBe('ann');
-    expect(fs.readFileSync(file, 'utf8')).toBe(`${refreshed(content, 'locked')}# later\n`);
-  });
-
-  test('with a read-only file the clients of a process share the tokens, and it says so once', async () => {
-    const connect = await newProcess();
-    await whoIs(await connect(save(yaml({}, oidcUser()))));
-    const file = save(yaml({}, oidcUser({}, 'mounted')));
-    fs.chmodSync(file, 0o444);
-    fs.chmodSync(directory, 0o755);
-    const clients = [await connect(file), await connect(file)];
-    const printed = vi.spyOn(process.stderr, 'write').mockReturnValue(true);
-    onTestFinished(() => printed.mockRestore());
-    // Root may write to any file.
-    const isRoot = process.geteuid!() === 0;
-    if (isRoot) process.seteuid!(65_534);
-    const users = await Promise.all(clients.map(whoIs)).finally(() => isRoot && process.seteuid!(0));
-    expect([users, refreshes.get('mounted')]).toEqual([['ann', 'ann'], 1]);
-    expect(printed.mock.calls).toEqual([
-      [expect.stringMatching(/cannot be updated: EACCES.*must log in again/)],
-    ]);
-  });
 });
 
-describe('warnings', () => {
-  const warningsIn = (stderr: string) =>
-    [...stderr.matchAll(/^Warning(?: from main)?: (.*)$/gm)].map(([, text]) => text);
-
-  test("are kubectl's, each once, over both versions of HTTP and from any client", async () => {
-    const body = {
-      apiVersion: 'v1',
-      kind: 'Endpoints',
-      metadata: { generateName: 'w-' },
-      'a, "b" \\ é': 1,
-      c: 2,
-    };
-    const file = save(
-      yaml(
-        { server: plane.server, ...NO_CA, 'certificate-authority': plane.caFile },
-        { token: plane.adminToken },
-      ),
-    );
-    const args = [
-      '--kubeconfig',
-      file,
-      'create',
-      '--raw',
-      '/api/v1/namespaces/default/endpoints',
-      '-f',
-      save(JSON.stringify(body)),
-    ];
-    const expected = warningsIn((await run(plane.kubectl, args)).stderr);
-    expect(expected).toHaveLength(3);
-
-    const connect = await newProcess();
-    const printed = vi.spyOn(process.stderr, 'write').mockReturnValue(true);
-    onTestFinished(() => printed.mockRestore());
-    const target = { type: { ...typeOf('v1', 'Endpoints'), plural: 'endpoints' }, namespace: 'default' };
-    const counts = [];
-    for (const client of [await connect(file), await connect(file)]) {
-      await client.request({ ...target, method: 'GET' });
-      // The first GET draws the deprecation, and the second client adds nothing to the first one's three.
-      counts.push(printed.mock.calls.length);
-      await client.request({ ...target, method: 'POST', body });
-    }
-    expect(counts).toEqual([1, 3]);
-    expect(warningsIn(printed.mock.calls.join('\n')).sort()).toEqual(expected.sort());
-  });
-
-  test('a command that has a log puts them there', async () => {
-    const source = `import { defineController, defineKind } from 'longshore';
-      const kind = defineKind({ group: '', version: 'v1', kind: 'Endpoints', plural: 'endpoints', namespaced: true });
-      export default defineController({ name: 'old', for: kind, reconcile() {} });`;
-    const { code, logs, stderr } = await runCli([
-      'plan',
-      '--functions',
-      save(source, 'old.mjs'),
-      '--kubeconfig',
-      plane.kubeconfig,
-    ]);
-    expect(code, stderr).toBe(0);
-    expect(logs.filter(({ level }) => level === 'warn')).toMatchObject([
-      {
-        cluster: 'sandbox',
-        warning: expect.stringContaining('Endpoints is deprecated'),
-        request: 'GET /api/v1/endpoints',
-      },
-    ]);
-  });
-});
+describe('OIDC write-back', writeBackTests);
+describe('warnings', warningTests);
