@@ -71,14 +71,16 @@ const misbehave =
   };
 
 /** Strikes while a long run is under way, unless other faults keep that from starting. */
-const inMidRun = (inject: Fault['inject']) => async (strike: Strike) => {
-  const { api, workload } = strike.rig;
-  const name = workload.newName('caught');
-  await workload.exclusively(() => workload.putTally(name, { namespace: 'east', steps: 30 }));
-  await until(async () => assert.ok(await api.get(`configmaps/east/${name}`)), 6000).catch(() => {});
-  await inject(strike);
-  await workload.exclusively(() => workload.deleteTally(name));
-};
+const inMidRun =
+  (inject: Fault['inject'], given: Partial<TallyInput> = { steps: 30 }) =>
+  async (strike: Strike) => {
+    const { api, workload } = strike.rig;
+    const name = workload.newName('caught');
+    await workload.exclusively(() => workload.putTally(name, { namespace: 'east', ...given }));
+    await until(async () => assert.ok(await api.get(`configmaps/east/${name}`)), 6000).catch(() => {});
+    await inject(strike);
+    await workload.exclusively(() => workload.deleteTally(name));
+  };
 
 async function roll({ replicas }: Strike): Promise<void> {
   for (const replica of replicas) await replica.roll('listening');
@@ -218,7 +220,13 @@ export const FAULTS: Record<string, Fault> = {
   'function-throws': fault(['tally'], 3, [500, 2500], misbehave({ mishap: 'throw' })),
   'function-hangs': fault(['tally'], 2, [500, 2500], misbehave({ mishap: 'hang' })),
   'function-kills': fault(['tally'], 2, [1000, 7000], misbehave({ mishap: 'kill' })),
-  'function-blocks': fault(['tally'], 3, [5000, 6000], misbehave({ mishap: 'block' })),
+  // The time counts from the run's first write, so that on a busy machine too its Tally is still there when it wakes.
+  'function-blocks': fault(
+    ['tally'],
+    3,
+    [5000, 6000],
+    inMidRun(({ ms }) => delay(ms), { mishap: 'block' }),
+  ),
   'function-is-slow': fault(['tally'], 2, [4000, 5000], misbehave({ steps: 40 })),
 
   'redis-flush': fault(

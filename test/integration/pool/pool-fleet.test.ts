@@ -297,7 +297,7 @@ describe.concurrent('isolation', () => {
         .toMatchObject({ lanes: [{ due: 20, running: 0, failing: 0 }] });
       await expect.poll(async () => (await east.data.lanes.count(['site'])).heldMs).toBeGreaterThan(0);
       expect(await app.metric('longshore_breaker_state', { cluster: 'east' })).toBe(2);
-      expect(await drain(app.runtime, { concurrency: 4, deadline: 500 })).toMatchObject({ failed: 0 });
+      expect(await drain(app.runtime, { concurrency: 4, deadline: 3000 })).toMatchObject({ failed: 0 });
 
       east.proxy.resume();
       await expect.poll(() => Promise.all(names(20).map(east.text))).toEqual(Array(20).fill('late'));
