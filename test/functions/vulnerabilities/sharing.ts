@@ -2,6 +2,7 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ServiceAccount } from 'longshore';
 import { expect, it } from 'vitest';
+import { VulnerabilityReport } from '../../../functions/reports/index.ts';
 import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
 import { until } from '../../support/until.ts';
 import { alpineImage } from './images.ts';
@@ -20,6 +21,14 @@ import {
   WITH_SECRET,
   world,
 } from './world.ts';
+
+/** Listing hundreds of reports at each poll would take the CPU from the workers that write them. */
+async function countReports(namespace: string): Promise<number> {
+  const { apiVersion, plural } = VulnerabilityReport;
+  const path = `/apis/${apiVersion}/namespaces/${namespace}/${plural}?limit=1`;
+  const { items, metadata } = await world.harness.admin.request('GET', path);
+  return items.length + (metadata.remainingItemCount ?? 0);
+}
 
 export function sharingTests() {
   it.sequential(
@@ -53,7 +62,7 @@ export function sharingTests() {
         expect(
           await scan.app.metric('longshore_reconciles_total', { result: 'success' }),
         ).toBeGreaterThanOrEqual(500);
-        expect((await scan.reports('east')).length + (await scan.reports('west')).length).toBe(500);
+        expect((await countReports('east')) + (await countReports('west'))).toBe(500);
       }, 100_000);
 
       const reports = [...(await scan.reports('east')), ...(await scan.reports('west'))];
