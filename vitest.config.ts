@@ -2,6 +2,9 @@ import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 import { LongestFirst } from './test/support/longest-first.ts';
 
+/** V8 then collects less often, and wakes no other thread for it. */
+const LEAN_GC = ['--min-semi-space-size=16', '--single-threaded-gc'];
+
 export default defineConfig({
   resolve: { alias: { longshore: fileURLToPath(new URL('worker/sdk/index.ts', import.meta.url)) } },
   test: {
@@ -16,15 +19,18 @@ export default defineConfig({
     // Only a failure takes this long on a usual machine. Some are four times slower.
     testTimeout: 400_000,
     hookTimeout: 400_000,
-    // A file keeps about two thirds of a core busy, and none while it waits out a lock. Three would leave cores idle.
-    maxWorkers: 4,
+    // A file keeps two fifths of a core busy on average, since it waits out locks. Four would not fill two cores.
+    maxWorkers: 5,
+    execArgv: LEAN_GC,
     env: {
       // The tests stay on loopback, and each Node process would parse these certificates as it starts.
       NODE_EXTRA_CA_CERTS: '',
       // The API servers and etcd then use more memory and less CPU.
       GOGC: '400',
+      // The cores are full, so a Go program gains nothing from threads that spin in search of work.
+      GOMAXPROCS: '1',
       // A spawned `longshore` ends before optimised code pays for itself.
-      TEST_NODE_FLAGS: '--no-opt --min-semi-space-size=16 --single-threaded-gc',
+      TEST_NODE_FLAGS: ['--no-opt', ...LEAN_GC].join(' '),
     },
     sequence: { sequencer: LongestFirst },
     expect: { poll: { timeout: 120_000, interval: 100 } },

@@ -3,6 +3,7 @@ import { devNull } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { parseAllDocuments } from 'yaml';
+import { serverEnv } from '../../infra/sandbox/process.ts';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
 
 export const CHART = fileURLToPath(new URL('../../infra/deploy/chart', import.meta.url));
@@ -10,7 +11,7 @@ export const CHART = fileURLToPath(new URL('../../infra/deploy/chart', import.me
 /** Runs Helm with none of the developer's clusters or settings. `--values -` reads `values`. */
 export async function helm(args: string[], values: object = {}, kubeconfig = devNull): Promise<string> {
   const programs = await findPrograms(['helm']);
-  const env = { HOME: '/nonexistent', KUBECONFIG: kubeconfig, GOGC: '400' };
+  const env = { ...serverEnv(), HOME: '/nonexistent', KUBECONFIG: kubeconfig };
   const running = promisify(execFile)(programs.helm, args, { env, maxBuffer: 2 ** 26 });
   // Most commands do not read their input.
   running.child.stdin!.on('error', () => undefined).end(JSON.stringify(values));

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
+import { serverEnv } from '../../infra/sandbox/process.ts';
 import { until } from './until.ts';
 
 export const MAIN = fileURLToPath(new URL('../../dist/worker/cli/main.js', import.meta.url));
@@ -25,8 +26,8 @@ export class CliProcess {
 
   /** `program` is an installed `longshore` command to run in place of the checkout's. */
   constructor(args: string[], options: { env?: Env; cwd?: string; program?: string } = {}) {
-    const { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS, GOGC } = process.env;
-    const env = { PATH, HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS, GOGC };
+    const { HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS } = process.env;
+    const env = { ...serverEnv(), HOME, TMPDIR, LONGSHORE_CACHE, XDG_CACHE_HOME, KUBEBUILDER_ASSETS };
     const [program, ...first] = options.program ? [options.program] : [process.execPath, ...NODE_FLAGS, MAIN];
     this.child = spawn(program!, [...first, ...args], {
       cwd: options.cwd,
