@@ -7,7 +7,8 @@
 //
 // Where clusters share an address, only their uids keep two registrations of one cluster apart, and a recorded uid goes
 // out of date with new credentials or a rebuild. So there a registration runs only once this process has seen its uid
-// with its present credentials, and a new uid is recorded only once the others at the address have been probed again.
+// with its present credentials. A new uid is recorded, and runs, only once the others at the address have been probed
+// again. That holds in each process, also in one that learns of the uid from another's record.
 
 import { createClient } from '../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
@@ -52,8 +53,10 @@ interface ProbeState {
   uid?: string | undefined;
   /** Its recorded uid is in doubt until a probe ends, because another has been seen at its address. */
   isDoubted?: boolean;
+  /** The others that its uid has put in doubt, until each has been probed. */
+  doubted: ProbeState[];
   /** What a probe has verified and the record does not show yet. */
-  verified?: { claim: Claim; at: number; doubted: ProbeState[] } | undefined;
+  verified?: { claim: Claim; at: number } | undefined;
   /** The `since` that it gets if nobody holds the claim. It does not change while the record is being written. */
   date?: number | undefined;
   editedAt?: number | undefined;
@@ -78,11 +81,10 @@ export class ClaimVerifier {
     recorded: ReadonlyMap<string, VerifiedClaim>,
   ): Map<string, VerifiedClaim> {
     const keys = new Set(resolutions.map(({ spec }) => spec.key));
-    for (const key of this.#states.keys()) if (!keys.has(key)) this.#states.delete(key);
+    for (const key of this.#states.keys()) if (!keys.has(key)) this.#forget(key);
     const claims = new Map([...recorded].filter(([key]) => keys.has(key)));
     for (const { since = 0 } of claims.values()) this.#latest = Math.max(this.#latest, since);
     this.#shared = sharedAddresses(resolutions);
-    const live = new Set(this.#states.values());
     const fresh = new Map<string, VerifiedClaim>();
     const unanswered: Claim[] = [];
     for (const resolution of resolutions) {
@@ -90,11 +92,12 @@ export class ClaimVerifier {
       const held = claims.get(key);
       const state = this.#probeIfDue(resolution, held);
       if (!state || !resolution.claim) continue;
+      state.doubted = state.doubted.filter(({ isDoubted }) => isDoubted);
       const { verified } = state;
       const yields = verified && performance.now() - verified.at < YIELD_MS;
       const isWaiting =
         (yields && unanswered.some((older) => isSameCluster(older, verified.claim))) ||
-        verified?.doubted.some((other) => other.isDoubted && live.has(other));
+        (verified && state.doubted.length > 0);
       if (!held && (isWaiting || !state.isAnswered)) unanswered.push(resolution.claim);
       const revised = isWaiting ? undefined : this.#revise(resolution, state, held, claims);
       if (!revised) continue;
@@ -106,9 +109,9 @@ export class ClaimVerifier {
 
   /** Whether a registration shares its address with another cluster, and may not lead to the one that is recorded. */
   isUnconfirmed({ spec, claim }: Resolution): boolean {
-    return (
-      claim !== undefined && this.#shared.has(claim.address) && this.#states.get(spec.key)?.uid !== claim.uid
-    );
+    if (!claim || !this.#shared.has(claim.address)) return false;
+    const state = this.#states.get(spec.key);
+    return state?.uid !== claim.uid || Boolean(state?.doubted.length);
   }
 
   /** Whether a registration's first probe is under way, or what a probe has found is yet to be resolved. */
@@ -149,8 +152,7 @@ export class ClaimVerifier {
   #probeIfDue({ spec, claim }: Resolution, held: VerifiedClaim | undefined): ProbeState | undefined {
     const { key, access, options, source } = spec;
     if (!claim || !access || !options) {
-      // Others would wait for ever for its next probe.
-      this.#states.delete(key);
+      this.#forget(key);
       return undefined;
     }
     const subject = `${access.revision} ${claim.namespaces?.join()}`;
@@ -165,9 +167,14 @@ export class ClaimVerifier {
             failures: 0,
             isAnswered: false,
             claim,
+            doubted: [],
             editedAt: before?.editedAt,
           };
+    if (state !== before) this.#forget(key);
     this.#states.set(key, state);
+    const isRecordedAnew = state === before ? state.claim.uid !== claim.uid : !before;
+    if (isRecordedAnew && claim.uid && claim.uid !== state.uid && this.#shared.has(claim.address))
+      this.#doubtOthers(state, claim.uid, ({ isAnswered }) => isAnswered);
     const isOutdated = !state.isAnswered || (state.claim.uid !== claim.uid && state.uid !== claim.uid);
     const isUrgent = state.isDoubted || (isOutdated && this.#shared.has(claim.address));
     state.claim = claim;
@@ -180,11 +187,11 @@ export class ClaimVerifier {
       const at = performance.now();
       const uid = probed || state.isDoubted ? probed?.uid : state.uid;
       const isNews = probed && uid !== state.uid && uid !== state.claim.uid;
-      const doubted = isNews ? this.#doubtOthers(state, uid) : (state.verified?.doubted ?? []);
+      if (isNews) this.#doubtOthers(state, uid);
       const isAwaited = state.isDoubted || (uid !== state.uid && this.#shared.has(claim.address));
       [state.uid, state.isAnswered, state.isDoubted] = [uid, true, false];
       state.failures = probed?.hasAccess ? 0 : state.failures + 1;
-      state.verified = probed?.hasAccess ? { claim: { ...claim, uid }, at, doubted } : undefined;
+      state.verified = probed?.hasAccess ? { claim: { ...claim, uid }, at } : undefined;
       state.dueAt = at + (state.verified ? RECHECK_MS : backoff(state.failures, 1000, 60_000));
       // Most probes only confirm the record, and a change costs a pass over every registration.
       const changesNothing =
@@ -194,14 +201,20 @@ export class ClaimVerifier {
     return state;
   }
 
-  /** Has the others at an address probed again if they are recorded with another uid, and gives them. */
-  #doubtOthers(state: ProbeState, uid: string | undefined): ProbeState[] {
-    const others = [...this.#states.values()].filter(
+  /** Has the others at an address probed again if they are recorded with another uid. */
+  #doubtOthers(state: ProbeState, uid: string | undefined, may = (_: ProbeState): boolean => true): void {
+    state.doubted = [...this.#states.values()].filter(
       (other) =>
-        other !== state && other.claim.address === state.claim.address && (other.claim.uid ?? uid) !== uid,
+        other !== state && other.claim.address === state.claim.address && (other.claim.uid ?? uid) !== uid && may(other),
     );
-    for (const other of others) other.isDoubted = true;
-    return others;
+    for (const other of state.doubted) other.isDoubted = true;
+  }
+
+  #forget(key: string): void {
+    const state = this.#states.get(key);
+    // Others would wait for ever for its next probe.
+    if (state) state.isDoubted = false;
+    this.#states.delete(key);
   }
 
   /** Those that have failed go last, so that clusters which hang do not hold up a new one. */

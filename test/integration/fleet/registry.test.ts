@@ -291,6 +291,15 @@ describe('two clusters behind one address', () => {
   }
   const running = { ...working, member: expect.objectContaining({ isProvisional: undefined }) };
 
+      const specOf = async (key: string, createdAt: string, { kubeconfig }) => ({
+        key,
+        ref: { tenant: key.split('/')[0], name: key.split('/')[1] },
+        source: 'longshore',
+        createdAt,
+        options: {},
+        access: { address: 'one', revision: '1', config: await findClusterConfig({ kubeconfig }) },
+      });
+
   test('are both admitted, and never run side by side once they are one', async () => {
     // The hub is one of the two, in a namespace that it does not claim itself.
     const [shop, bank] = [unique('shop'), unique('bank')];
@@ -332,14 +341,6 @@ describe('two clusters behind one address', () => {
       const stop = new AbortController();
       onTestFinished(() => stop.abort());
       const verifier = new ClaimVerifier({ kinds: [ConfigMap], signal: stop.signal, changed() {} } as any);
-      const specOf = async (key: string, createdAt: string, { kubeconfig }) => ({
-        key,
-        ref: { tenant: key.split('/')[0], name: key.split('/')[1] },
-        source: 'longshore',
-        createdAt,
-        options: {},
-        access: { address: 'one', revision: '1', config: await findClusterConfig({ kubeconfig }) },
-      });
       const old = await specOf('shop/old', '2', member.plane);
       const specs: any[] = [old];
       const recorded = new Map();
@@ -372,6 +373,36 @@ describe('two clusters behind one address', () => {
       expect(runs.map(({ spec }) => spec.key)).toEqual(['bank/new']);
     },
   );
+
+  test('a uid that another process has recorded puts the old one in doubt here too', async () => {
+    const stop = new AbortController();
+    onTestFinished(() => stop.abort());
+    const verifier = new ClaimVerifier({ kinds: [ConfigMap], signal: stop.signal, changed() {} } as any);
+    const old = await specOf('shop/old', '1', member.plane);
+    const specs = [old];
+    const recorded = new Map();
+    const sideBySide: string[][] = [];
+    function runs() {
+      const resolutions = resolveConflicts(specs, recorded, 10);
+      for (const [key, claim] of verifier.advance(resolutions, recorded)) recorded.set(key, claim);
+      const running = resolutions.filter((each) => each.isAdmitted && !verifier.isUnconfirmed(each));
+      if (running.length > 1) sideBySide.push(running.map(({ spec }) => spec.key));
+      return running.map(({ spec }) => spec.key);
+    }
+    await expect.poll(() => (runs(), recorded.size)).toBe(1);
+    expect(runs()).toEqual(['shop/old']);
+
+    // The address now leads to another cluster, which the old credentials cannot reach.
+    const { proxy, server } = await proxyTo(member);
+    proxy.refuse();
+    old.access.config = { ...old.access.config, server };
+    const { uid } = (await rig.admin.get({ apiVersion: 'v1', kind: 'Namespace' }, 'kube-system')).metadata;
+    const { claim, since } = recorded.get('shop/old');
+    specs.push(await specOf('bank/new', '2', rig.plane));
+    recorded.set('bank/new', { claim: { ...claim, uid }, since: since + 1 });
+    await expect.poll(runs).toContain('bank/new');
+    expect(sideBySide).toEqual([]);
+  });
 
   test('are both members of --all-contexts from the start, also in a brief process', async () => {
     const app = await rig.install(definitions, { fleet: { allContexts: true } });
