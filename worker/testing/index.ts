@@ -10,6 +10,7 @@ export {
 } from './crash-test.ts';
 export { readObjects } from './read-objects.ts';
 export type { Step } from './replay.ts';
+export { runOnce, type RunOnceOptions, type SimulatedRun, type SimulatedWrite } from './run-once.ts';
 export {
   type Sandbox,
   type SandboxCluster,
