@@ -205,7 +205,10 @@ export class ClaimVerifier {
   #doubtOthers(state: ProbeState, uid: string | undefined, may = (_: ProbeState): boolean => true): void {
     state.doubted = [...this.#states.values()].filter(
       (other) =>
-        other !== state && other.claim.address === state.claim.address && (other.claim.uid ?? uid) !== uid && may(other),
+        other !== state &&
+        other.claim.address === state.claim.address &&
+        (other.claim.uid ?? uid) !== uid &&
+        may(other),
     );
     for (const other of state.doubted) other.isDoubted = true;
   }

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { crdDifferences } from '../sdk/crd-differences.ts';
-import { mirroredKinds } from '../sdk/declarations.ts';
+import { liveKinds, mirroredKinds } from '../sdk/declarations.ts';
 import type { Admission } from '../sdk/hooks.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { isResource, type Resource } from '../sdk/resource.ts';
@@ -56,7 +56,7 @@ export function resourcesOf(definitions: readonly Definition[]): Resource[] {
 
 /** Every kind that a controller uses in the cluster that it runs in. */
 export function kindsOf(controller: Controller): Kind[] {
-  return [...mirroredKinds(controller), ...(controller.readsLive ?? [])];
+  return [...mirroredKinds(controller), ...liveKinds(controller)];
 }
 
 function declaredBy(definition: Definition): DeclaredResource[] {

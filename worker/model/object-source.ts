@@ -9,7 +9,7 @@ import {
   matchesSelector,
   selectorText,
 } from '../sdk/selector.ts';
-import { indexValuesOf } from './projection.ts';
+import { indexValuesOf, valuesAt } from './projection.ts';
 
 export interface ObjectQuery {
   kind: Kind;
@@ -35,9 +35,23 @@ export function matchesQuery({ kind, namespace, selector, byIndex }: ObjectQuery
   );
 }
 
-/** Whether an object's labels pass the filter of a kind. Only the API server can judge its fields. */
+/** Whether an object's labels pass the filter of a kind. Its other fields may be the server's to set. */
 export function hasLabelsOf({ filter }: Kind, { metadata }: KubeObject): boolean {
   return !filter?.selector || matchesSelector(filter.selector, metadata.labels);
+}
+
+/** It takes a selector's field for a path, as nearly all are. One that is not set is selected as `''` or `false`. */
+export function hasFields(object: Stored, fields: FieldSelector = {}): boolean {
+  return Object.entries(fields).every(([path, wanted]) => {
+    const [value] = valuesAt(object, path.split('.')) as (string | number | boolean | undefined)[];
+    const is = (text: string): boolean =>
+      value === undefined ? ['', 'false'].includes(text) : text === String(value);
+    return typeof wanted === 'string' ? is(wanted) : !wanted.not.some(is);
+  });
+}
+
+export function passesFilter(kind: Kind, object: Stored): boolean {
+  return hasLabelsOf(kind, object) && hasFields(object, kind.filter?.fields);
 }
 
 /** Asks the API server for the objects that pass all of the filters. */

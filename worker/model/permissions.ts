@@ -1,5 +1,6 @@
 // The permissions that a controller's declarations give it to write. The roles grant these, and a run checks its writes
 // against them, so that a missing declaration shows under any credentials.
+import type { KubeObject } from '../../infra/kube/types.ts';
 import { memoized } from '../../infra/primitives/memoized.ts';
 import type { Controller, Permission } from '../sdk/controller.ts';
 import { keepsStandardStatus, writableKinds } from '../sdk/declarations.ts';
@@ -39,16 +40,29 @@ export const writePermissionsOf = memoized((controller: Controller): Permission[
   return all;
 });
 
-/** Throws a `TypeError` that says what to declare, unless the controller may write the kind in this way. */
-export function checkDeclared(controller: Controller, kind: Kind, verb: Verb): void {
+/** Says what to declare, unless the controller may write the object in this way. */
+export function undeclaredError(
+  controller: Controller,
+  kind: Kind,
+  verb: Verb,
+  { metadata }: KubeObject,
+): TypeError | undefined {
   const { verbs, subresource = kind.subresource } = RULES[verb];
   const names = subresource ? [`${kind.plural}/${subresource}`, `*/${subresource}`] : [kind.plural];
   const has = (list: string[], wanted: string[]): boolean =>
     list.some((entry) => entry === '*' || wanted.includes(entry));
   const allows = (rule: Permission): boolean =>
-    has(rule.resources, names) && has(rule.apiGroups, [kind.group]) && has(rule.verbs, verbs.slice(-1));
-  if (writePermissionsOf(controller).some(allows)) return;
-  throw new TypeError(
+    has(rule.resources, names) &&
+    has(rule.apiGroups, [kind.group]) &&
+    has(rule.verbs, verbs.slice(-1)) &&
+    (rule.namespace ?? metadata.namespace) === metadata.namespace;
+  if (writePermissionsOf(controller).some(allows)) return undefined;
+  return new TypeError(
     `${controller.name} writes a ${kind.kind} in a way that it does not declare: declare allowing(${kind.kind}, ..., '${verb}'), or add the rule to \`permissions\``,
   );
+}
+
+export function checkDeclared(...write: Parameters<typeof undeclaredError>): void {
+  const error = undeclaredError(...write);
+  if (error) throw error;
 }

@@ -249,6 +249,7 @@ export class ClusterWorker {
       log,
       dryRun: writes.dryRun,
       publishedVersion: async () => (await cluster.findings.published(controller.name, key))?.version,
+      isRollingOut: async () => (await cluster.lanes.count([controller.name])).lanes[0]!.mixedVersions,
       failures: begun.failures,
       isRetry: begun.cause === 'retry',
       repairs: writes.dryRun ? undefined : this.deps.repairs,

@@ -50,6 +50,8 @@ export interface RunRequest extends RemoteCaller {
   isSimulated?: boolean;
   /** Absent in a plan, which publishes no findings. */
   publishedVersion?: Context['publishedVersion'];
+  /** Whether workers with another version of the controller are at work too. Every key runs again once that is over. */
+  isRollingOut?(): Promise<boolean>;
   /** Failures in a row so far. */
   failures: number;
   /** The key's backoff has run out, as opposed to being cut short. */

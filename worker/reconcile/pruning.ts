@@ -1,5 +1,6 @@
 // Deletes the children of `pruning` kinds that a key has applied before and no longer does. The children themselves are
 // the record, so pruning outlasts a loss of Redis. When in doubt, a child stays.
+import { isApiError } from '../../infra/kube/errors.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { scopesOf } from '../model/catalog.ts';
 import { childIndexes, markedKey } from '../model/children.ts';
@@ -24,26 +25,38 @@ export class AppliedChildren {
   /** The calls that have failed or not ended. A function that catches an error goes on without what it was to get. */
   private unanswered = 0;
 
-  /** Has a context report here. */
+  /** The same context, whose calls report here, as do those to its clients and its other clusters. */
   follow(ctx: Context): Context {
-    const counted =
-      <Args extends unknown[], Answer>(call: (...args: Args) => Promise<Answer>) =>
-      async (...args: Args): Promise<Answer> => {
-        this.unanswered++;
-        const answer = await call(...args);
-        this.unanswered--;
-        return answer;
-      };
-    const apply = ctx.apply.bind(ctx);
-    return Object.assign(ctx, {
-      get: counted(ctx.get.bind(ctx)),
-      list: counted(ctx.list.bind(ctx)),
-      find: counted(ctx.find.bind(ctx)),
-      apply: counted(async (...args: Parameters<typeof apply>) => {
-        const applied = await apply(...args);
-        this.ids.add(idOf(applied));
-        return applied;
-      }),
+    const apply: Context['apply'] = async (...args) => {
+      this.unanswered++;
+      const applied = await ctx.apply(...args);
+      this.ids.add(idOf(applied));
+      this.unanswered--;
+      return applied;
+    };
+    const client: Context['client'] = (api) => this.counting(ctx.client(api) as object) as never;
+    const clusters: Context['clusters'] = () => ctx.clusters().map((cluster) => this.counting(cluster));
+    return this.counting({ ...ctx, apply, client, clusters });
+  }
+
+  /** That an object is missing, or is there already, is an answer. */
+  private counting<T extends object>(target: T): T {
+    const counted = (method: (...args: unknown[]) => unknown, args: unknown[]): unknown => {
+      this.unanswered++;
+      const result = method(...args);
+      const noteAnswer = (): number => this.unanswered--;
+      if (result instanceof Promise)
+        result.then(noteAnswer, (error) => isApiError(error, 404, 409) && noteAnswer());
+      else noteAnswer();
+      return result;
+    };
+    return new Proxy(target, {
+      get(_, name) {
+        const member: unknown = Reflect.get(target, name);
+        return typeof member === 'function'
+          ? (...args: unknown[]) => counted(member as () => unknown, args)
+          : member;
+      },
     });
   }
 
@@ -94,7 +107,9 @@ export async function prune(
     if (object.metadata.deletionTimestamp) continue;
     // The mirror has no managed fields of a Secret.
     const child = isSecret(kind) ? await request.live(signal).get(wholeKind(kind), object.metadata) : object;
-    if (child && isOurs(child))
-      await deleteObject(kind, child, (write) => request.send(write, child, signal));
+    if (!child || !isOurs(child)) continue;
+    // Another version may still apply it, or have just begun to.
+    if (owner && (await request.isRollingOut?.())) return;
+    await deleteObject(kind, child, (write) => request.send(write, child, signal));
   }
 }

@@ -156,6 +156,8 @@ class ObjectRun {
     const object = await live.get(wholeKind(kind), request.key);
     // If the mirror is only behind, the key runs again as it catches up.
     if (object && (!kind.filter || (await live.get(kind, request.key)))) return;
+    // It may be in the filter of another version.
+    if (object && !object.metadata.deletionTimestamp && (await request.isRollingOut?.())) return;
     if (object && controller.finalize && finalizersOn(controller, object).length > 0)
       await this.runOn(object, true);
     else await prune(request, children, object?.metadata.deletionTimestamp ? undefined : object);
@@ -298,7 +300,7 @@ class ObjectRun {
         `${kind.kind} has no status subresource: return no status or conditions, and use ctx.patch`,
       );
     }
-    checkDeclared(this.controller, kind, 'status');
+    checkDeclared(this.controller, kind, 'status', this.current);
     await this.update(decide, 'status', signal);
     const unstored = this.current && pendingOn(this.current);
     if (unstored) applyDigests.add(unstored, this.current!);

@@ -10,7 +10,7 @@ import { pause, type Signal, unlessAborted } from '../../infra/primitives/waitin
 import { streamId, versionId } from '../model/catalog.ts';
 import type { Fleet, Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
-import { hasLabelsOf } from '../model/object-source.ts';
+import { passesFilter } from '../model/object-source.ts';
 import { privatePaths } from '../model/projection.ts';
 import type { Expectation, ShownWrite, ShownWrites } from '../model/writes.ts';
 import type { Log } from '../sdk/context.ts';
@@ -96,12 +96,14 @@ export class WriteSender {
       this.withhold(write);
       return simulatedResult(request, current);
     }
-    // A stream whose filter an object is outside of, before and after, will never show the write.
+    // A stream whose filter an object is outside of, before and after, will never show the write. An object that was
+    // not read may have been inside.
     const expect = (written: Stored, deletedKey?: string): void => {
       const version = fieldOf(written.metadata, 'resourceVersion');
       if (typeof version !== 'string' || version === '') return;
       for (const kind of request.mirrors ?? []) {
-        if (!hasLabelsOf(kind, written) && !(current && hasLabelsOf(kind, current))) continue;
+        const wasInside = current && (!current.metadata.resourceVersion || passesFilter(kind, current));
+        if (!wasInside && !passesFilter(kind, written)) continue;
         this.expect([streamId(this.cluster, kind, request.namespace), version, deletedKey]);
       }
     };

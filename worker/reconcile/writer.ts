@@ -8,7 +8,7 @@ import { asSent, fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import { MADE_BY, MADE_FOR } from '../model/children.ts';
 import { controllerOf, describeObject, keyText } from '../model/key.ts';
 import { hasLabelsOf } from '../model/object-source.ts';
-import { checkDeclared } from '../model/permissions.ts';
+import { checkDeclared, undeclaredError } from '../model/permissions.ts';
 import { MANAGER_PREFIX, privatePaths, SERVER_FIELDS } from '../model/projection.ts';
 import type { ApplyOptions, Context, JsonPatch } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -91,12 +91,10 @@ export function createWriter(scope: WriteScope): Writer {
   }
 
   /** The declaration that an object is written under. Of several, it is the first that has room for the object. */
-  function kindOf(object: KubeObject, verb: Verb): Kind {
+  function kindOf(object: KubeObject, verb: Verb, own: Kind[] = []): Kind {
     if (!object?.apiVersion || !object.kind || !object.metadata)
       throw new TypeError('An object to write needs apiVersion, kind and metadata: build it with Kind.of()');
     const { name, generateName, namespace } = object.metadata;
-    // A controller with a finalizer may already patch its own kind. Declaring it in `writes` would grant more.
-    const own = controller.for && controller.finalize && verb === 'patch' ? [controller.for] : [];
     const kinds = [...own, ...writableKinds(controller)].filter((candidate) => isOf(candidate, object));
     const inPlace = kinds.filter(({ onlyIn }) => !onlyIn || !namespace || onlyIn === namespace);
     const declared = inPlace.find((candidate) => hasLabelsOf(candidate, object)) ?? inPlace[0];
@@ -114,12 +112,17 @@ export function createWriter(scope: WriteScope): Writer {
 
   /** As `kindOf`, for a write to an object that was read. */
   function kindOfRead(read: Stored, verb: Verb): Kind {
-    const kind = kindOf(read, verb);
+    // A controller with a finalizer may already patch its own kind. Declaring it in `writes` would grant more.
+    const kind = kindOf(
+      read,
+      verb,
+      controller.for && controller.finalize && verb === 'patch' ? [controller.for] : [],
+    );
     if (!read.metadata.uid || !read.metadata.resourceVersion)
       throw new TypeError(`Read ${describeObject(read)} first, and ${verb} what was read`);
     resolveNamespace(scope, kind, read.metadata);
     // A patch has two parts, each with a verb of its own.
-    if (verb !== 'patch') checkDeclared(controller, kind, verb);
+    if (verb !== 'patch') checkDeclared(controller, kind, verb, read);
     return kind;
   }
 
@@ -152,7 +155,6 @@ export function createWriter(scope: WriteScope): Writer {
 
   function prepare(given: KubeObject, verb: Verb): { kind: Kind; desired: KubeObject } {
     const kind = kindOf(given, verb);
-    checkDeclared(controller, kind, verb);
     if (!hasLabelsOf(kind, given))
       throw new TypeError(
         `${describeObject(given)} lacks the labels that its kind is matching, and would never be seen`,
@@ -162,6 +164,7 @@ export function createWriter(scope: WriteScope): Writer {
     for (const field of SERVER_FIELDS) Reflect.deleteProperty(metadata, field);
     if (kind.namespaced) metadata.namespace = resolveNamespace(scope, kind, metadata);
     else delete metadata.namespace;
+    checkDeclared(controller, kind, verb, desired);
     const reference = ownerReference(kind, desired);
     if (reference) metadata.ownerReferences = [...(metadata.ownerReferences ?? []), reference];
     return { kind, desired };
@@ -231,6 +234,7 @@ export function createWriter(scope: WriteScope): Writer {
       const key = needsKey && (!current || isMarked || !adopts) ? keyText(owner!.metadata) : undefined;
       const body = isMarked || key ? marked(desired, key) : desired;
       let refusal = statusRefusal(kind, status, current);
+      if (!current) refusal ??= undeclaredError(controller, kind, 'create', desired);
       if (current && !refusal) {
         if (given.metadata.uid === current.metadata.uid)
           refuseBlindReplacement(kind, desired, wholeReads.includes(given) ? current : undefined, current);
@@ -293,7 +297,7 @@ export function createWriter(scope: WriteScope): Writer {
     const basis = await basisOf(kind, read, body);
     if (!changes(body, basis) || applyDigests.has(change, basis)) return undefined;
     refuseBlindReplacement(kind, body, wholeReads.includes(read) ? read : undefined, basis);
-    checkDeclared(controller, kind, subresource ?? 'patch');
+    checkDeclared(controller, kind, subresource ?? 'patch', read);
     return async (latest) => {
       const request = { subresource, query: queryFor(controller, kind), ...guardedPatch(kind, latest, body) };
       const result = await send(read, request, latest === read ? basis : latest);
@@ -331,7 +335,7 @@ export function createWriter(scope: WriteScope): Writer {
       throw new TypeError(
         `A ${kind.kind}'s status is written apart from it: give it a JSON Patch of its own`,
       );
-    checkDeclared(controller, kind, subresource ?? 'patch');
+    checkDeclared(controller, kind, subresource ?? 'patch', read);
     const body = [...operations, { op: 'add', path: '/metadata/resourceVersion', value: resourceVersion }];
     const request = {
       type: kind,

@@ -4,13 +4,18 @@ import { ApiError } from '../../infra/kube/errors.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { asSent, fieldOf, isMapping, isSameJson } from '../../infra/primitives/json.ts';
 import { describeObject, keyText } from '../model/key.ts';
-import { hasLabelsOf, matchesQuery, type ObjectQuery, type ObjectSource } from '../model/object-source.ts';
-import { project, valuesAt } from '../model/projection.ts';
+import {
+  hasFields,
+  matchesQuery,
+  passesFilter,
+  type ObjectQuery,
+  type ObjectSource,
+} from '../model/object-source.ts';
+import { project } from '../model/projection.ts';
 import { actionOf, simulatedResult, type WriteRequest } from '../reconcile/sender.ts';
 import { isOf } from '../reconcile/writer.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { isResource } from '../sdk/resource.ts';
-import type { FieldSelector } from '../sdk/selector.ts';
 
 const idOf = (object: KubeObject): string => `${object.apiVersion} ${describeObject(object)}`;
 
@@ -82,8 +87,8 @@ export class GivenObjects {
     const select = (query: ObjectQuery): Stored[] => {
       const { kind, fields } = query;
       return [...this.byId.values()]
-        .filter((object) => isOf(kind, object) && hasLabelsOf(kind, object))
-        .filter((object) => hasFields(object, fields) && hasFields(object, kind.filter?.fields))
+        .filter((object) => isOf(kind, object) && passesFilter(kind, object))
+        .filter((object) => hasFields(object, fields))
         .map((object) => shown(asSent(object), kind))
         .filter((object) => matchesQuery(query, object));
     };
@@ -103,16 +108,6 @@ function bare(object: Stored): Stored {
     metadata: { labels, annotations, ...metadata },
   } = object;
   return { apiVersion, kind, metadata, ...('status' in object && { status: object.status }) };
-}
-
-/** A field that is not set is selected as `''` or `false`. */
-function hasFields(object: Stored, fields: FieldSelector = {}): boolean {
-  return Object.entries(fields).every(([path, wanted]) => {
-    const [value] = valuesAt(object, path.split('.')) as (string | number | boolean | undefined)[];
-    const is = (text: string): boolean =>
-      value === undefined ? ['', 'false'].includes(text) : text === String(value);
-    return typeof wanted === 'string' ? is(wanted) : !wanted.not.some(is);
-  });
 }
 
 function fillDefaults(value: unknown, schema: unknown): void {

@@ -18,6 +18,9 @@ import { isResource } from '../sdk/resource.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 import { GivenObjects } from './given-objects.ts';
 
+/** The common built-in kinds that have no status subresource. */
+const WITHOUT_STATUS = /^(?:ConfigMap|Secret|ServiceAccount|(?:Cluster)?Role(?:Binding)?)$/;
+
 /** What a run finds in its cluster. */
 export interface RunOnceOptions {
   /** The other objects. Give the `objects` of one run to go on from it. */
@@ -143,7 +146,7 @@ function clientWithoutServer(kinds: Kind[]): KubeClient {
   const client: Pick<KubeClient, 'name' | 'identity' | 'serves' | 'discover' | 'request' | 'read'> = {
     name: 'test',
     identity: '',
-    serves: async (type) => !isResource(type as Kind) || (type as Kind).standardStatus,
+    serves: async (type: Kind) => (isResource(type) ? type.standardStatus : !WITHOUT_STATUS.test(type.kind)),
     async discover(wanted) {
       const isWanted = (type: Kind): boolean =>
         !type.subresource &&

@@ -16,10 +16,8 @@ import { displayKey, parseKey } from '../model/key.ts';
 import { Metrics } from '../model/metrics.ts';
 import type { Role } from '../model/runtime.ts';
 import { Namespace } from '../sdk/builtin.ts';
-import type { Controller } from '../sdk/controller.ts';
 import type { ObjectKey } from '../sdk/kind.ts';
 import { isDnsLabel } from '../sdk/names.ts';
-import type { Resource } from '../sdk/resource.ts';
 import { checkOptions as checkNames, unknownOption } from '../sdk/unknown-option.ts';
 import { startWatcher } from '../watcher/watcher.ts';
 import { type Admin, connectAdmin, isCrd } from './admin.ts';
@@ -51,8 +49,8 @@ export interface SandboxClusterOptions {
 
 /** What a sandbox runs. */
 export interface SandboxOptions<Name extends string = string> {
-  /** What a functions module exports by default: controllers, and resources that have webhooks alone. Default: none. */
-  controllers?: Controller | Resource | readonly (Controller | Resource)[];
+  /** What a functions module exports by default: controllers, admissions, and resources with webhooks. Default: none. */
+  controllers?: Definition | readonly Definition[];
   /** The CRDs of kinds that are someone else's, as from `readObjects`. Your own are installed without it. */
   crds?: readonly KubeObject[];
   /** Confines the controllers and their permissions to these namespaces, which are created. Default: all. */

@@ -4,7 +4,7 @@ import { listAll } from '../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../infra/kube/types.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { type Stream, streamsOf } from '../model/catalog.ts';
+import { collectionOf, type Stream, streamsOf } from '../model/catalog.ts';
 import type { Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
@@ -267,11 +267,7 @@ async function workUnderWay(cluster: StoredCluster): Promise<string[]> {
 async function liveObjects(client: KubeClient, streams: Stream[]): Promise<Map<Stream, ObjectsByKey>> {
   const lists = streams.map(async (stream): Promise<[Stream, ObjectsByKey][]> => {
     try {
-      const objects = await listAll(client, {
-        type: stream.kind,
-        namespace: stream.namespace,
-        metadataOnly: true,
-      });
+      const objects = await listAll(client, { ...collectionOf(stream), metadataOnly: true });
       return [[stream, new Map(objects.map(({ metadata }) => [keyText(metadata), metadata]))]];
     } catch (error) {
       if (isApiError(error, 404)) return [];
@@ -288,13 +284,14 @@ function differences({ kind }: Stream, objects: ObjectsByKey, other: ObjectsByKe
     .map((key) => `${kind.kind} ${displayKey(key)}`);
 }
 
-/** Names the objects that the garbage collector has yet to act on, as far as their owners' kinds are listed. */
+/** Names the objects that the garbage collector has yet to act on, as far as their owners' kinds are listed whole. */
 function garbageIn(live: Map<Stream, ObjectsByKey>): string[] {
   const all = [...live].flatMap(([{ kind }, objects]) =>
     [...objects].map(([key, metadata]) => ({ kind, key, metadata })),
   );
   const uids = new Set(all.map(({ metadata }) => metadata.uid));
-  const kinds = new Set([...live.keys()].map(({ kind }) => `${kind.apiVersion} ${kind.kind}`));
+  const whole = [...live.keys()].filter(({ kind }) => !kind.filter && !kind.onlyIn);
+  const kinds = new Set(whole.map(({ kind }) => `${kind.apiVersion} ${kind.kind}`));
   return all
     .filter(({ metadata: { deletionTimestamp, finalizers = [], ownerReferences = [] } }) =>
       deletionTimestamp

@@ -291,14 +291,14 @@ describe('two clusters behind one address', () => {
   }
   const running = { ...working, member: expect.objectContaining({ isProvisional: undefined }) };
 
-      const specOf = async (key: string, createdAt: string, { kubeconfig }) => ({
-        key,
-        ref: { tenant: key.split('/')[0], name: key.split('/')[1] },
-        source: 'longshore',
-        createdAt,
-        options: {},
-        access: { address: 'one', revision: '1', config: await findClusterConfig({ kubeconfig }) },
-      });
+  const specOf = async (key: string, createdAt: string, { kubeconfig }) => ({
+    key,
+    ref: { tenant: key.split('/')[0], name: key.split('/')[1] },
+    source: 'longshore',
+    createdAt,
+    options: {},
+    access: { address: 'one', revision: '1', config: await findClusterConfig({ kubeconfig }) },
+  });
 
   test('are both admitted, and never run side by side once they are one', async () => {
     // The hub is one of the two, in a namespace that it does not claim itself.

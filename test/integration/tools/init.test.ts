@@ -59,6 +59,6 @@ describe('the tutorial', () => {
       writeFileSync(join(project, name), code);
     }
     await shell.run(project, 'npm', 'run', 'typecheck');
-    expect(await shell.run(project, 'sh', '-c', test)).toMatch(/ pass 5\n. fail 0\n/);
+    expect(await shell.run(project, 'sh', '-c', test)).toMatch(/ pass 6\n. fail 0\n/);
   });
 });

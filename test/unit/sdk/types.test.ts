@@ -14,6 +14,7 @@ beforeAll(async () => {
     'start/from-controller-runtime',
     'controllers/sdk',
     'controllers/other-objects',
+    'controllers/examples',
     'controllers/sharing',
     'controllers/cross-cluster',
     'controllers/findings',

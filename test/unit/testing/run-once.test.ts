@@ -4,6 +4,7 @@ import {
   CoreV1Api,
   defineController,
   Deployment,
+  inNamespace,
   Job,
   matching,
   on,
@@ -92,6 +93,28 @@ test('runs a keyed controller over filters, subresources, generated names and th
   expect(run).toMatchObject({ requeueAfter: 5, enqueued: [{ controller: 'other', key: { name: 'next' } }] });
   expect(run.objects.map(({ kind }) => kind)).toEqual(['Deployment', 'Job', 'Job']);
   expect(objects[2].spec.replicas).toBe(2);
+});
+
+test('a child of the same kind as its owner is owned, also where the owner has a finalizer', async () => {
+  const Child = matching(ConfigMap, { selector: { matchLabels: { child: 'yes' } } });
+  const child = ConfigMap.of({ metadata: { name: 'b', labels: { child: 'yes' } } });
+  const runWith = (declared) =>
+    runOnce(
+      defineController({
+        name: 'c',
+        for: ConfigMap,
+        finalize() {},
+        reconcile: (_, ctx) => ctx.apply(child),
+        ...declared,
+      }),
+      ConfigMap.of({ metadata: { name: 'a' } }),
+    );
+  expect((await runWith({ owns: [Child] })).writes[1].object.metadata.ownerReferences).toHaveLength(1);
+  await expect(runWith({})).rejects.toThrow('without declaring it');
+  await expect(runWith({ writes: [allowing(Child, 'patch')] })).rejects.toThrow("..., 'create')");
+  await expect(
+    runWith({ writes: [allowing(Child, 'patch'), inNamespace(ConfigMap, 'other')] }),
+  ).rejects.toThrow("..., 'create')");
 });
 
 test('rejects with what the run throws, and for what only a server could answer', async () => {

@@ -1,4 +1,4 @@
-import { ConfigMap, matching, pruning, Secret } from 'longshore';
+import { ConfigMap, CoreV1Api, matching, pruning, Secret } from 'longshore';
 import { describe, test } from 'vitest';
 import { Site, sitesIn } from '../../../support/sites.ts';
 import { twoMembers } from '../../../support/two-members.ts';
@@ -39,6 +39,15 @@ describe.concurrent('pruning', () => {
             .then(() => ctx.apply(named(kind, 'Invalid')))
             .catch(() => ({ prune: true })),
         (ctx) => ctx.get(kind, { name: 'a', namespace: 'unwatched' }).catch(() => {}),
+        (ctx) =>
+          ctx
+            .client(CoreV1Api)
+            .listNode()
+            .catch(() => {}),
+        (ctx) =>
+          Promise.resolve()
+            .then(ctx.clusters)
+            .catch(() => {}),
         (ctx) => void keep(ctx).catch(() => {}),
       ];
       for (const body of unfinished) await run(body);
@@ -50,6 +59,39 @@ describe.concurrent('pruning', () => {
       expect(await run(keep)).toMatchObject({ result: 'success', writes: 0 });
     },
   );
+
+  test('and finalizing wait for the end of a rollout, since the other version may want what this one does not', async ({
+    expect,
+  }) => {
+    const { admin } = world.harness;
+    const finalized = [];
+    const shown = { matchExpressions: [{ key: 'hidden', operator: 'DoesNotExist' }] };
+    const { app, put, site, namespace, controller } = await sitesIn(world.harness, {
+      for: matching(Site, { selector: shown }),
+      owns: [pruning(ConfigMap)],
+      reconcile: ({ spec }, ctx) => ctx.apply(named(ConfigMap, spec.text)),
+      finalize: ({ metadata }) => void finalized.push(metadata.name),
+    });
+    await Promise.all([put('a', 'old'), put('b', 'of-b')]);
+    const { pool } = await app.start();
+    const next = await app.startPool({}, { controllers: [{ controller, version: 'next' }] });
+    await expect.poll(() => next.unready()).toBeUndefined();
+    const runs = () => app.metric('longshore_reconciles_total', { result: 'success' });
+    const before = await runs();
+    await Promise.all([
+      put('a', 'new'),
+      admin.patch(Site, `${namespace}/b`, { metadata: { labels: { hidden: 'yes' } } }),
+    ]);
+    await expect.poll(runs).toBeGreaterThanOrEqual(before + 2);
+    await expect.poll(() => namesIn(ConfigMap, namespace)).toEqual(['new', 'of-b', 'old']);
+    expect(finalized).toEqual([]);
+
+    await pool.stop();
+    await expect.poll(() => namesIn(ConfigMap, namespace)).toEqual(['new']);
+    await expect.poll(async () => (await site('b')).metadata.finalizers).toBeUndefined();
+    expect(finalized).toEqual(['b']);
+    await app.stop();
+  });
 
   test("leaves an object that was only adopted, and refuses another key's copy", async ({ expect }) => {
     const { run, create, namespace } = await runnerOf({ writes: [pruning(ConfigMap)] });
