@@ -13,6 +13,7 @@ import type { Runtime } from '../model/runtime.ts';
 import type { Store } from '../store/store.ts';
 import type { Api, ApiOptions } from './api/api.ts';
 import { BacklogReader, demandOf } from './backlog.ts';
+import { GaugeReader } from './gauges.ts';
 
 export interface ListenerRoutes {
   handle: RequestListener;
@@ -38,6 +39,7 @@ export function createRoutes(
 
   const setProcessGauges = processGauges(runtime, isReady);
   const setRedisGauges = report && redisGauges(metrics, report.store);
+  const gauges = report && new GaugeReader(runtime, report.store);
   async function hasWorkData(): Promise<boolean> {
     try {
       return !(await readWork())?.unreadable.length;
@@ -63,9 +65,11 @@ export function createRoutes(
     };
 
   app.get('/metrics', guard('/metrics'), async (_request, response) => {
-    scraping ??= Promise.all([report?.readFindings(), setRedisGauges?.(hasWorkData())]).finally(
-      () => (scraping = undefined),
-    );
+    scraping ??= Promise.all([
+      report?.readFindings(),
+      gauges?.read(),
+      setRedisGauges?.(hasWorkData()),
+    ]).finally(() => (scraping = undefined));
     await scraping;
     setProcessGauges();
     response.set('content-type', metrics.registry.contentType).end(await metrics.registry.metrics());

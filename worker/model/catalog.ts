@@ -12,6 +12,7 @@ import type { Cluster } from './cluster.ts';
 import { isWatched } from './key.ts';
 import { selectorsOf } from './object-source.ts';
 import type { LoadedController } from './runtime.ts';
+import { checkMetrics } from './samples.ts';
 
 /** A kind in the mirror, with the controllers that declare it alike, and their indexes. */
 export interface MirroredKind {
@@ -45,7 +46,9 @@ function indexesOf(controller: Controller): Index[] {
   return [...(controller.indexes ?? []), ...childIndexes(controller)];
 }
 
+/** Throws for controllers whose indexes or metrics clash. */
 export function catalogOf(controllers: LoadedController[]): Catalog {
+  checkMetrics(controllers.map(({ controller }) => controller));
   const catalog = new Map<string, MirroredKind>();
   for (const loaded of controllers) {
     for (const kind of mirrorsOf(loaded.controller)) {

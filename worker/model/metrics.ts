@@ -3,6 +3,7 @@
 // its name.
 
 import { Counter, Gauge, Histogram, type Metric, Registry } from 'prom-client';
+import { CustomMetrics } from './custom-metrics.ts';
 
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300];
 
@@ -53,9 +54,19 @@ export class Metrics {
     'cluster',
     'controller',
   ]);
+  readonly custom = new CustomMetrics(
+    this.registry,
+    this.counter('dropped_samples_total', "Samples of functions' metrics that were lost", [
+      'cluster',
+      'controller',
+      'metric',
+      'reason',
+    ]),
+  );
 
   /** Drops every series of a cluster. */
   async forgetCluster(cluster: string): Promise<void> {
+    this.custom.forgetCluster(cluster);
     for (const metric of this.byCluster) {
       const { values } = await metric.get();
       for (const { labels } of values) if (labels.cluster === cluster) metric.remove(labels);

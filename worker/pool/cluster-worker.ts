@@ -9,10 +9,12 @@ import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { getTracer, inSpan, markFailed } from '../../infra/telemetry/tracing.ts';
 import { causeType, describeCause, enqueueCause, parseCause, tracedCause } from '../model/cause.ts';
+import { seriesLimit } from '../model/custom-metrics.ts';
 import { displayKey, isWatched, parseKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { ApplyDigests } from '../reconcile/apply-digests.ts';
+import type { RunRequest } from '../reconcile/context.ts';
 import { EventRecorder } from '../reconcile/events.ts';
 import { liveSource } from '../reconcile/reader.ts';
 import { isReported, reconcile, type RunOutcome } from '../reconcile/reconcile.ts';
@@ -250,6 +252,7 @@ export class ClusterWorker {
       dryRun: writes.dryRun,
       publishedVersion: async () => (await cluster.findings.published(controller.name, key))?.version,
       isRollingOut: async () => (await cluster.lanes.count([controller.name])).lanes[0]!.mixedVersions,
+      record: controller.metrics && !writes.dryRun ? this.recorder(run) : undefined,
       failures: begun.failures,
       isRetry: begun.cause === 'retry',
       repairs: writes.dryRun ? undefined : this.deps.repairs,
@@ -259,6 +262,18 @@ export class ClusterWorker {
     if (!lock.signal.aborted) await this.breaker.judge(outcome.error);
     if (!lock.signal.aborted) return outcome;
     return { ...outcome, result: 'interrupted', message: messageOf(lock.signal.reason), events: [] };
+  }
+
+  /** Counts a run's samples, but never brings back the series of a cluster that has been removed. */
+  private recorder({ cluster, controller }: KeyRun): RunRequest['record'] {
+    if (this.isRemoved) return undefined;
+    const { metrics, fleet, log } = this.deps;
+    const tables = metrics.custom.recordedBy(controller, cluster.name);
+    const limit = seriesLimit(fleet.members().length);
+    return (metric, sample) => {
+      const table = tables.find((each) => each.metric.name === metric.name);
+      if (table && !this.isRemoved) metrics.custom.add(table, sample, limit, log);
+    };
   }
 
   /** Leaves out the keys of controllers that are not enabled in the cluster. */

@@ -15,8 +15,10 @@ import type { FindingsChange } from '../model/findings.ts';
 import { checkedKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import type { KnownController } from '../model/outline.ts';
+import { type Sample, sampleOf } from '../model/samples.ts';
 import type { Context, Log, RemoteCluster, Result } from '../sdk/context.ts';
 import { BusyError } from '../sdk/errors.ts';
+import type { Metric } from '../sdk/metrics.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 import { clientOf } from './client.ts';
 import type { WholeReads } from './dropped-fields.ts';
@@ -52,6 +54,8 @@ export interface RunRequest extends RemoteCaller {
   publishedVersion?: Context['publishedVersion'];
   /** Whether workers with another version of the controller are at work too. Every key runs again once that is over. */
   isRollingOut?(): Promise<boolean>;
+  /** Absent where nothing is counted. */
+  record?: ((metric: Metric, sample: Sample) => void) | undefined;
   /** Failures in a row so far. */
   failures: number;
   /** The key's backoff has run out, as opposed to being cut short. */
@@ -226,6 +230,7 @@ function contextOf(
       state.findings = prepareFindings(request, publication);
     },
     publishedVersion: async () => request.publishedVersion?.(),
+    record: controller.metrics ? recorderOf(request) : refuseUnlisted,
     enqueue(name, key) {
       const target = request.controllers.get(name);
       if (!target)
@@ -234,6 +239,21 @@ function contextOf(
       if (text) state.enqueue.push([name, text]);
     },
   });
+}
+
+/** A sample is checked even where it is not counted, so that a test or a plan finds the mistake. */
+function recorderOf({ controller, record }: RunRequest): Context['record'] {
+  return (metric: Metric, value, labels) => {
+    if (!controller.metrics!.includes(metric)) refuseUnlisted(metric);
+    if (metric.type === 'gauge')
+      throw new TypeError(`Cannot record ${metric.name}: a gauge has only its \`samples\``);
+    const sample = sampleOf(metric, value, labels);
+    record?.(metric, sample);
+  };
+}
+
+function refuseUnlisted(metric: Metric): never {
+  throw new TypeError(`Cannot record ${metric?.name}: add it to the controller's \`metrics\``);
 }
 
 const SIGNAL = Symbol('signal');

@@ -3,6 +3,7 @@ import type { Api, ApiOf } from '../../infra/kube/official-client.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Publication } from './findings.ts';
 import type { Kind, ObjectKey } from './kind.ts';
+import type { Counter, Histogram, MetricLabels } from './metrics.ts';
 import type { Programs } from './programs.ts';
 import type { FieldSelector, LabelSelector } from './selector.ts';
 import type { Sharing } from './sharing.ts';
@@ -156,6 +157,12 @@ export interface Context extends Reader, Sharing, Programs {
   publishFindings(publication: Publication | null): void;
   /** The `version` of the findings that are stored for this key. Undefined if there are none, as after a loss of Redis. */
   publishedVersion(): Promise<string | undefined>;
+  /** Adds to a counter, or has a histogram count a value. The metric must be in `metrics`. A dry run counts nothing. */
+  record<Label extends string>(
+    metric: Counter<Label> | Histogram<Label>,
+    value: number,
+    labels?: MetricLabels<NoInfer<Label>>,
+  ): void;
   /** Has another key run after this run ends, even if it ends in an error. */
   enqueue(controller: string, key: ObjectKey): void;
   /**

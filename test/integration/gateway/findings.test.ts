@@ -8,6 +8,7 @@ import type { Role } from '../../../worker/model/runtime.ts';
 import { ADMIN_TOKEN, ApiProbe } from '../../support/api.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
 import { until } from '../../support/until.ts';
+import { testCustomMetrics } from './custom-metrics.ts';
 
 /** The keys whose findings were gathered, and those that have run. */
 const gathered: string[] = [];
@@ -145,3 +146,5 @@ it('keeps findings true through changes, failures, deletions and a loss of data'
   await app.startWatcher({}, { fleet: narrowed });
   await lists('d 1');
 });
+
+testCustomMetrics(() => harness);
