@@ -64,11 +64,13 @@ export class CrashTestError extends Error {
 
 const isListOf = (isItem: (item: unknown) => boolean) => (value: unknown) =>
   Array.isArray(value) && value.every(isItem);
+const isNonEmptyListOf = (isItem: (item: unknown) => boolean) => (value: unknown) =>
+  isListOf(isItem)(value) && (value as unknown[]).length > 0;
 const isPositive = (value: unknown): boolean => typeof value === 'number' && value > 0;
 const CHECKS = {
   faults: mustBe(
     `a list of ${FAULTS.join(', ')}`,
-    isListOf((item) => FAULTS.includes(item as Fault)),
+    isNonEmptyListOf((item) => FAULTS.includes(item as Fault)),
   ),
   ignore: mustBe(
     'a list of paths',
@@ -88,7 +90,7 @@ export async function crashTest(
   steps: readonly Step[],
   options: CrashTestOptions = {},
 ): Promise<CrashReport> {
-  if (!isListOf((step) => typeof step === 'function')(steps) || steps.length === 0) {
+  if (!isNonEmptyListOf((step) => typeof step === 'function')(steps)) {
     throw new TypeError('crashTest takes a list of steps, each a function that changes the cluster');
   }
   checkOptions('crashTest', options, Object.keys(CHECKS));
@@ -111,14 +113,14 @@ export async function crashTest(
   if (report.findings.length > 0) throw new CrashTestError(report);
   const needed = options.faults ?? (Object.keys(WRITE_FAULTS) as Fault[]);
   const missing = needed.filter((fault) => report.replays[fault] === 0);
-  if (missing.length > 0 || needed.length === 0) {
-    const title = `No replay of this scenario had the fault ${missing.join(' or ') || 'of an empty list'}`;
+  if (missing.length > 0) {
+    const title = `No replay of this scenario had the fault ${missing.join(' or ')}`;
     throw new Error(titledList(title, report.skipped, MOST_DIFFERENCES));
   }
   return report;
 }
 
-/** A fault of each sort at each write that both runs made, then each two steps as one, and all steps as one. */
+/** A fault of each sort at each write that either run made, then each two steps as one, and all steps as one. */
 function plan(undisturbed: Outcome[], steps: number): Planned[] {
   const [first, second] = undisturbed.map(({ writes }) => writes) as [StepWrite[], StepWrite[]];
   const textOf = ({ step, text }: StepWrite): string => `step ${step + 1}, ${text}`;
@@ -128,17 +130,17 @@ function plan(undisturbed: Outcome[], steps: number): Planned[] {
       ? textOf(write)
       : `step ${write.step + 1}, ${write.sort}`;
 
-  const atWrites = first.flatMap((write, index) => {
-    const matches = (other: StepWrite): boolean => idOf(other) === idOf(write);
-    const nth = first.slice(0, index + 1).filter(matches).length;
-    if (nth > second.filter(matches).length) return [];
-    const where = `${idOf(write)}${first.filter(matches).length > 1 ? ` (write ${nth})` : ''}`;
-    return Object.entries(WRITE_FAULTS).map(([fault, text]) => ({
-      fault: fault as WriteFault,
-      text: `${text} ${where}`,
-      matches,
-      nth,
-    }));
+  const atWrites = [...new Set([...first, ...second].map(idOf))].flatMap((id) => {
+    const matches = (write: StepWrite): boolean => idOf(write) === id;
+    const count = Math.max(first.filter(matches).length, second.filter(matches).length);
+    return Array.from({ length: count }, (_, index) => index + 1).flatMap((nth) =>
+      Object.entries(WRITE_FAULTS).map(([fault, text]) => ({
+        fault: fault as WriteFault,
+        text: `${text} ${id}${count > 1 ? ` (write ${nth})` : ''}`,
+        matches,
+        nth,
+      })),
+    );
   });
   const ranges = Array.from({ length: steps - 1 }, (_, from) => ({ from, to: from + 1 }));
   if (steps > 2) ranges.push({ from: 0, to: steps - 1 });
@@ -195,12 +197,13 @@ class CrashTest {
     report.skipped.push(this.replayer.secrets.hide(planned.text));
   }
 
-  /** Two runs can agree by chance, as on a clock's seconds. So a new difference must outlast one more of them. */
+  /** Two runs can agree by chance, as on a clock's seconds. So some difference must have outlasted one more of them. */
   private async isFalseAlarm({ stopped, states }: Outcome): Promise<boolean> {
     const { step, problem } = stopped!;
     if (problem) return false;
     const places = (): string[] => this.compare(states[step]!, step).differences.map(({ where }) => where);
-    if (places().some((where) => !this.confirmed.has(where))) await this.learn();
+    if (places().some((where) => this.confirmed.has(where))) return false;
+    await this.learn();
     const left = places();
     for (const where of left) this.confirmed.add(where);
     return left.length === 0;

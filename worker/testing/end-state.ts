@@ -3,9 +3,11 @@
 // Some things differ between any two runs, and are known: versions, times, uids, generated names, and what Kubernetes'
 // own controllers write. The rest is learnt, as in Sieve: a field on which the undisturbed runs disagree is random. A
 // random field must still be there, and must still equal each field that it equalled in all of those runs.
+import { isUtf8 } from 'node:buffer';
 import type { KubeObject, ManagedFieldsEntry } from '../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
 import { describeObject } from '../model/key.ts';
+import { MANAGER_PREFIX } from '../model/projection.ts';
 import { SecretValues } from '../reconcile/secrets.ts';
 import { Secret } from '../sdk/builtin.ts';
 
@@ -44,35 +46,48 @@ const isKubernetes = ({ manager = '' }: ManagedFieldsEntry): boolean => KUBERNET
 const isUnder = (path: string, parent: string): boolean =>
   path.startsWith(parent) && /^($|[.[ ])/.test(path.slice(parent.length));
 
-/** Leaves out what Kubernetes makes in its own time, such as a Deployment's ReplicaSets and their Pods. */
+/** Leaves out what Kubernetes makes in its own time, such as a Deployment's Pods, unless a controller wrote to it. */
 function isCompared({ kind, metadata: { name, managedFields = [] } }: KubeObject): boolean {
+  if (UNCOMPARED_KINDS.includes(kind)) return false;
+  if (managedFields.some(({ manager }) => manager?.startsWith(MANAGER_PREFIX))) return true;
   const authors = managedFields.filter(({ subresource }) => !subresource);
-  if (authors.length === 0 && kind === 'ServiceAccount' && name === 'default') return false;
-  return !UNCOMPARED_KINDS.includes(kind) && !(authors.length > 0 && authors.every(isKubernetes));
+  return authors.length > 0
+    ? !authors.every(isKubernetes)
+    : !(kind === 'ServiceAccount' && name === 'default');
 }
 
-/** The fields that are compared. A Secret's data is decoded, so that it equals a copy elsewhere. */
+const manages = (entries: ManagedFieldsEntry[], ...path: string[]): boolean =>
+  entries.some(({ fieldsV1 }) => path.map((name) => `f:${name}`).reduce(fieldOf, fieldsV1 as unknown));
+
+const pick = (fields: unknown, isKept: (name: string) => boolean): object =>
+  Object.fromEntries(Object.entries(fields ?? {}).filter(([name]) => isKept(name)));
+
+/** A Secret's data, with text decoded so that it equals a copy elsewhere. */
+function secretDataOf(object: KubeObject): [name: string, value: string][] {
+  return Object.entries((isSecret(object) && fieldOf(object, 'data')) || {}).map(([name, value]) => {
+    const bytes = Buffer.from(value as string, 'base64');
+    return [name, bytes.toString(isUtf8(bytes) ? 'utf8' : 'base64')];
+  });
+}
+
+/** The fields that are compared. Of a status that Kubernetes writes, those are the ones that someone else has set. */
 function contentOf(object: KubeObject): object {
   const { managedFields = [], labels, annotations, finalizers, ownerReferences } = object.metadata;
   const theirs = managedFields.filter(isKubernetes);
-  const isTheirs = (annotation: string): boolean =>
-    theirs.some(({ fieldsV1 }) =>
-      ['f:metadata', 'f:annotations', `f:${annotation}`].reduce(fieldOf, fieldsV1 as unknown),
-    );
-  const data = Object.entries((isSecret(object) && fieldOf(object, 'data')) || {}) as [string, string][];
+  const others = managedFields.filter((entry) => !isKubernetes(entry));
   return {
     ...object,
     metadata: {
       labels,
-      annotations: Object.fromEntries(Object.entries(annotations ?? {}).filter(([name]) => !isTheirs(name))),
+      annotations: pick(annotations, (name) => !manages(theirs, 'metadata', 'annotations', name)),
       finalizers: finalizers?.toSorted(),
       ownerReferences,
       deletionTimestamp: object.metadata.deletionTimestamp,
     },
-    ...(theirs.some(({ subresource }) => subresource === 'status') && { status: undefined }),
-    ...(data.length > 0 && {
-      data: Object.fromEntries(data.map(([name, value]) => [name, Buffer.from(value, 'base64').toString()])),
+    ...(theirs.some(({ subresource }) => subresource === 'status') && {
+      status: pick(fieldOf(object, 'status'), (name) => manages(others, 'status', name)),
     }),
+    ...(isSecret(object) && { data: Object.fromEntries(secretDataOf(object)) }),
   };
 }
 
@@ -91,8 +106,10 @@ function leavesOf(content: unknown, alias: (text: string) => string, generation?
   (function visit(path: string, value: unknown): void {
     if (Array.isArray(value) || isMapping(value)) {
       for (const [step, inner] of childrenOf(value)) visit(path + alias(step), inner);
-    } else if (typeof value === 'number' && generation !== undefined && /generation$/i.test(path)) {
-      leaves.set(path, value === generation ? '<its generation>' : '<another generation>');
+    } else if (generation !== undefined && value === generation && /^\.status\..*generation$/i.test(path)) {
+      leaves.set(path, '<its generation>');
+    } else if (typeof value === 'number' && path.endsWith('.observedGeneration')) {
+      leaves.set(path, '<another generation>');
     } else if (value !== undefined && value !== null) {
       leaves.set(path, typeof value === 'string' ? alias(value) : value);
     }
@@ -136,7 +153,7 @@ function namerOf(undisturbed: Located[][]): (objects: Located[]) => Map<string, 
 }
 
 /** The views of the undisturbed states, and last that of `actual`. They leave out what no run has touched. */
-function viewsOf(undisturbed: EndState[], actual: EndState): View[] {
+function viewsOf(undisturbed: EndState[], actual: EndState, secrets: SecretValues): View[] {
   const states = [...undisturbed, actual];
   const isUntouched = (key: string, object: KubeObject): boolean =>
     states.every(({ objects }) => objects.get(key)?.object === object);
@@ -146,7 +163,7 @@ function viewsOf(undisturbed: EndState[], actual: EndState): View[] {
   const compared = touched.map((objects) => objects.filter(({ object }) => isCompared(object)));
   const nameGenerated = namerOf(compared.slice(0, -1));
 
-  return states.map(({ others }, index) => {
+  return states.map(({ objects, others }, index) => {
     const aliases = nameGenerated(compared[index]!);
     const alias = (text: string): string =>
       text.replace(TIME, '<time>').replace(/\w([\w.-]*\w)?/g, (word) => aliases.get(word) ?? word);
@@ -156,6 +173,10 @@ function viewsOf(undisturbed: EndState[], actual: EndState): View[] {
     for (const [i, { object }] of compared[index]!.entries()) {
       aliases.set(object.metadata.uid!, `<uid of ${names[i]}>`);
     }
+    // A value with a time, a uid or a generated name in it would not be recognised in the form that is shown.
+    const values = [...objects.values()].flatMap(({ object }) => secretDataOf(object));
+    for (const [, value] of values)
+      secrets.note(Secret, { data: { value: Buffer.from(alias(value)).toString('base64') } });
     return new Map([
       ...compared[index]!.map(({ object }, i): [string, Leaves] => [
         names[i]!,
@@ -170,8 +191,7 @@ function viewsOf(undisturbed: EndState[], actual: EndState): View[] {
 }
 
 /** The parents of the paths that only some undisturbed runs have, as where the keys of a map are random. */
-function looseParents(runs: Leaves[]): string[] {
-  const paths = runs.map((leaves) => [...leaves.keys()]);
+function looseParents(paths: string[][]): string[] {
   const parentOf = (path: string): string =>
     paths.every((all) => all.some((other) => isUnder(other, path))) || path === ''
       ? path
@@ -196,7 +216,7 @@ export function compareStates(
   secrets = new SecretValues(),
 ): { differences: Difference[]; varying: string[] } {
   for (const state of [...undisturbed, actual]) noteSecrets(secrets, state);
-  const views = viewsOf(undisturbed, actual);
+  const views = viewsOf(undisturbed, actual, secrets);
   const [expected, view] = [views.slice(0, -1), views.at(-1)!];
   const differences: Difference[] = [];
   const varying: string[] = [];
@@ -215,13 +235,21 @@ export function compareStates(
     if (runs.length < expected.length || !leaves) continue;
 
     const at = (path: string): string => `${name} ${path.replace(/^\./, '')}`.trim();
-    const loose = looseParents(runs);
-    varying.push(...loose.map(at));
-    for (const path of new Set([...runs[0]!.keys(), ...leaves.keys()])) {
-      const isIgnored = (entry: string): boolean => isUnder(path, `.${entry.replace(`${kind} `, '')}`);
+    const isIgnored = (path: string): boolean =>
+      ignore.some((entry) => isUnder(path, `.${entry.replace(`${kind} `, '')}`));
+    const pathsOf = (each: Leaves): string[] => [...each.keys()].filter((path) => !isIgnored(path));
+    const loose = looseParents(runs.map(pathsOf));
+    // Where the keys are random, their number still tells of an entry that was made twice or not at all.
+    for (const parent of loose) {
+      const countIn = (each: Leaves): number => pathsOf(each).filter((path) => isUnder(path, parent)).length;
+      const [count, usual] = [countIn(leaves), countIn(runs[0]!)];
+      if (count !== usual && runs.every((run) => countIn(run) === usual))
+        differ(at(parent), `should hold ${usual} ${usual === 1 ? 'value' : 'values'}, not ${count}`);
+      varying.push(at(parent));
+    }
+    for (const path of new Set([runs[0]!, leaves].flatMap(pathsOf))) {
       const [values, value] = [runs.map((run) => run.get(path)), leaves.get(path)];
-      const isLoose = values.includes(undefined) && loose.some((parent) => isUnder(path, parent));
-      if (isLoose || ignore.some(isIgnored)) continue;
+      if (values.includes(undefined) && loose.some((parent) => isUnder(path, parent))) continue;
       const isHidden =
         kind === 'Secret' && ['.data', '.metadata.annotations'].some((it) => isUnder(path, it));
       const show = (shown: unknown): string => (isHidden ? '***' : shortened(shown, secrets));

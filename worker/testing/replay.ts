@@ -7,16 +7,19 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { describeObject } from '../model/key.ts';
 import type { KeyRun } from '../pool/cluster-worker.ts';
 import { SecretValues } from '../reconcile/secrets.ts';
-import { Secret } from '../sdk/builtin.ts';
 import { type EndState, noteSecrets } from './end-state.ts';
 import type { Etcd, Snapshot } from './etcd.ts';
 import { describeFailure, type LaneKey, type Settler, titledList } from './settler.ts';
 import type { Script, Supervisor, Write, WriteFault } from './supervisor.ts';
 
-/** Nothing tells when Kubernetes' own controllers are done, so a state must last this long to count. */
-const QUIET_MS = 500;
-/** The expected state counts at once, and any other after this long. */
-const PATIENCE_MS = 1500;
+const POLL_MS = 250;
+/**
+ * Nothing tells when Kubernetes' own controllers are done, so a state must outlast this many polls to count. Unlike a
+ * fixed time, polls stretch on a busy machine.
+ */
+const QUIET_POLLS = 2;
+/** The expected state counts at once, and any other after this many. */
+const PATIENT_POLLS = 6;
 const MAX_REWINDS = 10;
 
 /** One change to the clusters. The controllers settle after it. */
@@ -74,7 +77,7 @@ class Recording implements Script, Outcome {
   constructor(
     private readonly disturbance: Disturbance | undefined,
     private readonly maxRuns: number,
-    private readonly secrets: SecretValues,
+    readonly secrets: SecretValues,
     readonly mirrored: () => Promise<void>,
   ) {}
 
@@ -87,7 +90,6 @@ class Recording implements Script, Outcome {
   faultOf(sent: Write, hasLanded: boolean): WriteFault | undefined {
     const { disturbance, writes } = this;
     const write = { ...sent, step: this.step };
-    if (write.request.type.kind === Secret.kind) this.secrets.note(Secret, write.request.body);
     const isHit =
       !this.isInjected &&
       disturbance !== undefined &&
@@ -111,6 +113,15 @@ class Recording implements Script, Outcome {
 
 function idOf({ cluster, lock: { held } }: KeyRun): string {
   return `${cluster.id} ${held.controller} ${held.key}`;
+}
+
+/** A copy. JSON would show a Map or a Set as empty, and so as equal to any other. */
+function asJson(value: unknown): unknown {
+  const text = JSON.stringify(value ?? null, (_, inner: unknown) => {
+    if (inner instanceof Map) return Object.fromEntries(inner) as unknown;
+    return inner instanceof Set ? [...(inner as Set<string>)].sort() : inner;
+  });
+  return JSON.parse(text);
 }
 
 export class Replayer {
@@ -213,29 +224,33 @@ export class Replayer {
       const last = recording.writes.at(-1);
       return new Error(`does not settle${last ? `. The last write was ${last.text}` : ''}. ${why}`);
     };
-    const settle = async (): Promise<Snapshot[]> => {
+    /** It moves with every write, even one that changes nothing and so makes no revision. */
+    const progress = async (): Promise<string> =>
+      [...(await this.snapshots()).map(({ revision }) => revision), recording.writes.length].join();
+    const settle = async (): Promise<string> => {
       await this.settled().catch((error: unknown) => Promise.reject(unsettled(messageOf(error))));
-      if (!recording.runaway) return this.snapshots();
+      if (!recording.runaway) return progress();
       throw new Error(`never stops writing, after ${maxRuns} runs of ${recording.runaway.text}`);
     };
-    const isSame = (a: Snapshot[], b: Snapshot[]): boolean =>
-      a.every(({ revision }, i) => revision === b[i]!.revision);
 
-    for (let [before, changedAt] = [await settle(), performance.now()]; ;) {
+    let before = await settle();
+    for (let polls = 0; ;) {
       const due = [...(await settler.timers()), ...(rerunsAll ? recording.keys.values() : [])];
       await settler.run(due);
-      const after = due.length > 0 ? await settle() : before;
-      let next = after;
-      if (isSame(before, after)) {
-        const state = await this.stateOf(after);
-        if (isDone?.(state) || performance.now() - changedAt >= (isDone ? PATIENCE_MS : QUIET_MS))
-          return state;
-        await pause(QUIET_MS / 2, signal);
-        if (!isSame(after, await this.snapshots())) next = await settle();
+      const isLast = polls === (isDone ? PATIENT_POLLS : QUIET_POLLS);
+      // A slow run may have begun since the last settling, and have written nothing yet.
+      const isIdle = due.length === 0 && !isLast && (await progress()) === before;
+      const after = isIdle ? before : await settle();
+      if (after === before) {
+        const state = await this.state();
+        if (isLast || isDone?.(state)) return state;
+        polls++;
+        await pause(POLL_MS, signal);
+      } else {
+        if (performance.now() > deadline)
+          throw unsettled(`The clusters still change after ${timeout / 1000} s`);
+        [before, polls] = [after, 0];
       }
-      if (!isSame(before, next)) changedAt = performance.now();
-      if (changedAt > deadline) throw unsettled(`The clusters still change after ${timeout / 1000} s`);
-      before = next;
     }
   }
 
@@ -250,14 +265,15 @@ export class Replayer {
     return Promise.all(this.stage.clusters.map(({ etcd }) => etcd.read()));
   }
 
-  private async stateOf(snapshots: Snapshot[]): Promise<EndState> {
+  private async state(): Promise<EndState> {
     const { clusters, settler } = this.stage;
+    const snapshots = await this.snapshots();
     const objects = clusters.flatMap(({ name: cluster }, index) =>
       [...snapshots[index]!.entries].map(
         ([key, { object }]) => [`${cluster} ${key}`, { cluster, object }] as const,
       ),
     );
-    const others: EndState['others'] = { outside: structuredClone(await this.settings.outside?.()) };
+    const others: EndState['others'] = { outside: asJson(await this.settings.outside?.()) };
     const failures = await settler.failures();
     for (const { controller, key, cluster, retrying } of failures) {
       others[`A failure of ${controller} ${key}${cluster ? ` in ${cluster}` : ''}`] = { retrying };
@@ -271,7 +287,12 @@ export class Replayer {
   private async reset(keys: LaneKey[]): Promise<void> {
     const { supervisor, settler, clusters, signal } = this.stage;
     signal.throwIfAborted();
-    supervisor.play({ begin: () => false, faultOf: () => undefined, mirrored: async () => {} });
+    supervisor.play({
+      secrets: this.secrets,
+      begin: () => false,
+      faultOf: () => undefined,
+      mirrored: async () => {},
+    });
     await settler.run(keys);
     for (let attempt = 1; ; attempt++) {
       const rewound = await Promise.all(clusters.map(({ etcd }, index) => etcd.rewind(this.start[index]!)));

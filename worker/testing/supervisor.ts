@@ -3,7 +3,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { ApiError } from '../../infra/kube/errors.ts';
 import { RepairBackoff } from '../../infra/kube/repairs.ts';
-import type { ApiRequest, KubeClient } from '../../infra/kube/types.ts';
+import type { ApiRequest, KubeClient, ObjectMeta } from '../../infra/kube/types.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
 import { fieldOf } from '../../infra/primitives/json.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
@@ -12,6 +12,8 @@ import type { Runtime } from '../model/runtime.ts';
 import { ClusterWorker, type KeyRun } from '../pool/cluster-worker.ts';
 import { untouched } from '../pool/ending.ts';
 import { Pool, type PoolOptions } from '../pool/pool.ts';
+import type { SecretValues } from '../reconcile/secrets.ts';
+import { isReview, type WriteRequest } from '../reconcile/sender.ts';
 import type { Controller } from '../sdk/controller.ts';
 import type { StoredCluster } from '../store/store.ts';
 import type { RunEnding } from '../store/workqueue/workqueue.ts';
@@ -24,7 +26,6 @@ export type WriteFault = 'cut-off' | 'refused' | 'lost-answer';
 
 export interface Write {
   run: KeyRun;
-  request: ApiRequest;
   /** Such as `web shop/site: patch the status of Site shop/site`. */
   text: string;
   /** The same without the key and the object's name, which may be generated. */
@@ -33,6 +34,8 @@ export interface Write {
 
 /** What happens to the runs of one replay. */
 export interface Script {
+  /** Is told of the Secrets and tokens that runs send and get back. */
+  secrets: SecretValues;
   /** False ends the run at once, and has Redis forget all that it holds of the key. */
   begin(run: KeyRun): boolean;
   /** Asked as a write is about to be sent, and again once it has landed. */
@@ -125,23 +128,29 @@ export class Supervisor extends Pool {
   }
 
   private intercept(client: KubeClient, where: string): void {
-    const send = client.request.bind(client);
-    client.request = <T>(request: ApiRequest): Promise<T> => {
+    const original = client.request.bind(client);
+    client.request = <T>(given: ApiRequest): Promise<T> => {
       const scripted = this.current.getStore();
-      // An Event fails no run and comes after all of its other writes, so a fault there would show nothing new.
-      const isWrite = request.beforeSend && request.method !== 'GET' && request.type.kind !== 'Event';
       // A later run may have inherited the context of one whose replay is over.
-      if (!isWrite || !scripted || scripted.script !== this.script) return send<T>(request);
+      if (!given.beforeSend || !scripted || scripted.script !== this.script) return original<T>(given);
+      // Only a run's writer sets a fence.
+      const request = given as WriteRequest;
+      const { secrets } = scripted.script;
+      secrets.note(request.type, request.effect ?? request.body);
+      const send = async (): Promise<T> => secrets.note(request.type, await original<T>(request));
+      if (!isStored(request)) return send();
       const write = describe(scripted.run, request, where);
-      const sent = scripted.lastWrite.then(() => this.send(scripted, write, () => send<T>(request)));
+      const sent = scripted.lastWrite.then(() => {
+        request.beforeSend!();
+        return this.disturb(scripted, write, send);
+      });
       scripted.lastWrite = sent.catch(() => {});
       return sent;
     };
   }
 
-  private async send<T>(scripted: ScriptedRun, write: Write, send: () => Promise<T>): Promise<T> {
+  private async disturb<T>(scripted: ScriptedRun, write: Write, send: () => Promise<T>): Promise<T> {
     const { script } = scripted;
-    write.request.beforeSend!();
     if (script.faultOf(write, false))
       throw new ApiError(500, 'InternalError', 'The crash test refused this write');
     const result = await send();
@@ -157,18 +166,22 @@ export class Supervisor extends Pool {
   }
 }
 
+/** A request that stores nothing is like a read. An Event fails no run and comes last, so a fault there shows nothing. */
+function isStored(request: WriteRequest): boolean {
+  const { type, query } = request;
+  return !isReview(request) && !type.unstored && !query?.dryRun && type.kind !== 'Event';
+}
+
 function describe(run: KeyRun, request: ApiRequest, where: string): Write {
   const { method, patchType, subresource, type, namespace, body } = request;
-  const metadata = fieldOf(body, 'metadata');
-  const name = (request.name ??
-    fieldOf(metadata, 'name') ??
-    fieldOf(metadata, 'generateName') ??
-    '') as string;
+  const metadata = fieldOf(body, 'metadata') as Partial<ObjectMeta> | undefined;
+  // A name is yet to be generated, or the write is to a whole collection.
+  const name = request.name || metadata?.name || `${metadata?.generateName ?? ''}*`;
   const verb = patchType === 'apply' ? 'apply' : VERBS[method];
-  const part = subresource ?? (patchType === 'merge' && fieldOf(metadata, 'finalizers') ? 'finalizers' : '');
+  const part = subresource ?? (patchType === 'merge' && metadata?.finalizers ? 'finalizers' : '');
   const action = `${verb} ${part && `the ${part} of `}${type.kind}`;
   const { controller, key } = run.lock.held;
   const object = displayKey(keyText({ namespace, name }));
-  const text = `${controller} ${displayKey(key)}: ${action}${object && ` ${object}`}${where}`;
-  return { run, request, text, sort: `${controller}: ${action}${where}` };
+  const text = `${controller} ${displayKey(key)}: ${action} ${object}${where}`;
+  return { run, text, sort: `${controller}: ${action}${where}` };
 }

@@ -1,6 +1,22 @@
 // Each planted bug passes an ordinary test. The crash test must find it, and pass the mended controller.
 import { randomBytes } from 'node:crypto';
-import { ConfigMap, Deployment, defineController, defineResource, Namespace, Secret, z } from 'longshore';
+import {
+  allowing,
+  ConfigMap,
+  CoreV1Api,
+  Deployment,
+  defineController,
+  defineResource,
+  matching,
+  metadataOnly,
+  Namespace,
+  Pod,
+  pruning,
+  Secret,
+  SubjectAccessReview,
+  TokenRequest,
+  z,
+} from 'longshore';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { CrashTestError, type Sandbox, startSandbox } from '../../../worker/testing/index.ts';
 
@@ -12,6 +28,9 @@ const App = defineResource({
   status: z.object({ seen: z.string(), runs: z.int32() }),
 });
 
+const isPage = { page: 'true' };
+const Page = matching(ConfigMap, { selector: { matchLabels: isPage } });
+
 let reconcile: (app: any, ctx: any) => any = () => {};
 const followed: string[] = [];
 
@@ -19,13 +38,16 @@ const controllers = [
   defineController({
     name: 'app',
     for: App,
-    owns: [ConfigMap, Secret, Deployment],
+    owns: [pruning(Page), ConfigMap, Secret],
+    readsLive: [Pod, Deployment],
+    writesLive: [allowing(Deployment, 'scale'), allowing(Pod, 'evict'), SubjectAccessReview, TokenRequest],
+    permissions: [{ apiGroups: [''], resources: ['configmaps'], verbs: ['deletecollection'] }],
     backoff: { initial: 600_000, max: 600_000 },
     reconcile: (app, ctx) => (app.metadata.name === 'fixture' ? {} : reconcile(app, ctx)),
   }),
   defineController({
     name: 'follower',
-    for: Namespace,
+    for: metadataOnly(Namespace),
     reconcile: ({ metadata }) => void followed.push(metadata.name),
   }),
 ];
@@ -42,6 +64,8 @@ const put =
     sandbox.apply(App.of({ metadata: { name, finalizers: ['example.org/keep'] }, spec: { text } }));
 const remove = () => sandbox.delete(App, 'a');
 const note = (name: string, data = {}) => ConfigMap.of({ metadata: { name }, data });
+const job = (labels = {}) =>
+  ConfigMap.of({ metadata: { generateName: 'job-', labels }, data: { at: new Date().toISOString() } });
 const random = () => `hunter2-${randomBytes(8).toString('hex')}`;
 
 async function findings(...args: Parameters<Sandbox['crashTest']>) {
@@ -71,7 +95,7 @@ it('finds a run that cannot be cut off, of which nothing more happens', async ()
     followed.length = 0;
     return put('one')();
   }
-  const outside = () => ({ cloud: [...cloud], followed });
+  const outside = () => ({ cloud, followed });
   const [first, ...others] = await findings([begin], { faults: ['cut-off'], outside });
   expect(first.split('\n').map((line) => line.trim())).toEqual([
     'Cut off after step 1, app default/a: apply ConfigMap default/first',
@@ -90,7 +114,7 @@ it('finds a refusal that is swallowed, and a child that is made twice after a lo
   reconcile = async ({ status }, ctx) => {
     if (status?.seen) return {};
     await ctx.apply(note('optional')).catch(() => {});
-    const { metadata } = await ctx.create(note(`job-${randomBytes(4).toString('hex')}`, { a: 'b' }));
+    const { metadata } = await ctx.create(job());
     await ctx.setStatus({ status: { seen: metadata.name } });
     return {};
   };
@@ -100,7 +124,7 @@ it('finds a refusal that is swallowed, and a child that is made twice after a lo
       /^Refused .* apply ConfigMap default\/optional\n.*\n  ConfigMap default\/optional is missing$/,
     ),
     expect.stringMatching(
-      /^Answer lost to step 1, app: create ConfigMap\n.*default\/<generated 2> should not exist/s,
+      /^Answer lost to .* create ConfigMap default\/job-\*\n.*default\/job-<generated 2> should not exist/s,
     ),
     expect.stringMatching(
       /^Refused .* the status of App default\/a \(write 1\)\n.*<generated 2> should not exist/s,
@@ -109,16 +133,18 @@ it('finds a refusal that is swallowed, and a child that is made twice after a lo
 });
 
 it('finds random values that have come apart, and shows no Secret', async () => {
-  reconcile = async ({ status }, ctx) => {
-    if (status?.seen) return {};
+  const cloud = new Map<string, string>();
+  reconcile = async (_, ctx) => {
+    if (await ctx.get(Secret, 'client')) return {};
     const [password, isRetry] = [random(), await ctx.get(Secret, 'server')];
     const stringData = { password, pin: isRetry ? '4711' : '0815' };
-    if (!isRetry) await ctx.apply(Secret.of({ metadata: { name: 'server' }, stringData }));
+    if (isRetry) cloud.set('url', `${'x'.repeat(65)}:${password}@db`);
+    else await ctx.apply(Secret.of({ metadata: { name: 'server' }, stringData }));
     await ctx.apply(Secret.of({ metadata: { name: 'client' }, stringData }));
-    await ctx.apply(note('leak', isRetry ? { url: `${'x'.repeat(65)}:${password}@db` } : {}));
-    return { status: { seen: 'all' } };
+    return {};
   };
-  const [found, ...others] = await findings([put('one')], { faults: ['cut-off'] });
+  const begin = () => (cloud.clear(), put('one')());
+  const [found, ...others] = await findings([begin], { faults: ['cut-off'], outside: () => cloud });
   expect(found).toContain(
     'Secret default/client data.password should equal Secret default/server data.password',
   );
@@ -141,65 +167,78 @@ it('finds a controller that must see every change, and shares no result between 
   expect(computed).toBe(4);
 });
 
+const roll = (ctx) => ctx.apply(note('dice', { roll: random() }));
+const sweep = (ctx) =>
+  ctx.client(CoreV1Api).deleteCollectionNamespacedConfigMap({ namespace: 'default', labelSelector: 'old' });
+const ROLL = 'apply ConfigMap default/dice';
+
 it.each([
-  ['by its own events', 'Undisturbed', (ctx) => ctx.get(ConfigMap, 'dice'), {}],
-  ['by its timer', 'Undisturbed', () => {}, { requeueAfter: 3_600_000 }],
-  ['whenever it runs', 'Every key run again after each step', () => {}, {}],
-])('finds a controller that never stops writing, %s', async (_, title, read, result) => {
-  reconcile = async (_app, ctx) => {
-    await read(ctx);
-    await ctx.apply(note('dice', { roll: random() }));
-    return result;
-  };
-  expect(await findings([put('one')], { faults: ['rerun'], maxRuns: 6 })).toEqual([
-    `${title}\nStep 1 never stops writing, after 6 runs of app default/a: apply ConfigMap default/dice`,
+  ['by its own events', 'Undisturbed', ROLL, (ctx) => ctx.get(ConfigMap, 'dice').then(() => roll(ctx)), {}],
+  [
+    'by its timer, to no effect',
+    'Undisturbed',
+    'delete ConfigMap default/*',
+    sweep,
+    { requeueAfter: 3_600_000 },
+  ],
+  ['whenever it runs', 'Every key run again after each step', ROLL, roll, {}],
+])('finds a controller that never stops writing, %s', async (_, title, text, write, result) => {
+  reconcile = (_app, ctx) => write(ctx).then(() => result);
+  expect(await findings([put('one')], { faults: ['rerun'], maxRuns: 4 })).toEqual([
+    `${title}\nStep 1 never stops writing, after 4 runs of app default/a: ${text}`,
   ]);
 });
 
-it('passes the mended controller, and leaves the sandbox as it was', async () => {
+it('passes a correct controller with every sort of write, and leaves the sandbox as it was', async () => {
   const labels = { app: 'a' };
-  reconcile = async ({ spec: { text } }, ctx) => {
+  const template = { metadata: { labels }, spec: { containers: [{ name: 'web', image: 'web' }] } };
+  async function converge({ spec: { text } }, ctx) {
+    const resourceAttributes = { verb: 'get', resource: 'pods' };
+    await ctx.create(SubjectAccessReview.of({ spec: { user: 'someone', resourceAttributes } }));
+    await ctx.create(TokenRequest.of({ metadata: { name: 'default' }, spec: { audiences: [] } }));
+    await ctx.apply(Page.of({ metadata: { name: text, labels: isPage } }));
     const secret =
       (await ctx.get(Secret, 'server')) ??
       (await ctx.create(Secret.of({ metadata: { name: 'server' }, stringData: { password: random() } })));
-    await ctx.apply(Secret.of({ metadata: { name: 'client' }, data: secret.data }));
-    const job = note(`job-${randomBytes(4).toString('hex')}`, { at: new Date().toISOString() });
     const [known] = await ctx.list(ConfigMap, { selector: { matchLabels: labels } });
-    const { metadata } = known ?? (await ctx.create({ ...job, metadata: { ...job.metadata, labels } }));
-    const template = { metadata: { labels }, spec: { containers: [{ name: 'web', image: text }] } };
-    const web = Deployment.of({
-      metadata: { name: 'web' },
-      spec: { selector: { matchLabels: labels }, template },
-    });
-    const isDone = await ctx.apply(web).catch(() => false);
-    return isDone ? { status: { seen: metadata.name } } : { requeueAfter: 3_600_000 };
-  };
+    const made = known ?? (await ctx.create(job(labels)));
+    if (text === 'one') return;
+    await ctx.patch(made, [{ op: 'add', path: '/data/password', value: atob(secret.data.password) }]);
+    await ctx.scale(await ctx.get(Deployment, 'web'), 1);
+    const pod = await ctx.get(Pod, 'old');
+    if (pod) await ctx.evict(pod);
+    if (await ctx.get(ConfigMap, 'old')) await sweep(ctx);
+  }
+  reconcile = (app, ctx) => converge(app, ctx).catch(() => ({ requeueAfter: 3_600_000 }));
   await put('kept', 'fixture')();
-  await sandbox.apply(note('doomed', { a: 'b' }));
+  await sandbox.apply(ConfigMap.of({ metadata: { name: 'old', labels: { old: 'true' } } }));
+  await sandbox.apply(Pod.of({ metadata: { name: 'old' }, spec: template.spec }));
+  const spec = { replicas: 0, selector: { matchLabels: labels }, template };
+  await sandbox.apply(Deployment.of({ metadata: { name: 'web' }, spec }));
   await sandbox.settled();
   const everything = async () =>
     (
       await Promise.all(
-        [App, ConfigMap, Secret, Deployment, Namespace].map((kind) => sandbox.list(kind as typeof App)),
+        [App, ConfigMap, Secret, Pod, Namespace].map((kind) => sandbox.list(kind as typeof App)),
       )
     )
       .flat()
       .map((object) => ({ ...object, metadata: { ...object.metadata, resourceVersion: '' } }));
   const before = await everything();
 
-  const report = await sandbox.crashTest([
-    put('one'),
-    async () => {
-      await put('two')();
-      await sandbox.delete(App, 'fixture');
-      await sandbox.delete(ConfigMap, 'doomed');
-      await sandbox.apply(Namespace.of({ metadata: { name: 'brief' } }));
-    },
-  ]);
+  async function second() {
+    await put('two')();
+    await sandbox.delete(App, 'fixture');
+    await sandbox.apply(Namespace.of({ metadata: { name: 'brief' } }));
+  }
+  const report = await sandbox.crashTest([put('one'), second], {
+    faults: ['lost-answer', 'coalesced', 'rerun'],
+  });
+  // Seven writes of the second step and four of the first, with a status in each. No review or token counts.
   expect(report).toEqual({
-    replays: { 'cut-off': 7, refused: 7, 'lost-answer': 7, coalesced: 1, rerun: 1 },
+    replays: { 'cut-off': 0, refused: 0, 'lost-answer': 11, coalesced: 1, rerun: 1 },
     skipped: [],
-    varying: ['Secret default/server data.password', 'Secret default/client data.password'],
+    varying: ['Secret default/server data.password', 'ConfigMap default/job-<generated 1> data.password'],
     findings: [],
   });
   expect(await everything()).toEqual(before);
@@ -226,6 +265,7 @@ it.each([
   [[], {}, 'takes a list of steps'],
   [remove, {}, 'takes a list of steps'],
   [[remove], { faults: ['crash'] }, 'faults must be a list of cut-off, refused'],
+  [[remove], { faults: [] }, 'faults must be a list of cut-off, refused'],
   [[remove], { fault: [] }, 'Did you mean "faults"?'],
 ])('refuses wrong arguments: %#', async (steps, options, message) => {
   await expect(sandbox.crashTest(steps as never, options as never)).rejects.toThrow(message);

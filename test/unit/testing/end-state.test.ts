@@ -61,9 +61,56 @@ it('learns random keys and values, and still compares what is beside them', () =
   expect(
     differences(run('p'), run('q'), run('r', { ids: { fixed: 2 }, token: undefined, extra: true })),
   ).toEqual([
+    'App a ids should hold 2 values, not 1',
     'App a ids.fixed is 2, not 1',
     'App a token is missing',
     'App a extra is true, and should not be set',
+  ]);
+});
+
+it('counts the entries whose keys are random', () => {
+  const run = (...ids: string[]) => [object('App', 'a', { disks: ids.map((name) => ({ name })), size: 1 })];
+  expect(differences(run('p'), run('q'), run('r', 's'))).toEqual(['App a disks should hold 1 value, not 2']);
+  expect(differences(run('p'), run('q'), run())).toEqual(['App a disks should hold 1 value, not 0']);
+  expect(differences(run('p'), run('q'), run('r', 's'), ['disks'])).toEqual([]);
+  expect(differences(run('p'), run('q', 'r'), run())).toEqual([]);
+});
+
+it('compares a counter that is only called a generation', () => {
+  const run = (generation: number, keyGeneration: number) => [
+    object('App', 'a', { metadata: { generation }, spec: { generation: 2 }, status: { keyGeneration } }),
+  ];
+  expect(differences(run(2, 5), run(2, 5), run(1, 6))).toEqual(['App a status.keyGeneration is 6, not 5']);
+});
+
+it('compares what a controller writes to an object and a status that Kubernetes keeps', () => {
+  const entry = (manager: string, field: string) => ({
+    manager,
+    subresource: 'status',
+    fieldsV1: { 'f:status': { [`f:${field}`]: {} } },
+  });
+  const kubernetes = 'kube-controller-manager';
+  const managedFields = [
+    { manager: kubernetes },
+    entry(kubernetes, 'active'),
+    entry('longshore-gate', 'gate'),
+  ];
+  const run = (active: number, gate: string) => [
+    object('Job', 'a', { metadata: { managedFields }, status: { active, gate } }),
+  ];
+  expect(differences(run(1, 'open'), run(1, 'open'), run(0, 'shut'))).toEqual([
+    'Job a status.gate is "shut", not "open"',
+  ]);
+});
+
+it('tells binary Secrets apart, and hides a copy of one that holds a time', () => {
+  const key = (byte: string) => [object('Secret', 'a', { data: { key: btoa(byte) } })];
+  expect(differences(key('\xff'), key('\xff'), key('\xfe'))).toEqual(['Secret a data.key is ***, not ***']);
+
+  const url = 'sig=hunter2&until=2025-01-01T00:00:00Z';
+  const run = (data: object) => [...key(url), object('ConfigMap', 'a', { data })];
+  expect(differences(run({}), run({}), run({ url }))).toEqual([
+    'ConfigMap a data.url is "***", and should not be set',
   ]);
 });
 
