@@ -1,6 +1,7 @@
 // Decides which writes an API server sends to which function. A resource's own `validate` and `mutate` become
 // admissions here, so that all which follows knows only those.
 import {
+  isNamespace,
   isSelectedByNamespace,
   operationsOf,
   resourceName,
@@ -8,7 +9,7 @@ import {
 } from '../sdk/admission-checks.ts';
 import type { MutatingWebhookConfiguration } from '../sdk/builtin.ts';
 import type { Admission, VersionHooks } from '../sdk/hooks.ts';
-import { defineKind, type Kind } from '../sdk/kind.ts';
+import { defineKind } from '../sdk/kind.ts';
 import type { Resource } from '../sdk/resource.ts';
 import type { LabelSelector } from '../sdk/selector.ts';
 import { admissionsOf, type Definition, resourcesOf } from './crds.ts';
@@ -74,6 +75,13 @@ const NOT_OWN_HOUSEKEEPING = `request.operation != 'UPDATE' || !(
 /** Without these, no node joins the cluster or becomes ready, and so no gateway starts. */
 const CONTROL_PLANE_USERS = ['system:kube-controller-manager', 'system:kube-scheduler'];
 const CONTROL_PLANE_GROUPS = ['system:nodes', 'system:bootstrappers', 'system:serviceaccounts:kube-system'];
+/** It deletes for others: whoever may patch an object can give it an owner that does not exist. */
+const GARBAGE_COLLECTOR = 'system:serviceaccount:kube-system:generic-garbage-collector';
+/** A node needs `kube-public` in order to join, and gets no Pods unless it can renew its Lease. */
+const CONTROL_PLANE_NAMESPACES = ['kube-system', 'kube-node-lease', 'kube-public'];
+/** CEL that is true for a user who could as well switch the webhooks off. */
+const IS_ADMINISTRATOR =
+  "authorizer.group('admissionregistration.k8s.io').resource('validatingwebhookconfigurations').check('patch').allowed()";
 
 /** In the order of calling: the resources' own hooks, and then the admissions as they are exported. */
 export function admissionRoutes(definitions: readonly Definition[], verb: AdmissionVerb): AdmissionRoute[] {
@@ -89,6 +97,12 @@ export function admissionRoutes(definitions: readonly Definition[], verb: Admiss
 /** The verbs for which there is a webhook. */
 export function admissionVerbsOf(definitions: readonly Definition[]): AdmissionVerb[] {
   return ADMISSION_VERBS.filter((verb) => admissionRoutes(definitions, verb).length > 0);
+}
+
+/** The verb and the first entry of the admission that would have this path. */
+export function admissionAt(path: string): { verb: AdmissionVerb; entry: string } | undefined {
+  const [, verb, name] = /^\/(mutate|validate)\/([^/]+)$/.exec(path) ?? [];
+  return verb ? { verb: verb as AdmissionVerb, entry: `${verb}.${name}.${DOMAIN}` } : undefined;
 }
 
 function routeOf(admission: Admission, verb: AdmissionVerb): AdmissionRoute {
@@ -141,12 +155,12 @@ export function admissionEntries(
   const crds = resourcesOf(definitions).map(resourceName);
   return admissionRoutes(definitions, verb).flatMap((route) => {
     const { admission, domain, path, timeout, matchPolicy, notHousekeeping } = route;
-    const { for: kind, includeSystem, objectSelector } = admission;
+    const { for: kind, includeSystem } = admission;
     const entry = (
       label: string,
       operations: string[],
       resources: string[],
-      selector: LabelSelector | undefined,
+      ofObject: Expression[],
     ): WebhookEntry => ({
       name: `${label}.${domain}`,
       clientConfig: clientConfigOf(path),
@@ -161,10 +175,10 @@ export function admissionEntries(
       ],
       matchPolicy,
       namespaceSelector: selectorOf(namespaceExpressions(admission, scope)),
-      objectSelector: selectorOf(expressionsOf(selector)),
+      objectSelector: selectorOf(ofObject),
       matchConditions: [
         { name: 'not-housekeeping', expression: notHousekeeping },
-        ...(includeSystem ? [] : [{ name: 'not-system', expression: notSystem(kind, scope, crds) }]),
+        ...(includeSystem ? [] : [{ name: 'not-system', expression: notSystem(admission, scope, crds) }]),
       ],
       failurePolicy: admission.failurePolicy ?? 'Fail',
       timeoutSeconds: Math.ceil(timeout / 1000) + 1,
@@ -176,9 +190,9 @@ export function admissionEntries(
     const direct = [kind.plural, ...subresourcesOf(admission, 'direct').map(under)];
     // The API server would match the object selector against the Scale or the Eviction, so the gateway applies it.
     const indirect = (verb === 'validate' ? subresourcesOf(admission, 'indirect') : []).map((name) =>
-      entry(name, [name === 'eviction' ? 'CREATE' : 'UPDATE'], [under(name)], undefined),
+      entry(name, [name === 'eviction' ? 'CREATE' : 'UPDATE'], [under(name)], []),
     );
-    return [entry(verb, operationsOf(admission, verb), direct, objectSelector), ...indirect];
+    return [entry(verb, operationsOf(admission, verb), direct, objectExpressions(admission)), ...indirect];
   });
 }
 
@@ -189,10 +203,9 @@ export function sparedNamespaces(admission: Admission, scope: AdmissionScope): s
   return exemptNamespaces(admission, scope).filter((name) => named.includes(name));
 }
 
-function exemptNamespaces({ for: kind, includeSystem }: Admission, scope: AdmissionScope): string[] {
+export function exemptNamespaces({ for: kind, includeSystem }: Admission, scope: AdmissionScope): string[] {
   if (includeSystem || !isSelectedByNamespace(kind)) return [];
-  // A node whose Lease cannot be renewed gets no Pods.
-  return [...new Set(['kube-system', 'kube-node-lease', scope.systemNamespace])];
+  return [...new Set([...CONTROL_PLANE_NAMESPACES, scope.systemNamespace])];
 }
 
 function namespaceExpressions(admission: Admission, scope: AdmissionScope): Expression[] {
@@ -200,30 +213,44 @@ function namespaceExpressions(admission: Admission, scope: AdmissionScope): Expr
   if (!isSelectedByNamespace(kind)) return [];
   const byName = (operator: string, names: readonly string[] = []): Expression[] =>
     names.length > 0 ? [{ key: NAME_LABEL, operator, values: [...names] }] : [];
+  const watched = byName('In', scope.namespaces);
+  // The API server would match a Namespace by the labels that its writer gives it. See `objectExpressions` and `notSystem`.
+  if (isNamespace(kind)) return watched;
   return [
-    ...byName('In', scope.namespaces),
+    ...watched,
     ...byName('In', kind.onlyIn ? [kind.onlyIn] : []),
     ...byName('NotIn', exemptNamespaces(admission, scope)),
     ...expressionsOf(namespaceSelector),
   ];
 }
 
+/** These also match the object as it was before the write, so a Namespace cannot escape by dropping its label. */
+function objectExpressions({ for: kind, objectSelector, namespaceSelector }: Admission): Expression[] {
+  return [objectSelector, isNamespace(kind) ? namespaceSelector : undefined].flatMap(expressionsOf);
+}
+
 /** CEL that is false for the writes that the control plane or Longshore's start needs, beyond the exempt namespaces. */
-function notSystem(kind: Kind, { systemNamespace, serviceAccount }: AdmissionScope, crds: string[]): string {
+function notSystem(admission: Admission, scope: AdmissionScope, crds: string[]): string {
+  const { for: kind } = admission;
   const user = "request.userInfo.?username.orValue('')";
+  const groups = 'request.userInfo.?groups.orValue([])';
   // The API server keeps its own Service in `default`.
   const exempt = [`${user} == 'system:apiserver'`];
   // In a namespace, the control plane writes for others: a ReplicaSet's Pods must be reviewed.
   if (!isSelectedByNamespace(kind)) {
     exempt.push(
       `${user} in ${JSON.stringify(CONTROL_PLANE_USERS)}`,
-      `request.userInfo.?groups.orValue([]).exists(group, group in ${JSON.stringify(CONTROL_PLANE_GROUPS)})`,
+      `${user} != '${GARBAGE_COLLECTOR}' && ${groups}.exists(group, group in ${JSON.stringify(CONTROL_PLANE_GROUPS)})`,
     );
   }
   // The request has no name when a whole collection is deleted.
   const name = "(object != null ? object : oldObject).metadata.?name.orValue('')";
-  if (kind.group === 'rbac.authorization.k8s.io' && !kind.namespaced)
-    exempt.push(`${name}.matches('^${systemNamespace}:${serviceAccount}(-|$)')`);
+  if (isNamespace(kind)) exempt.push(`${name} in ${JSON.stringify(exemptNamespaces(admission, scope))}`);
+  // Anyone who may create a role or a binding can name it like one of Longshore's.
+  if (kind.group === 'rbac.authorization.k8s.io')
+    exempt.push(
+      `${name}.matches('^${scope.systemNamespace}:${scope.serviceAccount}(-|$)') && ${IS_ADMINISTRATOR}`,
+    );
   if (kind.group === 'apiextensions.k8s.io') exempt.push(`${name} in ${JSON.stringify(crds)}`);
   return `!(${exempt.join(' || ')})`;
 }

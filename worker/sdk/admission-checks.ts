@@ -3,12 +3,10 @@ import { isMapping } from '../../infra/primitives/json.ts';
 import type { Admission, AdmissionOperation, AdmissionSubresource } from './hooks.ts';
 import type { Kind } from './kind.ts';
 import { isDnsLabel } from './names.ts';
-import { isResource } from './resource.ts';
+import { ADMISSION_CHECKS, isResource } from './resource.ts';
 import { type LabelSelector, selectorProblem } from './selector.ts';
 import { mustBe, type OptionCheck, unknownOption, valuesProblem } from './unknown-option.ts';
 
-/** The API server waits at most 30 s, and the answer that a function took too long must still reach it. */
-const LONGEST_TIMEOUT_MS = 29_000;
 const OPERATIONS: AdmissionOperation[] = ['CREATE', 'UPDATE', 'DELETE'];
 const SCALABLE = ['deployments.apps', 'replicasets.apps', 'statefulsets.apps', 'replicationcontrollers'];
 
@@ -22,6 +20,17 @@ const SUBRESOURCES: Record<AdmissionSubresource, { operation: AdmissionOperation
   status: { operation: 'UPDATE', isIndirect: false },
   scale: { operation: 'UPDATE', isIndirect: true },
   eviction: { operation: 'DELETE', isIndirect: true },
+};
+
+/** Whether a kind has each of the modifiers that mean nothing for what an API server sends to a webhook. */
+const IDLE_MODIFIERS: Record<string, (kind: Kind) => unknown> = {
+  matching: (kind) => kind.filter,
+  metadataOnly: (kind) => kind.metadataOnly,
+  dropFields: (kind) => kind.dropped.length,
+  keepAnnotations: (kind) => kind.keptAnnotations?.length,
+  allowing: (kind) => kind.verbs,
+  adopting: (kind) => kind.adopts,
+  pruning: (kind) => kind.prunes,
 };
 
 const functionProblem = mustBe('a function', (value) => typeof value === 'function');
@@ -43,11 +52,7 @@ const CHECKS: Record<keyof Admission, OptionCheck> = {
   objectSelector: labelsProblem,
   includeSystem: mustBe('true or false', (value) => typeof value === 'boolean'),
   readsLive: mustBe('a list of kinds', (list) => Array.isArray(list) && list.every(isKind)),
-  failurePolicy: mustBe('"Fail" or "Ignore"', (policy) => policy === 'Fail' || policy === 'Ignore'),
-  timeout: mustBe(
-    `from 1 to ${LONGEST_TIMEOUT_MS} milliseconds`,
-    (ms) => typeof ms === 'number' && ms >= 1 && ms <= LONGEST_TIMEOUT_MS,
-  ),
+  ...ADMISSION_CHECKS,
   mutate: functionProblem,
   validate: functionProblem,
 };
@@ -93,7 +98,11 @@ export function resourceName({ group, plural }: Kind): string {
 
 /** Whether a namespace selector applies to the kind. For a Namespace, it selects by the object's own labels. */
 export function isSelectedByNamespace(kind: Kind): boolean {
-  return kind.namespaced || resourceName(kind) === 'namespaces';
+  return kind.namespaced || isNamespace(kind);
+}
+
+export function isNamespace(kind: Kind): boolean {
+  return resourceName(kind) === 'namespaces';
 }
 
 /** Those by which a policy on the object itself would be bypassed. */
@@ -104,13 +113,16 @@ function defaultSubresources(kind: Kind): AdmissionSubresource[] {
 
 /** Finds an option that the API server would accept, and that would have no effect. */
 function idleProblem(admission: Admission): string | undefined {
-  const { for: kind, subresources = [] } = admission;
+  const { for: kind, subresources = [], readsLive = [] } = admission;
   const operations = operationsOf(admission);
   if (!admission.validate && !admission.mutate) return 'it has no function. Add `validate` or `mutate`.';
   if (admission.mutate && operations.join() === 'DELETE')
     return 'mutate is never called for a DELETE. Use `validate`.';
-  if (kind.filter || kind.metadataOnly || kind.subresource)
-    return 'for takes a whole kind, and no filter or part of one. Use objectSelector and subresources.';
+  const unstored = [kind, ...readsLive].find((each) => each.unstored);
+  if (unstored) return `a ${unstored.kind} is never stored, so it can be neither reviewed nor read.`;
+  const modifier = Object.keys(IDLE_MODIFIERS).find((name) => IDLE_MODIFIERS[name]!(kind));
+  if (modifier)
+    return `for takes a whole kind, on which ${modifier} would have no effect. Only inNamespace and the selectors narrow it.`;
   if (kind.group === 'admissionregistration.k8s.io')
     return `the API server calls no webhook for a ${kind.kind}.`;
   if (admission.namespaceSelector && !isSelectedByNamespace(kind))

@@ -58,7 +58,7 @@ const VERSION_CHECKS: Record<keyof (VersionDefinition & VersionHooks), OptionChe
   ),
 };
 
-const ADMISSION_CHECKS: Record<keyof AdmissionOptions, OptionCheck> = {
+export const ADMISSION_CHECKS: Record<keyof AdmissionOptions, OptionCheck> = {
   failurePolicy: mustBe('"Fail" or "Ignore"', (policy) => policy === 'Fail' || policy === 'Ignore'),
   timeout: mustBe(
     `from 1 to ${LONGEST_TIMEOUT_MS} milliseconds`,

@@ -3,6 +3,7 @@ import { request } from 'node:https';
 import { promisify } from 'node:util';
 import {
   ClusterRole,
+  ClusterRoleBinding,
   ConfigMap,
   CustomResourceDefinition,
   defineAdmission,
@@ -11,8 +12,10 @@ import {
   Namespace,
   Node,
   Pod,
+  Role,
   Secret,
   ServiceAccount,
+  TerminalError,
   MutatingWebhookConfiguration as Mutating,
   ValidatingWebhookConfiguration as Validating,
   z,
@@ -62,7 +65,7 @@ async function kubectlWith(verb: string, object: object, ...flags: string[]) {
     '--cache-dir',
     directory,
     verb,
-    '--validate=false',
+    ...(verb === 'delete' ? [] : ['--validate=false']),
     '-f',
     '-',
     ...flags,
@@ -171,7 +174,7 @@ describe('with two groups', () => {
     const review = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview' };
     expect(await refusal('{"a":')).toBe('400 The request is not JSON');
     expect(await refusal('null')).toMatch('400 The request is no AdmissionReview v1');
-    expect(await refusal(JSON.stringify({ ...review, request: {} }))).toMatch(/^400 .* request.operation/);
+    expect(await refusal(JSON.stringify({ ...review, request: {} }))).toMatch(/^400 .* request.uid/);
     expect(await refusal(JSON.stringify(review), {}, '/convert/strict.example.com/backends')).toMatch(
       '400 The request is no ConversionReview v1',
     );
@@ -395,7 +398,7 @@ describe('an admission', () => {
     const leaving = await podIn('leaving', 'a', {}, { nodeName: 'a' });
     await admin.create({ ...leaving, metadata: { ...leaving.metadata, finalizers: ['example.com/hold'] } });
     await admin.delete(Pod, 'leaving/a');
-    const kinds = [ConfigMap, Pod, Namespace, Node, ClusterRole, CustomResourceDefinition];
+    const kinds = [ConfigMap, Pod, Namespace, Node, Role, ClusterRole, CustomResourceDefinition];
     const app = await harness.install([
       Own,
       ...kinds.map((kind) => refuseAll(kind.plural, kind, { operations })),
@@ -409,7 +412,7 @@ describe('an admission', () => {
     const blocked = [configMap('default'), ...[Namespace, Node, ClusterRole].map((kind) => named(kind, 'a'))];
     for (const object of [...blocked, backendIn('other.example.com').crd()])
       await expect(admin.create(object)).rejects.toThrow('failed calling webhook');
-    for (const namespace of ['kube-system', 'kube-node-lease', 'longshore-system']) {
+    for (const namespace of ['kube-system', 'kube-node-lease', 'kube-public', 'longshore-system']) {
       await admin.create(configMap(namespace));
       await admin.patch(Namespace, namespace, { metadata: { labels: { changed: 'yes' } } });
     }
@@ -418,6 +421,7 @@ describe('an admission', () => {
     const ownRole = `longshore-system:${app.name}`;
     await admin.create(named(ClusterRole, `${ownRole}-gateway`));
     await admin.delete(ClusterRole, `${ownRole}-gateway`);
+    await admin.create(Role.of({ metadata: { namespace: 'default', name: `${ownRole}-worker` } }));
     await admin.patch(CustomResourceDefinition, 'owns.own.example.com', { metadata: { labels: { a: 'b' } } });
 
     await admin.patch(Pod, 'leaving/a', { metadata: { finalizers: null } });
@@ -426,6 +430,64 @@ describe('an admission', () => {
     );
     await admin.request('DELETE', '/api/v1/namespaces/leaving/pods/a?gracePeriodSeconds=0');
     expect(await admin.get(Pod, 'leaving/a')).toBeUndefined();
+  });
+
+  test('is not escaped by the choice of a name, a label or an owner', async () => {
+    const { admin } = harness;
+    const metadata = { name: 'escapes' };
+    const rules = [{ apiGroups: [ClusterRole.group], resources: ['clusterroles'], verbs: ['create'] }];
+    const roleRef = { apiGroup: ClusterRole.group, kind: 'ClusterRole', ...metadata };
+    await admin.create(ClusterRole.of({ metadata, rules }));
+    await admin.create(
+      ClusterRoleBinding.of({ metadata, roleRef, subjects: [{ kind: 'User', name: 'ann' }] }),
+    );
+    await admin.create(Namespace.of({ metadata: { ...metadata, labels: { team: 'a' } } }));
+    await admin.create(Node.of({ metadata }));
+    const app = await harness.install([
+      refuseAll('roles', ClusterRole),
+      refuseAll('nodes', Node, { operations: ['DELETE'] }),
+      refuseAll('teams', Namespace, { namespaceSelector: { matchLabels: { team: 'a' } } }),
+      defineAdmission({
+        name: 'new',
+        for: Namespace,
+        operations: ['CREATE'],
+        mutate: () => Promise.reject(new TerminalError('new refuses')),
+      }),
+    ]);
+    await app.startWebhooks();
+    await untilRefused(ClusterRole.of({ metadata: { name: 'probe' } }));
+    await untilRefused(Namespace.of({ metadata: { name: 'probe' } }));
+
+    const lookalike = ClusterRole.of({ metadata: { name: `longshore-system:${app.name}-ann` } });
+    expect.soft(await dryRun(lookalike, '--as=ann')).toMatch('roles refuses');
+    // The API server corrects this label only after it has called the mutating webhooks.
+    const labels = { 'kubernetes.io/metadata.name': 'kube-system' };
+    expect
+      .soft(await dryRun(Namespace.of({ metadata: { generateName: 'a', labels } })))
+      .toMatch('new refuses');
+    const unlabelled = admin.patch(Namespace, 'escapes', { metadata: { labels: { team: null } } });
+    expect.soft(await unlabelled.then(() => 'patched', String)).toMatch('teams refuses');
+    // Whoever may patch an object can give it an owner that does not exist.
+    const asCollector = '--as=system:serviceaccount:kube-system:generic-garbage-collector';
+    expect.soft(await kubectlWith('delete', Node.of({ metadata }), asCollector)).toMatch('nodes refuses');
+  });
+
+  test('that a rollout adds or widens fails no write at an older replica, unless it replaces one', async () => {
+    const secret = Secret.of({ metadata: { namespace: 'default', name: 'rolled' } });
+    await harness.admin.create(configMap('default', 'rolled'));
+    const app = await harness.install([refuseAll('kept', ConfigMap)]);
+    // The API server reaches only the oldest replica.
+    const address = { url: `https://127.0.0.1:${await freePort()}` };
+    const elsewhere = { address, listen: { host: '127.0.0.1', port: 0 } };
+    await app.startWebhooks({ address });
+    const widened = refuseAll('kept', ConfigMap, { operations: ['CREATE', 'DELETE'] });
+    await app.startWebhooks(elsewhere, [widened, refuseAll('added', Secret)]);
+    await expect.poll(() => dryRun(secret)).toMatch(/created.*Warning: .*added/s);
+    await harness.admin.delete(ConfigMap, 'default/rolled');
+    expect(await dryRun(configMap('default', 'rolled'))).toMatch('kept refuses');
+
+    await app.startWebhooks(elsewhere, [refuseAll('renamed', ConfigMap)]);
+    await expect.poll(() => dryRun(configMap('default', 'rolled'))).toMatch('no webhook at this path');
   });
 
   test('keeps to the watched namespaces, and reviews the system ones only if told to', async () => {

@@ -6,7 +6,7 @@ import { createPatch, type Operation, type Pointer } from 'rfc6902';
 import { z } from 'zod';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { asSent, encodeJson, isMapping } from '../../../infra/primitives/json.ts';
-import type { AdmissionRoute } from '../../manifests/admission.ts';
+import type { AdmissionRoute, AdmissionScope } from '../../manifests/admission.ts';
 import type { Member } from '../../model/cluster.ts';
 import { createReader, liveSource } from '../../reconcile/reader.ts';
 import type { Reader } from '../../sdk/context.ts';
@@ -14,12 +14,10 @@ import type { Controller } from '../../sdk/controller.ts';
 import { TerminalError } from '../../sdk/errors.ts';
 import type { AdmissionOperation, FieldProblem, ReviewContext } from '../../sdk/hooks.ts';
 import type { Kind } from '../../sdk/kind.ts';
-import { REVIEW, reviewSchema, writeOf } from './admission-request.ts';
+import { encodeResponse, MOST_BYTES, parseRequest, writeReader } from './admission-request.ts';
 import { Converter } from './conversion.ts';
-import { parseReview, type ReviewResponse, type WebhookEndpoint } from './review.ts';
+import type { ReviewResponse, WebhookEndpoint } from './review.ts';
 
-/** A review holds an object and its old version, each within the API server's 3 MiB. */
-const MOST_BYTES = 8 * 2 ** 20;
 const MOST_LISTED = 50;
 /** A patch replaces a value this far down whole, so that its depth cannot overflow the stack. */
 const DEEPEST_PATH = 32;
@@ -29,9 +27,13 @@ type AdmissionDecision = { result: ReviewResponse['result']; response: object };
 const ALLOWED: AdmissionDecision = { result: 'allowed', response: { allowed: true } };
 
 /** `home` is the cluster whose API server asks. */
-export function admissionEndpoint(route: AdmissionRoute, home: Member): WebhookEndpoint {
+export function admissionEndpoint(
+  route: AdmissionRoute,
+  home: Member,
+  scope: AdmissionScope,
+): WebhookEndpoint {
   const { admission, path, timeout, converted } = route;
-  const schema = reviewSchema(route);
+  const writeOf = writeReader(route, scope);
   const converter = converted && new Converter(converted);
   const controller = { name: admission.name, readsLive: admission.readsLive } as Controller;
 
@@ -40,35 +42,33 @@ export function admissionEndpoint(route: AdmissionRoute, home: Member): WebhookE
     timeout,
     mostBytes: MOST_BYTES,
     async answer(body, { log, signal }) {
-      const { request } = parseReview(body, schema, REVIEW.kind);
+      const request = parseRequest(body);
+      const live = liveSource(home, signal);
+      const write = await writeOf(request, live);
+      if (!write) return { result: 'allowed', json: encodeResponse(request, ALLOWED.response) };
+
+      const { object, operation, subresource, old, dryRun } = write;
       const { username = '', uid, groups = [], extra = {} } = request.userInfo;
       const { namespace = '' } = request;
-      const live = liveSource(home, signal);
       const reader = (): Reader =>
         createReader({ controller, cluster: home, live, mirror: live, defaultNamespace: namespace });
       const warnings = new Set<string>();
-      const write = await writeOf(admission, request, live);
-      const { result, response } = write
-        ? await decide(route, converter, write.object, {
-            log,
-            signal,
-            operation: write.operation,
-            old: write.old,
-            dryRun: write.dryRun,
-            namespace,
-            subresource: request.subResource,
-            user: { username, uid, groups, extra },
-            get: (kind, key, options) => reader().get(kind, key, options),
-            list: (kind, options) => reader().list(kind, options),
-            // A warning travels in a header, and the API server drops one with a line break.
-            warn: (message) => void warnings.add(message.replace(/\p{Cc}+/gu, ' ')),
-          })
-        : ALLOWED;
+      const { result, response } = await decide(route, converter, object, {
+        log,
+        signal,
+        operation,
+        subresource,
+        old,
+        dryRun,
+        namespace,
+        user: { username, uid, groups, extra },
+        get: (kind, key, options) => reader().get(kind, key, options),
+        list: (kind, options) => reader().list(kind, options),
+        // A warning travels in a header, and the API server drops one with a line break.
+        warn: (message) => void warnings.add(message.replace(/\p{Cc}+/gu, ' ')),
+      });
       const listed = [...warnings].slice(0, MOST_LISTED);
-      return {
-        result,
-        json: encodeJson({ ...REVIEW, response: { uid: request.uid, ...response, warnings: listed } }),
-      };
+      return { result, json: encodeResponse(request, { ...response, warnings: listed }) };
     },
   };
 }

@@ -188,6 +188,17 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
     return true;
   }
 
+  /**
+   * Whether a newer replica has lately registered this entry, and kept all of ours. If it has dropped one, the entry may
+   * be that policy under another name. It reads the object, since the API server may call before our watch has told us.
+   */
+  async isBeingAdded(name: string, signal: AbortSignal): Promise<boolean> {
+    const stored = await this.object.read(signal).catch(() => undefined);
+    if (!stored || !this.isOurs(stored) || !this.yields(stored)) return false;
+    const names = stored.webhooks?.map((entry) => entry.name) ?? [];
+    return names.includes(name) && this.entries.every((entry) => names.includes(entry.name));
+  }
+
   protected override wantedIn({ metadata, webhooks = [] }: Configuration): object {
     const byName = new Map(webhooks.map((entry) => [entry.name, entry]));
     const written = metadata.annotations?.[EXEMPTIONS_ANNOTATION]?.split(' ') ?? [];

@@ -22,6 +22,10 @@ export class ReviewError extends Error {
   }
 }
 
+export function noWebhook(): ReviewError {
+  return new ReviewError(404, 'This Longshore has no webhook at this path');
+}
+
 export interface ReviewResponse {
   json: string;
   /** The metric's label. */
@@ -47,6 +51,15 @@ export function parseReview<Schema extends z.ZodType>(
   if (body.length > 2 * DEEPEST) checkExtent(body);
   const review = parseJson(UTF8.decode(body));
   if (review === undefined) throw new ReviewError(400, 'The request is not JSON');
+  return checkReview(review, schema, kind);
+}
+
+/** As `parseReview`, for one that has been parsed. */
+export function checkReview<Schema extends z.ZodType>(
+  review: unknown,
+  schema: Schema,
+  kind: string,
+): z.input<Schema> {
   const [issue] = schema.safeParse(review).error?.issues ?? [];
   if (issue)
     throw new ReviewError(

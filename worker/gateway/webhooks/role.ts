@@ -6,6 +6,7 @@ import { memberOf } from '../../fleet/members.ts';
 import {
   ADMISSION_VERBS,
   admissionRoutes,
+  type AdmissionVerb,
   type InstallationIdentity,
   sparedNamespaces,
 } from '../../manifests/admission.ts';
@@ -19,6 +20,8 @@ import { admissionEndpoint } from './admission.ts';
 import { conversionEndpoint } from './conversion.ts';
 import { WebhookRegistrar } from './registrar.ts';
 import { AdmissionConfiguration, CrdConversion } from './registrations.ts';
+import type { WebhookEndpoint } from './review.ts';
+import { rolloutEndpoint } from './rollout.ts';
 import { reviewMetrics, startServer } from './server.ts';
 
 const DEFAULT_PORT = 9443;
@@ -56,11 +59,12 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
   const { certDir, certManager, validity = YEAR_MS, shutdownDelay = 0, optional = false } = options;
   const resources = resourcesOf(definitions);
   const home = memberOf(fleet.home);
+  const scope = { ...options, namespaces: fleet.home.namespaces };
   // These are declared even with no server, so that every replica lists the same metrics.
   const reviews = reviewMetrics(metrics);
   const endpoints = [
     ...ADMISSION_VERBS.flatMap((verb) => admissionRoutes(definitions, verb)).map((route) =>
-      admissionEndpoint(route, home),
+      admissionEndpoint(route, home, scope),
     ),
     ...resources.filter(converts).map(conversionEndpoint),
   ];
@@ -69,10 +73,12 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
   checkReachable(host, fleet.home);
 
   const listen = options.listen ?? defaultListen(options.address, host);
+  // The configurations need the server's port, and so come later. No request arrives until there is a certificate.
+  const fallback = (path: string): WebhookEndpoint | undefined => rolloutEndpoint(path, configurations);
   const server =
     endpoints.length === 0
       ? undefined
-      : await startServer(endpoints, listen, log, reviews).catch((error: unknown) => {
+      : await startServer(endpoints, fallback, listen, log, reviews).catch((error: unknown) => {
           throw new Error(`The webhooks cannot listen: ${messageOf(error)}. See --webhook-listen`, {
             cause: error,
           });
@@ -90,7 +96,7 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
   const source = certDir
     ? new CertificateFiles(certDir, host, certManager !== undefined)
     : new SelfSigned(fleet.home.client, options, { host, validity }, log);
-  const registration = { ...options, address, namespaces: fleet.home.namespaces };
+  const registration = { ...scope, address };
   for (const admission of admissionsOf(definitions)) {
     const namespaces = sparedNamespaces(admission, registration);
     if (namespaces.length > 0)
@@ -99,10 +105,13 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
         'An admission leaves out these watched namespaces, which Longshore needs in order to start. See includeSystem',
       );
   }
+  const configurationOf = (verb: AdmissionVerb): AdmissionConfiguration =>
+    new AdmissionConfiguration(fleet.home, definitions, verb, registration);
+  const configurations = { mutate: configurationOf('mutate'), validate: configurationOf('validate') };
   // Conversion comes first, because admission through another version depends on it.
   const objects = [
     ...resources.map((resource) => new CrdConversion(fleet.home, resource, registration, log)),
-    ...ADMISSION_VERBS.map((verb) => new AdmissionConfiguration(fleet.home, definitions, verb, registration)),
+    ...Object.values(configurations),
   ];
   // Someone who gives an address is likely to have had webhooks. A sandbox always has an address.
   const suspectsLeftovers = !server && options.address !== 'loopback';

@@ -12,7 +12,7 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Metrics } from '../../model/metrics.ts';
 import type { KeyPair } from '../certificates/pem.ts';
 import { awaitsClient, limitConnections } from '../connection-limit.ts';
-import { ReviewError, type WebhookEndpoint } from './review.ts';
+import { noWebhook, ReviewError, type WebhookEndpoint } from './review.ts';
 
 /** The memory that a chunk takes beside its bytes. It counts, since a chunk may hold a single byte. */
 const CHUNK_OVERHEAD = 512;
@@ -41,8 +41,10 @@ export function reviewMetrics(metrics: Metrics): { requests: Counter; time: Hist
   };
 }
 
+/** `fallback` is asked for a path that none of the endpoints has. */
 export async function startServer(
   endpoints: WebhookEndpoint[],
+  fallback: (path: string) => WebhookEndpoint | undefined,
   { host, port }: { host: string; port: number },
   log: Logger,
   metrics: ReturnType<typeof reviewMetrics>,
@@ -92,14 +94,15 @@ export async function startServer(
 
   /** It does without Express, whose routing is a large part of the work of a review. */
   async function handle(request: Request, response: Response): Promise<void> {
-    const route = routes.get(request.url!.split('?', 1)[0]!);
+    const path = request.url!.split('?', 1)[0]!;
+    const { endpoint, log: ownLog } = routes.get(path) ?? { endpoint: fallback(path), log };
     try {
-      if (!route) throw new ReviewError(404, 'This Longshore has no webhook at this path');
+      if (!endpoint) throw noWebhook();
       if (request.method !== 'POST') throw new ReviewError(405, 'A review must be sent with POST');
-      await serve(route.endpoint, route.log, request, response);
+      await serve(endpoint, ownLog, request, response);
     } catch (error) {
       const code = error instanceof ReviewError ? error.status : 500;
-      metrics.requests.inc({ webhook: route?.endpoint.path ?? '', result: code < 500 ? 'refused' : 'error' });
+      metrics.requests.inc({ webhook: endpoint?.path ?? '', result: code < 500 ? 'refused' : 'error' });
       // Spares reading the rest of a request that was refused for its size.
       if (code === 413) response.setHeader('connection', 'close');
       // The API server sends a review again when it is told how long to wait.

@@ -50,6 +50,7 @@ const routeOf = (verb: 'mutate' | 'validate', version: string) =>
   admissionEndpoint(
     admissionRoutes([Thing], verb).find(({ admission }) => admission.for.version === version)!,
     {} as any,
+    {} as any,
   );
 const [mutate, convert] = [routeOf('mutate', 'v1'), conversionEndpoint(Thing)];
 

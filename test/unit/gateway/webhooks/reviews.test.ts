@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { defineResource, z } from 'longshore';
+import { defineAdmission, defineResource, Deployment, inNamespace, z } from 'longshore';
 import { applyPatch } from 'rfc6902';
 import { describe, expect, test } from 'vitest';
 import { admissionEndpoint } from '../../../../worker/gateway/webhooks/admission.ts';
@@ -10,6 +10,7 @@ import { capturedLog } from '../../../support/captured-log.ts';
 
 const names = { group: 'example.com', version: 'v1', kind: 'Thing', spec: z.object({ size: z.int32() }) };
 const thing = { apiVersion: 'example.com/v1', kind: 'Thing', metadata: { name: 'a' } };
+const scope = { systemNamespace: 'ops', serviceAccount: 'longshore', namespaces: ['ops', 'shop', 'bank'] };
 
 async function ask(
   endpoint: WebhookEndpoint,
@@ -35,7 +36,7 @@ function admit(
   resource: any = defineResource({ ...names, ...hooks }),
 ) {
   const [route] = admissionRoutes([resource], hooks.mutate ? 'mutate' : 'validate');
-  return ask(admissionEndpoint(route, {} as any), 'admission.k8s.io/v1', 'AdmissionReview', {
+  return ask(admissionEndpoint(route, {} as any, scope), 'admission.k8s.io/v1', 'AdmissionReview', {
     operation: 'CREATE',
     userInfo,
     object,
@@ -62,6 +63,32 @@ describe('admission', () => {
       }),
       { seed: 5, numRuns: 100 },
     );
+  });
+
+  test('a forged review has nothing read, and no function called, for a namespace that is not covered', async () => {
+    const forge = (kind: any, request: object) => {
+      const policy = defineAdmission({ name: 'a', for: kind, validate: () => [{ message: 'called' }] });
+      const home: any = { client: { request: () => Promise.reject(new Error('read')) } };
+      const endpoint = admissionEndpoint(admissionRoutes([policy], 'validate')[0], home, scope);
+      const whole = { operation: 'UPDATE', name: 'a', userInfo: {}, ...request };
+      return ask(endpoint, 'admission.k8s.io/v1', 'AdmissionReview', whole).then(
+        ({ status }) => status?.message ?? 'allowed',
+        ({ message }) => message,
+      );
+    };
+    const scale = (namespace: string, kind = Deployment) =>
+      forge(kind, { namespace, subResource: 'scale', object: {} });
+    const update = (namespace: string, claimed = namespace) =>
+      forge(Deployment, {
+        namespace: claimed,
+        object: Deployment.of({ metadata: { namespace, name: 'a' } }),
+      });
+    expect([await scale('shop'), await update('shop')]).toEqual(['read', 'called']);
+    for (const namespace of ['ops', 'kube-system', 'unwatched'])
+      expect(await scale(namespace)).toBe('allowed');
+    expect(await scale('bank', inNamespace(Deployment, 'shop'))).toBe('allowed');
+    expect(await update('ops')).toBe('allowed');
+    expect(await update('ops', 'shop')).toBe("The object is not in the request's namespace");
   });
 
   test('a function that returns the wrong thing is an error, and never an approval', async () => {
