@@ -26,10 +26,19 @@ const ENTRY_POINTS = [
 
 /**
  * The packages that are bundled too, with their own dependencies, because a worker needs them before its first write.
+ * Of the official Kubernetes client, only the generated part is taken, for `ctx.client`.
  * package.json pins each, so that its types and an audit describe the copy that runs. ioredis is not among them, since
  * BullMQ must have the same copy.
  */
-const BUNDLED = ['@opentelemetry/api', 'commander', 'pino', 'prom-client', 'yaml', 'zod'];
+const BUNDLED = [
+  '@kubernetes/client-node',
+  '@opentelemetry/api',
+  'commander',
+  'pino',
+  'prom-client',
+  'yaml',
+  'zod',
+];
 
 /** The files of worker/ that are read when they are needed. */
 const DATA = /\.lua$|^sdk.*\.json$/;
@@ -59,6 +68,15 @@ const BUILT_INS: Plugin = {
     bundler.onLoad({ filter: /./, namespace: 'built-in' }, ({ path }) => ({
       contents: `module.exports = process.getBuiltinModule('${path}');`,
     }));
+  },
+};
+
+/** The official client's own HTTP code is never called. */
+const WITHOUT_FETCH: Plugin = {
+  name: 'without-fetch',
+  setup(bundler) {
+    bundler.onResolve({ filter: /^node-fetch$/ }, ({ path }) => ({ path, namespace: 'unused' }));
+    bundler.onLoad({ filter: /./, namespace: 'unused' }, () => ({ contents: 'export default undefined;' }));
   },
 };
 
@@ -104,7 +122,7 @@ const [{ metafile }] = await Promise.all([
     // A package's ES modules, where it has them, leave out what is not used.
     mainFields: ['module', 'main'],
     metafile: true,
-    plugins: [unbundled(/^\.\.\/\.\.\/functions\//), BUILT_INS],
+    plugins: [unbundled(/^\.\.\/\.\.\/functions\//), WITHOUT_FETCH, BUILT_INS],
   }),
   // A controller's version is a digest of the files that its function imports, so those stay apart.
   build({ ...COMMON, entryPoints: ['functions/**/*.ts'], plugins: [unbundled(/./)] }),

@@ -1,5 +1,5 @@
 // Runs the API classes of `@kubernetes/client-node` over a `KubeClient`. The library makes each request and reads each
-// answer, and its own HTTP code is never used. It takes half a second to load, so it is loaded by the first call.
+// answer, and its own HTTP code is never used. It is large, so it is loaded by the first call.
 import type * as Library from '@kubernetes/client-node/dist/gen/index.js';
 import { decodeJson, encodeJson } from '../primitives/json.ts';
 import type { Signal } from '../primitives/waiting.ts';

@@ -2,8 +2,8 @@
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync } from 'node:fs';
-import { statSync, symlinkSync, writeFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
+import { readdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { createRequire, isBuiltin } from 'node:module';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
@@ -99,6 +99,21 @@ describe('a project with dependencies', () => {
     );
     for (const [, from, to] of first.read('Dockerfile').matchAll(/^COPY (\S+) (\S+)$/gm))
       execFileSync('cp', ['-Rl', join(first.project, 'build', from), join(app, to)]);
+  });
+
+  it('has every package that a role imports, also those that it loads on first use', () => {
+    const own = join(app, 'node_modules/longshore');
+    const chunks = join(own, 'dist/worker/chunks');
+    const code = readdirSync(chunks)
+      .map((name) => readFileSync(join(chunks, name), 'utf8'))
+      .join('\n');
+    const imports = code.matchAll(/(?:^import .*|^} )from "([^."][^"]*)"|\bimport\("([^."][^"]*)"\)/gm);
+    const packages = [...imports].map(([, eager, lazy]) => /^(@[^/]+\/)?[^/]+/.exec(eager ?? lazy)![0]);
+    const missing = [...new Set(packages)].filter(
+      (name) => !isBuiltin(name) && !existsSync(join(own, 'node_modules', name)),
+    );
+    // The compilers are not needed there, and Longshore itself is one folder up.
+    expect(missing.sort()).toEqual(['esbuild', 'longshore', 'tsx']);
   });
 
   it('prints a Helm command that runs one Deployment, whose functions load from the image alone', async () => {
