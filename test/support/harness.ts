@@ -202,7 +202,8 @@ export class Installation {
   /** `runtime` replaces parts of the installation's, such as `controllers` with another version. */
   async startWatcher(options: { resyncPeriod?: number } = {}, runtime?: Partial<Runtime>): Promise<Role> {
     const { startWatcher } = await import('../../worker/watcher/watcher.ts');
-    return this.track(startWatcher({ ...this.runtime, ...runtime }, { resyncPeriod: 36e6, ...options }));
+    const defaults = { resyncPeriod: 36e6, systemNamespace: SYSTEM_NAMESPACE };
+    return this.track(startWatcher({ ...this.runtime, ...runtime }, { ...defaults, ...options }));
   }
 
   async startPool(

@@ -12,6 +12,7 @@ import {
   POOL,
   type SettingTable,
   TABLE_OUTPUT,
+  TRIGGERS,
   WATCHER,
 } from '../manager/settings/settings.ts';
 import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS, WEBHOOKS } from '../manager/settings/webhooks.ts';
@@ -19,10 +20,19 @@ import { boolean, oneOf, verbatim } from '../sdk/parsers.ts';
 
 const INSTALLATION = { ...FUNCTIONS, ...CLUSTER, ...FLEET };
 
-export const RUN = { ...INSTALLATION, ...WATCHER, ...POOL, ...WEBHOOKS, ...LISTENER, ...API, ...LOG };
+export const RUN = {
+  ...INSTALLATION,
+  ...WATCHER,
+  ...POOL,
+  ...WEBHOOKS,
+  ...LISTENER,
+  ...TRIGGERS,
+  ...API,
+  ...LOG,
+};
 export const WATCH = { ...INSTALLATION, ...WATCHER, ...LISTENER, ...LOG };
 export const WORK = { ...INSTALLATION, ...POOL, ...DRAIN, ...LISTENER, ...LOG };
-export const SERVE = { ...INSTALLATION, ...WEBHOOKS, ...LISTENER, ...API, ...LOG };
+export const SERVE = { ...INSTALLATION, ...WEBHOOKS, ...LISTENER, ...TRIGGERS, ...API, ...LOG };
 
 export const PLAN = {
   ...INSTALLATION,

@@ -59,9 +59,8 @@ export async function startListener(
   const use = (pair: KeyPair): void => secure?.setSecureContext(pair);
   const following = tls && followPair(tls, tls.pair, { use, log: runtime.log, signal: stop.signal });
 
-  const bound = server.address() as AddressInfo;
   return {
-    url: `${tls ? 'https' : 'http'}://${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`,
+    url: urlOf(server, tls ? 'https' : 'http'),
     async close() {
       const closed = once(server.close(), 'close');
       endConnections();
@@ -69,6 +68,11 @@ export async function startListener(
       await Promise.allSettled([closed, following, routes?.then((loaded) => loaded.close())]);
     },
   };
+}
+
+export function urlOf(server: Server, scheme: 'http' | 'https'): string {
+  const { family, address, port } = server.address() as AddressInfo;
+  return `${scheme}://${family === 'IPv6' ? `[${address}]` : address}:${port}`;
 }
 
 function answer(response: ServerResponse, status: number, text: string): void {

@@ -277,6 +277,7 @@ export function functionSources(controller: Controller): string[] {
     controller,
     ...ownedSources(controller),
     ...(controller.watches ?? []),
+    ...(controller.triggers ?? []),
     ...(controller.indexes ?? []),
   ];
   return parts.flatMap((part) =>

@@ -10,6 +10,7 @@ import { admissionsOf, resourcesOf } from '../manifests/crds.ts';
 import { converts, hasWebhooks } from '../manifests/webhooks.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import type { ListenAddress } from '../sdk/parsers.ts';
+import type { WatcherOptions } from '../watcher/watcher.ts';
 import { superviseProcess, throwIfFailed, whenAborted } from './lifetime.ts';
 import { awaitFleet, type OpenedRuntime, openLog, openRuntime, startPrivateRedis } from './runtime.ts';
 import type { CrdOptions } from './crd-check.ts';
@@ -24,7 +25,6 @@ import {
   nameOf,
   type POOL,
   type SettingValues,
-  type WATCHER,
 } from './settings/settings.ts';
 import { ADDRESS_SETTINGS } from './settings/webhooks.ts';
 
@@ -33,7 +33,7 @@ const LONGEST_REQUEST_MS = 30_000;
 
 /** The roles of a process, each with its settings. A role that is left out is neither imported nor started. */
 export interface Roles {
-  watcher?: SettingValues<typeof WATCHER>;
+  watcher?: WatcherOptions;
   pool?: SettingValues<typeof POOL>;
   webhooks?: WebhookOptions | undefined;
   crdCheck?: CrdOptions;
@@ -42,7 +42,7 @@ export interface Roles {
 interface ManagerOptions extends Roles {
   /** Without one, a watcher and a pool share a private Redis, and the API is not served. */
   redis: RedisSettings | undefined;
-  /** Has the listener serve the API and the console. */
+  /** Has the listener serve the API and the console, and another serve the triggers. */
   api?: ApiSettings;
 }
 

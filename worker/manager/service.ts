@@ -13,22 +13,36 @@ import { readPair } from '../gateway/tls-files.ts';
 import type { WebhookRole } from '../gateway/webhooks/role.ts';
 import { VERSION } from '../model/release.ts';
 import type { Role } from '../model/runtime.ts';
+import { requestTriggers } from '../sdk/declarations.ts';
 import type { ListenAddress } from '../sdk/parsers.ts';
 import { API } from './settings/api.ts';
-import { DEFAULT_LISTEN, LISTENER, nameOf, type SettingValues } from './settings/settings.ts';
+import {
+  DEFAULT_LISTEN,
+  DEFAULT_TRIGGER_LISTEN,
+  LISTENER,
+  nameOf,
+  type Setting,
+  type SettingValues,
+  TRIGGERS,
+} from './settings/settings.ts';
 
 const READY_POLL_MS = 50;
 
-export type ApiSettings = Partial<SettingValues<typeof API>>;
+export type ApiSettings = Partial<SettingValues<typeof API & typeof TRIGGERS>>;
 
 export interface RunningService {
   url: string;
+  /** Of the `onRequest` triggers, if it serves any. */
+  triggersUrl: string | undefined;
   unready(): string | undefined;
   /** Stops the roles together, then the webhooks and the listener, and closes the clusters' clients. */
   stop(): Promise<void>;
 }
 
-/** Starts roles behind a listener. With `api` and a Redis, the listener serves the API and the console too. */
+/**
+ * Starts roles behind a listener. With `api` and a Redis, the listener serves the API and the console too, and
+ * another the triggers.
+ */
 export async function startService(
   runtime: ListenerRuntime,
   address: ListenAddress | undefined,
@@ -57,7 +71,9 @@ export async function startService(
     api: api && redis && { token: api.apiToken, audience: api.apiAudience, version: VERSION },
     tls: api && (await tlsOf(api)),
   };
-  const listener = await listen(address, (at) => startListener(runtime, at, options));
+  const listener = await listen(LISTENER.listen, address, DEFAULT_LISTEN, (at) =>
+    startListener(runtime, at, options),
+  );
   log.info(
     {
       version: VERSION,
@@ -69,10 +85,13 @@ export async function startService(
   );
   log.info({ url: listener.url }, 'Listening');
   const tracing = await startTracing(log, VERSION);
-  const webhooks = await startWebhooks?.().catch(async (error: unknown) => {
-    await listener.close();
+  let triggers: Listener | undefined;
+  async function giveUp(error: unknown): Promise<never> {
+    await Promise.all([listener.close(), triggers?.close()]);
     throw error;
-  });
+  }
+  if (api) triggers = await listenForTriggers(runtime, api.triggerListen).catch(giveUp);
+  const webhooks = await startWebhooks?.().catch(giveUp);
   roles = startRoles();
   phase = undefined;
   const check = redis && checkRedis(redis, log);
@@ -84,12 +103,13 @@ export async function startService(
 
   return {
     url: listener.url,
+    triggersUrl: triggers?.url,
     unready,
     async stop() {
       phase = 'stopping';
       clearInterval(announcement);
       check?.cancel();
-      const results = await Promise.allSettled(roles.map((role) => role.stop()));
+      const results = await Promise.allSettled([...roles.map((role) => role.stop()), triggers?.close()]);
       results.push(...(await Promise.allSettled([webhooks?.stop()])));
       await Promise.all([listener.close(), tracing.flush(), fleet.close()]);
       for (const result of results) if (result.status === 'rejected') throw result.reason;
@@ -111,18 +131,36 @@ async function tlsOf({
   }
 }
 
+async function listenForTriggers(
+  runtime: ListenerRuntime,
+  address: ListenAddress | undefined,
+): Promise<Listener | undefined> {
+  const { controllers, redis, log } = runtime;
+  if (!controllers.some(({ controller }) => requestTriggers(controller).length > 0)) return undefined;
+  if (!redis) {
+    log.warn('This process serves no triggers: it has no Redis');
+    return undefined;
+  }
+  const { startTriggers } = await import('../gateway/triggers.ts');
+  return listen(TRIGGERS.triggerListen, address, DEFAULT_TRIGGER_LISTEN, (at) =>
+    startTriggers({ ...runtime, redis }, at),
+  );
+}
+
 /** A taken default address falls back to a free port. A given address does not, since probes are sent to it. */
 async function listen(
+  setting: Setting,
   address: ListenAddress | undefined,
+  byDefault: ListenAddress,
   start: (address: ListenAddress) => Promise<Listener>,
 ): Promise<Listener> {
   try {
-    return await start(address ?? DEFAULT_LISTEN);
+    return await start(address ?? byDefault);
   } catch (error) {
     const isTaken = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
-    if (isTaken && !address) return start({ ...DEFAULT_LISTEN, port: 0 });
+    if (isTaken && !address) return start({ ...byDefault, port: 0 });
     const hint = isTaken ? '. Choose another port, or 0 for a free one' : '';
-    throw new Error(`${nameOf(LISTENER.listen)} cannot be used: ${messageOf(error)}${hint}`, {
+    throw new Error(`${nameOf(setting)} cannot be used: ${messageOf(error)}${hint}`, {
       cause: error,
     });
   }

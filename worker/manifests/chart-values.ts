@@ -1,5 +1,6 @@
 // Describes functions as values for the Helm chart, which cannot load their code.
 import type { CustomResourceDefinition, PolicyRule } from '../sdk/builtin.ts';
+import { requestTriggers } from '../sdk/declarations.ts';
 import { admissionNeeds, type AdmissionVerb, admissionVerbsOf } from './admission.ts';
 import { admissionsOf, type Definition, isAdmission, isController, resourcesOf } from './crds.ts';
 import { covers, policyRules } from './policy-rules.ts';
@@ -22,6 +23,8 @@ interface ChartFunction {
   controllers: string[];
   crds: string[];
   admission: AdmissionVerb[];
+  /** Present if a controller has an `onRequest` trigger. */
+  requestTriggers?: true;
   /** The webhook's path, by CRD. */
   conversions: Record<string, string>;
   permissions: Record<'watcher' | 'worker', ScopedRule[]> & { gateway?: ScopedRule[] };
@@ -73,6 +76,7 @@ function describe(entry: string, definitions: Definition[], confined: boolean): 
     controllers: controllers.map(({ name }) => name),
     crds: resources.map(crdName),
     admission: admissionVerbsOf(definitions),
+    ...(controllers.some((each) => requestTriggers(each).length > 0) && { requestTriggers: true }),
     conversions: Object.fromEntries(
       resources.filter(converts).map((each) => [crdName(each), conversionPath(each)]),
     ),
@@ -97,6 +101,7 @@ function scopedRules(needs: Need[], confined: boolean): ScopedRule[] {
   return [
     ...policyRules(wide).map((rule): ScopedRule => ({ scope: 'cluster', ...rule })),
     ...inScope('watched'),
+    ...inScope('system'),
     ...inScope('default'),
     ...namespaces.flatMap((namespace) => inScope('watched', namespace)),
   ];

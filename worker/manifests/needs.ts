@@ -1,7 +1,14 @@
 // Derives the least RBAC permissions of a controller from what it declares.
 import { permissionOn, permissionsToWrite, writePermissionsOf } from '../model/permissions.ts';
 import type { Controller, Permission } from '../sdk/controller.ts';
-import { liveKinds, mirroredKinds, ownedSources, remoteKinds, writableKinds } from '../sdk/declarations.ts';
+import {
+  liveKinds,
+  mirroredKinds,
+  ownedSources,
+  recordsSchedules,
+  remoteKinds,
+  writableKinds,
+} from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { grantsOf, type RbacGrant } from './policy-rules.ts';
 
@@ -18,9 +25,15 @@ export function needsByRole(
   isConfined: boolean,
 ): Record<'watcher' | 'worker', Need[]> {
   return {
-    watcher: controllers.flatMap(mirrorNeeds),
+    watcher: [...controllers.flatMap(mirrorNeeds), ...scheduleNeeds(controllers)],
     worker: [...controllers.flatMap(needsOf), ...remoteNeeds(controllers, isConfined)],
   };
+}
+
+/** For the records of schedules, in the home cluster. There is one for each member, so their names are not known. */
+export function scheduleNeeds(controllers: Controller[]): Need[] {
+  const verbs = controllers.some(recordsSchedules) ? ['get', 'create', 'patch'] : [];
+  return verbs.map((verb) => ({ group: '', resource: 'configmaps', verb, scope: 'system' }));
 }
 
 /** A confined cluster takes no cluster-scoped write from another. */

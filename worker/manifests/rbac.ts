@@ -14,7 +14,7 @@ import type { Kind } from '../sdk/kind.ts';
 import type { Resource } from '../sdk/resource.ts';
 import { admissionNeeds, admissionVerbsOf, type InstallationIdentity } from './admission.ts';
 import { type Definition, isAdmission, isController, resourcesOf } from './crds.ts';
-import { mirrorNeeds, type Need, needsOf, onKind, remoteNeeds } from './needs.ts';
+import { mirrorNeeds, type Need, needsOf, onKind, remoteNeeds, scheduleNeeds } from './needs.ts';
 import { covers, policyRules, type RbacGrant } from './policy-rules.ts';
 import {
   CONFIGURATION_KINDS,
@@ -138,6 +138,7 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   const local = watches || works ? running.flatMap(works ? needsOf : mirrorNeeds) : [];
   const needs = [...(member && namespaces ? confined(local, running) : local), ...reached];
   if (hub?.pool) return needs;
+  if (!member && watches) needs.push(...scheduleNeeds(controllers));
   if (!member && (pod?.servesWebhooks ?? true)) needs.push(...webhookNeeds(definitions, options));
   if (options.installCrds && watches) {
     const installed = resources.filter((resource) => !converts(resource));

@@ -25,6 +25,15 @@ export function requestCause(user: string): string {
   return word('request', user);
 }
 
+export function scheduleCause(schedule: string, time: Date): string {
+  return word('schedule', schedule, time.toISOString());
+}
+
+/** A signed request to the trigger of this name. */
+export function triggerCause(name: string): string {
+  return word('trigger', name);
+}
+
 /** The part of a cause that names no object: a kind, or a plain word. */
 export function causeType(cause: string): string {
   return cause.includes(':') ? cause.slice(0, cause.indexOf(':')) : cause;
@@ -45,6 +54,8 @@ export function describeCause(cause: string): string {
   if (!cause.includes(':')) return PLAIN.get(cause) ?? cause;
   const [type, detail, key = ''] = cause.split(':').map(decodeURIComponent);
   if (type === 'request') return `requeued by ${detail}`;
+  if (type === 'schedule') return `schedule "${detail}" at ${key}`;
+  if (type === 'trigger') return `request to the trigger ${detail}`;
   if (type === 'enqueue') return `enqueued by ${detail} ${displayKey(key)}`;
   return `${type} ${displayKey(key)} ${detail}`;
 }

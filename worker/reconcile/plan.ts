@@ -22,12 +22,13 @@ import { matchesQuery, type ObjectSource } from '../model/object-source.ts';
 import { outlineOf } from '../model/outline.ts';
 import { indexValuesOf, project } from '../model/projection.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { declaredKind } from '../sdk/declarations.ts';
+import { declaredKind, scheduleTriggers } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
+import { parseSchedule } from '../sdk/schedule.ts';
 import { ApplyDigests } from './apply-digests.ts';
 import { childKeys, finalizerKeys } from './leftovers.ts';
-import { mapperOf } from './mapping.ts';
+import { mapperOf, scheduledKeys } from './mapping.ts';
 import { createReader, liveSource } from './reader.ts';
 import { reconcile } from './reconcile.ts';
 import { localLeaseStore } from './run-resources.ts';
@@ -161,7 +162,15 @@ async function keysOf(
       for (const key of childKeys(cluster, index, await objectsOf(index.kind))) keys.add(key);
     return [...keys];
   }
-  for (const source of controller.watches) {
+  for (const trigger of scheduleTriggers(controller)) {
+    const time = parseSchedule(trigger.schedule, trigger.timeZone).next(new Date());
+    try {
+      for (const key of await scheduledKeys(controller, cluster, trigger, time, reader)) keys.add(key);
+    } catch (error) {
+      note(trigger.schedule, error);
+    }
+  }
+  for (const source of controller.watches ?? []) {
     for (const object of await objectsOf(source.kind)) {
       try {
         for (const key of await map({ source, object })) keys.add(key);

@@ -4,6 +4,7 @@ import type { Context, Index, Result } from './context.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 import type { Metric } from './metrics.ts';
 import type { Source } from './sources.ts';
+import type { Trigger } from './triggers.ts';
 
 /** A Kubernetes RBAC rule that a function needs beyond what its kinds imply. */
 export interface Permission {
@@ -49,6 +50,8 @@ export interface ControllerOptions {
   name: string;
   /** Other kinds whose changes run this controller, each as `on(kind, { map })`. */
   watches?: Source[];
+  /** What runs it from outside the cluster, each as `onSchedule(...)` or `onRequest(...)`. */
+  triggers?: Trigger[];
   /** Kinds that are mirrored for reading. Their changes run nothing. */
   reads?: Kind[];
   /** Kinds that are read from the API server alone, and so are neither watched nor mirrored. */
@@ -107,12 +110,12 @@ export interface ObjectController<T extends KubeObject = KubeObject> extends Con
 }
 
 /**
- * A controller whose keys are whatever its `watches` map to. A resync finds them by mapping every watched object.
- * A key's namespace is the unit of fairness, and keys outside the watched namespaces are dropped.
+ * A controller whose keys are whatever its `watches` and `triggers` map to. A resync maps every watched object, and
+ * fires no trigger. A key's namespace is the unit of fairness, and keys outside the watched namespaces are
+ * dropped.
  */
 export interface KeyedController extends ControllerOptions {
   for?: undefined;
-  watches: Source[];
   reconcile(key: ObjectKey, ctx: Context): Promise<Result | void> | Result | void;
 }
 

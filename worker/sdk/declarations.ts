@@ -5,6 +5,7 @@ import { memoized } from '../../infra/primitives/memoized.ts';
 import type { Controller } from './controller.ts';
 import type { Kind } from './kind.ts';
 import type { Source } from './sources.ts';
+import type { RequestTrigger, ScheduleTrigger } from './triggers.ts';
 
 /**
  * Tells kinds apart, versions included: `deployments.v1.apps`, or `jobs.v1.batch/shop` after `inNamespace`. A kind
@@ -35,6 +36,24 @@ export function isSecret({ group, plural }: ResourceType): boolean {
 export function ownedSources(controller: Controller): Source[] {
   const owns = (controller.for && controller.owns) ?? [];
   return owns.map((entry) => ('plural' in entry ? { kind: entry } : entry));
+}
+
+export function scheduleTriggers({ triggers = [] }: Controller): ScheduleTrigger[] {
+  return triggers.filter((trigger) => 'schedule' in trigger);
+}
+
+export function requestTriggers({ triggers = [] }: Controller): RequestTrigger[] {
+  return triggers.filter((trigger) => 'request' in trigger);
+}
+
+/** Whether its schedules need a record that outlasts Redis. With `for`, the resync after a loss runs every key. */
+export function recordsSchedules(controller: Controller): boolean {
+  return !controller.for && scheduleTriggers(controller).length > 0;
+}
+
+/** Whether its keys are jobs, which run when a trigger names them and never for a resync. */
+export function hasOnlyTriggers(controller: Controller): boolean {
+  return !controller.for && !controller.watches?.length;
 }
 
 /** The kinds of `owns` and `writes`, which are both mirrored and written. */

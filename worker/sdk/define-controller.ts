@@ -14,18 +14,23 @@ import type {
 import {
   childKinds,
   declaredKind,
+  hasOnlyTriggers,
   isSecret,
   kindId,
   liveKinds,
   mirroredKinds,
   ownedSources,
   remoteKinds,
+  requestTriggers,
+  scheduleTriggers,
   writableKinds,
 } from './declarations.ts';
 import type { Kind } from './kind.ts';
 import { isDnsLabel, isDnsSubdomain } from './names.ts';
+import { parseSchedule } from './schedule.ts';
 import { guarded } from './secret-metadata.ts';
 import type { Source } from './sources.ts';
+import type { RequestTrigger, ScheduleTrigger, SignatureOptions } from './triggers.ts';
 import { mustBe, type OptionCheck, unknownOption, valuesProblem } from './unknown-option.ts';
 
 type Option = keyof ObjectController | keyof KeyedController;
@@ -35,6 +40,9 @@ const MAX_NAME_LENGTH = 50;
 const QUALIFIED_NAME = /^(?:([^/]+)\/)?[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?$/;
 /** A Node timer fires at once when its delay is longer. */
 const MAX_MILLISECONDS = 2 ** 31 - 1;
+
+/** GitHub sends no larger body. */
+const MAX_REQUEST_BYTES = 25 * 2 ** 20;
 
 const functionProblem = mustBe('a function', (value) => typeof value === 'function', show);
 const booleanProblem = mustBe('true or false', (value) => typeof value === 'boolean', show);
@@ -63,12 +71,45 @@ const PERMISSION_CHECKS: Record<keyof Permission, OptionCheck> = {
   namespace: mustBe('the name of a namespace', isDnsLabel, show),
 };
 
+const stringProblem = mustBe('a string', (value) => typeof value === 'string', show);
+const oneOf = (...choices: string[]): OptionCheck =>
+  mustBe(`one of ${choices.join(', ')}`, (value) => choices.includes(value as string), show);
+
+const SCHEDULE_CHECKS: Record<keyof ScheduleTrigger, OptionCheck> = {
+  schedule: stringProblem,
+  timeZone: stringProblem,
+  map: functionProblem,
+};
+
+const REQUEST_CHECKS: Record<keyof RequestTrigger, OptionCheck> = {
+  request: mustBe('a name of lower-case letters, digits and inner hyphens', isDnsLabel, show),
+  // A wrong value may be the secret itself, so it is not shown.
+  secret: mustBe("{ env: 'VARIABLE' } or { file: 'PATH' }, since every request must be signed", (value) => {
+    const [[source, name] = [], ...others] = isMapping(value) ? Object.entries(value) : [];
+    return (source === 'env' || source === 'file') && typeof name === 'string' && name !== '' && !others[0];
+  }),
+  signature: nested('{ header, algorithm, encoding }', {
+    header: mustBe(
+      'the name of a header',
+      (value) => typeof value === 'string' && /^[\w-]+$/.test(value),
+      show,
+    ),
+    algorithm: oneOf('sha1', 'sha256', 'sha512'),
+    encoding: oneOf('hex', 'base64'),
+  } satisfies Record<keyof SignatureOptions, OptionCheck>),
+  maxBytes: (value, path) =>
+    countProblem(value, path) ??
+    (Number(value) > MAX_REQUEST_BYTES ? `${path} must be at most 25 MiB.` : undefined),
+  map: functionProblem,
+};
+
 const CHECKS: Record<Option, OptionCheck> = {
   name: nameProblem,
   for: kindProblem,
   when: functionProblem,
   owns: listOf(ownedProblem),
   watches: listOf(watchProblem),
+  triggers: listOf(triggerProblem),
   reads: listOf(kindProblem),
   readsLive: listOf(kindProblem),
   writes: listOf(kindProblem),
@@ -114,6 +155,7 @@ export function checkDefinition(controller: Controller): void {
     unknownOption(controller, Object.keys(CHECKS)) ??
     valuesProblem(controller, CHECKS, { required: ['name'] }) ??
     formProblem(controller) ??
+    triggersProblem(controller) ??
     kindsProblem(controller) ??
     modifiersProblem(controller) ??
     secretsProblem(controller);
@@ -132,8 +174,23 @@ function formProblem(definition: UncheckedController): string | undefined {
     (option) => definition[option] !== undefined,
   );
   if (needsObject) return `${needsObject} applies to the objects of \`for\`. Add \`for\`, or remove it.`;
-  if (Array.isArray(definition.watches) && definition.watches.length > 0) return undefined;
-  return 'nothing would run it. Add `for: Kind`, or `watches: [on(Kind, { map })]`.';
+  if ([definition.watches, definition.triggers].some((list) => Array.isArray(list) && list.length > 0))
+    return undefined;
+  return 'nothing would run it. Add `for: Kind`, `watches: [on(Kind, { map })]` or `triggers`.';
+}
+
+function triggersProblem(controller: Controller): string | undefined {
+  const unmapped =
+    controller.for && scheduleTriggers(controller).find((trigger) => trigger.map === undefined);
+  if (unmapped) {
+    return `the schedule ${show(unmapped.schedule)} has no map to name the objects that it runs. Add one.`;
+  }
+  if (controller.findings && hasOnlyTriggers(controller)) {
+    return 'findings need `for` or `watches`, by which they are published again after a loss of Redis.';
+  }
+  const names = requestTriggers(controller).map(({ request }) => request);
+  const repeated = names.find((name, position) => names.indexOf(name) < position);
+  return repeated && `two triggers are named "${repeated}". Rename one.`;
 }
 
 function kindsProblem(controller: Controller): string | undefined {
@@ -246,6 +303,20 @@ function watchProblem(value: unknown, path: string): string | undefined {
   if ((source as Source).map !== undefined) return undefined;
   const { kind } = (source as Source).kind;
   return `${path} has no map to name the keys that a ${kind} runs. Write on(${kind}, { map }), or list ${kind} in \`reads\`.`;
+}
+
+function triggerProblem(value: unknown, path: string): string | undefined {
+  if (isMapping(value) && 'request' in value)
+    return nested('a trigger', REQUEST_CHECKS, ['request', 'secret', 'map'])(value, path);
+  if (!isMapping(value) || !('schedule' in value))
+    return `${path} is not a trigger. Make one with onSchedule or onRequest.`;
+  const problem = nested('a trigger', SCHEDULE_CHECKS, ['schedule'])(value, path);
+  try {
+    if (!problem) parseSchedule(value.schedule as string, value.timeZone as string | undefined);
+    return problem;
+  } catch (error) {
+    return `${path}: ${messageOf(error)}`;
+  }
 }
 
 function ownedProblem(value: unknown, path: string): string | undefined {

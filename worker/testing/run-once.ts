@@ -51,7 +51,10 @@ export interface SimulatedRun<T extends KubeObject = KubeObject> {
   requeueAfter: number | undefined;
 }
 
-/** Runs a controller once, for an object or for a key. It rejects with what the run throws. */
+/**
+ * Runs a controller once, for an object or for a key. It rejects with what the run throws. A keyed controller's key is
+ * by default that of a schedule without `map`.
+ */
 export function runOnce<T extends KubeObject>(
   controller: ObjectController<T>,
   subject: NoInfer<T> | ObjectKey,
@@ -59,12 +62,12 @@ export function runOnce<T extends KubeObject>(
 ): Promise<SimulatedRun<T>>;
 export function runOnce(
   controller: KeyedController,
-  key: ObjectKey,
+  key?: ObjectKey,
   options?: RunOnceOptions,
 ): Promise<SimulatedRun>;
 export async function runOnce(
   controller: Controller,
-  subject: KubeObject | ObjectKey,
+  subject: KubeObject | ObjectKey = { name: controller.name },
   options: RunOnceOptions = {},
 ): Promise<SimulatedRun> {
   checkDefinition(controller);

@@ -23,7 +23,7 @@ import { startWatcher } from '../watcher/watcher.ts';
 import { type Admin, connectAdmin, isCrd } from './admin.ts';
 import { type CrashReport, crashTest, type CrashTestOptions } from './crash-test.ts';
 import { Etcd, STORE_AS_JSON } from './etcd.ts';
-import { install, SANDBOX_WEBHOOKS } from './install.ts';
+import { install, SANDBOX_IDENTITY, SANDBOX_WEBHOOKS } from './install.ts';
 import type { Stage, Step } from './replay.ts';
 import { startServers, Teardown } from './servers.ts';
 import { type FailingKey, type LaneKey, type SettleOptions, Settler, titledList } from './settler.ts';
@@ -89,8 +89,8 @@ export interface Sandbox<Name extends string = string> extends SandboxCluster, A
   /** The keys whose last run threw. */
   failures(this: void): Promise<FailingKey[]>;
   /**
-   * Waits until the controllers have settled, and then makes the keys due that wait for a `requeueAfter` or a retry.
-   * It throws if none does. The clock does not move.
+   * Waits until the controllers have settled, and then makes the keys due that wait for a `requeueAfter`, a retry or
+   * the next time of a schedule. It throws if none does. The clock does not move, and nothing else fires a schedule.
    */
   fireTimers(this: void, filter?: TimerFilter): Promise<void>;
   /**
@@ -204,7 +204,7 @@ async function start(
     teardown.add(() => role.stop());
   };
   run(await startWebhooks({ ...runtime, definitions }, SANDBOX_WEBHOOKS));
-  run(startWatcher(runtime, settings));
+  run(startWatcher(runtime, { ...settings, ...SANDBOX_IDENTITY, firesSchedules: false }));
   const supervisor = new Supervisor(runtime, settings);
   run(supervisor);
   const settler = new Settler(runtime, clusters, () => roles.map((role) => role.unready()).find(Boolean));
@@ -229,7 +229,9 @@ async function start(
     async fireTimers(filter) {
       checkNames('fireTimers', filter, ['controller', 'key']);
       await settled({ allowRetries: true });
-      await settler.run(chosenTimers(await settler.timers(), filter));
+      const timers = chosenTimers(await settler.timers(), filter);
+      await settler.run(timers);
+      settler.advanceSchedules(timers);
     },
     async crashTest(steps, crashOptions) {
       if (stage) throw new Error('A sandbox runs one crash test at a time');

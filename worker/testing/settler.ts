@@ -5,14 +5,20 @@ import type { KubeClient, Stored } from '../../infra/kube/types.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { collectionOf, type Stream, streamsOf } from '../model/catalog.ts';
+import { scheduleCause } from '../model/cause.ts';
 import type { Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
+import { scheduledKeys } from '../reconcile/mapping.ts';
 import { Namespace } from '../sdk/builtin.ts';
+import { scheduleTriggers } from '../sdk/declarations.ts';
+import { parseSchedule } from '../sdk/schedule.ts';
+import type { ScheduleTrigger } from '../sdk/triggers.ts';
 import { LOCK_MS } from '../store/constants.ts';
 import { readHealth } from '../store/health.ts';
 import { openStore, type Store, type StoredCluster } from '../store/store.ts';
 import type { LaneDetails } from '../store/workqueue/lanes.ts';
+import { mirrorReader } from '../watcher/mapper-queue.ts';
 
 export const DEFAULT_TIMEOUT_MS = 20_000;
 const POLL_MS = 20;
@@ -51,6 +57,8 @@ export interface LaneKey {
   cluster: string;
   controller: string;
   key: string;
+  /** Set if it waits for a schedule. */
+  firing?: { trigger: ScheduleTrigger; time: Date };
 }
 
 /** A member, and the administrator's client for it. */
@@ -64,6 +72,9 @@ type ObjectsByKey = Map<string, Stored['metadata']>;
 
 export class Settler {
   private readonly store: Store;
+  private readonly startedAt = new Date();
+  /** The last time that each schedule has fired for, which may be in the future. */
+  private readonly firedAt = new Map<ScheduleTrigger, Date>();
 
   /** The first of the clusters is the home cluster. */
   constructor(
@@ -99,9 +110,14 @@ export class Settler {
     return (await Promise.all(found)).flat();
   }
 
-  /** The keys that wait for their `requeueAfter` or their backoff. */
-  timers(): Promise<LaneKey[]> {
-    return this.keysWhere(({ delayed }) => delayed);
+  /** The keys that wait for the next time of a schedule, their `requeueAfter` or their backoff. */
+  async timers(): Promise<LaneKey[]> {
+    return [...(await this.scheduled()), ...(await this.keysWhere(({ delayed }) => delayed))];
+  }
+
+  /** Moves the schedules of these timers on to their next times. A crash test does not, so its replays are alike. */
+  advanceSchedules(fired: LaneKey[]): void {
+    for (const { firing } of fired) if (firing) this.firedAt.set(firing.trigger, firing.time);
   }
 
   /** The keys that have a timer or are failing. */
@@ -111,10 +127,13 @@ export class Settler {
 
   /** Makes keys due, as the end of their delay would. */
   async run(keys: LaneKey[]): Promise<void> {
+    // A key that waits for two timers runs once.
+    const distinct = new Map(keys.map((each) => [`${each.cluster} ${each.controller} ${each.key}`, each]));
     await Promise.all(
-      keys.map(({ cluster, controller, key }) =>
-        this.store.cluster(cluster)!.requeue(controller, key, 'requeue'),
-      ),
+      [...distinct.values()].map(({ cluster, controller, key, firing }) => {
+        const cause = firing ? scheduleCause(firing.trigger.schedule, firing.time) : 'requeue';
+        return this.store.cluster(cluster)!.requeue(controller, key, cause);
+      }),
     );
   }
 
@@ -133,6 +152,22 @@ export class Settler {
 
   close(): void {
     void this.store.close();
+  }
+
+  private async scheduled(): Promise<LaneKey[]> {
+    const found: LaneKey[] = [];
+    for (const cluster of this.store.clusters) {
+      for (const { controller } of cluster.controllers) {
+        for (const trigger of scheduleTriggers(controller)) {
+          const last = this.firedAt.get(trigger) ?? this.startedAt;
+          const time = parseSchedule(trigger.schedule, trigger.timeZone).next(last);
+          const mirror = mirrorReader(cluster, controller, await cluster.mirror.epoch());
+          for (const key of await scheduledKeys(controller, cluster, trigger, time, mirror))
+            found.push({ cluster: cluster.id, controller: controller.name, key, firing: { trigger, time } });
+        }
+      }
+    }
+    return found;
   }
 
   private async keysWhere(pick: (lane: LaneDetails) => string[]): Promise<LaneKey[]> {

@@ -11,6 +11,7 @@ import {
   type SettingTable,
   type SettingValues,
   TABLE_OUTPUT,
+  TRIGGERS,
   WATCHER,
 } from '../manager/settings/settings.ts';
 import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS } from '../manager/settings/webhooks.ts';
@@ -68,6 +69,7 @@ export const DEV = {
   // The default is short, because every reload waits for it.
   shutdownGrace: { ...POOL.shutdownGrace, default: '1s' },
   ...LISTENER,
+  ...TRIGGERS,
   ...LOG,
 } satisfies SettingTable;
 

@@ -1,12 +1,13 @@
 // One watcher's part in one cluster. Each sync renews its place among the cluster's watchers, acquires the assignments
 // that fall to it and gives up the others, and sweeps the workqueue. A stream's assignment runs a `Reflector`, and a
-// controller's a `Resyncer`. An assignment is released only after its work has ended.
+// controller's a `Resyncer` and a `ScheduleTimer`. An assignment is released only after its work has ended.
 //
 // The watchers of a lone cluster divide its assignments. In a fleet they divide the clusters, and a watcher only stands
 // by in those of the others: it has its place there, but awaits no deadline and syncs when it is woken.
 import { digest } from '../../infra/primitives/digest.ts';
 import { streamsOf } from '../model/catalog.ts';
 import { isLone } from '../model/cluster.ts';
+import { scheduleTriggers } from '../sdk/declarations.ts';
 import {
   type Abilities,
   type Assignment,
@@ -18,6 +19,7 @@ import type { StoredCluster } from '../store/store.ts';
 import type { WatcherDeps } from './deps.ts';
 import { Reflector, type StreamHealth } from './reflector.ts';
 import { Resyncer } from './resyncer.ts';
+import { ScheduleTimer } from './schedule-timer.ts';
 
 const HOUR_MS = 3_600_000;
 /** How often a watcher looks again at a lane that is closing. */
@@ -37,7 +39,7 @@ const UNFIT_FOR_MS = 30_000;
 
 /** It returns from `run` when its signal aborts, or the assignment is lost. */
 interface AssignedWork {
-  run(): Promise<void>;
+  run(): Promise<unknown>;
   readonly health?: StreamHealth;
   wake?(): void;
 }
@@ -163,7 +165,15 @@ export class ClusterWatcher {
     for (const loaded of cluster.controllers) {
       const used = streams.filter((stream) => stream.controllers.includes(loaded));
       this.candidates.set(resyncAssignment(loaded.controller.name), {
-        start: (assignment, signal) => new Resyncer(deps, cluster, loaded, used, assignment, signal),
+        start(assignment, signal) {
+          const resyncer = new Resyncer(deps, cluster, loaded, used, assignment, signal);
+          if (!deps.firesSchedules || scheduleTriggers(loaded.controller).length === 0) return resyncer;
+          const timer = new ScheduleTimer(deps, cluster, loaded.controller, assignment, signal);
+          return {
+            run: () => Promise.all([resyncer.run(), timer.run()]),
+            wake: () => resyncer.wake(),
+          };
+        },
       });
     }
   }

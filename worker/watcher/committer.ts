@@ -14,6 +14,7 @@ import { displayKey, keyText } from '../model/key.ts';
 import { indexValuesOf, project } from '../model/projection.ts';
 import { uniqueToken } from '../model/token.ts';
 import type { Index } from '../sdk/context.ts';
+import { hasOnlyTriggers } from '../sdk/declarations.ts';
 import { BATCH_BYTES } from '../store/constants.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
 import type { MirrorCommit, MirrorEntry, MirrorWriter } from '../store/mirror/mirror-writer.ts';
@@ -147,6 +148,8 @@ export class Committer {
   /** Call it at the end of a relist, before the checkpoint moves past the time in which nobody watched. */
   async enqueueRecentWriters(): Promise<void> {
     for (const { controller } of this.stream.controllers) {
+      // No change runs its keys, so it has missed none.
+      if (hasOnlyTriggers(controller)) continue;
       await this.cluster.workqueue
         .enqueueRecentWriters(controller.name, this.stream.id)
         .finally(() => this.deps.syncAfterEnqueue(this.cluster));

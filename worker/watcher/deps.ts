@@ -26,6 +26,8 @@ export class WatcherDeps {
     readonly loop: SyncLoop,
     readonly cleanup: ClusterCleanup,
     readonly resyncPeriod: number,
+    readonly systemNamespace: string,
+    readonly firesSchedules: boolean,
   ) {}
 
   /** Clusters with changes get their permits first. A lone cluster has no neighbour to leave permits for. */

@@ -8,6 +8,7 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import { mapperOf, type Mapping, type MapToKeys } from '../reconcile/mapping.ts';
 import { createReader, liveSource } from '../reconcile/reader.ts';
+import type { Reader } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
@@ -26,8 +27,17 @@ const heldBytes = new WeakMap<Controller, number>();
 
 /** Calls a controller's mappers with a reader of the mirror in this epoch. */
 export function mirrorMapper(cluster: StoredCluster, controller: Controller, epoch: string): MapToKeys {
-  const sources = { mirror: cluster.mirror.source(epoch), live: liveSource(cluster) };
-  return mapperOf(controller, cluster, createReader({ controller, cluster, ...sources }));
+  return mapperOf(controller, cluster, mirrorReader(cluster, controller, epoch));
+}
+
+/** What a `map` is given to look objects up in. */
+export function mirrorReader(cluster: StoredCluster, controller: Controller, epoch: string): Reader {
+  return createReader({
+    controller,
+    cluster,
+    mirror: cluster.mirror.source(epoch),
+    live: liveSource(cluster),
+  });
 }
 
 export function logMapperError(

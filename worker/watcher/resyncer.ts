@@ -9,7 +9,7 @@ import type { Stream } from '../model/catalog.ts';
 import { childIndexes } from '../model/children.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { childKeys, finalizerKeys } from '../reconcile/leftovers.ts';
-import { kindId } from '../sdk/declarations.ts';
+import { hasOnlyTriggers, kindId } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
@@ -98,6 +98,7 @@ export class Resyncer {
   private async *enqueueAll(streams: Stream[]): AsyncGenerator<void> {
     const { workqueue } = this.cluster;
     const { name, findings, for: kind } = this.loaded.controller;
+    if (hasOnlyTriggers(this.loaded.controller)) return yield* workqueue.forgetLeftovers(name);
     yield* workqueue.enqueueLeftovers(name, Boolean(findings));
     for await (const found of kind ? this.objectKeys(streams, kind) : this.mappedKeys(streams)) {
       for (let at = 0; at < found.length; at += KEYS_PER_SCRIPT) {

@@ -18,6 +18,10 @@ import { WatcherDeps } from './deps.ts';
 export interface WatcherOptions {
   /** Milliseconds between relists of each stream, and between runs of every key. */
   resyncPeriod: number;
+  /** Holds the records of schedules, in the home cluster. */
+  systemNamespace: string;
+  /** False in a sandbox, whose tests fire the schedules themselves. Default: true. */
+  firesSchedules?: boolean;
 }
 
 /** Any number of watchers can run. They divide the streams among them. */
@@ -35,13 +39,13 @@ class Watcher implements Role, SyncHandler {
 
   constructor(
     private readonly runtime: Runtime,
-    { resyncPeriod }: WatcherOptions,
+    { resyncPeriod, systemNamespace, firesSchedules = true }: WatcherOptions,
   ) {
     this.store = openStore(runtime);
     this.store.jobs.preload();
     this.loop = new SyncLoop('watcher', runtime, this.store, this);
     const cleanup = new ClusterCleanup(runtime, this.store.removal, this.loop);
-    this.deps = new WatcherDeps(runtime, this.loop, cleanup, resyncPeriod);
+    this.deps = new WatcherDeps(runtime, this.loop, cleanup, resyncPeriod, systemNamespace, firesSchedules);
   }
 
   unready(): string | undefined {

@@ -201,6 +201,8 @@ networkPolicy:
     - namespaceSelector:
         matchLabels: { kubernetes.io/metadata.name: keda }
   apiFrom: []
+  # Who may send requests to the functions' triggers, such as your ingress controller.
+  triggersFrom: []
   # The API servers' addresses. Empty admits all, since the chart cannot know them.
   webhooksFrom: []
   # Egress rules. Empty leaves egress open. With any, only DNS, the bundled Redis and these are allowed.

@@ -10,6 +10,7 @@ import {
   defineResource,
   Namespace,
   on,
+  onSchedule,
   Secret,
   TerminalError,
   z,
@@ -88,12 +89,19 @@ const address = defineController({
   },
 });
 
+const ticks: number[] = [];
+const tick = defineController({
+  name: 'tick',
+  triggers: [onSchedule('@every 1s', { map: (time) => [{ name: `${time.getTime()}` }] })],
+  reconcile: ({ name }) => void ticks.push(Number(name)),
+});
+
 const taskOf = (name: string, text: string) => Task.of({ metadata: { name }, spec: { text } });
 
 describe('a running sandbox', () => {
   let sandbox: Sandbox;
   beforeAll(async () => {
-    sandbox = await startSandbox({ controllers: [task, echo, address], logLevel: 'silent' });
+    sandbox = await startSandbox({ controllers: [task, echo, address, tick], logLevel: 'silent' });
   });
   afterAll(() => sandbox.stop());
   const dataOf = async (name: string) => (await sandbox.get(ConfigMap, name))?.data;
@@ -118,6 +126,13 @@ describe('a running sandbox', () => {
       await sandbox.settled();
       expect(await dataOf('chain')).toEqual({ text });
     }
+  });
+
+  it('fires a schedule only when it is asked to, for one time after another', async () => {
+    const before = ticks.length;
+    for (let round = 0; round < 2; round++) await sandbox.fireTimers({ controller: 'tick' });
+    await sandbox.settled();
+    expect(ticks.slice(before)).toEqual([ticks[before], ticks[before] + 1000]);
   });
 
   it('fires the pending timers that it is asked to, and refuses to fire none', async () => {

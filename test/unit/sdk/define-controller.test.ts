@@ -10,6 +10,8 @@ import {
   matching,
   Namespace,
   on,
+  onRequest,
+  onSchedule,
   Pod,
   pruning,
   Secret,
@@ -18,6 +20,7 @@ import {
 import { expect, test } from 'vitest';
 
 const map = () => [];
+const push = onRequest('push', { secret: { env: 'SECRET' }, map });
 const valid = { name: 'site', for: ConfigMap, reconcile() {} };
 const keyed = { name: 'site', watches: [on(Pod, { map })], reconcile() {} };
 const index = (name: string, kind: any = Pod) => defineIndex(kind, name, () => []);
@@ -46,6 +49,19 @@ test.each<[string, any]>([
   ['watches[0]: unknown option "wen"', { ...valid, watches: [on(Pod, { map, wen: map } as any)] }],
   ['nothing would run it', { ...keyed, watches: [] }],
   ['nothing would run it', { ...keyed, watches: undefined }],
+  ['triggers[0] is not a trigger', { ...keyed, triggers: ['@daily'] }],
+  ['triggers[0]: The schedule "3 * *" is invalid', { ...keyed, triggers: [onSchedule('3 * *')] }],
+  ['Did you mean "timeZone"', { ...keyed, triggers: [onSchedule('@daily', { timezone: 'UTC' })] }],
+  ['"@daily" has no map', { ...valid, triggers: [onSchedule('@daily')] }],
+  ...[undefined, 'hunter2', {}, { env: '' }, { value: 'hunter2' }, { env: 'A', file: 'b' }].map(
+    (secret): any => [
+      'since every request must be signed.',
+      { ...keyed, triggers: [onRequest('push', { secret, map })] },
+    ],
+  ),
+  ['findings need `for` or `watches`', { ...keyed, watches: [], triggers: [push], findings: true }],
+  ['two triggers are named "push"', { ...keyed, triggers: [push, push] }],
+  ['algorithm must be one of', { ...keyed, triggers: [{ ...push, signature: { algorithm: 'none' } }] }],
   ['owns needs `for`', { ...keyed, owns: [Pod] }],
   ['finalize applies to the objects of `for`', { ...keyed, finalize() {} }],
   ['finalizer needs `finalize`', { ...valid, finalizer: 'example.com/clean-up' }],

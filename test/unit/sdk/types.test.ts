@@ -15,6 +15,7 @@ beforeAll(async () => {
     'controllers/sdk',
     'controllers/other-objects',
     'controllers/examples',
+    'controllers/triggers',
     'controllers/sharing',
     'controllers/cross-cluster',
     'controllers/findings',
@@ -28,7 +29,11 @@ beforeAll(async () => {
     ...ts.createCompilerHost(options),
     jsDocParsingMode: ts.JSDocParsingMode.ParseForTypeErrors,
   };
-  program = ts.createProgram([...examples.files, pathOf('type-flow.ts')], { ...options, rootDir: '/' }, host);
+  program = ts.createProgram(
+    [...examples.files, pathOf('type-flow.ts'), pathOf('../../examples/cron-job.ts')],
+    { ...options, rootDir: '/' },
+    host,
+  );
 });
 afterAll(() => rm(examples.directory, { recursive: true }));
 
@@ -43,5 +48,5 @@ test('types flow from a kind to its callbacks', () => {
 
 test('the examples of the SDK pages compile', () => {
   expect(examples.files.length).toBeGreaterThan(0);
-  expect(examples.files.map(errorsIn).join('')).toBe('');
+  expect([...examples.files, pathOf('../../examples/cron-job.ts')].map(errorsIn).join('')).toBe('');
 });

@@ -58,6 +58,7 @@ function textOf(value: unknown): string | undefined {
 }
 
 export const DEFAULT_LISTEN = { host: '127.0.0.1', port: 8080 };
+export const DEFAULT_TRIGGER_LISTEN = { ...DEFAULT_LISTEN, port: 8081 };
 
 export const FUNCTIONS = {
   functions: {
@@ -135,6 +136,15 @@ export const LISTENER = {
     flag: '--listen <host:port>',
     variable: 'LONGSHORE_LISTEN',
     help: `address of the probes and metrics; unless given, ${DEFAULT_LISTEN.host}:${DEFAULT_LISTEN.port}, or a free port when that is taken`,
+    parse: listenAddress,
+  },
+} satisfies SettingTable;
+
+export const TRIGGERS = {
+  triggerListen: {
+    flag: '--trigger-listen <host:port>',
+    variable: 'LONGSHORE_TRIGGER_LISTEN',
+    help: `address of the functions' onRequest triggers; unless given, ${DEFAULT_TRIGGER_LISTEN.host}:${DEFAULT_TRIGGER_LISTEN.port}, or a free port when that is taken`,
     parse: listenAddress,
   },
 } satisfies SettingTable;

@@ -29,6 +29,7 @@ local function laneOf(controller)
     observed = prefix .. 'observed', -- Writes that observe mode withheld, as `AT JSON`.
     versions = prefix .. 'versions', -- Each worker, to `EXPIRES VERSION` of the function that it runs.
     runs = prefix .. 'runs', -- Each key's recent runs. See history.lua.
+    schedules = prefix .. 'schedules', -- Each schedule, to the last time that it fired, or 0 if it was disabled since.
     resync = base .. 'resync:' .. controller, -- See resyncs.lua.
   }
   return laneCache[controller]
@@ -39,6 +40,9 @@ local function pendingOf(lane, list, namespace) return lane.prefix .. list .. ':
 
 -- The namespaces that have keys in a list, in the order of their turns.
 local function ringOf(lane, list) return lane.prefix .. 'ring:' .. list end
+
+-- The keys that a schedule has fired, and that have not been seen to finish.
+local function firedKeysOf(lane, schedule) return lane.prefix .. 'fired:' .. schedule end
 
 -- The Redis keys of a stream's mirror.
 local function streamOf(id)

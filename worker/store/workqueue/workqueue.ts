@@ -172,8 +172,33 @@ export interface SweepResult {
   isOverruled: boolean;
 }
 
+/** How a schedule stands in Redis. */
+export interface ScheduleState {
+  /** The last time that it fired, or when it began, in epoch milliseconds. */
+  firedAt: number | undefined;
+  /** Its controller has been disabled in the cluster since. */
+  wasDisabled: boolean;
+  /** Some key that it has fired is not idle yet. */
+  isUnfinished: boolean;
+}
+
+/** One time of a schedule. */
+export interface Firing {
+  id: string;
+  time: number;
+  keys: string[];
+  cause: string;
+  /** Has `isUnfinished` tell of these keys. */
+  follows: boolean;
+}
+
+const KEYS_PER_FIRING_SCRIPT = 1000;
+
 type RunReply = [string, number, string, 0 | 1, string, string, string, ...(string | 0)[]];
-type LaneScan = [scan: 'each' | 'publishers' | 'writers' | 'forget-met', ...args: string[]];
+type LaneScan = [
+  scan: 'each' | 'publishers' | 'writers' | 'forget-met' | 'forget-carried',
+  ...args: string[],
+];
 
 const scripts = {
   enqueue: script<TicketReply[]>('workqueue/enqueue'),
@@ -184,6 +209,8 @@ const scripts = {
   sweep: script<[string, number, 0 | 1, TicketReply[], 0 | 1]>('workqueue/sweep'),
   closeLanes: script<0 | 1>('workqueue/close-lanes'),
   resync: script<string | null>('workqueue/resync'),
+  readSchedules: script<[number, [number, 0 | 1][]]>('workqueue/read-schedules'),
+  fireSchedule: script<TicketReply[]>('workqueue/fire-schedule'),
   enqueueCalled: script<[(0 | 1)[], TicketReply[]]>('workqueue/enqueue-called'),
   scan: script<[cursor: string, tickets: TicketReply[]]>('workqueue/scan'),
 };
@@ -340,6 +367,38 @@ export class Workqueue {
       yield* this.scan(controller, 'each', hash, 'backlog', 'resync');
     }
     if (hasFindings) yield* this.scan(controller, 'publishers');
+  }
+
+  /** The same for a controller whose keys a resync must not run. It forgets what one more run would have cleared. */
+  async *forgetLeftovers(controller: string): AsyncGenerator<void> {
+    yield* this.scan(controller, 'forget-met');
+    yield* this.scan(controller, 'forget-carried');
+  }
+
+  /** Also forgets the controller's schedules that are not among `ids`. `now` is by Redis's clock. */
+  async readSchedules(
+    by: Assignment,
+    controller: string,
+    ids: string[],
+  ): Promise<{ now: number; states: ScheduleState[] }> {
+    const [now, replies] = await scripts.readSchedules(this.keyspace, by.id, by.token, controller, ids);
+    const states = replies.map(([time, isUnfinished]) => ({
+      firedAt: time > 0 ? time : undefined,
+      wasDisabled: time === 0,
+      isUnfinished: isUnfinished === 1,
+    }));
+    return { now, states };
+  }
+
+  /** Does nothing if the schedule has reached that time already. It counts as reached with the last batch of keys. */
+  async fireSchedule(by: Assignment, controller: string, firing: Firing): Promise<void> {
+    const { id, time, cause, follows } = firing;
+    const rest = [...new Set(firing.keys)];
+    do {
+      const keys = rest.splice(0, KEYS_PER_FIRING_SCRIPT);
+      const args = [by.id, by.token, controller, id, time, Number(rest.length === 0), Number(follows), cause];
+      this.tickets.send(await scripts.fireSchedule(this.keyspace, ...args, keys));
+    } while (rest.length > 0);
   }
 
   /** For a relist, which cannot see a child that a run created and that was deleted while nobody watched. */

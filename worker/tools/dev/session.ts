@@ -78,7 +78,7 @@ export class DevSession {
   async load(): Promise<string[]> {
     const { functions, namespaces, clusters, examples = [] } = this.settings;
     this.startRoles = await loadRoles({
-      watcher: this.settings,
+      watcher: { ...this.settings, ...SANDBOX_IDENTITY },
       pool: this.settings,
       webhooks: SANDBOX_WEBHOOKS,
     });
@@ -132,7 +132,10 @@ export class DevSession {
     };
     const fleet = await openFleet({ ...this.fleetSettings, ...home }, { ...loaded, log, metrics });
     const runtime = { ...loaded, fleet, redis, log, metrics };
-    const service = await this.startRoles(runtime, listen ?? settings.listen, { apiToken });
+    const service = await this.startRoles(runtime, listen ?? settings.listen, {
+      apiToken,
+      triggerListen: settings.triggerListen,
+    });
     this.service = service;
     const unready = (): string | undefined => fleet.unready() ?? service.unready();
     const reason = await waitWhile(unready, READY_LIMIT_MS, signal);
@@ -193,7 +196,7 @@ export class DevSession {
     clusters.forEach(({ where }, index) => sayList(`Longshore created${where}:`, created[index]!));
     sayList('Failing:', failures);
     if (unsettled) say(`\n${unsettled}`);
-    if (access) say(nextSteps(access, this.loaded.definitions, this.service!.url));
+    if (access) say(nextSteps(access, this.loaded.definitions, this.service!));
     else if (!unsettled && failures.length === 0) say('Settled');
   }
 

@@ -1,5 +1,6 @@
 // What `dev` prints once the functions have settled: the objects that they created, and commands to try.
 import { readFile } from 'node:fs/promises';
+import type { RunningService } from '../../manager/service.ts';
 import { admissionsOf, type Definition, isController } from '../../manifests/crds.ts';
 import { resourceName } from '../../sdk/admission-checks.ts';
 import type { Controller } from '../../sdk/controller.ts';
@@ -72,7 +73,7 @@ export function sayList(title: string, lines: string[]): void {
 export function nextSteps(
   { kubectl, kubeconfig, contexts, longshore, apiToken, tokenFile }: DevAccess,
   definitions: Definition[],
-  url: string,
+  { url, triggersUrl }: Pick<RunningService, 'url' | 'triggersUrl'>,
 ): string {
   const kinds = [
     ...definitions.filter(isController).flatMap((each) => each.for ?? each.watches?.[0]?.kind ?? []),
@@ -95,6 +96,7 @@ export function nextSteps(
     ...(contexts.length > 0 ? [`That kubeconfig has the contexts ${contexts.join(', ')}.`] : []),
     '',
     `The console is at ${url}/#token=${apiToken}`,
+    ...(triggersUrl ? [`The triggers are at ${triggersUrl}/triggers/CONTROLLER/NAME`] : []),
     'Ctrl-C stops everything and removes the sandbox.',
   ].join('\n');
 }

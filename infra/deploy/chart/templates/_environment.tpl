@@ -68,6 +68,9 @@ LONGSHORE_API_TOKEN: {{ include "longshore.fromSecret" (list (include "longshore
 LONGSHORE_TLS_CERT_FILE: /etc/longshore/api-tls/tls.crt
 LONGSHORE_TLS_KEY_FILE: /etc/longshore/api-tls/tls.key
 {{- end }}
+{{- if $plan.triggers }}
+LONGSHORE_TRIGGER_LISTEN: ':8081'
+{{- end }}
 {{- if $plan.webhooks }}
 LONGSHORE_WEBHOOK_SERVICE: {{ $name }}-webhooks
 LONGSHORE_WEBHOOK_LISTEN: ':{{ $values.webhooks.port }}'

@@ -12,7 +12,7 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
   {{- range $roles }}{{ $declared = concat $declared (get (get $plan.functions $function).permissions . | default list) }}{{ end -}}
   {{- range $need := $declared -}}
     {{- if and (eq $function "cis") $need.namespace }}{{ $need = merge (dict "namespace" $values.cis.namespace) $need }}{{ end -}}
-    {{- $places := get (dict "cluster" (list "*") "default" (list "default") "watched" ($values.namespaces | default (list "*"))) $need.scope -}}
+    {{- $places := get (dict "cluster" (list "*") "system" (list $root.Release.Namespace) "default" (list "default") "watched" ($values.namespaces | default (list "*"))) $need.scope -}}
     {{- with $need.namespace }}{{ $places = or (has "*" $places) (has . $places) | ternary (list .) list }}{{ end -}}
     {{- $need = merge (dict "in" $places) (omit $need "scope" "namespace") -}}
     {{- if and (eq $function "rbac") (has "bind" $need.verbs) $values.rbac.allowedRoles -}}

@@ -5,6 +5,7 @@ What the values come to, as JSON:
   admission    `validate` and `mutate`, if a webhook is served for it
   conversions  the path of each CRD's conversion webhook
   webhooks     whether the gateway serves any
+  triggers     whether it serves any `onRequest` trigger
   parts        each workload's values, with its name, component, roles, functions and image
   watcher, gateway, pools: the parts with those roles. In the small profile, one part is the first two, and no pool
 */}}
@@ -78,6 +79,8 @@ What the values come to, as JSON:
 {{- $plan := dict "functions" $functions "crds" ($crds | uniq | sortAlpha) "conversions" $conversions "pools" $pools -}}
 {{- $_ := set $plan "admission" (ternary ($admission | uniq | sortAlpha) list $serves) -}}
 {{- $_ = set $plan "webhooks" (and $serves (not (and (empty $admission) (empty $conversions)))) -}}
+{{- $_ = set $plan "triggers" false -}}
+{{- range $functions }}{{ if and .requestTriggers $values.gateway.enabled }}{{ $_ := set $plan "triggers" true }}{{ end }}{{ end -}}
 {{- range $role := ternary (list "watcher" "gateway") (list "watcher") $values.gateway.enabled -}}
   {{- if not $isSmall -}}
     {{- $fixed := dict "name" (printf "%s-%s" $name $role) "component" $role "roles" (list $role) "functions" $values.functions "image" $image -}}

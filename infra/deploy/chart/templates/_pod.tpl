@@ -87,6 +87,9 @@ resources: {{- toYaml $resources | nindent 2 }}
         {{- if $webhooks }}
         - { name: webhooks, containerPort: {{ $values.webhooks.port }} }
         {{- end }}
+        {{- if and (has "gateway" $part.roles) $plan.triggers }}
+        - { name: triggers, containerPort: 8081 }
+        {{- end }}
       {{- $scheme := empty $part.tlsSecret | ternary "HTTP" "HTTPS" }}
       startupProbe:
         httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }

@@ -11,6 +11,9 @@
 {{- $ingress := list }}
 {{- /* A rule without peers admits everyone, so an empty list of callers makes no rule. */}}
 {{- with $callers }}{{ $ingress = append $ingress (dict "from" . "ports" (list (dict "port" 8080))) }}{{ end }}
+{{- if and $isGateway $plan.triggers $policy.triggersFrom }}
+{{- $ingress = append $ingress (dict "from" $policy.triggersFrom "ports" (list (dict "port" 8081))) }}
+{{- end }}
 {{- if and $isGateway $plan.webhooks }}
 {{- $rule := dict "ports" (list (dict "port" $.Values.webhooks.port)) }}
 {{- with $policy.webhooksFrom }}{{ $_ := set $rule "from" . }}{{ end }}

@@ -5,6 +5,7 @@
 --           `publishers`                     enqueues every key that has findings, so that it can withdraw them
 --           `writers`, then streamId         enqueues the keys that may have written to it since its checkpoint
 --           `forget-met`                     forgets the last writes that the mirror shows, or of an earlier epoch
+--           `forget-carried`                 forgets the carried state of idle keys
 -- Output: the next cursor, which is '0' after the last page, and the tickets that are to be sent as jobs
 
 --- @include scheduler
@@ -31,6 +32,10 @@ elseif scan == 'publishers' then
     -- The object may have gone while nobody watched.
     dropFindingsIfGone(findings, key)
     enqueue(lane, key, 'backlog', 'resync')
+  end)
+elseif scan == 'forget-carried' then
+  return scanPage(lane.carried, function(key)
+    if redis.call('HEXISTS', lane.states, key) == 0 then redis.call('HDEL', lane.carried, key) end
   end)
 elseif scan == 'writers' then
   local streamId = take(1)
