@@ -123,8 +123,10 @@ export function createReader(scope: ReadScope): Readonly<Reader> {
   function declared(kind: Kind): Kind {
     const found = scope.resolved?.includes(kind) ? kind : declaredKind(controller, kind);
     if (found) return found;
+    // An admission has no mirror.
+    const options = 'reconcile' in controller ? '`reads` or `readsLive`' : '`readsLive`';
     throw new TypeError(
-      `${controller.name} reads ${kind.kind} without declaring it: add it to \`reads\` or \`readsLive\`, or pass the kind as it is declared, with any filter`,
+      `${controller.name} reads ${kind.kind} without declaring it: add it to ${options}, or pass the kind as it is declared, with any filter`,
     );
   }
 

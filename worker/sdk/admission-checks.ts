@@ -1,5 +1,6 @@
 // The checks of an admission's definition, and the defaults of what it covers.
 import { isMapping } from '../../infra/primitives/json.ts';
+import { isKind } from './declarations.ts';
 import type { Admission, AdmissionOperation, AdmissionSubresource } from './hooks.ts';
 import type { Kind } from './kind.ts';
 import { isDnsLabel } from './names.ts';
@@ -136,8 +137,4 @@ function idleProblem(admission: Admission): string | undefined {
     if (isIndirect && !admission.validate) return `only validate is called for the subresource ${name}.`;
   }
   return undefined;
-}
-
-function isKind(value: unknown): boolean {
-  return isMapping(value) && typeof value.plural === 'string' && typeof value.of === 'function';
 }

@@ -1,6 +1,7 @@
 // What follows from a controller's options: the kinds that it mirrors, writes and reaches in other clusters.
 import type { ResourceType } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
+import { isMapping } from '../../infra/primitives/json.ts';
 import { memoized } from '../../infra/primitives/memoized.ts';
 import type { Controller } from './controller.ts';
 import type { Kind } from './kind.ts';
@@ -27,6 +28,15 @@ export const wholeKind = memoized((kind: Kind): Kind =>
 /** Whether two kinds have the same objects, in whichever version. */
 export function isSameResource(a: ResourceType, b: ResourceType): boolean {
   return a.plural === b.plural && a.group === b.group;
+}
+
+export function isKind(value: unknown): value is Kind {
+  return (
+    isMapping(value) &&
+    ['group', 'version', 'kind', 'plural', 'apiVersion'].every((name) => typeof value[name] === 'string') &&
+    typeof value.namespaced === 'boolean' &&
+    Array.isArray(value.dropped)
+  );
 }
 
 export function isSecret({ group, plural }: ResourceType): boolean {

@@ -15,6 +15,7 @@ import {
   childKinds,
   declaredKind,
   hasOnlyTriggers,
+  isKind,
   isSecret,
   kindId,
   liveKinds,
@@ -379,15 +380,6 @@ function nested(shape: string, checks: Record<string, OptionCheck>, required: st
     const unknown = unknownOption(value, Object.keys(checks));
     return unknown ? `${path}: ${unknown}` : valuesProblem(value, checks, { prefix: `${path}.`, required });
   };
-}
-
-function isKind(value: unknown): value is Kind {
-  return (
-    isMapping(value) &&
-    ['group', 'version', 'kind', 'plural', 'apiVersion'].every((name) => typeof value[name] === 'string') &&
-    typeof value.namespaced === 'boolean' &&
-    Array.isArray(value.dropped)
-  );
 }
 
 function show(value: unknown): string {
