@@ -163,12 +163,12 @@ describe('the Pod policy', () => {
     expect(metadata.labels).toEqual({ a: 'b', team: 'bank' });
   });
 
-  test('is the one that the benchmark and the chart are tried with', async () => {
-    const code = await readFile(new URL('pod-policy.ts', import.meta.url), 'utf8');
-    expect(await readExamples(PAGE)).toContainEqual({ name: 'pod-policy.ts', code });
-  });
-
   test.each(['default', 'kube-system'])('a Pod in %s is left alone', async (namespace) => {
     expect((await sandbox.apply(pod(namespace, 'free', 'nginx'))).metadata.labels).toBeUndefined();
   });
+});
+
+test.each(['pod-policy.ts', 'cron-job.ts'])('%s is the file that other tests use', async (name) => {
+  const code = await readFile(new URL(name, import.meta.url), 'utf8');
+  expect(await readExamples(PAGE)).toContainEqual({ name, code });
 });

@@ -16,6 +16,7 @@ beforeAll(async () => {
     'controllers/other-objects',
     'controllers/examples',
     'controllers/triggers',
+    'controllers/metrics',
     'controllers/sharing',
     'controllers/cross-cluster',
     'controllers/findings',
