@@ -10,6 +10,7 @@ import {
   writableKinds,
 } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
+import { SCHEDULE_RECORD_NAME } from '../sdk/triggers.ts';
 import { grantsOf, type RbacGrant } from './policy-rules.ts';
 
 /** A grant and where it is needed: cluster-wide, in the watched namespaces, in the system namespace, or in `default`. */
@@ -30,10 +31,16 @@ export function needsByRole(
   };
 }
 
-/** For the records of schedules, in the home cluster. There is one for each member, so their names are not known. */
+/** For the record of schedules, in the home cluster. */
 export function scheduleNeeds(controllers: Controller[]): Need[] {
   const verbs = controllers.some(recordsSchedules) ? ['get', 'create', 'patch'] : [];
-  return verbs.map((verb) => ({ group: '', resource: 'configmaps', verb, scope: 'system' }));
+  return verbs.map((verb) => ({
+    group: '',
+    resource: 'configmaps',
+    name: SCHEDULE_RECORD_NAME,
+    verb,
+    scope: 'system',
+  }));
 }
 
 /** A confined cluster takes no cluster-scoped write from another. */

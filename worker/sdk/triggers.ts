@@ -3,6 +3,9 @@
 import type { Reader } from './context.ts';
 import type { ObjectKey } from './kind.ts';
 
+/** The ConfigMap in the system namespace that records which times have finished. */
+export const SCHEDULE_RECORD_NAME = 'longshore-schedules';
+
 /** Made by `onSchedule`. */
 export interface ScheduleTrigger {
   readonly schedule: string;

@@ -70,11 +70,16 @@ interface AdministeredMember {
 /** The metadata of one stream's objects, by key. */
 type ObjectsByKey = Map<string, Stored['metadata']>;
 
+/** Controllers may share a trigger, and are fired apart. */
+function scheduleId(controller: string, { schedule, timeZone }: ScheduleTrigger): string {
+  return `${controller} ${schedule} ${timeZone}`;
+}
+
 export class Settler {
   private readonly store: Store;
   private readonly startedAt = new Date();
-  /** The last time that each schedule has fired for, which may be in the future. */
-  private readonly firedAt = new Map<ScheduleTrigger, Date>();
+  /** The last time that each schedule has fired for, which may be in the future. By `scheduleId`. */
+  private readonly firedAt = new Map<string, Date>();
 
   /** The first of the clusters is the home cluster. */
   constructor(
@@ -117,7 +122,8 @@ export class Settler {
 
   /** Moves the schedules of these timers on to their next times. A crash test does not, so its replays are alike. */
   advanceSchedules(fired: LaneKey[]): void {
-    for (const { firing } of fired) if (firing) this.firedAt.set(firing.trigger, firing.time);
+    for (const { controller, firing } of fired)
+      if (firing) this.firedAt.set(scheduleId(controller, firing.trigger), firing.time);
   }
 
   /** The keys that have a timer or are failing. */
@@ -159,7 +165,7 @@ export class Settler {
     for (const cluster of this.store.clusters) {
       for (const { controller } of cluster.controllers) {
         for (const trigger of scheduleTriggers(controller)) {
-          const last = this.firedAt.get(trigger) ?? this.startedAt;
+          const last = this.firedAt.get(scheduleId(controller.name, trigger)) ?? this.startedAt;
           const time = parseSchedule(trigger.schedule, trigger.timeZone).next(last);
           const mirror = mirrorReader(cluster, controller, await cluster.mirror.epoch());
           for (const key of await scheduledKeys(controller, cluster, trigger, time, mirror))

@@ -6,6 +6,7 @@ import type { Assignment } from '../store/membership/assignments.ts';
 import type { SyncLoop } from '../store/sync-loop.ts';
 import { activityOf } from './activity.ts';
 import type { ClusterCleanup } from './cluster-cleanup.ts';
+import type { ScheduleRecord } from './schedule-record.ts';
 import { FairSemaphore, FloodThrottle, type PermitUser } from './throttles.ts';
 
 /** Lets the streams that change together cause one sync. */
@@ -26,7 +27,7 @@ export class WatcherDeps {
     readonly loop: SyncLoop,
     readonly cleanup: ClusterCleanup,
     readonly resyncPeriod: number,
-    readonly systemNamespace: string,
+    readonly scheduleRecord: ScheduleRecord,
     readonly firesSchedules: boolean,
   ) {}
 

@@ -6,6 +6,7 @@
 import { pause } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { displayKey, keyText } from '../model/key.ts';
+import type { ObjectSource } from '../model/object-source.ts';
 import { mapperOf, type Mapping, type MapToKeys } from '../reconcile/mapping.ts';
 import { createReader, liveSource } from '../reconcile/reader.ts';
 import type { Reader } from '../sdk/context.ts';
@@ -31,13 +32,13 @@ export function mirrorMapper(cluster: StoredCluster, controller: Controller, epo
 }
 
 /** What a `map` is given to look objects up in. */
-export function mirrorReader(cluster: StoredCluster, controller: Controller, epoch: string): Reader {
-  return createReader({
-    controller,
-    cluster,
-    mirror: cluster.mirror.source(epoch),
-    live: liveSource(cluster),
-  });
+export function mirrorReader(
+  cluster: StoredCluster,
+  controller: Controller,
+  epoch: string,
+  live: ObjectSource = liveSource(cluster),
+): Reader {
+  return createReader({ controller, cluster, mirror: cluster.mirror.source(epoch), live });
 }
 
 export function logMapperError(

@@ -9,7 +9,7 @@ import type { Stream } from '../model/catalog.ts';
 import { childIndexes } from '../model/children.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { childKeys, finalizerKeys } from '../reconcile/leftovers.ts';
-import { hasOnlyTriggers, kindId } from '../sdk/declarations.ts';
+import { hasOnlyTriggers, kindId, scheduleTriggers } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
@@ -98,6 +98,8 @@ export class Resyncer {
   private async *enqueueAll(streams: Stream[]): AsyncGenerator<void> {
     const { workqueue } = this.cluster;
     const { name, findings, for: kind } = this.loaded.controller;
+    if (scheduleTriggers(this.loaded.controller).length === 0)
+      await workqueue.suspendSchedules(this.assignment, name);
     if (hasOnlyTriggers(this.loaded.controller)) return yield* workqueue.forgetLeftovers(name);
     yield* workqueue.enqueueLeftovers(name, Boolean(findings));
     for await (const found of kind ? this.objectKeys(streams, kind) : this.mappedKeys(streams)) {

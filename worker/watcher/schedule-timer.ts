@@ -8,12 +8,19 @@
 //
 // So after a loss of Redis, a time that was missed or unfinished fires, and a finished one does not. A schedule that
 // neither knows begins now. A controller with `for` needs no record, since that loss runs all of its keys anyway.
+//
+// What fails is tried again while the rest goes on, and meanwhile shows as a failing key.
 import { isDeepStrictEqual } from 'node:util';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { backoff, pause, unlessAborted } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { scheduleCause } from '../model/cause.ts';
+import { refText } from '../model/cluster.ts';
+import { runsIn } from '../model/grants.ts';
+import type { KeyFailure } from '../model/key.ts';
 import { scheduledKeys } from '../reconcile/mapping.ts';
+import { liveSource } from '../reconcile/reader.ts';
+import { SecretValues } from '../reconcile/secrets.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { recordsSchedules, scheduleTriggers } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
@@ -25,14 +32,18 @@ import type { StoredCluster } from '../store/store.ts';
 import type { ScheduleState } from '../store/workqueue/workqueue.ts';
 import type { WatcherDeps } from './deps.ts';
 import { mirrorReader } from './mapper-queue.ts';
-import { ScheduleRecord, type ScheduleTimes } from './schedule-record.ts';
+import type { ScheduleTimes } from './schedule-record.ts';
 
 /** A timer does not follow a clock that is set, or a machine that sleeps. */
 const LONGEST_SLEEP_MS = 300_000;
 /** How often fired keys are looked at: soon at first, since until they are recorded a loss of Redis repeats them. */
 const FOLLOW_MS = { least: 100, most: 10_000 };
 const RETRY_MS = { first: 500, most: 30_000 };
-const PAUSED_RECHECK_MS = 1000;
+/** While the cluster is paused, or the record is out of date. */
+const RECHECK_MS = 1000;
+const MAX_MESSAGE_LENGTH = 1000;
+const CANNOT_READ = 'cannot read the record of the schedules';
+const CANNOT_WRITE = 'cannot write the record of the schedules';
 
 interface TimedSchedule {
   /** It changes with the expression and the time zone, and not with the code. */
@@ -46,13 +57,17 @@ interface Retry {
   failures: number;
   at: number;
   message: string;
+  /** What the cluster's status says of it. Undefined if it only waits for the mirror. */
+  shown: string | undefined;
 }
 
 export class ScheduleTimer {
   private readonly schedules: TimedSchedule[];
-  private readonly record: ScheduleRecord | undefined;
+  /** Of its entry in the record, if it needs one. */
+  private readonly recordKey: string | undefined;
   /** What the record holds. Undefined until it has been read. */
   private recorded: ScheduleTimes | undefined;
+  private writing: Promise<unknown> | undefined;
   /** By Redis's clock. */
   private startedAt: number | undefined;
   /** By what has failed. */
@@ -74,7 +89,7 @@ export class ScheduleTimer {
       return { id, trigger, schedule: parseSchedule(schedule, timeZone) };
     });
     if (recordsSchedules(controller)) {
-      this.record = new ScheduleRecord(deps.runtime, deps.systemNamespace, cluster.name, controller.name);
+      this.recordKey = deps.scheduleRecord.keyOf(cluster.name, controller.name);
     } else {
       this.recorded = new Map();
     }
@@ -86,24 +101,37 @@ export class ScheduleTimer {
       try {
         await this.pass();
       } catch (error) {
-        if (error instanceof SupersededError) return this.deps.syncSoon(this.cluster);
+        if (error instanceof SupersededError) {
+          this.deps.syncSoon(this.cluster);
+          break;
+        }
         this.log('debug', `schedules postponed: ${messageOf(error)}`);
         this.wakeWithin(RETRY_MS.first);
       }
       await pause(Math.max(0, this.wakeAt - performance.now()), this.signal);
     }
+    // If this fails, the entry expires.
+    if ((this.recorded?.size || this.writing) && this.hasLeft())
+      this.deps.scheduleRecord.remove(this.recordKey!).catch(() => {});
   }
 
   private async pass(): Promise<void> {
-    const { record, signal, cluster, controller, assignment } = this;
+    const { deps, recordKey, signal, cluster, controller, assignment } = this;
     if (!this.recorded) {
-      await this.attempt('cannot read the record of the schedules', async () => {
-        this.recorded = await record!.read(signal);
+      await this.attempt(CANNOT_READ, async () => {
+        this.recorded = await unlessAborted(deps.scheduleRecord.read(recordKey!), signal);
       });
     }
     const ids = this.schedules.map(({ id }) => id);
-    const { now, states } = await cluster.workqueue.readSchedules(assignment, controller.name, ids);
+    const failure = this.failure();
+    const { now, isBehind, states } = await cluster.workqueue.readSchedules(
+      assignment,
+      controller.name,
+      ids,
+      failure,
+    );
     this.startedAt ??= now;
+    if (isBehind) this.wakeWithin(FOLLOW_MS.least);
     const finished = new Map<string, number>();
     for (const [i, timed] of this.schedules.entries()) {
       const { firedAt = 0, isUnfinished } = states[i]!;
@@ -111,60 +139,96 @@ export class ScheduleTimer {
       if (time > 0) finished.set(timed.id, time);
       if (isUnfinished)
         this.wakeWithin(Math.min(Math.max((now - firedAt) / 4, FOLLOW_MS.least), FOLLOW_MS.most));
-      await this.advance(timed, states[i]!, now);
+      await this.attempt(`cannot fire the schedule "${timed.trigger.schedule}" (${timed.id})`, (secrets) =>
+        this.advance(timed, states[i]!, now, secrets),
+      );
     }
-    // A cluster that is observed gets no write, and may be the home cluster.
-    if (!record || !this.recorded || this.mode === 'observe') return;
-    if (isDeepStrictEqual(finished, this.recorded)) return;
-    await this.attempt('cannot write the record of the schedules', async () => {
-      await record.write(finished, signal);
-      this.recorded = finished;
-    });
+    this.record(finished);
+    if (!isDeepStrictEqual(failure, this.failure())) this.wakeWithin(0);
   }
 
-  private async advance(timed: TimedSchedule, state: ScheduleState, now: number): Promise<void> {
+  private async advance(
+    timed: TimedSchedule,
+    state: ScheduleState,
+    now: number,
+    secrets: SecretValues,
+  ): Promise<void> {
+    const { cluster, controller, assignment, signal } = this;
     const { id, trigger, schedule } = timed;
     const known = Math.max(state.firedAt ?? 0, this.recorded?.get(id) ?? 0);
-    if (state.wasDisabled || (known === 0 && this.recorded)) return this.fire(timed, this.startedAt!, []);
+    if (state.wasSuspended || (known === 0 && this.recorded)) return this.fire(timed, this.startedAt!, []);
     // While the record cannot be read, the times to come still fire.
     const reached = new Date(known || this.startedAt!);
     const due = schedule.latest(reached, new Date(now));
     if (!due) return this.wakeWithin(schedule.next(reached).getTime() - now);
-    if (this.mode === 'paused') return this.wakeWithin(PAUSED_RECHECK_MS);
-    await this.attempt(`cannot fire the schedule "${trigger.schedule}" (${id})`, async () => {
-      const { cluster, controller, assignment, signal } = this;
-      const mirror = mirrorReader(cluster, controller, assignment.epoch);
-      const keys = await unlessAborted(scheduledKeys(controller, cluster, trigger, due, mirror), signal);
-      await this.fire(timed, due.getTime(), keys);
-    });
+    if (this.mode === 'paused') return this.wakeWithin(RECHECK_MS);
+    const mirror = mirrorReader(cluster, controller, assignment.epoch, secrets.reading(liveSource(cluster)));
+    const keys = await unlessAborted(scheduledKeys(controller, cluster, trigger, due, mirror), signal);
+    await this.fire(timed, due.getTime(), keys);
   }
 
   private async fire({ id, trigger }: TimedSchedule, time: number, keys: string[]): Promise<void> {
-    const { cluster, controller, assignment, record } = this;
+    const { cluster, controller, assignment, recordKey } = this;
     const cause = scheduleCause(trigger.schedule, new Date(time));
-    const firing = { id, time, keys, cause, follows: record !== undefined };
+    const firing = { id, time, keys, cause, follows: recordKey !== undefined };
     await cluster.workqueue.fireSchedule(assignment, controller.name, firing);
     if (keys.length > 0) this.deps.syncAfterEnqueue(cluster);
     this.wakeWithin(0);
   }
 
+  /** It does not wait for the write, so that a slow home cluster holds up no firing. */
+  private record(finished: ScheduleTimes): void {
+    const { deps, recordKey, recorded, schedules } = this;
+    // A cluster that is observed gets no write, and may be the home cluster.
+    if (!recordKey || !recorded || this.mode === 'observe' || isDeepStrictEqual(finished, recorded))
+      return void this.retries.delete(CANNOT_WRITE);
+    this.wakeWithin(RECHECK_MS);
+    this.writing ??= this.attempt(CANNOT_WRITE, async () => {
+      const renewsAt = Math.max(...schedules.map(({ schedule }) => schedule.next(new Date()).getTime()));
+      await deps.scheduleRecord.write(recordKey, finished, renewsAt);
+      this.recorded = finished;
+    })
+      .catch(() => {})
+      .finally(() => (this.writing = undefined));
+  }
+
   /** Logs each new error once. It throws only if the assignment is lost. */
-  private async attempt(what: string, work: () => Promise<void>): Promise<void> {
+  private async attempt(what: string, work: (secrets: SecretValues) => Promise<void>): Promise<void> {
     let retry = this.retries.get(what);
+    const secrets = new SecretValues();
     try {
       if (!retry || performance.now() >= retry.at) {
-        await work();
+        await work(secrets);
         return void this.retries.delete(what);
       }
     } catch (error) {
       if (error instanceof SupersededError || this.signal.aborted) throw error;
-      const [failures, message] = [(retry?.failures ?? 0) + 1, messageOf(error)];
-      const level = error instanceof NotSyncedError || message === retry?.message ? 'debug' : 'error';
-      this.log(level, `${what}: ${message}`);
-      retry = { failures, message, at: performance.now() + backoff(failures, RETRY_MS.first, RETRY_MS.most) };
+      const failures = (retry?.failures ?? 0) + 1;
+      const message = `${what}: ${secrets.hide(messageOf(error))}`.slice(0, MAX_MESSAGE_LENGTH);
+      const isWaiting = error instanceof NotSyncedError;
+      this.log(isWaiting || message === retry?.message ? 'debug' : 'error', message);
+      // The hub's errors are not for its tenants to read.
+      const isPrivate = this.deps.runtime.fleet.registry && [CANNOT_READ, CANNOT_WRITE].includes(what);
+      const shown = isPrivate ? `${what}: the watcher's log says why` : message;
+      const at = performance.now() + backoff(failures, RETRY_MS.first, RETRY_MS.most);
+      retry = { failures, at, message, shown: isWaiting ? undefined : shown };
       this.retries.set(what, retry);
     }
     this.wakeWithin(retry.at - performance.now());
+  }
+
+  private failure(): KeyFailure | undefined {
+    const failing = [...this.retries.values()].filter(({ shown }) => shown);
+    if (failing.length === 0) return undefined;
+    const count = Math.max(...failing.map(({ failures }) => failures));
+    return { count, message: failing.map(({ shown }) => shown).join('; ') };
+  }
+
+  /** Whether the cluster has been removed, or the controller disabled in it. One that is refused may be back soon. */
+  private hasLeft(): boolean {
+    const { fleet } = this.deps.runtime;
+    const own = fleet.registrations().filter(({ ref }) => refText(ref) === refText(this.cluster.ref));
+    return !fleet.unready() && own.every(({ member }) => member && !runsIn(fleet, member, this.controller));
   }
 
   /** The snapshot's own mode may be out of date. */

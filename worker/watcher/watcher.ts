@@ -14,11 +14,12 @@ import { type MembershipChanges, type SyncHandler, SyncLoop } from '../store/syn
 import { ClusterCleanup } from './cluster-cleanup.ts';
 import { ClusterWatcher } from './cluster-watcher.ts';
 import { WatcherDeps } from './deps.ts';
+import { ScheduleRecord } from './schedule-record.ts';
 
 export interface WatcherOptions {
   /** Milliseconds between relists of each stream, and between runs of every key. */
   resyncPeriod: number;
-  /** Holds the records of schedules, in the home cluster. */
+  /** Holds the record of schedules, in the home cluster. */
   systemNamespace: string;
   /** False in a sandbox, whose tests fire the schedules themselves. Default: true. */
   firesSchedules?: boolean;
@@ -45,7 +46,8 @@ class Watcher implements Role, SyncHandler {
     this.store.jobs.preload();
     this.loop = new SyncLoop('watcher', runtime, this.store, this);
     const cleanup = new ClusterCleanup(runtime, this.store.removal, this.loop);
-    this.deps = new WatcherDeps(runtime, this.loop, cleanup, resyncPeriod, systemNamespace, firesSchedules);
+    const record = new ScheduleRecord(runtime, systemNamespace);
+    this.deps = new WatcherDeps(runtime, this.loop, cleanup, resyncPeriod, record, firesSchedules);
   }
 
   unready(): string | undefined {

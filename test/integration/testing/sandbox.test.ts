@@ -95,13 +95,14 @@ const tick = defineController({
   triggers: [onSchedule('@every 1s', { map: (time) => [{ name: `${time.getTime()}` }] })],
   reconcile: ({ name }) => void ticks.push(Number(name)),
 });
+const tock = defineController({ ...tick, name: 'tock' });
 
 const taskOf = (name: string, text: string) => Task.of({ metadata: { name }, spec: { text } });
 
 describe('a running sandbox', () => {
   let sandbox: Sandbox;
   beforeAll(async () => {
-    sandbox = await startSandbox({ controllers: [task, echo, address, tick], logLevel: 'silent' });
+    sandbox = await startSandbox({ controllers: [task, echo, address, tick, tock], logLevel: 'silent' });
   });
   afterAll(() => sandbox.stop());
   const dataOf = async (name: string) => (await sandbox.get(ConfigMap, name))?.data;
@@ -132,7 +133,9 @@ describe('a running sandbox', () => {
     const before = ticks.length;
     for (let round = 0; round < 2; round++) await sandbox.fireTimers({ controller: 'tick' });
     await sandbox.settled();
-    expect(ticks.slice(before)).toEqual([ticks[before], ticks[before] + 1000]);
+    await sandbox.fireTimers({ controller: 'tock' });
+    await sandbox.settled();
+    expect(ticks.slice(before)).toEqual([ticks[before], ticks[before] + 1000, ticks[before]]);
   });
 
   it('fires the pending timers that it is asked to, and refuses to fire none', async () => {

@@ -10,6 +10,7 @@ import { loadFunctions } from '../../../worker/manager/loader.ts';
 import { startService } from '../../../worker/manager/service.ts';
 import { drain } from '../../../worker/pool/drain.ts';
 import { planCluster } from '../../../worker/reconcile/plan.ts';
+import { readHealth } from '../../../worker/store/health.ts';
 import { runOnce } from '../../../worker/testing/run-once.ts';
 import cronJob, { CronJob } from '../../examples/cron-job.ts';
 import { writeExamples } from '../../support/doc-examples.ts';
@@ -53,7 +54,7 @@ function fleetOf(app: Installation) {
   const fleet = new SimpleFleet(home, members);
   app.runtime.fleet = fleet;
   const change = (index: number, changes: object) => fleet.put({ ...members[index], ...changes });
-  return { change };
+  return { change, drop: (index: number) => fleet.drop(members[index].id) };
 }
 
 /** A job whose key is its time. */
@@ -71,10 +72,16 @@ function timed(name: string, schedule: string, more: object = {}) {
   return { controller, runs, times };
 }
 
-async function recordOf(controller: string) {
-  const all = await harness.admin.list(ConfigMap, { namespace: SYSTEM_NAMESPACE });
-  return all.find(({ metadata }) => metadata.labels?.['longshore.dev/schedules-of'] === controller);
+const RECORD = `${SYSTEM_NAMESPACE}/longshore-schedules`;
+
+/** A controller's entries in the record, as `[key, text]`. */
+async function entriesOf(controller: string) {
+  const { data = {} } = (await harness.admin.get(ConfigMap, RECORD)) ?? {};
+  return Object.entries<string>(data).filter(([key]) => key.startsWith(`${controller}.`));
 }
+
+const failuresOf = async (app: Installation, controller: string) =>
+  (await dataOf(app).lanes.describe(controller)).failing;
 
 describe.concurrent('a schedule', () => {
   test('fires each time once among several watchers and workers, and across a handover', async (context) => {
@@ -112,7 +119,7 @@ describe.concurrent('a schedule', () => {
     const app = await install(context, controller);
     const backlog = new BacklogReader(app.runtime);
     context.onTestFinished(() => backlog.close());
-    const recorded = async () => Object.values((await recordOf('yearly'))?.data ?? {})[0];
+    const recorded = async () => (await entriesOf('yearly'))[0]?.[1].split('=').at(-1);
     const resyncs = () => app.metric('longshore_resyncs_total');
 
     // A new schedule only notes when it began. That is then moved back, as if nothing had run for years.
@@ -120,10 +127,9 @@ describe.concurrent('a schedule', () => {
     await expect.poll(recorded).toBeDefined();
     await app.settled();
     await watcher.stop();
-    const { metadata, data } = (await recordOf('yearly'))!;
+    const [[key, entry]] = await entriesOf('yearly');
     const longAgo = '2020-06-01T00:00:00.000Z';
-    const backdated = { data: { [Object.keys(data)[0]]: longAgo } };
-    await harness.admin.patch(ConfigMap, `${SYSTEM_NAMESPACE}/${metadata.name}`, backdated);
+    await harness.admin.patch(ConfigMap, RECORD, { data: { [key]: entry.replace(/[^=]+$/, longAgo) } });
     await loseRedis(app);
     await app.startWatcher({ resyncPeriod: 1000 });
     await expect.poll(async () => (await backlog.read()).due).toBe(1);
@@ -164,21 +170,108 @@ describe.concurrent('a schedule', () => {
     }
   });
 
-  test('goes on without its record, and tries a map again', async (context) => {
+  test('shows a map or a record that fails as a failing key, which never runs and holds no secret', async (context) => {
     const { expect } = context;
-    let calls = 0;
-    const map = (time: Date) =>
-      calls++ ? [{ name: `${time.getTime()}` }] : Promise.reject(new Error('not yet'));
-    const { controller, runs } = timed('alone', '@every 1s', {
-      triggers: [onSchedule('@every 1s', { map })],
-    });
+    const metadata = { name: 'schedule', namespace: 'default' };
+    await harness.admin.apply(Secret.of({ metadata, stringData: { token: 'not-for-the-status' } }));
+    let isBroken = true;
+    async function map(time: Date, mirror: any) {
+      const { data } = await mirror.get(Secret, metadata);
+      if (isBroken) throw new Error(`bad token ${atob(data.token)}`);
+      return [{ name: `${time.getTime()}` }];
+    }
+    const more = { triggers: [onSchedule('@every 1s', { map })], readsLive: [Secret] };
+    const { controller, times } = timed('alone', '@every 1s', more);
     const app = await install(context, controller);
-    await Promise.all([app.startWatcher({ systemNamespace: 'default' } as any), app.startPool()]);
-    await expect.poll(() => runs.length).toBeGreaterThan(1);
+    const backlog = new BacklogReader(app.runtime);
+    context.onTestFinished(() => backlog.close());
+    const messages = async () => (await failuresOf(app, 'alone')).map(({ message }) => message);
+    const [watcher] = await Promise.all([
+      app.startWatcher({ systemNamespace: 'default' } as any),
+      app.startPool(),
+    ]);
+    const both = /^cannot read the record.*forbidden.*; cannot fire.*bad token \*\*\*$/;
+    await expect.poll(messages).toEqual([expect.stringMatching(both)]);
+    await backlog.read();
+    expect(await app.metric('longshore_failing_keys')).toBe(1);
+    const [{ key }] = await failuresOf(app, 'alone');
+    await dataOf(app).workqueue.enqueueFailing('alone', 'requeue');
+    await dataOf(app).workqueue.enqueue({ controller: 'alone', keys: [[key, 'requeue']], list: 'fresh' });
+
+    isBroken = false;
+    await expect.poll(() => times().length).toBeGreaterThan(1);
+    expect(times()).not.toContain(NaN);
+    expect(await messages()).toEqual([expect.not.stringContaining('cannot fire')]);
     expect(app.logs.filter(({ level }) => level === 'error').map(({ msg }) => msg)).toEqual([
       expect.stringMatching(/^cannot read the record.*forbidden/),
-      expect.stringMatching(/^cannot fire.*not yet/),
+      expect.stringMatching(/^cannot fire.*bad token \*\*\*$/),
     ]);
+
+    // A version without schedules ends the failure, and one that has them again makes up no time.
+    await watcher.stop();
+    const triggers = [onRequest('none', { secret: { env: 'NONE' }, map: () => [] })];
+    const without = { controller: { ...controller, triggers }, version: 'without' };
+    const next = await app.startWatcher({}, { controllers: [without] });
+    await expect.poll(messages).toEqual([]);
+    const removedAt = Date.now();
+    await expect.poll(Date.now).toBeGreaterThan(removedAt + 1000);
+    await next.stop();
+    const backAt = Date.now();
+    await app.startWatcher();
+    await expect.poll(() => Math.max(...times())).toBeGreaterThan(backAt);
+    expect(times().filter((time) => time > removedAt && time < backAt)).toEqual([]);
+  });
+
+  test('keeps one ConfigMap, without the entries of clusters and controllers that have gone', async (context) => {
+    const { expect } = context;
+    const app = await install(context, timed('tidy', '@yearly').controller);
+    const fleet = fleetOf(app);
+    const name = ['longshore-schedules'];
+    const rules = app.rbac.flatMap(({ rules = [] }) => rules);
+    expect(rules.filter(({ resources }) => resources.includes('configmaps'))).toMatchObject([
+      { resourceNames: name },
+    ]);
+    await app.startWatcher();
+    await expect.poll(() => entriesOf('tidy')).toHaveLength(2);
+    const data = { 'gone.1': 'until=2020-01-01T00:00:00.000Z', 'other.1': 'until=2999-01-01T00:00:00.000Z' };
+    await harness.admin.patch(ConfigMap, RECORD, { data });
+    fleet.change(0, { runs: () => false });
+    await expect.poll(() => entriesOf('tidy')).toHaveLength(1);
+    fleet.drop(1);
+    await expect.poll(() => entriesOf('tidy')).toEqual([]);
+    expect([await entriesOf('gone'), await entriesOf('other')]).toEqual([[], [expect.anything()]]);
+  });
+
+  test('is not run again by a relist that ends while it runs', async (context) => {
+    const { expect } = context;
+    let runs = 0;
+    let finish = () => {};
+    const controller = defineController({
+      name: 'slow',
+      triggers: [onSchedule('@yearly')],
+      reads: [ConfigMap],
+      async reconcile() {
+        if (++runs === 1) await new Promise<void>((resolve) => (finish = resolve));
+      },
+    });
+    const app = await install(context, controller);
+    const backlog = new BacklogReader(app.runtime);
+    context.onTestFinished(() => backlog.close());
+    const { watcher } = await app.start();
+    await dataOf(app).workqueue.enqueue({ controller: 'slow', keys: [['/slow', 'requeue']], list: 'fresh' });
+    await expect.poll(() => runs).toBe(1);
+    await watcher.stop();
+    // Its period has passed, so it begins with a relist.
+    const relister = await app.startWatcher({ resyncPeriod: 1 });
+    await expect.poll(() => app.metric('longshore_relists_total', { cause: 'periodic' })).toBeGreaterThan(0);
+    await expect
+      .poll(async () => (await readHealth(backlog.store.clusters[0])).streams)
+      .toMatchObject([{ busy: false }]);
+    await relister.stop();
+    await app.startWatcher();
+    finish();
+    await app.settled();
+    expect(runs).toBe(1);
   });
 
   test('of a spec starts Jobs that the API server accepts, in the CronJob example', async (context) => {

@@ -29,7 +29,7 @@ local function laneOf(controller)
     observed = prefix .. 'observed', -- Writes that observe mode withheld, as `AT JSON`.
     versions = prefix .. 'versions', -- Each worker, to `EXPIRES VERSION` of the function that it runs.
     runs = prefix .. 'runs', -- Each key's recent runs. See history.lua.
-    schedules = prefix .. 'schedules', -- Each schedule, to the last time that it fired, or 0 if it was disabled since.
+    schedules = prefix .. 'schedules', -- Each schedule, to the last time that it fired, or 0 if it is suspended.
     resync = base .. 'resync:' .. controller, -- See resyncs.lua.
   }
   return laneCache[controller]
@@ -43,6 +43,16 @@ local function ringOf(lane, list) return lane.prefix .. 'ring:' .. list end
 
 -- The keys that a schedule has fired, and that have not been seen to finish.
 local function firedKeysOf(lane, schedule) return lane.prefix .. 'fired:' .. schedule end
+
+-- Has a lane's schedules, apart from those in the set `kept`, begin anew if they return, and so make up no time.
+local function suspendSchedules(lane, kept)
+  for _, id in ipairs(redis.call('HKEYS', lane.schedules)) do
+    if not kept[id] then
+      redis.call('UNLINK', firedKeysOf(lane, id))
+      redis.call('HSET', lane.schedules, id, 0)
+    end
+  end
+end
 
 -- The Redis keys of a stream's mirror.
 local function streamOf(id)

@@ -176,8 +176,8 @@ export interface SweepResult {
 export interface ScheduleState {
   /** The last time that it fired, or when it began, in epoch milliseconds. */
   firedAt: number | undefined;
-  /** Its controller has been disabled in the cluster since. */
-  wasDisabled: boolean;
+  /** It has been removed since, or its controller disabled in the cluster. */
+  wasSuspended: boolean;
   /** Some key that it has fired is not idle yet. */
   isUnfinished: boolean;
 }
@@ -193,6 +193,8 @@ export interface Firing {
 }
 
 const KEYS_PER_FIRING_SCRIPT = 1000;
+/** What is wrong with a controller's schedules shows as the failure of this key, which never runs. */
+const SCHEDULES_KEY = '/(schedules)';
 
 type RunReply = [string, number, string, 0 | 1, string, string, string, ...(string | 0)[]];
 type LaneScan = [
@@ -209,7 +211,7 @@ const scripts = {
   sweep: script<[string, number, 0 | 1, TicketReply[], 0 | 1]>('workqueue/sweep'),
   closeLanes: script<0 | 1>('workqueue/close-lanes'),
   resync: script<string | null>('workqueue/resync'),
-  readSchedules: script<[number, [number, 0 | 1][]]>('workqueue/read-schedules'),
+  readSchedules: script<[number, 0 | 1, [number, 0 | 1][]]>('workqueue/read-schedules'),
   fireSchedule: script<TicketReply[]>('workqueue/fire-schedule'),
   enqueueCalled: script<[(0 | 1)[], TicketReply[]]>('workqueue/enqueue-called'),
   scan: script<[cursor: string, tickets: TicketReply[]]>('workqueue/scan'),
@@ -253,7 +255,8 @@ export class Workqueue {
   /** Does nothing in a cluster that no watcher has begun, where every key is about to run anyway. */
   async enqueue({ controller, keys, list, resync, mapped }: EnqueueRequest): Promise<void> {
     const args = [controller, list, resync ? '1' : '0', mapped?.stream ?? '', mapped?.commit ?? ''];
-    this.tickets.send(await scripts.enqueue(this.keyspace, args, keys.flat()));
+    const runnable = keys.filter(([key]) => key !== SCHEDULES_KEY);
+    this.tickets.send(await scripts.enqueue(this.keyspace, args, runnable.flat()));
   }
 
   /** Ends runs and begins the next. None begins while the cluster is paused, its epoch is not open or Redis is full. */
@@ -364,7 +367,7 @@ export class Workqueue {
   async *enqueueLeftovers(controller: string, hasFindings: boolean): AsyncGenerator<void> {
     yield* this.scan(controller, 'forget-met');
     for (const hash of ['failures', 'carried', 'observed']) {
-      yield* this.scan(controller, 'each', hash, 'backlog', 'resync');
+      yield* this.scan(controller, 'each', hash, 'backlog', 'resync', SCHEDULES_KEY);
     }
     if (hasFindings) yield* this.scan(controller, 'publishers');
   }
@@ -375,19 +378,29 @@ export class Workqueue {
     yield* this.scan(controller, 'forget-carried');
   }
 
-  /** Also forgets the controller's schedules that are not among `ids`. `now` is by Redis's clock. */
+  /**
+   * Also suspends the controller's schedules that are not among `ids`, and shows their `failure` or that it has ended.
+   * `now` is by Redis's clock. If it `isBehind`, another call would find more finished keys.
+   */
   async readSchedules(
     by: Assignment,
     controller: string,
     ids: string[],
-  ): Promise<{ now: number; states: ScheduleState[] }> {
-    const [now, replies] = await scripts.readSchedules(this.keyspace, by.id, by.token, controller, ids);
+    failure?: KeyFailure,
+  ): Promise<{ now: number; isBehind: boolean; states: ScheduleState[] }> {
+    const args = [by.id, by.token, controller, SCHEDULES_KEY, failure ? JSON.stringify(failure) : ''];
+    const [now, isBehind, replies] = await scripts.readSchedules(this.keyspace, args, ids);
     const states = replies.map(([time, isUnfinished]) => ({
       firedAt: time > 0 ? time : undefined,
-      wasDisabled: time === 0,
+      wasSuspended: time === 0,
       isUnfinished: isUnfinished === 1,
     }));
-    return { now, states };
+    return { now, isBehind: isBehind === 1, states };
+  }
+
+  /** For a controller without schedules, whose last version may have had some. */
+  async suspendSchedules(by: Assignment, controller: string): Promise<void> {
+    await this.readSchedules(by, controller, []);
   }
 
   /** Does nothing if the schedule has reached that time already. It counts as reached with the last batch of keys. */
@@ -408,7 +421,7 @@ export class Workqueue {
 
   /** Enqueues every key whose last run failed. */
   async enqueueFailing(controller: string, cause: string): Promise<void> {
-    for await (const _ of this.scan(controller, 'each', 'failures', 'fresh', cause));
+    for await (const _ of this.scan(controller, 'each', 'failures', 'fresh', cause, SCHEDULES_KEY));
   }
 
   async enqueueCalled(calls: { lease: string; key: string }[]): Promise<boolean[]> {

@@ -35,5 +35,6 @@ test.each([
     expect(writers).toMatchObject([
       { kind: 'Role', metadata: { namespace: 'longshore-system', name: `longshore-system:${watcher}` } },
     ]);
+    expect(writers[0].rules).toMatchObject([{ resourceNames: ['longshore-schedules'] }]);
   },
 );

@@ -15,11 +15,7 @@ local function close(lane)
   clearFindings(lane)
   redis.call('HDEL', holdersKey, RESYNC_ASSIGNMENT .. lane.controller)
   if redis.call('HDEL', lane.resync, 'mappedBy') == 1 then requestResync(lane) end
-  -- The times that pass while it is disabled are not made up.
-  for _, id in ipairs(redis.call('HKEYS', lane.schedules)) do
-    redis.call('UNLINK', firedKeysOf(lane, id))
-    redis.call('HSET', lane.schedules, id, 0)
-  end
+  suspendSchedules(lane, {})
   local contents = {
     lane.states, lane.idleWorkers, lane.delayed, lane.dirty,
     lane.lastWrites, lane.carried, lane.failures, lane.deaths, lane.observed,

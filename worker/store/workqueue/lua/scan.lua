@@ -1,7 +1,8 @@
 -- Visits one page of one of a lane's hashes, so that a large lane never holds Redis up.
 --
 -- Input:  controller, cursor, and one scan:
---           `each`, then hash, list, cause   enqueues every key in `failures`, `carried` or `observed`
+--           `each`, then hash, list, cause,  enqueues every key in `failures`, `carried` or `observed`
+--             and a key to leave out
 --           `publishers`                     enqueues every key that has findings, so that it can withdraw them
 --           `writers`, then streamId         enqueues the keys that may have written to it since its checkpoint
 --           `forget-met`                     forgets the last writes that the mirror shows, or of an earlier epoch
@@ -24,8 +25,10 @@ local function scanPage(hash, visit)
 end
 
 if scan == 'each' then
-  local hash, list, cause = take(3)
-  return scanPage(lane[hash], function(key) enqueue(lane, key, list, cause) end)
+  local hash, list, cause, except = take(4)
+  return scanPage(lane[hash], function(key)
+    if key ~= except then enqueue(lane, key, list, cause) end
+  end)
 elseif scan == 'publishers' then
   local findings = findingsOf(lane)
   return scanPage(findings.subjects, function(key)
