@@ -235,7 +235,9 @@ export class Replayer {
 
     let before = await settle();
     for (let polls = 0; ;) {
-      const due = [...(await settler.timers()), ...(rerunsAll ? recording.keys.values() : [])];
+      // A schedule waits for the first step, or what its job writes would be part of the start and never be disturbed.
+      const timers = (await settler.timers()).filter(({ firing }) => !firing || this.start.length > 0);
+      const due = [...timers, ...(rerunsAll ? recording.keys.values() : [])];
       await settler.run(due);
       const isLast = polls === (isDone ? PATIENT_POLLS : QUIET_POLLS);
       // A slow run may have begun since the last settling, and have written nothing yet.

@@ -10,6 +10,7 @@ import {
   matching,
   metadataOnly,
   Namespace,
+  onSchedule,
   Pod,
   pruning,
   Secret,
@@ -244,6 +245,24 @@ it('passes a correct controller with every sort of write, and leaves the sandbox
   expect(await everything()).toEqual(before);
   expect(await sandbox.failures()).toEqual([]);
   await expect(sandbox.fireTimers()).rejects.toThrow('No timer is pending');
+});
+
+it('disturbs the writes of a scheduled job', async () => {
+  const job = defineController({
+    name: 'snapshot',
+    triggers: [onSchedule('@daily', { map: () => [{ namespace: 'default', name: 'copy' }] })],
+    writes: [ConfigMap],
+    async reconcile({ name }, ctx) {
+      if (!(await ctx.get(ConfigMap, name))) await ctx.create(note(name));
+    },
+  });
+  const own = await startSandbox({ controllers: [job] });
+  try {
+    const { replays } = await own.crashTest([() => own.apply(note('settings'))], { faults: ['cut-off'] });
+    expect(replays['cut-off']).toBe(1);
+  } finally {
+    await own.stop();
+  }
 });
 
 it('does not pass when it has injected nothing, or the scenario fails by itself', async () => {
