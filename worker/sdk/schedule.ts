@@ -21,7 +21,9 @@ export interface Schedule {
  */
 export function parseSchedule(text: string, timeZone = 'UTC'): Schedule {
   try {
-    new Intl.DateTimeFormat('en', { timeZone });
+    const zone = new Intl.DateTimeFormat('en', { timeZone }).resolvedOptions().timeZone;
+    // The library loses its way in the one zone whose clocks change by half an hour.
+    if (zone === 'Australia/Lord_Howe') throw new Error(`the time zone ${zone} is not supported`);
     const [, interval] = /^@every\s(.*)/s.exec(text.trim()) ?? [];
     return interval === undefined ? cronSchedule(text.trim(), timeZone) : intervalSchedule(interval);
   } catch (error) {

@@ -57,6 +57,7 @@ test.each([
   ['@every 5', undefined, 'at least 1s'],
   ['@every 10ms', undefined, 'at least 1s'],
   ['@daily', 'Europe/Atlantis', 'Europe/Atlantis'],
+  ['@daily', 'Australia/LHI', 'Australia/Lord_Howe is not supported'],
 ])('refuses %j in %s', (text, zone, message) => {
   expect(() => parseSchedule(text, zone)).toThrow(message);
 });
