@@ -55,7 +55,7 @@ export async function findTarget(
       .replaceAll('{namespace}', () => segment(request.namespace)),
   );
   const { url, place } = /^file:/i.test(given ?? '')
-    ? await directory(given!, roots)
+    ? await directory(given!, roots, settings.isInPod)
     : remote(given ?? PULUMI_CLOUD);
 
   const isService = /^https?:/.test(url);
@@ -101,18 +101,18 @@ function remote(given: string): { url: string; place: string } {
 const decodeByte = (_: string, hex: string): string => String.fromCharCode(Number.parseInt(hex, 16));
 
 /** Pulumi is given the real path, so that it opens what was checked. */
-async function directory(given: string, roots: string[]): Promise<{ url: string; place: string }> {
+async function directory(
+  given: string,
+  roots: string[],
+  isInPod: boolean,
+): Promise<{ url: string; place: string }> {
   const [, path, query = ''] = /^file:\/\/(\/[^?#%\0]*)(\?[\w=&]*)?$/.exec(given) ?? [];
   if (!path) {
     throw invalid(
       'A file:// backend must be an absolute path without % or #, since no run keeps its own directory',
     );
   }
-  const outside = invalid(
-    roots.length > 0
-      ? `A file:// backend must be inside ${roots.join(' or ')}`
-      : `A file:// backend is a directory of the worker, so it needs the setting ${STATE_DIRS}`,
-  );
+  const outside = invalid(whereStateBelongs(roots, isInPod));
   const real = await realpath(path).catch(() => undefined);
   const realRoots = await Promise.all(roots.map((root) => realpath(root).catch(() => resolve(root))));
   if (!real && roots.some((root) => isInside(resolve(path), resolve(root)))) {
@@ -120,6 +120,16 @@ async function directory(given: string, roots: string[]): Promise<{ url: string;
   }
   if (!real || /[?#%]/.test(real) || !realRoots.some((root) => isInside(real, root))) throw outside;
   return { url: `file://${real}${query}`, place: `file://${real}` };
+}
+
+function whereStateBelongs(roots: string[], isInPod: boolean): string {
+  if (isInPod) {
+    const mounted = roots.length > 0 ? `, or use a directory inside ${roots.join(' or ')}` : '';
+    return `A file:// backend there would be lost with the pod. Mount a volume that outlives the pod through spec.workspaceTemplate${mounted}`;
+  }
+  return roots.length > 0
+    ? `A file:// backend must be inside ${roots.join(' or ')}`
+    : `A file:// backend is a directory of the worker, so it needs the setting ${STATE_DIRS}`;
 }
 
 function isInside(path: string, root: string): boolean {

@@ -7,7 +7,8 @@ const MAX_CLAIMS = 8;
 /** Pulumi locks a stack as it starts. A later lock is that of another process with the same id. */
 const LOCKS_WITHIN_S = 600;
 const CLAIM = /^(\w+):([1-9]\d{0,8}):(\d+):(\d*):(\w*):(\w*):(\w{0,32}):(ended|begun)$/;
-const LOCK = /^\s*\S.*?\/([\w-]+)\.json: created by .*@(\S*) \(pid (\d+)\) at (\S+)\s*$/gm;
+/** The backend's query comes before the lock's path until Pulumi 3.142, and after it since. */
+const LOCK = /^\s*\S.*?\/([\w-]+)\.json(?:[?#].*)?: created by .*@(\S*) \(pid (\d+)\) at (\S+)\s*$/gm;
 
 /** A lock in a bucket or directory, as Pulumi reports it. */
 export interface BackendLock {
@@ -22,7 +23,7 @@ interface Claim extends ProcessIdentity {
   host: string;
   /** In epoch seconds, by the clock that also dates its lock. */
   at: number;
-  /** Its worker saw it end. */
+  /** Its runner saw it end, or its container has terminated. */
   hasEnded: boolean;
 }
 
@@ -60,6 +61,21 @@ function claimText({ host, pid, at, startTicks, pidSpace, netSpace, beacon, hasE
   return [host, pid, at, startTicks, pidSpace, netSpace, beacon, hasEnded ? 'ended' : 'begun'].join(':');
 }
 
+const parseClaims = (text = ''): Claim[] => text.split(',').flatMap(parseClaim).slice(0, MAX_CLAIMS);
+const claimsText = (claims: Claim[]): string | undefined => claims.map(claimText).join(',') || undefined;
+
+/**
+ * Marks as ended the claims that a terminated container added to `earlier`, which it was started with. Its end proves
+ * nothing about those.
+ */
+export function endClaims(text: string | undefined, earlier: string | undefined): string | undefined {
+  const identity = (claim: Claim): string => claimText({ ...claim, hasEnded: false });
+  const inherited = new Set(parseClaims(earlier).map(identity));
+  return claimsText(
+    parseClaims(text).map((claim) => (inherited.has(identity(claim)) ? claim : { ...claim, hasEnded: true })),
+  );
+}
+
 function explains(claim: Claim, lock: BackendLock): boolean {
   const delay = Date.parse(lock.time) / 1000 - claim.at;
   return (
@@ -70,13 +86,16 @@ function explains(claim: Claim, lock: BackendLock): boolean {
 export class Claims {
   private claims: Claim[];
   private readonly beacon = new Beacon();
+  private readonly isInPod: boolean;
 
-  constructor(text = '') {
-    this.claims = text.split(',').flatMap(parseClaim).slice(0, MAX_CLAIMS);
+  /** A pod sees no other pod's processes, so there only a claim that is marked as ended counts as gone. */
+  constructor(text?: string, isInPod = false) {
+    this.claims = parseClaims(text);
+    this.isInPod = isInPod;
   }
 
   get text(): string | undefined {
-    return this.claims.map(claimText).join(',') || undefined;
+    return claimsText(this.claims);
   }
 
   /** Call the result once the process and all that it started are gone. */
@@ -103,7 +122,7 @@ export class Claims {
     const own = this.claims.filter((claim) => explains(claim, lock));
     if (own.length === 0) return 'foreign';
     const verdicts = await Promise.all(
-      own.map(async (claim) => (claim.hasEnded ? 'gone' : livenessOf(claim))),
+      own.map(async (claim) => (claim.hasEnded ? 'gone' : this.isInPod ? 'unknown' : livenessOf(claim))),
     );
     return verdicts.find((verdict) => verdict !== 'gone') ?? 'gone';
   }

@@ -70,7 +70,19 @@ export interface CliSetup {
 
 export type Cli = (args: string[], stdin?: string) => Promise<ExecResult>;
 
-/** Every command goes through here, those of the Automation API too. */
+export type Flags = Record<string, string | number | boolean | string[] | undefined>;
+
+/** Each value is joined to its flag, so that none can be read as another flag. Empty ones are left out. */
+export function flags(values: Flags): string[] {
+  return Object.entries(values).flatMap(([name, value]) =>
+    [value]
+      .flat()
+      .filter(Boolean)
+      .map((each) => (each === true ? `--${name}` : `--${name}=${each}`)),
+  );
+}
+
+/** Every command goes through here. */
 export function openCli({ ctx, settings, directory, env, claims, saveClaims, timeout }: CliSetup): Cli {
   const deadline = timeout === undefined ? undefined : performance.now() + timeout;
   return async (args, stdin) => {
@@ -86,7 +98,8 @@ export function openCli({ ctx, settings, directory, env, claims, saveClaims, tim
     const result = await ctx
       .exec(settings.program, ['--non-interactive', ...args], {
         cwd: directory,
-        env: { ...env, PULUMI_AUTOMATION_API: 'true', PULUMI_DEBUG_COMMANDS: 'true' },
+        // Programs see this under the Pulumi operator too.
+        env: { ...env, PULUMI_AUTOMATION_API: 'true' },
         stdin,
         beforeStart: locks ? claim : undefined,
         timeout: deadline && Math.max(1, deadline - startedAt),

@@ -7,17 +7,18 @@ import { isVariableName, type PulumiSettings, RESERVED_VARIABLES } from './setti
 const MAX_VARIABLE_BYTES = 128 * 1024 - 2;
 const MAX_TOTAL_BYTES = 2 ** 20;
 
-export function checkVariables(env: Record<string, string>): void {
+export function checkVariables(env: Record<string, string>, isInPod: boolean): void {
   let total = 0;
   for (const [name, value] of Object.entries(env)) {
     const bytes = Buffer.byteLength(name + value);
     total += bytes;
-    if (!isVariableName(name)) {
+    if (!isInPod && !isVariableName(name)) {
       throw invalid(
         `The variable ${JSON.stringify(name)} must be named with letters, digits and underscores`,
       );
     }
-    if (RESERVED_VARIABLES.includes(name)) throw invalid(`A Stack cannot set the variable ${name}`);
+    if (!isInPod && RESERVED_VARIABLES.includes(name))
+      throw invalid(`A Stack cannot set the variable ${name}`);
     if (value.includes('\0')) throw invalid(`The variable ${name} holds a NUL`);
     if (bytes > MAX_VARIABLE_BYTES) throw invalid(`The variable ${name} is larger than 128 KiB`);
   }
@@ -35,7 +36,28 @@ export function searchPath({ program }: PulumiSettings): string {
   return [program.includes('/') && dirname(program), process.env.PATH].filter(Boolean).join(':');
 }
 
-/** The whole environment of Pulumi and the program. It points into `directory` for all that they keep. */
+function defaults({ install }: PulumiSettings): Record<string, string> {
+  return {
+    LANG: 'C.UTF-8',
+    // Pulumi needs it to lock a stack if /etc/passwd does not know the user.
+    USER: 'longshore',
+    PULUMI_SKIP_UPDATE_CHECK: 'true',
+    ...(!install && { PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: 'true' }),
+  };
+}
+
+/** The environment of Pulumi and the program in a pod. They start through a shell, which keeps no name such as `a.b`. */
+export function podEnvironment(
+  settings: PulumiSettings,
+  own: Record<string, string>,
+): Record<string, string> {
+  return {
+    ...defaults(settings),
+    ...Object.fromEntries(Object.entries(own).filter(([name]) => isVariableName(name))),
+  };
+}
+
+/** The same on a worker. It points into `directory` for all that they keep. */
 export async function prepareEnvironment(
   directory: string,
   settings: PulumiSettings,
@@ -46,11 +68,7 @@ export async function prepareEnvironment(
   await Promise.all([mkdir(PULUMI_HOME, { recursive: true }), mkdir(TMPDIR)]);
   if (settings.pluginDir) await symlink(settings.pluginDir, join(PULUMI_HOME, 'plugins'));
   return {
-    LANG: 'C.UTF-8',
-    // Pulumi needs it to lock a stack if /etc/passwd does not know the worker's user.
-    USER: 'longshore',
-    PULUMI_SKIP_UPDATE_CHECK: 'true',
-    ...(!settings.install && { PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: 'true' }),
+    ...defaults(settings),
     ...passedEnv(settings),
     ...own,
     PATH: searchPath(settings),

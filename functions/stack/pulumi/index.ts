@@ -1,11 +1,10 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { loadAutomation } from './automation.ts';
 import { findTarget } from './backend.ts';
 import { Claims } from './claims.ts';
 import { CommandFailure, openCli } from './cli.ts';
 import { EarlyExit, invalid } from './early-exit.ts';
-import { checkVariables, passedEnv, prepareEnvironment } from './environment.ts';
+import { checkVariables, passedEnv, podEnvironment, prepareEnvironment } from './environment.ts';
 import { openProject, type Project, writeProject } from './project.ts';
 import { Redactor, secretsInUrl } from './redactor.ts';
 import type { PulumiSettings } from './settings.ts';
@@ -15,15 +14,15 @@ import { type Conclusion, permalinkIn, runUpdate } from './update.ts';
 import { checkVersion, versionOf } from './version.ts';
 
 export * from './types.ts';
+export { endClaims } from './claims.ts';
 export { type PulumiSettings, readPulumiSettings } from './settings.ts';
 
 const MAX_MESSAGE_LENGTH = 2000;
 const SECRET_NAME = /TOKEN|SECRET|PASS|KEY|CREDENTIAL/i;
 
-/** Throws unless this process can run Stacks. It loads the SDK, so that the first Stack need not. */
+/** Throws unless this process can run Stacks. */
 export async function checkPulumi(settings: PulumiSettings): Promise<void> {
-  const [version] = await Promise.all([versionOf(settings), loadAutomation()]);
-  checkVersion(version, false);
+  checkVersion(await versionOf(settings), settings, false);
   const { pluginDir } = settings;
   if (pluginDir && !(await stat(pluginDir).catch(() => undefined))?.isDirectory()) {
     throw new Error(`LONGSHORE_STACK_PLUGIN_DIR must be a directory, and ${pluginDir} is none`);
@@ -44,7 +43,7 @@ export async function runPulumi(
   settings: PulumiSettings,
   request: PulumiRequest,
 ): Promise<PulumiOutcome> {
-  const claims = new Claims(request.claims);
+  const claims = new Claims(request.claims, settings.isInPod);
   const notes: PulumiOutcome['notes'] = [];
   let project: Project | undefined;
   let ending: Conclusion;
@@ -84,29 +83,28 @@ async function runProject(run: Run): Promise<Conclusion> {
   const { ctx, settings, request, project, claims } = run;
   const { directory } = project;
   checkRequest(request);
+  checkVariables(request.inputs.env, settings.isInPod);
   const target = await findTarget(request, project, settings, ctx.cluster.name);
-  const [version, openStack] = await Promise.all([versionOf(settings), loadAutomation()]);
-  checkVersion(version, request.operation === 'destroy' && Boolean(request.runProgram));
+  const version = await versionOf(settings, request.inputs.env);
+  checkVersion(version, settings, request.operation === 'destroy' && Boolean(request.runProgram));
 
   return ctx.lease({ name: target.lease }, async () => {
     await request.onStart?.(project.info, target.id);
     const own = await ctx.tempDir();
-    const env = await prepareEnvironment(own, settings, {
-      ...request.inputs.env,
-      PULUMI_BACKEND_URL: target.url,
-    });
+    const variables = { ...request.inputs.env, PULUMI_BACKEND_URL: target.url };
+    const env = settings.isInPod
+      ? podEnvironment(settings, variables)
+      : await prepareEnvironment(own, settings, variables);
     const saveClaims = target.isService ? undefined : (text: string) => request.saveClaims(text);
     const cli = openCli({ ctx, settings, directory, env, claims, saveClaims, timeout: request.timeout });
-    const { stack: name, secretsProvider } = request;
-    const stack = await openStack({ name, directory, secretsProvider, version, run: (args) => cli(args) });
     const configFile = join(own, `Pulumi.${target.name}.yaml`);
     async function install(): Promise<void> {
       if (!settings.install || !project.hasDependencies) return;
-      await project.confineInstall(join(own, 'venv'));
+      if (!settings.isInPod) await project.confineInstall(join(own, 'venv'));
       await cli(['install']);
     }
     const passphrase = env.PULUMI_CONFIG_PASSPHRASE;
-    return runUpdate({ ...run, target, cli, stack, configFile, passphrase, install });
+    return runUpdate({ ...run, target, cli, configFile, passphrase, install });
   });
 }
 
@@ -115,16 +113,21 @@ function checkRequest({
   project,
   inputs,
   targets = [],
+  replace = [],
+  message = '',
   secretsProvider = '',
   runProgram,
 }: PulumiRequest): void {
   if (typeof project !== 'string' && (operation !== 'destroy' || runProgram)) {
     throw invalid('The program cannot run without its source');
   }
-  checkVariables(inputs.env);
   checkKeys(inputs);
-  if (targets.some((urn) => urn === '' || urn.includes('\0') || urn.length > 10_000)) {
-    throw invalid('spec.targets must list URNs');
+  const isArgument = (text: string): boolean => !text.includes('\0') && text.length <= 10_000;
+  const areUrns = (urns: string[]): boolean => urns.every((urn) => urn !== '' && isArgument(urn));
+  if (!areUrns(targets)) throw invalid('spec.targets must list URNs');
+  if (!areUrns(replace)) throw invalid('spec.updateTemplate.spec.replace must list URNs');
+  if (!isArgument(message)) {
+    throw invalid('spec.updateTemplate.spec.message must have at most 10,000 characters, and no NUL');
   }
   if (!/^(|default|passphrase|[a-z]+:\/\/[^\0\s]{0,10000})$/.test(secretsProvider)) {
     throw invalid('spec.secretsProvider must be default, passphrase, or a URL such as awskms://alias/name');

@@ -3,6 +3,8 @@ import { type Environment, parseDelay, parseFlag, parseList, readSetting } from 
 import { parseDirectories } from '../directory-list.ts';
 
 export interface PulumiSettings {
+  /** Whether the run has a pod to itself, and so needs no protection from other runs, nor the worker from it. */
+  isInPod: boolean;
   /** A path, or a name in `PATH`. */
   program: string;
   /** Where `file://` backends may be. `{cluster}` and `{namespace}` stand for the Stack's. */
@@ -28,6 +30,7 @@ export function readPulumiSettings(env: Environment): PulumiSettings {
     readSetting(env, [`LONGSHORE_STACK_${name}`], parse);
   const program = readSetting(env, ['LONGSHORE_PULUMI'], String) ?? 'pulumi';
   return {
+    isInPod: false,
     program: program.includes('/') ? resolve(program) : program,
     stateDirs: readSetting(env, [STATE_DIRS], parseDirectories) ?? [],
     passEnv: read('PASS_ENV', parseVariables) ?? [],

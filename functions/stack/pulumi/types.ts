@@ -24,6 +24,7 @@ export interface PulumiInputs {
   config: Record<string, unknown>;
   /** Configuration that Pulumi encrypts. It wins over `config`. */
   secrets: Record<string, string>;
+  /** In a pod, the whole environment. */
   env: Record<string, string>;
   /** Values that no message or output may show, beside those of `secrets`. */
   sensitive: string[];
@@ -47,6 +48,16 @@ export interface PulumiRequest {
   /** A destroy takes no notice of these two: it removes the whole stack. */
   targets?: string[] | undefined;
   targetDependents?: boolean | undefined;
+  /** How many resources Pulumi works on at once. Below 1, Pulumi decides. */
+  parallel?: number | undefined;
+  /** URNs that an `up` or a preview replaces. */
+  replace?: string[] | undefined;
+  /** Fails an `up` or a preview that finds a change. An `up` has made the change by then. */
+  expectNoChanges?: boolean | undefined;
+  /** Has an `up` or a destroy go on with other resources after one fails. The outcome is still `failed`. */
+  continueOnError?: boolean | undefined;
+  /** Has a destroy leave the empty stack in the backend. */
+  keepsStack?: boolean | undefined;
   /** Has a destroy run the program. It needs a directory. */
   runProgram?: boolean | undefined;
   /** Milliseconds for all commands together. Pulumi is then interrupted, and the outcome is `failed`. */
@@ -94,11 +105,11 @@ export type Ending =
       /** The project's dependencies or required configuration stopped the run, which a destroy can do without. */
       isSourceAtFault?: boolean;
     }
-  /** Nothing ran, and nothing will until the Stack, its source or the worker's settings change. */
+  /** Nothing ran, and nothing will until the Stack, its source, its image or the worker's settings change. */
   | { state: 'refused'; reason: 'SpecInvalid' | 'PulumiVersionTooLow' }
   /** Someone holds the backend's lock, or may. Nothing ran. The lock can go at any time, so look again. */
   | { state: 'locked'; ids: string[] }
-  /** An earlier update was cut off in these. Nothing ran. */
+  /** An earlier update was cut off in these, of which one or more create a resource. Nothing ran. */
   | { state: 'pending'; operations: PendingOperation[]; token: string };
 
 export type PulumiOutcome = Ending & {

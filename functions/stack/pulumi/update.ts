@@ -1,17 +1,18 @@
 // The steps of one operation on one stack. The caller holds the stack's lease.
 import { writeFile } from 'node:fs/promises';
-import type { AutomatedStack, StepOptions } from './automation.ts';
 import type { BackendStack } from './backend.ts';
 import { type BackendLock, type Claims, parseLocks } from './claims.ts';
-import { type Cli, CommandFailure } from './cli.ts';
+import { type Cli, CommandFailure, type Flags, flags } from './cli.ts';
 import { EarlyExit, failed } from './early-exit.ts';
 import type { Project } from './project.ts';
 import { type Redactor, secretsInUrl } from './redactor.ts';
+import type { PulumiSettings } from './settings.ts';
 import { composeStackFile } from './stack-file.ts';
 import { parseState, publicOutputs, type State } from './state.ts';
 import {
   CLEAR_PENDING_ANNOTATION,
   type Ending,
+  type Operation,
   type PendingOperation,
   type PulumiOutcome,
   type PulumiRequest,
@@ -19,6 +20,7 @@ import {
 } from './types.ts';
 
 const LISTED = 3;
+const UNATTENDED = { yes: true, 'skip-preview': true };
 
 const WHY_LOCKED = {
   gone: 'which is gone',
@@ -27,12 +29,17 @@ const WHY_LOCKED = {
   foreign: 'which is no update of this Stack',
 };
 
+const WHY_LOCKED_IN_POD = {
+  ...WHY_LOCKED,
+  unknown: 'an earlier update of this Stack, whose pod is not known to have ended',
+};
+
 export interface Update {
+  settings: Pick<PulumiSettings, 'isInPod'>;
   request: PulumiRequest;
   project: Project;
   target: BackendStack;
   cli: Cli;
-  stack: AutomatedStack;
   claims: Claims;
   redactor: Redactor;
   /** A path in the run's own directory. */
@@ -65,7 +72,7 @@ export async function runUpdate(update: Update): Promise<Conclusion> {
 
 /** `pulumi cancel` removes every lock of a stack, even under a live update, so each of them must be accounted for. */
 async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boolean): Promise<void> {
-  const { request, target, claims, stack, notes } = update;
+  const { settings, request, target, claims, cli, notes } = update;
   const locks = target.isService ? undefined : parseLocks(conflict.result.stderr);
   if (!locks) {
     throw new EarlyExit(
@@ -80,9 +87,8 @@ async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boole
   );
   const ids = locks.map(({ id }) => id);
   if (!isFree || !mayUnlock) {
-    const holders = judged
-      .slice(0, LISTED)
-      .map(({ lock, verdict }) => `${holderOf(lock)}, ${WHY_LOCKED[verdict]}`);
+    const why = settings.isInPod ? WHY_LOCKED_IN_POD : WHY_LOCKED;
+    const holders = judged.slice(0, LISTED).map(({ lock, verdict }) => `${holderOf(lock)}, ${why[verdict]}`);
     const advice = judged.some(({ verdict }) => verdict === 'alive')
       ? ''
       : `. Once that process is known to be gone, set the annotation ${UNLOCK_ANNOTATION}=${ids.join(',')}`;
@@ -91,7 +97,7 @@ async function unlock(update: Update, conflict: CommandFailure, mayUnlock: boole
       `The stack is locked by ${holders.join('; and by ')}${advice}`,
     );
   }
-  await stack.cancel();
+  await cli(['cancel', ...flags({ yes: true, stack: request.stack })]);
   for (const { lock, verdict } of judged) {
     const why =
       verdict === 'gone' ? 'an earlier update of this Stack that is gone' : 'as the annotation asks';
@@ -116,6 +122,10 @@ async function readState({ cli, request }: Update): Promise<State | undefined> {
   }
 }
 
+async function createStack({ cli, request }: Update, secretsProvider: string | undefined): Promise<void> {
+  await cli(['stack', 'init', request.stack, ...flags({ 'secrets-provider': secretsProvider })]);
+}
+
 /**
  * Reads the state. A running update has pending operations too, so they mean an interruption only if nobody holds the
  * lock.
@@ -127,8 +137,7 @@ async function readSettledState(update: Update): Promise<State | undefined> {
   // No command lists locks. This one takes the lock, finds that the stack exists, and changes nothing.
   // Newer CLIs set up encryption first, and would ask a stack that uses a key service for a passphrase.
   const url = state.secretsProvider?.type === 'cloud' ? state.secretsProvider.state?.url : undefined;
-  const provider = url && secretsInUrl(url).length === 0 ? [`--secrets-provider=${url}`] : [];
-  await update.cli(['stack', 'init', update.request.stack, ...provider]).catch((error: unknown) => {
+  await createStack(update, secretsInUrl(url).length === 0 ? url : undefined).catch((error: unknown) => {
     if (!(error instanceof CommandFailure && error.says(/already exists/))) throw error;
   });
   update.claims.keepFor([]);
@@ -149,13 +158,13 @@ async function configure(update: Update, state: State | undefined): Promise<void
     passphrase: update.passphrase,
   });
   await writeFile(configFile, text, { mode: 0o600 });
-  const flags = ['--secret', '--stack', request.stack, '--config-file', configFile];
+  const set = ['config', 'set', ...flags({ secret: true, stack: request.stack, 'config-file': configFile })];
   // The secret goes to standard input, since every user can read arguments. Pulumi drops one line feed from its end.
-  for (const [key, secret] of left) await cli(['config', 'set', ...flags, '--', key], `${secret}\n`);
+  for (const [key, secret] of left) await cli([...set, '--', key], `${secret}\n`);
 }
 
 async function attempt(update: Update): Promise<Conclusion> {
-  const { request, stack, notes } = update;
+  const { request, notes } = update;
   const { operation, clearPending } = request;
   const state = await readSettledState(update);
   if (!state && operation === 'destroy') {
@@ -168,11 +177,13 @@ async function attempt(update: Update): Promise<Conclusion> {
   if (!state && request.useLocalStackOnly) {
     throw failed(`The backend has no stack ${request.stack}, and spec.useLocalStackOnly forbids creating it`);
   }
-  if (!state) await stack.create();
+  if (!state) await createStack(update, request.secretsProvider);
 
   const pending = state?.pending ?? [];
   const clears = pending.length > 0 && operation !== 'preview';
-  if (clears && clearPending !== 'always' && clearPending !== state!.token) {
+  // A refresh finds out what became of a resource whose id is in the state. A create may have made one that has none.
+  const isCreating = pending.some(({ type }) => type === 'creating');
+  if (clears && isCreating && clearPending !== 'always' && clearPending !== state!.token) {
     throw new EarlyExit(
       { state: 'pending', operations: pending, token: state!.token },
       `An update ${update.target.isService ? 'is in progress or ' : ''}was cut off while ${listOf(pending)}. ` +
@@ -183,16 +194,13 @@ async function attempt(update: Update): Promise<Conclusion> {
 
   await configure(update, state);
   await update.install();
-  const common: StepOptions = {
-    configFile: update.configFile,
-    color: 'never',
-    userAgent: 'longshore',
-    message: request.message,
-    suppressOutputs: true,
-  };
   if (clears) {
     // A whole refresh would pass over spec.targets, and hide drift from expectNoRefreshChanges.
-    await stack.refresh({ ...common, clearPendingCreates: true, target: state!.unsettled });
+    await runStep(update, 'refresh', {
+      ...UNATTENDED,
+      'clear-pending-creates': isCreating,
+      target: state!.unsettled,
+    });
     notes.push({ reason: 'PendingOperationsCleared', message: `Cleared the record of ${listOf(pending)}` });
   } else if (pending.length > 0) {
     notes.push({
@@ -200,12 +208,33 @@ async function attempt(update: Update): Promise<Conclusion> {
       message: `An update is in progress or was cut off: ${listOf(pending)}`,
     });
   }
-  return perform(update, common);
+  return perform(update);
 }
 
-async function perform(update: Update, common: StepOptions): Promise<Conclusion> {
-  const { request, stack, redactor } = update;
-  const { operation, refresh, targets: target, targetDependents } = request;
+/** Resolves to what the command printed. */
+async function runStep(
+  { cli, request, configFile }: Update,
+  command: Operation | 'refresh',
+  own: Flags,
+): Promise<string> {
+  const common = {
+    stack: request.stack,
+    'config-file': configFile,
+    message: request.message,
+    parallel: Math.max(request.parallel ?? 0, 0),
+    color: 'never',
+    'suppress-outputs': true,
+    // The backend's history shows these two.
+    'exec-kind': 'auto.local',
+    'exec-agent': 'longshore',
+  };
+  return (await cli([command, ...flags({ ...own, ...common })])).stdout;
+}
+
+async function perform(update: Update): Promise<Conclusion> {
+  const { request, cli, redactor } = update;
+  const { operation, refresh, targets: target } = request;
+  const applying = { ...UNATTENDED, 'continue-on-error': request.continueOnError };
   const done = (stdout: string, message: string): Conclusion & { state: 'succeeded' } => {
     const changes = /^Resources:\n((?: +\S.*\n)+)/m.exec(stdout)?.[1]?.match(/\d+ (to )?[a-z]+$/gm);
     return {
@@ -216,22 +245,30 @@ async function perform(update: Update, common: StepOptions): Promise<Conclusion>
   };
 
   if (operation === 'destroy') {
-    const { stdout } = await stack.destroy({
-      ...common,
+    const stdout = await runStep(update, 'destroy', {
+      ...applying,
       refresh,
-      runProgram: request.runProgram || undefined,
+      'run-program': request.runProgram,
     });
     await request.onEmptied?.(update.target.id);
-    await stack.remove();
+    if (!request.keepsStack) await cli(['stack', 'rm', '--yes', '--preserve-config', request.stack]);
     return done(stdout, 'The stack was destroyed');
   }
   const refreshesApart = request.expectNoRefreshChanges;
   // A real refresh would record the change before it fails, and the retry would then find none.
-  if (refreshesApart) await stack.refresh({ ...common, target, expectNoChanges: true, previewOnly: true });
-  const options = { ...common, refresh: refresh && !refreshesApart, target, targetDependents };
-  if (operation === 'preview') return done((await stack.preview(options)).stdout, 'The preview succeeded');
+  if (refreshesApart)
+    await runStep(update, 'refresh', { 'preview-only': true, 'expect-no-changes': true, target });
+  const options = {
+    refresh: refresh && !refreshesApart,
+    target,
+    'target-dependents': request.targetDependents,
+    replace: request.replace,
+    'expect-no-changes': request.expectNoChanges,
+  };
+  if (operation === 'preview')
+    return done(await runStep(update, 'preview', options), 'The preview succeeded');
   await request.onUp?.(update.project.info, update.target.id);
-  const { stdout } = await stack.up(options);
+  const stdout = await runStep(update, 'up', { ...applying, ...options });
   const outputs = publicOutputs((await readState(update))?.outputs ?? {}, redactor);
   return { ...done(stdout, 'The update succeeded'), outputs };
 }

@@ -1,5 +1,5 @@
 import { mkdirSync, mkdtempSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { hostname, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
@@ -7,7 +7,7 @@ import { findTarget } from '../../../../functions/stack/pulumi/backend.ts';
 import { Claims, parseLocks } from '../../../../functions/stack/pulumi/claims.ts';
 import { CommandFailure } from '../../../../functions/stack/pulumi/cli.ts';
 import { checkVariables } from '../../../../functions/stack/pulumi/environment.ts';
-import { readPulumiSettings, runPulumi } from '../../../../functions/stack/pulumi/index.ts';
+import { endClaims, readPulumiSettings, runPulumi } from '../../../../functions/stack/pulumi/index.ts';
 import { openProject } from '../../../../functions/stack/pulumi/project.ts';
 import { Redactor, secretsInUrl } from '../../../../functions/stack/pulumi/redactor.ts';
 import { checkKeys, composeStackFile } from '../../../../functions/stack/pulumi/stack-file.ts';
@@ -196,51 +196,112 @@ test('consent to clear pending operations does not cover a later interruption', 
 });
 
 describe('the steps of an update', () => {
-  /** Records what Pulumi is asked to do with a stack in this state. */
-  async function stepsOf(request: object, deployment: object, conflict?: string) {
-    const steps: [string, any][] = [];
-    const step = (name: string) => async (options: unknown) => {
-      steps.push([name, options]);
-      if (conflict && steps.length === 1) throw new CommandFailure(name, { stderr: conflict } as any);
-      return { stdout: '' };
-    };
+  const COMMON = /^--(stack|config-file|color|suppress-outputs|exec-kind|exec-agent)\b/;
+
+  /** The commands that Pulumi is given for a stack in this state, without exports and the flags that all steps have. */
+  async function stepsOf(request: object, deployment: object = {}, conflict?: string, more = {}) {
+    const steps: string[] = [];
     const directory = directoryWith({ 'Pulumi.yaml': 'name: site\nruntime: go' });
     await runUpdate({
+      settings: {},
       request: { operation: 'up', stack: 'dev', project: directory, inputs, ...request },
       project: await openProject(directory),
       target: { name: 'dev' },
-      cli: async (args) =>
-        args[1] === 'init' ? step('init')(args) : { stdout: JSON.stringify({ deployment }) },
-      stack: Object.fromEntries(['up', 'preview', 'refresh', 'cancel'].map((name) => [name, step(name)])),
+      async cli(args) {
+        if (args[1] === 'export') return { stdout: JSON.stringify({ deployment }) };
+        steps.push(args.filter((arg) => !COMMON.test(arg)).join(' '));
+        if (conflict && steps.length === 1) throw new CommandFailure(args[0], { stderr: conflict } as any);
+        return { stdout: '' };
+      },
       claims: new Claims(),
       configFile: join(directory, 'config.yaml'),
       install: async () => {},
       notes: [],
+      ...more,
     } as any);
     return steps;
   }
 
-  test('probe with the key service, and clear pending operations without hiding drift', async () => {
-    const deployment = {
-      secrets_providers: { type: 'cloud', state: { url: 'awskms://a' } },
-      resources: ['pulumi:pulumi:Stack', 'changed', 'other'].map((type) => ({ type, urn: type })),
-      pending_operations: ['changed', 'new'].map((urn) => ({ type: 'updating', resource: { urn } })),
-    };
-    expect(await stepsOf({ clearPending: 'always', expectNoRefreshChanges: true }, deployment)).toMatchObject(
-      [
-        ['init', ['stack', 'init', 'dev', '--secrets-provider=awskms://a']],
-        ['refresh', { clearPendingCreates: true, target: ['pulumi:pulumi:Stack', 'changed'] }],
-        ['refresh', { expectNoChanges: true, previewOnly: true }],
-        ['up', {}],
-      ],
-    );
+  const cutOff = (...types: string[]) => ({
+    secrets_providers: { type: 'cloud', state: { url: 'awskms://a' } },
+    resources: ['pulumi:pulumi:Stack', 'changed', 'other'].map((type) => ({ type, urn: type })),
+    pending_operations: types.map((type) => ({
+      type,
+      resource: { urn: type === 'creating' ? 'new' : 'changed' },
+    })),
   });
 
+  test('probe with the key service, and clear pending operations without hiding drift', async () => {
+    const request = { clearPending: 'always', expectNoRefreshChanges: true };
+    expect(await stepsOf(request, cutOff('updating', 'creating'))).toEqual([
+      'stack init dev --secrets-provider=awskms://a',
+      'refresh --yes --skip-preview --clear-pending-creates --target=pulumi:pulumi:Stack --target=changed',
+      'refresh --preview-only --expect-no-changes',
+      'up --yes --skip-preview',
+    ]);
+  });
+
+  test.each(['updating', 'deleting', 'reading', 'importing'])(
+    'clear a pending %s unasked, unless a create is pending too',
+    async (type) => {
+      const notes = [];
+      expect(await stepsOf({}, cutOff(type), undefined, { notes })).toContain(
+        'refresh --yes --skip-preview --target=pulumi:pulumi:Stack --target=changed',
+      );
+      expect(notes).toEqual([
+        { reason: 'PendingOperationsCleared', message: `Cleared the record of ${type} changed` },
+      ]);
+      await expect(stepsOf({}, cutOff(type, 'creating'))).rejects.toMatchObject({
+        ending: { state: 'pending' },
+      });
+    },
+  );
+
+  test('each take the options that apply to them, and no text becomes a flag', async () => {
+    const options = {
+      parallel: 2,
+      replace: ['--a', 'b,c'],
+      targets: ['-t'],
+      message: '--help',
+      expectNoChanges: true,
+      continueOnError: true,
+    };
+    const [planned, common] = [
+      '--target=-t --replace=--a --replace=b,c --expect-no-changes',
+      '--message=--help --parallel=2',
+    ];
+    expect(await stepsOf(options)).toEqual([
+      `up --yes --skip-preview --continue-on-error ${planned} ${common}`,
+    ]);
+    expect(await stepsOf({ ...options, operation: 'preview' })).toEqual([`preview ${planned} ${common}`]);
+    expect(await stepsOf({ ...options, operation: 'destroy', keepsStack: true })).toEqual([
+      `destroy --yes --skip-preview --continue-on-error ${common}`,
+    ]);
+    expect(await stepsOf({ operation: 'destroy', parallel: -1, runProgram: true })).toEqual([
+      'destroy --yes --skip-preview --run-program',
+      'stack rm --yes --preserve-config dev',
+    ]);
+  });
+
+  const lockedBy = (host: string) =>
+    `the stack is currently locked by 1 lock(s).\n  s3://b/one.json?region=a: created by a@${host} (pid ${process.pid}) at ${new Date().toISOString()}`;
+
   test('of a preview release a lock that a person names', async () => {
-    const conflict =
-      'the stack is currently locked by 1 lock(s).\n  s3://b/one.json: created by a@pod (pid 7) at 2025-01-02T03:04:05Z';
-    const steps = await stepsOf({ operation: 'preview', unlock: 'one' }, {}, conflict);
-    expect(steps.map(([name]) => name)).toEqual(['preview', 'cancel', 'preview']);
+    const steps = await stepsOf({ operation: 'preview', unlock: 'one' }, {}, lockedBy('pod'));
+    expect(steps).toEqual(['preview', 'cancel --yes', 'preview']);
+  });
+
+  test('in a pod release the lock of a terminated container, and not one that it inherited', async () => {
+    const killed = new Claims();
+    await killed.add(process.pid);
+    await killed.close();
+    const after = (text?: string) =>
+      stepsOf({}, {}, lockedBy(hostname()), { settings: { isInPod: true }, claims: new Claims(text, true) });
+    expect(await after(endClaims(killed.text, undefined))).toContain('cancel --yes');
+    await expect(after(endClaims(killed.text, killed.text))).rejects.toThrow(
+      'whose pod is not known to have ended',
+    );
+    expect(endClaims(undefined, killed.text)).toBeUndefined();
   });
 
   test('do not begin with a credential in the secrets provider', async () => {
@@ -264,10 +325,10 @@ describe('the steps of an update', () => {
 });
 
 test('wrong variables, keys and settings are refused by name', () => {
-  expect(() => checkVariables({ PULUMI_HOME: '/' })).toThrow('cannot set the variable PULUMI_HOME');
-  expect(() => checkVariables({ 'a.b': '' })).toThrow('"a.b" must be named');
-  expect(() => checkVariables({ A: 'a\0' })).toThrow('A holds a NUL');
-  expect(() => checkVariables({ A: 'é'.repeat(70_000) })).toThrow('A is larger');
+  expect(() => checkVariables({ PULUMI_HOME: '/' }, false)).toThrow('cannot set the variable PULUMI_HOME');
+  expect(() => checkVariables({ 'a.b': '' }, false)).toThrow('"a.b" must be named');
+  expect(() => checkVariables({ A: 'a\0' }, false)).toThrow('A holds a NUL');
+  expect(() => checkVariables({ A: 'é'.repeat(70_000) }, false)).toThrow('A is larger');
   expect(() => checkKeys({ ...inputs, secrets: { 'a:b:c': '' } })).toThrow('"a:b:c" must be');
   expect(() => readPulumiSettings({ LONGSHORE_STACK_PASS_ENV: 'A,REDIS_URL' })).toThrow(
     'cannot pass REDIS_URL',
