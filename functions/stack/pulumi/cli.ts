@@ -11,7 +11,8 @@ import type { EngineContext } from './types.ts';
  */
 const LOCKING = /^(up|refresh|destroy|cancel|stack (init|rm))( |$)/;
 const MAX_OUTPUT_BYTES = 256 * 2 ** 20;
-const NOISE = /^(@ |Outputs:|Resources:|Duration:)/;
+/** What follows the diagnostics. The offer of Pulumi Cloud's assistant has a link that differs each time. */
+const NOISE = /^(@ |Outputs:|Resources:|Duration:| {4}\[Pulumi (Copilot|Neo)\])/;
 
 /** A command that did not succeed. Its output may hold secrets, so the message has none of it. */
 export class CommandFailure extends Error {
@@ -26,7 +27,7 @@ export class CommandFailure extends Error {
   }
 
   /** Only the CLI writes to standard error. What a program prints goes to standard output. */
-  says(pattern: RegExp): boolean {
+  private says(pattern: RegExp): boolean {
     return pattern.test(this.result.stderr);
   }
 
@@ -34,6 +35,14 @@ export class CommandFailure extends Error {
     return this.says(
       /the stack is currently locked by|\[409\] Conflict: Another update is currently in progress/,
     );
+  }
+
+  get isStackAbsent(): boolean {
+    return this.says(/^error: no stack named .* found/m);
+  }
+
+  get isStackPresent(): boolean {
+    return this.says(/^error: .*stack .* already exists/m);
   }
 
   get isSourceAtFault(): boolean {
@@ -104,7 +113,7 @@ export function openCli({ ctx, settings, directory, env, claims, saveClaims, tim
         beforeStart: locks ? claim : undefined,
         timeout: deadline && Math.max(1, deadline - startedAt),
         maxOutput: MAX_OUTPUT_BYTES,
-        // Pulumi then finishes the steps that it has begun, saves the state and unlocks. SIGTERM would do none of it.
+        // Pulumi then finishes the steps that it has begun, saves the state and unlocks. Older CLIs die of SIGTERM.
         stopSignal: 'SIGINT',
         killAfter: settings.stopTimeout,
       })

@@ -4,6 +4,8 @@ export const MASK = '[secret]';
 const SHORTEST_IN_MESSAGE = 4;
 const SHORTEST_IN_OUTPUT = 8;
 const SHORTEST_LINE = 16;
+/** Pulumi prints a backend's URL encoded anew, and any parameter of it may be a credential. */
+const STORAGE_URL = /\b((?:s3|gs|azblob|postgres|file):\/\/)([^\s/?]*@)?([^\s?]*)(\?\S*[^\s"',:])?/gi;
 
 /** The passwords and tokens in a URL, both encoded and decoded. */
 export function secretsInUrl(text: string | undefined): string[] {
@@ -26,7 +28,11 @@ export class Redactor {
   }
 
   message(text: string): string {
-    return this.mask(text, SHORTEST_IN_MESSAGE);
+    return this.mask(text, SHORTEST_IN_MESSAGE).replace(
+      STORAGE_URL,
+      (_, scheme: string, login: string | undefined, place: string, query: string | undefined) =>
+        `${scheme}${login ? `${MASK}@` : ''}${place}${query ? `?${MASK}` : ''}`,
+    );
   }
 
   output(text: string): string {

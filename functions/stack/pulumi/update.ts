@@ -56,6 +56,11 @@ export function permalinkIn(stdout: string): string | undefined {
   return /^(?:View Live|View in Browser|Permalink)[^:\n]*: (https?:\/\/\S{1,500})\s*$/m.exec(stdout)?.[1];
 }
 
+/** The counts of the summary, such as `2 created`, without their sum. */
+export function changesIn(stdout: string): string[] {
+  return /^Resources:\n((?: +\S.*\n)+)/m.exec(stdout)?.[1]?.match(/\d+ (?!changes)(to )?[a-z]+$/gm) ?? [];
+}
+
 const isConflict = (error: unknown): error is CommandFailure =>
   error instanceof CommandFailure && error.isConflict;
 
@@ -117,7 +122,7 @@ async function readState({ cli, request }: Update): Promise<State | undefined> {
   try {
     return parseState((await cli(['stack', 'export', '--stack', request.stack])).stdout);
   } catch (error) {
-    if (error instanceof CommandFailure && error.says(/^error: no stack named .* found/m)) return undefined;
+    if (error instanceof CommandFailure && error.isStackAbsent) return undefined;
     throw error;
   }
 }
@@ -138,7 +143,7 @@ async function readSettledState(update: Update): Promise<State | undefined> {
   // Newer CLIs set up encryption first, and would ask a stack that uses a key service for a passphrase.
   const url = state.secretsProvider?.type === 'cloud' ? state.secretsProvider.state?.url : undefined;
   await createStack(update, secretsInUrl(url).length === 0 ? url : undefined).catch((error: unknown) => {
-    if (!(error instanceof CommandFailure && error.says(/already exists/))) throw error;
+    if (!(error instanceof CommandFailure && error.isStackPresent)) throw error;
   });
   update.claims.keepFor([]);
   return readState(update);
@@ -236,11 +241,11 @@ async function perform(update: Update): Promise<Conclusion> {
   const { operation, refresh, targets: target } = request;
   const applying = { ...UNATTENDED, 'continue-on-error': request.continueOnError };
   const done = (stdout: string, message: string): Conclusion & { state: 'succeeded' } => {
-    const changes = /^Resources:\n((?: +\S.*\n)+)/m.exec(stdout)?.[1]?.match(/\d+ (to )?[a-z]+$/gm);
+    const changes = changesIn(stdout);
     return {
       state: 'succeeded',
       permalink: permalinkIn(stdout),
-      message: changes ? `${message}: ${changes.join(', ')}` : message,
+      message: changes.length > 0 ? `${message}: ${changes.join(', ')}` : message,
     };
   };
 

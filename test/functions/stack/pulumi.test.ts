@@ -1,5 +1,5 @@
 // What only the real CLI can show of the engine. The life of a Stack is in controllers.test.ts.
-import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, test, vi } from 'vitest';
@@ -102,6 +102,45 @@ test('drift fails a run that expects none, and is mended only within the targets
   };
   expect(await within('pulumi:pulumi:Stack::site-drifting')).toEqual(['succeeded', 'changed by hand']);
   expect(await within('pulumi-python:dynamic:Resource::page')).toEqual(['succeeded', 'hello']);
+});
+
+test("in a pod the environment is the container's, and a cut-off update needs no person", async ({
+  expect,
+}) => {
+  const { PATH, HOME } = pulumi.cliEnv;
+  const inPod = {
+    isInPod: true,
+    settings: { LONGSHORE_PULUMI: 'pulumi' },
+    config: { ...pulumi.config('pod'), report: join(pulumi.world, 'pod.json') },
+    env: { PATH, HOME, TMPDIR: pulumi.world, 'ill.formed': 'name' },
+    message: '--help',
+    parallel: 1,
+    continueOnError: true,
+  };
+  expect(await runEngine(pulumi, 'pod', { ...inPod, env: { PATH: pulumi.world } })).toMatchObject({
+    message: expect.stringContaining("The pod's image must have Pulumi"),
+  });
+  expect(await runEngine(pulumi, 'pod', { ...inPod, backend: `file://${pulumi.world}` })).toMatchObject({
+    reason: 'SpecInvalid',
+    message: expect.stringContaining('Mount a volume that outlives the pod'),
+  });
+  expect(await runEngine(pulumi, 'pod', inPod)).toMatchObject({ message: 'The update succeeded: 2 created' });
+  expect(JSON.parse(pulumi.read('pod.json')!).env).toMatchObject({
+    HOME,
+    TMPDIR: pulumi.world,
+    USER: 'longshore',
+  });
+
+  const file = join(new URL(pulumi.backend).pathname, '.pulumi/stacks/site/pod.json');
+  const saved = JSON.parse(readFileSync(file, 'utf8'));
+  const { latest } = saved.checkpoint;
+  latest.pending_operations = [{ type: 'updating', resource: latest.resources.at(-1) }];
+  writeFileSync(file, JSON.stringify(saved));
+  expect(await runEngine(pulumi, 'pod', { ...inPod, operation: 'destroy', keepsStack: true })).toMatchObject({
+    state: 'succeeded',
+    notes: [{ reason: 'PendingOperationsCleared' }],
+  });
+  expect([pulumi.steps('pod'), pulumi.hasStack('pod')]).toEqual([['create', 'delete'], true]);
 });
 
 test('an absent stack is neither created against orders nor destroyed', async ({ expect }) => {

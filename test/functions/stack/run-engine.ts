@@ -4,11 +4,24 @@ import { localLeaseStore, RunResources } from '../../../worker/reconcile/run-res
 import type { PulumiFixture } from '../../support/pulumi.ts';
 
 export type Changes = Partial<Omit<PulumiRequest, 'inputs'>> &
-  Partial<PulumiRequest['inputs']> & { settings?: Record<string, string>; passphraseFile?: string };
+  Partial<PulumiRequest['inputs']> & {
+    settings?: Record<string, string>;
+    passphraseFile?: string;
+    isInPod?: boolean;
+  };
 
 /** `commands` gains the arguments of each call of the CLI. */
 export async function runEngine(pulumi: PulumiFixture, stack: string, changes: Changes = {}) {
-  const { config = {}, secrets = {}, env, sensitive = [], settings, passphraseFile, ...rest } = changes;
+  const {
+    config = {},
+    secrets = {},
+    env,
+    sensitive = [],
+    settings,
+    passphraseFile,
+    isInPod = false,
+    ...rest
+  } = changes;
   const key: Record<string, string> = passphraseFile
     ? { PULUMI_CONFIG_PASSPHRASE_FILE: passphraseFile }
     : { PULUMI_CONFIG_PASSPHRASE: pulumi.passphrase };
@@ -32,7 +45,7 @@ export async function runEngine(pulumi: PulumiFixture, stack: string, changes: C
   try {
     const outcome = await runPulumi(
       { ...methods, exec, log, signal, cluster: { name: 'default' } as any },
-      readPulumiSettings({ ...pulumi.env, ...settings }),
+      { ...readPulumiSettings({ ...pulumi.env, ...settings }), isInPod },
       {
         operation: 'up',
         namespace: 'default',
