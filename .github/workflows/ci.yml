@@ -74,8 +74,7 @@ jobs:
           "${confined[@]}" longshore:tools --version
           "${confined[@]}" --entrypoint sh longshore:tools -exc '
             trivy --version; pulumi version; git --version; ssh -V
-            command -v pulumi-language-nodejs; command -v pulumi-language-yaml
-            node --require @pulumi/pulumi/automation/index.js --eval 0'
+            command -v pulumi-language-nodejs; command -v pulumi-language-yaml'
       - if: github.ref_type == 'tag'
         run: docker save --output images.tar longshore:latest longshore:tools
       - if: github.ref_type == 'tag'

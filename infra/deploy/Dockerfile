@@ -1,21 +1,13 @@
 # From the repository's root: docker build --file infra/deploy/Dockerfile --tag longshore .
 # The targets are `longshore` (the default), `tools` and `control-plane`. See docs/start/compose.md.
 
-# Each of these three stages adds to the packages of the one before.
 FROM node:24 AS dependencies
 ENV npm_config_ignore_scripts=true npm_config_cache=/downloads
 WORKDIR /app
 COPY package.json package-lock.json ./
 RUN npm ci --omit=dev && rm -rf /downloads
 
-# Pulumi's SDK is locked as a development dependency. Here it becomes a real one, at the same version.
-FROM dependencies AS dependencies-with-pulumi
-RUN npm pkg set "dependencies.@pulumi/pulumi=$(node --print "require('./package.json').devDependencies['@pulumi/pulumi']")" \
- && npm pkg delete devDependencies peerDependencies peerDependenciesMeta \
- && npm install && rm -rf /downloads
-
-FROM dependencies-with-pulumi AS build
-COPY package.json package-lock.json ./
+FROM dependencies AS build
 RUN npm install --no-save && rm -rf /downloads
 COPY . .
 RUN npm run build
@@ -54,7 +46,7 @@ FROM base AS tools
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates git openssh-client \
  && rm -rf /var/lib/apt/lists/*
-COPY --from=dependencies-with-pulumi /app/node_modules node_modules
+COPY --from=dependencies /app/node_modules node_modules
 COPY --from=fetcher /trivy /usr/local/bin
 # conda-forge has the CLI, but not the hosts for Node.js and YAML programs.
 COPY --from=pulumi/pulumi-base:3.248.0 /pulumi/bin /usr/local/bin

@@ -136,8 +136,7 @@ test('each program of the `tools` image runs, confined as the chart confines it'
     '--network=none',
   ];
   const script = `export PULUMI_SKIP_UPDATE_CHECK=true
-    longshore --version; trivy --version; pulumi version; git --version; ssh -V
-    node --require @pulumi/pulumi/automation/index.js --eval 0; id -u`;
+    longshore --version; trivy --version; pulumi version; git --version; ssh -V; id -u`;
   const output = await host.run([
     'docker',
     'run',

@@ -101,7 +101,7 @@ describe('the packed package', () => {
     expect(manifest.dependencies).toHaveProperty([CLIENT]);
   });
 
-  it('loads every bundled function without Pulumi', () => useFunctions(installation));
+  it('loads every bundled function', () => useFunctions(installation));
 
   it('runs `dev`, with its examples and the console', () =>
     useDev(installation, /RoleBinding web-staging\//));

@@ -75,7 +75,7 @@ export async function useRun(installation: Installation, plane: ControlPlane): P
   });
 }
 
-/** Every bundled function loads, `stack` too, though Pulumi's SDK is not installed. */
+/** Every bundled function loads. */
 export async function useFunctions({ shell, program, cwd }: Installation): Promise<void> {
   const functions = 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack';
   const crds = await shell.run(cwd, program, 'manifests', 'crds', '--functions', functions);

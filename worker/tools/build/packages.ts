@@ -5,8 +5,8 @@ import { dirname, join } from 'node:path';
 import { HOME } from '../../model/release.ts';
 import type { Files } from './folder.ts';
 
-/** Longshore needs these packages only for types, to compile TypeScript, or for `stack`. */
-const UNUSED = ['@kubernetes/client-node', '@pulumi/pulumi', 'esbuild', 'tsx'];
+/** Longshore needs these packages only for types, or to compile TypeScript. */
+const UNUSED = ['@kubernetes/client-node', 'esbuild', 'tsx'];
 /** What no running program reads, and where credentials are kept. */
 const LEFT_OUT = /^(node_modules|\.git|\.npmrc|\.env(\..*)?|\.kube|.*\.([cm]?ts|[cm]?[jt]s\.map))$/;
 

@@ -106,11 +106,6 @@ describe('the Dockerfile', () => {
     for (const path of sources) expect(allowed).toContain(path.split('/')[0]);
     expect([...sources, ...allowed].filter((path) => !existsSync(join(ROOT, path)))).toEqual([]);
   });
-
-  it("takes Pulumi's CLI from the release of its SDK", () => {
-    const { version } = JSON.parse(read('package-lock.json')).packages['node_modules/@pulumi/pulumi'];
-    expect(dockerfile).toContain(`--from=pulumi/pulumi-base:${version} `);
-  });
 });
 
 describe('the GitHub workflow', () => {
