@@ -1,5 +1,6 @@
-// The function `stack` keeps Pulumi Stacks deployed. reconcile.ts decides whether a Stack is due, sources/ fetches its
-// program, inputs/ resolves its configuration, pulumi/ runs the CLI, and update.ts records the result.
+// The function `stack` keeps Pulumi Stacks deployed. reconcile.ts decides whether a Stack is due, sources/ finds its
+// program, and inputs/ resolves its configuration. pod/ or local-runner.ts then has execute.ts make the update, in which
+// pulumi/ runs the CLI, and progress.ts records the result.
 import { isDeepStrictEqual } from 'node:util';
 import {
   annotationsChanged,
@@ -18,12 +19,14 @@ import {
 } from 'longshore';
 import { finalize } from './finalize.ts';
 import { isUnfinished } from './history.ts';
+import { podController } from './pod/controller.ts';
+import { POD_DECLARATIONS, stackOfPod, StackPods } from './pod/kinds.ts';
 import { namesOf } from './prerequisites.ts';
 import { checkPulumi } from './pulumi/index.ts';
 import { reconcile } from './reconcile.ts';
 import { FINALIZER, Program, Stack } from './resources.ts';
-import { NO_ISOLATION, type Settings } from './settings.ts';
-import { FLUX_KINDS } from './sources/index.ts';
+import { deadlineOf, NO_ISOLATION, RUNNER, RUNNER_IMAGE, type Settings } from './settings.ts';
+import { FLUX_PERMISSION } from './sources/index.ts';
 import { checkSourceSettings } from './sources/settings.ts';
 
 /** Throws unless the Stacks that share these workers are of one namespace, or the operator has accepted the risk. */
@@ -31,14 +34,20 @@ export function checkIsolation({ namespaces, fleet }: Omit<Setup, 'works'>, { no
   if (noIsolation || (!fleet && namespaces?.length === 1)) return;
   const reach = fleet ? 'several clusters' : namespaces?.length ? 'several namespaces' : 'every namespace';
   throw new Error(
-    `The function stack would run the programs of ${reach} in the same workers, where each can reach the others' ` +
+    `The local runner would run the programs of ${reach} in the same workers, where each can reach the others' ` +
       `secrets. Name one namespace of one cluster with --namespaces (WATCH_NAMESPACE), or set ${NO_ISOLATION}=true`,
   );
 }
 
 export async function checkSetup(setup: Setup, settings: Settings): Promise<void> {
-  checkIsolation(setup, settings);
-  if (setup.works) await Promise.all([checkSourceSettings(settings.sources), checkPulumi(settings.pulumi)]);
+  if (settings.runner === 'local') checkIsolation(setup, settings);
+  if (!setup.works) return;
+  await checkSourceSettings(settings.sources);
+  if (settings.runner === 'local') return checkPulumi(settings.pulumi);
+  if (settings.runnerImage) return;
+  throw new Error(
+    `The function stack runs each update in a pod, so ${RUNNER_IMAGE} must name Longshore's image \`tools\`. To run Pulumi in the workers, set ${RUNNER}=local`,
+  );
 }
 
 const byPrerequisite = defineIndex(Stack, 'prerequisite', namesOf);
@@ -65,7 +74,13 @@ function prerequisiteStateOf(stack: Stack): unknown[] {
 
 const specOrAnnotationsChanged = anyOf<Stack>(generationChanged, annotationsChanged);
 
-export function stackController(settings: Settings): Controller {
+export function stackControllers(settings: Settings): Controller[] {
+  const isLocal = settings.runner === 'local';
+  return [stackController(settings), programController(isLocal), ...(isLocal ? [] : [podController])];
+}
+
+function stackController(settings: Settings): Controller {
+  const isLocal = settings.runner === 'local';
   return defineController({
     name: 'stack',
     for: Stack,
@@ -83,17 +98,25 @@ export function stackController(settings: Settings): Controller {
         ),
         map: referrers(byPrerequisite),
       }),
+      ...(isLocal ? [] : [on(StackPods, { map: stackOfPod })]),
     ],
     indexes: [byPrerequisite, byProgram],
-    readsLive: [Secret, ConfigMap, ...FLUX_KINDS],
+    readsLive: [Secret, ConfigMap, ...(isLocal ? [] : POD_DECLARATIONS.readsLive)],
+    writesLive: isLocal ? [] : POD_DECLARATIONS.writesLive,
+    permissions: [FLUX_PERMISSION],
     finalizer: FINALIZER,
-    dedicated: true,
+    dedicated: isLocal,
     checkSetup: (setup) => checkSetup(setup, settings),
     // A Stack that the settings made stall is tried again when they change.
-    settings: [settings.pulumi.program, settings.pulumi.stateDirs, settings.sources.localRepositories],
+    settings: [
+      settings.runner,
+      settings.image,
+      settings.pulumi.program,
+      settings.pulumi.stateDirs,
+      settings.sources.localRepositories,
+    ],
     concurrency: settings.concurrency,
-    // Only a backstop: the source's steps and the update have limits of their own.
-    timeout: settings.timeout + settings.pulumi.stopTimeout + 3 * settings.sources.timeout,
+    timeout: isLocal ? deadlineOf(settings) : undefined,
     backoff: { initial: 1000 },
     reconcile: (stack, ctx) => reconcile(stack, ctx, settings),
     finalize: (stack, ctx) => finalize(stack, ctx, settings),
@@ -101,17 +124,18 @@ export function stackController(settings: Settings): Controller {
 }
 
 /** Stacks read a Program directly, so this controller only marks it as observed. */
-export const programController = defineController({
-  name: 'stack-program',
-  for: Program,
-  when: generationChanged,
-  dedicated: true,
-  // The operator's CRD has no conditions, so a standard status would never look written.
-  standardStatus: false,
-  reconcile({ metadata: { generation }, status }) {
-    if (status?.observedGeneration === generation) return undefined;
-    // Any artifact that the Pulumi operator published is of an older generation now.
-    const seen = { observedGeneration: generation, artifact: undefined };
-    return { status: seen, conditions: [{ type: 'Ready', status: true, reason: 'Observed' }] };
-  },
-});
+const programController = (dedicated: boolean): Controller =>
+  defineController({
+    name: 'stack-program',
+    for: Program,
+    when: generationChanged,
+    dedicated,
+    // The operator's CRD has no conditions, so a standard status would never look written.
+    standardStatus: false,
+    reconcile({ metadata: { generation }, status }) {
+      if (status?.observedGeneration === generation) return undefined;
+      // Any artifact that the Pulumi operator published is of an older generation now.
+      const seen = { observedGeneration: generation, artifact: undefined };
+      return { status: seen, conditions: [{ type: 'Ready', status: true, reason: 'Observed' }] };
+    },
+  });

@@ -3,6 +3,8 @@ import { StackProblem } from './problem.ts';
 import type { ProjectInfo, PulumiOutcome } from './pulumi/types.ts';
 import type { Deployment, Stack } from './resources.ts';
 
+export type Deployed = Pick<Stack, 'status'>;
+
 const SKIP_DESTROY = 'set spec.destroyOnFinalize to false';
 
 export function without(deployments: Deployment[] | undefined, id: string): Deployment[] {
@@ -10,12 +12,12 @@ export function without(deployments: Deployment[] | undefined, id: string): Depl
 }
 
 /** The project to destroy next. The operator's CRD keeps only `projectInfo`. */
-export function deployedProjectOf({ status }: Stack): ProjectInfo | undefined {
+export function deployedProjectOf({ status }: Deployed): ProjectInfo | undefined {
   return status?.deployments?.at(-1)?.project ?? status?.projectInfo;
 }
 
 /** After an edit, the spec may name a stack that is someone else's. */
-export function checkDeployed({ status }: Stack, id: string): void {
+export function checkDeployed({ status }: Deployed, id: string): void {
   const deployments = status?.deployments ?? [];
   const latest = deployments.at(-1);
   if (!latest || deployments.some((deployment) => deployment.id === id)) return;
@@ -31,7 +33,7 @@ export function checkDeployed({ status }: Stack, id: string): void {
  * mount.
  */
 export function judgeAbsence(
-  { status }: Stack,
+  { status }: Deployed,
   outcome: PulumiOutcome,
   isBackendKnown: boolean,
 ): PulumiOutcome {

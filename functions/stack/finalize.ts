@@ -1,17 +1,18 @@
 // Destroys a deleted Stack's resources. A result with `requeueAfter` keeps the finalizer, and one without removes it.
 import type { Context, Stored } from 'longshore';
 import { conditionsAfter, reconciling } from './conditions.ts';
-import { deployedProjectOf, judgeAbsence } from './deployments.ts';
+import { deployedProjectOf } from './deployments.ts';
 import { isCurrent, isUnfinished, lastUpdateOf } from './history.ts';
 import { resolveInputs } from './inputs/index.ts';
+import { followPod } from './pod/follow.ts';
 import { StackProblem } from './problem.ts';
-import { readProject } from './pulumi/index.ts';
-import type { ProjectInfo, PulumiInputs } from './pulumi/types.ts';
+import type { PulumiInputs } from './pulumi/types.ts';
 import type { LastUpdate, Stack } from './resources.ts';
 import { withRequeue, readLive, type StackResult, report, reportProblem, type StackRun } from './run.ts';
 import { blockedDelayOf, repeatTimeOf } from './schedule.ts';
 import type { Settings } from './settings.ts';
-import { fetchSource, resolveRevision } from './sources/index.ts';
+import { type Origin, sourceOf } from './sources/index.ts';
+import { updateOptionsOf } from './templates.ts';
 import { checkSupported } from './unsupported.ts';
 import { reportDryRun, update } from './update.ts';
 
@@ -25,8 +26,10 @@ export async function finalize(
 ): Promise<StackResult> {
   const stack = await readLive(mirrored, ctx);
   if (!stack.metadata.deletionTimestamp) throw new Error('The Stack is not being deleted');
-  if (!stack.spec.destroyOnFinalize || stack.spec.preview) return RELEASE;
   const run = { stack, ctx, settings };
+  const unfinished = await followPod(run);
+  if (unfinished) return keepFinalizer(run, unfinished);
+  if (!stack.spec.destroyOnFinalize || stack.spec.preview) return RELEASE;
   const last = lastUpdateOf(stack);
   if (last?.type === 'destroy' && !isUnfinished(stack)) {
     if (last.state === 'succeeded' && !stack.status?.deployments?.length) return RELEASE;
@@ -43,24 +46,12 @@ export async function finalize(
 }
 
 async function destroy(run: StackRun): Promise<StackResult> {
-  const { stack, ctx } = run;
-  checkSupported(stack.spec);
+  const { stack, ctx, settings } = run;
+  checkSupported(stack.spec, settings.runner);
   const inputs = await inputsFor(run);
   if (ctx.dryRun) return withRequeue(blockedDelayOf(stack, Date.now()), reportDryRun(run, 'destroy', CAUSE));
-  const project = await projectFor(run);
-  const fallback =
-    typeof project === 'string' && !stack.spec.runProgram ? deployedProjectOf(stack) : undefined;
-  const namesBackend = (used: string | ProjectInfo): boolean =>
-    typeof used === 'string' || Boolean(stack.spec.backend || inputs.env.PULUMI_BACKEND_URL || used.backend);
-  const done = await update(run, {
-    operation: 'destroy',
-    project,
-    inputs,
-    commit: undefined,
-    cause: CAUSE,
-    fallback,
-    judge: (outcome, used) => judgeAbsence(stack, outcome, namesBackend(used)),
-  });
+  const origin = await originFor(run);
+  const done = await update(run, { operation: 'destroy', origin, inputs, commit: undefined, cause: CAUSE });
   if (!done.last) return keepFinalizer(run, done.report);
   if (done.last.state === 'failed') return retryLater(run, done.last, done.report);
   if (done.report.status?.deployments?.length) {
@@ -90,32 +81,24 @@ async function inputsFor({ stack, ctx }: StackRun): Promise<PulumiInputs> {
   try {
     return await resolveInputs(stack, ctx);
   } catch (error) {
-    if (!(error instanceof StackProblem) || stack.spec.runProgram) throw error;
+    if (!(error instanceof StackProblem) || updateOptionsOf(stack.spec).runProgram) throw error;
     return resolveInputs({ ...stack, spec: { ...stack.spec, configRef: {}, secretsRef: {} } }, ctx);
   }
 }
 
-/** The source is preferred, since it has the stack's settings file and what a dynamic provider needs. */
-async function projectFor({ stack, ctx, settings }: StackRun): Promise<string | ProjectInfo> {
+/** Undefined if the source is gone, and the destroy can do without it. */
+async function originFor({ stack, ctx, settings }: StackRun): Promise<Origin | undefined> {
   const { spec, status } = stack;
-  const known = deployedProjectOf(stack);
+  const isOptional = deployedProjectOf(stack) && !updateOptionsOf(spec).runProgram;
   const commit = status?.lastUpdate?.lastSuccessfulCommit;
   // The deployed commit is used, except with runProgram, where a new commit must be able to fix a failing destroy.
-  const isPinned = spec.projectRepo && commit && known && !spec.runProgram;
+  const isPinned = spec.projectRepo && commit && isOptional;
   try {
     const deployed = isPinned ? { ...stack, spec: { ...spec, branch: undefined, commit } } : stack;
-    const revision = await resolveRevision(deployed, ctx, settings.sources);
-    const { projectDir } = await fetchSource(revision, ctx, settings.sources);
-    if (!known) return projectDir;
-    const found = await readProject(projectDir).catch(() => undefined);
-    if (found?.name === known.name && (!known.backend || found.backend === known.backend)) return projectDir;
-    throw new StackProblem(
-      'SourceUnavailable',
-      `The source no longer has the project ${known.name} as it was deployed`,
-    );
+    return await (await sourceOf(deployed).resolve(ctx, settings.sources)).origin();
   } catch (error) {
-    if (!(error instanceof StackProblem) || !known || spec.runProgram) throw error;
+    if (!(error instanceof StackProblem) || !isOptional) throw error;
     ctx.log.info(`Destroying without the source: ${error.message}`);
-    return known;
+    return undefined;
   }
 }

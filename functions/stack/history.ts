@@ -54,6 +54,11 @@ export function endOf(last: LastUpdate): number {
   return Date.parse(last.lastResyncTime ?? '') || 0;
 }
 
+/** The name of the update that has begun, which is that of its pod if it has one. */
+export function currentNameOf(stack: Stack): string | undefined {
+  return isUnfinished(stack) ? stack.status?.currentUpdate?.name?.split(' ')[0] : undefined;
+}
+
 /**
  * The claims to backend locks (pulumi/claims.ts). They are appended to the update's name, since the Pulumi operator's
  * CRD would prune a new field.

@@ -1,4 +1,4 @@
-import { programController, stackController } from './controllers.ts';
+import { stackControllers } from './controllers.ts';
 import { readSettings } from './settings.ts';
 
-export default [stackController(readSettings(process.env)), programController];
+export default stackControllers(readSettings(process.env));

@@ -1,13 +1,16 @@
-export type StalledReason =
-  | 'SpecInvalid'
-  | 'CrossNamespaceRefForbidden'
-  | 'SourceUnavailable'
-  | 'PulumiVersionTooLow'
-  | 'UpdateConflict'
-  | 'UpdateFailed'
-  | 'PendingOperations'
-  | 'PrerequisiteCycle'
-  | 'CrdOutdated';
+export const STALLED_REASONS = [
+  'SpecInvalid',
+  'CrossNamespaceRefForbidden',
+  'SourceUnavailable',
+  'PulumiVersionTooLow',
+  'UpdateConflict',
+  'UpdateFailed',
+  'PendingOperations',
+  'PrerequisiteCycle',
+  'CrdOutdated',
+  'WorkspaceFailed',
+] as const;
+export type StalledReason = (typeof STALLED_REASONS)[number];
 
 /** Only an edit of the Stack fixes these, and an edit runs its key anyway. */
 const NEEDS_EDIT = new Set<StalledReason>(['SpecInvalid', 'CrossNamespaceRefForbidden', 'PrerequisiteCycle']);
@@ -34,3 +37,6 @@ export class StackProblem extends Error {
     this.retry = retry;
   }
 }
+
+export const invalid = (message: string): StackProblem => new StackProblem('SpecInvalid', message);
+export const unavailable = (message: string): StackProblem => new StackProblem('SourceUnavailable', message);

@@ -2,13 +2,14 @@ import { type Context, isApiError, NotSyncedError, type Stored } from 'longshore
 import { conditionsAfter, reconciling } from './conditions.ts';
 import { isCurrent, lastUpdateOf } from './history.ts';
 import { resolveInputs } from './inputs/index.ts';
+import { followPod } from './pod/follow.ts';
 import { readPrerequisites, unmetOf } from './prerequisites.ts';
 import { StackProblem } from './problem.ts';
 import { REQUEST_ANNOTATION, Stack } from './resources.ts';
 import { withRequeue, readLive, type StackResult, report, reportProblem, type StackRun } from './run.ts';
 import { decide, blockedDelayOf, idleDelayOf, resyncPeriodOf } from './schedule.ts';
 import type { Settings } from './settings.ts';
-import { fetchSource, resolveRevision, sourceOf } from './sources/index.ts';
+import { sourceOf } from './sources/index.ts';
 import { checkSupported } from './unsupported.ts';
 import { operationOf, reportDryRun, update } from './update.ts';
 
@@ -21,9 +22,11 @@ export async function reconcile(
   if (stack.metadata.deletionTimestamp) throw new NotSyncedError('The Stack is being deleted');
   const run = { stack, ctx, settings };
   await adoptRecord(run);
+  const unfinished = await followPod(run);
+  if (unfinished) return unfinished;
   let nextPoll: number | undefined;
   try {
-    checkSupported(stack.spec);
+    checkSupported(stack.spec, settings.runner);
     const { polls } = sourceOf(stack);
     if (polls) nextPoll = resyncPeriodOf(stack.spec);
     const result = await converge(run, polls);
@@ -50,7 +53,7 @@ async function adoptRecord(run: StackRun): Promise<void> {
 
 async function converge(run: StackRun, polls: boolean): Promise<StackResult> {
   const { stack, ctx, settings } = run;
-  const revision = await resolveRevision(stack, ctx, settings.sources);
+  const revision = await sourceOf(stack).resolve(ctx, settings.sources);
   const decision = decide(stack, revision.id, Date.now());
   if (!decision.run) {
     const { last } = decision;
@@ -63,10 +66,9 @@ async function converge(run: StackRun, polls: boolean): Promise<StackResult> {
   const operation = operationOf(run);
   const inputs = await resolveInputs(stack, ctx);
   if (ctx.dryRun) return reportDryRun(run, operation, cause);
-  const { projectDir: project } = await fetchSource(revision, ctx, settings.sources);
   const { report: result, last } = await update(run, {
     operation,
-    project,
+    origin: await revision.origin(),
     inputs,
     commit: revision.id,
     cause,

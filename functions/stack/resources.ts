@@ -88,10 +88,18 @@ const fields = z.object({
   retryOnUpdateConflict: flag('Keep trying while something else has locked the stack.'),
 
   paths: texts(UNSUPPORTED),
-  serviceAccountName: text(UNSUPPORTED),
-  workspaceTemplate: unsupported,
-  updateTemplate: unsupported,
-  workspaceReclaimPolicy: text('Only Delete is supported: no workspace outlives its update.'),
+  serviceAccountName: text("The account of the update's pod. Default: default."),
+  workspaceTemplate: z
+    .looseObject({})
+    .optional()
+    .describe("Shapes the update's pod: its image, env, resources and podTemplate."),
+  updateTemplate: z
+    .looseObject({})
+    .optional()
+    .describe("Options of Pulumi's update, such as parallel or replace."),
+  workspaceReclaimPolicy: text(
+    'Retain, the default, keeps an ended pod until the next update. Delete removes it after a success.',
+  ),
 });
 
 // Loose, so that an unknown field stalls the Stack, where the API server would drop it.
@@ -117,9 +125,13 @@ const lastUpdate = z
   })
   .partial();
 
-const projectInfo = z.object({ name: z.string(), runtime: z.string(), backend: z.string().optional() });
+export const projectInfo = z.object({
+  name: z.string(),
+  runtime: z.string(),
+  backend: z.string().optional(),
+});
 
-const deployment = z.object({
+export const deployment = z.object({
   id: z.string().describe('A digest of the backend, project and stack.'),
   stack: z.string(),
   project: projectInfo,
@@ -177,6 +189,7 @@ export const Stack = dropFields(
     deprecated: 'pulumi.com/v1alpha1 Stack is deprecated. Use pulumi.com/v1.',
   }),
   ...PRIVATE_FIELDS.map((field) => `spec.${field}`),
+  'status.outputs',
 );
 
 const program = defineResource({

@@ -9,7 +9,7 @@ export type StackResult = Result<Stack>;
 
 /** One reconcile of a Stack. */
 export interface StackRun {
-  /** As the API server had it at the start. */
+  /** As the API server had it at the start. `followPod` adds the result of a pod that has ended. */
   stack: Stored<Stack>;
   ctx: Context;
   settings: Settings;

@@ -36,7 +36,7 @@ export function decide(stack: Stack, revision: string, now: number): Decision {
   if (!last) return because('the Stack is new');
   if (last.generation !== stack.metadata.generation) return because('the spec has changed');
   if (!isCurrent(last, stack)) return because('a run was requested');
-  if (last.lastAttemptedCommit !== revision) return because('the source has changed');
+  if ((last.lastAttemptedCommit ?? '') !== revision) return because('the source has changed');
   if (now < repeatTimeOf(stack.spec, last)) return { run: false, last };
   return because(last.state === 'succeeded' ? 'a resync is due' : 'the last attempt failed');
 }

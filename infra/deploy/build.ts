@@ -98,7 +98,7 @@ function manifestOf(folder: string): { name: string; version: string; dependenci
 }
 
 /** The name, version and licence of each package that a bundle holds. It throws for one that has no licence file. */
-function licencesOf({ inputs }: Metafile): string {
+function licencesOf(inputs: Metafile['inputs']): string {
   const folders = Object.keys(inputs).flatMap(
     (path) => /.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? [],
   );
@@ -111,7 +111,7 @@ function licencesOf({ inputs }: Metafile): string {
 }
 
 rmSync(join(ROOT, 'dist'), { recursive: true, force: true });
-const [{ metafile }] = await Promise.all([
+const [{ metafile }, runner] = await Promise.all([
   build({
     ...COMMON,
     entryPoints: ENTRY_POINTS,
@@ -124,10 +124,23 @@ const [{ metafile }] = await Promise.all([
     metafile: true,
     plugins: [unbundled(/^\.\.\/\.\.\/functions\//), WITHOUT_FETCH, BUILT_INS],
   }),
+  // A Stack's pod runs this one file, on a Node that has no packages.
+  build({
+    ...COMMON,
+    entryPoints: [{ in: 'functions/stack/pod/main.ts', out: 'functions/stack/runner' }],
+    outExtension: { '.js': '.mjs' },
+    alias: { longshore: './worker/sdk/index.ts' },
+    mainFields: ['module', 'main'],
+    metafile: true,
+    plugins: [BUILT_INS],
+  }),
   // A controller's version is a digest of the files that its function imports, so those stay apart.
   build({ ...COMMON, entryPoints: ['functions/**/*.ts'], plugins: [unbundled(/./)] }),
 ]);
-writeFileSync(join(ROOT, 'dist/THIRD-PARTY-LICENSES'), licencesOf(metafile));
+writeFileSync(
+  join(ROOT, 'dist/THIRD-PARTY-LICENSES'),
+  licencesOf({ ...metafile.inputs, ...runner.metafile.inputs }),
+);
 for (const path of readdirSync(join(ROOT, 'worker'), { recursive: true, encoding: 'utf8' })) {
   if (DATA.test(path)) cpSync(join(ROOT, 'worker', path), join(ROOT, 'dist/worker', path));
 }

@@ -10,7 +10,7 @@ import { configAudit } from '../../functions/config-audit/controllers.ts';
 import { FleetRBACDefinition, fleetRbacControllers } from '../../functions/rbac/fleet/index.ts';
 import { rbacControllers, RBACDefinition } from '../../functions/rbac/index.ts';
 import { CISKubeBenchReport, ConfigAuditReport, VulnerabilityReport } from '../../functions/reports/index.ts';
-import { stackController } from '../../functions/stack/controllers.ts';
+import { stackControllers } from '../../functions/stack/controllers.ts';
 import { Stack } from '../../functions/stack/resources.ts';
 import { readSettings as readStackSettings } from '../../functions/stack/settings.ts';
 import { vulnerabilitiesController } from '../../functions/vulnerabilities/controller.ts';
@@ -185,9 +185,10 @@ it('stack', async () => {
   const { path: repository } = gitRepository(pulumi.project());
   const settings = readStackSettings({
     ...pulumi.env,
+    LONGSHORE_STACK_RUNNER: 'local',
     LONGSHORE_STACK_LOCAL_REPOSITORIES: dirname(repository),
   });
-  const sandbox = await start({ controllers: stackController(settings), namespaces: ['default'] });
+  const sandbox = await start({ controllers: stackControllers(settings), namespaces: ['default'] });
   await sandbox.apply(
     Secret.of({ metadata: { name: 'pulumi' }, stringData: { passphrase: pulumi.passphrase } }),
   );

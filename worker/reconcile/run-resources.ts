@@ -15,7 +15,7 @@ import { BusyError } from '../sdk/errors.ts';
 import type { Programs } from '../sdk/programs.ts';
 import type { Lease, LeaseOptions, ShareOptions, Sharing } from '../sdk/sharing.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
-import type { TempDir } from './programs.ts';
+import type { TempDir } from '../sdk/exec.ts';
 
 export interface LeaseGrant {
   state: 'held';
@@ -283,14 +283,14 @@ export class RunResources {
       share: (wanted, compute) => this.sharing.share(wanted, compute),
       shared: (name) => this.sharing.shared(name),
       exec: (...command) => {
-        const running = import('./programs.ts').then(({ exec }) => exec(signal, ...command));
+        const running = import('../sdk/exec.ts').then(({ exec }) => exec(signal, ...command));
         const ended: Promise<unknown> = running.catch(() => {}).then(() => this.programs.delete(ended));
         this.programs.add(ended);
         return running;
       },
       tempDir: async () => {
         signal.throwIfAborted();
-        const directory = import('./programs.ts').then(({ createTempDir }) => createTempDir());
+        const directory = import('../sdk/exec.ts').then(({ createTempDir }) => createTempDir());
         this.directories.push(directory);
         return (await directory).path;
       },

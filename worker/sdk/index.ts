@@ -23,7 +23,7 @@ export * from './metrics.ts';
 export { isDnsLabel, isDnsSubdomain, matchesGlob } from './names.ts';
 export { parseCount, parseDelay, parseDuration, parseFlag, parseList, parsePeriod } from './parsers.ts';
 export { type Environment, type Parser, readSetting } from './parsers.ts';
-export type * from './programs.ts';
+export * from './programs.ts';
 export type * from './resource-definition.ts';
 export { defineResource, type Resource, type StorageResource } from './resource.ts';
 export * from './schedule.ts';

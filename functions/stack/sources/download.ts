@@ -3,10 +3,10 @@ import { createWriteStream } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { guardedAgent, messageOf } from 'longshore';
-import { StackProblem } from '../problem.ts';
+import { StackProblem, unavailable } from '../problem.ts';
 import { tooLarge } from './limits.ts';
 import { ARTIFACT_HOSTS } from './settings.ts';
-import { type SourceSettings, unavailable } from './types.ts';
+import type { SourceSettings } from './types.ts';
 
 export interface Artifact {
   url: URL;

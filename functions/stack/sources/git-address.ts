@@ -1,5 +1,5 @@
 import { unescape } from 'node:querystring';
-import { invalid } from './types.ts';
+import { invalid } from '../problem.ts';
 
 export interface Login {
   username: string;

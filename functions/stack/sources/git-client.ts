@@ -1,18 +1,13 @@
 import { mkdir, readdir, realpath, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { ExecError, type ExecResult } from 'longshore';
-import type { StackProblem } from '../problem.ts';
+import { invalid, type StackProblem, unavailable } from '../problem.ts';
 import type { Repository } from './git-address.ts';
-import type { Credentials } from './git-credentials.ts';
+import type { Remote } from './git-credentials.ts';
 import { tooLarge, tooManyFiles } from './limits.ts';
 import { LOCAL_REPOSITORIES } from './settings.ts';
 import { explainSsh, prepareSsh } from './ssh.ts';
-import { invalid, type SourceContext, type SourceSettings, unavailable } from './types.ts';
-
-export interface Remote {
-  repository: Repository;
-  credentials: Credentials;
-}
+import type { FetchContext, SourceSettings } from './types.ts';
 
 interface RunOptions {
   cwd?: string;
@@ -56,7 +51,7 @@ const MAX_OUTPUT_BYTES = 64 * 2 ** 20;
 /** The credentials are on disk only during `work`, so they are gone before the Stack's program starts. */
 export async function withGit<T>(
   { repository, credentials: { login, ssh } }: Remote,
-  ctx: SourceContext,
+  ctx: FetchContext,
   settings: SourceSettings,
   work: (git: Git) => Promise<T>,
 ): Promise<T> {
@@ -146,7 +141,9 @@ async function allowedPath(path: string, { localRepositories }: SourceSettings):
   const found = await real(path);
   if (found && isIn(found, await Promise.all(localRepositories.map(real)))) return found;
   if (!found && isIn(path, localRepositories)) throw unavailable(`Cannot read ${path}: it does not exist`);
-  throw invalid(`spec.projectRepo is a path on the worker, and is not within ${LOCAL_REPOSITORIES}`);
+  throw invalid(
+    `spec.projectRepo is a path on the worker, and is not within ${LOCAL_REPOSITORIES} of the local runner`,
+  );
 }
 
 /** Git's complaint, without its advice and without what differs from one try to the next. */

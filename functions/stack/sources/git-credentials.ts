@@ -1,7 +1,7 @@
 import type { References } from '../inputs/references.ts';
+import { invalid } from '../problem.ts';
 import type { GitAuth, StackSpec } from '../resources.ts';
 import type { Login, Repository } from './git-address.ts';
-import { invalid } from './types.ts';
 
 export interface SshKey {
   privateKey: string;
@@ -13,6 +13,11 @@ export interface SshKey {
 export interface Credentials {
   login?: Login | undefined;
   ssh?: SshKey | undefined;
+}
+
+export interface Remote {
+  repository: Repository;
+  credentials: Credentials;
 }
 
 const METHODS = ['sshAuth', 'accessToken', 'basicAuth'] as const;

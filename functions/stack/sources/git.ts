@@ -1,11 +1,12 @@
 import { References } from '../inputs/references.ts';
+import { invalid, unavailable } from '../problem.ts';
 import type { Stack } from '../resources.ts';
 import { COMMIT_ID, parseCommit, parseRepository, refsOf } from './git-address.ts';
-import { type Git, type Remote, withGit } from './git-client.ts';
-import { checkAuth, resolveCredentials } from './git-credentials.ts';
+import { type Git, withGit } from './git-client.ts';
+import { checkAuth, type Remote, resolveCredentials } from './git-credentials.ts';
 import { fileCounter } from './limits.ts';
 import { parseDirectory } from './project-directory.ts';
-import { invalid, type Source, type SourceContext, type SourceSettings, unavailable } from './types.ts';
+import type { Source, SourceSettings } from './types.ts';
 
 export const GIT_FIELDS = [
   'projectRepo',
@@ -30,34 +31,22 @@ export function gitSource({ metadata, spec }: Stack): Source {
   const refs = spec.branch ? refsOf(spec.branch) : [];
   const pinned = spec.commit && parseCommit(spec.commit);
   checkAuth(spec, repository);
-
-  async function connect<T>(
-    ctx: SourceContext,
-    settings: SourceSettings,
-    work: (git: Git) => Promise<T>,
-  ): Promise<T> {
-    const references = new References(ctx, metadata.namespace!);
-    const remote: Remote = {
-      repository,
-      credentials: await resolveCredentials(spec, repository, references),
-    };
-    return withGit(remote, ctx, settings, work);
-  }
+  const dir = parseDirectory('spec.repoDir', spec.repoDir);
 
   return {
-    type: 'git',
     polls: !pinned,
-    dir: parseDirectory('spec.repoDir', spec.repoDir),
-    async resolve(asking, limits) {
-      const timeout = Math.min(limits.timeout, POLL_MS);
-      const id = pinned || (await connect(asking, limits, (git) => findCommit(git, refs, timeout)));
+    async resolve(ctx, settings) {
+      const references = new References(ctx, metadata.namespace!);
+      const remote = async (): Promise<Remote> => ({
+        repository,
+        credentials: await resolveCredentials(spec, repository, references),
+      });
+      const timeout = Math.min(settings.timeout, POLL_MS);
+      const id =
+        pinned || (await withGit(await remote(), ctx, settings, (git) => findCommit(git, refs, timeout)));
       if (!id) throw unavailable(`${repository.url} has no branch or tag ${spec.branch}`);
-      const wanted = { commit: id, shallow: spec.shallow ?? false };
-      return {
-        id,
-        writeTo: (root, ctx, settings) =>
-          connect(ctx, settings, (git) => checkOut(git, root, wanted, settings)),
-      };
+      const shallow = spec.shallow ?? false;
+      return { id, origin: async () => ({ type: 'git', remote: await remote(), commit: id, shallow, dir }) };
     },
   };
 }
@@ -75,7 +64,7 @@ async function findCommit(git: Git, refs: string[], timeout: number): Promise<st
   return names.map((name) => ids.get(name)).find((id) => id && COMMIT_ID.test(id));
 }
 
-async function checkOut(
+export async function checkOut(
   git: Git,
   cwd: string,
   { commit, shallow }: { commit: string; shallow: boolean },

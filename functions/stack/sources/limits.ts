@@ -1,5 +1,5 @@
-import type { StackProblem } from '../problem.ts';
-import { type SourceSettings, unavailable } from './types.ts';
+import { type StackProblem, unavailable } from '../problem.ts';
+import type { SourceSettings } from './types.ts';
 
 type Limits = Pick<SourceSettings, 'maxBytes' | 'maxFiles'>;
 

@@ -1,17 +1,14 @@
 import { createHash } from 'node:crypto';
-import { writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
 import { valueProblem } from '../inputs/config.ts';
 import { checkName } from '../inputs/references.ts';
+import { unavailable } from '../problem.ts';
 import { Program, type Stack } from '../resources.ts';
-import { type Source, unavailable } from './types.ts';
+import type { Source } from './types.ts';
 
 export function programSource(name: string, stack: Stack): Source {
   const key = { name: checkName('spec.programRef.name', name), namespace: stack.metadata.namespace! };
   return {
-    type: 'program',
     polls: false,
-    dir: { field: '', path: '.' },
     async resolve(ctx) {
       // A Program that is applied with its Stack may not be mirrored yet, and its old version must not run.
       const program = await ctx.get(Program, key, { live: true });
@@ -19,7 +16,7 @@ export function programSource(name: string, stack: Stack): Source {
       const text = projectFileOf(program);
       return {
         id: revisionOf(program, text, stack),
-        writeTo: (root) => writeFile(join(root, 'Pulumi.yaml'), text),
+        origin: () => ({ type: 'program', text }),
       };
     },
   };

@@ -1,13 +1,14 @@
 import { lstat, readdir, readlink } from 'node:fs/promises';
 import { join, posix } from 'node:path';
-import { invalid, type Source, unavailable } from './types.ts';
+import { invalid, unavailable } from '../problem.ts';
+import type { ProjectDirectory } from './types.ts';
 
 const PROJECT_FILES = ['Pulumi.yaml', 'Pulumi.yml', 'Pulumi.json'];
 /** As many as Linux follows. */
 const MAX_LINKS = 40;
 
 /** A leading slash means the source's root, as it does for the Pulumi operator. */
-export function parseDirectory(field: string, text = ''): Source['dir'] {
+export function parseDirectory(field: string, text = ''): ProjectDirectory {
   const path = posix.normalize(`./${text}`).replace(/\/$/, '');
   if (path.split('/')[0] === '..' || path.includes('\0')) {
     throw invalid(`${field} must be a directory inside the source`);
@@ -16,7 +17,7 @@ export function parseDirectory(field: string, text = ''): Source['dir'] {
 }
 
 /** The worker reads and writes files of the project, so no link to it or in it may lead to the worker's own. */
-export async function findProject(root: string, { field, path }: Source['dir']): Promise<string> {
+export async function findProject(root: string, { field, path }: ProjectDirectory): Promise<string> {
   const project = await follow(root, path);
   const entries = await readdir(join(root, project)).catch((): undefined => undefined);
   if (!entries) throw unavailable(`${field}: the source has no directory ${JSON.stringify(path)}`);

@@ -2,7 +2,7 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { SshKey } from './git-credentials.ts';
 import { KNOWN_HOSTS } from './settings.ts';
-import type { SourceContext } from './types.ts';
+import type { FetchContext } from './types.ts';
 
 /** The Stack's key and the listed hosts alone: nothing of the worker's own ~/.ssh, agent or /etc/ssh/ssh_config. */
 const SSH_CONFIG = `IdentityFile "\${HOME}/key"
@@ -55,7 +55,7 @@ export async function prepareSsh(
 /** The cause of a failure of ssh, where its own words mislead or run to a page. */
 export async function explainSsh(
   stderr: string,
-  ctx: SourceContext,
+  ctx: FetchContext,
   env: Record<string, string | undefined> & { HOME: string },
 ): Promise<string | undefined> {
   if (stderr.includes('Host key verification failed')) {

@@ -1,28 +1,38 @@
 import type { Context } from 'longshore';
-import { StackProblem } from '../problem.ts';
+import type { Remote } from './git-credentials.ts';
 import type { SourceSettings } from './settings.ts';
 
 export type { SourceSettings };
 
-export type SourceContext = Pick<Context, 'get' | 'exec' | 'tempDir' | 'signal'>;
+/** What fetching needs, which a pod has too. */
+export type FetchContext = Pick<Context, 'exec' | 'tempDir' | 'signal'>;
+export type SourceContext = FetchContext & Pick<Context, 'get' | 'resolveKind'>;
+
+/** The project's directory in the source, and the field that names it. */
+export interface ProjectDirectory {
+  field: string;
+  path: string;
+}
 
 /** Where a Stack's project comes from. */
 export interface Source {
-  type: 'git' | 'flux' | 'program';
   /** Whether the source must be polled, because it can change without any watch event. */
   polls: boolean;
-  /** The project's directory in the source, and the field that names it. */
-  dir: { field: string; path: string };
-  resolve(ctx: SourceContext, settings: SourceSettings): Promise<Content>;
+  /** Asks the source what it holds now. Nothing is downloaded. */
+  resolve(ctx: SourceContext, settings: SourceSettings): Promise<Revision>;
 }
 
 /** A source as it is at one moment. */
-export interface Content {
+export interface Revision {
   /** What the status calls a commit. It changes when the content does. */
   id: string;
-  /** Fills an empty directory with exactly that content, however the source has changed since. */
-  writeTo(root: string, ctx: SourceContext, settings: SourceSettings): Promise<void>;
+  origin(): Promise<Origin> | Origin;
 }
 
-export const invalid = (message: string): StackProblem => new StackProblem('SpecInvalid', message);
-export const unavailable = (message: string): StackProblem => new StackProblem('SourceUnavailable', message);
+/** All that it takes to get exactly one revision, however the source changes. It is JSON, and may hold credentials. */
+export type Origin =
+  | { type: 'git'; remote: Remote; commit: string; shallow: boolean; dir: ProjectDirectory }
+  | { type: 'flux'; url: string; digest: string; dir: ProjectDirectory }
+  | { type: 'program'; text: string }
+  /** The pod has the project already: at a path of its image, or where an init container puts it. */
+  | { type: 'workspace'; path: string | undefined };

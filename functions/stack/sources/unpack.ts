@@ -4,9 +4,9 @@ import { pipeline } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { messageOf } from 'longshore';
 import type { ReadEntry } from 'tar';
-import { StackProblem } from '../problem.ts';
+import { StackProblem, unavailable } from '../problem.ts';
 import { fileCounter, tooLarge } from './limits.ts';
-import { type SourceSettings, unavailable } from './types.ts';
+import type { SourceSettings } from './types.ts';
 
 type Limits = Pick<SourceSettings, 'maxBytes' | 'maxFiles'>;
 

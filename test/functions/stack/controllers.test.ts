@@ -306,13 +306,13 @@ describe.concurrent('with Pulumi', { timeout: 600_000 }, () => {
     await stacks.app.stop();
   });
 
-  test('a worker refuses every namespace, other functions, and a missing SDK', async ({ expect }) => {
+  test('a worker refuses every namespace, other functions, and a missing CLI', async ({ expect }) => {
     const { app, env } = await stacksIn(harness, pulumi, 'refused');
     const everywhere = app.spawn(['work', '--functions', 'stack'], { ...env, WATCH_NAMESPACE: '' });
     const mixed = app.spawn(['work', '--functions', 'stack,rbac'], env);
     const bare = app.spawn(['work', '--functions', 'stack'], { ...WITHOUT_PULUMI, ...env });
     expect(await Promise.all([everywhere.exited, mixed.exited, bare.exited])).toEqual([1, 1, 1]);
-    expect(bare.stderr).toContain('npm install @pulumi/pulumi');
+    expect(bare.stderr).toContain('set LONGSHORE_PULUMI');
     expect(everywhere.stderr).toContain('INSECURE_NO_NAMESPACE_ISOLATION');
     expect(mixed.stderr).toContain('of its own');
     await app.stop();

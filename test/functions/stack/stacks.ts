@@ -1,7 +1,7 @@
 import { dirname } from 'node:path';
 import { Secret } from 'longshore';
 import { expect } from 'vitest';
-import { programController, stackController } from '../../../functions/stack/controllers.ts';
+import { stackControllers } from '../../../functions/stack/controllers.ts';
 import { Stack } from '../../../functions/stack/resources.ts';
 import { readSettings } from '../../../functions/stack/settings.ts';
 import { gitRepository } from '../../support/git.ts';
@@ -31,8 +31,12 @@ export async function stacksIn(
   const { admin } = harness;
   const { path: repository, first: head, commit } = gitRepository(pulumi.project());
 
-  const env = { ...pulumi.env, LONGSHORE_STACK_LOCAL_REPOSITORIES: dirname(repository) };
-  const controllers = [stackController(readSettings(env)), programController];
+  const env = {
+    ...pulumi.env,
+    LONGSHORE_STACK_RUNNER: 'local',
+    LONGSHORE_STACK_LOCAL_REPOSITORIES: dirname(repository),
+  };
+  const controllers = stackControllers(readSettings(env));
   const app = await harness.install(controllers, { namespaces, crds: false });
   for (const namespace of namespaces) {
     const stringData = { passphrase: pulumi.passphrase };

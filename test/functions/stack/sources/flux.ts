@@ -53,9 +53,7 @@ export function fluxCases(rig: Rig) {
 
   test('says that a source is missing, with or without the CRDs, or has no artifact', async () => {
     const bucket = { fluxSource: { sourceRef: { ...SOURCE, kind: 'Bucket', name: 'site' } } };
-    expect(await problemOf(rig.revision(bucket))).toContain(
-      'Bucket site does not exist, or the cluster does not',
-    );
+    expect(await problemOf(rig.revision(bucket))).toContain('the cluster does not serve Bucket');
     expect(await problemOf(rig.revision(await source({ url: await server() }, 'other')))).toContain(
       'not exist',
     );

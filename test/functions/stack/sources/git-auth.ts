@@ -2,10 +2,10 @@ import { spawnSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { fetchSource, resolveRevision } from '../../../../functions/stack/sources/index.ts';
+import { sourceOf } from '../../../../functions/stack/sources/index.ts';
 import { gitBackend, loginOf, serve, sshKey, startSshd } from './servers.ts';
 import { selfSigned } from '../../../support/self-signed.ts';
-import { literal, problemOf, type Rig, secretRef, stackOf } from './rig.ts';
+import { fetchRevision, literal, problemOf, type Rig, secretRef, stackOf } from './rig.ts';
 
 const TOKEN = 'tok-5f2a9c';
 const PASSWORD = `p@ss: w"ord' $HOME %s\\n é`;
@@ -60,8 +60,8 @@ export function gitAuthCases(rig: Rig) {
         exec: (program, args, options) => (commands.push(...args), real.exec(program, args, options)),
         tempDir: async () => directories[directories.push(await real.tempDir()) - 1]!,
       };
-      const revision = await resolveRevision(stackOf(spec), ctx, settings);
-      await fetchSource(revision, ctx, settings);
+      const revision = await sourceOf(stackOf(spec)).resolve(ctx, settings);
+      await fetchRevision(revision, ctx, settings);
       expect(revision.id).toBe(repository.first);
       const holding = (texts: string[]) =>
         spawnSync('grep', [

@@ -6,10 +6,9 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { refsOf } from '../../../../functions/stack/sources/git-address.ts';
-import { fetchSource } from '../../../../functions/stack/sources/index.ts';
 import { freePort } from '../../../../infra/sandbox/process.ts';
 import { GIT_ENV } from '../../../support/git.ts';
-import { problemOf, PROJECT, projectFileIn, type Rig } from './rig.ts';
+import { fetchRevision, problemOf, PROJECT, projectFileIn, type Rig } from './rig.ts';
 import { gitBackend, serve } from './servers.ts';
 
 const gitIn = (cwd: string, ...args: string[]) =>
@@ -66,7 +65,7 @@ export function gitCases(rig: Rig) {
     commit({ 'Pulumi.yaml': 'later' });
 
     const found = await rig.run(async (ctx) => {
-      const { projectDir } = await fetchSource(revision, ctx, rig.settings);
+      const { projectDir } = await fetchRevision(revision, ctx, rig.settings);
       const asked = [
         ['rev-parse', 'HEAD'],
         ['rev-list', '--count', 'HEAD'],

@@ -8,7 +8,8 @@ import { join } from 'node:path';
 import { ConfigMap, type Context, defineController, Secret } from 'longshore';
 import { expect } from 'vitest';
 import { Program, Stack } from '../../../../functions/stack/resources.ts';
-import { fetchSource, FLUX_KINDS, resolveRevision } from '../../../../functions/stack/sources/index.ts';
+import { fetchSource } from '../../../../functions/stack/sources/fetch.ts';
+import { FLUX_PERMISSION, sourceOf } from '../../../../functions/stack/sources/index.ts';
 import { readSourceSettings } from '../../../../functions/stack/sources/settings.ts';
 import { createScratchDirectory } from '../../../../infra/os/scratch-directory.ts';
 import { type Files, gitRepository } from '../../../support/git.ts';
@@ -36,7 +37,8 @@ async function startRuns(harness: Harness) {
   const controller = defineController({
     name: 'sources',
     for: ConfigMap,
-    readsLive: [Secret, Program, ...FLUX_KINDS],
+    readsLive: [Secret, Program],
+    permissions: [FLUX_PERMISSION],
     async reconcile({ metadata: { name } }, ctx) {
       const work = works.get(name);
       works.delete(name);
@@ -53,6 +55,12 @@ async function startRuns(harness: Harness) {
       works.set(name, (ctx) => work(ctx).then(resolve, reject));
       harness.admin.apply(ConfigMap.of({ metadata: { name, namespace: NAMESPACE } })).catch(reject);
     });
+}
+
+/** Fetches a revision into a directory of the run. */
+export async function fetchRevision(revision, ctx, settings) {
+  const root = await ctx.tempDir();
+  return { root, projectDir: await fetchSource(await revision.origin(), root, ctx, settings) };
 }
 
 export const projectFileIn = (directory: string) => readFileSync(join(directory, 'Pulumi.yaml'), 'utf8');
@@ -92,7 +100,7 @@ export async function startRig() {
     secret: (name: string, stringData: Record<string, string>, namespace = NAMESPACE) =>
       harness.admin.apply(Secret.of({ metadata: { name, namespace }, stringData })),
     revision: (spec: object, changes: object = {}, status?: object) =>
-      run((ctx) => resolveRevision(stackOf(spec, status), ctx, { ...settings, ...changes })),
+      run(async (ctx) => sourceOf(stackOf(spec, status)).resolve(ctx, { ...settings, ...changes })),
     /** Resolves to what `look` makes of the files, which go when the run ends. */
     fetch: (
       spec: object,
@@ -101,8 +109,8 @@ export async function startRig() {
     ) =>
       run(async (ctx) => {
         const changed = { ...settings, ...changes };
-        const revision = await resolveRevision(stackOf(spec), ctx, changed);
-        const { projectDir, root } = await fetchSource(revision, ctx, changed);
+        const revision = await sourceOf(stackOf(spec)).resolve(ctx, changed);
+        const { projectDir, root } = await fetchRevision(revision, ctx, changed);
         return look(projectDir, root);
       }),
     async stop() {

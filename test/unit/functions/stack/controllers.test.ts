@@ -1,33 +1,43 @@
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import {
-  checkIsolation,
-  programController,
-  stackController,
-} from '../../../../functions/stack/controllers.ts';
+import { checkIsolation, stackControllers } from '../../../../functions/stack/controllers.ts';
 import { readSettings } from '../../../../functions/stack/settings.ts';
 import { checkSupported } from '../../../../functions/stack/unsupported.ts';
 import { rbacOf } from '../../../../worker/manifests/rbac.ts';
 import { readExamples } from '../../../support/doc-examples.ts';
 
 const PAGE = new URL('../../../../docs/functions/stack.md', import.meta.url);
-const check = (spec: object) => () => checkSupported({ stack: 'dev', ...spec });
+const LOCAL = { LONGSHORE_STACK_RUNNER: 'local' };
+const check =
+  (spec: object, runner = 'pod') =>
+  () =>
+    checkSupported({ stack: 'dev', ...spec }, runner);
 
 describe('a field that Longshore cannot act on', () => {
   test.each([
-    [{ serviceAccountName: 'pulumi' }, 'spec.serviceAccountName is not supported'],
-    [{ workspaceTemplate: { spec: {} } }, 'spec.workspaceTemplate is not supported'],
-    [{ updateTemplate: { spec: {} } }, 'spec.updateTemplate is not supported'],
-    [{ workspaceReclaimPolicy: 'Retain' }, 'spec.workspaceReclaimPolicy is not supported'],
+    [{ workspaceTemplate: { spec: { stacks: [] } } }, 'spec.workspaceTemplate.spec.stacks is not supported'],
+    [{ workspaceTemplate: { image: 'a' } }, 'spec.workspaceTemplate.image is not supported'],
+    [
+      { workspaceTemplate: { spec: { podTemplate: { spec: { containers: {} } } } } },
+      'podTemplate.spec.containers: ',
+    ],
+    [{ updateTemplate: { spec: { type: 'destroy' } } }, 'spec.updateTemplate.spec.type is not supported'],
+    [{ updateTemplate: { spec: { ttlAfterCompleted: '1d' } } }, 'ttlAfterCompleted: must be a duration'],
+    [{ workspaceReclaimPolicy: 'Recycle' }, 'spec.workspaceReclaimPolicy must be Retain or Delete'],
     [{ paths: ['infra/*'] }, 'spec.paths is not supported'],
     [{ gitAuth: { githubApp: { appID: {} } } }, 'spec.gitAuth.githubApp is not supported'],
     [{ destroyOnFinalise: true }, 'spec.destroyOnFinalise is not a field'],
     [{ constructor: 1 }, 'spec.constructor is not a field'],
     [{ prerequisites: [{ name: 'a', namespace: 'b' }] }, 'spec.prerequisites[0].namespace is not a field'],
     [{ envRefs: { A: { type: 'Secret', vault: {} } } }, 'spec.envRefs[A].vault is not a field'],
-    [{ paths: ['a'], serviceAccountName: 'b' }, /spec.paths .*; spec.serviceAccountName /],
   ])('%j stalls by name', (spec, message) => {
     expect(check(spec)).toThrow(message);
+  });
+
+  test('what shapes a pod stalls under the local runner alone', () => {
+    const spec = { serviceAccountName: 'b', workspaceTemplate: { spec: { image: 'a' } } };
+    expect(check(spec)).not.toThrow();
+    expect(check(spec, 'local')).toThrow(/spec.serviceAccountName .*=local.*; spec.workspaceTemplate /);
   });
 
   test('what asks for nothing passes, as does any configuration', () => {
@@ -37,7 +47,7 @@ describe('a field that Longshore cannot act on', () => {
       workspaceTemplate: {},
       workspaceReclaimPolicy: 'Delete',
     };
-    expect(check({ ...unused, config: { any: { deep: [{ json: null }] } } })).not.toThrow();
+    expect(check({ ...unused, config: { any: { deep: [{ json: null }] } } }, 'local')).not.toThrow();
   });
 
   test("the manual's Stacks pass", async () => {
@@ -62,18 +72,37 @@ describe('settings', () => {
     expect(() => checkIsolation(reach, readSettings({ INSECURE_NO_NAMESPACE_ISOLATION: '1' }))).not.toThrow();
   });
 
+  test('the pod runner shares workers in a whole fleet, and says what it lacks or would ignore', async () => {
+    const controllersWith = (env) => stackControllers(readSettings(env));
+    const setup = { works: true, namespaces: undefined, fleet: true };
+    const controllers = controllersWith({ LONGSHORE_STACK_RUNNER_IMAGE: 'longshore:tools' });
+    expect(controllers.map(({ dedicated }) => Boolean(dedicated))).toEqual([false, false, false]);
+    await controllers[0].checkSetup(setup);
+    await expect(controllersWith({})[0].checkSetup(setup)).rejects.toThrow(
+      'LONGSHORE_STACK_RUNNER_IMAGE must name',
+    );
+    await expect(controllersWith(LOCAL)[0].checkSetup(setup)).rejects.toThrow('several clusters');
+    expect(() => readSettings({ LONGSHORE_STACK_PASS_ENV: 'A' })).toThrow(
+      'needs LONGSHORE_STACK_RUNNER=local',
+    );
+  });
+
   test('one namespace needs none', () => {
     expect(() => checkIsolation({ namespaces: ['a'], fleet: false }, readSettings({}))).not.toThrow();
   });
 
-  test.each(['LONGSHORE_STACK_TIMEOUT', 'LONGSHORE_STACK_CONCURRENCY', 'INSECURE_NO_NAMESPACE_ISOLATION'])(
-    'a wrong %s is named',
-    (name) => expect(() => readSettings({ [name]: 'lots' })).toThrow(`${name} must be`),
+  test.each([
+    'LONGSHORE_STACK_RUNNER',
+    'LONGSHORE_STACK_TIMEOUT',
+    'LONGSHORE_STACK_CONCURRENCY',
+    'INSECURE_NO_NAMESPACE_ISOLATION',
+  ])('a wrong %s is named', (name) =>
+    expect(() => readSettings({ [name]: 'lots' })).toThrow(`${name} must be`),
   );
 });
 
-test('the function can create nothing but Events, and delete nothing', () => {
-  const controllers = [stackController(readSettings({})), programController];
+test('the local runner can create nothing but Events, and delete nothing', () => {
+  const controllers = stackControllers(readSettings(LOCAL));
   const options = { namespaces: ['infra'], systemNamespace: 'longshore-system', serviceAccount: 'stack' };
   const roles: any[] = rbacOf(controllers, options).filter(({ kind }) => kind.endsWith('Role'));
   const allowed = (verb: string) =>

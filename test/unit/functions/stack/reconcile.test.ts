@@ -160,7 +160,7 @@ describe("the operator's records", () => {
       get: async ({ kind }) => (kind === 'Stack' ? stack : Promise.reject(new Error('no answer'))),
       setStatus: async ({ status }) => Object.assign(stack.status, status),
     };
-    await expect(reconcile(stack, ctx, {} as any)).rejects.toThrow('no answer');
+    await expect(reconcile(stack, ctx, { runner: 'local' } as any)).rejects.toThrow('no answer');
     stack.status.conditions = [{ type: 'Ready', status: 'False' }];
     expect(decide(stack, 'a', END).run).toBe(false);
   });

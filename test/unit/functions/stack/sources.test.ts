@@ -12,26 +12,29 @@ const value = { type: 'Literal', literal: { value: 'a' } };
 const sourceRef = { apiVersion: 'source.toolkit.fluxcd.io/v1', kind: 'OCIRepository', name: 'site' };
 
 describe('a source', () => {
+  const pinned = { ...git, branch: '', commit: 'a'.repeat(40), repoDir: './a//b/../c/' };
+  const local = { workspaceTemplate: { spec: { local: { dir: '/project' } } } };
+
   test.each([
-    [git, { type: 'git', polls: true, dir: { path: '.' } }],
-    [
-      { ...git, branch: '', commit: 'a'.repeat(40), repoDir: './a//b/../c/' },
-      { polls: false, dir: { path: 'a/c' } },
-    ],
-    [
-      { fluxSource: { sourceRef, dir: '/a' }, shallow: false },
-      { type: 'flux', polls: true, dir: { path: 'a' } },
-    ],
-    [
-      { programRef: { name: 'site' }, projectRepo: '' },
-      { type: 'program', polls: false },
-    ],
-  ])('is read from %j', (spec, expected) => expect(source(spec)).toMatchObject(expected));
+    [git, true],
+    [pinned, false],
+    [{ fluxSource: { sourceRef, dir: '/a' }, shallow: false }, true],
+    [{ programRef: { name: 'site' }, projectRepo: '' }, false],
+    [local, false],
+  ])('is read from %j', (spec, polls) => expect(source(spec).polls).toBe(polls));
+
+  test.each([
+    [pinned, { type: 'git', commit: pinned.commit, dir: { path: 'a/c' } }],
+    [local, { type: 'workspace', path: '/project' }],
+  ])('that is fixed by %j is resolved without asking anyone', async (spec, origin) => {
+    expect(await (await source(spec).resolve({}, readSourceSettings({}))).origin()).toMatchObject(origin);
+  });
 
   test.each([
     [{}, 'needs a source'],
     [{ ...git, programRef: { name: 'a' } }, 'has projectRepo and programRef'],
     [{ fluxSource: { sourceRef }, repoDir: 'a' }, 'has repoDir and fluxSource'],
+    [{ ...git, ...local }, 'has projectRepo and workspaceTemplate.spec.local'],
     [{ branch: 'main' }, 'needs spec.projectRepo'],
     [{ ...git, branch: undefined }, 'spec.branch or spec.commit'],
     [{ ...git, commit: 'a'.repeat(40) }, 'not both'],

@@ -13,8 +13,8 @@ import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { tethered } from '../../infra/os/tether.ts';
 import { allowWindDown } from '../../infra/os/wind-down.ts';
 import { onAbort, settlesWithin, type Signal } from '../../infra/primitives/waiting.ts';
-import { ExecError } from '../sdk/errors.ts';
-import type { ExecOptions, ExecResult } from '../sdk/programs.ts';
+import { ExecError } from './errors.ts';
+import type { ExecOptions, ExecResult } from './programs.ts';
 
 const STDERR_BYTES = 64 * 1024;
 /** A child that calls `setsid` is not killed with its process group, and may keep the pipes open for ever. */
