@@ -6,7 +6,9 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { parse, stringify } from 'yaml';
 
-const FUNCTIONS = 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack';
+const BUNDLED = { LONGSHORE_FUNCTIONS: 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack' };
+const LOCAL_STACK = { LONGSHORE_FUNCTIONS: 'stack', LONGSHORE_STACK_RUNNER: 'local' };
+const CONFINED = { WATCH_NAMESPACE: 'any' };
 const HEADER = "# Generated from the functions' definitions by `npm run chart`.\n";
 const CLI = fileURLToPath(new URL('../../worker/cli/main.js', import.meta.url));
 
@@ -16,18 +18,24 @@ interface GeneratedValues {
 }
 
 /** A function reads its settings as it loads, so each mode takes a process, and none of the caller's variables. */
-async function valuesOf(...flags: string[]): Promise<GeneratedValues> {
-  const args = [CLI, 'manifests', 'values', '--functions', FUNCTIONS, ...flags];
-  const { stdout } = await promisify(execFile)(process.execPath, args, { env: {} });
+async function valuesOf(env: Record<string, string>): Promise<GeneratedValues> {
+  const { stdout } = await promisify(execFile)(process.execPath, [CLI, 'manifests', 'values'], { env });
   return parse(stdout) as GeneratedValues;
 }
 
 const [directory] = process.argv.slice(2);
 if (!directory) throw new Error("Give the chart's directory");
-const [everywhere, confined] = await Promise.all([valuesOf(), valuesOf('--namespaces', 'any')]);
+const [everywhere, confined, local, localConfined] = await Promise.all([
+  valuesOf(BUNDLED),
+  valuesOf({ ...BUNDLED, ...CONFINED }),
+  valuesOf(LOCAL_STACK),
+  valuesOf({ ...LOCAL_STACK, ...CONFINED }),
+]);
 const files: [string, object][] = [
   ['functions', everywhere.definitions],
   ['functions-confined', confined.definitions],
+  ['local-stack', local.definitions],
+  ['local-stack-confined', localConfined.definitions],
   ...Object.entries(everywhere.customResourceDefinitions).map(([name, crd]): [string, object] => [
     `crds/${name}`,
     crd,

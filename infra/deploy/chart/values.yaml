@@ -43,9 +43,16 @@ cis:
   # Where the scan Jobs run. It must exist, and admit privileged pods.
   namespace: ''
 stack:
-  # Allows more than one namespace of one cluster.
+  # pod: each update runs in a pod of its own, in the Stack's namespace and cluster.
+  # local: Pulumi runs in the workers, so `stack` needs exactly one namespace and a release of its own.
+  runner: pod
+  # For pod: runs Pulumi for a Stack that names no image. Default: Pulumi's own.
+  image: ''
+  # For pod: fetches the source, so every Stack's namespace must be able to pull it. Default: the workers' image.
+  runnerImage: ''
+  # For local: allows more than one namespace of one cluster.
   insecureNoNamespaceIsolation: false
-  # Allows other functions in this release. A Stack's program can then steer their workers through Redis.
+  # For local: allows other functions in this release. A Stack's program can then steer their workers through Redis.
   insecureSharedRedis: false
 
 # Your own functions. `longshore manifests values` prints both.
@@ -113,14 +120,8 @@ pools:
       requests: { cpu: 500m, memory: 1Gi }
       limits: { memory: 4Gi }
     drain: { deadlineSeconds: 0 }
-  stack:
-    tmpSize: 10Gi
-    resources:
-      requests: { cpu: 500m, memory: 1Gi }
-      limits: { memory: 4Gi }
-    autoscaling: { keysPerReplica: 4 }
-    # Either would interrupt updates.
-    drain: { deadlineSeconds: 0, backstopSeconds: 0 }
+  # With `stack.runner: local`, it has the larger defaults at the end of templates/_plan.tpl.
+  stack: {}
 
 # The small profile's Deployment. It takes `worker`, then its functions' `pools`, then this, with the fields of a pool.
 manager:

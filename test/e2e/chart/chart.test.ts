@@ -29,7 +29,6 @@ const EVERY_FUNCTION = {
   pools: { cis: { mode: 'cron' }, stack: { mode: 'jobs' }, vulnerabilities: { mode: 'keda' } },
   hub: { enabled: true },
   cis: { namespace: 'scans' },
-  stack: { insecureNoNamespaceIsolation: true, insecureSharedRedis: true },
   webhooks: { certificate: 'certManager' },
   networkPolicy: { egress: [{ ports: [{ port: 443 }] }] },
 };

@@ -458,7 +458,6 @@ describe('doctor', () => {
       functions: ['rbac', 'stack'],
       namespaces: ['shop'],
       rbac: { allowedRoles: ['view'] },
-      stack: { insecureSharedRedis: true },
     });
     expect(await errorsIn(pods)).toEqual({
       'longshore-worker-stack': [],

@@ -615,10 +615,11 @@ cis:
 stack:
   entry: stack
   confined: true
-  dedicated: true
+  dedicated: false
   controllers:
     - stack
     - stack-program
+    - stack-pod
   crds:
     - programs.pulumi.com
     - stacks.pulumi.com
@@ -626,6 +627,15 @@ stack:
   conversions: {}
   permissions:
     watcher:
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
       - scope: watched
         apiGroups:
           - pulumi.com
@@ -642,7 +652,6 @@ stack:
           - ""
         resources:
           - configmaps
-          - secrets
         verbs:
           - get
           - list
@@ -651,8 +660,40 @@ stack:
           - ""
         resources:
           - events
+          - serviceaccounts/token
         verbs:
           - create
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - secrets
+        verbs:
+          - get
+          - list
+          - create
+          - patch
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - serviceaccounts
+        verbs:
+          - get
+          - create
+          - delete
       - scope: watched
         apiGroups:
           - pulumi.com
@@ -682,6 +723,14 @@ stack:
           - patch
       - scope: watched
         apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - rolebindings
+          - roles
+        verbs:
+          - create
+      - scope: watched
+        apiGroups:
           - source.toolkit.fluxcd.io
         resources:
           - buckets
@@ -690,4 +739,3 @@ stack:
           - ocirepositories
         verbs:
           - get
-          - list

@@ -586,10 +586,11 @@ cis:
 stack:
   entry: stack
   confined: false
-  dedicated: true
+  dedicated: false
   controllers:
     - stack
     - stack-program
+    - stack-pod
   crds:
     - programs.pulumi.com
     - stacks.pulumi.com
@@ -597,6 +598,15 @@ stack:
   conversions: {}
   permissions:
     watcher:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
       - scope: cluster
         apiGroups:
           - pulumi.com
@@ -613,7 +623,6 @@ stack:
           - ""
         resources:
           - configmaps
-          - secrets
         verbs:
           - get
           - list
@@ -622,8 +631,40 @@ stack:
           - ""
         resources:
           - events
+          - serviceaccounts/token
         verbs:
           - create
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - secrets
+        verbs:
+          - get
+          - list
+          - create
+          - patch
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - serviceaccounts
+        verbs:
+          - get
+          - create
+          - delete
       - scope: cluster
         apiGroups:
           - pulumi.com
@@ -653,6 +694,14 @@ stack:
           - patch
       - scope: cluster
         apiGroups:
+          - rbac.authorization.k8s.io
+        resources:
+          - rolebindings
+          - roles
+        verbs:
+          - create
+      - scope: cluster
+        apiGroups:
           - source.toolkit.fluxcd.io
         resources:
           - buckets
@@ -661,4 +710,3 @@ stack:
           - ocirepositories
         verbs:
           - get
-          - list

@@ -44,6 +44,10 @@ LONGSHORE_CLUSTER_NAME: {{ quote $values.clusterName }}
 LONGSHORE_LISTEN: ':8080'
 LONGSHORE_RBAC_ALLOWED_ROLES: {{ join "," $values.rbac.allowedRoles | quote }}
 LONGSHORE_CIS_NAMESPACE: {{ quote $values.cis.namespace }}
+LONGSHORE_STACK_RUNNER: {{ quote $plan.stackRunner }}
+LONGSHORE_STACK_IMAGE: {{ $values.stack.image | default "" | quote }}
+{{- $startsPods := and (eq $plan.stackRunner "pod") (has "worker" $part.roles) (has "stack" $part.functions) }}
+LONGSHORE_STACK_RUNNER_IMAGE: {{ ternary ($values.stack.runnerImage | default $part.image) "" $startsPods | quote }}
 LONGSHORE_STACK_INSECURE_NO_NAMESPACE_ISOLATION: {{ $values.stack.insecureNoNamespaceIsolation }}
 LONGSHORE_HUB: {{ $values.hub.enabled }}
 LONGSHORE_CLUSTER_SOURCES: {{ ternary (join "," $values.hub.clusterSources) "" $values.hub.enabled | quote }}

@@ -6,14 +6,24 @@ What the values come to, as JSON:
   conversions  the path of each CRD's conversion webhook
   webhooks     whether the gateway serves any
   triggers     whether it serves any `onRequest` trigger
+  stackRunner  `pod` or `local`, if `stack` is enabled
   parts        each workload's values, with its name, component, roles, functions and image
   watcher, gateway, pools: the parts with those roles. In the small profile, one part is the first two, and no pool
 */}}
 {{- define "longshore.plan" -}}
 {{- $values := .Values -}}
 {{- $name := include "longshore.fullname" . -}}
-{{- $file := empty $values.namespaces | ternary "generated/functions.yaml" "generated/functions-confined.yaml" -}}
-{{- $known := .Files.Get $file | fromYaml -}}
+{{- $file := empty $values.namespaces | ternary "generated/%s.yaml" "generated/%s-confined.yaml" -}}
+{{- $known := .Files.Get (printf $file "functions") | fromYaml -}}
+{{- $stackRunner := has "stack" $values.functions | ternary ($values.stack.runner | default "pod") "" -}}
+{{- if eq $stackRunner "local" -}}
+  {{- $_ := set $known "stack" (.Files.Get (printf $file "local-stack") | fromYaml).stack -}}
+{{- end -}}
+{{- $poolValues := deepCopy $values.pools -}}
+{{- range $pool, $given := $poolValues -}}
+  {{- $isLocal := and (eq $pool "stack") (eq $stackRunner "local") -}}
+  {{- include "longshore.coalesce" (list $given (include "longshore.localStackPool" $ | fromYaml) $isLocal) -}}
+{{- end -}}
 {{- range $function, $definition := $values.definitions }}{{ $_ := set $known $function $definition }}{{ end -}}
 
 {{- $functions := dict }}{{ $crds := list }}{{ $admission := list }}{{ $conversions := dict -}}
@@ -54,7 +64,7 @@ What the values come to, as JSON:
 {{- $isSmall := eq ($values.profile | default "") "small" -}}
 {{- $workers := list }}{{ $overrides := dict -}}
 {{- range $pool, $its := $members -}}
-  {{- $given := get $values.pools $pool | default dict | deepCopy -}}
+  {{- $given := get $poolValues $pool | default dict | deepCopy -}}
   {{- $fixed := dict "name" (printf "%s-worker-%s" $name $pool) "component" "worker" "roles" (list "worker") "pool" $pool "functions" $its -}}
   {{- $workers = append $workers (list $fixed $given) -}}
   {{- $overrides = mergeOverwrite $overrides (deepCopy $given) -}}
@@ -71,12 +81,13 @@ What the values come to, as JSON:
   {{- $needsTools := or (has "vulnerabilities" $part.functions) (has "stack" $part.functions) -}}
   {{- $_ := set $part "image" ($part.image | default (ternary $toolsImage $image $needsTools)) -}}
   {{- /* A function needs its scratch disk in a pool of any name. */ -}}
-  {{- range reverse (sortAlpha (deepCopy $part.functions)) }}{{ $part = merge $part (pick (get $values.pools . | default dict) "tmpSize") }}{{ end -}}
+  {{- range reverse (sortAlpha (deepCopy $part.functions)) }}{{ $part = merge $part (pick (get $poolValues . | default dict) "tmpSize") }}{{ end -}}
+  {{- $_ = set $part "runsPulumi" (and (eq $stackRunner "local") (has "stack" $part.functions)) -}}
   {{- $parts = append $parts $part -}}
 {{- end -}}
 {{- $pools := ternary list $parts $isSmall -}}
 
-{{- $plan := dict "functions" $functions "crds" ($crds | uniq | sortAlpha) "conversions" $conversions "pools" $pools -}}
+{{- $plan := dict "functions" $functions "crds" ($crds | uniq | sortAlpha) "conversions" $conversions "pools" $pools "stackRunner" $stackRunner -}}
 {{- $_ := set $plan "admission" (ternary ($admission | uniq | sortAlpha) list $serves) -}}
 {{- $_ = set $plan "webhooks" (and $serves (not (and (empty $admission) (empty $conversions)))) -}}
 {{- $_ = set $plan "triggers" false -}}
@@ -89,4 +100,29 @@ What the values come to, as JSON:
   {{- $_ := set $plan $role (last $parts) -}}
 {{- end -}}
 {{- toJson (set $plan "parts" $parts) -}}
+{{- end -}}
+
+{{/*
+Takes (list VALUES DEFAULTS APPLIES), for defaults that values.yaml cannot hold because they do not always apply. It
+changes VALUES as Helm would: what is missing is filled in, and a null removes a default.
+*/}}
+{{- define "longshore.coalesce" -}}
+{{- $values := index . 0 }}{{ $applies := index . 2 -}}
+{{- range $key, $default := index . 1 -}}
+  {{- if not (hasKey $values $key) }}{{ if $applies }}{{ $_ := set $values $key $default }}{{ end -}}
+  {{- else if kindIs "invalid" (index $values $key) }}{{ $_ := unset $values $key -}}
+  {{- else if kindIs "map" $default }}{{ include "longshore.coalesce" (list (index $values $key) $default $applies) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The defaults of `pools.stack` when the workers run Pulumi. */}}
+{{- define "longshore.localStackPool" -}}
+tmpSize: 10Gi
+resources:
+  requests: { cpu: 500m, memory: 1Gi }
+  limits: { memory: 4Gi }
+autoscaling: { keysPerReplica: 4 }
+# Either would interrupt updates.
+drain: { deadlineSeconds: 0, backstopSeconds: 0 }
 {{- end -}}

@@ -50,7 +50,7 @@ resources: {{- toYaml $resources | nindent 2 }}
 {{/* Takes a part. A process gives itself 8 s beyond its work. Pulumi gets 5 minutes to stop, and a webhook 35 s. */}}
 {{- define "longshore.terminationGrace" -}}
 {{- $work := add (eq .component "gateway" | ternary 0 (.shutdownGraceSeconds | default 20)) (has "gateway" .roles | ternary 35 0) -}}
-{{- $pulumi := and (has "worker" .roles) (has "stack" .functions) | ternary 300 0 -}}
+{{- $pulumi := empty .runsPulumi | ternary 0 300 -}}
 {{ .terminationGracePeriodSeconds | default (add $work $pulumi 10) | int }}
 {{- end -}}
 

@@ -15,6 +15,11 @@
   {{- end -}}
 {{- end -}}
 
+{{- /* Only the local runner is dedicated, which tells what a user's own definition was printed for. */ -}}
+{{- if and $plan.stackRunner (ne $plan.functions.stack.dedicated (eq $plan.stackRunner "local")) -}}
+  {{- fail (printf "definitions.stack: remove it, or print it again with LONGSHORE_STACK_RUNNER=%s, to match stack.runner" $plan.stackRunner) -}}
+{{- end -}}
+
 {{- if eq ($values.profile | default "") "small" -}}
   {{- if not $values.gateway.enabled }}{{ fail "gateway.enabled=false needs profile=standard: the small profile's one process is its gateway" }}{{ end -}}
   {{- if ne $plan.watcher.mode "standing" }}{{ fail (printf "mode=%s needs profile=standard: the small profile has no workers to scale" $plan.watcher.mode) }}{{ end -}}
@@ -54,12 +59,24 @@
 {{- end -}}
 {{- if and (has "fleet-rbac" $values.functions) (not $hub.enabled) }}{{ fail "functions: fleet-rbac needs hub.enabled" }}{{ end -}}
 
-{{- if has "stack" $values.functions -}}
+{{- if eq $plan.stackRunner "pod" -}}
+  {{- range $part := $plan.parts -}}
+    {{- $env := mergeOverwrite (deepCopy $values.env) ($part.env | default dict) -}}
+    {{- range list "STACK_STATE_DIRS" "STACK_LOCAL_REPOSITORIES" "STACK_PASS_ENV" "STACK_PLUGIN_DIR" "PULUMI" -}}
+      {{- if and (has "stack" $part.functions) (get $env (print "LONGSHORE_" .)) -}}
+        {{- fail (printf "env.LONGSHORE_%s is for Pulumi in the workers, and each update runs in a pod of its own. Set stack.runner=local, or remove the variable and give each Stack its image, variables and volumes in spec.workspaceTemplate" .) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- else if $plan.stackRunner -}}
+  {{- if or $values.stack.image $values.stack.runnerImage -}}
+    {{- fail "stack.image and stack.runnerImage need stack.runner=pod. The local runner's Pulumi is in its pool's image" -}}
+  {{- end -}}
   {{- if and (or $hub.enabled (ne (len $values.namespaces) 1)) (not $values.stack.insecureNoNamespaceIsolation) -}}
-    {{- fail "namespaces: stack needs exactly one, and no hub, because its programs can reach each other's secrets. Or set stack.insecureNoNamespaceIsolation" -}}
+    {{- fail "namespaces: stack.runner=local needs exactly one, and no hub, because its programs can reach each other's secrets. Or set stack.insecureNoNamespaceIsolation" -}}
   {{- end -}}
   {{- if and (gt (len $values.functions) 1) (not $values.stack.insecureSharedRedis) -}}
-    {{- fail "functions: give stack a release of its own, because its programs can steer other workers through Redis. Or set stack.insecureSharedRedis" -}}
+    {{- fail "functions: with stack.runner=local, give stack a release of its own, because its programs can steer other workers through Redis. Or set stack.insecureSharedRedis" -}}
   {{- end -}}
 {{- end -}}
 

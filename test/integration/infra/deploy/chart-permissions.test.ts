@@ -5,11 +5,7 @@ import { runCli } from '../../../support/cli-process.ts';
 import { compiled } from '../../../support/compiled-functions.ts';
 
 const ALL = ['rbac', 'fleet-rbac', 'config-audit', 'vulnerabilities', 'cis', 'stack'];
-const EVERYTHING = {
-  functions: ALL,
-  cis: { namespace: 'scans' },
-  stack: { insecureNoNamespaceIsolation: true, insecureSharedRedis: true },
-};
+const EVERYTHING = { functions: ALL, cis: { namespace: 'scans' } };
 const ENV = { LONGSHORE_FUNCTIONS: ALL.join(), LONGSHORE_CIS_NAMESPACE: 'scans', LONGSHORE_HUB: 'true' };
 
 /** What bindings grant, as `NAMESPACE GROUP RESOURCE VERB NAME`, without the lines that another covers. */
@@ -70,6 +66,14 @@ describe("the chart's accounts", () => {
       'when no Role is allowed, and the certificate is given',
       { rbac: { allowedRoles: ['view'] }, webhooks: { certificate: 'certManager' } },
       { LONGSHORE_RBAC_ALLOWED_ROLES: 'view', LONGSHORE_WEBHOOK_CERT_DIR: '/certificates' },
+    ],
+    [
+      'for the local runner of stack',
+      {
+        functions: ['rbac', 'stack'],
+        stack: { runner: 'local', insecureNoNamespaceIsolation: true, insecureSharedRedis: true },
+      },
+      { LONGSHORE_FUNCTIONS: 'rbac,stack', LONGSHORE_STACK_RUNNER: 'local' },
     ],
     [
       'when Roles are enough',

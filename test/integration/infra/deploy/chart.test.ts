@@ -1,10 +1,12 @@
 import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, relative } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { parse } from 'yaml';
+import { readSettings as readStackSettings } from '../../../../functions/stack/settings.ts';
 import { readRedisSettings } from '../../../../worker/manager/settings/redis.ts';
 import { VERSION } from '../../../../worker/model/release.ts';
 import { chartValuesOf } from '../../../../worker/manifests/chart-values.ts';
@@ -15,7 +17,7 @@ import note from '../../../support/note-function.ts';
 import { Backend } from '../../../support/webhook-kinds.ts';
 
 const NO_CRDS = { crds: { install: false } };
-const STACK = { functions: ['stack'], namespaces: ['infra'] };
+const LOCAL_STACK = { functions: ['stack'], namespaces: ['infra'], stack: { runner: 'local' } };
 const MONITORING = {
   serviceMonitor: { enabled: true, tokenSecret: 'scraper' },
   rules: { enabled: true },
@@ -23,6 +25,7 @@ const MONITORING = {
 };
 const OWN = chartValuesOf(new Map([['./backend.ts', [Backend]]]), false);
 
+const generated = (name: string) => parse(readFileSync(join(CHART, `generated/${name}.yaml`), 'utf8'));
 const named = (objects: any[], kind: string, suffix: string) =>
   objects.find((each) => each.kind === kind && each.metadata.name === `longshore-${suffix}`);
 const containerOf = (workload: any) => podOf(workload).spec.containers[0];
@@ -157,19 +160,80 @@ describe('the chart', () => {
     expect(replacing.map(({ metadata }) => metadata.name)).toEqual(['longshore-redis']);
   });
 
-  it('gives stack the tools, the time to stop, no deadline and no webhook', async () => {
-    const objects = await render({ ...STACK, worker: { mode: 'jobs' }, image: { tag: '7' } });
+  it('runs stack as any other function, and tells every role how', async () => {
+    const objects = await render({
+      ...NO_CRDS,
+      functions: ['rbac', 'stack'],
+      hub: { enabled: true },
+      image: { tag: '7' },
+      stack: { image: 'pulumi:mine' },
+      pools: { stack: { mode: 'jobs' }, rbac: { mode: 'jobs' } },
+    });
+    const [stack, rbac] = ['stack', 'rbac'].map((pool) => named(objects, 'ScaledJob', `worker-${pool}`));
+    const sizeOf = (job: any) => [
+      containerOf(job).resources,
+      podOf(job).spec.volumes,
+      podOf(job).spec.terminationGracePeriodSeconds,
+      job.spec.jobTargetRef.activeDeadlineSeconds,
+      job.spec.triggers[0].metadata.targetValue,
+    ];
+    expect(sizeOf(stack)).toEqual(sizeOf(rbac));
+    expect(stack.spec.triggers[0].metadata.url).toMatch(/=stack,stack-program,stack-pod$/);
+    expect(containerOf(stack).image).toBe('longshore:7-tools');
+    expect(readStackSettings(envOf(stack)).runnerImage).toBe('longshore:7-tools');
+    for (const workload of [
+      stack,
+      ...['watcher', 'gateway'].map((role) => named(objects, 'Deployment', role)),
+    ])
+      expect(envOf(workload)).toMatchObject({
+        LONGSHORE_STACK_RUNNER: 'pod',
+        LONGSHORE_STACK_IMAGE: 'pulumi:mine',
+      });
+  });
+
+  it.each([
+    [{ profile: 'small', toolsImage: { repository: 'tools', tag: '1' } }, 'tools:1'],
+    [{ pools: { all: { functions: ['rbac', 'stack'], image: 'mine:1' } } }, 'mine:1'],
+    [{ stack: { runnerImage: 'public:1' } }, 'public:1'],
+  ])("names the image that a Stack's pod starts from, with %j", async (values, image) => {
+    const objects = await render({ ...NO_CRDS, functions: ['rbac', 'stack'], ...values });
+    const workloads = objects.filter(({ kind }) => kind === 'Deployment');
+    expect(workloads.flatMap((each) => envOf(each).LONGSHORE_STACK_RUNNER_IMAGE ?? [])).toEqual([image]);
+  });
+
+  it('gives a local stack the tools, the room, the time to stop, no deadline and no webhook', async () => {
+    const objects = await render({
+      ...LOCAL_STACK,
+      env: { LONGSHORE_STACK_STATE_DIRS: '/state' },
+      worker: { mode: 'jobs' },
+      pools: { stack: { resources: { limits: { memory: '8Gi' } } } },
+      image: { tag: '7' },
+    });
     const job = named(objects, 'ScaledJob', 'worker-stack');
-    expect(containerOf(job)).toMatchObject({ image: 'longshore:7-tools', args: ['work', '--drain'] });
+    expect(containerOf(job)).toMatchObject({
+      image: 'longshore:7-tools',
+      args: ['work', '--drain'],
+      resources: { requests: { memory: '1Gi', 'ephemeral-storage': '10Gi' }, limits: { memory: '8Gi' } },
+    });
+    for (const workload of [job, ...['watcher', 'gateway'].map((role) => named(objects, 'Deployment', role))])
+      expect(readStackSettings(envOf(workload)).runner).toBe('local');
     expect(podOf(job).spec.terminationGracePeriodSeconds).toBe(330);
     expect(job.spec.jobTargetRef.activeDeadlineSeconds).toBeUndefined();
     expect(envOf(job)).not.toHaveProperty('LONGSHORE_API_TOKEN');
     expect(objects.filter(({ kind }) => /Webhook|ClusterRole/.test(kind))).toEqual([]);
     const crd = objects.find(({ metadata }) => metadata.name === 'stacks.pulumi.com');
-    expect(crd.spec).toEqual(
-      parse(await readFile(join(CHART, 'generated/crds/stacks.pulumi.com.yaml'), 'utf8')).spec,
-    );
+    expect(crd.spec).toEqual(generated('crds/stacks.pulumi.com').spec);
   });
+
+  it.each(['pod', 'local'])(
+    "lets a null remove a default of stack's pool, with the %s runner",
+    async (runner) => {
+      const pools = { stack: { tmpSize: null, resources: { requests: null, limits: { memory: null } } } };
+      const objects = await render({ ...NO_CRDS, ...LOCAL_STACK, stack: { runner }, pools });
+      const [stack, watcher] = ['worker-stack', 'watcher'].map((name) => named(objects, 'Deployment', name));
+      expect(containerOf(stack).resources).toEqual(containerOf(watcher).resources);
+    },
+  );
 
   it("groups functions, lets a pool override the defaults, and keeps users' text as it is", async () => {
     const text = 'a: "b" # {{ c }}\n$d';
@@ -324,15 +388,26 @@ describe('the chart', () => {
     [{ pools: { a: { functions: ['rbac'] }, b: { functions: ['rbac'] } } }, 'is also in pools.a'],
     [{ env: { WATCH_NAMESPACE: 'a' } }, 'env.WATCH_NAMESPACE: the chart sets this'],
     [{ commonLabels: { 'app.kubernetes.io/name': 'a' } }, 'commonLabels: the chart sets'],
-    [{ functions: ['stack'] }, 'stack needs exactly one'],
-    [{ ...STACK, functions: ['stack', 'rbac'] }, 'give stack a release of its own'],
+    [{ stack: { runner: 'job' } }, '/stack/runner'],
+    [{ functions: ['stack'], env: { LONGSHORE_STACK_STATE_DIRS: '/state' } }, 'Set stack.runner=local, or'],
     [
-      { ...STACK, functions: ['stack', 'rbac'], pools: { all: { functions: ['stack', 'rbac'] } } },
+      { functions: ['stack'], pools: { stack: { env: { LONGSHORE_PULUMI: '/opt/pulumi' } } } },
+      'env.LONGSHORE_PULUMI is for Pulumi in the workers',
+    ],
+    [
+      { functions: ['stack'], definitions: generated('local-stack') },
+      'print it again with LONGSHORE_STACK_RUNNER=pod',
+    ],
+    [{ ...LOCAL_STACK, stack: { runner: 'local', image: 'pulumi' } }, 'need stack.runner=pod'],
+    [{ ...LOCAL_STACK, namespaces: [] }, 'stack.runner=local needs exactly one'],
+    [{ ...LOCAL_STACK, functions: ['stack', 'rbac'] }, 'give stack a release of its own'],
+    [
+      { ...LOCAL_STACK, functions: ['stack', 'rbac'], pools: { all: { functions: ['stack', 'rbac'] } } },
       'needs a pool of its own',
     ],
     [{ profile: 'small', worker: { mode: 'keda' } }, 'mode=keda needs profile=standard'],
     [{ profile: 'small', watcher: { nodeSelector: { a: 'b' } } }, 'Set manager.nodeSelector'],
-    [{ ...STACK, profile: 'small', functions: ['stack', 'rbac'] }, 'and so profile=standard'],
+    [{ ...LOCAL_STACK, profile: 'small', functions: ['stack', 'rbac'] }, 'and so profile=standard'],
     [{ functions: ['cis'] }, 'cis.namespace must name'],
     [{ functions: ['cis'], cis: { namespace: 'longshore-system' } }, "must not be the release's"],
     [{ hub: { tenants: ['a'] } }, 'need hub.enabled'],

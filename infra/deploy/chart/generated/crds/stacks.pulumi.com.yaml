@@ -548,18 +548,18 @@ spec:
                   description: "Not supported: it stalls the Stack."
                 serviceAccountName:
                   type: string
-                  description: "Not supported: it stalls the Stack."
+                  description: "The account of the update's pod. Default: default."
                 workspaceTemplate:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                  description: "Not supported: it stalls the Stack."
+                  description: "Shapes the update's pod: its image, env, resources and podTemplate."
                 updateTemplate:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                  description: "Not supported: it stalls the Stack."
+                  description: Options of Pulumi's update, such as parallel or replace.
                 workspaceReclaimPolicy:
                   type: string
-                  description: "Only Delete is supported: no workspace outlives its update."
+                  description: Retain, the default, keeps an ended pod until the next update. Delete removes it after a success.
               required:
                 - stack
               x-kubernetes-preserve-unknown-fields: true
@@ -1235,18 +1235,18 @@ spec:
                   description: "Not supported: it stalls the Stack."
                 serviceAccountName:
                   type: string
-                  description: "Not supported: it stalls the Stack."
+                  description: "The account of the update's pod. Default: default."
                 workspaceTemplate:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                  description: "Not supported: it stalls the Stack."
+                  description: "Shapes the update's pod: its image, env, resources and podTemplate."
                 updateTemplate:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                  description: "Not supported: it stalls the Stack."
+                  description: Options of Pulumi's update, such as parallel or replace.
                 workspaceReclaimPolicy:
                   type: string
-                  description: "Only Delete is supported: no workspace outlives its update."
+                  description: Retain, the default, keeps an ended pod until the next update. Delete removes it after a success.
               required:
                 - stack
               x-kubernetes-preserve-unknown-fields: true
