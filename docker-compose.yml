@@ -28,6 +28,8 @@ x-settings: &settings
   LONGSHORE_FUNCTIONS: ${LONGSHORE_FUNCTIONS:-rbac}
   # Even a single cluster needs a hub to be paused from the console.
   LONGSHORE_HUB: ${LONGSHORE_HUB:-true}
+  # The control plane has no nodes, so a Stack's pod would never start.
+  LONGSHORE_STACK_RUNNER: ${LONGSHORE_STACK_RUNNER:-local}
   LONGSHORE_WEBHOOK_URL: https://gateway:9443
   WATCH_NAMESPACE: ${WATCH_NAMESPACE:-}
 

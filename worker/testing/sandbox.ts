@@ -23,6 +23,7 @@ import { startWatcher } from '../watcher/watcher.ts';
 import { type Admin, connectAdmin, isCrd } from './admin.ts';
 import { type CrashReport, crashTest, type CrashTestOptions } from './crash-test.ts';
 import { Etcd, STORE_AS_JSON } from './etcd.ts';
+import { loadSandboxFunctions } from './functions.ts';
 import { install, SANDBOX_IDENTITY, SANDBOX_WEBHOOKS } from './install.ts';
 import type { Stage, Step } from './replay.ts';
 import { startServers, Teardown } from './servers.ts';
@@ -31,6 +32,7 @@ import { Supervisor } from './supervisor.ts';
 
 const OPTIONS = [
   'controllers',
+  'functions',
   'crds',
   'namespaces',
   'clusters',
@@ -51,6 +53,8 @@ export interface SandboxClusterOptions {
 export interface SandboxOptions<Name extends string = string> {
   /** What a functions module exports by default: controllers, admissions, and resources with webhooks. Default: none. */
   controllers?: Definition | readonly Definition[];
+  /** Bundled functions to run as well, by name. Each reads its variables, and `namespaces`, once in a process. */
+  functions?: readonly string[];
   /** The CRDs of kinds that are someone else's, as from `readObjects`. Your own are installed without it. */
   crds?: readonly KubeObject[];
   /** Confines the controllers and their permissions to these namespaces, which are created. Default: all. */
@@ -109,7 +113,9 @@ export interface Sandbox<Name extends string = string> extends SandboxCluster, A
 export async function startSandbox<Name extends string = never>(
   options: SandboxOptions<Name> = {},
 ): Promise<Sandbox<Name>> {
-  const definitions = checkOptions(options);
+  const definitions = [...checkOptions(options), ...(await loadBundled(options))];
+  checkDistinct(definitions.filter(isController));
+  crdsOf(definitions);
   const teardown = new Teardown();
   try {
     return await start(definitions, options, teardown);
@@ -119,7 +125,7 @@ export async function startSandbox<Name extends string = never>(
   }
 }
 
-/** Throws for each mistake that can be found before a server starts. */
+/** Throws for a mistake in the options. Returns the definitions in `controllers`. */
 function checkOptions(options: SandboxOptions): Definition[] {
   if (!isMapping(options as unknown) || 'reconcile' in options)
     throw new TypeError('Call startSandbox({ controllers: [...] })');
@@ -136,10 +142,14 @@ function checkOptions(options: SandboxOptions): Definition[] {
   }
   // An undefined value is refused, since it is most likely a wrong import.
   const isEmpty = !('controllers' in options) || [options.controllers].flat().length === 0;
-  const definitions = isEmpty ? [] : definitionsOf(options.controllers, 'controllers');
-  checkDistinct(definitions.filter(isController));
-  crdsOf(definitions);
-  return definitions;
+  return isEmpty ? [] : definitionsOf(options.controllers, 'controllers');
+}
+
+async function loadBundled({ functions, namespaces, clusters = {} }: SandboxOptions): Promise<Definition[]> {
+  if (!functions) return [];
+  if (!Array.isArray(functions)) throw new TypeError("functions must be a list of names, such as ['stack']");
+  const settings = { functions, namespaces: namespaces && [...new Set(namespaces)] };
+  return (await loadSandboxFunctions(settings, Object.keys(clusters).length > 0)).definitions;
 }
 
 type OpenedCluster = { member: Member; client: KubeClient; etcd: Etcd; handle: SandboxCluster };

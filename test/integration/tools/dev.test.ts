@@ -156,6 +156,16 @@ describe('dev', () => {
     expect(stderr).toContain('there is no module at');
   });
 
+  it.each([
+    [undefined, /local runner .* every namespace/],
+    ['pod', /LONGSHORE_STACK_RUNNER_IMAGE must name/],
+  ])('gives stack the local runner unless told otherwise (%s)', async (runner, refusal) => {
+    const { stderr } = await runCli(['dev', '--functions', 'stack'], {
+      env: { LONGSHORE_STACK_RUNNER: runner },
+    });
+    expect(stderr).toMatch(refusal);
+  });
+
   it('converges a fleet with the least permissions, and prints commands that work', async () => {
     const command = readmeCommand(/npm start -- --clusters[^`\n]*/);
     const { dev, reach, expectNothingLeft } = startDev(await argumentsOf(command));

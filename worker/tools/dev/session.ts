@@ -8,10 +8,10 @@ import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { waitWhile } from '../../fleet/members.ts';
 import { superviseProcess, whenAborted } from '../../manager/lifetime.ts';
-import { type LoadedFunctions, loadExamples, loadFunctions } from '../../manager/loader.ts';
+import { type LoadedFunctions, loadExamples } from '../../manager/loader.ts';
 import { loadRoles, type StartRoles } from '../../manager/manager.ts';
 import { enablementFor } from '../../manager/multi-cluster.ts';
-import { checkSetup, openFleet, openLog } from '../../manager/runtime.ts';
+import { openFleet, openLog } from '../../manager/runtime.ts';
 import type { RunningService } from '../../manager/service.ts';
 import { FLEET } from '../../manager/settings/fleet.ts';
 import { readSettings, type SettingValues } from '../../manager/settings/settings.ts';
@@ -22,6 +22,7 @@ import { Namespace, Secret } from '../../sdk/builtin.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import type { ListenAddress } from '../../sdk/parsers.ts';
 import { type AdminConnection, connectAdmin, isCrd, type PlaneAccess } from '../../testing/admin.ts';
+import { loadSandboxFunctions } from '../../testing/functions.ts';
 import {
   install,
   installKinds,
@@ -76,17 +77,16 @@ export class DevSession {
 
   /** Finds every mistake that needs no cluster. Returns the names of the CRDs. */
   async load(): Promise<string[]> {
-    const { functions, namespaces, clusters, examples = [] } = this.settings;
+    const { functions, clusters, examples = [] } = this.settings;
     this.startRoles = await loadRoles({
       watcher: { ...this.settings, ...SANDBOX_IDENTITY },
       pool: this.settings,
       webhooks: SANDBOX_WEBHOOKS,
     });
-    this.loaded = await loadFunctions(this.settings);
+    this.loaded = await loadSandboxFunctions(this.settings, clusters > 1);
     const { controllers, definitions, origins } = this.loaded;
     this.controllers = controllers.map(({ controller }) => controller);
     enablementFor(this.fleetSettings, this.loaded);
-    await checkSetup(controllers, { namespaces, hub: clusters > 1 }, 'sandbox');
     const inMembers = new Set(
       this.controllers.flatMap(({ name, hubOnly }) => (hubOnly ? [] : origins.get(name))),
     );

@@ -66,6 +66,11 @@ describe('docker-compose.yml', () => {
     }
   });
 
+  it("runs Pulumi in the workers, since no node could run a Stack's pod", () => {
+    for (const name of WITH_FUNCTIONS)
+      expect(services[name].environment.LONGSHORE_STACK_RUNNER).toBe('local');
+  });
+
   it('passes .env to the functions, but lets it point no service at another cluster or Redis', async () => {
     const dotenv = 'GREETING=hello\nWORKER_TARGET=tools\nKUBECONFIG=/other\nREDIS_URL=redis://other\n';
     const changed = (await composeModel(directory, dotenv)).services;
