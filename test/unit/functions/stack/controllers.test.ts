@@ -6,7 +6,6 @@ import { checkSupported } from '../../../../functions/stack/unsupported.ts';
 import { rbacOf } from '../../../../worker/manifests/rbac.ts';
 import { readExamples } from '../../../support/doc-examples.ts';
 
-const PAGE = new URL('../../../../docs/functions/stack.md', import.meta.url);
 const LOCAL = { LONGSHORE_STACK_RUNNER: 'local' };
 const check =
   (spec: object, runner = 'pod') =>
@@ -50,8 +49,8 @@ describe('a field that Longshore cannot act on', () => {
     expect(check({ ...unused, config: { any: { deep: [{ json: null }] } } }, 'local')).not.toThrow();
   });
 
-  test("the manual's Stacks pass", async () => {
-    const stacks = (await readExamples(PAGE))
+  test.each(['stack', 'stack-pods'])('the Stacks of %s.md pass', async (page) => {
+    const stacks = (await readExamples(new URL(`../../../../docs/functions/${page}.md`, import.meta.url)))
       .map(({ code }) => parse(code))
       .filter(({ kind }) => kind === 'Stack');
     expect(stacks).not.toEqual([]);
