@@ -9,8 +9,8 @@ import { type Harness, startHarness } from '../../support/harness.ts';
 import { type PulumiFixture, pulumiFixture } from '../../support/pulumi.ts';
 import { until } from '../../support/until.ts';
 import { messageOf, stacksIn } from './stacks.ts';
-import { WITHOUT_PULUMI } from './without-pulumi.ts';
 
+const WITHOUT_PULUMI = { LONGSHORE_STACK_RUNNER: 'local', LONGSHORE_PULUMI: '/nonexistent' };
 const READY = 'ProcessingCompleted';
 const LONG_AGO = '2020-01-01T00:00:00Z';
 
@@ -310,7 +310,7 @@ describe.concurrent('with Pulumi', { timeout: 600_000 }, () => {
     const { app, env } = await stacksIn(harness, pulumi, 'refused');
     const everywhere = app.spawn(['work', '--functions', 'stack'], { ...env, WATCH_NAMESPACE: '' });
     const mixed = app.spawn(['work', '--functions', 'stack,rbac'], env);
-    const bare = app.spawn(['work', '--functions', 'stack'], { ...WITHOUT_PULUMI, ...env });
+    const bare = app.spawn(['work', '--functions', 'stack'], { ...env, ...WITHOUT_PULUMI });
     expect(await Promise.all([everywhere.exited, mixed.exited, bare.exited])).toEqual([1, 1, 1]);
     expect(bare.stderr).toContain('set LONGSHORE_PULUMI');
     expect(everywhere.stderr).toContain('INSECURE_NO_NAMESPACE_ISOLATION');
