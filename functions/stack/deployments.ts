@@ -5,7 +5,7 @@ import type { Deployment, Stack } from './resources.ts';
 
 export type Deployed = Pick<Stack, 'status'>;
 
-const SKIP_DESTROY = 'set spec.destroyOnFinalize to false';
+export const SKIP_DESTROY = 'set spec.destroyOnFinalize to false';
 
 export function without(deployments: Deployment[] | undefined, id: string): Deployment[] {
   return (deployments ?? []).filter((deployment) => deployment.id !== id);

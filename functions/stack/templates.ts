@@ -11,18 +11,18 @@ const withoutEffect = {
   metadata: z.unknown(),
   status: z.unknown(),
 };
-const named = z.array(z.looseObject({ name: z.string() })).nullish();
+const named = z.array(z.looseObject({ name: z.string() })).optional();
 const containers = z
   .array(
     z.looseObject({
       name: z.string(),
       env: named,
-      envFrom: z.array(z.looseObject({})).nullish(),
+      envFrom: z.array(z.looseObject({})).optional(),
       volumeMounts: named,
     }),
   )
-  .nullish();
-const texts = z.record(z.string(), z.string()).nullish();
+  .optional();
+const texts = z.record(z.string(), z.string()).optional();
 
 const WorkspaceSpec = z
   .strictObject({
@@ -35,8 +35,8 @@ const WorkspaceSpec = z
     resources: z.looseObject({}),
     local: z.strictObject({ dir: z.string().regex(/^\/[^\0]*$/, 'must be an absolute path') }),
     podTemplate: z.strictObject({
-      metadata: z.strictObject({ labels: texts, annotations: texts }).nullish(),
-      spec: z.looseObject({ initContainers: containers, containers, volumes: named }).nullish(),
+      metadata: z.strictObject({ labels: texts, annotations: texts }).optional(),
+      spec: z.looseObject({ initContainers: containers, containers, volumes: named }).optional(),
     }),
     // A pod needs no Service, and Pulumi's verbose log would hold secrets.
     serviceTemplate: z.unknown(),
@@ -84,6 +84,14 @@ export function updateOptionsOf(spec: StackSpec): z.output<typeof UpdateSpec> {
   };
 }
 
+/** Charts render a null for a field that is not in use, and the operator's CRD drops it. */
+function withoutNulls(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return value;
+  if (Array.isArray(value)) return value.map(withoutNulls);
+  const given = Object.entries(value).filter(([, item]) => item !== null);
+  return Object.fromEntries(given.map(([name, item]) => [name, withoutNulls(item)]));
+}
+
 function read<Spec extends z.ZodType>(
   field: string,
   spec: Spec,
@@ -92,7 +100,7 @@ function read<Spec extends z.ZodType>(
   const parsed = z
     .strictObject({ ...withoutEffect, spec })
     .partial()
-    .safeParse(template ?? {});
+    .safeParse(withoutNulls(template ?? {}));
   if (parsed.success) return (parsed.data as { spec?: z.output<Spec> }).spec;
   const [issue] = parsed.error.issues as [z.core.$ZodIssue];
   const path = ['spec', field, ...issue.path].join('.');

@@ -39,15 +39,18 @@ export function reportDryRun(run: StackRun, operation: Operation, cause: string)
 
 export function update(run: StackRun, plan: Plan): Promise<Update> {
   const { stack, settings } = run;
+  const isInPod = settings.runner === 'pod';
   const attempt: Attempt = {
-    name: `${stack.metadata.name}-${randomBytes(5).toString('hex')}`,
+    name: [stack.metadata.name, ...(isInPod ? [plan.operation] : []), randomBytes(5).toString('hex')].join(
+      '-',
+    ),
     type: plan.operation,
     generation: stack.metadata.generation,
     reconcileRequest: requestOf(stack),
     commit: plan.commit,
   };
   const due = { attempt, cause: plan.cause, origin: plan.origin, spec: specOf(run, plan) };
-  return settings.runner === 'pod' ? startPod(run, due) : runLocally(run, due);
+  return isInPod ? startPod(run, due) : runLocally(run, due);
 }
 
 function specOf({ stack, settings }: StackRun, { operation, inputs, cause }: Plan): UpdateSpec {

@@ -1,14 +1,16 @@
 // Follows the pod that a Stack's status names, and takes its result once it is over. Each change of the pod runs the
 // Stack's key, so no worker need be there meanwhile.
-import { isDnsSubdomain, Pod, Secret, type Stored } from 'longshore';
+import { Pod, Secret, type Stored } from 'longshore';
 import { stalled } from '../conditions.ts';
 import type { UpdateRecord } from '../execute.ts';
-import { type Attempt, claimsOf, currentNameOf, isCurrent } from '../history.ts';
+import { type Attempt, claimsOf, currentNameOf, isCurrent, withClaims } from '../history.ts';
+import { StackProblem } from '../problem.ts';
 import { conclude, fieldsDuring, running } from '../progress.ts';
-import { endClaims } from '../pulumi/index.ts';
-import { report, type StackResult, type StackRun, withRequeue } from '../run.ts';
-import { deadlineOf } from '../settings.ts';
-import { type Purpose, purposeOf } from './kinds.ts';
+import { endClaims, UNLOCK_ANNOTATION } from '../pulumi/index.ts';
+import { report, reportProblem, type StackResult, type StackRun, withRequeue } from '../run.ts';
+import { blockedDelayOf } from '../schedule.ts';
+import { deadlineOf, RUNNER } from '../settings.ts';
+import { digestOf, isPodName, type Purpose, purposeOf } from './kinds.ts';
 import { inputsName } from './layout.ts';
 import {
   failureOf,
@@ -31,7 +33,8 @@ const NO_POD = 'ended';
 export async function followPod(run: StackRun): Promise<StackResult | undefined> {
   const { stack, ctx, settings } = run;
   const name = currentNameOf(stack);
-  if (settings.runner !== 'pod' || !isDnsSubdomain(name)) return undefined;
+  if (!isPodName(name, stack.metadata.name)) return undefined;
+  if (settings.runner === 'local') return awaitVouching(run, name);
   const pod = await ctx.get(Pod, name);
   const purpose = pod && purposeOf(pod);
   if (!pod || purpose?.stack !== stack.metadata.uid) return undefined;
@@ -41,26 +44,45 @@ export async function followPod(run: StackRun): Promise<StackResult | undefined>
   }
   if (!hasStarted(pod)) {
     if (!(await ctx.get(Secret, inputsName(name)))) return undefined;
-    // The edit may be what mends a pod that cannot start.
-    if (!isCurrent(purpose.attempt, stack)) await ctx.delete(pod);
+    // An edit, or another image in the settings, may be what mends a pod that cannot start.
+    const isOutdated = obstacleOf(pod) && digestOf(purpose.attempt, stack, settings) !== purpose.digest;
+    if (isOutdated || !isCurrent(purpose.attempt, stack)) await ctx.delete(pod);
   }
   return reportPod(run, pod, purpose);
+}
+
+/** The local runner may not read pods, so only a person can tell it that one from before the switch has ended. */
+async function awaitVouching(run: StackRun, name: string): Promise<StackResult | undefined> {
+  const { stack, ctx } = run;
+  if (stack.metadata.annotations?.[UNLOCK_ANNOTATION] !== name) {
+    const message =
+      `An update began in the pod ${name}, which ${RUNNER}=local cannot follow. ` +
+      `Once that pod has ended, set the annotation ${UNLOCK_ANNOTATION}=${name}`;
+    return reportProblem(run, new StackProblem('UpdateConflict', message));
+  }
+  const status = {
+    currentUpdate: withClaims({ ...stack.status!.currentUpdate, name: NO_POD }, claimsOf(stack)),
+  };
+  await ctx.setStatus({ status });
+  Object.assign(stack.status!, status);
+  return undefined;
 }
 
 export function reportPod(run: StackRun, pod: Pod, { attempt, cause }: Purpose): StackResult {
   const { name, deletionTimestamp } = pod.metadata;
   const obstacle = obstacleOf(pod);
-  const isUnscheduled = pod.status?.conditions?.some(({ reason }) => reason === 'Unschedulable');
+  const unscheduled = pod.status?.conditions?.find(({ reason }) => reason === 'Unschedulable');
   const remark = deletionTimestamp
     ? ' (deleted, and its node has yet to report its end)'
-    : isUnscheduled
-      ? ' (no node has room for it)'
+    : unscheduled
+      ? ` (which has no node: ${unscheduled.message?.slice(0, 500)})`
       : '';
   const conditions = obstacle
     ? stalled('WorkspaceFailed', `The pod ${name} cannot start: ${obstacle}`)
     : running(attempt as Attempt, cause, ` in the pod ${name}${remark}`);
-  // No event tells that a node has stayed silent. The other timer only keeps a deleted Stack's finalizer.
-  return withRequeue(deletionTimestamp ? LAST_WORD_MS : deadlineOf(run.settings), report(run, conditions));
+  // No event tells of a silent node or of new settings. The last timer only keeps a deleted Stack's finalizer.
+  const delay = obstacle ? blockedDelayOf(run.stack, Date.now()) : deadlineOf(run.settings);
+  return withRequeue(deletionTimestamp ? LAST_WORD_MS : delay, report(run, conditions));
 }
 
 async function collect(

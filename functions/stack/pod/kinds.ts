@@ -1,4 +1,5 @@
-// An update's pod as the controllers know it: its label, and the annotation that says what it is for.
+// An update's pod as the controllers know it: its name, its label, and the annotation that says what it is for.
+import { createHash } from 'node:crypto';
 import {
   allowing,
   type KubeObject,
@@ -13,6 +14,8 @@ import {
   TokenRequest,
   z,
 } from 'longshore';
+import { CLEAR_PENDING_ANNOTATION, UNLOCK_ANNOTATION } from '../pulumi/types.ts';
+import type { Settings } from '../settings.ts';
 
 /** Names the pod's Stack. */
 export const STACK_LABEL = 'longshore.dev/stack';
@@ -56,10 +59,29 @@ const Purpose = z.object({
 });
 export type Purpose = z.output<typeof Purpose>;
 
-/** Undefined for a pod that is not an update's. */
-export function purposeOf({ metadata }: KubeObject): Purpose | undefined {
+export function digestOf(
+  { type, generation, reconcileRequest, commit }: Purpose['attempt'],
+  { metadata: { annotations = {} } }: KubeObject,
+  { image, runnerImage }: Settings,
+): string {
+  const asked = [annotations[UNLOCK_ANNOTATION], annotations[CLEAR_PENDING_ANNOTATION]];
+  const facts = [type, generation, reconcileRequest, commit, asked, image, runnerImage];
+  return createHash('sha256').update(JSON.stringify(facts)).digest('hex').slice(0, 16);
+}
+
+/** Only an update in a pod has its type in its name, as in `site-up-0123456789`. */
+export function isPodName(name: string | undefined, stack: string | undefined): name is string {
+  return /^(.+)-(?:up|preview|destroy)-[\da-f]{10}$/.exec(name ?? '')?.[1] === (stack ?? '');
+}
+
+/**
+ * Undefined for a pod that is not an update's. Anyone who can create a pod can forge a purpose, and a pod is bound to
+ * the Role of its name, so that name must be one that no other Role has.
+ */
+export function purposeOf({ metadata: { name, labels, annotations } }: KubeObject): Purpose | undefined {
   try {
-    return Purpose.parse(JSON.parse(metadata.annotations?.[PURPOSE_ANNOTATION] ?? ''));
+    const purpose = Purpose.parse(JSON.parse(annotations?.[PURPOSE_ANNOTATION] ?? ''));
+    return purpose.attempt.name === name && isPodName(name, labels?.[STACK_LABEL]) ? purpose : undefined;
   } catch {
     return undefined;
   }

@@ -6,7 +6,6 @@
 //   4. its inputs
 //
 // A run that is cut off anywhere leaves a pod that has done nothing, and the next run goes on with it or replaces it.
-import { createHash } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import {
   type Context,
@@ -20,27 +19,28 @@ import {
   type Stored,
   TokenRequest,
 } from 'longshore';
-import { type Attempt, currentNameOf, isUnfinished } from '../history.ts';
+import { SKIP_DESTROY } from '../deployments.ts';
+import { type Attempt, isUnfinished } from '../history.ts';
 import { StackProblem } from '../problem.ts';
 import { checkKept, type DueUpdate, fieldsDuring, reportBlocked, type Update } from '../progress.ts';
 import type { StackResult, StackRun } from '../run.ts';
 import { blockedDelayOf } from '../schedule.ts';
 import { deadlineOf } from '../settings.ts';
 import { reportPod } from './follow.ts';
-import { podsOfStack, type Purpose, purposeOf } from './kinds.ts';
+import { digestOf, podsOfStack, type Purpose, purposeOf } from './kinds.ts';
 import { type FetchInputs, inputsName, recordName, type UpdateInputs } from './layout.ts';
 import { FETCH_KEY, lastingPathsOf, podFor, pulumiContainerOf, UPDATE_KEY } from './manifest.ts';
 import { isOver, provenEndOf, readRecord } from './state.ts';
 
 /** A pod may wait this long for a node before its token runs out. */
 const SCHEDULING_SECONDS = 6 * 3600;
+/** A program can change all of its record but the type, so whatever picks Secrets by label can tell one by that. */
+const RECORD_TYPE = 'longshore.dev/stack-record';
 
 export async function startPod(run: StackRun, due: DueUpdate): Promise<Update> {
   const { stack, ctx, settings } = run;
   const { attempt, cause, spec } = due;
-  const { name: _, ...asked } = attempt;
-  const facts = [asked, spec.request.unlock, spec.request.clearPending, settings.image, settings.runnerImage];
-  const digest = createHash('sha256').update(JSON.stringify(facts)).digest('hex').slice(0, 16);
+  const digest = digestOf(attempt, stack, settings);
   const earlier = (await ctx.list(Pod, podsOfStack(stack))).filter(
     (pod) => purposeOf(pod)?.stack === stack.metadata.uid,
   );
@@ -48,9 +48,8 @@ export async function startPod(run: StackRun, due: DueUpdate): Promise<Update> {
   const blocked = same && (await stillBlocked(run, same));
   if (blocked) return { report: blocked };
 
-  // The status names a pod that is not over only while that lacks its inputs.
-  const unsupplied =
-    same?.metadata.name === currentNameOf(stack) && same && !isOver(same, Date.now()) ? same : undefined;
+  // Each new pod runs the key, so one whose start failed is not replaced, even if the status never came to name it.
+  const unsupplied = same && !isOver(same, Date.now()) ? same : undefined;
   for (const pod of earlier) if (pod !== unsupplied) await ctx.delete(pod);
   const purpose: Purpose = unsupplied
     ? purposeOf(unsupplied)!
@@ -68,7 +67,8 @@ export async function startPod(run: StackRun, due: DueUpdate): Promise<Update> {
     if (!isApiError(error, 400, 403, 404, 413, 422)) throw error;
     // Without the pod's name, the message is the same at each attempt.
     const message = error.message.replaceAll(purpose.attempt.name, stack.metadata.name);
-    throw new StackProblem('WorkspaceFailed', `The update's pod cannot be set up: ${message}`);
+    const advice = attempt.type === 'destroy' ? `. To leave the resources, ${SKIP_DESTROY}` : '';
+    throw new StackProblem('WorkspaceFailed', `The update's pod cannot be set up: ${message}${advice}`);
   }
 }
 
@@ -78,7 +78,9 @@ async function stillBlocked(run: StackRun, pod: Stored<Pod>): Promise<StackResul
   const { result } = (endedAt !== undefined && (await readRecord(pod, run.ctx))) || {};
   if (result?.state !== 'blocked') return undefined;
   const left = endedAt! + blockedDelayOf(run.stack, endedAt!) - Date.now();
-  return !result.retry || left > 0 ? reportBlocked(run, result, left) : undefined;
+  // A destroy is never given up, and its digest has no revision that could show a mended source.
+  const retry = result.retry || purposeOf(pod)!.attempt.type === 'destroy';
+  return !retry || left > 0 ? reportBlocked(run, { ...result, retry }, left) : undefined;
 }
 
 const ownedBy = ({
@@ -98,7 +100,8 @@ async function supply(
   const { name, namespace = '' } = pod.metadata;
   const createOnce = (object: KubeObject): Promise<unknown> =>
     ctx.create(object).catch((error: unknown) => {
-      if (!isApiError(error, 409)) throw error;
+      // A busy ResourceQuota answers 409 too.
+      if (!isApiError(error, 409) || error.reason !== 'AlreadyExists') throw error;
     });
   const existing = await ctx.get(ServiceAccount, name);
   const [account] = await Promise.all([
@@ -106,7 +109,7 @@ async function supply(
       ctx.create(
         ServiceAccount.of({ metadata: { name, ...ownedBy(pod) }, automountServiceAccountToken: false }),
       ),
-    createOnce(Secret.of({ metadata: { name: recordName(name), ...ownedBy(pod) } })),
+    createOnce(Secret.of({ metadata: { name: recordName(name), ...ownedBy(pod) }, type: RECORD_TYPE })),
   ]);
   const metadata = { name, ...ownedBy(account) };
   const expirationSeconds = Math.ceil(deadlineOf(settings) / 1000) + SCHEDULING_SECONDS;

@@ -26,7 +26,8 @@ const GIT_URL = new RegExp(`^git://${HOST}(?::\\d{1,5})?/.+$`);
 /** Its errors never quote the text, which may hold a token. */
 export function parseRepository(given: string): Repository {
   const text = given.trim();
-  const repository = text.length <= 2048 && !/\p{Cc}/u.test(text) ? parse(text) : undefined;
+  // Git decodes a URL, and before 2.30.1 would send its line breaks to whatever listens at that host.
+  const repository = text.length <= 2048 && !/\p{Cc}|%0[ad]/iu.test(text) ? parse(text) : undefined;
   if (repository) return repository;
   throw invalid('spec.projectRepo must be an https://, http://, ssh:// or git:// URL, or USER@HOST:PATH');
 }

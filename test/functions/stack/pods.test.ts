@@ -1,7 +1,7 @@
 // The pod runner on a real API server, with the test in the place of the kubelet and the runner. That reaches what one
 // real node cannot, such as its loss. test/e2e/containers/stacks.test.ts has real pods.
-import { Pod, Secret, ServiceAccount } from 'longshore';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { Pod, Role, RoleBinding, Secret, ServiceAccount } from 'longshore';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { stackControllers } from '../../../functions/stack/controllers.ts';
 import { Program, Stack } from '../../../functions/stack/resources.ts';
 import { readSettings } from '../../../functions/stack/settings.ts';
@@ -19,13 +19,14 @@ const CLAIM = 'host:7:1000:1:a:b:c:';
 const SUCCESS = { state: 'succeeded', message: 'done' };
 const PROJECT = { name: 'site', runtime: 'yaml' };
 
+const controllersWith = (env: object = {}) =>
+  stackControllers(readSettings({ LONGSHORE_STACK_RUNNER_IMAGE: 'longshore:tools', ...env }));
+
 let harness: Harness;
 let app: Installation;
 beforeAll(async () => {
   harness = await startHarness();
-  app = await harness.install(
-    stackControllers(readSettings({ LONGSHORE_STACK_RUNNER_IMAGE: 'longshore:tools' })),
-  );
+  app = await harness.install(controllersWith());
   await harness.admin.createNamespace(namespace, { 'pod-security.kubernetes.io/enforce': 'restricted' });
   for (const name of ['default', 'deployer'])
     await harness.admin.apply(ServiceAccount.of({ metadata: { name, namespace } }));
@@ -35,7 +36,7 @@ beforeAll(async () => {
 afterAll(() => harness.stop());
 
 /** A Stack, and what its pods' kubelet and runner would do. */
-function stackNamed(name: string) {
+function stackNamed(name: string, namespace = 'team') {
   const { admin } = harness;
   const key = `${namespace}/${name}`;
   const keyOf = (pod, suffix = '') => `${namespace}/${pod.metadata.name}${suffix}`;
@@ -56,6 +57,7 @@ function stackNamed(name: string) {
     inputsOf,
     report,
     record,
+    annotate: (annotations: object) => admin.patch(Stack, key, { metadata: { annotations } }),
     put: (spec: object = {}) =>
       admin.apply(
         Stack.of({
@@ -155,6 +157,7 @@ describe.concurrent('an update in a pod', () => {
     await until(() => patch(record.name));
     await expect(patch('cloud')).rejects.toMatchObject({ status: 403 });
     await client.close();
+    expect((await admin.get(Secret, stack.keyOf(pod, '-record'))).type).toBe('longshore.dev/stack-record');
 
     await stack.end(pod, { projectInfo: PROJECT, result: { ...SUCCESS, outputs: { url: 'hidden-output' } } });
     await stack.reach(READY, { outputs: { url: 'hidden-output' }, lastUpdate: { name: pod.metadata.name } });
@@ -240,7 +243,7 @@ describe.concurrent('an update in a pod', () => {
     });
     await stack.reach('SpecInvalid');
     await harness.admin.patch(Pod, stack.keyOf(pod), { status: { phase: 'Succeeded' } }, 'status');
-    await harness.admin.patch(Stack, stack.key, { metadata: { annotations: { unrelated: 'yes' } } });
+    await stack.annotate({ unrelated: 'yes' });
     await app.settled();
     expect((await stack.pods()).map(({ metadata }) => metadata.name)).toEqual([pod.metadata.name]);
     await stack.put({ refresh: true });
@@ -264,8 +267,115 @@ describe.concurrent('an update in a pod', () => {
     await stack.put();
     const pod = await stack.nextPod();
     await harness.admin.delete(Secret, stack.keyOf(pod, '-inputs'));
-    await harness.admin.patch(Stack, stack.key, { metadata: { annotations: { unrelated: 'yes' } } });
+    await stack.annotate({ unrelated: 'yes' });
     await until(() => stack.inputsOf(pod));
     expect(await stack.pods()).toHaveLength(1);
+  });
+
+  test("is not given to a pod that has copied its purpose and a Role's name", async ({ expect }) => {
+    const { admin } = harness;
+    const stack = stackNamed('copied');
+    const rules = [{ apiGroups: [''], resources: ['secrets'], verbs: ['get', 'create'] }];
+    await admin.apply(Role.of({ metadata: { name: 'admin', namespace }, rules }));
+    await stack.put();
+    const pod = await stack.nextPod();
+    const { labels, annotations } = pod.metadata;
+    await admin.create(
+      Pod.of({ metadata: { name: 'admin', namespace, labels, annotations }, spec: pod.spec }),
+    );
+    await admin.patch(Stack, stack.key, { status: { currentUpdate: { name: 'admin' } } }, 'status');
+    await stack.annotate({ unrelated: 'yes' });
+    await stack.reach('StackProcessing', { currentUpdate: { name: pod.metadata.name } });
+    await app.settled();
+    expect(await admin.get(RoleBinding, `${namespace}/admin`)).toBeUndefined();
+  });
+
+  test('says why its pod has no node', async ({ expect }) => {
+    const stack = stackNamed('unscheduled');
+    await stack.put();
+    const message = 'persistentvolumeclaim "state" not found';
+    const conditions = [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message }];
+    await harness.admin.patch(Pod, stack.keyOf(await stack.nextPod()), { status: { conditions } }, 'status');
+    await expect.poll(async () => messageOf(await stack.reach('StackProcessing'))).toContain(message);
+  });
+
+  test('that is a refused destroy is tried again, since no edit need mend it', async () => {
+    const stack = stackNamed('undestroyed');
+    await stack.put({ destroyOnFinalize: true, retryMaxBackoffDurationSeconds: 1 });
+    await stack.end(await stack.nextPod(), { projectInfo: PROJECT, result: SUCCESS });
+    await stack.reach(READY);
+    await harness.admin.delete(Stack, stack.key);
+    const result = { state: 'blocked', reason: 'SpecInvalid', retry: false, message: 'no backend' };
+    await stack.end(await stack.nextPod(), { projectInfo: PROJECT, result });
+    await stack.nextPod();
+  });
+
+  test('cannot destroy in a namespace that is being deleted, and says how to give up', async ({ expect }) => {
+    const { admin } = harness;
+    const stack = stackNamed('doomed', 'doomed');
+    const spec = { programRef: undefined, workspaceTemplate: { spec: { local: { dir: '/site' } } } };
+    await admin.createNamespace('doomed');
+    await admin.apply(ServiceAccount.of({ metadata: { name: 'default', namespace: 'doomed' } }));
+    await stack.put({ ...spec, destroyOnFinalize: true });
+    const pod = await stack.nextPod();
+    await admin.delete({ apiVersion: 'v1', kind: 'Namespace' }, 'doomed');
+    await admin.delete(Pod, stack.keyOf(pod));
+    await admin.delete(Stack, stack.key);
+    await expect
+      .poll(async () => messageOf(await stack.reach('WorkspaceFailed')))
+      .toMatch(/being terminated.*set spec.destroyOnFinalize to false/);
+    await expect.poll(stack.pods).toEqual([]);
+    await stack.put(spec);
+    await expect.poll(() => admin.get(Stack, stack.key)).toBeUndefined();
+  });
+});
+
+describe('after a change of the installation', () => {
+  /** Only the namespace `moved` is served from here on. */
+  async function restart(env: object = {}) {
+    const { admin } = harness;
+    await harness.reset();
+    app = await harness.install(controllersWith(env), { namespaces: ['moved'], crds: false });
+    await admin.apply(ServiceAccount.of({ metadata: { name: 'default', namespace: 'moved' } }));
+    await admin.apply(Program.of({ metadata: { name: 'site', namespace: 'moved' }, program: {} }));
+    await app.start();
+  }
+
+  test('a pod that cannot get the old image is replaced, and the local runner waits for a pod', async () => {
+    const [stuck, busy] = [stackNamed('stuck', 'moved'), stackNamed('busy', 'moved')];
+    await restart({ LONGSHORE_STACK_RUNNER_IMAGE: 'misspelt' });
+    await Promise.all([stuck.put(), busy.put()]);
+    await stuck.report(await stuck.nextPod(), { waiting: { reason: 'ImagePullBackOff' } });
+    const pod = await busy.nextPod();
+    await busy.report(pod, { running: {} });
+    await restart();
+    expect((await stuck.nextPod()).spec.initContainers[0].image).toBe('longshore:tools');
+
+    await restart({ LONGSHORE_STACK_RUNNER: 'local' });
+    const vouching = `longshore.dev/unlock=${pod.metadata.name}`;
+    expect(messageOf(await busy.reach('UpdateConflict'))).toContain(vouching);
+    await harness.admin.patch(Stack, busy.key, { spec: { backend: 'file:///unlisted' } });
+    await busy.reach('UpdateConflict');
+    await busy.annotate({ 'longshore.dev/unlock': pod.metadata.name });
+    expect(messageOf(await busy.reach('SpecInvalid'))).toContain('STATE_DIRS');
+  });
+
+  test('a status that cannot name its pod does not have pod after pod made', async () => {
+    const { admin } = harness;
+    const stack = stackNamed('pruned', 'moved');
+    onTestFinished(() => admin.apply(Stack.crd()));
+    const old = structuredClone(Stack.crd());
+    for (const { schema } of old.spec.versions)
+      delete schema.openAPIV3Schema.properties.status.properties.currentUpdate;
+    await harness.reset();
+    await admin.apply(old);
+    await restart();
+    await stack.put();
+    await stack.reach('CrdOutdated');
+    await app.settled();
+    const made = (await app.writes()).filter(
+      ({ verb, resource, name }) => verb === 'create' && resource === 'pods' && name?.startsWith('pruned'),
+    );
+    expect(made).toHaveLength(1);
   });
 });

@@ -49,6 +49,11 @@ describe('a field that Longshore cannot act on', () => {
     expect(check({ ...unused, config: { any: { deep: [{ json: null }] } } }, 'local')).not.toThrow();
   });
 
+  test("a null in a template counts as not given, as the operator's CRD has it", () => {
+    const workspaceTemplate = { spec: { image: null, resources: null, podTemplate: { spec: null } } };
+    expect(check({ workspaceTemplate, updateTemplate: { spec: null } })).not.toThrow();
+  });
+
   test.each(['stack', 'stack-pods'])('the Stacks of %s.md pass', async (page) => {
     const stacks = (await readExamples(new URL(`../../../../docs/functions/${page}.md`, import.meta.url)))
       .map(({ code }) => parse(code))

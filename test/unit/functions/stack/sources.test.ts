@@ -94,6 +94,7 @@ describe("a repository's address", () => {
     'git@example.com:-a',
     'ssh://git:password@example.com/a',
     'https://example.com/a\nb',
+    'git://example.com/a%0d%0Ab',
     'example.com/a',
     '../a',
     'file://a/b',
