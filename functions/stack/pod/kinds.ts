@@ -2,6 +2,7 @@
 import { createHash } from 'node:crypto';
 import {
   allowing,
+  defineResource,
   type KubeObject,
   matching,
   metadataOnly,
@@ -28,12 +29,25 @@ export const StackPods = metadataOnly(
   matching(Pod, { selector: { matchExpressions: [{ key: STACK_LABEL, operator: 'Exists' }] } }),
 );
 
+/**
+ * Where a pod stores its record. Through a status, a program can set no label or finalizer, and other software trusts
+ * labelled Secrets and ConfigMaps.
+ */
+export const StackRecord = defineResource({
+  group: 'longshore.dev',
+  version: 'v1',
+  kind: 'StackRecord',
+  description: "What the pod of the same name reports of its Stack's update.",
+  status: z.object({ record: z.string().describe('JSON, in which secrets are masked.') }),
+});
+
 export const POD_DECLARATIONS = {
   readsLive: [Pod],
   writesLive: [
     allowing(Pod, 'create', 'delete'),
-    // It never patches one, and could not otherwise let a pod patch its record.
-    allowing(Secret, 'create', 'patch'),
+    allowing(Secret, 'create'),
+    // A worker never writes the status, but can grant only what it may do itself.
+    allowing(StackRecord, 'create', 'status'),
     allowing(ServiceAccount, 'create', 'delete'),
     allowing(Role, 'create'),
     allowing(RoleBinding, 'create'),

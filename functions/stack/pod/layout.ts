@@ -20,9 +20,6 @@ export const INPUTS_DIRECTORY = '/var/run/longshore';
 export const INPUTS_FILE = 'inputs.json';
 export const CA_FILE = 'ca.crt';
 
-/** The key of the record in its Secret. */
-export const RECORD_KEY = 'record';
-export const recordName = (pod: string): string => `${pod}-record`;
 export const inputsName = (pod: string): string => `${pod}-inputs`;
 
 export interface FetchInputs {
@@ -35,6 +32,6 @@ export interface UpdateInputs {
   spec: UpdateSpec;
   hasSource: boolean;
   settings: Pick<PulumiSettings, 'install' | 'stopTimeout' | 'stateDirs'>;
-  /** The record's Secret, and a token that may patch it and nothing else. */
-  record: { namespace: string; name: string; token: string };
+  /** The API's path to the record, and a token that may patch that and nothing else. */
+  record: { path: string; token: string };
 }

@@ -27,15 +27,13 @@ import type { StackResult, StackRun } from '../run.ts';
 import { blockedDelayOf } from '../schedule.ts';
 import { deadlineOf } from '../settings.ts';
 import { reportPod } from './follow.ts';
-import { digestOf, podsOfStack, type Purpose, purposeOf } from './kinds.ts';
-import { type FetchInputs, inputsName, recordName, type UpdateInputs } from './layout.ts';
+import { digestOf, podsOfStack, type Purpose, purposeOf, StackRecord } from './kinds.ts';
+import { type FetchInputs, inputsName, type UpdateInputs } from './layout.ts';
 import { FETCH_KEY, lastingPathsOf, podFor, pulumiContainerOf, UPDATE_KEY } from './manifest.ts';
 import { isOver, provenEndOf, readRecord } from './state.ts';
 
 /** A pod may wait this long for a node before its token runs out. */
 const SCHEDULING_SECONDS = 6 * 3600;
-/** A program can change all of its record but the type, so whatever picks Secrets by label can tell one by that. */
-const RECORD_TYPE = 'longshore.dev/stack-record';
 
 export async function startPod(run: StackRun, due: DueUpdate): Promise<Update> {
   const { stack, ctx, settings } = run;
@@ -98,6 +96,7 @@ async function supply(
   { spec, origin }: DueUpdate,
 ): Promise<void> {
   const { name, namespace = '' } = pod.metadata;
+  const { apiVersion, group, plural } = StackRecord;
   const createOnce = (object: KubeObject): Promise<unknown> =>
     ctx.create(object).catch((error: unknown) => {
       // A busy ResourceQuota answers 409 too.
@@ -109,7 +108,7 @@ async function supply(
       ctx.create(
         ServiceAccount.of({ metadata: { name, ...ownedBy(pod) }, automountServiceAccountToken: false }),
       ),
-    createOnce(Secret.of({ metadata: { name: recordName(name), ...ownedBy(pod) }, type: RECORD_TYPE })),
+    createOnce(StackRecord.of({ metadata: { name, ...ownedBy(pod) } })),
   ]);
   const metadata = { name, ...ownedBy(account) };
   const expirationSeconds = Math.ceil(deadlineOf(settings) / 1000) + SCHEDULING_SECONDS;
@@ -121,7 +120,7 @@ async function supply(
       Role.of({
         metadata,
         rules: [
-          { apiGroups: [''], resources: ['secrets'], resourceNames: [recordName(name)], verbs: ['patch'] },
+          { apiGroups: [group], resources: [`${plural}/status`], resourceNames: [name], verbs: ['patch'] },
         ],
       }),
     ).then(() =>
@@ -152,7 +151,10 @@ async function supply(
     spec: { ...spec, request },
     hasSource: origin !== undefined,
     settings: { install, stopTimeout, stateDirs: lastingPathsOf(pod) },
-    record: { namespace, name: recordName(name), token: issued.status!.token },
+    record: {
+      path: `/apis/${apiVersion}/namespaces/${namespace}/${plural}/${name}/status`,
+      token: issued.status!.token,
+    },
   };
   const stringData = { [FETCH_KEY]: JSON.stringify(fetch), [UPDATE_KEY]: JSON.stringify(update) };
   await ctx.create(

@@ -1,7 +1,7 @@
 // What a pod's status and its record say of its update.
-import { type Context, type Pod, Secret, type Stored } from 'longshore';
+import type { Context, Pod, Stored } from 'longshore';
 import { UpdateRecord } from '../execute.ts';
-import { RECORD_KEY, recordName } from './layout.ts';
+import { StackRecord } from './kinds.ts';
 import { PULUMI_CONTAINER } from './manifest.ts';
 
 /** After a forced deletion, a kubelet that is there has this long to report the end. */
@@ -82,10 +82,10 @@ export function obstacleOf(pod: Pod): string | undefined {
 
 /** Undefined if the pod stored none. Its program could have written it, so it is checked like any input. */
 export async function readRecord({ metadata }: Stored<Pod>, ctx: Context): Promise<UpdateRecord | undefined> {
-  const secret = await ctx.get(Secret, recordName(metadata.name));
-  if (!secret?.metadata.ownerReferences?.some(({ uid }) => uid === metadata.uid)) return undefined;
+  const stored = await ctx.get(StackRecord, metadata.name);
+  if (!stored?.metadata.ownerReferences?.some(({ uid }) => uid === metadata.uid)) return undefined;
   try {
-    return UpdateRecord.parse(JSON.parse(Buffer.from(secret.data?.[RECORD_KEY] ?? '', 'base64').toString()));
+    return UpdateRecord.parse(JSON.parse(stored.status?.record ?? ''));
   } catch {
     return undefined;
   }

@@ -10,7 +10,7 @@ import { execute, type UpdateRecord } from '../execute.ts';
 import { readPulumiSettings } from '../pulumi/settings.ts';
 import type { EngineContext } from '../pulumi/types.ts';
 import { fetchedProject } from './fetch-step.ts';
-import { CA_FILE, ENV_FILE, INPUTS_DIRECTORY, RECORD_KEY, type UpdateInputs } from './layout.ts';
+import { CA_FILE, ENV_FILE, INPUTS_DIRECTORY, type UpdateInputs } from './layout.ts';
 
 /** Outlasts a restart of the API server. */
 const PATIENCE_MS = 300_000;
@@ -38,7 +38,7 @@ export async function updateStep(
 }
 
 async function store(target: UpdateInputs['record'], record: UpdateRecord): Promise<void> {
-  const body = JSON.stringify({ stringData: { [RECORD_KEY]: JSON.stringify(record) } });
+  const body = JSON.stringify({ status: { record: JSON.stringify(record) } });
   for (const startedAt = performance.now(); ; await delay(RETRY_MS)) {
     const answer = await patch(target, body).catch(messageOf);
     if (answer === 200) return;
@@ -50,15 +50,12 @@ async function store(target: UpdateInputs['record'], record: UpdateRecord): Prom
   }
 }
 
-async function patch(
-  { namespace, name, token }: UpdateInputs['record'],
-  body: string,
-): Promise<number | undefined> {
+async function patch({ path, token }: UpdateInputs['record'], body: string): Promise<number | undefined> {
   const options = {
     method: 'PATCH',
     host: process.env.KUBERNETES_SERVICE_HOST,
     port: process.env.KUBERNETES_SERVICE_PORT,
-    path: `/api/v1/namespaces/${namespace}/secrets/${name}`,
+    path,
     ca: await readFile(join(INPUTS_DIRECTORY, CA_FILE)),
     allowPartialTrustChain: true,
     headers: { authorization: `Bearer ${token}`, 'content-type': 'application/merge-patch+json' },

@@ -3,6 +3,7 @@
 import { Pod, Role, RoleBinding, Secret, ServiceAccount } from 'longshore';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { stackControllers } from '../../../functions/stack/controllers.ts';
+import { StackRecord } from '../../../functions/stack/pod/kinds.ts';
 import { Program, Stack } from '../../../functions/stack/resources.ts';
 import { readSettings } from '../../../functions/stack/settings.ts';
 import { createClient } from '../../../infra/kube/client.ts';
@@ -49,7 +50,7 @@ function stackNamed(name: string, namespace = 'team') {
     return admin.patch(Pod, keyOf(pod), { status: { containerStatuses: [status], ...more } }, 'status');
   };
   const record = (pod, fields: object) =>
-    admin.patch(Secret, keyOf(pod, '-record'), { stringData: { record: JSON.stringify(fields) } });
+    admin.patch(StackRecord, keyOf(pod), { status: { record: JSON.stringify(fields) } }, 'status');
   return {
     key,
     keyOf,
@@ -152,12 +153,20 @@ describe.concurrent('an update in a pod', () => {
     const kubeconfig = `${plane.directory}/pod.kubeconfig`;
     await writeKubeconfig(kubeconfig, { server: plane.server, caFile: plane.caFile, token: record.token });
     const client = await createClient(await findClusterConfig({ kubeconfig }));
-    const patch = (name) =>
-      client.request({ method: 'PATCH', patchType: 'merge', type: Secret, namespace, name, body: {} });
-    await until(() => patch(record.name));
-    await expect(patch('cloud')).rejects.toMatchObject({ status: 403 });
+    const { name } = pod.metadata;
+    const body = { metadata: { labels: { trusted: 'yes' } }, status: { record: '{}' } };
+    const patch = (target) =>
+      client.request({ method: 'PATCH', patchType: 'merge', type: StackRecord, namespace, body, ...target });
+    await until(() => patch({ name, subresource: 'status' }));
+    for (const target of [
+      { name },
+      { name: 'other', subresource: 'status' },
+      { type: Secret, name: 'cloud' },
+    ])
+      await expect(patch(target)).rejects.toMatchObject({ status: 403 });
     await client.close();
-    expect((await admin.get(Secret, stack.keyOf(pod, '-record'))).type).toBe('longshore.dev/stack-record');
+    const { metadata, status } = await admin.get(StackRecord, stack.keyOf(pod));
+    expect([metadata.labels?.trusted, status.record]).toEqual([undefined, '{}']);
 
     await stack.end(pod, { projectInfo: PROJECT, result: { ...SUCCESS, outputs: { url: 'hidden-output' } } });
     await stack.reach(READY, { outputs: { url: 'hidden-output' }, lastUpdate: { name: pod.metadata.name } });

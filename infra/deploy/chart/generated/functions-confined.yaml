@@ -622,6 +622,7 @@ stack:
     - stack-pod
   crds:
     - programs.pulumi.com
+    - stackrecords.longshore.dev
     - stacks.pulumi.com
   admission: []
   conversions: {}
@@ -684,7 +685,6 @@ stack:
           - get
           - list
           - create
-          - patch
       - scope: watched
         apiGroups:
           - ""
@@ -694,6 +694,21 @@ stack:
           - get
           - create
           - delete
+      - scope: watched
+        apiGroups:
+          - longshore.dev
+        resources:
+          - stackrecords
+        verbs:
+          - get
+          - create
+      - scope: watched
+        apiGroups:
+          - longshore.dev
+        resources:
+          - stackrecords/status
+        verbs:
+          - patch
       - scope: watched
         apiGroups:
           - pulumi.com

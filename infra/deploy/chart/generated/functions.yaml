@@ -593,6 +593,7 @@ stack:
     - stack-pod
   crds:
     - programs.pulumi.com
+    - stackrecords.longshore.dev
     - stacks.pulumi.com
   admission: []
   conversions: {}
@@ -655,7 +656,6 @@ stack:
           - get
           - list
           - create
-          - patch
       - scope: cluster
         apiGroups:
           - ""
@@ -665,6 +665,21 @@ stack:
           - get
           - create
           - delete
+      - scope: cluster
+        apiGroups:
+          - longshore.dev
+        resources:
+          - stackrecords
+        verbs:
+          - get
+          - create
+      - scope: cluster
+        apiGroups:
+          - longshore.dev
+        resources:
+          - stackrecords/status
+        verbs:
+          - patch
       - scope: cluster
         apiGroups:
           - pulumi.com
