@@ -124,7 +124,7 @@ const [{ metafile }, runner] = await Promise.all([
     metafile: true,
     plugins: [unbundled(/^\.\.\/\.\.\/functions\//), WITHOUT_FETCH, BUILT_INS],
   }),
-  // A Stack's pod runs this one file, on a Node that has no packages.
+  // A Stack's pod runs this one file, on a Node that has no packages. package.json pins those that it holds.
   build({
     ...COMMON,
     entryPoints: [{ in: 'functions/stack/pod/main.ts', out: 'functions/stack/runner' }],

@@ -17,7 +17,6 @@ import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { CHECKOUT, Shell } from './shell.ts';
 import { type Installation, useDev, useFunctions, useProjectTest, useTypes } from './uses.ts';
 
-const CLIENT = '@kubernetes/client-node';
 const IMPORT =
   /(?:^(?:import|export|\})[^'"\n]*\bfrom |^import |\b(?:import|requireLibrary)\()['"]((?:@[\w-]+\/)?\w[\w.-]*)['"/]/gm;
 
@@ -93,12 +92,10 @@ describe('the packed package', () => {
     for (const name of bundledDependencies()) expect(manifest.dependencies[name]).toBe(bundled().get(name));
   });
 
-  it('loads or bundles each of its dependencies and nothing else, but takes only types from the Kubernetes client', () => {
+  it('loads or bundles each of its dependencies and nothing else', () => {
     const declared = Object.keys({ longshore: '', ...manifest.dependencies, ...manifest.peerDependencies });
     const used = new Set([...importedBy('.js'), ...bundledDependencies()]);
-    expect([...used].sort()).toEqual(declared.filter((name) => name !== CLIENT).sort());
-    expect(importedBy('.d.ts')).toContain(CLIENT);
-    expect(manifest.dependencies).toHaveProperty([CLIENT]);
+    expect([...used].sort()).toEqual(declared.sort());
   });
 
   it('loads every bundled function', () => useFunctions(installation));
