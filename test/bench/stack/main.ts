@@ -3,10 +3,12 @@ import { Command, InvalidArgumentError } from 'commander';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { describeRun } from '../environment.ts';
 import { replaceSection } from '../report/document.ts';
-import { formatSpread, median } from '../report/statistics.ts';
+import { formatNumber, formatSpread, median } from '../report/statistics.ts';
 import { measure, type Step, type Timings } from './measure.ts';
+import { measurePods, type PodTimings } from './pods.ts';
 
 const TARGET = 1.3;
+const POD_TARGET_SECONDS = 5;
 const TITLES: Record<Step, string> = {
   create: 'Create',
   change: 'Change',
@@ -25,8 +27,9 @@ function fail(error: unknown): never {
   process.exit(1);
 }
 
+const seconds = (values: number[]) => formatSpread(values.map((ms) => ms / 1000));
+
 function tableOf(timings: Timings): string {
-  const seconds = (values: number[]) => formatSpread(values.map((ms) => ms / 1000));
   const rows = Object.entries(timings).map(([step, { stack, same, shortest }]) => {
     const beside = (bare: number[]) => {
       const ratio = median(stack) / median(bare);
@@ -39,20 +42,42 @@ function tableOf(timings: Timings): string {
   return [head, '| --- | --: | --: | --- | --: | --- |', ...rows].join('\n');
 }
 
-const { rounds, record } = new Command('npm run bench:stack --')
+function podTableOf({ stack, bare }: PodTimings): string {
+  const over = (median(stack) - median(bare)) / 1000;
+  const verdict = `${formatNumber(over)}: ${over <= POD_TARGET_SECONDS ? 'met' : 'missed'}`;
+  return [
+    `| Seconds | Stack | \`pulumi up\` | Difference, at most ${POD_TARGET_SECONDS} |`,
+    '| --- | --: | --: | --- |',
+    `| Change | ${seconds(stack)} | ${seconds(bare)} | ${verdict} |`,
+  ].join('\n');
+}
+
+const { rounds, pods, record } = new Command('npm run bench:stack --')
   .description('Measures Stacks beside the same steps with the bare Pulumi CLI')
   .option('--rounds <count>', 'how many', parseRounds, 3)
+  .option(
+    '--pods',
+    'measures the pod runner in place of the local one, and needs what `npm run test:e2e` needs',
+  )
   .option('--record', 'updates docs/reference/performance.md')
   .parse()
-  .opts<{ rounds: number; record?: boolean }>();
+  .opts<{ rounds: number; pods?: boolean; record?: boolean }>();
+
+async function run(): Promise<{ figures: string; version: string }> {
+  if (pods) {
+    const { timings, version } = await measurePods(rounds);
+    return { figures: podTableOf(timings), version };
+  }
+  const { timings, version } = await measure(rounds, fail);
+  const proof = 'Four Stacks were in the middle of a create at the same moment, one on each of four workers.';
+  return { figures: `${tableOf(timings)}\n\n${proof}`, version };
+}
 
 const { date, commit, machine, versions } = await describeRun([]);
-const { timings, version } = await measure(rounds, fail).catch(fail);
-const text = `${tableOf(timings)}
-
-Four Stacks were in the middle of a create at the same moment, one on each of four workers.
+const { figures, version } = await run().catch(fail);
+const text = `${figures}
 
 The median and range of ${rounds} rounds, on ${date} at ${commit}: ${machine}.
 Pulumi ${version}, ${versions}.`;
 console.log(text);
-if (record) await replaceSection('stack', text);
+if (record) await replaceSection(pods ? 'stack-pods' : 'stack', text);

@@ -22,6 +22,7 @@ async function startLongshore(harness: Harness, pulumi: PulumiFixture, repositor
   const env = {
     ...pulumi.env,
     LONGSHORE_FUNCTIONS: 'stack',
+    LONGSHORE_STACK_RUNNER: 'local',
     LONGSHORE_STACK_CONCURRENCY: '1',
     LONGSHORE_STACK_LOCAL_REPOSITORIES: repositories,
   };

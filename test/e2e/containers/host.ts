@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { openSync, readFileSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { promisify } from 'node:util';
@@ -70,9 +70,10 @@ export class Host {
 
   /** It runs until the host stops. */
   startDaemon(program: string, ...args: string[]): void {
-    const log = openSync(this.path(`${program}.log`), 'a');
+    const name = basename(program);
+    const log = openSync(this.path(`${name}.log`), 'a');
     const command = ['exec', this.scratch.path, program, ...args];
-    this.daemons.set(program, spawn(SCRIPT, command, { env: this.env, stdio: ['ignore', log, log] }));
+    this.daemons.set(name, spawn(SCRIPT, command, { env: this.env, stdio: ['ignore', log, log] }));
   }
 
   /** Repeats a command until it succeeds. If a daemon ends first or time runs out, it throws with the daemons' logs. */

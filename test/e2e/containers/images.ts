@@ -2,7 +2,7 @@
 // and conda-forge packages. Their instructions run unchanged.
 import { execFile } from 'node:child_process';
 import { appendFile, cp, mkdir, readFile, rm, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { MAIN } from '../../support/cli-process.ts';
 import { ROOT } from '../../support/compose-file.ts';
@@ -17,19 +17,23 @@ export const IMAGES = {
   tools: 'localhost/longshore:new-tools',
   released: `localhost/longshore:${RELEASED}`,
   operator: 'localhost/pages:new',
+  pulumi: 'localhost/pulumi:nonroot',
   redis: 'localhost/redis:8',
   pause: 'localhost/pause:1',
 };
 const DOCKERFILE = 'infra/deploy/Dockerfile';
 const DEBIAN = 'localhost/debian:stand-in';
 const CERTIFICATES = '/etc/ssl/certs/ca-certificates.crt';
+/** As in Debian's official images, so that apt leaves no cache in a layer. */
+const NO_APT_CACHE = `RUN echo 'Dir::Cache { pkgcache ""; srcpkgcache ""; }; DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb"; };' > /etc/apt/apt.conf.d/no-cache`;
 
 /** Where the results are. */
 export interface Images {
   /** A Docker engine's data, with every image and the build cache. */
   store: string;
-  /** The images that pods run. */
+  /** The images that pods run: in the tests of the chart, and in those of Stacks. */
   archive: string;
+  stackArchive: string;
   /** The source of the release. */
   released: string;
   /** The project that `longshore init` makes, after `longshore build`, whose output is in commands.txt. */
@@ -69,6 +73,7 @@ async function buildStandIns(host: Host, { debian, node, redis, micromamba, pulu
   async function nodeImages(): Promise<void> {
     // Like the real one, it has the user `node` and no CA certificates.
     const slim = `FROM ${DEBIAN}
+      ${NO_APT_CACHE}
       COPY . /opt/node
       RUN useradd --uid 1000 --create-home node && ln -s /opt/node/bin/node /opt/node/bin/npm /opt/node/bin/npx /usr/local/bin`;
     await standIn(host, ['node:24-slim'], partsOf(node), slim);
@@ -90,6 +95,35 @@ async function buildStandIns(host: Host, { debian, node, redis, micromamba, pulu
     standIn(host, ['mambaorg/micromamba:2'], { micromamba }, 'FROM scratch\nCOPY . /bin'),
     standIn(host, [pulumiImage], { pulumi }, 'FROM scratch\nCOPY . /pulumi/bin'),
   ]);
+}
+
+/**
+ * Like Pulumi's own, it names its user and starts the CLI. It has no Node.js, so the runner must bring its own. The
+ * project in /home/pulumi/site is for Stacks whose source is their image.
+ */
+function buildPulumi(host: Host, { pulumi, pythonPackages, yamlHost }: Programs): Promise<void> {
+  const names = [
+    'pulumi',
+    'pulumi-language-python',
+    'pulumi-language-python-exec',
+    'pulumi-resource-pulumi-python',
+  ];
+  const files = {
+    ...Object.fromEntries(names.map((name) => [name, join(dirname(pulumi), name)])),
+    'pulumi-language-yaml': yamlHost,
+    packages: pythonPackages,
+    site: join(ROOT, 'test/support/pulumi-site'),
+  };
+  const instructions = `FROM ${DEBIAN}
+    ${NO_APT_CACHE}
+    RUN apt-get update && apt-get install --yes --no-install-recommends python3 && rm -rf /var/lib/apt/lists/* \\
+     && useradd --uid 1000 --create-home pulumi
+    COPY packages /usr/local/lib/python3.11/dist-packages
+    COPY pulumi* /usr/bin/
+    COPY --chown=pulumi site /home/pulumi/site
+    USER pulumi:pulumi
+    ENTRYPOINT ["pulumi"]`;
+  return standIn(host, [IMAGES.pulumi], files, instructions);
 }
 
 /** Compose builds them, since it would not find the layers of `docker build` when it builds again with no network. */
@@ -131,7 +165,13 @@ async function buildOperator(host: Host, cwd: string): Promise<void> {
 
 export function imagesIn(directory: string): Images {
   const at = (name: string) => join(directory, name);
-  return { store: at('docker'), archive: at('images.tar'), released: at('released'), operator: at('pages') };
+  return {
+    store: at('docker'),
+    archive: at('images.tar'),
+    stackArchive: at('stack-images.tar'),
+    released: at('released'),
+    operator: at('pages'),
+  };
 }
 
 export async function buildImages(programs: Programs, images: Images): Promise<void> {
@@ -148,13 +188,26 @@ export async function buildImages(programs: Programs, images: Images): Promise<v
     await step('the stand-in base images', () => buildStandIns(host, programs));
     await Promise.all([
       step('every target of the Dockerfile', () => buildCurrent(host)),
+      step('the stand-in for Pulumi’s image', () => buildPulumi(host, programs)),
       step(`the release ${RELEASED}`, () => buildReleased(host, images.released)).then(() =>
         step("an operator's image", () => buildOperator(host, images.operator)),
       ),
     ]);
-    const { longshore, released, operator, redis, pause } = IMAGES;
-    await step('their archive', () =>
-      host.run(['docker', 'save', `--output=${images.archive}`, longshore, released, operator, redis, pause]),
+    const save = (archive: string, ...names: string[]) =>
+      host.run([
+        'docker',
+        'save',
+        `--output=${archive}`,
+        IMAGES.longshore,
+        IMAGES.redis,
+        IMAGES.pause,
+        ...names,
+      ]);
+    await step('their archives', () =>
+      Promise.all([
+        save(images.archive, IMAGES.released, IMAGES.operator),
+        save(images.stackArchive, IMAGES.tools, IMAGES.pulumi),
+      ]),
     );
     await stopDocker(host);
   } finally {

@@ -6,7 +6,8 @@ import type { Host } from './host.ts';
 import { IMAGES } from './images.ts';
 import type { Programs } from './programs.ts';
 
-const ADDRESS = '10.244.0.1';
+/** The host's, as pods see it. */
+export const ADDRESS = '10.244.0.1';
 const PODS = '10.244.0.0/24';
 const SERVICES = '10.96.0.0/16';
 const ETCD = 'http://127.0.0.1:2379';

@@ -3,66 +3,25 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, inject, test } from 'vitest';
 import { parse } from 'yaml';
-import { CHART } from '../../support/chart.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { Host } from './host.ts';
 import { IMAGES } from './images.ts';
+import { imageValue, nameOf, namespaceOn, WAIT } from './namespace.ts';
 import { startNode } from './node.ts';
 import { granting, INVALID, REFUSAL, startSteadyWrites } from './steady-writes.ts';
 
 const NOTES = join(import.meta.dirname, '../../support/note-function.ts');
-const WAIT = '--timeout=4m';
 
 const [programs, images] = [inject('programs'), inject('images')];
 let host: Host;
 /** Each test has its own. */
 let namespace: string;
 
-const kubectl = (...args: string[]) => host.run(['kubectl', `--namespace=${namespace}`, ...args]);
-const helm = (...args: string[]) => host.run(['helm', `--namespace=${namespace}`, ...args]);
-const get = async (...args: string[]) => JSON.parse(await kubectl('get', '--output=json', ...args));
-const apply = (object: object) =>
-  host.run(['kubectl', `--namespace=${namespace}`, 'apply', '--filename=-'], {
-    input: JSON.stringify(object),
-  });
-const nameOf = ({ metadata }: any): string => metadata.name;
+const { kubectl, helm, get, apply, create, deploy, podsOf, crash } = namespaceOn(() => ({ host, namespace }));
 
-async function podsOf(deployment: string): Promise<any[]> {
-  const { items } = await get('pods');
-  return items.filter((pod: any) => nameOf(pod).startsWith(`longshore-${deployment}-`));
-}
-
-function imageValue(image: string) {
-  const [repository, tag] = image.split(':');
-  return { repository, tag };
-}
-
-async function useNamespace(name: string): Promise<void> {
+function useNamespace(name: string): Promise<unknown> {
   namespace = name;
-  const labels = { 'pod-security.kubernetes.io/enforce': 'restricted' };
-  await apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name, labels } });
-}
-
-/** The node's two cores could not hold the default requests of a rollout. */
-async function deploy(values: object, { chart = CHART, image = IMAGES.longshore } = {}): Promise<void> {
-  const small = { resources: { requests: { cpu: '10m' } } };
-  const ours = {
-    image: { ...imageValue(image), pullPolicy: 'Never' },
-    redis: { image: imageValue(IMAGES.redis) },
-    watcher: small,
-    worker: small,
-    gateway: small,
-  };
-  const files = [await host.write('ours.json', ours), await host.write('values.json', values)];
-  await helm(
-    'upgrade',
-    '--install',
-    'longshore',
-    chart,
-    ...files.map((file) => `--values=${file}`),
-    '--wait',
-    WAIT,
-  );
+  return create();
 }
 
 async function expectGrant(name: string): Promise<void> {
@@ -79,12 +38,6 @@ const writeNote = (name: string, spec: object = {}) =>
     spec: { text: name, ...spec },
   });
 const awaitCopy = (name: string) => kubectl('wait', '--for=create', WAIT, `configmap/${name}`);
-
-/** As a crash would: the container's processes get SIGKILL, and Kubernetes hears of it afterwards. */
-function crash({ status }: any): Promise<string> {
-  const id = status.containerStatuses[0].containerID.replace('containerd://', '');
-  return host.run(['ctr', '--namespace=k8s.io', 'tasks', 'kill', '--all', '--signal=KILL', id]);
-}
 
 /** `doctor` exits with 0. */
 const expectSound = (deployment: string) =>

@@ -7,6 +7,7 @@ import { executablesIn } from '../../../infra/os/executables.ts';
 import { findPrograms } from '../../../infra/sandbox/programs.ts';
 import { cached } from '../../support/cached.ts';
 import { unpackDebianPackages } from '../../support/debian-packages.ts';
+import { pulumiPrograms } from '../../support/pulumi-programs.ts';
 
 const DEBIAN_PACKAGES = [
   'catatonit',
@@ -21,6 +22,7 @@ const DEBIAN_PACKAGES = [
 ];
 /** The official Node images are built on it. */
 const DEBIAN = { suite: 'bookworm', mirror: 'http://deb.debian.org/debian' };
+const YAML_HOST = 'github.com/pulumi/pulumi-yaml/cmd/pulumi-language-yaml@v1.11.1';
 
 const run = promisify(execFile);
 
@@ -31,6 +33,9 @@ export interface Programs {
   packages: string;
   micromamba: string;
   pulumi: string;
+  /** Pulumi's library for Python 3.11, and its host for YAML programs. */
+  pythonPackages: string;
+  yamlHost: string;
   /** A minimal Debian. */
   debian: string;
   /** These work from /opt/node and /opt/redis. */
@@ -40,19 +45,18 @@ export interface Programs {
 
 export async function fetchPrograms(): Promise<Programs> {
   const micromamba = executablesIn(process.env.PATH, 'micromamba')[0]!;
-  const conda = (name: string, ...pins: string[]) =>
-    cached(`image-${pins.join('_').replaceAll('=', '-')}`, (path) => {
-      const channel = ['--override-channels', '--channel=conda-forge'];
-      return run(micromamba, [
-        'create',
-        '--yes',
-        '-p',
-        path,
-        `--relocate-prefix=/opt/${name}`,
-        ...channel,
-        ...pins,
-      ]);
-    });
+  const install = (path: string, ...args: string[]) =>
+    run(micromamba, ['create', '--yes', '-p', path, '--override-channels', '--channel=conda-forge', ...args]);
+  const conda = (name: string, pin: string) =>
+    cached(`image-${pin.replace('=', '-')}`, (path) => install(path, `--relocate-prefix=/opt/${name}`, pin));
+  /** conda-forge has no package of it. Without optimization it compiles in half the time. */
+  async function buildYamlHost(path: string, scratch: string): Promise<void> {
+    await install(join(scratch, 'go'), 'go-nocgo=1.26');
+    const flags = ['-modcacherw', '-gcflags=all=-N -l -dwarf=false', '-ldflags=-s -w'];
+    const places = { GOBIN: path, GOPATH: join(scratch, 'modules'), GOCACHE: join(scratch, 'objects') };
+    const env = { ...process.env, ...places, GOROOT: '', CGO_ENABLED: '0', GOGC: '400' };
+    await run(join(scratch, 'go/bin/go'), ['install', ...flags, YAML_HOST], { env });
+  }
   async function fromConda() {
     const names = ['etcd', 'kube-apiserver', 'kubectl', 'helm', 'docker-compose', 'pulumi'] as const;
     return {
@@ -60,6 +64,8 @@ export async function fetchPrograms(): Promise<Programs> {
       node: await conda('node', 'nodejs=24'),
       redis: await conda('redis', 'redis-server=8.8.0'),
       dns: await conda('coredns', 'coredns=1'),
+      pythonPackages: join(await pulumiPrograms(console.log), '../lib/python3.11/site-packages'),
+      yamlHost: join(await cached(basename(YAML_HOST), buildYamlHost), 'pulumi-language-yaml'),
     };
   }
   async function fromDebian() {
@@ -83,7 +89,7 @@ export async function fetchPrograms(): Promise<Programs> {
     });
     return { packages, debian };
   }
-  const [{ found, node, redis, dns }, { packages, debian }] = await Promise.all([fromConda(), fromDebian()]);
+  const [{ found, dns, ...contents }, { packages, debian }] = await Promise.all([fromConda(), fromDebian()]);
 
   // Installing the packages would have made these links.
   const links = await cached(`image-links-${basename(packages)}`, async (path) => {
@@ -108,5 +114,5 @@ export async function fetchPrograms(): Promise<Programs> {
     LD_LIBRARY_PATH: libraries,
     XTABLES_LIBDIR: join(libraries, 'xtables'),
   };
-  return { env, packages, micromamba, pulumi: found.pulumi, debian, node, redis };
+  return { env, packages, micromamba, pulumi: found.pulumi, debian, ...contents };
 }

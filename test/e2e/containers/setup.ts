@@ -26,7 +26,8 @@ function lacking(): string | undefined {
   return ['apt-get', 'micromamba'].find((name) => executablesIn(process.env.PATH, name).length === 0);
 }
 
-export async function setup(project: TestProject) {
+/** Fetches the programs and builds the images. It ends the process on a machine that cannot run them. */
+export async function prepare() {
   const need = lacking();
   if (need) {
     console.log(
@@ -38,7 +39,12 @@ export async function setup(project: TestProject) {
   const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-images-'));
   const images = imagesIn(resolve(process.env.IMAGES_DIRECTORY ?? scratch.path, 'longshore-images'));
   await buildImages(programs, images);
+  return { programs, images, remove: () => scratch.remove() };
+}
+
+export async function setup(project: TestProject) {
+  const { programs, images, remove } = await prepare();
   project.provide('programs', programs);
   project.provide('images', images);
-  return () => scratch.remove();
+  return remove;
 }

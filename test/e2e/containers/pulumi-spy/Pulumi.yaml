@@ -1,0 +1,2 @@
+name: spy
+runtime: python
