@@ -1,6 +1,6 @@
 // Follows the pod that a Stack's status names, and takes its result once it is over. Each change of the pod runs the
 // Stack's key, so no worker need be there meanwhile.
-import { Pod, Secret, type Stored } from 'longshore';
+import { type Context, Pod, Secret, type Stored } from 'longshore';
 import { stalled } from '../conditions.ts';
 import type { UpdateRecord } from '../execute.ts';
 import { type Attempt, claimsOf, currentNameOf, isCurrent, withClaims } from '../history.ts';
@@ -10,7 +10,7 @@ import { endClaims, UNLOCK_ANNOTATION } from '../pulumi/index.ts';
 import { report, reportProblem, type StackResult, type StackRun, withRequeue } from '../run.ts';
 import { blockedDelayOf } from '../schedule.ts';
 import { deadlineOf, RUNNER } from '../settings.ts';
-import { digestOf, isPodName, type Purpose, purposeOf } from './kinds.ts';
+import { digestOf, INPUTS_GATE, isPodName, type Purpose, purposeOf } from './kinds.ts';
 import { inputsName } from './layout.ts';
 import {
   failureOf,
@@ -47,8 +47,15 @@ export async function followPod(run: StackRun): Promise<StackResult | undefined>
     // An edit, or another image in the settings, may be what mends a pod that cannot start.
     const isOutdated = obstacleOf(pod) && digestOf(purpose.attempt, stack, settings) !== purpose.digest;
     if (isOutdated || !isCurrent(purpose.attempt, stack)) await ctx.delete(pod);
+    else await openGate(pod, ctx);
   }
   return reportPod(run, pod, purpose);
+}
+
+export async function openGate(pod: Stored<Pod>, ctx: Context): Promise<void> {
+  const gates = pod.spec?.schedulingGates ?? [];
+  const others = gates.filter(({ name }) => name !== INPUTS_GATE);
+  if (others.length < gates.length) await ctx.patch(pod, { spec: { schedulingGates: others } });
 }
 
 /** The local runner may not read pods, so only a person can tell it that one from before the switch has ended. */

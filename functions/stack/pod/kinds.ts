@@ -23,6 +23,8 @@ export const STACK_LABEL = 'longshore.dev/stack';
 export const PURPOSE_ANNOTATION = 'longshore.dev/stack-update';
 /** Keeps a deleted pod until its Stack has seen how it ended. */
 export const POD_FINALIZER = 'longshore.dev/stack-pod';
+/** Keeps a pod from a node until it has its inputs. A kubelet would warn of the missing Secret, and back off. */
+export const INPUTS_GATE = 'longshore.dev/stack-inputs';
 
 /** A pod's spec holds the values of its template, so only its metadata is mirrored. */
 export const StackPods = metadataOnly(
@@ -44,7 +46,7 @@ export const StackRecord = defineResource({
 export const POD_DECLARATIONS = {
   readsLive: [Pod],
   writesLive: [
-    allowing(Pod, 'create', 'delete'),
+    allowing(Pod, 'create', 'patch', 'delete'),
     allowing(Secret, 'create'),
     // A worker never writes the status, but can grant only what it may do itself.
     allowing(StackRecord, 'create', 'status'),

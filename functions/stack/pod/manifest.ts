@@ -4,7 +4,7 @@ import { type Container, Pod, type PodSpec, type PodTemplateSpec } from 'longsho
 import type { Stack } from '../resources.ts';
 import { deadlineOf, type Settings } from '../settings.ts';
 import { type Workspace, workspaceOf } from '../templates.ts';
-import { POD_FINALIZER, type Purpose, PURPOSE_ANNOTATION, STACK_LABEL } from './kinds.ts';
+import { INPUTS_GATE, POD_FINALIZER, type Purpose, PURPOSE_ANNOTATION, STACK_LABEL } from './kinds.ts';
 import {
   CA_FILE,
   ENV_FILE,
@@ -87,6 +87,8 @@ export function podFor(stack: Stack, purpose: Purpose, settings: Settings): Pod 
       ...spec,
       // A second start would be a second update.
       restartPolicy: 'Never',
+      // A pod that names its node may have no gate.
+      ...(!spec!.nodeName && { schedulingGates: [...(spec!.schedulingGates ?? []), { name: INPUTS_GATE }] }),
       initContainers: spec!.initContainers!.filter((container) => !isOnlyPatch(container)).map(complete),
       containers: spec!.containers.map(complete),
     },

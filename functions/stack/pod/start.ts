@@ -3,7 +3,7 @@
 //   1. the pod, which cannot start without its inputs
 //   2. its name in the Stack's status, from when no run starts another until this one is over
 //   3. its record, and an account that may write that and nothing else
-//   4. its inputs
+//   4. its inputs, after which it may be scheduled
 //
 // A run that is cut off anywhere leaves a pod that has done nothing, and the next run goes on with it or replaces it.
 import { readFile } from 'node:fs/promises';
@@ -26,7 +26,7 @@ import { checkKept, type DueUpdate, fieldsDuring, reportBlocked, type Update } f
 import type { StackResult, StackRun } from '../run.ts';
 import { blockedDelayOf } from '../schedule.ts';
 import { deadlineOf } from '../settings.ts';
-import { reportPod } from './follow.ts';
+import { openGate, reportPod } from './follow.ts';
 import { digestOf, podsOfStack, type Purpose, purposeOf, StackRecord } from './kinds.ts';
 import { type FetchInputs, inputsName, type UpdateInputs } from './layout.ts';
 import { FETCH_KEY, lastingPathsOf, podFor, pulumiContainerOf, UPDATE_KEY } from './manifest.ts';
@@ -59,6 +59,7 @@ export async function startPod(run: StackRun, due: DueUpdate): Promise<Update> {
     await ctx.setStatus({ conditions: report.conditions, status: { ...report.status, ...status } });
     await checkKept(run, purpose.attempt as Attempt);
     await supply(run, pod, due);
+    await openGate(pod, ctx);
     ctx.log.info(`Running pulumi ${attempt.type} in the pod ${pod.metadata.name}, because ${purpose.cause}`);
     return { report };
   } catch (error) {
