@@ -11,6 +11,7 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
+import { isBuiltin } from 'node:module';
 import { tmpdir } from 'node:os';
 import { dirname, join, relative } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
@@ -18,7 +19,7 @@ import { CHECKOUT, Shell } from './shell.ts';
 import { type Installation, useDev, useFunctions, useProjectTest, useTypes } from './uses.ts';
 
 const IMPORT =
-  /(?:^(?:import|export|\})[^'"\n]*\bfrom |^import |\b(?:import|requireLibrary)\()['"]((?:@[\w-]+\/)?\w[\w.-]*)['"/]/gm;
+  /(?:^(?:import|export|\})[^'"\n]*\bfrom |^import |\b(?:import|requireLibrary|meta\.url\))\()['"]((?:@[\w-]+\/)?\w[\w.-]*)['"/]/gm;
 
 const root = realpathSync(mkdtempSync(join(tmpdir(), 'package-')));
 afterAll(() => rmSync(root, { recursive: true }));
@@ -69,12 +70,13 @@ describe('the packed package', () => {
     );
   });
 
-  /** The packages that the files of dist/ with this extension import. */
-  function importedBy(extension: string): Set<string> {
+  /** The packages that the code in dist/ loads. */
+  function imported(): string[] {
     const texts = files
-      .filter((file) => file.startsWith('dist/') && file.endsWith(extension) && !file.includes('/assets/'))
+      .filter((file) => file.startsWith('dist/') && file.endsWith('.js') && !file.includes('/assets/'))
       .map((file) => readFileSync(join(home, file), 'utf8'));
-    return new Set(texts.flatMap((text) => [...text.matchAll(IMPORT)].map(([, name]) => name!)));
+    const names = texts.flatMap((text) => [...text.matchAll(IMPORT)].map(([, name]) => name!));
+    return names.filter((name) => !isBuiltin(name));
   }
 
   /** The version of each package that is bundled, as the file of their licences names them. */
@@ -94,7 +96,7 @@ describe('the packed package', () => {
 
   it('loads or bundles each of its dependencies and nothing else', () => {
     const declared = Object.keys({ longshore: '', ...manifest.dependencies, ...manifest.peerDependencies });
-    const used = new Set([...importedBy('.js'), ...bundledDependencies()]);
+    const used = new Set([...imported(), ...bundledDependencies()]);
     expect([...used].sort()).toEqual(declared.sort());
   });
 
