@@ -19,8 +19,8 @@ export default defineConfig({
     // Only a failure takes this long on a usual machine. Some are four times slower.
     testTimeout: 400_000,
     hookTimeout: 400_000,
-    // A file keeps two fifths of a core busy on average, since it waits out locks. Four would not fill two cores.
-    maxWorkers: 5,
+    // Files wait out locks, so it takes four to fill two cores. With more, processes overrun their time to stop.
+    maxWorkers: 4,
     execArgv: LEAN_GC,
     env: {
       // The tests stay on loopback, and each Node process would parse these certificates as it starts.

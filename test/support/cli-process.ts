@@ -62,10 +62,14 @@ export class CliProcess {
 
   /** Requests a path from the process's listener, once that has logged its address. */
   async fetch(path: string, init?: RequestInit): Promise<Response> {
+    return fetch((await this.address()) + path, init);
+  }
+
+  private async address(): Promise<string> {
     const address = () => this.logs.find((line) => line.msg === 'Listening')?.url;
     await until(() => assert.ok(address() ?? !this.running, `longshore is not listening:\n${this.stderr}`));
     if (!this.running) throw new Error(`longshore has exited:\n${this.stderr}`);
-    return fetch(address() + path, init);
+    return address();
   }
 
   /** The reason that /readyz gives, or undefined once it answers 200. */
@@ -76,7 +80,7 @@ export class CliProcess {
   }
 
   async ready(): Promise<void> {
-    await this.fetch('/healthz');
+    await this.address();
     await until(async () => assert.equal(await this.unready(), undefined));
   }
 }

@@ -69,8 +69,9 @@ const job = (labels = {}) =>
   ConfigMap.of({ metadata: { generateName: 'job-', labels }, data: { at: new Date().toISOString() } });
 const random = () => `hunter2-${randomBytes(8).toString('hex')}`;
 
-async function findings(...args: Parameters<Sandbox['crashTest']>) {
-  const error = await sandbox.crashTest(...args).catch((thrown) => thrown);
+async function findings(steps, options = {}) {
+  // On a busy machine, the first `ctx.client` alone can use up a step's default time.
+  const error = await sandbox.crashTest(steps, { timeout: 120_000, ...options }).catch((thrown) => thrown);
   if (!(error instanceof CrashTestError))
     throw new Error(`Nothing was found: ${error.stack ?? JSON.stringify(error)}`);
   for (const { message } of error.report.findings) expect(error.message).toContain(message);
