@@ -467,12 +467,11 @@ it('lists and pauses clusters while Redis is down', async () => {
   const { items, redisProblem } = await body(root('GET /clusters'));
   expect([items.length, redisProblem]).toEqual([3, expect.stringContaining('Redis')]);
   expect(await body(root('GET /summary'))).toMatchObject({ modes: { paused: 1 }, counts: null });
-  for (const reply of [
-    root('GET /failing'),
-    root('GET /findings'),
-    root('POST /requeue', { failing: true }),
-  ]) {
-    expect(await reply).toMatchObject({ status: 503, body: { error: expect.stringContaining('Redis') } });
+  // What an earlier test read stays cached for a second.
+  for (const request of [['GET /failing'], ['GET /findings'], ['POST /requeue', { failing: true }]]) {
+    await expect
+      .poll(() => root(...request), { interval: 200 })
+      .toMatchObject({ status: 503, body: { error: expect.stringContaining('Redis') } });
   }
   await fleet.rig.redis.restart();
   await expect

@@ -36,8 +36,13 @@ const CRD = {
 
 export function fluxCases(rig: Rig) {
   let [sources, installed] = [0, undefined as Promise<unknown> | undefined];
+  async function install() {
+    await rig.admin.apply(CRD);
+    // A worker remembers for a moment that a kind is not served.
+    await until(async () => expect(await problemOf(rig.revision(specOf('none')))).toContain('not exist'));
+  }
   async function source(artifact?: object, namespace = NAMESPACE) {
-    await (installed ??= rig.admin.apply(CRD));
+    await (installed ??= install());
     const name = `source-${++sources}`;
     const status = artifact && {
       artifact: { revision: 'main@sha1:abc', digest: digestOf('sha256'), ...artifact },
