@@ -2,7 +2,7 @@
 // Redis is used as docs/reference/redis-layout.md says. Each test has an installation of its own.
 import { readFile } from 'node:fs/promises';
 import { Redis } from 'ioredis';
-import { Secret } from 'longshore';
+import { defineController, onSchedule, Secret } from 'longshore';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { freePort } from '../../../infra/sandbox/process.ts';
 import { startRedis } from '../../../infra/sandbox/redis.ts';
@@ -204,7 +204,8 @@ describe.concurrent('the Redis layout', () => {
     // Many keys last for less than a millisecond, so the test listens to the keyspace events of a server of its own.
     const server = await startRestricted(`${RESTRICTED_ACL} ${CHANNELS_ACL}`);
     const listener = new Redis(server.env.REDIS_URL!.replace('tenant', 'default'));
-    const app = await harness.install([busy], { namespaces: ['busy', 'observed'], redis: server.env });
+    const clock = defineController({ name: 'clock', triggers: [onSchedule('@every 5s')], reconcile() {} });
+    const app = await harness.install([busy, clock], { namespaces: ['busy', 'observed'], redis: server.env });
     onTestFinished(async () => {
       await app.stop();
       listener.disconnect();
@@ -254,7 +255,7 @@ describe.concurrent('the Redis layout', () => {
 
     const undocumented = [...made].filter(([key, type]) => {
       const rest = key.replace(`${app.name}:`, '');
-      if (rest.startsWith('queue:{busy}:')) return false;
+      if (/^queue:\{(busy|clock)\}:/.test(rest)) return false;
       return !documented.some((row) => row.pattern.test(rest) && row.type === type);
     });
     expect(undocumented).toEqual([]);
