@@ -5,6 +5,7 @@ import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'no
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, inject, test } from 'vitest';
 import { archiveOf } from '../../support/archives.ts';
+import { FLUX_CRD } from '../../support/flux.ts';
 import { until } from '../../support/until.ts';
 import { Host } from './host.ts';
 import { IMAGES } from './images.ts';
@@ -28,26 +29,6 @@ import { granting } from './steady-writes.ts';
 
 const PATIENCE_MS = 240_000;
 const SPY = filesOf('pulumi-spy');
-const FLUX_CRD = object(
-  'CustomResourceDefinition',
-  'gitrepositories.source.toolkit.fluxcd.io',
-  {
-    spec: {
-      group: 'source.toolkit.fluxcd.io',
-      scope: 'Namespaced',
-      names: { kind: 'GitRepository', plural: 'gitrepositories' },
-      versions: [
-        {
-          name: 'v1',
-          served: true,
-          storage: true,
-          schema: { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } },
-        },
-      ],
-    },
-  },
-  'apiextensions.k8s.io/v1',
-);
 
 let host: Host;
 /** The folder of the claim `state`. */

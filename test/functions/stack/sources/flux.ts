@@ -4,6 +4,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { archiveOf } from '../../../support/archives.ts';
+import { FLUX_CRD } from '../../../support/flux.ts';
 import { writeFiles } from '../../../support/git.ts';
 import { until } from '../../../support/until.ts';
 import { NAMESPACE, problemOf, type Rig } from './rig.ts';
@@ -15,29 +16,10 @@ const digestOf = (algorithm: string, archive: Buffer = ARCHIVE) =>
   `${algorithm}:${createHash(algorithm).update(archive).digest('hex')}`;
 const specOf = (name: string) => ({ fluxSource: { sourceRef: { ...SOURCE, name }, dir: 'infra' } });
 
-const CRD = {
-  apiVersion: 'apiextensions.k8s.io/v1',
-  kind: 'CustomResourceDefinition',
-  metadata: { name: 'gitrepositories.source.toolkit.fluxcd.io' },
-  spec: {
-    group: 'source.toolkit.fluxcd.io',
-    scope: 'Namespaced',
-    names: { kind: 'GitRepository', plural: 'gitrepositories' },
-    versions: [
-      {
-        name: 'v1',
-        served: true,
-        storage: true,
-        schema: { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } },
-      },
-    ],
-  },
-};
-
 export function fluxCases(rig: Rig) {
   let [sources, installed] = [0, undefined as Promise<unknown> | undefined];
   async function install() {
-    await rig.admin.apply(CRD);
+    await rig.admin.apply(FLUX_CRD);
     // A worker remembers for a moment that a kind is not served.
     await until(async () => expect(await problemOf(rig.revision(specOf('none')))).toContain('not exist'));
   }
