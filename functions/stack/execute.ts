@@ -3,7 +3,7 @@
 import { z } from 'longshore';
 import { checkDeployed, type Deployed, deployedProjectOf, judgeAbsence, without } from './deployments.ts';
 import { fitOutputs } from './outputs.ts';
-import { StackProblem, STALLED_REASONS } from './problem.ts';
+import { StackProblem, STALLED_REASONS, unavailable } from './problem.ts';
 import { type PulumiSettings, readProject, runPulumi } from './pulumi/index.ts';
 import type { EngineContext, ProjectInfo, PulumiOutcome, PulumiRequest } from './pulumi/types.ts';
 import { deployment, projectInfo } from './resources.ts';
@@ -130,10 +130,7 @@ async function projectToDestroy(
     if (!known) return directory;
     const found = await readProject(directory).catch(() => undefined);
     if (found?.name === known.name && (!known.backend || found.backend === known.backend)) return directory;
-    throw new StackProblem(
-      'SourceUnavailable',
-      `The source no longer has the project ${known.name} as it was deployed`,
-    );
+    throw unavailable(`The source no longer has the project ${known.name} as it was deployed`);
   } catch (error) {
     if (!(error instanceof StackProblem) || !known || spec.request.runProgram) throw error;
     ctx.log.info(`Destroying without the source: ${error.message}`);

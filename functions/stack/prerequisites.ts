@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { parseDuration } from 'longshore';
 import { endOf, isCurrent, isUnfinished, lastUpdateOf, requestOf } from './history.ts';
-import { StackProblem } from './problem.ts';
+import { invalid, StackProblem } from './problem.ts';
 import type { LastUpdate, Prerequisite, Stack } from './resources.ts';
 
 /**
@@ -97,7 +97,7 @@ function maxAgeOf({ requirement }: Prerequisite, index: number): number {
   const maxAge = text ? parseDuration(text) : Infinity;
   if (maxAge !== undefined && maxAge >= SHORTEST_REQUIREMENT_MS) return maxAge;
   const field = `spec.prerequisites[${index}].requirement.succeededWithinDuration`;
-  throw new StackProblem('SpecInvalid', `${field} must be a duration of at least 10s, such as 30m or 24h`);
+  throw invalid(`${field} must be a duration of at least 10s, such as 30m or 24h`);
 }
 
 /** The shortest way from a Stack back to itself. */

@@ -1,7 +1,7 @@
 // Reads `spec.workspaceTemplate` and `spec.updateTemplate`. The CRD keeps whatever is in them, as stored Stacks need,
 // so they are checked here. What goes into a pod as it is, the API server checks.
 import { type Container, parseDuration, type PodTemplateSpec, z } from 'longshore';
-import { StackProblem } from './problem.ts';
+import { invalid } from './problem.ts';
 import type { StackSpec } from './resources.ts';
 
 /** The operator puts these on its own Workspace and Update objects, which do not exist here. */
@@ -108,5 +108,5 @@ function read<Spec extends z.ZodType>(
     issue.code === 'unrecognized_keys'
       ? `${path}.${issue.keys[0]} is not supported`
       : `${path}: ${issue.message}`;
-  throw new StackProblem('SpecInvalid', problem);
+  throw invalid(problem);
 }

@@ -1,4 +1,4 @@
-import { StackProblem } from './problem.ts';
+import { invalid } from './problem.ts';
 import { Stack, type StackSpec } from './resources.ts';
 import { RUNNER, type Settings } from './settings.ts';
 import { updateOptionsOf, workspaceOf } from './templates.ts';
@@ -37,7 +37,7 @@ export function checkSupported(spec: StackSpec, runner: Settings['runner']): voi
     return;
   }
   const rest = found.length > MAX_NAMED ? [`and ${found.length - MAX_NAMED} more`] : [];
-  throw new StackProblem('SpecInvalid', [...found.slice(0, MAX_NAMED), ...rest].join('; '));
+  throw invalid([...found.slice(0, MAX_NAMED), ...rest].join('; '));
 }
 
 function* unsupportedIn(

@@ -1,4 +1,4 @@
-import { StackProblem } from '../problem.ts';
+import { invalid } from '../problem.ts';
 import type { StackSpec } from '../resources.ts';
 import type { References } from './references.ts';
 
@@ -9,7 +9,7 @@ export async function resolveConfig(spec: StackSpec, refs: References): Promise<
   const config = new Map(Object.entries(spec.config ?? {}));
   for (const [key, value] of config) {
     const problem = valueProblem(value);
-    if (problem) throw new StackProblem('SpecInvalid', `spec.config.${key} ${problem}`);
+    if (problem) throw invalid(`spec.config.${key} ${problem}`);
   }
   for (const [key, ref] of Object.entries(spec.configRef ?? {})) {
     const field = `spec.configRef.${key}`;

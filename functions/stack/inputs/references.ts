@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { ConfigMap, type Context, isDnsSubdomain, Secret } from 'longshore';
-import { StackProblem } from '../problem.ts';
+import { invalid, StackProblem } from '../problem.ts';
 import type { ResourceRef } from '../resources.ts';
 
 /** One value of a Secret or ConfigMap. */
@@ -14,7 +14,7 @@ export type StoreKind = 'Secret' | 'ConfigMap';
 export function checkName(field: string, name: string): string {
   if (isDnsSubdomain(name)) return name;
   // It is not quoted, since people do put a token where its Secret's name belongs.
-  throw new StackProblem('SpecInvalid', `${field} is not a valid name for an object`);
+  throw invalid(`${field} is not a valid name for an object`);
 }
 
 /** Reads what one Stack refers to: live, in its own namespace, and each object once. `field` names it in errors. */
@@ -31,14 +31,13 @@ export class References {
   async resolve(field: string, ref: ResourceRef): Promise<string> {
     if (ref.type !== 'Secret' && ref.type !== 'Literal') {
       const why = ['Env', 'FS'].includes(ref.type) ? `: ${ref.type} would read from the worker itself` : '';
-      throw new StackProblem('SpecInvalid', `${field}.type must be Secret or Literal${why}`);
+      throw invalid(`${field}.type must be Secret or Literal${why}`);
     }
     const wanted = ref.type.toLowerCase();
     const stray = Object.keys(ref).find((name) => name !== 'type' && name !== wanted);
-    if (stray)
-      throw new StackProblem('SpecInvalid', `${field}.${stray} does not go with the type ${ref.type}`);
+    if (stray) throw invalid(`${field}.${stray} does not go with the type ${ref.type}`);
     if (ref.literal) return ref.literal.value;
-    if (!ref.secret) throw new StackProblem('SpecInvalid', `${field}.${wanted} is missing`);
+    if (!ref.secret) throw invalid(`${field}.${wanted} is missing`);
     if (ref.secret.namespace && ref.secret.namespace !== this.namespace) {
       throw new StackProblem(
         'CrossNamespaceRefForbidden',

@@ -60,19 +60,23 @@ export async function openGate(pod: Stored<Pod>, ctx: Context): Promise<void> {
 
 /** The local runner may not read pods, so only a person can tell it that one from before the switch has ended. */
 async function awaitVouching(run: StackRun, name: string): Promise<StackResult | undefined> {
-  const { stack, ctx } = run;
+  const { stack } = run;
   if (stack.metadata.annotations?.[UNLOCK_ANNOTATION] !== name) {
     const message =
       `An update began in the pod ${name}, which ${RUNNER}=local cannot follow. ` +
       `Once that pod has ended, set the annotation ${UNLOCK_ANNOTATION}=${name}`;
     return reportProblem(run, new StackProblem('UpdateConflict', message));
   }
-  const status = {
+  await storeStatus(run, {
     currentUpdate: withClaims({ ...stack.status!.currentUpdate, name: NO_POD }, claimsOf(stack)),
-  };
+  });
+  return undefined;
+}
+
+/** The rest of the run decides on `run.stack`, so that gets the fields too. */
+async function storeStatus({ stack, ctx }: StackRun, status: StackResult['status']): Promise<void> {
   await ctx.setStatus({ status });
   Object.assign(stack.status!, status);
-  return undefined;
 }
 
 export function reportPod(run: StackRun, pod: Pod, { attempt, cause }: Purpose): StackResult {
@@ -118,6 +122,5 @@ async function collect(
       )
     : fieldsDuring(cutOff, record);
   // No condition is set yet, since the Stack may have changed while the pod ran.
-  await ctx.setStatus({ status });
-  Object.assign(stack.status!, status);
+  await storeStatus(run, status);
 }
