@@ -65,6 +65,21 @@ export const ClusterConfigAuditReport = dropFields(
   'report.checks',
 );
 
+const image = {
+  registry: z.object({ server: optionalText }).optional(),
+  artifact: z.object({
+    repository: optionalText,
+    tag: optionalText,
+    digest: optionalText,
+    mimeType: optionalText,
+  }),
+};
+const imageColumns: PrinterColumn[] = [
+  { name: 'Repository', jsonPath: '.report.artifact.repository' },
+  { name: 'Tag', jsonPath: '.report.artifact.tag' },
+  scannerColumn,
+];
+
 const score = z.number().optional();
 const vulnerability = z.object({
   vulnerabilityID: text,
@@ -109,26 +124,44 @@ export const VulnerabilityReport = dropFields(
     fields: z.object({
       report: z.object({
         ...heading,
-        registry: z.object({ server: optionalText }).optional(),
-        artifact: z.object({
-          repository: optionalText,
-          tag: optionalText,
-          digest: optionalText,
-          mimeType: optionalText,
-        }),
+        ...image,
         os: z.object({ family: optionalText, name: optionalText, eosl: z.boolean().optional() }),
         summary: z.object({ ...bySeverity, unknownCount: count, noneCount: count.optional() }),
         vulnerabilities: z.array(vulnerability),
       }),
     }),
-    columns: [
-      { name: 'Repository', jsonPath: '.report.artifact.repository' },
-      { name: 'Tag', jsonPath: '.report.artifact.tag' },
-      scannerColumn,
-      ...countColumns('Critical', 'High', 'Medium', 'Low', 'Unknown'),
-    ],
+    columns: [...imageColumns, ...countColumns('Critical', 'High', 'Medium', 'Low', 'Unknown')],
   }),
   'report.vulnerabilities',
+);
+
+const exposedSecret = z.object({
+  target: text.describe('The file.'),
+  ruleID: text,
+  title: text,
+  category: text,
+  severity: z.enum(SEVERITIES).exclude(['UNKNOWN']),
+  match: text.describe('Where in the file it is. Longshore writes none of the content.'),
+});
+export type ExposedSecret = z.infer<typeof exposedSecret>;
+
+export const ExposedSecretReport = dropFields(
+  defineResource({
+    ...api,
+    kind: 'ExposedSecretReport',
+    description: "The passwords, keys and tokens in the files of one container's image.",
+    shortNames: ['exposedsecret', 'exposedsecrets'],
+    fields: z.object({
+      report: z.object({
+        ...heading,
+        ...image,
+        summary: z.object(bySeverity),
+        secrets: z.array(exposedSecret),
+      }),
+    }),
+    columns: [...imageColumns, ...countColumns('Critical', 'High', 'Medium', 'Low')],
+  }),
+  'report.secrets',
 );
 
 const cisSection = z.object({
