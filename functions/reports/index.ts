@@ -1,4 +1,5 @@
 // What config-audit, vulnerabilities and cis share. It is no function of its own.
+export * from './compliance-kind.ts';
 export { type Draft, isIntact, isOurs, SPEC_HASH_LABEL, timestamp } from './draft.ts';
 export * from './kinds.ts';
 export * from './names.ts';

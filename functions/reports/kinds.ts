@@ -9,7 +9,7 @@ export interface Report extends KubeObject {
   report: { updateTimestamp: string };
 }
 
-const api = { group: 'aquasecurity.github.io', version: 'v1alpha1', sharedCrd: true };
+export const api = { group: 'aquasecurity.github.io', version: 'v1alpha1', sharedCrd: true };
 const count = z.int().min(0);
 const text = z.string();
 const optionalText = z.string().optional();
@@ -24,7 +24,7 @@ const scannerColumn: PrinterColumn = { name: 'Scanner', jsonPath: '.report.scann
 const countColumns = (...names: string[]): PrinterColumn[] =>
   names.map((name) => ({ name, jsonPath: `.report.summary.${name.toLowerCase()}Count` }));
 
-const checkResult = z.object({
+export const checkResult = z.object({
   checkID: text,
   title: optionalText,
   description: optionalText,
@@ -79,6 +79,27 @@ const imageColumns: PrinterColumn[] = [
   { name: 'Tag', jsonPath: '.report.artifact.tag' },
   scannerColumn,
 ];
+
+export const RbacAssessmentReport = dropFields(
+  defineResource({
+    ...configAudit,
+    kind: 'RbacAssessmentReport',
+    description: 'How one Role fared in the configuration checks.',
+    shortNames: ['rbacassessment', 'rbacassessments'],
+  }),
+  'report.checks',
+);
+
+export const ClusterRbacAssessmentReport = dropFields(
+  defineResource({
+    ...configAudit,
+    kind: 'ClusterRbacAssessmentReport',
+    description: 'How one ClusterRole fared in the configuration checks.',
+    scope: 'Cluster',
+    shortNames: ['clusterrbacassessmentreport'],
+  }),
+  'report.checks',
+);
 
 const score = z.number().optional();
 const vulnerability = z.object({
