@@ -68,8 +68,9 @@ export class BacklogReader {
     await this.store.whenConnected();
     const { clusters } = this.store;
     const read = await Promise.all(clusters.map((cluster) => readFindingsStatus(cluster).catch(() => [])));
-    const { findings, failedScans, pendingScans, findingsComplete } = this.runtime.metrics;
-    for (const gauge of [findings, failedScans, pendingScans, findingsComplete]) gauge.reset();
+    const { findings, failedScans, pendingScans, uncoveredScans, findingsComplete } = this.runtime.metrics;
+    for (const gauge of [findings, failedScans, pendingScans, uncoveredScans, findingsComplete])
+      gauge.reset();
     for (const [i, statuses] of read.entries()) {
       for (const { controller, counts, gap } of statuses) {
         const labels = { cluster: clusters[i]!.name, controller };
@@ -80,6 +81,7 @@ export class BacklogReader {
         }
         if (isShown(counts.failed)) failedScans.set(labels, counts.failed);
         if (isShown(counts.pending)) pendingScans.set(labels, counts.pending);
+        if (isShown(counts.uncovered)) uncoveredScans.set(labels, counts.uncovered);
         findingsComplete.set(labels, Number(gap === undefined));
       }
     }

@@ -7,6 +7,8 @@ export interface ListedFinding {
   id: string;
   severity: Severity;
   detail: string;
+  remedy: string;
+  aliases: string[];
 }
 
 export interface PartRecord {
@@ -14,6 +16,8 @@ export interface PartRecord {
   image: string;
   error: string;
   pending: boolean;
+  /** Absent if it was examined. */
+  uncovered?: string | undefined;
   totals: Totals;
   /** The digest of its list. Empty if it has none. */
   list: string;
@@ -35,8 +39,14 @@ export interface PreparedFindings {
 /** `keep` and `wait` leave a key's findings unless their object is gone. `wait` says that some are yet to come. */
 export type FindingsChange = PreparedFindings | 'withdraw' | 'keep' | 'wait';
 
+/** A line is `ID SEVERITY DETAIL [REMEDY [ALIAS…]]`, with tabs between them. */
 export function listText(findings: ListedFinding[]): string {
-  return findings.map(({ id, severity, detail }) => `\n${id}\t${severity}\t${detail}`).join('');
+  return findings
+    .map(({ id, severity, detail, remedy, aliases }) => {
+      const optional = remedy || aliases.length > 0 ? [remedy, ...aliases] : [];
+      return `\n${[id, severity, detail, ...optional].join('\t')}`;
+    })
+    .join('');
 }
 
 export function parseList(text: string): ListedFinding[] {
@@ -44,8 +54,8 @@ export function parseList(text: string): ListedFinding[] {
     .split('\n')
     .slice(1)
     .map((line) => {
-      const [id, severity, detail] = line.split('\t') as [string, Severity, string];
-      return { id, severity, detail };
+      const [id, severity, detail, remedy = '', ...aliases] = line.split('\t');
+      return { id: id!, severity: severity as Severity, detail: detail!, remedy, aliases };
     });
 }
 

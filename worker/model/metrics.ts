@@ -30,6 +30,10 @@ export class Metrics {
     'cluster',
     'controller',
   ]);
+  readonly uncoveredScans = this.gauge('uncovered_scans', 'Subjects with a part that could not be examined', [
+    'cluster',
+    'controller',
+  ]);
   readonly findingsComplete = this.gauge('findings_complete', '0 while findings may be missing or old', [
     'cluster',
     'controller',

@@ -18,6 +18,7 @@ import { isDnsLabel } from '../sdk/names.ts';
 import { SEVERITIES, totalsOf } from '../sdk/severity.ts';
 
 const MAX_PARTS = 100;
+const MAX_ALIASES = 8;
 const MAX_LISTED_IN_PART = 5000;
 const MAX_LISTED = 20_000;
 const UNPRINTABLE = /[\p{Cc}\p{Cs}]+/gu;
@@ -52,10 +53,19 @@ const publicationSchema = z.lazy(() => {
         z.strictObject({
           name: prose(253),
           image: prose(512),
-          findings: z.array(z.object({ id: word(128), severity, detail: prose(200) })),
+          findings: z.array(
+            z.object({
+              id: word(128),
+              severity,
+              detail: prose(200),
+              remedy: prose(300),
+              aliases: z.array(word(128)).max(MAX_ALIASES).default([]),
+            }),
+          ),
           totals: z.partialRecord(severity, z.int().min(0).max(1e9).optional()).optional(),
           error: prose(500),
           pending: z.boolean().default(false),
+          uncovered: prose(500),
         }),
       )
       .max(MAX_PARTS),
@@ -75,7 +85,7 @@ const compare = (a: string, b: string): number => (a < b ? -1 : a > b ? 1 : 0);
 /** One order for any input, so that equal findings make equal lists. */
 function worstFirst(a: ListedFinding, b: ListedFinding): number {
   const bySeverity = SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
-  return bySeverity || compare(a.id, b.id) || compare(a.detail, b.detail);
+  return bySeverity || compare(a.id, b.id) || compare(a.detail, b.detail) || compare(a.remedy, b.remedy);
 }
 
 /** The most that each part may list, so that short lists stay whole and the long ones share what is left. */
@@ -116,10 +126,12 @@ export function prepareFindings(
     const text = listText(listed);
     const list = text && createHash('sha256').update(text).digest('base64url').slice(0, 22);
     if (list) lists.set(list, text);
-    // An empty error is still a failure, and must not read as a clean scan.
-    const error = part.error || (publication.parts[i]!.error === undefined ? '' : 'The scan failed');
+    // An empty reason is still a reason, and must not read as a clean scan.
+    const raw = publication.parts[i]!;
+    const error = part.error || (raw.error === undefined ? '' : 'The scan failed');
+    const uncovered = raw.uncovered === undefined ? undefined : part.uncovered || 'Nothing could be examined';
     const totals = totalsOf((severity) => Math.max(counted[severity], given?.[severity] ?? 0));
-    return { ...part, error, totals, list, listed: listed.length };
+    return { ...part, error, uncovered, totals, list, listed: listed.length };
   });
 
   const mirrorOf = (each: Kind): string => mirrorId(declaredKind(controller, each) ?? each);

@@ -9,6 +9,10 @@ export interface Finding {
   severity: Severity;
   /** Cut to 200 characters. Parts with equal findings are stored once, so keep the subject's name out of it. */
   detail?: string | undefined;
+  /** What to do about it. Cut to 300 characters. */
+  remedy?: string | undefined;
+  /** Up to 8 other spellings of `id`, by which it is also found. Case never matters. Each must stand for one id only. */
+  aliases?: readonly string[] | undefined;
 }
 
 /** What was examined in one go, such as a container. */
@@ -23,6 +27,8 @@ export interface FindingsPart {
   error?: string | undefined;
   /** Its first scan has not ended, so no findings does not mean clean. */
   pending?: boolean | undefined;
+  /** Why its scan could examine nothing, so that no findings does not mean clean. Cut to 500 characters. */
+  uncovered?: string | undefined;
 }
 
 /** All that a key has found. */

@@ -68,6 +68,38 @@ test('500 workloads that share 5 images store 5 lists, and an unchanged publicat
   expect(await redis.hgetall(`${cluster.base}lane:c:findings:subjects`)).toEqual(before);
 });
 
+test('an alias finds its id for as long as any list has that', async () => {
+  const { cluster, publish, read } = await openLane();
+  const check = { id: 'KSV017', severity: 'high' as const, aliases: ['KSV-0017', 'AVD-KSV-0017'] };
+  await publish('ns/a', [{ findings: [{ ...check, remedy: 'Do\tnot' }, ...cves('X', 1)] }]);
+  await publish('ns/b', [{ findings: [check, { id: 'avd-ksv-0017', severity: 'low' }] }]);
+  const keys = async (id: string) =>
+    (await cluster.findings.occurrences('c', id, undefined, 9)).map(({ key }) => key).sort();
+  expect((await read('ns/a')).lists[0][1]).toEqual({ ...check, detail: '', remedy: 'Do not' });
+  expect(await keys('ksv-0017')).toEqual(['ns/a', 'ns/b']);
+  expect(await cluster.findings.countOccurrences('c', 'ksv-0017')).toEqual({ total: 2, exact: true });
+  expect(await keys('AVD-KSV-0017')).toEqual(['ns/b']);
+
+  await publish('ns/b', null);
+  expect(await keys('AVD-KSV-0017')).toEqual(['ns/a']);
+  await publish('ns/a', null);
+  expect(await keysOf(cluster)).toEqual([]);
+});
+
+test('an uncovered subject is listed, and counted apart from the clean and the failed', async () => {
+  const { cluster, publish, counts } = await openLane();
+  await publish('ns/clean', [{ findings: [] }]);
+  await publish('ns/failed', [{ findings: [], error: 'no' }]);
+  await publish('ns/scratch', [{ findings: [] }, { findings: [], uncovered: '' }]);
+  const keys = async (only?: 'uncovered') =>
+    (await cluster.findings.ranking('c', { only }).after('', 'first', 9)).map(({ key }) => key);
+  expect(await counts()).toMatchObject({ subjects: 3, failed: 1, uncovered: 1 });
+  expect(await keys()).toEqual(['ns/failed', 'ns/scratch']);
+  expect(await keys('uncovered')).toEqual(['ns/scratch']);
+  await publish('ns/scratch', [{ findings: [] }]);
+  expect(await keys('uncovered')).toEqual([]);
+});
+
 test('after any publications, totals, order, pages and occurrences are those of the last ones', async () => {
   const finding = fc.record({
     id: fc.constantFrom('X-1', 'X-10', 'ü "%.*'),

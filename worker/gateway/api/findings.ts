@@ -122,6 +122,7 @@ function tallyOf(lanes: FindingsStatus[]): FindingsTally {
     subjects: total('subjects'),
     failed: total('failed'),
     pending: total('pending'),
+    uncovered: total('uncovered'),
     cut: total('cut'),
   };
 }
@@ -179,6 +180,7 @@ function publicationOf(lane: Lane, published: PublishedFindings): Publication {
       totals: part.totals,
       error: part.error || null,
       pending: part.pending,
+      uncovered: part.uncovered ?? null,
       cut: isCut(part),
     })),
   };
@@ -190,11 +192,11 @@ async function subjectPage(
   query: SubjectsQuery,
 ): Promise<SubjectPage> {
   const scope = await lanesWithFindings(data, clusters, query);
-  const only = { ...query, failed: query.failed !== undefined };
+  const filter = { ...query, only: (['failed', 'uncovered'] as const).find((name) => query[name]) };
   const lanes = scope.lanes.map((lane) => ({
     ...lane,
     place: placeOf(lane),
-    ranking: data.dataOf(lane.member).findings.ranking(lane.controller, only),
+    ranking: data.dataOf(lane.member).findings.ranking(lane.controller, filter),
   }));
   const [{ items, next }, sizes] = await Promise.all([
     worstOf(lanes, query.limit, query.cursor),
@@ -228,7 +230,7 @@ async function occurrencePage(
     const next = last ? `0-${writeCursor({ list: last.list, key: last.key })}` : undefined;
     return { items: found.slice(0, limit), total: found.length, next };
   });
-  const { failed, pending, cut } = tallyOf(scope.lanes);
+  const { failed, pending, uncovered, cut } = tallyOf(scope.lanes);
   return {
     items: page.items.map((item) => ({
       ...originOf(item, item),
@@ -241,7 +243,7 @@ async function occurrencePage(
     exact: counts.every(({ exact }) => exact),
     clusters: new Set(lanes.map(({ member }) => member.id)).size,
     next: page.next,
-    complete: scope.complete && failed + pending + cut === 0,
+    complete: scope.complete && failed + pending + uncovered + cut === 0,
   };
 }
 
@@ -276,7 +278,8 @@ async function subjectReport(
     )
     .filter(({ severity }) => SEVERITIES.indexOf(severity) <= least)
     .filter(
-      ({ id, detail, part }) => !search || `${id}\n${detail}\n${part ?? ''}`.toLowerCase().includes(search),
+      ({ id, aliases, detail, part }) =>
+        !search || [id, ...aliases, detail, part].join('\n').toLowerCase().includes(search),
     )
     .sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
   return {

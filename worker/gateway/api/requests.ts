@@ -57,6 +57,10 @@ export const SubjectsQuery = z.strictObject({
   ...PageQuery.shape,
   severity,
   failed: z.literal('true').optional().describe('Only the subjects whose last scan failed'),
+  uncovered: z
+    .literal('true')
+    .optional()
+    .describe('Only those with a part that could not be examined. `failed` wins'),
   // This cursor holds a whole key, so it may be longer than the others.
   cursor: z.string().max(8192).optional().describe('The `next` of the page before'),
 });
@@ -66,7 +70,7 @@ export const OccurrencesQuery = z.strictObject({
   ...ScopeQuery.shape,
   ...PageQuery.shape,
   cursor: SubjectsQuery.shape.cursor,
-  id: name.max(128).describe('Such as CVE-2024-3094, in either case'),
+  id: name.max(128).describe('Such as CVE-2024-3094, or an alias of it, in either case'),
 });
 export type OccurrencesQuery = z.infer<typeof OccurrencesQuery>;
 
@@ -76,7 +80,11 @@ export const SubjectQuery = z.strictObject({
   name,
   ...PageQuery.shape,
   severity,
-  search: z.string().max(200).optional().describe('Text in the id, the detail or the name of the part'),
+  search: z
+    .string()
+    .max(200)
+    .optional()
+    .describe('Text in the id, an alias, the detail or the name of the part'),
 });
 export type SubjectQuery = z.infer<typeof SubjectQuery>;
 

@@ -277,7 +277,13 @@ const Totals = z.record(Severity, count).register(components, { id: 'Totals' });
 const complete = z
   .boolean()
   .describe('False while findings may be missing or old, or if nothing publishes any');
-const finding = { id: z.string(), severity: Severity, detail: z.string() };
+const finding = {
+  id: z.string(),
+  severity: Severity,
+  detail: z.string(),
+  remedy: z.string().describe('What to do about it. May be empty'),
+  aliases: z.array(z.string()).describe('Other spellings of the id'),
+};
 const ofPart = {
   name: z.string().nullable().describe('Null for the whole subject'),
   image: z.string().nullable(),
@@ -288,6 +294,7 @@ const tally = {
   subjects: count.describe('Clean ones included. One counts for each controller that has looked at it'),
   failed: count.describe('Subjects whose last scan failed'),
   pending: count.describe('Subjects whose first scan has not ended'),
+  uncovered: count.describe('Subjects with a part in which nothing could be examined'),
   cut: count.describe('Subjects with more findings than are listed'),
 };
 export type FindingsTally = z.infer<z.ZodObject<typeof tally>>;
@@ -317,6 +324,10 @@ export const Publication = named('Publication', {
       totals: Totals,
       error: z.string().nullable().describe('Why its last scan failed. The findings are of an earlier one'),
       pending: z.boolean(),
+      uncovered: z
+        .string()
+        .nullable()
+        .describe('Why nothing in it could be examined. It is not known to be clean'),
       cut: z.boolean().describe('Its totals count more findings than are listed'),
     }),
   ),
@@ -355,6 +366,6 @@ export const OccurrencePage = named('OccurrencePage', {
   exact: z.boolean().describe('If not, there are at least `total`'),
   clusters: count.describe('In how many it occurs'),
   next,
-  complete: z.boolean().describe('Also false while any scan has failed, is pending or was cut'),
+  complete: z.boolean().describe('Also false while any part has failed, or is pending, uncovered or cut'),
 });
 export type OccurrencePage = z.infer<typeof OccurrencePage>;

@@ -17,8 +17,8 @@ import type { HeldKey } from '../workqueue/workqueue.ts';
 const MAX_LISTED_IN_LANE = 250_000;
 /** Occurrences are counted in this many of a lane's lists, so that a count is cheap whatever the id. */
 const LISTS_COUNTED = 100;
-/** What a lane counts, in all and for each namespace. The last four count subjects. */
-const COUNTERS = [...SEVERITIES, 'subjects', 'failed', 'pending', 'cut'] as const;
+/** What a lane counts, in all and for each namespace. The last five count subjects. */
+const COUNTERS = [...SEVERITIES, 'subjects', 'failed', 'pending', 'uncovered', 'cut'] as const;
 /** A rank has this many digits for each severity. They count down, so that the worst subject sorts first. */
 const RANK_DIGITS = 6;
 const RANK_MOST = 10 ** RANK_DIGITS - 1;
@@ -52,8 +52,8 @@ export interface RankingFilter {
   namespace?: string | undefined;
   /** Only subjects with a finding of this severity or a worse one. */
   severity?: Severity | undefined;
-  /** Only subjects whose scan failed. */
-  failed?: boolean;
+  /** Only subjects with a part whose scan failed, or that is not covered. */
+  only?: 'failed' | 'uncovered' | undefined;
 }
 
 export interface RankedKey {
@@ -75,7 +75,7 @@ const scripts = {
   forgetUnused: script('findings/forget-unused'),
   count: script<[counts: (string | null)[], gap: FindingsGap | '', problem: string][]>('findings/count'),
   readSubject: script<[key: string, value: string, lists: string[]][]>('findings/read-subject'),
-  countOccurrences: script<number>('findings/count-occurrences'),
+  countOccurrences: script<[keys: number, lists: number]>('findings/count-occurrences'),
   readOccurrences:
     script<[list: string, key: string, value: string, lines: string][]>('findings/read-occurrences'),
 };
@@ -87,11 +87,13 @@ function recordText({ subject, needs, parts, version }: PreparedFindings): strin
   const totals = sumTotals(parts.map((part) => part.totals));
   const failed = Number(parts.some(({ error }) => error));
   const pending = Number(parts.some((part) => part.pending));
+  const uncovered = Number(parts.some((part) => part.uncovered));
   const digits = SEVERITIES.map((severity) =>
     String(RANK_MOST - Math.min(totals[severity], RANK_MOST)).padStart(RANK_DIGITS, '0'),
   );
-  const isClean = !failed && !pending && SEVERITIES.every((severity) => totals[severity] === 0);
-  const counts = { ...totals, subjects: 1, failed, pending, cut: Number(parts.some(isCut)) };
+  const isClean =
+    failed + pending + uncovered === 0 && SEVERITIES.every((severity) => totals[severity] === 0);
+  const counts = { ...totals, subjects: 1, failed, pending, uncovered, cut: Number(parts.some(isCut)) };
   const rank = isClean ? '' : `${digits.join('')}${1 - failed}`;
   return JSON.stringify({ subject, needs, parts, version, counts, rank } satisfies SubjectRecord);
 }
@@ -157,10 +159,10 @@ export class Findings {
     }));
   }
 
-  ranking(controller: string, { namespace = '*', severity, failed }: RankingFilter): Ranking {
+  ranking(controller: string, { namespace = '*', severity, only }: RankingFilter): Ranking {
     const { redis } = this.keyspace;
     const order = this.redisKey(controller, 'order');
-    const prefix = `${failed ? 'failed' : 'all'}\t${namespace}\t`;
+    const prefix = `${only ?? 'all'}\t${namespace}\t`;
     // A rank that starts with nines has no finding of those severities, and a colon sorts after every digit.
     const end = `(${prefix}${severity ? '9'.repeat(RANK_DIGITS * (SEVERITIES.indexOf(severity) + 1)) : ':'}`;
     return {
@@ -191,16 +193,20 @@ export class Findings {
     }));
   }
 
-  /** How often an id occurs in a lane: once for each key and list that has it. If not exact, it is at least that. */
+  /**
+   * How often an id, or an alias of one, occurs in a lane: once for each key and list that has it. If not exact, it is
+   * at least that.
+   */
   async countOccurrences(controller: string, id: string): Promise<{ total: number; exact: boolean }> {
     const word = upperCase(id);
-    const ids = this.redisKey(controller, 'ids');
-    // Most lanes of a fleet lack the id, and this one command spares them the script.
-    const lists = await this.keyspace.redis
-      .zlexcount(ids, `[${word}\t`, `(${word}\n`)
-      .catch(throwUnreachable);
-    if (lists === 0) return { total: 0, exact: true };
-    const counted = await scripts.countOccurrences(this.keyspace, controller, word, LISTS_COUNTED);
+    const { redis } = this.keyspace;
+    // Most lanes of a fleet lack the id, and these two commands spare them the script.
+    const known = await Promise.all([
+      redis.zlexcount(this.redisKey(controller, 'ids'), `[${word}\t`, `(${word}\n`),
+      redis.hexists(this.redisKey(controller, 'aliases'), word),
+    ]).catch(throwUnreachable);
+    if (!known.some(Boolean)) return { total: 0, exact: true };
+    const [counted, lists] = await scripts.countOccurrences(this.keyspace, controller, word, LISTS_COUNTED);
     // Each list that is not counted has one key at least.
     const uncounted = Math.max(0, lists - LISTS_COUNTED);
     return { total: counted + uncounted, exact: uncounted === 0 };
@@ -222,7 +228,7 @@ export class Findings {
   }
 
   /** For the reads that are one command and need no script. It must agree with `findingsOf` in Lua. */
-  private redisKey(controller: string, part: 'subjects' | 'order' | 'ids'): string {
+  private redisKey(controller: string, part: 'subjects' | 'order' | 'ids' | 'aliases'): string {
     return `${this.keyspace.base}lane:${controller}:findings:${part}`;
   }
 }

@@ -11,11 +11,12 @@ local function findingsOf(lane)
   local prefix = lane.prefix .. 'findings:'
   return {
     subjects = prefix .. 'subjects', -- Each key, to `CHANGED_AT JSON` of its SubjectRecord.
-    order = prefix .. 'order', -- `all|failed SCOPE RANK KEY`, and `subject KIND NAMESPACE NAME KEY`.
+    order = prefix .. 'order', -- `all|failed|uncovered SCOPE RANK KEY`, and `subject KIND NAMESPACE NAME KEY`.
     counts = prefix .. 'counts', -- `SCOPE COUNTER`, `listed` and `complete`.
     lists = prefix .. 'lists', -- Each digest, to the text of its list.
     users = prefix .. 'users', -- `DIGEST KEY`.
     ids = prefix .. 'ids', -- `ID DIGEST`, with the id in upper case.
+    aliases = prefix .. 'aliases', -- Each alias, to its id, once for all lists. Both are in upper case.
     awaited = prefix .. 'awaited', -- Keys that wait for a lease and have published nothing.
   }
 end
@@ -41,11 +42,27 @@ local function indexEntry(set, entry, sign)
   if sign > 0 then redis.call('ZADD', set, 0, entry) else redis.call('ZREM', set, entry) end
 end
 
--- Adds or removes a list's ids and its size.
+local function hasId(findings, id) return redis.call('ZLEXCOUNT', findings.ids, startingWith(id)) > 0 end
+
+-- The id that a word in upper case is an alias of, unless it is an id itself.
+local function idOf(findings, word)
+  return not hasId(findings, word) and redis.call('HGET', findings.aliases, word) or word
+end
+
+-- Adds or removes a list's ids and its size. An alias goes with the last list that has its id.
 local function indexList(findings, digest, text, sign)
   local size = 0
-  for id in string.gmatch(text, '\n([^\t]+)') do
-    indexEntry(findings.ids, string.upper(id) .. '\t' .. digest, sign)
+  for id, aliases in string.gmatch(string.upper(text), '\n([^\t]+)\t[^\t]*\t[^\t\n]*\t?[^\t\n]*([^\n]*)') do
+    indexEntry(findings.ids, id .. '\t' .. digest, sign)
+    if aliases ~= '' and (sign > 0 or not hasId(findings, id)) then
+      for alias in string.gmatch(aliases, '[^\t]+') do
+        if sign > 0 then
+          redis.call('HSET', findings.aliases, alias, id)
+        else
+          redis.call('HDEL', findings.aliases, alias)
+        end
+      end
+    end
     size = size + 1
   end
   addCount(findings, 'listed', sign * size)
@@ -60,7 +77,9 @@ local function indexRecord(findings, key, record, sign)
     for counter, amount in pairs(record.counts) do addCount(findings, scope .. '\t' .. counter, sign * amount) end
     local place = '\t' .. scope .. '\t' .. record.rank .. '\t' .. key
     if record.rank ~= '' then indexEntry(findings.order, 'all' .. place, sign) end
-    if record.counts.failed > 0 then indexEntry(findings.order, 'failed' .. place, sign) end
+    for _, only in ipairs({ 'failed', 'uncovered' }) do
+      if record.counts[only] == 1 then indexEntry(findings.order, only .. place, sign) end
+    end
   end
   for _, part in ipairs(record.parts) do
     if part.list ~= '' then indexEntry(findings.users, part.list .. '\t' .. key, sign) end
@@ -116,7 +135,7 @@ end
 local function clearFindings(lane)
   if redis.call('ZREM', publishersKey, lane.controller) == 0 then return end
   local findings = findingsOf(lane)
-  for _, part in ipairs({ 'subjects', 'order', 'counts', 'lists', 'users', 'ids', 'awaited' }) do
+  for _, part in ipairs({ 'subjects', 'order', 'counts', 'lists', 'users', 'ids', 'aliases', 'awaited' }) do
     redis.call('UNLINK', findings[part])
   end
 end

@@ -1,15 +1,16 @@
 -- Reads a page of the places where an id occurs, in the order of list and key.
 --
 -- Input:  controller
---         id                    in upper case
+--         word                  an id or an alias, in upper case
 --         afterList, afterKey   the last occurrence that the caller has, or empty
 --         limit
 -- Output: for each: the list's digest, key, `CHANGED_AT JSON`, and the list's lines that have the id
 
 --- @include findings
 
-local controller, id, afterList, afterKey, limit = take(5)
+local controller, word, afterList, afterKey, limit = take(5)
 local findings = findingsOf(laneOf(controller))
+local id = idOf(findings, word)
 
 local function linesWithId(list)
   local text = redis.call('HGET', findings.lists, list)
