@@ -71,7 +71,7 @@ export async function collect(
   if (terminated?.exitCode === 0) {
     const log = await ctx.podLog(pod.metadata, { container: CONTAINER, maxBytes: MAX_LOG_BYTES });
     if (log.truncated) throw new ScanFailure("kube-bench's log is over 8 MiB");
-    return parseOutput(log.text);
+    return parseOutput(log.text, setup.settings.hostPaths);
   }
   // This covers an eviction, and a pod that the kubelet did not admit.
   if (pod.status?.phase === 'Failed' && (pod.status.reason || !terminated)) {

@@ -15,7 +15,7 @@ import { dispatch } from './dispatch.ts';
 import { CONTROLLER, NAME_PREFIX, nodeNameOf, STATE } from './job.ts';
 import { reconcileNode } from './reconcile-node.ts';
 import { store } from './report.ts';
-import { canStart, scanOf, settingsFor } from './scan.ts';
+import { canStart, obstacleTo, scanOf, settingsFor } from './scan.ts';
 import type { CisSettings } from './settings.ts';
 import { setupOf } from './setup.ts';
 
@@ -27,7 +27,10 @@ const keysOfNode = (name: string): ObjectKey[] => [keyOf({ kind: 'Node', name })
 export function cisController(settings: CisSettings): Controller {
   const setup = setupOf(settings);
   /** What a scan depends on. A node's heartbeat changes none of it. */
-  const scanInputs = (node: Stored<Node>): unknown[] => [scanOf(node, settings)?.digest, canStart(node)];
+  const scanInputs = (node: Stored<Node>): unknown[] => [
+    scanOf(node, settings)?.digest ?? obstacleTo(node, settings),
+    canStart(node),
+  ];
   return defineController({
     name: CONTROLLER,
     settings,

@@ -32,8 +32,8 @@ export function jobName(nodeName: string): string {
   return `${NAME_PREFIX}${nodeName.slice(0, 42).replaceAll('.', '-')}-${digestOf(nodeName)}`;
 }
 
-function podSpecFor({ node, settings, args }: Scan): PodSpec {
-  const { image, resources, tolerations, hostPaths, pullSecrets, serviceAccount } = settings;
+function podSpecFor({ node, settings, args, hostPaths }: Scan): PodSpec {
+  const { image, resources, tolerations, pullSecrets, serviceAccount } = settings;
   return {
     nodeName: node.metadata.name,
     tolerations,

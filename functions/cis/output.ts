@@ -19,20 +19,25 @@ const listOf = <T extends z.ZodType>(item: T): z.ZodType<z.output<T>[]> =>
     .nullable()
     .transform((items) => items ?? []);
 
-// Every other field is left out. `actual_value` holds whole command lines from the node.
+// Every other field is left out, and no report has `audit` or `reason`. Like `actual_value`, the latter can hold whole
+// command lines from the node.
 const Check = z.object({
   test_number: z.string().regex(/^[ -~]{1,100}$/),
   test_desc: text,
+  audit: text,
+  reason: text,
   remediation: z.string().optional(),
   test_info: z.array(z.string()).nullish(),
   status: z.enum(['PASS', 'FAIL', 'WARN', 'INFO']),
   scored: z.boolean().default(false),
 });
-type Status = z.output<typeof Check>['status'];
+type Check = z.output<typeof Check>;
+type Status = Check['status'];
 const Group = z.object({ section: z.string(), desc: text, results: listOf(Check) });
 const Controls = z.array(
   z.object({ id: z.string(), version: text, text, node_type: text, tests: listOf(Group) }),
 );
+type Section = z.output<typeof Controls>[number];
 
 /** The index after the bracket that closes the one at `start`, or -1. */
 function endOfDocument(log: string, start: number): number {
@@ -67,13 +72,41 @@ function* documentsIn(log: string): Generator<object> {
   }
 }
 
+/**
+ * Whether a section is about a part of the control plane that runs elsewhere, such as an external etcd. kube-bench leaves
+ * a variable such as `$etcdbin` in its commands when it finds no such process.
+ */
+function isElsewhere({ node_type, tests }: Section): boolean {
+  const variable = node_type === 'etcd' ? '$etcdbin' : '$apiserverbin';
+  return (
+    node_type !== 'node' && tests.some(({ results }) => results.some(({ audit }) => audit.includes(variable)))
+  );
+}
+
+/** Why a check could not see what it is about. kube-bench still calls it failed, or even passed. */
+function blindnessOf(check: Check, hostPaths: string[]): string | undefined {
+  const words = check.audit.split(/[\s;|&()`'"]+/);
+  const hasJournal = hostPaths.some((path) => /^\/(var|run)\/log(\/journal)?$/.test(path));
+  if (['kubectl', 'oc', 'gcloud'].some((name) => words.includes(name))) return 'it needs credentials';
+  if (words.includes('journalctl') && !hasJournal) return "it needs the node's journal";
+  if (check.reason.endsWith('exit status 127')) return 'the image lacks a program that it runs';
+  if (words.some((word) => word.startsWith('/node/'))) return "it needs the mounts of Rancher's own scanner";
+  return words.includes('$kubeletbin') ? 'kube-bench found no kubelet process' : undefined;
+}
+
+/** A check that could not be made is a WARN, like those that the benchmark leaves to a person. */
+function resultOf(check: Check, hostPaths: string[]): CisSection['tests'][number]['results'][number] {
+  const { test_number, test_desc, test_info, status, scored } = check;
+  const remediation = check.remediation ?? test_info?.join('\n') ?? '';
+  const result = { test_number, test_desc, status, scored, remediation };
+  const why = status !== 'INFO' && blindnessOf(check, hostPaths);
+  return why ? { ...result, status: 'WARN', remediation: `Not checked: ${why}.\n${remediation}` } : result;
+}
+
 /** Counts come from the results themselves, since older versions leave some out. */
-function sectionOf({ tests: groups, ...section }: z.output<typeof Controls>[number]): CisSection {
+function sectionOf({ tests: groups, ...section }: Section, hostPaths: string[]): CisSection {
   const tests = groups.map(({ results: checks, ...group }) => {
-    const results = checks.map(({ test_info, remediation, ...check }) => ({
-      ...check,
-      remediation: remediation ?? test_info?.join('\n') ?? '',
-    }));
+    const results = checks.map((check) => resultOf(check, hostPaths));
     const count = (wanted: Status): number => results.filter(({ status }) => status === wanted).length;
     return {
       ...group,
@@ -108,9 +141,9 @@ export function logTail(log: string): string {
 
 /**
  * Throws `ScanFailure` unless all of the JSON is valid and holds a check, so that a partial result is never reported as
- * complete.
+ * complete. `hostPaths` are those that the operator chose.
  */
-export function parseOutput(log: string): CisSection[] {
+export function parseOutput(log: string, hostPaths: string[] = []): CisSection[] {
   const documents = [...documentsIn(log.replace(/^\uFEFF/, ''))];
   if (documents.length === 0) throw new ScanFailure(`kube-bench printed no JSON${logTail(log)}`);
   const parsed = Controls.safeParse(
@@ -120,7 +153,7 @@ export function parseOutput(log: string): CisSection[] {
     const { path, message } = parsed.error.issues[0]!;
     throw new ScanFailure(`kube-bench's JSON is not as expected at Controls.${path.join('.')}: ${message}`);
   }
-  const sections = parsed.data.map(sectionOf);
+  const sections = parsed.data.filter((one) => !isElsewhere(one)).map((one) => sectionOf(one, hostPaths));
   if (!sections.some(({ tests }) => tests.some(({ results }) => results.length > 0))) {
     throw new ScanFailure(`kube-bench ran no checks${logTail(log)}`);
   }

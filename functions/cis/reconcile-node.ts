@@ -15,7 +15,7 @@ import { collect } from './collect.ts';
 import { causeOf, deadlineOf, failurePatch, hasFailed, isJobOf, isOurJob, jobName } from './job.ts';
 import { ScanFailure } from './output.ts';
 import { draftOf, findingsOf, readReports, SCAN_JOB, store } from './report.ts';
-import { type CisReport, describes, dueAt, type Scan, scanOf } from './scan.ts';
+import { type CisReport, describes, dueAt, obstacleTo, type Scan, scanOf } from './scan.ts';
 import type { Setup } from './setup.ts';
 
 /** Pods and Events are not watched. The wait between looks at them grows with the Job's age. */
@@ -88,7 +88,8 @@ export async function reconcileNode(ctx: Context, setup: Setup, name: string): P
   );
   await store.remove(ctx, stale);
   if (!scan) {
-    ctx.publishFindings(null);
+    const error = node && obstacleTo(node, settings);
+    ctx.publishFindings(error ? { subject: { kind: Node, name }, parts: [{ findings: [], error }] } : null);
     if (ours) await ctx.delete(ours);
     return {};
   }

@@ -1,6 +1,7 @@
 // Which nodes are scanned, how, and when.
 import { matchesSelector, type Node, type ObjectOf, type Stored } from 'longshore';
 import { type CISKubeBenchReport, controllerOf, digestOf, isIntact } from '../reports/index.ts';
+import { benchmarkFlags, hostPathsOf, isOpenShift, platformOf, targetsOf } from './platforms.ts';
 import type { CisSettings } from './settings.ts';
 
 export type CisReport = ObjectOf<typeof CISKubeBenchReport>;
@@ -9,6 +10,8 @@ export type CisReport = ObjectOf<typeof CISKubeBenchReport>;
 export const SCAN_DIGEST = 'longshore.dev/cis-digest';
 /** A label of a cluster in the fleet, since its members may need different benchmarks. */
 const BENCHMARK_LABEL = 'cis-benchmark';
+/** Raise it when the same output of kube-bench gives another report, so that every node is scanned again. */
+const REPORT_REVISION = 2;
 
 /** The scan that one node should have. */
 export interface Scan {
@@ -16,6 +19,7 @@ export interface Scan {
   settings: CisSettings;
   /** kube-bench's arguments. */
   args: string[];
+  hostPaths: string[];
   digest: string;
 }
 
@@ -23,25 +27,35 @@ export function settingsFor(settings: CisSettings, clusterLabels: Record<string,
   return { ...settings, benchmark: clusterLabels[BENCHMARK_LABEL] || settings.benchmark };
 }
 
-/** Without a token, kube-bench cannot ask for the version, and would assume a very old one. */
-function argsFor(node: Node, { benchmark, targets, skip }: CisSettings): string[] {
-  const version = /^v?(\d+\.\d+)/.exec(node.status?.nodeInfo?.kubeletVersion ?? '')?.[1];
-  return [
-    ...(targets.length > 0 ? ['run', `--targets=${targets.join(',')}`] : []),
-    '--json',
-    ...(benchmark ? [`--benchmark=${benchmark}`] : version ? [`--version=${version}`] : []),
-    ...(skip.length > 0 ? [`--skip=${skip.join(',')}`] : []),
-  ];
+function isSelected(node: Node, { nodeSelector }: CisSettings): boolean {
+  const { labels } = node.metadata;
+  const system = labels?.['kubernetes.io/os'] ?? node.status?.nodeInfo?.operatingSystem;
+  return system === 'linux' && matchesSelector(nodeSelector, labels);
+}
+
+/** Why a node that the settings select is not scanned. */
+export function obstacleTo(node: Node, settings: CisSettings): string | undefined {
+  return isSelected(node, settings) && isOpenShift(node) && !settings.benchmark
+    ? "Not scanned: kube-bench's checks for OpenShift need an administrator's credentials, and the scan has none"
+    : undefined;
 }
 
 /** Undefined for a node that gets no report. */
 export function scanOf(node: Stored<Node> | undefined, settings: CisSettings): Scan | undefined {
-  if (!node) return undefined;
-  const { labels } = node.metadata;
-  const system = labels?.['kubernetes.io/os'] ?? node.status?.nodeInfo?.operatingSystem;
-  if (system !== 'linux' || !matchesSelector(settings.nodeSelector, labels)) return undefined;
-  const args = argsFor(node, settings);
-  return { node, settings, args, digest: digestOf([settings.image, args, settings.hostPaths.toSorted()]) };
+  if (!node || !isSelected(node, settings) || obstacleTo(node, settings)) return undefined;
+  const { image, benchmark, skip } = settings;
+  const platform = platformOf(node, benchmark);
+  const targets = settings.targets.length > 0 ? settings.targets : targetsOf(platform, node);
+  const hostPaths = settings.hostPaths ?? hostPathsOf(platform, targets);
+  const args = [
+    'run',
+    `--targets=${targets.join(',')}`,
+    '--json',
+    ...(benchmark ? [`--benchmark=${benchmark}`] : benchmarkFlags(platform, node)),
+    ...(skip.length > 0 ? [`--skip=${skip.join(',')}`] : []),
+  ];
+  const digest = digestOf([REPORT_REVISION, image, args, hostPaths.toSorted()]);
+  return { node, settings, args, hostPaths, digest };
 }
 
 /** A Job on a node that is down or being deleted would only count against the limit until its timeout. */

@@ -12,6 +12,7 @@ import {
   z,
 } from 'longshore';
 import { isLabelValue, parseNamespace, readScanLimits, type ScanLimits } from '../reports/index.ts';
+import { IMAGE } from './platforms.ts';
 
 export interface CisSettings extends ScanLimits {
   /** Where the Jobs run. */
@@ -22,31 +23,14 @@ export interface CisSettings extends ScanLimits {
   resources: z.output<typeof Resources>;
   tolerations: z.output<typeof Tolerations>;
   nodeSelector: LabelSelector;
-  hostPaths: string[];
-  /** Undefined leaves the choice to kube-bench, by the kubelet's version. */
+  /** Without these three, each node gets those of its platform. */
+  hostPaths: string[] | undefined;
   benchmark: string | undefined;
   targets: string[];
   skip: string[];
   /** Milliseconds after which a node is scanned again. 0 is never. */
   ttl: number;
 }
-
-/**
- * The mounts of kube-bench's own Job, except `/srv/kubernetes` and `/opt/cni/bin`, which an immutable host cannot
- * create.
- */
-const HOST_PATHS = [
-  '/etc/cni/net.d',
-  '/etc/kubernetes',
-  '/etc/systemd',
-  '/lib/systemd',
-  '/usr/bin',
-  '/var/lib/cni',
-  '/var/lib/etcd',
-  '/var/lib/kube-controller-manager',
-  '/var/lib/kube-scheduler',
-  '/var/lib/kubelet',
-];
 
 const Quantities = z.record(
   z.string(),
@@ -125,7 +109,7 @@ export function readCisSettings(env: Environment): CisSettings {
   return {
     ...readScanLimits(env, 'LONGSHORE_CIS'),
     namespace: read('NAMESPACE', parseNamespace, 'OPERATOR_NAMESPACE') ?? 'longshore-system',
-    image: read('IMAGE', parseImage) ?? 'docker.io/aquasec/kube-bench:v0.14.1',
+    image: read('IMAGE', parseImage) ?? IMAGE,
     pullSecrets: read('PULL_SECRETS', listOf(parseName)) ?? [],
     serviceAccount: read('SERVICE_ACCOUNT', parseName),
     resources: read('RESOURCES', json(Resources)) ?? {
@@ -134,11 +118,10 @@ export function readCisSettings(env: Environment): CisSettings {
     },
     tolerations: read('TOLERATIONS', json(Tolerations)) ?? [{ operator: 'Exists' }],
     nodeSelector: read('NODE_SELECTOR', parseSelector) ?? {},
-    hostPaths:
-      read(
-        'HOST_PATHS',
-        listOf((text) => posix.resolve(parsePath(text))),
-      ) ?? HOST_PATHS,
+    hostPaths: read(
+      'HOST_PATHS',
+      listOf((text) => posix.resolve(parsePath(text))),
+    ),
     benchmark: read('BENCHMARK', parseWord),
     targets: read('TARGETS', listOf(parseWord)) ?? [],
     skip: read('SKIP', listOf(parseWord)) ?? [],

@@ -1,4 +1,10 @@
-// Output in the shape of kube-bench's, with made-up checks.
+// Output of kube-bench's: recorded, or in its shape with made-up checks.
+import { readFileSync } from 'node:fs';
+
+/** What kube-bench 0.15.6 printed for a few checks, given a node's files and processes with no Kubernetes behind them. */
+export function recordedLog(node: 'worker' | 'k3s' | 'external-etcd'): string {
+  return readFileSync(new URL(`kube-bench/${node}.json`, import.meta.url), 'utf8');
+}
 
 export const COMMAND_LINE = '/usr/bin/kubelet --token=hunter2';
 

@@ -188,7 +188,7 @@ describe.concurrent('cis', () => {
       hostPID: true,
       automountServiceAccountToken: false,
       tolerations: [{ operator: 'Exists' }],
-      containers: [{ command: ['kube-bench'], args: ['--json', '--version=1.34'] }],
+      containers: [{ command: ['kube-bench'], args: ['run', '--targets=node', '--json', '--version=1.34'] }],
     });
     expect(pod.spec.volumes.filter(({ hostPath }) => !hostPath)).toEqual([]);
     expect(pod.spec.containers[0].volumeMounts.filter(({ readOnly }) => !readOnly)).toEqual([]);
@@ -202,7 +202,7 @@ describe.concurrent('cis', () => {
       ],
     });
     expect(report.report).toMatchObject({
-      scanner: { name: 'kube-bench', vendor: 'Aqua Security', version: 'v0.14.1' },
+      scanner: { name: 'kube-bench', vendor: 'Aqua Security', version: 'v0.15.6' },
       summary: { passCount: 2, failCount: 1, warnCount: 1, infoCount: 1 },
       sections: [{ id: '4', total_fail: 1, tests: [{ results: { length: 5 } }] }],
     });
@@ -275,6 +275,16 @@ describe.concurrent('cis', () => {
     await expect
       .poll(() => Promise.all([cis.job('gone'), cis.findings('gone')]))
       .toEqual([undefined, undefined]);
+  });
+
+  test('a node that turns out to be OpenShift loses its report, and says why', async ({ expect }) => {
+    await cis.addNode('red');
+    await cis.scan('red');
+    await admin.patch(Node, 'main-red', { metadata: { labels: { 'node.openshift.io/os_id': 'rhcos' } } });
+    await expect
+      .poll(() => cis.findings('red'))
+      .toMatchObject({ error: expect.stringContaining('OpenShift'), ids: [] });
+    expect([await cis.report('red'), await cis.job('red')]).toEqual([undefined, undefined]);
   });
 
   test('a node with the longest name is scanned once it is ready', async ({ expect }) => {

@@ -1,6 +1,39 @@
 import { describe, expect, test } from 'vitest';
 import { logTail, parseOutput } from '../../../../functions/cis/output.ts';
-import { benchLog, check, COMMAND_LINE, section } from '../../../support/kube-bench.ts';
+import { benchLog, check, COMMAND_LINE, recordedLog, section } from '../../../support/kube-bench.ts';
+
+describe('a result that means nothing', () => {
+  const resultsOf = (log: string, hostPaths?: string[]) =>
+    parseOutput(log, hostPaths).flatMap(({ tests }) => tests.flatMap(({ results }) => results));
+  const statusesOf = (log: string, hostPaths?: string[]) =>
+    Object.fromEntries(resultsOf(log, hostPaths).map((result) => [result.test_number, result.status]));
+
+  test('is neither a pass nor a failure, if its check needs the journal or credentials', () => {
+    const log = recordedLog('k3s');
+    expect(statusesOf(log)).toEqual({ '4.1.5': 'PASS', '4.2.1': 'WARN', '4.2.4': 'WARN', '5.1.1': 'WARN' });
+    expect(parseOutput(log)[0]).toMatchObject({ total_pass: 1, total_fail: 0, total_warn: 2 });
+    expect(resultsOf(log).at(-1)!.remediation).toMatch(/^Not checked: it needs credentials\.\n\w/);
+    expect(statusesOf(log, ['/var/log/journal'])).toMatchObject({ '4.2.1': 'PASS', '4.2.4': 'FAIL' });
+  });
+
+  test.for([
+    [{ audit: 'for n in $(oc get nodes); do :; done' }, 'WARN'],
+    [{ audit: '/bin/ps -fC $kubeletbin' }, 'WARN'],
+    [{ audit: 'stat -c %U:%G /node/var/lib/etcd' }, 'WARN'],
+    [{ reason: 'failed to run: "check.sh", output: "not found", error: exit status 127' }, 'WARN'],
+    [{ reason: 'failed to run: "stat /ca.crt", output: "No such file", error: exit status 1' }, 'FAIL'],
+    [{ audit: 'stat /etc/kubectl.conf /proc' }, 'FAIL'],
+    [{ audit: 'kubectl get pods', status: 'INFO' }, 'INFO'],
+  ] as const)('%j is %s', ([fields, status]) => {
+    const only = section('4', ['FAIL']);
+    Object.assign(only.tests[0].results[0], fields);
+    expect(statusesOf(JSON.stringify([only]))).toEqual({ '4.1.1': status });
+  });
+
+  test('is left out, if it is about an etcd that runs elsewhere', () => {
+    expect(statusesOf(recordedLog('external-etcd'))).toEqual({ '1.2.15': 'PASS' });
+  });
+});
 
 describe("kube-bench's output", () => {
   const sections = [section('1', ['PASS', 'FAIL']), section('4', ['WARN', 'INFO', 'FAIL'])];
