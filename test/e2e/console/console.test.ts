@@ -11,7 +11,13 @@ const MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</
 const ODD_NAME = '<b>a&b=c?#%2F+.';
 const ODD_CLUSTER = 'arn:aws:eks/<i>hub?#%2F&x=';
 
-const CVE = { id: 'CVE-2024-3094', severity: 'critical', detail: 'xz 5.6.0, fixed in 5.6.2' };
+const CVE = {
+  id: 'CVE-2024-3094',
+  severity: 'critical',
+  detail: 'xz 5.6.0, fixed in 5.6.2',
+  remedy: 'Upgrade xz',
+  aliases: ['GHSA-rxwq'],
+};
 const APP = {
   name: 'app',
   image: 'shop/app:1',
@@ -34,7 +40,10 @@ beforeAll(async () => {
     fleet.put('east/home', { parts: [APP, { name: 'proxy', image: MARKUP, error: MARKUP, findings: [] }] }),
     fleet.put('west/home'),
     fleet.put('trial/home', {
-      parts: [{ name: 'app', findings: [{ ...CVE, id: 'CVE-1', severity: 'high' }] }],
+      parts: [
+        { name: 'app', findings: [{ ...CVE, id: 'CVE-1', aliases: [], severity: 'high' }] },
+        { name: 'static', uncovered: 'It has no known packages', findings: [] },
+      ],
     }),
     fleet.put('vault/teller', { parts: [{ ...APP, findings: [CVE, { ...CVE, detail: 'liblzma' }] }] }),
     fleet.put('east/broken', { invalid: MARKUP }),
@@ -301,6 +310,23 @@ describe.concurrent('the console', () => {
       await sees(region(page, 'In 2 places, in 2 clusters'), 'liblzma');
       await link(page, 'Runs').first().click();
       await sees(region(page, 'Recent runs'), 'create ConfigMap vault/teller');
+    });
+  });
+
+  it('tells what was not covered from what is clean, and finds an ID by its alias, with its remedy', async () => {
+    await visit('/findings', {}, async (page) => {
+      await button(page, 'Only not covered').click();
+      await sees(region(page, 'Worst first'), /1 result.*trial\/home.*Not covered/s);
+      await link(page, 'trial/home').click();
+      const part = region(page, 'website').getByRole('row', { name: /static/ });
+      await sees(part, 'It has no known packages');
+      expect(await part.innerText()).not.toContain('0');
+    });
+    await visit('/occurrences?id=ghsa-RXWQ', {}, async (page) => {
+      await sees(page, '1 object not covered');
+      await sees(region(page, 'In 2 places, in 2 clusters'), 'Upgrade xz');
+      await link(page, 'vault/teller').click();
+      await sees(region(page, '2 findings listed'), /Upgrade xz.*app/s);
     });
   });
 

@@ -29,7 +29,16 @@ export const Website = defineResource({
           image: z.string().optional(),
           error: z.string().optional(),
           pending: z.boolean().optional(),
-          findings: z.array(z.object({ id: z.string(), severity: z.enum(SEVERITIES), detail: z.string() })),
+          uncovered: z.string().optional(),
+          findings: z.array(
+            z.object({
+              id: z.string(),
+              severity: z.enum(SEVERITIES),
+              detail: z.string(),
+              remedy: z.string().optional(),
+              aliases: z.array(z.string()).optional(),
+            }),
+          ),
         }),
       )
       .optional(),

@@ -18,7 +18,7 @@ export default defineController({
     const error = text === 'unscannable' ? 'no such image' : undefined;
     ctx.publishFindings({
       subject: { kind: Site, namespace, name },
-      parts: [{ findings: [{ id, severity: 'high' }], error }],
+      parts: [{ findings: [{ id, severity: 'high', aliases: [`OTHER-${id}`] }], error }],
     });
     return publish(site, ctx);
   },

@@ -131,6 +131,7 @@ rows:
         queries:
           failed: sum(max by (cluster, controller) (longshore_failed_scans{$lanes}))
           pending: sum(max by (cluster, controller) (longshore_pending_scans{$lanes}))
+          not covered: sum(max by (cluster, controller) (longshore_uncovered_scans{$lanes}))
       - title: Clusters with incomplete findings
         queries:
           '{{controller}}': sum by (controller) (1 - max by (cluster, controller) (longshore_findings_complete{$lanes}))

@@ -35,7 +35,7 @@ export function SeverityBadge({ severity }: { severity: Severity }): VNode {
   return <Badge tone={TONES[severity]}>{titleOf(severity)}</Badge>;
 }
 
-/** A column for each severity. `unknown` has one only if a row needs it. A failed or pending scan shows no zeros. */
+/** A column for each severity. `unknown` has one only if a row needs it. What was not examined shows no zeros. */
 export function severityColumns<Row extends Pick<Publication, 'totals' | 'parts'>>(
   rows: readonly Row[],
 ): Column<Row>[] {
@@ -46,7 +46,10 @@ export function severityColumns<Row extends Pick<Publication, 'totals' | 'parts'
     class: 'number',
     cell: ({ totals, parts }) => (
       <Count
-        value={totals[severity] || (parts.some(({ error, pending }) => error ?? pending) ? null : 0)}
+        value={
+          totals[severity] ||
+          (parts.some(({ error, uncovered, pending }) => error ?? uncovered ?? pending) ? null : 0)
+        }
         tone={place < 2 ? TONES[severity] : undefined}
       />
     ),
@@ -103,14 +106,25 @@ export function WhyLink({ of }: { of: FindingOrigin }): VNode {
   );
 }
 
-/** Badges for the parts whose scan failed, is pending or was cut, so that their totals may be too low. */
+/** Badges for the parts whose scan failed, is pending, covered nothing or was cut, so that their totals may be too low. */
 export function Caveats({ parts }: Pick<Publication, 'parts'>): VNode {
   return (
     <span class="badges">
       {parts.some(({ error }) => error) && <Badge tone="bad">Scan failed</Badge>}
       {parts.some(({ pending }) => pending) && <Badge tone="busy">Not scanned yet</Badge>}
+      {parts.some(({ uncovered }) => uncovered) && <Badge tone="warn">Not covered</Badge>}
       {parts.some(({ cut }) => cut) && <Badge tone="off">List cut</Badge>}
     </span>
+  );
+}
+
+/** What a finding says, and what to do about it. */
+export function Detail({ detail, remedy }: Record<'detail' | 'remedy', string>): VNode {
+  return (
+    <>
+      <span class="message">{detail}</span>
+      {remedy && <small class="message">{remedy}</small>}
+    </>
   );
 }
 

@@ -25,6 +25,10 @@ import { href, type Params, setParams, type View } from '../route.ts';
 import { useIdentity } from '../session.ts';
 
 const CLUSTERS_SHOWN = 10;
+const ONLY = [
+  { name: 'failed', title: 'Only failed scans', tone: 'bad' },
+  { name: 'uncovered', title: 'Only not covered', tone: 'warn' },
+] as const;
 
 export const findings: View = {
   path: 'findings',
@@ -36,8 +40,15 @@ export const findings: View = {
 function Page({ params }: { params: Params }): VNode {
   const scope = { ...scopeOf(params), namespace: params.namespace };
   const summary = usePoll<FindingsSummary>('findings', scope);
-  const { severity, failed, cursor } = params;
-  const page = usePoll<SubjectPage>('findings/subjects', { ...scope, severity, failed, cursor, limit: '25' });
+  const { severity, failed, uncovered, cursor } = params;
+  const page = usePoll<SubjectPage>('findings/subjects', {
+    ...scope,
+    severity,
+    failed,
+    uncovered,
+    cursor,
+    limit: '25',
+  });
   return (
     <>
       <Heading title="Findings" about="What the functions have found in workloads and other objects.">
@@ -78,20 +89,24 @@ function Page({ params }: { params: Params }): VNode {
   );
 }
 
-function headlineOf({ totals, complete, controllers, subjects, failed, pending }: FindingsSummary): string {
+function headlineOf(summary: FindingsSummary): string {
+  const { totals, complete, controllers, subjects, failed, pending, uncovered } = summary;
   const worst = SEVERITIES.find((severity) => totals[severity] > 0);
   const isWhole = complete && failed + pending === 0;
-  if (worst) return `${isWhole ? '' : 'At least '}${plural(totals[worst], `${worst} finding`)}`;
+  if (worst)
+    return `${isWhole && uncovered === 0 ? '' : 'At least '}${plural(totals[worst], `${worst} finding`)}`;
   if (controllers.length === 0) return 'No function looks for findings here';
   if (!isWhole) return 'The findings are not known yet';
+  if (uncovered > 0) return `${plural(uncovered, 'object')} could not be fully examined`;
   return subjects > 0 ? 'Nothing was found' : 'There is nothing to look at here';
 }
 
 function Overview({ summary, params }: { summary: FindingsSummary; params: Params }): VNode {
-  const { totals, subjects, failed, pending } = summary;
+  const { totals, subjects, failed, pending, uncovered } = summary;
   const figures = {
     Examined: <Count value={subjects - pending} />,
     'Not scanned yet': <Count value={pending} />,
+    'Not covered': <Count value={uncovered} tone="warn" />,
     'Failed scans': <Count value={failed} tone="bad" />,
   };
   return (
@@ -103,15 +118,23 @@ function Overview({ summary, params }: { summary: FindingsSummary; params: Param
             {SEVERITIES.some((severity) => totals[severity] > 0 || severity === params.severity) && (
               <SeverityChips totals={totals} params={params} />
             )}
-            {(failed > 0 || params.failed) && (
+            {ONLY.filter(({ name }) => summary[name] > 0 || params[name]).map(({ name, title, tone }) => (
               <button
-                class="chip bad"
-                aria-pressed={Boolean(params.failed)}
-                onClick={() => setParams({ failed: params.failed ? undefined : 'true', cursor: undefined })}
+                key={name}
+                class={`chip ${tone}`}
+                aria-pressed={Boolean(params[name])}
+                onClick={() =>
+                  setParams({
+                    failed: undefined,
+                    uncovered: undefined,
+                    cursor: undefined,
+                    [name]: params[name] ? undefined : 'true',
+                  })
+                }
               >
-                Only failed scans
+                {title}
               </button>
-            )}
+            ))}
           </div>
         </div>
         <Figures of={figures} />
@@ -122,13 +145,14 @@ function Overview({ summary, params }: { summary: FindingsSummary; params: Param
 }
 
 function Subjects({ page, params }: { page: SubjectPage; params: Params }): VNode {
-  const isFiltered = params.severity || params.failed || params.cursor;
+  const isFiltered = params.severity || params.failed || params.uncovered || params.cursor;
   const nothing = page.complete ? 'Nothing to list' : 'Nothing to list so far';
   return (
     <>
       {page.items.length === 0 ? (
         <Empty title={isFiltered ? 'Nothing matches' : nothing}>
-          An object is listed while it has a finding, or its scan has failed or not ended.
+          An object is listed while it has a finding, or its scan has failed, has not ended or could not cover
+          it.
         </Empty>
       ) : (
         <Table<Publication>
@@ -198,7 +222,7 @@ function Breakdown({ summary, params }: { summary: FindingsSummary; params: Para
 }
 
 function Share({
-  of: { totals, failed },
+  of: { totals, failed, uncovered },
   children,
 }: {
   of: FindingsTally;
@@ -206,11 +230,13 @@ function Share({
 }): VNode {
   const present = SEVERITIES.filter((severity) => totals[severity] > 0).slice(0, 2);
   const words = present.map((severity) => `${count(totals[severity])} ${severity}`);
+  if (words.length === 0 && failed > 0) words.push(plural(failed, 'failed scan'));
+  if (uncovered > 0) words.push(`${count(uncovered)} not covered`);
   return (
     <li>
       <div class="pair">
         <span class="name">{children}</span>
-        <span class="muted">{words.join(', ') || (failed > 0 && plural(failed, 'failed scan'))}</span>
+        <span class="muted">{words.join(', ')}</span>
       </div>
       <SeverityBar totals={totals} />
     </li>

@@ -6,6 +6,7 @@ import { usePoll } from '../api.ts';
 import { plural } from '../format.ts';
 import { Empty, Heading, Loaded, Notice, Panel } from '../parts/basics.tsx';
 import {
+  Detail,
   IdLookUp,
   Incomplete,
   originKey,
@@ -77,8 +78,8 @@ function Places({ id, params }: { id: string; params: Params }): VNode {
 }
 
 function Unknowns({ summary, scope }: { summary: FindingsSummary; scope: Params }): VNode | null {
-  const { failed, pending, cut } = summary;
-  if (failed + pending + cut === 0) return null;
+  const { failed, pending, uncovered, cut } = summary;
+  if (failed + pending + uncovered + cut === 0) return null;
   const reasons = [
     failed > 0 && (
       <a key="failed" href={href('findings', { ...scope, failed: 'true' })}>
@@ -86,6 +87,11 @@ function Unknowns({ summary, scope }: { summary: FindingsSummary; scope: Params 
       </a>
     ),
     pending > 0 && `${plural(pending, 'object')} not scanned yet`,
+    uncovered > 0 && (
+      <a key="uncovered" href={href('findings', { ...scope, uncovered: 'true' })}>
+        {plural(uncovered, 'object')} not covered
+      </a>
+    ),
     cut > 0 && plural(cut, 'cut list'),
   ].filter(Boolean);
   return (
@@ -130,12 +136,7 @@ function Occurrences({ id, items }: { id: string; items: OccurrencePage['items']
           {
             title: 'Detail',
             class: 'rest half',
-            cell: ({ findings }) =>
-              findings.map(({ detail }, place) => (
-                <span key={place} class="message">
-                  {detail}
-                </span>
-              )),
+            cell: ({ findings }) => findings.map((finding, place) => <Detail key={place} {...finding} />),
           },
           { title: 'Runs', untitled: true, class: 'number', cell: (it) => <WhyLink of={it} /> },
         ]}

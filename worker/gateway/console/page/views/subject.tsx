@@ -9,6 +9,7 @@ import { objectName, plural } from '../format.ts';
 import { Empty, Heading, Loaded, Panel, Time } from '../parts/basics.tsx';
 import {
   Caveats,
+  Detail,
   Incomplete,
   originKey,
   SeverityBadge,
@@ -110,6 +111,7 @@ function Parts({ of }: { of: Publication }): VNode {
                   <b>{part.name ?? 'The whole object'}</b> <Caveats parts={part.parts} />
                   <small class="message">{part.image}</small>
                   {part.error && <code class="message">{part.error}</code>}
+                  {part.uncovered && <span class="message">{part.uncovered}</span>}
                 </>
               ),
             },
@@ -158,7 +160,7 @@ function Findings({ report, params }: { report: SubjectReport; params: Params })
                   </a>
                 ),
               },
-              { title: 'Detail', class: 'rest', cell: ({ detail }) => <span class="message">{detail}</span> },
+              { title: 'Detail', class: 'rest', cell: (item) => <Detail {...item} /> },
               { title: 'Part', class: 'place', cell: ({ part }) => part },
               {
                 title: 'Found by',
