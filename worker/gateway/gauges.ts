@@ -1,12 +1,12 @@
-// Computes functions' gauges from the mirror at each scrape. A process reads only the streams that it follows, so an
-// object is read once, and counted once, however many processes are scraped.
+// Computes functions' gauges from the mirror at each scrape. A controller's gauges in a cluster are served by the one
+// watcher that makes its resyncs, so an object is read once, and counted once, however many processes are scraped.
 import type { Stored } from '../../infra/kube/types.ts';
 import { decodeJson } from '../../infra/primitives/json.ts';
 import { Semaphore } from '../../infra/primitives/limiters.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { mirrorId, type Stream, streamsOf } from '../model/catalog.ts';
-import { seriesLimit, SeriesTable } from '../model/custom-metrics.ts';
+import { gaugeSeriesLimit, SeriesTable } from '../model/custom-metrics.ts';
 import { describeObject } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { type Sample, sampleOf } from '../model/samples.ts';
@@ -14,6 +14,7 @@ import type { Controller } from '../sdk/controller.ts';
 import { declaredKind } from '../sdk/declarations.ts';
 import type { Gauge } from '../sdk/metrics.ts';
 import { guarded } from '../sdk/secret-metadata.ts';
+import { resyncAssignment } from '../store/membership/assignments.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
 
 /** A scrape waits this long for a cluster, and then has its previous values. Prometheus gives up after 10 s. */
@@ -21,11 +22,13 @@ const WAIT_MS = 3000;
 /** More would hold up the watcher's own work, and the scrape's other reads. */
 const PAGES_AT_ONCE = 4;
 
-/** A gauge, with those streams of its kind that this process follows in a cluster. */
+/** A gauge, with the streams of its kind in a cluster. */
 interface Measure {
   gauge: Gauge;
   controller: Controller;
   streams: Stream[];
+  /** That of the assignment under which this process serves it. */
+  token: string;
 }
 
 /** One cluster's latest values, and the read that is to replace them. */
@@ -35,9 +38,9 @@ interface Reading {
 }
 
 export class GaugeReader {
-  private readonly gauges: Omit<Measure, 'streams'>[];
+  private readonly gauges: Pick<Measure, 'gauge' | 'controller'>[];
   private readonly turns = new Semaphore(PAGES_AT_ONCE);
-  /** By cluster and streams, so that the values of a stream that has gone to another watcher are not kept. */
+  /** By cluster and measures, so that the values of a gauge that has gone to another watcher are not kept. */
   private readings = new Map<string, Reading>();
 
   constructor(
@@ -49,16 +52,17 @@ export class GaugeReader {
     );
   }
 
-  /** Sets the gauges. A cluster that cannot be read has none. Never throws. */
-  async read(): Promise<void> {
-    if (this.gauges.length === 0) return;
+  /** A cluster that cannot be read has no gauges. Never throws. */
+  async read(): Promise<SeriesTable[]> {
+    if (this.gauges.length === 0) return [];
     await this.store.whenConnected();
     const { clusters } = this.store;
-    const limit = seriesLimit(clusters.length);
+    const served = clusters
+      .map((cluster) => ({ cluster, measures: this.measuresIn(cluster) }))
+      .filter(({ measures }) => measures.length > 0);
+    const limit = gaugeSeriesLimit(clusters.length, served.length);
     const readings = new Map<string, Reading>();
-    for (const cluster of clusters) {
-      const measures = this.measuresIn(cluster);
-      if (measures.length === 0) continue;
+    for (const { cluster, measures } of served) {
       const parts = measures.map(({ gauge, streams }) => [gauge.name, streams.map(({ id }) => id)]);
       const id = JSON.stringify([cluster.id, cluster.name, parts]);
       const reading = this.readings.get(id) ?? { tables: [] };
@@ -69,27 +73,33 @@ export class GaugeReader {
     }
     this.readings = readings;
     await settlesWithin(Promise.all([...readings.values()].flatMap(({ next }) => next ?? [])), WAIT_MS);
-    this.runtime.metrics.custom.setGauges([...readings.values()].flatMap(({ tables }) => tables));
+    return [...readings.values()].flatMap(({ tables }) => tables);
   }
 
   private measuresIn(cluster: StoredCluster): Measure[] {
-    const { followed } = this.runtime.metrics.custom;
-    const own = streamsOf(cluster.catalog, cluster).filter(({ id }) => followed.has(`${cluster.id} ${id}`));
+    const { served } = this.runtime.metrics.custom;
+    const all = streamsOf(cluster.catalog, cluster);
     return this.gauges.flatMap(({ gauge, controller }) => {
-      const isEnabled = cluster.controllers.some((loaded) => loaded.controller === controller);
+      const token = served.get(`${cluster.id} ${controller.name}`);
+      if (!token) return [];
       const wanted = mirrorId(declaredKind(controller, gauge.for)!);
-      const streams = own.filter(({ kind }) => mirrorId(kind) === wanted);
-      return isEnabled && streams.length > 0 ? { gauge, controller, streams } : [];
+      const streams = all.filter(({ kind }) => mirrorId(kind) === wanted);
+      return { gauge, controller, streams, token };
     });
   }
 
   /** Passes over a stream that is not synced, and throws rather than give a part of one. */
   private async readCluster(
     cluster: StoredCluster,
-    measures: Measure[],
+    claimed: Measure[],
     limit: number,
   ): Promise<SeriesTable[]> {
-    const { mirror } = cluster;
+    const { mirror, assignments } = cluster;
+    // A watcher that was stalled may not know yet that another has taken over.
+    const holders = await assignments.holders();
+    const measures = claimed.filter(
+      ({ controller, token }) => holders[resyncAssignment(controller.name)] === token,
+    );
     const streams = [...new Set(measures.flatMap((measure) => measure.streams))];
     const [epoch, states] = await Promise.all([mirror.epoch(), mirror.states(streams.map(({ id }) => id))]);
     const tables = new Map<Measure, SeriesTable>();

@@ -2,12 +2,14 @@
 // gauges declared here are set at each scrape, and exist only in a process that is scraped.
 
 import type { RequestListener } from 'node:http';
+import { pipeline } from 'node:stream/promises';
 import express, { type RequestHandler } from 'express';
 import { readMemory } from '../../infra/redis/check.ts';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { collectProcessMetrics } from '../../infra/telemetry/process-metrics.ts';
 import { refText } from '../model/cluster.ts';
+import { gaugeText, type SeriesTable } from '../model/custom-metrics.ts';
 import type { Metrics } from '../model/metrics.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Store } from '../store/store.ts';
@@ -35,7 +37,7 @@ export function createRoutes(
   // Requests that overlap share one read, so that a slow Redis does not pile them up.
   let reading: ReturnType<BacklogReader['read']> | undefined;
   const readWork = (): typeof reading => (reading ??= report?.read().finally(() => (reading = undefined)));
-  let scraping: Promise<unknown> | undefined;
+  let scraping: Promise<[SeriesTable[] | undefined, ...unknown[]]> | undefined;
 
   const setProcessGauges = processGauges(runtime, isReady);
   const setRedisGauges = report && redisGauges(metrics, report.store);
@@ -66,13 +68,15 @@ export function createRoutes(
 
   app.get('/metrics', guard('/metrics'), async (_request, response) => {
     scraping ??= Promise.all([
-      report?.readFindings(),
       gauges?.read(),
+      report?.readFindings(),
       setRedisGauges?.(hasWorkData()),
     ]).finally(() => (scraping = undefined));
-    await scraping;
+    const [tables = []] = await scraping;
     setProcessGauges();
-    response.set('content-type', metrics.registry.contentType).end(await metrics.registry.metrics());
+    response.set('content-type', metrics.registry.contentType).write(await metrics.registry.metrics());
+    // It fails only if the scraper has hung up.
+    await pipeline(gaugeText(tables), response).catch(() => {});
   });
 
   app.get('/due', guard('/due'), async (request, response, next) => {

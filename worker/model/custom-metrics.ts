@@ -1,21 +1,32 @@
 // The series of functions' own metrics in one process. No two processes have the same sample, so all are summed: a
-// worker has what its own runs recorded, and a watcher the gauges of the streams that it follows.
+// worker has what its own runs recorded, and a watcher the gauges of the controllers whose resyncs it makes.
 //
 // The series are not kept in prom-client's classes, which have no limit, and mistake some label values for others.
 import type { Counter, Metric as Collector, Registry } from 'prom-client';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Controller } from '../sdk/controller.ts';
-import type { Metric } from '../sdk/metrics.ts';
+import type { Gauge, Metric } from '../sdk/metrics.ts';
 import type { Sample } from './samples.ts';
 
 const MOST_IN_CLUSTER = 10_000;
 const MOST_IN_FLEET = 100_000;
+const MOST_IN_WATCHER = 50_000;
 /** So many always fit, which is more than one set of a histogram's buckets. */
 const LEAST_IN_CLUSTER = 100;
+const CHUNK_LENGTH = 65_536;
 
 /** How many series a metric may have in each of so many clusters. The shares are fixed, so none can take another's. */
 export function seriesLimit(clusters: number): number {
   return Math.max(LEAST_IN_CLUSTER, Math.min(MOST_IN_CLUSTER, Math.floor(MOST_IN_FLEET / clusters)));
+}
+
+/** The same for a gauge, which often has a few series for each object. A watcher with few clusters has more room. */
+export function gaugeSeriesLimit(clusters: number, served: number): number {
+  return Math.max(seriesLimit(clusters), Math.floor(MOST_IN_WATCHER / served));
+}
+
+function escaped(text: string, special = /["\\\n]/g): string {
+  return text.replace(special, (char) => (char === '\n' ? '\\n' : `\\${char}`));
 }
 
 interface Line {
@@ -54,6 +65,18 @@ export class SeriesTable {
     return true;
   }
 
+  /** Adds a gauge's sample under fewer and fewer of its `keepLabels`. Each step has room for `limit` more series. */
+  merge({ series, value }: Sample, limit: number): boolean {
+    const { labels, keepLabels = [] } = this.metric as Partial<Gauge> & Pick<Gauge, 'labels'>;
+    return keepLabels.some((_, step) => {
+      const kept = keepLabels.slice(0, keepLabels.length - step);
+      const texts = (JSON.parse(series) as string[]).map((text, i) =>
+        kept.includes(labels[i]!) ? text : '',
+      );
+      return this.add({ series: JSON.stringify(texts), value }, limit * (step + 2));
+    });
+  }
+
   lines(): Line[] {
     const { name, labels: names } = this.metric;
     return [...this.rows].flatMap(([series, { sum, counts }]): Line[] => {
@@ -72,15 +95,46 @@ export class SeriesTable {
     });
   }
 
+  /** A gauge's lines in Prometheus's text format. There can be many, so it makes no object for each. */
+  *text(): Generator<string> {
+    const { name, labels } = this.metric;
+    const start = `${name}{cluster="${escaped(this.owner.cluster)}",controller="${escaped(this.owner.controller)}"`;
+    for (const [series, { sum }] of this.rows) {
+      const texts = JSON.parse(series) as string[];
+      // Whatever Prometheus escapes, JSON has escaped too.
+      const isPlain = !series.includes('\\');
+      let line = start;
+      for (let i = 0; i < texts.length; i++) {
+        if (texts[i]) line += `,${labels[i]}="${isPlain ? texts[i] : escaped(texts[i]!)}"`;
+      }
+      yield `${line}} ${sum}\n`;
+    }
+  }
+
   private begin(series: string): void {
     this.rows.set(series, { sum: 0, counts: this.bounds.map(() => 0) });
   }
 }
 
+/** In Prometheus's text format, and in pieces: prom-client would hold several copies of what can be 50 MB. */
+export function* gaugeText(tables: SeriesTable[]): Generator<string> {
+  for (const metric of new Set(tables.map((table) => table.metric))) {
+    let text = `\n# HELP ${metric.name} ${escaped(metric.help, /[\\\n]/g)}\n# TYPE ${metric.name} gauge\n`;
+    for (const table of tables.filter((each) => each.metric === metric)) {
+      for (const line of table.text()) {
+        text += line;
+        if (text.length < CHUNK_LENGTH) continue;
+        yield text;
+        text = '';
+      }
+    }
+    yield text;
+  }
+}
+
 export class CustomMetrics {
-  /** The streams that this process follows, as `CLUSTER_ID STREAM_ID`. */
-  readonly followed = new Set<string>();
-  private gauges: SeriesTable[] = [];
+  /** For each `CLUSTER_ID CONTROLLER` whose gauges this process serves, the token of its resync assignment. */
+  readonly served = new Map<string, string>();
   private readonly clusters = new Map<
     string,
     { recorded: Map<string, SeriesTable[]>; warned: Set<string> }
@@ -105,24 +159,25 @@ export class CustomMetrics {
     return recorded.get(controller)!;
   }
 
-  /** Replaces all gauges. */
-  setGauges(tables: SeriesTable[]): void {
-    for (const { metric } of tables) this.register(metric);
-    this.gauges = tables;
-  }
-
-  /** Adds a sample, unless it is past the limit. */
+  /** Adds a sample. Past the limit it is merged with others, or dropped. */
   add(table: SeriesTable, sample: Sample, limit: number, log: Logger): void {
-    if (!table.add(sample, limit))
-      this.drop(table, 'limit', `it has reached its limit of ${limit} series`, log);
+    if (table.add(sample, limit)) return;
+    const reason = table.merge(sample, limit) ? 'merged' : 'limit';
+    this.drop(table, reason, `it has reached its limit of ${limit} series`, log);
   }
 
-  /** Counts a sample that is lost. Only the first of its metric, cluster and reason is logged. */
-  drop({ metric, owner }: SeriesTable, reason: 'limit' | 'error', problem: string, log: Logger): void {
+  /** Counts a sample that is lost, or has lost labels. Only the first of its metric, cluster and reason is logged. */
+  drop(
+    { metric, owner }: SeriesTable,
+    reason: 'merged' | 'limit' | 'error',
+    problem: string,
+    log: Logger,
+  ): void {
     this.dropped.inc({ ...owner, metric: metric.name, reason });
     const { warned } = this.stateOf(owner.cluster);
     const id = `${metric.name} ${reason}`;
-    if (!warned.has(id)) log.warn(owner, `${metric.name} drops samples: ${problem}`);
+    if (!warned.has(id))
+      log.warn(owner, `${metric.name} ${reason === 'merged' ? 'merges' : 'drops'} samples: ${problem}`);
     warned.add(id);
   }
 
@@ -139,7 +194,7 @@ export class CustomMetrics {
     if (this.registry.getSingleMetric(name)) return;
     const get = (): object => {
       const recorded = [...this.clusters.values()].flatMap((state) => [...state.recorded.values()].flat());
-      const tables = [...recorded, ...this.gauges].filter(({ metric }) => metric.name === name);
+      const tables = recorded.filter(({ metric }) => metric.name === name);
       return { name, help, type, values: tables.flatMap((table) => table.lines()) };
     };
     this.registry.registerMetric({ name, get } as unknown as Collector);

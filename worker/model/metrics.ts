@@ -60,7 +60,7 @@ export class Metrics {
   ]);
   readonly custom = new CustomMetrics(
     this.registry,
-    this.counter('dropped_samples_total', "Samples of functions' metrics that were lost", [
+    this.counter('dropped_samples_total', "Samples of functions' metrics that were lost or merged", [
       'cluster',
       'controller',
       'metric',

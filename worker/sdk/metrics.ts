@@ -39,6 +39,11 @@ export interface Gauge<T extends KubeObject = KubeObject, Label extends string =
   readonly type: 'gauge';
   /** A kind that the controller mirrors, as it declares it. */
   readonly for: Kind<T>;
+  /**
+   * Labels that matter most, in that order. Past the limit of series, a sample is summed into a series with only these,
+   * or with the first few, so that totals stay true. Default: none, and it is dropped.
+   */
+  readonly keepLabels: readonly Label[];
   /** What one object adds to the gauge. Samples with the same labels are summed, over all objects. */
   samples(object: Stored<T>): { value: number; labels?: MetricLabels<Label> }[];
 }
@@ -124,9 +129,17 @@ export function defineHistogram<const Label extends string = never>(
  * so a series goes with its object and needs no worker.
  */
 export function defineGauge<T extends KubeObject, const Label extends string = never>(
-  options: MetricOptions<Label> & { for: Kind<T> } & Pick<Gauge<NoInfer<T>, NoInfer<Label>>, 'samples'>,
+  options: MetricOptions<Label> & { for: Kind<T>; keepLabels?: readonly NoInfer<Label>[] } & Pick<
+      Gauge<NoInfer<T>, NoInfer<Label>>,
+      'samples'
+    >,
 ): Gauge<T, Label> {
-  return defined<Gauge>('gauge', options, {
+  const whole = { ...options, keepLabels: options?.keepLabels ?? [] };
+  return defined<Gauge>('gauge', whole, {
+    keepLabels: mustBe(
+      'a list of some of its labels',
+      (names) => Array.isArray(names) && names.every((name) => options.labels?.includes(name as Label)),
+    ),
     for: mustBe('a kind', (kind) => isMapping(kind) && typeof kind.plural === 'string'),
     samples: mustBe('a function', (samples) => typeof samples === 'function'),
   }) as Gauge<T, Label>;

@@ -167,10 +167,19 @@ export class ClusterWatcher {
       this.candidates.set(resyncAssignment(loaded.controller.name), {
         start(assignment, signal) {
           const resyncer = new Resyncer(deps, cluster, loaded, used, assignment, signal);
-          if (!deps.firesSchedules || scheduleTriggers(loaded.controller).length === 0) return resyncer;
-          const timer = new ScheduleTimer(deps, cluster, loaded.controller, assignment, signal);
+          const hasTimer = deps.firesSchedules && scheduleTriggers(loaded.controller).length > 0;
+          const timer = hasTimer
+            ? new ScheduleTimer(deps, cluster, loaded.controller, assignment, signal)
+            : undefined;
           return {
-            run: () => Promise.all([resyncer.run(), timer.run()]),
+            // Watchers of every version agree on this assignment, so its holder also serves the controller's gauges.
+            async run() {
+              const { served } = deps.runtime.metrics.custom;
+              const id = `${cluster.id} ${loaded.controller.name}`;
+              served.set(id, assignment.token);
+              await Promise.all([resyncer.run(), timer?.run()]);
+              if (served.get(id) === assignment.token) served.delete(id);
+            },
             wake: () => resyncer.wake(),
           };
         },

@@ -97,12 +97,7 @@ export class Reflector implements ListWatchHandler {
 
   async run(): Promise<void> {
     const options = { client: this.cluster.client, collection: this.collection, backoff: BACKOFF };
-    // The process that follows a stream serves the gauges of its objects.
-    const { followed } = this.deps.runtime.metrics.custom;
-    const id = `${this.cluster.id} ${this.stream.id}`;
-    followed.add(id);
     await new ListWatch(options, this).run();
-    followed.delete(id);
     if (this.health === 'watching') this.activity.noteInterruption(this.mirror.checkpoint);
     await this.committer.close();
   }

@@ -122,12 +122,14 @@ export function testCustomMetrics(harnessOf: () => Harness) {
     }
 
     // A cluster that floods a metric is cut off and named, and takes nothing from another.
-    await Promise.all([putMap('e2', { flood: '10001' }), putMap('w1', { text: 'west', flood: '1' })]);
-    await expect.poll(async () => Object.keys(await summed('texts_flood')).length).toBe(10_001);
+    await Promise.all([putMap('e2', { flood: '50001' }), putMap('w1', { text: 'west', flood: '1' })]);
+    // The limit is half as high if one watcher has both clusters.
+    const flooded = async () => (await scrapes()).join('').match(/^texts_flood\{/gm)?.length;
+    await expect.poll(flooded).toBeOneOf([25_001, 50_001]);
     await putMap('e2');
     await shows('texts_flood', { 'west 0': 1 });
     expect((await summed('longshore_dropped_samples_total'))['east texts_flood limit']).toBeGreaterThan(0);
-    expect(warnings()).toContain('texts_flood drops samples: it has reached its limit of 10000 series');
+    expect(warnings()).toMatch(/texts_flood drops samples: it has reached its limit of (25|50)000 series/);
 
     // An observe-only cluster has gauges, and its runs count nothing.
     await putMap('o1');

@@ -1,7 +1,7 @@
 import { ConfigMap, defineController, defineCounter, defineGauge, defineHistogram, Pod } from 'longshore';
 import { expect, test } from 'vitest';
 import { catalogOf } from '../../../worker/model/catalog.ts';
-import { seriesLimit, SeriesTable } from '../../../worker/model/custom-metrics.ts';
+import { gaugeSeriesLimit, seriesLimit, SeriesTable } from '../../../worker/model/custom-metrics.ts';
 import { sampleOf } from '../../../worker/model/samples.ts';
 import { runOnce } from '../../../worker/testing/run-once.ts';
 
@@ -81,4 +81,23 @@ test("a histogram's buckets include their bounds, and each counts towards the li
     ['a_seconds_count', undefined, 3],
   ]);
   expect([1, 10, 200, 5000].map(seriesLimit)).toEqual([10_000, 10_000, 500, 100]);
+});
+
+test('past its limit a gauge keeps its totals, under as many of its `keepLabels` as fit', () => {
+  const options = { name: 'kept', help: 'Kept', labels: ['a', 'b', 'c'], for: ConfigMap, samples: () => [] };
+  expect(() => defineGauge({ ...options, keepLabels: ['d'] })).toThrow('keepLabels must be');
+  const kept = defineGauge({ ...options, keepLabels: ['c', 'a'] });
+  const table = new SeriesTable(kept, owner);
+  for (const [a, b] of ['p1', 'p2', 'p3', 'q4', 'r5']) {
+    const sample = sampleOf(kept, Number(b), { a, b, c: 'x' });
+    expect(table.add(sample, 1) || table.merge(sample, 1)).toBe(true);
+  }
+  expect(table.lines()).toEqual([
+    { labels: { ...owner, a: 'p', b: '1', c: 'x' }, value: 1 },
+    { labels: { ...owner, a: 'p', c: 'x' }, value: 5 },
+    { labels: { ...owner, c: 'x' }, value: 9 },
+  ]);
+  expect([gaugeSeriesLimit(1, 1), gaugeSeriesLimit(200, 50), gaugeSeriesLimit(10, 10)]).toEqual([
+    50_000, 1000, 10_000,
+  ]);
 });

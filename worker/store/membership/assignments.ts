@@ -94,6 +94,11 @@ export class Assignments {
     return epoch ? { id, token, epoch } : undefined;
   }
 
+  /** The token of each assignment that is held. */
+  holders(): Promise<Record<string, string>> {
+    return this.keyspace.redis.hgetall(`${this.keyspace.base}holders`);
+  }
+
   async release({ id, token }: Assignment): Promise<void> {
     await scripts.release(this.keyspace, id, token);
   }
