@@ -2,6 +2,7 @@
 export * from './compliance-kind.ts';
 export { type Draft, isIntact, isOurs, SPEC_HASH_LABEL, timestamp } from './draft.ts';
 export * from './kinds.ts';
+export * from './metrics.ts';
 export * from './names.ts';
 export * from './scope.ts';
 export * from './settings.ts';

@@ -9,6 +9,7 @@ import { ADMIN_TOKEN, ApiProbe } from '../../support/api.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
 import { until } from '../../support/until.ts';
 import { testCustomMetrics } from './custom-metrics.ts';
+import { testReportMetrics } from './report-metrics.ts';
 
 /** The keys whose findings were gathered, and those that have run. */
 const gathered: string[] = [];
@@ -148,3 +149,4 @@ it('keeps findings true through changes, failures, deletions and a loss of data'
 });
 
 testCustomMetrics(() => harness);
+testReportMetrics(() => harness);

@@ -22,7 +22,7 @@ spec:
     - port: http
       path: /metrics
       interval: {{ $values.interval }}
-      {{- /* Many set-ups give every target a `cluster`, which would displace Longshore's own. */}}
+      {{- /* Many set-ups give every target a `cluster`, which would displace Longshore's own. So would `namespace` a report's. */}}
       honorLabels: true
       relabelings:
         - action: replace
@@ -31,6 +31,11 @@ spec:
         - action: replace
           targetLabel: component
           sourceLabels: [__meta_kubernetes_service_label_app_kubernetes_io_component]
+      {{- /* Without its pod's name, a series that passes to another watcher stays one series, and no sum has it twice. */}}
+      metricRelabelings:
+        {{- range list "pod" "instance" }}
+        - { action: replace, sourceLabels: [__name__], regex: trivy_.+, targetLabel: {{ . }}, replacement: "" }
+        {{- end }}
       {{- if and $isGateway $.Values.hub.enabled }}
       authorization:
         credentials:
