@@ -4,6 +4,7 @@ import { execFile } from 'node:child_process';
 import { appendFile, cp, mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
+import { IMAGE as KUBE_BENCH } from '../../../functions/cis/platforms.ts';
 import { MAIN } from '../../support/cli-process.ts';
 import { ROOT } from '../../support/compose-file.ts';
 import { startDocker, stopDocker } from './docker.ts';
@@ -18,6 +19,7 @@ export const IMAGES = {
   released: `localhost/longshore:${RELEASED}`,
   operator: 'localhost/pages:new',
   pulumi: 'localhost/pulumi:nonroot',
+  kubeBench: KUBE_BENCH,
   redis: 'localhost/redis:8',
   pause: 'localhost/pause:1',
 };
@@ -31,7 +33,7 @@ const NO_APT_CACHE = `RUN echo 'Dir::Cache { pkgcache ""; srcpkgcache ""; }; DPk
 export interface Images {
   /** A Docker engine's data, with every image and the build cache. */
   store: string;
-  /** The images that pods run: in the tests of the chart, and in those of Stacks. */
+  /** The images that pods run: in the tests of the chart, and in those of Stacks and scans. */
   archive: string;
   stackArchive: string;
   /** The source of the release. */
@@ -88,8 +90,13 @@ async function buildStandIns(host: Host, { debian, node, redis, micromamba, pulu
     RUN useradd --uid 999 redis && install -d -o redis /data && ln -s /opt/redis/bin/redis-* /usr/local/bin
     WORKDIR /data`;
   const pause = 'FROM scratch\nCOPY pause /\nUSER 65535\nENTRYPOINT ["/pause", "-P"]';
+  const kubeBench = {
+    'kube-bench': join(import.meta.dirname, 'kube-bench.sh'),
+    'recorded.json': join(ROOT, 'test/support/kube-bench/worker.json'),
+  };
   await Promise.all([
     nodeImages(),
+    standIn(host, [IMAGES.kubeBench], kubeBench, `FROM ${DEBIAN}\nCOPY . /usr/local/bin`),
     standIn(host, [IMAGES.redis, 'redis:8'], partsOf(redis), redisImage),
     standIn(host, [IMAGES.pause], { pause: join(packages, 'usr/bin/catatonit') }, pause),
     standIn(host, ['mambaorg/micromamba:2'], { micromamba }, 'FROM scratch\nCOPY . /bin'),
@@ -206,7 +213,7 @@ export async function buildImages(programs: Programs, images: Images): Promise<v
     await step('their archives', () =>
       Promise.all([
         save(images.archive, IMAGES.released, IMAGES.operator),
-        save(images.stackArchive, IMAGES.tools, IMAGES.pulumi),
+        save(images.stackArchive, IMAGES.tools, IMAGES.pulumi, IMAGES.kubeBench),
       ]),
     );
     await stopDocker(host);

@@ -24,9 +24,9 @@ export function namespaceOn(place: () => { host: Host; namespace: string }) {
   const apply = (...items: object[]) =>
     run('kubectl', ['apply', '--filename=-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
 
-  /** The namespace enforces the `restricted` level. */
-  function create(): Promise<string> {
-    const labels = { 'pod-security.kubernetes.io/enforce': 'restricted' };
+  /** The namespace enforces this level of Pod Security. */
+  function create(level = 'restricted'): Promise<string> {
+    const labels = { 'pod-security.kubernetes.io/enforce': level };
     return apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: place().namespace, labels } });
   }
 

@@ -8,6 +8,8 @@ import type { Programs } from './programs.ts';
 
 /** The host's, as pods see it. */
 export const ADDRESS = '10.244.0.1';
+/** containerd pulls from it in plain HTTP, if a test starts it. */
+export const REGISTRY = `${ADDRESS}:5000`;
 const PODS = '10.244.0.0/24';
 const SERVICES = '10.96.0.0/16';
 const ETCD = 'http://127.0.0.1:2379';
@@ -85,6 +87,7 @@ async function startRuntime(host: Host, { packages }: Programs, archive: string)
       sandbox_image = "${IMAGES.pause}"
       restrict_oom_score_adj = true
       disable_apparmor = true
+      registry.mirrors."${REGISTRY}".endpoint = ["http://${REGISTRY}"]
       cni = { bin_dir = "${join(packages, 'usr/lib/cni')}", conf_dir = "${host.path('cni')}" }`;
   host.startDaemon('containerd', `--config=${await host.write('containerd.toml', config)}`);
   await host.waitFor('ctr', 'version');

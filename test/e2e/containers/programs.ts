@@ -7,6 +7,7 @@ import { executablesIn } from '../../../infra/os/executables.ts';
 import { findPrograms } from '../../../infra/sandbox/programs.ts';
 import { cached } from '../../support/cached.ts';
 import { unpackDebianPackages } from '../../support/debian-packages.ts';
+import { findDebianProgram } from '../../support/debian-programs.ts';
 import { pulumiPrograms } from '../../support/pulumi-programs.ts';
 
 const DEBIAN_PACKAGES = [
@@ -87,9 +88,12 @@ export async function fetchPrograms(): Promise<Programs> {
         { cwd: path },
       );
     });
-    return { packages, debian };
+    return { packages, debian, registry: (await findDebianProgram('docker-registry')).program };
   }
-  const [{ found, dns, ...contents }, { packages, debian }] = await Promise.all([fromConda(), fromDebian()]);
+  const [{ found, dns, ...contents }, { packages, debian, registry }] = await Promise.all([
+    fromConda(),
+    fromDebian(),
+  ]);
 
   // Installing the packages would have made these links.
   const links = await cached(`image-links-${basename(packages)}`, async (path) => {
@@ -108,6 +112,7 @@ export async function fetchPrograms(): Promise<Programs> {
     ...Object.values(found).map(dirname),
     join(dns, 'bin'),
     ...system,
+    dirname(registry),
   ];
   const env = {
     PATH: path.join(delimiter),

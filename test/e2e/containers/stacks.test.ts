@@ -1,5 +1,6 @@
 // Stacks in real pods, in a namespace that enforces the `restricted` level. The tests run side by side, apart from the
-// last, which kills what the others need. test/support/pulumi.ts describes the project `site`.
+// one that kills what the others need. test/support/pulumi.ts describes the project `site`. The test in
+// scans.ts comes last. It shares this node, which has the `tools` image.
 import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -10,6 +11,7 @@ import { until } from '../../support/until.ts';
 import { Host } from './host.ts';
 import { IMAGES } from './images.ts';
 import { nameOf, WAIT } from './namespace.ts';
+import { testScans } from './scans.ts';
 import {
   filesOf,
   fromSecret,
@@ -468,3 +470,5 @@ test('an update goes on in its pod when the worker is killed and Redis is lost, 
     .filter(({ name }: any) => name.startsWith('survivor-'));
   expect(started).toMatchObject([{ uid: pod.metadata.uid }]);
 });
+
+testScans(() => host);
