@@ -1,4 +1,4 @@
-import { ConfigMap, dropFields, type Kind } from 'longshore';
+import { ClusterRole, ConfigMap, dropFields, type Kind, Role } from 'longshore';
 import { COPIES, Deployment, WORKLOAD_KINDS } from '../reports/index.ts';
 import type { Settings } from './settings.ts';
 
@@ -12,12 +12,15 @@ const TRIMMED: Kind[] = [
   dropFields(ConfigMap, 'data', 'binaryData', ...COPIES),
 ];
 
+/** The kinds that have RBAC assessments. As with trivy-operator, bindings are not among them. */
+export const ROLE_KINDS: Kind[] = [Role, ClusterRole];
+
 const isSame = (a: Kind, b: Kind): boolean => a.kind === b.kind && a.apiVersion === b.apiVersion;
 
 export const isWorkloadKind = (kind: Kind): boolean => WORKLOAD_KINDS.some((known) => isSame(known, kind));
 
 /** The kinds that have a check. No other is watched, or needs a permission. */
-export function auditedKinds({ checks, scope }: Settings): Kind[] {
+export function auditedKinds({ checks, scope, auditsRoles }: Settings): Kind[] {
   const byName = new Map<string, Kind>();
   for (const { id, kinds } of checks) {
     for (const given of kinds) {
@@ -31,5 +34,7 @@ export function auditedKinds({ checks, scope }: Settings): Kind[] {
       byName.set(kind.kind, { ...kind, dropped: [...new Set([...kind.dropped, ...given.dropped])] });
     }
   }
-  return [...byName.values()].filter((kind) => !isWorkloadKind(kind) || scope.workloads.includes(kind.kind));
+  return [...byName.values()]
+    .filter((kind) => !isWorkloadKind(kind) || scope.workloads.includes(kind.kind))
+    .filter((kind) => auditsRoles || !ROLE_KINDS.some((role) => isSame(role, kind)));
 }

@@ -34,17 +34,20 @@ export interface CheckInfo {
   optIn?: boolean;
 }
 
+/** What is wrong: a message, or one with the name of the container that it is about. */
+export type Fault = string | { message: string; container: string };
+
 /** A rule for the objects of some kinds. */
 export interface Check<T extends KubeObject = KubeObject> extends CheckInfo {
   kinds: Kind<T>[];
-  /** One message for each fault, so none if the object passes. It must be pure, and cannot be async. */
-  run(object: T): string[];
+  /** The object's faults, so none if it passes. It must be pure, and cannot be async. */
+  run(object: T): Fault[];
 }
 
 /** A rule for the Pods of every kind of workload. */
 export interface PodCheck extends CheckInfo {
   /** As a `Check`'s. */
-  run(pod: PodView, workload: Workload): string[];
+  run(pod: PodView, workload: Workload): Fault[];
 }
 
 const isKind = (kind: Partial<Kind> | null): boolean => Boolean(kind?.plural && Array.isArray(kind.dropped));
@@ -92,10 +95,4 @@ export function definePodCheck(check: PodCheck): Check<Workload> {
       return check.run({ metadata, spec, containers: containersOf(spec) }, workload);
     },
   };
-}
-
-/** One spelling for comparisons: Trivy's `KSV-0001` and `AVD-KSV-0001` are `KSV001`, in any case. */
-export function canonicalId(id: string): string {
-  const number = /^(?:AVD-)?KSV-?(\d+)$/i.exec(id)?.[1];
-  return number ? `KSV${String(Number(number)).padStart(3, '0')}` : id.toUpperCase();
 }

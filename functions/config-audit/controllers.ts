@@ -1,19 +1,24 @@
 // The function `config-audit` runs checks on objects, and writes a report on each. One controller serves namespaced
-// objects, and another cluster-scoped ones.
-import { type Controller, defineController, type Kind, on, type Source } from 'longshore';
+// objects, another cluster-scoped ones, and a third the compliance reports.
+import { type Controller, defineController, type Index, type Kind, on, type Source } from 'longshore';
 import {
+  ClusterComplianceReport,
   ClusterConfigAuditReport,
+  ClusterRbacAssessmentReport,
   ConfigAuditReport,
   contentChanged,
   coversNamespace,
   digestOf,
   keysInScope,
+  RbacAssessmentReport,
   ReportStore,
   workloadSources,
 } from '../reports/index.ts';
 import { auditedKinds, isWorkloadKind } from './audited-kinds.ts';
 import type { Check } from './check.ts';
-import { audit } from './reconcile.ts';
+import { isCountable } from './compliance/census.ts';
+import { complianceController } from './compliance/controller.ts';
+import { audit, type Auditor } from './reconcile.ts';
 import { isEnabled, readSettings } from './settings.ts';
 
 /** What `configAudit` takes. */
@@ -26,6 +31,8 @@ export interface ConfigAuditOptions {
 
 const inNamespaces = new ReportStore(ConfigAuditReport);
 const inCluster = new ReportStore(ClusterConfigAuditReport);
+const onRoles = new ReportStore(RbacAssessmentReport);
+const onClusterRoles = new ReportStore(ClusterRbacAssessmentReport);
 
 /**
  * The function config-audit, as a module's default export. Where the settings switch it off, it is only the kinds of
@@ -34,11 +41,15 @@ const inCluster = new ReportStore(ClusterConfigAuditReport);
 export function configAudit({ checks = [], env = process.env }: ConfigAuditOptions = {}): (
   Controller | Kind
 )[] {
-  if (!isEnabled(env)) return [ConfigAuditReport, ClusterConfigAuditReport];
+  if (!isEnabled(env))
+    return [
+      ...[inNamespaces, inCluster, onRoles, onClusterRoles].map(({ kind }) => kind),
+      ClusterComplianceReport,
+    ];
   const settings = readSettings(env, checks);
   const { scope } = settings;
-  const kinds = auditedKinds(settings);
-  const common = { findings: true, settings: { ...settings, checks: digestOf(settings.checks) } };
+  const kinds = auditedKinds(settings).filter((kind) => kind.namespaced || coversNamespace(scope, undefined));
+  const version = { ...settings, checks: digestOf(settings.checks) };
 
   const watch = (kind: Kind): Source =>
     on(kind, {
@@ -47,37 +58,37 @@ export function configAudit({ checks = [], env = process.env }: ConfigAuditOptio
       map: (object) => keysInScope(scope, object),
     });
 
-  const namespacedKinds = kinds.filter(({ namespaced }) => namespaced);
-  const workloads = workloadSources({
-    ...scope,
-    workloads: kinds.filter(isWorkloadKind).map(({ kind }) => kind),
-  });
-  const namespaced = defineController({
-    ...common,
-    name: 'config-audit',
-    watches: [
-      inNamespaces.watch,
-      ...workloads.watches,
-      ...namespacedKinds.filter((kind) => !isWorkloadKind(kind)).map(watch),
-    ],
-    reads: namespacedKinds,
-    writes: [inNamespaces.kind],
-    indexes: [inNamespaces.index, ...workloads.indexes],
-    reconcile: (key, ctx) => audit(key, ctx, { settings, kinds: namespacedKinds, store: inNamespaces }),
-  });
-  if (env.WATCH_NAMESPACE) return [namespaced];
+  function sourcesOf(audited: Kind[]): { watches: Source[]; indexes: Index[] } {
+    const workloads = audited.filter(isWorkloadKind).map(({ kind }) => kind);
+    const { watches, indexes } = workloadSources({ ...scope, workloads });
+    return { watches: [...watches, ...audited.filter((kind) => !isWorkloadKind(kind)).map(watch)], indexes };
+  }
 
-  const clusterKinds = kinds.filter((kind) => !kind.namespaced && coversNamespace(scope, undefined));
-  const clusterScoped = defineController({
-    ...common,
-    name: 'config-audit-cluster',
-    watches: [inCluster.watch, ...clusterKinds.map(watch)],
-    writes: [inCluster.kind],
-    indexes: [inCluster.index],
-    reconcile(key, ctx) {
-      if (ctx.namespaces) return ctx.publishFindings(null);
-      return audit(key, ctx, { settings, kinds: clusterKinds, store: inCluster });
-    },
-  });
-  return [namespaced, clusterScoped];
+  function auditController(name: string, store: Auditor['store'], forRoles: Auditor['store']): Controller {
+    const { namespaced } = store.kind;
+    const audited = kinds.filter((kind) => kind.namespaced === namespaced);
+    const roleStore = settings.auditsRoles && !settings.mergesRoles ? forRoles : undefined;
+    const stores = roleStore ? [store, roleStore] : [store];
+    const { watches, indexes } = sourcesOf(audited);
+    return defineController({
+      name,
+      findings: true,
+      settings: version,
+      watches: [...stores.map((one) => one.watch), ...watches],
+      reads: audited,
+      writes: stores.map(({ kind }) => kind),
+      indexes: [...stores.map(({ index }) => index), ...indexes],
+      reconcile(key, ctx) {
+        if (!namespaced && ctx.namespaces) return ctx.publishFindings(null);
+        return audit(key, ctx, { settings, kinds: audited, store, roleStore });
+      },
+    });
+  }
+
+  const controllers = [auditController('config-audit', inNamespaces, onRoles)];
+  if (env.WATCH_NAMESPACE) return controllers;
+  controllers.push(auditController('config-audit-cluster', inCluster, onClusterRoles));
+  if (!settings.compliance) return controllers;
+  const counted = kinds.filter((kind) => settings.checks.some((check) => isCountable(check, kind)));
+  return [...controllers, complianceController(settings, counted, sourcesOf(counted), version)];
 }

@@ -1,5 +1,7 @@
 import { type KubeObject, matchesGlob } from 'longshore';
-import { canonicalId } from './check.ts';
+import type { Check } from './check.ts';
+import { appliesTo } from './evaluate.ts';
+import { canonicalId } from './ids.ts';
 
 export const EXEMPT_ANNOTATION = 'longshore.dev/audit-exempt';
 /** Stands for every check, where an ID is expected. */
@@ -57,4 +59,16 @@ export function exemptionsOf(
     ids: new Set([...granted.flatMap(({ checks }) => checks), ...(mayAsk ? asked.map(canonicalId) : [])]),
     isRefused: asked.length > 0 && !mayAsk,
   };
+}
+
+/** Of the checks for an object's kind, those that it gets and those that it is spared. */
+export function checksFor(
+  rules: ExemptionRules & { checks: Check[] },
+  object: KubeObject,
+  deployment?: KubeObject,
+): { checks: Check[]; spared: Check[]; isRefused: boolean } {
+  const { ids, isRefused } = exemptionsOf(rules, object, deployment);
+  const applicable = rules.checks.filter((check) => appliesTo(check, object));
+  const spared = applicable.filter(({ id }) => ids.size > 0 && (ids.has(ALL) || ids.has(canonicalId(id))));
+  return { checks: applicable.filter((check) => !spared.includes(check)), spared, isRefused };
 }

@@ -1,5 +1,12 @@
 // `longshore/config-audit`, for a module that adds checks.
-export { type Check, type CheckInfo, defineCheck, definePodCheck, type PodCheck } from './check.ts';
+export {
+  type Check,
+  type CheckInfo,
+  defineCheck,
+  definePodCheck,
+  type Fault,
+  type PodCheck,
+} from './check.ts';
 export { BUILT_IN_CHECKS } from './checks/index.ts';
 export { configAudit, type ConfigAuditOptions } from './controllers.ts';
 export { evaluate, type Outcome } from './evaluate.ts';

@@ -1,9 +1,8 @@
 import type { Context, Kind, ObjectKey } from 'longshore';
 import { findSubject, type ReportStore, SPEC_HASH_LABEL, subjectOfKey } from '../reports/index.ts';
-import { isWorkloadKind } from './audited-kinds.ts';
-import { canonicalId } from './check.ts';
-import { appliesTo, outcomeOf } from './evaluate.ts';
-import { ALL, EXEMPT_ANNOTATION, exemptionsOf } from './exemptions.ts';
+import { isWorkloadKind, ROLE_KINDS } from './audited-kinds.ts';
+import { outcomeOf } from './evaluate.ts';
+import { checksFor, EXEMPT_ANNOTATION } from './exemptions.ts';
 import { type AuditReport, bodyOf, checksHash, findingsOf, specHash } from './report.ts';
 import { SELF_EXEMPT_VARIABLE, type Settings } from './settings.ts';
 
@@ -11,31 +10,28 @@ export interface Auditor {
   settings: Settings;
   kinds: Kind[];
   store: ReportStore<AuditReport>;
+  /** Where the reports on roles go, unless they go into `store` too. */
+  roleStore: ReportStore<AuditReport> | undefined;
 }
 
 const REFUSAL = `${EXEMPT_ANNOTATION} does not count here. The operator can allow it with ${SELF_EXEMPT_VARIABLE}.`;
 
-export async function audit(
-  key: ObjectKey,
-  ctx: Context,
-  { settings, kinds, store }: Auditor,
-): Promise<void> {
+export async function audit(key: ObjectKey, ctx: Context, auditor: Auditor): Promise<void> {
+  const { settings, kinds, roleStore } = auditor;
   const subject = subjectOfKey(key);
-  const [state, existing] = await Promise.all([
-    findSubject(ctx, subject, settings.scope, kinds),
-    store.find(ctx, subject),
-  ]);
-  const withdraw = (): Promise<void> => {
+  const isRole = ROLE_KINDS.some(({ kind }) => kind === subject.kind);
+  const store = (isRole && roleStore) || auditor.store;
+  const state = await findSubject(ctx, subject, settings.scope, kinds);
+  const removeFrom = async (from: ReportStore<AuditReport>): Promise<void> =>
+    from.remove(ctx, await from.find(ctx, subject), state.is);
+  const withdraw = async (): Promise<void> => {
     ctx.publishFindings(null);
-    return store.remove(ctx, existing, state.is);
+    for (const from of new Set([auditor.store, store])) await removeFrom(from);
   };
   if (state.is !== 'current') return withdraw();
 
   const { object, deployment } = state;
-  const { ids, isRefused } = exemptionsOf(settings, object, deployment);
-  const applicable = settings.checks.filter((check) => appliesTo(check, object));
-  const spared = applicable.filter(({ id }) => ids.size > 0 && (ids.has(ALL) || ids.has(canonicalId(id))));
-  const checks = applicable.filter((check) => !spared.includes(check));
+  const { checks, spared, isRefused } = checksFor(settings, object, deployment);
   if (checks.length === 0) return withdraw();
 
   const kind = kinds.find((one) => one.kind === object.kind)!;
@@ -46,7 +42,7 @@ export async function audit(
   for (const { check, messages } of outcomes.filter(({ isBroken }) => isBroken))
     ctx.log.warn({ check: check.id }, messages.join());
 
-  ctx.publishFindings({ subject: { ...subject, kind }, parts: [findingsOf(outcomes)] });
+  ctx.publishFindings({ subject: { ...subject, kind }, parts: findingsOf(outcomes) });
   const labels = {
     [SPEC_HASH_LABEL]: specHash(object, isWorkloadKind(kind)),
     'plugin-config-hash': checksHash(outcomes),
@@ -56,5 +52,7 @@ export async function audit(
     ...(isRefused && { 'longshore.dev/audit-note': REFUSAL }),
   };
   const report = bodyOf(outcomes, settings.listPasses);
-  await store.write(ctx, { owner: object, labels, annotations, report }, existing);
+  await store.write(ctx, { owner: object, labels, annotations, report }, await store.find(ctx, subject));
+  // A role's report of the other kind goes last, so it stays for as long as the new one's CRD is missing.
+  if (store !== auditor.store) await removeFrom(auditor.store);
 }

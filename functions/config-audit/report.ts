@@ -1,5 +1,5 @@
 // From outcomes to what is written and published.
-import type { FindingsPart, KubeObject, ObjectOf, Severity } from 'longshore';
+import type { Finding, FindingsPart, KubeObject, ObjectOf, Severity } from 'longshore';
 import {
   type CheckResult,
   type ConfigAuditReport,
@@ -9,12 +9,16 @@ import {
   type Workload,
 } from '../reports/index.ts';
 import type { Outcome } from './evaluate.ts';
+import { aliasesOf } from './ids.ts';
 
 export type AuditReport = ObjectOf<typeof ConfigAuditReport>;
 
+/** The most that one subject may publish. */
+const MOST_PARTS = 100;
+
 const failed = ({ messages }: Outcome): boolean => messages.length > 0;
 
-function resultOf({ check, messages }: Outcome): CheckResult {
+export function resultOf({ check, messages }: Pick<Outcome, 'check' | 'messages'>): CheckResult {
   const { id: checkID, title, description = '', severity, remediation = '' } = check;
   const { category = 'Kubernetes Security Check' } = check;
   return {
@@ -63,14 +67,23 @@ export function bodyOf(outcomes: Outcome[], listPasses: boolean): Draft<AuditRep
   };
 }
 
-export function findingsOf(outcomes: Outcome[]): FindingsPart {
-  const broken = outcomes.filter(({ isBroken }) => isBroken).map(({ check }) => check.id);
-  return {
-    findings: outcomes.filter(failed).map(({ check }) => ({
+/** A part for the object as a whole, and one for each container with a fault. Those that do not fit join the first. */
+export function findingsOf(outcomes: Outcome[]): FindingsPart[] {
+  const parts = new Map<string | undefined, Set<Finding>>([[undefined, new Set()]]);
+  for (const { check, containers } of outcomes.filter(failed)) {
+    const finding = {
       id: check.id,
+      aliases: aliasesOf(check.id),
       severity: check.severity.toLowerCase() as Severity,
       detail: check.title,
-    })),
-    error: broken.length > 0 ? `These checks could not run: ${broken.join(', ')}` : undefined,
-  };
+      remedy: check.remediation,
+    };
+    for (const name of containers) {
+      if (!parts.has(name) && parts.size < MOST_PARTS) parts.set(name, new Set());
+      (parts.get(name) ?? parts.get(undefined)!).add(finding);
+    }
+  }
+  const broken = outcomes.filter(({ isBroken }) => isBroken).map(({ check }) => check.id);
+  const error = broken.length > 0 ? `These checks could not run: ${broken.join(', ')}` : undefined;
+  return [...parts].map(([name, found]) => ({ name, findings: [...found], error: name ? undefined : error }));
 }

@@ -1,14 +1,22 @@
 import { type Environment, parseFlag, parseList, readSetting } from 'longshore';
 import { parseNamespacePatterns, readScope, type Scope } from '../reports/index.ts';
-import { canonicalId, type Check, defineCheck } from './check.ts';
+import { type Check, defineCheck } from './check.ts';
 import { BUILT_IN_CHECKS } from './checks/index.ts';
+import { STANDARDS } from './compliance/standards.ts';
 import { ALL, type Exemption, type ExemptionRules, parseExemption } from './exemptions.ts';
+import { canonicalId } from './ids.ts';
 
 export interface Settings extends ExemptionRules {
   /** The checks that are enabled. */
   checks: Check[];
   listPasses: boolean;
   scope: Scope;
+  auditsRoles: boolean;
+  /** Roles get ConfigAuditReports, in place of RBAC assessments. */
+  mergesRoles: boolean;
+  compliance: boolean;
+  /** The IDs of the bundled standards that get a compliance report. */
+  standards: string[];
 }
 
 const PREFIX = 'LONGSHORE_CONFIG_AUDIT_';
@@ -19,6 +27,16 @@ export function isEnabled(env: Environment): boolean {
   const read = (name: string): boolean | undefined => readSetting(env, [name], parseFlag);
   const aliases = ['ENABLED', 'BUILTIN'].map((name) => read(`OPERATOR_CONFIG_AUDIT_SCANNER_${name}`));
   return read(`${PREFIX}ENABLED`) ?? (aliases.includes(true) || !aliases.includes(false));
+}
+
+const STANDARD_IDS = STANDARDS.map(({ id }) => id);
+
+function parseStandards(text: string): string[] {
+  const ids = parseList(text).filter((id) => id !== 'none');
+  const wrong = ids.find((id) => !STANDARD_IDS.includes(id));
+  if (wrong)
+    throw new Error(`has ${JSON.stringify(wrong)}. Write none, or some of ${STANDARD_IDS.join(', ')}`);
+  return ids;
 }
 
 /** Validates a user's check, and gives it a copy of each object so that it cannot change what the other checks see. */
@@ -50,11 +68,17 @@ export function readSettings(env: Environment, added: readonly Check[]): Setting
     if (disabled.includes(id)) return false;
     return enabled.includes(id) || (!disabled.includes(ALL) && (!optIn || enabled.includes(ALL)));
   }
+  const flag = (own: string, alias: string): boolean | undefined =>
+    readSetting(env, [PREFIX + own, `OPERATOR_${alias}`], parseFlag);
   return {
     checks: all.filter(runs),
     exemptions: readSetting(env, [`${PREFIX}EXEMPT`], parseExemptions) ?? [],
     selfExempt: readSetting(env, [SELF_EXEMPT_VARIABLE], parseNamespacePatterns) ?? [],
     listPasses: readSetting(env, [`${PREFIX}LIST_PASSES`], parseFlag) ?? false,
     scope: readScope(env, 'CONFIG_AUDIT'),
+    auditsRoles: flag('ROLES', 'RBAC_ASSESSMENT_SCANNER_ENABLED') ?? true,
+    mergesRoles: flag('MERGE_ROLES', 'MERGE_RBAC_FINDING_WITH_CONFIG_AUDIT') ?? false,
+    compliance: flag('COMPLIANCE', 'CLUSTER_COMPLIANCE_ENABLED') ?? true,
+    standards: readSetting(env, [`${PREFIX}STANDARDS`], parseStandards) ?? STANDARD_IDS,
   };
 }

@@ -18,12 +18,7 @@ const control = z.object({
 });
 export type Control = z.infer<typeof control>;
 
-const heading = {
-  id: optionalText,
-  title: optionalText,
-  // trivy-operator's CRD keeps unknown fields at this level, and nowhere else in the status.
-  unaudited: optionalCount.describe('Objects whose audit is missing or outdated.'),
-};
+const heading = { id: optionalText, title: optionalText };
 const controlHeading = { id: optionalText, name: optionalText, severity: optionalText };
 
 export const ClusterComplianceReport = dropFields(
@@ -54,6 +49,8 @@ export const ClusterComplianceReport = dropFields(
         .describe('Controls. One that is undecided is in neither count.'),
       summaryReport: z.object({
         ...heading,
+        // trivy-operator's CRD keeps an unknown field here, and would prune it from `summary`.
+        undecidedCount: optionalCount.describe('Controls that no check decides. They have no totalFail.'),
         controlCheck: z.array(z.object({ ...controlHeading, totalFail: optionalCount })).optional(),
       }),
       detailReport: z.object({

@@ -74,7 +74,58 @@ const anything = { type: 'object', ...keepsUnknown };
 /** Unknown fields are kept at the top alone, so those within `report` are still pruned. */
 const trivyRoot = (report: object) => ({ ...object({ report }, identity), ...keepsUnknown });
 
-function crd(kind: string, scope: string, shortNames: string[], openAPIV3Schema: object) {
+const trivyAssessment = object({
+  checks: list(trivyCheck),
+  scanner: heading.scanner,
+  summary: object(all(severities, integer)),
+});
+
+const references = list(object({ id: string }));
+const trivyControl = object(all('id name severity', string), {
+  ...all('description defaultStatus', string),
+  ...all('checks commands', references),
+});
+const controlResult = object(
+  {
+    checks: list(
+      object(
+        { checkID: string, severity: string, success: { type: 'boolean' } },
+        { ...all('target title description category remediation', string), messages: list(string) },
+      ),
+    ),
+  },
+  all('id name description severity status', string),
+);
+const trivyCompliance = object(
+  {},
+  {
+    ...identity,
+    spec: object({
+      ...all('cron reportType', string),
+      compliance: object({
+        ...all('id title description version platform type', string),
+        relatedResources: list(string),
+        controls: list(trivyControl),
+      }),
+    }),
+    status: object(
+      { updateTimestamp: heading.updateTimestamp },
+      {
+        summary: object({}, all('passCount failCount', integer)),
+        summaryReport: {
+          ...object(
+            {},
+            { controlCheck: list(object({}, { ...all('id name severity', string), totalFail: integer })) },
+          ),
+          ...keepsUnknown,
+        },
+        detailReport: { ...object({}, { results: list(controlResult) }), ...keepsUnknown },
+      },
+    ),
+  },
+);
+
+function crd(kind: string, scope: string, shortNames: string[], openAPIV3Schema: object, version?: object) {
   const [group, singular] = ['aquasecurity.github.io', kind.toLowerCase()];
   return {
     apiVersion: 'apiextensions.k8s.io/v1',
@@ -84,7 +135,7 @@ function crd(kind: string, scope: string, shortNames: string[], openAPIV3Schema:
       group,
       scope,
       names: { kind, listKind: `${kind}List`, singular, plural: `${singular}s`, shortNames },
-      versions: [{ name: 'v1alpha1', served: true, storage: true, schema: { openAPIV3Schema } }],
+      versions: [{ name: 'v1alpha1', served: true, storage: true, schema: { openAPIV3Schema }, ...version }],
     },
   };
 }
@@ -105,6 +156,16 @@ export const FOREIGN_CRDS = {
     crd('VulnerabilityReport', 'Namespaced', ['vuln', 'vulns'], trivyRoot(trivyVulnerabilities)),
     crd('ConfigAuditReport', 'Namespaced', ['configaudit', 'configaudits'], trivyRoot(trivyAudit)),
     crd('ClusterConfigAuditReport', 'Cluster', ['clusterconfigaudit'], trivyRoot(trivyAudit)),
+    crd('RbacAssessmentReport', 'Namespaced', ['rbacassessment'], trivyRoot(trivyAssessment)),
+    crd(
+      'ClusterRbacAssessmentReport',
+      'Cluster',
+      ['clusterrbacassessmentreport'],
+      trivyRoot(trivyAssessment),
+    ),
+    crd('ClusterComplianceReport', 'Cluster', ['compliance'], trivyCompliance, {
+      subresources: { status: {} },
+    }),
   ],
 };
 

@@ -1,11 +1,26 @@
 import { execFile } from 'node:child_process';
-import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { findPrograms } from '../../infra/sandbox/programs.ts';
 
 const OFFLINE = ['--skip-check-update', '--skip-version-check', '--disable-telemetry'];
+
+/**
+ * The IDs of Trivy's checks for Kubernetes objects. No command lists them all, since a scan leaves out those for other
+ * kinds, so they are read from the Rego that the binary embeds.
+ */
+export async function trivyChecks(): Promise<string[]> {
+  const binary = await readFile((await findPrograms(['trivy'])).trivy);
+  const ids: string[] = [];
+  for (let at = 0; (at = binary.indexOf('# METADATA', at + 1)) >= 0;) {
+    const [header] = binary.toString('utf8', at, at + 16_384).split(/^package /m);
+    const id = /^# +id: "?([\w-]+)/m.exec(header)?.[1];
+    if (id && /^# +- type: "?(kubernetes|rbac)/m.test(header)) ids.push(id);
+  }
+  return ids;
+}
 
 /** One batched `trivy config` run: each manifest's failed checks, as Trivy spells them, with their severities. */
 export async function trivyConfig(manifests: object[], flags: string[] = []) {

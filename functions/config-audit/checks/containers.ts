@@ -1,5 +1,5 @@
 import type { Container, PodSpec } from 'longshore';
-import type { PodView } from '../check.ts';
+import type { Fault, PodView } from '../check.ts';
 
 type Own = NonNullable<Container['securityContext']>;
 
@@ -25,10 +25,24 @@ export function inForce<Name extends (typeof INHERITED)[number]>(
 /** A check's `run`, from a function that completes "Container NAME …" for one that fails. */
 export function eachContainer(
   fault: (container: Container, pod: PodView) => string | false | undefined,
-): (pod: PodView) => string[] {
+): (pod: PodView) => Fault[] {
   return (pod) =>
     pod.containers.flatMap((container) => {
       const text = fault(container, pod);
-      return text ? [`Container "${container.name}" ${text}`] : [];
+      return text ? [{ container: container.name, message: `Container "${container.name}" ${text}` }] : [];
     });
+}
+
+/** A check's `run`, for a setting that the Pod Security Standards forbid on the Pod and on each container alike. */
+export function forbids(
+  setting: string,
+  isSet: (context: Pick<Own, (typeof INHERITED)[number]>) => boolean | undefined,
+): (pod: PodView) => Fault[] {
+  const inContainers = eachContainer(
+    ({ securityContext = {} }) => isSet(securityContext) && `has ${setting}`,
+  );
+  return (pod) => [
+    ...(isSet(pod.spec.securityContext ?? {}) ? [`The Pod has ${setting}`] : []),
+    ...inContainers(pod),
+  ];
 }

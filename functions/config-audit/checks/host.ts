@@ -1,8 +1,9 @@
 import { posix } from 'node:path';
 import { definePodCheck, type PodCheck } from '../check.ts';
-import { eachContainer } from './containers.ts';
+import { eachContainer, forbids } from './containers.ts';
 
 const DOCKER_SOCKETS = ['/var/run/docker.sock', '/run/docker.sock'];
+const SYSTEM_PATHS = ['/', '/boot', '/dev', '/etc', '/lib', '/proc', '/sys', '/usr', '/var/lib/docker'];
 /** hostPath has a check of its own. */
 const USUAL_VOLUME_FIELDS = new Set([
   'name',
@@ -102,5 +103,21 @@ export const HOST_CHECKS = [
           .filter((field) => !USUAL_VOLUME_FIELDS.has(field))
           .map((type) => `Volume "${volume.name}" is of type ${type}`),
       ),
+  }),
+  definePodCheck({
+    id: 'KSV103',
+    severity: 'MEDIUM',
+    title: 'A Windows container is a host process',
+    description: "It runs on the node itself, with the node's network and files.",
+    remediation: 'Remove securityContext.windowsOptions.hostProcess.',
+    run: forbids('hostProcess: true', ({ windowsOptions }) => windowsOptions?.hostProcess),
+  }),
+  definePodCheck({
+    id: 'KSV121',
+    severity: 'HIGH',
+    title: 'A system directory of the node is mounted',
+    description: "It lays open the node's credentials, devices or programs.",
+    remediation: 'Mount only the file or subdirectory that is needed, read-only.',
+    run: mounts((path) => SYSTEM_PATHS.includes(posix.resolve('/', path))),
   }),
 ];

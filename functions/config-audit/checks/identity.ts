@@ -1,5 +1,5 @@
 import { definePodCheck, type PodCheck } from '../check.ts';
-import { eachContainer, inForce } from './containers.ts';
+import { eachContainer, forbids, inForce } from './containers.ts';
 
 const HIGHEST_HOST_ID = 10_000;
 const TOKEN_PATH = '/var/run/secrets/kubernetes.io/serviceaccount';
@@ -66,5 +66,13 @@ export const IDENTITY_CHECKS = [
         );
       return isMounted ? ["The Pod gets its ServiceAccount's token"] : [];
     },
+  }),
+  definePodCheck({
+    id: 'KSV105',
+    severity: 'LOW',
+    title: 'The user is root',
+    description: 'A process that breaks out of the container is root on the node.',
+    remediation: 'Set securityContext.runAsUser to another ID than 0.',
+    run: forbids('runAsUser 0', ({ runAsUser }) => runAsUser === 0),
   }),
 ];

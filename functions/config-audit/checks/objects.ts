@@ -1,5 +1,13 @@
 // The kinds that are neither workloads nor RBAC.
-import { ConfigMap, type LabelSelector, LimitRange, NetworkPolicy, ResourceQuota, Service } from 'longshore';
+import {
+  ConfigMap,
+  Ingress,
+  type LabelSelector,
+  LimitRange,
+  NetworkPolicy,
+  ResourceQuota,
+  Service,
+} from 'longshore';
 import { defineCheck } from '../check.ts';
 
 const CREDENTIAL =
@@ -10,6 +18,15 @@ const CREDENTIAL_LINE = new RegExp(
   `${CREDENTIAL}["']?[ \\t]*[=:][ \\t]*["']?(?!\\$[{(]|\\{\\{)[^\\s"']`,
   'i',
 );
+
+const NGINX = 'nginx.ingress.kubernetes.io/';
+/** The annotations that ingress-nginx once copied into its configuration, and what would break out of each there. */
+const INJECTIONS = {
+  'auth-url': /[\r\n<>"{}|^`\\]/,
+  'mirror-target': /[\r\n<>"{}|^`\\]/,
+  'mirror-host': /[\r\n<>"{}|^`\\;]/,
+  'auth-tls-match-cn': /[\r\n#{};]/,
+};
 
 const narrows = ({ matchLabels = {}, matchExpressions = [] }: LabelSelector = {}): boolean =>
   Object.keys(matchLabels).length + matchExpressions.length > 0;
@@ -82,5 +99,17 @@ export const OBJECT_CHECKS = [
       Object.entries(data)
         .filter(([key, value]) => CREDENTIAL_LINE.test(value) || (CREDENTIAL_KEY.test(key) && value !== ''))
         .map(([key]) => `See the key "${key}"`),
+  }),
+  defineCheck({
+    id: 'KCV0093',
+    severity: 'CRITICAL',
+    kinds: [Ingress],
+    title: 'An annotation can inject NGINX configuration',
+    description: "An unpatched ingress-nginx would run it, with access to the cluster's Secrets.",
+    remediation: 'Find out who set it, remove it, and update ingress-nginx.',
+    run: ({ metadata: { annotations = {} } }) =>
+      Object.entries(INJECTIONS)
+        .filter(([name, pattern]) => pattern.test(annotations[NGINX + name]?.trim() ?? ''))
+        .map(([name]) => `See the annotation ${NGINX}${name}`),
   }),
 ];

@@ -1,5 +1,5 @@
 import type { Container } from 'longshore';
-import { definePodCheck } from '../check.ts';
+import { definePodCheck, type PodCheck } from '../check.ts';
 import { eachContainer, inForce, INHERITED } from './containers.ts';
 
 /** Container runtimes take a capability in any case, and some with its prefix. */
@@ -10,6 +10,13 @@ const keepsDefaults = (container: Container): string | false =>
   !capabilities(container, 'drop').includes('ALL') && 'does not drop ALL capabilities';
 
 const adds = (names: string[]): string | false => names.length > 0 && `adds ${names.join(', ')}`;
+
+const gains = (capability: string): PodCheck['run'] =>
+  eachContainer((container) =>
+    adds(capabilities(container, 'add').filter((name) => name === capability || name === 'ALL')),
+  );
+
+const FIRST_UNPRIVILEGED_PORT = 1024;
 
 const isEmpty = (context: object = {}): boolean => Object.keys(context).length === 0;
 
@@ -48,9 +55,7 @@ export const PRIVILEGE_CHECKS = [
     title: 'SYS_ADMIN is added',
     description: 'This capability allows mounts and much else that leads out of a container.',
     remediation: 'Remove it from securityContext.capabilities.add.',
-    run: eachContainer((container) =>
-      adds(capabilities(container, 'add').filter((name) => name === 'SYS_ADMIN' || name === 'ALL')),
-    ),
+    run: gains('SYS_ADMIN'),
   }),
   definePodCheck({
     id: 'KSV014',
@@ -107,5 +112,34 @@ export const PRIVILEGE_CHECKS = [
           'has no securityContext, and inherits none',
       )(pod),
     ],
+  }),
+  definePodCheck({
+    id: 'KSV117',
+    severity: 'MEDIUM',
+    title: 'A container listens below port 1024',
+    description: 'With some runtimes, that takes root or NET_BIND_SERVICE.',
+    remediation: 'Listen on a higher port, and give the Service the low one.',
+    run: eachContainer(({ ports = [] }) => {
+      const low = ports
+        .map(({ containerPort }) => containerPort)
+        .filter((port) => port < FIRST_UNPRIVILEGED_PORT);
+      return low.length > 0 && `has containerPort ${low.join(', ')}`;
+    }),
+  }),
+  definePodCheck({
+    id: 'KSV119',
+    severity: 'HIGH',
+    title: 'NET_RAW is added',
+    description: 'With raw sockets, the container can forge packets and pose as its neighbours.',
+    remediation: 'Remove it from securityContext.capabilities.add.',
+    run: gains('NET_RAW'),
+  }),
+  definePodCheck({
+    id: 'KSV120',
+    severity: 'HIGH',
+    title: 'SYS_MODULE is added',
+    description: "The container can load code into the node's kernel.",
+    remediation: 'Remove it from securityContext.capabilities.add.',
+    run: gains('SYS_MODULE'),
   }),
 ];

@@ -152,6 +152,22 @@ const GRANTS: Grant[] = [
     verbs: ['get', ...WRITE],
   },
   {
+    id: 'KSV054',
+    severity: 'HIGH',
+    title: 'A role may attach to Pods',
+    description: "Its subjects can type into a container's main process, which may be a shell.",
+    targets: { '': ['pods/attach'] },
+    verbs: ['get', 'create'],
+  },
+  {
+    id: 'KSV055',
+    severity: 'LOW',
+    title: 'A role may edit RoleBindings',
+    description: 'Its subjects can add others to a binding whose rights they hold.',
+    targets: { [RBAC]: ['rolebindings'] },
+    verbs: ['update', 'patch'],
+  },
+  {
     id: 'KSV056',
     severity: 'HIGH',
     title: 'A role may change networking',
@@ -202,6 +218,23 @@ const GRANTS: Grant[] = [
   },
 ];
 
+const BROAD_ROLES = ['cluster-admin', 'admin', 'edit'];
+
+/** Fails a role that may both create `bindings` and bind a broad one of `roles`, in whichever of its rules. */
+function escalates(bindings: string, roles: string[]): Check<AnyRole>['run'] {
+  const allows = (rule: PolicyRule, verb: string, names: string[]): boolean =>
+    rule.verbs.some((one) => one === verb || one === '*') && granted(rule, { [RBAC]: names }).length > 0;
+  const isBroad = ({ resourceNames = [] }: PolicyRule): boolean =>
+    resourceNames.length === 0 || resourceNames.some((name) => name === '*' || BROAD_ROLES.includes(name));
+  return ({ rules }) => {
+    const creating = rules?.findIndex((rule) => allows(rule, 'create', [bindings])) ?? -1;
+    const binding = rules?.findIndex((rule) => allows(rule, 'bind', roles) && isBroad(rule)) ?? -1;
+    return creating < 0 || binding < 0
+      ? []
+      : [`rules[${creating}] allows create on ${bindings}, and rules[${binding}] allows bind`];
+  };
+}
+
 const BINDINGS: Kind<Binding>[] = [RoleBinding, ClusterRoleBinding];
 
 const binds =
@@ -221,9 +254,7 @@ export const RBAC_CHECKS: Check[] = [
     description: 'cluster-admin, admin and edit all read Secrets and run Pods.',
     remediation: 'Bind a role with only what the subjects need.',
     run: ({ roleRef: { kind, name } }) =>
-      kind === 'ClusterRole' && ['cluster-admin', 'admin', 'edit'].includes(name)
-        ? [`It grants ${name}`]
-        : [],
+      kind === 'ClusterRole' && BROAD_ROLES.includes(name) ? [`It grants ${name}`] : [],
   }),
   defineCheck({
     id: 'KSV122',
@@ -242,5 +273,34 @@ export const RBAC_CHECKS: Check[] = [
     description: 'That group bypasses authorization, so its members keep their rights when a binding goes.',
     remediation: 'Give administrators a group of their own.',
     run: binds('system:masters'),
+  }),
+  defineCheck({
+    id: 'KSV051',
+    severity: 'HIGH',
+    kinds: [Role, ClusterRole],
+    title: 'A role may bind broad roles in a namespace',
+    description: 'Its subjects can give themselves rights there that they lack.',
+    remediation: 'Keep the verb bind to harmless roles, with resourceNames.',
+    run: escalates('rolebindings', ['roles', 'clusterroles']),
+  }),
+  defineCheck({
+    id: 'KSV052',
+    severity: 'HIGH',
+    kinds: [Role, ClusterRole],
+    title: 'A role may bind broad roles cluster-wide',
+    description: 'Its subjects can make themselves administrators.',
+    remediation: 'Keep the verb bind to harmless roles, with resourceNames.',
+    run: escalates('clusterrolebindings', ['clusterroles']),
+  }),
+  defineCheck({
+    id: 'KSV01011',
+    severity: 'CRITICAL',
+    kinds: BINDINGS,
+    // It is meant for GKE, and a check cannot tell where it runs.
+    optIn: true,
+    title: 'A binding grants a role to all who can log in',
+    description: 'On GKE, that is anyone with a Google account.',
+    remediation: 'Bind a group of your own.',
+    run: binds('system:authenticated'),
   }),
 ];

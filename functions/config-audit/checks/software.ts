@@ -5,12 +5,20 @@ import { eachContainer } from './containers.ts';
 const CONTROL_PLANE = ['etcd', 'kube-apiserver', 'kube-controller-manager', 'kube-scheduler'];
 const TILLER = /\btiller\b/;
 
-function outside(...domains: string[]): PodCheck['run'] {
+const AZURE = /(^|\.)azurecr\.io$/;
+const GOOGLE = /(^|\.)(gcr\.io|pkg\.dev)$/;
+const AMAZON = /\.ecr\.[a-z\d-]+\.amazonaws\.com(\.cn)?$/;
+const PUBLIC = /(^|\.)(docker|ghcr)\.io$/;
+
+function comesFrom(isWrong: (host: string) => boolean): PodCheck['run'] {
   return eachContainer(({ image = '' }) => {
-    const host = image.slice(0, Math.max(image.indexOf('/'), 0));
-    return !domains.some((domain) => `.${host}`.endsWith(`.${domain}`)) && `runs ${image}`;
+    const first = image.slice(0, Math.max(image.indexOf('/'), 0));
+    return isWrong(/[.:]|^localhost$/.test(first) ? first : 'docker.io') && `runs ${image}`;
   });
 }
+
+const outside = (...trusted: RegExp[]): PodCheck['run'] =>
+  comesFrom((host) => !trusted.some((pattern) => pattern.test(host)));
 
 export const SOFTWARE_CHECKS = [
   definePodCheck({
@@ -24,7 +32,7 @@ export const SOFTWARE_CHECKS = [
       return !image.includes('@') && tag === 'latest' && `runs ${image}`;
     }),
   }),
-  // The next two are opt-in, since no image could pass both.
+  // The checks of registries are opt-in, since only the operator knows which to trust.
   definePodCheck({
     id: 'KSV032',
     severity: 'MEDIUM',
@@ -32,7 +40,7 @@ export const SOFTWARE_CHECKS = [
     title: "An image is from outside Azure's registries",
     description: 'This installation trusts only azurecr.io.',
     remediation: 'Copy the image to your registry there.',
-    run: outside('azurecr.io'),
+    run: outside(AZURE),
   }),
   definePodCheck({
     id: 'KSV033',
@@ -41,7 +49,34 @@ export const SOFTWARE_CHECKS = [
     title: "An image is from outside Google's registries",
     description: 'This installation trusts only gcr.io and pkg.dev.',
     remediation: 'Copy the image to your registry there.',
-    run: outside('gcr.io', 'pkg.dev'),
+    run: outside(GOOGLE),
+  }),
+  definePodCheck({
+    id: 'KSV034',
+    severity: 'MEDIUM',
+    optIn: true,
+    title: 'An image is from Docker Hub or ghcr.io',
+    description: 'Anyone can publish there.',
+    remediation: 'Copy the image to a registry of your own.',
+    run: comesFrom((host) => PUBLIC.test(host)),
+  }),
+  definePodCheck({
+    id: 'KSV035',
+    severity: 'MEDIUM',
+    optIn: true,
+    title: "An image is from outside Amazon's registries",
+    description: 'This installation trusts only private ECR registries.',
+    remediation: 'Copy the image to your registry there.',
+    run: outside(AMAZON),
+  }),
+  definePodCheck({
+    id: 'KSV125',
+    severity: 'MEDIUM',
+    optIn: true,
+    title: "An image is from outside the three clouds' registries",
+    description: "This installation trusts only Amazon's, Azure's and Google's.",
+    remediation: 'Copy the image to your registry at one of them.',
+    run: outside(AMAZON, AZURE, GOOGLE),
   }),
   definePodCheck({
     id: 'KSV037',
@@ -72,5 +107,13 @@ export const SOFTWARE_CHECKS = [
         ...eachContainer(({ image = '' }) => TILLER.test(image) && `runs ${image}`)(pod),
       ];
     },
+  }),
+  definePodCheck({
+    id: 'KSV110',
+    severity: 'LOW',
+    title: 'A workload is in the namespace default',
+    description: 'It shares its Secrets and policies with whatever was applied without a namespace.',
+    remediation: 'Move it to a namespace of its own.',
+    run: (_pod, { metadata }) => (metadata.namespace === 'default' ? ['Its namespace is default'] : []),
   }),
 ];

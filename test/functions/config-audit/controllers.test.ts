@@ -1,13 +1,16 @@
 import { rm } from 'node:fs/promises';
 import { Redis } from 'ioredis';
-import { ConfigMap, Deployment, Pod, ReplicaSet, ServiceAccount } from 'longshore';
+import { ConfigMap, Deployment, Pod, ReplicaSet, Role, RoleBinding, ServiceAccount } from 'longshore';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import examples from '../../../functions/config-audit/examples.ts';
 import { configAudit, definePodCheck } from '../../../functions/config-audit/library.ts';
 import {
+  ClusterComplianceReport,
   ClusterConfigAuditReport,
+  ClusterRbacAssessmentReport,
   ConfigAuditReport,
   nameHash,
+  RbacAssessmentReport,
   spareName,
 } from '../../../functions/reports/index.ts';
 import { BacklogReader } from '../../../worker/gateway/backlog.ts';
@@ -23,6 +26,7 @@ const SECRET = 'hunter2-do-not-copy';
 const EXEMPT = 'longshore.dev/audit-exempt';
 const REVISION = 'deployment.kubernetes.io/revision';
 const ENV = {
+  OPERATOR_CLUSTER_COMPLIANCE_ENABLED: 'false',
   OPERATOR_EXCLUDE_NAMESPACES: 'kube-*,excluded',
   LONGSHORE_CONFIG_AUDIT_ENABLE: 'KSV109',
   LONGSHORE_CONFIG_AUDIT_EXEMPT: 'ClusterRole/system:*,ClusterRoleBinding/system:*',
@@ -47,7 +51,11 @@ async function addNamespace(namespace: string) {
 }
 
 const installOwnCrds = () =>
-  Promise.all([ConfigAuditReport, ClusterConfigAuditReport].map((kind) => admin.apply(kind.crd())));
+  Promise.all(
+    [ConfigAuditReport, ClusterConfigAuditReport, RbacAssessmentReport, ClusterRbacAssessmentReport].map(
+      (kind) => admin.apply(kind.crd()),
+    ),
+  );
 
 async function start(env: Record<string, string>, options?: { namespaces: string[] }) {
   app = await harness.install(configAudit({ env, checks: [fragile] }), { crds: false, ...options });
@@ -62,7 +70,7 @@ beforeAll(async () => {
 afterAll(() => harness.stop());
 
 const report = (key: string) =>
-  admin.get(key.includes('/') ? ConfigAuditReport : ClusterConfigAuditReport, key);
+  admin.get(key.includes('/') ? ConfigAuditReport : ClusterRbacAssessmentReport, key);
 const written = (key: string) =>
   until(async () => (await report(key)) ?? Promise.reject(new Error(`no ${key}`)));
 const failures = async (key: string) => (await report(key))?.report.checks.map(({ checkID }: any) => checkID);
@@ -289,7 +297,7 @@ describe('in a whole cluster', () => {
       );
       const { stdout, stderr } = await runCli(['manifests', 'rbac', '--functions', files[0]!]);
       await rm(directory, { recursive: true });
-      expect(stdout, stderr).toMatch(/ingresses/);
+      expect(stdout, stderr).toMatch(/persistentvolumeclaims/);
       expect(stdout).toMatch(/configauditreports/);
     });
   });
@@ -299,7 +307,11 @@ describe('in a whole cluster', () => {
     await written('shop/pod-restarted');
     await app.settled();
     const reports = await admin.list(ConfigAuditReport);
-    const high = reports.reduce((sum, one) => sum + one.report.summary.highCount, 0);
+    const places = ({ messages }: any) =>
+      new Set(messages.map((text: string) => /^Container "(.*?)"/.exec(text)?.[1])).size;
+    const high = reports
+      .flatMap((one) => one.report.checks)
+      .reduce((sum, check) => sum + (check.severity === 'HIGH' ? places(check) : 0), 0);
     expect(high).toBeGreaterThan(1);
     expect(await counted('high')).toBe(high);
     const writes = (await app.writes()).length;
@@ -371,7 +383,134 @@ it.each(['starboard', 'trivy-operator'] as const)(
     );
     // One for each report: the runs that those writes caused found nothing to do.
     const writes = await app.writes();
-    expect(writes.map(({ name }) => name).sort()).toEqual(await names(operator));
+    const assessments = await admin.list(RbacAssessmentReport, { namespace: operator });
+    expect(writes.map(({ name }) => name).sort()).toEqual(
+      [...(await names(operator)), ...assessments.map(({ metadata }) => metadata.name)].sort(),
+    );
     expect(writes.filter(({ code }) => code >= 300)).toEqual([]);
   },
 );
+
+async function restart(env: Record<string, string>) {
+  await Promise.all([roles.watcher.stop(), roles.pool.stop()]);
+  await start(env, { namespaces: [env.WATCH_NAMESPACE] });
+}
+
+it("moves a role's report to its RBAC assessment, and keeps it until that CRD is there", async () => {
+  onTestFinished(() => harness.reset());
+  const namespace = 'moving';
+  const metadata = { name: 'a', namespace };
+  await addNamespace(namespace);
+  const crd = RbacAssessmentReport.crd();
+  await admin.delete(crd, crd.metadata.name);
+  await expect.poll(() => admin.get(crd, crd.metadata.name)).toBeUndefined();
+  await admin.create(
+    Role.of({ metadata, rules: [{ apiGroups: [''], resources: ['secrets'], verbs: ['get'] }] }),
+  );
+  await admin.create(
+    RoleBinding.of({ metadata, roleRef: { apiGroup: Role.group, kind: 'Role', name: 'a' } }),
+  );
+  const env = { WATCH_NAMESPACE: namespace };
+  // This is also where earlier releases put it.
+  await start({ ...env, OPERATOR_MERGE_RBAC_FINDING_WITH_CONFIG_AUDIT: 'true' }, { namespaces: [namespace] });
+  const old = await written('moving/role-a');
+
+  await Promise.all([roles.watcher.stop(), roles.pool.stop()]);
+  app = await harness.install(configAudit({ env }), { crds: false, namespaces: [namespace] });
+  const [watcher, pool] = await Promise.all([app.startWatcher(), app.startPool()]);
+  roles = { watcher, pool };
+  await admin.create(workload('Pod', 'moving/web', risky()));
+  await written('moving/pod-web');
+  await expect.poll(() => counted('medium')).toBe(1);
+  expect(await report('moving/role-a')).toEqual(old);
+
+  await installForeignCrds(admin, 'trivy-operator', [RbacAssessmentReport]);
+  await expect.poll(() => names(namespace)).not.toContain('role-a');
+  expect(await names(namespace)).toContain('rolebinding-a');
+  await app.settled();
+  const assessment = await admin.get(RbacAssessmentReport, 'moving/role-a');
+  expect(assessment).toMatchObject({
+    metadata: { name: 'role-a' },
+    report: { checks: [{ checkID: 'KSV113' }] },
+  });
+  expect((await app.writes()).filter(({ name }) => name === 'role-a')).toHaveLength(2);
+
+  await restart({ ...env, OPERATOR_RBAC_ASSESSMENT_SCANNER_ENABLED: 'false' });
+  await app.settled();
+  expect(await counted('medium')).toBe(0);
+});
+
+it("keeps compliance reports under trivy-operator's CRD", async () => {
+  onTestFinished(() => harness.reset());
+  const [BASELINE, NSA] = ['k8s-pss-baseline-0.1', 'k8s-nsa-1.0'];
+  await installForeignCrds(admin, 'trivy-operator', [ClusterComplianceReport]);
+  const control = (id: string, ...ids: string[]) => ({
+    id,
+    name: id,
+    severity: 'HIGH',
+    checks: ids.map((id) => ({ id })),
+  });
+  const standard = (name: string, controls: object[], labels = {}) => {
+    const texts = { title: 'a', description: 'a', version: '1', platform: 'k8s', type: 'a' };
+    const compliance = { id: name, ...texts, relatedResources: [], controls };
+    return ClusterComplianceReport.of({
+      metadata: { name, labels },
+      spec: { cron: '0 1 * * *', reportType: 'all', compliance } as any,
+    });
+  };
+  const get = (name: string) => admin.get(ClusterComplianceReport, name);
+  const totals = async (name: string) =>
+    Object.fromEntries(
+      (await get(name))?.status?.summaryReport.controlCheck.map((one: any) => [one.id, one.totalFail]) ?? [],
+    );
+
+  await addNamespace('counted');
+  await admin.create(
+    standard(BASELINE, [control('2', 'AVD-KSV-0008')], { 'app.kubernetes.io/name': 'trivy-operator' }),
+  );
+  for (const name of ['web', 'spared']) await admin.create(workload('Pod', `counted/${name}`, risky()));
+  await addNamespace('uncounted');
+  await admin.create(workload('Pod', 'uncounted/web', risky()));
+  await start({
+    OPERATOR_TARGET_NAMESPACES: 'counted',
+    LONGSHORE_CONFIG_AUDIT_EXEMPT: 'counted/Pod/spared',
+    LONGSHORE_CONFIG_AUDIT_DISABLE: 'KSV026',
+    LONGSHORE_CONFIG_AUDIT_STANDARDS: `${NSA},${BASELINE}`,
+  });
+  await expect.poll(() => totals(BASELINE)).toMatchObject({ 1: 0, 2: 1, 11: undefined });
+  const { spec, status } = await get(BASELINE);
+  expect(spec).toMatchObject({ cron: '0 1 * * *', reportType: 'all' });
+  expect(status).toMatchObject({
+    summary: { passCount: 9, failCount: 1 },
+    summaryReport: { undecidedCount: 1 },
+  });
+  expect(status.detailReport.results[1]).toMatchObject({
+    status: 'FAIL',
+    checks: [{ checkID: 'KSV010', target: 'counted/pod-web', messages: ['The Pod sets hostPID'] }],
+  });
+  expect(status.detailReport.results[10]).toMatchObject({ status: 'WARN', checks: [{ success: false }] });
+  await expect
+    .poll(() => totals(NSA))
+    .toMatchObject({ '1.4': 1, '1.5': 0, '3.0': undefined, '4.0': 1, '7.0': undefined });
+  expect((await get(NSA)).status).toMatchObject({ summaryReport: { undecidedCount: 11 } });
+  expect((await admin.list(ClusterComplianceReport)).map(({ metadata }) => metadata.name)).toEqual([
+    NSA,
+    BASELINE,
+  ]);
+
+  // The pass that serves a user's report has nothing to write to the others.
+  await app.settled();
+  const before = (await app.writes()).length;
+  const own = await admin.create(standard('own', [control('a', 'ksv-0010', 'own1'), control('b', 'own1')]));
+  await expect.poll(() => totals('own')).toEqual({ a: 1, b: 0 });
+  await app.settled();
+  expect((await get('own')).spec).toEqual(own.spec);
+  expect((await app.writes()).slice(before).map(({ name }) => name)).toEqual(['own']);
+
+  await admin.patch(ClusterComplianceReport, BASELINE, { spec: { reportType: 'summary' } });
+  await admin.delete(ClusterComplianceReport, NSA);
+  await admin.delete(Pod, 'counted/web');
+  await expect.poll(() => totals(BASELINE)).toMatchObject({ 2: 0 });
+  await expect.poll(() => totals(NSA)).toMatchObject({ '1.4': 0 });
+  expect((await get(BASELINE)).status.detailReport).toBeUndefined();
+});

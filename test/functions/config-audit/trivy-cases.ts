@@ -1,4 +1,4 @@
-// Manifests for the comparison with Trivy. Checks are named by their numbers.
+// Manifests for the comparison with Trivy. A KSV check is named by its number.
 import { hardenedContainer, hardenedPod, workload, WORKLOAD_VERSIONS } from '../../support/workloads.ts';
 
 export interface Case {
@@ -43,11 +43,17 @@ const CONTAINER_FAULTS: [string, object, string][] = [
     '003 004 014 106',
   ],
   ['one dropped', { securityContext: { capabilities: { drop: ['NET_RAW'] } } }, '003 106'],
+  ['NET_RAW, root', { securityContext: { ...adding('NET_RAW'), runAsUser: 0 } }, '105 119'],
+  [
+    'SYS_MODULE, a host process',
+    { securityContext: { ...adding('SYS_MODULE'), windowsOptions: { hostProcess: true } } },
+    '103 120',
+  ],
   ['SYS_ADMIN', { securityContext: adding('SYS_ADMIN') }, '005 022 106'],
   [
     'NET_BIND_SERVICE and a host port',
     { securityContext: adding('NET_BIND_SERVICE'), ports: [{ containerPort: 80, hostPort: 80 }] },
-    '022 024',
+    '022 024 117',
   ],
   [
     'CPU limit and memory request',
@@ -59,7 +65,11 @@ const CONTAINER_FAULTS: [string, object, string][] = [
     { resources: { limits: { memory: '1Gi' }, requests: { cpu: '1' } } },
     '011 016',
   ],
-  ['low user, latest', { image: 'web:latest', securityContext: { runAsUser: 10_000 } }, '013 020'],
+  [
+    'low user, latest',
+    { image: 'registry.example.com/web:latest', securityContext: { runAsUser: 10_000 } },
+    '013 020',
+  ],
   [
     'low group, a port and no tag',
     { image: 'registry.example.com:5000/web', securityContext: { runAsGroup: 10_000 } },
@@ -82,7 +92,8 @@ const WORKLOADS: Case[] = [
   ...KINDS.map((kind) => ({
     name: `${kind}: all defaults`,
     object: workload(kind, 'kube-system/web', { containers: [{ name: 'app', image: 'web' }] }),
-    both: '001 003 004 011 012 013 014 015 016 018 020 021 030 032 033 037 104 106 118',
+    both: '001 003 004 011 012 013 014 015 016 018 020 021 030 032 033 034 035 037 104 106 118',
+    ours: '125',
   })),
   ...CONTAINER_FAULTS.flatMap(([name, fields, both]) => [
     pod(name, running(fields), { both }),
@@ -104,8 +115,16 @@ const WORKLOADS: Case[] = [
     { both: '010 023' },
   ),
   pod("Docker's socket", volume({ hostPath: { path: '/var/run/docker.sock' } }), { both: '006 023' }),
+  pod("the node's root", volume({ hostPath: { path: '/' } }), { both: '023 121' }),
+  pod('port 1023', running({ ports: [{ containerPort: 1023 }] }), { both: '117' }),
+  pod(
+    'ECR, port 1024',
+    running({ image: '1.dkr.ecr.eu-west-1.amazonaws.com/web:1', ports: [{ containerPort: 1024 }] }),
+    {},
+  ),
+  { name: 'Job: in default', object: workload('Job', 'default/web', hardenedPod()), both: '110' },
   pod('root by default', inPod({ runAsNonRoot: false, runAsUser: 0, runAsGroup: 0 }), {
-    both: '012 020 021 029',
+    both: '012 020 021 029 105',
   }),
   pod('root fsGroup, unconfined by default', inPod({ fsGroup: 0, seccompProfile: { type: 'Unconfined' } }), {
     both: '029 030 104',
@@ -181,7 +200,7 @@ const WORKLOAD_DIFFERENCES: Case[] = [
   pod("an AppArmor profile of one's own", {}, { trivys: '002' }, nextKind(), {
     'container.apparmor.security.beta.kubernetes.io/app': 'localhost/web',
   }),
-  pod('every capability added', secured(adding('ALL')), { both: '022 106', ours: '005' }),
+  pod('every capability added', secured(adding('ALL')), { both: '022 106', ours: '005 119 120' }),
   pod("another path to Docker's socket", volume({ hostPath: { path: '/run/docker.sock' } }), {
     both: '023',
     ours: '006',
@@ -198,16 +217,24 @@ const WORKLOAD_DIFFERENCES: Case[] = [
   pod('allowed values', secured({ procMount: 'Default', seLinuxOptions: { type: 'container_engine_t' } }), {
     trivys: '025 027',
   }),
+  pod('a trailing slash', volume({ hostPath: { path: '/etc/' } }), { ours: '121' }),
+  pod('a short name with a dot', running({ image: 'web:1.0' }), { ours: '034 125' }),
+  pod(
+    "a template's host process",
+    inPod({ windowsOptions: { hostProcess: true } }),
+    { both: '103' },
+    'DaemonSet',
+  ),
   pod('CephFS', volume({ cephfs: { monitors: ['a'] } }), { ours: '028' }),
   pod('seccomp annotations', inPod({ seccompProfile: undefined }), { ours: '030 104' }, nextKind(), {
     'seccomp.security.alpha.kubernetes.io/pod': 'runtime/default',
     'container.seccomp.security.alpha.kubernetes.io/app': 'runtime/default',
   }),
   pod('a look-alike registry', running({ image: 'notazurecr.io/distiller:1' }), {
-    ours: '032',
+    ours: '032 125',
     trivys: '102',
   }),
-  pod('Artifact Registry', running({ image: 'europe-docker.pkg.dev/shop/web:1' }), { trivys: '033' }),
+  pod('Artifact Registry', running({ image: 'europe-docker.pkg.dev/shop/web:1' }), { trivys: '033 125' }),
   pod("a template's token", { automountServiceAccountToken: true }, { ours: '036' }, 'ReplicaSet'),
 ];
 
@@ -222,7 +249,27 @@ const anywhere = [{ from: [{ ipBlock: { cidr: '0.0.0.0/0' } }] }];
 const policy = (name: string, spec: object, verdict?: Verdict) =>
   plain(name, 'networking.k8s.io/v1', 'NetworkPolicy', { spec }, verdict);
 
+function ingress(ingressClassName: string, name: string, value: string, verdict?: Verdict): Case {
+  const metadata = {
+    name: 'web',
+    namespace: 'shop',
+    annotations: { [`nginx.ingress.kubernetes.io/${name}`]: value },
+  };
+  const fields = { metadata, spec: { ingressClassName } };
+  return plain(
+    `${ingressClassName}, ${name}: ${JSON.stringify(value)}`,
+    'networking.k8s.io/v1',
+    'Ingress',
+    fields,
+    verdict,
+  );
+}
+
 const OBJECTS: Case[] = [
+  ingress('nginx', 'auth-url', 'https://example.com/auth?from=$host'),
+  ingress('nginx', 'auth-url', 'https://example.com/\n}', { both: 'KCV0093' }),
+  ingress('inner', 'auth-tls-match-cn', 'CN=a;', { ours: 'KCV0093' }),
+  ingress('nginx', 'auth-tls-match-cn', 'CN=(a|b)', { trivys: 'KCV0093' }),
   policy('selects', { podSelector: { matchLabels: { app: 'web' } }, ingress: anywhere }),
   policy('denies all', { podSelector: {}, policyTypes: ['Ingress'] }),
   policy('no selector', { ingress: anywhere }, { both: '038' }),
@@ -348,6 +395,43 @@ const ROLES: Case[] = [
     { ours: '042 047 053' },
   ),
   role('Role', 'watching everything', [rule('', '*', 'watch')], { ours: '112' }),
+  role(
+    'ClusterRole',
+    'binding by the name *',
+    [
+      rule(RBAC, 'rolebindings', 'create'),
+      rule(RBAC, 'clusterrolebindings', 'create'),
+      { ...rule(RBAC, 'clusterroles', 'bind'), resourceNames: ['*'] },
+    ],
+    { both: '051 052' },
+  ),
+  role('Role', 'binding view', [
+    rule(RBAC, 'rolebindings', 'create'),
+    { ...rule(RBAC, 'clusterroles', 'bind'), resourceNames: ['view'] },
+  ]),
+  role(
+    'ClusterRole',
+    'binding any role',
+    [
+      rule(RBAC, 'clusterroles', 'bind'),
+      rule(RBAC, 'rolebindings', 'create'),
+      rule(RBAC, 'clusterrolebindings', 'create'),
+    ],
+    { ours: '051 052' },
+  ),
+  role(
+    'Role',
+    'attaching and editing, in any group',
+    [rule('*', 'pods/attach', 'create'), rule('*', 'pods', 'get'), rule('*', 'rolebindings', 'get', 'patch')],
+    { both: '054 055', ours: '050' },
+  ),
+  role(
+    'Role',
+    'attaching and editing',
+    [rule('', 'pods/attach', 'create'), rule(RBAC, 'rolebindings', 'update')],
+    { ours: '054 055' },
+  ),
+  binding('RoleBinding', 'ClusterRole/view', ['system:authenticated'], { both: '01011' }),
   binding('RoleBinding', 'ClusterRole/view', ['web']),
   binding('RoleBinding', 'ClusterRole/edit', OUTSIDERS, { both: '111 122 123' }),
   binding('ClusterRoleBinding', 'ClusterRole/cluster-admin', OUTSIDERS, { both: '111', ours: '122 123' }),

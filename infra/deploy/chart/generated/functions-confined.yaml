@@ -233,6 +233,7 @@ config-audit:
     - config-audit
   crds:
     - configauditreports.aquasecurity.github.io
+    - rbacassessmentreports.aquasecurity.github.io
   admission: []
   conversions: {}
   permissions:
@@ -267,6 +268,7 @@ config-audit:
           - aquasecurity.github.io
         resources:
           - configauditreports
+          - rbacassessmentreports
         verbs:
           - get
           - list
@@ -285,6 +287,7 @@ config-audit:
         apiGroups:
           - networking.k8s.io
         resources:
+          - ingresses
           - networkpolicies
         verbs:
           - get
@@ -338,6 +341,7 @@ config-audit:
           - aquasecurity.github.io
         resources:
           - configauditreports
+          - rbacassessmentreports
         verbs:
           - get
           - list
@@ -359,6 +363,7 @@ config-audit:
         apiGroups:
           - networking.k8s.io
         resources:
+          - ingresses
           - networkpolicies
         verbs:
           - get

@@ -209,9 +209,13 @@ config-audit:
   controllers:
     - config-audit
     - config-audit-cluster
+    - config-audit-compliance
   crds:
+    - clustercompliancereports.aquasecurity.github.io
     - clusterconfigauditreports.aquasecurity.github.io
+    - clusterrbacassessmentreports.aquasecurity.github.io
     - configauditreports.aquasecurity.github.io
+    - rbacassessmentreports.aquasecurity.github.io
   admission: []
   conversions: {}
   permissions:
@@ -245,8 +249,11 @@ config-audit:
         apiGroups:
           - aquasecurity.github.io
         resources:
+          - clustercompliancereports
           - clusterconfigauditreports
+          - clusterrbacassessmentreports
           - configauditreports
+          - rbacassessmentreports
         verbs:
           - get
           - list
@@ -265,6 +272,7 @@ config-audit:
         apiGroups:
           - networking.k8s.io
         resources:
+          - ingresses
           - networkpolicies
         verbs:
           - get
@@ -319,8 +327,11 @@ config-audit:
         apiGroups:
           - aquasecurity.github.io
         resources:
+          - clustercompliancereports
           - clusterconfigauditreports
+          - clusterrbacassessmentreports
           - configauditreports
+          - rbacassessmentreports
         verbs:
           - get
           - list
@@ -328,6 +339,13 @@ config-audit:
           - create
           - patch
           - delete
+      - scope: cluster
+        apiGroups:
+          - aquasecurity.github.io
+        resources:
+          - clustercompliancereports/status
+        verbs:
+          - patch
       - scope: cluster
         apiGroups:
           - batch
@@ -342,6 +360,7 @@ config-audit:
         apiGroups:
           - networking.k8s.io
         resources:
+          - ingresses
           - networkpolicies
         verbs:
           - get

@@ -269,7 +269,9 @@ describe('the chart', () => {
       maxReplicaCount: 3,
       scaleTargetRef: { name: reports.metadata.name },
     });
-    expect(spec.triggers[0].metadata.url).toMatch(/=config-audit,config-audit-cluster,vulnerabilities$/);
+    expect(spec.triggers[0].metadata.url).toMatch(
+      /=config-audit,config-audit-cluster,config-audit-compliance,vulnerabilities$/,
+    );
   });
 
   it('selects one workload with each Service, budget and policy, and keeps names valid', async () => {

@@ -1,6 +1,7 @@
 import { ClusterRole, ConfigMap, defineKind, Ingress, Secret, Service } from 'longshore';
 import { describe, expect, it } from 'vitest';
 import { auditedKinds } from '../../../../functions/config-audit/audited-kinds.ts';
+import { resultsOf } from '../../../../functions/config-audit/compliance/results.ts';
 import { exemptionsOf } from '../../../../functions/config-audit/exemptions.ts';
 import {
   BUILT_IN_CHECKS,
@@ -8,8 +9,9 @@ import {
   defineCheck,
   evaluate,
 } from '../../../../functions/config-audit/library.ts';
+import { findingsOf } from '../../../../functions/config-audit/report.ts';
 import { readSettings } from '../../../../functions/config-audit/settings.ts';
-import { hardenedPod, workload, WORKLOAD_VERSIONS } from '../../../support/workloads.ts';
+import { hardenedContainer, hardenedPod, workload, WORKLOAD_VERSIONS } from '../../../support/workloads.ts';
 
 const own = (fields: object = {}): any => ({
   id: 'OWN1',
@@ -115,14 +117,57 @@ describe('checks', () => {
   });
 });
 
+describe('findings', () => {
+  it('carry their container, their remedy and the other spellings of their ID', () => {
+    const init = hardenedContainer('init');
+    init.securityContext.privileged = true;
+    const pod = workload('Pod', 'shop/web', hardenedPod({ hostPID: true, initContainers: [init] }));
+    const remedy = 'Remove securityContext.privileged.';
+    expect(findingsOf(evaluate(pod, settingsOf({}).checks))).toMatchObject([
+      { name: undefined, findings: [{ id: 'KSV010' }] },
+      {
+        name: 'init',
+        findings: [{ id: 'KSV017', remedy, aliases: ['KSV0017', 'KSV-0017', 'AVD-KSV-0017'] }],
+      },
+    ]);
+  });
+
+  it('in more containers than can be published go to the object as a whole', () => {
+    const run = () => Array.from({ length: 150 }, (_, index) => ({ message: 'a', container: `c${index}` }));
+    const parts = findingsOf(evaluate(service, [own({ run })]));
+    expect(parts.map(({ findings }) => findings.length)).toEqual(Array(100).fill(1));
+  });
+});
+
+it.each([
+  [1, 10],
+  [100, 1],
+  [1000, undefined],
+])('a compliance report of %i failing controls details %s failures of each', (length, shown) => {
+  const examples = Array(10).fill({ target: 'a', messages: Array(10).fill('a'.repeat(300)) });
+  const census = new Map([['OWN1', { check: own(), examined: 99, failed: 50, examples }]]);
+  const controls = Array(length).fill({ id: '1', checks: [{ id: 'own1' }] });
+  const { summaryReport, detailReport } = resultsOf(
+    { reportType: 'all', compliance: { controls } } as any,
+    census,
+  );
+  expect(detailReport?.results[0].checks.length).toBe(shown);
+  expect(summaryReport.controlCheck[0].totalFail).toBe(50);
+});
+
 describe('settings', () => {
   it('choose the checks, and with them the kinds that are watched', () => {
     const off = (variables: Record<string, string>) => {
       const { checks } = settingsOf(variables);
       return BUILT_IN_CHECKS.filter((check) => !checks.includes(check)).map(({ id }) => id);
     };
-    expect(off({})).toEqual(['KSV032', 'KSV033', 'KSV109']);
+    expect(off({})).toEqual(['KSV01011', 'KSV032', 'KSV033', 'KSV034', 'KSV035', 'KSV109', 'KSV125']);
     expect(off({ ENABLE: 'all', DISABLE: 'AVD-KSV-0001, ksv12' })).toEqual(['KSV001', 'KSV012']);
+    expect(off({ ENABLE: 'all', DISABLE: 'KSV-0116 avd-kcv-0093 AVD-KSV-01011' })).toEqual([
+      'KCV0093',
+      'KSV01011',
+      'KSV029',
+    ]);
     const few = settingsOf({ DISABLE: 'all', ENABLE: 'KSV109,own1' }, [own({ kinds: [Ingress] })]);
     expect(auditedKinds(few)).toMatchObject([
       { kind: 'ConfigMap', dropped: expect.arrayContaining([['data'], ['binaryData']]) },
@@ -133,6 +178,7 @@ describe('settings', () => {
   it.each([
     ['DISABLE', 'KSV999', 'DISABLE has "KSV999", which is the ID of no check'],
     ['EXEMPT', 'shop/*/*=KSV999', 'EXEMPT has "KSV999"'],
+    ['STANDARDS', 'k8s-cis-1.23', 'Write none, or some of k8s-nsa-1.0'],
     ['EXEMPT', 'shop/web', 'Write it like shop/Deployment/web'],
     ['EXEMPT', 'shop/Pod/web=', 'Write it like'],
   ])('refuse %s=%s', (name, value, cause) => {
@@ -140,12 +186,13 @@ describe('settings', () => {
   });
 
   it.each([
-    [{}, 2],
+    [{}, 3],
+    [{ OPERATOR_CLUSTER_COMPLIANCE_ENABLED: 'false' }, 2],
     [{ WATCH_NAMESPACE: 'shop' }, 1],
     [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false' }, 0],
-    [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false', OPERATOR_CONFIG_AUDIT_SCANNER_BUILTIN: 'true' }, 2],
+    [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false', OPERATOR_CONFIG_AUDIT_SCANNER_BUILTIN: 'true' }, 3],
     [{ OPERATOR_CONFIG_AUDIT_SCANNER_BUILTIN: 'false' }, 0],
-    [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false', LONGSHORE_CONFIG_AUDIT_ENABLED: 'true' }, 2],
+    [{ OPERATOR_CONFIG_AUDIT_SCANNER_ENABLED: 'false', LONGSHORE_CONFIG_AUDIT_ENABLED: 'true' }, 3],
   ])('%o make %i controllers', (env, count) => {
     expect(configAudit({ env }).filter((one) => 'reconcile' in one)).toHaveLength(count);
   });
