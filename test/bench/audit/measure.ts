@@ -66,7 +66,8 @@ export async function measure(
     const reports = await admin.list(REPORT);
     assert.equal(reports.filter(({ metadata }) => NAMESPACES.includes(metadata.namespace)).length, count);
     timings.endToEnd.push(endToEnd);
-    const all = [...reports, ...(await admin.list({ ...REPORT, kind: 'ClusterConfigAuditReport' }))];
+    const others = ['ClusterConfigAuditReport', 'RbacAssessmentReport', 'ClusterRbacAssessmentReport'];
+    const all = [reports, await Promise.all(others.map((kind) => admin.list({ ...REPORT, kind })))].flat(2);
     await Promise.all(
       all.map(({ kind, metadata: { name, namespace } }) =>
         admin.delete({ ...REPORT, kind }, namespace ? `${namespace}/${name}` : name),
