@@ -51,15 +51,16 @@ function trimmed<K extends Kind>(kind: K, podSpec = 'spec.template.spec'): K {
 
 export const Pod = trimmed(sdk.Pod, 'spec');
 export const ReplicaSet = trimmed(sdk.ReplicaSet);
+export const ReplicationController = trimmed(sdk.ReplicationController);
 export const Job = trimmed(sdk.Job);
-/** It has no reports of its own, and says which of its ReplicaSets is current. */
+/** It has no reports of its own, and its annotations count for its ReplicaSets. */
 export const Deployment = trimmed(sdk.Deployment);
 
 /** The kinds that own reports. */
 export const WORKLOAD_KINDS: Kind<Workload>[] = [
   Pod,
   ReplicaSet,
-  trimmed(sdk.ReplicationController),
+  ReplicationController,
   trimmed(sdk.StatefulSet),
   trimmed(sdk.DaemonSet),
   trimmed(sdk.CronJob, 'spec.jobTemplate.spec.template.spec'),

@@ -1,7 +1,6 @@
 // Which workloads get reports.
 import { isDeepStrictEqual } from 'node:util';
 import {
-  defineIndex,
   type Index,
   type Kind,
   type KubeObject,
@@ -11,6 +10,7 @@ import {
   type Source,
   type Stored,
 } from 'longshore';
+import { isSuperseded, replicaSetsByOwner, revisionSources } from './revisions.ts';
 import { coversNamespace, type Scope } from './scope.ts';
 import { controllerOf, keyOf, type Subject, subjectOf } from './subjects.ts';
 import { asMirrored, Deployment, ReplicaSet, type Workload, WORKLOAD_KINDS } from './workload-kinds.ts';
@@ -22,8 +22,6 @@ import { asMirrored, Deployment, ReplicaSet, type Workload, WORKLOAD_KINDS } fro
  */
 export type SubjectState<T extends KubeObject = Workload> =
   { is: 'current'; object: Stored<T>; deployment?: Stored | undefined } | { is: 'retired' | 'out-of-scope' };
-
-const REVISION = 'deployment.kubernetes.io/revision';
 
 /**
  * The owners that get the reports, by the kind that they own. The API version counts, since other projects have kinds
@@ -59,11 +57,6 @@ export function contentChanged(before: Stored, after: Stored): boolean {
   return !isDeepStrictEqual(content(before), content(after));
 }
 
-const replicaSetsByOwner = defineIndex(ReplicaSet, 'reportsOwner', (set) => {
-  const owner = controllerOf(set);
-  return owner ? [owner.uid] : [];
-});
-
 function kindsIn({ workloads }: Scope): Kind<Workload>[] {
   return WORKLOAD_KINDS.filter(({ kind }) => workloads.includes(kind));
 }
@@ -77,10 +70,10 @@ export function keysInScope(scope: Scope, object: KubeObject): ObjectKey[] {
 
 /** What a keyed controller declares so that each workload's key runs, and `findWorkload` can read. */
 export function workloadSources(scope: Scope): { watches: Source[]; indexes: Index[] } {
-  const watches = kindsIn(scope).map((kind) =>
-    on(kind, { when: contentChanged, map: (object) => keysInScope(scope, object) }),
-  );
-  if (!scope.workloads.includes(ReplicaSet.kind)) return { watches, indexes: [] };
+  const { watches, indexes } = revisionSources(scope);
+  for (const kind of kindsIn(scope))
+    watches.push(on(kind, { when: contentChanged, map: (object) => keysInScope(scope, object) }));
+  if (!scope.workloads.includes(ReplicaSet.kind)) return { watches, indexes };
   const deployments = on(Deployment, {
     when: (before, after) => !isDeepStrictEqual(before.metadata.annotations, after.metadata.annotations),
     async map({ metadata: { uid, namespace } }, mirror) {
@@ -88,7 +81,7 @@ export function workloadSources(scope: Scope): { watches: Source[]; indexes: Ind
       return sets.flatMap((set) => keysInScope(scope, set));
     },
   });
-  return { watches: [...watches, deployments], indexes: [replicaSetsByOwner] };
+  return { watches: [...watches, deployments], indexes };
 }
 
 async function deploymentOf(reader: Reader, object: Stored): Promise<Stored | undefined> {
@@ -111,11 +104,8 @@ export async function findSubject<T extends KubeObject>(
   if (!kind || !coversNamespace(scope, subject.namespace)) return { is: 'out-of-scope' };
   const object = await reader.get(kind, subject);
   if (!object || object.metadata.deletionTimestamp || isCovered(object)) return { is: 'retired' };
-  const deployment = await deploymentOf(reader, object);
-  // A new ReplicaSet has its revision before the Deployment does, so only a lower one is superseded.
-  const [own, latest] = [object, deployment].map((one) => Number(one?.metadata.annotations?.[REVISION]));
-  if (scope.onlyCurrentRevisions && own! < latest!) return { is: 'retired' };
-  return { is: 'current', object: asMirrored(kind, object), deployment };
+  if (scope.onlyCurrentRevisions && (await isSuperseded(reader, object))) return { is: 'retired' };
+  return { is: 'current', object: asMirrored(kind, object), deployment: await deploymentOf(reader, object) };
 }
 
 export function findWorkload(reader: Reader, subject: Subject, scope: Scope): Promise<SubjectState> {
