@@ -3,12 +3,14 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Kind, KubeObject, MergePatch, ObjectMeta, Stored } from 'longshore';
 import type { Report } from './kinds.ts';
 import { digestOf } from './names.ts';
-import { LABEL_FAMILIES, labelsFor, subjectOf } from './subjects.ts';
+import { LABEL_FAMILIES, labelsFor, NUMBER_LABEL, subjectOf } from './subjects.ts';
 
 export interface Draft<T extends Report = Report> {
   /** What the report is about. */
   owner: Stored;
   container?: string | undefined;
+  /** Tells apart the reports on one container. Default: 1. */
+  number?: number;
   /** Labels to add to those that identify the subject, such as `resource-spec-hash`. */
   labels?: Record<string, string>;
   /** Start their names with `longshore.dev/`. One that a later draft lacks is removed. */
@@ -48,13 +50,18 @@ export function isOwnWrite(before: KubeObject, after: KubeObject): boolean {
 }
 
 function metadataFor(
-  { owner, container, ...draft }: Draft,
+  { owner, container, number = 1, ...draft }: Draft,
   seal: string,
 ): Required<Pick<ObjectMeta, 'labels' | 'annotations' | 'ownerReferences'>> {
   const { labels, annotations } = labelsFor(subjectOf(owner), container);
   const { apiVersion, kind, metadata } = owner;
   return {
-    labels: { ...labels, ...draft.labels, [MANAGED_BY]: 'longshore' },
+    labels: {
+      ...labels,
+      ...draft.labels,
+      ...(number > 1 && { [NUMBER_LABEL]: String(number) }),
+      [MANAGED_BY]: 'longshore',
+    },
     annotations: { ...annotations, ...draft.annotations, [SEAL]: seal },
     ownerReferences: [
       {

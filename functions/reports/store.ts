@@ -12,7 +12,14 @@ import {
 import { type Draft, isOurs, isOwnWrite, newReport, patchFor, sealFor } from './draft.ts';
 import type { Report } from './kinds.ts';
 import { reportName, spareName } from './names.ts';
-import { containerOfReport, keyOf, type Subject, subjectOf, subjectOfReport } from './subjects.ts';
+import {
+  containerOfReport,
+  keyOf,
+  numberOfReport,
+  type Subject,
+  subjectOf,
+  subjectOfReport,
+} from './subjects.ts';
 
 /**
  * Finds, writes and removes the reports of one kind. A controller lists `kind` in `writes`, `index` in `indexes` and
@@ -47,7 +54,9 @@ export class ReportStore<T extends Report> {
    * already does. `existing` is what `find` gave. Undefined if the namespace is being deleted.
    */
   async write(ctx: Context, draft: Draft<T>, existing: Stored<T>[]): Promise<Stored<T> | undefined> {
-    const [current, ...duplicates] = existing.filter((one) => containerOfReport(one) === draft.container);
+    const [current, ...duplicates] = existing.filter(
+      (one) => containerOfReport(one) === draft.container && numberOfReport(one) === (draft.number ?? 1),
+    );
     await this.remove(ctx, duplicates);
     return current ? this.update(ctx, draft, current) : this.create(ctx, draft);
   }
@@ -59,8 +68,10 @@ export class ReportStore<T extends Report> {
 
   private async create(ctx: Context, draft: Draft<T>): Promise<Stored<T> | undefined> {
     const { kind, name, namespace } = subjectOf(draft.owner);
-    const usual = kind === 'Node' ? name : reportName(kind, name, draft.container);
-    for (const candidate of [usual, spareName(kind, name, draft.container)]) {
+    // No container has a dot in its name.
+    const part = (draft.number ?? 1) > 1 ? `${draft.container}.${draft.number}` : draft.container;
+    const usual = kind === 'Node' ? name : reportName(kind, name, part);
+    for (const candidate of [usual, spareName(kind, name, part)]) {
       try {
         return await ctx.create(newReport(this.kind, candidate, draft));
       } catch (error) {

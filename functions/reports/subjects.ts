@@ -50,6 +50,13 @@ export function containerOfReport(report: KubeObject): string | undefined {
   return labelOrAnnotation(report, 'container.name');
 }
 
+/** It is on the second and later reports of a container that runs several images. */
+export const NUMBER_LABEL = 'longshore.dev/report-number';
+
+export function numberOfReport({ metadata }: KubeObject): number {
+  return Math.max(Number.parseInt(metadata.labels?.[NUMBER_LABEL] ?? '', 10) || 1, 1);
+}
+
 /** The labels of both families. A name that is unfit for a label becomes an annotation, and its hash the label. */
 export function labelsFor(
   { kind, name, namespace = '' }: Subject,

@@ -1,97 +1,107 @@
-// Brings one container's report up to date.
-import { BusyError, type Context, type PodSpec, type Stored } from 'longshore';
-import {
-  containerOfReport,
-  controllerOf,
-  isIntact,
-  labelsFor,
-  ReportStore,
-  SPEC_HASH_LABEL,
-  subjectOf,
-  VulnerabilityReport,
-} from '../reports/index.ts';
+// Brings a workload's reports of one kind up to date.
+import { BusyError, type Context, type Stored } from 'longshore';
+import { controllerOf, isIntact, labelsFor, SPEC_HASH_LABEL, subjectOf } from '../reports/index.ts';
 import { ScanFailure } from './failure.ts';
+import type { Format } from './formats.ts';
 import { retryDelay, timeLeft } from './freshness.ts';
-import type { Keyring } from './keyring.ts';
-import type { Platforms } from './platforms.ts';
-import { parseReference } from './reference.ts';
 import {
   annotationsOf,
   type Content,
   failed,
   failureAnnotations,
   isAbout,
+  type Scan,
   scanned,
   type StoredReport,
 } from './report.ts';
-import type { Resolver } from './resolver.ts';
 import type { Settings } from './settings.ts';
-import { sharedScan } from './shared-scan.ts';
+import { isRedundant, type Slot, slotsFor } from './slots.ts';
 import type { Target } from './targets.ts';
-import type { Scanner } from './trivy.ts';
 
-export const store = new ReportStore(VulnerabilityReport);
-
-/** What the containers of one workload share during a run. */
+/** What the reports of one workload share during a run. */
 export interface WorkloadRun {
   ctx: Context;
   settings: Settings;
-  resolver: Resolver;
-  platforms: Platforms;
   owner: Stored;
-  template: PodSpec;
   specHash: string;
-  existing: StoredReport[];
-  scanner: Scanner | ScanFailure;
-  keyringOf: (spec: PodSpec) => Promise<Keyring>;
+  /** The version of this worker's database, if it has one. */
+  database: string | undefined;
+  /** Scans a target once in the run. Throws as `sharedScan` does. */
+  scan: (target: Target, platform: string) => Promise<Scan | undefined>;
+  /** What goes wrong for one report, a refused write included, does not stop the others. */
+  errors: unknown[];
 }
 
-export interface Outcome {
-  target: Target;
+interface Progress {
   report: StoredReport | undefined;
-  /** No scan of the container's current image has ended yet. */
+  /** No scan of the target has ended yet. */
   isPending: boolean;
   /** Milliseconds until it should be looked at again. */
   dueIn: number;
+  /** Why this run's scan failed, and whether the report did not say so before. */
+  failure?: { cause: ScanFailure; isNew: boolean };
 }
 
-export function reportOn(existing: StoredReport[], container: string): StoredReport | undefined {
-  return existing.find((report) => containerOfReport(report) === container);
+export type Outcome = Slot & Progress & { format: Format };
+
+/** Reads a report live unless it already has its list, which the mirror drops. */
+export async function readWhole(
+  ctx: Context,
+  { list, store }: Format,
+  report: StoredReport | undefined,
+): Promise<StoredReport | undefined> {
+  return !report || report.report?.[list] ? report : ctx.get(store.kind, report.metadata, { live: true });
 }
 
-/** Reads a report live unless it already has its list of vulnerabilities, which the mirror drops. */
-export async function readWhole(ctx: Context, report: StoredReport): Promise<StoredReport | undefined> {
-  if (report.report?.vulnerabilities) return report;
-  return ctx.get(VulnerabilityReport, report.metadata, { live: true });
+/** It puts what goes wrong in `run.errors`. */
+export async function updateReports(
+  run: WorkloadRun,
+  format: Format,
+  targets: Target[],
+  existing: StoredReport[],
+): Promise<Outcome[]> {
+  const remove = (reports: StoredReport[]): Promise<unknown> =>
+    format.store.remove(run.ctx, reports).catch((error: unknown) => run.errors.push(error));
+  const slots = slotsFor(targets, existing);
+  await remove(existing.filter((report) => !slots.some((slot) => slot.report === report)));
+  const outcomes = await Promise.all(
+    slots.map(async (slot): Promise<Outcome> => {
+      const progress = await update(run, format, slot).catch((error: unknown) => {
+        run.errors.push(error);
+        return { isPending: true, dueIn: Infinity };
+      });
+      return { ...slot, ...progress, format };
+    }),
+  );
+  const redundant = outcomes.filter((outcome) => isRedundant(outcome, outcomes));
+  await remove(redundant.flatMap(({ report }) => report ?? []));
+  return outcomes.filter((outcome) => !redundant.includes(outcome));
 }
 
-export async function updateContainer(run: WorkloadRun, target: Target): Promise<Outcome> {
-  const { ctx, settings, scanner } = run;
+async function update(run: WorkloadRun, format: Format, slot: Slot): Promise<Progress> {
+  const { ctx, settings } = run;
   const { ttl, retryAfter } = settings;
-  const report = reportOn(run.existing, target.container);
-  const spec = target.pod?.spec ?? run.template;
-  const platform = await run.platforms.of(ctx, spec);
-  const database = scanner instanceof ScanFailure ? undefined : scanner.database;
-  const isOnTarget = report !== undefined && isAbout(report, target, platform);
-  const isGood = isOnTarget && isInPlace(run, target, report) && !annotationsOf(report)['scan-error'];
-  const dueIn = isGood ? timeLeft(report, database, ttl) : 0;
-  if (dueIn > 0) return { target, report, isPending: false, dueIn };
+  const { target, report } = slot;
+  const notes = annotationsOf(report);
+  const isOnTarget = report !== undefined && isAbout(report, target);
+  const isGood = isOnTarget && isInPlace(run, target, report) && !notes['scan-error'];
+  const dueIn = isGood ? timeLeft(report, run.database, ttl) : 0;
+  if (dueIn > 0) return { report, isPending: false, dueIn };
 
   try {
-    const content = await scan(
-      run,
-      target,
-      spec,
-      platform ?? annotationsOf(report).platform ?? settings.platform,
-    );
-    if (content) return { target, report: await write(run, target, content), isPending: false, dueIn: ttl };
+    const scan = await run.scan(target, target.platform ?? notes.platform ?? settings.platform);
+    if (!scan) return { report, isPending: !isOnTarget, dueIn: retryAfter };
+    return {
+      report: await write(run, format, slot, scanned(format, target, scan)),
+      isPending: false,
+      dueIn: ttl,
+    };
   } catch (error) {
     ctx.signal.throwIfAborted();
-    if (error instanceof ScanFailure) return recordFailure(run, target, platform, error);
+    if (error instanceof ScanFailure) return recordFailure(run, format, slot, error);
     if (!(error instanceof BusyError)) throw error;
-    return { target, report, isPending: !isOnTarget, dueIn: Infinity };
+    return { report, isPending: !isOnTarget, dueIn: Infinity };
   }
-  return { target, report, isPending: !isOnTarget, dueIn: retryAfter };
 }
 
 /** Whether nobody has edited it, and its owner is the same object with the same spec. */
@@ -104,49 +114,32 @@ function isInPlace({ owner, specHash }: WorkloadRun, { container }: Target, repo
   );
 }
 
-async function scan(
-  run: WorkloadRun,
-  target: Target,
-  spec: PodSpec,
-  platform: string,
-): Promise<Content | undefined> {
-  const { ctx, scanner, settings } = run;
-  const reference = parseReference(target.image);
-  if (scanner instanceof ScanFailure) throw scanner;
-  const { entries, unusable } = await run.keyringOf(spec);
-  const wanted = { reference, running: target.running, platform };
-  const image = await run.resolver.resolve(wanted, entries).catch((failure: ScanFailure) => {
-    if (failure.reason !== 'Unauthorized' || unusable.length === 0) throw failure;
-    throw new ScanFailure(
-      'Unauthorized',
-      `${failure.message}. Missing or unusable: Secret ${unusable.join(', ')}`,
-    );
-  });
-  const result = await sharedScan(ctx, image, scanner, settings);
-  return result && scanned(target, image, platform, scanner, result);
-}
-
 async function recordFailure(
   run: WorkloadRun,
-  target: Target,
-  platform: string | undefined,
-  failure: ScanFailure,
-): Promise<Outcome> {
-  const { ctx, owner, settings } = run;
-  let report = reportOn(run.existing, target.container);
-  const [before, notes] = [annotationsOf(report), failureAnnotations(failure, target, platform, report)];
+  format: Format,
+  slot: Slot,
+  cause: ScanFailure,
+): Promise<Progress> {
+  const { ctx, settings } = run;
+  const { target } = slot;
+  let { report } = slot;
+  const [before, notes] = [annotationsOf(report), failureAnnotations(cause, target, report)];
   const isRecorded = before['scan-error'] === notes['scan-error'] && before.outdated === notes.outdated;
-  if (!report || !isRecorded || !isInPlace(run, target, report)) {
-    const earlier = report && (await readWhole(ctx, report));
-    report = await write(run, target, failed(notes, target, earlier, settings.maxReportBytes));
-    if (!ctx.dryRun) ctx.log.warn({ container: target.container, reason: failure.reason }, failure.message);
+  const isNew = !report || !isRecorded || !isInPlace(run, target, report);
+  if (isNew) {
+    const earlier = await readWhole(ctx, format, report);
+    report = await write(run, format, slot, failed(format, target, notes, earlier, settings.maxReportBytes));
   }
-  const message = `Container ${target.container}: ${notes['scan-error']}`;
-  if (!ctx.dryRun) ctx.event({ type: 'Warning', reason: 'ScanFailed', message, regarding: owner });
-  return { target, report, isPending: false, dueIn: retryDelay(notes['failing-since'], settings.retryAfter) };
+  const dueIn = retryDelay(notes['failing-since'], settings.retryAfter);
+  return { report, isPending: false, dueIn, failure: { cause, isNew } };
 }
 
-function write(run: WorkloadRun, { container }: Target, content: Content): Promise<StoredReport | undefined> {
-  const labels = { ...content.labels, [SPEC_HASH_LABEL]: run.specHash };
-  return store.write(run.ctx, { ...content, labels, owner: run.owner, container }, run.existing);
+function write(
+  { ctx, owner, specHash }: WorkloadRun,
+  { store }: Format,
+  { target: { container }, number, report }: Slot,
+  content: Content,
+): Promise<StoredReport | undefined> {
+  const labels = { ...content.labels, [SPEC_HASH_LABEL]: specHash };
+  return store.write(ctx, { ...content, labels, owner, container, number }, report ? [report] : []);
 }

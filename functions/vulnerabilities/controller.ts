@@ -1,90 +1,132 @@
-// The function `vulnerabilities` writes a VulnerabilityReport for each container of a workload. It picks the image that
-// runs (targets.ts), resolves it to a digest with the workload's pull secrets (resolver.ts), and scans each digest once
-// for the whole pool (shared-scan.ts).
+// The function `vulnerabilities` writes a VulnerabilityReport and an ExposedSecretReport for each image that a workload
+// runs (targets.ts). It resolves the image to a digest with the workload's logins (resolver.ts), and scans each digest
+// once for the whole pool (shared-scan.ts).
 import {
   type Context,
   type Controller,
   defineController,
   Node,
+  NotSyncedError,
   type ObjectKey,
   type PodSpec,
   type Result,
   Secret,
   ServiceAccount,
+  type Stored,
 } from 'longshore';
 import {
-  containerOfReport,
   digestOf,
   findWorkload,
   podTemplateOf,
+  type Subject,
   subjectOfKey,
   WORKLOAD_KINDS,
   workloadSources,
 } from '../reports/index.ts';
-import { type Outcome, reportOn, store, updateContainer, type WorkloadRun } from './container.ts';
+import { type Outcome, updateReports, type WorkloadRun } from './container.ts';
 import { DOWNLOAD_TIMEOUT_MS } from './downloads.ts';
-import { ScanFailure } from './failure.ts';
-import { type Keyring, keyringOf } from './keyring.ts';
+import { isRefusal, ScanFailure } from './failure.ts';
+import { type Format, SECRETS, VULNERABILITIES } from './formats.ts';
+import { keyringOf, type Login, loginsFor } from './keyring.ts';
+import { LoginProgram } from './login-programs.ts';
 import { Network } from './network.ts';
 import { Platforms } from './platforms.ts';
 import { podIndexes, podsOf, podWatch } from './pods.ts';
 import { publish } from './publish.ts';
-import { reportedDigests } from './report.ts';
+import { parseReference, type Repository } from './reference.ts';
+import type { Scan, StoredReport } from './report.ts';
 import { Resolver } from './resolver.ts';
 import type { Settings } from './settings.ts';
+import { sharedScan } from './shared-scan.ts';
 import { type Target, targetsOf } from './targets.ts';
 import { type Scanner, Trivy } from './trivy.ts';
 
 const SHARED_BYTES = 256 * 2 ** 20;
 
 export function vulnerabilitiesController(settings: Settings): Controller {
-  const { scope } = settings;
+  const { scope, scanners } = settings;
+  const formats: Format[] = scanners.map((name) => (name === 'vuln' ? VULNERABILITIES : SECRETS));
   const trivy = new Trivy(settings);
   const resolver = new Resolver(new Network(settings.registries), settings);
+  const programs = settings.logins.map((rule) => new LoginProgram(rule, settings.retryAfter));
   const platforms = new Platforms();
   const workloads = workloadSources(scope);
+
+  function scansOf(ctx: Context, namespace: string, scanner: Scanner | ScanFailure): WorkloadRun['scan'] {
+    // The Secrets of a Pod are read only if an image is to be looked up.
+    const keyrings = once((spec: PodSpec) => keyringOf(ctx, spec));
+    return once(async (target: Target, platform: string): Promise<Scan | undefined> => {
+      const reference = parseReference(target.image);
+      if (scanner instanceof ScanFailure) throw scanner;
+      const { entries, unusable } = await keyrings(target.spec);
+      const problems = new Set(
+        unusable.length > 0 ? [`Missing or unusable: Secret ${unusable.join(', ')}`] : [],
+      );
+      const logins = async (repository: Repository): Promise<Login[]> => {
+        const answers = await Promise.all(programs.map((one) => one.ask(ctx, namespace, repository)));
+        for (const { problem } of answers) if (problem) problems.add(problem);
+        return [entries, ...answers.map((answer) => answer.entries)].flatMap((keyring) =>
+          loginsFor(keyring, repository),
+        );
+      };
+      const wanted = { reference, running: target.running, platform };
+      const image = await resolver.resolve(wanted, logins).catch((error: unknown) => {
+        throw isRefusal(error)
+          ? new ScanFailure(error.reason, [error.message, ...problems].join('. '))
+          : error;
+      });
+      const result = await sharedScan(ctx, image, scanner, settings);
+      return result && { image, platform, scanner, result };
+    });
+  }
 
   async function reconcile(key: ObjectKey, ctx: Context): Promise<Result | void> {
     const subject = subjectOfKey(key);
     const [found, existing] = await Promise.all([
       findWorkload(ctx, subject, scope),
-      store.find(ctx, subject),
+      reportsOn(ctx, subject, formats),
     ]);
     if (found.is !== 'current') {
       ctx.publishFindings(null);
-      return store.remove(ctx, existing, found.is);
+      for (const [{ store }, reports] of existing) await store.remove(ctx, reports, found.is);
+      return;
     }
     const owner = found.object;
     const template = podTemplateOf(owner).spec;
-    const targets = targetsOf(template, await podsOf(ctx, owner), (name) =>
-      reportedDigests(reportOn(existing, name)),
-    );
-    const orphans = existing.filter(
-      (one) => !targets.some(({ container }) => container === containerOfReport(one)),
-    );
-    await store.remove(ctx, orphans);
+    const targets = await targetsOf(template, await podsOf(ctx, owner), (spec) => platforms.of(ctx, spec));
 
     const scanner = await openScanner(trivy, ctx);
-    const workload = { owner, template, specHash: digestOf(template), existing };
-    const run = { ctx, settings, resolver, platforms, scanner, keyringOf: keyrings(ctx), ...workload };
-    const { outcomes, errors } = await updateAll(run, targets);
-    if (!(scanner instanceof ScanFailure)) await scanner.release();
+    const opened = scanner instanceof ScanFailure ? undefined : scanner;
+    const run: WorkloadRun = {
+      ctx,
+      settings,
+      owner,
+      specHash: digestOf(template),
+      database: opened?.database,
+      scan: scansOf(ctx, subject.namespace!, scanner),
+      errors: [],
+    };
+    const updates = existing.map(([format, reports]) => updateReports(run, format, targets, reports));
+    const outcomes = (await Promise.all(updates)).flat();
+    await opened?.release();
 
+    if (!ctx.dryRun) announceFailures(ctx, owner, outcomes);
     const kind = WORKLOAD_KINDS.find((one) => one.kind === owner.kind)!;
     await publish(ctx, { ...subject, kind }, outcomes);
-    if (errors.length > 0) throw errors[0];
+    if (run.errors.length > 0) throw run.errors[0];
     return { requeueAfter: Math.min(settings.trivy.checkInterval, ...outcomes.map(({ dueIn }) => dueIn)) };
   }
 
   return defineController({
     name: 'vulnerabilities',
-    watches: [...workloads.watches, podWatch(scope), store.watch],
-    indexes: [...workloads.indexes, ...podIndexes, store.index],
-    writes: [store.kind],
+    watches: [...workloads.watches, podWatch(scope), ...formats.map(({ store }) => store.watch)],
+    indexes: [...workloads.indexes, ...podIndexes, ...formats.map(({ store }) => store.index)],
+    writes: formats.map(({ store }) => store.kind),
     readsLive: [Secret, ServiceAccount, Node],
     findings: true,
     settings: {
       scope,
+      scanners,
       ttl: settings.ttl,
       registries: [settings.registries.allowed, settings.registries.plainHttp],
     },
@@ -93,6 +135,26 @@ export function vulnerabilitiesController(settings: Settings): Controller {
     maxSharedBytes: SHARED_BYTES,
     reconcile,
   });
+}
+
+/**
+ * The reports of the first kind, and of the second if it can be read. A cluster may lack its CRD or the permission,
+ * which the mirror shows as its problem. Every key runs again once that is mended.
+ */
+async function reportsOn(
+  ctx: Context,
+  subject: Subject,
+  formats: Format[],
+): Promise<[Format, StoredReport[]][]> {
+  const found: [Format, StoredReport[]][] = [];
+  for (const format of formats) {
+    try {
+      found.push([format, await format.store.find(ctx, subject)]);
+    } catch (error) {
+      if (!(error instanceof NotSyncedError) || found.length === 0) throw error;
+    }
+  }
+  return found;
 }
 
 /**
@@ -107,22 +169,19 @@ async function openScanner(trivy: Trivy, ctx: Context): Promise<Scanner | ScanFa
   });
 }
 
-/** What goes wrong for one container, a refused write included, does not stop the others. */
-async function updateAll(
-  run: WorkloadRun,
-  targets: Target[],
-): Promise<{ outcomes: Outcome[]; errors: unknown[] }> {
-  const errors: unknown[] = [];
-  const update = (target: Target): Promise<Outcome> =>
-    updateContainer(run, target).catch((error: unknown) => {
-      errors.push(error);
-      return { target, report: reportOn(run.existing, target.container), isPending: true, dueIn: Infinity };
-    });
-  return { outcomes: await Promise.all(targets.map(update)), errors };
+/** Once for each target, although both of its reports have the failure. */
+function announceFailures(ctx: Context, regarding: Stored, outcomes: Outcome[]): void {
+  const failures = new Map(outcomes.flatMap(({ target, failure }) => (failure ? [[target, failure]] : [])));
+  for (const [{ container }, { cause, isNew }] of failures) {
+    const { reason } = cause;
+    if (isNew) ctx.log.warn({ container, reason }, cause.message);
+    const message = `Container ${container}: ${reason}: ${cause.message}`;
+    ctx.event({ type: 'Warning', reason: 'ScanFailed', message, regarding });
+  }
 }
 
-/** Reads the Secrets of a Pod once in a run, and only if an image is to be looked up. */
-function keyrings(ctx: Context): (spec: PodSpec) => Promise<Keyring> {
-  const known = new Map<PodSpec, Promise<Keyring>>();
-  return (spec) => known.get(spec) ?? known.set(spec, keyringOf(ctx, spec)).get(spec)!;
+/** Remembers what a function gave for its first argument. */
+function once<Key, Rest extends unknown[], T>(work: (key: Key, ...rest: Rest) => T): typeof work {
+  const known = new Map<Key, T>();
+  return (key, ...rest) => known.get(key) ?? known.set(key, work(key, ...rest)).get(key)!;
 }

@@ -22,3 +22,10 @@ export class ScanFailure extends Error {
     this.reason = reason;
   }
 }
+
+/** Registries answer 404 to a user who may not see a repository, and 401 for one that is missing, so both are alike. */
+export function isRefusal(error: unknown): error is ScanFailure {
+  return (
+    error instanceof ScanFailure && (error.reason === 'Unauthorized' || error.reason === 'ImageNotFound')
+  );
+}

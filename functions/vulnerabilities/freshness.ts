@@ -1,5 +1,6 @@
 // When a report is next due.
-import { annotationsOf, type Report } from './report.ts';
+import type { Report } from './formats.ts';
+import { annotationsOf } from './report.ts';
 
 /** Beyond this, a time in the future is not a clock's drift. */
 const CLOCK_DRIFT_MS = 5 * 60_000;

@@ -1,4 +1,4 @@
-import { VulnerabilityReport } from '../reports/index.ts';
+import { ExposedSecretReport, VulnerabilityReport } from '../reports/index.ts';
 import { vulnerabilitiesController } from './controller.ts';
 import { checkRegistries } from './network.ts';
 import { readSettings } from './settings.ts';
@@ -6,4 +6,8 @@ import { readSettings } from './settings.ts';
 const settings = readSettings(process.env);
 await checkRegistries(settings.registries);
 
-export default [VulnerabilityReport, ...(settings.enabled ? [vulnerabilitiesController(settings)] : [])];
+export default [
+  VulnerabilityReport,
+  ExposedSecretReport,
+  ...(settings.scanners.length > 0 ? [vulnerabilitiesController(settings)] : []),
+];

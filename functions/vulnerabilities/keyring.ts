@@ -5,6 +5,8 @@ import { DOCKER_HUB, type Repository } from './reference.ts';
 export interface Login {
   username: string;
   password: string;
+  /** Set if it is not the workload's own. */
+  isOperators?: boolean;
 }
 
 /** One entry of a pull secret. */
@@ -16,6 +18,7 @@ export interface KeyringEntry {
 }
 
 const MAX_HOST_LENGTH = 300;
+const MAX_LOGINS = 10;
 
 /** Go reads field names in any case, and some tools write them capitalised. */
 function withLowerCaseFields(value: unknown): unknown {
@@ -41,6 +44,11 @@ export function entriesOf({ type, data }: Secret): KeyringEntry[] | undefined {
     // A parser's message would quote the secret.
     return undefined;
   }
+  return entriesIn(entries);
+}
+
+/** From logins by address, as a Docker configuration has them. */
+export function entriesIn(entries: z.infer<typeof Entries>): KeyringEntry[] {
   return Object.entries(entries).flatMap(([address, entry]) => {
     const [, host = '', fullPath = ''] = /^(?:https?:\/\/)?([^/?#]*)([^?#]*)/.exec(address)!;
     const path = fullPath.replace(/^\/v[12]\//, '/').replace(/^\/$/, '');
@@ -59,7 +67,10 @@ export function loginsFor(keyring: KeyringEntry[], { registry, path }: Repositor
     matching.length === 0 && registry === DOCKER_HUB
       ? keyring.filter((entry) => address(entry) === 'index.docker.io')
       : matching;
-  return [...new Map(chosen.map(({ login }) => [JSON.stringify(login), login])).values()];
+  return [...new Map(chosen.map(({ login }) => [JSON.stringify(login), login])).values()].slice(
+    0,
+    MAX_LOGINS,
+  );
 }
 
 function loginOf({ username, password, auth }: z.infer<typeof Entry>): Login | undefined {
@@ -69,7 +80,7 @@ function loginOf({ username, password, auth }: z.infer<typeof Entry>): Login | u
   return colon < 0 ? undefined : { username: pair.slice(0, colon), password: pair.slice(colon + 1) };
 }
 
-function hostMatches(pattern: string, host: string): boolean {
+export function hostMatches(pattern: string, host: string): boolean {
   const [wanted, actual] = [splitHost(pattern), splitHost(host)];
   return (
     wanted.port === actual.port &&

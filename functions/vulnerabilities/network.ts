@@ -24,6 +24,7 @@ export class Network {
     url: URL,
     headers: Record<string, string>,
     signal: AbortSignal,
+    body?: string,
   ): Promise<IncomingMessage> {
     const secure = url.protocol === 'https:';
     if (!secure && !(url.protocol === 'http:' && this.isPlainHttp(url.host))) {
@@ -35,7 +36,7 @@ export class Network {
     try {
       const agent = await this.agentFor(secure);
       const options = { method, agent, signal, headers: { ...headers, 'user-agent': 'longshore' } };
-      return await send(url, options);
+      return await send(url, options, body);
     } catch (error) {
       const cause = messageOf(error);
       const reason = cause.includes(LIST_TITLE) ? 'RegistryNotAllowed' : 'RegistryUnavailable';
@@ -56,7 +57,7 @@ export class Network {
 }
 
 /** A server may close an idle connection just as it is used again, which is no failure of the registry. */
-export function send(url: URL, options: RequestOptions): Promise<IncomingMessage> {
+export function send(url: URL, options: RequestOptions, body?: string): Promise<IncomingMessage> {
   return new Promise((resolve, reject) => {
     let isAnswered = false;
     const request = (url.protocol === 'https:' ? https : http).request(url, options, (response) => {
@@ -64,10 +65,11 @@ export function send(url: URL, options: RequestOptions): Promise<IncomingMessage
       resolve(response);
     });
     request.on('error', (error: NodeJS.ErrnoException) => {
-      if (!isAnswered && request.reusedSocket && error.code === 'ECONNRESET') resolve(send(url, options));
+      if (!isAnswered && request.reusedSocket && error.code === 'ECONNRESET')
+        resolve(send(url, options, body));
       else reject(error);
     });
-    request.end();
+    request.end(body);
   });
 }
 

@@ -7,7 +7,11 @@ import { type Network, readBody } from './network.ts';
 import { DOCKER_HUB, type Repository } from './reference.ts';
 
 const REDIRECTS = [301, 302, 303, 307, 308];
-const MAX_REDIRECTS = 5;
+const MAX_REDIRECTS = 10;
+/** Enough for a registry and the hosts that it redirects to. */
+const MAX_CHALLENGES = 4;
+/** A Docker credential helper gives this user name with an OAuth refresh token. */
+const TOKEN_USER = '<token>';
 const MAX_TOKEN_BYTES = 1 << 20;
 
 const headerValue = z.string().regex(/^[!-~]*$/);
@@ -21,7 +25,8 @@ export class RegistryClient {
   private readonly network: Network;
   private readonly login: Login | undefined;
   private readonly base: URL;
-  private authorization: string | undefined;
+  /** By origin: each host gets only the answer to its own challenge. */
+  private readonly authorizations = new Map<string, string>();
 
   constructor(network: Network, repository: Repository, login: Login | undefined) {
     const { registry, path } = repository;
@@ -32,21 +37,27 @@ export class RegistryClient {
     this.base = new URL(`${network.isPlainHttp(host) ? 'http' : 'https'}://${host}/v2/${path}/`);
   }
 
-  /** A 200 answer for a path such as `manifests/latest`. The caller reads or drops its body. */
+  /**
+   * A 200 answer for a path such as `manifests/latest`, or the 405 of a registry that has no HEAD. The caller reads or
+   * drops its body.
+   */
   async open(method: string, path: string, accept: string, signal: AbortSignal): Promise<IncomingMessage> {
-    const url = new URL(path, this.base);
-    const send = (): Promise<Answer> => this.follow(method, url, accept, this.authorization, signal);
+    const send = (): Promise<Answer> =>
+      this.follow(method, new URL(path, this.base), accept, this.authorizations, signal);
     let answer = await send();
-    // A token may have run out, so a second challenge is answered like the first.
-    if (answer.response.statusCode === 401 && answer.url.origin === url.origin) {
+    // A token may have run out, so a host's challenge is answered once in each call.
+    const answered = new Set<string>();
+    while (answer.response.statusCode === 401 && answered.size < MAX_CHALLENGES) {
+      const { origin } = answer.url;
       answer.response.destroy();
-      const earlier = this.authorization;
-      this.authorization = await this.authorize(answer.response.headers['www-authenticate'] ?? '', signal);
-      if (this.authorization && (this.authorization !== earlier || !earlier.startsWith('Basic'))) {
-        answer = await send();
-      }
+      const authorization = answered.has(origin) ? undefined : await this.authorize(answer, signal);
+      if (!authorization) break;
+      answered.add(origin);
+      this.authorizations.set(origin, authorization);
+      answer = await send();
     }
-    if (answer.response.statusCode === 200) return answer.response;
+    const { statusCode } = answer.response;
+    if (statusCode === 200 || (statusCode === 405 && method === 'HEAD')) return answer.response;
     answer.response.destroy();
     throw this.refusal(answer, path);
   }
@@ -55,12 +66,13 @@ export class RegistryClient {
     method: string,
     first: URL,
     accept: string,
-    authorization: string | undefined,
+    authorizations: Map<string, string>,
     signal: AbortSignal,
   ): Promise<Answer> {
     let url = first;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-      const headers = { accept, ...(authorization && url.origin === first.origin && { authorization }) };
+      const authorization = authorizations.get(url.origin);
+      const headers = { accept, ...(authorization && { authorization }) };
       const response = await this.network.request(method, url, headers, signal);
       const { location } = response.headers;
       const isRedirect =
@@ -72,20 +84,52 @@ export class RegistryClient {
     throw new ScanFailure('RegistryUnavailable', `${first.host} redirected over ${MAX_REDIRECTS} times`);
   }
 
-  private async authorize(challenge: string, signal: AbortSignal): Promise<string | undefined> {
-    const { login, repository } = this;
+  /**
+   * As containerd does, it answers the challenge of a host that the registry has redirected to. The operator's logins
+   * are for the listed registries alone, so such a host never gets one.
+   */
+  private async authorize(
+    { url: asked, response }: Answer,
+    signal: AbortSignal,
+  ): Promise<string | undefined> {
+    const { repository } = this;
+    const challenge = response.headers['www-authenticate'];
+    if (!challenge) return undefined;
+    const isRedirected = asked.origin !== this.base.origin;
+    const login = isRedirected && this.login?.isOperators ? undefined : this.login;
     const basic = login && `Basic ${Buffer.from(`${login.username}:${login.password}`).toString('base64')}`;
     if (!/(^|,\s*)bearer\s/i.test(challenge)) return basic;
 
     const bearer = challenge.slice(challenge.search(/bearer\s/i));
-    const [realm = '', service] = ['realm', 'service'].map((name) => parameterOf(bearer, name));
+    const [realm = '', service, scope] = ['realm', 'service', 'scope'].map((name) =>
+      parameterOf(bearer, name),
+    );
     if (!URL.canParse(realm)) {
-      throw new ScanFailure('RegistryUnavailable', `${repository.registry} names no token service`);
+      throw new ScanFailure('RegistryUnavailable', `${asked.host} names no token service`);
     }
     const url = new URL(realm);
-    if (service) url.searchParams.set('service', service);
-    url.searchParams.set('scope', `repository:${repository.path}:pull`);
-    const answer = await this.follow('GET', url, 'application/json', basic, signal);
+    // A redirect may lead to a repository of another name, which only the challenge tells.
+    const isMoved = isRedirected || !asked.pathname.startsWith(this.base.pathname);
+    const wanted = {
+      ...(service && { service }),
+      scope: (isMoved && scope) || `repository:${repository.path}:pull`,
+    };
+    let answer: Answer;
+    if (login?.username === TOKEN_USER) {
+      const grant = { grant_type: 'refresh_token', refresh_token: login.password, client_id: 'longshore' };
+      const headers = { 'content-type': 'application/x-www-form-urlencoded' };
+      const form = new URLSearchParams({ ...wanted, ...grant }).toString();
+      answer = { url, response: await this.network.request('POST', url, headers, signal, form) };
+    } else {
+      for (const [name, value] of Object.entries(wanted)) url.searchParams.set(name, value);
+      answer = await this.follow(
+        'GET',
+        url,
+        'application/json',
+        new Map(basic ? [[url.origin, basic]] : []),
+        signal,
+      );
+    }
     if (answer.response.statusCode !== 200) {
       answer.response.destroy();
       throw this.refusal(answer, 'a token');

@@ -1,22 +1,31 @@
 // What a report says. Longshore's own facts are annotations, since an installed CRD may prune other fields.
-import type { ObjectOf, Stored } from 'longshore';
-import { type Draft, timestamp, type Vulnerability, type VulnerabilityReport } from '../reports/index.ts';
+import type { Stored } from 'longshore';
+import { type Draft, timestamp } from '../reports/index.ts';
 import type { ScanFailure } from './failure.ts';
+import { type Format, type Report, VULNERABILITIES } from './formats.ts';
 import { DOCKER_HUB, parseReference, type Reference } from './reference.ts';
 import { digestsOf, type Resolved } from './resolver.ts';
-import { type ScanResult, withinBudget } from './result.ts';
+import { type Found, type ScanResult, withinBudget } from './result.ts';
 import type { Target } from './targets.ts';
 import type { Scanner } from './trivy.ts';
 
-export type Report = ObjectOf<typeof VulnerabilityReport>;
 export type StoredReport = Stored<Report>;
 export type Content = Pick<Draft<Report>, 'report' | 'annotations' | 'labels'>;
+type Heading = Omit<Report['report'], 'summary' | Format['list']>;
 
-/** The entry that keeps a failed scan from reading as clean where only the body is shown. */
-export const FAILURE_ID = 'SCAN-FAILED';
+/** A scan that has succeeded. */
+export interface Scan {
+  image: Resolved;
+  platform: string;
+  scanner: Scanner;
+  result: ScanResult;
+}
+
+const FAILURE_ID = 'SCAN-FAILED';
+const UNCOVERED_ID = 'NOT-COVERED';
 
 const PREFIX = 'longshore.dev/';
-const OF_SCAN = ['image', 'digests', 'platform', 'database', 'unconfirmed', 'omitted'] as const;
+const OF_SCAN = ['image', 'digests', 'platform', 'database', 'unconfirmed', 'omitted', 'uncovered'] as const;
 const OF_FAILURE = ['scan-error', 'failing-since', 'outdated'] as const;
 const MAX_IMAGE_LENGTH = 600;
 
@@ -27,72 +36,61 @@ export function annotationsOf(report: Report | undefined): ScanAnnotations {
   return Object.fromEntries([...OF_SCAN, ...OF_FAILURE].map((name) => [name, annotations[PREFIX + name]]));
 }
 
-function asAnnotations(notes: ScanAnnotations): Record<string, string> {
+function prefixed(values: Record<string, string | undefined>): Record<string, string> {
   return Object.fromEntries(
-    Object.entries(notes).flatMap(([name, text]) => (text ? [[PREFIX + name, text]] : [])),
+    Object.entries(values).flatMap(([name, text]) => (text ? [[PREFIX + name, text]] : [])),
   );
 }
 
-/** Every digest under which a Pod may run the image that was scanned. */
-export function reportedDigests(report: Report | undefined): string[] {
-  const { digests, unconfirmed } = annotationsOf(report);
-  return [...(digests?.split(',') ?? []), ...(unconfirmed ? [unconfirmed] : [])];
-}
-
 /** Whether its findings are those of what the container has now, as far as the cluster can tell. */
-export function isAbout(report: Report, { image, running }: Target, platform: string | undefined): boolean {
+export function isAbout(report: Report, { image, running, platform }: Target): boolean {
   const notes = annotationsOf(report);
+  const digests = [...(notes.digests?.split(',') ?? []), notes.unconfirmed];
   return (
     notes.image === image &&
-    (!running || reportedDigests(report).includes(running.digest)) &&
+    (!running || digests.includes(running.digest)) &&
     (!platform || !notes.platform || notes.platform === platform)
   );
 }
 
-export function scanned(
-  { image, running }: Target,
-  resolved: Resolved,
-  platform: string,
-  scanner: Scanner,
-  { os, totals, vulnerabilities }: ScanResult,
-): Content {
-  const digests = digestsOf(resolved);
-  const found = Object.values(totals).reduce((sum, count) => sum + count);
-  return {
-    annotations: asAnnotations({
-      image,
-      digests: digests.join(),
-      platform: resolved.index && platform,
-      database: scanner.database,
-      unconfirmed: running && !digests.includes(running.digest) ? running.digest : undefined,
-      omitted: found > vulnerabilities.length ? String(found - vulnerabilities.length) : undefined,
-    }),
-    report: {
-      ...heading(scanner.version, parseReference(image), digests[0]),
-      os,
-      summary: {
-        criticalCount: totals.CRITICAL,
-        highCount: totals.HIGH,
-        mediumCount: totals.MEDIUM,
-        lowCount: totals.LOW,
-        unknownCount: totals.UNKNOWN,
-        noneCount: 0,
-      },
-      vulnerabilities,
-    },
+/** The findings of a report that was read whole, without its notices. */
+export function foundIn(format: Format, whole: Report | undefined): Found {
+  const { summary, [format.list]: listed = [] } = whole?.report ?? {};
+  const entries = listed.filter((entry) => ![FAILURE_ID, UNCOVERED_ID].includes(format.idOf(entry)));
+  const totals = {
+    CRITICAL: summary?.criticalCount ?? 0,
+    HIGH: summary?.highCount ?? 0,
+    MEDIUM: summary?.mediumCount ?? 0,
+    LOW: summary?.lowCount ?? 0,
+    UNKNOWN: Math.max((summary?.unknownCount ?? 0) - (listed.length - entries.length), 0),
   };
+  return { totals, entries };
+}
+
+export function scanned(format: Format, target: Target, { image, platform, scanner, result }: Scan): Content {
+  const { running } = target;
+  const digests = digestsOf(image);
+  const notes = {
+    image: target.image,
+    digests: digests.join(),
+    platform: image.index && platform,
+    database: scanner.database,
+    unconfirmed: running && !digests.includes(running.digest) ? running.digest : undefined,
+    uncovered: format === VULNERABILITIES ? result.uncovered : undefined,
+  };
+  const heading = { ...headingOf(scanner.version, parseReference(target.image), digests[0]), os: result.os };
+  return contentOf(format, target, heading, result[format.list], notes);
 }
 
 /** The annotations that a failure adds to a report. `failing-since` is the time of the first failure in a row. */
 export function failureAnnotations(
   { reason, message }: ScanFailure,
   target: Target,
-  platform: string | undefined,
   earlier: Report | undefined,
 ): ScanAnnotations {
   const notes = annotationsOf(earlier);
   const { image, running } = target;
-  const hasChanged = earlier && notes.image && !isAbout(earlier, target, platform);
+  const hasChanged = earlier && notes.image && !isAbout(earlier, target);
   return {
     'scan-error': `${reason}: ${message}`,
     'failing-since': notes['failing-since'] ?? timestamp(),
@@ -104,60 +102,49 @@ export function failureAnnotations(
 
 /** The last good report, which must have been read whole, with the failure as its first entry. */
 export function failed(
-  notes: ScanAnnotations,
+  format: Format,
   target: Target,
+  notes: ScanAnnotations,
   earlier: Report | undefined,
   maxReportBytes: number,
 ): Content {
   const before = annotationsOf(earlier);
-  const entries = earlier?.report?.vulnerabilities ?? [];
-  const found = entries.filter(({ vulnerabilityID }) => vulnerabilityID !== FAILURE_ID);
-  const kept = withinBudget(found, maxReportBytes);
-  const omitted = (Number(before.omitted) || 0) + found.length - kept.length;
-  const good = before.image || found.length > 0 ? earlier?.report : undefined;
-  const counts = {
-    criticalCount: 0,
-    highCount: 0,
-    mediumCount: 0,
-    lowCount: 0,
-    unknownCount: 0,
-    ...good?.summary,
-  };
-  const otherUnknown = good ? Math.max(counts.unknownCount - (entries.length - found.length), 0) : 0;
+  const { totals, entries } = foundIn(format, earlier);
+  const good = before.image || entries.length > 0 ? earlier?.report : undefined;
+  const heading = { ...headingOf('', referenceIn(target.image), target.running?.digest), ...good };
+  const found = { totals, entries: withinBudget(entries, maxReportBytes) };
+  return contentOf(format, target, heading, found, { ...before, ...notes });
+}
+
+function contentOf(
+  format: Format,
+  { image }: Target,
+  { os = {}, ...heading }: Heading,
+  { totals, entries }: Found,
+  notes: ScanAnnotations,
+): Content {
+  const { 'scan-error': error, uncovered, outdated } = notes;
+  const notice = (id: string, title: string): unknown =>
+    format.notice(id, image.slice(0, MAX_IMAGE_LENGTH), title);
+  const remark = outdated ? ' The other entries are of an earlier image.' : '';
+  const notices = [
+    ...(error ? [notice(FAILURE_ID, `The scan failed. ${error}.${remark}`)] : []),
+    ...(uncovered ? [notice(UNCOVERED_ID, `${uncovered}.`)] : []),
+  ];
+  const omitted = Object.values(totals).reduce((sum, count) => sum + count) - entries.length;
   return {
-    labels: { [`${PREFIX}scan-failed`]: 'true' },
-    annotations: asAnnotations({ ...before, ...notes, omitted: omitted > 0 ? String(omitted) : undefined }),
+    labels: prefixed({ 'scan-failed': error && 'true', 'not-covered': uncovered && 'true' }),
+    annotations: prefixed({ ...notes, omitted: omitted > 0 ? String(omitted) : undefined }),
     report: {
-      ...heading('', referenceIn(target.image), target.running?.digest),
-      os: {},
-      ...good,
-      summary: { ...counts, unknownCount: otherUnknown + 1 },
-      vulnerabilities: [failureEntry(notes, target), ...kept],
+      ...heading,
+      ...(format === VULNERABILITIES && { os }),
+      summary: format.summary(totals, notices.length),
+      [format.list]: [...notices, ...entries],
     },
   };
 }
 
-function failureEntry(notes: ScanAnnotations, { image }: Target): Vulnerability {
-  const remark = notes.outdated ? ' The other entries are of an earlier image.' : '';
-  return {
-    vulnerabilityID: FAILURE_ID,
-    resource: image.slice(0, MAX_IMAGE_LENGTH),
-    installedVersion: '',
-    fixedVersion: '',
-    severity: 'UNKNOWN',
-    title: `The scan failed. ${notes['scan-error']}.${remark}`,
-    primaryLink: '',
-    links: [],
-    publishedDate: '',
-    lastModifiedDate: '',
-  };
-}
-
-function heading(
-  version: string,
-  reference: Reference | undefined,
-  digest = reference?.digest,
-): Pick<Report['report'], 'updateTimestamp' | 'scanner' | 'registry' | 'artifact'> {
+function headingOf(version: string, reference: Reference | undefined, digest = reference?.digest): Heading {
   const { registry = '', path = '', tag } = reference ?? {};
   return {
     updateTimestamp: timestamp(),

@@ -1,6 +1,6 @@
 import { messageOf } from 'longshore';
-import { ScanFailure } from './failure.ts';
-import { type KeyringEntry, type Login, loginsFor } from './keyring.ts';
+import { isRefusal, ScanFailure } from './failure.ts';
+import type { Login } from './keyring.ts';
 import {
   digestOf,
   imageFor,
@@ -32,7 +32,6 @@ export interface Resolved {
 /** How long a successful lookup is cached, and so how long a revoked login or a moved tag goes unnoticed. */
 const LOOKUP_LIFETIME_MS = 60_000;
 const LOOKUP_TIMEOUT_MS = 30_000;
-const MAX_LOGINS = 10;
 const MAX_INDEX_DEPTH = 3;
 
 type Manifest = ImageManifest | IndexManifest;
@@ -52,9 +51,12 @@ export class Resolver {
     this.lookups = new PromiseCache({ success: Math.min(LOOKUP_LIFETIME_MS, ttl), failure: retryAfter });
   }
 
-  async resolve({ reference, running, platform }: Wanted, keyring: KeyringEntry[]): Promise<Resolved> {
-    const find = (repository: Repository, version: string): Promise<Resolved> =>
-      this.withAnyLogin(repository, version, platform, keyring);
+  async resolve(
+    { reference, running, platform }: Wanted,
+    loginsFor: (repository: Repository) => Promise<Login[]>,
+  ): Promise<Resolved> {
+    const find = async (repository: Repository, version: string): Promise<Resolved> =>
+      this.withAnyLogin(repository, version, platform, await loginsFor(repository));
     if (reference.digest || !running) return find(reference, reference.digest ?? reference.tag!);
 
     const { digest, repository } = running;
@@ -63,9 +65,8 @@ export class Resolver {
       return digestsOf(tagged).includes(digest) ? tagged : find(reference, digest).catch(() => tagged);
     }
     // A node that has one image under two names may give either.
-    return find(reference, digest).catch((error: ScanFailure) => {
-      if (error.reason !== 'ImageNotFound' || repositoryName(repository) === repositoryName(reference))
-        throw error;
+    return find(reference, digest).catch((error: unknown) => {
+      if (!isRefusal(error) || repositoryName(repository) === repositoryName(reference)) throw error;
       return find(repository, digest).catch(() => Promise.reject(error));
     });
   }
@@ -74,24 +75,23 @@ export class Resolver {
     repository: Repository,
     version: string,
     platform: string,
-    keyring: KeyringEntry[],
+    logins: Login[],
   ): Promise<Resolved> {
-    const logins = loginsFor(keyring, repository).slice(0, MAX_LOGINS);
     const failures: ScanFailure[] = [];
     for (const login of [...logins, undefined]) {
       const key = digestOf(JSON.stringify([repositoryName(repository), version, platform, login]));
       try {
         return await this.lookups.get(key, () => this.lookUp(repository, login, version, platform));
       } catch (error) {
-        const failure = error as ScanFailure;
-        // Some registries answer 404 to a user who may not see the repository.
-        if (failure.reason !== 'Unauthorized' && failure.reason !== 'ImageNotFound') throw failure;
-        failures.push(failure);
+        if (!isRefusal(error)) throw error;
+        failures.push(error);
       }
     }
     const missing = failures.find(({ reason }) => reason === 'ImageNotFound');
-    const tried = logins.length > 0 ? 'No pull secret was accepted' : 'No pull secret matches it';
-    throw missing ?? new ScanFailure('Unauthorized', `${failures[0]!.message}. ${tried}`);
+    const tried = logins.length > 0 ? 'no login was accepted' : 'no login matches it';
+    throw (
+      missing ?? new ScanFailure('Unauthorized', `${failures[0]!.message}. It does not exist, or ${tried}`)
+    );
   }
 
   /** Several runs may share this lookup, so it uses its own timeout and none of their signals. */
@@ -104,14 +104,7 @@ export class Resolver {
     const signal = AbortSignal.timeout(LOOKUP_TIMEOUT_MS);
     const client = new RegistryClient(this.network, repository, login);
     try {
-      // Registries count a GET against their pull limits, and not a HEAD.
-      const head = await client.open('HEAD', `manifests/${version}`, MANIFEST_TYPES, signal);
-      const claimed = String(head.resume().headers['docker-content-digest']);
-      const named = [version, claimed].find((text) => DIGEST.test(text)) ?? version;
-      // A login page answers 200 too, so the cache is used only if the response names the digest.
-      const top = await (named === claimed && DIGEST.test(claimed)
-        ? this.read(client, named, signal)
-        : download(client, named, signal));
+      const top = await this.readNamed(client, version, signal);
       let manifest = top;
       for (let depth = 0; 'manifests' in manifest; depth++) {
         const digest = depth < MAX_INDEX_DEPTH ? imageFor(manifest, platform) : undefined;
@@ -124,6 +117,17 @@ export class Resolver {
       const cause = signal.aborted ? `no answer in ${LOOKUP_TIMEOUT_MS / 1000} s` : messageOf(error);
       throw new ScanFailure('RegistryUnavailable', `Cannot read from ${repository.registry}: ${cause}`);
     }
+  }
+
+  /** Registries count a GET against their pull limits, and not a HEAD. */
+  private async readNamed(client: RegistryClient, version: string, signal: AbortSignal): Promise<Manifest> {
+    const head = await client.open('HEAD', `manifests/${version}`, MANIFEST_TYPES, signal);
+    const claimed = String(head.resume().statusCode === 200 && head.headers['docker-content-digest']);
+    const named = [version, claimed].find((text) => DIGEST.test(text)) ?? version;
+    // A login page answers 200 too, so the cache is used only if the response names the digest.
+    return named === claimed && DIGEST.test(claimed)
+      ? this.read(client, named, signal)
+      : download(client, named, signal);
   }
 
   private read(client: RegistryClient, digest: string, signal: AbortSignal): Promise<Manifest> {

@@ -10,10 +10,13 @@ import {
   readSetting,
 } from 'longshore';
 import { readScanLimits, readScope, type ScanLimits, type Scope } from '../reports/index.ts';
+import { type LoginRule, parseLoginRules } from './login-programs.ts';
 import type { ScratchSettings } from './scratch.ts';
 
 export interface Settings extends ScanLimits {
-  enabled: boolean;
+  /** Trivy's names for what is looked for. With none, the function is disabled. */
+  scanners: ('vuln' | 'secret')[];
+  logins: LoginRule[];
   scope: Scope;
   /** Milliseconds for which a report stands. */
   ttl: number;
@@ -53,9 +56,12 @@ export function readSettings(env: Environment): Settings {
   const read = <T>(name: string, parse: (text: string) => T, ...aliases: string[]): T | undefined =>
     readSetting(env, [`${OWN}_${name}`, ...aliases.map((alias) => `OPERATOR_${alias}`)], parse);
   const ttl = read('REPORT_TTL', parsePeriod, 'VULNERABILITY_SCANNER_REPORT_TTL', 'SCANNER_REPORT_TTL');
+  const vulnerabilities = read('ENABLED', parseFlag, 'VULNERABILITY_SCANNER_ENABLED') ?? true;
+  const secrets = read('EXPOSED_SECRETS', parseFlag, 'EXPOSED_SECRET_SCANNER_ENABLED') ?? vulnerabilities;
   return {
     ...readScanLimits(env, OWN),
-    enabled: read('ENABLED', parseFlag, 'VULNERABILITY_SCANNER_ENABLED') ?? true,
+    scanners: [...(vulnerabilities ? ['vuln' as const] : []), ...(secrets ? ['secret' as const] : [])],
+    logins: read('LOGINS', (text) => parseLoginRules(text, env)) ?? [],
     scope: readScope(env, 'VULNERABILITY'),
     ttl: ttl === 0 ? Number.MAX_SAFE_INTEGER : (ttl ?? 24 * 3_600_000),
     maxReportBytes: read('MAX_REPORT_BYTES', parseReportBytes) ?? REPORT_BYTES.usual,
@@ -70,7 +76,8 @@ export function readSettings(env: Environment): Settings {
       plainHttp: read('HTTP_REGISTRIES', parseHosts) ?? [],
       proxy: read('PROXY', parseProxy),
     },
-    trivy: readTrivySettings(env),
+    // Only the search for vulnerabilities has a use for a server.
+    trivy: { ...readTrivySettings(env), ...(!vulnerabilities && { server: undefined }) },
   };
 }
 

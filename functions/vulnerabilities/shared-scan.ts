@@ -31,7 +31,7 @@ export async function sharedScan(
 ): Promise<ScanResult | undefined> {
   const { digest } = image.manifest;
   const source = `${repositoryName(image.client.repository)}@${digest}`;
-  const method = `${scanner.version} ${scanner.database} ${settings.maxReportBytes}`;
+  const method = `${scanner.method} ${settings.maxReportBytes}`;
   const result = { name: `result ${digest} ${method}`, ttl: RESULT_LIFETIME_MS };
   const served = { name: `served ${source}`, ttl: RESULT_LIFETIME_MS };
 

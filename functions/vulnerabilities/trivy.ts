@@ -10,6 +10,7 @@ import { readResult, type ScanResult } from './result.ts';
 import { Scratch } from './scratch.ts';
 import type { Settings } from './settings.ts';
 import { QUIET_FLAGS, runTrivy } from './trivy-command.ts';
+import { versionOfUnnamed } from './version.ts';
 
 /** Where a scan runs, for how many milliseconds at most, and what stops it sooner. */
 interface ScanOptions {
@@ -21,8 +22,10 @@ interface ScanOptions {
 /** A Trivy with one version of the database, for the length of a run. */
 export interface Scanner {
   version: string;
-  /** When its database was built, in a form that sorts. */
-  database: string;
+  /** When its database was built, in a form that sorts. The search for secrets needs none. */
+  database: string | undefined;
+  /** All that a result depends on, beside the image. */
+  method: string;
   scratch: Scratch;
   /** Scans the OCI layout at `IMAGE_FOLDER` in the working directory. */
   scan(options: ScanOptions): Promise<ScanResult>;
@@ -33,22 +36,26 @@ export const IMAGE_FOLDER = 'image';
 
 const PROBE_TIMEOUT_MS = 30_000;
 const VERSION_LIFETIME_MS = 10_000;
+/** The program may be replaced under a running worker. */
+const PROGRAM_LIFETIME_MS = 10 * 60_000;
 const NO_JAVA_DB = /Java DB|skip-java-db-update/;
 const SCAN = [
-  ['image', `--input=${IMAGE_FOLDER}`, '--scanners=vuln', '--list-all-pkgs=false'],
+  ['image', `--input=${IMAGE_FOLDER}`, '--list-all-pkgs'],
   ['--format=json', '--output=result.json', '--cache-backend=memory', '--cache-dir=cache'],
   ['--skip-db-update', '--skip-java-db-update', '--skip-check-update', '--skip-vex-repo-update'],
   ['--offline-scan', ...QUIET_FLAGS],
 ].flat();
 
 const Version = z.object({ Version: z.string().max(100) });
-const ServerVersion = z.object({ VulnerabilityDB: Metadata });
+const ServerVersion = Version.partial().extend({ VulnerabilityDB: Metadata });
+type ServerVersion = z.infer<typeof ServerVersion>;
 
 /** Trivy and its databases, in whichever way the operator provides them. */
 export class Trivy {
   private readonly settings: Settings;
   private readonly versions: PromiseCache<string>;
   private readonly databases: PromiseCache<Metadata>;
+  private readonly servers: PromiseCache<ServerVersion>;
   private readonly scratch: Scratch;
   private readonly advisories: Downloads;
   private readonly javaIndex: Downloads;
@@ -57,8 +64,12 @@ export class Trivy {
     const { trivy, retryAfter } = settings;
     const lifetime = Math.min(VERSION_LIFETIME_MS, trivy.checkInterval);
     this.settings = settings;
-    this.versions = new PromiseCache({ success: Infinity, failure: Math.min(lifetime, retryAfter) });
+    this.versions = new PromiseCache({
+      success: PROGRAM_LIFETIME_MS,
+      failure: Math.min(lifetime, retryAfter),
+    });
     this.databases = new PromiseCache({ success: lifetime, failure: Math.min(lifetime, retryAfter) });
+    this.servers = new PromiseCache({ success: lifetime, failure: Math.min(lifetime, retryAfter) });
     this.scratch = new Scratch(settings.scratch);
     this.advisories = new Downloads('db', trivy, retryAfter, this.scratch);
     this.javaIndex = new Downloads('java-db', trivy, retryAfter, this.scratch);
@@ -67,11 +78,14 @@ export class Trivy {
   async open(ctx: Context): Promise<Scanner> {
     const version = await this.versions.get('', () => this.askVersion(ctx));
     const { server, supplied } = this.settings.trivy;
-    const copy = server ? undefined : await this.advisoriesFor(ctx);
-    const metadata = copy?.metadata ?? (await this.databases.get('server', () => askServer(server!)));
+    const { scanners } = this.settings;
+    const remote = server ? await this.servers.get('', () => askServer(server)) : undefined;
+    const copy = !remote && scanners.includes('vuln') ? await this.advisoriesFor(ctx) : undefined;
+    const database = (remote?.VulnerabilityDB ?? copy?.metadata)?.UpdatedAt;
     return {
       version,
-      database: metadata.UpdatedAt,
+      database,
+      method: [version, remote?.Version, database, ...scanners].join(),
       release: async () => copy?.release(),
       scratch: this.scratch,
       scan: async (options) => {
@@ -117,6 +131,7 @@ export class Trivy {
     // Trivy's own limit is five minutes unless it is told, and ours must come first.
     const args = [
       ...SCAN,
+      `--scanners=${this.settings.scanners.join()}`,
       `--timeout=${options.timeout + 60_000}ms`,
       ...(trivy.server ? [`--server=${trivy.server}`] : []),
     ];
@@ -128,7 +143,7 @@ export class Trivy {
     const options = { cwd: await ctx.tempDir(), timeout: PROBE_TIMEOUT_MS };
     const answer = await runTrivy(ctx, this.settings.trivy, ['version', '--format=json'], options);
     const version = Version.safeParse(jsonIn(Buffer.from(answer))).data?.Version;
-    if (version) return version;
+    if (version) return version === 'dev' ? versionOfUnnamed(this.settings.trivy.program) : version;
     throw new ScanFailure(
       'ScannerUnavailable',
       `${this.settings.trivy.program} does not answer as Trivy does`,
@@ -136,14 +151,14 @@ export class Trivy {
   }
 }
 
-async function askServer(server: string): Promise<Metadata> {
+async function askServer(server: string): Promise<ServerVersion> {
   const url = new URL(`${server}/version`);
   // Unlike `fetch`, the agent trusts the certificates that Trivy does. The operator chose the address.
   const agent = await guardedAgent({ allow: ['*', '127.0.0.0/8', '::1'], secure: url.protocol === 'https:' });
   try {
     const response = await send(url, { agent, signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
     const answer = ServerVersion.safeParse(jsonIn(await readBody(response, 2 ** 20, 'its answer'))).data;
-    if (answer) return answer.VulnerabilityDB;
+    if (answer) return answer;
     throw new Error(`it answered ${response.statusCode}, without the version of a database`);
   } catch (error) {
     throw new ScanFailure('ScannerUnavailable', `Cannot use the Trivy server ${server}: ${messageOf(error)}`);

@@ -1,5 +1,6 @@
 // Real Trivy, a real registry and one control plane. The suites run at once, each in namespaces of its own.
 import { afterAll, beforeAll, describe, vi } from 'vitest';
+import { coverageTests, secretTest } from './coverage.ts';
 import { databaseTests } from './databases.ts';
 import { failureTests } from './failures.ts';
 import { reportTests } from './reports.ts';
@@ -13,7 +14,9 @@ beforeAll(startWorld);
 afterAll(stopWorld);
 
 describe.concurrent('vulnerabilities', () => {
+  secretTest();
   sharingTests();
+  coverageTests();
   reportTests();
   failureTests();
   databaseTests();

@@ -49,11 +49,14 @@ export function alpineImage(packages: Record<string, string>, files: Files = {},
   const installed = Object.entries(packages).map(
     ([name, version]) => `P:${name}\nV:${version}\no:${name}\n\n`,
   );
-  const content = tar({
-    'etc/alpine-release': '3.19.0\n',
-    'lib/apk/db/installed': installed.join(''),
-    ...files,
-  });
+  return imageOf(
+    { 'etc/alpine-release': '3.19.0\n', 'lib/apk/db/installed': installed.join(''), ...files },
+    layerId,
+  );
+}
+
+export function imageOf(files: Files, layerId?: string) {
+  const content = tar(files);
   const rootfs = { type: 'layers', diff_ids: [layerId ?? sha256(content)] };
   const config = Buffer.from(JSON.stringify({ architecture: 'amd64', os: 'linux', rootfs }));
   const layer = gzipSync(content);

@@ -1,5 +1,6 @@
 // How `vulnerabilities` talks to registries. Every host here is one that the test has started on loopback.
 import { readFile } from 'node:fs/promises';
+import { text } from 'node:stream/consumers';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
@@ -53,7 +54,7 @@ function resolve(
     running: parseImageId(imageId),
     platform,
   };
-  return resolver.resolve(wanted, [{ host, path: '', login }]);
+  return resolver.resolve(wanted, async () => [login]);
 }
 
 const download = (image: any) => pull(image, directory.path, new AbortController().signal);
@@ -155,7 +156,7 @@ it('takes no login page for leave to read an image that another has read', async
     running: undefined,
     platform: 'linux/amd64',
   };
-  const resolveAs = (login: typeof LOGIN) => resolver.resolve(wanted, [{ host, path: '', login }]);
+  const resolveAs = (login: typeof LOGIN) => resolver.resolve(wanted, async () => [login]);
   expect((await resolveAs(LOGIN)).manifest.digest).toBe(amd64.digest);
   await expect(resolveAs({ ...LOGIN, password: 'wrong' })).rejects.toMatchObject({ reason: 'InvalidImage' });
 });
@@ -165,4 +166,56 @@ it('holds a config to its own size, though a layer has the same digest', async (
   const [layer] = image.manifest.layers;
   const manifest = { ...image.manifest, config: { ...layer, size: 10 } };
   await expect(download({ ...image, manifest })).rejects.toMatchObject({ reason: 'InvalidImage' });
+});
+
+it('looks under the other name when a registry answers 401 for a missing repository', async () => {
+  const { host } = await front(
+    ({ url }, answer) =>
+      url!.includes('/team/') && answer.writeHead(401, { 'www-authenticate': 'Basic' }).end(),
+  );
+  await registry.push('renamed', arm64);
+  const found = await resolve(host, { imageId: `${host}/renamed@${arm64.digest}` });
+  expect(found.manifest.digest).toBe(arm64.digest);
+  await expect(resolve(host)).rejects.toThrow(/It does not exist, or no login was accepted/);
+});
+
+it('does without HEAD where a registry has none', async () => {
+  const { host } = await front(({ method }, answer) => method === 'HEAD' && answer.writeHead(405).end());
+  expect((await resolve(host)).manifest.digest).toBe(amd64.digest);
+});
+
+it("answers a challenge after a redirect, though not with the operator's login", async () => {
+  const tokens = await front((_, answer) => answer.end('{"token":"moved"}'));
+  const challenge = {
+    'www-authenticate': `Bearer realm="http://${tokens.host}/",scope="repository:moved:pull"`,
+  };
+  const moved = await front(
+    ({ headers }, answer) =>
+      headers.authorization !== 'Bearer moved' && answer.writeHead(401, challenge).end(),
+  );
+  const { host, requests } = await front(({ url }, answer) =>
+    answer.writeHead(307, { location: `http://${moved.host}${url}` }).end(),
+  );
+  const listed = [host, moved.host, tokens.host];
+  await download(await resolve(host, { listed }));
+  await resolve(host, { listed, login: { ...LOGIN, isOperators: true } });
+  const line = 'GET /?scope=repository%3Amoved%3Apull';
+  expect(tokens.requests).toEqual([{ line, authorization: `Basic ${ENCODED_LOGIN}` }, { line }]);
+  expect(requests.filter(({ authorization }) => authorization)).toEqual([]);
+});
+
+it("trades a helper's identity token for an access token", async () => {
+  const tokens = await front(async (asked, answer) => {
+    const form = new URLSearchParams(await text(asked));
+    return answer.end(
+      JSON.stringify({ access_token: `${form.get('grant_type')}-${form.get('refresh_token')}` }),
+    );
+  });
+  const challenge = { 'www-authenticate': `Bearer realm="http://${tokens.host}/"` };
+  const { host } = await front(
+    ({ headers }, answer) =>
+      headers.authorization !== 'Bearer refresh_token-id' && answer.writeHead(401, challenge).end(),
+  );
+  const login = { username: '<token>', password: 'id' };
+  expect((await resolve(host, { listed: [host, tokens.host], login })).index).toBe(index.digest);
 });

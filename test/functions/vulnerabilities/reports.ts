@@ -1,4 +1,3 @@
-import { execFileSync } from 'node:child_process';
 import { CronJob, Deployment, Job, Node, Pod } from 'longshore';
 import { expect, it } from 'vitest';
 import { VulnerabilityReport } from '../../../functions/reports/index.ts';
@@ -61,11 +60,8 @@ export function reportTests() {
     await scan.start();
     const first = await scan.when('replicaset-web-1-app', has('CVE-2024-0001', 'CVE-2024-0003'));
     expect(first.metadata.ownerReferences).toMatchObject([{ uid: set.metadata.uid }]);
-    const [, version] = String(
-      execFileSync(world.trivy, ['--version', `--cache-dir=${scan.directory}`]),
-    ).split(/\s/);
     expect(first.report).toMatchObject({
-      scanner: { name: 'Trivy', version },
+      scanner: { name: 'Trivy', version: expect.stringMatching(/^0\.70\.\d+$/) },
       registry: { server: registry.host },
       artifact: { repository: 'web', tag: '1', digest: index.digest },
       os: { family: 'alpine', name: '3.19.0' },
@@ -112,9 +108,15 @@ export function reportTests() {
     await setImageId('shop/nightly-1-a', `${registry.host}/web@${IMAGES.zlib.digest}`);
     await scan.when('cronjob-nightly-app', has('CVE-2024-0002'));
 
-    await admin.patch(Deployment, 'shop/web', { metadata: revision(2) });
+    await putReplicaSet('shop/web-2', podSpec(image, WITH_SECRET), {
+      ...revision(2),
+      ...ownedBy(deployment),
+    });
     await until(async () => {
-      expect((await scan.reports()).map(({ metadata }) => metadata.name)).toEqual(['cronjob-nightly-app']);
+      expect((await scan.reports()).map(({ metadata }) => metadata.name)).toEqual([
+        'cronjob-nightly-app',
+        'replicaset-web-2-app',
+      ]);
       expect(await scan.findings('web-1')).toBeUndefined();
     });
     expect(await scan.scans()).toBe(3);

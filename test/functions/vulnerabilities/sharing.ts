@@ -36,7 +36,10 @@ export function sharingTests() {
     async (context) => {
       const front = await startFront(world.registry);
       context.onTestFinished(front.stop);
-      const env = { OPERATOR_CONCURRENT_SCAN_JOBS_LIMIT: '2' };
+      const env = {
+        OPERATOR_CONCURRENT_SCAN_JOBS_LIMIT: '2',
+        OPERATOR_EXPOSED_SECRET_SCANNER_ENABLED: 'false',
+      };
       const scan = await scanning(context, ['east', 'west'], { env, hosts: [front.host] });
       const { runtime } = scan.app;
       const { client } = runtime.fleet.members()[0]!;
@@ -92,12 +95,20 @@ export function sharingTests() {
     await mkdir(dockerConfig);
     const auths = { [registry.host]: { auth: ENCODED_LOGIN } };
     await writeFile(join(dockerConfig, 'config.json'), JSON.stringify({ auths }));
+    const helper = join(dockerConfig, '..', 'docker-credential-test');
+    const answer = JSON.stringify({ Username: LOGIN.username, Secret: LOGIN.password });
+    await writeFile(helper, `#!/bin/sh\necho '${answer}'\n`, { mode: 0o755 });
+    const rule = { helper, registries: [registry.host], clusters: ['*/*'], namespaces: ['granted'] };
     const env = {
+      LONGSHORE_VULNERABILITIES_LOGINS: JSON.stringify([rule]),
       DOCKER_CONFIG: dockerConfig,
       TRIVY_USERNAME: LOGIN.username,
       TRIVY_PASSWORD: LOGIN.password,
     };
-    const scan = await scanning(context, ['owner', 'other'], { env, hosts: [pretender.host, mirror.host] });
+    const scan = await scanning(context, ['owner', 'other', 'granted'], {
+      env,
+      hosts: [pretender.host, mirror.host],
+    });
     const image = `${registry.host}/zlib:1`;
     const wrong = btoa('puller:wrong-5b1d0e');
     const failing = async (name: string, pattern: RegExp) => {
@@ -128,6 +139,9 @@ export function sharingTests() {
       await scan.when(`replicaset-${name}-app`, (report) => expect(idsIn(report)).toEqual(['CVE-2024-0002']));
     }
 
+    await putReplicaSet('granted/web', podSpec(image));
+    await scan.when('replicaset-web-app', (one) => expect(idsIn(one)).toEqual(['CVE-2024-0002']), 'granted');
+
     await putPullSecret('other/stale', wrong);
     await putReplicaSet('other/none', podSpec(image, WITH_SECRET));
     await putReplicaSet('other/wrong', podSpec(image, { imagePullSecrets: [{ name: 'stale' }] }));
@@ -135,8 +149,8 @@ export function sharingTests() {
     await putReplicaSet('other/mirrored', podSpec(`${mirror.host}/zlib:1`));
     await putPod('other/forged', podSpec(`${mirror.host}/absent:1`));
     await setImageId('other/forged', `${registry.host}/zlib@${IMAGES.zlib.digest}`);
-    await failing('replicaset-none-app', /^Unauthorized: .*No pull secret matches it.*Secret pull$/);
-    await failing('replicaset-wrong-app', /^Unauthorized: .*No pull secret was accepted/);
+    await failing('replicaset-none-app', /^Unauthorized: .*no login matches it.*Secret pull$/);
+    await failing('replicaset-wrong-app', /^Unauthorized: .*no login was accepted/);
     await failing('replicaset-late-app', /^InvalidImage/);
     await failing('pod-forged-app', /^ImageNotFound: .*manifests\/sha256/);
     await scan.when(
@@ -150,9 +164,9 @@ export function sharingTests() {
     const events = () => harness.admin.list({ apiVersion: 'v1', kind: 'Event' }, { namespace: 'other' });
     const places = [
       [await redisContents(scan.app.name), '"vulnerabilityID":"CVE-2024-0002"'],
-      [JSON.stringify(scan.app.logs), 'No pull secret was accepted'],
+      [JSON.stringify(scan.app.logs), 'no login was accepted'],
       [JSON.stringify([await scan.reports('owner'), await scan.reports('other')]), 'SCAN-FAILED'],
-      [JSON.stringify(await events()), 'No pull secret was accepted'],
+      [JSON.stringify(await events()), 'no login was accepted'],
       [await scan.read('scans'), '--input=image'],
       [await scan.read('env'), 'TMPDIR='],
       [await scan.app.metrics.registry.metrics(), 'vulnerabilities'],

@@ -1,10 +1,10 @@
-import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, realpath, rm, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { Redis } from 'ioredis';
 import { Pod, ReplicaSet, Secret, ServiceAccount } from 'longshore';
 import { expect, type TestContext } from 'vitest';
-import { VulnerabilityReport } from '../../../functions/reports/index.ts';
+import { ExposedSecretReport, VulnerabilityReport } from '../../../functions/reports/index.ts';
 import { vulnerabilitiesController } from '../../../functions/vulnerabilities/controller.ts';
 import { readSettings } from '../../../functions/vulnerabilities/settings.ts';
 import { findPrograms } from '../../../infra/sandbox/programs.ts';
@@ -37,6 +37,11 @@ export async function startWorld() {
   const harness = (world.harness = await startHarness());
   world.redis = new Redis(harness.redis.url);
   world.trivy = (await findPrograms(['trivy'])).trivy;
+  // The wrappers lie where the programs of a conda environment do.
+  await symlink(
+    join(await realpath(world.trivy), '../../conda-meta'),
+    join(harness.plane.directory, 'conda-meta'),
+  );
   world.registry = await startRegistry(join(harness.plane.directory, 'registry'));
   for (const [name, image] of Object.entries(IMAGES)) await world.registry.push(name, image);
   // The strictest of the three schemas.
@@ -75,10 +80,16 @@ type Variables = Record<string, string | undefined>;
 export async function scanning(
   context: TestContext,
   namespaces: string[],
-  { env = {}, hosts = [], others = [] }: { env?: Variables; hosts?: string[]; others?: any[] } = {},
+  {
+    env = {},
+    hosts = [],
+    others = [],
+    isUpgraded = true,
+  }: { env?: Variables; hosts?: string[]; others?: any[]; isUpgraded?: boolean } = {},
 ) {
   const { harness, registry, redis } = world;
   const { admin } = harness;
+  if (isUpgraded) await admin.apply(ExposedSecretReport.crd());
   const home = namespaces[0]!;
   const directory = join(harness.plane.directory, `scanning-${home}`);
   await mkdir(directory);

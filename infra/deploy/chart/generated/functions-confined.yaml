@@ -386,6 +386,7 @@ vulnerabilities:
   controllers:
     - vulnerabilities
   crds:
+    - exposedsecretreports.aquasecurity.github.io
     - vulnerabilityreports.aquasecurity.github.io
   admission: []
   conversions: {}
@@ -417,6 +418,7 @@ vulnerabilities:
         apiGroups:
           - aquasecurity.github.io
         resources:
+          - exposedsecretreports
           - vulnerabilityreports
         verbs:
           - get
@@ -483,6 +485,7 @@ vulnerabilities:
         apiGroups:
           - aquasecurity.github.io
         resources:
+          - exposedsecretreports
           - vulnerabilityreports
         verbs:
           - get

@@ -385,6 +385,7 @@ vulnerabilities:
   controllers:
     - vulnerabilities
   crds:
+    - exposedsecretreports.aquasecurity.github.io
     - vulnerabilityreports.aquasecurity.github.io
   admission: []
   conversions: {}
@@ -416,6 +417,7 @@ vulnerabilities:
         apiGroups:
           - aquasecurity.github.io
         resources:
+          - exposedsecretreports
           - vulnerabilityreports
         verbs:
           - get
@@ -475,6 +477,7 @@ vulnerabilities:
         apiGroups:
           - aquasecurity.github.io
         resources:
+          - exposedsecretreports
           - vulnerabilityreports
         verbs:
           - get

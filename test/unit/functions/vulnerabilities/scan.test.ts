@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { retryDelay, timeLeft } from '../../../../functions/vulnerabilities/freshness.ts';
 import { readSettings } from '../../../../functions/vulnerabilities/settings.ts';
+import { slotsFor } from '../../../../functions/vulnerabilities/slots.ts';
 import { splitJson } from '../../../../functions/vulnerabilities/split-json.ts';
 import { targetsOf } from '../../../../functions/vulnerabilities/targets.ts';
 
@@ -15,20 +16,35 @@ describe('what to scan', () => {
     spec: { containers: [{ name: 'app', image }] },
     status: { phase, containerStatuses: [{ name: 'app', imageID }] },
   });
-  const chosen = (pods: any[], reported: string[] = []) =>
-    targetsOf(template, pods, () => reported).map(({ image, running }) => [image, running?.digest])[0];
+  const targets = (...pods: any[]) => targetsOf(template, pods, async () => undefined);
+  const chosen = async (...pods: any[]) =>
+    (await targets(...pods)).map(({ image, running }) => [image, running?.digest]);
 
-  it("takes the newest Pod's digest, and stays with the reported one while it runs", () => {
-    const pods = [pod('app:2', A), pod('app:2', B), pod('app:2', '')];
-    expect(chosen(pods)).toEqual(['app:2', B]);
-    expect(chosen(pods, [A])).toEqual(['app:2', A]);
-    expect(chosen([pod('app:2', A, 'Succeeded'), pod('app:2', B, 'Succeeded')], [A])).toEqual(['app:2', B]);
+  it('takes each image and digest that runs, the declared image first', async () => {
+    const both = [
+      ['app:2', A],
+      ['app:2', B],
+    ];
+    expect(await chosen(pod('app:2', B), pod('app:2', A), pod('app:2', B), pod('app:2', ''))).toEqual(both);
+    expect(await chosen(pod('app:1', A), pod('app:2', ''))).toEqual([
+      ['app:2', undefined],
+      ['app:1', A],
+    ]);
+    expect(await chosen(pod('mirror/app:2', A))).toEqual([['mirror/app:2', A]]);
   });
 
-  it('takes an image other than the declared one only from Pods that run, and only if all have it', () => {
-    expect(chosen([pod('mirror/app:2', A)])).toEqual(['mirror/app:2', A]);
-    expect(chosen([pod('app:1', A), pod('app:2', B)], [A])).toEqual(['app:2', B]);
-    expect(chosen([pod('app:1', A, 'Succeeded')])).toEqual(['app:2', undefined]);
+  it('takes from Pods that have ended only the last digest of the declared image', async () => {
+    expect(await chosen(pod('app:2', A, 'Succeeded'), pod('app:2', B, 'Succeeded'))).toEqual([['app:2', B]]);
+    expect(await chosen(pod('app:1', A, 'Succeeded'))).toEqual([['app:2', undefined]]);
+  });
+
+  it('leaves a digest with the report that it has', async () => {
+    const annotations = { 'longshore.dev/image': 'app:2', 'longshore.dev/digests': B };
+    const report: any = { metadata: { annotations, labels: { 'starboard.container.name': 'app' } } };
+    expect(slotsFor(await targets(pod('app:2', A), pod('app:2', B)), [report])).toMatchObject([
+      { number: 1, report, target: { running: { digest: B } } },
+      { number: 2, report: undefined, target: { running: { digest: A } } },
+    ]);
   });
 });
 
@@ -63,7 +79,7 @@ it('parses any JSON in pieces, wherever its chunks end', async () => {
 
 it("prefers its own settings to the operators', and names a wrong one without its password", () => {
   const env = { OPERATOR_SCANNER_REPORT_TTL: '2h', OPERATOR_VULNERABILITY_SCANNER_ENABLED: 'false' };
-  expect(readSettings(env)).toMatchObject({ ttl: 7_200_000, enabled: false, concurrency: 10 });
+  expect(readSettings(env)).toMatchObject({ ttl: 7_200_000, scanners: [], concurrency: 10 });
   expect(readSettings({ ...env, LONGSHORE_VULNERABILITIES_REPORT_TTL: '1h' }).ttl).toBe(3_600_000);
   for (const name of ['LONGSHORE_TRIVY_SERVER', 'LONGSHORE_VULNERABILITIES_HTTP_REGISTRIES']) {
     expect(() => readSettings({ [name]: 'https://me:hunter2@example.com' })).toThrow(
