@@ -11,6 +11,7 @@ import {
   digestOf,
   keysInScope,
   RbacAssessmentReport,
+  reportGauges,
   ReportStore,
   workloadSources,
 } from '../reports/index.ts';
@@ -70,13 +71,15 @@ export function configAudit({ checks = [], env = process.env }: ConfigAuditOptio
     const roleStore = settings.auditsRoles && !settings.mergesRoles ? forRoles : undefined;
     const stores = roleStore ? [store, roleStore] : [store];
     const { watches, indexes } = sourcesOf(audited);
+    const writes = stores.map(({ kind }) => kind);
     return defineController({
       name,
       findings: true,
       settings: version,
       watches: [...stores.map((one) => one.watch), ...watches],
       reads: audited,
-      writes: stores.map(({ kind }) => kind),
+      writes,
+      metrics: reportGauges(env, writes),
       indexes: [...stores.map(({ index }) => index), ...indexes],
       reconcile(key, ctx) {
         if (!namespaced && ctx.namespaces) return ctx.publishFindings(null);
@@ -90,5 +93,9 @@ export function configAudit({ checks = [], env = process.env }: ConfigAuditOptio
   controllers.push(auditController('config-audit-cluster', inCluster, onClusterRoles));
   if (!settings.compliance) return controllers;
   const counted = kinds.filter((kind) => settings.checks.some((check) => isCountable(check, kind)));
-  return [...controllers, complianceController(settings, counted, sourcesOf(counted), version)];
+  const metrics = reportGauges(env, [ClusterComplianceReport]);
+  return [
+    ...controllers,
+    complianceController(settings, counted, sourcesOf(counted), { settings: version, metrics }),
+  ];
 }

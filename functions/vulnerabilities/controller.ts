@@ -5,6 +5,7 @@ import {
   type Context,
   type Controller,
   defineController,
+  type Environment,
   Node,
   NotSyncedError,
   type ObjectKey,
@@ -18,6 +19,7 @@ import {
   digestOf,
   findWorkload,
   podTemplateOf,
+  reportGauges,
   type Subject,
   subjectOfKey,
   WORKLOAD_KINDS,
@@ -43,7 +45,7 @@ import { type Scanner, Trivy } from './trivy.ts';
 
 const SHARED_BYTES = 256 * 2 ** 20;
 
-export function vulnerabilitiesController(settings: Settings): Controller {
+export function vulnerabilitiesController(settings: Settings, env: Environment = process.env): Controller {
   const { scope, scanners } = settings;
   const formats: Format[] = scanners.map((name) => (name === 'vuln' ? VULNERABILITIES : SECRETS));
   const trivy = new Trivy(settings);
@@ -117,11 +119,13 @@ export function vulnerabilitiesController(settings: Settings): Controller {
     return { requeueAfter: Math.min(settings.trivy.checkInterval, ...outcomes.map(({ dueIn }) => dueIn)) };
   }
 
+  const writes = formats.map(({ store }) => store.kind);
   return defineController({
     name: 'vulnerabilities',
     watches: [...workloads.watches, podWatch(scope), ...formats.map(({ store }) => store.watch)],
     indexes: [...workloads.indexes, ...podIndexes, ...formats.map(({ store }) => store.index)],
-    writes: formats.map(({ store }) => store.kind),
+    writes,
+    metrics: reportGauges(env, writes),
     readsLive: [Secret, ServiceAccount, Node],
     findings: true,
     settings: {

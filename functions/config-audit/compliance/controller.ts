@@ -120,7 +120,7 @@ export function complianceController(
   settings: Settings,
   kinds: Kind[],
   sources: { watches: Source[]; indexes: Index[] },
-  version: unknown,
+  options: Pick<Controller, 'settings' | 'metrics'>,
 ): Controller {
   const audits = sources.watches.map((source): Source => ({
     ...source,
@@ -128,7 +128,7 @@ export function complianceController(
   }));
   return defineController({
     name: 'config-audit-compliance',
-    settings: version,
+    ...options,
     watches: [on(ClusterComplianceReport, { map: () => [KEY] }), ...audits],
     reads: kinds,
     writes: [allowing(ClusterComplianceReport, 'create', 'patch', 'delete', 'status')],

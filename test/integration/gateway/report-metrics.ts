@@ -1,8 +1,12 @@
 // trivy-operator's gauges, as Prometheus has them from two watchers and two workers. findings.test.ts runs this.
 import { defineController, defineGauge, dropFields, on } from 'longshore';
 import { expect, it, onTestFinished } from 'vitest';
+import { configAudit } from '../../../functions/config-audit/controllers.ts';
 import * as reports from '../../../functions/reports/index.ts';
+import { vulnerabilitiesController } from '../../../functions/vulnerabilities/controller.ts';
+import { readSettings } from '../../../functions/vulnerabilities/settings.ts';
 import { startListener } from '../../../worker/gateway/listener.ts';
+import { checkMetrics } from '../../../worker/model/samples.ts';
 import { Metrics } from '../../../worker/model/metrics.ts';
 import type { Harness } from '../../support/harness.ts';
 import { evaluate, RELEASE } from '../../support/monitoring.ts';
@@ -22,6 +26,12 @@ const controllerOf = (kinds, metrics) =>
     metrics,
     reconcile() {},
   });
+
+function bundledGauges(env) {
+  const controllers = [...configAudit({ env }), vulnerabilitiesController(readSettings(env), env)];
+  checkMetrics(controllers);
+  return controllers.flatMap(({ metrics }) => metrics);
+}
 
 /** Each number of `counts` is that of one severity, worst first. */
 function report(kind, key: string, counts: number[], body: object, more = {}) {
@@ -112,9 +122,9 @@ function severities(...counts: number[]) {
 
 export function testReportMetrics(harnessOf: () => Harness) {
   it("answers the queries of trivy-operator's dashboard, and counts nothing twice in a rollout", async () => {
-    expect(reports.reportGauges({ OPERATOR_METRICS_FINDINGS_ENABLED: 'false' }, KINDS)).toEqual([]);
+    expect(bundledGauges({ OPERATOR_METRICS_FINDINGS_ENABLED: 'false' })).toEqual([]);
     const harness = harnessOf();
-    const controller = controllerOf(KINDS, reports.reportGauges({}, KINDS));
+    const controller = controllerOf(KINDS, bundledGauges({}));
     const app = await harness.install([controller, ...KINDS]);
     onTestFinished(() => app.stop());
     await Promise.all(OBJECTS.map((object) => harness.admin.apply(object)));
