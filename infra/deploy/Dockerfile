@@ -18,6 +18,7 @@ COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
 ENV LONGSHORE_CACHE=/downloads MAMBA_ROOT_PREFIX=/downloads
 RUN node dist/infra/deploy/copy-programs.js /kubernetes etcd kube-apiserver kube-controller-manager kubectl \
  && node dist/infra/deploy/copy-programs.js /trivy trivy \
+ && mkdir /conda-meta && cp /downloads/trivy-*/conda-meta/trivy-*.json /conda-meta \
  && rm -rf /downloads
 
 FROM node:24-slim AS base
@@ -48,6 +49,8 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=dependencies /app/node_modules node_modules
 COPY --from=fetcher /trivy /usr/local/bin
+# This Trivy calls itself `dev`, so reports take its version from conda's record.
+COPY --from=fetcher /conda-meta /usr/local/conda-meta
 # conda-forge has the CLI, but not the hosts for Node.js and YAML programs.
 COPY --from=pulumi/pulumi-base:3.248.0 /pulumi/bin /usr/local/bin
 USER 1000:1000

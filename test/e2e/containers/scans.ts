@@ -92,6 +92,7 @@ export function testScans(host: () => Host): void {
 
     await shop.kubectl('wait', '--for=create', WAIT, 'vuln/pod-web-web');
     expect((await shop.get('vuln/pod-web-web')).report).toMatchObject({
+      scanner: { version: expect.stringMatching(/^\d+\.\d+\.\d+$/) },
       registry: { server: REGISTRY },
       artifact: { repository: 'shop/web', digest: readFileSync(inRegistry('digest'), 'utf8') },
       vulnerabilities: [{ vulnerabilityID: 'CVE-2024-0001', resource: 'musl', severity: 'HIGH' }],
