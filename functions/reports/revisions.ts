@@ -27,11 +27,13 @@ const BY_OWNER: Index[] = [replicaSetsByOwner, defineIndex(ReplicationController
 const hasPods = ({ status }: Revision): boolean => (status?.replicas ?? 0) > 0;
 const wantsPods = ({ spec }: Revision): boolean => spec?.replicas !== 0;
 
-/** A rollback gives an old ReplicaSet the highest number, in an annotation such as `rollout.argoproj.io/revision`. */
-function numberOf({ metadata }: Revision): number {
-  return (
-    Number(Object.entries(metadata.annotations ?? {}).find(([name]) => name.endsWith('/revision'))?.[1]) || 0
-  );
+/** These come first, since a ReplicaSet also inherits its owner's annotations, such as a commit's `…/revision`. */
+const KNOWN_NUMBERS = ['deployment.kubernetes.io/revision', 'rollout.argoproj.io/revision'];
+
+/** A rollback gives an old ReplicaSet the highest number. */
+function numberOf({ metadata: { annotations = {} } }: Revision): number {
+  const names = [...KNOWN_NUMBERS, ...Object.keys(annotations).filter((name) => name.endsWith('/revision'))];
+  return names.map((name) => Number(annotations[name])).find(Number.isInteger) ?? 0;
 }
 
 function isLater(one: Revision, other: Revision): boolean {
