@@ -20,8 +20,8 @@ import { asMirrored, Deployment, ReplicaSet, type Workload, WORKLOAD_KINDS } fro
  * - `retired`: it is gone, superseded or covered by its controller's reports. Any report on it goes.
  * - `out-of-scope`: Longshore's own reports on it go. Those of another operator stay.
  */
-export type SubjectState<T extends KubeObject = Workload> =
-  { is: 'current'; object: Stored<T>; deployment?: Stored | undefined } | { is: 'retired' | 'out-of-scope' };
+export type SubjectState<T extends KubeObject = Workload, More = unknown> =
+  ({ is: 'current'; object: Stored<T> } & More) | { is: 'retired' | 'out-of-scope' };
 
 /**
  * The owners that get the reports, by the kind that they own. The API version counts, since other projects have kinds
@@ -69,10 +69,16 @@ export function keysInScope(scope: Scope, object: KubeObject): ObjectKey[] {
 }
 
 /** What a keyed controller declares so that each workload's key runs, and `findWorkload` can read. */
-export function workloadSources(scope: Scope): { watches: Source[]; indexes: Index[] } {
+export function stateSources(scope: Scope): { watches: Source[]; indexes: Index[] } {
   const { watches, indexes } = revisionSources(scope);
   for (const kind of kindsIn(scope))
     watches.push(on(kind, { when: contentChanged, map: (object) => keysInScope(scope, object) }));
+  return { watches, indexes };
+}
+
+/** As `stateSources`, for `findSubject`, which also reads Deployments. */
+export function workloadSources(scope: Scope): { watches: Source[]; indexes: Index[] } {
+  const { watches, indexes } = stateSources(scope);
   if (!scope.workloads.includes(ReplicaSet.kind)) return { watches, indexes };
   const deployments = on(Deployment, {
     when: (before, after) => !isDeepStrictEqual(before.metadata.annotations, after.metadata.annotations),
@@ -92,7 +98,7 @@ async function deploymentOf(reader: Reader, object: Stored): Promise<Stored | un
 }
 
 /** Reads an object of one of `kinds`, as the mirror holds it, and says whether it gets reports. */
-export async function findSubject<T extends KubeObject>(
+async function stateOf<T extends KubeObject>(
   reader: Reader,
   subject: Subject,
   scope: Scope,
@@ -105,9 +111,20 @@ export async function findSubject<T extends KubeObject>(
   const object = await reader.get(kind, subject);
   if (!object || object.metadata.deletionTimestamp || isCovered(object)) return { is: 'retired' };
   if (scope.onlyCurrentRevisions && (await isSuperseded(reader, object))) return { is: 'retired' };
-  return { is: 'current', object: asMirrored(kind, object), deployment: await deploymentOf(reader, object) };
+  return { is: 'current', object: asMirrored(kind, object) };
+}
+
+/** The state of an object of one of `kinds`. A ReplicaSet comes with its Deployment, whose annotations count for it. */
+export async function findSubject<T extends KubeObject>(
+  reader: Reader,
+  subject: Subject,
+  scope: Scope,
+  kinds: Kind<T>[],
+): Promise<SubjectState<T, { deployment: Stored | undefined }>> {
+  const state = await stateOf(reader, subject, scope, kinds);
+  return state.is === 'current' ? { ...state, deployment: await deploymentOf(reader, state.object) } : state;
 }
 
 export function findWorkload(reader: Reader, subject: Subject, scope: Scope): Promise<SubjectState> {
-  return findSubject(reader, subject, scope, kindsIn(scope));
+  return stateOf(reader, subject, scope, kindsIn(scope));
 }

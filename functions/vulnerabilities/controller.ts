@@ -6,7 +6,6 @@ import {
   type Controller,
   defineController,
   type Environment,
-  Node,
   NotSyncedError,
   type ObjectKey,
   type PodSpec,
@@ -23,7 +22,7 @@ import {
   type Subject,
   subjectOfKey,
   WORKLOAD_KINDS,
-  workloadSources,
+  stateSources,
 } from '../reports/index.ts';
 import { type Outcome, updateReports, type WorkloadRun } from './container.ts';
 import { DOWNLOAD_TIMEOUT_MS } from './downloads.ts';
@@ -32,7 +31,7 @@ import { type Format, SECRETS, VULNERABILITIES } from './formats.ts';
 import { keyringOf, type Login, loginsFor } from './keyring.ts';
 import { LoginProgram } from './login-programs.ts';
 import { Network } from './network.ts';
-import { Platforms } from './platforms.ts';
+import { NodeMetadata, Platforms } from './platforms.ts';
 import { podIndexes, podsOf, podWatch } from './pods.ts';
 import { publish } from './publish.ts';
 import { parseReference, type Repository } from './reference.ts';
@@ -52,7 +51,7 @@ export function vulnerabilitiesController(settings: Settings, env: Environment =
   const resolver = new Resolver(new Network(settings.registries), settings);
   const programs = settings.logins.map((rule) => new LoginProgram(rule, settings.retryAfter));
   const platforms = new Platforms();
-  const workloads = workloadSources(scope);
+  const workloads = stateSources(scope);
 
   function scansOf(ctx: Context, namespace: string, scanner: Scanner | ScanFailure): WorkloadRun['scan'] {
     // The Secrets of a Pod are read only if an image is to be looked up.
@@ -126,7 +125,7 @@ export function vulnerabilitiesController(settings: Settings, env: Environment =
     indexes: [...workloads.indexes, ...podIndexes, ...formats.map(({ store }) => store.index)],
     writes,
     metrics: reportGauges(env, writes),
-    readsLive: [Secret, ServiceAccount, Node],
+    readsLive: [Secret, ServiceAccount, NodeMetadata],
     findings: true,
     settings: {
       scope,

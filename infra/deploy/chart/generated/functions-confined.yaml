@@ -407,7 +407,6 @@ vulnerabilities:
           - apps
         resources:
           - daemonsets
-          - deployments
           - replicasets
           - statefulsets
         verbs:
@@ -474,7 +473,6 @@ vulnerabilities:
           - apps
         resources:
           - daemonsets
-          - deployments
           - replicasets
           - statefulsets
         verbs:

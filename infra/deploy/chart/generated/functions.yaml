@@ -406,7 +406,6 @@ vulnerabilities:
           - apps
         resources:
           - daemonsets
-          - deployments
           - replicasets
           - statefulsets
         verbs:
@@ -466,7 +465,6 @@ vulnerabilities:
           - apps
         resources:
           - daemonsets
-          - deployments
           - replicasets
           - statefulsets
         verbs:
