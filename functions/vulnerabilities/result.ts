@@ -3,6 +3,7 @@ import { stat } from 'node:fs/promises';
 import { z } from 'longshore';
 import { type ExposedSecret, SEVERITIES, type Severity, type Vulnerability } from '../reports/index.ts';
 import { ScanFailure } from './failure.ts';
+import { lacksRelease } from './releases.ts';
 import { splitJson } from './split-json.ts';
 
 /** What one image has. It names no registry, repository or workload, so it can be shared. */
@@ -79,8 +80,15 @@ const Outline = z.object({
     .nullish(),
 });
 
-/** Reads Trivy's JSON. Whatever is not understood fails the scan, since leaving it out could read as clean. */
-export async function readResult(file: string, maxReportBytes: number): Promise<ScanResult> {
+/**
+ * Reads Trivy's JSON. Whatever is not understood fails the scan, since leaving it out could read as clean. `database` is
+ * the directory of the one that was used, unless that is a server's.
+ */
+export async function readResult(
+  file: string,
+  database: string | undefined,
+  maxReportBytes: number,
+): Promise<ScanResult> {
   const unreadable = new ScanFailure('ScannerFailed', "Trivy's output is not a report of schema version 2");
   const refuse = (): never => {
     throw unreadable;
@@ -121,7 +129,7 @@ export async function readResult(file: string, maxReportBytes: number): Promise<
   const { OS } = Metadata;
   return {
     os: OS ? { family: OS.Family, name: OS.Name, ...(OS.EOSL && { eosl: true }) } : {},
-    uncovered: whyUncovered(OS, Results ?? []),
+    uncovered: await whyUncovered(OS, Results ?? [], database),
     vulnerabilities: foundOf(vulnerabilities, maxReportBytes),
     secrets: foundOf(secrets, maxReportBytes),
   };
@@ -130,19 +138,27 @@ export async function readResult(file: string, maxReportBytes: number): Promise<
 type Outline = z.infer<typeof Outline>;
 
 /** Trivy succeeds in each of these cases, and lists no vulnerability. */
-function whyUncovered(
+async function whyUncovered(
   os: Outline['Metadata']['OS'],
   results: NonNullable<Outline['Results']>,
-): string | undefined {
+  database: string | undefined,
+): Promise<string | undefined> {
   // It lists conda's packages, and has no advisories for them.
   const examined = results.filter(({ Packages, Type }) => Packages?.length && !Type.startsWith('conda'));
   if (!os) return examined.length > 0 ? undefined : 'Trivy recognises no packages in the image';
   const system = os.Family === 'none' ? 'an unknown distribution' : `${os.Family} ${os.Name}`.trim();
+  const ofSystem = results.find(({ Class }) => Class === 'os-pkgs');
+  if (ofSystem?.Vulnerabilities?.length) return undefined;
   // Advisories are filed by release number, which Debian's testing and unstable lack.
-  if (!results.some(({ Class }) => Class === 'os-pkgs') || os.Name.endsWith('/sid'))
+  if (
+    !ofSystem ||
+    os.Name.endsWith('/sid') ||
+    (database && (await lacksRelease(database, os.Family, os.Name)))
+  )
     return `Trivy has no advisories for the system packages of ${system}`;
-  if (examined.some(({ Class }) => Class === 'os-pkgs')) return undefined;
-  return `Trivy finds no list of system packages in this image of ${system}`;
+  return ofSystem.Packages?.length
+    ? undefined
+    : `Trivy finds no list of system packages in this image of ${system}`;
 }
 
 function foundOf<Entry extends Rated>(all: Entry[], maxReportBytes: number): Found<Entry> {

@@ -95,7 +95,7 @@ export class Trivy {
         if (supplied) await symlink(join(supplied, 'java-db'), join(directory, 'cache', 'java-db'));
         await (supplied ? this.run(ctx, options) : this.runWithJavaIndex(ctx, options));
         await rm(join(directory, IMAGE_FOLDER), { recursive: true });
-        return readResult(join(directory, 'result.json'), this.settings.maxReportBytes);
+        return readResult(join(directory, 'result.json'), copy?.directory, this.settings.maxReportBytes);
       },
     };
   }

@@ -69,12 +69,19 @@ export function coverageTests() {
     await putPullSecret('secrets/pull');
     const images = {
       app: await world.registry.push('leaky', LEAKY),
+      env: await world.registry.push(
+        'leaky-env',
+        imageOf({ app: 'static' }, undefined, { Env: [`TOKEN=${TOKEN}`] }),
+      ),
       gone: `${world.registry.host}/absent:1`,
     };
     await putReplicaSet('secrets/web', podSpec(images, WITH_SECRET));
     await scan.start();
     await until(async () => {
       expect((await secretsOf('secrets/replicaset-web-app')).report.secrets).toMatchObject([LEAK]);
+      expect((await secretsOf('secrets/replicaset-web-env')).report.secrets).toMatchObject([
+        { target: 'the image config', ruleID: 'github-pat' },
+      ]);
       expect((await secretsOf('secrets/replicaset-web-gone')).report).toMatchObject({
         summary: { lowCount: 0 },
         secrets: [{ ruleID: 'SCAN-FAILED' }],
@@ -93,14 +100,22 @@ export function coverageTests() {
         /no advisories .* fedora 39/,
       ],
       sid: [imageOf({ 'etc/debian_version': 'forky/sid\n' }), /no advisories .* debian forky/],
+      future: [
+        alpineImage({ musl: '1.2.4-r0' }, { 'etc/alpine-release': '3.190.0\n' }),
+        /no advisories .* 3.190/,
+      ],
       stripped: [alpineImage({}), /no list of system packages/],
     } as const;
-    const images: Record<string, string> = { node: await world.registry.push('bare/node', imageOf(leftPad)) };
+    const images: Record<string, string> = {
+      node: await world.registry.push('bare/node', imageOf(leftPad)),
+      clean: `${world.registry.host}/clean:1`,
+    };
     for (const [name, [image]] of Object.entries(cases))
       images[name] = await world.registry.push(`bare/${name}`, image);
     await putPullSecret('bare/pull');
     await putReplicaSet('bare/web', podSpec(images, WITH_SECRET));
     await scan.start();
+    await scan.when('replicaset-web-clean', has());
     await scan.when('replicaset-web-node', has('CVE-2024-0003'));
     await scan.when('replicaset-web-fedora', has('NOT-COVERED', 'CVE-2024-0003'));
     for (const [name, [, reason]] of Object.entries(cases)) {
@@ -120,7 +135,7 @@ export function coverageTests() {
           .map(({ name }) => name)
           .sort(),
       ).toEqual(Object.keys(cases).sort());
-      expect(parts.map(({ totals }) => totals.unknown)).toEqual([0, 0, 0, 0, 0]);
+      expect(parts.map(({ totals }) => totals.unknown)).toEqual(Object.keys(images).map(() => 0));
     });
   });
 
@@ -145,7 +160,7 @@ export function coverageTests() {
     };
     const revision = (number: number) => ({
       ...ownedBy(rollout),
-      annotations: { 'rollout.argoproj.io/revision': `${number}` },
+      annotations: { 'example.com/revision': '4f2a9c1', 'rollout.argoproj.io/revision': `${number}` },
     });
     const scale = async (name: string, replicas: number) => {
       await admin.patch(ReplicaSet, key(name), { spec: { replicas } });
@@ -185,5 +200,7 @@ export function coverageTests() {
     await admin.patch(ReplicaSet, key('old'), { metadata: revision(3) });
     await names('old-app');
     expect(await scan.scans()).toBe(2);
+    const asked = (await scan.app.requests()).map(({ resource }) => resource);
+    expect(asked.filter((resource) => ['nodes', 'deployments'].includes(resource!))).toEqual(['nodes']);
   });
 }

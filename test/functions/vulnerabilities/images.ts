@@ -55,10 +55,10 @@ export function alpineImage(packages: Record<string, string>, files: Files = {},
   );
 }
 
-export function imageOf(files: Files, layerId?: string) {
+export function imageOf(files: Files, layerId?: string, runtime?: object) {
   const content = tar(files);
   const rootfs = { type: 'layers', diff_ids: [layerId ?? sha256(content)] };
-  const config = Buffer.from(JSON.stringify({ architecture: 'amd64', os: 'linux', rootfs }));
+  const config = Buffer.from(JSON.stringify({ architecture: 'amd64', os: 'linux', config: runtime, rootfs }));
   const layer = gzipSync(content);
   const fields = {
     config: describe('application/vnd.oci.image.config.v1+json', config),

@@ -16,7 +16,7 @@ type Bucket = Map<string, Bucket | string>;
 
 const PAGE = 4096;
 const HEADER = 16;
-const [LEAF, META, FREELIST] = [0x02, 0x04, 0x10];
+const [BRANCH, LEAF, META, FREELIST] = [0x01, 0x02, 0x04, 0x10];
 
 /** The files of Trivy's `db` folder. */
 export function databaseFiles(advisories: Advisory[], updatedAt: string, nextUpdate = updatedAt) {
@@ -68,7 +68,7 @@ const uint32s = (...values: number[]) => Buffer.from(new Uint32Array(values).buf
 const uint64s = (...values: (number | bigint)[]) =>
   Buffer.from(new BigUint64Array(values.map(BigInt)).buffer);
 
-/** Two meta pages, an empty free list, and one leaf for each bucket, however long. */
+/** Two meta pages, an empty free list, and one leaf for each bucket, however long. The root branches, as a real one does. */
 function boltFile(root: Bucket): Buffer {
   const leaves: Buffer[] = [];
   let nextPage = 3;
@@ -91,7 +91,16 @@ function boltFile(root: Bucket): Buffer {
     nextPage += leaves.at(-1)!.length / PAGE;
     return id;
   }
-  const rootPage = writeLeaf(root);
+  const names = [...root.keys()].sort();
+  const children = names.map((name, position) => {
+    const offset = (names.length - position) * 16 + names.slice(0, position).join('').length;
+    return Buffer.concat([
+      uint32s(offset, name.length),
+      uint64s(writeLeaf(new Map([[name, root.get(name)!]]))),
+    ]);
+  });
+  const rootPage = nextPage++;
+  leaves.push(page(rootPage, BRANCH, names.length, ...children, Buffer.from(names.join(''))));
   const metas = [0, 1].map((id) => {
     const fields = Buffer.concat([uint32s(0xed0cdaed, 2, PAGE, 0), uint64s(rootPage, 0, 2, nextPage, id)]);
     return page(id, META, 0, fields, uint64s(fnv1a(fields)));
