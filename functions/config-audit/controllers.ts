@@ -24,7 +24,7 @@ import { isEnabled, readSettings } from './settings.ts';
 
 /** What `configAudit` takes. */
 export interface ConfigAuditOptions {
-  /** Checks of your own, which run beside the bundled ones. */
+  /** Checks of your own, which run beside the bundled ones. One with a bundled check's ID replaces it. */
   checks?: readonly Check[];
   /** Where the settings are read. Default: `process.env`. */
   env?: Record<string, string | undefined>;

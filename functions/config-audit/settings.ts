@@ -44,11 +44,17 @@ function guarded(check: Check): Check {
   return { ...defineCheck(check), run: (object) => check.run(structuredClone(object)) };
 }
 
-export function readSettings(env: Environment, added: readonly Check[]): Settings {
-  const all = [...BUILT_IN_CHECKS, ...added.map(guarded)];
-  const ids = all.map(({ id }) => canonicalId(id));
+/** A user's check replaces the bundled one of its ID, so that bundling another check breaks no program. */
+function withBundled(own: Check[]): Check[] {
+  const ids = own.map(({ id }) => canonicalId(id));
   const repeated = ids.find((id, position) => ids.indexOf(id) !== position);
-  if (repeated) throw new TypeError(`Two checks have the ID ${repeated}. Give yours another.`);
+  if (repeated) throw new TypeError(`Two of your checks have the ID ${repeated}`);
+  return [...BUILT_IN_CHECKS.filter(({ id }) => !ids.includes(canonicalId(id))), ...own];
+}
+
+export function readSettings(env: Environment, added: readonly Check[]): Settings {
+  const all = withBundled(added.map(guarded));
+  const ids = all.map(({ id }) => canonicalId(id));
 
   function known(given: string): string {
     const id = canonicalId(given);

@@ -11,7 +11,8 @@ import type { Settings } from '../settings.ts';
 /** How one check fared in the whole cluster. */
 export interface Tally {
   check: Check;
-  examined: number;
+  /** Whether the cluster has an object that the check is for, even an exempt one. */
+  hasObjects: boolean;
   failed: number;
   /** The first that failed. A target is the `NAMESPACE/NAME` of the object's own report. */
   examples: { target: string; messages: string[] }[];
@@ -47,15 +48,16 @@ export async function takeCensus(
     (check) => ids.has(canonicalId(check.id)) && kinds.some((kind) => isCountable(check, kind)),
   );
   const tallies = new Map<Check, Tally>(
-    checks.map((check) => [check, { check, examined: 0, failed: 0, examples: [] }]),
+    checks.map((check) => [check, { check, hasObjects: false, failed: 0, examples: [] }]),
   );
 
   function count(object: Stored, deployment: Stored | undefined): void {
     const { name, namespace = '' } = object.metadata;
-    for (const check of checksFor({ ...settings, checks }, object, deployment).checks) {
+    const { checks: applied, spared } = checksFor({ ...settings, checks }, object, deployment);
+    for (const check of [...applied, ...spared]) tallies.get(check)!.hasObjects = true;
+    for (const check of applied) {
       const tally = tallies.get(check)!;
       const { messages } = outcomeOf(check, object);
-      tally.examined++;
       if (messages.length > 0 && ++tally.failed <= MOST_EXAMPLES)
         tally.examples.push({ target: `${namespace}/${reportName(object.kind, name)}`, messages });
     }

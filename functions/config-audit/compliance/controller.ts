@@ -27,6 +27,8 @@ const CRON = '0 */6 * * *';
 /** After a census the key rests, so that counting takes at most a twentieth of one worker's time. */
 const REST_FACTOR = 20;
 const SHORTEST_REST_MS = 2000;
+/** A census writes nothing. Without a timeout, a long one would show as stuck, and a full worker would interrupt it. */
+const TIMEOUT_MS = 600_000;
 
 type Report = Stored<ComplianceReport>;
 
@@ -64,6 +66,7 @@ function holds(stored: unknown, wanted: unknown): boolean {
 }
 
 async function record(ctx: Context, report: Report, results: Results): Promise<void> {
+  // JSON leaves out what is undefined, as the stored status does, and null removes a detail that is no longer wanted.
   const wanted = JSON.parse(
     JSON.stringify({ ...results, detailReport: results.detailReport ?? null }),
   ) as Results;
@@ -129,6 +132,7 @@ export function complianceController(
   return defineController({
     name: 'config-audit-compliance',
     ...options,
+    timeout: TIMEOUT_MS,
     watches: [on(ClusterComplianceReport, { map: () => [KEY] }), ...audits],
     reads: kinds,
     writes: [allowing(ClusterComplianceReport, 'create', 'patch', 'delete', 'status')],

@@ -37,7 +37,7 @@ function verdictOn(control: Control, census: Census): Verdict {
   const missing = ids.filter((id) => !census.has(id));
   if (missing.length > 0) return undecided(`These checks are not counted here: ${missing.join(', ')}`);
   const { defaultStatus = 'PASS' } = control;
-  if (defaultStatus === 'PASS' || tallies.some(({ examined }) => examined > 0))
+  if (defaultStatus === 'PASS' || tallies.some(({ hasObjects }) => hasObjects))
     return { control, tallies, status: 'PASS', totalFail };
   const reason = 'The cluster has no object of the kind that this control asks for';
   return defaultStatus === 'WARN'

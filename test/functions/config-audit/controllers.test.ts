@@ -1,6 +1,15 @@
 import { rm } from 'node:fs/promises';
 import { Redis } from 'ioredis';
-import { ConfigMap, Deployment, Pod, ReplicaSet, Role, RoleBinding, ServiceAccount } from 'longshore';
+import {
+  ConfigMap,
+  Deployment,
+  LimitRange,
+  Pod,
+  ReplicaSet,
+  Role,
+  RoleBinding,
+  ServiceAccount,
+} from 'longshore';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import examples from '../../../functions/config-audit/examples.ts';
 import { configAudit, definePodCheck } from '../../../functions/config-audit/library.ts';
@@ -14,7 +23,10 @@ import {
   spareName,
 } from '../../../functions/reports/index.ts';
 import { BacklogReader } from '../../../worker/gateway/backlog.ts';
+import { startService } from '../../../worker/manager/service.ts';
+import { Metrics } from '../../../worker/model/metrics.ts';
 import type { Admin } from '../../support/admin.ts';
+import { ADMIN_TOKEN, ApiProbe } from '../../support/api.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { writeExamples } from '../../support/doc-examples.ts';
 import { installForeignCrds } from '../../support/foreign-crds.ts';
@@ -321,6 +333,31 @@ describe('in a whole cluster', () => {
     expect(await counted('high')).toBe(high);
     expect(await app.writes()).toHaveLength(writes);
   });
+
+  // It comes last, since stopping the service closes the fleet that the others share.
+  it("finds a check through the API in each of its ID's spellings, with its container and remedy", async () => {
+    const init = hardenedContainer('init');
+    init.securityContext.readOnlyRootFilesystem = false;
+    await admin.create(workload('Pod', 'shop/spelled', hardenedPod({ initContainers: [init] })));
+    await written('shop/pod-spelled');
+    await app.settled();
+    const runtime = { ...app.runtime, metrics: new Metrics() };
+    const service = await startService(runtime, { host: '127.0.0.1', port: 0 }, () => [], undefined, {
+      apiToken: ADMIN_TOKEN,
+    });
+    onTestFinished(() => service.stop());
+    const call = (await ApiProbe.open(service.url)).as(ADMIN_TOKEN);
+    for (const id of ['KSV014', 'KSV-0014', 'avd-ksv-0014']) {
+      const { items } = (await call(`GET /findings/occurrences?id=${id}`)).body;
+      expect(
+        items.find(({ subject }) => subject.name === 'spelled'),
+        id,
+      ).toMatchObject({
+        parts: [{ name: 'init' }],
+        findings: [{ id: 'KSV014', remedy: expect.stringContaining('readOnlyRootFilesystem') }],
+      });
+    }
+  });
 });
 
 it("follows changed settings, and leaves another operator's reports alone where it has no business", async () => {
@@ -440,7 +477,7 @@ it("moves a role's report to its RBAC assessment, and keeps it until that CRD is
   expect(await counted('medium')).toBe(0);
 });
 
-it("keeps compliance reports under trivy-operator's CRD", async () => {
+it("keeps compliance reports under trivy-operator's CRD, and then under its own", async () => {
   onTestFinished(() => harness.reset());
   const [BASELINE, NSA] = ['k8s-pss-baseline-0.1', 'k8s-nsa-1.0'];
   await installForeignCrds(admin, 'trivy-operator', [ClusterComplianceReport]);
@@ -469,11 +506,13 @@ it("keeps compliance reports under trivy-operator's CRD", async () => {
     standard(BASELINE, [control('2', 'AVD-KSV-0008')], { 'app.kubernetes.io/name': 'trivy-operator' }),
   );
   for (const name of ['web', 'spared']) await admin.create(workload('Pod', `counted/${name}`, risky()));
+  const limits = [{ type: 'PersistentVolumeClaim', max: { storage: '1Gi' } }];
+  await admin.create(LimitRange.of({ metadata: { namespace: 'counted', name: 'spared' }, spec: { limits } }));
   await addNamespace('uncounted');
   await admin.create(workload('Pod', 'uncounted/web', risky()));
   await start({
     OPERATOR_TARGET_NAMESPACES: 'counted',
-    LONGSHORE_CONFIG_AUDIT_EXEMPT: 'counted/Pod/spared',
+    LONGSHORE_CONFIG_AUDIT_EXEMPT: 'counted/*/spared',
     LONGSHORE_CONFIG_AUDIT_DISABLE: 'KSV026',
     LONGSHORE_CONFIG_AUDIT_STANDARDS: `${NSA},${BASELINE}`,
   });
@@ -491,7 +530,7 @@ it("keeps compliance reports under trivy-operator's CRD", async () => {
   expect(status.detailReport.results[10]).toMatchObject({ status: 'WARN', checks: [{ success: false }] });
   await expect
     .poll(() => totals(NSA))
-    .toMatchObject({ '1.4': 1, '1.5': 0, '3.0': undefined, '4.0': 1, '7.0': undefined });
+    .toMatchObject({ '1.4': 1, '1.5': 0, '3.0': undefined, '4.0': 1, '4.1': 0, '7.0': undefined });
   expect((await get(NSA)).status).toMatchObject({ summaryReport: { undecidedCount: 11 } });
   expect((await admin.list(ClusterComplianceReport)).map(({ metadata }) => metadata.name)).toEqual([
     NSA,
@@ -507,10 +546,12 @@ it("keeps compliance reports under trivy-operator's CRD", async () => {
   expect((await get('own')).spec).toEqual(own.spec);
   expect((await app.writes()).slice(before).map(({ name }) => name)).toEqual(['own']);
 
+  await admin.apply(ClusterComplianceReport.crd());
   await admin.patch(ClusterComplianceReport, BASELINE, { spec: { reportType: 'summary' } });
   await admin.delete(ClusterComplianceReport, NSA);
   await admin.delete(Pod, 'counted/web');
   await expect.poll(() => totals(BASELINE)).toMatchObject({ 2: 0 });
   await expect.poll(() => totals(NSA)).toMatchObject({ '1.4': 0 });
   expect((await get(BASELINE)).status.detailReport).toBeUndefined();
+  await expect.poll(async () => (await get('own')).status.detailReport.results[0].status).toBe('PASS');
 });

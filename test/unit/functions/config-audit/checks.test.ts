@@ -108,8 +108,14 @@ describe('checks', () => {
     expect(() => defineCheck(own(fields))).toThrow(cause);
   });
 
-  it('are refused with a taken ID, or a kind that has the name of another', () => {
-    expect(() => configAudit({ env: {}, checks: [own({ id: 'ksv-0001' })] })).toThrow('the ID KSV001');
+  it('replace the bundled check of the same ID', () => {
+    const { checks } = settingsOf({}, [own({ id: 'KSV-0121' })]);
+    expect(checks.map(({ id }) => id).filter((id) => id.endsWith('121'))).toEqual(['KSV-0121']);
+  });
+
+  it('are refused with a repeated ID, or a kind that has the name of another', () => {
+    const twins = [own({ id: 'ksv-0001' }), own({ id: 'KSV001' })];
+    expect(() => configAudit({ env: {}, checks: twins })).toThrow('the ID KSV001');
     const knative = defineKind({ ...Service, group: 'serving.knative.dev' });
     expect(() => configAudit({ env: {}, checks: [own({ kinds: [knative] })] })).toThrow(
       'cannot tell a Service',
@@ -145,7 +151,7 @@ it.each([
   [1000, undefined],
 ])('a compliance report of %i failing controls details %s failures of each', (length, shown) => {
   const examples = Array(10).fill({ target: 'a', messages: Array(10).fill('a'.repeat(300)) });
-  const census = new Map([['OWN1', { check: own(), examined: 99, failed: 50, examples }]]);
+  const census = new Map([['OWN1', { check: own(), hasObjects: true, failed: 50, examples }]]);
   const controls = Array(length).fill({ id: '1', checks: [{ id: 'own1' }] });
   const { summaryReport, detailReport } = resultsOf(
     { reportType: 'all', compliance: { controls } } as any,
@@ -153,6 +159,13 @@ it.each([
   );
   expect(detailReport?.results[0].checks.length).toBe(shown);
   expect(summaryReport.controlCheck[0].totalFail).toBe(50);
+});
+
+it('lets the census of a big cluster take minutes without counting as stuck', () => {
+  const compliance: any = configAudit({ env: {} }).find(
+    ({ name }: any) => name === 'config-audit-compliance',
+  );
+  expect(compliance.timeout).toBeGreaterThan(60_000);
 });
 
 describe('settings', () => {
