@@ -11,7 +11,10 @@ import { databaseFiles } from '../../functions/vulnerabilities/trivy-database.ts
 const [address, folder] = process.argv.slice(2);
 const [hostname, port] = address.split(':');
 
-const image = alpineImage({ musl: '1.2.4-r0', zlib: '1.3.1-r0' });
+const image = alpineImage(
+  { musl: '1.2.4-r0', zlib: '1.3.1-r0' },
+  { 'app/.env': `TOKEN=ghp_${'a1B2'.repeat(9)}\n` },
+);
 const advisories = [
   { id: 'CVE-2024-0001', name: 'musl', fixed: '1.2.5-r0', severity: 'HIGH' },
   { id: 'CVE-2024-0002', name: 'zlib', fixed: '1.3.1-r0', severity: 'CRITICAL' },

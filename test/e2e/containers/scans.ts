@@ -98,6 +98,11 @@ export function testScans(host: () => Host): void {
       vulnerabilities: [{ vulnerabilityID: 'CVE-2024-0001', resource: 'musl', severity: 'HIGH' }],
     });
 
+    await shop.kubectl('wait', '--for=create', WAIT, 'exposedsecrets/pod-web-web');
+    const exposed = await shop.get('exposedsecrets/pod-web-web');
+    expect(exposed.report.secrets).toMatchObject([{ target: '/app/.env', ruleID: 'github-pat' }]);
+    expect(JSON.stringify(exposed)).not.toContain('ghp_');
+
     await scans.kubectl('wait', '--for=create', WAIT, 'ciskubebenchreport/host');
     const { metadata, report } = await scans.get('ciskubebenchreport/host');
     const { total_pass: passCount, total_fail: failCount } = JSON.parse(recordedLog('worker')).Controls[0];
