@@ -2,7 +2,7 @@ import { type Environment, parseFlag, parseList, readSetting } from 'longshore';
 import { parseNamespacePatterns, readScope, type Scope } from '../reports/index.ts';
 import { type Check, defineCheck } from './check.ts';
 import { BUILT_IN_CHECKS } from './checks/index.ts';
-import { STANDARDS } from './compliance/standards.ts';
+import { STANDARDS } from './standards.ts';
 import { ALL, type Exemption, type ExemptionRules, parseExemption } from './exemptions.ts';
 import { canonicalId } from './ids.ts';
 

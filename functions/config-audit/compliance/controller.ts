@@ -17,7 +17,7 @@ import { ClusterComplianceReport, isOurs, timestamp } from '../../reports/index.
 import type { Settings } from '../settings.ts';
 import { takeCensus, UNCOVERED } from './census.ts';
 import { checksOf, type Results, resultsOf } from './results.ts';
-import { type ComplianceReport, STANDARDS } from './standards.ts';
+import { type ComplianceReport, STANDARDS } from '../standards.ts';
 
 const KEY = { name: 'standards' };
 const labels = { 'app.kubernetes.io/managed-by': 'longshore' };

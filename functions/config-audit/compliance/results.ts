@@ -3,7 +3,7 @@ import type { Control } from '../../reports/index.ts';
 import { canonicalId } from '../ids.ts';
 import { resultOf } from '../report.ts';
 import { type Census, MOST_EXAMPLES, type Tally } from './census.ts';
-import type { ComplianceReport } from './standards.ts';
+import type { ComplianceReport } from '../standards.ts';
 
 type Status = NonNullable<ComplianceReport['status']>;
 type Detail = NonNullable<Status['detailReport']>;

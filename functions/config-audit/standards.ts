@@ -1,6 +1,6 @@
 // The bundled standards. Their IDs, and the IDs and severities of their controls, are those of trivy-operator's chart.
 import type { ObjectOf } from 'longshore';
-import type { ClusterComplianceReport, Control } from '../../reports/index.ts';
+import type { ClusterComplianceReport, Control } from '../reports/index.ts';
 
 export type ComplianceReport = ObjectOf<typeof ClusterComplianceReport>;
 export type Standard = ComplianceReport['spec']['compliance'];
