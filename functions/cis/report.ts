@@ -61,10 +61,11 @@ export function findingsOf(sections: CisSection[]): Finding[] {
   return sections.flatMap(({ version, tests }) =>
     tests
       .flatMap(({ results }) => results.filter(({ status }) => status === 'FAIL'))
-      .map(({ test_number, test_desc }) => ({
+      .map(({ test_number, test_desc, remediation }) => ({
         id: `CIS-${test_number}`,
         severity: 'unknown' as const,
         detail: version ? `${version}: ${test_desc}` : test_desc,
+        remedy: remediation,
       })),
   );
 }

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { logTail, parseOutput } from '../../../../functions/cis/output.ts';
+import { findingsOf } from '../../../../functions/cis/report.ts';
 import { benchLog, check, COMMAND_LINE, recordedLog, section } from '../../../support/kube-bench.ts';
 
 describe('a result that means nothing', () => {
@@ -39,6 +40,13 @@ describe("kube-bench's output", () => {
   const sections = [section('1', ['PASS', 'FAIL']), section('4', ['WARN', 'INFO', 'FAIL'])];
   const current = JSON.stringify({ Controls: sections, Totals: {} });
   const pretty = JSON.stringify({ Controls: sections, Totals: {} }, null, 2);
+
+  test('gives a finding with its remedy for each failed check', () => {
+    const failed = sections.map(({ tests }) => tests[0].results.find(({ status }) => status === 'FAIL'));
+    expect(findingsOf(parseOutput(current))).toMatchObject(
+      failed.map((result) => ({ id: `CIS-${result.test_number}`, remedy: result.remediation })),
+    );
+  });
 
   test('is cut down to the fields of a report', () => {
     const [first] = parseOutput(current);
