@@ -4,6 +4,7 @@ import { API, API_CLIENT } from '../manager/settings/api.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
 import {
   CLUSTER,
+  DEPLOYED,
   DRAIN,
   FUNCTIONS,
   IDENTITY,
@@ -20,8 +21,10 @@ import { boolean, oneOf, verbatim } from '../sdk/parsers.ts';
 
 const INSTALLATION = { ...FUNCTIONS, ...CLUSTER, ...FLEET };
 
+const PROCESS = { ...FUNCTIONS, ...DEPLOYED, ...CLUSTER, ...FLEET };
+
 export const RUN = {
-  ...INSTALLATION,
+  ...PROCESS,
   ...WATCHER,
   ...POOL,
   ...WEBHOOKS,
@@ -30,9 +33,9 @@ export const RUN = {
   ...API,
   ...LOG,
 };
-export const WATCH = { ...INSTALLATION, ...WATCHER, ...LISTENER, ...LOG };
-export const WORK = { ...INSTALLATION, ...POOL, ...DRAIN, ...LISTENER, ...LOG };
-export const SERVE = { ...INSTALLATION, ...WEBHOOKS, ...LISTENER, ...TRIGGERS, ...API, ...LOG };
+export const WATCH = { ...PROCESS, ...WATCHER, ...LISTENER, ...LOG };
+export const WORK = { ...PROCESS, ...POOL, ...DRAIN, ...LISTENER, ...LOG };
+export const SERVE = { ...PROCESS, ...WEBHOOKS, ...LISTENER, ...TRIGGERS, ...API, ...LOG };
 
 export const PLAN = {
   ...INSTALLATION,

@@ -76,6 +76,15 @@ export const FUNCTIONS = {
   },
 } satisfies SettingTable;
 
+export const DEPLOYED = {
+  deployedFunctions: {
+    flag: '--deployed-functions <on|off>',
+    variable: 'LONGSHORE_DEPLOYED_FUNCTIONS',
+    help: 'also run the functions of `longshore deploy`; unless given, on, but off in a dedicated worker or with --pool-credentials',
+    parse: (text) => oneOf('on', 'off')(text) === 'on',
+  },
+} satisfies SettingTable;
+
 export const CLUSTER = {
   kubeconfig: {
     flag: '--kubeconfig <path>',
