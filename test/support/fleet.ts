@@ -85,6 +85,9 @@ export async function startFleetRig({
       await hub.reset();
       await Promise.all([...secrets].map((key) => hub.admin.delete(Secret, key)));
       secrets.clear();
+      const labelSelector = 'longshore.dev/secret-type=settings';
+      for (const { metadata } of await hub.admin.list(Secret, { labelSelector }))
+        await hub.admin.delete(Secret, `${metadata.namespace}/${metadata.name}`);
     },
     async stop() {
       await hub.stop();

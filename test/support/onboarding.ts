@@ -13,8 +13,10 @@ import { SYSTEM_NAMESPACE } from './harness.ts';
 import note from './note-function.ts';
 
 /** A hub and a member as their administrator sees them, with the contexts `hub` and `east`. */
-export async function startOnboarding() {
-  const rig = await startFleetRig({ apiServerFlags: ['--service-account-max-token-expiration=9000h'] });
+export async function startOnboarding(maxTokenLifetime = '9000h') {
+  const rig = await startFleetRig({
+    apiServerFlags: [`--service-account-max-token-expiration=${maxTokenLifetime}`],
+  });
   const member = rig.members[0]!;
   const kubeconfig = join(rig.plane.directory, 'both.kubeconfig');
   const accessOf = ({ plane }: MemberPlane) => ({ ...plane, token: plane.adminToken });

@@ -11,9 +11,12 @@ import { Secret } from '../sdk/builtin.ts';
 import { isDnsLabel, isDnsSubdomain } from '../sdk/names.ts';
 import { selectorProblem } from '../sdk/selector.ts';
 
-/** Its value is `cluster`, `context` or `pool-credentials`. */
+/** Its value is `cluster`, `context`, `settings` or `pool-credentials`. */
 export const TYPE_LABEL = 'longshore.dev/secret-type';
 export const MODE_ANNOTATION = 'longshore.dev/mode';
+export const NAMESPACES_ANNOTATION = 'longshore.dev/namespaces';
+/** As the value of that annotation, it lifts a confinement. */
+export const ALL_NAMESPACES = '*';
 /** Names the cluster that a `context` or `pool-credentials` Secret is about. */
 export const CLUSTER_ANNOTATION = 'longshore.dev/cluster';
 
@@ -113,7 +116,8 @@ export function readMode({ annotations }: ObjectMeta): { mode: Mode; problem?: s
 
 /** Throws for an annotation that is wrong. `otherNamespaces` is a comma list that applies without the annotation. */
 export function readOptions(metadata: ObjectMeta, otherNamespaces?: string): MemberOptions {
-  const listed = annotationOf(metadata, 'namespaces') ?? otherNamespaces;
+  const own = annotationOf(metadata, 'namespaces');
+  const listed = own === undefined || own === ALL_NAMESPACES ? otherNamespaces : own;
   const figures = Object.entries({ rate: 'rate', burst: 'burst', inFlight: 'in-flight' }).flatMap(
     ([key, name]) => {
       const text = annotationOf(metadata, name);

@@ -27,6 +27,7 @@ import { HubProvider, PoolProvider, type ProvidedCluster } from './providers.ts'
 import type { Decision } from './records.ts';
 import { HubRegistry } from './registry.ts';
 import type { HubDeps } from './sources.ts';
+import { writeAccessOf } from './write-access.ts';
 
 /**
  * The changes within this time are applied together. Each pass goes over all registrations, so a large fleet gathers
@@ -36,7 +37,7 @@ const BATCH = { leastMs: 10, mostMs: 2000, factor: 10 };
 /** Lets the roles stop their own requests first, so that a removal logs no failure. */
 const CLOSE_DELAY_MS = 2000;
 
-export interface LiveFleetOptions extends Omit<HubDeps, 'signal' | 'changed'> {
+export interface LiveFleetOptions extends Omit<HubDeps, 'signal' | 'changed' | 'mayWrite'> {
   /** The namespace of a pool's own Secrets, if it may not read the registrations. */
   poolCredentials: string | undefined;
   /** A digest of the settings that decide membership. */
@@ -80,7 +81,13 @@ export class LiveFleet extends SimpleFleet {
     super(home, [], hexDigest(undefined, settings));
     this.#options = options;
     this.#homeConnection = { client: home.client, revision: homeAccess.revision, limits: hexDigest(limits) };
-    const deps = { ...options, signal: this.#closing.signal, changed: () => this.#changed() };
+    const { signal } = this.#closing;
+    const deps = {
+      ...options,
+      signal,
+      changed: () => this.#changed(),
+      mayWrite: writeAccessOf(home.client, signal),
+    };
     setMaxListeners(0, deps.signal);
     this.#provider = poolCredentials ? new PoolProvider(deps, poolCredentials) : new HubProvider(deps);
     if (this.#provider instanceof HubProvider) this.registry = new HubRegistry(this, this.#provider, deps);

@@ -80,8 +80,10 @@ export class HubProvider {
       (each) => {
         const { key, access } = each.spec;
         const decision = decisionOf(each, [recorded.get(key), last.get(key)]);
-        const informer = specs.get(each.spec)!;
-        return { ...each, decision, access, heardAt: informer.heardAt, reread: () => informer.relist() };
+        const informers = specs.get(each.spec)!;
+        const heardAt = Math.max(...informers.map((informer) => informer.heardAt));
+        const reread = (): void => informers.forEach((informer) => informer.relist());
+        return { ...each, decision, access, heardAt, reread };
       },
     );
     this.#verifyAndRecord();

@@ -27,6 +27,7 @@ import {
   readProfileChoice,
   TYPE_LABEL,
 } from './cluster-secret.ts';
+import type { Settings } from './kept-settings.ts';
 import type { Profiles } from './profiles.ts';
 
 const MAX_PROBLEM_LENGTH = 400;
@@ -82,6 +83,12 @@ export interface RegistrationSpec extends SpecMetadata {
   createdAt: string;
   /** Undefined if it cannot be read. */
   access: ClusterAccess | undefined;
+  /** What `withSettings` reads again. A kubeconfig's cluster has none. */
+  stated?: {
+    metadata: Stored['metadata'];
+    argoNamespaces: string | undefined;
+    accessProblem: string | undefined;
+  };
 }
 
 /** Cluster API puts its label on CA keys and bootstrap data too, so only the metadata of those is asked for. */
@@ -108,10 +115,14 @@ export async function readSpec(
   secret: Stored<Secret>,
   policy: AccessPolicy,
 ): Promise<RegistrationSpec> {
-  const { uid, namespace = '', creationTimestamp = '' } = secret.metadata;
+  const { uid, name, namespace = '', resourceVersion, labels, creationTimestamp = '' } = secret.metadata;
   const ref = { tenant: namespace, name: nameOf(source, secret) };
   const argoNamespaces = (source === 'argocd' && dataOf(secret, 'namespaces')?.trim()) || undefined;
-  const metadata = await readMetadata(secret.metadata, argoNamespaces);
+  const own = Object.entries(secret.metadata.annotations ?? {}).filter(([key]) =>
+    key.startsWith('longshore.dev/'),
+  );
+  const stated = { uid, name, namespace, resourceVersion, labels, annotations: Object.fromEntries(own) };
+  const metadata = readMetadata(stated, argoNamespaces);
   const access = await attempt(() => readAccess(source, secret, ref, policy));
   return {
     ...metadata,
@@ -122,17 +133,25 @@ export async function readSpec(
     createdAt: creationTimestamp,
     access: access.value,
     problem: joinProblems(metadata.problem, access.problem),
+    stated: { metadata: stated, argoNamespaces, accessProblem: access.problem },
   };
 }
 
-export async function readMetadata(
-  metadata: Stored['metadata'],
-  otherNamespaces?: string,
-): Promise<SpecMetadata> {
+/** The spec with the labels and annotations of its settings Secret, wherever its own Secret has none. */
+export function withSettings(spec: RegistrationSpec, settings: Settings | undefined): RegistrationSpec {
+  if (!spec.stated || !settings) return spec;
+  const { metadata: own, argoNamespaces, accessProblem } = spec.stated;
+  const labels = { ...settings.labels, ...own.labels };
+  const annotations = { ...settings.annotations, ...own.annotations };
+  const metadata = readMetadata({ ...own, labels, annotations }, argoNamespaces);
+  return { ...spec, ...metadata, problem: joinProblems(metadata.problem, accessProblem) };
+}
+
+export function readMetadata(metadata: Stored['metadata'], otherNamespaces?: string): SpecMetadata {
   const { mode, problem } = readMode(metadata);
-  const options = await attempt(() => readOptions(metadata, otherNamespaces));
-  const labels = await attempt(() => readLabels(metadata));
-  const grants = await attempt(() => readGrants(metadata));
+  const options = attemptNow(() => readOptions(metadata, otherNamespaces));
+  const labels = attemptNow(() => readLabels(metadata));
+  const grants = attemptNow(() => readGrants(metadata));
   return {
     secret: { name: metadata.name, uid: metadata.uid, version: metadata.resourceVersion },
     mode,
@@ -208,11 +227,21 @@ export async function attempt<T>(step: () => T | Promise<T>): Promise<Attempted<
   try {
     return { value: await step() };
   } catch (error) {
-    const message = messageOf(error);
-    return {
-      problem: message.length > MAX_PROBLEM_LENGTH ? `${message.slice(0, MAX_PROBLEM_LENGTH)}…` : message,
-    };
+    return { problem: problemOf(error) };
   }
+}
+
+function attemptNow<T>(step: () => T): Attempted<T> {
+  try {
+    return { value: step() };
+  } catch (error) {
+    return { problem: problemOf(error) };
+  }
+}
+
+export function problemOf(error: unknown): string {
+  const message = messageOf(error);
+  return message.length > MAX_PROBLEM_LENGTH ? `${message.slice(0, MAX_PROBLEM_LENGTH)}…` : message;
 }
 
 export function joinProblems(...problems: (string | undefined)[]): string | undefined {

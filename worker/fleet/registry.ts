@@ -30,6 +30,7 @@ import {
   overlaps,
   type Resolution,
 } from './conflicts.ts';
+import { forgetSettings, keepSettings } from './kept-settings.ts';
 import { readSpec, type RegistrationSpec } from './registration.ts';
 import { waitWhile, whenKnown } from './members.ts';
 import type { HubProvider } from './providers.ts';
@@ -67,6 +68,7 @@ export class HubRegistry implements Registry {
     await this.#checkConflicts(spec, spec.access.config);
     const request = { method: 'POST', namespace: spec.ref.tenant, body: secret } as const;
     const created = await this.#request(request).catch((error) => refuseCreation(error, spec.ref));
+    await keepSettings(this.#fleet.home.client, created.metadata);
     return this.#shown(spec.ref, created);
   }
 
@@ -82,11 +84,12 @@ export class HubRegistry implements Registry {
         if (!isApiError(error, 404, 409)) throw error;
       },
     );
+    await forgetSettings(this.#fleet.home.client, { namespace: ref.tenant, name: ref.name });
     await this.#until(() => this.#find(ref)?.key !== key);
   }
 
   async setMode(ref: ClusterRef, mode: Mode): Promise<Registration> {
-    const { secret } = await this.#specOf(ref);
+    const { secret, source } = await this.#specOf(ref);
     const request = modeRequest(ref, secret, mode);
     const written = await this.#request(request).catch((error) => {
       if (secret) throw isApiError(error, 404, 409, 422) ? missing(ref) : error;
@@ -100,6 +103,7 @@ export class HubRegistry implements Registry {
         `modes are kept in the hub's namespace ${ref.tenant}; create it first`,
       );
     });
+    if (source !== 'kubeconfig') await keepSettings(this.#fleet.home.client, written.metadata);
     return this.#shown(ref, written);
   }
 

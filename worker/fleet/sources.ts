@@ -5,13 +5,13 @@ import { stat } from 'node:fs/promises';
 import { delimiter } from 'node:path';
 import { Informer, type Transform } from '../../infra/kube/informer.ts';
 import { readKubeconfig, selectContext } from '../../infra/kube/kubeconfig.ts';
-import type { Collection, ResourceType } from '../../infra/kube/types.ts';
+import type { Collection, ResourceType, Stored } from '../../infra/kube/types.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster } from '../model/cluster.ts';
-import { Secret } from '../sdk/builtin.ts';
-import { CLUSTER_ANNOTATION, TYPE_LABEL } from './cluster-secret.ts';
+import { CLUSTER_ANNOTATION } from './cluster-secret.ts';
+import { isOfContext, keyText, SettingsKeeper, settingsKeyOf, settingsSecretsIn } from './kept-settings.ts';
 import {
   accessOf,
   type AccessPolicy,
@@ -27,7 +27,9 @@ import {
   type SecretSource,
   type SpecMetadata,
   withLastGood,
+  withSettings,
 } from './registration.ts';
+import type { MayWrite } from './write-access.ts';
 
 const POLL_MS = 500;
 const HUB_LABEL = 'longshore.dev/hub';
@@ -62,7 +64,10 @@ export interface HubDeps {
   signal: AbortSignal;
   /** Has the fleet read its provider again soon. */
   changed: () => void;
+  mayWrite: MayWrite;
 }
+
+type SourcedSpec = [RegistrationSpec, Pick<Informer<unknown>, 'heardAt' | 'relist'>[]];
 
 export function hubInformer<T>(
   { home, log, signal, changed }: HubDeps,
@@ -87,8 +92,11 @@ export function hubInformer<T>(
 export class Sources {
   readonly #deps: HubDeps;
   readonly #secrets: Informer<RegistrationSpec>[];
-  /** The Secrets without credentials that hold the mode and options of the kubeconfig's clusters. */
-  readonly #contextSecrets: Informer<SpecMetadata & { cluster: string }>;
+  /** The settings Secrets, by the namespace that is watched. */
+  readonly #settings: Map<string | undefined, Informer<Stored['metadata']>>;
+  readonly #keeper: SettingsKeeper;
+  /** The last spec of each Secret, by key, with what it was made from. */
+  #secretSpecs = new Map<string, { own: RegistrationSpec; inputs: string; spec: RegistrationSpec }>();
   /** The kubeconfig's contexts by name. Undefined without `--all-contexts`, and until the first read. */
   #contexts: Map<string, Attempted<ClusterAccess>> | undefined;
   /** The last specs of the kubeconfig's clusters, by key. */
@@ -98,49 +106,95 @@ export class Sources {
     const { home, systemNamespace, sources, tenants, allContexts, policy, signal } = deps;
     this.#deps = deps;
     const namespaces = tenants ? [...new Set([systemNamespace, ...tenants])] : [undefined];
+    this.#keeper = new SettingsKeeper(deps);
     this.#secrets = sources.flatMap((source) =>
       namespaces.map((namespace) =>
-        hubInformer<RegistrationSpec>(deps, collectionOf(source, namespace), async (object, previous) => {
+        hubInformer(deps, collectionOf(source, namespace), async (object) => {
           const secret = await fetchSecret(home.client, source, object, signal);
-          return secret && withLastGood(await readSpec(source, secret, policy), previous);
+          if (!secret) return undefined;
+          const spec = await readSpec(source, secret, policy);
+          this.#keeper.note(secret.metadata);
+          return spec;
         }),
       ),
     );
-    this.#contextSecrets = hubInformer(deps, contextSecretsIn(systemNamespace), async ({ metadata }) => ({
-      ...(await readMetadata(metadata)),
-      cluster: metadata.annotations?.[CLUSTER_ANNOTATION] ?? metadata.name,
-    }));
+    this.#settings = new Map(
+      (sources.length > 0 ? namespaces : [systemNamespace]).map((namespace) => [
+        namespace,
+        hubInformer<Stored['metadata']>(deps, settingsSecretsIn(namespace), ({ metadata }) => ({
+          ...metadata,
+          managedFields: undefined,
+        })),
+      ]),
+    );
     if (allContexts !== undefined) void this.#pollKubeconfig(allContexts);
   }
 
   /** A listed tenant whose namespace or Role is gone must not hold up the others. */
   unready(): string | undefined {
-    const needed = this.#secrets.filter(
+    const needed = [...this.#settings.values(), ...this.#secrets].filter(
       ({ isForbidden, collection }) => !(isForbidden && collection.namespace),
     );
-    const reason = [this.#contextSecrets, ...needed].find(({ unready }) => unready)?.unready;
+    const reason = [this.#settingsOf(this.#deps.systemNamespace), ...needed].find(
+      ({ unready }) => unready,
+    )?.unready;
     const lacksContexts = this.#deps.allContexts !== undefined && !this.#contexts;
     return reason ?? (lacksContexts ? 'reading the kubeconfig' : undefined);
   }
 
   /** Whether a tenant's Secrets cannot be read just now, so that its specs may be out of date. */
   isStale(tenant: string): boolean {
-    return [this.#contextSecrets, ...this.#secrets].some(
+    return [...this.#settings.values(), ...this.#secrets].some(
       ({ problem, collection }) => problem !== undefined && (collection.namespace ?? tenant) === tenant,
     );
   }
 
-  /** Every spec, with the informer that its mode and options come from. */
-  read(): Map<RegistrationSpec, Pick<Informer<unknown>, 'heardAt' | 'relist'>> {
-    const { home, homeAccess } = this.#deps;
+  /** Every spec, with the informers that its mode and options come from. */
+  read(): Map<RegistrationSpec, SourcedSpec[1]> {
+    const { home, homeAccess, systemNamespace } = this.#deps;
     const contexts = new Map(this.#contexts);
-    const own = [this.#contextSpec(home.name, this.#hubAccess(contexts.get(homeAccess.config.name)), true)];
+    const system = this.#settingsOf(systemNamespace);
+    const ofContexts = system
+      .values()
+      .filter((each) => each.namespace === systemNamespace && isOfContext(each));
+    const hubAccess = this.#hubAccess(contexts.get(homeAccess.config.name));
+    const own = [this.#contextSpec(home.name, hubAccess, true, ofContexts)];
     contexts.delete(homeAccess.config.name);
-    for (const [name, access] of contexts) own.push(this.#contextSpec(name, access, false));
+    for (const [name, access] of contexts) own.push(this.#contextSpec(name, access, false, ofContexts));
     this.#contextSpecs = new Map(own.map((spec) => [spec.key, spec]));
-    const specs: ReturnType<Sources['read']> = new Map(own.map((spec) => [spec, this.#contextSecrets]));
-    for (const informer of this.#secrets) for (const spec of informer.values()) specs.set(spec, informer);
-    return specs;
+    return new Map([...own.map((spec): SourcedSpec => [spec, [system]]), ...this.#readSecrets()]);
+  }
+
+  #readSecrets(): SourcedSpec[] {
+    const all = [...this.#settings.values()].flatMap((informer) => informer.values());
+    const stored = new Map(all.map((metadata) => [keyText(metadata), metadata]));
+    // A tenant's clusters wait for its settings, which may pause them.
+    const found = this.#secrets.flatMap((informer) => {
+      const settings = this.#settings.get(informer.collection.namespace)!;
+      return settings.unready
+        ? []
+        : informer.values().map((spec): SourcedSpec => [spec, [informer, settings]]);
+    });
+    this.#keeper.sync(new Set(found.map(([{ stated }]) => keyText(stated!.metadata))), stored);
+    const last = this.#secretSpecs;
+    this.#secretSpecs = new Map();
+    return found.map(([own, informers]) => {
+      const { metadata } = own.stated!;
+      const kept = stored.get(keyText(settingsKeyOf(metadata)));
+      const pending = this.#keeper.pendingOf(metadata);
+      const inputs = JSON.stringify([kept?.uid, kept?.resourceVersion, pending]);
+      let known = last.get(own.key);
+      if (known?.own !== own || known.inputs !== inputs) {
+        const settings = { labels: kept?.labels, annotations: { ...kept?.annotations, ...pending } };
+        known = { own, inputs, spec: withLastGood(withSettings(own, settings), known?.spec) };
+      }
+      this.#secretSpecs.set(own.key, known);
+      return [known.spec, informers];
+    });
+  }
+
+  #settingsOf(tenant: string): Informer<Stored['metadata']> {
+    return (this.#settings.get(tenant) ?? this.#settings.get(undefined))!;
   }
 
   /** The hub takes new credentials and a new CA from the file, but stays at the address that this process began with. */
@@ -150,12 +204,17 @@ export class Sources {
     return { value, problem: "the hub's context now names another cluster; restart Longshore to move there" };
   }
 
-  #contextSpec(name: string, access: Attempted<ClusterAccess>, isHub: boolean): RegistrationSpec {
+  #contextSpec(
+    name: string,
+    access: Attempted<ClusterAccess>,
+    isHub: boolean,
+    secrets: Stored['metadata'][],
+  ): RegistrationSpec {
     const { systemNamespace: tenant, home, homeAccess } = this.#deps;
-    const [metadata = DEFAULTS] = this.#contextSecrets
-      .values()
-      .filter(({ cluster }) => cluster === name)
-      .sort((a, b) => (a.secret!.name < b.secret!.name ? -1 : 1));
+    const [secret] = secrets
+      .filter((each) => (each.annotations?.[CLUSTER_ANNOTATION] ?? each.name) === name)
+      .sort((a, b) => (a.name < b.name ? -1 : 1));
+    const metadata = secret ? readMetadata(secret) : DEFAULTS;
     const key = isHub ? 'hub' : `context ${name}`;
     const problem = joinProblems(access.problem, metadata.problem);
     const spec = withLastGood(
@@ -199,10 +258,6 @@ export class Sources {
       await pause(POLL_MS, signal);
     }
   }
-}
-
-export function contextSecretsIn(namespace: string): Collection {
-  return { type: Secret, namespace, labelSelector: `${TYPE_LABEL}=context`, metadataOnly: true };
 }
 
 async function readContexts(paths: string): Promise<Map<string, Attempted<ClusterAccess>>> {

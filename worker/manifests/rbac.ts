@@ -220,9 +220,9 @@ function hubGrants(
   ];
   if (sources.length === 0) return grants;
   const verbs = [
-    ...forApi('patch'),
+    ...forApi('create', 'patch'),
     ...(sources.includes('capi') ? ['get'] : []),
-    ...(sources.includes('longshore') ? forApi('create', 'delete') : []),
+    ...(sources.includes('longshore') ? forApi('delete') : []),
   ];
   return [
     ...grants,

@@ -11,7 +11,7 @@ test('with --tenants, Secrets are allowed in those namespaces alone', () => {
       ),
   );
   expect(roles).toEqual([
-    ['argocd', ['list', 'watch', 'patch']],
+    ['argocd', ['list', 'watch', 'create', 'patch']],
     ['system', ['list', 'watch', 'create', 'patch']],
   ]);
 });

@@ -1,8 +1,10 @@
 // The `cluster` commands: their operands and what they print. They work directly on the hub, with the user's own
 // access, and so need no running Longshore.
 import { unlessForbidden } from '../../../infra/kube/reads.ts';
-import type { KubeObject } from '../../../infra/kube/types.ts';
-import { modeRequest, readMode } from '../../fleet/cluster-secret.ts';
+import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { modeRequest } from '../../fleet/cluster-secret.ts';
+import { keepSettings } from '../../fleet/kept-settings.ts';
+import { readMetadata } from '../../fleet/registration.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { grantsOf } from '../../manifests/policy-rules.ts';
@@ -28,6 +30,7 @@ import {
   readRegistered,
   type RegisteredCluster,
   removeCluster,
+  SETTINGS_NOT_KEPT,
 } from '../../tools/onboarding/hub.ts';
 import { proposeHub } from '../../tools/onboarding/init.ts';
 import type { AddProposal, AddRequest } from '../../tools/onboarding/proposal.ts';
@@ -129,8 +132,10 @@ export function modeSetter(mode: Mode): (given: Given, operands: string[]) => Pr
     const cluster = await findNamed(hub, name, settings);
     const ref = cluster?.ref ?? refOf(name, settings);
     if (!cluster && !(await mayBeContext(hub, ref, settings.kubeconfig))) throw notRegistered(name);
-    await hub.client.request(modeRequest(ref, cluster?.secret?.metadata, mode));
+    const written = await hub.client.request<Stored>(modeRequest(ref, cluster?.secret?.metadata, mode));
     await show(`${refText(ref)} is ${cluster?.mode === mode ? 'still' : 'now'} ${MODE_WORDS[mode]}.\n`);
+    if (cluster && cluster.source !== 'kubeconfig' && !(await keepSettings(hub.client, written.metadata)))
+      await show(`Warning: ${SETTINGS_NOT_KEPT}.\n`);
     if (!cluster)
       await show('That holds for a Longshore with --hub or --all-contexts that knows it by this name.\n');
   };
@@ -194,8 +199,10 @@ function formatPreview({ proposal, inMember, inHub }: AddPreview): string {
 function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult): string {
   const { proposal, secret, token, previousBoundSecret, changes } = added;
   const { account, spec, endpoint, previous, isMoving, registration } = proposal;
-  const { mode } = readMode(secret.metadata);
-  const scope = spec.namespaces ? `in ${spec.namespaces.join(', ')}` : 'in all namespaces';
+  const annotations = { ...proposal.settings?.annotations, ...secret.metadata.annotations };
+  const { mode, options } = readMetadata({ ...secret.metadata, annotations });
+  const namespaces = spec.namespaces ?? options?.namespaces;
+  const scope = namespaces ? `in ${namespaces.join(', ')}` : 'in all namespaces';
   const verb = isMoving ? 'Moved' : previous ? 'Updated' : 'Registered';
   const lifetime = token?.expiresAt
     ? `${describeExpiry(token.expiresAt)}. Nothing renews it: run this command again before then`

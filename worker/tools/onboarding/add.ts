@@ -13,6 +13,7 @@ import { parseUntrusted, vetKubeconfig } from '../../../infra/kube/untrusted-kub
 import { ConnectionError } from '../../../infra/net/errors.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
+import { keepSettings } from '../../fleet/kept-settings.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import { USER_AGENT } from '../../model/release.ts';
@@ -39,12 +40,12 @@ import {
   BOUND_SECRET_ANNOTATION,
   CLUSTER_UID_ANNOTATION,
   type Hub,
+  SETTINGS_NOT_KEPT,
 } from './hub.ts';
 import { type AddProposal, type AddRequest, type MemberAccess, propose } from './proposal.ts';
 
 /** Each run replaces these annotations, and keeps the others. */
 const REPLACED_ANNOTATIONS = [
-  'longshore.dev/namespaces',
   'longshore.dev/profile',
   'longshore.dev/profile-parameters',
   // This one would hold a copy of the old token.
@@ -150,6 +151,8 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
     );
     [isTokenInUse, hubState] = [true, 'The cluster is registered, and only the tidying up failed.'];
     if (boundSecret) onChange(`created ${describeObject(boundSecret)}, which the token is bound to`);
+    if (!proposal.pool && !(await keepSettings(hub.client, secret.metadata)))
+      warnings.push(SETTINGS_NOT_KEPT);
 
     await account.narrow(rbac, spec, onChange);
     // A process that is cut off from the hub still uses the previous token.

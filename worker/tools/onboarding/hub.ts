@@ -14,10 +14,17 @@ import {
   fetchSecret,
   readSpec,
   type SecretSource,
+  withSettings,
 } from '../../fleet/registration.ts';
+import {
+  forgetSettings,
+  isOfContext,
+  keyText,
+  settingsKeyOf,
+  settingsSecretsIn,
+} from '../../fleet/kept-settings.ts';
 import { Profiles } from '../../fleet/profiles.ts';
 import { type Decision, type FleetRecord, recordOf, recordsOf } from '../../fleet/records.ts';
-import { contextSecretsIn } from '../../fleet/sources.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
 import type { InstallationIdentity } from '../../manifests/admission.ts';
 import { type ClusterRef, type ClusterTraits, refText, type Registration } from '../../model/cluster.ts';
@@ -31,6 +38,9 @@ export const ACCOUNT_ANNOTATION = 'onboarding.longshore.dev/account';
 export const BOUND_SECRET_ANNOTATION = 'onboarding.longshore.dev/token-secret';
 /** On a registration: the uid of the member's kube-system. */
 export const CLUSTER_UID_ANNOTATION = 'onboarding.longshore.dev/cluster-uid';
+
+export const SETTINGS_NOT_KEPT =
+  "You may not create or patch the tenant's Secrets, so until a running Longshore copies the settings, they are lost if this Secret is replaced";
 
 const ACCEPTANCE_TIMEOUT_MS = 5000;
 const ACCEPTANCE_POLL_MS = 250;
@@ -79,9 +89,14 @@ async function readRecords(hub: Hub): Promise<FleetRecord[]> {
 
 /** The clusters of one tenant, or of all. Of two with one name the older comes first, and is the one in use. */
 export async function readRegistered(hub: Hub, tenant: string | undefined): Promise<RegisteredCluster[]> {
+  const listed = await listAll(hub.client, settingsSecretsIn(tenant)).catch((error: unknown) => {
+    if (tenant || !isApiError(error, 403)) throw error;
+    throw new Error(`${error.message}. Name your tenant with --tenant`, { cause: error });
+  });
+  const settings = new Map(listed.map(({ metadata }) => [keyText(metadata), metadata]));
   const [records, ...bySource] = await Promise.all([
     readRecords(hub),
-    ...SOURCES.map((source) => readSource(hub.client, source, tenant)),
+    ...SOURCES.map((source) => readSource(hub.client, source, tenant, settings)),
   ]);
   const createdAt = ({ secret }: RegisteredCluster): string => secret?.metadata.creationTimestamp ?? '';
   const fromSecrets = bySource.flat().sort((a, b) => createdAt(a).localeCompare(createdAt(b)));
@@ -132,7 +147,7 @@ export async function awaitAcceptance(
   }
 }
 
-/** Deletes a cluster's registration, and returns the pools' Secrets for it, which stay in the hub. */
+/** Deletes a cluster's registration and its settings, and returns the pools' Secrets for it, which stay in the hub. */
 export async function removeCluster(
   { client }: Hub,
   { ref, source, secret }: RegisteredCluster,
@@ -149,6 +164,7 @@ export async function removeCluster(
   }).catch(unlessForbidden);
   const body = { preconditions: { uid: secret?.metadata.uid } };
   await client.request({ method: 'DELETE', type: Secret, namespace: ref.tenant, name: ref.name, body });
+  await forgetSettings(client, { namespace: ref.tenant, name: ref.name });
   return pools ?? [];
 }
 
@@ -156,11 +172,9 @@ async function readSource(
   client: KubeClient,
   source: SecretSource,
   tenant: string | undefined,
+  settings: ReadonlyMap<string, Stored['metadata']>,
 ): Promise<RegisteredCluster[]> {
-  const listed = await listAll(client, collectionOf(source, tenant)).catch((error: unknown) => {
-    if (tenant || !isApiError(error, 403)) throw error;
-    throw new Error(`${error.message}. Name your tenant with --tenant`, { cause: error });
-  });
+  const listed = await listAll(client, collectionOf(source, tenant));
   const clusters = listed.map(async (object): Promise<RegisteredCluster[]> => {
     const secret = await fetchSecret(client, source, object);
     if (!secret) return [];
@@ -170,7 +184,10 @@ async function readSource(
       entries.filter(([key]) => !key.startsWith('longshore.dev/profile')),
     );
     const plain = { ...secret, metadata: { ...secret.metadata, annotations } };
-    const { ref, mode, options, access } = await readSpec(source, plain, ANY_SERVER);
+    const { ref, mode, options, access } = withSettings(
+      await readSpec(source, plain, ANY_SERVER),
+      settings.get(keyText(settingsKeyOf(secret.metadata))),
+    );
     const { labels = {}, namespaces } = options ?? {};
     const config = access?.config;
     return [{ ref, source, server: config?.server, labels, namespaces, mode, secret, config }];
@@ -182,7 +199,8 @@ async function readSource(
 export async function readContexts(hub: Hub, read?: FleetRecord[]): Promise<RegisteredCluster[]> {
   const { client, systemNamespace: tenant } = hub;
   const records = read ?? (await readRecords(hub));
-  const secrets = (await listAll(client, contextSecretsIn(tenant))) as Stored<Secret>[];
+  const listed = (await listAll(client, settingsSecretsIn(tenant))) as Stored<Secret>[];
+  const secrets = listed.filter(({ metadata }) => isOfContext(metadata));
   const clusterOf = ({ metadata }: Stored): string =>
     metadata.annotations?.[CLUSTER_ANNOTATION] ?? metadata.name;
   const decisions = records.map(({ listing }) => listing).filter(({ source }) => source === 'kubeconfig');

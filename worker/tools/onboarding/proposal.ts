@@ -6,12 +6,15 @@ import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { readPem } from '../../../infra/kube/stored-credential.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
 import {
+  ALL_NAMESPACES,
   checked,
+  NAMESPACES_ANNOTATION,
   newRegistrationSchema,
   poolSecretName,
   readProfileChoice,
   TYPE_LABEL,
 } from '../../fleet/cluster-secret.ts';
+import { readSettingsOf, type Settings } from '../../fleet/kept-settings.ts';
 import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
@@ -65,6 +68,8 @@ export interface AddProposal {
   registration: Omit<NewRegistration, 'kubeconfig'>;
   /** The hub's Secret that is written over. */
   previous: Stored<Secret> | undefined;
+  /** The registration's settings Secret, which may have outlived an earlier registration. */
+  settings: Settings | undefined;
   /** Whether the name moves to another cluster. */
   isMoving: boolean;
   /** Whether the account's namespace is to be made. */
@@ -126,6 +131,13 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
     parameters: choice.profile === undefined ? undefined : choice.parameters,
   };
   checked(newRegistrationSchema, { ...registration, kubeconfig: '' });
+  const settings = pool
+    ? undefined
+    : await readSettingsOf(hub.client, { namespace: ref.tenant, name: ref.name });
+  const isConfined = [previous?.metadata, settings].some(
+    (each) => each?.annotations?.[NAMESPACES_ANNOTATION],
+  );
+  if (request.allNamespaces && isConfined) registration.namespaces = [ALL_NAMESPACES];
   const identity = { systemNamespace: namespace, serviceAccount: account.ref.name };
   const { namespaces, installCrds } = spec;
   const rbac = rbacOf(definitions, { ...identity, namespaces, installCrds, member: true });
@@ -155,6 +167,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
     clusterUid,
     registration,
     previous,
+    settings,
     isMoving,
     lacksNamespace: missing.includes(namespace),
     warnings,

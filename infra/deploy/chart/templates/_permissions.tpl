@@ -80,10 +80,9 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 - { in: {{ $tenants }}, apiGroups: [''], resources: [secrets], verbs: [{{ if has "capi" $sources }}get, {{ end }}list, watch] }
 - { in: {{ $system }}, apiGroups: [''], resources: [configmaps], verbs: [list, watch, create, update, delete] }
 - { in: ['*'], apiGroups: [''], resources: [namespaces], resourceNames: [kube-system], verbs: [get] }
-{{- /* Only the API changes registrations and checks tokens. */}}
+{{- /* Only a gateway changes registrations, keeps their settings, renews their tokens and checks callers' tokens. */}}
 {{- if has "gateway" $part.roles }}
-- { in: {{ $tenants }}, apiGroups: [''], resources: [secrets], verbs: [patch{{ if has "longshore" $sources }}, create, delete{{ end }}] }
-- { in: {{ $system }}, apiGroups: [''], resources: [secrets], verbs: [create] }
+- { in: {{ $tenants }}, apiGroups: [''], resources: [secrets], verbs: [create, patch{{ if has "longshore" $sources }}, delete{{ end }}] }
 - { in: ['*'], apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
 - { in: ['*'], apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
 {{- end }}
