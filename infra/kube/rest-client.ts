@@ -162,6 +162,13 @@ export class RestClient {
     }
   }
 
+  /** For a relay, whose own client decides what is tried again: one unthrottled attempt, and its answer of any status. */
+  async sendOnce(call: Omit<RestRequest, 'repeatable'>): Promise<HttpResponse> {
+    const [answer, credential] = await this.#attempt({ ...call, repeatable: false }, call.deadlineMs);
+    if (answer.status === 401) this.#endpoint.credentials.refused(credential);
+    return answer;
+  }
+
   async close(): Promise<void> {
     const reason = new Error(`The client of cluster ${this.#endpoint.config.name} is closed`);
     this.#closing.abort(reason);
@@ -241,8 +248,9 @@ export class RestClient {
     }
     const { config } = this.#endpoint;
     const dial = createDial(config, tls, this.timeouts.connect, this.closed);
-    this.#current = { tls, transport: new Transport(config.server, dial, this.timeouts.silence) };
-    return this.#current.transport;
+    const transport = new Transport(config.server, dial, this.timeouts.silence, config.relay !== undefined);
+    this.#current = { tls, transport };
+    return transport;
   }
 }
 

@@ -80,7 +80,7 @@ export interface ApiRequest {
    * Called last thing before the request goes on an open connection, after every wait (credentials, connecting,
    * a free connection, Retry-After) and again before each retry. If it throws, nothing is sent.
    */
-  beforeSend?: () => void;
+  beforeSend?: () => number | void;
   /** Withholds any part of a refusal that could quote the object. Always so for a write of a Secret. */
   hideValues?: boolean;
   /** The answer is returned as text, as for a log. */

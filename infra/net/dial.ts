@@ -11,6 +11,7 @@ import { Semaphore } from '../primitives/limiters.ts';
 import { onAbort, type Signal, unlessAborted } from '../primitives/waiting.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 import { addressOf, type HostPort, proxyAuthorization, proxyOf, type ProxyRoute } from './proxy.ts';
+import type { Relay } from './relay.ts';
 import { secureContextOf, type TlsIdentity } from './trust.ts';
 
 /** Resolves with a socket that is ready for the first byte of HTTP. `protocols` are offered in TLS. */
@@ -35,6 +36,10 @@ export interface AddressGuard {
 
 export interface DialRoute extends ProxyRoute {
   tlsServerName?: string;
+  /** The name that the server's certificate must have, if it is not the one that SNI carries. */
+  certificateName?: string;
+  /** Gives the connections in place of the server's address, which then only names it. */
+  relay?: Relay;
   insecureSkipTlsVerify?: boolean;
   guard?: AddressGuard;
 }
@@ -78,7 +83,8 @@ export function createDial(
   timeoutMs: number,
   closed: AbortSignal,
 ): Dial {
-  const { guard, insecureSkipTlsVerify: insecure } = config;
+  const { guard, relay, insecureSkipTlsVerify: insecure } = config;
+  if (relay) return (protocols) => relay(protocols, closed);
   const server = new URL(config.server);
   const { url: proxy, title, isOperators } = proxyOf(config) ?? {};
   const isTunnelled = proxy && !forwardingProxyOf(config);
@@ -111,7 +117,7 @@ export function createDial(
     const secure = connectTls({
       socket,
       secureContext: (serverContext ??= secureContextOf(tls, !tls.ca && !insecure)),
-      ...verifying(name),
+      ...verifying(name, config.certificateName),
       ALPNProtocols: protocols,
       rejectUnauthorized: !insecure,
     }).on('error', ignore);
@@ -218,10 +224,13 @@ async function tunnel(
 }
 
 /** SNI may not carry an IP address, but the certificate is checked against it all the same. */
-function verifying(name: string): { servername?: string; checkServerIdentity: typeof checkServerIdentity } {
+function verifying(
+  name: string,
+  certified = name,
+): { servername?: string; checkServerIdentity: typeof checkServerIdentity } {
   return {
     servername: isIP(name) ? undefined : name,
-    checkServerIdentity: (_host, certificate) => checkServerIdentity(name, certificate),
+    checkServerIdentity: (_host, certificate) => checkServerIdentity(certified, certificate),
   };
 }
 

@@ -17,8 +17,11 @@ export interface HttpRequest {
   /** A 200 with a longer body is not read to its end, and comes back as `isTooLong`. */
   maxBytes?: number | undefined;
   signal?: Signal;
-  /** Called on an open connection, with nothing awaited between it and the write. If it throws, nothing is sent. */
-  beforeSend?: () => void;
+  /**
+   * Called on an open connection, with nothing awaited between it and the write. If it throws, nothing is sent. It may
+   * return for how many milliseconds its verdict holds, after which a relay drops the request.
+   */
+  beforeSend?: () => number | void;
 }
 
 /** The body of a streamed response, such as a watch. */

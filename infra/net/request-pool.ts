@@ -9,9 +9,11 @@ import { onAbort } from '../primitives/waiting.ts';
 import type { Dial } from './dial.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 import { bodyStream, collect, type HttpRequest, type HttpResponse, IDLE_MS } from './exchange.ts';
+import { DEFAULT_VALIDITY_MS, EXPIRY_HEADER, UNSENT_HEADER } from './relay.ts';
 
 /** A connection is given up this long before the server says that it will close it. */
 const KEEP_ALIVE_MARGIN_MS = 1000;
+const MAX_REASON_LENGTH = 200;
 
 /** What `ClientRequest` offers to an agent. */
 interface AgentRequest extends Pick<ClientRequest, 'reusedSocket'> {
@@ -26,6 +28,8 @@ export class RequestPool {
   });
   /** Every open connection, and when it last received bytes. */
   private readonly heardAt = new Map<Socket, number>();
+  /** Only for connections to a relay: see relay.ts. */
+  private readonly openedAt: WeakMap<Socket, number> | undefined;
   /** The most recently used is last, and is used first, so that the others expire. */
   private idle: Socket[] = [];
   private expiry: NodeJS.Timeout | undefined;
@@ -35,7 +39,9 @@ export class RequestPool {
     private readonly server: string,
     private readonly dial: Dial,
     private readonly onSent: () => void,
+    isRelayed = false,
   ) {
+    if (isRelayed) this.openedAt = new WeakMap();
     this.host = new URL(server).host;
   }
 
@@ -48,7 +54,9 @@ export class RequestPool {
     const { method, path, headers, body, deadlineMs, maxBytes, signal } = outgoing;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
-      const sending = request({ agent: this.agent, method, path, headers: this.headerLines(headers) });
+      // Node writes a list of headers out at once, and a relay's requests get one more as they leave.
+      const given = this.openedAt ? { ...headers, host: this.host } : this.headerLines(headers);
+      const sending = request({ agent: this.agent, method, path, headers: given });
       let bytesBefore: number | undefined;
       let settled = false;
       const settle = (): void => {
@@ -78,7 +86,10 @@ export class RequestPool {
         if (settled) return;
         if (!socket.writable) return broke(new Error('the connection had closed'));
         try {
-          outgoing.beforeSend?.();
+          // The age is read first, so that a pause here shortens the request's life.
+          const ageMs = this.openedAt && performance.now() - this.openedAt.get(socket)!;
+          const validMs = outgoing.beforeSend?.() ?? DEFAULT_VALIDITY_MS;
+          if (ageMs !== undefined) sending.setHeader(EXPIRY_HEADER, Math.floor(ageMs + validMs));
         } catch (error) {
           return fail(error);
         }
@@ -88,6 +99,9 @@ export class RequestPool {
       });
       sending.on('response', (response) => {
         const { statusCode: status = 0, headers } = response;
+        const unsent = this.openedAt && headers[UNSENT_HEADER]?.toString().slice(0, MAX_REASON_LENGTH);
+        if (unsent)
+          return broke(new ConnectionError('unsent', `A request to ${this.server} was not sent: ${unsent}`));
         const seconds = /\btimeout=(\d+)/.exec(String(headers['keep-alive']))?.[1];
         if (seconds) this.idleMs = Math.min(IDLE_MS, Number(seconds) * 1000 - KEEP_ALIVE_MARGIN_MS);
         if (streamed && status === 200) {
@@ -140,6 +154,7 @@ export class RequestPool {
   }
 
   private track(socket: Socket): Socket {
+    this.openedAt?.set(socket, performance.now());
     this.heardAt.set(socket, performance.now());
     // A request emits this once it is done with the socket, which would keep it and its body in memory.
     socket.on('free', () => {

@@ -29,9 +29,10 @@ export class Transport {
     private readonly server: string,
     private readonly dial: Dial,
     private readonly silenceMs: number,
+    isRelayed = false,
   ) {
     this.speaksHttp2 = server.startsWith('https:');
-    this.pool = new RequestPool(server, dial, () => this.keepPinging());
+    this.pool = new RequestPool(server, dial, () => this.keepPinging(), isRelayed);
     this.http1Watches = new RequestPool(server, dial, () => {});
   }
 

@@ -58,10 +58,16 @@ export class Lock {
     return ageOf(this.confirmedAt) >= LOCAL_LIFE_MS;
   }
 
-  /** Throws unless a write may start now. It reads the clock, since timers do not run in a stopped process. */
-  check(): void {
+  /**
+   * Throws unless a write may start now, and gives the milliseconds for which that holds without a renewal. It reads the
+   * clock, since timers do not run in a stopped process.
+   */
+  check(): number {
     this.abortIfExpired();
     this.signal.throwIfAborted();
+    let oldestMs = ageOf(this.confirmedAt);
+    for (const { confirmedAt } of this.leases) oldestMs = Math.max(oldestMs, ageOf(confirmedAt));
+    return LOCAL_LIFE_MS - oldestMs;
   }
 
   abortIfExpired(): void {

@@ -45,8 +45,8 @@ export type Send = (request: WriteRequest, current?: Stored) => Promise<Stored>;
 /** The key's lock, as a run's writes need it. */
 interface WriteFence {
   readonly signal: Signal;
-  /** Throws unless a write may start now. */
-  check(): void;
+  /** Throws unless a write may start now. A lock that expires gives the milliseconds that it has left. */
+  check(): number | void;
 }
 
 export class WriteSender {
@@ -151,10 +151,10 @@ export class WriteSender {
       const message = `This worker has yet to learn the current registration of the cluster ${target.ref.name}`;
       throw new ClusterUnavailableError('Unusable', message);
     }
-    const beforeSend = (): void => {
-      this.fence(signal);
+    const beforeSend = (): number | void => {
+      const validMs = this.fence(signal);
       request.beforeSend?.();
-      if (this.fleet.member(target.id)?.mode === 'active') return;
+      if (this.fleet.member(target.id)?.mode === 'active') return validMs;
       throw new ClusterUnavailableError('Paused', `The cluster ${target.ref.name} takes no writes now`);
     };
     const result = await target.client.request({ ...request, signal, beforeSend });
@@ -174,9 +174,10 @@ export class WriteSender {
   }
 
   /** Writes stop when the lock is lost or the function's `signal` aborts, whichever comes first. */
-  private fence(signal: Signal): void {
-    this.lock.check();
+  private fence(signal: Signal): number | void {
+    const validMs = this.lock.check();
     signal.throwIfAborted();
+    return validMs;
   }
 
   private withhold(write: ShownWrite): void {
