@@ -42,6 +42,8 @@ export interface AccessOptions {
   server?: string;
   /** False leaves the CRDs out, and lets the account install them. */
   crds?: boolean;
+  /** Whether the account may register webhooks. Default: unless it has `namespaces`. */
+  webhooks?: boolean;
 }
 
 export type FleetRig = Awaited<ReturnType<typeof startFleetRig>>;
@@ -99,11 +101,11 @@ export async function startFleetRig({
 
 /** A new account in a member, with exactly a member's permissions. It registers nothing. */
 export async function createAccess({ plane, admin }: MemberPlane, options: AccessOptions) {
-  const { definitions, namespaces, server = plane.server, crds = true } = options;
+  const { definitions, namespaces, server = plane.server, crds = true, webhooks } = options;
   const serviceAccount = `member-${++accounts}`;
   const user = `system:serviceaccount:${SYSTEM_NAMESPACE}:${serviceAccount}`;
   const identity = { systemNamespace: SYSTEM_NAMESPACE, serviceAccount };
-  const rbac = rbacOf(definitions, { namespaces, ...identity, member: true, installCrds: !crds });
+  const rbac = rbacOf(definitions, { namespaces, ...identity, member: true, installCrds: !crds, webhooks });
   const local = definitions.filter((definition) => !(isController(definition) && definition.hubOnly));
   await ensureNamespaces(admin, [SYSTEM_NAMESPACE, ...(namespaces ?? [])]);
   for (const object of [...rbac, ...(crds ? crdsOf(local) : [])]) await admin.apply(object);

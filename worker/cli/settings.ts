@@ -16,7 +16,12 @@ import {
   TRIGGERS,
   WATCHER,
 } from '../manager/settings/settings.ts';
-import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS, WEBHOOKS } from '../manager/settings/webhooks.ts';
+import {
+  CERTIFICATE_SOURCE,
+  MEMBER_WEBHOOKS,
+  WEBHOOK_ADDRESS,
+  WEBHOOKS,
+} from '../manager/settings/webhooks.ts';
 import { boolean, oneOf, verbatim } from '../sdk/parsers.ts';
 
 const INSTALLATION = { ...FUNCTIONS, ...CLUSTER, ...FLEET };
@@ -61,6 +66,7 @@ export const PERMISSIONS = {
     help: 'print what Longshore needs in a member of a fleet, in place of its own cluster',
     parse: boolean,
   },
+  webhooks: MEMBER_WEBHOOKS,
   ...FLEET,
   webhookCertDir: CERTIFICATE_SOURCE.webhookCertDir,
 };

@@ -9,6 +9,9 @@ import {
 } from '../sdk/selector.ts';
 import type { Decision } from './records.ts';
 
+/** A controller, or by its name alone a definition that has only webhooks. */
+type Enabled = Pick<Controller, 'name'> & Partial<Pick<Controller, 'hubOnly' | 'for'>>;
+
 /** The names of the controllers that run in a cluster. */
 export type Enablement = (
   cluster: Pick<Decision, 'ref' | 'source' | 'labels' | 'isHub' | 'isFirst'>,
@@ -19,7 +22,7 @@ export type Enablement = (
  * wins, and one with no rule runs everywhere.
  */
 export function enablementOf(
-  controllers: readonly Controller[],
+  controllers: readonly Enabled[],
   origins: ReadonlyMap<string, string>,
   rules: ReadonlyMap<string, LabelSelector>,
 ): Enablement {
@@ -31,7 +34,7 @@ export function enablementOf(
       'longshore.dev/name': ref.name,
       'longshore.dev/source': source,
     };
-    const runs = (controller: Controller): boolean => {
+    const runs = (controller: Enabled): boolean => {
       if (controller.hubOnly && !isHub) return false;
       // Registrations that share a cluster would each reconcile its cluster-scoped objects, so only the first does.
       if (controller.for?.namespaced === false && !isFirst) return false;

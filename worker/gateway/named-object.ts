@@ -4,17 +4,17 @@
 
 import { ApiError, isApiError } from '../../infra/kube/errors.ts';
 import { ListWatch } from '../../infra/kube/list-watch.ts';
-import { getObject } from '../../infra/kube/reads.ts';
+import { getObject, listAll } from '../../infra/kube/reads.ts';
 import { RepairBackoff } from '../../infra/kube/repairs.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Kind } from '../sdk/kind.ts';
 
 export class NamedObject<T extends KubeObject> {
-  private readonly ref: { type: Kind<T>; name: string; namespace: string | undefined };
+  protected readonly ref: { type: Kind<T>; name: string; namespace: string | undefined };
   private readonly repairs = new RepairBackoff();
 
   constructor(
-    private readonly client: KubeClient,
+    protected readonly client: KubeClient,
     type: Kind<T>,
     name: string,
     namespace?: string,
@@ -94,5 +94,19 @@ export class NamedObject<T extends KubeObject> {
     const result = await this.client.request<Stored<T>>({ ...this.ref, ...request });
     noteChange();
     return result;
+  }
+}
+
+/** For a role that may list the object's kind and not get it, as a hub's gateway may the Secrets of its namespace. */
+export class ListedObject<T extends KubeObject> extends NamedObject<T> {
+  override async read(signal: AbortSignal): Promise<Stored<T> | undefined> {
+    const { type, name, namespace } = this.ref;
+    const [found] = await listAll(this.client, {
+      type,
+      namespace,
+      fieldSelector: `metadata.name=${name}`,
+      signal,
+    });
+    return found as Stored<T> | undefined;
   }
 }

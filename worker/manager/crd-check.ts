@@ -9,6 +9,7 @@ import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { InstallationIdentity } from '../manifests/admission.ts';
 import { kindsOf } from '../manifests/crds.ts';
+import { memberCrd } from '../manifests/member-webhooks.ts';
 import { converts, crdName } from '../manifests/webhooks.ts';
 import type { Member } from '../model/cluster.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
@@ -31,6 +32,7 @@ export interface CrdOptions extends Partial<InstallationIdentity> {
 /** One CRD in one cluster. */
 interface CrdTask {
   member: Member;
+  resource: Resource;
   crd: CustomResourceDefinition;
   /** Set if it may be installed: the name of this installation. */
   installer: string | undefined;
@@ -45,19 +47,14 @@ export function startCrdCheck(
   { inMembers, installCrds, systemNamespace, serviceAccount }: CrdOptions = {},
 ): Role {
   const all = resources.map((resource) => ({
+    resource,
     crd: resource.crd(),
-    // A conversion webhook is served for the home cluster alone, and without it such a CRD would lose fields.
-    isInstallable: !converts(resource),
     users: controllers
       .filter(({ controller }) =>
         kindsOf(controller).filter(isResource).map(crdName).includes(crdName(resource)),
       )
       .map(({ controller }) => controller.name),
   }));
-  for (const { crd, isInstallable } of installCrds ? all : []) {
-    if (!isInstallable)
-      log.warn({ crd: crd.metadata.name }, 'A CRD with a conversion webhook is not installed');
-  }
   const started = new Map<string, { plan: string; stop: AbortController }>();
   const running = new WaitGroup();
 
@@ -76,9 +73,13 @@ export function startCrdCheck(
     const stop = new AbortController();
     setMaxListeners(0, stop.signal);
     started.set(id, { plan, stop });
-    for (const { crd, isInstallable } of wanted) {
+    for (const { resource, crd } of wanted) {
+      // In the home cluster, the address of a conversion webhook is the user's to give, with `manifests crds`.
+      const isInstallable = !(isHome && converts(resource));
+      if (installs && !isInstallable)
+        log.warn({ crd: crd.metadata.name }, 'A CRD with a conversion webhook is not installed');
       const installer = installs && isInstallable ? `${systemNamespace}:${serviceAccount}` : undefined;
-      void running.add(checkCrd({ member, crd, installer, log, signal: stop.signal }));
+      void running.add(checkCrd({ member, resource, crd, installer, log, signal: stop.signal }));
     }
   }
 
@@ -126,7 +127,7 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
   if (differences.length === 0 || isSomeoneElses(crd, installed)) return;
   if (installer && installed.metadata.annotations?.[INSTALLER_ANNOTATION] === installer) {
     try {
-      return await apply(task, installed.metadata.uid);
+      return await apply(task, installed);
     } catch (error) {
       // The apply is not forced, so a field that someone else has taken over stays theirs.
       if (!isApiError(error, 409)) throw error;
@@ -144,7 +145,10 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
 }
 
 /** Uses server-side apply, which RBAC can allow for one name, unlike a POST. */
-async function apply({ member, crd, installer, log, signal }: CrdTask, uid?: string): Promise<void> {
+async function apply(task: CrdTask, installed?: CustomResourceDefinition): Promise<void> {
+  const { member, resource, installer, log, signal } = task;
+  const crd = memberCrd(resource, installed);
+  const uid = installed?.metadata.uid;
   const { name, annotations } = crd.metadata;
   const metadata = {
     ...crd.metadata,

@@ -9,6 +9,7 @@ import type { KubeObject } from '../../infra/kube/types.ts';
 import { isMapping } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { admissionsOf, type Definition, isAdmission, isController } from '../manifests/crds.ts';
+import { enabledName } from '../manifests/member-webhooks.ts';
 import { fileOf } from '../model/release.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { checkAdmission } from '../sdk/admission-checks.ts';
@@ -31,7 +32,7 @@ export interface LoadedFunctions {
   controllers: LoadedController[];
   /** Everything that the modules export: controllers, admissions and resources. */
   definitions: Definition[];
-  /** The entry of `--functions` that each controller came from, by its name. */
+  /** The entry of `--functions` that each definition came from, by its `enabledName`. */
   origins: Map<string, string>;
 }
 
@@ -79,6 +80,7 @@ export async function loadFunctions(settings: SettingValues<typeof FUNCTIONS>): 
       loaded.definitions.push(...definitions);
       // This refuses a name that an earlier entry has taken.
       admissionsOf(loaded.definitions);
+      for (const each of definitions) if (!isController(each)) origins.set(enabledName(each), entry);
       for (const found of controllers) {
         const { name } = found.controller;
         const origin = origins.get(name);

@@ -14,6 +14,8 @@ import { Keyspaces } from '../fleet/keyspaces.ts';
 import { LiveFleet } from '../fleet/live-fleet.ts';
 import { Profiles } from '../fleet/profiles.ts';
 import { accessOf, type AccessPolicy } from '../fleet/registration.ts';
+import { type Definition, isController } from '../manifests/crds.ts';
+import { enabledName } from '../manifests/member-webhooks.ts';
 import type { Fleet } from '../model/cluster.ts';
 import type { Metrics } from '../model/metrics.ts';
 import type { LoadedController } from '../model/runtime.ts';
@@ -25,7 +27,9 @@ import { nameOf, type SettingValues } from './settings/settings.ts';
 /** What a fleet needs from the process that opens it. */
 export interface FleetDeps {
   controllers: LoadedController[];
-  /** The entry of `--functions` that each controller came from. */
+  /** Everything that the modules export, so that `--enable` covers their webhooks too. */
+  definitions?: readonly Definition[];
+  /** The entry of `--functions` that each definition came from. */
   origins?: ReadonlyMap<string, string>;
   log: Logger;
   metrics?: Metrics;
@@ -99,9 +103,14 @@ async function openPolicy({ allowedServers, credentialProfiles }: FleetSettings)
 /** Reads `--enable`. An unknown name is refused, since a typo would leave its function enabled everywhere. */
 export function enablementFor(
   { enable = new Map() }: FleetSettings,
-  { controllers, origins = new Map() }: Pick<FleetDeps, 'controllers' | 'origins'>,
+  {
+    controllers,
+    definitions: all = [],
+    origins = new Map(),
+  }: Pick<FleetDeps, 'controllers' | 'definitions' | 'origins'>,
 ): Enablement {
-  const definitions = controllers.map(({ controller }) => controller);
+  const hooks = all.filter((each) => !isController(each)).map((each) => ({ name: enabledName(each) }));
+  const definitions = [...controllers.map(({ controller }) => controller), ...hooks];
   const known = new Set([...origins.values(), ...definitions.map(({ name }) => name)]);
   const unknown = [...enable.keys()].find((name) => !known.has(name));
   if (unknown === undefined) return enablementOf(definitions, origins, enable);

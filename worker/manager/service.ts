@@ -68,7 +68,13 @@ export async function startService(
   ]);
   const options: ListenerOptions = {
     probes,
-    api: api && redis && { token: api.apiToken, audience: api.apiAudience, version: VERSION },
+    api: api &&
+      redis && {
+        token: api.apiToken,
+        audience: api.apiAudience,
+        version: VERSION,
+        webhooksOf: (member) => (phase ? undefined : webhooks?.statusOf(member)),
+      },
     tls: api && (await tlsOf(api)),
   };
   const listener = await listen(LISTENER.listen, address, DEFAULT_LISTEN, (at) =>

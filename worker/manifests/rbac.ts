@@ -14,6 +14,7 @@ import type { Kind } from '../sdk/kind.ts';
 import type { Resource } from '../sdk/resource.ts';
 import { admissionNeeds, admissionVerbsOf, type InstallationIdentity } from './admission.ts';
 import { type Definition, isAdmission, isController, resourcesOf } from './crds.ts';
+import { definitionsInMember } from './member-webhooks.ts';
 import { mirrorNeeds, type Need, needsOf, onKind, remoteNeeds, scheduleNeeds } from './needs.ts';
 import { covers, policyRules, type RbacGrant } from './policy-rules.ts';
 import {
@@ -35,8 +36,13 @@ export interface RbacOptions {
   /** The webhooks' certificate comes from files, so no Secret is needed. */
   certificateFiles?: boolean;
   installCrds?: boolean | undefined;
-  /** For a member of a fleet, which has no webhooks and no hub-only controllers. */
+  /** For a member of a fleet, which has no hub-only controllers. */
   member?: boolean | undefined;
+  /**
+   * Whether a member may have webhooks. Whoever writes a configuration can intercept any write in the cluster, so the
+   * default is true only without `namespaces`.
+   */
+  webhooks?: boolean | undefined;
   /** For the hub of a fleet. A pool with its own credentials gets the ServiceAccount `NAME-NAMESPACE`. */
   hub?: HubAccess | undefined;
   /** Narrows the permissions to those without which this pod cannot work. */
@@ -140,8 +146,9 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   if (hub?.pool) return needs;
   if (!member && watches) needs.push(...scheduleNeeds(controllers));
   if (!member && (pod?.servesWebhooks ?? true)) needs.push(...webhookNeeds(definitions, options));
+  if (member && (options.webhooks ?? !namespaces)) needs.push(...memberWebhookNeeds(definitions, options));
   if (options.installCrds && watches) {
-    const installed = resources.filter((resource) => !converts(resource));
+    const installed = resources.filter((resource) => member || !converts(resource));
     needs.push(...onCrds(installed, ['get', 'create', 'patch']));
   }
   // The needs that follow are optional, so an installation that otherwise needs only Roles goes without them.
@@ -175,12 +182,28 @@ function webhookNeeds(
 ): Need[] {
   const keep = ['get', 'watch', ...(options.pod ? [] : ['create']), 'patch'];
   const verbs = admissionVerbsOf(definitions);
-  const needsSecret = hasWebhooks(definitions) && !options.certificateFiles;
+  const needsSecret = hasWebhooks(definitions) && !options.certificateFiles && !options.member;
   return [
     ...verbs.flatMap((verb) => onNamed(CONFIGURATION_KINDS[verb], configurationName(options), keep)),
     ...admissionNeeds(definitions),
     ...onCrds(resourcesOf(definitions).filter(converts), ['get', 'watch', 'patch']),
     ...(needsSecret ? onNamed(Secret, secretName(options), keep) : []),
+  ];
+}
+
+/** The configurations are named after the account, and are deleted with its ClusterRole, which owns them. */
+function memberWebhookNeeds(
+  definitions: readonly Definition[],
+  options: RbacOptions & InstallationIdentity,
+): Need[] {
+  const enabled = definitionsInMember(definitions, options.namespaces !== undefined, () => true);
+  const role = `${options.systemNamespace}:${options.serviceAccount}`;
+  return [
+    ...webhookNeeds(enabled, options),
+    ...(hasWebhooks(enabled) ? onNamed(ClusterRole, role, ['get']) : []),
+    ...Object.values(CONFIGURATION_KINDS).flatMap((kind) =>
+      onNamed(kind, configurationName(options), ['get', 'delete']),
+    ),
   ];
 }
 

@@ -1,5 +1,7 @@
 // Derives the webhook configurations and conversion settings from the definitions. The gateway registers the
 // same objects that `manifests webhooks` prints.
+import type { OwnerReference } from '../../infra/kube/types.ts';
+import { memberConfigurationName } from '../model/member-webhooks.ts';
 import {
   type CustomResourceDefinition,
   MutatingWebhookConfiguration,
@@ -36,14 +38,31 @@ export interface WebhookRegistration extends AdmissionScope {
   certManager?: string;
   /** PEM. */
   bundle?: string;
+  /** Set in a member of a fleet, where the identity is that of Longshore's account there. */
+  member?: MemberRegistration;
 }
 
-export function configurationName({ serviceAccount, systemNamespace }: InstallationIdentity): string {
-  return `${serviceAccount}.${systemNamespace}.longshore.dev`;
+interface MemberRegistration {
+  /** The path at which this member calls a webhook. */
+  signed(path: string): string;
+  /** False keeps working what is registered, and adds nothing. */
+  adds: boolean;
+  /** Since when this replica has wanted the same there, in epoch milliseconds. */
+  startedAt: number;
+  owner: OwnerReference | undefined;
+}
+
+export function configurationName(identity: InstallationIdentity & { member?: unknown }): string {
+  if (identity.member) return memberConfigurationName(identity);
+  return `${identity.serviceAccount}.${identity.systemNamespace}.longshore.dev`;
 }
 
 export function secretName({ serviceAccount }: Pick<InstallationIdentity, 'serviceAccount'>): string {
   return `${serviceAccount}-webhook-tls`;
+}
+
+export function memberSecretName({ serviceAccount }: Pick<InstallationIdentity, 'serviceAccount'>): string {
+  return `${serviceAccount}-member-webhook-tls`;
 }
 
 export function crdName({ plural, group }: Resource): string {
@@ -108,9 +127,10 @@ export function registeredCrd(
 }
 
 function clientConfigOf(
-  path: string,
-  { address, systemNamespace, bundle }: WebhookRegistration,
+  unsigned: string,
+  { address, systemNamespace, bundle, member }: WebhookRegistration,
 ): ClientConfig {
+  const path = member?.signed(unsigned) ?? unsigned;
   return {
     ...('url' in address
       ? { url: address.url + path }

@@ -1,6 +1,6 @@
 // The types of webhooks: a resource's own admission and conversion, and admission for any kind.
 import type { KubeObject } from '../../infra/kube/types.ts';
-import type { Log, Reader } from './context.ts';
+import type { ClusterInfo, Log, Reader } from './context.ts';
 import type { Kind } from './kind.ts';
 import type { LabelSelector } from './selector.ts';
 
@@ -14,6 +14,8 @@ export interface UserInfo {
 
 /** What every webhook function gets. */
 export interface HookContext {
+  /** The cluster whose API server asks. */
+  readonly cluster: ClusterInfo;
   readonly log: Log;
   /** Aborted when the time is up, or the API server has stopped waiting. */
   readonly signal: AbortSignal;

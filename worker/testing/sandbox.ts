@@ -184,6 +184,7 @@ async function start(
       namespaces,
       crds,
       isMember: name !== undefined,
+      hub: name === undefined && wanted.length > 0 ? { sources: [] } : undefined,
     });
     const member = memberOf(await openCluster({ kubeconfig, namespaces, clusterName: name }), rest);
     teardown.add(() => member.client.close());
@@ -197,7 +198,7 @@ async function start(
     .map((controller) => ({ controller, version: 'sandbox' }));
   const grants = controllers.map(({ controller }) => controller.name);
   const runs = (name: string): boolean =>
-    controllers.some(({ controller }) => controller.name === name && !controller.hubOnly);
+    !controllers.some(({ controller }) => controller.name === name && controller.hubOnly);
   const clusters = [home];
   for (const [index, [name, { tenant = DEFAULT_TENANT, labels = {} }]] of wanted.entries()) {
     await home.handle.apply(Namespace.of({ metadata: { name: tenant } }));

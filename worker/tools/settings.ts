@@ -14,7 +14,7 @@ import {
   TRIGGERS,
   WATCHER,
 } from '../manager/settings/settings.ts';
-import { CERTIFICATE_SOURCE, WEBHOOK_ADDRESS } from '../manager/settings/webhooks.ts';
+import { CERTIFICATE_SOURCE, MEMBER_WEBHOOKS, WEBHOOK_ADDRESS } from '../manager/settings/webhooks.ts';
 import type { ClusterRef } from '../model/cluster.ts';
 import {
   boolean,
@@ -231,6 +231,7 @@ export const CLUSTER_ADD = {
     parse: boolean,
   },
   installCrds: { ...FLEET.installCrds, help: 'allow a watcher that has --install-crds to install them' },
+  webhooks: MEMBER_WEBHOOKS,
   tokenLifetime: {
     flag: '--token-lifetime <duration>',
     variable: 'LONGSHORE_MEMBER_TOKEN_LIFETIME',

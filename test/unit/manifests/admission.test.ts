@@ -71,7 +71,7 @@ test('a module exports admissions alone or beside resources, under names of thei
   expect(() => definitionsOf({ name: 'plain', validate }, 'it')).toThrow('for must be a kind');
 });
 
-test('the gateway may read what is declared and what an indirect write affects, and a member nothing', () => {
+test('the gateway may read what is declared and what an indirect write affects, in a member only with webhooks', () => {
   const readsLive = [Namespace, inNamespace(ConfigMap, 'a')];
   const definitions = [policy({ readsLive }), policy({ name: 'other', for: Deployment })];
   const reads = (options: object) =>
@@ -88,6 +88,7 @@ test('the gateway may read what is declared and what an indirect write affects, 
     'b deployments get',
   ]);
   expect(reads({ member: true })).toEqual([]);
+  expect(reads({ member: true, webhooks: true })).toEqual(reads({}));
   expect(reads({ pod: { roles: ['worker'], servesWebhooks: false } })).toEqual([]);
   const { functions, definitions: described } = chartValuesOf(new Map([['./a.ts', definitions]]), true);
   expect(functions).toEqual(['policy']);

@@ -245,6 +245,7 @@ function formatRemoved({ ref, secret }: RegisteredCluster, pools: KubeObject[]):
   return lines([
     `Removed ${refText(ref)}. Nothing was deleted in the cluster.`,
     'What the functions made stays there, with its CRDs and finalizers, and is no longer kept up.',
+    'Its webhooks end: a running gateway deletes their configurations, and a CRD with a convert serves only its stored version.',
     accounts.length > 0
       ? `Its credentials still work: ServiceAccount ${accounts.join(', ')}. To revoke them:\n  ${revokeCommand(names)}`
       : 'Its credentials still work. They were not made by `cluster add`, so revoke them where they were issued.',

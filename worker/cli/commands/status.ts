@@ -37,12 +37,26 @@ function tableOr(nothing: string, headings: string[], rows: Cell[][]): string {
   return rows.length > 0 ? renderTable([headings, ...rows]) : `${nothing}\n`;
 }
 
+function webhookGapOf({ webhooks }: Cluster): string | null {
+  return webhooks?.problem ? `No webhooks: ${webhooks.problem}` : null;
+}
+
 function renderFleet(clusters: Cluster[]): string {
   const headings = ['TENANT', 'CLUSTER', 'MODE', 'HEALTH', 'STREAMS', 'DUE', 'RUNNING', 'FAILING', 'PROBLEM'];
   const rows = clusters.map((cluster) => {
     const { tenant, name, mode, health, counts, problem } = cluster;
     const { due, running, failing } = counts ?? {};
-    return [tenant, name, mode, health, streamsOf(cluster), due, running, failing, problem];
+    return [
+      tenant,
+      name,
+      mode,
+      health,
+      streamsOf(cluster),
+      due,
+      running,
+      failing,
+      problem ?? webhookGapOf(cluster),
+    ];
   });
   return tableOr('No clusters.', headings, rows);
 }
@@ -60,6 +74,7 @@ export function renderCluster(cluster: Cluster): string {
     ['Problem:', cluster.problem],
     ['Breaker:', cluster.breaker],
     ['Streams synced:', streamsOf(cluster)],
+    ...(cluster.webhooks ? [['Webhooks:', webhookGapOf(cluster) ?? 'registered']] : []),
   ]);
   const lanes = (cluster.lanes ?? []).map(({ controller, counts: { due, running, delayed, failing } }) => [
     controller,

@@ -10,7 +10,7 @@ import { BULL_BOARD_PATH, bullBoard, bullBoardRoutes } from './bull-board.ts';
 import { clusterRoutes } from './clusters.ts';
 import { HttpError, httpErrorOf } from './errors.ts';
 import { findingsRoutes } from './findings.ts';
-import { FleetData } from './fleet-data.ts';
+import { FleetData, type WebhooksOf } from './fleet-data.ts';
 import { HubReviews } from './hub-reviews.ts';
 import { keyRoutes, requeueRoute } from './keys.ts';
 import { overviewRoutes } from './overview.ts';
@@ -23,6 +23,8 @@ export interface ApiOptions {
   /** What hub tokens must be issued for. Default: the hub's own audience. */
   audience: string | undefined;
   version: string;
+  /** What this process's webhook role says of a member. */
+  webhooksOf?: WebhooksOf;
 }
 
 export interface Api {
@@ -35,11 +37,11 @@ export interface Api {
 
 export function createApi(
   runtime: Runtime,
-  { token, audience, version }: ApiOptions,
+  { token, audience, version, webhooksOf }: ApiOptions,
   consoleRouter: Router,
 ): Api {
   const { fleet, log } = runtime;
-  const data = new FleetData(runtime);
+  const data = new FleetData(runtime, webhooksOf);
   const audit = new AuditLog(log);
   const hub = fleet.registry && new HubReviews(fleet.home.client, audience, log);
   const authenticator = new Authenticator(token, hub, audit);

@@ -14,6 +14,7 @@ import {
 import { displayKey } from '../../model/key.ts';
 import { type ClusterHealth, MOST_STUCK_RUNS } from '../../store/health.ts';
 import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../store/membership/workers.ts';
+import { webhookStatusOf } from '../webhooks/enabled.ts';
 import { HttpError } from './errors.ts';
 import { type FleetData, type ProcessReports, sumCounts } from './fleet-data.ts';
 import { CLUSTER_PATH, ClusterPath, ScopeQuery } from './requests.ts';
@@ -166,6 +167,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
               })),
             }
           : null,
+      webhooks: member ? webhookStatusOf(data.runtime, member, data.webhooksOf?.(member)) : null,
       counts: state ? sumCounts(state.lanes) : null,
       lanes:
         state?.lanes.map((lane) => ({

@@ -4,6 +4,7 @@
 import { outageOf, RedisUnreachableError } from '../../../infra/redis/outage-log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
+import type { MemberWebhookStatus } from '../../model/member-webhooks.ts';
 import type { Runtime } from '../../model/runtime.ts';
 import {
   type ClusterHealth,
@@ -31,6 +32,8 @@ export interface ProcessReports {
   workers: WorkerReport[];
 }
 
+export type WebhooksOf = (member: Member) => MemberWebhookStatus | undefined;
+
 export class FleetData {
   readonly store: Store;
   private readonly connected: Promise<void>;
@@ -39,7 +42,10 @@ export class FleetData {
   private readonly live = new PromiseCache<ProcessReports>(1, () => FRESH_MS);
   private loggedCause: string | undefined;
 
-  constructor(readonly runtime: Runtime) {
+  constructor(
+    readonly runtime: Runtime,
+    readonly webhooksOf?: WebhooksOf,
+  ) {
     this.store = openStore(runtime);
     this.connected = this.store.whenConnected();
   }

@@ -110,6 +110,12 @@ export const Cluster = named('Cluster', {
     .describe(
       "Runs that have written nothing for 15 s, and are past their controller's own timeout if it has one",
     ),
+  webhooks: z
+    .object({ registered: z.boolean(), problem: z.string().nullable().describe('Why they are not') })
+    .nullable()
+    .describe(
+      "Whether a member's API server calls the webhooks. Null for the hub, and where none is enabled",
+    ),
   counts: Counts.nullable(),
   lanes: z
     .array(z.object({ controller: z.string(), counts: Counts, resyncing: z.boolean() }))

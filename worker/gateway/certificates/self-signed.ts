@@ -9,12 +9,10 @@
 // A stage is an eighth of the validity, and at most an hour.
 
 import { X509Certificate } from 'node:crypto';
-import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
+import type { Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
-import type { InstallationIdentity } from '../../manifests/admission.ts';
-import { secretName } from '../../manifests/webhooks.ts';
-import { Secret } from '../../sdk/builtin.ts';
-import { NamedObject } from '../named-object.ts';
+import type { Secret } from '../../sdk/builtin.ts';
+import type { NamedObject } from '../named-object.ts';
 import {
   anchorsOf,
   BACKDATE_MS,
@@ -43,7 +41,7 @@ interface Rotation {
   requested?: boolean;
 }
 
-interface IssuePolicy {
+export interface IssuePolicy {
   host: string;
   /** Of a new certificate, in milliseconds. */
   validity: number;
@@ -122,18 +120,14 @@ async function issue(hosts: string[], validity: number): Promise<KeyPair & { ca:
 }
 
 export class SelfSigned implements CertificateSource {
-  private readonly secret: NamedObject<Secret>;
   /** A deleted or damaged Secret is put back to this state, so that no API server notices. */
   #lastGood: Rotation | undefined;
 
   constructor(
-    client: KubeClient,
-    identity: InstallationIdentity,
+    private readonly secret: NamedObject<Secret>,
     private readonly policy: IssuePolicy,
     private readonly log: Logger,
-  ) {
-    this.secret = new NamedObject(client, Secret, secretName(identity), identity.systemNamespace);
-  }
+  ) {}
 
   async refresh(published: PublishedBundles, signal: AbortSignal): Promise<Certificates> {
     const secret = (await this.secret.read(signal)) ?? (await this.secret.create(signal));

@@ -26,10 +26,10 @@ const PROBLEMS = z.array(z.object({ field: z.string().optional(), message: z.str
 type AdmissionDecision = { result: ReviewResponse['result']; response: object };
 const ALLOWED: AdmissionDecision = { result: 'allowed', response: { allowed: true } };
 
-/** `home` is the cluster whose API server asks. */
+/** `member` is the cluster whose API server asks. */
 export function admissionEndpoint(
   route: AdmissionRoute,
-  home: Member,
+  member: Member,
   scope: AdmissionScope,
 ): WebhookEndpoint {
   const { admission, path, timeout, converted } = route;
@@ -41,9 +41,9 @@ export function admissionEndpoint(
     path,
     timeout,
     mostBytes: MOST_BYTES,
-    async answer(body, { log, signal }) {
+    async answer(body, { cluster, log, signal }) {
       const request = parseRequest(body);
-      const live = liveSource(home, signal);
+      const live = liveSource(member, signal);
       const write = await writeOf(request, live);
       if (!write) return { result: 'allowed', json: encodeResponse(request, ALLOWED.response) };
 
@@ -51,9 +51,10 @@ export function admissionEndpoint(
       const { username = '', uid, groups = [], extra = {} } = request.userInfo;
       const { namespace = '' } = request;
       const reader = (): Reader =>
-        createReader({ controller, cluster: home, live, mirror: live, defaultNamespace: namespace });
+        createReader({ controller, cluster: member, live, mirror: live, defaultNamespace: namespace });
       const warnings = new Set<string>();
       const { result, response } = await decide(route, converter, object, {
+        cluster,
         log,
         signal,
         operation,

@@ -15,7 +15,7 @@ import type { Runtime } from '../../model/runtime.ts';
 import { anchorsOf, bundleOf, expiryOf, type KeyPair } from '../certificates/pem.ts';
 import type { Certificates, CertificateSource, PublishedBundles } from '../certificates/source.ts';
 import { type RegisteredObject, stampOf } from './registrations.ts';
-import type { WebhookServer } from './server.ts';
+import { expiryGauge, type WebhookServer } from './server.ts';
 
 /** The period of syncs, in case a watch is refused or has gone silent. */
 const RECHECK_MS = 60_000;
@@ -63,12 +63,7 @@ export class WebhookRegistrar {
     private suspectsLeftovers: boolean,
   ) {
     this.log = log;
-    // The label keeps the series away until there is a certificate: a zero would read as expired.
-    this.expiry = metrics.gauge(
-      'webhook_certificate_expiry_timestamp_seconds',
-      'When the served certificate expires',
-      ['host'],
-    );
+    this.expiry = expiryGauge(metrics);
     this.registered = metrics.gauge(
       'webhook_registered',
       'Whether the certificate and registrations were current at the last check',

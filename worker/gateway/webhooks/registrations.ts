@@ -8,7 +8,7 @@
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { isApiError } from '../../../infra/kube/errors.ts';
-import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import type { KubeObject, OwnerReference, Stored } from '../../../infra/kube/types.ts';
 import { digest } from '../../../infra/primitives/digest.ts';
 import { isMapping } from '../../../infra/primitives/json.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
@@ -40,17 +40,19 @@ const EXEMPTIONS_ANNOTATION = 'longshore.dev/own-exemptions';
 /** How long an older replica leaves a newer one's entries alone. After that, the rollout may have been undone. */
 const STAMP_RECENT_MS = 300_000;
 
-type Stamp = { annotations: Record<string, string | null> };
+type Stamp = { annotations: Record<string, string | null>; ownerReferences?: OwnerReference[] | undefined };
 
 /** One object of the cluster, of which the part in `wanted` is ours. */
 export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
   /** For the log. */
   readonly description: string;
   readonly object: NamedObject<T>;
+  /** Whether it may register a webhook that is not there, and not only keep up those that are. */
+  readonly adds: boolean;
   private readonly installation: string;
   private readonly certManager: string | undefined;
   private readonly digest: string;
-  private readonly startedAt = Date.now();
+  private readonly startedAt: number;
 
   /** `wanted` is a merge patch. It is undefined when the code has no webhook here, so that leftovers are removed. */
   constructor(
@@ -62,6 +64,8 @@ export abstract class RegisteredObject<T extends KubeObject = KubeObject> {
   ) {
     this.description = `${kind.kind} ${name}`;
     this.object = new NamedObject(client, kind, name);
+    this.adds = wanted !== undefined && (registration.member?.adds ?? true);
+    this.startedAt = registration.member?.startedAt ?? Date.now();
     this.installation = configurationName(registration);
     this.certManager = wanted && registration.certManager;
     const text = JSON.stringify([wanted, registration.certManager]);
@@ -158,6 +162,7 @@ export function stampOf({ metadata }: KubeObject): {
 /** The mutating or the validating webhook configuration, which is ours except for the namespaces that others exempt. */
 export class AdmissionConfiguration extends RegisteredObject<Configuration> {
   private readonly entries: WebhookEntry[];
+  private readonly owners: OwnerReference[] | undefined;
 
   constructor(
     cluster: Cluster,
@@ -169,6 +174,7 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
     const wanted = webhooks.length > 0 ? { webhooks } : undefined;
     super(cluster, CONFIGURATION_KINDS[verb], configurationName(registration), registration, wanted);
     this.entries = webhooks;
+    this.owners = registration.member?.owner && [registration.member.owner];
   }
 
   async update(
@@ -176,6 +182,7 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
     bundle: string[] | undefined,
     signal: AbortSignal,
   ): Promise<boolean> {
+    if (this.wanted && !this.adds && !stored?.webhooks?.length) return false;
     if (this.wanted) return this.register(stored ?? (await this.object.create(signal)), bundle, signal);
     if (!stored || this.yields(stored)) return false;
     // The object stays, empty, while its stamp is recent. Otherwise an older replica would create it again.
@@ -202,14 +209,14 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
   protected override wantedIn({ metadata, webhooks = [] }: Configuration): object {
     const byName = new Map(webhooks.map((entry) => [entry.name, entry]));
     const written = metadata.annotations?.[EXEMPTIONS_ANNOTATION]?.split(' ') ?? [];
-    return {
-      webhooks: this.entries.map((entry) => withExemptionsOf(byName.get(entry.name), entry, written)),
-    };
+    const entries = this.entries.filter(({ name }) => this.adds || byName.has(name));
+    return { webhooks: entries.map((entry) => withExemptionsOf(byName.get(entry.name), entry, written)) };
   }
 
   protected override stamp(): Stamp {
     const ids = this.entries.flatMap((entry) => exemptionsOf(entry).map((each) => exemptionId(entry, each)));
-    return { annotations: { ...super.stamp().annotations, [EXEMPTIONS_ANNOTATION]: ids.join(' ') || null } };
+    const annotations = { ...super.stamp().annotations, [EXEMPTIONS_ANNOTATION]: ids.join(' ') || null };
+    return { annotations, ownerReferences: this.owners };
   }
 
   protected installed({ webhooks }: Configuration): object {
@@ -275,7 +282,7 @@ export class CrdConversion extends RegisteredObject<CustomResourceDefinition> {
   ): Promise<boolean> {
     // The CRD is the user's to install. Its watch tells when that has happened.
     if (!crd) return false;
-    if (this.wanted) return this.register(crd, bundle, signal);
+    if (this.wanted) return (this.adds || this.isOurs(crd)) && this.register(crd, bundle, signal);
     // Conversion settings that someone else made, before our reset or after it, are not ours to remove.
     if (!this.isOurs(crd) || this.yields(crd)) return false;
     if (crd.spec.conversion?.strategy !== 'Webhook' || this.agrees(crd)) {

@@ -16,14 +16,23 @@ export function rolloutEndpoint(
 ): WebhookEndpoint | undefined {
   const asked = admissionAt(path);
   if (!asked) return undefined;
+  return unreviewedEndpoint(async (signal) => {
+    if (!(await configurations[asked.verb].isBeingAdded(asked.entry, signal))) throw noWebhook();
+    return `${asked.entry} did not review this write, because its rollout is not finished`;
+  });
+}
+
+/** Allows a write with the warning that `explain` gives, unless that throws. */
+export function unreviewedEndpoint(
+  explain: (signal: AbortSignal) => string | Promise<string>,
+): WebhookEndpoint {
   return {
     // The caller chooses the path, so it must not become the label of a metric.
     path: '',
     timeout: TIMEOUT_MS,
     mostBytes: MOST_BYTES,
     async answer(body, { signal }) {
-      if (!(await configurations[asked.verb].isBeingAdded(asked.entry, signal))) throw noWebhook();
-      const warnings = [`${asked.entry} did not review this write, because its rollout is not finished`];
+      const warnings = [await explain(signal)];
       return { result: 'allowed', json: encodeResponse(parseRequest(body), { allowed: true, warnings }) };
     },
   };

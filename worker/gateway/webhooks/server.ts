@@ -5,14 +5,17 @@ import { once } from 'node:events';
 import type { IncomingMessage as Request, ServerResponse as Response } from 'node:http';
 import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
-import type { Counter, Histogram } from 'prom-client';
+import type { Counter, Gauge, Histogram } from 'prom-client';
+import type { TokenBucket } from '../../../infra/primitives/limiters.ts';
 import { pause, settlesWithin, unlessAborted } from '../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import type { Member } from '../../model/cluster.ts';
 import type { Metrics } from '../../model/metrics.ts';
+import type { ClusterInfo } from '../../sdk/context.ts';
 import type { KeyPair } from '../certificates/pem.ts';
 import { awaitsClient, limitConnections } from '../connection-limit.ts';
-import { noWebhook, ReviewError, type WebhookEndpoint } from './review.ts';
+import { ReviewError, type WebhookEndpoint } from './review.ts';
 
 /** The memory that a chunk takes beside its bytes. It counts, since a chunk may hold a single byte. */
 const CHUNK_OVERHEAD = 512;
@@ -24,6 +27,8 @@ const LINGER_MS = 500;
 /** What the bodies in flight may take beside the largest that is allowed. */
 const SPARE_BYTES = 24 * 2 ** 20;
 const MOST_CONNECTIONS = 1024;
+/** What one share may have in flight: reviews, and bytes beside those of one body. */
+const SHARE = { reviews: 64, bytes: 4 * 2 ** 20 };
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
 
 export interface WebhookServer {
@@ -34,6 +39,33 @@ export interface WebhookServer {
   close(delay: number): Promise<void>;
 }
 
+/** What one of many callers is using of the server. */
+export interface Share {
+  reviews: number;
+  bytes: number;
+  rate: TokenBucket;
+}
+
+/** Who asks at a path, and what answers. */
+export interface Destination {
+  endpoint: WebhookEndpoint;
+  cluster: ClusterInfo;
+  log: Logger;
+  /** Without one, the caller may use the whole server. */
+  share?: Share;
+}
+
+/** A copy for each review, since a function could change it. */
+export function callerOf({ ref: { name, tenant }, labels }: Member): ClusterInfo {
+  return { name, tenant, labels: { ...labels } };
+}
+
+/** The label keeps the series away until there is a certificate: a zero would read as expired. */
+export function expiryGauge(metrics: Metrics): Gauge {
+  const help = 'When the served certificate expires';
+  return metrics.gauge('webhook_certificate_expiry_timestamp_seconds', help, ['host']);
+}
+
 export function reviewMetrics(metrics: Metrics): { requests: Counter; time: Histogram } {
   return {
     requests: metrics.counter('webhook_requests_total', 'Reviews by result', ['webhook', 'result']),
@@ -41,14 +73,15 @@ export function reviewMetrics(metrics: Metrics): { requests: Counter; time: Hist
   };
 }
 
-/** `fallback` is asked for a path that none of the endpoints has. */
+/** `route` throws a `ReviewError` for a path that it does not serve. */
 export async function startServer(
-  endpoints: WebhookEndpoint[],
-  fallback: (path: string) => WebhookEndpoint | undefined,
+  route: (path: string) => Destination,
   { host, port }: { host: string; port: number },
-  log: Logger,
-  metrics: ReturnType<typeof reviewMetrics>,
+  allMetrics: Metrics,
+  mostConnections = MOST_CONNECTIONS,
 ): Promise<WebhookServer> {
+  const metrics = reviewMetrics(allMetrics);
+  let longestTimeout = 0;
   let isClosing = false;
   const send = (response: Response, status: number, json: string): void => {
     // With this header a caller does not reuse the connection, and so cannot lose a request to its closing.
@@ -57,23 +90,30 @@ export async function startServer(
     response.setHeader('content-type', 'application/json').end(json);
   };
 
-  const reader = new BodyReader(Math.max(0, ...endpoints.map(({ mostBytes }) => mostBytes)) + SPARE_BYTES);
+  const reader = new BodyReader();
 
   async function serve(
-    endpoint: WebhookEndpoint,
-    log: Logger,
+    { endpoint, cluster, log: clusterLog, share }: Destination,
     request: Request,
     response: Response,
   ): Promise<void> {
     const { path: webhook, timeout } = endpoint;
-    const review = await reader.read(request, response, endpoint.mostBytes);
+    if (share) {
+      if (share.reviews >= SHARE.reviews || !share.rate.tryTake())
+        throw new ReviewError(429, 'This cluster sends too many reviews; try again');
+      share.reviews++;
+      response.once('close', () => share.reviews--);
+    }
+    longestTimeout = Math.max(longestTimeout, timeout);
+    const log = clusterLog.child({ webhook });
+    const review = await reader.read(request, response, endpoint.mostBytes, share);
     const stopTimer = metrics.time.startTimer({ webhook });
     const abort = new AbortController();
     const { signal } = abort;
     const timer = setTimeout(() => abort.abort(new Error(`it took longer than ${timeout} ms`)), timeout);
     response.once('close', () => response.writableEnded || abort.abort(new Error('the caller has left')));
     try {
-      const { result, json } = await unlessAborted(endpoint.answer(review, { log, signal }), signal);
+      const { result, json } = await unlessAborted(endpoint.answer(review, { cluster, log, signal }), signal);
       send(response, 200, json);
       metrics.requests.inc({ webhook, result });
     } catch (error) {
@@ -88,21 +128,17 @@ export async function startServer(
     }
   }
 
-  const routes = new Map(
-    endpoints.map((endpoint) => [endpoint.path, { endpoint, log: log.child({ webhook: endpoint.path }) }]),
-  );
-
   /** It does without Express, whose routing is a large part of the work of a review. */
   async function handle(request: Request, response: Response): Promise<void> {
-    const path = request.url!.split('?', 1)[0]!;
-    const { endpoint, log: ownLog } = routes.get(path) ?? { endpoint: fallback(path), log };
+    let webhook = '';
     try {
-      if (!endpoint) throw noWebhook();
+      const destination = route(request.url!.split('?', 1)[0]!);
+      webhook = destination.endpoint.path;
       if (request.method !== 'POST') throw new ReviewError(405, 'A review must be sent with POST');
-      await serve(endpoint, ownLog, request, response);
+      await serve(destination, request, response);
     } catch (error) {
       const code = error instanceof ReviewError ? error.status : 500;
-      metrics.requests.inc({ webhook: endpoint?.path ?? '', result: code < 500 ? 'refused' : 'error' });
+      metrics.requests.inc({ webhook, result: code < 500 ? 'refused' : 'error' });
       // Spares reading the rest of a request that was refused for its size.
       if (code === 413) response.setHeader('connection', 'close');
       // The API server sends a review again when it is told how long to wait.
@@ -123,7 +159,7 @@ export async function startServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: RECEIVE_MS, handshakeTimeout: 5000 },
     (request, response) => void handle(request, response),
   );
-  limitConnections(server, MOST_CONNECTIONS);
+  limitConnections(server, mostConnections);
   let inProgress = 0;
   server.on('request', (_request, response) => {
     inProgress++;
@@ -138,7 +174,7 @@ export async function startServer(
       await pause(delay);
       const closed = once(server.close(), 'close');
       // An API server may hold a connection that it has never used, which Node does not count as idle.
-      const deadline = performance.now() + Math.max(...endpoints.map(({ timeout }) => timeout));
+      const deadline = performance.now() + longestTimeout;
       while (!(await settlesWithin(closed, LINGER_MS))) {
         if (inProgress === 0 || performance.now() > deadline) server.closeAllConnections();
       }
@@ -148,6 +184,7 @@ export async function startServer(
 
 interface BufferedBody {
   bytes: number;
+  share: Share | undefined;
   /** Frees the bytes. */
   evict(): void;
 }
@@ -155,17 +192,17 @@ interface BufferedBody {
 /**
  * Reads request bodies within one budget. A body counts from its first byte until its answer has left. When the budget
  * is spent, the oldest exchanges that await their clients make room: a real review arrives in a moment, so those are
- * the slow ones. Where none does, the request that needs the room is itself refused.
+ * the slow ones. Where none does, the request that needs the room is itself refused, as is one whose share is spent.
  */
 class BodyReader {
   /** The oldest is first. */
   private readonly bodies = new Map<Response, BufferedBody>();
   private bytes = 0;
-
-  constructor(private readonly budget: number) {}
+  private budget = 0;
 
   /** Rejects with a `ReviewError`. What arrives after that is dropped, so that the client gets to read the answer. */
-  read(request: Request, response: Response, mostBytes: number): Promise<Buffer> {
+  read(request: Request, response: Response, mostBytes: number, share?: Share): Promise<Buffer> {
+    this.budget = Math.max(this.budget, mostBytes + SPARE_BYTES);
     const tooLarge = (): ReviewError =>
       new ReviewError(413, `The request is larger than ${mostBytes / 2 ** 20} MiB`);
     return new Promise((resolve, reject) => {
@@ -183,6 +220,7 @@ class BodyReader {
       };
       const body: BufferedBody = {
         bytes: 0,
+        share,
         evict: () => {
           if (response.writableEnded) response.destroy();
           refuse(new ReviewError(429, 'The webhook holds too many bytes of other requests; try again'));
@@ -207,6 +245,7 @@ class BodyReader {
   private charge(body: BufferedBody, bytes: number): void {
     body.bytes += bytes;
     this.bytes += bytes;
+    if (body.share && (body.share.bytes += bytes) - body.bytes > SHARE.bytes) return body.evict();
     for (const [response, other] of this.bodies) {
       if (this.bytes <= this.budget) return;
       if (other === body || (other.bytes > 0 && awaitsClient(response))) other.evict();
@@ -214,7 +253,9 @@ class BodyReader {
   }
 
   private release(response: Response): void {
-    this.bytes -= this.bodies.get(response)?.bytes ?? 0;
+    const { bytes = 0, share } = this.bodies.get(response) ?? {};
+    this.bytes -= bytes;
+    if (share) share.bytes -= bytes;
     this.bodies.delete(response);
   }
 }

@@ -2,6 +2,7 @@
 import type { WebhookOptions } from '../../gateway/webhooks/role.ts';
 import type { WebhookAddress } from '../../manifests/webhooks.ts';
 import {
+  boolean,
   dnsLabel,
   duration,
   type Environment,
@@ -44,6 +45,29 @@ export const CERTIFICATE_SOURCE = {
   },
 } satisfies SettingTable;
 
+/** For the commands that make the roles in a member. */
+export const MEMBER_WEBHOOKS = {
+  flag: '--webhooks <true|false>',
+  variable: 'LONGSHORE_MEMBER_WEBHOOKS',
+  help: 'let Longshore register webhooks in the member; unless given, true without --namespaces',
+  parse: boolean,
+};
+
+const MEMBER_ADDRESS = {
+  memberWebhookUrl: {
+    flag: '--member-webhook-url <url>',
+    variable: 'LONGSHORE_MEMBER_WEBHOOK_URL',
+    help: "https://host[:port] at which the API servers of a fleet's members reach the webhooks",
+    parse: origin,
+  },
+  memberWebhookListen: {
+    flag: '--member-webhook-listen <host:port>',
+    variable: 'LONGSHORE_MEMBER_WEBHOOK_LISTEN',
+    help: "address of the members' HTTPS listener; unless given, :9444, or that of a loopback URL",
+    parse: listenAddress,
+  },
+} satisfies SettingTable;
+
 export const WEBHOOKS = {
   ...WEBHOOK_ADDRESS,
   webhookListen: {
@@ -52,6 +76,7 @@ export const WEBHOOKS = {
     help: "address of the webhooks' HTTPS listener; unless given, :9443, or that of a loopback URL",
     parse: listenAddress,
   },
+  ...MEMBER_ADDRESS,
   ...CERTIFICATE_SOURCE,
   webhookCertValidity: {
     flag: '--webhook-cert-validity <duration>',
@@ -83,9 +108,15 @@ export function webhookOptionsOf(
 ): WebhookOptions | undefined {
   const address = addressOf(settings);
   if (!address) {
-    const stray = (['webhookListen', 'webhookCertDir', 'webhookCertManager'] as const).find(
-      (name) => settings[name],
-    );
+    const stray = (
+      [
+        'webhookListen',
+        'webhookCertDir',
+        'webhookCertManager',
+        'memberWebhookUrl',
+        'memberWebhookListen',
+      ] as const
+    ).find((name) => settings[name]);
     if (stray) throw new Error(`${nameOf(WEBHOOKS[stray])} needs ${ADDRESS_SETTINGS}`);
     return undefined;
   }
@@ -99,8 +130,18 @@ export function webhookOptionsOf(
       `${nameOf(WEBHOOKS.webhookCertManager)} needs ${nameOf(WEBHOOKS.webhookCertDir)}, where its Secret is mounted`,
     );
   }
+  const { memberWebhookUrl: memberAddress, memberWebhookListen: memberListen } = settings;
+  if (memberListen && !memberAddress)
+    throw new Error(`${nameOf(WEBHOOKS.memberWebhookListen)} needs ${nameOf(WEBHOOKS.memberWebhookUrl)}`);
+  if (memberAddress && 'url' in address && address.url === memberAddress.url) {
+    throw new Error(
+      `${nameOf(WEBHOOKS.memberWebhookUrl)} needs a port or a host of its own: whoever reaches ${nameOf(WEBHOOKS.webhookUrl)} is taken for the hub`,
+    );
+  }
   return {
     address,
+    memberAddress,
+    memberListen,
     systemNamespace: settings.systemNamespace,
     serviceAccount: settings.serviceAccount,
     listen: settings.webhookListen,
@@ -111,7 +152,7 @@ export function webhookOptionsOf(
   };
 }
 
-function origin(text: string): WebhookAddress {
+function origin(text: string): { url: string } {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   const isOrigin = url?.protocol === 'https:' && url.href === `${url.origin}/`;
   if (isOrigin && url.port !== '0' && !['0.0.0.0', '[::]'].includes(url.hostname)) return { url: url.origin };

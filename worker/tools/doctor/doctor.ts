@@ -184,7 +184,14 @@ async function examineMember(
     const { systemNamespace } = settings;
     const running = definitions.filter((each) => isController(each) && member.runs(each.name));
     const installCrds = settings.installCrds && !settings.poolCredentials;
-    const options = { namespaces, systemNamespace, installCrds, member: true, pod: podOf(settings) };
+    const options = {
+      namespaces,
+      systemNamespace,
+      installCrds,
+      member: true,
+      webhooks: false,
+      pod: podOf(settings),
+    };
     const rbac = rbacOf([...running, ...remoteControllersOf(member, definitions)], options);
     const cluster = new ClusterChecks(client, memberFixes(registration, settings), settings.timeout);
     findings.push(

@@ -42,6 +42,7 @@ const specSchema = z.object({
   controllers: z.array(z.string()),
   namespaces: z.array(z.string()).optional(),
   installCrds: z.boolean().optional(),
+  webhooks: z.boolean().optional(),
   subjects: z.array(z.object({ kind: z.enum(['User', 'Group']), name: z.string() })),
   tokenLifetime: z.union([z.number(), z.literal('never')]),
 });

@@ -17,8 +17,9 @@ import {
 import { readSettingsOf, type Settings } from '../../fleet/kept-settings.ts';
 import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
+import { memberCrd } from '../../manifests/member-webhooks.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
-import { converts, crdName } from '../../manifests/webhooks.ts';
+import { crdName } from '../../manifests/webhooks.ts';
 import { type ClusterRef, type Mode, type NewRegistration, refText } from '../../model/cluster.ts';
 import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
@@ -139,8 +140,8 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   );
   if (request.allNamespaces && isConfined) registration.namespaces = [ALL_NAMESPACES];
   const identity = { systemNamespace: namespace, serviceAccount: account.ref.name };
-  const { namespaces, installCrds } = spec;
-  const rbac = rbacOf(definitions, { ...identity, namespaces, installCrds, member: true });
+  const { namespaces, installCrds, webhooks } = spec;
+  const rbac = rbacOf(definitions, { ...identity, namespaces, installCrds, webhooks, member: true });
   // A namespace that the user may not read is taken to exist.
   const needed = [namespace, ...(spec.namespaces ?? [])];
   const reads = needed.map((each) =>
@@ -188,11 +189,11 @@ async function proposeCrds(
     const fault = await crdFault(client, resource).catch(unlessForbidden);
     if (!fault) continue;
     const state = `The CRD ${crdName(resource)} is ${fault} in the member`;
-    // Without its webhook, such a CRD would drop the fields that differ between versions.
-    if (converts(resource))
-      warnings.push(`${state}. It needs a conversion webhook there, so install it yourself`);
-    else if (request.crds && isSpared(fault, request.mode)) warnings.push(`${state}. ${SPARED}`);
-    else if (request.crds) crds.push(resource.crd());
+    if (request.crds && isSpared(fault, request.mode)) warnings.push(`${state}. ${SPARED}`);
+    else if (request.crds)
+      crds.push(
+        memberCrd(resource, await getObject(client, CustomResourceDefinition, resource.crd().metadata)),
+      );
     else if (fault === 'outdated' || !spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
   }
   return { crds, warnings };
@@ -225,7 +226,7 @@ function checkRequest(request: AddRequest): void {
   };
   refuse('namespaces', ['allNamespaces']);
   refuse('profile', ['tokenLifetime']);
-  refuse('pool', ['labels', 'mode', 'grants', 'server', 'replace', 'installCrds']);
+  refuse('pool', ['labels', 'mode', 'grants', 'server', 'replace', 'installCrds', 'webhooks']);
   const stray = (['parameters', 'subjects'] as const).find((name) => request[name]);
   if (stray && !request.profile) throw new Error(`${flagOf(stray)} needs --profile`);
   checked(newRegistrationSchema, { ...request.ref, kubeconfig: '' });
@@ -287,6 +288,7 @@ function specOf(
     controllers,
     namespaces: isScoped ? request.namespaces : before?.namespaces,
     installCrds: request.installCrds ?? before?.installCrds,
+    webhooks: request.pool ? false : (request.webhooks ?? before?.webhooks),
     subjects: request.subjects ?? before?.subjects ?? [],
     tokenLifetime:
       request.tokenLifetime ??

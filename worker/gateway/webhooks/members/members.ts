@@ -1,0 +1,220 @@
+// Serves the webhooks to the members of a fleet, and has a registrar for each.
+//
+// Members have a listener of their own. The hub's takes any caller for the hub, so no tenant may reach it, and the hub's
+// reviews share no connection and no memory with a member's. Here the signed path alone says which member asks.
+
+import { TokenBucket } from '../../../../infra/primitives/limiters.ts';
+import { WaitGroup } from '../../../../infra/primitives/waiting.ts';
+import type { Logger } from '../../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../../infra/telemetry/message.ts';
+import type { InstallationIdentity } from '../../../manifests/admission.ts';
+import type { Definition } from '../../../manifests/crds.ts';
+import { enabledName } from '../../../manifests/member-webhooks.ts';
+import { hostOf } from '../../../manifests/webhooks.ts';
+import type { Member } from '../../../model/cluster.ts';
+import type { MemberWebhookStatus } from '../../../model/member-webhooks.ts';
+import type { Runtime } from '../../../model/runtime.ts';
+import { expiryOf } from '../../certificates/pem.ts';
+import { enabledIn } from '../enabled.ts';
+import { Hooks } from '../hooks.ts';
+import { noWebhook, ReviewError, type WebhookEndpoint } from '../review.ts';
+import { unreviewedEndpoint } from '../rollout.ts';
+import {
+  callerOf,
+  type Destination,
+  expiryGauge,
+  type Share,
+  startServer,
+  type WebhookServer,
+} from '../server.ts';
+import { CredentialKeeper, handleOf, type MemberCredentials, verifiedPath } from './credentials.ts';
+import { MemberRegistrar } from './registrar.ts';
+
+/** What one member may send to one gateway. */
+const REVIEW_RATE = { rate: 200, burst: 400 };
+/** Each API server keeps a few idle ones. */
+const MOST_CONNECTIONS = 4096;
+/** The fleet closes the client of a member that has left after this time. */
+const UNREGISTER_MS = 2000;
+/** Its API server leaves out the exempt namespaces, and the account there, which names one more, may be unknown. */
+const NO_ACCOUNT = { systemNamespace: 'kube-system', serviceAccount: '' };
+
+export interface MemberWebhookOptions extends InstallationIdentity {
+  /** The origin that members call, given the listener's port. Without it, nothing is served. */
+  served: { url: (port: number) => string; listen: { host: string; port: number } } | undefined;
+  /** Of the certificate, in milliseconds. */
+  validity: number;
+}
+
+type MembersRuntime = Pick<Runtime, 'fleet' | 'log' | 'metrics'> & { definitions: readonly Definition[] };
+
+interface ServedMember {
+  member: Member;
+  hooks: Hooks;
+  log: Logger;
+  endpointAt(path: string): WebhookEndpoint | undefined;
+  share: Share;
+  /** Undefined while it has to wait for the credentials, or for the member's id to be final. */
+  registrar: MemberRegistrar | undefined;
+}
+
+function newShare(): Share {
+  return { reviews: 0, bytes: 0, rate: new TokenBucket(REVIEW_RATE) };
+}
+
+export class MemberWebhooks {
+  /** By handle. */
+  private readonly members = new Map<string, ServedMember>();
+  /** By the names of the enabled definitions. */
+  private readonly hooks = new Map<string, Hooks>();
+  private readonly ending = new WaitGroup();
+  /** All the clusters that have left count as one. */
+  private readonly leftShare = newShare();
+  private serving: { server: WebhookServer; keeper: CredentialKeeper; url: string } | undefined;
+  private key: string | undefined;
+  private unsubscribe: (() => void) | undefined;
+
+  private constructor(private readonly runtime: MembersRuntime) {}
+
+  static async start(runtime: MembersRuntime, options: MemberWebhookOptions): Promise<MemberWebhooks> {
+    const webhooks = new MemberWebhooks(runtime);
+    if (options.served) await webhooks.listen(options, options.served);
+    const { fleet } = runtime;
+    for (const member of fleet.members()) webhooks.follow(member);
+    webhooks.unsubscribe = fleet.subscribe(({ before, after }) =>
+      after ? webhooks.follow(after) : webhooks.release(before!),
+    );
+    return webhooks;
+  }
+
+  /** Why no member should be sent to this replica yet. */
+  unready(): string | undefined {
+    const keeper = this.serving?.keeper;
+    if (!keeper || keeper.isForbidden) return undefined;
+    return keeper.current ? this.runtime.fleet.unready() : "the members' webhooks have no certificate yet";
+  }
+
+  /** Whether some member is yet to be tried. */
+  isRegistering(): boolean {
+    if (!this.serving || this.serving.keeper.isForbidden) return false;
+    return [...this.members.values()].some(({ hooks, registrar }) => hooks.hasAny && !registrar?.status);
+  }
+
+  /** Undefined for a member that has no address to call. */
+  statusOf({ id }: Member): MemberWebhookStatus | undefined {
+    const served = this.members.get(handleOf(id));
+    if (!served || !this.serving) return undefined;
+    return served.registrar?.status ?? { registered: false, problem: 'They are not registered yet' };
+  }
+
+  /** Leaves the registrations in place, for the other replicas. */
+  async stop(delay: number): Promise<void> {
+    await this.serving?.server.close(delay);
+    await this.serving?.keeper.stop();
+    this.unsubscribe?.();
+    await Promise.all([...this.members.values()].map(async ({ registrar }) => registrar?.stop()));
+    await this.ending.wait();
+  }
+
+  private async listen(
+    options: MemberWebhookOptions,
+    { url: urlOf, listen }: NonNullable<MemberWebhookOptions['served']>,
+  ): Promise<void> {
+    const { log, metrics } = this.runtime;
+    const server = await startServer((path) => this.route(path), listen, metrics, MOST_CONNECTIONS).catch(
+      (error: unknown) => {
+        const problem = `The members' webhooks cannot listen: ${messageOf(error)}. See --member-webhook-listen`;
+        throw new Error(problem, { cause: error });
+      },
+    );
+    const url = urlOf(server.port);
+    const host = hostOf({ url }, options.systemNamespace);
+    log.info({ port: server.port, url }, "Listening for the members' webhooks");
+    const keeper = new CredentialKeeper(
+      this.runtime,
+      options,
+      { host, validity: options.validity },
+      (next) => {
+        server.use(next.pair);
+        expiryGauge(metrics).set({ host }, expiryOf(next.pair.cert) / 1000);
+        this.publish(next);
+      },
+    );
+    this.serving = { server, keeper, url };
+  }
+
+  private publish(credentials: MemberCredentials): void {
+    const isNewKey = credentials.key !== this.key;
+    this.key = credentials.key;
+    for (const { member, registrar } of this.members.values()) {
+      if (isNewKey) this.follow(member);
+      else registrar?.use(credentials);
+    }
+  }
+
+  private follow(member: Member): void {
+    if (member.client === this.runtime.fleet.home.client) return;
+    const handle = handleOf(member.id);
+    const before = this.members.get(handle);
+    if (before?.registrar) void this.ending.add(before.registrar.stop());
+    const { url, keeper } = this.serving ?? {};
+    const credentials = keeper?.current;
+    const hooks = this.hooksOf(member);
+    const log = this.runtime.log.child({ cluster: member.name });
+    const address = url === undefined ? undefined : () => ({ url });
+    const mustWait = member.isProvisional || (address && !credentials);
+    this.members.set(handle, {
+      member,
+      hooks,
+      log,
+      endpointAt: hooks.endpointsFor(member, { ...NO_ACCOUNT, namespaces: member.namespaces }),
+      share: before?.share ?? newShare(),
+      registrar: mustWait ? undefined : new MemberRegistrar({ member, hooks, address, credentials }, log),
+    });
+  }
+
+  private release({ id }: Member): void {
+    const { registrar, log } = this.members.get(handleOf(id)) ?? {};
+    this.members.delete(handleOf(id));
+    if (!registrar) return;
+    const unregistered = registrar
+      .stop()
+      .then(() => registrar.unregister(AbortSignal.timeout(UNREGISTER_MS)))
+      .catch((error: unknown) => {
+        if (registrar.status?.registered && registrar.plan.hooks.hasAny)
+          log!.warn(
+            { error: messageOf(error) },
+            'The webhook configurations stay in a cluster that has left',
+          );
+      });
+    void this.ending.add(unregistered);
+  }
+
+  private hooksOf(member: Member): Hooks {
+    const { definitions } = this.runtime;
+    const enabled = enabledIn(this.runtime, member);
+    const key = enabled.map(enabledName).join();
+    if (!this.hooks.has(key)) this.hooks.set(key, new Hooks(definitions, enabled));
+    return this.hooks.get(key)!;
+  }
+
+  private route(signed: string): Destination {
+    const { fleet, log } = this.runtime;
+    const credentials = this.serving?.keeper.current;
+    const { handle, path } = (credentials && verifiedPath(credentials, signed)) ?? {};
+    if (!handle || !path) throw noWebhook();
+    if (fleet.unready()) throw new ReviewError(503, 'This Longshore does not know its clusters yet');
+    const served = this.members.get(handle);
+    const endpoint = served?.endpointAt(path);
+    if (served && endpoint) return { ...served, endpoint, cluster: callerOf(served.member) };
+    if (path.startsWith('/convert/')) throw noWebhook();
+    // A registration that could not be removed, or not yet, must not refuse the cluster's writes.
+    const reason = served ? 'the webhook is not enabled in this cluster' : 'this cluster has left its fleet';
+    return {
+      endpoint: unreviewedEndpoint(() => `Longshore did not review this write, because ${reason}`),
+      cluster: { name: '', tenant: '', labels: {} },
+      log,
+      share: served?.share ?? this.leftShare,
+    };
+  }
+}

@@ -1,0 +1,26 @@
+// What the roles share about the webhooks in a member of a fleet: their configurations' name, and how they stand.
+
+/** Longshore's ServiceAccount in a member. Each registration has its own, so several can share a cluster. */
+export interface MemberAccount {
+  systemNamespace: string;
+  serviceAccount: string;
+}
+
+/** Whether a member's API server calls the webhooks that are enabled there. */
+export interface MemberWebhookStatus {
+  registered: boolean;
+  /** Why not. Fit for the tenant to read. */
+  problem: string | null;
+}
+
+/** Unlike that of an installation in the same cluster, whatever the accounts are called. */
+export function memberConfigurationName({ serviceAccount, systemNamespace }: MemberAccount): string {
+  return `${serviceAccount}.${systemNamespace}.member.longshore.dev`;
+}
+
+/** Undefined for a name that `memberConfigurationName` cannot have made. */
+export function accountOfConfiguration(name: string): MemberAccount | undefined {
+  const [, serviceAccount, systemNamespace] =
+    /^([a-z\d.-]{1,253})\.([a-z\d-]{1,63})\.member\.longshore\.dev$/.exec(name) ?? [];
+  return serviceAccount && systemNamespace ? { serviceAccount, systemNamespace } : undefined;
+}
