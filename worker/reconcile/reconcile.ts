@@ -40,6 +40,7 @@ import { withRepairBackoff } from './repairs.ts';
 import { SecretValues } from './secrets.ts';
 import { isReview, OwnWrites } from './sender.ts';
 import { STANDARD_CONDITIONS, statusPatch, type StatusReport } from './status.ts';
+import { admitted } from './unreviewed.ts';
 import { guardedPatch, queryFor } from './writer.ts';
 
 /** A conflict comes of a stale read, and is shown as a failure only when it keeps happening. */
@@ -175,6 +176,13 @@ class ObjectRun {
     try {
       const tooDeep = !hasLeft && !object.metadata.deletionTimestamp && depthProblem(object);
       if (tooDeep) throw new TerminalError(`${describeObject(object)} ${tooDeep}`, { reason: 'TooDeep' });
+      // An object that is refused gets no finalizer, so that no function ever acts on it.
+      let input = await admitted(
+        request,
+        kind,
+        object,
+        hasLeft || object.metadata.deletionTimestamp !== undefined,
+      );
       if (controller.finalize && !hasLeft) await this.addFinalizer();
       const { current } = this;
       if (!current) return;
@@ -183,13 +191,14 @@ class ObjectRun {
       if (deleting && finalizers.length === 0) return;
       if (deleting && !controller.finalize) throw finalizerLeft(controller, current, finalizers[0]!);
       this.generation = current.metadata.generation;
+      if (current !== object) input = await admitted(request, kind, current, deleting);
       const subject = { owner: current, setStatus: this.setProgress.bind(this) };
       const applied = childIndexes(controller).length > 0 && !deleting ? new AppliedChildren() : undefined;
       // The function gets a copy, so that editing it cannot hide a difference in status.
       const result = await callFunction(request, outcome, subject, (ctx) =>
         deleting
-          ? controller.finalize!(asSent(current), ctx)
-          : controller.reconcile(asSent(current), applied?.follow(ctx) ?? ctx),
+          ? controller.finalize!(asSent(input), ctx)
+          : controller.reconcile(asSent(input), applied?.follow(ctx) ?? ctx),
       );
       if (deleting && result.requeueAfter === undefined) {
         // Nothing else would run the key for the children of an object that stays.
