@@ -42,6 +42,7 @@ import { rbacOf } from '../../worker/manifests/rbac.ts';
 import type { Fleet } from '../../worker/model/cluster.ts';
 import { Metrics } from '../../worker/model/metrics.ts';
 import type { Role, Runtime } from '../../worker/model/runtime.ts';
+import type { WatcherOptions } from '../../worker/watcher/watcher.ts';
 import { Admin } from './admin.ts';
 import { capturedLog } from './captured-log.ts';
 import { CliProcess, type Env, type LogLine } from './cli-process.ts';
@@ -200,7 +201,7 @@ export class Installation {
   }
 
   /** `runtime` replaces parts of the installation's, such as `controllers` with another version. */
-  async startWatcher(options: { resyncPeriod?: number } = {}, runtime?: Partial<Runtime>): Promise<Role> {
+  async startWatcher(options: Partial<WatcherOptions> = {}, runtime?: Partial<Runtime>): Promise<Role> {
     const { startWatcher } = await import('../../worker/watcher/watcher.ts');
     const defaults = { resyncPeriod: 36e6, systemNamespace: SYSTEM_NAMESPACE };
     return this.track(startWatcher({ ...this.runtime, ...runtime }, { ...defaults, ...options }));

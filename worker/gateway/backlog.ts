@@ -3,10 +3,12 @@
 
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { displayKey } from '../model/key.ts';
+import { RESOURCES } from '../model/quota.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { SEVERITIES } from '../sdk/severity.ts';
 import { MOST_STUCK_RUNS, readFindingsStatus, readHealth } from '../store/health.ts';
 import { stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
+import type { QuotaReport } from '../store/quota/quota.ts';
 import { openStore, type Store } from '../store/store.ts';
 import type { LaneCounts } from '../store/workqueue/lanes.ts';
 
@@ -45,11 +47,14 @@ export class BacklogReader {
       this.store.workers.read().catch(() => undefined),
     ]);
     this.setWorkerGauges(workers);
+    const { overQuota, quotaUsage } = this.runtime.metrics;
+    for (const gauge of [overQuota, quotaUsage]) gauge.reset();
     const work: Backlog = { due: 0, settled: true, controllers: [], unreadable: [] };
     for (const [i, result] of results.entries()) {
       const cluster = clusters[i]!.name;
       if (result.status === 'fulfilled') {
         work.controllers.push(...result.value.lanes.map((lane) => ({ cluster, ...lane })));
+        this.setQuotaGauges(cluster, result.value.quota);
         work.due += result.value.due;
         work.settled &&= result.value.settled;
       } else {
@@ -105,6 +110,17 @@ export class BacklogReader {
         if (i >= MOST_STUCK_RUNS) continue;
         stuckRunTime.set({ cluster, controller, key: displayKey(key) }, (Date.now() - startedAt) / 1000);
       }
+    }
+  }
+
+  /** A cluster without a quota has no series. */
+  private setQuotaGauges(cluster: string, { usage, problem }: QuotaReport): void {
+    const { overQuota, quotaUsage } = this.runtime.metrics;
+    if (!usage) return;
+    overQuota.set({ cluster }, Number(problem !== undefined));
+    for (const resource of RESOURCES) {
+      const ratios = Object.values(usage).map(({ used, limit }) => used[resource] / limit[resource]);
+      quotaUsage.set({ cluster, resource }, Math.max(...ratios));
     }
   }
 

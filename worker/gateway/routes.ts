@@ -47,7 +47,8 @@ export function createRoutes(
       return !(await readWork())?.unreadable.length;
     } catch {
       // The series are dropped: an old value would mislead, and a zero would scale the workers away.
-      for (const gauge of [metrics.queueDepth, metrics.dueWork, metrics.failingKeys]) gauge.reset();
+      const { queueDepth, dueWork, failingKeys, overQuota, quotaUsage } = metrics;
+      for (const gauge of [queueDepth, dueWork, failingKeys, overQuota, quotaUsage]) gauge.reset();
       // A fleet that is not known yet is no fault of Redis.
       return fleet.unready() !== undefined;
     }

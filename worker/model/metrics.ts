@@ -21,6 +21,12 @@ export class Metrics {
     'key',
   ]);
   readonly mismatches = this.gauge('worker_mismatches', 'Differences from the watchers', ['worker']);
+  readonly overQuota = this.gauge('over_quota', '1 while a cluster is stopped over a quota', ['cluster']);
+  readonly quotaUsage = this.gauge(
+    'quota_usage_ratio',
+    "The use of a cluster's quota or its tenant's, if more",
+    ['cluster', 'resource'],
+  );
   readonly findings = this.gauge('findings', 'Findings by severity', ['cluster', 'controller', 'severity']);
   readonly failedScans = this.gauge('failed_scans', 'Subjects whose last scan failed', [
     'cluster',

@@ -3,6 +3,7 @@
 import { streamsOf } from '../model/catalog.ts';
 import type { FindingsCounts, FindingsGap } from './findings/findings.ts';
 import type { StreamState } from './mirror/mirror.ts';
+import type { QuotaReport } from './quota/quota.ts';
 import type { StoredCluster } from './store.ts';
 import type { LaneCounts } from './workqueue/lanes.ts';
 
@@ -21,6 +22,7 @@ export interface ClusterHealth {
   settled: boolean;
   streams: ({ id: string; kind: string; namespace: string | undefined } & StreamState)[];
   lanes: ({ controller: string } & LaneCounts)[];
+  quota: QuotaReport;
 }
 
 /** Takes one round trip. Streams are read before lanes, the way that work flows, so that none slips past. */
@@ -28,9 +30,10 @@ export async function readHealth(cluster: StoredCluster): Promise<ClusterHealth>
   const { mode } = cluster;
   const wanted = streamsOf(cluster.catalog, cluster);
   const names = cluster.controllers.map(({ controller }) => controller.name);
-  const [states, counts] = await Promise.all([
+  const [states, counts, quota] = await Promise.all([
     cluster.mirror.states(wanted.map(({ id }) => id)),
     cluster.lanes.count(names),
+    cluster.quota.read(),
   ]);
   const streams = wanted.map(({ id, kind, namespace }, i) => ({
     id,
@@ -53,6 +56,7 @@ export async function readHealth(cluster: StoredCluster): Promise<ClusterHealth>
       lanes.every(({ due, running, resyncing }) => due === 0 && running === 0 && !resyncing),
     streams,
     lanes,
+    quota,
   };
 }
 

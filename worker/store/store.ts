@@ -20,6 +20,7 @@ import { Membership } from './membership/membership.ts';
 import { ClusterRemoval } from './membership/removal.ts';
 import { WorkerReports } from './membership/workers.ts';
 import { Mirror } from './mirror/mirror.ts';
+import { ClusterQuota, TenantQuotas } from './quota/quota.ts';
 import { Lanes } from './workqueue/lanes.ts';
 import {
   type RegistrationView,
@@ -36,6 +37,7 @@ export interface ClusterData {
   assignments: Assignments;
   findings: Findings;
   history: History;
+  quota: ClusterQuota;
 }
 
 /**
@@ -73,6 +75,7 @@ export function clusterData(
     assignments: new Assignments(keyspace),
     findings: new Findings(keyspace),
     history: new History(keyspace),
+    quota: new ClusterQuota(keyspace),
   };
 }
 
@@ -80,6 +83,7 @@ export function clusterData(
 export interface SharedData {
   membership: Membership;
   leases: Leases;
+  quotas: TenantQuotas;
   workers: WorkerReports;
 }
 
@@ -88,6 +92,7 @@ export function sharedData(redis: RedisClient, prefix: string): SharedData {
   return {
     membership: new Membership(fleet),
     leases: new Leases(fleet),
+    quotas: new TenantQuotas(fleet),
     workers: new WorkerReports(keyspaceOf(redis, prefix, WORKERS_KEYSPACE)),
   };
 }

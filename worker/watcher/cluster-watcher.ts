@@ -17,6 +17,7 @@ import {
 } from '../store/membership/assignments.ts';
 import type { StoredCluster } from '../store/store.ts';
 import type { WatcherDeps } from './deps.ts';
+import { QuotaKeeper } from './quota-keeper.ts';
 import { Reflector, type StreamHealth } from './reflector.ts';
 import { Resyncer } from './resyncer.ts';
 import { ScheduleTimer } from './schedule-timer.ts';
@@ -87,6 +88,7 @@ export class ClusterWatcher {
   private readonly candidates = new Map<string, CandidateAssignment>();
   /** The last resync of each controller that the other watchers were woken for. */
   private readonly announcedResyncs = new Map<string, string>();
+  private readonly quota: QuotaKeeper;
   private streamIds: string[] = [];
   private epoch: string | undefined;
   private standsByUntil = 0;
@@ -96,6 +98,7 @@ export class ClusterWatcher {
     private readonly deps: WatcherDeps,
     private cluster: StoredCluster,
   ) {
+    this.quota = new QuotaKeeper(deps, cluster);
     this.defineCandidates();
   }
 
@@ -113,6 +116,9 @@ export class ClusterWatcher {
     // A watcher that seems to be dead keeps its place until its heartbeat has run out, so that no stream is retired for
     // a mere reconnect. But nothing falls to it.
     const alive = new Map([...peers.watchers].filter(([watcher]) => loop.standingOf(watcher) === 'alive'));
+    const isMine = isLone(runtime.fleet) || assignee(WHOLE_CLUSTER, cluster.id, alive) === loop.id;
+    if (!isMine) this.quota.forget();
+    const retryInMs = isMine ? await this.quota.sync(cluster, peers.isOverQuota) : undefined;
     // An error is thrown only at the end, so that no acquisition is still on its way when all are released.
     const results = await Promise.allSettled(
       [...this.candidates].map(([id, candidate]) =>
@@ -120,10 +126,7 @@ export class ClusterWatcher {
       ),
     );
     for (const result of results) if (result.status === 'rejected') throw result.reason;
-    this.isActive =
-      isLone(runtime.fleet) ||
-      assignee(WHOLE_CLUSTER, cluster.id, alive) === loop.id ||
-      [...this.candidates].some(([id, { held }]) => held || !peers.holders.has(id));
+    this.isActive = isMine || [...this.candidates].some(([id, { held }]) => held || !peers.holders.has(id));
     this.wakeResyncers(peers);
     this.countStreams();
     const swept = await cluster.sweep({
@@ -139,6 +142,7 @@ export class ClusterWatcher {
       ...(this.isActive ? [swept.nextInMs, peers.resyncInMs] : []),
       this.unready !== undefined || hasUnknownPeer ? RECHECK_MS : undefined,
       this.fitnessChangesInMs(),
+      retryInMs,
       isClosing ? CLOSING_RECHECK_MS : undefined,
     ];
     const nextInMs = Math.min(...waits.map((ms) => ms ?? Infinity));
@@ -159,7 +163,7 @@ export class ClusterWatcher {
     this.candidates.clear();
     for (const stream of streams) {
       this.candidates.set(stream.id, {
-        start: (assignment, signal) => new Reflector(deps, cluster, stream, assignment, signal),
+        start: (assignment, signal) => new Reflector(deps, cluster, stream, assignment, signal, this.quota),
       });
     }
     for (const loaded of cluster.controllers) {
@@ -219,6 +223,7 @@ export class ClusterWatcher {
         if (!this.isActive) this.standsByUntil = performance.now() + STAND_BY_MS;
       }
       this.epoch = peers.epoch;
+      this.quota.forget();
       this.unready = 'listing';
       this.announcedResyncs.clear();
     }

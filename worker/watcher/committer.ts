@@ -17,7 +17,12 @@ import type { Index } from '../sdk/context.ts';
 import { hasOnlyTriggers } from '../sdk/declarations.ts';
 import { BATCH_BYTES } from '../store/constants.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
-import type { MirrorCommit, MirrorEntry, MirrorWriter } from '../store/mirror/mirror-writer.ts';
+import {
+  growthOf,
+  type MirrorCommit,
+  type MirrorEntry,
+  type MirrorWriter,
+} from '../store/mirror/mirror-writer.ts';
 import { indexPrefix } from '../store/mirror/mirror.ts';
 import { isOutOfMemory } from '../store/script.ts';
 import type { StoredCluster } from '../store/store.ts';
@@ -179,7 +184,7 @@ export class Committer {
     return batches.map((batch) => {
       const changed = batch.filter(({ after }) => isRecent(after!));
       const { triggers } = this.route(changed, () => 'relist');
-      return { entries: batch.map(({ entry }) => entry), triggers, unmapped: [] };
+      return { entries: batch.map(({ entry }) => entry), triggers, unmapped: [], growth: totalGrowth(batch) };
     });
   }
 
@@ -232,7 +237,15 @@ export class Committer {
       entry.unindexed = [...had].filter((text) => !has.has(text));
       entry.indexed = [...has].filter((text) => !had.has(text));
     }
-    return { key, before, after, eventVersion, entry, bytes: gained + lost, growth: gained - lost };
+    return {
+      key,
+      before,
+      after,
+      eventVersion,
+      entry,
+      bytes: gained + lost,
+      growth: growthOf(entry, gained, lost),
+    };
   }
 
   private indexEntries(key: string, object: Stored | undefined): Set<string> {
@@ -245,7 +258,7 @@ export class Committer {
     const { kind } = this.stream.kind;
     const cluster = this.cluster.name;
     const entries = changes.map(({ entry }) => entry);
-    const shrinks = changes.reduce((sum, { growth }) => sum + growth, 0) <= 0;
+    const growth = totalGrowth(changes);
     // A commit that fails may still have been made.
     for (const { key } of entries) recent.forget(this.prefix + key);
     const spans: Span[] = [];
@@ -262,7 +275,14 @@ export class Committer {
       return tracedCause(changeCause(kind, nature, key), spans.at(-1));
     });
     const unmapped = [...mappings.keys()];
-    const commit = await this.mirror.commit({ entries, triggers, unmapped, checkpoint, shrinks });
+    const commit = await this.mirror.commit({
+      entries,
+      triggers,
+      unmapped,
+      checkpoint,
+      growth,
+      shrinks: growth <= 0,
+    });
     this.deps.syncAfterEnqueue(this.cluster);
     for (const span of spans) span.end();
     for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, commit);
@@ -273,6 +293,10 @@ export class Committer {
 /** What a change counts for in a batch. */
 function sizeOf({ bytes, entry }: MirrorChange): number {
   return entry.indexed.concat(entry.unindexed).reduce((sum, { length }) => sum + length, bytes);
+}
+
+function totalGrowth(changes: MirrorChange[]): number {
+  return changes.reduce((sum, { growth }) => sum + growth, 0);
 }
 
 function deletion(key: string): ObjectUpdate {

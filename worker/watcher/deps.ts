@@ -6,6 +6,7 @@ import type { Assignment } from '../store/membership/assignments.ts';
 import type { SyncLoop } from '../store/sync-loop.ts';
 import { activityOf } from './activity.ts';
 import type { ClusterCleanup } from './cluster-cleanup.ts';
+import type { QuotaPolicy } from './quota-policy.ts';
 import type { ScheduleRecord } from './schedule-record.ts';
 import { FairSemaphore, FloodThrottle, type PermitUser } from './throttles.ts';
 
@@ -29,6 +30,7 @@ export class WatcherDeps {
     readonly resyncPeriod: number,
     readonly scheduleRecord: ScheduleRecord,
     readonly firesSchedules: boolean,
+    readonly quotas: QuotaPolicy,
   ) {}
 
   /** Clusters with changes get their permits first. A lone cluster has no neighbour to leave permits for. */

@@ -26,7 +26,7 @@ import { keyText } from '../model/key.ts';
 import { project } from '../model/projection.ts';
 import { Namespace } from '../sdk/builtin.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
-import type { MirrorWriter } from '../store/mirror/mirror-writer.ts';
+import type { Allowance, MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { isOutOfMemory, SupersededError } from '../store/script.ts';
 import type { StoredCluster } from '../store/store.ts';
 import { activityOf, type StreamActivity } from './activity.ts';
@@ -85,13 +85,14 @@ export class Reflector implements ListWatchHandler {
     private readonly stream: Stream,
     private readonly assignment: Assignment,
     private readonly signal: AbortSignal,
+    allowance: Allowance,
   ) {
     this.hasNeighbours = !isLone(deps.runtime.fleet);
     this.user = deps.permitUser(cluster, assignment, signal);
     this.activity = activityOf(cluster).stream(stream.id);
     this.log = deps.runtime.log.child({ cluster: cluster.name, stream: stream.id });
     this.collection = { ...collectionOf(stream), signal };
-    this.mirror = cluster.mirror.writer(assignment);
+    this.mirror = cluster.mirror.writer(assignment, allowance);
     this.committer = new Committer(deps, cluster, stream, assignment, this.mirror);
   }
 

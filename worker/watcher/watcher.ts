@@ -8,12 +8,14 @@ import { digest } from '../../infra/primitives/digest.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { isLone, type Member } from '../model/cluster.ts';
 import { coverageOf } from '../model/coverage.ts';
+import type { QuotaRules } from '../model/quota.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { openStore, type Store } from '../store/store.ts';
 import { type MembershipChanges, type SyncHandler, SyncLoop } from '../store/sync-loop.ts';
 import { ClusterCleanup } from './cluster-cleanup.ts';
 import { ClusterWatcher } from './cluster-watcher.ts';
 import { WatcherDeps } from './deps.ts';
+import { QuotaPolicy } from './quota-policy.ts';
 import { ScheduleRecord } from './schedule-record.ts';
 
 export interface WatcherOptions {
@@ -23,10 +25,13 @@ export interface WatcherOptions {
   systemNamespace: string;
   /** False in a sandbox, whose tests fire the schedules themselves. Default: true. */
   firesSchedules?: boolean;
+  /** The operator's changes to the default quotas. */
+  quotas?: QuotaRules | undefined;
 }
 
 /** Any number of watchers can run. They divide the streams among them. */
 export function startWatcher(runtime: Runtime, options: WatcherOptions): Role {
+  if (options.quotas && !runtime.fleet.registry) throw new Error('--quotas (LONGSHORE_QUOTAS) needs a fleet');
   return new Watcher(runtime, options);
 }
 
@@ -40,14 +45,15 @@ class Watcher implements Role, SyncHandler {
 
   constructor(
     private readonly runtime: Runtime,
-    { resyncPeriod, systemNamespace, firesSchedules = true }: WatcherOptions,
+    { resyncPeriod, systemNamespace, firesSchedules = true, quotas = new Map() }: WatcherOptions,
   ) {
     this.store = openStore(runtime);
     this.store.jobs.preload();
     this.loop = new SyncLoop('watcher', runtime, this.store, this);
     const cleanup = new ClusterCleanup(runtime, this.store.removal, this.loop);
     const record = new ScheduleRecord(runtime, systemNamespace);
-    this.deps = new WatcherDeps(runtime, this.loop, cleanup, resyncPeriod, record, firesSchedules);
+    const policy = new QuotaPolicy(this.store, quotas, systemNamespace, runtime.fleet.registry !== undefined);
+    this.deps = new WatcherDeps(runtime, this.loop, cleanup, resyncPeriod, record, firesSchedules, policy);
   }
 
   unready(): string | undefined {

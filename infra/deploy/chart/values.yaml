@@ -72,6 +72,8 @@ hub:
   # The namespaces whose Secrets register clusters. Empty means all, and so every Secret of this cluster.
   tenants: []
   allowedServers: ['*']
+  # Changes to the default quotas, as TENANT or TENANT/NAME: {bytes: 1Gi, keys: 50000, withheld: 1000}. Either name may be *.
+  quotas: {}
   # Where functions run, as FUNCTION: SELECTOR.
   enable: {}
 

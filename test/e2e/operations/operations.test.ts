@@ -131,6 +131,7 @@ describe.concurrent('monitoring', () => {
       ['processes', 1, { role: 'worker' }],
       ['clusters', 2, { state: 'active' }],
       ['redis_memory_limit_bytes', 2 ** 30],
+      ['over_quota', 0, { cluster: 'shop/east' }],
       [
         'token_expiry_timestamp_seconds',
         JSON.parse(atob(east.token.split('.')[1])).exp,
@@ -242,8 +243,8 @@ describe.concurrent('the Redis layout', () => {
     for (const name of ['holds', 'waits']) await put(name, 'plain');
 
     const documented = documentedKeys();
-    // These keys appear only after a worker's death, a relist, or a lease that is handed on.
-    const rare = /:(deaths|listed:STREAM|turns|calls)$/;
+    // These keys appear only after a worker's death, a relist, a lease that is handed on, or with tenants.
+    const rare = /:(deaths|listed:STREAM|turns|calls|quotas)$/;
     const unseen = () =>
       documented
         .filter(

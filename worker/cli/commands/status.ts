@@ -13,6 +13,7 @@ import type {
   Write,
 } from '../../gateway/api/schemas.ts';
 import { type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
+import { amountText, RESOURCES } from '../../model/quota.ts';
 import { type Cell, counted, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
 import {
   type CallApi,
@@ -85,8 +86,17 @@ export function renderCluster(cluster: Cluster): string {
   ]);
   const problems = (cluster.streams?.problems ?? []).map(({ stream, problem }) => [stream, problem]);
   const stuck = (cluster.stuck?.runs ?? []).map((run) => [keyOf(run), run.controller, run.startedAt]);
+  const { quota } = cluster;
+  const quotas = (quota ? RESOURCES : []).map((resource) => [
+    resource,
+    ...[quota!.cluster, quota!.tenant].map(
+      ({ used, limit }) =>
+        `${amountText(resource, used[resource])} of ${amountText(resource, limit[resource])}`,
+    ),
+  ]);
   const tables = [
     [['CONTROLLER', 'DUE', 'RUNNING', 'DELAYED', 'FAILING'], ...lanes],
+    [['QUOTA', 'CLUSTER', 'TENANT'], ...quotas],
     [['STREAM', 'PROBLEM'], ...problems],
     [['STUCK KEY', 'CONTROLLER', 'RUNNING SINCE'], ...stuck],
   ];

@@ -168,6 +168,9 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
             }
           : null,
       webhooks: member ? webhookStatusOf(data.runtime, member, data.webhooksOf?.(member)) : null,
+      quota: state?.quota.usage
+        ? { exceeded: state.quota.problem !== undefined, ...state.quota.usage }
+        : null,
       counts: state ? sumCounts(state.lanes) : null,
       lanes:
         state?.lanes.map((lane) => ({
@@ -223,6 +226,7 @@ function healthOf(
 ): Pick<Cluster, 'health' | 'problem'> {
   if (!member) return { health: 'refused', problem: problem ?? null };
   if (!state || !processes) return { health: 'unknown', problem: problem ?? null };
+  if (state.quota.problem) return { health: 'degraded', problem: state.quota.problem };
   const breaker = breakerOf(processes.workers, member.id);
   if (breaker) return { health: 'unreachable', problem: breaker.reason };
   const { streams, lanes } = state;

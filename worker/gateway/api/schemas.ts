@@ -75,9 +75,16 @@ export type Counts = z.infer<typeof Counts>;
 export const Health = z
   .enum(['healthy', 'syncing', 'degraded', 'unreachable', 'refused', 'unknown'])
   .describe(
-    'degraded: a stream or a key fails, a run is stuck, or keys cannot run. refused: the registration is unusable. unknown: Redis is down',
+    'degraded: a stream or a key fails, a run is stuck, keys cannot run, or it is over quota. refused: the registration is unusable. unknown: Redis is down',
   );
 export type Health = z.infer<typeof Health>;
+
+const Amounts = named('Amounts', {
+  bytes: count.describe('Of Redis'),
+  keys: count.describe('That are not idle'),
+  withheld: count.describe('Keys with writes that observe mode has withheld'),
+});
+const usage = z.object({ used: Amounts, limit: Amounts });
 
 export const Cluster = named('Cluster', {
   tenant: z.string(),
@@ -116,6 +123,14 @@ export const Cluster = named('Cluster', {
     .describe(
       "Whether a member's API server calls the webhooks. Null for the hub, and where none is enabled",
     ),
+  quota: z
+    .object({
+      exceeded: z.boolean().describe('It is stopped and its data is discarded, and `problem` says why'),
+      cluster: usage,
+      tenant: usage.describe("With what the tenant's other clusters have reserved"),
+    })
+    .nullable()
+    .describe('Null for a cluster without a quota'),
   counts: Counts.nullable(),
   lanes: z
     .array(z.object({ controller: z.string(), counts: Counts, resyncing: z.boolean() }))

@@ -1,5 +1,6 @@
 // Settings are declared in tables, from which both `--help` and the parsed values come. A flag wins over its
 // variable, and the variable over the default. This file has the reader and the tables that most commands share.
+import { parseQuotaRules } from '../../model/quota.ts';
 import {
   boolean,
   commaList,
@@ -113,6 +114,12 @@ export const WATCHER = {
     help: 'how often every key runs although nothing changed',
     default: '10h',
     parse: duration('1s'),
+  },
+  quotas: {
+    flag: '--quotas <rules>',
+    variable: 'LONGSHORE_QUOTAS',
+    help: 'with --hub: the bytes, keys and withheld writes that tenants and their clusters may have, as shop:bytes=1Gi;*/*:keys=50000',
+    parse: parseQuotaRules,
   },
 } satisfies SettingTable;
 

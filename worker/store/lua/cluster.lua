@@ -7,6 +7,9 @@ local watchersKey = base .. 'watchers'
 local holdersKey = base .. 'holders'
 -- The streams that have a mirror.
 local streamsKey = base .. 'streams'
+-- What counts against the cluster's quota: the bytes of each `stream:STREAM`, of all `mirrors` and of the `lanes`, and
+-- the number of `keys`. The scripts in ../quota keep their own state here too.
+local usageKey = base .. 'usage'
 
 local laneCache, streamCache = {}, {}
 
@@ -65,6 +68,14 @@ local function streamOf(id)
     listed = base .. 'listed:' .. id, -- The keys that a list in progress has seen.
   }
   return streamCache[id]
+end
+
+-- Deletes a stream's mirror and its state, and takes its bytes off the cluster's usage.
+local function discardMirror(stream)
+  local bytes = redis.call('HGET', usageKey, 'stream:' .. stream.id)
+  redis.call('HDEL', usageKey, 'stream:' .. stream.id)
+  if bytes then redis.call('HINCRBY', usageKey, 'mirrors', 0 - bytes) end
+  redis.call('UNLINK', stream.state, stream.objects, stream.names, stream.index, stream.listed)
 end
 
 -- The field of a stream's state that is set while a controller's mappers have yet to see a commit.

@@ -16,8 +16,10 @@ local nowMicros = seconds * 1000000 + micros
 local nowText = string.format('%d', now)
 
 -- Sweeps store the cluster's registration, and set the flag `paused` while that is its mode.
-local layout, storedEpoch, storedReplication, opensAt, paused, heldUntil, storedRegistration =
-  unpack(redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil', 'registration'))
+-- `overQuota` says why the cluster is stopped, and `retryAt` when it is listed again: see ../quota/lua/resume.lua.
+local layout, storedEpoch, storedReplication, opensAt, paused, heldUntil, storedRegistration, overQuota, retryAt =
+  unpack(redis.call('HMGET', meta, 'layout', 'epoch', 'replication', 'opensAt', 'paused', 'heldUntil', 'registration',
+    'overQuota', 'retryAt'))
 opensAt, heldUntil = tonumber(opensAt), tonumber(heldUntil) or 0
 
 -- Data of the old layout counts as never begun, so a watcher takes it over by beginning an epoch. From then on the old
@@ -39,7 +41,7 @@ local epoch = (replication == '' or storedReplication == '' or storedReplication
 -- Whether a watcher has begun the cluster. Until then, and once it is removed, no other script may add a key.
 local known = layout ~= false
 -- Whether runs may begin. A new epoch opens only when the locks of the last one must have run out.
-local open = epoch and not paused and now >= opensAt
+local open = epoch and not paused and not overQuota and now >= opensAt
 -- Whether the workers cannot reach the cluster. Runs may still begin, but no ticket is sent.
 local onHold = now < heldUntil
 

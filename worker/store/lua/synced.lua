@@ -30,6 +30,7 @@ local isWatched
 
 -- Returns the reason that a stream's mirror may not be read, or nil if it may.
 local function whyUnsynced(stream)
+  if overQuota then return overQuota end
   local synced, problem, problemAt, abandonedAt =
     unpack(redis.call('HMGET', stream.state, 'synced', 'problem', 'problemAt', 'abandonedAt'))
   if abandonedAt then return 'no watcher follows it: give watchers and workers the same settings' end

@@ -40,10 +40,13 @@ export interface ClusterWatchers {
   resyncInMs: number;
   /** The controllers that are due for a resync, each with the number of the last one requested. */
   resyncs: Map<string, string>;
+  isOverQuota: boolean;
 }
 
 const scripts = {
-  join: script<[string, string[], string[], 'joined' | 'updated' | '', number, string[]]>('membership/join'),
+  join: script<[string, string[], string[], 'joined' | 'updated' | '', number, string[], 0 | 1]>(
+    'membership/join',
+  ),
   leave: script('membership/leave'),
   acquire: script<string | null>('membership/acquire'),
   release: script('membership/release'),
@@ -65,7 +68,7 @@ export class Assignments {
   async join(watcher: string, request: JoinRequest): Promise<ClusterWatchers> {
     const { abilities, namespaces, resyncs } = request;
     const entry = `${namespaces ? `${namespaces.join()},` : '*'} ${JSON.stringify(abilities)}`;
-    const [epoch, live, held, change, resyncInMs, due] = await scripts.join(
+    const [epoch, live, held, change, resyncInMs, due, overQuota] = await scripts.join(
       this.keyspace,
       [watcher, entry, uniqueToken(), liveArgument(request.watchers)],
       resyncs?.periodMs ?? 0,
@@ -79,6 +82,7 @@ export class Assignments {
       change: change || undefined,
       resyncInMs,
       resyncs: new Map(pairs(due)),
+      isOverQuota: overQuota === 1,
     };
   }
 

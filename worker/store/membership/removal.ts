@@ -1,6 +1,7 @@
 // Removes the data of clusters that have left the fleet. Watchers keep reserving the clusters that they have, so a
 // reservation without a member shows a removal even if no watcher was running when it happened.
 import { escapePattern, type Keyspace, keyspaceOf } from '../keyspace.ts';
+import { TenantQuotas } from '../quota/quota.ts';
 import { pairs, script } from '../script.ts';
 import { liveArgument, type LiveIds } from './membership.ts';
 
@@ -63,6 +64,8 @@ export class ClusterRemoval {
       for (const key of found) keys.add(key);
       cursor = next;
     } while (cursor !== '0');
-    return (await scripts.erase(keyspace, [...keys])) === 1;
+    if (!(await scripts.erase(keyspace, [...keys]))) return false;
+    await new TenantQuotas(this.fleet).release(cluster);
+    return true;
   }
 }

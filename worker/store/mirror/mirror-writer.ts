@@ -35,6 +35,16 @@ export interface MirrorCommit {
   checkpoint?: string | undefined;
   /** The mirror does not grow by it, so a Redis that is out of memory takes it too. */
   shrinks?: boolean;
+  /** The sum of its entries' `growthOf`. */
+  growth?: number;
+}
+
+/** How far commits may grow a cluster. */
+export interface Allowance {
+  /** Undefined for no limit. */
+  readonly limits: { bytes: number; keys: number } | undefined;
+  /** Raises the limits to make room for this much, or throws. */
+  grow(by: { bytes: number; keys: number }): Promise<void>;
 }
 
 export interface StreamSchema {
@@ -56,12 +66,29 @@ interface OpenedStream {
 
 /** Lua can pass only a few thousand arguments to one command. */
 const KEYS_PER_NOTE = 1000;
+/** About what Redis spends on an entry of a hash or a sorted set, beside its text. */
+const ENTRY_BYTES = 80;
+/** No real object has a longer key. */
+const LONGEST_USUAL_KEY = 1024;
+
+const bytesOfEntry = (text: string): number => Buffer.byteLength(text) + ENTRY_BYTES;
+const bytesOfEntries = (texts: string[]): number => texts.reduce((sum, text) => sum + bytesOfEntry(text), 0);
+
+/**
+ * The bytes of Redis that the mirror gains by an entry, given the sizes of the object's JSON after and before it. A very
+ * long key stays counted after a deletion: it lives on in the lanes, whose sampled size would miss a few such keys.
+ */
+export function growthOf({ key, indexed, unindexed }: MirrorEntry, gained: number, lost: number): number {
+  const isFreed = lost > 0 && (gained > 0 || key.length <= LONGEST_USUAL_KEY);
+  const keyBytes = 2 * bytesOfEntry(key) * (Number(gained > 0) - Number(isFreed));
+  return gained - lost + keyBytes + bytesOfEntries(indexed) - bytesOfEntries(unindexed);
+}
 
 const scripts = {
   open: script<[string, 0 | 1, 0 | 1, number, string, 0 | 1]>('mirror/open'),
   stored: script<string[]>('mirror/stored'),
   hasText: script<0 | 1>('mirror/has-text'),
-  commit: script<TicketReply[]>('mirror/commit'),
+  commit: script<TicketReply[] | null>('mirror/commit'),
   list: script<string[] | null>('mirror/list'),
   reportProblem: script('mirror/report-problem'),
 };
@@ -93,6 +120,7 @@ export class MirrorWriter {
     private readonly keyspace: Keyspace,
     private readonly tickets: TicketSender,
     { id, token }: Assignment,
+    private readonly allowance?: Allowance,
   ) {
     this.fence = [id, token];
   }
@@ -122,8 +150,11 @@ export class MirrorWriter {
 
   /** Changes the mirror, moves the checkpoint and enqueues the keys, all or nothing. Resolves to the commit's id. */
   async commit(changes: MirrorCommit): Promise<string> {
-    const { entries, triggers, unmapped, shrinks, checkpoint = this.checkpoint } = changes;
-    const args = [this.checkpoint, checkpoint, this.lastChange, shrinks ? '1' : ''];
+    const { entries, triggers, unmapped, shrinks, growth = 0, checkpoint = this.checkpoint } = changes;
+    const keyBytes = triggers.reduce((sum, { key, cause }) => sum + 2 * bytesOfEntry(key) + cause.length, 0);
+    const head = [this.checkpoint, checkpoint, this.lastChange, shrinks ? '1' : ''];
+    head.push(`${growth}`, `${keyBytes}`, `${triggers.length}`);
+    const args: string[] = [];
     for (const list of netChanges(entries)) {
       args.push(String(list.length));
       // One object can have more index entries than a call can have arguments.
@@ -134,7 +165,15 @@ export class MirrorWriter {
       args.push(controller, key, cause, versions.join(' '));
     }
     const id = uniqueToken();
-    this.tickets.send(await scripts.commit(this.keyspace, this.fence, id, args, unmapped));
+    const send = (): Promise<TicketReply[] | null> => {
+      const { bytes = '', keys = '' } = this.allowance?.limits ?? {};
+      return scripts.commit(this.keyspace, this.fence, id, head, bytes, keys, args, unmapped);
+    };
+    let tickets: TicketReply[] | null;
+    while (!(tickets = await send())) {
+      await this.allowance!.grow({ bytes: Math.max(growth + keyBytes, 0), keys: triggers.length });
+    }
+    this.tickets.send(tickets);
     this.checkpoint = checkpoint;
     return id;
   }

@@ -17,7 +17,7 @@ import type { TicketSender } from '../jobs.ts';
 import type { Keyspace } from '../keyspace.ts';
 import type { Assignment } from '../membership/assignments.ts';
 import { pairs, script, SupersededError } from '../script.ts';
-import { MirrorWriter } from './mirror-writer.ts';
+import { type Allowance, MirrorWriter } from './mirror-writer.ts';
 import { ReadWindow } from './read-window.ts';
 
 /** The mirror cannot answer. The message says why. */
@@ -66,8 +66,8 @@ export class Mirror {
   ) {}
 
   /** For the watcher that holds a stream's assignment. */
-  writer(assignment: Assignment): MirrorWriter {
-    return new MirrorWriter(this.keyspace, this.tickets, assignment);
+  writer(assignment: Assignment, allowance?: Allowance): MirrorWriter {
+    return new MirrorWriter(this.keyspace, this.tickets, assignment, allowance);
   }
 
   /** The objects as a function reads them in one epoch. A read that the mirror cannot answer throws `NotSyncedError`. */

@@ -89,6 +89,18 @@ alerts:
     for: 10m
     expr: max by (cluster) (max_over_time(longshore_streams{$scope, state="failing"}[2m])) > 0
     summary: A watch of {{ $labels.cluster }} keeps failing, so its mirror is out of date.
+  # A cluster with too many keys or withheld writes runs for a moment at each try.
+  LongshoreOverQuota:
+    severity: warning
+    for: 5m
+    expr: max by (cluster) (max_over_time(longshore_over_quota{$scope}[2m])) > 0
+    summary: "{{ $labels.cluster }} is stopped, because it is over its quota or its tenant's."
+  LongshoreQuotaNearlyUsed:
+    severity: warning
+    for: 15m
+    threshold: 0.8
+    expr: max by (cluster, resource) (longshore_quota_usage_ratio{$scope}) > $threshold
+    summary: '{{ $labels.cluster }} or its tenant uses {{ $value | humanizePercentage }} of the quota of {{ $labels.resource }}.'
   LongshoreClusterUnreachable:
     severity: warning
     for: 5m

@@ -52,6 +52,13 @@ LONGSHORE_STACK_INSECURE_NO_NAMESPACE_ISOLATION: {{ $values.stack.insecureNoName
 LONGSHORE_HUB: {{ $values.hub.enabled }}
 LONGSHORE_CLUSTER_SOURCES: {{ ternary (join "," $values.hub.clusterSources) "" $values.hub.enabled | quote }}
 LONGSHORE_ALLOWED_SERVERS: {{ ternary (join "," $values.hub.allowedServers) "" $values.hub.enabled | quote }}
+{{- $quotas := list }}
+{{- range $scope, $amounts := $values.hub.quotas }}
+  {{- $figures := list }}
+  {{- range $resource, $amount := $amounts }}{{ $figures = append $figures (printf "%s=%s" $resource (toJson $amount | trimAll "\"")) }}{{ end }}
+  {{- $quotas = append $quotas (printf "%s:%s" $scope (join "," $figures)) }}
+{{- end }}
+LONGSHORE_QUOTAS: {{ ternary (join ";" $quotas) "" (and $values.hub.enabled (has "watcher" $part.roles)) | quote }}
 LONGSHORE_TENANTS: {{ join "," $values.hub.tenants | quote }}
 LONGSHORE_ENABLE: {{ join ";" $rules | quote }}
 LONGSHORE_POOL_CREDENTIALS: {{ $part.credentialsNamespace | default "" | quote }}

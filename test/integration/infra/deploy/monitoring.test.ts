@@ -26,6 +26,8 @@ const HEALTHY = {
   [`* failing_keys ${LANE}`]: '0',
   [`* stuck_runs ${LANE}`]: '0',
   '* worker_mismatches worker=a': '0',
+  '* over_quota cluster=east': '0',
+  '* quota_usage_ratio cluster=east resource=bytes': '0.79',
   [`* findings_complete ${LANE}`]: '1',
   [`* failed_scans ${LANE}`]: '0',
   '* token_expiry_timestamp_seconds cluster=east': String(15 * DAY),
@@ -61,6 +63,8 @@ const FAULTS = {
   WorkerMismatch: { '* worker_mismatches worker=a': '1' },
   StreamRefused: { 'watcher streams cluster=east state=refused': '1' },
   StreamFailing: { 'watcher streams cluster=east state=failing': '1 1 1 0 1 1 1 0 1' },
+  OverQuota: { '* over_quota cluster=east': '1 0 1' },
+  QuotaNearlyUsed: { '* quota_usage_ratio cluster=east resource=bytes': '0.81' },
   ClusterUnreachable: {
     'worker breaker_state cluster=east': '2',
     [`* queue_depth ${LANE} state=running`]: '0',

@@ -39,6 +39,7 @@ end
 
 local function gapOf(lane, findings, streamIds)
   if not epoch then return 'unwatched' end
+  if overQuota then return 'broken', overQuota end
   local areListed = true
   for id in string.gmatch(streamIds, '%S+') do
     local synced, problem = unpack(redis.call('HMGET', streamOf(id).state, 'synced', 'problem'))

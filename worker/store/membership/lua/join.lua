@@ -13,6 +13,7 @@
 --         `joined` or `updated` if the other watchers should hear of this call, else empty
 --         the milliseconds until a resync next falls due, at most a period
 --         controller, the number of the last pass requested for each controller that is due for a resync
+--         1 if the cluster is stopped over its quota, else 0
 
 --- @include liveness
 --- @include resyncs
@@ -44,9 +45,7 @@ local function retire(stream, isLeftOnPurpose)
     redis.call('HDEL', holdersKey, stream.id)
   end
   if not isLeftOnPurpose and now - (abandonedAt or now) < GRACE_MS then return false end
-  for _, key in ipairs({ stream.state, stream.objects, stream.names, stream.index, stream.listed }) do
-    redis.call('UNLINK', key)
-  end
+  discardMirror(stream)
   redis.call('ZREM', streamsKey, stream.id)
   return true
 end
@@ -109,4 +108,4 @@ for controller, version in takeEach(2) do
     resyncInMs = math.min(resyncInMs, dueInMs)
   end
 end
-return { epoch, live, redis.call('HGETALL', holdersKey), change, resyncInMs, dueResyncs }
+return { epoch, live, redis.call('HGETALL', holdersKey), change, resyncInMs, dueResyncs, overQuota and 1 or 0 }

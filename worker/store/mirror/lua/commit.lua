@@ -6,6 +6,9 @@
 --         from, to         the checkpoint that the commit builds on, and the new one
 --         lastChange       the last change that the watcher has seen
 --         shrinks          1 if the mirror does not grow by it
+--         growth           the bytes that the mirror gains
+--         keyBytes, keys   the most that the lanes gain
+--         maxBytes, maxKeys   the cluster's allowance, or empty if it has no quota
 --         four lists, each after its length:
 --           the keys of deleted objects
 --           key, json for each stored object
@@ -13,7 +16,7 @@
 --           the index entries to add
 --         the number of keys to enqueue, then controller, key, cause, versions for each
 --         the controllers whose mappers have yet to see these changes
--- Output: the tickets that are to be sent as jobs
+-- Output: the tickets that are to be sent as jobs, or nil if the allowance has no room for it
 
 --- @include stream-writer
 --- @include scheduler
@@ -22,6 +25,7 @@
 local PART_LENGTH = 1000
 
 local commitId, from, to, lastChange, shrinks = take(5)
+local growth, keyBytes, newKeys, maxBytes, maxKeys = take(5)
 
 -- Iterates over the next list of the input, in parts that fit one command.
 local function takeList()
@@ -43,9 +47,23 @@ local function addInOrder(set, texts, step)
 end
 
 if (redis.call('HGET', stream.state, 'checkpoint') or '') ~= from then return superseded('the checkpoint has moved') end
+if maxBytes ~= '' then
+  local mirrors, lanes, keys = unpack(redis.call('HMGET', usageKey, 'mirrors', 'lanes', 'keys'))
+  local bytes = growth + keyBytes
+  if bytes > 0 and (mirrors or 0) + (lanes or 0) + bytes > tonumber(maxBytes) then return false end
+  if newKeys ~= '0' and (keys or 0) + newKeys > tonumber(maxKeys) then return false end
+end
 if shrinks == '1' then evenIfFull() end
 -- This is the first write, so a Redis that is out of memory refuses any other commit whole.
 redis.call('HSET', stream.state, 'checkpoint', to, 'lastChange', lastChange)
+if growth ~= '0' then
+  redis.call('HINCRBY', usageKey, 'stream:' .. streamId, growth)
+  redis.call('HINCRBY', usageKey, 'mirrors', growth)
+end
+if maxBytes ~= '' and newKeys ~= '0' then
+  redis.call('HINCRBY', usageKey, 'lanes', keyBytes)
+  redis.call('HINCRBY', usageKey, 'keys', newKeys)
+end
 
 for keys in takeList() do
   redis.call('HDEL', stream.objects, unpack(keys))

@@ -35,7 +35,7 @@ if canResume then
   end
 else
   local problem, refused = unpack(redis.call('HMGET', stream.state, 'problem', 'refused'))
-  redis.call('UNLINK', stream.state, stream.objects, stream.names, stream.index)
+  discardMirror(stream)
   if problem then redis.call('HSET', stream.state, 'problem', problem, 'refused', refused) end
 end
 redis.call('HSET', stream.state, 'shape', shape, 'indexes', indexes, 'controllers', controllers)

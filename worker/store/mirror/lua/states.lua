@@ -14,7 +14,7 @@ for streamId in takeEach(1) do
     isBusy = isBusy or field == 'listing' or string.find(field, '^' .. unmappedField('')) ~= nil
   end
   states[#states + 1] = cjson.encode({
-    synced = not whyUnsynced(stream), problem = problem or '', refused = refused == '1', busy = isBusy,
+    synced = not whyUnsynced(stream), problem = overQuota or problem or '', refused = refused == '1', busy = isBusy,
   })
 end
 return states

@@ -14,6 +14,11 @@
 local controller, list, wantsResync, mappedStream, mappedCommit = take(5)
 local lane = laneOf(controller)
 
+if retryAt then return superseded(overQuota) end
+-- Mappers and triggers can name any number of keys between two of the watcher's measurements.
+local maxKeys = list == 'fresh' and tonumber(redis.call('HGET', usageKey, 'maxKeys'))
+if maxKeys and redis.call('HLEN', lane.states) > maxKeys then return superseded('the cluster is over quota') end
+
 for key, cause in takeEach(2) do enqueue(lane, key, list, cause) end
 if wantsResync == '1' then requestResync(lane) end
 if mappedStream ~= '' then

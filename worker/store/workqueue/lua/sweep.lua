@@ -55,7 +55,7 @@ local mode = string.match(registration, '^%a+')
 if mode == 'paused' and not paused then redis.call('HSET', meta, 'paused', 1) end
 if mode ~= 'paused' and paused then redis.call('HDEL', meta, 'paused') end
 paused = mode == 'paused'
-open = not paused and now >= opensAt
+open = not paused and not overQuota and now >= opensAt
 
 -- What the caller is told.
 

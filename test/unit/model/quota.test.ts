@@ -1,0 +1,40 @@
+import { expect, test } from 'vitest';
+import { hasQuota, parseQuotaRules, quotaOf } from '../../../worker/model/quota.ts';
+
+const east = { tenant: 'shop', name: 'east' };
+const hub = { tenant: 'system', name: 'arn:aws:eks/hub' };
+
+test('the narrowest rule wins for each resource, and the rest follows Redis', () => {
+  const rules = parseQuotaRules(
+    '*/*:keys=1,withheld=2;\r\n shop/*: keys=3 ;shop/east:withheld=4;*:keys=5;shop:bytes=1Gi;',
+  );
+  expect(quotaOf(east, rules, 'system', 1000)).toEqual({
+    cluster: { bytes: 250, keys: 3, withheld: 4 },
+    tenant: { bytes: 2 ** 30, keys: 5, withheld: 1e6 },
+  });
+  expect(quotaOf({ tenant: 'bank', name: 'east' }, rules, 'system', 1000)).toEqual({
+    cluster: { bytes: 250, keys: 1, withheld: 2 },
+    tenant: { bytes: 400, keys: 5, withheld: 1e6 },
+  });
+});
+
+test("the operator's own clusters have only the quota that names them", () => {
+  expect(hasQuota(east, new Map(), 'system')).toBe(true);
+  expect(hasQuota(hub, parseQuotaRules('*:keys=1;*/*:keys=1'), 'system')).toBe(false);
+  const rules = parseQuotaRules('*/*:bytes=1;system/arn:aws:eks/hub:keys=7');
+  expect(hasQuota(hub, rules, 'system')).toBe(true);
+  expect(quotaOf(hub, rules, 'system', 1000).cluster).toMatchObject({
+    keys: 7,
+    bytes: Number.MAX_SAFE_INTEGER,
+  });
+});
+
+test.for([
+  ['bytes=1Gi', 'must be TENANT:FIGURES'],
+  ['*/east:keys=1', 'must be TENANT:FIGURES'],
+  ['shop:bytes=1GB', 'not "bytes=1GB"'],
+  ['shop:objects=1', 'not "objects=1"'],
+  ['shop:keys=0', 'above 0'],
+  ['shop:bytes=99999999Ti', 'whole number'],
+  ['shop:keys=1;shop:bytes=1', 'two rules for "shop"'],
+])('refuses %s', ([text, message]) => expect(() => parseQuotaRules(text)).toThrow(message));
