@@ -18,24 +18,26 @@ interface GeneratedValues {
 }
 
 /** A function reads its settings as it loads, so each mode takes a process, and none of the caller's variables. */
-async function valuesOf(env: Record<string, string>): Promise<GeneratedValues> {
-  const { stdout } = await promisify(execFile)(process.execPath, [CLI, 'manifests', 'values'], { env });
-  return parse(stdout) as GeneratedValues;
+async function printed<T = GeneratedValues>(env: Record<string, string>, what = 'values'): Promise<T> {
+  const { stdout } = await promisify(execFile)(process.execPath, [CLI, 'manifests', what], { env });
+  return parse(stdout) as T;
 }
 
 const [directory] = process.argv.slice(2);
 if (!directory) throw new Error("Give the chart's directory");
-const [everywhere, confined, local, localConfined] = await Promise.all([
-  valuesOf(BUNDLED),
-  valuesOf({ ...BUNDLED, ...CONFINED }),
-  valuesOf(LOCAL_STACK),
-  valuesOf({ ...LOCAL_STACK, ...CONFINED }),
+const [everywhere, confined, local, localConfined, functionCrd] = await Promise.all([
+  printed(BUNDLED),
+  printed({ ...BUNDLED, ...CONFINED }),
+  printed(LOCAL_STACK),
+  printed({ ...LOCAL_STACK, ...CONFINED }),
+  printed<object>({ LONGSHORE_FUNCTIONS: 'none' }, 'crds'),
 ]);
 const files: [string, object][] = [
   ['functions', everywhere.definitions],
   ['functions-confined', confined.definitions],
   ['local-stack', local.definitions],
   ['local-stack-confined', localConfined.definitions],
+  ['crds/functions.longshore.dev', functionCrd],
   ...Object.entries(everywhere.customResourceDefinitions).map(([name, crd]): [string, object] => [
     `crds/${name}`,
     crd,

@@ -74,7 +74,8 @@ export async function loadFunctions(settings: SettingValues<typeof FUNCTIONS>): 
   process.env.WATCH_NAMESPACE = settings.namespaces?.join(',') ?? '';
   const origins = new Map<string, string>();
   const loaded: LoadedFunctions = { controllers: [], definitions: [], origins };
-  for (const entry of settings.functions) {
+  // An empty list would mean the default, so an installation that has only deployed functions says `none`.
+  for (const entry of settings.functions.filter((each) => each !== 'none')) {
     try {
       const { controllers, definitions } = await loadEntry(entry);
       loaded.definitions.push(...definitions);

@@ -1,8 +1,10 @@
 // Makes the roles that allow what the controllers need, and what Longshore itself needs for webhooks, CRDs and a hub.
 import type { KubeObject } from '../../infra/kube/types.ts';
+import { DeployedFunction } from '../model/deployed.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,
+  ConfigMap,
   CustomResourceDefinition,
   Role,
   RoleBinding,
@@ -45,9 +47,14 @@ export interface RbacOptions {
   webhooks?: boolean | undefined;
   /** For the hub of a fleet. A pool with its own credentials gets the ServiceAccount `NAME-NAMESPACE`. */
   hub?: HubAccess | undefined;
+  /** The account follows the Functions, and `deploy` is to give it their permissions. */
+  deployedFunctions?: boolean | undefined;
   /** Narrows the permissions to those without which this pod cannot work. */
   pod?: ChartPod | undefined;
 }
+
+/** Marks an account for `deploy`. The label names its installation, and the annotation describes it, as JSON. */
+export const RUNS_DEPLOYED = 'longshore.dev/runs-deployed-functions';
 
 type RoleName = 'watcher' | 'worker' | 'gateway';
 
@@ -115,8 +122,14 @@ export function rbacOf(definitions: readonly Definition[], options: RbacOptions)
     subjects: [{ kind: 'ServiceAccount', name: serviceAccount, namespace: systemNamespace }],
   });
 
+  const mark = options.deployedFunctions && {
+    labels: { [RUNS_DEPLOYED]: installation },
+    annotations: {
+      [RUNS_DEPLOYED]: JSON.stringify({ namespaces, certificateFiles: options.certificateFiles }),
+    },
+  };
   const objects: KubeObject[] = [
-    ServiceAccount.of({ metadata: { name: serviceAccount, namespace: systemNamespace } }),
+    ServiceAccount.of({ metadata: { name: serviceAccount, namespace: systemNamespace, ...mark } }),
   ];
   if (clusterWide.length > 0) {
     objects.push(
@@ -144,6 +157,7 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   const local = watches || works ? running.flatMap(works ? needsOf : mirrorNeeds) : [];
   const needs = [...(member && namespaces ? confined(local, running) : local), ...reached];
   if (hub?.pool) return needs;
+  if (options.deployedFunctions) needs.push(...deployedNeeds(watches));
   if (!member && watches) needs.push(...scheduleNeeds(controllers));
   if (!member && (pod?.servesWebhooks ?? true)) needs.push(...webhookNeeds(definitions, options));
   if (member && (options.webhooks ?? !namespaces)) needs.push(...memberWebhookNeeds(definitions, options));
@@ -157,7 +171,8 @@ function allNeeds(definitions: readonly Definition[], options: RbacOptions & Ins
   needs.push(...onCrds(resources, ['get']));
   if (member) return [...needs, { ...IDENTIFY_CLUSTER, scope: 'cluster' }];
   // These are to remove a configuration whose last webhook has left the code.
-  const mayHaveHadWebhooks = resources.length > 0 || definitions.some(isAdmission);
+  const mayHaveHadWebhooks =
+    resources.length > 0 || definitions.some(isAdmission) || options.deployedFunctions;
   const kinds = mayHaveHadWebhooks ? Object.values(CONFIGURATION_KINDS) : [];
   return [...needs, ...kinds.flatMap((kind) => onNamed(kind, configurationName(options), ['get', 'delete']))];
 }
@@ -205,6 +220,15 @@ function memberWebhookNeeds(
       onNamed(kind, configurationName(options), ['get', 'delete']),
     ),
   ];
+}
+
+/** No role may write a Function's spec, which would let it run code as any of the others. */
+function deployedNeeds(writesStatus: boolean): Need[] {
+  return [
+    ...onKind(DeployedFunction, ['get', 'list', 'watch']),
+    ...onKind(DeployedFunction, writesStatus ? ['patch'] : [], 'status'),
+    ...onKind(ConfigMap, ['get']),
+  ].map((need) => ({ ...need, scope: 'system' }));
 }
 
 function onCrds(resources: Resource[], verbs: string[]): Need[] {

@@ -59,6 +59,15 @@ stack:
 definitions: {}
 customResourceDefinitions: {}
 
+# The functions of `longshore deploy`, which docs/operate/deploy.md explains. The chart lets nobody write one.
+deployedFunctions:
+  enabled: true
+  # The pool that runs them, with all of its permissions. A new name makes a pool that runs nothing else.
+  # Default: that of the first function which can share its pool, a standing one before any other.
+  pool: ''
+  # What the gateway is to serve for them, beyond what `functions` need: validate, mutate, convert and triggers.
+  serve: []
+
 crds:
   # Helm upgrades them, and never deletes them.
   install: true

@@ -50,9 +50,9 @@ describe('a wrong setting', () => {
 });
 
 describe('manifests', () => {
-  it('prints the CRD of the default function', async () => {
+  it('prints the CRD of the default function, and that of deployed ones', async () => {
     const { code, stdout } = await runCli(['manifests', 'crds']);
     expect(code).toBe(0);
-    expect(documents(stdout)).toMatchObject([{ spec: { names: { kind: 'RBACDefinition' } } }]);
+    expect(documents(stdout).map(({ spec }) => spec.names.kind)).toEqual(['RBACDefinition', 'Function']);
   });
 });

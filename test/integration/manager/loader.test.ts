@@ -103,6 +103,8 @@ describe("a user's module", () => {
       'RoleBinding default',
       'Role on',
       'RoleBinding on',
+      'Role ops',
+      'RoleBinding ops',
     ]);
   });
 

@@ -2,10 +2,16 @@
 import { readPublishedBundle } from '../../gateway/certificates/files.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { checkFleetSettings, hubAccessOf } from '../../manager/settings/fleet.ts';
-import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
+import {
+  DEPLOYED,
+  FUNCTIONS,
+  type Given,
+  readSettings,
+  type SettingValues,
+} from '../../manager/settings/settings.ts';
 import { ADDRESS_SETTINGS, addressOf } from '../../manager/settings/webhooks.ts';
 import { chartValuesOf } from '../../manifests/chart-values.ts';
-import { type Definition, resourcesOf } from '../../manifests/crds.ts';
+import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import {
   configurationsOf,
@@ -13,24 +19,26 @@ import {
   registeredCrd,
   type WebhookRegistration,
 } from '../../manifests/webhooks.ts';
+import { DeployedFunction } from '../../model/deployed.ts';
 import { print } from '../../tools/output.ts';
 import { toYaml } from '../../tools/yaml.ts';
 import { PERMISSIONS, REGISTRATION } from '../settings.ts';
 
 export async function crds(given: Given): Promise<void> {
-  const settings = readSettings(REGISTRATION, given, process.env);
+  const settings = readSettings({ ...REGISTRATION, ...DEPLOYED }, given, process.env);
   const resources = resourcesOf((await loadFunctions(settings)).definitions);
   // Without its webhook, such a CRD would drop the fields that differ between versions.
   const converted = resources.find(converts);
   const registration =
     converted && (await registrationOf(settings, `${converted.kind} has a convert, so its CRD`));
-  await printDocuments(
-    resources.map((resource) => (registration ? registeredCrd(resource, registration) : resource.crd())),
-  );
+  await printDocuments([
+    ...resources.map((resource) => (registration ? registeredCrd(resource, registration) : resource.crd())),
+    ...((settings.deployedFunctions ?? true) ? [DeployedFunction.crd()] : []),
+  ]);
 }
 
 export async function rbac(given: Given): Promise<void> {
-  const settings = readSettings(PERMISSIONS, given, process.env);
+  const settings = readSettings({ ...PERMISSIONS, ...DEPLOYED }, given, process.env);
   checkFleetSettings(settings);
   // A member's namespaces are not those that the functions are loaded with.
   const { definitions } = await loadFunctions(
@@ -38,7 +46,10 @@ export async function rbac(given: Given): Promise<void> {
   );
   const hub = settings.member ? undefined : hubAccessOf(settings);
   const certificateFiles = Boolean(settings.webhookCertDir);
-  await printDocuments(rbacOf(definitions, { ...settings, hub, certificateFiles }));
+  const controllers = definitions.filter(isController);
+  const isDedicated = controllers.length > 0 && controllers.every(({ dedicated }) => dedicated);
+  const deployedFunctions = !settings.member && !hub?.pool && (settings.deployedFunctions ?? !isDedicated);
+  await printDocuments(rbacOf(definitions, { ...settings, hub, certificateFiles, deployedFunctions }));
 }
 
 export async function webhooks(given: Given): Promise<void> {

@@ -5,6 +5,7 @@ import { modeRequest } from '../../fleet/cluster-secret.ts';
 import { type Definition, resourcesOf } from '../../manifests/crds.ts';
 import { converts, crdName } from '../../manifests/webhooks.ts';
 import { type Mode, refText } from '../../model/cluster.ts';
+import { DeployedFunction } from '../../model/deployed.ts';
 import { CustomResourceDefinition, Namespace, type Secret } from '../../sdk/builtin.ts';
 import { describeObject } from '../output.ts';
 import { applyObject } from './account.ts';
@@ -44,7 +45,7 @@ export async function proposeHub(
     changes.push({ description, make: () => client.request(request) });
   }
 
-  for (const resource of resourcesOf(definitions)) {
+  for (const resource of [...resourcesOf(definitions), DeployedFunction]) {
     const fault = await crdFault(client, resource);
     if (!fault) continue;
     const state = `The CRD ${crdName(resource)} is ${fault} in the hub`;
@@ -53,7 +54,7 @@ export async function proposeHub(
     // Without its webhook, such a CRD would drop the fields that differ between versions.
     if (converts(resource))
       warnings.push(`${state}. It needs a conversion webhook, so apply \`longshore manifests crds\``);
-    else if (isSpared(fault, mode)) warnings.push(`${state}. ${SPARED}`);
+    else if (resource !== DeployedFunction && isSpared(fault, mode)) warnings.push(`${state}. ${SPARED}`);
     else changes.push({ description: `applied ${describeObject(crd)}`, make });
   }
   return { changes, mode: known?.secret ? known.mode : mode, warnings };

@@ -33,7 +33,8 @@
   {{- $entries = append $entries $entry -}}
   {{- with get $values.hub.enable . }}{{ $rules = append $rules (printf "%s:%s" $entry .) }}{{ end -}}
 {{- end }}
-LONGSHORE_FUNCTIONS: {{ join "," $entries | quote }}
+LONGSHORE_FUNCTIONS: {{ join "," $entries | default "none" | quote }}
+LONGSHORE_DEPLOYED_FUNCTIONS: {{ empty $part.deployed | ternary "off" "on" | quote }}
 WATCH_NAMESPACE: {{ join "," $values.namespaces | quote }}
 POD_NAMESPACE: {{ quote $root.Release.Namespace }}
 {{- /* It names the installation, and so is the same in every pod, whatever the pod's account. */}}

@@ -71,6 +71,15 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 {{- end }}
 {{- end }}
 
+{{- if $part.deployed }}
+{{- /* No account may write a Function's spec, which would let it run code as any of the others. */}}
+- { in: {{ $system }}, apiGroups: [longshore.dev], resources: [functions], verbs: [get, list, watch] }
+- { in: {{ $system }}, apiGroups: [''], resources: [configmaps], verbs: [get] }
+{{- if has "watcher" $part.roles }}
+- { in: {{ $system }}, apiGroups: [longshore.dev], resources: [functions/status], verbs: [patch] }
+{{- end }}
+{{- end }}
+
 {{- if $part.credentialsNamespace }}
 - { in: {{ $system }}, apiGroups: [''], resources: [configmaps], verbs: [list, watch] }
 - { in: [{{ quote $part.credentialsNamespace }}], apiGroups: [''], resources: [secrets], verbs: [list, watch] }

@@ -6,6 +6,7 @@ What the values come to, as JSON:
   conversions  the path of each CRD's conversion webhook
   webhooks     whether the gateway serves any
   triggers     whether it serves any `onRequest` trigger
+  deployed     whether any part runs deployed functions. Those that do have `deployed` too
   stackRunner  `pod` or `local`, if `stack` is enabled
   parts        each workload's values, with its name, component, roles, functions and image
   watcher, gateway, pools: the parts with those roles. In the small profile, one part is the first two, and no pool
@@ -44,9 +45,18 @@ What the values come to, as JSON:
 {{- $toolsDefaults := dict "repository" $values.image.repository "tag" (printf "%s-tools" $tag) -}}
 {{- $toolsImage := include "longshore.image" (merge (deepCopy $values.toolsImage) $toolsDefaults) -}}
 
+{{- $deployed := $values.deployedFunctions | default dict -}}
+{{- $deployedPool := "" }}{{ $serve := list -}}
+{{- if $deployed.enabled -}}
+  {{- $deployedPool = $deployed.pool | default (empty $values.functions | ternary "deployed" "") -}}
+  {{- $serve = $deployed.serve | default list -}}
+{{- end -}}
+{{- range list "validate" "mutate" }}{{ if has . $serve }}{{ $admission = append $admission . }}{{ end }}{{ end -}}
+
 {{- $members := dict }}{{ $placed := dict -}}
+{{- with $deployedPool }}{{ $_ := set $members . list }}{{ end -}}
 {{- range $pool, $given := $values.pools -}}
-  {{- if not (or $given.functions (hasKey $known $pool)) -}}
+  {{- if not (or $given.functions (hasKey $known $pool) (eq $pool $deployedPool)) -}}
     {{- fail (printf "pools.%s: no function has this name, so list its functions" $pool) -}}
   {{- end -}}
   {{- range $given.functions -}}
@@ -87,14 +97,32 @@ What the values come to, as JSON:
 {{- end -}}
 {{- $pools := ternary list $parts $isSmall -}}
 
+{{- /* One part runs the deployed functions. They can join neither a dedicated controller nor a pool's own credentials. */ -}}
+{{- $hosts := list }}{{ $scaledHosts := list -}}
+{{- range $function := empty $deployedPool | ternary $values.functions (list "") -}}
+  {{- range $part := $parts -}}
+    {{- $isShared := empty $part.credentialsNamespace -}}
+    {{- range $part.functions }}{{ if (get $functions .).dedicated }}{{ $isShared = false }}{{ end }}{{ end -}}
+    {{- if not (and $deployed.enabled (or $isSmall (eq $part.pool $deployedPool) (has $function $part.functions))) -}}
+    {{- else if not $isShared -}}
+      {{- with $deployedPool }}{{ fail (printf "deployedFunctions.pool: %q is dedicated, or has its own credentials" .) }}{{ end -}}
+    {{- else if eq $part.mode "standing" }}{{ $hosts = append $hosts $part -}}
+    {{- else }}{{ $scaledHosts = append $scaledHosts $part -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- $host := concat $hosts $scaledHosts | first -}}
+{{- with $host }}{{ $_ := set . "deployed" true }}{{ end -}}
+
 {{- $plan := dict "functions" $functions "crds" ($crds | uniq | sortAlpha) "conversions" $conversions "pools" $pools "stackRunner" $stackRunner -}}
 {{- $_ := set $plan "admission" (ternary ($admission | uniq | sortAlpha) list $serves) -}}
-{{- $_ = set $plan "webhooks" (and $serves (not (and (empty $admission) (empty $conversions)))) -}}
-{{- $_ = set $plan "triggers" false -}}
+{{- $_ = set $plan "webhooks" (and $serves (or (has "convert" $serve) (not (and (empty $admission) (empty $conversions))))) -}}
+{{- $_ = set $plan "deployed" (not (empty $host)) -}}
+{{- $_ = set $plan "triggers" (and (has "triggers" $serve) $values.gateway.enabled) -}}
 {{- range $functions }}{{ if and .requestTriggers $values.gateway.enabled }}{{ $_ := set $plan "triggers" true }}{{ end }}{{ end -}}
 {{- range $role := ternary (list "watcher" "gateway") (list "watcher") $values.gateway.enabled -}}
   {{- if not $isSmall -}}
-    {{- $fixed := dict "name" (printf "%s-%s" $name $role) "component" $role "roles" (list $role) "functions" $values.functions "image" $image -}}
+    {{- $fixed := dict "name" (printf "%s-%s" $name $role) "component" $role "roles" (list $role) "functions" $values.functions "image" $image "deployed" $plan.deployed -}}
     {{- $parts = append $parts (merge $fixed (get $values $role)) -}}
   {{- end -}}
   {{- $_ := set $plan $role (last $parts) -}}

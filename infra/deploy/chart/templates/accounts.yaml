@@ -1,6 +1,18 @@
 {{- $plan := include "longshore.plan" . | fromJson }}
 {{- range $part := $plan.parts }}
-{{- include "longshore.account" (list $ $part (include "longshore.rules" (list $ $plan $part) | fromJson)) }}
+{{- $rules := include "longshore.rules" (list $ $plan $part) | fromJson }}
+{{- if $part.deployed }}
+{{- /* By this `longshore deploy` finds the accounts, and which of a function's permissions each needs. */}}
+{{- $mark := dict "roles" $part.roles }}
+{{- with $.Values.namespaces }}{{ $_ := set $mark "namespaces" (sortAlpha (deepCopy .)) }}{{ end }}
+{{- $serves := concat $plan.admission (ternary (list "convert") list $plan.webhooks) (ternary (list "triggers") list $plan.triggers) }}
+{{- $_ := set $mark "serves" $serves }}
+{{- if $plan.webhooks }}{{ $_ = set $mark "webhookService" (printf "%s-webhooks" (include "longshore.fullname" $)) }}{{ end }}
+{{- if ne $.Values.webhooks.certificate "selfSigned" }}{{ $_ = set $mark "certificateFiles" true }}{{ end }}
+{{- $annotations := dict "longshore.dev/runs-deployed-functions" (toJson $mark) }}
+{{- $_ = set $part "serviceAccountAnnotations" (merge $annotations ($part.serviceAccountAnnotations | default dict)) }}
+{{- end }}
+{{- include "longshore.account" (list $ $part $rules) }}
 {{- end }}
 
 {{- /* Takes (list ROOT PART RULES), with the rules as longshore.rules gives them. */}}
@@ -11,6 +23,9 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "longshore.metadata" (list $root $part) | nindent 2 }}
+  {{- if $part.deployed }}
+    longshore.dev/runs-deployed-functions: {{ include "longshore.fullname" $root }}
+  {{- end }}
   {{- with $part.serviceAccountAnnotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

@@ -9,6 +9,11 @@
   {{- end -}}
 {{- end -}}
 
+{{- if not (or $values.functions $plan.deployed) }}{{ fail "functions is empty, which needs deployedFunctions.enabled" }}{{ end -}}
+{{- range $pool, $given := $values.pools -}}
+  {{- if and (hasKey $given "functions") (empty $given.functions) }}{{ fail (printf "pools.%s.functions is empty" $pool) }}{{ end -}}
+{{- end -}}
+
 {{- range $function, $definition := $plan.functions -}}
   {{- if eq $definition.confined (empty $values.namespaces) -}}
     {{- fail (printf "definitions.%s: print it again %s --namespaces, to match namespaces" $function (ternary "without" "with" $definition.confined)) -}}
@@ -75,7 +80,7 @@
   {{- if and (or $hub.enabled (ne (len $values.namespaces) 1)) (not $values.stack.insecureNoNamespaceIsolation) -}}
     {{- fail "namespaces: stack.runner=local needs exactly one, and no hub, because its programs can reach each other's secrets. Or set stack.insecureNoNamespaceIsolation" -}}
   {{- end -}}
-  {{- if and (gt (len $values.functions) 1) (not $values.stack.insecureSharedRedis) -}}
+  {{- if and (or (gt (len $values.functions) 1) $plan.deployed) (not $values.stack.insecureSharedRedis) -}}
     {{- fail "functions: with stack.runner=local, give stack a release of its own, because its programs can steer other workers through Redis. Or set stack.insecureSharedRedis" -}}
   {{- end -}}
 {{- end -}}

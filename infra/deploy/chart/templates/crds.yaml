@@ -1,7 +1,15 @@
 {{- /* Not in crds/, where Helm would install those of every function and never upgrade them. */}}
 {{- $plan := include "longshore.plan" . | fromJson }}
 {{- $service := printf "%s-webhooks" (include "longshore.fullname" .) }}
-{{- range $name := ternary $plan.crds list .Values.crds.install }}
+{{- $names := ternary $plan.crds list .Values.crds.install }}
+{{- if and .Values.crds.install $plan.deployed }}
+{{- /* Every release needs this one, and Helm would refuse all but the first that renders it. */}}
+{{- $installed := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "functions.longshore.dev" }}
+{{- $owner := dig "metadata" "annotations" dict $installed }}
+{{- $isOurs := and (eq (get $owner "meta.helm.sh/release-name") .Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") .Release.Namespace) }}
+{{- if or (empty $installed) $isOurs }}{{ $names = append $names "functions.longshore.dev" }}{{ end }}
+{{- end }}
+{{- range $name := $names }}
 {{- $crd := get $.Values.customResourceDefinitions $name | default ($.Files.Get (printf "generated/crds/%s.yaml" $name) | fromYaml) | deepCopy }}
 {{- if not $crd }}{{ fail (printf "customResourceDefinitions lacks %s" $name) }}{{ end }}
 {{- /* Deleting a CRD deletes its objects, and the garbage collector then all that they own. */}}

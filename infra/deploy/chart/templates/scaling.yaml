@@ -21,7 +21,8 @@ template: {{- include "longshore.pod" . | nindent 2 }}
 {{- range $pool.functions }}{{ $controllers = concat $controllers (get $plan.functions .).controllers }}{{ end -}}
 - type: metrics-api
   metadata:
-    url: http://{{ $plan.watcher.name }}.{{ $root.Release.Namespace }}.svc:8080/due?controllers={{ join "," $controllers }}
+    {{- $query := list (empty $pool.deployed | ternary "" "deployed=true") (empty $controllers | ternary "" (print "controllers=" (join "," $controllers))) }}
+    url: http://{{ $plan.watcher.name }}.{{ $root.Release.Namespace }}.svc:8080/due?{{ compact $query | join "&" }}
     {{- /* It counts running keys too, so that a pool is not scaled away under a long run. */}}
     valueLocation: demand
     targetValue: {{ int $pool.autoscaling.keysPerReplica | quote }}

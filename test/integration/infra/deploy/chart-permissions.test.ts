@@ -99,17 +99,22 @@ describe("the chart's accounts", () => {
   it('each have only their own part', async () => {
     const objects = await rendered({ functions: ['rbac', 'config-audit'], redis: {} });
     const of = (account: string) => grantsIn(objects, `longshore-${account}`);
-    expect(new Set(of('watcher').map((grant) => grant.split(' ')[3]))).toEqual(
-      new Set(['get', 'list', 'watch']),
-    );
-    expect(of('gateway').filter((grant) => grant.endsWith(' *'))).toEqual([]);
+    expect(of('watcher').filter((grant) => !/ (get|list|watch) /.test(grant))).toEqual([
+      'longshore-system longshore.dev functions/status patch *',
+    ]);
+    expect(of('gateway').filter((grant) => grant.endsWith(' *'))).toEqual([
+      'longshore-system  configmaps get *',
+      ...['get', 'list', 'watch'].map((verb) => `longshore-system longshore.dev functions ${verb} *`),
+    ]);
+    expect(grantsIn(objects).join()).not.toMatch(/ functions (?!get|list|watch)/);
+    expect(JSON.stringify(objects)).not.toContain('aggregate-to');
     expect(of('gateway').join()).not.toMatch(/ create /);
     expect(of('secrets')).toEqual(
       ['get', 'patch'].map((verb) => `longshore-system  secrets ${verb} longshore-redis`),
     );
     expect(of('worker-rbac').join()).toMatch(/ bind /);
     expect(of('worker-rbac').join()).not.toMatch(/secrets|reports|webhook/);
-    expect(of('worker-config-audit').join()).not.toMatch(/ bind |rolebindings create|webhook/);
+    expect(of('worker-config-audit').join()).not.toMatch(/ bind |rolebindings create|webhook|functions/);
   });
 
   it('keep the registrations from a pool with its own credentials', async () => {

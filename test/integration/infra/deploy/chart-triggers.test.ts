@@ -17,6 +17,7 @@ test.each([
     const objects = await render({
       ...values,
       profile,
+      deployedFunctions: { enabled: false },
       networkPolicy: { metricsFrom: [], triggersFrom: from },
     });
     const named = (kind: string, name: string) =>

@@ -10,6 +10,7 @@ import { readSettings as readStackSettings } from '../../../../functions/stack/s
 import { readRedisSettings } from '../../../../worker/manager/settings/redis.ts';
 import { VERSION } from '../../../../worker/model/release.ts';
 import { chartValuesOf } from '../../../../worker/manifests/chart-values.ts';
+import { RUNS_DEPLOYED } from '../../../../worker/manifests/rbac.ts';
 import { registeredCrd } from '../../../../worker/manifests/webhooks.ts';
 import { CHART, helm, podOf, render } from '../../../support/chart.ts';
 import { MAIN } from '../../../support/cli-process.ts';
@@ -351,6 +352,44 @@ describe('the chart', () => {
       ).toContain(join(path, '..'));
   });
 
+  it.each<[object, string[]]>([
+    [{}, ['worker-rbac']],
+    [{ functions: ['rbac', 'config-audit'], pools: { rbac: { mode: 'keda' } } }, ['worker-config-audit']],
+    [{ deployedFunctions: { pool: 'own' }, pools: { own: { replicas: 1 } } }, ['worker-own']],
+    [{ functions: [], namespaces: ['a'] }, ['worker-deployed']],
+    [LOCAL_STACK, []],
+    [{ deployedFunctions: null }, []],
+  ])('runs deployed functions in one pool at most, and marks the accounts, with %j', async (values, pool) => {
+    const objects = await render({ ...NO_CRDS, ...values });
+    const namesOf = (some: any[]) =>
+      some.map(({ metadata }) => metadata.name.replace('longshore-', '')).sort();
+    const expected = pool.length > 0 ? ['gateway', 'watcher', ...pool] : [];
+    const workloads = objects.filter(({ kind }) => kind === 'Deployment');
+    expect(namesOf(workloads.filter((each) => envOf(each).LONGSHORE_DEPLOYED_FUNCTIONS !== 'off'))).toEqual(
+      expected,
+    );
+    expect(namesOf(objects.filter(({ metadata }) => metadata.labels[RUNS_DEPLOYED] === 'longshore'))).toEqual(
+      expected,
+    );
+  });
+
+  it('scales a pool by its deployed functions, and opens the gateway for them', async () => {
+    const deployedFunctions = { serve: ['mutate', 'triggers'] };
+    const objects = await render({ functions: [], worker: { mode: 'keda' }, deployedFunctions });
+    expect(named(objects, 'ScaledObject', 'worker-deployed').spec.triggers[0].metadata.url).toMatch(
+      /due\?deployed=true$/,
+    );
+    expect(envOf(named(objects, 'Deployment', 'gateway'))).toMatchObject({
+      LONGSHORE_FUNCTIONS: 'none',
+      LONGSHORE_TRIGGER_LISTEN: ':8081',
+      LONGSHORE_WEBHOOK_SERVICE: 'longshore-webhooks',
+    });
+    expect(objects.map(({ kind }) => kind).filter((kind) => /Webhook|Custom/.test(kind))).toEqual([
+      'CustomResourceDefinition',
+      'MutatingWebhookConfiguration',
+    ]);
+  });
+
   it('leaves out what is switched off, and the user IDs on OpenShift', async () => {
     const off = { enabled: false };
     const values = {
@@ -410,6 +449,8 @@ describe('the chart', () => {
     [{ profile: 'small', worker: { mode: 'keda' } }, 'mode=keda needs profile=standard'],
     [{ profile: 'small', watcher: { nodeSelector: { a: 'b' } } }, 'Set manager.nodeSelector'],
     [{ ...LOCAL_STACK, profile: 'small', functions: ['stack', 'rbac'] }, 'and so profile=standard'],
+    [{ ...LOCAL_STACK, deployedFunctions: { pool: 'stack' } }, 'is dedicated'],
+    [{ functions: [], deployedFunctions: { enabled: false } }, 'functions is empty'],
     [{ functions: ['cis'] }, 'cis.namespace must name'],
     [{ functions: ['cis'], cis: { namespace: 'longshore-system' } }, "must not be the release's"],
     [{ hub: { tenants: ['a'] } }, 'need hub.enabled'],
