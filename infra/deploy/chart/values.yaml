@@ -162,6 +162,14 @@ webhooks:
   secretName: ''
   # For `certManager`: such as { kind: ClusterIssuer, name: internal }. Default: a CA of this release's own.
   issuerRef: {}
+  # For a hub's members. Those with an agent need none of this.
+  members:
+    # The https://host[:port] that their API servers call. It must lead to the Service NAME-member-webhooks, with TLS
+    # passed through.
+    url: ''
+    service:
+      type: ClusterIP
+      annotations: {}
 
 redis:
   # False needs one of `external.url`, `external.sentinels` and `external.clusterNodes`.
@@ -217,6 +225,8 @@ networkPolicy:
   triggersFrom: []
   # The API servers' addresses. Empty admits all, since the chart cannot know them.
   webhooksFrom: []
+  # The addresses of the members' API servers, or your ingress controller. Empty admits all.
+  memberWebhooksFrom: []
   # Egress rules. Empty leaves egress open. With any, only DNS, the bundled Redis and these are allowed.
   egress: []
 

@@ -86,6 +86,10 @@ LONGSHORE_TRIGGER_LISTEN: ':8081'
 {{- if $plan.webhooks }}
 LONGSHORE_WEBHOOK_SERVICE: {{ $name }}-webhooks
 LONGSHORE_WEBHOOK_LISTEN: ':{{ $values.webhooks.port }}'
+{{- with ($values.webhooks.members).url }}
+LONGSHORE_MEMBER_WEBHOOK_URL: {{ quote . }}
+LONGSHORE_MEMBER_WEBHOOK_LISTEN: ':9444'
+{{- end }}
 {{- if ne $values.webhooks.certificate "selfSigned" }}
 LONGSHORE_WEBHOOK_CERT_DIR: /etc/longshore/webhook-tls
 {{- end }}

@@ -86,6 +86,9 @@ resources: {{- toYaml $resources | nindent 2 }}
         - { name: http, containerPort: 8080 }
         {{- if $webhooks }}
         - { name: webhooks, containerPort: {{ $values.webhooks.port }} }
+        {{- if ($values.webhooks.members).url }}
+        - { name: member-webhooks, containerPort: 9444 }
+        {{- end }}
         {{- end }}
         {{- if and (has "gateway" $part.roles) $plan.triggers }}
         - { name: triggers, containerPort: 8081 }

@@ -97,6 +97,10 @@
   {{- fail (printf "webhooks.enabled and gateway.enabled must be true: %s has a convert" (keys $plan.conversions | sortAlpha | first)) -}}
 {{- end -}}
 {{- with $values.webhooks -}}
+  {{- if (.members).url -}}
+    {{- if not (and $values.hub.enabled $plan.webhooks) }}{{ fail "webhooks.members.url needs hub.enabled, and a gateway that serves webhooks" }}{{ end -}}
+    {{- if eq (int .port) 9444 }}{{ fail "webhooks.port: with webhooks.members.url, 9444 is taken" }}{{ end -}}
+  {{- end -}}
   {{- if eq (eq .certificate "secret") (empty .secretName) }}{{ fail "webhooks.secretName and webhooks.certificate=secret go together" }}{{ end -}}
   {{- if and .issuerRef (ne .certificate "certManager") }}{{ fail "webhooks.issuerRef needs webhooks.certificate=certManager" }}{{ end -}}
 {{- end -}}

@@ -18,6 +18,11 @@
 {{- $rule := dict "ports" (list (dict "port" $.Values.webhooks.port)) }}
 {{- with $policy.webhooksFrom }}{{ $_ := set $rule "from" . }}{{ end }}
 {{- $ingress = append $ingress $rule }}
+{{- if ($.Values.webhooks.members).url }}
+{{- $rule = dict "ports" (list (dict "port" 9444)) }}
+{{- with $policy.memberWebhooksFrom }}{{ $_ := set $rule "from" . }}{{ end }}
+{{- $ingress = append $ingress $rule }}
+{{- end }}
 {{- end }}
 {{- include "longshore.networkPolicy" (list $ $part $ingress) }}
 {{- end }}

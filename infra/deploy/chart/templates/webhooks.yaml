@@ -9,6 +9,23 @@ spec:
   selector: {{- include "longshore.selector" (list . $plan.gateway) | nindent 4 }}
   ports: [{ name: webhooks, port: 443, targetPort: webhooks }]
 
+{{- /* It is a Service of its own, because whoever reaches the other one is taken for the hub's API server. */}}
+{{- with (.Values.webhooks.members).url }}
+{{- $service := $.Values.webhooks.members.service | default dict }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "longshore.metadata" (list $ (dict "name" (printf "%s-member-webhooks" (include "longshore.fullname" $)) "component" "gateway")) | nindent 2 }}
+  {{- with $service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ $service.type | default "ClusterIP" }}
+  selector: {{- include "longshore.selector" (list $ $plan.gateway) | nindent 4 }}
+  ports: [{ name: webhooks, port: {{ regexFind ":[0-9]+$" . | trimPrefix ":" | default 443 }}, targetPort: member-webhooks }]
+{{- end }}
+
 {{- /* They are empty until a gateway can answer, and fills them in. Helm owns them, so an uninstall leaves none. */}}
 {{- range $plan.admission }}
 ---

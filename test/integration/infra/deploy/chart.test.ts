@@ -300,6 +300,24 @@ describe('the chart', () => {
     expect(readRedisSettings({}, { ...env, REDIS_PASSWORD: 'x' })).toBeDefined();
   });
 
+  it("exposes the members' webhooks alone, on the port of their URL", async () => {
+    const members = { url: 'https://hooks.example.com:8443', service: { type: 'LoadBalancer' } };
+    const objects = await render({ ...NO_CRDS, hub: { enabled: true }, webhooks: { members } });
+    const named = (kind: string, name: string) =>
+      objects.find((each) => each.kind === kind && each.metadata.name === name);
+    const exposed = objects.filter(({ spec }) => spec?.type === 'LoadBalancer');
+    expect(exposed.map(({ spec }) => spec.ports)).toMatchObject([
+      [{ port: 8443, targetPort: 'member-webhooks' }],
+    ]);
+    const [{ env, ports }] = podOf(named('Deployment', 'longshore-gateway')).spec.containers;
+    expect(ports).toContainEqual({ name: 'member-webhooks', containerPort: 9444 });
+    expect(env).toContainEqual({ name: 'LONGSHORE_MEMBER_WEBHOOK_URL', value: members.url });
+    expect(named('NetworkPolicy', 'longshore-gateway').spec.ingress).toContainEqual({
+      ports: [{ port: 9444 }],
+    });
+    await expect(render({ ...NO_CRDS, webhooks: { members } })).rejects.toThrow('needs hub.enabled');
+  });
+
   it('admits nobody where no peer is listed, but for the webhooks', async () => {
     const objects = await render({
       ...NO_CRDS,
