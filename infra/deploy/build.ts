@@ -17,6 +17,7 @@ const ENTRY_POINTS = [
   'worker/testing/index.ts',
   'worker/manager/serverless.ts',
   'worker/manager/loader-hooks.ts',
+  'worker/manager/deployed/trial.ts',
   'worker/tools/dev/session.ts',
   'infra/deploy/control-plane.ts',
   'infra/deploy/copy-programs.ts',

@@ -51,6 +51,8 @@ export class Informer<T> {
   problem: string | undefined;
   /** Whether the current outage is a 403. */
   isForbidden = false;
+  /** Whether it is a 404, as for a kind whose CRD is not installed. */
+  isMissing = false;
   /** When the last list began or the last change arrived, by `performance.now()`. */
   heardAt = 0;
   readonly #options: InformerOptions<T>;
@@ -142,12 +144,16 @@ export class Informer<T> {
     if (isApiError(error, 410)) return;
     const problem = `cannot read ${this.#options.title}: ${messageOf(error)}`;
     if (!this.problem) this.#options.onOutage(problem);
-    [this.problem, this.isForbidden] = [problem, isApiError(error, 403)];
+    [this.problem, this.isForbidden, this.isMissing] = [
+      problem,
+      isApiError(error, 403),
+      isApiError(error, 404),
+    ];
     this.#options.onChange();
   }
 
   #recovered(): void {
     if (this.problem) this.#options.onOutage(undefined);
-    [this.problem, this.isForbidden] = [undefined, false];
+    [this.problem, this.isForbidden, this.isMissing] = [undefined, false, false];
   }
 }

@@ -1,5 +1,6 @@
 // `--enable`: parses its label selectors, and decides from them which controllers run in a cluster.
 
+import type { Member } from '../model/cluster.ts';
 import type { Controller } from '../sdk/controller.ts';
 import {
   type LabelRequirement,
@@ -26,14 +27,9 @@ export function enablementOf(
   origins: ReadonlyMap<string, string>,
   rules: ReadonlyMap<string, LabelSelector>,
 ): Enablement {
-  return ({ ref, source, labels: given, isHub, isFirst }) => {
-    // A tenant can set any label but these, so a rule that must bind tenants selects on them.
-    const labels = {
-      ...given,
-      'longshore.dev/tenant': ref.tenant,
-      'longshore.dev/name': ref.name,
-      'longshore.dev/source': source,
-    };
+  return (cluster) => {
+    const { isHub, isFirst } = cluster;
+    const labels = ruleLabels(cluster);
     const runs = (controller: Enabled): boolean => {
       if (controller.hubOnly && !isHub) return false;
       // Registrations that share a cluster would each reconcile its cluster-scoped objects, so only the first does.
@@ -43,6 +39,31 @@ export function enablementOf(
     };
     return controllers.filter(runs).map(({ name }) => name);
   };
+}
+
+/** What selectors see. A tenant can set any label but the three added here, so a rule that must bind it uses those. */
+export function ruleLabels({
+  ref,
+  labels,
+  source = 'kubeconfig',
+}: Pick<Member, 'ref' | 'labels'> & { source?: string }): Record<string, string> {
+  return {
+    ...labels,
+    'longshore.dev/tenant': ref.tenant,
+    'longshore.dev/name': ref.name,
+    'longshore.dev/source': source,
+  };
+}
+
+/** The name of a deployed function's rule. It need not be deployed yet. */
+export const DEPLOYED_RULE = /^function\/(\*|[a-z\d][-.a-z\d]*)$/;
+
+/** A deployed function's own rule wins over the one for all of them. */
+export function deployedRule(
+  rules: ReadonlyMap<string, LabelSelector> | undefined,
+  name: string,
+): LabelSelector {
+  return rules?.get(`function/${name}`) ?? rules?.get('function/*') ?? {};
 }
 
 const WORD = '[^ !=(),]';

@@ -2,6 +2,7 @@
 // autoscaler can start the first one by it. What cannot be read is an error or a missing series, and never a zero.
 
 import { messageOf } from '../../infra/telemetry/message.ts';
+import { loadedControllers } from '../model/functions.ts';
 import { displayKey } from '../model/key.ts';
 import { RESOURCES } from '../model/quota.ts';
 import type { Runtime } from '../model/runtime.ts';
@@ -39,7 +40,7 @@ export class BacklogReader {
   /** Also sets the gauges of queues and workers. Throws if the fleet is not known, or no cluster can be read. */
   async read(): Promise<Backlog> {
     await this.store.whenConnected();
-    const unknown = this.runtime.fleet.unready();
+    const unknown = this.runtime.fleet.unready() ?? this.runtime.deployed?.unready();
     if (unknown) throw new Error(unknown);
     const { clusters } = this.store;
     const [results, workers] = await Promise.all([
@@ -69,7 +70,7 @@ export class BacklogReader {
 
   /** Sets the gauges of findings. A cluster that cannot be read has none. Never throws. */
   async readFindings(): Promise<void> {
-    if (!this.runtime.controllers.some(({ controller }) => controller.findings)) return;
+    if (!loadedControllers(this.runtime).some(({ controller }) => controller.findings)) return;
     await this.store.whenConnected();
     const { clusters } = this.store;
     const read = await Promise.all(clusters.map((cluster) => readFindingsStatus(cluster).catch(() => [])));

@@ -7,6 +7,7 @@ import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { mirrorId, type Stream, streamsOf } from '../model/catalog.ts';
 import { gaugeSeriesLimit, SeriesTable } from '../model/custom-metrics.ts';
+import { type LoadedController, loadedControllers } from '../model/functions.ts';
 import { describeObject } from '../model/key.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { type Sample, sampleOf } from '../model/samples.ts';
@@ -37,24 +38,25 @@ interface Reading {
   next?: Promise<unknown> | undefined;
 }
 
+function gaugesOf(controllers: LoadedController[]): Pick<Measure, 'gauge' | 'controller'>[] {
+  return controllers.flatMap(({ controller }) =>
+    (controller.metrics ?? []).flatMap((gauge) => (gauge.type === 'gauge' ? { gauge, controller } : [])),
+  );
+}
+
 export class GaugeReader {
-  private readonly gauges: Pick<Measure, 'gauge' | 'controller'>[];
   private readonly turns = new Semaphore(PAGES_AT_ONCE);
   /** By cluster and measures, so that the values of a gauge that has gone to another watcher are not kept. */
   private readings = new Map<string, Reading>();
 
   constructor(
-    private readonly runtime: Pick<Runtime, 'controllers' | 'metrics' | 'log'>,
+    private readonly runtime: Pick<Runtime, 'controllers' | 'deployed' | 'metrics' | 'log'>,
     private readonly store: Store,
-  ) {
-    this.gauges = runtime.controllers.flatMap(({ controller }) =>
-      (controller.metrics ?? []).flatMap((gauge) => (gauge.type === 'gauge' ? { gauge, controller } : [])),
-    );
-  }
+  ) {}
 
   /** A cluster that cannot be read has no gauges. Never throws. */
   async read(): Promise<SeriesTable[]> {
-    if (this.gauges.length === 0) return [];
+    if (gaugesOf(loadedControllers(this.runtime)).length === 0) return [];
     await this.store.whenConnected();
     const { clusters } = this.store;
     const served = clusters
@@ -79,7 +81,7 @@ export class GaugeReader {
   private measuresIn(cluster: StoredCluster): Measure[] {
     const { served } = this.runtime.metrics.custom;
     const all = streamsOf(cluster.catalog, cluster);
-    return this.gauges.flatMap(({ gauge, controller }) => {
+    return gaugesOf(cluster.controllers).flatMap(({ gauge, controller }) => {
       const token = served.get(`${cluster.id} ${controller.name}`);
       if (!token) return [];
       const wanted = mirrorId(declaredKind(controller, gauge.for)!);

@@ -10,6 +10,7 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { collectProcessMetrics } from '../../infra/telemetry/process-metrics.ts';
 import { refText } from '../model/cluster.ts';
 import { gaugeText, type SeriesTable } from '../model/custom-metrics.ts';
+import { laneNames } from '../model/functions.ts';
 import type { Metrics } from '../model/metrics.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Store } from '../store/store.ts';
@@ -50,7 +51,7 @@ export function createRoutes(
       const { queueDepth, dueWork, failingKeys, overQuota, quotaUsage } = metrics;
       for (const gauge of [queueDepth, dueWork, failingKeys, overQuota, quotaUsage]) gauge.reset();
       // A fleet that is not known yet is no fault of Redis.
-      return fleet.unready() !== undefined;
+      return (fleet.unready() ?? runtime.deployed?.unready()) !== undefined;
     }
   }
 
@@ -82,9 +83,11 @@ export function createRoutes(
 
   app.get('/due', guard('/due'), async (request, response, next) => {
     if (!redis) return next();
-    const loaded = runtime.controllers.map(({ controller }) => controller.name);
-    const given = new URLSearchParams(request.url.split('?')[1]).getAll('controllers');
-    const names = given.length > 0 ? given.flatMap((list) => list.split(',')) : loaded;
+    const loaded = laneNames(runtime);
+    const query = new URLSearchParams(request.url.split('?')[1]);
+    const given = query.getAll('controllers');
+    const names = given.length > 0 ? given.flatMap((list) => list.split(',')) : [...loaded];
+    if (query.get('deployed') === 'true') names.push(...laneNames({ ...runtime, controllers: [] }));
     // A mistyped name is an error, since a zero would keep its pool without workers.
     const unknown = names.find((name) => !loaded.includes(name));
     if (unknown !== undefined) {
@@ -125,15 +128,26 @@ async function importApi(runtime: Runtime, options: ApiOptions): Promise<Api> {
 }
 
 /** Returns a function that sets the gauges of what the process knows by itself. */
-function processGauges({ metrics, fleet }: ListenerRuntime, isReady: () => boolean): () => void {
+function processGauges({ metrics, fleet, deployed }: ListenerRuntime, isReady: () => boolean): () => void {
   const ready = metrics.gauge('ready', 'Whether /readyz answers 200');
   const clusters = metrics.gauge('clusters', 'Registrations by mode, or refused', ['state']);
   const problems = metrics.gauge('registration_problem', '1 while a registration has one', ['cluster']);
+  const functions = metrics.gauge('function_problem', '1 while a deployed function has one', [
+    'function',
+    'reason',
+  ]);
   const expiries = metrics.gauge('token_expiry_timestamp_seconds', 'When a token expires', ['cluster']);
 
   return () => {
     ready.set(Number(isReady()));
     for (const each of [clusters, problems, expiries]) each.reset();
+    functions.reset();
+    for (const { name, errors } of deployed?.all ?? []) {
+      const { versions = [], problems: lacking = [] } = deployed!.objectOf(name)?.status ?? {};
+      if (errors.size > 0 || versions.some(({ error }) => error))
+        functions.set({ function: name, reason: 'LoadFailed' }, 1);
+      for (const { reason } of lacking) functions.set({ function: name, reason }, 1);
+    }
     if (fleet.unready()) return;
     for (const state of ['active', 'observe', 'paused', 'refused']) clusters.set({ state }, 0);
     for (const { ref, member, mode, problem, tokenExpiresAt } of fleet.registrations()) {

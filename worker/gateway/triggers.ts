@@ -13,6 +13,7 @@ import { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { triggerCause } from '../model/cause.ts';
+import { loadedControllers } from '../model/functions.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { checkedKeys } from '../reconcile/mapping.ts';
@@ -74,6 +75,7 @@ export async function startTriggers(runtime: Runtime, { host, port }: ListenAddr
   return {
     url: urlOf(server, 'http'),
     async close() {
+      handler.unsubscribe?.();
       const closed = once(server.close(), 'close');
       await settlesWithin(Promise.all(answering), MAP_TIMEOUT_MS);
       endConnections();
@@ -83,16 +85,28 @@ export async function startTriggers(runtime: Runtime, { host, port }: ListenAddr
 }
 
 class TriggerHandler {
-  /** By path. */
-  readonly routes = new Map<string, Route>();
+  /** By path. While a function has two versions, a request is verified as the current one says. */
+  routes = new Map<string, Route>();
+  readonly unsubscribe: (() => void) | undefined;
   readonly store: Store;
 
   constructor(private readonly runtime: Runtime) {
     this.store = openStore(runtime);
-    for (const { controller } of runtime.controllers) {
+    this.defineRoutes();
+    this.unsubscribe = runtime.deployed?.subscribe(() => {
+      this.defineRoutes();
+      void this.checkSecrets();
+    });
+  }
+
+  private defineRoutes(): void {
+    const earlier = this.routes;
+    this.routes = new Map();
+    for (const { controller } of loadedControllers(this.runtime)) {
       for (const trigger of requestTriggers(controller)) {
-        const route = { controller, trigger, limiter: new TokenBucket(RATE) };
-        this.routes.set(`/triggers/${controller.name}/${trigger.request}`, route);
+        const path = `/triggers/${controller.name}/${trigger.request}`;
+        if (this.routes.has(path)) continue;
+        this.routes.set(path, { limiter: new TokenBucket(RATE), ...earlier.get(path), controller, trigger });
       }
     }
   }
@@ -106,6 +120,7 @@ class TriggerHandler {
   async answer(request: IncomingMessage): Promise<[status: number, body: object]> {
     try {
       const route = this.routes.get(request.url!.split('?')[0]!);
+      if (!route && this.runtime.deployed?.unknown) throw new Refusal(503, 'The functions are not known yet');
       if (!route) throw new Refusal(404, 'There is no such trigger');
       if (request.method !== 'POST') throw new Refusal(405, 'A trigger takes only POST');
       const signed = await this.verified(route, request);
@@ -153,10 +168,10 @@ class TriggerHandler {
   private async enqueue(route: Route, request: SignedRequest): Promise<number> {
     await this.store.whenConnected();
     if (this.runtime.fleet.unready()) throw new Refusal(503, 'The clusters are not known yet');
-    const clusters = this.store.clusters.filter(({ controllers }) =>
-      controllers.some(({ controller }) => controller === route.controller),
+    const clusters = this.store.clusters.filter((cluster) => routeIn(cluster, route));
+    const results = await Promise.allSettled(
+      clusters.map((each) => this.enqueueIn(each, routeIn(each, route)!, request)),
     );
-    const results = await Promise.allSettled(clusters.map((each) => this.enqueueIn(each, route, request)));
     const failed = results.findIndex(({ status }) => status === 'rejected');
     if (failed < 0) return results.reduce((sum, each) => sum + ('value' in each ? each.value : 0), 0);
     // A fleet's clusters mostly fail alike, so only the first is logged.
@@ -188,6 +203,14 @@ class TriggerHandler {
   private log({ controller, trigger }: Route, message: string): void {
     this.runtime.log.error({ controller: controller.name }, `The trigger ${trigger.request} ${message}`);
   }
+}
+
+/** A route with the version of its controller that runs in a cluster, if that has the trigger. */
+function routeIn({ controllers }: StoredCluster, route: Route): Route | undefined {
+  const controller = controllers.find((each) => each.controller.name === route.controller.name)?.controller;
+  const trigger =
+    controller && requestTriggers(controller).find(({ request }) => request === route.trigger.request);
+  return trigger && { ...route, controller, trigger };
 }
 
 /** The rest of a body that is too large is read and dropped, so that its sender gets to read the answer. */

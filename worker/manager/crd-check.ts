@@ -4,6 +4,8 @@
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../infra/kube/errors.ts';
 import { getObject } from '../../infra/kube/reads.ts';
+import { hexDigest } from '../../infra/primitives/digest.ts';
+import { memoized } from '../../infra/primitives/memoized.ts';
 import { backoff, pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -12,8 +14,11 @@ import { kindsOf } from '../manifests/crds.ts';
 import { memberCrd } from '../manifests/member-webhooks.ts';
 import { converts, crdName } from '../manifests/webhooks.ts';
 import type { Member } from '../model/cluster.ts';
+import { controllersIn, type Functions } from '../model/functions.ts';
+import { isObserverLane } from '../model/observers.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { CustomResourceDefinition } from '../sdk/builtin.ts';
+import type { Controller } from '../sdk/controller.ts';
 import { crdDifferences } from '../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../sdk/crd.ts';
 import { isResource, type Resource } from '../sdk/resource.ts';
@@ -40,32 +45,54 @@ interface CrdTask {
   signal: AbortSignal;
 }
 
+interface CrdCheck {
+  resource: Resource;
+  crd: CustomResourceDefinition;
+  revision: string;
+}
+
+const checkOf = memoized((resource: Resource): CrdCheck => {
+  const crd = resource.crd();
+  return { resource, crd, revision: hexDigest(crd) };
+});
+
+const resourcesUsedBy = (controller: Controller): Resource[] => kindsOf(controller).filter(isResource);
+
 /** Warns once of each installed CRD that differs from its definition, or installs it. Readiness does not wait for it. */
 export function startCrdCheck(
-  { fleet, log, controllers }: Pick<Runtime, 'fleet' | 'log' | 'controllers'>,
+  runtime: Functions & Pick<Runtime, 'fleet' | 'log'>,
   resources: Resource[],
   { inMembers, installCrds, systemNamespace, serviceAccount }: CrdOptions = {},
 ): Role {
+  const { fleet, log, controllers, deployed } = runtime;
   const all = resources.map((resource) => ({
-    resource,
-    crd: resource.crd(),
+    ...checkOf(resource),
     users: controllers
-      .filter(({ controller }) =>
-        kindsOf(controller).filter(isResource).map(crdName).includes(crdName(resource)),
-      )
+      .filter(({ controller }) => resourcesUsedBy(controller).map(crdName).includes(crdName(resource)))
       .map(({ controller }) => controller.name),
   }));
   const started = new Map<string, { plan: string; stop: AbortController }>();
   const running = new WaitGroup();
 
+  /** Where the image and a deployed function define one CRD, the image's counts. */
+  function wantedIn(member: Member, isHome: boolean): CrdCheck[] {
+    const ofImage = all.filter(({ users }) =>
+      users.length > 0 ? users.some((name) => member.runs(name)) : isHome,
+    );
+    const ofDeployed = controllersIn(runtime, member)
+      .filter(({ deployedAs, controller }) => deployedAs && !isObserverLane(controller.name))
+      .flatMap(({ controller }) => resourcesUsedBy(controller).map(checkOf));
+    return [...ofImage, ...ofDeployed].filter(
+      ({ crd }, at, both) => both.findIndex((each) => each.crd.metadata.name === crd.metadata.name) === at,
+    );
+  }
+
   function follow(id: string, member: Member | undefined): void {
     const isHome = member?.client === fleet.home.client;
     const isChecked = member && member.mode !== 'paused' && (isHome || inMembers);
-    const wanted = isChecked
-      ? all.filter(({ users }) => (users.length > 0 ? users.some((name) => member.runs(name)) : isHome))
-      : [];
+    const wanted = isChecked ? wantedIn(member, isHome) : [];
     const installs = installCrds && member?.mode === 'active';
-    const plan = `${installs} ${wanted.map(({ crd }) => crd.metadata.name).join()}`;
+    const plan = `${installs} ${wanted.map(({ revision }) => revision).join()}`;
     if (started.get(id)?.plan === plan) return;
     started.get(id)?.stop.abort();
     started.delete(id);
@@ -83,12 +110,15 @@ export function startCrdCheck(
     }
   }
 
-  for (const member of fleet.members()) follow(member.id, member);
+  const followAll = (): void => fleet.members().forEach((member) => follow(member.id, member));
+  followAll();
+  const stopFollowingFunctions = deployed?.subscribe(followAll);
   const unsubscribe = fleet.subscribe(({ before, after }) => follow((after ?? before)!.id, after));
   return {
     unready: () => undefined,
     async stop() {
       unsubscribe();
+      stopFollowingFunctions?.();
       for (const { stop } of started.values()) stop.abort();
       await running.wait();
     },

@@ -2,27 +2,29 @@
 import { checkRedis } from '../../infra/redis/check.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { startTracing } from '../../infra/telemetry/tracing.ts';
+import type { Deployments } from '../model/functions.ts';
 import { Metrics } from '../model/metrics.ts';
 import { VERSION } from '../model/release.ts';
 import type { LoadedController } from '../model/runtime.ts';
 import { drain } from '../pool/drain.ts';
 import type { Controller } from '../sdk/controller.ts';
+import { deploymentsOpener } from './deployed/open.ts';
 import { logUnhandledRejections } from './lifetime.ts';
 import { checkDistinct, controllersOf, functionSources, loadFunctions, versionOf } from './loader.ts';
 import type { FleetDeps } from './multi-cluster.ts';
 import { awaitFleet, checkSetup, openFleet, openLog } from './runtime.ts';
 import { checkFleetSettings, FLEET } from './settings/fleet.ts';
 import { REDIS, requireRedisSettings } from './settings/redis.ts';
-import { CLUSTER, FUNCTIONS, LOG, POOL, readSettings } from './settings/settings.ts';
+import { CLUSTER, DEPLOYED, FUNCTIONS, LOG, POOL, readSettings } from './settings/settings.ts';
 
 const { concurrency, clusterShare } = POOL;
-const SETTINGS = { ...FUNCTIONS, ...CLUSTER, ...FLEET, concurrency, clusterShare, ...LOG };
+const SETTINGS = { ...FUNCTIONS, ...DEPLOYED, ...CLUSTER, ...FLEET, concurrency, clusterShare, ...LOG };
 
 type SettingName = keyof typeof SETTINGS | keyof typeof REDIS;
 
 /** The settings of `longshore work`, each named like its flag in camel case. One left out is read from its variable. */
 export interface HandlerOptions extends Partial<Record<SettingName, string | number | boolean | string[]>> {
-  /** The controllers to run, in place of `functions`. */
+  /** The controllers to run, in place of `functions`. Deployed functions run beside them, unless that is set to `off`. */
   controllers?: Controller | Controller[];
   /**
    * With `controllers`: names the release of the code, so that a new one runs every key again. Default: a digest of
@@ -64,6 +66,7 @@ export function createHandler(
     controllers: withVersions(controllers, version),
   };
   let log: Logger | undefined;
+  let openDeployments: ReturnType<typeof deploymentsOpener> | undefined;
   let isRedisChecked = false;
 
   return async (invocation) => {
@@ -80,13 +83,17 @@ export function createHandler(
     const stopLoggingRejections = logUnhandledRejections(log);
     const check = isRedisChecked ? undefined : checkRedis(redis, log);
     isRedisChecked = true;
+    openDeployments ??= deploymentsOpener(settings, 'worker', log);
+    let deployed: Deployments | undefined;
     try {
+      deployed = await openDeployments({ definitions: [], ...loaded, fleet });
       const left = deadline === undefined ? undefined : deadline - (performance.now() - calledAt);
       return await drain(
-        { controllers: loaded.controllers, fleet, redis, log, metrics: new Metrics() },
+        { controllers: loaded.controllers, deployed, fleet, redis, log, metrics: new Metrics() },
         { ...settings, deadline: await awaitFleet(fleet, left) },
       );
     } finally {
+      deployed?.close();
       check?.cancel();
       stopLoggingRejections();
       await Promise.all([fleet.close(), tracing.flush()]);

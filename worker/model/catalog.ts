@@ -37,7 +37,8 @@ export interface Stream extends MirroredKind {
  * fields, so no declaration changes what another controller reads, in this process or any other.
  */
 export const mirrorId = memoized((kind: Kind): string => {
-  const { dropped, keptAnnotations = [] } = kind;
+  const { dropped, keptAnnotations = [], mirrorScope } = kind;
+  if (mirrorScope) return `${kindId(kind)}~${digest([dropped, keptAnnotations, mirrorScope]).slice(0, 8)}`;
   if (dropped.length + keptAnnotations.length === 0) return kindId(kind);
   return `${kindId(kind)}~${digest([dropped, keptAnnotations]).slice(0, 8)}`;
 });

@@ -7,6 +7,7 @@ import type { Controller } from '../sdk/controller.ts';
 import { mirrorsOf } from '../sdk/declarations.ts';
 import { OWN_PREFIX } from '../sdk/secret-metadata.ts';
 import { controllerOf, keyText, parseKey } from './key.ts';
+import { actingAs } from './observers.ts';
 
 /**
  * Names the controller on an object that it made without an owner. Managed fields would not do: the entry of a manager
@@ -24,7 +25,7 @@ export function markedKey(
   controller: Controller,
   { metadata: { annotations } }: KubeObject,
 ): string | undefined {
-  const key = annotations?.[MADE_BY] === controller.name ? annotations[MADE_FOR] : undefined;
+  const key = annotations?.[MADE_BY] === actingAs(controller).name ? annotations[MADE_FOR] : undefined;
   if (key === undefined || !OBJECT_KEY.test(key) || !controller.for) return undefined;
   const { namespace } = parseKey(key);
   const { namespaced, onlyIn = namespace } = controller.for;
@@ -48,7 +49,7 @@ export const childIndexes = memoized((controller: Controller): Index[] =>
     .filter(({ prunes }) => prunes)
     .map((kind) => ({
       kind,
-      name: `_children-${controller.name}`,
+      name: `_children-${actingAs(controller).name}`,
       values(child) {
         const key = markedKey(controller, child) ?? ownerKey(controller, child);
         return key ? [key] : [];

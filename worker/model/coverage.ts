@@ -8,7 +8,7 @@ import type { LoadedController } from './runtime.ts';
 
 /** Watchers publish it as JSON. */
 export interface Coverage {
-  controllers: { outline: Outline; version: string; kinds: string[] }[];
+  controllers: { outline: Outline; version: string; kinds: string[]; deployedAs?: string | undefined }[];
   /** By member's id. `namespaces` is absent for all. */
   clusters: Record<string, { enabled: string[]; namespaces?: readonly string[] | undefined }>;
 }
@@ -18,10 +18,11 @@ export function coverageOf(
   clusters: (Member & { controllers: LoadedController[] })[],
 ): Coverage {
   return {
-    controllers: controllers.map(({ controller, version }) => ({
+    controllers: controllers.map(({ controller, version, deployedAs }) => ({
       outline: outlineOf(controller),
       version,
       kinds: mirrorsOf(controller).map(mirrorId),
+      deployedAs,
     })),
     clusters: Object.fromEntries(
       clusters.map(({ id, namespaces, controllers: enabled }) => [
@@ -53,6 +54,9 @@ export function mismatchesIn(cluster: string, worker: Coverage, watchers: Covera
     const kindsIn = ({ controllers }: Coverage): string[] | undefined =>
       controllers.find(({ outline }) => outline.name === name)?.kinds;
     if (!watchers.some(kindsIn)) {
+      const { deployedAs } = worker.controllers.find(({ outline }) => outline.name === name)!;
+      if (deployedAs)
+        return `No watcher has loaded the function ${deployedAs}, so it never runs: see their logs`;
       return `No watcher has the controller ${name}, so it never runs: add its function to the watchers' --functions`;
     }
     const following = present.filter(({ clusters }) => clusters[cluster]!.enabled.includes(name));

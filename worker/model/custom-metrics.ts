@@ -2,6 +2,7 @@
 // worker has what its own runs recorded, and a watcher the gauges of the controllers whose resyncs it makes.
 //
 // The series are not kept in prom-client's classes, which have no limit, and mistake some label values for others.
+import { isDeepStrictEqual } from 'node:util';
 import type { Counter, Metric as Collector, Registry } from 'prom-client';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -118,9 +119,9 @@ export class SeriesTable {
 
 /** In Prometheus's text format, and in pieces: prom-client would hold several copies of what can be 50 MB. */
 export function* gaugeText(tables: SeriesTable[]): Generator<string> {
-  for (const metric of new Set(tables.map((table) => table.metric))) {
+  for (const metric of new Map(tables.map((table) => [table.metric.name, table.metric])).values()) {
     let text = `\n# HELP ${metric.name} ${escaped(metric.help, /[\\\n]/g)}\n# TYPE ${metric.name} gauge\n`;
-    for (const table of tables.filter((each) => each.metric === metric)) {
+    for (const table of tables.filter((each) => each.metric.name === metric.name)) {
       for (const line of table.text()) {
         text += line;
         if (text.length < CHUNK_LENGTH) continue;
@@ -148,15 +149,16 @@ export class CustomMetrics {
   /** A controller's counters and histograms in a cluster. They are served from the first call on. */
   recordedBy({ name: controller, metrics = [] }: Controller, cluster: string): SeriesTable[] {
     const { recorded } = this.stateOf(cluster);
-    if (!recorded.has(controller)) {
-      const own = [...new Set(metrics)].filter(({ type }) => type !== 'gauge');
-      for (const metric of own) this.register(metric);
-      recorded.set(
-        controller,
-        own.map((metric) => new SeriesTable(metric, { cluster, controller })),
-      );
-    }
-    return recorded.get(controller)!;
+    const tables = [...new Set(metrics)]
+      .filter(({ type }) => type !== 'gauge')
+      .map((metric) => {
+        // A new version of a function goes on counting, unless it has changed the metric.
+        const kept = recorded.get(controller)?.find((table) => isDeepStrictEqual(table.metric, metric));
+        if (!kept) this.register(metric);
+        return kept ?? new SeriesTable(metric, { cluster, controller });
+      });
+    recorded.set(controller, tables);
+    return tables;
   }
 
   /** Adds a sample. Past the limit it is merged with others, or dropped. */
@@ -191,10 +193,10 @@ export class CustomMetrics {
   }
 
   private register({ name, help, type }: Metric): void {
-    if (this.registry.getSingleMetric(name)) return;
+    this.registry.removeSingleMetric(name);
     const get = (): object => {
       const recorded = [...this.clusters.values()].flatMap((state) => [...state.recorded.values()].flat());
-      const tables = recorded.filter(({ metric }) => metric.name === name);
+      const tables = recorded.filter(({ metric }) => metric.name === name && metric.type === type);
       return { name, help, type, values: tables.flatMap((table) => table.lines()) };
     };
     this.registry.registerMetric({ name, get } as unknown as Collector);

@@ -3,18 +3,13 @@
 import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import type { Metrics } from './metrics.ts';
-import type { Controller } from '../sdk/controller.ts';
 import type { Fleet } from './cluster.ts';
+import type { Functions } from './functions.ts';
 
-export interface LoadedController {
-  controller: Controller;
-  /** A digest of its code and settings: equal in processes that run the same function. */
-  version: string;
-}
+export type { LoadedController } from './functions.ts';
 
 /** What a role is started with. The caller closes the fleet; a role closes its own Redis connections. */
-export interface Runtime {
-  controllers: LoadedController[];
+export interface Runtime extends Functions {
   fleet: Fleet;
   redis: RedisSettings;
   log: Logger;

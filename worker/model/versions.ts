@@ -4,6 +4,7 @@
 
 import { digest } from '../../infra/primitives/digest.ts';
 import type { Member, MemberChange, Registration } from './cluster.ts';
+import { loadedControllers } from './functions.ts';
 import { actsAsHub } from './grants.ts';
 import type { LoadedController, Runtime } from './runtime.ts';
 
@@ -44,8 +45,8 @@ export class Versions {
 
   /** The members in which a change may have changed a version. */
   touchedBy({ before, after }: MemberChange): string[] {
-    const { fleet, controllers } = this.runtime;
-    const remote = controllers.filter(({ controller }) => controller.remote);
+    const { fleet } = this.runtime;
+    const remote = loadedControllers(this.runtime).filter(({ controller }) => controller.remote);
     if (remote.length === 0) return after ? [after.id] : [];
     const { tenant } = (after ?? before)!.ref;
     const seesIt = (member: Member): boolean =>

@@ -12,12 +12,14 @@ import { causeType, describeCause, enqueueCause, parseCause, tracedCause } from 
 import { seriesLimit } from '../model/custom-metrics.ts';
 import { displayKey, isWatched, parseKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
+import { actingAs, isObserverLane, observerLane } from '../model/observers.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { ApplyDigests } from '../reconcile/apply-digests.ts';
 import type { RunRequest } from '../reconcile/context.ts';
 import { EventRecorder } from '../reconcile/events.ts';
 import { liveSource } from '../reconcile/reader.ts';
 import { isReported, reconcile, type RunOutcome } from '../reconcile/reconcile.ts';
+import { localLeaseStore } from '../reconcile/run-resources.ts';
 import { WriteSender } from '../reconcile/sender.ts';
 import type { Log, LogMethod } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -49,7 +51,8 @@ export interface PoolDeps extends Runtime {
   leases: LeaseKeeper;
   quarantine: Quarantine;
   repairs: RepairBackoff;
-  slots: ReadonlyMap<Controller, Slots>;
+  /** By controller's name. */
+  slots: Map<string, Slots>;
   /** How many runs of a controller one cluster may have at once, while it answers. */
   shareOf(controller: Controller): number;
   /** For the history entries of resyncs that change nothing. */
@@ -75,8 +78,8 @@ export interface KeyRun extends Prefetched {
 export class ClusterWorker {
   readonly breaker: Breaker;
   readonly runs = new ArraySet<KeyRun>();
-  /** A controller gets one with its first ticket. */
-  readonly lanes = new Map<Controller, SlotLane>();
+  /** By controller's name. A controller gets one with its first ticket. */
+  readonly lanes = new Map<string, SlotLane & { controller: Controller }>();
   readonly log: Logger;
   private readonly events: EventRecorder;
   private isRemoved = false;
@@ -168,7 +171,9 @@ export class ClusterWorker {
     const { key } = lock.held;
     const traceId = span.isRecording() ? span.spanContext().traceId : undefined;
     const log = logFor(this.log, { controller: name, key: displayKey(key), trace_id: traceId });
-    const writes = new WriteSender(cluster, fleet, lock, log, (id) => sweeper.admitsWrites(id));
+    const isObserver = isObserverLane(name);
+    const written = isObserver ? { ...cluster, mode: 'observe' as const } : cluster;
+    const writes = new WriteSender(written, fleet, lock, log, (id) => sweeper.admitsWrites(id));
     const earlier = parseCarried(begun.carried);
     const applyDigests = new ApplyDigests(new Set(earlier.receipts));
 
@@ -180,7 +185,7 @@ export class ClusterWorker {
     }
     const unwanted = earlier.waits?.filter((lease) => !waits.has(lease)) ?? [];
     if (unwanted.length > 0) await leases.withdraw({ cluster: cluster.id, key }, unwanted);
-    const events = await this.events.record(name, outcome.events, earlier.events, writes);
+    const events = await this.events.record(name, isObserver ? [] : outcome.events, earlier.events, writes);
     const carried = nextCarried(earlier, applyDigests.kept, events, outcome, writes);
     if (earlier.visited || carried.visited) {
       await this.showWithheld(run, writes, result === 'success' ? (earlier.visited ?? []) : []);
@@ -205,7 +210,11 @@ export class ClusterWorker {
     };
     // In a dry run, keys that enqueue each other until a write has landed would do so for ever.
     const isLoop = carried.shown && carried.shown === earlier.shown && causeType(begun.cause) === 'enqueue';
-    const enqueued = isLoop || outcome.enqueue.length === 0 ? [] : await this.enabledOnly(outcome.enqueue);
+    const enqueued =
+      isLoop || isObserver || outcome.enqueue.length === 0 ? [] : await this.enabledOnly(outcome.enqueue);
+    // An observer's keys are enqueued by other observers, and after its original has changed what it looked at.
+    if (isObserver && !isLoop) enqueued.push(...this.observersOf(outcome.enqueue));
+    if (!writes.dryRun && !writes.all.isEmpty) enqueued.push(...this.observersOf([[name, key]]));
     const ending: RunEnding = {
       expectations: writes.expectations,
       ownWrites: writes.dryRun ? [] : outcome.ownWrites.versions,
@@ -226,15 +235,18 @@ export class ClusterWorker {
     const { cluster, controller, lock, begun } = run;
     const { key, epoch } = lock.held;
     // A run must see the writes of the one before it. If the mirror stays behind, it reads from the API server.
-    const wasBehind = begun.expectations.length > 0;
-    const isCurrent = !wasBehind || (await writes.awaitMirror(begun.expectations));
+    // So does an observer that may have been enqueued for the writes of its original.
+    const isObserver = isObserverLane(controller.name);
+    const followsWrites = isObserver && causeType(begun.cause) === 'enqueue';
+    const wasBehind = followsWrites || begun.expectations.length > 0;
+    const isCurrent = !wasBehind || (!followsWrites && (await writes.awaitMirror(begun.expectations)));
     const source = yieldingSource(
       isCurrent ? cluster.mirror.source(epoch) : liveSource(cluster, lock.signal),
     );
 
     const outcome = await reconcile({
-      controller,
-      controllers: this.deps.index.in(cluster),
+      controller: actingAs(controller),
+      controllers: isObserver ? this.deps.index.forObserverIn(cluster) : this.deps.index.in(cluster),
       cluster,
       fleet: this.deps.fleet,
       key: parseKey(key),
@@ -246,7 +258,7 @@ export class ClusterWorker {
         return writes.send(request, current, signal).then(yielding);
       },
       applyDigests,
-      leaseStore: this.deps.leases.storeFor(cluster.id, lock),
+      leaseStore: isObserver ? localLeaseStore() : this.deps.leases.storeFor(cluster.id, lock),
       signal: lock.signal,
       log,
       dryRun: writes.dryRun,
@@ -287,6 +299,13 @@ export class ClusterWorker {
     return keys.filter(isEnabled);
   }
 
+  /** The same keys in the lanes of those controllers' observers, if they have any here. */
+  private observersOf(keys: RunOutcome['enqueue']): RunOutcome['enqueue'] {
+    return keys
+      .map(([name, key]): [string, string] => [observerLane(name), key])
+      .filter(([lane]) => this.cluster.controllers.some(({ controller }) => controller.name === lane));
+  }
+
   /** Lists in other clusters what their mode kept this key from writing, and clears the lists in `stale`. It may fail. */
   private async showWithheld(
     { cluster, lock }: KeyRun,
@@ -307,6 +326,10 @@ export class ClusterWorker {
     const { mode } = this.cluster;
     if (cluster) {
       this.cluster = cluster;
+      for (const { controller } of cluster.controllers) {
+        const lane = this.lanes.get(controller.name);
+        if (lane) lane.controller = controller;
+      }
     } else {
       this.isRemoved = true;
       this.breaker.stop();

@@ -1,6 +1,8 @@
 // Every controller of the installation: a worker's own, and those that the watchers have published. Pools may load
 // different functions, yet a run can enqueue the keys of any controller, and shares a status with any of its kind.
 import { type Coverage, coverageOf, mismatchesIn } from '../model/coverage.ts';
+import { loadedControllers } from '../model/functions.ts';
+import { actingAs, isObserverLane } from '../model/observers.ts';
 import { type KnownController, outlineOf } from '../model/outline.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { Mismatch } from '../store/membership/workers.ts';
@@ -53,11 +55,22 @@ export class ControllerIndex {
     for (const { outline } of this.published.flatMap(({ controllers }) => controllers)) {
       known.set(outline.name, { ...outline, enabled: enabled.has(outline.name) });
     }
-    for (const loaded of this.runtime.controllers) {
+    for (const loaded of [...loadedControllers(this.runtime), ...cluster.controllers]) {
       const outline = outlineOf(loaded.controller);
       known.set(outline.name, { ...outline, enabled: cluster.controllers.includes(loaded) });
     }
+    for (const name of known.keys()) if (isObserverLane(name)) known.delete(name);
     this.byCluster.set(cluster, known);
+    return known;
+  }
+
+  /** The controllers as they would be if the candidates that observe the cluster were promoted. */
+  forObserverIn(cluster: StoredCluster): ReadonlyMap<string, KnownController> {
+    const known = new Map(this.in(cluster));
+    for (const { controller } of cluster.controllers.filter((each) => isObserverLane(each.controller.name))) {
+      const outline = outlineOf(actingAs(controller));
+      known.set(outline.name, { ...outline, enabled: true });
+    }
     return known;
   }
 
@@ -69,7 +82,7 @@ export class ControllerIndex {
   /** How this worker differed from the watchers at the last read. */
   mismatches(): Mismatch[] {
     if (this.found || !this.live) return this.found ?? [];
-    const own = coverageOf(this.runtime.controllers, this.store.clusters);
+    const own = coverageOf(loadedControllers(this.runtime), this.store.clusters);
     const byProblem = new Map<string, string[]>();
     for (const cluster of Object.keys(own.clusters)) {
       for (const problem of mismatchesIn(cluster, own, this.live)) {
@@ -80,7 +93,7 @@ export class ControllerIndex {
     return (this.found = [...byProblem].map(([problem, clusters]) => ({ problem, clusters })));
   }
 
-  /** Call it when a member has changed. */
+  /** Call it when a member or a deployed function has changed. */
   followFleet(): void {
     this.found = undefined;
   }
@@ -93,6 +106,10 @@ export class ControllerIndex {
       this.published = documents.map((json) => JSON.parse(json) as Coverage);
       this.revision = revision;
       this.byCluster = new WeakMap();
+      const inImages = this.published
+        .flatMap(({ controllers }) => controllers)
+        .filter((each) => !each.deployedAs);
+      this.runtime.deployed?.reserve([...new Set(inImages.map(({ outline }) => outline.name))].sort());
     }
     const live = published < watchers ? undefined : watchers > 0 ? this.published : [];
     if (live !== this.live) this.found = undefined;

@@ -32,7 +32,8 @@ export class LaneWorker implements SlotLane {
   constructor(
     private readonly deps: PoolDeps,
     private readonly worker: ClusterWorker,
-    private readonly controller: Controller,
+    /** The version that the lane's next keys run with. */
+    public controller: Controller,
   ) {}
 
   get limit(): number {
@@ -44,8 +45,9 @@ export class LaneWorker implements SlotLane {
   }
 
   async dequeue(offered: Room): Promise<TakenKeys | undefined> {
-    const { deps, worker, controller } = this;
-    const isAdmitted = await worker.admits(controller);
+    const { deps, worker } = this;
+    const isAdmitted = await worker.admits(this.controller);
+    const { controller } = this;
     // Another worker may know the cluster's current registration.
     if (deps.sweeper.isInDoubt(worker.cluster.id)) void this.passOn();
     if (!isAdmitted && !this.hasFinished) return { tasks: [], next: undefined };
@@ -144,7 +146,7 @@ export class LaneWorker implements SlotLane {
       run: begun.runsAlone ? runAlone : work,
       giveBack,
       // A controller that sets a timeout expects long runs, and may lose much if one is cut short.
-      preempt: this.controller.timeout === undefined ? preempt : undefined,
+      preempt: run.controller.timeout === undefined ? preempt : undefined,
     };
   }
 }

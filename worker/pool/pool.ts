@@ -4,9 +4,10 @@
 // them after its last run.
 import { RepairBackoff } from '../../infra/kube/repairs.ts';
 import { TokenBucket } from '../../infra/primitives/limiters.ts';
-import { settlesWithin } from '../../infra/primitives/waiting.ts';
+import { settlesWithin, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { connectRedis, disconnectRedis, type RedisClient } from '../../infra/redis/connection.ts';
 import { isLone, type MemberChange } from '../model/cluster.ts';
+import { loadedControllers } from '../model/functions.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import type { Controller } from '../sdk/controller.ts';
 import type { Ticket } from '../store/jobs.ts';
@@ -47,14 +48,18 @@ export class Pool implements Role {
   readonly deps: PoolDeps;
   /** By cluster id. A cluster gets one with its first ticket. */
   private readonly workers = new Map<string, ClusterWorker>();
-  private readonly consumers: Consumer[] = [];
+  /** By controller's name. */
+  private readonly consumers = new Map<string, Consumer>();
+  /** Undefined until BullMQ is loaded. */
+  private openConsumer: ((controller: string) => Consumer) | undefined;
+  private readonly closingConsumers = new WaitGroup();
   private queueRedis: RedisClient | undefined;
   /** The clusters that it has warned of. */
   private readonly unknownClusters = new Set<string>();
-  /** The answers of `shareOf`, until the fleet changes. */
+  /** The answers of `shareOf`, until the fleet or the functions change. */
   private readonly shares = new Map<Controller, number>();
   private readonly silenceCheck = setInterval(() => this.checkSilence(), SILENCE_CHECK_MS);
-  private readonly unsubscribe: () => void;
+  private readonly subscriptions: ((() => void) | undefined)[];
 
   constructor(
     runtime: Runtime,
@@ -66,8 +71,6 @@ export class Pool implements Role {
     const locks = new LockKeeper();
     const isAlone = (): boolean => locks.size <= 1 && !this.slots.some(({ isTaking }) => isTaking);
     const quarantine = new Quarantine(isAlone, () => this.dispatch());
-    const slotsOf = (controller: Controller): Slots =>
-      new Slots(this.concurrencyOf(controller), () => quarantine.isOccupied);
     this.deps = {
       ...runtime,
       store,
@@ -78,14 +81,18 @@ export class Pool implements Role {
       leases: new LeaseKeeper(store, sweeper, runtime.log),
       quarantine,
       repairs: new RepairBackoff(),
-      slots: new Map(runtime.controllers.map(({ controller }) => [controller, slotsOf(controller)])),
+      slots: new Map(),
       shareOf: (controller) => this.shareOf(controller),
       quietResyncs: new TokenBucket(QUIET_RESYNCS),
       passedTickets: new TokenBucket(PASSED_TICKETS),
       isStopping: false,
       tally: { runs: 0, failed: 0, interrupted: 0 },
     };
-    this.unsubscribe = runtime.fleet.subscribe((change) => this.follow(change));
+    this.fitLanes();
+    this.subscriptions = [
+      runtime.fleet.subscribe((change) => this.follow(change)),
+      runtime.deployed?.subscribe(() => this.followFunctions()),
+    ];
     void sweeper.started.then(() => this.start());
   }
 
@@ -99,21 +106,21 @@ export class Pool implements Role {
   }
 
   unready(): string | undefined {
-    return this.deps.isStopping ? 'stopping' : this.deps.sweeper.unready();
+    return this.deps.isStopping ? 'stopping' : (this.deps.sweeper.unready() ?? this.deps.deployed?.unready());
   }
 
   async stop(grace = this.options.shutdownGrace): Promise<void> {
     const { store, sweeper, reporter, locks, leases } = this.deps;
     this.deps.isStopping = true;
-    const consumersClosed = Promise.all(this.consumers.map((consumer) => consumer.close()));
+    this.fitLanes();
     const runsEnded = (): Promise<unknown> => Promise.all(this.slots.map((each) => each.close()));
     if (!(await settlesWithin(runsEnded(), grace))) locks.interruptAll('the worker is stopping');
     await runsEnded();
-    await settlesWithin(consumersClosed, CLOSE_QUEUES_MS);
+    await settlesWithin(this.closingConsumers.wait(), CLOSE_QUEUES_MS);
     // Tickets that came meanwhile are being passed on.
     await runsEnded();
     await leases.close();
-    this.unsubscribe();
+    for (const unsubscribe of this.subscriptions) unsubscribe?.();
     clearInterval(this.silenceCheck);
     for (const { breaker } of this.workers.values()) breaker.stop();
     // The versions are withdrawn after the last run, so that the resync for a newer version comes after it too.
@@ -139,22 +146,65 @@ export class Pool implements Role {
     if (this.deps.isStopping) return;
     this.queueRedis = connectRedis(redis, 'queue', log);
     const common = { redis: this.queueRedis, prefix: redis.prefix, log, take: this.take.bind(this) };
-    for (const { controller } of controllers) {
-      this.consumers.push(new Consumer({ ...common, controller: controller.name }));
-      store.jobs.removeOldQueues(controller.name);
+    this.openConsumer = (controller) => new Consumer({ ...common, controller });
+    this.fitLanes();
+    for (const { controller } of controllers) store.jobs.removeOldQueues(controller.name);
+  }
+
+  /** Gives each loaded controller its slots and its consumer. Those of any other go, the slots once they are idle. */
+  private fitLanes(): void {
+    const { slots, quarantine, isStopping } = this.deps;
+    const limits = new Map<string, number>();
+    for (const { controller } of loadedControllers(this.deps))
+      limits.set(controller.name, Math.max(limits.get(controller.name) ?? 0, this.concurrencyOf(controller)));
+    for (const [name, consumer] of this.consumers) {
+      if (limits.has(name) && !isStopping) continue;
+      this.consumers.delete(name);
+      this.closingConsumers.add(consumer.close()).catch(() => {});
     }
+    if (isStopping) return;
+    for (const [name, limit] of limits) {
+      if (!slots.has(name)) slots.set(name, new Slots(limit, () => quarantine.isOccupied));
+      slots.get(name)!.limit = limit;
+      if (this.openConsumer && !this.consumers.has(name)) this.consumers.set(name, this.openConsumer(name));
+    }
+    for (const [name, { idle }] of slots) {
+      if (limits.has(name) || !idle) continue;
+      slots.delete(name);
+      for (const { lanes } of this.workers.values()) lanes.delete(name);
+    }
+  }
+
+  /** The runs of a version that has been replaced get as long to finish as they would if the worker stopped. */
+  private followFunctions(): void {
+    const { store, index, reporter, sweeper } = this.deps;
+    this.shares.clear();
+    index.followFleet();
+    for (const [id, worker] of this.workers) worker.follow(store.cluster(id));
+    this.fitLanes();
+    this.dispatch();
+    void sweeper.started.then(() => reporter.report());
+    const outdated = [...this.workers.values()].flatMap(({ runs, cluster }) =>
+      [...runs].filter((run) => !cluster.controllers.some(({ controller }) => controller === run.controller)),
+    );
+    const locks = outdated.map(({ lock }) => lock);
+    setTimeout(() => {
+      for (const lock of locks) lock.interrupt('its function has been replaced');
+      this.fitLanes();
+    }, this.options.shutdownGrace).unref();
   }
 
   private take({ cluster: id, controller: name, list }: Ticket): void {
     const cluster = this.deps.store.cluster(id);
     if (!cluster) return this.warnOfUnknown(id);
     const loaded = cluster.controllers.find(({ controller }) => controller.name === name);
-    if (!loaded) return;
+    // A worker that is stopping makes no slots for a new controller.
+    const slots = this.deps.slots.get(name);
+    if (!loaded || !slots) return;
     if (!this.workers.has(id)) this.workers.set(id, this.newWorker(cluster));
     const [worker, { controller }] = [this.workers.get(id)!, loaded];
-    if (!worker.lanes.has(controller))
-      worker.lanes.set(controller, new LaneWorker(this.deps, worker, controller));
-    this.deps.slots.get(controller)!.notify(worker.lanes.get(controller)!, list);
+    if (!worker.lanes.has(name)) worker.lanes.set(name, new LaneWorker(this.deps, worker, controller));
+    slots.notify(worker.lanes.get(name)!, list);
   }
 
   /** It warns only without a fleet. In one this is normal for a moment, since each process hears of a change by itself. */
@@ -175,7 +225,7 @@ export class Pool implements Role {
     if (!this.shares.has(controller)) {
       const running = this.deps.store.clusters.filter(
         ({ mode, controllers }) =>
-          mode !== 'paused' && controllers.some((its) => its.controller === controller),
+          mode !== 'paused' && controllers.some((its) => its.controller.name === controller.name),
       );
       const share = running.length > 1 ? (this.options.clusterShare ?? DEFAULT_CLUSTER_SHARE) : 1;
       this.shares.set(controller, Math.max(1, Math.floor(this.concurrencyOf(controller) * share)));

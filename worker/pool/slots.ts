@@ -132,7 +132,8 @@ export class Slots {
 
   /** While `isSuspended` is true no key is taken. Call `dispatch` when that ends. */
   constructor(
-    private readonly limit: number,
+    /** Call `dispatch` after changing it. */
+    public limit: number,
     private readonly isSuspended = (): boolean => false,
   ) {}
 

@@ -4,9 +4,11 @@
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import { messageOf } from '../../infra/telemetry/message.ts';
+import type { Shortfalls } from '../manifests/shortfalls.ts';
+import { loadedControllers, versionsIn } from '../model/functions.ts';
 import { VERSION } from '../model/release.ts';
 import type { Runtime } from '../model/runtime.ts';
-import type { BreakerReport, Mismatch, RunReport } from '../store/membership/workers.ts';
+import type { BreakerReport, FunctionFault, Mismatch, RunReport } from '../store/membership/workers.ts';
 import type { Store, StoredCluster } from '../store/store.ts';
 import type { Breaker } from './breaker.ts';
 import type { ControllerIndex } from './controller-index.ts';
@@ -36,6 +38,7 @@ export class StatusReporter {
   private reporting = Promise.resolve();
   private isQueued = false;
   private isStopped = false;
+  private shortfalls: Shortfalls | undefined;
 
   constructor(
     private readonly runtime: Runtime,
@@ -89,7 +92,31 @@ export class StatusReporter {
     [this.mismatchedSince, this.mismatches] = [since, lasting];
   }
 
+  /** For the watcher that writes the Functions' status. */
+  private async functionFaults(): Promise<FunctionFault[] | undefined> {
+    const { deployed, fleet } = this.runtime;
+    if (!deployed?.all.length) return undefined;
+    this.shortfalls ??= new (await import('../manifests/shortfalls.ts')).Shortfalls(fleet, 'worker');
+    const home = fleet.members().find(({ client }) => client === fleet.home.client);
+    const faults = deployed.all.flatMap((deployment): FunctionFault[] => {
+      const { name, errors } = deployment;
+      const lacking = (home ? versionsIn(deployment, home) : []).flatMap((version) =>
+        (this.shortfalls!.of(version, home!) ?? []).map((each) => ({
+          ...each,
+          name,
+          digest: version.digest,
+        })),
+      );
+      return [
+        ...[...errors].map(([digest, message]) => ({ name, digest, reason: 'LoadFailed' as const, message })),
+        ...lacking,
+      ];
+    });
+    return faults.length > 0 ? faults : undefined;
+  }
+
   private async write(): Promise<void> {
+    const functionFaults = await this.functionFaults();
     const clusters = [...this.clusters.values()];
     const [runs, stuck, breakers]: [RunReport[], RunReport[], BreakerReport[]] = [[], [], []];
     for (const { cluster, breaker, runs: inProgress } of clusters) {
@@ -108,11 +135,15 @@ export class StatusReporter {
       version: VERSION,
       startedAt: this.startedAt,
       concurrency: this.concurrency,
-      controllers: this.runtime.controllers.map(({ controller: { name }, version }) => ({ name, version })),
+      controllers: loadedControllers(this.runtime).map(({ controller: { name }, version }) => ({
+        name,
+        version,
+      })),
       running: runs.length,
       runs: runs.sort((a, b) => a.startedAt - b.startedAt).slice(0, MAX_LISTED_RUNS),
       stuck: stuck.length > 0 ? stuck : undefined,
       mismatches: this.mismatches.length > 0 ? this.mismatches : undefined,
+      functionFaults,
       breakers,
     });
     if (breakers.length === 0) return;

@@ -152,6 +152,10 @@ export class Sweeper implements SyncHandler {
     }
   }
 
+  onFunctionsChange(): void {
+    for (const state of this.states.values()) state.changes++;
+  }
+
   onMessage(text: string): void {
     this.take(parseTicket(text));
   }

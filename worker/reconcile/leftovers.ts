@@ -5,6 +5,7 @@ import type { Signal } from '../../infra/primitives/waiting.ts';
 import type { Cluster } from '../model/cluster.ts';
 import { finalizersOn } from '../model/finalizers.ts';
 import { isWatched, keyText, parseKey } from '../model/key.ts';
+import { actingAs } from '../model/observers.ts';
 import type { Index } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
 
@@ -23,7 +24,7 @@ export async function* finalizerKeys(
     signal,
   })) {
     yield items
-      .filter((object) => finalizersOn(controller, object).length > 0)
+      .filter((object) => finalizersOn(actingAs(controller), object).length > 0)
       .map(({ metadata }) => keyText(metadata));
   }
 }

@@ -107,6 +107,15 @@ export function remoteKinds({ remote }: Controller): Kind[] {
   return [...(remote?.writes ?? []), ...(remote?.reads ?? [])];
 }
 
+const INDEX_SCOPE = Symbol('index scope');
+
+type ScopedController = Controller & { [INDEX_SCOPE]?: string };
+
+/** A copy of the controller that shares the mirror of a kind which it indexes only with those of the same scope. */
+export function withIndexScope(controller: Controller, scope: string): ScopedController {
+  return { ...controller, [INDEX_SCOPE]: scope };
+}
+
 const declarations = memoized((controller: Controller): Map<string, Kind> => {
   const all = [...mirroredKinds(controller), ...liveKinds(controller)];
   return new Map(all.map((each) => [kindId(each), joined(controller, each)]));
@@ -122,17 +131,21 @@ export function declaredKind(controller: Controller, kind: Kind): Kind | undefin
 }
 
 /** As `declaredKind`, also for a kind that the controller does not declare in this form. */
-export function joined(controller: Controller, kind: Kind): Kind {
+export function joined(controller: ScopedController, kind: Kind): Kind {
   const alike = [...mirroredKinds(controller), ...liveKinds(controller)].filter(
     ({ apiVersion, plural }) => apiVersion === kind.apiVersion && plural === kind.plural,
   );
   const same = alike.filter((other) => kindId(other) === kindId(kind));
   const paths = new Set(alike.flatMap(({ dropped }) => dropped.map((path) => JSON.stringify(path))));
+  const prunes = same.some((each) => each.prunes);
+  const isIndexed = prunes || controller.indexes?.some((index) => kindId(index.kind) === kindId(kind));
+  const mirrorScope = isIndexed ? controller[INDEX_SCOPE] : undefined;
   return {
     ...kind,
+    ...(mirrorScope && { mirrorScope }),
     dropped: [...paths].sort().map((path) => JSON.parse(path) as string[]),
     keptAnnotations: [...new Set(alike.flatMap(({ keptAnnotations = [] }) => keptAnnotations))].sort(),
     adopts: same.some(({ adopts }) => adopts),
-    prunes: same.some(({ prunes }) => prunes),
+    prunes,
   };
 }

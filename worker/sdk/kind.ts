@@ -40,6 +40,8 @@ export interface Kind<T extends KubeObject = KubeObject> extends ResourceType {
   readonly metadataOnly?: boolean;
   /** Whether `pruning` has its children deleted once they are no longer applied. */
   readonly prunes?: boolean;
+  /** Keeps its mirror apart from those of other functions. Only the platform sets it. */
+  readonly mirrorScope?: string | undefined;
   /** The writes that `allowing` limited it to. */
   readonly verbs?: readonly Verb[];
   /** Whether the API server only answers it, so that it can be neither read nor watched. */

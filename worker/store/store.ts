@@ -7,7 +7,7 @@ import { digest } from '../../infra/primitives/digest.ts';
 import { connectRedis, disconnectRedis, type RedisClient, whenReady } from '../../infra/redis/connection.ts';
 import { type Catalog, catalogOf, narrowed } from '../model/catalog.ts';
 import type { Cluster, Member } from '../model/cluster.ts';
-import { runsIn } from '../model/grants.ts';
+import { controllersIn, versionsIn } from '../model/functions.ts';
 import type { LoadedController, Runtime } from '../model/runtime.ts';
 import { labelsOf } from '../model/versions.ts';
 import { Findings } from './findings/findings.ts';
@@ -41,7 +41,7 @@ export interface ClusterData {
 }
 
 /**
- * A member together with its data. Like the member, it is a snapshot. Once the member has left the fleet, its tickets
+ * A member together with its data. It is a snapshot, of the member and of the deployed functions. Once the member has left the fleet, its tickets
  * are no longer sent.
  *
  * The three `requeue` methods run keys again on request. They pass over a controller that is not enabled, and a cluster
@@ -120,15 +120,28 @@ function registrationOf(member: Member): RegistrationView {
 export function openStore(runtime: Runtime): Store {
   const { fleet, log } = runtime;
   const { prefix } = runtime.redis;
-  const catalog = catalogOf(runtime.controllers);
   const redis = connectRedis(runtime.redis, 'store', log);
   const jobs = new JobQueues(redis, prefix, log);
   const shared = sharedData(redis, prefix);
-  const snapshots = new WeakMap<Member, StoredCluster>();
+  let deployments = runtime.deployed?.all;
+  let snapshots = new WeakMap<Member, StoredCluster>();
+  /** By the versions of the deployed functions, which most members have alike. */
+  const catalogs = new Map([['', catalogOf(runtime.controllers)]]);
+
+  function catalogIn(member: Member): Catalog {
+    const deployed = (deployments ?? []).flatMap((each) => versionsIn(each, member));
+    const id = deployed.map((version) => `${version.digest} ${version.observes}`).join();
+    if (!catalogs.has(id))
+      catalogs.set(
+        id,
+        catalogOf([...runtime.controllers, ...deployed.flatMap(({ controllers }) => controllers)]),
+      );
+    return catalogs.get(id)!;
+  }
 
   function snapshotOf(member: Member): StoredCluster {
     const { id } = member;
-    const controllers = runtime.controllers.filter(({ controller }) => runsIn(fleet, member, controller));
+    const controllers = controllersIn(runtime, member);
     const tickets = jobs.senderFor(id, () => fleet.member(id) !== undefined);
     const data = clusterData(keyspaceOf(redis, prefix, id), tickets, member.namespaces);
     const { workqueue, lanes } = data;
@@ -141,7 +154,7 @@ export function openStore(runtime: Runtime): Store {
       ...member,
       ...data,
       controllers,
-      catalog: narrowed(catalog, controllers),
+      catalog: narrowed(catalogIn(member), controllers),
       registration: fleet.ageOf && registrationOf(member),
       async sweep(request) {
         const current = fleet.member(id) ?? member;
@@ -173,6 +186,10 @@ export function openStore(runtime: Runtime): Store {
   }
 
   function stored(member: Member): StoredCluster {
+    if (deployments !== runtime.deployed?.all) {
+      [deployments, snapshots] = [runtime.deployed?.all, new WeakMap()];
+      catalogs.clear();
+    }
     if (!snapshots.has(member)) snapshots.set(member, snapshotOf(member));
     return snapshots.get(member)!;
   }

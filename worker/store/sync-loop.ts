@@ -52,6 +52,8 @@ export interface SyncHandler {
   onHeartbeat(changes: MembershipChanges, mayHaveLostData: boolean): void;
   /** `touched` are the members in which a controller's version may have changed. They are about to be synced. */
   onMemberChange(change: MemberChange, touched: string[]): void;
+  /** Called when the deployed functions have changed. Every cluster is about to be synced. */
+  onFunctionsChange(): void;
   /** Takes what a script has published to this process's inbox. */
   onMessage?(text: string): void;
   /** Called after a member has left. If it is back already, its next sync waits for this. */
@@ -76,7 +78,7 @@ export class SyncLoop {
   /** The members for which `onLeft` has yet to end. */
   private readonly leaving = new Map<string, Member>();
   private readonly wakeUps = new Set<string>();
-  private readonly unsubscribe: () => void;
+  private readonly subscriptions: ((() => void) | undefined)[];
   private readonly running: Promise<void>;
   private last: HeartbeatReply | undefined;
   private askedAt = -Infinity;
@@ -100,7 +102,13 @@ export class SyncLoop {
     // A node of a Redis Cluster has gone, and its shard may fail over without any heartbeat failing.
     store.redis.on('-node', () => this.suspectDataLoss());
     for (const { id } of runtime.fleet.members()) this.syncs.add(id);
-    this.unsubscribe = runtime.fleet.subscribe((change) => this.follow(change));
+    this.subscriptions = [
+      runtime.fleet.subscribe((change) => this.follow(change)),
+      runtime.deployed?.subscribe(() => {
+        handler.onFunctionsChange();
+        if (!this.problem) this.syncs.requestAll();
+      }),
+    ];
     this.running = this.run();
   }
 
@@ -143,7 +151,7 @@ export class SyncLoop {
   async stop(): Promise<void> {
     this.isStopping = true;
     this.pausing?.end();
-    this.unsubscribe();
+    for (const unsubscribe of this.subscriptions) unsubscribe?.();
     for (const cluster of this.clustersToHandOver()) this.wakeUps.add(cluster);
     await Promise.all([this.running, this.syncs.close()]);
     await Promise.all([...this.leaving.values()].map(async (member) => this.handler.onLeft?.(member)));

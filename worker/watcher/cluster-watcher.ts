@@ -5,7 +5,7 @@
 // The watchers of a lone cluster divide its assignments. In a fleet they divide the clusters, and a watcher only stands
 // by in those of the others: it has its place there, but awaits no deadline and syncs when it is woken.
 import { digest } from '../../infra/primitives/digest.ts';
-import { streamsOf } from '../model/catalog.ts';
+import { type Stream, streamsOf } from '../model/catalog.ts';
 import { isLone } from '../model/cluster.ts';
 import { scheduleTriggers } from '../sdk/declarations.ts';
 import {
@@ -15,6 +15,7 @@ import {
   holderOf,
   resyncAssignment,
 } from '../store/membership/assignments.ts';
+import { SupersededError } from '../store/script.ts';
 import type { StoredCluster } from '../store/store.ts';
 import type { WatcherDeps } from './deps.ts';
 import { QuotaKeeper } from './quota-keeper.ts';
@@ -34,6 +35,8 @@ const RECHECK_MS = 200;
 const STAND_BY_MS = 2000;
 /** An ability that is no assignment. A watcher that has it asks that the cluster's assignments go to one watcher. */
 const WHOLE_CLUSTER = '*';
+/** The assignment to write the status of the deployed functions. */
+const FUNCTION_STATUS = 'function-status';
 /** After failing at a stream for this long, a watcher lets another try it for a while. */
 const UNFIT_AFTER_MS = 5000;
 const UNFIT_FOR_MS = 30_000;
@@ -43,6 +46,7 @@ interface AssignedWork {
   run(): Promise<unknown>;
   readonly health?: StreamHealth;
   wake?(): void;
+  serve?(stream: Stream): Promise<void>;
 }
 
 interface HeldAssignment {
@@ -51,10 +55,15 @@ interface HeldAssignment {
   abort: AbortController;
   released: Promise<void>;
   failingSince?: number | undefined;
+  /** The stream that Redis is known to have it serve. */
+  served: Stream | undefined;
 }
 
 /** An assignment that this watcher can do. */
 interface CandidateAssignment {
+  /** A stream's shape, or a controller's code. Work that was started with another must start afresh. */
+  basis: unknown;
+  stream?: Stream;
   start(assignment: Assignment, signal: AbortSignal): AssignedWork;
   held?: HeldAssignment | undefined;
   unfitUntil?: number;
@@ -76,8 +85,18 @@ export function assignee(id: string, cluster: string, watchers: Map<string, Abil
 }
 
 /** What reflectors and resyncers read of a cluster. When it changes they start afresh, from their checkpoints. */
-function inputsOf({ namespaces, labels, controllers }: StoredCluster): string {
-  return JSON.stringify([namespaces, labels, controllers.map(({ controller }) => controller.name)]);
+function inputsOf({ namespaces, labels }: StoredCluster): string {
+  return JSON.stringify([namespaces, labels]);
+}
+
+function hasSameControllers({ controllers: a }: Stream, { controllers: b }: Stream): boolean {
+  return a.length === b.length && a.every((loaded) => b.includes(loaded));
+}
+
+async function release(candidates: CandidateAssignment[]): Promise<void> {
+  const held = candidates.flatMap((candidate) => candidate.held ?? []);
+  for (const { abort } of held) abort.abort();
+  await Promise.all(held.map(({ released }) => released));
 }
 
 export class ClusterWatcher {
@@ -89,6 +108,8 @@ export class ClusterWatcher {
   /** The last resync of each controller that the other watchers were woken for. */
   private readonly announcedResyncs = new Map<string, string>();
   private readonly quota: QuotaKeeper;
+  /** The deployed controllers that it has had here, until their lanes are closed. */
+  private readonly deployedLanes = new Set<string>();
   private streamIds: string[] = [];
   private epoch: string | undefined;
   private standsByUntil = 0;
@@ -99,18 +120,14 @@ export class ClusterWatcher {
     private cluster: StoredCluster,
   ) {
     this.quota = new QuotaKeeper(deps, cluster);
-    this.defineCandidates();
+    for (const [id, candidate] of this.defineCandidates()) this.candidates.set(id, candidate);
   }
 
   /** Resolves to the milliseconds until the next sync is needed, if one is. */
   async sync(cluster: StoredCluster): Promise<number | undefined> {
     const { loop, runtime } = this.deps;
-    const needsRestart = cluster !== this.cluster && inputsOf(cluster) !== inputsOf(this.cluster);
-    this.cluster = cluster;
-    if (needsRestart) {
-      await this.releaseAll();
-      this.defineCandidates();
-    }
+    if (cluster !== this.cluster) await this.follow(cluster);
+    await Promise.all([...this.candidates.values()].map((candidate) => this.serveControllers(candidate)));
     const peers = await this.join();
     if (performance.now() < this.standsByUntil) return this.standsByUntil - performance.now();
     // A watcher that seems to be dead keeps its place until its heartbeat has run out, so that no stream is retired for
@@ -151,24 +168,55 @@ export class ClusterWatcher {
 
   /** Call it once no sync is under way. */
   async stop(): Promise<void> {
-    await this.releaseAll();
+    await release([...this.candidates.values()]);
     await this.cluster.assignments.leave(this.deps.loop.id).catch(() => {});
     this.deps.loop.wakeUp(this.cluster.id);
   }
 
-  private defineCandidates(): void {
+  /** Takes a new snapshot, and ends only the work that it changes. */
+  private async follow(cluster: StoredCluster): Promise<void> {
+    const hasSameInputs = inputsOf(cluster) === inputsOf(this.cluster);
+    this.cluster = cluster;
+    const defined = this.defineCandidates();
+    const ended = [...this.candidates].filter(
+      ([id, { basis }]) => !hasSameInputs || basis !== defined.get(id)?.basis,
+    );
+    await release(ended.map(([, candidate]) => candidate));
+    for (const [id] of ended) this.candidates.delete(id);
+    for (const [id, candidate] of defined)
+      this.candidates.set(id, Object.assign(this.candidates.get(id) ?? {}, candidate));
+  }
+
+  /** Tells a running reflector that its controllers have changed. After a failure the next sync does. */
+  private async serveControllers({ held, stream }: CandidateAssignment): Promise<void> {
+    if (!held || !stream || (held.served && hasSameControllers(held.served, stream))) return;
+    held.served = undefined;
+    try {
+      await held.work.serve!(stream);
+      held.served = stream;
+    } catch (error) {
+      if (!(error instanceof SupersededError)) throw error;
+      held.abort.abort();
+    }
+  }
+
+  private defineCandidates(): Map<string, CandidateAssignment> {
     const { deps, cluster } = this;
     const streams = streamsOf(cluster.catalog, cluster);
     this.streamIds = streams.map(({ id }) => id);
-    this.candidates.clear();
+    const candidates = new Map<string, CandidateAssignment>();
     for (const stream of streams) {
-      this.candidates.set(stream.id, {
+      candidates.set(stream.id, {
+        basis: stream.shape,
+        stream,
         start: (assignment, signal) => new Reflector(deps, cluster, stream, assignment, signal, this.quota),
       });
     }
     for (const loaded of cluster.controllers) {
       const used = streams.filter((stream) => stream.controllers.includes(loaded));
-      this.candidates.set(resyncAssignment(loaded.controller.name), {
+      if (loaded.deployedAs) this.deployedLanes.add(loaded.controller.name);
+      candidates.set(resyncAssignment(loaded.controller.name), {
+        basis: loaded,
         start(assignment, signal) {
           const resyncer = new Resyncer(deps, cluster, loaded, used, assignment, signal);
           const hasTimer = deps.firesSchedules && scheduleTriggers(loaded.controller).length > 0;
@@ -189,6 +237,19 @@ export class ClusterWatcher {
         },
       });
     }
+    const { deployed, fleet } = deps.runtime;
+    if (deployed?.all.length && cluster.client === fleet.home.client) {
+      candidates.set(FUNCTION_STATUS, {
+        basis: deployed,
+        start: (_assignment, signal) => ({
+          async run() {
+            const { FunctionStatusWriter } = await import('./function-status.ts');
+            await new FunctionStatusWriter(deps.runtime, deps.workers, signal).run();
+          },
+        }),
+      });
+    }
+    return candidates;
   }
 
   private async join(): Promise<ClusterWatchers> {
@@ -271,14 +332,8 @@ export class ClusterWatcher {
         candidate.held = undefined;
         deps.requestSync(cluster);
       });
-      candidate.held = { token: assignment.token, work, abort, released };
+      candidate.held = { token: assignment.token, work, abort, released, served: candidate.stream };
     }
-  }
-
-  private async releaseAll(): Promise<void> {
-    const held = [...this.candidates.values()].flatMap((candidate) => candidate.held ?? []);
-    for (const { abort } of held) abort.abort();
-    await Promise.all(held.map(({ released }) => released));
   }
 
   /** If another watcher makes a resync that is due, the watchers are woken, once for each request. */
@@ -313,13 +368,19 @@ export class ClusterWatcher {
   /**
    * Empties the lanes of controllers that no live watcher has enabled here. Each sync does, since another controller
    * can still enqueue a key there. True while such a lane has runs left.
+   *
+   * A deployed controller counts only if this watcher has seen it go, since it may have failed to load any other.
    */
   private async closeDisabledLanes({ watchers }: ClusterWatchers): Promise<boolean> {
-    const disabled = this.deps.runtime.controllers
-      .filter((loaded) => !this.cluster.controllers.includes(loaded))
-      .map(({ controller }) => controller.name)
+    const disabled = [
+      ...this.deps.runtime.controllers.map(({ controller }) => controller.name),
+      ...this.deployedLanes,
+    ]
+      .filter((name) => !this.candidates.has(resyncAssignment(name)))
       .filter((name) => ![...watchers.values()].some((abilities) => resyncAssignment(name) in abilities));
-    return disabled.length > 0 && this.cluster.workqueue.closeLanes(disabled);
+    if (disabled.length > 0 && (await this.cluster.workqueue.closeLanes(disabled))) return true;
+    for (const name of disabled) this.deployedLanes.delete(name);
+    return false;
   }
 
   /** The watcher is ready while every stream is synced and advancing, whoever holds it. A refused one is ignored. */

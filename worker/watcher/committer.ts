@@ -81,23 +81,35 @@ const recent = new RecentObjects();
 
 export class Committer {
   private readonly indexes: Index[];
-  private readonly route: ChangeRouter;
-  private readonly mappers = new Map<string, MapperQueue>();
+  private route!: ChangeRouter;
+  private mappers = new Map<string, MapperQueue>();
   /** Sets its recent objects apart from an earlier committer's, since another watcher may have written in between. */
   private readonly prefix = `${uniqueToken()} `;
 
   constructor(
     private readonly deps: WatcherDeps,
     private readonly cluster: StoredCluster,
-    private readonly stream: Stream,
-    assignment: Assignment,
+    private stream: Stream,
+    private readonly assignment: Assignment,
     private readonly mirror: MirrorWriter,
   ) {
     this.indexes = stream.indexes.map((index) => withWarning(index, deps.runtime.log, cluster.name));
+    this.serve(stream);
+  }
+
+  /** Routes the next commits to the controllers of this stream, whose id and shape are as before. */
+  serve(stream: Stream): void {
+    const { deps, cluster, assignment } = this;
+    const earlier = [...this.mappers.values()];
+    const mappers = stream.controllers.map(
+      ({ controller }) =>
+        earlier.find((mapper) => mapper.controller === controller) ??
+        new MapperQueue(deps, cluster, controller, assignment),
+    );
+    this.stream = stream;
     this.route = routerOf(stream, cluster);
-    for (const { controller } of stream.controllers) {
-      this.mappers.set(controller.name, new MapperQueue(deps, cluster, controller, assignment));
-    }
+    this.mappers = new Map(mappers.map((mapper) => [mapper.controller.name, mapper]));
+    void closeMappers(earlier.filter((mapper) => !mappers.includes(mapper)));
   }
 
   async commitEvents(events: WatchEvent[]): Promise<void> {
@@ -161,12 +173,8 @@ export class Committer {
     }
   }
 
-  /** Gives the mappers a moment to finish, which spares the stream's next holder a resync. */
-  async close(): Promise<void> {
-    const mappers = [...this.mappers.values()];
-    const until = performance.now() + HANDOVER_MS;
-    while (mappers.some(({ idle }) => !idle) && performance.now() < until) await pause(5);
-    mappers.forEach((mapper) => mapper.close());
+  close(): Promise<void> {
+    return closeMappers([...this.mappers.values()]);
   }
 
   /** No object is kept while Redis is awaited, since the garbage collector would copy each of them. */
@@ -285,9 +293,19 @@ export class Committer {
     });
     this.deps.syncAfterEnqueue(this.cluster);
     for (const span of spans) span.end();
-    for (const [controller, list] of mappings) this.mappers.get(controller)!.push(list, commit);
+    for (const [controller, list] of mappings) {
+      // Its version may have been replaced meanwhile. A mapping has its own `map`, so the new queue can run it.
+      this.mappers.get(controller)?.push(list, commit);
+    }
     this.deps.runtime.metrics.watchEvents.inc({ cluster, kind }, entries.length);
   }
+}
+
+/** Gives the mappers a moment to finish, which spares the stream's next holder a resync. */
+async function closeMappers(mappers: MapperQueue[]): Promise<void> {
+  const until = performance.now() + HANDOVER_MS;
+  while (mappers.some(({ idle }) => !idle) && performance.now() < until) await pause(5);
+  mappers.forEach((mapper) => mapper.close());
 }
 
 /** What a change counts for in a batch. */

@@ -3,6 +3,7 @@ import { isLone, type Member } from '../model/cluster.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { TICKET_REPEAT_MS } from '../store/jobs.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
+import type { WorkerReports } from '../store/membership/workers.ts';
 import type { SyncLoop } from '../store/sync-loop.ts';
 import { activityOf } from './activity.ts';
 import type { ClusterCleanup } from './cluster-cleanup.ts';
@@ -25,6 +26,7 @@ export class WatcherDeps {
 
   constructor(
     readonly runtime: Runtime,
+    readonly workers: WorkerReports,
     readonly loop: SyncLoop,
     readonly cleanup: ClusterCleanup,
     readonly resyncPeriod: number,

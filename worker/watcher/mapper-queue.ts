@@ -68,7 +68,7 @@ export class MapperQueue {
   constructor(
     private readonly deps: WatcherDeps,
     private readonly cluster: StoredCluster,
-    private readonly controller: Controller,
+    readonly controller: Controller,
     private readonly assignment: Assignment,
   ) {
     this.map = mirrorMapper(cluster, controller, assignment.epoch);

@@ -82,7 +82,7 @@ export class Reflector implements ListWatchHandler {
   constructor(
     private readonly deps: WatcherDeps,
     private readonly cluster: StoredCluster,
-    private readonly stream: Stream,
+    private stream: Stream,
     private readonly assignment: Assignment,
     private readonly signal: AbortSignal,
     allowance: Allowance,
@@ -101,6 +101,13 @@ export class Reflector implements ListWatchHandler {
     await new ListWatch(options, this).run();
     if (this.health === 'watching') this.activity.noteInterruption(this.mirror.checkpoint);
     await this.committer.close();
+  }
+
+  /** Takes the same stream with other controllers. The watch goes on, so those that stay notice nothing. */
+  async serve(stream: Stream): Promise<void> {
+    this.stream = stream;
+    this.committer.serve(stream);
+    await this.mirror.serve(versionsByName(stream));
   }
 
   resourceVersion(): string {
@@ -201,13 +208,11 @@ export class Reflector implements ListWatchHandler {
   }
 
   private openMirror(): ReturnType<MirrorWriter['open']> {
-    const { shape, indexes, controllers } = this.stream;
+    const { shape, indexes } = this.stream;
     return this.mirror.open({
       shape,
       indexes: indexes.map(({ name }) => name),
-      controllers: Object.fromEntries(
-        controllers.map(({ controller, version }) => [controller.name, version]),
-      ),
+      controllers: versionsByName(this.stream),
     });
   }
 
@@ -351,6 +356,10 @@ export class Reflector implements ListWatchHandler {
       }
     }
   }
+}
+
+function versionsByName({ controllers }: Stream): Record<string, string> {
+  return Object.fromEntries(controllers.map(({ controller, version }) => [controller.name, version]));
 }
 
 /** Undefined for versions that are not numbers, as an aggregated API may give. */

@@ -15,8 +15,8 @@ import { hexDigest } from '../../infra/primitives/digest.ts';
 import { backoff, pause, unlessAborted } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { scheduleCause } from '../model/cause.ts';
-import { refText } from '../model/cluster.ts';
-import { runsIn } from '../model/grants.ts';
+import { type Member, refText } from '../model/cluster.ts';
+import { controllersIn } from '../model/functions.ts';
 import type { KeyFailure } from '../model/key.ts';
 import { scheduledKeys } from '../reconcile/mapping.ts';
 import { liveSource } from '../reconcile/reader.ts';
@@ -228,7 +228,11 @@ export class ScheduleTimer {
   private hasLeft(): boolean {
     const { fleet } = this.deps.runtime;
     const own = fleet.registrations().filter(({ ref }) => refText(ref) === refText(this.cluster.ref));
-    return !fleet.unready() && own.every(({ member }) => member && !runsIn(fleet, member, this.controller));
+    const isIn = (member: Member): boolean =>
+      controllersIn(this.deps.runtime, member).some(
+        ({ controller }) => controller.name === this.controller.name,
+      );
+    return !fleet.unready() && own.every(({ member }) => member && !isIn(member));
   }
 
   /** The snapshot's own mode may be out of date. */

@@ -9,6 +9,7 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { isLone, type Member } from '../model/cluster.ts';
 import { coverageOf } from '../model/coverage.ts';
 import type { QuotaRules } from '../model/quota.ts';
+import { loadedControllers } from '../model/functions.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { openStore, type Store } from '../store/store.ts';
 import { type MembershipChanges, type SyncHandler, SyncLoop } from '../store/sync-loop.ts';
@@ -53,12 +54,21 @@ class Watcher implements Role, SyncHandler {
     const cleanup = new ClusterCleanup(runtime, this.store.removal, this.loop);
     const record = new ScheduleRecord(runtime, systemNamespace);
     const policy = new QuotaPolicy(this.store, quotas, systemNamespace, runtime.fleet.registry !== undefined);
-    this.deps = new WatcherDeps(runtime, this.loop, cleanup, resyncPeriod, record, firesSchedules, policy);
+    this.deps = new WatcherDeps(
+      runtime,
+      this.store.workers,
+      this.loop,
+      cleanup,
+      resyncPeriod,
+      record,
+      firesSchedules,
+      policy,
+    );
   }
 
   unready(): string | undefined {
     const { fleet } = this.runtime;
-    const problem = this.loop.unready();
+    const problem = this.loop.unready() ?? this.runtime.deployed?.unknown;
     if (problem || !isLone(fleet)) return problem;
     const watcher = this.clusters.get(fleet.members()[0]!.id);
     return watcher ? watcher.unready : 'starting';
@@ -76,6 +86,8 @@ class Watcher implements Role, SyncHandler {
     const cluster = this.store.cluster(id);
     // Redis holds another release's layout, whose cluster ids may differ, so no cluster is safe to sync.
     if (!cluster || this.loop.isOtherLayout) return undefined;
+    // It would retire the streams of the deployed functions, and follow the shared ones without them.
+    if (this.runtime.deployed?.unknown) return undefined;
     if (!this.clusters.has(id)) this.clusters.set(id, new ClusterWatcher(this.deps, cluster));
     return this.clusters.get(id)!.sync(cluster);
   }
@@ -96,6 +108,10 @@ class Watcher implements Role, SyncHandler {
     this.isCoverageOutdated = true;
   }
 
+  onFunctionsChange(): void {
+    this.isCoverageOutdated = true;
+  }
+
   async onLeft({ id, name }: Member): Promise<void> {
     const { fleet, metrics } = this.runtime;
     await this.clusters.get(id)?.stop();
@@ -110,11 +126,11 @@ class Watcher implements Role, SyncHandler {
 
   /** Tells the workers which controllers this watcher has, and where. After a failure the next call tries again. */
   private async publishCoverage(): Promise<void> {
-    const { controllers, fleet, log } = this.runtime;
+    const { deployed, fleet, log } = this.runtime;
     if (this.loop.problem) return;
-    if (this.isCoverageOutdated && !fleet.unready()) {
+    if (this.isCoverageOutdated && !fleet.unready() && !deployed?.unknown) {
       this.isCoverageOutdated = false;
-      const json = JSON.stringify(coverageOf(controllers, this.store.clusters));
+      const json = JSON.stringify(coverageOf(loadedControllers(this.runtime), this.store.clusters));
       this.publishing = this.store.membership
         .publishCoverage(this.loop.id, digest(json), json)
         .catch((error: unknown) => {

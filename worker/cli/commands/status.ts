@@ -14,6 +14,7 @@ import type {
 } from '../../gateway/api/schemas.ts';
 import { type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { amountText, RESOURCES } from '../../model/quota.ts';
+import { isObserverLane } from '../../model/observers.ts';
 import { type Cell, counted, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
 import {
   type CallApi,
@@ -121,13 +122,18 @@ function writeLines({ writes, moreWrites }: Pick<Run, 'writes' | 'moreWrites'>):
   return moreWrites > 0 ? [...lines, `and ${moreWrites} more`] : lines;
 }
 
+const hasCandidate = (lanes: Cluster['lanes']): boolean =>
+  lanes?.some(({ controller }) => isObserverLane(controller)) ?? false;
+
 /** Why an observed cluster's list may lack writes, or null. A key shows its writes only once it has run. */
 export function whyIncomplete({ mode, health, problem, lanes }: Cluster): string | null {
-  if (mode === 'active') return null;
+  if (mode === 'active' && !hasCandidate(lanes)) return null;
   if (mode === 'paused') return 'The cluster is paused, so nothing runs';
   if (health !== 'healthy' || !lanes) return problem ?? `The cluster's health is ${health}`;
   const isBusy = lanes.some(({ counts, resyncing }) => resyncing || counts.due + counts.running > 0);
-  return isBusy ? 'Some keys have yet to run' : null;
+  if (isBusy) return 'Some keys have yet to run';
+  const failing = lanes.find(({ counts }) => counts.failing > 0);
+  return failing ? `Keys of ${failing.controller} are failing` : null;
 }
 
 export function renderObserved(cluster: Cluster, keys: ObservedPage['items']): string {
@@ -136,7 +142,9 @@ export function renderObserved(cluster: Cluster, keys: ObservedPage['items']): s
   const gap = whyIncomplete(cluster);
   if (gap) return `${tableOr('Nothing so far.', headings, rows)}\nThe list is incomplete: ${harmless(gap)}\n`;
   const nothing =
-    cluster.mode === 'active' ? 'The cluster is active, so its writes are sent.' : 'Nothing would change.';
+    cluster.mode === 'active' && !hasCandidate(cluster.lanes)
+      ? 'The cluster is active, so its writes are sent.'
+      : 'Nothing would change.';
   return tableOr(nothing, headings, rows);
 }
 

@@ -11,6 +11,7 @@ import { clusterRoutes } from './clusters.ts';
 import { HttpError, httpErrorOf } from './errors.ts';
 import { findingsRoutes } from './findings.ts';
 import { FleetData, type WebhooksOf } from './fleet-data.ts';
+import { functionRoutes } from './functions.ts';
 import { HubReviews } from './hub-reviews.ts';
 import { keyRoutes, requeueRoute } from './keys.ts';
 import { overviewRoutes } from './overview.ts';
@@ -49,6 +50,7 @@ export function createApi(
     ...overviewRoutes(data, version),
     ...clusterRoutes(data),
     ...keyRoutes(data),
+    ...functionRoutes(data),
     ...findingsRoutes(data),
     requeueRoute(data),
     ...bullBoardRoutes(token),

@@ -2,6 +2,7 @@
 // bearer token when it opens a page, so the API gives it a short-lived cookie that opens nothing else.
 
 import type { Express, RequestHandler } from 'express';
+import { laneNames } from '../../model/functions.ts';
 import { isChange } from './audit.ts';
 import type { Authenticator } from './authentication.ts';
 import { HttpError } from './errors.ts';
@@ -107,19 +108,23 @@ async function loadBullBoard({ runtime, store }: FleetData): Promise<RequestHand
     import('@bull-board/api/bullMQAdapter'),
     import('@bull-board/express'),
   ]);
-  const queues = runtime.controllers.map(
-    ({ controller: { name } }) =>
-      new BullMQAdapter(store.jobs.inspect(name), {
-        readOnlyMode: true,
-        allowRetries: false,
-        displayName: name,
-      }),
-  );
   const serverAdapter = new ExpressAdapter().setBasePath(BULL_BOARD_PATH);
-  createBullBoard({ queues, serverAdapter, options: { uiConfig: { boardTitle: 'Longshore queues' } } });
+  const options = { uiConfig: { boardTitle: 'Longshore queues' } };
+  const board = createBullBoard({ queues: [], serverAdapter, options });
+  const shown = new Set<string>();
   const app = (serverAdapter.getRouter() as Express).disable('x-powered-by').set('env', 'production');
 
   return (request, response, next) => {
+    for (const name of laneNames(runtime).filter((each) => !shown.has(each))) {
+      shown.add(name);
+      board.addQueue(
+        new BullMQAdapter(store.jobs.inspect(name), {
+          readOnlyMode: true,
+          allowRetries: false,
+          displayName: name,
+        }),
+      );
+    }
     response.set(HEADERS).render = (view: string, values?: object): void =>
       app.render(view, values, (error, html) => {
         if (error) next(error);

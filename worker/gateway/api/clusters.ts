@@ -11,7 +11,9 @@ import {
   type Registry,
   RegistryError,
 } from '../../model/cluster.ts';
+import { functionProblemIn } from '../../model/functions.ts';
 import { displayKey } from '../../model/key.ts';
+import { isObserverLane } from '../../model/observers.ts';
 import { type ClusterHealth, MOST_STUCK_RUNS } from '../../store/health.ts';
 import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../store/membership/workers.ts';
 import { webhookStatusOf } from '../webhooks/enabled.ts';
@@ -146,7 +148,13 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
       labels,
       namespaces: namespaces ? [...namespaces] : null,
       mode,
-      ...healthOf(registration, state, processes, stuck, member && mismatches.get(member.id)),
+      ...healthOf(
+        registration,
+        state,
+        processes,
+        stuck,
+        member && (functionProblemIn(data.runtime, member) ?? mismatches.get(member.id)),
+      ),
       breaker: member && processes ? (breakerOf(processes.workers, member.id)?.state ?? 'closed') : null,
       streams: state
         ? {
@@ -234,7 +242,8 @@ function healthOf(
   if (broken && streams.every((stream) => stream.problem && !stream.refused)) {
     return { health: 'unreachable', problem: broken.problem };
   }
-  const { failing } = sumCounts(lanes);
+  // A candidate that only observes keeps no object from its declared state.
+  const { failing } = sumCounts(lanes.filter(({ controller }) => !isObserverLane(controller)));
   const firstProblem =
     problem ??
     (processes.watchers === 0 ? 'No watcher is running, so changes go unseen' : undefined) ??

@@ -5,7 +5,9 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import { streamId } from '../../model/catalog.ts';
 import { requestCause } from '../../model/cause.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
+import { laneNames } from '../../model/functions.ts';
 import { checkedKey, displayKey } from '../../model/key.ts';
+import { isObserverLane } from '../../model/observers.ts';
 import type { ShownWrites } from '../../model/writes.ts';
 import type { Controller } from '../../sdk/controller.ts';
 import { declaredKind } from '../../sdk/declarations.ts';
@@ -97,12 +99,13 @@ async function failingPage(
 }
 
 async function observedPage(data: FleetData, member: Member, query: PageQuery): Promise<ObservedPage> {
-  if (member.mode === 'active') return { items: [], total: 0, next: null };
   const stored = data.dataOf(member);
   const isWanted = ({ controller }: { controller: string }): boolean =>
     controller === (query.controller ?? controller);
-  const lanes = data.runtime.controllers
-    .map(({ controller }) => ({ member, controller: controller.name }))
+  // An active cluster withholds only the writes of candidates.
+  const lanes = laneNames(data.runtime)
+    .filter((name) => member.mode !== 'active' || isObserverLane(name))
+    .map((controller) => ({ member, controller }))
     .filter(isWanted);
   const read = async (lane: Lane, request: PageRequest): Promise<Page<ObservedKey & { remote: boolean }>> => {
     const remote = lane.controller === REMOTE_LANE;
@@ -113,11 +116,11 @@ async function observedPage(data: FleetData, member: Member, query: PageQuery): 
     return { ...page, items: items.filter(isWanted) };
   };
   // Keys that run in another cluster share one lane, so those of one controller must be read to be counted.
-  const remoteLane = { member, controller: REMOTE_LANE };
-  const [page, sizes, remoteKeys] = await Promise.all([
-    pageOver([...lanes, remoteLane], query, read),
+  const remoteLanes = member.mode === 'active' ? [] : [{ member, controller: REMOTE_LANE }];
+  const [page, sizes, remoteKeys = { items: [], total: 0 }] = await Promise.all([
+    pageOver([...lanes, ...remoteLanes], query, read),
     Promise.all(lanes.map((lane) => read(lane, { limit: 0 }))),
-    read(remoteLane, { limit: query.controller ? MOST_COUNTED_REMOTE_KEYS : 0 }),
+    remoteLanes[0] && read(remoteLanes[0], { limit: query.controller ? MOST_COUNTED_REMOTE_KEYS : 0 }),
   ]);
   const items = page.items.map((item) => ({
     ...keyFields(item.controller, item.key),
@@ -141,7 +144,9 @@ async function lookUpKey(
 ): Promise<{ member: Member; key: string; report: KeyReport }> {
   const member = onlyMember(clusters);
   const [{ controller }] = data.lanesOf(clusters, named.controller) as [Lane];
-  const definition = data.runtime.controllers.find((it) => it.controller.name === controller)!.controller;
+  const definition = data
+    .requireCluster(member)
+    .controllers.find((it) => it.controller.name === controller)!.controller;
   const key = keyOf(definition, member, named);
   const { history, mirror } = data.dataOf(member);
   const [{ state, nextRunAt, failure, runs }, exists = null] = await Promise.all([
@@ -250,7 +255,7 @@ function optionalTime(epochMs: number | undefined): string | null {
   return epochMs === undefined ? null : isoTime(epochMs);
 }
 
-function writeFields({ writes, moreWrites }: ShownWrites): Pick<Run, 'writes' | 'moreWrites'> {
+export function writeFields({ writes, moreWrites }: ShownWrites): Pick<Run, 'writes' | 'moreWrites'> {
   return {
     writes: writes.map(({ action, kind, namespace = null, name, fields = [], cluster = null }) => ({
       action,

@@ -2,6 +2,7 @@
 // Workers and controllers are shared between tenants, so what concerns only other tenants is left out.
 
 import type { Registration } from '../../model/cluster.ts';
+import { laneNames, loadedControllers } from '../../model/functions.ts';
 import { type ApiCaller, candidateTenants } from './authorization.ts';
 import { describeClusters } from './clusters.ts';
 import { type FleetData, membersOf, sumCounts } from './fleet-data.ts';
@@ -38,7 +39,7 @@ export function overviewRoutes(data: FleetData, version: string): Route[] {
         user: caller.user,
         administrator: caller.administrator,
         hub: fleet.registry !== undefined,
-        findings: data.runtime.controllers.some(({ controller }) => controller.findings),
+        findings: loadedControllers(data.runtime).some(({ controller }) => controller.findings),
         version,
         tenants: await (tenant
           ? rightsIn(tenant, caller)
@@ -117,9 +118,19 @@ async function summaryOf(data: FleetData, clusters: Registration[]): Promise<Sum
   };
 }
 
+/** How many of the clusters a controller is enabled in. One of another pool's image may be unknown to the store. */
+function clustersWith(controller: string, { store, runtime }: FleetData, clusters: Registration[]): number {
+  const isDeployed = laneNames({ ...runtime, controllers: [] }).includes(controller);
+  return membersOf(clusters).filter((member) =>
+    isDeployed
+      ? store.cluster(member.id)?.controllers.some((each) => each.controller.name === controller)
+      : member.runs(controller),
+  ).length;
+}
+
 /** A tenant is not shown a controller that runs only for others. */
-function isShown(controller: string, clusters: Registration[], caller: ApiCaller): boolean {
-  return caller.administrator || clusters.some(({ member }) => member?.runs(controller));
+function isShown(controller: string, data: FleetData, clusters: Registration[], caller: ApiCaller): boolean {
+  return caller.administrator || clustersWith(controller, data, clusters) > 0;
 }
 
 async function controllersOf(
@@ -129,14 +140,17 @@ async function controllersOf(
 ): Promise<ControllerList> {
   const { items: described, redisProblem } = await describeClusters(data, clusters);
   const lanes = described.flatMap((cluster) => cluster.lanes ?? []);
-  const items = data.runtime.controllers
-    .filter(({ controller }) => isShown(controller.name, clusters, caller))
+  const items = loadedControllers(data.runtime)
+    .filter(
+      ({ controller }, at, all) => all.findIndex((each) => each.controller.name === controller.name) === at,
+    )
+    .filter(({ controller }) => isShown(controller.name, data, clusters, caller))
     .map(({ controller: { name, for: kind }, version }) => ({
       name,
       kind: kind?.kind ?? null,
       namespaced: kind?.namespaced ?? null,
       version,
-      clusters: clusters.filter(({ member }) => member?.runs(name)).length,
+      clusters: clustersWith(name, data, clusters),
       counts: redisProblem
         ? null
         : sumCounts(lanes.filter(({ controller }) => controller === name).map(({ counts }) => counts)),
@@ -151,7 +165,9 @@ async function workersOf(data: FleetData, clusters: Registration[], caller: ApiC
     host: worker.host,
     version: worker.version,
     startedAt: isoTime(worker.startedAt),
-    controllers: worker.controllers.map(({ name }) => name).filter((name) => isShown(name, clusters, caller)),
+    controllers: [...new Set(worker.controllers.map(({ name }) => name))].filter((name) =>
+      isShown(name, data, clusters, caller),
+    ),
     concurrency: worker.concurrency,
     running: caller.administrator ? worker.running : null,
     runs: worker.runs.flatMap(({ cluster, controller, key, startedAt }) => {

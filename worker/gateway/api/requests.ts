@@ -41,6 +41,8 @@ export type PageQuery = z.infer<typeof PageQuery>;
 
 export const FailingQuery = z.strictObject({ ...ScopeQuery.shape, ...PageQuery.shape });
 
+export const CandidateQuery = z.strictObject({ ...FailingQuery.shape, function: controller.optional() });
+
 export const KeyQuery = z.strictObject({ controller, namespace: namespace.optional(), name });
 
 const severity = z.enum(SEVERITIES).optional().describe('Only this severity and worse ones');

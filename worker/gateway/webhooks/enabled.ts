@@ -1,18 +1,55 @@
 // Which definitions have webhooks in a member. It is apart from the role, since the API asks in a process without one.
 
-import type { Definition } from '../../manifests/crds.ts';
+import { type Definition, resourcesOf } from '../../manifests/crds.ts';
 import { definitionsInMember, enabledName, hasHooks } from '../../manifests/member-webhooks.ts';
+import { crdName } from '../../manifests/webhooks.ts';
 import type { Member } from '../../model/cluster.ts';
+import { type FunctionVersion, versionsIn } from '../../model/functions.ts';
 import type { MemberWebhookStatus } from '../../model/member-webhooks.ts';
 import type { Runtime } from '../../model/runtime.ts';
 
 export const NO_ADDRESS = 'Longshore has no address for members to call. See --member-webhook-url';
 
-export type FunctionsRuntime = Pick<Runtime, 'fleet'> & { definitions?: readonly Definition[] };
+export type FunctionsRuntime = Pick<Runtime, 'fleet' | 'deployed'> & { definitions?: readonly Definition[] };
 
-export function enabledIn({ definitions = [] }: FunctionsRuntime, member: Member): Definition[] {
+function deployedIn({ deployed }: FunctionsRuntime, member: Member): FunctionVersion[] {
+  return deployed?.all.flatMap((deployment) => versionsIn(deployment, member)) ?? [];
+}
+
+export function enabledIn(runtime: FunctionsRuntime, member: Member): Definition[] {
   const isConfined = member.namespaces !== undefined;
-  return definitionsInMember(definitions, isConfined, (each) => member.runs(enabledName(each)));
+  return [
+    ...definitionsInMember(runtime.definitions ?? [], isConfined, (each) => member.runs(enabledName(each))),
+    ...deployedIn(runtime, member).flatMap(({ webhooks }) =>
+      definitionsInMember(webhooks, isConfined, () => true),
+    ),
+  ];
+}
+
+/**
+ * The image's definitions, and those of the deployed versions in a cluster. `key` changes whenever they do. A resource
+ * without webhooks is among them, so that a conversion which it once had is removed.
+ */
+export function loadedIn(runtime: FunctionsRuntime, member: Member): { key: string; list(): Definition[] } {
+  const versions = deployedIn(runtime, member);
+  const key = versions.flatMap(({ digest, webhooks, resources }) =>
+    webhooks.length > 0 ? digest : resources.map(crdName),
+  );
+  function list(): Definition[] {
+    const all = [...(runtime.definitions ?? []), ...versions.flatMap(({ webhooks }) => webhooks)];
+    const known = resourcesOf(all);
+    for (const resource of versions.flatMap(({ resources }) => resources)) {
+      const isKnown = known.some(
+        ({ group, kind, plural }) =>
+          group === resource.group && (kind === resource.kind || plural === resource.plural),
+      );
+      if (isKnown) continue;
+      known.push(resource);
+      all.push(resource);
+    }
+    return all;
+  }
+  return { key: key.join(), list };
 }
 
 /** Null for the hub, and for a member in which no webhook is enabled. `served` is what the webhook role says, if any. */

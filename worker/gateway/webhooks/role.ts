@@ -1,14 +1,8 @@
 // The webhook role: it answers the definitions' webhooks and keeps them registered. With none it opens no port, and
 // only removes stale registrations. Stopping leaves the registrations in place, for the other replicas.
 
-import { messageOf } from '../../../infra/telemetry/message.ts';
-import { memberOf } from '../../fleet/members.ts';
-import {
-  type AdmissionVerb,
-  type InstallationIdentity,
-  sparedNamespaces,
-} from '../../manifests/admission.ts';
-import { admissionsOf, type Definition } from '../../manifests/crds.ts';
+import type { InstallationIdentity } from '../../manifests/admission.ts';
+import type { Definition } from '../../manifests/crds.ts';
 import { hostOf, secretName, type WebhookAddress } from '../../manifests/webhooks.ts';
 import type { Cluster, Member } from '../../model/cluster.ts';
 import type { MemberWebhookStatus } from '../../model/member-webhooks.ts';
@@ -17,13 +11,9 @@ import { Secret } from '../../sdk/builtin.ts';
 import { CertificateFiles } from '../certificates/files.ts';
 import { SelfSigned } from '../certificates/self-signed.ts';
 import { NamedObject } from '../named-object.ts';
-import { Hooks } from './hooks.ts';
+import { HomeWebhooks } from './home.ts';
 import { type MemberWebhookOptions, MemberWebhooks } from './members/members.ts';
-import { WebhookRegistrar } from './registrar.ts';
-import { AdmissionConfiguration, CrdConversion } from './registrations.ts';
-import { noWebhook } from './review.ts';
-import { rolloutEndpoint } from './rollout.ts';
-import { callerOf, type Destination, reviewMetrics, startServer } from './server.ts';
+import { reviewMetrics } from './server.ts';
 
 const DEFAULT_PORT = 9443;
 const DEFAULT_MEMBER_PORT = 9444;
@@ -60,53 +50,33 @@ export interface WebhookRole extends Role {
   statusOf(member: Member): MemberWebhookStatus | undefined;
 }
 
-export type WebhookRuntime = Pick<Runtime, 'fleet' | 'log' | 'metrics'> & {
+export type WebhookRuntime = Pick<Runtime, 'fleet' | 'deployed' | 'log' | 'metrics'> & {
   definitions: readonly Definition[];
 };
 
 export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOptions): Promise<WebhookRole> {
-  const { definitions, fleet, log, metrics } = runtime;
+  const { fleet, log, metrics } = runtime;
   const { certDir, certManager, validity = YEAR_MS, shutdownDelay = 0, optional = false } = options;
-  const hooks = new Hooks(definitions);
-  const scope = { ...options, namespaces: fleet.home.namespaces };
   // These are declared even with no server, so that every replica lists the same metrics.
   reviewMetrics(metrics);
   const host =
     options.address === 'loopback' ? '127.0.0.1' : hostOf(options.address, options.systemNamespace);
   checkReachable(host, fleet.home);
 
-  const isHome = (member: Member | undefined): member is Member => member?.client === fleet.home.client;
-  let home = fleet.members().find(isHome) ?? memberOf(fleet.home);
-  const unsubscribe = fleet.subscribe(({ after }) => void (home = isHome(after) ? after : home));
-  const endpointAt = hooks.endpointsFor(memberOf(fleet.home), scope);
-
+  const secret = new NamedObject(fleet.home.client, Secret, secretName(options), options.systemNamespace);
+  const source = certDir
+    ? new CertificateFiles(certDir, host, certManager !== undefined)
+    : new SelfSigned(secret, { host, validity }, log);
   const listen = options.listen ?? defaultListen(options.address, DEFAULT_PORT);
-  // The configurations need the server's port, and so come later. No request arrives until there is a certificate.
-  function route(path: string): Destination {
-    const endpoint = endpointAt(path) ?? rolloutEndpoint(path, configurations);
-    if (!endpoint) throw noWebhook();
-    return { endpoint, cluster: callerOf(home), log };
-  }
-  const server = !hooks.hasAny
-    ? undefined
-    : await startServer(route, listen, metrics).catch((error: unknown) => {
-        throw new Error(`The webhooks cannot listen: ${messageOf(error)}. See --webhook-listen`, {
-          cause: error,
-        });
-      });
-  const address =
-    options.address === 'loopback'
-      ? { url: `https://${host}:${server?.port ?? DEFAULT_PORT}` }
-      : options.address;
-  if (server) log.info({ port: server.port, address, paths: hooks.paths }, 'Listening for webhooks');
+  const home = await HomeWebhooks.start(runtime, { ...options, listen, host, source });
 
   const served = servedToMembers(
     options,
-    hooks.hasAny && (fleet.registry !== undefined || fleet.members().length > 1),
+    home.isListening && (fleet.registry !== undefined || fleet.members().length > 1),
   );
   const members = await MemberWebhooks.start(runtime, { ...options, validity, served }).catch(
     async (error: unknown) => {
-      await server?.close(0);
+      await home.stop(0);
       throw error;
     },
   );
@@ -119,45 +89,12 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
     return members.unready() ?? (isWaiting ? "the members' webhooks are not registered yet" : undefined);
   }
 
-  const secret = new NamedObject(fleet.home.client, Secret, secretName(options), options.systemNamespace);
-  const source = certDir
-    ? new CertificateFiles(certDir, host, certManager !== undefined)
-    : new SelfSigned(secret, { host, validity }, log);
-  const registration = { ...scope, address };
-  for (const admission of admissionsOf(definitions)) {
-    const namespaces = sparedNamespaces(admission, registration);
-    if (namespaces.length > 0)
-      log.warn(
-        { admission: admission.name, namespaces },
-        'An admission leaves out these watched namespaces, which Longshore needs in order to start. See includeSystem',
-      );
-  }
-  const configurationOf = (verb: AdmissionVerb): AdmissionConfiguration =>
-    new AdmissionConfiguration(fleet.home, definitions, verb, registration);
-  const configurations = { mutate: configurationOf('mutate'), validate: configurationOf('validate') };
-  // Conversion comes first, because admission through another version depends on it.
-  const objects = [
-    ...hooks.resources.map((resource) => new CrdConversion(fleet.home, resource, registration, log)),
-    ...Object.values(configurations),
-  ];
-  // Someone who gives an address is likely to have had webhooks. A sandbox always has an address.
-  const suspectsLeftovers = !server && options.address !== 'loopback';
-  const registrar = new WebhookRegistrar(
-    runtime,
-    objects,
-    server && { server, source, host },
-    suspectsLeftovers,
-  );
   return {
-    unready: () =>
-      (optional && registrar.wasForbidden() ? undefined : registrar.unready()) ?? membersUnready(),
-    cannotAnswer: () => registrar.unready() ?? members.unready(),
+    unready: () => (optional && home.wasForbidden() ? undefined : home.unready()) ?? membersUnready(),
+    cannotAnswer: () => home.unready() ?? members.unready(),
     statusOf: (member) => members.statusOf(member),
     async stop() {
-      // The certificate is kept current for as long as it is served.
-      await Promise.all([server?.close(shutdownDelay), members.stop(shutdownDelay)]);
-      unsubscribe();
-      await registrar.stop();
+      await Promise.all([home.stop(shutdownDelay), members.stop(shutdownDelay)]);
     },
   };
 }

@@ -19,8 +19,9 @@
 local MAX_OBSERVED_IN_FULL = 5000
 
 local function recordWithheld(lane, key, withheld)
-  -- By this flag a sweep has every key run once the cluster is active, whichever worker hears of that last.
-  redis.call('HSET', lane.resync, 'observed', 1)
+  -- By this flag a sweep has every key run once the cluster is active, whichever worker hears of that last. The
+  -- writes of an observer (model/observers.ts) are never owed.
+  if not string.find(lane.controller, '%.candidate$') then redis.call('HSET', lane.resync, 'observed', 1) end
   if withheld == 'nothing' then return redis.call('HDEL', lane.observed, key) end
   local isNew = redis.call('HSET', lane.observed, key, now .. ' ' .. withheld) == 1
   if isNew and redis.call('HLEN', lane.observed) > MAX_OBSERVED_IN_FULL then

@@ -29,6 +29,14 @@ export interface Mismatch {
   clusters: string[];
 }
 
+/** Why a worker cannot load a version of a deployed function, or what its account lacks for it in the home cluster. */
+export interface FunctionFault {
+  name: string;
+  digest: string;
+  reason: 'LoadFailed' | 'MissingCrd' | 'MissingPermission';
+  message: string;
+}
+
 /** What a worker says of itself. It covers every tenant, so filter it by `cluster` before you show it to one. */
 export interface WorkerReport {
   id: string;
@@ -45,6 +53,8 @@ export interface WorkerReport {
   stuck?: RunReport[] | undefined;
   /** Absent if there is none. */
   mismatches?: Mismatch[] | undefined;
+  /** Absent if there is none. */
+  functionFaults?: FunctionFault[] | undefined;
   /** Those that are not closed. */
   breakers: BreakerReport[];
 }

@@ -86,6 +86,7 @@ export function growthOf({ key, indexed, unindexed }: MirrorEntry, gained: numbe
 
 const scripts = {
   open: script<[string, 0 | 1, 0 | 1, number, string, 0 | 1]>('mirror/open'),
+  serve: script('mirror/serve'),
   stored: script<string[]>('mirror/stored'),
   hasText: script<0 | 1>('mirror/has-text'),
   commit: script<TicketReply[] | null>('mirror/commit'),
@@ -132,6 +133,11 @@ export class MirrorWriter {
     const [checkpoint, synced, listing, msSinceList, lastChange, hasProblem] = reply;
     [this.checkpoint, this.lastChange] = [checkpoint, lastChange];
     return { synced: synced === 1, listing: listing === 1, msSinceList, hasProblem: hasProblem === 1 };
+  }
+
+  /** Changes the controllers of a mirror that is open, and requests the resyncs that this calls for. */
+  async serve(controllers: StreamSchema['controllers']): Promise<void> {
+    await scripts.serve(this.keyspace, this.fence, JSON.stringify(controllers));
   }
 
   /**

@@ -102,6 +102,11 @@ export class Lanes {
     return { watched: watched === 1, heldMs, lanes: lanes.map((json) => JSON.parse(json) as LaneCounts) };
   }
 
+  /** The versions with which the last resync was made, and which the workers run. */
+  versions(controller: string): Promise<(string | null)[]> {
+    return this.keyspace.redis.hmget(`${this.keyspace.base}resync:${controller}`, 'mappedBy', 'workers');
+  }
+
   async describe(controller: string): Promise<LaneDetails> {
     const [keys, failures, lastWrites] = await scripts.describe(this.keyspace, controller);
     const states = new Map(pairs(keys));

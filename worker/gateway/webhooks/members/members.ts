@@ -15,7 +15,7 @@ import type { Member } from '../../../model/cluster.ts';
 import type { MemberWebhookStatus } from '../../../model/member-webhooks.ts';
 import type { Runtime } from '../../../model/runtime.ts';
 import { expiryOf } from '../../certificates/pem.ts';
-import { enabledIn } from '../enabled.ts';
+import { enabledIn, loadedIn } from '../enabled.ts';
 import { Hooks } from '../hooks.ts';
 import { noWebhook, ReviewError, type WebhookEndpoint } from '../review.ts';
 import { unreviewedEndpoint } from '../rollout.ts';
@@ -46,7 +46,9 @@ export interface MemberWebhookOptions extends InstallationIdentity {
   validity: number;
 }
 
-type MembersRuntime = Pick<Runtime, 'fleet' | 'log' | 'metrics'> & { definitions: readonly Definition[] };
+type MembersRuntime = Pick<Runtime, 'fleet' | 'deployed' | 'log' | 'metrics'> & {
+  definitions: readonly Definition[];
+};
 
 interface ServedMember {
   member: Member;
@@ -65,13 +67,14 @@ function newShare(): Share {
 export class MemberWebhooks {
   /** By handle. */
   private readonly members = new Map<string, ServedMember>();
-  /** By the names of the enabled definitions. */
+  /** By the names of the enabled definitions, and the versions of the deployed ones. */
   private readonly hooks = new Map<string, Hooks>();
   private readonly ending = new WaitGroup();
   /** All the clusters that have left count as one. */
   private readonly leftShare = newShare();
   private serving: { server: WebhookServer; keeper: CredentialKeeper; url: string } | undefined;
   private key: string | undefined;
+  private stopFollowingFunctions: (() => void) | undefined;
   private unsubscribe: (() => void) | undefined;
 
   private constructor(private readonly runtime: MembersRuntime) {}
@@ -84,6 +87,7 @@ export class MemberWebhooks {
     webhooks.unsubscribe = fleet.subscribe(({ before, after }) =>
       after ? webhooks.follow(after) : webhooks.release(before!),
     );
+    webhooks.stopFollowingFunctions = runtime.deployed?.subscribe(() => webhooks.followFunctions());
     return webhooks;
   }
 
@@ -112,6 +116,7 @@ export class MemberWebhooks {
     await this.serving?.server.close(delay);
     await this.serving?.keeper.stop();
     this.unsubscribe?.();
+    this.stopFollowingFunctions?.();
     await Promise.all([...this.members.values()].map(async ({ registrar }) => registrar?.stop()));
     await this.ending.wait();
   }
@@ -152,6 +157,13 @@ export class MemberWebhooks {
     }
   }
 
+  private followFunctions(): void {
+    for (const { member, hooks, registrar } of this.members.values())
+      if (!registrar || hooks !== this.hooksOf(member)) this.follow(member);
+    const used = new Set([...this.members.values()].map(({ hooks }) => hooks));
+    for (const [key, hooks] of this.hooks) if (!used.has(hooks)) this.hooks.delete(key);
+  }
+
   private follow(member: Member): void {
     if (member.client === this.runtime.fleet.home.client) return;
     const handle = handleOf(member.id);
@@ -162,7 +174,7 @@ export class MemberWebhooks {
     const hooks = this.hooksOf(member);
     const log = this.runtime.log.child({ cluster: member.name });
     const address = url === undefined ? undefined : () => ({ url });
-    const mustWait = member.isProvisional || (address && !credentials);
+    const mustWait = member.isProvisional || this.runtime.deployed?.unknown || (address && !credentials);
     this.members.set(handle, {
       member,
       hooks,
@@ -191,10 +203,10 @@ export class MemberWebhooks {
   }
 
   private hooksOf(member: Member): Hooks {
-    const { definitions } = this.runtime;
+    const loaded = loadedIn(this.runtime, member);
     const enabled = enabledIn(this.runtime, member);
-    const key = enabled.map(enabledName).join();
-    if (!this.hooks.has(key)) this.hooks.set(key, new Hooks(definitions, enabled));
+    const key = `${enabled.map(enabledName).join()} ${loaded.key}`;
+    if (!this.hooks.has(key)) this.hooks.set(key, new Hooks(loaded.list(), enabled));
     return this.hooks.get(key)!;
   }
 
@@ -204,6 +216,8 @@ export class MemberWebhooks {
     const { handle, path } = (credentials && verifiedPath(credentials, signed)) ?? {};
     if (!handle || !path) throw noWebhook();
     if (fleet.unready()) throw new ReviewError(503, 'This Longshore does not know its clusters yet');
+    if (this.runtime.deployed?.unknown)
+      throw new ReviewError(503, 'This Longshore does not know its functions yet');
     const served = this.members.get(handle);
     const endpoint = served?.endpointAt(path);
     if (served && endpoint) return { ...served, endpoint, cluster: callerOf(served.member) };

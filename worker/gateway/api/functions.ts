@@ -1,0 +1,191 @@
+// The routes about deployed functions: which version runs in the caller's clusters, and what a candidate in observe
+// mode would write there. A tenant sees only the functions of its clusters, and not why a version cannot be loaded.
+import { streamsOf } from '../../model/catalog.ts';
+import { type Member, refText, type Registration } from '../../model/cluster.ts';
+import { MOST_NAMED_CLUSTERS } from '../../model/deployed.ts';
+import {
+  type Deployment,
+  digestsWantedIn,
+  type LoadedController,
+  loadErrorOf,
+  versionsIn,
+} from '../../model/functions.ts';
+import { actingAs, isObserverLane } from '../../model/observers.ts';
+import type { ObservedKey, Page, PageRequest } from '../../store/workqueue/lanes.ts';
+import type { ApiCaller } from './authorization.ts';
+import { HttpError } from './errors.ts';
+import { type FleetData, type Lane, membersOf, sum } from './fleet-data.ts';
+import { writeFields } from './keys.ts';
+import { pageOver } from './paging.ts';
+import { CandidateQuery, type PageQuery, ScopeQuery } from './requests.ts';
+import { READ, route, type Route } from './router.ts';
+import { CandidatePage, clusterFields, FunctionList, isoTime, keyFields } from './schemas.ts';
+
+export function functionRoutes(data: FleetData): Route[] {
+  function deploymentsFor(clusters: Registration[], caller: ApiCaller): readonly Deployment[] {
+    const { deployed } = data.runtime;
+    if (deployed?.unknown) throw new HttpError('unavailable', 'The deployed functions are not known yet');
+    const isShown = (deployment: Deployment): boolean =>
+      caller.administrator ||
+      membersOf(clusters).some((member) => digestsWantedIn(deployment, member).length > 0);
+    return deployed?.all.filter(isShown) ?? [];
+  }
+
+  return [
+    route({
+      ...READ,
+      id: 'listFunctions',
+      path: '/functions',
+      summary: 'List the deployed functions, with the version that runs in each cluster',
+      query: ScopeQuery,
+      returns: FunctionList,
+      handle: ({ caller, clusters }) => ({
+        items: deploymentsFor(clusters, caller).map((each) =>
+          describe(data, each, membersOf(clusters), caller),
+        ),
+      }),
+    }),
+    route({
+      ...READ,
+      id: 'listCandidateWrites',
+      path: '/functions/observed',
+      summary: 'List what the candidates in observe mode would write',
+      query: CandidateQuery,
+      returns: CandidatePage,
+      handle({ caller, clusters, query }) {
+        const named = deploymentsFor(clusters, caller).filter(
+          ({ name }) => name === (query.function ?? name),
+        );
+        if (query.function && named.length === 0)
+          throw new HttpError('missing', `There is no function ${JSON.stringify(query.function)}`);
+        const observing = named.filter(({ spec }) => spec.candidate?.mode === 'observe');
+        return data.withRedis(() => candidatePage(data, observing, membersOf(clusters), query));
+      },
+    }),
+  ];
+}
+
+function someOf(members: Member[]): { count: number; clusters: string[] } {
+  return {
+    count: members.length,
+    clusters: members.slice(0, MOST_NAMED_CLUSTERS).map(({ ref }) => refText(ref)),
+  };
+}
+
+function describe(
+  data: FleetData,
+  deployment: Deployment,
+  members: Member[],
+  caller: ApiCaller,
+): FunctionList['items'][number] {
+  const deployed = data.runtime.deployed!;
+  const { name, spec, main, candidate } = deployment;
+  const roles = [
+    ['current', spec.current, main],
+    ['previous', main?.digest === spec.current ? undefined : main?.digest, main],
+    ['candidate', spec.candidate?.digest, candidate],
+  ] as const;
+  const versions = roles.flatMap(([role, digest, version]) => {
+    if (!digest) return [];
+    const error = loadErrorOf(deployed, deployment, digest);
+    const concerns = (member: Member): boolean =>
+      error
+        ? digestsWantedIn(deployment, member).includes(digest)
+        : versionsIn(deployment, member).includes(version!);
+    return {
+      digest,
+      role,
+      state: error ? ('Failed' as const) : version!.observes ? ('Observing' as const) : ('Running' as const),
+      error: (caller.administrator && error) || null,
+      controllers: error ? [] : version!.controllers.map(({ controller }) => controller.name),
+      ...someOf(members.filter(concerns)),
+    };
+  });
+  const own = new Set(members.map(({ ref }) => refText(ref)));
+  const problems = (deployed.objectOf(name)?.status?.problems ?? []).flatMap(
+    ({ digest, reason, message, ...all }) => {
+      const clusters = all.clusters.filter((cluster) => own.has(cluster));
+      const count = own.size === data.runtime.fleet.members().length ? all.count : clusters.length;
+      return count > 0 ? { digest, reason, message, count, clusters } : [];
+    },
+  );
+  return { name, versions, problems };
+}
+
+interface ObserverLane extends Lane {
+  loaded: LoadedController;
+}
+
+async function candidatePage(
+  data: FleetData,
+  deployments: Deployment[],
+  members: Member[],
+  query: PageQuery,
+): Promise<CandidatePage> {
+  const lanes = members
+    .flatMap((member) =>
+      data
+        .requireCluster(member)
+        .controllers.map((loaded) => ({ member, loaded, controller: loaded.controller.name })),
+    )
+    .filter(
+      ({ loaded, controller }) =>
+        isObserverLane(controller) && deployments.some(({ name }) => name === loaded.deployedAs),
+    )
+    .filter(({ controller }) => controller === (query.controller ?? controller));
+  const read = ({ member, controller }: Lane, request: PageRequest): Promise<Page<ObservedKey>> =>
+    data.dataOf(member).lanes.observed(controller, request);
+  const [page, sizes, gaps] = await Promise.all([
+    pageOver(lanes, query, read),
+    Promise.all(lanes.map((lane) => read(lane, { limit: 0 }))),
+    Promise.all(lanes.map((lane) => gapOf(data, lane))),
+  ]);
+  const failed = deployments.find((each) =>
+    loadErrorOf(data.runtime.deployed!, each, each.spec.candidate!.digest),
+  );
+  const incomplete =
+    (failed && `The candidate of ${failed.name} cannot be loaded`) ??
+    (lanes.length === 0 ? 'No candidate observes these clusters' : gaps.find(Boolean));
+  const items = page.items.map((item) => ({
+    ...clusterFields(item.member.ref),
+    ...keyFields(item.controller, item.key),
+    at: isoTime(item.at),
+    ...writeFields(item),
+  }));
+  return {
+    items,
+    total: sum(sizes.map(({ total }) => total)),
+    next: page.next,
+    incomplete: incomplete ?? null,
+  };
+}
+
+/** Why a lane's list may lack writes, or have those of an earlier candidate. */
+async function gapOf(
+  data: FleetData,
+  { member, controller, loaded }: ObserverLane,
+): Promise<string | undefined> {
+  if (member.mode === 'paused') return `${member.name} is paused`;
+  const cluster = data.requireCluster(member);
+  const [{ lanes }, versions, { watchers }] = await Promise.all([
+    cluster.lanes.count([controller]),
+    cluster.lanes.versions(controller),
+    data.processes(),
+  ]);
+  const { version } = loaded;
+  if (watchers === 0) return 'No watcher is running';
+  const { due, running, resyncing, failing } = lanes[0]!;
+  if (resyncing || due + running > 0 || !versions.every((each) => each?.startsWith(version)))
+    return `Some keys have yet to run in ${member.name}`;
+  if (failing > 0)
+    return `The candidate fails for ${failing} ${failing === 1 ? 'key' : 'keys'} in ${member.name}`;
+  const streams = streamsOf(cluster.catalog, cluster)
+    .filter(({ controllers }) => controllers.includes(loaded))
+    .map(({ id }) => id);
+  const broken = (await cluster.mirror.states(streams)).findIndex(
+    ({ synced, problem }) => !synced || problem,
+  );
+  if (broken >= 0) return `${streams[broken]} is not synced in ${member.name}`;
+  const { name, triggers } = actingAs(loaded.controller);
+  return triggers?.length ? `The triggers of ${name} do not run a candidate` : undefined;
+}
