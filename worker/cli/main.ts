@@ -5,6 +5,7 @@ import { Command, Option } from 'commander';
 import { holdsEnded } from '../../infra/os/exit-hold.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { keepHeapSmall } from '../manager/lifetime.ts';
+import { AGENT } from '../manager/settings/agents.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
 import { REDIS } from '../manager/settings/redis.ts';
 import {
@@ -74,6 +75,11 @@ define(program, 'serve', {
   summary: 'serve the API, the console and the webhooks',
   settings: { ...SERVE, ...REDIS },
   load: async () => (await import('./commands/roles.ts')).serve,
+});
+define(program, 'agent', {
+  summary: 'in a member that the hub cannot dial: dial out to the gateways, and carry their requests',
+  settings: AGENT,
+  load: async () => (await import('./commands/agent.ts')).agent,
 });
 define(program, 'plan', {
   summary: 'show what would change and write nothing; exits 0 for no change, 1 for changes, 2 for an error',

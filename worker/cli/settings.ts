@@ -1,5 +1,6 @@
 // The settings that each command reads. They stand apart from the commands, so that `--help` loads none of those.
 // `REDIS` is in no table here, because `readRedisSettings` reads it as a whole.
+import { AGENTS } from '../manager/settings/agents.ts';
 import { API, API_CLIENT } from '../manager/settings/api.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
 import {
@@ -33,6 +34,7 @@ export const RUN = {
   ...WATCHER,
   ...POOL,
   ...WEBHOOKS,
+  ...AGENTS,
   ...LISTENER,
   ...TRIGGERS,
   ...API,
@@ -40,7 +42,7 @@ export const RUN = {
 };
 export const WATCH = { ...PROCESS, ...WATCHER, ...LISTENER, ...LOG };
 export const WORK = { ...PROCESS, ...POOL, ...DRAIN, ...LISTENER, ...LOG };
-export const SERVE = { ...PROCESS, ...WEBHOOKS, ...LISTENER, ...TRIGGERS, ...API, ...LOG };
+export const SERVE = { ...PROCESS, ...WEBHOOKS, ...AGENTS, ...LISTENER, ...TRIGGERS, ...API, ...LOG };
 
 export const PLAN = {
   ...INSTALLATION,

@@ -19,6 +19,7 @@ import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Member, refText, type Registration } from '../model/cluster.ts';
+import { gatewaysAt } from './agents.ts';
 import type { Enablement } from './enablement.ts';
 import type { ClusterAccess } from './registration.ts';
 import type { Keyspaces } from './keyspaces.ts';
@@ -40,6 +41,8 @@ const CLOSE_DELAY_MS = 2000;
 export interface LiveFleetOptions extends Omit<HubDeps, 'signal' | 'changed' | 'mayWrite'> {
   /** The namespace of a pool's own Secrets, if it may not read the registrations. */
   poolCredentials: string | undefined;
+  /** The gateways' relay ports, as `host:port`. */
+  agentRelays: readonly string[];
   /** A digest of the settings that decide membership. */
   settings: string;
   /** Names the members' keyspaces, where the hub keeps no records. The fleet closes it. */
@@ -84,6 +87,7 @@ export class LiveFleet extends SimpleFleet {
     const { signal } = this.#closing;
     const deps = {
       ...options,
+      policy: { ...options.policy, gateways: gatewaysAt(options.agentRelays, home.client, options, signal) },
       signal,
       changed: () => this.#changed(),
       mayWrite: writeAccessOf(home.client, signal),
@@ -174,7 +178,9 @@ export class LiveFleet extends SimpleFleet {
       const login = cluster.access?.config.login;
       const tokenExpiresAt = login?.type === 'token' ? tokenExpiry(login.token) : undefined;
       const member = this.#memberOf(cluster);
-      return { ...traitsOf(cluster.decision), source, server, member, problem, tokenExpiresAt };
+      // A registration in conflict keeps its agent, through which the conflict may be settled.
+      const agent = cluster.isOverLimit ? undefined : cluster.access?.agent;
+      return { ...traitsOf(cluster.decision), source, server, member, problem, tokenExpiresAt, agent };
     });
     this.#registrations = registrations.sort((a, b) => (refText(a.ref) < refText(b.ref) ? -1 : 1));
     const members = registrations.flatMap(({ member }) => member ?? []);

@@ -6,6 +6,7 @@ import type { Informer } from '../../infra/kube/informer.ts';
 import type { Stored } from '../../infra/kube/types.ts';
 import { refText } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
+import { isAgentServer } from './agents.ts';
 import { ClaimVerifier } from './claim-verifier.ts';
 import { CLUSTER_ANNOTATION, TYPE_LABEL } from './cluster-secret.ts';
 import { type Resolution, resolveConflicts, type VerifiedClaim } from './conflicts.ts';
@@ -27,6 +28,7 @@ export interface ProvidedCluster {
   reread?: () => void;
   /** Its credentials may lead to another registration's cluster, so nothing may run in it yet. */
   isUnconfirmed?: boolean;
+  isOverLimit?: boolean;
 }
 
 export class HubProvider {
@@ -177,6 +179,8 @@ export class PoolProvider {
     const refused = (problem?: string): { decision: Decision } => ({
       decision: { ...decision, id: undefined, problem },
     });
+    // Through the agent, the pool would have all the permissions that it is meant to lack.
+    if (isAgentServer(decision.server)) return refused('a pool with its own credentials cannot use an agent');
     if (!own) return refused(`this pool has no credentials for it in ${this.#secrets.collection.namespace}`);
     const problem = own.problem && `this pool's credentials: ${own.problem}`;
     if (!own.value) return refused(problem);

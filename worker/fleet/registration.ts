@@ -13,9 +13,11 @@ import type { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { type ClusterRef, type Mode, refText, type Registration } from '../model/cluster.ts';
+import type { Gateways } from '../../infra/tunnel/relay-client.ts';
+import { type AgentTerms, type ClusterRef, type Mode, refText, type Registration } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { isDnsSubdomain } from '../sdk/names.ts';
+import { agentAccess, hasAgent, joinProblem } from './agents.ts';
 import {
   checked,
   dataOf,
@@ -44,11 +46,14 @@ export type SecretSource = keyof typeof SELECTORS;
 export interface AccessPolicy {
   servers: AllowList;
   profiles: Profiles;
+  /** The way to the clusters that have an agent. Only a process that connects to them has one. */
+  gateways?: Gateways;
 }
 
 /** How to connect to a cluster. It holds credentials, so it is never logged or stored. */
 export interface ClusterAccess {
   config: ClusterConfig;
+  agent?: AgentTerms;
   /** A digest of `config`, which shows when the credentials change. A client follows its OIDC tokens by itself. */
   revision: string;
   /** A digest of the server and the proxy. */
@@ -123,7 +128,12 @@ export async function readSpec(
   );
   const stated = { uid, name, namespace, resourceVersion, labels, annotations: Object.fromEntries(own) };
   const metadata = readMetadata(stated, argoNamespaces);
-  const access = await attempt(() => readAccess(source, secret, ref, policy));
+  const access = await attempt<ClusterAccess>(() =>
+    source === 'longshore' && hasAgent(secret)
+      ? agentAccess(secret, ref, policy.gateways)
+      : readAccess(source, secret, ref, policy),
+  );
+  access.problem ??= joinProblem(access.value?.agent);
   return {
     ...metadata,
     key: source === 'longshore' ? uid : `${uid}.${source}`,

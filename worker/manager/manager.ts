@@ -5,6 +5,7 @@
 // roles behind a listener. service.ts has the order in which they start and stop.
 import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
+import type { AgentOptions } from '../gateway/agents/role.ts';
 import type { WebhookOptions } from '../gateway/webhooks/role.ts';
 import { admissionsOf, resourcesOf } from '../manifests/crds.ts';
 import { converts, hasWebhooks } from '../manifests/webhooks.ts';
@@ -36,6 +37,7 @@ export interface Roles {
   watcher?: WatcherOptions;
   pool?: SettingValues<typeof POOL>;
   webhooks?: WebhookOptions | undefined;
+  agents?: AgentOptions | undefined;
   crdCheck?: CrdOptions;
 }
 
@@ -58,11 +60,12 @@ export type StartRoles = (
  * Imports the roles, and returns the function that starts them. Call it before the functions are loaded, because the
  * module hooks for users' code slow every later import.
  */
-export async function loadRoles({ watcher, pool, webhooks, crdCheck }: Roles): Promise<StartRoles> {
-  const [watcherModule, poolModule, webhooksModule, crdModule] = await Promise.all([
+export async function loadRoles({ watcher, pool, webhooks, agents, crdCheck }: Roles): Promise<StartRoles> {
+  const [watcherModule, poolModule, webhooksModule, agentsModule, crdModule] = await Promise.all([
     watcher && import('../watcher/watcher.ts'),
     pool && import('../pool/pool.ts'),
     webhooks && import('../gateway/webhooks/role.ts'),
+    agents && import('../gateway/agents/role.ts'),
     crdCheck && import('./crd-check.ts'),
   ]);
   return (runtime, listen, api) => {
@@ -79,13 +82,14 @@ export async function loadRoles({ watcher, pool, webhooks, crdCheck }: Roles): P
       return roles;
     }
     const startWebhooks = webhooks && (() => webhooksModule!.startWebhooks(runtime, webhooks));
-    return startService(runtime, listen, startRoles, startWebhooks, api);
+    const startAgents = agents && (() => agentsModule!.startAgents(runtime, agents));
+    return startService(runtime, listen, startRoles, startWebhooks, api, startAgents);
   };
 }
 
 /** Runs the roles until SIGTERM or SIGINT. */
 export async function runManager(settings: ProcessSettings, options: ManagerOptions): Promise<void> {
-  const { watcher, pool, webhooks, api, redis } = options;
+  const { watcher, pool, webhooks, agents, api, redis } = options;
   const role = pool ? 'worker' : watcher && 'watcher';
   const startRoles = await loadRoles(options);
   const log = await openLog(settings);
@@ -94,7 +98,10 @@ export async function runManager(settings: ProcessSettings, options: ManagerOpti
   }
   // Stopping waits for the pool's runs, or in a gateway for the webhooks' requests.
   const grace = pool?.shutdownGrace ?? (api ? LONGEST_REQUEST_MS : 0);
-  const stop = superviseProcess(log, grace + (webhooks?.shutdownDelay ?? 0));
+  const stop = superviseProcess(
+    log,
+    grace + Math.max(webhooks?.shutdownDelay ?? 0, agents?.shutdownDelay ?? 0),
+  );
   const runtime = await openRuntime(settings, log, { role, redis });
   if (api && role && !webhooks) logUnservedWebhooks(runtime);
 

@@ -76,6 +76,7 @@ export async function openLiveFleet(
     tenants,
     allContexts: allContexts ? kubeconfigPaths(settings.kubeconfig) : undefined,
     poolCredentials,
+    agentRelays: settings.agentRelays,
     policy,
     maxPerTenant,
     kinds: [...new Set(kinds)],

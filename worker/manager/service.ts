@@ -1,7 +1,7 @@
 // Starts and stops a process's roles behind its listener, and answers the probes for them.
 //
-// The listener starts first, so that a taken port ends the process before any work. The webhooks start before the
-// other roles and stop after them, because those roles' own writes may need them.
+// The listener starts first, so that a taken port ends the process before any work. The webhooks and the agents'
+// ports start before the other roles and stop after them, because those roles' own writes may need them.
 import { checkRedis } from '../../infra/redis/check.ts';
 import { outageOf } from '../../infra/redis/outage-log.ts';
 import { describeRedis } from '../../infra/redis/settings.ts';
@@ -49,6 +49,7 @@ export async function startService(
   startRoles: () => Role[],
   startWebhooks?: () => Promise<WebhookRole>,
   api?: ApiSettings,
+  startAgents?: () => Promise<Role>,
 ): Promise<RunningService> {
   const { log, controllers, fleet, redis } = runtime;
   let roles: Role[] = [];
@@ -58,7 +59,7 @@ export async function startService(
     const reasons = new Set(roles.flatMap((role) => role.unready() ?? []));
     // A role sees only that its commands fail, and the connection knows why.
     const reason = reasons.size > 0 ? ((redis && outageOf(redis)) ?? [...reasons].join('; ')) : undefined;
-    return phase ?? reason ?? webhooks?.unready();
+    return phase ?? reason ?? webhooks?.unready() ?? agents?.unready();
   }
 
   const probes = new Map([
@@ -92,11 +93,13 @@ export async function startService(
   log.info({ url: listener.url }, 'Listening');
   const tracing = await startTracing(log, VERSION);
   let triggers: Listener | undefined;
+  let agents: Role | undefined;
   async function giveUp(error: unknown): Promise<never> {
-    await Promise.all([listener.close(), triggers?.close()]);
+    await Promise.all([listener.close(), triggers?.close(), agents?.stop()]);
     throw error;
   }
   if (api) triggers = await listenForTriggers(runtime, api.triggerListen).catch(giveUp);
+  if (startAgents) agents = await startAgents().catch(giveUp);
   const webhooks = await startWebhooks?.().catch(giveUp);
   roles = startRoles();
   phase = undefined;
@@ -116,7 +119,7 @@ export async function startService(
       clearInterval(announcement);
       check?.cancel();
       const results = await Promise.allSettled([...roles.map((role) => role.stop()), triggers?.close()]);
-      results.push(...(await Promise.allSettled([webhooks?.stop()])));
+      results.push(...(await Promise.allSettled([webhooks?.stop(), agents?.stop()])));
       await Promise.all([listener.close(), tracing.flush(), fleet.close()]);
       for (const result of results) if (result.status === 'rejected') throw result.reason;
     },

@@ -60,6 +60,17 @@ export interface Registration extends ClusterTraits {
   problem: string | undefined;
   /** In epoch milliseconds, for a token that says so and that nothing renews. */
   tokenExpiresAt?: number | undefined;
+  /** For a cluster that is reached through its agent. */
+  agent?: AgentTerms | undefined;
+}
+
+/** Which agent a registration admits: before the join the one with the token, and after it the one with the key. */
+export interface AgentTerms {
+  /** Of the registration's Secret. */
+  uid: string;
+  /** `stored` is all this as the Secret has it, for a conditional write. */
+  join?: { tokenHash: string; expiresAt: string; stored: string };
+  publicKey?: string;
 }
 
 /** One member added, changed or gone. Both sides have the same `id`. */

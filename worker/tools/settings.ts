@@ -1,4 +1,6 @@
 // The settings of the tools' commands. They stand apart from those tools, so that `--help` loads none of them.
+import { isProxyUrl, PROXY_URL_RULE } from '../../infra/net/proxy.ts';
+import { AGENTS } from '../manager/settings/agents.ts';
 import { API } from '../manager/settings/api.ts';
 import { FLEET } from '../manager/settings/fleet.ts';
 import {
@@ -153,6 +155,8 @@ export type DoctorSettings = SettingValues<typeof DOCTOR>;
 
 export const DEFAULT_TOKEN_LIFETIME = '8760h';
 
+export const DEFAULT_JOIN_LIFETIME = '24h';
+
 /** For every `cluster` command. */
 export const HUB = {
   tenant: {
@@ -262,16 +266,42 @@ export const CLUSTER_ADD = {
     help: 'for a registered cluster: make credentials for the workers that have this --pool-credentials',
     parse: dnsLabel,
   },
+  agent: {
+    flag: '--agent',
+    variable: 'LONGSHORE_MEMBER_AGENT',
+    help: 'for a cluster that the hub cannot dial: print the manifest of an agent that dials out from it',
+    parse: boolean,
+  },
+  agentImage: {
+    ...AGENTS.agentImage,
+    variable: 'LONGSHORE_MEMBER_AGENT_IMAGE',
+    help: "with --agent: Longshore's image, where the member can pull it; unless given, the gateways'",
+  },
+  agentProxy: {
+    flag: '--agent-proxy <url>',
+    variable: 'LONGSHORE_MEMBER_AGENT_PROXY',
+    help: 'with --agent: the proxy through which it dials out',
+    parse(text) {
+      if (isProxyUrl(text)) return text;
+      throw new Error(PROXY_URL_RULE);
+    },
+  },
+  joinLifetime: {
+    flag: '--join-lifetime <duration>',
+    variable: 'LONGSHORE_MEMBER_JOIN_LIFETIME',
+    help: `with --agent: how long the join token is good for; ${DEFAULT_JOIN_LIFETIME} unless given`,
+    parse: duration('1s', '2160h'),
+  },
   accountNamespace: {
     flag: '--account-namespace <name>',
     variable: 'LONGSHORE_MEMBER_ACCOUNT_NAMESPACE',
-    help: "the member's namespace for the ServiceAccount; the system namespace unless given",
+    help: "the member's namespace for the ServiceAccount; unless given, the system namespace, or longshore-agent with --agent",
     parse: dnsLabel,
   },
   replace: {
     flag: '--replace',
     variable: 'LONGSHORE_MEMBER_REPLACE',
-    help: 'let the name move to a different cluster',
+    help: 'let the name move to a different cluster, or to a new agent',
     parse: boolean,
   },
   dryRun: {

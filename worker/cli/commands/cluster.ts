@@ -2,6 +2,7 @@
 // access, and so need no running Longshore.
 import { unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { hasAgent, isAgentServer } from '../../fleet/agents.ts';
 import { modeRequest } from '../../fleet/cluster-secret.ts';
 import { keepSettings } from '../../fleet/kept-settings.ts';
 import { readMetadata } from '../../fleet/registration.ts';
@@ -18,6 +19,7 @@ import {
   openMember,
   previewCluster,
 } from '../../tools/onboarding/add.ts';
+import { addAgent } from '../../tools/onboarding/agent.ts';
 import { describeExpiry, describePermissions, rulesOf } from '../../tools/onboarding/credentials.ts';
 import {
   type Acceptance,
@@ -89,8 +91,9 @@ export async function add(given: Given, [name = '']: string[]): Promise<number> 
     readSettings(FUNCTIONS, { functions: settings.functions }, process.env),
   );
   const hub = await openHub(settings);
-  const member = await openMember(ref, settings);
   const request = { ...settings, ref, definitions };
+  if (settings.agent) return addWithAgent(hub, request);
+  const member = await openMember(ref, settings);
   if (settings.dryRun) {
     await print(formatPreview(await previewCluster(hub, member, request)));
     return 0;
@@ -103,6 +106,29 @@ export async function add(given: Given, [name = '']: string[]): Promise<number> 
   const isNewHub = !acceptance && (await readContexts(hub).catch(unlessForbidden))?.length === 0;
   if (isNewHub) await show(HUB_IS_UNPREPARED);
   return acceptance?.problem && !acceptance.id ? 1 : 0;
+}
+
+/** The manifest is the only output, so that it can be piped into kubectl. */
+async function addWithAgent(hub: Hub, request: AddRequest): Promise<number> {
+  const { ref, mode: wanted } = request;
+  const { manifest, secret, expiresAt, abandoned, warnings } = await addAgent(hub, request);
+  await print(manifest.map((object) => `---\n${toYaml(object)}`).join(''));
+  const mode =
+    secret && (await readRegistered(hub, ref.tenant)).find((each) => each.ref.name === ref.name)?.mode;
+  const acceptance = secret && (await awaitAcceptance(hub, ref, secret));
+  const isRefused = acceptance !== undefined && !acceptance.id;
+  const text = lines([
+    mode ? `Registered ${refText(ref)}: ${MODE_WORDS[mode]}.` : 'A dry run: nothing was registered.',
+    mode &&
+      `Apply the manifest in that cluster. Its join token works once, and ${describeExpiry(expiresAt)}.`,
+    mode && wanted && wanted !== mode && MODE_IS_KEPT,
+    abandoned &&
+      `The earlier account is left as it was. To revoke it:\n  ${revokeCommand([abandoned.split('/').at(-1)!], true)}`,
+    ...warnings.map((warning) => `Warning: ${warning}.`),
+    isRefused && formatAcceptance(ref, acceptance).trimEnd(),
+  ]);
+  await new Promise((resolve) => process.stderr.write(text.split('\n').map(harmless).join('\n'), resolve));
+  return isRefused ? 1 : 0;
 }
 
 export async function list(given: Given): Promise<void> {
@@ -118,7 +144,8 @@ export async function list(given: Given): Promise<void> {
     return print('No cluster is registered. Add one with `longshore cluster add NAME`.\n');
   const rows = items.map(({ tenant, name, mode, source, server, namespaces, labels }) => {
     const pairs = Object.entries(labels).map((pair) => pair.join('='));
-    return [tenant, name, mode, source, server, namespaces?.join() ?? 'all', pairs.join() || undefined];
+    const route = isAgentServer(server ?? undefined) ? 'agent' : server;
+    return [tenant, name, mode, source, route, namespaces?.join() ?? 'all', pairs.join() || undefined];
   });
   await print(renderTable([['TENANT', 'NAME', 'MODE', 'SOURCE', 'SERVER', 'NAMESPACES', 'LABELS'], ...rows]));
   for (const { problem, ...ref } of items)
@@ -242,13 +269,16 @@ function formatRemoved({ ref, secret }: RegisteredCluster, pools: KubeObject[]):
   );
   const keyOf = ({ metadata }: KubeObject): string => `${metadata.namespace}/${metadata.name}`;
   const names = accounts.map((account) => account.split('/').at(-1)!);
+  const ofAgent = `Its agent is cut off. To delete it:\n  ${revokeCommand(names, true)}`;
+  const ofCredentials =
+    accounts.length > 0
+      ? `Its credentials still work: ServiceAccount ${accounts.join(', ')}. To revoke them:\n  ${revokeCommand(names)}`
+      : 'Its credentials still work. They were not made by `cluster add`, so revoke them where they were issued.';
   return lines([
     `Removed ${refText(ref)}. Nothing was deleted in the cluster.`,
     'What the functions made stays there, with its CRDs and finalizers, and is no longer kept up.',
     'Its webhooks end: a running gateway deletes their configurations, and a CRD with a convert serves only its stored version.',
-    accounts.length > 0
-      ? `Its credentials still work: ServiceAccount ${accounts.join(', ')}. To revoke them:\n  ${revokeCommand(names)}`
-      : 'Its credentials still work. They were not made by `cluster add`, so revoke them where they were issued.',
+    hasAgent(secret) ? ofAgent : ofCredentials,
     ...pools.map((pool) => `A pool's credentials for it are still in the hub: Secret ${keyOf(pool)}.`),
   ]);
 }

@@ -1,5 +1,6 @@
 // `run`, `watch`, `work` and `serve`. Each checks its settings and names its roles, and the manager runs them.
 import { drainOnce, runManager } from '../../manager/manager.ts';
+import { agentOptionsOf } from '../../manager/settings/agents.ts';
 import { refusePoolCredentials } from '../../manager/settings/fleet.ts';
 import { readRedisSettings, REDIS, requireRedisSettings } from '../../manager/settings/redis.ts';
 import { type Given, nameOf, readSettings } from '../../manager/settings/settings.ts';
@@ -20,6 +21,7 @@ export async function run(given: Given): Promise<void> {
     pool: settings,
     crdCheck: { ...settings, inMembers: true },
     webhooks: webhooks && { ...webhooks, optional: true },
+    agents: agentOptionsOf(settings, process.env),
     api: settings,
   });
 }
@@ -41,16 +43,17 @@ export async function work(given: Given): Promise<void> {
   else await runManager(settings, { redis, pool: settings });
 }
 
-/** The gateway: the API and the console if it has a Redis, and the webhooks if they have an address. */
+/** The gateway: the API and the console if it has a Redis, and the webhooks and agents if they have an address. */
 export async function serve(given: Given): Promise<void> {
   const settings = readSettings(SERVE, given, process.env);
   refusePoolCredentials(settings);
   const webhooks = webhookOptionsOf(settings, process.env);
   const redis = readRedisSettings(given, process.env);
-  if (!redis && !webhooks) {
+  const agents = agentOptionsOf(settings, process.env);
+  if (!redis && !webhooks && !agents) {
     throw new Error(
       `serve needs ${ADDRESS_SETTINGS} for the webhooks, or ${nameOf(REDIS.redis)} for the API`,
     );
   }
-  await runManager(settings, { redis, webhooks, crdCheck: {}, api: settings });
+  await runManager(settings, { redis, webhooks, agents, crdCheck: {}, api: settings });
 }

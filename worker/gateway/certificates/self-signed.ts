@@ -45,6 +45,8 @@ export interface IssuePolicy {
   host: string;
   /** Of a new certificate, in milliseconds. */
   validity: number;
+  /** What the log calls the certificate. Default: `webhook`. */
+  purpose?: string;
 }
 
 interface RotationStep {
@@ -72,6 +74,7 @@ export async function advance(
   isPublished: boolean,
 ): Promise<RotationStep | undefined> {
   const { current, next, bundle, stepAt, requested } = rotation;
+  const { purpose = 'webhook' } = policy;
   const now = Date.now();
   const stage = Math.min(policy.validity / 8, LONGEST_STAGE_MS);
 
@@ -82,7 +85,7 @@ export async function advance(
     const { ca, ...issued } = await issue(hosts, policy.validity);
     return {
       rotation: { current, next: issued, bundle: bundleOf([...bundle, ca]) },
-      event: 'Publishing the next webhook CA',
+      event: `Publishing the next ${purpose} CA`,
     };
   }
   const needed = anchorsOf(current.cert, bundle);
@@ -92,8 +95,8 @@ export async function advance(
   if (stepAt === undefined) return { rotation: { ...rotation, stepAt: now + (next ? stage : 2 * stage) } };
   if (now < stepAt) return undefined;
   if (next)
-    return { rotation: { current: next, bundle }, event: 'Switching to the next webhook certificate' };
-  return { rotation: { current, bundle: needed }, event: 'Retiring the old webhook CA' };
+    return { rotation: { current: next, bundle }, event: `Switching to the next ${purpose} certificate` };
+  return { rotation: { current, bundle: needed }, event: `Retiring the old ${purpose} CA` };
 }
 
 /** When `advance` may next have something to do. */
@@ -147,14 +150,15 @@ export class SelfSigned implements CertificateSource {
   private async stepFrom(stored: Rotation, published: PublishedBundles): Promise<RotationStep | undefined> {
     const problemOf = ({ current, bundle }: Rotation): string | undefined =>
       pairProblem(current, this.policy.host, bundle);
+    const { purpose = 'webhook' } = this.policy;
     const problem = problemOf(stored);
     if (!problem) return advance(stored, this.policy, published.holds(stored.bundle));
     if (this.#lastGood && !problemOf(this.#lastGood)) {
-      return { rotation: this.#lastGood, event: `Restored the webhook certificate's Secret: ${problem}` };
+      return { rotation: this.#lastGood, event: `Restored the ${purpose} certificate's Secret: ${problem}` };
     }
     return {
       rotation: await startOver(this.policy, [...stored.bundle, ...published.anywhere], stored.current),
-      event: `Issued a webhook certificate${stored.current.cert ? `: ${problem}` : ''}`,
+      event: `Issued a new ${purpose} certificate${stored.current.cert ? `: ${problem}` : ''}`,
     };
   }
 }

@@ -7,6 +7,7 @@ import {
   commaList,
   dnsLabel,
   integer,
+  listenAddress,
   oneOf,
   parseNamed,
   quote,
@@ -22,6 +23,8 @@ import {
   type SettingTable,
   type SettingValues,
 } from './settings.ts';
+
+export const DEFAULT_RELAY = '127.0.0.1:8444';
 
 export const FLEET = {
   hub: {
@@ -68,6 +71,16 @@ export const FLEET = {
     variable: 'LONGSHORE_CREDENTIAL_PROFILES',
     help: 'with --hub: YAML file of the login plugins that registrations may name',
     parse: verbatim,
+  },
+  agentRelays: {
+    flag: '--agent-relays <list>',
+    variable: 'LONGSHORE_AGENT_RELAYS',
+    help: "with --hub: host:port of each gateway's --relay-listen, or of a balancer in front of them",
+    default: DEFAULT_RELAY,
+    parse: (text) =>
+      commaList(text, 'host:port').map((each) =>
+        listenAddress(each).host ? each : refuse('host:port', each),
+      ),
   },
   poolCredentials: {
     flag: '--pool-credentials <namespace>',

@@ -73,11 +73,11 @@ export function accountName(hubIdentity: string, { tenant, name }: ClusterRef, p
   return `longshore-${readable}-${hexDigest(hubIdentity, tenant, name, pool).slice(0, 10)}`;
 }
 
-export function revokeCommand(accounts: readonly string[]): string {
+export function revokeCommand(accounts: readonly string[], withAgent = false): string {
   const selector =
     accounts.length === 1 ? `${ACCOUNT_LABEL}=${accounts[0]}` : `${ACCOUNT_LABEL} in (${accounts.join()})`;
   const kinds = 'serviceaccounts,secrets,rolebindings,roles,clusterrolebindings,clusterroles';
-  return `kubectl --context MEMBER delete ${kinds} -A -l ${shellWord(selector)}`;
+  return `kubectl --context MEMBER delete ${withAgent ? 'deployments,' : ''}${kinds} -A -l ${shellWord(selector)}`;
 }
 
 /** A ServiceAccount in a member, with its roles and bindings. */

@@ -206,9 +206,9 @@ function hubSecretOf(proposal: AddProposal, login?: { token: string; boundSecret
 }
 
 /** Writes the registration in one request, so that the fleet goes from the old credentials straight to the new. */
-async function writeHubSecret(
+export async function writeHubSecret(
   { client }: Hub,
-  { previous }: AddProposal,
+  { previous }: Pick<AddProposal, 'previous'>,
   secret: Secret,
   dryRun = false,
 ): Promise<Stored<Secret>> {

@@ -5,6 +5,7 @@ import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { readPem } from '../../../infra/kube/stored-credential.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { hasAgent } from '../../fleet/agents.ts';
 import {
   ALL_NAMESPACES,
   checked,
@@ -218,7 +219,7 @@ export function isSpared(fault: CrdFault, mode: Mode = 'active'): boolean {
 
 export const SPARED = 'It is left as it is. To replace it, run this again without --mode';
 
-function checkRequest(request: AddRequest): void {
+export function checkRequest(request: AddRequest): void {
   const flagOf = (name: keyof typeof CLUSTER_ADD): string => CLUSTER_ADD[name].flag.split(' ')[0]!;
   const refuse = (first: keyof typeof CLUSTER_ADD, others: (keyof typeof CLUSTER_ADD)[]): void => {
     const clash = request[first] && others.find((name) => request[name]);
@@ -227,16 +228,22 @@ function checkRequest(request: AddRequest): void {
   refuse('namespaces', ['allNamespaces']);
   refuse('profile', ['tokenLifetime']);
   refuse('pool', ['labels', 'mode', 'grants', 'server', 'replace', 'installCrds', 'webhooks']);
+  refuse('agent', ['memberContext', 'memberKubeconfig', 'server', 'tokenLifetime', 'profile', 'pool']);
+  const ofAgent = (['agentImage', 'agentProxy', 'joinLifetime'] as const).find((name) => request[name]);
+  if (ofAgent && !request.agent) throw new Error(`${flagOf(ofAgent)} needs --agent`);
   const stray = (['parameters', 'subjects'] as const).find((name) => request[name]);
   if (stray && !request.profile) throw new Error(`${flagOf(stray)} needs --profile`);
   checked(newRegistrationSchema, { ...request.ref, kubeconfig: '' });
 }
 
-async function previousSecret(
+export async function previousSecret(
   { client, systemNamespace }: Hub,
   { ref, pool }: AddRequest,
   registered: RegisteredCluster | undefined,
 ): Promise<Stored<Secret> | undefined> {
+  if (pool && hasAgent(registered?.secret)) {
+    throw new Error(`${refText(ref)} has an agent, which a pool with its own credentials cannot use`);
+  }
   if (pool && !registered?.config) {
     throw new Error(`--pool is for a cluster that a Secret registers. Add ${refText(ref)} without it first`);
   }
