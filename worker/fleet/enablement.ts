@@ -46,7 +46,7 @@ export function ruleLabels({
   ref,
   labels,
   source = 'kubeconfig',
-}: Pick<Member, 'ref' | 'labels'> & { source?: string }): Record<string, string> {
+}: Pick<Member, 'ref' | 'labels' | 'source'>): Record<string, string> {
   return {
     ...labels,
     'longshore.dev/tenant': ref.tenant,

@@ -15,8 +15,8 @@ import type { WatcherOptions } from '../watcher/watcher.ts';
 import { superviseProcess, throwIfFailed, whenAborted } from './lifetime.ts';
 import { awaitFleet, type OpenedRuntime, openLog, openRuntime, startPrivateRedis } from './runtime.ts';
 import type { CrdOptions } from './crd-check.ts';
+import { type DeployedSettings, deploymentsOpener } from './deployed/open.ts';
 import { type ApiSettings, type RunningService, startService } from './service.ts';
-import type { ClusterSettings } from './settings/fleet.ts';
 import { REDIS } from './settings/redis.ts';
 import {
   type DRAIN,
@@ -48,7 +48,7 @@ interface ManagerOptions extends Roles {
   api?: ApiSettings;
 }
 
-type ProcessSettings = SettingValues<typeof FUNCTIONS & typeof LISTENER & typeof LOG> & ClusterSettings;
+type ProcessSettings = SettingValues<typeof FUNCTIONS & typeof LISTENER & typeof LOG> & DeployedSettings;
 
 export type StartRoles = (
   runtime: OpenedRuntime & { redis: RedisSettings | undefined },
@@ -107,7 +107,8 @@ export async function runManager(settings: ProcessSettings, options: ManagerOpti
 
   async function runWith(its: RedisSettings | undefined): Promise<void> {
     if (stop.signal.aborted) return;
-    const service = await startRoles({ ...runtime, redis: its }, settings.listen, api);
+    const deployed = await deploymentsOpener(settings, role, log)(runtime);
+    const service = await startRoles({ ...runtime, deployed, redis: its }, settings.listen, api);
     await whenAborted(stop.signal);
     await service.stop();
   }
@@ -123,7 +124,8 @@ export async function drainOnce(
   const { drain } = await import('../pool/drain.ts');
   const log = await openLog(settings);
   const { signal } = superviseProcess(log, settings.shutdownGrace);
-  const runtime = { ...(await openRuntime(settings, log, { role: 'worker', isBrief: true, redis })), redis };
+  const opened = await openRuntime(settings, log, { role: 'worker', isBrief: true, redis });
+  const runtime = { ...opened, redis, deployed: await deploymentsOpener(settings, 'worker', log)(opened) };
   const service = await startService(runtime, settings.listen, () => []);
   try {
     const deadline = await awaitFleet(runtime.fleet, settings.deadline, signal);

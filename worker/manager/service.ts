@@ -11,6 +11,7 @@ import { type Listener, type ListenerOptions, startListener } from '../gateway/l
 import type { ListenerRuntime } from '../gateway/routes.ts';
 import { readPair } from '../gateway/tls-files.ts';
 import type { WebhookRole } from '../gateway/webhooks/role.ts';
+import { loadedControllers } from '../model/functions.ts';
 import { VERSION } from '../model/release.ts';
 import type { Role } from '../model/runtime.ts';
 import { requestTriggers } from '../sdk/declarations.ts';
@@ -51,7 +52,7 @@ export async function startService(
   api?: ApiSettings,
   startAgents?: () => Promise<Role>,
 ): Promise<RunningService> {
-  const { log, controllers, fleet, redis } = runtime;
+  const { log, controllers, deployed, fleet, redis } = runtime;
   let roles: Role[] = [];
   /** While the service starts or stops, the probes answer with this and ask no role. */
   let phase: string | undefined = 'starting';
@@ -59,7 +60,7 @@ export async function startService(
     const reasons = new Set(roles.flatMap((role) => role.unready() ?? []));
     // A role sees only that its commands fail, and the connection knows why.
     const reason = reasons.size > 0 ? ((redis && outageOf(redis)) ?? [...reasons].join('; ')) : undefined;
-    return phase ?? reason ?? webhooks?.unready() ?? agents?.unready();
+    return phase ?? reason ?? deployed?.unready() ?? webhooks?.unready() ?? agents?.unready();
   }
 
   const probes = new Map([
@@ -100,9 +101,19 @@ export async function startService(
   }
   if (api) triggers = await listenForTriggers(runtime, api.triggerListen).catch(giveUp);
   if (startAgents) agents = await startAgents().catch(giveUp);
+  // The port is opened with the first trigger, which may be that of a deployed function.
+  let opening = Promise.resolve();
+  async function openTriggers(): Promise<void> {
+    if (api && !phase) triggers ??= await listenForTriggers(runtime, api.triggerListen);
+  }
+  function followFunctions(): void {
+    opening = opening.then(openTriggers).catch((error: unknown) => log.error(messageOf(error)));
+  }
   const webhooks = await startWebhooks?.().catch(giveUp);
   roles = startRoles();
   phase = undefined;
+  deployed?.subscribe(followFunctions);
+  if (deployed?.all.length) followFunctions();
   const check = redis && checkRedis(redis, log);
   const announcement = setInterval(() => {
     if (unready()) return;
@@ -112,12 +123,16 @@ export async function startService(
 
   return {
     url: listener.url,
-    triggersUrl: triggers?.url,
+    get triggersUrl() {
+      return triggers?.url;
+    },
     unready,
     async stop() {
       phase = 'stopping';
       clearInterval(announcement);
       check?.cancel();
+      deployed?.close();
+      await opening;
       const results = await Promise.allSettled([...roles.map((role) => role.stop()), triggers?.close()]);
       results.push(...(await Promise.allSettled([webhooks?.stop(), agents?.stop()])));
       await Promise.all([listener.close(), tracing.flush(), fleet.close()]);
@@ -144,8 +159,9 @@ async function listenForTriggers(
   runtime: ListenerRuntime,
   address: ListenAddress | undefined,
 ): Promise<Listener | undefined> {
-  const { controllers, redis, log } = runtime;
-  if (!controllers.some(({ controller }) => requestTriggers(controller).length > 0)) return undefined;
+  const { redis, log } = runtime;
+  if (!loadedControllers(runtime).some(({ controller }) => requestTriggers(controller).length > 0))
+    return undefined;
   if (!redis) {
     log.warn('This process serves no triggers: it has no Redis');
     return undefined;

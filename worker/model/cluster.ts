@@ -45,7 +45,11 @@ export interface Member extends Cluster, ClusterTraits {
   isProvisional?: boolean | undefined;
   /** Whether it is the cluster that holds the registrations. */
   isHub: boolean;
-  /** Whether a controller is enabled in it. */
+  /** Default: `kubeconfig`. */
+  source?: Registration['source'];
+  /** False if an earlier registration has other namespaces of the same cluster. */
+  isFirst?: boolean;
+  /** Whether a controller of the image is enabled in it. `controllersIn` knows the deployed ones too. */
   runs(controller: string): boolean;
 }
 

@@ -144,7 +144,7 @@ export function controllersIn(runtime: Functions & { fleet: Fleet }, member: Mem
 export function controllersOfVersion(
   fleet: Fleet,
   { controllers }: FunctionVersion,
-  member: Member & { isFirst?: boolean },
+  member: Member,
 ): LoadedController[] {
   return controllers.filter(
     ({ controller }) =>
