@@ -1,6 +1,6 @@
 // Two tenants, each with a cluster named `east`, behind one API. Every cluster is a namespace of the hub's own server.
 import assert from 'node:assert/strict';
-import { ConfigMap, defineController, TerminalError } from 'longshore';
+import { ConfigMap, defineController, defineGauge, TerminalError } from 'longshore';
 import { Metrics } from '../../worker/model/metrics.ts';
 import { startService } from '../../worker/manager/service.ts';
 import { openStore } from '../../worker/store/store.ts';
@@ -21,6 +21,7 @@ export async function startApiFleet() {
     for: Note,
     owns: [ConfigMap],
     findings: true,
+    metrics: [defineGauge({ name: 'notes', help: 'Notes', for: Note, samples: () => [{ value: 1 }] })],
     async reconcile({ metadata: { namespace, name }, spec }, ctx) {
       const findings = [
         { id: 'CVE-EVERYWHERE', severity: spec.mishap ? 'critical' : 'low', detail: spec.text },

@@ -28,7 +28,7 @@ interface Measure {
   gauge: Gauge;
   controller: Controller;
   streams: Stream[];
-  /** That of the assignment under which this process serves it. */
+  /** That of the assignment under which this process serves it. Empty if it is read for a tenant. */
   token: string;
 }
 
@@ -78,12 +78,26 @@ export class GaugeReader {
     return [...readings.values()].flatMap(({ tables }) => tables);
   }
 
-  private measuresIn(cluster: StoredCluster): Measure[] {
-    const { served } = this.runtime.metrics.custom;
+  /** All of one cluster's gauges, whichever process serves them to the operator. Never throws. */
+  async readAllOf(id: string): Promise<SeriesTable[]> {
+    await this.store.whenConnected();
+    const cluster = this.store.cluster(id);
+    if (!cluster) return [];
+    const enabled = new Set(cluster.controllers.map(({ controller }) => controller.name));
+    const measures = this.measuresIn(cluster, (controller) => (enabled.has(controller) ? '' : undefined));
+    const { length } = this.store.clusters;
+    if (measures.length === 0) return [];
+    return this.readCluster(cluster, measures, gaugeSeriesLimit(length, length)).catch(() => []);
+  }
+
+  private measuresIn(
+    cluster: StoredCluster,
+    tokenOf = (controller: string) => this.runtime.metrics.custom.served.get(`${cluster.id} ${controller}`),
+  ): Measure[] {
     const all = streamsOf(cluster.catalog, cluster);
     return gaugesOf(cluster.controllers).flatMap(({ gauge, controller }) => {
-      const token = served.get(`${cluster.id} ${controller.name}`);
-      if (!token) return [];
+      const token = tokenOf(controller.name);
+      if (token === undefined) return [];
       const wanted = mirrorId(declaredKind(controller, gauge.for)!);
       const streams = all.filter(({ kind }) => mirrorId(kind) === wanted);
       return { gauge, controller, streams, token };
@@ -100,7 +114,7 @@ export class GaugeReader {
     // A watcher that was stalled may not know yet that another has taken over.
     const holders = await assignments.holders();
     const measures = claimed.filter(
-      ({ controller, token }) => holders[resyncAssignment(controller.name)] === token,
+      ({ controller, token }) => token === '' || holders[resyncAssignment(controller.name)] === token,
     );
     const streams = [...new Set(measures.flatMap((measure) => measure.streams))];
     const [epoch, states] = await Promise.all([mirror.epoch(), mirror.states(streams.map(({ id }) => id))]);

@@ -17,6 +17,7 @@ import type { Store } from '../store/store.ts';
 import type { Api, ApiOptions } from './api/api.ts';
 import { BacklogReader, demandOf } from './backlog.ts';
 import { GaugeReader } from './gauges.ts';
+import type { TenantMetrics } from './tenant-metrics.ts';
 
 export interface ListenerRoutes {
   handle: RequestListener;
@@ -68,7 +69,8 @@ export function createRoutes(
       if (!loadApi || !fleet.registry || (await (await loadApi()).permits(path, request, response))) next();
     };
 
-  app.get('/metrics', guard('/metrics'), async (_request, response) => {
+  /** Sets the registry's gauges, and resolves to the functions'. */
+  async function scrape(): Promise<SeriesTable[]> {
     scraping ??= Promise.all([
       gauges?.read(),
       report?.readFindings(),
@@ -76,9 +78,27 @@ export function createRoutes(
     ]).finally(() => (scraping = undefined));
     const [tables = []] = await scraping;
     setProcessGauges();
-    response.set('content-type', metrics.registry.contentType).write(await metrics.registry.metrics());
+    return tables;
+  }
+
+  async function* allMetrics(): AsyncGenerator<string> {
+    const tables = await scrape();
+    yield await metrics.registry.metrics();
+    yield* gaugeText(tables);
+  }
+
+  let tenantMetrics: Promise<TenantMetrics> | undefined;
+  const loadTenantMetrics = (): Promise<TenantMetrics> =>
+    (tenantMetrics ??= import('./tenant-metrics.ts').then(
+      (loaded) => new loaded.TenantMetrics(fleet, metrics.registry, scrape, gauges!),
+    ));
+
+  app.get('/metrics', async (request, response) => {
+    const scope = loadApi && fleet.registry ? await (await loadApi()).metricsScope(request, response) : 'all';
+    if (!scope) return;
+    const text = scope === 'all' ? allMetrics() : (await loadTenantMetrics()).text(scope);
     // It fails only if the scraper has hung up.
-    await pipeline(gaugeText(tables), response).catch(() => {});
+    await pipeline(text, response.set('content-type', metrics.registry.contentType)).catch(() => {});
   });
 
   app.get('/due', guard('/due'), async (request, response, next) => {

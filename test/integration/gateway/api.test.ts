@@ -84,6 +84,7 @@ describe('a tenant', () => {
       health: 'degraded',
       problem: '3 keys are failing',
       breaker: 'closed',
+      quota: expect.objectContaining({ exceeded: false }),
       streams: { total: 2, synced: 2, problems: [] },
       lanes: [{ controller: 'note', counts: { failing: 3 } }],
     });
@@ -350,7 +351,7 @@ describe('the gateway', () => {
     expect(await root(line, sent)).toMatchObject({ status, body: { error: expect.stringMatching(cause) } });
   });
 
-  it('shows /metrics and /due only to those who may see every tenant', async () => {
+  it('shows /due and all of /metrics only to those who may see every tenant', async () => {
     const rules = [{ nonResourceURLs: ['/metrics'], verbs: ['get'] }];
     const scraper = await fleet.account('shop/scraper', rules, { everywhere: true });
     const statuses = (path: string) =>
@@ -359,9 +360,29 @@ describe('the gateway', () => {
           async (it) => (await get(api.url + path, it)).status,
         ),
       );
-    expect(await statuses('/metrics')).toEqual([401, 403, 200, 200]);
-    expect(await statuses('/METRICS/')).toEqual([401, 403, 200, 200]);
+    expect(await statuses('/metrics')).toEqual([401, 200, 200, 200]);
+    expect(await statuses('/metrics?tenant=bank')).toEqual([401, 403, 403, 200]);
+    expect(await statuses('/metrics?tenant=a&tenant=b')).toEqual([401, 400, 400, 400]);
+    expect(await statuses('/METRICS/')).toEqual([401, 200, 200, 200]);
     expect(await statuses('/due')).toEqual([401, 403, 403, 200]);
+  });
+
+  it("shows a tenant the metrics of its own clusters, with the functions' gauges, and no others", async () => {
+    const url = `${await fleet.serve()}/metrics`;
+    const series = async (token: string, query = '') =>
+      (await (await get(url + query, token)).text()).split('\n').filter((line) => /^\w/.test(line));
+    const own = await series(shopToken);
+    expect(own).toEqual(
+      expect.arrayContaining([
+        'longshore_failing_keys{cluster="shop/east",controller="note"} 3',
+        'longshore_over_quota{cluster="shop/east"} 0',
+        'notes{cluster="shop/east",controller="note"} 4',
+      ]),
+    );
+    expect(own.filter((line) => !line.includes('{cluster="shop/east"'))).toEqual([]);
+    expect(await series(ADMIN_TOKEN, '?tenant=shop')).toEqual(own);
+    expect((await series(ADMIN_TOKEN)).join()).toMatch(/bank\/east.*process_|process_.*bank\/east/);
+    expect((await get(url, await fleet.account('shop/nobody', allowing(['pause'])))).status).toBe(403);
   });
 
   it('gives the queues to the administrator alone, to read', async () => {

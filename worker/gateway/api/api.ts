@@ -3,9 +3,11 @@
 
 import express, { type NextFunction, type Request, type Response, type Router } from 'express';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import type { Registration } from '../../model/cluster.ts';
 import type { Runtime } from '../../model/runtime.ts';
 import { AuditLog } from './audit.ts';
 import { Authenticator } from './authentication.ts';
+import { clustersInScope } from './authorization.ts';
 import { BULL_BOARD_PATH, bullBoard, bullBoardRoutes } from './bull-board.ts';
 import { clusterRoutes } from './clusters.ts';
 import { HttpError, httpErrorOf } from './errors.ts';
@@ -15,6 +17,7 @@ import { functionRoutes } from './functions.ts';
 import { HubReviews } from './hub-reviews.ts';
 import { keyRoutes, requeueRoute } from './keys.ts';
 import { overviewRoutes } from './overview.ts';
+import { TenantQuery } from './requests.ts';
 import { apiRouter, withOpenApi } from './router.ts';
 import type { Problem } from './schemas.ts';
 
@@ -31,8 +34,10 @@ export interface ApiOptions {
 export interface Api {
   /** Serves the API, Bull Board and the console, and passes other requests on. */
   router: Router;
-  /** Whether a request may see a path that shows every tenant, such as /metrics. If not, the refusal has been sent. */
+  /** Whether a request may see a path that shows every tenant, such as /due. If not, the refusal has been sent. */
   permits(path: string, request: Request, response: Response): Promise<boolean>;
+  /** Whose series a request may see at /metrics: everyone's, or those of its tenants. Undefined once a refusal is sent. */
+  metricsScope(request: Request, response: Response): Promise<'all' | Registration[] | undefined>;
   close(): Promise<void>;
 }
 
@@ -83,6 +88,18 @@ export function createApi(
       } catch (error) {
         sendError(error, request, response);
         return false;
+      }
+    },
+    async metricsScope(request, response) {
+      try {
+        const caller = await authenticator.authenticate(request);
+        const query = TenantQuery.safeParse({ tenant: request.query.tenant }).data;
+        if (!query) throw new HttpError('invalid', 'tenant must be the name of one namespace');
+        if (!query.tenant && (await caller.may({ verb: 'get', path: '/metrics' }))) return 'all';
+        return await clustersInScope(fleet, caller, 'get', query);
+      } catch (error) {
+        sendError(error, request, response);
+        return undefined;
       }
     },
     close: () => data.close(),
