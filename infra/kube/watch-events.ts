@@ -1,14 +1,16 @@
 // Decodes the byte stream of a watch into batches of events, each bounded in count and in bytes.
 
 import { ConnectionError } from '../net/errors.ts';
+import { MAX_OBJECT_BYTES } from '../net/exchange.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
 import { statusError } from './status.ts';
 import type { ResourceType, Stored, WatchEvent } from './types.ts';
 
 const MAX_BATCH_EVENTS = 200;
 const MAX_BATCH_BYTES = 2 ** 20;
-/** etcd stores 1.5 MiB by default, and JSON escapes can make that six times as long. */
-export const MAX_LINE_BYTES = 16 * 2 ** 20;
+export const MAX_LINE_BYTES = MAX_OBJECT_BYTES;
+/** A version is kept as a checkpoint, so a server must not make it any size. A real one has a few digits. */
+export const MAX_VERSION_LENGTH = 4096;
 const NEWLINE = 0x0a;
 const EVENT_TYPES = new Set<unknown>(['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK']);
 
@@ -77,7 +79,9 @@ function addLine(batch: WatchEvent[], bytes: Buffer, type: ResourceType): Error 
     const { metadata } = event.object;
     const has = (field: string): boolean =>
       isMapping(metadata) && typeof metadata[field] === 'string' && metadata[field] !== '';
-    if (EVENT_TYPES.has(event.type) && has('resourceVersion') && (event.type === 'BOOKMARK' || has('name'))) {
+    const hasVersion =
+      has('resourceVersion') && (metadata as Stored['metadata']).resourceVersion.length <= MAX_VERSION_LENGTH;
+    if (EVENT_TYPES.has(event.type) && hasVersion && (event.type === 'BOOKMARK' || has('name'))) {
       batch.push({ type: event.type as WatchEvent['type'], object: withType(type, event.object) });
       return undefined;
     }

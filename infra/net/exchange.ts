@@ -43,6 +43,8 @@ export interface HttpResponse {
 
 /** Node cannot make a string of much more than twice this. */
 const MAX_ANSWER_BYTES = 256 * 2 ** 20;
+/** For an answer that has one object at most. etcd stores 1.5 MiB by default, which JSON can make six times as long. */
+export const MAX_OBJECT_BYTES = 16 * 2 ** 20;
 
 /** How long an unused connection is kept: less than the API server's limit (90 s) and common load balancers' (60 s). */
 export const IDLE_MS = 30_000;
@@ -56,15 +58,16 @@ export function collect(
   done: (response: HttpResponse) => void,
 ): void {
   const mayBeCut = maxBytes !== undefined && status === 200;
+  const limit = status === 200 ? (maxBytes ?? MAX_ANSWER_BYTES) : MAX_OBJECT_BYTES;
   const chunks: Buffer[] = [];
   let size = 0;
   source.on('error', broke);
   source.on('data', (chunk: Buffer) => {
     chunks.push(chunk);
     size += chunk.length;
-    if (size <= (mayBeCut ? maxBytes : MAX_ANSWER_BYTES)) return;
+    if (size <= limit) return;
     if (mayBeCut) done({ status, headers, text: '', isTooLong: true });
-    else broke(new Error(`the answer is over ${MAX_ANSWER_BYTES / 2 ** 20} MiB`));
+    else broke(new Error(`the answer is over ${limit / 2 ** 20} MiB`));
     source.destroy();
   });
   source.on('end', () => {
