@@ -28,6 +28,7 @@ import {
   GENERATE_SECRETS,
   HUB,
   IMPORT,
+  TENANT_ADD,
 } from '../tools/settings.ts';
 import { PERMISSIONS, PLAN, REGISTRATION, REQUEUE, RUN, SERVE, STATUS, WATCH, WORK } from './settings.ts';
 
@@ -138,6 +139,13 @@ define(cluster, 'remove <name>', {
   summary: 'take a cluster out of the fleet, and delete nothing in it',
   settings: HUB,
   load: async () => (await import('./commands/cluster.ts')).remove,
+});
+
+const tenant = program.command('tenant').description("set up a fleet's tenants, straight in its hub");
+define(tenant, 'add <name>', {
+  summary: "make a tenant's namespace, and give subjects access to it; run it again to add more",
+  settings: TENANT_ADD,
+  load: async () => (await import('./commands/tenant.ts')).add,
 });
 
 define(program, 'init <directory>', {

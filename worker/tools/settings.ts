@@ -66,7 +66,7 @@ export const DEV = {
   },
   // Checked here and kept as text, since the settings reach the functions' process as JSON.
   enable: { ...FLEET.enable, parse: (text) => FLEET.enable.parse(text) && text },
-  ...WATCHER,
+  resyncPeriod: WATCHER.resyncPeriod,
   ...POOL,
   // The default is short, because every reload waits for it.
   shutdownGrace: { ...POOL.shutdownGrace, default: '1s' },
@@ -327,6 +327,50 @@ export const CLUSTER_INIT = {
   clusterName: { ...CLUSTER.clusterName, help: "the hub's name in the fleet", default: 'hub' },
   ...IDENTITY,
 } satisfies SettingTable;
+
+export type TenantAccess = 'read' | 'write' | 'admin';
+
+/** A ServiceAccount without a namespace is the tenant's own. */
+export interface TenantSubject {
+  kind: 'User' | 'Group' | 'ServiceAccount';
+  name: string;
+  namespace?: string | undefined;
+}
+
+export const TENANT_ADD = {
+  subjects: {
+    flag: '--subjects <list>',
+    variable: 'LONGSHORE_TENANT_SUBJECTS',
+    help: 'who may use the tenant, as a comma list of user:NAME, group:NAME and serviceaccount:[NAMESPACE:]NAME',
+    parse: (text) => commaList(text, 'subject').map(tenantSubject),
+  },
+  access: {
+    flag: '--access <level>',
+    variable: 'LONGSHORE_TENANT_ACCESS',
+    help: "read, write to change clusters through the API too, or admin for the tenant's Secrets and so the `cluster` commands",
+    default: 'write',
+    parse: oneOf<TenantAccess>('read', 'write', 'admin'),
+  },
+  dryRun: CLUSTER_INIT.dryRun,
+  output: {
+    flag: '-o, --output <format>',
+    variable: 'LONGSHORE_TENANT_OUTPUT',
+    help: 'yaml prints the objects, and does not reach the hub',
+    parse: oneOf('yaml'),
+  },
+  tenants: { ...FLEET.tenants, help: "the installation's --tenants, to be told if it lacks this one" },
+  kubeconfig: HUB.kubeconfig,
+  context: HUB.context,
+  ...IDENTITY,
+} satisfies SettingTable;
+
+function tenantSubject(text: string): TenantSubject {
+  if (/^(user|group):/i.test(text)) return subject(text);
+  const [, namespace, name] =
+    /^serviceaccount:(?:([^:]+):)?([^:]+)$/i.exec(text) ??
+    refuse('user:NAME, group:NAME or serviceaccount:[NAMESPACE:]NAME', text);
+  return { kind: 'ServiceAccount', name: dnsLabel(name!), namespace: namespace && dnsLabel(namespace) };
+}
 
 function pairs(text: string): Record<string, string> {
   const entries = commaList(text, 'KEY=VALUE').map((entry) => {
