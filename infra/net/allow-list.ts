@@ -21,27 +21,37 @@ const METADATA = ['100.100.100.200/32', '168.63.129.16/32', 'fd00:ec2::/32', 'fd
   ipaddr.parseCIDR(cidr),
 );
 const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
+/** A pattern such as `*.vclusters.svc.cluster.local`. Any other wildcard may cover a name that a stranger controls. */
+const SERVICE_NAMES = /\.svc(\.|$)/;
 const HOST_PATTERN = /^(\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)$/;
+
+/** Networks that only an explicit entry opens. */
+export interface ClosedNetworks {
+  /** Names them in refusals. */
+  readonly title: string;
+  /** `bits` is the prefix length of the widest that has the address. Unless `isComplete`, there may be more of them. */
+  find(address: string): Promise<{ bits: number | undefined; isComplete: boolean }>;
+}
 
 export class AllowList implements AddressGuard {
   readonly #rules: AllowRule[];
   readonly #title: string;
+  readonly #closed: ClosedNetworks | undefined;
 
   /** Throws for an entry that makes no sense. `title` names the list in refusals. */
-  constructor(entries: readonly string[] = ['*'], title = "the operator's allow-list") {
+  constructor(
+    entries: readonly string[] = ['*'],
+    title = "the operator's allow-list",
+    closed?: ClosedNetworks,
+  ) {
+    this.#closed = closed;
     this.#rules = entries.map(parseRule);
     this.#title = title;
   }
 
-  /** Whether `host` may be reached at `address`, which it is or resolves to. */
+  /** Whether `host` may be reached at `address`, which it is or resolves to. Only `resolve` knows the closed networks. */
   allows(host: string, port: number, address: string): boolean {
-    const ip = ipaddr.process(address);
-    const special = isSpecial(ip);
-    return this.#rulesFor(port).some((rule) => {
-      if (rule.network) return contains(rule.network, ip) && (!special || isSpecialNetwork(rule.network));
-      if (!matchesHost(rule, host)) return false;
-      return !special || (rule.host === 'localhost' && ip.range() === 'loopback');
-    });
+    return this.#rulesAllowing(host, port, ipaddr.process(address)).length > 0;
   }
 
   listsName(host: string, port: number): boolean {
@@ -60,8 +70,39 @@ export class AllowList implements AddressGuard {
     this.check(host, port);
     const addresses = found ?? (await lookup(host, { all: true })).map(({ address }) => address);
     const allowed = addresses.filter((address) => this.allows(host, port, address));
-    if (allowed.length > 0) return allowed;
+    const refusals = await Promise.all(allowed.map((address) => this.#whyClosed(host, port, address)));
+    const open = allowed.filter((_, i) => !refusals[i]);
+    if (open.length > 0) return open;
+    if (refusals[0])
+      throw new AddressRefused(`${host} port ${port} ${refusals[0]}, and ${this.#title} does not name it`);
     throw new AddressRefused(`${host} port ${port} resolves to no address that is allowed by ${this.#title}`);
+  }
+
+  /**
+   * A closed network is opened by an entry for the very name, for Services' names, or for a network that is no wider.
+   * While they are not all known, a private address needs some entry that is not a catch-all.
+   */
+  async #whyClosed(host: string, port: number, address: string): Promise<string | undefined> {
+    const ip = ipaddr.process(address);
+    if (!this.#closed || isSpecial(ip)) return undefined;
+    const rules = this.#rulesAllowing(host, port, ip);
+    const isWithin = (bits: number): boolean => rules.some(({ network }) => network && network[1] >= bits);
+    const isNamed = rules.some((rule) => rule.host === plain(host) || SERVICE_NAMES.test(rule.host ?? ''));
+    if (isNamed || isWithin(ip.toByteArray().length * 8)) return undefined;
+    const { bits, isComplete } = await this.#closed.find(ip.toString());
+    if (bits !== undefined) return isWithin(bits) ? undefined : `is in ${this.#closed.title}`;
+    if (isComplete || ip.range() === 'unicast') return undefined;
+    const isListed = isWithin(1) || rules.some((rule) => rule.host && rule.host !== '*');
+    return isListed ? undefined : `is private while ${this.#closed.title} are not known`;
+  }
+
+  #rulesAllowing(host: string, port: number, ip: IpAddress): AllowRule[] {
+    const special = isSpecial(ip);
+    return this.#rulesFor(port).filter((rule) => {
+      if (rule.network) return contains(rule.network, ip) && (!special || isSpecialNetwork(rule.network));
+      if (!matchesHost(rule, host)) return false;
+      return !special || (rule.host === 'localhost' && ip.range() === 'loopback');
+    });
   }
 
   #rulesFor(port: number): AllowRule[] {

@@ -149,6 +149,8 @@ export function createDial(
       // A route without a guard is the operator's own, and tenants of the same server must not crowd it out.
       return await inTurn(`${server.host} ${name} ${proxy?.href}`, !guard, giveUp.signal, async () => {
         timer.refresh();
+        // An address is not looked up, so `lookup` would never see it.
+        if (hopGuard && isIP(host)) await unlessAborted(hopGuard.resolve(host, port), giveUp.signal);
         tcp = connect({ host, port, lookup, ...options }).on('error', ignore);
         const socket = await establish(tcp, protocols, giveUp.signal);
         if (socket.destroyed || tcp.destroyed)

@@ -15,6 +15,7 @@ import type { ClusterConfig } from '../../infra/kube/config.ts';
 import { tokenExpiry } from '../../infra/kube/stored-credential.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import type { KubeClient } from '../../infra/kube/types.ts';
+import type { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -43,6 +44,8 @@ export interface LiveFleetOptions extends Omit<HubDeps, 'signal' | 'changed' | '
   poolCredentials: string | undefined;
   /** The gateways' relay ports, as `host:port`. */
   agentRelays: readonly string[];
+  /** What tenants may reach, in place of `policy.servers`. The signal ends its watches of the hub. */
+  tenantServers(signal: AbortSignal): AllowList;
   /** A digest of the settings that decide membership. */
   settings: string;
   /** Names the members' keyspaces, where the hub keeps no records. The fleet closes it. */
@@ -85,9 +88,16 @@ export class LiveFleet extends SimpleFleet {
     this.#options = options;
     this.#homeConnection = { client: home.client, revision: homeAccess.revision, limits: hexDigest(limits) };
     const { signal } = this.#closing;
+    const tenantServers = options.tenantServers(signal);
+    const serversOf = (tenant: string): AllowList =>
+      tenant === options.systemNamespace ? options.policy.servers : tenantServers;
     const deps = {
       ...options,
-      policy: { ...options.policy, gateways: gatewaysAt(options.agentRelays, home.client, options, signal) },
+      policy: {
+        ...options.policy,
+        serversOf,
+        gateways: gatewaysAt(options.agentRelays, home.client, options, signal),
+      },
       signal,
       changed: () => this.#changed(),
       mayWrite: writeAccessOf(home.client, signal),

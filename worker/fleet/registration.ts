@@ -45,6 +45,8 @@ export type SecretSource = keyof typeof SELECTORS;
 /** What the operator lets a registration connect to, and log in with. */
 export interface AccessPolicy {
   servers: AllowList;
+  /** In place of `servers`, for a tenant who is kept out of the hub's own networks. */
+  serversOf?: ((tenant: string) => AllowList) | undefined;
   profiles: Profiles;
   /** The way to the clusters that have an agent. Only a process that connects to them has one. */
   gateways?: Gateways;
@@ -176,8 +178,10 @@ export async function readAccess(
   source: SecretSource,
   secret: Secret,
   ref: ClusterRef,
-  { servers, profiles }: AccessPolicy,
+  policy: AccessPolicy,
 ): Promise<ClusterAccess> {
+  const { profiles } = policy;
+  const servers = policy.serversOf?.(ref.tenant) ?? policy.servers;
   const { profile, parameters } = readProfileChoice(secret.metadata);
   if (!profile && Object.keys(parameters ?? {}).length > 0) throw new Error('parameters need a profile');
   const { kubeconfig, hints } =

@@ -5,11 +5,13 @@ import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts'
 import type { ClientOptions } from '../../infra/kube/rest-client.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
 import { AllowList } from '../../infra/net/allow-list.ts';
+import { addressOf } from '../../infra/net/proxy.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Enablement, enablementOf } from '../fleet/enablement.ts';
+import { HubNetworks } from '../fleet/hub-networks.ts';
 import { Keyspaces } from '../fleet/keyspaces.ts';
 import { LiveFleet } from '../fleet/live-fleet.ts';
 import { Profiles } from '../fleet/profiles.ts';
@@ -78,6 +80,11 @@ export async function openLiveFleet(
     poolCredentials,
     agentRelays: settings.agentRelays,
     policy,
+    tenantServers(signal) {
+      const hosts = [addressOf(new URL(config.server)).host, ...(redis ? hostsOf(redis) : [])];
+      const networks = new HubNetworks({ client, hosts, given: settings.hubNetworks, log, signal });
+      return new AllowList(allowedServers, undefined, networks);
+    },
     maxPerTenant,
     kinds: [...new Set(kinds)],
     isBrief,
@@ -89,6 +96,10 @@ export async function openLiveFleet(
     forget: (cluster) => metrics?.forgetCluster(cluster),
     connect: (cluster, its, itsLimits) => createClient(its, clientOptions(cluster, itsLimits)),
   });
+}
+
+function hostsOf({ options, clusterNodes = [] }: RedisSettings): string[] {
+  return [options, ...(options.sentinels ?? []), ...clusterNodes].flatMap(({ host }) => host ?? []);
 }
 
 /** The operator's allow-list and credential profiles. */

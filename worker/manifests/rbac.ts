@@ -6,9 +6,12 @@ import {
   ClusterRoleBinding,
   ConfigMap,
   CustomResourceDefinition,
+  EndpointSlice,
+  Node,
   Role,
   RoleBinding,
   Secret,
+  Service,
   ServiceAccount,
 } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
@@ -90,6 +93,11 @@ const IDENTIFY_CLUSTER: RbacGrant = {
   verb: 'get',
   name: 'kube-system',
 };
+
+/** These tell which addresses are the hub's own, and so closed to tenants. */
+const FIND_NETWORKS: RbacGrant[] = [Service, Node, EndpointSlice].flatMap(({ group, plural }) =>
+  ['list', 'watch'].map((verb) => ({ group, resource: plural, verb })),
+);
 
 /** The API server refuses an Event about a cluster-scoped object in a namespace of our own. */
 const CLUSTER_EVENTS_NAMESPACE = 'default';
@@ -254,6 +262,7 @@ function hubGrants(
     return [
       ...onCore('configmaps', ['list', 'watch'], system),
       ...onCore('secrets', ['list', 'watch'], [pool]),
+      ...FIND_NETWORKS,
     ];
   }
   const forApi = <T>(...items: T[]): T[] => (servesApi ? items : []);
@@ -273,6 +282,7 @@ function hubGrants(
   ];
   return [
     ...grants,
+    ...FIND_NETWORKS,
     ...onCore('secrets', ['list', 'watch', ...verbs], tenants && [...system, ...tenants]),
     ...onCore('configmaps', ['list', 'watch', 'create', 'update', 'delete'], system),
   ];

@@ -81,6 +81,8 @@ hub:
   # The namespaces whose Secrets register clusters. Empty means all, and so every Secret of this cluster.
   tenants: []
   allowedServers: ['*']
+  # CIDRs that tenants may not reach, beside the Services, pods and nodes that Longshore finds. Name your pods' range here.
+  networks: []
   # Changes to the default quotas, as TENANT or TENANT/NAME: {bytes: 1Gi, keys: 50000, withheld: 1000}. Either name may be *.
   quotas: {}
   # Where functions run, as FUNCTION: SELECTOR.

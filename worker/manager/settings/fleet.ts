@@ -1,4 +1,5 @@
 // The settings that say which clusters a process works for, and the checks of their combinations.
+import { isIP } from 'node:net';
 import { FLEET_LIMITS } from '../../../infra/kube/throttle.ts';
 import { parseSelector } from '../../fleet/enablement.ts';
 import type { HubAccess } from '../../manifests/rbac.ts';
@@ -65,6 +66,12 @@ export const FLEET = {
     help: 'with --hub: hosts, *.domains and CIDRs, with optional ports, that a registration may name; * is all but loopback, link-local and metadata addresses',
     default: '*',
     parse: (text) => commaList(text, 'server').sort(),
+  },
+  hubNetworks: {
+    flag: '--hub-networks <list>',
+    variable: 'LONGSHORE_HUB_NETWORKS',
+    help: "with --hub: CIDRs that tenants' registrations may not reach, beside the Services, pods and nodes that the hub tells of",
+    parse: (text) => commaList(text, 'network').map(cidr),
   },
   credentialProfiles: {
     flag: '--credential-profiles <path>',
@@ -141,7 +148,7 @@ export function hubAccessOf(settings: SettingValues<typeof FLEET>): HubAccess | 
 /** Refuses a combination in which a setting would silently do nothing. */
 export function checkFleetSettings(settings: FleetSettings): void {
   const { hub, allContexts, poolCredentials, tenants, systemNamespace, enable } = settings;
-  for (const name of ['tenants', 'credentialProfiles', 'poolCredentials'] as const) {
+  for (const name of ['tenants', 'hubNetworks', 'credentialProfiles', 'poolCredentials'] as const) {
     if (settings[name] && !hub) throw new Error(`${nameOf(FLEET[name])} needs ${nameOf(FLEET.hub)}`);
   }
   if (enable && !isFleet(settings)) {
@@ -157,6 +164,14 @@ export function checkFleetSettings(settings: FleetSettings): void {
 
 export function refusePoolCredentials({ poolCredentials }: FleetSettings): void {
   if (poolCredentials) throw new Error(`${nameOf(FLEET.poolCredentials)} is only for \`longshore work\``);
+}
+
+function cidr(text: string): string {
+  const [, address = '', bits] = /^([^%]+)\/(0|[1-9]\d*)$/.exec(text) ?? [];
+  const family = isIP(address);
+  return family && Number(bits) <= (family === 4 ? 32 : 128)
+    ? text
+    : refuse('CIDRs, such as 10.244.0.0/16', text);
 }
 
 /** A selector has no colon or semicolon, while a module's path may have a colon. */

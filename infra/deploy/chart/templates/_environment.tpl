@@ -60,6 +60,7 @@ LONGSHORE_ALLOWED_SERVERS: {{ ternary (join "," $values.hub.allowedServers) "" $
   {{- $quotas = append $quotas (printf "%s:%s" $scope (join "," $figures)) }}
 {{- end }}
 LONGSHORE_QUOTAS: {{ ternary (join ";" $quotas) "" (and $values.hub.enabled (has "watcher" $part.roles)) | quote }}
+LONGSHORE_HUB_NETWORKS: {{ ternary (join "," $values.hub.networks) "" $values.hub.enabled | quote }}
 LONGSHORE_TENANTS: {{ join "," $values.hub.tenants | quote }}
 LONGSHORE_ENABLE: {{ join ";" $rules | quote }}
 LONGSHORE_POOL_CREDENTIALS: {{ $part.credentialsNamespace | default "" | quote }}

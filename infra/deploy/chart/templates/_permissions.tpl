@@ -80,6 +80,12 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 {{- end }}
 {{- end }}
 
+{{- if $values.hub.enabled }}
+{{- /* These tell which addresses are the hub's own, and so closed to tenants. */}}
+- { in: ['*'], apiGroups: [''], resources: [nodes, services], verbs: [list, watch] }
+- { in: ['*'], apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
+{{- end }}
+
 {{- if $part.credentialsNamespace }}
 - { in: {{ $system }}, apiGroups: [''], resources: [configmaps], verbs: [list, watch] }
 - { in: [{{ quote $part.credentialsNamespace }}], apiGroups: [''], resources: [secrets], verbs: [list, watch] }

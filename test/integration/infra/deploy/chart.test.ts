@@ -46,6 +46,17 @@ async function filesIn(directory: string) {
 }
 
 describe('the chart', () => {
+  it("gives the quotas to the watchers, and the hub's networks to all", async () => {
+    const quotas = { '*/*': { bytes: '1Gi', keys: 2_000_000 }, shop: { withheld: 5 } };
+    const objects = await render({ hub: { enabled: true, quotas, networks: ['10.0.0.0/16', 'fd00::/8'] } });
+    expect(envOf(named(objects, 'Deployment', 'watcher')).LONGSHORE_QUOTAS).toBe(
+      '*/*:bytes=1Gi,keys=2000000;shop:withheld=5',
+    );
+    expect(envOf(named(objects, 'Deployment', 'gateway')).LONGSHORE_HUB_NETWORKS).toBe(
+      '10.0.0.0/16,fd00::/8',
+    );
+  });
+
   it('has what `npm run chart` generates', async () => {
     const directory = await mkdtemp(join(tmpdir(), 'chart-'));
     onTestFinished(() => rm(directory, { recursive: true }));

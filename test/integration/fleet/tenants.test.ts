@@ -1,0 +1,201 @@
+// What a tenant is given, and kept from. The private addresses here are only judged, and never dialled.
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { ClusterRole, EndpointSlice, Node, RoleBinding, Service } from 'longshore';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { parseAllDocuments } from 'yaml';
+import { createClient } from '../../../infra/kube/client.ts';
+import { kubeconfigOf, selectContext } from '../../../infra/kube/kubeconfig.ts';
+import { AllowList } from '../../../infra/net/allow-list.ts';
+import { createDial } from '../../../infra/net/dial.ts';
+import type { LiveFleet } from '../../../worker/fleet/live-fleet.ts';
+import { CliProcess } from '../../support/cli-process.ts';
+import { type FleetRig, startFleetRig } from '../../support/fleet.ts';
+import { SYSTEM_NAMESPACE } from '../../support/harness.ts';
+import note from '../../support/note-function.ts';
+
+let rig: FleetRig;
+let serviceIp: string;
+
+const slice = (name: string, address: string, targetRef?: object) =>
+  EndpointSlice.of({
+    metadata: { namespace: 'default', name },
+    addressType: 'IPv4',
+    endpoints: [{ addresses: [address], targetRef }],
+  });
+
+beforeAll(async () => {
+  rig = await startFleetRig({ members: 0 });
+  const { admin } = rig;
+  const service = Service.of({
+    metadata: { namespace: 'default', name: 'redis' },
+    spec: { ports: [{ port: 6379 }] },
+  });
+  serviceIp = (await admin.apply(service)).spec.clusterIP;
+  const addresses = [
+    { type: 'InternalIP', address: '172.20.0.5' },
+    { type: 'Hostname', address: 'node' },
+  ];
+  const spec = { podCIDRs: ['172.30.1.0/24', 'fd12::/64'] };
+  await admin.create(Node.of({ metadata: { name: 'node' }, spec, status: { addresses } }));
+  await admin.apply(slice('pods', '172.20.0.6', { kind: 'Pod', name: 'a' }));
+  await admin.apply(slice('by-hand', '172.20.0.7'));
+  for (const tenant of ['shop', SYSTEM_NAMESPACE]) {
+    await rig.register(rig, { tenant, name: 'east', namespaces: [`${tenant}-work`], definitions: [note] });
+  }
+});
+afterAll(() => rig.stop());
+
+/** The verdict of an installation's guard of a tenant, for a host that resolves to an address. */
+async function guardWith(allowed: string, settings: object = {}, mayRead = true) {
+  const app = await rig.install([note], {
+    namespaces: ['home'],
+    fleet: { hub: true, allowedServers: `127.0.0.1,${allowed}`, ...settings },
+  });
+  onTestFinished(() => app.stop());
+  const role = app.rbac.find(({ kind }) => kind === ClusterRole.kind);
+  const rules = role.rules.filter(({ resources }) => !resources.includes('endpointslices'));
+  if (!mayRead) await rig.admin.apply({ ...role, rules });
+  const fleet = app.runtime.fleet as LiveFleet;
+  return (address: string, host = address, tenant = 'shop') => {
+    const { id } = fleet.members().find(({ name }) => name === `${tenant}/east`)!;
+    return (fleet.configOf(id)!.guard as AllowList).resolve(host, 443, [address]).then(
+      () => 'open',
+      ({ message }) => /is in the hub's own networks|are not known/.exec(message)?.[0] ?? message,
+    );
+  };
+}
+
+const CLOSED = "is in the hub's own networks";
+
+test("a tenant cannot reach the hub's Services, pods and nodes, but can their neighbours in the subnet", async () => {
+  const verdict = await guardWith('*', { hubNetworks: '172.31.0.0/16' });
+  for (const address of [
+    serviceIp,
+    '172.20.0.5',
+    '::ffff:172.20.0.5',
+    '172.20.0.6',
+    '172.30.1.9',
+    'fd12::1',
+    '172.31.2.3',
+  ]) {
+    expect([address, await verdict(address), await verdict(address, 'mine.example')]).toEqual([
+      address,
+      CLOSED,
+      CLOSED,
+    ]);
+  }
+  expect([await verdict('172.20.0.7'), await verdict('172.20.0.8')]).toEqual(['open', 'open']);
+  expect(await verdict(serviceIp, serviceIp, SYSTEM_NAMESPACE)).toBe('open');
+  await rig.admin.apply(slice('later', '172.20.0.9', { kind: 'Pod', name: 'b' }));
+  await expect.poll(() => verdict('172.20.0.9')).toBe(CLOSED);
+});
+
+test('an entry that names them opens them, and a wide one does not', async () => {
+  const verdict = await guardWith(
+    '172.20.0.0/16,172.20.0.6,172.30.1.0/24,vc.example,*.vc.svc,*.wide.example',
+  );
+  const open = [['172.20.0.6'], ['172.30.1.9'], [serviceIp, 'vc.example'], [serviceIp, 'a.vc.svc']];
+  for (const [address, host] of open) expect(await verdict(address!, host)).toBe('open');
+  expect([await verdict('172.20.0.5'), await verdict(serviceIp, 'a.wide.example')]).toEqual([CLOSED, CLOSED]);
+});
+
+test('while the hub will not tell, a private address needs an entry, or --hub-networks', async () => {
+  const verdict = await guardWith('*,172.21.0.0/16', {}, false);
+  const verdicts = await Promise.all(
+    ['172.20.0.8', '172.21.0.8', '172.20.0.5', '2400::1'].map((each) => verdict(each)),
+  );
+  expect(verdicts).toEqual(['are not known', 'open', CLOSED, 'open']);
+  expect(await (await guardWith('*', { hubNetworks: '172.31.0.0/16' }, false))('172.20.0.8')).toBe('open');
+});
+
+async function listening(answer: Parameters<typeof createServer>[1]) {
+  const server = createServer(answer);
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => server.close().closeAllConnections());
+  return { server, address: `127.0.0.1:${(server.address() as AddressInfo).port}` };
+}
+
+test('a server or proxy that is given by address is judged in full before it is dialled', async () => {
+  const { server, address } = await listening(() => {});
+  let connections = 0;
+  server.on('connection', () => connections++);
+  const guard = Object.assign(new AllowList(['127.0.0.1']), {
+    resolve: () => Promise.reject(new Error('closed')),
+  });
+  for (const proxyUrl of [undefined, `http://${address}`]) {
+    const dial = createDial(
+      { server: `https://${address}`, proxyUrl, guard },
+      {},
+      5000,
+      new AbortController().signal,
+    );
+    await expect(dial([])).rejects.toThrow('closed');
+  }
+  expect(connections).toBe(0);
+});
+
+test.for([200, 500])(
+  'an answer of %i that should have one object is not read past 16 MiB',
+  async (status) => {
+    const { address } = await listening((_, response) =>
+      response.writeHead(status).end(Buffer.alloc(17 * 2 ** 20, ' ')),
+    );
+    const clusters = [{ name: 'c', cluster: { server: `http://${address}` } }];
+    const kubeconfig = kubeconfigOf(
+      { clusters, contexts: [{ name: 'c', context: { cluster: 'c' } }] },
+      '/',
+      'test',
+    );
+    const client = await createClient(selectContext(kubeconfig, 'c'));
+    onTestFinished(() => client.close());
+    await expect(client.list({ type: Node }, 1).next()).rejects.toThrow('16 MiB');
+    await expect(client.request({ method: 'GET', type: Node, name: 'a' })).rejects.toThrow('16 MiB');
+  },
+);
+
+test('`tenant add` gives subjects their access and no more, and can be run again', async () => {
+  async function add(...args: string[]) {
+    const child = new CliProcess(['tenant', 'add', ...args], { env: { KUBECONFIG: rig.plane.kubeconfig } });
+    return { code: await child.exited, text: child.stdout, errors: child.stderr };
+  }
+  async function may(user: string, verb: string, resource: string, namespace = 'bank') {
+    const resourceAttributes = {
+      namespace,
+      verb,
+      resource,
+      group: resource === 'clusters' ? 'api.longshore.dev' : '',
+    };
+    const path = '/apis/authorization.k8s.io/v1/subjectaccessreviews';
+    return (await rig.admin.request('POST', path, { spec: { user, resourceAttributes } })).status.allowed;
+  }
+  const ci = 'system:serviceaccount:bank:ci';
+  const subjects = '--subjects=user:ann,serviceaccount:ci';
+  const [yaml, dry, system, wrong] = await Promise.all([
+    add('bank', subjects, '-o', 'yaml'),
+    add('bank', subjects, '--dry-run', '--tenants=shop'),
+    add(SYSTEM_NAMESPACE, subjects),
+    add('bank', '--subjects=ann'),
+  ]);
+  expect(parseAllDocuments(yaml.text).map((each) => each.get('kind'))).toEqual([
+    'Namespace',
+    'ServiceAccount',
+    'Role',
+    'RoleBinding',
+  ]);
+  expect(dry.text).toMatch(/would have:\n {2}applied Namespace bank\n[^]*does not read this namespace yet/);
+  expect([system, wrong]).toMatchObject([
+    { code: 1, errors: expect.stringContaining('cannot be a tenant') },
+    { code: 1, errors: expect.stringContaining('--subjects') },
+  ]);
+  expect(await rig.admin.list(RoleBinding, { namespace: 'bank' })).toEqual([]);
+
+  expect(await add('bank', subjects)).toMatchObject({ code: 0 });
+  await expect.poll(() => may(ci, 'pause', 'clusters')).toBe(true);
+  expect([await may(ci, 'get', 'secrets'), await may(ci, 'get', 'clusters', 'shop')]).toEqual([false, false]);
+  expect((await add('bank', subjects, '--tenants=bank')).text).toBe('The tenant bank is up to date.\n');
+  await add('bank', '--subjects=user:ann', '--access=read');
+  await expect.poll(() => may('ann', 'pause', 'clusters')).toBe(false);
+  expect([await may('ann', 'get', 'clusters'), await may(ci, 'pause', 'clusters')]).toEqual([true, true]);
+});

@@ -1,0 +1,131 @@
+// The hub's own addresses, which a tenant's registration may not lead to. They come from the hub's API, so that every
+// process knows the same ones, and are watched only from the first time that a tenant's address is in question.
+//
+// No API gives a cluster's ranges on every version and network plugin. So Services count by their addresses, and pods by
+// their node's podCIDRs and by their addresses in EndpointSlices. A subnet is never inferred from an address, since the
+// hub's pods may share theirs with other clusters' private endpoints.
+import { lookup } from 'node:dns/promises';
+import { BlockList, isIP } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import ipaddr from 'ipaddr.js';
+import { Informer } from '../../infra/kube/informer.ts';
+import type { KubeClient, ResourceType, Stored } from '../../infra/kube/types.ts';
+import type { ClosedNetworks } from '../../infra/net/allow-list.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
+import { EndpointSlice, Node, Service } from '../sdk/builtin.ts';
+import { waitWhile } from './members.ts';
+
+/** Less than a dial may take. */
+const FIRST_LIST_MS = 5000;
+const HOSTS_FRESH_MS = 30_000;
+
+/** The addresses and CIDRs that each kind tells of. */
+const SOURCES: [ResourceType, (object: Stored) => (string | undefined)[]][] = [
+  [Service, (object) => (object as Stored<Service>).spec?.clusterIPs ?? []],
+  [
+    Node,
+    (object) => {
+      const { spec, status } = object as Stored<Node>;
+      return [...(spec?.podCIDRs ?? []), ...(status?.addresses ?? []).map(({ address }) => address)];
+    },
+  ],
+  [
+    EndpointSlice,
+    (object) => {
+      const { metadata, endpoints } = object as Stored<EndpointSlice>;
+      const isApiServer = metadata.namespace === 'default' && metadata.name === 'kubernetes';
+      // Other endpoints are written by hand, and lead out of the hub.
+      const own = (endpoints ?? []).filter(({ targetRef }) => isApiServer || targetRef?.kind === 'Pod');
+      return own.flatMap(({ addresses }) => addresses);
+    },
+  ],
+];
+
+export interface HubNetworksOptions {
+  client: KubeClient;
+  /** The names or addresses by which this process reaches the hub's API server and Redis. */
+  hosts: string[];
+  /** The operator's own list. With one, what the hub will not tell is not missed. */
+  given: readonly string[] | undefined;
+  log: Logger;
+  signal: AbortSignal;
+}
+
+export class HubNetworks implements ClosedNetworks {
+  readonly title = "the hub's own networks";
+  readonly #options: HubNetworksOptions;
+  #informers: Informer<string[]>[] | undefined;
+  /** The networks by the length of their prefix. Undefined after a change. */
+  #byLength: Map<number, BlockList> | undefined;
+  #hosts: { addresses: string[]; read: Promise<void>; at: number } | undefined;
+
+  constructor(options: HubNetworksOptions) {
+    this.#options = options;
+  }
+
+  async find(address: string): Promise<{ bits: number | undefined; isComplete: boolean }> {
+    const informers = (this.#informers ??= SOURCES.map((source) => this.#follow(...source)));
+    const isListing = (): string | undefined =>
+      informers.find((each) => each.unready && !each.problem)?.unready;
+    await Promise.all([waitWhile(isListing, FIRST_LIST_MS, this.#options.signal), this.#lookUpHosts()]);
+    const { given } = this.#options;
+    this.#byLength ??= byLength([
+      ...(given ?? []),
+      ...this.#hosts!.addresses,
+      ...informers.flatMap((informer) => informer.values().flat()),
+    ]);
+    const family = isIP(address) === 4 ? 'ipv4' : 'ipv6';
+    const lengths = [...this.#byLength].flatMap(([bits, list]) => (list.check(address, family) ? bits : []));
+    return {
+      bits: lengths.length > 0 ? Math.min(...lengths) : undefined,
+      isComplete: informers.every(({ unready, isForbidden }) => !unready || (given && isForbidden)),
+    };
+  }
+
+  #follow(type: ResourceType, read: (object: Stored) => (string | undefined)[]): Informer<string[]> {
+    const { client, signal, log, given } = this.#options;
+    return new Informer({
+      client,
+      collection: { type, signal },
+      title: `the hub's ${type.plural}`,
+      transform: (object) => read(object).filter((text) => text !== undefined),
+      onChange: () => (this.#byLength = undefined),
+      onOutage(problem) {
+        const hint = 'Grant what `longshore manifests rbac --hub` prints, or give --hub-networks';
+        if (problem)
+          log[given ? 'debug' : 'warn']({ problem }, `The hub's own networks cannot be read. ${hint}`);
+      },
+    });
+  }
+
+  /** A host whose name cannot be looked up just now keeps the addresses that it had. */
+  #lookUpHosts(): Promise<void> {
+    if (this.#hosts && performance.now() - this.#hosts.at < HOSTS_FRESH_MS) return this.#hosts.read;
+    const earlier = this.#hosts?.addresses ?? [];
+    const lookups = this.#options.hosts.map((host) => lookup(host, { all: true }).catch(() => undefined));
+    const read = Promise.all(lookups).then((answers) => {
+      const found = [...answers, ...Object.values(networkInterfaces())].flatMap<{ address: string }>(
+        (each) => each ?? [],
+      );
+      const kept = answers.includes(undefined) ? earlier : [];
+      this.#hosts!.addresses = [...new Set([...kept, ...found.map(({ address }) => address)])];
+      this.#byLength = undefined;
+    });
+    this.#hosts = { addresses: earlier, read, at: performance.now() };
+    return read;
+  }
+}
+
+/** Passes over what is neither an address nor a CIDR, such as a node's host name or a headless Service's `None`. */
+function byLength(networks: string[]): Map<number, BlockList> {
+  const lists = new Map<number, BlockList>();
+  for (const text of new Set(networks)) {
+    const [base = '', length] = text.split('/');
+    if (!isIP(base) || (length !== undefined && !ipaddr.isValidCIDR(text))) continue;
+    const family = isIP(base) === 4 ? 'ipv4' : 'ipv6';
+    const bits = Number(length ?? (family === 'ipv4' ? 32 : 128));
+    if (!lists.has(bits)) lists.set(bits, new BlockList());
+    lists.get(bits)!.addSubnet(base, bits, family);
+  }
+  return lists;
+}
