@@ -220,13 +220,13 @@ export class LiveFleet extends SimpleFleet {
 
   /** Gives the current member if nothing about it has changed, so that the subscribers are not told. */
   #memberOf(provided: ProvidedCluster & { decision: Pick<Member, 'isProvisional'> }): Member | undefined {
-    const { id, name, labels, namespaces, mode, isHub, grants } = provided.decision;
+    const { id, name, labels, namespaces, mode, isHub, isFirst, source, grants } = provided.decision;
     const isProvisional = provided.isUnconfirmed || provided.decision.isProvisional;
     const connection = id === undefined ? undefined : this.#connections.get(id);
     if (id === undefined || !connection) return undefined;
     connection.provided = provided;
     const enabled = this.#options.enablement(provided.decision);
-    const announced = hexDigest(labels, namespaces, mode, grants, enabled, isProvisional);
+    const announced = hexDigest(labels, namespaces, mode, grants, enabled, isProvisional, isFirst, source);
     const current = this.member(id);
     if (current && connection.announced === announced) return current;
     connection.announced = announced;
@@ -238,6 +238,8 @@ export class LiveFleet extends SimpleFleet {
       name,
       client: connection.client,
       isHub,
+      isFirst,
+      source,
       runs,
     };
   }

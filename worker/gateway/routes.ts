@@ -106,8 +106,9 @@ export function createRoutes(
     const loaded = laneNames(runtime);
     const query = new URLSearchParams(request.url.split('?')[1]);
     const given = query.getAll('controllers');
-    const names = given.length > 0 ? given.flatMap((list) => list.split(',')) : [...loaded];
-    if (query.get('deployed') === 'true') names.push(...laneNames({ ...runtime, controllers: [] }));
+    const withDeployed = query.get('deployed') === 'true';
+    const names = given.length > 0 || withDeployed ? given.flatMap((list) => list.split(',')) : loaded;
+    if (withDeployed) names.push(...laneNames({ ...runtime, controllers: [] }));
     // A mistyped name is an error, since a zero would keep its pool without workers.
     const unknown = names.find((name) => !loaded.includes(name));
     if (unknown !== undefined) {

@@ -10,7 +10,7 @@ import { hexDigest } from '../../infra/primitives/digest.ts';
 import type { RedisSettings } from '../../infra/redis/settings.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { type Enablement, enablementOf } from '../fleet/enablement.ts';
+import { DEPLOYED_RULE, type Enablement, enablementOf } from '../fleet/enablement.ts';
 import { HubNetworks } from '../fleet/hub-networks.ts';
 import { Keyspaces } from '../fleet/keyspaces.ts';
 import { LiveFleet } from '../fleet/live-fleet.ts';
@@ -124,10 +124,10 @@ export function enablementFor(
   const hooks = all.filter((each) => !isController(each)).map((each) => ({ name: enabledName(each) }));
   const definitions = [...controllers.map(({ controller }) => controller), ...hooks];
   const known = new Set([...origins.values(), ...definitions.map(({ name }) => name)]);
-  const unknown = [...enable.keys()].find((name) => !known.has(name));
+  const unknown = [...enable.keys()].find((name) => !known.has(name) && !DEPLOYED_RULE.test(name));
   if (unknown === undefined) return enablementOf(definitions, origins, enable);
   const names = [...known].join(', ');
   throw new Error(
-    `${nameOf(FLEET.enable)} names ${quote(unknown)}, which is no function or controller (${names})`,
+    `${nameOf(FLEET.enable)} names ${quote(unknown)}, which is no function or controller (${names}). A deployed one is function/NAME`,
   );
 }
