@@ -2,10 +2,12 @@
 //
 // One member is registered twice, each time for a namespace of its own: directly, and through an agent. Changes to the two
 // take turns, and each is timed from its request to the event of the child that the function writes.
+import assert from 'node:assert/strict';
 import { setTimeout as delay } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { connectCluster } from '../../../infra/kube/connect.ts';
+import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { freePort } from '../../../infra/sandbox/process.ts';
 import { ConfigMap } from '../../../worker/sdk/builtin.ts';
 import { addBehindAgent, connected } from '../../support/agents.ts';
@@ -19,6 +21,7 @@ const { values } = parseArgs({
   options: { changes: { type: 'string', default: '500' }, burst: { type: 'string', default: '1000' } },
 });
 const [changes, burst] = [Number(values.changes), Number(values.burst)];
+const LOST_MS = 20_000;
 const BURST_TEXT = 'x'.repeat(10_000);
 
 const rig = await startFleetRig({ auditPolicy: undefined });
@@ -40,11 +43,13 @@ const edge = await addBehindAgent(rig.plane, member, app.name, 'shop/agent', {
 const agent = edge.spawn();
 try {
   await connected(agent, 1);
-  await Promise.all(['watch', 'work'].map((role) => app.spawn([role, FUNCTIONS]).ready()));
+  const roles = ['watch', 'work'].map((role) => app.spawn([role, FUNCTIONS]));
+  await Promise.all(roles.map((role) => role.ready()));
+  process.stderr.write('Timing changes\n');
 
   const waiting = new Map<string, () => void>();
   void (async () => {
-    for await (const events of client.watch({ type: ConfigMap }, ''))
+    for await (const events of client.watch({ type: ConfigMap }, '0'))
       for (const { object } of events as any[]) waiting.get(object.data?.text?.split(' ')[0])?.();
   })().catch(() => {});
   let counter = 0;
@@ -55,7 +60,9 @@ try {
     const startedAt = performance.now();
     const query = { fieldManager: 'bench' };
     await Promise.all([
-      seen,
+      settlesWithin(seen, LOST_MS).then((isSeen) => {
+        assert.ok(isSeen, `A change in ${namespace} was lost:\n${roles.map(({ stderr }) => stderr).join('')}`);
+      }),
       client.request({ method: 'PATCH', patchType: 'apply', type: Note, namespace, name, query, body }),
     ]);
     return performance.now() - startedAt;
@@ -71,6 +78,7 @@ try {
     }
   }
   const steady = memoryOf(agent.pid).now;
+  process.stderr.write('Sending a burst\n');
   let left = burst;
   await Promise.all(
     Array.from({ length: 16 }, async () => {
