@@ -11,6 +11,7 @@ const LONGEST = [
   'e2e/redis-faults',
   'console/console',
   'pool/scheduling',
+  'fleet/agents',
   'e2e/chart/chart',
   'gateway/webhook-certificates',
   'stack/interruption',
