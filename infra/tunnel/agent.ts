@@ -20,6 +20,7 @@ import {
   greet,
   HANDSHAKE_MS,
   type Message,
+  NOT_ADMITTED,
   Refusal,
   signedBy,
 } from './handshake.ts';
@@ -52,6 +53,8 @@ export class Agent {
     rest: Pick<RestClient, 'sendOnce'>,
     own: OwnName,
     private readonly log: Logger,
+    /** Called when the gateways have begun to say that they know no such agent. */
+    private readonly onDisowned?: () => void,
   ) {
     this.#secret = new AgentSecret(client, own);
     this.#forwarder = new Forwarder(rest, own);
@@ -165,7 +168,9 @@ export class Agent {
   /** With a tunnel open, a failed dial only means that one more gateway was not found. */
   #report(problem: string): void {
     if (this.#tunnels.size > 0) return this.log.debug(problem);
-    if (problem !== this.#problem) this.log.warn({ problem }, 'No tunnel to a gateway');
+    if (problem === this.#problem) return;
     this.#problem = problem;
+    this.log.warn({ problem }, 'No tunnel to a gateway');
+    if (problem.endsWith(NOT_ADMITTED)) this.onDisowned?.();
   }
 }

@@ -7,10 +7,8 @@
 // control and a write's expiry run between the client and the agent, and nothing here can repeat a request. Gateways
 // share no state: an agent keeps a tunnel to each that it meets, and a client tries until it finds one that has it.
 //
-// A tunnel carries nothing that the agent has begun. For a call from an agent, such as a webhook's review, the agent
-// opens another connection with `Agent.connect({ purpose: NAME })`. `#admitAgent` authenticates it like a tunnel, and
-// is the place to hand it on with its cluster, as by `httpServer.emit('connection', socket)`. Adding it to the
-// identity's `sockets` has it cut off with the tunnels.
+// A tunnel carries nothing that the agent has begun. For its API server's reviews the agent opens other connections
+// (review-carrier.ts), which are admitted and cut off as its tunnels are.
 
 import { randomUUID } from 'node:crypto';
 import { type ClientHttp2Session, connect } from 'node:http2';
@@ -26,6 +24,7 @@ import {
   sendMessage,
   signerOf,
 } from './handshake.ts';
+import { MAX_REVIEW_CONNECTIONS, REVIEW_PURPOSE } from './review-carrier.ts';
 import {
   CONNECTION_PATH,
   type Notice,
@@ -44,6 +43,14 @@ export interface Directory {
   /** Resolves to the identity of an agent that has proved its key, or throws a `Refusal`. */
   admit(cluster: string, publicKey: string, token: string): Promise<string>;
   has(identity: string): boolean;
+}
+
+/** The webhooks of the same process. */
+export interface Reviewer {
+  /** Takes a connection that an API server has made to `host`. Undefined while none can be answered. */
+  readonly carrier: ((socket: TLSSocket, host: unknown) => void) | undefined;
+  /** Hears that a cluster, given as `TENANT/NAME`, has a new tunnel. */
+  retry(cluster: string): void;
 }
 
 export interface GatewayCredentials {
@@ -67,11 +74,14 @@ export class TunnelGateway {
   readonly relay = new Entrance(['h2', 'http/1.1'], (socket, hello) => this.#admitClient(socket, hello));
   readonly #id = randomUUID();
   readonly #connected = new Map<string, Connected>();
+  /** By identity. They end with the webhooks' listener, which first finishes their reviews. */
+  readonly #reviews = new Map<string, Set<TLSSocket>>();
   #credentials: GatewayCredentials | undefined;
 
   constructor(
     private readonly directory: Directory,
     private readonly log: Logger,
+    private readonly reviewer: () => Reviewer | undefined,
   ) {}
 
   setCredentials(credentials: GatewayCredentials): void {
@@ -83,6 +93,9 @@ export class TunnelGateway {
   /** Cuts off the agents that the directory has no more. */
   prune(): void {
     for (const [identity, { sockets }] of this.#connected) {
+      if (!this.directory.has(identity)) for (const socket of sockets) socket.destroy();
+    }
+    for (const [identity, sockets] of this.#reviews) {
       if (!this.directory.has(identity)) for (const socket of sockets) socket.destroy();
     }
   }
@@ -109,6 +122,7 @@ export class TunnelGateway {
     if (!publicKey || typeof cluster !== 'string') throw new Refusal('the agent has not proved its key');
     const identity = await this.directory.admit(cluster, publicKey, typeof token === 'string' ? token : '');
     if (socket.destroyed) return;
+    if (purpose === REVIEW_PURPOSE) return this.#admitReviews(identity, socket, hello.host);
     if (purpose !== 'tunnel') throw new Refusal('this gateway does not serve that purpose');
     if (Array.isArray(known) && known.includes(this.#id)) {
       void sendMessage(socket, { gateway: this.#id });
@@ -121,10 +135,26 @@ export class TunnelGateway {
     tunnels.add(tunnel);
     tunnel.notify({ ca: this.#credentials!.ca });
     this.log.info({ cluster, tunnels: tunnels.size }, 'An agent has connected');
+    this.reviewer()?.retry(cluster);
     socket.once('close', () => {
       tunnels.delete(tunnel);
       this.log.info({ cluster, tunnels: tunnels.size }, 'An agent has disconnected');
     });
+  }
+
+  async #admitReviews(identity: string, socket: TLSSocket, host: unknown): Promise<void> {
+    const carry = this.reviewer()?.carrier;
+    if (!carry) throw new Refusal('this gateway serves no webhooks');
+    const sockets = this.#reviews.get(identity) ?? new Set();
+    if (sockets.size >= MAX_REVIEW_CONNECTIONS)
+      throw new Refusal(`the cluster has ${sockets.size} connections for reviews to this gateway already`);
+    this.#reviews.set(identity, sockets.add(socket));
+    socket.once(
+      'close',
+      () => sockets.delete(socket) && sockets.size === 0 && this.#reviews.delete(identity),
+    );
+    await sendMessage(socket, {});
+    carry(socket, host);
   }
 
   #track(identity: string, socket: TLSSocket): Connected {

@@ -14,6 +14,9 @@ export const AGENT_PROTOCOL = 'longshore-agent/1';
 export const GATEWAY_NAME = 'gateway.longshore.invalid';
 /** For TLS and the two lines together. */
 export const HANDSHAKE_MS = 5000;
+/** One answer for all of these, so that a stranger cannot learn which clusters exist. */
+export const NOT_ADMITTED =
+  'the join token is wrong or has been used, or the cluster was removed or added again';
 const MAX_LINE_BYTES = 4096;
 
 export type Message = Record<string, unknown>;

@@ -88,7 +88,9 @@ export async function installAgent({ plane, admin }: MemberPlane, manifest: any[
   const { status } = await admin.request('POST', path, { spec: { expirationSeconds: 86_400 } });
   const kubeconfig = join(plane.directory, `${name}.kubeconfig`);
   await writeKubeconfig(kubeconfig, { ...plane, token: status.token });
-  const args = spec.template.spec.containers[0].args.filter((arg: string) => !arg.startsWith('--listen'));
+  const args = spec.template.spec.containers[0].args.filter(
+    (arg: string) => !/^--(webhook-)?listen/.test(arg),
+  );
   const processes: CliProcess[] = [];
   return {
     manifest,

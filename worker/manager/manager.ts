@@ -81,8 +81,10 @@ export async function loadRoles({ watcher, pool, webhooks, agents, crdCheck }: R
       if (crdCheck) roles.push(crdModule!.startCrdCheck(runtime, resources, crdCheck));
       return roles;
     }
-    const startWebhooks = webhooks && (() => webhooksModule!.startWebhooks(runtime, webhooks));
-    const startAgents = agents && (() => agentsModule!.startAgents(runtime, agents));
+    const startWebhooks =
+      webhooks &&
+      (() => webhooksModule!.startWebhooks(runtime, { ...webhooks, takesAgents: agents !== undefined }));
+    const startAgents = agents && agentsModule!.startAgents.bind(undefined, runtime, agents);
     return startService(runtime, listen, startRoles, startWebhooks, api, startAgents);
   };
 }

@@ -50,7 +50,7 @@ export async function startService(
   startRoles: () => Role[],
   startWebhooks?: () => Promise<WebhookRole>,
   api?: ApiSettings,
-  startAgents?: () => Promise<Role>,
+  startAgents?: (webhooks: () => WebhookRole['members'] | undefined) => Promise<Role>,
 ): Promise<RunningService> {
   const { log, controllers, deployed, fleet, redis } = runtime;
   let roles: Role[] = [];
@@ -75,7 +75,7 @@ export async function startService(
         token: api.apiToken,
         audience: api.apiAudience,
         version: VERSION,
-        webhooksOf: (member) => (phase ? undefined : webhooks?.statusOf(member)),
+        webhooksOf: (member) => (phase ? undefined : webhooks?.members.statusOf(member)),
       },
     tls: api && (await tlsOf(api)),
   };
@@ -100,7 +100,8 @@ export async function startService(
     throw error;
   }
   if (api) triggers = await listenForTriggers(runtime, api.triggerListen).catch(giveUp);
-  if (startAgents) agents = await startAgents().catch(giveUp);
+  if (startAgents)
+    agents = await startAgents(() => (phase === 'starting' ? undefined : webhooks?.members)).catch(giveUp);
   // The port is opened with the first trigger, which may be that of a deployed function.
   let opening = Promise.resolve();
   async function openTriggers(): Promise<void> {

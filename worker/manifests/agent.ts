@@ -1,11 +1,22 @@
-// Makes the objects that run an agent in a member, beside its account: its Secret, its own few rights, and two pods.
+// Makes the objects that run an agent in a member, beside its account: its Secret, its own few rights, two pods, and
+// the Service at which the member's API server calls its webhooks.
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import type { Invitation } from '../../infra/tunnel/agent-secret.ts';
 import type { OwnName } from '../../infra/tunnel/forwarder.ts';
-import { ClusterRole, ClusterRoleBinding, Deployment, Role, RoleBinding, Secret } from '../sdk/builtin.ts';
+import {
+  ClusterRole,
+  ClusterRoleBinding,
+  Deployment,
+  Role,
+  RoleBinding,
+  Secret,
+  Service,
+} from '../sdk/builtin.ts';
 
 const PROBE_PORT = 8080;
+/** The kubelet's, which managed control planes may reach on any node or pod without a change to their firewall. */
+export const AGENT_WEBHOOK_PORT = 10_250;
 
 /** `account` is the ServiceAccount, and names all of these objects too. */
 export function agentObjects(account: OwnName, image: string, invitation: Invitation): KubeObject[] {
@@ -20,7 +31,13 @@ export function agentObjects(account: OwnName, image: string, invitation: Invita
   const container = {
     name: 'agent',
     image,
-    args: ['agent', `--namespace=${namespace}`, `--secret=${name}`, `--listen=:${PROBE_PORT}`],
+    args: [
+      'agent',
+      `--namespace=${namespace}`,
+      `--secret=${name}`,
+      `--listen=:${PROBE_PORT}`,
+      `--webhook-listen=:${AGENT_WEBHOOK_PORT}`,
+    ],
     livenessProbe: {
       httpGet: { path: '/healthz', port: PROBE_PORT },
       timeoutSeconds: 5,
@@ -60,6 +77,10 @@ export function agentObjects(account: OwnName, image: string, invitation: Invita
       metadata: { name: identifying },
       roleRef: { apiGroup: Role.group, kind: ClusterRole.kind, name: identifying },
       subjects,
+    }),
+    Service.of({
+      metadata,
+      spec: { selector: labels, ports: [{ name: 'webhooks', port: AGENT_WEBHOOK_PORT }] },
     }),
     Deployment.of({
       metadata,

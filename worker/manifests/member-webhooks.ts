@@ -3,7 +3,7 @@ import { isSelectedByNamespace, resourceName } from '../sdk/admission-checks.ts'
 import type { CustomResourceDefinition } from '../sdk/builtin.ts';
 import { isResource, type Resource } from '../sdk/resource.ts';
 import { type Definition, isAdmission, isController, kindsOf } from './crds.ts';
-import { converts } from './webhooks.ts';
+import { type ClientConfig, converts } from './webhooks.ts';
 
 /** The name by which `Member.runs` and `--enable` know a definition. No controller's name has a slash. */
 export function enabledName(definition: Definition): string {
@@ -45,15 +45,19 @@ export function definitionsInMember(
 /**
  * The CRD to apply in a member. Only a gateway knows the address of its conversion webhook, so it keeps the one that
  * is installed, or gets one at which nothing answers. Until a gateway replaces that, the stored version is served, and a
- * request for another fails rather than lose fields.
+ * request for another fails rather than lose fields. With the `service` of an agent, the gateway only adds to it, so the
+ * CRD can be applied again without a conflict.
  */
 export function memberCrd(
   resource: Resource,
   installed: CustomResourceDefinition | undefined,
+  service: NonNullable<ClientConfig['service']> = {
+    namespace: 'kube-system',
+    name: 'longshore-webhooks-not-registered',
+  },
 ): CustomResourceDefinition {
   const crd = resource.crd();
   if (!converts(resource)) return crd;
-  const service = { namespace: 'kube-system', name: 'longshore-webhooks-not-registered' };
   const webhook = installed?.spec.conversion?.webhook ?? {
     clientConfig: { service },
     conversionReviewVersions: ['v1'],

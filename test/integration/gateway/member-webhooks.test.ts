@@ -1,5 +1,15 @@
 // The webhooks of a fleet's members, with a member's own API server as the judge.
-import { ConfigMap, defineAdmission, defineController, defineResource, Secret, z } from 'longshore';
+import { randomInt } from 'node:crypto';
+import {
+  ConfigMap,
+  defineAdmission,
+  defineController,
+  defineResource,
+  Namespace,
+  Secret,
+  Service,
+  z,
+} from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { freePort } from '../../../infra/sandbox/process.ts';
 import { renderCluster } from '../../../worker/cli/commands/status.ts';
@@ -9,6 +19,7 @@ import { FLEET } from '../../../worker/manager/settings/fleet.ts';
 import { readSettings } from '../../../worker/manager/settings/settings.ts';
 import { resourcesOf } from '../../../worker/manifests/crds.ts';
 import { MutatingWebhookConfiguration, ValidatingWebhookConfiguration } from '../../../worker/sdk/builtin.ts';
+import { addBehindAgent, connected, startGatewayFront } from '../../support/agents.ts';
 import { compiled } from '../../support/compiled-functions.ts';
 import { type FleetRig, type Registered, startFleetRig } from '../../support/fleet.ts';
 import { SYSTEM_NAMESPACE } from '../../support/harness.ts';
@@ -19,7 +30,9 @@ const fleet = { hub: true, allowedServers: '127.0.0.1' };
 let rig: FleetRig;
 let member: FleetRig['members'][number]['admin'];
 beforeAll(async () => {
-  rig = await startFleetRig();
+  // Every cluster IP is on loopback, so an agent can listen at that of its Service.
+  const range = `--service-cluster-ip-range=127.${randomInt(1, 255)}.${randomInt(1, 255)}.0/24`;
+  rig = await startFleetRig({ apiServerFlags: [range, '--enable-aggregator-routing=false'] });
   member = rig.members[0].admin;
 });
 afterEach(async () => {
@@ -271,11 +284,61 @@ test("without webhooks, a member's object gets its defaults, and is not reconcil
   expect(await ready('good')).toMatchObject({ status: 'True' });
 });
 
+test('a member behind an agent is reviewed through it, by any gateway, until it is removed', async () => {
+  const definitions = [Backend];
+  const front = await startGatewayFront(2);
+  onTestFinished(() => front.stop());
+  const app = await rig.install(definitions, { fleet: { hub: true, agentRelays: front.relays } });
+  const url = `--webhook-url=https://127.0.0.1:${await freePort()}`;
+  const gateways = [];
+  for (const index of [0, 1]) {
+    const flags = [url, `--webhook-listen=127.0.0.1:${await freePort()}`, ...front.flagsOf(index)];
+    gateways.push(app.spawn(['serve', ...flags], { LONGSHORE_FUNCTIONS: compiled('webhook-kinds') }));
+  }
+  await Promise.all(gateways.map((gateway) => gateway.ready()));
+  if (!(await rig.admin.get(Namespace, 'shop'))) await rig.admin.createNamespace('shop');
+  const user = defineController({ name: 'backend', for: Backend, reconcile() {} });
+  const edge = await addBehindAgent(rig.plane, rig.members[0], app.name, 'shop/edge', {
+    definitions: [user],
+  });
+  onTestFinished(() => edge.stop());
+
+  const { spec } = await member.get(Service, `${edge.own.namespace}/${edge.own.name}`);
+  await connected(edge.spawn(`--webhook-listen=${spec.clusterIP}:${spec.ports[0].port}`), 2);
+
+  const put = (port: number) =>
+    verdict(
+      member.apply(
+        Backend.of({ metadata: { namespace: 'default', name: 'edge' }, spec: { host: 'a', port } }),
+      ),
+    );
+  let port = 0;
+  await expect.poll(() => put(port--)).toContain('spec.port: must be positive');
+  expect(await put(8)).toBe('stored');
+  const converted = () => member.get(Backend.versions.v1beta1, 'default/edge');
+  expect((await converted()).spec).toEqual({ address: 'a:8', owner: expect.any(String) });
+  await gateways[0].stop('SIGKILL');
+  await expect.poll(() => put(9)).toBe('stored');
+  expect(await put(0)).toContain('spec.port: must be positive');
+  expect((await converted()).spec.address).toBe('a:9');
+
+  await rig.admin.delete(Secret, 'shop/edge');
+  await expect.poll(() => put(0)).toBe('stored');
+  expect(await member.list(ValidatingWebhookConfiguration)).toEqual([]);
+});
+
 test('`status` shows whether a member has its webhooks', async () => {
   const definitions = [Backend];
   const app = await rig.install(definitions, { fleet });
   const join = (name: string, webhooks: boolean) =>
-    rig.register(rig.members[0], { tenant: 'shop', name, definitions, namespaces: [name], webhooks });
+    rig.register(rig.members[0], {
+      tenant: 'shop',
+      name,
+      definitions,
+      namespaces: [name],
+      webhooks,
+      crds: false,
+    });
   await join('with', true);
   await join('without', false);
   const env = { LONGSHORE_API_TOKEN: 'x'.repeat(32), LONGSHORE_FUNCTIONS: compiled('webhook-kinds') };

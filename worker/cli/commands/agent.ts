@@ -3,27 +3,45 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { createClient } from '../../../infra/kube/client.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
+import { isApiError } from '../../../infra/kube/errors.ts';
 import { RestClient } from '../../../infra/kube/rest-client.ts';
 import { readStoredCredential } from '../../../infra/kube/stored-credential.ts';
-import { createLogger } from '../../../infra/telemetry/log.ts';
+import type { KubeClient } from '../../../infra/kube/types.ts';
+import { createLogger, type Logger } from '../../../infra/telemetry/log.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { Agent } from '../../../infra/tunnel/agent.ts';
+import type { OwnName } from '../../../infra/tunnel/forwarder.ts';
+import { REVIEW_PURPOSE, ReviewCarrier } from '../../../infra/tunnel/review-carrier.ts';
 import { superviseProcess, whenAborted } from '../../manager/lifetime.ts';
 import { AGENT } from '../../manager/settings/agents.ts';
 import { type Given, nameOf, readSettings } from '../../manager/settings/settings.ts';
+import { memberConfigurationName } from '../../model/member-webhooks.ts';
 import { USER_AGENT, VERSION } from '../../model/release.ts';
+
+/** In a pod, for its Service to drop it. */
+const SHUTDOWN_DELAY_MS = 5000;
 
 export async function agent(given: Given): Promise<void> {
   const settings = readSettings(AGENT, given, process.env);
-  const { secret: name, namespace, listen, logLevel, logFormat } = settings;
+  const { secret: name, namespace, listen, webhookListen, logLevel, logFormat } = settings;
   if (!name)
     throw new Error(`agent needs ${nameOf(AGENT.secret)}. \`longshore cluster add --agent\` makes one`);
   const log = await createLogger(logLevel, logFormat === 'auto' ? undefined : logFormat === 'text');
-  const { signal } = superviseProcess(log);
+  const { signal } = superviseProcess(log, 2 * SHUTDOWN_DELAY_MS);
   const config = await findClusterConfig(settings);
   const client = await createClient(config, { userAgent: `${USER_AGENT} (agent)` });
   const rest = new RestClient(config, await readStoredCredential(config), {});
   log.info({ version: VERSION }, 'Starting');
-  const running = new Agent(client, rest, { namespace, name }, log);
+  const running = new Agent(
+    client,
+    rest,
+    { namespace, name },
+    log,
+    () => void unregister(client, { namespace, name }, log),
+  );
+  const hello = { purpose: REVIEW_PURPOSE, host: `${name}.${namespace}.svc` };
+  const reviews = new ReviewCarrier(async () => (await running.connect(hello)).socket, log);
+  if (webhookListen) await reviews.listen(webhookListen);
   if (listen) {
     const probes = createServer(({ url }, response) => {
       const reason = url === '/readyz' ? running.unready() : undefined;
@@ -33,5 +51,21 @@ export async function agent(given: Given): Promise<void> {
     await once(probes.listen(listen.port, listen.host || undefined), 'listening');
   }
   await whenAborted(signal);
+  await reviews.close(process.env.KUBERNETES_SERVICE_HOST ? SHUTDOWN_DELAY_MS : 0);
   await running.stop();
+}
+
+/** No gateway can reach a cluster that has left, and its webhooks would refuse writes for as long as they stayed. */
+async function unregister(client: KubeClient, own: OwnName, log: Logger): Promise<void> {
+  const name = memberConfigurationName({ systemNamespace: own.namespace, serviceAccount: own.name });
+  for (const kind of ['MutatingWebhookConfiguration', 'ValidatingWebhookConfiguration']) {
+    const plural = `${kind.toLowerCase()}s`;
+    const type = { group: 'admissionregistration.k8s.io', version: 'v1', kind, plural, namespaced: false };
+    try {
+      await client.request({ method: 'DELETE', type, name });
+      log.info({ object: `${kind} ${name}` }, 'Removed the webhooks of a cluster that has left');
+    } catch (error) {
+      if (!isApiError(error, 403, 404)) log.warn({ problem: messageOf(error) }, 'Cannot remove the webhooks');
+    }
+  }
 }

@@ -4,7 +4,7 @@ import { isApiError } from '../../../infra/kube/errors.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Directory } from '../../../infra/tunnel/gateway.ts';
-import { isSameSecret, Refusal } from '../../../infra/tunnel/handshake.ts';
+import { isSameSecret, NOT_ADMITTED, Refusal } from '../../../infra/tunnel/handshake.ts';
 import { AGENT_KEY, encodeTerms, hashOf, identityOf } from '../../fleet/agents.ts';
 import { waitWhile } from '../../fleet/members.ts';
 import {
@@ -18,8 +18,6 @@ import { Secret } from '../../sdk/builtin.ts';
 
 /** For a join to come back through the fleet's watch. An agent that waits in vain is admitted at its next try. */
 const JOIN_MS = 3000;
-/** One answer for all of these, so that a stranger cannot learn which clusters exist. */
-const NOT_ADMITTED = 'the join token is wrong or has been used, or the cluster was removed or added again';
 
 export class FleetDirectory implements Directory {
   #indexed: Registration[] | undefined;

@@ -10,7 +10,7 @@ import { isSameJson } from '../../../infra/primitives/json.ts';
 import { backoff, pause } from '../../../infra/primitives/waiting.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Entrance } from '../../../infra/tunnel/entrance.ts';
-import { TunnelGateway } from '../../../infra/tunnel/gateway.ts';
+import { type Reviewer, TunnelGateway } from '../../../infra/tunnel/gateway.ts';
 import { GATEWAY_NAME } from '../../../infra/tunnel/handshake.ts';
 import { CLIENT_KEY, gatewayConfigMapName, gatewaySecretName } from '../../fleet/agents.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
@@ -42,9 +42,10 @@ export interface AgentOptions extends InstallationIdentity {
 export async function startAgents(
   { fleet, log }: Pick<Runtime, 'fleet' | 'log'>,
   options: AgentOptions,
+  reviewer: () => Reviewer | undefined = () => undefined,
 ): Promise<Role> {
   const { client } = fleet.home;
-  const gateway = new TunnelGateway(new FleetDirectory(fleet, log), log);
+  const gateway = new TunnelGateway(new FleetDirectory(fleet, log), log, reviewer);
   const listen = (entrance: Entrance, address: ListenAddress, flag: string): Promise<number> =>
     entrance.listen(address).catch((cause: unknown) => {
       gateway.close();

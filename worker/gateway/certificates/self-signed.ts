@@ -45,6 +45,8 @@ export interface IssuePolicy {
   host: string;
   /** Of a new certificate, in milliseconds. */
   validity: number;
+  /** Whether the certificate may sign others, for more hosts. */
+  signs?: boolean;
   /** What the log calls the certificate. Default: `webhook`. */
   purpose?: string;
 }
@@ -63,7 +65,7 @@ export async function startOver(
 ): Promise<Rotation> {
   // While an address changes, replicas with the old one and the new one must be content with the same certificate.
   const hosts = [...new Set([policy.host, ...hostsOf(previous)])].slice(0, MOST_HOSTS);
-  const { ca, ...current } = await issue(hosts, policy.validity);
+  const { ca, ...current } = await issue(hosts, policy);
   return { current, bundle: bundleOf([...trusted, ca]) };
 }
 
@@ -82,7 +84,7 @@ export async function advance(
   const isDue = requested || (stepAt === undefined && now >= renewalOf(rotation, policy));
   if (next ? pairProblem(next, policy.host, bundle) : isDue) {
     const hosts = [...new Set([policy.host, ...(next ? hostsOf(next) : [])])].slice(0, MOST_HOSTS);
-    const { ca, ...issued } = await issue(hosts, policy.validity);
+    const { ca, ...issued } = await issue(hosts, policy);
     return {
       rotation: { current, next: issued, bundle: bundleOf([...bundle, ca]) },
       event: `Publishing the next ${purpose} CA`,
@@ -118,8 +120,8 @@ function hostsOf({ cert }: KeyPair): string[] {
 }
 
 /** Loads the x509 library on demand, since it is large and most starts find a certificate in the Secret. */
-async function issue(hosts: string[], validity: number): Promise<KeyPair & { ca: string }> {
-  return (await import('./issue.ts')).issue(hosts, validity);
+async function issue(hosts: string[], { validity, signs }: IssuePolicy): Promise<KeyPair & { ca: string }> {
+  return (await import('./issue.ts')).issue(hosts, validity, signs);
 }
 
 export class SelfSigned implements CertificateSource {

@@ -1,14 +1,16 @@
 // Which definitions have webhooks in a member. It is apart from the role, since the API asks in a process without one.
 
-import { type Definition, resourcesOf } from '../../manifests/crds.ts';
+import { type Definition, isAdmission, isController, kindsOf, resourcesOf } from '../../manifests/crds.ts';
 import { definitionsInMember, enabledName, hasHooks } from '../../manifests/member-webhooks.ts';
 import { crdName } from '../../manifests/webhooks.ts';
 import type { Member } from '../../model/cluster.ts';
-import { type FunctionVersion, versionsIn } from '../../model/functions.ts';
+import { controllersOfVersion, type FunctionVersion, versionsIn } from '../../model/functions.ts';
 import type { MemberWebhookStatus } from '../../model/member-webhooks.ts';
 import type { Runtime } from '../../model/runtime.ts';
+import { isResource, type Resource } from '../../sdk/resource.ts';
 
-export const NO_ADDRESS = 'Longshore has no address for members to call. See --member-webhook-url';
+export const NO_ADDRESS =
+  'Longshore has no address for it to call. See --webhook-url and --member-webhook-url';
 
 export type FunctionsRuntime = Pick<Runtime, 'fleet' | 'deployed'> & { definitions?: readonly Definition[] };
 
@@ -20,10 +22,26 @@ export function enabledIn(runtime: FunctionsRuntime, member: Member): Definition
   const isConfined = member.namespaces !== undefined;
   return [
     ...definitionsInMember(runtime.definitions ?? [], isConfined, (each) => member.runs(enabledName(each))),
-    ...deployedIn(runtime, member).flatMap(({ webhooks }) =>
-      definitionsInMember(webhooks, isConfined, () => true),
-    ),
+    ...deployedIn(runtime, member).flatMap((version) => webhooksOfVersion(runtime, version, member)),
   ];
+}
+
+/** Its controllers decide where their resources go, but are left out: two functions may declare one kind differently. */
+function webhooksOfVersion(
+  runtime: FunctionsRuntime,
+  version: FunctionVersion,
+  member: Member,
+): Definition[] {
+  const running = controllersOfVersion(runtime.fleet, version, member).map(({ controller }) => controller);
+  const enabled = definitionsInMember(
+    [...version.controllers.map(({ controller }) => controller), ...version.webhooks],
+    member.namespaces !== undefined,
+    (each) => !isController(each) || running.includes(each),
+  );
+  const used = running.flatMap(kindsOf).filter(isResource).map(crdName);
+  return version.webhooks.filter(
+    (each) => enabled.includes(each) || (!isAdmission(each) && used.includes(crdName(each as Resource))),
+  );
 }
 
 /**

@@ -4,15 +4,14 @@
 import type { InstallationIdentity } from '../../manifests/admission.ts';
 import type { Definition } from '../../manifests/crds.ts';
 import { hostOf, secretName, type WebhookAddress } from '../../manifests/webhooks.ts';
-import type { Cluster, Member } from '../../model/cluster.ts';
-import type { MemberWebhookStatus } from '../../model/member-webhooks.ts';
+import type { Cluster } from '../../model/cluster.ts';
 import type { Role, Runtime } from '../../model/runtime.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import { CertificateFiles } from '../certificates/files.ts';
 import { SelfSigned } from '../certificates/self-signed.ts';
 import { NamedObject } from '../named-object.ts';
 import { HomeWebhooks } from './home.ts';
-import { type MemberWebhookOptions, MemberWebhooks } from './members/members.ts';
+import { type MemberListener, MemberWebhooks } from './members/members.ts';
 import { reviewMetrics } from './server.ts';
 
 const DEFAULT_PORT = 9443;
@@ -31,6 +30,8 @@ export interface WebhookOptions extends InstallationIdentity {
   memberAddress?: { url: string } | undefined;
   /** Default: port 9444 on every interface, or the address of a loopback URL. */
   memberListen?: { host: string; port: number } | undefined;
+  /** This process takes agents, through which their clusters are served with no `memberAddress`. */
+  takesAgents?: boolean;
   /** Holds tls.crt, tls.key and ca.crt. Default: a self-signed certificate, in a Secret in the first cluster. */
   certDir?: string;
   /** With `certDir`: `namespace/name` of the Certificate whose CA cert-manager injects. */
@@ -46,8 +47,7 @@ export interface WebhookOptions extends InstallationIdentity {
 export interface WebhookRole extends Role {
   /** Why no API server should be sent to this replica yet, even if the webhooks are `optional`. */
   cannotAnswer(): string | undefined;
-  /** Undefined for a member that has no address to call. */
-  statusOf(member: Member): MemberWebhookStatus | undefined;
+  readonly members: Pick<MemberWebhooks, 'statusOf' | 'carrier' | 'retry'>;
 }
 
 export type WebhookRuntime = Pick<Runtime, 'fleet' | 'deployed' | 'log' | 'metrics'> & {
@@ -92,7 +92,7 @@ export async function startWebhooks(runtime: WebhookRuntime, options: WebhookOpt
   return {
     unready: () => (optional && home.wasForbidden() ? undefined : home.unready()) ?? membersUnready(),
     cannotAnswer: () => home.unready() ?? members.unready(),
-    statusOf: (member) => members.statusOf(member),
+    members,
     async stop() {
       await Promise.all([home.stop(shutdownDelay), members.stop(shutdownDelay)]);
     },
@@ -108,16 +108,17 @@ function checkReachable(host: string, { client }: Cluster): void {
 
 /** On loopback, members are served only if `isNeeded`. */
 function servedToMembers(
-  { address, memberAddress, memberListen }: WebhookOptions,
+  { address, memberAddress, memberListen, takesAgents }: WebhookOptions,
   isNeeded: boolean,
-): MemberWebhookOptions['served'] {
+): MemberListener | undefined {
   if (memberAddress)
     return {
       url: () => memberAddress.url,
       listen: memberListen ?? defaultListen(memberAddress, DEFAULT_MEMBER_PORT),
     };
-  if (address !== 'loopback' || !isNeeded) return undefined;
-  return { url: (port) => `https://127.0.0.1:${port}`, listen: defaultListen(address, 0) };
+  const listen = defaultListen('loopback', 0);
+  if (address === 'loopback' && isNeeded) return { url: (port) => `https://127.0.0.1:${port}`, listen };
+  return takesAgents ? { listen } : undefined;
 }
 
 function defaultListen(address: WebhookOptions['address'], port: number): { host: string; port: number } {

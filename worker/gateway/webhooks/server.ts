@@ -5,6 +5,7 @@ import { once } from 'node:events';
 import type { IncomingMessage as Request, ServerResponse as Response } from 'node:http';
 import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
+import type { SecureContext } from 'node:tls';
 import type { Counter, Gauge, Histogram } from 'prom-client';
 import type { TokenBucket } from '../../../infra/primitives/limiters.ts';
 import { pause, settlesWithin, unlessAborted } from '../../../infra/primitives/waiting.ts';
@@ -73,12 +74,18 @@ export function reviewMetrics(metrics: Metrics): { requests: Counter; time: Hist
   };
 }
 
+interface ServerOptions {
+  mostConnections?: number;
+  /** The certificate for a name that a caller asks for, if that is not the one from `use`. */
+  contextFor?: (host: string) => Promise<SecureContext> | undefined;
+}
+
 /** `route` throws a `ReviewError` for a path that it does not serve. */
 export async function startServer(
   route: (path: string) => Destination,
   { host, port }: { host: string; port: number },
   allMetrics: Metrics,
-  mostConnections = MOST_CONNECTIONS,
+  { mostConnections = MOST_CONNECTIONS, contextFor }: ServerOptions = {},
 ): Promise<WebhookServer> {
   const metrics = reviewMetrics(allMetrics);
   let longestTimeout = 0;
@@ -156,7 +163,14 @@ export async function startServer(
   }
 
   const server = createServer(
-    { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: RECEIVE_MS, handshakeTimeout: 5000 },
+    {
+      keepAliveTimeout: KEEP_ALIVE_MS,
+      requestTimeout: RECEIVE_MS,
+      handshakeTimeout: 5000,
+      SNICallback:
+        contextFor &&
+        ((name, done) => void Promise.resolve(contextFor(name)).then((context) => done(null, context), done)),
+    },
     (request, response) => void handle(request, response),
   );
   limitConnections(server, mostConnections);

@@ -65,6 +65,12 @@ export const AGENT = {
   kubeconfig: CLUSTER.kubeconfig,
   context: CLUSTER.context,
   listen: { ...LISTENER.listen, help: 'address of the probes; none unless given' },
+  webhookListen: {
+    flag: '--webhook-listen <host:port>',
+    variable: 'LONGSHORE_WEBHOOK_LISTEN',
+    help: "address at which its API server's reviews are taken; none unless given",
+    parse: listenAddress,
+  },
   ...LOG,
 } satisfies SettingTable;
 

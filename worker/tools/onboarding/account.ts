@@ -77,7 +77,7 @@ export function revokeCommand(accounts: readonly string[], withAgent = false): s
   const selector =
     accounts.length === 1 ? `${ACCOUNT_LABEL}=${accounts[0]}` : `${ACCOUNT_LABEL} in (${accounts.join()})`;
   const kinds = 'serviceaccounts,secrets,rolebindings,roles,clusterrolebindings,clusterroles';
-  return `kubectl --context MEMBER delete ${withAgent ? 'deployments,' : ''}${kinds} -A -l ${shellWord(selector)}`;
+  return `kubectl --context MEMBER delete ${withAgent ? 'deployments,services,' : ''}${kinds} -A -l ${shellWord(selector)}`;
 }
 
 /** A ServiceAccount in a member, with its roles and bindings. */

@@ -14,7 +14,7 @@ import {
 import { keepSettings, readSettingsOf } from '../../fleet/kept-settings.ts';
 import { attempt, readMetadata } from '../../fleet/registration.ts';
 import { AGENT_NAMESPACE } from '../../manager/settings/agents.ts';
-import { agentObjects } from '../../manifests/agent.ts';
+import { AGENT_WEBHOOK_PORT, agentObjects } from '../../manifests/agent.ts';
 import { isController, resourcesOf } from '../../manifests/crds.ts';
 import { memberCrd } from '../../manifests/member-webhooks.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
@@ -91,7 +91,9 @@ export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResu
   ];
   const manifest = [
     Namespace.of({ metadata: { name: namespace } }),
-    ...resources.map((resource) => memberCrd(resource, undefined)),
+    ...resources.map((resource) =>
+      memberCrd(resource, undefined, { namespace, name, port: AGENT_WEBHOOK_PORT }),
+    ),
     ...own.map((object) => ({
       ...object,
       metadata: { ...object.metadata, labels: { [ACCOUNT_LABEL]: name } },

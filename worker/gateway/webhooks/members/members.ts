@@ -1,13 +1,17 @@
 // Serves the webhooks to the members of a fleet, and has a registrar for each.
 //
 // Members have a listener of their own. The hub's takes any caller for the hub, so no tenant may reach it, and the hub's
-// reviews share no connection and no memory with a member's. Here the signed path alone says which member asks.
+// reviews share no connection and no memory with a member's. Here the signed path alone says which member asks,
+// whether it calls directly or through its agent.
 
+import { connect, type Socket } from 'node:net';
 import { TokenBucket } from '../../../../infra/primitives/limiters.ts';
 import { WaitGroup } from '../../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../../infra/telemetry/message.ts';
+import { splice } from '../../../../infra/tunnel/review-carrier.ts';
 import type { InstallationIdentity } from '../../../manifests/admission.ts';
+import { AGENT_WEBHOOK_PORT } from '../../../manifests/agent.ts';
 import type { Definition } from '../../../manifests/crds.ts';
 import { enabledName } from '../../../manifests/member-webhooks.ts';
 import { hostOf } from '../../../manifests/webhooks.ts';
@@ -28,7 +32,8 @@ import {
   type WebhookServer,
 } from '../server.ts';
 import { CredentialKeeper, handleOf, type MemberCredentials, verifiedPath } from './credentials.ts';
-import { MemberRegistrar } from './registrar.ts';
+import { type MemberPlan, MemberRegistrar } from './registrar.ts';
+import { ServiceCertificates } from './service-certificates.ts';
 
 /** What one member may send to one gateway. */
 const REVIEW_RATE = { rate: 200, burst: 400 };
@@ -39,9 +44,18 @@ const UNREGISTER_MS = 2000;
 /** Its API server leaves out the exempt namespaces, and the account there, which names one more, may be unknown. */
 const NO_ACCOUNT = { systemNamespace: 'kube-system', serviceAccount: '' };
 
+/** The name in the certificate if members call only through their agents. */
+const NO_HOST = 'members.longshore.invalid';
+
+export interface MemberListener {
+  listen: { host: string; port: number };
+  /** The origin that members call, given the listener's port. Without it, only those with an agent are served. */
+  url?: (port: number) => string;
+}
+
 export interface MemberWebhookOptions extends InstallationIdentity {
-  /** The origin that members call, given the listener's port. Without it, nothing is served. */
-  served: { url: (port: number) => string; listen: { host: string; port: number } } | undefined;
+  /** Without it, nothing is served. */
+  served: MemberListener | undefined;
   /** Of the certificate, in milliseconds. */
   validity: number;
 }
@@ -56,6 +70,7 @@ interface ServedMember {
   log: Logger;
   endpointAt(path: string): WebhookEndpoint | undefined;
   share: Share;
+  hasAddress: boolean;
   /** Undefined while it has to wait for the credentials, or for the member's id to be final. */
   registrar: MemberRegistrar | undefined;
 }
@@ -72,10 +87,14 @@ export class MemberWebhooks {
   private readonly ending = new WaitGroup();
   /** All the clusters that have left count as one. */
   private readonly leftShare = newShare();
-  private serving: { server: WebhookServer; keeper: CredentialKeeper; url: string } | undefined;
+  private serving:
+    { server: WebhookServer; keeper: CredentialKeeper; url: string | undefined; host: string } | undefined;
+  private readonly services = new ServiceCertificates();
   private key: string | undefined;
   private stopFollowingFunctions: (() => void) | undefined;
   private unsubscribe: (() => void) | undefined;
+
+  private isStopping = false;
 
   private constructor(private readonly runtime: MembersRuntime) {}
 
@@ -107,12 +126,30 @@ export class MemberWebhooks {
   /** Undefined for a member that has no address to call. */
   statusOf({ id }: Member): MemberWebhookStatus | undefined {
     const served = this.members.get(handleOf(id));
-    if (!served || !this.serving) return undefined;
+    if (!served?.hasAddress) return undefined;
     return served.registrar?.status ?? { registered: false, problem: 'They are not registered yet' };
+  }
+
+  /** Takes a connection that an agent carries, which was made to `host`. Undefined while it could not be answered. */
+  get carrier(): ((socket: Socket, host: unknown) => void) | undefined {
+    const { serving } = this;
+    if (!serving?.keeper.current || this.isStopping) return undefined;
+    return (socket, host) => {
+      this.services.expect(host);
+      // As a connection of its own, it comes under all of the listener's limits and timeouts.
+      splice(socket, connect({ host: serving.host, port: serving.server.port, noDelay: true }));
+    };
+  }
+
+  /** A cluster, given as `TENANT/NAME`, can be reached again. */
+  retry(cluster: string): void {
+    for (const { member, registrar } of this.members.values())
+      if (member.name === cluster) registrar?.retry();
   }
 
   /** Leaves the registrations in place, for the other replicas. */
   async stop(delay: number): Promise<void> {
+    this.isStopping = true;
     await this.serving?.server.close(delay);
     await this.serving?.keeper.stop();
     this.unsubscribe?.();
@@ -121,31 +158,37 @@ export class MemberWebhooks {
     await this.ending.wait();
   }
 
-  private async listen(
-    options: MemberWebhookOptions,
-    { url: urlOf, listen }: NonNullable<MemberWebhookOptions['served']>,
-  ): Promise<void> {
+  private async listen(options: MemberWebhookOptions, { url: urlOf, listen }: MemberListener): Promise<void> {
     const { log, metrics } = this.runtime;
-    const server = await startServer((path) => this.route(path), listen, metrics, MOST_CONNECTIONS).catch(
-      (error: unknown) => {
-        const problem = `The members' webhooks cannot listen: ${messageOf(error)}. See --member-webhook-listen`;
-        throw new Error(problem, { cause: error });
+    const server = await startServer((path) => this.route(path), listen, metrics, {
+      mostConnections: MOST_CONNECTIONS,
+      contextFor: (name) => {
+        const pair = this.serving?.keeper.current?.pair;
+        return pair && this.services.contextFor(name, pair);
       },
-    );
-    const url = urlOf(server.port);
-    const host = hostOf({ url }, options.systemNamespace);
+    }).catch((error: unknown) => {
+      const problem = `The members' webhooks cannot listen: ${messageOf(error)}. See --member-webhook-listen`;
+      throw new Error(problem, { cause: error });
+    });
+    const url = urlOf?.(server.port);
+    const host = url ? hostOf({ url }, options.systemNamespace) : NO_HOST;
     log.info({ port: server.port, url }, "Listening for the members' webhooks");
-    const keeper = new CredentialKeeper(
-      this.runtime,
-      options,
-      { host, validity: options.validity },
-      (next) => {
-        server.use(next.pair);
-        expiryGauge(metrics).set({ host }, expiryOf(next.pair.cert) / 1000);
-        this.publish(next);
-      },
-    );
-    this.serving = { server, keeper, url };
+    const policy = { host, validity: options.validity, signs: true };
+    const keeper = new CredentialKeeper(this.runtime, options, policy, (next) => {
+      server.use(next.pair);
+      expiryGauge(metrics).set({ host }, expiryOf(next.pair.cert) / 1000);
+      this.publish(next);
+    });
+    this.serving = { server, keeper, url, host: listen.host || '127.0.0.1' };
+  }
+
+  /** A member with an agent calls that agent's Service, which has the account's name. */
+  private addressOf(member: Member): MemberPlan['address'] {
+    const { serving } = this;
+    if (this.runtime.fleet.registrations().some((each) => each.agent && each.member?.id === member.id))
+      return serving && (({ serviceAccount }) => ({ service: serviceAccount, port: AGENT_WEBHOOK_PORT }));
+    const url = serving?.url;
+    return url === undefined ? undefined : () => ({ url });
   }
 
   private publish(credentials: MemberCredentials): void {
@@ -169,11 +212,10 @@ export class MemberWebhooks {
     const handle = handleOf(member.id);
     const before = this.members.get(handle);
     if (before?.registrar) void this.ending.add(before.registrar.stop());
-    const { url, keeper } = this.serving ?? {};
-    const credentials = keeper?.current;
+    const credentials = this.serving?.keeper.current;
     const hooks = this.hooksOf(member);
     const log = this.runtime.log.child({ cluster: member.name });
-    const address = url === undefined ? undefined : () => ({ url });
+    const address = this.addressOf(member);
     const mustWait = member.isProvisional || this.runtime.deployed?.unknown || (address && !credentials);
     this.members.set(handle, {
       member,
@@ -181,6 +223,7 @@ export class MemberWebhooks {
       log,
       endpointAt: hooks.endpointsFor(member, { ...NO_ACCOUNT, namespaces: member.namespaces }),
       share: before?.share ?? newShare(),
+      hasAddress: address !== undefined,
       registrar: mustWait ? undefined : new MemberRegistrar({ member, hooks, address, credentials }, log),
     });
   }

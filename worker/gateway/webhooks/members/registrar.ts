@@ -26,6 +26,8 @@ import { handleOf, type MemberCredentials, signedPath } from './credentials.ts';
 import { SyncLoop } from './sync-loop.ts';
 
 const RESYNC_MS = 600_000;
+/** For a member that neither has nor is to have any webhook. */
+const UNINVOLVED_MS = 86_400_000;
 const LONGEST_RETRY_MS = 90_000;
 
 const NO_PERMISSION =
@@ -49,6 +51,7 @@ export class MemberRegistrar {
   private watching: AbortController | undefined;
   private objects: RegisteredObject[] | undefined;
   private failures = 0;
+  private isInvolved = false;
 
   constructor(
     readonly plan: MemberPlan,
@@ -63,6 +66,11 @@ export class MemberRegistrar {
     this.loop.request();
   }
 
+  /** Cuts short the wait after a failure. */
+  retry(): void {
+    if (this.failures > 0) this.loop.request();
+  }
+
   async stop(): Promise<void> {
     await this.loop.stop();
     this.watching?.abort();
@@ -72,7 +80,8 @@ export class MemberRegistrar {
   /** Deletes the configurations of a member that has left, unless they are by now those of its successor. */
   async unregister(signal: AbortSignal): Promise<void> {
     const handle = handleOf(this.plan.member.id);
-    const configurations = this.objects?.filter((each) => each instanceof AdmissionConfiguration) ?? [];
+    const objects = this.objects ?? (await this.objectsOf(signal));
+    const configurations = objects.filter((each) => each instanceof AdmissionConfiguration);
     const deletions = configurations.map(async ({ object }) => {
       const stored = await object.read(signal).catch(unlessForbidden);
       const paths = stored?.webhooks?.map(
@@ -92,7 +101,8 @@ export class MemberRegistrar {
       const gap = await this.update(this.objects, signal);
       this.report(this.plan.address ? gap : NO_ADDRESS);
       this.failures = 0;
-      return backoff(1, RESYNC_MS, RESYNC_MS);
+      const period = this.isInvolved ? RESYNC_MS : UNINVOLVED_MS;
+      return backoff(1, period, period);
     } catch (error) {
       // A conflict means that another replica wrote first.
       if (signal.aborted || isApiError(error, 409)) return 0;
@@ -111,9 +121,11 @@ export class MemberRegistrar {
     const followed: RegisteredObject[] = [];
     const errors: unknown[] = [];
     let gap: string | undefined;
+    this.isInvolved = objects.some(({ wanted }) => wanted);
     for (const target of objects) {
       try {
         const stored = await target.object.read(signal);
+        this.isInvolved ||= stored !== undefined && target.isOurs(stored);
         if (await target.update(stored, credentials?.bundle, signal))
           this.log.info(
             { object: target.description },
