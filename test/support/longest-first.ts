@@ -6,6 +6,7 @@ const LONGEST = [
   'e2e/redis-topologies',
   'stack/controllers',
   'watcher/api-server-faults',
+  'watcher/quota',
   'testing/crash-test',
   'tools/dev',
   'e2e/redis-faults',
