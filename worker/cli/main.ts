@@ -23,6 +23,7 @@ import {
   CLUSTER_ADD,
   CLUSTER_INIT,
   CLUSTER_LIST,
+  CLUSTER_SYNC,
   DEV,
   DOCTOR,
   GENERATE_SECRETS,
@@ -118,6 +119,11 @@ define(cluster, 'add <name>', {
   summary: 'make least-privilege credentials in a cluster and register it; run it again to update and rotate',
   settings: CLUSTER_ADD,
   load: async () => (await import('./commands/cluster.ts')).add,
+});
+define(cluster, 'sync [name...]', {
+  summary: "bring members' roles and CRDs up to date, and leave their tokens; exits 1 if any member fails",
+  settings: CLUSTER_SYNC,
+  load: async () => (await import('./commands/cluster-sync.ts')).sync,
 });
 define(cluster, 'list', {
   summary: 'list the registered clusters',

@@ -155,7 +155,8 @@ export class ClaimVerifier {
       this.#forget(key);
       return undefined;
     }
-    const subject = `${access.revision} ${claim.namespaces?.join()}`;
+    // A renewed token leads where its predecessor did, so it stops no run at a shared address.
+    const subject = `${(access.renewable ?? access).revision} ${claim.namespaces?.join()}`;
     const before = this.#states.get(key);
     const isRecorded = !before && held && isSameClaim(held.claim, claim);
     const state: ProbeState =

@@ -22,12 +22,13 @@ import { messageOf } from '../../infra/telemetry/message.ts';
 import { type Member, refText, type Registration } from '../model/cluster.ts';
 import { gatewaysAt } from './agents.ts';
 import type { Enablement } from './enablement.ts';
-import type { ClusterAccess } from './registration.ts';
+import { type ClusterAccess, joinProblems } from './registration.ts';
 import type { Keyspaces } from './keyspaces.ts';
 import { SimpleFleet, traitsOf } from './members.ts';
 import { HubProvider, PoolProvider, type ProvidedCluster } from './providers.ts';
 import type { Decision } from './records.ts';
 import { HubRegistry } from './registry.ts';
+import { TokenRenewer } from './renewal.ts';
 import type { HubDeps } from './sources.ts';
 import { writeAccessOf } from './write-access.ts';
 
@@ -72,6 +73,7 @@ interface MemberConnection {
 export class LiveFleet extends SimpleFleet {
   readonly #options: LiveFleetOptions;
   readonly #provider: HubProvider | PoolProvider;
+  readonly #renewer: TokenRenewer;
   readonly #closing = new AbortController();
   /** By id. */
   readonly #connections = new Map<string, MemberConnection>();
@@ -103,6 +105,7 @@ export class LiveFleet extends SimpleFleet {
       mayWrite: writeAccessOf(home.client, signal),
     };
     setMaxListeners(0, deps.signal);
+    this.#renewer = new TokenRenewer(deps);
     this.#provider = poolCredentials ? new PoolProvider(deps, poolCredentials) : new HubProvider(deps);
     if (this.#provider instanceof HubProvider) this.registry = new HubRegistry(this, this.#provider, deps);
   }
@@ -183,14 +186,31 @@ export class LiveFleet extends SimpleFleet {
 
     // Nothing is awaited from here on, and the registrations change first, so that no subscriber sees half of a change.
     const before = new Map(this.registrations().map((each) => [refText(each.ref), each]));
+    this.#renewer.follow(
+      clusters.flatMap(({ decision, access, ofPools = [] }) =>
+        decision.id && access ? [access, ...ofPools] : [],
+      ),
+    );
     const registrations = clusters.map((cluster): Registration => {
-      const { source, server, problem } = cluster.decision;
+      const { source, server } = cluster.decision;
+      const overdue = this.#renewer.problemOf(cluster.access);
+      const problem = joinProblems(cluster.decision.problem, overdue, ...this.#poolProblemsOf(cluster));
+      const isTokenRenewed = cluster.access?.renewable !== undefined && !overdue;
       const login = cluster.access?.config.login;
       const tokenExpiresAt = login?.type === 'token' ? tokenExpiry(login.token) : undefined;
       const member = this.#memberOf(cluster);
       // A registration in conflict keeps its agent, through which the conflict may be settled.
       const agent = cluster.isOverLimit ? undefined : cluster.access?.agent;
-      return { ...traitsOf(cluster.decision), source, server, member, problem, tokenExpiresAt, agent };
+      return {
+        ...traitsOf(cluster.decision),
+        source,
+        server,
+        member,
+        problem,
+        tokenExpiresAt,
+        isTokenRenewed,
+        agent,
+      };
     });
     this.#registrations = registrations.sort((a, b) => (refText(a.ref) < refText(b.ref) ? -1 : 1));
     const members = registrations.flatMap(({ member }) => member ?? []);
@@ -199,6 +219,14 @@ export class LiveFleet extends SimpleFleet {
     for (const member of members) if (member !== this.member(member.id)) this.put(member);
     this.view = hexDigest(this.members().find(({ isHub }) => isHub)?.id, settings);
     for (const each of registrations) this.#report(each, before.get(refText(each.ref)));
+  }
+
+  /** Only for the pools that the operator has named: any tenant could label a Secret as a pool's. */
+  #poolProblemsOf({ ofPools = [] }: ProvidedCluster): string[] {
+    return ofPools.flatMap((access) => {
+      const [pool = '', problem] = [access.renewable?.secret.namespace, this.#renewer.problemOf(access)];
+      return problem && this.#options.pools?.includes(pool) ? `for the pool ${pool}, ${problem}` : [];
+    });
   }
 
   /** Makes a client for the cluster, or gives new credentials and limits to the one that it has. */

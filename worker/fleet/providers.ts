@@ -8,7 +8,7 @@ import { refText } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
 import { isAgentServer } from './agents.ts';
 import { ClaimVerifier } from './claim-verifier.ts';
-import { CLUSTER_ANNOTATION, TYPE_LABEL } from './cluster-secret.ts';
+import { CLUSTER_ANNOTATION, poolSecretName, TYPE_LABEL } from './cluster-secret.ts';
 import { type Resolution, resolveConflicts, type VerifiedClaim } from './conflicts.ts';
 import { attempt, type Attempted, type ClusterAccess, readAccess } from './registration.ts';
 import { type Decision, decisionOf, recordInformer, RecordWriter, type StoredRecord } from './records.ts';
@@ -28,6 +28,8 @@ export interface ProvidedCluster {
   reread?: () => void;
   /** Its credentials may lead to another registration's cluster, so nothing may run in it yet. */
   isUnconfirmed?: boolean;
+  /** The pools' credentials for it. They are renewed here, since a pool writes no Secret and may be scaled to zero. */
+  ofPools?: ClusterAccess[] | undefined;
   isOverLimit?: boolean;
 }
 
@@ -38,6 +40,7 @@ export class HubProvider {
   /** Undefined without `--hub`. Then no tenant competes, so claims stay in memory and the hub is not written to. */
   readonly #records: Informer<StoredRecord> | undefined;
   readonly #writer: RecordWriter;
+  readonly #poolSecrets: Informer<PoolAccess>[];
   #verified = new Map<string, VerifiedClaim>();
   #clusters: (Resolution & ProvidedCluster)[] | undefined;
   /** Something has changed since `read`. Its decisions would then bring back the record of a removed cluster. */
@@ -54,6 +57,8 @@ export class HubProvider {
     this.#verifier = new ClaimVerifier(deps);
     this.#records = deps.sources.length > 0 ? recordInformer(deps) : undefined;
     this.#writer = new RecordWriter(deps);
+    const pools = deps.tenants ? (deps.pools ?? []) : [undefined];
+    this.#poolSecrets = this.#records ? pools.map((namespace) => poolSecretInformer(deps, namespace)) : [];
     this.#awaitsUids = !this.#records;
     const timer = setInterval(() => this.#verifyAndRecord(), SYNC_MS).unref();
     deps.signal.addEventListener('abort', () => clearInterval(timer));
@@ -78,6 +83,9 @@ export class HubProvider {
     if (this.#records)
       this.#verified = new Map(records.flatMap(({ key, proof }) => (proof ? [[key, proof]] : [])));
     const specs = this.#sources.read();
+    const poolAccess = new Map<string, ClusterAccess[]>();
+    for (const { secret, value } of this.#poolSecrets.flatMap((informer) => informer.values()))
+      if (value) poolAccess.set(secret, [...(poolAccess.get(secret) ?? []), value]);
     this.#clusters = resolveConflicts([...specs.keys()], this.#verified, this.#deps.maxPerTenant).map(
       (each) => {
         const { key, access } = each.spec;
@@ -85,7 +93,10 @@ export class HubProvider {
         const informers = specs.get(each.spec)!;
         const heardAt = Math.max(...informers.map((informer) => informer.heardAt));
         const reread = (): void => informers.forEach((informer) => informer.relist());
-        return { ...each, decision, access, heardAt, reread };
+        const ofPools = poolAccess
+          .get(poolSecretName(decision.ref))
+          ?.filter(({ address }) => address === decision.address);
+        return { ...each, decision, access, heardAt, reread, ofPools };
       },
     );
     this.#verifyAndRecord();
@@ -134,6 +145,18 @@ function contested(resolutions: Resolution[]): Resolution[] {
 /** One of a pool's Secrets. After a broken edit it has both the last valid access and the problem. */
 type PoolAccess = Attempted<ClusterAccess> & { cluster: string; secret: string };
 
+function poolSecretInformer(deps: HubDeps, namespace: string | undefined): Informer<PoolAccess> {
+  const collection = { type: Secret, namespace, labelSelector: `${TYPE_LABEL}=pool-credentials` };
+  return hubInformer<PoolAccess>(deps, collection, async (object, previous) => {
+    const cluster = object.metadata.annotations?.[CLUSTER_ANNOTATION] ?? '';
+    const [tenant = '', ...rest] = cluster.split('/');
+    const ref = { tenant, name: rest.join('/') };
+    const access = await attempt(() => readAccess('longshore', object as Stored<Secret>, ref, deps.policy));
+    const lastGood = previous?.cluster === cluster ? previous.value : undefined;
+    return { cluster, secret: object.metadata.name, value: lastGood, ...access };
+  });
+}
+
 export class PoolProvider {
   readonly #homeAccess: ClusterAccess;
   readonly #records: Informer<StoredRecord>;
@@ -143,15 +166,7 @@ export class PoolProvider {
   constructor(deps: HubDeps, namespace: string) {
     this.#homeAccess = deps.homeAccess;
     this.#records = recordInformer(deps);
-    const collection = { type: Secret, namespace, labelSelector: `${TYPE_LABEL}=pool-credentials` };
-    this.#secrets = hubInformer<PoolAccess>(deps, collection, async (object, previous) => {
-      const cluster = object.metadata.annotations?.[CLUSTER_ANNOTATION] ?? '';
-      const [tenant = '', ...rest] = cluster.split('/');
-      const ref = { tenant, name: rest.join('/') };
-      const access = await attempt(() => readAccess('longshore', object as Stored<Secret>, ref, deps.policy));
-      const lastGood = previous?.cluster === cluster ? previous.value : undefined;
-      return { cluster, secret: object.metadata.name, value: lastGood, ...access };
-    });
+    this.#secrets = poolSecretInformer(deps, namespace);
   }
 
   /** The hub always has a record, so none at all means that nobody has written them yet. */

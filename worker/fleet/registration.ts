@@ -29,6 +29,7 @@ import {
   readProfileChoice,
   TYPE_LABEL,
 } from './cluster-secret.ts';
+import { type IssuedToken, issuedTokenOf, RENEWED_KEY, renewalOf } from './issued-token.ts';
 import type { Settings } from './kept-settings.ts';
 import type { Profiles } from './profiles.ts';
 
@@ -66,6 +67,19 @@ export interface ClusterAccess {
   identity: string;
   /** A digest of the address and the identity. Any other cluster's first id is made from it. */
   endpoint: string;
+  /** For a token that `cluster add` has issued. */
+  renewable?: Renewable;
+}
+
+/** What it takes to renew a token, and to store its successor. */
+export interface Renewable {
+  token: IssuedToken;
+  secret: Pick<Stored['metadata'], 'name' | 'resourceVersion'> & { namespace: string };
+  /** The Secret's text, and the token in it. That is an older one if the text has been put back since a renewal. */
+  kubeconfig: string;
+  stated: string;
+  /** Like `ClusterAccess.revision`, but the same after a renewal. */
+  revision: string;
 }
 
 /** The part of a spec that a Secret's metadata gives. */
@@ -191,7 +205,28 @@ export async function readAccess(
   const use = profile === undefined ? undefined : profiles.use(profile, ref.tenant, parameters, hints);
   const { exec, proxyUrl } = use ?? {};
   const config = vetKubeconfig(kubeconfig, { name: refText(ref), guard: servers, exec, proxyUrl });
+  const stated = source === 'longshore' && config.login.type === 'token' && issuedTokenOf(config.login.token);
+  if (stated) return renewableAccess(secret, config, stated);
   return accessOf(use ? use.confine(config, servers) : config);
+}
+
+async function renewableAccess(
+  secret: Secret,
+  config: ClusterConfig,
+  stated: IssuedToken,
+): Promise<ClusterAccess> {
+  const token = renewalOf(stated, dataOf(secret, RENEWED_KEY)) ?? stated;
+  const { namespace = '', name, resourceVersion = '' } = secret.metadata;
+  return {
+    ...(await accessOf({ ...config, login: { type: 'token', token: token.value } })),
+    renewable: {
+      token,
+      secret: { namespace, name, resourceVersion },
+      kubeconfig: dataOf(secret, 'kubeconfig')!,
+      stated: stated.value,
+      revision: hexDigest({ ...config, login: token.lineage }),
+    },
+  };
 }
 
 /** Throws unless the credentials are well formed. */

@@ -51,6 +51,8 @@ export interface HubDeps {
   sources: readonly SecretSource[];
   /** Undefined for every namespace. */
   tenants: readonly string[] | undefined;
+  /** The namespaces of pools with their own credentials, whose tokens this process renews. */
+  pools: readonly string[] | undefined;
   /** The kubeconfig's paths, if all its contexts are members. */
   allContexts: string | undefined;
   policy: AccessPolicy;

@@ -158,10 +158,11 @@ function processGauges({ metrics, fleet, deployed }: ListenerRuntime, isReady: (
     'reason',
   ]);
   const expiries = metrics.gauge('token_expiry_timestamp_seconds', 'When a token expires', ['cluster']);
+  const renewing = metrics.gauge('token_renewing', '1 while Longshore renews a token on time', ['cluster']);
 
   return () => {
     ready.set(Number(isReady()));
-    for (const each of [clusters, problems, expiries]) each.reset();
+    for (const each of [clusters, problems, expiries, renewing]) each.reset();
     functions.reset();
     for (const { name, errors } of deployed?.all ?? []) {
       const { versions = [], problems: lacking = [] } = deployed!.objectOf(name)?.status ?? {};
@@ -171,11 +172,13 @@ function processGauges({ metrics, fleet, deployed }: ListenerRuntime, isReady: (
     }
     if (fleet.unready()) return;
     for (const state of ['active', 'observe', 'paused', 'refused']) clusters.set({ state }, 0);
-    for (const { ref, member, mode, problem, tokenExpiresAt } of fleet.registrations()) {
+    for (const { ref, member, mode, problem, tokenExpiresAt, isTokenRenewed } of fleet.registrations()) {
       const cluster = member?.name ?? refText(ref);
       clusters.inc({ state: member ? mode : 'refused' });
       if (problem) problems.set({ cluster }, 1);
-      if (member && tokenExpiresAt) expiries.set({ cluster }, tokenExpiresAt / 1000);
+      if (!member || !tokenExpiresAt) continue;
+      expiries.set({ cluster }, tokenExpiresAt / 1000);
+      renewing.set({ cluster }, isTokenRenewed ? 1 : 0);
     }
   };
 }

@@ -76,6 +76,7 @@ export async function openLiveFleet(
     serviceAccount,
     sources,
     tenants,
+    pools: settings.pools,
     allContexts: allContexts ? kubeconfigPaths(settings.kubeconfig) : undefined,
     poolCredentials,
     agentRelays: settings.agentRelays,

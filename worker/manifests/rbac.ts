@@ -48,6 +48,8 @@ export interface RbacOptions {
    * default is true only without `namespaces`.
    */
   webhooks?: boolean | undefined;
+  /** Lets the ServiceAccount ask for tokens of its own, and of no other. */
+  renewsToken?: boolean;
   /** For the hub of a fleet. A pool with its own credentials gets the ServiceAccount `NAME-NAMESPACE`. */
   hub?: HubAccess | undefined;
   /** The account follows the Functions, and `deploy` is to give it their permissions. */
@@ -79,6 +81,8 @@ export interface HubAccess {
   tenants?: readonly string[] | undefined;
   /** The namespace of a pool's own credentials. Such a pool reads no other Secret. */
   pool?: string | undefined;
+  /** The namespaces of the pools whose tokens are renewed. */
+  pools?: readonly string[] | undefined;
 }
 
 /** A grant in some namespaces, or cluster-wide without them. */
@@ -120,6 +124,14 @@ export function rbacOf(definitions: readonly Definition[], options: RbacOptions)
     })),
     ...(hub ? hubGrants(hub, systemNamespace, plays(options, 'gateway')) : []),
   ];
+  if (options.renewsToken)
+    needs.push({
+      group: '',
+      resource: 'serviceaccounts/token',
+      verb: 'create',
+      name: serviceAccount,
+      namespaces: scopes.system,
+    });
   const clusterWide = needs.filter((need) => !need.namespaces);
   const local = needs.filter((need) => !clusterWide.some((wider) => covers(wider, need)));
 
@@ -253,7 +265,7 @@ function onNamed(kind: Kind, name: string, verbs: string[]): Need[] {
 
 /** The grants in the hub to follow the registrations, and for the API to change them and to check its tokens. */
 function hubGrants(
-  { sources, tenants, pool }: HubAccess,
+  { sources, tenants, pool, pools = [] }: HubAccess,
   systemNamespace: string,
   servesApi: boolean,
 ): NamespacedGrant[] {
@@ -284,6 +296,7 @@ function hubGrants(
     ...grants,
     ...FIND_NETWORKS,
     ...onCore('secrets', ['list', 'watch', ...verbs], tenants && [...system, ...tenants]),
+    ...onCore('secrets', forApi('list', 'watch', 'patch'), pools),
     ...onCore('configmaps', ['list', 'watch', 'create', 'update', 'delete'], system),
   ];
 }

@@ -62,8 +62,10 @@ export interface Registration extends ClusterTraits {
   member: Member | undefined;
   /** Why it is refused, or what is amiss with it. Fit for its tenant to read. */
   problem: string | undefined;
-  /** In epoch milliseconds, for a token that says so and that nothing renews. */
+  /** In epoch milliseconds, for a token that says so. */
   tokenExpiresAt?: number | undefined;
+  /** Whether Longshore renews that token, and is on time. */
+  isTokenRenewed?: boolean;
   /** For a cluster that is reached through its agent. */
   agent?: AgentTerms | undefined;
 }

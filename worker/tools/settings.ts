@@ -239,7 +239,7 @@ export const CLUSTER_ADD = {
   tokenLifetime: {
     flag: '--token-lifetime <duration>',
     variable: 'LONGSHORE_MEMBER_TOKEN_LIFETIME',
-    help: `how long the token lasts, from 10m, or never to have it never expire; ${DEFAULT_TOKEN_LIFETIME} unless given`,
+    help: `how long each token lasts at most, from 10m, or never to have it never expire; ${DEFAULT_TOKEN_LIFETIME} unless given`,
     parse: (text) => (text.trim() === 'never' ? ('never' as const) : duration('10m', '87600h')(text)),
   },
   profile: {
@@ -309,6 +309,23 @@ export const CLUSTER_ADD = {
     variable: 'LONGSHORE_DRY_RUN',
     help: 'print the objects that would be made, and change nothing',
     parse: boolean,
+  },
+  ...HUB,
+} satisfies SettingTable;
+
+export const CLUSTER_SYNC = {
+  functions: {
+    ...CLUSTER_ADD.functions,
+    help: 'comma list of the functions to give permissions to, besides the deployed; unless given, those that each has',
+  },
+  memberContext: CLUSTER_ADD.memberContext,
+  memberKubeconfig: CLUSTER_ADD.memberKubeconfig,
+  dryRun: { ...CLUSTER_ADD.dryRun, help: 'print what would be done, and change nothing' },
+  output: {
+    flag: '-o, --output <format>',
+    variable: 'LONGSHORE_SYNC_OUTPUT',
+    help: 'yaml to print the objects, and change nothing',
+    parse: oneOf('yaml'),
   },
   ...HUB,
 } satisfies SettingTable;

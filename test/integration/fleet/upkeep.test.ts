@@ -1,9 +1,28 @@
 // What keeps a registration right as time passes and other tools touch it. The members cap tokens at 24 h, as EKS does.
-import { Secret } from 'longshore';
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { readFile } from 'node:fs/promises';
+import {
+  ConfigMap,
+  CustomResourceDefinition,
+  defineController,
+  defineResource,
+  Role,
+  Secret,
+  ServiceAccount,
+  z,
+} from 'longshore';
+import { parseAllDocuments } from 'yaml';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { tokenExpiry } from '../../../infra/kube/stored-credential.ts';
 import type { Fleet, Member } from '../../../worker/model/cluster.ts';
+import { gatewayConfigMapName } from '../../../worker/fleet/agents.ts';
+import { DeployedFunction } from '../../../worker/model/deployed.ts';
+import { ACCOUNT_ANNOTATION, BOUND_SECRET_ANNOTATION } from '../../../worker/tools/onboarding/hub.ts';
+import { Admin } from '../../support/admin.ts';
+import { runCli } from '../../support/cli-process.ts';
+import { deployedFrom } from '../../support/deployed.ts';
 import { unique } from '../../support/kube-harness.ts';
 import note from '../../support/note-function.ts';
+import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { type Onboarding, startOnboarding } from '../../support/onboarding.ts';
 import { adminKubeconfig, anotherProcess, clusterOf, registrationIn } from '../../support/registrations.ts';
 
@@ -119,7 +138,6 @@ describe('mode and confinement', () => {
   test('hold in a process that may not store them, which sends no write', async () => {
     const { app, tenant, fleet: writer, ref } = await install({ clusterSources: 'argocd' });
     await writer.close();
-    const Role = { apiVersion: 'rbac.authorization.k8s.io/v1', kind: 'Role' };
     const [role] = await site.rig.admin.list(Role, { namespace: tenant });
     const rules = [{ apiGroups: [''], resources: ['secrets'], verbs: ['list', 'watch'] }];
     await site.rig.admin.patch(Role, keyOf(role), { rules });
@@ -137,8 +155,7 @@ describe('mode and confinement', () => {
 
   test('are lifted by `cluster add --all-namespaces`, and go with the cluster', async () => {
     const { tenant, fleet, ref } = await install();
-    const tokenLifetime = HOUR;
-    await site.add(ref, { namespaces: ['one'], mode: 'observe', tokenLifetime });
+    await site.add(ref, { namespaces: ['one'], mode: 'observe' });
     await annotate(ref, { [MODE]: null, [NAMESPACES]: null });
     await site.add(ref, { allNamespaces: true });
     await shows(fleet, ref).toMatchObject({ mode: 'observe', namespaces: undefined, problem: undefined });
@@ -146,5 +163,245 @@ describe('mode and confinement', () => {
     await site.add(ref);
     await shows(fleet, ref).toMatchObject({ mode: 'active' });
     expect(await settingsIn(tenant)).toEqual([]);
+  });
+});
+
+describe('a token', () => {
+  /** Moves only this process's clock. The member's stays, so a new token is at once as old as the last. */
+  function later(hours: number) {
+    vi.useFakeTimers({
+      toFake: ['Date'],
+      shouldAdvanceTime: true,
+      now: vi.getRealSystemTime() + hours * HOUR,
+    });
+    onTestFinished(() => void vi.useRealTimers());
+  }
+  const memberRequests = async () =>
+    (await readFile(site.member.plane.auditLog, 'utf8'))
+      .split('\n')
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+  const tokenIn = async (key: string) => (await site.registered(key)).token as string;
+  /** A token says when it was issued only to the second. */
+  const nextSecond = (token: string) =>
+    expect.poll(() => Date.now() + HOUR - tokenExpiry(token)!).toBeGreaterThan(1000);
+
+  test("is renewed once for all processes, as is a pool's, and is revoked with its renewals", async () => {
+    const { rig, member, statusWith } = site;
+    const { app, tenant, fleet, ref } = await install({ pools: 'pool' });
+    const { proposal, secret } = await site.add(ref, { crds: true, tokenLifetime: HOUR });
+    await site.add(ref, { pool: 'pool', allNamespaces: true, tokenLifetime: HOUR });
+    const keys = [ref, `pool/${tenant}.east`];
+    const first = await Promise.all(keys.map(tokenIn));
+    const other = await anotherProcess(app);
+    await app.start();
+    const notes = notesIn(member.admin, 'one');
+    await notes.converge('before', 'renewal');
+    await nextSecond(first[1]!);
+    const [states, before] = [statesIn(fleet), (await memberRequests()).length];
+
+    later(0.55);
+    for (const [index, key] of keys.entries()) await expect.poll(() => tokenIn(key)).not.toBe(first[index]);
+    const renewed = await tokenIn(ref);
+    const current = { tokenExpiresAt: tokenExpiry(renewed), isTokenRenewed: true, problem: undefined };
+    for (const each of [fleet, other]) await shows(each, ref).toMatchObject(current);
+    vi.useRealTimers();
+    await notes.converge('after', 'renewal');
+    expect([...states]).toEqual([]);
+    const asked = (await memberRequests()).slice(before);
+    // A list of one object is how a watch checks that it can resume.
+    expect(
+      asked.filter(({ verb, requestURI }) => verb === 'list' && !requestURI.endsWith('limit=1')),
+    ).toEqual([]);
+    expect(JSON.stringify(app.logs)).not.toContain(renewed.split('.')[2]);
+
+    // GitOps applies the first kubeconfig again.
+    await rig.admin.patch(Secret, ref, { data: secret.data });
+    expect(registrationIn(await anotherProcess(app), ref)).toMatchObject(current);
+
+    const holder = new Admin({ ...member.plane, adminToken: renewed });
+    onTestFinished(() => holder.close());
+    const { namespace } = proposal.account.ref;
+    const another = holder.request('POST', `/api/v1/namespaces/${namespace}/serviceaccounts/member-1/token`, {
+      spec: {},
+    });
+    await expect(another).rejects.toMatchObject({ status: 403 });
+    await app.stop();
+    await member.admin.delete(Secret, `${namespace}/${secret.metadata.annotations[BOUND_SECRET_ANNOTATION]}`);
+    await expect.poll(() => statusWith(renewed, 'configmaps')).toBe(401);
+  });
+
+  test('that cannot be renewed is a problem long before it expires, also in a paused cluster', async () => {
+    const { app, tenant, fleet, ref } = await install();
+    const { proposal } = await site.add(ref, { mode: 'paused', namespaces: ['one'] });
+    const foreign = await site.rig.register(site.member, {
+      tenant,
+      name: 'own',
+      definitions: [note],
+      namespaces: ['three'],
+    });
+    const { namespace, name } = proposal.account.ref;
+    await shows(fleet, ref).toMatchObject({ isTokenRenewed: true });
+    expect(registrationIn(fleet, ref)!.tokenExpiresAt! - Date.now()).toBeCloseTo(24 * HOUR, -5);
+    const expiry = async () => {
+      const { stdout } = await runCli(['doctor', '-o', 'json'], {
+        env: { ...app.env, LONGSHORE_FUNCTIONS: NOTE_FUNCTION },
+      });
+      const { findings } = JSON.parse(stdout).sections.find(({ subject }) => subject === `Cluster ${ref}`);
+      return findings.find(({ message }) => message.startsWith('The token'));
+    };
+    expect(await expiry()).toMatchObject({ status: 'ok', message: expect.stringContaining('is renewed') });
+    // Accounts of earlier releases have no such Role.
+    await site.member.admin.delete(Role, `${namespace}/${namespace}:${name}`);
+    expect(await expiry()).toMatchObject({ status: 'warning' });
+
+    later(13);
+    await expect.poll(() => JSON.stringify(app.logs)).toContain('Cannot renew a token yet');
+    expect(registrationIn(fleet, ref)).toMatchObject({ problem: undefined });
+    later(15);
+    const problem = expect.stringMatching(/has not been renewed: its account may not renew it/);
+    await shows(fleet, ref).toMatchObject({ problem, isTokenRenewed: false });
+    later(25);
+    await shows(fleet, ref).toMatchObject({ problem: expect.stringMatching(/expired on .*cluster add/) });
+    expect(registrationIn(fleet, `${tenant}/own`)).toMatchObject({
+      member: {},
+      problem: undefined,
+      isTokenRenewed: false,
+    });
+    expect((await foreign.writes()).filter(({ objectRef }) => objectRef.subresource === 'token')).toEqual([]);
+  });
+});
+
+describe('cluster sync', () => {
+  const functions = [NOTE_FUNCTION];
+  const sync = (...args: string[]) => site.cli(['cluster', 'sync', '--functions', NOTE_FUNCTION, ...args]);
+  async function tenantOf() {
+    const tenant = unique('synced');
+    await site.rig.admin.createNamespace(tenant);
+    return tenant;
+  }
+
+  test("gives a deployed function its roles and CRD, within the account's namespaces and with the same token", async () => {
+    const { rig, member, registered, statusWith } = site;
+    const tenant = await tenantOf();
+    const ref = `${tenant}/east`;
+    const { proposal } = await site.add(ref, { functions, namespaces: ['one'], crds: true, mode: 'observe' });
+    await site.add(ref, { functions, pool: 'pool', namespaces: ['one'] });
+    // No context has this one's name.
+    await site.add(`${tenant}/away`, { functions, namespaces: ['two'] });
+    // An account of an earlier release may not renew its token.
+    const { namespace, name } = proposal.account.ref;
+    await member.admin.delete(Role, `${namespace}/${namespace}:${name}`);
+    const Badge = defineResource({
+      group: 'sync.longshore.dev',
+      version: 'v1',
+      kind: 'Badge',
+      spec: z.object({}),
+    });
+    const definitions = [
+      defineController({ name: 'badge', for: Badge, owns: [ServiceAccount], reconcile() {} }),
+    ];
+    const deployed = deployedFrom('badge', '', { definitions });
+    for (const object of [DeployedFunction.crd(), deployed.configMap, deployed.function])
+      await rig.admin.apply(object);
+    await annotate(ref, { [NAMESPACES]: '*' });
+    const noteCrd = await member.admin.get(CustomResourceDefinition, 'notes.test.longshore.dev');
+    delete noteCrd.spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.wait;
+    await member.admin.patch(CustomResourceDefinition, noteCrd.metadata.name, { spec: noteCrd.spec });
+    const [before, ofPool] = [await registered(ref), await registered(`pool/${tenant}.east`)];
+    const reach = (token = before.token) =>
+      Promise.all(['one', 'two'].map((each) => statusWith(token, `namespaces/${each}/serviceaccounts`)));
+
+    const [dry, yaml] = await Promise.all([sync(ref, '--dry-run'), sync(ref, '-o', 'yaml')]);
+    expect(dry.stdout, dry.stderr).toMatch(/would have:[^]*\+ .*serviceaccounts in namespace one/);
+    const printed = parseAllDocuments(yaml.stdout).map((document) => document.toJS().metadata.name);
+    expect(printed).toEqual(expect.arrayContaining([name, 'badges.sync.longshore.dev']));
+    expect(await reach()).toEqual([403, 403]);
+
+    const all = await sync('--tenant', tenant);
+    expect(all.stdout.split('\n').slice(1)).toEqual(dry.stdout.split('\n').slice(1));
+    expect(all.stdout).toMatch(/create serviceaccounts\/token[^]*applied CustomResourceDefinition badges/);
+    expect(all.stderr).toMatch(/notes.* is left as it is while the cluster is observe-only/);
+    expect([all.code, all.stderr]).toEqual([1, expect.stringContaining(`error: ${tenant}/away: `)]);
+    await expect.poll(reach).toEqual([200, 403]);
+    expect([await registered(ref), await reach(ofPool.token)]).toEqual([before, [403, 403]]);
+
+    // A rotation keeps what the deployed function needs.
+    await site.add(ref, { functions });
+    await annotate(ref, { [MODE]: 'active' });
+    expect((await sync(ref)).stdout).toBe(
+      `In ${ref}:\n  applied CustomResourceDefinition notes.test.longshore.dev\n`,
+    );
+    expect(await sync(ref)).toMatchObject({ code: 0, stdout: '', stderr: '' });
+    await rig.admin.delete(DeployedFunction, 'longshore-system/badge');
+    expect((await sync(ref)).stdout).toMatch(/- .*serviceaccounts in namespace one/);
+    await expect.poll(reach).toEqual([403, 403]);
+  });
+
+  test('prints the objects for a member behind an agent, in the namespaces that it was added with', async () => {
+    const ref = `${await tenantOf()}/edge`;
+    const metadata = {
+      namespace: 'longshore-system',
+      name: gatewayConfigMapName({ serviceAccount: 'longshore' }),
+    };
+    await site.rig.admin.apply(
+      ConfigMap.of({ metadata, data: { url: 'https://127.0.0.1:1', ca: 'unused' } }),
+    );
+    const objectsIn = ({ stdout }) => parseAllDocuments(stdout).map((document) => document.toJS());
+    const added = await site.cli([
+      'cluster',
+      'add',
+      ref,
+      '--agent',
+      '--crds',
+      '--namespaces=one',
+      '--functions',
+      NOTE_FUNCTION,
+    ]);
+    await annotate(ref, { [NAMESPACES]: '*' });
+    const synced = await sync(ref);
+    expect(
+      objectsIn(synced).map(({ kind }) => kind),
+      synced.stderr,
+    ).toEqual(['ServiceAccount', 'Role', 'RoleBinding', 'CustomResourceDefinition']);
+    expect(objectsIn(added)).toEqual(expect.arrayContaining(objectsIn(synced)));
+  });
+
+  test("takes no other registration's account, no edited spec and no module from the member", async () => {
+    const [tenant, other] = [await tenantOf(), await tenantOf()];
+    const ref = `${tenant}/east`;
+    const { proposal } = await site.add(ref, {
+      functions,
+      namespaces: ['three'],
+      accountNamespace: 'three',
+      crds: true,
+    });
+    await site.add(`${other}/east`, { functions, namespaces: ['two'] });
+    const account = `three/${proposal.account.ref.name}`;
+    await annotate(`${other}/east`, { [ACCOUNT_ANNOTATION]: account });
+    const [sound, unnamed, borrowed] = await Promise.all([
+      sync(ref),
+      site.cli(['cluster', 'sync', ref]),
+      sync(`${other}/east`),
+    ]);
+    expect(sound).toMatchObject({ code: 0, stdout: '', stderr: '' });
+    expect(unnamed).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('It was added with --functions'),
+    });
+    expect(borrowed).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('made for this registration'),
+    });
+
+    const terms = JSON.stringify({ ...proposal.spec, namespaces: undefined });
+    await site.member.admin.patch(ServiceAccount, account, {
+      metadata: { annotations: { 'onboarding.longshore.dev/terms': terms } },
+    });
+    expect(await sync(ref)).toMatchObject({
+      code: 1,
+      stdout: '',
+      stderr: expect.stringContaining('could have changed'),
+    });
   });
 });

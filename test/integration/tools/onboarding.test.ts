@@ -70,7 +70,7 @@ describe('cluster', () => {
     const dry = await cli([...add, '--dry-run'], env);
     const objects = parseAllDocuments(dry.stdout).map((document) => document.toJS());
     expect(objects.map(({ kind }) => kind).join(), dry.stderr).toBe(
-      'Namespace,CustomResourceDefinition,ServiceAccount,ClusterRole,ClusterRoleBinding,Secret,Secret',
+      'Namespace,CustomResourceDefinition,ServiceAccount,ClusterRole,ClusterRoleBinding,Role,RoleBinding,Secret,Secret',
     );
     const account = objects[2].metadata.name;
     expect([await madeFor(account), await registered('shop/east')]).toEqual([[], undefined]);
@@ -177,9 +177,8 @@ describe('cluster', () => {
 
   it('says what a failure has left, and keeps the earlier registration working', async () => {
     const { rig, add, registered, statusWith } = site;
-    const tooLong = { tokenLifetime: 10_000 * HOUR };
-    await expect(add('shop/capped', tooLong)).rejects.toThrow(
-      /at most 9000h[^]*created ServiceAccount[^]*Nothing is registered[^]*To undo: kubectl/,
+    await expect(add('shop/capped', { server: rig.plane.server })).rejects.toThrow(
+      /does not work at[^]*created ServiceAccount[^]*Nothing is registered[^]*To undo: kubectl/,
     );
     const { proposal } = await add('shop/capped', { tokenLifetime: HOUR });
     const before = await registered('shop/capped');
@@ -367,7 +366,6 @@ describe('doctor', () => {
         details: ['get, list, watch, create, patch, delete configmaps in namespace one'],
         fix: expect.stringContaining('longshore cluster add shop/poor'),
       },
-      { check: 'expiry', status: 'warning' },
     ]);
     expect(findingsOf(stdout, 'Cluster shop/revoked')).toMatchObject([
       { message: 'The cluster refuses the credentials' },

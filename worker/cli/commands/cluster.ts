@@ -19,6 +19,7 @@ import {
   openMember,
   previewCluster,
 } from '../../tools/onboarding/add.ts';
+import { deleteAgentSpec } from '../../tools/onboarding/agent-spec.ts';
 import { addAgent } from '../../tools/onboarding/agent.ts';
 import { describeExpiry, describePermissions, rulesOf } from '../../tools/onboarding/credentials.ts';
 import {
@@ -174,6 +175,7 @@ export async function remove(given: Given, [name = '']: string[]): Promise<void>
   const cluster = await findNamed(hub, name, settings);
   if (!cluster) throw notRegistered(name);
   await show(formatRemoved(cluster, await removeCluster(hub, cluster)));
+  if (hasAgent(cluster.secret)) await deleteAgentSpec(hub, cluster.ref);
 }
 
 function refOf(operand: string, settings: SettingValues<typeof HUB>): ClusterRef {
@@ -182,7 +184,7 @@ function refOf(operand: string, settings: SettingValues<typeof HUB>): ClusterRef
 }
 
 /** As in `status`, the tenant may be left out of a name that only one has. */
-async function findNamed(
+export async function findNamed(
   hub: Hub,
   operand: string,
   settings: SettingValues<typeof HUB>,
@@ -195,7 +197,7 @@ async function findNamed(
   return found[0];
 }
 
-function notRegistered(name: string): Error {
+export function notRegistered(name: string): Error {
   return new Error(`There is no cluster ${quote(name)}. \`longshore cluster list\` shows those there are`);
 }
 
@@ -209,7 +211,9 @@ function formatPreview({ proposal, inMember, inHub }: AddPreview): string {
   const documents = (objects: object[]): string[] =>
     objects.map((object) => `---\n${toYaml(object).trimEnd()}`);
   const lifetime =
-    spec.tokenLifetime === 'never' ? 'never expires' : describeExpiry(Date.now() + spec.tokenLifetime);
+    spec.tokenLifetime === 'never'
+      ? 'never expires'
+      : `${describeExpiry(Date.now() + spec.tokenLifetime)} at most`;
   const login = registration.profile ? 'no credential' : `a new token that ${lifetime}`;
   return lines([
     '# A dry run: nothing was changed. In the member:',
@@ -232,7 +236,7 @@ function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult):
   const scope = namespaces ? `in ${namespaces.join(', ')}` : 'in all namespaces';
   const verb = isMoving ? 'Moved' : previous ? 'Updated' : 'Registered';
   const lifetime = token?.expiresAt
-    ? `${describeExpiry(token.expiresAt)}. Nothing renews it: run this command again before then`
+    ? `${describeExpiry(token.expiresAt)}. Longshore renews it at half its life`
     : 'never expires. Run this command again to rotate it';
   const oldAccount = previous?.metadata.annotations?.[ACCOUNT_ANNOTATION];
   const isAbandoned =

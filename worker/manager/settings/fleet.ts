@@ -95,6 +95,12 @@ export const FLEET = {
     help: "with --hub, for a worker: use the credentials in this hub namespace, and never the registrations' own",
     parse: dnsLabel,
   },
+  pools: {
+    flag: '--pools <list>',
+    variable: 'LONGSHORE_POOLS',
+    help: "with --hub: the namespaces of pools' own credentials, whose tokens are renewed and reported on",
+    parse: (text) => commaList(text, 'namespace').map(dnsLabel).sort(),
+  },
   enable: {
     flag: '--enable <rules>',
     variable: 'LONGSHORE_ENABLE',
@@ -141,14 +147,14 @@ export function isFleet({ hub, allContexts }: FleetSettings): boolean {
 
 /** Undefined for a single cluster. */
 export function hubAccessOf(settings: SettingValues<typeof FLEET>): HubAccess | undefined {
-  const { hub, clusterSources, tenants, poolCredentials: pool } = settings;
-  return isFleet(settings) ? { sources: hub ? clusterSources : [], tenants, pool } : undefined;
+  const { hub, clusterSources, tenants, pools, poolCredentials: pool } = settings;
+  return isFleet(settings) ? { sources: hub ? clusterSources : [], tenants, pools, pool } : undefined;
 }
 
 /** Refuses a combination in which a setting would silently do nothing. */
 export function checkFleetSettings(settings: FleetSettings): void {
   const { hub, allContexts, poolCredentials, tenants, systemNamespace, enable } = settings;
-  for (const name of ['tenants', 'hubNetworks', 'credentialProfiles', 'poolCredentials'] as const) {
+  for (const name of ['tenants', 'hubNetworks', 'credentialProfiles', 'poolCredentials', 'pools'] as const) {
     if (settings[name] && !hub) throw new Error(`${nameOf(FLEET[name])} needs ${nameOf(FLEET.hub)}`);
   }
   if (enable && !isFleet(settings)) {

@@ -5,9 +5,10 @@ import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, ResourceType } from '../../../infra/kube/types.ts';
 import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import { isOverdue, type IssuedToken, issuedTokenOf } from '../../fleet/issued-token.ts';
 import { admissionsOf, type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { crdName } from '../../manifests/webhooks.ts';
-import { CustomResourceDefinition } from '../../sdk/builtin.ts';
+import { CustomResourceDefinition, Role } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
 import { mirroredKinds } from '../../sdk/declarations.ts';
@@ -94,10 +95,24 @@ export class ClusterChecks {
   }
 
   async expiries(config: ClusterConfig, warnWithin: number): Promise<CheckResult[]> {
+    const token = config.login.type === 'token' ? issuedTokenOf(config.login.token) : undefined;
+    const isRenewed = token && !isOverdue(token) && (await this.mayRenew(token));
     return (await expiriesOf(config)).map((expiry) => {
+      if (isRenewed && expiry.what === 'token')
+        return ok('expiry', `The token ${describeExpiry(expiry.at)}, and is renewed at half its life`);
       const first = expiry.what === 'CA certificate' ? "Rotate the cluster's CA. " : '';
       return checkExpiry(expiry, warnWithin, first + this.fixes.credentials);
     });
+  }
+
+  private async mayRenew({ account: { namespace, name } }: IssuedToken): Promise<boolean> {
+    if (!this.isReached) return false;
+    const rules = [
+      { apiGroups: [''], resources: ['serviceaccounts/token'], resourceNames: [name], verbs: ['create'] },
+    ];
+    const role = Role.of({ metadata: { namespace, name }, rules });
+    const missing = await missingPermissions(this.client, [role], this.signal).catch(() => undefined);
+    return missing?.length === 0;
   }
 
   private async crds(definitions: Definition[], namespace: string | undefined): Promise<CheckResult[]> {

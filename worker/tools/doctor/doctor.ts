@@ -219,6 +219,9 @@ function registrationFinding(registration: Registration, settings: DoctorSetting
     source === 'kubeconfig' ? `the context ${ref.name}` : `its Secret in the namespace ${ref.tenant}`;
   let fix = `Correct or remove ${where}`;
   if (problem.includes('allow-list')) fix = `Add the address to --allowed-servers, or correct ${where}`;
+  else if (problem.includes('has not been renewed'))
+    fix = `Start a gateway, and run \`longshore cluster sync ${refText(ref)}\`. \`longshore status\` has the cause`;
+  else if (problem.includes('the token expired')) fix = memberFixes(registration, settings).credentials;
   else if (problem.startsWith('this pool')) fix = memberFixes(registration, settings).permissions;
   return member ? warning('registration', problem, fix) : failure('registration', `Refused: ${problem}`, fix);
 }

@@ -1,6 +1,7 @@
 // Longshore's account in a member: a ServiceAccount with its roles, bindings and tokens. Every such object carries
 // the account's label, so one kubectl command revokes them all.
 import { randomBytes } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { isApiError } from '../../../infra/kube/errors.ts';
 import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
@@ -8,7 +9,9 @@ import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.t
 import { hexDigest } from '../../../infra/primitives/digest.ts';
 import { parseJson } from '../../../infra/primitives/json.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
-import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
+import type { Definition } from '../../manifests/crds.ts';
+import { covers, grantsOf, policyRules } from '../../manifests/policy-rules.ts';
+import { rbacOf } from '../../manifests/rbac.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import {
   ClusterRole,
@@ -20,7 +23,7 @@ import {
 } from '../../sdk/builtin.ts';
 import type { Kind, ObjectKey } from '../../sdk/kind.ts';
 import { describeObject, shellWord } from '../output.ts';
-import { rulesOf } from './credentials.ts';
+import { describePermissions, rulesOf } from './credentials.ts';
 
 /** On every object that is made for an account, with the account's name. */
 export const ACCOUNT_LABEL = 'onboarding.longshore.dev/account';
@@ -36,7 +39,7 @@ const FILL_LIMIT_MS = 15_000;
 export const FIELD_MANAGER = 'longshore-cluster-add';
 const POLL_MS = 100;
 
-const specSchema = z.object({
+export const specSchema = z.object({
   /** Used only in a message. A module path that comes from a member is never loaded. */
   functions: z.array(z.string()).optional(),
   controllers: z.array(z.string()),
@@ -55,7 +58,7 @@ export type AccountSpec = z.infer<typeof specSchema>;
 
 type TokenLifetime = AccountSpec['tokenLifetime'];
 
-interface AccountRef {
+export interface AccountRef {
   namespace: string;
   name: string;
 }
@@ -71,6 +74,14 @@ export function accountName(hubIdentity: string, { tenant, name }: ClusterRef, p
     .slice(0, 40)
     .replace(/-+$/, '');
   return `longshore-${readable}-${hexDigest(hubIdentity, tenant, name, pool).slice(0, 10)}`;
+}
+
+/** The ServiceAccount, roles and bindings that the definitions need in a member, within the account's spec. */
+export function memberRbac(definitions: Definition[], account: AccountRef, spec: AccountSpec): KubeObject[] {
+  const { namespaces, installCrds, webhooks, subjects, tokenLifetime } = spec;
+  const identity = { systemNamespace: account.namespace, serviceAccount: account.name };
+  const renewsToken = subjects.length === 0 && tokenLifetime !== 'never';
+  return rbacOf(definitions, { ...identity, namespaces, installCrds, webhooks, renewsToken, member: true });
 }
 
 export function revokeCommand(accounts: readonly string[], withAgent = false): string {
@@ -136,8 +147,61 @@ export class Account {
         ...object.metadata,
         labels: { [ACCOUNT_LABEL]: this.ref.name },
         ...(object.kind === ServiceAccount.kind && { annotations }),
+        ...(object.kind === ClusterRole.kind && {
+          annotations: { [SPEC_ANNOTATION]: annotations[SPEC_ANNOTATION] },
+        }),
       },
     }));
+  }
+
+  /**
+   * Whether an administrator of the account's namespace, who can edit its spec, gains nothing beyond it by `generated`.
+   * The ClusterRole has a copy of the spec, which is out of their reach.
+   */
+  async isVouchedFor(generated: readonly KubeObject[]): Promise<boolean> {
+    const { namespace, name } = this.ref;
+    if (placesOf(generated).every((place) => place === namespace)) return true;
+    const role = await getObject(this.#client, ClusterRole, { name: `${namespace}:${name}` }).catch(
+      unlessForbidden,
+    );
+    const copy = specSchema.safeParse(parseJson(role?.metadata.annotations?.[SPEC_ANNOTATION] ?? '')).data;
+    return isDeepStrictEqual(copy, this.spec);
+  }
+
+  /** What `widen` would change, and with `narrows` then `narrow` too, as lines for the user. It only reads. */
+  async differences(
+    generated: readonly KubeObject[],
+    spec: AccountSpec,
+    narrows: boolean,
+  ): Promise<string[]> {
+    const lines: string[] = [];
+    for (const object of this.objectsOf(generated, spec)) {
+      const before = await getObject(this.#client, kindOf(object), object.metadata);
+      const beyond = (one: KubeObject | undefined, other: KubeObject | undefined): string[] => {
+        const held = grantsOf(rulesOf(other));
+        const grants = grantsOf(rulesOf(one)).filter((grant) => !held.some((wider) => covers(wider, grant)));
+        return describePermissions(
+          grants.map((grant) => ({ ...grant, namespace: object.metadata.namespace })),
+        );
+      };
+      const details = [
+        ...beyond(object, before).map((line) => `  + ${line}`),
+        ...(narrows ? beyond(before, object) : []).map((line) => `  - ${line}`),
+      ];
+      const isRebound = subjectsOf(before) !== subjectsOf(object);
+      // Without this, the next run would go by the old functions.
+      const isRespecified =
+        narrows &&
+        object.kind === ServiceAccount.kind &&
+        !isDeepStrictEqual(this.spec?.functions, spec.functions);
+      if (!before || details.length > 0 || isRebound || isRespecified)
+        lines.push(`${before ? 'updated' : 'created'} ${describeObject(object)}`, ...details);
+    }
+    for (const { type, metadata } of narrows ? this.surplus(generated) : []) {
+      if (await getObject(this.#client, type, metadata))
+        lines.push(`deleted ${describeObject({ kind: type.kind, metadata })}`);
+    }
+    return lines;
   }
 
   /** Adds the permissions and takes none away, since the registration in force may still need them. */
@@ -199,6 +263,14 @@ function placesOf(generated: readonly KubeObject[]): string[] {
     .map(({ metadata }) => metadata.namespace ?? CLUSTER_WIDE);
 }
 
+function subjectsOf(object: KubeObject | undefined): string {
+  const subjects = (object as RoleBinding | undefined)?.subjects ?? [];
+  return subjects
+    .map(({ kind, namespace = '', name }) => `${kind} ${namespace} ${name}`)
+    .sort()
+    .join();
+}
+
 function kindOf(object: KubeObject): Kind {
   return KINDS.find(({ kind }) => kind === object.kind)!;
 }
@@ -215,7 +287,7 @@ export function boundSecretOf({ namespace, name }: AccountRef, lifetime: TokenLi
   return Secret.of({ metadata: { ...metadata, annotations }, type: 'kubernetes.io/service-account-token' });
 }
 
-/** Creates the Secret, and a token that is bound to it. Its expiry is in epoch milliseconds. */
+/** Creates the Secret, and a token that is bound to it. Its expiry, in epoch milliseconds, is the server's choice. */
 export async function issueToken(
   client: KubeClient,
   account: AccountRef,
@@ -233,26 +305,13 @@ export async function issueToken(
 
   const expirationSeconds = Math.round(lifetime / 1000);
   const boundObjectRef = { apiVersion: 'v1', kind: 'Secret', name: metadata.name, uid: metadata.uid };
-  const { spec, status } = await client.request<{
-    spec: { expirationSeconds: number };
-    status: { token: string; expirationTimestamp: string };
-  }>({
+  const { status } = await client.request<{ status: { token: string; expirationTimestamp: string } }>({
     method: 'POST',
     type: ServiceAccount,
     ...account,
     subresource: 'token',
     body: { spec: { expirationSeconds, boundObjectRef } },
   });
-  if (spec.expirationSeconds < expirationSeconds) {
-    const most =
-      spec.expirationSeconds % 3600 === 0
-        ? `${spec.expirationSeconds / 3600}h`
-        : `${spec.expirationSeconds}s`;
-    throw new Error(
-      `This cluster gives tokens for at most ${most}. Use a --profile, or --token-lifetime never, ` +
-        `or give --token-lifetime ${most} and run this again before each token expires`,
-    );
-  }
   return { value: status.token, expiresAt: Date.parse(status.expirationTimestamp) };
 }
 

@@ -78,7 +78,7 @@ export interface AddPreview {
 /** Connects to a member with the user's own access. Unless a kubeconfig or context is given, the context is its name. */
 export async function openMember(
   ref: ClusterRef,
-  settings: SettingValues<typeof CLUSTER_ADD>,
+  settings: Pick<SettingValues<typeof CLUSTER_ADD>, 'kubeconfig' | 'memberKubeconfig' | 'memberContext'>,
 ): Promise<MemberAccess> {
   const { memberKubeconfig, memberContext: context = memberKubeconfig ? undefined : ref.name } = settings;
   const kubeconfig = memberKubeconfig ?? settings.kubeconfig;

@@ -3,6 +3,7 @@
 import { isApiError } from '../../../infra/kube/errors.ts';
 import { getObject } from '../../../infra/kube/reads.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { gatewayConfigMapName, hasAgent, newJoinToken, readTerms } from '../../fleet/agents.ts';
 import {
   ALL_NAMESPACES,
@@ -11,21 +12,23 @@ import {
   NAMESPACES_ANNOTATION,
   newRegistrationSchema,
 } from '../../fleet/cluster-secret.ts';
+import { ruleLabels } from '../../fleet/enablement.ts';
 import { keepSettings, readSettingsOf } from '../../fleet/kept-settings.ts';
 import { attempt, readMetadata } from '../../fleet/registration.ts';
 import { AGENT_NAMESPACE } from '../../manager/settings/agents.ts';
 import { AGENT_WEBHOOK_PORT, agentObjects } from '../../manifests/agent.ts';
 import { isController, resourcesOf } from '../../manifests/crds.ts';
 import { memberCrd } from '../../manifests/member-webhooks.ts';
-import { rbacOf } from '../../manifests/rbac.ts';
 import { refText } from '../../model/cluster.ts';
 import { VERSION } from '../../model/release.ts';
 import { ConfigMap, Namespace, type Secret } from '../../sdk/builtin.ts';
 import { CLUSTER_ADD, DEFAULT_JOIN_LIFETIME } from '../settings.ts';
-import { ACCOUNT_LABEL, accountName } from './account.ts';
+import { readDeployed } from '../deploy/stored.ts';
+import { writeAgentSpec } from './agent-spec.ts';
+import { ACCOUNT_LABEL, accountName, type AccountSpec, memberRbac } from './account.ts';
 import { writeHubSecret } from './add.ts';
 import { ACCOUNT_ANNOTATION, type Hub, readRegistered, SETTINGS_NOT_KEPT } from './hub.ts';
-import { type AddRequest, checkRequest, previousSecret } from './proposal.ts';
+import { type AddRequest, checkRequest, controllerNames, previousSecret } from './proposal.ts';
 
 export interface AgentResult {
   /** For the member, in the order in which to apply them. */
@@ -40,7 +43,7 @@ export interface AgentResult {
 }
 
 export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResult> {
-  const { ref, definitions, installCrds, webhooks, dryRun } = request;
+  const { ref, functions, installCrds, webhooks, dryRun } = request;
   checkRequest(request);
   const registered = (await readRegistered(hub, ref.tenant)).find((each) => each.ref.name === ref.name);
   const previous = await previousSecret(hub, request, registered);
@@ -76,7 +79,10 @@ export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResu
     ...(request.allNamespaces && before && { [NAMESPACES_ANNOTATION]: ALL_NAMESPACES }),
   });
 
-  const warnings: string[] = [];
+  const deployed = await readDeployed(hub);
+  const selectable = ruleLabels({ ref, source: 'longshore', labels: { ...registered?.labels, ...labels } });
+  const definitions = [...request.definitions, ...deployed.definitionsFor(request.definitions, selectable)];
+  const warnings = [...deployed.warnings];
   const local = definitions.filter((each) => isController(each) && !each.hubOnly);
   const resources = request.crds ? resourcesOf(local) : [];
   const image = request.agentImage ?? gateways.image ?? `longshore:${VERSION}`;
@@ -84,9 +90,19 @@ export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResu
     warnings.push(`No image is published, so the member must have ${image}. Name yours with --agent-image`);
   const { url: gateway, ca } = gateways;
   const invitation = { cluster: refText(ref), gateway, ca, token, proxy: request.agentProxy };
-  const identity = { systemNamespace: namespace, serviceAccount: name };
+  const controllers = controllerNames(request.definitions);
+  // The kubelet renews an agent's token.
+  const spec: AccountSpec = {
+    functions,
+    controllers,
+    namespaces,
+    installCrds,
+    webhooks,
+    subjects: [],
+    tokenLifetime: 'never',
+  };
   const own = [
-    ...rbacOf(definitions, { ...identity, namespaces, installCrds, webhooks, member: true }),
+    ...memberRbac(definitions, { namespace, name }, spec),
     ...agentObjects({ namespace, name }, image, invitation),
   ];
   const manifest = [
@@ -104,6 +120,12 @@ export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResu
   // The token must be printed whatever happens from here on.
   if (!dryRun && !(await keepSettings(hub.client, written.metadata).catch(() => false)))
     warnings.push(SETTINGS_NOT_KEPT);
+  const noted = { uid: written.metadata.uid, account: { namespace, name }, spec };
+  if (!dryRun) {
+    await writeAgentSpec(hub, ref, noted).catch((error: unknown) =>
+      warnings.push(`\`cluster sync\` will not know what this account is for: ${messageOf(error)}`),
+    );
+  }
   const earlier = previous?.metadata.annotations?.[ACCOUNT_ANNOTATION];
   const abandoned = earlier === account ? undefined : earlier;
   return { manifest, secret: dryRun ? undefined : written, expiresAt, abandoned, warnings };

@@ -15,11 +15,11 @@ import {
   readProfileChoice,
   TYPE_LABEL,
 } from '../../fleet/cluster-secret.ts';
+import { ruleLabels } from '../../fleet/enablement.ts';
 import { readSettingsOf, type Settings } from '../../fleet/kept-settings.ts';
 import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { memberCrd } from '../../manifests/member-webhooks.ts';
-import { rbacOf } from '../../manifests/rbac.ts';
 import { crdName } from '../../manifests/webhooks.ts';
 import { type ClusterRef, type Mode, type NewRegistration, refText } from '../../model/cluster.ts';
 import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
@@ -27,9 +27,10 @@ import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
+import { readDeployed } from '../deploy/stored.ts';
 import { harmless, shellWord } from '../output.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from '../settings.ts';
-import { Account, accountName, type AccountSpec } from './account.ts';
+import { Account, accountName, type AccountSpec, memberRbac } from './account.ts';
 import {
   ACCOUNT_ANNOTATION,
   CLUSTER_UID_ANNOTATION,
@@ -81,7 +82,7 @@ export interface AddProposal {
 
 /** Reads both clusters, and refuses what it can before anything is made. */
 export async function propose(hub: Hub, member: MemberAccess, request: AddRequest): Promise<AddProposal> {
-  const { ref, pool, definitions } = request;
+  const { ref, pool } = request;
   checkRequest(request);
   const [hubUid, registered, kubeSystem] = await Promise.all([
     hub.client.uid(),
@@ -140,9 +141,17 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
     (each) => each?.annotations?.[NAMESPACES_ANNOTATION],
   );
   if (request.allNamespaces && isConfined) registration.namespaces = [ALL_NAMESPACES];
-  const identity = { systemNamespace: namespace, serviceAccount: account.ref.name };
-  const { namespaces, installCrds, webhooks } = spec;
-  const rbac = rbacOf(definitions, { ...identity, namespaces, installCrds, webhooks, member: true });
+  const deployed = pool ? undefined : await readDeployed(hub);
+  const labels = ruleLabels({
+    ref,
+    source: 'longshore',
+    labels: { ...registered?.labels, ...request.labels },
+  });
+  const definitions = [
+    ...request.definitions,
+    ...(deployed?.definitionsFor(request.definitions, labels) ?? []),
+  ];
+  const rbac = memberRbac(definitions, account.ref, spec);
   // A namespace that the user may not read is taken to exist.
   const needed = [namespace, ...(spec.namespaces ?? [])];
   const reads = needed.map((each) =>
@@ -155,7 +164,8 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   // A pool's credentials reuse the registration's server and CA. The user's proxy may be out of Longshore's reach.
   const trust = !pool && { ca: own.ca, insecureSkipTlsVerify: own.insecureSkipTlsVerify };
   const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
-  const { crds, warnings } = await proposeCrds(member.client, request, spec);
+  const { crds, warnings } = await proposeCrds(member.client, { ...request, definitions }, spec);
+  warnings.push(...(deployed?.warnings ?? []));
   if (endpoint.insecureSkipTlsVerify)
     warnings.push("The member's certificate is not verified, as your kubeconfig says");
   if (own.proxyUrl && !endpoint.proxyUrl) warnings.push("Your kubeconfig's proxy-url is not registered");
@@ -265,6 +275,13 @@ export async function previousSecret(
   return found;
 }
 
+export function controllerNames(definitions: Definition[]): string[] {
+  return definitions
+    .filter(isController)
+    .map(({ name }) => name)
+    .sort();
+}
+
 /** A setting that is not given keeps the value that the account's annotation holds. */
 function specOf(
   request: AddRequest,
@@ -272,10 +289,7 @@ function specOf(
   registered: RegisteredCluster | undefined,
   isUpdate: boolean,
 ): AccountSpec {
-  const controllers = request.definitions
-    .filter(isController)
-    .map(({ name }) => name)
-    .sort();
+  const controllers = controllerNames(request.definitions);
   if (before && !request.functions && before.controllers.join() !== controllers.join()) {
     const earlier = shellWord(before.functions?.join() ?? FUNCTIONS.functions.default);
     throw new Error(

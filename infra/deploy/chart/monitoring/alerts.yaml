@@ -120,12 +120,14 @@ alerts:
     severity: warning
     for: 15m
     expr: max by (cluster) (longshore_registration_problem{$scope, component!="worker"}) > 0
-    summary: The registration of {{ $labels.cluster }} is refused, or its last edit is.
+    summary: The registration of {{ $labels.cluster }} is refused, or its last edit is, or its token is not renewed.
   LongshoreTokenExpiring:
     severity: warning
     for: 15m
     threshold: 14
-    expr: (min by (cluster) (longshore_token_expiry_timestamp_seconds{$scope}) - time()) / 86400 < $threshold
+    expr: >-
+      (min by (cluster) (longshore_token_expiry_timestamp_seconds{$scope}) - time()) / 86400 < $threshold
+      unless min by (cluster) (longshore_token_renewing{$scope}) == 1
     summary: The token for {{ $labels.cluster }} has {{ $value | printf "%.0f" }} days left.
 
   LongshoreWebhookErrors:

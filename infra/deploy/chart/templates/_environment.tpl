@@ -77,6 +77,7 @@ LONGSHORE_VULNERABILITIES_SCRATCH_MEGABYTES: {{ min (include "longshore.megabyte
 {{- end }}
 {{- if has "gateway" $part.roles }}
 LONGSHORE_API_TOKEN: {{ include "longshore.fromSecret" (list (include "longshore.apiTokenSecret" $root) "token") }}
+LONGSHORE_POOLS: {{ include "longshore.poolNamespaces" $root | quote }}
 {{- if $part.tlsSecret }}
 LONGSHORE_TLS_CERT_FILE: /etc/longshore/api-tls/tls.crt
 LONGSHORE_TLS_KEY_FILE: /etc/longshore/api-tls/tls.key

@@ -36,6 +36,13 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 {{- toJson $rules -}}
 {{- end -}}
 
+{{/* The namespaces of the pools' own credentials, as a comma list. */}}
+{{- define "longshore.poolNamespaces" -}}
+{{- $namespaces := list -}}
+{{- range .Values.pools }}{{ with .credentialsNamespace }}{{ $namespaces = append $namespaces . }}{{ end }}{{ end -}}
+{{- $namespaces | uniq | join "," -}}
+{{- end -}}
+
 {{/* What a part needs whatever its controllers do: rules, each with the places where it holds under `in`. */}}
 {{- define "longshore.installationNeeds" -}}
 {{- $root := index . 0 }}{{ $plan := index . 1 }}{{ $part := index . 2 }}{{ $values := $root.Values -}}
@@ -98,6 +105,9 @@ A test holds the accounts together to what `longshore manifests rbac` prints.
 {{- /* Only a gateway changes registrations, keeps their settings, renews their tokens and checks callers' tokens. */}}
 {{- if has "gateway" $part.roles }}
 - { in: {{ $tenants }}, apiGroups: [''], resources: [secrets], verbs: [create, patch{{ if has "longshore" $sources }}, delete{{ end }}] }
+{{- with include "longshore.poolNamespaces" $root }}
+- { in: {{ splitList "," . | toJson }}, apiGroups: [''], resources: [secrets], verbs: [list, watch, patch] }
+{{- end }}
 - { in: ['*'], apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
 - { in: ['*'], apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
 {{- end }}

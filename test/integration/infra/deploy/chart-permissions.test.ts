@@ -126,5 +126,18 @@ describe("the chart's accounts", () => {
     };
     const objects = await rendered({ functions: ['config-audit'], hub: { enabled: true }, pools });
     expect(grantsIn(objects, 'longshore-worker-config-audit')).toEqual(await printed(env));
+    const hub = { LONGSHORE_FUNCTIONS: 'config-audit', LONGSHORE_HUB: 'true', LONGSHORE_TENANTS: 't' };
+    const [without, renewing] = await Promise.all([
+      printed(hub),
+      printed({ ...hub, LONGSHORE_POOLS: 'reports' }),
+    ]);
+    const added = renewing.filter((grant) => !without.includes(grant));
+    expect(added).toHaveLength(3);
+    const confined = await rendered({
+      functions: ['config-audit'],
+      hub: { enabled: true, tenants: ['t'] },
+      pools,
+    });
+    expect(grantsIn(confined, 'longshore-gateway')).toEqual(expect.arrayContaining(added));
   });
 });
