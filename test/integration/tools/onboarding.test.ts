@@ -319,7 +319,7 @@ describe('doctor', () => {
     proxy.silence();
     const poor = await add('shop/poor', { namespaces: ['one'], tokenLifetime: HOUR });
     await member.admin.patch(Role, `one/longshore-system:${poor.proposal.account.ref.name}`, {
-      rules: (poor.proposal.rbac.find(({ kind }) => kind === 'Role') as Role).rules!.filter(
+      rules: (poor.proposal.rbac.find(({ metadata }) => metadata.namespace === 'one') as Role).rules!.filter(
         ({ resources }) => !resources!.includes('configmaps'),
       ),
     });
