@@ -18,6 +18,7 @@ const LONGEST = [
   'stack/interruption',
   'pool/pool-fleet',
   'tools/onboarding',
+  'integration/tools/deploy',
   'gateway/webhooks',
   'package/package',
   'integration/gateway/api',

@@ -17,6 +17,14 @@ import {
   type SettingTable,
 } from '../manager/settings/settings.ts';
 import { VERSION } from '../model/release.ts';
+import {
+  DEPLOY,
+  FUNCTIONS_DIFF,
+  FUNCTIONS_READ,
+  FUNCTIONS_REMOVE,
+  PROMOTE,
+  ROLLBACK,
+} from '../tools/deploy/settings.ts';
 import { hideCredentials } from '../tools/output.ts';
 import {
   BUILD,
@@ -38,6 +46,8 @@ interface CommandSpec {
   settings: SettingTable;
   /** The exit code of any error. Default: 1. */
   errorCode?: number;
+  /** It runs if no other subcommand of its parent is named. */
+  isDefault?: boolean;
   /** Imports the command, which resolves to its exit code, or to nothing for 0. */
   load(): Promise<(given: Given, operands: string[]) => Promise<number | void>>;
 }
@@ -107,6 +117,49 @@ define(program, 'doctor', {
   settings: { ...DOCTOR, ...REDIS },
   errorCode: 2,
   load: async () => (await import('./commands/doctor.ts')).doctor,
+});
+
+define(program, 'deploy <module>', {
+  summary: 'bundle a function, and have the running installation take it up',
+  settings: DEPLOY,
+  load: async () => (await import('./commands/deploy.ts')).deploy,
+});
+define(program, 'promote <function>', {
+  summary: "make a deployed function's candidate its current version",
+  settings: PROMOTE,
+  load: async () => (await import('./commands/deploy.ts')).promote,
+});
+define(program, 'rollback <function>', {
+  summary: "drop a deployed function's candidate, or else go back one version",
+  settings: ROLLBACK,
+  load: async () => (await import('./commands/deploy.ts')).rollback,
+});
+
+const functions = program.command('functions').description('list, show and remove the deployed functions');
+define(functions, 'list', {
+  summary: 'list the deployed functions',
+  settings: FUNCTIONS_READ,
+  load: async () => (await import('./commands/deploy.ts')).list,
+});
+define(functions, 'show [function]', {
+  summary:
+    'show which version runs where, or list them all; exits 0 if it works everywhere, 1 if not, 2 for an error',
+  settings: FUNCTIONS_READ,
+  errorCode: 2,
+  isDefault: true,
+  load: async () => (await import('./commands/deploy.ts')).describe,
+});
+define(functions, 'diff <function>', {
+  summary:
+    'list what a candidate in observe mode would write; exits 0 for nothing, 1 otherwise, 2 for an error',
+  settings: FUNCTIONS_DIFF,
+  errorCode: 2,
+  load: async () => (await import('./commands/status.ts')).candidateDiff,
+});
+define(functions, 'remove <function>', {
+  summary: 'stop a function, and delete nothing that it made',
+  settings: FUNCTIONS_REMOVE,
+  load: async () => (await import('./commands/deploy.ts')).remove,
 });
 
 const cluster = program.command('cluster').description("change a fleet's registrations, straight in its hub");
@@ -220,8 +273,8 @@ keepHeapSmall();
 await program.parseAsync();
 
 function define(parent: Command, name: string, spec: CommandSpec): void {
-  const { summary, settings, errorCode = 1 } = spec;
-  const command = parent.command(name).description(summary);
+  const { summary, settings, errorCode = 1, isDefault } = spec;
+  const command = parent.command(name, { isDefault }).description(summary);
   const variablesOnly: string[] = [];
   for (const [key, setting] of Object.entries(settings)) {
     if (!setting.flag) variablesOnly.push(`  ${setting.variable.padEnd(25)}${setting.help}`);

@@ -57,11 +57,18 @@ export const PLAN = {
 } satisfies SettingTable;
 
 /** For `manifests crds` and `manifests webhooks`. */
-export const REGISTRATION = { ...FUNCTIONS, ...WEBHOOK_ADDRESS, ...CERTIFICATE_SOURCE, ...IDENTITY };
+export const REGISTRATION = {
+  ...FUNCTIONS,
+  ...DEPLOYED,
+  ...WEBHOOK_ADDRESS,
+  ...CERTIFICATE_SOURCE,
+  ...IDENTITY,
+};
 
 /** For `manifests rbac`. */
 export const PERMISSIONS = {
   ...FUNCTIONS,
+  ...DEPLOYED,
   member: {
     flag: '--member',
     variable: 'LONGSHORE_MEMBER',

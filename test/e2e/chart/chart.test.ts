@@ -15,6 +15,7 @@ import { Admin } from '../../support/admin.ts';
 import { type LocalPod, LocalPods } from './local-pods.ts';
 import { CHART, helm, objectsIn, podOf, render } from '../../support/chart.ts';
 import { runCli } from '../../support/cli-process.ts';
+import { readExamples } from '../../support/doc-examples.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { API_VERSION, definition, RBAC_GROUP, subjectNames, viewers } from '../../support/rbac.ts';
 
@@ -153,8 +154,28 @@ async function install() {
   await expect.poll(granted).toEqual(['ann']);
   await notesIn(admin, 'shop').converge('greeting', 'hello');
   await expectNothingForbidden(...started);
+  await deployFunction();
   expect(await Promise.all(started.slice(2).map((worker) => worker.stop()))).toEqual([0, 0]);
   return { watcher: started[0]!, gateway: started[1]! };
+}
+
+/** `deploy` finds the release's accounts, and the running pods reconcile a function that they had never seen. */
+async function deployFunction() {
+  const [{ code }] = await readExamples(new URL('../../../docs/operate/deploy.md', import.meta.url));
+  await writeFile(join(plane.directory, 'website.ts'), code);
+  const options = { cwd: plane.directory, env: { KUBECONFIG: plane.kubeconfig, POD_NAMESPACE: NAMESPACE } };
+  const deployed = await runCli(['deploy', './website.ts', '--yes'], options);
+  expect(deployed.code, deployed.stdout + deployed.stderr).toBe(0);
+  expect(deployed.stdout.match(/(?<=Role platform:longshore-)[\w-]+(?=-function)/g)).toEqual([
+    'watcher',
+    'worker-rbac',
+  ]);
+  const metadata = { name: 'site', namespace: 'shop' };
+  await admin.apply({ apiVersion: 'example.com/v1', kind: 'Website', metadata, spec: { text: 'hi' } });
+  await expect.poll(() => admin.get({ apiVersion: 'v1', kind: 'ConfigMap' }, 'shop/site')).toBeDefined();
+  expect((await runCli(['functions', 'remove', 'website', '--yes'], options)).stdout).toContain(
+    'Website shop/site',
+  );
 }
 
 /** The gateway fills in the webhook with a certificate of its own, and requires the generated token. */

@@ -2,13 +2,7 @@
 import { readPublishedBundle } from '../../gateway/certificates/files.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { checkFleetSettings, hubAccessOf } from '../../manager/settings/fleet.ts';
-import {
-  DEPLOYED,
-  FUNCTIONS,
-  type Given,
-  readSettings,
-  type SettingValues,
-} from '../../manager/settings/settings.ts';
+import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { ADDRESS_SETTINGS, addressOf } from '../../manager/settings/webhooks.ts';
 import { chartValuesOf } from '../../manifests/chart-values.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
@@ -25,7 +19,7 @@ import { toYaml } from '../../tools/yaml.ts';
 import { PERMISSIONS, REGISTRATION } from '../settings.ts';
 
 export async function crds(given: Given): Promise<void> {
-  const settings = readSettings({ ...REGISTRATION, ...DEPLOYED }, given, process.env);
+  const settings = readSettings(REGISTRATION, given, process.env);
   const resources = resourcesOf((await loadFunctions(settings)).definitions);
   // Without its webhook, such a CRD would drop the fields that differ between versions.
   const converted = resources.find(converts);
@@ -38,7 +32,7 @@ export async function crds(given: Given): Promise<void> {
 }
 
 export async function rbac(given: Given): Promise<void> {
-  const settings = readSettings({ ...PERMISSIONS, ...DEPLOYED }, given, process.env);
+  const settings = readSettings(PERMISSIONS, given, process.env);
   checkFleetSettings(settings);
   // A member's namespaces are not those that the functions are loaded with.
   const { definitions } = await loadFunctions(

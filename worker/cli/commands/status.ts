@@ -1,7 +1,8 @@
-// `status` and `requeue`, which ask a running Longshore through its API. Text from a cluster is escaped before it
-// reaches the terminal.
+// `status`, `requeue` and `functions diff`, which ask a running Longshore through its API. Text from a cluster is
+// escaped before it reaches the terminal.
 import type { Requeue } from '../../gateway/api/requests.ts';
 import type {
+  CandidatePage,
   Cluster,
   ClusterList,
   FailingKey,
@@ -15,6 +16,7 @@ import type {
 import { type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { amountText, RESOURCES } from '../../model/quota.ts';
 import { isObserverLane } from '../../model/observers.ts';
+import { FUNCTIONS_DIFF } from '../../tools/deploy/settings.ts';
 import { type Cell, counted, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
 import {
   type CallApi,
@@ -274,6 +276,24 @@ async function everyPage<Item>(call: CallApi, path: string, query: CallOptions['
     cursor = page.next ?? undefined;
   } while (cursor);
   return items;
+}
+
+/** Exits 0 only if the list is complete and empty. */
+export async function candidateDiff(given: Given, [name]: string[]): Promise<number> {
+  const settings = readSettings(FUNCTIONS_DIFF, given, process.env);
+  const call = await connectApi(settings);
+  const [path, query] = ['/functions/observed', { function: name }];
+  // This is asked first, so that a list which was still growing never reads as complete.
+  const { incomplete } = await call<CandidatePage>('GET', path, { query: { ...query, limit: '1' } });
+  const items = await everyPage<CandidatePage['items'][number]>(call, path, query);
+  const rows = items.flatMap((key) =>
+    writeLines(key).map((line) => [key.tenant, key.cluster, keyOf(key), line]),
+  );
+  const nothing = incomplete ? 'Nothing so far.' : 'Nothing would change.';
+  const gap = incomplete ? `\nThe list is incomplete: ${harmless(incomplete)}\n` : '';
+  const text = tableOr(nothing, ['TENANT', 'CLUSTER', 'KEY', 'WOULD'], rows) + gap;
+  await print(settings.output === 'json' ? renderJson({ items, incomplete }) : text);
+  return items.length === 0 && !incomplete ? 0 : 1;
 }
 
 export async function requeue(given: Given, [cluster, key]: string[]): Promise<void> {

@@ -1,19 +1,26 @@
 // Reads an installation's Functions and their bundles in the hub, with the user's own access. It runs none of their code.
 import { isApiError } from '../../../infra/kube/errors.ts';
-import { getObject, listAll } from '../../../infra/kube/reads.ts';
+import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
+import { ruleLabels } from '../../fleet/enablement.ts';
+import { type Decision, recordOf, recordsOf } from '../../fleet/records.ts';
 import type { InstallationIdentity } from '../../manifests/admission.ts';
 import type { Definition } from '../../manifests/crds.ts';
 import { decodeDeclarations } from '../../manifests/declarations.ts';
-import { type Bundle, bundleName, readBundle } from '../../model/bundle.ts';
-import { DeployedFunction, type FunctionSpec, isFor } from '../../model/deployed.ts';
+import { bundleName, readBundle } from '../../model/bundle.ts';
+import { DeployedFunction, type FunctionSpec } from '../../model/deployed.ts';
 import { ConfigMap } from '../../sdk/builtin.ts';
-import { matchesSelector } from '../../sdk/selector.ts';
+import { matchesSelector, selectorProblem } from '../../sdk/selector.ts';
 
 export type HubAccess = InstallationIdentity & { client: KubeClient };
 
 type Labels = Readonly<Record<string, string>>;
+
+/** A version as the hub has it. Without `declarations`, `damage` says why it is unusable. */
+export type StoredVersion =
+  | { configMap: ConfigMap; declarations: string; damage?: undefined }
+  | { configMap?: undefined; declarations?: undefined; damage: string };
 
 /** The hub's deployed functions, as far as they bear on a cluster's CRDs and permissions. */
 export interface Deployed {
@@ -26,61 +33,95 @@ export interface Deployed {
   warnings: string[];
 }
 
-/** Sorted by name. A hub without the CRD has none. */
-export async function readFunctions(hub: HubAccess): Promise<Stored<DeployedFunction>[]> {
-  const all = await listAll(hub.client, { type: DeployedFunction, namespace: hub.systemNamespace }).catch(
-    (error: unknown): Stored[] => {
-      if (isApiError(error, 404)) return [];
-      throw error;
-    },
-  );
-  return all.filter((object) => isFor(object, hub.serviceAccount));
+/** Those of every installation in the system namespace, sorted by name. A hub without the CRD has none. */
+export async function readFunctions(
+  client: KubeClient,
+  namespace: string,
+): Promise<Stored<DeployedFunction>[]> {
+  try {
+    return (await listAll(client, { type: DeployedFunction, namespace })) as Stored<DeployedFunction>[];
+  } catch (error) {
+    if (isApiError(error, 404)) return [];
+    throw error;
+  }
 }
 
-export async function fetchBundle({ client, systemNamespace }: HubAccess, digest: string): Promise<Bundle> {
-  const key = { namespace: systemNamespace, name: bundleName(digest) };
-  return readBundle(digest, await getObject(client, ConfigMap, key));
+export async function readVersion(
+  { client, systemNamespace }: HubAccess,
+  digest: string,
+): Promise<StoredVersion> {
+  return versionIn(
+    await getObject(client, ConfigMap, { namespace: systemNamespace, name: bundleName(digest) }),
+    digest,
+  );
+}
+
+export function versionIn(configMap: ConfigMap | undefined, digest: string): StoredVersion {
+  try {
+    const { declarations } = readBundle(digest, configMap);
+    decodeDeclarations(declarations);
+    return { configMap: configMap!, declarations };
+  } catch (error) {
+    return { damage: messageOf(error) };
+  }
+}
+
+/** What a fleet last decided about its clusters, with the labels that a selector sees. A single cluster has no record. */
+export async function readClusters({
+  client,
+  systemNamespace,
+  serviceAccount,
+}: HubAccess): Promise<Decision[]> {
+  const objects = await listAll(client, recordsOf(systemNamespace, serviceAccount)).catch(unlessForbidden);
+  const decisions = (objects ?? []).flatMap((object) => recordOf(object)?.listing ?? []);
+  return decisions.map((decision) => ({ ...decision, labels: ruleLabels(decision) }));
+}
+
+/** Whether the candidate takes the current version's place in a cluster with these labels. */
+export function candidateWrites({ candidate }: FunctionSpec, labels: Labels | undefined): boolean {
+  const { mode, clusters = {} } = candidate ?? {};
+  return mode === 'active' && !selectorProblem(clusters) && matchesSelector(clusters, labels);
 }
 
 /** The versions that need permissions. The one whose CRDs count in a cluster with these labels comes first. */
-export function versionsInUse({ current, candidate, history }: FunctionSpec, labels: Labels = {}): string[] {
-  const writes = candidate?.mode === 'active' && matchesSelector(candidate.clusters ?? {}, labels);
-  const running = writes ? [candidate.digest, current] : [current, candidate?.digest];
-  return [...new Set([...running, history?.[0]].filter((digest) => digest !== undefined))];
+export function versionsInUse(spec: FunctionSpec, labels?: Labels): string[] {
+  const running = [spec.current, spec.candidate?.digest];
+  if (candidateWrites(spec, labels)) running.reverse();
+  return [...new Set([...running, spec.history?.[0]].filter((digest) => digest !== undefined))];
 }
 
 export async function readDeployed(hub: HubAccess): Promise<Deployed> {
   const warnings: string[] = [];
-  const functions = await readFunctions(hub).catch((error: unknown) => {
-    if (!isApiError(error, 403)) throw error;
+  const all = await readFunctions(hub.client, hub.systemNamespace).catch(unlessForbidden);
+  const functions = all?.filter(({ spec }) => spec.installation === hub.serviceAccount) ?? [];
+  if (!all) {
     warnings.push(
       `You may not read the Functions in ${hub.systemNamespace}, so any that are deployed get no permissions. ` +
         'An administrator gives them with `longshore cluster sync`',
     );
-    return [];
-  });
+  } else if (all[0] && functions.length === 0) {
+    const { installation } = all[0].spec;
+    warnings.push(`The deployed functions get no permissions without --service-account ${installation}`);
+  }
   const declarations = new Map<string, string>();
   const reads = functions.flatMap(({ metadata, spec }) =>
     versionsInUse(spec).map(async (digest) => {
-      try {
-        const bundle = await fetchBundle(hub, digest);
-        decodeDeclarations(bundle.declarations);
-        declarations.set(digest, bundle.declarations);
-      } catch (error) {
-        warnings.push(`A version of the function ${metadata.name} gets no permissions: ${messageOf(error)}`);
-      }
+      const version = await readVersion(hub, digest).catch(unlessForbidden);
+      if (version?.declarations) return void declarations.set(digest, version.declarations);
+      const cause = version?.damage ?? 'you may not read its bundle';
+      warnings.push(`A version of the function ${metadata.name} gets no permissions: ${cause}`);
     }),
   );
   await Promise.all(reads);
   return {
     warnings: warnings.sort(),
     definitionsFor(beside, labels) {
-      const all = [...beside];
+      const listed = [...beside];
       for (const digest of functions.flatMap(({ spec }) => versionsInUse(spec, labels))) {
         const text = declarations.get(digest);
-        if (text) all.push(...decodeDeclarations(text, all));
+        if (text) listed.push(...decodeDeclarations(text, listed));
       }
-      return all.slice(beside.length);
+      return listed.slice(beside.length);
     },
   };
 }
