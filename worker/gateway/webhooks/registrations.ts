@@ -188,9 +188,11 @@ export class AdmissionConfiguration extends RegisteredObject<Configuration> {
     // The object stays, empty, while its stamp is recent. Otherwise an older replica would create it again.
     const isEmptied = this.agrees(stored) && this.clientsOf(stored).length === 0;
     if (isEmptied && stampOf(stored).isRecent) return false;
+    // The chart keeps an empty one for deployed functions, and lets no gateway delete it.
+    if (isEmptied) return isAllowed(this.object.delete(stored, signal));
     const emptied = { metadata: this.stamp(), webhooks: [] };
     // If the permissions no longer allow a patch, the older replicas cannot create it either.
-    if (isEmptied || !(await isAllowed(this.object.patch(stored, emptied, signal))))
+    if (!(await isAllowed(this.object.patch(stored, emptied, signal))))
       await this.object.delete(stored, signal);
     return true;
   }
