@@ -87,6 +87,13 @@ hub:
   quotas: {}
   # Where functions run, as FUNCTION: SELECTOR.
   enable: {}
+  # For members that the hub cannot dial: see docs/operate/agent.md.
+  agents:
+    # The https://host[:port] that their agents dial. It must lead to the Service NAME-agents, with TLS passed through.
+    url: ''
+    service:
+      type: ClusterIP
+      annotations: {}
 
 # `watcher`, `worker`, `gateway` and `redis` also take nodeSelector, tolerations, affinity, topologySpreadConstraints,
 # priorityClassName, podLabels, podAnnotations, podSecurityContext and securityContext. The first three also take env,
@@ -225,6 +232,8 @@ networkPolicy:
   apiFrom: []
   # Who may send requests to the functions' triggers, such as your ingress controller.
   triggersFrom: []
+  # The agents' addresses, or your ingress controller. Empty admits all.
+  agentsFrom: []
   # The API servers' addresses. Empty admits all, since the chart cannot know them.
   webhooksFrom: []
   # The addresses of the members' API servers, or your ingress controller. Empty admits all.

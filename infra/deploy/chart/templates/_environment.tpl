@@ -64,6 +64,15 @@ LONGSHORE_HUB_NETWORKS: {{ ternary (join "," $values.hub.networks) "" $values.hu
 LONGSHORE_TENANTS: {{ join "," $values.hub.tenants | quote }}
 LONGSHORE_ENABLE: {{ join ";" $rules | quote }}
 LONGSHORE_POOL_CREDENTIALS: {{ $part.credentialsNamespace | default "" | quote }}
+{{- with ($values.hub.agents).url }}
+LONGSHORE_AGENT_RELAYS: {{ $name }}-relay.{{ $root.Release.Namespace }}.svc:8444
+{{- if has "gateway" $part.roles }}
+LONGSHORE_AGENT_URL: {{ quote . }}
+LONGSHORE_AGENT_LISTEN: ':8443'
+LONGSHORE_RELAY_LISTEN: ':8444'
+LONGSHORE_AGENT_IMAGE: {{ quote $part.image }}
+{{- end }}
+{{- end }}
 {{- include "longshore.redisEnv" $root }}
 {{- if has "worker" $part.roles }}
 LONGSHORE_CONCURRENCY: {{ $part.concurrency }}

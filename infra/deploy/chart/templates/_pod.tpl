@@ -93,6 +93,10 @@ resources: {{- toYaml $resources | nindent 2 }}
         {{- if and (has "gateway" $part.roles) $plan.triggers }}
         - { name: triggers, containerPort: 8081 }
         {{- end }}
+        {{- if and (has "gateway" $part.roles) ($values.hub.agents).url }}
+        - { name: agents, containerPort: 8443 }
+        - { name: relay, containerPort: 8444 }
+        {{- end }}
       {{- $scheme := empty $part.tlsSecret | ternary "HTTP" "HTTPS" }}
       startupProbe:
         httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }

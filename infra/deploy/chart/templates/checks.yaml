@@ -59,6 +59,12 @@
 {{- end -}}
 
 {{- if and (not $hub.enabled) (or $hub.tenants $hub.enable) }}{{ fail "hub.tenants and hub.enable need hub.enabled" }}{{ end -}}
+{{- if ($hub.agents).url -}}
+  {{- if not (and $hub.enabled $values.gateway.enabled (has "longshore" $hub.clusterSources)) -}}
+    {{- fail "hub.agents.url needs hub.enabled, gateway.enabled, and longshore in hub.clusterSources" -}}
+  {{- end -}}
+  {{- if has (int $values.webhooks.port) (list 8443 8444) }}{{ fail "webhooks.port: with hub.agents.url, 8443 and 8444 are taken" }}{{ end -}}
+{{- end -}}
 {{- range $function, $_ := $hub.enable -}}
   {{- if not (has $function $values.functions) }}{{ fail (printf "hub.enable: %q is not in functions" $function) }}{{ end -}}
 {{- end -}}

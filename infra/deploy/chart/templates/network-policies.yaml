@@ -24,6 +24,12 @@
 {{- $ingress = append $ingress $rule }}
 {{- end }}
 {{- end }}
+{{- if and $isGateway ($.Values.hub.agents).url }}
+{{- $rule := dict "ports" (list (dict "port" 8443)) }}
+{{- with $policy.agentsFrom }}{{ $_ := set $rule "from" . }}{{ end }}
+{{- $release := dict "podSelector" (dict "matchLabels" (include "longshore.selectorLabels" $ | fromYaml)) }}
+{{- $ingress = concat $ingress (list $rule (dict "from" (list $release) "ports" (list (dict "port" 8444)))) }}
+{{- end }}
 {{- include "longshore.networkPolicy" (list $ $part $ingress) }}
 {{- end }}
 
@@ -69,6 +75,12 @@ spec:
         - podSelector:
             matchLabels: {{- include "longshore.selector" $redis | nindent 14 }}
       ports: [{ port: 6379 }]
+    {{- end }}
+    {{- if ($root.Values.hub.agents).url }}
+    - to:
+        - podSelector:
+            matchLabels: {{- include "longshore.selectorLabels" $root | nindent 14 }}
+      ports: [{ port: 8444 }]
     {{- end }}
     {{- toYaml . | nindent 4 }}
   {{- end }}
