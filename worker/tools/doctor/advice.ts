@@ -56,7 +56,10 @@ export function certificateFix({ chartRoles }: DoctorSettings, file?: string): s
     : 'Start `longshore serve`, which renews it';
 }
 
-export function memberFixes({ ref, source, namespaces }: Registration, settings: DoctorSettings): Fixes {
+export function memberFixes(
+  { ref, source, namespaces, agent }: Registration,
+  settings: DoctorSettings,
+): Fixes {
   const {
     functions,
     poolCredentials: pool,
@@ -70,14 +73,21 @@ export function memberFixes({ ref, source, namespaces }: Registration, settings:
   const options = `--functions ${isPartial ? 'ALL_FUNCTIONS_OF_THE_RELEASE' : shellWord(functions.join())}`;
   const installs = installCrds ? ' --install-crds' : '';
   const scope = namespaces ? ` --namespaces ${namespaces.join()}` : '';
+  const target = [
+    refText(ref),
+    systemNamespace === IDENTITY.systemNamespace.default ? '' : ` --system-namespace ${systemNamespace}`,
+    serviceAccount === IDENTITY.serviceAccount.default ? '' : ` --service-account ${serviceAccount}`,
+    ` ${options}`,
+  ].join('');
+  if (agent) {
+    const sync = `Apply there what this prints: longshore cluster sync ${target} -o yaml`;
+    const connection = agent.join
+      ? `Apply its manifest there. This prints a new one: longshore cluster add ${target} --agent`
+      : "Read the log of the agent's pods, and check that --agent-relays leads to the gateways from here";
+    return { connection, credentials: "Apply the agent's manifest again", permissions: sync, crds: sync };
+  }
   if (source === 'longshore' || pool) {
-    const add = [
-      `longshore cluster add ${refText(ref)}`,
-      systemNamespace === IDENTITY.systemNamespace.default ? '' : ` --system-namespace ${systemNamespace}`,
-      serviceAccount === IDENTITY.serviceAccount.default ? '' : ` --service-account ${serviceAccount}`,
-      ` ${options}`,
-      pool ? ` --pool ${pool}${scope || ' --all-namespaces'}` : installs,
-    ].join('');
+    const add = `longshore cluster add ${target}${pool ? ` --pool ${pool}${scope || ' --all-namespaces'}` : installs}`;
     return { credentials: `Renew them: ${add}`, permissions: add, crds: `${add} --crds` };
   }
   return {

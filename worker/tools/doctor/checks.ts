@@ -34,7 +34,7 @@ const SELF_REVIEW: ResourceType = {
 type SelfReview = { status?: { userInfo?: { username?: string } } };
 
 /** How a cluster's credentials, permissions and CRDs are mended, which depends on where it came from. */
-export type Fixes = Record<'credentials' | 'permissions' | 'crds', string>;
+export type Fixes = Record<'credentials' | 'permissions' | 'crds', string> & { connection?: string };
 
 /** The checks of one cluster, which share a deadline. */
 export class ClusterChecks {
@@ -171,7 +171,9 @@ export class ClusterChecks {
     const message = messageOf(error);
     if (isApiError(error, 401)) return failure(check, 'The cluster refuses the credentials', credentials);
     if (isApiError(error, 403)) return failure(check, message, permissions);
-    let fix = 'Check the address, and that the API server is up and can be reached from here';
+    let fix =
+      this.fixes.connection ??
+      'Check the address, and that the API server is up and can be reached from here';
     if (error instanceof LoginError)
       fix = "Check that the login's command is installed here, and has what it needs";
     else if (/certificate/i.test(message)) fix = `Check the address and the CA. ${credentials}`;
