@@ -55,7 +55,7 @@ export function gatewayConfigMapName({ serviceAccount }: Installation): string {
 }
 
 /** Every process of a hub may list and watch the Secrets of the system namespace, but not get one. */
-function gatewaySecretIn(installation: Installation): Collection {
+export function gatewaySecretIn(installation: Installation): Collection {
   const fieldSelector = `metadata.name=${gatewaySecretName(installation)}`;
   return { type: Secret, namespace: installation.systemNamespace, fieldSelector };
 }

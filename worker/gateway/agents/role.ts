@@ -4,6 +4,7 @@
 
 import { randomBytes } from 'node:crypto';
 import { isApiError } from '../../../infra/kube/errors.ts';
+import { Informer } from '../../../infra/kube/informer.ts';
 import { listAll } from '../../../infra/kube/reads.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
 import { isSameJson } from '../../../infra/primitives/json.ts';
@@ -12,7 +13,7 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Entrance } from '../../../infra/tunnel/entrance.ts';
 import { type Reviewer, TunnelGateway } from '../../../infra/tunnel/gateway.ts';
 import { GATEWAY_NAME } from '../../../infra/tunnel/handshake.ts';
-import { CLIENT_KEY, gatewayConfigMapName, gatewaySecretName } from '../../fleet/agents.ts';
+import { CLIENT_KEY, gatewayConfigMapName, gatewaySecretIn, gatewaySecretName } from '../../fleet/agents.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
 import type { InstallationIdentity } from '../../manifests/admission.ts';
 import type { Role, Runtime } from '../../model/runtime.ts';
@@ -82,7 +83,17 @@ export async function startAgents(
       await pause(failures > 0 ? backoff(failures, 100, 5000) : REFRESH_MS, waking.signal);
     }
   }
-  const loops = Promise.all([keepCurrent(), source.follow(() => waking.abort(), signal)]);
+  const keeping = keepCurrent();
+  const onChange = (): void => waking.abort();
+  const collection = { ...gatewaySecretIn(options), metadataOnly: true, signal };
+  new Informer({
+    client,
+    collection,
+    title: "the gateways' Secret",
+    transform() {},
+    onChange,
+    onOutage() {},
+  });
   const pruning = setInterval(() => gateway.prune(), PRUNE_MS);
 
   return {
@@ -95,7 +106,7 @@ export async function startAgents(
       clearInterval(pruning);
       stopping.abort();
       waking.abort();
-      await loops;
+      await keeping;
     },
   };
 }
