@@ -48,8 +48,9 @@ try {
   process.stderr.write('Timing changes\n');
 
   const waiting = new Map<string, () => void>();
+  const { resourceVersion } = (await member.admin.request('GET', '/api/v1/configmaps')).metadata;
   void (async () => {
-    for await (const events of client.watch({ type: ConfigMap }, '0'))
+    for await (const events of client.watch({ type: ConfigMap }, resourceVersion))
       for (const { object } of events as any[]) waiting.get(object.data?.text?.split(' ')[0])?.();
   })().catch(() => {});
   let counter = 0;
@@ -61,7 +62,10 @@ try {
     const query = { fieldManager: 'bench' };
     await Promise.all([
       settlesWithin(seen, LOST_MS).then((isSeen) => {
-        assert.ok(isSeen, `A change in ${namespace} was lost:\n${roles.map(({ stderr }) => stderr).join('')}`);
+        assert.ok(
+          isSeen,
+          `A change in ${namespace} was lost:\n${roles.map(({ stderr }) => stderr).join('')}`,
+        );
       }),
       client.request({ method: 'PATCH', patchType: 'apply', type: Note, namespace, name, query, body }),
     ]);
