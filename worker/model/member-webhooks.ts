@@ -1,5 +1,7 @@
 // What the roles share about the webhooks in a member of a fleet: their configurations' name, and how they stand.
 
+import type { KubeObject } from '../../infra/kube/types.ts';
+
 /** Longshore's ServiceAccount in a member. Each registration has its own, so several can share a cluster. */
 export interface MemberAccount {
   systemNamespace: string;
@@ -23,4 +25,17 @@ export function accountOfConfiguration(name: string): MemberAccount | undefined 
   const [, serviceAccount, systemNamespace] =
     /^([a-z\d.-]{1,253})\.([a-z\d-]{1,63})\.member\.longshore\.dev$/.exec(name) ?? [];
   return serviceAccount && systemNamespace ? { serviceAccount, systemNamespace } : undefined;
+}
+
+/** On a member's configuration: when each entry was added, as `NAME=TIME` with spaces between. */
+export const SINCE_ANNOTATION = 'longshore.dev/since';
+
+/** By the name of each entry, since when a member's configuration has had it. The times compare as an object's do. */
+export function entryTimes(
+  configuration: KubeObject & { webhooks?: { name: string }[] },
+): Map<string, string> {
+  const { annotations, creationTimestamp = '' } = configuration.metadata;
+  const noted = annotations?.[SINCE_ANNOTATION]?.split(' ').map((pair) => pair.split('=')) ?? [];
+  const since = (name: string): string => noted.find(([entry]) => entry === name)?.[1] ?? creationTimestamp;
+  return new Map(configuration.webhooks?.map(({ name }) => [name, since(name)]));
 }

@@ -11,7 +11,7 @@ import { asSent } from '../../infra/primitives/json.ts';
 import { unlessAborted } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Member } from '../model/cluster.ts';
-import { memberConfigurationName } from '../model/member-webhooks.ts';
+import { entryTimes, memberConfigurationName } from '../model/member-webhooks.ts';
 import { FINALIZER_MANAGER, project } from '../model/projection.ts';
 import { resourceName } from '../sdk/admission-checks.ts';
 import { MutatingWebhookConfiguration, ValidatingWebhookConfiguration } from '../sdk/builtin.ts';
@@ -126,9 +126,5 @@ async function readRegistered(member: Member): Promise<Registered> {
     getObject(member.client, MutatingWebhookConfiguration, { name }).catch(unlessForbidden),
     getObject(member.client, ValidatingWebhookConfiguration, { name }).catch(unlessForbidden),
   ]);
-  return new Map(
-    configurations.flatMap(
-      (each) => each?.webhooks?.map((entry) => [entry.name, each.metadata.creationTimestamp!] as const) ?? [],
-    ),
-  );
+  return new Map(configurations.flatMap((each) => (each ? [...entryTimes(each)] : [])));
 }

@@ -1,5 +1,6 @@
 // The webhooks of a fleet's members, with a member's own API server as the judge.
 import { randomInt } from 'node:crypto';
+import { setTimeout as delay } from 'node:timers/promises';
 import {
   ConfigMap,
   defineAdmission,
@@ -248,6 +249,11 @@ test("without webhooks, a member's object gets its defaults, and is not reconcil
   const app = await install([controller]);
   const access = { tenant: 'shop', name: 'east', definitions: [controller] };
   const east = await rig.register(rig.members[0], access);
+  // The configurations are older than the objects, and their entries are not.
+  const metadata = { name: `${accountOf(east)}.${SYSTEM_NAMESPACE}.member.longshore.dev` };
+  for (const kind of [MutatingWebhookConfiguration, ValidatingWebhookConfiguration])
+    await member.create(kind.of({ metadata }));
+  await delay(1000);
   const put = (name: string, spec: any) =>
     member.apply(Queue.of({ metadata: { namespace: 'default', name }, spec }));
   const read = (name: string) => member.get(Queue, `default/${name}`);
@@ -272,8 +278,8 @@ test("without webhooks, a member's object gets its defaults, and is not reconcil
 
   // Once the member has webhooks, their verdict stands for what they saw, and for nothing that is older.
   await app.startWebhooks();
-  const since = Date.parse((await configurationOf(east)).metadata.creationTimestamp);
-  await expect.poll(() => Date.now()).toBeGreaterThan(since + 2000);
+  // An object's times are in whole seconds.
+  await delay(1100);
   await put('good', { size: 1, shared: true });
   await expect.poll(() => ready('good')).toMatchObject({ status: 'True', observedGeneration: 2 });
   await member.patch(Queue, 'default/bad', { status: null }, 'status');

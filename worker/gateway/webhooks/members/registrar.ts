@@ -22,6 +22,7 @@ import { ClusterRole } from '../../../sdk/builtin.ts';
 import { NO_ADDRESS } from '../enabled.ts';
 import type { Hooks } from '../hooks.ts';
 import { AdmissionConfiguration, CrdConversion, type RegisteredObject } from '../registrations.ts';
+import { MemberConfiguration } from './configuration.ts';
 import { handleOf, type MemberCredentials, signedPath } from './credentials.ts';
 import { SyncLoop } from './sync-loop.ts';
 
@@ -181,7 +182,7 @@ export class MemberRegistrar {
     return [
       ...conversions,
       ...ADMISSION_VERBS.map(
-        (verb) => new AdmissionConfiguration(member, definitions, verb, registration(true)),
+        (verb) => new MemberConfiguration(member, definitions, verb, registration(true)),
       ),
     ];
   }
