@@ -9,11 +9,15 @@ import { startRedis } from '../../../infra/sandbox/redis.ts';
 import { clusterSecret } from '../../../worker/fleet/cluster-secret.ts';
 import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
 import { readRedisSettings } from '../../../worker/manager/settings/redis.ts';
+import { rbacOf } from '../../../worker/manifests/rbac.ts';
+import { DeployedFunction } from '../../../worker/model/deployed.ts';
 import { drain } from '../../../worker/pool/drain.ts';
 import { LAYOUT_VERSION } from '../../../worker/store/constants.ts';
 import { ADMIN_TOKEN } from '../../support/api.ts';
 import { compiled } from '../../support/compiled-functions.ts';
+import { deployedFrom } from '../../support/deployed.ts';
 import { type FleetRig, startFleetRig } from '../../support/fleet.ts';
+import { SYSTEM_NAMESPACE } from '../../support/harness.ts';
 import { evaluate, renderMonitoring } from '../../support/monitoring.ts';
 import note from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
@@ -87,6 +91,15 @@ describe.concurrent('monitoring', () => {
       definitions: [busy],
       server: harness.plane.server,
     });
+    const identity = { systemNamespace: SYSTEM_NAMESPACE, serviceAccount: app.name };
+    const hub = { sources: ['longshore'], tenants: ['shop'] };
+    const rbac = rbacOf([busy, Backend], {
+      ...identity,
+      namespaces: ['watched'],
+      hub,
+      deployedFunctions: true,
+    });
+    for (const object of [DeployedFunction.crd(), ...rbac]) await harness.admin.apply(object);
     app.env.LONGSHORE_FUNCTIONS = `${compiled('busy-function')},${compiled('webhook-kinds')}`;
     const processes = {
       watcher: app.spawn(['watch']),
@@ -146,7 +159,11 @@ describe.concurrent('monitoring', () => {
       stringData: { kubeconfig: 'none' },
     });
     await east.setMode('paused');
+    const withoutBundle = await harness.admin.apply(
+      deployedFrom('lost', '', { installation: app.name }).function,
+    );
     const troubled = await scrapeUntil(
+      ['function_problem', 1, { function: 'lost', reason: 'LoadFailed' }],
       ['failing_keys', 1],
       ['failed_scans', 1],
       ['registration_problem', 1, { cluster: 'shop/broken' }],
@@ -155,6 +172,7 @@ describe.concurrent('monitoring', () => {
     );
 
     await harness.admin.delete(Secret, 'shop/broken');
+    await harness.admin.delete(withoutBundle, `${SYSTEM_NAMESPACE}/lost`);
     await server.kill();
     const absent = -Infinity;
     const withoutRedis = await scrapeUntil(
@@ -164,6 +182,7 @@ describe.concurrent('monitoring', () => {
       ['processes', absent],
       ['redis_memory_bytes', absent],
       ['registration_problem', absent],
+      ['function_problem', absent],
     );
 
     const all = [...healthy, ...troubled];
@@ -190,7 +209,7 @@ describe.concurrent('monitoring', () => {
       {
         name: 'troubled',
         series: lasting(troubled),
-        firing: { 31: firing('KeysFailing', 'RegistrationProblem', 'WebhookErrors') },
+        firing: { 31: firing('KeysFailing', 'RegistrationProblem', 'FunctionProblem', 'WebhookErrors') },
       },
       { name: 'without Redis', series: lasting(withoutRedis), firing: { 3: firing('RedisUnavailable') } },
     ]);

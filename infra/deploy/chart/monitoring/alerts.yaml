@@ -121,6 +121,11 @@ alerts:
     for: 15m
     expr: max by (cluster) (longshore_registration_problem{$scope, component!="worker"}) > 0
     summary: The registration of {{ $labels.cluster }} is refused, or its last edit is, or its token is not renewed.
+  LongshoreFunctionProblem:
+    severity: warning
+    for: 15m
+    expr: max by (function, reason) (longshore_function_problem{$scope}) > 0
+    summary: The deployed function {{ $labels.function }} has the problem {{ $labels.reason }}.
   LongshoreTokenExpiring:
     severity: warning
     for: 15m

@@ -74,6 +74,7 @@ const FAULTS = {
   },
   ApiErrors: { 'worker api_requests_total cluster=east code=429': '+20' },
   RegistrationProblem: { '* registration_problem cluster=shop/west': '1' },
+  FunctionProblem: { '* function_problem function=site reason=LoadFailed': '1' },
   TokenExpiring: { '* token_expiry_timestamp_seconds cluster=east': String(13 * DAY) },
   WebhookErrors: { 'gateway webhook_requests_total webhook=sites result=error': '+20' },
   WebhookSlow: { 'gateway webhook_seconds_bucket webhook=sites le=0.1': '+150' },
