@@ -53,10 +53,11 @@ export function mismatchesIn(cluster: string, worker: Coverage, watchers: Covera
   const problems = enabled.flatMap((name) => {
     const kindsIn = ({ controllers }: Coverage): string[] | undefined =>
       controllers.find(({ outline }) => outline.name === name)?.kinds;
+    const { deployedAs } = worker.controllers.find(({ outline }) => outline.name === name)!;
+    // A watcher that lacks it may hold a stream that it shares with other functions.
+    if (deployedAs && !present.every(kindsIn))
+      return `A watcher has not loaded the function ${deployedAs}, so its changes may go unseen: see the watchers' logs`;
     if (!watchers.some(kindsIn)) {
-      const { deployedAs } = worker.controllers.find(({ outline }) => outline.name === name)!;
-      if (deployedAs)
-        return `No watcher has loaded the function ${deployedAs}, so it never runs: see their logs`;
       return `No watcher has the controller ${name}, so it never runs: add its function to the watchers' --functions`;
     }
     const following = present.filter(({ clusters }) => clusters[cluster]!.enabled.includes(name));

@@ -37,3 +37,12 @@ test('a worker is content with what the watchers cover together, and with a vers
   expect(mismatchesIn('c', covering({ namespaces: ['b', 'a'] }), watchers)).toEqual([]);
   expect(mismatchesIn('c', covering({ enabled: [] }), [])).toEqual([]);
 });
+
+test('every watcher must have a deployed function, since it may hold a stream that the function shares', () => {
+  const worker = covering();
+  worker.controllers[0].deployedAs = 'website';
+  expect(mismatchesIn('c', worker, [worker, worker])).toEqual([]);
+  expect(mismatchesIn('c', worker, [worker, covering({ name: 'other' })])).toEqual([
+    expect.stringContaining('has not loaded the function website'),
+  ]);
+});

@@ -139,11 +139,21 @@ export class LiveDeployments implements Deployments {
     this.update();
   }
 
-  /** What the status shows as running is held from the start, so a new version cannot take a name from another function. */
+  /**
+   * What the status shows as running is held from the start, so a new version cannot take a name from another function.
+   * While this process has yet to load one of those, it cannot know their names, and so changes nothing.
+   */
   private decideAll(objects: FunctionObject[]): (Deployment | undefined)[] {
     const holdings = new Map<string, FunctionVersion[]>();
-    for (const { metadata, status } of objects) {
+    let isBehind = false;
+    for (const { metadata, spec, status } of objects) {
+      const named = [spec.current, spec.candidate?.digest, ...(spec.history ?? [])];
       const running = status?.versions?.filter(({ state }) => state === 'Running') ?? [];
+      // The status only orders the versions. It is the spec that names code.
+      const states = running.flatMap(({ digest }) =>
+        named.includes(digest) ? this.ask(metadata.name, digest) : [],
+      );
+      isBehind ||= states.some(({ versions, error }) => !versions && !error);
       holdings.set(
         metadata.name,
         running.flatMap(({ digest }) => this.bundles!.peek(metadata.name, digest) ?? []),
@@ -163,7 +173,7 @@ export class LiveDeployments implements Deployments {
         { owner: 'the image', controllers, webhooks: definitions },
         ...others,
       ]);
-      const deployment = next && !(before && isSame(before, next)) ? next : before;
+      const deployment = next && !isBehind && !(before && isSame(before, next)) ? next : before;
       // An observer has its original's name once it is promoted.
       const held = deployment ? versionsOf(deployment) : [];
       holdings.set(
