@@ -1,6 +1,9 @@
+import { execFile } from 'node:child_process';
 import { cp, readdir, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { parseAllDocuments } from 'yaml';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
@@ -19,6 +22,8 @@ export const BREAKS = {
     ['worker/store/mirror/lua/read.lua', /if epoch ~= readerEpoch then/g, 'if false then'],
     ['worker/store/mirror/lua/read.lua', /if unsynced then/g, 'if false then'],
   ],
+  /** A candidate that should only observe has its writes sent. */
+  observe: [['worker/pool/cluster-worker.ts', /const written = isObserver \?/g, 'const written = false ?']],
 } satisfies Record<string, Patch[]>;
 
 export type Break = keyof typeof BREAKS;
@@ -28,6 +33,7 @@ export const EXPOSED_BY: Record<Break, string[]> = {
   lock: ['function-blocks', 'worker-freeze'],
   fence: ['function-blocks', 'worker-freeze'],
   sync: ['redis-flush-unwatched'],
+  observe: ['deploy-observed'],
 };
 
 function replaceOnce(text: string, [file, find, replacement]: Patch): string {
@@ -79,13 +85,21 @@ export class Build {
 
   async publishRelease(): Promise<void> {
     const next = this.release + 1;
+    await writeFile(this.moduleOf(next), await this.sourceOf(String(next)));
+    this.release = next;
+  }
+
+  async sourceOf(release: string): Promise<string> {
     const name = 'tally-function.mjs';
     const source = await readFile(new URL(name, import.meta.url), 'utf8');
-    await writeFile(
-      this.moduleOf(next),
-      replaceOnce(source, [name, /RELEASE = '1'/g, `RELEASE = '${next}'`]),
-    );
-    this.release = next;
+    return replaceOnce(source, [name, /RELEASE = '1'/g, `RELEASE = '${release}'`]);
+  }
+
+  /** The objects that a command prints for both functions. */
+  async print(command: string[], env = {}): Promise<any[]> {
+    const args = [this.main, ...command, '--functions', this.functions];
+    const { stdout } = await promisify(execFile)(process.execPath, args, { env });
+    return parseAllDocuments(stdout).map((document) => document.toJS());
   }
 
   private moduleOf(release: number): string {

@@ -46,14 +46,14 @@ test.for([
   expect(output).toContain(`Repeat: npm run chaos -- ${flags}`);
   expect(code).toBe(1);
   const logs = /^Logs: (.+)/m.exec(output)![1]!;
-  expect(existsSync(`${logs}/logs/audit.log`)).toBe(true);
+  expect(existsSync(`${logs}/logs/hub.audit.log`)).toBe(true);
   await rm(logs, { recursive: true });
 });
 
-test('the lock check can still be cut out of the build', async () => {
+test.for(['lock', 'observe'] as const)('the %s check can still be cut out of the build', async (what) => {
   const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-build-'));
   onTestFinished(() => scratch.remove());
-  await expect(Build.copy(scratch.path, 'lock')).resolves.toBeInstanceOf(Build);
+  await expect(Build.copy(scratch.path, what)).resolves.toBeInstanceOf(Build);
 });
 
 test('an unknown fault is refused, with the names of the known ones', async () => {

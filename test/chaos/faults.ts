@@ -5,16 +5,36 @@ import { CHANNELS_ACL } from '../support/redis-topologies.ts';
 import type { TcpProxy } from '../support/tcp-proxy.ts';
 import { until } from '../support/until.ts';
 import type { TallyInput } from './checker/model.ts';
+import type { Cluster } from './cluster.ts';
+import type { Flaw } from './deployer.ts';
 import type { Replica } from './processes.ts';
 import { callMasters, type TopologyName } from './redis.ts';
 import type { Rig } from './rig.ts';
 import { NAMESPACES } from './workload.ts';
 
-/** `worker` and `watcher` stand for one replica, picked by the schedule. */
-export type Target = 'worker' | 'watcher' | 'workers' | 'watchers' | 'redis' | 'api' | 'tally' | 'bulk';
+/**
+ * A role in the singular stands for one replica, which the schedule picks. It also picks a cluster, whose own `api`,
+ * `tally` and `bulk` are. `hub` is the hub's API server, and `member` that of another cluster.
+ */
+export type Target =
+  | 'worker'
+  | 'watcher'
+  | 'gateway'
+  | 'agent'
+  | 'workers'
+  | 'watchers'
+  | 'api'
+  | 'tally'
+  | 'bulk'
+  | 'hub'
+  | 'member'
+  | 'redis'
+  | 'function'
+  | 'tunnels';
 
 export interface Strike {
   rig: Rig;
+  cluster: Cluster;
   /** The replicas among the fault's targets. */
   replicas: Replica[];
   ms: number;
@@ -29,7 +49,11 @@ export interface Fault {
   lasts: [min: number, max: number];
   /** It has every key run again, which would hide a change that another fault had lost. */
   rerunsAll?: boolean;
+  /** It gives no watcher a reason to list, as long as only one agent or gateway is out at a time. */
+  isCalm?: boolean;
   topologies?: TopologyName[];
+  /** Default: both. */
+  only?: 'lone' | 'fleet';
   /** Resolves once the fault has been mended. */
   inject(strike: Strike): Promise<void>;
 }
@@ -63,7 +87,7 @@ const disturb =
 
 const misbehave =
   (given: Partial<TallyInput>) =>
-  async ({ rig: { workload }, ms }: Strike) => {
+  async ({ cluster: { workload }, ms }: Strike) => {
     const name = workload.newName(given.mishap ?? 'slow');
     await workload.exclusively(() => workload.putTally(name, given));
     await delay(ms);
@@ -74,7 +98,7 @@ const misbehave =
 const inMidRun =
   (inject: Fault['inject'], given: Partial<TallyInput> = { steps: 30 }) =>
   async (strike: Strike) => {
-    const { api, workload } = strike.rig;
+    const { api, workload } = strike.cluster;
     const name = workload.newName('caught');
     await workload.exclusively(() => workload.putTally(name, { namespace: 'east', ...given }));
     await until(async () => assert.ok(await api.get(`configmaps/east/${name}`)), 6000).catch(() => {});
@@ -84,6 +108,13 @@ const inMidRun =
 
 async function roll({ replicas }: Strike): Promise<void> {
   for (const replica of replicas) await replica.roll('listening');
+}
+
+async function upgrade(strike: Strike): Promise<void> {
+  const { build, hub } = strike.rig;
+  hub.workload.model.allow(String(build.release + 1));
+  await build.publishRelease();
+  await roll(strike);
 }
 
 /** Confines the watchers to the workload's namespaces for a while. The workers go on reading the streams of all. */
@@ -96,7 +127,7 @@ async function rollNamespaces(strike: Strike): Promise<void> {
 }
 
 /** Together they are more than a page of a list holds. */
-async function addLargeObjects({ rig: { api, workload }, ms }: Strike): Promise<void> {
+async function addLargeObjects({ cluster: { api, workload }, ms }: Strike): Promise<void> {
   const names = Array.from({ length: 6 }, () => workload.newName('large'));
   const data = { text: 'x'.repeat(1_000_000) };
   for (const name of names)
@@ -105,7 +136,7 @@ async function addLargeObjects({ rig: { api, workload }, ms }: Strike): Promise<
   for (const name of names) await api.delete(`configmaps/east/${name}`);
 }
 
-async function addDeepObject({ rig: { api, workload }, ms }: Strike): Promise<void> {
+async function addDeepObject({ cluster: { api, workload }, ms }: Strike): Promise<void> {
   const name = workload.newName('deep');
   const load = (cargo: string) => api.patch(`tallies/east/${name}`, `{"spec":{"cargo":${cargo}}}`);
   await workload.exclusively(() => workload.putTally(name, { namespace: 'east' }));
@@ -117,7 +148,8 @@ async function addDeepObject({ rig: { api, workload }, ms }: Strike): Promise<vo
 
 /** The limit stays until Longshore works again, so it has to make room by itself. */
 async function fillRedis(strike: Strike): Promise<void> {
-  const { api, redis, workload, watchers, findings } = strike.rig;
+  const { redis, watchers, findings } = strike.rig;
+  const { api, workload } = strike.cluster;
   const [memory] = await callMasters(redis, 'INFO', 'memory');
   const limit = Number(/used_memory:(\d+)/.exec(memory)![1]) + 4_000_000;
   await callMasters(redis, 'CONFIG', 'SET', 'maxmemory', String(limit));
@@ -152,7 +184,7 @@ async function denyChannels({ rig, ms }: Strike): Promise<void> {
   await callMasters(rig.redis, 'ACL', 'SETUSER', 'tenant', CHANNELS_ACL);
 }
 
-async function restoreEtcd({ rig: { plane, workload }, ms }: Strike): Promise<void> {
+async function restoreEtcd({ cluster: { plane, workload }, ms }: Strike): Promise<void> {
   const { model } = workload;
   const [snapshot, inputs] = await workload.exclusively(
     async () => [await plane.snapshot(), structuredClone(model.inputs)] as const,
@@ -169,6 +201,45 @@ async function restoreEtcd({ rig: { plane, workload }, ms }: Strike): Promise<vo
   });
   await rm(snapshot);
 }
+
+/** Longshore cannot reach the cluster, whose objects go on changing. The replicas, if any, restart meanwhile. */
+const shutOut = (how: 'refuse' | 'silence') => async (strike: Strike) => {
+  const door = strike.cluster.door!;
+  door[how]();
+  await stopFor('kill')({ ...strike, ms: 0 });
+  await delay(strike.ms);
+  door.resume();
+};
+
+async function restartApiServer(strike: Strike): Promise<void> {
+  const { plane } = strike.cluster;
+  await plane.stopApiServer(strike.ms % 2 ? 'SIGKILL' : 'SIGTERM');
+  await stopFor('kill')(strike);
+  await plane.startApiServer();
+}
+
+const disturbTunnels =
+  (how: 'refuse' | 'silence' | 'silenceOpen') =>
+  async ({ rig: { tunnels }, ms }: Strike) => {
+    tunnels![how]();
+    await delay(ms);
+    tunnels!.resume();
+  };
+
+/** The next change of the Function comes `ms` later at the earliest, when some processes may still be loading this one. */
+function deployment(weight: number, change: (strike: Strike) => Promise<void>): Fault {
+  const inject = (strike: Strike) => change(strike).then(() => delay(strike.ms));
+  return fault(['function'], weight, [0, 3000], inject, { ...fleet, ...rerunsAll });
+}
+
+/** The bad version stays, as the current one or as a candidate, until another change replaces it. */
+const badBundle = (flaw: Flaw) =>
+  deployment(1, ({ rig: { deployer }, ms }) =>
+    ms % 3 ? deployer!.deploy(flaw) : deployer!.propose('active', undefined, flaw),
+  );
+
+/** The schedule's cluster, or every other time all of them. */
+const somewhere = ({ cluster, ms }: Strike) => (ms % 2 ? cluster : undefined);
 
 const SINGLE: TopologyName[] = ['single'];
 const REPLICATED: TopologyName[] = ['sentinel', 'cluster'];
@@ -188,36 +259,35 @@ function fault(
 
 const single = { topologies: SINGLE };
 const rerunsAll = { rerunsAll: true };
+const calm = { isCalm: true };
+const lone = { only: 'lone' } as const;
+const fleet = { only: 'fleet' } as const;
+/** From well under the 5 s that a client waits for a ping to past them. */
+const PAST_PING: Fault['lasts'] = [500, 6500];
 
 export const FAULTS: Record<string, Fault> = {
   'watcher-kill': fault(['watcher'], 8, BRIEF, stopFor('kill')),
   'watcher-term': fault(['watcher'], 4, BRIEF, stopFor('terminate')),
   'watcher-freeze': fault(['watcher'], 8, [700, 3500], freeze),
   'watcher-cut-off': fault(['watcher'], 6, [700, 4000], disturb('redisProxy', 'silence'), single),
-  'worker-kill': fault(['worker'], 10, BRIEF, stopFor('kill')),
+  'worker-kill': fault(['worker'], 10, BRIEF, stopFor('kill'), calm),
   'worker-term': fault(['worker'], 4, BRIEF, stopFor('terminate')),
-  'worker-pause': fault(['worker'], 8, [200, 1900], freeze),
-  'worker-freeze': fault(['worker'], 8, PAST_LOCK, freeze),
+  'worker-pause': fault(['worker'], 8, [200, 1900], freeze, calm),
+  'worker-freeze': fault(['worker'], 8, PAST_LOCK, freeze, calm),
   'worker-cut-off': fault(['worker'], 6, PAST_LOCK, disturb('redisProxy', 'silence'), single),
   'worker-reset': fault(['worker'], 6, BRIEF, disturb('redisProxy', 'refuse'), single),
   'workers-down': fault(['workers'], 1, [1000, 3000], stopFor('kill')),
   'worker-drain': fault(['worker'], 2, [1000, 3000], async ({ replicas: [worker], ms }) => {
     await worker!.spawn('--drain', `--deadline=${ms}ms`).exited;
   }),
-  'rolling-upgrade': fault(
-    ['watchers', 'workers'],
-    1,
-    [0, 0],
-    (strike) => strike.rig.build.publishRelease().then(() => roll(strike)),
-    rerunsAll,
-  ),
-  'namespaces-rollout': fault(['watchers'], 1, [1000, 3000], rollNamespaces, rerunsAll),
+  'rolling-upgrade': fault(['watchers', 'workers'], 1, [0, 0], upgrade, { ...lone, ...rerunsAll }),
+  'namespaces-rollout': fault(['watchers'], 1, [1000, 3000], rollNamespaces, { ...lone, ...rerunsAll }),
 
   'large-objects': fault(['bulk'], 2, [500, 3000], addLargeObjects),
-  // A restore of etcd must not bring it back.
-  'deep-object': fault(['api'], 2, [500, 2500], addDeepObject),
+  // A restore of etcd must not bring it back. It costs the API server more CPU than a fleet can spare.
+  'deep-object': fault(['api'], 2, [500, 2500], addDeepObject, lone),
 
-  'function-throws': fault(['tally'], 3, [500, 2500], misbehave({ mishap: 'throw' })),
+  'function-throws': fault(['tally'], 3, [500, 2500], misbehave({ mishap: 'throw' }), calm),
   'function-hangs': fault(['tally'], 2, [500, 2500], misbehave({ mishap: 'hang' })),
   'function-kills': fault(['tally'], 2, [1000, 7000], misbehave({ mishap: 'kill' })),
   // The time counts from the run's first write, so that on a busy machine too its Tally is still there when it wakes.
@@ -227,7 +297,7 @@ export const FAULTS: Record<string, Fault> = {
     [5000, 6000],
     inMidRun(({ ms }) => delay(ms), { mishap: 'block' }),
   ),
-  'function-is-slow': fault(['tally'], 2, [4000, 5000], misbehave({ steps: 40 })),
+  'function-is-slow': fault(['tally'], 2, [4000, 5000], misbehave({ steps: 40 }), calm),
 
   'redis-flush': fault(
     ['redis'],
@@ -245,7 +315,11 @@ export const FAULTS: Record<string, Fault> = {
     rerunsAll,
   ),
   'redis-restart': fault(['redis'], 3, [0, 4000], restartRedis, { ...single, ...rerunsAll }),
-  'redis-down-a-minute': fault(['redis'], 0, [60_000, 60_000], restartRedis, { ...single, ...rerunsAll }),
+  'redis-down-a-minute': fault(['redis'], 0, [60_000, 60_000], restartRedis, {
+    ...lone,
+    ...single,
+    ...rerunsAll,
+  }),
   'redis-full': fault(['redis'], 4, [500, 4000], async ({ rig, ms }) => {
     await callMasters(rig.redis, 'CONFIG', 'SET', 'maxmemory', '1');
     await delay(ms);
@@ -269,17 +343,14 @@ export const FAULTS: Record<string, Fault> = {
     { topologies: ['cluster'] },
   ),
 
-  'api-restart': fault(['api'], 1, BRIEF, async ({ rig: { plane }, ms }) => {
-    await plane.stopApiServer(ms % 2 ? 'SIGKILL' : 'SIGTERM');
-    await delay(ms);
-    await plane.startApiServer();
-  }),
+  'api-restart': fault(['api'], 1, BRIEF, restartApiServer),
   // A new API server has no history from before its start, so the checkpoints that missed changes get 410 Gone.
-  'api-gone': fault(['api', 'watchers'], 1, [500, 1500], (strike) =>
-    disturb('apiProxy', 'refuse')(strike, () => strike.rig.plane.startApiServer()),
+  'api-gone': fault(['hub', 'watchers'], 1, [500, 1500], (strike) =>
+    disturb('apiProxy', 'refuse')(strike, () => strike.cluster.plane.startApiServer()),
   ),
-  'api-throttle': fault(['api'], 3, [1000, 3000], ({ rig, ms }) => rig.throttle(ms)),
-  'api-token': fault(['api'], 3, [0, 0], ({ rig }) => rig.rotateToken()),
+  'api-throttle': fault(['api'], 3, [1000, 3000], ({ cluster, ms }) => cluster.throttle(ms)),
+  // A restore of the hub must not bring back a member's revoked token.
+  'api-token': fault(['api', 'hub'], 3, [0, 0], ({ cluster }) => cluster.rotateToken()),
   'api-silent-watcher': fault(['watcher'], 3, [2000, 7000], disturb('apiProxy', 'silenceOpen')),
   // The writes that it holds land late, perhaps after the worker has given them up.
   'api-silent-worker': fault(['worker'], 3, [2000, 7000], disturb('apiProxy', 'silence')),
@@ -293,4 +364,34 @@ export const FAULTS: Record<string, Fault> = {
     single,
   ),
   'etcd-restore': fault(['api'], 1, [500, 3000], restoreEtcd, rerunsAll),
+
+  deploy: deployment(3, ({ rig }) => rig.deployer!.deploy()),
+  'deploy-staged': deployment(2, ({ rig, cluster }) => rig.deployer!.propose('active', cluster)),
+  'deploy-observed': deployment(3, (strike) => strike.rig.deployer!.propose('observe', somewhere(strike))),
+  promote: deployment(4, (strike) => strike.rig.deployer!.promote(somewhere(strike))),
+  rollback: deployment(5, ({ rig }) => rig.deployer!.rollBack()),
+  'bundle-throws': badBundle('throws'),
+  'bundle-hangs': badBundle('hangs'),
+  'bundle-forged': badBundle('forged'),
+
+  'hub-away': fault(['hub'], 6, [500, 4000], shutOut('refuse'), fleet),
+  'hub-silent': fault(['hub'], 3, PAST_PING, shutOut('silence'), fleet),
+  'hub-away-watcher-restart': fault(['hub', 'watcher'], 2, BRIEF, shutOut('refuse'), fleet),
+  'hub-away-worker-restart': fault(['hub', 'worker'], 2, BRIEF, shutOut('refuse'), fleet),
+  'hub-away-gateway-restart': fault(['hub', 'gateway'], 2, BRIEF, shutOut('refuse'), fleet),
+  'hub-down': fault(['hub', 'watcher', 'worker'], 1, BRIEF, restartApiServer, fleet),
+  'member-away': fault(['member'], 8, [500, 4000], shutOut('refuse'), fleet),
+  'member-silent': fault(['member'], 5, PAST_PING, shutOut('silence'), fleet),
+
+  'agent-kill': fault(['agent'], 6, BRIEF, stopFor('kill'), { ...fleet, ...calm }),
+  'agent-term': fault(['agent'], 3, BRIEF, stopFor('terminate'), { ...fleet, ...calm }),
+  'agent-freeze': fault(['agent'], 6, PAST_PING, freeze, { ...fleet, ...calm }),
+  'agent-cut-off': fault(['agent'], 4, [500, 4000], disturb('apiProxy', 'refuse'), fleet),
+  'gateway-kill': fault(['gateway'], 3, BRIEF, stopFor('kill'), { ...fleet, ...calm }),
+  'gateway-term': fault(['gateway'], 2, BRIEF, stopFor('terminate'), { ...fleet, ...calm }),
+  'gateway-freeze': fault(['gateway'], 6, PAST_PING, freeze, { ...fleet, ...calm }),
+  'tunnels-cut': fault(['tunnels'], 7, BRIEF, disturbTunnels('refuse'), fleet),
+  'tunnels-silent': fault(['tunnels'], 4, PAST_PING, disturbTunnels('silence'), fleet),
+  // Past the 10 s after which both ends give a tunnel up.
+  'tunnels-forgotten': fault(['tunnels'], 1, [11_000, 13_000], disturbTunnels('silenceOpen'), fleet),
 };

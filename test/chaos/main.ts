@@ -5,6 +5,7 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { createScratchDirectory } from '../../infra/os/scratch-directory.ts';
 import { type Break, BREAKS, EXPOSED_BY } from './build.ts';
 import type { Finding } from './checker/rules.ts';
+import { FAULTS } from './faults.ts';
 import { TOPOLOGIES } from './redis.ts';
 import { Rig } from './rig.ts';
 import { runChaos } from './run.ts';
@@ -30,6 +31,7 @@ const command = new Command('npm run chaos --')
   .description('Runs Longshore under a random schedule of faults, and checks its guarantees.')
   .option('--seed <text>', 'fixes the schedule and the changes', String(randomInt(1e6)))
   .option('--faults <count>', 'how many faults to inject (default: each once)', count)
+  .option('--fleet', 'a hub and two members, one of them behind agents, with the function deployed')
   .option('--only <names>', 'comma list of the faults to draw from', (text) => text.split(','))
   .addOption(new Option('--topology <name>', 'the Redis set-up').choices(TOPOLOGIES).default('single'))
   .addOption(
@@ -40,6 +42,7 @@ const command = new Command('npm run chaos --')
       'faults',
       'only',
       'topology',
+      'fleet',
       'break',
     ]),
   )
@@ -54,14 +57,15 @@ const command = new Command('npm run chaos --')
 const options = command.parse().opts<Options>();
 if (options.break) {
   options.only ??= EXPOSED_BY[options.break];
+  options.fleet ||= options.only.some((name) => FAULTS[name]?.only === 'fleet');
   // A run ends at its first finding, which as a rule comes within a few faults.
   options.faults ??= 100;
 }
-const known = faultsFor(options.topology);
+const known = faultsFor(options.topology, options.fleet);
 const unknown = options.only?.find((name) => !known.includes(name));
 if (unknown !== undefined)
   command.error(
-    `error: "${unknown}" is no fault of the ${options.topology} topology. It has: ${known.join(', ')}`,
+    `error: "${unknown}" is no fault of the ${options.topology} topology. It has: ${known.join(', ')}. Others need ${options.fleet ? 'no ' : ''}--fleet, or another --topology`,
   );
 
 // The exit handlers end every process that the run has started.
@@ -71,7 +75,7 @@ for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM'] as const)
 const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-chaos-'));
 
 async function run(): Promise<Finding[]> {
-  const { seed, topology, break: broken } = options;
+  const { seed, topology, fleet, break: broken } = options;
   if (options.recovery) {
     const { measureRecovery } = await import('./recovery/report.ts');
     const { replaceSection } = await import('../bench/report/document.ts');
@@ -83,8 +87,10 @@ async function run(): Promise<Finding[]> {
     }
     return [];
   }
-  console.log(`Seed ${seed}, ${topology} Redis${broken ? `, without the ${broken} check` : ''}`);
-  const rig = await Rig.start({ directory: scratch.path, seed, topology, broken });
+  console.log(
+    `Seed ${seed}, ${fleet ? 'a fleet, ' : ''}${topology} Redis${broken ? `, without the ${broken} check` : ''}`,
+  );
+  const rig = await Rig.start({ directory: scratch.path, seed, topology, fleet, broken });
   const findings = await runChaos(rig, schedule(options), console.log).finally(() => rig.stop());
   if (findings.length === 0) console.log('PASS');
   return findings;

@@ -6,11 +6,12 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { type Env, NODE_FLAGS } from '../support/cli-process.ts';
 import type { TcpProxy } from '../support/tcp-proxy.ts';
 import { until } from '../support/until.ts';
-import type { Build } from './build.ts';
 import type { Finding } from './checker/rules.ts';
 
 /** The exit code of a worker that meets a Tally with the mishap `kill`. */
 const KILLED_BY_TALLY = 86;
+/** A drain fails if Redis or the hub is away until its deadline. */
+const DRAIN_GIVES_UP = /Cannot drain without|The fleet is not known/;
 const RESTART_MS = 200;
 const START_MS = 120_000;
 
@@ -26,6 +27,7 @@ export class Longshore {
   private readonly child: ChildProcess;
   private readonly logFile: string;
   private readonly allowedEnds = new Set<number | string>([KILLED_BY_TALLY]);
+  private readonly isAgent: boolean;
   private url: string | undefined;
 
   constructor(args: string[], env: Env, logFile: string) {
@@ -36,14 +38,16 @@ export class Longshore {
     alive.add(this.child);
     this.pid = this.child.pid!;
     this.logFile = logFile;
-    if (args.includes('--drain')) this.allowedEnds.add(0);
+    this.isAgent = args.includes('agent');
+    const isDrain = args.includes('--drain');
+    if (isDrain) this.allowedEnds.add(0);
     this.exited = new Promise((resolve) => {
       this.child.once('exit', (code, signal) => {
         this.running = false;
         alive.delete(this.child);
         const lastLine = this.log().trimEnd().split('\n').at(-1)!;
         const isDocumented =
-          this.allowedEnds.has(code ?? signal!) || lastLine.includes('Cannot drain without');
+          this.allowedEnds.has(code ?? signal!) || (isDrain && DRAIN_GIVES_UP.test(lastLine));
         const detail = `${basename(logFile)} ended with ${code ?? signal}: ${lastLine}`;
         resolve(isDocumented ? undefined : { rule: 'exit', detail });
       });
@@ -67,12 +71,19 @@ export class Longshore {
     await this.exited;
   }
 
-  /** Also resolves if the process has ended. */
+  /** Also resolves if the process has ended, and once an agent, which has no listener, has started. */
   async listening(): Promise<void> {
     await until(() => {
       this.url ??= /"url":"([^"]+)".*"msg":"Listening"/.exec(this.log())?.[1];
-      assert.ok(this.url ?? !this.running, `${this.logFile} does not say Listening`);
+      const isUp = this.isAgent ? this.log().includes('"msg":"Starting"') : this.url !== undefined;
+      assert.ok(isUp || !this.running, `${this.logFile} does not say Listening`);
     }, START_MS);
+  }
+
+  /** How many an agent has, by its log. */
+  tunnels(): number {
+    const counts = this.log().match(/(?<="tunnels":)\d+/g);
+    return Number(counts?.at(-1) ?? 0);
   }
 
   /** The body of a 200 from the process's listener. */
@@ -101,8 +112,9 @@ export class Longshore {
 
 export interface ReplicaSetup {
   name: string;
-  command: 'watch' | 'work';
-  build: Build;
+  main: string;
+  /** The command and its flags, for the next process. */
+  args(): string[];
   env: Env;
   logDirectory: string;
   /** Its own ways to the API server and, with a single Redis, to that. */
@@ -148,9 +160,9 @@ export class Replica {
   }
 
   spawn(...flags: string[]): Longshore {
-    const { name, command, build, env, logDirectory, report } = this.setup;
+    const { name, main, env, logDirectory, report } = this.setup;
     assert.notEqual(this.state, 'closed');
-    const args = [...NODE_FLAGS, build.main, command, '--functions', build.functions, ...flags];
+    const args = [...NODE_FLAGS, main, ...this.setup.args(), ...flags];
     const started = new Longshore(args, env, `${logDirectory}/${name}.${++this.started}.log`);
     this.processes.add(started);
     void started.exited.then((finding) => {
@@ -163,6 +175,5 @@ export class Replica {
   async close(): Promise<void> {
     this.state = 'closed';
     await Promise.all([...this.processes].map((one) => one.kill()));
-    await Promise.all([this.setup.apiProxy.stop(), this.setup.redisProxy?.stop()]);
   }
 }

@@ -1,90 +1,96 @@
-import { execFile } from 'node:child_process';
+import assert from 'node:assert/strict';
 import { appendFileSync } from 'node:fs';
-import { cp, mkdir, rename, writeFile } from 'node:fs/promises';
+import { mkdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { setTimeout as delay } from 'node:timers/promises';
-import { promisify } from 'node:util';
-import { parseAllDocuments } from 'yaml';
-import { type ControlPlane, startControlPlane } from '../../infra/sandbox/control-plane.ts';
-import { startTcpProxy } from '../support/tcp-proxy.ts';
+import { startGatewayFront } from '../support/agents.ts';
+import type { Env } from '../support/cli-process.ts';
+import { startTcpProxy, type TcpProxy } from '../support/tcp-proxy.ts';
+import { until } from '../support/until.ts';
 import { type Break, Build } from './build.ts';
-import { Api, pathOf } from './checker/api.ts';
-import { AuditLog, auditPolicy } from './checker/audit-log.ts';
+import { versionIn } from './checker/rollout.ts';
 import type { Finding } from './checker/rules.ts';
+import { Cluster, kubeconfigOf, SYSTEM_NAMESPACE } from './cluster.ts';
+import { Deployer } from './deployer.ts';
 import { Replica } from './processes.ts';
-import { Random } from './random.ts';
 import { type ChaosRedis, startTopology, type TopologyName } from './redis.ts';
-import { Workload } from './workload.ts';
 
-const NAMESPACE = 'longshore-system';
-const ACCOUNT = 'longshore';
-const USER = `system:serviceaccount:${NAMESPACE}:${ACCOUNT}`;
-const SEAT_HOLDER = 'seat-holder';
+const HUB = `${SYSTEM_NAMESPACE}/hub`;
+const TENANT = 'shop';
+/** The first is dialled, and the second is behind the agents. */
+const MEMBERS = [`${TENANT}/direct`, `${TENANT}/edge`];
 const WATCHERS = 2;
-const WORKERS = 3;
+const WORKERS = { lone: 3, fleet: 2 };
+const GATEWAYS = 2;
+const AGENTS = 2;
 
 export interface RigOptions {
   /** For the build, the credentials and the logs. */
   directory: string;
   seed: string;
   topology: TopologyName;
+  fleet?: boolean;
   broken?: Break;
 }
 
-/** A control plane, a Redis and Longshore's processes, with the handles that faults pull. */
+/** The clusters, a Redis and Longshore's processes, with the handles that faults pull. */
 export class Rig {
-  readonly plane: ControlPlane;
+  /** The hub comes first. Without a fleet it is the only one. */
+  readonly clusters: Cluster[];
+  readonly hub: Cluster;
   readonly redis: ChaosRedis;
   readonly build: Build;
-  readonly api: Api;
-  readonly audit: AuditLog;
-  readonly workload: Workload;
   readonly watchers: Replica[] = [];
   readonly workers: Replica[] = [];
+  readonly gateways: Replica[] = [];
+  readonly agents: Replica[] = [];
+  /** In a fleet the tally function is deployed, and otherwise it is part of the image. */
+  deployer: Deployer | undefined;
+  /** Every tunnel of the agents passes it. */
+  tunnels: TcpProxy | undefined;
   /** Processes that ended unasked, and what a fault found while it lasted. */
   readonly findings: Finding[] = [];
-  /** When each connection to the API server was opened. */
-  readonly connections: number[] = [];
-  private readonly directory: string;
   private readonly logs: string;
-  private readonly counting: NodeJS.Timeout;
-  private tokens = 0;
+  private readonly env: Env;
+  private readonly servers: { stop(): Promise<unknown> }[] = [];
 
-  private constructor(options: RigOptions, build: Build, plane: ControlPlane, redis: ChaosRedis) {
-    this.directory = options.directory;
-    this.logs = join(options.directory, 'logs');
+  private constructor(directory: string, build: Build, clusters: Cluster[], redis: ChaosRedis) {
+    this.logs = join(directory, 'logs');
     this.build = build;
-    this.plane = plane;
+    this.clusters = clusters;
+    this.hub = clusters[0]!;
     this.redis = redis;
-    this.api = new Api(plane);
-    this.audit = new AuditLog(plane.auditLog);
-    this.workload = new Workload(this.api, new Random(`${options.seed}/workload`));
-    this.counting = setInterval(() => {
-      const accepted = this.replicas.reduce((sum, { setup }) => sum + setup.apiProxy.accepted, 0);
-      while (this.connections.length < accepted) this.connections.push(Date.now());
-    }, 100);
+    this.env = { ...redis.env, LONGSHORE_LISTEN: '127.0.0.1:0' };
   }
 
-  /** The replicas are not started yet. */
-  static async start(options: RigOptions): Promise<Rig> {
-    const build = await Build.copy(join(options.directory, 'build'), options.broken);
-    const [plane, redis, manifests] = await Promise.all([
-      startControlPlane({ controllerManager: false, auditPolicy: auditPolicy(USER) }),
-      startTopology(options.topology),
-      Promise.all(['crds', 'rbac'].map((what) => printManifests(build, what))),
+  /** The watchers and workers are not started yet. */
+  static async start({ directory, seed, topology, fleet, broken }: RigOptions): Promise<Rig> {
+    const build = await Build.copy(join(directory, 'build'), broken);
+    const refs = fleet ? [HUB, ...MEMBERS] : [HUB];
+    const [clusters, redis, crds, rbac] = await Promise.all([
+      Promise.all(refs.map((ref) => Cluster.start({ ref, directory, seed, among: refs.length }))),
+      startTopology(topology),
+      build.print(['manifests', 'crds']),
+      build.print(['manifests', 'rbac', ...(fleet ? ['--hub'] : [])]),
     ]);
-    const rig = new Rig(options, build, plane, redis);
+    const rig = new Rig(directory, build, clusters, redis);
     await mkdir(rig.logs);
-    await rig.api.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: NAMESPACE } });
-    for (const object of [...manifests.flat(), ...NARROW_LEVEL]) await rig.api.apply(object);
-    await rig.rotateToken();
-    for (let i = 1; i <= WATCHERS; i++) rig.watchers.push(await rig.replica(`watcher-${i}`, 'watch'));
-    for (let i = 1; i <= WORKERS; i++) rig.workers.push(await rig.replica(`worker-${i}`, 'work'));
+    await rig.hub.install([...crds, ...rbac]);
+    await rig.hub.rotateToken();
+    if (fleet) await rig.formFleet(crds);
+    else rig.hub.workload.model.allow(String(build.release));
+    for (let i = 1; i <= WATCHERS; i++) rig.watchers.push(await rig.role(`watcher-${i}`, 'watch'));
+    for (let i = 1; i <= WORKERS[fleet ? 'fleet' : 'lone']; i++)
+      rig.workers.push(await rig.role(`worker-${i}`, 'work'));
     return rig;
   }
 
   get replicas(): Replica[] {
     return [...this.watchers, ...this.workers];
+  }
+
+  /** The release of the tally function that should write in a cluster. */
+  releaseIn({ ref }: Cluster): string {
+    return this.deployer ? versionIn(this.deployer.rollout, ref).release : String(this.build.release);
   }
 
   note(line: string): void {
@@ -96,99 +102,87 @@ export class Rig {
     return JSON.parse(await this.watchers[0]!.current.get('/due'));
   }
 
-  /** Replaces the token file, and revokes the token that it held by deleting the Secret that it is bound to. */
-  async rotateToken(): Promise<void> {
-    const name = `token-${++this.tokens}`;
-    await this.api.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { namespace: NAMESPACE, name } });
-    const spec = { expirationSeconds: 86_400, boundObjectRef: { apiVersion: 'v1', kind: 'Secret', name } };
-    const path = `${pathOf(`serviceaccounts/${NAMESPACE}/${ACCOUNT}`)}/token`;
-    const { status } = await this.api.send('POST', path, { spec });
-    await writeFile(join(this.directory, name), status.token, { mode: 0o600 });
-    await rename(join(this.directory, name), join(this.directory, 'token'));
-    await this.api.delete(`secrets/${NAMESPACE}/token-${this.tokens - 1}`);
+  /** Resolves once every agent has a tunnel to every gateway. */
+  async allTunnels(): Promise<void> {
+    const counts = () => this.agents.map(({ current }) => current.tunnels());
+    await until(() => assert.deepEqual(counts(), Array(AGENTS).fill(GATEWAYS), 'an agent lacks a tunnel'));
   }
 
-  /** Has the API server answer Longshore with 429 and Retry-After, by moving it to a level whose one seat is taken. */
-  async throttle(ms: number): Promise<void> {
-    const subjects = [USER, SEAT_HOLDER].map((name) => ({ kind: 'User', user: { name } }));
-    const all = { verbs: ['*'], apiGroups: ['*'], resources: ['*'], namespaces: ['*'], clusterScope: true };
-    await this.api.apply({
-      apiVersion: 'flowcontrol.apiserver.k8s.io/v1',
-      kind: 'FlowSchema',
-      metadata: { name: 'narrow' },
-      spec: {
-        priorityLevelConfiguration: { name: 'narrow' },
-        matchingPrecedence: 2,
-        rules: [{ subjects, resourceRules: [all] }],
-      },
-    });
-    const seats = [this.api.holdSeat(SEAT_HOLDER)];
-    const taking = setInterval(() => seats.push(this.api.holdSeat(SEAT_HOLDER)), 250);
-    await delay(ms);
-    clearInterval(taking);
-    seats.forEach((seat) => seat.destroy());
-    await this.api.delete('flowschemas//narrow');
-  }
-
-  /** Ends every process, and leaves the API server's logs beside theirs. */
+  /** Ends every process, and leaves the API servers' logs beside theirs. */
   async stop(): Promise<void> {
-    clearInterval(this.counting);
-    await Promise.all(this.replicas.map((replica) => replica.close()));
-    this.api.close();
-    for (const name of ['audit.log', 'kube-apiserver.log'])
-      await cp(join(this.plane.directory, name), join(this.logs, name));
-    await Promise.all([this.plane.stop(), this.redis.stop()]);
+    await Promise.all([...this.replicas, ...this.gateways, ...this.agents].map((replica) => replica.close()));
+    await Promise.all(this.clusters.map((cluster) => cluster.stop(this.logs)));
+    await Promise.all([this.redis, ...this.servers].map((server) => server.stop()));
   }
 
-  private async replica(name: string, command: 'watch' | 'work'): Promise<Replica> {
-    const apiProxy = await startTcpProxy(Number(new URL(this.plane.server).port));
-    const cluster = {
-      server: `https://127.0.0.1:${apiProxy.port}`,
-      'certificate-authority': this.plane.caFile,
-    };
-    const kubeconfig = {
-      apiVersion: 'v1',
-      kind: 'Config',
-      clusters: [{ name: 'chaos', cluster }],
-      users: [{ name: 'chaos', user: { tokenFile: 'token' } }],
-      contexts: [{ name: 'chaos', context: { cluster: 'chaos', user: 'chaos' } }],
-      'current-context': 'chaos',
-    };
-    const KUBECONFIG = join(this.directory, `${name}.kubeconfig`);
-    await writeFile(KUBECONFIG, JSON.stringify(kubeconfig));
+  private async formFleet(crds: object[]): Promise<void> {
+    const [, direct, edge] = this.clusters;
+    const front = await startGatewayFront(GATEWAYS);
+    this.tunnels = await startTcpProxy(Number(new URL(front.url).port));
+    this.servers.push(front, this.tunnels);
+    Object.assign(this.env, {
+      LONGSHORE_HUB: 'true',
+      LONGSHORE_ALLOWED_SERVERS: '127.0.0.1',
+      LONGSHORE_AGENT_RELAYS: front.relays,
+    });
+    await this.hub.install([{ apiVersion: 'v1', kind: 'Namespace', metadata: { name: TENANT } }]);
+    this.deployer = await Deployer.start(this.build, this.clusters);
+    const url = `--agent-url=https://127.0.0.1:${this.tunnels.port}`;
+    for (let i = 0; i < GATEWAYS; i++)
+      this.gateways.push(await this.role(`gateway-${i + 1}`, 'serve', ...front.flagsOf(i), url));
+    this.gateways.forEach((gateway) => gateway.start());
+    await Promise.all([this.register(direct!, crds), this.putBehindAgents(edge!)]);
+  }
 
-    const env: Replica['setup']['env'] = { ...this.redis.env, KUBECONFIG, LONGSHORE_LISTEN: '127.0.0.1:0' };
+  private async register(member: Cluster, crds: object[]): Promise<void> {
+    await member.install([...crds, ...(await this.build.print(['manifests', 'rbac', '--member']))]);
+    const cluster = {
+      server: `https://127.0.0.1:${member.port}`,
+      'certificate-authority-data': await readFile(member.plane.caFile, 'base64'),
+    };
+    member.onToken = (token) =>
+      this.hub.api.apply({
+        apiVersion: 'v1',
+        kind: 'Secret',
+        metadata: {
+          namespace: TENANT,
+          name: member.name,
+          labels: { 'longshore.dev/secret-type': 'cluster' },
+        },
+        data: { kubeconfig: btoa(kubeconfigOf(cluster, { token })) },
+      });
+    await member.rotateToken();
+  }
+
+  private async putBehindAgents(member: Cluster): Promise<void> {
+    await Promise.all(this.gateways.map(({ current }) => current.ready()));
+    const add = ['cluster', 'add', member.ref, '--agent', '--crds'];
+    const manifest = await this.build.print(add, { KUBECONFIG: this.hub.plane.kubeconfig });
+    await member.install(manifest);
+    const { namespace, name } = manifest.find(({ kind }) => kind === 'Deployment').metadata;
+    member.account = { namespace, name };
+    await member.rotateToken();
+    const args = () => ['agent', `--namespace=${namespace}`, `--secret=${name}`];
+    for (let i = 1; i <= AGENTS; i++) this.agents.push(await this.replica(`agent-${i}`, member, args, {}));
+    this.agents.forEach((agent) => agent.start());
+    await this.allTunnels();
+  }
+
+  private role(name: string, command: string, ...flags: string[]): Promise<Replica> {
+    const args = () => [command, '--functions', this.deployer ? 'rbac' : this.build.functions, ...flags];
+    return this.replica(name, this.hub, args, this.env);
+  }
+
+  private async replica(name: string, home: Cluster, args: () => string[], given: Env): Promise<Replica> {
+    const { apiProxy, kubeconfig } = await home.openAccess(name);
+    const env: Env = { ...given, KUBECONFIG: kubeconfig };
     // Sentinels and cluster nodes give out each other's real addresses, so no proxy can stand in front of them.
     const url = env.REDIS_URL ? new URL(env.REDIS_URL) : undefined;
     const redisProxy = url && (await startTcpProxy(Number(url.port)));
     if (url) env.REDIS_URL = Object.assign(url, { port: redisProxy!.port }).href;
+    if (redisProxy) this.servers.push(redisProxy);
     const report = (finding: Finding) => void this.findings.push(finding);
     const { build, logs: logDirectory } = this;
-    return new Replica({ name, command, build, env, logDirectory, apiProxy, redisProxy, report });
+    return new Replica({ name, main: build.main, args, env, logDirectory, apiProxy, redisProxy, report });
   }
 }
-
-async function printManifests(build: Build, what: string): Promise<object[]> {
-  const args = [build.main, 'manifests', what, '--functions', build.functions];
-  const { stdout } = await promisify(execFile)(process.execPath, args, { env: {} });
-  return parseAllDocuments(stdout).map((document) => document.toJS());
-}
-
-const NARROW_LEVEL = [
-  {
-    apiVersion: 'flowcontrol.apiserver.k8s.io/v1',
-    kind: 'PriorityLevelConfiguration',
-    metadata: { name: 'narrow' },
-    spec: {
-      type: 'Limited',
-      limited: { nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: { type: 'Reject' } },
-    },
-  },
-  {
-    apiVersion: 'rbac.authorization.k8s.io/v1',
-    kind: 'ClusterRoleBinding',
-    metadata: { name: SEAT_HOLDER },
-    subjects: [{ kind: 'User', name: SEAT_HOLDER }],
-    roleRef: { kind: 'ClusterRole', name: 'cluster-admin' },
-  },
-];

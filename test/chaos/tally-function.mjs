@@ -16,6 +16,7 @@ const Tally = defineResource({
   plural: 'tallies',
   spec: z.object({
     text: z.string(),
+    home: z.string(),
     steps: z.int32(),
     mishap: z.enum(['throw', 'hang', 'kill', 'block']).optional(),
     cargo: z.unknown().optional(),
@@ -30,11 +31,12 @@ const tally = defineController({
   for: Tally,
   owns: [ConfigMap],
   timeout: 8000,
-  async reconcile({ metadata: { name }, spec: { text, steps, mishap } }, ctx) {
-    const stamp = { run: `${process.pid}-${++runs}`, startedAt: String(Date.now()) };
+  async reconcile({ metadata: { name }, spec: { text, home, steps, mishap } }, ctx) {
+    const stamp = { home, run: `${process.pid}-${++runs}`, startedAt: String(Date.now()) };
     if (mishap === 'throw') throw new Error('this tally always fails');
     if (mishap === 'hang') await new Promise(() => {});
-    if (mishap === 'kill') process.exit(KILLED_BY_TALLY);
+    // The `process` that a deployed function is given refuses to exit.
+    if (mishap === 'kill') globalThis.process.exit(KILLED_BY_TALLY);
 
     let sheet = await ctx.get(ConfigMap, name);
     const isFirstTry = sheet?.data.text !== text;

@@ -11,15 +11,19 @@ const CHANGE_MS = 70;
 
 /** Changes the cluster and the model in step. Only objects named `churn-` are changed at random. */
 export class Workload {
-  readonly model = new Model();
+  readonly model: Model;
   changes = 0;
   /** Runs a step while no other change is under way. */
   readonly exclusively = createSequence();
   private readonly api: Api;
   private readonly random: Random;
+  private readonly among: number;
   private serial = 0;
 
-  constructor(api: Api, random: Random) {
+  /** `among` clusters share the objects, and change them more slowly to leave CPU for the rest. All use the same names. */
+  constructor(api: Api, random: Random, cluster: string, among: number) {
+    this.model = new Model(cluster);
+    this.among = among;
     this.api = api;
     this.random = random;
   }
@@ -38,8 +42,9 @@ export class Workload {
       labelled: steady('selector', NAMESPACES),
     });
     for (const namespace of NAMESPACES) await this.sendNamespace(namespace);
-    for (let i = 0; i < TALLIES; i++) await this.putTally(this.newName('churn'));
-    for (let i = 0; i < DEFINITIONS; i++) await this.putDefinition(this.newName('churn'), this.newGrants(3));
+    for (let i = 0; i < TALLIES / this.among; i++) await this.putTally(this.newName('churn'));
+    for (let i = 0; i < DEFINITIONS / this.among; i++)
+      await this.putDefinition(this.newName('churn'), this.newGrants(3));
   }
 
   async churn(signal: AbortSignal): Promise<void> {
@@ -57,7 +62,7 @@ export class Workload {
     while (!signal.aborted) {
       await this.exclusively(() => this.random.pick(changes).call(this));
       this.changes++;
-      await delay(CHANGE_MS);
+      await delay(CHANGE_MS * this.among ** 2);
     }
   }
 
@@ -74,7 +79,7 @@ export class Workload {
       ...given,
     };
     this.model.change(({ tallies }) => (tallies[name] = tally));
-    const { namespace, ...spec } = tally;
+    const { namespace, ...spec } = { ...tally, home: this.model.cluster };
     const metadata = { namespace, name };
     await this.api.apply({ apiVersion: 'chaos.longshore.dev/v1', kind: 'Tally', metadata, spec });
   }

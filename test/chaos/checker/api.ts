@@ -11,6 +11,7 @@ const PREFIXES: Record<string, string> = {
   rbacdefinitions: '/apis/rbacmanager.reactiveops.io/v1beta1',
   rolebindings: '/apis/rbac.authorization.k8s.io/v1',
   clusterrolebindings: '/apis/rbac.authorization.k8s.io/v1',
+  functions: '/apis/longshore.dev/v1alpha1',
   leases: '/apis/coordination.k8s.io/v1',
   flowschemas: '/apis/flowcontrol.apiserver.k8s.io/v1',
 };

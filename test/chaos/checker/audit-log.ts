@@ -7,6 +7,9 @@ export interface Stamp {
   startedAt: number;
   askedAt: number;
   text: string;
+  release: string;
+  /** The cluster of the Tally that the run was given. */
+  home: string;
 }
 
 /** One of Longshore's requests, as the API server recorded it. */
@@ -17,20 +20,26 @@ export interface Request {
   code: number;
   receivedAt: number;
   stamp?: Stamp;
+  /** A list of a single object, with which a watcher looks at the server before it watches. */
+  isProbe?: boolean;
 }
 
-export const isWrite = ({ verb }: Request) => !['get', 'list', 'watch'].includes(verb);
+/** An access review is a question, though its verb is `create`. */
+export const isWrite = ({ verb, resource }: Request) =>
+  !['get', 'list', 'watch'].includes(verb) && !resource.endsWith('reviews');
 
-export function auditPolicy(user: string): object {
-  const sheets = { verbs: ['create', 'patch', 'update'], resources: [{ resources: ['configmaps'] }] };
-  return {
-    omitStages: ['RequestReceived'],
-    rules: [
-      { level: 'Request', users: [user], ...sheets },
-      { level: 'Metadata', users: [user] },
-    ],
-  };
-}
+/** Only Longshore and its agents have ServiceAccounts. */
+export const ACCOUNTS = 'system:serviceaccounts';
+
+const SHEETS = { verbs: ['create', 'patch', 'update'], resources: [{ resources: ['configmaps'] }] };
+
+export const AUDIT_POLICY = {
+  omitStages: ['RequestReceived'],
+  rules: [
+    { level: 'Request', userGroups: [ACCOUNTS], ...SHEETS },
+    { level: 'Metadata', userGroups: [ACCOUNTS] },
+  ],
+};
 
 function requestOf({
   verb,
@@ -38,6 +47,7 @@ function requestOf({
   responseStatus,
   requestReceivedTimestamp,
   requestObject,
+  requestURI,
 }: any): Request {
   const { resource = '', namespace, name = '' } = objectRef ?? {};
   const data = requestObject?.data;
@@ -47,9 +57,12 @@ function requestOf({
     id: idOf(resource, { namespace, name }),
     code: responseStatus?.code,
     receivedAt: Date.parse(requestReceivedTimestamp),
-    stamp: data && {
+    isProbe: /[?&]limit=1(&|$)/.test(requestURI),
+    stamp: data?.run && {
       run: data.run,
       text: data.text,
+      release: data.release,
+      home: data.home,
       startedAt: Number(data.startedAt),
       askedAt: Number(data.askedAt),
     },

@@ -1,4 +1,5 @@
 import { idOf, type ObjectId } from './api.ts';
+import type { Rollout } from './rollout.ts';
 
 export interface TallyInput {
   namespace: string;
@@ -18,6 +19,8 @@ export interface GrantInput {
 export interface Inputs {
   tallies: Record<string, TallyInput>;
   definitions: Record<string, Record<string, GrantInput>>;
+  /** Only in the hub of a fleet. */
+  rollout?: Rollout;
 }
 
 export const ROLE = 'view';
@@ -30,8 +33,23 @@ export const STEADY = 'steady';
  * dropped it, so no delay in the runtime can excuse a deletion that comes before the drop.
  */
 export class Model {
+  readonly cluster: string;
   inputs: Inputs = { tallies: {}, definitions: {} };
   private readonly droppedAt = new Map<ObjectId, number>();
+  private readonly allowedAt = new Map<string, number>();
+
+  constructor(cluster: string) {
+    this.cluster = cluster;
+  }
+
+  /** Call it before a release is asked to write here. It may then write for good, since a process may hear late of the next. */
+  allow(release: string): void {
+    if (!this.allowedAt.has(release)) this.allowedAt.set(release, Date.now());
+  }
+
+  mayWrite(release: string, at: number): boolean {
+    return at >= (this.allowedAt.get(release) ?? Infinity);
+  }
 
   /** Call it before the change is sent. */
   change(edit: (inputs: Inputs) => void): void {

@@ -2,7 +2,18 @@ import { isWrite, type Request } from './audit-log.ts';
 import { type Model, STEADY } from './model.ts';
 
 export interface Finding {
-  rule: 'overlap' | 'deletion' | 'recreation' | 'lease' | 'storm' | 'noise' | 'state' | 'exit';
+  rule:
+    | 'overlap'
+    | 'deletion'
+    | 'recreation'
+    | 'lease'
+    | 'storm'
+    | 'noise'
+    | 'state'
+    | 'exit'
+    | 'version'
+    | 'stray'
+    | 'relist';
   detail: string;
 }
 
@@ -12,8 +23,8 @@ export const STORM_WINDOW_MS = 5000;
 export const STORM_LIMITS = { requests: 2500, 'lists and watches': 400, refusals: 400, connections: 1500 };
 
 const clock = (time: number) => new Date(time).toISOString().slice(11, 23);
-const describe = ({ verb, id, code, receivedAt }: Request) =>
-  `${verb} ${id} (${code}) at ${clock(receivedAt)}`;
+const describe = ({ verb, id, code, receivedAt, stamp }: Request) =>
+  `${verb} ${id} (${code}) at ${clock(receivedAt)}${stamp ? `, by release ${stamp.release} for ${stamp.home}` : ''}`;
 
 interface Run {
   name: string;
@@ -65,7 +76,9 @@ export function countLateWrites(requests: Request[]): number {
 
 /** An attempt counts even if the API server refused it. */
 function wrongWrite(request: Request, model: Model, steadySince: number): Finding['rule'] | undefined {
-  const { verb, resource, id, receivedAt } = request;
+  const { verb, resource, id, receivedAt, stamp } = request;
+  if (stamp && stamp.home !== model.cluster) return 'stray';
+  if (stamp && !model.mayWrite(stamp.release, receivedAt)) return 'version';
   if (resource === 'leases') return 'lease';
   if (verb.startsWith('delete')) return model.mayDelete(id, receivedAt) ? undefined : 'deletion';
   if (!isWrite(request) || !id.includes(STEADY) || receivedAt < steadySince) return undefined;
@@ -117,6 +130,14 @@ export function checkHistory(history: {
       findings.push({ rule: 'storm', detail: `${count} ${what} from ${clock(from)}; the limit is ${limit}` });
   }
   return findings;
+}
+
+/** For a time in which every watch could be resumed. No function lists these kinds, so only a watcher does. */
+export function checkNoRelist(requests: Request[], since: number): Finding[] {
+  return requests
+    .filter(({ verb, isProbe, receivedAt }) => verb === 'list' && !isProbe && receivedAt >= since)
+    .filter(({ id }) => ['tallies//', 'configmaps//', 'rbacdefinitions//'].includes(id))
+    .map((request) => ({ rule: 'relist', detail: describe(request) }));
 }
 
 /** For a time in which there was nothing to change. */

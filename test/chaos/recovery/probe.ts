@@ -23,7 +23,7 @@ export interface Observation {
 
 const serialOf = (text: string) => Number(text.split('-').at(-1));
 
-export async function createProbes({ workload }: Rig): Promise<void> {
+export async function createProbes({ hub: { workload } }: Rig): Promise<void> {
   for (let i = 0; i < KEYS; i++) await workload.putTally(`probe-${i}`, { namespace: 'west', steps: 1 });
 }
 
@@ -33,7 +33,7 @@ export async function observe(
   fault: () => Promise<unknown>,
   afterMs: number,
 ): Promise<Observation> {
-  const { workload, audit } = rig;
+  const { workload, audit } = rig.hub;
   const made: { id: string; serial: number; madeAt: number }[] = [];
   const alreadyLogged = audit.read().length;
   const done = new AbortController();

@@ -24,7 +24,7 @@ async function settle(rig: Rig): Promise<void> {
 
 async function* measureOn(rig: Rig, trials: Trial[], repeats: number): AsyncGenerator<string> {
   rig.replicas.forEach((replica) => replica.start());
-  await rig.workload.populate();
+  await rig.hub.workload.populate();
   await createProbes(rig);
   await settle(rig);
   for (const { fault, atMost = repeats, measure } of trials) {

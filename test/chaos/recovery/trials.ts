@@ -25,7 +25,7 @@ const RELISTS = /^longshore_relists_total/;
 const TALLY_EVENTS = /^longshore_watch_events_total.*"Tally"/;
 
 const inject = (rig: Rig, name: string, ms: number, replicas: Replica[] = []) =>
-  FAULTS[name]!.inject({ rig, replicas, ms });
+  FAULTS[name]!.inject({ rig, cluster: rig.hub, replicas, ms });
 
 const read = (replicas: Replica[], series: RegExp) =>
   Promise.all(replicas.map(({ current }) => current.metric(series)));
@@ -34,7 +34,7 @@ const read = (replicas: Replica[], series: RegExp) =>
 function byTallyStream(rig: Rig): Promise<Replica[]> {
   return until(async () => {
     const before = await read(rig.watchers, TALLY_EVENTS);
-    await rig.workload.putTally('probe-0', { steps: 1 });
+    await rig.hub.workload.putTally('probe-0', { steps: 1 });
     await delay(300);
     const holders = (await read(rig.watchers, TALLY_EVENTS)).map((count, i) => count > before[i]!);
     assert.notEqual(holders[0], holders[1], 'no single watcher has seen a change');
@@ -55,9 +55,9 @@ const stopWatcher = (how: 'kill' | 'terminate') => async (rig: Rig) => {
 };
 
 async function killWorker(rig: Rig): Promise<Figures> {
-  const text = rig.workload.newName('text');
-  const writes = () => rig.audit.read().filter(({ stamp }) => stamp?.text === text);
-  await rig.workload.putTally('held', { text, steps: 15 });
+  const text = rig.hub.workload.newName('text');
+  const writes = () => rig.hub.audit.read().filter(({ stamp }) => stamp?.text === text);
+  await rig.hub.workload.putTally('held', { text, steps: 15 });
   const { run } = await until(() => writes()[0]!.stamp!);
   const holder = rig.workers.find(({ current }) => run.startsWith(`${current.pid}-`))!;
   const seen = await observe(rig, () => holder.stop('kill'), 1500);
@@ -110,9 +110,10 @@ async function failOver(rig: Rig): Promise<Figures> {
 function costOf(rig: Rig, since: number): Figures {
   const isOverhead = (request: Request) => !isWrite(request) || request.code >= 300;
   return {
-    'Reads and refused writes': rig.audit.read().filter((one) => one.receivedAt >= since && isOverhead(one))
-      .length,
-    'Connections opened': rig.connections.filter((time) => time >= since).length,
+    'Reads and refused writes': rig.hub.audit
+      .read()
+      .filter((one) => one.receivedAt >= since && isOverhead(one)).length,
+    'Connections opened': rig.hub.connections.filter((time) => time >= since).length,
   };
 }
 
@@ -134,7 +135,7 @@ async function silenceWatches(rig: Rig): Promise<Figures> {
 }
 
 async function floodWithoutWorkers(rig: Rig): Promise<Figures> {
-  const { workload } = rig;
+  const { workload } = rig.hub;
   const names = Array.from({ length: 100 }, (_, i) => `flooded-${i}`);
   await Promise.all(rig.workers.map((worker) => worker.stop('terminate')));
   const committed = async () => (await read(rig.watchers, TALLY_EVENTS)).reduce((a, b) => a + b);
@@ -153,7 +154,7 @@ async function floodWithoutWorkers(rig: Rig): Promise<Figures> {
   const startedAt = Date.now();
   rig.workers[0]!.start();
   const writes = await until(() => {
-    const found = rig.audit.read().filter(({ id, stamp }) => stamp && id.includes('flooded'));
+    const found = rig.hub.audit.read().filter(({ id, stamp }) => stamp && id.includes('flooded'));
     assert.equal(new Set(found.map(({ id }) => id)).size, names.length);
     return found;
   });
