@@ -36,19 +36,23 @@ export function hasQuota(ref: ClusterRef, rules: QuotaRules, systemNamespace: st
   return ref.tenant !== systemNamespace || scopes.some((scope) => rules.has(scope));
 }
 
-/** The narrowest rule wins for each resource. */
+/** The narrowest rule wins for each resource. `tenants` are the only namespaces that may have clusters, if that is limited. */
 export function quotaOf(
   ref: ClusterRef,
   rules: QuotaRules,
   systemNamespace: string,
   redisBytes = ASSUMED_REDIS_BYTES,
+  tenants?: readonly string[],
 ): Quota {
+  // An only tenant, such as Argo CD's namespace, leaves room for nobody but the operator's own clusters.
+  const isAlone = tenants?.every((tenant) => tenant === ref.tenant || tenant === systemNamespace);
+  const share = (fraction: number): number => Math.floor(redisBytes * fraction * (isAlone ? 2 : 1));
   const general: Quota =
     ref.tenant === systemNamespace
       ? { cluster: UNLIMITED, tenant: UNLIMITED }
       : {
-          cluster: { bytes: Math.floor(redisBytes / 4), keys: 1e6, withheld: 250_000, ...rules.get('*/*') },
-          tenant: { bytes: Math.floor(redisBytes * 0.4), keys: 4e6, withheld: 1e6, ...rules.get('*') },
+          cluster: { bytes: share(0.25), keys: 1e6, withheld: 250_000, ...rules.get('*/*') },
+          tenant: { bytes: share(0.4), keys: 4e6, withheld: 1e6, ...rules.get('*') },
         };
   return {
     cluster: { ...general.cluster, ...rules.get(`${ref.tenant}/*`), ...rules.get(refText(ref)) },

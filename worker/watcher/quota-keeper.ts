@@ -16,6 +16,8 @@ const NOTHING: Amounts = { bytes: 0, keys: 0, withheld: 0 };
 /** What an allowance has to spare, beside an eighth of the use: at rest, and once a commit has asked for more. */
 const SPARE_AT_REST: Amounts = { bytes: 2 ** 16, keys: 100, withheld: 0 };
 const SPARE_IN_GROWTH: Amounts = { bytes: 2 ** 20, keys: 1000, withheld: 0 };
+/** No more of its tenant's quota, or what some clusters have to spare would stop another. */
+const MOST_SPARE_SHARE = 1 / 1024;
 /** A reservation that has not changed is made again this often, in case Redis has lost it. */
 const RENEWAL_MS = 60_000;
 
@@ -81,7 +83,12 @@ export class QuotaKeeper implements Allowance {
     if (!growth && inputs === this.last?.inputs && performance.now() - this.last.at < RENEWAL_MS) return true;
 
     const needed = amountsOf((each) => used[each] + (growth?.[each] ?? 0));
-    const spare = growth ? SPARE_IN_GROWTH : SPARE_AT_REST;
+    const spare = amountsOf((each) =>
+      Math.min(
+        (growth ? SPARE_IN_GROWTH : SPARE_AT_REST)[each],
+        Math.floor(quota.tenant[each] * MOST_SPARE_SHARE),
+      ),
+    );
     const wanted = amountsOf((each) =>
       Math.min(Math.ceil(needed[each] * 1.125) + spare[each], quota.cluster[each]),
     );

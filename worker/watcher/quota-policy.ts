@@ -15,6 +15,7 @@ export class QuotaPolicy {
     private readonly rules: QuotaRules,
     private readonly systemNamespace: string,
     private readonly hasTenants: boolean,
+    private readonly tenants: readonly string[] | undefined,
   ) {}
 
   covers({ ref }: Member): boolean {
@@ -30,6 +31,6 @@ export class QuotaPolicy {
         return masters.length === 0 ? last : limits.length > 0 ? Math.min(...limits) : undefined;
       });
     }
-    return quotaOf(ref, this.rules, this.systemNamespace, await this.maxmemory);
+    return quotaOf(ref, this.rules, this.systemNamespace, await this.maxmemory, this.tenants);
   }
 }

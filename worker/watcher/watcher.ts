@@ -28,6 +28,8 @@ export interface WatcherOptions {
   firesSchedules?: boolean;
   /** The operator's changes to the default quotas. */
   quotas?: QuotaRules | undefined;
+  /** The namespaces that may register clusters, if not all may. */
+  tenants?: readonly string[] | undefined;
 }
 
 /** Any number of watchers can run. They divide the streams among them. */
@@ -46,14 +48,15 @@ class Watcher implements Role, SyncHandler {
 
   constructor(
     private readonly runtime: Runtime,
-    { resyncPeriod, systemNamespace, firesSchedules = true, quotas = new Map() }: WatcherOptions,
+    { resyncPeriod, systemNamespace, firesSchedules = true, quotas = new Map(), tenants }: WatcherOptions,
   ) {
     this.store = openStore(runtime);
     this.store.jobs.preload();
     this.loop = new SyncLoop('watcher', runtime, this.store, this);
     const cleanup = new ClusterCleanup(runtime, this.store.removal, this.loop);
     const record = new ScheduleRecord(runtime, systemNamespace);
-    const policy = new QuotaPolicy(this.store, quotas, systemNamespace, runtime.fleet.registry !== undefined);
+    const isHub = runtime.fleet.registry !== undefined;
+    const policy = new QuotaPolicy(this.store, quotas, systemNamespace, isHub, tenants);
     this.deps = new WatcherDeps(
       runtime,
       this.store.workers,

@@ -115,6 +115,9 @@ describe.concurrent('quotas', () => {
     await Promise.all([hub.fill('first', 6), hub.fill('other', 6)]);
     await Promise.all([hub.watch('*:bytes=1Mi'), hub.app.startPool()]);
     await Promise.all(['first', 'second', 'other'].map(hub.expectServed));
+    // Both grew at once, and neither's reservation left the other without room.
+    const stops = () => hub.app.logs.filter(({ msg }) => msg.startsWith('Stopped over quota'));
+    expect(stops()).toEqual([]);
 
     await hub.fill('second', 6);
     await expect
@@ -128,8 +131,7 @@ describe.concurrent('quotas', () => {
     await expect.poll(() => hub.app.logs.some(({ msg }) => msg.startsWith('cleared the data'))).toBe(true);
     await hub.fill('second', 8);
     await hub.expectServed('second');
-    const stops = hub.app.logs.filter(({ msg }) => msg.startsWith('Stopped over quota'));
-    expect(new Set(stops.map(({ cluster }) => cluster))).toEqual(new Set(['c/second']));
+    expect(new Set(stops().map(({ cluster }) => cluster))).toEqual(new Set(['c/second']));
   });
 
   test('count keys that outlive their objects, and withheld writes', async (context) => {

@@ -18,6 +18,13 @@ test('the narrowest rule wins for each resource, and the rest follows Redis', ()
   });
 });
 
+test('a tenant that can have no neighbour gets twice the bytes', () => {
+  const bytesAmong = (...tenants: string[]) =>
+    Object.values(quotaOf(east, new Map(), 'system', 1000, tenants)).map(({ bytes }) => bytes);
+  expect(bytesAmong('shop', 'system')).toEqual([500, 800]);
+  expect(bytesAmong('bank', 'shop')).toEqual([250, 400]);
+});
+
 test("the operator's own clusters have only the quota that names them", () => {
   expect(hasQuota(east, new Map(), 'system')).toBe(true);
   expect(hasQuota(hub, parseQuotaRules('*:keys=1;*/*:keys=1'), 'system')).toBe(false);
