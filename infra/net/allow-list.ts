@@ -7,11 +7,12 @@ import ipaddr from 'ipaddr.js';
 import type { AddressGuard } from './dial.ts';
 
 type IpAddress = ipaddr.IPv4 | ipaddr.IPv6;
+export type Network = [base: IpAddress, bits: number];
 
 interface AllowRule {
   /** A name, `*.suffix` or `*`. */
   host?: string;
-  network?: [IpAddress, number];
+  network?: Network;
   ports: [number, number];
 }
 
@@ -151,7 +152,7 @@ function plain(host: string): string {
   return host.toLowerCase().replace(/\.$/, '');
 }
 
-function contains([base, bits]: [IpAddress, number], address: IpAddress): boolean {
+export function contains([base, bits]: Network, address: IpAddress): boolean {
   return base.kind() === address.kind() && address.match(base, bits);
 }
 
@@ -162,6 +163,6 @@ function isSpecial(address: IpAddress): boolean {
 }
 
 /** A wide network such as 0.0.0.0/0 is not a wish to reach the special ranges inside it. */
-function isSpecialNetwork([base, bits]: [IpAddress, number]): boolean {
+function isSpecialNetwork([base, bits]: Network): boolean {
   return bits >= 8 && isSpecial(base);
 }

@@ -5,12 +5,12 @@
 // their node's podCIDRs and by their addresses in EndpointSlices. A subnet is never inferred from an address, since the
 // hub's pods may share theirs with other clusters' private endpoints.
 import { lookup } from 'node:dns/promises';
-import { BlockList, isIP } from 'node:net';
+import { isIP } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import ipaddr from 'ipaddr.js';
 import { Informer } from '../../infra/kube/informer.ts';
 import type { KubeClient, ResourceType, Stored } from '../../infra/kube/types.ts';
-import type { ClosedNetworks } from '../../infra/net/allow-list.ts';
+import { type ClosedNetworks, contains, type Network } from '../../infra/net/allow-list.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { EndpointSlice, Node, Service } from '../sdk/builtin.ts';
 import { waitWhile } from './members.ts';
@@ -18,6 +18,7 @@ import { waitWhile } from './members.ts';
 /** Less than a dial may take. */
 const FIRST_LIST_MS = 5000;
 const HOSTS_FRESH_MS = 30_000;
+const MANAGED_BY = 'endpointslice.kubernetes.io/managed-by';
 
 /** The addresses and CIDRs that each kind tells of. */
 const SOURCES: [ResourceType, (object: Stored) => (string | undefined)[]][] = [
@@ -34,9 +35,9 @@ const SOURCES: [ResourceType, (object: Stored) => (string | undefined)[]][] = [
     (object) => {
       const { metadata, endpoints } = object as Stored<EndpointSlice>;
       const isApiServer = metadata.namespace === 'default' && metadata.name === 'kubernetes';
-      // Other endpoints are written by hand, and lead out of the hub.
-      const own = (endpoints ?? []).filter(({ targetRef }) => isApiServer || targetRef?.kind === 'Pod');
-      return own.flatMap(({ addresses }) => addresses);
+      // Other slices are imported, or hold what someone wrote in an Endpoints: any address, such as another tenant's.
+      const isOwn = isApiServer || metadata.labels?.[MANAGED_BY] === 'endpointslice-controller.k8s.io';
+      return isOwn ? (endpoints ?? []).flatMap(({ addresses }) => addresses) : [];
     },
   ],
 ];
@@ -45,7 +46,7 @@ export interface HubNetworksOptions {
   client: KubeClient;
   /** The names or addresses by which this process reaches the hub's API server and Redis. */
   hosts: string[];
-  /** The operator's own list. With one, what the hub will not tell is not missed. */
+  /** The operator's own list. */
   given: readonly string[] | undefined;
   log: Logger;
   signal: AbortSignal;
@@ -54,13 +55,13 @@ export interface HubNetworksOptions {
 export class HubNetworks implements ClosedNetworks {
   readonly title = "the hub's own networks";
   readonly #options: HubNetworksOptions;
-  #informers: Informer<string[]>[] | undefined;
-  /** The networks by the length of their prefix. Undefined after a change. */
-  #byLength: Map<number, BlockList> | undefined;
+  readonly #given: Network[];
+  #informers: Informer<Network[]>[] | undefined;
   #hosts: { addresses: string[]; read: Promise<void>; at: number } | undefined;
 
   constructor(options: HubNetworksOptions) {
     this.#options = options;
+    this.#given = networksOf(options.given ?? []);
   }
 
   async find(address: string): Promise<{ bits: number | undefined; isComplete: boolean }> {
@@ -68,32 +69,34 @@ export class HubNetworks implements ClosedNetworks {
     const isListing = (): string | undefined =>
       informers.find((each) => each.unready && !each.problem)?.unready;
     await Promise.all([waitWhile(isListing, FIRST_LIST_MS, this.#options.signal), this.#lookUpHosts()]);
-    const { given } = this.#options;
-    this.#byLength ??= byLength([
-      ...(given ?? []),
-      ...this.#hosts!.addresses,
-      ...informers.flatMap((informer) => informer.values().flat()),
-    ]);
-    const family = isIP(address) === 4 ? 'ipv4' : 'ipv6';
-    const lengths = [...this.#byLength].flatMap(([bits, list]) => (list.check(address, family) ? bits : []));
+    // A hub's endpoints change all the time, so an index would be rebuilt more often than it is asked.
+    const ip = ipaddr.process(address);
+    const lengths = [
+      this.#given,
+      networksOf(this.#hosts!.addresses),
+      ...informers.flatMap((each) => each.values()),
+    ]
+      .flatMap((networks) => networks.filter((network) => contains(network, ip)))
+      .map(([, bits]) => bits);
     return {
-      bits: lengths.length > 0 ? Math.min(...lengths) : undefined,
-      isComplete: informers.every(({ unready, isForbidden }) => !unready || (given && isForbidden)),
+      bits: lengths.length > 0 ? lengths.reduce((least, bits) => Math.min(least, bits)) : undefined,
+      // What the hub refuses to tell is not waited for, or an upgrade without new permissions would cut off its members.
+      isComplete: informers.every(({ unready, isForbidden }) => !unready || isForbidden),
     };
   }
 
-  #follow(type: ResourceType, read: (object: Stored) => (string | undefined)[]): Informer<string[]> {
+  #follow(type: ResourceType, read: (object: Stored) => (string | undefined)[]): Informer<Network[]> {
     const { client, signal, log, given } = this.#options;
     return new Informer({
       client,
       collection: { type, signal },
       title: `the hub's ${type.plural}`,
-      transform: (object) => read(object).filter((text) => text !== undefined),
-      onChange: () => (this.#byLength = undefined),
+      transform: (object) => networksOf(read(object)),
+      onChange() {},
       onOutage(problem) {
         const hint = 'Grant what `longshore manifests rbac --hub` prints, or give --hub-networks';
         if (problem)
-          log[given ? 'debug' : 'warn']({ problem }, `The hub's own networks cannot be read. ${hint}`);
+          log[given ? 'debug' : 'info']({ problem }, `Some of the hub's own networks are not known. ${hint}`);
       },
     });
   }
@@ -109,7 +112,6 @@ export class HubNetworks implements ClosedNetworks {
       );
       const kept = answers.includes(undefined) ? earlier : [];
       this.#hosts!.addresses = [...new Set([...kept, ...found.map(({ address }) => address)])];
-      this.#byLength = undefined;
     });
     this.#hosts = { addresses: earlier, read, at: performance.now() };
     return read;
@@ -117,15 +119,12 @@ export class HubNetworks implements ClosedNetworks {
 }
 
 /** Passes over what is neither an address nor a CIDR, such as a node's host name or a headless Service's `None`. */
-function byLength(networks: string[]): Map<number, BlockList> {
-  const lists = new Map<number, BlockList>();
-  for (const text of new Set(networks)) {
-    const [base = '', length] = text.split('/');
-    if (!isIP(base) || (length !== undefined && !ipaddr.isValidCIDR(text))) continue;
-    const family = isIP(base) === 4 ? 'ipv4' : 'ipv6';
-    const bits = Number(length ?? (family === 'ipv4' ? 32 : 128));
-    if (!lists.has(bits)) lists.set(bits, new BlockList());
-    lists.get(bits)!.addSubnet(base, bits, family);
-  }
-  return lists;
+function networksOf(texts: readonly (string | undefined)[]): Network[] {
+  return texts.flatMap((text = ''): Network[] => {
+    if (!isIP(text.split('/')[0]!)) return [];
+    if (ipaddr.isValidCIDR(text)) return [ipaddr.parseCIDR(text)];
+    if (!ipaddr.isValid(text)) return [];
+    const address = ipaddr.process(text);
+    return [[address, address.kind() === 'ipv4' ? 32 : 128]];
+  });
 }
