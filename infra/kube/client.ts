@@ -135,6 +135,19 @@ class Client extends RestClient implements KubeClient {
   }
 
   async *list(collection: Collection, pageSize = Infinity): AsyncGenerator<ListPage> {
+    const share = this.budget.share();
+    let bytes = 0;
+    try {
+      for await (const page of this.#pages(collection, pageSize)) {
+        if (collection.keepsPages) share.resize((bytes += page.bytes));
+        yield page;
+      }
+    } finally {
+      share.release();
+    }
+  }
+
+  async *#pages(collection: Collection, pageSize: number): AsyncGenerator<ListPage> {
     let next: string | undefined;
     let version: string | undefined;
     // The server limits a page by count alone, so the count follows the size of the objects that it sends. Pages are
@@ -185,11 +198,14 @@ class Client extends RestClient implements KubeClient {
     const idleMs = seconds * 1000 + this.timeouts.silence;
     const giveUp = (): void =>
       stream.cancel(new ConnectionError('silent', `A watch on ${this.server} was silent past its timeout`));
+    const share = this.budget.share();
     let bytes = 0;
     const read = async (): Promise<Buffer | undefined> => {
       const idle = setTimeout(giveUp, idleMs);
       const chunk = await stream.read().finally(() => clearTimeout(idle));
-      if (chunk) await onData?.((bytes += chunk.length));
+      if (!chunk) return undefined;
+      share.resize((bytes += chunk.length));
+      await onData?.(bytes);
       return chunk;
     };
     const signals = [signal, this.closed, replaced];
@@ -201,10 +217,12 @@ class Client extends RestClient implements KubeClient {
         for (const each of signals) each?.throwIfAborted();
         bytes = 0;
         yield batch;
+        share.resize(0);
       }
     } catch (error) {
       if (!replaced.aborted || error !== replaced.reason) throw error;
     } finally {
+      share.release();
       for (const stop of stops) stop();
       stream.cancel();
     }

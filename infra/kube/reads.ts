@@ -24,7 +24,7 @@ export async function getObject<T extends KubeObject>(
 /** Every page of a list at once, so it is for small collections. */
 export async function listAll(client: KubeClient, collection: Collection): Promise<Stored[]> {
   const objects: Stored[] = [];
-  for await (const { items } of client.list(collection)) objects.push(...items);
+  for await (const { items } of client.list({ ...collection, keepsPages: true })) objects.push(...items);
   return objects;
 }
 

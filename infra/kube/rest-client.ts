@@ -6,9 +6,10 @@
 //
 // Every wait lies before the transport, which calls `beforeSend` anew for each attempt.
 
+import { ByteBudget } from '../net/byte-budget.ts';
 import { createDial, forwardingProxyOf } from '../net/dial.ts';
 import { ConnectionError } from '../net/errors.ts';
-import type { HttpRequest, HttpResponse } from '../net/exchange.ts';
+import { type HttpRequest, type HttpResponse, MAX_ANSWER_BYTES } from '../net/exchange.ts';
 import { proxyAuthorization } from '../net/proxy.ts';
 import { Transport } from '../net/transport.ts';
 import type { TlsIdentity } from '../net/trust.ts';
@@ -77,6 +78,8 @@ interface Endpoint {
 /** Whatever leads to a credential is in a `#` field, which neither `inspect` nor a logger can see. */
 export class RestClient {
   protected readonly timeouts: Timeouts;
+  /** Only a server that a stranger chose has a limit. */
+  protected readonly budget: ByteBudget;
   readonly #options: ClientOptions;
   readonly #closing = new AbortController();
   readonly #throttle: Throttle;
@@ -89,6 +92,10 @@ export class RestClient {
 
   constructor(config: ClusterConfig, stored: Credential, options: ClientOptions) {
     this.timeouts = { ...DEFAULT_TIMEOUTS, ...options.timeouts };
+    this.budget = new ByteBudget(
+      config.guard || config.relay ? MAX_ANSWER_BYTES : Infinity,
+      () => this.server,
+    );
     this.#options = options;
     this.#throttle = new Throttle(options.limits, this.closed);
     this.#endpoint = this.#endpointOf(config, stored);
@@ -219,7 +226,18 @@ export class RestClient {
     const headers = Object.assign({}, this.#endpoint.headers, call.headers);
     if (credential.authorization) headers.authorization = credential.authorization;
     const path = pathPrefix + call.path;
-    const outgoing: HttpRequest = { method, path, headers, body, deadlineMs, maxBytes, signal, beforeSend };
+    const share = this.budget.share();
+    const outgoing: HttpRequest = {
+      method,
+      path,
+      headers,
+      body,
+      deadlineMs,
+      maxBytes,
+      share,
+      signal,
+      beforeSend,
+    };
     const transport = this.#transportFor(credential.tls);
     const startedAt = performance.now();
     let code: RequestAttempt['code'] | undefined;
@@ -234,6 +252,7 @@ export class RestClient {
       if (error instanceof ConnectionError && !this.closed.aborted) code = 'error';
       throw error;
     } finally {
+      share.release();
       if (code) this.#options.onRequest?.({ method, code, seconds: (performance.now() - startedAt) / 1000 });
     }
   }

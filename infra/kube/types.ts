@@ -93,6 +93,8 @@ export interface Collection {
   namespace?: string;
   /** Ask for PartialObjectMetadata, so that the rest never leaves the API server. */
   metadataOnly?: boolean;
+  /** The caller keeps each page until the list ends, so they count as one answer that is under way. */
+  keepsPages?: boolean;
   labelSelector?: string;
   fieldSelector?: string;
   signal?: Signal;

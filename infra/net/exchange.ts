@@ -3,6 +3,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
 import type { Signal } from '../primitives/waiting.ts';
+import type { BudgetShare } from './byte-budget.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 
 /** One attempt at a request. */
@@ -16,6 +17,8 @@ export interface HttpRequest {
   deadlineMs: number;
   /** A 200 with a longer body is not read to its end, and comes back as `isTooLong`. */
   maxBytes?: number | undefined;
+  /** Grows with a body that is read whole. The request fails if it cannot. */
+  share?: BudgetShare;
   signal?: Signal;
   /**
    * Called on an open connection, with nothing awaited between it and the write. If it throws, nothing is sent. It may
@@ -42,7 +45,7 @@ export interface HttpResponse {
 }
 
 /** Node cannot make a string of much more than twice this. */
-const MAX_ANSWER_BYTES = 256 * 2 ** 20;
+export const MAX_ANSWER_BYTES = 256 * 2 ** 20;
 /** For an answer that has one object at most. etcd stores 1.5 MiB by default, which JSON can make six times as long. */
 export const MAX_OBJECT_BYTES = 16 * 2 ** 20;
 
@@ -53,7 +56,7 @@ export const IDLE_MS = 30_000;
 export function collect(
   source: Readable,
   { status, headers }: Pick<HttpResponse, 'status' | 'headers'>,
-  maxBytes: number | undefined,
+  { maxBytes, share }: Pick<HttpRequest, 'maxBytes' | 'share'>,
   broke: (cause: Error) => void,
   done: (response: HttpResponse) => void,
 ): void {
@@ -65,9 +68,13 @@ export function collect(
   source.on('data', (chunk: Buffer) => {
     chunks.push(chunk);
     size += chunk.length;
-    if (size <= limit) return;
-    if (mayBeCut) done({ status, headers, text: '', isTooLong: true });
-    else broke(new Error(`the answer is over ${limit / 2 ** 20} MiB`));
+    try {
+      if (size <= limit) return share?.resize(size);
+      if (!mayBeCut) throw new Error(`the answer is over ${limit / 2 ** 20} MiB`);
+      done({ status, headers, text: '', isTooLong: true });
+    } catch (error) {
+      broke(error as Error);
+    }
     source.destroy();
   });
   source.on('end', () => {

@@ -76,7 +76,8 @@ export class PingedConnection {
   }
 
   /** Sends a GET. With `streamed`, a 200 resolves at its headers. Call it only while `hasRoom`. */
-  get({ path, headers, deadlineMs, maxBytes, signal }: HttpRequest, streamed = false): Promise<HttpResponse> {
+  get(outgoing: HttpRequest, streamed = false): Promise<HttpResponse> {
+    const { path, headers, deadlineMs, signal } = outgoing;
     const { server } = this.options;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
@@ -112,7 +113,7 @@ export class PingedConnection {
         // Node ends the streams of a cut connection as if in good order, but with a reset code.
         const isComplete = (): boolean => !stream.rstCode;
         if (!streamed || head.status !== 200) {
-          return collect(stream, head, maxBytes, broke, (answer) => {
+          return collect(stream, head, outgoing, broke, (answer) => {
             if (!isComplete()) return closedEarly();
             settle();
             resolve(answer);

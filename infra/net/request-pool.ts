@@ -51,7 +51,7 @@ export class RequestPool {
 
   /** With `streamed`, a 200 resolves at its headers. */
   send(outgoing: HttpRequest, streamed = false): Promise<HttpResponse> {
-    const { method, path, headers, body, deadlineMs, maxBytes, signal } = outgoing;
+    const { method, path, headers, body, deadlineMs, signal } = outgoing;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
       // Node writes a list of headers out at once, and a relay's requests get one more as they leave.
@@ -116,7 +116,7 @@ export class RequestPool {
         }
         const { socket } = response;
         response.on('data', () => socket.destroyed || this.heardAt.set(socket, performance.now()));
-        collect(response, { status, headers }, maxBytes, broke, (answer) => {
+        collect(response, { status, headers }, outgoing, broke, (answer) => {
           settle();
           resolve(answer);
         });

@@ -32,7 +32,7 @@ export function tapped(
 export function liveSource({ client }: Cluster, signal?: Signal, onPage?: () => void): ObjectSource {
   async function list(query: ObjectQuery): Promise<Stored[]> {
     const { kind: type, namespace } = query;
-    const collection = { type, namespace, metadataOnly: type.metadataOnly, signal };
+    const collection = { type, namespace, metadataOnly: type.metadataOnly, signal, keepsPages: true };
     const found: Stored[] = [];
     for await (const page of client.list({ ...collection, ...selectorsOf(type.filter, query) })) {
       onPage?.();

@@ -7,6 +7,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 import { createClient } from '../../../infra/kube/client.ts';
 import { kubeconfigOf, selectContext } from '../../../infra/kube/kubeconfig.ts';
+import { listAll } from '../../../infra/kube/reads.ts';
 import { AllowList } from '../../../infra/net/allow-list.ts';
 import { createDial } from '../../../infra/net/dial.ts';
 import type { LiveFleet } from '../../../worker/fleet/live-fleet.ts';
@@ -18,11 +19,11 @@ import note from '../../support/note-function.ts';
 let rig: FleetRig;
 let serviceIp: string;
 
-const slice = (name: string, address: string, targetRef?: object) =>
+const slice = (name: string, address: string, manager = 'endpointslice-controller.k8s.io') =>
   EndpointSlice.of({
-    metadata: { namespace: 'default', name },
+    metadata: { namespace: 'default', name, labels: { 'endpointslice.kubernetes.io/managed-by': manager } },
     addressType: 'IPv4',
-    endpoints: [{ addresses: [address], targetRef }],
+    endpoints: [{ addresses: [address], targetRef: { kind: 'Pod', name } }],
   });
 
 beforeAll(async () => {
@@ -39,8 +40,8 @@ beforeAll(async () => {
   ];
   const spec = { podCIDRs: ['172.30.1.0/24', 'fd12::/64'] };
   await admin.create(Node.of({ metadata: { name: 'node' }, spec, status: { addresses } }));
-  await admin.apply(slice('pods', '172.20.0.6', { kind: 'Pod', name: 'a' }));
-  await admin.apply(slice('by-hand', '172.20.0.7'));
+  await admin.apply(slice('pods', '172.20.0.6'));
+  await admin.apply(slice('by-hand', '172.20.0.7', 'endpointslicemirroring-controller.k8s.io'));
   for (const tenant of ['shop', SYSTEM_NAMESPACE]) {
     await rig.register(rig, { tenant, name: 'east', namespaces: [`${tenant}-work`], definitions: [note] });
   }
@@ -62,7 +63,7 @@ async function guardWith(allowed: string, settings: object = {}, mayRead = true)
     const { id } = fleet.members().find(({ name }) => name === `${tenant}/east`)!;
     return (fleet.configOf(id)!.guard as AllowList).resolve(host, 443, [address]).then(
       () => 'open',
-      ({ message }) => /is in the hub's own networks|are not known/.exec(message)?.[0] ?? message,
+      ({ message }) => /is in the hub's own networks/.exec(message)?.[0] ?? message,
     );
   };
 }
@@ -88,7 +89,7 @@ test("a tenant cannot reach the hub's Services, pods and nodes, but can their ne
   }
   expect([await verdict('172.20.0.7'), await verdict('172.20.0.8')]).toEqual(['open', 'open']);
   expect(await verdict(serviceIp, serviceIp, SYSTEM_NAMESPACE)).toBe('open');
-  await rig.admin.apply(slice('later', '172.20.0.9', { kind: 'Pod', name: 'b' }));
+  await rig.admin.apply(slice('later', '172.20.0.9'));
   await expect.poll(() => verdict('172.20.0.9')).toBe(CLOSED);
 });
 
@@ -101,13 +102,17 @@ test('an entry that names them opens them, and a wide one does not', async () =>
   expect([await verdict('172.20.0.5'), await verdict(serviceIp, 'a.wide.example')]).toEqual([CLOSED, CLOSED]);
 });
 
-test('while the hub will not tell, a private address needs an entry, or --hub-networks', async () => {
-  const verdict = await guardWith('*,172.21.0.0/16', {}, false);
-  const verdicts = await Promise.all(
-    ['172.20.0.8', '172.21.0.8', '172.20.0.5', '2400::1'].map((each) => verdict(each)),
-  );
-  expect(verdicts).toEqual(['are not known', 'open', CLOSED, 'open']);
-  expect(await (await guardWith('*', { hubNetworks: '172.31.0.0/16' }, false))('172.20.0.8')).toBe('open');
+test('without the permission to read a kind, members stay reachable and the rest stays closed', async () => {
+  const verdict = await guardWith('*', {}, false);
+  expect([await verdict('172.20.0.8'), await verdict('172.20.0.5')]).toEqual(['open', CLOSED]);
+});
+
+test('until the networks are known, a private address needs an entry', async () => {
+  const find = async () => ({ bits: undefined, isComplete: false });
+  const list = new AllowList(['*', '172.21.0.0/16'], undefined, { title: 'they', find });
+  await expect(list.resolve('a.example', 443, ['172.20.0.8'])).rejects.toThrow('they are not known');
+  const open = ['172.21.0.8', '2400::1'];
+  expect(await list.resolve('a.example', 443, open)).toEqual(open);
 });
 
 async function listening(answer: Parameters<typeof createServer>[1]) {
@@ -136,20 +141,48 @@ test('a server or proxy that is given by address is judged in full before it is 
   expect(connections).toBe(0);
 });
 
+async function tenantClient(address: string) {
+  const clusters = [{ name: 'c', cluster: { server: `http://${address}` } }];
+  const contexts = [{ name: 'c', context: { cluster: 'c' } }];
+  const config = selectContext(kubeconfigOf({ clusters, contexts }, '/', 'test'), 'c');
+  const client = await createClient({ ...config, guard: new AllowList(['127.0.0.1']) });
+  onTestFinished(() => client.close());
+  return client;
+}
+
+test("a tenant's answers, events and unfinished lists share 256 MiB, which they give back", async () => {
+  const padding = Buffer.alloc(15 * 2 ** 20, ' ');
+  let isAnswering = false;
+  const { address } = await listening((request, response) => {
+    if (request.url!.includes('limit='))
+      return response.end(`{"metadata":{"continue":"on"},"items":[],"a":"${'a'.repeat(2 ** 20)}"}`);
+    response.write(padding);
+    if (isAnswering) response.end('{}');
+  });
+  const client = await tenantClient(address);
+  const abort = new AbortController();
+  const { signal } = abort;
+  const get = (signal?: AbortSignal) => client.request({ method: 'GET', type: Node, name: 'a', signal });
+  // Neither nine answers nor nine events are too much alone.
+  const stalled = Array.from({ length: 9 }, () => [
+    get(signal),
+    client.watch({ type: Node, signal }, '1').next(),
+  ]).flat();
+  await expect(Promise.race(stalled)).rejects.toThrow('over 256 MiB together');
+  abort.abort();
+  await Promise.allSettled(stalled);
+  await expect(listAll(client, { type: Node })).rejects.toThrow('over 256 MiB together');
+  isAnswering = true;
+  expect(await get()).toEqual({});
+});
+
 test.for([200, 500])(
   'an answer of %i that should have one object is not read past 16 MiB',
   async (status) => {
     const { address } = await listening((_, response) =>
       response.writeHead(status).end(Buffer.alloc(17 * 2 ** 20, ' ')),
     );
-    const clusters = [{ name: 'c', cluster: { server: `http://${address}` } }];
-    const kubeconfig = kubeconfigOf(
-      { clusters, contexts: [{ name: 'c', context: { cluster: 'c' } }] },
-      '/',
-      'test',
-    );
-    const client = await createClient(selectContext(kubeconfig, 'c'));
-    onTestFinished(() => client.close());
+    const client = await tenantClient(address);
     await expect(client.list({ type: Node }, 1).next()).rejects.toThrow('16 MiB');
     await expect(client.request({ method: 'GET', type: Node, name: 'a' })).rejects.toThrow('16 MiB');
   },
