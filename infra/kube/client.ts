@@ -3,7 +3,7 @@
 
 import { createHash, X509Certificate } from 'node:crypto';
 import { ConnectionError } from '../net/errors.ts';
-import { type HttpResponse, MAX_OBJECT_BYTES } from '../net/exchange.ts';
+import type { HttpResponse } from '../net/exchange.ts';
 import { encodeJson, isMapping, parseJson } from '../primitives/json.ts';
 import { onAbort, type Signal } from '../primitives/waiting.ts';
 import { inClientSpan } from '../telemetry/tracing.ts';
@@ -122,7 +122,6 @@ class Client extends RestClient implements KubeClient {
       beforeSend,
       deadlineMs: this.timeouts.request * (isRead && name === undefined ? 2 : 1),
       firstDeadlineMs: isRead && name !== undefined && !request.asText ? this.timeouts.silence : undefined,
-      maxBytes: request.asText || (name === undefined && method !== 'POST') ? undefined : MAX_OBJECT_BYTES,
       repeatable: isRepeatable(request),
       keeps429: subresource === 'eviction',
       hideValues: request.hideValues || (!isRead && type.group === '' && type.plural === 'secrets'),
@@ -277,7 +276,7 @@ class Client extends RestClient implements KubeClient {
     const call = readCall(path, accept, this.timeouts.request * 2, signal);
     if (limit > 1) call.maxBytes = MAX_PAGE_BYTES;
     const answer = await this.#traced(type.plural, call, (traced) => this.send(traced));
-    if (answer.isTooLong && limit > 1) return undefined;
+    if (answer.isTooLong) return undefined;
     const { metadata, items } = this.#decode(answer);
     // A body that is no list must not pass for an empty collection.
     if (
@@ -318,12 +317,7 @@ class Client extends RestClient implements KubeClient {
     );
   }
 
-  #decode({ status, text, isTooLong }: HttpResponse): Record<string, unknown> {
-    if (isTooLong)
-      throw new ConnectionError(
-        'broken',
-        `${this.server} answered with over ${MAX_OBJECT_BYTES / 2 ** 20} MiB`,
-      );
+  #decode({ status, text }: HttpResponse): Record<string, unknown> {
     const body = parseJson(text);
     if (isMapping(body)) return body;
     throw new ConnectionError('broken', `${this.server} answered ${status}, but not with a JSON object`);
@@ -331,15 +325,7 @@ class Client extends RestClient implements KubeClient {
 }
 
 function readCall(path: string, accept: string, deadlineMs: number, signal?: Signal): RestRequest {
-  return {
-    method: 'GET',
-    path,
-    headers: { accept },
-    deadlineMs,
-    signal,
-    repeatable: true,
-    maxBytes: MAX_OBJECT_BYTES,
-  };
+  return { method: 'GET', path, headers: { accept }, deadlineMs, signal, repeatable: true };
 }
 
 /** No plain JSON is offered as a second choice: a server that cannot leave the data out must refuse. */

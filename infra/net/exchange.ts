@@ -46,7 +46,7 @@ export interface HttpResponse {
 
 /** Node cannot make a string of much more than twice this. */
 export const MAX_ANSWER_BYTES = 256 * 2 ** 20;
-/** For an answer that has one object at most. etcd stores 1.5 MiB by default, which JSON can make six times as long. */
+/** For a watch event, and any answer but a 200. etcd stores 1.5 MiB by default, which JSON can make six times as long. */
 export const MAX_OBJECT_BYTES = 16 * 2 ** 20;
 
 /** How long an unused connection is kept: less than the API server's limit (90 s) and common load balancers' (60 s). */

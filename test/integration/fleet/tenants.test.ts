@@ -176,17 +176,13 @@ test("a tenant's answers, events and unfinished lists share 256 MiB, which they 
   expect(await get()).toEqual({});
 });
 
-test.for([200, 500])(
-  'an answer of %i that should have one object is not read past 16 MiB',
-  async (status) => {
-    const { address } = await listening((_, response) =>
-      response.writeHead(status).end(Buffer.alloc(17 * 2 ** 20, ' ')),
-    );
-    const client = await tenantClient(address);
-    await expect(client.list({ type: Node }, 1).next()).rejects.toThrow('16 MiB');
-    await expect(client.request({ method: 'GET', type: Node, name: 'a' })).rejects.toThrow('16 MiB');
-  },
-);
+test('a refusal is not read past 16 MiB', async () => {
+  const { address } = await listening((_, response) =>
+    response.writeHead(500).end(Buffer.alloc(17 * 2 ** 20, ' ')),
+  );
+  const client = await tenantClient(address);
+  await expect(client.request({ method: 'GET', type: Node, name: 'a' })).rejects.toThrow('16 MiB');
+});
 
 test('`tenant add` gives subjects their access and no more, and can be run again', async () => {
   async function add(...args: string[]) {
