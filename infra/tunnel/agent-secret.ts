@@ -1,10 +1,11 @@
 // The Secret in the member that an agent's replicas share. The manifest fills in where to dial and the join token. The
-// agents add their key, and the CAs that a gateway has announced since.
+// agents add a random seed, and the CAs that a gateway has announced since.
 //
-// The key is stored before it is first shown to a gateway, and only one replica's write of it can succeed. So replicas
-// that start together join as one, and an agent that never heard the answer to its join is admitted by its key.
+// The key is derived from the seed and the token, so a cluster that is added again leaves a leaked key behind. The seed is
+// stored before the key is first shown to a gateway, and only one replica's write of it can succeed. So replicas that
+// start together join as one, and an agent that never heard the answer to its join is admitted by its key.
 
-import { createPrivateKey, generateKeyPairSync, type KeyObject } from 'node:crypto';
+import { createHmac, createPrivateKey, type KeyObject, randomBytes } from 'node:crypto';
 import { isApiError } from '../kube/errors.ts';
 import type { KubeClient, ResourceType, Stored } from '../kube/types.ts';
 import { isProxyUrl, PROXY_URL_RULE } from '../net/proxy.ts';
@@ -18,6 +19,9 @@ const SECRET: ResourceType = {
   plural: 'secrets',
   namespaced: true,
 };
+
+/** What precedes the 32 bytes of an Ed25519 key in PKCS #8 (RFC 8410). */
+const ED25519_PREFIX = Buffer.from('302e020100300506032b657004220420', 'hex');
 
 /** The keys that the manifest sets. */
 export interface Invitation {
@@ -37,7 +41,7 @@ export interface AgentConfig extends Invitation {
 
 export class AgentSecret {
   /** As last read. It is put back if the Secret is replaced by one without it, since no other key is admitted. */
-  #key: string | undefined;
+  #seed: string | undefined;
   /** A digest of the manifest's token and CAs. Announced CAs count only until another manifest is applied. */
   #invitation = '';
 
@@ -65,16 +69,17 @@ export class AgentSecret {
     if (!URL.canParse(gateway) || !gateway.startsWith('https://'))
       invalid('"gateway" must be an https:// URL');
     if (proxy && !isProxyUrl(proxy)) invalid(`"proxy" ${PROXY_URL_RULE}`);
-    if (!text('key')) {
-      await this.#store({ key: this.#key ?? newKey() }, metadata.resourceVersion).catch((error: unknown) => {
+    if (!text('seed')) {
+      const seed = this.#seed ?? randomBytes(32).toString('base64url');
+      await this.#store({ seed }, metadata.resourceVersion).catch((error: unknown) => {
         if (!isApiError(error, 409)) throw error;
       });
       return this.read();
     }
-    this.#key = text('key');
+    this.#seed = text('seed');
     this.#invitation = hexDigest(token, ca);
     const trusted = (text('announced-for') === this.#invitation && text('announced-ca')) || ca;
-    return { cluster, gateway, ca: trusted, token, proxy, key: createPrivateKey(this.#key) };
+    return { cluster, gateway, ca: trusted, token, proxy, key: keyFrom(this.#seed, token) };
   }
 
   trust(ca: string): Promise<unknown> {
@@ -87,6 +92,7 @@ export class AgentSecret {
   }
 }
 
-function newKey(): string {
-  return generateKeyPairSync('ed25519').privateKey.export({ type: 'pkcs8', format: 'pem' }).toString();
+function keyFrom(seed: string, token: string): KeyObject {
+  const key = Buffer.concat([ED25519_PREFIX, createHmac('sha256', seed).update(token).digest()]);
+  return createPrivateKey({ key, format: 'der', type: 'pkcs8' });
 }

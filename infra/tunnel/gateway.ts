@@ -90,6 +90,10 @@ export class TunnelGateway {
     for (const entrance of [this.agents, this.relay]) entrance.setCertificate(credentials.pair);
   }
 
+  tunnelsOf(identity: string): number {
+    return this.#connected.get(identity)?.tunnels.size ?? 0;
+  }
+
   /** Cuts off the agents that the directory has no more. */
   prune(): void {
     for (const [identity, { sockets }] of this.#connected) {

@@ -7,6 +7,7 @@ import { outageOf } from '../../infra/redis/outage-log.ts';
 import { describeRedis } from '../../infra/redis/settings.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { startTracing } from '../../infra/telemetry/tracing.ts';
+import type { AgentRole } from '../gateway/agents/role.ts';
 import { type Listener, type ListenerOptions, startListener } from '../gateway/listener.ts';
 import type { ListenerRuntime } from '../gateway/routes.ts';
 import { readPair } from '../gateway/tls-files.ts';
@@ -50,7 +51,7 @@ export async function startService(
   startRoles: () => Role[],
   startWebhooks?: () => Promise<WebhookRole>,
   api?: ApiSettings,
-  startAgents?: (webhooks: () => WebhookRole['members'] | undefined) => Promise<Role>,
+  startAgents?: (webhooks: () => WebhookRole['members'] | undefined) => Promise<AgentRole>,
 ): Promise<RunningService> {
   const { log, controllers, deployed, fleet, redis } = runtime;
   let roles: Role[] = [];
@@ -76,6 +77,7 @@ export async function startService(
         audience: api.apiAudience,
         version: VERSION,
         webhooksOf: (member) => (phase ? undefined : webhooks?.members.statusOf(member)),
+        agentsOf: (terms) => (phase ? undefined : agents?.connectedOf(terms)),
       },
     tls: api && (await tlsOf(api)),
   };
@@ -94,7 +96,7 @@ export async function startService(
   log.info({ url: listener.url }, 'Listening');
   const tracing = await startTracing(log, VERSION);
   let triggers: Listener | undefined;
-  let agents: Role | undefined;
+  let agents: AgentRole | undefined;
   async function giveUp(error: unknown): Promise<never> {
     await Promise.all([listener.close(), triggers?.close(), agents?.stop()]);
     throw error;

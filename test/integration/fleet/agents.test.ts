@@ -16,11 +16,14 @@ import { findClusterConfig } from '../../../infra/kube/connect.ts';
 import { RestClient } from '../../../infra/kube/rest-client.ts';
 import { readStoredCredential } from '../../../infra/kube/stored-credential.ts';
 import { createDial } from '../../../infra/net/dial.ts';
+import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
 import { Agent } from '../../../infra/tunnel/agent.ts';
 import { MAX_STRANGERS } from '../../../infra/tunnel/entrance.ts';
 import { AGENT_PROTOCOL, GATEWAY_NAME, greet, signedBy } from '../../../infra/tunnel/handshake.ts';
 import { identityOf } from '../../../worker/fleet/agents.ts';
 import type { LiveFleet } from '../../../worker/fleet/live-fleet.ts';
+import { applyObject } from '../../../worker/tools/onboarding/account.ts';
+import { tenantChanges } from '../../../worker/tools/onboarding/tenant.ts';
 import {
   addBehindAgent,
   type AgentMember,
@@ -51,7 +54,7 @@ let front: GatewayFront;
 let app: Installation;
 let edge: AgentMember;
 let added: Awaited<ReturnType<typeof runCli>>;
-let problemBeforeJoin: string | undefined;
+let beforeJoin: any;
 const gateways: CliProcess[] = [];
 const agents: CliProcess[] = [];
 let counter = 0;
@@ -147,7 +150,7 @@ beforeAll(async () => {
   added = await cli('cluster', 'add', 'shop/edge', '--agent', '--crds', '--namespaces=edge', FUNCTIONS);
   expect(added.code, added.stderr).toBe(0);
   await Promise.all([app.startWatcher(), app.startPool()]);
-  problemBeforeJoin = await until(async () => (await shown('edge')).problem ?? expect.fail('no problem'));
+  await until(async () => expect((beforeJoin = await shown('edge')).problem).toBeTruthy());
   edge = await installAgent(member, objectsIn(added.stdout));
   agents.push(edge.spawn(), edge.spawn());
   await everyTunnel();
@@ -160,7 +163,9 @@ afterAll(async () => {
 });
 
 it('joins two replicas as one, reconciles under their account, and keeps no credential in the hub', async () => {
-  expect(problemBeforeJoin).toContain('no agent has joined yet');
+  expect(beforeJoin.problem).toContain('no agent has joined yet');
+  expect(beforeJoin.agent).toEqual({ joined: false, connected: 0 });
+  await expect.poll(async () => (await shown('edge')).agent).toEqual({ joined: true, connected: 2 });
   expect(added.stderr).toMatch(/Registered shop\/edge.*\n.*join token works once, and expires on/);
   await expectReconciled();
   await expect.poll(async () => (await shown('edge')).health).toBe('healthy');
@@ -356,15 +361,46 @@ it('dials through a proxy, says when no agent is connected, and is cut off when 
   const again = (replace: boolean) =>
     invite(rig.plane, app.name, 'shop/far', { definitions: [note], replace });
   await expect(again(false)).rejects.toThrow('Give --replace, which cuts its agent off');
+  const { publicKey } = registration('far')!.agent!;
   const manifest = await again(true);
   await expect.poll(() => second.agent.unready()).toContain('the cluster was removed or added again');
   expect(registration('far')!.namespaces).toEqual(['far']);
   await installAgent(member, manifest);
   await expectReconciled('far');
+  expect(registration('far')!.agent!.publicKey, 'a leaked key is left behind').not.toBe(publicKey);
 
   const { stdout } = await cli('cluster', 'remove', 'shop/far');
   expect(stdout).toMatch(/Its agent is cut off[^]*delete deployments,/);
   await expect.poll(() => tunnelsOf(second)).toBe(0);
+});
+
+it("is added by a tenant's admin, who may read nothing else of the installation's", async () => {
+  const client = await createClient(await findClusterConfig({ kubeconfig: rig.plane.kubeconfig }));
+  onTestFinished(() => client.close());
+  const installation = { systemNamespace: SYSTEM_NAMESPACE, serviceAccount: app.name };
+  async function grant(access: 'admin' | 'write') {
+    const subjects = [{ kind: 'ServiceAccount', name: 'ci' } as const];
+    const changes = await tenantChanges(client, { name: 'bank', access, subjects, installation });
+    for (const { type, body } of changes) await applyObject(client, type, body);
+    return changes;
+  }
+  await grant('admin');
+  expect(await grant('admin')).toEqual([]);
+  const { status } = await rig.admin.request('POST', '/api/v1/namespaces/bank/serviceaccounts/ci/token', {});
+  const kubeconfig = `${rig.plane.directory}/bank.kubeconfig`;
+  await writeKubeconfig(kubeconfig, { ...rig.plane, token: status.token });
+  const manifest = await until(() => invite({ kubeconfig }, app.name, 'bank/till', { definitions: [note] }));
+  expect(decoded(invitationOf(manifest).gateway)).toBe(front.url);
+
+  async function mayGet(name: string) {
+    const resourceAttributes = { namespace: SYSTEM_NAMESPACE, verb: 'get', resource: 'configmaps', name };
+    const spec = { user: 'system:serviceaccount:bank:ci', resourceAttributes };
+    const path = '/apis/authorization.k8s.io/v1/subjectaccessreviews';
+    return (await rig.admin.request('POST', path, { spec })).status.allowed;
+  }
+  expect([await mayGet(`${app.name}-agents`), await mayGet('other')]).toEqual([true, false]);
+  await grant('write');
+  await expect.poll(() => mayGet(`${app.name}-agents`)).toBe(false);
 });
 
 it('refuses a second registration of the same cluster, once its agent shows which that is', async () => {
@@ -407,7 +443,9 @@ it('keeps its tunnels when Redis is flushed, and learns the next CA before it is
   await expect
     .poll(async () => (await stored()).metadata.annotations?.['longshore.dev/next-step'])
     .toBeDefined();
-  const { data } = await stored();
+  const { data, metadata } = await stored();
+  const noticeMs = Date.parse(metadata.annotations['longshore.dev/next-step']) - Date.now();
+  expect(Math.round(noticeMs / 86_400_000), 'days for which an agent may be away').toBe(90);
   const announced = async () =>
     (await member.admin.get(Secret, `${edge.own.namespace}/${edge.own.name}`)).data['announced-ca'];
   await expect.poll(async () => decoded((await announced()) ?? '')).toBe(decoded(data['ca.crt']).trim());

@@ -83,6 +83,7 @@ describe('a tenant', () => {
     expect(await body(shop(`GET ${EAST}`))).toMatchObject({
       health: 'degraded',
       problem: '3 keys are failing',
+      agent: null,
       breaker: 'closed',
       quota: expect.objectContaining({ exceeded: false }),
       streams: { total: 2, synced: 2, problems: [] },

@@ -19,7 +19,7 @@ export async function add(given: Given, [operand = '']: string[]): Promise<void>
   }
   if (!subjects)
     throw new Error('Say who may use the tenant, such as --subjects group:shop,serviceaccount:ci');
-  const request = { name, access, subjects };
+  const request = { name, access, subjects, installation: settings };
   const advice = tenants?.includes(name)
     ? ''
     : `${tenants ? 'Longshore does not read this namespace yet' : 'If Longshore runs with --tenants'}: ` +

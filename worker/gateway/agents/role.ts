@@ -13,9 +13,16 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Entrance } from '../../../infra/tunnel/entrance.ts';
 import { type Reviewer, TunnelGateway } from '../../../infra/tunnel/gateway.ts';
 import { GATEWAY_NAME } from '../../../infra/tunnel/handshake.ts';
-import { CLIENT_KEY, gatewayConfigMapName, gatewaySecretIn, gatewaySecretName } from '../../fleet/agents.ts';
+import {
+  CLIENT_KEY,
+  gatewayConfigMapName,
+  gatewaySecretIn,
+  gatewaySecretName,
+  identityOf,
+} from '../../fleet/agents.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
 import type { InstallationIdentity } from '../../manifests/admission.ts';
+import type { AgentTerms } from '../../model/cluster.ts';
 import type { Role, Runtime } from '../../model/runtime.ts';
 import { ConfigMap, Secret } from '../../sdk/builtin.ts';
 import type { ListenAddress } from '../../sdk/parsers.ts';
@@ -23,8 +30,9 @@ import { SelfSigned } from '../certificates/self-signed.ts';
 import { ListedObject, type NamedObject } from '../named-object.ts';
 import { FleetDirectory } from './directory.ts';
 
-/** An agent that is away for the hour in which the next CA is announced needs a new manifest, so that is made rare. */
-const VALIDITY_MS = 10 * 365 * 24 * 3_600_000;
+const DAY_MS = 24 * 3_600_000;
+/** An agent that is away for all of the notice of the next CA needs a new manifest, so that is long, and seldom given. */
+const POLICY = { host: GATEWAY_NAME, validity: 3650 * DAY_MS, notice: 90 * DAY_MS, purpose: 'agent' };
 const REFRESH_MS = 60_000;
 const PRUNE_MS = 100;
 /** Each refresh tells the connected agents the CAs, and there is nobody else to wait for. */
@@ -40,11 +48,16 @@ export interface AgentOptions extends InstallationIdentity {
   shutdownDelay: number;
 }
 
+export interface AgentRole extends Role {
+  /** How many of a registration's agents have a tunnel to this gateway. */
+  connectedOf(terms: AgentTerms): number;
+}
+
 export async function startAgents(
   { fleet, log }: Pick<Runtime, 'fleet' | 'log'>,
   options: AgentOptions,
   reviewer: () => Reviewer | undefined = () => undefined,
-): Promise<Role> {
+): Promise<AgentRole> {
   const { client } = fleet.home;
   const gateway = new TunnelGateway(new FleetDirectory(fleet, log), log, reviewer);
   const listen = (entrance: Entrance, address: ListenAddress, flag: string): Promise<number> =>
@@ -59,8 +72,7 @@ export async function startAgents(
   const stopping = new AbortController();
   const { signal } = stopping;
   const secret = new ListedObject(client, Secret, gatewaySecretName(options), options.systemNamespace);
-  const policy = { host: GATEWAY_NAME, validity: VALIDITY_MS, purpose: 'agent' };
-  const source = new SelfSigned(secret, policy, log);
+  const source = new SelfSigned(secret, POLICY, log);
   let problem: string | undefined = "reading the agents' certificate";
   let hasRefreshed = false;
   let waking = new AbortController();
@@ -99,6 +111,7 @@ export async function startAgents(
   return {
     // The tunnels work without the hub, so a later problem must not take every replica out of service.
     unready: () => fleet.unready() ?? (hasRefreshed ? undefined : problem),
+    connectedOf: (terms) => gateway.tunnelsOf(identityOf(terms) ?? ''),
     async stop() {
       gateway.leave();
       await pause(options.shutdownDelay);

@@ -12,7 +12,7 @@ import { BULL_BOARD_PATH, bullBoard, bullBoardRoutes } from './bull-board.ts';
 import { clusterRoutes } from './clusters.ts';
 import { HttpError, httpErrorOf } from './errors.ts';
 import { findingsRoutes } from './findings.ts';
-import { FleetData, type WebhooksOf } from './fleet-data.ts';
+import { FleetData, type LocalRoles } from './fleet-data.ts';
 import { functionRoutes } from './functions.ts';
 import { HubReviews } from './hub-reviews.ts';
 import { keyRoutes, requeueRoute } from './keys.ts';
@@ -21,14 +21,12 @@ import { TenantQuery } from './requests.ts';
 import { apiRouter, withOpenApi } from './router.ts';
 import type { Problem } from './schemas.ts';
 
-export interface ApiOptions {
+export interface ApiOptions extends LocalRoles {
   /** The administrator's token. Without one there is no administrator. */
   token: string | undefined;
   /** What hub tokens must be issued for. Default: the hub's own audience. */
   audience: string | undefined;
   version: string;
-  /** What this process's webhook role says of a member. */
-  webhooksOf?: WebhooksOf;
 }
 
 export interface Api {
@@ -43,11 +41,11 @@ export interface Api {
 
 export function createApi(
   runtime: Runtime,
-  { token, audience, version, webhooksOf }: ApiOptions,
+  { token, audience, version, ...roles }: ApiOptions,
   consoleRouter: Router,
 ): Api {
   const { fleet, log } = runtime;
-  const data = new FleetData(runtime, webhooksOf);
+  const data = new FleetData(runtime, roles);
   const audit = new AuditLog(log);
   const hub = fleet.registry && new HubReviews(fleet.home.client, audience, log);
   const authenticator = new Authenticator(token, hub, audit);

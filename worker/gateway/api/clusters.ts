@@ -135,7 +135,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
   const stuckRuns = stuckRunsOf(processes?.workers ?? []);
   const mismatches = mismatchesOf(processes?.workers ?? [], data.runtime.fleet);
   const items = clusters.map((registration, index): Cluster => {
-    const { ref, source, server = null, labels, namespaces, mode, member } = registration;
+    const { ref, source, server = null, labels, namespaces, mode, member, agent } = registration;
     const state = states[index];
     const problems = state?.streams.filter(({ problem }) => problem) ?? [];
     const stuck = (member && stuckRuns.get(member.id)) ?? [];
@@ -144,6 +144,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
       name: ref.name,
       source,
       server,
+      agent: agent ? { joined: !agent.join, connected: data.roles.agentsOf?.(agent) ?? null } : null,
       hub: member?.isHub ?? false,
       labels,
       namespaces: namespaces ? [...namespaces] : null,
@@ -175,7 +176,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
               })),
             }
           : null,
-      webhooks: member ? webhookStatusOf(data.runtime, member, data.webhooksOf?.(member)) : null,
+      webhooks: member ? webhookStatusOf(data.runtime, member, data.roles.webhooksOf?.(member)) : null,
       quota: state?.quota.usage
         ? { exceeded: state.quota.problem !== undefined, ...state.quota.usage }
         : null,

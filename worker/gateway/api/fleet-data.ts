@@ -3,7 +3,7 @@
 
 import { outageOf, RedisUnreachableError } from '../../../infra/redis/outage-log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import type { Member, Registration } from '../../model/cluster.ts';
+import type { AgentTerms, Member, Registration } from '../../model/cluster.ts';
 import type { MemberWebhookStatus } from '../../model/member-webhooks.ts';
 import type { Runtime } from '../../model/runtime.ts';
 import {
@@ -32,7 +32,12 @@ export interface ProcessReports {
   workers: WorkerReport[];
 }
 
-export type WebhooksOf = (member: Member) => MemberWebhookStatus | undefined;
+/** What the other roles of this process say of a cluster. */
+export interface LocalRoles {
+  webhooksOf?(member: Member): MemberWebhookStatus | undefined;
+  /** How many of its agents are connected. */
+  agentsOf?(terms: AgentTerms): number | undefined;
+}
 
 export class FleetData {
   readonly store: Store;
@@ -44,7 +49,7 @@ export class FleetData {
 
   constructor(
     readonly runtime: Runtime,
-    readonly webhooksOf?: WebhooksOf,
+    readonly roles: LocalRoles = {},
   ) {
     this.store = openStore(runtime);
     this.connected = this.store.whenConnected();

@@ -91,6 +91,15 @@ export const Cluster = named('Cluster', {
   name: z.string(),
   source: z.enum(['kubeconfig', 'longshore', 'capi', 'argocd']),
   server: z.string().nullable(),
+  agent: z
+    .object({
+      joined: z.boolean().describe('Whether the join token has been spent'),
+      connected: count
+        .nullable()
+        .describe('Agents with a tunnel to the gateway that answers. Null if it takes none'),
+    })
+    .nullable()
+    .describe('Null for a cluster that is dialled directly'),
   hub: z.boolean(),
   labels,
   namespaces: z.array(z.string()).nullable().describe('Null for all'),

@@ -3,7 +3,7 @@
 // CA it does not trust:
 //
 //   1. Halfway through the lifetime, or on request, the `next` pair is issued and its CA joins the bundle.
-//   2. One stage after every registration holds that bundle, `next` becomes `current`.
+//   2. One stage (or the policy's `notice`) after every registration holds that bundle, `next` becomes `current`.
 //   3. Two stages later, when no replica serves the old pair, the old CA leaves the bundle.
 //
 // A stage is an eighth of the validity, and at most an hour.
@@ -45,6 +45,8 @@ export interface IssuePolicy {
   host: string;
   /** Of a new certificate, in milliseconds. */
   validity: number;
+  /** How long the next CA is published before it is used, in milliseconds. Default: one stage. */
+  notice?: number;
   /** Whether the certificate may sign others, for more hosts. */
   signs?: boolean;
   /** What the log calls the certificate. Default: `webhook`. */
@@ -76,9 +78,9 @@ export async function advance(
   isPublished: boolean,
 ): Promise<RotationStep | undefined> {
   const { current, next, bundle, stepAt, requested } = rotation;
-  const { purpose = 'webhook' } = policy;
   const now = Date.now();
   const stage = Math.min(policy.validity / 8, LONGEST_STAGE_MS);
+  const { purpose = 'webhook', notice = stage } = policy;
 
   // A retirement in progress comes first, or slow steps would leave every old CA trusted until it expires.
   const isDue = requested || (stepAt === undefined && now >= renewalOf(rotation, policy));
@@ -94,7 +96,7 @@ export async function advance(
   if (!next && needed.length === bundle.length) return stepAt ? { rotation: { current, bundle } } : undefined;
   if (!isPublished) return undefined;
   // The wait counts from publication, however long that took.
-  if (stepAt === undefined) return { rotation: { ...rotation, stepAt: now + (next ? stage : 2 * stage) } };
+  if (stepAt === undefined) return { rotation: { ...rotation, stepAt: now + (next ? notice : 2 * stage) } };
   if (now < stepAt) return undefined;
   if (next)
     return { rotation: { current: next, bundle }, event: `Switching to the next ${purpose} certificate` };

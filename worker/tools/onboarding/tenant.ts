@@ -3,8 +3,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { getObject } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject } from '../../../infra/kube/types.ts';
+import { gatewayConfigMapName } from '../../fleet/agents.ts';
 import { API_GROUP, RESOURCE } from '../../gateway/api/authorization.ts';
 import { Verb } from '../../gateway/api/schemas.ts';
+import type { InstallationIdentity } from '../../manifests/admission.ts';
 import { Namespace, type PolicyRule, Role, RoleBinding, ServiceAccount } from '../../sdk/builtin.ts';
 import type { Kind } from '../../sdk/kind.ts';
 import type { TenantAccess, TenantSubject } from '../settings.ts';
@@ -33,6 +35,7 @@ export interface TenantRequest {
   name: string;
   access: TenantAccess;
   subjects: TenantSubject[];
+  installation: InstallationIdentity;
 }
 
 export interface TenantObject {
@@ -40,6 +43,7 @@ export interface TenantObject {
   body: KubeObject;
 }
 
+type ObjectKey = { namespace: string; name: string };
 type Subject = NonNullable<RoleBinding['subjects']>[number];
 
 const roleName = (access: string): string => `longshore-tenant-${access}`;
@@ -52,53 +56,75 @@ function subjectsOf({ name: tenant, subjects }: TenantRequest): Subject[] {
   return [...new Map(all.map((subject) => [idOf(subject), subject])).values()];
 }
 
-function bindingOf(
-  namespace: string,
-  access: string,
-  subjects: Subject[],
-  resourceVersion?: string,
-): TenantObject {
-  const name = roleName(access);
-  const roleRef = { apiGroup: Role.group, kind: Role.kind, name };
-  const metadata = { namespace, name, ...(resourceVersion && { resourceVersion }) };
+function roleOf(metadata: ObjectKey, rules: PolicyRule[]): TenantObject {
+  return { type: Role, body: Role.of({ metadata, rules }) };
+}
+
+function bindingOf(key: ObjectKey, subjects: Subject[], resourceVersion?: string): TenantObject {
+  const roleRef = { apiGroup: Role.group, kind: Role.kind, name: key.name };
+  const metadata = { ...key, ...(resourceVersion && { resourceVersion }) };
   return { type: RoleBinding, body: RoleBinding.of({ metadata, roleRef, subjects }) };
 }
 
-/** The objects of a new tenant, in order. */
-export function tenantObjects(request: TenantRequest): TenantObject[] {
+/** The namespace, and what is in it but the bindings. */
+function foundationOf(request: TenantRequest): TenantObject[] {
   const { name: namespace, access } = request;
-  const subjects = subjectsOf(request);
-  const accounts = subjects.filter((each) => each.namespace === namespace);
+  const accounts = subjectsOf(request).filter((each) => each.namespace === namespace);
   return [
     { type: Namespace, body: Namespace.of({ metadata: { name: namespace } }) },
     ...accounts.map(({ name }) => ({
       type: ServiceAccount,
       body: ServiceAccount.of({ metadata: { namespace, name } }),
     })),
-    { type: Role, body: Role.of({ metadata: { namespace, name: roleName(access) }, rules: RULES[access] }) },
-    bindingOf(namespace, access, subjects),
+    roleOf({ namespace, name: roleName(access) }, RULES[access]),
+  ];
+}
+
+/** Lets a tenant's admins read the gateways' address and CA, for `cluster add --agent`. */
+function gatewayAccessOf({ name, installation }: TenantRequest, admins: Subject[]): TenantObject[] {
+  const resourceNames = [gatewayConfigMapName(installation)];
+  const key = { namespace: installation.systemNamespace, name: `${resourceNames[0]}:${name}` };
+  const rule = { apiGroups: [''], resources: ['configmaps'], resourceNames, verbs: ['get'] };
+  return [roleOf(key, [rule]), bindingOf(key, admins)];
+}
+
+/** The objects of a new tenant, in order. */
+export function tenantObjects(request: TenantRequest): TenantObject[] {
+  const { name: namespace, access } = request;
+  const subjects = subjectsOf(request);
+  return [
+    ...foundationOf(request),
+    bindingOf({ namespace, name: roleName(access) }, subjects),
+    ...(access === 'admin' ? gatewayAccessOf(request, subjects) : []),
   ];
 }
 
 /** The objects that the hub lacks or has otherwise. Other subjects keep their access. It only reads. */
 export async function tenantChanges(client: KubeClient, request: TenantRequest): Promise<TenantObject[]> {
-  const { name: namespace } = request;
-  const changes: TenantObject[] = [];
-  for (const each of tenantObjects(request).filter(({ type }) => type !== RoleBinding)) {
-    const found = await getObject(client, each.type, each.body.metadata);
-    if (!found || !isDeepStrictEqual((found as Role).rules, (each.body as Role).rules)) changes.push(each);
-  }
+  const changes = await outdated(client, foundationOf(request));
   const given = subjectsOf(request);
   const ids = new Set(given.map(idOf));
   for (const access of Object.keys(RULES)) {
-    const found = await getObject(client, RoleBinding, { namespace, name: roleName(access) });
+    const key = { namespace: request.name, name: roleName(access) };
+    const found = await getObject(client, RoleBinding, key);
     const before = found?.subjects ?? [];
-    const after = [
-      ...before.filter((each) => !ids.has(idOf(each))),
-      ...(access === request.access ? given : []),
-    ];
-    if (after.length !== before.length)
-      changes.push(bindingOf(namespace, access, after, found?.metadata.resourceVersion));
+    const isAsked = access === request.access;
+    const after = [...before.filter((each) => !ids.has(idOf(each))), ...(isAsked ? given : [])];
+    const isChanged = after.length !== before.length;
+    if (isChanged) changes.push(bindingOf(key, after, found?.metadata.resourceVersion));
+    if (access === 'admin' && (isAsked || isChanged))
+      changes.push(...(await outdated(client, gatewayAccessOf(request, after))));
   }
   return changes;
+}
+
+async function outdated(client: KubeClient, objects: TenantObject[]): Promise<TenantObject[]> {
+  const grantOf = (object: KubeObject): unknown[] => [
+    (object as Role).rules,
+    new Set((object as RoleBinding).subjects?.map(idOf)),
+  ];
+  const found = await Promise.all(objects.map(({ type, body }) => getObject(client, type, body.metadata)));
+  return objects.filter(
+    ({ body }, at) => !found[at] || !isDeepStrictEqual(grantOf(found[at]), grantOf(body)),
+  );
 }
