@@ -221,11 +221,10 @@ export class LiveFleet extends SimpleFleet {
     for (const each of registrations) this.#report(each, before.get(refText(each.ref)));
   }
 
-  /** Only for the pools that the operator has named: any tenant could label a Secret as a pool's. */
   #poolProblemsOf({ ofPools = [] }: ProvidedCluster): string[] {
     return ofPools.flatMap((access) => {
-      const [pool = '', problem] = [access.renewable?.secret.namespace, this.#renewer.problemOf(access)];
-      return problem && this.#options.pools?.includes(pool) ? `for the pool ${pool}, ${problem}` : [];
+      const problem = this.#renewer.problemOf(access);
+      return problem ? `for the pool ${access.renewable!.secret.namespace}, ${problem}` : [];
     });
   }
 

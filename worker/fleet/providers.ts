@@ -57,8 +57,8 @@ export class HubProvider {
     this.#verifier = new ClaimVerifier(deps);
     this.#records = deps.sources.length > 0 ? recordInformer(deps) : undefined;
     this.#writer = new RecordWriter(deps);
-    const pools = deps.tenants ? (deps.pools ?? []) : [undefined];
-    this.#poolSecrets = this.#records ? pools.map((namespace) => poolSecretInformer(deps, namespace)) : [];
+    // Only in the operator's pools: such a Secret says whose it is, and so whose addresses and profiles it may use.
+    this.#poolSecrets = (deps.pools ?? []).map((namespace) => poolSecretInformer(deps, namespace));
     this.#awaitsUids = !this.#records;
     const timer = setInterval(() => this.#verifyAndRecord(), SYNC_MS).unref();
     deps.signal.addEventListener('abort', () => clearInterval(timer));
@@ -145,7 +145,7 @@ function contested(resolutions: Resolution[]): Resolution[] {
 /** One of a pool's Secrets. After a broken edit it has both the last valid access and the problem. */
 type PoolAccess = Attempted<ClusterAccess> & { cluster: string; secret: string };
 
-function poolSecretInformer(deps: HubDeps, namespace: string | undefined): Informer<PoolAccess> {
+function poolSecretInformer(deps: HubDeps, namespace: string): Informer<PoolAccess> {
   const collection = { type: Secret, namespace, labelSelector: `${TYPE_LABEL}=pool-credentials` };
   return hubInformer<PoolAccess>(deps, collection, async (object, previous) => {
     const cluster = object.metadata.annotations?.[CLUSTER_ANNOTATION] ?? '';

@@ -97,6 +97,8 @@ export class Sources {
   /** The settings Secrets, by the namespace that is watched. */
   readonly #settings: Map<string | undefined, Informer<Stored['metadata']>>;
   readonly #keeper: SettingsKeeper;
+  /** The settings Secrets of the last read, by `keyText`. */
+  #storedKeys = new Set<string>();
   /** The last spec of each Secret, by key, with what it was made from. */
   #secretSpecs = new Map<string, { own: RegistrationSpec; inputs: string; spec: RegistrationSpec }>();
   /** The kubeconfig's contexts by name. Undefined without `--all-contexts`, and until the first read. */
@@ -177,7 +179,14 @@ export class Sources {
         ? []
         : informer.values().map((spec): SourcedSpec => [spec, [informer, settings]]);
     });
-    this.#keeper.sync(new Set(found.map(([{ stated }]) => keyText(stated!.metadata))), stored);
+    const registrations = found.map(([{ stated }]) => stated!.metadata);
+    // A settings Secret that has been pruned is made again, from what the registration still states.
+    for (const metadata of registrations) {
+      const key = keyText(settingsKeyOf(metadata));
+      if (this.#storedKeys.has(key) && !stored.has(key)) this.#keeper.note(metadata);
+    }
+    this.#storedKeys = new Set(stored.keys());
+    this.#keeper.sync(new Set(registrations.map(keyText)), stored);
     const last = this.#secretSpecs;
     this.#secretSpecs = new Map();
     return found.map(([own, informers]) => {

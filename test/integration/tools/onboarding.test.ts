@@ -194,6 +194,19 @@ describe('cluster', () => {
     ).toHaveLength(1);
   });
 
+  it("makes a pruned settings Secret again, and looks for a pool's Secrets in no tenant's namespace", async () => {
+    const { rig, add } = site;
+    await add('shop/pruned', { mode: 'paused' });
+    const app = await rig.install([note], { fleet: { hub: true, allowedServers: '127.0.0.1' } });
+    await expect.poll(() => app.runtime.fleet.registrations()).toHaveLength(2);
+    const key = 'shop/longshore-settings-pruned';
+    await rig.admin.delete(Secret, key);
+    await expect
+      .poll(() => rig.admin.get(Secret, key))
+      .toMatchObject({ metadata: { annotations: { [MODE]: 'paused' } } });
+    expect((await app.requests()).filter(({ uri }) => uri.includes('pool-credentials'))).toEqual([]);
+  });
+
   it('registers another address, and says when it cannot be tried', async () => {
     const { member, add, registered } = site;
     const proxy = await startTcpProxy(Number(new URL(member.plane.server).port));

@@ -4,7 +4,7 @@ import { unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeObject, Stored } from '../../../infra/kube/types.ts';
 import { hasAgent, isAgentServer } from '../../fleet/agents.ts';
 import { modeRequest } from '../../fleet/cluster-secret.ts';
-import { keepSettings } from '../../fleet/kept-settings.ts';
+import { keepSettings, keyText, settingsKeyOf } from '../../fleet/kept-settings.ts';
 import { readMetadata } from '../../fleet/registration.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
@@ -229,14 +229,14 @@ function formatPreview({ proposal, inMember, inHub }: AddPreview): string {
 
 function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult): string {
   const { proposal, secret, token, previousBoundSecret, changes } = added;
-  const { account, spec, endpoint, previous, isMoving, registration } = proposal;
+  const { spec, endpoint, previous, isMoving, registration } = proposal;
   const annotations = { ...proposal.settings?.annotations, ...secret.metadata.annotations };
   const { mode, options } = readMetadata({ ...secret.metadata, annotations });
   const namespaces = spec.namespaces ?? options?.namespaces;
   const scope = namespaces ? `in ${namespaces.join(', ')}` : 'in all namespaces';
   const verb = isMoving ? 'Moved' : previous ? 'Updated' : 'Registered';
   const lifetime = token?.expiresAt
-    ? `${describeExpiry(token.expiresAt)}. Longshore renews it at half its life`
+    ? `${describeExpiry(token.expiresAt)}. Longshore renews it at half its life${pool ? `, if it runs with --pools ${pool}` : ''}`
     : 'never expires. Run this command again to rotate it';
   const oldAccount = previous?.metadata.annotations?.[ACCOUNT_ANNOTATION];
   const isAbandoned =
@@ -249,10 +249,13 @@ function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult):
       : `${verb} ${refText(ref)} at ${endpoint.server}: ${MODE_WORDS[mode]}, ${scope}.`,
     wanted && wanted !== mode && MODE_IS_KEPT,
     !pool && mode !== 'active' && `Nothing is written to it until ${resume}.`,
+    !pool &&
+      (mode !== 'active' || namespaces !== undefined) &&
+      `Its mode and namespaces are kept in the hub's Secret ${keyText(settingsKeyOf(secret.metadata))}.`,
     token ? `The token works, and ${lifetime}.` : `It logs in with the profile ${registration.profile}.`,
     previousBoundSecret &&
-      'The previous token stays valid until the next run. To revoke it now:\n' +
-        `  kubectl --context MEMBER -n ${account.ref.namespace} delete secret ${previousBoundSecret}`,
+      'The previous token stays valid until the next run. If it has leaked, revoke the whole account, wait 15 s, ' +
+        `and run this again with --functions, and --namespaces or --all-namespaces:\n  ${revokeCommand([proposal.account.ref.name])}`,
     isAbandoned &&
       `The earlier account is left as it was. To revoke it:\n  ${revokeCommand([oldAccount.split('/').at(-1)!])}`,
     ...warningsOf(proposal).map((warning) => `Warning: ${warning}.`),
