@@ -11,7 +11,7 @@ import { Rig } from './rig.ts';
 import { runChaos } from './run.ts';
 import { faultsFor, schedule, type ScheduleOptions } from './schedule.ts';
 
-const SHOWN_FINDINGS = 20;
+const SHOWN_PER_RULE = 10;
 /** 1 is kept for a broken guarantee. */
 const CANNOT_RUN = 2;
 
@@ -99,8 +99,11 @@ async function run(): Promise<Finding[]> {
 let exitCode = CANNOT_RUN;
 try {
   const findings = await run();
-  for (const { rule, detail } of findings.slice(0, SHOWN_FINDINGS)) console.log(`FAIL ${rule}: ${detail}`);
-  if (findings.length > SHOWN_FINDINGS) console.log(`and ${findings.length - SHOWN_FINDINGS} more`);
+  for (const rule of new Set(findings.map((finding) => finding.rule))) {
+    const same = findings.filter((finding) => finding.rule === rule);
+    for (const { detail } of same.slice(0, SHOWN_PER_RULE)) console.log(`FAIL ${rule}: ${detail}`);
+    if (same.length > SHOWN_PER_RULE) console.log(`and ${same.length - SHOWN_PER_RULE} more`);
+  }
   exitCode = findings.length > 0 ? 1 : 0;
 } catch (error) {
   console.error(error);

@@ -3,7 +3,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { type Env, NODE_FLAGS } from '../support/cli-process.ts';
+import type { Env } from '../support/cli-process.ts';
 import type { TcpProxy } from '../support/tcp-proxy.ts';
 import { until } from '../support/until.ts';
 import type { Finding } from './checker/rules.ts';
@@ -112,7 +112,8 @@ export class Longshore {
 
 export interface ReplicaSetup {
   name: string;
-  main: string;
+  /** Node's flags, and the script. */
+  program: string[];
   /** The command and its flags, for the next process. */
   args(): string[];
   env: Env;
@@ -160,9 +161,9 @@ export class Replica {
   }
 
   spawn(...flags: string[]): Longshore {
-    const { name, main, env, logDirectory, report } = this.setup;
+    const { name, program, env, logDirectory, report } = this.setup;
     assert.notEqual(this.state, 'closed');
-    const args = [...NODE_FLAGS, main, ...this.setup.args(), ...flags];
+    const args = [...program, ...this.setup.args(), ...flags];
     const started = new Longshore(args, env, `${logDirectory}/${name}.${++this.started}.log`);
     this.processes.add(started);
     void started.exited.then((finding) => {

@@ -3,7 +3,7 @@ import { appendFileSync } from 'node:fs';
 import { mkdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { startGatewayFront } from '../support/agents.ts';
-import type { Env } from '../support/cli-process.ts';
+import { type Env, NODE_FLAGS } from '../support/cli-process.ts';
 import { startTcpProxy, type TcpProxy } from '../support/tcp-proxy.ts';
 import { until } from '../support/until.ts';
 import { type Break, Build } from './build.ts';
@@ -22,6 +22,9 @@ const WATCHERS = 2;
 const WORKERS = { lone: 3, fleet: 2 };
 const GATEWAYS = 2;
 const AGENTS = 2;
+/** A fleet is short of CPU, so its programs trade memory and peak speed for it, as under vitest. */
+const LEAN_GO = { GOGC: '400', GOMAXPROCS: '1' };
+const LEAN_NODE = ['--no-opt', '--min-semi-space-size=16', '--single-threaded-gc'];
 
 export interface RigOptions {
   /** For the build, the credentials and the logs. */
@@ -65,6 +68,7 @@ export class Rig {
   /** The watchers and workers are not started yet. */
   static async start({ directory, seed, topology, fleet, broken }: RigOptions): Promise<Rig> {
     const build = await Build.copy(join(directory, 'build'), broken);
+    if (fleet) Object.assign(process.env, LEAN_GO);
     const refs = fleet ? [HUB, ...MEMBERS] : [HUB];
     const [clusters, redis, crds, rbac] = await Promise.all([
       Promise.all(refs.map((ref) => Cluster.start({ ref, directory, seed, among: refs.length }))),
@@ -183,6 +187,7 @@ export class Rig {
     if (redisProxy) this.servers.push(redisProxy);
     const report = (finding: Finding) => void this.findings.push(finding);
     const { build, logs: logDirectory } = this;
-    return new Replica({ name, main: build.main, args, env, logDirectory, apiProxy, redisProxy, report });
+    const program = [...(this.deployer ? LEAN_NODE : NODE_FLAGS), build.main];
+    return new Replica({ name, program, args, env, logDirectory, apiProxy, redisProxy, report });
   }
 }

@@ -54,7 +54,9 @@ export function isCalmRound(rig: Rig, steps: Step[]): boolean {
 export function schedule({ seed, topology, fleet, faults, only }: ScheduleOptions): Step[][] {
   const random = new Random(`${seed}/schedule`);
   const names = only ?? faultsFor(topology, fleet);
-  const weightOf = (name: string) => FAULTS[name]!.weight || (only ? 1 : 0);
+  // A fleet's own faults count double. The others would keep both of its workers down for most of a round.
+  const weightOf = (name: string) =>
+    FAULTS[name]!.weight * (FAULTS[name]!.only === 'fleet' ? 2 : 1) || (only ? 1 : 0);
   const weighted = names.flatMap((name) => Array<string>(weightOf(name)).fill(name));
   const revealing = weighted.filter((name) => !FAULTS[name]!.rerunsAll);
   const rare = names.filter((name) => weightOf(name) === 0);

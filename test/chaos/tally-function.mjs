@@ -1,5 +1,6 @@
 // The chaos suite's own function. A Tally's text reaches a ConfigMap, its sheet, in several stamped writes.
 // It is careless on purpose: it ignores ctx.signal and believes the mirror, so only the runtime keeps it safe.
+import { randomUUID } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
 import { ConfigMap, defineController, defineResource, on, z } from 'longshore';
 
@@ -24,15 +25,13 @@ const Tally = defineResource({
   status: z.object({}),
 });
 
-let runs = 0;
-
 const tally = defineController({
   name: 'tally',
   for: Tally,
   owns: [ConfigMap],
   timeout: 8000,
   async reconcile({ metadata: { name }, spec: { text, home, steps, mishap } }, ctx) {
-    const stamp = { home, run: `${process.pid}-${++runs}`, startedAt: String(Date.now()) };
+    const stamp = { home, run: `${process.pid}-${randomUUID().slice(0, 8)}`, startedAt: String(Date.now()) };
     if (mishap === 'throw') throw new Error('this tally always fails');
     if (mishap === 'hang') await new Promise(() => {});
     // The `process` that a deployed function is given refuses to exit.
