@@ -16,6 +16,7 @@ const SKIPPED_KEYWORDS = [
 ];
 const UNORDERED = ['required', 'enum', 'shortNames', 'categories'];
 const MAX_VALUE_LENGTH = 100;
+const DROPPED = /^(.*): (not in the definition|x-kubernetes-preserve-unknown-fields is true, should be unset)$/;
 
 /**
  * How an installed CRD differs from the wanted one, a line each: `v1 spec.size: missing`. Descriptions, metadata and
@@ -36,6 +37,14 @@ export function crdDifferences(
     ),
     ...memberDifferences(byName(want.versions), byName(have.versions), (name) => name, versionDifferences),
   ];
+}
+
+/** The fields and versions of the installed CRD that the wanted one has no place for, such as `v1 spec.size`. */
+export function droppedFields(
+  wanted: CustomResourceDefinition,
+  installed: CustomResourceDefinition,
+): string[] {
+  return crdDifferences(wanted, installed).flatMap((line) => DROPPED.exec(line)?.[1] ?? []);
 }
 
 function versionSettings(version: CrdVersion): object {

@@ -313,6 +313,21 @@ export const CLUSTER_ADD = {
   ...HUB,
 } satisfies SettingTable;
 
+/** For a command that changes roles and CRDs by what a deployed function declares. */
+export const CONSENT = {
+  yes: { flag: '-y, --yes', variable: 'LONGSHORE_YES', help: 'go ahead without asking', parse: boolean },
+  dryRun: { ...CLUSTER_ADD.dryRun, help: 'print what would be done, and change nothing' },
+} satisfies SettingTable;
+
+export const DROP_FIELDS = {
+  dropFields: {
+    flag: '--drop-fields',
+    variable: 'LONGSHORE_DROP_FIELDS',
+    help: 'replace a CRD even if that prunes fields from every object',
+    parse: boolean,
+  },
+} satisfies SettingTable;
+
 export const CLUSTER_SYNC = {
   functions: {
     ...CLUSTER_ADD.functions,
@@ -320,7 +335,8 @@ export const CLUSTER_SYNC = {
   },
   memberContext: CLUSTER_ADD.memberContext,
   memberKubeconfig: CLUSTER_ADD.memberKubeconfig,
-  dryRun: { ...CLUSTER_ADD.dryRun, help: 'print what would be done, and change nothing' },
+  ...CONSENT,
+  ...DROP_FIELDS,
   output: {
     flag: '-o, --output <format>',
     variable: 'LONGSHORE_SYNC_OUTPUT',

@@ -119,7 +119,13 @@ test('a function is deployed, observed, promoted, rolled back, removed and appli
     /In 1 cluster \(longshore-system\/east\), \w+ needs:\n +the kind Website[^]*cluster sync/,
   );
   expect(deployed.code).toBe(1);
-  await succeed(sync);
+  const unaskedSync = await type(`LONGSHORE_YES=false ${sync}`);
+  expect(unaskedSync.output).toMatch(/would have:[^]*\+ get, list, watch, patch websites[^]*Give --yes/);
+  expect(unaskedSync.code).toBe(1);
+  // `script` gives the command a terminal.
+  expect(await succeed(`echo y | LONGSHORE_YES=false script -qec '${sync}' /dev/null`)).toMatch(
+    /would have:[^]*Go ahead\?[^]*applied CustomResourceDefinition websites/,
+  );
   for (const admin of admins)
     await admin.apply({ ...Website, metadata: { name: 'home', namespace: 'default' }, spec: { text: 'hi' } });
   await expect.poll(pages).toEqual(['<p>hi</p>', '<p>hi</p>']);
@@ -150,15 +156,17 @@ test('a function is deployed, observed, promoted, rolled back, removed and appli
 
   await succeed(stage);
   await expect.poll(pages).toEqual(['<p>hi</p>', '<h1>hi</h1>']);
-  expect(await schemas()).toEqual([false, false]);
+  await succeed(sync);
+  expect(await schemas()).toEqual([false, true]);
   await succeed(promote);
   await expect.poll(pages).toEqual(['<h1>hi</h1>', '<h1>hi</h1>']);
-  expect(await schemas()).toEqual([true, false]);
+  expect(await schemas()).toEqual([true, true]);
 
   const [rollback, list] = await commands('Roll back');
   await succeed(rollback);
   await expect.poll(pages).toEqual(['<p>hi</p>', '<p>hi</p>']);
-  expect(await schemas()).toEqual([true, false]);
+  expect(await succeed(sync)).toContain('would prune v1 spec.colour');
+  expect(await schemas()).toEqual([true, true]);
   expect(await permissions()).not.toContain('pods');
   expect(await bundles()).toHaveLength(1);
   expect(await succeed(list)).toMatch(/^website +\w{12} +2 +- /m);
@@ -168,6 +176,8 @@ test('a function is deployed, observed, promoted, rolled back, removed and appli
   const broken = await type(deploy);
   expect(broken.output).toMatch(/cannot be loaded: .*no licence[^]*previous version \w+ runs in 2 clusters/);
   expect(broken.code).toBe(1);
+  // Its schema is the older one.
+  expect(await schemas()).toEqual([true, true]);
 
   const removed = await succeed((await commands('Remove'))[0]!);
   expect(removed.match(/^ +\S+(?= +Website default\/home +longshore.dev\/website$)/gm), removed).toHaveLength(
@@ -184,11 +194,10 @@ test('a function is deployed, observed, promoted, rolled back, removed and appli
     `${first.replaceAll(/<(\/?)p>/g, '<$1b>')}\nconsole.log('${randomBytes(1_025_000).toString('base64')}'.length);`,
   );
   const [print, apply] = await commands('GitOps');
-  await succeed(`${print} && ${apply}`);
-  await expect.poll(pages).toEqual(['<b>hi</b>', '<b>hi</b>']);
   const offline =
     'cd / && KUBECONFIG=/nonexistent longshore deploy "$OLDPWD/website.ts" -o yaml --accounts longshore';
-  await succeed(`(${offline}) > again.yaml`);
+  await Promise.all([succeed(`${print} && ${apply}`), succeed(`(${offline}) > again.yaml`)]);
+  await expect.poll(pages).toEqual(['<b>hi</b>', '<b>hi</b>']);
   const [one, two] = await Promise.all(
     ['website', 'again'].map((name) => readFile(join(cwd, `${name}.yaml`), 'utf8')),
   );

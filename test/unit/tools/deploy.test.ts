@@ -2,10 +2,11 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { runInNewContext } from 'node:vm';
-import { defineAdmission, Pod } from 'longshore';
+import { defineAdmission, defineResource, Pod, z } from 'longshore';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { bundleScript } from '../../../worker/tools/build/bundle.ts';
 import { checkFits, rolesOf } from '../../../worker/tools/deploy/installation.ts';
+import { pruningBy } from '../../../worker/tools/deploy/pruning.ts';
 import { versionsInUse } from '../../../worker/tools/deploy/stored.ts';
 import { afterDeploy, afterPromotion, afterRollback } from '../../../worker/tools/deploy/versions.ts';
 import note from '../../support/note-function.ts';
@@ -95,6 +96,32 @@ describe('the versions of a function', () => {
     expect(versionsInUse(trial, { env: 'staging' })).toEqual([c, b, a]);
     expect(versionsInUse(trial, { env: 'live' })).toEqual([b, c, a]);
     expect(versionsInUse({ ...trial, candidate: { digest: c, mode: 'observe' } })).toEqual([b, c, a]);
+  });
+});
+
+describe('a CRD', () => {
+  const resourceOf = (shape: any) =>
+    defineResource({ group: 'example.com', version: 'v1', kind: 'Site', spec: z.object(shape) });
+  const crdOf = (shape: any) => resourceOf(shape).crd();
+  const [a, b] = [z.string(), z.string()];
+
+  it('may gain fields and rules', () => {
+    expect(pruningBy(crdOf({ a: a.max(3), b }), crdOf({ a }))).toBeUndefined();
+  });
+
+  it.each([
+    ['v1 spec.b', crdOf({ a }), crdOf({ a, b })],
+    ['v1 spec.list[].b', crdOf({ list: z.array(z.object({ a })) }), crdOf({ list: z.array(z.object({ a, b })) })],
+    ['v1 spec.open', crdOf({ open: z.object({ a }) }), crdOf({ open: z.looseObject({ a }) })],
+    ['v2', crdOf({ a }), resourceOf({ a }).withVersion({ version: 'v2' }).crd()],
+  ])('stays rather than lose %s', (path, wanted, installed) => {
+    const message = expect.stringContaining(`would prune ${path} from`);
+    expect(pruningBy(wanted, installed)).toEqual({ message, isConflict: false });
+  });
+
+  it('is in conflict with one that renames a field', () => {
+    const message = expect.stringMatching(/lacks v1 spec.b, but .* prune v1 spec.a/);
+    expect(pruningBy(crdOf({ b }), crdOf({ a }))).toEqual({ message, isConflict: true });
   });
 });
 

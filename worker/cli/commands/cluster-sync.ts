@@ -22,6 +22,7 @@ import {
 import { harmless, print } from '../../tools/output.ts';
 import { CLUSTER_SYNC } from '../../tools/settings.ts';
 import { toYaml } from '../../tools/yaml.ts';
+import { askConsent } from '../consent.ts';
 import { findNamed, notRegistered } from './cluster.ts';
 
 /** This is bounded because a cluster's login plugin is a process of its own. */
@@ -47,9 +48,10 @@ export async function sync(given: Given, names: string[]): Promise<number> {
     readPoolSecrets(hub),
     readDeployed(hub),
   ]);
-  const request = { hub, deployed, functions: settings.functions, load: cachedLoader() };
+  const { functions, dropFields } = settings;
+  const request = { hub, deployed, functions, dropFields, load: cachedLoader() };
   // A mistake in the flag is one error, and not one for each member.
-  if (settings.functions) await request.load(settings.functions);
+  if (functions) await request.load(functions);
   for (const warning of deployed.warnings) tell(`Warning: ${warning}. No permission is taken away.`);
 
   const members = clusters
@@ -59,15 +61,25 @@ export async function sync(given: Given, names: string[]): Promise<number> {
   const byName = !settings.memberKubeconfig || names.length !== 1;
   const printsObjects = settings.output === 'yaml' || members.some(({ cluster }) => hasAgent(cluster.secret));
   const turns = new Semaphore(MEMBERS_AT_ONCE);
-  const results = members.map(async ({ cluster, accounts }) => {
+  async function visit({ cluster, accounts }: (typeof members)[number], dryRun: boolean): Promise<Outcome> {
     const memberContext = settings.memberContext ?? (byName ? cluster.ref.name : undefined);
     await turns.acquire();
-    const outcome = await syncMember(request, cluster, accounts, { ...settings, memberContext });
+    const outcome = await syncMember(request, cluster, accounts, { ...settings, memberContext, dryRun });
     turns.release();
-    await report(refText(cluster.ref), outcome, settings, printsObjects);
-    return outcome.errors.length === 0;
-  });
-  return (await Promise.all(results)).every(Boolean) ? 0 : 1;
+    await report(refText(cluster.ref), outcome, dryRun, printsObjects);
+    return outcome;
+  }
+
+  // Whoever wrote a Function chose what is granted here, so the user sees it first. The Functions are not read again.
+  const asks = !settings.yes && !settings.dryRun;
+  let outcomes = await Promise.all(members.map((member) => visit(member, asks || Boolean(settings.dryRun))));
+  if (asks && outcomes.some(({ changes }) => changes.length > 0)) {
+    await askConsent();
+    outcomes = await Promise.all(
+      outcomes.map(async (seen, at) => (seen.changes.length > 0 ? visit(members[at]!, false) : seen)),
+    );
+  }
+  return outcomes.some(({ errors }) => errors.length > 0) ? 1 : 0;
 }
 
 /** Of two registrations with one name, only the first is in use. */
@@ -111,14 +123,15 @@ async function syncMember(
     void outcome.errors.push(`${pool ? `the pool ${pool}: ` : ''}${messageOf(error)}`);
   if (hasAgent(cluster.secret)) {
     const proposal = await proposeForAgent(request, cluster).catch(fail);
-    return { ...outcome, objects: proposal?.objects ?? [], warnings: proposal?.warnings ?? [] };
+    return { ...outcome, ...proposal, changes: [] };
   }
   const member = await openMember(cluster.ref, settings).catch(fail);
   if (!member) return outcome;
   for (const account of accounts) {
     try {
-      const { objects, changes, warnings } = await proposeSync(request, cluster, account, member.client);
+      const { objects, changes, warnings, errors } = await proposeSync(request, cluster, account, member.client);
       outcome.warnings.push(...warnings);
+      outcome.errors.push(...errors);
       if (settings.output === 'yaml') outcome.objects.push(...objects);
       for (const change of settings.output === 'yaml' ? [] : changes) {
         if (!settings.dryRun) await change.make();
@@ -135,7 +148,7 @@ async function syncMember(
 async function report(
   name: string,
   outcome: Outcome,
-  { dryRun }: Settings,
+  dryRun: boolean,
   printsObjects: boolean,
 ): Promise<void> {
   const { objects, changes, warnings, errors } = outcome;

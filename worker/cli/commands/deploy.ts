@@ -1,6 +1,6 @@
 // The commands for deployed functions: their operands and what they print. They work directly on the hub, with the
 // user's own access. `functions diff` asks the API, and is in status.ts.
-import { createInterface } from 'node:readline/promises';
+import { isDeepStrictEqual } from 'node:util';
 import { connectCluster } from '../../../infra/kube/connect.ts';
 import { getObject } from '../../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
@@ -38,6 +38,7 @@ import { readFunctions } from '../../tools/deploy/stored.ts';
 import { afterDeploy, afterPromotion, afterRollback } from '../../tools/deploy/versions.ts';
 import { counted, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
 import { toYaml } from '../../tools/yaml.ts';
+import { askConsent } from '../consent.ts';
 
 type HubSettings = Omit<SettingValues<typeof FUNCTIONS_READ>, 'output'>;
 type ChangeSettings = SettingValues<typeof CHANGE>;
@@ -49,7 +50,7 @@ const CLUSTERS_IN_A_LINE = 5;
 
 export async function deploy(given: Given, [module = '']: string[]): Promise<number> {
   const settings = readSettings(DEPLOY, given, process.env);
-  const { output, clusters, observe, systemNamespace: namespace } = settings;
+  const { output, clusters, observe, dropFields, systemNamespace: namespace } = settings;
   if (given.clusters === '') throw new Error('--clusters is empty. Leave it out to deploy to every cluster');
   let opened: Promise<KubeClient> | undefined;
   const connect = (): Promise<KubeClient> => (opened ??= connectHub(settings));
@@ -72,7 +73,8 @@ export async function deploy(given: Given, [module = '']: string[]): Promise<num
       `The function ${name} is the installation ${owner}'s. Give --service-account ${owner}, or another --name`,
     );
   const start = !output && before ? before : { spec: { installation: owner, ...(current && { current }) } };
-  const change = { installation, name, before, bundle, spec: afterDeploy(start, bundle.digest, settings) };
+  const spec = afterDeploy(start, bundle.digest, settings);
+  const change = { installation, name, before, bundle, spec, dropFields };
   if (!output) {
     await show([
       `${name} ${shortDigest(bundle.digest)} has ${Math.ceil(bundle.bytes.length / 1024)} KiB compressed.`,
@@ -91,7 +93,8 @@ export async function deploy(given: Given, [module = '']: string[]): Promise<num
 export function promote(given: Given, [name = '']: string[]): Promise<number> {
   const settings = readSettings(PROMOTE, given, process.env);
   if (given.clusters === '') throw new Error('--clusters is empty. Leave it out to promote in every cluster');
-  return alter(name, settings, (before) => ({ spec: afterPromotion(before, settings.clusters) }));
+  const { clusters, dropFields } = settings;
+  return alter(name, settings, (before) => ({ spec: afterPromotion(before, clusters), dropFields }));
 }
 
 export function rollback(given: Given, [name = '']: string[]): Promise<number> {
@@ -176,7 +179,7 @@ async function named(
 async function alter(
   name: string,
   settings: ChangeSettings,
-  decide: (before: DeployedFunction) => Pick<Change, 'spec' | 'isRollback'>,
+  decide: (before: DeployedFunction) => Pick<Change, 'spec' | 'isRollback' | 'dropFields'>,
 ): Promise<number> {
   const client = await connectHub(settings);
   const before = await named(client, settings, name);
@@ -199,6 +202,9 @@ async function carryOut(client: KubeClient, change: Change, settings: ChangeSett
   let patience = Infinity;
   for (;;) {
     const found = await named(client, settings, name);
+    // A spec may have keys that are undefined, which the API server never saw.
+    if (!isDeepStrictEqual(found.spec, JSON.parse(JSON.stringify(spec))))
+      throw new Error(`Someone else has changed ${name} since. It is to run ${describeSpec(found.spec)}`);
     const now = performance.now();
     const isKnown = isReported(found);
     if (isKnown)
@@ -213,7 +219,7 @@ async function carryOut(client: KubeClient, change: Change, settings: ChangeSett
 
 /** Shows the steps, and takes them if the user agrees. Resolves to false for a dry run. */
 async function takeSteps(
-  { steps, warnings }: Proposal,
+  { steps, warnings, check }: Proposal,
   { yes, dryRun }: Pick<ChangeSettings, 'yes' | 'dryRun'>,
 ): Promise<boolean> {
   await show([
@@ -226,6 +232,7 @@ async function takeSteps(
   ]);
   if (dryRun) return false;
   if (steps.length > 0 && !yes) await askConsent();
+  await check?.();
   for (const [done, step] of steps.entries()) {
     await step.take().catch((cause: unknown) => {
       const state = done > 0 ? 'The steps above that one were taken' : 'Nothing was changed';
@@ -233,16 +240,6 @@ async function takeSteps(
     });
   }
   return true;
-}
-
-async function askConsent(): Promise<void> {
-  if (!process.stdin.isTTY)
-    throw new Error('There is no terminal to ask on, so nothing was changed. Give --yes');
-  const terminal = createInterface({ input: process.stdin, output: process.stderr });
-  const ended = new Promise<string>((resolve) => terminal.once('close', () => resolve('')));
-  const answer = await Promise.race([terminal.question('Go ahead? [y/N] ').catch(() => ''), ended]);
-  terminal.close();
-  if (!/^y(es)?$/i.test(answer.trim())) throw new Error('Nothing was changed');
 }
 
 /** Much of the text comes from a function's code, or from a member. */

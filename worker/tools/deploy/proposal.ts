@@ -28,6 +28,7 @@ import { eventually } from '../onboarding/account.ts';
 import { describePermissions, rulesOf } from '../onboarding/credentials.ts';
 import { describeObject } from '../output.ts';
 import { type Installation, roleSelector, rolesOf } from './installation.ts';
+import { pruningBy } from './pruning.ts';
 import {
   candidateWrites,
   type HubAccess,
@@ -54,6 +55,8 @@ export interface Step {
 export interface Proposal {
   steps: Step[];
   warnings: string[];
+  /** Throws if the steps are out of date, as they may be once the user has answered. */
+  check?: () => Promise<unknown>;
 }
 
 export interface Change {
@@ -63,8 +66,9 @@ export interface Change {
   spec: FunctionSpec;
   /** The version that is not yet in the hub. */
   bundle?: PackedBundle;
-  /** An older schema would prune the fields that a newer one added, so a rollback leaves the CRDs. */
+  /** A rollback leaves the CRDs, so that no conflict between schemas can stand in its way. */
   isRollback?: boolean;
+  dropFields?: boolean | undefined;
 }
 
 /** Every object of the function, as GitOps would hold them. It connects only for a version other than `bundle`. */
@@ -97,7 +101,7 @@ export async function objectsOf(connect: () => Promise<KubeClient>, change: Chan
 
 /** It only reads. No steps means that the hub has all of it. */
 export async function propose(client: KubeClient, change: Change): Promise<Proposal> {
-  const { installation, name, spec } = change;
+  const { installation, name, spec, dropFields } = change;
   const hub = { ...installation, client };
   const [clusters, functions] = await Promise.all([
     readClusters(hub),
@@ -137,8 +141,8 @@ export async function propose(client: KubeClient, change: Change): Promise<Propo
   }
   const [ownCrd, crdSteps, ofRoles, storing, unusedRoles, unusedBundles] = await Promise.all([
     // The installation's own CRD is the chart's to update.
-    crdStep(client, DeployedFunction.crd(), false, []).catch(unlessForbidden),
-    Promise.all(crds.map((crd) => crdStep(client, crd, replaces, warnings))),
+    crdStep(client, DeployedFunction.crd(), { replaces: false }, []).catch(unlessForbidden),
+    Promise.all(crds.map((crd) => crdStep(client, crd, { replaces, dropFields }, warnings))),
     Promise.all(roles.map((object) => roleSteps(client, object))),
     configMap && bundleStep(client, configMap),
     hasAccounts ? roleDeletions(hub, name, roles, installation.namespaces) : undefined,
@@ -154,7 +158,11 @@ export async function propose(client: KubeClient, change: Change): Promise<Propo
     ...(unusedRoles ?? []),
     ...unusedBundles,
   ];
-  return { steps: steps.filter((step) => step !== undefined), warnings: warnings.sort() };
+  return {
+    steps: steps.filter((step) => step !== undefined),
+    warnings: warnings.sort(),
+    check: () => readUnchanged(client, change),
+  };
 }
 
 /** The Function goes first, so that it stops before it loses its permissions. Its CRDs and their objects stay. */
@@ -213,7 +221,7 @@ function crdOf(resource: Resource, installation: Installation): CustomResourceDe
 async function crdStep(
   client: KubeClient,
   crd: CustomResourceDefinition,
-  replaces: boolean,
+  { replaces, dropFields }: { replaces: boolean } & Pick<Change, 'dropFields'>,
   warnings: string[],
 ): Promise<Step | undefined> {
   const take = (): Promise<unknown> =>
@@ -222,6 +230,9 @@ async function crdStep(
   if (!installed) return { description: `create ${describeObject(crd)}`, take };
   const differences = isSomeoneElses(crd, installed) ? [] : crdDifferences(crd, installed);
   if (differences.length === 0) return undefined;
+  const pruning = replaces && !dropFields ? pruningBy(crd, installed) : undefined;
+  if (pruning?.isConflict) throw new Error(pruning.message);
+  if (pruning) return void warnings.push(pruning.message);
   const more = differences.length - MOST_DIFFERENCES;
   const details = [...differences.slice(0, MOST_DIFFERENCES), ...(more > 0 ? [`and ${more} more`] : [])];
   if (replaces) return { description: `update ${describeObject(crd)}, which differs in`, details, take };
@@ -281,18 +292,25 @@ async function bundleStep(client: KubeClient, configMap: ConfigMap): Promise<Ste
   };
 }
 
-function functionStep(client: KubeClient, { installation, name, before, spec }: Change): Step | undefined {
+/** The Function as it is now. Throws if its spec is no longer the one that the change began with. */
+async function readUnchanged(
+  client: KubeClient,
+  { installation, name, before }: Change,
+): Promise<Stored<DeployedFunction> | undefined> {
+  const now = await getObject(client, DeployedFunction, { namespace: installation.systemNamespace, name });
+  if (now?.metadata.uid !== before?.metadata.uid || now?.metadata.generation !== before?.metadata.generation)
+    throw new Error(`Someone else has just changed the function ${name}`);
+  return now;
+}
+
+function functionStep(client: KubeClient, change: Change): Step | undefined {
+  const { installation, name, before, spec } = change;
   if (isDeepStrictEqual(before?.spec, spec)) return undefined;
   const namespace = installation.systemNamespace;
   const object = DeployedFunction.of({ metadata: { name, namespace }, spec });
   const target = { type: DeployedFunction, namespace, query: { fieldManager: FIELD_MANAGER } };
   async function take(): Promise<void> {
-    const current = await getObject(client, DeployedFunction, object.metadata);
-    if (
-      current?.metadata.uid !== before?.metadata.uid ||
-      current?.metadata.generation !== before?.metadata.generation
-    )
-      throw new Error(`Someone else has just changed the function ${name}`);
+    const current = await readUnchanged(client, change);
     try {
       if (current) await client.request({ ...target, method: 'PUT', name, body: { ...current, spec } });
       else await client.request({ ...target, method: 'POST', body: object });

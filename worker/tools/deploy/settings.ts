@@ -5,23 +5,13 @@ import { FLEET } from '../../manager/settings/fleet.ts';
 import { FUNCTIONS, IDENTITY, type SettingTable, TABLE_OUTPUT } from '../../manager/settings/settings.ts';
 import { WEBHOOK_ADDRESS } from '../../manager/settings/webhooks.ts';
 import { boolean, commaList, dnsLabel, duration, matching, oneOf } from '../../sdk/parsers.ts';
-import { HUB } from '../settings.ts';
+import { CONSENT, DROP_FIELDS, HUB } from '../settings.ts';
 
 const IN_HUB = {
   kubeconfig: HUB.kubeconfig,
   context: HUB.context,
   systemNamespace: IDENTITY.systemNamespace,
 };
-
-const CONSENT = {
-  yes: { flag: '-y, --yes', variable: 'LONGSHORE_YES', help: 'go ahead without asking', parse: boolean },
-  dryRun: {
-    flag: '--dry-run',
-    variable: 'LONGSHORE_DRY_RUN',
-    help: 'print what would be done, and change nothing',
-    parse: boolean,
-  },
-} satisfies SettingTable;
 
 export const INSTALLATION = {
   accounts: {
@@ -82,6 +72,7 @@ export const DEPLOY = {
     help: 'yaml prints every object, and changes nothing',
     parse: oneOf('yaml'),
   },
+  ...DROP_FIELDS,
   ...CHANGE,
   serviceAccount: {
     flag: IDENTITY.serviceAccount.flag,
@@ -91,7 +82,7 @@ export const DEPLOY = {
   },
 } satisfies SettingTable;
 
-export const PROMOTE = { clusters, ...CHANGE } satisfies SettingTable;
+export const PROMOTE = { clusters, ...DROP_FIELDS, ...CHANGE } satisfies SettingTable;
 
 export const ROLLBACK = {
   to: {

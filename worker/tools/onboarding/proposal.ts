@@ -27,6 +27,7 @@ import { crdDifferences } from '../../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
+import { pruningBy } from '../deploy/pruning.ts';
 import { readDeployed } from '../deploy/stored.ts';
 import { harmless, shellWord } from '../output.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from '../settings.ts';
@@ -164,7 +165,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   // A pool's credentials reuse the registration's server and CA. The user's proxy may be out of Longshore's reach.
   const trust = !pool && { ca: own.ca, insecureSkipTlsVerify: own.insecureSkipTlsVerify };
   const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
-  const { crds, warnings } = await proposeCrds(member.client, { ...request, definitions }, spec);
+  const { crds, warnings } = await proposeCrds(member.client, request, definitions, spec);
   warnings.push(...(deployed?.warnings ?? []));
   if (endpoint.insecureSkipTlsVerify)
     warnings.push("The member's certificate is not verified, as your kubeconfig says");
@@ -190,21 +191,21 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
 async function proposeCrds(
   client: KubeClient,
   request: AddRequest,
+  definitions: Definition[],
   spec: AccountSpec,
 ): Promise<Pick<AddProposal, 'crds' | 'warnings'>> {
   const crds: CustomResourceDefinition[] = [];
   const warnings: string[] = [];
-  for (const resource of resourcesOf(
-    request.definitions.filter((each) => isController(each) && !each.hubOnly),
-  )) {
+  const ofImage = resourcesOf(request.definitions).map(crdName);
+  for (const resource of resourcesOf(definitions.filter((each) => isController(each) && !each.hubOnly))) {
     const fault = await crdFault(client, resource).catch(unlessForbidden);
     if (!fault) continue;
     const state = `The CRD ${crdName(resource)} is ${fault} in the member`;
-    if (request.crds && isSpared(fault, request.mode)) warnings.push(`${state}. ${SPARED}`);
-    else if (request.crds)
-      crds.push(
-        memberCrd(resource, await getObject(client, CustomResourceDefinition, resource.crd().metadata)),
-      );
+    const installed = await getObject(client, CustomResourceDefinition, { name: crdName(resource) });
+    const pruning = installed && !ofImage.includes(crdName(resource)) && pruningBy(resource.crd(), installed);
+    if (pruning) warnings.push(`${pruning.message} to \`longshore cluster sync\``);
+    else if (request.crds && isSpared(fault, request.mode)) warnings.push(`${state}. ${SPARED}`);
+    else if (request.crds) crds.push(memberCrd(resource, installed));
     else if (fault === 'outdated' || !spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
   }
   return { crds, warnings };

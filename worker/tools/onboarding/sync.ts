@@ -15,6 +15,7 @@ import { CustomResourceDefinition, Secret } from '../../sdk/builtin.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
+import { pruningBy } from '../deploy/pruning.ts';
 import type { Deployed } from '../deploy/stored.ts';
 import { describeObject, MODE_WORDS, shellWord } from '../output.ts';
 import { readAgentSpec } from './agent-spec.ts';
@@ -36,6 +37,7 @@ export interface SyncRequest {
   /** In place of those that each member was added with. A pool keeps its own. */
   functions: string[] | undefined;
   load: (functions: string[]) => Promise<Definition[]>;
+  dropFields?: boolean | undefined;
 }
 
 /** An account that a Secret in the hub claims to use. */
@@ -50,6 +52,8 @@ export interface SyncProposal {
   /** In order. Each is described as it reads once it is done. */
   changes: { lines: string[]; make(): Promise<unknown> }[];
   warnings: string[];
+  /** What stays wrong, although the changes can be made. */
+  errors: string[];
 }
 
 /** Empty if the user may not list them everywhere. */
@@ -116,8 +120,9 @@ export async function proposeSync(
     objects: account.objectsOf(rbac, spec),
     changes: lines.length > 0 ? [{ lines, make }] : [],
     warnings: [],
+    errors: [],
   };
-  if (!claimed.pool) await addCrds(proposal, cluster, definitions, member);
+  if (!claimed.pool) await addCrds(proposal, request, cluster, definitions, member);
   return proposal;
 }
 
@@ -140,13 +145,28 @@ export async function proposeForAgent(
     metadata: { ...object.metadata, labels },
   }));
   const crds = memberResources(definitions).map((resource) => memberCrd(resource, undefined));
-  if (cluster.mode === 'active' || crds.length === 0)
-    return { objects: [...rbac, ...crds], changes: [], warnings: [] };
-  return {
-    objects: rbac,
-    changes: [],
-    warnings: [`The CRDs are left out while the cluster is ${MODE_WORDS[cluster.mode]}`],
-  };
+  const proposal: SyncProposal = { objects: rbac, changes: [], warnings: [], errors: [] };
+  if (cluster.mode !== 'active' && crds.length > 0)
+    return { ...proposal, warnings: [`The CRDs are left out while the cluster is ${MODE_WORDS[cluster.mode]}`] };
+  for (const crd of crds) {
+    // The hub's CRD stands in for the member's: it has the fields of every version that was ever current.
+    const inHub = await getObject(request.hub.client, CustomResourceDefinition, crd.metadata).catch(unlessForbidden);
+    if (!isKept(proposal, request, crd, inHub)) proposal.objects.push(crd);
+  }
+  return proposal;
+}
+
+/** Whether the installed CRD stays for the sake of its fields. If so, the proposal gets the reason. */
+function isKept(
+  { warnings, errors }: SyncProposal,
+  { dropFields }: SyncRequest,
+  crd: CustomResourceDefinition,
+  installed: CustomResourceDefinition | undefined,
+): boolean {
+  if (!installed || dropFields || isSomeoneElses(crd, installed)) return false;
+  const pruning = pruningBy(crd, installed);
+  if (pruning) (pruning.isConflict ? errors : warnings).push(pruning.message);
+  return pruning !== undefined;
 }
 
 function memberResources(definitions: Definition[]): Resource[] {
@@ -173,11 +193,13 @@ async function wantedOf(
 }
 
 async function addCrds(
-  { objects, changes, warnings }: SyncProposal,
+  proposal: SyncProposal,
+  request: SyncRequest,
   { mode }: RegisteredCluster,
   definitions: Definition[],
   member: KubeClient,
 ): Promise<void> {
+  const { objects, changes, warnings } = proposal;
   for (const resource of memberResources(definitions)) {
     const { metadata } = resource.crd();
     const fault = await crdFault(member, resource).catch(unlessForbidden);
@@ -189,6 +211,7 @@ async function addCrds(
       );
       continue;
     }
+    if (isKept(proposal, request, crd, installed)) continue;
     if (!installed || !isSomeoneElses(resource.crd(), installed)) objects.push(crd);
     const make = (): Promise<unknown> => applyObject(member, CustomResourceDefinition, crd);
     if (fault) changes.push({ lines: [`applied ${describeObject(crd)}`], make });
