@@ -19,7 +19,7 @@ import { isObserverLane } from '../model/observers.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { crdDifferences } from '../sdk/crd-differences.ts';
+import { crdDifferences, droppedFields } from '../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../sdk/crd.ts';
 import { isResource, type Resource } from '../sdk/resource.ts';
 
@@ -41,6 +41,8 @@ interface CrdTask {
   crd: CustomResourceDefinition;
   /** Set if it may be installed: the name of this installation. */
   installer: string | undefined;
+  /** A deployed function's older schema comes back with a rollback, which must prune nothing. */
+  keepsFields: boolean;
   log: Logger;
   signal: AbortSignal;
 }
@@ -106,7 +108,8 @@ export function startCrdCheck(
       if (installs && !isInstallable)
         log.warn({ crd: crd.metadata.name }, 'A CRD with a conversion webhook is not installed');
       const installer = installs && isInstallable ? `${systemNamespace}:${serviceAccount}` : undefined;
-      void running.add(checkCrd({ member, resource, crd, installer, log, signal: stop.signal }));
+      const keepsFields = !resources.includes(resource);
+      void running.add(checkCrd({ member, resource, crd, installer, keepsFields, log, signal: stop.signal }));
     }
   }
 
@@ -155,6 +158,11 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
   const { member, crd, installer, log } = task;
   const differences = crdDifferences(crd, installed);
   if (differences.length === 0 || isSomeoneElses(crd, installed)) return;
+  if (task.keepsFields && droppedFields(crd, installed).length > 0)
+    return log.info(
+      { cluster: member.name, crd: crd.metadata.name },
+      'The installed CRD stays, since it has more fields',
+    );
   if (installer && installed.metadata.annotations?.[INSTALLER_ANNOTATION] === installer) {
     try {
       return await apply(task, installed);

@@ -67,6 +67,10 @@ export interface Functions {
   deployed?: Deployments | undefined;
 }
 
+export function digestsToRun({ current, candidate }: FunctionSpec): string[] {
+  return [current, candidate?.digest].filter((each) => each !== undefined);
+}
+
 export function versionsOf({ main, candidate }: Deployment): FunctionVersion[] {
   return [main ?? [], candidate ?? []].flat();
 }

@@ -5,7 +5,7 @@ import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Shortfalls } from '../manifests/shortfalls.ts';
-import { loadedControllers, versionsIn } from '../model/functions.ts';
+import { digestsToRun, loadedControllers, versionsIn } from '../model/functions.ts';
 import { VERSION } from '../model/release.ts';
 import type { Runtime } from '../model/runtime.ts';
 import type { BreakerReport, FunctionFault, Mismatch, RunReport } from '../store/membership/workers.ts';
@@ -116,6 +116,8 @@ export class StatusReporter {
   }
 
   private async write(): Promise<void> {
+    // It is read before the faults, so that no version counts as tried while its fault is missing.
+    const triedVersions = this.runtime.deployed?.all.flatMap(({ spec }) => digestsToRun(spec));
     const functionFaults = await this.functionFaults();
     const clusters = [...this.clusters.values()];
     const [runs, stuck, breakers]: [RunReport[], RunReport[], BreakerReport[]] = [[], [], []];
@@ -144,6 +146,7 @@ export class StatusReporter {
       stuck: stuck.length > 0 ? stuck : undefined,
       mismatches: this.mismatches.length > 0 ? this.mismatches : undefined,
       functionFaults,
+      triedVersions,
       breakers,
     });
     if (breakers.length === 0) return;

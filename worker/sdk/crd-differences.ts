@@ -16,7 +16,8 @@ const SKIPPED_KEYWORDS = [
 ];
 const UNORDERED = ['required', 'enum', 'shortNames', 'categories'];
 const MAX_VALUE_LENGTH = 100;
-const DROPPED = /^(.*): (not in the definition|x-kubernetes-preserve-unknown-fields is true, should be unset)$/;
+const DROPPED =
+  /^(.*): (not in the definition|x-kubernetes-preserve-unknown-fields is true, should be unset)$/;
 
 /**
  * How an installed CRD differs from the wanted one, a line each: `v1 spec.size: missing`. Descriptions, metadata and

@@ -19,6 +19,7 @@ import {
 import {
   controllersOfVersion,
   type Deployment,
+  digestsToRun,
   digestsWantedIn,
   shortfallText,
   versionsIn,
@@ -33,6 +34,8 @@ const TICK_MS = 100;
 const PASS_MS = 2000;
 /** For how long that first status waits for the clusters to say what they lack. */
 const PATIENCE_MS = 2000;
+/** And for the workers to say whether they can load it. One that has died says nothing. */
+const WORKER_PATIENCE_MS = 8000;
 const TIMEOUT_MS = 10_000;
 
 /** The clusters of each sort, by a text that names the sort. */
@@ -73,7 +76,8 @@ export class FunctionStatusWriter {
 
   /** True if a status waits for answers. It throws if Redis fails, since the workers' faults are then unknown. */
   private async pass(deployments: readonly Deployment[]): Promise<boolean> {
-    const faults = (await this.workers.read()).flatMap(({ functionFaults = [] }) => functionFaults);
+    const workers = await this.workers.read();
+    const faults = workers.flatMap(({ functionFaults = [] }) => functionFaults);
     let isWaiting = false;
     for (const deployment of deployments) {
       const object = this.runtime.deployed!.objectOf(deployment.name);
@@ -81,7 +85,12 @@ export class FunctionStatusWriter {
       const own = faults.filter((fault) => fault.name === deployment.name);
       const { problems, isComplete } = this.problemsOf(deployment, object, own);
       if (!this.firstSeenAt.has(deployment)) this.firstSeenAt.set(deployment, performance.now());
-      const isEarly = !isComplete && performance.now() - this.firstSeenAt.get(deployment)! < PATIENCE_MS;
+      const age = performance.now() - this.firstSeenAt.get(deployment)!;
+      const isLoading = workers.some(
+        ({ triedVersions: tried }) =>
+          tried && digestsToRun(deployment.spec).some((each) => !tried.includes(each)),
+      );
+      const isEarly = (!isComplete && age < PATIENCE_MS) || (isLoading && age < WORKER_PATIENCE_MS);
       if (isEarly || this.outdated.has(object)) isWaiting ||= isEarly;
       else await this.write(object, this.versionsOf(deployment, own), problems);
     }

@@ -274,7 +274,8 @@ describe('a token', () => {
 
 describe('cluster sync', () => {
   const functions = [NOTE_FUNCTION];
-  const sync = (...args: string[]) => site.cli(['cluster', 'sync', '--yes', '--functions', NOTE_FUNCTION, ...args]);
+  const sync = (...args: string[]) =>
+    site.cli(['cluster', 'sync', '--yes', '--functions', NOTE_FUNCTION, ...args]);
   async function tenantOf() {
     const tenant = unique('synced');
     await site.rig.admin.createNamespace(tenant);

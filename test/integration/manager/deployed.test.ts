@@ -177,6 +177,19 @@ test('a worker that hears of a version late ends up running every key with it', 
   await expect.poll(texts).toEqual(['v2 four', 'v2 four']);
 });
 
+test('the first status of a version waits for a worker that cannot load it', async () => {
+  const before = "if (process.argv.includes('work')) throw new Error('not here');";
+  const { digest } = await upload(copier('site', 'picky', { before }));
+  worker.signal('SIGSTOP');
+  await specify({ current: v2.digest, candidate: { digest, mode: 'observe' } });
+  await delay(2500);
+  const early = await ready();
+  worker.signal('SIGCONT');
+  expect(early).toBeUndefined();
+  await expect.poll(ready).toBeDefined();
+  expect((await ready()).message).toMatch(/in a worker, .*not here/);
+});
+
 test('the last good version goes on, in processes that start later too', async () => {
   const bad = await upload(copier('site', 'bad', { before: 'throw new Error("no such setting");' }));
   await specify({ current: bad.digest, history: [v2.digest, v1.digest] });

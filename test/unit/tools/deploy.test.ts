@@ -111,7 +111,11 @@ describe('a CRD', () => {
 
   it.each([
     ['v1 spec.b', crdOf({ a }), crdOf({ a, b })],
-    ['v1 spec.list[].b', crdOf({ list: z.array(z.object({ a })) }), crdOf({ list: z.array(z.object({ a, b })) })],
+    [
+      'v1 spec.list[].b',
+      crdOf({ list: z.array(z.object({ a })) }),
+      crdOf({ list: z.array(z.object({ a, b })) }),
+    ],
     ['v1 spec.open', crdOf({ open: z.object({ a }) }), crdOf({ open: z.looseObject({ a }) })],
     ['v2', crdOf({ a }), resourceOf({ a }).withVersion({ version: 'v2' }).crd()],
   ])('stays rather than lose %s', (path, wanted, installed) => {

@@ -129,7 +129,12 @@ async function syncMember(
   if (!member) return outcome;
   for (const account of accounts) {
     try {
-      const { objects, changes, warnings, errors } = await proposeSync(request, cluster, account, member.client);
+      const { objects, changes, warnings, errors } = await proposeSync(
+        request,
+        cluster,
+        account,
+        member.client,
+      );
       outcome.warnings.push(...warnings);
       outcome.errors.push(...errors);
       if (settings.output === 'yaml') outcome.objects.push(...objects);

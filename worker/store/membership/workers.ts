@@ -55,6 +55,8 @@ export interface WorkerReport {
   mismatches?: Mismatch[] | undefined;
   /** Absent if there is none. */
   functionFaults?: FunctionFault[] | undefined;
+  /** The digests that it has loaded or failed to load. Absent unless it takes deployed functions. */
+  triedVersions?: string[] | undefined;
   /** Those that are not closed. */
   breakers: BreakerReport[];
 }

@@ -147,10 +147,15 @@ export async function proposeForAgent(
   const crds = memberResources(definitions).map((resource) => memberCrd(resource, undefined));
   const proposal: SyncProposal = { objects: rbac, changes: [], warnings: [], errors: [] };
   if (cluster.mode !== 'active' && crds.length > 0)
-    return { ...proposal, warnings: [`The CRDs are left out while the cluster is ${MODE_WORDS[cluster.mode]}`] };
+    return {
+      ...proposal,
+      warnings: [`The CRDs are left out while the cluster is ${MODE_WORDS[cluster.mode]}`],
+    };
   for (const crd of crds) {
     // The hub's CRD stands in for the member's: it has the fields of every version that was ever current.
-    const inHub = await getObject(request.hub.client, CustomResourceDefinition, crd.metadata).catch(unlessForbidden);
+    const inHub = await getObject(request.hub.client, CustomResourceDefinition, crd.metadata).catch(
+      unlessForbidden,
+    );
     if (!isKept(proposal, request, crd, inHub)) proposal.objects.push(crd);
   }
   return proposal;
