@@ -9,7 +9,7 @@ import { ConnectionError } from '../net/errors.ts';
 import { messageOf } from '../telemetry/message.ts';
 import { isApiError } from './errors.ts';
 import { hasInHistory, isOutage, lastChangeOf } from './history.ts';
-import { ListWatch, type ListWatchOptions } from './list-watch.ts';
+import { ListWatch, type ListWatchOptions, type RetryBounds } from './list-watch.ts';
 import type { Collection, KubeClient, ListPage, Stored, WatchEvent } from './types.ts';
 import { UnreadableEventError } from './watch-events.ts';
 
@@ -17,6 +17,8 @@ const RELIST_MS = 600_000;
 /** A request for a list is ignored for this long after the last list. */
 const MIN_RELIST_MS = 2000;
 const PAGE_SIZE = 100;
+/** The longest waits for an optional collection. A CRD tends to come just before its first object. */
+const OPTIONAL_RETRY_MS = { missing: 20_000, forbidden: 60_000 };
 const BACKOFF = { initialMs: 200, maxMs: 5000, maxAfterWatchMs: 400 };
 
 /**
@@ -35,6 +37,8 @@ export interface InformerOptions<T> {
   /** Names the collection in `unready` and in problems. */
   title: string;
   transform: Transform<T>;
+  /** For a collection that many installations lack for good. It is then asked for less often. */
+  isOptional?: boolean;
   /** Called after each list, each batch of changes and each error. */
   onChange(): void;
   /** Called with the first problem of an outage, and with undefined once a watch is open again. */
@@ -136,12 +140,12 @@ export class Informer<T> {
     else cache.set(uid, { version, value });
   }
 
-  #failed(error: unknown): void {
+  #failed(error: unknown): RetryBounds | undefined {
     // Any other error may come of an event, which a resumed watch would meet again.
     const wasCut = error instanceof ConnectionError && !(error instanceof UnreadableEventError);
     if (!wasCut && !isOutage(error)) this.#lastChange = '';
     // A version expires now and then, which is no outage.
-    if (isApiError(error, 410)) return;
+    if (isApiError(error, 410)) return undefined;
     const problem = `cannot read ${this.#options.title}: ${messageOf(error)}`;
     if (!this.problem) this.#options.onOutage(problem);
     [this.problem, this.isForbidden, this.isMissing] = [
@@ -150,6 +154,8 @@ export class Informer<T> {
       isApiError(error, 404),
     ];
     this.#options.onChange();
+    if (!this.#options.isOptional || !(this.isMissing || this.isForbidden)) return undefined;
+    return { maxMs: OPTIONAL_RETRY_MS[this.isMissing ? 'missing' : 'forbidden'] };
   }
 
   #recovered(): void {

@@ -4,6 +4,7 @@ import { createClient } from '../../infra/kube/client.ts';
 import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts';
 import type { ClientOptions } from '../../infra/kube/rest-client.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
+import type { ResourceType } from '../../infra/kube/types.ts';
 import { AllowList } from '../../infra/net/allow-list.ts';
 import { addressOf } from '../../infra/net/proxy.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
@@ -19,9 +20,9 @@ import { accessOf, type AccessPolicy } from '../fleet/registration.ts';
 import { type Definition, isController } from '../manifests/crds.ts';
 import { enabledName } from '../manifests/member-webhooks.ts';
 import type { Fleet } from '../model/cluster.ts';
+import { memberKinds } from '../model/member-kinds.ts';
 import type { Metrics } from '../model/metrics.ts';
 import type { LoadedController } from '../model/runtime.ts';
-import { mirroredKinds, remoteKinds } from '../sdk/declarations.ts';
 import { quote } from '../sdk/parsers.ts';
 import { type ClusterSettings, FLEET, type FleetSettings } from './settings/fleet.ts';
 import { nameOf, type SettingValues } from './settings/settings.ts';
@@ -60,16 +61,15 @@ export async function openLiveFleet(
   const { allowedServers, maxClustersPerTenant: maxPerTenant } = settings;
   const scope = [sources, tenants, allowedServers, maxPerTenant, Boolean(allContexts), poolCredentials];
   const client = await createClient(config, clientOptions(name, limits));
-  const kinds = deps.controllers.flatMap(({ controller }) => [
-    ...(controller.hubOnly ? [] : mirroredKinds(controller)),
-    ...remoteKinds(controller),
-  ]);
+  const ofImage = memberKinds(deps.controllers);
+  // Each probe of a claim reads this anew.
+  const kinds: ResourceType[] = [...ofImage];
   let keyspaces: Keyspaces | undefined;
   if (redis && sources.length === 0) {
     const { openClusterIds } = await import('../store/membership/cluster-ids.ts');
     keyspaces = new Keyspaces(client, openClusterIds(redis, log), log);
   }
-  return new LiveFleet({
+  const fleet: Fleet = new LiveFleet({
     home: { name, namespaces, client },
     homeAccess,
     systemNamespace,
@@ -87,7 +87,7 @@ export async function openLiveFleet(
       return new AllowList(allowedServers, undefined, networks);
     },
     maxPerTenant,
-    kinds: [...new Set(kinds)],
+    kinds,
     isBrief,
     settings: hexDigest(systemNamespace, scope),
     keyspaces,
@@ -97,6 +97,8 @@ export async function openLiveFleet(
     forget: (cluster) => metrics?.forgetCluster(cluster),
     connect: (cluster, its, itsLimits) => createClient(its, clientOptions(cluster, itsLimits)),
   });
+  fleet.setDeployedKinds = (deployed) => void kinds.splice(ofImage.length, Infinity, ...deployed);
+  return fleet;
 }
 
 function hostsOf({ options, clusterNodes = [] }: RedisSettings): string[] {

@@ -3,7 +3,7 @@
 // fleet/live-fleet.ts shows how the one becomes the other.
 
 import type { Limits } from '../../infra/kube/throttle.ts';
-import type { KubeClient } from '../../infra/kube/types.ts';
+import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
 
 /** `paused` runs nothing. `observe` runs the functions, and shows their writes without sending them. */
 export type Mode = 'active' | 'paused' | 'observe';
@@ -134,6 +134,8 @@ export interface Fleet {
   ageOf?(id: string): number;
   /** Reads a member's registration from the hub again soon, because another process has a different view of it. */
   reread?(id: string): void;
+  /** Names the kinds that deployed functions use in members. Access to one verifies a claim, as to one of the image's. */
+  setDeployedKinds?(kinds: readonly ResourceType[]): void;
   /** Calls the listener synchronously for each later change. Returns a function that ends the subscription. */
   subscribe(listener: (change: MemberChange) => void): () => void;
   /** Why the registrations are not known yet. Until they are, a cluster's absence means nothing. */

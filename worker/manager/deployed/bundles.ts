@@ -55,6 +55,8 @@ export class BundleState {
   failures = 0;
   /** By `performance.now()`. Infinite while it is loading or loaded. */
   loadsAt = 0;
+  /** Who has asked while it loads. A handler's calls may overlap, and each has a source of its own. */
+  readonly waiting = new Set<BundleSource>();
 }
 
 export class Bundles {
@@ -71,11 +73,15 @@ export class Bundles {
     const id = `${name} ${digest}`;
     if (!this.states.has(id)) this.states.set(id, new BundleState());
     const state = this.states.get(id)!;
-    if (state.loadsAt > performance.now()) return state;
-    state.loadsAt = Infinity;
+    const isDue = state.loadsAt <= performance.now();
+    if (isDue) state.loadsAt = Infinity;
+    if (state.loadsAt === Infinity && !state.versions) state.waiting.add(source);
+    if (!isDue) return state;
     void this.load(name, digest, state, source).then(() => {
       if (this.states.get(id) !== state) state.timers?.stop();
-      source.onChange();
+      const waiting = [...state.waiting];
+      state.waiting.clear();
+      for (const { onChange } of waiting) onChange();
     });
     return state;
   }

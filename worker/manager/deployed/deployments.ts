@@ -18,6 +18,7 @@ import {
   type FunctionVersion,
   versionsOf,
 } from '../../model/functions.ts';
+import { memberKinds } from '../../model/member-kinds.ts';
 import type { LoadedController, Runtime } from '../../model/runtime.ts';
 import { checkMetrics } from '../../model/samples.ts';
 import { type LabelSelector, matchesSelector, selectorProblem } from '../../sdk/selector.ts';
@@ -68,6 +69,7 @@ export class LiveDeployments implements Deployments {
       client,
       collection: { type: DeployedFunction, namespace, signal },
       title: 'the deployed functions',
+      isOptional: true,
       transform: (object) =>
         isFor(object, serviceAccount) && !object.metadata.deletionTimestamp ? object : undefined,
       onChange,
@@ -134,6 +136,8 @@ export class LiveDeployments implements Deployments {
     if (this.isKnown && all.length === before.length && all.every((each, i) => each === before[i])) return;
     [this.all, this.isKnown] = [all, true];
     this.logChanges(before);
+    const controllers = all.flatMap(versionsOf).flatMap((version) => version.controllers);
+    this.options.fleet.setDeployedKinds?.(memberKinds(controllers));
     for (const listener of this.listeners) listener();
     // This lets go of the versions that were replaced.
     this.update();

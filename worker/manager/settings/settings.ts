@@ -81,7 +81,7 @@ export const DEPLOYED = {
   deployedFunctions: {
     flag: '--deployed-functions <on|off>',
     variable: 'LONGSHORE_DEPLOYED_FUNCTIONS',
-    help: 'also run the functions of `longshore deploy`; unless given, on, but off in a dedicated worker or with --pool-credentials',
+    help: 'also run the functions of `longshore deploy`; unless given, on only under a ServiceAccount of --system-namespace or with --functions none, and never in a dedicated worker or with --pool-credentials',
     parse: (text) => oneOf('on', 'off')(text) === 'on',
   },
 } satisfies SettingTable;
