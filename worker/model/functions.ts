@@ -102,8 +102,15 @@ export function loadErrorOf(
   return errors.get(digest) ?? reported?.error;
 }
 
-/** What keeps a deployed function from running in a member as its spec asks. It is fit for the tenant to read. */
-export function functionProblemIn({ deployed }: Functions, member: Member): string | undefined {
+/**
+ * What keeps a deployed function from running in a member as its spec asks. It is fit for the tenant to read. The status
+ * names only the first clusters of a problem, so `shortfallsOf` is asked about a member that may be among the rest.
+ */
+export function functionProblemIn(
+  { deployed }: Functions,
+  member: Member,
+  shortfallsOf: (version: FunctionVersion) => Pick<ProblemStatus, 'reason' | 'message'>[] | undefined,
+): string | undefined {
   if (!deployed) return undefined;
   if (deployed.unknown)
     return deployed.unready() ? undefined : 'The deployed functions cannot be read in the hub';
@@ -111,9 +118,17 @@ export function functionProblemIn({ deployed }: Functions, member: Member): stri
     const { name } = deployment;
     if (digestsWantedIn(deployment, member).some((digest) => loadErrorOf(deployed, deployment, digest)))
       return `A version of the function ${name} cannot be loaded: see \`longshore functions ${name}\``;
-    const problem = deployed
-      .objectOf(name)
-      ?.status?.problems?.find(({ clusters }) => clusters.includes(refText(member.ref)));
+    const problems = deployed.objectOf(name)?.status?.problems ?? [];
+    const ref = refText(member.ref);
+    const mayBeUnnamed = ({ digest }: FunctionVersion): boolean =>
+      problems.some(
+        (each) => each.digest === digest && each.count > each.clusters.length && ref > each.clusters.at(-1)!,
+      );
+    const problem =
+      problems.find(({ clusters }) => clusters.includes(ref)) ??
+      versionsIn(deployment, member)
+        .filter(mayBeUnnamed)
+        .flatMap((version) => shortfallsOf(version) ?? [])[0];
     if (problem) return `The function ${name} needs ${shortfallText(problem)}`;
   }
   return undefined;

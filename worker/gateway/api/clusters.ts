@@ -1,8 +1,10 @@
 // The routes under /clusters. Registering, removing and changing a mode are writes to the hub, and work while Redis
 // is down. A cluster's description, with the verdict on its health, joins its registration with what Redis has.
 
+import { memoized } from '../../../infra/primitives/memoized.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { newRegistrationSchema } from '../../fleet/cluster-secret.ts';
+import { Shortfalls } from '../../manifests/shortfalls.ts';
 import {
   type Fleet,
   isLone,
@@ -26,6 +28,8 @@ import { Cluster, ClusterList, isoTime, keyFields } from './schemas.ts';
 const MOST_STREAM_PROBLEMS = 20;
 /** A pool may have no worker for a while, as when it scales from zero. */
 const NO_WORKER_MS = 5 * 60_000;
+
+const shortfallsIn = memoized((fleet: Fleet) => new Shortfalls(fleet, 'watcher'));
 
 const MODES: [action: string, mode: Mode, summary: string][] = [
   ['pause', 'paused', 'Run nothing in a cluster'],
@@ -154,7 +158,11 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
         state,
         processes,
         stuck,
-        member && (functionProblemIn(data.runtime, member) ?? mismatches.get(member.id)),
+        member &&
+          (functionProblemIn(data.runtime, member, (version) =>
+            shortfallsIn(data.runtime.fleet).of(version, member),
+          ) ??
+            mismatches.get(member.id)),
       ),
       breaker: member && processes ? (breakerOf(processes.workers, member.id)?.state ?? 'closed') : null,
       streams: state
