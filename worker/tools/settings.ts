@@ -304,6 +304,12 @@ export const CLUSTER_ADD = {
     help: 'let the name move to a different cluster, or to a new agent',
     parse: boolean,
   },
+  revoke: {
+    flag: '--revoke',
+    variable: 'LONGSHORE_MEMBER_REVOKE',
+    help: "after a leak: end all the account's earlier tokens first, which stops work there for some seconds",
+    parse: boolean,
+  },
   dryRun: {
     flag: '--dry-run',
     variable: 'LONGSHORE_DRY_RUN',

@@ -20,6 +20,7 @@ import { writeKubeconfig } from '../../../infra/sandbox/kubeconfig.ts';
 import { ACCOUNT_LABEL } from '../../../worker/tools/onboarding/account.ts';
 import { addCluster } from '../../../worker/tools/onboarding/add.ts';
 import { ACCOUNT_ANNOTATION, CLUSTER_UID_ANNOTATION } from '../../../worker/tools/onboarding/hub.ts';
+import { Admin } from '../../support/admin.ts';
 import { podOf, render } from '../../support/chart.ts';
 import { CliProcess } from '../../support/cli-process.ts';
 import note from '../../support/note-function.ts';
@@ -192,6 +193,24 @@ describe('cluster', () => {
     expect(
       (await madeFor(proposal.account.ref.name)).filter((made) => made.startsWith('Secret')),
     ).toHaveLength(1);
+  });
+
+  it('revokes even the unbound tokens that the holder of a leaked one has asked for', async () => {
+    const { member, add, registered, statusWith } = site;
+    const { proposal } = await add('shop/leaked', { namespaces: ['one'] });
+    const { namespace, name } = proposal.account.ref;
+    const tokens = [(await registered('shop/leaked')).token];
+    const holder = new Admin({ ...member.plane, adminToken: tokens[0] });
+    onTestFinished(() => holder.close());
+    const path = `/api/v1/namespaces/${namespace}/serviceaccounts/${name}/token`;
+    const ask = async () => tokens.push((await holder.request('POST', path, { spec: {} })).status.token);
+    await ask();
+    await add('shop/leaked', { revoke: true });
+    await expect(ask()).rejects.toMatchObject({ status: 401 });
+    tokens.push((await registered('shop/leaked')).token);
+    const statuses = tokens.map((token) => statusWith(token, 'namespaces/one/configmaps'));
+    expect(await Promise.all(statuses)).toEqual([401, 401, 200]);
+    expect(await statusWith(tokens[2], 'configmaps')).toBe(403);
   });
 
   it("makes a pruned settings Secret again, and looks for a pool's Secrets in no tenant's namespace", async () => {

@@ -254,8 +254,7 @@ function formatAdded({ ref, pool, mode: wanted }: AddRequest, added: AddResult):
       `Its mode and namespaces are kept in the hub's Secret ${keyText(settingsKeyOf(secret.metadata))}.`,
     token ? `The token works, and ${lifetime}.` : `It logs in with the profile ${registration.profile}.`,
     previousBoundSecret &&
-      'The previous token stays valid until the next run. If it has leaked, revoke the whole account, wait 15 s, ' +
-        `and run this again with --functions, and --namespaces or --all-namespaces:\n  ${revokeCommand([proposal.account.ref.name])}`,
+      'The previous token stays valid until the next run. If it has leaked, run this again with --revoke.',
     isAbandoned &&
       `The earlier account is left as it was. To revoke it:\n  ${revokeCommand([oldAccount.split('/').at(-1)!])}`,
     ...warningsOf(proposal).map((warning) => `Warning: ${warning}.`),

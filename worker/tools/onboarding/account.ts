@@ -38,6 +38,8 @@ const KINDS: Kind[] = [ServiceAccount, ClusterRole, ClusterRoleBinding, Role, Ro
 const FILL_LIMIT_MS = 15_000;
 export const FIELD_MANAGER = 'longshore-cluster-add';
 const POLL_MS = 100;
+/** An API server goes on accepting a token for 10 s after it last checked it. */
+const TOKEN_CACHE_MS = 12_000;
 
 export const specSchema = z.object({
   /** Used only in a message. A module path that comes from a member is never loaded. */
@@ -204,6 +206,17 @@ export class Account {
     return lines;
   }
 
+  /**
+   * Ends every token of the account, also those that a holder has asked for and bound to no Secret. `widen` then makes
+   * the ServiceAccount anew. That must wait, or a token that is still accepted could ask for one of the new account.
+   */
+  async revokeTokens(onChange: OnChange): Promise<void> {
+    const { namespace, name } = this.ref;
+    if (await deleteObject(this.#client, ServiceAccount, this.ref))
+      onChange(`deleted ServiceAccount ${namespace}/${name}, which revokes all its tokens`);
+    await pause(TOKEN_CACHE_MS);
+  }
+
   /** Adds the permissions and takes none away, since the registration in force may still need them. */
   async widen(generated: readonly KubeObject[], spec: AccountSpec, onChange: OnChange): Promise<void> {
     const subjects = [...(this.spec?.subjects ?? []), ...spec.subjects];
@@ -275,7 +288,7 @@ function kindOf(object: KubeObject): Kind {
   return KINDS.find(({ kind }) => kind === object.kind)!;
 }
 
-/** The member's Secret to bind a token to. Deleting that Secret is the only way to revoke the token. */
+/** The member's Secret to bind a token to. Deleting that Secret revokes the token and its renewals. */
 export function boundSecretOf({ namespace, name }: AccountRef, lifetime: TokenLifetime): Secret {
   const metadata = {
     namespace,

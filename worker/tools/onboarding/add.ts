@@ -3,6 +3,7 @@
 // 2. Issue a token, and check that it works.
 // 3. Write the registration in the hub, in one request.
 // 4. Narrow the account to the new permissions, and revoke every older token but the one last in use.
+// With `--revoke`, all earlier tokens end before the first step.
 import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { findClusterConfig } from '../../../infra/kube/connect.ts';
@@ -132,6 +133,10 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
     }
     for (const crd of crds)
       onChange(`applied ${describeObject(await applyObject(client, CustomResourceDefinition, crd))}`);
+    if (request.revoke) {
+      await account.revokeTokens(onChange);
+      if (previous) hubState = 'The registration is unchanged, but its token is revoked.';
+    }
     await account.widen(rbac, spec, onChange);
     // The older tokens are listed before this run makes its own, so that it never revokes that of a later run.
     const older = account.spec ? await listBoundSecrets(client, account.ref) : [];
@@ -156,7 +161,8 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
 
     await account.narrow(rbac, spec, onChange);
     // A process that is cut off from the hub still uses the previous token.
-    const inUse = isMoving ? undefined : previous?.metadata.annotations?.[BOUND_SECRET_ANNOTATION];
+    const inUse =
+      isMoving || request.revoke ? undefined : previous?.metadata.annotations?.[BOUND_SECRET_ANNOTATION];
     for (const name of older.filter((each) => each !== inUse))
       await revokeToken(client, account.ref, name, onChange);
     const previousBoundSecret = older.find((name) => name === inUse);

@@ -239,7 +239,15 @@ export function checkRequest(request: AddRequest): void {
   refuse('namespaces', ['allNamespaces']);
   refuse('profile', ['tokenLifetime']);
   refuse('pool', ['labels', 'mode', 'grants', 'server', 'replace', 'installCrds', 'webhooks']);
-  refuse('agent', ['memberContext', 'memberKubeconfig', 'server', 'tokenLifetime', 'profile', 'pool']);
+  refuse('agent', [
+    'memberContext',
+    'memberKubeconfig',
+    'server',
+    'tokenLifetime',
+    'profile',
+    'pool',
+    'revoke',
+  ]);
   const ofAgent = (['agentImage', 'agentProxy', 'joinLifetime'] as const).find((name) => request[name]);
   if (ofAgent && !request.agent) throw new Error(`${flagOf(ofAgent)} needs --agent`);
   const stray = (['parameters', 'subjects'] as const).find((name) => request[name]);
