@@ -14,7 +14,9 @@ export default class SummaryReporter implements Reporter {
   /** A run that is cut short would otherwise never say why a test failed. */
   onTestCaseResult(test: TestCase) {
     for (const { stack, message, actual } of test.result().errors ?? []) {
-      console.log(`FAILED ${test.fullName}: ${(stack ?? message).slice(0, 2000)}\n${String(actual ?? '').slice(-2000)}`);
+      console.log(
+        `FAILED ${test.fullName}: ${(stack ?? message).slice(0, 2000)}\n${String(actual ?? '').slice(-2000)}`,
+      );
     }
   }
 

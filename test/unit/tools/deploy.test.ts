@@ -6,8 +6,8 @@ import { defineAdmission, defineResource, Pod, z } from 'longshore';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { bundleScript } from '../../../worker/tools/build/bundle.ts';
 import { checkFits, rolesOf } from '../../../worker/tools/deploy/installation.ts';
-import { pruningBy } from '../../../worker/tools/deploy/pruning.ts';
-import { versionsInUse } from '../../../worker/tools/deploy/stored.ts';
+import { pruningBy } from '../../../worker/tools/crd-pruning.ts';
+import { versionsInUse } from '../../../worker/tools/stored-functions.ts';
 import { afterDeploy, afterPromotion, afterRollback } from '../../../worker/tools/deploy/versions.ts';
 import note from '../../support/note-function.ts';
 

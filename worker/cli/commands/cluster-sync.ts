@@ -8,7 +8,7 @@ import { loadFunctions } from '../../manager/loader.ts';
 import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import type { Definition } from '../../manifests/crds.ts';
 import { refText } from '../../model/cluster.ts';
-import { readDeployed } from '../../tools/deploy/stored.ts';
+import { readDeployed } from '../../tools/stored-functions.ts';
 import { openMember } from '../../tools/onboarding/add.ts';
 import { type Hub, openHub, readRegistered, type RegisteredCluster } from '../../tools/onboarding/hub.ts';
 import {

@@ -34,7 +34,7 @@ import {
   PROMOTE,
   ROLLBACK,
 } from '../../tools/deploy/settings.ts';
-import { readFunctions } from '../../tools/deploy/stored.ts';
+import { readFunctions } from '../../tools/stored-functions.ts';
 import { afterDeploy, afterPromotion, afterRollback } from '../../tools/deploy/versions.ts';
 import { counted, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
 import { toYaml } from '../../tools/yaml.ts';

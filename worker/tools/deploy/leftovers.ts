@@ -14,7 +14,7 @@ import { finalizersOn } from '../../model/finalizers.ts';
 import type { ObjectController } from '../../sdk/controller.ts';
 import { kindId } from '../../sdk/declarations.ts';
 import { describeObject } from '../output.ts';
-import { type HubAccess, readClusters, readVersion } from './stored.ts';
+import { type HubAccess, readClusters, readVersion } from '../stored-functions.ts';
 import { digestsOf } from './versions.ts';
 
 const CLUSTERS_AT_ONCE = 16;

@@ -28,7 +28,7 @@ import { eventually } from '../onboarding/account.ts';
 import { describePermissions, rulesOf } from '../onboarding/credentials.ts';
 import { describeObject } from '../output.ts';
 import { type Installation, roleSelector, rolesOf } from './installation.ts';
-import { pruningBy } from './pruning.ts';
+import { pruningBy } from '../crd-pruning.ts';
 import {
   candidateWrites,
   type HubAccess,
@@ -38,7 +38,7 @@ import {
   type StoredVersion,
   versionIn,
   versionsInUse,
-} from './stored.ts';
+} from '../stored-functions.ts';
 import { digestsOf } from './versions.ts';
 
 const FIELD_MANAGER = 'longshore-deploy';

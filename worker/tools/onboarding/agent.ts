@@ -23,7 +23,7 @@ import { refText } from '../../model/cluster.ts';
 import { VERSION } from '../../model/release.ts';
 import { ConfigMap, Namespace, type Secret } from '../../sdk/builtin.ts';
 import { CLUSTER_ADD, DEFAULT_JOIN_LIFETIME } from '../settings.ts';
-import { readDeployed } from '../deploy/stored.ts';
+import { readDeployed } from '../stored-functions.ts';
 import { writeAgentSpec } from './agent-spec.ts';
 import { ACCOUNT_LABEL, accountName, type AccountSpec, memberRbac } from './account.ts';
 import { writeHubSecret } from './add.ts';

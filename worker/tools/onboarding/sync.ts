@@ -15,8 +15,8 @@ import { CustomResourceDefinition, Secret } from '../../sdk/builtin.ts';
 import { isSomeoneElses } from '../../sdk/crd.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
-import { pruningBy } from '../deploy/pruning.ts';
-import type { Deployed } from '../deploy/stored.ts';
+import { pruningBy } from '../crd-pruning.ts';
+import type { Deployed } from '../stored-functions.ts';
 import { describeObject, MODE_WORDS, shellWord } from '../output.ts';
 import { readAgentSpec } from './agent-spec.ts';
 import {

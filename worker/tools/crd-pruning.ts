@@ -1,7 +1,7 @@
 // Keeps a CRD from losing a field unasked. The API server would prune that field from every object, and an older schema
 // comes back easily: by a rollback, a dropped candidate or an old file.
-import type { CustomResourceDefinition } from '../../sdk/builtin.ts';
-import { droppedFields } from '../../sdk/crd-differences.ts';
+import type { CustomResourceDefinition } from '../sdk/builtin.ts';
+import { droppedFields } from '../sdk/crd-differences.ts';
 
 const MOST_NAMED = 5;
 

@@ -1,17 +1,17 @@
 // Reads an installation's Functions and their bundles in the hub, with the user's own access. It runs none of their code.
-import { isApiError } from '../../../infra/kube/errors.ts';
-import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
-import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
-import { ruleLabels } from '../../fleet/enablement.ts';
-import { type Decision, recordOf, recordsOf } from '../../fleet/records.ts';
-import type { InstallationIdentity } from '../../manifests/admission.ts';
-import type { Definition } from '../../manifests/crds.ts';
-import { decodeDeclarations } from '../../manifests/declarations.ts';
-import { bundleName, readBundle } from '../../model/bundle.ts';
-import { DeployedFunction, type FunctionSpec } from '../../model/deployed.ts';
-import { ConfigMap } from '../../sdk/builtin.ts';
-import { matchesSelector, selectorProblem } from '../../sdk/selector.ts';
+import { isApiError } from '../../infra/kube/errors.ts';
+import { getObject, listAll, unlessForbidden } from '../../infra/kube/reads.ts';
+import type { KubeClient, Stored } from '../../infra/kube/types.ts';
+import { messageOf } from '../../infra/telemetry/message.ts';
+import { ruleLabels } from '../fleet/enablement.ts';
+import { type Decision, recordOf, recordsOf } from '../fleet/records.ts';
+import type { InstallationIdentity } from '../manifests/admission.ts';
+import type { Definition } from '../manifests/crds.ts';
+import { decodeDeclarations } from '../manifests/declarations.ts';
+import { bundleName, readBundle } from '../model/bundle.ts';
+import { DeployedFunction, type FunctionSpec } from '../model/deployed.ts';
+import { ConfigMap } from '../sdk/builtin.ts';
+import { matchesSelector, selectorProblem } from '../sdk/selector.ts';
 
 export type HubAccess = InstallationIdentity & { client: KubeClient };
 
