@@ -15,6 +15,7 @@ const LONGEST = [
   'fleet/agents',
   'e2e/chart/chart',
   'gateway/webhook-certificates',
+  'gateway/member-webhooks',
   'stack/interruption',
   'pool/pool-fleet',
   'tools/onboarding',

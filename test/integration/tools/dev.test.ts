@@ -183,7 +183,7 @@ describe('dev', () => {
     const [, example] = /RBACDefinition (\S+)/.exec(dev.stdout)!;
     expect(await shell(line!)).toMatch(new RegExp(`/${example} +True`));
     const asLongshore = `${kubectl} --kubeconfig ${directory}/longshore.kubeconfig`;
-    await expect(shell(`${asLongshore} get nodes`)).rejects.toThrow('Forbidden');
+    await expect(shell(`${asLongshore} get persistentvolumes`)).rejects.toThrow('Forbidden');
     const definitionsIn = (context: string) =>
       shell(
         `${kubectl} --kubeconfig ${directory}/fleet.kubeconfig --context ${context} get rbacdefinitions -o name`,
