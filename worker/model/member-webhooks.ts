@@ -11,7 +11,7 @@ export interface MemberAccount {
 /** Whether a member's API server calls the webhooks that are enabled there. */
 export interface MemberWebhookStatus {
   registered: boolean;
-  /** Why not. Fit for the tenant to read. */
+  /** Why not, or else what is still in doubt. Fit for the tenant to read. */
   problem: string | null;
 }
 
@@ -30,10 +30,30 @@ export function accountOfConfiguration(name: string): MemberAccount | undefined 
 /** On a member's configuration: when each entry was added, as `NAME=TIME` with spaces between. */
 export const SINCE_ANNOTATION = 'longshore.dev/since';
 
-/** By the name of each entry, since when a member's configuration has had it. The times compare as an object's do. */
-export function entryTimes(
-  configuration: KubeObject & { webhooks?: { name: string }[] },
-): Map<string, string> {
+/** On a member's configuration: when a review from that member first reached a gateway. */
+export const REACHED_ANNOTATION = 'longshore.dev/reached';
+/** The write that brought the first review got its time before that arrived. */
+const FIRST_REVIEW_MS = 5000;
+
+type Configuration = KubeObject & { webhooks?: { name: string }[] };
+
+/** In whole seconds, so that it compares with an object's times. */
+export function timestampOf(epochMs: number): string {
+  return new Date(epochMs).toISOString().replace(/\.\d+/, '');
+}
+
+/** By the name of each entry, since when it has reviewed the member's writes. Empty until a review has arrived. */
+export function reviewingSince(configuration: Configuration): Map<string, string> {
+  const reachedAt = Date.parse(configuration.metadata.annotations?.[REACHED_ANNOTATION] ?? '');
+  if (Number.isNaN(reachedAt)) return new Map();
+  const first = timestampOf(reachedAt - FIRST_REVIEW_MS);
+  return new Map(
+    [...entryTimes(configuration)].map(([name, added]) => [name, added > first ? added : first]),
+  );
+}
+
+/** By the name of each entry, since when a member's configuration has had it. */
+export function entryTimes(configuration: Configuration): Map<string, string> {
   const { annotations, creationTimestamp = '' } = configuration.metadata;
   const noted = annotations?.[SINCE_ANNOTATION]?.split(' ').map((pair) => pair.split('=')) ?? [];
   const since = (name: string): string => noted.find(([entry]) => entry === name)?.[1] ?? creationTimestamp;

@@ -197,6 +197,35 @@ test('a review is answered as the cluster whose path it has, and one that floods
   expect(await ask(member, 'bank')).toContain("the bank's");
 });
 
+test("a member's webhooks fail closed only once a review has arrived, and only in its namespaces", async () => {
+  const Region = defineResource({
+    group: 'members.example.com',
+    version: 'v1',
+    kind: 'Region',
+    scope: 'Cluster',
+    spec: z.object({}),
+    validate: () => [{ message: 'refused' }],
+  });
+  const reader = defineController({ name: 'reader', for: ConfigMap, readsLive: [Region], reconcile() {} });
+  const definitions = [policy, reader];
+  const app = await install(definitions);
+  const access = { definitions, namespaces: ['far'], webhooks: true };
+  const far = await rig.register(rig.members[0], { tenant: 'shop', name: 'far', ...access });
+  const port = await freePort();
+  const memberAddress = { url: `https://127.0.0.1:${port}` };
+  const policies = async () => (await configurationOf(far))?.webhooks?.map((each: any) => each.failurePolicy);
+
+  await app.startWebhooks({ memberAddress, memberListen: { host: '127.0.0.1', port: 0 } });
+  await expect.poll(policies).toEqual(['Ignore']);
+  expect(await ask(member, 'far')).toBe('stored');
+
+  const reached = await app.startWebhooks({ memberAddress });
+  await expect.poll(() => ask(member, 'far')).toContain('shop/far has');
+  await expect.poll(policies).toEqual(['Fail']);
+  await reached.stop();
+  await expect.poll(() => ask(member, 'far')).toContain('failed calling webhook');
+});
+
 test('a member has the webhooks that are enabled there, and gets none while it is not active', async () => {
   const definitions = [policy];
   const app = await install(definitions, { enable: 'admission/policy:!exempt' });
@@ -260,6 +289,17 @@ test("without webhooks, a member's object gets its defaults, and is not reconcil
   const ready = async (name: string) =>
     (await read(name)).status?.conditions.find(({ type }: any) => type === 'Ready');
   await Promise.all([put('bad', { size: 0 }), put('good', { size: 1 }), put('gone', { size: 1 })]);
+  // An earlier release has run this one, and its function failed.
+  await put('old', { size: 1, shared: true });
+  const failed = {
+    type: 'Ready',
+    status: 'False',
+    reason: 'ReconcileFailed',
+    message: 'a fault',
+    observedGeneration: 1,
+  };
+  const conditions = [{ ...failed, lastTransitionTime: '2026-01-01T00:00:00Z' }];
+  await member.patch(Queue, 'default/old', { status: { conditions } }, 'status');
   await app.start();
 
   await expect
@@ -273,6 +313,9 @@ test("without webhooks, a member's object gets its defaults, and is not reconcil
   await expect.poll(async () => (await read('good')).status?.tier).toBe('of east');
   expect((await read('good')).spec).toEqual({ size: 1 });
   await expect.poll(async () => (await ready('gone'))?.status).toBe('True');
+  await expect.poll(async () => (await read('old')).status.tier).toBe('of east');
+  await put('old', { size: 2, shared: true });
+  await expect.poll(() => ready('old')).toMatchObject({ reason: 'Invalid', observedGeneration: 2 });
   await member.delete(Queue, 'default/gone');
   await expect.poll(() => finalized).toEqual(['of east']);
 
@@ -288,6 +331,7 @@ test("without webhooks, a member's object gets its defaults, and is not reconcil
   await again.start();
   await expect.poll(() => ready('bad')).toMatchObject({ status: 'False', reason: 'Invalid' });
   expect(await ready('good')).toMatchObject({ status: 'True' });
+  expect(await ready('old')).toMatchObject({ reason: 'Invalid' });
 });
 
 test('a member behind an agent is reviewed through it, by any gateway, until it is removed', async () => {
@@ -312,14 +356,18 @@ test('a member behind an agent is reviewed through it, by any gateway, until it 
   const { spec } = await member.get(Service, `${edge.own.namespace}/${edge.own.name}`);
   await connected(edge.spawn(`--webhook-listen=${spec.clusterIP}:${spec.ports[0].port}`), 2);
 
-  const put = (port: number) =>
+  const put = (port: number, name = 'edge') =>
     verdict(
       member.apply(
-        Backend.of({ metadata: { namespace: 'default', name: 'edge' }, spec: { host: 'a', port } }),
+        Backend.of({ metadata: { namespace: 'default', name }, spec: { host: 'a', port } }),
       ),
     );
   let port = 0;
-  await expect.poll(() => put(port--)).toContain('spec.port: must be positive');
+  // A write that comes before the webhooks is stored as it is, so these go to another object.
+  await expect.poll(() => put(port--, 'probe')).toContain('spec.port: must be positive');
+  const policyOf = async (kind: any) => (await member.list(kind))[0]?.webhooks?.at(-1).failurePolicy;
+  for (const kind of [MutatingWebhookConfiguration, ValidatingWebhookConfiguration])
+    await expect.poll(() => policyOf(kind)).toBe('Fail');
   expect(await put(8)).toBe('stored');
   const converted = () => member.get(Backend.versions.v1beta1, 'default/edge');
   expect((await converted()).spec).toEqual({ address: 'a:8', owner: expect.any(String) });
@@ -359,7 +407,7 @@ test('`status` shows whether a member has its webhooks', async () => {
     const answer = await gateway.fetch(`/api/v1/clusters/shop/${name}`, { headers });
     return renderCluster(await answer.json());
   }
-  await expect.poll(() => shown('with')).toMatch(/Webhooks: +registered/);
+  await expect.poll(() => shown('with')).toMatch(/Webhooks: +registered. No review has arrived/);
   await expect
     .poll(() => shown('without'))
     .toMatch(/Webhooks: +No webhooks: Longshore may not register them/);

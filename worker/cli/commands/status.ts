@@ -42,7 +42,12 @@ function tableOr(nothing: string, headings: string[], rows: Cell[][]): string {
 }
 
 function webhookGapOf({ webhooks }: Cluster): string | null {
-  return webhooks?.problem ? `No webhooks: ${webhooks.problem}` : null;
+  return webhooks && !webhooks.registered ? `No webhooks: ${webhooks.problem}` : null;
+}
+
+function webhookStateOf(cluster: Cluster): string {
+  const doubt = cluster.webhooks?.problem;
+  return webhookGapOf(cluster) ?? (doubt ? `registered. ${doubt}` : 'registered');
 }
 
 function renderFleet(clusters: Cluster[]): string {
@@ -78,7 +83,7 @@ export function renderCluster(cluster: Cluster): string {
     ['Problem:', cluster.problem],
     ['Breaker:', cluster.breaker],
     ['Streams synced:', streamsOf(cluster)],
-    ...(cluster.webhooks ? [['Webhooks:', webhookGapOf(cluster) ?? 'registered']] : []),
+    ...(cluster.webhooks ? [['Webhooks:', webhookStateOf(cluster)]] : []),
   ]);
   const lanes = (cluster.lanes ?? []).map(({ controller, counts: { due, running, delayed, failing } }) => [
     controller,

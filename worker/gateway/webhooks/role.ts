@@ -117,7 +117,8 @@ function servedToMembers(
       listen: memberListen ?? defaultListen(memberAddress, DEFAULT_MEMBER_PORT),
     };
   const listen = defaultListen('loopback', 0);
-  if (address === 'loopback' && isNeeded) return { url: (port) => `https://127.0.0.1:${port}`, listen };
+  if (address === 'loopback' && isNeeded)
+    return { url: (port) => `https://127.0.0.1:${port}`, listen, isReachable: true };
   return takesAgents ? { listen } : undefined;
 }
 

@@ -6,7 +6,7 @@
 
 import { connect, type Socket } from 'node:net';
 import { TokenBucket } from '../../../../infra/primitives/limiters.ts';
-import { WaitGroup } from '../../../../infra/primitives/waiting.ts';
+import { settlesWithin, WaitGroup } from '../../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../../infra/telemetry/message.ts';
 import { splice } from '../../../../infra/tunnel/review-carrier.ts';
@@ -51,6 +51,8 @@ export interface MemberListener {
   listen: { host: string; port: number };
   /** The origin that members call, given the listener's port. Without it, only those with an agent are served. */
   url?: (port: number) => string;
+  /** Every member is known to reach that origin, as in a sandbox. */
+  isReachable?: boolean;
 }
 
 export interface MemberWebhookOptions extends InstallationIdentity {
@@ -79,6 +81,19 @@ function newShare(): Share {
   return { reviews: 0, bytes: 0, rate: new TokenBucket(REVIEW_RATE) };
 }
 
+/** Holds the answer for `proving`, so that no worker sees the object before it can tell that it was reviewed. */
+function answeringAfter(proving: Promise<unknown> | undefined, endpoint: WebhookEndpoint): WebhookEndpoint {
+  if (!proving) return endpoint;
+  return {
+    ...endpoint,
+    async answer(body, context) {
+      const waiting = settlesWithin(proving, endpoint.timeout / 2);
+      const [response] = await Promise.all([endpoint.answer(body, context), waiting]);
+      return response;
+    },
+  };
+}
+
 export class MemberWebhooks {
   /** By handle. */
   private readonly members = new Map<string, ServedMember>();
@@ -93,13 +108,15 @@ export class MemberWebhooks {
   private key: string | undefined;
   private stopFollowingFunctions: (() => void) | undefined;
   private unsubscribe: (() => void) | undefined;
-
   private isStopping = false;
 
-  private constructor(private readonly runtime: MembersRuntime) {}
+  private constructor(
+    private readonly runtime: MembersRuntime,
+    private readonly isReachable: boolean,
+  ) {}
 
   static async start(runtime: MembersRuntime, options: MemberWebhookOptions): Promise<MemberWebhooks> {
-    const webhooks = new MemberWebhooks(runtime);
+    const webhooks = new MemberWebhooks(runtime, options.served?.isReachable ?? false);
     if (options.served) await webhooks.listen(options, options.served);
     const { fleet } = runtime;
     for (const member of fleet.members()) webhooks.follow(member);
@@ -217,6 +234,7 @@ export class MemberWebhooks {
     const log = this.runtime.log.child({ cluster: member.name });
     const address = this.addressOf(member);
     const mustWait = member.isProvisional || this.runtime.deployed?.unknown || (address && !credentials);
+    const plan = { member, hooks, address, credentials, isReachable: this.isReachable };
     this.members.set(handle, {
       member,
       hooks,
@@ -224,7 +242,7 @@ export class MemberWebhooks {
       endpointAt: hooks.endpointsFor(member, { ...NO_ACCOUNT, namespaces: member.namespaces }),
       share: before?.share ?? newShare(),
       hasAddress: address !== undefined,
-      registrar: mustWait ? undefined : new MemberRegistrar({ member, hooks, address, credentials }, log),
+      registrar: mustWait ? undefined : new MemberRegistrar(plan, log),
     });
   }
 
@@ -263,7 +281,10 @@ export class MemberWebhooks {
       throw new ReviewError(503, 'This Longshore does not know its functions yet');
     const served = this.members.get(handle);
     const endpoint = served?.endpointAt(path);
-    if (served && endpoint) return { ...served, endpoint, cluster: callerOf(served.member) };
+    if (served && endpoint) {
+      const proving = served.registrar?.noteReview();
+      return { ...served, endpoint: answeringAfter(proving, endpoint), cluster: callerOf(served.member) };
+    }
     if (path.startsWith('/convert/')) throw noWebhook();
     // A registration that could not be removed, or not yet, must not refuse the cluster's writes.
     const reason = served ? 'the webhook is not enabled in this cluster' : 'this cluster has left its fleet';

@@ -16,7 +16,7 @@ import {
   type WebhookRegistration,
 } from '../../../manifests/webhooks.ts';
 import type { Member } from '../../../model/cluster.ts';
-import type { MemberAccount, MemberWebhookStatus } from '../../../model/member-webhooks.ts';
+import { type MemberAccount, type MemberWebhookStatus, timestampOf } from '../../../model/member-webhooks.ts';
 import { memberAccountOf } from '../../../reconcile/member-account.ts';
 import { ClusterRole } from '../../../sdk/builtin.ts';
 import { NO_ADDRESS } from '../enabled.ts';
@@ -30,10 +30,12 @@ const RESYNC_MS = 600_000;
 /** For a member that neither has nor is to have any webhook. */
 const UNINVOLVED_MS = 86_400_000;
 const LONGEST_RETRY_MS = 90_000;
+const PROVE_MS = 5000;
 
 const NO_PERMISSION =
   'Longshore may not register them. Run `longshore cluster sync`, or for a cluster that is confined to namespaces ' +
   '`longshore cluster add` with --webhooks true';
+const UNPROVEN = 'No review has arrived yet, so a write is allowed if its webhook cannot be reached';
 
 export interface MemberPlan {
   member: Member;
@@ -41,6 +43,8 @@ export interface MemberPlan {
   /** Undefined if the member has no way to call, and then what is registered is removed. */
   address: ((account: MemberAccount) => WebhookAddress) | undefined;
   credentials: MemberCredentials | undefined;
+  /** The address is known to answer, as in a sandbox. */
+  isReachable: boolean;
 }
 
 export class MemberRegistrar {
@@ -51,6 +55,7 @@ export class MemberRegistrar {
   private readonly startedAt = Date.now();
   private watching: AbortController | undefined;
   private objects: RegisteredObject[] | undefined;
+  private proving: Promise<unknown> | undefined;
   private failures = 0;
   private isInvolved = false;
 
@@ -72,10 +77,23 @@ export class MemberRegistrar {
     if (this.failures > 0) this.loop.request();
   }
 
+  /** A review has arrived. If that is news, gives a promise that settles once the member's configurations say so. */
+  noteReview(): Promise<unknown> | undefined {
+    const unproven = this.unproven();
+    if (unproven.length === 0) return this.proving;
+    const signal = AbortSignal.timeout(PROVE_MS);
+    this.proving = Promise.allSettled(unproven.map((each) => each.prove(signal))).then(() => {
+      this.proving = undefined;
+      this.loop.request();
+    });
+    return this.proving;
+  }
+
   async stop(): Promise<void> {
     await this.loop.stop();
     this.watching?.abort();
     await this.watches.wait();
+    await this.proving;
   }
 
   /** Deletes the configurations of a member that has left, unless they are by now those of its successor. */
@@ -94,6 +112,11 @@ export class MemberRegistrar {
       });
     });
     await Promise.all(deletions);
+  }
+
+  private unproven(): MemberConfiguration[] {
+    const configurations = this.objects?.filter((each) => each instanceof MemberConfiguration) ?? [];
+    return configurations.filter(({ isUnproven }) => isUnproven);
   }
 
   private async sync(signal: AbortSignal): Promise<number> {
@@ -154,7 +177,7 @@ export class MemberRegistrar {
 
   /** Conversion comes first, because admission through another version depends on it. */
   private async objectsOf(signal: AbortSignal): Promise<RegisteredObject[]> {
-    const { member, hooks, address, credentials } = this.plan;
+    const { member, hooks, address, credentials, isReachable } = this.plan;
     const account = await memberAccountOf(member, signal);
     const name = `${account.systemNamespace}:${account.serviceAccount}`;
     const registers = address && hooks.hasAny;
@@ -178,18 +201,21 @@ export class MemberRegistrar {
     const conversions = hooks.resources
       .filter((resource) => address || !converts(resource))
       .map((each) => new CrdConversion(member, each, registration(hooks.crds.has(crdName(each))), this.log));
-    const definitions = address ? hooks.definitions : [];
-    return [
-      ...conversions,
-      ...ADMISSION_VERBS.map(
-        (verb) => new MemberConfiguration(member, definitions, verb, registration(true)),
-      ),
-    ];
+    // A controller may use a cluster-scoped resource, whose writes cannot be confined to the member's namespaces.
+    const definitions = (address ? hooks.definitions : []).filter(
+      (each) => !member.namespaces || !('namespaced' in each) || each.namespaced,
+    );
+    const configurations = ADMISSION_VERBS.map(
+      (verb) => new MemberConfiguration(member, definitions, verb, registration(true)),
+    );
+    if (isReachable) for (const each of configurations) each.reachedAt = timestampOf(this.startedAt);
+    return [...conversions, ...configurations];
   }
 
   private report(problem: string | undefined): void {
     const isNews = problem !== undefined && problem !== this.status?.problem;
-    this.status = { registered: problem === undefined, problem: problem ?? null };
+    const doubt = this.unproven().length > 0 ? UNPROVEN : null;
+    this.status = { registered: problem === undefined, problem: problem ?? doubt };
     if (isNews && this.plan.address && this.plan.hooks.hasAny)
       this.log[this.plan.member.mode === 'active' ? 'warn' : 'info'](
         { problem },
