@@ -14,7 +14,7 @@ import { setMaxListeners } from 'node:events';
 import type { ClusterConfig } from '../../infra/kube/config.ts';
 import { tokenExpiry } from '../../infra/kube/stored-credential.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
-import type { KubeClient } from '../../infra/kube/types.ts';
+import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
 import type { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { pause, WaitGroup } from '../../infra/primitives/waiting.ts';
@@ -74,6 +74,8 @@ export class LiveFleet extends SimpleFleet {
   readonly #options: LiveFleetOptions;
   readonly #provider: HubProvider | PoolProvider;
   readonly #renewer: TokenRenewer;
+  /** The image's kinds, then those of deployed functions. Each probe of a claim reads it anew. */
+  readonly #kinds: ResourceType[];
   readonly #closing = new AbortController();
   /** By id. */
   readonly #connections = new Map<string, MemberConnection>();
@@ -88,6 +90,7 @@ export class LiveFleet extends SimpleFleet {
     const { home, homeAccess, limits, poolCredentials, settings } = options;
     super(home, [], hexDigest(undefined, settings));
     this.#options = options;
+    this.#kinds = [...options.kinds];
     this.#homeConnection = { client: home.client, revision: homeAccess.revision, limits: hexDigest(limits) };
     const { signal } = this.#closing;
     const tenantServers = options.tenantServers(signal);
@@ -100,6 +103,7 @@ export class LiveFleet extends SimpleFleet {
         serversOf,
         gateways: gatewaysAt(options.agentRelays, home.client, options, signal),
       },
+      kinds: this.#kinds,
       signal,
       changed: () => this.#changed(),
       mayWrite: writeAccessOf(home.client, signal),
@@ -120,6 +124,10 @@ export class LiveFleet extends SimpleFleet {
 
   reread(id: string): void {
     this.#connections.get(id)?.provided?.reread?.();
+  }
+
+  setDeployedKinds(kinds: readonly ResourceType[]): void {
+    this.#kinds.splice(this.#options.kinds.length, Infinity, ...kinds);
   }
 
   /** A member's credentials, for `doctor` to check when they expire. */

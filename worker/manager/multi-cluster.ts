@@ -4,7 +4,6 @@ import { createClient } from '../../infra/kube/client.ts';
 import { findClusterConfig, kubeconfigPaths } from '../../infra/kube/connect.ts';
 import type { ClientOptions } from '../../infra/kube/rest-client.ts';
 import type { Limits } from '../../infra/kube/throttle.ts';
-import type { ResourceType } from '../../infra/kube/types.ts';
 import { AllowList } from '../../infra/net/allow-list.ts';
 import { addressOf } from '../../infra/net/proxy.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
@@ -61,15 +60,12 @@ export async function openLiveFleet(
   const { allowedServers, maxClustersPerTenant: maxPerTenant } = settings;
   const scope = [sources, tenants, allowedServers, maxPerTenant, Boolean(allContexts), poolCredentials];
   const client = await createClient(config, clientOptions(name, limits));
-  const ofImage = memberKinds(deps.controllers);
-  // Each probe of a claim reads this anew.
-  const kinds: ResourceType[] = [...ofImage];
   let keyspaces: Keyspaces | undefined;
   if (redis && sources.length === 0) {
     const { openClusterIds } = await import('../store/membership/cluster-ids.ts');
     keyspaces = new Keyspaces(client, openClusterIds(redis, log), log);
   }
-  const fleet: Fleet = new LiveFleet({
+  return new LiveFleet({
     home: { name, namespaces, client },
     homeAccess,
     systemNamespace,
@@ -87,7 +83,7 @@ export async function openLiveFleet(
       return new AllowList(allowedServers, undefined, networks);
     },
     maxPerTenant,
-    kinds,
+    kinds: memberKinds(deps.controllers),
     isBrief,
     settings: hexDigest(systemNamespace, scope),
     keyspaces,
@@ -97,8 +93,6 @@ export async function openLiveFleet(
     forget: (cluster) => metrics?.forgetCluster(cluster),
     connect: (cluster, its, itsLimits) => createClient(its, clientOptions(cluster, itsLimits)),
   });
-  fleet.setDeployedKinds = (deployed) => void kinds.splice(ofImage.length, Infinity, ...deployed);
-  return fleet;
 }
 
 function hostsOf({ options, clusterNodes = [] }: RedisSettings): string[] {
