@@ -294,7 +294,7 @@ function report(found: DeployedFunction): string[] {
   if (!isReported(found)) {
     return [
       `${metadata.name} is to run ${describeSpec(spec)}, but no watcher has confirmed that.`,
-      `Check that the installation ${spec.installation} runs, takes deployed functions, and may read them.`,
+      `Check that the installation ${spec.installation} runs with --deployed-functions on, and may read Functions.`,
       ...history,
     ];
   }
