@@ -358,9 +358,7 @@ test('a member behind an agent is reviewed through it, by any gateway, until it 
 
   const put = (port: number, name = 'edge') =>
     verdict(
-      member.apply(
-        Backend.of({ metadata: { namespace: 'default', name }, spec: { host: 'a', port } }),
-      ),
+      member.apply(Backend.of({ metadata: { namespace: 'default', name }, spec: { host: 'a', port } })),
     );
   let port = 0;
   // A write that comes before the webhooks is stored as it is, so these go to another object.
