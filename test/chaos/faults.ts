@@ -363,7 +363,8 @@ export const FAULTS: Record<string, Fault> = {
     },
     single,
   ),
-  'etcd-restore': fault(['api'], 1, [500, 3000], restoreEtcd, rerunsAll),
+  // Large objects that it brought back would stay for good, and leave `redis-fills` no room to make.
+  'etcd-restore': fault(['api', 'bulk'], 1, [500, 3000], restoreEtcd, rerunsAll),
 
   deploy: deployment(3, ({ rig }) => rig.deployer!.deploy()),
   'deploy-staged': deployment(2, ({ rig, cluster }) => rig.deployer!.propose('active', cluster)),
