@@ -231,7 +231,7 @@ test("CRDs are installed where a function is enabled and active, once, and never
   await register('a', access.kubeconfig, { labels: { env: 'prod' }, mode: 'observe' });
   await expect.poll(reads).toBeGreaterThan(1);
   expect(await access.writes()).toEqual([]);
-  await register('a', access.kubeconfig, { labels: { env: 'prod' } });
+  await register('a', access.kubeconfig, { labels: { env: 'prod' }, mode: 'active' });
   await expect.poll(installed).toBeDefined();
   await restart();
 

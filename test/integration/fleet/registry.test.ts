@@ -266,7 +266,11 @@ describe('a cluster that is registered twice', () => {
           .sort(),
       ).toEqual(['hub', `${shop}/east`]);
     }
-    expect(changes.map(({ before }) => before?.name)).toEqual([`${bank}/old`]);
+    // The holder stays a member throughout, and is now the cluster's first.
+    expect(changes.map(({ before, after }) => [before?.name, after?.isFirst])).toEqual([
+      [`${bank}/old`, undefined],
+      [`${shop}/east`, true],
+    ]);
   });
 });
 
