@@ -127,7 +127,7 @@ export const Cluster = named('Cluster', {
       "Runs that have written nothing for 15 s, and are past their controller's own timeout if it has one",
     ),
   webhooks: z
-    .object({ registered: z.boolean(), problem: z.string().nullable().describe('Why they are not') })
+    .object({ registered: z.boolean(), problem: z.string().nullable().describe('What is amiss') })
     .nullable()
     .describe(
       "Whether a member's API server calls the webhooks. Null for the hub, and where none is enabled",
