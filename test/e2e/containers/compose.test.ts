@@ -73,7 +73,7 @@ test('an RBACDefinition and an object of a mounted function converge, and the we
 test('the roles have only the generated permissions, and log no secret', async () => {
   const tokenIn = (kubeconfig: string) => parse(kubeconfig).users[0].user.token;
   const own = tokenIn(await exec('worker', 'cat', '/access/kubeconfig'));
-  await expect(kubectl(`--token=${own}`, 'get', 'nodes')).rejects.toThrow(
+  await expect(kubectl(`--token=${own}`, 'get', 'persistentvolumes')).rejects.toThrow(
     'User "system:serviceaccount:longshore-system:longshore" cannot list',
   );
   const logs = await compose('logs');
