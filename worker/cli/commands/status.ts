@@ -1,18 +1,11 @@
 // `status`, `requeue` and `functions diff`, which ask a running Longshore through its API. Text from a cluster is
 // escaped before it reaches the terminal.
 import type { Requeue } from '../../gateway/api/requests.ts';
-import type {
-  CandidatePage,
-  Cluster,
-  ClusterList,
-  FailingKey,
-  KeyReport,
-  ObservedPage,
-  Requeued,
-  Run,
-  Summary,
-  Write,
-} from '../../gateway/api/schemas.ts';
+import type { Cluster, ClusterList } from '../../gateway/api/schemas/clusters.ts';
+import type { Write } from '../../gateway/api/schemas/common.ts';
+import type { CandidatePage } from '../../gateway/api/schemas/functions.ts';
+import type { FailingKey, KeyReport, ObservedPage, Requeued, Run } from '../../gateway/api/schemas/keys.ts';
+import type { Summary } from '../../gateway/api/schemas/overview.ts';
 import { type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { amountText, RESOURCES } from '../../model/quota.ts';
 import { isObserverLane } from '../../model/observers.ts';

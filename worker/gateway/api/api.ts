@@ -19,7 +19,7 @@ import { keyRoutes, requeueRoute } from './keys.ts';
 import { overviewRoutes } from './overview.ts';
 import { TenantQuery } from './requests.ts';
 import { apiRouter, withOpenApi } from './router.ts';
-import type { Problem } from './schemas.ts';
+import type { Problem } from './schemas/common.ts';
 
 export interface ApiOptions extends LocalRoles {
   /** The administrator's token. Without one there is no administrator. */

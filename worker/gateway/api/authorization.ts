@@ -4,7 +4,7 @@
 import type { Fleet, Registration } from '../../model/cluster.ts';
 import { HttpError } from './errors.ts';
 import type { ScopeQuery } from './requests.ts';
-import type { Verb } from './schemas.ts';
+import type { Verb } from './schemas/overview.ts';
 
 /** The group of the virtual resource. No CRD serves it, so a grant on Longshore's own kinds gives nothing here. */
 export const API_GROUP = 'api.longshore.dev';

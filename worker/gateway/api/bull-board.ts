@@ -10,7 +10,7 @@ import type { FleetData } from './fleet-data.ts';
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import type { CookieOptions, Request } from 'express';
 import { route, type Route } from './router.ts';
-import { BoardSession } from './schemas.ts';
+import { BoardSession } from './schemas/overview.ts';
 
 export const BULL_BOARD_PATH = '/queues';
 const COOKIE = 'longshore-queues';

@@ -23,7 +23,8 @@ import { HttpError } from './errors.ts';
 import { type FleetData, type ProcessReports, sumCounts } from './fleet-data.ts';
 import { CLUSTER_PATH, ClusterPath, ScopeQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
-import { Cluster, ClusterList, isoTime, keyFields } from './schemas.ts';
+import { Cluster, ClusterList } from './schemas/clusters.ts';
+import { isoTime, keyFields } from './schemas/common.ts';
 
 const MOST_STREAM_PROBLEMS = 20;
 /** A pool may have no worker for a while, as when it scales from zero. */

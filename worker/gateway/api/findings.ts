@@ -19,17 +19,15 @@ import {
   SubjectsQuery,
 } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
+import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
 import {
-  clusterFields,
   FindingsSummary,
   type FindingsTally,
-  isoTime,
-  keyFields,
   OccurrencePage,
   type Publication,
   SubjectPage,
   SubjectReport,
-} from './schemas.ts';
+} from './schemas/findings.ts';
 
 const MOST_GAPS = 20;
 const FINDINGS_PER_OCCURRENCE = 20;

@@ -17,7 +17,7 @@ import { isLayoutRefusal } from '../../store/script.ts';
 import { type ClusterData, openStore, type Store, type StoredCluster } from '../../store/store.ts';
 import { HttpError } from './errors.ts';
 import { PromiseCache } from './promise-cache.ts';
-import type { Counts } from './schemas.ts';
+import type { Counts } from './schemas/common.ts';
 
 const FRESH_MS = 1000;
 

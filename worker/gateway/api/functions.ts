@@ -19,7 +19,8 @@ import { writeFields } from './keys.ts';
 import { pageOver } from './paging.ts';
 import { CandidateQuery, type PageQuery, ScopeQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
-import { CandidatePage, clusterFields, FunctionList, isoTime, keyFields } from './schemas.ts';
+import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
+import { CandidatePage, FunctionList } from './schemas/functions.ts';
 
 export function functionRoutes(data: FleetData): Route[] {
   function deploymentsFor(clusters: Registration[], caller: ApiCaller): readonly Deployment[] {

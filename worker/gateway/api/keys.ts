@@ -19,16 +19,8 @@ import { pageOver } from './paging.ts';
 import { type FleetData, type Lane, onlyMember, sum, sumCounts } from './fleet-data.ts';
 import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery, Requeue } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
-import {
-  clusterFields,
-  FailingPage,
-  isoTime,
-  keyFields,
-  KeyReport,
-  ObservedPage,
-  Requeued,
-  type Run,
-} from './schemas.ts';
+import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
+import { FailingPage, KeyReport, ObservedPage, Requeued, type Run } from './schemas/keys.ts';
 
 const MOST_COUNTED_REMOTE_KEYS = 5000;
 /** Bounds the made-up keys that a tenant can leave in the shared Redis while its cluster is paused. */

@@ -8,18 +8,9 @@ import { describeClusters } from './clusters.ts';
 import { type FleetData, membersOf, sumCounts } from './fleet-data.ts';
 import { ScopeQuery, TenantQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
-import {
-  clusterFields,
-  ControllerList,
-  Health,
-  Identity,
-  isoTime,
-  keyFields,
-  Series,
-  Summary,
-  Verb,
-  WorkerList,
-} from './schemas.ts';
+import { Health } from './schemas/clusters.ts';
+import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
+import { ControllerList, Identity, Series, Summary, Verb, WorkerList } from './schemas/overview.ts';
 import { SeriesReader } from './series.ts';
 
 export function overviewRoutes(data: FleetData, version: string): Route[] {

@@ -16,7 +16,7 @@ import {
 } from './authorization.ts';
 import { clipped, HttpError } from './errors.ts';
 import { NoQuery, type ScopeQuery } from './requests.ts';
-import { components, OpenApiDocument, Problem } from './schemas.ts';
+import { components, OpenApiDocument, Problem } from './schemas/common.ts';
 
 interface RouteInput<Params = unknown, Query = unknown, Body = unknown> {
   params: Params;

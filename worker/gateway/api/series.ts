@@ -8,7 +8,8 @@ import { KEPT_STEPS, STEP_MS } from '../../store/constants.ts';
 import { type Activity, quantileOf } from '../../store/history/history.ts';
 import type { FleetData } from './fleet-data.ts';
 import { PromiseCache } from './promise-cache.ts';
-import { isoTime, type Series } from './schemas.ts';
+import { isoTime } from './schemas/common.ts';
+import type { Series } from './schemas/overview.ts';
 
 const FRESH_MS = 2000;
 const KEPT_MS = 300_000;

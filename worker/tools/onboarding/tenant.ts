@@ -5,7 +5,7 @@ import { getObject } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject } from '../../../infra/kube/types.ts';
 import { gatewayConfigMapName } from '../../fleet/agents.ts';
 import { API_GROUP, RESOURCE } from '../../gateway/api/authorization.ts';
-import { Verb } from '../../gateway/api/schemas.ts';
+import { Verb } from '../../gateway/api/schemas/overview.ts';
 import type { InstallationIdentity } from '../../manifests/admission.ts';
 import { Namespace, type PolicyRule, Role, RoleBinding, ServiceAccount } from '../../sdk/builtin.ts';
 import type { Kind } from '../../sdk/kind.ts';

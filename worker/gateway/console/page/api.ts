@@ -1,7 +1,7 @@
 // Calls the API as the signed-in user, and polls the addresses that components show.
 
 import { useLayoutEffect } from 'preact/hooks';
-import type { Problem } from '../../api/schemas.ts';
+import type { Problem } from '../../api/schemas/common.ts';
 import { Observable, useValue } from './observable.ts';
 import { type Params, withQuery } from './route.ts';
 import { session, signOut } from './session.ts';

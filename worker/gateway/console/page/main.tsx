@@ -9,7 +9,7 @@ import './styles/overview.css';
 import './styles/findings.css';
 import { render, type VNode } from 'preact';
 import { useEffect, useLayoutEffect, useRef } from 'preact/hooks';
-import type { BoardSession, Identity, Summary } from '../../api/schemas.ts';
+import type { BoardSession, Identity, Summary } from '../../api/schemas/overview.ts';
 import { call, type Polled, usePoll } from './api.ts';
 import { clock, rough } from './format.ts';
 import { useValue } from './observable.ts';

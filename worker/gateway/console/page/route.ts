@@ -1,7 +1,7 @@
 // Keeps the current view and its parameters in the fragment of the address.
 
 import type { FunctionComponent } from 'preact';
-import type { Identity, Summary } from '../../api/schemas.ts';
+import type { Identity, Summary } from '../../api/schemas/overview.ts';
 import { Observable } from './observable.ts';
 
 /** One page of the console. main.tsx lists them. */

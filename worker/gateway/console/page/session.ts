@@ -2,7 +2,7 @@
 
 import { createContext } from 'preact';
 import { useContext } from 'preact/hooks';
-import type { Identity, Verb } from '../../api/schemas.ts';
+import type { Identity, Verb } from '../../api/schemas/overview.ts';
 import { Observable } from './observable.ts';
 
 export const SignedIn = createContext<Identity | undefined>(undefined);

@@ -3,7 +3,8 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import type { Requeue } from '../../../api/requests.ts';
-import type { Cluster, Requeued } from '../../../api/schemas.ts';
+import type { Cluster } from '../../../api/schemas/clusters.ts';
+import type { Requeued } from '../../../api/schemas/keys.ts';
 import { call, clusterPath, refreshAll } from '../api.ts';
 import { objectName, plural } from '../format.ts';
 import { Observable, useValue } from '../observable.ts';

@@ -3,7 +3,7 @@
 import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
-import type { Series } from '../../../api/schemas.ts';
+import type { Series } from '../../../api/schemas/overview.ts';
 import { type InCluster, usePoll } from '../api.ts';
 import { clock, duration, rough } from '../format.ts';
 import { Loaded, type Tone } from './basics.tsx';

@@ -1,7 +1,8 @@
 // A cluster's health and mode as one state, by which clusters are labelled, sorted and filtered.
 
 import type { VNode } from 'preact';
-import type { Cluster, Counts } from '../../../api/schemas.ts';
+import type { Cluster } from '../../../api/schemas/clusters.ts';
+import type { Counts } from '../../../api/schemas/common.ts';
 import { Badge, type Tone } from './basics.tsx';
 
 export function StateBadges({ of }: { of: Cluster }): VNode {

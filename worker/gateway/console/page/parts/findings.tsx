@@ -3,7 +3,7 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import { SEVERITIES, type Severity, type Totals } from '../../../../sdk/severity.ts';
-import type { FindingsSummary, Publication } from '../../../api/schemas.ts';
+import type { FindingsSummary, Publication } from '../../../api/schemas/findings.ts';
 import { usePoll } from '../api.ts';
 import { count, objectName } from '../format.ts';
 import { href, type Params, setParams } from '../route.ts';

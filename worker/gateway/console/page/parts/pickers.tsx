@@ -1,7 +1,8 @@
 // Drop-down lists of clusters and controllers.
 
 import type { VNode } from 'preact';
-import type { ClusterList, ControllerList } from '../../../api/schemas.ts';
+import type { ClusterList } from '../../../api/schemas/clusters.ts';
+import type { ControllerList } from '../../../api/schemas/overview.ts';
 import { usePoll } from '../api.ts';
 import { byName } from './cluster-state.tsx';
 

@@ -1,7 +1,8 @@
 // One cluster: its problems, its controllers, and the writes that observe-only mode holds back.
 
 import type { VNode } from 'preact';
-import type { Cluster, ObservedPage } from '../../../api/schemas.ts';
+import type { Cluster } from '../../../api/schemas/clusters.ts';
+import type { ObservedPage } from '../../../api/schemas/keys.ts';
 import { clusterPath, type InCluster, usePoll } from '../api.ts';
 import { count, plural } from '../format.ts';
 import { ModeButtons, RequeueButton } from '../parts/actions.tsx';

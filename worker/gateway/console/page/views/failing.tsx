@@ -1,7 +1,7 @@
 // The objects whose last run failed, as a view and as a preview in other views.
 
 import type { VNode } from 'preact';
-import type { FailingKey, FailingPage } from '../../../api/schemas.ts';
+import type { FailingKey, FailingPage } from '../../../api/schemas/keys.ts';
 import { type InCluster, usePoll } from '../api.ts';
 import { count, plural } from '../format.ts';
 import { RequeueButton } from '../parts/actions.tsx';

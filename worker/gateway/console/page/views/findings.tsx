@@ -2,7 +2,12 @@
 
 import type { ComponentChildren, VNode } from 'preact';
 import { SEVERITIES } from '../../../../sdk/severity.ts';
-import type { FindingsSummary, FindingsTally, Publication, SubjectPage } from '../../../api/schemas.ts';
+import type {
+  FindingsSummary,
+  FindingsTally,
+  Publication,
+  SubjectPage,
+} from '../../../api/schemas/findings.ts';
 import { usePoll } from '../api.ts';
 import { count, plural } from '../format.ts';
 import { Badge, Count, Empty, Figures, Heading, Loaded, Panel } from '../parts/basics.tsx';

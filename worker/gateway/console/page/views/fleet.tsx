@@ -1,7 +1,8 @@
 // The first view: every cluster that the user may see, worst first.
 
 import type { VNode } from 'preact';
-import type { Cluster, ClusterList, Summary } from '../../../api/schemas.ts';
+import type { Cluster, ClusterList } from '../../../api/schemas/clusters.ts';
+import type { Summary } from '../../../api/schemas/overview.ts';
 import { usePoll } from '../api.ts';
 import { count, plural } from '../format.ts';
 import { Count, Empty, Figures, Loaded, Panel } from '../parts/basics.tsx';

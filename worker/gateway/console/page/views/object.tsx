@@ -2,7 +2,8 @@
 
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
-import type { Cluster, KeyReport, Run } from '../../../api/schemas.ts';
+import type { Cluster } from '../../../api/schemas/clusters.ts';
+import type { KeyReport, Run } from '../../../api/schemas/keys.ts';
 import { clusterPath, usePoll } from '../api.ts';
 import { clock, count, duration, objectName, plural } from '../format.ts';
 import { RequeueButton } from '../parts/actions.tsx';

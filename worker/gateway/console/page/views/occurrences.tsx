@@ -1,7 +1,7 @@
 // Where one CVE or failed check occurs.
 
 import type { VNode } from 'preact';
-import type { FindingsSummary, OccurrencePage } from '../../../api/schemas.ts';
+import type { FindingsSummary, OccurrencePage } from '../../../api/schemas/findings.ts';
 import { usePoll } from '../api.ts';
 import { plural } from '../format.ts';
 import { Empty, Heading, Loaded, Notice, Panel } from '../parts/basics.tsx';

@@ -3,7 +3,7 @@
 import type { VNode } from 'preact';
 import { useRef } from 'preact/hooks';
 import { sumTotals } from '../../../../sdk/severity.ts';
-import type { FindingsSummary, Publication, SubjectReport } from '../../../api/schemas.ts';
+import type { FindingsSummary, Publication, SubjectReport } from '../../../api/schemas/findings.ts';
 import { clusterPath, usePoll } from '../api.ts';
 import { objectName, plural } from '../format.ts';
 import { Empty, Heading, Loaded, Panel, Time } from '../parts/basics.tsx';

@@ -1,7 +1,7 @@
 // The live workers, as a view and as a preview in the fleet's.
 
 import type { VNode } from 'preact';
-import type { WorkerList } from '../../../api/schemas.ts';
+import type { WorkerList } from '../../../api/schemas/overview.ts';
 import { usePoll } from '../api.ts';
 import { count, span } from '../format.ts';
 import { Count, Empty, Heading, Loaded, Panel } from '../parts/basics.tsx';
