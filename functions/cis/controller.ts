@@ -53,6 +53,7 @@ export function cisController(settings: CisSettings): Controller {
         map: ({ metadata }) => (metadata.name.startsWith(NAME_PREFIX) ? [SCANS] : []),
       }),
     ],
+    worksFor: (key) => (key.name === SCANS.name ? undefined : subjectOfKey(key)),
     indexes: [store.index],
     writes: [store.kind, setup.Jobs],
     readsLive: [setup.Pods, setup.Events],

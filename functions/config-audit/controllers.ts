@@ -13,6 +13,7 @@ import {
   RbacAssessmentReport,
   reportGauges,
   ReportStore,
+  subjectOfKey,
   workloadSources,
 } from '../reports/index.ts';
 import { auditedKinds, isWorkloadKind } from './audited-kinds.ts';
@@ -77,6 +78,7 @@ export function configAudit({ checks = [], env = process.env }: ConfigAuditOptio
       findings: true,
       settings: version,
       watches: [...stores.map((one) => one.watch), ...watches],
+      worksFor: subjectOfKey,
       reads: audited,
       writes,
       metrics: reportGauges(env, writes),

@@ -8,6 +8,8 @@ import {
   type Controller,
   defineController,
   Namespace,
+  type ObjectKey,
+  type ObjectName,
   type Permission,
   type Reader,
   RoleBinding,
@@ -38,6 +40,8 @@ const blockOwnerDeletion: Permission = {
   clusterWide: true,
 };
 
+const worksFor = ({ name }: ObjectKey): ObjectName => ({ kind: RBACDefinition.kind, name });
+
 export function rbacControllers({ allowedRoles, confined = false }: RbacOptions = {}): Controller[] {
   const settings = { allowedRoles, confined };
   const limitsIn = ({ namespaces }: Reader): Limits => ({
@@ -63,6 +67,7 @@ export function rbacControllers({ allowedRoles, confined = false }: RbacOptions 
   const inNamespaces = defineController({
     name: 'rbac-namespace',
     watches: namespaceWatches,
+    worksFor,
     writes: [RoleBinding, ServiceAccount],
     indexes: [definitionsByTarget, roleBindingsByOwner, accountsByOwner],
     permissions: [
@@ -78,6 +83,7 @@ export function rbacControllers({ allowedRoles, confined = false }: RbacOptions 
   const inCluster = defineController({
     name: 'rbac-cluster',
     watches: clusterWatches,
+    worksFor,
     writes: [ClusterRoleBinding],
     indexes: [definitionsByTarget, clusterRoleBindingsByOwner],
     permissions: [

@@ -122,6 +122,7 @@ export function vulnerabilitiesController(settings: Settings, env: Environment =
   return defineController({
     name: 'vulnerabilities',
     watches: [...workloads.watches, podWatch(scope), ...formats.map(({ store }) => store.watch)],
+    worksFor: subjectOfKey,
     indexes: [...workloads.indexes, ...podIndexes, ...formats.map(({ store }) => store.index)],
     writes,
     metrics: reportGauges(env, writes),

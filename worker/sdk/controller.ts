@@ -1,7 +1,7 @@
 // The options of a controller. define-controller.ts checks them, and declarations.ts reads them for the platform.
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Context, Index, Result } from './context.ts';
-import type { Kind, ObjectKey } from './kind.ts';
+import type { Kind, ObjectKey, ObjectName } from './kind.ts';
 import type { Metric } from './metrics.ts';
 import type { Source } from './sources.ts';
 import type { Trigger } from './triggers.ts';
@@ -66,6 +66,11 @@ export interface ControllerOptions {
   hubOnly?: boolean;
   /** What it does in the clusters of `ctx.clusters()`. Its keys run again when those clusters change. */
   remote?: RemoteOptions;
+  /**
+   * The object that a key works for, under which the console and `longshore status` show its runs and failures. It is
+   * a pure function. Default: the key's object of `for`, and none for a keyed controller.
+   */
+  worksFor?(this: void, key: ObjectKey): ObjectName | undefined;
   /** It calls `ctx.publishFindings`, for the metrics, the API and the console to show. */
   findings?: boolean;
   /** The metrics of its own that it reports. */

@@ -124,6 +124,7 @@ const CHECKS: Record<Option, OptionCheck> = {
     permissions: listOf(permissionProblem),
     timeout: durationProblem,
   } satisfies Record<keyof RemoteOptions, OptionCheck>),
+  worksFor: functionProblem,
   findings: booleanProblem,
   metrics: listOf(mustBe('a metric', (metric) => isMapping(metric) && typeof metric.name === 'string', show)),
   settings: settingsProblem,

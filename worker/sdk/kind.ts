@@ -63,6 +63,12 @@ export interface ObjectKey {
   namespace?: string;
 }
 
+/** Names an object of any kind, as people do. */
+export interface ObjectName extends ObjectKey {
+  /** Such as `Deployment`. */
+  kind: string;
+}
+
 const VERBS: readonly Verb[] = ['create', 'patch', 'delete', 'status', 'scale', 'evict'];
 
 const TYPE_FIELDS: Record<keyof ResourceType, [isValid: (value: unknown) => boolean, wanted: string]> = {

@@ -31,6 +31,7 @@ export function fleetRbacControllers({ interval = 30_000, timeout }: FleetRbacOp
   const copies = defineController({
     name: 'fleet-rbac-patrol',
     watches: [on(Namespace, { map: ({ metadata }) => [{ namespace: metadata.name, name: 'copies' }] })],
+    worksFor: ({ namespace = '' }) => ({ kind: Namespace.kind, name: namespace }),
     reads: [FleetRBACDefinition],
     hubOnly: true,
     remote: { writes: [RBACDefinition], timeout },

@@ -14,7 +14,7 @@ import { currentNameOf, endOf } from '../history.ts';
 import { StackProblem } from '../problem.ts';
 import { Stack } from '../resources.ts';
 import { updateOptionsOf } from '../templates.ts';
-import { POD_FINALIZER, podsOfStack, purposeOf, stackOfPod, StackPods } from './kinds.ts';
+import { POD_FINALIZER, podsOfStack, purposeOf, stackInName, stackOfPod, StackPods } from './kinds.ts';
 
 /** The Stack's next change runs the key, so this only keeps the finalizer. */
 const HOLD_MS = 3_600_000;
@@ -56,6 +56,10 @@ export const podController = defineController({
         (await mirror.list(StackPods, podsOfStack(stack))).map(({ metadata }) => metadata),
     }),
   ],
+  worksFor({ namespace, name }) {
+    const stack = stackInName(name);
+    return stack ? { kind: Stack.kind, namespace, name: stack } : undefined;
+  },
   writesLive: [allowing(Pod, 'delete'), allowing(ServiceAccount, 'delete')],
   finalizer: POD_FINALIZER,
   async reconcile(mirrored, ctx) {

@@ -86,8 +86,12 @@ export function digestOf(
 }
 
 /** Only an update in a pod has its type in its name, as in `site-up-0123456789`. */
+export function stackInName(name: string): string | undefined {
+  return /^(.+)-(?:up|preview|destroy)-[\da-f]{10}$/.exec(name)?.[1];
+}
+
 export function isPodName(name: string | undefined, stack: string | undefined): name is string {
-  return /^(.+)-(?:up|preview|destroy)-[\da-f]{10}$/.exec(name ?? '')?.[1] === (stack ?? '');
+  return stackInName(name ?? '') === (stack ?? '');
 }
 
 /**

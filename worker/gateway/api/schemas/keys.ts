@@ -20,9 +20,18 @@ export type FailingKey = z.infer<typeof FailingKey>;
 export const FailingPage = named('FailingPage', { items: z.array(FailingKey), total: count, next });
 export type FailingPage = z.infer<typeof FailingPage>;
 
+export const ObjectRef = named('ObjectRef', { kind: z.string(), namespace: ofKey.namespace, name: z.string() });
+export type ObjectRef = z.infer<typeof ObjectRef>;
+
 export const Run = named('Run', {
   startedAt: time,
   trigger: z.string().describe('The first of the causes that the run stood for'),
+  cause: z
+    .object({
+      object: ObjectRef.nullable().describe('The one that changed, or that `key` works for'),
+      key: z.object(ofKey).nullable().describe('The one that enqueued it'),
+    })
+    .describe('What `trigger` names'),
   worker: z.string(),
   waitedMs: z.number(),
   durationMs: z.number(),
@@ -35,13 +44,18 @@ export const Run = named('Run', {
 });
 export type Run = z.infer<typeof Run>;
 
-export const KeyReport = named('KeyReport', {
-  ...inCluster,
-  ...ofKey,
-  exists: z.boolean().nullable().describe('Whether the mirror has the object. Null if it cannot tell'),
+export const KeyState = z.object({
   state: z.enum(['idle', 'pending', 'queued', 'running', 'delayed']),
   nextRunAt: time.nullable().describe('When a delay ends'),
   failure: z.object(failure).nullable(),
+});
+
+export const KeyReport = named('KeyReport', {
+  ...inCluster,
+  ...ofKey,
+  object: ObjectRef.nullable().describe('The one that it works for'),
+  exists: z.boolean().nullable().describe('Whether the mirror has the object. Null if it cannot tell'),
+  ...KeyState.shape,
   runs: z.array(Run).describe('The most recent ones, newest first'),
 });
 export type KeyReport = z.infer<typeof KeyReport>;
@@ -58,6 +72,7 @@ export const ObservedPage = named('ObservedPage', {
   ),
   total: count,
   next,
+  incomplete: z.string().nullable().describe('Why the list may lack writes'),
 });
 export type ObservedPage = z.infer<typeof ObservedPage>;
 
