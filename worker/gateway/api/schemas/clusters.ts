@@ -35,6 +35,13 @@ export const Cluster = named('Cluster', {
   labels,
   namespaces: z.array(z.string()).nullable().describe('Null for all'),
   mode,
+  withheld: z
+    .object({
+      keys: count.describe('With writes that observe mode has held back'),
+      incomplete: z.string().nullable().describe('Why there may be more'),
+    })
+    .nullable()
+    .describe('What going active would send. Null if it has not been observed since it was last active'),
   health: Health,
   problem: z.string().nullable().describe('The first thing that is amiss'),
   breaker: z
