@@ -69,7 +69,7 @@ export function createApi(
   }
 
   const router = express.Router();
-  router.use('/api', apiRouter(withOpenApi(routes, version), fleet, authenticator, audit));
+  router.use('/api', apiRouter(withOpenApi(routes, version), data, authenticator, audit));
   router.use(BULL_BOARD_PATH, bullBoard(data, token, authenticator));
   router.use(consoleRouter);
   router.use((error: unknown, request: Request, response: Response, _next: NextFunction) =>

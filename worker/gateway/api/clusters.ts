@@ -19,9 +19,10 @@ import { isObserverLane } from '../../model/observers.ts';
 import { type ClusterHealth, MOST_STUCK_RUNS } from '../../store/health.ts';
 import { breakerOf, type RunReport, stuckRunsOf, type WorkerReport } from '../../store/membership/workers.ts';
 import { webhookStatusOf } from '../webhooks/enabled.ts';
+import { pageOfClusters, type Verdict } from './cluster-order.ts';
 import { HttpError } from './errors.ts';
-import { type FleetData, type ProcessReports, sumCounts } from './fleet-data.ts';
-import { CLUSTER_PATH, ClusterPath, ScopeQuery } from './requests.ts';
+import { type FleetData, membersOf, type ProcessReports, sumCounts } from './fleet-data.ts';
+import { CLUSTER_PATH, ClusterPath, ClustersQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
 import { Cluster, ClusterList } from './schemas/clusters.ts';
 import { isoTime, keyFields } from './schemas/common.ts';
@@ -69,9 +70,14 @@ export function clusterRoutes(data: FleetData): Route[] {
       id: 'listClusters',
       path: '/clusters',
       summary: 'List clusters, with their health',
-      query: ScopeQuery,
+      query: ClustersQuery,
       returns: ClusterList,
-      handle: ({ clusters }) => describeClusters(data, clusters),
+      async handle({ clusters, query }) {
+        const { verdicts, redisProblem } = await judgeClusters(data, clusters);
+        const { page, total, next } = pageOfClusters(verdicts, query);
+        const described = await describeClusters(data, page);
+        return { items: described.items, total, next, redisProblem: redisProblem ?? described.redisProblem };
+      },
     }),
     route({
       id: 'registerCluster',
@@ -126,24 +132,60 @@ export function clusterRoutes(data: FleetData): Route[] {
   ];
 }
 
-/** Describes clusters. If Redis cannot be read, the fields that come from it are null. */
-export async function describeClusters(data: FleetData, clusters: Registration[]): Promise<ClusterList> {
+/** A verdict, and what it rests on. */
+interface Judged extends Verdict {
+  state: ClusterHealth | undefined;
+  stuck: RunReport[];
+}
+
+/** Tells how clusters stand. If Redis cannot be read, what comes from it is missing. */
+export async function judgeClusters(
+  data: FleetData,
+  clusters: Registration[],
+): Promise<{ verdicts: Judged[]; processes: ProcessReports | undefined; redisProblem: string | null }> {
+  const { runtime } = data;
   let redisProblem: string | null = null;
   function unknown(error: unknown): undefined {
     redisProblem ??= messageOf(error);
     return undefined;
   }
+  const members = membersOf(clusters);
   const [processes, states] = await Promise.all([
     data.processes().catch(unknown),
-    Promise.all(clusters.map(async ({ member }) => member && data.health(member).catch(unknown))),
+    Promise.all(data.healthOfEach(members).map((health) => health.catch(unknown))),
   ]);
+  const stateOf = new Map(members.map((member, i) => [member, states[i]]));
   const stuckRuns = stuckRunsOf(processes?.workers ?? []);
-  const mismatches = mismatchesOf(processes?.workers ?? [], data.runtime.fleet);
-  const items = clusters.map((registration, index): Cluster => {
-    const { ref, source, server = null, labels, namespaces, mode, member, agent } = registration;
-    const state = states[index];
-    const problems = state?.streams.filter(({ problem }) => problem) ?? [];
+  const mismatches = mismatchesOf(processes?.workers ?? [], runtime.fleet);
+  const verdicts = clusters.map((registration): Judged => {
+    const { member } = registration;
+    const state = member && stateOf.get(member);
     const stuck = (member && stuckRuns.get(member.id)) ?? [];
+    const mismatch =
+      member &&
+      (functionProblemIn(runtime, member, (version) => shortfallsIn(runtime.fleet).of(version, member)) ??
+        mismatches.get(member.id));
+    const counts = state ? sumCounts(state.lanes) : null;
+    return {
+      registration,
+      state,
+      stuck,
+      counts,
+      ...healthOf(registration, state, processes, stuck, mismatch),
+    };
+  });
+  return { verdicts, processes, redisProblem };
+}
+
+/** Describes clusters. If Redis cannot be read, the fields that come from it are null. */
+export async function describeClusters(
+  data: FleetData,
+  clusters: Registration[],
+): Promise<Pick<ClusterList, 'items' | 'redisProblem'>> {
+  const { verdicts, processes, redisProblem } = await judgeClusters(data, clusters);
+  const items = verdicts.map(({ registration, state, stuck, health, problem, counts }): Cluster => {
+    const { ref, source, server = null, labels, namespaces, mode, member, agent } = registration;
+    const problems = state?.streams.filter((stream) => stream.problem) ?? [];
     return {
       tenant: ref.tenant,
       name: ref.name,
@@ -154,17 +196,8 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
       labels,
       namespaces: namespaces ? [...namespaces] : null,
       mode,
-      ...healthOf(
-        registration,
-        state,
-        processes,
-        stuck,
-        member &&
-          (functionProblemIn(data.runtime, member, (version) =>
-            shortfallsIn(data.runtime.fleet).of(version, member),
-          ) ??
-            mismatches.get(member.id)),
-      ),
+      health,
+      problem,
       breaker: member && processes ? (breakerOf(processes.workers, member.id)?.state ?? 'closed') : null,
       streams: state
         ? {
@@ -172,7 +205,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
             synced: state.streams.filter(({ synced }) => synced).length,
             problems: problems
               .slice(0, MOST_STREAM_PROBLEMS)
-              .map(({ id, problem }) => ({ stream: id, problem })),
+              .map((stream) => ({ stream: stream.id, problem: stream.problem })),
           }
         : null,
       stuck:
@@ -189,7 +222,7 @@ export async function describeClusters(data: FleetData, clusters: Registration[]
       quota: state?.quota.usage
         ? { exceeded: state.quota.problem !== undefined, ...state.quota.usage }
         : null,
-      counts: state ? sumCounts(state.lanes) : null,
+      counts,
       lanes:
         state?.lanes.map((lane) => ({
           controller: lane.controller,

@@ -1,5 +1,5 @@
-// The API's access to Redis: one connection, and reads that are cached for a second, however many consoles are
-// open. Nothing here checks access. Handlers pass in only the clusters that authorization gave them.
+// The API's access to Redis: one connection, and reads that are shared, however many consoles are open. Ask whatever
+// concerns every cluster of a request through `survey`. Nothing here checks access. Handlers pass in only the clusters that authorization gave them.
 
 import { outageOf, RedisUnreachableError } from '../../../infra/redis/outage-log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
@@ -15,11 +15,12 @@ import {
 import type { WorkerReport } from '../../store/membership/workers.ts';
 import { isLayoutRefusal } from '../../store/script.ts';
 import { type ClusterData, openStore, type Store, type StoredCluster } from '../../store/store.ts';
+import { Digests, FEW_CLUSTERS, FRESH_MS } from './digests.ts';
 import { HttpError } from './errors.ts';
 import { PromiseCache } from './promise-cache.ts';
 import type { Counts } from './schemas/common.ts';
 
-const FRESH_MS = 1000;
+const HEALTH = 'health';
 
 /** One controller in one cluster. */
 export interface Lane {
@@ -41,9 +42,8 @@ export interface LocalRoles {
 
 export class FleetData {
   readonly store: Store;
+  readonly digests = new Digests(() => this.processes());
   private readonly connected: Promise<void>;
-  private readonly healths = new PromiseCache<ClusterHealth>(10_000, () => FRESH_MS);
-  private readonly findings = new PromiseCache<FindingsStatus[]>(10_000, () => FRESH_MS);
   private readonly live = new PromiseCache<ProcessReports>(1, () => FRESH_MS);
   private loggedCause: string | undefined;
 
@@ -101,15 +101,47 @@ export class FleetData {
     }
   }
 
-  async health(member: Member): Promise<ClusterHealth> {
-    const cluster = this.requireCluster(member);
-    return this.healths.get(member.id, () => this.withRedis(() => readHealth(cluster)));
+  /**
+   * Asks each of some clusters the same question, which `topic` must name in full. The answers of a few are at most a
+   * second old, and those of many are their digests: see digests.ts. They are shared, so they must not be changed.
+   */
+  survey<Value>(
+    members: Member[],
+    topic: string,
+    read: (cluster: StoredCluster) => Promise<Value>,
+  ): Promise<Value>[] {
+    const way = members.length <= FEW_CLUSTERS ? 'fresh' : 'kept';
+    return members.map(async (member) => {
+      const cluster = this.requireCluster(member);
+      return this.digests[way](cluster, topic, () => this.withRedis(() => read(cluster)));
+    });
+  }
+
+  /** For one cluster. Calling it for each of many would read them all while the request waits. */
+  health(member: Member): Promise<ClusterHealth> {
+    return this.healthOfEach([member])[0]!;
+  }
+
+  healthOfEach(members: Member[]): Promise<ClusterHealth>[] {
+    return this.survey(members, HEALTH, readHealth);
+  }
+
+  ageOfHealth(members: Member[]): number {
+    return this.digests.ageOf(members, HEALTH);
   }
 
   findingsStatus(member: Member, namespace: string | undefined): Promise<FindingsStatus[]> {
-    return this.findings.get(`${namespace ?? ''} ${member.id}`, () =>
-      readFindingsStatus(this.requireCluster(member), namespace),
-    );
+    return this.survey([member], `findings ${namespace}`, (cluster) =>
+      readFindingsStatus(cluster, namespace),
+    )[0]!;
+  }
+
+  /** Has the next request show what has just been done to some clusters. */
+  noteChange(clusters: Registration[]): void {
+    for (const { id } of membersOf(clusters)) {
+      const cluster = this.store.cluster(id);
+      if (cluster) this.digests.forget(cluster);
+    }
   }
 
   processes(): Promise<ProcessReports> {
@@ -124,6 +156,7 @@ export class FleetData {
   }
 
   close(): Promise<void> {
+    this.digests.close();
     return this.store.close();
   }
 }

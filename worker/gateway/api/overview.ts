@@ -4,14 +4,17 @@
 import type { Registration } from '../../model/cluster.ts';
 import { laneNames, loadedControllers } from '../../model/functions.ts';
 import { type ApiCaller, candidateTenants } from './authorization.ts';
-import { describeClusters } from './clusters.ts';
-import { type FleetData, membersOf, sumCounts } from './fleet-data.ts';
+import { worstFirst } from './cluster-order.ts';
+import { judgeClusters } from './clusters.ts';
+import { type FleetData, membersOf, sum, sumCounts } from './fleet-data.ts';
 import { ScopeQuery, TenantQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
 import { Health } from './schemas/clusters.ts';
 import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
 import { ControllerList, Identity, Series, Summary, Verb, WorkerList } from './schemas/overview.ts';
 import { SeriesReader } from './series.ts';
+
+const MOST_CELLS = 500;
 
 export function overviewRoutes(data: FleetData, version: string): Route[] {
   const { fleet } = data.runtime;
@@ -88,21 +91,28 @@ async function rightsAmong(candidates: string[], caller: ApiCaller): Promise<Ide
 }
 
 async function summaryOf(data: FleetData, clusters: Registration[]): Promise<Summary> {
-  const [{ items, redisProblem }, processes] = await Promise.all([
-    describeClusters(data, clusters),
-    data.processes().catch(() => undefined),
-  ]);
+  const { verdicts, processes, redisProblem } = await judgeClusters(data, clusters);
   const health = Object.fromEntries(Health.options.map((name) => [name, 0])) as Summary['health'];
   const modes = { active: 0, paused: 0, observe: 0 };
-  for (const cluster of items) {
-    health[cluster.health]++;
-    modes[cluster.mode]++;
+  for (const verdict of verdicts) {
+    health[verdict.health]++;
+    modes[verdict.registration.mode]++;
   }
+  const held = verdicts
+    .map(({ registration, counts }) =>
+      registration.mode === 'paused' && counts ? counts.pending + counts.queued : 0,
+    )
+    .filter(Boolean);
   return {
-    clusters: items.length,
+    clusters: verdicts.length,
     health,
     modes,
-    counts: redisProblem ? null : sumCounts(items.flatMap(({ counts }) => counts ?? [])),
+    counts: redisProblem ? null : sumCounts(verdicts.flatMap(({ counts }) => counts ?? [])),
+    paused: redisProblem ? null : { clusters: held.length, waiting: sum(held) },
+    cells: worstFirst(verdicts)
+      .slice(0, MOST_CELLS)
+      .map((each) => ({ ...each.registration.ref, health: each.health, mode: each.registration.mode })),
+    ageMs: data.ageOfHealth(membersOf(clusters)),
     watchers: processes?.watchers ?? null,
     workers: processes?.workers.length ?? null,
     redisProblem,
@@ -129,8 +139,8 @@ async function controllersOf(
   clusters: Registration[],
   caller: ApiCaller,
 ): Promise<ControllerList> {
-  const { items: described, redisProblem } = await describeClusters(data, clusters);
-  const lanes = described.flatMap((cluster) => cluster.lanes ?? []);
+  const { verdicts, redisProblem } = await judgeClusters(data, clusters);
+  const lanes = verdicts.flatMap(({ state }) => state?.lanes ?? []);
   const items = loadedControllers(data.runtime)
     .filter(
       ({ controller }, at, all) => all.findIndex((each) => each.controller.name === controller.name) === at,
@@ -142,9 +152,7 @@ async function controllersOf(
       namespaced: kind?.namespaced ?? null,
       version,
       clusters: clustersWith(name, data, clusters),
-      counts: redisProblem
-        ? null
-        : sumCounts(lanes.filter(({ controller }) => controller === name).map(({ counts }) => counts)),
+      counts: redisProblem ? null : sumCounts(lanes.filter(({ controller }) => controller === name)),
     }));
   return { items, redisProblem };
 }

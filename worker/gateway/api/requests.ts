@@ -3,6 +3,8 @@
 
 import { z } from 'zod';
 import { SEVERITIES } from '../../sdk/severity.ts';
+import { Health } from './schemas/clusters.ts';
+import { mode } from './schemas/common.ts';
 
 const namespace = z
   .string()
@@ -38,6 +40,28 @@ export const PageQuery = z.strictObject({
   cursor: z.string().max(4096).optional().describe('The `next` of the page before'),
 });
 export type PageQuery = z.infer<typeof PageQuery>;
+
+export const ClustersQuery = z.strictObject({
+  ...ScopeQuery.shape,
+  q: z.string().max(200).optional().describe('Words, each in its tenant, name, labels, state or problem'),
+  health: Health.optional(),
+  mode: mode.optional(),
+  limit: PageQuery.shape.limit
+    .unwrap()
+    .optional()
+    .describe('Gives pages, worst first. Default: all, by name'),
+  cursor: PageQuery.shape.cursor,
+});
+export type ClustersQuery = z.infer<typeof ClustersQuery>;
+
+export const SearchQuery = z.strictObject({
+  ...ScopeQuery.shape,
+  q: z.string().trim().pipe(name).describe('Part of a name, or of NAMESPACE/NAME, in either case'),
+  kind: name.max(63).optional().describe('Such as Deployment, in either case'),
+  limit: PageQuery.shape.limit,
+  cursor: PageQuery.shape.cursor,
+});
+export type SearchQuery = z.infer<typeof SearchQuery>;
 
 export const FailingQuery = z.strictObject({ ...ScopeQuery.shape, ...PageQuery.shape });
 

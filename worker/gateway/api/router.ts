@@ -4,8 +4,8 @@
 
 import express, { type Request, type Response, type Router } from 'express';
 import { z } from 'zod';
-import type { Fleet, Registration } from '../../model/cluster.ts';
-import type { AuditLog } from './audit.ts';
+import type { Registration } from '../../model/cluster.ts';
+import { type AuditLog, isChange } from './audit.ts';
 import type { Authenticator } from './authentication.ts';
 import {
   API_GROUP,
@@ -15,6 +15,7 @@ import {
   RESOURCE,
 } from './authorization.ts';
 import { clipped, HttpError } from './errors.ts';
+import type { FleetData } from './fleet-data.ts';
 import { NoQuery, type ScopeQuery } from './requests.ts';
 import { components, OpenApiDocument, Problem } from './schemas/common.ts';
 
@@ -80,7 +81,7 @@ const parseJson = express.json({ limit: LARGEST_BODY_BYTES, type: () => true, in
 /** The router to mount at /api. It checks the token first, even for a path that has no route. */
 export function apiRouter(
   routes: Route[],
-  fleet: Fleet,
+  data: FleetData,
   authenticator: Authenticator,
   audit: AuditLog,
 ): Router {
@@ -102,8 +103,9 @@ export function apiRouter(
     const target =
       route.target?.(input) ?? (Object.assign({}, input.query, input.body, input.params) as ScopeQuery);
     audit.annotate(request, { target });
-    const clusters = await clustersInScope(fleet, caller, route.access, target);
+    const clusters = await clustersInScope(data.runtime.fleet, caller, route.access, target);
     const result = await route.handle({ ...input, caller, clusters, request, response });
+    if (isChange(request)) data.noteChange(clusters);
     const { status = 200 } = route;
     audit.done(request, status);
     if (route.returns) response.status(status).json(result);

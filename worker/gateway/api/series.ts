@@ -3,38 +3,49 @@
 
 import { LRUCache } from 'lru-cache';
 import { digest } from '../../../infra/primitives/digest.ts';
+import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import type { Member } from '../../model/cluster.ts';
 import { KEPT_STEPS, STEP_MS } from '../../store/constants.ts';
 import { type Activity, quantileOf } from '../../store/history/history.ts';
+import { FEW_CLUSTERS } from './digests.ts';
 import type { FleetData } from './fleet-data.ts';
-import { PromiseCache } from './promise-cache.ts';
 import { isoTime } from './schemas/common.ts';
 import type { Series } from './schemas/overview.ts';
 
-const FRESH_MS = 2000;
 const KEPT_MS = 300_000;
 const MOST_SCOPES = 250;
 /** An hour of one cluster is up to 40 kB, and other requests wait on the same connection. */
-const CLUSTERS_AT_ONCE = 20;
+const CLUSTERS_AT_ONCE = 10;
+/** How long a request waits for the first read of many clusters. */
+const WAIT_MS = 500;
+const stepSeconds = STEP_MS / 1000;
 
 type SeriesPoint = Series['points'][number];
 
+/** A set of clusters, and its points before the step `current`. */
+interface Scope {
+  id: string;
+  current: number;
+  points: Map<number, SeriesPoint>;
+}
+
 export class SeriesReader {
-  private readonly recent = new PromiseCache<Series>(MOST_SCOPES, () => FRESH_MS);
-  private readonly earlier = new LRUCache<string, { current: number; points: Map<number, SeriesPoint> }>({
-    max: MOST_SCOPES,
-  });
+  private readonly scopes = new LRUCache<string, Scope>({ max: MOST_SCOPES, ttl: KEPT_MS });
 
   constructor(private readonly data: FleetData) {}
 
-  read(members: Member[]): Promise<Series> {
-    const scope = digest(members.map(({ id }) => id));
-    return this.recent.get(scope, () => this.data.withRedis(() => this.extend(scope, members)));
+  async read(members: Member[]): Promise<Series> {
+    const id = digest(members.map((member) => member.id));
+    const scope = this.scopes.get(id) ?? { id, current: 0, points: new Map() };
+    this.scopes.set(id, scope);
+    const extend = (): Promise<Series> => this.data.withRedis(() => this.extend(scope, members));
+    if (members.length <= FEW_CLUSTERS) return this.data.digests.fresh(scope, 'series', extend);
+    const reading = this.data.digests.kept(scope, 'series', extend);
+    return (await settlesWithin(reading, WAIT_MS)) ? reading : { stepSeconds, complete: false, points: [] };
   }
 
-  private async extend(scope: string, members: Member[]): Promise<Series> {
-    const earlier = this.earlier.get(scope);
-    const since = earlier?.current ?? 0;
+  private async extend(scope: Scope, members: Member[]): Promise<Series> {
+    const since = scope.current;
     const sums = new Map<number, Activity>();
     // The step under way is the lowest that any read saw, so a step that ended during the reads is read again.
     let current = members.length > 0 ? Number.POSITIVE_INFINITY : Math.floor(Date.now() / STEP_MS);
@@ -50,11 +61,11 @@ export class SeriesReader {
 
     const points = new Map<number, SeriesPoint>();
     for (let step = current - KEPT_STEPS + 1; step < current; step++) {
-      const known = step < since ? earlier?.points.get(step) : undefined;
+      const known = step < since ? scope.points.get(step) : undefined;
       points.set(step, known ?? pointOf(step, sums.get(step)));
     }
-    this.earlier.set(scope, { current, points }, { ttl: KEPT_MS });
-    return { stepSeconds: STEP_MS / 1000, points: [...points.values()] };
+    Object.assign(scope, { current, points });
+    return { stepSeconds, complete: true, points: [...points.values()] };
   }
 }
 

@@ -1,7 +1,7 @@
 // The responses about clusters.
 
 import { z } from 'zod';
-import { count, Counts, labels, mode, named, ofKey, redisProblem, time } from './common.ts';
+import { count, Counts, labels, mode, named, next, ofKey, redisProblem, time } from './common.ts';
 
 export const Health = z
   .enum(['healthy', 'syncing', 'degraded', 'unreachable', 'refused', 'unknown'])
@@ -86,5 +86,25 @@ export const Cluster = named('Cluster', {
 });
 export type Cluster = z.infer<typeof Cluster>;
 
-export const ClusterList = named('ClusterList', { items: z.array(Cluster), redisProblem });
+export const RegisteredCluster = named('RegisteredCluster', {
+  ...Cluster.shape,
+  join: z
+    .object({
+      manifest: z.string().describe('YAML with the join token, which is stored nowhere and not shown again'),
+      fileName: z.string().describe('Under which `command` expects the manifest'),
+      command: z.string(),
+      expiresAt: time.describe('Of the join token'),
+      warnings: z.array(z.string()),
+    })
+    .nullable()
+    .describe('What to apply in a cluster that is registered with `agent`'),
+});
+export type RegisteredCluster = z.infer<typeof RegisteredCluster>;
+
+export const ClusterList = named('ClusterList', {
+  items: z.array(Cluster),
+  total: count.describe('That match, on all pages'),
+  next,
+  redisProblem,
+});
 export type ClusterList = z.infer<typeof ClusterList>;

@@ -24,6 +24,14 @@ export const Summary = named('Summary', {
   health: z.record(Health, count),
   modes: z.record(mode, count),
   counts: Counts.nullable(),
+  paused: z
+    .object({ clusters: count, waiting: count.describe('Keys') })
+    .nullable()
+    .describe('The paused clusters in which work waits'),
+  cells: z
+    .array(z.object({ tenant: z.string(), name: z.string(), health: Health, mode }))
+    .describe('The worst 500 clusters, worst first'),
+  ageMs: count.describe('How long ago the least recently read cluster was read'),
   watchers: count.nullable(),
   workers: count.nullable(),
   redisProblem,
@@ -65,6 +73,7 @@ const percentile = z.number().nullable().describe('Null without a run');
 
 export const Series = named('Series', {
   stepSeconds: count,
+  complete: z.boolean().describe("False, with no points, while a large fleet's hour is still being read"),
   points: z
     .array(
       z.object({
