@@ -6,6 +6,7 @@
 
 import { connect, type Socket } from 'node:net';
 import { TokenBucket } from '../../../../infra/primitives/limiters.ts';
+import { memoized } from '../../../../infra/primitives/memoized.ts';
 import { settlesWithin, WaitGroup } from '../../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../../infra/telemetry/message.ts';
@@ -15,7 +16,7 @@ import { AGENT_WEBHOOK_PORT } from '../../../manifests/agent.ts';
 import type { Definition } from '../../../manifests/crds.ts';
 import { enabledName } from '../../../manifests/member-webhooks.ts';
 import { hostOf } from '../../../manifests/webhooks.ts';
-import type { Member } from '../../../model/cluster.ts';
+import type { Member, Registration } from '../../../model/cluster.ts';
 import type { MemberWebhookStatus } from '../../../model/member-webhooks.ts';
 import type { Runtime } from '../../../model/runtime.ts';
 import { expiryOf } from '../../certificates/pem.ts';
@@ -76,6 +77,11 @@ interface ServedMember {
   /** Undefined while it has to wait for the credentials, or for the member's id to be final. */
   registrar: MemberRegistrar | undefined;
 }
+
+/** The fleet gives the same list until something changes. */
+const idsWithAgent = memoized(
+  (registrations: Registration[]) => new Set(registrations.map(({ agent, member }) => agent && member?.id)),
+);
 
 function newShare(): Share {
   return { reviews: 0, bytes: 0, rate: new TokenBucket(REVIEW_RATE) };
@@ -171,7 +177,7 @@ export class MemberWebhooks {
     await this.serving?.keeper.stop();
     this.unsubscribe?.();
     this.stopFollowingFunctions?.();
-    await Promise.all([...this.members.values()].map(async ({ registrar }) => registrar?.stop()));
+    await Promise.all(this.registrars().map((registrar) => registrar.stop()));
     await this.ending.wait();
   }
 
@@ -202,7 +208,7 @@ export class MemberWebhooks {
   /** A member with an agent calls that agent's Service, which has the account's name. */
   private addressOf(member: Member): MemberPlan['address'] {
     const { serving } = this;
-    if (this.runtime.fleet.registrations().some((each) => each.agent && each.member?.id === member.id))
+    if (idsWithAgent(this.runtime.fleet.registrations()).has(member.id))
       return serving && (({ serviceAccount }) => ({ service: serviceAccount, port: AGENT_WEBHOOK_PORT }));
     const url = serving?.url;
     return url === undefined ? undefined : () => ({ url });
@@ -234,7 +240,8 @@ export class MemberWebhooks {
     const log = this.runtime.log.child({ cluster: member.name });
     const address = this.addressOf(member);
     const mustWait = member.isProvisional || this.runtime.deployed?.unknown || (address && !credentials);
-    const plan = { member, hooks, address, credentials, isReachable: this.isReachable };
+    const registrars = (): MemberRegistrar[] => this.registrars();
+    const plan = { member, hooks, address, credentials, isReachable: this.isReachable, registrars };
     this.members.set(handle, {
       member,
       hooks,
@@ -250,6 +257,7 @@ export class MemberWebhooks {
     const { registrar, log } = this.members.get(handleOf(id)) ?? {};
     this.members.delete(handleOf(id));
     if (!registrar) return;
+    for (const other of this.registrars()) other.takeOver();
     const unregistered = registrar
       .stop()
       .then(() => registrar.unregister(AbortSignal.timeout(UNREGISTER_MS)))
@@ -261,6 +269,10 @@ export class MemberWebhooks {
           );
       });
     void this.ending.add(unregistered);
+  }
+
+  private registrars(): MemberRegistrar[] {
+    return [...this.members.values()].flatMap(({ registrar }) => registrar ?? []);
   }
 
   private hooksOf(member: Member): Hooks {

@@ -5,6 +5,7 @@
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../../../infra/kube/reads.ts';
+import type { Stored } from '../../../../infra/kube/types.ts';
 import { backoff, WaitGroup } from '../../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../../infra/telemetry/message.ts';
@@ -45,6 +46,8 @@ export interface MemberPlan {
   credentials: MemberCredentials | undefined;
   /** The address is known to answer, as in a sandbox. */
   isReachable: boolean;
+  /** Those of all members. Registrations of one cluster share its CRDs. */
+  registrars(): MemberRegistrar[];
 }
 
 export class MemberRegistrar {
@@ -58,6 +61,10 @@ export class MemberRegistrar {
   private proving: Promise<unknown> | undefined;
   private failures = 0;
   private isInvolved = false;
+  /** The uid of each CRD whose conversion it was able to keep up at its last try. */
+  private readonly conversions = new Map<RegisteredObject, string>();
+  /** Whether it leaves some conversion to another registration. */
+  private defers = false;
 
   constructor(
     readonly plan: MemberPlan,
@@ -75,6 +82,16 @@ export class MemberRegistrar {
   /** Cuts short the wait after a failure. */
   retry(): void {
     if (this.failures > 0) this.loop.request();
+  }
+
+  /** Whether this CRD's conversion is this member's, and is being kept up. */
+  keeps(crd: Stored): boolean {
+    return [...this.conversions].some(([target, uid]) => uid === crd.metadata.uid && target.isOurs(crd));
+  }
+
+  /** Another member has left, which may have had a conversion that this one needs too. */
+  takeOver(): void {
+    if (this.defers) this.loop.request();
   }
 
   /** A review has arrived. If that is news, gives a promise that settles once the member's configurations say so. */
@@ -134,6 +151,7 @@ export class MemberRegistrar {
       this.watching = undefined;
       // New roles may be for another account.
       if (isApiError(error, 403)) this.objects = undefined;
+      if (!isApiError(error)) this.conversions.clear();
       this.report(isApiError(error, 403) ? NO_PERMISSION : `They cannot be registered: ${messageOf(error)}`);
       return backoff(++this.failures, 1000, this.plan.address ? LONGEST_RETRY_MS : RESYNC_MS);
     }
@@ -146,11 +164,18 @@ export class MemberRegistrar {
     const errors: unknown[] = [];
     let gap: string | undefined;
     this.isInvolved = objects.some(({ wanted }) => wanted);
+    this.defers = false;
+    for (const known of this.conversions.keys()) if (!objects.includes(known)) this.conversions.delete(known);
     for (const target of objects) {
       try {
         const stored = await target.object.read(signal);
         this.isInvolved ||= stored !== undefined && target.isOurs(stored);
-        if (await target.update(stored, credentials?.bundle, signal))
+        const crd = target instanceof CrdConversion && target.wanted ? stored : undefined;
+        if (crd) this.conversions.set(target, crd.metadata.uid);
+        // A CRD has one conversion webhook. It stays with the registration that has it, or the two would take turns.
+        if (crd && !target.isOurs(crd) && this.plan.registrars().some((other) => other.keeps(crd)))
+          this.defers = true;
+        else if (await target.update(stored, credentials?.bundle, signal))
           this.log.info(
             { object: target.description },
             target.wanted ? 'Registered webhooks' : 'Removed stale webhooks',
@@ -159,6 +184,7 @@ export class MemberRegistrar {
         if (target.adds || (stored && target.isOurs(stored))) followed.push(target);
         else if (member.mode !== 'active') gap = `None is added while the cluster's mode is ${member.mode}`;
       } catch (error) {
+        if (!isApiError(error, 409)) this.conversions.delete(target);
         if (!isApiError(error)) throw error;
         // These permissions cannot have made an object that they may not read.
         if (target.adds || !isApiError(error, 403)) errors.push(error);
