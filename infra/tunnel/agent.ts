@@ -46,6 +46,8 @@ export class Agent {
   #waking = new AbortController();
   #fruitlessDials = 0;
   #problem: string | undefined;
+  /** Whether `onDisowned` has succeeded since the last tunnel was made. */
+  #hasLeft = false;
 
   /** It starts as it is made. Both clients are of its own cluster. */
   constructor(
@@ -53,8 +55,8 @@ export class Agent {
     rest: Pick<RestClient, 'sendOnce'>,
     own: OwnName,
     private readonly log: Logger,
-    /** Called when the gateways have begun to say that they know no such agent. */
-    private readonly onDisowned?: () => void,
+    /** Called each time that the gateways say that they know no such agent, until it resolves to true. */
+    private readonly onDisowned: () => Promise<boolean> = () => Promise.resolve(true),
   ) {
     this.#secret = new AgentSecret(client, own);
     this.#forwarder = new Forwarder(rest, own);
@@ -102,6 +104,7 @@ export class Agent {
       } catch (error) {
         isRefused = error instanceof Refusal;
         if (!signal.aborted) this.#report(`${isRefused ? 'The gateway refuses: ' : ''}${messageOf(error)}`);
+        if (!this.#hasLeft && this.#problem?.endsWith(NOT_ADMITTED)) this.#hasLeft = await this.onDisowned();
       }
       const { none, one, more, refused } = LONGEST_PAUSE_MS;
       const longestMs = isRefused ? refused : ([none, one][this.#tunnels.size] ?? more);
@@ -138,7 +141,7 @@ export class Agent {
       this.#forwarder.accept(stream, headers[PROTOCOL_HEADER]);
     });
     this.#tunnels.set(answer.gateway, { session, socket });
-    [this.#problem, this.#fruitlessDials] = [undefined, 0];
+    [this.#problem, this.#fruitlessDials, this.#hasLeft] = [undefined, 0, false];
     this.log.info({ tunnels: this.#tunnels.size }, 'Connected to a gateway');
     socket.once('close', () => {
       this.#tunnels.delete(answer.gateway);
@@ -171,6 +174,5 @@ export class Agent {
     if (problem === this.#problem) return;
     this.#problem = problem;
     this.log.warn({ problem }, 'No tunnel to a gateway');
-    if (problem.endsWith(NOT_ADMITTED)) this.onDisowned?.();
   }
 }

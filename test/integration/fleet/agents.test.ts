@@ -95,12 +95,12 @@ async function another(name: string, request: object = {}) {
 }
 
 /** An agent in this process. `upstream` stands in for its route to the API server. */
-async function runAgent({ kubeconfig, own }: AgentMember, upstream?: any) {
+async function runAgent({ kubeconfig, own }: AgentMember, upstream?: any, onDisowned?: any) {
   const config = await findClusterConfig({ kubeconfig });
   const client = await createClient(config);
   const rest = new RestClient(config, await readStoredCredential(config), {});
   const logs: LogLine[] = [];
-  const agent = new Agent(client, upstream ?? rest, own, capturedLog(logs));
+  const agent = new Agent(client, upstream ?? rest, own, capturedLog(logs), onDisowned);
   onTestFinished(async () => {
     await agent.stop();
     await Promise.all([client.close(), rest.close()]);
@@ -169,14 +169,17 @@ it('joins two replicas as one, reconciles under their account, and keeps no cred
   expect(added.stderr).toMatch(/Registered shop\/edge.*\n.*join token works once, and expires on/);
   await expectReconciled();
   await expect.poll(async () => (await shown('edge')).health).toBe('healthy');
-  const events = (await readFile(member.plane.auditLog, 'utf8'))
-    .split('\n')
-    .slice(0, -1)
-    .map((line) => JSON.parse(line));
-  const writes = events.filter(
-    ({ verb, objectRef }) => verb === 'patch' && objectRef.resource === 'configmaps',
-  );
-  expect([...new Set(writes.map(({ user }) => user.username))]).toEqual([edge.user]);
+  async function writers() {
+    const events = (await readFile(member.plane.auditLog, 'utf8'))
+      .split('\n')
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+    const writes = events.filter(
+      ({ verb, objectRef }) => verb === 'patch' && objectRef.resource === 'configmaps',
+    );
+    return [...new Set(writes.map(({ user }) => user.username))];
+  }
+  await expect.poll(writers).toEqual([edge.user]);
 
   const { data } = await rig.admin.get(Secret, 'shop/edge');
   expect(Object.keys(data)).toEqual(['agent']);
@@ -356,7 +359,9 @@ it('dials through a proxy, says when no agent is connected, and is cut off when 
     .poll(() => shown('far'))
     .toMatchObject({ health: 'unreachable', problem: expect.stringContaining('no agent is connected') });
 
-  const second = await runAgent(far);
+  // Every other attempt to tidy up fails, as it does while the member's API server is down.
+  let tidyings = 0;
+  const second = await runAgent(far, undefined, async () => ++tidyings % 2 === 0);
   await connected(second, 2);
   const again = (replace: boolean) =>
     invite(rig.plane, app.name, 'shop/far', { definitions: [note], replace });
@@ -364,6 +369,7 @@ it('dials through a proxy, says when no agent is connected, and is cut off when 
   const { publicKey } = registration('far')!.agent!;
   const manifest = await again(true);
   await expect.poll(() => second.agent.unready()).toContain('the cluster was removed or added again');
+  await expect.poll(() => tidyings).toBe(2);
   expect(registration('far')!.namespaces).toEqual(['far']);
   await installAgent(member, manifest);
   await expectReconciled('far');
@@ -372,6 +378,7 @@ it('dials through a proxy, says when no agent is connected, and is cut off when 
   const { stdout } = await cli('cluster', 'remove', 'shop/far');
   expect(stdout).toMatch(/Its agent is cut off[^]*delete deployments,/);
   await expect.poll(() => tunnelsOf(second)).toBe(0);
+  await expect.poll(() => tidyings).toBe(4);
 });
 
 it("is added by a tenant's admin, who may read nothing else of the installation's", async () => {

@@ -3,6 +3,7 @@ import { randomInt } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
 import {
   ConfigMap,
+  CustomResourceDefinition,
   defineAdmission,
   defineController,
   defineResource,
@@ -14,6 +15,7 @@ import {
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { freePort } from '../../../infra/sandbox/process.ts';
 import { renderCluster } from '../../../worker/cli/commands/status.ts';
+import { STAMP_ANNOTATION } from '../../../worker/gateway/webhooks/registrations.ts';
 import { startCrdCheck } from '../../../worker/manager/crd-check.ts';
 import { openFleet } from '../../../worker/manager/runtime.ts';
 import { FLEET } from '../../../worker/manager/settings/fleet.ts';
@@ -103,9 +105,18 @@ test("a member's API server refuses, mutates and converts as the hub's does, thr
   await expect(member.get(Backend.versions.v1beta1, 'default/early')).rejects.toThrow('not-registered');
 
   await app.startWebhooks({ validity: 24_000 });
-  await expect.poll(() => verdict(member.apply(backend('bad', 0)))).toContain('spec.port: must be positive');
-  expect((await member.create(backend('good', 8))).spec.owner).toBeDefined();
-  expect((await member.get(Backend.versions.v1beta1, 'default/good')).spec.address).toBe('a:8');
+  // The API server takes up each of the three in its own time, and reviews no write that changes nothing.
+  let probe = 0;
+  await expect
+    .poll(() => verdict(member.apply(backend('bad', probe--))))
+    .toContain('spec.port: must be positive');
+  await expect
+    .poll(async () => (await member.create(backend(`probe${probe--}`, 8))).spec.owner)
+    .toBeDefined();
+  await member.create(backend('good', 8));
+  await expect
+    .poll(async () => (await member.get(Backend.versions.v1beta1, 'default/good')).spec.address)
+    .toBe('a:8');
 
   const { webhooks, metadata } = await configurationOf(east);
   expect(metadata.ownerReferences).toMatchObject([{ kind: 'ClusterRole', name: east.rbac[1].metadata.name }]);
@@ -135,6 +146,37 @@ test("a member's API server refuses, mutates and converts as the hub's does, thr
   await expect.poll(async () => (await configurationOf(east))?.webhooks).toHaveLength(1);
 });
 
+test("of two registrations of one cluster, one keeps a CRD's conversion until it leaves", async () => {
+  const Backend = backendIn('shared.example.com');
+  const definitions = [defineController({ name: 'backend', for: Backend, reconcile() {} })];
+  const app = await install(definitions);
+  const join = (tenant: string) =>
+    rig.register(rig.members[0], { tenant, name: 'east', definitions, namespaces: [tenant], webhooks: true });
+  const both = [await join('shop'), await join('bank')];
+  await app.startWebhooks();
+  for (const each of both)
+    await expect.poll(async () => (await configurationOf(each))?.webhooks).toHaveLength(1);
+
+  const { name } = Backend.crd().metadata;
+  const stamp = async () =>
+    (await member.get(CustomResourceDefinition, name)).metadata.annotations[STAMP_ANNOTATION].split(' ');
+  const [installation, digest] = await stamp();
+  const [owner, other] = installation.startsWith(accountOf(both[0])) ? both : both.toReversed();
+  const aged = [installation, digest, '2020-01-01T00:00:00Z', '2020-01-01T00:00:00Z'];
+  await member.patch(CustomResourceDefinition, name, {
+    metadata: { annotations: { [STAMP_ANNOTATION]: aged.join(' ') } },
+  });
+  // The second of these is put back by a sync that began after the patch, and a sync takes the conversion first.
+  for (let round = 0; round < 2; round++) {
+    await member.delete(ValidatingWebhookConfiguration, (await configurationOf(other)).metadata.name);
+    await expect.poll(async () => (await configurationOf(other))?.webhooks).toHaveLength(1);
+  }
+  expect(await stamp()).toEqual(aged);
+
+  await owner.remove();
+  await expect.poll(async () => (await stamp())[0]).toContain(accountOf(other));
+});
+
 test('a review is answered as the cluster whose path it has, and one that floods holds up no other', async () => {
   const definitions = [policy];
   const app = await install(definitions);
@@ -148,7 +190,7 @@ test('a review is answered as the cluster whose path it has, and one that floods
   await app.startWebhooks();
   await expect.poll(() => ask(member, 'shop')).toContain("shop/east has the shop's");
   await expect.poll(() => ask(member, 'bank')).toContain("bank/east has the bank's");
-  expect(await ask(rig.admin, 'shop')).toContain(`${SYSTEM_NAMESPACE}/hub has the hub's`);
+  await expect.poll(() => ask(rig.admin, 'shop')).toContain(`${SYSTEM_NAMESPACE}/hub has the hub's`);
   expect(await ask(member, 'default')).toBe('stored');
 
   const [ofShop, ofBank] = await Promise.all(
@@ -366,17 +408,20 @@ test('a member behind an agent is reviewed through it, by any gateway, until it 
   const policyOf = async (kind: any) => (await member.list(kind))[0]?.webhooks?.at(-1).failurePolicy;
   for (const kind of [MutatingWebhookConfiguration, ValidatingWebhookConfiguration])
     await expect.poll(() => policyOf(kind)).toBe('Fail');
-  expect(await put(8)).toBe('stored');
+  await expect.poll(() => put(8)).toBe('stored');
   const converted = () => member.get(Backend.versions.v1beta1, 'default/edge');
-  expect((await converted()).spec).toEqual({ address: 'a:8', owner: expect.any(String) });
+  await expect
+    .poll(async () => (await converted()).spec)
+    .toEqual({ address: 'a:8', owner: expect.any(String) });
   await gateways[0].stop('SIGKILL');
   await expect.poll(() => put(9)).toBe('stored');
-  expect(await put(0)).toContain('spec.port: must be positive');
-  expect((await converted()).spec.address).toBe('a:9');
+  await expect.poll(() => put(0)).toContain('spec.port: must be positive');
+  await expect.poll(async () => (await converted()).spec.address).toBe('a:9');
 
   await rig.admin.delete(Secret, 'shop/edge');
+  for (const kind of [MutatingWebhookConfiguration, ValidatingWebhookConfiguration])
+    await expect.poll(() => member.list(kind)).toEqual([]);
   await expect.poll(() => put(0)).toBe('stored');
-  expect(await member.list(ValidatingWebhookConfiguration)).toEqual([]);
 });
 
 test('`status` shows whether a member has its webhooks', async () => {

@@ -162,10 +162,12 @@ test('a candidate observes beside the current version, and then runs where its s
   await expect
     .poll(versions)
     .toEqual([`current Running ${SYSTEM_NAMESPACE}/hub`, 'candidate Running shop/east']);
-  expect((await api('GET /functions?tenant=shop')).body.items[0].versions).toMatchObject([
-    { role: 'current', count: 0 },
-    { role: 'candidate', clusters: ['shop/east'], controllers: ['site'] },
-  ]);
+  await expect
+    .poll(async () => (await api('GET /functions?tenant=shop')).body.items[0].versions)
+    .toMatchObject([
+      { role: 'current', count: 0 },
+      { role: 'candidate', clusters: ['shop/east'], controllers: ['site'] },
+    ]);
 });
 
 test('a worker that hears of a version late ends up running every key with it', async () => {
@@ -204,9 +206,9 @@ test('the last good version goes on, in processes that start later too', async (
       health: 'degraded',
       problem: expect.stringContaining('function site cannot be loaded'),
     });
-  expect(await series(watcher, /^longshore_function_problem/)).toEqual([
-    'longshore_function_problem{function="site",reason="LoadFailed"} 1',
-  ]);
+  await expect
+    .poll(() => series(watcher, /^longshore_function_problem/))
+    .toEqual(['longshore_function_problem{function="site",reason="LoadFailed"} 1']);
 
   const { resourceVersion } = (await stored()).metadata;
   expect(await Promise.all([watcher.stop(), worker.stop()])).toEqual([0, 0]);

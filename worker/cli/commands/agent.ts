@@ -32,12 +32,8 @@ export async function agent(given: Given): Promise<void> {
   const client = await createClient(config, { userAgent: `${USER_AGENT} (agent)` });
   const rest = new RestClient(config, await readStoredCredential(config), {});
   log.info({ version: VERSION }, 'Starting');
-  const running = new Agent(
-    client,
-    rest,
-    { namespace, name },
-    log,
-    () => void unregister(client, { namespace, name }, log),
+  const running = new Agent(client, rest, { namespace, name }, log, () =>
+    unregister(client, { namespace, name }, log),
   );
   const hello = { purpose: REVIEW_PURPOSE, host: `${name}.${namespace}.svc` };
   const reviews = new ReviewCarrier(async () => (await running.connect(hello)).socket, log);
@@ -55,8 +51,12 @@ export async function agent(given: Given): Promise<void> {
   await running.stop();
 }
 
-/** No gateway can reach a cluster that has left, and its webhooks would refuse writes for as long as they stayed. */
-async function unregister(client: KubeClient, own: OwnName, log: Logger): Promise<void> {
+/**
+ * No gateway can reach a cluster that has left, and its webhooks would refuse writes for as long as they stayed.
+ * Resolves to false if it must be tried again.
+ */
+async function unregister(client: KubeClient, own: OwnName, log: Logger): Promise<boolean> {
+  let isDone = true;
   const name = memberConfigurationName({ systemNamespace: own.namespace, serviceAccount: own.name });
   for (const kind of ['MutatingWebhookConfiguration', 'ValidatingWebhookConfiguration']) {
     const plural = `${kind.toLowerCase()}s`;
@@ -65,7 +65,10 @@ async function unregister(client: KubeClient, own: OwnName, log: Logger): Promis
       await client.request({ method: 'DELETE', type, name });
       log.info({ object: `${kind} ${name}` }, 'Removed the webhooks of a cluster that has left');
     } catch (error) {
-      if (!isApiError(error, 403, 404)) log.warn({ problem: messageOf(error) }, 'Cannot remove the webhooks');
+      if (isApiError(error, 403, 404)) continue;
+      log.warn({ problem: messageOf(error) }, 'Cannot remove the webhooks');
+      isDone = false;
     }
   }
+  return isDone;
 }
