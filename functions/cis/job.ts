@@ -1,5 +1,5 @@
 // A scan's Job. It is also the record of a failure until the retry, so that Redis need keep nothing.
-import { Job, type KubeObject, type MergePatch, type PodSpec } from 'longshore';
+import { abridged, Job, type KubeObject, type MergePatch, type PodSpec } from 'longshore';
 import { digestOf } from '../reports/index.ts';
 import { type Scan, SCAN_DIGEST } from './scan.ts';
 
@@ -139,7 +139,7 @@ export const causeOf = (job: Job): string | undefined => annotationOf(job, CAUSE
 /** Suspending the Job stops a pod that still runs. One that has ended stays, with its log. */
 export function failurePatch(job: Job, cause: string, now: number): MergePatch<Job> {
   const annotations = {
-    [CAUSE]: cause.slice(0, MAX_CAUSE_LENGTH),
+    [CAUSE]: abridged(cause, MAX_CAUSE_LENGTH),
     [FAILURES]: String(failuresOf(job) + 1),
     [FAILED_AT]: new Date(now).toISOString(),
   };

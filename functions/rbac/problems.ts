@@ -1,4 +1,5 @@
 // The problems that a definition's status and Events report.
+import { abridged } from 'longshore';
 
 /** Worst first, which is also their order in a status. */
 export const PROBLEM_REASONS = [
@@ -31,14 +32,7 @@ export type ReportProblem = (reason: ProblemReason, field: string, message: stri
 
 const MAX_TEXT = 400;
 
-/**
- * Shortens a message. It never splits a surrogate pair: the API server would rewrite the half, and the stored status
- * would never equal the computed one.
- */
-export function clip(text: string): string {
-  if (text.length <= MAX_TEXT) return text;
-  return `${text.slice(0, MAX_TEXT).replace(/[\uD800-\uDBFF]$/, '')}...`;
-}
+export const clip = (text: string): string => abridged(text, MAX_TEXT);
 
 export function fieldProblem(reason: ProblemReason, field: string, message: string): Problem {
   return { reason, field, message: clip(message) };

@@ -1,3 +1,5 @@
+import { abridged } from 'longshore';
+
 export const STALLED_REASONS = [
   'SpecInvalid',
   'CrossNamespaceRefForbidden',
@@ -31,8 +33,7 @@ export class StackProblem extends Error {
   readonly retry: boolean;
 
   constructor(reason: StalledReason, message: string, { retry = !NEEDS_EDIT.has(reason) } = {}) {
-    // The round trip replaces half of a surrogate pair, which the API server would store as something else.
-    super(Buffer.from(message.slice(0, MAX_MESSAGE_LENGTH)).toString());
+    super(abridged(message, MAX_MESSAGE_LENGTH));
     this.reason = reason;
     this.retry = retry;
   }

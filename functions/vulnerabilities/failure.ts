@@ -1,3 +1,5 @@
+import { abridged } from 'longshore';
+
 export type FailureReason =
   | 'InvalidImage'
   | 'RegistryNotAllowed'
@@ -18,7 +20,7 @@ export class ScanFailure extends Error {
   readonly reason: FailureReason;
 
   constructor(reason: FailureReason, message: string) {
-    super(Buffer.from(message.slice(0, MAX_MESSAGE_LENGTH)).toString());
+    super(abridged(message, MAX_MESSAGE_LENGTH));
     this.reason = reason;
   }
 }

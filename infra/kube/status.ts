@@ -4,6 +4,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { HttpResponse } from '../net/exchange.ts';
 import { isMapping, parseJson } from '../primitives/json.ts';
+import { abridged } from '../telemetry/message.ts';
 import { ApiError } from './errors.ts';
 
 /** An error's text goes to logs and Redis, and a server can make it as long as it likes. */
@@ -55,8 +56,7 @@ export function statusError(status: Record<string, unknown>, hideValues = false,
     waitMs ?? (typeof retryAfterSeconds === 'number' ? retryAfterSeconds * 1000 : undefined);
   const message = textOf(status.message).replace(PATCHED_OBJECT, '') || `${code} ${phrase}`;
   const shown = hideValues ? withoutValues(message, reason, details) : message;
-  // A copy, since a slice would keep the whole text alive.
-  const error = new ApiError(code, reason, structuredClone(shown.slice(0, MAX_MESSAGE_LENGTH)), retryAfterMs);
+  const error = new ApiError(code, reason, abridged(shown, MAX_MESSAGE_LENGTH), retryAfterMs);
   if (code === 410 && isMapping(status.metadata)) error.continueToken = textOf(status.metadata.continue);
   return error;
 }

@@ -6,6 +6,7 @@
 import { Agent, type ClientRequest, request } from 'node:http';
 import type { Socket } from 'node:net';
 import { onAbort } from '../primitives/waiting.ts';
+import { abridged } from '../telemetry/message.ts';
 import type { Dial } from './dial.ts';
 import { ConnectionError, describeCause } from './errors.ts';
 import { bodyStream, collect, type HttpRequest, type HttpResponse, IDLE_MS } from './exchange.ts';
@@ -99,7 +100,7 @@ export class RequestPool {
       });
       sending.on('response', (response) => {
         const { statusCode: status = 0, headers } = response;
-        const unsent = this.openedAt && headers[UNSENT_HEADER]?.toString().slice(0, MAX_REASON_LENGTH);
+        const unsent = this.openedAt && abridged(String(headers[UNSENT_HEADER] ?? ''), MAX_REASON_LENGTH);
         if (unsent)
           return broke(new ConnectionError('unsent', `A request to ${this.server} was not sent: ${unsent}`));
         const seconds = /\btimeout=(\d+)/.exec(String(headers['keep-alive']))?.[1];

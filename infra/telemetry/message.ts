@@ -6,3 +6,29 @@ export function messageOf(error: unknown): string {
   if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join('; ');
   return error instanceof Error ? error.message : String(error);
 }
+
+const MAX_CAUSES = 5;
+
+/**
+ * The text of anything thrown, followed by those of its causes that it does not have already: `fetch failed` alone
+ * says nothing. A cause gives only its first line, since parsers quote their input below that.
+ */
+export function messageWithCauses(error: unknown): string {
+  let text = messageOf(error);
+  for (let depth = 0; depth < MAX_CAUSES && error instanceof Error && error.cause; depth++) {
+    error = error.cause;
+    if (!(error instanceof Error) && typeof error !== 'string') break;
+    const [line = ''] = messageOf(error).split('\n');
+    if (!text.includes(line)) text += `: ${line}`;
+  }
+  return text;
+}
+
+/** Shortens a message to at most `length` by leaving out its middle: the start says what failed, and the end why. */
+export function abridged(text: string, length: number): string {
+  const head = Math.floor(length / 3);
+  const short = text.length > length ? `${text.slice(0, head)} … ${text.slice(head + 3 - length)}` : text;
+  // The round trip replaces half of a surrogate pair, which the API server would store as something else. It also
+  // makes a copy, where a slice would keep the whole text alive.
+  return Buffer.from(short).toString();
+}

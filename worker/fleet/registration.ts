@@ -12,7 +12,7 @@ import { MAX_UNTRUSTED_BYTES, parseUntrusted, vetKubeconfig } from '../../infra/
 import type { AllowList } from '../../infra/net/allow-list.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { parseJson } from '../../infra/primitives/json.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
+import { abridged, messageOf } from '../../infra/telemetry/message.ts';
 import type { Gateways } from '../../infra/tunnel/relay-client.ts';
 import { type AgentTerms, type ClusterRef, type Mode, refText, type Registration } from '../model/cluster.ts';
 import { Secret } from '../sdk/builtin.ts';
@@ -289,8 +289,7 @@ function attemptNow<T>(step: () => T): Attempted<T> {
 }
 
 export function problemOf(error: unknown): string {
-  const message = messageOf(error);
-  return message.length > MAX_PROBLEM_LENGTH ? `${message.slice(0, MAX_PROBLEM_LENGTH)}…` : message;
+  return abridged(messageOf(error), MAX_PROBLEM_LENGTH);
 }
 
 export function joinProblems(...problems: (string | undefined)[]): string | undefined {

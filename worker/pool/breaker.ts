@@ -9,7 +9,7 @@ import { isApiError, LoginError } from '../../infra/kube/errors.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
 import { backoff, pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
+import { abridged, messageOf } from '../../infra/telemetry/message.ts';
 import { streamsOf } from '../model/catalog.ts';
 import type { Metrics } from '../model/metrics.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
@@ -87,7 +87,7 @@ export class Breaker {
       await cluster.client.probe(stream && { type: stream.kind, namespace: stream.namespace });
     } catch (error) {
       const wasClosed = this.state === 'closed';
-      this.reason = messageOf(error).slice(0, MAX_REASON_LENGTH);
+      this.reason = abridged(messageOf(error), MAX_REASON_LENGTH);
       if (wasClosed) this.since = Date.now();
       this.enter('open');
       if (wasClosed) void this.recover();

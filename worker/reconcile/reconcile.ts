@@ -10,7 +10,7 @@ import type { Stored } from '../../infra/kube/types.ts';
 import { asSent } from '../../infra/primitives/json.ts';
 import type { Signal } from '../../infra/primitives/waiting.ts';
 import { RedisUnreachableError } from '../../infra/redis/outage-log.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
+import { abridged, messageWithCauses } from '../../infra/telemetry/message.ts';
 import { childIndexes } from '../model/children.ts';
 import { finalizerOf, finalizersOn } from '../model/finalizers.ts';
 import { describeObject } from '../model/key.ts';
@@ -76,6 +76,7 @@ export async function reconcile(given: RunRequest): Promise<RunOutcome> {
   } catch (error) {
     fail(request, outcome, error);
   }
+  for (const event of outcome.events) event.message = outcome.secrets.hide(event.message);
   return outcome;
 }
 
@@ -94,7 +95,7 @@ function senderOf(given: RunRequest, subject: () => ObjectRun['subject']): RunRe
 
 function fail(request: RunRequest, outcome: RunOutcome, error: unknown): void {
   outcome.error = error;
-  outcome.message = outcome.secrets.hide(messageOf(error)).slice(0, MAX_MESSAGE_LENGTH);
+  outcome.message = abridged(outcome.secrets.hide(messageWithCauses(error)), MAX_MESSAGE_LENGTH);
   outcome.stack = error instanceof Error && error.stack ? outcome.secrets.hide(error.stack) : undefined;
   outcome.requeueAfter = undefined;
   if (request.signal.aborted) outcome.result = 'interrupted';

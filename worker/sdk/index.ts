@@ -4,7 +4,7 @@ export { ApiError, isApiError } from '../../infra/kube/errors.ts';
 export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra/kube/types.ts';
 export type { GuardedAgentOptions } from '../../infra/net/guarded-agent.ts';
 export { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
-export { messageOf } from '../../infra/telemetry/message.ts';
+export { abridged, messageOf } from '../../infra/telemetry/message.ts';
 export * from './admission.ts';
 export * from './apis.ts';
 export * from './builtin-schemas.ts';

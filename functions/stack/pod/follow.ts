@@ -1,6 +1,6 @@
 // Follows the pod that a Stack's status names, and takes its result once it is over. Each change of the pod runs the
 // Stack's key, so no worker need be there meanwhile.
-import { type Context, Pod, Secret, type Stored } from 'longshore';
+import { abridged, type Context, Pod, Secret, type Stored } from 'longshore';
 import { stalled } from '../conditions.ts';
 import type { UpdateRecord } from '../execute.ts';
 import { type Attempt, claimsOf, currentNameOf, isCurrent, withClaims } from '../history.ts';
@@ -86,7 +86,7 @@ export function reportPod(run: StackRun, pod: Pod, { attempt, cause }: Purpose):
   const remark = deletionTimestamp
     ? ' (deleted, and its node has yet to report its end)'
     : unscheduled
-      ? ` (which has no node: ${unscheduled.message?.slice(0, 500)})`
+      ? ` (which has no node: ${abridged(unscheduled.message ?? '', 500)})`
       : '';
   const conditions = obstacle
     ? stalled('WorkspaceFailed', `The pod ${name} cannot start: ${obstacle}`)

@@ -1,5 +1,5 @@
 // What a pod's status and its record say of its update.
-import type { Context, Pod, Stored } from 'longshore';
+import { abridged, type Context, type Pod, type Stored } from 'longshore';
 import { UpdateRecord } from '../execute.ts';
 import { StackRecord } from './kinds.ts';
 import { PULUMI_CONTAINER } from './manifest.ts';
@@ -63,7 +63,7 @@ export function failureOf(pod: Pod): string {
     if (!state?.terminated?.exitCode) continue;
     const { reason, exitCode, message } = state.terminated;
     const said =
-      message && (name === PULUMI_CONTAINER || reason === 'StartError') ? `: ${message.slice(0, 500)}` : '';
+      message && (name === PULUMI_CONTAINER || reason === 'StartError') ? `: ${abridged(message, 500)}` : '';
     return `its container ${name} ended with ${exitCode} (${reason})${said}`;
   }
   return 'it stored none';

@@ -1,5 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { abridged } from 'longshore';
 import { findTarget } from './backend.ts';
 import { Claims } from './claims.ts';
 import { CommandFailure, openCli } from './cli.ts';
@@ -60,7 +61,7 @@ export async function runPulumi(
     await claims.close();
   }
   const redactor = redactorOf(settings, request, project);
-  const shown = (message: string): string => shorten(redactor.message(message));
+  const shown = (message: string): string => abridged(redactor.message(message), MAX_MESSAGE_LENGTH);
   return {
     ...ending,
     message: shown(ending.message),
@@ -166,15 +167,4 @@ function endingOf(error: unknown): Conclusion {
     message,
     isSourceAtFault: error.isSourceAtFault,
   };
-}
-
-/** The start says what failed, and the end of a traceback says why. */
-function shorten(message: string): string {
-  const kept = MAX_MESSAGE_LENGTH / 4;
-  const short =
-    message.length > MAX_MESSAGE_LENGTH
-      ? `${message.slice(0, kept - 3)}\n…\n${message.slice(-3 * kept)}`
-      : message;
-  // A cut can leave half of a surrogate pair, which the API server would store as something else.
-  return Buffer.from(short).toString();
 }

@@ -1,6 +1,6 @@
 import { mkdir, readdir, realpath, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { ExecError, type ExecResult } from 'longshore';
+import { abridged, ExecError, type ExecResult } from 'longshore';
 import { invalid, type StackProblem, unavailable } from '../problem.ts';
 import type { Repository } from './git-address.ts';
 import type { Remote } from './git-credentials.ts';
@@ -156,5 +156,5 @@ function summarize(stderr: string, secret: string | undefined): string {
     .filter(
       (line) => line && !/^(hint:|warning:|remote:$|Please make sure|and the repository exists)/.test(line),
     );
-  return [...new Set(lines)].slice(0, 3).join('; ').slice(0, 500);
+  return abridged([...new Set(lines)].join('; '), 500);
 }

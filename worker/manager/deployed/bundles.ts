@@ -13,7 +13,7 @@ import type { KubeClient } from '../../../infra/kube/types.ts';
 import { Semaphore } from '../../../infra/primitives/limiters.ts';
 import { backoff, settlesWithin } from '../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
+import { abridged, messageOf } from '../../../infra/telemetry/message.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { hasHooks } from '../../manifests/member-webhooks.ts';
 import { bundleName, readBundle } from '../../model/bundle.ts';
@@ -127,7 +127,7 @@ export class Bundles {
       if (signal.aborted) return void (state.loadsAt = 0);
       const [first, most] = step === 'load' ? TRIAL_RETRY_MS : READ_RETRY_MS;
       state.loadsAt = performance.now() + backoff(++state.failures, first, most);
-      const message = messageOf(error).slice(0, LONGEST_MESSAGE);
+      const message = abridged(messageOf(error), LONGEST_MESSAGE);
       if (step !== 'read' || isApiError(error, 403)) return void (state.error = message);
       if (!state.outage) log.warn({ problem: message }, 'Cannot read a bundle; the function stays as it is');
       state.outage = `cannot read a bundle of ${name}: ${message}`;

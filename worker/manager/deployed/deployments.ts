@@ -7,7 +7,7 @@ import { setMaxListeners } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { Informer } from '../../../infra/kube/informer.ts';
 import type { Stored } from '../../../infra/kube/types.ts';
-import { messageOf } from '../../../infra/telemetry/message.ts';
+import { abridged, messageOf } from '../../../infra/telemetry/message.ts';
 import { deployedRule, ruleLabels } from '../../fleet/enablement.ts';
 import type { InstallationIdentity } from '../../manifests/admission.ts';
 import { admissionsOf, type Definition, resourcesOf } from '../../manifests/crds.ts';
@@ -247,7 +247,7 @@ export class LiveDeployments implements Deployments {
         admissionsOf([...webhooks, ...version.webhooks]);
         resourcesOf([...webhooks, ...version.webhooks]);
       } catch (error) {
-        return `it clashes with ${owner}: ${messageOf(error)}`.slice(0, LONGEST_MESSAGE);
+        return abridged(`it clashes with ${owner}: ${messageOf(error)}`, LONGEST_MESSAGE);
       }
     }
     const reserved = names.find((name) => this.reserved.includes(name));
