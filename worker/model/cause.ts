@@ -2,7 +2,8 @@
 // between them.
 import { type Context, ROOT_CONTEXT, type Span, trace } from '@opentelemetry/api';
 import { traceparentOf } from '../../infra/telemetry/tracing.ts';
-import { displayKey } from './key.ts';
+import type { ObjectName } from '../sdk/kind.ts';
+import { displayKey, parseKey } from './key.ts';
 
 const MAX_PART_LENGTH = 320;
 
@@ -46,6 +47,7 @@ const PLAIN = new Map([
   ['retry', 'retry after a failure'],
   ['interrupted', 'the previous run was interrupted'],
   ['turn', 'its turn at a lease, or a shared result is ready'],
+  ['mode', "the cluster's mode changed"],
   ['lost-lock', 'the previous run lost its lock'],
 ]);
 
@@ -58,6 +60,13 @@ export function describeCause(cause: string): string {
   if (type === 'trigger') return `request to the trigger ${detail}`;
   if (type === 'enqueue') return `enqueued by ${detail} ${displayKey(key)}`;
   return `${type} ${displayKey(key)} ${detail}`;
+}
+
+/** The object whose change a cause is, or the key that enqueued. */
+export function sourceOfCause(cause: string): { object?: ObjectName; controller?: string; key?: string } {
+  const [type = '', detail = '', key] = cause.split(':').map(decodeURIComponent);
+  if (key === undefined || type === 'schedule') return {};
+  return type === 'enqueue' ? { controller: detail, key } : { object: { kind: type, ...parseKey(key) } };
 }
 
 /** Appends the span to a key's cause, as `cause@traceparent`, so that the run can continue the trace. */

@@ -1,4 +1,5 @@
 // What is kept of a run's writes: a description for people, and what the mirror is expected to show.
+import type { ObjectName } from '../sdk/kind.ts';
 
 /** A write as people see it. It holds names and paths, and never a value. */
 export interface ShownWrite {
@@ -13,6 +14,14 @@ export interface ShownWrite {
   cluster?: string | undefined;
   /** It was meant for another cluster, and not sent. */
   withheld?: true;
+}
+
+/** An Event that a run has recorded, or withheld. Its message has no value of a Secret that the run knew. */
+export interface ShownEvent {
+  type: 'Normal' | 'Warning';
+  reason: string;
+  message: string;
+  regarding: ObjectName;
 }
 
 export interface ShownWrites {

@@ -8,7 +8,7 @@ import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { getTracer, inSpan, markFailed } from '../../infra/telemetry/tracing.ts';
-import { causeType, describeCause, enqueueCause, parseCause, tracedCause } from '../model/cause.ts';
+import { causeType, enqueueCause, parseCause, tracedCause } from '../model/cause.ts';
 import { seriesLimit } from '../model/custom-metrics.ts';
 import { displayKey, isWatched, parseKey } from '../model/key.ts';
 import type { ObjectSource } from '../model/object-source.ts';
@@ -29,7 +29,15 @@ import type { Store, StoredCluster } from '../store/store.ts';
 import type { BegunRun, RunEnding } from '../store/workqueue/workqueue.ts';
 import { Breaker } from './breaker.ts';
 import type { ControllerIndex } from './controller-index.ts';
-import { carriedText, historyEntry, logOutcome, nextCarried, parseCarried, schedule } from './ending.ts';
+import {
+  carriedText,
+  historyEntry,
+  keptEvents,
+  logOutcome,
+  nextCarried,
+  parseCarried,
+  schedule,
+} from './ending.ts';
 import { type LeaseKeeper, Lock, type LockKeeper, type Moment } from './locks.ts';
 import { type Prefetched, withPrefetched } from './prefetch.ts';
 import type { Quarantine } from './quarantine.ts';
@@ -199,13 +207,14 @@ export class ClusterWorker {
     logOutcome(log, begun, outcome, next.delay);
 
     const record: RunRecord = {
-      trigger: describeCause(begun.cause),
+      cause: begun.cause,
       worker: reporter.workerId,
       waitedMs: begun.waitedMs,
       durationMs: Math.round((performance.now() - began) * 10) / 10,
       result,
       error: result === 'waiting' ? undefined : outcome.message,
       observed: writes.dryRun,
+      events: keptEvents(writes.events),
       ...writes.all.shown,
     };
     // In a dry run, keys that enqueue each other until a write has landed would do so for ever.

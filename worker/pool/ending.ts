@@ -5,6 +5,7 @@ import { digest } from '../../infra/primitives/digest.ts';
 import type { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { backoff } from '../../infra/primitives/waiting.ts';
 import { causeType } from '../model/cause.ts';
+import type { ShownEvent } from '../model/writes.ts';
 import { isReported, type RunOutcome } from '../reconcile/reconcile.ts';
 import type { WriteSender } from '../reconcile/sender.ts';
 import type { Log } from '../sdk/context.ts';
@@ -13,6 +14,8 @@ import type { HistoryEntry, RunRecord } from '../store/history/history.ts';
 import type { BegunRun, RunEnding } from '../store/workqueue/workqueue.ts';
 
 const MAX_CARRIED_ENTRIES = 1000;
+/** The length in JSON of the Events that one run keeps in the history. */
+const MAX_EVENTS_LENGTH = 2500;
 /** After this many failures in a row, a dry run is taken to fail for want of its own writes. */
 const DRY_ATTEMPTS = 3;
 /** The causes of runs that no change has asked for. */
@@ -123,6 +126,15 @@ export function logOutcome(log: Log, begun: BegunRun, outcome: RunOutcome, delay
   }
 }
 
+/** The Events that fit into the history, warnings first. */
+export function keptEvents(events: ShownEvent[]): ShownEvent[] | undefined {
+  if (events.length === 0) return undefined;
+  let length = 0;
+  return events
+    .toSorted((a, b) => Number(b.type === 'Warning') - Number(a.type === 'Warning'))
+    .filter((event) => (length += JSON.stringify(event).length) <= MAX_EVENTS_LENGTH);
+}
+
 /**
  * Recurring runs that change nothing fold into one entry, so that they do not push the telling ones out. A resync
  * that finds nothing to do gets an entry only while `quietResyncs` has tokens, since a large one would evict its own.
@@ -141,5 +153,6 @@ export function historyEntry(
   const likeness = !isRoutine ? undefined : isPlain ? cause : digest([cause, result, error, writes]);
   if (isReported(outcome)) return { record, sort: 'failed', likeness };
   if (cause === 'resync' && writes.length > 0) return { record, sort: 'repaired', likeness };
-  return { record, sort: isRoutine ? 'routine' : 'changed', likeness };
+  if (isRoutine) return { record, sort: 'routine', likeness };
+  return { record, sort: writes.length > 0 ? 'changed' : 'unchanged', likeness };
 }

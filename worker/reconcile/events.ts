@@ -5,7 +5,8 @@ import { isApiError } from '../../infra/kube/errors.ts';
 import type { ApiRequest, ResourceType, Stored } from '../../infra/kube/types.ts';
 import { digest } from '../../infra/primitives/digest.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
-import { messageOf } from '../../infra/telemetry/message.ts';
+import { abridged, messageOf } from '../../infra/telemetry/message.ts';
+import type { ShownEvent } from '../model/writes.ts';
 import type { EventInput } from '../sdk/context.ts';
 import type { WriteSender } from './sender.ts';
 
@@ -16,8 +17,21 @@ const MAX_PER_RUN = 25;
 const MAX_MESSAGE_LENGTH = 1024;
 const QUIET_AFTER_REFUSAL_MS = 10 * 60_000;
 
-function requestFor(controller: string, event: KubeEvent): ApiRequest & { namespace: string } {
-  const { apiVersion, kind, metadata } = event.regarding;
+function shownEvent({
+  type = 'Normal',
+  reason,
+  message,
+  regarding: { kind, metadata },
+}: KubeEvent): ShownEvent {
+  const regarding = { kind, namespace: metadata.namespace, name: metadata.name };
+  return { type, reason, message: abridged(message, MAX_MESSAGE_LENGTH), regarding };
+}
+
+function requestFor(
+  controller: string,
+  { apiVersion, kind, metadata }: Stored,
+  { type, reason, message }: ShownEvent,
+): ApiRequest & { namespace: string } {
   const { name, uid } = metadata;
   // The API server takes Events about cluster-scoped objects only in `default`.
   const namespace = metadata.namespace ?? 'default';
@@ -27,9 +41,9 @@ function requestFor(controller: string, event: KubeEvent): ApiRequest & { namesp
     kind: 'Event',
     metadata: { name: `${name.slice(0, 200)}.${randomBytes(8).toString('hex')}`, namespace },
     involvedObject: { apiVersion, kind, name, namespace: metadata.namespace, uid },
-    type: event.type ?? 'Normal',
-    reason: event.reason,
-    message: event.message.slice(0, MAX_MESSAGE_LENGTH),
+    type,
+    reason,
+    message,
     source: { component: controller },
     reportingComponent: controller,
     firstTimestamp: now,
@@ -63,9 +77,10 @@ export class EventRecorder {
     for (const [id] of fresh.splice(MAX_PER_RUN)) distinct.delete(id);
     await Promise.all(
       fresh.map(async ([id, event]) => {
-        const post = requestFor(controller, event);
+        const shown = shownEvent(event);
+        const post = requestFor(controller, event.regarding, shown);
         try {
-          await sender.sendEvent(post, event.regarding);
+          await sender.sendEvent(post, shown);
         } catch (error) {
           if (isApiError(error, 403)) return this.noteRefusal(post.namespace, error.message);
           distinct.delete(id);

@@ -12,7 +12,7 @@ import type { Fleet, Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import { passesFilter } from '../model/object-source.ts';
 import { privatePaths } from '../model/projection.ts';
-import type { Expectation, ShownWrite, ShownWrites } from '../model/writes.ts';
+import type { Expectation, ShownEvent, ShownWrite, ShownWrites } from '../model/writes.ts';
 import type { Log } from '../sdk/context.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -56,6 +56,8 @@ export class WriteSender {
   /** What was withheld because another cluster is observe-only, by that cluster's id. */
   readonly withheldFrom = new Map<string, WriteLog>();
   withheld = 0;
+  /** The Events that were sent or withheld. */
+  readonly events: ShownEvent[] = [];
   /** By stream, the newest version that was written. */
   private readonly newest = new Map<string, string>();
   private readonly deletions: Expectation[] = [];
@@ -162,15 +164,17 @@ export class WriteSender {
     return result;
   }
 
-  async sendEvent(request: ApiRequest, { kind, metadata: { namespace, name } }: Stored): Promise<void> {
+  async sendEvent(request: ApiRequest, event: ShownEvent): Promise<void> {
     const { cluster, lock } = this;
-    const write: ShownWrite = { action: 'event', kind, namespace, name };
+    const write: ShownWrite = { action: 'event', ...event.regarding };
     if (this.dryRun) {
       lock.check();
-      return this.withhold(write);
+      this.withhold(write);
+    } else {
+      await cluster.client.request({ ...request, signal: lock.signal, beforeSend: () => lock.check() });
+      this.all.add(write);
     }
-    await cluster.client.request({ ...request, signal: lock.signal, beforeSend: () => lock.check() });
-    this.all.add(write);
+    this.events.push(event);
   }
 
   /** Writes stop when the lock is lost or the function's `signal` aborts, whichever comes first. */

@@ -5,13 +5,13 @@ import type { FindingsCounts, FindingsGap } from './findings/findings.ts';
 import type { StreamState } from './mirror/mirror.ts';
 import type { QuotaReport } from './quota/quota.ts';
 import type { StoredCluster } from './store.ts';
-import type { LaneCounts } from './workqueue/lanes.ts';
+import type { ClusterCounts, LaneCounts } from './workqueue/lanes.ts';
 
 /** How many of a cluster's stuck runs are shown by key. */
 export const MOST_STUCK_RUNS = 50;
 
 /** One cluster as Redis shows it. It covers the enabled controllers and their streams. */
-export interface ClusterHealth {
+export interface ClusterHealth extends Pick<ClusterCounts, 'wasActive' | 'withheldRemote'> {
   /** A watcher has begun an epoch. No key can run before that. */
   watched: boolean;
   /** For how much longer its keys are held back, because the workers cannot reach it. */
@@ -50,6 +50,8 @@ export async function readHealth(cluster: StoredCluster): Promise<ClusterHealth>
   return {
     watched: counts.watched,
     heldMs: counts.heldMs,
+    wasActive: counts.wasActive,
+    withheldRemote: counts.withheldRemote,
     due: lanes.reduce((sum, { due }) => sum + due, 0),
     settled:
       streams.every(({ synced, problem, busy }) => problem !== '' || (synced && !busy)) &&

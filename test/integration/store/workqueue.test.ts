@@ -298,3 +298,37 @@ test('a resync is due until its own number is finished, and again for another ve
   expect(await due('v2')).toBe('3');
   await expect(due('v2', { ...assignment, token: 'second/1' })).rejects.toThrow('another watcher');
 });
+
+test('a change of mode ends every backoff once, and no other delay', async () => {
+  const { cluster } = await openCluster();
+  const run = async (keys: string[], ending: object) => {
+    await enqueue(cluster, keys);
+    const { runs } = await dequeue(cluster, { count: 2000, capacity: 2000, perNamespace: 2000 });
+    await finish(
+      cluster,
+      runs.map(({ held }) => held),
+      ending,
+    );
+  };
+  const failure = { count: 9, message: 'no' };
+  const after = async (mode: any) => {
+    const request = { lanes: [{ controller: 'c' }], workers: [] };
+    while ((await cluster.workqueue.sweep(request, { mode })).nextInMs === 0);
+    const { lanes, wasActive } = await cluster.lanes.count(['c']);
+    return [lanes[0]!.due, wasActive];
+  };
+  await run(['a/timer'], { delay: 60_000 });
+  await run(['a/terminal'], { failure });
+  await run(numbered('a', 700), { failure, delay: 60_000 });
+  expect([await after('active'), await after('paused'), await after('observe')]).toEqual([
+    [0, true],
+    [0, true],
+    [700, false],
+  ]);
+  await run([], { failure, delay: 60_000 });
+  expect([await after('observe'), await after('paused'), await after('active')]).toEqual([
+    [0, false],
+    [0, false],
+    [700, true],
+  ]);
+});

@@ -5,8 +5,9 @@
 local RUNS_PER_KEY = 10
 local BYTES_PER_KEY = 8192
 -- How many keys of a lane keep their runs, for each sort of run. A sort pushes out only its own, so a resync of any
--- size costs no failure and no change its place. `repaired` is a resync that wrote.
-local KEYS_PER_SORT = { failed = 500, changed = 1000, repaired = 500, routine = 200 }
+-- size costs no failure and no change its place. `repaired` is a resync that wrote, `changed` another run
+-- that wrote, and `unchanged` one that a change asked for and that did not.
+local KEYS_PER_SORT = { failed = 500, changed = 1000, repaired = 500, unchanged = 500, routine = 200 }
 
 -- A list with one entry for each step in which something happened: a JSON array of the step, the depth and the counts.
 local activityKey = base .. 'activity'

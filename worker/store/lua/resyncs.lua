@@ -5,6 +5,8 @@
 --   mappedBy, at   the watcher's version of the function in that pass, and when it finished
 --   workers        the version that the workers run, or `mixed`
 --   observed       set once observe mode has withheld a write
+--   mode           the cluster's mode at the lane's last sweep. Without it, `active`
+--   retryFrom      after a change of mode, the cursor of the failing keys whose backoff is yet to be ended
 
 --- @include cluster
 

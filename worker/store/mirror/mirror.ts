@@ -37,6 +37,8 @@ export interface StreamState {
 export interface MirrorScan {
   stream: string;
   namespace?: string;
+  /** What the names begin with. It needs `namespace`. */
+  namePrefix?: string;
   index?: { name: string; value: string };
   /** Leaves each entry's `json` empty. */
   keysOnly?: boolean;
@@ -106,13 +108,13 @@ export class Mirror {
   /** Pages through a stream in key order. A page is bounded in objects and in bytes. */
   async *scan(
     epoch: string,
-    { stream, namespace, index, keysOnly }: MirrorScan,
+    { stream, namespace, namePrefix = '', index, keysOnly }: MirrorScan,
   ): AsyncGenerator<{ key: string; json: string }[]> {
     const args = [
       keysOnly ? 'keys' : 'objects',
       index?.name ?? '',
       index ? indexPrefix(index.name, index.value) : '',
-      namespace === undefined ? '' : `${namespace}/`,
+      namespace === undefined ? '' : `${namespace}/${namePrefix}`,
     ];
     let after = '';
     do {

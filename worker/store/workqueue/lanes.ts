@@ -30,6 +30,19 @@ export interface LaneCounts {
   waitedMs: number;
   /** Writes have been withheld, so every key is to run again once the cluster is active. */
   observed: boolean;
+  /** Keys that have withheld writes. */
+  withheld: number;
+}
+
+export interface ClusterCounts {
+  /** False until a watcher has begun an epoch. No key can run before that. */
+  watched: boolean;
+  heldMs: number;
+  lanes: LaneCounts[];
+  /** It is known to have been active when it was last not paused. */
+  wasActive: boolean;
+  /** Keys of other clusters that have writes withheld from this one. */
+  withheldRemote: number;
 }
 
 /** A whole lane, read at once, which suits a sandbox and not a large cluster. */
@@ -83,7 +96,7 @@ export interface RemoteKey {
 type Row = [key: string, value: string, isNotIdle: 0 | 1, dueAt: string];
 
 const scripts = {
-  count: script<[0 | 1, number, string[]]>('workqueue/count'),
+  count: script<[0 | 1, number, string[], 0 | 1, number]>('workqueue/count'),
   describe: script<[string[], string[], string[]]>('workqueue/describe'),
   page: script<[total: number, cursor: string, hasRest: 0 | 1, rows: Row[]]>('workqueue/page'),
   showWithheld: script('workqueue/show-withheld'),
@@ -96,10 +109,18 @@ export function isCursor(text: string): boolean {
 export class Lanes {
   constructor(private readonly keyspace: Keyspace) {}
 
-  /** `watched` is false until a watcher has begun an epoch. No key can run before that. */
-  async count(controllers: string[]): Promise<{ watched: boolean; heldMs: number; lanes: LaneCounts[] }> {
-    const [watched, heldMs, lanes] = await scripts.count(this.keyspace, controllers);
-    return { watched: watched === 1, heldMs, lanes: lanes.map((json) => JSON.parse(json) as LaneCounts) };
+  async count(controllers: string[]): Promise<ClusterCounts> {
+    const [watched, heldMs, lanes, wasActive, withheldRemote] = await scripts.count(
+      this.keyspace,
+      controllers,
+    );
+    return {
+      watched: watched === 1,
+      heldMs,
+      lanes: lanes.map((json) => JSON.parse(json) as LaneCounts),
+      wasActive: wasActive === 1,
+      withheldRemote,
+    };
   }
 
   /** The versions with which the last resync was made, and which the workers run. */

@@ -4,6 +4,8 @@
 -- Output: 1 if there is an epoch, else 0
 --         heldMs   for how much longer the cluster is on hold
 --         for each lane, the JSON of its LaneCounts (../lanes.ts)
+--         1 if the cluster is known to have been active when it was last not paused, else 0
+--         how many keys of other clusters have writes withheld from this one
 
 --- @include scheduler
 
@@ -30,7 +32,9 @@ for controller in takeEach(1) do
     resyncing = not wanted or wanted ~= done or workers == 'mixed',
     mixedVersions = workers == 'mixed',
     waitedMs = queued > 0 and math.max(waitOfNext(lane, 'fresh'), waitOfNext(lane, 'backlog')) or 0,
-    observed = observed ~= false,
+    observed = observed ~= false, withheld = redis.call('HLEN', lane.observed),
   })
 end
-return { epoch and 1 or 0, onHold and heldUntil - now or 0, counts }
+local wasActive = redis.call('HGET', meta, 'lastMode') == 'active'
+local withheldRemote = redis.call('HLEN', laneOf('*').observed)
+return { epoch and 1 or 0, onHold and heldUntil - now or 0, counts, wasActive and 1 or 0, withheldRemote }

@@ -2,6 +2,7 @@
 --
 --   a lock has run out       running -> pending, or delayed if that keeps happening
 --   a delay has ended        delayed -> pending
+--   the mode has changed     delayed -> pending, for a key that is failing
 --   keys are still pending   a ticket is sent again, in case the last one was lost
 --
 -- It also copies the cluster's registration into `meta`, and tracks which versions of each function the workers run.
@@ -56,6 +57,8 @@ if mode == 'paused' and not paused then redis.call('HSET', meta, 'paused', 1) en
 if mode ~= 'paused' and paused then redis.call('HDEL', meta, 'paused') end
 paused = mode == 'paused'
 open = not paused and not overQuota and now >= opensAt
+-- The mode before a pause. Without it, nothing shows that a resume would send no more than recent changes.
+if not paused and redis.call('HGET', meta, 'lastMode') ~= mode then redis.pcall('HSET', meta, 'lastMode', mode) end
 
 -- What the caller is told.
 
@@ -165,6 +168,25 @@ local function dropUnwatched(lane)
   end
 end
 
+-- Ends the backoff of a page of failing keys after a change of mode. Until they have run in the new mode, nobody knows
+-- what they would write, and what they failed for may have been the old one.
+local function retryInNewMode(lane)
+  local sweptMode, cursor = unpack(redis.call('HMGET', lane.resync, 'mode', 'retryFrom'))
+  if (sweptMode or 'active') ~= mode then
+    evenIfFull()
+    redis.call('HSET', lane.resync, 'mode', mode)
+    cursor = '0'
+  end
+  if paused or not cursor then return end
+  local nextCursor, entries = unpack(redis.call('HSCAN', lane.failures, cursor, 'COUNT', MAX_OVERDUE))
+  for i = 1, #entries, 2 do
+    if redis.call('ZREM', lane.delayed, entries[i]) == 1 then makePending(lane, entries[i], 'fresh', 'mode') end
+  end
+  if nextCursor == '0' then return redis.call('HDEL', lane.resync, 'retryFrom') end
+  redis.call('HSET', lane.resync, 'retryFrom', nextCursor)
+  sweepAgainAt(now)
+end
+
 local function sweepLane(lane)
   upgradeLane(lane)
   if now < opensAt then return sweepAgainAt(opensAt) end
@@ -190,6 +212,7 @@ for controller, version in takeEach(2) do
     redis.call('UNLINK', lane.observed)
     resync(lane)
   end
+  retryInNewMode(lane)
   local busy = redis.call('HLEN', lane.states)
   if busy > 0 then
     sweepLane(lane)
