@@ -8,7 +8,7 @@
 
 import { LRUCache } from 'lru-cache';
 import { Semaphore } from '../../../infra/primitives/limiters.ts';
-import { pause } from '../../../infra/primitives/waiting.ts';
+import { sleep } from '../../../infra/primitives/waiting.ts';
 
 /** Up to this many clusters are read for the request that asks about them. */
 export const FEW_CLUSTERS = 50;
@@ -103,7 +103,8 @@ export class Digests {
     const { signal } = this.closing;
     this.isRenewing = true;
     for (let passMs = 0; ;) {
-      await pause(Math.min(Math.max(REST.factor * passMs, REST.leastMs), REST.mostMs), signal);
+      const restMs = Math.min(Math.max(REST.factor * passMs, REST.leastMs), REST.mostMs);
+      await sleep(restMs, signal).catch(() => {});
       const startedAt = performance.now();
       const wanted = [...this.all.values()].filter(({ wantedUntil }) => wantedUntil > startedAt);
       if (wanted.length === 0 || signal.aborted) break;
