@@ -105,7 +105,7 @@ describe.concurrent('the console', () => {
       await sees(page.getByRole('alert'), /token/i);
       await page.getByLabel('Token').fill(` Bearer ${TOKEN} `);
       await page.keyboard.press('Enter');
-      await sees(page.getByRole('table'), 'website');
+      await sees(region(page, 'Queues'), 'website');
       await page.reload();
       await button(page, 'Sign out').click();
       await page.getByLabel('Token').waitFor();
@@ -117,7 +117,7 @@ describe.concurrent('the console', () => {
       expect(page.url()).toBe(`${gateway.url}/#/`);
       expect(await page.context().storageState()).toEqual({ cookies: [], origins: [] });
       await page.goBack();
-      expect(page.url()).toBe(`${gateway.url}/#/workers`);
+      expect(page.url()).not.toContain('token');
     });
   });
 
@@ -191,8 +191,8 @@ describe.concurrent('the console', () => {
   it('shows names and errors as text', async () => {
     await visit('/failing?tenant=shop', {}, async (page) => {
       expect(await page.locator('td code').textContent()).toBe(MARKUP);
-      page.once('dialog', (question) => question.accept());
       await button(page, 'Requeue all 1').click();
+      await button(page.getByRole('dialog'), 'Requeue all 1').click();
       await sees(page.getByRole('status'), 'Requeued 1 object.');
       await link(page, 'east/broken').click();
       await sees(region(page, 'Recent runs'), MARKUP);
@@ -215,8 +215,8 @@ describe.concurrent('the console', () => {
   it('shows what observe-only would change', async () => {
     await visit('/cluster?tenant=shop&cluster=trial', {}, async (page) => {
       await sees(region(page, 'What would change'), 'create Service trial/home');
-      page.once('dialog', (question) => question.dismiss());
       await button(page, 'Resume').click();
+      await button(page, 'Cancel').click();
       await link(region(page, 'What would change'), 'trial/home').click();
       await sees(region(page, 'Recent runs'), 'Not sent');
       expect(await fleet.rig.admin.get(ConfigMap, 'trial/home')).toBeUndefined();
@@ -238,6 +238,7 @@ describe.concurrent('the console', () => {
       expect(await page.getByRole('button', { name: 'Requeue' }).count()).toBe(0);
       expect(await fleet.rig.admin.get(ConfigMap, 'west/late')).toBeUndefined();
       await button(page, 'Resume').click();
+      await button(page.getByRole('dialog'), 'Resume').click();
       await until(async () => expect(await fleet.rig.admin.get(ConfigMap, 'west/late')).toBeDefined());
 
       await page.goto(`${gateway.url}/#/cluster?tenant=bank&cluster=vault`);
@@ -258,11 +259,14 @@ describe.concurrent('the console', () => {
 
   it('lets an administrator into Bull Board until they sign out', async () => {
     await visit('/workers', {}, async (page) => {
-      await button(page, 'Queues').click();
-      await sees(page, 'Longshore queues');
-      await sees(page, /^website$/);
-      const board = page.url();
-      await page.goBack();
+      const [tab] = await Promise.all([
+        page.waitForEvent('popup'),
+        page.getByText("Open BullMQ's jobs").click(),
+      ]);
+      await sees(tab, 'Longshore queues');
+      await sees(tab, /^website$/);
+      const board = tab.url();
+      await tab.close();
       await button(page, 'Sign out').click();
       await until(async () => expect((await page.request.get(board)).status()).toBe(401));
     });

@@ -1,6 +1,6 @@
 // Calls the API as the signed-in user, and polls the addresses that components show.
 
-import { useLayoutEffect } from 'preact/hooks';
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Problem } from '../../api/schemas/common.ts';
 import { Observable, useValue } from './observable.ts';
 import { type Params, withQuery } from './route.ts';
@@ -24,8 +24,12 @@ class GatewayError extends Error {
 }
 
 /** Calls the API as the signed-in user, and signs out if it refuses the token. Throws only `GatewayError`. */
-export async function call<T>(method: string, path: string, body?: object): Promise<T> {
-  const { token } = session.value;
+export async function call<T>(
+  method: string,
+  path: string,
+  body?: object,
+  token = session.value.token,
+): Promise<T> {
   let response: Response;
   let answer: unknown;
   try {
@@ -123,4 +127,20 @@ export function usePoll<T>(path: string, query: Params = {}, every = EVERY_MS): 
     return () => void poller.readers.delete(reader);
   }, [poller, every]);
   return useValue(poller) as Polled<T>;
+}
+
+const TYPING_MS = 200;
+
+/** Follows a query that the user types. It asks once they pause, and the last answer stays until the next is there. */
+export function useTypedPoll<T>(path: string, query: Params, every?: number): Polled<T> {
+  const wanted = withQuery(path, query);
+  const [address, setAddress] = useState(wanted);
+  useEffect(() => {
+    const timer = setTimeout(() => setAddress(wanted), TYPING_MS);
+    return () => clearTimeout(timer);
+  }, [wanted]);
+  const reading = usePoll<T>(address, {}, every);
+  const shown = useRef(reading);
+  if (reading.data ?? reading.error) shown.current = reading;
+  return shown.current;
 }

@@ -9,18 +9,19 @@ import './styles/overview.css';
 import './styles/findings.css';
 import { render, type VNode } from 'preact';
 import { useEffect, useLayoutEffect, useRef } from 'preact/hooks';
-import type { BoardSession, Identity, Summary } from '../../api/schemas/overview.ts';
+import type { Identity, Summary } from '../../api/schemas/overview.ts';
 import { call, type Polled, usePoll } from './api.ts';
 import { clock, rough } from './format.ts';
 import { useValue } from './observable.ts';
-import { Action, Outcome } from './parts/actions.tsx';
+import { Action, attempt, Outcome, Question } from './parts/action.tsx';
 import { Badge, Empty, Loaded, Notice } from './parts/basics.tsx';
-import { followAddress, href, route, scrolled, type View } from './route.ts';
-import { session, SignedIn, signIn, signOut, useIdentity } from './session.ts';
+import { followAddress, go, href, ownAddress, route, scrolled, type View } from './route.ts';
+import { isToken, NOT_A_TOKEN, session, SignedIn, signIn, signOut, useIdentity } from './session.ts';
 import { cluster } from './views/cluster.tsx';
 import { failing } from './views/failing.tsx';
 import { findings } from './views/findings.tsx';
 import { fleet } from './views/fleet.tsx';
+import { NoTenant } from './views/no-tenant.tsx';
 import { object } from './views/object.tsx';
 import { occurrences } from './views/occurrences.tsx';
 import { subject } from './views/subject.tsx';
@@ -64,12 +65,15 @@ const VIEWS: View[] = [...TABS, cluster, occurrences, subject];
 
 /** What surrounds every view. */
 function Shell(): VNode {
-  const { path, params, visit } = useValue(route);
+  const { path, params, visit, owner } = useValue(route);
   const summary = usePoll<Summary>('summary');
   const identity = useIdentity();
   const view = VIEWS.find((it) => it.path === path && (it.exists?.(identity) ?? true));
   const main = useRef<HTMLElement>(null);
+  const hasTenant = identity.administrator || identity.tenants.length > 0;
+  const Page = hasTenant ? (view?.Page ?? NoPage) : NoTenant;
 
+  useLayoutEffect(() => ownAddress(identity.user), [visit]);
   useLayoutEffect(() => {
     main.current?.focus({ preventScroll: true });
     scrollTo(0, scrolled.get(visit) ?? 0);
@@ -89,16 +93,19 @@ function Shell(): VNode {
         <Outage {...summary} />
       </div>
       <main ref={main} key={visit} tabIndex={-1} class={summary.error?.isTransient ? 'stale' : undefined}>
-        {view ? (
-          <view.Page params={params} />
-        ) : (
-          <Empty title="There is no such page">
-            Go to <a href={href('')}>the fleet</a>.
-          </Empty>
-        )}
+        {(owner ?? identity.user) === identity.user && <Page params={params} />}
       </main>
+      <Question />
       <Outcome />
     </>
+  );
+}
+
+function NoPage(): VNode {
+  return (
+    <Empty title="There is no such page">
+      Go to <a href={href('')}>the fleet</a>.
+    </Empty>
   );
 }
 
@@ -121,14 +128,15 @@ function Bar({ current, summary }: { current: View | undefined; summary: Polled<
             </a>
           );
         })}
-        {identity.administrator && <Action run={openBoard}>Queues</Action>}
       </nav>
       <div class="account">
         <span class={isDown ? 'dot bad' : 'dot good'}>{isDown ? 'Not live' : 'Live'}</span>
         <span class="user wide-only" title={identity.user}>
           {identity.user}
         </span>
-        <Action run={() => leave(identity)}>Sign out</Action>
+        <Action doing="sign out" run={() => leave(identity)}>
+          Sign out
+        </Action>
       </div>
     </header>
   );
@@ -157,15 +165,22 @@ function Outage({ data, error, readAt }: Polled<Summary>): VNode | null {
   );
 }
 
-/** A navigation carries no token, so the API first gives the browser a cookie for Bull Board. */
-async function openBoard(): Promise<undefined> {
-  location.assign((await call<BoardSession>('POST', 'board-session')).url);
+/** A link's token replaces a session only once the API has accepted it. */
+async function signInByLink(token: string): Promise<undefined> {
+  if (token === session.value.token) return;
+  if (session.value.token) {
+    if (!isToken(token)) throw new Error(NOT_A_TOKEN);
+    await call('GET', 'whoami', undefined, token);
+  }
+  ownAddress(undefined);
+  signIn(token);
 }
 
 async function leave({ administrator }: Identity): Promise<undefined> {
   // Signing out must work while the API is down. The cookie then expires by itself.
   const closing = administrator && call('DELETE', 'board-session').catch(() => undefined);
   signOut();
+  go('');
   await closing;
 }
 
@@ -204,5 +219,5 @@ addEventListener('keydown', (event) => {
   field.select();
 });
 
-followAddress(signIn);
+followAddress((token) => void attempt("sign in with the link's token", () => signInByLink(token)));
 render(<App />, document.getElementById('app')!);

@@ -20,12 +20,14 @@ export interface View {
 
 export type Params = Record<string, string | undefined>;
 
-/** What the fragment says, as in `#/failing?cluster=prod`. Names go in the parameters, where any text is safe. */
+/** What the fragment says, as in `#/problems?cluster=prod`. Names go in the parameters, where any text is safe. */
 interface PageAddress {
   path: string;
   params: Params;
   /** Tells apart the entries of the browser's history. */
   visit: number;
+  /** The user who first saw this entry. */
+  owner?: string;
 }
 
 export const route = new Observable<PageAddress>({ ...parse(), visit: 0 });
@@ -52,15 +54,23 @@ export function setParams(changes: Params): void {
   }
 }
 
+/** Opens another view. Unlike a link, it has done so when it returns. */
+export function go(path: string, params: Params = {}): void {
+  history.pushState(null, '', href(path, params));
+  readAddress();
+}
+
+/** Marks the entry of the history as this user's, or as nobody's. One that is another's becomes the first view. */
+export function ownAddress(owner: string | undefined): void {
+  const { visit, owner: before = owner } = route.value;
+  history.replaceState({ visit, owner }, '', owner && before !== owner ? href('') : undefined);
+  route.set({ ...parse(), visit, owner });
+}
+
 /** Follows the address. A token in it is handed over, and removed from the address and the history. */
 export function followAddress(onToken: (token: string) => void): void {
   const read = (): void => {
-    const { path, params } = parse();
-    const { token, ...rest } = params;
-    const visit = typeof history.state === 'number' ? history.state : Math.random();
-    history.replaceState(visit, '', token === undefined ? undefined : href(path, rest));
-    scrolled.set(route.value.visit, scrollY);
-    route.set({ path, params: rest, visit });
+    const token = readAddress();
     // A token has no spaces, so these were the plus signs of base64.
     if (token) onToken(token.replaceAll(' ', '+'));
   };
@@ -69,7 +79,18 @@ export function followAddress(onToken: (token: string) => void): void {
   read();
 }
 
-function parse(): Omit<PageAddress, 'visit'> {
+/** Returns the token that the address had. */
+function readAddress(): string | undefined {
+  const { path, params } = parse();
+  const { token, ...rest } = params;
+  const { visit = Math.random(), owner } = (history.state ?? {}) as Partial<PageAddress>;
+  history.replaceState({ visit, owner }, '', token === undefined ? undefined : href(path, rest));
+  scrolled.set(route.value.visit, scrollY);
+  route.set({ path, params: rest, visit, owner });
+  return token;
+}
+
+function parse(): Pick<PageAddress, 'path' | 'params'> {
   const [, path = '', query] = /^#?(?:\/([^?]*)\??)?(.*)$/.exec(location.hash) ?? [];
   return { path, params: Object.fromEntries(new URLSearchParams(query)) };
 }

@@ -30,10 +30,13 @@ export const session = new Observable<TokenSession>({
   token: withStorage((it) => it.getItem(STORED)) ?? undefined,
 });
 
+/** Anything else cannot be sent in a header. */
+export const isToken = (text: string): boolean => /^[!-~]+$/.test(text);
+export const NOT_A_TOKEN = 'That is not a token: it has spaces or unusual characters.';
+
 export function signIn(pasted: string): void {
   const token = pasted.trim().replace(/^bearer\s+/i, '');
-  // Anything else cannot be sent in a header.
-  if (!/^[!-~]+$/.test(token)) return signOut('That is not a token: it has spaces or unusual characters.');
+  if (!isToken(token)) return signOut(NOT_A_TOKEN);
   withStorage((it) => it.setItem(STORED, token));
   session.set({ token });
 }

@@ -1,15 +1,13 @@
-// The buttons that change something through the API, and the notice that says how it went.
+// The buttons that requeue and that change a cluster's mode.
 
-import type { ComponentChildren, VNode } from 'preact';
-import { useEffect, useState } from 'preact/hooks';
+import type { VNode } from 'preact';
 import type { Requeue } from '../../../api/requests.ts';
 import type { Cluster } from '../../../api/schemas/clusters.ts';
 import type { Requeued } from '../../../api/schemas/keys.ts';
-import { call, clusterPath, refreshAll } from '../api.ts';
+import { call, clusterPath } from '../api.ts';
 import { objectName, plural } from '../format.ts';
-import { Observable, useValue } from '../observable.ts';
-import { may, session, useIdentity } from '../session.ts';
-import { Notice } from './basics.tsx';
+import { may, useIdentity } from '../session.ts';
+import { Action } from './action.tsx';
 
 interface RequeueProps {
   what: Requeue;
@@ -30,7 +28,11 @@ export function RequeueButton({ what, children = 'Requeue', ...rest }: RequeuePr
     return `Requeued ${subject}.${paused > 0 ? ' Nothing runs in a paused cluster until it is resumed.' : ''}`;
   }
   return (
-    <Action run={run} {...rest}>
+    <Action
+      doing={`requeue ${what.name ? objectName({ ...what, name: what.name }) : 'the objects'}`}
+      run={run}
+      {...rest}
+    >
       {children}
     </Action>
   );
@@ -55,10 +57,9 @@ export function ModeButtons({ of: { tenant, name, mode: current } }: { of: Clust
           key={mode}
           class={tone}
           aria-pressed={mode === current}
+          doing={`${verb} ${name}`}
           question={
-            mode === 'active' && current === 'observe'
-              ? `Resume ${name}? The writes that are held back will be sent.`
-              : undefined
+            mode === 'active' && current !== 'active' && `Resume ${name}? Its controllers will write to it.`
           }
           run={async () => {
             if (mode === current) return undefined;
@@ -69,59 +70,6 @@ export function ModeButtons({ of: { tenant, name, mode: current } }: { of: Clust
           {mode === current ? state : command}
         </Action>
       ))}
-    </div>
-  );
-}
-
-const SHOWN_MS = 6000;
-
-const outcome = new Observable<{ text: string; failed: boolean } | undefined>(undefined);
-session.subscribe(() => outcome.set(undefined));
-
-interface ActionProps {
-  children: ComponentChildren;
-  /** Resolves to what to tell the user. */
-  run: () => Promise<string | undefined>;
-  /** What the user must confirm first. */
-  question?: string;
-  class?: string;
-  'aria-pressed'?: boolean;
-}
-
-/** A button that calls the API. It is never `disabled`, which would drop the focus. */
-export function Action({ run, question, ...rest }: ActionProps): VNode {
-  const [isBusy, setBusy] = useState(false);
-  async function act(): Promise<void> {
-    if (isBusy || (question && !confirm(question))) return;
-    setBusy(true);
-    try {
-      const text = await run();
-      outcome.set(text ? { text, failed: false } : undefined);
-    } catch (error) {
-      outcome.set({ text: (error as Error).message, failed: true });
-    }
-    setBusy(false);
-    refreshAll();
-  }
-  return <button type="button" {...rest} aria-disabled={isBusy} onClick={() => void act()} />;
-}
-
-/** How the last action went. A failure stays until it is dismissed. */
-export function Outcome(): VNode {
-  const shown = useValue(outcome);
-  const dismiss = (): void => outcome.set(undefined);
-  useEffect(() => {
-    const timer = shown?.failed === false ? setTimeout(dismiss, SHOWN_MS) : undefined;
-    return () => clearTimeout(timer);
-  }, [shown]);
-  return (
-    <div class="toasts" role="status">
-      {shown && (
-        <Notice tone={shown.failed ? 'bad' : 'good'} title={shown.failed ? 'Failed.' : undefined}>
-          <span>{shown.text}</span>
-          {shown.failed && <button onClick={dismiss}>Dismiss</button>}
-        </Notice>
-      )}
     </div>
   );
 }

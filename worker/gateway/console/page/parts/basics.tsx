@@ -84,6 +84,23 @@ export function Count({ value, tone }: { value: number | null | undefined; tone?
   return <span class={tone && `toned ${tone}`}>{count(value)}</span>;
 }
 
+/** A longer part would not fit a phone's line. */
+const LONGEST_UNBROKEN = 28;
+
+/** A name that wraps after its slashes, and not within a part. */
+export function Name({ children }: { children: string }): VNode {
+  return (
+    <>
+      {children.split(/(?<=\/)/).flatMap((part, place) => [
+        <span key={place} class={part.length > LONGEST_UNBROKEN ? undefined : 'unbroken'}>
+          {part}
+        </span>,
+        <wbr key={`after ${place}`} />,
+      ])}
+    </>
+  );
+}
+
 export function Time({ at }: { at: string | number }): VNode {
   const time = new Date(at);
   return (

@@ -5,6 +5,7 @@ import type { InCluster } from '../api.ts';
 import { objectName } from '../format.ts';
 import { href } from '../route.ts';
 import { useIdentity } from '../session.ts';
+import { Name } from './basics.tsx';
 
 export interface KeyRef extends InCluster {
   controller: string;
@@ -21,15 +22,23 @@ export function keyParams(key: KeyRef): Omit<KeyRef, 'namespace'> & { namespace:
 export const keyHref = (key: KeyRef): string => href('object', keyParams(key));
 
 export function ObjectLink({ of }: { of: KeyRef }): VNode {
-  return <a href={keyHref(of)}>{objectName(of)}</a>;
+  return (
+    <a href={keyHref(of)}>
+      <Name>{objectName(of)}</Name>
+    </a>
+  );
 }
 
 /** The tenant is left out for a user who sees only one. */
 export function ClusterLink({ tenant, cluster }: InCluster): VNode {
   return (
     <a href={href('cluster', { tenant, cluster })}>
-      {useIdentity().tenants.length > 1 && <span class="muted">{tenant}/</span>}
-      {cluster}
+      {useIdentity().tenants.length > 1 && (
+        <span class="muted">
+          <Name>{`${tenant}/`}</Name>
+        </span>
+      )}
+      <Name>{cluster}</Name>
     </a>
   );
 }

@@ -4,12 +4,13 @@ import type { VNode } from 'preact';
 import type { ClusterList } from '../../../api/schemas/clusters.ts';
 import type { ControllerList } from '../../../api/schemas/overview.ts';
 import { usePoll } from '../api.ts';
+import { type Params, setParams } from '../route.ts';
 import { byName } from './cluster-state.tsx';
 
 /** The choices seldom change, and a list that does is hard to pick from. */
 const EVERY_MS = 30_000;
 
-/** Each as TENANT/NAME. */
+/** Each as TENANT/NAME. It reads the whole fleet: views use `ClusterPicker`. */
 export function useClusterChoices(): string[] {
   const clusters = usePoll<ClusterList>('clusters', {}, EVERY_MS).data?.items ?? [];
   return clusters.toSorted(byName).map(({ tenant, name }) => `${tenant}/${name}`);
@@ -22,6 +23,19 @@ export const useControllers = (): ControllerList['items'] =>
 export function splitCluster(choice: string): { tenant: string; cluster: string } {
   const [tenant = '', ...rest] = choice.split('/');
   return { tenant, cluster: rest.join('/') };
+}
+
+/** Narrows the view to one cluster, by the parameters `tenant` and `cluster`. */
+export function ClusterPicker({ params }: { params: Params }): VNode {
+  return (
+    <Picker
+      label="Cluster"
+      all="All clusters"
+      value={[params.tenant, params.cluster].filter(Boolean).join('/')}
+      choices={useClusterChoices()}
+      onPick={(choice) => setParams({ ...splitCluster(choice), cursor: undefined })}
+    />
+  );
 }
 
 interface PickerProps {

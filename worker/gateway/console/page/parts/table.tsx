@@ -5,22 +5,46 @@ import { useRef } from 'preact/hooks';
 import { count } from '../format.ts';
 import { href, route } from '../route.ts';
 
-/** Links between the pages of a list. The cursor is in the address, so Back is the page before. */
+/** A cursor leads only forwards, so this keeps the address of the page that gave each. */
+const pageBefore = new Map<string | undefined, string>();
+
+/** Links between the pages of a list. The address has the cursor, and in `skipped` how many items came before. */
 export function Pager({
-  page,
+  page: { items, total, next },
 }: {
-  page: { items: unknown[]; total: number; next: string | null };
+  page: { items: unknown[]; total?: number; next: string | null };
 }): VNode | null {
   const { path, params } = route.value;
-  if (!page.next && !params.cursor) return null;
+  if (!next && !params.cursor) return null;
+  const skipped = (params.cursor && Number(params.skipped)) || 0;
+  const seen = skipped + items.length;
+  const before = pageBefore.get(params.cursor);
   return (
     <footer class="row spread">
       <span class="muted">
-        {count(page.items.length)} of {count(page.total)}
+        {items.length > 0 && `${count(skipped + 1)}–${count(seen)}`}
+        {items.length > 0 && total !== undefined && ` of ${count(Math.max(total, seen))}`}
       </span>
-      <span class="row spread">
-        {params.cursor && <a href={href(path, { ...params, cursor: undefined })}>First page</a>}
-        {page.next && <a href={href(path, { ...params, cursor: page.next })}>Next page</a>}
+      <span class="row">
+        {params.cursor && (
+          <a class="button" href={href(path, { ...params, cursor: undefined, skipped: undefined })}>
+            First page
+          </a>
+        )}
+        {before && (
+          <a class="button" href={before}>
+            Previous page
+          </a>
+        )}
+        {next && (
+          <a
+            class="button"
+            href={href(path, { ...params, cursor: next, skipped: String(seen) })}
+            onClick={() => pageBefore.set(next, href(path, params))}
+          >
+            Next page
+          </a>
+        )}
       </span>
     </footer>
   );
@@ -41,7 +65,10 @@ interface TableProps<Row> {
   columns: (Column<NoInfer<Row>> | false)[];
 }
 
-/** Keeps the order of its rows while it has the focus or a selection: to move a row would lose either. */
+/**
+ * On a narrow screen each row becomes a card. It keeps the order of its rows while it has the focus or a selection: to
+ * move a row would lose either.
+ */
 export function Table<Row>(props: TableProps<Row>): VNode {
   const body = useRef<HTMLTableSectionElement>(null);
   const places = useRef(new Map<string, number>());
@@ -69,7 +96,11 @@ export function Table<Row>(props: TableProps<Row>): VNode {
           {rows.map(({ row, key }) => (
             <tr key={key}>
               {columns.map((column) => (
-                <td key={column.title} class={column.class}>
+                <td
+                  key={column.title}
+                  class={column.class}
+                  data-title={column.untitled ? undefined : column.title}
+                >
                   {column.cell(row)}
                 </td>
               ))}

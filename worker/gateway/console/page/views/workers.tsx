@@ -1,13 +1,16 @@
-// The live workers, as a view and as a preview in the fleet's.
+// The live workers and the queues that they serve.
 
 import type { VNode } from 'preact';
-import type { WorkerList } from '../../../api/schemas/overview.ts';
-import { usePoll } from '../api.ts';
+import type { BoardSession, ControllerList, WorkerList } from '../../../api/schemas/overview.ts';
+import { call, usePoll } from '../api.ts';
 import { count, span } from '../format.ts';
-import { Count, Empty, Heading, Loaded, Panel } from '../parts/basics.tsx';
+import { Action } from '../parts/action.tsx';
+import { Count, Empty, Heading, Loaded, Name, Panel } from '../parts/basics.tsx';
+import { waitingOf } from '../parts/cluster-state.tsx';
 import { keyHref, ObjectLink } from '../parts/links.tsx';
 import { Table } from '../parts/table.tsx';
 import { href, type View } from '../route.ts';
+import { useIdentity } from '../session.ts';
 
 type Worker = WorkerList['items'][number];
 
@@ -40,7 +43,15 @@ function Page(): VNode {
                 rows={items}
                 keyOf={({ id }) => id}
                 columns={[
-                  { title: 'Worker', class: 'name', cell: ({ id }) => <span class="dot good">{id}</span> },
+                  {
+                    title: 'Worker',
+                    class: 'name',
+                    cell: ({ id }) => (
+                      <span class="dot good">
+                        <Name>{id}</Name>
+                      </span>
+                    ),
+                  },
                   { title: 'Controllers', cell: ({ controllers }) => controllers.join(', ') },
                   {
                     title: 'Longest runs in progress',
@@ -61,8 +72,66 @@ function Page(): VNode {
           }
         </Loaded>
       </section>
+      <Queues />
     </>
   );
+}
+
+function Queues(): VNode {
+  return (
+    <Panel title="Queues">
+      <Loaded from={usePoll<ControllerList>('controllers')}>
+        {({ items }) => (
+          <Table
+            rows={items}
+            keyOf={({ name }) => name}
+            columns={[
+              {
+                title: 'Controller',
+                class: 'name',
+                cell: ({ name }) => (
+                  <b>
+                    <Name>{name}</Name>
+                  </b>
+                ),
+              },
+              { title: 'Kind', class: 'wide-only', cell: ({ kind }) => kind },
+              { title: 'Clusters', class: 'number wide-only', cell: ({ clusters }) => count(clusters) },
+              {
+                title: 'Waiting',
+                class: 'number',
+                cell: ({ counts }) => <Count value={waitingOf(counts)} />,
+              },
+              { title: 'Running', class: 'number', cell: ({ counts }) => <Count value={counts?.running} /> },
+              { title: 'Delayed', class: 'number', cell: ({ counts }) => <Count value={counts?.delayed} /> },
+              {
+                title: 'Failing',
+                class: 'number',
+                cell: ({ counts }) => <Count value={counts?.failing} tone="bad" />,
+              },
+            ]}
+          />
+        )}
+      </Loaded>
+      {useIdentity().administrator && (
+        <footer class="row spread">
+          <p class="muted">
+            BullMQ only carries work to the workers. Its jobs complete even when a run fails, so it lists no
+            failure.
+          </p>
+          <Action doing="open BullMQ's jobs" run={openBoard}>
+            Open BullMQ's jobs in a new tab
+          </Action>
+        </footer>
+      )}
+    </Panel>
+  );
+}
+
+/** A navigation carries no token, so the API first gives the browser a cookie for Bull Board. */
+async function openBoard(): Promise<undefined> {
+  const { url } = await call<BoardSession>('POST', 'board-session');
+  if (!open(url)) throw new Error('The browser blocked the new tab.');
 }
 
 function Runs({ runs }: Worker): VNode {
