@@ -78,6 +78,8 @@ export function statusFor(definition: RBACDefinition, found: Problem[], now: num
   const pending = problems.filter(isPending).length;
   const [worst] = blocking;
   const more = blocking.length > 1 ? ' (see status.problems for more)' : '';
+  // A rollout must not hide a problem that will outlast it.
+  const progress = blocking.every(isPending) ? 'Progressing' : 'ProgressingWithErrors';
   return {
     status: {
       problems: problems.length > 0 ? problems.slice(0, MAX_PROBLEMS) : undefined,
@@ -92,7 +94,7 @@ export function statusFor(definition: RBACDefinition, found: Problem[], now: num
             message: describeProblem(worst) + more,
           }
         : { type: 'Ready', status: true, reason: 'Granted', message: 'Every binding is in place' },
-      { type: RECONCILING, status: pending > 0, reason: pending > 0 ? 'Progressing' : 'Settled' },
+      { type: RECONCILING, status: pending > 0, reason: pending > 0 ? progress : 'Settled' },
     ],
     ...(pending > 0 && { requeueAfter: pollDelay(definition, pending, now) }),
   };

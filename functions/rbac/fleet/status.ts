@@ -8,12 +8,17 @@ const MAX_MESSAGES = 50;
 const MAX_REMOVED = 20;
 const REMOVED_FOR_MS = 7 * 24 * 3_600_000;
 const MIN_DELAY = 100;
+/** A withdrawal that takes longer leaves access in place that should be gone, which is more than a delay. */
+const WITHDRAWAL_MS = 60_000;
 
 /**
  * States that need no requeue: the periodic sync notices a change in the first two, and a change of the fleet ends the
  * others.
  */
 const AT_REST: State[] = ['Applied', 'NotReady', 'Confined', 'Unusable', 'Removed'];
+
+/** States in which nothing has gone wrong. */
+const SOUND: State[] = ['Paused', 'Observed', 'Pending', 'Applied', 'Removed'];
 
 const worstFirst = (one: ClusterStatus, other: ClusterStatus): number =>
   STATES.indexOf(one.state) - STATES.indexOf(other.state) || byName(one, other);
@@ -72,10 +77,18 @@ export function statusFor(
   const summary = `${selected.filter(({ state }) => state === 'Applied').length}/${selected.length}`;
   const ready = readiness(definition, ranked);
   const busy = clusters.some(({ state }) => !AT_REST.includes(state));
-  const delay = Math.min(interval, Math.max(MIN_DELAY, (now - Date.parse(changedAt)) / 2));
+  const age = now - Date.parse(changedAt);
+  const delay = Math.min(interval, Math.max(MIN_DELAY, age / 2));
+  const isSound = clusters.every(
+    ({ state }) => SOUND.includes(state) || (state === 'Withdrawing' && age < WITHDRAWAL_MS),
+  );
+  const isInProgress = busy && isSound && ready.reason !== 'Invalid';
   return {
     status: { clusters, summary, changedAt },
-    conditions: [{ type: 'Ready', status: ['Granted', 'NoClusters'].includes(ready.reason), ...ready }],
+    conditions: [
+      { type: 'Ready', status: ['Granted', 'NoClusters'].includes(ready.reason), ...ready },
+      ...(isInProgress ? [{ type: 'Reconciling', status: true, ...ready }] : []),
+    ],
     ...(busy && { requeueAfter: Math.round(delay) }),
   };
 }

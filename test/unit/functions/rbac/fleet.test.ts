@@ -29,6 +29,22 @@ test('500 failing clusters each keep a line, within 100 kB', () => {
   ]);
 });
 
+test.each([
+  [['Applied', 'Pending', 'Observed', 'Paused'], DAY, true],
+  [['Withdrawing', 'Applied'], 1000, true],
+  [['Withdrawing', 'Applied'], 60_000, false],
+  [['Withdrawing', 'Failed'], 0, false],
+  [['Pending', 'NotReady'], 0, false],
+  [['Applied'], 0, false],
+])('with clusters that are %j for %i ms, Reconciling is %s', (states, age, isInProgress) => {
+  const found = lines(states.length, 'cluster', (i) => ({ state: states[i] }));
+  const object = definition();
+  const { status } = statusFor(object, found, NOW - age, 30_000);
+  object.status = { ...status, observedGeneration: object.metadata.generation };
+  const { conditions } = statusFor(object, found, NOW, 30_000);
+  expect(conditions!.some(({ type }) => type === 'Reconciling')).toBe(isInProgress);
+});
+
 test('the 20 latest removals are kept for a week, and do not make it unready', () => {
   const removed = (ago: number) => ({ state: 'Removed', removedAt: new Date(NOW - ago).toISOString() });
   const many = statusFor(definition(), lines(30, 'gone', removed), NOW, 30_000);

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { type Problem, scopeProblem } from '../../../../functions/rbac/problems.ts';
 import { MAX_PROBLEMS, statusFor, statusIsBehind } from '../../../../functions/rbac/status.ts';
+import { stateOf } from '../../../../worker/model/object-state.ts';
 import { definition } from '../../../support/rbac.ts';
 
 describe('the status', () => {
@@ -31,6 +32,17 @@ describe('the status', () => {
     expect(status).toMatchObject({ truncated: true, problems: { 0: { reason: 'Conflict' } } });
     expect(JSON.stringify(status).length).toBeLessThan(30_000);
     expect(JSON.stringify(status)).not.toMatch(/\\ud83d/);
+  });
+
+  test('reads as progress during a rollout, unless a problem will outlast it', () => {
+    const [pending, conflict] = [
+      scopeProblem('Pending', 'a', 'waiting'),
+      scopeProblem('Conflict', 'b', 'taken'),
+    ];
+    const notReady = { state: 'not-ready', reason: 'Conflict', message: expect.stringContaining('b: taken') };
+    expect([[], [pending], [conflict], [pending, conflict]].map((all) => stateOf(stored(all)))).toMatchObject(
+      [{ state: 'ready' }, { state: 'progressing', message: 'namespace a: waiting' }, notReady, notReady],
+    );
   });
 
   test('is polled only while writes are due, and ever more slowly', () => {
