@@ -4,13 +4,14 @@
 import { messageOf } from '../../infra/telemetry/message.ts';
 import { loadedControllers } from '../model/functions.ts';
 import { displayKey } from '../model/key.ts';
+import { answersForState } from '../model/object-state.ts';
 import { RESOURCES } from '../model/quota.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { SEVERITIES } from '../sdk/severity.ts';
-import { MOST_STUCK_RUNS, readFindingsStatus, readHealth } from '../store/health.ts';
+import { type ClusterHealth, MOST_STUCK_RUNS, readFindingsStatus, readHealth } from '../store/health.ts';
 import { stuckRunsOf, type WorkerReport } from '../store/membership/workers.ts';
 import type { QuotaReport } from '../store/quota/quota.ts';
-import { openStore, type Store } from '../store/store.ts';
+import { openStore, type Store, type StoredCluster } from '../store/store.ts';
 import type { LaneCounts } from '../store/workqueue/lanes.ts';
 
 export interface Backlog {
@@ -48,14 +49,17 @@ export class BacklogReader {
       this.store.workers.read().catch(() => undefined),
     ]);
     this.setWorkerGauges(workers);
-    const { overQuota, quotaUsage } = this.runtime.metrics;
-    for (const gauge of [overQuota, quotaUsage]) gauge.reset();
+    const { overQuota, quotaUsage, notReadyObjects, progressingObjects, longestProgress } =
+      this.runtime.metrics;
+    for (const gauge of [overQuota, quotaUsage, notReadyObjects, progressingObjects, longestProgress])
+      gauge.reset();
     const work: Backlog = { due: 0, settled: true, controllers: [], unreadable: [] };
     for (const [i, result] of results.entries()) {
       const cluster = clusters[i]!.name;
       if (result.status === 'fulfilled') {
         work.controllers.push(...result.value.lanes.map((lane) => ({ cluster, ...lane })));
         this.setQuotaGauges(cluster, result.value.quota);
+        this.setStateGauges(clusters[i]!, result.value);
         work.due += result.value.due;
         work.settled &&= result.value.settled;
       } else {
@@ -111,6 +115,21 @@ export class BacklogReader {
         if (i >= MOST_STUCK_RUNS) continue;
         stuckRunTime.set({ cluster, controller, key: displayKey(key) }, (Date.now() - startedAt) / 1000);
       }
+    }
+  }
+
+  /** While a mirror is not synced, a zero is left out, since it would read as all being ready. */
+  private setStateGauges({ name, mode, controllers }: StoredCluster, { lanes }: ClusterHealth): void {
+    const { notReadyObjects, progressingObjects, longestProgress } = this.runtime.metrics;
+    for (const [i, lane] of lanes.entries()) {
+      if (!answersForState(controllers[i]!.controller)) continue;
+      const set = (gauge: typeof notReadyObjects, value: number): void => {
+        if (value > 0 || lane.knowsStates) gauge.set({ cluster: name, controller: lane.controller }, value);
+      };
+      set(notReadyObjects, lane.notReady);
+      set(progressingObjects, lane.progressing);
+      // In any other mode no status is written, so nothing can finish.
+      if (mode === 'active') set(longestProgress, lane.longestProgressMs / 1000);
     }
   }
 

@@ -5,7 +5,7 @@ import { digest } from '../../infra/primitives/digest.ts';
 import { memoized } from '../../infra/primitives/memoized.ts';
 import type { Index } from '../sdk/context.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { declaredKind, isSecret, kindId, mirrorsOf } from '../sdk/declarations.ts';
+import { declaredKind, isSecret, keepsStandardStatus, kindId, mirrorsOf } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
 import { childIndexes } from './children.ts';
 import type { Cluster } from './cluster.ts';
@@ -19,6 +19,8 @@ export interface MirroredKind {
   kind: Kind;
   indexes: Index[];
   controllers: LoadedController[];
+  /** Whether its objects are also indexed by what their standard conditions say. */
+  hasStates: boolean;
   /** A digest that changes when the same objects would be stored differently, which calls for a relist. */
   shape: string;
 }
@@ -47,15 +49,28 @@ function indexesOf(controller: Controller): Index[] {
   return [...(controller.indexes ?? []), ...childIndexes(controller)];
 }
 
+/** The mirrored kind whose standard conditions a controller keeps. */
+export function statusKindOf(controller: Controller): Kind | undefined {
+  return keepsStandardStatus(controller) ? declaredKind(controller, controller.for!) : undefined;
+}
+
 /** Throws for controllers whose indexes or metrics clash. */
 export function catalogOf(controllers: LoadedController[]): Catalog {
   checkMetrics(controllers.map(({ controller }) => controller));
   const catalog = new Map<string, MirroredKind>();
   for (const loaded of controllers) {
     for (const kind of mirrorsOf(loaded.controller)) {
-      const entry = catalog.get(mirrorId(kind)) ?? { kind, indexes: [], controllers: [], shape: '' };
+      const entry = catalog.get(mirrorId(kind)) ?? {
+        kind,
+        indexes: [],
+        controllers: [],
+        hasStates: false,
+        shape: '',
+      };
       catalog.set(mirrorId(kind), entry);
       entry.controllers.push(loaded);
+      // A resource with a status has the index whoever declares it, so that adding its controller rebuilds no mirror.
+      entry.hasStates ||= kind.standardStatus || kind === statusKindOf(loaded.controller);
     }
     for (const index of indexesOf(loaded.controller)) {
       const { indexes } = catalog.get(mirrorId(declaredKind(loaded.controller, index.kind)!))!;
@@ -86,11 +101,11 @@ export function narrowed(catalog: Catalog, enabled: LoadedController[]): Catalog
 const MIRROR_FORMAT = 2;
 
 /** An index is code, so the shape changes with the version of each controller that indexes the kind. */
-function shapeOf({ controllers, kind }: MirroredKind): string {
+function shapeOf({ controllers, kind, hasStates }: MirroredKind): string {
   const indexing = controllers.filter(({ controller }) =>
     indexesOf(controller).some((index) => kindId(index.kind) === kindId(kind)),
   );
-  return digest([MIRROR_FORMAT, kind.dropped, indexing.map(({ version }) => version).sort()]);
+  return digest([MIRROR_FORMAT, kind.dropped, hasStates, indexing.map(({ version }) => version).sort()]);
 }
 
 /** The stream that holds a namespace's objects of a kind, as `declaredKind` gives it. */

@@ -14,6 +14,20 @@ export class Metrics {
   readonly queueDepth = this.gauge('queue_depth', 'Keys by state', ['cluster', 'controller', 'state']);
   readonly dueWork = this.gauge('due_work', 'Keys that need a worker now', ['cluster', 'controller']);
   readonly failingKeys = this.gauge('failing_keys', 'Keys whose last run failed', ['cluster', 'controller']);
+  readonly notReadyObjects = this.gauge(
+    'not_ready_objects',
+    'Objects that are not ready, and whose key is not failing',
+    ['cluster', 'controller'],
+  );
+  readonly progressingObjects = this.gauge('progressing_objects', 'Objects that are in progress', [
+    'cluster',
+    'controller',
+  ]);
+  readonly longestProgress = this.gauge(
+    'longest_progress_seconds',
+    'The longest time that one has been in progress',
+    ['cluster', 'controller'],
+  );
   readonly stuckRuns = this.gauge('stuck_runs', 'Runs that make no progress', ['cluster', 'controller']);
   readonly stuckRunTime = this.gauge('stuck_run_seconds', 'The age of the oldest stuck runs', [
     'cluster',

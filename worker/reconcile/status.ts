@@ -4,13 +4,13 @@
 // `NAME.longshore.dev/Ready`, and the standard ones sum those up, so that no controller overwrites another's verdict.
 import type { Stored } from '../../infra/kube/types.ts';
 import { asSent, fieldOf } from '../../infra/primitives/json.ts';
+import { authorOf, copyOf } from '../model/object-state.ts';
 import type { Condition, ConditionInput } from '../sdk/context.ts';
 import { difference, type Fields, merged } from './json.ts';
 
 /** These hold only for as long as each run reports them. */
 const TRANSIENT_CONDITIONS = ['Reconciling', 'Stalled'];
 export const STANDARD_CONDITIONS = ['Ready', ...TRANSIENT_CONDITIONS];
-const COPY = new RegExp(`^([^./]+)\\.longshore\\.dev/(?:${STANDARD_CONDITIONS.join('|')})$`);
 
 /** What a run has to say in its object's status. */
 export interface StatusReport {
@@ -28,8 +28,6 @@ export interface StatusReport {
 }
 
 type Conditions = Map<string, Condition>;
-
-const copyOf = (controller: string, type: string): string => `${controller}.longshore.dev/${type}`;
 
 function set(conditions: Conditions, next: Omit<Condition, 'lastTransitionTime'>, now: Date): void {
   const { type, status, reason, message, observedGeneration } = next;
@@ -96,7 +94,7 @@ export function statusPatch(object: Stored, report: StatusReport, now = new Date
   const conditions: Conditions = new Map();
   if (report.conditions.length > 0) {
     for (const condition of (stored.conditions ?? []) as Condition[]) {
-      const author = COPY.exec(condition.type)?.[1];
+      const author = authorOf(condition.type);
       if (!report.standard || !author || report.shared?.all.includes(author))
         conditions.set(condition.type, condition);
     }

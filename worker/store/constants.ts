@@ -18,6 +18,9 @@ export const BATCH_BYTES = 2 ** 20;
 export const STEP_MS = 10_000;
 export const KEPT_STEPS = 360;
 
+/** The name of the mirror's index of objects by state. No function's index can have it. */
+export const STATE_INDEX = '_state';
+
 /** Starts the id of the assignment to make a controller's resyncs. The controller's name follows. */
 export const RESYNC_ASSIGNMENT = 'resync:';
 

@@ -1,6 +1,9 @@
 // How one cluster stands, summed up from its mirror, its workqueue and its findings. The API, the metrics, a drain and
 // the test sandbox all go by these reads.
-import { streamsOf } from '../model/catalog.ts';
+import { scopesOf, statusKindOf, streamId, streamsOf } from '../model/catalog.ts';
+import type { Cluster } from '../model/cluster.ts';
+import { answersForState } from '../model/object-state.ts';
+import type { Controller } from '../sdk/controller.ts';
 import type { FindingsCounts, FindingsGap } from './findings/findings.ts';
 import type { StreamState } from './mirror/mirror.ts';
 import type { QuotaReport } from './quota/quota.ts';
@@ -25,6 +28,12 @@ export interface ClusterHealth extends Pick<ClusterCounts, 'wasActive' | 'withhe
   quota: QuotaReport;
 }
 
+/** The streams of the objects whose state a controller answers for. */
+export function stateStreamsOf(cluster: Cluster, controller: Controller): string[] {
+  const kind = answersForState(controller) && statusKindOf(controller);
+  return kind ? scopesOf(cluster, kind).map((namespace) => streamId(cluster, kind, namespace)) : [];
+}
+
 /** Takes one round trip. Streams are read before lanes, the way that work flows, so that none slips past. */
 export async function readHealth(cluster: StoredCluster): Promise<ClusterHealth> {
   const { mode } = cluster;
@@ -32,7 +41,10 @@ export async function readHealth(cluster: StoredCluster): Promise<ClusterHealth>
   const names = cluster.controllers.map(({ controller }) => controller.name);
   const [states, counts, quota] = await Promise.all([
     cluster.mirror.states(wanted.map(({ id }) => id)),
-    cluster.lanes.count(names),
+    cluster.lanes.count(
+      names,
+      cluster.controllers.map(({ controller }) => stateStreamsOf(cluster, controller)),
+    ),
     cluster.quota.read(),
   ]);
   const streams = wanted.map(({ id, kind, namespace }, i) => ({

@@ -24,6 +24,7 @@ import {
   type MirrorWriter,
 } from '../store/mirror/mirror-writer.ts';
 import { indexPrefix } from '../store/mirror/mirror.ts';
+import { stateEntries } from '../store/mirror/state-index.ts';
 import { isOutOfMemory } from '../store/script.ts';
 import type { StoredCluster } from '../store/store.ts';
 import type { WatcherDeps } from './deps.ts';
@@ -118,7 +119,7 @@ export class Committer {
     const checkpoint = events.at(-1)!.object.metadata.resourceVersion;
     const updates = real.map(({ type, object }) => {
       const update = type === 'DELETED' ? deletion(keyText(object.metadata)) : this.updateOf(object);
-      // An added object's old value is not read, unless stale index entries from an unnoticed restore may need removing.
+      // An added object's old value is not read, unless a function could find stale entries of an unnoticed restore.
       update.isNew = type === 'ADDED' && this.indexes.length === 0;
       update.eventVersion = object.metadata.resourceVersion;
       return update;
@@ -240,7 +241,7 @@ export class Committer {
     const [gained, lost] = [Buffer.byteLength(json), Buffer.byteLength(was)];
     const before = was ? (decodeJson(was) as Stored) : undefined;
     const entry: MirrorEntry = { key, json, unindexed: [], indexed: [] };
-    if (this.indexes.length > 0) {
+    if (this.indexes.length > 0 || this.stream.hasStates) {
       const [had, has] = [this.indexEntries(key, before), this.indexEntries(key, after)];
       entry.unindexed = [...had].filter((text) => !has.has(text));
       entry.indexed = [...has].filter((text) => !had.has(text));
@@ -259,7 +260,8 @@ export class Committer {
   private indexEntries(key: string, object: Stored | undefined): Set<string> {
     const entriesIn = (index: Index): string[] =>
       indexValuesOf(index, this.stream.kind, object!).map((value) => indexPrefix(index.name, value) + key);
-    return new Set(object && this.indexes.flatMap(entriesIn));
+    const states = object && this.stream.hasStates ? stateEntries(key, object) : [];
+    return new Set(object && [...this.indexes.flatMap(entriesIn), ...states]);
   }
 
   private async commit(changes: MirrorChange[], checkpoint?: string): Promise<void> {

@@ -25,6 +25,7 @@ import { isLone } from '../model/cluster.ts';
 import { keyText } from '../model/key.ts';
 import { project } from '../model/projection.ts';
 import { Namespace } from '../sdk/builtin.ts';
+import { STATE_INDEX } from '../store/constants.ts';
 import type { Assignment } from '../store/membership/assignments.ts';
 import type { Allowance, MirrorWriter } from '../store/mirror/mirror-writer.ts';
 import { isOutOfMemory, SupersededError } from '../store/script.ts';
@@ -208,10 +209,10 @@ export class Reflector implements ListWatchHandler {
   }
 
   private openMirror(): ReturnType<MirrorWriter['open']> {
-    const { shape, indexes } = this.stream;
+    const { shape, indexes, hasStates } = this.stream;
     return this.mirror.open({
       shape,
-      indexes: indexes.map(({ name }) => name),
+      indexes: [...indexes.map(({ name }) => name), ...(hasStates ? [STATE_INDEX] : [])],
       controllers: versionsByName(this.stream),
     });
   }

@@ -145,6 +145,7 @@ describe.concurrent('monitoring', () => {
       ['clusters', 2, { state: 'active' }],
       ['redis_memory_limit_bytes', 2 ** 30],
       ['over_quota', 0, { cluster: 'shop/east' }],
+      ['not_ready_objects', 0, { cluster: 'shop/east' }],
       [
         'token_expiry_timestamp_seconds',
         JSON.parse(atob(east.token.split('.')[1])).exp,

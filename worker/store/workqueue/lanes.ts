@@ -12,6 +12,8 @@ export const REMOTE_LANE = '*';
 /** The cursor of Redis's scan, and the last key given from that batch. Its text is safe in a URL. */
 const CURSOR = /^(\d{1,20})-([\w-]*)$/;
 
+const LONG_STRIDE = 500;
+
 export interface LaneCounts {
   /** Due, but held back: the cluster is paused or on hold, or its epoch has yet to open. */
   pending: number;
@@ -20,6 +22,13 @@ export interface LaneCounts {
   running: number;
   delayed: number;
   failing: number;
+  /** Objects whose conditions say so, apart from those whose key is failing. */
+  notReady: number;
+  progressing: number;
+  /** For how long the earliest of the objects in progress has been so. */
+  longestProgressMs: number;
+  /** False while a mirror of its objects is not synced, so that those three may be too low. */
+  knowsStates: boolean;
   /** Pending and queued keys, delays that have ended and locks that have expired. */
   due: number;
   /** A pass over every key is wanted or under way. */
@@ -71,12 +80,24 @@ export interface Page<Item> {
   next: string | undefined;
 }
 
+export type Listing<Item> = Omit<Page<Item>, 'total'>;
+
 export interface FailedKey extends KeyFailure {
   key: string;
   /** False for a key that rests after a terminal error, until it changes or is requeued. */
   retrying: boolean;
   /** When its backoff ends, in epoch milliseconds. Undefined if it rests, or is due or running already. */
   nextRunAt: number | undefined;
+}
+
+/** A key, and whether it will run again without a change. */
+export type ScheduledKey = Pick<FailedKey, 'key' | 'retrying' | 'nextRunAt'>;
+
+export interface WaitingKey {
+  key: string;
+  /** In epoch milliseconds. */
+  since: number;
+  cause: string;
 }
 
 /** What the last run of a key would have written, had the cluster not been in observe mode. */
@@ -99,6 +120,7 @@ const scripts = {
   count: script<[0 | 1, number, string[], 0 | 1, number]>('workqueue/count'),
   describe: script<[string[], string[], string[]]>('workqueue/describe'),
   page: script<[total: number, cursor: string, hasRest: 0 | 1, rows: Row[]]>('workqueue/page'),
+  pageInState: script<Row[]>('workqueue/page-in-state'),
   showWithheld: script('workqueue/show-withheld'),
 };
 
@@ -106,14 +128,26 @@ export function isCursor(text: string): boolean {
   return CURSOR.test(text) && BigInt(text.split('-', 1)[0]!) < 2n ** 64n;
 }
 
+const cursorAfter = (batch: string, key: string): string =>
+  `${batch}-${Buffer.from(key).toString('base64url')}`;
+
+function parseCursor(cursor = '0-'): [batch: string, after: string] {
+  if (!isCursor(cursor)) throw new RangeError('The cursor is not one that a page gave');
+  const [, batch = '', last = ''] = CURSOR.exec(cursor)!;
+  return [batch, Buffer.from(last, 'base64url').toString()];
+}
+
+function scheduleOf([key, , isNotIdle, dueAt]: Row): ScheduledKey {
+  return { key, retrying: isNotIdle === 1, nextRunAt: dueAt ? Number(dueAt) : undefined };
+}
+
 export class Lanes {
   constructor(private readonly keyspace: Keyspace) {}
 
-  async count(controllers: string[]): Promise<ClusterCounts> {
-    const [watched, heldMs, lanes, wasActive, withheldRemote] = await scripts.count(
-      this.keyspace,
-      controllers,
-    );
+  /** `streams` has, for each controller, those in which its objects are to be counted by state. */
+  async count(controllers: string[], streams: string[][] = []): Promise<ClusterCounts> {
+    const args = controllers.flatMap((controller, i) => [controller, streams[i]?.join(' ') ?? '']);
+    const [watched, heldMs, lanes, wasActive, withheldRemote] = await scripts.count(this.keyspace, args);
     return {
       watched: watched === 1,
       heldMs,
@@ -148,13 +182,39 @@ export class Lanes {
   /** The keys whose last run failed. */
   async failing(controller: string, request: PageRequest): Promise<Page<FailedKey>> {
     const page = await this.page(controller, 'failures', request);
-    const items = page.items.map(([key, json, isNotIdle, dueAt]) => ({
-      ...(JSON.parse(json) as KeyFailure),
-      key,
-      retrying: isNotIdle === 1,
-      nextRunAt: dueAt ? Number(dueAt) : undefined,
-    }));
+    const items = page.items.map((row) => ({ ...(JSON.parse(row[1]) as KeyFailure), ...scheduleOf(row) }));
     return { ...page, items };
+  }
+
+  /** The keys that are pending or queued. */
+  async waiting(controller: string, request: PageRequest): Promise<Listing<WaitingKey>> {
+    const { items, next } = await this.page(controller, 'states', request);
+    const waiting = items.map(([key, state]) => {
+      const [, since, cause = ''] = state.split(' ');
+      return { key, since: Number(since), cause };
+    });
+    return { items: waiting, next };
+  }
+
+  /** The objects that `count` counts in a state, in the order of their keys. */
+  async inState(
+    controller: string,
+    streams: string[],
+    state: 'not-ready' | 'progressing',
+    { limit, cursor }: PageRequest,
+  ): Promise<Listing<ScheduledKey>> {
+    const found: Row[] = [];
+    let [, after] = parseCursor(cursor);
+    // One more than the page holds tells whether there is a next page. Failing keys are passed over in longer strides.
+    for (let size = limit + 1; found.length <= limit; size = Math.max(size, LONG_STRIDE)) {
+      const all = await scripts.pageInState(this.keyspace, controller, streams.join(' '), state, after, size);
+      const rows = all.sort(([a], [b]) => Buffer.compare(Buffer.from(a), Buffer.from(b))).slice(0, size);
+      found.push(...rows.filter(([, failing]) => !failing));
+      if (rows.length < size) break;
+      [after] = rows.at(-1)!;
+    }
+    const items = found.slice(0, limit).map(scheduleOf);
+    return { items, next: found.length > limit ? cursorAfter('0', items.at(-1)!.key) : undefined };
   }
 
   /** The keys that would change something if the cluster were active. */
@@ -185,19 +245,17 @@ export class Lanes {
 
   private async page(
     controller: string,
-    hash: 'failures' | 'observed',
+    hash: 'failures' | 'observed' | 'states',
     request: PageRequest,
   ): Promise<Page<Row>> {
     const page: Page<Row> = { items: [], total: 0, next: request.cursor ?? '0-' };
-    if (!isCursor(page.next!)) throw new RangeError('The cursor is not one that a page gave');
     do {
-      const [, batch = '', last = ''] = CURSOR.exec(page.next!)!;
-      const after = Buffer.from(last, 'base64url').toString();
+      const [batch, after] = parseCursor(page.next);
       const args = [controller, hash, batch, after, request.limit - page.items.length];
       const [total, nextBatch, hasRest, rows] = await scripts.page(this.keyspace, ...args);
       page.items.push(...rows);
       page.total = total;
-      if (hasRest) page.next = `${batch}-${Buffer.from(rows.at(-1)?.[0] ?? after).toString('base64url')}`;
+      if (hasRest) page.next = cursorAfter(batch, rows.at(-1)?.[0] ?? after);
       else page.next = nextBatch === '0' ? undefined : `${nextBatch}-`;
     } while (page.next && page.items.length < request.limit);
     return page;

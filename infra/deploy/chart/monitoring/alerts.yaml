@@ -63,6 +63,20 @@ alerts:
     threshold: 0
     expr: max by (cluster, controller) (longshore_failing_keys{$scope}) > $threshold
     summary: '{{ $value }} keys of {{ $labels.controller }} fail in {{ $labels.cluster }}.'
+  # An object that is retried counts as in progress during each try.
+  LongshoreObjectsNotReady:
+    severity: warning
+    for: 15m
+    threshold: 0
+    expr: max by (cluster, controller) (max_over_time(longshore_not_ready_objects{$scope}[5m])) > $threshold
+    summary: '{{ $value }} objects of {{ $labels.controller }} are not ready in {{ $labels.cluster }}.'
+  # A busy cluster always has some object in progress, so this goes by the age of the oldest.
+  LongshoreProgressSlow:
+    severity: warning
+    for: 15m
+    threshold: 3600
+    expr: max by (cluster, controller) (longshore_longest_progress_seconds{$scope}) > $threshold
+    summary: An object of {{ $labels.controller }} in {{ $labels.cluster }} has been in progress for {{ $value | humanizeDuration }}.
   # A stuck run starts again after each timeout, and for a moment does not count.
   LongshoreRunsStuck:
     severity: warning

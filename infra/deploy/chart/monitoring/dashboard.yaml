@@ -22,10 +22,11 @@ rows:
       - title: Due keys
         queries:
           due: sum(max by (cluster, controller) (longshore_due_work{$lanes}))
-      - title: Failing keys
+      - title: Failing or not ready
         redFrom: 1
         queries:
           failing: sum(max by (cluster, controller) (longshore_failing_keys{$lanes}))
+          not ready: sum(max by (cluster, controller) (longshore_not_ready_objects{$lanes}))
 
   - title: Work
     panels:
@@ -40,6 +41,11 @@ rows:
         queries:
           '{{cluster}} {{controller}}': topk(10, max by (cluster, controller) (longshore_failing_keys{$lanes}) > 0)
           'stuck: {{cluster}} {{controller}}': topk(10, max by (cluster, controller) (longshore_stuck_runs{$lanes}) > 0)
+      - title: Most objects not ready or in progress
+        queries:
+          '{{cluster}} {{controller}}': topk(10, max by (cluster, controller) (longshore_not_ready_objects{$lanes}) > 0)
+          'in progress: {{cluster}} {{controller}}': >-
+            topk(10, max by (cluster, controller) (longshore_progressing_objects{$lanes}) > 0)
       - title: Wait for a worker, p99
         description: In all clusters. Resyncs wait behind changes, and are included.
         unit: s

@@ -2,7 +2,7 @@
 -- and end within the batch.
 --
 -- Input:  controller
---         hash     `failures` or `observed`
+--         hash     `failures`, `observed`, or `states`, of which only the pending keys are read
 --         cursor   of the batch
 --         after    the last key of this batch that the caller has, or empty
 --         limit
@@ -22,8 +22,9 @@ local lane = laneOf(controller)
 local nextCursor, entries = unpack(redis.call('HSCAN', lane[hash], cursor, 'COUNT', BATCH_SIZE))
 local keys, values, rows = {}, {}, {}
 for i = 1, #entries, 2 do
-  local key = entries[i]
-  if key > after and not values[key] then keys[#keys + 1], values[key] = key, entries[i + 1] end
+  local key, value = entries[i], entries[i + 1]
+  local isWanted = hash ~= 'states' or string.find(value, '^fresh') or string.find(value, '^backlog')
+  if isWanted and key > after and not values[key] then keys[#keys + 1], values[key] = key, value end
 end
 table.sort(keys)
 for i = 1, math.min(#keys, tonumber(limit)) do
