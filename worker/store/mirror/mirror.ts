@@ -46,6 +46,7 @@ export interface MirrorScan {
 
 const scripts = {
   read: script<string | string[]>('mirror/read'),
+  find: script<[after: string, replies: (string[] | string)[]]>('mirror/find'),
   contains: script<-1 | 0 | 1>('mirror/contains'),
   states: script<string[]>('mirror/states'),
   meets: script<0 | 1>('mirror/meets'),
@@ -122,6 +123,31 @@ export class Mirror {
       yield pairs(found).map(([key, json]) => ({ key, json }));
       after = last!;
     } while (after);
+  }
+
+  /**
+   * Pages through the keys that may contain a text in lower case, with a bounded script for each page. Lua knows only
+   * the cases of ASCII, so the rest of the text is for the caller to match. `unsynced` says why a stream is passed over.
+   */
+  async *find<Stream extends { id: string }>(
+    streams: Stream[],
+    text: string,
+  ): AsyncGenerator<{ stream: Stream; keys: string[]; unsynced?: string }> {
+    const [ascii = ''] = text.split(/\P{ASCII}/u).sort((a, b) => b.length - a.length);
+    for (let [left, after] = [streams, '']; left.length > 0;) {
+      const [last, replies] = await scripts.find(
+        this.keyspace,
+        ascii,
+        after,
+        left.map(({ id }) => id),
+      );
+      for (const [i, reply] of replies.entries())
+        yield {
+          stream: left[i]!,
+          ...(typeof reply === 'string' ? { keys: [], unsynced: reply } : { keys: reply }),
+        };
+      [left, after] = [left.slice(replies.length - Number(last !== '')), last];
+    }
   }
 
   /** Whether the mirror has an object, without reading it. Undefined while its stream is not synced. */
