@@ -3,7 +3,7 @@
 import { createHash } from 'node:crypto';
 import { readFileSync, realpathSync, statSync } from 'node:fs';
 import Module, { createRequire, register } from 'node:module';
-import { dirname, extname, resolve } from 'node:path';
+import { basename, dirname, extname, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { isMapping } from '../../infra/primitives/json.ts';
@@ -143,9 +143,11 @@ async function loadEntry(entry: string): Promise<Omit<LoadedFunctions, 'origins'
   const hasTypeScript = [...sources.keys()].some((path) => /\.(m?ts|tsx)$/.test(path));
   const module = await (bundled?.load() ?? importUserModule(file, hasTypeScript));
   const definitions = definitionsOf(defaultExportOf(module), 'its default export');
-  const controllers = definitions
-    .filter(isController)
-    .map((controller) => ({ controller, version: versionOf(controller, [...sources.values()]) }));
+  const controllers = definitions.filter(isController).map((controller) => ({
+    controller,
+    version: versionOf(controller, [...sources.values()]),
+    origin: basename(entry),
+  }));
   return { controllers, definitions };
 }
 

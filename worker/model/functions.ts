@@ -5,7 +5,7 @@ import type { Controller } from '../sdk/controller.ts';
 import type { Admission } from '../sdk/hooks.ts';
 import type { Resource } from '../sdk/resource.ts';
 import { type Fleet, type Member, refText } from './cluster.ts';
-import type { DeployedFunction, FunctionSpec, ProblemStatus } from './deployed.ts';
+import type { DeployedFunction, FunctionSpec, ProblemStatus, VersionStatus } from './deployed.ts';
 import { actsAsHub, runsIn } from './grants.ts';
 
 export interface LoadedController {
@@ -14,6 +14,8 @@ export interface LoadedController {
   version: string;
   /** The name of its Function, unless it is part of the image. */
   deployedAs?: string;
+  /** The bundled function or the module's file that it comes from, if it is part of the image. */
+  origin?: string;
 }
 
 /** A loaded bundle. It is the same object for as long as it is in use, and so are its controllers. */
@@ -90,6 +92,51 @@ export function digestsWantedIn(deployment: Deployment, member: Member): string[
   const tried = deployment.triesCandidateIn(member) ? candidate : undefined;
   const isReplaced = tried?.mode === 'active' && deployment.candidate;
   return [isReplaced ? undefined : current, tried?.digest].filter((digest) => digest !== undefined);
+}
+
+/** A version of a deployed function, as its status and the API both show it. */
+export interface VersionStanding extends Pick<VersionStatus, 'digest' | 'role' | 'state' | 'error'> {
+  /** None if it has failed. */
+  controllers: LoadedController[];
+  /** Where it runs or, if it has failed, where it should. */
+  members: Member[];
+}
+
+/** The versions of a function among some members. `errorOf` says why one cannot be loaded. */
+export function standingsOf(
+  fleet: Fleet,
+  deployment: Deployment,
+  members: readonly Member[],
+  errorOf: (digest: string) => string | undefined,
+): VersionStanding[] {
+  const { spec, main, candidate } = deployment;
+  const roles = [
+    ['current', spec.current, main],
+    ['previous', main?.digest === spec.current ? undefined : main?.digest, main],
+    ['candidate', spec.candidate?.digest, candidate],
+  ] as const;
+  return roles.flatMap(([role, digest, version]): VersionStanding | [] => {
+    if (!digest) return [];
+    const error = errorOf(digest);
+    if (error) {
+      const wanting = members.filter((member) => digestsWantedIn(deployment, member).includes(digest));
+      return { digest, role, state: 'Failed', error, controllers: [], members: wanting };
+    }
+    const controllers = version?.controllers ?? [];
+    const running = members.filter(
+      (member) =>
+        version &&
+        versionsIn(deployment, member).includes(version) &&
+        (controllers.length === 0 || controllersOfVersion(fleet, version, member).length > 0),
+    );
+    return {
+      digest,
+      role,
+      state: version?.observes ? 'Observing' : 'Running',
+      controllers,
+      members: running,
+    };
+  });
 }
 
 /** Why this process cannot load a version, or else why the status says that another cannot. */

@@ -16,14 +16,7 @@ import {
   shortDigest,
   type VersionStatus,
 } from '../model/deployed.ts';
-import {
-  controllersOfVersion,
-  type Deployment,
-  digestsToRun,
-  digestsWantedIn,
-  shortfallText,
-  versionsIn,
-} from '../model/functions.ts';
+import { type Deployment, digestsToRun, shortfallText, standingsOf, versionsIn } from '../model/functions.ts';
 import type { Runtime } from '../model/runtime.ts';
 import { statusPatch } from '../reconcile/status.ts';
 import type { ConditionInput } from '../sdk/context.ts';
@@ -97,32 +90,23 @@ export class FunctionStatusWriter {
     return isWaiting;
   }
 
-  /** A version that has failed lists the clusters in which it should run. */
   private versionsOf(deployment: Deployment, faults: FunctionFault[]): VersionStatus[] {
     const { fleet } = this.runtime;
-    const { spec, main, candidate, errors } = deployment;
-    const groups = new ClusterGroups();
-    for (const member of fleet.members()) {
-      for (const version of versionsIn(deployment, member)) {
-        const isIdle =
-          version.controllers.length > 0 && controllersOfVersion(fleet, version, member).length === 0;
-        if (!isIdle) groups.add(version === main ? 'main' : 'candidate', member);
-      }
-      for (const digest of digestsWantedIn(deployment, member)) groups.add(digest, member);
-    }
-    function describe(digest: string, role: VersionStatus['role']): VersionStatus {
+    function errorOf(digest: string): string | undefined {
       const inWorkers = faults.filter((fault) => fault.digest === digest && fault.reason === 'LoadFailed');
-      const [first] = inWorkers.map(({ message }) => `in a worker, ${message}`).sort();
-      const error = errors.get(digest) ?? first;
-      const group = error ? digest : role === 'candidate' ? role : 'main';
-      const state = error ? 'Failed' : role === 'candidate' && candidate?.observes ? 'Observing' : 'Running';
-      return { digest, role, state, error, ...clustersInStatus(groups.byName.get(group) ?? []) };
+      return (
+        deployment.errors.get(digest) ?? inWorkers.map(({ message }) => `in a worker, ${message}`).sort()[0]
+      );
     }
-    return [
-      spec.current ? describe(spec.current, 'current') : [],
-      main && main.digest !== spec.current ? describe(main.digest, 'previous') : [],
-      spec.candidate ? describe(spec.candidate.digest, 'candidate') : [],
-    ].flat();
+    return standingsOf(fleet, deployment, fleet.members(), errorOf).map(
+      ({ digest, role, state, error, members }) => ({
+        digest,
+        role,
+        state,
+        error,
+        ...clustersInStatus(members.map(({ ref }) => refText(ref))),
+      }),
+    );
   }
 
   /** Until every cluster has answered, as after a change of writer, the problems that the status has stay. */

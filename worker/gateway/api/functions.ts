@@ -1,15 +1,17 @@
-// The routes about deployed functions: which version runs in the caller's clusters, and what a candidate in observe
+// The routes about functions: which version runs in the caller's clusters, and what a candidate in observe
 // mode would write there. A tenant sees only the functions of its clusters, and not why a version cannot be loaded.
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { streamsOf } from '../../model/catalog.ts';
 import { type Member, refText, type Registration } from '../../model/cluster.ts';
-import { MOST_NAMED_CLUSTERS } from '../../model/deployed.ts';
+import { clustersInStatus, MOST_PROBLEMS } from '../../model/deployed.ts';
 import {
   type Deployment,
   digestsWantedIn,
   type LoadedController,
   loadErrorOf,
-  versionsIn,
+  standingsOf,
 } from '../../model/functions.ts';
+import { runsIn } from '../../model/grants.ts';
 import { actingAs, isObserverLane } from '../../model/observers.ts';
 import type { ObservedKey, Page, PageRequest } from '../../store/workqueue/lanes.ts';
 import type { ApiCaller } from './authorization.ts';
@@ -37,14 +39,14 @@ export function functionRoutes(data: FleetData): Route[] {
       ...READ,
       id: 'listFunctions',
       path: '/functions',
-      summary: 'List the deployed functions, with the version that runs in each cluster',
+      summary: 'List the functions, with the version that runs in each cluster',
       query: ScopeQuery,
       returns: FunctionList,
-      handle: ({ caller, clusters }) => ({
-        items: deploymentsFor(clusters, caller).map((each) =>
-          describe(data, each, membersOf(clusters), caller),
-        ),
-      }),
+      async handle({ caller, clusters }) {
+        const members = membersOf(clusters);
+        const items = deploymentsFor(clusters, caller).map((each) => describe(data, each, members, caller));
+        return { items, ...(await describeImage(data, members, caller)) };
+      },
     }),
     route({
       ...READ,
@@ -67,10 +69,58 @@ export function functionRoutes(data: FleetData): Route[] {
 }
 
 function someOf(members: Member[]): { count: number; clusters: string[] } {
-  return {
-    count: members.length,
-    clusters: members.slice(0, MOST_NAMED_CLUSTERS).map(({ ref }) => refText(ref)),
-  };
+  return clustersInStatus(members.map(({ ref }) => refText(ref)));
+}
+
+const originOf = ({ origin, controller }: LoadedController): string => origin ?? controller.name;
+
+/** The kinds that cannot be watched, by function and then by message. */
+async function brokenStreams(
+  data: FleetData,
+  members: Member[],
+): Promise<Map<string, Map<string, Member[]>>> {
+  const healths = await Promise.all(data.healthOfEach(members));
+  const found = new Map<string, Map<string, Member[]>>();
+  for (const [i, member] of members.entries()) {
+    const broken = healths[i]!.streams.filter(({ problem }) => problem);
+    if (broken.length === 0) continue;
+    const cluster = data.requireCluster(member);
+    for (const { id, controllers } of streamsOf(cluster.catalog, cluster)) {
+      const stream = broken.find((each) => each.id === id);
+      if (!stream) continue;
+      const message = `${stream.kind}: ${stream.problem}`;
+      for (const name of controllers.filter(({ deployedAs }) => !deployedAs).map(originOf)) {
+        const own = found.get(name) ?? found.set(name, new Map()).get(name)!;
+        (own.get(message) ?? own.set(message, []).get(message)!).push(member);
+      }
+    }
+  }
+  return found;
+}
+
+/** The functions of the image. They are listed while Redis is away, without their problems. */
+async function describeImage(
+  data: FleetData,
+  members: Member[],
+  caller: ApiCaller,
+): Promise<Omit<FunctionList, 'items'>> {
+  const { fleet, controllers: all } = data.runtime;
+  const broken = await brokenStreams(data, members).catch((error: unknown) => messageOf(error));
+  const bundled = [...new Set(all.map(originOf))].sort().flatMap((name) => {
+    const controllers = all
+      .filter((loaded) => originOf(loaded) === name)
+      .map(({ controller, version }) => ({
+        name: controller.name,
+        version,
+        ...someOf(members.filter((member) => runsIn(fleet, member, controller))),
+      }))
+      .filter(({ count }) => count > 0 || caller.administrator);
+    const problems = [...((typeof broken !== 'string' && broken.get(name)) || [])]
+      .map(([message, where]) => ({ message, ...someOf(where) }))
+      .sort((a, b) => b.count - a.count);
+    return controllers.length > 0 ? { name, controllers, problems: problems.slice(0, MOST_PROBLEMS) } : [];
+  });
+  return { bundled, redisProblem: typeof broken === 'string' ? broken : null };
 }
 
 function describe(
@@ -80,28 +130,16 @@ function describe(
   caller: ApiCaller,
 ): FunctionList['items'][number] {
   const deployed = data.runtime.deployed!;
-  const { name, spec, main, candidate } = deployment;
-  const roles = [
-    ['current', spec.current, main],
-    ['previous', main?.digest === spec.current ? undefined : main?.digest, main],
-    ['candidate', spec.candidate?.digest, candidate],
-  ] as const;
-  const versions = roles.flatMap(([role, digest, version]) => {
-    if (!digest) return [];
-    const error = loadErrorOf(deployed, deployment, digest);
-    const concerns = (member: Member): boolean =>
-      error
-        ? digestsWantedIn(deployment, member).includes(digest)
-        : versionsIn(deployment, member).includes(version!);
-    return {
-      digest,
-      role,
-      state: error ? ('Failed' as const) : version!.observes ? ('Observing' as const) : ('Running' as const),
+  const { name } = deployment;
+  const errorOf = (digest: string): string | undefined => loadErrorOf(deployed, deployment, digest);
+  const versions = standingsOf(data.runtime.fleet, deployment, members, errorOf).map(
+    ({ error, controllers, members: where, ...version }) => ({
+      ...version,
       error: (caller.administrator && error) || null,
-      controllers: error ? [] : version!.controllers.map(({ controller }) => controller.name),
-      ...someOf(members.filter(concerns)),
-    };
-  });
+      controllers: controllers.map(({ controller }) => controller.name),
+      ...someOf(where),
+    }),
+  );
   const own = new Set(members.map(({ ref }) => refText(ref)));
   const problems = (deployed.objectOf(name)?.status?.problems ?? []).flatMap(
     ({ digest, reason, message, ...all }) => {
