@@ -3,7 +3,7 @@ import { stat } from 'node:fs/promises';
 import { z } from 'longshore';
 import { type ExposedSecret, SEVERITIES, type Severity, type Vulnerability } from '../reports/index.ts';
 import { ScanFailure } from './failure.ts';
-import { lacksRelease } from './releases.ts';
+import type { Release } from './releases.ts';
 import { splitJson } from './split-json.ts';
 
 /** What one image has. It names no registry, repository or workload, so it can be shared. */
@@ -81,12 +81,12 @@ const Outline = z.object({
 });
 
 /**
- * Reads Trivy's JSON. Whatever is not understood fails the scan, since leaving it out could read as clean. `database` is
- * the directory of the one that was used, unless that is a server's.
+ * Reads Trivy's JSON. Whatever is not understood fails the scan, since leaving it out could read as clean. `lacks`
+ * tells whether the database that was used has no advisories for a release.
  */
 export async function readResult(
   file: string,
-  database: string | undefined,
+  lacks: (release: Release) => Promise<boolean>,
   maxReportBytes: number,
 ): Promise<ScanResult> {
   const unreadable = new ScanFailure('ScannerFailed', "Trivy's output is not a report of schema version 2");
@@ -129,7 +129,7 @@ export async function readResult(
   const { OS } = Metadata;
   return {
     os: OS ? { family: OS.Family, name: OS.Name, ...(OS.EOSL && { eosl: true }) } : {},
-    uncovered: await whyUncovered(OS, Results ?? [], database),
+    uncovered: await whyUncovered(OS, Results ?? [], lacks),
     vulnerabilities: foundOf(vulnerabilities, maxReportBytes),
     secrets: foundOf(secrets, maxReportBytes),
   };
@@ -141,7 +141,7 @@ type Outline = z.infer<typeof Outline>;
 async function whyUncovered(
   os: Outline['Metadata']['OS'],
   results: NonNullable<Outline['Results']>,
-  database: string | undefined,
+  lacks: (release: Release) => Promise<boolean>,
 ): Promise<string | undefined> {
   // It lists conda's packages, and has no advisories for them.
   const examined = results.filter(({ Packages, Type }) => Packages?.length && !Type.startsWith('conda'));
@@ -150,11 +150,7 @@ async function whyUncovered(
   const ofSystem = results.find(({ Class }) => Class === 'os-pkgs');
   if (ofSystem?.Vulnerabilities?.length) return undefined;
   // Advisories are filed by release number, which Debian's testing and unstable lack.
-  if (
-    !ofSystem ||
-    os.Name.endsWith('/sid') ||
-    (database && (await lacksRelease(database, os.Family, os.Name)))
-  )
+  if (!ofSystem || os.Name.endsWith('/sid') || (await lacks({ family: os.Family, version: os.Name })))
     return `Trivy has no advisories for the system packages of ${system}`;
   return ofSystem.Packages?.length
     ? undefined

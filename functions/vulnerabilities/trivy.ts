@@ -1,4 +1,4 @@
-import { mkdir, rm, symlink } from 'node:fs/promises';
+import { mkdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Context, guardedAgent, messageOf, z } from 'longshore';
 import { type DatabaseCopy, Downloads, Metadata, readMetadata } from './downloads.ts';
@@ -6,6 +6,7 @@ import { ScanFailure } from './failure.ts';
 import { jsonIn } from './manifests.ts';
 import { readBody, send } from './network.ts';
 import { PromiseCache } from './promise-cache.ts';
+import { hasFindings, needsProbe, PROBE_TEMPLATE, probeOf, type Release } from './releases.ts';
 import { readResult, type ScanResult } from './result.ts';
 import { Scratch } from './scratch.ts';
 import type { Settings } from './settings.ts';
@@ -39,12 +40,16 @@ const VERSION_LIFETIME_MS = 10_000;
 /** The program may be replaced under a running worker. */
 const PROGRAM_LIFETIME_MS = 10 * 60_000;
 const NO_JAVA_DB = /Java DB|skip-java-db-update/;
-const SCAN = [
-  ['image', `--input=${IMAGE_FOLDER}`, '--list-all-pkgs'],
-  ['--format=json', '--output=result.json', '--cache-backend=memory', '--cache-dir=cache'],
-  ['--skip-db-update', '--skip-java-db-update', '--skip-check-update', '--skip-vex-repo-update'],
-  ['--offline-scan', ...QUIET_FLAGS],
+const OFFLINE = [
+  ['--cache-backend=memory', '--cache-dir=cache', '--offline-scan', ...QUIET_FLAGS],
+  ['--skip-db-update', '--skip-java-db-update', '--skip-vex-repo-update'],
 ].flat();
+const SCAN = [
+  ['image', `--input=${IMAGE_FOLDER}`, '--list-all-pkgs', '--skip-check-update'],
+  ['--format=json', '--output=result.json'],
+].flat();
+const PROBE_FILE = 'probe.json';
+const PROBE = ['sbom', PROBE_FILE, '--scanners=vuln', '--format=template', `--template=${PROBE_TEMPLATE}`];
 
 const Version = z.object({ Version: z.string().max(100) });
 const ServerVersion = Version.partial().extend({ VulnerabilityDB: Metadata });
@@ -56,6 +61,8 @@ export class Trivy {
   private readonly versions: PromiseCache<string>;
   private readonly databases: PromiseCache<Metadata>;
   private readonly servers: PromiseCache<ServerVersion>;
+  /** By database and release. A failure is not kept, since it may be that of one scan's time limit. */
+  private readonly lacking = new PromiseCache<boolean>({ success: Infinity, failure: 0 });
   private readonly scratch: Scratch;
   private readonly advisories: Downloads;
   private readonly javaIndex: Downloads;
@@ -95,7 +102,14 @@ export class Trivy {
         if (supplied) await symlink(join(supplied, 'java-db'), join(directory, 'cache', 'java-db'));
         await (supplied ? this.run(ctx, options) : this.runWithJavaIndex(ctx, options));
         await rm(join(directory, IMAGE_FOLDER), { recursive: true });
-        return readResult(join(directory, 'result.json'), copy?.directory, this.settings.maxReportBytes);
+        const lacks = async (release: Release): Promise<boolean> =>
+          database !== undefined &&
+          needsProbe(release) &&
+          this.lacking.get(JSON.stringify([database, release]), async () => {
+            await writeFile(join(directory, PROBE_FILE), probeOf(release));
+            return !hasFindings(await this.command(ctx, PROBE, options));
+          });
+        return readResult(join(directory, 'result.json'), lacks, this.settings.maxReportBytes);
       },
     };
   }
@@ -127,16 +141,20 @@ export class Trivy {
   }
 
   private async run(ctx: Context, options: ScanOptions): Promise<void> {
+    await this.command(ctx, [...SCAN, `--scanners=${this.settings.scanners.join()}`], options);
+  }
+
+  private command(ctx: Context, words: string[], options: ScanOptions): Promise<string> {
     const { trivy } = this.settings;
     // Trivy's own limit is five minutes unless it is told, and ours must come first.
     const args = [
-      ...SCAN,
-      `--scanners=${this.settings.scanners.join()}`,
+      ...words,
+      ...OFFLINE,
       `--timeout=${options.timeout + 60_000}ms`,
       ...(trivy.server ? [`--server=${trivy.server}`] : []),
     ];
     const login = trivy.server && { TRIVY_TOKEN: trivy.token, TRIVY_TOKEN_HEADER: trivy.tokenHeader };
-    await runTrivy(ctx, trivy, args, { ...options, env: { ...trivy.scanEnv, ...login } });
+    return runTrivy(ctx, trivy, args, { ...options, env: { ...trivy.scanEnv, ...login } });
   }
 
   private async askVersion(ctx: Context): Promise<string> {

@@ -150,6 +150,12 @@ export function databaseTests() {
     expect(note(report, 'database')).toBe(TUESDAY);
     expect(await scan.read('scans')).not.toContain(token);
 
+    await registry.push('future', alpineImage({ musl: '1.2.4-r0' }, { 'etc/alpine-release': '3.190.0\n' }));
+    await registry.push('mended', alpineImage({ musl: '1.2.9-r0' }));
+    await Promise.all([put('served/future', 'future'), put('served/clean', 'mended')]);
+    await scan.when('replicaset-future-app', has('NOT-COVERED'));
+    await scan.when('replicaset-clean-app', has());
+
     await registry.push('borrowed', alpineImage({}, {}, IMAGES.musl.layerId));
     await put('served/borrowed', 'borrowed');
     const borrowed = await scan.when('replicaset-borrowed-app', has('SCAN-FAILED'));
