@@ -14,6 +14,7 @@ import {
   reportGauges,
   ReportStore,
   subjectOfKey,
+  withRetired,
   workloadSources,
 } from '../reports/index.ts';
 import { auditedKinds, isWorkloadKind } from './audited-kinds.ts';
@@ -73,21 +74,23 @@ export function configAudit({ checks = [], env = process.env }: ConfigAuditOptio
     const stores = roleStore ? [store, roleStore] : [store];
     const { watches, indexes } = sourcesOf(audited);
     const writes = stores.map(({ kind }) => kind);
-    return defineController({
-      name,
-      findings: true,
-      settings: version,
-      watches: [...stores.map((one) => one.watch), ...watches],
-      worksFor: subjectOfKey,
-      reads: audited,
-      writes,
-      metrics: reportGauges(env, writes),
-      indexes: [...stores.map(({ index }) => index), ...indexes],
-      reconcile(key, ctx) {
-        if (!namespaced && ctx.namespaces) return ctx.publishFindings(null);
-        return audit(key, ctx, { settings, kinds: audited, store, roleStore });
-      },
-    });
+    return defineController(
+      withRetired(roleStore ? [] : [forRoles.kind], {
+        name,
+        findings: true,
+        settings: version,
+        watches: [...stores.map((one) => one.watch), ...watches],
+        worksFor: subjectOfKey,
+        reads: audited,
+        writes,
+        metrics: reportGauges(env, writes),
+        indexes: [...stores.map(({ index }) => index), ...indexes],
+        reconcile(key, ctx) {
+          if (!namespaced && ctx.namespaces) return ctx.publishFindings(null);
+          return audit(key, ctx, { settings, kinds: audited, store, roleStore });
+        },
+      }),
+    );
   }
 
   const controllers = [auditController('config-audit', inNamespaces, onRoles)];

@@ -1,6 +1,13 @@
-import type { Context, Kind, ObjectKey } from 'longshore';
-import { findSubject, type ReportStore, SPEC_HASH_LABEL, subjectOfKey } from '../reports/index.ts';
+import type { Context, Kind, ObjectKey, Stored } from 'longshore';
+import {
+  findSubject,
+  type ReportStore,
+  revisionOf,
+  SPEC_HASH_LABEL,
+  subjectOfKey,
+} from '../reports/index.ts';
 import { isWorkloadKind, ROLE_KINDS } from './audited-kinds.ts';
+import { provenanceOf } from './built-in.ts';
 import { outcomeOf } from './evaluate.ts';
 import { checksFor, EXEMPT_ANNOTATION } from './exemptions.ts';
 import { type AuditReport, bodyOf, checksHash, findingsOf, specHash } from './report.ts';
@@ -21,12 +28,20 @@ export async function audit(key: ObjectKey, ctx: Context, auditor: Auditor): Pro
   const subject = subjectOfKey(key);
   const isRole = ROLE_KINDS.some(({ kind }) => kind === subject.kind);
   const store = (isRole && roleStore) || auditor.store;
-  const state = await findSubject(ctx, subject, settings.scope, kinds);
+  const stores = [...new Set([auditor.store, store])];
+  const reads = stores.map((from) => from.find(ctx, subject));
+  // The reads go out together. One of reports throws only where it is used, so findings are published without its CRD.
+  const [state] = await Promise.all([
+    findSubject(ctx, subject, settings.scope, kinds),
+    Promise.allSettled(reads),
+  ]);
+  const reportsIn = (from: ReportStore<AuditReport>): Promise<Stored<AuditReport>[]> =>
+    reads[stores.indexOf(from)]!;
   const removeFrom = async (from: ReportStore<AuditReport>): Promise<void> =>
-    from.remove(ctx, await from.find(ctx, subject), state.is);
+    from.remove(ctx, await reportsIn(from), state.is);
   const withdraw = async (): Promise<void> => {
     ctx.publishFindings(null);
-    for (const from of new Set([auditor.store, store])) await removeFrom(from);
+    for (const from of stores) await removeFrom(from);
   };
   if (state.is !== 'current') return withdraw();
 
@@ -42,7 +57,12 @@ export async function audit(key: ObjectKey, ctx: Context, auditor: Auditor): Pro
   for (const { check, messages } of outcomes.filter(({ isBroken }) => isBroken))
     ctx.log.warn({ check: check.id }, messages.join());
 
-  ctx.publishFindings({ subject: { ...subject, kind }, parts: findingsOf(outcomes) });
+  ctx.publishFindings({
+    subject: { ...subject, kind },
+    revisionOf: revisionOf(object),
+    ...(await provenanceOf(ctx, kind, object)),
+    parts: findingsOf(outcomes),
+  });
   const labels = {
     [SPEC_HASH_LABEL]: specHash(object, isWorkloadKind(kind)),
     'plugin-config-hash': checksHash(outcomes),
@@ -52,7 +72,7 @@ export async function audit(key: ObjectKey, ctx: Context, auditor: Auditor): Pro
     ...(isRefused && { 'longshore.dev/audit-note': REFUSAL }),
   };
   const report = bodyOf(outcomes, settings.listPasses);
-  await store.write(ctx, { owner: object, labels, annotations, report }, await store.find(ctx, subject));
+  await store.write(ctx, { owner: object, labels, annotations, report }, await reportsIn(store));
   // A role's report of the other kind goes last, so it stays for as long as the new one's CRD is missing.
   if (store !== auditor.store) await removeFrom(auditor.store);
 }

@@ -4,6 +4,8 @@ export { type Draft, isIntact, isOurs, SPEC_HASH_LABEL, timestamp } from './draf
 export * from './kinds.ts';
 export * from './metrics.ts';
 export * from './names.ts';
+export * from './retired.ts';
+export { revisionOf } from './revisions.ts';
 export * from './scope.ts';
 export * from './settings.ts';
 export * from './store.ts';

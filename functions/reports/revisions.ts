@@ -6,6 +6,7 @@ import {
   type Index,
   type KubeObject,
   on,
+  type Publication,
   type Reader,
   type Source,
   type Stored,
@@ -39,6 +40,14 @@ function numberOf({ metadata: { annotations = {} } }: Revision): number {
 function isLater(one: Revision, other: Revision): boolean {
   const age = ({ metadata }: Revision): string => `${metadata.creationTimestamp} ${metadata.name}`;
   return numberOf(one) === numberOf(other) ? age(one) > age(other) : numberOf(one) > numberOf(other);
+}
+
+/** The workload of which the object is a revision, such as a ReplicaSet's Deployment. */
+export function revisionOf(object: Stored): Publication['revisionOf'] {
+  const owner = controllerOf(object);
+  if (!owner || !BY_OWNER.some(({ kind }) => kind.kind === object.kind)) return undefined;
+  const number = numberOf(object);
+  return { kind: owner.kind, name: owner.name, number: number > 0 && number <= 1e9 ? number : undefined };
 }
 
 /** The revisions that share the object's controller. None if it is no revision. */

@@ -19,10 +19,12 @@ import {
   findWorkload,
   podTemplateOf,
   reportGauges,
+  revisionOf,
   type Subject,
   subjectOfKey,
   WORKLOAD_KINDS,
   stateSources,
+  withRetired,
 } from '../reports/index.ts';
 import { type Outcome, updateReports, type WorkloadRun } from './container.ts';
 import { DOWNLOAD_TIMEOUT_MS } from './downloads.ts';
@@ -113,32 +115,37 @@ export function vulnerabilitiesController(settings: Settings, env: Environment =
 
     if (!ctx.dryRun) announceFailures(ctx, owner, outcomes);
     const kind = WORKLOAD_KINDS.find((one) => one.kind === owner.kind)!;
-    await publish(ctx, { ...subject, kind }, outcomes);
+    await publish(ctx, { subject: { ...subject, kind }, revisionOf: revisionOf(owner) }, outcomes);
     if (run.errors.length > 0) throw run.errors[0];
     return { requeueAfter: Math.min(settings.trivy.checkInterval, ...outcomes.map(({ dueIn }) => dueIn)) };
   }
 
   const writes = formats.map(({ store }) => store.kind);
-  return defineController({
-    name: 'vulnerabilities',
-    watches: [...workloads.watches, podWatch(scope), ...formats.map(({ store }) => store.watch)],
-    worksFor: subjectOfKey,
-    indexes: [...workloads.indexes, ...podIndexes, ...formats.map(({ store }) => store.index)],
-    writes,
-    metrics: reportGauges(env, writes),
-    readsLive: [Secret, ServiceAccount, NodeMetadata],
-    findings: true,
-    settings: {
-      scope,
-      scanners,
-      ttl: settings.ttl,
-      registries: [settings.registries.allowed, settings.registries.plainHttp],
-    },
-    // A scan may run twice, around the download of the Java index, and after that of the database.
-    timeout: 2 * settings.timeout + 3 * DOWNLOAD_TIMEOUT_MS,
-    maxSharedBytes: SHARED_BYTES,
-    reconcile,
-  });
+  const retired = [VULNERABILITIES, SECRETS]
+    .map(({ store }) => store.kind)
+    .filter((kind) => !writes.includes(kind));
+  return defineController(
+    withRetired(retired, {
+      name: 'vulnerabilities',
+      watches: [...workloads.watches, podWatch(scope), ...formats.map(({ store }) => store.watch)],
+      worksFor: subjectOfKey,
+      indexes: [...workloads.indexes, ...podIndexes, ...formats.map(({ store }) => store.index)],
+      writes,
+      metrics: reportGauges(env, writes),
+      readsLive: [Secret, ServiceAccount, NodeMetadata],
+      findings: true,
+      settings: {
+        scope,
+        scanners,
+        ttl: settings.ttl,
+        registries: [settings.registries.allowed, settings.registries.plainHttp],
+      },
+      // A scan may run twice, around the download of the Java index, and after that of the database.
+      timeout: 2 * settings.timeout + 3 * DOWNLOAD_TIMEOUT_MS,
+      maxSharedBytes: SHARED_BYTES,
+      reconcile,
+    }),
+  );
 }
 
 /**

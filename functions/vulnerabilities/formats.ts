@@ -61,7 +61,9 @@ export const VULNERABILITIES: Format<Vulnerability> = {
     id: vulnerabilityID,
     severity: lowerCase(severity),
     detail: `${resource} ${installedVersion}, ${fixedVersion ? `fixed in ${fixedVersion}` : 'no fix yet'}`,
-    remedy: fixedVersion ? `Upgrade ${resource} to ${fixedVersion}` : undefined,
+    remedy: fixedVersion
+      ? `Upgrade ${resource} to ${fixedVersion}`
+      : `Remove ${resource} from the image if it is not needed, or rebuild once there is a fix`,
   }),
 };
 

@@ -9,15 +9,16 @@ const MAX_PARTS = 100;
 /** Publishes what the reports say. They are read whole only if one has changed, or Redis has lost the findings. */
 export async function publish(
   ctx: Context,
-  subject: Publication['subject'],
+  about: Pick<Publication, 'subject' | 'revisionOf'>,
   outcomes: Outcome[],
 ): Promise<void> {
-  const version = digestOf(
+  const version = digestOf([
+    about.revisionOf ?? null,
     outcomes.map(({ target, report, isPending }) => {
       const { uid, resourceVersion } = report?.metadata ?? {};
       return [target.container, target.image, uid, resourceVersion, isPending];
     }),
-  );
+  ]);
   if (version === (await ctx.publishedVersion())) return;
   const targets = [...new Set(outcomes.map(({ target }) => target))];
   const listed = targets.length > MAX_PARTS ? targets.slice(0, MAX_PARTS - 1) : targets;
@@ -34,7 +35,7 @@ export async function publish(
   }
   const rest = targets.length - listed.length;
   if (rest > 0) parts.push({ findings: [], error: `${rest} more images are in the reports alone` });
-  ctx.publishFindings({ subject, parts, version });
+  ctx.publishFindings({ ...about, parts, version });
 }
 
 /** Where a container runs several images of one name, the digest for the platform tells them apart. */

@@ -28,6 +28,9 @@ export interface PartRecord {
 export interface PreparedFindings {
   /** The namespace is empty for a cluster-scoped object. */
   subject: { kind: string; namespace: string; name: string };
+  /** The workload of which the subject is a revision. It is in the same namespace. */
+  revisionOf: { kind: string; name: string; number?: number | undefined } | undefined;
+  builtIn: boolean | undefined;
   /** The findings are dropped when any of these objects is gone. */
   needs: [mirrorId: string, key: string][];
   parts: PartRecord[];
@@ -35,6 +38,9 @@ export interface PreparedFindings {
   /** Each list's text, by its digest. */
   lists: Map<string, string>;
 }
+
+/** Starts the digest of a built-in subject's list, which so sorts after all others. lua/findings.lua has it too. */
+export const BUILT_IN_MARK = '~';
 
 /** `keep` and `wait` leave a key's findings unless their object is gone. `wait` says that some are yet to come. */
 export type FindingsChange = PreparedFindings | 'withdraw' | 'keep' | 'wait';

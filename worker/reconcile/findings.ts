@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { mirrorId } from '../model/catalog.ts';
 import {
+  BUILT_IN_MARK,
   type FindingsChange,
   type ListedFinding,
   listText,
@@ -48,6 +49,10 @@ const publicationSchema = z.lazy(() => {
         .optional(),
       name: word(1024),
     }),
+    revisionOf: z
+      .strictObject({ kind: word(63), name: word(1024), number: z.int().min(0).max(1e9).optional() })
+      .optional(),
+    builtIn: z.boolean().optional(),
     parts: z
       .array(
         z.strictObject({
@@ -58,7 +63,7 @@ const publicationSchema = z.lazy(() => {
               id: word(128),
               severity,
               detail: prose(200),
-              remedy: prose(300),
+              remedy: prose(1000),
               aliases: z.array(word(128)).max(MAX_ALIASES).default([]),
             }),
           ),
@@ -110,7 +115,7 @@ export function prepareFindings(
     );
   }
   if (publication === null) return 'withdraw';
-  const { subject, parts, version } = checked(publication);
+  const { subject, revisionOf, builtIn, parts, version } = checked(publication);
   const { kind } = publication.subject;
   const namespace = kind.namespaced ? subject.namespace || key.namespace : '';
   if (namespace === undefined) {
@@ -124,7 +129,8 @@ export function prepareFindings(
     for (const { severity } of findings) counted[severity]++;
     const listed = findings.sort(worstFirst).slice(0, most);
     const text = listText(listed);
-    const list = text && createHash('sha256').update(text).digest('base64url').slice(0, 22);
+    const digest = text && createHash('sha256').update(text).digest('base64url').slice(0, 22);
+    const list = digest && builtIn ? BUILT_IN_MARK + digest : digest;
     if (list) lists.set(list, text);
     // An empty reason is still a reason, and must not read as a clean scan.
     const raw = publication.parts[i]!;
@@ -139,6 +145,8 @@ export function prepareFindings(
   if (controller.for) needs.push([mirrorOf(controller.for), keyText(key)]);
   return {
     subject: { kind: kind.kind, namespace, name: subject.name },
+    revisionOf,
+    builtIn,
     needs,
     parts: records,
     version,

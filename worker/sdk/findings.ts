@@ -9,7 +9,7 @@ export interface Finding {
   severity: Severity;
   /** Cut to 200 characters. Parts with equal findings are stored once, so keep the subject's name out of it. */
   detail?: string | undefined;
-  /** What to do about it. Cut to 300 characters. */
+  /** What to do about it. Cut to 1,000 characters. */
   remedy?: string | undefined;
   /** Up to 8 other spellings of `id`, by which it is also found. Case never matters. Each must stand for one id only. */
   aliases?: readonly string[] | undefined;
@@ -35,6 +35,13 @@ export interface FindingsPart {
 export interface Publication {
   /** If its kind is mirrored, the findings go when the mirror no longer has it. */
   subject: ObjectKey & { kind: Kind };
+  /**
+   * The workload that people know the subject by, such as a ReplicaSet's Deployment. The findings of its revisions are
+   * shown together under its name, the highest `number` first.
+   */
+  revisionOf?: { kind: string; name: string; number?: number | undefined } | undefined;
+  /** The subject is as Kubernetes made it, like a default role. The console lists it only on request. */
+  builtIn?: boolean | undefined;
   /** At most 100. None, or parts without findings, say that the subject is clean. */
   parts: readonly FindingsPart[];
   /** Up to 256 characters that `ctx.publishedVersion` gives back, for findings that are costly to gather. */

@@ -1,6 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { Redis } from 'ioredis';
 import {
+  ClusterRoleBinding,
   ConfigMap,
   Deployment,
   LimitRange,
@@ -335,7 +336,7 @@ describe('in a whole cluster', () => {
   });
 
   // It comes last, since stopping the service closes the fleet that the others share.
-  it("finds a check through the API in each of its ID's spellings, with its container and remedy", async () => {
+  it("finds a check through the API in each of its ID's spellings, and a workload by its name", async () => {
     const init = hardenedContainer('init');
     init.securityContext.readOnlyRootFilesystem = false;
     await admin.create(workload('Pod', 'shop/spelled', hardenedPod({ initContainers: [init] })));
@@ -357,6 +358,47 @@ describe('in a whole cluster', () => {
         findings: [{ id: 'KSV014', remedy: expect.stringContaining('readOnlyRootFilesystem') }],
       });
     }
+
+    // A rollout mends one of two checks, while the old revision still has a Pod.
+    const deployment = await admin.create(workload('Deployment', 'shop/till', risky()));
+    async function revise(number: number, pod: object) {
+      const set = workload('ReplicaSet', `shop/till-${number}`, pod);
+      await admin.create(
+        withMetadata(set, {
+          annotations: { [REVISION]: `${number}` },
+          ownerReferences: [ownerRef(deployment)],
+        }),
+      );
+      await admin.patch(ReplicaSet, `shop/till-${number}`, { status: { replicas: 1 } }, 'status');
+    }
+    await revise(1, hardenedPod({ hostPID: true, hostIPC: true }));
+    await revise(2, risky());
+    const { tenant, name } = runtime.fleet.members()[0].ref;
+    const path = `/clusters/${tenant}/${encodeURIComponent(name)}/findings?kind=Deployment&namespace=shop&name=till`;
+    const till = async () =>
+      (await call(`GET ${path}`)).body.items?.map(({ id, subjects }) => [id, ...subjects].join());
+    await expect.poll(async () => (await till())?.sort()).toEqual(['KSV008,till-1', 'KSV010,till-2,till-1']);
+    await admin.patch(ReplicaSet, 'shop/till-1', { status: { replicas: 0 } }, 'status');
+    await expect.poll(till).toEqual(['KSV010,till-2']);
+    const listed = async (query: string) => (await call(`GET /findings/subjects?${query}`)).body.items;
+    expect(await listed('q=TIL')).toMatchObject([
+      { revisionOf: { kind: 'Deployment', name: 'till', number: 2 } },
+    ]);
+
+    // Kubernetes' own roles can be left out, but not one that someone has changed.
+    const admins = async (query = '') =>
+      (await listed(`q=cluster-admin${query}`)).map(({ subject }) => subject.kind).sort();
+    expect(await admins()).toEqual(['ClusterRole', 'ClusterRoleBinding']);
+    expect(await admins('&builtIn=false')).toEqual([]);
+    await admin.patch(ClusterRoleBinding, 'cluster-admin', {
+      subjects: ['system:masters', 'interns'].map((name) => ({ kind: 'Group', name })),
+    });
+    await expect.poll(() => admins('&builtIn=false')).toEqual(['ClusterRoleBinding']);
+    const [all, own] = await Promise.all(
+      ['', '?builtIn=false'].map(async (query) => (await call(`GET /findings${query}`)).body),
+    );
+    expect(own.builtIn.totals.critical).toBeGreaterThan(0);
+    expect(own.totals.critical).toBeLessThan(all.totals.critical);
   });
 });
 
@@ -472,7 +514,14 @@ it("moves a role's report to its RBAC assessment, and keeps it until that CRD is
   });
   expect((await app.writes()).filter(({ name }) => name === 'role-a')).toHaveLength(2);
 
+  const theirs = { ...assessment, metadata: { name: 'theirs', namespace } };
+  await admin.create(theirs);
   await restart({ ...env, OPERATOR_RBAC_ASSESSMENT_SCANNER_ENABLED: 'false' });
+  await expect
+    .poll(async () =>
+      (await admin.list(RbacAssessmentReport, { namespace })).map(({ metadata }) => metadata.name),
+    )
+    .toEqual(['theirs']);
   await app.settled();
   expect(await counted('medium')).toBe(0);
 });

@@ -113,8 +113,15 @@ export function coverageTests() {
     for (const [name, [image]] of Object.entries(cases))
       images[name] = await world.registry.push(`bare/${name}`, image);
     await putPullSecret('bare/pull');
+    const redHat = imageOf({
+      'etc/redhat-release': 'Red Hat Enterprise Linux release 19.0 (Future)\n',
+      'var/lib/rpmmanifest/container-manifest-2':
+        'zlib\t1.2-1.el19\t0\t0\tRed Hat, Inc.\t(none)\t1\tx86_64\t0\tzlib-1.2-1.el19.src.rpm\n',
+    });
+    await putReplicaSet('bare/rhel', podSpec(await world.registry.push('bare/rhel', redHat), WITH_SECRET));
     await putReplicaSet('bare/web', podSpec(images, WITH_SECRET));
     await scan.start();
+    await scan.when('replicaset-rhel-app', (one) => expect(note(one, 'scan-error')).toMatch(/CPE indices/));
     await scan.when('replicaset-web-clean', has());
     await scan.when('replicaset-web-node', has('CVE-2024-0003'));
     await scan.when('replicaset-web-fedora', has('NOT-COVERED', 'CVE-2024-0003'));
@@ -186,6 +193,7 @@ export function coverageTests() {
         })),
       ),
     );
+    expect(await scan.findings('agent', 'Rollout')).toMatchObject({ revisionOf: { number: 1 } });
 
     await putReplicaSet(key('new'), spec, revision(2));
     await names('new-app', 'old-app', 'old-app.2');

@@ -35,8 +35,8 @@ async function openLane() {
   return {
     cluster,
     hold,
-    publish: async (key: string, parts: FindingsPart[] | null) =>
-      cluster.findings.publish(await hold(key), prepare(key, parts)),
+    publish: async (key: string, parts: FindingsPart[] | null, more = {}) =>
+      cluster.findings.publish(await hold(key), prepare(key, parts, more)),
     counts: async (namespace?: string) =>
       (await cluster.findings.count([{ controller: 'c', streams: [] }], namespace))[0].counts,
     read: async (key: string) =>
@@ -59,7 +59,7 @@ test('500 workloads that share 5 images store 5 lists, and an unchanged publicat
   const sizes = await Promise.all(
     (await keysOf(cluster)).map((key) => redis.memory('USAGE', key, 'SAMPLES', 0)),
   );
-  expect(sizes.reduce((sum: number, size) => sum + size!, 0)).toBeLessThan(1.5e6);
+  expect(sizes.reduce((sum: number, size) => sum + size!, 0)).toBeLessThan(1.7e6);
 
   const before = await redis.hgetall(`${cluster.base}lane:c:findings:subjects`);
   const sent = await redisStat('stats', 'total_net_input_bytes');
@@ -98,6 +98,58 @@ test('an uncovered subject is listed, and counted apart from the clean and the f
   expect(await keys('uncovered')).toEqual(['ns/scratch']);
   await publish('ns/scratch', [{ findings: [] }]);
   expect(await keys('uncovered')).toEqual([]);
+});
+
+test('a workload has the findings of its revisions, latest first, and built-in subjects stand apart', async () => {
+  const { cluster, publish, counts } = await openLane();
+  const { findings } = cluster;
+  const parts = [{ findings: cves('X', 1) }];
+  const of = (number: number) => ({ revisionOf: { kind: 'Deployment', name: 'web', number } });
+  const revisions = async () =>
+    (await findings.about('c', { kind: 'Deployment', namespace: 'ns', name: 'web' })).map(({ key }) => key);
+  await publish('ns/a', parts, of(9));
+  await publish('ns/b', parts, of(10));
+  await publish('ns-2/role', parts, { builtIn: true });
+  expect(await revisions()).toEqual(['ns/b', 'ns/a']);
+  await publish('ns/a', parts, of(11));
+  expect(await revisions()).toEqual(['ns/a', 'ns/b']);
+
+  const ranked = async (filter: object) =>
+    (await findings.ranking('c', filter).after('', 'first', 9)).map(({ key }) => key);
+  expect(await counts()).toMatchObject({ critical: 3, builtIn: { critical: 1, subjects: 1 } });
+  expect([await ranked({}), await ranked({ builtIn: true })]).toEqual([['ns/a', 'ns/b'], ['ns-2/role']]);
+  for (const [filter, keys] of [
+    [{}, ['ns/a', 'ns/b', 'ns-2/role']],
+    [{ withBuiltIn: false }, ['ns/a', 'ns/b']],
+    [{ namespace: 'ns' }, ['ns/a', 'ns/b']],
+    [{ namespace: 'ns-2' }, ['ns-2/role']],
+  ] as const) {
+    expect((await findings.occurrences('c', 'X-0', undefined, 9, filter)).map(({ key }) => key)).toEqual(
+      keys,
+    );
+    expect(await findings.countOccurrences('c', 'X-0', filter)).toEqual({ total: keys.length, exact: true });
+  }
+  for (const key of ['ns/a', 'ns/b', 'ns-2/role']) await publish(key, null);
+  expect(await keysOf(cluster)).toEqual([]);
+});
+
+test('a search finds parts of names, worst first, and says when it has stopped early', async () => {
+  const { cluster, publish } = await openLane();
+  await publish('shop/clean-cart', []);
+  await publish('shop/x', [{ findings: cves('X', 2) }], { revisionOf: { kind: 'Deployment', name: 'Cart' } });
+  await publish('bank/cart.%', [{ findings: [], error: 'no' }]);
+  async function search(text: string, filter = {}, most = {}) {
+    const found = await cluster.findings.search('c', filter, text, { read: 9, found: 9, ...most });
+    return [...(await found.after('', 'first', 9)).map(({ key }) => key), found.isExact];
+  }
+  expect(await search('cART')).toEqual(['shop/x', 'bank/cart.%', 'shop/clean-cart', true]);
+  expect(await search(' deploy  shop/ca')).toEqual(['shop/x', true]);
+  expect(await search('t.%')).toEqual(['bank/cart.%', true]);
+  expect([await search('named'), await search('999')]).toEqual([[true], [true]]);
+  expect(await search('cart', { only: 'failed' })).toEqual(['bank/cart.%', true]);
+  expect(await search('cart', { namespace: 'shop', severity: 'unknown' })).toEqual(['shop/x', true]);
+  expect(await search('cart', {}, { found: 1 })).toEqual(['shop/x', false]);
+  expect(await search('clean', {}, { read: 2 })).toEqual([false]);
 });
 
 test('after any publications, totals, order, pages and occurrences are those of the last ones', async () => {

@@ -3,17 +3,18 @@
 
 import { z } from 'zod';
 import type { Registration } from '../../model/cluster.ts';
-import { isCut } from '../../model/findings.ts';
-import { SEVERITIES, sumTotals } from '../../sdk/severity.ts';
-import type { PublishedFindings } from '../../store/findings/findings.ts';
-import type { FindingsStatus } from '../../store/health.ts';
+import { isCut, type ListedFinding } from '../../model/findings.ts';
+import { SEVERITIES, sumTotals, totalsOf } from '../../sdk/severity.ts';
+import { type Counters, type PublishedFindings, withoutBuiltIn } from '../../store/findings/findings.ts';
+import { type FindingsStatus, readFindingsStatus } from '../../store/health.ts';
 import { HttpError } from './errors.ts';
 import { pageOver, placeOf, readCursor, worstOf, writeCursor } from './paging.ts';
 import { type FleetData, type Lane, membersOf, onlyMember, sum } from './fleet-data.ts';
 import {
   CLUSTER_PATH,
   ClusterPath,
-  FindingsQuery,
+  type FindingsQuery,
+  FindingsSummaryQuery,
   OccurrencesQuery,
   SubjectQuery,
   SubjectsQuery,
@@ -31,6 +32,10 @@ import {
 
 const MOST_GAPS = 20;
 const FINDINGS_PER_OCCURRENCE = 20;
+/** What one search goes through, and what it keeps. Lanes share these by their sizes. */
+const MOST_SEARCHED = 250_000;
+const MOST_MATCHES = 5000;
+const FEWEST_IN_LANE = 10;
 const Offset = z.int().min(0);
 const AfterOccurrence = z.object({ list: z.string(), key: z.string() });
 
@@ -48,16 +53,16 @@ export function findingsRoutes(data: FleetData): Route[] {
       id: 'getFindingsSummary',
       path: '/findings',
       summary: 'Count findings by severity, controller and cluster',
-      query: FindingsQuery,
+      query: FindingsSummaryQuery,
       returns: FindingsSummary,
       handle: ({ clusters, query }) =>
-        data.withRedis(async () => summaryOf(await lanesWithFindings(data, clusters, query))),
+        data.withRedis(async () => summaryOf(await lanesWithFindings(data, clusters, query), query.limit)),
     }),
     route({
       ...READ,
       id: 'listSubjects',
       path: '/findings/subjects',
-      summary: 'List the subjects that are not clean, worst first',
+      summary: 'List the subjects that are not clean, or find some by name, worst first',
       query: SubjectsQuery,
       returns: SubjectPage,
       handle: ({ clusters, query }) => data.withRedis(() => subjectPage(data, clusters, query)),
@@ -75,7 +80,7 @@ export function findingsRoutes(data: FleetData): Route[] {
       ...READ,
       id: 'getSubject',
       path: `${CLUSTER_PATH}/findings`,
-      summary: "List one subject's findings, of every controller",
+      summary: "List the findings of one subject, or of a workload's revisions",
       params: ClusterPath,
       query: SubjectQuery,
       returns: SubjectReport,
@@ -90,10 +95,18 @@ async function lanesWithFindings(
   clusters: Registration[],
   only: FindingsQuery,
 ): Promise<FindingsLanes> {
-  const read = await Promise.all(
-    membersOf(clusters).map(async (member) =>
-      (await data.findingsStatus(member, only.namespace)).map((status) => ({ member, ...status })),
+  const members = membersOf(clusters);
+  const statuses = await Promise.all(
+    data.survey(members, `findings ${only.namespace ?? '*'}`, (cluster) =>
+      readFindingsStatus(cluster, only.namespace),
     ),
+  );
+  const read = members.map((member, i) =>
+    statuses[i]!.map(({ counts, ...status }) => ({
+      member,
+      ...status,
+      counts: only.builtIn === 'false' ? { ...counts, ...withoutBuiltIn(counts) } : counts,
+    })),
   );
   const lanes = read.flat().filter(({ controller }) => controller === (only.controller ?? controller));
   if (only.controller !== undefined && lanes.length === 0) {
@@ -112,9 +125,9 @@ async function lanesWithFindings(
   return { lanes, gaps, complete: lanes.length > 0 && gaps.length === 0 };
 }
 
-function tallyOf(lanes: FindingsStatus[]): FindingsTally {
+function tallyOf(lanes: { counts: Counters }[]): FindingsTally {
   const all = lanes.map(({ counts }) => counts);
-  const total = (name: keyof FindingsStatus['counts']): number => sum(all.map((counts) => counts[name]));
+  const total = (name: keyof Counters): number => sum(all.map((counts) => counts[name]));
   return {
     totals: sumTotals(all),
     subjects: total('subjects'),
@@ -138,7 +151,7 @@ function groupsOf(lanes: FindingsLanes['lanes'], nameOf: (lane: Lane) => string)
 const worstFirst = (a: FindingsTally, b: FindingsTally): number =>
   SEVERITIES.map((severity) => b.totals[severity] - a.totals[severity]).find(Boolean) ?? b.failed - a.failed;
 
-function summaryOf({ lanes, gaps, complete }: FindingsLanes): FindingsSummary {
+function summaryOf({ lanes, gaps, complete }: FindingsLanes, limit: number | undefined): FindingsSummary {
   const clusters = groupsOf(lanes, ({ member: { ref } }) => `${ref.tenant}\n${ref.name}`).map((group) => ({
     ...clusterFields(group[0]!.member.ref),
     ...tallyOf(group),
@@ -147,23 +160,27 @@ function summaryOf({ lanes, gaps, complete }: FindingsLanes): FindingsSummary {
   return {
     complete,
     ...tallyOf(lanes),
+    builtIn: tallyOf(lanes.map(({ counts }) => ({ counts: counts.builtIn }))),
     controllers: groupsOf(lanes, ({ controller }) => controller).map((group) => ({
       name: group[0]!.controller,
       ...tallyOf(group),
     })),
-    clusters: clusters.sort(worstFirst),
+    clusters: clusters.sort(worstFirst).slice(0, limit),
+    totalClusters: clusters.length,
     gaps: gaps.slice(0, MOST_GAPS),
   };
 }
 
 function originOf(
   { member: { ref }, controller }: Lane,
-  { key, subject }: PublishedFindings,
-): Pick<Publication, 'tenant' | 'cluster' | 'key' | 'subject'> {
+  { key, subject, revisionOf, builtIn }: PublishedFindings,
+): Pick<Publication, 'tenant' | 'cluster' | 'key' | 'subject' | 'revisionOf' | 'builtIn'> {
   return {
     ...clusterFields(ref),
     key: keyFields(controller, key),
     subject: { ...subject, namespace: subject.namespace || null },
+    revisionOf: revisionOf ? { ...revisionOf, number: revisionOf.number ?? null } : null,
+    builtIn: builtIn ?? false,
   };
 }
 
@@ -190,12 +207,27 @@ async function subjectPage(
   query: SubjectsQuery,
 ): Promise<SubjectPage> {
   const scope = await lanesWithFindings(data, clusters, query);
-  const filter = { ...query, only: (['failed', 'uncovered'] as const).find((name) => query[name]) };
-  const lanes = scope.lanes.map((lane) => ({
-    ...lane,
-    place: placeOf(lane),
-    ranking: data.dataOf(lane.member).findings.ranking(lane.controller, filter),
-  }));
+  const only = (['failed', 'uncovered'] as const).find((name) => query[name]);
+  // A lane ranks its built-in subjects apart from the rest.
+  const tiers = scope.lanes.flatMap((lane) => {
+    const builtIn = query.builtIn === 'false' ? 0 : lane.counts.builtIn.subjects;
+    const rest = { lane, builtIn: false, size: lane.counts.subjects - builtIn };
+    return builtIn > 0 ? [rest, { lane, builtIn: true, size: builtIn }] : rest;
+  });
+  const subjects = Math.max(1, sum(tiers.map(({ size }) => size)));
+  const lanes = await Promise.all(
+    tiers.map(async ({ lane, builtIn, size }) => {
+      const { findings } = data.dataOf(lane.member);
+      const filter = { ...query, only, builtIn };
+      // The size may be some seconds old, so each share has some room to spare.
+      const shareOf = (most: number): number => Math.ceil((most * size) / subjects) + FEWEST_IN_LANE;
+      const most = { read: shareOf(MOST_SEARCHED), found: shareOf(MOST_MATCHES) };
+      const ranking = query.q
+        ? await findings.search(lane.controller, filter, query.q, most)
+        : { ...findings.ranking(lane.controller, filter), isExact: true };
+      return { ...lane, place: `${placeOf(lane)}\n${builtIn}`, ranking };
+    }),
+  );
   const [{ items, next }, sizes] = await Promise.all([
     worstOf(lanes, query.limit, query.cursor),
     Promise.all(lanes.map(({ ranking }) => ranking.size())),
@@ -203,6 +235,7 @@ async function subjectPage(
   return {
     items: items.map(({ lane, published }) => publicationOf(lane, published)),
     total: sum(sizes),
+    exact: lanes.every(({ ranking }) => ranking.isExact),
     next,
     complete: scope.complete,
   };
@@ -214,16 +247,19 @@ async function occurrencePage(
   query: OccurrencesQuery,
 ): Promise<OccurrencePage> {
   const scope = await lanesWithFindings(data, clusters, query);
+  const filter = { namespace: query.namespace, withBuiltIn: query.builtIn !== 'false' };
   const counts = await Promise.all(
     scope.lanes.map(({ member, controller }) =>
-      data.dataOf(member).findings.countOccurrences(controller, query.id),
+      data.dataOf(member).findings.countOccurrences(controller, query.id, filter),
     ),
   );
   const lanes = scope.lanes.filter((_lane, i) => counts[i]!.total > 0);
   // `pageOver` accepts only cursors that look like those of a Redis scan, hence the prefix `0-`.
   const page = await pageOver(lanes, query, async ({ member, controller }, { limit, cursor }) => {
     const after = cursor === undefined ? undefined : readCursor(AfterOccurrence, cursor.slice('0-'.length));
-    const found = await data.dataOf(member).findings.occurrences(controller, query.id, after, limit + 1);
+    const found = await data
+      .dataOf(member)
+      .findings.occurrences(controller, query.id, after, limit + 1, filter);
     const last = found.length > limit && found[limit - 1];
     const next = last ? `0-${writeCursor({ list: last.list, key: last.key })}` : undefined;
     return { items: found.slice(0, limit), total: found.length, next };
@@ -243,6 +279,27 @@ async function occurrencePage(
     next: page.next,
     complete: scope.complete && failed + pending + uncovered + cut === 0,
   };
+}
+
+/** A finding is listed once for all the revisions that have it, and as often as one of them repeats it. */
+function findingsIn(
+  found: { lane: Lane; published: PublishedFindings & { lists: ListedFinding[][] } }[],
+): SubjectReport['items'] {
+  const alike = new Map<string, SubjectReport['items']>();
+  for (const { lane, published } of found) {
+    const { name } = published.subject;
+    for (const [i, list] of published.lists.entries()) {
+      const place = { controller: lane.controller, part: published.parts[i]!.name || null };
+      for (const finding of list) {
+        const text = [place.controller, place.part, finding.id, finding.severity, finding.detail].join('\t');
+        const items = alike.get(text) ?? alike.set(text, []).get(text)!;
+        const shared = items.find(({ subjects }) => !subjects.includes(name));
+        if (shared) shared.subjects.push(name);
+        else items.push({ ...place, ...finding, subjects: [name] });
+      }
+    }
+  }
+  return [...alike.values()].flat();
 }
 
 async function subjectReport(
@@ -268,12 +325,8 @@ async function subjectReport(
 
   const search = query.search?.trim().toLowerCase();
   const least = SEVERITIES.indexOf(query.severity ?? 'unknown');
-  const items = found
-    .flatMap(({ lane: { controller }, published: { lists, parts } }) =>
-      lists.flatMap((list, i) =>
-        list.map((finding) => ({ controller, part: parts[i]!.name || null, ...finding })),
-      ),
-    )
+  const all = findingsIn(found);
+  const items = all
     .filter(({ severity }) => SEVERITIES.indexOf(severity) <= least)
     .filter(
       ({ id, aliases, detail, part }) =>
@@ -282,6 +335,7 @@ async function subjectReport(
     .sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
   return {
     publications: found.map(({ lane, published }) => publicationOf(lane, published)),
+    totals: totalsOf((severity) => all.filter((item) => item.severity === severity).length),
     items: items.slice(start, start + limit),
     total: items.length,
     next: start + limit < items.length ? writeCursor(start + limit) : null,

@@ -6,12 +6,7 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { AgentTerms, Member, Registration } from '../../model/cluster.ts';
 import type { MemberWebhookStatus } from '../../model/member-webhooks.ts';
 import type { Runtime } from '../../model/runtime.ts';
-import {
-  type ClusterHealth,
-  type FindingsStatus,
-  readFindingsStatus,
-  readHealth,
-} from '../../store/health.ts';
+import { type ClusterHealth, readHealth } from '../../store/health.ts';
 import type { WorkerReport } from '../../store/membership/workers.ts';
 import { isLayoutRefusal } from '../../store/script.ts';
 import { type ClusterData, openStore, type Store, type StoredCluster } from '../../store/store.ts';
@@ -128,12 +123,6 @@ export class FleetData {
 
   ageOfHealth(members: Member[]): number {
     return this.digests.ageOf(members, HEALTH);
-  }
-
-  findingsStatus(member: Member, namespace: string | undefined): Promise<FindingsStatus[]> {
-    return this.survey([member], `findings ${namespace}`, (cluster) =>
-      readFindingsStatus(cluster, namespace),
-    )[0]!;
   }
 
   /** Has the next request show what has just been done to some clusters. */

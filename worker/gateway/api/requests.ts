@@ -71,17 +71,32 @@ export const KeyQuery = z.strictObject({ controller, namespace: namespace.option
 
 const severity = z.enum(SEVERITIES).optional().describe('Only this severity and worse ones');
 
+const builtIn = z
+  .enum(['true', 'false'])
+  .optional()
+  .describe('`false` leaves out the objects that come with Kubernetes, such as its default roles');
+
 export const FindingsQuery = z.strictObject({
   ...ScopeQuery.shape,
   controller: controller.optional(),
   namespace: namespace.optional().describe('That of the subjects'),
+  builtIn,
 });
 export type FindingsQuery = z.infer<typeof FindingsQuery>;
+
+export const FindingsSummaryQuery = z.strictObject({
+  ...FindingsQuery.shape,
+  limit: z.coerce.number().int().min(0).optional().describe('How many of the worst clusters. Default: all'),
+});
 
 export const SubjectsQuery = z.strictObject({
   ...FindingsQuery.shape,
   ...PageQuery.shape,
   severity,
+  q: name
+    .max(200)
+    .optional()
+    .describe('Words that are each part of the kind, namespace or name. Clean subjects are then listed too'),
   failed: z.literal('true').optional().describe('Only the subjects whose last scan failed'),
   uncovered: z
     .literal('true')
@@ -93,7 +108,7 @@ export const SubjectsQuery = z.strictObject({
 export type SubjectsQuery = z.infer<typeof SubjectsQuery>;
 
 export const OccurrencesQuery = z.strictObject({
-  ...ScopeQuery.shape,
+  ...FindingsQuery.shape,
   ...PageQuery.shape,
   cursor: SubjectsQuery.shape.cursor,
   id: name.max(128).describe('Such as CVE-2024-3094, or an alias of it, in either case'),

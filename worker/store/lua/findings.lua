@@ -6,12 +6,19 @@
 -- The controllers that have findings, by when a watcher last had each loaded.
 local publishersKey = base .. 'publishers'
 
+-- Starts the scopes and the digests of built-in subjects, so that they are counted and ordered apart from the rest.
+local BUILT_IN = '~'
+-- A clean subject has no rank, and a search lists it after all others.
+local LAST_RANK = string.rep('9', 31)
+
 -- The Redis keys of a lane's findings. A scope is `*` or a namespace.
 local function findingsOf(lane)
   local prefix = lane.prefix .. 'findings:'
   return {
     subjects = prefix .. 'subjects', -- Each key, to `CHANGED_AT JSON` of its SubjectRecord.
-    order = prefix .. 'order', -- `all|failed|uncovered SCOPE RANK KEY`, and `subject KIND NAMESPACE NAME KEY`.
+    -- `all|failed|uncovered SCOPE RANK KEY`, `named SCOPE RANK LABEL KEY`, `subject KIND NAMESPACE NAME KEY`, and
+    -- `revision KIND NAMESPACE NAME AGE KEY` under the name of a workload.
+    order = prefix .. 'order',
     counts = prefix .. 'counts', -- `SCOPE COUNTER`, `listed` and `complete`.
     lists = prefix .. 'lists', -- Each digest, to the text of its list.
     users = prefix .. 'users', -- `DIGEST KEY`.
@@ -49,6 +56,15 @@ local function idOf(findings, word)
   return not hasId(findings, word) and redis.call('HGET', findings.aliases, word) or word
 end
 
+-- The two ends of the range of `ids` that names the lists with an id.
+local function listsWith(id, withBuiltIn)
+  local from, to = startingWith(id)
+  return from, withBuiltIn == '1' and to or '(' .. id .. '\t' .. BUILT_IN
+end
+
+-- The two ends of the range of `users` that has a list's keys with a prefix. No key has the byte 255.
+local function usersOf(list, prefix) return '[' .. list .. '\t' .. prefix, '(' .. list .. '\t' .. prefix .. '\255' end
+
 -- Adds or removes a list's ids and its size. An alias goes with the last list that has its id.
 local function indexList(findings, digest, text, sign)
   local size = 0
@@ -70,13 +86,23 @@ end
 
 -- Adds or removes a record's counts, its places in the order, and its use of lists.
 local function indexRecord(findings, key, record, sign)
-  local subject = record.subject
+  local subject, workload = record.subject, record.revisionOf
   local bySubject = table.concat({ 'subject', subject.kind, subject.namespace, subject.name, key }, '\t')
   indexEntry(findings.order, bySubject, sign)
-  for _, scope in ipairs({ '*', subject.namespace ~= '' and subject.namespace or nil }) do
+  local label = (workload or subject).kind .. ' ' .. subject.namespace .. '/' .. subject.name
+  if workload then
+    local age = string.format('%010d', 1e9 - (workload.number or 0))
+    local byWorkload = table.concat({ 'revision', workload.kind, subject.namespace, workload.name, age, key }, '\t')
+    indexEntry(findings.order, byWorkload, sign)
+    label = label .. ' ' .. subject.namespace .. '/' .. workload.name
+  end
+  local named = table.concat({ record.rank ~= '' and record.rank or LAST_RANK, string.lower(label), key }, '\t')
+  for _, namespace in ipairs({ '*', subject.namespace ~= '' and subject.namespace or nil }) do
+    local scope = record.builtIn and BUILT_IN .. namespace or namespace
     for counter, amount in pairs(record.counts) do addCount(findings, scope .. '\t' .. counter, sign * amount) end
     local place = '\t' .. scope .. '\t' .. record.rank .. '\t' .. key
     if record.rank ~= '' then indexEntry(findings.order, 'all' .. place, sign) end
+    indexEntry(findings.order, 'named\t' .. scope .. '\t' .. named, sign)
     for _, only in ipairs({ 'failed', 'uncovered' }) do
       if record.counts[only] == 1 then indexEntry(findings.order, only .. place, sign) end
     end

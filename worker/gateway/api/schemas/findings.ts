@@ -34,10 +34,14 @@ export type FindingsTally = z.infer<z.ZodObject<typeof tally>>;
 export const FindingsSummary = named('FindingsSummary', {
   complete,
   ...tally,
+  builtIn: z
+    .object(tally)
+    .describe('The objects that come with Kubernetes, whether or not the rest counts them'),
   controllers: z.array(z.object({ name: z.string(), ...tally })),
   clusters: z
     .array(z.object({ ...inCluster, ...tally, complete }))
     .describe('Worst first. Those in which nothing publishes are left out'),
+  totalClusters: count.describe('How many there are without `limit`'),
   gaps: z
     .array(z.object({ ...inCluster, controller: z.string().nullable(), reason: z.string() }))
     .describe('Why it is not complete. At most 20'),
@@ -48,6 +52,11 @@ export const Publication = named('Publication', {
   ...inCluster,
   key: z.object(ofKey).describe('The key that published it'),
   subject: z.object({ kind: z.string(), namespace: ofKey.namespace, name: z.string() }),
+  revisionOf: z
+    .object({ kind: z.string(), name: z.string(), number: count.nullable() })
+    .nullable()
+    .describe("The workload that people know the subject by, such as a ReplicaSet's Deployment"),
+  builtIn: z.boolean().describe('It is as Kubernetes made it'),
   changedAt: time,
   totals: Totals,
   parts: z.array(
@@ -69,16 +78,25 @@ export type Publication = z.infer<typeof Publication>;
 export const SubjectPage = named('SubjectPage', {
   items: z.array(Publication),
   total: count,
+  exact: z.boolean().describe('False if a search has stopped at its limits, so that more may match'),
   next,
   complete,
 });
 export type SubjectPage = z.infer<typeof SubjectPage>;
 
 export const SubjectReport = named('SubjectReport', {
-  publications: z.array(Publication),
+  publications: z.array(Publication).describe('By controller, the latest revision first'),
+  totals: Totals,
   items: z
-    .array(z.object({ controller: z.string(), part: ofPart.name, ...finding }))
-    .describe('Its findings, worst first'),
+    .array(
+      z.object({
+        controller: z.string(),
+        part: ofPart.name,
+        ...finding,
+        subjects: z.array(z.string()).describe('The names of the revisions that have it'),
+      }),
+    )
+    .describe('Its findings, worst first. One that several revisions share is there once'),
   total: count,
   next,
   complete,
@@ -88,7 +106,14 @@ export type SubjectReport = z.infer<typeof SubjectReport>;
 export const OccurrencePage = named('OccurrencePage', {
   items: z
     .array(
-      Publication.pick({ tenant: true, cluster: true, key: true, subject: true }).extend({
+      Publication.pick({
+        tenant: true,
+        cluster: true,
+        key: true,
+        subject: true,
+        revisionOf: true,
+        builtIn: true,
+      }).extend({
         parts: z.array(z.object(ofPart)),
         findings: z.array(z.object(finding)).describe('Those with the id, worst first. At most 20'),
       }),

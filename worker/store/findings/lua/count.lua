@@ -4,7 +4,7 @@
 --         counters   their names, with spaces between them
 --         then for each lane: controller, and its streams' ids with spaces between them
 -- Output: for each lane:
---           the value or nil of each counter
+--           the value or nil of each counter, and then of each for the built-in subjects, which those leave out
 --           the gap: `unwatched`, `broken`, `unlisted`, `unrun`, `failing`, or empty if there is none
 --           the problem of the stream that is broken, or empty
 
@@ -52,7 +52,9 @@ local function gapOf(lane, findings, streamIds)
 end
 
 local fields, replies = {}, {}
-for counter in string.gmatch(counters, '%S+') do fields[#fields + 1] = scope .. '\t' .. counter end
+for _, each in ipairs({ scope, BUILT_IN .. scope }) do
+  for counter in string.gmatch(counters, '%S+') do fields[#fields + 1] = each .. '\t' .. counter end
+end
 for controller, streamIds in takeEach(2) do
   local lane = laneOf(controller)
   local findings = findingsOf(lane)

@@ -1,4 +1,4 @@
--- Reads what a controller has published about one subject.
+-- Reads what a controller has published about one subject, or about the revisions of one workload, latest first.
 --
 -- Input:  controller
 --         subject   its kind, namespace and name, with tabs between them
@@ -11,13 +11,15 @@ local MAX_KEYS = 10
 local controller, subject = take(2)
 local findings = findingsOf(laneOf(controller))
 
-local from, to = startingWith('subject\t' .. subject)
 local replies = {}
-for i, entry in ipairs(redis.call('ZRANGEBYLEX', findings.order, from, to, 'LIMIT', 0, MAX_KEYS)) do
-  local key, lists = string.sub(entry, #from), {}
-  for j, part in ipairs(cjson.decode(storedRecord(findings, key)).parts) do
-    lists[j] = redis.call('HGET', findings.lists, part.list) or ''
+for _, sort in ipairs({ 'subject', 'revision' }) do
+  local from, to = startingWith(sort .. '\t' .. subject)
+  for _, entry in ipairs(redis.call('ZRANGEBYLEX', findings.order, from, to, 'LIMIT', 0, MAX_KEYS)) do
+    local key, lists = string.match(entry, sort == 'revision' and '\t(.*)' or '.*', #from), {}
+    for i, part in ipairs(cjson.decode(storedRecord(findings, key)).parts) do
+      lists[i] = redis.call('HGET', findings.lists, part.list) or ''
+    end
+    replies[#replies + 1] = { key, redis.call('HGET', findings.subjects, key), lists }
   end
-  replies[i] = { key, redis.call('HGET', findings.subjects, key), lists }
 end
 return replies
