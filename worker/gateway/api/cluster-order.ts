@@ -28,7 +28,12 @@ type Place = z.infer<typeof Place>;
 
 function placeOf({ registration: { ref, mode }, health, counts }: Verdict): Place {
   const rank = WORST_FIRST.indexOf(health === 'healthy' ? mode : health);
-  return { rank, troubled: counts?.failing ?? 0, tenant: ref.tenant, name: ref.name };
+  return {
+    rank,
+    troubled: counts ? counts.failing + counts.notReady : 0,
+    tenant: ref.tenant,
+    name: ref.name,
+  };
 }
 
 /** The collator takes `a01` and `a1` for one name, and a cursor must tell them apart. */

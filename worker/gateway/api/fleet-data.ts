@@ -170,7 +170,16 @@ export function onlyMember(clusters: Registration[]): Member {
 }
 
 export function sumCounts(all: Counts[]): Counts {
-  const total: Counts = { due: 0, pending: 0, queued: 0, running: 0, delayed: 0, failing: 0 };
+  const total: Counts = {
+    due: 0,
+    pending: 0,
+    queued: 0,
+    running: 0,
+    delayed: 0,
+    failing: 0,
+    notReady: 0,
+    progressing: 0,
+  };
   const names = Object.keys(total) as (keyof Counts)[];
   for (const counts of all) for (const name of names) total[name] += counts[name];
   return total;

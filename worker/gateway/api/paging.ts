@@ -3,25 +3,25 @@
 
 import { z } from 'zod';
 import type { PublishedFindings, RankedKey, Ranking } from '../../store/findings/findings.ts';
-import { isCursor, type Page, type PageRequest } from '../../store/workqueue/lanes.ts';
+import { isCursor, type Listing, type PageRequest } from '../../store/workqueue/lanes.ts';
 import { HttpError } from './errors.ts';
 import type { Lane } from './fleet-data.ts';
 
-/** A lane's place in a list, which is ordered by tenant, cluster and controller. */
-export const placeOf = ({ member: { ref }, controller }: Lane): string =>
-  `${ref.tenant}\n${ref.name}\n${controller}`;
+/** A lane's place in a list, which is ordered by tenant, cluster, controller, and the part of the lane if it has parts. */
+export const placeOf = ({ member: { ref }, controller, part }: Lane & { part?: string }): string =>
+  `${ref.tenant}\n${ref.name}\n${controller}${part ? `\n${part}` : ''}`;
 
 /** One page of the lanes' items, lane by lane. Its cursor is a lane's place and the store's cursor within that lane. */
-export async function pageOver<Item>(
-  lanes: Lane[],
+export async function pageOver<L extends Lane, Item>(
+  lanes: L[],
   { limit, cursor }: PageRequest,
-  read: (lane: Lane, request: PageRequest) => Promise<Page<Item>>,
-): Promise<{ items: (Lane & Item)[]; next: string | null }> {
+  read: (lane: L, request: PageRequest) => Promise<Listing<Item>>,
+): Promise<{ items: (L & Item)[]; next: string | null }> {
   const [start, within] = cursor === undefined ? [''] : parseCursor(cursor);
   const ahead = lanes
     .filter((lane) => placeOf(lane) >= start)
     .sort((a, b) => (placeOf(a) < placeOf(b) ? -1 : 1));
-  const items: (Lane & Item)[] = [];
+  const items: (L & Item)[] = [];
   for (const lane of ahead) {
     if (items.length === limit) return { items, next: cursorOf(lane, '') };
     const page = await read(lane, {

@@ -3,6 +3,7 @@
 
 import { z } from 'zod';
 import { SEVERITIES } from '../../sdk/severity.ts';
+import { ProblemState } from './schemas/problems.ts';
 import { Health } from './schemas/clusters.ts';
 import { mode } from './schemas/common.ts';
 
@@ -64,6 +65,12 @@ export const SearchQuery = z.strictObject({
 export type SearchQuery = z.infer<typeof SearchQuery>;
 
 export const FailingQuery = z.strictObject({ ...ScopeQuery.shape, ...PageQuery.shape });
+
+export const ProblemsQuery = z.strictObject({
+  ...FailingQuery.shape,
+  state: ProblemState.optional().describe('Default: both `failing` and `not-ready`'),
+});
+export type ProblemsQuery = z.infer<typeof ProblemsQuery>;
 
 export const CandidateQuery = z.strictObject({ ...FailingQuery.shape, function: controller.optional() });
 

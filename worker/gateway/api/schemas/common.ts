@@ -56,6 +56,8 @@ export const Counts = named('Counts', {
   running: count,
   delayed: count,
   failing: count,
+  notReady: count.describe('Objects whose conditions say so, apart from those whose key is failing'),
+  progressing: count.describe('Objects that are only in progress, likewise'),
 });
 export type Counts = z.infer<typeof Counts>;
 
