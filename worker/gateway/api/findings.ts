@@ -5,10 +5,16 @@ import { z } from 'zod';
 import type { Registration } from '../../model/cluster.ts';
 import { isCut, type ListedFinding } from '../../model/findings.ts';
 import { SEVERITIES, sumTotals, totalsOf } from '../../sdk/severity.ts';
-import { type Counters, type PublishedFindings, withoutBuiltIn } from '../../store/findings/findings.ts';
+import {
+  type Counters,
+  type PublishedFindings,
+  type Ranking,
+  type RankingFilter,
+  withoutBuiltIn,
+} from '../../store/findings/findings.ts';
 import { type FindingsStatus, readFindingsStatus } from '../../store/health.ts';
 import { HttpError } from './errors.ts';
-import { pageOver, placeOf, readCursor, worstOf, writeCursor } from './paging.ts';
+import { lanesForPage, pageOver, placeOf, readCursor, worstOf, writeCursor } from './paging.ts';
 import { type FleetData, type Lane, membersOf, onlyMember, sum } from './fleet-data.ts';
 import {
   CLUSTER_PATH,
@@ -201,41 +207,85 @@ function publicationOf(lane: Lane, published: PublishedFindings): Publication {
   };
 }
 
+/** The rankings that a page of subjects is merged from, and how many subjects all rankings have. */
+interface Rankings {
+  lanes: (Lane & { place: string; ranking: Ranking })[];
+  total: number;
+  exact: boolean;
+}
+
+/** A lane ranks its built-in subjects apart from the rest. */
+function tiersOf(lane: Lane, query: SubjectsQuery): (Lane & { place: string; filter: RankingFilter })[] {
+  const { namespace, severity } = query;
+  const only = (['failed', 'uncovered'] as const).find((name) => query[name]);
+  return (query.builtIn === 'false' ? [false] : [false, true]).map((builtIn) => ({
+    member: lane.member,
+    controller: lane.controller,
+    place: `${placeOf(lane)}\n${builtIn}`,
+    filter: { namespace, severity, only, builtIn },
+  }));
+}
+
+async function worstRankings(
+  data: FleetData,
+  { lanes }: FindingsLanes,
+  query: SubjectsQuery,
+): Promise<Rankings> {
+  const { namespace, severity, failed, uncovered, builtIn } = query;
+  const topic = JSON.stringify(['subjects', namespace, severity, failed, uncovered, builtIn]);
+  const tiers = await data
+    .surveyLanes(lanes, topic, (lane, { findings }) =>
+      Promise.all(
+        tiersOf(lane, query).map(async (tier) => {
+          const ranking = findings.ranking(tier.controller, tier.filter);
+          const [size, [head]] = await Promise.all([ranking.size(), ranking.after('', 'first', 1)]);
+          return { ...tier, ranking, size, head };
+        }),
+      ),
+    )
+    .then((all) => all.flat());
+  const total = sum(tiers.map(({ size }) => size));
+  return { lanes: lanesForPage(tiers, query.limit, query.cursor), total, exact: true };
+}
+
+async function matchingRankings(
+  data: FleetData,
+  scope: FindingsLanes,
+  query: SubjectsQuery,
+): Promise<Rankings> {
+  const tiers = scope.lanes.flatMap((lane) => {
+    const builtIn = lane.counts.builtIn.subjects;
+    const rest = lane.counts.subjects - (query.builtIn === 'false' ? 0 : builtIn);
+    return tiersOf(lane, query)
+      .filter(({ filter }) => !filter.builtIn || builtIn > 0)
+      .map((tier) => ({ ...tier, size: tier.filter.builtIn ? builtIn : rest }));
+  });
+  const subjects = Math.max(1, sum(tiers.map(({ size }) => size)));
+  const lanes = await Promise.all(
+    tiers.map(async (tier) => {
+      // The size may be some seconds old, so each share has some room to spare.
+      const shareOf = (most: number): number => Math.ceil((most * tier.size) / subjects) + FEWEST_IN_LANE;
+      const most = { read: shareOf(MOST_SEARCHED), found: shareOf(MOST_MATCHES) };
+      const { findings } = data.dataOf(tier.member);
+      return { ...tier, ranking: await findings.search(tier.controller, tier.filter, query.q!, most) };
+    }),
+  );
+  const total = sum(await Promise.all(lanes.map(({ ranking }) => ranking.size())));
+  return { lanes, total, exact: lanes.every(({ ranking }) => ranking.isExact) };
+}
+
 async function subjectPage(
   data: FleetData,
   clusters: Registration[],
   query: SubjectsQuery,
 ): Promise<SubjectPage> {
   const scope = await lanesWithFindings(data, clusters, query);
-  const only = (['failed', 'uncovered'] as const).find((name) => query[name]);
-  // A lane ranks its built-in subjects apart from the rest.
-  const tiers = scope.lanes.flatMap((lane) => {
-    const builtIn = query.builtIn === 'false' ? 0 : lane.counts.builtIn.subjects;
-    const rest = { lane, builtIn: false, size: lane.counts.subjects - builtIn };
-    return builtIn > 0 ? [rest, { lane, builtIn: true, size: builtIn }] : rest;
-  });
-  const subjects = Math.max(1, sum(tiers.map(({ size }) => size)));
-  const lanes = await Promise.all(
-    tiers.map(async ({ lane, builtIn, size }) => {
-      const { findings } = data.dataOf(lane.member);
-      const filter = { ...query, only, builtIn };
-      // The size may be some seconds old, so each share has some room to spare.
-      const shareOf = (most: number): number => Math.ceil((most * size) / subjects) + FEWEST_IN_LANE;
-      const most = { read: shareOf(MOST_SEARCHED), found: shareOf(MOST_MATCHES) };
-      const ranking = query.q
-        ? await findings.search(lane.controller, filter, query.q, most)
-        : { ...findings.ranking(lane.controller, filter), isExact: true };
-      return { ...lane, place: `${placeOf(lane)}\n${builtIn}`, ranking };
-    }),
-  );
-  const [{ items, next }, sizes] = await Promise.all([
-    worstOf(lanes, query.limit, query.cursor),
-    Promise.all(lanes.map(({ ranking }) => ranking.size())),
-  ]);
+  const { lanes, total, exact } = await (query.q ? matchingRankings : worstRankings)(data, scope, query);
+  const { items, next } = await worstOf(lanes, query.limit, query.cursor);
   return {
     items: items.map(({ lane, published }) => publicationOf(lane, published)),
-    total: sum(sizes),
-    exact: lanes.every(({ ranking }) => ranking.isExact),
+    total,
+    exact,
     next,
     complete: scope.complete,
   };
@@ -248,10 +298,9 @@ async function occurrencePage(
 ): Promise<OccurrencePage> {
   const scope = await lanesWithFindings(data, clusters, query);
   const filter = { namespace: query.namespace, withBuiltIn: query.builtIn !== 'false' };
-  const counts = await Promise.all(
-    scope.lanes.map(({ member, controller }) =>
-      data.dataOf(member).findings.countOccurrences(controller, query.id, filter),
-    ),
+  const topic = JSON.stringify(['occurrences', query.id, filter]);
+  const counts = await data.surveyLanes(scope.lanes, topic, ({ controller }, { findings }) =>
+    findings.countOccurrences(controller, query.id, filter),
   );
   const lanes = scope.lanes.filter((_lane, i) => counts[i]!.total > 0);
   // `pageOver` accepts only cursors that look like those of a Redis scan, hence the prefix `0-`.

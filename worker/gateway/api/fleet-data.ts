@@ -28,8 +28,10 @@ export interface ProcessReports {
   workers: WorkerReport[];
 }
 
-/** What the other roles of this process say of a cluster. */
+/** What the rest of this process knows. */
 export interface LocalRoles {
+  /** Its `--functions`, which an agent's account is made for. */
+  functions?: string[] | undefined;
   webhooksOf?(member: Member): MemberWebhookStatus | undefined;
   /** How many of its agents are connected. */
   agentsOf?(terms: AgentTerms): number | undefined;
@@ -110,6 +112,21 @@ export class FleetData {
       const cluster = this.requireCluster(member);
       return this.digests[way](cluster, topic, () => this.withRedis(() => read(cluster)));
     });
+  }
+
+  /** A survey of lanes, to tell which of them a page needs. In a few clusters, it is as new as the page itself. */
+  surveyLanes<L extends Lane, Value>(
+    lanes: L[],
+    topic: string,
+    read: (lane: L, cluster: StoredCluster) => Promise<Value>,
+  ): Promise<Value[]> {
+    const isFew = new Set(lanes.map(({ member }) => member)).size <= FEW_CLUSTERS;
+    const answers = lanes.map(async (lane) => {
+      const cluster = this.requireCluster(lane.member);
+      const ask = (): Promise<Value> => this.withRedis(() => read(lane, cluster));
+      return isFew ? ask() : this.digests.kept(cluster, `${lane.controller} ${topic}`, ask);
+    });
+    return Promise.all(answers);
   }
 
   /** For one cluster. Calling it for each of many would read them all while the request waits. */

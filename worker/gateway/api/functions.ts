@@ -174,17 +174,22 @@ async function candidatePage(
     .filter(({ controller }) => controller === (query.controller ?? controller));
   const read = ({ member, controller }: Lane, request: PageRequest): Promise<Page<ObservedKey>> =>
     data.dataOf(member).lanes.observed(controller, request);
-  const [page, sizes, gaps] = await Promise.all([
-    pageOver(lanes, query, read),
-    Promise.all(lanes.map((lane) => read(lane, { limit: 0 }))),
-    Promise.all(lanes.map((lane) => gapOf(data, lane))),
-  ]);
+  // The gap is read first, so that a list which was still growing never reads as complete.
+  const states = await data.surveyLanes(lanes, 'candidate', async (lane) => ({
+    gap: await gapOf(data, lane),
+    size: (await read(lane, { limit: 0 })).total,
+  }));
+  const page = await pageOver(
+    lanes.filter((_lane, i) => states[i]!.size > 0),
+    query,
+    read,
+  );
   const failed = deployments.find((each) =>
     loadErrorOf(data.runtime.deployed!, each, each.spec.candidate!.digest),
   );
   const incomplete =
     (failed && `The candidate of ${failed.name} cannot be loaded`) ??
-    (lanes.length === 0 ? 'No candidate observes these clusters' : gaps.find(Boolean));
+    (lanes.length === 0 ? 'No candidate observes these clusters' : states.find(({ gap }) => gap)?.gap);
   const items = page.items.map((item) => ({
     ...clusterFields(item.member.ref),
     ...keyFields(item.controller, item.key),
@@ -193,7 +198,7 @@ async function candidatePage(
   }));
   return {
     items,
-    total: sum(sizes.map(({ total }) => total)),
+    total: sum(states.map(({ size }) => size)),
     next: page.next,
     incomplete: incomplete ?? null,
   };

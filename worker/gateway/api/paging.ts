@@ -70,6 +70,22 @@ export function readCursor<Value>(schema: z.ZodType<Value>, cursor: string): Val
 }
 
 /**
+ * Of lanes whose first subjects are known, those that a page can draw on: the ones that earlier pages have begun, and
+ * as many more as it has room.
+ */
+export function lanesForPage<L extends { place: string; head: RankedKey | undefined }>(
+  lanes: L[],
+  limit: number,
+  cursor: string | undefined,
+): L[] {
+  const [rank, place] = cursor === undefined ? ['', ''] : readCursor(RankCursor, cursor);
+  const startOf = (lane: L): string => `${lane.head!.rank}\t${lane.place}`;
+  const sorted = lanes.filter(({ head }) => head).sort((a, b) => (startOf(a) < startOf(b) ? -1 : 1));
+  const begun = sorted.filter((lane) => startOf(lane) <= `${rank}\t${place}`);
+  return sorted.slice(0, begun.length + limit + 1);
+}
+
+/**
  * A page of the worst subjects of many lanes. Each lane is asked for its share of the page, and is asked again only
  * if that share is used up. So the cost is that of the lanes plus the page, and not of one times the other.
  */
