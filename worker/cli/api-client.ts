@@ -1,5 +1,4 @@
-// The client of Longshore's HTTP API, for `status` and `requeue`, and the reading of operands that name a cluster or
-// a key.
+// The client of Longshore's HTTP API, for `status` and `requeue`, and the reading of operands that name a cluster.
 import { readFile } from 'node:fs/promises';
 import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { request as secureRequest } from 'node:https';
@@ -10,7 +9,6 @@ import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster, ClusterList } from '../gateway/api/schemas/clusters.ts';
 import type { Problem } from '../gateway/api/schemas/common.ts';
-import type { ControllerList } from '../gateway/api/schemas/overview.ts';
 import { certificatesIn } from '../gateway/certificates/pem.ts';
 import { API_CLIENT, bearerToken } from '../manager/settings/api.ts';
 import { nameOf, type Setting, type SettingValues } from '../manager/settings/settings.ts';
@@ -46,22 +44,6 @@ export async function findCluster(
   if (list.items.length === 1) return { ...list, found: list.items[0]! };
   const matches = list.items.map((cluster) => `${cluster.tenant}/${cluster.name}`).join(', ');
   throw new Error(harmless(`Several tenants have that cluster. Name one of: ${matches}`));
-}
-
-/** Reads `NAME` or `NAMESPACE/NAME`. With only one controller in the cluster, that one need not be named. */
-export async function namedKey(
-  call: CallApi,
-  where: ClusterName,
-  operand: string,
-  given: string | undefined,
-): Promise<{ controller: string; namespace?: string; name: string }> {
-  const slash = operand.indexOf('/');
-  const key = { namespace: slash > 0 ? operand.slice(0, slash) : undefined, name: operand.slice(slash + 1) };
-  if (given) return { controller: given, ...key };
-  const { items } = await call<ControllerList>('GET', '/controllers', { query: { ...where } });
-  const names = items.filter(({ clusters }) => clusters > 0).map(({ name }) => name);
-  if (names.length === 1) return { controller: names[0]!, ...key };
-  throw new Error(harmless(`A key needs --controller. That cluster has: ${names.join(', ') || 'none'}`));
 }
 
 const RESPONSE_TIMEOUT_MS = 30_000;

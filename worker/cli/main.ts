@@ -99,15 +99,15 @@ define(program, 'plan', {
   errorCode: 2,
   load: async () => (await import('./commands/plan.ts')).plan,
 });
-define(program, 'status [cluster] [key]', {
+define(program, 'status [cluster] [object]', {
   summary:
-    'show the fleet, a cluster, failing keys or the runs of a key; exits 0 if healthy, 1 if not, 2 for an error',
+    'show the fleet, a cluster, failing keys or the timeline of an object or a key; exits 0 if healthy, 1 if not, 2 for an error',
   settings: STATUS,
   errorCode: 2,
   load: async () => (await import('./commands/status.ts')).status,
 });
-define(program, 'requeue [cluster] [key]', {
-  summary: 'run keys again: one, all of a controller or a cluster, or those that fail',
+define(program, 'requeue [cluster] [object]', {
+  summary: 'run keys again: one, all of an object, a controller or a cluster, or those that fail',
   settings: REQUEUE,
   load: async () => (await import('./commands/status.ts')).requeue,
 });

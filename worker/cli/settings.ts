@@ -93,6 +93,12 @@ const SELECTION = {
     help: "only this controller's keys",
     parse: verbatim,
   },
+  namespace: {
+    flag: '-n, --namespace <name>',
+    variable: 'LONGSHORE_OBJECT_NAMESPACE',
+    help: 'the namespace of the object that is named',
+    parse: verbatim,
+  },
   ...TABLE_OUTPUT,
 } satisfies SettingTable;
 

@@ -55,8 +55,8 @@ export interface StoredCluster extends Member, ClusterData {
   registration: RegistrationView | undefined;
   /** Sweeps it with what this process knows of its registration by now. If that is overruled, it asks the hub again. */
   sweep(request: SweepRequest): Promise<SweepResult>;
-  /** A key is `namespace/name`. */
-  requeue(controller: string, key: string, cause: string): Promise<void>;
+  /** It takes one key or several. A key is `namespace/name`. */
+  requeue(controller: string, keys: string | string[], cause: string): Promise<void>;
   /** Requests a resync of one controller, or of all. */
   requeueAll(only?: string): Promise<void>;
   /** Resolves to the number of keys that were failing. */
@@ -165,9 +165,11 @@ export function openStore(runtime: Runtime): Store {
         if (result.isOverruled) fleet.reread?.(id);
         return result;
       },
-      async requeue(controller, key, cause) {
+      async requeue(controller, keys, cause) {
         if (enabled(controller).length === 0) return;
-        await workqueue.enqueue({ controller, keys: [[key, cause]], list: 'fresh' });
+        const rest = [keys].flat().map((key): [string, string] => [key, cause]);
+        while (rest.length > 0)
+          await workqueue.enqueue({ controller, keys: rest.splice(0, 1000), list: 'fresh' });
         await wakeWatchers();
       },
       async requeueAll(only) {

@@ -183,10 +183,19 @@ describe('a tenant', () => {
     expect(await body(shop(`GET ${EAST}/observed?limit=1`))).toMatchObject({ items });
     expect(await body(shop(`GET ${EAST}/observed?controller=guest`))).toMatchObject({ items, total: 1 });
     expect(await body(shop(`GET ${EAST}/observed?controller=other`))).toMatchObject({ items: [], total: 0 });
-    expect((await body(shop(`POST ${EAST}/pause`))).mode).toBe('paused');
-    expect((await body(shop(`POST ${EAST}/resume`))).mode).toBe('active');
+    await expect
+      .poll(() => body(shop(`GET ${EAST}/observed`)))
+      .toMatchObject({ incomplete: '3 keys are failing' });
+    const paused = await body(shop(`POST ${EAST}/pause`));
+    expect([paused.mode, paused.withheld.keys >= 2]).toEqual(['paused', true]);
+    expect(await body(shop(`POST ${EAST}/resume`))).toMatchObject({ mode: 'active', withheld: null });
     await expect.poll(() => notes.copyOf('draft')).toBe('two');
-    expect(await body(shop(`GET ${EAST}/observed`))).toEqual({ items: [], total: 0, next: null });
+    expect(await body(shop(`GET ${EAST}/observed`))).toEqual({
+      items: [],
+      total: 0,
+      next: null,
+      incomplete: null,
+    });
   });
 
   it('registers and removes a cluster, and no credential comes back or is logged', async () => {
@@ -514,6 +523,7 @@ it('answers every operation as the OpenAPI document says', async () => {
   for (const method of ['POST', 'DELETE']) await call(`${method} /board-session`);
   const queries: Record<string, string> = {
     getKey: 'controller=note&namespace=shop-work&name=a',
+    getObject: 'kind=Note&namespace=shop-work&name=a',
     getSubject: 'kind=Note&namespace=shop-work&name=a',
     listOccurrences: 'id=CVE-EVERYWHERE',
   };

@@ -1,10 +1,9 @@
 // `status`, `requeue` and `functions diff`, which ask a running Longshore through its API. Text from a cluster is
 // escaped before it reaches the terminal.
-import type { Requeue } from '../../gateway/api/requests.ts';
+import type { Requeue } from '../../gateway/api/object-requests.ts';
 import type { Cluster, ClusterList } from '../../gateway/api/schemas/clusters.ts';
-import type { Write } from '../../gateway/api/schemas/common.ts';
 import type { CandidatePage } from '../../gateway/api/schemas/functions.ts';
-import type { FailingKey, KeyReport, ObservedPage, Requeued, Run } from '../../gateway/api/schemas/keys.ts';
+import type { FailingKey, KeyReport, ObservedPage, Requeued } from '../../gateway/api/schemas/keys.ts';
 import type { Summary } from '../../gateway/api/schemas/overview.ts';
 import { type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { amountText, RESOURCES } from '../../model/quota.ts';
@@ -18,14 +17,20 @@ import {
   clusterName,
   connectApi,
   findCluster,
-  namedKey,
   pathOf,
 } from '../api-client.ts';
+import {
+  fetchObject,
+  keyOf,
+  namedKey,
+  nameOf,
+  renderObject,
+  resultOf,
+  runDetails,
+  writeLines,
+} from '../objects.ts';
 import { REQUEUE, STATUS } from '../settings.ts';
 
-type ObjectName = Pick<Write, 'namespace' | 'name'>;
-
-const keyOf = ({ namespace, name }: ObjectName): string => (namespace ? `${namespace}/${name}` : name);
 const streamsOf = ({ streams }: Cluster): Cell => streams && `${streams.synced}/${streams.total}`;
 const milliseconds = (ms: number): string =>
   ms < 1000 ? `${Math.round(ms)}ms` : `${(ms / 1000).toFixed(1)}s`;
@@ -63,6 +68,10 @@ function renderFleet(clusters: Cluster[]): string {
   return tableOr('No clusters.', headings, rows);
 }
 
+function withheldText({ keys, incomplete }: NonNullable<Cluster['withheld']>): string {
+  return `a resume sends the writes of ${counted(keys, 'key')}${incomplete ? `, and maybe more. ${incomplete}` : ''}`;
+}
+
 export function renderCluster(cluster: Cluster): string {
   const labels = Object.entries(cluster.labels).map(([name, value]) => `${name}=${value}`);
   const facts = renderTable([
@@ -72,6 +81,7 @@ export function renderCluster(cluster: Cluster): string {
     ['Labels:', labels.join(', ') || null],
     ['Namespaces:', cluster.namespaces?.join(', ') ?? 'all'],
     ['Mode:', cluster.mode],
+    ...(cluster.withheld ? [['Withheld:', withheldText(cluster.withheld)]] : []),
     ['Health:', cluster.health],
     ['Problem:', cluster.problem],
     ['Breaker:', cluster.breaker],
@@ -113,33 +123,12 @@ function renderFailing(keys: FailingKey[]): string {
   return tableOr('No key is failing.', headings, rows);
 }
 
-function writeLines({ writes, moreWrites }: Pick<Run, 'writes' | 'moreWrites'>): string[] {
-  const lines = writes.map((write) => {
-    const where = write.cluster ? ` in ${write.cluster}` : '';
-    const fields = write.fields.length > 0 ? ` (${write.fields.join(', ')})` : '';
-    return `${write.action} ${write.kind} ${keyOf(write)}${where}${fields}`;
-  });
-  return moreWrites > 0 ? [...lines, `and ${moreWrites} more`] : lines;
-}
-
 const hasCandidate = (lanes: Cluster['lanes']): boolean =>
   lanes?.some(({ controller }) => isObserverLane(controller)) ?? false;
 
-/** Why an observed cluster's list may lack writes, or null. A key shows its writes only once it has run. */
-export function whyIncomplete({ mode, health, problem, lanes }: Cluster): string | null {
-  if (mode === 'active' && !hasCandidate(lanes)) return null;
-  if (mode === 'paused') return 'The cluster is paused, so nothing runs';
-  if (health !== 'healthy' || !lanes) return problem ?? `The cluster's health is ${health}`;
-  const isBusy = lanes.some(({ counts, resyncing }) => resyncing || counts.due + counts.running > 0);
-  if (isBusy) return 'Some keys have yet to run';
-  const failing = lanes.find(({ counts }) => counts.failing > 0);
-  return failing ? `Keys of ${failing.controller} are failing` : null;
-}
-
-export function renderObserved(cluster: Cluster, keys: ObservedPage['items']): string {
+export function renderObserved(cluster: Cluster, keys: ObservedPage['items'], gap: string | null): string {
   const rows = keys.flatMap((key) => writeLines(key).map((line) => [key.controller, keyOf(key), line]));
   const headings = ['CONTROLLER', 'KEY', 'WOULD'];
-  const gap = whyIncomplete(cluster);
   if (gap) return `${tableOr('Nothing so far.', headings, rows)}\nThe list is incomplete: ${harmless(gap)}\n`;
   const nothing =
     cluster.mode === 'active' && !hasCandidate(cluster.lanes)
@@ -153,13 +142,14 @@ function renderKey(report: KeyReport): string {
   const { failure, nextRunAt, runs } = report;
   const facts = renderTable([
     ['Key:', `${report.controller} ${keyOf(report)}${report.exists === false ? ' (no such object)' : ''}`],
+    ...(report.object ? [['Works for:', nameOf(report.object)]] : []),
     ['Cluster:', `${report.tenant}/${report.cluster}`],
     ['State:', nextRunAt ? `${report.state} until ${nextRunAt}` : report.state],
     ...(failure ? [['Failing:', `${counted(failure.failures, 'time')} in a row: ${failure.error}`]] : []),
   ]);
   const rows = runs.map((run) => [
     run.startedAt,
-    run.repeats > 0 ? `${run.result} x${run.repeats + 1}` : run.result,
+    resultOf(run),
     milliseconds(run.waitedMs),
     milliseconds(run.durationMs),
     run.worker,
@@ -167,11 +157,10 @@ function renderKey(report: KeyReport): string {
   ]);
   const headings = ['STARTED', 'RESULT', 'WAITED', 'TOOK', 'WORKER', 'TRIGGER'];
   const [heading, ...lines] = tableOr('No run is on record.', headings, rows).trimEnd().split('\n');
-  const body = runs.flatMap((run, index) => {
-    const writes = writeLines(run).map((line) => (run.observed ? `not sent: ${line}` : line));
-    const details = run.error ? [`error: ${run.error}`, ...writes] : writes;
-    return [lines[index], ...details.map((line) => `  ${harmless(line)}`)];
-  });
+  const body = runs.flatMap((run, index) => [
+    lines[index],
+    ...runDetails(run).map((line) => `  ${harmless(line)}`),
+  ]);
   return `${facts}\n${[heading, ...body].join('\n')}\n`;
 }
 
@@ -188,15 +177,18 @@ interface StatusQuery {
   where: ClusterName;
   key: string | undefined;
   controller: string | undefined;
+  namespace: string | undefined;
 }
 
 /** Exits 0 if all that it shows is healthy, and 1 if not. */
 export async function status(given: Given, [cluster, key]: string[]): Promise<number> {
   const settings = readSettings(STATUS, given, process.env);
   const where = clusterName(cluster, settings.tenant);
+  const { controller, namespace } = settings;
+  if (namespace && !key) throw new Error('--namespace needs an object');
   const show = chooseView(settings, where, key);
   const call = await connectApi(settings);
-  const { json, text, isHealthy } = await show({ call, where, key, controller: settings.controller });
+  const { json, text, isHealthy } = await show({ call, where, key, controller, namespace });
   await print(settings.output === 'json' ? renderJson(json) : text);
   return isHealthy ? 0 : 1;
 }
@@ -212,7 +204,7 @@ function chooseView(
   if (observed && !where.cluster) throw new Error('--observed needs a cluster');
   if (failing) return showFailing;
   if (observed) return showObserved;
-  if (key) return showKey;
+  if (key) return showNamed;
   if (controller) throw new Error('--controller needs a key, --failing or --observed');
   return where.cluster === undefined ? showFleet : showCluster;
 }
@@ -245,22 +237,29 @@ async function showFailing({ call, where, controller }: StatusQuery): Promise<St
 
 async function showObserved({ call, where, controller }: StatusQuery): Promise<StatusView> {
   const { found } = await findCluster(call, where);
-  const items = await everyPage<ObservedPage['items'][number]>(call, `${pathOf(found)}/observed`, {
-    controller,
-  });
-  const incomplete = whyIncomplete(found);
+  const path = `${pathOf(found)}/observed`;
+  // This is asked first, so that a list which was still growing never reads as complete.
+  const { incomplete } = await call<ObservedPage>('GET', path, { query: { limit: '1' } });
+  const items = await everyPage<ObservedPage['items'][number]>(call, path, { controller });
   return {
     json: { items, incomplete },
-    text: renderObserved(found, items),
+    text: renderObserved(found, items, incomplete),
     isHealthy: items.length === 0 && !incomplete,
   };
 }
 
-async function showKey({ call, where, key, controller }: StatusQuery): Promise<StatusView> {
+async function showNamed({ call, where, key, controller, namespace }: StatusQuery): Promise<StatusView> {
   const { found } = await findCluster(call, where);
-  const query = await namedKey(call, where, key!, controller);
-  const report = await call<KeyReport>('GET', `${pathOf(found)}/key`, { query });
-  return { json: report, text: renderKey(report), isHealthy: !report.failure && report.exists !== false };
+  const query = await namedKey(call, where, key!, { controller, namespace });
+  if (query) {
+    const report = await call<KeyReport>('GET', `${pathOf(found)}/key`, { query });
+    return { json: report, text: renderKey(report), isHealthy: !report.failure && report.exists !== false };
+  }
+  if (controller) throw new Error('--controller takes a key, NAME or NAMESPACE/NAME. An object needs none');
+  const report = await fetchObject(call, found, key!, namespace);
+  const isKnown = report.exists ?? report.keys.length > 0;
+  const isHealthy = isKnown && report.state !== 'failing' && report.state !== 'not-ready';
+  return { json: report, text: renderObject(report), isHealthy };
 }
 
 async function everyPage<Item>(call: CallApi, path: string, query: CallOptions['query']): Promise<Item[]> {
@@ -296,14 +295,21 @@ export async function candidateDiff(given: Given, [name]: string[]): Promise<num
 
 export async function requeue(given: Given, [cluster, key]: string[]): Promise<void> {
   const settings = readSettings(REQUEUE, given, process.env);
-  const { controller, failing } = settings;
+  const { controller, namespace, failing } = settings;
   // An empty variable in a script must not widen the request.
   if (cluster === '' || key === '') throw new Error('The cluster or the key is empty');
   if (!cluster && !failing) throw new Error('Name a cluster, or give --failing');
+  if (namespace && !key) throw new Error('--namespace needs an object');
   if (key && failing) throw new Error('Give a key or --failing, not both');
   const call = await connectApi(settings);
   const where = clusterName(cluster, settings.tenant);
-  const what = key ? await namedKey(call, where, key, controller) : { controller, failing };
+  const named = async (operand: string): Promise<Requeue> => {
+    const report = await fetchObject(call, (await findCluster(call, where)).found, operand, namespace);
+    return { controller, kind: report.kind, namespace: report.namespace ?? undefined, name: report.name };
+  };
+  const what = key
+    ? ((await namedKey(call, where, key, settings)) ?? (await named(key)))
+    : { controller, failing };
   const result = await call<Requeued>('POST', '/requeue', { body: { ...where, ...what } satisfies Requeue });
   await print(settings.output === 'json' ? renderJson(result) : renderRequeued(result));
 }

@@ -16,6 +16,7 @@ import { FleetData, type LocalRoles } from './fleet-data.ts';
 import { functionRoutes } from './functions.ts';
 import { HubReviews } from './hub-reviews.ts';
 import { keyRoutes, requeueRoute } from './keys.ts';
+import { objectRoute } from './objects.ts';
 import { overviewRoutes } from './overview.ts';
 import { TenantQuery } from './requests.ts';
 import { apiRouter, withOpenApi } from './router.ts';
@@ -53,6 +54,7 @@ export function createApi(
     ...overviewRoutes(data, version),
     ...clusterRoutes(data),
     ...keyRoutes(data),
+    objectRoute(data),
     ...functionRoutes(data),
     ...findingsRoutes(data),
     requeueRoute(data),

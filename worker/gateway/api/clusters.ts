@@ -26,6 +26,7 @@ import { CLUSTER_PATH, ClusterPath, ClustersQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
 import { Cluster, ClusterList } from './schemas/clusters.ts';
 import { isoTime, keyFields } from './schemas/common.ts';
+import { withheldOf } from './withheld.ts';
 
 const MOST_STREAM_PROBLEMS = 20;
 /** A pool may have no worker for a while, as when it scales from zero. */
@@ -136,6 +137,8 @@ export function clusterRoutes(data: FleetData): Route[] {
 interface Judged extends Verdict {
   state: ClusterHealth | undefined;
   stuck: RunReport[];
+  /** Why a function cannot run there. */
+  mismatch: string | undefined;
 }
 
 /** Tells how clusters stand. If Redis cannot be read, what comes from it is missing. */
@@ -170,6 +173,7 @@ export async function judgeClusters(
       registration,
       state,
       stuck,
+      mismatch,
       counts,
       ...healthOf(registration, state, processes, stuck, mismatch),
     };
@@ -183,7 +187,8 @@ export async function describeClusters(
   clusters: Registration[],
 ): Promise<Pick<ClusterList, 'items' | 'redisProblem'>> {
   const { verdicts, processes, redisProblem } = await judgeClusters(data, clusters);
-  const items = verdicts.map(({ registration, state, stuck, health, problem, counts }): Cluster => {
+  const items = verdicts.map((verdict): Cluster => {
+    const { registration, state, stuck, health, problem, counts } = verdict;
     const { ref, source, server = null, labels, namespaces, mode, member, agent } = registration;
     const problems = state?.streams.filter((stream) => stream.problem) ?? [];
     return {
@@ -196,6 +201,7 @@ export async function describeClusters(
       labels,
       namespaces: namespaces ? [...namespaces] : null,
       mode,
+      withheld: withheldOf(verdict, processes),
       health,
       problem,
       breaker: member && processes ? (breakerOf(processes.workers, member.id)?.state ?? 'closed') : null,

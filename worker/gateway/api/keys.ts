@@ -2,25 +2,29 @@
 // withholds, and requeueing.
 
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { streamId } from '../../model/catalog.ts';
-import { requestCause } from '../../model/cause.ts';
+import { requestCause, sourceOfCause } from '../../model/cause.ts';
 import type { Member, Registration } from '../../model/cluster.ts';
 import { laneNames } from '../../model/functions.ts';
 import { checkedKey, displayKey } from '../../model/key.ts';
 import { isObserverLane } from '../../model/observers.ts';
+import { objectOfKey } from '../../model/works-for.ts';
 import type { ShownWrites } from '../../model/writes.ts';
 import type { Controller } from '../../sdk/controller.ts';
-import { declaredKind } from '../../sdk/declarations.ts';
-import type { ObjectKey } from '../../sdk/kind.ts';
-import type { PastRun } from '../../store/history/history.ts';
+import type { ObjectKey, ObjectName } from '../../sdk/kind.ts';
+import type { KeyHistory, PastRun } from '../../store/history/history.ts';
+import type { StoredCluster } from '../../store/store.ts';
 import { type ObservedKey, type Page, type PageRequest, REMOTE_LANE } from '../../store/workqueue/lanes.ts';
+import { judgeClusters } from './clusters.ts';
 import { HttpError } from './errors.ts';
+import { describeName, ObjectFinder, ownersOf } from './object-finder.ts';
+import { Requeue } from './object-requests.ts';
 import { pageOver } from './paging.ts';
 import { type FleetData, type Lane, onlyMember, sum, sumCounts } from './fleet-data.ts';
-import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery, Requeue } from './requests.ts';
+import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
 import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
-import { FailingPage, KeyReport, ObservedPage, Requeued, type Run } from './schemas/keys.ts';
+import { FailingPage, KeyReport, type ObjectRef, ObservedPage, Requeued, type Run } from './schemas/keys.ts';
+import { whyIncomplete } from './withheld.ts';
 
 const MOST_COUNTED_REMOTE_KEYS = 5000;
 /** Bounds the made-up keys that a tenant can leave in the shared Redis while its cluster is paused. */
@@ -56,7 +60,7 @@ export function keyRoutes(data: FleetData): Route[] {
       params: ClusterPath,
       query: PageQuery,
       returns: ObservedPage,
-      handle: ({ clusters, query }) => data.withRedis(() => observedPage(data, onlyMember(clusters), query)),
+      handle: ({ clusters, query }) => data.withRedis(() => observedPage(data, clusters, query)),
     }),
   ];
 }
@@ -90,7 +94,14 @@ async function failingPage(
   return { items, total: isWhole ? items.length : Math.max(sum(counts), items.length), next: page.next };
 }
 
-async function observedPage(data: FleetData, member: Member, query: PageQuery): Promise<ObservedPage> {
+async function observedPage(
+  data: FleetData,
+  clusters: Registration[],
+  query: PageQuery,
+): Promise<ObservedPage> {
+  const member = onlyMember(clusters);
+  // This is asked first, so that a list which was still growing never reads as complete.
+  const { verdicts, processes } = await judgeClusters(data, clusters);
   const stored = data.dataOf(member);
   const isWanted = ({ controller }: { controller: string }): boolean =>
     controller === (query.controller ?? controller);
@@ -125,6 +136,7 @@ async function observedPage(data: FleetData, member: Member, query: PageQuery): 
     items,
     total: own + (query.controller ? remoteKeys.items.length : remoteKeys.total),
     next: page.next,
+    incomplete: whyIncomplete(verdicts[0]!, processes),
   };
 }
 
@@ -136,26 +148,44 @@ async function lookUpKey(
 ): Promise<{ member: Member; key: string; report: KeyReport }> {
   const member = onlyMember(clusters);
   const [{ controller }] = data.lanesOf(clusters, named.controller) as [Lane];
-  const definition = data
-    .requireCluster(member)
-    .controllers.find((it) => it.controller.name === controller)!.controller;
+  const cluster = data.requireCluster(member);
+  const definition = controllerNamed(cluster, controller)!;
   const key = keyOf(definition, member, named);
-  const { history, mirror } = data.dataOf(member);
-  const [{ state, nextRunAt, failure, runs }, exists = null] = await Promise.all([
-    history.ofKey(controller, key),
-    definition.for &&
-      mirror.contains(streamId(member, declaredKind(definition, definition.for)!, named.namespace), key),
+  const [history, finder] = await Promise.all([
+    cluster.history.ofKey(controller, key),
+    ObjectFinder.open(cluster),
   ]);
+  const hasTrace = history.state !== 'idle' || history.failure !== undefined || history.runs.length > 0;
+  const object = objectOfKey(definition, key);
   const report: KeyReport = {
     ...clusterFields(member.ref),
     ...keyFields(controller, key),
-    exists,
+    object: object ? objectFields(object) : null,
+    exists: (await finder.keyExists(definition, key, hasTrace)) ?? null,
+    ...keyStateOf(history),
+    runs: history.runs.map((run) => describeRun(cluster, run)),
+  };
+  return { member, key, report };
+}
+
+function controllerNamed({ controllers }: StoredCluster, name: string | undefined): Controller | undefined {
+  return controllers.find(({ controller }) => controller.name === name)?.controller;
+}
+
+export function keyStateOf({
+  state,
+  nextRunAt,
+  failure,
+}: KeyHistory): Pick<KeyReport, 'state' | 'nextRunAt' | 'failure'> {
+  return {
     state,
     nextRunAt: optionalTime(nextRunAt),
     failure: failure ? { error: failure.message, failures: failure.count } : null,
-    runs: runs.map(describeRun),
   };
-  return { member, key, report };
+}
+
+export function objectFields({ kind, namespace, name }: ObjectName): ObjectRef {
+  return { kind, namespace: namespace ?? null, name };
 }
 
 function keyOf(controller: Controller, member: Member, named: ObjectKey): string {
@@ -181,7 +211,7 @@ export function requeueRoute(data: FleetData): Route {
     id: 'requeue',
     method: 'post',
     path: '/requeue',
-    summary: 'Run keys again: one, all of a controller or a cluster, or those that fail',
+    summary: 'Run keys again: one, all of an object, a controller or a cluster, or those that fail',
     access: 'requeue',
     body: Requeue,
     returns: Requeued,
@@ -197,7 +227,7 @@ async function requeue(
   request: Requeue,
   cause: string,
 ): Promise<Requeued> {
-  const { cluster, controller, namespace, name, failing } = request;
+  const { cluster, controller, kind, namespace, name, failing } = request;
   if (cluster !== undefined) onlyMember(clusters);
   const lanes = data.lanesOf(clusters, controller);
   const members = [...new Set(lanes.map(({ member }) => member))];
@@ -213,6 +243,12 @@ async function requeue(
     for (const member of members) await data.requireCluster(member).requeueAll(controller);
     return resultOf(members, { controllers: lanes.length });
   }
+  if (kind !== undefined) {
+    const finder = await ObjectFinder.open(data.requireCluster(onlyMember(clusters)));
+    return resultOf(members, {
+      keys: await requeueObject(finder, { kind, namespace, name }, controller, cause),
+    });
+  }
 
   const { member, key, report } = await lookUpKey(data, clusters, {
     controller: controller!,
@@ -221,7 +257,10 @@ async function requeue(
   });
   if (!report.exists && report.state === 'idle' && !report.failure) {
     if (report.exists === false)
-      throw new HttpError('missing', `${controller} has no object ${JSON.stringify(displayKey(key))}`);
+      throw new HttpError(
+        'missing',
+        `No such object: ${controller} has none for the key ${JSON.stringify(displayKey(key))}`,
+      );
     const { pending, queued } = sumCounts((await data.health(member)).lanes);
     if (pending + queued >= MOST_PENDING_FOR_UNKNOWN_KEY) {
       throw new HttpError(
@@ -232,6 +271,41 @@ async function requeue(
   }
   await data.requireCluster(member).requeue(report.controller, key, cause);
   return resultOf(members, { keys: 1 });
+}
+
+/**
+ * Runs the keys that work for an object, and those that a change to it would run. Of an object that is gone, it runs
+ * only those that fail or still have work. Resolves to their number.
+ */
+async function requeueObject(
+  finder: ObjectFinder,
+  named: ObjectName,
+  only: string | undefined,
+  cause: string,
+): Promise<number> {
+  const found = await finder.resolve(named.kind, named);
+  const chosen = (await finder.keysOf(found))
+    .filter(({ controller }) => controller.name === (only ?? controller.name))
+    // Where the mirror cannot tell, a key that follows from the name alone may be made up.
+    .filter(
+      (key) =>
+        key.isFailing ||
+        key.phase !== 'idle' ||
+        (found.exists ?? key.controller.for?.kind !== found.name.kind),
+    );
+  if (chosen.length === 0) {
+    const name = describeName(found.name);
+    if (found.exists === false) throw new HttpError('missing', `No such object: ${name}`);
+    if (found.unknown) throw new HttpError('conflict', `Nothing is known of ${name}. ${found.unknown}`);
+    const [owner] = ownersOf(found, finder.kinds);
+    const hint = owner ? `. Its owner is ${describeName(owner)}` : '';
+    throw new HttpError('conflict', `No key${only ? ` of ${only}` : ''} works for ${name}${hint}`);
+  }
+  for (const controller of new Set(chosen.map((key) => key.controller))) {
+    const own = chosen.filter((key) => key.controller === controller).map(({ key }) => key);
+    await finder.cluster.requeue(controller.name, own, cause);
+  }
+  return chosen.length;
 }
 
 function resultOf(members: Member[], { keys = 0, controllers = 0 }: Partial<Requeued>): Requeued {
@@ -261,8 +335,26 @@ export function writeFields({ writes, moreWrites }: ShownWrites): Pick<Run, 'wri
   };
 }
 
-function describeRun(run: PastRun): Run {
+function causeFields(cluster: StoredCluster, cause: string): Run['cause'] {
+  const { controller, key, object: changed } = sourceOfCause(cause);
+  const enqueuer = controllerNamed(cluster, controller);
+  const object = changed ?? (enqueuer && objectOfKey(enqueuer, key!));
+  return {
+    object: object ? objectFields(object) : null,
+    key: controller ? keyFields(controller, key!) : null,
+  };
+}
+
+export function describeRun(cluster: StoredCluster, run: PastRun): Run {
   const { startedAt, trigger, worker, waitedMs, durationMs, result, error = null, observed, repeats } = run;
   const timing = { startedAt: isoTime(startedAt), trigger, worker, waitedMs, durationMs };
-  return { ...timing, result, error, observed, ...writeFields(run), repeats };
+  return {
+    ...timing,
+    cause: causeFields(cluster, run.cause),
+    result,
+    error,
+    observed,
+    ...writeFields(run),
+    repeats,
+  };
 }

@@ -41,7 +41,7 @@ export const Cluster = named('Cluster', {
       incomplete: z.string().nullable().describe('Why there may be more'),
     })
     .nullable()
-    .describe('What going active would send. Null if it has not been observed since it was last active'),
+    .describe('What going active would send. Null if it is active, or is known to have been until its pause'),
   health: Health,
   problem: z.string().nullable().describe('The first thing that is amiss'),
   breaker: z
