@@ -2,6 +2,7 @@
 // kstatus does, except that a failure which is being retried, or whose spec has been edited, is still a failure.
 import type { KubeObject } from '../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
+import { abridged } from '../../infra/telemetry/message.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { keepsStandardStatus } from '../sdk/declarations.ts';
 import { isObserverLane } from './observers.ts';
@@ -108,7 +109,7 @@ function verdictOf(
 }
 
 function textOf(value: unknown): string {
-  return typeof value === 'string' ? value.slice(0, MAX_TEXT_LENGTH) : '';
+  return typeof value === 'string' ? abridged(value, MAX_TEXT_LENGTH) : '';
 }
 
 function timeOf(value: unknown): number | undefined {

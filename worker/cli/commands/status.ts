@@ -1,6 +1,6 @@
 // `status`, `requeue` and `functions diff`, which ask a running Longshore through its API. Text from a cluster is
 // escaped before it reaches the terminal.
-import type { Requeue } from '../../gateway/api/object-requests.ts';
+import type { Requeue } from '../../gateway/api/requests.ts';
 import type { Cluster, ClusterList } from '../../gateway/api/schemas/clusters.ts';
 import type { CandidatePage } from '../../gateway/api/schemas/functions.ts';
 import type { FailingKey, KeyReport, ObservedPage, Requeued } from '../../gateway/api/schemas/keys.ts';

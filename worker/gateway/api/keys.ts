@@ -17,10 +17,9 @@ import { type ObservedKey, type Page, type PageRequest, REMOTE_LANE } from '../.
 import { judgeClusters } from './clusters.ts';
 import { HttpError } from './errors.ts';
 import { describeName, ObjectFinder, ownersOf } from './object-finder.ts';
-import { Requeue } from './object-requests.ts';
 import { pageOver } from './paging.ts';
 import { type FleetData, type Lane, onlyMember, sum, sumCounts } from './fleet-data.ts';
-import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery } from './requests.ts';
+import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery, Requeue } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
 import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
 import { FailingPage, KeyReport, type ObjectRef, ObservedPage, Requeued, type Run } from './schemas/keys.ts';
