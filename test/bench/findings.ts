@@ -1,7 +1,7 @@
 /**
- * Times the routes and the scrape of findings at 200 clusters. The findings go straight into a real Redis:
+ * Times the routes and the scrape of findings in a large fleet. The findings go straight into a real Redis:
  *
- *   node --import tsx test/bench/findings.ts
+ *   node --import tsx test/bench/findings.ts [CLUSTERS WORKLOADS CVES]
  */
 import assert from 'node:assert/strict';
 import { setTimeout as delay } from 'node:timers/promises';
@@ -15,14 +15,18 @@ import { ADMIN_TOKEN } from '../support/api.ts';
 import { startHarness } from '../support/harness.ts';
 import { dataIn } from '../support/own-redis.ts';
 
-const [CLUSTERS, WORKLOADS, IMAGES, CVES, SAMPLES] = [200, 500, 5, 1000, 5];
+const [CLUSTERS = 200, WORKLOADS = 500, CVES = 1000] = process.argv.slice(2).map(Number);
+const [IMAGES, SAMPLES] = [5, 5];
 /** Longer than the API shares a read. */
 const REST_MS = 1100;
 const PATHS = [
   '/api/v1/findings',
   '/api/v1/findings/subjects?limit=25',
+  '/api/v1/findings/subjects?limit=25&q=w77',
+  '/api/v1/findings/subjects?limit=25&q=w',
   '/api/v1/findings/occurrences?id=CVE-0-7&limit=50',
   '/api/v1/clusters/longshore-system/c0/findings?kind=ConfigMap&namespace=ns0&name=w0&limit=50',
+  '/api/v1/functions',
   '/metrics',
 ];
 
