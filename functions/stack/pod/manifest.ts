@@ -36,6 +36,18 @@ const MERGE_KEYS: Record<string, string> = {
   env: 'name',
   volumeMounts: 'mountPath',
 };
+/** An inline `csi` volume lasts only if its driver happens to keep it, which a pod does not say. A claim does say so. */
+const TEMPORARY_VOLUMES = [
+  'emptyDir',
+  'ephemeral',
+  'csi',
+  'gitRepo',
+  'projected',
+  'secret',
+  'configMap',
+  'downwardAPI',
+  'image',
+];
 
 type Fields = Record<string, unknown>;
 const isFields = (value: unknown): value is Fields =>
@@ -159,10 +171,7 @@ export function pulumiContainerOf({ spec }: Pod): Container | undefined {
 /** Where a `file://` backend would not be lost with the pod. */
 export function lastingPathsOf(pod: Pod): string[] {
   const lasting = (pod.spec?.volumes ?? []).filter(
-    (volume) =>
-      !['emptyDir', 'ephemeral', 'projected', 'secret', 'configMap', 'downwardAPI', 'image'].some(
-        (type) => type in volume,
-      ),
+    (volume) => !TEMPORARY_VOLUMES.some((type) => type in volume),
   );
   const mounts = pulumiContainerOf(pod)?.volumeMounts ?? [];
   return mounts

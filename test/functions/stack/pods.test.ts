@@ -121,11 +121,19 @@ describe.concurrent('an update in a pod', () => {
                 { name: 'extra', image: 'busybox' },
               ],
               containers: [
-                { name: 'pulumi', volumeMounts: [state, { name: 'scratch', mountPath: '/scratch' }] },
+                {
+                  name: 'pulumi',
+                  volumeMounts: [
+                    state,
+                    { name: 'scratch', mountPath: '/scratch' },
+                    { name: 'inline', mountPath: '/inline' },
+                  ],
+                },
               ],
               volumes: [
                 { name: 'state', persistentVolumeClaim: { claimName: 'state' } },
                 { name: 'scratch' },
+                { name: 'inline', csi: { driver: 'scratch.example.com' } },
               ],
             },
           },
