@@ -28,6 +28,15 @@ export async function listAll(client: KubeClient, collection: Collection): Promi
   return objects;
 }
 
+/** As `getObject`, for a client that may list the collection and not get from it. */
+export async function getListed(
+  client: KubeClient,
+  collection: Collection,
+  name: string,
+): Promise<Stored | undefined> {
+  return (await listAll(client, { ...collection, fieldSelector: `metadata.name=${name}` }))[0];
+}
+
 /** For the `catch` of an optional read: a 403 becomes undefined, and any other error is thrown again. */
 export function unlessForbidden(error: unknown): undefined {
   if (!isApiError(error, 403)) throw error;

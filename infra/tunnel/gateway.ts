@@ -13,17 +13,10 @@
 import { randomUUID } from 'node:crypto';
 import { type ClientHttp2Session, connect } from 'node:http2';
 import type { TLSSocket } from 'node:tls';
+import { isSameSecret } from '../primitives/secrets.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { Entrance } from './entrance.ts';
-import {
-  AGENT_PROTOCOL,
-  isSameSecret,
-  type Message,
-  proofOf,
-  Refusal,
-  sendMessage,
-  signerOf,
-} from './handshake.ts';
+import { AGENT_PROTOCOL, type Message, proofOf, Refusal, sendMessage, signerOf } from './handshake.ts';
 import { MAX_REVIEW_CONNECTIONS, REVIEW_PURPOSE } from './review-carrier.ts';
 import {
   CONNECTION_PATH,

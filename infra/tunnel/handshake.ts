@@ -2,7 +2,7 @@
 // answers with one. A caller proves who it is over a value that only the two ends of this TLS connection know (RFC 5705),
 // so no proof can be replayed, or passed on by someone in between.
 
-import { createHmac, createPublicKey, type KeyObject, sign, timingSafeEqual, verify } from 'node:crypto';
+import { createHmac, createPublicKey, type KeyObject, sign, verify } from 'node:crypto';
 import type { Socket } from 'node:net';
 import { setImmediate } from 'node:timers/promises';
 import type { TLSSocket } from 'node:tls';
@@ -82,11 +82,6 @@ export function signerOf(socket: TLSSocket, { publicKey: x, signature }: Message
 /** A process's proof that it has the installation's client key. */
 export function proofOf(socket: TLSSocket, clientKey: string): string {
   return createHmac('sha256', clientKey).update(bindingOf(socket)).digest('base64url');
-}
-
-export function isSameSecret(given: unknown, expected: string): boolean {
-  const [a, b] = [Buffer.from(typeof given === 'string' ? given : ''), Buffer.from(expected)];
-  return a.length === b.length && timingSafeEqual(a, b);
 }
 
 function bindingOf(socket: TLSSocket): Buffer {

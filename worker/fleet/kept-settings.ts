@@ -3,7 +3,7 @@
 // are copied there, and apply wherever the registration is silent. Only a stated value changes one: absence never does.
 
 import { isApiError } from '../../infra/kube/errors.ts';
-import { listAll } from '../../infra/kube/reads.ts';
+import { getListed } from '../../infra/kube/reads.ts';
 import type { ApiRequest, Collection, KubeClient, ObjectMeta, Stored } from '../../infra/kube/types.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { backoff, pause } from '../../infra/primitives/waiting.ts';
@@ -56,11 +56,7 @@ export async function readSettingsOf(
   registration: SecretKey,
 ): Promise<Stored['metadata'] | undefined> {
   const { namespace, name } = settingsKeyOf(registration);
-  const [found] = await listAll(hub, {
-    ...settingsSecretsIn(namespace),
-    fieldSelector: `metadata.name=${name}`,
-  });
-  return found?.metadata;
+  return (await getListed(hub, settingsSecretsIn(namespace), name))?.metadata;
 }
 
 /** Copies what a registration states, at once. Resolves to false if the client may not. */

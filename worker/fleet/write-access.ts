@@ -1,16 +1,10 @@
 // No process leads, so each one that may write the hub's Secrets keeps them up. In the chart only the gateways may. The
 // others ask first, which keeps refused requests out of the hub's audit log.
 
-import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
+import { isAllowed } from '../../infra/kube/self-reviews.ts';
+import type { KubeClient } from '../../infra/kube/types.ts';
 
 const ANSWER_LIFE_MS = 60_000;
-const REVIEW: ResourceType = {
-  group: 'authorization.k8s.io',
-  version: 'v1',
-  kind: 'SelfSubjectAccessReview',
-  plural: 'selfsubjectaccessreviews',
-  namespaced: false,
-};
 
 /** Whether this process may write the Secrets of a namespace. It rejects if the hub does not answer. */
 export type MayWrite = (verb: 'create' | 'patch', namespace: string) => Promise<boolean>;
@@ -21,11 +15,9 @@ export function writeAccessOf(hub: KubeClient, signal: AbortSignal): MayWrite {
     const key = `${verb} ${namespace}`;
     const known = answers.get(key);
     if (known !== undefined) return known;
-    const body = { spec: { resourceAttributes: { verb, namespace, resource: 'secrets' } } };
-    const request = { method: 'POST', type: REVIEW, body, signal } as const;
-    const { status } = await hub.request<{ status: { allowed: boolean } }>(request);
-    answers.set(key, status.allowed);
+    const allowed = await isAllowed(hub, { verb, namespace, resource: 'secrets' }, signal);
+    answers.set(key, allowed);
     setTimeout(() => answers.delete(key), ANSWER_LIFE_MS).unref();
-    return status.allowed;
+    return allowed;
   };
 }

@@ -4,7 +4,7 @@
 
 import { ApiError, isApiError } from '../../infra/kube/errors.ts';
 import { ListWatch } from '../../infra/kube/list-watch.ts';
-import { getObject, listAll } from '../../infra/kube/reads.ts';
+import { getListed, getObject } from '../../infra/kube/reads.ts';
 import { RepairBackoff } from '../../infra/kube/repairs.ts';
 import type { ApiRequest, KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -101,12 +101,6 @@ export class NamedObject<T extends KubeObject> {
 export class ListedObject<T extends KubeObject> extends NamedObject<T> {
   override async read(signal: AbortSignal): Promise<Stored<T> | undefined> {
     const { type, name, namespace } = this.ref;
-    const [found] = await listAll(this.client, {
-      type,
-      namespace,
-      fieldSelector: `metadata.name=${name}`,
-      signal,
-    });
-    return found as Stored<T> | undefined;
+    return (await getListed(this.client, { type, namespace, signal }, name)) as Stored<T> | undefined;
   }
 }

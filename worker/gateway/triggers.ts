@@ -5,10 +5,11 @@
 //
 // The rate is limited after the signature, so that strangers cannot use up a sender's share. What they can take is
 // bounded by the number of connections, the size of a body and the time to send it. No answer repeats an error of `map`.
-import { createHmac, timingSafeEqual } from 'node:crypto';
+import { createHmac } from 'node:crypto';
 import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { createServer, type IncomingMessage } from 'node:http';
+import { isSameSecret } from '../../infra/primitives/secrets.ts';
 import { TokenBucket } from '../../infra/primitives/limiters.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
@@ -229,9 +230,8 @@ function bodyOf(request: IncomingMessage, maxBytes: number): Promise<Buffer> {
 function isSigned(body: Buffer, given: string, secret: string, options: SignatureOptions): boolean {
   const { algorithm = 'sha256', encoding = 'hex' } = options;
   const text = given.startsWith(`${algorithm}=`) ? given.slice(algorithm.length + 1) : given;
-  const theirs = Buffer.from(encoding === 'hex' ? text.toLowerCase() : text);
-  const ours = Buffer.from(createHmac(algorithm, secret).update(body).digest(encoding));
-  return theirs.length === ours.length && timingSafeEqual(theirs, ours);
+  const ours = createHmac(algorithm, secret).update(body).digest(encoding);
+  return isSameSecret(encoding === 'hex' ? text.toLowerCase() : text, ours);
 }
 
 async function requestedKeys(

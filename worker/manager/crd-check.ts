@@ -19,7 +19,7 @@ import { isObserverLane } from '../model/observers.ts';
 import type { Role, Runtime } from '../model/runtime.ts';
 import { CustomResourceDefinition } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
-import { crdDifferences, droppedFields } from '../sdk/crd-differences.ts';
+import { crdDifferences } from '../sdk/crd-differences.ts';
 import { isSomeoneElses } from '../sdk/crd.ts';
 import { isResource, type Resource } from '../sdk/resource.ts';
 
@@ -158,7 +158,7 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
   const { member, crd, installer, log } = task;
   const differences = crdDifferences(crd, installed);
   if (differences.length === 0 || isSomeoneElses(crd, installed)) return;
-  if (task.keepsFields && droppedFields(crd, installed).length > 0)
+  if (task.keepsFields && differences.some(({ prunes }) => prunes))
     return log.info(
       { cluster: member.name, crd: crd.metadata.name },
       'The installed CRD stays, since it has more fields',
@@ -175,7 +175,7 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
     {
       cluster: member.name,
       crd: crd.metadata.name,
-      differences: differences.slice(0, MOST_DIFFERENCES),
+      differences: differences.slice(0, MOST_DIFFERENCES).map(({ text }) => text),
       count: differences.length,
     },
     'The installed CRD differs from its definition, so fields may be dropped or refused. Apply `longshore manifests crds`',

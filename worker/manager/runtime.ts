@@ -1,13 +1,12 @@
-// Turns settings into what the roles run on: a logger, the loaded functions, the fleet with its clients, and if need
+// Turns settings into what the roles run on: the loaded functions, the fleet with its clients, and if need
 // be a private Redis. What only a fleet or a private Redis needs is imported on first use.
 import { connectCluster } from '../../infra/kube/connect.ts';
 import type { ClientOptions } from '../../infra/kube/rest-client.ts';
 import { DEFAULT_LIMITS, FLEET_LIMITS, type Limits } from '../../infra/kube/throttle.ts';
-import { logWarningsTo } from '../../infra/kube/warnings.ts';
 import { type RedisSettings, redisSettings } from '../../infra/redis/settings.ts';
 import type { StartOptions } from '../../infra/sandbox/process.ts';
 import type { RedisServer } from '../../infra/sandbox/redis.ts';
-import { createLogger, type Logger } from '../../infra/telemetry/log.ts';
+import type { Logger } from '../../infra/telemetry/log.ts';
 import { memberOf, SimpleFleet, whenKnown } from '../fleet/members.ts';
 import type { Cluster, Fleet } from '../model/cluster.ts';
 import { Metrics } from '../model/metrics.ts';
@@ -22,18 +21,11 @@ import {
   type FleetSettings,
   isFleet,
 } from './settings/fleet.ts';
-import { type FUNCTIONS, type LOG, readSettings, type SettingValues } from './settings/settings.ts';
+import { type FUNCTIONS, readSettings, type SettingValues } from './settings/settings.ts';
 
 const FLEET_TIMEOUT_MS = 30_000;
 
 export type OpenedRuntime = Omit<Runtime, 'redis'> & LoadedFunctions;
-
-/** The process's log, which from then on also gets the warnings of every cluster. */
-export async function openLog({ logLevel, logFormat }: SettingValues<typeof LOG>): Promise<Logger> {
-  const log = await createLogger(logLevel, logFormat === 'auto' ? undefined : logFormat === 'text');
-  logWarningsTo(log);
-  return log;
-}
 
 /** Reads the kubeconfig, and sends no request. The caller closes the client. */
 export async function openCluster(settings: ClusterSettings, metrics?: Metrics): Promise<Cluster> {

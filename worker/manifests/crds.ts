@@ -74,7 +74,7 @@ function claimSameName(a: Resource, b: Resource): boolean {
 
 function differenceOf(first: DeclaredResource, second: DeclaredResource): string | undefined {
   if (!isDeepStrictEqual(first.crd, second.crd)) {
-    return crdDifferences(second.crd, first.crd)[0] ?? 'their descriptions or order differ';
+    return crdDifferences(second.crd, first.crd)[0]?.text ?? 'their descriptions or order differ';
   }
   // By their text, since a module that is loaded twice has two copies of each function.
   const hooksOf = ({ resource }: DeclaredResource): string =>

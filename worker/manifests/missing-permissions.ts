@@ -1,10 +1,8 @@
 // Asks a cluster which of some roles' permissions a client lacks.
+import { isAllowed, reviewRules } from '../../infra/kube/self-reviews.ts';
 import type { KubeClient, KubeObject } from '../../infra/kube/types.ts';
 import type { PolicyRule } from '../sdk/builtin.ts';
 import { covers, grantsOf, type RbacGrant } from './policy-rules.ts';
-
-/** A rules review needs a namespace. None can have this name, so only cluster-wide rules answer. */
-const NO_NAMESPACE = 'cluster.wide';
 
 /** A grant in one namespace, or without one in all. */
 interface ScopedGrant extends RbacGrant {
@@ -23,19 +21,14 @@ export async function missingPermissions(
 ): Promise<ScopedGrant[]> {
   const roles = objects.filter((object) => rulesOf(object).length > 0);
   const missing = roles.map(async (role) => {
-    const { namespace } = role.metadata;
-    const rules = await review(client, 'Rules', { namespace: namespace ?? NO_NAMESPACE }, signal);
-    const held = grantsOf(rules?.resourceRules ?? []);
     // Only RBAC lists its rules. A cloud's own authorizer may allow the rest, so each is asked for.
-    const doubtful = grantsOf(rulesOf(role))
-      .filter((grant) => !held.some((wider) => covers(wider, grant)))
-      .map((grant) => ({ ...grant, namespace }));
+    const doubtful = grantsBeyond(role, await reviewRules(client, role.metadata.namespace, signal));
     const reviews = doubtful.map((grant) => {
-      const [resource, subresource] = grant.resource.split('/');
-      return review(client, 'Access', { resourceAttributes: { ...grant, resource, subresource } }, signal);
+      const [resource = '', subresource] = grant.resource.split('/');
+      return isAllowed(client, { ...grant, resource, subresource }, signal);
     });
     const answers = await Promise.all(reviews);
-    return doubtful.filter((_, index) => answers[index]?.allowed !== true);
+    return doubtful.filter((_, index) => !answers[index]);
   });
   return (await Promise.all(missing)).flat();
 }
@@ -51,18 +44,14 @@ export function describePermissions(permissions: readonly ScopedGrant[]): string
   return [...verbs].map(([target, list]) => `${list.join(', ')} ${target}`);
 }
 
-type ReviewStatus = { resourceRules?: PolicyRule[] | null; allowed?: boolean };
+/** What a role grants and `other` does not, in the same words. Either may be absent. */
+export function describeExcess(role: KubeObject | undefined, other: KubeObject | undefined): string[] {
+  return describePermissions(grantsBeyond(role, rulesOf(other)));
+}
 
-/** Sends a SelfSubjectRulesReview or a SelfSubjectAccessReview. */
-async function review(
-  client: KubeClient,
-  of: 'Rules' | 'Access',
-  spec: object,
-  signal?: AbortSignal,
-): Promise<ReviewStatus | undefined> {
-  const kind = `SelfSubject${of}Review`;
-  const plural = `${kind.toLowerCase()}s`;
-  const type = { group: 'authorization.k8s.io', version: 'v1', kind, plural, namespaced: false };
-  return (await client.request<{ status?: ReviewStatus }>({ method: 'POST', type, body: { spec }, signal }))
-    .status;
+function grantsBeyond(role: KubeObject | undefined, rules: PolicyRule[]): ScopedGrant[] {
+  const held = grantsOf(rules);
+  return grantsOf(rulesOf(role))
+    .filter((grant) => !held.some((wider) => covers(wider, grant)))
+    .map((grant) => ({ ...grant, namespace: role?.metadata.namespace }));
 }

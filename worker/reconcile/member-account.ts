@@ -1,29 +1,14 @@
 // Finds the name of a member's webhook configurations. They are named after the account that was given the roles, which
 // a registration does not say, and which with a credential profile is not the user that logs in. The roles do say it.
+import { reviewRules } from '../../infra/kube/self-reviews.ts';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import type { Signal } from '../../infra/primitives/waiting.ts';
 import type { Member } from '../model/cluster.ts';
 import { accountOfConfiguration, type MemberAccount } from '../model/member-webhooks.ts';
-import type { PolicyRule } from '../sdk/builtin.ts';
-
-const RULES_REVIEW = {
-  group: 'authorization.k8s.io',
-  version: 'v1',
-  kind: 'SelfSubjectRulesReview',
-  plural: 'selfsubjectrulesreviews',
-  namespaced: false,
-};
 
 /** Credentials with no such role, as an administrator's, get a name that follows from the cluster's. */
 export async function memberAccountOf({ client, ref }: Member, signal?: Signal): Promise<MemberAccount> {
-  const { status } = await client.request<{ status?: { resourceRules?: PolicyRule[] | null } }>({
-    method: 'POST',
-    type: RULES_REVIEW,
-    // No namespace can have this name, so only cluster-wide rules answer.
-    body: { spec: { namespace: 'cluster.wide' } },
-    signal,
-  });
-  const accounts = (status?.resourceRules ?? [])
+  const accounts = (await reviewRules(client, undefined, signal))
     .flatMap(({ resourceNames }) => resourceNames ?? [])
     .sort()
     .flatMap((name) => accountOfConfiguration(name) ?? []);

@@ -16,17 +16,24 @@ const SKIPPED_KEYWORDS = [
 ];
 const UNORDERED = ['required', 'enum', 'shortNames', 'categories'];
 const MAX_VALUE_LENGTH = 100;
-const DROPPED =
-  /^(.*): (not in the definition|x-kubernetes-preserve-unknown-fields is true, should be unset)$/;
+
+export interface CrdDifference {
+  /** Such as `v1 spec.size`. */
+  path: string;
+  /** Such as `v1 spec.size: missing`. */
+  text: string;
+  /** Whether the installed CRD stores something there that the wanted one has no place for. */
+  prunes: boolean;
+}
 
 /**
- * How an installed CRD differs from the wanted one, a line each: `v1 spec.size: missing`. Descriptions, metadata and
- * conversion settings are not compared, so an empty list means that the API server treats objects alike.
+ * How an installed CRD differs from the wanted one. Descriptions, metadata and conversion settings are not compared, so
+ * an empty list means that the API server treats objects alike.
  */
 export function crdDifferences(
   wanted: CustomResourceDefinition,
   installed: CustomResourceDefinition,
-): string[] {
+): CrdDifference[] {
   const [want, have] = [wanted.spec, installed.spec];
   const byName = (versions: CrdVersion[]): Record<string, CrdVersion> =>
     Object.fromEntries(versions.map((version) => [version.name, version]));
@@ -40,12 +47,8 @@ export function crdDifferences(
   ];
 }
 
-/** The fields and versions of the installed CRD that the wanted one has no place for, such as `v1 spec.size`. */
-export function droppedFields(
-  wanted: CustomResourceDefinition,
-  installed: CustomResourceDefinition,
-): string[] {
-  return crdDifferences(wanted, installed).flatMap((line) => DROPPED.exec(line)?.[1] ?? []);
+function difference(path: string, problem: string, prunes = false): CrdDifference {
+  return { path, text: `${path}: ${problem}`, prunes };
 }
 
 function versionSettings(version: CrdVersion): object {
@@ -58,7 +61,7 @@ function versionSettings(version: CrdVersion): object {
   };
 }
 
-function versionDifferences(name: string, wanted: CrdVersion, installed: CrdVersion): string[] {
+function versionDifferences(name: string, wanted: CrdVersion, installed: CrdVersion): CrdDifference[] {
   const root = ({ schema }: CrdVersion): JsonSchema => (schema?.openAPIV3Schema ?? {}) as JsonSchema;
   return [
     ...settingDifferences(name, versionSettings(wanted), versionSettings(installed)),
@@ -67,7 +70,7 @@ function versionDifferences(name: string, wanted: CrdVersion, installed: CrdVers
 }
 
 /** The path of a root schema is its version and a space, so that a field's path reads `v1 spec.size`. */
-function schemaDifferences(path: string, wanted: JsonSchema, installed: JsonSchema): string[] {
+function schemaDifferences(path: string, wanted: JsonSchema, installed: JsonSchema): CrdDifference[] {
   const isRoot = path.endsWith(' ');
   const keywords = (node: JsonSchema): object =>
     Object.fromEntries(Object.entries(node).filter(([keyword]) => !SKIPPED_KEYWORDS.includes(keyword)));
@@ -89,21 +92,21 @@ function memberDifferences<T>(
   wanted: Record<string, T>,
   installed: Record<string, T>,
   pathOf: (name: string) => string,
-  compare: (path: string, wanted: T, installed: T) => string[],
-): string[] {
+  compare: (path: string, wanted: T, installed: T) => CrdDifference[],
+): CrdDifference[] {
   return Object.keys({ ...wanted, ...installed }).flatMap((name) => {
-    if (!Object.hasOwn(installed, name)) return [`${pathOf(name)}: missing`];
-    if (!Object.hasOwn(wanted, name)) return [`${pathOf(name)}: not in the definition`];
+    if (!Object.hasOwn(installed, name)) return difference(pathOf(name), 'missing');
+    if (!Object.hasOwn(wanted, name)) return difference(pathOf(name), 'not in the definition', true);
     return compare(pathOf(name), wanted[name]!, installed[name]!);
   });
 }
 
-function settingDifferences(path: string, wanted: object, installed: object): string[] {
+function settingDifferences(path: string, wanted: object, installed: object): CrdDifference[] {
   return Object.keys({ ...wanted, ...installed }).flatMap((name) => {
     const [want, have] = [wanted, installed].map((settings) => normalised(name, Reflect.get(settings, name)));
-    return isDeepStrictEqual(want, have)
-      ? []
-      : [`${path}: ${name} is ${show(have)}, should be ${show(want)}`];
+    if (isDeepStrictEqual(want, have)) return [];
+    const prunes = name === 'x-kubernetes-preserve-unknown-fields' && have === true;
+    return difference(path, `${name} is ${show(have)}, should be ${show(want)}`, prunes);
   });
 }
 

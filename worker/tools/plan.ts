@@ -3,7 +3,8 @@
 import { memberOf, SimpleFleet } from '../fleet/members.ts';
 import { logUnhandledRejections } from '../manager/lifetime.ts';
 import { loadFunctions } from '../manager/loader.ts';
-import { awaitFleet, openFleet, openLog } from '../manager/runtime.ts';
+import { openLog } from '../manager/log.ts';
+import { awaitFleet, openFleet } from '../manager/runtime.ts';
 import { type ClusterSettings, isFleet } from '../manager/settings/fleet.ts';
 import type { FUNCTIONS, LOG, SettingValues } from '../manager/settings/settings.ts';
 import { type Plan, planCluster, type PlanOptions } from '../reconcile/plan.ts';

@@ -172,6 +172,15 @@ export const HUB = {
 
 export const CLUSTER_LIST = { ...HUB, ...TABLE_OUTPUT } satisfies SettingTable;
 
+export const DROP_FIELDS = {
+  dropFields: {
+    flag: '--drop-fields',
+    variable: 'LONGSHORE_DROP_FIELDS',
+    help: 'replace a CRD even if that prunes fields from every object',
+    parse: boolean,
+  },
+} satisfies SettingTable;
+
 /** None of the member's settings has a default here, because one that is left out keeps its earlier value. */
 export const CLUSTER_ADD = {
   memberContext: {
@@ -234,6 +243,7 @@ export const CLUSTER_ADD = {
     help: "apply the functions' CRDs to the member now",
     parse: boolean,
   },
+  ...DROP_FIELDS,
   installCrds: { ...FLEET.installCrds, help: 'allow a watcher that has --install-crds to install them' },
   webhooks: MEMBER_WEBHOOKS,
   tokenLifetime: {
@@ -325,15 +335,6 @@ export const CONSENT = {
   dryRun: { ...CLUSTER_ADD.dryRun, help: 'print what would be done, and change nothing' },
 } satisfies SettingTable;
 
-export const DROP_FIELDS = {
-  dropFields: {
-    flag: '--drop-fields',
-    variable: 'LONGSHORE_DROP_FIELDS',
-    help: 'replace a CRD even if that prunes fields from every object',
-    parse: boolean,
-  },
-} satisfies SettingTable;
-
 export const CLUSTER_SYNC = {
   functions: {
     ...CLUSTER_ADD.functions,
@@ -361,6 +362,7 @@ export const CLUSTER_INIT = {
     default: 'active',
   },
   dryRun: { ...CLUSTER_ADD.dryRun, help: 'print what would be done, and change nothing' },
+  ...DROP_FIELDS,
   kubeconfig: HUB.kubeconfig,
   context: HUB.context,
   clusterName: { ...CLUSTER.clusterName, help: "the hub's name in the fleet", default: 'hub' },

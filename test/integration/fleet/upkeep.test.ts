@@ -21,7 +21,7 @@ import { Admin } from '../../support/admin.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { deployedFrom } from '../../support/deployed.ts';
 import { unique } from '../../support/kube-harness.ts';
-import note from '../../support/note-function.ts';
+import note, { Note } from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { type Onboarding, startOnboarding } from '../../support/onboarding.ts';
 import { adminKubeconfig, anotherProcess, clusterOf, registrationIn } from '../../support/registrations.ts';
@@ -366,6 +366,60 @@ describe('cluster sync', () => {
       synced.stderr,
     ).toEqual(['ServiceAccount', 'Role', 'RoleBinding', 'CustomResourceDefinition']);
     expect(objectsIn(added)).toEqual(expect.arrayContaining(objectsIn(synced)));
+    // Many functions may write ConfigMaps there, so none says what the roles are.
+    const configMaps = await site.rig.admin.list(ConfigMap, { namespace: 'longshore-system' });
+    expect(configMaps.map((each) => each.metadata.name)).not.toContain(objectsIn(synced)[0].metadata.name);
+
+    // A version with another field comes and goes, and the hub never has its CRD.
+    async function deploy(shape: any) {
+      const Tag = defineResource({
+        group: 'sync.longshore.dev',
+        version: 'v1',
+        kind: 'Tag',
+        spec: z.object(shape),
+      });
+      const version = deployedFrom('tag', '', {
+        definitions: [defineController({ name: 'tag', for: Tag, reconcile() {} })],
+      });
+      for (const object of [DeployedFunction.crd(), version.configMap, version.function])
+        await site.rig.admin.apply(object);
+    }
+    onTestFinished(() => site.rig.admin.delete(DeployedFunction, 'longshore-system/tag'));
+    const hasTags = ({ stdout }) => stdout.includes('name: tags.sync.longshore.dev');
+    const addAgain = (...flags: string[]) =>
+      site.cli(['cluster', 'add', ref, '--agent', '--functions', NOTE_FUNCTION, ...flags]);
+    await deploy({ colour: z.string() });
+    expect(hasTags(await sync(ref))).toBe(true);
+    await deploy({});
+    for (const run of [await addAgain('--crds'), await sync(ref)])
+      expect([hasTags(run), run.stderr]).toEqual([
+        false,
+        expect.stringContaining('would prune v1 spec.colour'),
+      ]);
+    expect(hasTags(await addAgain('--crds', '--drop-fields'))).toBe(true);
+    expect(hasTags(await sync(ref))).toBe(true);
+  });
+
+  test('like `cluster add` and `cluster init`, keeps a CRD that a newer release has given a field', async () => {
+    const ref = `${await tenantOf()}/east`;
+    const add = (more = {}) => site.add(ref, { functions, namespaces: ['one'], crds: true, ...more });
+    const { metadata, spec } = structuredClone(Note.crd());
+    spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.colour = { type: 'string' };
+    const admins = [site.member.admin, site.rig.admin];
+    for (const admin of admins) await admin.apply({ ...Note.crd(), spec });
+    const haveColour = () =>
+      Promise.all(
+        admins.map(async (admin) =>
+          /colour/.test(JSON.stringify(await admin.get(CustomResourceDefinition, metadata.name))),
+        ),
+      );
+    const init = (...flags: string[]) =>
+      site.cli(['cluster', 'init', '--functions', NOTE_FUNCTION, ...flags]);
+    for (const said of [(await add()).proposal.warnings.join(), (await init()).stdout])
+      expect(said).toContain('would prune v1 spec.colour');
+    expect(await haveColour()).toEqual([true, true]);
+    await Promise.all([add({ dropFields: true }), init('--drop-fields')]);
+    expect(await haveColour()).toEqual([false, false]);
   });
 
   test("takes no other registration's account, no edited spec and no module from the member", async () => {

@@ -134,7 +134,7 @@ test('names each difference of an outdated CRD', () => {
     spec: z.object({ size: z.int().max(9).describe('New words.'), on: z.boolean().default(false) }),
     status: z.object({}),
   }).withVersion({ version: 'v2' });
-  expect(crdDifferences(current.crd(), old.crd())).toEqual([
+  expect(crdDifferences(current.crd(), old.crd()).map(({ text }) => text)).toEqual([
     'CRD: shortNames is unset, should be ["th"]',
     'v1: status subresource is unset, should be true',
     expect.stringContaining('v1: columns is unset'),

@@ -6,7 +6,7 @@ import { defineAdmission, defineResource, Pod, z } from 'longshore';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { bundleScript } from '../../../worker/tools/build/bundle.ts';
 import { checkFits, rolesOf } from '../../../worker/tools/deploy/installation.ts';
-import { pruningBy } from '../../../worker/tools/crd-pruning.ts';
+import { planCrd } from '../../../worker/tools/crd-plan.ts';
 import { versionsInUse } from '../../../worker/tools/stored-functions.ts';
 import { afterDeploy, afterPromotion, afterRollback } from '../../../worker/tools/deploy/versions.ts';
 import note from '../../support/note-function.ts';
@@ -106,7 +106,8 @@ describe('a CRD', () => {
   const [a, b] = [z.string(), z.string()];
 
   it('may gain fields and rules', () => {
-    expect(pruningBy(crdOf({ a: a.max(3), b }), crdOf({ a }))).toBeUndefined();
+    const wanted = crdOf({ a: a.max(3), b });
+    expect(planCrd(wanted, crdOf({ a }))).toMatchObject({ crd: wanted, fault: 'outdated' });
   });
 
   it.each([
@@ -120,12 +121,14 @@ describe('a CRD', () => {
     ['v2', crdOf({ a }), resourceOf({ a }).withVersion({ version: 'v2' }).crd()],
   ])('stays rather than lose %s', (path, wanted, installed) => {
     const message = expect.stringContaining(`would prune ${path} from`);
-    expect(pruningBy(wanted, installed)).toEqual({ message, isConflict: false });
+    const { crd, pruning } = planCrd(wanted, installed);
+    expect([crd, pruning]).toEqual([undefined, { message, isConflict: false }]);
+    expect(planCrd(wanted, installed, { dropFields: true }).crd).toBe(wanted);
   });
 
   it('is in conflict with one that renames a field', () => {
     const message = expect.stringMatching(/lacks v1 spec.b, but .* prune v1 spec.a/);
-    expect(pruningBy(crdOf({ b }), crdOf({ a }))).toEqual({ message, isConflict: true });
+    expect(planCrd(crdOf({ b }), crdOf({ a })).pruning).toEqual({ message, isConflict: true });
   });
 });
 

@@ -7,12 +7,13 @@ import { isApiError } from '../../../infra/kube/errors.ts';
 import { RestClient } from '../../../infra/kube/rest-client.ts';
 import { readStoredCredential } from '../../../infra/kube/stored-credential.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
-import { createLogger, type Logger } from '../../../infra/telemetry/log.ts';
+import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { Agent } from '../../../infra/tunnel/agent.ts';
 import type { OwnName } from '../../../infra/tunnel/forwarder.ts';
 import { REVIEW_PURPOSE, ReviewCarrier } from '../../../infra/tunnel/review-carrier.ts';
 import { superviseProcess, whenAborted } from '../../manager/lifetime.ts';
+import { openLog } from '../../manager/log.ts';
 import { AGENT } from '../../manager/settings/agents.ts';
 import { type Given, nameOf, readSettings } from '../../manager/settings/settings.ts';
 import { memberConfigurationName } from '../../model/member-webhooks.ts';
@@ -23,10 +24,10 @@ const SHUTDOWN_DELAY_MS = 5000;
 
 export async function agent(given: Given): Promise<void> {
   const settings = readSettings(AGENT, given, process.env);
-  const { secret: name, namespace, listen, webhookListen, logLevel, logFormat } = settings;
+  const { secret: name, namespace, listen, webhookListen } = settings;
   if (!name)
     throw new Error(`agent needs ${nameOf(AGENT.secret)}. \`longshore cluster add --agent\` makes one`);
-  const log = await createLogger(logLevel, logFormat === 'auto' ? undefined : logFormat === 'text');
+  const log = await openLog(settings);
   const { signal } = superviseProcess(log, 2 * SHUTDOWN_DELAY_MS);
   const config = await findClusterConfig(settings);
   const client = await createClient(config, { userAgent: `${USER_AGENT} (agent)` });

@@ -49,7 +49,7 @@ export async function sync(given: Given, names: string[]): Promise<number> {
     readDeployed(hub),
   ]);
   const { functions, dropFields } = settings;
-  const request = { hub, deployed, functions, dropFields, load: cachedLoader() };
+  const request = { hub, deployed, functions, dropFields, dryRun: settings.dryRun, load: cachedLoader() };
   // A mistake in the flag is one error, and not one for each member.
   if (functions) await request.load(functions);
   for (const warning of deployed.warnings) tell(`Warning: ${warning}. No permission is taken away.`);

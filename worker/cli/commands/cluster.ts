@@ -60,12 +60,7 @@ export async function init(given: Given): Promise<void> {
   const settings = readSettings(CLUSTER_INIT, given, process.env);
   const { clusterName: name, dryRun } = settings;
   const { definitions } = await loadFunctions(settings);
-  const { changes, mode, warnings } = await proposeHub(
-    await openHub(settings),
-    name,
-    definitions,
-    settings.mode,
-  );
+  const { changes, mode, warnings } = await proposeHub(await openHub(settings), name, definitions, settings);
   if (changes.length > 0) await show(dryRun ? 'A dry run, which would have:\n' : 'In the hub:\n');
   for (const change of changes) {
     if (!dryRun) await change.make();

@@ -1,10 +1,11 @@
 // Decides from the fleet's registrations which agents a gateway admits, and exchanges a join token for an agent's key.
 
 import { isApiError } from '../../../infra/kube/errors.ts';
+import { isSameSecret } from '../../../infra/primitives/secrets.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Directory } from '../../../infra/tunnel/gateway.ts';
-import { isSameSecret, NOT_ADMITTED, Refusal } from '../../../infra/tunnel/handshake.ts';
+import { NOT_ADMITTED, Refusal } from '../../../infra/tunnel/handshake.ts';
 import { AGENT_KEY, encodeTerms, hashOf, identityOf } from '../../fleet/agents.ts';
 import { waitWhile } from '../../fleet/members.ts';
 import {

@@ -2,12 +2,13 @@
 // bearer token when it opens a page, so the API gives it a short-lived cookie that opens nothing else.
 
 import type { Express, RequestHandler } from 'express';
+import { isSameSecret } from '../../../infra/primitives/secrets.ts';
 import { laneNames } from '../../model/functions.ts';
 import { isChange } from './audit.ts';
 import type { Authenticator } from './authentication.ts';
 import { HttpError } from './errors.ts';
 import type { FleetData } from './fleet-data.ts';
-import { createHmac, timingSafeEqual } from 'node:crypto';
+import { createHmac } from 'node:crypto';
 import type { CookieOptions, Request } from 'express';
 import { route, type Route } from './router.ts';
 import { BoardSession } from './schemas/overview.ts';
@@ -39,8 +40,7 @@ export function hasSession({ headers }: Request, token: string | undefined): boo
   return cookies.some((cookie) => {
     const expiry = Number.parseInt(cookie.slice(COOKIE.length + 1), 10);
     if (token === undefined || !(expiry > Date.now())) return false;
-    const [given, expected] = [Buffer.from(cookie), Buffer.from(`${COOKIE}=${signSession(token, expiry)}`)];
-    return given.length === expected.length && timingSafeEqual(given, expected);
+    return isSameSecret(cookie, `${COOKIE}=${signSession(token, expiry)}`);
   });
 }
 

@@ -3,7 +3,8 @@
 import { isApiError } from '../../../infra/kube/errors.ts';
 import { Semaphore } from '../../../infra/primitives/limiters.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { awaitFleet, openFleet, openLog } from '../../manager/runtime.ts';
+import { openLog } from '../../manager/log.ts';
+import { awaitFleet, openFleet } from '../../manager/runtime.ts';
 import type { ClusterSettings } from '../../manager/settings/fleet.ts';
 import { isController } from '../../manifests/crds.ts';
 import { decodeDeclarations } from '../../manifests/declarations.ts';

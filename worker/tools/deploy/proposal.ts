@@ -7,7 +7,8 @@ import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.t
 import { ADDRESS_SETTINGS } from '../../manager/settings/webhooks.ts';
 import { admissionsOf, type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
 import { decodeDeclarations } from '../../manifests/declarations.ts';
-import { covers, grantsOf, policyRules, type RbacGrant } from '../../manifests/policy-rules.ts';
+import { describeExcess, rulesOf } from '../../manifests/missing-permissions.ts';
+import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
 import { converts, registeredCrd } from '../../manifests/webhooks.ts';
 import { BUNDLE_LABEL, bundleConfigMap, bundleName, type PackedBundle } from '../../model/bundle.ts';
 import { DeployedFunction, type FunctionSpec } from '../../model/deployed.ts';
@@ -19,16 +20,13 @@ import {
   Role,
   RoleBinding,
 } from '../../sdk/builtin.ts';
-import { crdDifferences } from '../../sdk/crd-differences.ts';
-import { isSomeoneElses } from '../../sdk/crd.ts';
 import type { Kind } from '../../sdk/kind.ts';
 import type { Resource } from '../../sdk/resource.ts';
 import { matchesSelector } from '../../sdk/selector.ts';
 import { eventually } from '../onboarding/account.ts';
-import { describePermissions, rulesOf } from '../onboarding/credentials.ts';
 import { describeObject } from '../output.ts';
 import { type Installation, roleSelector, rolesOf } from './installation.ts';
-import { pruningBy } from '../crd-pruning.ts';
+import { planCrd } from '../crd-plan.ts';
 import {
   candidateWrites,
   type HubAccess,
@@ -220,24 +218,26 @@ function crdOf(resource: Resource, installation: Installation): CustomResourceDe
 
 async function crdStep(
   client: KubeClient,
-  crd: CustomResourceDefinition,
+  wanted: CustomResourceDefinition,
   { replaces, dropFields }: { replaces: boolean } & Pick<Change, 'dropFields'>,
   warnings: string[],
 ): Promise<Step | undefined> {
-  const take = (): Promise<unknown> =>
-    apply(client, CustomResourceDefinition, crd).then(() => whenServed(client, crd));
-  const installed = await getObject(client, CustomResourceDefinition, crd.metadata);
-  if (!installed) return { description: `create ${describeObject(crd)}`, take };
-  const differences = isSomeoneElses(crd, installed) ? [] : crdDifferences(crd, installed);
-  if (differences.length === 0) return undefined;
-  const pruning = replaces && !dropFields ? pruningBy(crd, installed) : undefined;
-  if (pruning?.isConflict) throw new Error(pruning.message);
-  if (pruning) return void warnings.push(pruning.message);
-  const more = differences.length - MOST_DIFFERENCES;
-  const details = [...differences.slice(0, MOST_DIFFERENCES), ...(more > 0 ? [`and ${more} more`] : [])];
-  if (replaces) return { description: `update ${describeObject(crd)}, which differs in`, details, take };
+  const installed = await getObject(client, CustomResourceDefinition, wanted.metadata);
+  const { crd, fault, differences, pruning } = planCrd(wanted, installed, { dropFields });
+  if (!fault) return undefined;
+  if (replaces && pruning?.isConflict) throw new Error(pruning.message);
+  if (replaces && pruning) return void warnings.push(pruning.message);
+  const lines = differences.map(({ text }) => text);
+  if (crd && (replaces || fault === 'missing')) {
+    const take = (): Promise<unknown> =>
+      apply(client, CustomResourceDefinition, crd).then(() => whenServed(client, crd));
+    if (fault === 'missing') return { description: `create ${describeObject(crd)}`, take };
+    const more = lines.length - MOST_DIFFERENCES;
+    const details = [...lines.slice(0, MOST_DIFFERENCES), ...(more > 0 ? [`and ${more} more`] : [])];
+    return { description: `update ${describeObject(crd)}, which differs in`, details, take };
+  }
   warnings.push(
-    `The CRD ${crd.metadata.name} stays as it is in the hub, although it differs (${differences[0]})`,
+    `The CRD ${wanted.metadata.name} stays as it is in the hub, although it differs (${lines[0]})`,
   );
   return undefined;
 }
@@ -257,14 +257,8 @@ function whenServed(client: KubeClient, crd: CustomResourceDefinition): Promise<
 async function roleSteps(client: KubeClient, object: KubeObject): Promise<{ widen?: Step; narrow?: Step }> {
   const type = ROLE_KINDS.find(({ kind }) => kind === object.kind)!;
   const stored = await getObject(client, type, object.metadata);
-  const [had, has] = [grantsOf(rulesOf(stored)), grantsOf(rulesOf(object))];
-  const beyond = (sign: string, grants: RbacGrant[], others: RbacGrant[]): string[] =>
-    describePermissions(
-      grants
-        .filter((grant) => !others.some((other) => covers(other, grant)))
-        .map((grant) => ({ ...grant, namespace: object.metadata.namespace })),
-    ).map((line) => `${sign} ${line}`);
-  const [gained, lost] = [beyond('+', has, had), beyond('-', had, has)];
+  const gained = describeExcess(object, stored).map((line) => `+ ${line}`);
+  const lost = describeExcess(stored, object).map((line) => `- ${line}`);
   const step = (verb: string, details: string[], body: KubeObject): Step => ({
     description: `${verb} ${describeObject(object)}`,
     details,
@@ -272,7 +266,10 @@ async function roleSteps(client: KubeClient, object: KubeObject): Promise<{ wide
   });
   const subjectsOf = (each: unknown): unknown => (each as RoleBinding).subjects;
   const isEnough = stored && gained.length === 0 && isDeepStrictEqual(subjectsOf(stored), subjectsOf(object));
-  const both = { ...object, ...('rules' in object && { rules: policyRules([...had, ...has]) }) };
+  const both = {
+    ...object,
+    ...('rules' in object && { rules: policyRules(grantsOf([...rulesOf(stored), ...rulesOf(object)])) }),
+  };
   return {
     ...(!isEnough && { widen: step(stored ? 'update' : 'create', gained, both) }),
     ...(lost.length > 0 && { narrow: step('narrow', lost, object) }),

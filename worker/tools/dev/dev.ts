@@ -13,7 +13,7 @@ import { settlesWithin } from '../../../infra/primitives/waiting.ts';
 import { writeContexts } from '../../../infra/sandbox/kubeconfig.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { superviseProcess, throwIfFailed } from '../../manager/lifetime.ts';
-import { openLog } from '../../manager/runtime.ts';
+import { openLog } from '../../manager/log.ts';
 import { fileOf } from '../../model/release.ts';
 import { type ListenAddress, listenAddress } from '../../sdk/parsers.ts';
 import { SANDBOX_IDENTITY } from '../../testing/install.ts';

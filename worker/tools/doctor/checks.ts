@@ -145,7 +145,7 @@ export class ClusterChecks {
     if (installed === 'forbidden') return skipped('crds', `${name} may not be read, so it was not compared`);
     if (isSomeoneElses(resource.crd(), installed))
       return ok('crds', `${name} is another project's, and will do`);
-    const differences = crdDifferences(resource.crd(), installed);
+    const differences = crdDifferences(resource.crd(), installed).map(({ text }) => text);
     if (differences.length === 0) return ok('crds', `${name} is up to date`);
     return warning(
       'crds',

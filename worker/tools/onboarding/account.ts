@@ -10,7 +10,8 @@ import { hexDigest } from '../../../infra/primitives/digest.ts';
 import { parseJson } from '../../../infra/primitives/json.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
 import type { Definition } from '../../manifests/crds.ts';
-import { covers, grantsOf, policyRules } from '../../manifests/policy-rules.ts';
+import { describeExcess, rulesOf } from '../../manifests/missing-permissions.ts';
+import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
 import { rbacOf } from '../../manifests/rbac.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import {
@@ -23,7 +24,6 @@ import {
 } from '../../sdk/builtin.ts';
 import type { Kind, ObjectKey } from '../../sdk/kind.ts';
 import { describeObject, shellWord } from '../output.ts';
-import { describePermissions, rulesOf } from './credentials.ts';
 
 /** On every object that is made for an account, with the account's name. */
 export const ACCOUNT_LABEL = 'onboarding.longshore.dev/account';
@@ -179,16 +179,9 @@ export class Account {
     const lines: string[] = [];
     for (const object of this.objectsOf(generated, spec)) {
       const before = await getObject(this.#client, kindOf(object), object.metadata);
-      const beyond = (one: KubeObject | undefined, other: KubeObject | undefined): string[] => {
-        const held = grantsOf(rulesOf(other));
-        const grants = grantsOf(rulesOf(one)).filter((grant) => !held.some((wider) => covers(wider, grant)));
-        return describePermissions(
-          grants.map((grant) => ({ ...grant, namespace: object.metadata.namespace })),
-        );
-      };
       const details = [
-        ...beyond(object, before).map((line) => `  + ${line}`),
-        ...(narrows ? beyond(before, object) : []).map((line) => `  - ${line}`),
+        ...describeExcess(object, before).map((line) => `  + ${line}`),
+        ...(narrows ? describeExcess(before, object) : []).map((line) => `  - ${line}`),
       ];
       const isRebound = subjectsOf(before) !== subjectsOf(object);
       // Without this, the next run would go by the old functions.

@@ -12,23 +12,27 @@ import {
   NAMESPACES_ANNOTATION,
   newRegistrationSchema,
 } from '../../fleet/cluster-secret.ts';
-import { ruleLabels } from '../../fleet/enablement.ts';
 import { keepSettings, readSettingsOf } from '../../fleet/kept-settings.ts';
 import { attempt, readMetadata } from '../../fleet/registration.ts';
 import { AGENT_NAMESPACE } from '../../manager/settings/agents.ts';
 import { AGENT_WEBHOOK_PORT, agentObjects } from '../../manifests/agent.ts';
-import { isController, resourcesOf } from '../../manifests/crds.ts';
 import { memberCrd } from '../../manifests/member-webhooks.ts';
 import { refText } from '../../model/cluster.ts';
 import { VERSION } from '../../model/release.ts';
 import { ConfigMap, Namespace, type Secret } from '../../sdk/builtin.ts';
 import { CLUSTER_ADD, DEFAULT_JOIN_LIFETIME } from '../settings.ts';
-import { readDeployed } from '../stored-functions.ts';
-import { writeAgentSpec } from './agent-spec.ts';
+import { planAgentCrds, readAgentSpec, writeAgentSpec } from './agent-spec.ts';
 import { ACCOUNT_LABEL, accountName, type AccountSpec, memberRbac } from './account.ts';
 import { writeHubSecret } from './add.ts';
 import { ACCOUNT_ANNOTATION, type Hub, readRegistered, SETTINGS_NOT_KEPT } from './hub.ts';
-import { type AddRequest, checkRequest, controllerNames, previousSecret } from './proposal.ts';
+import {
+  type AddRequest,
+  checkRequest,
+  controllerNames,
+  memberDefinitions,
+  memberResources,
+  previousSecret,
+} from './proposal.ts';
 
 export interface AgentResult {
   /** For the member, in the order in which to apply them. */
@@ -79,12 +83,17 @@ export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResu
     ...(request.allNamespaces && before && { [NAMESPACES_ANNOTATION]: ALL_NAMESPACES }),
   });
 
-  const deployed = await readDeployed(hub);
-  const selectable = ruleLabels({ ref, source: 'longshore', labels: { ...registered?.labels, ...labels } });
-  const definitions = [...request.definitions, ...deployed.definitionsFor(request.definitions, selectable)];
-  const warnings = [...deployed.warnings];
-  const local = definitions.filter((each) => isController(each) && !each.hubOnly);
-  const resources = request.crds ? resourcesOf(local) : [];
+  const { definitions, warnings } = await memberDefinitions(hub, request, registered);
+  const noted = previous && (await readAgentSpec(hub, ref, previous.metadata.uid));
+  const service = { namespace, name, port: AGENT_WEBHOOK_PORT };
+  let crds = request.crds
+    ? memberResources(definitions).map((each) => memberCrd(each, undefined, service))
+    : [];
+  if (previous) {
+    const planned = await planAgentCrds(hub, noted, crds, request);
+    crds = planned.crds;
+    warnings.push(...planned.warnings, ...planned.prunings.map(({ message }) => message));
+  }
   const image = request.agentImage ?? gateways.image ?? `longshore:${VERSION}`;
   if (!request.agentImage && !gateways.image)
     warnings.push(`No image is published, so the member must have ${image}. Name yours with --agent-image`);
@@ -107,9 +116,7 @@ export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResu
   ];
   const manifest = [
     Namespace.of({ metadata: { name: namespace } }),
-    ...resources.map((resource) =>
-      memberCrd(resource, undefined, { namespace, name, port: AGENT_WEBHOOK_PORT }),
-    ),
+    ...crds,
     ...own.map((object) => ({
       ...object,
       metadata: { ...object.metadata, labels: { [ACCOUNT_LABEL]: name } },
@@ -120,9 +127,9 @@ export async function addAgent(hub: Hub, request: AddRequest): Promise<AgentResu
   // The token must be printed whatever happens from here on.
   if (!dryRun && !(await keepSettings(hub.client, written.metadata).catch(() => false)))
     warnings.push(SETTINGS_NOT_KEPT);
-  const noted = { uid: written.metadata.uid, account: { namespace, name }, spec };
   if (!dryRun) {
-    await writeAgentSpec(hub, ref, noted).catch((error: unknown) =>
+    const note = { uid: written.metadata.uid, account: { namespace, name }, spec, crds: noted?.crds ?? {} };
+    await writeAgentSpec(hub, ref, note, crds).catch((error: unknown) =>
       warnings.push(`\`cluster sync\` will not know what this account is for: ${messageOf(error)}`),
     );
   }

@@ -7,10 +7,11 @@ import { converts, crdName } from '../../manifests/webhooks.ts';
 import { type Mode, refText } from '../../model/cluster.ts';
 import { DeployedFunction } from '../../model/deployed.ts';
 import { CustomResourceDefinition, Namespace, type Secret } from '../../sdk/builtin.ts';
+import { type CrdPlanOptions, planCrdIn } from '../crd-plan.ts';
 import { describeObject } from '../output.ts';
 import { applyObject } from './account.ts';
 import { type Hub, readContexts } from './hub.ts';
-import { crdFault, isSpared, SPARED } from './proposal.ts';
+import { isSpared, SPARED } from './proposal.ts';
 
 export interface HubProposal {
   /** In order. Each is described as it reads once it is done. */
@@ -25,7 +26,7 @@ export async function proposeHub(
   hub: Hub,
   name: string,
   definitions: Definition[],
-  mode: Mode,
+  { mode, dropFields }: { mode: Mode } & CrdPlanOptions,
 ): Promise<HubProposal> {
   const { client, systemNamespace: tenant } = hub;
   const changes: HubProposal['changes'] = [];
@@ -46,16 +47,18 @@ export async function proposeHub(
   }
 
   for (const resource of [...resourcesOf(definitions), DeployedFunction]) {
-    const fault = await crdFault(client, resource);
+    const { crd, fault, pruning } = await planCrdIn(client, resource, { dropFields });
     if (!fault) continue;
     const state = `The CRD ${crdName(resource)} is ${fault} in the hub`;
-    const crd = resource.crd();
-    const make = (): Promise<unknown> => applyObject(client, CustomResourceDefinition, crd);
     // Without its webhook, such a CRD would drop the fields that differ between versions.
     if (converts(resource))
       warnings.push(`${state}. It needs a conversion webhook, so apply \`longshore manifests crds\``);
     else if (resource !== DeployedFunction && isSpared(fault, mode)) warnings.push(`${state}. ${SPARED}`);
-    else changes.push({ description: `applied ${describeObject(crd)}`, make });
+    else if (pruning) warnings.push(pruning.message);
+    else if (crd) {
+      const make = (): Promise<unknown> => applyObject(client, CustomResourceDefinition, crd);
+      changes.push({ description: `applied ${describeObject(crd)}`, make });
+    }
   }
   return { changes, mode: known?.secret ? known.mode : mode, warnings };
 }

@@ -19,15 +19,12 @@ import { ruleLabels } from '../../fleet/enablement.ts';
 import { readSettingsOf, type Settings } from '../../fleet/kept-settings.ts';
 import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
 import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
-import { memberCrd } from '../../manifests/member-webhooks.ts';
 import { crdName } from '../../manifests/webhooks.ts';
 import { type ClusterRef, type Mode, type NewRegistration, refText } from '../../model/cluster.ts';
-import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
-import { crdDifferences } from '../../sdk/crd-differences.ts';
-import { isSomeoneElses } from '../../sdk/crd.ts';
+import { type CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
 import type { Resource } from '../../sdk/resource.ts';
-import { pruningBy } from '../crd-pruning.ts';
+import { type CrdPlan, planCrdIn } from '../crd-plan.ts';
 import { readDeployed } from '../stored-functions.ts';
 import { harmless, shellWord } from '../output.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from '../settings.ts';
@@ -142,16 +139,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
     (each) => each?.annotations?.[NAMESPACES_ANNOTATION],
   );
   if (request.allNamespaces && isConfined) registration.namespaces = [ALL_NAMESPACES];
-  const deployed = pool ? undefined : await readDeployed(hub);
-  const labels = ruleLabels({
-    ref,
-    source: 'longshore',
-    labels: { ...registered?.labels, ...request.labels },
-  });
-  const definitions = [
-    ...request.definitions,
-    ...(deployed?.definitionsFor(request.definitions, labels) ?? []),
-  ];
+  const { definitions, warnings } = await memberDefinitions(hub, request, registered);
   const rbac = memberRbac(definitions, account.ref, spec);
   // A namespace that the user may not read is taken to exist.
   const needed = [namespace, ...(spec.namespaces ?? [])];
@@ -165,8 +153,7 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   // A pool's credentials reuse the registration's server and CA. The user's proxy may be out of Longshore's reach.
   const trust = !pool && { ca: own.ca, insecureSkipTlsVerify: own.insecureSkipTlsVerify };
   const endpoint = known && !isMoving ? { ...known, ...trust } : { ...own, proxyUrl: undefined };
-  const { crds, warnings } = await proposeCrds(member.client, request, definitions, spec);
-  warnings.push(...(deployed?.warnings ?? []));
+  const crds = await proposeCrds(member.client, request, definitions, spec, warnings);
   if (endpoint.insecureSkipTlsVerify)
     warnings.push("The member's certificate is not verified, as your kubeconfig says");
   if (own.proxyUrl && !endpoint.proxyUrl) warnings.push("Your kubeconfig's proxy-url is not registered");
@@ -187,44 +174,49 @@ export async function propose(hub: Hub, member: MemberAccess, request: AddReques
   };
 }
 
-/** Of the kinds that are used in the member, the CRDs to apply, and warnings about those that stay missing or old. */
+/** The image's definitions, and except for a pool those of the deployed functions that the cluster's labels select. */
+export async function memberDefinitions(
+  hub: Hub,
+  { ref, pool, labels, definitions }: AddRequest,
+  registered: RegisteredCluster | undefined,
+): Promise<{ definitions: Definition[]; warnings: string[] }> {
+  if (pool) return { definitions, warnings: [] };
+  const deployed = await readDeployed(hub);
+  const selectable = ruleLabels({ ref, source: 'longshore', labels: { ...registered?.labels, ...labels } });
+  return {
+    definitions: [...definitions, ...deployed.definitionsFor(definitions, selectable)],
+    warnings: deployed.warnings,
+  };
+}
+
+/** The resources whose CRDs a member needs. */
+export function memberResources(definitions: Definition[]): Resource[] {
+  return resourcesOf(definitions.filter((each) => isController(each) && !each.hubOnly));
+}
+
+/** The CRDs to apply in the member. It adds a warning for each that stays missing or old. */
 async function proposeCrds(
   client: KubeClient,
   request: AddRequest,
   definitions: Definition[],
   spec: AccountSpec,
-): Promise<Pick<AddProposal, 'crds' | 'warnings'>> {
+  warnings: string[],
+): Promise<CustomResourceDefinition[]> {
   const crds: CustomResourceDefinition[] = [];
-  const warnings: string[] = [];
-  const ofImage = resourcesOf(request.definitions).map(crdName);
-  for (const resource of resourcesOf(definitions.filter((each) => isController(each) && !each.hubOnly))) {
-    const fault = await crdFault(client, resource).catch(unlessForbidden);
+  for (const resource of memberResources(definitions)) {
+    const { crd, fault, pruning } = (await planCrdIn(client, resource, request).catch(unlessForbidden)) ?? {};
     if (!fault) continue;
     const state = `The CRD ${crdName(resource)} is ${fault} in the member`;
-    const installed = await getObject(client, CustomResourceDefinition, { name: crdName(resource) });
-    const pruning = installed && !ofImage.includes(crdName(resource)) && pruningBy(resource.crd(), installed);
-    if (pruning) warnings.push(`${pruning.message} to \`longshore cluster sync\``);
-    else if (request.crds && isSpared(fault, request.mode)) warnings.push(`${state}. ${SPARED}`);
-    else if (request.crds) crds.push(memberCrd(resource, installed));
+    if (request.crds && isSpared(fault, request.mode)) warnings.push(`${state}. ${SPARED}`);
+    else if (pruning) warnings.push(pruning.message);
+    else if (request.crds && crd) crds.push(crd);
     else if (fault === 'outdated' || !spec.installCrds) warnings.push(`${state}. Run this again with --crds`);
   }
-  return { crds, warnings };
-}
-
-type CrdFault = 'missing' | 'outdated';
-
-/** Undefined for a CRD that is up to date, or that the other project which ships it has installed. */
-export async function crdFault(client: KubeClient, resource: Resource): Promise<CrdFault | undefined> {
-  const crd = resource.crd();
-  const installed = await getObject(client, CustomResourceDefinition, crd.metadata);
-  if (!installed) return 'missing';
-  return isSomeoneElses(crd, installed) || crdDifferences(crd, installed).length === 0
-    ? undefined
-    : 'outdated';
+  return crds;
 }
 
 /** A preview replaces no CRD, since another controller, such as rbac-manager, may still be working with it. */
-export function isSpared(fault: CrdFault, mode: Mode = 'active'): boolean {
+export function isSpared(fault: CrdPlan['fault'], mode: Mode = 'active'): boolean {
   return fault === 'outdated' && mode !== 'active';
 }
 

@@ -1,24 +1,24 @@
 // Carries out `cluster sync`: gives a member's accounts the roles that `cluster add` would give them today, and applies
-// the CRDs. It touches no token, and writes nothing in the hub. What an account is for comes from its own spec, and never
-// from the registration, which a tenant can edit.
-import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
+// the CRDs. It touches no token and no registration. What an account is for comes from its own spec, and never from
+// the registration, which a tenant can edit.
+import { listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
+import { messageOf } from '../../../infra/telemetry/message.ts';
 import { CLUSTER_ANNOTATION, TYPE_LABEL } from '../../fleet/cluster-secret.ts';
 import { ruleLabels } from '../../fleet/enablement.ts';
 import { issuedTokenOf } from '../../fleet/issued-token.ts';
 import { isModulePath } from '../../manager/loader.ts';
 import { FUNCTIONS } from '../../manager/settings/settings.ts';
-import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
+import type { Definition } from '../../manifests/crds.ts';
 import { memberCrd } from '../../manifests/member-webhooks.ts';
+import { crdName } from '../../manifests/webhooks.ts';
 import { refText } from '../../model/cluster.ts';
 import { CustomResourceDefinition, Secret } from '../../sdk/builtin.ts';
-import { isSomeoneElses } from '../../sdk/crd.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
-import type { Resource } from '../../sdk/resource.ts';
-import { pruningBy } from '../crd-pruning.ts';
+import { planCrd, planCrdIn, type Pruning } from '../crd-plan.ts';
 import type { Deployed } from '../stored-functions.ts';
 import { describeObject, MODE_WORDS, shellWord } from '../output.ts';
-import { readAgentSpec } from './agent-spec.ts';
+import { planAgentCrds, readAgentSpec, writeAgentSpec } from './agent-spec.ts';
 import {
   Account,
   ACCOUNT_LABEL,
@@ -29,7 +29,7 @@ import {
   memberRbac,
 } from './account.ts';
 import { ACCOUNT_ANNOTATION, type Hub, type RegisteredCluster } from './hub.ts';
-import { controllerNames, crdFault, isSpared } from './proposal.ts';
+import { controllerNames, isSpared, memberResources } from './proposal.ts';
 
 export interface SyncRequest {
   hub: Hub;
@@ -38,6 +38,8 @@ export interface SyncRequest {
   functions: string[] | undefined;
   load: (functions: string[]) => Promise<Definition[]>;
   dropFields?: boolean | undefined;
+  /** Otherwise the CRDs that are printed for an agent's member are noted in the hub. */
+  dryRun?: boolean | undefined;
 }
 
 /** An account that a Secret in the hub claims to use. */
@@ -151,31 +153,21 @@ export async function proposeForAgent(
       ...proposal,
       warnings: [`The CRDs are left out while the cluster is ${MODE_WORDS[cluster.mode]}`],
     };
-  for (const crd of crds) {
-    // The hub's CRD stands in for the member's: it has the fields of every version that was ever current.
-    const inHub = await getObject(request.hub.client, CustomResourceDefinition, crd.metadata).catch(
-      unlessForbidden,
+  const planned = await planAgentCrds(request.hub, noted, crds, request);
+  proposal.objects.push(...planned.crds);
+  proposal.warnings.push(...planned.warnings);
+  for (const pruning of planned.prunings) report(proposal, pruning);
+  const isNews = planned.crds.some((crd) => planCrd(crd, noted.crds[crd.metadata.name]).fault);
+  if (isNews && !request.dryRun) {
+    await writeAgentSpec(request.hub, cluster.ref, noted, planned.crds).catch((error: unknown) =>
+      proposal.warnings.push(`The next run will not know that these CRDs were printed: ${messageOf(error)}`),
     );
-    if (!isKept(proposal, request, crd, inHub)) proposal.objects.push(crd);
   }
   return proposal;
 }
 
-/** Whether the installed CRD stays for the sake of its fields. If so, the proposal gets the reason. */
-function isKept(
-  { warnings, errors }: SyncProposal,
-  { dropFields }: SyncRequest,
-  crd: CustomResourceDefinition,
-  installed: CustomResourceDefinition | undefined,
-): boolean {
-  if (!installed || dropFields || isSomeoneElses(crd, installed)) return false;
-  const pruning = pruningBy(crd, installed);
-  if (pruning) (pruning.isConflict ? errors : warnings).push(pruning.message);
-  return pruning !== undefined;
-}
-
-function memberResources(definitions: Definition[]): Resource[] {
-  return resourcesOf(definitions.filter((each) => isController(each) && !each.hubOnly));
+function report({ warnings, errors }: SyncProposal, { message, isConflict }: Pruning): void {
+  (isConflict ? errors : warnings).push(message);
 }
 
 /** The spec with today's functions, and their definitions with those of the deployed ones. */
@@ -206,19 +198,19 @@ async function addCrds(
 ): Promise<void> {
   const { objects, changes, warnings } = proposal;
   for (const resource of memberResources(definitions)) {
-    const { metadata } = resource.crd();
-    const fault = await crdFault(member, resource).catch(unlessForbidden);
-    const installed = await getObject(member, CustomResourceDefinition, metadata).catch(unlessForbidden);
-    const crd = memberCrd(resource, installed);
-    if (fault && isSpared(fault, mode)) {
+    const name = crdName(resource);
+    const plan = await planCrdIn(member, resource, request).catch(unlessForbidden);
+    const { crd, fault, pruning } = plan ?? {};
+    if (!plan) warnings.push(`You may not read the CRD ${name}, so it is left out`);
+    else if (isSpared(fault, mode))
       warnings.push(
-        `The CRD ${metadata.name} is outdated. It is left as it is while the cluster is ${MODE_WORDS[mode]}`,
+        `The CRD ${name} is outdated. It is left as it is while the cluster is ${MODE_WORDS[mode]}`,
       );
-      continue;
+    else if (pruning) report(proposal, pruning);
+    else if (crd) {
+      objects.push(crd);
+      const make = (): Promise<unknown> => applyObject(member, CustomResourceDefinition, crd);
+      if (fault) changes.push({ lines: [`applied ${describeObject(crd)}`], make });
     }
-    if (isKept(proposal, request, crd, installed)) continue;
-    if (!installed || !isSomeoneElses(resource.crd(), installed)) objects.push(crd);
-    const make = (): Promise<unknown> => applyObject(member, CustomResourceDefinition, crd);
-    if (fault) changes.push({ lines: [`applied ${describeObject(crd)}`], make });
   }
 }

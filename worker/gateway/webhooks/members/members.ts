@@ -15,10 +15,11 @@ import type { InstallationIdentity } from '../../../manifests/admission.ts';
 import { AGENT_WEBHOOK_PORT } from '../../../manifests/agent.ts';
 import type { Definition } from '../../../manifests/crds.ts';
 import { enabledName } from '../../../manifests/member-webhooks.ts';
-import { hostOf } from '../../../manifests/webhooks.ts';
+import { hostOf, memberSecretName } from '../../../manifests/webhooks.ts';
 import type { Member, Registration } from '../../../model/cluster.ts';
 import type { MemberWebhookStatus } from '../../../model/member-webhooks.ts';
 import type { Runtime } from '../../../model/runtime.ts';
+import { CredentialKeeper, type SharedCredentials } from '../../certificates/keeper.ts';
 import { expiryOf } from '../../certificates/pem.ts';
 import { enabledIn, loadedIn } from '../enabled.ts';
 import { Hooks } from '../hooks.ts';
@@ -32,7 +33,7 @@ import {
   startServer,
   type WebhookServer,
 } from '../server.ts';
-import { CredentialKeeper, handleOf, type MemberCredentials, verifiedPath } from './credentials.ts';
+import { handleOf, verifiedPath } from './paths.ts';
 import { type MemberPlan, MemberRegistrar } from './registrar.ts';
 import { ServiceCertificates } from './service-certificates.ts';
 
@@ -196,11 +197,19 @@ export class MemberWebhooks {
     const url = urlOf?.(server.port);
     const host = url ? hostOf({ url }, options.systemNamespace) : NO_HOST;
     log.info({ port: server.port, url }, "Listening for the members' webhooks");
-    const policy = { host, validity: options.validity, signs: true };
-    const keeper = new CredentialKeeper(this.runtime, options, policy, (next) => {
-      server.use(next.pair);
-      expiryGauge(metrics).set({ host }, expiryOf(next.pair.cert) / 1000);
-      this.publish(next);
+    const keeper = new CredentialKeeper(this.runtime, {
+      secret: { namespace: options.systemNamespace, name: memberSecretName(options) },
+      title: "the members' webhooks",
+      policy: { host, validity: options.validity, signs: true },
+      keyField: 'paths.key',
+      // Every member's paths depend on it.
+      restoresKey: true,
+      use: (next, isNew) => {
+        if (!isNew) return;
+        server.use(next.pair);
+        expiryGauge(metrics).set({ host }, expiryOf(next.pair.cert) / 1000);
+        this.publish(next);
+      },
     });
     this.serving = { server, keeper, url, host: listen.host || '127.0.0.1' };
   }
@@ -214,7 +223,7 @@ export class MemberWebhooks {
     return url === undefined ? undefined : () => ({ url });
   }
 
-  private publish(credentials: MemberCredentials): void {
+  private publish(credentials: SharedCredentials): void {
     const isNewKey = credentials.key !== this.key;
     this.key = credentials.key;
     for (const { member, registrar } of this.members.values()) {

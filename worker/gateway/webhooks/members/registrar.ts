@@ -20,12 +20,13 @@ import type { Member } from '../../../model/cluster.ts';
 import { type MemberAccount, type MemberWebhookStatus, timestampOf } from '../../../model/member-webhooks.ts';
 import { memberAccountOf } from '../../../reconcile/member-account.ts';
 import { ClusterRole } from '../../../sdk/builtin.ts';
+import type { SharedCredentials } from '../../certificates/keeper.ts';
+import { RefreshLoop } from '../../refresh-loop.ts';
 import { NO_ADDRESS } from '../enabled.ts';
 import type { Hooks } from '../hooks.ts';
 import { AdmissionConfiguration, CrdConversion, type RegisteredObject } from '../registrations.ts';
 import { MemberConfiguration } from './configuration.ts';
-import { handleOf, type MemberCredentials, signedPath } from './credentials.ts';
-import { SyncLoop } from './sync-loop.ts';
+import { handleOf, signedPath } from './paths.ts';
 
 const RESYNC_MS = 600_000;
 /** For a member that neither has nor is to have any webhook. */
@@ -43,7 +44,7 @@ export interface MemberPlan {
   hooks: Hooks;
   /** Undefined if the member has no way to call, and then what is registered is removed. */
   address: ((account: MemberAccount) => WebhookAddress) | undefined;
-  credentials: MemberCredentials | undefined;
+  credentials: SharedCredentials | undefined;
   /** The address is known to answer, as in a sandbox. */
   isReachable: boolean;
   /** Those of all members. Registrations of one cluster share its CRDs. */
@@ -53,7 +54,7 @@ export interface MemberPlan {
 export class MemberRegistrar {
   /** Undefined until the first sync has ended. */
   status: MemberWebhookStatus | undefined;
-  private readonly loop: SyncLoop;
+  private readonly loop: RefreshLoop;
   private readonly watches = new WaitGroup();
   private readonly startedAt = Date.now();
   private watching: AbortController | undefined;
@@ -70,11 +71,11 @@ export class MemberRegistrar {
     readonly plan: MemberPlan,
     private readonly log: Logger,
   ) {
-    this.loop = new SyncLoop((signal) => this.sync(signal));
+    this.loop = new RefreshLoop((signal) => this.sync(signal));
   }
 
   /** Publishes another bundle. Another key makes other paths, and so needs another registrar. */
-  use(credentials: MemberCredentials): void {
+  use(credentials: SharedCredentials): void {
     this.plan.credentials = credentials;
     this.loop.request();
   }

@@ -1,11 +1,11 @@
 // Runs a level-based sync, one at a time: at once, on request, and when the last one said that the next is due.
 
-import { pause } from '../../../../infra/primitives/waiting.ts';
+import { pause } from '../../infra/primitives/waiting.ts';
 
 /** Gathers the requests that follow a sync, such as the watch events of its own writes. */
 const LEAST_INTERVAL_MS = 1000;
 
-export class SyncLoop {
+export class RefreshLoop {
   private readonly stopping = new AbortController();
   private wake = new AbortController();
   private readonly running: Promise<void>;
