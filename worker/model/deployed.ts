@@ -119,3 +119,8 @@ export function clustersInStatus(names: Iterable<string>): Pick<VersionStatus, '
 export function shortDigest(full: string): string {
   return full.replace('sha256:', '').slice(0, 12);
 }
+
+/** Every version that a spec names. */
+export function digestsOf({ current, candidate, history = [] }: FunctionSpec): string[] {
+  return [current, candidate?.digest, ...history].filter((digest) => digest !== undefined);
+}

@@ -4,7 +4,7 @@
 // The write fence is `beforeSend`. infra/net/request-pool.ts calls it just before it writes the request's bytes, so a
 // worker that has lost its lock sends no further write, however long the request waited for a connection.
 import { isApiError } from '../../infra/kube/errors.ts';
-import type { ApiRequest, KubeObject, ResourceType, Stored } from '../../infra/kube/types.ts';
+import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { fieldOf } from '../../infra/primitives/json.ts';
 import { pause, type Signal, unlessAborted } from '../../infra/primitives/waiting.ts';
 import { streamId, versionId } from '../model/catalog.ts';
@@ -13,6 +13,7 @@ import { displayKey, keyText } from '../model/key.ts';
 import { passesFilter } from '../model/object-source.ts';
 import { privatePaths } from '../model/projection.ts';
 import type { Expectation, ShownEvent, ShownWrite, ShownWrites } from '../model/writes.ts';
+import { resourceName } from '../sdk/admission-checks.ts';
 import type { Log } from '../sdk/context.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -286,8 +287,6 @@ class WriteLog {
   }
 }
 
-const resourceOf = ({ plural, group }: ResourceType): string => `${plural}.${group}`;
-
 /** The writes of one run whose watch events would tell it nothing new, and so need not run it again. */
 export class OwnWrites {
   private readonly own: string[] = [];
@@ -307,10 +306,11 @@ export class OwnWrites {
   }
 
   noteApplied(kind: Kind, result: Stored): void {
-    if (this.applied.length < MAX_OWN_APPLIES) this.applied.push([resourceOf(kind), versionId(kind, result)]);
+    if (this.applied.length < MAX_OWN_APPLIES)
+      this.applied.push([resourceName(kind), versionId(kind, result)]);
   }
 
   noteRead(kind: Kind): void {
-    this.read.add(resourceOf(kind));
+    this.read.add(resourceName(kind));
   }
 }

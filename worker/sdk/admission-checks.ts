@@ -93,7 +93,7 @@ export function replicasPathOf(kind: Kind): string[] | undefined {
 }
 
 /** As in `kubectl get`: `pods`, or `deployments.apps`. */
-export function resourceName({ group, plural }: Kind): string {
+export function resourceName({ group, plural }: Pick<Kind, 'group' | 'plural'>): string {
   return group ? `${plural}.${group}` : plural;
 }
 

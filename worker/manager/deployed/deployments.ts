@@ -11,7 +11,7 @@ import { abridged, messageOf } from '../../../infra/telemetry/message.ts';
 import { deployedRule, ruleLabels } from '../../fleet/enablement.ts';
 import type { InstallationIdentity } from '../../manifests/admission.ts';
 import { admissionsOf, type Definition, resourcesOf } from '../../manifests/crds.ts';
-import { DeployedFunction, isFor, LONGEST_MESSAGE, shortDigest } from '../../model/deployed.ts';
+import { DeployedFunction, isFor, LONGEST_MESSAGE, shortDigest, digestsOf } from '../../model/deployed.ts';
 import {
   type Deployment,
   type Deployments,
@@ -151,7 +151,7 @@ export class LiveDeployments implements Deployments {
     const holdings = new Map<string, FunctionVersion[]>();
     let isBehind = false;
     for (const { metadata, spec, status } of objects) {
-      const named = [spec.current, spec.candidate?.digest, ...(spec.history ?? [])];
+      const named = digestsOf(spec);
       const running = status?.versions?.filter(({ state }) => state === 'Running') ?? [];
       // The status only orders the versions. It is the spec that names code.
       const states = running.flatMap(({ digest }) =>

@@ -11,7 +11,7 @@ import { describeExcess, rulesOf } from '../../manifests/missing-permissions.ts'
 import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
 import { converts, registeredCrd } from '../../manifests/webhooks.ts';
 import { BUNDLE_LABEL, bundleConfigMap, bundleName, type PackedBundle } from '../../model/bundle.ts';
-import { DeployedFunction, type FunctionSpec } from '../../model/deployed.ts';
+import { DeployedFunction, type FunctionSpec, digestsOf } from '../../model/deployed.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,
@@ -37,7 +37,6 @@ import {
   versionIn,
   versionsInUse,
 } from '../stored-functions.ts';
-import { digestsOf } from './versions.ts';
 
 const FIELD_MANAGER = 'longshore-deploy';
 const ROLE_KINDS: Kind[] = [ClusterRoleBinding, ClusterRole, RoleBinding, Role];

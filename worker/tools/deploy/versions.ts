@@ -48,11 +48,6 @@ export function afterRollback(
   return withHistory({ installation, current: earlier[at] }, earlier.slice(at + 1));
 }
 
-/** Every version that a spec names. */
-export function digestsOf({ current, candidate, history = [] }: FunctionSpec): string[] {
-  return [current, candidate?.digest, ...history].filter((digest) => digest !== undefined);
-}
-
 function withHistory(spec: FunctionSpec, history: string[]): FunctionSpec {
   return history.length > 0 ? { ...spec, history: history.slice(0, MOST_HISTORY) } : spec;
 }
