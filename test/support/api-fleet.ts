@@ -4,6 +4,7 @@ import { ConfigMap, defineController, defineGauge, TerminalError } from 'longsho
 import { Metrics } from '../../worker/model/metrics.ts';
 import { startService } from '../../worker/manager/service.ts';
 import { openStore } from '../../worker/store/store.ts';
+import type { Admin } from './admin.ts';
 import { ADMIN_TOKEN, ApiProbe } from './api.ts';
 import { startFleetRig } from './fleet.ts';
 import { Note } from './note-function.ts';
@@ -58,28 +59,6 @@ export async function startApiFleet() {
     return service.url;
   }
 
-  /** The token of a new ServiceAccount, which has `rules` in its namespace or, with `everywhere`, in all. */
-  async function account(
-    key: string,
-    rules: object[],
-    { everywhere = false, audiences = [] as string[] } = {},
-  ) {
-    const [namespace, name] = key.split('/');
-    const [kind, metadata] = everywhere ? ['ClusterRole', { name }] : ['Role', { namespace, name }];
-    const apiVersion = 'rbac.authorization.k8s.io/v1';
-    await admin.apply({ apiVersion, kind, metadata, rules });
-    await admin.apply({
-      apiVersion,
-      kind: `${kind}Binding`,
-      metadata,
-      roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind, name },
-      subjects: [{ kind: 'ServiceAccount', namespace, name }],
-    });
-    await admin.apply({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: { namespace, name } });
-    const path = `/api/v1/namespaces/${namespace}/serviceaccounts/${name}/token`;
-    return (await admin.request('POST', path, { spec: { audiences } })).status.token as string;
-  }
-
   /** Records a withheld write of a hub key to the tenant's cluster, as a worker does. Resolves to its item in the API. */
   async function withholdRemoteWrite(tenant: string, controller: string) {
     const store = openStore(app.runtime);
@@ -98,13 +77,36 @@ export async function startApiFleet() {
     held,
     api: await ApiProbe.open(await serve()),
     serve,
-    account,
+    account: createAccount.bind(undefined, admin),
     withholdRemoteWrite,
     async stop() {
       await Promise.all(services.map((service) => service.stop()));
       await rig.stop();
     },
   };
+}
+
+/** The token of a new ServiceAccount, which has `rules` in its namespace or, with `everywhere`, in all. */
+export async function createAccount(
+  admin: Admin,
+  key: string,
+  rules: object[],
+  { everywhere = false, audiences = [] as string[] } = {},
+) {
+  const [namespace, name] = key.split('/');
+  const [kind, metadata] = everywhere ? ['ClusterRole', { name }] : ['Role', { namespace, name }];
+  const apiVersion = 'rbac.authorization.k8s.io/v1';
+  await admin.apply({ apiVersion, kind, metadata, rules });
+  await admin.apply({
+    apiVersion,
+    kind: `${kind}Binding`,
+    metadata,
+    roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind, name },
+    subjects: [{ kind: 'ServiceAccount', namespace, name }],
+  });
+  await admin.apply({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: { namespace, name } });
+  const path = `/api/v1/namespaces/${namespace}/serviceaccounts/${name}/token`;
+  return (await admin.request('POST', path, { spec: { audiences } })).status.token as string;
 }
 
 /** The rules that allow verbs of the API. */

@@ -254,6 +254,7 @@ describe('a tenant', () => {
       'failing',
       'workers',
       'clusters?cluster=east',
+      'search?q=l',
     ];
     const answers = await Promise.all(paths.map((path) => body(shop(`GET /${path}`))));
     release();
@@ -286,6 +287,7 @@ describe('a tenant', () => {
           name: 'vault',
           kind: 'Note',
           id: 'x',
+          q: 'vault',
         });
         const search = new URLSearchParams(query.filter(([name]) => names.includes(name)));
         const line = `${method} ${path.replace('{tenant}', tenant).replace('{cluster}', cluster)}?${search}`;
@@ -525,6 +527,7 @@ it('answers every operation as the OpenAPI document says', async () => {
     getKey: 'controller=note&namespace=shop-work&name=a',
     getObject: 'kind=Note&namespace=shop-work&name=a',
     getSubject: 'kind=Note&namespace=shop-work&name=a',
+    search: 'q=a',
     listOccurrences: 'id=CVE-EVERYWHERE',
   };
   for (const { path, operation } of own.operations.filter(({ method }) => method === 'GET')) {

@@ -21,6 +21,7 @@ import { overviewRoutes } from './overview.ts';
 import { TenantQuery } from './requests.ts';
 import { apiRouter, withOpenApi } from './router.ts';
 import type { Problem } from './schemas/common.ts';
+import { searchRoute } from './search.ts';
 
 export interface ApiOptions extends LocalRoles {
   /** The administrator's token. Without one there is no administrator. */
@@ -57,6 +58,7 @@ export function createApi(
     objectRoute(data),
     ...functionRoutes(data),
     ...findingsRoutes(data),
+    searchRoute(data),
     requeueRoute(data),
     ...bullBoardRoutes(token),
   ];

@@ -97,6 +97,16 @@ export class ObjectFinder {
   private readonly mirrored: Kind[];
   private readonly source: ObjectSource;
 
+  /** The keys that have left a trace, by the `objectId` of what they work for. A search asks about many objects. */
+  private readonly recordedKeys = memoized(async (controller: Controller): Promise<Map<string, string[]>> => {
+    const byObject = new Map<string, string[]>();
+    for (const key of controller.worksFor ? await this.cluster.history.recordedKeys(controller.name) : []) {
+      const object = objectOfKey(controller, key);
+      if (object && !byObject.get(objectId(object))?.push(key)) byObject.set(objectId(object), [key]);
+    }
+    return byObject;
+  });
+
   private constructor(
     readonly cluster: StoredCluster,
     private readonly epoch: string,
@@ -176,8 +186,8 @@ export class ObjectFinder {
           const object = objectOfKey(controller, key);
           return object !== undefined && ids.has(objectId(object));
         };
-        const recorded = controller.worksFor ? await history.recordedKeys(controller.name) : [];
-        const keys = new Set(recorded.filter(isOwn));
+        const recorded = await this.recordedKeys(controller);
+        const keys = new Set([...ids].flatMap((id) => recorded.get(id) ?? []));
         for (const each of family) {
           // A key that only its object's revisions run, such as one that counts them all, is not about the object.
           for (const key of await this.mappedFrom(controller, each))

@@ -85,6 +85,19 @@ async function reportOn(finder: ObjectFinder, found: Found): Promise<ObjectRepor
   };
 }
 
+/** An object's state and the controllers that work for it, without the runs of its keys. */
+export async function glanceAt(
+  finder: ObjectFinder,
+  name: ObjectName,
+): Promise<{ state: ObjectReport['state']; controllers: string[] }> {
+  const found = await finder.find(name);
+  const own = (await finder.keysOf(found)).filter(({ isOwn }) => isOwn);
+  return {
+    state: own.some(({ isFailing }) => isFailing) ? 'failing' : verdictOn(found, own, []).state,
+    controllers: [...new Set(own.map(({ controller }) => controller.name))].sort(),
+  };
+}
+
 function verdictOn(
   found: Found,
   own: RankedKey[],
