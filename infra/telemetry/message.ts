@@ -26,6 +26,7 @@ export function messageWithCauses(error: unknown): string {
 
 /** Shortens a message to at most `length` by leaving out its middle: the start says what failed, and the end why. */
 export function abridged(text: string, length: number): string {
+  if (text.length <= length && !/\p{Cs}/u.test(text)) return text;
   const head = Math.floor(length / 3);
   const short = text.length > length ? `${text.slice(0, head)} … ${text.slice(head + 3 - length)}` : text;
   // The round trip replaces half of a surrogate pair, which the API server would store as something else. It also

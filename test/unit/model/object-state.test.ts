@@ -75,6 +75,10 @@ test('a status that is missing or of another shape gives no verdict, and odd fie
     message: 'x'.repeat(5000),
     lastTransitionTime: '+275760-01-01',
   };
-  expect(of({ conditions: [odd] })).toEqual({ state: 'not-ready', reason: '', message: 'x'.repeat(1000) });
+  expect(of({ conditions: [odd] })).toEqual({
+    state: 'not-ready',
+    reason: '',
+    message: expect.stringMatching(/^x{333} … x{664}$/),
+  });
   expect(of({ observedGeneration: 1 })).toMatchObject({ state: 'ready' });
 });
