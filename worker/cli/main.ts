@@ -101,7 +101,7 @@ define(program, 'plan', {
 });
 define(program, 'status [cluster] [object]', {
   summary:
-    'show the fleet, a cluster, failing keys or the timeline of an object or a key; exits 0 if healthy, 1 if not, 2 for an error',
+    'show what is wrong in the fleet or a cluster, or the timeline of an object or a key; exits 0 if healthy, 1 if not, 2 for an error',
   settings: STATUS,
   errorCode: 2,
   load: async () => (await import('./commands/status.ts')).status,

@@ -110,6 +110,12 @@ const failing = {
 
 export const STATUS = {
   failing: { ...failing, help: 'list the failing keys, with their last errors' },
+  state: {
+    flag: '--state <state>',
+    variable: 'LONGSHORE_STATE',
+    help: 'list the objects that are failing, not-ready, progressing or waiting',
+    parse: oneOf('failing', 'not-ready', 'progressing', 'waiting'),
+  },
   observed: {
     flag: '--observed',
     variable: 'LONGSHORE_OBSERVED',

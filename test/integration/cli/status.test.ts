@@ -61,9 +61,9 @@ describe.concurrent('one cluster without a hub', () => {
       cli(['status', '--failing', '-o', 'json']),
     ]);
     expect(fleet.stdout).toMatch(
-      /^TENANT +CLUSTER +MODE.*\nlongshore-system .* active +degraded +2\/2 .*1 key is failing\n/,
+      /^CLUSTER +OBJECT.*\n.* Note shop\/broken +failing .* this note is invalid\n\nTENANT +CLUSTER +MODE.*\nlongshore-system .* active +degraded +2\/2 .*1 key is failing\n/,
     );
-    expect(one.stdout).toMatch(/^Namespaces: +shop$[^]*^note +\d +\d +0 +1$/m);
+    expect(one.stdout).toMatch(/^Namespaces: +shop$[^]*^note +\d +\d +0 +1 +0 +0$/m);
     expect(JSON.parse(failing.stdout).items).toMatchObject([
       { name: 'broken', error: 'this note is invalid' },
     ]);

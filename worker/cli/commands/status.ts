@@ -5,6 +5,7 @@ import type { Cluster, ClusterList } from '../../gateway/api/schemas/clusters.ts
 import type { CandidatePage } from '../../gateway/api/schemas/functions.ts';
 import type { FailingKey, KeyReport, ObservedPage, Requeued } from '../../gateway/api/schemas/keys.ts';
 import type { Summary } from '../../gateway/api/schemas/overview.ts';
+import type { ObjectProblem, ProblemPage, ProblemState } from '../../gateway/api/schemas/problems.ts';
 import { type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import { amountText, RESOURCES } from '../../model/quota.ts';
 import { isObserverLane } from '../../model/observers.ts';
@@ -30,6 +31,7 @@ import {
   writeLines,
 } from '../objects.ts';
 import { REQUEUE, STATUS } from '../settings.ts';
+import { leadingProblems, renderProblems, renderUnfinished } from '../problems.ts';
 
 const streamsOf = ({ streams }: Cluster): Cell => streams && `${streams.synced}/${streams.total}`;
 const milliseconds = (ms: number): string =>
@@ -49,10 +51,21 @@ function webhookStateOf(cluster: Cluster): string {
 }
 
 function renderFleet(clusters: Cluster[]): string {
-  const headings = ['TENANT', 'CLUSTER', 'MODE', 'HEALTH', 'STREAMS', 'DUE', 'RUNNING', 'FAILING', 'PROBLEM'];
+  const headings = [
+    'TENANT',
+    'CLUSTER',
+    'MODE',
+    'HEALTH',
+    'STREAMS',
+    'DUE',
+    'RUNNING',
+    'FAILING',
+    'NOT-READY',
+    'PROBLEM',
+  ];
   const rows = clusters.map((cluster) => {
     const { tenant, name, mode, health, counts, problem } = cluster;
-    const { due, running, failing } = counts ?? {};
+    const { due, running, failing, notReady } = counts ?? {};
     return [
       tenant,
       name,
@@ -62,6 +75,7 @@ function renderFleet(clusters: Cluster[]): string {
       due,
       running,
       failing,
+      notReady,
       problem ?? webhookGapOf(cluster),
     ];
   });
@@ -88,12 +102,14 @@ export function renderCluster(cluster: Cluster): string {
     ['Streams synced:', streamsOf(cluster)],
     ...(cluster.webhooks ? [['Webhooks:', webhookStateOf(cluster)]] : []),
   ]);
-  const lanes = (cluster.lanes ?? []).map(({ controller, counts: { due, running, delayed, failing } }) => [
+  const lanes = (cluster.lanes ?? []).map(({ controller, counts }) => [
     controller,
-    due,
-    running,
-    delayed,
-    failing,
+    counts.due,
+    counts.running,
+    counts.delayed,
+    counts.failing,
+    counts.notReady,
+    counts.progressing,
   ]);
   const problems = (cluster.streams?.problems ?? []).map(({ stream, problem }) => [stream, problem]);
   const stuck = (cluster.stuck?.runs ?? []).map((run) => [keyOf(run), run.controller, run.startedAt]);
@@ -106,7 +122,7 @@ export function renderCluster(cluster: Cluster): string {
     ),
   ]);
   const tables = [
-    [['CONTROLLER', 'DUE', 'RUNNING', 'DELAYED', 'FAILING'], ...lanes],
+    [['CONTROLLER', 'DUE', 'RUNNING', 'DELAYED', 'FAILING', 'NOT-READY', 'PROGRESSING'], ...lanes],
     [['QUOTA', 'CLUSTER', 'TENANT'], ...quotas],
     [['STREAM', 'PROBLEM'], ...problems],
     [['STUCK KEY', 'CONTROLLER', 'RUNNING SINCE'], ...stuck],
@@ -194,18 +210,19 @@ export async function status(given: Given, [cluster, key]: string[]): Promise<nu
 }
 
 function chooseView(
-  { failing, observed, controller }: SettingValues<typeof STATUS>,
+  { failing, state, observed, controller }: SettingValues<typeof STATUS>,
   where: ClusterName,
   key: string | undefined,
 ): (query: StatusQuery) => Promise<StatusView> {
-  if ([failing, observed, key].filter(Boolean).length > 1) {
-    throw new Error('Give only one of a key, --failing and --observed');
+  if ([failing, state, observed, key].filter(Boolean).length > 1) {
+    throw new Error('Give only one of a key, --state, --failing and --observed');
   }
   if (observed && !where.cluster) throw new Error('--observed needs a cluster');
+  if (state) return (query) => showState(state, query);
   if (failing) return showFailing;
   if (observed) return showObserved;
   if (key) return showNamed;
-  if (controller) throw new Error('--controller needs a key, --failing or --observed');
+  if (controller) throw new Error('--controller needs a key, --state, --failing or --observed');
   return where.cluster === undefined ? showFleet : showCluster;
 }
 
@@ -213,21 +230,49 @@ function redisNote({ redisProblem }: ClusterList): string {
   return redisProblem ? `\nHealth is unknown: ${harmless(redisProblem)}\n` : '';
 }
 
-async function showFleet({ call, where: { tenant } }: StatusQuery): Promise<StatusView> {
+async function showFleet({ call, where }: StatusQuery): Promise<StatusView> {
+  const { tenant } = where;
   const list = await call<ClusterList>('GET', '/clusters', { query: { tenant } });
   const summary = await call<Summary>('GET', '/summary', { query: { tenant } });
   const { clusters, health, watchers, workers } = summary;
+  const { problems, text } = await leadingProblems(call, where, summary.counts);
   const footer = `\n${health.healthy} of ${counted(clusters, 'cluster')} healthy, ${counted(watchers ?? 0, 'watcher')}, ${counted(workers ?? 0, 'worker')}.\n`;
   return {
-    json: { ...list, summary },
-    text: renderFleet(list.items) + (redisNote(list) || footer),
+    json: { ...list, summary, problems },
+    text:
+      text +
+      renderFleet(list.items) +
+      (redisNote(list) || footer) +
+      renderUnfinished(summary.counts, summary.paused?.waiting ?? 0),
     isHealthy: !list.redisProblem && list.items.every((cluster) => cluster.health === 'healthy'),
   };
 }
 
 async function showCluster({ call, where }: StatusQuery): Promise<StatusView> {
   const { found, ...list } = await findCluster(call, where);
-  return { json: found, text: renderCluster(found) + redisNote(list), isHealthy: found.health === 'healthy' };
+  const { tenant, name, mode, counts } = found;
+  const { problems, text } = await leadingProblems(call, { tenant, cluster: name }, counts);
+  const unfinished = renderUnfinished(
+    counts,
+    mode === 'paused' && counts ? counts.pending + counts.queued : 0,
+  );
+  return {
+    json: { ...found, problems },
+    text: text + renderCluster(found) + redisNote(list) + (unfinished && `\n${unfinished}`),
+    isHealthy: found.health === 'healthy',
+  };
+}
+
+async function showState(state: ProblemState, { call, where, controller }: StatusQuery): Promise<StatusView> {
+  const query = { ...where, controller, state };
+  // This is asked first, so that a list which was still growing never reads as complete.
+  const { incomplete } = await call<ProblemPage>('GET', '/problems', { query: { ...query, limit: '1' } });
+  const items = await everyPage<ObjectProblem>(call, '/problems', query);
+  return {
+    json: { items, incomplete },
+    text: renderProblems(state, items, incomplete),
+    isHealthy: items.length === 0 && !incomplete,
+  };
 }
 
 async function showFailing({ call, where, controller }: StatusQuery): Promise<StatusView> {

@@ -18,6 +18,7 @@ import { HubReviews } from './hub-reviews.ts';
 import { keyRoutes, requeueRoute } from './keys.ts';
 import { objectRoute } from './objects.ts';
 import { overviewRoutes } from './overview.ts';
+import { problemRoutes } from './problems.ts';
 import { TenantQuery } from './requests.ts';
 import { apiRouter, withOpenApi } from './router.ts';
 import type { Problem } from './schemas/common.ts';
@@ -54,6 +55,7 @@ export function createApi(
   const routes = [
     ...overviewRoutes(data, version),
     ...clusterRoutes(data),
+    ...problemRoutes(data),
     ...keyRoutes(data),
     objectRoute(data),
     ...functionRoutes(data),

@@ -273,6 +273,14 @@ function unservedProblem({ lanes }: ClusterHealth, workers: WorkerReport[]): str
   );
 }
 
+function objectsProblem(failing: number, notReady: number): string | undefined {
+  const parts = [
+    failing > 0 && `${failing} ${failing === 1 ? 'key is' : 'keys are'} failing`,
+    notReady > 0 && `${notReady} ${notReady === 1 ? 'object is' : 'objects are'} not ready`,
+  ];
+  return parts.filter(Boolean).join(', and ') || undefined;
+}
+
 /** The first rule that applies decides, so the order is that of severity. */
 function healthOf(
   { member, problem }: Registration,
@@ -292,7 +300,7 @@ function healthOf(
     return { health: 'unreachable', problem: broken.problem };
   }
   // A candidate that only observes keeps no object from its declared state.
-  const { failing } = sumCounts(lanes.filter(({ controller }) => !isObserverLane(controller)));
+  const { failing, notReady } = sumCounts(lanes.filter(({ controller }) => !isObserverLane(controller)));
   const firstProblem =
     problem ??
     (processes.watchers === 0 ? 'No watcher is running, so changes go unseen' : undefined) ??
@@ -300,7 +308,8 @@ function healthOf(
     (broken && `${broken.id}: ${broken.problem}`) ??
     stuckProblem(stuck) ??
     unservedProblem(state, processes.workers) ??
-    (failing > 0 ? `${failing} ${failing === 1 ? 'key is' : 'keys are'} failing` : undefined);
+    objectsProblem(failing, notReady);
   if (firstProblem) return { health: 'degraded', problem: firstProblem };
-  return { health: streams.every(({ synced }) => synced) ? 'healthy' : 'syncing', problem: null };
+  const isKnown = streams.every(({ synced }) => synced) && lanes.every(({ knowsStates }) => knowsStates);
+  return { health: isKnown ? 'healthy' : 'syncing', problem: null };
 }

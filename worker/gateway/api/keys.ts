@@ -1,5 +1,5 @@
-// The routes about keys: those that fail, one key's state and recent runs, the writes that an observed cluster
-// withholds, and requeueing.
+// The routes about keys: one key's state and recent runs, the writes that an observed cluster withholds, and
+// requeueing.
 
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { requestCause, sourceOfCause } from '../../model/cause.ts';
@@ -19,10 +19,10 @@ import { HttpError } from './errors.ts';
 import { describeName, ObjectFinder, ownersOf } from './object-finder.ts';
 import { pageOver } from './paging.ts';
 import { type FleetData, type Lane, onlyMember, sum, sumCounts } from './fleet-data.ts';
-import { CLUSTER_PATH, ClusterPath, FailingQuery, KeyQuery, PageQuery, Requeue } from './requests.ts';
+import { CLUSTER_PATH, ClusterPath, KeyQuery, PageQuery, Requeue } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
 import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
-import { FailingPage, KeyReport, type ObjectRef, ObservedPage, Requeued, type Run } from './schemas/keys.ts';
+import { KeyReport, type ObjectRef, ObservedPage, Requeued, type Run } from './schemas/keys.ts';
 import { whyIncomplete } from './withheld.ts';
 
 const MOST_COUNTED_REMOTE_KEYS = 5000;
@@ -31,15 +31,6 @@ const MOST_PENDING_FOR_UNKNOWN_KEY = 1000;
 
 export function keyRoutes(data: FleetData): Route[] {
   return [
-    route({
-      ...READ,
-      id: 'listFailingKeys',
-      path: '/failing',
-      summary: 'List the keys whose last run failed',
-      query: FailingQuery,
-      returns: FailingPage,
-      handle: ({ clusters, query }) => data.withRedis(() => failingPage(data, clusters, query)),
-    }),
     route({
       ...READ,
       id: 'getKey',
@@ -62,35 +53,6 @@ export function keyRoutes(data: FleetData): Route[] {
       handle: ({ clusters, query }) => data.withRedis(() => observedPage(data, clusters, query)),
     }),
   ];
-}
-
-async function failingPage(
-  data: FleetData,
-  clusters: Registration[],
-  query: PageQuery,
-): Promise<FailingPage> {
-  const all = data.lanesOf(clusters, query.controller);
-  const counts = await Promise.all(
-    all.map(async ({ member, controller }) => {
-      const health = await data.health(member);
-      return health.lanes.find((lane) => lane.controller === controller)?.failing ?? 0;
-    }),
-  );
-  const lanes = all.filter((_lane, i) => counts[i]! > 0);
-  const page = await pageOver(lanes, query, ({ member, controller }, request) =>
-    data.dataOf(member).lanes.failing(controller, request),
-  );
-  const items = page.items.map((item) => ({
-    ...clusterFields(item.member.ref),
-    ...keyFields(item.controller, item.key),
-    error: item.message,
-    failures: item.count,
-    retrying: item.retrying,
-    nextRunAt: optionalTime(item.nextRunAt),
-  }));
-  // The counts can be a second older than the page.
-  const isWhole = query.cursor === undefined && page.next === null;
-  return { items, total: isWhole ? items.length : Math.max(sum(counts), items.length), next: page.next };
 }
 
 async function observedPage(

@@ -6,7 +6,7 @@ import { count, Counts, labels, mode, named, next, ofKey, redisProblem, time } f
 export const Health = z
   .enum(['healthy', 'syncing', 'degraded', 'unreachable', 'refused', 'unknown'])
   .describe(
-    'degraded: a stream or a key fails, a run is stuck, keys cannot run, or it is over quota. refused: the registration is unusable. unknown: Redis is down',
+    'degraded: an object is not ready, a stream or a key fails, a run is stuck, keys cannot run, or it is over quota. refused: the registration is unusable. unknown: Redis is down',
   );
 export type Health = z.infer<typeof Health>;
 
