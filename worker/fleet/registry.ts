@@ -10,6 +10,7 @@ import { addressOf } from '../../infra/net/proxy.ts';
 import { settlesWithin } from '../../infra/primitives/waiting.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import {
+  type AgentRegistration,
   type ClusterRef,
   type Fleet,
   type Mode,
@@ -49,6 +50,7 @@ const HOW_TO_REMOVE = {
 type AppliedFleet = Fleet & { applied(): Promise<void> };
 
 export class HubRegistry implements Registry {
+  readonly installation: Registry['installation'];
   readonly #fleet: AppliedFleet;
   readonly #provider: HubProvider;
   readonly #deps: HubDeps;
@@ -57,12 +59,18 @@ export class HubRegistry implements Registry {
     this.#fleet = fleet;
     this.#provider = provider;
     this.#deps = deps;
+    this.installation = { systemNamespace: deps.systemNamespace, serviceAccount: deps.serviceAccount };
   }
 
-  async register(registration: NewRegistration): Promise<Registration> {
+  async register(registration: NewRegistration, agent?: AgentRegistration): Promise<Registration> {
     const secret = this.#secretOf(registration);
+    if (agent) {
+      secret.data = agent.data;
+      Object.assign(secret.metadata.annotations!, agent.annotations);
+    }
     const spec = await readSpec('longshore', secret as Stored<Secret>, this.#deps.policy);
-    if (spec.problem || !spec.access) throw new RegistryError('invalid', spec.problem ?? '');
+    // An agent's registration has a problem until it joins.
+    if (!spec.access || (spec.problem && !agent)) throw new RegistryError('invalid', spec.problem ?? '');
     await checkResolved(spec.access.config);
     await whenKnown(this.#fleet, TIMEOUT_MS);
     await this.#checkConflicts(spec, spec.access.config);

@@ -21,6 +21,7 @@ import { API } from './settings/api.ts';
 import {
   DEFAULT_LISTEN,
   DEFAULT_TRIGGER_LISTEN,
+  type FUNCTIONS,
   LISTENER,
   nameOf,
   type Setting,
@@ -30,7 +31,7 @@ import {
 
 const READY_POLL_MS = 50;
 
-export type ApiSettings = Partial<SettingValues<typeof API & typeof TRIGGERS>>;
+export type ApiSettings = Partial<SettingValues<typeof API & typeof TRIGGERS & typeof FUNCTIONS>>;
 
 export interface RunningService {
   url: string;
@@ -76,6 +77,7 @@ export async function startService(
         token: api.apiToken,
         audience: api.apiAudience,
         version: VERSION,
+        functions: api.functions,
         webhooksOf: (member) => (phase ? undefined : webhooks?.members.statusOf(member)),
         agentsOf: (terms) => (phase ? undefined : agents?.connectedOf(terms)),
       },

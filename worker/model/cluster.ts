@@ -100,6 +100,12 @@ export interface NewRegistration extends ClusterRef {
   limits?: Partial<Limits>;
 }
 
+/** What a registration's Secret has for an agent, in place of a kubeconfig. */
+export interface AgentRegistration {
+  data: Record<string, string>;
+  annotations: Record<string, string>;
+}
+
 /** A change that the registry will not make. The message names the cause, and is fit for the tenant to read. */
 export class RegistryError extends Error {
   override readonly name = 'RegistryError';
@@ -114,7 +120,8 @@ export class RegistryError extends Error {
 
 /** Changes the registrations in the hub. Each call resolves once this process's fleet shows the change. */
 export interface Registry {
-  register(registration: NewRegistration): Promise<Registration>;
+  readonly installation: { systemNamespace: string; serviceAccount: string };
+  register(registration: NewRegistration, agent?: AgentRegistration): Promise<Registration>;
   remove(ref: ClusterRef): Promise<void>;
   setMode(ref: ClusterRef, mode: Mode): Promise<Registration>;
 }

@@ -17,6 +17,7 @@ import {
   WATCHER,
 } from '../manager/settings/settings.ts';
 import { CERTIFICATE_SOURCE, MEMBER_WEBHOOKS, WEBHOOK_ADDRESS } from '../manager/settings/webhooks.ts';
+import { DEFAULT_JOIN_LIFETIME, parseJoinLifetime } from '../model/agent.ts';
 import type { ClusterRef } from '../model/cluster.ts';
 import {
   boolean,
@@ -154,8 +155,6 @@ export const DOCTOR = {
 export type DoctorSettings = SettingValues<typeof DOCTOR>;
 
 export const DEFAULT_TOKEN_LIFETIME = '8760h';
-
-export const DEFAULT_JOIN_LIFETIME = '24h';
 
 /** For every `cluster` command. */
 export const HUB = {
@@ -300,7 +299,7 @@ export const CLUSTER_ADD = {
     flag: '--join-lifetime <duration>',
     variable: 'LONGSHORE_MEMBER_JOIN_LIFETIME',
     help: `with --agent: how long the join token is good for; ${DEFAULT_JOIN_LIFETIME} unless given`,
-    parse: duration('1s', '2160h'),
+    parse: parseJoinLifetime,
   },
   accountNamespace: {
     flag: '--account-namespace <name>',

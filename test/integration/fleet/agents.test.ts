@@ -22,7 +22,7 @@ import { MAX_STRANGERS } from '../../../infra/tunnel/entrance.ts';
 import { AGENT_PROTOCOL, GATEWAY_NAME, greet, signedBy } from '../../../infra/tunnel/handshake.ts';
 import { identityOf } from '../../../worker/fleet/agents.ts';
 import type { LiveFleet } from '../../../worker/fleet/live-fleet.ts';
-import { applyObject } from '../../../worker/tools/onboarding/account.ts';
+import { applyObject } from '../../../worker/manifests/account.ts';
 import { tenantChanges } from '../../../worker/tools/onboarding/tenant.ts';
 import {
   addBehindAgent,
@@ -40,8 +40,8 @@ import { objectsIn } from '../../support/chart.ts';
 import { type CliProcess, type LogLine, runCli } from '../../support/cli-process.ts';
 import { type FleetRig, type MemberPlane, startFleetRig } from '../../support/fleet.ts';
 import { type Installation, SYSTEM_NAMESPACE } from '../../support/harness.ts';
-import note, { Note } from '../../support/note-function.ts';
 import { until } from '../../support/until.ts';
+import note, { Note } from '../../support/note-function.ts';
 
 const FUNCTIONS = `--functions=${fileURLToPath(new URL('../../support/note-function.ts', import.meta.url))}`;
 const API_TOKEN = 'a-token-for-the-tests-of-agents-0123456789';

@@ -13,18 +13,19 @@ import {
 import { parseAllDocuments } from 'yaml';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { tokenExpiry } from '../../../infra/kube/stored-credential.ts';
-import type { Fleet, Member } from '../../../worker/model/cluster.ts';
 import { gatewayConfigMapName } from '../../../worker/fleet/agents.ts';
+import { ACCOUNT_ANNOTATION } from '../../../worker/manifests/account.ts';
+import type { Fleet, Member } from '../../../worker/model/cluster.ts';
 import { DeployedFunction } from '../../../worker/model/deployed.ts';
-import { ACCOUNT_ANNOTATION, BOUND_SECRET_ANNOTATION } from '../../../worker/tools/onboarding/hub.ts';
+import { BOUND_SECRET_ANNOTATION } from '../../../worker/tools/onboarding/hub.ts';
 import { Admin } from '../../support/admin.ts';
 import { runCli } from '../../support/cli-process.ts';
 import { deployedFrom } from '../../support/deployed.ts';
 import { unique } from '../../support/kube-harness.ts';
-import note, { Note } from '../../support/note-function.ts';
 import { NOTE_FUNCTION, notesIn } from '../../support/notes.ts';
 import { type Onboarding, startOnboarding } from '../../support/onboarding.ts';
 import { adminKubeconfig, anotherProcess, clusterOf, registrationIn } from '../../support/registrations.ts';
+import note, { Note } from '../../support/note-function.ts';
 
 const MODE = 'longshore.dev/mode';
 const NAMESPACES = 'longshore.dev/namespaces';

@@ -4,10 +4,10 @@ import { dirname, join } from 'node:path';
 import { runInNewContext } from 'node:vm';
 import { defineAdmission, defineResource, Pod, z } from 'longshore';
 import { describe, expect, it, onTestFinished } from 'vitest';
+import { versionsInUse } from '../../../worker/manifests/stored-functions.ts';
 import { bundleScript } from '../../../worker/tools/build/bundle.ts';
-import { checkFits, rolesOf } from '../../../worker/tools/deploy/installation.ts';
 import { planCrd } from '../../../worker/tools/crd-plan.ts';
-import { versionsInUse } from '../../../worker/tools/stored-functions.ts';
+import { checkFits, rolesOf } from '../../../worker/tools/deploy/installation.ts';
 import { afterDeploy, afterPromotion, afterRollback } from '../../../worker/tools/deploy/versions.ts';
 import note from '../../support/note-function.ts';
 

@@ -7,8 +7,9 @@ import { hasAgent } from '../../fleet/agents.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
 import type { Definition } from '../../manifests/crds.ts';
+import { readDeployed } from '../../manifests/stored-functions.ts';
+import { toYaml } from '../../manifests/yaml.ts';
 import { refText } from '../../model/cluster.ts';
-import { readDeployed } from '../../tools/stored-functions.ts';
 import { openMember } from '../../tools/onboarding/add.ts';
 import { type Hub, openHub, readRegistered, type RegisteredCluster } from '../../tools/onboarding/hub.ts';
 import {
@@ -21,7 +22,6 @@ import {
 } from '../../tools/onboarding/sync.ts';
 import { harmless, print } from '../../tools/output.ts';
 import { CLUSTER_SYNC } from '../../tools/settings.ts';
-import { toYaml } from '../../tools/yaml.ts';
 import { askConsent } from '../consent.ts';
 import { findNamed, notRegistered } from './cluster.ts';
 

@@ -6,9 +6,12 @@ import { hasAgent, isAgentServer } from '../../fleet/agents.ts';
 import { modeRequest } from '../../fleet/cluster-secret.ts';
 import { keepSettings, keyText, settingsKeyOf } from '../../fleet/kept-settings.ts';
 import { readMetadata } from '../../fleet/registration.ts';
+import { deleteAgentSpec } from '../../gateway/agents/agent-spec.ts';
 import { loadFunctions } from '../../manager/loader.ts';
 import { FUNCTIONS, type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
+import { ACCOUNT_ANNOTATION } from '../../manifests/account.ts';
 import { grantsOf } from '../../manifests/policy-rules.ts';
+import { toYaml } from '../../manifests/yaml.ts';
 import { type ClusterRef, type Mode, refText } from '../../model/cluster.ts';
 import { quote } from '../../sdk/parsers.ts';
 import { revokeCommand } from '../../tools/onboarding/account.ts';
@@ -19,12 +22,10 @@ import {
   openMember,
   previewCluster,
 } from '../../tools/onboarding/add.ts';
-import { deleteAgentSpec } from '../../tools/onboarding/agent-spec.ts';
 import { addAgent } from '../../tools/onboarding/agent.ts';
 import { describeExpiry, describePermissions, rulesOf } from '../../tools/onboarding/credentials.ts';
 import {
   type Acceptance,
-  ACCOUNT_ANNOTATION,
   awaitAcceptance,
   type Hub,
   mayBeContext,
@@ -47,7 +48,6 @@ import {
   shellWord,
 } from '../../tools/output.ts';
 import { CLUSTER_ADD, CLUSTER_INIT, CLUSTER_LIST, HUB } from '../../tools/settings.ts';
-import { toYaml } from '../../tools/yaml.ts';
 import { clusterName } from '../api-client.ts';
 
 const READS = ['get', 'list', 'watch'];

@@ -7,6 +7,8 @@ import type { KubeClient, Stored } from '../../../infra/kube/types.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import { type Given, readSettings, type SettingValues } from '../../manager/settings/settings.ts';
+import { readFunctions } from '../../manifests/stored-functions.ts';
+import { toYaml } from '../../manifests/yaml.ts';
 import {
   DeployedFunction,
   type FunctionSpec,
@@ -34,10 +36,8 @@ import {
   PROMOTE,
   ROLLBACK,
 } from '../../tools/deploy/settings.ts';
-import { readFunctions } from '../../tools/stored-functions.ts';
 import { afterDeploy, afterPromotion, afterRollback } from '../../tools/deploy/versions.ts';
 import { counted, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
-import { toYaml } from '../../tools/yaml.ts';
 import { askConsent } from '../consent.ts';
 
 type HubSettings = Omit<SettingValues<typeof FUNCTIONS_READ>, 'output'>;

@@ -13,9 +13,9 @@ import {
   registeredCrd,
   type WebhookRegistration,
 } from '../../manifests/webhooks.ts';
+import { toYaml } from '../../manifests/yaml.ts';
 import { DeployedFunction } from '../../model/deployed.ts';
 import { print } from '../../tools/output.ts';
-import { toYaml } from '../../tools/yaml.ts';
 import { PERMISSIONS, REGISTRATION } from '../settings.ts';
 
 export async function crds(given: Given): Promise<void> {

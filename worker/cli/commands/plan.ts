@@ -4,11 +4,11 @@ import { structuredPatch } from 'diff';
 import type { KubeObject } from '../../../infra/kube/types.ts';
 import { fieldOf, isMapping } from '../../../infra/primitives/json.ts';
 import { type Given, readSettings } from '../../manager/settings/settings.ts';
+import { toYaml } from '../../manifests/yaml.ts';
 import { SERVER_FIELDS } from '../../model/projection.ts';
 import type { Plan, PlannedChange, Remark } from '../../reconcile/plan.ts';
 import { print, renderJson } from '../../tools/output.ts';
 import { makePlan } from '../../tools/plan.ts';
-import { toYaml } from '../../tools/yaml.ts';
 import { PLAN } from '../settings.ts';
 
 const PLAIN_FIELDS = new Set([

@@ -1,12 +1,12 @@
 // `tenant add`: its operand and what it prints. It works directly on the hub, with the user's own access.
 import { type Given, readSettings } from '../../manager/settings/settings.ts';
+import { applyObject } from '../../manifests/account.ts';
+import { toYaml } from '../../manifests/yaml.ts';
 import { dnsLabel, parseNamed } from '../../sdk/parsers.ts';
-import { applyObject } from '../../tools/onboarding/account.ts';
 import { openHub } from '../../tools/onboarding/hub.ts';
 import { tenantChanges, tenantObjects } from '../../tools/onboarding/tenant.ts';
 import { describeObject, print } from '../../tools/output.ts';
 import { TENANT_ADD } from '../../tools/settings.ts';
-import { toYaml } from '../../tools/yaml.ts';
 
 export async function add(given: Given, [operand = '']: string[]): Promise<void> {
   const settings = readSettings(TENANT_ADD, given, process.env);

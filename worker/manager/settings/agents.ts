@@ -1,6 +1,7 @@
 // The settings with which a gateway takes agents, and those of the agent itself.
 import type { AgentOptions } from '../../gateway/agents/role.ts';
-import { dnsLabel, type Environment, listenAddress, matching, refuse, serverUrl } from '../../sdk/parsers.ts';
+import { AGENT_NAMESPACE, parseImage } from '../../model/agent.ts';
+import { dnsLabel, type Environment, listenAddress, refuse, serverUrl } from '../../sdk/parsers.ts';
 import { DEFAULT_RELAY, FLEET } from './fleet.ts';
 import {
   CLUSTER,
@@ -15,7 +16,6 @@ import {
 const DEFAULT_PORT = 8443;
 /** In a pod, for the Services to drop it too. */
 const SHUTDOWN_DELAY_MS = { inPod: 5000, elsewhere: 1000 };
-export const AGENT_NAMESPACE = 'longshore-agent';
 
 export const AGENTS = {
   agentUrl: {
@@ -43,7 +43,7 @@ export const AGENTS = {
     flag: '--agent-image <image>',
     variable: 'LONGSHORE_AGENT_IMAGE',
     help: "the image in an agent's manifest",
-    parse: matching(/^[\w][\w./:@-]*$/, 'an image, such as registry.example.com/longshore:1.0'),
+    parse: parseImage,
   },
 } satisfies SettingTable;
 

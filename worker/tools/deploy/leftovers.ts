@@ -8,14 +8,15 @@ import { awaitFleet, openFleet } from '../../manager/runtime.ts';
 import type { ClusterSettings } from '../../manager/settings/fleet.ts';
 import { isController } from '../../manifests/crds.ts';
 import { decodeDeclarations } from '../../manifests/declarations.ts';
+import { type HubAccess, readVersion } from '../../manifests/stored-functions.ts';
 import { scopesOf } from '../../model/catalog.ts';
 import { type Cluster, refText } from '../../model/cluster.ts';
 import { type DeployedFunction, digestsOf } from '../../model/deployed.ts';
 import { finalizersOn } from '../../model/finalizers.ts';
 import type { ObjectController } from '../../sdk/controller.ts';
 import { kindId } from '../../sdk/declarations.ts';
+import { readClusters } from '../onboarding/hub.ts';
 import { describeObject } from '../output.ts';
-import { type HubAccess, readClusters, readVersion } from '../stored-functions.ts';
 
 const CLUSTERS_AT_ONCE = 16;
 const CLUSTER_TIMEOUT_MS = 15_000;

@@ -9,9 +9,18 @@ import { admissionsOf, type Definition, isController, resourcesOf } from '../../
 import { decodeDeclarations } from '../../manifests/declarations.ts';
 import { describeExcess, rulesOf } from '../../manifests/missing-permissions.ts';
 import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
+import {
+  candidateWrites,
+  type HubAccess,
+  readFunctions,
+  readVersion,
+  type StoredVersion,
+  versionIn,
+  versionsInUse,
+} from '../../manifests/stored-functions.ts';
 import { converts, registeredCrd } from '../../manifests/webhooks.ts';
 import { BUNDLE_LABEL, bundleConfigMap, bundleName, type PackedBundle } from '../../model/bundle.ts';
-import { DeployedFunction, type FunctionSpec, digestsOf } from '../../model/deployed.ts';
+import { DeployedFunction, digestsOf, type FunctionSpec } from '../../model/deployed.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,
@@ -23,20 +32,11 @@ import {
 import type { Kind } from '../../sdk/kind.ts';
 import type { Resource } from '../../sdk/resource.ts';
 import { matchesSelector } from '../../sdk/selector.ts';
+import { planCrd } from '../crd-plan.ts';
 import { eventually } from '../onboarding/account.ts';
+import { readClusters } from '../onboarding/hub.ts';
 import { describeObject } from '../output.ts';
 import { type Installation, roleSelector, rolesOf } from './installation.ts';
-import { planCrd } from '../crd-plan.ts';
-import {
-  candidateWrites,
-  type HubAccess,
-  readClusters,
-  readFunctions,
-  readVersion,
-  type StoredVersion,
-  versionIn,
-  versionsInUse,
-} from '../stored-functions.ts';
 
 const FIELD_MANAGER = 'longshore-deploy';
 const ROLE_KINDS: Kind[] = [ClusterRoleBinding, ClusterRole, RoleBinding, Role];

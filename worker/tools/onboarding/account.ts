@@ -2,18 +2,21 @@
 // the account's label, so one kubectl command revokes them all.
 import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { z } from 'zod';
 import { isApiError } from '../../../infra/kube/errors.ts';
 import { getObject, listAll, unlessForbidden } from '../../../infra/kube/reads.ts';
 import type { KubeClient, KubeObject, Stored } from '../../../infra/kube/types.ts';
-import { hexDigest } from '../../../infra/primitives/digest.ts';
 import { parseJson } from '../../../infra/primitives/json.ts';
 import { pause } from '../../../infra/primitives/waiting.ts';
-import type { Definition } from '../../manifests/crds.ts';
+import {
+  ACCOUNT_LABEL,
+  type AccountRef,
+  type AccountSpec,
+  applyObject,
+  FIELD_MANAGER,
+  specSchema,
+} from '../../manifests/account.ts';
 import { describeExcess, rulesOf } from '../../manifests/missing-permissions.ts';
 import { grantsOf, policyRules } from '../../manifests/policy-rules.ts';
-import { rbacOf } from '../../manifests/rbac.ts';
-import type { ClusterRef } from '../../model/cluster.ts';
 import {
   ClusterRole,
   ClusterRoleBinding,
@@ -25,8 +28,6 @@ import {
 import type { Kind, ObjectKey } from '../../sdk/kind.ts';
 import { describeObject, shellWord } from '../output.ts';
 
-/** On every object that is made for an account, with the account's name. */
-export const ACCOUNT_LABEL = 'onboarding.longshore.dev/account';
 /** Holds the `AccountSpec` as JSON. Existing accounts have it under this name. */
 const SPEC_ANNOTATION = 'onboarding.longshore.dev/terms';
 const OWNER_ANNOTATION = 'onboarding.longshore.dev/owner';
@@ -36,55 +37,14 @@ const CLUSTER_WIDE = '*';
 const KINDS: Kind[] = [ServiceAccount, ClusterRole, ClusterRoleBinding, Role, RoleBinding];
 /** How long the member's token controller has to fill a Secret. */
 const FILL_LIMIT_MS = 15_000;
-export const FIELD_MANAGER = 'longshore-cluster-add';
 const POLL_MS = 100;
 /** An API server goes on accepting a token for 10 s after it last checked it. */
 const TOKEN_CACHE_MS = 12_000;
 
-export const specSchema = z.object({
-  /** Used only in a message. A module path that comes from a member is never loaded. */
-  functions: z.array(z.string()).optional(),
-  controllers: z.array(z.string()),
-  namespaces: z.array(z.string()).optional(),
-  installCrds: z.boolean().optional(),
-  webhooks: z.boolean().optional(),
-  subjects: z.array(z.object({ kind: z.enum(['User', 'Group']), name: z.string() })),
-  tokenLifetime: z.union([z.number(), z.literal('never')]),
-});
-
-/**
- * What an account was made for. It is kept in the member: a tenant can edit its registration, and must not thereby
- * widen what the next rotation grants.
- */
-export type AccountSpec = z.infer<typeof specSchema>;
-
 type TokenLifetime = AccountSpec['tokenLifetime'];
-
-export interface AccountRef {
-  namespace: string;
-  name: string;
-}
 
 /** Is told of each change that is made in a member, as a line for the user. */
 export type OnChange = (line: string) => void;
-
-/** Differs for each hub, tenant, cluster name and pool, so that no two registrations share an account. */
-export function accountName(hubIdentity: string, { tenant, name }: ClusterRef, pool?: string): string {
-  const readable = [tenant, name, pool]
-    .join('-')
-    .replace(/[^a-z\d]+/g, '-')
-    .slice(0, 40)
-    .replace(/-+$/, '');
-  return `longshore-${readable}-${hexDigest(hubIdentity, tenant, name, pool).slice(0, 10)}`;
-}
-
-/** The ServiceAccount, roles and bindings that the definitions need in a member, within the account's spec. */
-export function memberRbac(definitions: Definition[], account: AccountRef, spec: AccountSpec): KubeObject[] {
-  const { namespaces, installCrds, webhooks, subjects, tokenLifetime } = spec;
-  const identity = { systemNamespace: account.namespace, serviceAccount: account.name };
-  const renewsToken = subjects.length === 0 && tokenLifetime !== 'never';
-  return rbacOf(definitions, { ...identity, namespaces, installCrds, webhooks, renewsToken, member: true });
-}
 
 export function revokeCommand(accounts: readonly string[], withAgent = false): string {
   const selector =
@@ -347,12 +307,6 @@ function filledToken(client: KubeClient, boundSecret: Secret): Promise<string> {
     if (token) return Buffer.from(token, 'base64').toString();
     throw new Error('This cluster does not fill token Secrets. Give --token-lifetime a duration');
   });
-}
-
-export function applyObject(client: KubeClient, type: Kind, body: KubeObject): Promise<Stored> {
-  const { name, namespace } = body.metadata;
-  const query = { fieldManager: FIELD_MANAGER, force: 'true' };
-  return client.request({ method: 'PATCH', patchType: 'apply', type, name, namespace, query, body });
 }
 
 /** Whether there was such an object. */

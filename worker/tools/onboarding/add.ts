@@ -16,18 +16,17 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
 import { keepSettings } from '../../fleet/kept-settings.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
+import { ACCOUNT_ANNOTATION, applyObject, FIELD_MANAGER } from '../../manifests/account.ts';
+import { toYaml } from '../../manifests/yaml.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import { USER_AGENT } from '../../model/release.ts';
 import { CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
 import { LAST_APPLIED } from '../../sdk/secret-metadata.ts';
 import { describeObject } from '../output.ts';
 import type { CLUSTER_ADD } from '../settings.ts';
-import { toYaml } from '../yaml.ts';
 import {
-  applyObject,
   boundSecretOf,
   eventually,
-  FIELD_MANAGER,
   issueToken,
   listBoundSecrets,
   type OnChange,
@@ -36,7 +35,6 @@ import {
 } from './account.ts';
 import { describePermissions, missingPermissions, withClient } from './credentials.ts';
 import {
-  ACCOUNT_ANNOTATION,
   ANY_SERVER,
   BOUND_SECRET_ANNOTATION,
   CLUSTER_UID_ANNOTATION,

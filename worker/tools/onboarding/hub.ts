@@ -23,6 +23,7 @@ import {
   settingsKeyOf,
   settingsSecretsIn,
 } from '../../fleet/kept-settings.ts';
+import { ruleLabels } from '../../fleet/enablement.ts';
 import { Profiles } from '../../fleet/profiles.ts';
 import { type Decision, type FleetRecord, recordOf, recordsOf } from '../../fleet/records.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
@@ -32,8 +33,6 @@ import { USER_AGENT } from '../../model/release.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import type { HUB } from '../settings.ts';
 
-/** On a registration: `NAMESPACE/NAME` of its ServiceAccount in the member. */
-export const ACCOUNT_ANNOTATION = 'onboarding.longshore.dev/account';
 /** On a registration: the member's Secret that its token is bound to. */
 export const BOUND_SECRET_ANNOTATION = 'onboarding.longshore.dev/token-secret';
 /** On a registration: the uid of the member's kube-system. */
@@ -85,6 +84,11 @@ async function readRecords(hub: Hub): Promise<FleetRecord[]> {
     unlessForbidden,
   );
   return (objects ?? []).flatMap((object) => recordOf(object) ?? []);
+}
+
+/** What a fleet last decided about its clusters, with the labels that a selector sees. A single cluster has no record. */
+export async function readClusters(hub: Hub): Promise<Decision[]> {
+  return (await readRecords(hub)).map(({ listing }) => ({ ...listing, labels: ruleLabels(listing) }));
 }
 
 /** The clusters of one tenant, or of all. Of two with one name the older comes first, and is the one in use. */

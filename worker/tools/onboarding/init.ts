@@ -2,6 +2,7 @@
 // mode before Longshore first starts.
 import { getObject } from '../../../infra/kube/reads.ts';
 import { modeRequest } from '../../fleet/cluster-secret.ts';
+import { applyObject } from '../../manifests/account.ts';
 import { type Definition, resourcesOf } from '../../manifests/crds.ts';
 import { converts, crdName } from '../../manifests/webhooks.ts';
 import { type Mode, refText } from '../../model/cluster.ts';
@@ -9,7 +10,6 @@ import { DeployedFunction } from '../../model/deployed.ts';
 import { CustomResourceDefinition, Namespace, type Secret } from '../../sdk/builtin.ts';
 import { type CrdPlanOptions, planCrdIn } from '../crd-plan.ts';
 import { describeObject } from '../output.ts';
-import { applyObject } from './account.ts';
 import { type Hub, readContexts } from './hub.ts';
 import { isSpared, SPARED } from './proposal.ts';
 

@@ -18,24 +18,25 @@ import {
 import { ruleLabels } from '../../fleet/enablement.ts';
 import { readSettingsOf, type Settings } from '../../fleet/kept-settings.ts';
 import { FUNCTIONS, type SettingValues } from '../../manager/settings/settings.ts';
-import { type Definition, isController, resourcesOf } from '../../manifests/crds.ts';
+import {
+  ACCOUNT_ANNOTATION,
+  accountName,
+  type AccountSpec,
+  controllerNames,
+  memberRbac,
+  memberResources,
+} from '../../manifests/account.ts';
+import type { Definition } from '../../manifests/crds.ts';
+import { readDeployed } from '../../manifests/stored-functions.ts';
 import { crdName } from '../../manifests/webhooks.ts';
 import { type ClusterRef, type Mode, type NewRegistration, refText } from '../../model/cluster.ts';
 import { type CustomResourceDefinition, Namespace, Secret } from '../../sdk/builtin.ts';
 import { isDnsLabel } from '../../sdk/names.ts';
-import type { Resource } from '../../sdk/resource.ts';
 import { type CrdPlan, planCrdIn } from '../crd-plan.ts';
-import { readDeployed } from '../stored-functions.ts';
 import { harmless, shellWord } from '../output.ts';
 import { CLUSTER_ADD, DEFAULT_TOKEN_LIFETIME } from '../settings.ts';
-import { Account, accountName, type AccountSpec, memberRbac } from './account.ts';
-import {
-  ACCOUNT_ANNOTATION,
-  CLUSTER_UID_ANNOTATION,
-  type Hub,
-  readRegistered,
-  type RegisteredCluster,
-} from './hub.ts';
+import { Account } from './account.ts';
+import { CLUSTER_UID_ANNOTATION, type Hub, readRegistered, type RegisteredCluster } from './hub.ts';
 
 export interface AddRequest extends Partial<SettingValues<typeof CLUSTER_ADD>> {
   ref: ClusterRef;
@@ -189,11 +190,6 @@ export async function memberDefinitions(
   };
 }
 
-/** The resources whose CRDs a member needs. */
-export function memberResources(definitions: Definition[]): Resource[] {
-  return resourcesOf(definitions.filter((each) => isController(each) && !each.hubOnly));
-}
-
 /** The CRDs to apply in the member. It adds a warning for each that stays missing or old. */
 async function proposeCrds(
   client: KubeClient,
@@ -274,13 +270,6 @@ export async function previousSecret(
     );
   }
   return found;
-}
-
-export function controllerNames(definitions: Definition[]): string[] {
-  return definitions
-    .filter(isController)
-    .map(({ name }) => name)
-    .sort();
 }
 
 /** A setting that is not given keeps the value that the account's annotation holds. */

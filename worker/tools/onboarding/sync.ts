@@ -7,29 +7,33 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import { CLUSTER_ANNOTATION, TYPE_LABEL } from '../../fleet/cluster-secret.ts';
 import { ruleLabels } from '../../fleet/enablement.ts';
 import { issuedTokenOf } from '../../fleet/issued-token.ts';
+import { readAgentSpec, writeAgentSpec } from '../../gateway/agents/agent-spec.ts';
 import { isModulePath } from '../../manager/loader.ts';
 import { FUNCTIONS } from '../../manager/settings/settings.ts';
-import type { Definition } from '../../manifests/crds.ts';
-import { memberCrd } from '../../manifests/member-webhooks.ts';
-import { crdName } from '../../manifests/webhooks.ts';
-import { refText } from '../../model/cluster.ts';
-import { CustomResourceDefinition, Secret } from '../../sdk/builtin.ts';
-import { isDnsLabel } from '../../sdk/names.ts';
-import { planCrd, planCrdIn, type Pruning } from '../crd-plan.ts';
-import type { Deployed } from '../stored-functions.ts';
-import { describeObject, MODE_WORDS, shellWord } from '../output.ts';
-import { planAgentCrds, readAgentSpec, writeAgentSpec } from './agent-spec.ts';
 import {
-  Account,
+  ACCOUNT_ANNOTATION,
   ACCOUNT_LABEL,
   accountName,
   type AccountRef,
   type AccountSpec,
   applyObject,
+  controllerNames,
   memberRbac,
-} from './account.ts';
-import { ACCOUNT_ANNOTATION, type Hub, type RegisteredCluster } from './hub.ts';
-import { controllerNames, isSpared, memberResources } from './proposal.ts';
+  memberResources,
+} from '../../manifests/account.ts';
+import type { Definition } from '../../manifests/crds.ts';
+import { memberCrd } from '../../manifests/member-webhooks.ts';
+import type { Deployed } from '../../manifests/stored-functions.ts';
+import { crdName } from '../../manifests/webhooks.ts';
+import { refText } from '../../model/cluster.ts';
+import { CustomResourceDefinition, Secret } from '../../sdk/builtin.ts';
+import { isDnsLabel } from '../../sdk/names.ts';
+import { planCrd, planCrdIn, type Pruning } from '../crd-plan.ts';
+import { describeObject, MODE_WORDS, shellWord } from '../output.ts';
+import { Account } from './account.ts';
+import { planAgentCrds } from './agent-crds.ts';
+import type { Hub, RegisteredCluster } from './hub.ts';
+import { isSpared } from './proposal.ts';
 
 export interface SyncRequest {
   hub: Hub;

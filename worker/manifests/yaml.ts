@@ -1,4 +1,4 @@
-// Writes YAML for Kubernetes. It stands apart from output.ts so that `--help` does not load the library.
+// Writes YAML for Kubernetes. It is a module of its own so that `--help` does not load the library.
 import { stringify } from 'yaml';
 
 /** Kubernetes reads YAML 1.1, in which a bare `no` or `on` is a boolean. */

@@ -1,5 +1,5 @@
 // What an agent's account is for, and which CRDs its member was given. That member cannot be asked, and a tenant can edit
-// its registration, so the commands note both in the hub's system namespace. The note decides which roles `cluster sync`
+// its registration, so both are noted in the hub's system namespace. The note decides which roles `cluster sync`
 // prints, so it is a Secret: many functions may write ConfigMaps there.
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { z } from 'zod';
@@ -7,11 +7,10 @@ import { isApiError } from '../../../infra/kube/errors.ts';
 import { getObject, unlessForbidden } from '../../../infra/kube/reads.ts';
 import { isMapping } from '../../../infra/primitives/json.ts';
 import { attempt } from '../../fleet/registration.ts';
+import { accountName, applyObject, specSchema } from '../../manifests/account.ts';
+import type { HubAccess } from '../../manifests/stored-functions.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import { CustomResourceDefinition, Secret } from '../../sdk/builtin.ts';
-import { type CrdPlanOptions, planCrd, type Pruning } from '../crd-plan.ts';
-import { accountName, applyObject, specSchema } from './account.ts';
-import type { Hub } from './hub.ts';
 
 const NOTE_KEY = 'spec.json.gz';
 
@@ -24,27 +23,19 @@ const agentSpecSchema = z.object({
   crds: z.record(z.string(), z.custom<CustomResourceDefinition>(isMapping)),
 });
 
-type AgentSpec = z.infer<typeof agentSpecSchema>;
+export type AgentSpec = z.infer<typeof agentSpecSchema>;
 
-interface AgentCrds {
-  crds: CustomResourceDefinition[];
-  prunings: Pruning[];
-  warnings: string[];
+export async function agentAccountName({ client }: HubAccess, ref: ClusterRef): Promise<string> {
+  return accountName((await client.uid()) ?? client.identity, ref, 'agent');
 }
 
-async function keyOf(
-  { client, systemNamespace }: Hub,
-  ref: ClusterRef,
-): Promise<{ namespace: string; name: string }> {
-  return {
-    namespace: systemNamespace,
-    name: accountName((await client.uid()) ?? client.identity, ref, 'agent'),
-  };
+async function keyOf(hub: HubAccess, ref: ClusterRef): Promise<{ namespace: string; name: string }> {
+  return { namespace: hub.systemNamespace, name: await agentAccountName(hub, ref) };
 }
 
 /** The CRDs that are now `printed` replace those of their names in `noted`. */
 export async function writeAgentSpec(
-  hub: Hub,
+  hub: HubAccess,
   ref: ClusterRef,
   noted: AgentSpec,
   printed: CustomResourceDefinition[],
@@ -54,47 +45,21 @@ export async function writeAgentSpec(
   await applyObject(hub.client, Secret, Secret.of({ metadata: await keyOf(hub, ref), data }));
 }
 
-export async function readAgentSpec(hub: Hub, ref: ClusterRef, uid: string): Promise<AgentSpec | undefined> {
+export async function readAgentSpec(
+  hub: HubAccess,
+  ref: ClusterRef,
+  uid: string,
+): Promise<AgentSpec | undefined> {
   const found = await getObject(hub.client, Secret, await keyOf(hub, ref)).catch(unlessForbidden);
   const packed = Buffer.from(found?.data?.[NOTE_KEY] ?? '', 'base64');
   const { value } = await attempt(() => agentSpecSchema.parse(JSON.parse(gunzipSync(packed).toString())));
   return value?.uid === uid ? value : undefined;
 }
 
-export async function deleteAgentSpec(hub: Hub, ref: ClusterRef): Promise<void> {
+export async function deleteAgentSpec(hub: HubAccess, ref: ClusterRef): Promise<void> {
   await hub.client
     .request({ method: 'DELETE', type: Secret, ...(await keyOf(hub, ref)) })
     .catch((error: unknown) => {
       if (!isApiError(error, 403, 404)) throw error;
     });
-}
-
-/**
- * Those of `wanted` that may be printed for a member which is registered already. Two CRDs stand in for the installed
- * one: the last that was printed, and the hub's, which has the fields of every version that was ever current.
- */
-export async function planAgentCrds(
-  hub: Hub,
-  noted: AgentSpec | undefined,
-  wanted: CustomResourceDefinition[],
-  options: CrdPlanOptions,
-): Promise<AgentCrds> {
-  const planned: AgentCrds = { crds: [], prunings: [], warnings: [] };
-  for (const crd of wanted) {
-    const { name } = crd.metadata;
-    // Only the watcher knows which version it has installed.
-    if (noted?.spec.installCrds && !noted.crds[name] && !options.dropFields) {
-      planned.warnings.push(
-        `The CRD ${name} is left to the watcher's --install-crds. --drop-fields prints it all the same`,
-      );
-      continue;
-    }
-    const inHub = await getObject(hub.client, CustomResourceDefinition, { name }).catch(unlessForbidden);
-    const [pruning] = [noted?.crds[name], inHub].flatMap(
-      (known) => planCrd(crd, known, options).pruning ?? [],
-    );
-    if (pruning) planned.prunings.push(pruning);
-    else planned.crds.push(crd);
-  }
-  return planned;
 }

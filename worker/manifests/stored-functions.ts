@@ -1,13 +1,11 @@
-// Reads an installation's Functions and their bundles in the hub, with the user's own access. It runs none of their code.
+// Reads an installation's Functions and their bundles in the hub. It runs none of their code.
 import { isApiError } from '../../infra/kube/errors.ts';
 import { getObject, listAll, unlessForbidden } from '../../infra/kube/reads.ts';
 import type { KubeClient, Stored } from '../../infra/kube/types.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { ruleLabels } from '../fleet/enablement.ts';
-import { type Decision, recordOf, recordsOf } from '../fleet/records.ts';
-import type { InstallationIdentity } from '../manifests/admission.ts';
-import type { Definition } from '../manifests/crds.ts';
-import { decodeDeclarations } from '../manifests/declarations.ts';
+import type { InstallationIdentity } from './admission.ts';
+import type { Definition } from './crds.ts';
+import { decodeDeclarations } from './declarations.ts';
 import { bundleName, readBundle } from '../model/bundle.ts';
 import { DeployedFunction, type FunctionSpec } from '../model/deployed.ts';
 import { ConfigMap } from '../sdk/builtin.ts';
@@ -27,8 +25,13 @@ export interface Deployed {
   /**
    * The definitions to list after `beside`, which are the image's. They cover every version that runs or that one
    * rollback would bring back. A CRD is that of the version which writes in a cluster with these labels.
+   * `isWanted` chooses among the functions by name.
    */
-  definitionsFor(beside: readonly Definition[], labels?: Labels): Definition[];
+  definitionsFor(
+    beside: readonly Definition[],
+    labels?: Labels,
+    isWanted?: (name: string) => boolean,
+  ): Definition[];
   /** What could not be read. A caller that narrows permissions would take those of these functions away. */
   warnings: string[];
 }
@@ -64,17 +67,6 @@ export function versionIn(configMap: ConfigMap | undefined, digest: string): Sto
   } catch (error) {
     return { damage: messageOf(error) };
   }
-}
-
-/** What a fleet last decided about its clusters, with the labels that a selector sees. A single cluster has no record. */
-export async function readClusters({
-  client,
-  systemNamespace,
-  serviceAccount,
-}: HubAccess): Promise<Decision[]> {
-  const objects = await listAll(client, recordsOf(systemNamespace, serviceAccount)).catch(unlessForbidden);
-  const decisions = (objects ?? []).flatMap((object) => recordOf(object)?.listing ?? []);
-  return decisions.map((decision) => ({ ...decision, labels: ruleLabels(decision) }));
 }
 
 /** Whether the candidate takes the current version's place in a cluster with these labels. */
@@ -115,9 +107,10 @@ export async function readDeployed(hub: HubAccess): Promise<Deployed> {
   await Promise.all(reads);
   return {
     warnings: warnings.sort(),
-    definitionsFor(beside, labels) {
+    definitionsFor(beside, labels, isWanted = () => true) {
+      const wanted = functions.filter(({ metadata }) => isWanted(metadata.name));
       const listed = [...beside];
-      for (const digest of functions.flatMap(({ spec }) => versionsInUse(spec, labels))) {
+      for (const digest of wanted.flatMap(({ spec }) => versionsInUse(spec, labels))) {
         const text = declarations.get(digest);
         if (text) listed.push(...decodeDeclarations(text, listed));
       }
