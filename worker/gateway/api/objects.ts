@@ -20,6 +20,8 @@ const MOST_KEYS = 50;
 const MOST_OTHER_KEYS = 20;
 /** Each sort has its own room, so that runs with nothing to tell push out no other. */
 const MOST_RUNS = { failed: 50, wrote: 50, quiet: 10 };
+/** One change runs every key, and most of those runs would only bury the few that wrote. */
+const MOST_QUIET_KEYS = 3;
 const MOST_CONDITIONS = 50;
 const MAX_TEXT_LENGTH = 2048;
 
@@ -155,7 +157,15 @@ function entriesOfRuns(
     .flatMap((key) => key.runs.filter((run) => key.isOwn || wroteIt(run)).map((run) => ({ key, run })))
     .sort((a, b) => b.run.startedAt - a.run.startedAt);
   const room = { ...MOST_RUNS };
-  const kept = runs.filter(({ run }) => room[run.error ? 'failed' : run.writes[0] ? 'wrote' : 'quiet']-- > 0);
+  const sortOf = ({ error, writes }: PastRun): keyof typeof room =>
+    error ? 'failed' : writes[0] ? 'wrote' : 'quiet';
+  const quietKeys = [...new Set(runs.flatMap(({ key, run }) => (sortOf(run) === 'quiet' ? key : [])))].slice(
+    0,
+    MOST_QUIET_KEYS,
+  );
+  const kept = runs.filter(
+    ({ key, run }) => (sortOf(run) !== 'quiet' || quietKeys.includes(key)) && room[sortOf(run)]-- > 0,
+  );
   const entries = kept.flatMap(({ key: { controller, key, isOwn }, run }): TimelineEntry[] => [
     ...(run.events ?? [])
       .filter(({ regarding }) => isOwn || isIt(regarding))
