@@ -410,6 +410,48 @@ it("is added by a tenant's admin, who may read nothing else of the installation'
   await expect.poll(() => mayGet(`${app.name}-agents`)).toBe(false);
 });
 
+it('is added and removed through the API, with the manifest that the command prints', async () => {
+  const api = (method: string, path: string, body?: object) =>
+    gateways[0]!.fetch(`/api/v1/clusters${path}`, {
+      method,
+      headers: { authorization: `Bearer ${API_TOKEN}` },
+      body: JSON.stringify(body),
+    });
+  await member.admin.createNamespace('kiosk');
+  const wanted = { tenant: 'shop', name: 'kiosk', namespaces: ['kiosk'], agent: true, crds: true };
+  const { join, agent, error } = await (await api('POST', '', wanted)).json();
+  onTestFinished(() => api('DELETE', '/shop/kiosk').then(() => {}));
+  expect([error, agent]).toEqual([undefined, { joined: false, connected: 0 }]);
+  expect(join).toMatchObject({ command: expect.stringContaining(`-f ${join.fileName}`), warnings: [] });
+  expect((await api('POST', '', wanted)).status).toBe(409);
+
+  const manifest = objectsIn(join.manifest);
+  const request = { definitions: [note], namespaces: ['kiosk'], dryRun: true };
+  const blanking = (key: string, value: unknown) =>
+    ['token', 'longshore.dev/invitation'].includes(key) ? '' : value;
+  const apartFromToken = (objects: any[]) => JSON.parse(JSON.stringify(objects, blanking));
+  expect(apartFromToken(manifest)).toEqual(
+    apartFromToken(await invite(rig.plane, app.name, 'shop/kiosk', request)),
+  );
+  const kiosk = await installAgent(member, manifest);
+  await runAgent(kiosk);
+  await expectReconciled('kiosk');
+
+  const noted = () => rig.admin.get(Secret, `${SYSTEM_NAMESPACE}/${kiosk.own.name}`);
+  expect(await noted()).toBeDefined();
+  expect((await api('DELETE', '/shop/kiosk')).status).toBe(204);
+  expect(await noted()).toBeUndefined();
+  await expect
+    .poll(() => gateways[0]!.logs.filter((line) => line.target?.cluster === 'kiosk'))
+    .toMatchObject([
+      { outcome: 'done', target: { agent: true } },
+      { status: 409 },
+      { action: 'removeCluster' },
+    ]);
+  const { token } = invitationOf(manifest);
+  for (const text of [token, decoded(token)]) expect(JSON.stringify(gateways[0]!.logs)).not.toContain(text);
+});
+
 it('refuses a second registration of the same cluster, once its agent shows which that is', async () => {
   await runAgent(await another('twin', { namespaces: ['edge'] }));
   await expect.poll(() => registration('twin')!.problem).toContain('registered already as edge');

@@ -239,6 +239,30 @@ describe('a tenant', () => {
     for (const secret of [token, shopToken, ADMIN_TOKEN]) expect(everything).not.toContain(secret.slice(-20));
   });
 
+  it('removes a registration that is refused, whatever the cause', async () => {
+    const { data } = await fleet.rig.admin.get(Secret, 'shop/east');
+    const labels = { 'longshore.dev/secret-type': 'cluster' };
+    const refused = {
+      empty: {},
+      twin: { data },
+      'no-agent': { stringData: { agent: 'damaged' } },
+      frozen: { data, immutable: true, annotations: { 'longshore.dev/namespaces': 'NOT ONE' } },
+    };
+    const removals = Object.entries<any>(refused).map(async ([name, { annotations, ...rest }]) => {
+      await fleet.rig.admin.apply(
+        Secret.of({ metadata: { namespace: 'shop', name, labels, annotations }, ...rest }),
+      );
+      await expect
+        .poll(async () => (await body(root(`GET /clusters/shop/${name}`))).health, { interval: 250 })
+        .toBe('refused');
+      expect((await shop(`DELETE /clusters/shop/${name}`)).status).toBe(204);
+      await expect
+        .poll(async () => (await shop(`GET /clusters/shop/${name}`)).status, { interval: 250 })
+        .toBe(404);
+    });
+    await Promise.all(removals);
+  });
+
   it("finds nothing of another's in any list or total", async () => {
     let release!: () => void;
     fleet.held.until = new Promise((resolve) => (release = resolve));
@@ -355,6 +379,17 @@ describe('the gateway', () => {
     ['GET /findings/subjects?severity=dire', undefined, 400, /severity: .*critical/],
     ['GET /findings/subjects?cursor=WzFd', undefined, 400, /cursor/],
     ['GET /findings/occurrences?id=a%09b', undefined, 400, /id: .*control characters/],
+    ['GET /search?q=+', undefined, 400, /q: /],
+    ['GET /search?q=a&cursor=WzFd', undefined, 400, /cursor/],
+    ['POST /clusters', { tenant: 'shop', name: 'x' }, 400, /needs a kubeconfig, or agent/],
+    ['POST /clusters', { tenant: 'shop', name: 'x', kubeconfig: '', crds: true }, 400, /crds: needs agent/],
+    [
+      'POST /clusters',
+      { tenant: 'shop', name: 'x', agent: true, joinLifetime: 'soon' },
+      400,
+      /joinLifetime: /,
+    ],
+    ['POST /clusters', { tenant: 'shop', name: 'x', agent: true }, 409, /No gateway takes agents/],
     ['POST /requeue', {}, 400, /needs a cluster/],
     ['POST /requeue', undefined, 400, /body/],
     ['POST /requeue', '['.repeat(100_000), 400, /not a JSON object/],

@@ -3,7 +3,6 @@
 
 import { memoized } from '../../../infra/primitives/memoized.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { newRegistrationSchema } from '../../fleet/cluster-secret.ts';
 import { Shortfalls } from '../../manifests/shortfalls.ts';
 import {
   type Fleet,
@@ -22,9 +21,10 @@ import { webhookStatusOf } from '../webhooks/enabled.ts';
 import { pageOfClusters, type Verdict } from './cluster-order.ts';
 import { HttpError } from './errors.ts';
 import { type FleetData, membersOf, type ProcessReports, sumCounts } from './fleet-data.ts';
+import { NewCluster, register, unregister } from './registration.ts';
 import { CLUSTER_PATH, ClusterPath, ClustersQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
-import { Cluster, ClusterList } from './schemas/clusters.ts';
+import { Cluster, ClusterList, RegisteredCluster } from './schemas/clusters.ts';
 import { isoTime, keyFields } from './schemas/common.ts';
 import { withheldOf } from './withheld.ts';
 
@@ -84,19 +84,23 @@ export function clusterRoutes(data: FleetData): Route[] {
       id: 'registerCluster',
       method: 'post',
       path: '/clusters',
-      summary: 'Register a cluster',
+      summary: 'Register a cluster, with a kubeconfig or for an agent',
       access: 'create',
-      body: newRegistrationSchema,
-      returns: Cluster,
+      body: NewCluster,
+      returns: RegisteredCluster,
       status: 201,
-      target: ({ body: { tenant, name, mode, profile, grants } }) => ({
+      target: ({ body: { tenant, name, mode, profile, grants, agent } }) => ({
         tenant,
         cluster: name,
         mode,
         profile,
         grants,
+        agent,
       }),
-      handle: async ({ body }) => describe(await inHub('register', (hub) => hub.register(body))),
+      async handle({ body }) {
+        const { registration, join } = await inHub('register', (hub) => register(data, hub, body));
+        return { ...(await describe(registration)), join };
+      },
     }),
     route({
       ...READ,
@@ -115,7 +119,7 @@ export function clusterRoutes(data: FleetData): Route[] {
       access: 'delete',
       params: ClusterPath,
       status: 204,
-      handle: ({ clusters }) => inHub('remove', (hub) => hub.remove(clusters[0]!.ref)),
+      handle: ({ clusters }) => inHub('remove', (hub) => unregister(data, hub, clusters[0]!)),
     }),
     ...MODES.map(([action, mode, summary]) =>
       route({
