@@ -116,6 +116,12 @@ export const STATUS = {
     help: 'list the objects that are failing, not-ready, progressing or waiting',
     parse: oneOf('failing', 'not-ready', 'progressing', 'waiting'),
   },
+  find: {
+    flag: '--find <text>',
+    variable: 'LONGSHORE_FIND',
+    help: 'list the objects with this in their name, in either case',
+    parse: verbatim,
+  },
   observed: {
     flag: '--observed',
     variable: 'LONGSHORE_OBSERVED',

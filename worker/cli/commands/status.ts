@@ -30,6 +30,7 @@ import {
   runDetails,
   writeLines,
 } from '../objects.ts';
+import { showMatches } from '../search.ts';
 import { REQUEUE, STATUS } from '../settings.ts';
 import { leadingProblems, renderProblems, renderUnfinished } from '../problems.ts';
 
@@ -210,12 +211,12 @@ export async function status(given: Given, [cluster, key]: string[]): Promise<nu
 }
 
 function chooseView(
-  { failing, state, observed, controller }: SettingValues<typeof STATUS>,
+  { failing, state, observed, find, controller }: SettingValues<typeof STATUS>,
   where: ClusterName,
   key: string | undefined,
 ): (query: StatusQuery) => Promise<StatusView> {
-  if ([failing, state, observed, key].filter(Boolean).length > 1) {
-    throw new Error('Give only one of a key, --state, --failing and --observed');
+  if ([failing, state, observed, find, key].filter(Boolean).length > 1) {
+    throw new Error('Give only one of a key, --find, --state, --failing and --observed');
   }
   if (observed && !where.cluster) throw new Error('--observed needs a cluster');
   if (state) return (query) => showState(state, query);
@@ -223,6 +224,7 @@ function chooseView(
   if (observed) return showObserved;
   if (key) return showNamed;
   if (controller) throw new Error('--controller needs a key, --state, --failing or --observed');
+  if (find) return ({ call }) => showMatches(call, where, find);
   return where.cluster === undefined ? showFleet : showCluster;
 }
 
