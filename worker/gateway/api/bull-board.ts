@@ -44,9 +44,15 @@ export function hasSession({ headers }: Request, token: string | undefined): boo
   });
 }
 
+/** The board's path as the browser has it. A proxy that serves the gateway under a path names that in a header. */
+function publicPath(request: Request): string {
+  const [prefix = ''] = /^(?:\/[\w.~-]+)+(?=\/?$)/.exec(request.get('x-forwarded-prefix') ?? '') ?? [];
+  return prefix + BULL_BOARD_PATH;
+}
+
 function cookieOptions(request: Request): CookieOptions {
   const secure = request.secure || request.get('x-forwarded-proto') === 'https';
-  return { path: BULL_BOARD_PATH, httpOnly: true, sameSite: 'strict', secure };
+  return { path: publicPath(request), httpOnly: true, sameSite: 'strict', secure };
 }
 
 export function bullBoardRoutes(token: string | undefined): Route[] {
@@ -64,7 +70,7 @@ export function bullBoardRoutes(token: string | undefined): Route[] {
           ...cookieOptions(request),
           maxAge: SESSION_MS,
         });
-        return { url: `${BULL_BOARD_PATH}/`, expiresAt: new Date(expiry).toISOString() };
+        return { url: `${publicPath(request)}/`, expiresAt: new Date(expiry).toISOString() };
       },
     }),
     route({
@@ -126,7 +132,7 @@ async function loadBullBoard({ runtime, store }: FleetData): Promise<RequestHand
       );
     }
     response.set(HEADERS).render = (view: string, values?: object): void =>
-      app.render(view, values, (error, html) => {
+      app.render(view, { ...values, basePath: `${publicPath(request)}/` }, (error, html) => {
         if (error) next(error);
         else response.send(html.replace(OUTSIDE_LINKS, ''));
       });
