@@ -1,11 +1,14 @@
 import { ConfigMap } from 'longshore';
-import type { Browser, BrowserContextOptions, Locator, Page } from 'playwright-core';
+import type { Browser, Page } from 'playwright-core';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { createAccess } from '../../support/fleet.ts';
 import { NOTE_FUNCTION } from '../../support/notes.ts';
 import { startTcpProxy } from '../../support/tcp-proxy.ts';
 import { until } from '../../support/until.ts';
 import { launchBrowser } from './browser.ts';
 import { type ConsoleFleet, startConsoleFleet, TOKEN } from './fleet.ts';
+import { button, confirm, flawsOf, inTab, link, PHONE, region, sees, type Visit } from './tab.ts';
+import website from './website-function.ts';
 
 const MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>&amp; "\'';
 const ODD_NAME = '<b>a&b=c?#%2F+.';
@@ -58,44 +61,10 @@ beforeAll(async () => {
 
 afterAll(() => Promise.all([browser?.close(), fleet?.rig.stop()]));
 
-interface Visit extends BrowserContextOptions {
-  token?: string | null;
-  origin?: string;
-  /** The failed requests that the test brings about. Chromium logs each as an error. */
-  expected?: RegExp;
-}
+const visit = (address: string, options: Visit, use: (page: Page) => Promise<void>) =>
+  inTab(browser, address, { origin: gateway.url, ...options }, use);
 
-/** Opens a tab of its own, and fails on any error in it or any request to another origin. */
-async function visit(address: string, options: Visit, use: (page: Page) => Promise<void>) {
-  const { token = TOKEN, origin = gateway.url, expected, ...rest } = options;
-  const context = await browser.newContext(rest);
-  const complaints: string[] = [];
-  context.on('weberror', (error) => complaints.push(String(error.error())));
-  context.on('console', (line) => {
-    if (line.type() === 'error' && !expected?.test(line.text())) complaints.push(line.text());
-  });
-  context.on('request', (request) => {
-    if (new URL(request.url()).origin !== origin || request.url().includes('token'))
-      complaints.push(`Requested ${request.url()}`);
-  });
-  try {
-    const page = await context.newPage();
-    const secret = token
-      ? `${address.includes('?') ? '&' : address && '?'}token=${encodeURIComponent(token)}`
-      : '';
-    await page.goto(`${origin}/#${address}${secret}`);
-    await use(page);
-    expect(complaints).toEqual([]);
-  } finally {
-    await context.close();
-  }
-}
-
-const button = (within: Page | Locator, name: string) => within.getByRole('button', { name, exact: true });
-const link = (within: Page | Locator, name: string) => within.getByRole('link', { name, exact: true });
-const region = (page: Page, name: string) => page.getByRole('region', { name, exact: true });
-const clustersOn = (page: Page) => region(page, 'Clusters').getByRole('link').allInnerTexts();
-const sees = (within: Page | Locator, text: string | RegExp) => within.getByText(text).first().waitFor();
+const clustersOn = (page: Page) => region(page, 'Clusters').locator('td').getByRole('link').allInnerTexts();
 
 describe.concurrent('the console', () => {
   it('signs in and out by token, and keeps it from the address and from lasting storage', async () => {
@@ -124,21 +93,22 @@ describe.concurrent('the console', () => {
   it('lists the worst first, and keeps a filter through refreshes and the back button', async () => {
     await visit('', {}, async (page) => {
       await sees(page, '2 of 5 clusters need attention');
-      expect((await clustersOn(page)).slice(0, 2)).toEqual(['bank/vault', 'shop/east']);
+      await until(async () =>
+        expect((await clustersOn(page)).slice(0, 2)).toEqual(['bank/vault', 'shop/east']),
+      );
       await sees(region(page, 'Throughput'), 'runs/min');
-      await sees(region(page, 'Live workers'), /running · up/);
 
-      await page.keyboard.press('/');
+      await page.getByLabel('Filter clusters').focus();
       await page.keyboard.type('SHOP env=');
-      await page.waitForResponse('**/api/v1/clusters');
+      await page.waitForResponse('**/api/v1/clusters?*');
       await page.keyboard.type('stag');
       await until(async () => expect(await clustersOn(page)).toEqual(['shop/west']));
       await link(page, 'shop/west').click();
       await sees(region(page, 'Details'), '3 of 3 synced');
       await page.goBack();
-      expect(await page.getByRole('searchbox').inputValue()).toBe('SHOP env=stag');
+      expect(await page.getByLabel('Filter clusters').inputValue()).toBe('SHOP env=stag');
 
-      await page.getByRole('searchbox').fill('nowhere');
+      await page.getByLabel('Filter clusters').fill('nowhere');
       await button(page, 'Clear the filter').click();
       await button(page, '1 observe-only').click();
       await until(async () => expect(await clustersOn(page)).toEqual(['shop/trial']));
@@ -148,12 +118,12 @@ describe.concurrent('the console', () => {
   it('keeps a selection and the scroll on a narrow screen, and asks nothing while hidden', async () => {
     await visit('', { viewport: { width: 375, height: 500 }, colorScheme: 'dark' }, async (page) => {
       await region(page, 'Latency').waitFor();
-      const error = region(page, 'Failing objects').getByText('a secret of the bank');
-      await error.scrollIntoViewIfNeeded();
+      const error = region(page, 'Problems').getByText('a secret of the bank');
+      await error.evaluate((it) => it.scrollIntoView());
       await error.selectText();
       const place = await page.evaluate('scrollY');
       expect(place).toBeGreaterThan(0);
-      await (await page.waitForResponse('**/api/v1/failing?*')).finished();
+      await (await page.waitForResponse('**/api/v1/problems?*')).finished();
       expect(
         await page.evaluate('[scrollY, String(getSelection()), document.documentElement.scrollWidth]'),
       ).toEqual([place, 'a secret of the bank', 375]);
@@ -172,38 +142,67 @@ describe.concurrent('the console', () => {
     });
   });
 
-  it('tells why an object ran, and requeues it', async () => {
-    await visit('/object', {}, async (page) => {
-      await page.getByLabel('Cluster').selectOption('shop/east');
-      await page.getByLabel('Namespace').fill('east');
-      await page.getByLabel('Website name').fill('home');
+  it('keeps a session from a link with an old token, and an address from the next user', async () => {
+    const next = await fleet.tokenFor('shop', 'next', ['get']);
+    await visit('/cluster?tenant=bank&cluster=vault', { expected: /401/ }, async (page) => {
+      await sees(page, 'a secret of the bank');
+      await page.goto(`${gateway.url}/#/problems?tenant=bank&token=old`);
+      await sees(page.getByRole('status'), "Could not sign in with the link's token.");
+      await sees(page, 'vault/ledger');
+
+      // The session ends by itself, so its address is still there.
+      await page.evaluate(`sessionStorage.setItem('longshore.token', 'expired')`);
+      await page.reload();
+      await page.getByLabel('Token').fill(next);
       await page.keyboard.press('Enter');
-      const runs = region(page, 'Recent runs');
-      await sees(runs, 'create ConfigMap east/home');
-      await fleet.rig.admin.delete(ConfigMap, 'east/home');
-      await sees(runs, 'ConfigMap east/home deleted');
-      await button(page, 'Requeue').click();
-      await sees(page.getByRole('status'), 'Requeued east/home.');
-      await sees(runs, 'requeued by longshore:administrator');
+      await region(page, 'Clusters').waitFor();
+      expect(page.url()).toBe(`${gateway.url}/#/`);
+      await page.goBack();
+      await until(() => expect(page.url()).toBe(`${gateway.url}/#/`));
     });
+  });
+
+  it('asks a token with no rights for its tenant', async () => {
+    await fleet.rig.admin.createNamespace('guests');
+    const token = await fleet.tokenFor('guests', 'nobody', ['requeue']);
+    await visit('', { token, expected: /403/, viewport: PHONE }, async (page) => {
+      await page.getByLabel('Tenant').fill('bank');
+      await page.keyboard.press('Enter');
+      await sees(page, 'You may not read bank.');
+      expect(await flawsOf(page)).toEqual([]);
+    });
+  });
+
+  it('tells why an object ran, at the address of its key too, and requeues it', async () => {
+    await visit(
+      '/object?tenant=shop&cluster=east&controller=website&namespace=east&name=home',
+      {},
+      async (page) => {
+        const timeline = region(page, 'Timeline');
+        await sees(page.locator('h1'), 'Website east/home');
+        await sees(timeline, 'create ConfigMap east/home');
+        await fleet.rig.admin.delete(ConfigMap, 'east/home');
+        await link(timeline, 'ConfigMap east/home deleted').waitFor();
+        await button(page, 'Requeue').click();
+        await sees(page.getByRole('status'), 'Requeued east/home.');
+        await sees(timeline, 'requeued by longshore:administrator');
+      },
+    );
   });
 
   it('shows names and errors as text', async () => {
     await visit('/failing?tenant=shop', {}, async (page) => {
-      expect(await page.locator('td code').textContent()).toBe(MARKUP);
-      await button(page, 'Requeue all 1').click();
-      await button(page.getByRole('dialog'), 'Requeue all 1').click();
-      await sees(page.getByRole('status'), 'Requeued 1 object.');
-      await link(page, 'east/broken').click();
-      await sees(region(page, 'Recent runs'), MARKUP);
+      expect(await page.locator('td bdi').textContent()).toBe(MARKUP);
+      await confirm(page, 'Requeue all failing');
+      await sees(page.getByRole('status'), 'Requeued the failing objects.');
+      await link(page, 'Website east/broken').click();
+      await sees(region(page, 'Timeline'), MARKUP);
       expect(await page.locator('main :is(img, script)').count()).toBe(0);
 
-      await page.getByLabel('Website name').fill(ODD_NAME);
-      await page.keyboard.press('Enter');
-      await sees(page, 'No run is on record');
+      await page.getByLabel('Search objects').fill(ODD_NAME);
+      await sees(page, 'No such object');
       await page.reload();
-      await sees(page.locator('h1'), `east/${ODD_NAME}`);
-      await sees(page.locator('h1'), 'Does not exist');
+      await sees(page.locator('h1'), ODD_NAME);
 
       await link(page, 'Fleet').click();
       await link(region(page, 'Clusters'), `longshore-system/${ODD_CLUSTER}`).click();
@@ -214,31 +213,63 @@ describe.concurrent('the console', () => {
 
   it('shows what observe-only would change', async () => {
     await visit('/cluster?tenant=shop&cluster=trial', {}, async (page) => {
-      await sees(region(page, 'What would change'), 'create Service trial/home');
-      await button(page, 'Resume').click();
-      await button(page, 'Cancel').click();
-      await link(region(page, 'What would change'), 'trial/home').click();
-      await sees(region(page, 'Recent runs'), 'Not sent');
+      const changes = region(page, 'What would change');
+      await sees(changes, 'create Service trial/home');
+      await link(changes, 'trial/home').click();
+      await sees(region(page, 'Timeline'), 'Not sent');
       expect(await fleet.rig.admin.get(ConfigMap, 'trial/home')).toBeUndefined();
+    });
+  });
+
+  it('fits every view on a phone', async () => {
+    await visit('', { viewport: PHONE }, async (page) => {
+      await region(page, 'Latency').waitFor();
+      const tabs = await page
+        .locator('nav a')
+        .evaluateAll((links) => links.map((it) => it.getAttribute('href')));
+      const flaws: string[] = [];
+      const site = 'tenant=shop&cluster=east&kind=Website&namespace=east&name=';
+      for (const address of [
+        ...tabs,
+        '#/add',
+        '#/search?q=e',
+        '#/cluster?tenant=shop&cluster=trial',
+        `#/cluster?tenant=longshore-system&cluster=${encodeURIComponent(ODD_CLUSTER)}`,
+        `#/object?${site}home`,
+        `#/object?${site}broken`,
+        `#/subject?${site}home`,
+        `#/occurrences?id=${CVE.id}`,
+      ]) {
+        await page.goto(`${gateway.url}/${address}`);
+        await page.reload();
+        flaws.push(...(await flawsOf(page)).map((flaw) => `${address}: ${flaw}`));
+      }
+      expect(flaws).toEqual([]);
     });
   });
 
   it("lets a tenant pause and resume its own cluster, and see no other's", async () => {
     const token = await fleet.tokenFor('shop', 'operator', ['get', 'pause']);
     await visit('', { token, expected: /403/ }, async (page) => {
-      await sees(region(page, 'Failing objects'), 'east/broken');
-      expect((await clustersOn(page)).sort()).toEqual(['east', 'trial', 'west']);
-      expect(await page.content()).not.toMatch(/vault|bank|Queues/);
+      await sees(region(page, 'Problems'), 'east/broken');
+      await until(async () => expect((await clustersOn(page)).sort()).toEqual(['east', 'trial', 'west']));
+      expect(await page.content()).not.toMatch(/vault|bank|Add a cluster/);
 
       await link(region(page, 'Clusters'), 'west').click();
       await button(page, 'Pause').click();
       await sees(page, 'Nothing runs.');
-      await fleet.put('west/late');
-      await sees(region(page, 'Controllers').locator('td').nth(1), '1');
+      await Promise.all(Array.from({ length: 26 }, (_, i) => fleet.put(`west/late${i || ''}`)));
+      await link(page, 'See what is waiting').click();
+      await sees(page, '1–25 of 26');
+      await link(page, 'Next page').click();
+      await sees(page, '26–26 of 26');
+      await link(page, 'Previous page').click();
+      await sees(page, '1–25 of 26');
+      await link(page, 'west').first().click();
+      await region(page, 'Controllers').waitFor();
       expect(await page.getByRole('button', { name: 'Requeue' }).count()).toBe(0);
       expect(await fleet.rig.admin.get(ConfigMap, 'west/late')).toBeUndefined();
-      await button(page, 'Resume').click();
-      await button(page.getByRole('dialog'), 'Resume').click();
+      await confirm(page, 'Resume');
       await until(async () => expect(await fleet.rig.admin.get(ConfigMap, 'west/late')).toBeDefined());
 
       await page.goto(`${gateway.url}/#/cluster?tenant=bank&cluster=vault`);
@@ -252,23 +283,8 @@ describe.concurrent('the console', () => {
       await sees(page, 'a secret of the bank');
       expect(await page.getByRole('button').allInnerTexts()).toEqual(['Sign out']);
       await link(page, 'See all 1').click();
-      await sees(page, 'Stalled');
-      expect(await page.getByRole('button').allInnerTexts()).toEqual(['Sign out']);
-    });
-  });
-
-  it('lets an administrator into Bull Board until they sign out', async () => {
-    await visit('/workers', {}, async (page) => {
-      const [tab] = await Promise.all([
-        page.waitForEvent('popup'),
-        page.getByText("Open BullMQ's jobs").click(),
-      ]);
-      await sees(tab, 'Longshore queues');
-      await sees(tab, /^website$/);
-      const board = tab.url();
-      await tab.close();
-      await button(page, 'Sign out').click();
-      await until(async () => expect((await page.request.get(board)).status()).toBe(401));
+      await sees(page, 'Rests until something changes');
+      expect(await page.getByRole('button', { name: 'Requeue' }).count()).toBe(0);
     });
   });
 
@@ -279,11 +295,14 @@ describe.concurrent('the console', () => {
       await sees(page, 'vault/ledger');
       proxy.refuse();
       await button(page, 'Requeue').click();
-      await sees(page.getByRole('status'), 'The gateway does not answer.');
+      await sees(page.getByRole('status'), 'Could not requeue vault/ledger. The gateway does not answer.');
       await sees(page.getByRole('alert'), 'The API is away.');
       await sees(page, 'vault/ledger');
       proxy.resume();
       await sees(page, /^Live$/);
+      await link(page, 'Fleet').click();
+      await region(page, 'Clusters').waitFor();
+      expect(await page.getByRole('status').innerText()).toBe('');
     }).finally(() => proxy.stop());
   });
 
@@ -303,7 +322,7 @@ describe.concurrent('the console', () => {
       await link(page, 'east/home').click();
       await sees(region(page, 'website'), 'Scan failed');
       expect(await region(page, 'website').locator('code').textContent()).toBe(MARKUP);
-      await page.getByRole('searchbox').pressSequentially('onerror');
+      await page.getByLabel('Filter findings').pressSequentially('onerror');
       await sees(region(page, '1 finding listed'), MARKUP);
       await link(page, ODD_NAME).click();
       await sees(region(page, 'In 1 place, in 1 cluster'), MARKUP);
@@ -313,7 +332,7 @@ describe.concurrent('the console', () => {
       await page.keyboard.press('Enter');
       await sees(region(page, 'In 2 places, in 2 clusters'), 'liblzma');
       await link(page, 'Runs').first().click();
-      await sees(region(page, 'Recent runs'), 'create ConfigMap vault/teller');
+      await sees(region(page, 'Timeline'), 'create ConfigMap vault/teller');
     });
   });
 
@@ -380,10 +399,44 @@ it('says when Redis is away, and still lists the clusters', async () => {
   await visit('', { origin: url, expected: /503/ }, async (page) => {
     await sees(page.getByRole('alert'), 'Redis is away.');
     await sees(page, 'The health of 5 clusters is unknown');
-    await sees(region(page, 'Failing objects'), 'Not available');
-    expect(await clustersOn(page)).toHaveLength(5);
+    await sees(region(page, 'Problems'), 'Not available');
+    await until(async () => expect(await clustersOn(page)).toHaveLength(5));
     await link(page, 'Findings').click();
     await sees(page, 'Not available');
     expect(await region(page, 'Totals').count()).toBe(0);
+  });
+});
+
+it('adds a cluster, says what its list of changes lacks, and removes it and a refused one', async () => {
+  const { kubeconfig } = await createAccess(fleet.rig, { definitions: [website], namespaces: ['north'] });
+  await fleet.put('north/flaky', { error: 'The registry is away' });
+  // Its namespace is another cluster's.
+  await fleet.register('shop/twin', { namespaces: ['vault'] });
+  const token = await fleet.tokenFor('shop', 'owner', ['get', 'create', 'delete', 'pause']);
+  await visit('', { token, expected: /40[04]/ }, async (page) => {
+    await link(page, 'Add a cluster').click();
+    await page.getByLabel('Name', { exact: true }).fill('north');
+    await page.getByLabel('Namespaces').fill('north');
+    await page.getByLabel('Labels').fill('env=test, tier=2');
+    await page.getByLabel('Kubeconfig').fill('not: one');
+    await button(page, 'Add the cluster').click();
+    await sees(page.getByRole('status'), /Could not add north\. .*kubeconfig/i);
+    await page
+      .getByLabel('Read it from a file')
+      .setInputFiles({ name: 'config', mimeType: 'text/plain', buffer: Buffer.from(kubeconfig) });
+    await until(async () => expect(await page.getByLabel('Kubeconfig').inputValue()).toBe(kubeconfig));
+    await button(page, 'Add the cluster').click();
+    await sees(region(page, 'Details'), 'tier=2');
+    await sees(region(page, 'What would change'), /This list is incomplete.*fail/);
+    await button(page, 'Resume').click();
+    await sees(page.getByRole('dialog'), /More may be written.*fail/);
+    await page.keyboard.press('Escape');
+    await confirm(page, 'Remove');
+    await sees(page.getByRole('status'), 'Removed north.');
+
+    await link(region(page, 'Clusters'), 'twin').click();
+    await sees(page.locator('h1'), 'Refused');
+    await confirm(page, 'Remove');
+    await until(async () => expect((await clustersOn(page)).sort()).toEqual(['east', 'trial', 'west']));
   });
 });

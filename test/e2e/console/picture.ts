@@ -36,7 +36,7 @@ async function populate(fleet: ConsoleFleet, proxyPort: number): Promise<string[
     }
   }
   await fleet.put('payments-eu-west/ledger', {
-    error: 'The certificate for ledger.example.com is not issued yet',
+    unready: 'The certificate for ledger.example.com is not issued yet',
   });
   await fleet.put('payments-eu-west/refunds', {
     invalid: 'spec.domain: refunds.example.com belongs to another Website',
@@ -60,7 +60,7 @@ async function keepBusy(fleet: ConsoleFleet, keys: string[], stop: AbortSignal):
 async function takePicture(link: string): Promise<void> {
   const browser = await launchBrowser();
   try {
-    const page = await browser.newPage({ viewport: { width: 1440, height: 940 }, colorScheme: 'dark' });
+    const page = await browser.newPage({ viewport: { width: 1440, height: 1080 }, colorScheme: 'dark' });
     await page.goto(link);
     await page.locator('canvas').nth(2).waitFor();
     await page.waitForLoadState('networkidle');

@@ -21,6 +21,8 @@ export const Website = defineResource({
     /** The messages of an error that is retried, and of one that is not. */
     error: z.string().optional(),
     invalid: z.string().optional(),
+    /** The message of `Ready=False`. */
+    unready: z.string().optional(),
     /** What it publishes as its findings. */
     parts: z
       .array(
@@ -58,6 +60,7 @@ export default defineController({
     ctx.publishFindings({ subject: { kind: Website, name }, parts: spec.parts ?? [] });
     await ctx.apply(ConfigMap.of({ metadata: { name }, data: { release: spec.release } }));
     await ctx.apply(Service.of({ metadata: { name }, spec: { clusterIP: 'None', selector: { app: name } } }));
-    return { status: { release: spec.release } };
+    const ready = { type: 'Ready', status: false, reason: 'CertificatePending', message: spec.unready };
+    return { status: { release: spec.release }, ...(spec.unready && { conditions: [ready] }) };
   },
 });

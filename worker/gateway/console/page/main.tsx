@@ -6,6 +6,7 @@ import './styles/layout.css';
 import './styles/parts.css';
 import './styles/tables.css';
 import './styles/overview.css';
+import './styles/timeline.css';
 import './styles/findings.css';
 import { render, type VNode } from 'preact';
 import { useEffect, useLayoutEffect, useRef } from 'preact/hooks';
@@ -17,13 +18,15 @@ import { Action, attempt, Outcome, Question } from './parts/action.tsx';
 import { Badge, Empty, Loaded, Notice } from './parts/basics.tsx';
 import { followAddress, go, href, ownAddress, route, scrolled, type View } from './route.ts';
 import { isToken, NOT_A_TOKEN, session, SignedIn, signIn, signOut, useIdentity } from './session.ts';
+import { add } from './views/add.tsx';
 import { cluster } from './views/cluster.tsx';
-import { failing } from './views/failing.tsx';
 import { findings } from './views/findings.tsx';
 import { fleet } from './views/fleet.tsx';
 import { NoTenant } from './views/no-tenant.tsx';
 import { object } from './views/object.tsx';
 import { occurrences } from './views/occurrences.tsx';
+import { failing, problems } from './views/problems.tsx';
+import { search, SearchBox } from './views/search.tsx';
 import { subject } from './views/subject.tsx';
 import { workers } from './views/workers.tsx';
 
@@ -60,8 +63,8 @@ function SignIn({ refusal }: { refusal: string | undefined }): VNode {
   );
 }
 
-const TABS: View[] = [fleet, failing, findings, object, workers];
-const VIEWS: View[] = [...TABS, cluster, occurrences, subject];
+const TABS: View[] = [fleet, problems, findings, workers];
+const VIEWS: View[] = [...TABS, add, cluster, failing, object, search, occurrences, subject];
 
 /** What surrounds every view. */
 function Shell(): VNode {
@@ -71,11 +74,13 @@ function Shell(): VNode {
   const view = VIEWS.find((it) => it.path === path && (it.exists?.(identity) ?? true));
   const main = useRef<HTMLElement>(null);
   const hasTenant = identity.administrator || identity.tenants.length > 0;
-  const Page = hasTenant ? (view?.Page ?? NoPage) : NoTenant;
+  const Page = hasTenant || view === add ? (view?.Page ?? NoPage) : NoTenant;
 
   useLayoutEffect(() => ownAddress(identity.user), [visit]);
   useLayoutEffect(() => {
-    main.current?.focus({ preventScroll: true });
+    // Typing in the search box opens its view, and must go on.
+    if (!(view === search && document.activeElement?.matches('.search')))
+      main.current?.focus({ preventScroll: true });
     scrollTo(0, scrolled.get(visit) ?? 0);
   }, [visit]);
   const title = [params.name ?? params.id ?? params.cluster, view?.title, 'Longshore']
@@ -116,7 +121,7 @@ function Bar({ current, summary }: { current: View | undefined; summary: Polled<
     <header class="bar">
       <a class="brand" href={href('')} title={`Longshore ${identity.version}`}>
         <img src="icon.svg" alt="" />
-        Longshore
+        <span class="wide-only">Longshore</span>
       </a>
       <nav aria-label="Views">
         {TABS.filter((tab) => tab.exists?.(identity) ?? true).map((tab) => {
@@ -129,8 +134,9 @@ function Bar({ current, summary }: { current: View | undefined; summary: Polled<
           );
         })}
       </nav>
+      <SearchBox />
       <div class="account">
-        <span class={isDown ? 'dot bad' : 'dot good'}>{isDown ? 'Not live' : 'Live'}</span>
+        <span class={isDown ? 'dot bad' : 'dot good wide-only'}>{isDown ? 'Not live' : 'Live'}</span>
         <span class="user wide-only" title={identity.user}>
           {identity.user}
         </span>
@@ -208,16 +214,6 @@ function Console(): VNode {
     </SignedIn.Provider>
   );
 }
-
-addEventListener('keydown', (event) => {
-  const isTyping = document.activeElement?.matches('input, select');
-  if (event.key !== '/' || event.ctrlKey || event.metaKey || isTyping) return;
-  const field = document.querySelector<HTMLInputElement>('[aria-keyshortcuts="/"]');
-  if (!field) return;
-  event.preventDefault();
-  field.focus();
-  field.select();
-});
 
 followAddress((token) => void attempt("sign in with the link's token", () => signInByLink(token)));
 render(<App />, document.getElementById('app')!);

@@ -1,13 +1,16 @@
-// The buttons that requeue and that change a cluster's mode.
+// The buttons that requeue, remove a cluster and change its mode.
 
 import type { VNode } from 'preact';
 import type { Requeue } from '../../../api/requests.ts';
 import type { Cluster } from '../../../api/schemas/clusters.ts';
 import type { Requeued } from '../../../api/schemas/keys.ts';
-import { call, clusterPath } from '../api.ts';
+import { call, clusterPath, type InCluster, usePoll } from '../api.ts';
 import { objectName, plural } from '../format.ts';
+import { go } from '../route.ts';
 import { may, useIdentity } from '../session.ts';
 import { Action } from './action.tsx';
+import { Notice } from './basics.tsx';
+import { waitingOf } from './cluster-state.tsx';
 
 interface RequeueProps {
   what: Requeue;
@@ -19,21 +22,59 @@ interface RequeueProps {
 /** Renders nothing for a user who may not requeue. */
 export function RequeueButton({ what, children = 'Requeue', ...rest }: RequeueProps): VNode | null {
   if (!may(useIdentity(), 'requeue', what.tenant)) return null;
+  const named = what.name && objectName({ ...what, name: what.name });
+  const subject = named ?? (what.failing ? 'the failing objects' : `every object of ${what.controller}`);
   async function run(): Promise<string> {
-    const { keys, controllers, paused } = await call<Requeued>('POST', 'requeue', what);
-    const many = what.failing
-      ? plural(keys, 'object')
-      : `every object of ${plural(controllers, 'controller')}`;
-    const subject = what.name ? objectName({ ...what, name: what.name }) : many;
+    const { paused } = await call<Requeued>('POST', 'requeue', what);
     return `Requeued ${subject}.${paused > 0 ? ' Nothing runs in a paused cluster until it is resumed.' : ''}`;
   }
   return (
-    <Action
-      doing={`requeue ${what.name ? objectName({ ...what, name: what.name }) : 'the objects'}`}
-      run={run}
-      {...rest}
-    >
+    <Action doing={`requeue ${subject}`} run={run} {...rest}>
       {children}
+    </Action>
+  );
+}
+
+/** What every way to active asks. It follows the cluster while it is open, so that it tells what would be sent now. */
+function Resuming({ of }: { of: InCluster }): VNode {
+  const cluster = usePoll<Cluster>(clusterPath(of)).data;
+  const withheld = cluster?.withheld;
+  return (
+    <>
+      <h2>Resume {of.cluster}?</h2>
+      <p>
+        Its controllers will write to it.
+        {withheld?.keys
+          ? ` What observe-only has held back, from ${plural(withheld.keys, 'run')}, will be sent.`
+          : ''}
+        {waitingOf(cluster?.counts) ? ' The work that is waiting will run.' : ''}
+      </p>
+      {withheld?.incomplete && (
+        <Notice tone="warn" title="More may be written than is listed.">
+          {withheld.incomplete}
+        </Notice>
+      )}
+    </>
+  );
+}
+
+/** Renders nothing for a user who may not remove it, or for a cluster that another system has registered. */
+export function RemoveButton({ of: { tenant, name, source } }: { of: Cluster }): VNode | null {
+  if (!may(useIdentity(), 'delete', tenant) || source !== 'longshore') return null;
+  async function run(): Promise<string> {
+    await call('DELETE', clusterPath({ tenant, cluster: name }));
+    go('');
+    return `Removed ${name}.`;
+  }
+  const question = (
+    <>
+      <h2>Remove {name}?</h2>
+      <p>Longshore deletes its credentials and stops working on it. Nothing in the cluster is deleted.</p>
+    </>
+  );
+  return (
+    <Action class="toned bad" doing={`remove ${name}`} question={question} run={run}>
+      Remove
     </Action>
   );
 }
@@ -58,9 +99,7 @@ export function ModeButtons({ of: { tenant, name, mode: current } }: { of: Clust
           class={tone}
           aria-pressed={mode === current}
           doing={`${verb} ${name}`}
-          question={
-            mode === 'active' && current !== 'active' && `Resume ${name}? Its controllers will write to it.`
-          }
+          question={mode === 'active' && current !== 'active' && <Resuming of={{ tenant, cluster: name }} />}
           run={async () => {
             if (mode === current) return undefined;
             await call('POST', `${clusterPath({ tenant, cluster: name })}/${verb}`);

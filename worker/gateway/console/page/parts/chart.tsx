@@ -6,7 +6,7 @@ import uPlot from 'uplot';
 import type { Series } from '../../../api/schemas/overview.ts';
 import { type InCluster, usePoll } from '../api.ts';
 import { clock, duration, rough } from '../format.ts';
-import { Loaded, type Tone } from './basics.tsx';
+import { Empty, Loaded, type Tone } from './basics.tsx';
 
 const SHORTEST_SECONDS = 300;
 
@@ -14,8 +14,10 @@ const SHORTEST_SECONDS = 300;
 export function Activity({ of }: { of?: InCluster }): VNode {
   const series = usePoll<Series>('series', { ...of });
   return (
-    <div class={series.data ? undefined : 'panel before-charts'}>
-      <Loaded from={series}>{(data) => <Charts {...data} />}</Loaded>
+    <div class={series.data?.complete ? undefined : 'panel before-charts'}>
+      <Loaded from={series}>
+        {(data) => (data.complete ? <Charts {...data} /> : <Empty>Reading the last hour…</Empty>)}
+      </Loaded>
     </div>
   );
 }

@@ -7,23 +7,33 @@ import { href } from '../route.ts';
 import { useIdentity } from '../session.ts';
 import { Name } from './basics.tsx';
 
-export interface KeyRef extends InCluster {
-  controller: string;
+/** An object by its kind, or else by a controller's key, whose page is that of the object it works for. */
+export interface Named extends InCluster {
+  kind?: string | null;
+  controller?: string;
   namespace?: string | null;
   name: string;
 }
 
-/** Only what names the key, as the API and the address take it. */
-export function keyParams(key: KeyRef): Omit<KeyRef, 'namespace'> & { namespace: string | undefined } {
-  const { tenant, cluster, controller, namespace, name } = key;
-  return { tenant, cluster, controller, namespace: namespace || undefined, name };
+/** Only what names it, as the API and the address take it. */
+export function namingParams({
+  tenant,
+  cluster,
+  kind,
+  controller,
+  namespace,
+  name,
+}: Named): Record<'tenant' | 'cluster' | 'name', string> &
+  Partial<Record<'kind' | 'controller' | 'namespace', string>> {
+  return { tenant, cluster, ...(kind ? { kind } : { controller }), namespace: namespace || undefined, name };
 }
 
-export const keyHref = (key: KeyRef): string => href('object', keyParams(key));
+export const keyHref = (named: Named): string => href('object', namingParams(named));
 
-export function ObjectLink({ of }: { of: KeyRef }): VNode {
+export function ObjectLink({ of }: { of: Named }): VNode {
   return (
     <a href={keyHref(of)}>
+      {of.kind && <span class="muted">{of.kind} </span>}
       <Name>{objectName(of)}</Name>
     </a>
   );

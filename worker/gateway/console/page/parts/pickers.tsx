@@ -1,23 +1,20 @@
 // Drop-down lists of clusters and controllers.
 
 import type { VNode } from 'preact';
-import type { ClusterList } from '../../../api/schemas/clusters.ts';
-import type { ControllerList } from '../../../api/schemas/overview.ts';
+import type { ControllerList, Summary } from '../../../api/schemas/overview.ts';
 import { usePoll } from '../api.ts';
 import { type Params, setParams } from '../route.ts';
-import { byName } from './cluster-state.tsx';
 
 /** The choices seldom change, and a list that does is hard to pick from. */
 const EVERY_MS = 30_000;
 
-/** Each as TENANT/NAME. It reads the whole fleet: views use `ClusterPicker`. */
-export function useClusterChoices(): string[] {
-  const clusters = usePoll<ClusterList>('clusters', {}, EVERY_MS).data?.items ?? [];
-  return clusters.toSorted(byName).map(({ tenant, name }) => `${tenant}/${name}`);
-}
+const NAMES = new Intl.Collator('en', { numeric: true });
 
-export const useControllers = (): ControllerList['items'] =>
-  usePoll<ControllerList>('controllers', {}, EVERY_MS).data?.items ?? [];
+/** The clusters of the fleet's map, which every view has read already, each as TENANT/NAME. */
+export function useClusterChoices(): string[] {
+  const cells = usePoll<Summary>('summary').data?.cells ?? [];
+  return cells.map(({ tenant, name }) => `${tenant}/${name}`).sort((a, b) => NAMES.compare(a, b));
+}
 
 /** A tenant has no slash, and a cluster's name may. */
 export function splitCluster(choice: string): { tenant: string; cluster: string } {
@@ -34,6 +31,20 @@ export function ClusterPicker({ params }: { params: Params }): VNode {
       value={[params.tenant, params.cluster].filter(Boolean).join('/')}
       choices={useClusterChoices()}
       onPick={(choice) => setParams({ ...splitCluster(choice), cursor: undefined })}
+    />
+  );
+}
+
+/** Narrows the view to one controller. */
+export function ControllerPicker({ params }: { params: Params }): VNode {
+  const controllers = usePoll<ControllerList>('controllers', {}, EVERY_MS).data?.items ?? [];
+  return (
+    <Picker
+      label="Controller"
+      all="All controllers"
+      value={params.controller ?? ''}
+      choices={controllers.map(({ name }) => name)}
+      onPick={(controller) => setParams({ controller, cursor: undefined })}
     />
   );
 }

@@ -4,46 +4,48 @@ import type { VNode } from 'preact';
 import type { Cluster } from '../../../api/schemas/clusters.ts';
 import type { ObservedPage } from '../../../api/schemas/keys.ts';
 import { clusterPath, type InCluster, usePoll } from '../api.ts';
-import { count, plural } from '../format.ts';
-import { ModeButtons, RequeueButton } from '../parts/actions.tsx';
-import { Badge, Count, Empty, Facts, Heading, Loaded, Notice, Panel, Time } from '../parts/basics.tsx';
+import { count, objectName } from '../format.ts';
+import { ModeButtons, RemoveButton, RequeueButton } from '../parts/actions.tsx';
+import { Badge, Count, Empty, Facts, Heading, Loaded, Name, Notice, Panel, Time } from '../parts/basics.tsx';
 import { Activity } from '../parts/chart.tsx';
-import { CLUSTER_STATES, labelsOf, StateBadges, waitingOf } from '../parts/cluster-state.tsx';
+import { CLUSTER_STATES, problemsOf, StateBadges, waitingOf } from '../parts/cluster-state.tsx';
 import { keyHref, ObjectLink } from '../parts/links.tsx';
+import { ControllerPicker } from '../parts/pickers.tsx';
 import { Pager, Table } from '../parts/table.tsx';
+import { Writes } from '../parts/timeline.tsx';
 import { href, type Params, type View } from '../route.ts';
 import { may, useIdentity } from '../session.ts';
-import { FailingPreview } from './failing.tsx';
-import { Writes } from './object.tsx';
+import { ProblemPreview, StateFigures } from './problems.tsx';
 
 /** The writes that observe-only mode holds back. */
-function Observed({ of, cursor }: { of: InCluster; cursor: string | undefined }): VNode {
-  const page = usePoll<ObservedPage>(`${clusterPath(of)}/observed`, { cursor, limit: '25' });
+function Observed({ of, params }: { of: InCluster; params: Params }): VNode {
+  const { controller, cursor } = params;
+  const page = usePoll<ObservedPage>(`${clusterPath(of)}/observed`, { controller, cursor, limit: '25' });
   return (
-    <Panel
-      title="What would change"
-      tools={page.data && <span class="muted">for {plural(page.data.total, 'object')}</span>}
-    >
+    <Panel title="What would change" tools={<ControllerPicker params={params} />}>
       <Loaded from={page}>
         {(data) => (
-          <div class="cards">
+          <>
+            {data.incomplete && (
+              <Notice tone="warn" title="This list is incomplete.">
+                {data.incomplete}
+              </Notice>
+            )}
             {data.items.length === 0 ? (
-              <Empty title="Nothing, so far">A write that a run would have sent is listed here.</Empty>
+              <Empty title={data.incomplete ? 'Not known yet' : 'Nothing'}>
+                A write that a run would have sent is listed here.
+              </Empty>
             ) : (
               <Table
                 rows={data.items.map((item) => ({ ...of, ...item }))}
                 keyOf={(key) => `${keyHref(key)} ${key.remote && key.at}`}
                 columns={[
                   {
-                    title: 'Object',
+                    title: 'For',
                     class: 'name',
                     cell: (key) => (
                       <>
-                        {key.remote ? (
-                          [key.namespace, key.name].filter(Boolean).join('/')
-                        ) : (
-                          <ObjectLink of={key} />
-                        )}
+                        {key.remote ? <Name>{objectName(key)}</Name> : <ObjectLink of={key} />}
                         <small>{key.remote ? `${key.controller}, in another cluster` : key.controller}</small>
                       </>
                     ),
@@ -54,7 +56,7 @@ function Observed({ of, cursor }: { of: InCluster; cursor: string | undefined })
               />
             )}
             <Pager page={data} />
-          </div>
+          </>
         )}
       </Loaded>
     </Panel>
@@ -73,9 +75,9 @@ const BREAKERS = { closed: 'Closed', open: 'Open', 'half-open': 'Half open: tryi
 export const cluster: View = {
   path: 'cluster',
   title: 'Cluster',
-  Page: ({ params: { tenant, cluster, cursor } }) =>
-    tenant && cluster ? (
-      <Page of={{ tenant, cluster }} cursor={cursor} />
+  Page: ({ params }) =>
+    params.tenant && params.cluster ? (
+      <Page of={{ tenant: params.tenant, cluster: params.cluster }} params={params} />
     ) : (
       <Empty title="No cluster is named">
         Choose one from <a href={href('')}>the fleet</a>.
@@ -83,7 +85,7 @@ export const cluster: View = {
     ),
 };
 
-function Page({ of, cursor }: { of: InCluster; cursor: Params['cursor'] }): VNode {
+function Page({ of, params }: { of: InCluster; params: Params }): VNode {
   return (
     <Loaded from={usePoll<Cluster>(clusterPath(of))}>
       {(it) => (
@@ -91,31 +93,39 @@ function Page({ of, cursor }: { of: InCluster; cursor: Params['cursor'] }): VNod
           <Heading
             title={
               <>
-                <span class="muted">{it.tenant}/</span>
-                {it.name} <StateBadges of={it} />
+                <span class="muted">
+                  <Name>{`${it.tenant}/`}</Name>
+                </span>
+                <Name>{it.name}</Name> <StateBadges of={it} />
               </>
             }
           >
             <ModeButtons of={it} />
+            <RemoveButton of={it} />
           </Heading>
           <Notices {...it} />
           {it.health === 'refused' ? (
             <Details {...it} />
           ) : (
             <>
-              <Activity of={of} />
               <div class="split">
                 <div class="stack">
+                  {it.mode !== 'active' && (it.mode === 'observe' || it.withheld) && (
+                    <Observed of={of} params={params} />
+                  )}
                   <StreamProblems {...it} />
                   <StuckRuns of={of} stuck={it.stuck} />
+                  <ProblemPreview of={of} />
                   <Controllers of={of} lanes={it.lanes} />
-                  {it.mode === 'observe' && <Observed of={of} cursor={cursor} />}
                 </div>
                 <div class="stack">
-                  <FailingPreview of={of} />
+                  <section class="panel padded" aria-label="Objects">
+                    <StateFigures counts={it.counts} of={of} />
+                  </section>
                   <Details {...it} />
                 </div>
               </div>
+              <Activity of={of} />
             </>
           )}
         </>
@@ -124,7 +134,7 @@ function Page({ of, cursor }: { of: InCluster; cursor: Params['cursor'] }): VNod
   );
 }
 
-function Notices({ health, problem, mode, breaker }: Cluster): VNode {
+function Notices({ tenant, name, health, problem, mode, breaker, counts }: Cluster): VNode {
   return (
     <>
       {problem && health !== 'unknown' && (
@@ -139,7 +149,10 @@ function Notices({ health, problem, mode, breaker }: Cluster): VNode {
       )}
       {mode === 'paused' && (
         <Notice tone="calm" title="Paused.">
-          Nothing runs. Changes are noted, and run when it is resumed.
+          Nothing runs. Changes are noted, and run when it is resumed.{' '}
+          {waitingOf(counts) ? (
+            <a href={href('problems', { tenant, cluster: name, state: 'waiting' })}>See what is waiting</a>
+          ) : null}
         </Notice>
       )}
       {mode === 'observe' && (
@@ -188,7 +201,7 @@ function StuckRuns({ of, stuck }: { of: InCluster; stuck: Cluster['stuck'] }): V
 function Controllers({ of, lanes }: { of: InCluster; lanes: Cluster['lanes'] }): VNode {
   const mayRequeue = may(useIdentity(), 'requeue', of.tenant);
   return (
-    <Panel title="Controllers" tools={<a href={href('object', { ...of })}>Look up an object</a>}>
+    <Panel title="Controllers">
       {lanes?.length ? (
         <Table
           rows={lanes}
@@ -196,9 +209,13 @@ function Controllers({ of, lanes }: { of: InCluster; lanes: Cluster['lanes'] }):
           columns={[
             {
               title: 'Controller',
+              class: 'name',
               cell: ({ controller, resyncing }) => (
                 <>
-                  <b>{controller}</b> {resyncing && <Badge tone="busy">Resyncing</Badge>}
+                  <b>
+                    <Name>{controller}</Name>
+                  </b>{' '}
+                  {resyncing && <Badge tone="busy">Resyncing</Badge>}
                 </>
               ),
             },
@@ -218,9 +235,9 @@ function Controllers({ of, lanes }: { of: InCluster; lanes: Cluster['lanes'] }):
               cell: ({ counts }) => <Count value={counts.delayed} />,
             },
             {
-              title: 'Failing',
+              title: 'Problems',
               class: 'number',
-              cell: ({ counts }) => <Count value={counts.failing} tone="bad" />,
+              cell: ({ counts }) => <Count value={problemsOf(counts)} tone="bad" />,
             },
             mayRequeue && {
               title: 'Actions',
@@ -245,12 +262,18 @@ function Controllers({ of, lanes }: { of: InCluster; lanes: Cluster['lanes'] }):
 }
 
 function Details(it: Cluster): VNode {
-  const labels = labelsOf(it);
+  const labels = Object.entries(it.labels).map(([name, value]) => `${name}=${value}`);
   return (
     <Panel title="Details">
       <Facts
         of={{
           Server: it.server,
+          Agent:
+            it.agent &&
+            (it.agent.joined ? `Joined, ${it.agent.connected ?? 'none'} connected` : 'Has not joined yet'),
+          Webhooks:
+            it.webhooks &&
+            (it.webhooks.problem ?? (it.webhooks.registered ? 'Registered' : 'Not registered yet')),
           Role: it.hub && 'The hub',
           Source: SOURCES[it.source],
           Namespaces: it.namespaces?.join(', ') ?? 'All',

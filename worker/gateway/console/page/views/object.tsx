@@ -1,246 +1,253 @@
-// One object's state and recent runs, and the form that looks it up.
+// One object: its state, its timeline, its conditions and the keys that work for it.
 
-import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import type { ComponentChildren, VNode } from 'preact';
+import { SEVERITIES, sumTotals } from '../../../../sdk/severity.ts';
 import type { Cluster } from '../../../api/schemas/clusters.ts';
-import type { KeyReport, Run } from '../../../api/schemas/keys.ts';
-import { clusterPath, usePoll } from '../api.ts';
-import { clock, count, duration, objectName, plural } from '../format.ts';
+import type { SubjectPage } from '../../../api/schemas/findings.ts';
+import type { KeyReport } from '../../../api/schemas/keys.ts';
+import type { ObjectReport } from '../../../api/schemas/objects.ts';
+import { clusterPath, type Polled, usePoll } from '../api.ts';
+import { count, objectName, plural } from '../format.ts';
 import { RequeueButton } from '../parts/actions.tsx';
-import { Badge, Empty, Heading, Loaded, Notice, Panel, Time, type Tone } from '../parts/basics.tsx';
+import { Badge, Empty, Heading, Loaded, Name, Notice, Panel, Time, type Tone } from '../parts/basics.tsx';
 import { StateBadges, statesOf } from '../parts/cluster-state.tsx';
-import { ClusterLink, keyHref, keyParams, type KeyRef } from '../parts/links.tsx';
-import { Picker, splitCluster, useClusterChoices, useControllers } from '../parts/pickers.tsx';
-import { Table } from '../parts/table.tsx';
-import type { Params, View } from '../route.ts';
+import { ClusterLink, keyHref, type Named, namingParams, ObjectLink } from '../parts/links.tsx';
+import { OBJECT_STATES, ObjectBadge, Reason } from '../parts/object-state.tsx';
+import { Timeline, toneOf } from '../parts/timeline.tsx';
+import { href, type Params, type View } from '../route.ts';
+import { useIdentity } from '../session.ts';
+import { search } from './search.tsx';
 
-/** Names an object. It starts from the address, and the first cluster and controller where that has none. */
-function LookUp({ params }: { params: Params }): VNode {
-  const [typed, setTyped] = useState<Params>({
-    ...params,
-    cluster: params.tenant && params.cluster && `${params.tenant}/${params.cluster}`,
-  });
-  const clusters = useClusterChoices();
-  const controllers = useControllers();
-  const cluster = typed.cluster || clusters[0] || '';
-  const controller = typed.controller || controllers[0]?.name || '';
-  const { kind, namespaced } = controllers.find(({ name }) => name === controller) ?? {};
+const FINDINGS_EVERY_MS = 10_000;
 
-  function submit(event: Event): void {
-    event.preventDefault();
-    const namespace = namespaced === false ? undefined : typed.namespace?.trim();
-    location.hash = keyHref({
-      ...splitCluster(cluster),
-      controller,
-      namespace,
-      name: typed.name?.trim() ?? '',
-    });
-  }
-  const field = (name: string, required: boolean): VNode => (
-    <input
-      value={typed[name] ?? ''}
-      required={required}
-      spellcheck={false}
-      autocapitalize="off"
-      aria-keyshortcuts={name === 'name' ? '/' : undefined}
-      onInput={(event) => setTyped({ ...typed, [name]: event.currentTarget.value })}
-    />
-  );
-  return (
-    <form class="panel padded look-up" role="search" onSubmit={submit}>
-      <label>
-        Cluster
-        <Picker
-          label="Cluster"
-          value={cluster}
-          choices={clusters}
-          onPick={(it) => setTyped({ ...typed, cluster: it })}
-        />
-      </label>
-      <label>
-        Controller
-        <Picker
-          label="Controller"
-          value={controller}
-          choices={controllers.map(({ name }) => name)}
-          onPick={(it) => setTyped({ ...typed, controller: it })}
-        />
-      </label>
-      {namespaced !== false && <label>Namespace{field('namespace', namespaced === true)}</label>}
-      <label>
-        {kind ? `${kind} name` : 'Name'}
-        {field('name', true)}
-      </label>
-      <button class={params.name ? undefined : 'primary'}>Look up</button>
-    </form>
-  );
-}
-
-export function Writes({ writes, moreWrites }: Pick<Run, 'writes' | 'moreWrites'>): VNode {
-  if (writes.length === 0) return <span class="muted">None</span>;
-  return (
-    <ul class="writes">
-      {writes.map((write, index) => (
-        <li key={index}>
-          <span class={write.action === 'delete' ? 'tag toned bad' : 'tag'}>{write.action}</span>{' '}
-          <span class="muted">{write.kind}</span> {objectName(write)}
-          {write.cluster && <span class="muted"> in {write.cluster}</span>}
-          {write.fields.length > 0 && <small>{write.fields.join(', ')}</small>}
-        </li>
-      ))}
-      {moreWrites > 0 && <li class="muted">and {count(moreWrites)} more</li>}
-    </ul>
-  );
-}
-
-const STATES: Record<KeyReport['state'], [Tone, string]> = {
-  idle: ['off', 'Idle'],
-  pending: ['busy', 'Waiting its turn'],
-  queued: ['busy', 'Queued'],
-  running: ['busy', 'Running'],
-  delayed: ['off', 'Delayed'],
-};
-
-export const object: View = { path: 'object', title: 'Why did this run?', Page };
+export const object: View = { path: 'object', title: 'Object', Page };
 
 function Page({ params }: { params: Params }): VNode {
-  const { tenant, cluster, controller, namespace, name } = params;
-  const key = tenant && cluster && controller && name && { tenant, cluster, controller, namespace, name };
+  const { tenant, cluster, kind, controller, namespace, name } = params;
+  if (!tenant || !cluster || !name || !(kind ?? controller)) return <search.Page params={params} />;
+  const of = { tenant, cluster, kind, controller, namespace, name };
+  return kind ? <OfObject of={of} /> : <OfKey of={of} />;
+}
+
+function OfObject({ of }: { of: Named }): VNode {
+  const { kind, namespace, name } = namingParams(of);
   return (
-    <>
-      {!key && (
-        <Heading
-          title="Why did this run?"
-          about="Name an object to see what set off its recent runs, and what they wrote."
-        />
-      )}
-      <LookUp params={params} />
-      {key && <Report of={key} />}
-    </>
+    <Found of={of} reading={usePoll<ObjectReport>(`${clusterPath(of)}/object`, { kind, namespace, name })}>
+      {(report) => <Report of={of} report={report} />}
+    </Found>
   );
 }
 
-function Report({ of }: { of: KeyRef }): VNode {
-  const { controller, namespace, name } = keyParams(of);
-  const reading = usePoll<KeyReport>(`${clusterPath(of)}/key`, { controller, namespace, name });
-  const cluster = usePoll<Cluster>(clusterPath(of)).data;
-  const kind = useControllers().find((it) => it.name === controller)?.kind;
+/** Shows the object that the key works for. A key without one is shown as if it were its own. */
+function OfKey({ of }: { of: Named }): VNode {
+  const { controller, namespace, name } = namingParams(of);
   return (
-    <Loaded from={reading}>
-      {({ exists, state, nextRunAt, failure, runs }) => (
-        <>
-          <Heading
-            title={
-              <>
-                <span class="muted">{kind}</span> {objectName(of)}{' '}
-                <span class="badges">
-                  {exists === false && <Badge tone="warn">Does not exist</Badge>}
-                  {failure && <Badge tone="bad">Failing</Badge>}
-                  <Badge tone={STATES[state][0]}>{STATES[state][1]}</Badge>
-                </span>
-              </>
-            }
-            about={
-              <>
-                Reconciled by {controller} in <ClusterLink {...of} />{' '}
-                {cluster && statesOf(cluster)[0] !== 'healthy' && <StateBadges of={cluster} />}
-              </>
-            }
-          >
-            {nextRunAt && (
-              <span class="muted">
-                Next run <Time at={nextRunAt} />
-              </span>
-            )}
-            <RequeueButton what={keyParams(of)} class="primary" />
-          </Heading>
-          {failure && (
-            <Notice tone="bad" title={`${plural(failure.failures, 'failure')} in a row.`}>
-              {state === 'idle' && 'It rests until it changes or is requeued.'}
-              <code class="message">{failure.error}</code>
-            </Notice>
-          )}
-          <Panel title="Recent runs">
-            {runs.length > 0 ? (
-              <Runs runs={runs} />
-            ) : (
-              <Empty title="No run is on record">
-                {exists === false
-                  ? 'Check its name, namespace and cluster.'
-                  : 'It has not run yet, or newer runs have pushed its history out.'}
-              </Empty>
-            )}
-          </Panel>
-        </>
-      )}
-    </Loaded>
+    <Found of={of} reading={usePoll<KeyReport>(`${clusterPath(of)}/key`, { controller, namespace, name })}>
+      {(key) =>
+        key.object ? <OfObject of={{ ...of, ...key.object }} /> : <Report of={of} report={reportOf(key)} />
+      }
+    </Found>
   );
 }
 
-function Runs({ runs }: { runs: Run[] }): VNode {
+type Shown = Omit<ObjectReport, 'kind'>;
+
+function reportOf(key: KeyReport): Shown {
+  return {
+    ...key,
+    state: key.failure && 'failing',
+    reason: null,
+    message: key.failure?.error ?? null,
+    unknown: null,
+    conditions: [],
+    owners: [],
+    keys: [key],
+    moreKeys: 0,
+    timeline: key.runs.map((run) => ({ type: 'run', at: run.startedAt, key, run })),
+    moreRuns: 0,
+  };
+}
+
+function Found<T>({
+  of,
+  reading,
+  children,
+}: {
+  of: Named;
+  reading: Polled<T>;
+  children: (data: T) => ComponentChildren;
+}): VNode {
+  if (reading.error?.status === 404) return <NoSuchObject of={of} why={reading.error.message} />;
+  return <Loaded from={reading}>{children}</Loaded>;
+}
+
+function NoSuchObject({ of, why }: { of: Named; why: string }): VNode {
   return (
-    <div class="cards">
-      <Table
-        rows={runs}
-        keyOf={({ startedAt, worker }) => `${startedAt} ${worker}`}
-        columns={[
-          {
-            title: 'When',
-            class: 'tight',
-            cell: ({ startedAt }) => (
-              <>
-                <Time at={startedAt} />
-                <small>{clock(Date.parse(startedAt))}</small>
-              </>
-            ),
-          },
-          { title: 'Result', class: 'tight', cell: (run) => <Result {...run} /> },
-          {
-            title: 'Why',
-            class: 'rest half',
-            cell: ({ trigger, error }) => (
-              <>
-                <b class="message">{trigger}</b>
-                {error && (
-                  <code class="message clamped muted" title={error}>
-                    {error}
-                  </code>
-                )}
-              </>
-            ),
-          },
-          {
-            title: 'Writes',
-            class: 'rest half',
-            cell: (run) => (
-              <>
-                <Writes {...run} />
-                {run.observed && run.writes.length > 0 && <Badge tone="calm">Not sent</Badge>}
-              </>
-            ),
-          },
-          { title: 'Worker', class: 'tight', cell: ({ worker }) => worker },
-          {
-            title: 'Took',
-            class: 'number',
-            cell: ({ durationMs, waitedMs }) => (
-              <>
-                {duration(durationMs)}
-                <small>waited {duration(waitedMs)}</small>
-              </>
-            ),
-          },
-        ]}
-      />
+    <div class="panel">
+      <Empty title="No such object">
+        <span class="message">{why}</span>
+        <a href={href('search', { q: of.name })}>Search for {of.name}</a>
+      </Empty>
     </div>
   );
 }
 
-function Result({ result, error, repeats }: Run): VNode {
+function Report({ of, report }: { of: Named; report: Shown }): VNode {
+  const { exists, state, keys, timeline, owners, moreRuns } = report;
+  const cluster = usePoll<Cluster>(clusterPath(of)).data;
+  const hasFindings = useIdentity().findings;
+  if (exists === false && timeline.length === 0 && !state)
+    return <NoSuchObject of={of} why={`${of.cluster} has no ${of.kind ?? 'object'} ${objectName(of)}.`} />;
   return (
     <>
-      <Badge tone={error !== null ? 'bad' : result === 'success' ? 'good' : 'off'}>{result}</Badge>
-      {repeats > 0 && <small>{count(repeats + 1)} times</small>}
+      <Heading
+        title={
+          <>
+            <span class="muted">{of.kind ?? of.controller}</span> <Name>{objectName(of)}</Name>{' '}
+            <span class="badges">
+              <ObjectBadge state={state} />
+              {exists === false && <Badge tone="off">Does not exist</Badge>}
+            </span>
+          </>
+        }
+        about={
+          <>
+            In <ClusterLink {...of} />{' '}
+            {cluster && statesOf(cluster)[0] !== 'healthy' && <StateBadges of={cluster} />}
+            {owners.map((owner) => (
+              <span key={keyHref({ ...of, ...owner })}>
+                {' '}
+                · Owned by <ObjectLink of={{ ...of, ...owner }} />
+              </span>
+            ))}
+          </>
+        }
+      >
+        {keys.length > 0 && <RequeueButton what={namingParams(of)} class="primary" />}
+      </Heading>
+      {state && state !== 'ready' && (report.reason || report.message) && (
+        <Notice tone={OBJECT_STATES[state].tone}>
+          <Reason {...report} />
+        </Notice>
+      )}
+      {report.unknown && (
+        <Notice tone="off" title="Its state is not known.">
+          {report.unknown}
+        </Notice>
+      )}
+      <div class="split">
+        <Panel title="Timeline">
+          {timeline.length > 0 ? (
+            <Timeline of={of} entries={timeline} />
+          ) : (
+            <Empty title="Nothing is on record">
+              {keys.length > 0
+                ? 'It has not run yet, or newer runs have pushed its history out.'
+                : 'No controller works for this object. One only reads or writes it.'}
+            </Empty>
+          )}
+          {moreRuns > 0 && <footer class="muted">Left out: {plural(moreRuns, 'more run')}</footer>}
+        </Panel>
+        <div class="stack">
+          <Conditions {...report} />
+          {hasFindings && of.kind && <Findings of={of} />}
+          <Keys {...report} />
+        </div>
+      </div>
     </>
+  );
+}
+
+function Findings({ of }: { of: Named }): VNode | null {
+  const { tenant, cluster, kind, namespace, name } = namingParams(of);
+  const q = `${kind} ${name}`.slice(0, 200);
+  const page = usePoll<SubjectPage>(
+    'findings/subjects',
+    { tenant, cluster, namespace, q },
+    FINDINGS_EVERY_MS,
+  );
+  const own =
+    page.data?.items.filter(({ subject, revisionOf }) =>
+      [subject, revisionOf].some((it) => it?.kind === kind && it?.name === name),
+    ) ?? [];
+  if (own.length === 0) return null;
+  const totals = sumTotals(own.map((publication) => publication.totals));
+  const words = SEVERITIES.filter((severity) => totals[severity] > 0).map(
+    (severity) => `${count(totals[severity])} ${severity}`,
+  );
+  return (
+    <Panel
+      title="Findings"
+      tools={<a href={href('subject', namingParams(of))}>{words.join(', ') || 'See the scan'}</a>}
+    />
+  );
+}
+
+function Conditions({ conditions }: Shown): VNode | null {
+  if (conditions.length === 0) return null;
+  return (
+    <Panel title="Conditions">
+      <ul class="items">
+        {conditions.map((condition) => (
+          <li key={condition.type}>
+            <div class="row spread">
+              <Badge tone={toneOf(condition)}>{`${condition.type}=${condition.status}`}</Badge>
+              <small>{condition.since && <Time at={condition.since} />}</small>
+            </div>
+            <Reason {...condition} />
+          </li>
+        ))}
+      </ul>
+    </Panel>
+  );
+}
+
+const KEY_STATES: Record<KeyReport['state'], [Tone, string]> = {
+  idle: ['off', 'Idle'],
+  pending: ['calm', 'Waiting'],
+  queued: ['calm', 'Waiting'],
+  running: ['busy', 'Running'],
+  delayed: ['off', 'Scheduled'],
+};
+
+function Keys({ keys, moreKeys }: Shown): VNode | null {
+  if (keys.length === 0) return null;
+  return (
+    <Panel title="Controllers">
+      <ul class="items">
+        {keys.map(({ controller, state, nextRunAt, failure, ...key }) => (
+          <li key={`${controller} ${objectName(key)}`}>
+            <div class="pair">
+              <span>
+                <b>
+                  <Name>{controller}</Name>
+                </b>{' '}
+                <span class="muted">
+                  <Name>{objectName(key)}</Name>
+                </span>
+              </span>
+              <span>
+                <Badge tone={KEY_STATES[state][0]}>{KEY_STATES[state][1]}</Badge>
+              </span>
+            </div>
+            {nextRunAt && (
+              <small>
+                Next run <Time at={nextRunAt} />
+              </small>
+            )}
+            {failure && (
+              <>
+                <code class="message">{failure.error}</code>
+                <small>
+                  {plural(failure.failures, 'failure')} in a row.{' '}
+                  {state === 'idle' && 'It rests until it changes or is requeued.'}
+                </small>
+              </>
+            )}
+          </li>
+        ))}
+        {moreKeys > 0 && <li class="muted">and {count(moreKeys)} more</li>}
+      </ul>
+    </Panel>
   );
 }

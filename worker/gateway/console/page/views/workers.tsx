@@ -1,15 +1,15 @@
 // The live workers and the queues that they serve.
 
 import type { VNode } from 'preact';
-import type { BoardSession, ControllerList, WorkerList } from '../../../api/schemas/overview.ts';
+import type { BoardSession, ControllerList, Summary, WorkerList } from '../../../api/schemas/overview.ts';
 import { call, usePoll } from '../api.ts';
 import { count, span } from '../format.ts';
 import { Action } from '../parts/action.tsx';
-import { Count, Empty, Heading, Loaded, Name, Panel } from '../parts/basics.tsx';
+import { Count, Empty, Figures, Heading, Loaded, Name, Panel } from '../parts/basics.tsx';
 import { waitingOf } from '../parts/cluster-state.tsx';
 import { keyHref, ObjectLink } from '../parts/links.tsx';
 import { Table } from '../parts/table.tsx';
-import { href, type View } from '../route.ts';
+import type { View } from '../route.ts';
 import { useIdentity } from '../session.ts';
 
 type Worker = WorkerList['items'][number];
@@ -30,9 +30,14 @@ function NoWorkers(): VNode {
 }
 
 function Page(): VNode {
+  const summary = usePoll<Summary>('summary').data;
   return (
     <>
-      <Heading title="Workers" about="All are active at once. None is the leader." />
+      <Heading title="Workers" about="All are active at once. None is the leader.">
+        <Figures
+          of={{ Watchers: <Count value={summary?.watchers} />, Workers: <Count value={summary?.workers} /> }}
+        />
+      </Heading>
       <section class="panel">
         <Loaded from={usePoll<WorkerList>('workers')}>
           {({ items }) =>
@@ -147,35 +152,5 @@ function Runs({ runs }: Worker): VNode {
         </li>
       ))}
     </ul>
-  );
-}
-
-export function WorkerPreview(): VNode {
-  const list = usePoll<WorkerList>('workers');
-  const total = list.data?.items.length ?? 0;
-  return (
-    <Panel
-      title="Live workers"
-      tools={total > PREVIEWED && <a href={href('workers')}>See all {count(total)}</a>}
-    >
-      <Loaded from={list}>
-        {({ items }) =>
-          items.length === 0 ? (
-            <NoWorkers />
-          ) : (
-            <ul class="items">
-              {items.slice(0, PREVIEWED).map((worker) => (
-                <li key={worker.id} class="pair">
-                  <span class="dot good one-line">{worker.id}</span>
-                  <span class="muted">
-                    {worker.running !== null && `${count(worker.running)} running · `}up {ageOf(worker)}
-                  </span>
-                </li>
-              ))}
-            </ul>
-          )
-        }
-      </Loaded>
-    </Panel>
   );
 }
