@@ -6,6 +6,7 @@ import { NOTE_FUNCTION } from '../../support/notes.ts';
 import { startTcpProxy } from '../../support/tcp-proxy.ts';
 import { until } from '../../support/until.ts';
 import { launchBrowser } from './browser.ts';
+import { testFindings } from './findings.ts';
 import { type ConsoleFleet, startConsoleFleet, TOKEN } from './fleet.ts';
 import { button, confirm, flawsOf, inTab, link, PHONE, region, sees, type Visit } from './tab.ts';
 import website from './website-function.ts';
@@ -320,8 +321,11 @@ describe.concurrent('the console', () => {
       await until(async () => expect(await worst()).toEqual(['east/home']));
 
       await link(page, 'east/home').click();
-      await sees(region(page, 'website'), 'Scan failed');
-      expect(await region(page, 'website').locator('code').textContent()).toBe(MARKUP);
+      await sees(region(page, 'Examined'), 'Scan failed');
+      expect(await region(page, 'Examined').locator('code').textContent()).toBe(MARKUP);
+      // The severity has come along.
+      await sees(region(page, '1 finding listed'), CVE.id);
+      await button(page, '1 critical').click();
       await page.getByLabel('Filter findings').pressSequentially('onerror');
       await sees(region(page, '1 finding listed'), MARKUP);
       await link(page, ODD_NAME).click();
@@ -331,7 +335,8 @@ describe.concurrent('the console', () => {
       await page.getByLabel('CVE or check').fill(' cve-2024-3094 ');
       await page.keyboard.press('Enter');
       await sees(region(page, 'In 2 places, in 2 clusters'), 'liblzma');
-      await link(page, 'Runs').first().click();
+      await link(page, 'vault/teller').click();
+      await link(page, 'State and timeline').click();
       await sees(region(page, 'Timeline'), 'create ConfigMap vault/teller');
     });
   });
@@ -341,7 +346,7 @@ describe.concurrent('the console', () => {
       await button(page, 'Only not covered').click();
       await sees(region(page, 'Worst first'), /1 result.*trial\/home.*Not covered/s);
       await link(page, 'trial/home').click();
-      const part = region(page, 'website').getByRole('row', { name: /static/ });
+      const part = region(page, 'Examined').getByRole('row', { name: /static/ });
       await sees(part, 'It has no known packages');
       expect(await part.innerText()).not.toContain('0');
     });
@@ -349,7 +354,7 @@ describe.concurrent('the console', () => {
       await sees(page, '1 object not covered');
       await sees(region(page, 'In 2 places, in 2 clusters'), 'Upgrade xz');
       await link(page, 'vault/teller').click();
-      await sees(region(page, '2 findings listed'), /Upgrade xz.*app/s);
+      await sees(region(page, '2 findings listed'), /app.*Upgrade xz/s);
     });
   });
 
@@ -389,6 +394,8 @@ describe.concurrent('the console', () => {
     expect((await gateway.fetch('/router.js')).status).toBe(404);
   });
 });
+
+testFindings(() => ({ rig: fleet.rig, browser }));
 
 it('says when Redis is away, and still lists the clusters', async () => {
   // Only this test's gateway is cut off, so that the others keep their data.

@@ -1,5 +1,6 @@
 /**
- * Takes docs/controllers/findings.png from a real fleet with made-up findings. After `npm run build`:
+ * Takes docs/controllers/findings.png from a fleet in which `config-audit` checks made-up workloads. After
+ * `npm run build`:
  *
  *   node --import tsx test/e2e/console/findings-picture.ts [--stay]
  *
@@ -8,47 +9,55 @@
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { startFleetRig } from '../../support/fleet.ts';
+import { hardenedContainer, hardenedPod, workload } from '../../support/workloads.ts';
+import { AUDIT_DEFINITIONS, startAudit } from './audit.ts';
 import { launchBrowser } from './browser.ts';
-import { startConsoleFleet, TOKEN } from './fleet.ts';
+import { TOKEN } from './fleet.ts';
 
 const PICTURE = fileURLToPath(new URL('../../../docs/controllers/findings.png', import.meta.url));
-const CLUSTERS = ['payments/eu-west', 'payments/us-east', 'search/eu-west', 'shop/eu-north', 'shop/staging'];
-const SITES = ['storefront', 'checkout', 'catalog', 'docs'];
-const PACKAGES = ['openssl', 'zlib', 'curl', 'busybox', 'libxml2'];
-const SEVERITIES = ['low', 'medium', 'high', 'medium', 'low', 'medium', 'high', 'medium', 'critical'];
+const CLUSTERS = { 'eu-west': ['storefront'], 'us-east': ['payments'], staging: ['search', 'kube-system'] };
 
-/** An older image has all the findings of a newer one. */
-function container(name: string, age: number) {
-  const findings = Array.from({ length: age * 7 }, (_, i) => ({
-    id: `CVE-2099-${1000 + i}`,
-    severity: SEVERITIES[i % SEVERITIES.length],
-    detail: `${PACKAGES[i % PACKAGES.length]} 1.${i % 4}.0, fixed in 1.${i % 4}.${1 + (i % 7)}`,
-  }));
-  return { name, image: `registry.example.com/${name}:2.${12 - age}`, findings };
-}
+const container = (name: string, fields: object) => ({ ...hardenedContainer(name), ...fields });
+const plain = (name: string) => ({ name, image: `registry.example.com/${name}:latest` });
+const privileged = container('proxy', { securityContext: { privileged: true } });
 
 const { values } = parseArgs({ options: { stay: { type: 'boolean' } } });
-const fleet = await startConsoleFleet();
+const rig = await startFleetRig({ members: 0 });
 try {
-  for (const [i, ref] of CLUSTERS.entries()) {
-    const namespace = ref.replace('/', '-');
-    await fleet.register(ref, { namespaces: [namespace] });
-    for (const [j, site] of SITES.entries()) {
-      const error = i === 1 && j === 1 ? 'registry.example.com answered 401: UNAUTHORIZED' : undefined;
-      const parts = [{ ...container(site, (i * 5 + j * 7 + 9) % 12), error }, container('proxy', i % 2)];
-      await fleet.put(`${namespace}/${site}`, { parts });
-    }
-  }
-  const link = `${(await fleet.start('run')).url}/#/findings?token=${encodeURIComponent(TOKEN)}`;
+  const audit = await startAudit(rig, {
+    namespaces: ['hub'],
+    fleet: { hub: true, allowedServers: '127.0.0.1' },
+  });
+  for (const [name, namespaces] of Object.entries(CLUSTERS))
+    await rig.register(rig, { tenant: 'shop', name, namespaces, definitions: AUDIT_DEFINITIONS });
+  await audit.rollOut(
+    'payments/checkout',
+    7,
+    hardenedPod({ hostPID: true, containers: [hardenedContainer(), privileged] }),
+  );
+  await audit.rollOut('payments/checkout', 8, hardenedPod({ hostPID: true }));
+  await audit.rollOut('storefront/web', 23, { containers: [plain('web'), plain('cache')] });
+  await audit.rollOut(
+    'search/indexer',
+    4,
+    hardenedPod({ containers: [container('app', { resources: {} })] }),
+  );
+  await rig.admin.create(workload('CronJob', 'payments/settle', { containers: [plain('settle')] }));
+  await rig.admin.create(
+    workload('DaemonSet', 'search/log-agent', hardenedPod({ hostNetwork: true, hostIPC: true })),
+  );
+  const link = `${audit.url}/#/findings?token=${encodeURIComponent(TOKEN)}`;
   console.log(link);
   if (values.stay) {
+    await audit.tryCandidate();
     await Promise.race(['SIGINT', 'SIGTERM'].map((signal) => once(process, signal)));
   } else {
     const browser = await launchBrowser();
     try {
-      const page = await browser.newPage({ viewport: { width: 1440, height: 760 }, colorScheme: 'dark' });
+      const page = await browser.newPage({ viewport: { width: 1440, height: 700 }, colorScheme: 'dark' });
       await page.goto(link);
-      await page.getByText('Scan failed').waitFor();
+      await page.getByText('6 results').waitFor({ timeout: 120_000 });
       await page.getByText('This view is incomplete').waitFor({ state: 'hidden' });
       await page.screenshot({ path: PICTURE });
     } finally {
@@ -56,5 +65,5 @@ try {
     }
   }
 } finally {
-  await fleet.rig.stop();
+  await rig.stop();
 }

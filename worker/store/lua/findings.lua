@@ -89,12 +89,12 @@ local function indexRecord(findings, key, record, sign)
   local subject, workload = record.subject, record.revisionOf
   local bySubject = table.concat({ 'subject', subject.kind, subject.namespace, subject.name, key }, '\t')
   indexEntry(findings.order, bySubject, sign)
-  local label = (workload or subject).kind .. ' ' .. subject.namespace .. '/' .. subject.name
+  local label = subject.kind .. ' ' .. subject.namespace .. '/' .. subject.name
   if workload then
     local age = string.format('%010d', 1e9 - (workload.number or 0))
     local byWorkload = table.concat({ 'revision', workload.kind, subject.namespace, workload.name, age, key }, '\t')
     indexEntry(findings.order, byWorkload, sign)
-    label = label .. ' ' .. subject.namespace .. '/' .. workload.name
+    label = label .. ' ' .. workload.kind .. ' ' .. subject.namespace .. '/' .. workload.name
   end
   local named = table.concat({ record.rank ~= '' and record.rank or LAST_RANK, string.lower(label), key }, '\t')
   for _, namespace in ipairs({ '*', subject.namespace ~= '' and subject.namespace or nil }) do

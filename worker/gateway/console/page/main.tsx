@@ -22,6 +22,7 @@ import { add } from './views/add.tsx';
 import { cluster } from './views/cluster.tsx';
 import { findings } from './views/findings.tsx';
 import { fleet } from './views/fleet.tsx';
+import { candidate, functions } from './views/functions.tsx';
 import { NoTenant } from './views/no-tenant.tsx';
 import { object } from './views/object.tsx';
 import { occurrences } from './views/occurrences.tsx';
@@ -63,8 +64,8 @@ function SignIn({ refusal }: { refusal: string | undefined }): VNode {
   );
 }
 
-const TABS: View[] = [fleet, problems, findings, workers];
-const VIEWS: View[] = [...TABS, add, cluster, failing, object, search, occurrences, subject];
+const TABS: View[] = [fleet, problems, findings, functions, workers];
+const VIEWS: View[] = [...TABS, add, cluster, failing, object, search, occurrences, subject, candidate];
 
 /** What surrounds every view. */
 function Shell(): VNode {

@@ -8,21 +8,22 @@ import type {
   Publication,
   SubjectPage,
 } from '../../../api/schemas/findings.ts';
-import { usePoll } from '../api.ts';
+import { usePoll, useTypedPoll } from '../api.ts';
 import { count, plural } from '../format.ts';
 import { Badge, Count, Empty, Figures, Heading, Loaded, Panel } from '../parts/basics.tsx';
 import {
+  BuiltInChip,
   Caveats,
   IdLookUp,
   Incomplete,
+  isUnknown,
   originKey,
   scopeOf,
   ScopePickers,
   SeverityBar,
   SeverityChips,
   severityColumns,
-  SubjectLink,
-  WhyLink,
+  Workload,
 } from '../parts/findings.tsx';
 import { ClusterLink } from '../parts/links.tsx';
 import { Pager, Table } from '../parts/table.tsx';
@@ -30,6 +31,7 @@ import { href, type Params, setParams, type View } from '../route.ts';
 import { useIdentity } from '../session.ts';
 
 const CLUSTERS_SHOWN = 10;
+const SEARCH_EVERY_MS = 10_000;
 const ONLY = [
   { name: 'failed', title: 'Only failed scans', tone: 'bad' },
   { name: 'uncovered', title: 'Only not covered', tone: 'warn' },
@@ -43,34 +45,11 @@ export const findings: View = {
 };
 
 function Page({ params }: { params: Params }): VNode {
-  const scope = { ...scopeOf(params), namespace: params.namespace };
-  const summary = usePoll<FindingsSummary>('findings', scope);
-  const { severity, failed, uncovered, cursor } = params;
-  const page = usePoll<SubjectPage>('findings/subjects', {
-    ...scope,
-    severity,
-    failed,
-    uncovered,
-    cursor,
-    limit: '25',
-  });
+  const summary = usePoll<FindingsSummary>('findings', { ...scopeOf(params), limit: String(CLUSTERS_SHOWN) });
   return (
     <>
       <Heading title="Findings" about="What the functions have found in workloads and other objects.">
         <ScopePickers params={params} />
-        <input
-          type="search"
-          class="short"
-          aria-label="Namespace"
-          placeholder="All namespaces"
-          spellcheck={false}
-          autocapitalize="off"
-          defaultValue={params.namespace ?? ''}
-          onChange={(event) => setParams({ namespace: event.currentTarget.value.trim(), cursor: undefined })}
-          onInput={(event) =>
-            event.currentTarget.value || setParams({ namespace: undefined, cursor: undefined })
-          }
-        />
         <IdLookUp params={params} />
       </Heading>
       <Loaded from={summary}>
@@ -79,12 +58,7 @@ function Page({ params }: { params: Params }): VNode {
             <Incomplete gaps={data.gaps} />
             <Overview summary={data} params={params} />
             <div class="split narrow-side">
-              <Panel
-                title="Worst first"
-                tools={page.data && <span class="muted">{plural(page.data.total, 'result')}</span>}
-              >
-                <Loaded from={page}>{(subjects) => <Subjects page={subjects} params={params} />}</Loaded>
-              </Panel>
+              <Ranking params={params} />
               <Breakdown summary={data} params={params} />
             </div>
           </>
@@ -103,6 +77,8 @@ function headlineOf(summary: FindingsSummary): string {
   if (controllers.length === 0) return 'No function looks for findings here';
   if (!isWhole) return 'The findings are not known yet';
   if (uncovered > 0) return `${plural(uncovered, 'object')} could not be fully examined`;
+  if (SEVERITIES.some((severity) => summary.builtIn.totals[severity] > 0))
+    return 'Only built-in objects have findings';
   return subjects > 0 ? 'Nothing was found' : 'There is nothing to look at here';
 }
 
@@ -140,6 +116,7 @@ function Overview({ summary, params }: { summary: FindingsSummary; params: Param
                 {title}
               </button>
             ))}
+            <BuiltInChip summary={summary} params={params} />
           </div>
         </div>
         <Figures of={figures} />
@@ -149,15 +126,56 @@ function Overview({ summary, params }: { summary: FindingsSummary; params: Param
   );
 }
 
+function Ranking({ params }: { params: Params }): VNode {
+  const { severity, failed, uncovered, cursor } = params;
+  const q = params.q?.trim();
+  // Whoever types the name of a built-in role wants to see it.
+  const scope = { ...scopeOf(params), ...(q && { builtIn: 'true' }) };
+  const query = { ...scope, severity, failed, uncovered, q, cursor, limit: '25' };
+  const page = useTypedPoll<SubjectPage>('findings/subjects', query, q ? SEARCH_EVERY_MS : undefined);
+  const tools = (
+    <>
+      {page.data && (
+        <span class="muted">
+          {!page.data.exact && 'At least '}
+          {plural(page.data.total, 'result')}
+        </span>
+      )}
+      <input
+        type="search"
+        class="filter"
+        aria-label="Find by name"
+        placeholder="Find by part of a name"
+        maxLength={200}
+        spellcheck={false}
+        autocapitalize="off"
+        value={params.q ?? ''}
+        onInput={(event) => setParams({ q: event.currentTarget.value, cursor: undefined })}
+      />
+    </>
+  );
+  return (
+    <Panel title="Worst first" tools={tools}>
+      <Loaded from={page}>{(subjects) => <Subjects page={subjects} params={params} />}</Loaded>
+    </Panel>
+  );
+}
+
+/** Only a search lists such a subject. */
+const isClean = ({ totals, parts }: Publication): boolean =>
+  SEVERITIES.every((severity) => totals[severity] === 0) && !parts.some(isUnknown);
+
 function Subjects({ page, params }: { page: SubjectPage; params: Params }): VNode {
-  const isFiltered = params.severity || params.failed || params.uncovered || params.cursor;
+  const isFiltered = params.severity || params.failed || params.uncovered || params.q || params.cursor;
   const nothing = page.complete ? 'Nothing to list' : 'Nothing to list so far';
   return (
     <>
+      {!page.exact && <p class="old">More may match. Type more of the name, or choose a cluster.</p>}
       {page.items.length === 0 ? (
         <Empty title={isFiltered ? 'Nothing matches' : nothing}>
-          An object is listed while it has a finding, or its scan has failed, has not ended or could not cover
-          it.
+          {params.q
+            ? 'Each word must be part of a kind, a namespace or a name.'
+            : 'An object is listed while it has a finding, or its scan has failed, has not ended or could not cover it.'}
         </Empty>
       ) : (
         <Table<Publication>
@@ -168,17 +186,14 @@ function Subjects({ page, params }: { page: SubjectPage; params: Params }): VNod
               title: 'Object',
               class: 'name',
               cell: (it) => (
-                <>
-                  <SubjectLink of={it} /> <Caveats parts={it.parts} />
-                  <small>
-                    {it.subject.kind} · {it.key.controller}
-                  </small>
-                </>
+                <Workload of={it} params={params} chosen={{ severity: params.severity }}>
+                  <Caveats parts={it.parts} />
+                  {isClean(it) && <Badge tone="good">Clean</Badge>}
+                </Workload>
               ),
             },
             { title: 'Cluster', class: 'place', cell: (it) => <ClusterLink {...it} /> },
             ...severityColumns(page.items),
-            { title: 'Runs', untitled: true, class: 'number wide-only', cell: (it) => <WhyLink of={it} /> },
           ]}
         />
       )}
@@ -188,7 +203,7 @@ function Subjects({ page, params }: { page: SubjectPage; params: Params }): VNod
 }
 
 function Breakdown({ summary, params }: { summary: FindingsSummary; params: Params }): VNode {
-  const { clusters, controllers } = summary;
+  const { clusters, totalClusters, controllers } = summary;
   const hasTenants = useIdentity().tenants.length > 1;
   const narrowed = (to: Params): string => href('findings', { ...params, ...to, cursor: undefined });
   return (
@@ -205,13 +220,13 @@ function Breakdown({ summary, params }: { summary: FindingsSummary; params: Para
       <Panel
         title="Worst clusters"
         tools={
-          clusters.length > CLUSTERS_SHOWN && (
-            <span class="muted">{`${CLUSTERS_SHOWN} of ${count(clusters.length)}`}</span>
+          totalClusters > CLUSTERS_SHOWN && (
+            <span class="muted">{`${CLUSTERS_SHOWN} of ${count(totalClusters)}`}</span>
           )
         }
       >
         <ul class="items">
-          {clusters.slice(0, CLUSTERS_SHOWN).map(({ tenant, cluster, complete, ...tally }) => (
+          {clusters.map(({ tenant, cluster, complete, ...tally }) => (
             <Share key={`${tenant}/${cluster}`} of={tally}>
               <a href={narrowed({ tenant, cluster })}>
                 {hasTenants && <span class="muted">{tenant}/</span>}

@@ -6,15 +6,18 @@ import { usePoll } from '../api.ts';
 import { plural } from '../format.ts';
 import { Empty, Heading, Loaded, Notice, Panel } from '../parts/basics.tsx';
 import {
+  BackLink,
+  BuiltInChip,
+  Container,
   Detail,
+  filtersOf,
   IdLookUp,
   Incomplete,
   originKey,
   scopeOf,
   ScopePickers,
   SeverityBadge,
-  SubjectLink,
-  WhyLink,
+  Workload,
 } from '../parts/findings.tsx';
 import { ClusterLink } from '../parts/links.tsx';
 import { Pager, Table } from '../parts/table.tsx';
@@ -31,6 +34,7 @@ export const occurrences: View = {
 function Page({ params }: { params: Params }): VNode {
   return (
     <>
+      <BackLink filters={filtersOf(params)} />
       <Heading title={params.id || 'Where does it occur?'} about="Every object whose findings have this ID.">
         <ScopePickers params={params} />
         <IdLookUp params={params} />
@@ -42,7 +46,7 @@ function Page({ params }: { params: Params }): VNode {
 
 function Places({ id, params }: { id: string; params: Params }): VNode {
   const scope = scopeOf(params);
-  const summary = usePoll<FindingsSummary>('findings', scope).data;
+  const summary = usePoll<FindingsSummary>('findings', { ...scope, limit: '0' }).data;
   const reading = usePoll<OccurrencePage>('findings/occurrences', {
     ...scope,
     id,
@@ -52,22 +56,29 @@ function Places({ id, params }: { id: string; params: Params }): VNode {
   return (
     <>
       {summary && <Incomplete gaps={summary.gaps} />}
-      {summary && <Unknowns summary={summary} scope={scope} />}
+      {summary && <Unknowns summary={summary} scope={filtersOf(params)} />}
+      {summary && (
+        <div class="row chips">
+          <BuiltInChip summary={summary} params={params} />
+        </div>
+      )}
       <Loaded from={reading}>
         {(page) =>
           page.total === 0 ? (
             <div class="panel">
               <Empty
-                title={page.complete ? 'It occurs nowhere' : 'It is in none of the findings that are known'}
+                title={
+                  page.complete ? 'It occurs nowhere here' : 'It is in none of the findings that are known'
+                }
               >
-                An ID must match whole, in either case.
+                An ID must match whole, in either case. The filters above apply.
               </Empty>
             </div>
           ) : (
             <Panel
               title={`${page.exact ? 'In' : 'In at least'} ${plural(page.total, 'place')}, in ${plural(page.clusters, 'cluster')}`}
             >
-              <Occurrences id={id} items={page.items} />
+              <Occurrences items={page.items} params={params} />
               <Pager page={page} />
             </Panel>
           )
@@ -82,13 +93,13 @@ function Unknowns({ summary, scope }: { summary: FindingsSummary; scope: Params 
   if (failed + pending + uncovered + cut === 0) return null;
   const reasons = [
     failed > 0 && (
-      <a key="failed" href={href('findings', { ...scope, failed: 'true' })}>
+      <a key="failed" href={href('findings', { ...scope, failed: 'true', uncovered: undefined })}>
         {plural(failed, 'failed scan')}
       </a>
     ),
     pending > 0 && `${plural(pending, 'object')} not scanned yet`,
     uncovered > 0 && (
-      <a key="uncovered" href={href('findings', { ...scope, uncovered: 'true' })}>
+      <a key="uncovered" href={href('findings', { ...scope, failed: undefined, uncovered: 'true' })}>
         {plural(uncovered, 'object')} not covered
       </a>
     ),
@@ -101,46 +112,36 @@ function Unknowns({ summary, scope }: { summary: FindingsSummary; scope: Params 
   );
 }
 
-function Occurrences({ id, items }: { id: string; items: OccurrencePage['items'] }): VNode {
+function Occurrences({ items, params }: { items: OccurrencePage['items']; params: Params }): VNode {
   return (
-    <div class="cards">
-      <Table
-        rows={items}
-        keyOf={(it) => `${originKey(it)} ${JSON.stringify(it.parts)}`}
-        columns={[
-          {
-            title: 'Object',
-            class: 'name',
-            cell: (it) => (
-              <>
-                <SubjectLink of={it} search={id} />
-                <small>
-                  {it.subject.kind} · {it.key.controller}
-                </small>
-              </>
-            ),
-          },
-          { title: 'Cluster', class: 'place', cell: (it) => <ClusterLink {...it} /> },
-          items.some(({ parts }) => parts.some(({ name, image }) => name ?? image)) && {
-            title: 'Part',
-            class: 'name',
-            cell: ({ parts }) =>
-              parts.map(({ name, image }, place) => (
-                <div key={place}>
-                  {name}
-                  <small class="message">{image}</small>
-                </div>
-              )),
-          },
-          { title: 'Severity', class: 'tight', cell: (it) => <SeverityBadge {...it.findings[0]!} /> },
-          {
-            title: 'Detail',
-            class: 'rest half',
-            cell: ({ findings }) => findings.map((finding, place) => <Detail key={place} {...finding} />),
-          },
-          { title: 'Runs', untitled: true, class: 'number', cell: (it) => <WhyLink of={it} /> },
-        ]}
-      />
-    </div>
+    <Table
+      rows={items}
+      keyOf={(it) => `${originKey(it)} ${JSON.stringify(it.parts)}`}
+      columns={[
+        {
+          title: 'Object',
+          class: 'name',
+          cell: (it) => <Workload of={it} params={params} chosen={{ search: params.id }} />,
+        },
+        { title: 'Cluster', class: 'place', cell: (it) => <ClusterLink {...it} /> },
+        { title: 'Severity', class: 'tight', cell: (it) => <SeverityBadge {...it.findings[0]!} /> },
+        items.some(({ parts }) => parts.some(({ name, image }) => name ?? image)) && {
+          title: 'Container',
+          class: 'name container',
+          cell: ({ parts }) =>
+            parts.map(({ name, image }, place) => (
+              <div key={place}>
+                <Container name={name} />
+                <small class="message">{image}</small>
+              </div>
+            )),
+        },
+        {
+          title: 'Finding',
+          class: 'rest half',
+          cell: ({ findings }) => findings.map((finding, place) => <Detail key={place} {...finding} />),
+        },
+      ]}
+    />
   );
 }

@@ -1,20 +1,25 @@
-// The findings about one subject.
+// The findings about one subject, or about the revisions of one workload.
 
 import type { VNode } from 'preact';
-import { useRef } from 'preact/hooks';
-import { sumTotals } from '../../../../sdk/severity.ts';
 import type { FindingsSummary, Publication, SubjectReport } from '../../../api/schemas/findings.ts';
-import { clusterPath, usePoll } from '../api.ts';
+import { clusterPath, usePoll, useTypedPoll } from '../api.ts';
 import { objectName, plural } from '../format.ts';
-import { Empty, Heading, Loaded, Panel, Time } from '../parts/basics.tsx';
+import { Badge, Empty, Heading, Loaded, Name, Panel, Time } from '../parts/basics.tsx';
 import {
+  BackLink,
   Caveats,
+  Container,
   Detail,
+  filtersIn,
   Incomplete,
+  isUnknown,
+  objectParams,
   originKey,
+  revisionName,
   SeverityBadge,
   SeverityChips,
   severityColumns,
+  workloadOf,
 } from '../parts/findings.tsx';
 import { ClusterLink } from '../parts/links.tsx';
 import { Pager, Table } from '../parts/table.tsx';
@@ -44,38 +49,44 @@ function Page({ params }: { params: Params }): VNode {
 function Report({ of, params }: { of: SubjectRef; params: Params }): VNode {
   const { tenant, cluster, ...named } = of;
   const { severity, search, cursor } = params;
-  const reading = usePoll<SubjectReport>(`${clusterPath(of)}/findings`, {
-    ...named,
-    severity,
-    search,
-    cursor,
-    limit: '50',
-  });
-  // The last answer stays while a changed filter is read, or the search field would vanish as the user types.
-  const shown = useRef(reading);
-  if (reading.data ?? reading.error) shown.current = reading;
+  const query = { ...named, severity, search, cursor, limit: '50' };
+  const reading = useTypedPoll<SubjectReport>(`${clusterPath(of)}/findings`, query);
   const gaps = usePoll<FindingsSummary>('findings', { tenant, cluster }).data?.gaps ?? [];
+  const latest = reading.data?.publications[0];
+  const workload = latest && workloadOf(latest);
   return (
     <>
+      <BackLink filters={filtersIn(params)} />
       <Heading
         title={
           <>
-            <span class="muted">{of.kind}</span> {objectName(of)}
+            <span class="muted">{of.kind}</span> <Name>{objectName(of)}</Name>{' '}
+            <span class="badges">{latest?.builtIn && <Badge tone="off">Built in</Badge>}</span>
           </>
         }
         about={
           <>
             In <ClusterLink {...of} />
+            {workload && workload.kind !== of.kind && (
+              <>
+                , a revision of{' '}
+                <a href={href('subject', { ...objectParams(of, workload), from: params.from })}>
+                  {workload.kind} {workload.name}
+                </a>
+              </>
+            )}
           </>
         }
-      />
+      >
+        <a class="button" href={href('object', { ...of })}>
+          State and timeline
+        </a>
+      </Heading>
       <Incomplete gaps={gaps} />
-      <Loaded from={shown.current}>
+      <Loaded from={reading}>
         {(report) => (
           <>
-            {report.publications.map((publication) => (
-              <Parts key={originKey(publication)} of={publication} />
-            ))}
+            <Examined publications={report.publications} />
             <Findings report={report} params={params} />
           </>
         )}
@@ -84,56 +95,81 @@ function Report({ of, params }: { of: SubjectRef; params: Params }): VNode {
   );
 }
 
-function Parts({ of }: { of: Publication }): VNode {
-  const parts = of.parts.map((part, place) => ({ ...part, parts: [part], place }));
+/** Each part that a controller has looked at, in each revision. */
+function Examined({ publications }: Pick<SubjectReport, 'publications'>): VNode {
+  const revisions = new Set(publications.map(({ subject }) => subject.name)).size;
+  const rows = publications.flatMap((of) => {
+    const whole = { name: null, image: null, error: null, uncovered: null, pending: false, cut: false };
+    const parts: Publication['parts'] = of.parts.length > 0 ? of.parts : [{ ...whole, totals: of.totals }];
+    return parts.map((part, place) => ({ ...part, parts: [part], of, key: `${originKey(of)} ${place}` }));
+  });
+  const changedAt = Math.max(...publications.map(({ changedAt: at }) => Date.parse(at)));
   const tools = (
-    <span class="row spread">
-      <span class="muted">
-        Changed <Time at={of.changedAt} />
-      </span>
-      <a href={originKey(of)}>Why did this run?</a>
+    <span class="muted">
+      {revisions > 1 && `${revisions} revisions are in use. `}Changed <Time at={changedAt} />
     </span>
   );
   return (
-    <Panel title={of.key.controller} tools={tools}>
-      {parts.length === 0 ? (
-        <Empty>It found nothing.</Empty>
-      ) : (
-        <Table
-          rows={parts}
-          keyOf={({ place }) => String(place)}
-          columns={[
-            {
-              title: 'Part',
-              class: 'name',
-              cell: (part) => (
-                <>
-                  <b>{part.name ?? 'The whole object'}</b> <Caveats parts={part.parts} />
-                  <small class="message">{part.image}</small>
-                  {part.error && <code class="message">{part.error}</code>}
-                  {part.uncovered && <span class="message">{part.uncovered}</span>}
-                </>
-              ),
-            },
-            ...severityColumns(parts),
-          ]}
-        />
-      )}
+    <Panel title="Examined" tools={tools}>
+      <Table
+        rows={rows}
+        keyOf={({ key }) => key}
+        columns={[
+          {
+            title: 'Container',
+            class: 'name',
+            cell: (part) => (
+              <>
+                <Container name={part.name} /> <Caveats parts={part.parts} />
+                <small class="message">{part.image}</small>
+                {part.error && <code class="message">{part.error}</code>}
+                {part.uncovered && <span class="message">{part.uncovered}</span>}
+              </>
+            ),
+          },
+          publications.some(({ revisionOf }) => revisionOf) && {
+            title: 'Revision',
+            class: 'tight',
+            cell: ({ of }) => (
+              <a
+                href={href('object', objectParams(of, of.subject))}
+                title={`${of.subject.kind} ${of.subject.name}`}
+              >
+                {revisionName(of)}
+              </a>
+            ),
+          },
+          {
+            title: 'Found by',
+            class: 'tight',
+            cell: ({ of }) => <span class="muted">{of.key.controller}</span>,
+          },
+          ...severityColumns(rows),
+        ]}
+      />
     </Panel>
   );
 }
 
+/** Says which revisions have a finding, if another is known not to. */
+function OnlyIn({ item, all }: { item: SubjectReport['items'][number]; all: Publication[] }): VNode | null {
+  const revisions = all.filter(({ key }) => key.controller === item.controller);
+  const having = revisions.filter(({ subject }) => item.subjects.includes(subject.name));
+  const isMended = revisions.some((each) => !having.includes(each) && !each.parts.some(isUnknown));
+  return isMended ? <Badge tone="busy">Only in {having.map(revisionName).join(', ')}</Badge> : null;
+}
+
 function Findings({ report, params }: { report: SubjectReport; params: Params }): VNode {
   const { items, publications, total } = report;
+  const builtIn = publications[0]?.builtIn && { builtIn: 'true' };
   const tools = (
     <>
-      <SeverityChips totals={sumTotals(publications.map(({ totals }) => totals))} params={params} />
+      <SeverityChips totals={report.totals} params={params} />
       <input
         type="search"
         class="filter"
         aria-label="Filter findings"
-        aria-keyshortcuts="/"
-        placeholder="Filter by ID, detail or part"
+        placeholder="Filter by ID, detail or container"
         maxLength={200}
         value={params.search ?? ''}
         onInput={(event) => setParams({ search: event.currentTarget.value, cursor: undefined })}
@@ -145,31 +181,35 @@ function Findings({ report, params }: { report: SubjectReport; params: Params })
       {items.length === 0 ? (
         <Empty title={params.search || params.severity ? 'No finding matches' : 'No finding is listed'} />
       ) : (
-        <div class="cards">
-          <Table
-            rows={items.map((item, place) => ({ ...item, place }))}
-            keyOf={({ place }) => String(place)}
-            columns={[
-              { title: 'Severity', class: 'tight', cell: (item) => <SeverityBadge {...item} /> },
-              {
-                title: 'ID',
-                class: 'name id',
-                cell: ({ id }) => (
-                  <a href={href('occurrences', { id })} title="Where else does it occur?">
-                    {id}
-                  </a>
-                ),
-              },
-              { title: 'Detail', class: 'rest', cell: (item) => <Detail {...item} /> },
-              { title: 'Part', class: 'place', cell: ({ part }) => part },
-              {
-                title: 'Found by',
-                class: 'tight',
-                cell: ({ controller }) => <span class="muted">{controller}</span>,
-              },
-            ]}
-          />
-        </div>
+        <Table
+          rows={items.map((item, place) => ({ ...item, place }))}
+          keyOf={({ place }) => String(place)}
+          columns={[
+            { title: 'Severity', class: 'tight', cell: (item) => <SeverityBadge {...item} /> },
+            {
+              title: 'ID',
+              class: 'name id',
+              cell: (item) => (
+                <>
+                  <a
+                    href={href('occurrences', { ...filtersIn(params), id: item.id, ...builtIn })}
+                    title="Where else does it occur?"
+                  >
+                    {item.id}
+                  </a>{' '}
+                  <OnlyIn item={item} all={publications} />
+                </>
+              ),
+            },
+            { title: 'Container', class: 'place container', cell: ({ part }) => <Container name={part} /> },
+            { title: 'Finding', class: 'rest finding', cell: (item) => <Detail {...item} /> },
+            {
+              title: 'Found by',
+              class: 'tight',
+              cell: ({ controller }) => <span class="muted">{controller}</span>,
+            },
+          ]}
+        />
       )}
       <Pager page={report} />
     </Panel>
