@@ -276,6 +276,7 @@ describe('a tenant', () => {
       'clusters',
       'controllers',
       'failing',
+      'problems',
       'workers',
       'clusters?cluster=east',
       'search?q=l',
@@ -283,7 +284,7 @@ describe('a tenant', () => {
     const answers = await Promise.all(paths.map((path) => body(shop(`GET /${path}`))));
     release();
     expect(JSON.stringify(answers)).not.toMatch(/bank|longshore-system/);
-    const [, summary, , controllers, , workers] = answers;
+    const [, summary, , controllers, , , workers] = answers;
     expect(summary).toMatchObject({ clusters: 1, counts: { failing: 3, running: 0 } });
     expect(controllers.items).toMatchObject([{ clusters: 1, counts: { failing: 3 } }]);
     expect(workers.items).toMatchObject([{ running: null, runs: [] }]);
