@@ -143,6 +143,12 @@ it('pages the worst subjects as if every lane were read', async () => {
   expect(await get('/findings/occurrences?id=KSV001&limit=1')).toMatchObject({ clusters: CLUSTERS - 1 });
 });
 
+it('charts the whole hour once it has been read', async () => {
+  await expect
+    .poll(() => get('/series'), { interval: 200 })
+    .toMatchObject({ complete: true, points: { length: 359 } });
+});
+
 it('finds whole names first, then what is reconciled, and each object once', async () => {
   const found = await get('/search?q=APP-1-of-10');
   expect(found).toMatchObject({ complete: true, incomplete: null, next: null });

@@ -40,7 +40,9 @@ export class SeriesReader {
     this.scopes.set(id, scope);
     const extend = (): Promise<Series> => this.data.withRedis(() => this.extend(scope, members));
     if (members.length <= FEW_CLUSTERS) return this.data.digests.fresh(scope, 'series', extend);
-    const reading = this.data.digests.kept(scope, 'series', extend);
+    // The first read takes seconds, and would hold up the health that the same view is waiting for.
+    const before = scope.current === 0 ? this.data.healthOfEach(members) : [];
+    const reading = Promise.allSettled(before).then(() => this.data.digests.kept(scope, 'series', extend));
     return (await settlesWithin(reading, WAIT_MS)) ? reading : { stepSeconds, complete: false, points: [] };
   }
 
