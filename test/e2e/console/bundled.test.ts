@@ -103,6 +103,9 @@ describe.concurrent('the console', () => {
         region(page, 'Timeline'),
         /rbac-namespace ran for api\/team.*update RoleBinding api\/team-dev-view.*subjects/,
       );
+      expect(await region(page, 'Timeline').innerText()).not.toContain('rbac-cluster ran');
+      await page.getByRole('button', { name: /that wrote nothing/ }).click();
+      await sees(region(page, 'Timeline'), /rbac-cluster ran.*Wrote nothing/);
       await button(page, 'Requeue').click();
       await sees(region(page, 'Timeline'), 'rbac-namespace ran for api/team: requeued by');
       await link(page, 'RoleBinding api/team-dev-view').first().click();
@@ -209,9 +212,10 @@ it('adds a cluster behind an agent, and hands over its manifest and command', as
       await page.getByLabel('Tenant').fill('web');
       await page.getByLabel('Name', { exact: true }).fill('edge');
       await button(page, 'Through an agent').click();
+      await page.getByLabel("Agent's image").fill('longshore:ours');
       await button(page, 'Add the cluster').click();
       const [download] = await Promise.all([page.waitForEvent('download'), button(page, 'Download').click()]);
-      expect(await readFile(await download.path(), 'utf8')).toMatch(/kind: Secret[^]*kind: Deployment/);
+      expect(await readFile(await download.path(), 'utf8')).toMatch(/kind: Secret[^]*image: longshore:ours/);
       await button(page, 'Copy the command').click();
       await sees(page.getByRole('status'), 'Copied the command.');
       expect(await page.evaluate('navigator.clipboard.readText()')).toMatch(

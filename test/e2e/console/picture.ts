@@ -42,6 +42,13 @@ async function populate(fleet: ConsoleFleet, proxyPort: number): Promise<string[
     invalid: 'spec.domain: refunds.example.com belongs to another Website',
   });
   await fleet.put('search-us-east/suggest', { error: 'The registry answered 429 for suggest:4.12.0' });
+  await fleet.put('search-us-east/images', {
+    unready: 'The DNS challenge for images.example.com has timed out',
+  });
+  await fleet.put('shop-eu-north/returns', { unready: 'The issuer letsencrypt does not exist' });
+  await fleet.put('shop-eu-north/gifts', {
+    error: 'Services is forbidden: exceeded quota: services, limited: 6',
+  });
   return busy;
 }
 
@@ -60,11 +67,11 @@ async function keepBusy(fleet: ConsoleFleet, keys: string[], stop: AbortSignal):
 async function takePicture(link: string): Promise<void> {
   const browser = await launchBrowser();
   try {
-    const page = await browser.newPage({ viewport: { width: 1440, height: 1080 }, colorScheme: 'dark' });
+    const page = await browser.newPage({ viewport: { width: 1440, height: 940 }, colorScheme: 'dark' });
     await page.goto(link);
     await page.locator('canvas').nth(2).waitFor();
     await page.waitForLoadState('networkidle');
-    await page.screenshot({ path: PICTURE });
+    await page.screenshot({ path: PICTURE, fullPage: true });
   } finally {
     await browser.close();
   }

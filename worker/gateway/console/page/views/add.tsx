@@ -16,7 +16,7 @@ const AS_TYPED = { spellcheck: false, autocapitalize: 'off', autocomplete: 'off'
 const wordsOf = (text = ''): string[] => text.split(/[\s,]+/).filter(Boolean);
 
 /** The API validates it. A cluster starts observe-only, so that it goes active only by the confirmation on its page. */
-function registrationOf({ tenant, name, kubeconfig, labels, namespaces }: Params): object {
+function registrationOf({ tenant, name, kubeconfig, image, labels, namespaces }: Params): object {
   const pairs = wordsOf(labels).map((label): [string, string] => {
     const [, key, value] = /^([^=]+)=(.*)$/.exec(label) ?? [];
     if (!key) throw new Error(`The label ${label} is not NAME=VALUE.`);
@@ -25,7 +25,9 @@ function registrationOf({ tenant, name, kubeconfig, labels, namespaces }: Params
   return {
     tenant: tenant?.trim(),
     name: name?.trim(),
-    ...(kubeconfig === undefined ? { agent: true, crds: true } : { kubeconfig }),
+    ...(kubeconfig === undefined
+      ? { agent: true, crds: true, agentImage: image?.trim() || undefined }
+      : { kubeconfig }),
     labels: Object.fromEntries(pairs),
     ...(wordsOf(namespaces).length > 0 && { namespaces: wordsOf(namespaces) }),
     mode: 'observe',
@@ -94,10 +96,17 @@ function Page({ params }: { params: Params }): VNode {
           </button>
         </div>
         {hasAgent ? (
-          <p class="muted">
-            For a cluster that the hub cannot reach. You get a manifest to apply there, and its agent dials
-            out to the hub.
-          </p>
+          <>
+            {' '}
+            <p class="muted">
+              For a cluster that the hub cannot reach. You get a manifest to apply there, and its agent dials
+              out to the hub.
+            </p>
+            <label>
+              Agent's image
+              <input name="image" placeholder="The gateway's default" {...AS_TYPED} />
+            </label>
+          </>
         ) : (
           <>
             <label>

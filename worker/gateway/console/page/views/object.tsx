@@ -5,7 +5,7 @@ import { SEVERITIES, sumTotals } from '../../../../sdk/severity.ts';
 import type { Cluster } from '../../../api/schemas/clusters.ts';
 import type { SubjectPage } from '../../../api/schemas/findings.ts';
 import type { KeyReport } from '../../../api/schemas/keys.ts';
-import type { ObjectReport } from '../../../api/schemas/objects.ts';
+import type { ObjectReport, TimelineEntry } from '../../../api/schemas/objects.ts';
 import { clusterPath, type Polled, usePoll } from '../api.ts';
 import { count, objectName, plural } from '../format.ts';
 import { RequeueButton } from '../parts/actions.tsx';
@@ -14,7 +14,7 @@ import { StateBadges, statesOf } from '../parts/cluster-state.tsx';
 import { ClusterLink, keyHref, type Named, namingParams, ObjectLink } from '../parts/links.tsx';
 import { OBJECT_STATES, ObjectBadge, Reason } from '../parts/object-state.tsx';
 import { Timeline, toneOf } from '../parts/timeline.tsx';
-import { href, type Params, type View } from '../route.ts';
+import { href, type Params, route, setParams, type View } from '../route.ts';
 import { useIdentity } from '../session.ts';
 import { search } from './search.tsx';
 
@@ -93,7 +93,7 @@ function NoSuchObject({ of, why }: { of: Named; why: string }): VNode {
 }
 
 function Report({ of, report }: { of: Named; report: Shown }): VNode {
-  const { exists, state, keys, timeline, owners, moreRuns } = report;
+  const { exists, state, keys, timeline, owners } = report;
   const cluster = usePoll<Cluster>(clusterPath(of)).data;
   const hasFindings = useIdentity().findings;
   if (exists === false && timeline.length === 0 && !state)
@@ -136,18 +136,7 @@ function Report({ of, report }: { of: Named; report: Shown }): VNode {
         </Notice>
       )}
       <div class="split">
-        <Panel title="Timeline">
-          {timeline.length > 0 ? (
-            <Timeline of={of} entries={timeline} />
-          ) : (
-            <Empty title="Nothing is on record">
-              {keys.length > 0
-                ? 'It has not run yet, or newer runs have pushed its history out.'
-                : 'No controller works for this object. One only reads or writes it.'}
-            </Empty>
-          )}
-          {moreRuns > 0 && <footer class="muted">Left out: {plural(moreRuns, 'more run')}</footer>}
-        </Panel>
+        <History of={of} report={report} />
         <div class="stack">
           <Conditions {...report} />
           {hasFindings && of.kind && <Findings of={of} />}
@@ -155,6 +144,42 @@ function Report({ of, report }: { of: Named; report: Shown }): VNode {
         </div>
       </div>
     </>
+  );
+}
+
+/** A run that a person asked for is shown whatever it did, since they are waiting for it. */
+const isQuiet = (entry: TimelineEntry): boolean =>
+  entry.type === 'run' &&
+  entry.run.error === null &&
+  entry.run.writes.length === 0 &&
+  !entry.run.trigger.startsWith('requeued by ');
+
+function History({ of, report: { timeline, keys, moreRuns } }: { of: Named; report: Shown }): VNode {
+  const telling = timeline.filter((entry) => !isQuiet(entry));
+  const quiet = telling.length > 0 ? timeline.length - telling.length : 0;
+  const showsAll = Boolean(route.value.params.all);
+  const toggle = quiet > 0 && (
+    <button
+      class="chip busy"
+      aria-pressed={showsAll}
+      onClick={() => setParams({ all: showsAll ? undefined : 'yes' })}
+    >
+      Show {plural(quiet, 'run')} that wrote nothing
+    </button>
+  );
+  return (
+    <Panel title="Timeline" tools={toggle}>
+      {timeline.length > 0 ? (
+        <Timeline of={of} entries={showsAll || quiet === 0 ? timeline : telling} />
+      ) : (
+        <Empty title="Nothing is on record">
+          {keys.length > 0
+            ? 'It has not run yet, or newer runs have pushed its history out.'
+            : 'No controller works for this object, and no run on record has written it.'}
+        </Empty>
+      )}
+      {moreRuns > 0 && <footer class="muted">Left out: {plural(moreRuns, 'more run')}</footer>}
+    </Panel>
   );
 }
 

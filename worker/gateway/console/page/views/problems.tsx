@@ -79,7 +79,7 @@ function Incomplete({ incomplete }: ProblemPage): VNode | null {
 
 /** The first few problems, and the way to the rest. */
 export function ProblemPreview({ of }: { of?: InCluster }): VNode {
-  const page = usePoll<ProblemPage>('problems', { ...of, limit: '5' });
+  const page = usePoll<ProblemPage>('problems', { ...of, limit: '8' });
   const total = page.data?.total ?? 0;
   return (
     <Panel
