@@ -11,7 +11,7 @@ const EVERY_MS = 30_000;
 const NAMES = new Intl.Collator('en', { numeric: true });
 
 /** The clusters of the fleet's map, which every view has read already, each as TENANT/NAME. */
-export function useClusterChoices(): string[] {
+function useClusterChoices(): string[] {
   const cells = usePoll<Summary>('summary').data?.cells ?? [];
   return cells.map(({ tenant, name }) => `${tenant}/${name}`).sort((a, b) => NAMES.compare(a, b));
 }
