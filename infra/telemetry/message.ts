@@ -11,14 +11,15 @@ const MAX_CAUSES = 5;
 
 /**
  * The text of anything thrown, followed by those of its causes that it does not have already: `fetch failed` alone
- * says nothing. A cause gives only its first line, since parsers quote their input below that.
+ * says nothing. A cause gives only its first line, since parsers quote their input below that. `hide` masks each
+ * message while it is whole, since it would not recognise one line of a secret.
  */
-export function messageWithCauses(error: unknown): string {
-  let text = messageOf(error);
+export function messageWithCauses(error: unknown, hide: (message: string) => string): string {
+  let text = hide(messageOf(error));
   for (let depth = 0; depth < MAX_CAUSES && error instanceof Error && error.cause; depth++) {
     error = error.cause;
     if (!(error instanceof Error) && typeof error !== 'string') break;
-    const [line = ''] = messageOf(error).split('\n');
+    const [line = ''] = hide(messageOf(error)).split('\n');
     if (!text.includes(line)) text += `: ${line}`;
   }
   return text;

@@ -10,7 +10,7 @@ import type { Stored } from '../../infra/kube/types.ts';
 import { asSent } from '../../infra/primitives/json.ts';
 import type { Signal } from '../../infra/primitives/waiting.ts';
 import { RedisUnreachableError } from '../../infra/redis/outage-log.ts';
-import { abridged, messageWithCauses } from '../../infra/telemetry/message.ts';
+import { abridged } from '../../infra/telemetry/message.ts';
 import { childIndexes } from '../model/children.ts';
 import { finalizerOf, finalizersOn } from '../model/finalizers.ts';
 import { describeObject } from '../model/key.ts';
@@ -95,7 +95,7 @@ function senderOf(given: RunRequest, subject: () => ObjectRun['subject']): RunRe
 
 function fail(request: RunRequest, outcome: RunOutcome, error: unknown): void {
   outcome.error = error;
-  outcome.message = abridged(outcome.secrets.hide(messageWithCauses(error)), MAX_MESSAGE_LENGTH);
+  outcome.message = abridged(outcome.secrets.describe(error), MAX_MESSAGE_LENGTH);
   outcome.stack = error instanceof Error && error.stack ? outcome.secrets.hide(error.stack) : undefined;
   outcome.requeueAfter = undefined;
   if (request.signal.aborted) outcome.result = 'interrupted';

@@ -111,11 +111,11 @@ function callsTo(
       signal.throwIfAborted();
       if (isApiError(cause) || cause instanceof ClusterUnavailableError || cause instanceof TypeError)
         throw cause;
-      // The message may reach a tenant, and what the operator's credential plugin printed is not theirs to read.
-      const reason = cause instanceof LoginError ? 'its login failed' : messageOf(cause);
-      throw new ClusterUnavailableError('Unreachable', `The cluster ${name} cannot be reached: ${reason}`, {
-        cause,
-      });
+      const summary = `The cluster ${name} cannot be reached`;
+      // A message and its causes may reach a tenant, who must not read what the operator's credential plugin printed.
+      throw cause instanceof LoginError
+        ? new ClusterUnavailableError('Unreachable', `${summary}: its login failed`)
+        : new ClusterUnavailableError('Unreachable', `${summary}: ${messageOf(cause)}`, { cause });
     } finally {
       clearTimeout(timer);
       stopListening();

@@ -1,5 +1,6 @@
 // Keeps the values of Secrets out of the errors of a run, which go to logs, status, Events and Redis.
 import { fieldOf, isMapping } from '../../infra/primitives/json.ts';
+import { messageWithCauses } from '../../infra/telemetry/message.ts';
 import type { ObjectSource } from '../model/object-source.ts';
 import { isSecret } from '../sdk/declarations.ts';
 import type { Kind } from '../sdk/kind.ts';
@@ -26,6 +27,11 @@ export class SecretValues {
       (fieldOf(fieldOf(object, 'status'), 'token') ?? fieldOf(fieldOf(object, 'spec'), 'token'));
     if (typeof token === 'string') this.encoded.add(Buffer.from(token).toString('base64'));
     return object;
+  }
+
+  /** The text of anything thrown and of its causes, without the values. */
+  describe(error: unknown): string {
+    return messageWithCauses(error, (message) => this.hide(message));
   }
 
   hide(text: string): string {

@@ -13,7 +13,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { hexDigest } from '../../infra/primitives/digest.ts';
 import { backoff, pause, unlessAborted } from '../../infra/primitives/waiting.ts';
-import { abridged, messageOf, messageWithCauses } from '../../infra/telemetry/message.ts';
+import { abridged, messageOf } from '../../infra/telemetry/message.ts';
 import { scheduleCause } from '../model/cause.ts';
 import { type Member, refText } from '../model/cluster.ts';
 import { controllersIn } from '../model/functions.ts';
@@ -204,7 +204,7 @@ export class ScheduleTimer {
     } catch (error) {
       if (error instanceof SupersededError || this.signal.aborted) throw error;
       const failures = (retry?.failures ?? 0) + 1;
-      const message = abridged(`${what}: ${secrets.hide(messageWithCauses(error))}`, MAX_MESSAGE_LENGTH);
+      const message = abridged(`${what}: ${secrets.describe(error)}`, MAX_MESSAGE_LENGTH);
       const isWaiting = error instanceof NotSyncedError;
       this.log(isWaiting || message === retry?.message ? 'debug' : 'error', message);
       // The hub's errors are not for its tenants to read.

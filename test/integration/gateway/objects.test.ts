@@ -15,7 +15,8 @@ import { until } from '../../support/until.ts';
 import { hardenedPod, workload } from '../../support/workloads.ts';
 
 const TEAMS = 55;
-const PASSWORD = 'hunter2-do-not-copy';
+/** Only the first line of a cause is kept, which must not keep a part of this. */
+const PASSWORD = 'hunter2-do-not-copy\nsecond line';
 
 /** A keyed controller that does not say what its keys work for. */
 const login = defineController({

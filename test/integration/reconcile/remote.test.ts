@@ -1,3 +1,4 @@
+import { writeFile } from 'node:fs/promises';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { connectCluster } from '../../../infra/kube/connect.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
@@ -20,6 +21,7 @@ import { LOCK_MS } from '../../../worker/store/constants.ts';
 import { openStore } from '../../../worker/store/store.ts';
 import { plan } from '../../../worker/tools/plan.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
+import { clusterOf, kubeconfigText } from '../../support/registrations.ts';
 import { startTcpProxy, type TcpProxy } from '../../support/tcp-proxy.ts';
 import { until } from '../../support/until.ts';
 
@@ -210,6 +212,24 @@ describe.concurrent('a controller with remote', () => {
       expect(await waiting).toMatchObject({ name: 'ClusterUnavailableError', reason: 'Unreachable' });
       await expect(hung!.list(ConfigMap)).rejects.toBe(await waiting);
     });
+  });
+
+  test('tells its tenant that a login failed, and not what the plugin printed', async (context) => {
+    const kubeconfig = `${harness.plane.directory}/locked.kubeconfig`;
+    const args = ['-c', 'echo the operator alone may read this >&2; exit 1'];
+    const exec = { apiVersion: 'client.authentication.k8s.io/v1beta1', command: 'sh', args };
+    await writeFile(kubeconfig, kubeconfigText(clusterOf(harness.plane), { exec }));
+    const locked = await connectCluster({ kubeconfig });
+    context.onTestFinished(() => locked.close());
+    register('locked', 'east', { client: locked });
+    await startErrand('locked', (ctx) => ctx.clusters()[0]!.apply(note('locked')));
+    await until(async () =>
+      expect((await harness.admin.get(Errand, 'locked/errand')).status.conditions).toMatchObject([
+        { message: 'The cluster east cannot be reached: its login failed' },
+      ]),
+    );
+    errands.delete('locked');
+    await harness.admin.delete(Errand, 'locked/errand');
   });
 
   test('runs again when a cluster comes, changes or goes', async () => {

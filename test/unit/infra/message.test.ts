@@ -11,5 +11,5 @@ test('a message gains each cause once, without the input that a parser quotes', 
   const root = new Error('bad indentation at line 2\n\npassword: hunter2');
   const error = new Error('No site: load failed', { cause: new Error('load failed', { cause: root }) });
   root.cause = error;
-  expect(messageWithCauses(error)).toBe('No site: load failed: bad indentation at line 2');
+  expect(messageWithCauses(error, String)).toBe('No site: load failed: bad indentation at line 2');
 });
