@@ -1,6 +1,7 @@
 // The role that compares the installed CRDs with their definitions, in each cluster whose controllers use them. With
 // `--install-crds` it also installs missing ones, and updates those that this installation installed. It never
-// changes a CRD that someone else installed.
+// changes a CRD that someone else installed, nor one that would lose a field: an older schema comes back with any
+// rollback, and the API server would prune that field from every object.
 import { setMaxListeners } from 'node:events';
 import { isApiError } from '../../infra/kube/errors.ts';
 import { getObject } from '../../infra/kube/reads.ts';
@@ -41,8 +42,6 @@ interface CrdTask {
   crd: CustomResourceDefinition;
   /** Set if it may be installed: the name of this installation. */
   installer: string | undefined;
-  /** A deployed function's older schema comes back with a rollback, which must prune nothing. */
-  keepsFields: boolean;
   log: Logger;
   signal: AbortSignal;
 }
@@ -108,8 +107,7 @@ export function startCrdCheck(
       if (installs && !isInstallable)
         log.warn({ crd: crd.metadata.name }, 'A CRD with a conversion webhook is not installed');
       const installer = installs && isInstallable ? `${systemNamespace}:${serviceAccount}` : undefined;
-      const keepsFields = !resources.includes(resource);
-      void running.add(checkCrd({ member, resource, crd, installer, keepsFields, log, signal: stop.signal }));
+      void running.add(checkCrd({ member, resource, crd, installer, log, signal: stop.signal }));
     }
   }
 
@@ -158,12 +156,13 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
   const { member, crd, installer, log } = task;
   const differences = crdDifferences(crd, installed);
   if (differences.length === 0 || isSomeoneElses(crd, installed)) return;
-  if (task.keepsFields && differences.some(({ prunes }) => prunes))
+  const dropped = differences.filter(({ prunes }) => prunes).map(({ path }) => path);
+  if (dropped.length === differences.length)
     return log.info(
       { cluster: member.name, crd: crd.metadata.name },
       'The installed CRD stays, since it has more fields',
     );
-  if (installer && installed.metadata.annotations?.[INSTALLER_ANNOTATION] === installer) {
+  if (installer && dropped.length === 0 && installed.metadata.annotations?.[INSTALLER_ANNOTATION] === installer) {
     try {
       return await apply(task, installed);
     } catch (error) {
@@ -171,6 +170,10 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
       if (!isApiError(error, 409)) throw error;
     }
   }
+  const advice =
+    dropped.length > 0
+      ? `Replacing it with \`longshore manifests crds\` would prune ${dropped.slice(0, MOST_DIFFERENCES).join(', ')}`
+      : 'Apply `longshore manifests crds`';
   log.warn(
     {
       cluster: member.name,
@@ -178,7 +181,7 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
       differences: differences.slice(0, MOST_DIFFERENCES).map(({ text }) => text),
       count: differences.length,
     },
-    'The installed CRD differs from its definition, so fields may be dropped or refused. Apply `longshore manifests crds`',
+    `The installed CRD differs from its definition, so fields may be dropped or refused. ${advice}`,
   );
 }
 

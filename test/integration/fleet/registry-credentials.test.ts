@@ -243,10 +243,23 @@ test("CRDs are installed where a function is enabled and active, once, and never
   await restart();
   await expect.poll(async () => (await installed()).spec).toEqual(older.spec);
 
+  // A newer release has added a field, and another has renamed one.
+  for (const [base, said] of [
+    [older.spec, 'it has more fields'],
+    [outdated, 'would prune v1 spec.colour'],
+  ]) {
+    const spec = structuredClone(base);
+    spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.colour = { type: 'string' };
+    await hub.admin.apply({ ...Note.crd(), metadata, spec }, 'longshore-crds');
+    await restart();
+    await expect.poll(() => app.logs.map(({ msg }) => msg)).toContainEqual(expect.stringContaining(said));
+    expect((await installed()).spec).toEqual(spec);
+  }
+
   await hub.admin.patch(CustomResourceDefinition, name, { metadata: { annotations: null }, spec: outdated });
   await restart();
   await expect
     .poll(() => app.logs.map(({ msg }) => msg))
-    .toContainEqual(expect.stringContaining('CRD differs'));
+    .toContainEqual(expect.stringMatching(/CRD differs.* Apply/));
   expect((await access.writes()).map(({ verb }) => verb)).toEqual(['patch', 'patch']);
 });
