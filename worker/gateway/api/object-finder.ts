@@ -26,8 +26,8 @@ import { PromiseCache } from './promise-cache.ts';
 /** People know these by the name of their controller, such as a Deployment. */
 const REVISION_KINDS = ['ReplicaSet', 'ReplicationController'];
 const MOST_REVISIONS = 50;
-/** Bounds the mapping that tells whether anything leads to a key. */
-const SAMPLE = { objects: 2000, ms: 300 };
+/** Bounds the mapping that tells whether anything leads to a key. A busy process still maps the `least` objects. */
+const SAMPLE = { least: 20, most: 2000, ms: 300 };
 /** A mapper may read thousands of objects, and an open page asks again and again. */
 const MAPPED_MS = 5000;
 const SHORT_NAMES = new Map(
@@ -312,7 +312,7 @@ export class ObjectFinder {
         for await (const page of cluster.mirror.scan(this.epoch, { stream: id })) {
           for (const { json } of page) {
             lists.push(await map({ source, object: decodeJson(json) as Stored }).catch(() => undefined));
-            if (lists.length >= SAMPLE.objects || performance.now() > deadline) return result(false);
+            if (lists.length >= (performance.now() > deadline ? SAMPLE.least : SAMPLE.most)) return result(false);
           }
         }
       }
