@@ -162,7 +162,11 @@ async function compare(task: CrdTask, installed: CustomResourceDefinition): Prom
       { cluster: member.name, crd: crd.metadata.name },
       'The installed CRD stays, since it has more fields',
     );
-  if (installer && dropped.length === 0 && installed.metadata.annotations?.[INSTALLER_ANNOTATION] === installer) {
+  if (
+    installer &&
+    dropped.length === 0 &&
+    installed.metadata.annotations?.[INSTALLER_ANNOTATION] === installer
+  ) {
     try {
       return await apply(task, installed);
     } catch (error) {

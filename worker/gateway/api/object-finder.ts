@@ -312,7 +312,8 @@ export class ObjectFinder {
         for await (const page of cluster.mirror.scan(this.epoch, { stream: id })) {
           for (const { json } of page) {
             lists.push(await map({ source, object: decodeJson(json) as Stored }).catch(() => undefined));
-            if (lists.length >= (performance.now() > deadline ? SAMPLE.least : SAMPLE.most)) return result(false);
+            if (lists.length >= (performance.now() > deadline ? SAMPLE.least : SAMPLE.most))
+              return result(false);
           }
         }
       }
