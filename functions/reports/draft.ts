@@ -35,8 +35,11 @@ const SEAL = 'longshore.dev/report-seal';
 const isManaged = (name: string): boolean =>
   ['longshore.dev/', ...LABEL_FAMILIES.map((family) => `${family}.`)].some((start) => name.startsWith(start));
 
+/** The label of the reports that Longshore wrote last. */
+export const OWN_LABELS = { [MANAGED_BY]: 'longshore' };
+
 export function isOurs({ metadata }: KubeObject): boolean {
-  return metadata.labels?.[MANAGED_BY] === 'longshore';
+  return metadata.labels?.[MANAGED_BY] === OWN_LABELS[MANAGED_BY];
 }
 
 /** Whether its body is as Longshore last wrote it: not edited since, and not another operator's. */
@@ -60,7 +63,7 @@ function metadataFor(
       ...labels,
       ...draft.labels,
       ...(number > 1 && { [NUMBER_LABEL]: String(number) }),
-      [MANAGED_BY]: 'longshore',
+      ...OWN_LABELS,
     },
     annotations: { ...annotations, ...draft.annotations, [SEAL]: seal },
     ownerReferences: [

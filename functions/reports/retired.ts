@@ -1,7 +1,7 @@
 // Deletes Longshore's reports of the kinds that a setting has switched off. Such a kind is not watched, since a cluster
 // need not have its CRD. One key lists it instead, at each resync and when a report of another kind comes or goes.
 import { type Context, isApiError, type KeyedController, type Kind, on, type Permission } from 'longshore';
-import { isOurs } from './draft.ts';
+import { OWN_LABELS } from './draft.ts';
 
 /** It has no colon, so it is no subject's key. */
 const KEY = 'retired-reports';
@@ -9,12 +9,14 @@ const KEY = 'retired-reports';
 async function deleteOwn(ctx: Context, { apiVersion, kind: name }: Kind): Promise<void> {
   const kind = await ctx.resolveKind({ apiVersion, kind: name });
   if (!kind || (!kind.namespaced && ctx.namespaces)) return;
-  const reports = await ctx.list(kind, { live: true }).catch((error: unknown) => {
+  // The API server filters, since another operator may keep thousands of large reports of this kind.
+  const selector = { matchLabels: OWN_LABELS };
+  const reports = await ctx.list(kind, { live: true, selector }).catch((error: unknown) => {
     // Permissions that were made for a scanner that is off do not cover its reports, and none was written under them.
     if (isApiError(error, 403, 404)) return [];
     throw error;
   });
-  for (const report of reports.filter(isOurs)) await ctx.delete(report);
+  for (const report of reports) await ctx.delete(report);
 }
 
 /** Adds that key to a controller, whose first kind in `writes` is one of reports. */
