@@ -19,5 +19,7 @@ export async function provenanceOf(
   if (version === (await ctx.publishedVersion())) return { builtIn: true, version };
   const whole = await ctx.get(kind, { name: metadata.name, namespace: metadata.namespace }, { live: true });
   const managers = whole?.metadata.managedFields?.map(({ manager = '' }) => manager) ?? [];
-  return managers.every((name) => CONTROL_PLANE.test(name)) ? { builtIn: true, version } : {};
+  // Once an object's managed fields are cleared, the API server records no later edit.
+  const isUntouched = managers.length > 0 && managers.every((name) => CONTROL_PLANE.test(name));
+  return isUntouched ? { builtIn: true, version } : {};
 }

@@ -1,6 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { Redis } from 'ioredis';
 import {
+  ClusterRole,
   ClusterRoleBinding,
   ConfigMap,
   Deployment,
@@ -394,6 +395,12 @@ describe('in a whole cluster', () => {
       subjects: ['system:masters', 'interns'].map((name) => ({ kind: 'Group', name })),
     });
     await expect.poll(() => admins('&builtIn=false')).toEqual(['ClusterRoleBinding']);
+    await admin.patch(ClusterRole, 'cluster-admin', { metadata: { managedFields: [{}] } });
+    const untracked = await admin.patch(ClusterRole, 'cluster-admin', {
+      rules: [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }],
+    });
+    expect(untracked.metadata.managedFields).toBeUndefined();
+    await expect.poll(() => admins('&builtIn=false')).toEqual(['ClusterRole', 'ClusterRoleBinding']);
     const [all, own] = await Promise.all(
       ['', '?builtIn=false'].map(async (query) => (await call(`GET /findings${query}`)).body),
     );
@@ -514,14 +521,17 @@ it("moves a role's report to its RBAC assessment, and keeps it until that CRD is
   });
   expect((await app.writes()).filter(({ name }) => name === 'role-a')).toHaveLength(2);
 
-  const theirs = { ...assessment, metadata: { name: 'theirs', namespace } };
-  await admin.create(theirs);
+  const labels = { 'app.kubernetes.io/managed-by': 'trivy-operator' };
+  await admin.create({ ...assessment, metadata: { name: 'theirs', namespace, labels } });
   await restart({ ...env, OPERATOR_RBAC_ASSESSMENT_SCANNER_ENABLED: 'false' });
   await expect
     .poll(async () =>
       (await admin.list(RbacAssessmentReport, { namespace })).map(({ metadata }) => metadata.name),
     )
     .toEqual(['theirs']);
+  await expect
+    .poll(async () => (await app.requests()).map(({ uri }) => decodeURIComponent(uri)))
+    .toContainEqual(expect.stringMatching(/rbacassessmentreports\?.*managed-by=longshore/));
   await app.settled();
   expect(await counted('medium')).toBe(0);
 });
