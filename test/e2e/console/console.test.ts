@@ -117,7 +117,9 @@ describe.concurrent('the console', () => {
   });
 
   it('keeps a selection and the scroll on a narrow screen, and asks nothing while hidden', async () => {
-    await visit('', { viewport: { width: 375, height: 500 }, colorScheme: 'dark' }, async (page) => {
+    // Other tests change the headline of `shop`, and the browser scrolls to make up for a line that is added above.
+    const token = await fleet.tokenFor('bank', 'scroller', ['get']);
+    await visit('', { token, viewport: { width: 375, height: 500 }, colorScheme: 'dark' }, async (page) => {
       await region(page, 'Latency').waitFor();
       const error = region(page, 'Problems').getByText('a secret of the bank');
       await error.evaluate((it) => it.scrollIntoView());
@@ -182,6 +184,7 @@ describe.concurrent('the console', () => {
         const timeline = region(page, 'Timeline');
         await sees(page.locator('h1'), 'Website east/home');
         await sees(timeline, 'create ConfigMap east/home');
+        await sees(region(page, 'Findings'), 'Scan failed');
         await fleet.rig.admin.delete(ConfigMap, 'east/home');
         await link(timeline, 'ConfigMap east/home deleted').waitFor();
         await button(page, 'Requeue').click();

@@ -47,11 +47,13 @@ export function testFindings(shared: () => { rig: FleetRig; browser: Browser }) 
       await sees(region(page, 'Examined'), '2 revisions are in use');
       await region(page, '2 findings listed').waitFor();
       await fitsThePhone(page);
-      await scaleDown();
-      await sees(region(page, '1 finding listed'), 'KSV010');
       await link(page, 'State and timeline').click();
       await sees(region(page, 'Timeline'), 'config-audit ran');
+      // Both revisions have KSV010.
+      await sees(region(page, 'Findings'), /^2 high$/);
       await page.goBack();
+      await scaleDown();
+      await sees(region(page, '1 finding listed'), 'KSV010');
 
       await link(page, 'KSV010').click();
       await sees(region(page, 'In 1 place, in 1 cluster'), 'audited/checkout');

@@ -69,7 +69,10 @@ export function RemoveButton({ of: { tenant, name, source } }: { of: Cluster }):
   const question = (
     <>
       <h2>Remove {name}?</h2>
-      <p>Longshore deletes its credentials and stops working on it. Nothing in the cluster is deleted.</p>
+      <p>
+        Longshore forgets its credentials, stops working on it and takes its own webhooks out of it. What the
+        functions made there stays, and the credentials are not revoked.
+      </p>
     </>
   );
   return (

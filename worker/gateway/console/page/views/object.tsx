@@ -1,9 +1,9 @@
 // One object: its state, its timeline, its conditions and the keys that work for it.
 
 import type { ComponentChildren, VNode } from 'preact';
-import { SEVERITIES, sumTotals } from '../../../../sdk/severity.ts';
+import { SEVERITIES } from '../../../../sdk/severity.ts';
 import type { Cluster } from '../../../api/schemas/clusters.ts';
-import type { SubjectPage } from '../../../api/schemas/findings.ts';
+import type { SubjectPage, SubjectReport } from '../../../api/schemas/findings.ts';
 import type { KeyReport } from '../../../api/schemas/keys.ts';
 import type { ObjectReport, TimelineEntry } from '../../../api/schemas/objects.ts';
 import { clusterPath, type Polled, usePoll } from '../api.ts';
@@ -11,6 +11,7 @@ import { count, objectName, plural } from '../format.ts';
 import { RequeueButton } from '../parts/actions.tsx';
 import { Badge, Empty, Heading, Loaded, Name, Notice, Panel, Time, type Tone } from '../parts/basics.tsx';
 import { StateBadges, statesOf } from '../parts/cluster-state.tsx';
+import { Caveats } from '../parts/findings.tsx';
 import { ClusterLink, keyHref, type Named, namingParams, ObjectLink } from '../parts/links.tsx';
 import { OBJECT_STATES, ObjectBadge, Reason } from '../parts/object-state.tsx';
 import { Timeline, toneOf } from '../parts/timeline.tsx';
@@ -183,29 +184,37 @@ function History({ of, report: { timeline, keys, moreRuns } }: { of: Named; repo
   );
 }
 
+/** It searches first, since the route for one subject answers 404 for the many objects that have no findings. */
 function Findings({ of }: { of: Named }): VNode | null {
   const { tenant, cluster, kind, namespace, name } = namingParams(of);
-  const q = `${kind} ${name}`.slice(0, 200);
+  const q = `${kind} ${namespace ?? ''}/${name}`.slice(0, 200);
   const page = usePoll<SubjectPage>(
     'findings/subjects',
     { tenant, cluster, namespace, q },
     FINDINGS_EVERY_MS,
   );
-  const own =
-    page.data?.items.filter(({ subject, revisionOf }) =>
-      [subject, revisionOf].some((it) => it?.kind === kind && it?.name === name),
-    ) ?? [];
-  if (own.length === 0) return null;
-  const totals = sumTotals(own.map((publication) => publication.totals));
-  const words = SEVERITIES.filter((severity) => totals[severity] > 0).map(
-    (severity) => `${count(totals[severity])} ${severity}`,
+  const isPublished = page.data?.items.some(({ subject, revisionOf }) =>
+    [subject, revisionOf].some((it) => it?.kind === kind && it?.name === name),
   );
-  return (
-    <Panel
-      title="Findings"
-      tools={<a href={href('subject', namingParams(of))}>{words.join(', ') || 'See the scan'}</a>}
-    />
+  return isPublished ? <FindingTotals of={of} /> : null;
+}
+
+/** As on the page that it leads to, a finding counts once for all the revisions that have it. */
+function FindingTotals({ of }: { of: Named }): VNode | null {
+  const { kind, namespace, name } = namingParams(of);
+  const query = { kind, namespace, name, limit: '1' };
+  const report = usePoll<SubjectReport>(`${clusterPath(of)}/findings`, query, FINDINGS_EVERY_MS).data;
+  if (!report) return null;
+  const words = SEVERITIES.filter((severity) => report.totals[severity] > 0).map(
+    (severity) => `${count(report.totals[severity])} ${severity}`,
   );
+  const tools = (
+    <>
+      <Caveats parts={report.publications.flatMap(({ parts }) => parts)} />
+      <a href={href('subject', namingParams(of))}>{words.join(', ') || 'See the scan'}</a>
+    </>
+  );
+  return <Panel title="Findings" tools={tools} />;
 }
 
 function Conditions({ conditions }: Shown): VNode | null {
