@@ -6,7 +6,7 @@ import { keyText, parseKey } from '../../../worker/model/key.ts';
 import { prepareFindings } from '../../../worker/reconcile/findings.ts';
 import { ReplicaSet } from '../../../worker/sdk/builtin.ts';
 import { SEVERITIES } from '../../../worker/sdk/severity.ts';
-import { KEPT_STEPS, STEP_MS } from '../../../worker/store/constants.ts';
+import { KEPT_STEPS, STATE_INDEX, STEP_MS } from '../../../worker/store/constants.ts';
 import { activityCounts, type HistoryEntry } from '../../../worker/store/history/history.ts';
 import { keyspaceOf } from '../../../worker/store/keyspace.ts';
 import { resyncAssignment } from '../../../worker/store/membership/assignments.ts';
@@ -69,7 +69,7 @@ export async function list(cluster: StoredCluster, number: number, objects: numb
   const lists = streamsOf(cluster.catalog, cluster).map(async ({ id, kind: { kind }, shape, ...stream }) => {
     const writer = mirror.writer((await assignments.acquire(WATCHER, id))!);
     const versions = stream.controllers.map(({ controller, version }) => [controller.name, version]);
-    const indexes = stream.indexes.map(({ name }) => name);
+    const indexes = [...stream.indexes.map(({ name }) => name), ...(stream.hasStates ? [STATE_INDEX] : [])];
     await writer.open({ shape, indexes, controllers: Object.fromEntries(versions) });
     const length = Math.round(objects * (SHARES[kind as keyof typeof SHARES] ?? 0));
     const made = Array.from({ length }, (_, i) => objectOf(kind, i, number));

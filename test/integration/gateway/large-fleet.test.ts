@@ -97,6 +97,10 @@ afterAll(async () => {
 });
 
 it('pages and filters clusters, worst first', async () => {
+  expect(await get('/summary')).toMatchObject({
+    health: { healthy: 54, degraded: 6 },
+    counts: { failing: 6, notReady: 6 },
+  });
   const { pages, items } = await pagesOf('/clusters?limit=25');
   expect(pages.map((page) => [page.items.length, page.total])).toEqual(
     [25, 25, 10].map((size) => [size, CLUSTERS]),
