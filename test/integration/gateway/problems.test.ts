@@ -154,11 +154,11 @@ describe('a cluster of two namespaces', () => {
       problem: '1 key is failing, and 3 objects are not ready',
       counts: { failing: 1, notReady: 3, progressing: 1 },
     });
-    expect(await gateway.get('/problems?limit=1&state=not-ready')).toMatchObject({
+    await poll(() => gateway.get('/problems?limit=1&state=not-ready')).toMatchObject({
       items: [{ kind: 'Site', key: null, message: 'Add one', since: expect.any(String), retrying: false }],
       total: 3,
     });
-    expect(await listed('state=progressing')).toEqual(['site b/slow progressing Issuing']);
+    await poll(() => listed('state=progressing')).toEqual(['site b/slow progressing Issuing']);
     expect(await listed('tenant=longshore-system')).toEqual([]);
     await poll(() => gateway.metrics('?tenant=shop')).toEqual({
       'site not_ready_objects': 3,
@@ -179,6 +179,8 @@ describe('a cluster of two namespaces', () => {
   });
 
   it('lists what waits while it is paused', async () => {
+    // A change that was still on its way would wait too.
+    await app.settled();
     await east.setMode('paused');
     await poll(() => gateway.get(EAST)).toMatchObject({ mode: 'paused' });
     await app.settled();
@@ -195,7 +197,7 @@ describe('a cluster of two namespaces', () => {
       stdout: expect.stringMatching(/Site b\/fine +waiting .* Site b\/fine updated/),
     });
     expect(cluster.stdout).toMatch(/^CLUSTER +OBJECT[^]*3 keys waiting for a resume/);
-    expect(await gateway.metrics()).not.toHaveProperty('site longest_progress_seconds');
+    await poll(() => gateway.metrics()).not.toHaveProperty('site longest_progress_seconds');
     await east.setMode('active');
     await poll(() => listed('state=waiting')).toEqual([]);
   });
@@ -211,7 +213,7 @@ describe('a cluster of two namespaces', () => {
       incomplete: 'shop/east: its mirror is not synced',
     });
     expect((await gateway.get(EAST)).health).not.toBe('healthy');
-    expect(await gateway.metrics()).toEqual({});
+    await poll(() => gateway.metrics()).toEqual({});
     roles.watcher = await app.startWatcher();
     await expectProblems();
   });

@@ -190,9 +190,8 @@ describe('dev', () => {
       );
     expect(await definitionsIn('staging')).toMatch(/on-call[^]*testers[^]*web-team/);
     expect(await definitionsIn('production')).not.toContain('testers');
-    expect(await shell(/^ {2}(.* status --server .*)$/m.exec(dev.stdout)![1]!)).toContain(
-      '3 of 3 clusters healthy',
-    );
+    const status = /^ {2}(.* status --server .*)$/m.exec(dev.stdout)![1]!;
+    await expect.poll(() => shell(status)).toContain('3 of 3 clusters healthy');
     expect((await apiOf(dev.stdout)('GET', '/clusters')).items[1]).toMatchObject({
       tenant: 'shop',
       labels: { env: 'production' },
