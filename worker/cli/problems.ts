@@ -1,7 +1,7 @@
 // What `status` shows of the objects that are not in their declared state.
 import type { Counts } from '../gateway/api/schemas/common.ts';
 import type { ObjectProblem, ProblemPage, ProblemState } from '../gateway/api/schemas/problems.ts';
-import { counted, harmless, renderTable } from '../tools/output.ts';
+import { counted, gapNote, renderTable } from '../tools/output.ts';
 import type { CallApi, ClusterName } from './api-client.ts';
 import { keyOf } from './objects.ts';
 
@@ -34,9 +34,9 @@ export function renderProblems(
   problems: ObjectProblem[],
   incomplete: string | null,
 ): string {
-  const gap = incomplete ? `\nThe list is incomplete: ${harmless(incomplete)}\n` : '';
   return (
-    (problems.length > 0 ? tableOf(problems) : `${incomplete ? 'Nothing so far.' : NOTHING[state]}\n`) + gap
+    (problems.length > 0 ? tableOf(problems) : `${incomplete ? 'Nothing so far.' : NOTHING[state]}\n`) +
+    gapNote(incomplete)
   );
 }
 

@@ -1,6 +1,6 @@
 // `status --find`: the console's search, for a terminal.
 import type { SearchPage } from '../gateway/api/schemas/search.ts';
-import { harmless, renderTable } from '../tools/output.ts';
+import { gapNote, renderTable } from '../tools/output.ts';
 import type { CallApi, ClusterName } from './api-client.ts';
 import { keyOf } from './objects.ts';
 
@@ -30,7 +30,7 @@ export async function showMatches(
   const isAmiss = items.some(({ state }) => state === 'failing' || state === 'not-ready');
   return {
     json: { items, incomplete },
-    text: table + (incomplete ? `\nThe list is incomplete: ${harmless(incomplete)}\n` : ''),
+    text: table + gapNote(incomplete),
     isHealthy: items.length > 0 && !incomplete && !isAmiss,
   };
 }

@@ -75,3 +75,8 @@ export function describeObject({
 }: Omit<KubeObject, 'apiVersion'>): string {
   return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
 }
+
+/** What follows a list. `gap` says why entries may be missing from it. */
+export function gapNote(gap: string | null): string {
+  return gap ? `\nThe list is incomplete: ${harmless(gap)}\n` : '';
+}

@@ -10,7 +10,7 @@ import { type Given, readSettings, type SettingValues } from '../../manager/sett
 import { amountText, RESOURCES } from '../../model/quota.ts';
 import { isObserverLane } from '../../model/observers.ts';
 import { FUNCTIONS_DIFF } from '../../tools/deploy/settings.ts';
-import { type Cell, counted, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
+import { type Cell, counted, gapNote, harmless, print, renderJson, renderTable } from '../../tools/output.ts';
 import {
   type CallApi,
   type CallOptions,
@@ -146,7 +146,7 @@ const hasCandidate = (lanes: Cluster['lanes']): boolean =>
 export function renderObserved(cluster: Cluster, keys: ObservedPage['items'], gap: string | null): string {
   const rows = keys.flatMap((key) => writeLines(key).map((line) => [key.controller, keyOf(key), line]));
   const headings = ['CONTROLLER', 'KEY', 'WOULD'];
-  if (gap) return `${tableOr('Nothing so far.', headings, rows)}\nThe list is incomplete: ${harmless(gap)}\n`;
+  if (gap) return tableOr('Nothing so far.', headings, rows) + gapNote(gap);
   const nothing =
     cluster.mode === 'active' && !hasCandidate(cluster.lanes)
       ? 'The cluster is active, so its writes are sent.'
@@ -334,8 +334,7 @@ export async function candidateDiff(given: Given, [name]: string[]): Promise<num
     writeLines(key).map((line) => [key.tenant, key.cluster, keyOf(key), line]),
   );
   const nothing = incomplete ? 'Nothing so far.' : 'Nothing would change.';
-  const gap = incomplete ? `\nThe list is incomplete: ${harmless(incomplete)}\n` : '';
-  const text = tableOr(nothing, ['TENANT', 'CLUSTER', 'KEY', 'WOULD'], rows) + gap;
+  const text = tableOr(nothing, ['TENANT', 'CLUSTER', 'KEY', 'WOULD'], rows) + gapNote(incomplete);
   await print(settings.output === 'json' ? renderJson({ items, incomplete }) : text);
   return items.length === 0 && !incomplete ? 0 : 1;
 }
