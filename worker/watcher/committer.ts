@@ -120,6 +120,7 @@ export class Committer {
     const updates = real.map(({ type, object }) => {
       const update = type === 'DELETED' ? deletion(keyText(object.metadata)) : this.updateOf(object);
       // An added object's old value is not read, unless a function could find stale entries of an unnoticed restore.
+      // The index by state only informs, so it is not worth that round trip.
       update.isNew = type === 'ADDED' && this.indexes.length === 0;
       update.eventVersion = object.metadata.resourceVersion;
       return update;

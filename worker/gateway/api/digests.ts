@@ -2,7 +2,8 @@
 //
 // A question about a few clusters is answered with reads that are at most a second old. One about many takes each
 // cluster's digest, its last answer, and from then on those are renewed in the background until nobody has asked for a
-// minute. A request waits only for the digests that are missing or too old.
+// minute. Those that the first view needs are also renewed, at a slower pace, while nobody asks. A request waits only
+// for the digests that are missing or too old.
 //
 // A digest is never used once its cluster has changed, its renewal has failed, or Redis has stopped answering.
 
@@ -15,6 +16,8 @@ export const FEW_CLUSTERS = 50;
 export const FRESH_MS = 1000;
 const OLDEST_MS = 30_000;
 const WANTED_MS = 60_000;
+/** Their sum leaves a few seconds for the pass, before a digest is too old. */
+const STANDBY = { restMs: 15_000, leastAgeMs: 10_000 };
 /** A pass is followed by a rest of several times its length, which leaves most of Redis's time to the workers. */
 const REST = { factor: 5, leastMs: FRESH_MS, mostMs: 10_000 };
 /** Other requests wait behind these on the same connection. */
@@ -65,6 +68,28 @@ export class Digests {
     return isWithin(digest, OLDEST_MS) ? digest.last!.value : this.readInTurn(digest);
   }
 
+  /**
+   * Until `close`, keeps the digests of some subjects young enough for `kept`, although nobody asks. Meanwhile it drops
+   * the digests that are of no more use.
+   */
+  async standBy<S extends Subject>(
+    subjects: () => S[],
+    topic: string,
+    read: (subject: S) => Promise<unknown>,
+  ): Promise<void> {
+    const { signal } = this.closing;
+    for (;;) {
+      await sleep(STANDBY.restMs, signal).catch(() => {});
+      if (signal.aborted) return;
+      const useless = [...this.all.entries()].filter(
+        ([, digest]) => digest.wantedUntil < performance.now() && !isWithin(digest, OLDEST_MS),
+      );
+      for (const [key] of useless) this.all.delete(key);
+      const digests = subjects().map((subject) => this.digestOf(subject, topic, () => read(subject)));
+      await this.renew(digests.filter((digest) => !isWithin(digest, STANDBY.leastAgeMs)));
+    }
+  }
+
   /** The age in milliseconds of the oldest of some digests. */
   ageOf(subjects: Subject[], topic: string): number {
     const now = performance.now();
@@ -99,6 +124,13 @@ export class Digests {
     }
   }
 
+  private async renew(digests: Digest<unknown>[]): Promise<void> {
+    for (let from = 0; from < digests.length && !this.closing.signal.aborted; from += READS_AT_ONCE) {
+      const batch = digests.slice(from, from + READS_AT_ONCE);
+      await Promise.allSettled(batch.map((digest) => this.readInTurn(digest)));
+    }
+  }
+
   private async renewWhileWanted(): Promise<void> {
     const { signal } = this.closing;
     this.isRenewing = true;
@@ -108,13 +140,9 @@ export class Digests {
       const startedAt = performance.now();
       const wanted = [...this.all.values()].filter(({ wantedUntil }) => wantedUntil > startedAt);
       if (wanted.length === 0 || signal.aborted) break;
-      for (let from = 0; from < wanted.length && !signal.aborted; from += READS_AT_ONCE) {
-        const batch = wanted.slice(from, from + READS_AT_ONCE);
-        await Promise.allSettled(batch.map((digest) => this.readInTurn(digest)));
-      }
+      await this.renew(wanted);
       passMs = performance.now() - startedAt;
     }
-    this.all.clear();
     this.isRenewing = false;
   }
 }

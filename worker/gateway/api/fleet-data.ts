@@ -1,5 +1,6 @@
 // The API's access to Redis: one connection, and reads that are shared, however many consoles are open. Ask whatever
-// concerns every cluster of a request through `survey`. Nothing here checks access. Handlers pass in only the clusters that authorization gave them.
+// concerns every cluster of a request through `survey`. Nothing here checks access. Handlers pass in only the clusters
+// that authorization gave them.
 
 import { outageOf, RedisUnreachableError } from '../../../infra/redis/outage-log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
@@ -50,6 +51,12 @@ export class FleetData {
   ) {
     this.store = openStore(runtime);
     this.connected = this.store.whenConnected();
+    // Every view begins with the fleet's health, and whoever is paged opens a console that has been idle.
+    void this.digests.standBy(
+      () => (runtime.fleet.members().length > FEW_CLUSTERS ? this.store.clusters : []),
+      HEALTH,
+      (cluster) => this.withRedis(() => readHealth(cluster)),
+    );
   }
 
   /** Unlike `requireCluster`, it does not fail for a cluster that has just been removed. */

@@ -20,7 +20,9 @@ afterEach(() => {
 it('shares a fresh read for a second, and renews it only when asked', async () => {
   expect(await Promise.all([1, 2].map(() => digests.fresh(cluster, 'health', read)))).toEqual([1, 1]);
   await vi.advanceTimersByTimeAsync(999);
-  expect([await digests.fresh(cluster, 'health', read), digests.ageOf([cluster], 'health')]).toEqual([1, 999]);
+  expect([await digests.fresh(cluster, 'health', read), digests.ageOf([cluster], 'health')]).toEqual([
+    1, 999,
+  ]);
   await vi.advanceTimersByTimeAsync(10_000);
   expect(await digests.fresh(cluster, 'health', read)).toBe(2);
 });
@@ -33,6 +35,19 @@ it('keeps a digest up in the background, until nobody has asked for a minute', a
   const last = reads;
   await vi.advanceTimersByTimeAsync(600_000);
   expect(await digests.kept(cluster, 'health', read)).toBe(last + 1);
+});
+
+it('has a digest at hand after any idle time, at a slow pace', async () => {
+  void digests.standBy(() => [cluster], 'health', read);
+  for (const idleMs of [16_000, 70_000, 80_000, 600_000]) {
+    await vi.advanceTimersByTimeAsync(idleMs);
+    const before = reads;
+    expect([await digests.kept(cluster, 'health', read), reads]).toEqual([before, before]);
+  }
+  await vi.advanceTimersByTimeAsync(90_000);
+  const before = reads;
+  await vi.advanceTimersByTimeAsync(150_000);
+  expect(reads - before).toBe(10);
 });
 
 it('does not wait for a renewal, unless the digest is too old', async () => {
