@@ -9,7 +9,7 @@ import { parseJson } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { Cluster, ClusterList } from '../gateway/api/schemas/clusters.ts';
 import type { Problem } from '../gateway/api/schemas/common.ts';
-import { certificatesIn } from '../gateway/certificates/pem.ts';
+import { certificatesIn } from '../sdk/certificates.ts';
 import { API_CLIENT, bearerToken } from '../manager/settings/api.ts';
 import { nameOf, type Setting, type SettingValues } from '../manager/settings/settings.ts';
 import { parseNamed, type Parser } from '../sdk/parsers.ts';

@@ -8,7 +8,7 @@ import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { messageOf } from '../../infra/telemetry/message.ts';
 import type { ApiOptions } from './api/api.ts';
-import type { KeyPair } from './certificates/pem.ts';
+import type { KeyPair } from '../sdk/certificates.ts';
 import { limitConnections } from './connection-limit.ts';
 import type { ListenerRoutes, ListenerRuntime } from './routes.ts';
 import { followPair, type KeyPairFiles } from './tls-files.ts';

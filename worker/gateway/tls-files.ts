@@ -6,7 +6,7 @@ import { createSecureContext } from 'node:tls';
 import { pause } from '../../infra/primitives/waiting.ts';
 import type { Logger } from '../../infra/telemetry/log.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import type { KeyPair } from './certificates/pem.ts';
+import type { KeyPair } from '../sdk/certificates.ts';
 
 const POLL_MS = 1000;
 

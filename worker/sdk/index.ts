@@ -9,6 +9,8 @@ export * from './admission.ts';
 export * from './apis.ts';
 export * from './builtin-schemas.ts';
 export * from './builtin.ts';
+export { anchorsOf, bundleOf, certificatesIn, expiryOf, hostsOf, isCa, pairProblem } from './certificates.ts';
+export { type CertificateOptions, issueCertificate, type KeyPair, renewCa } from './certificates.ts';
 export type * from './context.ts';
 export * from './controller.ts';
 export { defineController } from './define-controller.ts';

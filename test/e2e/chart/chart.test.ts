@@ -10,7 +10,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { parse } from 'yaml';
 import { type ControlPlane, startControlPlane } from '../../../infra/sandbox/control-plane.ts';
 import { findPrograms } from '../../../infra/sandbox/programs.ts';
-import { issue } from '../../../worker/gateway/certificates/issue.ts';
+import { issue } from '../../../worker/gateway/certificates/self-signed.ts';
 import { Admin } from '../../support/admin.ts';
 import { type LocalPod, LocalPods } from './local-pods.ts';
 import { CHART, helm, objectsIn, podOf, render } from '../../support/chart.ts';

@@ -12,8 +12,8 @@ import {
 } from 'longshore';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { freePort } from '../../../infra/sandbox/process.ts';
-import { issue } from '../../../worker/gateway/certificates/issue.ts';
-import { certificatesIn } from '../../../worker/gateway/certificates/pem.ts';
+import { issue } from '../../../worker/gateway/certificates/self-signed.ts';
+import { certificatesIn } from '../../../worker/sdk/certificates.ts';
 import { configurationsOf, registeredCrd } from '../../../worker/manifests/webhooks.ts';
 import { compiled } from '../../support/compiled-functions.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';

@@ -20,6 +20,7 @@ beforeAll(async () => {
     'controllers/sharing',
     'controllers/cross-cluster',
     'controllers/findings',
+    'controllers/certificates',
     'functions/config-audit',
   ].map((page) => new URL(`../../../docs/${page}.md`, import.meta.url));
   examples = await writeExamples(...pages);

@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { tokenExpiry } from '../../../infra/kube/stored-credential.ts';
-import { issue } from '../../../worker/gateway/certificates/issue.ts';
+import { issue } from '../../../worker/gateway/certificates/self-signed.ts';
 import { checkExpiry } from '../../../worker/tools/doctor/checks.ts';
 import { expiriesOf } from '../../../worker/tools/onboarding/credentials.ts';
 

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
 import { pause } from '../../../infra/primitives/waiting.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
-import { anchorsOf, bundleOf, certificatesIn, expiryOf, pairProblem } from './pem.ts';
+import { anchorsOf, bundleOf, certificatesIn, expiryOf, pairProblem } from '../../sdk/certificates.ts';
 import type { Certificates, CertificateSource, PublishedBundles } from './source.ts';
 
 const POLL_MS = 1000;
@@ -63,7 +63,7 @@ export class CertificateFiles implements CertificateSource {
       readBundleFile(this.directory),
     ]);
     const pair = { cert: certificatesIn(cert).join(''), key: key.replace(/^\uFEFF/, '') };
-    const problem = pairProblem(pair, this.host, own);
+    const problem = pairProblem(pair, { hosts: [this.host], trusted: own });
     if (problem) throw new Error(`In ${this.directory}, ${problem}`);
     const expiry = expiryOf(pair.cert);
     if (this.isInjected) return { pair, bundle: undefined, dueAt: expiry };

@@ -9,7 +9,7 @@ import type { Runtime } from '../../model/runtime.ts';
 import { Secret } from '../../sdk/builtin.ts';
 import { ListedObject } from '../named-object.ts';
 import { RefreshLoop } from '../refresh-loop.ts';
-import type { KeyPair } from './pem.ts';
+import type { KeyPair } from '../../sdk/certificates.ts';
 import { type IssuePolicy, SelfSigned } from './self-signed.ts';
 import type { PublishedBundles } from './source.ts';
 

@@ -8,7 +8,7 @@
 //
 // A stage is an eighth of the validity, and at most an hour.
 
-import { X509Certificate } from 'node:crypto';
+import { randomBytes, X509Certificate } from 'node:crypto';
 import type { Stored } from '../../../infra/kube/types.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import type { Secret } from '../../sdk/builtin.ts';
@@ -19,9 +19,11 @@ import {
   bundleOf,
   certificatesIn,
   expiryOf,
+  hostsOf,
+  issueCertificate,
   type KeyPair,
   pairProblem,
-} from './pem.ts';
+} from '../../sdk/certificates.ts';
 import type { Certificates, CertificateSource, PublishedBundles } from './source.ts';
 
 const STEP_ANNOTATION = 'longshore.dev/next-step';
@@ -66,8 +68,8 @@ export async function startOver(
   previous: KeyPair,
 ): Promise<Rotation> {
   // While an address changes, replicas with the old one and the new one must be content with the same certificate.
-  const hosts = [...new Set([policy.host, ...hostsOf(previous)])].slice(0, MOST_HOSTS);
-  const { ca, ...current } = await issue(hosts, policy);
+  const hosts = [...new Set([policy.host, ...hostsOf(previous.cert)])].slice(0, MOST_HOSTS);
+  const { ca, ...current } = await issue(hosts, policy.validity, policy.signs);
   return { current, bundle: bundleOf([...trusted, ca]) };
 }
 
@@ -84,9 +86,9 @@ export async function advance(
 
   // A retirement in progress comes first, or slow steps would leave every old CA trusted until it expires.
   const isDue = requested || (stepAt === undefined && now >= renewalOf(rotation, policy));
-  if (next ? pairProblem(next, policy.host, bundle) : isDue) {
-    const hosts = [...new Set([policy.host, ...(next ? hostsOf(next) : [])])].slice(0, MOST_HOSTS);
-    const { ca, ...issued } = await issue(hosts, policy);
+  if (next ? pairProblem(next, { hosts: [policy.host], trusted: bundle }) : isDue) {
+    const hosts = [...new Set([policy.host, ...(next ? hostsOf(next.cert) : [])])].slice(0, MOST_HOSTS);
+    const { ca, ...issued } = await issue(hosts, policy.validity, policy.signs);
     return {
       rotation: { current, next: issued, bundle: bundleOf([...bundle, ca]) },
       event: `Publishing the next ${purpose} CA`,
@@ -116,14 +118,20 @@ function renewalOf({ current }: Rotation, { validity }: IssuePolicy): number {
   return Date.parse(validTo) - lifetime + Math.min(lifetime, validity) / 2;
 }
 
-function hostsOf({ cert }: KeyPair): string[] {
-  const names = certificatesIn(cert).map((pem) => new X509Certificate(pem).subjectAltName)[0] ?? '';
-  return [...names.matchAll(/(?:DNS|IP Address):([\w.:-]+)/g)].map(([, host = '']) => host);
-}
-
-/** Loads the x509 library on demand, since it is large and most starts find a certificate in the Secret. */
-async function issue(hosts: string[], { validity, signs }: IssuePolicy): Promise<KeyPair & { ca: string }> {
-  return (await import('./issue.ts')).issue(hosts, validity, signs);
+/**
+ * A new CA, and a certificate from it for `hosts`. The CA's key is dropped, so it can sign nothing else. With `signs`,
+ * the certificate can.
+ */
+export async function issue(
+  hosts: string[],
+  validity: number,
+  signs = false,
+): Promise<KeyPair & { ca: string }> {
+  const commonName = `Longshore webhook CA ${randomBytes(8).toString('hex')}`;
+  const issuer = await issueCertificate({ commonName, validity, uses: ['ca'], pathLength: Number(signs) });
+  const uses = signs ? (['server', 'ca'] as const) : undefined;
+  const pair = await issueCertificate({ commonName: 'Longshore webhooks', validity, hosts, uses, issuer });
+  return { ...pair, ca: issuer.cert };
 }
 
 export class SelfSigned implements CertificateSource {
@@ -153,7 +161,7 @@ export class SelfSigned implements CertificateSource {
 
   private async stepFrom(stored: Rotation, published: PublishedBundles): Promise<RotationStep | undefined> {
     const problemOf = ({ current, bundle }: Rotation): string | undefined =>
-      pairProblem(current, this.policy.host, bundle);
+      pairProblem(current, { hosts: [this.policy.host], trusted: bundle });
     const { purpose = 'webhook' } = this.policy;
     const problem = problemOf(stored);
     if (!problem) return advance(stored, this.policy, published.holds(stored.bundle));

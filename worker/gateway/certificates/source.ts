@@ -1,6 +1,6 @@
 // The contract between the webhook registrar and a source of certificates: files, or a self-signed Secret.
 
-import type { KeyPair } from './pem.ts';
+import type { KeyPair } from '../../sdk/certificates.ts';
 
 export interface Certificates {
   /** What to serve, once the API servers trust it. */

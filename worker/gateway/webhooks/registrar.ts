@@ -12,7 +12,7 @@ import { backoff, pause } from '../../../infra/primitives/waiting.ts';
 import type { Logger } from '../../../infra/telemetry/log.ts';
 import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Runtime } from '../../model/runtime.ts';
-import { anchorsOf, bundleOf, expiryOf, type KeyPair } from '../certificates/pem.ts';
+import { anchorsOf, bundleOf, expiryOf, type KeyPair } from '../../sdk/certificates.ts';
 import type { Certificates, CertificateSource, PublishedBundles } from '../certificates/source.ts';
 import { type RegisteredObject, stampOf } from './registrations.ts';
 import { expiryGauge, type WebhookServer } from './server.ts';

@@ -31,7 +31,7 @@ import { CustomResourceDefinition } from '../../sdk/builtin.ts';
 import { crdDifferences } from '../../sdk/crd-differences.ts';
 import type { Kind } from '../../sdk/kind.ts';
 import type { Resource } from '../../sdk/resource.ts';
-import { certificatesIn } from '../certificates/pem.ts';
+import { certificatesIn } from '../../sdk/certificates.ts';
 import { NamedObject } from '../named-object.ts';
 
 export const STAMP_ANNOTATION = 'longshore.dev/registered';

@@ -14,7 +14,7 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import type { Member } from '../../model/cluster.ts';
 import type { Metrics } from '../../model/metrics.ts';
 import type { ClusterInfo } from '../../sdk/context.ts';
-import type { KeyPair } from '../certificates/pem.ts';
+import type { KeyPair } from '../../sdk/certificates.ts';
 import { awaitsClient, limitConnections } from '../connection-limit.ts';
 import { ReviewError, type WebhookEndpoint } from './review.ts';
 

@@ -12,7 +12,7 @@ import { createLogger } from '../../../infra/telemetry/log.ts';
 import { dataOf } from '../../fleet/cluster-secret.ts';
 import { LiveFleet } from '../../fleet/live-fleet.ts';
 import { waitWhile } from '../../fleet/members.ts';
-import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
+import { certificatesIn, expiryOf } from '../../sdk/certificates.ts';
 import { enablementFor } from '../../manager/multi-cluster.ts';
 import { type OpenedRuntime, openRuntime } from '../../manager/runtime.ts';
 import { hubAccessOf, isFleet } from '../../manager/settings/fleet.ts';

@@ -3,7 +3,7 @@ import { createClient } from '../../../infra/kube/client.ts';
 import type { ClusterConfig } from '../../../infra/kube/config.ts';
 import { readPem, tokenExpiry } from '../../../infra/kube/stored-credential.ts';
 import type { KubeClient } from '../../../infra/kube/types.ts';
-import { certificatesIn, expiryOf } from '../../gateway/certificates/pem.ts';
+import { certificatesIn, expiryOf } from '../../sdk/certificates.ts';
 
 export { describePermissions, missingPermissions, rulesOf } from '../../manifests/missing-permissions.ts';
 

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { webhooks as printWebhooks } from '../../../../worker/cli/commands/manifests.ts';
-import { issue } from '../../../../worker/gateway/certificates/issue.ts';
+import { issue } from '../../../../worker/gateway/certificates/self-signed.ts';
 
 test('a certificate directory that gives no caBundle is refused', async () => {
   const directory = await mkdtemp(join(tmpdir(), 'longshore-tls-'));

@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { pairProblem } from '../../../../worker/gateway/certificates/pem.ts';
+import { pairProblem } from '../../../../worker/sdk/certificates.ts';
 import { advance, dueAt, startOver } from '../../../../worker/gateway/certificates/self-signed.ts';
 
 const HOUR = 3_600_000;
@@ -15,7 +15,7 @@ test('a rotation takes its steps on schedule, and waits for as long as the bundl
   const stepAt = async (hours: number, isPublished = true) => {
     vi.setSystemTime(start + hours * HOUR);
     rotation = (await advance(rotation, policy, isPublished))?.rotation ?? rotation;
-    expect(pairProblem(rotation.current, policy.host, rotation.bundle)).toBeUndefined();
+    expect(pairProblem(rotation.current, { hosts: [policy.host], trusted: rotation.bundle })).toBeUndefined();
     return `${rotation.current === first ? 'old' : 'new'} ${rotation.bundle.length}`;
   };
   expect(dueAt(rotation, policy)).toBe(start + 4380 * HOUR);
@@ -25,5 +25,5 @@ test('a rotation takes its steps on schedule, and waits for as long as the bundl
   expect([await stepAt(5000), await stepAt(5000.9), await stepAt(5001)]).toEqual(['old 2', 'old 2', 'new 2']);
   expect([await stepAt(5001), await stepAt(5002.9), await stepAt(5003)]).toEqual(['new 2', 'new 2', 'new 1']);
   vi.setSystemTime(start + 8761 * HOUR);
-  expect(pairProblem(first, policy.host)).toMatch('expired');
+  expect(pairProblem(first)).toMatch('expired');
 });

@@ -20,7 +20,7 @@ import type { Member, Registration } from '../../../model/cluster.ts';
 import type { MemberWebhookStatus } from '../../../model/member-webhooks.ts';
 import type { Runtime } from '../../../model/runtime.ts';
 import { CredentialKeeper, type SharedCredentials } from '../../certificates/keeper.ts';
-import { expiryOf } from '../../certificates/pem.ts';
+import { expiryOf } from '../../../sdk/certificates.ts';
 import { enabledIn, loadedIn } from '../enabled.ts';
 import { Hooks } from '../hooks.ts';
 import { noWebhook, ReviewError, type WebhookEndpoint } from '../review.ts';

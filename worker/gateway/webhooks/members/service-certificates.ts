@@ -3,7 +3,7 @@
 
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { LRUCache } from 'lru-cache';
-import type { KeyPair } from '../../certificates/pem.ts';
+import { issueCertificate, type KeyPair } from '../../../sdk/certificates.ts';
 
 const SERVICE_HOST = /^[a-z\d-]{1,63}\.[a-z\d-]{1,63}\.svc$/;
 const MOST_HOSTS = 4096;
@@ -23,9 +23,12 @@ export class ServiceCertificates {
     const known = this.hosts.get(host);
     if (known && known.signer !== signer.cert) {
       known.signer = signer.cert;
-      known.context = import('../../certificates/issue.ts')
-        .then(({ issueUnder }) => issueUnder(signer, host))
-        .then(createSecureContext);
+      known.context = issueCertificate({
+        commonName: 'Longshore agent',
+        hosts: [host],
+        issuer: signer,
+        validity: Infinity,
+      }).then(({ cert, key }) => createSecureContext({ cert: cert + signer.cert, key }));
     }
     return known?.context;
   }
