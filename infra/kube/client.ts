@@ -10,6 +10,7 @@ import { inClientSpan } from '../telemetry/tracing.ts';
 import type { ClusterConfig } from './config.ts';
 import { isApiError } from './errors.ts';
 import { type ClientOptions, RestClient, type RestRequest } from './rest-client.ts';
+import type { ServiceRoute } from './service-connection.ts';
 import { type Credential, readStoredCredential } from './stored-credential.ts';
 import type {
   ApiRequest,
@@ -17,6 +18,8 @@ import type {
   KubeClient,
   ListPage,
   ResourceType,
+  ServiceConnection,
+  ServiceTarget,
   Stored,
   TypeQuery,
   WatchEvent,
@@ -242,6 +245,32 @@ class Client extends RestClient implements KubeClient {
 
   async read(path: string, signal?: Signal): Promise<Record<string, unknown>> {
     return this.#decode(await this.send(readCall(path, JSON_TYPE, this.timeouts.request, signal)));
+  }
+
+  async connectService(target: ServiceTarget, closed: Signal): Promise<ServiceConnection> {
+    const [{ PodConnection }, { PODS }, { PortForward, upgradeToPortForward }] = await Promise.all([
+      import('./service-connection.ts'),
+      import('./service-endpoints.ts'),
+      import('./port-forward.ts'),
+    ]);
+    const forward: ServiceRoute['forward'] = async ({ pod: name, port }, deadlineMs, signal) => {
+      const { namespace } = target;
+      const query = { ports: String(port) };
+      const path = resourcePath({ type: PODS, namespace, name, subresource: 'portforward', query });
+      const call = { ...readCall(path, '*/*', deadlineMs, signal), upgrade: upgradeToPortForward };
+      const { tunnel, status } = await this.#traced('pods/portforward', call, (traced) => this.send(traced));
+      if (!(tunnel instanceof PortForward))
+        throw new ConnectionError('broken', `${this.server} answered ${status}, and not with a port-forward`);
+      for (const each of [signal, this.closed]) {
+        tunnel.once(
+          'close',
+          onAbort(each, (reason) => tunnel.destroy(reason)),
+        );
+        if (each.aborted) tunnel.destroy(each.reason as Error);
+      }
+      return tunnel;
+    };
+    return new PodConnection({ client: this, budget: this.budget, forward }, target, closed);
   }
 
   async #served(

@@ -25,6 +25,21 @@ export function isApiError(error: unknown, ...statuses: number[]): error is ApiE
   return error instanceof ApiError && (statuses.length === 0 || statuses.includes(error.status));
 }
 
+/** A Service gave no answer. An answer of any status is not an error. */
+export class ServiceUnavailableError extends Error {
+  override readonly name = 'ServiceUnavailableError';
+  /**
+   * `NoEndpoints`: the Service, its port or a ready Pod is missing. `Unreachable`: no Pod could be connected to, or
+   * trusted. After those, no write has been sent. After `NoAnswer`, it may have landed.
+   */
+  readonly reason: 'NoEndpoints' | 'Unreachable' | 'NoAnswer';
+
+  constructor(reason: ServiceUnavailableError['reason'], message: string) {
+    super(message);
+    this.reason = reason;
+  }
+}
+
 /** The kubeconfig, or a file that it names, cannot be used. The message never quotes a credential. */
 export class KubeconfigError extends Error {
   override readonly name = 'KubeconfigError';

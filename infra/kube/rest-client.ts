@@ -6,6 +6,7 @@
 //
 // Every wait lies before the transport, which calls `beforeSend` anew for each attempt.
 
+import type { Socket } from 'node:net';
 import { ByteBudget } from '../net/byte-budget.ts';
 import { createDial, forwardingProxyOf } from '../net/dial.ts';
 import { ConnectionError } from '../net/errors.ts';
@@ -65,6 +66,8 @@ export interface RestRequest extends HttpRequest {
   onHeaders?: (headers: HttpResponse['headers']) => void;
   /** Makes it a watch, and gives the path in place of `path`. */
   watchPath?: (isPinged: boolean) => string;
+  /** Sends it on a connection of its own, which a 101 turns into a tunnel. */
+  upgrade?: (server: string, socket: Socket, outgoing: HttpRequest) => Promise<HttpResponse>;
 }
 
 /** All that is derived from one config, and is replaced with it. */
@@ -105,6 +108,10 @@ export class RestClient {
     return this.#endpoint.config.server;
   }
 
+  get isRelayed(): boolean {
+    return this.#endpoint.config.relay !== undefined;
+  }
+
   get unansweredMs(): number {
     return this.#underWay > 0 ? performance.now() - this.#silentSince : 0;
   }
@@ -128,7 +135,7 @@ export class RestClient {
     return this.#closing.signal;
   }
 
-  /** Resolves with a 2xx answer. */
+  /** Resolves with a 2xx answer, or a tunnel. */
   protected async send(call: RestRequest): Promise<HttpResponse> {
     let [resends, waits, waitedMs, reauthenticated] = [0, 0, 0, false];
     for (;;) {
@@ -149,7 +156,7 @@ export class RestClient {
         const request = `${call.method} ${call.path.split('?')[0]}`;
         warnOfHeader(answer.headers.warning, this.#endpoint.config.name, request, call.hideValues ?? false);
       }
-      if (answer.status >= 200 && answer.status < 300) return answer;
+      if ((answer.status >= 200 && answer.status < 300) || answer.tunnel) return answer;
 
       const refusal = refusalOf(answer, {
         hideValues: call.hideValues ?? false,
@@ -220,7 +227,7 @@ export class RestClient {
   }
 
   async #exchange(call: RestRequest, credential: Credential, deadlineMs: number): Promise<HttpResponse> {
-    const { method, body, maxBytes, signal, beforeSend, watchPath } = call;
+    const { method, body, maxBytes, signal, beforeSend, watchPath, upgrade } = call;
     const { pathPrefix } = this.#endpoint;
     // A second spread would take V8's slow path.
     const headers = Object.assign({}, this.#endpoint.headers, call.headers);
@@ -244,7 +251,9 @@ export class RestClient {
     try {
       const answer = await (watchPath
         ? transport.stream(outgoing, (isPinged) => pathPrefix + watchPath(isPinged))
-        : transport.send(outgoing));
+        : upgrade
+          ? upgrade(this.server, await transport.dial(['http/1.1']), outgoing)
+          : transport.send(outgoing));
       code = answer.status;
       return answer;
     } catch (error) {
@@ -267,7 +276,7 @@ export class RestClient {
     }
     const { config } = this.#endpoint;
     const dial = createDial(config, tls, this.timeouts.connect, this.closed);
-    const transport = new Transport(config.server, dial, this.timeouts.silence, config.relay !== undefined);
+    const transport = new Transport(config.server, dial, this.timeouts.silence, this.isRelayed);
     this.#current = { tls, transport };
     return transport;
   }

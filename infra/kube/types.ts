@@ -114,6 +114,37 @@ export interface WatchEvent {
   object: Stored;
 }
 
+/** A port of a Service, by its number or name. */
+export interface ServiceTarget {
+  namespace: string;
+  name: string;
+  port: number | string;
+  tls?: { ca: string; servername?: string } | undefined;
+}
+
+/** An HTTP request to a Service, already checked. */
+export interface ServiceCall {
+  method: string;
+  path: string;
+  headers: Record<string, string>;
+  body: Buffer | undefined;
+  /** In milliseconds, from its turn to the end of the answer. */
+  timeout: number;
+  maxBytes: number;
+  /** As for an `ApiRequest`. It makes the call a write, which is never sent twice. */
+  beforeSend?: () => unknown;
+}
+
+export interface ServiceAnswer {
+  status: number;
+  text: string;
+}
+
+export interface ServiceConnection {
+  /** Throws `ServiceUnavailableError` if the Service is at fault, and as any request does if the API server is. */
+  request(call: ServiceCall): Promise<ServiceAnswer>;
+}
+
 export interface ClientUpdate {
   /** Another way to reach the same cluster. The client keeps its name and identity. */
   config?: ClusterConfig;
@@ -128,6 +159,8 @@ export interface KubeClient {
   readonly server: string;
   /** Eight hex digits that tell clusters of one name apart: a digest of the CA, else of the address. */
   readonly identity: string;
+  /** Whether an agent sends its requests on. That carries no port-forward. */
+  readonly isRelayed: boolean;
   /** For how long requests have been under way with no answer to any of them. */
   readonly unansweredMs: number;
   /** Requests under way go on. A new config ends the watches in good order. It changes nothing if it rejects. */
@@ -167,5 +200,7 @@ export interface KubeClient {
   discover(wanted: TypeQuery): Promise<ResourceType | undefined>;
   /** The JSON at a path that is no resource's, such as `/version`. */
   read(path: string, signal?: Signal): Promise<Record<string, unknown>>;
+  /** Reaches a Service by port-forward, from the first request until `closed` aborts. */
+  connectService(target: ServiceTarget, closed: Signal): Promise<ServiceConnection>;
   close(): Promise<void>;
 }

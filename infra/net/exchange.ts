@@ -1,7 +1,7 @@
 // One HTTP request and its response, in the form that the HTTP/1.1 pool and the HTTP/2 connection share.
 
 import type { IncomingHttpHeaders } from 'node:http';
-import type { Readable } from 'node:stream';
+import type { Duplex, Readable } from 'node:stream';
 import type { Signal } from '../primitives/waiting.ts';
 import type { BudgetShare } from './byte-budget.ts';
 import { ConnectionError, describeCause } from './errors.ts';
@@ -42,6 +42,8 @@ export interface HttpResponse {
   text: string;
   isTooLong?: boolean;
   stream?: BodyStream;
+  /** With a 101, what the connection has become. */
+  tunnel?: Duplex;
 }
 
 /** Node cannot make a string of much more than twice this. */

@@ -27,7 +27,7 @@ export class Transport {
   /** `silenceMs` is how long a ping may go unanswered. */
   constructor(
     private readonly server: string,
-    private readonly dial: Dial,
+    readonly dial: Dial,
     private readonly silenceMs: number,
     isRelayed = false,
   ) {

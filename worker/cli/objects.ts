@@ -74,7 +74,7 @@ export function writeLines({ writes, moreWrites }: Pick<Run, 'writes' | 'moreWri
   const lines = writes.map((write) => {
     const where = write.cluster ? ` in ${write.cluster}` : '';
     const fields = write.fields.length > 0 ? ` (${write.fields.join(', ')})` : '';
-    return `${write.action} ${nameOf(write)}${where}${fields}`;
+    return `${write.action} ${nameOf(write)}${where}${fields}${write.request ? ` (${write.request})` : ''}`;
   });
   return moreWrites > 0 ? [...lines, `and ${moreWrites} more`] : lines;
 }

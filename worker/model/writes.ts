@@ -3,18 +3,22 @@ import type { ObjectName } from '../sdk/kind.ts';
 
 /** A write as people see it. It holds names and paths, and never a value. */
 export interface ShownWrite {
-  action: 'create' | 'update' | 'status' | 'delete' | 'event';
+  action: 'create' | 'update' | 'status' | 'delete' | 'event' | 'call';
   /** For an Event, these three name the object that it is about. */
   kind: string;
   namespace?: string | undefined;
   name: string;
   /** The paths that an update changes. */
   fields?: string[] | undefined;
+  /** Of a call to a Service, the method and the path without its query. */
+  request?: string;
   /** The name of its cluster, if that is another than the run's. */
   cluster?: string | undefined;
   /** It was meant for another cluster, and not sent. */
   withheld?: true;
 }
+
+export type ShownCall = ShownWrite & { action: 'call'; namespace: string; request: string };
 
 /** An Event that a run has recorded, or withheld. Its message has no value of a Secret that the run knew. */
 export interface ShownEvent {

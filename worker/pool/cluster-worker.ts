@@ -266,6 +266,10 @@ export class ClusterWorker {
         if (target) return writes.sendTo(target, request, current, signal);
         return writes.send(request, current, signal).then(yielding);
       },
+      sendCall(write, send, signal) {
+        run.stuckAt = Math.max(run.stuckAt, Date.now() + STUCK_MS);
+        return writes.sendCall(write, send, signal);
+      },
       applyDigests,
       leaseStore: isObserver ? localLeaseStore() : this.deps.leases.storeFor(cluster.id, lock),
       signal: lock.signal,

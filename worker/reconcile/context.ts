@@ -28,7 +28,8 @@ import { createReader, readPodLog, resolveKind, tapped } from './reader.ts';
 import { type RemoteCaller, remoteClusters } from './remote.ts';
 import { type LeaseStore, RunResources } from './run-resources.ts';
 import type { SecretValues } from './secrets.ts';
-import type { OwnWrites } from './sender.ts';
+import type { OwnWrites, SendCall } from './sender.ts';
+import { serviceClients } from './service.ts';
 import { createWriter, type WriteScope } from './writer.ts';
 
 const DEFAULT_TIMEOUT_MS = 600_000;
@@ -43,6 +44,7 @@ export interface RunRequest extends RemoteCaller {
   controllers: ReadonlyMap<string, KnownController>;
   mirror: ObjectSource;
   live(signal: Signal): ObjectSource;
+  sendCall: SendCall;
   leaseStore: LeaseStore;
   /** Aborts when the run may no longer write. */
   signal: Signal;
@@ -189,6 +191,7 @@ function contextOf(
   const writer = createWriter(scope);
   const { lease, isLeaseHeld, share, shared, exec, tempDir } = resources.methods();
   let clusters: RemoteCluster[] | undefined;
+  let service: Context['service'] | undefined;
   // The members are named one by one, since V8 is several times slower at joining objects.
   return withSignal({
     [SIGNAL]: signal,
@@ -218,6 +221,7 @@ function contextOf(
       await subject.setStatus(report, signal);
     },
     podLog: (pod, options) => readPodLog(scope, signal, pod, options),
+    service: (options) => (service ??= serviceClients(scope, request.sendCall, signal))(options),
     log,
     dryRun: request.dryRun,
     clusters: () => [...(clusters ??= remoteClusters(request, signal, secrets))],

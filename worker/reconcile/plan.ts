@@ -21,6 +21,7 @@ import { displayKey, keyText, parseKey } from '../model/key.ts';
 import { matchesQuery, type ObjectSource } from '../model/object-source.ts';
 import { outlineOf } from '../model/outline.ts';
 import { indexValuesOf, project } from '../model/projection.ts';
+import { Service } from '../sdk/builtin.ts';
 import type { Controller } from '../sdk/controller.ts';
 import { declaredKind, scheduleTriggers } from '../sdk/declarations.ts';
 import { NotSyncedError } from '../sdk/errors.ts';
@@ -32,11 +33,13 @@ import { mapperOf, scheduledKeys } from './mapping.ts';
 import { createReader, liveSource } from './reader.ts';
 import { reconcile } from './reconcile.ts';
 import { localLeaseStore } from './run-resources.ts';
-import { actionOf, simulatedResult, type WriteRequest } from './sender.ts';
+import { actionOf, simulatedResult, WITHHELD_ANSWER, type WriteRequest } from './sender.ts';
 
 export interface PlannedChange {
-  action: 'create' | 'update' | 'delete';
+  action: 'create' | 'update' | 'delete' | 'call';
   controller: string;
+  /** Of a call, the method and the path. `before` and `after` then only name the Service. */
+  request?: string;
   /** `TENANT/NAME`, for a write that the controller makes from the planned cluster to one that it is granted. */
   cluster?: string;
   before?: KubeObject;
@@ -115,6 +118,11 @@ export async function planCluster(
         mirror,
         live: (runSignal) => liveSource(cluster, runSignal),
         send: async (request, before, _, target) => record(controller, request, before, target),
+        async sendCall({ action, request, namespace, name }) {
+          const service = Service.of({ metadata: { namespace, name } });
+          changes.push({ action, controller: controller.name, request, before: service, after: service });
+          return WITHHELD_ANSWER;
+        },
         leaseStore,
         applyDigests: new ApplyDigests(),
         signal,

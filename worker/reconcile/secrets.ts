@@ -25,8 +25,12 @@ export class SecretValues {
     const token =
       kind.unstored &&
       (fieldOf(fieldOf(object, 'status'), 'token') ?? fieldOf(fieldOf(object, 'spec'), 'token'));
-    if (typeof token === 'string') this.encoded.add(Buffer.from(token).toString('base64'));
+    if (typeof token === 'string') this.noteText(token);
     return object;
+  }
+
+  noteText(value: string): void {
+    this.encoded.add(Buffer.from(value).toString('base64'));
   }
 
   /** The text of anything thrown and of its causes, without the values. */

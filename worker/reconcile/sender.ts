@@ -3,8 +3,8 @@
 //
 // The write fence is `beforeSend`. infra/net/request-pool.ts calls it just before it writes the request's bytes, so a
 // worker that has lost its lock sends no further write, however long the request waited for a connection.
-import { isApiError } from '../../infra/kube/errors.ts';
-import type { ApiRequest, KubeObject, Stored } from '../../infra/kube/types.ts';
+import { isApiError, ServiceUnavailableError } from '../../infra/kube/errors.ts';
+import type { ApiRequest, KubeObject, ServiceAnswer, Stored } from '../../infra/kube/types.ts';
 import { fieldOf } from '../../infra/primitives/json.ts';
 import { pause, type Signal, unlessAborted } from '../../infra/primitives/waiting.ts';
 import { streamId, versionId } from '../model/catalog.ts';
@@ -12,7 +12,7 @@ import type { Fleet, Member } from '../model/cluster.ts';
 import { displayKey, keyText } from '../model/key.ts';
 import { passesFilter } from '../model/object-source.ts';
 import { privatePaths } from '../model/projection.ts';
-import type { Expectation, ShownEvent, ShownWrite, ShownWrites } from '../model/writes.ts';
+import type { Expectation, ShownCall, ShownEvent, ShownWrite, ShownWrites } from '../model/writes.ts';
 import { resourceName } from '../sdk/admission-checks.ts';
 import type { Log } from '../sdk/context.ts';
 import { ClusterUnavailableError } from '../sdk/errors.ts';
@@ -42,6 +42,16 @@ export interface WriteRequest extends ApiRequest {
 
 /** Sends a write. `current` is the object that the write was decided on, if there is one. */
 export type Send = (request: WriteRequest, current?: Stored) => Promise<Stored>;
+
+/** The answer to a write to a Service that is not sent. */
+export const WITHHELD_ANSWER: Readonly<ServiceAnswer> = { status: 200, text: '{}' };
+
+/** Makes a write to a Service by calling `send` with the write fence, or withholds it. */
+export type SendCall = (
+  write: ShownCall,
+  send: (beforeSend: () => unknown) => Promise<ServiceAnswer>,
+  signal: Signal,
+) => Promise<ServiceAnswer>;
 
 /** The key's lock, as a run's writes need it. */
 interface WriteFence {
@@ -165,6 +175,27 @@ export class WriteSender {
     return result;
   }
 
+  /** Writes to a Service. The write is recorded if it may have landed, since no watch will tell. */
+  async sendCall(...[write, send, signal]: Parameters<SendCall>): Promise<ServiceAnswer> {
+    this.fence(signal);
+    if (this.dryRun) {
+      this.withhold(write);
+      return WITHHELD_ANSWER;
+    }
+    let isSent = false;
+    try {
+      return await send(() => {
+        this.fence(signal);
+        isSent = true;
+      });
+    } catch (error) {
+      if (error instanceof ServiceUnavailableError) isSent = error.reason === 'NoAnswer';
+      throw error;
+    } finally {
+      if (isSent) this.all.add(write);
+    }
+  }
+
   async sendEvent(request: ApiRequest, event: ShownEvent): Promise<void> {
     const { cluster, lock } = this;
     const write: ShownWrite = { action: 'event', ...event.regarding };
@@ -186,10 +217,10 @@ export class WriteSender {
   }
 
   private withhold(write: ShownWrite): void {
-    const { action, kind, fields, cluster } = write;
+    const { action, kind, fields, request, cluster } = write;
     const where = cluster === undefined ? '' : ` in ${cluster}`;
     this.log.info(
-      { fields },
+      { fields, request },
       `would ${VERBS[action] ?? action} ${kind} ${displayKey(keyText(write))}${where}`,
     );
     this.withheld++;
@@ -214,7 +245,7 @@ export function isReview({ method, type }: WriteRequest): boolean {
 export function actionOf(
   { method, subresource }: WriteRequest,
   current: Stored | undefined,
-): Exclude<ShownWrite['action'], 'event'> {
+): Exclude<ShownWrite['action'], 'event' | 'call'> {
   if (method === 'DELETE' || subresource === 'eviction') return 'delete';
   if (!current) return 'create';
   return subresource === 'status' ? 'status' : 'update';

@@ -6,6 +6,7 @@ import type { Kind, ObjectKey } from './kind.ts';
 import type { Counter, Histogram, MetricLabels } from './metrics.ts';
 import type { Programs } from './programs.ts';
 import type { FieldSelector, LabelSelector } from './selector.ts';
+import type { ServiceClient, ServiceOptions } from './service.ts';
 import type { Sharing } from './sharing.ts';
 
 /** Identifies a cluster. Its name is unique within its tenant. */
@@ -151,6 +152,11 @@ export interface Context extends Reader, Sharing, Programs {
   setStatus(report: Pick<Result<{ status: object }>, 'status' | 'conditions'>): Promise<void>;
   /** Reads a Pod's log from the API server. Needs `podLogPermission()` in `permissions`. */
   podLog(pod: string | ObjectKey, options?: PodLogOptions): Promise<PodLog>;
+  /**
+   * An HTTP client for a Service of the key's cluster, by port-forward through its API server. Needs
+   * `servicePermissions()`. It connects at its first request. Behind an agent, it throws a `TerminalError` at once.
+   */
+  service(options: ServiceOptions): ServiceClient;
   /** Records an Event, unless the key's previous run recorded the same one. Never fails the reconcile. */
   event(event: EventInput): void;
   /** Replaces this key's findings when the run ends, even if it ends in an error. Null withdraws them. Needs `findings`. */

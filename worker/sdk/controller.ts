@@ -23,6 +23,17 @@ export function podLogPermission(namespace?: string): Permission {
   return { apiGroups: [''], resources: ['pods/log'], verbs: ['get'], namespace };
 }
 
+/** What `ctx.service` needs, in one namespace or in all that are watched. Spread it into `permissions`. */
+export function servicePermissions(namespace?: string): Permission[] {
+  const where = { apiGroups: [''], namespace };
+  return [
+    { ...where, resources: ['services'], verbs: ['get'] },
+    { ...where, resources: ['pods'], verbs: ['list'] },
+    // A WebSocket opens with a GET. From Kubernetes 1.35 on, the API server asks for `create` as well.
+    { ...where, resources: ['pods/portforward'], verbs: ['get', 'create'] },
+  ];
+}
+
 /** What a controller does in other clusters. Its permissions there are generated from this. */
 export interface RemoteOptions {
   reads?: Kind[];

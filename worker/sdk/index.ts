@@ -1,6 +1,6 @@
 // The exports of `longshore`. A module that also has exports for the platform alone is listed by name.
 export { z } from 'zod';
-export { ApiError, isApiError } from '../../infra/kube/errors.ts';
+export { ApiError, isApiError, ServiceUnavailableError } from '../../infra/kube/errors.ts';
 export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra/kube/types.ts';
 export type { GuardedAgentOptions } from '../../infra/net/guarded-agent.ts';
 export { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
@@ -33,6 +33,7 @@ export * from './schedule.ts';
 export { keepAnnotations } from './secret-metadata.ts';
 export type { FieldSelector } from './selector.ts';
 export { type LabelRequirement, type LabelSelector, matchesSelector, selectorProblem } from './selector.ts';
+export type * from './service.ts';
 export { SEVERITIES, type Severity } from './severity.ts';
 export type * from './sharing.ts';
 export * from './sources.ts';

@@ -26,8 +26,13 @@ export interface CrashTestOptions extends SettleOptions {
   faults?: readonly Fault[];
   /** What may depend on how a state was reached: a path such as `status.attempts`, a kind, or a kind and a path. */
   ignore?: readonly string[];
-  /** Returns the state of what the controllers manage outside the clusters, as JSON. The first step must reset that. */
+  /** Returns the state of what the controllers manage outside the clusters, as JSON. */
   outside?: () => unknown;
+  /**
+   * Puts that state back after each replay, while no function runs. It gets a copy of what `outside` returned before the
+   * first, and may be called several times. Without it, the first step must reset the state.
+   */
+  restoreOutside?(this: void, start: unknown): unknown;
   /** A key that writes in more runs than this during one step never stops writing. Default: 50. */
   maxRuns?: number;
 }
@@ -77,6 +82,7 @@ const CHECKS = {
     isListOf((item) => typeof item === 'string'),
   ),
   outside: mustBe('a function', (value) => typeof value === 'function'),
+  restoreOutside: mustBe('a function', (value) => typeof value === 'function'),
   maxRuns: mustBe('a positive number', isPositive),
   timeout: mustBe('milliseconds', isPositive),
   allowRetries: mustBe('true or false', (value) => typeof value === 'boolean'),
@@ -96,10 +102,16 @@ export async function crashTest(
   checkOptions('crashTest', options, Object.keys(CHECKS));
   const problem = valuesProblem(options, CHECKS);
   if (problem) throw new TypeError(`crashTest: ${problem}`);
-  const { faults = FAULTS, ignore = [], outside, allowRetries = false } = options;
+  const { faults = FAULTS, ignore = [], outside, restoreOutside, allowRetries = false } = options;
   const { timeout = DEFAULT_TIMEOUT_MS, maxRuns = DEFAULT_MAX_RUNS } = options;
 
-  const replayer = await Replayer.open(stage, steps, { timeout, allowRetries, maxRuns, outside });
+  const replayer = await Replayer.open(stage, steps, {
+    timeout,
+    allowRetries,
+    maxRuns,
+    outside,
+    restoreOutside,
+  });
   const test = new CrashTest(replayer, ignore);
   const { report, undisturbed } = test;
   await test.learn();

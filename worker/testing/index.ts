@@ -8,9 +8,16 @@ export {
   type CrashTestOptions,
   type Fault,
 } from './crash-test.ts';
+export type { LocalAddress } from './node.ts';
 export { readObjects } from './read-objects.ts';
 export type { Step } from './replay.ts';
-export { runOnce, type RunOnceOptions, type SimulatedRun, type SimulatedWrite } from './run-once.ts';
+export {
+  runOnce,
+  type RunOnceOptions,
+  type ServiceStandIn,
+  type SimulatedRun,
+  type SimulatedWrite,
+} from './run-once.ts';
 export {
   type Sandbox,
   type SandboxCluster,

@@ -41,6 +41,7 @@ export interface ReplaySettings {
   allowRetries: boolean;
   maxRuns: number;
   outside: (() => unknown) | undefined;
+  restoreOutside: ((start: unknown) => unknown) | undefined;
 }
 
 /** Steps count from 0. */
@@ -128,6 +129,7 @@ export class Replayer {
   /** The values of every Secret that a replay has seen. */
   readonly secrets = new SecretValues();
   private start: Snapshot[] = [];
+  private outsideAtStart: unknown;
   /** The keys that were failing or had a timer at the start. */
   private unfinished: LaneKey[] = [];
 
@@ -149,6 +151,7 @@ export class Replayer {
       stage.supervisor.play(undefined);
     }
     replayer.start = await replayer.snapshots();
+    if (settings.restoreOutside) replayer.outsideAtStart = structuredClone(await settings.outside?.());
     replayer.unfinished = await stage.settler.unfinished();
     return replayer;
   }
@@ -298,6 +301,8 @@ export class Replayer {
     await settler.run(keys);
     for (let attempt = 1; ; attempt++) {
       const rewound = await Promise.all(clusters.map(({ etcd }, index) => etcd.rewind(this.start[index]!)));
+      // A stand-in for a stateful service may react to the Pods that the rewind ends or brings back.
+      await this.settings.restoreOutside?.(structuredClone(this.outsideAtStart));
       if (attempt > 1 && rewound.flat().length === 0) break;
       if (attempt === MAX_REWINDS) {
         const names = rewound.flat().map(describeObject);

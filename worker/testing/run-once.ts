@@ -1,5 +1,6 @@
 // Runs a controller as a plain function over given objects, with no server. It is the run that a worker makes, so it
 // refuses and skips the same writes, and adds the same finalizer, owner references and status.
+import { ServiceUnavailableError } from '../../infra/kube/errors.ts';
 import type { KubeClient, KubeObject, Stored } from '../../infra/kube/types.ts';
 import { memberOf, SimpleFleet } from '../fleet/members.ts';
 import { parseKey } from '../model/key.ts';
@@ -15,11 +16,20 @@ import { liveKinds, mirroredKinds, wholeKind } from '../sdk/declarations.ts';
 import { checkDefinition } from '../sdk/define-controller.ts';
 import type { Kind, ObjectKey } from '../sdk/kind.ts';
 import { isResource } from '../sdk/resource.ts';
+import type { ServiceResponse } from '../sdk/service.ts';
 import { checkOptions } from '../sdk/unknown-option.ts';
 import { GivenObjects } from './given-objects.ts';
 
 /** The common built-in kinds that have no status subresource. */
 const WITHOUT_STATUS = /^(?:ConfigMap|Secret|ServiceAccount|(?:Cluster)?Role(?:Binding)?)$/;
+
+/** Answers a request of `ctx.service`. The names of the headers are in lower case. */
+export type ServiceStandIn = (request: {
+  method: string;
+  path: string;
+  headers: Record<string, string>;
+  body: string;
+}) => ServiceResponse | Promise<ServiceResponse>;
 
 /** What a run finds in its cluster. */
 export interface RunOnceOptions {
@@ -29,13 +39,17 @@ export interface RunOnceOptions {
   kinds?: readonly Kind[];
   /** The namespaces that Longshore is confined to. Default: all. */
   namespaces?: readonly string[];
+  /** What answers for each Service, by its name. Any other has no endpoints. */
+  services?: Record<string, ServiceStandIn>;
 }
 
 /** A write that a run would make. An eviction is a deletion. */
 export interface SimulatedWrite {
-  action: 'create' | 'update' | 'status' | 'delete';
-  /** As the write leaves it, or as it was before a deletion. */
+  action: 'create' | 'update' | 'status' | 'delete' | 'call';
+  /** As the write leaves it, or as it was before a deletion. For a call, it only names the Service. */
   object: Stored;
+  /** Of a call, the method and the path without its query. */
+  request?: string;
 }
 
 /** What one run would do. */
@@ -71,7 +85,7 @@ export async function runOnce(
   options: RunOnceOptions = {},
 ): Promise<SimulatedRun> {
   checkDefinition(controller);
-  checkOptions('runOnce', options, ['objects', 'kinds', 'namespaces']);
+  checkOptions('runOnce', options, ['objects', 'kinds', 'namespaces', 'services']);
   const kinds = [
     ...mirroredKinds(controller),
     ...liveKinds(controller),
@@ -90,7 +104,7 @@ export async function runOnce(
   const key = namespace ? { name, namespace } : { name };
   const cluster = memberOf({
     name: 'test',
-    client: clientWithoutServer(kinds),
+    client: clientWithoutServer(kinds, options.services),
     namespaces: options.namespaces,
   });
   const writes: SimulatedWrite[] = [];
@@ -107,6 +121,15 @@ export async function runOnce(
       const object = given.write(request, current);
       writes.push({ action: actionOf(request, current), object: structuredClone(object) });
       return object;
+    },
+    async sendCall({ action, request, namespace, name }, send) {
+      const answer = await send(() => {});
+      writes.push({
+        action,
+        request,
+        object: builtIn.Service.of({ metadata: { namespace, name } }) as Stored,
+      });
+      return answer;
     },
     leaseStore: localLeaseStore(),
     applyDigests: new ApplyDigests(),
@@ -141,12 +164,15 @@ function inDefaultNamespace(object: KubeObject, kinds: Kind[]): KubeObject {
 }
 
 /** Answers what a run asks of discovery, and refuses what only a server knows. */
-function clientWithoutServer(kinds: Kind[]): KubeClient {
+function clientWithoutServer(kinds: Kind[], services: RunOnceOptions['services'] = {}): KubeClient {
   const refuse = (): Promise<never> =>
     Promise.reject(
       new TypeError('A log, a review or a read by ctx.client needs an API server: use startSandbox'),
     );
-  const client: Pick<KubeClient, 'name' | 'identity' | 'serves' | 'discover' | 'request' | 'read'> = {
+  const client: Pick<
+    KubeClient,
+    'name' | 'identity' | 'serves' | 'discover' | 'request' | 'read' | 'connectService'
+  > = {
     name: 'test',
     identity: '',
     serves: async (type: Kind) => (isResource(type) ? type.standardStatus : !WITHOUT_STATUS.test(type.kind)),
@@ -158,6 +184,13 @@ function clientWithoutServer(kinds: Kind[]): KubeClient {
     },
     request: refuse,
     read: refuse,
+    connectService: async ({ name }) => ({
+      async request({ method, path, headers, body = '' }) {
+        if (Object.hasOwn(services, name))
+          return services[name]!({ method, path, headers, body: String(body) });
+        throw new ServiceUnavailableError('NoEndpoints', `The Service ${name} is not in runOnce's services`);
+      },
+    }),
   };
   return client as KubeClient;
 }

@@ -20,11 +20,12 @@ import type { ObjectKey } from '../sdk/kind.ts';
 import { isDnsLabel } from '../sdk/names.ts';
 import { checkOptions as checkNames, unknownOption } from '../sdk/unknown-option.ts';
 import { startWatcher } from '../watcher/watcher.ts';
-import { type Admin, connectAdmin, isCrd } from './admin.ts';
+import { type Admin, type AdminConnection, connectAdmin, isCrd } from './admin.ts';
 import { type CrashReport, crashTest, type CrashTestOptions } from './crash-test.ts';
 import { Etcd, STORE_AS_JSON } from './etcd.ts';
 import { loadSandboxFunctions } from './functions.ts';
 import { install, SANDBOX_IDENTITY, SANDBOX_WEBHOOKS } from './install.ts';
+import { type LocalAddress, SandboxNode } from './node.ts';
 import type { Stage, Step } from './replay.ts';
 import { startServers, Teardown } from './servers.ts';
 import { type FailingKey, type LaneKey, type SettleOptions, Settler, titledList } from './settler.ts';
@@ -77,6 +78,11 @@ export interface TimerFilter {
 export interface SandboxCluster extends Admin {
   /** Path of the administrator's kubeconfig. */
   readonly kubeconfig: string;
+  /**
+   * Makes an existing Pod running and ready, with each of its `ports` answered by a server of the test's, such as
+   * `{ 8080: server.address().port }`. No container runs. Call it again to change them.
+   */
+  runPod(this: void, pod: string | ObjectKey, ports: Record<number, LocalAddress>): Promise<void>;
 }
 
 /** A real control plane and Redis, with your controllers and webhooks running in this process. */
@@ -177,7 +183,7 @@ async function start(
 
   async function open(its: ControlPlane, name?: string, rest?: Partial<Member>): Promise<OpenedCluster> {
     const connection = await connectAdmin(its);
-    const { admin, client } = connection;
+    const { client } = connection;
     teardown.add(() => client.close());
     const kubeconfig = await install(connection, {
       definitions,
@@ -190,7 +196,7 @@ async function start(
     teardown.add(() => member.client.close());
     const etcd = new Etcd(its.etcdUrl);
     teardown.add(() => etcd.close());
-    return { member, client, etcd, handle: handleOf(admin, its, stop.signal, refuseIfCoalescing) };
+    return { member, client, etcd, handle: handleOf(connection, its, stop.signal, refuseIfCoalescing) };
   }
   const home = await open(plane, undefined, { isHub: wanted.length > 0 });
   const controllers = definitions
@@ -274,11 +280,12 @@ function chosenTimers(pending: LaneKey[], { controller, key }: TimerFilter = {})
 }
 
 function handleOf(
-  admin: Admin,
+  { admin, client }: AdminConnection,
   plane: ControlPlane,
   stopped: AbortSignal,
   refuseIfCoalescing: () => void,
 ): SandboxCluster {
+  const node = new SandboxNode(admin, client, stopped);
   return {
     ...admin,
     async get(kind, key) {
@@ -297,6 +304,7 @@ function handleOf(
       if (isCrd(object) && !options?.dryRun) await plane.startControllerManager();
       return stored;
     },
+    runPod: (pod, ports) => node.runPod(pod, ports),
     kubeconfig: plane.kubeconfig,
   };
 }

@@ -1,9 +1,16 @@
 // The worker of a sandbox. It is the real pool, until a crash test gives it a `Script`. Then it notes each write of a
 // run on its way to the cluster's client, and can refuse it, lose its answer, or end the run as a dead worker would.
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { ApiError } from '../../infra/kube/errors.ts';
+import { ApiError, ServiceUnavailableError } from '../../infra/kube/errors.ts';
 import { RepairBackoff } from '../../infra/kube/repairs.ts';
-import type { ApiRequest, KubeClient, ObjectMeta } from '../../infra/kube/types.ts';
+import type {
+  ApiRequest,
+  KubeClient,
+  ObjectMeta,
+  ServiceAnswer,
+  ServiceCall,
+  ServiceTarget,
+} from '../../infra/kube/types.ts';
 import { ConnectionError } from '../../infra/net/errors.ts';
 import { fieldOf } from '../../infra/primitives/json.ts';
 import { pause } from '../../infra/primitives/waiting.ts';
@@ -21,6 +28,23 @@ import type { RunEnding } from '../store/workqueue/workqueue.ts';
 const VERBS = { POST: 'create', PUT: 'update', PATCH: 'patch', DELETE: 'delete', GET: 'get' };
 const NOTHING_LEFT: RunEnding = { expectations: [], ownWrites: [], carried: '', enqueue: [] };
 const POLL_MS = 20;
+const REFUSED = 'The crash test refused this write';
+const LOST = 'The crash test lost the answer to this write';
+
+/** How a run learns that its write was refused, and that the answer was lost. */
+interface Symptoms<T> {
+  refused(): Promise<T>;
+  lost(): Error;
+}
+
+const OF_API_SERVER: Symptoms<never> = {
+  refused: () => Promise.reject(new ApiError(500, 'InternalError', REFUSED)),
+  lost: () => new ConnectionError('broken', LOST),
+};
+const OF_SERVICE: Symptoms<ServiceAnswer> = {
+  refused: async () => ({ status: 500, text: REFUSED }),
+  lost: () => new ServiceUnavailableError('NoAnswer', LOST),
+};
 
 export type WriteFault = 'cut-off' | 'refused' | 'lost-answer';
 
@@ -130,9 +154,8 @@ export class Supervisor extends Pool {
   private intercept(client: KubeClient, where: string): void {
     const original = client.request.bind(client);
     client.request = <T>(given: ApiRequest): Promise<T> => {
-      const scripted = this.current.getStore();
-      // A later run may have inherited the context of one whose replay is over.
-      if (!given.beforeSend || !scripted || scripted.script !== this.script) return original<T>(given);
+      const scripted = this.scriptedRun();
+      if (!given.beforeSend || !scripted) return original<T>(given);
       // Only a run's writer sets a fence.
       const request = given as WriteRequest;
       const { secrets } = scripted.script;
@@ -140,25 +163,44 @@ export class Supervisor extends Pool {
       const send = async (): Promise<T> => secrets.note(request.type, await original<T>(request));
       if (!isStored(request)) return send();
       const write = describe(scripted.run, request, where);
-      const sent = scripted.lastWrite.then(() => {
-        request.beforeSend!();
-        return this.disturb(scripted, write, send);
-      });
-      scripted.lastWrite = sent.catch(() => {});
-      return sent;
+      return inTurn(scripted, given.beforeSend, () => this.disturb<T>(scripted, write, send, OF_API_SERVER));
+    };
+
+    const connectService = client.connectService.bind(client);
+    client.connectService = async (target, closed) => {
+      const connection = await connectService(target, closed);
+      return {
+        request: (call) => {
+          const scripted = this.scriptedRun();
+          const send = (): Promise<ServiceAnswer> => connection.request(call);
+          if (!call.beforeSend || !scripted) return send();
+          const write = describeCall(scripted.run, target, call, where);
+          return inTurn(scripted, call.beforeSend, () => this.disturb(scripted, write, send, OF_SERVICE));
+        },
+      };
     };
   }
 
-  private async disturb<T>(scripted: ScriptedRun, write: Write, send: () => Promise<T>): Promise<T> {
+  /** A later run may have inherited the context of one whose replay is over. */
+  private scriptedRun(): ScriptedRun | undefined {
+    const scripted = this.current.getStore();
+    return scripted?.script === this.script ? scripted : undefined;
+  }
+
+  private async disturb<T>(
+    scripted: ScriptedRun,
+    write: Write,
+    send: () => Promise<T>,
+    symptoms: Symptoms<T>,
+  ): Promise<T> {
     const { script } = scripted;
-    if (script.faultOf(write, false))
-      throw new ApiError(500, 'InternalError', 'The crash test refused this write');
+    if (script.faultOf(write, false)) return symptoms.refused();
     const result = await send();
     const fault = script.faultOf(write, true);
     if (!fault) return result;
     if (fault === 'lost-answer') {
       await script.mirrored();
-      throw new ConnectionError('broken', 'The crash test lost the answer to this write');
+      throw symptoms.lost();
     }
     scripted.die();
     // An error would run the function's `catch` and `finally`, which a crash does not.
@@ -166,10 +208,31 @@ export class Supervisor extends Pool {
   }
 }
 
+function inTurn<T>(scripted: ScriptedRun, fence: () => unknown, write: () => Promise<T>): Promise<T> {
+  const sent = scripted.lastWrite.then(() => {
+    fence();
+    return write();
+  });
+  scripted.lastWrite = sent.catch(() => {});
+  return sent;
+}
+
 /** A request that stores nothing is like a read. An Event fails no run and comes last, so a fault there shows nothing. */
 function isStored(request: WriteRequest): boolean {
   const { type, query } = request;
   return !isReview(request) && !type.unstored && !query?.dryRun && type.kind !== 'Event';
+}
+
+function describeCall(
+  run: KeyRun,
+  service: ServiceTarget,
+  { method, path }: ServiceCall,
+  where: string,
+): Write {
+  const { controller, key } = run.lock.held;
+  const request = `${method} ${path.split('?')[0]} of Service ${displayKey(keyText(service))}`;
+  const text = `${controller} ${displayKey(key)}: ${request}${where}`;
+  return { run, text, sort: `${controller}: ${method} of a Service${where}` };
 }
 
 function describe(run: KeyRun, request: ApiRequest, where: string): Write {

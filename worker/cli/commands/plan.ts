@@ -30,8 +30,11 @@ export function renderDiff({ changes, warnings, failures }: Plan, inColour = fal
     `${label}: ${entry.controller} ${entry.key}: ${entry.message}`;
   const count = (action: PlannedChange['action']): string =>
     `${changes.filter((change) => change.action === action).length} to ${action}`;
+  const calls = changes.some(({ action }) => action === 'call') ? `, ${count('call')}` : '';
   const summary = [
-    changes.length > 0 ? `Plan: ${count('create')}, ${count('update')}, ${count('delete')}.` : 'No changes.',
+    changes.length > 0
+      ? `Plan: ${count('create')}, ${count('update')}, ${count('delete')}${calls}.`
+      : 'No changes.',
     ...(failures.length > 0 ? [`It is incomplete: ${failures.length} failed.`] : []),
   ];
   const lines = [
@@ -43,7 +46,7 @@ export function renderDiff({ changes, warnings, failures }: Plan, inColour = fal
   return `${(inColour ? lines.map(coloured) : lines).join('\n')}\n`;
 }
 
-function diffLines({ action, controller, cluster, before, after }: PlannedChange): string[] {
+function diffLines({ action, controller, cluster, request, before, after }: PlannedChange): string[] {
   const { kind, metadata } = (after ?? before)!;
   const name = metadata.namespace ? `${metadata.namespace}/${metadata.name}` : metadata.name;
   const [old, next] = [before, after].map((object) =>
@@ -51,7 +54,11 @@ function diffLines({ action, controller, cluster, before, after }: PlannedChange
   );
   const { hunks } = structuredPatch(name, name, old!, next!, undefined, undefined, { context: 3 });
   const body = hunks.flatMap(({ lines }, index) => (index > 0 ? ['@@', ...lines] : lines));
-  return [`# ${action} ${kind} ${name}${cluster ? ` in ${cluster}` : ''} (${controller})`, ...body, ''];
+  return [
+    `# ${action} ${kind} ${name}${cluster ? ` in ${cluster}` : ''} (${controller})`,
+    ...(request ? [`+${request}`] : body),
+    '',
+  ];
 }
 
 function coloured(line: string): string {

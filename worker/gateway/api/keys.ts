@@ -284,12 +284,13 @@ function optionalTime(epochMs: number | undefined): string | null {
 
 export function writeFields({ writes, moreWrites }: ShownWrites): Pick<Run, 'writes' | 'moreWrites'> {
   return {
-    writes: writes.map(({ action, kind, namespace = null, name, fields = [], cluster = null }) => ({
+    writes: writes.map(({ action, kind, namespace = null, name, fields = [], request, cluster = null }) => ({
       action,
       kind,
       namespace,
       name,
       fields,
+      request,
       cluster,
     })),
     moreWrites,

@@ -64,11 +64,15 @@ export type Counts = z.infer<typeof Counts>;
 export const next = z.string().nullable().describe('The `cursor` of the next page. Null on the last');
 
 export const Write = named('Write', {
-  action: z.enum(['create', 'update', 'status', 'delete', 'event']),
+  action: z.enum(['create', 'update', 'status', 'delete', 'event', 'call']),
   kind: z.string(),
   namespace: z.string().nullable(),
   name: z.string(),
   fields: z.array(z.string()).describe('The paths that an update changes, never their values'),
+  request: z
+    .string()
+    .optional()
+    .describe('Of a call to a Service, the method and the path without its query'),
   cluster: z.string().nullable().describe('Set when it is another than that of the run'),
 });
 export type Write = z.infer<typeof Write>;

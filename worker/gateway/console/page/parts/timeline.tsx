@@ -30,6 +30,7 @@ export function Writes({
             <ObjectLink of={{ ...write, tenant, cluster }} />
           )}
           {write.fields.length > 0 && <small>{write.fields.join(', ')}</small>}
+          {write.request && <small>{write.request}</small>}
         </li>
       ))}
       {moreWrites > 0 && <li class="muted">and {count(moreWrites)} more</li>}
