@@ -21,7 +21,7 @@ import { pageOver } from './paging.ts';
 import { type FleetData, type Lane, onlyMember, sum, sumCounts } from './fleet-data.ts';
 import { CLUSTER_PATH, ClusterPath, KeyQuery, PageQuery, Requeue } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
-import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
+import { clusterFields, isoTime, keyFields, optionalTime } from './schemas/common.ts';
 import { KeyReport, type ObjectRef, ObservedPage, Requeued, type Run } from './schemas/keys.ts';
 import { whyIncomplete } from './withheld.ts';
 
@@ -276,10 +276,6 @@ function resultOf(members: Member[], { keys = 0, controllers = 0 }: Partial<Requ
     controllers,
     paused: members.filter(({ mode }) => mode === 'paused').length,
   };
-}
-
-function optionalTime(epochMs: number | undefined): string | null {
-  return epochMs === undefined ? null : isoTime(epochMs);
 }
 
 export function writeFields({ writes, moreWrites }: ShownWrites): Pick<Run, 'writes' | 'moreWrites'> {

@@ -18,7 +18,7 @@ import { type FleetData, type Lane, membersOf, sum } from './fleet-data.ts';
 import { pageOver } from './paging.ts';
 import { FailingQuery, type PageQuery, ProblemsQuery } from './requests.ts';
 import { READ, route, type Route } from './router.ts';
-import { clusterFields, isoTime, keyFields } from './schemas/common.ts';
+import { clusterFields, keyFields, optionalTime } from './schemas/common.ts';
 import { FailingPage } from './schemas/keys.ts';
 import { type ObjectProblem, ProblemPage, type ProblemState } from './schemas/problems.ts';
 
@@ -41,8 +41,6 @@ interface Found extends Pick<ObjectProblem, 'reason' | 'message' | 'retrying'> {
   since: number | undefined;
   nextRunAt?: number | undefined;
 }
-
-const optionalTime = (epochMs: number | undefined): string | null => (epochMs ? isoTime(epochMs) : null);
 
 export function problemRoutes(data: FleetData): Route[] {
   return [

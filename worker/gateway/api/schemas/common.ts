@@ -34,6 +34,10 @@ export function isoTime(epochMs: number): string {
   return new Date(epochMs).toISOString();
 }
 
+export function optionalTime(epochMs: number | undefined): string | null {
+  return epochMs === undefined ? null : isoTime(epochMs);
+}
+
 export function clusterFields({ tenant, name }: ClusterRef): z.infer<z.ZodObject<typeof inCluster>> {
   return { tenant, cluster: name };
 }

@@ -118,6 +118,8 @@ function NoPage(): VNode {
 function Bar({ current, summary }: { current: View | undefined; summary: Polled<Summary> }): VNode {
   const identity = useIdentity();
   const isDown = summary.error?.isTransient || summary.data?.redisProblem;
+  const ageSeconds = Math.round((summary.data?.ageMs ?? 0) / 1000);
+  const freshness = isDown ? 'Not live' : ageSeconds > 5 ? `${ageSeconds} s old` : 'Live';
   return (
     <header class="bar">
       <a class="brand" href={href('')} title={`Longshore ${identity.version}`}>
@@ -137,7 +139,7 @@ function Bar({ current, summary }: { current: View | undefined; summary: Polled<
       </nav>
       <SearchBox />
       <div class="account">
-        <span class={isDown ? 'dot bad' : 'dot good wide-only'}>{isDown ? 'Not live' : 'Live'}</span>
+        <span class={isDown ? 'dot bad' : 'dot good wide-only'}>{freshness}</span>
         <span class="user wide-only" title={identity.user}>
           {identity.user}
         </span>
