@@ -56,6 +56,8 @@ export class Admin {
       ...(options.headers as OutgoingHttpHeaders),
       'content-type': contentType,
       'user-agent': 'test-admin',
+      // Node would send the body of a DELETE without saying so.
+      ...(method === 'DELETE' && body !== undefined && { 'transfer-encoding': 'chunked' }),
     };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       request(this.plane.server + path, { ...options, method, headers, agent: this.agent }, resolve)

@@ -26,15 +26,17 @@ function lacking(): string | undefined {
   return ['apt-get', 'micromamba'].find((name) => executablesIn(process.env.PATH, name).length === 0);
 }
 
-/** Fetches the programs and builds the images. It ends the process on a machine that cannot run them. */
-export async function prepare() {
+/** Ends the process on a machine that cannot run containers. */
+export function exitUnlessPossible(): void {
   const need = lacking();
-  if (need) {
-    console.log(
-      `Skipped${process.env.CI ? ', which fails in CI' : ''}: the tests in containers need ${need}`,
-    );
-    process.exit(process.env.CI ? 1 : 0);
-  }
+  if (!need) return;
+  console.log(`Skipped${process.env.CI ? ', which fails in CI' : ''}: the tests in containers need ${need}`);
+  process.exit(process.env.CI ? 1 : 0);
+}
+
+/** Fetches the programs and builds the images. */
+export async function prepare() {
+  exitUnlessPossible();
   const programs = await fetchPrograms();
   const scratch = await createScratchDirectory(join(tmpdir(), 'longshore-images-'));
   const images = imagesIn(resolve(process.env.IMAGES_DIRECTORY ?? scratch.path, 'longshore-images'));
