@@ -47,7 +47,7 @@ export interface HttpCertificates {
 export async function applyCertificates(
   es: Stored<Elasticsearch>,
   ctx: Context,
-): Promise<Pick<HttpCertificates, 'problems' | 'requeueAfter'> & { tls: { ca: string } }> {
+): Promise<Pick<HttpCertificates, 'problems' | 'requeueAfter'> & { tls: { ca: string; servername: false } }> {
   const { name, namespace } = es.metadata;
   const internal = `${nameOf(name, 'internal-http')}.${namespace}`;
   const sets = es.spec.nodeSets.map((set) => `*.${nameOf(name, set.name)}.${namespace}.svc`);
@@ -59,7 +59,12 @@ export async function applyCertificates(
   const hosts = [internal, `${internal}.svc`, ...sets];
   const { ca, problems, requeueAfter } = await applyHttpCertificates(owner('http'), es.spec.http, hosts, ctx);
   const dueAt = await applyTransportCertificates(owner('transport'), es, ctx);
-  return { tls: { ca }, problems, requeueAfter: Math.min(requeueAfter, delayUntil(dueAt)) };
+  // A user's certificate may have any name, and a Pod may still serve the one before it.
+  return {
+    tls: { ca, servername: false },
+    problems,
+    requeueAfter: Math.min(requeueAfter, delayUntil(dueAt)),
+  };
 }
 
 /** `owner.prefix` is also the name of the Service. */

@@ -183,8 +183,9 @@ export class PodConnection implements ServiceConnection {
       socket: tunnel,
       secureContext: secureContextOf({ ca }),
       // SNI may not carry an IP address.
-      servername: isIP(servername) ? undefined : servername,
-      checkServerIdentity: (_, certificate) => checkServerIdentity(servername, certificate),
+      servername: servername && !isIP(servername) ? servername : undefined,
+      checkServerIdentity: (_, certificate) =>
+        servername ? checkServerIdentity(servername, certificate) : undefined,
       ALPNProtocols: ['http/1.1'],
       rejectUnauthorized: true,
     }).on('error', () => {});

@@ -119,7 +119,7 @@ export interface ServiceTarget {
   namespace: string;
   name: string;
   port: number | string;
-  tls?: { ca: string; servername?: string } | undefined;
+  tls?: { ca: string; servername?: string | false } | undefined;
 }
 
 /** An HTTP request to a Service, already checked. */

@@ -51,7 +51,10 @@ const TLS_CHECKS = {
     'certificates as PEM',
     (ca) => typeof ca === 'string' && ca.includes('-----BEGIN CERTIFICATE-----'),
   ),
-  servername: mustBe('a host name', (name) => typeof name === 'string' && name !== ''),
+  servername: mustBe(
+    'a host name or false',
+    (name) => name === false || (typeof name === 'string' && name !== ''),
+  ),
 };
 const REQUEST_CHECKS = {
   body: () => undefined,

@@ -11,8 +11,8 @@ export interface ServiceOptions {
   tls?: {
     /** The certificates to trust, as PEM. */
     ca: string;
-    /** The name that the certificate must have. Default: `NAME.NAMESPACE.svc`. */
-    servername?: string;
+    /** The name that the certificate must have, or false for any that `ca` verifies. Default: `NAME.NAMESPACE.svc`. */
+    servername?: string | false;
   };
   /** Sent with every request. */
   headers?: Record<string, string>;
