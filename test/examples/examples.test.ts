@@ -1,4 +1,4 @@
-// Runs the modules of docs/controllers/examples.md, as the page has them.
+// Runs the modules of docs/controllers/examples.md and certificates.md, as the pages have them.
 import { readFile, rm } from 'node:fs/promises';
 import {
   ConfigMap,
@@ -8,18 +8,20 @@ import {
   Pod,
   PodDisruptionBudget,
   Secret,
+  Service,
   ServiceAccount,
 } from 'longshore';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { type Sandbox, startSandbox } from '../../worker/testing/index.ts';
 import { readExamples, writeExamples } from '../support/doc-examples.ts';
+import { handshake, rsaCa } from '../support/openssl.ts';
 import { until } from '../support/until.ts';
 
 const PAGE = new URL('../../docs/controllers/examples.md', import.meta.url);
 
 let sandbox: Sandbox;
 beforeAll(async () => {
-  const { directory, files } = await writeExamples(PAGE);
+  const { directory, files } = await writeExamples(PAGE, new URL('certificates.md', PAGE));
   const modules = await Promise.all(files.map((file) => import(file)));
   await rm(directory, { recursive: true });
   sandbox = await startSandbox({ controllers: modules.flatMap((module) => module.default) });
@@ -166,6 +168,29 @@ describe('the Pod policy', () => {
   test.each(['default', 'kube-system'])('a Pod in %s is left alone', async (namespace) => {
     expect((await sandbox.apply(pod(namespace, 'free', 'nginx'))).metadata.labels).toBeUndefined();
   });
+});
+
+test('a labelled Service gets a certificate that TLS accepts, and keeps it', async () => {
+  const { cert, key } = rsaCa(10);
+  await sandbox.apply(
+    Secret.of({ metadata: { name: 'ca' }, stringData: { 'tls.crt': cert, 'tls.key': key } }),
+  );
+  async function issuedAfter(port: number) {
+    await sandbox.apply(
+      Service.of({
+        metadata: { name: 'db', labels: { 'example.com/tls': 'true' } },
+        spec: { ports: [{ port }] },
+      }),
+    );
+    await sandbox.settled();
+    return (await sandbox.get(Secret, 'db-tls')).data;
+  }
+  const data = await issuedAfter(80);
+  await handshake(
+    { cert: atob(data['tls.crt']), key: atob(data['tls.key']) },
+    { ca: cert, servername: 'db.default.svc' },
+  );
+  expect(await issuedAfter(81)).toEqual(data);
 });
 
 test.each(['pod-policy.ts', 'cron-job.ts'])('%s is the file that other tests use', async (name) => {
