@@ -1,6 +1,7 @@
 // The names, labels and annotations of a cluster's objects. They are ECK's, so that its clusters can be taken over.
 import type { KubeObject, LabelSelector } from 'longshore';
 
+export const CONTROLLER = 'elasticsearch';
 export const ES = 'elasticsearch.k8s.elastic.co/';
 export const ECK = 'eck.k8s.elastic.co/';
 

@@ -2,7 +2,15 @@
 import { isIPv6 } from 'node:net';
 import { ConfigMap, type Pod, PodDisruptionBudget, Service } from 'longshore';
 import { isBlank } from './checks.ts';
-import { clusterLabels, HTTP_PORT, nameOf, roleLabel, setLabels, TRANSPORT_PORT } from './names.ts';
+import {
+  clusterLabels,
+  HTTP_PORT,
+  nameOf,
+  roleLabel,
+  SCHEME_LABEL,
+  setLabels,
+  TRANSPORT_PORT,
+} from './names.ts';
 import type { Elasticsearch } from './resource.ts';
 import type { ServiceTemplate } from './schema.ts';
 import { rolesOf, schemeOf, TIERS } from './settings.ts';
@@ -28,7 +36,8 @@ export function serviceOf(
   });
 }
 
-export function servicesOf({ metadata: { name }, spec }: Elasticsearch): Service[] {
+/** With `scheme`, the Service that Longshore calls selects only the Pods that speak it. */
+export function servicesOf({ metadata: { name }, spec }: Elasticsearch, scheme?: string): Service[] {
   const labels = clusterLabels(name);
   const http = { name: schemeOf(spec.http), port: HTTP_PORT };
   const headless = { clusterIP: 'None', publishNotReadyAddresses: true };
@@ -36,7 +45,9 @@ export function servicesOf({ metadata: { name }, spec }: Elasticsearch): Service
   const transport = { ...headless, ...(given?.type && { clusterIP: undefined }), ...given };
   return [
     serviceOf(nameOf(name, 'http'), labels, http, spec.http?.service),
-    serviceOf(nameOf(name, 'internal-http'), labels, http),
+    serviceOf(nameOf(name, 'internal-http'), labels, http, {
+      spec: { selector: { ...labels, ...(scheme && { [SCHEME_LABEL]: scheme }) } },
+    }),
     serviceOf(
       nameOf(name, 'transport'),
       labels,

@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { parse, stringify } from 'yaml';
 
-const BUNDLED = { LONGSHORE_FUNCTIONS: 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack' };
+const BUNDLED = { LONGSHORE_FUNCTIONS: 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack,elastic' };
 const LOCAL_STACK = { LONGSHORE_FUNCTIONS: 'stack', LONGSHORE_STACK_RUNNER: 'local' };
 const CONFINED = { WATCH_NAMESPACE: 'any' };
 const HEADER = "# Generated from the functions' definitions by `npm run chart`.\n";

@@ -58,6 +58,11 @@ const BUNDLED: Record<string, BundledFunction> = {
   },
   cis: { folder: 'cis', load: () => import('../../functions/cis/index.ts') },
   stack: { folder: 'stack', load: () => import('../../functions/stack/index.ts') },
+  elastic: {
+    folder: 'elastic',
+    load: () => import('../../functions/elastic/index.ts'),
+    examples: () => import('../../functions/elastic/examples.ts'),
+  },
 };
 
 // A match in a comment or a string does no harm: at worst one more file is read.

@@ -21,7 +21,7 @@ imagePullSecrets: []
 fullnameOverride: ''
 commonLabels: {}
 
-# rbac, fleet-rbac, config-audit, vulnerabilities, cis, stack, and the names in `definitions`.
+# rbac, fleet-rbac, config-audit, vulnerabilities, cis, stack, elastic, and the names in `definitions`.
 functions: [rbac]
 # Empty means all. With a list, namespaced permissions are Roles in those namespaces.
 namespaces: []
@@ -42,6 +42,10 @@ rbac:
 cis:
   # Where the scan Jobs run. It must exist, and admit privileged pods.
   namespace: ''
+elastic:
+  # Whether to install Longshore's CRDs for Elasticsearch and Kibana. By default Helm does, unless it finds ECK's.
+  # Under `helm template` or Argo CD it cannot look, so say true, or false to keep ECK's.
+  installCrds: auto
 stack:
   # pod: each update runs in a pod of its own, in the Stack's namespace and cluster.
   # local: Pulumi runs in the workers, so `stack` needs exactly one namespace and a release of its own.

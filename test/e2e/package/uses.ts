@@ -77,9 +77,9 @@ export async function useRun(installation: Installation, plane: ControlPlane): P
 
 /** Every bundled function loads. */
 export async function useFunctions({ shell, program, cwd }: Installation): Promise<void> {
-  const functions = 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack';
+  const functions = 'rbac,fleet-rbac,config-audit,vulnerabilities,cis,stack,elastic';
   const crds = await shell.run(cwd, program, 'manifests', 'crds', '--functions', functions);
-  for (const kind of ['RBACDefinition', 'ConfigAuditReport', 'VulnerabilityReport', 'Stack'])
+  for (const kind of ['RBACDefinition', 'ConfigAuditReport', 'VulnerabilityReport', 'Stack', 'Elasticsearch'])
     assert.match(crds, new RegExp(`kind: ${kind}\n`));
 }
 

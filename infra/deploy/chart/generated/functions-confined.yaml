@@ -760,3 +760,174 @@ stack:
           - ocirepositories
         verbs:
           - get
+elastic:
+  entry: elastic
+  confined: true
+  dedicated: false
+  controllers:
+    - elasticsearch
+  crds:
+    - elasticsearches.elasticsearch.k8s.elastic.co
+    - kibanas.kibana.k8s.elastic.co
+  admission:
+    - validate
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - configmaps
+          - persistentvolumeclaims
+          - pods
+          - secrets
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: watched
+        apiGroups:
+          - apps
+        resources:
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: watched
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: watched
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: watched
+        apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - configmaps
+          - secrets
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - persistentvolumeclaims
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+          - delete
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - delete
+      - scope: watched
+        apiGroups:
+          - ""
+        resources:
+          - pods/portforward
+        verbs:
+          - get
+          - create
+      - scope: watched
+        apiGroups:
+          - apps
+        resources:
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: watched
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - scope: watched
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches/finalizers
+        verbs:
+          - update
+      - scope: watched
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches/status
+        verbs:
+          - patch
+      - scope: watched
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: watched
+        apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete

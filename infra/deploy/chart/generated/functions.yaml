@@ -745,3 +745,174 @@ stack:
           - ocirepositories
         verbs:
           - get
+elastic:
+  entry: elastic
+  confined: false
+  dedicated: false
+  controllers:
+    - elasticsearch
+  crds:
+    - elasticsearches.elasticsearch.k8s.elastic.co
+    - kibanas.kibana.k8s.elastic.co
+  admission:
+    - validate
+  conversions: {}
+  permissions:
+    watcher:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - configmaps
+          - persistentvolumeclaims
+          - pods
+          - secrets
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - apps
+        resources:
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - get
+          - list
+          - watch
+    worker:
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - configmaps
+          - secrets
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - persistentvolumeclaims
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - ""
+        resources:
+          - pods/portforward
+        verbs:
+          - get
+          - create
+      - scope: cluster
+        apiGroups:
+          - apps
+        resources:
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - scope: cluster
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - scope: cluster
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches/finalizers
+        verbs:
+          - update
+      - scope: cluster
+        apiGroups:
+          - elasticsearch.k8s.elastic.co
+        resources:
+          - elasticsearches/status
+        verbs:
+          - patch
+      - scope: cluster
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas
+        verbs:
+          - get
+          - list
+          - watch
+      - scope: cluster
+        apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete

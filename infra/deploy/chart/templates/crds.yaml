@@ -9,6 +9,22 @@
 {{- $isOurs := and (eq (get $owner "meta.helm.sh/release-name") .Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") .Release.Namespace) }}
 {{- if or (empty $installed) $isOurs }}{{ $names = append $names "functions.longshore.dev" }}{{ end }}
 {{- end }}
+{{- /* ECK's CRDs have the names of ours, and must never be replaced unasked. `helm upgrade --reuse-values` lacks the value. */}}
+{{- $elastic := dig "elastic" "installCrds" "auto" .Values.AsMap | toString }}
+{{- range $name := $names }}
+{{- if and (hasSuffix ".k8s.elastic.co" $name) (ne $elastic "true") }}
+{{- $isWanted := eq $elastic "auto" }}
+{{- if $isWanted }}
+{{- /* A list is a value even if it is empty, but only in a cluster. */}}
+{{- if not (lookup "v1" "ServiceAccount" $.Release.Namespace "") }}
+{{- fail "elastic.installCrds must be true or false where Helm cannot see the cluster: true would replace ECK's CRDs" }}
+{{- end }}
+{{- $installed := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $name }}
+{{- $isWanted = or (empty $installed) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $installed) $.Release.Name) }}
+{{- end }}
+{{- if not $isWanted }}{{ $names = without $names $name }}{{ end }}
+{{- end }}
+{{- end }}
 {{- range $name := $names }}
 {{- $crd := get $.Values.customResourceDefinitions $name | default ($.Files.Get (printf "generated/crds/%s.yaml" $name) | fromYaml) | deepCopy }}
 {{- if not $crd }}{{ fail (printf "customResourceDefinitions lacks %s" $name) }}{{ end }}

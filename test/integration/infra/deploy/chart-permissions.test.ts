@@ -4,7 +4,7 @@ import { objectsIn, render } from '../../../support/chart.ts';
 import { runCli } from '../../../support/cli-process.ts';
 import { compiled } from '../../../support/compiled-functions.ts';
 
-const ALL = ['rbac', 'fleet-rbac', 'config-audit', 'vulnerabilities', 'cis', 'stack'];
+const ALL = ['rbac', 'fleet-rbac', 'config-audit', 'vulnerabilities', 'cis', 'stack', 'elastic'];
 const EVERYTHING = { functions: ALL, cis: { namespace: 'scans' } };
 const ENV = { LONGSHORE_FUNCTIONS: ALL.join(), LONGSHORE_CIS_NAMESPACE: 'scans', LONGSHORE_HUB: 'true' };
 
