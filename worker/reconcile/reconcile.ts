@@ -271,7 +271,14 @@ class ObjectRun {
       .filter((keeper) => (keeper.for!.onlyIn ?? namespace) === namespace)
       .map(({ name }) => name);
     const shared = all.length > 1 ? { controller: this.controller.name, all, keepsMessage } : undefined;
-    return { fields: { ...fields }, conditions, standard, generation, shared };
+    return {
+      fields: { ...fields },
+      conditions,
+      standard,
+      generation,
+      shared,
+      sharedCrd: this.kind.sharedCrd,
+    };
   }
 
   /** `ctx.setStatus`, which writes during the run. */

@@ -3,7 +3,7 @@
 // Several controllers may keep the standard conditions of one kind. Each then has its own copies, such as
 // `NAME.longshore.dev/Ready`, and the standard ones sum those up, so that no controller overwrites another's verdict.
 import type { Stored } from '../../infra/kube/types.ts';
-import { asSent, fieldOf } from '../../infra/primitives/json.ts';
+import { asSent, fieldOf, isSameJson } from '../../infra/primitives/json.ts';
 import { authorOf, copyOf } from '../model/object-state.ts';
 import type { Condition, ConditionInput } from '../sdk/context.ts';
 import { difference, type Fields, merged } from './json.ts';
@@ -18,6 +18,8 @@ export interface StatusReport {
   conditions: ConditionInput[];
   /** Keep `observedGeneration`, and drop `Stalled` and `Reconciling` unless they are in `conditions`. */
   standard: boolean;
+  /** The installed CRD may be another project's, whose conditions have no `reason` or `observedGeneration`. */
+  sharedCrd?: boolean | undefined;
   /** The generation that was reconciled. */
   generation: number | undefined;
   /**
@@ -101,7 +103,9 @@ export function statusPatch(object: Stored, report: StatusReport, now = new Date
     setReported(conditions, report, now);
     if (report.shared && report.standard)
       sumUp(conditions, report.shared.all, observedByAll(conditions, report), now);
-    next.conditions = [...conditions.values()];
+    const all = [...conditions.values()];
+    const pruned = all.map(({ reason: _reason, observedGeneration: _generation, ...rest }) => rest);
+    next.conditions = report.sharedCrd && isSameJson(pruned, stored.conditions) ? pruned : all;
   }
   if (report.standard) next.observedGeneration = observedByAll(conditions, report);
   // Merging into nothing removes nulls, which the server would not store.
