@@ -21,6 +21,7 @@ import { connectAdmin } from '../../../worker/testing/admin.ts';
 import { SandboxNode } from '../../../worker/testing/node.ts';
 import { runOnce } from '../../../worker/testing/run-once.ts';
 import { plan } from '../../../worker/tools/plan.ts';
+import { startConnectProxy } from '../../support/agents.ts';
 import { dumpRedis } from '../../support/dump-redis.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
 import { listen, testClient, unique } from '../../support/kube-harness.ts';
@@ -347,6 +348,27 @@ test('a plan and an observing cluster read from a Service, and only show its wri
     .toMatchObject({ request: 'DELETE /all' });
   await expect.poll(() => answers.slice(0, 2)).toEqual(Array(2).fill({ status: 200, text: '{}' }));
   expect(new Set(pod.requests)).toEqual(new Set(['GET /read']));
+});
+
+test("the tunnel takes the kubeconfig's proxy, and ends with the cluster's client", async () => {
+  const pod = await server();
+  const target = { ...(await serviceOf([pod.port])), namespace };
+  const proxy = await startConnectProxy('cluster.invalid:443', Number(new URL(harness.plane.server).port));
+  onTestFinished(() => proxy.stop());
+  const { client } = await testClient(harness.plane, {
+    cluster: {
+      server: 'https://cluster.invalid',
+      'tls-server-name': 'kubernetes',
+      'proxy-url': `http://127.0.0.1:${proxy.port}`,
+    },
+  });
+  const connection = await client.connectService(target, new AbortController().signal);
+  const call = { method: 'GET', path: '/', headers: {}, body: undefined, timeout: 60_000, maxBytes: 1 };
+  expect(await connection.request(call)).toEqual({ status: 200, text: '' });
+  // The cluster's token is for the API server alone.
+  expect(Object.keys(pod.headers)).toEqual(['host', 'connection']);
+  await client.close();
+  await expect.poll(() => pod.closed).toBe(1);
 });
 
 test('a missing permission and an API server that is down are not blamed on the Service', async () => {

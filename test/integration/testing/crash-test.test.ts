@@ -1,5 +1,6 @@
 // Each planted bug passes an ordinary test. The crash test must find it, and pass the mended controller.
 import { randomBytes } from 'node:crypto';
+import { createServer } from 'node:http';
 import {
   allowing,
   ConfigMap,
@@ -14,12 +15,15 @@ import {
   Pod,
   pruning,
   Secret,
+  Service,
+  servicePermissions,
   SubjectAccessReview,
   TokenRequest,
   z,
 } from 'longshore';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { CrashTestError, type Sandbox, startSandbox } from '../../../worker/testing/index.ts';
+import { listen } from '../../support/kube-harness.ts';
 
 const App = defineResource({
   group: 'test.longshore.dev',
@@ -42,7 +46,10 @@ const controllers = [
     owns: [pruning(Page), ConfigMap, Secret],
     readsLive: [Pod, Deployment],
     writesLive: [allowing(Deployment, 'scale'), allowing(Pod, 'evict'), SubjectAccessReview, TokenRequest],
-    permissions: [{ apiGroups: [''], resources: ['configmaps'], verbs: ['deletecollection'] }],
+    permissions: [
+      { apiGroups: [''], resources: ['configmaps'], verbs: ['deletecollection'] },
+      ...servicePermissions(),
+    ],
     backoff: { initial: 600_000, max: 600_000 },
     reconcile: (app, ctx) => (app.metadata.name === 'fixture' ? {} : reconcile(app, ctx)),
   }),
@@ -132,6 +139,38 @@ it('finds a refusal that is swallowed, and a child that is made twice after a lo
       /^Refused .* the status of App default\/a \(write 1\)\n.*<generated 2> should not exist/s,
     ),
   ]);
+});
+
+it('finds a write to a Service that is made twice or whose refusal is ignored, and restores the Service', async () => {
+  let users = new Set(['root']);
+  const server = createServer(({ method }, response) => {
+    if (method === 'POST') users.add(`user-${users.size}`);
+    response.end(String(users.size));
+  });
+  const metadata = { name: 'db', labels: { app: 'db' } };
+  await sandbox.apply(Service.of({ metadata, spec: { selector: metadata.labels, ports: [{ port: 80 }] } }));
+  await sandbox.apply(Pod.of({ metadata, spec: { containers: [{ name: 'main', image: 'none' }] } }));
+  await sandbox.runPod('db', { 80: await listen(server) });
+  const options = {
+    faults: ['refused', 'lost-answer'],
+    outside: () => users,
+    restoreOutside: (start) => (users = start),
+  };
+
+  reconcile = async ({ status }, ctx) => {
+    if (!status?.seen) await ctx.service({ name: 'db', port: 80 }).request('POST', '/users?wait');
+    return { status: { seen: 'all' } };
+  };
+  const atService = (await findings([put('one')], options)).filter((text) => text.includes('Service'));
+  const write =
+    'step 1, app default/a: POST /users of Service default/db\nStep 1 ends in another state:\n  outside ';
+  expect(atService).toEqual([
+    `Refused ${write}[1] is missing, and should be "user-1"`,
+    `Answer lost to ${write}[2] is "user-2", and should not be set`,
+  ]);
+  expect(users).toEqual(new Set(['root']));
+  await Promise.all([sandbox.delete(Service, 'db'), sandbox.delete(Pod, 'db')]);
+  await expect.poll(() => sandbox.get(Pod, 'db')).toBeUndefined();
 });
 
 it('finds random values that have come apart, and shows no Secret', async () => {

@@ -45,7 +45,7 @@ describe('the tutorial', () => {
     expect(readme).toContain(`\`\`\`ts\n${scaffold}\`\`\``);
   });
 
-  it('compiles and passes its tests, as do the scaffold and docs/controllers/testing.md', async () => {
+  it("compiles and passes its tests, as do the scaffold and the manual's tests", async () => {
     const { shell, project, test } = await writeController(root);
     // One type check covers the scaffold's files too, under other names.
     const textOf = (name: string) => readFileSync(join(project, name), 'utf8');
@@ -55,10 +55,11 @@ describe('the tutorial', () => {
     for (const { name, code } of [
       ...(await examplesOf('start/tutorial.md')),
       ...(await examplesOf('controllers/testing.md')),
+      ...(await examplesOf('controllers/services.md')),
     ]) {
       writeFileSync(join(project, name), code);
     }
     await shell.run(project, 'npm', 'run', 'typecheck');
-    expect(await shell.run(project, 'sh', '-c', test)).toMatch(/ pass 6\n. fail 0\n/);
+    expect(await shell.run(project, 'sh', '-c', test)).toMatch(/ pass 7\n. fail 0\n/);
   });
 });
