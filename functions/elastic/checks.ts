@@ -14,10 +14,12 @@ export function isBlank(value: unknown): boolean {
 }
 
 /** A copy as Go reads it: a null is no value, and `cpu: 0.5` is a quantity. */
-export function normalized<T>(object: T): T {
-  return JSON.parse(JSON.stringify(object), (key, value: unknown) =>
-    key === 'cpu' && typeof value === 'number' ? String(value) : (value ?? undefined),
-  ) as T;
+export function normalized<T>(value: T, key?: string): T {
+  if (key === 'cpu' && typeof value === 'number') return String(value) as T;
+  if (typeof value !== 'object' || !value) return value;
+  const entries = Object.entries(value).filter(([, inner]) => inner !== null);
+  const copied = entries.map(([name, inner]): [string, unknown] => [name, normalized(inner, name)]);
+  return (Array.isArray(value) ? copied.map(([, item]) => item) : Object.fromEntries(copied)) as T;
 }
 
 /** Refuses each of these fields that has a value. */

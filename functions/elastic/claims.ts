@@ -23,14 +23,34 @@ export function claimsOf({ volumeClaimTemplates: given = [], podTemplate }: Node
   }));
 }
 
-export function claimEditProblem(before: ClaimTemplate[], after: ClaimTemplate[]): string | undefined {
+/** Whether `whole` has every field of `part`, at any depth. */
+function contains(whole: unknown, part: unknown): boolean {
+  if (typeof part !== 'object' || !part || Array.isArray(part)) return isDeepStrictEqual(whole, part);
+  return Object.entries(part).every(([key, inner]) => contains(Reflect.get(Object(whole), key), inner));
+}
+
+/** With `mayHaveMore`, a field that only `before` has is no edit. */
+export function claimEditProblem(
+  before: ClaimTemplate[],
+  after: ClaimTemplate[],
+  mayHaveMore = false,
+): string | undefined {
   const sizeOf = (claim?: ClaimTemplate): string | undefined => claim?.spec.resources?.requests?.storage;
   const fixedPart = ({ metadata: { name, labels, annotations }, spec }: ClaimTemplate): [string, object] => {
     const { resources, volumeMode = 'Filesystem', ...rest } = spec;
-    const limit = bytesOf(resources?.limits?.storage);
-    return [name, { labels: { ...labels }, annotations: { ...annotations }, volumeMode, limit, ...rest }];
+    return [
+      name,
+      {
+        labels: { ...labels },
+        annotations: { ...annotations },
+        volumeMode,
+        limit: bytesOf(resources?.limits?.storage),
+        ...rest,
+      },
+    ];
   };
-  if (!isDeepStrictEqual(new Map(before.map(fixedPart)), new Map(after.map(fixedPart))))
+  const [old, next] = [before, after].map((claims) => Object.fromEntries(claims.map(fixedPart)));
+  if (before.length !== after.length || !contains(old, next) || !(mayHaveMore || contains(next, old)))
     return 'claims can only grow. For any other change, rename the node set';
   for (const claim of after) {
     const { name } = claim.metadata;

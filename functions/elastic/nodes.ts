@@ -3,7 +3,7 @@
 // Paths, volume names and variables are ECK's. Users' templates refer to them, and a Pod that ECK made reads our
 // elasticsearch.yml if its container restarts before the Pod is replaced.
 import { createHash } from 'node:crypto';
-import { type Container, type PodSpec, Secret, StatefulSet } from 'longshore';
+import { type Container, encodeJson, type PodSpec, Secret, StatefulSet } from 'longshore';
 import { claimsOf } from './claims.ts';
 import {
   CLUSTER_LABEL,
@@ -212,14 +212,18 @@ function defaultPod({ metadata, spec }: Elasticsearch, set: NodeSet, keystore?: 
 }
 
 /** The order of an object's keys depends on who serialized it, and must not restart a cluster. */
-function digestOf(value: unknown): string {
-  const text = JSON.stringify(value, (_, inner: unknown) =>
-    typeof inner === 'object' && inner && !Array.isArray(inner)
-      ? Object.fromEntries(Object.entries(inner).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : inner,
-  );
-  return createHash('sha256').update(text).digest('hex').slice(0, 16);
+function sorted(value: unknown): unknown {
+  if (typeof value !== 'object' || !value) return value;
+  if (Array.isArray(value)) return value.map(sorted);
+  const entries = Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1));
+  return Object.fromEntries(entries.map(([key, inner]) => [key, sorted(inner)]));
 }
+
+const digestOf = (value: unknown): string =>
+  createHash('sha256')
+    .update(encodeJson(sorted(value)))
+    .digest('hex')
+    .slice(0, 16);
 
 /** `trigger` is the restart trigger in force, which outlives its annotation so that removing that restarts nothing. */
 export function statefulSetOf(

@@ -83,6 +83,7 @@ function refusal(es: Cluster, { pods, sets }: Parts): Step | undefined {
   const problems = problemsOf(es, {
     versions: versionsRun(es, pods),
     claims: new Map(claims),
+    isObserved: true,
     status: es.status,
   });
   const message = problems.map(describeProblem).join('; ');

@@ -61,7 +61,8 @@ const claimTemplate = z.object({
 
 const nodeSet = z.object({
   name: z.string().describe('A new name makes a new set, to which the data is moved.'),
-  count: z.int32().min(0).optional(),
+  // One Secret holds the certificates of all its nodes.
+  count: z.int32().min(0).max(500).optional(),
   config,
   resources,
   podTemplate,

@@ -1,4 +1,5 @@
 // The settings in a `config`, whose keys may be dotted, nested or both, and the roles that they give a node.
+import { encodeJson } from 'longshore';
 import type { Http, NodeSet } from './schema.ts';
 
 export type Settings = Record<string, unknown>;
@@ -21,7 +22,7 @@ export const flatten = (config?: Settings): Settings => Object.fromEntries(setti
 export function settingsFile(settings: Settings): string {
   const names = Object.keys(settings).filter((name) => settings[name] !== undefined);
   const keyOf = (name: string): string => (/^\w[\w.-]*$/.test(name) ? name : JSON.stringify(name));
-  const lines = names.sort().map((name) => `${keyOf(name)}: ${JSON.stringify(settings[name])}\n`);
+  const lines = names.sort().map((name) => `${keyOf(name)}: ${encodeJson(settings[name])}\n`);
   return lines.join('');
 }
 

@@ -29,10 +29,13 @@ export interface Running {
   versions: string[];
   /** The claim templates of each StatefulSet, by its name. */
   claims: Map<string, ClaimTemplate[]>;
+  /** The claims are as the API server has them, with whatever a mutating webhook has added. */
+  isObserved?: boolean;
   status?: ElasticsearchStatus | undefined;
 }
 
 const MAX_NAME = 36;
+const MAX_NODES = 1000;
 /** A Pod's revision label has 63 characters for its StatefulSet's name, a hyphen and a hash of ten. */
 const MAX_SET_NAME = 52;
 /** A set's headless Service has the set's name, which these Services have taken. */
@@ -61,7 +64,7 @@ export function problemsOf(es: Cluster, running?: Running): FieldProblem[] {
   const hasMaster = used
     .map(rolesOf)
     .some((each) => each.includes('master') && !each.includes('voting_only'));
-  const isAlone = used.length === 1 && used[0]!.count === 1;
+  const nodes = used.reduce((sum, { count }) => sum + count!, 0);
   const isNamed =
     isDnsLabel(metadata.name) && /^[a-z]/.test(metadata.name) && metadata.name.length <= MAX_NAME;
   const annotations = REFUSED_ANNOTATIONS.filter((name) => metadata.annotations?.[name] !== 'false').map(
@@ -81,10 +84,11 @@ export function problemsOf(es: Cluster, running?: Running): FieldProblem[] {
     }),
     ...httpProblems(spec.http),
     ...problemAt('spec.version', versionProblem(version) ?? upgrades.find(Boolean)),
+    ...problemAt('spec.nodeSets', nodes > MAX_NODES && `has more than ${MAX_NODES} nodes`),
     ...problemAt('spec.nodeSets', !hasMaster && 'needs a node with the role master that is not voting_only'),
     ...problemAt(
       'spec.nodeSets',
-      used.some(isSingleNode) && !isAlone && 'with discovery.type single-node, there must be one node',
+      used.some(isSingleNode) && nodes > 1 && 'with discovery.type single-node, there must be one node',
     ),
     ...nodeSets.flatMap((set, index) => {
       const field = `spec.nodeSets[${index}]`;
@@ -99,7 +103,7 @@ export function problemsOf(es: Cluster, running?: Running): FieldProblem[] {
         // Even an empty one switches the feature on.
         ...unsupported({ [`${field}.zoneAwareness`]: set.zoneAwareness !== undefined }),
         ...configProblems(set, `${field}.config`),
-        ...(template.length > 0 ? template : podProblems(set, field, running?.claims.get(name))),
+        ...(template.length > 0 ? template : podProblems(set, field, name, running)),
       ];
     }),
   ];
@@ -129,10 +133,10 @@ function configProblems(set: NodeSet, field: string): FieldProblem[] {
   ].flatMap((message) => problemAt(field, message));
 }
 
-function podProblems(set: NodeSet, field: string, before: ClaimTemplate[] | undefined): FieldProblem[] {
+function podProblems(set: NodeSet, field: string, statefulSet: string, running?: Running): FieldProblem[] {
   const { containers = [], initContainers = [], volumes = [] } = set.podTemplate?.spec ?? {};
   const main = containers.find(({ name }) => name === CONTAINER);
-  const claims = claimsOf(set);
+  const [before, claims] = [running?.claims.get(statefulSet), claimsOf(set)];
   const names = claims.map(({ metadata }) => metadata.name);
   const mounts = [...containers, ...initContainers].flatMap(({ volumeMounts = [] }) => volumeMounts);
   const isUnused = (name: string): boolean => !mounts.some((mount) => mount.name === name);
@@ -146,7 +150,7 @@ function podProblems(set: NodeSet, field: string, before: ClaimTemplate[] | unde
     ...claims.map(
       ({ metadata, spec }) => !spec.resources?.requests?.storage && `${metadata.name} has no size`,
     ),
-    before && claimEditProblem(before, claims),
+    before && claimEditProblem(before, claims, running?.isObserved),
   ];
   // The image takes `node.name` and `ES_SETTING_NODE_NAME` for settings, which then override the file's.
   const ofVariables = (main?.env ?? []).map(({ name }) => {

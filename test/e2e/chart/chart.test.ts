@@ -409,6 +409,20 @@ test('a release that may create no Role gets its password and token from Helm', 
   expect(await passwords('no-roles')).toEqual(GENERATED);
 });
 
+test("the CRDs of `elastic` are installed only where they are known not to be ECK's", async () => {
+  const values = { functions: ['elastic'], profile: 'small', deployedFunctions: { enabled: false } };
+  const crdsIn = (objects: any[]) => objects.flatMap(({ spec }) => spec?.names?.kind ?? []);
+  await admin.apply(standIn('kibana.k8s.elastic.co', 'v1', 'Kibana'));
+  // The second time, it finds its own.
+  for (const _ of [1, 2]) expect(crdsIn(await upgradeIn('search', CHART, values))).toEqual(['Elasticsearch']);
+  await expect(render(values)).rejects.toThrow('elastic.installCrds must be true or false');
+  expect(crdsIn(await render({ ...values, elastic: { installCrds: false } }))).toEqual([]);
+  expect(crdsIn(await render({ ...values, elastic: { installCrds: true } }))).toEqual([
+    'Elasticsearch',
+    'Kibana',
+  ]);
+});
+
 test('a new project converges from what `longshore build` writes, without the project', async () => {
   const project = join(plane.directory, 'pages');
   const out = join(plane.directory, 'built');

@@ -10,7 +10,7 @@ import {
   Service,
   StatefulSet,
 } from 'longshore';
-import { expect, it } from 'vitest';
+import { expect, it, onTestFinished, vi } from 'vitest';
 import { POD_DIGEST } from '../../../functions/elastic/names.ts';
 import { Elasticsearch } from '../../../functions/elastic/resource.ts';
 import { claim } from '../../support/elastic-objects.ts';
@@ -113,14 +113,21 @@ export function objects(): void {
     await at.rerun();
     const before = (await at.writes()).length;
     await at.edit({ version: '9.0.0', nodeSets: [{ name: 'a', count: 2 }], secureSettings: null });
-    await expect
-      .poll(at.ready)
-      .toMatchObject({
-        reason: 'Invalid',
-        message: expect.stringMatching(/downgraded.*cannot shrink from 2Gi to 1Gi/),
-      });
+    await expect.poll(at.ready).toMatchObject({
+      reason: 'Invalid',
+      message: expect.stringMatching(/downgraded.*cannot shrink from 2Gi to 1Gi/),
+    });
     await app.settled();
     expect((await at.writes()).slice(before).filter((write) => !/ (status|events) /.test(write))).toEqual([]);
+  });
+
+  it('stalls behind an agent before it makes anything', async () => {
+    const at = await newNamespace();
+    const spy = vi.spyOn(app.runtime.fleet.home.client, 'isRelayed', 'get').mockReturnValue(true);
+    onTestFinished(() => spy.mockRestore());
+    await at.create();
+    await expect.poll(at.ready).toMatchObject({ status: 'False', reason: 'BehindAgent' });
+    expect((await Promise.all([Service, Secret, StatefulSet].map(at.names))).flat()).toEqual([]);
   });
 
   it('can go back from a version that has no image', async () => {
@@ -141,12 +148,10 @@ export function objects(): void {
       { status: { containerStatuses: [waiting] } },
       'status',
     );
-    await expect
-      .poll(at.ready)
-      .toMatchObject({
-        reason: 'Stalled',
-        message: expect.stringContaining('logs-es-a-0 is in ImagePullBackOff'),
-      });
+    await expect.poll(at.ready).toMatchObject({
+      reason: 'Stalled',
+      message: expect.stringContaining('logs-es-a-0 is in ImagePullBackOff'),
+    });
     await at.edit({ version: '9.1.0' });
     await expect
       .poll(async () => (await at.get(Pod, 'logs-es-a-0'))?.spec.containers[0].image)

@@ -67,6 +67,14 @@ describe('elasticsearch.yml', () => {
     });
   });
 
+  it('keeps a 64-bit integer', () => {
+    const es = withSet({ config: { 'a.b': 2n ** 63n - 1n } });
+    expect(configOf(es, es.spec.nodeSets[0]).stringData!['elasticsearch.yml']).toContain(
+      'a.b: 9223372036854775807',
+    );
+    expect(digestOf(es)).not.toBe(digestOf(withSet({})));
+  });
+
   it('names the first masters only to masters, and only until the cluster has formed', () => {
     const mastersOf = (config: object, more = {}) =>
       settingsOf(withSet({ config }, {}, { annotations: { [INITIAL_MASTERS]: 'x,y', ...more } }))[

@@ -27,6 +27,8 @@ describe('a spec', () => {
     [withSet({ name: 'http' }), "logs-es-http is the name of one of the cluster's Services"],
     [withSet({ name: 'a'.repeat(45) }), 'is longer than 52 characters'],
     [{ nodeSets: [{ name: 'a', count: 1 }, { name: 'a' }] }, 'spec.nodeSets[1].name: a is used twice'],
+    [withSet({ count: 2 ** 31 - 1 }), 'count: Too big'],
+    [{ nodeSets: ['a', 'b', 'c'].map((name) => ({ name, count: 400 })) }, 'more than 1000 nodes'],
     [withSet({ count: 0 }), 'needs a node with the role master'],
     [
       withSet({ config: { node: { roles: ['master', 'voting_only'] } } }),
@@ -120,6 +122,15 @@ describe('an edit', () => {
     [[claim('1Gi'), claim('1Gi', 'more')], 'can only grow'],
   ])('of the default claim to %j: %s', (claims, expected) => {
     expect(edit(withSet({}), withClaims(...claims))).toMatch(expected || /^$/);
+  });
+
+  it("may not drop a claim's field, though its StatefulSet may have gained one from a webhook", () => {
+    const stored = claim('1Gi', undefined, { accessModes: ['ReadWriteOnce'], storageClassName: 'fast' });
+    expect(edit(withClaims(stored), withSet({}))).toContain('can only grow');
+    const running = { versions: [], claims: new Map([['logs-es-a', [stored]]]), isObserved: true };
+    expect(problemsOf(cluster(), running)).toEqual([]);
+    const other = withClaims(claim('1Gi', undefined, { storageClassName: 'slow' }));
+    expect(text(problemsOf(cluster(other), running))).toContain('can only grow');
   });
 
   it('may bring back a set that is being removed only if that has stalled', () => {
