@@ -54,6 +54,12 @@ export function httpProblems(http: Http): FieldProblem[] {
   const names = http?.tls?.selfSignedCertificate?.subjectAltNames ?? [];
   return [
     ...unsupported({ 'spec.http.tls.client': http?.tls?.client }),
+    ...names.flatMap(({ dns }, index) =>
+      problemAt(
+        `spec.http.tls.selfSignedCertificate.subjectAltNames[${index}].dns`,
+        dns && !/^(\*\.)?[\w-]+(\.[\w-]+)*\.?$/.test(dns) && `${JSON.stringify(dns)} is not a DNS name`,
+      ),
+    ),
     ...names.flatMap(({ ip }, index) =>
       problemAt(
         `spec.http.tls.selfSignedCertificate.subjectAltNames[${index}].ip`,

@@ -111,9 +111,12 @@ export function pairProblem(
   if (Date.parse(leaf.validTo) <= Date.now()) return `tls.crt expired on ${leaf.validTo}`;
   const missing = hosts.find((host) => !isValidFor(leaf, host));
   if (missing !== undefined) return `tls.crt is not valid for ${missing}`;
-  if (trusted && bundleOf(anchorsOf(pair.cert, trusted)).length === 0)
-    return 'no valid certificate in ca.crt signs tls.crt';
-  return undefined;
+  const anchors = trusted && anchorsOf(pair.cert, trusted);
+  if (!anchors || bundleOf(anchors).length > 0) return undefined;
+  const [expired] = anchors;
+  return expired
+    ? `the CA in ca.crt expired on ${new X509Certificate(expired).validTo}`
+    : 'no valid certificate in ca.crt signs tls.crt';
 }
 
 /** Whether the pair is a CA with its key, expired or not. */

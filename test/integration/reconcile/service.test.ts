@@ -159,7 +159,7 @@ test('a Pod that cannot prove its name gets nothing', async () => {
   const [{ ca, pair }, other] = await Promise.all([secured('proven'), secured('proven')]);
   const pod = await server(undefined, pair);
   const options = await serviceOf([pod.port], {}, 'proven');
-  const tried = [{ ca: other.ca }, { ca, servername: 'other.example' }];
+  const tried = [{ ca: other.ca }, { ca, servername: 'other.example' }, { ca: other.ca, servername: false }];
   const errors = await inRun((ctx) =>
     Promise.all(
       tried.map((tls) =>
@@ -173,8 +173,13 @@ test('a Pod that cannot prove its name gets nothing', async () => {
   expect(errors).toEqual([
     expect.stringMatching(/^ServiceUnavailableError Unreachable: .* Pod proven-0: .*issuer certificate/),
     expect.stringMatching(/Unreachable: .*other\.example.* is not in the cert's altnames/),
+    expect.stringMatching(/Unreachable: .*issuer certificate/),
   ]);
   expect(pod.requests).toEqual([]);
+
+  const elsewhere = await serviceOf([pod.port], {}, 'not-named');
+  await inRun((ctx) => ctx.service({ ...elsewhere, tls: { ca, servername: false } }).request('PUT', '/'));
+  expect(pod.requests).toEqual(['PUT /']);
 });
 
 test('it says why a Service has no endpoint, and finds ports by name and by number', async () => {

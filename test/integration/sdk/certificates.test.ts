@@ -45,6 +45,8 @@ test('a pair is judged by its key, period, names and signer', async () => {
   expect(pairProblem({ ...pair, key: other.key })).toBe('tls.key is not the key of tls.crt');
   expect(pairProblem({ ...expired, key: pair.key })).toMatch('tls.crt expired on');
   expect(pairProblem(pair, { hosts: ['a', 'b'] })).toBe('tls.crt is not valid for b');
+  const lapsed = await renewCa(issuer, -1000);
+  expect(pairProblem(pair, { trusted: [lapsed.cert] })).toMatch('the CA in ca.crt expired on');
   expect(pairProblem(pair, { trusted: [other.cert] })).toBe('no valid certificate in ca.crt signs tls.crt');
 });
 

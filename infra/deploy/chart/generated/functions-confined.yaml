@@ -766,6 +766,7 @@ elastic:
   dedicated: false
   controllers:
     - elasticsearch
+    - kibana
   crds:
     - elasticsearches.elasticsearch.k8s.elastic.co
     - kibanas.kibana.k8s.elastic.co
@@ -791,6 +792,7 @@ elastic:
         apiGroups:
           - apps
         resources:
+          - deployments
           - statefulsets
         verbs:
           - get
@@ -878,6 +880,7 @@ elastic:
         apiGroups:
           - apps
         resources:
+          - deployments
           - statefulsets
         verbs:
           - get
@@ -919,6 +922,21 @@ elastic:
           - get
           - list
           - watch
+          - patch
+      - scope: watched
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas/finalizers
+        verbs:
+          - update
+      - scope: watched
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas/status
+        verbs:
+          - patch
       - scope: watched
         apiGroups:
           - policy

@@ -751,6 +751,7 @@ elastic:
   dedicated: false
   controllers:
     - elasticsearch
+    - kibana
   crds:
     - elasticsearches.elasticsearch.k8s.elastic.co
     - kibanas.kibana.k8s.elastic.co
@@ -776,6 +777,7 @@ elastic:
         apiGroups:
           - apps
         resources:
+          - deployments
           - statefulsets
         verbs:
           - get
@@ -863,6 +865,7 @@ elastic:
         apiGroups:
           - apps
         resources:
+          - deployments
           - statefulsets
         verbs:
           - get
@@ -904,6 +907,21 @@ elastic:
           - get
           - list
           - watch
+          - patch
+      - scope: cluster
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas/finalizers
+        verbs:
+          - update
+      - scope: cluster
+        apiGroups:
+          - kibana.k8s.elastic.co
+        resources:
+          - kibanas/status
+        verbs:
+          - patch
       - scope: cluster
         apiGroups:
           - policy

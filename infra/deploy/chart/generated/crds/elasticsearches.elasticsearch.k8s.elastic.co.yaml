@@ -72,7 +72,7 @@ spec:
                         type: integer
                         format: int32
                         minimum: 0
-                        maximum: 2147483647
+                        maximum: 500
                       config:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -877,7 +877,7 @@ spec:
                         type: integer
                         format: int32
                         minimum: 0
-                        maximum: 2147483647
+                        maximum: 500
                       config:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
