@@ -313,7 +313,9 @@ function deleteLeftovers(view: Formed): Verdict | undefined {
 function batch(view: Formed): { down: Node[]; due: Node[] } {
   const isIn = ({ name }: Node): boolean => view.cluster.ours.restarting.includes(name);
   const down = view.nodes.filter((node) => isIn(node) && !node.isHealthy);
-  return { down, due: down.length > 0 ? [] : released(restarts(view), view).filter(isIn) };
+  const chosen = down.length > 0 ? [] : released(restarts(view), view);
+  // A node may have been chosen only because those before it were.
+  return { down, due: chosen.filter((_, at) => chosen.slice(0, at + 1).every(isIn)) };
 }
 
 function resume(view: Formed): Verdict | undefined {
@@ -360,17 +362,23 @@ function growVolumes({ desired, sets, claims }: View): Verdict | undefined {
 }
 
 function awaitNodes(view: View): Verdict | undefined {
-  if (isFormed(view)) {
+  const { cluster: why, uuid, initialMasters } = view;
+  if (typeof why !== 'string') {
     const node = view.nodes.find(({ isHealthy, pod }) => !isHealthy || pod?.state !== 'ready');
     if (node) return { message: `Waiting for ${node.name} to ${node.isRemoved ? 'stop' : 'be ready'}` };
     const claim = view.claims.find(({ state }) => state === 'terminating');
     return claim && { message: `Waiting for the claim ${claim.name} to go` };
   }
-  const { cluster: why, uuid, initialMasters } = view;
   if (uuid) return blocked(`Waiting for Elasticsearch: ${why}`);
   if (initialMasters.length > 0)
     return blocked(`Waiting for ${initialMasters.join(', ')} to form the cluster: ${why}`);
-  return blocked(`Waiting for the existing volumes' cluster, since none is bootstrapped over them: ${why}`);
+  const stray = view.claims.find(({ node }) => !namesOf(view.sets).includes(setOf(node)));
+  const hint = stray
+    ? `No node set has the claim ${stray.name}`
+    : 'If they are empty, delete the resource and them';
+  return blocked(
+    `Waiting for the existing volumes' cluster, since none is bootstrapped over them: ${why}. ${hint}`,
+  );
 }
 
 /** What takes back a setting comes early, so that a write which Kubernetes keeps refusing leaves none behind. */
