@@ -31,6 +31,8 @@ export interface ManagedFieldsEntry {
   manager?: string;
   operation?: string;
   subresource?: string;
+  /** When the manager last changed a field. The mirror leaves it out. */
+  time?: string;
   fieldsV1?: object;
 }
 

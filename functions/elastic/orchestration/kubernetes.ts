@@ -118,6 +118,19 @@ function claimStateOf(claim: Stored<PersistentVolumeClaim>): Claim['state'] {
   return capacity && bytesOf(capacity) < bytesOf(requestOf(claim)) ? 'growing' : 'bound';
 }
 
+function overdueOf({ sets, pods, claims }: Objects, now: number): string | undefined {
+  const isLongAgo = (time = ''): boolean => now - Date.parse(time) > FAILING_AFTER_MS;
+  const ending = [...pods, ...claims].find(({ metadata }) => isLongAgo(metadata.deletionTimestamp));
+  if (ending) return `The ${ending.kind} ${ending.metadata.name} is deleted, but does not go`;
+  // A set's status is written whenever a Pod comes or goes, and its managed fields say when that was.
+  const short = sets.find(
+    ({ metadata, spec, status }) =>
+      (status?.replicas ?? 0) < spec!.replicas! &&
+      metadata.managedFields?.every(({ time }) => isLongAgo(time)),
+  );
+  return short && `The StatefulSet ${short.metadata.name} cannot create a Pod, and its Events say why`;
+}
+
 export function observe(objects: Objects, now: number): Omit<Observation, 'cluster'> {
   const { es, desired, sets, pods, claims, allClaims } = objects;
   const { annotations = {}, uid } = es.metadata;
@@ -172,6 +185,7 @@ export function observe(objects: Objects, now: number): Omit<Observation, 'clust
       ({ metadata: { name } }) => mounted.includes(setOf(name)) && !named(claims, name),
     ),
     hasRemnants: [...sets, ...claims].some((object) => ownersOf(object).some((owner) => owner !== uid)),
+    overdue: overdueOf(objects, now),
   };
 }
 

@@ -79,6 +79,8 @@ export interface Observation {
   hasForeignClaims: boolean;
   /** A deleted resource of this name still owns something, which the garbage collector will take. */
   hasRemnants: boolean;
+  /** What Kubernetes should long since have created or deleted. */
+  overdue?: string | undefined;
   /** Text says why there is no answer from a master. */
   cluster: Cluster | string;
 }

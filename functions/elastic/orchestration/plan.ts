@@ -407,21 +407,18 @@ export function plan(seen: Observation): Plan {
   for (const stage of Object.values(STAGES)) {
     const verdict = stage(view);
     if (verdict?.steps) return { steps: verdict.steps, phase, message: verdict.message };
-    if (verdict?.isFinal)
-      return { steps: [], phase: verdict.isBlocked ? 'Stalled' : phase, message: verdict.message };
     if (verdict) waits.push(verdict);
+    if (verdict?.isFinal) break;
   }
-  if (!waits[0]) return { steps: [], phase: 'Ready', message: '' };
+  const final = waits.find(({ isFinal }) => isFinal);
+  const { message } = final ?? waits[0] ?? {};
+  if (!message) return { steps: [], phase: 'Ready', message: '' };
   const failing = view.pods.find(({ state }) => state === 'failing');
-  if (failing)
-    return {
-      steps: [],
-      phase: 'Stalled',
-      message: `The Pod ${failing.name} does not get ready. ${waits[0].message}`,
-    };
+  const fault = failing ? `The Pod ${failing.name} does not get ready` : view.overdue;
+  if (fault) return { steps: [], phase: 'Stalled', message: `${fault}. ${message}` };
   const isStill = isFormed(view)
     ? !view.cluster.isMoving
     : view.nodes.every(({ pod }) => pod?.state === 'ready');
-  const isStalled = isStill && waits.every(({ isBlocked }) => isBlocked);
-  return { steps: [], phase: isStalled ? 'Stalled' : phase, message: waits[0].message };
+  const isStalled = final ? final.isBlocked : isStill && waits.every(({ isBlocked }) => isBlocked);
+  return { steps: [], phase: isStalled ? 'Stalled' : phase, message };
 }

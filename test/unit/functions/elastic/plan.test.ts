@@ -314,6 +314,21 @@ describe('what Kubernetes shows', () => {
     expect(plan({ ...seen(objects), cluster: 'no Pod exists' }).steps.map((step) => step.do)).toEqual(steps);
   });
 
+  test('a Pod that cannot be created, or a claim that does not go, is a stall after five minutes', () => {
+    world = new World(1);
+    function plansAt(at: number) {
+      const time = new Date(at).toISOString();
+      const sets = [{ metadata: { name: 's', managedFields: [{ time }] }, spec: { replicas: 1, template } }];
+      const claims = [{ kind: 'PersistentVolumeClaim', ...claim({ deletionTimestamp: time }) }];
+      return [{ sets }, { claims }].map((objects) => plan({ ...seen(objects), cluster: 'no Pod exists' }));
+    }
+    expect(plansAt(900_000).map(({ phase }) => phase)).toEqual(['ApplyingChanges', 'ApplyingChanges']);
+    expect(plansAt(600_000)).toMatchObject([
+      { phase: 'Stalled', message: expect.stringContaining('s cannot create a Pod') },
+      { phase: 'Stalled', message: expect.stringContaining('data-s-0 is deleted, but does not go') },
+    ]);
+  });
+
   const readiness = (status: string, at: number) => ({
     conditions: [{ type: 'Ready', status, lastTransitionTime: new Date(at).toISOString() }],
   });
