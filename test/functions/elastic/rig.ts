@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
 import definitions from '../../../functions/elastic/index.ts';
 import { Elasticsearch } from '../../../functions/elastic/resource.ts';
+import type { Role } from '../../../worker/model/runtime.ts';
 import type { Admin } from '../../support/admin.ts';
 import { cluster } from '../../support/elastic-objects.ts';
 import { type Harness, type Installation, startHarness } from '../../support/harness.ts';
@@ -9,6 +10,7 @@ import { type Harness, type Installation, startHarness } from '../../support/har
 export let harness: Harness;
 export let admin: Admin;
 export let app: Installation;
+let pool: Role;
 let namespaces = 0;
 
 export function useRig(): void {
@@ -17,9 +19,18 @@ export function useRig(): void {
     admin = harness.admin;
     app = await harness.install(definitions);
     // The garbage collector knows only the kinds that are there as it starts.
-    await Promise.all([harness.plane.startControllerManager(), app.start(), app.startWebhooks()]);
+    [{ pool }] = await Promise.all([
+      app.start(),
+      harness.plane.startControllerManager(),
+      app.startWebhooks(),
+    ]);
   });
   afterAll(() => harness?.stop());
+}
+
+export async function withoutWorkers(action: () => Promise<void>): Promise<void> {
+  await pool.stop();
+  await action().finally(async () => (pool = await app.startPool()));
 }
 
 /** A namespace that enforces `restricted`, and the ways to its cluster `logs`, which is deleted after the test. */

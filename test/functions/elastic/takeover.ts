@@ -9,6 +9,7 @@ import {
   StatefulSet,
 } from 'longshore';
 import { afterAll, beforeAll, expect, it } from 'vitest';
+import { elasticsearchController } from '../../../functions/elastic/controller.ts';
 import {
   CLUSTER_UUID,
   clusterLabels,
@@ -20,9 +21,10 @@ import {
   VERSION_LABEL,
 } from '../../../functions/elastic/names.ts';
 import { Elasticsearch } from '../../../functions/elastic/resource.ts';
+import { plan } from '../../../worker/tools/plan.ts';
 import { claim, WRITTEN_BY_ECK } from '../../support/elastic-objects.ts';
 import { until } from '../../support/until.ts';
-import { admin, newNamespace } from './rig.ts';
+import { admin, app, newNamespace, withoutWorkers } from './rig.ts';
 
 const SET = 'logs-es-a';
 const UNMANAGED = 'eck.k8s.elastic.co/managed';
@@ -142,17 +144,27 @@ export function takeover(): void {
 
   it("takes over ECK's objects, and keeps the data, the passwords and what the old Pods mount", async () => {
     const at = await newNamespace();
-    await leftByEck(
-      await at.create(WRITTEN_BY_ECK, { annotations: { [CLUSTER_UUID]: 'formed', [UNMANAGED]: 'false' } }),
-    );
-    await expect.poll(() => at.names(Pod)).toHaveLength(3);
     const uids = async () =>
       (await Promise.all([StatefulSet, PersistentVolumeClaim].map(at.list)))
         .flat()
         .map(({ metadata }) => metadata.uid);
-    const before = await uids();
+    let before: string[] = [];
+    await withoutWorkers(async () => {
+      await leftByEck(await at.create(WRITTEN_BY_ECK, { annotations: { [CLUSTER_UUID]: 'formed' } }));
+      await expect.poll(() => at.names(Pod)).toHaveLength(3);
+      before = await uids();
+      const { fleet, log } = app.runtime;
+      const { changes, failures } = await plan({
+        controllers: [elasticsearchController],
+        cluster: fleet.home,
+        log,
+      });
+      expect(failures).toEqual([]);
+      expect(changes.filter(({ action }) => action === 'delete')).toMatchObject([
+        { before: { kind: 'PodDisruptionBudget' } },
+      ]);
+    });
 
-    await at.annotate({ [UNMANAGED]: null });
     const template = async () => (await at.get(StatefulSet, SET)).spec.template;
     await expect.poll(async () => (await template()).metadata.annotations?.[POD_DIGEST]).toBeDefined();
     const { spec } = await template();
@@ -176,14 +188,12 @@ export function takeover(): void {
   it('writes a status that the CRD prunes only once', async () => {
     const at = await newNamespace();
     await at.create({}, { annotations: { [UNMANAGED]: 'false' } });
-    await expect
-      .poll(at.ready)
-      .toEqual({
-        type: 'Ready',
-        status: 'Unknown',
-        message: expect.stringContaining('Paused'),
-        lastTransitionTime: expect.any(String),
-      });
+    await expect.poll(at.ready).toEqual({
+      type: 'Ready',
+      status: 'Unknown',
+      message: expect.stringContaining('Paused'),
+      lastTransitionTime: expect.any(String),
+    });
     await at.rerun();
     const writes = await at.writes();
     await at.rerun();
