@@ -1,6 +1,8 @@
 import { describe, expect, it } from 'vitest';
+import { parse } from 'yaml';
 import { bytesOf, claimsOf } from '../../../../functions/elastic/claims.ts';
 import { admissionProblems, problemsOf } from '../../../../functions/elastic/validate.ts';
+import { readExamples } from '../../../support/doc-examples.ts';
 import { claim, cluster, WRITTEN_BY_ECK } from '../../../support/elastic-objects.ts';
 
 const text = (problems: any[]) => problems.map(({ field, message }) => `${field}: ${message}`).join('\n');
@@ -139,6 +141,11 @@ describe('an edit', () => {
     expect(edit(withSet({ name: 'b' }), withSet({}), status)).toContain('a is still being removed');
     expect(edit(withSet({ name: 'b' }), withSet({}), { ...status, phase: 'Stalled' })).toBe('');
   });
+});
+
+it("accepts the manual's example", async () => {
+  const [{ code }] = await readExamples(new URL('../../../../docs/functions/elastic.md', import.meta.url));
+  expect(problemsOf(parse(code))).toEqual([]);
 });
 
 it('reads quantities', () => {
