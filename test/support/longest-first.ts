@@ -19,6 +19,7 @@ const LONGEST = [
   'gateway/member-webhooks',
   'stack/interruption',
   'pool/pool-fleet',
+  'elastic/elastic.test',
   'tools/onboarding',
   'fleet/upkeep',
   'integration/tools/deploy',
