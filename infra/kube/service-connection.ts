@@ -155,7 +155,8 @@ export class PodConnection implements ServiceConnection {
     const timer = setTimeout(() => closing.abort(new Error(late)), CONNECT_MS);
     try {
       signal.throwIfAborted();
-      const tunnel = await this.route.forward(endpoint, CONNECT_MS, closing);
+      // A dial to the API server goes on until its own timeout, which says more than ours would.
+      const tunnel = await unlessAborted(this.route.forward(endpoint, CONNECT_MS, closing), signal);
       tunnel.once('close', stopFollowingRun);
       const sockets = [await unlessAborted(this.secure(tunnel), closing)];
       const dial = async (): Promise<Socket> =>

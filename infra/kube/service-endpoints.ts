@@ -57,6 +57,8 @@ export async function findEndpoints(
       else lacksPort = true;
     }
     if (ready.length >= MAX_ENDPOINTS) break;
+    // The server decides how many pages there are.
+    unready.splice(MAX_ENDPOINTS);
   }
   if (ready.length + unready.length > 0) return [...ready, ...unready].slice(0, MAX_ENDPOINTS);
   throw none(`has no ready Pod${lacksPort ? ` with a port named ${served.targetPort}` : ''}`);

@@ -83,6 +83,11 @@ export class RequestPool {
       }, deadlineMs);
 
       sending.on('error', broke);
+      // Without a listener, Node would close the connection after a 101 and report nothing.
+      sending.on('upgrade', (_, socket) => {
+        socket.destroy();
+        broke(new Error('the server switched protocols'));
+      });
       sending.on('socket', (socket) => {
         if (settled) return;
         if (!socket.writable) return broke(new Error('the connection had closed'));

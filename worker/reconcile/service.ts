@@ -9,7 +9,7 @@ import type { Context } from '../sdk/context.ts';
 import { TerminalError } from '../sdk/errors.ts';
 import { isDnsLabel } from '../sdk/names.ts';
 import type { ServiceOptions, ServiceRequestOptions } from '../sdk/service.ts';
-import { checkOptions, mustBe, type OptionCheck, valuesProblem } from '../sdk/unknown-option.ts';
+import { checkValues, mustBe, type OptionCheck } from '../sdk/unknown-option.ts';
 import { resolveNamespace } from './reader.ts';
 import type { SendCall } from './sender.ts';
 import type { WriteScope } from './writer.ts';
@@ -57,30 +57,23 @@ const TLS_CHECKS = {
   ),
 };
 const REQUEST_CHECKS = {
-  body: () => undefined,
+  // A built-in object with a tag, such as an ArrayBuffer, a Map or a Promise, would go out as `{}`.
+  body: mustBe(
+    'text, a Uint8Array or a JSON value',
+    (body) => body instanceof Uint8Array || !(Symbol.toStringTag in Object(body)),
+  ),
   headers: checkHeaders,
   timeout: mustBe('milliseconds', (ms) => typeof ms === 'number' && ms > 0 && ms < 2 ** 31),
   maxBytes: mustBe(`a whole number from 1 to ${MAX_ANSWER_BYTES}`, isUpTo(MAX_ANSWER_BYTES)),
 } satisfies Record<keyof ServiceRequestOptions, OptionCheck>;
-
-function check(
-  call: string,
-  options: object,
-  checks: Record<string, OptionCheck>,
-  required?: string[],
-): void {
-  checkOptions(call, options, Object.keys(checks));
-  const problem = valuesProblem(options ?? {}, checks, { required });
-  if (problem) throw new TypeError(`${call}: ${problem}`);
-}
 
 export function serviceClients(scope: WriteScope, sendCall: SendCall, signal: Signal): Context['service'] {
   const { cluster, secrets } = scope;
   const connections = new Map<string, Promise<ServiceConnection>>();
 
   return (options) => {
-    check('ctx.service', options, SERVICE_CHECKS, ['name', 'port']);
-    if (options.tls) check('ctx.service tls', options.tls, TLS_CHECKS, ['ca']);
+    checkValues('ctx.service', options, SERVICE_CHECKS, ['name', 'port']);
+    if (options.tls) checkValues('ctx.service tls', options.tls, TLS_CHECKS, ['ca']);
     const { name, port, tls } = options;
     const target = { namespace: resolveNamespace(scope, Service, options)!, name, port, tls };
     if (cluster.client.isRelayed) {
@@ -131,7 +124,7 @@ function callOf(
       'request: the path must start with /, and have its spaces and non-ASCII text encoded.',
     );
   }
-  check('request', options, REQUEST_CHECKS);
+  checkValues('request', options, REQUEST_CHECKS);
   const { body: given, timeout = DEFAULT_TIMEOUT_MS, maxBytes = DEFAULT_ANSWER_BYTES } = options;
   const isJson = given !== undefined && typeof given !== 'string' && !(given instanceof Uint8Array);
   const body = given === undefined ? undefined : Buffer.from(isJson ? encodeJson(given) : (given as string));

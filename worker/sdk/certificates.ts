@@ -1,11 +1,14 @@
 // Issues, reads and checks PEM certificates. Only issuing needs more than `node:crypto`, and loads it on first use.
 import { createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
+import { isMapping } from '../../infra/primitives/json.ts';
 import { messageOf } from '../../infra/telemetry/message.ts';
-import { checkOptions } from './unknown-option.ts';
+import { checkValues, isListOf, isNonEmptyListOf, mustBe, type OptionCheck } from './unknown-option.ts';
 
 /** A certificate is valid from this long before its issue, for a peer whose clock is behind. */
 export const BACKDATE_MS = 600_000;
+/** X.509 has four digits for the year. */
+const LATEST_EXPIRY = Date.UTC(10_000, 0) - 1;
 const DNS_NAME = /^(\*\.)?[\w-]+(\.[\w-]+)*\.?$/;
 
 /** A certificate, followed by any of its chain, and its private key. Both are PEM. */
@@ -31,10 +34,25 @@ export interface CertificateOptions {
   key?: string;
 }
 
+const isText = (value: unknown): boolean => typeof value === 'string';
+
+/** The library would sign a wrong value, and the certificate would fail only in a peer's handshake. */
+const CHECKS = {
+  commonName: mustBe('text that is not empty', (name) => isText(name) && name !== ''),
+  validity: mustBe('a number of milliseconds', (ms) => typeof ms === 'number'),
+  hosts: mustBe('a list of DNS names and IP addresses', isListOf(isText)),
+  uses: mustBe(
+    'a list of server, client or ca',
+    isNonEmptyListOf((use) => use === 'server' || use === 'client' || use === 'ca'),
+  ),
+  pathLength: mustBe('a whole number from 0', (count) => Number.isInteger(count) && (count as number) >= 0),
+  issuer: mustBe('{ cert, key }', (pair) => isMapping(pair) && isText(pair.cert) && isText(pair.key)),
+  key: mustBe('a private key as PEM', isText),
+} satisfies Record<keyof CertificateOptions, OptionCheck>;
+
 /** Makes a CA or a leaf. The result's `cert` is that one certificate, without its chain. */
 export async function issueCertificate(options: CertificateOptions): Promise<KeyPair> {
-  const known = ['commonName', 'validity', 'hosts', 'uses', 'pathLength', 'issuer', 'key'];
-  checkOptions('issueCertificate', options, known);
+  checkValues('issueCertificate', options, CHECKS, ['commonName', 'validity']);
   const { commonName, validity, hosts = [], uses = ['server'], pathLength = 0, key = newKey() } = options;
   const issuer = options.issuer && checkedCa(options.issuer);
   const period = periodOf(Math.min(Date.now() + validity, issuer ? expiryOf(issuer.cert) : Infinity));
@@ -145,8 +163,10 @@ function checkedCa(pair: KeyPair): KeyPair {
 }
 
 function periodOf(expiry: number): { notBefore: Date; notAfter: Date } {
-  if (!Number.isFinite(expiry))
-    throw new TypeError("A certificate's validity must be a number of milliseconds");
+  if (!Number.isFinite(expiry) || expiry > LATEST_EXPIRY)
+    throw new TypeError(
+      "A certificate's validity must be a number of milliseconds, and end before the year 10000",
+    );
   return { notBefore: new Date(Date.now() - BACKDATE_MS), notAfter: new Date(expiry) };
 }
 

@@ -3,7 +3,7 @@
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
 import { isMapping } from '../../infra/primitives/json.ts';
 import type { Kind } from './kind.ts';
-import { checkOptions, mustBe, type OptionCheck, valuesProblem } from './unknown-option.ts';
+import { checkValues, mustBe, type OptionCheck } from './unknown-option.ts';
 
 /** A label that is undefined is left out. */
 export type MetricLabels<Label extends string = string> = Record<
@@ -103,9 +103,7 @@ function defined<M extends Metric>(
     ...own,
   };
   const title = `The ${type} ${JSON.stringify(options?.name)}`;
-  checkOptions(title, options, Object.keys(checks));
-  const problem = valuesProblem({ ...options }, checks, { required: ['name', 'help', ...Object.keys(own)] });
-  if (problem) throw new TypeError(`${title}: ${problem}`);
+  checkValues(title, options, checks, ['name', 'help', ...Object.keys(own)]);
   return { ...options, labels: options.labels ?? [], type } as M;
 }
 

@@ -20,7 +20,7 @@ export interface ServiceOptions {
 
 /** Options of one request to a Service. */
 export interface ServiceRequestOptions {
-  /** Text and bytes are sent as they are, and anything else as JSON, with that content type. */
+  /** Text or a Uint8Array is sent as it is. Any other JSON value is encoded, and gets that content type. */
   body?: unknown;
   /** Added to those of the client. */
   headers?: Record<string, string>;

@@ -15,6 +15,14 @@ export function mustBe(
     isValid(value) ? undefined : `${path} must be ${wanted}${show ? `, not ${show(value)}` : ''}.`;
 }
 
+export function isListOf(isItem: (item: unknown) => boolean): (value: unknown) => boolean {
+  return (value) => Array.isArray(value) && value.every(isItem);
+}
+
+export function isNonEmptyListOf(isItem: (item: unknown) => boolean): (value: unknown) => boolean {
+  return (value) => isListOf(isItem)(value) && (value as unknown[]).length > 0;
+}
+
 /** The first problem of the options, in the order of `checks`. An option may be undefined unless it is `required`. */
 export function valuesProblem(
   options: object,
@@ -34,6 +42,18 @@ export function checkOptions(call: string, options: unknown, known: readonly str
   if (options === undefined || typeof options === 'number') return;
   if (known.length === 0) throw new TypeError(`${call} takes no options.`);
   const problem = isMapping(options) ? unknownOption(options, known) : 'the options must be an object.';
+  if (problem) throw new TypeError(`${call}: ${problem}`);
+}
+
+/** Throws for an option that `checks` lacks, and for a value that its check refuses. */
+export function checkValues(
+  call: string,
+  options: object | undefined,
+  checks: Record<string, OptionCheck>,
+  required?: string[],
+): void {
+  checkOptions(call, options, Object.keys(checks));
+  const problem = valuesProblem(options ?? {}, checks, { required });
   if (problem) throw new TypeError(`${call}: ${problem}`);
 }
 

@@ -1,6 +1,6 @@
 // `sandbox.crashTest`. Two undisturbed replays of a scenario show which writes the controllers make and where each step
 // ends. Each further replay has one fault, and must end every step in the same state.
-import { checkOptions, mustBe, valuesProblem } from '../sdk/unknown-option.ts';
+import { checkValues, isListOf, isNonEmptyListOf, mustBe } from '../sdk/unknown-option.ts';
 import { compareStates, type EndState } from './end-state.ts';
 import { type Disturbance, type Outcome, Replayer, type Stage, type Step, type StepWrite } from './replay.ts';
 import { DEFAULT_TIMEOUT_MS, type SettleOptions, titledList } from './settler.ts';
@@ -67,10 +67,6 @@ export class CrashTestError extends Error {
   }
 }
 
-const isListOf = (isItem: (item: unknown) => boolean) => (value: unknown) =>
-  Array.isArray(value) && value.every(isItem);
-const isNonEmptyListOf = (isItem: (item: unknown) => boolean) => (value: unknown) =>
-  isListOf(isItem)(value) && (value as unknown[]).length > 0;
 const isPositive = (value: unknown): boolean => typeof value === 'number' && value > 0;
 const CHECKS = {
   faults: mustBe(
@@ -99,9 +95,7 @@ export async function crashTest(
   if (!isNonEmptyListOf((step) => typeof step === 'function')(steps)) {
     throw new TypeError('crashTest takes a list of steps, each a function that changes the cluster');
   }
-  checkOptions('crashTest', options, Object.keys(CHECKS));
-  const problem = valuesProblem(options, CHECKS);
-  if (problem) throw new TypeError(`crashTest: ${problem}`);
+  checkValues('crashTest', options, CHECKS);
   const { faults = FAULTS, ignore = [], outside, restoreOutside, allowRetries = false } = options;
   const { timeout = DEFAULT_TIMEOUT_MS, maxRuns = DEFAULT_MAX_RUNS } = options;
 

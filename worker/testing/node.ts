@@ -15,7 +15,7 @@ import type { Admin } from './admin.ts';
 const NODE_NAME = 'sandbox';
 const LOOPBACK = '127.0.0.1';
 const CERTIFICATE_MS = 365 * 24 * 3_600_000;
-const POLL_MS = 100;
+const PAUSE_MS = 100;
 const [DATA, ERROR] = [0, 1];
 
 /** A server of the test's: a port of 127.0.0.1, or an address. */
@@ -118,17 +118,20 @@ export class SandboxNode {
       while (!this.stopped.aborted) {
         // What fails is tried again, and a sandbox that is broken says so itself.
         await this.endDeletedPods().catch(() => {});
-        await pause(POLL_MS, this.stopped);
+        await pause(PAUSE_MS, this.stopped);
       }
       endpoint.stop();
     })();
     return endpoint;
   }
 
-  /** A Pod that is bound stays until its kubelet says that it has ended. */
+  /** A Pod that is bound stays until its kubelet says that it has ended. Resolves at the next change of a Pod. */
   private async endDeletedPods(): Promise<void> {
-    const own = { type: Pod, fieldSelector: `spec.nodeName=${NODE_NAME}`, metadataOnly: true };
-    for await (const { items } of this.client.list(own)) {
+    const fieldSelector = `spec.nodeName=${NODE_NAME}`;
+    const own = { type: Pod, fieldSelector, metadataOnly: true, signal: this.stopped };
+    let version = '';
+    for await (const { items, resourceVersion } of this.client.list(own)) {
+      version = resourceVersion;
       for (const { metadata } of items) {
         const { namespace, name, uid } = metadata;
         // Once its grace period is 0, only finalizers hold it.
@@ -137,5 +140,6 @@ export class SandboxNode {
         await this.client.request({ method: 'DELETE', type: Pod, namespace, name, body });
       }
     }
+    for await (const events of this.client.watch(own, version)) if (events.length > 0) return;
   }
 }

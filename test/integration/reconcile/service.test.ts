@@ -14,6 +14,7 @@ import {
   servicePermissions,
 } from 'longshore';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { PodConnection } from '../../../infra/kube/service-connection.ts';
 import { renderDiff } from '../../../worker/cli/commands/plan.ts';
 import { memberOf, SimpleFleet } from '../../../worker/fleet/members.ts';
 import { serviceClients } from '../../../worker/reconcile/service.ts';
@@ -271,6 +272,41 @@ test('an answer is bounded in time and size, and the next request connects anew'
   expect(await app.metric('longshore_breaker_trips_total')).toBe(0);
 });
 
+test.for(['plain', 'tls'])(
+  'a %s Pod that breaks HTTP fails only its request, and is hung up on',
+  async (sort) => {
+    const name = `broken-${sort}`;
+    const { ca, pair } = await secured(name);
+    const ok = 'HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok';
+    const answers = [
+      'no HTTP at all',
+      'HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nshort',
+      `HTTP/1.1 200 OK\r\nlong: ${'a'.repeat(100_000)}`,
+      'HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: other\r\n\r\n',
+      ok + ok,
+    ];
+    const pod = await server(
+      ({ url, socket }) => socket.on('error', () => {}).end(answers[Number(url!.slice(1))]!),
+      sort === 'tls' ? pair : undefined,
+    );
+    const options = { ...(await serviceOf([pod.port], {}, name)), ...(sort === 'tls' && { tls: { ca } }) };
+    const results = await inRun((ctx) =>
+      Promise.all(answers.map((_, index) => ctx.service(options).request('PUT', `/${index}`).catch(failure))),
+    );
+    const broke = expect.stringMatching(/^ServiceUnavailableError NoAnswer: .*: Pod broken-/);
+    expect(results).toEqual([broke, broke, broke, broke, { status: 200, text: 'ok' }]);
+    await expect.poll(() => pod).toMatchObject({ opened: 5, closed: 5 });
+  },
+);
+
+test('the timeout holds while the API server is being dialled for the tunnel', async () => {
+  const target = { ...(await serviceOf([undefined])), namespace };
+  const route = { client: (await testClient(harness.plane)).client, forward: () => new Promise(() => {}) };
+  const call = { method: 'GET', path: '/', headers: {}, body: undefined, timeout: 500, maxBytes: 1 };
+  const connection = new PodConnection(route, target, new AbortController().signal);
+  expect(await connection.request(call).catch(failure)).toMatch(/Unreachable: .*timed out after 0.5 s$/);
+});
+
 test('the end of a run ends its requests, and no later one is sent', async () => {
   const pod = await server(() => {});
   const options = await serviceOf([pod.port]);
@@ -322,7 +358,7 @@ test('the history has the method and path of a write, and Redis nothing else of 
   }).catch(() => {});
   const dump = () => dumpRedis(harness.redis.url, app.name);
   await expect.poll(dump).toContain('It said Basic ***');
-  expect(await dump()).toContain('PUT /users/ann');
+  await expect.poll(dump).toContain('PUT /users/ann');
   expect((await dump()) + JSON.stringify(app.logs)).not.toContain('private-');
 });
 
@@ -425,6 +461,8 @@ test('runOnce answers from stand-ins, lists the writes, and refuses bad input wi
     [{ headers: { 'Content-Length': '1' } }, [], 'cannot set Content-Length'],
     [{}, ['get', '/'], 'the method must be one of'],
     [{}, ['GET', '/a b'], 'the path must start with /'],
+    [{}, ['PUT', '/', { body: new ArrayBuffer(1) }], 'body must be text, a Uint8Array or a JSON value'],
+    [{}, ['PUT', '/', { body: new Map([['a', 1]]) }], 'body must be text'],
     [{}, ['GET', '/', { timeout: '1s' }], 'timeout must be milliseconds'],
   ];
   for (const [options, args, message] of cases) {

@@ -59,6 +59,13 @@ test('what cannot be issued is refused with its cause', async () => {
     [{ issuer: { ...issuer, key: pair.key } }, 'not the key of'],
     [{ key: openssl('genpkey -algorithm ed25519') }, 'Only an RSA key'],
     [{ validity: undefined }, 'validity must be a number'],
+    [{ validity: '1000', issuer }, 'validity must be a number'],
+    [{ validity: 10_000 * 365 * DAY }, 'before the year 10000'],
+    [{ commonName: undefined }, 'commonName must be text'],
+    [{ uses: ['sever'] }, 'uses must be a list of server, client or ca'],
+    [{ uses: [] }, 'uses must be a list'],
+    [{ uses: ['ca'], pathLength: -1 }, 'pathLength must be a whole number'],
+    [{ hosts: 'a' }, 'hosts must be a list'],
     [{ host: 'a' }, 'hosts'],
   ] as const)
     await expect(issueCertificate({ ...leaf, ...options })).rejects.toThrow(message);
