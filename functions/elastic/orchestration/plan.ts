@@ -149,14 +149,18 @@ function applySets(view: View): Verdict | undefined {
 
 /** A Pod that is down cannot get any less available, and its new template may be the cure. */
 function replaceDownPods(view: View): Verdict | undefined {
-  const isWhole = isFormed(view) && !lacksPrimary(view.cluster);
+  const isNew = view.initialMasters.length > 0;
+  const isWhole = isNew || (isFormed(view) && !lacksPrimary(view.cluster));
   const down = view.nodes.filter((node) => {
     const { pod } = node;
     if (!pod || !node.isOutdated || node.isMember || pod.state === 'terminating') return false;
-    if (pod.isEphemeral && pod.state !== 'pending' && view.uuid && !isWhole) return false;
+    if (pod.isEphemeral && pod.state !== 'pending' && !isWhole) return false;
+    // It would not get at its shards again, so it has its chance to rejoin and be drained.
+    const losesData = pod.roles.some(isDataRole) && !node.set.roles.some(isDataRole);
+    if (losesData && !(node.isStuck && isWhole)) return false;
     if (!node.wanted) return pod.state === 'failing';
     // Without a master, nothing tells whether an unready Pod is down, or whether its vote is needed.
-    return isFormed(view) || (node.isStuck && !(givesUpVote(node) && view.uuid));
+    return isFormed(view) || (node.isStuck && (isNew || !givesUpVote(node)));
   });
   return each('deletePod', 'Replacing what is down and outdated:', down);
 }

@@ -246,6 +246,18 @@ describe('rolling', () => {
     await ready();
   });
 
+  test('a Pod that is down keeps its data role while its shards are missed', async () => {
+    await start([mixed(3), data(2)], Array(12).fill(0));
+    const { name } = world.es.members.find((node) => node.name < 'b' && world.es.shardsOn(node.name)[0])!;
+    const back = isolate(name);
+    world.spec.sets[0] = masters(3, 'a');
+    await stalled(/does not get ready/);
+    expect(logged('deletePod')).toEqual([]);
+    back();
+    await ready();
+    expect(world.es.health).toBe('green');
+  });
+
   test('a leaving Pod is not rolled', async () => {
     await start([masters(3), data(3)], [2]);
     world.spec.sets[1] = { ...data(2), config: 'new' };

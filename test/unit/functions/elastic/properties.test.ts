@@ -1,6 +1,6 @@
 // Random lives of a cluster: edits, failures, stale observations and cut-offs. `ELASTIC_SEEDS=2000` tries more of them.
 import { afterEach, expect, test, vi } from 'vitest';
-import { setOf } from '../../../../functions/elastic/orchestration/observation.ts';
+import { setOf, total } from '../../../../functions/elastic/orchestration/observation.ts';
 import { STAGES } from '../../../../functions/elastic/orchestration/plan.ts';
 import { REMOVAL_RULES, RESTART_RULES } from '../../../../functions/elastic/orchestration/rules.ts';
 import { type SetSpec, World } from './world.ts';
@@ -22,14 +22,17 @@ function edit(world: World, name: string): void {
   const fresh = (): SetSpec => ({ name, count: pick([1, 2, 3]), roles: pick(ROLES) });
   // A set whose removal has not ended may be brought back.
   const gone = world.sets.find((live) => !sets.some((each) => each.name === live.name));
+  // Two sets that swap roles can each wait for the other, and a Pod that is being replaced gets new roles undrained.
+  const mayChangeRoles =
+    world.pods.length === total(world.sets) &&
+    world.pods.every((pod) => pod.state !== 'terminating' && keepsRoles(world, pod));
   pick([
     () => (set.count = pick([0, 1, 2, 3, 4])),
     () => (set.count = pick([1, 2, 3, 5])),
     () => (set.name = name),
     () => (set.config = pick([name, name, name, 'crash', 'pending'])),
     () => sets.forEach((each) => (each.config = name)),
-    // Two sets that swap roles can each wait for the other.
-    () => world.pods.every((pod) => keepsRoles(world, pod)) && (set.roles = pick(ROLES)),
+    () => mayChangeRoles && (set.roles = pick(ROLES)),
     () => (set.size = (set.size ?? 1) + 1),
     () => sets.length < 3 && sets.push(fresh()),
     () => sets.splice(sets.indexOf(set), 1),
