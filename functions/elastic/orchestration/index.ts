@@ -1,6 +1,7 @@
 // Brings a cluster's nodes one move nearer to the spec: observe, plan, carry out. Nothing is kept between runs.
 import { isDeepStrictEqual } from 'node:util';
 import { type Context, isApiError, type ServiceClient, type StatefulSet, type Stored } from 'longshore';
+import { ECK, ES } from '../names.ts';
 import { Elasticsearch } from '../resource.ts';
 import { changeCluster, isClusterStep, readCluster } from './api.ts';
 import { changeObjects, observe, readObjects } from './kubernetes.ts';
@@ -26,8 +27,11 @@ export interface Progress extends Pick<Plan, 'phase' | 'message'> {
 const AFTER_STEP_MS = 100;
 const POLL_MS = { ApplyingChanges: 3000, MigratingData: 5000, Stalled: 15_000, Ready: 30_000 };
 
-const isSame = ({ metadata: a }: Stored, { metadata: b }: Stored): boolean =>
-  a.uid === b.uid && a.generation === b.generation && isDeepStrictEqual(a.annotations, b.annotations);
+/** What a run acts on. Other annotations may differ for good: the mirror never has the one of `kubectl apply`. */
+function inputsOf({ metadata: { uid, generation, annotations = {} } }: Stored): object {
+  const read = Object.entries(annotations).filter(([name]) => name.startsWith(ES) || name.startsWith(ECK));
+  return { uid, generation, annotations: Object.fromEntries(read) };
+}
 
 /** Applies what needs no restart, such as a set's labels, and undoes edits by hand. As a rule, it sends nothing. */
 function upkeep({ sets, desired, hasRemnants }: Observation): Step[] {
@@ -49,7 +53,8 @@ export async function orchestrate({ es, sets, client }: Target, ctx: Context): P
   });
   // A scale-down may have been taken back while this run was reading.
   const live = await ctx.get(Elasticsearch, es.metadata.name, { live: true });
-  if (!live || !isSame(live, es)) return report('ApplyingChanges', 'The resource has just changed', true);
+  if (!live || !isDeepStrictEqual(inputsOf(live), inputsOf(es)))
+    return report('ApplyingChanges', 'The resource has just changed', true);
 
   const seen = { ...observe(objects, Date.now()), cluster };
   const { steps, phase, message } = plan(seen);

@@ -46,7 +46,14 @@ export async function newNamespace() {
     key,
     read,
     ready,
-    create: (spec?: object, metadata?: object) => admin.create(cluster(spec, { namespace, ...metadata })),
+    /** As `kubectl apply` does, whose annotation only a live read has. */
+    create(spec?: object, metadata?: any) {
+      const annotations = {
+        'kubectl.kubernetes.io/last-applied-configuration': '{}',
+        ...metadata?.annotations,
+      };
+      return admin.create(cluster(spec, { namespace, ...metadata, annotations }));
+    },
     edit: (spec: object) => admin.patch(Elasticsearch, key, { spec }),
     annotate: (annotations: object) => admin.patch(Elasticsearch, key, { metadata: { annotations } }),
     get: (kind: any, name: string) => admin.get(kind, `${namespace}/${name}`),
