@@ -1,7 +1,9 @@
 // The checks that an Elasticsearch and a Kibana share. A stored spec may not fit our schema, since ECK's CRD has more.
 import { isIP } from 'node:net';
-import { type FieldProblem, schemas, z } from 'longshore';
+import { type FieldProblem, isDnsLabel, schemas, z } from 'longshore';
 import { type Http, metadata, type PodTemplate } from './schema.ts';
+
+const MAX_NAME = 36;
 
 export const problemAt = (field: string, message: string | false | undefined): FieldProblem[] =>
   message ? [{ field, message }] : [];
@@ -20,6 +22,13 @@ export function normalized<T>(value: T, key?: string): T {
   const entries = Object.entries(value).filter(([, inner]) => inner !== null);
   const copied = entries.map(([name, inner]): [string, unknown] => [name, normalized(inner, name)]);
   return (Array.isArray(value) ? copied.map(([, item]) => item) : Object.fromEntries(copied)) as T;
+}
+
+/** The name starts those of Services, which are DNS labels. */
+export function nameProblems(name: string): FieldProblem[] {
+  const isRight = isDnsLabel(name) && /^[a-z]/.test(name) && name.length <= MAX_NAME;
+  const message = `must start with a letter, and have no dot and at most ${MAX_NAME} characters`;
+  return problemAt('metadata.name', !isRight && message);
 }
 
 /** Refuses each of these fields that has a value. */

@@ -2,8 +2,7 @@
 //
 // Paths, volume names and variables are ECK's. Users' templates refer to them, and a Pod that ECK made reads our
 // elasticsearch.yml if its container restarts before the Pod is replaced.
-import { createHash } from 'node:crypto';
-import { type Container, encodeJson, type PodSpec, Secret, StatefulSet } from 'longshore';
+import { type Container, type PodSpec, Secret, StatefulSet } from 'longshore';
 import { claimsOf } from './claims.ts';
 import {
   CLUSTER_LABEL,
@@ -15,7 +14,6 @@ import {
   HTTP_PORT,
   INITIAL_MASTERS,
   nameOf,
-  POD_DIGEST,
   READINESS_PORT,
   RESTART_TRIGGER,
   roleLabel,
@@ -25,7 +23,7 @@ import {
   transportSecretOf,
   VERSION_LABEL,
 } from './names.ts';
-import { mergePod } from './pod-template.ts';
+import { podTemplateOf } from './pod-template.ts';
 import type { Elasticsearch } from './resource.ts';
 import type { NodeSet } from './schema.ts';
 import type { Keystore } from './secure-settings.ts';
@@ -174,7 +172,6 @@ function defaultPod({ metadata, spec }: Elasticsearch, set: NodeSet, keystore?: 
       { name: schemeOf(spec.http), containerPort: HTTP_PORT, protocol: 'TCP' },
       { name: 'transport', containerPort: TRANSPORT_PORT, protocol: 'TCP' },
     ],
-    resources: { requests: { memory: '2Gi' }, limits: { memory: '2Gi' } },
     readinessProbe: {
       tcpSocket: { port: hasReadinessPort(spec.version) ? READINESS_PORT : HTTP_PORT },
       periodSeconds: 5,
@@ -183,47 +180,20 @@ function defaultPod({ metadata, spec }: Elasticsearch, set: NodeSet, keystore?: 
     // The node keeps answering until clients and proxies have dropped its address.
     lifecycle: wait === '0' ? undefined : { preStop: { exec: { command: ['sleep', wait] } } },
     securityContext: {
-      allowPrivilegeEscalation: false,
-      capabilities: { drop: ['ALL'] },
-      readOnlyRootFilesystem: true,
       // Older images give their user by name, which the kubelet cannot check.
       ...(compareVersions(spec.version, '8.8.0') >= 0 &&
         given?.securityContext?.runAsUser !== 0 && { runAsNonRoot: true }),
     },
     volumeMounts,
   };
-  const podAffinityTerm = {
-    topologyKey: 'kubernetes.io/hostname',
-    labelSelector: { matchLabels: { [CLUSTER_LABEL]: metadata.name } },
-  };
   return {
-    automountServiceAccountToken: false,
     terminationGracePeriodSeconds: 180,
     securityContext: { fsGroup: 1000, fsGroupChangePolicy: 'OnRootMismatch' },
-    affinity: {
-      podAntiAffinity: {
-        preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm }],
-      },
-    },
     initContainers,
     containers: [main],
     volumes,
   };
 }
-
-/** The order of an object's keys depends on who serialized it, and must not restart a cluster. */
-function sorted(value: unknown): unknown {
-  if (typeof value !== 'object' || !value) return value;
-  if (Array.isArray(value)) return value.map(sorted);
-  const entries = Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1));
-  return Object.fromEntries(entries.map(([key, inner]) => [key, sorted(inner)]));
-}
-
-const digestOf = (value: unknown): string =>
-  createHash('sha256')
-    .update(encodeJson(sorted(value)))
-    .digest('hex')
-    .slice(0, 16);
 
 /** `trigger` is the restart trigger in force, which outlives its annotation so that removing that restarts nothing. */
 export function statefulSetOf(
@@ -244,10 +214,10 @@ export function statefulSetOf(
       ...Object.fromEntries(ROLES.map((role) => [roleLabel(role), String(roles.includes(role))])),
     },
     annotations: { ...(trigger && { [RESTART_TRIGGER]: trigger }) },
+    peers: { [CLUSTER_LABEL]: es.metadata.name },
     spec: defaultPod(es, set, keystore),
   };
-  const template = mergePod(pod, set.podTemplate, set.resources);
-  template.metadata!.annotations![POD_DIGEST] = digestOf([template, settingsOf(es, set), keystore?.revision]);
+  const template = podTemplateOf(pod, set, [settingsOf(es, set), keystore?.revision]);
   return StatefulSet.of({
     metadata: { name, namespace: es.metadata.namespace, labels },
     spec: {

@@ -1,15 +1,67 @@
-// Merges a user's podTemplate over the default Pod. What the user sets replaces the default field by field, except that
+// The Pod template of a node set or a Kibana. What the user sets replaces the default field by field, except that
 // lists of named things are merged by name, and that our labels and annotations stay.
-import type { Container, PodSpec, PodTemplateSpec } from 'longshore';
+import { createHash } from 'node:crypto';
+import { type Container, encodeJson, type PodSpec, type PodTemplateSpec } from 'longshore';
 import { isBlank } from './checks.ts';
+import { POD_DIGEST } from './names.ts';
 import type { PodTemplate } from './schema.ts';
 
 export interface DefaultPod {
   labels: Record<string, string>;
   annotations?: Record<string, string>;
-  /** Its first container is the main one. */
+  /** The labels of the Pods that it would rather not share a host with. */
+  peers: Record<string, string>;
+  /** Its one container is the main one. */
   spec: PodSpec;
 }
+
+/** `inputs` is whatever else takes a restart to change. `resources` overrides single requests and limits. */
+export function podTemplateOf(
+  ours: DefaultPod,
+  { podTemplate, resources }: { podTemplate?: PodTemplate; resources?: Container['resources'] },
+  inputs: unknown[],
+): PodTemplateSpec {
+  const template = mergePod({ ...ours, spec: withCommonDefaults(ours) }, podTemplate, resources);
+  template.metadata!.annotations![POD_DIGEST] = digestOf([template, ...inputs]);
+  return template;
+}
+
+function withCommonDefaults({ peers, spec }: DefaultPod): PodSpec {
+  const podAffinityTerm = { topologyKey: 'kubernetes.io/hostname', labelSelector: { matchLabels: peers } };
+  return {
+    ...spec,
+    automountServiceAccountToken: false,
+    affinity: {
+      podAntiAffinity: {
+        preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm }],
+      },
+    },
+    containers: spec.containers.map((main) => ({
+      ...main,
+      resources: { requests: { memory: '2Gi' }, limits: { memory: '2Gi' } },
+      securityContext: {
+        allowPrivilegeEscalation: false,
+        capabilities: { drop: ['ALL'] },
+        readOnlyRootFilesystem: true,
+        ...main.securityContext,
+      },
+    })),
+  };
+}
+
+/** The order of an object's keys depends on who serialized it, and must not restart a cluster. */
+function sorted(value: unknown): unknown {
+  if (typeof value !== 'object' || !value) return value;
+  if (Array.isArray(value)) return value.map(sorted);
+  const entries = Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1));
+  return Object.fromEntries(entries.map(([key, inner]) => [key, sorted(inner)]));
+}
+
+const digestOf = (value: unknown): string =>
+  createHash('sha256')
+    .update(encodeJson(sorted(value)))
+    .digest('hex')
+    .slice(0, 16);
 
 /** The user's items come last, so that their variables can refer to ours, and their init containers find our files. */
 function mergeBy<T>(ours: T[] = [], theirs: T[] = [], ...keys: (keyof T)[]): T[] {
@@ -32,8 +84,7 @@ function mergeContainer(ours: Partial<Container>, theirs: Container): Container 
   return merged;
 }
 
-/** `resources` overrides single requests and limits of the main container. */
-export function mergePod(
+function mergePod(
   ours: DefaultPod,
   { metadata, spec = {} }: PodTemplate = {},
   resources: Container['resources'] = {},
@@ -65,9 +116,11 @@ export function mergePod(
     };
     return mergeContainer({ ...inherited, ...own }, container);
   }
-  const initNames = [...(ours.spec.initContainers ?? []), ...(spec.initContainers ?? [])].map(
-    ({ name }) => name,
+  // An entry that adjusts one of ECK's own, and has none of ours to adjust, would run the server and never end.
+  const added = (spec.initContainers ?? []).filter(
+    ({ name, command }) => command || !name.startsWith('elastic-internal-'),
   );
+  const initNames = [...(ours.spec.initContainers ?? []), ...added].map(({ name }) => name);
   const initContainers = [...new Set(initNames)].map((name) =>
     initContainer(spec.initContainers?.find((each) => each.name === name) ?? { name }),
   );

@@ -23,13 +23,13 @@ export const isReady = ({ metadata, status }: Pod): boolean =>
   !metadata.deletionTimestamp &&
   !!status?.conditions?.some((each) => each.type === 'Ready' && each.status === 'True');
 
-function hasStarted(pod: Pod): boolean {
-  const { state, restartCount } = pod.status?.containerStatuses?.find(({ name }) => name === CONTAINER) ?? {};
+export function hasStarted(pod: Pod, container = CONTAINER): boolean {
+  const { state, restartCount } = pod.status?.containerStatuses?.find(({ name }) => name === container) ?? {};
   return isReady(pod) || Boolean(state?.running ?? state?.terminated ?? restartCount);
 }
 
 /** Why one of the Pod's containers does not start, such as `CrashLoopBackOff`. */
-function faultOf({ status }: Pod): string | undefined {
+export function faultOf({ status }: Pod): string | undefined {
   return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])]
     .map(({ state }) => state?.waiting?.reason)
     .find((reason) => reason && !STARTING.includes(reason));
@@ -42,7 +42,7 @@ const versionsOf = (pods: Pod[]): string[] =>
 
 /** With no node running, it is the version that last ran. */
 const lowestVersion = (es: Elasticsearch, pods: Pod[]): string | undefined =>
-  versionsOf(pods.filter(hasStarted))[0] ?? es.status?.version;
+  versionsOf(pods.filter((pod) => hasStarted(pod)))[0] ?? es.status?.version;
 
 /** A version whose image cannot be had has touched no data, so a mistyped one can be taken back. */
 export function versionsRun(es: Elasticsearch, pods: Pod[]): string[] {
@@ -97,7 +97,7 @@ export function reportOf(
   pods: Pod[],
   { phase, health, message, unreachable }: Outcome,
 ): { status: ElasticsearchStatus; conditions: ConditionInput[] } {
-  const versions = [...new Set(versionsOf(pods.filter(hasStarted)))].join(' and ');
+  const versions = [...new Set(versionsOf(pods.filter((pod) => hasStarted(pod))))].join(' and ');
   const isCurrent = versions === es.spec.version;
   return {
     status: {

@@ -4,6 +4,7 @@ import { type FieldProblem, isDnsLabel, type KubeObject } from 'longshore';
 import {
   describeProblem,
   httpProblems,
+  nameProblems,
   normalized,
   podTemplateProblems,
   problemAt,
@@ -34,7 +35,6 @@ export interface Running {
   status?: ElasticsearchStatus | undefined;
 }
 
-const MAX_NAME = 36;
 const MAX_NODES = 1000;
 /** A Pod's revision label has 63 characters for its StatefulSet's name, a hyphen and a hash of ten. */
 const MAX_SET_NAME = 52;
@@ -65,16 +65,11 @@ export function problemsOf(es: Cluster, running?: Running): FieldProblem[] {
     .map(rolesOf)
     .some((each) => each.includes('master') && !each.includes('voting_only'));
   const nodes = used.reduce((sum, { count }) => sum + count!, 0);
-  const isNamed =
-    isDnsLabel(metadata.name) && /^[a-z]/.test(metadata.name) && metadata.name.length <= MAX_NAME;
   const annotations = REFUSED_ANNOTATIONS.filter((name) => metadata.annotations?.[name] !== 'false').map(
     (name): [string, unknown] => [`metadata.annotations[${name}]`, metadata.annotations?.[name]],
   );
   return [
-    ...problemAt(
-      'metadata.name',
-      !isNamed && `must start with a letter, and have no dot and at most ${MAX_NAME} characters`,
-    ),
+    ...nameProblems(metadata.name),
     ...unsupported({
       ...Object.fromEntries(annotations),
       'spec.remoteClusters': spec.remoteClusters,

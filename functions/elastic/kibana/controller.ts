@@ -6,8 +6,6 @@ import {
   type ConditionInput,
   type Context,
   defineController,
-} from 'longshore';
-import {
   Deployment,
   generationChanged,
   matching,
@@ -16,8 +14,11 @@ import {
   Pod,
   type Reader,
   type Result,
+  Secret,
+  Service,
+  type Stored,
+  TerminalError,
 } from 'longshore';
-import { Secret, Service, type Stored, TerminalError } from 'longshore';
 import { parseDocument } from 'yaml';
 import { applyHttpCertificates } from '../certificates.ts';
 import { describeProblem, normalized } from '../checks.ts';
@@ -27,10 +28,11 @@ import { deletePublicSecrets, randomText, saveSecret, type Texts, textsOf } from
 import { applySecureSettings, readSecureSettings } from '../secure-settings.ts';
 import { serviceOf } from '../services.ts';
 import { flatten, schemeOf, type Settings, settingsFile } from '../settings.ts';
+import { faultOf, hasStarted } from '../status.ts';
 import { inheritFields } from '../takeover.ts';
 import { compareVersions, partsOfVersion } from '../version.ts';
 import { associate, byReference, type Login, recordAssociation, referenceTo } from './association.ts';
-import { deploymentOf, PORT, settingsOf, VERSION_LABEL } from './deployment.ts';
+import { CONTAINER, deploymentOf, PORT, settingsOf, VERSION_LABEL } from './deployment.ts';
 import { Kibana, kibanaLabels, NAME_LABEL, problemsOf } from './resource.ts';
 
 const KEYS = ['security', 'reporting', 'encryptedSavedObjects'].map((part) => `xpack.${part}.encryptionKey`);
@@ -88,9 +90,7 @@ async function reconcile(stored: Stored<Kibana>, ctx: Context): Promise<Result<K
   const pods = await ctx.list(OurPod, { namespace, selector: { matchLabels: labels } });
   // A version whose Pods never started, as with a mistyped image, has migrated nothing.
   const versions = pods
-    .filter(({ status }) =>
-      status?.containerStatuses?.some(({ state, restartCount }) => restartCount > 0 || !state?.waiting),
-    )
+    .filter((pod) => hasStarted(pod, CONTAINER))
     .flatMap(({ metadata }) => metadata.labels?.[VERSION_LABEL] ?? [])
     .sort(compareVersions);
   const refusals = problemsOf(kibana, [...versions, kibana.status?.version]);
@@ -175,13 +175,8 @@ function rolloutObstacle(
     ({ type, reason }) => type === 'ReplicaFailure' || reason === 'ProgressDeadlineExceeded',
   );
   if (isSeen && failure) return { reason: 'RolloutFailed', message: failure.message ?? '' };
-  for (const { metadata, status: { initContainerStatuses = [], containerStatuses = [] } = {} } of pods) {
-    const reasons = [...initContainerStatuses, ...containerStatuses].map(
-      ({ state }) => state?.waiting?.reason ?? '',
-    );
-    const reason = reasons.find((each) => /BackOff|Err|Invalid/.test(each));
-    if (reason) return { reason: 'PodFailing', message: `The Pod ${metadata.name} is in ${reason}` };
-  }
+  const pod = pods.find(faultOf);
+  if (pod) return { reason: 'PodFailing', message: `The Pod ${pod.metadata.name} is in ${faultOf(pod)}` };
   return {
     reason: 'Progressing',
     message: `${status.readyReplicas ?? 0} of ${spec?.replicas} Pods are ready`,

@@ -1,13 +1,12 @@
 // What runs a Kibana: its kibana.yml and its Deployment. Paths and volume names are ECK's, which templates refer to.
-import { createHash } from 'node:crypto';
 import { type Container, Deployment, type PodSpec } from 'longshore';
-import { POD_DIGEST } from '../names.ts';
-import { mergePod } from '../pod-template.ts';
+import { podTemplateOf } from '../pod-template.ts';
 import type { Keystore } from '../secure-settings.ts';
 import { flatten, schemeOf, type Settings } from '../settings.ts';
 import { caSecretOf, type Login } from './association.ts';
 import { type Kibana, kibanaLabels, NAME_LABEL } from './resource.ts';
 
+export const CONTAINER = 'kibana';
 export const PORT = 5601;
 export const VERSION_LABEL = 'kibana.k8s.elastic.co/version';
 const HOME = '/usr/share/kibana';
@@ -39,7 +38,7 @@ export function settingsOf({ metadata, spec }: Kibana, login: Login | undefined)
 
 /** Where Kibana answers, which a variable or a setting may move. */
 function basePathOf({ spec }: Kibana): string {
-  const variables = spec.podTemplate?.spec?.containers?.find(({ name }) => name === 'kibana')?.env ?? [];
+  const variables = spec.podTemplate?.spec?.containers?.find(({ name }) => name === CONTAINER)?.env ?? [];
   const valueOf = (setting: string): unknown =>
     variables.find(({ name }) => name === `SERVER_${setting.toUpperCase()}`)?.value ??
     flatten(spec.config)[`server.${setting}`];
@@ -85,10 +84,9 @@ function defaultPod(kibana: Kibana, hasCa: boolean, keystore: Keystore | undefin
     });
   }
   const main: Container = {
-    name: 'kibana',
+    name: CONTAINER,
     image: spec.image || `docker.elastic.co/kibana/kibana:${spec.version}`,
     ports: [{ name: scheme, containerPort: PORT, protocol: 'TCP' }],
-    resources: { requests: { memory: '2Gi' }, limits: { memory: '2Gi' } },
     readinessProbe: {
       httpGet: {
         port: PORT,
@@ -97,25 +95,10 @@ function defaultPod(kibana: Kibana, hasCa: boolean, keystore: Keystore | undefin
       },
       timeoutSeconds: 5,
     },
-    securityContext: {
-      allowPrivilegeEscalation: false,
-      capabilities: { drop: ['ALL'] },
-      readOnlyRootFilesystem: true,
-    },
     volumeMounts,
   };
-  const podAffinityTerm = {
-    topologyKey: 'kubernetes.io/hostname',
-    labelSelector: { matchLabels: { [NAME_LABEL]: name } },
-  };
   return {
-    automountServiceAccountToken: false,
     securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000 },
-    affinity: {
-      podAntiAffinity: {
-        preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm }],
-      },
-    },
     initContainers,
     containers: [main],
     volumes,
@@ -143,14 +126,12 @@ export function deploymentOf(
   const labels = kibanaLabels(name);
   const pod = {
     labels: { ...labels, [VERSION_LABEL]: spec.version },
+    peers: { [NAME_LABEL]: name },
     spec: defaultPod(kibana, !!login?.ca, keystore),
   };
-  const template = mergePod(pod, spec.podTemplate, spec.resources);
   // Kibana reads its files only as it starts.
-  const inputs = [template, config, schemeOf(spec.http) === 'https' && cert, login?.ca, keystore?.revision];
-  template.metadata!.annotations![POD_DIGEST] = createHash('sha256')
-    .update(JSON.stringify(inputs))
-    .digest('hex');
+  const files = [config, schemeOf(spec.http) === 'https' && cert, login?.ca, keystore?.revision];
+  const template = podTemplateOf(pod, spec, files);
   return Deployment.of({
     metadata: { name: `${name}-kb`, labels },
     spec: {

@@ -3,6 +3,7 @@ import { defineResource, type FieldProblem, isDnsLabel, type KubeObject, type Ob
 import {
   describeProblem,
   httpProblems,
+  nameProblems,
   normalized,
   podTemplateProblems,
   problemAt,
@@ -15,7 +16,6 @@ import { settingEntries } from '../settings.ts';
 import { compareVersions, versionProblem } from '../version.ts';
 
 export const NAME_LABEL = 'kibana.k8s.elastic.co/name';
-const MAX_NAME = 36;
 
 const reference = z.object({
   name: z.string(),
@@ -67,14 +67,9 @@ export function problemsOf(kibana: Instance, running: (string | undefined)[] = [
   if (misfits.length > 0) return misfits;
   const { version, elasticsearchRef: ref = {} } = given;
   const newer = running.find((each) => each && compareVersions(each, version) > 0);
-  const isNamed =
-    isDnsLabel(metadata.name) && /^[a-z]/.test(metadata.name) && metadata.name.length <= MAX_NAME;
   const settings = settingEntries(given.config).map(([name]) => name);
   return [
-    ...problemAt(
-      'metadata.name',
-      !isNamed && `must start with a letter, and have no dot and at most ${MAX_NAME} characters`,
-    ),
+    ...nameProblems(metadata.name),
     ...unsupported({
       'spec.elasticsearchRef.secretName': ref.secretName,
       'spec.elasticsearchRef.clientCertificateSecretName': ref.clientCertificateSecretName,

@@ -118,6 +118,17 @@ it("merges a user's template by name, and keeps the labels that decisions rest o
   expect(plugins.volumeMounts).toEqual(main.volumeMounts);
 });
 
+it("adjusts the init containers that it has, and adds none for ECK's others", () => {
+  const resources = { limits: { memory: '1Gi' } };
+  const initContainers = ['suspend', 'init-keystore', 'init-filesystem'].map((name) => ({
+    name: `elastic-internal-${name}`,
+    resources,
+  }));
+  expect(
+    templateOf(withSet({ podTemplate: { spec: { initContainers } } })).spec.initContainers,
+  ).toMatchObject([{ name: 'elastic-internal-init-filesystem', command: expect.any(Array), resources }]);
+});
+
 it('seeds with the masters that have an address', () => {
   const pod = (master: string, podIP?: string): any => ({
     metadata: { labels: { 'elasticsearch.k8s.elastic.co/node-master': master } },
