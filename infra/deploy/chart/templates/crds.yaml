@@ -2,28 +2,30 @@
 {{- $plan := include "longshore.plan" . | fromJson }}
 {{- $service := printf "%s-webhooks" (include "longshore.fullname" .) }}
 {{- $names := ternary $plan.crds list .Values.crds.install }}
+{{- /* These are rendered unless someone else has installed them, as Helm would then refuse the release. */}}
+{{- $shared := list }}
 {{- if and .Values.crds.install $plan.deployed }}
-{{- /* Every release needs this one, and Helm would refuse all but the first that renders it. */}}
-{{- $installed := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "functions.longshore.dev" }}
-{{- $owner := dig "metadata" "annotations" dict $installed }}
-{{- $isOurs := and (eq (get $owner "meta.helm.sh/release-name") .Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") .Release.Namespace) }}
-{{- if or (empty $installed) $isOurs }}{{ $names = append $names "functions.longshore.dev" }}{{ end }}
+{{- $names = append $names "functions.longshore.dev" }}
+{{- $shared = append $shared "functions.longshore.dev" }}
 {{- end }}
 {{- /* ECK's CRDs have the names of ours, and must never be replaced unasked. `helm upgrade --reuse-values` lacks the value. */}}
 {{- $elastic := dig "elastic" "installCrds" "auto" .Values.AsMap | toString }}
 {{- range $name := $names }}
-{{- if and (hasSuffix ".k8s.elastic.co" $name) (ne $elastic "true") }}
-{{- $isWanted := eq $elastic "auto" }}
-{{- if $isWanted }}
+{{- if and (hasSuffix ".k8s.elastic.co" $name) (eq $elastic "false") }}
+{{- $names = without $names $name }}
+{{- else if and (hasSuffix ".k8s.elastic.co" $name) (eq $elastic "auto") }}
 {{- /* A list is a value even if it is empty, but only in a cluster. */}}
 {{- if not (lookup "v1" "ServiceAccount" $.Release.Namespace "") }}
 {{- fail "elastic.installCrds must be true or false where Helm cannot see the cluster: true would replace ECK's CRDs" }}
 {{- end }}
+{{- $shared = append $shared $name }}
+{{- end }}
+{{- end }}
+{{- range $name := $shared }}
 {{- $installed := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $name }}
-{{- $isWanted = or (empty $installed) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $installed) $.Release.Name) }}
-{{- end }}
-{{- if not $isWanted }}{{ $names = without $names $name }}{{ end }}
-{{- end }}
+{{- $owner := dig "metadata" "annotations" dict $installed }}
+{{- $isOurs := and (eq (get $owner "meta.helm.sh/release-name") $.Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") $.Release.Namespace) }}
+{{- if and $installed (not $isOurs) }}{{ $names = without $names $name }}{{ end }}
 {{- end }}
 {{- range $name := $names }}
 {{- $crd := get $.Values.customResourceDefinitions $name | default ($.Files.Get (printf "generated/crds/%s.yaml" $name) | fromYaml) | deepCopy }}

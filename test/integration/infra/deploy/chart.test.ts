@@ -147,6 +147,17 @@ describe('the chart', () => {
     },
   );
 
+  it("must be told whether to install Elastic's CRDs where it sees no cluster, and never deletes them", async () => {
+    const crds = async (installCrds: unknown) =>
+      (await render({ functions: ['elastic'], elastic: { installCrds } })).filter(({ spec }) =>
+        spec?.group?.endsWith('.k8s.elastic.co'),
+      );
+    const kept = { metadata: { annotations: { 'helm.sh/resource-policy': 'keep' } } };
+    expect(await crds(true)).toMatchObject([kept, kept]);
+    expect(await crds(false)).toEqual([]);
+    await expect(crds('auto')).rejects.toThrow('elastic.installCrds must be true or false');
+  });
+
   it("renders a user's CRD with its conversion, and a configuration for each kind of webhook", async () => {
     const objects = await render(OWN);
     const identity = {
