@@ -57,7 +57,7 @@ export async function rotate(mounted: MountedSecret[], authority: Authority): Pr
     mounted.every((secret) => now >= changedAt(secret) + SPREAD) &&
     bundles.every((bundle) => trusted.every((ca) => hasKeyOf(bundle, ca)));
 
-  const expiries = trusted.map(expiryOf);
+  const expiries = bundleOf(trusted).map(expiryOf);
   let isSettled = isSpread;
   const files: Texts[] = [];
   for (const { current, leaves } of mounted) {

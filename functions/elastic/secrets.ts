@@ -7,6 +7,10 @@ import { ownerLabels } from './names.ts';
 const ALPHABET = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789';
 /** Elasticsearch knows only a few costs. This is its default. */
 const PBKDF2_COST = 10_000;
+const MAX_HASHES = 10_000;
+
+/** Hashes by a digest of their inputs. Making them again would be most of a run's work. */
+const hashes = new Map<string, string>();
 
 export type Texts = Record<string, string>;
 
@@ -27,7 +31,7 @@ export function textsOf(secret: Secret | undefined): Texts {
 }
 
 /** A value without what an editor or `echo` adds to it. */
-export const cleaned = (text = ''): string => text.replace(/^\uFEFF|[\r\n]+$/g, '');
+export const cleaned = (text = ''): string => text.replace(/^\uFEFF|(?<![\r\n])[\r\n]+$/g, '');
 
 function controllerReference({ apiVersion, kind, metadata: { name, uid } }: Stored): OwnerReference {
   return { apiVersion, kind, name, uid, controller: true, blockOwnerDeletion: true };
@@ -56,8 +60,11 @@ export async function saveSecret(
     ? controller.kind === owner.kind && controller.name === owner.metadata.name
     : Object.keys(labels).some((label) => label.endsWith('name') && had[label] === labels[label]) ||
       Object.keys(texts).every((key) => texts[key] === data[key]);
-  if (!isOurs)
+  if (!isOurs) {
+    // One that an ExternalSecret or a SealedSecret controls is used as it is.
+    if (isDeepStrictEqual(texts, data)) return;
     throw new Error(`The Secret ${name} is someone else's. Delete it, or rename the ${owner.kind}`);
+  }
 
   // Creating gave a public Secret an owner reference too, which goes here.
   const ownerReferences = [...references.filter((reference) => reference !== controller), ...ours];
@@ -89,6 +96,11 @@ export function randomText(length: number): string {
 /** A hash for Elasticsearch's files. The salt follows from `subject`, so the hash changes only with the password. */
 export async function hashOf(password: string, subject: string): Promise<string> {
   const salt = createHash('sha256').update(subject).digest();
-  const hash = await promisify(pbkdf2)(password, salt, PBKDF2_COST, 32, 'sha512');
-  return `{PBKDF2}${PBKDF2_COST}$${salt.toString('base64')}$${hash.toString('base64')}`;
+  const key = createHash('sha256').update(salt).update(password).digest('base64');
+  const hash =
+    hashes.get(key) ??
+    (await promisify(pbkdf2)(password, salt, PBKDF2_COST, 32, 'sha512')).toString('base64');
+  if (hashes.size >= MAX_HASHES) hashes.clear();
+  hashes.set(key, hash);
+  return `{PBKDF2}${PBKDF2_COST}$${salt.toString('base64')}$${hash}`;
 }

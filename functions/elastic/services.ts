@@ -1,6 +1,6 @@
 // How a cluster is reached and protected: its Services, the masters' addresses, and its disruption budget.
 import { isIPv6 } from 'node:net';
-import { ConfigMap, type Pod, PodDisruptionBudget, Service } from 'longshore';
+import { ConfigMap, type Context, type Pod, PodDisruptionBudget, Service, type Stored } from 'longshore';
 import { isBlank } from './checks.ts';
 import {
   clusterLabels,
@@ -14,6 +14,7 @@ import {
 import type { Elasticsearch } from './resource.ts';
 import type { ServiceTemplate } from './schema.ts';
 import { rolesOf, schemeOf, TIERS } from './settings.ts';
+import { inheritFields } from './takeover.ts';
 
 type Labels = Record<string, string>;
 
@@ -34,6 +35,25 @@ export function serviceOf(
     metadata: { name, labels: { ...metadata?.labels, ...labels }, annotations: metadata?.annotations },
     spec: { selector: labels, ...spec, ports },
   });
+}
+
+const isHeadless = ({ spec }: Service): boolean =>
+  spec?.clusterIP === 'None' && (spec.type ?? 'ClusterIP') === 'ClusterIP';
+
+/** Kubernetes lets no Service become headless or cease to be, so that takes a new one. */
+export async function applyService(
+  owner: Stored,
+  kind: typeof Service,
+  wanted: Service,
+  controller: string,
+  ctx: Context,
+): Promise<void> {
+  const current = await ctx.get(kind, wanted.metadata.name);
+  if (current?.metadata.ownerReferences?.some(({ uid }) => uid === owner.metadata.uid)) {
+    if (isHeadless(current) === isHeadless(wanted)) await inheritFields(kind, current, controller, ctx);
+    else await ctx.delete(current);
+  }
+  await ctx.apply(wanted);
 }
 
 /** With `scheme`, the Service that Longshore calls selects only the Pods that speak it. */

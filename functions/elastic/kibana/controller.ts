@@ -26,7 +26,7 @@ import { ECK, TYPE_LABEL } from '../names.ts';
 import { Elasticsearch } from '../resource.ts';
 import { deletePublicSecrets, randomText, saveSecret, type Texts, textsOf } from '../secrets.ts';
 import { applySecureSettings, readSecureSettings } from '../secure-settings.ts';
-import { serviceOf } from '../services.ts';
+import { applyService, serviceOf } from '../services.ts';
 import { flatten, schemeOf, type Settings, settingsFile } from '../settings.ts';
 import { faultOf, hasStarted } from '../status.ts';
 import { inheritFields } from '../takeover.ts';
@@ -97,9 +97,8 @@ async function reconcile(stored: Stored<Kibana>, ctx: Context): Promise<Result<K
   if (refusals.length > 0) throw new TerminalError(refusals.map(describeProblem).join('; '));
 
   const prefix = `${name}-kb-http`;
-  const service = await ctx.get(Service, prefix);
-  if (service?.metadata.labels?.[NAME_LABEL] === name) await inheritFields(Service, service, CONTROLLER, ctx);
-  await ctx.apply(serviceOf(prefix, labels, { name: schemeOf(spec.http), port: PORT }, spec.http?.service));
+  const service = serviceOf(prefix, labels, { name: schemeOf(spec.http), port: PORT }, spec.http?.service);
+  await applyService(kibana, Service, service, CONTROLLER, ctx);
   const { cert, problems, requeueAfter } = await applyHttpCertificates(
     { resource: kibana, prefix, labels },
     spec.http,
@@ -183,7 +182,10 @@ function rolloutObstacle(
   };
 }
 
-/** Gives the text of kibana.yml. Its keys are also in a second Secret, so that either restores the other. */
+/**
+ * Gives the text of kibana.yml. Its keys are also in a second Secret, so that either restores the other.
+ * That one wins, since it is what users restore from a backup.
+ */
 async function applyConfig(kibana: Stored<Kibana>, settings: Settings, ctx: Context): Promise<string> {
   const labels = kibanaLabels(kibana.metadata.name);
   const [name, spareName] = [
@@ -198,11 +200,11 @@ async function applyConfig(kibana: Stored<Kibana>, settings: Settings, ctx: Cont
   const keys: Texts = {};
   for (const key of KEYS)
     keys[key] =
-      [settings[key], written[key], textsOf(spare)[key]].find((value) => typeof value === 'string') ||
+      [settings[key], textsOf(spare)[key], written[key]].find((value) => typeof value === 'string') ||
       randomText(64);
   const config = settingsFile({ ...settings, ...keys });
-  await saveSecret(ctx, kibana, current, { name, labels, data: { 'kibana.yml': config } });
   await saveSecret(ctx, kibana, spare, { name: spareName, labels, data: keys });
+  await saveSecret(ctx, kibana, current, { name, labels, data: { 'kibana.yml': config } });
   return config;
 }
 

@@ -7,6 +7,7 @@ import { CLUSTER_LABEL, ES, POD_DIGEST, VERSION_LABEL } from '../../../functions
 import { readExamples } from '../../support/doc-examples.ts';
 import { accepts, serves, withSecrets } from './identity.ts';
 import { admin, app } from './rig.ts';
+import { expectSilence } from './silence.ts';
 
 const CONSENT = 'longshore.dev/kibana-namespaces';
 const REALM = 'logs-es-xpack-file-realm';
@@ -116,14 +117,14 @@ export function kibana(): void {
     await expect.poll(at.status).toMatchObject({ count: 2 });
     expect((await at.deployed()).template).toEqual(template);
 
-    await at.rerun();
-    const writes = await at.writes();
     const runs = () => app.metric('longshore_reconciles_total', { controller: 'kibana' });
-    const before = await runs();
-    await admin.patch(Kibana, at.key, { metadata: { annotations: { rerun: 'now' } } });
-    await expect.poll(runs).toBeGreaterThan(before);
-    await at.rerun();
-    expect(await at.writes()).toEqual(writes);
+    async function rerun() {
+      const before = await runs();
+      await admin.patch(Kibana, at.key, { metadata: { annotations: { rerun: String(before) } } });
+      await expect.poll(runs).toBeGreaterThan(before);
+      await at.rerun();
+    }
+    await expectSilence({ writes: at.writes, rerun });
 
     await at.remove('logs-es-http-ca-internal');
     await expect
@@ -192,8 +193,7 @@ export function kibana(): void {
     await admin.patch(Secret, `${at.namespace}/logs-kibana-user`, {
       stringData: { hash: `${hash}\nelastic/fleet-server/x:${hash}` },
     });
-    await home.rerun();
-    expect(await tokens()).not.toContain('fleet-server');
+    await expect.poll(tokens).toBe('');
 
     await home.annotate({ [CONSENT]: 'other' });
     await expect.poll(at.verdict).toMatchObject({ reason: 'NoConsent' });
@@ -267,6 +267,9 @@ export function kibana(): void {
       .toBe(`elastic/kibana/${name}:${hash}\n`);
     await expect.poll(at.pods).toHaveLength(1);
     expect((await at.deployed()).template.spec.initContainers).toBeUndefined();
+
+    await at.put('logs-kb-encryption-keys', { [KEYS[2]!]: 'from-a-backup' });
+    await expect.poll(at.settings).toMatchObject({ [KEYS[0]!]: 'old-key', [KEYS[2]!]: 'from-a-backup' });
   });
 
   it('is refused for what Longshore lacks, by name', async () => {
