@@ -44,9 +44,8 @@ export function quotaOf(
   redisBytes = ASSUMED_REDIS_BYTES,
   tenants?: readonly string[],
 ): Quota {
-  // An only tenant, such as Argo CD's namespace, leaves room for nobody but the operator's own clusters.
-  const isAlone = tenants?.every((tenant) => tenant === ref.tenant || tenant === systemNamespace);
-  const share = (fraction: number): number => Math.floor(redisBytes * fraction * (isAlone ? 2 : 1));
+  const factor = isAlone(ref, systemNamespace, tenants) ? 2 : 1;
+  const share = (fraction: number): number => Math.floor(redisBytes * fraction * factor);
   const general: Quota =
     ref.tenant === systemNamespace
       ? { cluster: UNLIMITED, tenant: UNLIMITED }
@@ -58,6 +57,27 @@ export function quotaOf(
     cluster: { ...general.cluster, ...rules.get(`${ref.tenant}/*`), ...rules.get(refText(ref)) },
     tenant: { ...general.tenant, ...rules.get(ref.tenant) },
   };
+}
+
+/**
+ * The bytes that the tenants have in common, if this one goes by the default. It gets at most half of what the others
+ * leave of them, so that any number of tenants stay within Redis, and large ones leave room for a small one.
+ */
+export function commonBytesOf(
+  ref: ClusterRef,
+  rules: QuotaRules,
+  systemNamespace: string,
+  allRedisBytes: number,
+  tenants?: readonly string[],
+): number | undefined {
+  const isRuled = ['*', ref.tenant].some((scope) => rules.get(scope)?.bytes);
+  if (isRuled || ref.tenant === systemNamespace || isAlone(ref, systemNamespace, tenants)) return undefined;
+  return Math.floor(allRedisBytes * 0.8);
+}
+
+/** An only tenant, such as Argo CD's namespace, leaves room for nobody but the operator's own clusters. */
+function isAlone(ref: ClusterRef, systemNamespace: string, tenants: readonly string[] | undefined): boolean {
+  return tenants?.every((tenant) => tenant === ref.tenant || tenant === systemNamespace) ?? false;
 }
 
 /** Reads `SCOPE:RESOURCE=AMOUNT,…;…`. A context's name may have a colon, so the last one ends the scope. */

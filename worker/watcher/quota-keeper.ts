@@ -93,16 +93,17 @@ export class QuotaKeeper implements Allowance {
       Math.min(Math.ceil(needed[each] * 1.125) + spare[each], quota.cluster[each]),
     );
     const { tenant } = cluster.ref;
-    const { granted, others } = await deps.quotas.store.quotas.reserve(
+    const { granted, others, limit } = await deps.quotas.store.quotas.reserve(
       cluster.id,
       tenant,
       wanted,
       quota.tenant,
+      await deps.quotas.commonBytesOf(cluster),
     );
     [this.limits, this.last] = [granted, undefined];
     await cluster.quota.publish({
       cluster: { used, limit: quota.cluster },
-      tenant: { used: amountsOf((each) => others[each] + used[each]), limit: quota.tenant },
+      tenant: { used: amountsOf((each) => others[each] + used[each]), limit },
     });
     const lacking = RESOURCES.find((each) => needed[each] > granted[each]);
     if (!lacking) {
@@ -110,7 +111,7 @@ export class QuotaKeeper implements Allowance {
       return true;
     }
     const problem = overQuotaProblem(
-      quota,
+      { ...quota, tenant: limit },
       needed[lacking] > quota.cluster[lacking] ? 'cluster' : 'tenant',
       lacking,
     );

@@ -107,6 +107,27 @@ describe.concurrent('quotas', () => {
     expect(bytes / Number(real)).toBeLessThan(1.1);
   });
 
+  test('by default keep several tenants from filling Redis together, and leave a small one room', async (context) => {
+    const { expect } = context;
+    const server = await startRedis();
+    context.onTestFinished(() => server.stop());
+    await inRedis({ ...rig, redis: server }, (redis) => redis.config('SET', 'maxmemory', '16mb'));
+    const hub = await hubWith(['f/early', 'g/also', 'h/late', 'i/small'], context, { REDIS_URL: server.url });
+    await Promise.all(['early', 'also'].map((name) => hub.fill(name, 13, 250_000)));
+    await Promise.all([hub.watch(''), hub.app.startPool()]);
+    await Promise.all(['early', 'also', 'late'].map(hub.expectServed));
+
+    // This is within the 4 MiB of a cluster, and the 6.4 MiB of a tenant with no large neighbour.
+    await hub.fill('late', 14, 250_000);
+    await expect
+      .poll(() => hub.problem('late'))
+      .toMatch(/its tenant's clusters together need more than [23]/);
+    await hub.fill('small', 2);
+    await Promise.all(['early', 'also', 'small'].map(hub.expectServed));
+    const stops = hub.app.logs.filter(({ msg }) => msg.startsWith('Stopped over quota'));
+    expect(new Set(stops.map(({ cluster }) => cluster))).toEqual(new Set(['h/late']));
+  });
+
   test("hold a tenant's clusters to one sum across shards, and free it as they shrink or leave", async (context) => {
     const { expect } = context;
     const shards = await startCluster();

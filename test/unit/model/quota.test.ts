@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { hasQuota, parseQuotaRules, quotaOf } from '../../../worker/model/quota.ts';
+import { commonBytesOf, hasQuota, parseQuotaRules, quotaOf } from '../../../worker/model/quota.ts';
 
 const east = { tenant: 'shop', name: 'east' };
 const hub = { tenant: 'system', name: 'arn:aws:eks/hub' };
@@ -23,6 +23,15 @@ test('a tenant that can have no neighbour gets twice the bytes', () => {
     Object.values(quotaOf(east, new Map(), 'system', 1000, tenants)).map(({ bytes }) => bytes);
   expect(bytesAmong('shop', 'system')).toEqual([500, 800]);
   expect(bytesAmong('bank', 'shop')).toEqual([250, 400]);
+});
+
+test('only tenants with neighbours and no rule for their bytes are held to the common ones', () => {
+  const common = (rules: string, ref = east, tenants?: string[]) =>
+    commonBytesOf(ref, parseQuotaRules(rules), 'system', 1000, tenants);
+  expect(common('bank:bytes=1;shop:keys=1;*/*:bytes=1')).toBe(800);
+  expect([common('*:bytes=1'), common('shop:bytes=1'), common('', hub), common('', east, ['shop'])]).toEqual(
+    Array(4).fill(undefined),
+  );
 });
 
 test("the operator's own clusters have only the quota that names them", () => {

@@ -27,7 +27,7 @@ const scripts = {
   report: script<[string | null, string | null]>('quota/report'),
   stop: script<0 | 1>('quota/stop'),
   resume: script<number>('quota/resume'),
-  reserve: script<[string[], string[]]>('quota/reserve'),
+  reserve: script<[string[], string[], string]>('quota/reserve'),
 };
 
 const listOf = (amounts: Amounts): string[] => RESOURCES.map((resource) => String(amounts[resource]));
@@ -74,22 +74,29 @@ export class TenantQuotas {
 
   /**
    * Replaces a cluster's reservation with as much of `wanted` as its tenant has left. What it has is never taken from
-   * it. `others` is the sum for the tenant's other clusters.
+   * it. `others` is the sum for the tenant's other clusters. The `limit` that comes back has fewer bytes if the other
+   * tenants leave too few of `commonBytes`.
    */
   async reserve(
     cluster: string,
     tenant: string,
     wanted: Amounts,
     limit: Amounts,
-  ): Promise<{ granted: Amounts; others: Amounts }> {
-    const [granted, others] = await scripts.reserve(
+    commonBytes = 0,
+  ): Promise<{ granted: Amounts; others: Amounts; limit: Amounts }> {
+    const [granted, others, bytes] = await scripts.reserve(
       this.fleet,
       cluster,
       tenant,
       listOf(wanted),
       listOf(limit),
+      commonBytes,
     );
-    return { granted: fromList(granted), others: fromList(others) };
+    return {
+      granted: fromList(granted),
+      others: fromList(others),
+      limit: { ...limit, bytes: Number(bytes) },
+    };
   }
 
   async release(cluster: string): Promise<void> {
