@@ -80,8 +80,10 @@ export class HubNetworks implements ClosedNetworks {
       .map(([, bits]) => bits);
     return {
       bits: lengths.length > 0 ? lengths.reduce((least, bits) => Math.min(least, bits)) : undefined,
-      // What the hub refuses to tell is not waited for, or an upgrade without new permissions would cut off its members.
-      isComplete: informers.every(({ unready, isForbidden }) => !unready || isForbidden),
+      // Only the operator's own list makes up for what the hub refuses to tell.
+      isComplete: informers.every(
+        ({ unready, isForbidden }) => !unready || (isForbidden && this.#given.length > 0),
+      ),
     };
   }
 
@@ -96,7 +98,7 @@ export class HubNetworks implements ClosedNetworks {
       onOutage(problem) {
         const hint = 'Grant what `longshore manifests rbac --hub` prints, or give --hub-networks';
         if (problem)
-          log[given ? 'debug' : 'info']({ problem }, `Some of the hub's own networks are not known. ${hint}`);
+          log[given ? 'debug' : 'warn']({ problem }, `Some of the hub's own networks are not known. ${hint}`);
       },
     });
   }

@@ -57,8 +57,13 @@ async function guardWith(allowed: string, settings: object = {}, mayRead = true)
   onTestFinished(() => app.stop());
   const role = app.rbac.find(({ kind }) => kind === ClusterRole.kind);
   const rules = role.rules.filter(({ resources }) => !resources.includes('endpointslices'));
-  if (!mayRead) await rig.admin.apply({ ...role, rules });
   const fleet = app.runtime.fleet as LiveFleet;
+  if (!mayRead) {
+    await rig.admin.apply({ ...role, rules });
+    await expect
+      .poll(() => listAll(fleet.home.client, { type: EndpointSlice }).catch(String))
+      .toContain('forbidden');
+  }
   return (address: string, host = address, tenant = 'shop') => {
     const { id } = fleet.members().find(({ name }) => name === `${tenant}/east`)!;
     return (fleet.configOf(id)!.guard as AllowList).resolve(host, 443, [address]).then(
@@ -102,8 +107,11 @@ test('an entry that names them opens them, and a wide one does not', async () =>
   expect([await verdict('172.20.0.5'), await verdict(serviceIp, 'a.wide.example')]).toEqual([CLOSED, CLOSED]);
 });
 
-test('without the permission to read a kind, members stay reachable and the rest stays closed', async () => {
-  const verdict = await guardWith('*', {}, false);
+test('without the permission to read a kind, private addresses stay closed until the networks are given', async () => {
+  const unknown = await guardWith('*', {}, false);
+  // Only an EndpointSlice tells of this pod.
+  expect(await unknown('172.20.0.6')).toContain("the hub's own networks are not known");
+  const verdict = await guardWith('*', { hubNetworks: '172.31.0.0/16' }, false);
   expect([await verdict('172.20.0.8'), await verdict('172.20.0.5')]).toEqual(['open', CLOSED]);
 });
 
