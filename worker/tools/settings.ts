@@ -319,6 +319,7 @@ export const CLUSTER_ADD = {
     help: "after a leak: end all the account's earlier tokens first, which stops work there for some seconds",
     parse: boolean,
   },
+  yes: { flag: '-y, --yes', variable: 'LONGSHORE_YES', help: 'go ahead without asking', parse: boolean },
   dryRun: {
     flag: '--dry-run',
     variable: 'LONGSHORE_DRY_RUN',
@@ -330,7 +331,7 @@ export const CLUSTER_ADD = {
 
 /** For a command that changes roles and CRDs by what a deployed function declares. */
 export const CONSENT = {
-  yes: { flag: '-y, --yes', variable: 'LONGSHORE_YES', help: 'go ahead without asking', parse: boolean },
+  yes: CLUSTER_ADD.yes,
   dryRun: { ...CLUSTER_ADD.dryRun, help: 'print what would be done, and change nothing' },
 } satisfies SettingTable;
 

@@ -314,7 +314,14 @@ describe('cluster sync', () => {
     const reach = (token = before.token) =>
       Promise.all(['one', 'two'].map((each) => statusWith(token, `namespaces/${each}/serviceaccounts`)));
 
-    const [dry, yaml] = await Promise.all([sync(ref, '--dry-run'), sync(ref, '-o', 'yaml')]);
+    const [dry, yaml, unasked] = await Promise.all([
+      sync(ref, '--dry-run'),
+      sync(ref, '-o', 'yaml'),
+      site.cli(['cluster', 'add', ref, '--functions', NOTE_FUNCTION]),
+    ]);
+    expect(unasked).toMatchObject({ code: 1, stderr: expect.stringContaining('Give --yes') });
+    expect(unasked.stdout).toMatch(/would also grant:[^]*\+ .*serviceaccounts in namespace one/);
+    expect(unasked.stdout).not.toContain('notes');
     expect(dry.stdout, dry.stderr).toMatch(/would have:[^]*\+ .*serviceaccounts in namespace one/);
     const printed = parseAllDocuments(yaml.stdout).map((document) => document.toJS().metadata.name);
     expect(printed).toEqual(expect.arrayContaining([name, 'badges.sync.longshore.dev']));
@@ -328,8 +335,11 @@ describe('cluster sync', () => {
     await expect.poll(reach).toEqual([200, 403]);
     expect([await registered(ref), await reach(ofPool.token)]).toEqual([before, [403, 403]]);
 
-    // A rotation keeps what the deployed function needs.
-    await site.add(ref, { functions });
+    // A rotation keeps what the deployed function needs, and does not ask for it again.
+    await site.add(ref, {
+      functions,
+      confirm: (permissions) => Promise.reject(new Error(permissions.join())),
+    });
     await annotate(ref, { [MODE]: 'active' });
     expect((await sync(ref)).stdout).toBe(
       `In ${ref}:\n  applied CustomResourceDefinition notes.test.longshore.dev\n`,

@@ -189,11 +189,17 @@ test('a function is deployed, observed, promoted, rolled back, removed and appli
     ['<p>hi</p>', '<p>hi</p>'],
   ]);
 
+  const [print, apply] = await commands('GitOps');
+  expect(await type(print)).toEqual({
+    code: 1,
+    output: expect.stringContaining('would prune v1 spec.colour'),
+  });
+  env.LONGSHORE_DROP_FIELDS = 'true';
+
   // This bundle is just under the limit. What it prints must stay out of the file.
   await edit(
     `${first.replaceAll(/<(\/?)p>/g, '<$1b>')}\nconsole.log('${randomBytes(1_025_000).toString('base64')}'.length);`,
   );
-  const [print, apply] = await commands('GitOps');
   const offline =
     'cd / && KUBECONFIG=/nonexistent longshore deploy "$OLDPWD/website.ts" -o yaml --accounts longshore';
   await Promise.all([succeed(`${print} && ${apply}`), succeed(`(${offline}) > again.yaml`)]);

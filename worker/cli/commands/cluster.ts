@@ -49,6 +49,7 @@ import {
 } from '../../tools/output.ts';
 import { CLUSTER_ADD, CLUSTER_INIT, CLUSTER_LIST, HUB } from '../../tools/settings.ts';
 import { clusterName } from '../api-client.ts';
+import { askConsent } from '../consent.ts';
 
 const READS = ['get', 'list', 'watch'];
 const MODE_IS_KEPT = '--mode is for a new cluster. Use `longshore cluster pause`, `observe` or `resume`.';
@@ -94,7 +95,7 @@ export async function add(given: Given, [name = '']: string[]): Promise<number> 
     await print(formatPreview(await previewCluster(hub, member, request)));
     return 0;
   }
-  const added = await addCluster(hub, member, request);
+  const added = await addCluster(hub, member, { ...request, confirm: settings.yes ? undefined : confirm });
   await show(formatAdded(request, added));
   if (settings.pool) return 0;
   const acceptance = await awaitAcceptance(hub, ref, added.secret);
@@ -102,6 +103,13 @@ export async function add(given: Given, [name = '']: string[]): Promise<number> 
   const isNewHub = !acceptance && (await readContexts(hub).catch(unlessForbidden))?.length === 0;
   if (isNewHub) await show(HUB_IS_UNPREPARED);
   return acceptance?.problem && !acceptance.id ? 1 : 0;
+}
+
+async function confirm(permissions: string[]): Promise<void> {
+  await show(
+    lines(['For the deployed functions, it would also grant:', ...permissions.map((each) => `  + ${each}`)]),
+  );
+  await askConsent();
 }
 
 /** The manifest is the only output, so that it can be piped into kubectl. */

@@ -27,6 +27,7 @@ import {
   type Proposal,
   propose,
   proposeRemoval,
+  refusePruning,
 } from '../../tools/deploy/proposal.ts';
 import {
   type CHANGE,
@@ -81,7 +82,10 @@ export async function deploy(given: Given, [module = '']: string[]): Promise<num
     ]);
     return carryOut(await connect(), change, settings);
   }
-  const documents = (await objectsOf(connect, change)).map((object) => `---\n${toYaml(object)}`);
+  const objects = await objectsOf(connect, change);
+  // With --accounts, there may be no hub to ask.
+  if (opened && !dropFields) await refusePruning(await opened, objects);
+  const documents = objects.map((object) => `---\n${toYaml(object)}`);
   if (installation.accounts.length === 0)
     process.stderr.write('Warning: no account was found, so there are no roles. See --accounts.\n');
   await print(

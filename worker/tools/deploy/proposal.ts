@@ -96,6 +96,18 @@ export async function objectsOf(connect: () => Promise<KubeClient>, change: Chan
   ];
 }
 
+/**
+ * Throws if applying the objects would prune fields in the hub. Leaving the CRD out is no remedy, since a GitOps tool
+ * may delete what a file no longer has.
+ */
+export async function refusePruning(client: KubeClient, objects: KubeObject[]): Promise<void> {
+  for (const crd of objects.filter(({ kind }) => kind === CustomResourceDefinition.kind)) {
+    const installed = await getObject(client, CustomResourceDefinition, crd.metadata).catch(unlessForbidden);
+    const { pruning } = planCrd(crd as CustomResourceDefinition, installed);
+    if (pruning) throw new Error(pruning.message);
+  }
+}
+
 /** It only reads. No steps means that the hub has all of it. */
 export async function propose(client: KubeClient, change: Change): Promise<Proposal> {
   const { installation, name, spec, dropFields } = change;

@@ -159,6 +159,19 @@ export class Account {
     return lines;
   }
 
+  /** What `generated` allows that neither `agreed` does nor the account's present roles, as lines for the user. */
+  async gainsBeyond(generated: readonly KubeObject[], agreed: readonly KubeObject[]): Promise<string[]> {
+    const lines: string[] = [];
+    for (const object of generated) {
+      const same = agreed.find((each) => describeObject(each) === describeObject(object));
+      if (describeExcess(object, same).length === 0) continue;
+      const before = await getObject(this.#client, kindOf(object), object.metadata);
+      const held = { ...object, rules: [...rulesOf(same), ...rulesOf(before)] };
+      lines.push(...describeExcess(object, held));
+    }
+    return lines;
+  }
+
   /**
    * Ends every token of the account, also those that a holder has asked for and bound to no Secret. `widen` then makes
    * the ServiceAccount anew. That must wait, or a token that is still accepted could ask for one of the new account.

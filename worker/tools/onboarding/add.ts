@@ -16,7 +16,7 @@ import { messageOf } from '../../../infra/telemetry/message.ts';
 import { clusterSecret, poolSecret } from '../../fleet/cluster-secret.ts';
 import { keepSettings } from '../../fleet/kept-settings.ts';
 import type { SettingValues } from '../../manager/settings/settings.ts';
-import { ACCOUNT_ANNOTATION, applyObject, FIELD_MANAGER } from '../../manifests/account.ts';
+import { ACCOUNT_ANNOTATION, applyObject, FIELD_MANAGER, memberRbac } from '../../manifests/account.ts';
 import { toYaml } from '../../manifests/yaml.ts';
 import type { ClusterRef } from '../../model/cluster.ts';
 import { USER_AGENT } from '../../model/release.ts';
@@ -117,6 +117,9 @@ export async function addCluster(hub: Hub, member: MemberAccess, request: AddReq
   const proposal = await prepare(hub, member, request);
   const { account, rbac, spec, crds, previous, isMoving, warnings } = proposal;
   const { client } = member;
+  // Whoever wrote a Function chose these, and not the user.
+  const unasked = await account.gainsBeyond(rbac, memberRbac(request.definitions, account.ref, spec));
+  if (unasked.length > 0) await request.confirm?.(unasked);
   const changes: string[] = [];
   const onChange: OnChange = (line) => changes.push(line);
   const boundSecret = proposal.registration.profile

@@ -41,6 +41,8 @@ import { CLUSTER_UID_ANNOTATION, type Hub, readRegistered, type RegisteredCluste
 export interface AddRequest extends Partial<SettingValues<typeof CLUSTER_ADD>> {
   ref: ClusterRef;
   definitions: Definition[];
+  /** Is shown the permissions that only deployed functions ask for, before any change. It throws to refuse them. */
+  confirm?: ((permissions: string[]) => Promise<void>) | undefined;
 }
 
 /** The member, reached with the user's own access. */
