@@ -25,7 +25,8 @@ import { ELASTICSEARCH, nodeSet } from './resource.ts';
 const [namespace, name, KEY] = ['search', 'logs', 'search/logs'];
 const ES = 'elasticsearch.k8s.elastic.co/';
 const TRUST_CHANGED = 'longshore.dev/trust-changed-at';
-const CONVERGENCE_MS = 420_000;
+/** A node starts in 15 s on a free core, and in minutes on a busy machine. */
+const CONVERGENCE_MS = 900_000;
 const LOOK_MS = 500;
 
 let harness: Harness;

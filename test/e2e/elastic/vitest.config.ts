@@ -11,7 +11,7 @@ export default defineConfig({
     // A scenario goes on from the cluster that the one before has left.
     bail: 1,
     maxWorkers: 1,
-    testTimeout: 900_000,
+    testTimeout: 1_200_000,
     expect: { poll: { timeout: 180_000, interval: 500 } },
   },
 });
