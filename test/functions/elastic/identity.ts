@@ -339,11 +339,19 @@ export function identity(): void {
     await expect.poll(() => at.names(Secret)).toEqual(['copy', 'mine']);
   });
 
-  it("overwrites no Secret of someone else's", async () => {
+  it("overwrites no Secret of someone else's, and uses a password that another controller keeps", async () => {
     const at = await withSecrets();
+    const { uid } = (await at.put('sealed', {})).metadata;
+    const ownerReferences = [{ apiVersion: 'v1', kind: 'Secret', name: 'sealed', uid, controller: true }];
+    const password = await at.put('logs-es-elastic-user', { elastic: 'from-a-vault' }, { ownerReferences });
     await at.put(HTTP, { precious: 'data' });
     await at.create({ nodeSets: ONE });
     await expect.poll(async () => (await at.ready())?.message).toContain(`${HTTP} is someone else's`);
     expect(await at.files(HTTP)).toEqual({ precious: 'data' });
+
+    await at.remove(HTTP);
+    await at.rerun();
+    expect(accepts((await at.changed(REALM, 'users')).users!, 'elastic', 'from-a-vault')).toBe(true);
+    expect(await at.get(Secret, 'logs-es-elastic-user')).toEqual(password);
   });
 }

@@ -272,6 +272,15 @@ export function kibana(): void {
     await expect.poll(at.settings).toMatchObject({ [KEYS[0]!]: 'old-key', [KEYS[2]!]: 'from-a-backup' });
   });
 
+  it('gets a new Service when that is to be headless', async () => {
+    const at = await withKibana();
+    const clusterIP = async () => (await at.get(Service, 'logs-kb-http'))?.spec.clusterIP;
+    await at.add();
+    await expect.poll(clusterIP).toBeDefined();
+    await at.change({ http: { service: { spec: { clusterIP: 'None' } } } });
+    await expect.poll(clusterIP).toBe('None');
+  });
+
   it('is refused for what Longshore lacks, by name', async () => {
     const at = await withKibana();
     for (const [spec, field] of [

@@ -11,10 +11,13 @@ import {
   StatefulSet,
 } from 'longshore';
 import { expect, it, onTestFinished, vi } from 'vitest';
+import { Kibana } from '../../../functions/elastic/kibana/resource.ts';
 import { POD_DIGEST } from '../../../functions/elastic/names.ts';
 import { Elasticsearch } from '../../../functions/elastic/resource.ts';
+import { CHART, helm, objectsIn } from '../../support/chart.ts';
 import { claim } from '../../support/elastic-objects.ts';
 import { admin, app, harness, newNamespace } from './rig.ts';
+import { expectSilence } from './silence.ts';
 
 const ONE = [{ name: 'a', count: 1 }];
 
@@ -67,10 +70,7 @@ export function objects(): void {
         .version,
     ).toBe('9.1.0');
 
-    await at.rerun();
-    const writes = await at.writes();
-    await at.rerun();
-    expect(await at.writes()).toEqual(writes);
+    await expectSilence(at);
   });
 
   it('outdates its Pods for a new secure setting or trigger, and not when the trigger goes', async () => {
@@ -119,6 +119,29 @@ export function objects(): void {
     });
     await app.settled();
     expect((await at.writes()).slice(before).filter((write) => !/ (status|events) /.test(write))).toEqual([]);
+  });
+
+  it('has a chart that renders only the CRDs that its own release made', async () => {
+    function installedIn(namespace: string, { apiVersion, kind, metadata: { name } }: any) {
+      const annotations = {
+        'meta.helm.sh/release-name': 'longshore',
+        'meta.helm.sh/release-namespace': namespace,
+      };
+      const labels = { 'app.kubernetes.io/managed-by': 'Helm' };
+      return admin.patch({ apiVersion, kind }, name, { metadata: { annotations, labels } });
+    }
+    await Promise.all([
+      installedIn('elastic-system', Elasticsearch.crd()),
+      installedIn('default', Kibana.crd()),
+    ]);
+    const args = ['template', 'longshore', CHART, '--dry-run=server', '--set', 'functions={elastic}'];
+    const rendered = await helm(
+      [...args, '-n', 'default', '-s', 'templates/crds.yaml'],
+      {},
+      harness.plane.kubeconfig,
+    );
+    const kinds = objectsIn(rendered).map(({ spec }) => spec.names.kind);
+    expect(kinds.filter((kind) => kind !== 'Function')).toEqual(['Kibana']);
   });
 
   it('stalls behind an agent before it makes anything', async () => {
