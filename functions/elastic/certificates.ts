@@ -43,28 +43,28 @@ export interface HttpCertificates {
   requeueAfter: number;
 }
 
+function ownerOf(es: Stored, suffix: string): Owner {
+  const { name } = es.metadata;
+  return { resource: es, prefix: nameOf(name, suffix), labels: clusterLabels(name) };
+}
+
 /** Call it before any Pod is added, so that the Pod finds its certificate. */
 export async function applyCertificates(
   es: Stored<Elasticsearch>,
   ctx: Context,
-): Promise<Pick<HttpCertificates, 'problems' | 'requeueAfter'> & { tls: { ca: string; servername: false } }> {
+): Promise<Pick<HttpCertificates, 'problems' | 'requeueAfter'>> {
   const { name, namespace } = es.metadata;
   const internal = `${nameOf(name, 'internal-http')}.${namespace}`;
   const sets = es.spec.nodeSets.map((set) => `*.${nameOf(name, set.name)}.${namespace}.svc`);
-  const owner = (suffix: string): Owner => ({
-    resource: es,
-    prefix: nameOf(name, suffix),
-    labels: clusterLabels(name),
-  });
   const hosts = [internal, `${internal}.svc`, ...sets];
-  const { ca, problems, requeueAfter } = await applyHttpCertificates(owner('http'), es.spec.http, hosts, ctx);
-  const dueAt = await applyTransportCertificates(owner('transport'), es, ctx);
-  // A user's certificate may have any name, and a Pod may still serve the one before it.
-  return {
-    tls: { ca, servername: false },
-    problems,
-    requeueAfter: Math.min(requeueAfter, delayUntil(dueAt)),
-  };
+  const { problems, requeueAfter } = await applyHttpCertificates(
+    ownerOf(es, 'http'),
+    es.spec.http,
+    hosts,
+    ctx,
+  );
+  const dueAt = await applyTransportCertificates(es, ctx);
+  return { problems, requeueAfter: Math.min(requeueAfter, delayUntil(dueAt)) };
 }
 
 /** `owner.prefix` is also the name of the Service. */
@@ -107,11 +107,8 @@ export async function applyHttpCertificates(
 }
 
 /** A leaf for every Pod that is wanted or still exists. None names an IP, so it serves the Pod's successor too. */
-async function applyTransportCertificates(
-  owner: Owner,
-  es: Stored<Elasticsearch>,
-  ctx: Context,
-): Promise<number> {
+export async function applyTransportCertificates(es: Stored<Elasticsearch>, ctx: Context): Promise<number> {
+  const owner = ownerOf(es, 'transport');
   const { name: cluster, namespace } = es.metadata;
   const pods = new Map<string, Set<string>>();
   const add = (set: string, names: string[]): unknown =>

@@ -8,13 +8,13 @@ import {
   Pod,
   type Result,
   Secret,
-  type ServiceClient,
   type StatefulSet,
   type Stored,
   TerminalError,
 } from 'longshore';
-import { applyCertificates } from './certificates.ts';
-import { describeProblem, normalized } from './checks.ts';
+import { applyCertificates, applyTransportCertificates } from './certificates.ts';
+import { describeProblem, httpProblems, normalized, shapeProblems } from './checks.ts';
+import { connect, targetOf } from './client.ts';
 import { OurBudget, OurService, OurSet } from './kinds.ts';
 import {
   clusterLabels,
@@ -22,18 +22,17 @@ import {
   CONTROLLER,
   ECK,
   ES,
-  HTTP_PORT,
   nameOf,
   partsOf,
+  POD_DIGEST,
   RESTART_TRIGGER,
   SCHEME_LABEL,
   SET_LABEL,
 } from './names.ts';
 import { configOf, statefulSetOf } from './nodes.ts';
-import { readCluster } from './orchestration/api.ts';
 import { orchestrate } from './orchestration/index.ts';
 import type { Elasticsearch } from './resource.ts';
-import type { ClaimTemplate } from './schema.ts';
+import { type ClaimTemplate, http } from './schema.ts';
 import { deletePublicSecrets } from './secrets.ts';
 import { applySecureSettings, readSecureSettings } from './secure-settings.ts';
 import { disruptionBudgetOf, seedsOf, servicesOf } from './services.ts';
@@ -45,13 +44,12 @@ import { problemsOf } from './validate.ts';
 
 type Cluster = Stored<Elasticsearch>;
 type Step = Outcome & { requeueAfter?: number };
+type Stop = Omit<Outcome, 'health'>;
 
 interface Parts {
   pods: Stored<Pod>[];
   sets: Stored<StatefulSet>[];
 }
-
-const PAUSED_PERIOD_MS = 60_000;
 
 const isUnmanaged = ({ metadata }: Cluster): boolean => metadata.annotations?.[`${ECK}managed`] === 'false';
 
@@ -61,7 +59,7 @@ export async function reconcile(stored: Cluster, ctx: Context): Promise<Result<E
   const [pods, sets] = await Promise.all([ctx.list(Pod, partsOf(es)), ctx.list(OurSet, partsOf(es))]);
   let step: Step;
   try {
-    step = refusal(es, { pods, sets }) ?? (await converge(es, { pods, sets }, ctx));
+    step = await advance(es, { pods, sets }, ctx);
   } catch (error) {
     // Longshore reports the failure in `Ready`, but tools that know ECK go by the phase.
     const phase = error instanceof TerminalError ? 'Stalled' : 'ApplyingChanges';
@@ -75,8 +73,18 @@ export async function reconcile(stored: Cluster, ctx: Context): Promise<Result<E
   return { status, conditions: [...verdict, ...conditions], requeueAfter: step.requeueAfter };
 }
 
-/** Why nothing may be changed, if that is so. */
-function refusal(es: Cluster, { pods, sets }: Parts): Step | undefined {
+async function advance(es: Cluster, parts: Parts, ctx: Context): Promise<Step> {
+  const stop = refusal(es, parts) ?? (isUnmanaged(es) ? paused(es, `${ECK}managed is false`) : undefined);
+  if (!stop) return converge(es, parts, ctx);
+  // A cluster that is still as ECK left it stays so, and ECK can have it back.
+  const templates = [...parts.pods, ...parts.sets.map(({ spec }) => spec!.template)];
+  if (!templates.some(({ metadata }) => metadata?.annotations?.[POD_DIGEST]))
+    return { ...stop, health: 'unknown' };
+  if (!isUnmanaged(es)) await keepAlive(es, parts, ctx);
+  return { ...(await orchestrate({ es, client: await connect(es, ctx) }, ctx)), ...stop };
+}
+
+function refusal(es: Cluster, { pods, sets }: Parts): Stop | undefined {
   const claims = sets.map(
     ({ metadata, spec }) => [metadata.name, (spec?.volumeClaimTemplates ?? []) as ClaimTemplate[]] as const,
   );
@@ -84,68 +92,69 @@ function refusal(es: Cluster, { pods, sets }: Parts): Step | undefined {
     versions: versionsRun(es, pods),
     claims: new Map(claims),
     isObserved: true,
-    status: es.status,
   });
   const message = problems.map(describeProblem).join('; ');
-  if (message) return { phase: 'Invalid', health: 'unknown', message };
-  return isUnmanaged(es) ? paused(es, `${ECK}managed is false`) : undefined;
+  return message ? { phase: 'Invalid', message } : undefined;
 }
 
 /** A paused cluster is `Ready` only while its spec is the one that was last found so. */
-function paused({ metadata, status }: Cluster, why: string): Step {
+function paused({ metadata, status }: Cluster, why: string): Stop {
   const isSettled = status?.phase === 'Ready' && status.observedGeneration === metadata.generation;
-  return {
-    phase: isSettled ? 'Ready' : 'ApplyingChanges',
-    health: 'unknown',
-    message: `Paused: ${why}`,
-    isPaused: true,
-  };
+  return { phase: isSettled ? 'Ready' : 'ApplyingChanges', message: `Paused: ${why}`, isPaused: true };
+}
+
+/** Under a refused spec, the nodes that run must still find their masters, and be trusted. */
+async function keepAlive(es: Cluster, { pods, sets }: Parts, ctx: Context): Promise<void> {
+  await ctx.apply(seedsOf(es, pods));
+  const prefix = nameOf(es.metadata.name, '');
+  const nodeSets = sets.map(({ metadata }) => ({ name: metadata.name.slice(prefix.length) }));
+  const running = { ...es, spec: { ...es.spec, nodeSets } };
+  const isHttpSound =
+    shapeProblems(http, running.spec.http, 'http').length === 0 &&
+    httpProblems(running.spec.http).length === 0;
+  await (isHttpSound ? applyCertificates : applyTransportCertificates)(running, ctx);
 }
 
 async function converge(es: Cluster, parts: Parts, ctx: Context): Promise<Step> {
-  const target = { name: nameOf(es.metadata.name, 'internal-http'), port: HTTP_PORT };
   // This throws where Elasticsearch could never be reached, before anything is made.
-  ctx.service(target);
-
-  // While TLS is being switched on or off, only some Pods speak the new scheme, or none.
-  const schemes = parts.pods.filter(isReady).map(({ metadata }) => metadata.labels?.[SCHEME_LABEL]);
-  const scheme =
-    schemes.find((each) => each === schemeOf(es.spec.http)) ?? schemes[0] ?? schemeOf(es.spec.http);
-  const isMixed = parts.pods.some(
-    ({ metadata }) => metadata.labels?.[SCHEME_LABEL] !== schemeOf(es.spec.http),
-  );
-  const services = await ctx.list(OurService, partsOf(es));
-  for (const service of services) await inheritFields(OurService, service, CONTROLLER, ctx);
-  for (const service of servicesOf(es, isMixed ? scheme : undefined)) await ctx.apply(service);
+  ctx.service(targetOf(es));
+  // What running nodes need comes before anything that a mistake in the spec can stop.
   await ctx.apply(seedsOf(es, parts.pods));
   const certificates = await applyCertificates(es, ctx);
-  const { authorization, problems } = await applyUsers(es, ctx);
-  const tls = scheme === 'https' ? certificates.tls : undefined;
-  const client = ctx.service({ ...target, tls, headers: { authorization } });
+  const problems = [...certificates.problems, ...(await applyUsers(es, ctx))];
 
+  const services = await ctx.list(OurService, partsOf(es));
   const isPaused = es.metadata.annotations?.[`${ECK}pause-orchestration`] === 'true';
-  const step = isPaused
-    ? {
-        ...paused(es, `${ECK}pause-orchestration is true`),
-        ...(await healthOf(client)),
-        requeueAfter: PAUSED_PERIOD_MS,
-      }
-    : await applyNodes(es, parts, client, ctx);
-  await applyBudget(es, parts, step.health === 'green', ctx);
+  let stop = isPaused ? paused(es, `${ECK}pause-orchestration is true`) : undefined;
+  let sets: StatefulSet[] | undefined;
+  try {
+    for (const service of services) await inheritFields(OurService, service, CONTROLLER, ctx);
+    for (const service of servicesOf(es, soleScheme(es, parts))) await ctx.apply(service);
+    if (!stop) sets = await applyConfigs(es, parts, ctx);
+  } catch (error) {
+    if (error instanceof TerminalError)
+      stop = { phase: 'Stalled', reason: error.reason, message: error.message };
+    else if (isApiError(error, 400, 403, 422)) stop = { phase: 'Stalled', message: error.message };
+    else throw error;
+  }
+  const progress = await orchestrate({ es, sets, client: await connect(es, ctx) }, ctx);
+  await applyBudget(es, parts, progress.health === 'green', ctx);
   for (const service of services) await removeIfSetIsGone(es, service, parts, ctx);
-  return {
-    ...step,
-    problems: [...certificates.problems, ...problems],
-    requeueAfter: Math.min(step.requeueAfter, certificates.requeueAfter),
-  };
+  const requeueAfter = Math.min(progress.requeueAfter, certificates.requeueAfter);
+  return { ...progress, ...stop, problems, requeueAfter };
 }
 
-async function applyNodes(
-  es: Cluster,
-  { sets }: Parts,
-  client: ServiceClient,
-  ctx: Context,
-): Promise<Step & { requeueAfter: number }> {
+/** While TLS is being switched on or off, only some Pods speak the new scheme, or none. Longshore calls those of one. */
+function soleScheme({ spec }: Cluster, { pods }: Parts): string | undefined {
+  const wanted = schemeOf(spec.http);
+  const schemeOfPod = ({ metadata }: Pod): string | undefined => metadata.labels?.[SCHEME_LABEL];
+  if (pods.every((pod) => schemeOfPod(pod) === wanted)) return undefined;
+  const ready = pods.filter(isReady).map(schemeOfPod);
+  return ready.includes(wanted) ? wanted : (ready[0] ?? wanted);
+}
+
+/** Applies the Secrets that nodes read as they start, and gives the StatefulSets that go with them. */
+async function applyConfigs(es: Cluster, { sets }: Parts, ctx: Context): Promise<StatefulSet[]> {
   const { metadata, spec } = es;
   const keystore = await applySecureSettings(
     { name: nameOf(metadata.name, 'secure-settings'), labels: clusterLabels(metadata.name) },
@@ -162,14 +171,7 @@ async function applyNodes(
       current?.spec?.template.metadata?.annotations?.[RESTART_TRIGGER];
     desired.push(statefulSetOf(es, set, keystore, trigger));
   }
-  return orchestrate({ es, sets: desired, client }, ctx);
-}
-
-async function healthOf(client: ServiceClient): Promise<Pick<Outcome, 'health' | 'unreachable'>> {
-  const cluster = await readCluster(client, Date.now());
-  return typeof cluster === 'string'
-    ? { health: 'unknown', unreachable: cluster }
-    : { health: cluster.health };
+  return desired;
 }
 
 /** ECK may have left a budget for each role, and a Pod that two budgets select can never be evicted. */

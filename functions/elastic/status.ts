@@ -8,6 +8,8 @@ import { compareVersions } from './version.ts';
 export interface Outcome extends Required<Pick<ElasticsearchStatus, 'phase' | 'health'>> {
   /** What it does or waits for, or why it stopped. */
   message: string;
+  /** A more exact one than `Stalled`. */
+  reason?: string;
   /** Why Elasticsearch gave no answer. */
   unreachable?: string | undefined;
   /** Faults that did not stop the run. */
@@ -83,7 +85,8 @@ export function verdictOf(outcome: Outcome, pods: Pod[]): [ConditionInput, ...Co
   ];
   const faults = pods.filter(faultOf).map((pod) => `${pod.metadata.name} is in ${faultOf(pod)}`);
   if (phase === 'Invalid') return unready(phase, message, 'Stalled');
-  if (phase === 'Stalled') return unready(phase, [message, ...faults.sort()].join('. '), 'Stalled');
+  if (phase === 'Stalled')
+    return unready(outcome.reason ?? phase, [message, ...faults.sort()].join('. '), 'Stalled');
   if (problems.length > 0) return unready('BadReference', problems.join('; '));
   if (outcome.isPaused) return [condition('Ready', 'Unknown', 'Paused', message)];
   if (phase !== 'Ready') return unready('Progressing', message, 'Reconciling');

@@ -22,7 +22,7 @@ import {
 } from './secrets.ts';
 
 const PASSWORD_LENGTH = 24;
-const OPERATOR = 'elastic-internal';
+export const OPERATOR = 'elastic-internal';
 /** Each internal user's role. Longshore logs in as the first. ECK's Pods and Elastic's tools use the others. */
 const INTERNAL_USERS: Texts = {
   [OPERATOR]: 'superuser',
@@ -65,11 +65,8 @@ export const userWatches: Source[] = [
   }),
 ];
 
-/** Gives the header that Longshore logs in with, and what had to be left out of the users' own Secrets. */
-export async function applyUsers(
-  es: Stored<Elasticsearch>,
-  ctx: Context,
-): Promise<{ authorization: string; problems: string[] }> {
+/** Gives what had to be left out of the users' own Secrets. */
+export async function applyUsers(es: Stored<Elasticsearch>, ctx: Context): Promise<string[]> {
   const { name: cluster, namespace, uid } = es.metadata;
   const { fileRealm = [], roles = [], disableElasticUser } = es.spec.auth ?? {};
   const name = nameOf(cluster, 'xpack-file-realm');
@@ -98,7 +95,7 @@ export async function applyUsers(
     }
   }
 
-  const internal = await applyPasswords(es, 'internal-users', INTERNAL_USERS, realm, ctx);
+  await applyPasswords(es, 'internal-users', INTERNAL_USERS, realm, ctx);
   if (disableElasticUser || realm.hashes.has('elastic')) {
     const generated = nameOf(cluster, 'elastic-user');
     // A user may have made a Secret of this name, and listed it in `fileRealm`.
@@ -122,8 +119,7 @@ export async function applyUsers(
     service_tokens: fileOf(tokens.filter((line) => /^[\w/-]+:\S+$/.test(line))),
   };
   await saveSecret(ctx, es, current, { name, labels: clusterLabels(cluster), data });
-  const login = Buffer.from(`${OPERATOR}:${cleaned(internal[OPERATOR])}`);
-  return { authorization: `Basic ${login.toString('base64')}`, problems };
+  return problems;
 }
 
 /** Generates the passwords that the Secret lacks, and adds its users to the realm. */
@@ -133,7 +129,7 @@ async function applyPasswords(
   roles: Texts,
   realm: Realm,
   ctx: Context,
-): Promise<Texts> {
+): Promise<void> {
   const name = nameOf(es.metadata.name, suffix);
   const current = await ctx.get(Secret, name);
   const data = textsOf(current);
@@ -143,7 +139,6 @@ async function applyPasswords(
   }
   const labels = clusterLabels(es.metadata.name);
   await saveSecret(ctx, es, current, { name, labels, data, isPublic: suffix === 'elastic-user' });
-  return data;
 }
 
 /** False if the user cannot be written to the files. */

@@ -32,7 +32,8 @@ export interface Running {
   claims: Map<string, ClaimTemplate[]>;
   /** The claims are as the API server has them, with whatever a mutating webhook has added. */
   isObserved?: boolean;
-  status?: ElasticsearchStatus | undefined;
+  /** The Pods of sets that are being removed. Only admission gives them: a refused spec would stop the removal. */
+  leaving?: string[];
 }
 
 const MAX_NODES = 1000;
@@ -108,10 +109,7 @@ function nameProblem({ name }: NodeSet, statefulSet: string, running?: Running):
   if (!isDnsLabel(name)) return 'must be lower-case letters, digits and inner hyphens';
   if (SERVICES.includes(name)) return `${statefulSet} is the name of one of the cluster's Services`;
   if (statefulSet.length > MAX_SET_NAME) return `${statefulSet} is longer than ${MAX_SET_NAME} characters`;
-  const { phase, inProgressOperations } = running?.status ?? {};
-  const leaving = inProgressOperations?.downscale.nodes?.find((node) => node.name === `${statefulSet}-0`);
-  // Bringing a set back is the way out of a removal that cannot finish.
-  const isTaken = leaving && phase !== 'Stalled' && leaving.shutdownStatus !== 'STALLED';
+  const isTaken = running?.leaving?.includes(`${statefulSet}-0`);
   return isTaken ? `${name} is still being removed. Wait for that, or choose another name` : undefined;
 }
 
@@ -167,13 +165,18 @@ export function admissionProblems(
 ): FieldProblem[] {
   if (!ctx.old) return problemsOf(es);
   const { metadata, spec, status } = normalized(ctx.old);
-  const running: Running = { versions: status?.version ? [status.version] : [], claims: new Map(), status };
+  const running: Running = { versions: status?.version ? [status.version] : [], claims: new Map() };
   const known = problemsOf(ctx.old, running).map(describeProblem);
   // A spec that is refused or stalled may never have run, so whether it can be taken back is left to the reconcile.
   if (known.length === 0 && status?.phase !== 'Invalid' && status?.phase !== 'Stalled') {
     running.versions.push(spec.version);
     for (const set of spec.nodeSets) running.claims.set(nameOf(metadata.name, set.name), claimsOf(set));
   }
+  // Bringing a set back is the way out of a removal that has stalled.
+  running.leaving = (status?.inProgressOperations?.downscale.nodes ?? [])
+    .filter(({ shutdownStatus }) => status?.phase !== 'Stalled' && shutdownStatus !== 'STALLED')
+    .map(({ name }) => name)
+    .filter((pod) => !spec.nodeSets?.some(({ name }) => pod === `${nameOf(metadata.name, name)}-0`));
   for (const problem of known) ctx.warn(`The stored object has a problem: ${problem}`);
   return problemsOf(es, running).filter((problem) => !known.includes(describeProblem(problem)));
 }

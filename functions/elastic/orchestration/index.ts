@@ -6,13 +6,13 @@ import { Elasticsearch } from '../resource.ts';
 import { changeCluster, isClusterStep, readCluster } from './api.ts';
 import { changeObjects, observe, readObjects } from './kubernetes.ts';
 import type { Cluster, Observation } from './observation.ts';
-import { plan, type Plan, type Step } from './plan.ts';
+import { plan, type Plan, type Step, windDown } from './plan.ts';
 
 export interface Target {
   /** The resource from which the sets and their configuration were rendered. */
   es: Stored<Elasticsearch>;
-  /** Each with the replicas that it is to have in the end. */
-  sets: StatefulSet[];
+  /** Each with the replicas that it is to have in the end. Without them, a change under way is wound down. */
+  sets?: StatefulSet[] | undefined;
   client: ServiceClient;
 }
 
@@ -42,7 +42,7 @@ function upkeep({ sets, desired, hasRemnants }: Observation): Step[] {
 }
 
 export async function orchestrate({ es, sets, client }: Target, ctx: Context): Promise<Progress> {
-  const objects = await readObjects(es, sets, ctx);
+  const objects = await readObjects(es, sets ?? [], ctx);
   const cluster = objects.pods.length > 0 ? await readCluster(client, Date.now()) : 'no Pod exists';
   const report = (phase: Plan['phase'], message: string, hasActed = false): Progress => ({
     phase,
@@ -57,7 +57,7 @@ export async function orchestrate({ es, sets, client }: Target, ctx: Context): P
     return report('ApplyingChanges', 'The resource has just changed', true);
 
   const seen = { ...observe(objects, Date.now()), cluster };
-  const { steps, phase, message } = plan(seen);
+  const { steps, phase, message } = sets ? plan(seen) : windDown(seen);
   try {
     for (const step of steps.length > 0 ? steps : upkeep(seen)) {
       if (isClusterStep(step)) await changeCluster(client, step, Date.now());

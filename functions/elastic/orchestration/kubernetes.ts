@@ -12,8 +12,9 @@ import {
 import { bytesOf } from '../claims.ts';
 import {
   CLUSTER_UUID,
-  DATA_VOLUME,
+  CONTAINER,
   ES,
+  HOME,
   INITIAL_MASTERS,
   partsOf,
   POD_DIGEST,
@@ -44,7 +45,7 @@ export interface Objects {
   sets: Stored<StatefulSet>[];
   pods: Stored<Pod>[];
   claims: Stored<PersistentVolumeClaim>[];
-  /** All in the namespace. They matter, and are read, only while there is no set. */
+  /** All in the namespace. They matter, and are read, only while there is no set or no UUID. */
   allClaims: Stored<PersistentVolumeClaim>[];
 }
 
@@ -59,7 +60,7 @@ export async function readObjects(
   const pods = await ctx.list(Pod, options);
   const claims = await ctx.list(PersistentVolumeClaim, options);
   const allClaims =
-    sets.length > 0
+    sets.length > 0 && es.metadata.annotations?.[CLUSTER_UUID]
       ? []
       : await ctx.list(PersistentVolumeClaim, { namespace: options.namespace, live: true });
   return { es, desired, sets, pods, claims, allClaims };
@@ -109,6 +110,14 @@ function stateOf({ metadata, status = {} }: Stored<Pod>, now: number): NodePod['
   const since = Date.parse(ready?.lastTransitionTime ?? metadata.creationTimestamp!);
   if (cannotStart || now - since > FAILING_AFTER_MS) return 'failing';
   return status.phase === 'Pending' ? 'pending' : 'starting';
+}
+
+/** The user may mount a volume of any name as the data directory. */
+function isEphemeral({ spec }: Pod): boolean {
+  const mounts = spec?.containers.find(({ name }) => name === CONTAINER)?.volumeMounts;
+  const data = mounts?.find(({ mountPath }) => mountPath.replace(/\/$/, '') === `${HOME}/data`);
+  const volume = spec?.volumes?.find(({ name }) => name === data?.name);
+  return !!(volume?.emptyDir ?? volume?.ephemeral);
 }
 
 function claimStateOf(claim: Stored<PersistentVolumeClaim>): Claim['state'] {
@@ -168,9 +177,7 @@ export function observe(objects: Objects, now: number): Omit<Observation, 'clust
       .map((pod) => ({
         name: pod.metadata.name,
         state: stateOf(pod, now),
-        isEphemeral: !!pod.spec?.volumes?.some(
-          (volume) => volume.name === DATA_VOLUME && (volume.emptyDir ?? volume.ephemeral),
-        ),
+        isEphemeral: isEphemeral(pod),
         ...templateOf(pod.metadata),
       })),
     claims: claims.flatMap((claim): Claim[] => {

@@ -75,7 +75,7 @@ export interface Observation {
   sets: LiveSet[];
   pods: NodePod[];
   claims: Claim[];
-  /** There is no set yet, and someone else has made a claim that one would mount. */
+  /** There is no set or no UUID yet, and someone else has made a claim that a set would mount. */
   hasForeignClaims: boolean;
   /** A deleted resource of this name still owns something, which the garbage collector will take. */
   hasRemnants: boolean;
@@ -101,6 +101,8 @@ export interface Node {
   isStuck: boolean;
   /** Its set has been scaled down, and its Pod has yet to end. */
   isRemoved: boolean;
+  /** Its data goes with its Pod, being on an emptyDir or on a claim that someone has deleted. */
+  isEphemeral: boolean;
   isOutdated: boolean;
   awaitsUpgrade: boolean;
 }
@@ -147,6 +149,9 @@ export function viewOf(seen: Observation): View {
       isHealthy: !!member && !isRemoved && (state === 'ready' || state === 'failing'),
       isStuck: !member && !isRemoved && (state === 'pending' || state === 'failing'),
       isRemoved,
+      isEphemeral:
+        !!pod?.isEphemeral ||
+        seen.claims.some((claim) => claim.node === name && claim.state === 'terminating'),
       isOutdated: !!pod && !isRemoved && pod.digest !== set.digest,
       awaitsUpgrade: !!pod && compareVersions(pod.version, set.version) < 0,
     };

@@ -96,8 +96,8 @@ function bootstrap(view: View): Verdict | undefined {
   if (masters.toSorted().join() === initialMasters.toSorted().join()) return undefined;
   if (isBare) return act('Bootstrapping the cluster', { do: 'bootstrap', masters });
   // The first masters were edited before any node could start, as when a storage class was wrong.
-  if (initialMasters.length === 0 || !usesClaims || claims.some(({ state }) => state !== 'unbound'))
-    return undefined;
+  const mayHaveRun = !usesClaims || view.hasForeignClaims || claims.some(({ state }) => state !== 'unbound');
+  if (initialMasters.length === 0 || mayHaveRun) return undefined;
   const message = 'No node has ever started. Beginning again without';
   return (
     each('deleteSet', message, sets) ?? (pods.length === 0 ? each('deleteClaim', message, claims) : undefined)
@@ -136,7 +136,9 @@ function applySets(view: View): Verdict | undefined {
       ...owed.filter((node) => setOf(node) === name).map((node) => ordinalOf(node) + 1),
     );
     let replicas = Math.max(least, Math.min(wanted?.replicas ?? 0, had + room));
-    if (claims.some(({ node, state }) => setOf(node) === name && state === 'terminating')) replicas = had;
+    // Pods that have lost their set would be deleted by a smaller one.
+    if (claims.some(({ node, state }) => setOf(node) === name && state === 'terminating'))
+      replicas = set ? had : least;
     room -= replicas - had;
     const isCurrent = set && replicas === had && (!wanted || wanted.digest === set.digest);
     return isCurrent ? [] : [{ do: 'applySet', name, replicas }];
@@ -154,7 +156,7 @@ function replaceDownPods(view: View): Verdict | undefined {
   const down = view.nodes.filter((node) => {
     const { pod } = node;
     if (!pod || !node.isOutdated || node.isMember || pod.state === 'terminating') return false;
-    if (pod.isEphemeral && pod.state !== 'pending' && !isWhole) return false;
+    if (node.isEphemeral && pod.state !== 'pending' && !isWhole) return false;
     // It would not get at its shards again, so it has its chance to rejoin and be drained.
     const losesData = pod.roles.some(isDataRole) && !node.set.roles.some(isDataRole);
     if (losesData && !(node.isStuck && isWhole)) return false;
@@ -195,7 +197,7 @@ function restarts(view: Formed): Choice {
     total(desired.filter(hasMasters)),
   );
   const keepAll = nodes.every(
-    (node) => node.wanted && !node.pod?.isEphemeral && !givesUpVote(node) && !givesUpData(node),
+    (node) => node.wanted && !node.isEphemeral && !givesUpVote(node) && !givesUpData(node),
   );
   // So few masters lose their quorum in any case, so an upgrade has one outage and never two versions.
   if (masters <= 2 && keepAll && outdated.some(({ awaitsUpgrade }) => awaitsUpgrade))
@@ -425,4 +427,21 @@ export function plan(seen: Observation): Plan {
     : view.nodes.every(({ pod }) => pod?.state === 'ready');
   const isStalled = final ? final.isBlocked : isStill && waits.every(({ isBlocked }) => isBlocked);
   return { steps: [], phase: isStalled ? 'Stalled' : phase, message };
+}
+
+/** Takes back our allocation exclusions, but for nodes that are about to lose their shards in any case. */
+function undrain({ nodes, cluster }: Formed): Verdict | undefined {
+  const { drained } = cluster.ours;
+  const kept = namesOf(nodes.filter(givesUpData)).filter((name) => drained.includes(name));
+  if (kept.length === drained.length) return undefined;
+  return act('Clearing the allocation exclusions', { do: 'drain', nodes: kept });
+}
+
+/** While the spec is not followed, nothing begins, and nothing that was meant for a moment is left in place. */
+export function windDown(seen: Observation): Plan {
+  const view = viewOf({ ...seen, desired: seen.sets });
+  for (const node of view.nodes) node.isOutdated = false;
+  const stages = [STAGES.resume, STAGES.reinstate, replaceSets, formed(undrain)];
+  const { steps = [], message = '' } = stages.map((stage) => stage(view)).find((each) => each?.steps) ?? {};
+  return { steps, phase: steps.length > 0 ? 'ApplyingChanges' : 'Ready', message };
 }

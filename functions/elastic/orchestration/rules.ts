@@ -119,7 +119,7 @@ export const RESTART_RULES = {
     if (!voters.includes(node.name) || givesUpVote(node)) return false;
     const left = others(node, chosen, view).filter(({ name }) => voters.includes(name));
     // One or two masters cannot keep a quorum, but regain it from their disks.
-    const mustPause = view.nodes.filter((each) => each.isMaster).length <= 2 && !node.pod?.isEphemeral;
+    const mustPause = view.nodes.filter((each) => each.isMaster).length <= 2 && !node.isEphemeral;
     return left.length * 2 <= voters.length && !mustPause && 'the other voters would have no majority';
   },
   lastCopy(node, chosen, view) {
@@ -128,7 +128,7 @@ export const RESTART_RULES = {
     const covered = new Set(safe.map(({ shard }) => shard));
     const replicated = new Set(copies.filter(({ isPrimary }) => !isPrimary).map(({ shard }) => shard));
     const mustBeCovered = (copy: Copy): boolean =>
-      node.pod?.isEphemeral || (isActive(copy) && replicated.has(copy.shard) && view.nodes.length > 1);
+      node.isEphemeral || (isActive(copy) && replicated.has(copy.shard) && view.nodes.length > 1);
     const last = node.copies.find((copy) => mustBeCovered(copy) && !covered.has(copy.shard));
     return last && `it has the only started copy of ${last.shard}`;
   },

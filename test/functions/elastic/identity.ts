@@ -100,6 +100,7 @@ export function identity(): void {
     expect(Object.keys(published)).toEqual(['ca.crt', 'tls.crt']);
     expect((await at.get(Secret, PUBLIC)).metadata.ownerReferences).toBeUndefined();
 
+    await expect.poll(() => at.get(Service, 'logs-es-http')).toBeDefined();
     await admin.patch(
       Service,
       `${at.namespace}/logs-es-http`,

@@ -21,10 +21,12 @@ import {
   VERSION_LABEL,
 } from '../../../functions/elastic/names.ts';
 import { Elasticsearch } from '../../../functions/elastic/resource.ts';
+import { isReady } from '../../../functions/elastic/status.ts';
 import { plan } from '../../../worker/tools/plan.ts';
 import { claim, WRITTEN_BY_ECK } from '../../support/elastic-objects.ts';
 import { until } from '../../support/until.ts';
 import { admin, app, newNamespace, withoutWorkers } from './rig.ts';
+import { startNodes } from './running.ts';
 
 const SET = 'logs-es-a';
 const UNMANAGED = 'eck.k8s.elastic.co/managed';
@@ -142,16 +144,17 @@ export function takeover(): void {
   });
   afterAll(() => admin.apply(Elasticsearch.crd()));
 
-  it("takes over ECK's objects, and keeps the data, the passwords and what the old Pods mount", async () => {
+  it("takes over ECK's objects with one rolling restart, and keeps the data, the passwords and what the old Pods mount", async () => {
     const at = await newNamespace();
     const uids = async () =>
       (await Promise.all([StatefulSet, PersistentVolumeClaim].map(at.list)))
         .flat()
         .map(({ metadata }) => metadata.uid);
     let before: string[] = [];
+    const cluster = await startNodes(at);
     await withoutWorkers(async () => {
       await leftByEck(await at.create(WRITTEN_BY_ECK, { annotations: { [CLUSTER_UUID]: 'formed' } }));
-      await expect.poll(() => at.names(Pod)).toHaveLength(3);
+      await expect.poll(async () => (await at.list(Pod)).filter(isReady)).toHaveLength(3);
       before = await uids();
       const { fleet, log } = app.runtime;
       const { changes, failures } = await plan({
@@ -173,6 +176,12 @@ export function takeover(): void {
     expect(JSON.stringify(spec.volumes)).not.toContain('scripts');
     await expect.poll(() => at.names(PodDisruptionBudget)).toEqual(['logs-es-default']);
     expect((await at.get(Service, 'logs-es-http')).metadata.annotations?.dropped).toBeUndefined();
+
+    await cluster.loadCertificate();
+    await at.rerun();
+    await expect.poll(async () => (await at.read()).status.phase).toBe('Ready');
+    expect(cluster.stops).toEqual([2, 1, 0].map((ordinal) => `${SET}-${ordinal} of 3 with primaries`));
+    expect(cluster.settings).toEqual({});
 
     expect(await uids()).toEqual(before);
     expect(await at.names(ConfigMap)).toContain('logs-es-scripts');

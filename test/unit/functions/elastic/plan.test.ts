@@ -1,7 +1,7 @@
 // Single cases that random lives reach rarely, or whose outcome is a choice rather than a safety property.
 import { afterEach, describe, expect, test } from 'vitest';
 import { observe } from '../../../../functions/elastic/orchestration/kubernetes.ts';
-import { CLUSTER_UUID, SET_LABEL } from '../../../../functions/elastic/names.ts';
+import { CLUSTER_UUID, HOME, INITIAL_MASTERS, SET_LABEL } from '../../../../functions/elastic/names.ts';
 import { plan } from '../../../../functions/elastic/orchestration/plan.ts';
 import { type SetSpec, World } from './world.ts';
 
@@ -284,6 +284,49 @@ describe('rolling', () => {
   });
 });
 
+test('a Pod whose claim someone has deleted does not take the only copy with it', async () => {
+  await start([mixed(1), data(1)], [0, 0, 0, 0]);
+  for (const claim of world.claims) claim.state = 'terminating';
+  world.spec.version = '9.1.0';
+  await world.settle(() =>
+    /d-0 cannot be restarted yet: it has the only started copy/.test(world.last.message),
+  );
+  expect(logged('deletePod')).toEqual([]);
+});
+
+test('a set that is made again keeps its Pods, though one of their claims is deleted', async () => {
+  await start([masters(1), data(3)]);
+  world.sets = world.sets.filter(({ name }) => name === 'm');
+  world.claims.find(({ node }) => node === 'd-0')!.state = 'terminating';
+  await world.run();
+  expect(logged('applySet')).toEqual(['d 3']);
+});
+
+test('a change that is stopped after any write leaves nothing in place, and can go on', async () => {
+  const left = new Set<string>();
+  for (let writes = 1, isOver = false; !isOver; writes++) {
+    const { es } = await start([mixed(4)], [0, 1]);
+    world.spec.sets = [{ ...mixed(3), config: 'new', size: 2 }];
+    while (world.log.length < writes && !isOver) {
+      world.tick();
+      isOver = (await world.run({ writes: writes - world.log.length })).phase === 'Ready';
+    }
+    for (const name of [...Object.keys(es.settings.persistent), ...es.votingExclusions]) left.add(name);
+    if (world.sets.length === 0) left.add('no set');
+
+    Object.assign(world, { isStopped: true, log: [] });
+    let runs = 0;
+    await world.settle(() => ++runs === 60);
+    expect([es.settings, es.votingExclusions, world.saved]).toEqual([NO_SETTINGS, [], []]);
+    expect(world.log.filter((line) => /^(delete|applySet|grow|POST)/.test(line))).toEqual([]);
+    expect([es.health, world.sets.length]).toEqual(['green', 1]);
+    world.isStopped = false;
+    await ready();
+    expect(es.violations).toEqual([]);
+  }
+  expect([...left]).toEqual(expect.arrayContaining([ENABLE, EXCLUDE, 'a-3', 'no set']));
+});
+
 test('a volume grows with no restart, even if the set is dropped from the spec while it is gone', async () => {
   await start([mixed(3)]);
   world.spec.sets[0].size = 2;
@@ -324,6 +367,26 @@ describe('what Kubernetes shows', () => {
   ])('the first step over %s', (_, objects, steps) => {
     world = new World(1);
     expect(plan({ ...seen(objects), cluster: 'no Pod exists' }).steps.map((step) => step.do)).toEqual(steps);
+  });
+
+  test("a set on someone's claims is not begun again for naming other first masters", () => {
+    world = new World(1);
+    const metadata = { uid: 'new', annotations: { [INITIAL_MASTERS]: 's-0,s-1' } };
+    const objects = { es: { ...es, metadata }, sets: desired, allClaims: [claim({ labels: {} })] };
+    expect(plan({ ...seen(objects), cluster: 'no Pod exists' }).steps).toEqual([]);
+  });
+
+  test.each([
+    [{ emptyDir: {} }, true],
+    [{ persistentVolumeClaim: {} }, false],
+  ])('whether data on a volume of any name with %j goes with its Pod is %s', (source, isEphemeral) => {
+    world = new World(1);
+    const containers = [
+      { name: 'elasticsearch', volumeMounts: [{ name: 'mine', mountPath: `${HOME}/data/` }] },
+    ];
+    const spec = { containers, volumes: [{ name: 'mine', ...source }] };
+    const pods = [{ metadata: { name: 's-0', labels: { [SET_LABEL]: 's' } }, spec }];
+    expect(seen({ pods }).pods).toMatchObject([{ isEphemeral }]);
   });
 
   test('a Pod that cannot be created, or a claim that does not go, is a stall after five minutes', () => {

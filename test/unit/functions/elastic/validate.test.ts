@@ -141,6 +141,15 @@ describe('an edit', () => {
     expect(edit(withSet({ name: 'b' }), withSet({}), status)).toContain('a is still being removed');
     expect(edit(withSet({ name: 'b' }), withSet({}), { ...status, phase: 'Stalled' })).toBe('');
   });
+
+  it.each([0, 2])('may give the count %i to a set that is being scaled to zero', (count) => {
+    const nodes = [{ name: 'logs-es-b-0', shutdownStatus: 'IN_PROGRESS' }];
+    const status = { phase: 'MigratingData', inProgressOperations: { downscale: { nodes } } };
+    const withCount = (count: number) => ({ nodeSets: [...withSet({}).nodeSets, { name: 'b', count }] });
+    const warnings: string[] = [];
+    const ctx = { old: { ...cluster(withCount(0)), status }, warn: (text: string) => warnings.push(text) };
+    expect([admissionProblems(cluster(withCount(count)), ctx), warnings]).toEqual([[], []]);
+  });
 });
 
 it("accepts the manual's example", async () => {

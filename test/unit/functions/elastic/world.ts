@@ -15,7 +15,12 @@ import {
   setOf,
   total,
 } from '../../../../functions/elastic/orchestration/observation.ts';
-import { type KubeStep, plan, type Plan } from '../../../../functions/elastic/orchestration/plan.ts';
+import {
+  type KubeStep,
+  plan,
+  type Plan,
+  windDown,
+} from '../../../../functions/elastic/orchestration/plan.ts';
 import { type Disk, ElasticsearchModel } from '../../../support/elasticsearch-model.ts';
 
 export interface SetSpec {
@@ -54,6 +59,8 @@ export class World {
   /** Bad templates work after all, as when an image appears. */
   isHealed = false;
   isEphemeral = false;
+  /** The spec is refused or paused. */
+  isStopped = false;
   private now = 1e12;
   private disks = 0;
 
@@ -172,7 +179,7 @@ export class World {
     const objects = this.observe();
     const isReachable = this.pods.some(({ state }) => state === 'ready');
     const cluster = isReachable ? await readCluster({ request }, this.now) : 'no Pod is ready';
-    this.last = plan({ ...objects, cluster });
+    this.last = (this.isStopped ? windDown : plan)({ ...objects, cluster });
     try {
       for (const step of this.last.steps) {
         if (isClusterStep(step)) await changeCluster({ request }, step, this.now);
