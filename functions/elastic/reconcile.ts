@@ -35,7 +35,7 @@ import type { Elasticsearch } from './resource.ts';
 import { type ClaimTemplate, http } from './schema.ts';
 import { deletePublicSecrets } from './secrets.ts';
 import { applySecureSettings, readSecureSettings } from './secure-settings.ts';
-import { disruptionBudgetOf, seedsOf, servicesOf } from './services.ts';
+import { applyService, disruptionBudgetOf, seedsOf, servicesOf } from './services.ts';
 import { schemeOf } from './settings.ts';
 import { isReady, type Outcome, reportOf, verdictOf, versionsRun } from './status.ts';
 import { inheritFields } from './takeover.ts';
@@ -128,8 +128,8 @@ async function converge(es: Cluster, parts: Parts, ctx: Context): Promise<Step> 
   let stop = isPaused ? paused(es, `${ECK}pause-orchestration is true`) : undefined;
   let sets: StatefulSet[] | undefined;
   try {
-    for (const service of services) await inheritFields(OurService, service, CONTROLLER, ctx);
-    for (const service of servicesOf(es, soleScheme(es, parts))) await ctx.apply(service);
+    for (const service of servicesOf(es, soleScheme(es, parts)))
+      await applyService(es, OurService, service, CONTROLLER, ctx);
     if (!stop) sets = await applyConfigs(es, parts, ctx);
   } catch (error) {
     if (error instanceof TerminalError)

@@ -164,7 +164,7 @@ async function addUsers(realm: Realm, data: Texts, uid: string): Promise<string 
   for (const file of ['users', 'users_roles']) {
     for (const [index, line] of (data[file] ?? '').split('\n').entries()) {
       if (/^\s*(#|$)/.test(line)) continue;
-      const [, name = '', value = ''] = /^\s*(.*?)\s*:\s*(.*?)\s*$/.exec(line) ?? [];
+      const [, name = '', value = ''] = /^([^:]*):([^:]*)$/.exec(line)?.map((part) => part.trim()) ?? [];
       const isRight = file === 'users' ? add(name, value) : NAME.test(name);
       if (!isRight) wrong.push(`line ${index + 1} of ${file}`);
       else if (file !== 'users') for (const user of listIn(value)) realm.grants.push([name, user]);
@@ -186,9 +186,10 @@ function rolesIn(text = ''): [string, unknown][] | undefined {
   if (documents.some(({ errors }) => errors.length > 0)) return undefined;
   try {
     const values = documents.map((document): unknown => document.toJS() ?? {});
-    return values.every(isMapping) ? values.flatMap((value) => Object.entries(value)) : undefined;
+    const copies = JSON.parse(JSON.stringify(values)) as unknown[];
+    return copies.every(isMapping) ? copies.flatMap((value) => Object.entries(value)) : undefined;
   } catch {
-    // An alias has no anchor, or expands too far.
+    // An alias has no anchor, contains itself, or expands too far.
     return undefined;
   }
 }

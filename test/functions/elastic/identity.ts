@@ -250,7 +250,7 @@ export function identity(): void {
   it('takes users and roles as people save them, and names what it leaves out', async () => {
     const at = await withSecrets();
     await at.put('files', {
-      users: `\uFEFF# staff\r\nann:${BCRYPT}\r\n\r\nbob:plain-password\r\nelastic-internal:${BCRYPT}`,
+      users: `\uFEFF# staff\r\nann:${BCRYPT}\r\n\r\nbob:plain-password\r\nelastic-internal:${BCRYPT}\n${' '.repeat(50_000)}x`,
       users_roles: 'viewer: ann , cy\r\nsuperuser:ann\r\n',
     });
     await at.put('basic', { username: 'cy\n', password: 'pässword\n', roles: 'editor, viewer\n' });
@@ -259,6 +259,7 @@ export function identity(): void {
         '\uFEFF---\r\n# none\r\n---\r\neditor: &e\r\n  cluster: [monitor]\r\n---\r\nviewer:\r\n  run_as: ["on"]\r\n',
     });
     await at.put('broken', { 'roles.yml': 'a: [' });
+    await at.put('circular', { 'roles.yml': 'a: &a { metadata: *a }' });
     await at.put(
       'beat',
       { name: 'beat', passwordHash: BCRYPT, userRoles: 'eck_beat' },
@@ -272,7 +273,7 @@ export function identity(): void {
     const refs = (...names: string[]) => names.map((secretName) => ({ secretName }));
     await at.create({
       nodeSets: ONE,
-      auth: { fileRealm: refs('files', 'basic', 'missing'), roles: refs('roles', 'broken') },
+      auth: { fileRealm: refs('files', 'basic', 'missing'), roles: refs('roles', 'broken', 'circular') },
     });
 
     const realm = await at.changed(REALM, 'users');
@@ -307,7 +308,7 @@ export function identity(): void {
     await expect
       .poll(async () => (await at.ready())?.message)
       .toMatch(
-        /broken has a roles.yml.*files has .* line 4 of users, line 5 of users.*missing does not exist/,
+        /broken has a roles.yml.*circular has.*files has .* line 4 of users, line 5 of users, line 6.*missing does not exist/,
       );
     expect(JSON.stringify(await at.read())).not.toContain('plain-password');
   });

@@ -71,6 +71,9 @@ export function objects(): void {
     ).toBe('9.1.0');
 
     await expectSilence(at);
+
+    await at.edit({ transport: { service: { spec: { type: 'NodePort' } } } });
+    await expect.poll(async () => (await at.get(Service, 'logs-es-transport'))?.spec.type).toBe('NodePort');
   });
 
   it('outdates its Pods for a new secure setting or trigger, and not when the trigger goes', async () => {

@@ -8,6 +8,7 @@ import { SCHEME_LABEL } from '../../../functions/elastic/names.ts';
 import { claim } from '../../support/elastic-objects.ts';
 import { startPodRunner } from '../../support/pod-runner.ts';
 import { admin, newNamespace } from './rig.ts';
+import { expectSilence } from './silence.ts';
 
 const ENABLE = 'cluster.routing.allocation.enable';
 
@@ -84,11 +85,8 @@ export function running(): void {
         (type) => `${type} True`,
       ),
     );
-    expect(await minAvailable()).toBe(3);
-    await at.rerun();
-    const writes = await at.writes();
-    await at.rerun();
-    expect(await at.writes()).toEqual(writes);
+    await expect.poll(minAvailable).toBe(3);
+    await expectSilence(at);
 
     cluster.health = 'red';
     await at.rerun();
@@ -113,7 +111,7 @@ export function running(): void {
         .flat()
         .filter((name) => name.startsWith('logs-es-b'));
     await expect.poll(left).toEqual([]);
-    expect((await status()).inProgressOperations).toBeUndefined();
+    await expect.poll(status).not.toHaveProperty('inProgressOperations');
   });
 
   it('takes back its settings and keeps its nodes alive, whatever stops it from following the spec', async () => {

@@ -26,6 +26,7 @@ import { plan } from '../../../worker/tools/plan.ts';
 import { claim, WRITTEN_BY_ECK } from '../../support/elastic-objects.ts';
 import { until } from '../../support/until.ts';
 import { admin, app, newNamespace, withoutWorkers } from './rig.ts';
+import { expectSilence } from './silence.ts';
 import { startNodes } from './running.ts';
 
 const SET = 'logs-es-a';
@@ -203,10 +204,7 @@ export function takeover(): void {
       message: expect.stringContaining('Paused'),
       lastTransitionTime: expect.any(String),
     });
-    await at.rerun();
-    const writes = await at.writes();
-    await at.rerun();
-    expect(await at.writes()).toEqual(writes);
+    await expectSilence(at);
   });
 
   it('refuses a field that only that CRD has', async () => {
