@@ -19,4 +19,5 @@ while [[ $1 != -- ]]; do
 done
 [[ $mode == rw ]] || bound+=("$root")
 for path in "${bound[@]}"; do mount -o remount,bind,ro "$path"; done
-exec chroot "$2" "$3" "$root" "${@:4}"
+# The change of user clears the signal by which the container ends with its parent.
+exec chroot "$2" "$3" "$root" setpriv --pdeathsig=KILL "${@:4}"
