@@ -13,6 +13,7 @@ import {
 import { type Context, Pod, renewCa, Secret, Service, StatefulSet, type Stored } from 'longshore';
 import {
   clusterLabels,
+  isChildOf,
   nameOf,
   partsOf,
   podNames,
@@ -137,10 +138,9 @@ export async function applyTransportCertificates(es: Stored<Elasticsearch>, ctx:
   const rotation = await rotate(await Promise.all(mounted), await applyCa(owner, ctx));
   await save(owner, rotation, {}, ctx);
   for (const secret of await ctx.list(Secret, partsOf(es))) {
-    const { name, labels, ownerReferences } = secret.metadata;
+    const { name, labels } = secret.metadata;
     const set = labels?.[SET_LABEL] ?? '';
-    const isOwned = ownerReferences?.some(({ uid }) => uid === es.metadata.uid);
-    if (isOwned && name === transportSecretOf(set) && !pods.has(set)) await ctx.delete(secret);
+    if (isChildOf(es, secret) && name === transportSecretOf(set) && !pods.has(set)) await ctx.delete(secret);
   }
   return rotation.dueAt;
 }

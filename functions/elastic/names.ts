@@ -1,5 +1,5 @@
 // The names, labels and annotations of a cluster's objects. They are ECK's, so that its clusters can be taken over.
-import type { KubeObject, LabelSelector } from 'longshore';
+import type { KubeObject, LabelSelector, Stored } from 'longshore';
 
 export const CONTROLLER = 'elasticsearch';
 export const ES = 'elasticsearch.k8s.elastic.co/';
@@ -49,6 +49,10 @@ export function setLabels(cluster: string, statefulSet: string): Record<string, 
 /** The options of `ctx.list` that find a cluster's objects. */
 export function partsOf({ metadata }: KubeObject): { namespace?: string; selector: LabelSelector } {
   return { namespace: metadata.namespace, selector: { matchLabels: clusterLabels(metadata.name) } };
+}
+
+export function isChildOf(owner: Stored, { metadata }: Stored): boolean {
+  return !!metadata.ownerReferences?.some(({ uid }) => uid === owner.metadata.uid);
 }
 
 /** Marks a Secret that users copy elsewhere, where an owner reference would get the copy deleted. */

@@ -22,6 +22,7 @@ import {
   CONTROLLER,
   ECK,
   ES,
+  isChildOf,
   nameOf,
   partsOf,
   POD_DIGEST,
@@ -187,9 +188,6 @@ async function applyBudget(es: Cluster, { sets }: Parts, isGreen: boolean, ctx: 
   if (wanted) await ctx.apply(wanted);
   for (const budget of budgets) if (budget !== current) await ctx.delete(budget);
 }
-
-const isChildOf = (es: Cluster, { metadata }: Stored): boolean =>
-  !!metadata.ownerReferences?.some(({ uid }) => uid === es.metadata.uid);
 
 /** A removed set's headless Service goes last, since it is what says that its config may be left. */
 async function removeIfSetIsGone(

@@ -5,6 +5,7 @@ import { isBlank } from './checks.ts';
 import {
   clusterLabels,
   HTTP_PORT,
+  isChildOf,
   nameOf,
   roleLabel,
   SCHEME_LABEL,
@@ -49,7 +50,7 @@ export async function applyService(
   ctx: Context,
 ): Promise<void> {
   const current = await ctx.get(kind, wanted.metadata.name);
-  if (current?.metadata.ownerReferences?.some(({ uid }) => uid === owner.metadata.uid)) {
+  if (current && isChildOf(owner, current)) {
     if (isHeadless(current) === isHeadless(wanted)) await inheritFields(kind, current, controller, ctx);
     else await ctx.delete(current);
   }

@@ -4,7 +4,8 @@ import type { Http, NodeSet } from './schema.ts';
 
 export type Settings = Record<string, unknown>;
 
-export const TIERS = ['data_content', 'data_hot', 'data_warm', 'data_cold', 'data_frozen'];
+/** Coldest first. */
+export const TIERS = ['data_frozen', 'data_cold', 'data_warm', 'data_hot', 'data_content'];
 const DEFAULT_ROLES = ['master', 'data', 'ingest', 'ml', 'transform', 'remote_cluster_client'];
 export const ROLES = [...DEFAULT_ROLES, ...TIERS, 'voting_only'];
 

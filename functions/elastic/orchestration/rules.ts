@@ -1,4 +1,5 @@
 // When a node may be removed or restarted. docs/functions/elastic-safety.md gives the reasons.
+import { TIERS } from '../settings.ts';
 import {
   type Copy,
   type Formed,
@@ -19,8 +20,6 @@ export interface Choice {
   /** Why the first node that must stay must. */
   reason?: string;
 }
-
-const TIERS = ['data_frozen', 'data_cold', 'data_warm', 'data_hot', 'data_content'];
 
 const isActive = ({ state }: Copy): boolean => state === 'STARTED' || state === 'RELOCATING';
 

@@ -20,7 +20,11 @@ export type FailingKey = z.infer<typeof FailingKey>;
 export const FailingPage = named('FailingPage', { items: z.array(FailingKey), total: count, next });
 export type FailingPage = z.infer<typeof FailingPage>;
 
-export const ObjectRef = named('ObjectRef', { kind: z.string(), namespace: ofKey.namespace, name: z.string() });
+export const ObjectRef = named('ObjectRef', {
+  kind: z.string(),
+  namespace: ofKey.namespace,
+  name: z.string(),
+});
 export type ObjectRef = z.infer<typeof ObjectRef>;
 
 export const Run = named('Run', {

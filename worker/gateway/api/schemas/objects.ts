@@ -49,9 +49,13 @@ export const ObjectReport = named('ObjectReport', {
   owners: z.array(ObjectRef).describe('From its owner references, the controller first'),
   keys: z
     .array(z.object({ ...ofKey, ...KeyState.shape }))
-    .describe('At most 50 of those that work for it or for its revisions: failing ones first, then busy ones'),
+    .describe(
+      'At most 50 of those that work for it or for its revisions: failing ones first, then busy ones',
+    ),
   moreKeys: count.describe('Keys beyond those listed'),
-  timeline: z.array(TimelineEntry).describe('Newest first. Of many runs, those that failed or wrote are kept'),
+  timeline: z
+    .array(TimelineEntry)
+    .describe('Newest first. Of many runs, those that failed or wrote are kept'),
   moreRuns: count.describe('Runs that were read and left out'),
 });
 export type ObjectReport = z.infer<typeof ObjectReport>;
