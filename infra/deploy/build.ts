@@ -133,7 +133,8 @@ const [{ metafile }, runner] = await Promise.all([
     alias: { longshore: './worker/sdk/index.ts' },
     mainFields: ['module', 'main'],
     metafile: true,
-    plugins: [BUILT_INS],
+    // A lazy import is bundled even where nothing calls it, and the runner signs no certificate.
+    plugins: [unbundled(/\/certificate-signing\.ts$/), BUILT_INS],
   }),
   // A controller's version is a digest of the files that its function imports, so those stay apart.
   build({ ...COMMON, entryPoints: ['functions/**/*.ts'], plugins: [unbundled(/./)] }),

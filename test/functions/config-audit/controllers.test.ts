@@ -391,6 +391,11 @@ describe('in a whole cluster', () => {
       (await listed(`q=cluster-admin${query}`)).map(({ subject }) => subject.kind).sort();
     expect(await admins()).toEqual(['ClusterRole', 'ClusterRoleBinding']);
     expect(await admins('&builtIn=false')).toEqual([]);
+    const [all, own] = await Promise.all(
+      ['', '?builtIn=false'].map(async (query) => (await call(`GET /findings${query}`)).body),
+    );
+    expect(own.builtIn.totals.critical).toBeGreaterThan(0);
+    expect(own.totals.critical).toBeLessThan(all.totals.critical);
     await admin.patch(ClusterRoleBinding, 'cluster-admin', {
       subjects: ['system:masters', 'interns'].map((name) => ({ kind: 'Group', name })),
     });
@@ -401,11 +406,6 @@ describe('in a whole cluster', () => {
     });
     expect(untracked.metadata.managedFields).toBeUndefined();
     await expect.poll(() => admins('&builtIn=false')).toEqual(['ClusterRole', 'ClusterRoleBinding']);
-    const [all, own] = await Promise.all(
-      ['', '?builtIn=false'].map(async (query) => (await call(`GET /findings${query}`)).body),
-    );
-    expect(own.builtIn.totals.critical).toBeGreaterThan(0);
-    expect(own.totals.critical).toBeLessThan(all.totals.critical);
   });
 });
 

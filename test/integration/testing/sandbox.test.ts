@@ -260,6 +260,8 @@ const seal = defineController({
 });
 
 it('settles a change across clusters, names the cluster of a failure, and leaves nothing behind when stopped', async () => {
+  // This worker may still have a child from an earlier file, such as esbuild's service.
+  const earlier = (await descendantsOf(process.pid)).map(({ pid }) => pid);
   const clusters = { east: { labels: { env: 'prod' } } };
   const sandbox = await startSandbox({
     controllers: [spread, seal, task],
@@ -282,7 +284,7 @@ it('settles a change across clusters, names the cluster of a failure, and leaves
     { cluster: 'east', controller: 'seal', key: 'default/empty' },
   ]);
 
-  const processes = await descendantsOf(process.pid);
+  const processes = (await descendantsOf(process.pid)).filter(({ pid }) => !earlier.includes(pid));
   expect(processes.map(({ command }) => command).join()).toContain('kube-controller-manager');
   await sandbox.apply(taskOf('last', 'hang'));
   const waiting = expect(sandbox.settled()).rejects.toThrow('The sandbox was stopped');
