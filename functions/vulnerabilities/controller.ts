@@ -50,7 +50,10 @@ export function vulnerabilitiesController(settings: Settings, env: Environment =
   const { scope, scanners } = settings;
   const formats: Format[] = scanners.map((name) => (name === 'vuln' ? VULNERABILITIES : SECRETS));
   const trivy = new Trivy(settings);
-  const resolver = new Resolver(new Network(settings.registries), settings);
+  // Tenants share no connection and no cached lookup with the runs that may reach the hub's own networks.
+  const resolverFor = once(
+    (closed: Context['closedNetworks']) => new Resolver(new Network(settings.registries, closed), settings),
+  );
   const programs = settings.logins.map((rule) => new LoginProgram(rule, settings.retryAfter));
   const platforms = new Platforms();
   const workloads = stateSources(scope);
@@ -73,6 +76,7 @@ export function vulnerabilitiesController(settings: Settings, env: Environment =
         );
       };
       const wanted = { reference, running: target.running, platform };
+      const resolver = resolverFor(ctx.closedNetworks);
       const image = await resolver.resolve(wanted, logins).catch((error: unknown) => {
         throw isRefusal(error)
           ? new ScanFailure(error.reason, [error.message, ...problems].join('. '))

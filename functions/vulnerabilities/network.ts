@@ -1,6 +1,6 @@
 import http, { type Agent, type IncomingMessage, type RequestOptions } from 'node:http';
 import https from 'node:https';
-import { guardedAgent, messageOf } from 'longshore';
+import { type ClosedNetworks, guardedAgent, messageOf } from 'longshore';
 import { ScanFailure } from './failure.ts';
 import type { Settings } from './settings.ts';
 
@@ -9,10 +9,12 @@ const LIST_TITLE = 'LONGSHORE_VULNERABILITIES_REGISTRIES';
 /** Every request to a registry, token service or redirect goes through here, and is checked against the allow-lists. */
 export class Network {
   private readonly settings: Settings['registries'];
+  private readonly closed: ClosedNetworks | undefined;
   private readonly agents = new Map<boolean, Promise<Agent>>();
 
-  constructor(settings: Settings['registries']) {
+  constructor(settings: Settings['registries'], closed?: ClosedNetworks) {
     this.settings = settings;
+    this.closed = closed;
   }
 
   isPlainHttp(host: string): boolean {
@@ -51,7 +53,7 @@ export class Network {
     const { allowed, plainHttp, proxy } = this.settings;
     const allow = secure ? allowed : plainHttp.map((host) => (/:\d+$/.test(host) ? host : `${host}:80`));
     if (!this.agents.has(secure))
-      this.agents.set(secure, guardedAgent({ allow, secure, proxy, title: LIST_TITLE }));
+      this.agents.set(secure, guardedAgent({ allow, secure, proxy, title: LIST_TITLE, closed: this.closed }));
     return this.agents.get(secure)!;
   }
 }

@@ -67,10 +67,9 @@ export async function sharedScan(
   }
 
   const lease = { name: 'scans', limit: settings.concurrency };
-  const { failure } = await ctx.share(
-    { name: `attempt ${source} ${method}`, ttl: lifetimeOf, lease },
-    attempt,
-  );
+  // A layer may be at an address that is closed to tenants, and their failure must not be the hub's.
+  const name = `attempt ${source} ${method}${ctx.closedNetworks ? ' for tenants' : ''}`;
+  const { failure } = await ctx.share({ name, ttl: lifetimeOf, lease }, attempt);
   if (failure) throw new ScanFailure(failure.reason, failure.message);
   return computed ?? ctx.shared<ScanResult>(result.name);
 }

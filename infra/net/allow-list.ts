@@ -4,7 +4,7 @@
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import type { AddressGuard } from './dial.ts';
+import type { AddressGuard, ClosedNetworks } from './dial.ts';
 
 type IpAddress = ipaddr.IPv4 | ipaddr.IPv6;
 export type Network = [base: IpAddress, bits: number];
@@ -26,14 +26,6 @@ const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
 const SERVICE_NAMES = /\.svc(\.|$)/;
 const HOST_PATTERN = /^(\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)$/;
 
-/** Networks that only an explicit entry opens. */
-export interface ClosedNetworks {
-  /** Names them in refusals. */
-  readonly title: string;
-  /** `bits` is the prefix length of the widest that has the address. Unless `isComplete`, there may be more of them. */
-  find(address: string): Promise<{ bits: number | undefined; isComplete: boolean }>;
-}
-
 export class AllowList implements AddressGuard {
   readonly #rules: AllowRule[];
   readonly #title: string;
@@ -48,6 +40,10 @@ export class AllowList implements AddressGuard {
     this.#closed = closed;
     this.#rules = entries.map(parseRule);
     this.#title = title;
+  }
+
+  get closed(): ClosedNetworks | undefined {
+    return this.#closed;
   }
 
   /** Whether `host` may be reached at `address`, which it is or resolves to. Only `resolve` knows the closed networks. */

@@ -34,6 +34,14 @@ export interface AddressGuard {
   listsName(host: string, port: number): boolean;
 }
 
+/** Networks that only an explicit entry opens. */
+export interface ClosedNetworks {
+  /** Names them in refusals. */
+  readonly title: string;
+  /** `bits` is the prefix length of the widest that has the address. Unless `isComplete`, there may be more of them. */
+  find(address: string): Promise<{ bits: number | undefined; isComplete: boolean }>;
+}
+
 export interface DialRoute extends ProxyRoute {
   tlsServerName?: string;
   /** The name that the server's certificate must have, if it is not the one that SNI carries. */

@@ -6,13 +6,13 @@ import { Agent as HttpsAgent } from 'node:https';
 import { isIP } from 'node:net';
 import { messageOf } from '../telemetry/message.ts';
 import { AllowList } from './allow-list.ts';
-import { createDial } from './dial.ts';
+import { type AddressGuard, type ClosedNetworks, createDial } from './dial.ts';
 import { isProxyUrl, PROXY_URL_RULE } from './proxy.ts';
 
-const CONNECT_MS = 10_000;
+export const CONNECT_MS = 10_000;
 
-/** Where a `guardedAgent` may connect, and how. */
-export interface GuardedAgentOptions {
+/** Where a `guardedAgent` or a `guardedProxy` may connect. */
+export interface GuardOptions {
   /**
    * Hosts, `*.domain`, addresses or CIDRs, each with an optional `:PORT` or `:FROM-TO`. Loopback, link-local and
    * metadata addresses pass only if they are listed as such. Default: `['*']`.
@@ -20,6 +20,12 @@ export interface GuardedAgentOptions {
   allow?: readonly string[] | undefined;
   /** Names the list in refusals, such as the setting that it comes from. */
   title?: string | undefined;
+  /** The run's `ctx.closedNetworks`. An address in them passes only if `allow` names it, as `*` does not. */
+  closed?: ClosedNetworks | undefined;
+}
+
+/** Where a `guardedAgent` may connect, and how. */
+export interface GuardedAgentOptions extends GuardOptions {
   /** True for `node:https`, and false for `node:http`. */
   secure: boolean;
   /** An `http://`, `https://` or `socks5://` proxy to tunnel through. It need not be on the list. */
@@ -30,14 +36,17 @@ export interface GuardedAgentOptions {
   insecure?: boolean | undefined;
 }
 
-export function createGuardedAgent(options: GuardedAgentOptions): HttpAgent {
-  const { allow, title = 'the allow-list', secure, proxy, ca, insecure = false } = options;
-  let guard: AllowList;
+export function guardOf({ allow, title = 'the allow-list', closed }: GuardOptions): AddressGuard {
   try {
-    guard = new AllowList(allow, title);
+    return new AllowList(allow, title, closed);
   } catch (cause) {
     throw new TypeError(`${title} ${messageOf(cause)}`, { cause });
   }
+}
+
+export function createGuardedAgent(options: GuardedAgentOptions): HttpAgent {
+  const { secure, proxy, ca, insecure = false } = options;
+  const guard = guardOf(options);
   if (proxy && !isProxyUrl(proxy)) throw new TypeError(`A proxy ${PROXY_URL_RULE}`);
   const route = {
     guard,

@@ -74,6 +74,7 @@ export class LiveFleet extends SimpleFleet {
   readonly #options: LiveFleetOptions;
   readonly #provider: HubProvider | PoolProvider;
   readonly #renewer: TokenRenewer;
+  readonly #serversOf: (tenant: string) => AllowList;
   /** The image's kinds, then those of deployed functions. Each probe of a claim reads it anew. */
   readonly #kinds: ResourceType[];
   readonly #closing = new AbortController();
@@ -94,13 +95,13 @@ export class LiveFleet extends SimpleFleet {
     this.#homeConnection = { client: home.client, revision: homeAccess.revision, limits: hexDigest(limits) };
     const { signal } = this.#closing;
     const tenantServers = options.tenantServers(signal);
-    const serversOf = (tenant: string): AllowList =>
+    this.#serversOf = (tenant) =>
       tenant === options.systemNamespace ? options.policy.servers : tenantServers;
     const deps = {
       ...options,
       policy: {
         ...options.policy,
-        serversOf,
+        serversOf: this.#serversOf,
         gateways: gatewaysAt(options.agentRelays, home.client, options, signal),
       },
       kinds: this.#kinds,
@@ -275,6 +276,7 @@ export class LiveFleet extends SimpleFleet {
       isHub,
       isFirst,
       source,
+      closedNetworks: this.#serversOf(provided.decision.ref.tenant).closed,
       runs,
     };
   }

@@ -4,6 +4,7 @@
 
 import type { Limits } from '../../infra/kube/throttle.ts';
 import type { KubeClient, ResourceType } from '../../infra/kube/types.ts';
+import type { ClosedNetworks } from '../../infra/net/dial.ts';
 
 /** `paused` runs nothing. `observe` runs the functions, and shows their writes without sending them. */
 export type Mode = 'active' | 'paused' | 'observe';
@@ -49,6 +50,8 @@ export interface Member extends Cluster, ClusterTraits {
   source?: Registration['source'];
   /** False if an earlier registration has other namespaces of the same cluster. */
   isFirst?: boolean;
+  /** What its runs are kept from, as its registration is. Undefined unless it is a tenant's. */
+  closedNetworks?: ClosedNetworks | undefined;
   /** Whether a controller of the image is enabled in it. `controllersIn` knows the deployed ones too. */
   runs(controller: string): boolean;
 }

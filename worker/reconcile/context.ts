@@ -224,6 +224,7 @@ function contextOf(
     service: (options) => (service ??= serviceClients(scope, request.sendCall, signal))(options),
     log,
     dryRun: request.dryRun,
+    closedNetworks: cluster.closedNetworks,
     clusters: () => [...(clusters ??= remoteClusters(request, signal, secrets))],
     event({ regarding = owner, ...event }) {
       if (regarding) state.events.push({ ...event, message: String(event.message), regarding });

@@ -1,6 +1,7 @@
 // What a reconcile is given, and what it returns. These are only types, which worker/reconcile implements.
 import type { Api, ApiOf } from '../../infra/kube/official-client.ts';
 import type { KubeObject, Stored } from '../../infra/kube/types.ts';
+import type { ClosedNetworks } from '../../infra/net/dial.ts';
 import type { Publication } from './findings.ts';
 import type { Kind, ObjectKey } from './kind.ts';
 import type { Counter, Histogram, MetricLabels } from './metrics.ts';
@@ -108,6 +109,11 @@ export interface Context extends Reader, Sharing, Programs {
   readonly signal: AbortSignal;
   /** True under `longshore plan` and in an observe-only cluster: writes are shown and not sent. Skip side effects of your own. */
   readonly dryRun: boolean;
+  /**
+   * In a tenant's cluster the hub's own networks, and elsewhere undefined. Give it to `guardedAgent` and `guardedProxy`
+   * as `closed`. All tenants' runs in a process get the same object, so it can be the key of a cache of agents.
+   */
+  readonly closedNetworks?: ClosedNetworks | undefined;
   /**
    * Creates or updates by server-side apply, and sends nothing when nothing would change. The namespace defaults to
    * that of the key. An object of an `owns` kind gets the reconciled object as its controller. An existing object

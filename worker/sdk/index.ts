@@ -2,7 +2,9 @@
 export { z } from 'zod';
 export { ApiError, isApiError, ServiceUnavailableError } from '../../infra/kube/errors.ts';
 export type { KubeObject, ObjectMeta, OwnerReference, Stored } from '../../infra/kube/types.ts';
+export type { ClosedNetworks } from '../../infra/net/dial.ts';
 export type { GuardedAgentOptions } from '../../infra/net/guarded-agent.ts';
+export type { GuardedProxy, GuardedProxyOptions } from '../../infra/net/guarded-proxy.ts';
 export { decodeJson, encodeJson } from '../../infra/primitives/json.ts';
 export { abridged, messageOf } from '../../infra/telemetry/message.ts';
 export * from './admission.ts';

@@ -6,7 +6,7 @@ import { guardedAgent, messageOf } from 'longshore';
 import { StackProblem, unavailable } from '../problem.ts';
 import { tooLarge } from './limits.ts';
 import { ARTIFACT_HOSTS } from './settings.ts';
-import type { SourceSettings } from './types.ts';
+import type { FetchContext, SourceSettings } from './types.ts';
 
 export interface Artifact {
   url: URL;
@@ -19,11 +19,11 @@ export async function download(
   { url, digest }: Artifact,
   file: string,
   settings: SourceSettings,
-  stopped: AbortSignal,
+  { signal: stopped, closedNetworks: closed }: FetchContext,
 ): Promise<void> {
   const secure = url.protocol === 'https:';
   const { get } = secure ? await import('node:https') : await import('node:http');
-  const agent = await guardedAgent({ allow: settings.artifactHosts, title: ARTIFACT_HOSTS, secure });
+  const agent = await guardedAgent({ allow: settings.artifactHosts, title: ARTIFACT_HOSTS, closed, secure });
   const deadline = AbortSignal.timeout(settings.timeout);
   const signal = AbortSignal.any([stopped, deadline]);
   const [algorithm, expected] = digest.split(':') as [string, string];

@@ -23,7 +23,7 @@ export async function fetchSource(
     await withGit(origin.remote, ctx, settings, (git) => checkOut(git, root, origin, settings));
   } else {
     const archive = join(await ctx.tempDir(), 'artifact.tar.gz');
-    await download({ url: new URL(origin.url), digest: origin.digest }, archive, settings, ctx.signal);
+    await download({ url: new URL(origin.url), digest: origin.digest }, archive, settings, ctx);
     await unpack(archive, root, settings, ctx.signal);
     await rm(archive);
   }

@@ -52,6 +52,12 @@ function parseHttp({ protocol, origin, pathname, search, hash, username, passwor
   };
 }
 
+/** The `HOST:PORT` of an `ssh` or `git` repository. What follows the colon of `USER@HOST:PATH` is never a port. */
+export function serverOf({ transport, url }: Repository): string {
+  const [, scheme, host, port] = new RegExp(`^(\\w+://)?(?:${USER}@)?(${HOST})(?::(\\d+))?`).exec(url)!;
+  return `${host}:${(scheme && port) || (transport === 'ssh' ? 22 : 9418)}`;
+}
+
 /** Breaks one of the rules of `git check-ref-format`, or would be read as an option or a refspec. */
 const BAD_REF = /[\p{Cc} ~^:?*[\\]|\.\.|@\{|\/\/|(^|\/)\.|\.lock(\/|$)|^[-+/]|[./]$|^@$/u;
 

@@ -4,6 +4,7 @@ import { abridged, ExecError, type ExecResult } from 'longshore';
 import { invalid, type StackProblem, unavailable } from '../problem.ts';
 import type { Repository } from './git-address.ts';
 import type { Remote } from './git-credentials.ts';
+import { guardGit } from './git-guard.ts';
 import { tooLarge, tooManyFiles } from './limits.ts';
 import { LOCAL_REPOSITORIES } from './settings.ts';
 import { explainSsh, prepareSsh } from './ssh.ts';
@@ -60,8 +61,12 @@ export async function withGit<T>(
   const home = join(await ctx.tempDir(), 'home');
   await mkdir(home);
   await writeFile(join(home, '.gitconfig'), configFor(transport, url, login !== undefined));
+  const closed = transport === 'file' ? undefined : ctx.closedNetworks;
+  const sshEnv = ssh && (await prepareSsh(home, ssh, settings.knownHosts, closed !== undefined));
+  const guard = closed && (await guardGit(home, repository, closed, settings));
   const env = {
     ...settings.gitEnv,
+    ...guard?.env,
     HOME: home,
     GIT_CONFIG_NOSYSTEM: '1',
     GIT_ATTR_NOSYSTEM: '1',
@@ -71,7 +76,7 @@ export async function withGit<T>(
     GIT_ALLOW_PROTOCOL: transport === 'http' ? 'http:https' : transport,
     LONGSHORE_USERNAME: login?.username,
     LONGSHORE_PASSWORD: login?.password,
-    ...(ssh && (await prepareSsh(home, ssh, settings.knownHosts))),
+    ...sshEnv,
   };
   const cannotRead = (why: string): StackProblem => unavailable(`Cannot read ${repository.url}: ${why}`);
 
@@ -97,6 +102,7 @@ export async function withGit<T>(
       return result.stdout;
     },
     async explain({ status, stderr }) {
+      if (guard?.proxy.problem) return cannotRead(guard.proxy.problem);
       if (stderr.includes('terminal prompts disabled')) {
         return cannotRead(
           login ? 'it redirects to another host, which wants a login' : 'it needs spec.gitAuth',
@@ -111,6 +117,7 @@ export async function withGit<T>(
   try {
     return await work(git);
   } finally {
+    guard?.proxy.close();
     await rm(home, { recursive: true, force: true });
   }
 }

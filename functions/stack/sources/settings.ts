@@ -10,6 +10,8 @@ export interface SourceSettings {
   knownHosts: string;
   /** Where a Flux artifact may be fetched from, as `guardedAgent` takes it. */
   artifactHosts: string[];
+  /** Where git may connect from a worker for a tenant's cluster, in the same form. */
+  tenantGitHosts: string[];
   /** Of a download, and of the files in it. */
   maxBytes: number;
   maxFiles: number;
@@ -20,6 +22,7 @@ export interface SourceSettings {
 }
 
 export const ARTIFACT_HOSTS = 'LONGSHORE_STACK_ARTIFACT_HOSTS';
+export const TENANT_GIT_HOSTS = 'LONGSHORE_STACK_TENANT_GIT_HOSTS';
 export const LOCAL_REPOSITORIES = 'LONGSHORE_STACK_LOCAL_REPOSITORIES';
 export const KNOWN_HOSTS = 'LONGSHORE_STACK_KNOWN_HOSTS';
 
@@ -31,6 +34,7 @@ export function readSourceSettings(env: Environment): SourceSettings {
     localRepositories: readSetting(env, [LOCAL_REPOSITORIES], parseDirectories) ?? [],
     knownHosts: readSetting(env, [KNOWN_HOSTS, 'SSH_KNOWN_HOSTS'], resolve) ?? SYSTEM_KNOWN_HOSTS,
     artifactHosts: readSetting(env, [ARTIFACT_HOSTS], parseList) ?? ['*'],
+    tenantGitHosts: readSetting(env, [TENANT_GIT_HOSTS], parseList) ?? ['*'],
     maxBytes: (readSetting(env, ['LONGSHORE_STACK_MAX_SOURCE_MEGABYTES'], parseCount) ?? 1000) * 1e6,
     maxFiles: readSetting(env, ['LONGSHORE_STACK_MAX_SOURCE_FILES'], parseCount) ?? 200_000,
     timeout: readSetting(env, ['LONGSHORE_STACK_FETCH_TIMEOUT'], parseDelay) ?? 600_000,
@@ -45,8 +49,10 @@ export function readSourceSettings(env: Environment): SourceSettings {
 }
 
 /** For a worker's start. Git is not looked for, since only some Stacks need it. */
-export async function checkSourceSettings({ artifactHosts, knownHosts }: SourceSettings): Promise<void> {
+export async function checkSourceSettings(settings: SourceSettings): Promise<void> {
+  const { artifactHosts, tenantGitHosts, knownHosts } = settings;
   (await guardedAgent({ allow: artifactHosts, title: ARTIFACT_HOSTS, secure: false })).destroy();
+  (await guardedAgent({ allow: tenantGitHosts, title: TENANT_GIT_HOSTS, secure: false })).destroy();
   if (knownHosts === SYSTEM_KNOWN_HOSTS) return;
   await access(knownHosts).catch((cause: unknown) => {
     throw new Error(`${KNOWN_HOSTS} names ${knownHosts}, which does not exist`, { cause });

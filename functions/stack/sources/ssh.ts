@@ -32,6 +32,7 @@ export async function prepareSsh(
   home: string,
   { privateKey, passphrase = '', knownHosts }: SshKey,
   operatorsHosts: string,
+  isGuarded: boolean,
 ): Promise<Record<string, string>> {
   const listed = await readFile(operatorsHosts, 'utf8').catch((error: NodeJS.ErrnoException) => {
     if (error.code === 'ENOENT') return '';
@@ -44,7 +45,8 @@ export async function prepareSsh(
     writeFile(join(home, 'askpass'), ASKPASS, { mode: 0o700 }),
   ]);
   return {
-    GIT_SSH_COMMAND: 'ssh -F "$HOME/ssh_config"',
+    // Git gives its own proxy command only to git://, so ssh is handed it here.
+    GIT_SSH_COMMAND: `ssh -F "$HOME/ssh_config"${isGuarded ? ` -o 'ProxyCommand="$GIT_PROXY_COMMAND"'` : ''}`,
     GIT_SSH_VARIANT: 'ssh',
     SSH_ASKPASS: join(home, 'askpass'),
     SSH_ASKPASS_REQUIRE: 'force',

@@ -5,7 +5,7 @@ import type { SourceSettings } from './settings.ts';
 export type { SourceSettings };
 
 /** What fetching needs, which a pod has too. */
-export type FetchContext = Pick<Context, 'exec' | 'tempDir' | 'signal'>;
+export type FetchContext = Pick<Context, 'exec' | 'tempDir' | 'signal' | 'closedNetworks'>;
 export type SourceContext = FetchContext & Pick<Context, 'get' | 'resolveKind'>;
 
 /** The project's directory in the source, and the field that names it. */

@@ -2,9 +2,10 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { ClusterRole, EndpointSlice, Node, RoleBinding, Service } from 'longshore';
+import { ClusterRole, defineController, EndpointSlice, Node, RoleBinding, Service } from 'longshore';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
+import { Network } from '../../../functions/vulnerabilities/network.ts';
 import { createClient } from '../../../infra/kube/client.ts';
 import { kubeconfigOf, selectContext } from '../../../infra/kube/kubeconfig.ts';
 import { listAll } from '../../../infra/kube/reads.ts';
@@ -14,7 +15,7 @@ import type { LiveFleet } from '../../../worker/fleet/live-fleet.ts';
 import { CliProcess } from '../../support/cli-process.ts';
 import { type FleetRig, startFleetRig } from '../../support/fleet.ts';
 import { SYSTEM_NAMESPACE } from '../../support/harness.ts';
-import note from '../../support/note-function.ts';
+import note, { Note } from '../../support/note-function.ts';
 
 let rig: FleetRig;
 let serviceIp: string;
@@ -129,6 +130,35 @@ async function listening(answer: Parameters<typeof createServer>[1]) {
   onTestFinished(() => server.close().closeAllConnections());
   return { server, address: `127.0.0.1:${(server.address() as AddressInfo).port}` };
 }
+
+test("a tenant's runs are kept from the same addresses, and the hub's own are not", async () => {
+  const seen = new Map();
+  const controller = defineController({
+    name: 'note',
+    for: Note,
+    reconcile: (_, ctx) => void seen.set(ctx.cluster.tenant, ctx.closedNetworks),
+  });
+  const fleet = { hub: true, allowedServers: '127.0.0.1' };
+  const app = await rig.install([controller], { namespaces: ['home'], fleet });
+  onTestFinished(() => app.stop());
+  for (const tenant of ['shop', SYSTEM_NAMESPACE])
+    await rig.admin.apply(
+      Note.of({ metadata: { namespace: `${tenant}-work`, name: 'a' }, spec: { text: '' } }),
+    );
+  await app.start();
+  await expect.poll(() => seen.size).toBe(2);
+
+  // All goes to this proxy, which leads nowhere.
+  const { server, address } = await listening(() => {});
+  server.on('connect', (_, socket) => socket.end('HTTP/1.1 403 Forbidden\r\n\r\n'));
+  const verdict = (tenant: string, ...allowed: string[]) =>
+    new Network({ allowed, plainHttp: [], proxy: `http://${address}` }, seen.get(tenant))
+      .request('GET', new URL(`https://${serviceIp}/v2/`), {}, new AbortController().signal)
+      .catch(({ reason, message }) => `${reason}: ${message}`);
+  expect(await verdict('shop', '*')).toMatch(new RegExp(`^RegistryNotAllowed: .* ${CLOSED}`));
+  expect(await verdict('shop', '*', serviceIp)).toContain('the proxy answered 403');
+  expect(await verdict(SYSTEM_NAMESPACE, '*')).toContain('the proxy answered 403');
+});
 
 test('a server or proxy that is given by address is judged in full before it is dialled', async () => {
   const { server, address } = await listening(() => {});

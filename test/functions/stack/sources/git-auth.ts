@@ -1,11 +1,14 @@
-import { spawnSync } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { sourceOf } from '../../../../functions/stack/sources/index.ts';
 import { gitBackend, loginOf, serve, sshKey, startSshd } from './servers.ts';
+import { GIT_ENV } from '../../../support/git.ts';
+import { listen } from '../../../support/kube-harness.ts';
 import { selfSigned } from '../../../support/self-signed.ts';
-import { fetchRevision, literal, problemOf, type Rig, secretRef, stackOf } from './rig.ts';
+import { fetchRevision, literal, problemOf, projectFileIn, type Rig, secretRef, stackOf } from './rig.ts';
 
 const TOKEN = 'tok-5f2a9c';
 const PASSWORD = `p@ss: w"ord' $HOME %s\\n é`;
@@ -152,5 +155,52 @@ export function gitAuthCases(rig: Rig) {
     ['public', 'is not a private key'],
   ])('tells why the key %s does not get in', async (key, message) => {
     expect(await problemOf(rig.revision(overSsh(sshAuth(secretRef('ssh', key)))))).toContain(message);
+  });
+
+  /** A tenant's git also gets the worker's NO_PROXY, which must not take it past the guard. */
+  function fetchAsTenant(spec: object, tenantGitHosts: string[]) {
+    const gitEnv = { ...trust.gitEnv, NO_PROXY: '*', no_proxy: '*' };
+    const settings = { ...rig.settings, gitEnv, tenantGitHosts };
+    const closedNetworks = { title: 'none', find: async () => ({ bits: undefined, isComplete: true }) };
+    return rig.run(async (real) => {
+      const ctx = { ...real, closedNetworks };
+      const revision = await sourceOf(stackOf(spec)).resolve(ctx, settings);
+      return projectFileIn((await fetchRevision(revision, ctx, settings)).projectDir);
+    });
+  }
+
+  test("a tenant's git reaches only a listed address, by any protocol", async () => {
+    // Git closes its side once it has asked for a pack.
+    const daemon = createServer({ allowHalfOpen: true }, (socket) => {
+      const args = ['daemon', '--inetd', '--export-all', `--base-path=${rig.directory}`];
+      const child = spawn('git', args, { env: GIT_ENV, stdio: ['pipe', 'pipe', 'ignore'] });
+      socket.on('error', () => {}).pipe(child.stdin.on('error', () => {}));
+      child.stdout.pipe(socket);
+    });
+    for (const spec of [
+      overHttps({ gitAuthSecret: 'token' }),
+      overSsh({ gitAuthSecret: 'ssh' }),
+      { projectRepo: `git://127.0.0.1:${await listen(daemon)}/${repository.name}`, branch: 'main' },
+    ]) {
+      const { host, port } = new URL(spec.projectRepo);
+      expect(await fetchAsTenant(spec, [host])).toBe('name: site\n');
+      expect(await problemOf(fetchAsTenant(spec, ['*']))).toContain(
+        `port ${port} is not allowed by LONGSHORE_STACK_TENANT_GIT_HOSTS`,
+      );
+    }
+  });
+
+  test("a tenant's git follows a redirect only to a listed address", async () => {
+    let requests = 0;
+    const backend = gitBackend(rig.directory);
+    const target = await serve((request, response) => (requests++, backend(request, response)));
+    const origin = await serve(({ url }, response) =>
+      response.writeHead(301, { location: target.url.replace('127.0.0.1', 'localhost') + url }).end(),
+    );
+    onTestFinished(() => [target, origin].forEach(({ close }) => close()));
+    const spec = { projectRepo: `${origin.url}/${repository.name}`, branch: 'main' };
+    expect(await problemOf(fetchAsTenant(spec, ['*', origin.host]))).toContain('resolves to no address');
+    expect(requests).toBe(0);
+    expect(await fetchAsTenant(spec, [origin.host, target.host])).toBe('name: site\n');
   });
 }

@@ -3,8 +3,8 @@ import http from 'node:http';
 import https from 'node:https';
 import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { guardedAgent, type GuardedAgentOptions } from 'longshore';
-import { expect, test } from 'vitest';
+import { guardedAgent, type GuardedAgentOptions, guardedProxy } from 'longshore';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { listen } from '../../../support/kube-harness.ts';
 import { selfSigned } from '../../../support/self-signed.ts';
 
@@ -49,4 +49,24 @@ test('certificates are checked, and a proxy leads only where the list allows', a
   expect(await get(url, { allow, ca: pair.cert, proxy })).toBe('hello');
   expect(await get(`https://127.0.0.2:${port}/`, { allow, proxy })).toContain('is not allowed by THE_LIST');
   expect(tunnels).toEqual([`127.0.0.1:${port}`]);
+});
+
+test("a program's proxy goes on through the worker's own", async () => {
+  const tunnels: string[] = [];
+  const workers = http.createServer().on('connect', (request, socket) => {
+    tunnels.push(request.url!);
+    socket.end('HTTP/1.1 403 Forbidden\r\n\r\n');
+  });
+  const port = await listen(workers);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  vi.stubEnv('HTTPS_PROXY', `http://127.0.0.1:${port}`);
+  for (const name of ['NO_PROXY', 'no_proxy']) vi.stubEnv(name, '');
+  // With its final dot, the name is not exempt from proxies.
+  const path = `localhost.:${port}`;
+  const proxy = await guardedProxy({ allow: [path] });
+  onTestFinished(proxy.close);
+  const [, socket] = await once(http.request(proxy.url, { method: 'CONNECT', path }).end(), 'connect');
+  socket.destroy();
+  expect(proxy.problem).toContain('the proxy answered 403');
+  expect(tunnels).toEqual([path]);
 });

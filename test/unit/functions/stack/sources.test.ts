@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { parseRepository } from '../../../../functions/stack/sources/git-address.ts';
+import { parseRepository, serverOf } from '../../../../functions/stack/sources/git-address.ts';
 import { sourceOf } from '../../../../functions/stack/sources/index.ts';
 import { projectFileOf } from '../../../../functions/stack/sources/program.ts';
 import { checkSourceSettings, readSourceSettings } from '../../../../functions/stack/sources/settings.ts';
@@ -10,6 +10,13 @@ const git = { projectRepo: 'https://example.com/site', branch: 'main' };
 const ssh = { ...git, projectRepo: 'git@example.com:site' };
 const value = { type: 'Literal', literal: { value: 'a' } };
 const sourceRef = { apiVersion: 'source.toolkit.fluxcd.io/v1', kind: 'OCIRepository', name: 'site' };
+
+test.each([
+  ['git@example.com:2222/site', 'example.com:22'],
+  ['ssh://example.com:2222/site', 'example.com:2222'],
+  ['ssh://ada@[::1]/site', '[::1]:22'],
+  ['git://example.com/site', 'example.com:9418'],
+])('the server of %s is %s', (url, server) => expect(serverOf(parseRepository(url))).toBe(server));
 
 describe('a source', () => {
   const pinned = { ...git, branch: '', commit: 'a'.repeat(40), repoDir: './a//b/../c/' };
@@ -142,6 +149,7 @@ describe('the settings', () => {
   test.each([
     ['LONGSHORE_STACK_LOCAL_REPOSITORIES', '/srv, git'],
     ['LONGSHORE_STACK_ARTIFACT_HOSTS', 'http://a/b'],
+    ['LONGSHORE_STACK_TENANT_GIT_HOSTS', 'http://a/b'],
     ['LONGSHORE_STACK_KNOWN_HOSTS', '/nonexistent/known_hosts'],
     ['LONGSHORE_STACK_MAX_SOURCE_MEGABYTES', '0'],
   ])('name %s when it is wrong', async (name, text) => {
