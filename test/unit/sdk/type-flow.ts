@@ -68,7 +68,7 @@ declare const context: Context;
 const { items } = await context.client(CoreV1Api).listNamespacedPod({ namespace: 'a' });
 expectTypeOf(items[0]?.spec?.nodeName).toEqualTypeOf<string | undefined>();
 // @ts-expect-error
-await context.client('NoSuchApi');
+context.client('NoSuchApi');
 const review = await context.create(SubjectAccessReview.of({ spec: { user: 'a' } }));
 expectTypeOf(review.status?.allowed).toEqualTypeOf<boolean | undefined>();
 expectTypeOf(await context.list(matching(Pod, { fields: { 'spec.nodeName': 'a' } }))).toEqualTypeOf<
