@@ -6,6 +6,8 @@ import type { Member } from './cluster.ts';
 import { type Outline, outlineOf } from './outline.ts';
 import type { LoadedController } from './runtime.ts';
 
+export const NO_WATCHER = 'No watcher is running, so changes go unseen';
+
 /** Watchers publish it as JSON. */
 export interface Coverage {
   controllers: { outline: Outline; version: string; kinds: string[]; deployedAs?: string | undefined }[];
@@ -45,7 +47,7 @@ function listOf(namespaces: (readonly string[] | undefined)[]): string {
 export function mismatchesIn(cluster: string, worker: Coverage, watchers: Coverage[]): string[] {
   const { enabled, namespaces } = worker.clusters[cluster]!;
   if (enabled.length === 0) return [];
-  if (watchers.length === 0) return ['No watcher is running, so changes go unseen'];
+  if (watchers.length === 0) return [NO_WATCHER];
   const present = watchers.filter(({ clusters }) => clusters[cluster]);
   if (present.length === 0) {
     return ["No watcher follows a worker's cluster: give both the same kubeconfig and --cluster-name"];

@@ -12,6 +12,7 @@ import {
   type Registry,
   RegistryError,
 } from '../../model/cluster.ts';
+import { NO_WATCHER } from '../../model/coverage.ts';
 import { functionProblemIn } from '../../model/functions.ts';
 import { displayKey } from '../../model/key.ts';
 import { isObserverLane } from '../../model/observers.ts';
@@ -307,7 +308,7 @@ function healthOf(
   const { failing, notReady } = sumCounts(lanes.filter(({ controller }) => !isObserverLane(controller)));
   const firstProblem =
     problem ??
-    (processes.watchers === 0 ? 'No watcher is running, so changes go unseen' : undefined) ??
+    (processes.watchers === 0 ? NO_WATCHER : undefined) ??
     mismatch ??
     (broken && `${broken.id}: ${broken.problem}`) ??
     stuckProblem(stuck) ??

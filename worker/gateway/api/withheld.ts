@@ -2,6 +2,7 @@
 // to its end, so an empty list is an all-clear only if nothing keeps a key from that.
 
 import type { Registration } from '../../model/cluster.ts';
+import { NO_WATCHER } from '../../model/coverage.ts';
 import { isObserverLane } from '../../model/observers.ts';
 import type { ClusterHealth } from '../../store/health.ts';
 import { type ProcessReports, sum } from './fleet-data.ts';
@@ -24,7 +25,7 @@ export function whyIncomplete(
   if (mode === 'active' && !lanes?.length) return null;
   if (mode === 'paused') return 'The cluster is paused, so nothing runs';
   if (!state || !lanes || !processes || health === 'unreachable') return problem ?? 'Redis cannot be read';
-  if (processes.watchers === 0) return 'No watcher is running, so changes go unseen';
+  if (processes.watchers === 0) return NO_WATCHER;
   const broken = state.streams.find((stream) => stream.problem);
   const obstacle = state.quota.problem ?? mismatch ?? (broken && `${broken.id}: ${broken.problem}`);
   if (obstacle) return obstacle;
